@@ -1,0 +1,128 @@
+"""What the benchmarks on real data share: the data sets as projects, folds, and derived feedback."""
+
+import argparse
+import csv
+import json
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+import yaml
+
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.stages.graph import run_stages
+from curation_pipeline.stages.learning import Learning
+from curation_pipeline.stages.run import Run
+from curation_pipeline.stages.workbench import Workbench
+
+Rows = list[dict[str, Any]]
+INPUT_ASSETS = ("raw_images", "judgements", "image_embeddings", "prompt_embeddings")
+RESNET = "timm:resnet18.a1_in1k"
+
+
+def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder that holds agiqa/, cifar10n/ and crackforest/")
+    parser.add_argument("--work", type=Path, default=Path("work/benchmarks"), help="for outputs")
+    parser.add_argument("--cache", type=Path, default=Path("work/cache"), help="for embeddings")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--seed", type=int, default=0, help="for the folds, the derived feedback and the noise")
+    return parser.parse_args()
+
+
+def read_csv(path: Path) -> Rows:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def agiqa(args: argparse.Namespace, column: str = "mos_quality") -> Rows:
+    rows = read_csv(args.data / "agiqa" / "data.csv")
+    return [{"image": row["name"], "prompt": row["prompt"], "rating": float(row[column])} for row in rows]
+
+
+def cifar(args: argparse.Namespace) -> Rows:
+    """`class` is one crowd worker's answer, and `truth` the original label."""
+    table = pq.read_table(sorted((args.data / "cifar10n").glob("*.parquet")))
+    return [{"image": r["image"]["path"], "class": r["label"], "truth": r["clean_label"]} for r in table.to_pylist()]
+
+
+def agiqa_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {"images": [str(args.data.resolve() / "agiqa" / "images")]}
+
+
+def cifar_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {"images": [str(args.data.resolve() / "cifar10n" / "*.parquet")], "encoder": RESNET}
+
+
+def five_folds(rows: Rows, key: str, seed: int) -> Iterable[tuple[Rows, Rows]]:
+    folds = assign_folds(np.array([row[key] for row in rows]), 5, seed)
+    for fold in range(5):
+        yield tuple(
+            [row for row, own in zip(rows, folds, strict=True) if (own == fold) == test] for test in (False, True)
+        )
+
+
+def by_prompt(rows: Rows) -> list[Rows]:
+    groups: dict[str, Rows] = {}
+    for row in rows:
+        groups.setdefault(row["prompt"], []).append(row)
+    return list(groups.values())
+
+
+def derived_pairs(rows: Rows, count: int | None = None, rng: np.random.Generator | None = None) -> Rows:
+    """Same-prompt pairs, won by the higher rating."""
+    pairs = [
+        {
+            "image_a": a["image"],
+            "image_b": b["image"],
+            "prompt": a["prompt"],
+            "winner": "a" if a["rating"] > b["rating"] else "b",
+        }
+        for group in by_prompt(rows)
+        for a, b in combinations(group, 2)
+        if a["rating"] != b["rating"]
+    ]
+    return pairs if rng is None else [pairs[index] for index in rng.permutation(len(pairs))[:count]]
+
+
+def with_wrong_labels(rows: Rows, share: float, rng: np.random.Generator) -> Rows:
+    """A winner is flipped; a rating is replaced by another image's. `original` keeps the true label."""
+    role, spoiled = "winner" if "winner" in rows[0] else "rating", []
+    for row in rows:
+        wrong = {"a": "b", "b": "a"}[row[role]] if role == "winner" else rows[rng.integers(len(rows))][role]
+        spoiled.append(row | {"original": row[role], role: wrong if rng.random() < share else row[role]})
+    return spoiled
+
+
+def in_splits(train: Rows, test: Rows) -> Rows:
+    return [row | {"split": split} for split, rows in (("train", train), ("test", test)) for row in rows]
+
+
+def make_project(
+    args: argparse.Namespace, name: str, feedback: Sequence[tuple[Mapping[str, Any], Rows]], **settings: Any
+) -> ProjectConfig:
+    """A fresh project over the shared cache. Each feedback entry comes with its rows."""
+    folder = args.work / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    entries = [{**entry, "path": f"{number}.json"} for number, (entry, _) in enumerate(feedback)]
+    for entry, (_, rows) in zip(entries, feedback, strict=True):
+        (folder / entry["path"]).write_text(json.dumps(rows))
+    settings = {"cache": str(args.cache.resolve()), "feedback": entries, "seed": args.seed} | settings
+    (folder / "curation.yaml").write_text(yaml.safe_dump(settings))
+    return load_config(folder)
+
+
+def workbench(config: ProjectConfig) -> Workbench:
+    outputs = run_stages(config, INPUT_ASSETS)
+    return Learning(Run(config), *(outputs[name] for name in INPUT_ASSETS[1:])).bench
+
+
+def summary(values: Sequence[float]) -> str:
+    return f"{np.mean(values):.4f} (spread {np.std(values):.3f})"

@@ -1,0 +1,46 @@
+"""The base of all settings, and validation errors put into plain words."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from curation_pipeline.errors import ConfigError, suggest
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if given is None:
+            return {}
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any, where: str) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise ConfigError(f"{where}: " + "; ".join(_explain(problem) for problem in error.errors())) from None
+
+    def override(self, changes: Mapping[str, Any]) -> Self:
+        """A validated copy with the changes that are not None."""
+        given = {key: value for key, value in changes.items() if value is not None}
+        return self.parse(self.model_dump(exclude_unset=True) | given, "Run configuration")
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    if problem["type"] == "missing":
+        return f"'{place}' is required. Add it."
+    if problem["type"] == "value_error":
+        message = problem["msg"].removeprefix("Value error, ")
+    else:
+        message = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r}"
+    return f"{place}: {message}" if place else message

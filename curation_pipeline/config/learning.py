@@ -1,0 +1,101 @@
+"""Settings for losses, review, selection, training and evaluation."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from curation_pipeline.config.base import Settings
+
+DEFAULT_TOP_RATIO = 0.3
+
+
+class LossSettings(Settings):
+    folds: int = Field(5, ge=2)
+    checkpoint: str | None = None
+    # The keys of Data-Juicer's image_ohem_selector.
+    score_file: str | None = None
+    score_function: str | Callable[..., Any] = "score_fn"
+    model_function: str | Callable[..., Any] = "model_factory"
+    model_kwargs: dict[str, Any] = {}
+    score_kwargs: dict[str, Any] = {}
+    batch_size: int = Field(8, ge=1)
+    image_key: str = "images"
+    image_bytes_key: str = "image_bytes"
+    loss_field: str = "loss"
+
+    @model_validator(mode="after")
+    def _one_scorer(self) -> Self:
+        if self.checkpoint and self.is_users_own:
+            raise ValueError("give either 'checkpoint' or 'score_file', not both")
+        return self
+
+    @property
+    def is_users_own(self) -> bool:
+        return bool(self.score_file) or callable(self.score_function)
+
+
+class ReviewSettings(Settings):
+    threshold: float | None = Field(None, gt=0, le=1)
+    decisions: str = "review_decisions*.json"
+    duplicate_cosine: float = Field(0.98, gt=0, le=1)
+
+
+class SelectSettings(Settings):
+    strategy: str | None = None
+    top_ratio: float | None = Field(None, ge=0, le=1)
+    topk: int | None = Field(None, ge=0)
+    rounds: int = Field(1, ge=1)
+    quota_by: Literal["source", "class", "rating_bin"] | None = None
+    quotas: dict[str, Annotated[float, Field(ge=0)]] = {}
+    max_per_prompt: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _quotas_say_of_what(self) -> Self:
+        if self.quotas and not self.quota_by:
+            raise ValueError("'quotas' needs 'quota_by': source, class or rating_bin")
+        return self
+
+    def count(self, total: int) -> int:
+        """In exact arithmetic: 0.29 of 100 is 29."""
+        share = self.top_ratio if self.top_ratio is not None else DEFAULT_TOP_RATIO if self.topk is None else 1
+        by_ratio = int(Fraction(str(share)) * total)
+        return by_ratio if self.topk is None else min(by_ratio, self.topk)
+
+
+class TrainSettings(Settings):
+    data: Literal["auto", "subset", "cleaned", "all"] = "auto"
+    head: Literal["auto", "linear", "mlp", "residual_mlp"] = "auto"
+    l2: float | None = Field(None, gt=0)
+    balance_ratings: bool = False
+    balance_target: int | None = Field(None, ge=1)
+    max_repeats: float = Field(10, ge=1)
+    weights: str | None = Field(None, pattern=r"^(inverse_source_size|sqrt:.+)$")
+    # The rest apply where the head is trained in steps.
+    hidden: int = Field(256, ge=1)
+    batch_size: int = Field(128, ge=1)
+    learning_rate: float = Field(2e-3, gt=0)
+    max_epochs: int | None = Field(None, ge=1)
+    n_pool: int = Field(50, ge=1)
+    num_samples: int | None = Field(None, ge=1)
+    drop_last: bool = False
+
+
+class EvaluationSettings(Settings):
+    compare: bool = True
+    random_seeds: int = Field(3, ge=1)
+    max_rows: int = Field(20_000, ge=10)
+    bootstrap: int = Field(500, ge=0)
+    by: list[str] = []
+
+    @field_validator("by", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+
+class LabelNextSettings(Settings):
+    budget: int = Field(100, ge=0)
+    kind: Literal["auto", "image", "pair"] = "auto"
+    aspect: str | None = None

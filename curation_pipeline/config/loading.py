@@ -1,0 +1,74 @@
+"""Finding and reading project files."""
+
+import codecs
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.errors import ConfigError
+
+PROJECT_FILE = "curation.yaml"
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, which plain YAML loading resolves by dropping the first value."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors and spreadsheets save it: UTF-8 or UTF-16 with or without a mark, or Windows-1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def project_files() -> list[Path]:
+    """The files that CURATION_PROJECT names, else ./curation.yaml, else none."""
+    named = [Path(part) for part in os.environ.get("CURATION_PROJECT", "").split(os.pathsep) if part]
+    return named or [path for path in [Path(PROJECT_FILE)] if path.exists()]
+
+
+def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
+    """`changes` replace the file's settings; those of a section do so key by key."""
+    file = Path(path).expanduser().absolute()
+    if file.is_dir():
+        file /= PROJECT_FILE
+    try:
+        text = decode_text(file.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read the project file {file}: {error.strerror}. Check its path.") from None
+    # YAML forbids tabs as indentation, but Notepad's Tab key types them.
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].replace("\t", "  "), text)
+    try:
+        given = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{file}{line}: not valid YAML: {error.problem}. Correct that line.") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{file}: not a YAML text file: {error}") from None
+    if not isinstance(given, dict):
+        raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
+    for key, value in (changes or {}).items():
+        given[key] = given[key] | value if isinstance(given.get(key), dict) and isinstance(value, dict) else value
+    config = ProjectConfig.parse(given, str(file))
+    config._file = file
+    return config

@@ -1,0 +1,80 @@
+"""The project file."""
+
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PrivateAttr, field_validator
+
+from curation_pipeline.config.base import Settings
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.config.inputs import CheckSettings, FeedbackSettings, ImageSourceSettings, SplitSettings
+from curation_pipeline.config.learning import (
+    EvaluationSettings,
+    LabelNextSettings,
+    LossSettings,
+    ReviewSettings,
+    SelectSettings,
+    TrainSettings,
+)
+
+DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
+
+
+class ProjectConfig(Settings):
+    name: str | None = Field(None, min_length=1)
+    workdir: str = "work"
+    cache: str | None = None
+    images: list[ImageSourceSettings] = Field(min_length=1)
+    encoder: str = DEFAULT_ENCODER
+    flip: bool = False
+    prompts: bool = True
+    feedback: list[FeedbackSettings] = []
+    losses: LossSettings = LossSettings()
+    review: ReviewSettings = ReviewSettings()
+    select: SelectSettings = SelectSettings()
+    train: TrainSettings = TrainSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    label_next: LabelNextSettings = LabelNextSettings()
+    split: SplitSettings = SplitSettings()
+    checks: CheckSettings = CheckSettings()
+    compute: ComputeSettings = ComputeSettings()
+    seed: int = Field(0, ge=0)
+
+    _file: Path = PrivateAttr(default_factory=lambda: Path("curation.yaml").absolute())
+
+    @field_validator("images", "feedback", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [] if given is None else given if isinstance(given, list) else [given]
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def root(self) -> Path:
+        return self._file.parent
+
+    @property
+    def key_prefix(self) -> str:
+        """The project's name in the letters that Dagster allows."""
+        name = unicodedata.normalize("NFKD", self.name or self.root.resolve().name)
+        return re.sub(r"\W", "_", name.encode("ascii", "ignore").decode()) or "project"
+
+    @property
+    def work_path(self) -> Path:
+        return self.resolve(self.workdir)
+
+    @property
+    def cache_path(self) -> Path:
+        return self.resolve(self.cache) if self.cache else self.work_path / "cache"
+
+    def resolve(self, path: str) -> Path:
+        return resolve_path(self.root, path)
+
+
+def resolve_path(root: Path, path: str) -> Path:
+    """A path from a project file, which may have been typed on Windows."""
+    return root / Path(path.replace("\\", "/")).expanduser()

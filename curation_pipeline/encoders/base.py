@@ -1,0 +1,111 @@
+"""What every back end provides, and the views that are made from it."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+
+import torch
+import torch.nn.functional as F
+
+from curation_pipeline.encoders.info import MID, PATCHES, POOLED, EncoderInfo
+from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.store.files import digest
+
+_TOKENIZER_PROBE = "A Café's 12 quick, brown foxes: 猫!"
+_MAX_GRID_SIDE = 32
+_MAX_BLOCKS = 12
+
+
+def spread_blocks(count: int) -> list[int]:
+    """The blocks, from 0, whose outputs are read: all of them, or twelve evenly spaced."""
+    taps = min(count, _MAX_BLOCKS)
+    return [round(count * (tap + 1) / taps) - 1 for tap in range(taps)]
+
+
+class Encoder(torch.nn.Module, ABC):
+    """A back end sets `preprocessing` and implements `run_image_tower`; with a text tower, the text methods too."""
+
+    preprocessing: Preprocessing
+    info: EncoderInfo
+    untrained = False
+    variant = ""  # whatever changes the output but is not in the weights, such as the activation
+
+    @abstractmethod
+    def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The library's own pooled vector [n, d], and the maps [n, h, w, c] after the `spread_blocks`."""
+
+    def logit_scale(self) -> float | None:
+        return None
+
+    def tokenize(self, prompts: Sequence[str]) -> dict[str, torch.Tensor]:
+        raise NotImplementedError
+
+    def cut_short(self, prompts: Sequence[str]) -> list[bool]:
+        """Whether each prompt has more tokens than the text tower takes."""
+        raise NotImplementedError
+
+    def run_text_tower(self, tokens: dict[str, torch.Tensor]) -> torch.Tensor:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def encode_images(self, pixels: torch.Tensor, views: Collection[str] = (POOLED, MID)) -> dict[str, torch.Tensor]:
+        """The views, from one forward pass. `pixels` are float [n, 3, h, w] in 0..1, already resized and cropped."""
+        mean, std = (pixels.new_tensor(v).view(3, 1, 1) for v in (self.preprocessing.mean, self.preprocessing.std))
+        pooled, maps = self.run_image_tower((pixels - mean) / std)
+        result = {POOLED: pooled.float()}
+        if MID in views:
+            result[MID] = torch.cat(list(map(_block_summary, maps, [None, *maps])), dim=1)
+        if PATCHES in views:
+            result[PATCHES] = _patch_tokens([maps[math.ceil(len(maps) * third / 3) - 1] for third in (1, 2)])
+        return result
+
+    def encode_prompts(self, prompts: Sequence[str]) -> torch.Tensor:
+        return self.run_text_tower({k: v.to(self.device) for k, v in self.tokenize(prompts).items()}).float()
+
+    def identify(self, name: str) -> None:
+        """Freezes the model and sets `info`."""
+        self.eval().requires_grad_(False)
+        views = self.encode_images(torch.zeros(1, 3, *self.preprocessing.crop), (POOLED, MID, PATCHES))
+        scale = self.logit_scale()
+        tokens = None if scale is None else self.tokenize([_TOKENIZER_PROBE])["input_ids"].tolist()
+        self.info = EncoderInfo(
+            name=name,
+            weights=self._hash_weights(),
+            untrained=self.untrained,
+            preprocessing=self.preprocessing,
+            pooled_dim=views[POOLED].shape[1],
+            mid_dim=views[MID].shape[1],
+            patch_dim=views[PATCHES].shape[3],
+            grid=(views[PATCHES].shape[1], views[PATCHES].shape[2]),
+            logit_scale=scale,
+            tokenizer=tokens and digest(tokens)[:16],
+        )
+
+    def _hash_weights(self) -> str:
+        """By value alone, since libraries rename their parameters between releases."""
+        tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
+        hashes = [
+            hashlib.sha256(tensor.float().contiguous().reshape(-1).numpy().data).hexdigest() for tensor in tensors
+        ]
+        return digest(sorted(hashes), self.variant)
+
+
+def _block_summary(tokens: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:
+    """How strongly each channel fires in what a block adds, averaged over the image.
+
+    Outputs of successive blocks are nearly copies; their differences are not. Rectifying keeps local faults from
+    cancelling out in the mean.
+    """
+    added = tokens - before if before is not None and before.shape == tokens.shape else tokens
+    return F.layer_norm(added, added.shape[-1:]).relu().mean((1, 2), dtype=torch.float32)
+
+
+def _patch_tokens(maps: list[torch.Tensor]) -> torch.Tensor:
+    """Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge."""
+    grid = [min(side, _MAX_GRID_SIDE) for side in maps[-1].shape[1:3]]
+    on_grid = [F.adaptive_avg_pool2d(tokens.float().permute(0, 3, 1, 2), grid).permute(0, 2, 3, 1) for tokens in maps]
+    return torch.cat([F.layer_norm(tokens, tokens.shape[-1:]) for tokens in on_grid], dim=-1)

@@ -1,0 +1,64 @@
+"""What is known about an encoder without loading it, and the cache keys that follow from it."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.images.decoding import DECODER_VERSION
+from curation_pipeline.store.files import read_record, write_record
+from curation_pipeline.store.vectors import CACHE_FORMAT
+
+POOLED, MID, PATCHES, TEXT = "pooled", "mid", "patches", "text"
+# Part of each view's key: raise it when the view's definition in `Encoder` changes.
+_VIEW_VERSIONS = {POOLED: 1, MID: 1, PATCHES: 1, TEXT: 1}
+
+
+class EncoderInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    weights: str  # a hash of the weights' values
+    untrained: bool
+    preprocessing: Preprocessing
+    pooled_dim: int
+    mid_dim: int
+    patch_dim: int
+    grid: tuple[int, int]
+    logit_scale: float | None  # None without a text tower
+    tokenizer: str | None = None  # a hash of how it splits a fixed text
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (untrained: random weights)" if self.untrained else self.name
+
+    @property
+    def has_text(self) -> bool:
+        return self.logit_scale is not None
+
+    def same_as(self, other: "EncoderInfo") -> bool:
+        return all(self.space(view) == other.space(view) for view in (POOLED, TEXT))
+
+    def space(self, view: str, *, mirrored: bool = False) -> dict[str, Any]:
+        """Everything but the input that a cached vector depends on."""
+        key: dict[str, Any] = {"view": view, "view_version": _VIEW_VERSIONS[view], "weights": self.weights}
+        if view == TEXT:
+            return key | {"tokenizer": self.tokenizer}
+        preprocessing = self.preprocessing.model_dump(mode="json", exclude_defaults=True)
+        return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
+
+
+def recall(cache: Path, spec: EncoderSpec) -> EncoderInfo | None:
+    record = read_record(_memo(cache, spec), CACHE_FORMAT)
+    return None if record is None else EncoderInfo.model_validate(record)
+
+
+def remember(cache: Path, spec: EncoderSpec, info: EncoderInfo) -> None:
+    if recall(cache, spec) != info:
+        write_record(_memo(cache, spec), info.model_dump(mode="json"), CACHE_FORMAT)
+
+
+def _memo(cache: Path, spec: EncoderSpec) -> Path:
+    return cache / "encoders" / f"{spec.stamp()[:20]}.json"

@@ -1,0 +1,87 @@
+"""`open_clip:<arch>/<tag>`, `open_clip:<arch>/random`, `open_clip:hf-hub:<repo>` and `open_clip:local-dir:<folder>`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import open_clip
+import torch
+
+from curation_pipeline.encoders.base import Encoder, spread_blocks
+from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.errors import EncoderError, suggest
+
+_RESNET_STAGES = 5
+
+
+class OpenClipEncoder(Encoder):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.architecture, tag = (name, "") if name.startswith(("hf-hub:", "local-dir:")) else _split(name)
+        self.untrained = tag == "random"
+        self.model = _random_model(self.architecture) if self.untrained else _trained_model(self.architecture, tag)
+        config = self.model.visual.preprocess_cfg
+        size = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
+        self.preprocessing = Preprocessing(
+            resize=size,
+            crop=size,
+            fit=config["resize_mode"],
+            interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+            mean=config["mean"],
+            std=config["std"],
+            fill=(config["fill_color"],) * 3,
+        )
+        quick_gelu = any("QuickGELU" in type(module).__name__ for module in self.model.modules())
+        self.variant = "quick_gelu" if quick_gelu else ""
+        self.blocks = spread_blocks(_depth(self.model.visual))
+
+    def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        output = self.model.visual.forward_intermediates(normalised, indices=self.blocks, output_fmt="NCHW")
+        return output["image_features"], [tokens.permute(0, 2, 3, 1) for tokens in output["image_intermediates"]]
+
+    def logit_scale(self) -> float:
+        return float(self.model.logit_scale.exp())
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return open_clip.get_tokenizer(self.architecture)
+
+    def tokenize(self, prompts: Sequence[str]) -> dict[str, torch.Tensor]:
+        return {"input_ids": self.tokenizer(list(prompts))}
+
+    def cut_short(self, prompts: Sequence[str]) -> list[bool]:
+        longer = self.tokenizer(list(prompts), context_length=self.tokenizer.context_length + 1)
+        return (longer[:, :-1] != self.tokenizer(list(prompts))).any(dim=1).tolist()
+
+    def run_text_tower(self, tokens: dict[str, torch.Tensor]) -> torch.Tensor:
+        return self.model.encode_text(tokens["input_ids"], normalize=False)
+
+
+def _split(name: str) -> tuple[str, str]:
+    architecture, _, tag = name.partition("/")
+    if architecture not in open_clip.list_models():
+        raise EncoderError(
+            f"there is no architecture '{architecture}'. {suggest(architecture, open_clip.list_models())}"
+        )
+    tags = [*open_clip.list_pretrained_tags_by_model(architecture), "random"]
+    if tag not in tags:
+        raise EncoderError(f"{architecture} has no pretrained tag '{tag}'. {suggest(tag, tags)}")
+    return architecture, tag
+
+
+def _random_model(architecture: str) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return open_clip.create_model(architecture, pretrained_text=False)
+
+
+def _trained_model(architecture: str, tag: str) -> Any:
+    # Left alone, open_clip runs OpenAI's weights under plain GELU, and goes on with random weights if none are found.
+    quick_gelu = bool(tag) and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu", False)
+    return open_clip.create_model(architecture, tag or None, force_quick_gelu=quick_gelu, require_pretrained=True)
+
+
+def _depth(visual: Any) -> int:
+    if hasattr(visual, "trunk"):
+        return len(visual.trunk.feature_info)
+    return len(visual.transformer.resblocks) if hasattr(visual, "transformer") else _RESNET_STAGES

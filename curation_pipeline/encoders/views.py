@@ -1,0 +1,41 @@
+"""Reading cached vectors."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from curation_pipeline.encoders.info import POOLED, EncoderInfo
+from curation_pipeline.store.vectors import VectorCache, VectorSpace, pack_ids
+
+
+class View(NamedTuple):
+    name: str
+    mirrored: bool = False
+
+
+def prompt_id(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode()).hexdigest()
+
+
+class Embeddings:
+    """One encoder's part of a cache. A view's manifests are read when it is first used."""
+
+    def __init__(self, cache: VectorCache, info: EncoderInfo) -> None:
+        self.cache = cache
+        self.info = info
+        self._spaces: dict[View, VectorSpace] = {}
+
+    def space(self, view: View) -> VectorSpace:
+        if view not in self._spaces:
+            self._spaces[view] = self.cache.space(self.info.space(view.name, mirrored=view.mirrored))
+        return self._spaces[view]
+
+    def missing(self, view: View, ids: list[str]) -> set[str]:
+        return {ids[index] for index in np.flatnonzero(self.space(view).locate(pack_ids(ids)) < 0)}
+
+    def pooled(self, image_ids: Iterable[str]) -> np.ndarray:
+        """float32 [n, d]."""
+        space = self.space(View(POOLED))
+        return space.read(space.require(pack_ids(image_ids))).astype(np.float32).reshape(-1, self.info.pooled_dim)

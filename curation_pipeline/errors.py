@@ -1,0 +1,41 @@
+"""Errors that a user can act on. Each message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CurationError(Exception):
+    """Base of every error that is about the user's input and not about a bug."""
+
+
+class ConfigError(CurationError):
+    """The project file, or a setting that overrides it, is wrong."""
+
+
+class InputError(CurationError):
+    """An image source or a feedback file cannot be used at all."""
+
+
+class EncoderError(CurationError):
+    """An encoder cannot be loaded, or is not the one that is needed."""
+
+
+class StoreError(CurationError):
+    """A stored output is missing, damaged, or from a newer release."""
+
+
+class Rejected(CurationError):
+    """One image or one feedback row is unusable. The pipeline lists it with this reason and goes on."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or failing that all of them."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

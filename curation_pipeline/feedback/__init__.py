@@ -1,0 +1,1 @@
+"""Human feedback: its kinds, the files it comes in, and the splits."""

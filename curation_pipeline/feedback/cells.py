@@ -1,0 +1,116 @@
+"""A record's values by role, read the way people type them."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from curation_pipeline.errors import Rejected
+
+MAX_GROUP_SIZE = 1000
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand, or a little over one
+_DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
+_BOTH_MARKS = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+_SPACED = re.compile(r"(?<=\d)[\s'](?=\d{3}(?!\d))")
+
+
+class Unlabelled(Rejected):
+    """A record that is in order, but holds no judgement."""
+
+
+def normal_name(name: object) -> str:
+    """Column names match in any letter case and with any spaces around them."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", str(name)).strip().strip("\ufeff").casefold())
+
+
+def is_empty(value: Any) -> bool:
+    return (
+        value is None or (isinstance(value, str) and not value.strip()) or (isinstance(value, float) and value != value)
+    )
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # spreadsheets hold every number as a float
+    text = unicodedata.normalize("NFC", str(value)).strip().replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def decimal_mark(values: Iterable[Any], delimiter: str | None) -> str | None:
+    """A file's decimal mark as its unambiguous numbers show it, else as its delimiter suggests."""
+    texts = (value.strip() for value in values if isinstance(value, str))
+    marks = {match[1] for text in texts if (match := _DECIMAL.fullmatch(text)) and not _GROUPED.fullmatch(text)}
+    if len(marks) == 1:
+        return marks.pop()
+    return ";" if delimiter == ";" and not marks else None
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`mark` is the file's decimal mark; ";" if only its semicolons speak for a comma; None if nothing does."""
+
+    values: Mapping[str, Any]
+    mark: str | None = None
+
+    def has(self, role: str) -> bool:
+        return not is_empty(self.values.get(role))
+
+    def raw(self, role: str) -> Any:
+        if not self.has(role):
+            raise Rejected(f"'{role}' is empty")
+        return self.values[role]
+
+    def text(self, role: str) -> str:
+        return as_text(self.raw(role))
+
+    def optional_text(self, role: str) -> str | None:
+        return self.text(role) if self.has(role) else None
+
+    def number(self, role: str) -> float:
+        return self._number(role, self.raw(role))
+
+    def numbers(self, role: str) -> list[float]:
+        return [self._number(role, item) for item in self.items(role)]
+
+    def items(self, role: str) -> list[Any]:
+        value = self.raw(role)
+        if isinstance(value, str):
+            value = _parse_list(value.strip())
+        if not isinstance(value, list | tuple):
+            raise Rejected(f"'{role}' is not a list. Write it as JSON, in square brackets")
+        if len(value) > MAX_GROUP_SIZE:
+            raise Rejected(f"'{role}' has {len(value):,} items, over the limit of {MAX_GROUP_SIZE:,}")
+        return list(value)
+
+    def _number(self, role: str, value: Any) -> float:
+        try:
+            number = float(self._plain(role, value) if isinstance(value, str) else value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise Rejected(f"'{role}' is not a number: {str(value)[:60]!r}")
+        return number
+
+    def _plain(self, role: str, text: str) -> str:
+        text = _SPACED.sub("", text.strip().replace("\N{MINUS SIGN}", "-"))
+        if "_" in text:
+            raise ValueError(text)
+        if match := _BOTH_MARKS.fullmatch(text):
+            text = text.replace(match[1], "")
+        elif _GROUPED.fullmatch(text) and (self.mark == "," if "." in text else self.mark in (".", None)):
+            raise Rejected(f"'{role}' is {text!r}, which may be a decimal or thousands. Write it without grouping")
+        return text.replace(",", ".")
+
+
+def _parse_list(text: str) -> Any:
+    if text.startswith("["):
+        for parse in (json.loads, ast.literal_eval):  # pandas writes Python's quotes
+            try:
+                return parse(text)
+            except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                continue
+    return None

@@ -1,0 +1,17 @@
+"""Known feedback formats. A format is one class and one line here."""
+
+from curation_pipeline.feedback.formats.base import Format
+from curation_pipeline.registry import Registry
+
+FORMATS: Registry[type[Format]] = Registry(
+    "format",
+    {
+        "hpd_v1": f"{__name__}.hpd:HpdV1",
+        "hpd_v2": f"{__name__}.hpd:HpdV2",
+        "hpd_v3": f"{__name__}.hpd:HpdV3",
+        "imagereward": f"{__name__}.imagereward:ImageReward",
+        "pickapic": f"{__name__}.pickapic:PickAPic",
+        "ava": f"{__name__}.ava:Ava",
+        "quality_tags": f"{__name__}.from_images:QualityTags",
+    },
+)

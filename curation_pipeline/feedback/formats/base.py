@@ -1,0 +1,110 @@
+"""How a file's columns become a kind's roles."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.errors import ConfigError, InputError, suggest
+from curation_pipeline.feedback.cells import Cells, normal_name
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import COMMON_ROLES, Kind
+from curation_pipeline.feedback.tables import Table, read_table
+
+OTHER_ANSWERS = "other_answers"  # a role that formats may fill: each single rater's target, beside their consensus
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One shape that a format's files come in. `columns` maps each needed role to the names it may have."""
+
+    kind: str
+    columns: Mapping[str, Sequence[str]]
+    optional: Mapping[str, Sequence[str]] | None = None
+
+
+class Format:
+    """On its own, the plain format: columns named for their roles, or mapped by `columns`."""
+
+    layouts: Sequence[Layout] = ()
+    reads_images = False  # whether its records are the images' own, and not a file's
+
+    def __init__(self, settings: FeedbackSettings, root: Path) -> None:
+        self.settings = settings
+        self.root = root
+        if settings.kind:
+            KINDS.require(settings.kind)
+        known = self.layouts or [Layout(settings.kind or "", {r: [r] for r in roles}) for roles in self._kind().layouts]
+        self.layouts = [layout for layout in known if settings.kind in (None, layout.kind)]
+        if not self.layouts:
+            raise ConfigError(f"feedback '{settings.source}' holds no '{settings.kind}' feedback. Remove its 'kind'.")
+        roles = {role for layout in self.layouts for role in self._names(layout)}
+        for role in settings.columns:
+            if role not in roles:
+                raise ConfigError(
+                    f"feedback '{settings.source}': unknown role '{role}' in columns. {suggest(role, roles)}"
+                )
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [KINDS[layout.kind] for layout in self.layouts]
+
+    @property
+    def attachment_columns(self) -> set[str]:
+        return {self.settings.columns.get(role, role) for kind in self.kinds for role in kind.attachment_roles}
+
+    def read(self, location: str, name: str) -> Table:
+        expected = {name for layout in self.layouts for names in self._names(layout).values() for name in names}
+        return read_table(location, name, expected)
+
+    def convert(self, cells: Cells) -> Mapping[str, Any]:
+        """The kind's roles, from the layout's. Raises Rejected."""
+        return cells.values
+
+    def bind(self, table: Table) -> tuple[Kind, dict[str, str]]:
+        """The file's kind, and its column for each role."""
+        for role, column in self.settings.columns.items():
+            if _find(table, [column]) is None:
+                raise self._missing(table, role, [column])
+        named = set(self.settings.columns)
+        nearest: tuple[list[str], Layout] | None = None
+        for layout in sorted(self.layouts, key=lambda layout: -len(named & set(layout.columns))):
+            found = {role: column for role, names in self._names(layout).items() if (column := _find(table, names))}
+            absent = [role for role in layout.columns if role not in found]
+            if not absent:
+                # A column that the user gave one role does not also take the role of its own name.
+                taken = {found[role] for role in named & set(found)}
+                return KINDS[layout.kind], {
+                    r: c for r, c in found.items() if r in named or r in layout.columns or c not in taken
+                }
+            if nearest is None or len(absent) < len(nearest[0]):
+                nearest = absent, layout
+        assert nearest is not None
+        raise self._missing(table, nearest[0][0], nearest[1].columns[nearest[0][0]])
+
+    def _kind(self) -> Kind:
+        return KINDS[self.settings.kind or ""]
+
+    def _names(self, layout: Layout) -> dict[str, Sequence[str]]:
+        names = {**{role: [role] for role in COMMON_ROLES}, **(layout.optional or {}), **layout.columns}
+        return {
+            role: [self.settings.columns[role]] if role in self.settings.columns else n for role, n in names.items()
+        }
+
+    def _missing(self, table: Table, role: str, names: Sequence[str]) -> InputError:
+        return InputError(
+            f"{table.name} has no column '{names[0]}'. Its columns are: {', '.join(table.columns[:40]) or 'none'}. "
+            f"Name the right one in the project file, as in 'columns: {{{role}: <your column>}}'."
+        )
+
+
+def _find(table: Table, names: Collection[str]) -> str | None:
+    for name in names:
+        exact = [column for column in table.columns if column == name]
+        matches = exact or [column for column in table.columns if normal_name(column) == normal_name(name)]
+        if len(matches) > 1:
+            raise InputError(f"{table.name} has {len(matches)} columns named '{name}'. Rename all but one.")
+        if matches:
+            return matches[0]
+    return None

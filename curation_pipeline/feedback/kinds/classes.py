@@ -1,0 +1,92 @@
+"""One class for an image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import yaml
+
+from curation_pipeline.config.loading import decode_text
+from curation_pipeline.errors import InputError, Rejected, first_line
+from curation_pipeline.feedback.cells import Cells, as_text
+from curation_pipeline.feedback.kinds.base import (
+    CLASSES,
+    Evidence,
+    Kind,
+    Label,
+    Predictions,
+    ReadContext,
+    close_call,
+    log_softmax,
+)
+from curation_pipeline.feedback.tables import numbered_lines, read_bytes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Class(Kind):
+    name = "class"
+    head = CLASSES
+    layouts = (("image", "class"),)
+    losses = ("cross_entropy",)
+    main_metric = "accuracy"
+    protocol = "top-1, pooled over images; a tie for the top counts as wrong"
+
+    def label(self, cells: Cells, context: ReadContext) -> Label:
+        """The target is left for training to fill in, since a class's index depends on the other classes."""
+        if isinstance(cells.raw("class"), list | dict):
+            raise Rejected("'class' should be one name or number")
+        name = cells.text("class")
+        if context.class_map is not None and name not in context.class_map:
+            raise Rejected(f"the class {name[:60]!r} is not in the class map")
+        return Label(context.class_map[name] if context.class_map else name)
+
+    def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
+        return -outputs[:, 0].float().log_softmax(-1).gather(1, targets.long())[:, 0]
+
+    def statistics(self, predictions: Predictions) -> np.ndarray:
+        log_p, own = _log_probabilities(predictions)
+        return np.column_stack([(log_p >= own[:, None]).sum(1) == 1, -own])
+
+    def metrics(self, statistics: np.ndarray) -> dict[str, float]:
+        return dict(zip(("accuracy", "log_loss"), statistics.mean(0).tolist(), strict=True))
+
+    def evidence(self, predictions: Predictions) -> Evidence:
+        log_p, own = _log_probabilities(predictions)
+        return Evidence(own, np.full(len(own), -np.log(log_p.shape[1])), close_call(log_p))
+
+    def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
+        return classes[int(outputs[0].argmax())]
+
+    def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
+        return float(first[0] == second[0])
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets.astype(int)
+
+
+def _log_probabilities(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Of every class, and of the given one."""
+    log_p = log_softmax(predictions.outputs[:, 0].astype(np.float64))
+    return log_p, np.take_along_axis(log_p, predictions.targets.astype(int), 1)[:, 0]
+
+
+def read_class_map(path: Path) -> dict[str, str]:
+    """Label to name, from a JSON or YAML mapping or list, or from one name a line. A name maps to itself."""
+    text = decode_text(read_bytes(str(path), str(path)))
+    names: object = [line for _, line in numbered_lines(text)]
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        try:
+            names = yaml.load(text.replace("\t", " "), yaml.BaseLoader)  # or a class called "no" would become False
+        except yaml.YAMLError as error:
+            raise InputError(f"The class map {path} is not valid: {first_line(error)}") from None
+    if not (names and isinstance(names, list | dict)):
+        raise InputError(f"The class map {path} should be a list of names, or a mapping from label to name.")
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    mapping = {as_text(label): as_text(name) for label, name in pairs}
+    return {name: name for name in mapping.values()} | mapping
+
+
+CLASS = Class()

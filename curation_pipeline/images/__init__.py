@@ -1,0 +1,1 @@
+"""Where images live, what identifies them, and how they are decoded."""

@@ -1,0 +1,199 @@
+"""Listing and opening files by path, glob or URL. A *location* is an absolute path or a URL, with forward slashes."""
+
+import glob
+import io
+import os
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from fsspec.utils import glob_translate
+
+from curation_pipeline.config.project import resolve_path
+from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.images.remote import RemoteFile, filesystem, is_url, remote_stamp, with_retries
+from curation_pipeline.images.structure import check_size
+from curation_pipeline.store.files import file_stamp
+
+_LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
+_MISSING = "missing"
+
+
+class File(NamedTuple):
+    name: str  # relative to its source's base
+    stamp: str  # changes whenever the content may have
+
+    @property
+    def size(self) -> int:
+        size = self.stamp.partition(":")[0]
+        return int(size) if size.isdigit() else 0
+
+
+def is_litter(path: str) -> bool:
+    """What operating systems and tools leave behind, and anything in a hidden folder."""
+    *folders, name = path.lower().split("/")
+    hidden = any(part in _LITTER or (part.startswith(".") and part not in (".", "..")) for part in folders)
+    return hidden or name in _LITTER or name.startswith(("._", "~$"))
+
+
+def suffix(name: str) -> str:
+    name = name.lower()
+    return ".tar" if name.endswith((".tar.gz", ".tgz")) else posixpath.splitext(name)[1]
+
+
+def join(base: str, name: str) -> str:
+    if is_url(name):
+        return name
+    if is_url(base):
+        scheme, _, rest = base.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(rest, name))}"
+    return os.path.normpath(os.path.join(base, name)).replace(os.sep, "/")
+
+
+def open_location(location: str) -> BinaryIO:
+    return io.BufferedReader(RemoteFile(location), 1 << 20) if is_url(location) else open(location, "rb")
+
+
+def read_location(location: str) -> bytes:
+    """A whole file of image size. Raises Rejected."""
+    try:
+        if is_url(location):
+            system, path = filesystem(location)
+            return with_retries(lambda: system.cat_file(path), location)
+        with open(location, "rb") as file:
+            check_size(os.fstat(file.fileno()).st_size)
+            return file.read()
+    except OSError as error:
+        raise Rejected(f"cannot be read: {error.strerror}") from None
+
+
+def stamp_of(location: str) -> str:
+    try:
+        if not is_url(location):
+            return file_stamp(os.stat(location))
+        system, path = filesystem(location)
+        system.invalidate_cache()
+        return remote_stamp(with_retries(lambda: system.info(path), location))
+    except OSError:
+        return _MISSING
+
+
+class FileSet:
+    """The files that one path, folder, glob or URL in a project file stands for."""
+
+    def __init__(self, path: str, root: Path, exclude: Collection[Path] = ()) -> None:
+        self.label = path
+        self._exclude = {os.path.realpath(folder) for folder in exclude}
+        path = path.removeprefix("file://")
+        if not is_url(path):
+            path = path.replace("\\", "/")
+        # Brackets are legal in names, and a question mark starts a URL's query.
+        is_glob = "*" in path if is_url(path) else glob.has_magic(path) and not resolve_path(root, path).exists()
+        fixed, self._pattern = _split_glob(path) if is_glob else (path, "")
+        self.location = fixed.rstrip("/") if is_url(path) else join(str(root), str(resolve_path(root, fixed)))
+        self._base: str | None = self.location if is_glob else None
+
+    @property
+    def base(self) -> str:
+        """The folder that names are relative to."""
+        if self._base is None:
+            self._base = self.location if self._is_folder() else posixpath.dirname(self.location)
+        return self._base
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether files are found by walking and not by name, so that some may have nothing to do with us."""
+        return self.base == self.location and suffix(self._pattern) in ("", ".*")
+
+    def locate(self, name: str) -> str:
+        return join(self.base, name)
+
+    def files(self) -> list[File]:
+        """Sorted by name. A missing source is an error, never an empty list."""
+        try:
+            if self.base != self.location:
+                found = [File(posixpath.basename(self.location), stamp_of(self.location))]
+                found = [file for file in found if file.stamp != _MISSING]
+            else:
+                found = list(self._remote_files() if is_url(self.base) else self._local_files())
+        except FileNotFoundError:
+            found = []
+        except OSError as error:
+            raise InputError(f"Cannot list {error.filename} of '{self.label}': {error.strerror}.") from None
+        if not found:
+            where = posixpath.join(self.location, self._pattern).rstrip("/")
+            raise InputError(f"'{self.label}' matches no file (looked at {where}). Correct it in the project file.")
+        return sorted(found)
+
+    def companions(self, names: Collection[str]) -> dict[str, str]:
+        """The stamps of those named files that exist, although the pattern may not match them."""
+        if is_url(self.base) and len(names) > 1:
+            return {file.name: file.stamp for file in self._remote_files(everything=True) if file.name in names}
+        stamps = {name: stamp_of(self.locate(name)) for name in names}
+        return {name: stamp for name, stamp in stamps.items() if stamp != _MISSING}
+
+    def _is_folder(self) -> bool:
+        if not is_url(self.location):
+            return os.path.isdir(self.location)
+        if self.location.startswith("http") and suffix(self.location):
+            return False
+        system, path = filesystem(self.location)
+        system.invalidate_cache()
+        return with_retries(lambda: system.isdir(path), self.location)
+
+    def _local_files(self) -> Iterator[File]:
+        matches = _matcher(self._pattern)
+        depth = self._pattern.count("/") if suffix(self._pattern) and "**" not in self._pattern else None
+        pending: list[tuple[str, frozenset[str]]] = [("", frozenset())]
+        while pending:
+            prefix, above = pending.pop()
+            real = os.path.realpath(os.path.join(self.base, prefix))
+            if real in above or (prefix and real in self._exclude):
+                continue
+            with os.scandir(real) as listing:
+                entries = list(listing)
+            if prefix and any(entry.name == ".curation.lock" for entry in entries):
+                continue  # another project's work folder
+            for entry in entries:
+                name = prefix + entry.name
+                try:
+                    if entry.is_dir():
+                        if not is_litter(entry.name + "/") and (depth is None or prefix.count("/") < depth):
+                            pending.append((name + "/", above | {real}))
+                    elif matches(name) and not is_litter(entry.name) and (entry.is_file() or entry.is_symlink()):
+                        yield File(name, file_stamp(entry.stat()))
+                except OSError:
+                    yield File(name, _MISSING)  # a broken link, which is then listed as unreadable
+
+    def _remote_files(self, everything: bool = False) -> Iterator[File]:
+        system, path = filesystem(self.base)
+        system.invalidate_cache()
+        matches = _matcher("" if everything else self._pattern)
+        options = {"on_error": "raise"} if _walks(system) else {}
+        for full, info in with_retries(lambda: system.find(path, detail=True, **options), self.base).items():
+            name = full.removeprefix(path.rstrip("/")).lstrip("/")
+            if name and not name.endswith("/") and matches(name) and not is_litter(name):
+                known = info.get("size") is not None
+                yield File(name, remote_stamp(info) if known else stamp_of(self.locate(name)))
+
+
+def _walks(system: object) -> bool:
+    """Whether `find` is fsspec's general one, which skips a folder that fails to list unless told otherwise."""
+    finder = getattr(type(system), "_find", None) or type(system).find  # type: ignore[attr-defined]
+    return finder.__module__ in ("fsspec.spec", "fsspec.asyn")
+
+
+def _split_glob(path: str) -> tuple[str, str]:
+    parts = path.split("/")
+    first = next(index for index, part in enumerate(parts) if glob.has_magic(part))
+    return "/".join(parts[:first]) or ("/" if path.startswith("/") else "."), "/".join(parts[first:])
+
+
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Matches in any letter case. A folder that matches brings the files below it."""
+    if not pattern:
+        return bool
+    expression = glob_translate(pattern.rstrip("/")).removesuffix("\\Z").removesuffix("\\z")
+    return re.compile(f"{expression}(/.*)?", re.IGNORECASE).fullmatch

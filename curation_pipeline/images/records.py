@@ -1,0 +1,158 @@
+"""Turning a file, or a container's rows, into one record for each image."""
+
+import base64
+import hashlib
+import json
+import posixpath
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from curation_pipeline.errors import InputError, Rejected, suggest
+from curation_pipeline.images.containers.base import Blob, Row
+from curation_pipeline.images.remote import is_url
+from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.structure import check_size, check_structure, looks_like_image
+
+IMAGE_REFERENCE = "$image"  # in a row's stored fields: {"$image": id, "name": ..., "reason": ...}
+ATTACHMENT = "$bytes"  # in a row's stored fields: {"$bytes": base64}, for a mask
+_IMAGE_COLUMNS = ("image", "images", "img", "jpg", "image_path", "path", "file_name", "filename", "file", "url")
+_CAPTION_COLUMNS = ("caption", "prompt", "text", "txt")
+
+
+class Record(NamedTuple):
+    """`status` is ok or rejected for an image. Others serve the scan: link (a row names a file), row (its fields)
+    and other (a file with no image)."""
+
+    file: str
+    stamp: str
+    status: str
+    path: str = ""
+    row: int | None = None
+    member: str | None = None
+    image_id: str | None = None
+    reason: str | None = None
+    width: int | None = None
+    height: int | None = None
+    orientation: int | None = None
+    caption: str | None = None
+    fields: str | None = None
+
+
+def image_id(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def inspect(record: Record, data: bytes) -> Record:
+    """Hashes the bytes and checks their structure."""
+    record = record._replace(image_id=image_id(data))
+    try:
+        check_size(len(data))
+        width, height, orientation = check_structure(data)
+    except Rejected as problem:
+        return record._replace(status="rejected", reason=str(problem))
+    return record._replace(status="ok", width=width, height=height, orientation=orientation)
+
+
+def members(row: Row) -> Iterator[tuple[str, str, Any]]:
+    """(column, member, value) for each value in a row, and for each item of its lists."""
+    for column, value in row.values.items():
+        if isinstance(value, list):
+            yield from ((column, f"{column}/{position}", item) for position, item in enumerate(value))
+        else:
+            yield column, column, value
+
+
+class ContainerScan:
+    """Reads one container. `attachments` are the columns that hold labels in the form of images."""
+
+    def __init__(self, source: ImageSource, attachments: Collection[str], *, follow_paths: bool) -> None:
+        self._source = source
+        self._attachments = {column.casefold() for column in attachments}
+        self._follow_paths = follow_paths
+
+    def records(self, name: str, stamp: str, limit: int | None) -> list[Record]:
+        records, captions, columns = [Record(name, stamp, "other")], {}, set[str]()
+        for row in self._source.rows(name):
+            if limit is not None and row.index >= limit:
+                break
+            records += self._row_records(row, Record(name, stamp, "row", row=row.index), columns)
+            captions |= row.captions
+            if row.index == 0 and name.lower().endswith(".parquet"):
+                self._require_named_columns(name, row)
+                if len(records) == 2 and not self._may_hold_images(row):
+                    return records[:1]
+        return [
+            record._replace(caption=captions.get(posixpath.splitext(record.path)[0]))
+            if captions and record.member and not record.caption
+            else record
+            for record in records
+        ]
+
+    def _may_hold_images(self, row: Row) -> bool:
+        return any(value is None or value == [] or isinstance(value, Blob) for value in row.values.values())
+
+    def _require_named_columns(self, name: str, row: Row) -> None:
+        settings = self._source.settings
+        for column in (settings.image_column, settings.caption_column):
+            if column and column not in row.values and not self._source.file_set.is_folder:
+                raise InputError(f"{self._source.locate(name)} has no column '{column}'. {suggest(column, row.values)}")
+
+    def _row_records(self, row: Row, base: Record, image_columns: set[str]) -> list[Record]:
+        if row.problem:
+            return [base._replace(status="rejected", path=f"{base.file}#{row.index}", reason=row.problem)]
+        settings = self._source.settings
+        caption = _first(row, [settings.caption_column] if settings.caption_column else _CAPTION_COLUMNS)
+        named = [settings.image_column] if settings.image_column else _IMAGE_COLUMNS
+        image = base._replace(caption=text if isinstance(text := row.values.get(caption or ""), str) else None)
+        records, stored = [], {}
+        for column, member, value in members(row):
+            if not isinstance(value, Blob):
+                continue
+            if column.casefold() in self._attachments:
+                stored[member] = {ATTACHMENT: base64.b64encode(value.data).decode()}
+            elif column in image_columns or self._is_image(column, value):
+                image_columns.add(column)
+                record = image._replace(member=member, path=value.name or f"{base.file}#{row.index}/{member}")
+                rejected = record._replace(status="rejected", reason=value.problem)
+                records.append(rejected if value.problem else inspect(record, value.data))
+                stored[member] = _reference(records[-1])
+        if not records and self._follow_paths and (paths := _first(row, named)):
+            for column, member, value in members(row):
+                if column == paths and isinstance(value, str) and value:
+                    records.append(image._replace(status="link", member=member, path=linked_name(base.file, value)))
+        if not records and (empty := [column for column in image_columns if column in row.values]):
+            path = f"{base.file}#{row.index}/{min(empty)}"
+            records.append(image._replace(status="rejected", path=path, reason="the row has no image"))
+        return [base._replace(fields=_encode_fields(row, stored)), *records]
+
+    def _is_image(self, column: str, blob: Blob) -> bool:
+        if self._source.settings.image_column:
+            return column == self._source.settings.image_column
+        return bool(blob.name) or column.casefold().startswith(_IMAGE_COLUMNS) or looks_like_image(blob.data[:16])
+
+
+def linked_name(container: str, path: str) -> str:
+    """A path in a container's row is relative to the container."""
+    if is_url(path):
+        return path
+    return posixpath.normpath(posixpath.join(posixpath.dirname(container), path.replace("\\", "/")))
+
+
+def _reference(record: Record) -> dict[str, Any]:
+    return {IMAGE_REFERENCE: record.image_id, "name": record.path, "reason": record.reason}
+
+
+def _first(row: Row, candidates: Collection[str]) -> str | None:
+    present = {column.casefold(): column for column, value in row.values.items() if value is not None}
+    return next((present[name.casefold()] for name in candidates if name.casefold() in present), None)
+
+
+def _encode_fields(row: Row, stored: dict[str, Any]) -> str:
+    fields: dict[str, Any] = {column: [] for column, value in row.values.items() if isinstance(value, list)}
+    for column, member, value in members(row):
+        value = stored.get(member) if isinstance(value, Blob) else value
+        if member == column:
+            fields[column] = value
+        else:
+            fields[column].append(value)
+    return json.dumps(fields, default=str)

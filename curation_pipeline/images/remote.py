@@ -1,0 +1,115 @@
+"""Reading from fsspec URLs, riding out passing faults."""
+
+import io
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import fsspec
+
+from curation_pipeline.errors import CurationError, InputError, first_line
+from curation_pipeline.progress import log
+
+T = TypeVar("T")
+RETRY_SECONDS = (0.25, 1.0, 4.0, 8.0)
+_PASSING_STATUSES = (408, 429)
+_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "Last-Modified", "updated", "created")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The file system and the path within it."""
+    try:
+        system, path = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot read {url}: {first_line(error)}") from None
+    return system, path
+
+
+def remote_stamp(info: dict[str, Any]) -> str:
+    return f"{info.get('size')}:{next((info[name] for name in _VERSION_FIELDS if info.get(name)), '')}"
+
+
+def with_retries(action: Callable[[], T], url: str) -> T:
+    """A missing file raises FileNotFoundError at once; a fault that outlasts the retries is an InputError."""
+    waits = list(RETRY_SECONDS)
+    while True:
+        try:
+            return action()
+        except CurationError:
+            raise
+        except Exception as error:
+            # The HTTP file system reports every fault as a missing file, with the real one as its cause.
+            cause = (error.__cause__ or error) if url.startswith("http") else error
+            status = getattr(cause, "status", None) or getattr(getattr(cause, "response", None), "status_code", None)
+            if status == 404 or isinstance(cause, FileNotFoundError):
+                raise FileNotFoundError(2, "No such file", url) from None
+            refused = isinstance(status, int) and 400 <= status < 500 and status not in _PASSING_STATUSES
+            if refused or isinstance(cause, PermissionError) or not waits:
+                raise InputError(
+                    f"Cannot read {url}: {first_line(cause)}. Check the address, the network and your credentials."
+                ) from None
+            log.warning("Reading %s failed (%s). Trying again in %s s.", url, first_line(cause), waits[0])
+            time.sleep(waits.pop(0))
+
+
+class RemoteFile(io.RawIOBase):
+    """Reopens the URL and goes on from the same byte after a fault."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._file: Any = None
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            offset += self._attempt(lambda file: file.seek(0, io.SEEK_END))
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        def read(file: Any) -> bytes:
+            if file.tell() != self._position:
+                file.seek(self._position)
+            return file.read(len(buffer))
+
+        data = self._attempt(read)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._drop()
+        super().close()
+
+    def _drop(self) -> None:
+        if self._file is not None:
+            with suppress(Exception):
+                self._file.close()
+        self._file = None
+
+    def _attempt(self, action: Callable[[Any], T]) -> T:
+        def once() -> T:
+            try:
+                if self._file is None:
+                    system, path = filesystem(self._url)
+                    self._file = system.open(path, "rb", block_size=8 << 20)
+                return action(self._file)
+            except Exception:
+                self._drop()
+                raise
+
+        return with_retries(once, self._url)

@@ -1,0 +1,120 @@
+"""Listing every image of a source, reading only the files that changed since the last scan."""
+
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from curation_pipeline.config.loading import decode_text
+from curation_pipeline.errors import Rejected
+from curation_pipeline.images.captions import MAX_CAPTION_BYTES
+from curation_pipeline.images.decoding import DECODER_VERSION
+from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, suffix
+from curation_pipeline.images.records import ContainerScan, Record, inspect
+from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
+from curation_pipeline.progress import progress
+from curation_pipeline.store.files import digest
+
+_NEVER_IMAGES = frozenset({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"})
+_FILES_AT_ONCE = 256
+
+
+@dataclass
+class Scan:
+    """One source's scan. `earlier` holds the records of the last one, by file name."""
+
+    source: ImageSource
+    earlier: Mapping[str, Sequence[Record]]
+    attachments: Collection[str] = ()
+    workers: int = 4
+    computed: int = 0
+
+    def run(self, files: Sequence[File], *, follow_paths: bool) -> list[Record]:
+        containers = [file for file in files if self.source.is_container(file.name)]
+        in_containers = list(self._containers(containers, follow_paths))
+        links = [record for record in in_containers if record.status == "link"]
+        linked = {link.path: link.caption for link in reversed(links)}
+        names = {file.name for file in containers} | set(linked)
+        plain = [file for file in files if file.name not in names and suffix(file.name) not in _NEVER_IMAGES]
+        plain = plain[: self.source.settings.limit]
+        plain += [File(name, stamp_of(self.source.locate(name))) for name in sorted(linked)]
+        return [*in_containers, *self._plain_files(plain, files, linked)]
+
+    def _containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[Record]:
+        settings, left = self.source.settings, self.source.settings.limit
+        reader = ContainerScan(self.source, self.attachments, follow_paths=follow_paths)
+        options = (DECODER_VERSION, settings.image_column, settings.caption_column, sorted(self.attachments))
+        for file in files:
+            if left == 0:
+                return
+            stamp = f"{file.stamp}:{digest(options, follow_paths, left)[:8]}"
+            records = self._unchanged(file.name, stamp)
+            if records is None:
+                records = reader.records(file.name, stamp, left)
+                self.computed += sum(record.status in ("ok", "rejected") for record in records)
+            if left is not None:
+                left -= len({record.row for record in records} - {None})
+            yield from records
+
+    def _plain_files(
+        self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]
+    ) -> list[Record]:
+        if self.source.file_set.is_folder:
+            sidecars = {file.name: file.stamp for file in listed if suffix(file.name) == ".txt"}
+        else:
+            sidecars = self.source.file_set.companions({_stem(file.name) + ".txt" for file in files}) if files else {}
+        captions = {_stem(name): File(name, stamp) for name, stamp in sidecars.items()}
+        records, changed = {}, []
+        for file in files:
+            caption = captions.get(_stem(file.name))
+            given = linked.get(file.name)
+            stamp = f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else caption and caption.stamp}"
+            if (unchanged := self._unchanged(file.name, stamp)) is not None:
+                records[file.name] = unchanged[0]
+            else:
+                changed.append((Record(file.name, stamp, "other", file.name, caption=given), file.size, caption))
+        with ThreadPoolExecutor(self.workers) as pool, progress("Hashing", len(changed), "files") as advance:
+            pending, read = iter(changed), partial(self._read_file, linked)
+            while block := list(islice(pending, _FILES_AT_ONCE)):
+                for record in pool.map(lambda job: read(*job), block):
+                    records[record.file] = record
+                    self.computed += record.status != "other"
+                advance(len(block))
+        return [records[file.name] for file in files]
+
+    def _unchanged(self, name: str, stamp: str) -> Sequence[Record] | None:
+        records = self.earlier.get(name)
+        if not records or records[0].stamp != stamp:
+            return None
+        # These two causes lie outside the file, so they can pass while it stays as it is.
+        passing = any(r.reason and r.reason.startswith(("cannot be read", "HEIC needs")) for r in records)
+        return None if passing else records
+
+    def _read_file(self, linked: Collection[str], record: Record, size: int, caption: File | None) -> Record:
+        location = self.source.locate(record.file)
+        if suffix(record.file) not in IMAGE_SUFFIXES and record.file not in linked and not _sniff(location):
+            return record
+        try:
+            check_size(size)
+            if caption and not record.caption:
+                if caption.size > MAX_CAPTION_BYTES:
+                    raise Rejected(f"its caption {caption.name} is over the limit of {MAX_CAPTION_BYTES:,} bytes")
+                record = record._replace(caption=decode_text(read_location(self.source.locate(caption.name))).strip())
+            return inspect(record, read_location(location))
+        except Rejected as problem:
+            return record._replace(status="rejected", reason=str(problem))
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
+def _sniff(location: str) -> bool:
+    try:
+        with open_location(location) as file:
+            return looks_like_image(file.read(16))
+    except OSError:
+        return False

@@ -1,0 +1,52 @@
+"""Image sources: a set of files, each an image or a container of images."""
+
+from collections.abc import Callable, Collection, Iterator, Set
+from pathlib import Path
+
+from curation_pipeline.config.inputs import ImageSourceSettings
+from curation_pipeline.errors import ConfigError
+from curation_pipeline.images.containers import CONTAINERS
+from curation_pipeline.images.containers.base import Row
+from curation_pipeline.images.locations import File, FileSet, suffix
+from curation_pipeline.registry import Registry
+
+_HUB_SETTINGS = ("config", "split", "revision", "streaming")
+
+
+class ImageSource:
+    """Files at a path, glob or fsspec URL. Subclasses list or read them in their own way."""
+
+    def __init__(self, settings: ImageSourceSettings, root: Path, exclude: Collection[Path] = ()) -> None:
+        self.settings = settings
+        self.file_set = FileSet(settings.path, root, exclude)
+        self.label = settings.path
+
+    def files(self) -> list[File]:
+        if given := [name for name in _HUB_SETTINGS if name in self.settings.model_fields_set]:
+            raise ConfigError(f"images: '{given[0]}' is for hf:// data sets, not for '{self.label}'. Remove it.")
+        return self.file_set.files()
+
+    def locate(self, name: str) -> str:
+        return self.file_set.locate(name)
+
+    def is_container(self, name: str) -> bool:
+        # A JSON Lines file that merely lies among the images holds labels or notes.
+        return suffix(name) in CONTAINERS and not (suffix(name) == ".jsonl" and self.file_set.is_folder)
+
+    @property
+    def follows_paths(self) -> bool:
+        """Whether rows may point to image files. Not in a walked folder, where those files are found anyway."""
+        return not self.file_set.is_folder
+
+    def rows(self, name: str, wanted: Set[int] | None = None) -> Iterator[Row]:
+        return CONTAINERS[suffix(name)](self.locate(name), wanted)
+
+
+SourceFactory = Callable[[ImageSourceSettings, Path, Collection[Path]], ImageSource]
+SOURCES: Registry[SourceFactory] = Registry("URL scheme", {"hf": "curation_pipeline.images.hub:hub_source"})
+
+
+def open_source(settings: ImageSourceSettings, root: Path, exclude: Collection[Path] = ()) -> ImageSource:
+    scheme, separator, _ = settings.path.partition("://")
+    factory = SOURCES[scheme] if separator and scheme in SOURCES else ImageSource
+    return factory(settings, root, exclude)

@@ -1,0 +1,123 @@
+"""What to label next: the batch whose labels would most reduce the variance of the head's predictions."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
+from curation_pipeline.mining.strategies.coverage import reduce_variance
+from curation_pipeline.mining.strategies.growth import covariance_root
+from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.design import Design
+from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.linear import Regularisation
+from curation_pipeline.reward.tasks import Items, Task
+
+_COLUMNS = 1024
+_CANDIDATES = 6000
+_MOST_ANSWERS = 20_000
+_RATING_CURVATURE = 2.0
+_NONE = -1  # in place of a question's second item
+
+
+@dataclass
+class Advisor:
+    """A *question* is two indices into items: a pair to compare, or one image and -1. With no task, nothing is known."""
+
+    embeddings: Embeddings
+    task: Task | None
+    checkpoint: Checkpoint | None
+    prompts: bool
+    seed: int = 0
+
+    def images(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
+        """Indices [n, 1], best first, and the share of the remaining variance that each removes."""
+        sample = np.random.default_rng(self.seed).permutation(len(items))[: max(_CANDIDATES, 2 * budget)]
+        chosen, gains = self._choose(items, np.column_stack([sample, np.full(len(sample), _NONE)]), budget)
+        return chosen[:, :1], gains
+
+    def pairs(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same for pairs [n, 2] of one prompt that no judgement has compared."""
+        pairs = same_prompt_pairs(items.prompt, max(_CANDIDATES, 2 * budget), np.random.default_rng(self.seed))
+        return self._choose(items, pairs[~self._already_compared(items.image_ids[pairs])], budget)
+
+    def _already_compared(self, pairs: np.ndarray) -> np.ndarray:
+        seen, task = set(), self.task
+        if task is not None:
+            images = task.items.image_ids[task.item]
+            relevant = np.add.reduceat(np.isin(images, pairs).astype(int), task.offsets[:-1]) > 1
+            for row in np.flatnonzero(relevant):
+                seen.update(combinations(sorted(images[task.offsets[row] : task.offsets[row + 1]].tolist()), 2))
+        return np.array([tuple(sorted(pair)) in seen for pair in pairs.tolist()], bool)
+
+    def _choose(self, items: Items, questions: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
+        if not len(questions):
+            return questions, np.zeros(0)
+        answered, weight = self._answered()
+        asked = np.where(questions == _NONE, _NONE, questions + (len(self.task.items) if self.task else 0))
+        used, renumbered = np.unique(np.concatenate([[[_NONE, _NONE]], answered, asked]), return_inverse=True)
+        everything = renumbered.reshape(-1, 2)[1:] - 1
+        items = (self.task.items.joined(items) if self.task else items).take(used[1:])
+        design = Design(self.embeddings, items, SCORE, np.arange(len(items)), prompts=self.prompts)
+        penalties = self._regularisation().penalties(design)
+        columns = (design.variance / penalties).topk(min(_COLUMNS, len(penalties))).indices.sort().values
+        rows = design.narrowed(columns).rows(np.arange(len(items)))[:, 0]
+        rows = torch.cat([rows, torch.zeros(1, len(columns))])  # the row of -1
+        direction, curvature = rows[everything[:, 0]] - rows[everything[:, 1]], self._curvature(items, everything)
+        known = len(answered)
+        information = direction[:known].double() * (curvature[:known] * weight).sqrt()[:, None]
+        precision = information.T @ information + torch.diag(penalties[columns])
+        covariance = torch.cholesky_inverse(torch.linalg.cholesky(precision)).float()
+        spread = covariance_root(direction.T @ direction / len(direction))
+        picks, gains = reduce_variance(direction[known:], curvature[known:], covariance, spread, budget, len(questions))
+        return questions[picks], gains / max(float(((spread @ covariance) * spread).sum()), 1e-12)
+
+    def _answered(self) -> tuple[np.ndarray, float]:
+        """The training judgements as questions, a group as a chain of pairs, and how many each one stands for."""
+        if (task := self.task) is None:
+            return np.zeros((0, 2), int), 1.0
+        entries = task.entries_of(task.train)
+        alone = np.repeat(task.sizes[task.train] == 1, task.sizes[task.train])
+        chained = entries[~alone & ~np.isin(entries, task.offsets)]
+        singles = np.column_stack([task.item[entries[alone]], np.full(alone.sum(), _NONE)])
+        answered = np.concatenate([singles, np.column_stack([task.item[chained], task.item[chained - 1]])])
+        sample = np.random.default_rng(self.seed).permutation(answered)[:_MOST_ANSWERS]
+        return sample, len(answered) / len(sample)
+
+    def _regularisation(self) -> Regularisation:
+        name = self.task and (self.task.name if self.task.head == CLASSES else f"{self.task.aspect}/{SCORE}")
+        summary = self.checkpoint.lineage["heads"].get(name) if self.checkpoint else None
+        return Regularisation(summary["l2"], summary["text"], summary["product"]) if summary else Regularisation()
+
+    def _curvature(self, items: Items, questions: np.ndarray) -> torch.Tensor:
+        """What an answer tells: little where the model already knows the winner or the class."""
+        first, second = torch.from_numpy(questions).T
+        if not (self.checkpoint and self.task and self.task.aspect in self.checkpoint.aspects):
+            return torch.where(second == _NONE, _RATING_CURVATURE, 0.25)
+        head = self.checkpoint.scoring_head(self.task.aspect)
+        outputs = head.on_cached(CachedViews(self.embeddings, items, head.features.layout), np.arange(len(items)))[:, 0]
+        if head.spec.classes:
+            return (1 - outputs.softmax(-1).square().sum(-1))[first].clamp(min=1e-3) / 2
+        wins = (outputs[first, 0] - outputs[second, 0]).sigmoid()
+        return torch.where(second == _NONE, _RATING_CURVATURE, (wins * (1 - wins)).clamp(min=1e-3))
+
+
+def same_prompt_pairs(prompt: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` distinct pairs [n, 2] of items with one prompt; items with none (-1) pair with each other."""
+    if not len(prompt):
+        return np.zeros((0, 2), int)
+    order = np.argsort(prompt, kind="stable")
+    _, starts, sizes = np.unique(prompt[order], return_index=True, return_counts=True)
+    if (sizes * (sizes - 1) // 2).sum() <= 4 * count:
+        pairs = np.concatenate(
+            [start + np.column_stack(np.triu_indices(size, 1)) for start, size in zip(starts, sizes, strict=True)]
+        )
+    else:
+        group = np.repeat(np.arange(len(sizes)), sizes)
+        first = rng.choice(np.flatnonzero(sizes[group] > 1), 2 * count)
+        start, size = starts[group[first]], sizes[group[first]]
+        pairs = np.column_stack([first, start + (first - start + rng.integers(1, size)) % size])
+    return rng.permutation(np.unique(np.sort(order[pairs], axis=1), axis=0))[:count]

@@ -1,0 +1,159 @@
+"""A linear head that grows with the subset, and what one more judgement would do to it.
+
+To second order a judgement is one direction in feature space (its *probe*), a gradient along it and a curvature.
+That is exact for ratings, and lets one piece of algebra serve every kind.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from curation_pipeline.mining.selection import Selection
+from curation_pipeline.progress import progress
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.linear import LinearFit, LinearProblem, affordable
+
+_COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000
+_CANDIDATES = 4096
+_VALUES_IN_CANDIDATES = 1 << 24
+_LARGEST_BATCH = 512
+_GROWTH = 0.05  # a batch's size, as a share of the subset so far
+_ALWAYS_REFIT_BELOW = 2000
+
+
+class Probes(NamedTuple):
+    direction: torch.Tensor  # [n, columns]
+    gradient: torch.Tensor  # [n, outputs]
+    curvature: torch.Tensor  # [n]
+
+
+class GrowingHead:
+    """`spread` is a square root of the pool's covariance: a change w of the weights moves predictions by |spread w|."""
+
+    def __init__(self, learner: Learner, pool_rows: np.ndarray, reference: LinearFit) -> None:
+        self.task, self._regularisation = learner.task, learner.regularisation
+        penalties = self._regularisation.penalties(learner.design)
+        freedom = learner.design.variance / penalties
+        count = min(_COLUMNS if len(pool_rows) < _LARGE_POOL else _COLUMNS_AT_SCALE, int((freedom > 1e-7).sum()))
+        columns = freedom.topk(count).indices.sort().values
+        self.design, self._penalties = learner.design.narrowed(columns), penalties[columns]
+        self.reference = LinearFit(reference.weights[columns], reference.links)
+        self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.links)
+        self._precision = torch.diag(self._penalties).double()
+        self._rows: list[int] = []
+        self._refitted_at = 0
+        self.most_rows = max(int(_VALUES_IN_CANDIDATES / (count * self.design.slots * self.task.sizes.mean())), 16)
+        self.spread = self._spread(np.random.default_rng(0).permutation(pool_rows)[: min(self.most_rows, _CANDIDATES)])
+
+    def covariance(self) -> torch.Tensor:
+        """Of the weights, given the subset so far."""
+        return torch.cholesky_inverse(torch.linalg.cholesky(self._precision)).float()
+
+    @torch.enable_grad()
+    def probes(self, rows: np.ndarray, fit: LinearFit) -> Probes:
+        """For sorted rows, at the given weights."""
+        task = self.task
+        probes = Probes(
+            torch.empty(len(rows), len(self._penalties)), torch.empty(len(rows), task.outputs), torch.empty(len(rows))
+        )
+        for batch in task.batches(rows):
+            features = self.design.rows(task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
+            outputs = (features @ fit.weights).requires_grad_()
+            loss = fit.links.loss(outputs, batch.source, task.standard_labels(batch, fit.links.scales))
+            weighted = (loss * loss.new_tensor(task.weight[batch.rows])).sum()
+            gradient = torch.autograd.grad(weighted, outputs, create_graph=True)[0].flatten(1, 2)
+            size = gradient.detach().flatten(1).norm(dim=1)
+            unit = gradient.detach() / size.clamp(min=1e-20)[:, None, None]
+            bend = torch.autograd.grad((gradient * unit).sum(), outputs, materialize_grads=True)[0].flatten(1, 2)
+            place = np.searchsorted(rows, batch.rows)
+            if task.outputs == 1:
+                probes.direction[place], probes.gradient[place] = (unit * features.flatten(1, 2)).sum(1), size[:, None]
+            else:
+                probes.direction[place], probes.gradient[place] = features[:, 0, 0], gradient.detach()[:, 0]
+            # The floor stands in for the curvature that a step from a flat part of the loss would meet.
+            probes.curvature[place] = torch.maximum((bend * unit).sum((1, 2)).nan_to_num(), size / 4).clamp(min=1e-4)
+        return probes
+
+    def add(self, rows: np.ndarray, *, learn: bool) -> None:
+        """With `learn` the weights follow: by a Newton step, and by a full fit whenever the subset has grown enough."""
+        self._rows += rows.tolist()
+        probes = self.probes(rows, self.fit if learn else self.reference)
+        self._precision += self._information(probes)
+        if not learn:
+            return
+        if len(self._rows) < _ALWAYS_REFIT_BELOW or self._refitted_at * 1.25 < len(self._rows) < _LARGE_POOL:
+            chosen, self._refitted_at = np.sort(self._rows), len(self._rows)
+            self.fit = LinearProblem(self.design, self.task, chosen, self.task.weight).fit(
+                self._regularisation, self.fit, steps=25
+            )
+            parts = np.array_split(chosen, len(chosen) // self.most_rows + 1)
+            self._precision = torch.diag(self._penalties).double() + sum(
+                self._information(self.probes(p, self.fit)) for p in parts
+            )
+        else:
+            step = self.covariance() @ (probes.direction.T @ probes.gradient)
+            self.fit = LinearFit(self.fit.weights - step, self.fit.links)
+
+    def _information(self, probes: Probes) -> torch.Tensor:
+        # A class label's curvature is spread over all classes, which share this one matrix.
+        curvature = probes.curvature * min(2 / self.task.outputs, 1)
+        direction = probes.direction.double()
+        return direction.T @ (direction * curvature[:, None])
+
+    def _spread(self, rows: np.ndarray) -> torch.Tensor:
+        total, count = torch.zeros(len(self._penalties), len(self._penalties), dtype=torch.float64), 0
+        for batch in self.task.batches(np.sort(rows)):
+            features = self.design.rows(self.task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
+            valid = torch.from_numpy(batch.valid)
+            if self.task.sources[batch.source].kind.compares:
+                features = features - (features * valid[..., None, None]).sum(1, keepdim=True) / valid.sum(1).view(
+                    -1, 1, 1, 1
+                )
+            slots = features[valid].flatten(0, 1).double()
+            total, count = total + slots.T @ slots, count + len(slots)
+        return covariance_root(total / count)
+
+
+def covariance_root(covariance: torch.Tensor) -> torch.Tensor:
+    jitter = 1e-9 * (1 + covariance.trace()) * torch.eye(len(covariance))
+    return torch.linalg.cholesky(covariance.double() + jitter).T.float()
+
+
+Chooser = Callable[[GrowingHead, np.ndarray, int], np.ndarray]
+"""Takes the head, sorted candidate rows and a count, and returns that many indices into the candidates, best first."""
+
+
+def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool) -> None:
+    """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear."""
+    with progress("Selecting", selection.count, "judgements") as advance:
+        for learner, rows, positions, budget in selection.believed_by_task():
+            head = GrowingHead(learner, rows, _reference(selection, learner, rows))
+            waiting, chosen = selection.rng.permutation(len(rows)), 0
+            most = min(_CANDIDATES, head.most_rows)
+            while chosen < budget and len(waiting):
+                # The candidates are the head of a queue; those passed over go to its back.
+                offered = np.sort(waiting[:most][selection.admits(positions[waiting[:most]])])
+                size = min(max(int(chosen * _GROWTH), budget // 200, 1), _LARGEST_BATCH, -(-len(offered) // 4))
+                size = min(size, -(-budget // selection.settings.rounds), budget - chosen)
+                if size:
+                    picks = offered[choose(head, rows[offered], size)]
+                    picks = picks[selection.take(positions[picks], reason)]
+                    head.add(np.sort(rows[picks]), learn=learn)
+                    chosen += len(picks)
+                    advance(len(picks))
+                passed_over = selection.rng.permutation(offered[~selection.taken[positions[offered]]])
+                waiting = np.concatenate([waiting[most:], passed_over])
+
+
+def _reference(selection: Selection, learner: Learner, rows: np.ndarray) -> LinearFit:
+    fit, task = learner.fit(rows), learner.task
+    if (given := selection.pool.references.get(task.name)) is None:
+        return fit
+    # The nearest linear head to the given model, on the same items.
+    entries = task.entries_of(affordable(learner.design, task, rows))
+    features = learner.design.rows(task.item[entries]).flatten(0, 1).double()
+    outputs = torch.from_numpy(given[task.item[entries]]).flatten(0, 1).double()
+    ridge = torch.diag(learner.regularisation.penalties(learner.design)) * 0.01
+    return LinearFit(torch.linalg.solve(features.T @ features + ridge, features.T @ outputs).float(), fit.links)

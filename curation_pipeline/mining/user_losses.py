@@ -1,0 +1,171 @@
+"""Losses from the user's own function, written as for Data-Juicer's `image_ohem_selector`."""
+
+import gc
+import inspect
+import marshal
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from curation_pipeline.config.learning import LossSettings
+from curation_pipeline.config.project import resolve_path
+from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.errors import CurationError, InputError, StoreError, first_line
+from curation_pipeline.store.files import digest, write_atomically
+from curation_pipeline.store.tables import encode_table, read_table
+from curation_pipeline.user_code import function_in, load_module, read_source
+
+_SECONDS_BETWEEN_WRITES = 10
+
+
+class Sample(NamedTuple):
+    key: str  # a hash of the row's content
+    name: str  # for messages
+    record: dict[str, Any]
+    images: list[Any]
+
+
+def scorer_version(settings: LossSettings, root: Path) -> str:
+    """Changes with the score file's content, the functions and their arguments."""
+    source = read_source(resolve_path(root, settings.score_file)).hex() if settings.score_file else None
+    functions = [_identify(function) for function in (settings.score_function, settings.model_function)]
+    arguments = [sorted(map(repr, given.items())) for given in (settings.model_kwargs, settings.score_kwargs)]
+    return digest(source, functions, arguments, settings.image_key, settings.image_bytes_key)[:20]
+
+
+def _identify(function: Any) -> str:
+    """A function by its code and the values that it closes over; anything else by its repr."""
+    if not inspect.isfunction(function):
+        return repr(function)
+    captured = inspect.getclosurevars(function)
+    values = {
+        name: v
+        for name, v in {**captured.globals, **captured.nonlocals}.items()
+        if isinstance(v, str | float | int | tuple)
+    }
+    try:
+        code = inspect.getsource(function)
+    except OSError:
+        code = marshal.dumps(function.__code__).hex()
+    return digest(code, function.__code__.co_code.hex(), repr(function.__defaults__), repr(values))
+
+
+class LossCache:
+    """Small Parquet files of row key and loss, so that finished batches outlive a failed run."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unwritten: dict[str, float] = {}
+        self._written_at = time.monotonic()
+        self.losses: dict[str, float] = {}
+        for path in sorted(folder.glob("*.parquet")):
+            try:
+                part = read_table(path)
+            except StoreError:
+                continue  # its rows are scored again
+            self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
+
+    def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
+        for store in (self.losses, self._unwritten):
+            store.update(zip(keys, losses, strict=True))
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._unwritten:
+            table = pa.table({"key": list(self._unwritten), "loss": list(self._unwritten.values())})
+            write_atomically(self._folder / f"{uuid.uuid4().hex}.parquet", encode_table(table))
+        self._unwritten, self._written_at = {}, time.monotonic()
+
+
+def score_samples(
+    batches: Iterable[Sequence[Sample]], settings: LossSettings, root: Path, accelerator: Accelerator, cache: LossCache
+) -> None:
+    score, factory = _functions(settings, root)
+    device = str(accelerator.device)
+    try:
+        with _model(factory, settings, device) as held:
+            for batch in batches:
+                cache.add([sample.key for sample in batch], _score_batch(score, held, batch, device, settings))
+    finally:
+        cache.flush()
+
+
+def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
+    score, factory = settings.score_function, settings.model_function
+    if settings.score_file is None:
+        assert callable(score)
+        return score, factory if callable(factory) else None
+    module = load_module(resolve_path(root, settings.score_file))
+    score = score if callable(score) else function_in(module, score)
+    if callable(factory):
+        return score, factory
+    optional = factory == LossSettings().model_function and not hasattr(module, factory)
+    return score, None if optional else function_in(module, factory)
+
+
+@contextmanager
+def _model(factory: Callable[..., Any] | None, settings: LossSettings, device: str) -> Iterator[list[Any]]:
+    """In a list that is emptied afterwards, so that no frame of a traceback keeps the model on the device."""
+    import torch
+
+    held: list[Any] = [None]
+    try:
+        with _blame("The model function"):
+            held[0] = factory(**settings.model_kwargs) if factory else None
+            if hasattr(held[0], "to"):
+                held[0] = moved if (moved := held[0].to(device)) is not None else held[0]
+                del moved
+            if hasattr(held[0], "eval"):
+                held[0].eval()
+        with torch.no_grad():
+            yield held
+    finally:
+        held.clear()
+        gc.collect()
+
+
+@contextmanager
+def _blame(who: str) -> Iterator[None]:
+    try:
+        yield
+    except CurationError:
+        raise
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        traceback.clear_frames(error.__traceback__)
+        raise InputError(
+            f"{who} raised {type(error).__name__} at {place.filename}, line {place.lineno}: {first_line(error)}"
+        ) from None
+
+
+def _score_batch(
+    score: Callable[..., Any], held: list[Any], batch: Sequence[Sample], device: str, settings: LossSettings
+) -> list[float]:
+    rows = "; ".join(sample.name for sample in batch[:8]) + ("; ..." if len(batch) > 8 else "")
+    with _blame(f"On {rows}, the score function"):
+        result = score(held[0], [s.record for s in batch], [s.images for s in batch], device, **settings.score_kwargs)
+    try:
+        losses = np.array(
+            result.tolist() if hasattr(result, "tolist") else [float(value) for value in result], np.float64
+        )
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The score function returned {type(result).__name__} for {rows}. Return one number a row."
+        ) from None
+    if losses.size != len(batch):
+        raise InputError(
+            f"The score function returned {losses.size} losses for {len(batch)} rows ({rows}). Return one a row."
+        )
+    if bad := [sample.name for sample, loss in zip(batch, losses.ravel(), strict=True) if not np.isfinite(loss)]:
+        raise InputError(
+            f"The score function returned a loss that is not finite for {'; '.join(bad)}. Finished batches are kept."
+        )
+    return losses.ravel().tolist()

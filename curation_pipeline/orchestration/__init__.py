@@ -1,0 +1,1 @@
+"""The Dagster side: assets, checks, resources and IO managers. Nothing else imports Dagster."""

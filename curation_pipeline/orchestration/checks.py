@@ -1,0 +1,44 @@
+"""Asset checks."""
+
+from collections.abc import Callable
+
+import dagster as dg
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.orchestration.assets import asset_key
+from curation_pipeline.orchestration.io_managers import plain_failures
+from curation_pipeline.stages.checks import Verdict, rejected_share
+from curation_pipeline.stages.evaluation import subset_against_random
+from curation_pipeline.store.workdir import Output, WorkFolder
+
+
+def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
+    def check(asset: str, name: str, description: str, judge: Callable[[Output], Verdict]) -> dg.AssetChecksDefinition:
+        @dg.asset_check(
+            asset=asset_key(config, asset), name=name, description=description, blocking=asset != "evaluation"
+        )
+        def run(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+            with plain_failures():
+                level, message = judge(WorkFolder(config.work_path).require(asset))
+            if level != "pass":
+                (context.log.error if level == "block" else context.log.warning)(message)
+            severity = dg.AssetCheckSeverity.ERROR if level == "block" else dg.AssetCheckSeverity.WARN
+            return dg.AssetCheckResult(passed=level == "pass", severity=severity, description=message)
+
+        return run
+
+    def few_rejected(asset: str, noun: str, table: str) -> dg.AssetChecksDefinition:
+        description = f"Warns if any {noun} are rejected, and stops the run above checks.max_rejected."
+        return check(asset, "few_rejected", description, lambda output: rejected_share(config, output, noun, table))
+
+    return [
+        few_rejected("raw_images", "image files", "raw_images"),
+        few_rejected("judgements", "feedback records", "judgements"),
+        few_rejected("image_embeddings", "images to decode", "raw_images"),
+        check(
+            "evaluation",
+            "subset_beats_random",
+            "Warns if a head trained on the subset does worse than one trained on as many random judgements.",
+            lambda output: subset_against_random(output.table()),
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""The reward model: its features, heads, training, evaluation and checkpoint."""

@@ -1,0 +1,137 @@
+"""The checkpoint folder.
+
+reward.json         the encoder's identity and preprocessing, each head's spec and calibration, and the lineage
+heads.safetensors   the heads' weights
+README.md           the model card
+encoder/            the encoder's files, if they came from a local folder
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+
+from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.errors import EncoderError, StoreError, first_line
+from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
+from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.heads import Head, HeadSpec
+from curation_pipeline.reward.linear import predict_rows
+from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.scales import Scale
+from curation_pipeline.reward.tasks import Task
+from curation_pipeline.store.files import encode_record, read_record
+
+CHECKPOINT_FORMAT = 1
+MANIFEST, WEIGHTS, ENCODER_FOLDER = "reward.json", "heads.safetensors", "encoder"
+
+
+class Calibration(BaseModel):
+    """How one source's labels relate to a head's score."""
+
+    head: str
+    link: str
+    log_gain: float
+    offset: float
+    scale: Scale | None
+
+
+def calibrations(links: Links) -> list[Calibration]:
+    task = links.task
+    return [
+        Calibration(head=task.name, link=source.link, log_gain=gain, offset=offset, scale=scale)
+        for source, (gain, offset), scale in zip(
+            task.sources, links.values[task.link].tolist(), links.scales, strict=True
+        )
+    ]
+
+
+@dataclass
+class Checkpoint:
+    encoder: EncoderInfo
+    heads: Sequence[Head]
+    calibration: Sequence[Calibration] = ()
+    lineage: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def aspects(self) -> list[str]:
+        return list(dict.fromkeys(head.spec.aspect for head in self.heads))
+
+    def head(self, aspect: str, name: str) -> Head | None:
+        return next((head for head in self.heads if (head.spec.aspect, head.spec.head) == (aspect, name)), None)
+
+    def scoring_head(self, aspect: str) -> Head:
+        head = self.head(aspect, SCORE) or self.head(aspect, CLASSES)
+        assert head is not None, "every aspect is stored with a head that scores whole images"
+        return head
+
+    def require_encoder(self, other: EncoderInfo) -> None:
+        if not self.encoder.same_as(other):
+            raise EncoderError(
+                f"The checkpoint was trained on '{self.encoder.name}' (weights {self.encoder.weights[:12]}), but "
+                f"'{other.name}' (weights {other.weights[:12]}) has other weights or preprocessing. "
+                "Use the encoder that it was trained on, or train again."
+            )
+
+    def predict(self, task: Task, embeddings: Embeddings, rows: np.ndarray) -> np.ndarray | None:
+        """Outputs for a task's rows, from cached features. None if no head here answers that task."""
+        self.require_encoder(embeddings.info)
+        head = self.head(task.aspect, task.head)
+        if head is None:
+            return None
+        views = CachedViews(embeddings, task.items, head.features.layout)
+        return predict_rows(
+            self._links(task), lambda items: _as_classes(head, head.on_cached(views, items), task), rows
+        )
+
+    def _links(self, task: Task) -> Links:
+        known = {entry.link: entry for entry in self.calibration if entry.head == task.name}
+        links = Links(task, list(task.linear_scales))
+        links.scales = [
+            known[s.link].scale if s.link in known else own for s, own in zip(task.sources, links.scales, strict=True)
+        ]
+        for source, link in zip(task.sources, task.link, strict=True):
+            if source.link in known:
+                links.values[link] = torch.tensor([known[source.link].log_gain, known[source.link].offset])
+        links.fixed = None  # the first link may be another one than in training
+        return links
+
+    def files(self) -> dict[str, bytes]:
+        manifest = {
+            "encoder": self.encoder.model_dump(mode="json"),
+            "heads": [head.spec.model_dump(mode="json") for head in self.heads],
+            "calibration": [entry.model_dump(mode="json") for entry in self.calibration],
+            "lineage": self.lineage,
+        }
+        weights = {name: tensor.contiguous() for name, tensor in torch.nn.ModuleList(self.heads).state_dict().items()}
+        return {MANIFEST: encode_record(manifest, CHECKPOINT_FORMAT), WEIGHTS: safetensors.torch.save(weights)}
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        manifest = read_record(folder / MANIFEST, CHECKPOINT_FORMAT)
+        if manifest is None:
+            raise StoreError(f"{folder} is not a checkpoint: it has no readable {MANIFEST}. Pass project.checkpoint().")
+        try:
+            encoder = EncoderInfo.model_validate(manifest["encoder"])
+            with torch.random.fork_rng(devices=[]):
+                heads = [Head(HeadSpec.model_validate(spec), encoder) for spec in manifest["heads"]]
+            modules = torch.nn.ModuleList(heads).eval().requires_grad_(False)
+            modules.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+            return cls(encoder, heads, [Calibration(**entry) for entry in manifest["calibration"]], manifest["lineage"])
+        except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+            raise StoreError(f"The checkpoint {folder} is damaged: {first_line(error)}. Copy it again.") from None
+
+
+def _as_classes(head: Head, outputs: torch.Tensor, task: Task) -> torch.Tensor:
+    """In the task's order of classes. One that the head never saw is all but ruled out."""
+    if list(head.spec.classes) == list(task.classes):
+        return outputs
+    unseen = outputs.amin(-1, keepdim=True) - 5
+    index = {name: position for position, name in enumerate(head.spec.classes)}
+    return torch.cat([outputs, unseen], dim=-1)[..., [index.get(name, -1) for name in task.classes]]

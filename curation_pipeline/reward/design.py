@@ -1,0 +1,109 @@
+"""Features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.reward.features import COSINE, IMAGE, PRODUCT, CachedViews, FeatureMap
+from curation_pipeline.reward.tasks import Items
+
+BIAS = "bias"
+MEMORY_BYTES = 5 << 28
+_SAMPLE_SLOTS = 3072
+_SAMPLE_PATCHES = 32_768
+_MOST_AXES = 1536
+_MOST_PATCH_AXES = 512
+_FEWEST_AXES = 192
+_AXES_SHARE = {IMAGE: 1.0, TEXT: 1 / 6, PRODUCT: 1 / 6}
+
+
+class Design:
+    """`rows` gives [n, slots, columns]: each block's axes, the cosine, and a column of ones.
+
+    The axes come from the `fit_on` items' features, never from labels. While those number fewer than the axes
+    allowed, nothing is lost: a linear head fitted here is the one that the full features would give.
+    """
+
+    def __init__(
+        self, embeddings: Embeddings, items: Items, head: str, fit_on: np.ndarray, *, prompts: bool, flip: bool = False
+    ) -> None:
+        self.items = items
+        self.mirrors = (False, True) if flip else (False,)
+        self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()))
+        layout = self.features.layout
+        self.views = CachedViews(embeddings, items, layout)
+        sample = self._sample(fit_on)
+        self.features.fit(sample)
+        standard = self.features(sample).flatten(0, 1)
+        affordable = MEMORY_BYTES // (4 * len(items) * layout.slots * len(self.mirrors))
+        most = min(_MOST_AXES if layout.slots == 1 else _MOST_PATCH_AXES, max(affordable, _FEWEST_AXES))
+        share = sum(_AXES_SHARE.get(name, 0) for name in layout.blocks) if most < _MOST_AXES else 1
+        self.axes = {
+            name: torch.ones(1, 1)
+            if name == COSINE
+            else _principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
+            for name, block in layout.blocks.items()
+        }
+        self.block = np.array([name for name, axes in self.axes.items() for _ in range(axes.shape[1])] + [BIAS])
+        self.variance = self._project(standard).square().mean(0)
+        self._fits_in_memory = affordable >= _FEWEST_AXES
+
+    @property
+    def slots(self) -> int:
+        return self.features.layout.slots
+
+    def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
+        if self._fits_in_memory:
+            return self._held[mirrored].index_select(0, torch.from_numpy(items))
+        return self._compute(items, mirrored)
+
+    def narrowed(self, columns: torch.Tensor) -> "Design":
+        """Some of the columns, unmirrored, for work whose cost grows with the square of their number."""
+        return self if len(columns) == len(self.block) and len(self.mirrors) == 1 else _Narrowed(self, columns)
+
+    def to_feature_weights(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The same linear map on the full features: its weights [outputs, width] and bias."""
+        parts = weights[:-1].split([axes.shape[1] for axes in self.axes.values()])
+        return torch.cat([axes @ part for axes, part in zip(self.axes.values(), parts, strict=True)]).T, weights[-1]
+
+    @cached_property
+    def _held(self) -> list[torch.Tensor]:
+        return [self._compute(np.arange(len(self.items)), mirrored) for mirrored in self.mirrors]
+
+    def _compute(self, items: np.ndarray, mirrored: bool) -> torch.Tensor:
+        rows = torch.empty(len(items), self.slots, len(self.block))
+        for block in self.views.blocks(items):
+            rows[block] = self._project(self.features(self.views.read(items[block], mirrored=mirrored)))
+        return rows
+
+    def _project(self, standard: torch.Tensor) -> torch.Tensor:
+        parts = [standard[..., self.features.layout.blocks[name]] @ axes for name, axes in self.axes.items()]
+        return torch.cat([*parts, torch.ones(*standard.shape[:-1], 1)], dim=-1)
+
+    def _sample(self, items: np.ndarray) -> dict[str, torch.Tensor]:
+        count = (_SAMPLE_SLOTS if self.slots == 1 else max(_SAMPLE_PATCHES // self.slots, 1)) // len(self.mirrors)
+        chosen = np.random.default_rng(0).permutation(items)[: max(count, 1)]
+        views = [self.views.read(chosen, mirrored=mirrored) for mirrored in self.mirrors]
+        return {name: torch.cat([view[name] for view in views]) for name in views[0]}
+
+
+class _Narrowed(Design):
+    def __init__(self, whole: Design, columns: torch.Tensor) -> None:
+        self._whole, self._columns = whole, columns
+        self.items, self.features, self.mirrors = whole.items, whole.features, (False,)
+        self.block, self.variance = whole.block[columns.numpy()], whole.variance[columns]
+
+    def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
+        return self._whole.rows(items)[..., self._columns]
+
+
+def _principal_axes(values: torch.Tensor, count: int) -> torch.Tensor:
+    """[width, at most count], the strongest first."""
+    wide = len(values) < values.shape[1]
+    strengths, axes = torch.linalg.eigh((values @ values.T if wide else values.T @ values).double())
+    strengths, axes = strengths.flip(0)[:count].float(), axes.flip(1)[:, :count].float()
+    kept = strengths > max(1e-6 * float(strengths[0]), 1e-8)
+    return values.T @ (axes[:, kept] / strengths[kept].sqrt()) if wide else axes[:, kept]

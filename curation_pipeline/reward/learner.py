@@ -1,0 +1,139 @@
+"""One task with its features: fits linear heads, and chooses their regularisation on held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.feedback.splits import VAL, assign_folds
+from curation_pipeline.reward.design import Design
+from curation_pipeline.reward.features import PRODUCT
+from curation_pipeline.reward.linear import MOST_VALUES, LinearFit, LinearProblem, Regularisation, affordable
+from curation_pipeline.reward.metrics import main_metric
+from curation_pipeline.reward.tasks import Task
+
+_ENOUGH_VALIDATION_ROWS = 1000
+_TUNING_FOLDS = 3
+_TUNING_VALUES = MOST_VALUES // 6
+_L2_STEP = 3.0
+_L2_RANGE = (1e-4, 1e4)
+
+
+@dataclass
+class Learner:
+    task: Task
+    embeddings: Embeddings
+    prompts: bool = True
+    flip: bool = False
+    fold_count: int = 5
+    seed: int = 0
+
+    @cached_property
+    def design(self) -> Design:
+        task = self.task
+        fit_on = np.unique(task.item[task.entries_of(task.train)])
+        return Design(self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip)
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """For each row of the task; -1 outside training. With a single group, images take the groups' place."""
+        task = self.task
+        groups = task.group[task.train]
+        if len(np.unique(groups)) < 2:
+            groups = task.item[task.offsets[task.train]]
+        folds = np.full(len(task.source), -1)
+        folds[task.train] = assign_folds(groups, self.fold_count, self.seed)
+        return folds
+
+    @cached_property
+    def regularisation(self) -> Regularisation:
+        """Chosen for all training rows."""
+        search = Search(self, self.task.train, self.task.weight)
+        best = search.best_l2(Regularisation(l2=2.0 / self.design.slots**0.5))
+        if PRODUCT in self.design.block:
+            best = search.best_along(best, "product", (0.1, 0.4))
+        # The prompt's own vector cancels out between images of one prompt.
+        if TEXT in self.design.block and not all(source.kind.compares for source in self.task.sources):
+            best = search.best_along(best, "text", (0.1, 0.4, 1.6))
+        return search.best_l2(best)
+
+    def fit(
+        self, rows: np.ndarray, regularisation: Regularisation | None = None, weights: np.ndarray | None = None
+    ) -> LinearFit:
+        problem = LinearProblem(self.design, self.task, rows, self.task.weight if weights is None else weights)
+        return problem.fit(regularisation or self.regularisation)
+
+    def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None) -> Regularisation:
+        """For a head that will be trained on these rows."""
+        search = Search(self, rows, weights)
+        best = replace(self.regularisation, l2=l2) if l2 else search.best_l2(self.regularisation)
+        if any(self.task.linear_scales):
+            best = max(best, replace(best, by_rank=True), key=search.metric)
+        return best
+
+    def out_of_fold(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Outputs for every training row, each from a head that saw nothing of its group."""
+        train, outputs = self.task.train, self.task.empty_outputs()
+        for fold in np.unique(self.folds[train]):
+            inside = self.folds[train] == fold
+            self.fit(train[~inside], weights=weights).predict(self.design, train[inside], outputs)
+        return outputs
+
+    @cached_property
+    def held_out_outputs(self) -> np.ndarray:
+        return self.out_of_fold()
+
+
+class Search:
+    """Scores settings on validation. Few validation rows choose badly, so inner folds then join them."""
+
+    def __init__(self, learner: Learner, rows: np.ndarray, weights: np.ndarray) -> None:
+        task, design = self._task, self._design = learner.task, learner.design
+        rows = affordable(design, task, rows, _TUNING_VALUES)
+        held_out = [(rows, task.rows_of(VAL))]
+        if len(held_out[0][1]) < _ENOUGH_VALIDATION_ROWS:
+            for fold in range(_TUNING_FOLDS):
+                held_out.append((rows[learner.folds[rows] != fold], np.flatnonzero(learner.folds == fold)))
+        held_out = [
+            (fit, affordable(design, task, held, _TUNING_VALUES)) for fit, held in held_out if len(fit) and len(held)
+        ]
+        self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
+        self._rows = np.concatenate([held for _, held in held_out] or [rows[:0]])
+        self._starts: list[LinearFit | None] = [None] * len(self._trials)
+        self._results: dict[Regularisation, tuple[float, float]] = {}
+
+    def loss(self, candidate: Regularisation) -> float:
+        return self._try(candidate)[0]
+
+    def metric(self, candidate: Regularisation) -> float:
+        return self._try(candidate)[1]
+
+    def best_l2(self, start: Regularisation) -> Regularisation:
+        for factor in (_L2_STEP, 1 / _L2_STEP):
+            values = [float(f"{start.l2 * factor**step:.6g}") for step in range(1, 12)]
+            best = self.best_along(start, "l2", [value for value in values if _L2_RANGE[0] <= value <= _L2_RANGE[1]])
+            if best != start:
+                break
+        return best
+
+    def best_along(self, best: Regularisation, name: str, values: Sequence[float]) -> Regularisation:
+        """Walks on while the loss falls by more than the fits' own tolerance."""
+        for value in values:
+            candidate = replace(best, **{name: value})  # type: ignore[arg-type]
+            if not self.loss(best) * (1 - 5e-4) > self.loss(candidate):
+                break
+            best = candidate
+        return best
+
+    def _try(self, candidate: Regularisation) -> tuple[float, float]:
+        if candidate not in self._results:
+            task, outputs = self._task, self._task.empty_outputs()
+            for index, (problem, held) in enumerate(self._trials):
+                fit = self._starts[index] = problem.fit(candidate, self._starts[index], steps=40)
+                fit.predict(self._design, held, outputs)
+            loss = float(task.losses(self._rows, outputs) @ task.weight[self._rows])
+            self._results[candidate] = loss, main_metric(task, self._rows, outputs)
+        return self._results[candidate]

@@ -1,0 +1,131 @@
+"""Linear heads, fitted to the optimum of any kind's loss plus a ridge penalty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.reward.design import BIAS, Design
+from curation_pipeline.reward.features import COSINE, IMAGE, PRODUCT
+from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.tasks import Task
+
+MOST_VALUES = 1 << 26  # in the features of one fit; more rows are sampled down
+_COSINE_PENALTY = 4.0
+_SWITCHED_OFF = 1e9
+_ITEMS_AT_ONCE = 1 << 15
+
+
+@dataclass(frozen=True)
+class Regularisation:
+    """`text` and `product` are those blocks' prior variances beside the image's. `l2` holds for the summed loss."""
+
+    l2: float = 2.0
+    text: float = 0.0
+    product: float = 0.0
+    by_rank: bool = False
+
+    def penalties(self, design: Design) -> torch.Tensor:
+        """For each column."""
+        variances = {IMAGE: 1.0, TEXT: self.text, PRODUCT: self.product}
+        by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
+        by_block |= {COSINE: _COSINE_PENALTY, BIAS: 0.01}
+        return torch.tensor([by_block[name] for name in design.block.tolist()])
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    weights: torch.Tensor  # [columns, outputs]
+    links: Links
+
+    def predict(self, design: Design, rows: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
+        return predict_rows(self.links, lambda items: design.rows(items) @ self.weights, rows, into)
+
+
+def predict_rows(
+    links: Links, run_head: Callable[[np.ndarray], torch.Tensor], rows: np.ndarray, into: np.ndarray | None = None
+) -> np.ndarray:
+    """Fills the rows' part of an array of outputs for the whole task."""
+    task = links.task
+    into = task.empty_outputs() if into is None else into
+    if not len(rows):
+        return into
+    items = np.unique(task.item[task.entries_of(rows)])
+    step = max(_ITEMS_AT_ONCE // task.target.shape[1], 1)
+    outputs = torch.cat([run_head(items[start : start + step]) for start in range(0, len(items), step)])
+    for batch in task.batches(rows):
+        links.write(outputs[np.searchsorted(items, task.item[batch.entries])], batch, into)
+    return into
+
+
+def prior_weights(design: Design, task: Task) -> torch.Tensor:
+    """With no data, the score is the encoder's own scaled cosine."""
+    return torch.from_numpy(design.block == COSINE).float()[:, None].repeat(1, task.outputs)
+
+
+def affordable(design: Design, task: Task, rows: np.ndarray, values: int = MOST_VALUES) -> np.ndarray:
+    """All the rows, or a sample of them whose features fit within `values`."""
+    items = min(int(task.sizes[rows].sum()), len(task.items))
+    needed = items * design.slots * len(design.block) * len(design.mirrors)
+    if needed <= values:
+        return rows
+    count = max(int(len(rows) * values / needed * items / task.sizes[rows].sum()), 1)
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+
+
+class LinearProblem:
+    """Fixed rows, to be fitted under any regularisation. `weights` holds a weight for every row of the task.
+
+    With mirrored views, both count half: the exact mean of drawing one at random.
+    """
+
+    def __init__(self, design: Design, task: Task, rows: np.ndarray, weights: np.ndarray) -> None:
+        self._design, self._task = design, task
+        rows = affordable(design, task, rows)
+        items = np.unique(task.item[task.entries_of(rows)])
+        self._features = torch.stack([design.rows(items, mirrored=mirrored) for mirrored in design.mirrors])
+        self._batches = list(task.batches(rows))
+        self._places = [torch.from_numpy(np.searchsorted(items, task.item[b.entries])) for b in self._batches]
+        self._weights = [torch.from_numpy(weights[b.rows]).float() / len(design.mirrors) for b in self._batches]
+        curvatures = np.array([source.kind.curvature for source in task.sources])
+        self._curvature = float(weights[rows] @ curvatures[task.source[rows]]) / np.sqrt(task.outputs)
+        by_link = np.bincount(task.link[task.source[rows]], weights[rows], minlength=task.link.max() + 1)
+        self._rows_by_link = torch.from_numpy(by_link).float()
+
+    @torch.enable_grad()
+    def fit(self, regularisation: Regularisation, start: LinearFit | None = None, *, steps: int = 150) -> LinearFit:
+        task, prior = self._task, prior_weights(self._design, self._task)
+        scales = task.scales(by_rank=True) if regularisation.by_rank else task.linear_scales
+        if not self._batches:
+            return LinearFit(prior * (scales[int(task.link.argmin())] is None), Links(task, scales))
+        labels = [task.standard_labels(batch, scales) for batch in self._batches]
+        penalties = regularisation.penalties(self._design)[:, None]
+        # In these units the objective is nearly round, so L-BFGS needs few steps.
+        unit = (self._curvature * self._design.variance[:, None] + penalties).rsqrt()
+        link_unit = (1 + self._rows_by_link[:, None]).rsqrt()
+        free = ((start.weights if start else torch.zeros_like(prior)) / unit).requires_grad_()
+        free_links = (Links(task, scales, start and start.links.values).values / link_unit).requires_grad_()
+        optimiser = torch.optim.LBFGS(
+            [free, free_links],
+            max_iter=steps,
+            history_size=10,
+            tolerance_grad=2e-3,
+            tolerance_change=1e-4,
+            line_search_fn="strong_wolfe",
+        )
+
+        def objective() -> torch.Tensor:
+            optimiser.zero_grad()
+            weights, links = free * unit, Links(task, scales, free_links * link_unit)
+            total = ((penalties * (weights - prior).square()).sum() / 2 + links.penalty(self._rows_by_link)).double()
+            for outputs in self._features @ weights:
+                for batch, place, label, weight in zip(self._batches, self._places, labels, self._weights, strict=True):
+                    gathered = outputs.index_select(0, place.flatten()).unflatten(0, place.shape)
+                    total = total + (links.loss(gathered, batch.source, label) * weight).sum(dtype=torch.float64)
+            total.backward()
+            return total.detach()
+
+        optimiser.step(objective)
+        return LinearFit((free * unit).detach(), Links(task, scales, (free_links * link_unit).detach()))

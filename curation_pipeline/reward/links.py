@@ -1,0 +1,41 @@
+"""From a head's one score to each source's own terms, so that sources on different scales do not fight."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.reward.scales import Scale
+from curation_pipeline.reward.tasks import Batch, Task
+
+
+class Links:
+    """A gain for each link but the first, and for ratings an offset. `values` is [links, 2]: log gain and offset."""
+
+    def __init__(self, task: Task, scales: Sequence[Scale | None], values: torch.Tensor | None = None) -> None:
+        self.task = task
+        self.scales = scales
+        self.fixed: int | None = 0  # the link that is the head's own scale
+        self.values = torch.zeros(int(task.link.max()) + 1, 2) if values is None else values
+
+    def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
+        link = self.task.link[source]
+        if link == self.fixed or self.task.head != SCORE:
+            return outputs
+        log_gain, offset = self.values[link].to(outputs.device)
+        return outputs * log_gain.exp() + (offset if self.scales[source] else 0)
+
+    def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
+        """Grows with the rows, because training pairs that are all in order would drive their gain up for ever."""
+        return ((1 + 0.02 * rows_by_link) * self.values[:, 0].square() + self.values[:, 1].square()).sum() / 2
+
+    def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
+        """[n], from a head's outputs [n, images, slots of one image, outputs] and `Task.standard_labels`."""
+        origin = self.task.sources[source]
+        return origin.kind.loss(self.apply(outputs.flatten(1, 2), source), labels[0], labels[1], origin.loss)
+
+    def write(self, outputs: torch.Tensor, batch: Batch, into: np.ndarray) -> None:
+        """Puts a head's outputs for a batch into the task's array, ratings on the user's scale."""
+        linked, scale = self.apply(outputs, batch.source), self.scales[batch.source]
+        into[batch.entries[batch.valid]] = (scale.to_ratings(linked) if scale else linked).detach().numpy()[batch.valid]

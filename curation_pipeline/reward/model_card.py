@@ -1,0 +1,56 @@
+"""The README in a checkpoint folder."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from curation_pipeline.markdown import markdown_rows, markdown_text
+from curation_pipeline.reward.checkpoint import Checkpoint
+
+
+def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> str:
+    """`figures` are rows of the `evaluation` table."""
+    summaries, heads = checkpoint.lineage.get("heads", {}), []
+    for spec in (head.spec for head in checkpoint.heads):
+        summary = summaries.get(f"{spec.aspect}/{spec.head}", {})
+        heads.append(
+            {
+                "aspect": spec.aspect,
+                "gives": summary.get("derived") or ("a rating" if spec.scale else spec.head),
+                "architecture": spec.architecture,
+                "uses prompts": "yes" if spec.prompts else "no",
+                "trained on": f"{summary['rows']:,} judgements ({summary['data']})" if summary else None,
+                "training scores from": spec.quantiles[0] if spec.quantiles else None,
+                "to": spec.quantiles[-1] if spec.quantiles else None,
+            }
+        )
+    shown = ("aspect", "kind", "source", "split", "metric", "value", "low", "high", "n")
+    protocols = dict.fromkeys(f"- {row['kind']}: {row['protocol']}." for row in figures)
+    metrics = (
+        markdown_rows([{name: row[name] for name in shown} for row in figures]) if figures else "Nothing was held out."
+    )
+    return f"""# Reward checkpoint
+
+Heads on the frozen encoder {markdown_text(checkpoint.encoder.label)}. `reward.json` holds its identity and
+preprocessing, the calibration and the lineage.
+
+```python
+from curation_pipeline import load_reward
+
+scores = load_reward("path/to/this/folder").score(["photo.jpg"], prompts=["its prompt"])
+```
+
+## Heads
+
+{markdown_rows(heads)}
+
+Higher is better. Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
+images under one prompt is the log-odds that the first is preferred, and scores under different prompts do not compare.
+
+## Metrics
+
+{metrics}
+
+`low` and `high` bound a 95% interval from resampling whole groups.
+
+{chr(10).join(protocols)}
+"""

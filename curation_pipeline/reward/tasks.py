@@ -1,0 +1,258 @@
+"""Judgements as arrays. A *task* is what one head learns from: the judgements of one aspect that share that head."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.feedback.judgements import OK, loss_of
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE, Kind, Predictions
+from curation_pipeline.feedback.kinds.mask import patch_targets
+from curation_pipeline.feedback.kinds.rating import RATING
+from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.reward.scales import Scale
+from curation_pipeline.store.vectors import pack_ids
+
+_MAX_PAIRS_IN_BATCH = 1 << 22
+
+
+@dataclass(frozen=True)
+class Source:
+    """Sources with one `link` are taken to be on one scale."""
+
+    name: str
+    kind: Kind
+    loss: str
+    link: str
+    ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Items:
+    """What a head scores: images, each under a prompt or none."""
+
+    image_ids: np.ndarray  # packed
+    prompt: np.ndarray  # an index into `prompts`, or -1
+    prompts: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+    @classmethod
+    def of(cls, image_ids: Sequence[str], prompts: Sequence[str | None]) -> "Items":
+        index, names = codes(pa.array(prompts, pa.string()))
+        return cls(pack_ids(image_ids), index, names)
+
+    def take(self, indices: np.ndarray) -> "Items":
+        return Items(self.image_ids[indices], self.prompt[indices], self.prompts)
+
+    def joined(self, other: "Items") -> "Items":
+        prompt = np.concatenate([self.prompt, np.where(other.prompt < 0, -1, other.prompt + len(self.prompts))])
+        return Items(np.concatenate([self.image_ids, other.image_ids]), prompt, [*self.prompts, *other.prompts])
+
+
+class Batch(NamedTuple):
+    """Judgements of one source, padded to one size."""
+
+    source: int
+    rows: np.ndarray  # [n]
+    entries: np.ndarray  # [n, images]; padding repeats the first
+    valid: np.ndarray  # [n, images]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A *row* is a judgement, and an *entry* one of its images: row i has the entries offsets[i] to offsets[i + 1]."""
+
+    aspect: str
+    head: str
+    sources: Sequence[Source]
+    items: Items
+    table_rows: np.ndarray  # [rows], into the judgements table
+    source: np.ndarray  # [rows]
+    split: np.ndarray  # [rows], into SPLITS
+    group: np.ndarray  # [rows]
+    weight: np.ndarray  # [rows]
+    offsets: np.ndarray  # [rows + 1]
+    item: np.ndarray  # [entries]
+    target: np.ndarray  # [entries, slots of one image]
+    classes: Sequence[str] = field(default=())
+
+    @property
+    def name(self) -> str:
+        return f"{self.aspect}/{self.head}"
+
+    @property
+    def outputs(self) -> int:
+        return max(len(self.classes), 1)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def train(self) -> np.ndarray:
+        return self.rows_of(TRAIN)
+
+    @cached_property
+    def image(self) -> np.ndarray:
+        """For each entry, a number that identical images share."""
+        return np.unique(self.items.image_ids, return_inverse=True)[1][self.item]
+
+    @cached_property
+    def prompt(self) -> np.ndarray:
+        """For each row."""
+        return self.items.prompt[self.item[self.offsets[:-1]]]
+
+    def rows_of(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.split == SPLITS.index(split))
+
+    def entries_of(self, rows: np.ndarray) -> np.ndarray:
+        sizes = self.sizes[rows]
+        return np.repeat(self.offsets[rows] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+
+    @cached_property
+    def link(self) -> np.ndarray:
+        """Each source's link. Link 0 sets the head's own scale: that of the first ratings that it is trained on."""
+        trained = np.bincount(self.source[self.train], minlength=len(self.sources)) > 0
+        order = sorted(range(len(trained)), key=lambda s: (not trained[s], not self.sources[s].kind.has_scale))
+        names = list(dict.fromkeys(self.sources[index].link for index in order))
+        return np.array([names.index(source.link) for source in self.sources])
+
+    def scales(self, *, by_rank: bool) -> list[Scale | None]:
+        """For each source, from its link's training ratings; a source that is only evaluated on uses its own."""
+        found: list[Scale | None] = []
+        for source, link in zip(self.sources, self.link, strict=True):
+            linked = self.link[self.source] == link
+            rows = self.train[linked[self.train]] if linked[self.train].any() else np.flatnonzero(linked)
+            ratings = self.target[self.offsets[rows], 0]
+            found.append((Scale.by_rank if by_rank else Scale.linear)(ratings) if source.kind.has_scale else None)
+        return found
+
+    @cached_property
+    def linear_scales(self) -> list[Scale | None]:
+        return self.scales(by_rank=False)
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        sizes = self.sizes[rows]
+        valid = np.arange(sizes.max()) < sizes[:, None]
+        return Batch(int(self.source[rows[0]]), rows, self.offsets[rows, None] + np.arange(sizes.max()) * valid, valid)
+
+    def batches(self, rows: np.ndarray) -> Iterator[Batch]:
+        """By source and rough size. A source of single images or pairs makes one batch."""
+        keys = self.source[rows] * 64 + np.ceil(np.log2(self.sizes[rows])).astype(int)
+        for key in np.unique(keys):
+            alike = rows[keys == key]
+            step = len(alike) if key % 64 <= 1 else max(_MAX_PAIRS_IN_BATCH >> 2 * int(key % 64), 1)
+            yield from (self.batch(alike[start : start + step]) for start in range(0, len(alike), step))
+
+    def labels(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's targets and valid slots, both [n, slots]."""
+        valid = np.repeat(batch.valid, self.target.shape[1], axis=1)
+        return self.target[batch.entries].reshape(valid.shape) * valid, valid
+
+    def standard_labels(self, batch: Batch, scales: Sequence[Scale | None]) -> tuple[torch.Tensor, torch.Tensor]:
+        targets, valid = map(torch.from_numpy, self.labels(batch))
+        scale = scales[batch.source]
+        return (scale.to_standard(targets) if scale else targets).float(), valid
+
+    def predictions(self, batch: Batch, outputs: np.ndarray) -> Predictions:
+        """`outputs` is [entries, slots of one image, outputs] for the whole task, ratings on the user's scale."""
+        return Predictions(outputs[batch.entries].reshape(len(batch.rows), -1, self.outputs), *self.labels(batch))
+
+    def empty_outputs(self) -> np.ndarray:
+        return np.zeros((*self.target.shape, self.outputs), np.float32)
+
+    def losses(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Each row's loss. Ratings count in standard deviations of their scale, so that sources compare."""
+        losses = np.zeros(len(self.source))
+        for batch in self.batches(rows):
+            source, scale = self.sources[batch.source], self.linear_scales[batch.source]
+            predicted = torch.from_numpy(self.predictions(batch, outputs).outputs)
+            predicted = scale.to_standard(predicted) if scale else predicted
+            loss = source.kind.loss(predicted, *self.standard_labels(batch, self.linear_scales), source.loss)
+            losses[batch.rows] = loss.clamp(min=0).numpy()
+        return losses[rows]
+
+
+def coverage_task(masks: Task) -> Task:
+    """Ratings made from masks: the share of each image that is marked. Its head needs no patch tokens."""
+    sources = [Source(source.name, RATING, RATING.losses[0], "coverage", source.ratio) for source in masks.sources]
+    return replace(masks, head=SCORE, sources=sources, target=masks.target.mean(1, keepdims=True, dtype=np.float64))
+
+
+def codes(values: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
+    """An index for each value (-1 for null) into the sorted distinct values, so that row order plays no part."""
+    names = pc.unique(values).drop_null().sort()
+    return pc.index_in(values, names).fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64), names.to_pylist()
+
+
+def build_tasks(
+    judgements: pa.Table,
+    attachments: Callable[[], pa.ChunkedArray],
+    feedback: Sequence[FeedbackSettings],
+    encoder: EncoderInfo,
+) -> list[Task]:
+    """A task for each aspect and head that has judgements. Its rows are in the order of their sample ids."""
+    table = judgements.append_column("table_row", pa.array(np.arange(len(judgements))))
+    table = table.filter((pc.field("status") == OK) & pc.field("kind").isin(list(KINDS)))
+    present = table.group_by(["aspect", "source", "kind"], use_threads=False).aggregate([]).to_pylist()
+    settings = {(entry.aspect, entry.source): entry for entry in feedback}
+    sources: dict[tuple[str, str], list[Source]] = {}
+    for found in present:
+        kind, name = KINDS[found["kind"]], found["source"]
+        own = next((e for e in feedback if (e.aspect, e.source, e.kind) == (found["aspect"], name, kind.name)), None)
+        entry = own or settings.get((found["aspect"], name)) or FeedbackSettings(kind=kind.name)
+        source = Source(name, kind, loss_of(kind, entry), f"{kind.name}:{entry.scale or name}", entry.ratio)
+        sources.setdefault((found["aspect"], kind.head), []).append(source)
+    return [_build_task(table, aspect, head, found, attachments, encoder) for (aspect, head), found in sources.items()]
+
+
+def _build_task(
+    table: pa.Table,
+    aspect: str,
+    head: str,
+    sources: list[Source],
+    attachments: Callable[[], pa.ChunkedArray],
+    encoder: EncoderInfo,
+) -> Task:
+    table = table.filter((pc.field("aspect") == aspect) & pc.field("kind").isin([s.kind.name for s in sources]))
+    table = table.sort_by("sample_id")
+    table_rows = table["table_row"].to_numpy()
+    sizes = pc.list_value_length(table["image_ids"]).to_numpy()
+    image, image_ids = codes(pc.list_flatten(table["image_ids"]))
+    prompt, prompts = codes(table["prompt"])
+    pairs, item = np.unique(image * (len(prompts) + 1) + np.repeat(prompt, sizes) + 1, return_inverse=True)
+    classes: list[str] = []
+    if head == CLASSES:
+        index, classes = codes(table["label"])
+        target = index[:, None].astype(np.float64)
+    elif head == REGIONS:
+        masks = attachments()
+        target = np.stack([patch_targets(masks[row].as_py(), encoder) for row in table_rows])
+    else:
+        target = pc.list_flatten(table["target"]).to_numpy()[:, None]
+    source_keys = pc.binary_join_element_wise(table["kind"], table["source"], ":")
+    return Task(
+        aspect=aspect,
+        head=head,
+        sources=sources,
+        items=Items(pack_ids(image_ids)[pairs // (len(prompts) + 1)], pairs % (len(prompts) + 1) - 1, prompts),
+        table_rows=table_rows,
+        source=pc.index_in(source_keys, pa.array([f"{s.kind.name}:{s.name}" for s in sources])).to_numpy(),
+        split=pc.index_in(table["split"], pa.array(SPLITS)).to_numpy(),
+        group=codes(table["group"])[0],
+        weight=table["weight"].to_numpy(),
+        offsets=np.concatenate([[0], np.cumsum(sizes)]),
+        item=item,
+        target=target,
+        classes=classes,
+    )

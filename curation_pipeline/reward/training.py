@@ -1,0 +1,172 @@
+"""Training one head: the exact linear fit, then seeded steps where the head or the data call for them."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.feedback.splits import VAL
+from curation_pipeline.progress import progress
+from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.linear import affordable, predict_rows
+from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.samplers import BatchSampler, SourceMixer, WeightedSampler
+from curation_pipeline.reward.weighting import Weighting
+
+_ROWS_FOR_A_NETWORK = 20_000
+_DEFAULT_STEPS = 1500
+_CHECKS = 20  # looks at the held-out rows in a full run
+_PATIENCE = 5
+_MOST_PATCHES_IN_STEP = 4096
+
+
+@dataclass
+class TrainedHead:
+    head: Head
+    links: Links
+    summary: dict[str, Any]
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+
+def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device: torch.device) -> TrainedHead:
+    task, design, settings = learner.task, learner.design, weighting.settings
+    architecture: Architecture = (
+        settings.head if settings.head != "auto" else "linear" if len(rows) < _ROWS_FOR_A_NETWORK else "residual_mlp"
+    )
+    in_steps = architecture != "linear" or len(affordable(design, task, rows)) < len(rows)
+    held_out = task.rows_of(VAL)
+    if in_steps and not len(held_out) and (learner.folds[rows] != 0).any():
+        held_out, rows = np.flatnonzero(learner.folds == 0), rows[learner.folds[rows] != 0]
+    weights = weighting.loss_weights(task, rows)
+    regularisation = learner.tune(rows, weights, settings.l2)
+    fit = learner.fit(rows, regularisation, weights)
+    spec = HeadSpec(
+        aspect=task.aspect,
+        head=task.head,
+        architecture=architecture,
+        hidden=settings.hidden,
+        prompts=design.features.uses_prompts,
+        classes=tuple(task.classes),
+        scale=fit.links.scales[int(task.link.argmin())],
+    )
+    summary = {"architecture": architecture, "rows": len(rows), **asdict(regularisation)}
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(learner.seed)
+        head = Head(spec, learner.embeddings.info)
+        head.features.load_state_dict(design.features.state_dict())
+        head.linear.weight.data, head.linear.bias.data = (
+            v.contiguous().clone() for v in design.to_feature_weights(fit.weights)
+        )
+        trained = TrainedHead(head, fit.links, summary)
+        if in_steps:
+            StepTrainer(learner, trained, weighting, device).run(
+                rows, affordable(design, task, held_out), regularisation.l2
+            )
+    head.cpu().eval().requires_grad_(False)
+    if task.head != REGIONS:
+        items = np.unique(task.item[task.entries_of(affordable(design, task, task.train))])
+        quantiles = np.quantile(head.scores(head.on_cached(design.views, items)).numpy(), np.linspace(0, 1, 101))
+        head.spec = spec.model_copy(update={"quantiles": tuple(quantiles.tolist())})
+    return trained
+
+
+class StepTrainer:
+    """AdamW on the full features, read from the cache a batch at a time. Keeps the weights that do best held out."""
+
+    def __init__(self, learner: Learner, trained: TrainedHead, weighting: Weighting, device: torch.device) -> None:
+        self._learner, self._trained, self._weighting, self._device = learner, trained, weighting, device
+        self._rng = np.random.default_rng(learner.seed)
+
+    def run(self, rows: np.ndarray, held_out: np.ndarray, l2: float) -> None:
+        settings, head, links = self._weighting.settings, self._trained.head.to(self._device), self._trained.links
+        mixer, rows_by_source = self._mixer(rows)
+        epochs = settings.max_epochs or max(min(math.ceil(_DEFAULT_STEPS / len(mixer)), 200), 2)
+        total = epochs * len(mixer)
+        links.values.requires_grad_()
+        groups = [{"params": [*head.linear.parameters(), links.values], "weight_decay": 0.0}]
+        groups += [{"params": list(head.network.parameters()), "weight_decay": 0.05}] if head.network else []
+        optimiser = torch.optim.AdamW(groups, settings.learning_rate)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: min((step + 1) / (0.05 * total), (1 + math.cos(math.pi * step / total)) / 2)
+        )
+        best_loss, best, stale, recent = self._held_out_loss(held_out), self._state(), 0, []
+        self._trained.curve.append({"step": 0, "held_out_loss": best_loss})
+        with progress("Training", total, "steps") as advance:
+            for step, (source, positions) in enumerate(_epochs(mixer, epochs), 1):
+                loss = self._loss(rows_by_source[source][positions])
+                optimiser.zero_grad()
+                (loss + l2 / (2 * len(rows)) * head.linear.weight.square().sum()).backward()
+                torch.nn.utils.clip_grad_norm_(head.parameters(), 5.0)
+                optimiser.step()
+                schedule.step()
+                recent.append(loss.item())
+                advance(1)
+                if step % max(total // _CHECKS, 1) and step < total:
+                    continue
+                held_out_loss = self._held_out_loss(held_out)
+                self._trained.curve.append(
+                    {"step": step, "loss": float(np.mean(recent)), "held_out_loss": held_out_loss}
+                )
+                recent, stale = [], stale + 1
+                if held_out_loss < best_loss or not len(held_out):
+                    best_loss, best, stale = held_out_loss, self._state(), 0
+                    self._trained.summary["steps"] = step
+                elif stale >= _PATIENCE and step > total // 2:
+                    break
+        head.load_state_dict(best[0])
+        links.values = best[1]
+
+    def _mixer(self, rows: np.ndarray) -> tuple[SourceMixer, list[np.ndarray]]:
+        task, settings, seed = self._learner.task, self._weighting.settings, self._learner.seed
+        draws = self._weighting.draws(task, rows)
+        size = min(settings.batch_size, max(_MOST_PATCHES_IN_STEP // self._learner.design.slots, 1))
+        owned = [own for _, own in by_source(task, rows) if draws[own].any()]
+        samplers = [
+            BatchSampler(
+                WeightedSampler(draws[own], seed=seed + index),
+                size,
+                sizes=task.sizes[own],
+                n_pool=settings.n_pool,
+                drop_last=settings.drop_last,
+            )
+            for index, own in enumerate(owned)
+        ]
+        steps = math.ceil(settings.num_samples / size) if settings.num_samples else sum(map(len, samplers))
+        return SourceMixer(samplers, [draws[own].sum() for own in owned], steps=steps, seed=seed), owned
+
+    def _loss(self, rows: np.ndarray) -> torch.Tensor:
+        task, design, links = self._learner.task, self._learner.design, self._trained.links
+        batch = task.batch(rows)
+        items, place = np.unique(task.item[batch.entries], return_inverse=True)
+        mirrored = self._rng.integers(len(design.mirrors), size=len(items)).astype(bool)
+        views = design.views.read(items)
+        if mirrored.any():
+            for name, values in design.views.read(items[mirrored], mirrored=True).items():
+                views[name][mirrored] = values
+        outputs = self._trained.head.train()({name: view.to(self._device) for name, view in views.items()})
+        gathered = outputs.index_select(0, torch.from_numpy(place.ravel()).to(self._device)).unflatten(
+            0, batch.entries.shape
+        )
+        labels = [label.to(self._device) for label in task.standard_labels(batch, links.scales)]
+        return (links.loss(gathered, batch.source, labels) * outputs.new_tensor(task.weight[rows])).mean()
+
+    def _held_out_loss(self, rows: np.ndarray) -> float:
+        head, views = self._trained.head.eval(), self._learner.design.views
+        outputs = predict_rows(self._trained.links, lambda items: head.on_cached(views, items), rows)
+        return float(self._learner.task.losses(rows, outputs).mean()) if len(rows) else 0.0
+
+    def _state(self) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+        return copy.deepcopy(self._trained.head.state_dict()), self._trained.links.values.detach().clone()
+
+
+def _epochs(mixer: SourceMixer, count: int) -> Iterator[tuple[int, list[int]]]:
+    for epoch in range(count):
+        mixer.set_epoch(epoch)
+        yield from mixer

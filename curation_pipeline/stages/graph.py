@@ -1,0 +1,154 @@
+"""The graph: each asset's inputs, description and stage. Dagster's assets are made from it."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.stages import (
+    embeddings,
+    evaluation,
+    hard_subset,
+    image_scores,
+    judgements,
+    label_next,
+    raw_images,
+    review_queue,
+    reward_checkpoint,
+    sample_losses,
+)
+from curation_pipeline.stages.learning import Learning
+from curation_pipeline.stages.reward_checkpoint import Mined
+from curation_pipeline.stages.run import Run
+from curation_pipeline.store.workdir import Output
+
+_LEARNING = ("judgements", "image_embeddings", "prompt_embeddings")
+_MINED = ("sample_losses", "review_queue", "hard_subset")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What an asset's body gets: the run, its inputs by asset name, and its run configuration."""
+
+    run: Run
+    inputs: Mapping[str, Output]
+    overrides: Mapping[str, Any]
+
+    def __getitem__(self, asset: str) -> Output:
+        return self.inputs[asset]
+
+    @property
+    def learning(self) -> Learning:
+        return Learning(self.run, self["judgements"], self["image_embeddings"], self["prompt_embeddings"])
+
+    @property
+    def mined(self) -> Mined:
+        return Mined(self["sample_losses"], self["review_queue"], self["hard_subset"])
+
+
+@dataclass(frozen=True)
+class Stage:
+    body: Callable[[Step], Output]
+    inputs: tuple[str, ...]
+    after: tuple[str, ...] = ()  # assets that go first if they are in the run, but are not needed
+    stores: str = "tables"
+    overrides: str | None = None  # the section of the project file that one run may override
+    uses_device: bool = False
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.body) or ""
+
+    def __call__(self, step: Step) -> Output:
+        started = time.monotonic()
+        output = self.body(step)
+        return replace(output, metadata=output.metadata | {"seconds": round(time.monotonic() - started, 3)})
+
+
+STAGES: dict[str, Stage] = {}  # by asset name, each after its inputs
+
+
+def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> dict[str, Output]:
+    """Materializes assets without Dagster and without its checks, as benchmarks do."""
+    run, wanted, outputs = Run(config), set(STAGES if assets is None else assets), {}
+    with run.work.lock(), run.accelerator:
+        for name, stage in STAGES.items():
+            if name in wanted:
+                outputs[name] = run.work.publish(stage(Step(run, {i: run.work.require(i) for i in stage.inputs}, {})))
+    return outputs
+
+
+def _stage(*inputs: str, **options: Any) -> Callable[[Callable[[Step], Output]], None]:
+    def add(body: Callable[[Step], Output]) -> None:
+        STAGES[body.__name__.removeprefix("_")] = Stage(body, inputs, **options)
+
+    return add
+
+
+@_stage()
+def _raw_images(step: Step) -> Output:
+    """Every image file with its content hash, and the reason if it is rejected. Reads only changed files."""
+    return raw_images.raw_images(step.run)
+
+
+@_stage("raw_images")
+def _judgements(step: Step) -> Output:
+    """Every piece of feedback, matched to its images and given a split, or the reason why it is not used."""
+    return judgements.judgements(step.run, step["raw_images"])
+
+
+# After the judgements, so that a wrong column stops a run early and masked images get patch tokens in one pass.
+@_stage("raw_images", after=("judgements",), stores="embeddings", uses_device=True)
+def _image_embeddings(step: Step) -> Output:
+    """The encoder's pooled and mid-layer features for each image. Computes only what the cache lacks."""
+    return embeddings.image_embeddings(step.run, step["raw_images"])
+
+
+@_stage("raw_images", "judgements", stores="embeddings", uses_device=True)
+def _prompt_embeddings(step: Step) -> Output:
+    """The text tower's vector for each prompt and caption. Computes only what the cache lacks."""
+    return embeddings.prompt_embeddings(step.run, step["raw_images"], step["judgements"])
+
+
+@_stage("raw_images", *_LEARNING)
+def _sample_losses(step: Step) -> Output:
+    """Each training judgement's loss under a head that never saw its group, or under your own function."""
+    return sample_losses.sample_losses(step.learning, step["raw_images"])
+
+
+@_stage("sample_losses", *_LEARNING)
+def _review_queue(step: Step) -> Output:
+    """Training judgements by how likely their label is wrong, with a verdict and a suggested label."""
+    return review_queue.review_queue(step.learning, step["sample_losses"])
+
+
+@_stage("sample_losses", "review_queue", *_LEARNING, overrides="select")
+def _hard_subset(step: Step) -> Output:
+    """The judgements most worth training on, each with the reason why it was chosen."""
+    return hard_subset.hard_subset(step.learning, step["sample_losses"], step["review_queue"], step.overrides)
+
+
+@_stage(*_MINED, *_LEARNING, overrides="train", stores="checkpoints", uses_device=True)
+def _reward_checkpoint(step: Step) -> Output:
+    """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
+    return reward_checkpoint.reward_checkpoint(step.learning, step.mined, step.overrides)
+
+
+@_stage("reward_checkpoint", *_MINED, *_LEARNING)
+def _evaluation(step: Step) -> Output:
+    """Validation and test metrics with intervals, for the checkpoint and for the subset against other choices."""
+    return evaluation.evaluation(step.learning, step.mined, step["reward_checkpoint"])
+
+
+@_stage("reward_checkpoint", "raw_images", *_LEARNING)
+def _image_scores(step: Step) -> Output:
+    """A score and a percentile for every file, prompt and aspect, labelled or not."""
+    return image_scores.image_scores(step.learning, step["raw_images"], step["reward_checkpoint"])
+
+
+@_stage("reward_checkpoint", "raw_images", *_LEARNING)
+def _label_next(step: Step) -> Output:
+    """The unlabelled images, or same-prompt pairs, that would teach the model most."""
+    return label_next.label_next(step.learning, step["raw_images"], step["reward_checkpoint"])

@@ -1,0 +1,123 @@
+"""`image_scores`: every file under each of its prompts, for each aspect."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.errors import StoreError
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE
+from curation_pipeline.images.catalog import usable
+from curation_pipeline.stages.embeddings import open_embeddings, stored_encoder
+from curation_pipeline.stages.failures import failures_in, mark_images
+from curation_pipeline.stages.judgements import DETAILS
+from curation_pipeline.stages.learning import Learning
+from curation_pipeline.stages.reward_checkpoint import has_model
+from curation_pipeline.stages.run import Result, code_version
+from curation_pipeline.stages.schemas import IMAGE_SCORES
+from curation_pipeline.store.files import digest
+from curation_pipeline.store.workdir import Output
+
+if TYPE_CHECKING:
+    from curation_pipeline.encoders.views import Embeddings
+    from curation_pipeline.reward.heads import Head
+
+
+def image_scores(learning: Learning, raw_images: Output, checkpoint: Output) -> Output:
+    def compute() -> Result:
+        if not has_model(checkpoint):
+            return Result(IMAGE_SCORES.empty_table(), {"note": checkpoint.metadata["note"]})
+        return _compute(learning, raw_images, checkpoint)
+
+    depends_on = [learning.version, learning.judgements.version, raw_images.version, checkpoint.version]
+    return learning.run.reuse_or_compute("image_scores", depends_on, compute)
+
+
+def files_and_prompts(learning: Learning, raw_images: Output) -> pa.Table:
+    """Each usable file under its caption and the prompts that it was judged under; failing those, its copies'."""
+    judged = learning.judgements.table(columns=["image_ids", "prompt", "status"])
+    judged = judged.append_column("paths", learning.judgements.table(DETAILS, ["paths"])["paths"])
+    judged = judged.filter(pc.field("status").isin([OK, SET_ASIDE]) & pc.field("prompt").is_valid())
+    prompts: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for ids, paths, prompt in zip(
+        *(judged[name].to_pylist() for name in ("image_ids", "paths", "prompt")), strict=True
+    ):
+        for image_id, path in zip(ids, paths, strict=True):
+            prompts[image_id].add((path, prompt))
+    files = usable(mark_images(raw_images.table(), failures_in(learning.image_embeddings)))
+    rows, texts = [], []
+    for row, (image_id, path, caption) in enumerate(
+        zip(*(files[n].to_pylist() for n in ("image_id", "path", "prompt")), strict=True)
+    ):
+        known = prompts.get(image_id, ())
+        own = ({prompt for name, prompt in known if name == path} | {caption}) - {None} or {
+            prompt for _, prompt in known
+        }
+        texts += sorted(own) or [None]
+        rows += [row] * max(len(own), 1)
+    table = files.select(["image_id", "path", "source"]).take(pa.array(rows, pa.int64()))
+    return table.append_column("prompt", pa.array(texts, pa.string()))
+
+
+def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
+    from scipy.stats import rankdata
+
+    from curation_pipeline.feedback.kinds.base import CLASSES
+    from curation_pipeline.reward.checkpoint import Checkpoint
+
+    checkpoint = Checkpoint.load(stored.folder)
+    embeddings = open_embeddings(learning.run.cache, learning.image_embeddings, learning.prompt_embeddings)
+    if embeddings is None or (
+        any(h.spec.prompts for h in checkpoint.heads) and not stored_encoder(learning.prompt_embeddings)
+    ):
+        raise StoreError(
+            "The checkpoint needs embeddings that the project no longer has. Materialize everything again."
+        )
+    checkpoint.require_encoder(embeddings.info)
+    files, scorer = files_and_prompts(learning, raw_images), digest(code_version(), stored.version)[:16]
+    earlier = learning.run.work.latest("image_scores")
+    known = earlier.table() if earlier and earlier.metadata.get("scorer") == scorer else IMAGE_SCORES.empty_table()
+    tables, computed = [], 0
+    for aspect in checkpoint.aspects:
+        own = known.filter(pc.field("aspect") == aspect)
+        found = pc.index_in(_keys(files), _keys(own))
+        score, name = np.array(own["score"].take(found)), np.array(own["class"].take(found), object)
+        new = np.flatnonzero(found.is_null().to_numpy())
+        score[new] = _run(checkpoint.scoring_head(aspect), embeddings, files.take(new))[0]
+        if head := checkpoint.head(aspect, CLASSES):
+            name[new] = np.array(head.spec.classes, object)[_run(head, embeddings, files.take(new))[1]]
+        columns = {"aspect": [aspect] * len(files), "score": score, "class": name}
+        columns["percentile"] = 100 * (rankdata(score) - 0.5) / max(len(score), 1)
+        tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
+        computed += len(new)
+    table = pa.concat_tables(tables)
+    metadata = {
+        "computed": computed,
+        "reused": len(table) - computed,
+        "scorer": scorer,
+        "encoder": embeddings.info.label,
+    }
+    return Result(
+        table, metadata, preview=tables[0].sort_by([("score", "descending")]).drop_columns(["image_id", "source"])
+    )
+
+
+def _keys(table: pa.Table) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(table["image_id"], table["prompt"].fill_null(""), "")
+
+
+def _run(head: "Head", embeddings: "Embeddings", files: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each file's score and top output. Identical files are run once, and so score exactly alike."""
+    from curation_pipeline.reward.features import CachedViews
+    from curation_pipeline.reward.tasks import Items, codes
+
+    _, first, copy_of = np.unique(codes(_keys(files))[0], return_index=True, return_inverse=True)
+    items = Items.of(files["image_id"].take(first).to_pylist(), files["prompt"].take(first).to_pylist())
+    views, scores, tops = CachedViews(embeddings, items, head.features.layout), [], []
+    for block in np.array_split(np.arange(len(items)), len(items) * head.linear.out_features // 2**24 + 1):
+        outputs = head.on_cached(views, block)
+        scores.append(head.scores(outputs).numpy())
+        tops.append(outputs[:, 0].argmax(-1).numpy())
+    return np.concatenate(scores)[copy_of], np.concatenate(tops)[copy_of]

@@ -1,0 +1,90 @@
+"""A project's image sources and feedback entries, opened and checked."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from curation_pipeline.config.inputs import FeedbackSettings, ImageSourceSettings
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.errors import ConfigError
+from curation_pipeline.feedback.formats import FORMATS
+from curation_pipeline.feedback.formats.base import Format
+from curation_pipeline.feedback.formats.from_images import RatingFunction
+from curation_pipeline.feedback.judgements import loss_of
+from curation_pipeline.images.locations import File, suffix
+from curation_pipeline.images.sources import ImageSource, open_source
+
+
+class Inputs:
+    def __init__(self, config: ProjectConfig) -> None:
+        self._config = config
+        self._files: dict[ImageSource, list[File]] = {}
+        self.formats = [_open_format(entry, config) for entry in config.feedback]
+        self.listed = [self._open(settings) for settings in config.images]
+        _refuse_repeats("images", [source.label for source in self.listed])
+        _refuse_repeats("feedback", [f"{e.source} ({e.kind or e.format}, aspect {e.aspect})" for e in config.feedback])
+        paths = dict.fromkeys(entry.path for entry in config.feedback if entry.path)
+        self._feedback_sources = {
+            path: [source for source in self.listed if source.settings.path == path]
+            or [self._open(ImageSourceSettings(path=path))]
+            for path in paths
+        }
+
+    def files(self, source: ImageSource) -> list[File]:
+        """Listed once a run."""
+        if source not in self._files:
+            self._files[source] = source.files()
+        return self._files[source]
+
+    def feedback_files(self, entry: FeedbackSettings) -> Iterator[tuple[ImageSource, File]]:
+        """With no path, the feedback is the rows of the image sources themselves."""
+        for source in self._feedback_sources[entry.path] if entry.path else self.listed:
+            files = self.files(source)
+            if not entry.path or source.file_set.is_folder:
+                containers = [file for file in files if source.is_container(file.name)]
+                if entry.path and not containers:
+                    raise ConfigError(f"feedback '{entry.path}' is a folder. Name a file, or a glob such as '*.csv'.")
+                files = containers
+            yield from ((source, file) for file in files)
+
+    @cached_property
+    def embedded(self) -> dict[ImageSource, list[File]]:
+        """Feedback files that may hold images of their own, as Pick-a-Pic's do, and that `images` does not cover."""
+        seen = {s.locate(f.name) for s in self.listed for f in self.files(s) if s.is_container(f.name)}
+        found: dict[ImageSource, list[File]] = {}
+        for format in self.formats:
+            for source, file in () if format.reads_images else self.feedback_files(format.settings):
+                if (
+                    source.is_container(file.name)
+                    and suffix(file.name) != ".jsonl"
+                    and source.locate(file.name) not in seen
+                ):
+                    seen.add(source.locate(file.name))
+                    found.setdefault(source, []).append(file)
+        return found
+
+    @cached_property
+    def sources(self) -> dict[str, ImageSource]:
+        """Every source that a row of `raw_images` may name."""
+        for_feedback = (source for sources in self._feedback_sources.values() for source in sources)
+        return {source.label: source for source in (*for_feedback, *self.listed)}
+
+    def _open(self, settings: ImageSourceSettings) -> ImageSource:
+        config = self._config
+        if config.losses.is_users_own and suffix(settings.path) == ".jsonl" and not settings.image_column:
+            settings = settings.model_copy(update={"image_column": config.losses.image_key})
+        return open_source(settings, config.root, [config.work_path, config.cache_path])
+
+
+def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:
+    format = (RatingFunction if entry.function else FORMATS[entry.format] if entry.format else Format)(
+        entry, config.root
+    )
+    if len({kind.name for kind in format.kinds}) == 1:
+        loss_of(format.kinds[0], entry)
+    return format
+
+
+def _refuse_repeats(setting: str, names: list[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise ConfigError(f"'{setting}' lists {name} twice. Remove one.")

@@ -1,0 +1,46 @@
+"""`sample_losses`: how hard each training judgement is."""
+
+import numpy as np
+
+from curation_pipeline.stages.learning import Learning
+from curation_pipeline.stages.run import Result
+from curation_pipeline.stages.schemas import SAMPLE_LOSSES
+from curation_pipeline.stages.score_file import score_file_losses
+from curation_pipeline.store.files import file_digest
+from curation_pipeline.store.workdir import Output
+
+
+def sample_losses(learning: Learning, raw_images: Output) -> Output:
+    if learning.run.config.losses.is_users_own:
+        return score_file_losses(learning, raw_images)
+    return learning.stage("sample_losses", pinned_version(learning), SAMPLE_LOSSES, lambda: _compute(learning))
+
+
+def pinned_version(learning: Learning) -> list[str] | None:
+    config = learning.run.config
+    if not config.losses.checkpoint:
+        return None
+    return [file_digest(path) for path in sorted(config.resolve(config.losses.checkpoint).glob("*.*"))]
+
+
+def _compute(learning: Learning) -> Result:
+    from curation_pipeline.stages.workbench import suggestions
+
+    bench = learning.bench
+    size, rows = len(bench.table), bench.train_rows
+    loss, fold, prediction = np.zeros(size), np.zeros(size, int), np.full(size, None, object)
+    for learner in bench.learners:
+        task, own = learner.task, learner.task.table_rows[learner.task.train]
+        outputs = (
+            bench.pinned.predict(task, learner.embeddings, task.train) if bench.pinned else learner.held_out_outputs
+        )
+        assert outputs is not None
+        loss[own], fold[own] = task.losses(task.train, outputs), learner.folds[task.train]
+        prediction[own] = suggestions(task, task.train, outputs)
+    folds = [None] * len(rows) if bench.pinned else fold[rows]
+    table = bench.describe(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)
+    metadata = {"mean_loss": float(loss[rows].mean()), "scorer": "pinned checkpoint" if bench.pinned else "out of fold"}
+    hardest = table.take(np.argsort(-loss[rows], kind="stable")[:8])
+    return Result(
+        table, metadata, preview=hardest.select(["source", "row", "kind", "aspect", "label", "prediction", "loss"])
+    )

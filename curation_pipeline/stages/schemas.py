@@ -1,0 +1,80 @@
+"""The tables that the learning stages write, and what their columns mean."""
+
+import pyarrow as pa
+
+_TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
+JUDGEMENT_COLUMNS = {
+    "sample_id": _TEXT,
+    "source": _TEXT,
+    "row": _COUNT,
+    "kind": _TEXT,
+    "aspect": _TEXT,
+    "image_ids": pa.list_(_TEXT),
+    "label": _TEXT,
+}
+SAMPLE_LOSSES = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "prediction": _TEXT, "fold": _COUNT})
+REVIEW_QUEUE = pa.schema(
+    JUDGEMENT_COLUMNS
+    | {
+        "suspicion": _NUMBER,
+        "flagged": pa.bool_(),
+        "verdict": _TEXT,
+        "suggested_label": _TEXT,
+        "issues": pa.list_(_TEXT),
+    }
+)
+RATERS = pa.schema(
+    {
+        "rater": _TEXT,
+        "source": _TEXT,
+        "aspect": _TEXT,
+        "judgements": _COUNT,
+        "mistake_share": _NUMBER,
+        "unreliable": pa.bool_(),
+    }
+)
+NEAR_DUPLICATES = pa.schema({"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()})
+HARD_SUBSET = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
+TRAINING = pa.schema({"head": _TEXT, "step": _COUNT, "loss": _NUMBER, "held_out_loss": _NUMBER})
+EVALUATION = pa.schema(
+    dict.fromkeys(("arm", "split", "aspect", "kind", "metric"), _TEXT)
+    | dict.fromkeys(("value", "low", "high"), _NUMBER)
+    | {"n": _COUNT, "source": _TEXT, "by": _TEXT, "slice": _TEXT, "leaked": _COUNT, "protocol": _TEXT}
+)
+IMAGE_SCORES = pa.schema(
+    dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
+    | {"score": _NUMBER, "percentile": _NUMBER, "class": _TEXT, "source": _TEXT}
+)
+LABEL_NEXT = pa.schema(
+    {
+        "rank": _COUNT,
+        "kind": _TEXT,
+        "aspect": _TEXT,
+        "image_ids": pa.list_(_TEXT),
+        "paths": pa.list_(_TEXT),
+        "prompt": _TEXT,
+        "gain": _NUMBER,
+    }
+)
+
+COLUMN_MEANINGS = {
+    "image_id": "SHA-256 of the file's bytes",
+    "sample_id": "Stays the same when rows are sorted or a label is corrected",
+    "source": "The feedback file or image source, as the project file names it",
+    "row": "The record's position in its source, from 0",
+    "path": "Relative to the image's source",
+    "status": "Only `ok` rows are used; `reason` explains the others",
+    "target": "The label as a number for each image",
+    "loss": "Higher is harder",
+    "prediction": "The label that the scoring model would give",
+    "suspicion": "The estimated probability that the label is wrong",
+    "verdict": "likely_wrong, ambiguous, hard or ok",
+    "issues": "conflict, cycle, unreliable_rater, near_duplicate or leak",
+    "arm": "`checkpoint` is the published model; the others are linear heads for comparison",
+    "low": "The lower end of a 95% interval, from resampling whole groups",
+    "high": "The upper end of that interval",
+    "leaked": "Rows left out because a near-duplicate of their image is in training",
+    "score": "Higher is better; on the rating scale where there is one",
+    "percentile": "From 0 to 100, among this table's rows of the same aspect",
+    "gain": "The share of the model's remaining uncertainty that this label would remove",
+}

@@ -1,0 +1,205 @@
+"""Stored judgements and vectors as tasks and learners, built once for all the stages of a run."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.learning import SelectSettings, TrainSettings
+from curation_pipeline.errors import ConfigError, InputError, Rejected, StoreError, suggest
+from curation_pipeline.feedback.cells import Cells, normal_name
+from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.feedback.splits import TRAIN
+from curation_pipeline.mining.arms import Arms
+from curation_pipeline.mining.selection import Pool
+from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.tasks import Task, build_tasks, codes
+from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.stages.embeddings import has_mirrored, open_embeddings, stored_encoder
+from curation_pipeline.stages.failures import failures_in, mark_judgements
+from curation_pipeline.stages.judgements import DETAILS
+from curation_pipeline.stages.schemas import JUDGEMENT_COLUMNS
+from curation_pipeline.store.files import digest
+from curation_pipeline.store.workdir import Output
+
+if TYPE_CHECKING:
+    from curation_pipeline.stages.learning import Learning
+
+
+class Workbench:
+    def __init__(self, inputs: "Learning") -> None:
+        self._inputs, self._config = inputs, inputs.run.config
+        self.table = mark_judgements(inputs.judgements.table(), failures_in(inputs.image_embeddings))
+        self.embeddings = open_embeddings(inputs.run.cache, inputs.image_embeddings, inputs.prompt_embeddings)
+        self.prompts = stored_encoder(inputs.prompt_embeddings) is not None
+        self._arms: dict[str, list[Arms]] = {}
+
+    @cached_property
+    def train_rows(self) -> np.ndarray:
+        """Positions in the judgements table."""
+        training = pc.and_(pc.equal(self.table["status"], OK), pc.equal(self.table["split"], TRAIN))
+        return np.flatnonzero(training.fill_null(False).to_numpy())
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        if self.embeddings is None:
+            return []
+        return build_tasks(self.table, lambda: self.detail("attachment"), self._config.feedback, self.embeddings.info)
+
+    @cached_property
+    def learners(self) -> list[Learner]:
+        return [self.learner(task) for task in self.tasks if len(task.train)]
+
+    def learner(self, task: Task) -> Learner:
+        assert self.embeddings is not None
+        flip = has_mirrored(self._inputs.image_embeddings)
+        return Learner(task, self.embeddings, self.prompts, flip, self._config.losses.folds, self._config.seed)
+
+    def detail(self, column: str) -> pa.ChunkedArray:
+        return self._inputs.judgements.table(DETAILS, [column])[column]
+
+    def records(self, table_rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        """The user's own rows, by normalised column name."""
+        fields = self.detail("fields").take(table_rows).to_pylist()
+        return ({normal_name(column): value for column, value in json.loads(text).items()} for text in fields)
+
+    def raters(self, task: Task) -> tuple[np.ndarray, list[str]]:
+        return codes(self.table["rater"].take(task.table_rows))
+
+    def describe(self, table_rows: np.ndarray, schema: pa.Schema, **columns: Any) -> pa.Table:
+        """A table of these judgements, with more columns."""
+        own = self.table.select(list(JUDGEMENT_COLUMNS)).take(pa.array(table_rows, pa.int64()))
+        return pa.table(dict(zip(own.column_names, own.columns, strict=True)) | columns, schema)
+
+    def positions_of(self, table: pa.Table, asset: str) -> np.ndarray:
+        """Where a stored table's judgements are in the judgements table."""
+        found = pc.index_in(table["sample_id"], self.table["sample_id"]).fill_null(-1).to_numpy().astype(np.int64)
+        if not np.isin(found, self.train_rows).all():
+            raise _stale(asset)
+        return found
+
+    def pool(self, sample_losses: Output, review_queue: Output, settings: SelectSettings) -> Pool:
+        losses = sample_losses.table(columns=["sample_id", "loss"])
+        table_rows = self.positions_of(losses, "sample_losses")
+        suspicion, flagged = np.zeros(len(self.table)), np.zeros(len(self.table), bool)
+        if self.learners:
+            review = review_queue.table(columns=["sample_id", "suspicion", "flagged"])
+            for asset, table in (("sample_losses", losses), ("review_queue", review)):
+                if len(table) != len(self.train_rows):
+                    raise _stale(asset)
+            reviewed = self.positions_of(review, "review_queue")
+            suspicion[reviewed], flagged[reviewed] = review["suspicion"].to_numpy(), review["flagged"].to_numpy()
+        prompt = codes(self.table["prompt"].take(table_rows))[0]
+        part, names = self._quota_parts(table_rows, settings.quota_by) if settings.quota_by else (None, [])
+        loss = losses["loss"].to_numpy()
+        return Pool(
+            table_rows,
+            loss,
+            suspicion[table_rows],
+            flagged[table_rows],
+            prompt,
+            self.learners,
+            part,
+            names,
+            self._references,
+        )
+
+    def arms(
+        self, sample_losses: Output, review_queue: Output, hard_subset: Output, train: TrainSettings
+    ) -> list[Arms]:
+        """One for each learner. Kept, since training and evaluation fit the same heads."""
+        key = digest(sample_losses.version, review_queue.version, hard_subset.version, train.model_dump())
+        if key not in self._arms:
+            select = SelectSettings.model_validate(hard_subset.metadata["settings"])
+            pool = self.pool(sample_losses, review_queue, select)
+            subset = self.positions_of(hard_subset.table(columns=["sample_id"]), "hard_subset")
+            self._arms[key] = [
+                Arms(learner, pool, subset, select, self._config.evaluation, self.weighting(learner.task, train))
+                for learner in self.learners
+            ]
+        return self._arms[key]
+
+    def weighting(self, task: Task, settings: TrainSettings) -> Weighting:
+        if not (settings.weights or "").startswith("sqrt:"):
+            return Weighting(settings)
+        column, values = normal_name((settings.weights or "").removeprefix("sqrt:")), np.ones(len(task.source))
+        for row, record in zip(task.train, self.records(task.table_rows[task.train]), strict=True):
+            where = f"{task.sources[task.source[row]].name}, row {self.table['row'][task.table_rows[row]]}"
+            if column not in record:
+                raise ConfigError(f"train.weights: {where} has no column '{column}'. {suggest(column, record)}")
+            try:
+                values[row] = Cells(record).number(column)
+                if values[row] < 0:
+                    raise Rejected(f"'{column}' is negative")
+            except Rejected as problem:
+                raise InputError(f"train.weights: {where}: {problem}.") from None
+        return Weighting(settings, values)
+
+    @cached_property
+    def pinned(self) -> Checkpoint | None:
+        """The earlier checkpoint that scores in place of out-of-fold heads."""
+        if not (self._config.losses.checkpoint and self.embeddings):
+            return None
+        checkpoint = Checkpoint.load(self._config.resolve(self._config.losses.checkpoint))
+        checkpoint.require_encoder(self.embeddings.info)
+        for task in (learner.task for learner in self.learners):
+            if checkpoint.head(task.aspect, task.head) is None:
+                raise ConfigError(
+                    f"losses.checkpoint has no head for '{task.name}'. Pin a checkpoint that has, or none."
+                )
+        return checkpoint
+
+    @cached_property
+    def _references(self) -> dict[str, np.ndarray]:
+        references = {}
+        for learner in self.learners:
+            task = learner.task
+            head = self.pinned and self.pinned.head(task.aspect, task.head)
+            if head and list(head.spec.classes) == list(task.classes) and task.head != REGIONS:
+                views = CachedViews(learner.embeddings, task.items, head.features.layout)
+                references[task.name] = head.on_cached(views, np.arange(len(task.items))).numpy()
+        return references
+
+    def _quota_parts(self, table_rows: np.ndarray, by: str) -> tuple[np.ndarray, list[str]]:
+        if by == "source":
+            return codes(self.table["source"].take(table_rows))
+        names = np.full(len(self.table), None, object)
+        for task in (learner.task for learner in self.learners):
+            for source, rows in by_source(task, task.train):
+                kind, targets = task.sources[source].kind, task.target[task.offsets[rows], 0]
+                if (bins := kind.strata(targets)) is not None and kind.has_scale == (by == "rating_bin"):
+                    for number in np.unique(bins):
+                        low, high = targets[bins == number].min(), targets[bins == number].max()
+                        name = (
+                            task.classes[number]
+                            if task.classes
+                            else f"{low:g}"
+                            if low == high
+                            else f"{low:g} to {high:g}"
+                        )
+                        names[task.table_rows[rows[bins == number]]] = name
+        part, found = codes(pa.array(names[table_rows], pa.string()))
+        if len(table_rows) and not found:
+            raise ConfigError(f"select.quota_by is '{by}', but no training judgement has one. Remove it.")
+        return part, found
+
+
+def suggestions(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[str | None]:
+    """The label that the outputs stand for, for each row."""
+    places = zip(task.source[rows].tolist(), task.offsets[rows].tolist(), task.offsets[rows + 1].tolist(), strict=True)
+    return [
+        task.sources[s].kind.suggest(outputs[start:end].reshape(-1, task.outputs), task.classes)
+        for s, start, end in places
+    ]
+
+
+def _stale(asset: str) -> StoreError:
+    return StoreError(f"'{asset}' was made from other judgements than the stored ones. Materialize it again first.")

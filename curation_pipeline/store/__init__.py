@@ -1,0 +1,1 @@
+"""Everything on disk: the embedding cache, the work folder, and their locks."""

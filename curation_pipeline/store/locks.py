@@ -1,0 +1,25 @@
+"""Locks that the operating system frees when their process dies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from curation_pipeline.progress import log
+
+
+@contextmanager
+def hold(path: Path, what: str) -> Iterator[None]:
+    """Waits for the lock, saying so if another process has it. A thread may take its own lock again."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path, is_singleton=True)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another run to finish with %s", what)
+        lock.acquire(poll_interval=0.25)
+    try:
+        yield
+    finally:
+        lock.release()

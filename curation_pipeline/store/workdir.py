@@ -1,0 +1,151 @@
+"""The work folder: each asset's outputs, immutable and named by their content.
+
+<asset>/<version>/...      the files of one output
+<asset>/keys/<key>.json    which output a set of inputs gave
+<asset>/latest.json        the current output, replaced atomically
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from curation_pipeline.errors import StoreError
+from curation_pipeline.store.files import (
+    digest,
+    file_digest,
+    file_stamp,
+    read_record,
+    temporary_beside,
+    write_atomically,
+    write_record,
+)
+from curation_pipeline.store.locks import hold
+from curation_pipeline.store.tables import encode_table, read_table
+
+WORK_FORMAT = 1
+MAIN_TABLE = "table"
+
+
+@dataclass(frozen=True)
+class Output:
+    """One materialization of an asset. Until it is published, `pending` holds its files."""
+
+    asset: str
+    key: str
+    folder: Path
+    checksums: dict[str, str]
+    metadata: dict[str, Any]
+    pending: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)
+
+    @property
+    def version(self) -> str:
+        return self.folder.name
+
+    def has_table(self, name: str) -> bool:
+        return f"{name}.parquet" in self.checksums
+
+    def table(self, name: str = MAIN_TABLE, columns: Sequence[str] | None = None) -> pa.Table:
+        return read_table(self.folder / f"{name}.parquet", columns)
+
+
+class WorkFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def lock(self) -> AbstractContextManager[None]:
+        return hold(self.path / ".curation.lock", str(self.path))
+
+    def draft(
+        self, asset: str, key: str, files: Mapping[str, pa.Table | bytes | Path], metadata: dict[str, Any]
+    ) -> Output:
+        """An unpublished output. A table is stored as `<name>.parquet`; a Path is linked, so it must be our own."""
+        pending: dict[str, bytes | Path] = {}
+        for name, content in files.items():
+            if isinstance(content, bytes | Path):
+                pending[name] = content
+            else:
+                pending[f"{name}.parquet"] = encode_table(content)
+        checksums = {
+            name: file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+            for name, content in pending.items()
+        }
+        return Output(asset, key, self.path / asset / digest(checksums)[:16], checksums, metadata, pending)
+
+    def publish(self, output: Output) -> Output:
+        """Makes the output its asset's latest. Readers see the old one or the new one, never a part."""
+        if output.pending and not _intact(output, {}):
+            _write_folder(output)
+        record = {
+            "key": output.key,
+            "version": output.version,
+            "checksums": output.checksums,
+            "stamps": {name: file_stamp((output.folder / name).stat()) for name in output.checksums},
+            "metadata": output.metadata,
+        }
+        write_record(self.path / output.asset / "keys" / f"{output.key}.json", record, WORK_FORMAT)
+        write_record(self.path / output.asset / "latest.json", record, WORK_FORMAT)
+        return Output(output.asset, output.key, output.folder, output.checksums, output.metadata)
+
+    def find(self, asset: str, key: str) -> Output | None:
+        """The output that these inputs gave before, if it is still whole."""
+        return self._read(asset, self.path / asset / "keys" / f"{key}.json")
+
+    def latest(self, asset: str) -> Output | None:
+        return self._read(asset, self.path / asset / "latest.json")
+
+    def require(self, asset: str) -> Output:
+        output = self.latest(asset)
+        if output is None:
+            state = "is damaged" if (self.path / asset / "latest.json").exists() else "has not been materialized"
+            raise StoreError(f"'{asset}' {state} in {self.path}. Materialize it, or select '*'.")
+        return output
+
+    def _read(self, asset: str, path: Path) -> Output | None:
+        record = read_record(path, WORK_FORMAT)
+        if record is None:
+            return None
+        folder = self.path / asset / record["version"]
+        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"])
+        return output if _intact(output, record["stamps"]) else None
+
+
+def _intact(output: Output, stamps: Mapping[str, str]) -> bool:
+    try:
+        return all(
+            file_stamp((output.folder / name).stat()) == stamps.get(name)
+            or file_digest(output.folder / name) == checksum
+            for name, checksum in output.checksums.items()
+        )
+    except FileNotFoundError:
+        return False
+
+
+def _write_folder(output: Output) -> None:
+    temporary = temporary_beside(output.folder)
+    try:
+        for name, content in output.pending.items():
+            if isinstance(content, Path):
+                _link_or_copy(content, temporary / name)
+            else:
+                write_atomically(temporary / name, content)
+        if output.folder.exists():
+            # Somebody may have edited it on purpose, so it is kept.
+            output.folder.rename(temporary.with_name(temporary.stem.lstrip(".") + ".damaged"))
+        temporary.rename(output.folder)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
