@@ -14,6 +14,7 @@ from curation_pipeline.errors import StoreError, suggest
 from curation_pipeline.stages.embeddings import open_embeddings
 from curation_pipeline.stages.failures import failures_in, mark_images, mark_judgements
 from curation_pipeline.stages.graph import STAGES
+from curation_pipeline.stages.report import REPORT_FILE
 from curation_pipeline.stages.review_queue import DUPLICATES_TABLE, RATERS_TABLE
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, has_model
 from curation_pipeline.stages.schemas import NEAR_DUPLICATES, RATERS, TRAINING
@@ -73,6 +74,10 @@ class Project:
         if not has_model(output):
             raise StoreError(f"There is no checkpoint. {output.metadata['note']}")
         return output.folder
+
+    def report(self) -> Path:
+        """The HTML file."""
+        return self._output("report").folder / REPORT_FILE
 
     def _output(self, asset: str) -> Output:
         if asset not in STAGES:

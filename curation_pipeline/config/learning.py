@@ -99,3 +99,14 @@ class LabelNextSettings(Settings):
     budget: int = Field(100, ge=0)
     kind: Literal["auto", "image", "pair"] = "auto"
     aspect: str | None = None
+
+
+class CurateSettings(Settings):
+    """Every rule that is given applies. With none, the better half is kept."""
+
+    aspect: str | None = None
+    min_score: float | None = None
+    min_percentile: float | None = Field(None, ge=0, le=100)
+    best_per_prompt: int | None = Field(None, ge=1)
+    topk: int | None = Field(None, ge=0)
+    drop_near_duplicates: bool = False

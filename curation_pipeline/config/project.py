@@ -11,6 +11,7 @@ from curation_pipeline.config.base import Settings
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.config.inputs import CheckSettings, FeedbackSettings, ImageSourceSettings, SplitSettings
 from curation_pipeline.config.learning import (
+    CurateSettings,
     EvaluationSettings,
     LabelNextSettings,
     LossSettings,
@@ -30,6 +31,7 @@ class ProjectConfig(Settings):
     encoder: str = DEFAULT_ENCODER
     flip: bool = False
     prompts: bool = True
+    start_from: str | None = None
     feedback: list[FeedbackSettings] = []
     losses: LossSettings = LossSettings()
     review: ReviewSettings = ReviewSettings()
@@ -37,6 +39,7 @@ class ProjectConfig(Settings):
     train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     label_next: LabelNextSettings = LabelNextSettings()
+    curate: CurateSettings = CurateSettings()
     split: SplitSettings = SplitSettings()
     checks: CheckSettings = CheckSettings()
     compute: ComputeSettings = ComputeSettings()

@@ -145,8 +145,7 @@ def loss_of(kind: Kind, settings: FeedbackSettings) -> str:
 
 
 def finish(judgements: Sequence[Judgement]) -> tuple[pa.Table, pa.Table, bool]:
-    """Gives ids and resolves overlapping splits. Returns the table, its details, and whether splits share images."""
-    _assign_ids(judgements)
+    """Resolves overlapping splits. Returns the table, its details, and whether splits share images."""
     used = [judgement for judgement in judgements if judgement.status == OK]
     losers, shared = overlaps([j.split or TRAIN for j in used], [j.image_ids for j in used])
     for index, winner in losers.items():
@@ -158,7 +157,7 @@ def finish(judgements: Sequence[Judgement]) -> tuple[pa.Table, pa.Table, bool]:
     return table, details, shared
 
 
-def _assign_ids(judgements: Sequence[Judgement]) -> None:
+def assign_ids(judgements: Sequence[Judgement]) -> None:
     """Image ids are sorted, because in some formats their order is the label.
 
     Repeats are counted in the order of their files' names, so identical files keep their ids when rows are sorted.

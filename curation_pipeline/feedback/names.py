@@ -15,6 +15,7 @@ from curation_pipeline.images.locations import join
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
 
+_ID_LENGTH = 64
 _FEW = 4  # with more files of one name, such as a 0.png in every folder, an index beats a search
 
 
@@ -37,7 +38,7 @@ def written_name(value: Any) -> str:
 
 
 class ImageNames:
-    """Tries a path relative to the feedback file, a path relative to a source, a file name and a stem, in turn."""
+    """Tries a path relative to the feedback file, a path relative to a source, a file name, a stem and an id."""
 
     def __init__(self, raw_images: pa.Table, sources: Mapping[str, ImageSource]) -> None:
         self.images = list(map(KnownImage, *(raw_images[column].to_pylist() for column in KnownImage._fields)))
@@ -80,6 +81,8 @@ class ImageNames:
         stems = self._by_stem.get(base, [])
         for fold in (str, str.casefold):
             yield [image for image in stems if fold(_stem(self.location(image))).endswith(fold(f"/{path}"))]
+        if len(path) == _ID_LENGTH and path in self._by_id:
+            yield [self._by_id[path]]
         if path.isascii() and path.isdigit():
             yield self._by_number.get(path.lstrip("0"), [])  # a spreadsheet turns 007 into 7
 

@@ -22,8 +22,11 @@ def named_split(name: str) -> str:
 
 
 def hashed_split(group: str, shares: SplitSettings) -> str:
-    """The seed plays no part, so that no setting but the shares can move a test row into training."""
-    position = int.from_bytes(hashlib.sha256(group.encode()).digest()[:8]) / 2**64
+    """The seed plays no part, so that no setting but the shares can move a test row into training.
+
+    The prefix keeps the shares right for data that was itself sampled by a hash of its prompts.
+    """
+    position = int.from_bytes(hashlib.sha256(f"split:{group}".encode()).digest()[:8]) / 2**64
     return TEST if position < shares.test else VAL if position < shares.test + shares.val else TRAIN
 
 

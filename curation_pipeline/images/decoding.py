@@ -21,10 +21,15 @@ _UPRIGHT = {
 }
 
 
-def decode_image(data: bytes) -> Image.Image:
-    """The first frame, upright, in RGB, with transparency laid on white. Raises Rejected."""
+def decode_image(data: bytes, *, at_least: int | None = None) -> Image.Image:
+    """The first frame, upright, in RGB, with transparency laid on white. Raises Rejected.
+
+    With `at_least`, a JPEG may come at a reduced size whose sides are no shorter than that.
+    """
     image = open_image(data)
     try:
+        if at_least:
+            image.draft(None, (at_least, at_least))
         if image.format == "PNG" and "transparency" in image.info:
             image = _with_png_colour_key(image, data)
         return as_viewed(image)

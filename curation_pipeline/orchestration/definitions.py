@@ -11,7 +11,7 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError, CurationError
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
-from curation_pipeline.orchestration.io_managers import CheckpointIOManager, EmbeddingIOManager, ParquetIOManager
+from curation_pipeline.orchestration.io_managers import CheckpointIOManager, EmbeddingIOManager, PageIOManager, ParquetIOManager
 from curation_pipeline.orchestration.resources import gpu_resource, project_resource, resource_key
 from curation_pipeline.project import Project
 
@@ -22,6 +22,7 @@ def project_definitions(config: ProjectConfig) -> dg.Definitions:
         "gpu": gpu_resource(config),
         "tables": ParquetIOManager(config),
         "embeddings": EmbeddingIOManager(config),
+        "pages": PageIOManager(config),
         "checkpoints": CheckpointIOManager(config),
     }
     return dg.Definitions(

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import CurationError
 from curation_pipeline.stages.embeddings import stored_encoder
+from curation_pipeline.stages.pictures import pictures_of
+from curation_pipeline.stages.report import REPORT_FILE
 from curation_pipeline.stages.reward_checkpoint import has_model
 from curation_pipeline.stages.schemas import COLUMN_MEANINGS
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
@@ -33,7 +35,8 @@ class WorkFolderIOManager(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
         published = self._work.publish(obj)
-        context.add_output_metadata({"path": dg.MetadataValue.path(published.folder), **self.describe(published)})
+        pictures = {name: dg.MetadataValue.md(text) for name, text in pictures_of(self._config, published).items()}
+        context.add_output_metadata({**pictures, "path": dg.MetadataValue.path(published.folder), **self.describe(published)})
 
     def load_input(self, context: dg.InputContext) -> Output:
         with plain_failures():
@@ -71,3 +74,10 @@ class CheckpointIOManager(WorkFolderIOManager):
         if not has_model(output):
             return {}
         return {"model_card": dg.MetadataValue.md((output.folder / "README.md").read_text(encoding="utf-8"))}
+
+
+class PageIOManager(WorkFolderIOManager):
+    """A self-contained HTML file."""
+
+    def describe(self, output: Output) -> dict[str, Any]:
+        return {"path": dg.MetadataValue.path(output.folder / REPORT_FILE)}

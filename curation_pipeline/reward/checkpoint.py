@@ -20,8 +20,9 @@ from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import EncoderError, StoreError, first_line
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
-from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.features import IMPORTED, CachedViews
 from curation_pipeline.reward.heads import Head, HeadSpec
+from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.linear import predict_rows
 from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.scales import Scale
@@ -87,15 +88,17 @@ class Checkpoint:
             return None
         views = CachedViews(embeddings, task.items, head.features.layout)
         return predict_rows(
-            self._links(task), lambda items: _as_classes(head, head.on_cached(views, items), task), rows
+            self._links(task, head), lambda items: _as_classes(head, head.on_cached(views, items), task), rows
         )
 
-    def _links(self, task: Task) -> Links:
+    def _links(self, task: Task, head: Head) -> Links:
+        """Ratings from a source that training never saw are taken to be on the head's own scale."""
         known = {entry.link: entry for entry in self.calibration if entry.head == task.name}
-        links = Links(task, list(task.linear_scales))
-        links.scales = [
-            known[s.link].scale if s.link in known else own for s, own in zip(task.sources, links.scales, strict=True)
+        scales = [
+            known[source.link].scale if source.link in known else own and (head.spec.scale or own)
+            for source, own in zip(task.sources, task.linear_scales, strict=True)
         ]
+        links = Links(task, scales)
         for source, link in zip(task.sources, task.link, strict=True):
             if source.link in known:
                 links.values[link] = torch.tensor([known[source.link].log_gain, known[source.link].offset])
@@ -111,6 +114,16 @@ class Checkpoint:
         }
         weights = {name: tensor.contiguous() for name, tensor in torch.nn.ModuleList(self.heads).state_dict().items()}
         return {MANIFEST: encode_record(manifest, CHECKPOINT_FORMAT), WEIGHTS: safetensors.torch.save(weights)}
+
+    @classmethod
+    def from_imported(cls, imported: ImportedHead, encoder: EncoderInfo, aspect: str) -> Self:
+        if imported.spec.widths[0] != encoder.pooled_dim:
+            raise EncoderError(f"The head takes {imported.spec.widths[0]} values, but '{encoder.name}' gives {encoder.pooled_dim}.")
+        head = Head(HeadSpec(aspect=aspect, head=SCORE, imported=imported.spec, scale=Scale()), encoder).requires_grad_(False)
+        head.features.imported = imported
+        head.linear.bias.zero_()
+        head.linear.weight.zero_()[:, head.features.layout.blocks[IMPORTED]] = 1
+        return cls(encoder, [head], lineage={"imported": imported.spec.name})
 
     @classmethod
     def load(cls, folder: Path) -> Self:

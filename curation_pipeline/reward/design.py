@@ -7,7 +7,8 @@ import torch
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.reward.features import COSINE, IMAGE, PRODUCT, CachedViews, FeatureMap
+from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT, CachedViews, FeatureMap
+from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.tasks import Items
 
 BIAS = "bias"
@@ -28,11 +29,11 @@ class Design:
     """
 
     def __init__(
-        self, embeddings: Embeddings, items: Items, head: str, fit_on: np.ndarray, *, prompts: bool, flip: bool = False
+        self, embeddings: Embeddings, items: Items, head: str, fit_on: np.ndarray, *, prompts: bool, flip: bool = False, imported: ImportedHead | None = None
     ) -> None:
         self.items = items
         self.mirrors = (False, True) if flip else (False,)
-        self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()))
+        self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()), imported)
         layout = self.features.layout
         self.views = CachedViews(embeddings, items, layout)
         sample = self._sample(fit_on)
@@ -43,7 +44,7 @@ class Design:
         share = sum(_AXES_SHARE.get(name, 0) for name in layout.blocks) if most < _MOST_AXES else 1
         self.axes = {
             name: torch.ones(1, 1)
-            if name == COSINE
+            if name in PRIORS
             else _principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
             for name, block in layout.blocks.items()
         }

@@ -10,10 +10,12 @@ import torch.nn.functional as F
 from curation_pipeline.encoders.info import MID, PATCHES, POOLED, TEXT, EncoderInfo
 from curation_pipeline.encoders.views import Embeddings, View, prompt_id
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
+from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.tasks import Items
 from curation_pipeline.store.vectors import pack_ids
 
-IMAGE, PRODUCT, COSINE = "image", "product", "cosine"  # with TEXT, the blocks of a feature vector
+IMAGE, IMPORTED, PRODUCT, COSINE = "image", "imported", "product", "cosine"  # with TEXT, the blocks of a feature vector
+PRIORS = (IMPORTED, COSINE)  # scores in their own right: a head starts as their sum
 _POOLED_SHARE = 0.2  # of the image block's variance
 _VALUES_IN_BLOCK = 1 << 22
 
@@ -25,10 +27,10 @@ class FeatureLayout(NamedTuple):
     slots: int  # for each image
 
     @classmethod
-    def of(cls, encoder: EncoderInfo, head: str, prompts: bool) -> "FeatureLayout":
+    def of(cls, encoder: EncoderInfo, head: str, prompts: bool, imported: bool) -> "FeatureLayout":
         if head == REGIONS:
             return cls((PATCHES,), {IMAGE: slice(0, encoder.patch_dim)}, encoder.patch_dim, int(np.prod(encoder.grid)))
-        widths = {IMAGE: encoder.pooled_dim + encoder.mid_dim}
+        widths = {IMAGE: encoder.pooled_dim + encoder.mid_dim} | ({IMPORTED: 1} if imported else {})
         if prompts and head == SCORE:
             widths |= {TEXT: encoder.pooled_dim, PRODUCT: encoder.pooled_dim, COSINE: 1}
         ends = np.cumsum(list(widths.values())).tolist()
@@ -45,10 +47,11 @@ class FeatureMap(torch.nn.Module):
     mean: torch.Tensor
     scale: torch.Tensor
 
-    def __init__(self, encoder: EncoderInfo, head: str, prompts: bool) -> None:
+    def __init__(self, encoder: EncoderInfo, head: str, prompts: bool, imported: ImportedHead | None = None) -> None:
         super().__init__()
         self.encoder = encoder
-        self.layout = FeatureLayout.of(encoder, head, prompts)
+        self.layout = FeatureLayout.of(encoder, head, prompts, imported is not None)
+        self.imported = imported
         self.register_buffer("mean", torch.zeros(self.layout.width))
         self.register_buffer("scale", torch.ones(self.layout.width))
 
@@ -66,12 +69,14 @@ class FeatureMap(torch.nn.Module):
     def fit(self, views: Mapping[str, torch.Tensor]) -> None:
         features = self._joined(views).flatten(0, 1)
         for name, block in self.layout.blocks.items():
-            values = features[:, block] if name == IMAGE else features[views[TEXT].any(1), block]
+            values = features[:, block] if name in (IMAGE, IMPORTED) else features[views[TEXT].any(1), block]
             if not len(values):
                 continue
             self.mean[block] = values.mean(0)
             if name == COSINE:
                 self.scale[block] = self.encoder.logit_scale or 1.0
+            elif name == IMPORTED:
+                continue
             elif name == IMAGE and POOLED in views:
                 pooled, mid = values.split([self.encoder.pooled_dim, self.encoder.mid_dim], dim=1)
                 self.scale[block] = torch.cat([_scale(pooled, _POOLED_SHARE), _scale(mid, 1 - _POOLED_SHARE)])
@@ -82,7 +87,7 @@ class FeatureMap(torch.nn.Module):
         if PATCHES in self.layout.views:
             return views[PATCHES].flatten(1, 2).to(torch.float32, copy=True)
         image = F.normalize(views[POOLED].float(), dim=1)
-        parts = [image, views[MID].float()]
+        parts = [image, views[MID].float(), *([self.imported(image)] if self.imported else [])]
         if self.uses_prompts:
             text = F.normalize(views[TEXT].float(), dim=1)
             parts += [text, image * text, (image * text).sum(1, keepdim=True)]

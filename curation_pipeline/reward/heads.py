@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 from torch import nn
 
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.reward.features import COSINE, CachedViews, FeatureMap
+from curation_pipeline.reward.features import COSINE, PRIORS, CachedViews, FeatureMap
+from curation_pipeline.reward.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.scales import Scale
 
 Architecture = Literal["linear", "mlp", "residual_mlp"]
@@ -26,6 +27,7 @@ class HeadSpec(BaseModel):
     architecture: Architecture = "linear"
     hidden: int = 256
     prompts: bool = False
+    imported: ImportedSpec | None = None
     classes: tuple[str, ...] = ()
     scale: Scale | None = None  # to the user's rating scale
     quantiles: tuple[float, ...] = ()  # of the scores of the training images, evenly spaced from 0 to 1
@@ -42,20 +44,21 @@ class _ResidualBlock(nn.Sequential):
 
 
 class Head(nn.Module):
-    """A linear term, plus a network that starts at zero. In the plain MLP the linear term is the cosine alone."""
+    """A linear term, plus a network that starts at zero. In the plain MLP the linear term has the priors alone."""
 
     linear_mask: torch.Tensor
 
     def __init__(self, spec: HeadSpec, encoder: EncoderInfo) -> None:
         super().__init__()
         self.spec = spec
-        self.features = FeatureMap(encoder, spec.head, spec.prompts)
+        self.features = FeatureMap(encoder, spec.head, spec.prompts, spec.imported and ImportedHead(spec.imported))
         layout, outputs = self.features.layout, max(len(spec.classes), 1)
         self.linear = nn.Linear(layout.width, outputs)
         self.register_buffer(
             "linear_mask", torch.full((layout.width,), float(spec.architecture != "mlp")), persistent=False
         )
-        self.linear_mask[layout.blocks.get(COSINE, slice(0))] = 1
+        for name in PRIORS:
+            self.linear_mask[layout.blocks.get(name, slice(0))] = 1
         self.network = None if spec.architecture == "linear" else _network(spec, layout.width, outputs)
         if self.network and COSINE in layout.blocks:
             self.network[0].weight.data[:, layout.blocks[COSINE]] *= 0.1  # it is far larger than other features

@@ -11,6 +11,7 @@ from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.splits import VAL, assign_folds
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import PRODUCT
+from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.linear import MOST_VALUES, LinearFit, LinearProblem, Regularisation, affordable
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.reward.tasks import Task
@@ -30,12 +31,13 @@ class Learner:
     flip: bool = False
     fold_count: int = 5
     seed: int = 0
+    imported: ImportedHead | None = None
 
     @cached_property
     def design(self) -> Design:
         task = self.task
         fit_on = np.unique(task.item[task.entries_of(task.train)])
-        return Design(self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip)
+        return Design(self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip, imported=self.imported)
 
     @cached_property
     def folds(self) -> np.ndarray:

@@ -8,12 +8,12 @@ import torch
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.reward.design import BIAS, Design
-from curation_pipeline.reward.features import COSINE, IMAGE, PRODUCT
+from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT
 from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.tasks import Task
 
 MOST_VALUES = 1 << 26  # in the features of one fit; more rows are sampled down
-_COSINE_PENALTY = 4.0
+_PRIOR_PENALTY = 4.0
 _SWITCHED_OFF = 1e9
 _ITEMS_AT_ONCE = 1 << 15
 
@@ -31,7 +31,7 @@ class Regularisation:
         """For each column."""
         variances = {IMAGE: 1.0, TEXT: self.text, PRODUCT: self.product}
         by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
-        by_block |= {COSINE: _COSINE_PENALTY, BIAS: 0.01}
+        by_block |= dict.fromkeys(PRIORS, _PRIOR_PENALTY) | {BIAS: 0.01}
         return torch.tensor([by_block[name] for name in design.block.tolist()])
 
 
@@ -39,6 +39,7 @@ class Regularisation:
 class LinearFit:
     weights: torch.Tensor  # [columns, outputs]
     links: Links
+    curve: tuple[float, ...] = ()  # the penalised mean loss, as the solver lowered it
 
     def predict(self, design: Design, rows: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         return predict_rows(self.links, lambda items: design.rows(items) @ self.weights, rows, into)
@@ -61,8 +62,8 @@ def predict_rows(
 
 
 def prior_weights(design: Design, task: Task) -> torch.Tensor:
-    """With no data, the score is the encoder's own scaled cosine."""
-    return torch.from_numpy(design.block == COSINE).float()[:, None].repeat(1, task.outputs)
+    """With no data, the score is the encoder's own scaled cosine, plus that of an imported head."""
+    return torch.from_numpy(np.isin(design.block, PRIORS)).float()[:, None].repeat(1, task.outputs)
 
 
 def affordable(design: Design, task: Task, rows: np.ndarray, values: int = MOST_VALUES) -> np.ndarray:
@@ -116,6 +117,8 @@ class LinearProblem:
             line_search_fn="strong_wolfe",
         )
 
+        totals: list[float] = []
+
         def objective() -> torch.Tensor:
             optimiser.zero_grad()
             weights, links = free * unit, Links(task, scales, free_links * link_unit)
@@ -125,7 +128,10 @@ class LinearProblem:
                     gathered = outputs.index_select(0, place.flatten()).unflatten(0, place.shape)
                     total = total + (links.loss(gathered, batch.source, label) * weight).sum(dtype=torch.float64)
             total.backward()
+            totals.append(total.item())
             return total.detach()
 
         optimiser.step(objective)
-        return LinearFit((free * unit).detach(), Links(task, scales, (free_links * link_unit).detach()))
+        curve = np.minimum.accumulate(totals) / max(float(self._rows_by_link.sum()), 1e-9)
+        links = Links(task, scales, (free_links * link_unit).detach())
+        return LinearFit((free * unit).detach(), links, tuple(curve.tolist()))

@@ -53,6 +53,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         architecture=architecture,
         hidden=settings.hidden,
         prompts=design.features.uses_prompts,
+        imported=learner.imported and learner.imported.spec,
         classes=tuple(task.classes),
         scale=fit.links.scales[int(task.link.argmin())],
     )
@@ -69,6 +70,8 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
             StepTrainer(learner, trained, weighting, device).run(
                 rows, affordable(design, task, held_out), regularisation.l2
             )
+        else:
+            trained.curve = [{"step": step, "loss": loss} for step, loss in enumerate(fit.curve)]
     head.cpu().eval().requires_grad_(False)
     if task.head != REGIONS:
         items = np.unique(task.item[task.entries_of(affordable(design, task, task.train))])

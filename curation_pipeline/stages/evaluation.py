@@ -1,5 +1,6 @@
 """`evaluation`: the checkpoint's held-out figures, beside heads trained on other parts of the data."""
 
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -53,7 +54,7 @@ def _compute(learning: Learning, mined: Mined, stored: Output) -> Result:
 
     published = main_figures(table, "checkpoint")
     metadata: dict[str, Any] = {
-        f"{r['split']}/{r['aspect']}/{r['source']}/{r['metric']}": r["value"] for r in published
+        f"{r['split']} {r['metric']}: {r['aspect']}, {r['source'].rpartition('/')[2]}": r["value"] for r in published
     }
     metadata |= {"leaked": sum(row["leaked"] for row in published), "encoder": checkpoint.encoder.label}
     if evaluator.notes:
@@ -74,15 +75,21 @@ def main_figures(table: pa.Table, arm: str) -> list[dict[str, Any]]:
     return list({(row["aspect"], row["source"], row["kind"]): row for row in main}.values())
 
 
+def arm_figures(table: pa.Table) -> list[dict[str, Any]]:
+    """The main figures of every trained arm."""
+    arms = [arm for arm in pc.unique(table["arm"]).to_pylist() if arm not in ("raters", "encoder")]
+    return [row for arm in arms for row in main_figures(table, arm)]
+
+
+def subset_and_random(table: pa.Table) -> list[tuple[dict[str, Any], float]]:
+    """Each main figure of the subset, with that of random subsets of its size."""
+    key = itemgetter("aspect", "source", "split", "kind")
+    random = {key(row): row["value"] for row in main_figures(table, "random")}
+    return [(row, random[key(row)]) for row in main_figures(table, "subset") if key(row) in random]
+
+
 def subset_against_random(table: pa.Table) -> Verdict:
-    random = {
-        (row["aspect"], row["source"], row["split"], row["kind"]): row["value"] for row in main_figures(table, "random")
-    }
-    compared = [
-        (row, random[key])
-        for row in main_figures(table, "subset")
-        if (key := (row["aspect"], row["source"], row["split"], row["kind"])) in random
-    ]
+    compared = subset_and_random(table)
     if not compared:
         return Verdict("pass", "The subset was not compared with a random one.")
     lost = [(row, other) for row, other in compared if row["value"] < other]

@@ -8,6 +8,8 @@ from typing import Any
 
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.stages import (
+    curated_images,
+    report,
     embeddings,
     evaluation,
     hard_subset,
@@ -152,3 +154,15 @@ def _image_scores(step: Step) -> Output:
 def _label_next(step: Step) -> Output:
     """The unlabelled images, or same-prompt pairs, that would teach the model most."""
     return label_next.label_next(step.learning, step["raw_images"], step["reward_checkpoint"])
+
+
+@_stage("image_scores", "image_embeddings", overrides="curate")
+def _curated_images(step: Step) -> Output:
+    """The images worth keeping: by score, percentile, top k or best per prompt, optionally without near-duplicates."""
+    return curated_images.curated_images(step.run, step["image_scores"], step["image_embeddings"], step.overrides)
+
+
+@_stage("reward_checkpoint", "evaluation", "image_scores", "label_next", "raw_images", *_MINED, *_LEARNING, stores="pages")
+def _report(step: Step) -> Output:
+    """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
+    return report.report(step.learning, step.inputs)

@@ -35,7 +35,6 @@ def hard_subset(
         learning.version,
         sample_losses.version,
         review_queue.version,
-        pinned_version(learning),
         settings.model_dump(),
     ]
     return learning.run.reuse_or_compute("hard_subset", depends_on, compute)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.errors import InputError
+from curation_pipeline.feedback.decisions import apply_decisions, decision_files, read_decisions
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.formats.from_images import RatingFunction
-from curation_pipeline.feedback.judgements import OK, REJECTED, SET_ASIDE, UNLABELLED, Judgement, TableReader, finish
+from curation_pipeline.feedback.judgements import OK, REJECTED, SET_ASIDE, UNLABELLED, Judgement, TableReader, assign_ids, finish
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.names import ImageNames
@@ -37,7 +38,11 @@ def judgements(run: Run, raw_images: Output) -> Output:
     if found := run.reuse("judgements", [depends_on, [(location, stamp_of(location)) for location in listed]]):
         return found
     reader = _FeedbackReader(run, raw_images)
-    result = _result(*finish(list(reader.read())))
+    read, decisions = list(reader.read()), read_decisions(decision_files(run.config.root, run.config.review.decisions))
+    assign_ids(read)
+    applied = apply_decisions(read, decisions)
+    result = _result(*finish(read))
+    result.metadata |= {"decisions_applied": applied, "decisions_lapsed": len(decisions) - applied}
     write_record(listed_path, {"locations": sorted(reader.attachments)}, WORK_FORMAT)
     return run.output("judgements", [depends_on, sorted(reader.attachments.items())], result)
 
@@ -52,6 +57,7 @@ def _depends_on(run: Run, raw_images: Output) -> list[object]:
             stamps.append(stamp_of(str(config.resolve(entry.class_map))))
         if isinstance(format, RatingFunction):
             stamps.append(stamp_of(str(format.file)))
+    stamps += [(str(file), stamp_of(str(file))) for file in decision_files(config.root, config.review.decisions)]
     settings = config.model_dump(mode="json", include={"feedback", "split"})
     return [raw_images.version, settings, stamps, config.losses.is_users_own]
 

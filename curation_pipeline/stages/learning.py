@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from curation_pipeline.feedback.splits import TRAIN
 from curation_pipeline.stages.embeddings import ENCODER_FILE, FAILURES
 from curation_pipeline.stages.run import Result, Run, table_version
-from curation_pipeline.store.files import digest
+from curation_pipeline.store.files import digest, file_digest
 from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class Learning:
     image_embeddings: Output
     prompt_embeddings: Output
 
-    @property
+    @cached_property
     def version(self) -> str:
         """Leaves out which other images are embedded, so that new unlabelled images train nothing."""
         config = self.run.config
@@ -33,8 +34,12 @@ class Learning:
             [output.checksums.get(ENCODER_FILE) for output in (self.image_embeddings, self.prompt_embeddings)],
             [entry.model_dump(include={"path", "aspect", "ratio", "loss", "scale"}) for entry in config.feedback],
             config.losses.folds,
+            [self._checkpoint_version(path) for path in (config.start_from, config.losses.checkpoint)],
             config.seed,
         )
+
+    def _checkpoint_version(self, path: str | None) -> list[str] | None:
+        return [file_digest(file) for file in sorted(self.run.config.resolve(path).glob("*.*"))] if path else None
 
     @property
     def bench(self) -> "Workbench":

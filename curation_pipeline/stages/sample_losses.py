@@ -13,14 +13,7 @@ from curation_pipeline.store.workdir import Output
 def sample_losses(learning: Learning, raw_images: Output) -> Output:
     if learning.run.config.losses.is_users_own:
         return score_file_losses(learning, raw_images)
-    return learning.stage("sample_losses", pinned_version(learning), SAMPLE_LOSSES, lambda: _compute(learning))
-
-
-def pinned_version(learning: Learning) -> list[str] | None:
-    config = learning.run.config
-    if not config.losses.checkpoint:
-        return None
-    return [file_digest(path) for path in sorted(config.resolve(config.losses.checkpoint).glob("*.*"))]
+    return learning.stage("sample_losses", None, SAMPLE_LOSSES, lambda: _compute(learning))
 
 
 def _compute(learning: Learning) -> Result:

@@ -56,6 +56,7 @@ LABEL_NEXT = pa.schema(
         "gain": _NUMBER,
     }
 )
+CURATED_IMAGES = IMAGE_SCORES
 
 COLUMN_MEANINGS = {
     "image_id": "SHA-256 of the file's bytes",

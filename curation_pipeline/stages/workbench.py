@@ -13,12 +13,13 @@ from curation_pipeline.config.learning import SelectSettings, TrainSettings
 from curation_pipeline.errors import ConfigError, InputError, Rejected, StoreError, suggest
 from curation_pipeline.feedback.cells import Cells, normal_name
 from curation_pipeline.feedback.judgements import OK
-from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.splits import TRAIN
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.mining.selection import Pool
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task, build_tasks, codes
@@ -61,7 +62,20 @@ class Workbench:
     def learner(self, task: Task) -> Learner:
         assert self.embeddings is not None
         flip = has_mirrored(self._inputs.image_embeddings)
-        return Learner(task, self.embeddings, self.prompts, flip, self._config.losses.folds, self._config.seed)
+        imported = self._imported_head(task) if self._config.start_from and task.head == SCORE else None
+        return Learner(task, self.embeddings, self.prompts, flip, self._config.losses.folds, self._config.seed, imported)
+
+    def _imported_head(self, task: Task) -> ImportedHead | None:
+        """It starts the aspect of its own name, or the project's only one."""
+        assert self.embeddings is not None
+        checkpoint = Checkpoint.load(self._config.resolve(self._config.start_from or ""))
+        checkpoint.require_encoder(self.embeddings.info)
+        head, aspects = checkpoint.heads[0], {other.aspect for other in self.tasks if other.head == SCORE}
+        if "imported" not in checkpoint.lineage:
+            raise ConfigError("start_from takes a folder made by 'curation import-head'. To mine with another, use losses.checkpoint.")
+        if len(aspects) > 1 and head.spec.aspect not in aspects:
+            raise ConfigError(f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. {suggest(head.spec.aspect, aspects)}")
+        return head.features.imported if aspects == {task.aspect} or task.aspect == head.spec.aspect else None
 
     def detail(self, column: str) -> pa.ChunkedArray:
         return self._inputs.judgements.table(DETAILS, [column])[column]

@@ -12,6 +12,7 @@ FORMATS: Registry[type[Format]] = Registry(
         "imagereward": f"{__name__}.imagereward:ImageReward",
         "pickapic": f"{__name__}.pickapic:PickAPic",
         "ava": f"{__name__}.ava:Ava",
+        "label_studio": f"{__name__}.label_studio:LabelStudio",
         "quality_tags": f"{__name__}.from_images:QualityTags",
     },
 )

@@ -72,6 +72,7 @@ class Kind(ABC):
     name: str
     head = SCORE
     layouts: Sequence[Sequence[str]]  # a file needs every role of one of these
+    label_role: str | None = None  # the role in which a reviewer can type a corrected label
     number_roles: Sequence[str] = ()
     attachment_roles: Sequence[str] = ()
     losses: Sequence[str]  # the first is the default

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class Choice(Kind):
     name = "choice"
     layouts = (("images", "winner"),)
+    label_role = "winner"
     losses = ("cross_entropy",)
     main_metric = "accuracy"
     protocol = "top-1, pooled over groups; a tie between a winner's score and a loser's counts as wrong"

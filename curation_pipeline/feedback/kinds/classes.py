@@ -30,6 +30,7 @@ class Class(Kind):
     name = "class"
     head = CLASSES
     layouts = (("image", "class"),)
+    label_role = "class"
     losses = ("cross_entropy",)
     main_metric = "accuracy"
     protocol = "top-1, pooled over images; a tie for the top counts as wrong"

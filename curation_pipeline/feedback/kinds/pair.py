@@ -39,6 +39,7 @@ class Pair(Kind):
         ("image_a", "image_b", "votes_a", "votes_b"),
     )
     number_roles = ("p_a", "votes_a", "votes_b")
+    label_role = "winner"
     losses = ("cross_entropy",)
     main_metric = "accuracy"
     protocol = "pooled over pairs; accuracy skips tied labels and counts tied scores as wrong; calibration in 10 bins"

@@ -30,6 +30,7 @@ class Ranking(Kind):
     name = "ranking"
     layouts = (("images", "ranks"), ("group", "image", "rank"))
     number_roles = ("rank",)
+    label_role = "ranks"
     losses = ("plackett_luce", "hinge")
     main_metric = "accuracy"
     protocol = (

@@ -19,6 +19,7 @@ class Rating(Kind):
     name = "rating"
     layouts = (("image", "rating"),)
     number_roles = ("rating",)
+    label_role = "rating"
     losses = ("squared", "huber")
     main_metric = "srcc"
     protocol = "pooled over all prompts; tied values share their mean rank; RMSE on the rating scale"

@@ -1,0 +1,132 @@
+"""Crops of the public-domain and CC0 photographs that scikit-image ships, degraded by known amounts."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+
+PLANTED_FILE = "planted.json"
+_PHOTOS = {
+    "astronaut.png": "an astronaut",
+    "chelsea.png": "a cat",
+    "coffee.png": "a cup of coffee",
+    "rocket.jpg": "a rocket on its launch pad",
+    "camera.png": "a man with a camera",
+    "brick.png": "a brick wall",
+    "gravel.png": "gravel",
+}
+_VIEWS = {"a photo of": (0, 0, 1), "the top left of": (0, 0, 0.55), "a close-up of": (0.5, 0.5, 0.4), "the lower right of": (1, 1, 0.55)}
+_FAULTS = ("blur", "noise", "dark")
+_LEVELS = (0.05, 0.3, 0.6, 0.9)
+_SIDE = 224
+_EVERY_NTH_IS_WRONG = 14
+
+_PROJECT = """\
+# The demo. A program made every label here, from the amount by which it degraded each image.
+name: demo
+images: [images]
+feedback:
+  - {kind: rating, path: ratings.csv, aspect: quality}
+  - {kind: pair, path: pairs.csv, aspect: quality}
+  - {kind: choice, path: choices.csv, aspect: quality}
+  - {kind: ranking, path: rankings.csv, aspect: quality}
+  - {kind: class, path: faults.csv, aspect: fault}
+  - {kind: mask, path: stains.csv, aspect: stain}
+split: {val: 0.15, test: 0.2}
+evaluation: {random_seeds: 2}
+label_next: {budget: 8}
+curate: {aspect: quality, min_percentile: 70}
+"""
+
+
+class _Picture(NamedTuple):
+    name: str
+    quality: float
+    fault: str
+
+
+def write_demo(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    files: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for name in ("images", "masks"):
+        (folder / name).mkdir(parents=True)
+    for number, (stem, prompt, scene) in enumerate(_scenes()):
+        pictures = []
+        for level in rng.permutation(_LEVELS):
+            fault, level = _FAULTS[rng.integers(len(_FAULTS))], level + rng.uniform(-0.05, 0.1)
+            name = _save(folder, f"{stem}_{len(pictures)}", _degrade(scene, fault, level, rng), prompt)
+            pictures.append(_Picture(name, round(5 - 4 * level, 2), fault if level > 0.2 else "none"))
+        if number % 7 != 3:  # some scenes are left for label_next
+            _add_labels(files, pictures, rng)
+        stained, mask = _stain(scene, rng)
+        mask.save(folder / "masks" / f"{stem}.png")
+        files["stains.csv"].append({"image": _save(folder, f"{stem}_stain", stained, prompt), "mask": f"masks/{stem}.png"})
+    (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(files)))
+    for name, rows in files.items():
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+        (folder / name).write_bytes(text.getvalue().encode())
+    (folder / "curation.yaml").write_text(_PROJECT)
+
+
+def _scenes() -> Iterator[tuple[str, str, Image.Image]]:
+    package = find_spec("skimage")
+    assert package is not None and package.origin is not None  # noqa: PT018
+    for file, subject in _PHOTOS.items():
+        photo = Image.open(Path(package.origin).parent / "data" / file).convert("RGB")
+        for number, (view, (x, y, zoom)) in enumerate(_VIEWS.items()):
+            side = min(photo.size) * zoom
+            left, top = x * (photo.width - side), y * (photo.height - side)
+            crop = photo.resize((_SIDE, _SIDE), Image.Resampling.LANCZOS, (left, top, left + side, top + side))
+            yield f"{Path(file).stem}{number}", f"{view} {subject}", crop
+
+
+def _degrade(image: Image.Image, fault: str, level: float, rng: np.random.Generator) -> Image.Image:
+    if fault == "blur":
+        return image.filter(ImageFilter.GaussianBlur(5 * level))
+    if fault == "dark":
+        return ImageEnhance.Brightness(image).enhance(1 - 0.9 * level)
+    return Image.fromarray((np.asarray(image) + rng.normal(0, 70 * level, (_SIDE, _SIDE, 3))).clip(0, 255).astype(np.uint8))
+
+
+def _stain(image: Image.Image, rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
+    mask, corner = Image.new("L", image.size), rng.integers(5, 120, 2)
+    ImageDraw.Draw(mask).ellipse([*corner, *(corner + rng.integers(55, 100, 2))], fill=255)
+    return Image.composite(Image.blend(image, Image.new("RGB", image.size, (60, 160, 40)), 0.7), image, mask), mask
+
+
+def _save(folder: Path, stem: str, image: Image.Image, prompt: str) -> str:
+    image.save(folder / "images" / f"{stem}.jpg", quality=92)
+    (folder / "images" / f"{stem}.txt").write_text(prompt)
+    return f"{stem}.jpg"
+
+
+def _add_labels(files: dict[str, list[dict[str, Any]]], pictures: list[_Picture], rng: np.random.Generator) -> None:
+    names, qualities = [picture.name for picture in pictures], np.array([picture.quality for picture in pictures])
+    files["ratings.csv"] += [{"image": picture.name, "rating": picture.quality} for picture in pictures]
+    files["faults.csv"] += [{"image": picture.name, "class": picture.fault} for picture in pictures]
+    for a, b in list(combinations(pictures, 2))[:: 1 + rng.integers(2)]:
+        files["pairs.csv"].append({"image_a": a.name, "image_b": b.name, "winner": "a" if a.quality > b.quality else "b"})
+    files["choices.csv"].append({"images": json.dumps(names[:3]), "winner": qualities[:3].argmax()})
+    files["rankings.csv"].append({"images": json.dumps(names), "ranks": ((-qualities).argsort().argsort() + 1).tolist()})
+
+
+def _plant_mistakes(files: dict[str, list[dict[str, Any]]]) -> list[tuple[str, int]]:
+    """Returns the source and row of each."""
+    planted = []
+    for source, role in (("ratings.csv", "rating"), ("pairs.csv", "winner")):
+        for row in range(3, len(files[source]), _EVERY_NTH_IS_WRONG):
+            given = files[source][row][role]
+            files[source][row][role] = {"a": "b", "b": "a"}[given] if role == "winner" else 1.0 if given > 3 else 5.0
+            planted.append((source, row))
+    return planted

@@ -1,0 +1,64 @@
+"""The report's page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from curation_pipeline.feedback.decisions import DECISIONS_FORMAT
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+@dataclass
+class Card:
+    """Images side by side. `pictures` holds a key into the page's pictures and a caption for each."""
+
+    pictures: Sequence[tuple[str, str]]
+    title: str
+    facts: Mapping[str, Any]
+    prompt: str | None = None
+    review: Mapping[str, Any] | None = None  # what the page's script needs to record a decision
+
+
+@dataclass
+class Gallery:
+    title: str
+    explanation: str
+    cards: Sequence[Card]
+
+
+@dataclass
+class Listing:
+    """A table of text. `total` counts the rows that it stands for."""
+
+    title: str
+    rows: Sequence[Mapping[str, Any]]
+    total: int | None = None
+
+
+@dataclass
+class Page:
+    project: str
+    conclusions: Sequence[str]
+    plots: Mapping[str, str | None] = field(default_factory=dict)
+    review: Gallery | None = None
+    galleries: Sequence[Gallery] = ()
+    listings: Sequence[Listing] = ()
+    pictures: Mapping[str, str] = field(default_factory=dict)
+    lineage: str = ""
+
+    def render(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+        )
+        environment.filters["plain"] = _plain
+        return environment.get_template("report.html").render(page=self, decisions_format=DECISIONS_FORMAT)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,69 @@
+"""`curated_images`: the rows of `image_scores` worth keeping, best first."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.learning import CurateSettings
+from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.stages.embeddings import open_embeddings
+from curation_pipeline.stages.run import Result, Run
+from curation_pipeline.stages.schemas import CURATED_IMAGES
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import Output
+
+_DEFAULT_PERCENTILE = 50
+
+
+def curated_images(run: Run, image_scores: Output, image_embeddings: Output, overrides: Mapping[str, Any]) -> Output:
+    settings = run.config.curate.override(overrides)
+
+    def compute() -> Result:
+        if not image_scores.metadata["rows"]:
+            return Result(CURATED_IMAGES.empty_table(), {"note": image_scores.metadata.get("note", "No image is scored.")})
+        return _compute(run, image_scores.table(), image_embeddings, settings)
+
+    depends_on = [image_scores.version, settings.model_dump(), run.config.review.duplicate_cosine]
+    return run.reuse_or_compute("curated_images", depends_on, compute)
+
+
+def _compute(run: Run, scores: pa.Table, image_embeddings: Output, settings: CurateSettings) -> Result:
+    aspects = pc.unique(scores["aspect"]).to_pylist()
+    aspect = settings.aspect or aspects[0]
+    if aspect not in aspects:
+        raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {suggest(aspect, aspects)}")
+    table = scores.filter(pc.field("aspect") == aspect).sort_by([("score", "descending")])
+    total = len(table)
+    if all(rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)):
+        settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
+    for column, least in (("score", settings.min_score), ("percentile", settings.min_percentile)):
+        table = table if least is None else table.filter(pc.field(column) >= least)
+    twins = len(table)
+    if settings.drop_near_duplicates and len(table):
+        table = _best_of_each_cluster(run, table, scores, image_embeddings)
+    twins -= len(table)
+    if settings.best_per_prompt:
+        seen: Counter[str] = Counter()
+        kept = []
+        for prompt in table["prompt"].to_pylist():
+            seen[prompt] += 1
+            kept.append(prompt is None or seen[prompt] <= settings.best_per_prompt)
+        table = table.filter(pa.array(kept, pa.bool_()))
+    table = table.slice(0, settings.topk)
+    metadata = {"aspect": aspect, "out_of": total, "near_duplicates_dropped": twins, "settings": settings.model_dump(exclude_none=True)}
+    return Result(table, metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
+
+
+def _best_of_each_cluster(run: Run, table: pa.Table, scores: pa.Table, image_embeddings: Output) -> pa.Table:
+    from curation_pipeline.mining.duplicates import duplicate_clusters
+
+    embeddings = open_embeddings(run.cache, image_embeddings)
+    assert embeddings is not None
+    # Among all images, so that what counts as a near-duplicate does not depend on the other rules.
+    ids = pc.unique(scores["image_id"])
+    clusters = duplicate_clusters(embeddings, pack_ids(ids.to_pylist()), run.config.review.duplicate_cosine)
+    return table.take(np.sort(np.unique(clusters[pc.index_in(table["image_id"], ids).to_numpy()], return_index=True)[1]))
