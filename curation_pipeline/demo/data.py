@@ -23,7 +23,12 @@ _PHOTOS = {
     "brick.png": "a brick wall",
     "gravel.png": "gravel",
 }
-_VIEWS = {"a photo of": (0, 0, 1), "the top left of": (0, 0, 0.55), "a close-up of": (0.5, 0.5, 0.4), "the lower right of": (1, 1, 0.55)}
+_VIEWS = {
+    "a photo of": (0, 0, 1),
+    "the top left of": (0, 0, 0.55),
+    "a close-up of": (0.5, 0.5, 0.4),
+    "the lower right of": (1, 1, 0.55),
+}
 _FAULTS = ("blur", "noise", "dark")
 _LEVELS = (0.05, 0.3, 0.6, 0.9)
 _SIDE = 224
@@ -68,7 +73,9 @@ def write_demo(folder: Path) -> None:
             _add_labels(files, pictures, rng)
         stained, mask = _stain(scene, rng)
         mask.save(folder / "masks" / f"{stem}.png")
-        files["stains.csv"].append({"image": _save(folder, f"{stem}_stain", stained, prompt), "mask": f"masks/{stem}.png"})
+        files["stains.csv"].append(
+            {"image": _save(folder, f"{stem}_stain", stained, prompt), "mask": f"masks/{stem}.png"}
+        )
     (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(files)))
     for name, rows in files.items():
         text = io.StringIO()
@@ -96,7 +103,9 @@ def _degrade(image: Image.Image, fault: str, level: float, rng: np.random.Genera
         return image.filter(ImageFilter.GaussianBlur(5 * level))
     if fault == "dark":
         return ImageEnhance.Brightness(image).enhance(1 - 0.9 * level)
-    return Image.fromarray((np.asarray(image) + rng.normal(0, 70 * level, (_SIDE, _SIDE, 3))).clip(0, 255).astype(np.uint8))
+    return Image.fromarray(
+        (np.asarray(image) + rng.normal(0, 70 * level, (_SIDE, _SIDE, 3))).clip(0, 255).astype(np.uint8)
+    )
 
 
 def _stain(image: Image.Image, rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
@@ -116,9 +125,13 @@ def _add_labels(files: dict[str, list[dict[str, Any]]], pictures: list[_Picture]
     files["ratings.csv"] += [{"image": picture.name, "rating": picture.quality} for picture in pictures]
     files["faults.csv"] += [{"image": picture.name, "class": picture.fault} for picture in pictures]
     for a, b in list(combinations(pictures, 2))[:: 1 + rng.integers(2)]:
-        files["pairs.csv"].append({"image_a": a.name, "image_b": b.name, "winner": "a" if a.quality > b.quality else "b"})
+        files["pairs.csv"].append(
+            {"image_a": a.name, "image_b": b.name, "winner": "a" if a.quality > b.quality else "b"}
+        )
     files["choices.csv"].append({"images": json.dumps(names[:3]), "winner": qualities[:3].argmax()})
-    files["rankings.csv"].append({"images": json.dumps(names), "ranks": ((-qualities).argsort().argsort() + 1).tolist()})
+    files["rankings.csv"].append(
+        {"images": json.dumps(names), "ranks": ((-qualities).argsort().argsort() + 1).tolist()}
+    )
 
 
 def _plant_mistakes(files: dict[str, list[dict[str, Any]]]) -> list[tuple[str, int]]:

@@ -78,7 +78,9 @@ def _read_file(file: Path) -> Iterator[Decision]:
     try:
         document = json.loads(decode_text(read_bytes(str(file), file.name)))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file.name} is not valid JSON: {first_line(error)}. Save it from the report again.") from None
+        raise InputError(
+            f"{file.name} is not valid JSON: {first_line(error)}. Save it from the report again."
+        ) from None
     if isinstance(document, list):
         yield from _from_label_studio(document, file.name)
         return
@@ -88,7 +90,9 @@ def _read_file(file: Path) -> Iterator[Decision]:
     for number, entry in enumerate(document["decisions"]):
         where = f"{file.name}, decision {number}"
         try:
-            yield Decision.model_validate(entry).model_copy(update={"saved": str(document.get("saved", "")), "where": where})
+            yield Decision.model_validate(entry).model_copy(
+                update={"saved": str(document.get("saved", "")), "where": where}
+            )
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None

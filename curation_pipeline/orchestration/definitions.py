@@ -11,7 +11,12 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError, CurationError
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
-from curation_pipeline.orchestration.io_managers import CheckpointIOManager, EmbeddingIOManager, PageIOManager, ParquetIOManager
+from curation_pipeline.orchestration.io_managers import (
+    CheckpointIOManager,
+    EmbeddingIOManager,
+    PageIOManager,
+    ParquetIOManager,
+)
 from curation_pipeline.orchestration.resources import gpu_resource, project_resource, resource_key
 from curation_pipeline.project import Project
 

@@ -36,7 +36,9 @@ class WorkFolderIOManager(dg.IOManager):
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
         published = self._work.publish(obj)
         pictures = {name: dg.MetadataValue.md(text) for name, text in pictures_of(self._config, published).items()}
-        context.add_output_metadata({**pictures, "path": dg.MetadataValue.path(published.folder), **self.describe(published)})
+        context.add_output_metadata(
+            {**pictures, "path": dg.MetadataValue.path(published.folder), **self.describe(published)}
+        )
 
     def load_input(self, context: dg.InputContext) -> Output:
         with plain_failures():

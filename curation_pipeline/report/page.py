@@ -52,7 +52,10 @@ class Page:
 
     def render(self) -> str:
         environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
+            loader=jinja2.FileSystemLoader(_TEMPLATES),
+            autoescape=True,
+            trim_blocks=True,
+            undefined=jinja2.StrictUndefined,
         )
         environment.filters["plain"] = _plain
         return environment.get_template("report.html").render(page=self, decisions_format=DECISIONS_FORMAT)

@@ -18,7 +18,9 @@ SIDE = 224
 _CELL, _GAP, _CAPTION, _SHEET_CELLS, _SHEET_ROWS = 112, 6, 18, 8, 3
 
 
-def load_thumbnails(sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Iterable[str]) -> dict[str, Image.Image]:
+def load_thumbnails(
+    sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Iterable[str]
+) -> dict[str, Image.Image]:
     """A picture is only a courtesy, so one that cannot be read now is grey, and fails nothing."""
     thumbnails = dict.fromkeys(ids, Image.new("RGB", (SIDE, SIDE), "#d9d9d9"))
     try:

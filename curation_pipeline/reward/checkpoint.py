@@ -118,8 +118,12 @@ class Checkpoint:
     @classmethod
     def from_imported(cls, imported: ImportedHead, encoder: EncoderInfo, aspect: str) -> Self:
         if imported.spec.widths[0] != encoder.pooled_dim:
-            raise EncoderError(f"The head takes {imported.spec.widths[0]} values, but '{encoder.name}' gives {encoder.pooled_dim}.")
-        head = Head(HeadSpec(aspect=aspect, head=SCORE, imported=imported.spec, scale=Scale()), encoder).requires_grad_(False)
+            raise EncoderError(
+                f"The head takes {imported.spec.widths[0]} values, but '{encoder.name}' gives {encoder.pooled_dim}."
+            )
+        head = Head(HeadSpec(aspect=aspect, head=SCORE, imported=imported.spec, scale=Scale()), encoder).requires_grad_(
+            False
+        )
         head.features.imported = imported
         head.linear.bias.zero_()
         head.linear.weight.zero_()[:, head.features.layout.blocks[IMPORTED]] = 1

@@ -29,7 +29,15 @@ class Design:
     """
 
     def __init__(
-        self, embeddings: Embeddings, items: Items, head: str, fit_on: np.ndarray, *, prompts: bool, flip: bool = False, imported: ImportedHead | None = None
+        self,
+        embeddings: Embeddings,
+        items: Items,
+        head: str,
+        fit_on: np.ndarray,
+        *,
+        prompts: bool,
+        flip: bool = False,
+        imported: ImportedHead | None = None,
     ) -> None:
         self.items = items
         self.mirrors = (False, True) if flip else (False,)

@@ -44,19 +44,26 @@ class ImportedHead(nn.Module):
 def read_imported_head(path: Path) -> ImportedHead:
     """Batch norm is folded into the layer that follows it."""
     state = _read_state(path)
-    positions = tuple(sorted(int(key.split(".")[1]) for key, v in state.items() if key.startswith("layers.") and v.ndim == 2))
+    positions = tuple(
+        sorted(int(key.split(".")[1]) for key, v in state.items() if key.startswith("layers.") and v.ndim == 2)
+    )
     if positions not in _LAYOUTS:
         known = ", ".join(f"'{name}'" for name, _, _ in _LAYOUTS.values())
         raise InputError(f"{path} has linear layers at {list(positions)}, which is none of the known layouts: {known}.")
     name, rectified, clamp = _LAYOUTS[positions]
     try:
         weights = [state[f"layers.{position}.weight"] for position in positions]
-        head = ImportedHead(ImportedSpec(name=name, widths=(weights[0].shape[1], *map(len, weights)), rectified=rectified, clamp=clamp))
+        head = ImportedHead(
+            ImportedSpec(name=name, widths=(weights[0].shape[1], *map(len, weights)), rectified=rectified, clamp=clamp)
+        )
         for layer, weight, position in zip(head.layers, weights, positions, strict=True):
             bias, norm = state[f"layers.{position}.bias"], f"layers.{position - 2}."
             if norm + "running_var" in state:
                 gain = state[norm + "weight"] / (state[norm + "running_var"] + _BATCH_NORM_EPSILON).sqrt()
-                weight, bias = weight * gain, bias + weight @ (state[norm + "bias"] - gain * state[norm + "running_mean"])
+                weight, bias = (
+                    weight * gain,
+                    bias + weight @ (state[norm + "bias"] - gain * state[norm + "running_mean"]),
+                )
             layer.load_state_dict({"weight": weight, "bias": bias})
     except (KeyError, RuntimeError) as error:
         raise InputError(f"{path} is not a whole '{name}' head: {first_line(error)}") from None

@@ -37,7 +37,9 @@ class Learner:
     def design(self) -> Design:
         task = self.task
         fit_on = np.unique(task.item[task.entries_of(task.train)])
-        return Design(self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip, imported=self.imported)
+        return Design(
+            self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip, imported=self.imported
+        )
 
     @cached_property
     def folds(self) -> np.ndarray:

@@ -25,7 +25,9 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
     if has_model(checkpoint) and (note := outputs["evaluation"].metadata.get("note")):
         yield note
     if subset := outputs["hard_subset"].metadata["rows"]:
-        sentence = f"The hard subset holds {subset:,} of {outputs['hard_subset'].metadata['out_of']:,} training judgements."
+        sentence = (
+            f"The hard subset holds {subset:,} of {outputs['hard_subset'].metadata['out_of']:,} training judgements."
+        )
         if compared := subset_and_random(evaluation):
             ahead = sum(row["value"] > other for row, other in compared)
             behind = sum(row["value"] < other for row, other in compared)
@@ -40,7 +42,11 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
         yield f"{review['flagged']:,} of {review['rows']:,} training labels look wrong ({review['flagged'] / review['rows']:.1%})."
     judgements = outputs["judgements"].metadata
     if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
-        lapsed = f", and {judgements['decisions_lapsed']:,} no longer match the feedback" if judgements["decisions_lapsed"] else ""
+        lapsed = (
+            f", and {judgements['decisions_lapsed']:,} no longer match the feedback"
+            if judgements["decisions_lapsed"]
+            else ""
+        )
         yield f"{judgements['decisions_applied']:,} review decisions were applied{lapsed}."
     images = outputs["raw_images"].metadata["rejected"] + outputs["image_embeddings"].metadata["rejected"]
     if images or judgements["rejected"]:

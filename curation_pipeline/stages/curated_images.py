@@ -24,7 +24,9 @@ def curated_images(run: Run, image_scores: Output, image_embeddings: Output, ove
 
     def compute() -> Result:
         if not image_scores.metadata["rows"]:
-            return Result(CURATED_IMAGES.empty_table(), {"note": image_scores.metadata.get("note", "No image is scored.")})
+            return Result(
+                CURATED_IMAGES.empty_table(), {"note": image_scores.metadata.get("note", "No image is scored.")}
+            )
         return _compute(run, image_scores.table(), image_embeddings, settings)
 
     depends_on = [image_scores.version, settings.model_dump(), run.config.review.duplicate_cosine]
@@ -38,7 +40,9 @@ def _compute(run: Run, scores: pa.Table, image_embeddings: Output, settings: Cur
         raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {suggest(aspect, aspects)}")
     table = scores.filter(pc.field("aspect") == aspect).sort_by([("score", "descending")])
     total = len(table)
-    if all(rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)):
+    if all(
+        rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
+    ):
         settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
     for column, least in (("score", settings.min_score), ("percentile", settings.min_percentile)):
         table = table if least is None else table.filter(pc.field(column) >= least)
@@ -54,7 +58,12 @@ def _compute(run: Run, scores: pa.Table, image_embeddings: Output, settings: Cur
             kept.append(prompt is None or seen[prompt] <= settings.best_per_prompt)
         table = table.filter(pa.array(kept, pa.bool_()))
     table = table.slice(0, settings.topk)
-    metadata = {"aspect": aspect, "out_of": total, "near_duplicates_dropped": twins, "settings": settings.model_dump(exclude_none=True)}
+    metadata = {
+        "aspect": aspect,
+        "out_of": total,
+        "near_duplicates_dropped": twins,
+        "settings": settings.model_dump(exclude_none=True),
+    }
     return Result(table, metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
 
 
@@ -66,4 +75,6 @@ def _best_of_each_cluster(run: Run, table: pa.Table, scores: pa.Table, image_emb
     # Among all images, so that what counts as a near-duplicate does not depend on the other rules.
     ids = pc.unique(scores["image_id"])
     clusters = duplicate_clusters(embeddings, pack_ids(ids.to_pylist()), run.config.review.duplicate_cosine)
-    return table.take(np.sort(np.unique(clusters[pc.index_in(table["image_id"], ids).to_numpy()], return_index=True)[1]))
+    return table.take(
+        np.sort(np.unique(clusters[pc.index_in(table["image_id"], ids).to_numpy()], return_index=True)[1])
+    )

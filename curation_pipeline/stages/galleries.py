@@ -27,23 +27,41 @@ Drawing = Callable[[Image.Image], Image.Image]
 class Galleries:
     """Cards name their pictures; `pictures` then reads every image that was named, in one pass over the sources."""
 
-    def __init__(self, learning: Learning, outputs: Mapping[str, Output], images: pa.Table, judgements: pa.Table) -> None:
+    def __init__(
+        self, learning: Learning, outputs: Mapping[str, Output], images: pa.Table, judgements: pa.Table
+    ) -> None:
         self._learning, self._outputs, self._images, self._judgements = learning, outputs, images, judgements
         self._details = outputs["judgements"].table(DETAILS, ["paths", "attachment"])
         self._wanted: list[tuple[str, Drawing | None]] = []
 
     def pictures(self) -> dict[str, str]:
         loaded = load_thumbnails(self._learning.run.inputs.sources, self._images, (image for image, _ in self._wanted))
-        return {str(key): data_uri(draw(loaded[image]) if draw else loaded[image]) for key, (image, draw) in enumerate(self._wanted)}
+        return {
+            str(key): data_uri(draw(loaded[image]) if draw else loaded[image])
+            for key, (image, draw) in enumerate(self._wanted)
+        }
 
     def review(self) -> Gallery:
         flagged, cards = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
         for row, card in self._judgement_cards(flagged.slice(0, _REVIEWED)):
-            card.facts = {**card.facts, "model": row["suggested_label"], "suspicion": row["suspicion"], "issues": row["issues"]}
+            card.facts = {
+                **card.facts,
+                "model": row["suggested_label"],
+                "suspicion": row["suspicion"],
+                "issues": row["issues"],
+            }
             card.review = {name: row[name] for name in ("sample_id", "source", "row", "kind", "image_ids")}
-            card.review |= {"was": row["label"], "suggested": row["suggested_label"], "fixable": bool(KINDS[row["kind"]].label_role)}
+            card.review |= {
+                "was": row["label"],
+                "suggested": row["suggested_label"],
+                "fixable": bool(KINDS[row["kind"]].label_role),
+            }
             cards.append(card)
-        more = f" These are the {len(cards)} most suspect of {len(flagged):,}; more follow after the next run." if len(flagged) > len(cards) else ""
+        more = (
+            f" These are the {len(cards)} most suspect of {len(flagged):,}; more follow after the next run."
+            if len(flagged) > len(cards)
+            else ""
+        )
         explanation = "Save your decisions beside the project file. The next run applies them, and your label files stay as they are."
         return Gallery("Labels that look wrong", explanation + more, cards)
 
@@ -60,21 +78,33 @@ class Galleries:
             own = scores.filter(pc.field("aspect") == aspect)
             for name, order in (("Highest", "descending"), ("Lowest", "ascending")):
                 cards = [
-                    Card([(self._picture(row["image_id"]), row["path"])], f"{row['score']:.3g}", {"class": row["class"]}, row["prompt"])
+                    Card(
+                        [(self._picture(row["image_id"]), row["path"])],
+                        f"{row['score']:.3g}",
+                        {"class": row["class"]},
+                        row["prompt"],
+                    )
                     for row in top(own, "score", _SHOWN // 2, order).to_pylist()
                 ]
                 yield Gallery(f"{name} scores for {aspect}", "", cards)
 
     def to_label(self) -> Gallery:
         cards = [
-            Card([(self._picture(i), path) for i, path in zip(row["image_ids"], row["paths"], strict=True)], str(row["rank"]), {}, row["prompt"])
+            Card(
+                [(self._picture(i), path) for i, path in zip(row["image_ids"], row["paths"], strict=True)],
+                str(row["rank"]),
+                {},
+                row["prompt"],
+            )
             for row in self._outputs["label_next"].table().slice(0, _SHOWN).to_pylist()
         ]
         return Gallery("Label these next", "", cards)
 
     def heat_maps(self) -> Gallery:
         cards: list[Card] = []
-        if has_model(self._outputs["reward_checkpoint"]) and self._details["attachment"].null_count < len(self._details):
+        if has_model(self._outputs["reward_checkpoint"]) and self._details["attachment"].null_count < len(
+            self._details
+        ):
             cards = list(self._heat_map_cards())
         return Gallery("Masks and heat maps", "The label beside the model's heat map, held-out images first.", cards)
 
@@ -95,18 +125,29 @@ class Galleries:
                 def draw(image: Image.Image, heat: np.ndarray = heat) -> Image.Image:
                     return overlay(Image.fromarray(checkpoint.encoder.preprocessing.pixels(image)), heat)
 
-                card.pictures = [*card.pictures, (self._picture(judgement["image_ids"][0], draw), "heat map, as the encoder sees it")]
+                card.pictures = [
+                    *card.pictures,
+                    (self._picture(judgement["image_ids"][0], draw), "heat map, as the encoder sees it"),
+                ]
                 card.facts = {"split": judgement["split"]}
                 yield card
 
     def _judgement_cards(self, table: pa.Table) -> Iterator[tuple[dict[str, Any], Card]]:
         positions = pc.index_in(table["sample_id"], self._judgements["sample_id"])
-        details, prompts = self._details.take(positions).to_pylist(), self._judgements["prompt"].take(positions).to_pylist()
+        details, prompts = (
+            self._details.take(positions).to_pylist(),
+            self._judgements["prompt"].take(positions).to_pylist(),
+        )
         for row, detail, prompt in zip(table.to_pylist(), details, prompts, strict=True):
             ids, mask = row["image_ids"][:_IMAGES_ON_CARD], detail["attachment"]
-            marks = ["a: ", "b: "] if row["kind"] == "pair" else [f"{n}: " if len(ids) > 1 else "" for n in range(len(ids))]
+            marks = (
+                ["a: ", "b: "] if row["kind"] == "pair" else [f"{n}: " if len(ids) > 1 else "" for n in range(len(ids))]
+            )
             draw = partial(_under_mask, mask) if mask else None
-            pictures = [(self._picture(i, draw), mark + path) for i, mark, path in zip(ids, marks, detail["paths"] or [], strict=False)]
+            pictures = [
+                (self._picture(i, draw), mark + path)
+                for i, mark, path in zip(ids, marks, detail["paths"] or [], strict=False)
+            ]
             facts = {"aspect": row["aspect"], row["kind"]: "shown in red" if mask else row["label"]}
             yield row, Card(pictures, f"{row['source'].rpartition('/')[2]}, row {row['row']}", facts, prompt)
 

@@ -9,7 +9,6 @@ from typing import Any
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.stages import (
     curated_images,
-    report,
     embeddings,
     evaluation,
     hard_subset,
@@ -17,6 +16,7 @@ from curation_pipeline.stages import (
     judgements,
     label_next,
     raw_images,
+    report,
     review_queue,
     reward_checkpoint,
     sample_losses,
@@ -162,7 +162,9 @@ def _curated_images(step: Step) -> Output:
     return curated_images.curated_images(step.run, step["image_scores"], step["image_embeddings"], step.overrides)
 
 
-@_stage("reward_checkpoint", "evaluation", "image_scores", "label_next", "raw_images", *_MINED, *_LEARNING, stores="pages")
+@_stage(
+    "reward_checkpoint", "evaluation", "image_scores", "label_next", "raw_images", *_MINED, *_LEARNING, stores="pages"
+)
 def _report(step: Step) -> Output:
     """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
     return report.report(step.learning, step.inputs)

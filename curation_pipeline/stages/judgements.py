@@ -13,7 +13,16 @@ from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.decisions import apply_decisions, decision_files, read_decisions
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.formats.from_images import RatingFunction
-from curation_pipeline.feedback.judgements import OK, REJECTED, SET_ASIDE, UNLABELLED, Judgement, TableReader, assign_ids, finish
+from curation_pipeline.feedback.judgements import (
+    OK,
+    REJECTED,
+    SET_ASIDE,
+    UNLABELLED,
+    Judgement,
+    TableReader,
+    assign_ids,
+    finish,
+)
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.names import ImageNames

@@ -36,7 +36,9 @@ def pictures_of(config: ProjectConfig, output: Output) -> dict[str, str]:
         ids = [row["image_ids"] if "image_ids" in row else [row["image_id"]] for row in rows]
         raw_images = WorkFolder(config.work_path).require("raw_images").table()
         images = load_thumbnails(Inputs(config).sources, raw_images, (image for group in ids for image in group))
-        groups = [([images[image] for image in group], caption.format(**row)) for group, row in zip(ids, rows, strict=True)]
+        groups = [
+            ([images[image] for image in group], caption.format(**row)) for group, row in zip(ids, rows, strict=True)
+        ]
         return contact_sheet(groups) if groups else None
 
     pictures = {title: f"![{title}]({uri})" for title, uri in _DRAWERS[output.asset](output, sheet).items() if uri}
@@ -50,14 +52,19 @@ def top(table: pa.Table, column: str, count: int, order: Any = "descending") -> 
 
 def _losses(output: Output, sheet: Sheet) -> Pictures:
     table = output.table()
-    return {"hardest": sheet(top(table, "loss", _ON_SHEET), "loss {loss:.3g}"), "loss_histogram": plots.loss_histogram(table)}
+    return {
+        "hardest": sheet(top(table, "loss", _ON_SHEET), "loss {loss:.3g}"),
+        "loss_histogram": plots.loss_histogram(table),
+    }
 
 
 def _scores(output: Output, sheet: Sheet) -> Pictures:
     table = output.table()
     table = table.filter(pc.field("aspect") == table["aspect"][0]) if len(table) else table
     orders = {"best": "descending", "worst": "ascending"}
-    return {name: sheet(top(table, "score", _ON_SHEET, order), "{aspect} {score:.3g}") for name, order in orders.items()}
+    return {
+        name: sheet(top(table, "score", _ON_SHEET, order), "{aspect} {score:.3g}") for name, order in orders.items()
+    }
 
 
 _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {

@@ -36,15 +36,26 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
         return Listing(title, table.select(columns).slice(0, _LISTED).to_pylist(), len(table))
 
     failures = failures_in(outputs["image_embeddings"], outputs["sample_losses"])
-    images, judgements = mark_images(outputs["raw_images"].table(), failures), mark_judgements(outputs["judgements"].table(), failures)
-    checkpoint, review, evaluation = outputs["reward_checkpoint"], outputs["review_queue"], outputs["evaluation"].table()
+    images, judgements = (
+        mark_images(outputs["raw_images"].table(), failures),
+        mark_judgements(outputs["judgements"].table(), failures),
+    )
+    checkpoint, review, evaluation = (
+        outputs["reward_checkpoint"],
+        outputs["review_queue"],
+        outputs["evaluation"].table(),
+    )
     published = evaluation.filter(pc.field("arm").isin(["checkpoint", "raters"]))
     figures = ["aspect", "kind", "split", "metric", "value", "low", "high", "n"]
     listings = [
         listing("Metrics", published.filter(pc.field("by").is_null()), ["source", *figures]),
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
         listing("Rejected files", images.filter(pc.field("status") != OK), ["source", "path", "reason"]),
-        listing("Feedback that is not used", judgements.filter(pc.field("status") != OK).sort_by("status"), ["source", "row", "status", "reason"]),
+        listing(
+            "Feedback that is not used",
+            judgements.filter(pc.field("status") != OK).sort_by("status"),
+            ["source", "row", "status", "reason"],
+        ),
     ]
     if review.has_table(RATERS_TABLE):
         raters = review.table(RATERS_TABLE).filter(pc.field("unreliable"))
@@ -62,7 +73,9 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
         galleries=[galleries.hardest(), *galleries.best_and_worst(), galleries.heat_maps(), galleries.to_label()],
         listings=listings,
         pictures=galleries.pictures(),
-        lineage=yaml.safe_dump(_lineage(checkpoint), sort_keys=False, allow_unicode=True, default_flow_style=None) if has_model(checkpoint) else "",
+        lineage=yaml.safe_dump(_lineage(checkpoint), sort_keys=False, allow_unicode=True, default_flow_style=None)
+        if has_model(checkpoint)
+        else "",
     )
     metadata = {"computed": 1, "conclusions": page.conclusions}
     return Result(None, metadata, {REPORT_FILE: page.render().encode()}, pa.table({"conclusion": page.conclusions}))

@@ -69,7 +69,9 @@ class Run:
 @cache
 def code_version() -> str:
     """A hash of the source, so that no change can leave a stale result behind. Vectors have versions of their own."""
-    sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".html", ".js", ".css"))
+    sources = sorted(
+        path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".html", ".js", ".css")
+    )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

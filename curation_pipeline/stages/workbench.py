@@ -63,7 +63,9 @@ class Workbench:
         assert self.embeddings is not None
         flip = has_mirrored(self._inputs.image_embeddings)
         imported = self._imported_head(task) if self._config.start_from and task.head == SCORE else None
-        return Learner(task, self.embeddings, self.prompts, flip, self._config.losses.folds, self._config.seed, imported)
+        return Learner(
+            task, self.embeddings, self.prompts, flip, self._config.losses.folds, self._config.seed, imported
+        )
 
     def _imported_head(self, task: Task) -> ImportedHead | None:
         """It starts the aspect of its own name, or the project's only one."""
@@ -72,9 +74,13 @@ class Workbench:
         checkpoint.require_encoder(self.embeddings.info)
         head, aspects = checkpoint.heads[0], {other.aspect for other in self.tasks if other.head == SCORE}
         if "imported" not in checkpoint.lineage:
-            raise ConfigError("start_from takes a folder made by 'curation import-head'. To mine with another, use losses.checkpoint.")
+            raise ConfigError(
+                "start_from takes a folder made by 'curation import-head'. To mine with another, use losses.checkpoint."
+            )
         if len(aspects) > 1 and head.spec.aspect not in aspects:
-            raise ConfigError(f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. {suggest(head.spec.aspect, aspects)}")
+            raise ConfigError(
+                f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. {suggest(head.spec.aspect, aspects)}"
+            )
         return head.features.imported if aspects == {task.aspect} or task.aspect == head.spec.aspect else None
 
     def detail(self, column: str) -> pa.ChunkedArray:

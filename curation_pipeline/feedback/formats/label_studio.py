@@ -54,15 +54,24 @@ def answers(tasks: Sequence[Any]) -> Iterator[TableRow]:
             inputs = _inputs(task["data"])
             rows = [inputs | _annotation(annotation, inputs) for annotation in task.get("annotations") or [{}]]
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-            yield TableRow({}, f"task {number}", f"not as Label Studio writes it ({type(error).__name__}: {first_line(error)})")
+            yield TableRow(
+                {}, f"task {number}", f"not as Label Studio writes it ({type(error).__name__}: {first_line(error)})"
+            )
             continue
         yield from (TableRow(values, f"task {task.get('id', number)}") for values in rows)
 
 
 def _inputs(data: Mapping[str, Any]) -> dict[str, Any]:
     """Tasks that were exported here name their images by id. Others do by URL, in the order of their fields."""
-    urls = [url for value in data.values() for url in (value if isinstance(value, list) else [value]) if isinstance(url, str)]
-    images = data.get("image_ids") or [name for name in map(_file_name, urls) if name.lower().endswith(tuple(IMAGE_SUFFIXES))]
+    urls = [
+        url
+        for value in data.values()
+        for url in (value if isinstance(value, list) else [value])
+        if isinstance(url, str)
+    ]
+    images = data.get("image_ids") or [
+        name for name in map(_file_name, urls) if name.lower().endswith(tuple(IMAGE_SUFFIXES))
+    ]
     values = {key: value for key, value in data.items() if key not in _ANSWER_ROLES}
     if len(images) == 1:
         return values | {"image": images[0]}
