@@ -24,6 +24,10 @@ class StoreError(CurationError):
     """A stored output is missing, damaged, or from a newer release."""
 
 
+class NewerFormat(StoreError):
+    """A file was written by a later release. It is never taken for damaged, and never replaced."""
+
+
 class Rejected(CurationError):
     """One image or one feedback row is unusable. The pipeline lists it with this reason and goes on."""
 

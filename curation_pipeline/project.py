@@ -18,7 +18,7 @@ from curation_pipeline.stages.report import REPORT_FILE
 from curation_pipeline.stages.review_queue import DUPLICATES_TABLE, RATERS_TABLE
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, has_model
 from curation_pipeline.stages.schemas import NEAR_DUPLICATES, RATERS, TRAINING
-from curation_pipeline.store.vectors import VectorCache
+from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
 
 _SIDE_TABLES = {

@@ -1,15 +1,35 @@
-"""Settings for where and how the encoder runs. None of them changes what is cached."""
+"""Settings for where and how the encoder runs."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from curation_pipeline.config.base import Settings
 
 
+class RaySettings(Settings):
+    address: str | None = None
+    actors: int | None = Field(None, ge=1)
+
+
 class ComputeSettings(Settings):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    engine: Literal["local"] = "local"
+    engine: Literal["local", "ray"] = "local"
     precision: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
+    exact: bool = False
+    compile: bool | Literal["auto"] = "auto"
     batch_size: int | None = Field(None, ge=1)
     workers: int | None = Field(None, ge=1)
+    processes: int | None = Field(None, ge=1)
+    ray: RaySettings = RaySettings()
+
+    @model_validator(mode="after")
+    def _exact_is_float32(self) -> Self:
+        if self.exact and self.precision not in ("auto", "float32"):
+            raise ValueError(f"'exact' runs in float32, not {self.precision}. Remove one of the two")
+        return self
+
+    @property
+    def cache_variant(self) -> str:
+        """Paths within the fidelity bound share their vectors. Exact ones, and those outside it, are kept apart."""
+        return "exact" if self.exact else "bfloat16" if self.precision == "bfloat16" else ""

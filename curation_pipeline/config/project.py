@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import Field, PrivateAttr, field_validator
 
@@ -72,6 +72,11 @@ class ProjectConfig(Settings):
 
     @property
     def cache_path(self) -> Path:
+        """For an fsspec URL, a `UPath`."""
+        if self.cache and "://" in self.cache:
+            from upath import UPath
+
+            return cast(Path, UPath(self.cache))
         return self.resolve(self.cache) if self.cache else self.work_path / "cache"
 
     def resolve(self, path: str) -> Path:

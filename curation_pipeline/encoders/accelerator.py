@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.parallel import usable_cores
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.locks import hold
 
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
 
 
 class Accelerator:
-    """Imports no torch until a device or a model is asked for."""
+    """Imports no torch until a device or a model is asked for. Workers, whose device is held for them, take no `locks`."""
 
-    def __init__(self, settings: ComputeSettings | None = None) -> None:
+    def __init__(self, settings: ComputeSettings | None = None, *, locks: bool = True) -> None:
+        self._locks = locks
         self.settings = settings or ComputeSettings()
         self._encoders: dict[str, Encoder] = {}
         self._held = ExitStack()
@@ -38,14 +40,19 @@ class Accelerator:
     @cached_property
     def device(self) -> "torch.device":
         device = pick_device(self.settings.device)
-        if device.type != "cpu":
-            self._held.enter_context(hold(_lock_path(device), f"the device {device}"))
+        if device.type != "cpu" and self._locks:
+            for name in sorted(
+                {str(device)} if device.index is not None else {share.device for share in self.shares()}
+            ):
+                self._held.enter_context(hold(_lock_path(pick_device(name)), f"the device {name}"))
         return device
 
     @property
     def dtype(self) -> "torch.dtype":
         import torch
 
+        if self.settings.exact:
+            return torch.float32
         if self.settings.precision != "auto":
             return getattr(torch, self.settings.precision)
         # float16 keeps three more bits than bfloat16; a batch that overflows is run again in float32.
@@ -57,8 +64,30 @@ class Accelerator:
 
     @property
     def workers(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.settings.workers or min(cores, 32)
+        return self.settings.workers or min(usable_cores(), 32)
+
+    @property
+    def fits_on_device(self) -> bool:
+        """Whether JPEG decoding and resizing are left to the device."""
+        return self.device.type == "cuda" and not self.settings.exact
+
+    def shares(self) -> list[ComputeSettings]:
+        """Settings for each local process: one for every visible GPU, unless a device or a count is named."""
+        import torch
+
+        device = pick_device(self.settings.device)
+        cards = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 1
+        count = self.settings.processes or cards
+        if device.type != "cpu" and count > cards:
+            raise ConfigError(
+                f"compute.processes is {count}, but '{self.settings.device}' stands for {cards} device(s). Lower it."
+            )
+        names = [f"cuda:{index}" if cards > 1 else str(device) for index in range(count)]
+        workers = max(self.workers // count, 1)
+        return [
+            self.settings.override({"device": name, "processes": 1, "workers": workers, "engine": "local"})
+            for name in names
+        ]
 
     def autocast(self) -> AbstractContextManager[object]:
         import torch

@@ -52,10 +52,14 @@ class Encoder(torch.nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
     def encode_images(self, pixels: torch.Tensor, views: Collection[str] = (POOLED, MID)) -> dict[str, torch.Tensor]:
         """The views, from one forward pass. `pixels` are float [n, 3, h, w] in 0..1, already resized and cropped."""
         mean, std = (pixels.new_tensor(v).view(3, 1, 1) for v in (self.preprocessing.mean, self.preprocessing.std))
-        pooled, maps = self.run_image_tower((pixels - mean) / std)
+        pooled, maps = self.run_image_tower(((pixels - mean) / std).to(self.dtype))
         result = {POOLED: pooled.float()}
         if MID in views:
             result[MID] = torch.cat(list(map(_block_summary, maps, [None, *maps])), dim=1)
@@ -69,7 +73,9 @@ class Encoder(torch.nn.Module, ABC):
     def identify(self, name: str) -> None:
         """Freezes the model and sets `info`."""
         self.eval().requires_grad_(False)
-        views = self.encode_images(torch.zeros(1, 3, *self.preprocessing.crop), (POOLED, MID, PATCHES))
+        views = self.encode_images(
+            torch.zeros(1, 3, *self.preprocessing.crop, device=self.device), (POOLED, MID, PATCHES)
+        )
         scale = self.logit_scale()
         tokens = None if scale is None else self.tokenize([_TOKENIZER_PROBE])["input_ids"].tolist()
         self.info = EncoderInfo(
@@ -88,10 +94,11 @@ class Encoder(torch.nn.Module, ABC):
     def _hash_weights(self) -> str:
         """By value alone, since libraries rename their parameters between releases."""
         tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
-        hashes = [
-            hashlib.sha256(tensor.float().contiguous().reshape(-1).numpy().data).hexdigest() for tensor in tensors
-        ]
-        return digest(sorted(hashes), self.variant)
+        return digest(sorted(map(tensor_hash, tensors)), self.variant)
+
+
+def tensor_hash(tensor: torch.Tensor) -> str:
+    return hashlib.sha256(tensor.detach().cpu().float().contiguous().reshape(-1).numpy().data).hexdigest()
 
 
 def _block_summary(tokens: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:

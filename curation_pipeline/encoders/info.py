@@ -41,11 +41,12 @@ class EncoderInfo(BaseModel):
     def same_as(self, other: "EncoderInfo") -> bool:
         return all(self.space(view) == other.space(view) for view in (POOLED, TEXT))
 
-    def space(self, view: str, *, mirrored: bool = False) -> dict[str, Any]:
+    def space(self, view: str, *, mirrored: bool = False, variant: str = "") -> dict[str, Any]:
         """Everything but the input that a cached vector depends on."""
         key: dict[str, Any] = {"view": view, "view_version": _VIEW_VERSIONS[view], "weights": self.weights}
         if view == TEXT:
             return key | {"tokenizer": self.tokenizer}
+        key |= {"variant": variant} if variant else {}
         preprocessing = self.preprocessing.model_dump(mode="json", exclude_defaults=True)
         return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
 

@@ -44,9 +44,9 @@ class Preprocessing(BaseModel):
             width, height = max(round(width / ratio), 1), max(round(height / ratio), 1)
         return Geometry(width, height, self._corner(width - self.crop[1]), self._corner(height - self.crop[0]))
 
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        """uint8 [height, width, 3] from an RGB image."""
-        return np.asarray(self._fit(image, Image.Resampling[self.interpolation.upper()], self.fill))
+    def pixels(self, image: Image.Image, full_size: tuple[int, int] | None = None) -> np.ndarray:
+        """uint8 [height, width, 3] from an RGB image. `full_size` is given if it was decoded at a reduced one."""
+        return np.asarray(self._fit(image, self.geometry(*(full_size or image.size))))
 
     def pool_mask(self, mask: Image.Image, grid: tuple[int, int]) -> np.ndarray:
         """The share of each patch that a mask (mode F, 0 to 1, the size of its image) covers: float32 `grid`."""
@@ -61,8 +61,9 @@ class Preprocessing(BaseModel):
             return -(-margin // 2)
         return margin // 2 if self.round_crop_down else round(margin / 2)
 
-    def _fit(self, image: Image.Image, resample: Image.Resampling, fill: tuple[int, int, int]) -> Image.Image:
-        width, height, left, top = self.geometry(*image.size)
+    def _fit(self, image: Image.Image, geometry: Geometry) -> Image.Image:
+        width, height, left, top = geometry
+        resample = Image.Resampling[self.interpolation.upper()]
         crop_height, crop_width = self.crop
         if width * height > _MAX_RESIZED_PIXELS and min(left, top) >= 0:
             # A one-pixel strip would be blown up to gigabytes, only for the crop to drop nearly all of it.
@@ -77,6 +78,6 @@ class Preprocessing(BaseModel):
         resized = image.resize((width, height), resample)
         if resized.size == (crop_width, crop_height):
             return resized
-        canvas = Image.new("RGB", (crop_width, crop_height), fill)
+        canvas = Image.new("RGB", (crop_width, crop_height), self.fill)
         canvas.paste(resized, (-left, -top))
         return canvas

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from curation_pipeline.encoders.info import POOLED, EncoderInfo
-from curation_pipeline.store.vectors import VectorCache, VectorSpace, pack_ids
+from curation_pipeline.store.cache import VectorCache
+from curation_pipeline.store.vectors import VectorSpace, pack_ids
 
 
 class View(NamedTuple):
@@ -22,14 +23,18 @@ def prompt_id(prompt: str) -> str:
 class Embeddings:
     """One encoder's part of a cache. A view's manifests are read when it is first used."""
 
-    def __init__(self, cache: VectorCache, info: EncoderInfo) -> None:
+    def __init__(self, cache: VectorCache, info: EncoderInfo, variant: str = "", job: str | None = None) -> None:
+        self.variant, self._job = variant, job
         self.cache = cache
         self.info = info
         self._spaces: dict[View, VectorSpace] = {}
 
+    def description(self, view: View) -> dict[str, Any]:
+        return self.info.space(view.name, mirrored=view.mirrored, variant=self.variant)
+
     def space(self, view: View) -> VectorSpace:
         if view not in self._spaces:
-            self._spaces[view] = self.cache.space(self.info.space(view.name, mirrored=view.mirrored))
+            self._spaces[view] = self.cache.space(self.description(view), self._job)
         return self._spaces[view]
 
     def missing(self, view: View, ids: list[str]) -> set[str]:

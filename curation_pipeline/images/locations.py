@@ -13,9 +13,9 @@ from fsspec.utils import glob_translate
 
 from curation_pipeline.config.project import resolve_path
 from curation_pipeline.errors import InputError, Rejected
-from curation_pipeline.images.remote import RemoteFile, filesystem, is_url, remote_stamp, with_retries
+from curation_pipeline.images.remote import RemoteFile, filesystem, is_url, with_retries
 from curation_pipeline.images.structure import check_size
-from curation_pipeline.store.files import file_stamp
+from curation_pipeline.store.files import file_stamp, remote_stamp
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"

@@ -14,7 +14,6 @@ from curation_pipeline.progress import log
 T = TypeVar("T")
 RETRY_SECONDS = (0.25, 1.0, 4.0, 8.0)
 _PASSING_STATUSES = (408, 429)
-_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "Last-Modified", "updated", "created")
 
 
 def is_url(path: str) -> bool:
@@ -28,10 +27,6 @@ def filesystem(url: str) -> tuple[Any, str]:
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot read {url}: {first_line(error)}") from None
     return system, path
-
-
-def remote_stamp(info: dict[str, Any]) -> str:
-    return f"{info.get('size')}:{next((info[name] for name in _VERSION_FIELDS if info.get(name)), '')}"
 
 
 def with_retries(action: Callable[[], T], url: str) -> T:

@@ -2,10 +2,8 @@
 
 import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from typing import NamedTuple
 
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import Rejected
@@ -13,13 +11,15 @@ from curation_pipeline.images.captions import MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, suffix
 from curation_pipeline.images.records import ContainerScan, Record, inspect
+from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
+from curation_pipeline.parallel import batched, map_ahead, map_on, process_pool
 from curation_pipeline.progress import progress
 from curation_pipeline.store.files import digest
 
 _NEVER_IMAGES = frozenset({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"})
-_FILES_AT_ONCE = 256
+_FEWEST_FOR_PROCESSES = 3000
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Scan:
         else:
             sidecars = self.source.file_set.companions({_stem(file.name) + ".txt" for file in files}) if files else {}
         captions = {_stem(name): File(name, stamp) for name, stamp in sidecars.items()}
-        records, changed = {}, []
+        records, jobs = {}, []
         for file in files:
             caption = captions.get(_stem(file.name))
             given = linked.get(file.name)
@@ -75,13 +75,13 @@ class Scan:
             if (unchanged := self._unchanged(file.name, stamp)) is not None:
                 records[file.name] = unchanged[0]
             else:
-                changed.append((Record(file.name, stamp, "other", file.name, caption=given), file.size, caption))
-        with ThreadPoolExecutor(self.workers) as pool, progress("Hashing", len(changed), "files") as advance:
-            pending, read = iter(changed), partial(self._read_file, linked)
-            while block := list(islice(pending, _FILES_AT_ONCE)):
-                for record in pool.map(lambda job: read(*job), block):
-                    records[record.file] = record
-                    self.computed += record.status != "other"
+                record = Record(file.name, stamp, "other", file.name, caption=given)
+                sidecar = caption and File(self.source.locate(caption.name), caption.stamp)
+                jobs.append(_Job(record, self.source.locate(file.name), file.size, sidecar, file.name in linked))
+        with progress("Hashing", len(jobs), "files") as advance:
+            for block in self._read_all(jobs):
+                records.update((record.file, record) for record in block)
+                self.computed += sum(record.status != "other" for record in block)
                 advance(len(block))
         return [records[file.name] for file in files]
 
@@ -93,19 +93,39 @@ class Scan:
         passing = any(r.reason and r.reason.startswith(("cannot be read", "HEIC needs")) for r in records)
         return None if passing else records
 
-    def _read_file(self, linked: Collection[str], record: Record, size: int, caption: File | None) -> Record:
-        location = self.source.locate(record.file)
-        if suffix(record.file) not in IMAGE_SUFFIXES and record.file not in linked and not _sniff(location):
-            return record
-        try:
-            check_size(size)
-            if caption and not record.caption:
-                if caption.size > MAX_CAPTION_BYTES:
-                    raise Rejected(f"its caption {caption.name} is over the limit of {MAX_CAPTION_BYTES:,} bytes")
-                record = record._replace(caption=decode_text(read_location(self.source.locate(caption.name))).strip())
-            return inspect(record, read_location(location))
-        except Rejected as problem:
-            return record._replace(status="rejected", reason=str(problem))
+    def _read_all(self, jobs: Sequence["_Job"]) -> Iterator[list[Record]]:
+        """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
+        if len(jobs) < _FEWEST_FOR_PROCESSES or self.workers < 3 or is_url(jobs[0].location):
+            yield from map_ahead(_read_files, batched(jobs, 8), workers=self.workers, ahead=4 * self.workers)
+            return
+        with process_pool(self.workers) as pool:
+            yield from map_on(pool, _read_files, batched(jobs, 64), 4 * self.workers)
+
+
+class _Job(NamedTuple):
+    record: Record
+    location: str
+    size: int
+    caption: File | None  # named by its location
+    linked: bool
+
+
+def _read_files(jobs: Sequence[_Job]) -> list[Record]:
+    return [_read_file(*job) for job in jobs]
+
+
+def _read_file(record: Record, location: str, size: int, caption: File | None, linked: bool) -> Record:
+    if suffix(record.file) not in IMAGE_SUFFIXES and not linked and not _sniff(location):
+        return record
+    try:
+        check_size(size)
+        if caption and not record.caption:
+            if caption.size > MAX_CAPTION_BYTES:
+                raise Rejected(f"its caption file is over the limit of {MAX_CAPTION_BYTES:,} bytes")
+            record = record._replace(caption=decode_text(read_location(caption.name)).strip())
+        return inspect(record, read_location(location))
+    except Rejected as problem:
+        return record._replace(status="rejected", reason=str(problem))
 
 
 def _stem(name: str) -> str:

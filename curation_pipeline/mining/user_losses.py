@@ -17,9 +17,9 @@ import pyarrow as pa
 from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.config.project import resolve_path
 from curation_pipeline.encoders.accelerator import Accelerator
-from curation_pipeline.errors import CurationError, InputError, StoreError, first_line
+from curation_pipeline.errors import CurationError, InputError, first_line
 from curation_pipeline.store.files import digest, write_atomically
-from curation_pipeline.store.tables import encode_table, read_table
+from curation_pipeline.store.tables import encode_table, read_memo
 from curation_pipeline.user_code import function_in, load_module, read_source
 
 _SECONDS_BETWEEN_WRITES = 10
@@ -66,11 +66,8 @@ class LossCache:
         self._written_at = time.monotonic()
         self.losses: dict[str, float] = {}
         for path in sorted(folder.glob("*.parquet")):
-            try:
-                part = read_table(path)
-            except StoreError:
-                continue  # its rows are scored again
-            self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
+            if (part := read_memo(path)) is not None:
+                self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
 
     def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
         for store in (self.losses, self._unwritten):

@@ -64,7 +64,7 @@ class EmbeddingIOManager(WorkFolderIOManager):
 
     def describe(self, output: Output) -> dict[str, Any]:
         encoder = stored_encoder(output)
-        return {"cache": dg.MetadataValue.path(self._config.cache_path)} | (
+        return {"cache": dg.MetadataValue.path(str(self._config.cache_path))} | (
             {"weights": encoder.weights} if encoder else {}
         )
 

@@ -11,15 +11,17 @@ from PIL import Image
 
 from curation_pipeline.encoders.accelerator import pick_device
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.engine import batched, map_ahead, to_pixels
+from curation_pipeline.encoders.feeding import Recipe, prepare_bytes
+from curation_pipeline.encoders.fitting import to_device
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
 from curation_pipeline.feedback.cells import as_text, is_empty
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
-from curation_pipeline.images.decoding import as_viewed, decode_image
+from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.locations import read_location
+from curation_pipeline.parallel import batched, map_ahead
 from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, Checkpoint
 from curation_pipeline.reward.heads import Head
 
@@ -103,7 +105,7 @@ class RewardModel(torch.nn.Module):
         return self.checkpoint.head(aspect, name or "") or self.checkpoint.scoring_head(aspect)
 
     def _run(self, head: Head, pixels: torch.Tensor, prompts: Sequence[str | None]) -> torch.Tensor:
-        views = self.encoder.encode_images(pixels.to(next(self.encoder.parameters()).dtype), head.features.layout.views)
+        views = self.encoder.encode_images(pixels, head.features.layout.views)
         if head.features.uses_prompts:
             distinct = list(dict.fromkeys(prompt for prompt in prompts if prompt))
             text = torch.zeros(len(distinct) + 1, self.encoder.info.pooled_dim, device=pixels.device)
@@ -132,14 +134,14 @@ class RewardModel(torch.nn.Module):
         # A PIL image that is still backed by its file cannot be loaded from two threads.
         loaded = (as_viewed(image) if isinstance(image, Image.Image) else image for image in images)
         prepared = map_ahead(self._prepare, loaded, workers=min(os.cpu_count() or 1, 8), ahead=2 * self.batch_size)
-        return (to_pixels(batch, self.encoder.device) for batch in batched(prepared, self.batch_size))
+        return (to_device(batch, self.encoder.device).float() / 255 for batch in batched(prepared, self.batch_size))
 
     def _prepare(self, image: ImageInput) -> np.ndarray:
         if isinstance(image, Image.Image):
             return self.encoder.preprocessing.pixels(image)
         try:
             data = image if isinstance(image, bytes) else read_location(os.fspath(image))
-            return self.encoder.preprocessing.pixels(decode_image(data))
+            return prepare_bytes(Recipe(self.encoder.preprocessing), "", data).data
         except Rejected as problem:
             name = "the given bytes" if isinstance(image, bytes) else image
             raise InputError(f"Cannot score {name}: {problem}") from None

@@ -17,8 +17,9 @@ from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.catalog import Changed, read_images, usable
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.stages.run import Result, Run
+from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.files import encode_record, read_record
-from curation_pipeline.store.vectors import VectorCache, pack_ids
+from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
 if TYPE_CHECKING:

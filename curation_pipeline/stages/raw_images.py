@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import InputError, StoreError
+from curation_pipeline.errors import InputError
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.records import Record
@@ -15,7 +15,7 @@ from curation_pipeline.images.scan import Scan
 from curation_pipeline.stages.checks import check_settings
 from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.store.files import write_atomically
-from curation_pipeline.store.tables import encode_table, read_table
+from curation_pipeline.store.tables import encode_table, read_memo
 from curation_pipeline.store.workdir import Output
 
 ROWS = "rows"  # the side table of containers' rows and the images that they name
@@ -61,11 +61,8 @@ def _scan_path(run: Run) -> Path:
 
 
 def _earlier_scan(run: Run) -> pa.Table:
-    try:
-        table = read_table(_scan_path(run))
-    except StoreError:
-        return _SCAN_SCHEMA.empty_table()
-    return table if table.schema.equals(_SCAN_SCHEMA) else _SCAN_SCHEMA.empty_table()
+    table = read_memo(_scan_path(run))
+    return table if table is not None and table.schema.equals(_SCAN_SCHEMA) else _SCAN_SCHEMA.empty_table()
 
 
 def _by_file(scanned: pa.Table, source: str) -> dict[str, list[Record]]:

@@ -14,8 +14,8 @@ from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.markdown import markdown_table
 from curation_pipeline.stages.inputs import Inputs
+from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.files import digest
-from curation_pipeline.store.vectors import VectorCache
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
 
 

@@ -3,11 +3,15 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.errors import StoreError
+from curation_pipeline.errors import NewerFormat
+
+TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
+_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "Last-Modified", "updated", "created")
 
 
 def digest(*parts: Any) -> str:
@@ -17,7 +21,10 @@ def digest(*parts: Any) -> str:
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        hashed = hashlib.sha256()
+        while block := file.read(1 << 20):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def file_stamp(status: os.stat_result) -> str:
@@ -25,12 +32,28 @@ def file_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def remote_stamp(info: dict[str, Any]) -> str:
+    """The same, from what an fsspec file system says of a file."""
+    return f"{info.get('size')}:{next((info[name] for name in _VERSION_FIELDS if info.get(name)), '')}"
+
+
 def temporary_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
 
 
+def is_remote(path: Path) -> bool:
+    """Whether this is a `UPath` on an object store or another fsspec file system."""
+    return bool(getattr(path, "protocol", ""))
+
+
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    if is_remote(path):
+        store: Any = path
+        if store.protocol in ("file", "local", "sftp", "ssh"):
+            store.parent.mkdir(parents=True, exist_ok=True)
+        store.fs.pipe_file(store.path, bytes(data))  # an object appears whole or not at all
+        return
     temporary = temporary_beside(path)
     try:
         with temporary.open("wb") as file:
@@ -42,11 +65,18 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def set_aside(path: Path) -> None:
+    """Somebody may have edited it or put it there on purpose, so it is kept under another name."""
+    path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
+
+
 def encode_record(record: dict[str, Any], version: int) -> bytes:
     return json.dumps({"format_version": version, **record}, indent=1).encode()
 
 
 def write_record(path: Path, record: dict[str, Any], version: int) -> None:
+    if read_record(path, version) is None and path.exists():
+        set_aside(path)
     write_atomically(path, encode_record(record, version))
 
 
@@ -64,6 +94,6 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
 
 def refuse_newer(path: Path, found: int, supported: int) -> None:
     if found > supported:
-        raise StoreError(
+        raise NewerFormat(
             f"{path} has format version {found}, but this release reads up to {supported}. Upgrade curation-pipeline."
         )

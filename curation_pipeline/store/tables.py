@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.errors import StoreError, first_line
+from curation_pipeline.errors import NewerFormat, StoreError, first_line
 from curation_pipeline.store.files import refuse_newer
 
 TABLE_FORMAT = 1
@@ -28,3 +28,13 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
             return file.read(columns=None if columns is None else list(columns))
     except (OSError, pa.ArrowInvalid) as error:
         raise StoreError(f"Cannot read {path}: {first_line(error)}. Materialize its asset again.") from None
+
+
+def read_memo(path: Path) -> pa.Table | None:
+    """A table that only saves work: None if it is missing or damaged."""
+    try:
+        return read_table(path)
+    except NewerFormat:
+        raise
+    except StoreError:
+        return None

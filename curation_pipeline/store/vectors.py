@@ -1,18 +1,20 @@
-"""The embedding cache: half-precision matrices in immutable HDF5 shards.
+"""One space of the embedding cache: half-precision matrices in immutable HDF5 shards.
 
-vectors/<space>/space.json      what the vectors are: encoder weights, decoder, preprocessing, view
-vectors/<space>/<shard>.h5      the datasets `vectors` and `ids`
-vectors/<space>/<shard>.json    ids and checksum. Written last: a shard counts once this exists
-projects/<hash>.json            which spaces a project uses
+space.json      what the vectors are: encoder weights, decoder, preprocessing, view
+<shard>.h5      the datasets `vectors` and `ids`
+<shard>.json    ids and checksum. Written last: a shard counts once this exists
+checked.json    when each shard last passed its checksum
 """
 
 import hashlib
 import io
+import re
 import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,42 +23,62 @@ import numpy as np
 
 from curation_pipeline.errors import StoreError
 from curation_pipeline.progress import log
-from curation_pipeline.store.files import digest, file_digest, file_stamp, read_record, write_atomically, write_record
+from curation_pipeline.store.files import (
+    file_digest,
+    file_stamp,
+    is_remote,
+    read_record,
+    remote_stamp,
+    set_aside,
+    write_atomically,
+    write_record,
+)
 
 CACHE_FORMAT = 1
-_ID = np.dtype("S32")
+SHARD_BYTES = 64 << 20
+SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}\.(h5|json)")
+ID = np.dtype("S32")
 _SECONDS_BETWEEN_CHECKSUMS = 30 * 24 * 3600  # a failing disk changes no file's stamp
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def pack_ids(ids: Iterable[str]) -> np.ndarray:
     """SHA-256 ids in hexadecimal, as an array that sorts and searches quickly."""
-    return np.frombuffer(b"".join(map(bytes.fromhex, ids)), _ID)
+    return np.frombuffer(b"".join(map(bytes.fromhex, ids)), ID)
+
+
+def unpack_ids(ids: np.ndarray) -> list[str]:
+    digits = ids.tobytes().hex()
+    return [digits[start : start + 64] for start in range(0, len(digits), 64)]
 
 
 @dataclass(frozen=True)
-class _Shard:
+class Shard:
     path: Path
     ids: np.ndarray
     offset: int  # of the contiguous matrix within the file
 
 
 class VectorSpace:
-    """The vectors of one view under one encoder. Opening reads manifests only."""
+    """The vectors of one view under one encoder. Opening reads manifests only.
 
-    def __init__(self, folder: Path, description: Mapping[str, Any]) -> None:
+    With `job`, 16 hexadecimal digits, it holds that job's shards alone: a worker that takes over sees what is done.
+    """
+
+    def __init__(self, folder: Path, description: Mapping[str, Any], job: str | None = None) -> None:
         self.folder = folder
         self.description = dict(description)
         self.shape: tuple[int, ...] = ()
-        self._shards = self._sound_shards()
+        self._job = job
+        self.shards = self._sound_shards()
         self._sorted: tuple[np.ndarray, np.ndarray] | None = None
 
     def locate(self, ids: np.ndarray) -> np.ndarray:
         """The position of each packed id, or -1 where it is not stored."""
-        if not self._shards:
+        if not self.shards:
             return np.full(len(ids), -1)
         if self._sorted is None:
-            stored = np.concatenate([shard.ids for shard in self._shards])
+            stored = np.concatenate([shard.ids for shard in self.shards])
             order = np.argsort(stored, kind="stable")
             self._sorted = stored[order], order
         stored, order = self._sorted
@@ -74,96 +96,109 @@ class VectorSpace:
 
     def read(self, positions: np.ndarray) -> np.ndarray:
         """float16 [n, *shape]. Plain reads, since HDF5's point selection is slow and a mapping counts as memory."""
-        wanted, inverse = np.unique(positions, return_inverse=True)
+        ordered = bool((positions[1:] > positions[:-1]).all())
+        wanted, inverse = (positions, None) if ordered else np.unique(positions, return_inverse=True)
         rows = np.empty((len(wanted), *self.shape), "<f2")
         if not len(wanted):
             return rows
         raw, row_bytes = rows.reshape(-1).view(np.uint8).data, rows[0].nbytes
-        starts = np.cumsum([0] + [len(shard.ids) for shard in self._shards])
+        starts = np.cumsum([0] + [len(shard.ids) for shard in self.shards])
         bounds = np.searchsorted(wanted, starts)
         for index in np.flatnonzero(np.diff(bounds)):
-            shard, first = self._shards[index], int(bounds[index])
+            shard, first = self.shards[index], int(bounds[index])
             local = wanted[first : bounds[index + 1]] - starts[index]
-            runs = [0, *(np.flatnonzero(np.diff(local) != 1) + 1).tolist(), len(local)]
-            offsets = (shard.offset + local * row_bytes).tolist()
-            with shard.path.open("rb", buffering=0) as file:
-                for begin, end in zip(runs, runs[1:], strict=False):  # noqa: RUF007
-                    file.seek(offsets[begin])
-                    target = raw[(first + begin) * row_bytes : (first + end) * row_bytes]
-                    if file.readinto(target) != len(target):
-                        raise StoreError(f"{shard.path} is cut off. Materialize the embeddings again.")
-        return rows if np.array_equal(wanted, positions) else rows[inverse]
+            runs = np.concatenate([[0], np.flatnonzero(np.diff(local) != 1) + 1, [len(local)]])
+            targets = [raw[begin:end] for begin, end in pairwise(((first + runs) * row_bytes).tolist())]
+            _read_ranges(shard.path, (shard.offset + local[runs[:-1]] * row_bytes).tolist(), targets)
+        return rows if inverse is None else rows[inverse]
 
     def add(self, ids: np.ndarray, vectors: np.ndarray) -> None:
         """Writes one shard. Its name is unique, so writers need no lock."""
         if not len(ids):
             return
-        if len(ids) != len(vectors) or not np.isfinite(vectors).all():
-            raise ValueError("A shard needs one finite vector for each id")
-        if vectors.dtype != np.float16:
+        if vectors.dtype != np.float16 and np.isfinite(vectors).all():
             vectors = vectors.clip(-_HALF_MAX, _HALF_MAX)
+        vectors = vectors.astype("<f2", copy=False)
+        if len(ids) != len(vectors) or not all_finite(vectors):
+            raise ValueError("A shard needs one finite vector for each id")
         buffer = io.BytesIO()
         with h5py.File(buffer, "w") as file:
             file.attrs["format_version"] = CACHE_FORMAT
-            file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, _ID.itemsize))
-            offset = file.create_dataset("vectors", data=vectors.astype("<f2", copy=False)).id.get_offset()
-        if not (self.folder / "space.json").exists():
+            file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, ID.itemsize))
+            offset = file.create_dataset("vectors", data=vectors).id.get_offset()
+        if read_record(self.folder / "space.json", CACHE_FORMAT) is None:
             write_record(self.folder / "space.json", self.description, CACHE_FORMAT)
-        path = self.folder / f"{time.time_ns():016x}-{uuid.uuid4().hex[:8]}.h5"
+        path = self.folder / f"{self._job or format(time.time_ns(), '016x')}-{uuid.uuid4().hex[:8]}.h5"
         write_atomically(path, buffer.getbuffer())
         manifest = {
             "sha256": hashlib.sha256(buffer.getbuffer()).hexdigest(),
-            "stamp": file_stamp(path.stat()),
+            "stamp": _stamp(path),
             "written": time.time(),
             "shape": vectors.shape[1:],
             "offset": offset,
             "ids": ids.tobytes().hex(),
         }
+        manifest["seal"] = _seal(manifest)
         write_record(path.with_suffix(".json"), manifest, CACHE_FORMAT)
-        self._shards.append(_Shard(path, ids.copy(), offset))
+        self.shards.append(Shard(path, ids.copy(), offset))
         self.shape, self._sorted = vectors.shape[1:], None
 
-    def _sound_shards(self) -> list[_Shard]:
+    def _sound_shards(self) -> list[Shard]:
+        if is_remote(self.folder):
+            self.folder.fs.invalidate_cache()  # type: ignore[attr-defined]
         checks_path = self.folder / "checked.json"
         before = (read_record(checks_path, CACHE_FORMAT) or {}).get("shards", {})
-        checks, shards = dict(before), []
-        for manifest_path in sorted(self.folder.glob("*-*.json")):
-            manifest, path = read_record(manifest_path, CACHE_FORMAT), manifest_path.with_suffix(".h5")
+        checks, shards = {}, []
+        for manifest_path in sorted(self.folder.glob(f"{self._job or '*'}-*.json")):
+            path = manifest_path.with_suffix(".h5")
+            manifest = read_record(manifest_path, CACHE_FORMAT) if SHARD_NAME.fullmatch(path.name) else None
             if manifest is None or not path.exists():
                 continue
-            stamp = file_stamp(path.stat())
-            checked_stamp, checked_at = checks.get(path.name, (manifest["stamp"], manifest["written"]))
-            if stamp != checked_stamp or time.time() - checked_at > _SECONDS_BETWEEN_CHECKSUMS:
-                if file_digest(path) != manifest["sha256"]:
-                    log.warning("%s fails its checksum. It is set aside and its vectors are computed again.", path)
-                    with suppress(OSError):
-                        path.rename(path.with_suffix(".damaged"))
-                    continue
-                checks[path.name] = [stamp, time.time()]
+            stamp, sound = _stamp(path), manifest.get("seal", _seal(manifest)) == _seal(manifest)
+            checked = before.get(path.name, [manifest.get("stamp"), manifest.get("written", 0)])
+            if sound and (stamp != checked[0] or time.time() - checked[1] > _SECONDS_BETWEEN_CHECKSUMS):
+                sound, checks[path.name] = file_digest(path) == manifest["sha256"], [stamp, time.time()]
+            elif path.name in before:
+                checks[path.name] = checked
+            if not sound:
+                log.warning("%s fails its checksum. It is set aside and its vectors are computed again.", path)
+                checks.pop(path.name, None)
+                with suppress(OSError):
+                    set_aside(path)
+                continue
             self.shape = tuple(manifest["shape"])
-            shards.append(_Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), _ID), manifest["offset"]))
-        if checks != before:
+            shards.append(Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), ID), manifest["offset"]))
+        if checks != before and not self._job:
             with suppress(OSError):  # a read-only cache is still usable
                 write_record(checks_path, {"shards": checks}, CACHE_FORMAT)
         return shards
 
 
-class VectorCache:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def space(self, description: Mapping[str, Any]) -> VectorSpace:
-        return VectorSpace(self.path / "vectors" / _space_name(description), description)
-
-    def record_use(self, workdir: Path, asset: str, descriptions: Iterable[Mapping[str, Any]]) -> None:
-        """Notes which spaces a project needs, so that cleaning a shared cache can spare them."""
-        where = str(workdir.resolve())
-        path = self.path / "projects" / f"{digest(where)[:16]}.json"
-        before = read_record(path, CACHE_FORMAT) or {"workdir": where, "spaces": {}}
-        after = before | {"spaces": before["spaces"] | {asset: sorted(map(_space_name, descriptions))}}
-        if after != before:
-            write_record(path, after, CACHE_FORMAT)
+def all_finite(halves: np.ndarray) -> bool:
+    """By the exponent's bits, which is many times quicker than numpy's own test on float16."""
+    return not halves.size or int((halves.view(np.uint16) & 0x7C00).max()) != 0x7C00
 
 
-def _space_name(description: Mapping[str, Any]) -> str:
-    return f"{description['view']}-{digest(description)[:20]}"
+def _seal(manifest: Mapping[str, Any]) -> str:
+    """The manifest's own checksum: a damaged id or offset would give one image the vector of another."""
+    fields = [manifest.get("sha256"), *manifest.get("shape", ()), manifest.get("offset"), manifest.get("ids")]
+    return hashlib.sha256(" ".join(map(str, fields)).encode()).hexdigest()
+
+
+def _stamp(path: Any) -> str:
+    return remote_stamp(path.fs.info(path.path)) if is_remote(path) else file_stamp(path.stat())
+
+
+def _read_ranges(path: Any, offsets: list[int], targets: list[memoryview]) -> None:
+    if is_remote(path):
+        ends = [offset + len(target) for offset, target in zip(offsets, targets, strict=True)]
+        parts = path.fs.cat_ranges([path.path] * len(ends), offsets, ends, on_error="raise")
+        counts = [io.BytesIO(part).readinto(target) for part, target in zip(parts, targets, strict=True)]
+    else:
+        counts = []
+        with path.open("rb", buffering=0) as file:
+            for offset, target in zip(offsets, targets, strict=True):
+                file.seek(offset)
+                counts.append(file.readinto(target))
+    if counts != list(map(len, targets)):
+        raise StoreError(f"{path} is cut off. Materialize the embeddings again.")

@@ -1,0 +1,61 @@
+"""Collecting vectors into shards, which are written in the background."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from curation_pipeline.encoders.views import View
+from curation_pipeline.store.vectors import SHARD_BYTES, VectorSpace, pack_ids
+
+# A killed run loses what was not yet written, so shards are bounded in time as well as in size.
+SHARD_SECONDS = 60.0
+_Waiting = dict[View, list[tuple[Sequence[str], np.ndarray]]]
+
+
+class ShardWriter:
+    """All views are cut at the same images, so that an image is never redone for one view's sake."""
+
+    def __init__(self, spaces: Mapping[View, VectorSpace]) -> None:
+        self._spaces = spaces
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._reset()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Also after an error, so that finished work is kept."""
+        with self._thread:
+            self._flush()
+            self._wait()
+
+    def add(self, vectors: Mapping[View, tuple[Sequence[str], np.ndarray]]) -> None:
+        for view, (ids, values) in vectors.items():
+            self._waiting[view].append((ids, values))
+            self._bytes += values.nbytes
+        if self._bytes >= SHARD_BYTES or time.monotonic() - self._flushed >= SHARD_SECONDS:
+            self._flush()
+
+    def _reset(self) -> None:
+        self._waiting: _Waiting = defaultdict(list)
+        self._bytes, self._flushed = 0, time.monotonic()
+
+    def _flush(self) -> None:
+        self._wait()
+        self._writing = self._thread.submit(self._write, self._waiting)
+        self._reset()
+
+    def _wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, waiting: _Waiting) -> None:
+        for view, blocks in waiting.items():
+            ids = pack_ids(key for keys, _ in blocks for key in keys)
+            self._spaces[view].add(ids, np.concatenate([values for _, values in blocks]))
