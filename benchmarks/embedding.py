@@ -103,7 +103,7 @@ class Bench:
         )
         scanned, embeddings = time.perf_counter(), Embeddings(VectorCache(cache), self.encoder.info)
         missing = {View(name): {place.image_id for place in places} for name in (POOLED, MID)}
-        stored = (image for place in places for image in read_places(source, place.file, [place]))
+        stored = read_places({"": source}, places)
         failed = self.embedder.embed(stored, missing, {view: embeddings.space(view) for view in missing})
         finished = time.perf_counter()
         sample = [place for place in places if place.image_id not in failed][:48]

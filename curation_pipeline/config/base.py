@@ -32,7 +32,17 @@ class Settings(BaseModel):
     def override(self, changes: Mapping[str, Any]) -> Self:
         """A validated copy with the changes that are not None."""
         given = {key: value for key, value in changes.items() if value is not None}
-        return self.parse(self.model_dump(exclude_unset=True) | given, "Run configuration")
+        return self.parse(merged(self.model_dump(exclude_unset=True), given), "Run configuration")
+
+
+def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A section is changed key by key."""
+    sections = {
+        k: merged(settings[k], v)
+        for k, v in changes.items()
+        if isinstance(v, dict) and isinstance(settings.get(k), dict)
+    }
+    return {**settings, **changes, **sections}
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -64,8 +64,37 @@ class SelectSettings(Settings):
         return by_ratio if self.topk is None else min(by_ratio, self.topk)
 
 
+class FinetuneSettings(Settings):
+    image_blocks: int = Field(4, ge=0)
+    text_blocks: int = Field(0, ge=0)
+    lora_rank: int | None = Field(None, ge=1)
+    epochs: float = Field(4, gt=0)
+    steps: int | None = Field(None, ge=1)
+    batch_size: int = Field(32, ge=1)  # judgements a step, over all processes and accumulated parts
+    accumulate: int = Field(1, ge=1)
+    learning_rate: float = Field(2e-5, gt=0)
+    head_learning_rate: float = Field(1e-4, ge=0)
+    weight_decay: float = Field(0.05, ge=0)
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup_steps: int | None = Field(None, ge=0)
+    clip_norm: float | None = Field(1.0, gt=0)
+    gradient_checkpointing: bool = False
+    hard_fraction: float = Field(1, gt=0, le=1)
+    evaluate_every: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _tunes_something(self) -> Self:
+        if not (self.image_blocks or self.text_blocks):
+            raise ValueError(
+                "image_blocks and text_blocks are both 0, which leaves nothing to fine-tune. Use mode: head"
+            )
+        return self
+
+
 class TrainSettings(Settings):
-    data: Literal["auto", "subset", "cleaned", "all"] = "auto"
+    mode: Literal["head", "finetune"] = "head"
+    data: Literal["auto", "subset", "cleaned", "all"] | None = None
+    finetune: FinetuneSettings = FinetuneSettings()
     head: Literal["auto", "linear", "mlp", "residual_mlp"] = "auto"
     l2: float | None = Field(None, gt=0)
     balance_ratings: bool = False
@@ -80,6 +109,10 @@ class TrainSettings(Settings):
     n_pool: int = Field(50, ge=1)
     num_samples: int | None = Field(None, ge=1)
     drop_last: bool = False
+
+    @property
+    def training_data(self) -> str:
+        return self.data or ("subset" if self.mode == "finetune" else "auto")
 
 
 class EvaluationSettings(Settings):

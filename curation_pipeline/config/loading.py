@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from curation_pipeline.config.base import merged
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
 
@@ -67,8 +68,4 @@ def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
         raise ConfigError(f"{file}: not a YAML text file: {error}") from None
     if not isinstance(given, dict):
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
-    for key, value in (changes or {}).items():
-        given[key] = given[key] | value if isinstance(given.get(key), dict) and isinstance(value, dict) else value
-    config = ProjectConfig.parse(given, str(file))
-    config._file = file
-    return config
+    return ProjectConfig.parse(merged(given, changes or {}), str(file)).at(file)

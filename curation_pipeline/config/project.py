@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from pydantic import Field, PrivateAttr, field_validator
 
@@ -51,6 +51,12 @@ class ProjectConfig(Settings):
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         return [] if given is None else given if isinstance(given, list) else [given]
+
+    def at(self, file: Path) -> Self:
+        """The same settings, with their paths relative to this file."""
+        moved = self.model_copy()
+        moved._file = file
+        return moved
 
     @property
     def file(self) -> Path:

@@ -39,13 +39,19 @@ class Accelerator:
 
     @cached_property
     def device(self) -> "torch.device":
-        device = pick_device(self.settings.device)
+        device = pick_device(self._local_name)
         if device.type != "cpu" and self._locks:
             for name in sorted(
                 {str(device)} if device.index is not None else {share.device for share in self.shares()}
             ):
                 self._held.enter_context(hold(_lock_path(pick_device(name)), f"the device {name}"))
         return device
+
+    @property
+    def _local_name(self) -> str:
+        """Under Ray the GPUs may all be on other machines."""
+        name = self.settings.device
+        return "auto" if self.settings.engine == "ray" and name == "cuda" else name
 
     @property
     def dtype(self) -> "torch.dtype":
@@ -75,7 +81,7 @@ class Accelerator:
         """Settings for each local process: one for every visible GPU, unless a device or a count is named."""
         import torch
 
-        device = pick_device(self.settings.device)
+        device = pick_device(self._local_name)
         cards = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 1
         count = self.settings.processes or cards
         if device.type != "cpu" and count > cards:
@@ -101,6 +107,10 @@ class Accelerator:
             device = self.device
             self._encoders[stamp] = spec.load().to(device)
         return self._encoders[stamp]
+
+    def keep(self, held: ExitStack) -> None:
+        """Closes it on release."""
+        self._held.enter_context(held)
 
     def release(self) -> None:
         """Drops the models and the lock. The next use takes them again."""

@@ -28,7 +28,10 @@ class Encoder(torch.nn.Module, ABC):
 
     preprocessing: Preprocessing
     info: EncoderInfo
+    pixel_mean: torch.Tensor
+    pixel_std: torch.Tensor
     untrained = False
+    tuned = False
     variant = ""  # whatever changes the output but is not in the weights, such as the activation
 
     @abstractmethod
@@ -58,8 +61,7 @@ class Encoder(torch.nn.Module, ABC):
 
     def encode_images(self, pixels: torch.Tensor, views: Collection[str] = (POOLED, MID)) -> dict[str, torch.Tensor]:
         """The views, from one forward pass. `pixels` are float [n, 3, h, w] in 0..1, already resized and cropped."""
-        mean, std = (pixels.new_tensor(v).view(3, 1, 1) for v in (self.preprocessing.mean, self.preprocessing.std))
-        pooled, maps = self.run_image_tower(((pixels - mean) / std).to(self.dtype))
+        pooled, maps = self.run_image_tower(((pixels - self.pixel_mean) / self.pixel_std).to(self.dtype))
         result = {POOLED: pooled.float()}
         if MID in views:
             result[MID] = torch.cat(list(map(_block_summary, maps, [None, *maps])), dim=1)
@@ -70,9 +72,18 @@ class Encoder(torch.nn.Module, ABC):
     def encode_prompts(self, prompts: Sequence[str]) -> torch.Tensor:
         return self.run_text_tower({k: v.to(self.device) for k, v in self.tokenize(prompts).items()}).float()
 
+    def prompt_vectors(self, prompts: Sequence[str | None]) -> torch.Tensor:
+        """Each distinct prompt is run once. No prompt gives zeros."""
+        distinct = list(dict.fromkeys(prompt for prompt in prompts if prompt))
+        text = torch.zeros(1, self.info.pooled_dim, device=self.device)
+        text = torch.cat([self.encode_prompts(distinct), text]) if distinct else text
+        return text[[distinct.index(prompt) if prompt else -1 for prompt in prompts]]
+
     def identify(self, name: str) -> None:
         """Freezes the model and sets `info`."""
         self.eval().requires_grad_(False)
+        for buffer, values in (("pixel_mean", self.preprocessing.mean), ("pixel_std", self.preprocessing.std)):
+            self.register_buffer(buffer, torch.tensor(values, device=self.device).view(3, 1, 1), persistent=False)
         views = self.encode_images(
             torch.zeros(1, 3, *self.preprocessing.crop, device=self.device), (POOLED, MID, PATCHES)
         )
@@ -82,6 +93,7 @@ class Encoder(torch.nn.Module, ABC):
             name=name,
             weights=self._hash_weights(),
             untrained=self.untrained,
+            tuned=self.tuned,
             preprocessing=self.preprocessing,
             pooled_dim=views[POOLED].shape[1],
             mid_dim=views[MID].shape[1],
@@ -94,7 +106,7 @@ class Encoder(torch.nn.Module, ABC):
     def _hash_weights(self) -> str:
         """By value alone, since libraries rename their parameters between releases."""
         tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
-        return digest(sorted(map(tensor_hash, tensors)), self.variant)
+        return digest(sorted(map(tensor_hash, tensors)), self.variant + ("+tuned" if self.tuned else ""))
 
 
 def tensor_hash(tensor: torch.Tensor) -> str:

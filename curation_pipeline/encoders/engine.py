@@ -44,7 +44,7 @@ class ImageEmbedder:
         batches = fitted_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
         behind = int(self._accelerator.device.type == "cuda")  # a GPU works on one batch while the next is queued
         running: list[Callable[[], _ByView]] = []
-        with ShardWriter(spaces) as writer, closing(batches):  # type: ignore[type-var]
+        with ShardWriter(spaces) as writer, closing(batches):
             for batch in batches:
                 self._runner.expect(left)
                 running.append(self._start(batch, missing))

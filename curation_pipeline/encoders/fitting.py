@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class Fitted(NamedTuple):
 
 def fitted_batches(
     preprocessing: Preprocessing, accelerator: Accelerator, images: Iterable[StoredImage], size: int
-) -> Iterator[Fitted]:
+) -> Generator[Fitted, None, None]:
     """Batches of `size` images, in order, made ahead of their use."""
     device, exact = accelerator.device, accelerator.settings.exact
     on_device = accelerator.fits_on_device and preprocessing.interpolation in ("bicubic", "bilinear")

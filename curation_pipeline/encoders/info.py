@@ -22,6 +22,7 @@ class EncoderInfo(BaseModel):
     name: str
     weights: str  # a hash of the weights' values
     untrained: bool
+    tuned: bool = False
     preprocessing: Preprocessing
     pooled_dim: int
     mid_dim: int
@@ -32,7 +33,7 @@ class EncoderInfo(BaseModel):
 
     @property
     def label(self) -> str:
-        return f"{self.name} (untrained: random weights)" if self.untrained else self.name
+        return self.name + " (untrained: random weights)" * self.untrained + ", fine-tuned" * self.tuned
 
     @property
     def has_text(self) -> bool:

@@ -1,10 +1,13 @@
 """`open_clip:<arch>/<tag>`, `open_clip:<arch>/random`, `open_clip:hf-hub:<repo>` and `open_clip:local-dir:<folder>`."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import open_clip
+import safetensors.torch
 import torch
 
 from curation_pipeline.encoders.base import Encoder, spread_blocks
@@ -85,3 +88,17 @@ def _depth(visual: Any) -> int:
     if hasattr(visual, "trunk"):
         return len(visual.trunk.feature_info)
     return len(visual.transformer.resblocks) if hasattr(visual, "transformer") else _RESNET_STAGES
+
+
+def save_in_open_clip_layout(encoder: Encoder, folder: Path) -> None:
+    """A folder that `open_clip.create_model("local-dir:<folder>")` loads."""
+    if not isinstance(encoder, OpenClipEncoder):
+        raise EncoderError(f"'{encoder.info.name}' is not an open_clip encoder, so it has no open_clip layout.")
+    model = open_clip.get_model_config(encoder.architecture) | ({"quick_gelu": True} if encoder.variant else {})
+    config = {"model_cfg": model, "preprocess_cfg": encoder.model.visual.preprocess_cfg}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps(config, indent=1))
+    weights = {name: tensor.cpu().contiguous() for name, tensor in encoder.model.state_dict().items()}
+    safetensors.torch.save_file(weights, folder / "open_clip_model.safetensors")
+    if hasattr(encoder.tokenizer, "save_pretrained"):
+        encoder.tokenizer.save_pretrained(folder)

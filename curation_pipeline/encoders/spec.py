@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from curation_pipeline.config.project import resolve_path
 from curation_pipeline.errors import CurationError, EncoderError, first_line
 from curation_pipeline.registry import Registry
-from curation_pipeline.store.files import digest, file_stamp
+from curation_pipeline.store.files import digest, file_digest, file_stamp
 
 if TYPE_CHECKING:
     from curation_pipeline.encoders.base import Encoder
@@ -26,12 +26,16 @@ _LOCAL_DIR = "local-dir:"
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """`text` is the name as the user gave it. `folder` holds the weights, if they are local."""
+    """`text` is the name as the user gave it. `folder` holds the weights, if they are local.
+
+    `tuned` is a file of fine-tuned weights to lay over them.
+    """
 
     text: str
     backend: str
     name: str
     folder: Path | None = None
+    tuned: Path | None = None
 
     @classmethod
     def parse(cls, text: str, root: Path, folder: Path | None = None) -> Self:
@@ -55,7 +59,8 @@ class EncoderSpec:
 
     def stamp(self) -> str:
         """Changes when the name may stand for other weights, and costs no model load."""
-        return digest(self.text, [(path.name, file_stamp(path.stat())) for path in self.local_files()])
+        files = [(path.name, file_stamp(path.stat())) for path in self.local_files()]
+        return digest(self.text, files, *([file_digest(self.tuned)] if self.tuned else []))
 
     def load(self) -> "Encoder":
         """On the CPU, in float32, frozen."""
@@ -64,6 +69,10 @@ class EncoderSpec:
             name = f"{_LOCAL_DIR if name.startswith(_LOCAL_DIR) else ''}{self.folder}"
         try:
             encoder = BACKENDS[self.backend](name)
+            if self.tuned:
+                from curation_pipeline.encoders.tuned import apply_tuned
+
+                apply_tuned(encoder, self.tuned)
             encoder.identify(self.text)
         except Exception as error:
             cause = str(error) if isinstance(error, CurationError) else first_line(error)

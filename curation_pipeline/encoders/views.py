@@ -37,6 +37,10 @@ class Embeddings:
             self._spaces[view] = self.cache.space(self.description(view), self._job)
         return self._spaces[view]
 
+    def forget(self) -> None:
+        """Manifests are read anew, to see what other processes add."""
+        self._spaces = {}
+
     def missing(self, view: View, ids: list[str]) -> set[str]:
         return {ids[index] for index in np.flatnonzero(self.space(view).locate(pack_ids(ids)) < 0)}
 

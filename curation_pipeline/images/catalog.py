@@ -1,9 +1,9 @@
 """The `raw_images` table, and reading images back through it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +12,10 @@ from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.records import image_id, members
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.parallel import batched
 
+T = TypeVar("T")
+_ROWS_READ_TOGETHER = 256
 RAW_IMAGES_SCHEMA = pa.schema(
     {
         "image_id": pa.string(),
@@ -45,17 +48,6 @@ def usable(raw_images: pa.Table) -> pa.Table:
     return raw_images.filter(pc.field("status") == "ok")
 
 
-def read_images(
-    sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]
-) -> Iterator[StoredImage]:
-    """Each wanted image once, in the table's order, so that a container is streamed once."""
-    wanted = raw_images.filter(pc.is_in(raw_images["image_id"], pa.array(list(ids), pa.string())))
-    for (label, name), group in groupby(_first_copies(wanted), lambda place: (place.source, place.file)):
-        if label not in sources:
-            raise InputError(f"The source '{label}' is no longer in the project file. Materialize raw_images again.")
-        yield from read_places(sources[label], name, list(group))
-
-
 class Place(NamedTuple):
     image_id: str
     source: str
@@ -69,11 +61,41 @@ def places(table: pa.Table) -> Iterator[Place]:
         yield from map(Place, *(column.to_pylist() for column in batch.columns))
 
 
-def read_places(source: ImageSource, name: str, wanted: Sequence[Place]) -> Iterator[StoredImage]:
-    """The images at the given places within one file."""
+def first_places(raw_images: pa.Table, ids: Collection[str]) -> list[Place]:
+    """Where each wanted image first appears, in the table's order, so that a container is streamed once."""
+    found: dict[str, Place] = {}
+    for place in places(raw_images.filter(pc.is_in(raw_images["image_id"], pa.array(list(ids), pa.string())))):
+        found.setdefault(place.image_id, place)
+    return list(found.values())
+
+
+def read_images(
+    sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]
+) -> Iterator[StoredImage]:
+    return read_places(sources, first_places(raw_images, ids))
+
+
+def read_places(sources: Mapping[str, ImageSource], wanted: Iterable[Place]) -> Iterator[StoredImage]:
+    for (label, name), group in groupby(wanted, lambda place: (place.source, place.file)):
+        if label not in sources:
+            raise InputError(f"The source '{label}' is no longer in the project file. Materialize raw_images again.")
+        yield from _read_within(sources[label], name, list(group))
+
+
+def with_images(
+    sources: Mapping[str, ImageSource], rows: Iterable[tuple[T, Sequence[Place]]]
+) -> Iterator[tuple[T, list[StoredImage]]]:
+    """Rows in their order, each with its images. Those in containers are held for a window of rows at a time."""
+    for window in batched(rows, _ROWS_READ_TOGETHER):
+        wanted = sorted({place for _, own in window for place in own}, key=lambda p: (p.source, p.file, p.row or 0))
+        found = {image.image_id: image for image in read_places(sources, wanted)}
+        yield from ((row, [found[place.image_id] for place in own]) for row, own in window)
+
+
+def _read_within(source: ImageSource, name: str, wanted: Sequence[Place]) -> Iterator[StoredImage]:
     if wanted[0].member is None:
         for place in wanted:
-            yield StoredImage(place.image_id, partial(_read_file, source.locate(name), place.image_id))
+            yield StoredImage(place.image_id, partial(read_file, source.locate(name), place.image_id))
         return
     left = {(place.row, place.member): place.image_id for place in wanted}
     for row in source.rows(name, {place.row or 0 for place in wanted}):
@@ -85,15 +107,7 @@ def read_places(source: ImageSource, name: str, wanted: Sequence[Place]) -> Iter
     yield from (StoredImage(expected, partial(_checked, b"", expected)) for expected in left.values())
 
 
-def _first_copies(table: pa.Table) -> Iterator[Place]:
-    seen = set()
-    for place in places(table):
-        if place.image_id not in seen:
-            seen.add(place.image_id)
-            yield place
-
-
-def _read_file(location: str, expected: str) -> bytes:
+def read_file(location: str, expected: str) -> bytes:
     try:
         return _checked(read_location(location), expected)
     except Rejected as problem:

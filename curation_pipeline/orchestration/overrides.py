@@ -18,6 +18,8 @@ def override_schema(settings: Settings) -> dict[str, dg.Field]:
 
 def _config_type(annotation: Any) -> Any:
     origin = get_origin(annotation)
+    if isinstance(annotation, type) and origin is None and issubclass(annotation, Settings):
+        return dict
     if origin in (Union, UnionType):
         return dg.Noneable(_config_type(next(part for part in get_args(annotation) if part is not NoneType)))
     return str if origin is Literal else dict if origin is dict else annotation

@@ -3,6 +3,7 @@
 reward.json         the encoder's identity and preprocessing, each head's spec and calibration, and the lineage
 heads.safetensors   the heads' weights
 README.md           the model card
+tuned.safetensors   the encoder's tensors that fine-tuning changed, if it was fine-tuned
 encoder/            the encoder's files, if they came from a local folder
 """
 
@@ -31,6 +32,7 @@ from curation_pipeline.store.files import encode_record, read_record
 
 CHECKPOINT_FORMAT = 1
 MANIFEST, WEIGHTS, ENCODER_FOLDER = "reward.json", "heads.safetensors", "encoder"
+TUNED_WEIGHTS = "tuned.safetensors"
 
 
 class Calibration(BaseModel):
@@ -59,6 +61,7 @@ class Checkpoint:
     heads: Sequence[Head]
     calibration: Sequence[Calibration] = ()
     lineage: dict[str, Any] = field(default_factory=dict)
+    base: EncoderInfo | None = None  # the encoder that `encoder` was fine-tuned from
 
     @property
     def aspects(self) -> list[str]:
@@ -73,12 +76,10 @@ class Checkpoint:
         return head
 
     def require_encoder(self, other: EncoderInfo) -> None:
-        if not self.encoder.same_as(other):
-            raise EncoderError(
-                f"The checkpoint was trained on '{self.encoder.name}' (weights {self.encoder.weights[:12]}), but "
-                f"'{other.name}' (weights {other.weights[:12]}) has other weights or preprocessing. "
-                "Use the encoder that it was trained on, or train again."
-            )
+        _require_same(self.encoder, other)
+
+    def require_base(self, other: EncoderInfo) -> None:
+        _require_same(self.base or self.encoder, other)
 
     def predict(self, task: Task, embeddings: Embeddings, rows: np.ndarray) -> np.ndarray | None:
         """Outputs for a task's rows, from cached features. None if no head here answers that task."""
@@ -88,10 +89,10 @@ class Checkpoint:
             return None
         views = CachedViews(embeddings, task.items, head.features.layout)
         return predict_rows(
-            self._links(task, head), lambda items: _as_classes(head, head.on_cached(views, items), task), rows
+            self.links(task, head), lambda items: _as_classes(head, head.on_cached(views, items), task), rows
         )
 
-    def _links(self, task: Task, head: Head) -> Links:
+    def links(self, task: Task, head: Head) -> Links:
         """Ratings from a source that training never saw are taken to be on the head's own scale."""
         known = {entry.link: entry for entry in self.calibration if entry.head == task.name}
         scales = [
@@ -111,6 +112,7 @@ class Checkpoint:
             "heads": [head.spec.model_dump(mode="json") for head in self.heads],
             "calibration": [entry.model_dump(mode="json") for entry in self.calibration],
             "lineage": self.lineage,
+            "base_encoder": self.base and self.base.model_dump(mode="json"),
         }
         weights = {name: tensor.contiguous() for name, tensor in torch.nn.ModuleList(self.heads).state_dict().items()}
         return {MANIFEST: encode_record(manifest, CHECKPOINT_FORMAT), WEIGHTS: safetensors.torch.save(weights)}
@@ -140,9 +142,21 @@ class Checkpoint:
                 heads = [Head(HeadSpec.model_validate(spec), encoder) for spec in manifest["heads"]]
             modules = torch.nn.ModuleList(heads).eval().requires_grad_(False)
             modules.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
-            return cls(encoder, heads, [Calibration(**entry) for entry in manifest["calibration"]], manifest["lineage"])
+            base = manifest["base_encoder"] and EncoderInfo.model_validate(manifest["base_encoder"])
+            return cls(
+                encoder, heads, [Calibration(**entry) for entry in manifest["calibration"]], manifest["lineage"], base
+            )
         except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
             raise StoreError(f"The checkpoint {folder} is damaged: {first_line(error)}. Copy it again.") from None
+
+
+def _require_same(own: EncoderInfo, other: EncoderInfo) -> None:
+    if not own.same_as(other):
+        raise EncoderError(
+            f"The checkpoint was trained on '{own.name}' (weights {own.weights[:12]}), but "
+            f"'{other.name}' (weights {other.weights[:12]}) has other weights or preprocessing. "
+            "Use the encoder that it was trained on, or train again."
+        )
 
 
 def _as_classes(head: Head, outputs: torch.Tensor, task: Task) -> torch.Tensor:

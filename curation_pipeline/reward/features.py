@@ -63,7 +63,7 @@ class FeatureMap(torch.nn.Module):
         """[n, slots, width]."""
         features = self._joined(views).sub_(self.mean).mul_(self.scale)
         if self.uses_prompts:
-            features[~views[TEXT].any(1), :, self.layout.blocks[TEXT].start :] = 0
+            features[..., self.layout.blocks[TEXT].start :].masked_fill_(~views[TEXT].any(1)[:, None, None], 0)
         return features
 
     def fit(self, views: Mapping[str, torch.Tensor]) -> None:
@@ -109,11 +109,11 @@ class CachedViews:
         self._embeddings = embeddings
         self._items = items
         self._layout = layout
-        self._positions: dict[View, np.ndarray] = {}
+        self._positions: dict[View, tuple[np.ndarray, np.ndarray]] = {}
 
     def blocks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         """Positions within `indices`, in blocks of bounded memory that follow the cache's order."""
-        order = np.argsort(self._located(View(self._layout.views[0]))[indices], kind="stable")
+        order = np.argsort(self._located(View(self._layout.views[0]), indices), kind="stable")
         size = max(_VALUES_IN_BLOCK // (self._layout.width * self._layout.slots), 1)
         return (order[start : start + size] for start in range(0, len(order), size))
 
@@ -124,17 +124,20 @@ class CachedViews:
                 views[name] = self._text(self._items.prompt[indices])
             else:
                 view = View(name, mirrored)
-                views[name] = torch.from_numpy(self._embeddings.space(view).read(self._located(view)[indices]))
+                views[name] = torch.from_numpy(self._embeddings.space(view).read(self._located(view, indices)))
         return views
 
     def _text(self, prompts: np.ndarray) -> torch.Tensor:
         text = np.zeros((len(prompts), self._embeddings.info.pooled_dim), np.float16)
         if (given := prompts >= 0).any():
-            text[given] = self._embeddings.space(View(TEXT)).read(self._located(View(TEXT))[prompts[given]])[:, :-1]
+            text[given] = self._embeddings.space(View(TEXT)).read(self._located(View(TEXT), prompts[given]))[:, :-1]
         return torch.from_numpy(text)
 
-    def _located(self, view: View) -> np.ndarray:
+    def _located(self, view: View, indices: np.ndarray) -> np.ndarray:
+        """For items, or for prompts. Only those that are asked for need be in the cache."""
         if view not in self._positions:
             ids = pack_ids(map(prompt_id, self._items.prompts)) if view.name == TEXT else self._items.image_ids
-            self._positions[view] = self._embeddings.space(view).require(ids)
-        return self._positions[view]
+            self._positions[view] = ids, self._embeddings.space(view).locate(ids)
+        ids, positions = self._positions[view]
+        found = positions[indices]
+        return self._embeddings.space(view).require(ids[indices]) if (found < 0).any() else found

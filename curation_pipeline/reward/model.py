@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.parallel import batched, map_ahead
-from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, Checkpoint
+from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, TUNED_WEIGHTS, Checkpoint
 from curation_pipeline.reward.heads import Head
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image
@@ -37,7 +38,8 @@ def load_reward(
     folder = Path(path)
     checkpoint = Checkpoint.load(folder)
     bundled = folder / ENCODER_FOLDER if encoder is None and (folder / ENCODER_FOLDER).is_dir() else None
-    loaded = EncoderSpec.parse(encoder or checkpoint.encoder.name, Path.cwd(), bundled).load()
+    spec = EncoderSpec.parse(encoder or checkpoint.encoder.name, Path.cwd(), bundled)
+    loaded = replace(spec, tuned=folder / TUNED_WEIGHTS if checkpoint.base else None).load()
     checkpoint.require_encoder(loaded.info)
     return RewardModel(checkpoint, loaded).to(pick_device(str(device)))
 
@@ -107,11 +109,7 @@ class RewardModel(torch.nn.Module):
     def _run(self, head: Head, pixels: torch.Tensor, prompts: Sequence[str | None]) -> torch.Tensor:
         views = self.encoder.encode_images(pixels, head.features.layout.views)
         if head.features.uses_prompts:
-            distinct = list(dict.fromkeys(prompt for prompt in prompts if prompt))
-            text = torch.zeros(len(distinct) + 1, self.encoder.info.pooled_dim, device=pixels.device)
-            if distinct:
-                text[:-1] = self.encoder.encode_prompts(distinct)
-            views[TEXT] = text[[distinct.index(prompt) if prompt else -1 for prompt in prompts]]
+            views[TEXT] = self.encoder.prompt_vectors(prompts)
         # Rounded as the cache rounds them, so that scores match the pipeline's; the gradient passes straight through.
         views = {name: view + (view.half().float() - view).detach() for name, view in views.items()}
         with torch.autocast(pixels.device.type, enabled=False):

@@ -30,7 +30,7 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
     )
     return f"""# Reward checkpoint
 
-Heads on the frozen encoder {markdown_text(checkpoint.encoder.label)}. `reward.json` holds its identity and
+Heads on the encoder {markdown_text(checkpoint.encoder.label)}. `reward.json` holds its identity and
 preprocessing, the calibration and the lineage.
 
 ```python

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import torch
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.progress import progress
+from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import affordable, predict_rows
 from curation_pipeline.reward.links import Links
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.samplers import BatchSampler, SourceMixer, WeightedSampler
-from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.weighting import Schedule, Weighting
 
 _ROWS_FOR_A_NETWORK = 20_000
 _DEFAULT_STEPS = 1500
@@ -73,11 +73,16 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         else:
             trained.curve = [{"step": step, "loss": loss} for step, loss in enumerate(fit.curve)]
     head.cpu().eval().requires_grad_(False)
-    if task.head != REGIONS:
-        items = np.unique(task.item[task.entries_of(affordable(design, task, task.train))])
-        quantiles = np.quantile(head.scores(head.on_cached(design.views, items)).numpy(), np.linspace(0, 1, 101))
-        head.spec = spec.model_copy(update={"quantiles": tuple(quantiles.tolist())})
+    set_quantiles(head, task, design.views, affordable(design, task, task.train))
     return trained
+
+
+def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) -> None:
+    if task.head != REGIONS:
+        scores = head.scores(head.on_cached(views, np.unique(task.item[task.entries_of(rows)]))).numpy()
+        head.spec = head.spec.model_copy(
+            update={"quantiles": tuple(np.quantile(scores, np.linspace(0, 1, 101)).tolist())}
+        )
 
 
 class StepTrainer:
@@ -89,9 +94,11 @@ class StepTrainer:
 
     def run(self, rows: np.ndarray, held_out: np.ndarray, l2: float) -> None:
         settings, head, links = self._weighting.settings, self._trained.head.to(self._device), self._trained.links
-        mixer, rows_by_source = self._mixer(rows)
-        epochs = settings.max_epochs or max(min(math.ceil(_DEFAULT_STEPS / len(mixer)), 200), 2)
-        total = epochs * len(mixer)
+        task, seed = self._learner.task, self._learner.seed
+        size = min(settings.batch_size, max(_MOST_PATCHES_IN_STEP // self._learner.design.slots, 1))
+        plan = Schedule(self._weighting.feeds(task, rows, size, seed), settings, seed)
+        epochs = settings.max_epochs or max(min(math.ceil(_DEFAULT_STEPS / plan.steps_in_epoch), 200), 2)
+        total = epochs * plan.steps_in_epoch
         links.values.requires_grad_()
         groups = [{"params": [*head.linear.parameters(), links.values], "weight_decay": 0.0}]
         groups += [{"params": list(head.network.parameters()), "weight_decay": 0.05}] if head.network else []
@@ -102,8 +109,8 @@ class StepTrainer:
         best_loss, best, stale, recent = self._held_out_loss(held_out), self._state(), 0, []
         self._trained.curve.append({"step": 0, "held_out_loss": best_loss})
         with progress("Training", total, "steps") as advance:
-            for step, (source, positions) in enumerate(_epochs(mixer, epochs), 1):
-                loss = self._loss(rows_by_source[source][positions])
+            for step, (_, batch) in enumerate(islice(plan, total), 1):
+                loss = self._loss(batch)
                 optimiser.zero_grad()
                 (loss + l2 / (2 * len(rows)) * head.linear.weight.square().sum()).backward()
                 torch.nn.utils.clip_grad_norm_(head.parameters(), 5.0)
@@ -125,24 +132,6 @@ class StepTrainer:
                     break
         head.load_state_dict(best[0])
         links.values = best[1]
-
-    def _mixer(self, rows: np.ndarray) -> tuple[SourceMixer, list[np.ndarray]]:
-        task, settings, seed = self._learner.task, self._weighting.settings, self._learner.seed
-        draws = self._weighting.draws(task, rows)
-        size = min(settings.batch_size, max(_MOST_PATCHES_IN_STEP // self._learner.design.slots, 1))
-        owned = [own for _, own in by_source(task, rows) if draws[own].any()]
-        samplers = [
-            BatchSampler(
-                WeightedSampler(draws[own], seed=seed + index),
-                size,
-                sizes=task.sizes[own],
-                n_pool=settings.n_pool,
-                drop_last=settings.drop_last,
-            )
-            for index, own in enumerate(owned)
-        ]
-        steps = math.ceil(settings.num_samples / size) if settings.num_samples else sum(map(len, samplers))
-        return SourceMixer(samplers, [draws[own].sum() for own in owned], steps=steps, seed=seed), owned
 
     def _loss(self, rows: np.ndarray) -> torch.Tensor:
         task, design, links = self._learner.task, self._learner.design, self._trained.links
@@ -167,9 +156,3 @@ class StepTrainer:
 
     def _state(self) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
         return copy.deepcopy(self._trained.head.state_dict()), self._trained.links.values.detach().clone()
-
-
-def _epochs(mixer: SourceMixer, count: int) -> Iterator[tuple[int, list[int]]]:
-    for epoch in range(count):
-        mixer.set_epoch(epoch)
-        yield from mixer

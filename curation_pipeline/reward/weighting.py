@@ -1,13 +1,31 @@
 """How often each row is drawn in training."""
 
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from curation_pipeline.config.learning import TrainSettings
 from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.samplers import balancing_repeats, inverse_size_weights, square_root_weights
+from curation_pipeline.reward.samplers import (
+    BatchSampler,
+    SourceMixer,
+    WeightedSampler,
+    balancing_repeats,
+    inverse_size_weights,
+    square_root_weights,
+)
 from curation_pipeline.reward.tasks import Task
+
+
+class Feed(NamedTuple):
+    rows: np.ndarray
+    batches: BatchSampler  # of positions within `rows`
+    draws: float
+    ratio: float | None
 
 
 @dataclass(frozen=True)
@@ -38,3 +56,40 @@ class Weighting:
     def loss_weights(self, task: Task, rows: np.ndarray) -> np.ndarray:
         """For a solver that sees every row at once: the exact mean of drawing them."""
         return self.draws(task, rows) * task.weight
+
+    def feeds(self, task: Task, rows: np.ndarray, batch_size: int, seed: int) -> list[Feed]:
+        """For a trainer that takes steps: a feed for each source."""
+        draws, feeds = self.draws(task, rows), []
+        for source, own in by_source(task, rows):
+            if draws[own].any():
+                batches = BatchSampler(
+                    WeightedSampler(draws[own], seed=seed + source),
+                    batch_size,
+                    sizes=task.sizes[own],
+                    n_pool=self.settings.n_pool,
+                    drop_last=self.settings.drop_last,
+                )
+                feeds.append(Feed(own, batches, float(draws[own].sum()), task.sources[source].ratio))
+        return feeds
+
+
+class Schedule:
+    """The rows of every step, epoch after epoch. Each step draws one feed: by ratio if any has one, else by size."""
+
+    def __init__(self, feeds: Sequence[Feed], settings: TrainSettings, seed: int) -> None:
+        self._feeds = feeds
+        samplers, by_ratio = [feed.batches for feed in feeds], any(feed.ratio for feed in feeds)
+        steps = (
+            math.ceil(settings.num_samples / samplers[0].batch_size)
+            if settings.num_samples
+            else sum(map(len, samplers))
+        )
+        shares = [(feed.ratio or 1.0) if by_ratio else feed.draws for feed in feeds]
+        self._mixer = SourceMixer(samplers, shares, steps=steps, seed=seed)
+        self.steps_in_epoch = steps
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Endless: a feed's index and its rows."""
+        for epoch in itertools.count():
+            self._mixer.set_epoch(epoch)
+            yield from ((index, self._feeds[index].rows[positions]) for index, positions in self._mixer)

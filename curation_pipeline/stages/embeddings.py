@@ -1,29 +1,26 @@
 """`image_embeddings` and `prompt_embeddings`: whatever the cache lacks, and a record of what the project uses."""
 
 import json
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.encoders.info import MID, PATCHES, POOLED, TEXT, EncoderInfo, recall, remember
+from curation_pipeline.encoders.info import MID, PATCHES, POOLED, TEXT, EncoderInfo
 from curation_pipeline.encoders.views import Embeddings, View, prompt_id
 from curation_pipeline.errors import EncoderError
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.images.catalog import Changed, read_images, usable
+from curation_pipeline.images.catalog import Changed, usable
 from curation_pipeline.images.decoding import DECODER_VERSION
+from curation_pipeline.stages.filling import fill_images, fill_prompts
 from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.files import encode_record, read_record
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
-
-if TYPE_CHECKING:
-    from curation_pipeline.encoders.base import Encoder
 
 FAILURES, ENCODER_FILE = "failures", "encoder.json"
 _FAILURES_SCHEMA = pa.schema({"image_id": pa.string(), "reason": pa.string(), "decoder": pa.int32()})
@@ -44,17 +41,10 @@ def image_embeddings(run: Run, raw_images: Output) -> Output:
         for name in (POOLED, MID, *([PATCHES] if masked else []))
         for mirrored in ((False, True) if config.flip else (False,))
     }
-    embeddings, missing, encoder = _find_missing(run, lambda _: wanted)
-    computed = set[str]().union(*missing.values())
-    if encoder is not None and computed:
-        from curation_pipeline.encoders.engine import embed_images
-
-        stored = read_images(run.inputs.sources, images, computed)
-        spaces = {view: embeddings.space(view) for view in missing}
-        for image, problem in embed_images(encoder, run.accelerator, stored, missing, spaces).items():
-            decoder = None if isinstance(problem, Changed) else DECODER_VERSION
-            failures[image] = {"image_id": image, "reason": str(problem), "decoder": decoder}
-    run.cache.record_use(run.work.path, "image_embeddings", (embeddings.space(view).description for view in wanted))
+    embeddings, computed, failed_now = fill_images(run, run.encoder_spec, "image_embeddings", images, wanted)
+    for image, problem in failed_now.items():
+        decoder = None if isinstance(problem, Changed) else DECODER_VERSION
+        failures[image] = {"image_id": image, "reason": str(problem), "decoder": decoder}
     embedded, info = [image for image in ids if image not in failures], embeddings.info
     failed = pa.Table.from_pylist([failures[image] for image in sorted(failures)], _FAILURES_SCHEMA)
     metadata = {
@@ -68,7 +58,7 @@ def image_embeddings(run: Run, raw_images: Output) -> Output:
         "features": info.pooled_dim + info.mid_dim,
         "with_patch_tokens": len(masked),
     }
-    files = {FAILURES: failed, ENCODER_FILE: _encoder_file(info, flip=config.flip)}
+    files = {FAILURES: failed, ENCODER_FILE: _encoder_file(info, flip=config.flip, variant=embeddings.variant)}
     return run.output(
         "image_embeddings", None, Result(_id_table(embedded), metadata, files, failed if failures else None)
     )
@@ -78,33 +68,26 @@ def prompt_embeddings(run: Run, raw_images: Output, judgements: Output) -> Outpu
     used = judgements.table(columns=["prompt", "status"]).filter(pc.field("status").isin([OK, SET_ASIDE]))
     captions = raw_images.table(columns=["prompt"])
     prompts = sorted({*pc.unique(used["prompt"]).to_pylist(), *pc.unique(captions["prompt"]).to_pylist()} - {None})
-    if not (prompts and run.config.prompts and run.config.feedback):
-        why = (
-            "There are no prompts"
-            if not prompts
-            else "Prompts are turned off"
-            if run.config.feedback
-            else "There is no feedback"
-        )
-        return _no_prompts(run, f"{why}, so images are scored alone.")
-    by_id = {prompt_id(prompt): prompt for prompt in prompts}
-    embeddings, missing, encoder = _find_missing(run, lambda info: {View(TEXT): list(by_id)} if info.has_text else {})
+    for why, holds in (
+        ("There are no prompts", not prompts),
+        ("There is no feedback", not run.config.feedback),
+        ("Prompts are turned off", not run.config.prompts),
+    ):
+        if holds:
+            return _no_prompts(run, f"{why}, so images are scored alone.")
+    embeddings, new, _ = fill_prompts(run, run.encoder_spec, "prompt_embeddings", prompts)
     if not embeddings.info.has_text:
         return _no_prompts(run, f"{embeddings.info.name} has no text tower, so images are scored alone.")
-    space, new = embeddings.space(View(TEXT)), [by_id[key] for key in sorted(missing[View(TEXT)])]
-    if encoder is not None and new:
-        from curation_pipeline.encoders.engine import embed_prompts
-
-        embed_prompts(encoder, run.accelerator, new, space)
-    run.cache.record_use(run.work.path, "prompt_embeddings", [space.description])
+    space = embeddings.space(View(TEXT))
     depends_on = [raw_images.version, judgements.version, space.description]
     if not new and (found := run.reuse("prompt_embeddings", depends_on)):
         return found
-    positions = space.require(pack_ids(by_id))
+    ids = list(map(prompt_id, prompts))
+    positions = space.require(pack_ids(ids))
     cut = np.concatenate(
         [space.read(block)[:, -1] > 0 for block in np.array_split(positions, len(positions) // 8192 + 1)]
     )
-    table = pa.table({"prompt_id": list(by_id), "prompt": prompts, "truncated": cut})
+    table = pa.table({"prompt_id": ids, "prompt": prompts, "truncated": cut})
     metadata = {
         "computed": len(new),
         "reused": len(prompts) - len(new),
@@ -127,7 +110,11 @@ def stored_encoder(output: Output) -> EncoderInfo | None:
 
 
 def has_mirrored(output: Output) -> bool:
-    return json.loads((output.folder / ENCODER_FILE).read_bytes())["flip"]
+    return _stored(output)["flip"]
+
+
+def _stored(output: Output) -> dict[str, Any]:
+    return json.loads((output.folder / ENCODER_FILE).read_bytes())
 
 
 def open_embeddings(cache: VectorCache, images: Output, prompts: Output | None = None) -> Embeddings | None:
@@ -136,27 +123,7 @@ def open_embeddings(cache: VectorCache, images: Output, prompts: Output | None =
         raise EncoderError(
             "image_embeddings and prompt_embeddings come from different weights. Materialize both again."
         )
-    return None if info is None else Embeddings(cache, info)
-
-
-def _find_missing(
-    run: Run, wanted: Callable[[EncoderInfo], Mapping[View, list[str]]]
-) -> tuple[Embeddings, dict[View, set[str]], "Encoder | None"]:
-    """Loads the encoder only if it is new to this cache, or something is missing."""
-
-    def look(info: EncoderInfo) -> tuple[Embeddings, dict[View, set[str]]]:
-        embeddings = Embeddings(run.cache, info)
-        return embeddings, {view: embeddings.missing(view, ids) for view, ids in wanted(info).items()}
-
-    if known := recall(run.cache.path, run.encoder_spec):
-        embeddings, missing = look(known)
-        if not any(missing.values()):
-            return embeddings, missing, None
-    encoder = run.accelerator.encoder(run.encoder_spec)
-    remember(run.cache.path, run.encoder_spec, encoder.info)
-    if encoder.info != known:  # the name may stand for new weights by now
-        embeddings, missing = look(encoder.info)
-    return embeddings, missing, encoder
+    return None if info is None else Embeddings(cache, info, _stored(images)["variant"])
 
 
 def _lasting_failures(run: Run, present: set[str]) -> dict[str, dict[str, object]]:
@@ -188,5 +155,5 @@ def _id_table(ids: list[str]) -> pa.Table:
     return pa.table({"image_id": pa.array(ids, pa.string())})
 
 
-def _encoder_file(info: EncoderInfo, *, flip: bool = False) -> bytes:
-    return encode_record({"encoder": info.model_dump(mode="json"), "flip": flip}, WORK_FORMAT)
+def _encoder_file(info: EncoderInfo, *, flip: bool = False, variant: str = "") -> bytes:
+    return encode_record({"encoder": info.model_dump(mode="json"), "flip": flip, "variant": variant}, WORK_FORMAT)

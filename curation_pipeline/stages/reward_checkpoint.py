@@ -49,7 +49,7 @@ def has_model(checkpoint: Output) -> bool:
 def reward_checkpoint(learning: Learning, mined: Mined, overrides: Mapping[str, Any] | None = None) -> Output:
     config = learning.run.config
     settings = config.train.override(overrides or {})
-    used = {"all": [], "cleaned": ["review_queue"], "subset": ["hard_subset"]}.get(settings.data, list(mined.versions))
+    used = {"all": [], "cleaned": ["review_queue"], "subset": ["hard_subset"]}.get(settings.training_data, list(mined.versions))
     versions = {"judgements": table_version(learning.judgements)[:16]} | {name: mined.versions[name] for name in used}
     weights_column = settings.weights and table_version(learning.judgements, DETAILS)
 
@@ -111,7 +111,7 @@ def _train(learning: Learning, arms: "Arms", settings: TrainSettings) -> list["T
     from curation_pipeline.reward.weighting import Weighting
 
     bench, task, device = learning.bench, arms.learner.task, learning.run.accelerator.device
-    data, validation = arms.best_training_data() if settings.data == "auto" else (settings.data, {})
+    data, validation = arms.best_training_data() if settings.training_data == "auto" else (settings.training_data, {})
     rows = arms.rows(data)
     if not len(rows):
         raise ConfigError(

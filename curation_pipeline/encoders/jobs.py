@@ -1,0 +1,86 @@
+"""Embedding the images that a cache lacks, here or spread over workers."""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.encoders.engine import ImageEmbedder
+from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.encoders.views import Embeddings, View
+from curation_pipeline.encoders.workers import is_spread, spread
+from curation_pipeline.errors import EncoderError, Rejected
+from curation_pipeline.images.catalog import Place, first_places, read_places
+from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.progress import progress
+from curation_pipeline.store.files import digest
+
+_MOST_IN_JOB = 16_384
+
+
+class _Job(NamedTuple):
+    places: list[Place]
+    missing: dict[View, set[str]]
+    left: int  # about how many images its worker has ahead of it
+
+
+@dataclass(frozen=True)
+class _Setup:
+    spec: EncoderSpec
+    sources: Mapping[str, ImageSource]
+    target: Embeddings
+
+    def __call__(self, accelerator: Accelerator) -> Callable[[_Job], tuple[int, dict[str, Rejected]]]:
+        encoder, target = accelerator.encoder(self.spec), self.target
+        if not encoder.info.same_as(target.info):
+            raise EncoderError(f"A worker has other weights for '{self.spec.text}'. Give every machine the same ones.")
+        embedder = ImageEmbedder(encoder, accelerator)
+
+        def work(job: _Job) -> tuple[int, dict[str, Rejected]]:
+            # Shards carry the job's name, so that a worker which takes over from a dead one doubles nothing.
+            own = Embeddings(target.cache, target.info, target.variant, digest([p.image_id for p in job.places])[:16])
+            missing = {view: own.missing(view, list(ids)) for view, ids in job.missing.items()}
+            places = [place for place in job.places if any(place.image_id in ids for ids in missing.values())]
+            spaces = {view: own.space(view) for view in missing}
+            return len(job.places), embedder.embed(read_places(self.sources, places), missing, spaces, left=job.left)
+
+        return work
+
+
+def embed_missing(
+    spec: EncoderSpec,
+    accelerator: Accelerator,
+    sources: Mapping[str, ImageSource],
+    images: pa.Table,
+    missing: Mapping[View, Set[str]],
+    embeddings: Embeddings,
+) -> dict[str, Rejected]:
+    """`images` is the `raw_images` table. Returns the images that could not be decoded."""
+    places, failures = first_places(images, set[str]().union(*missing.values())), dict[str, Rejected]()
+    with progress("Embedding", len(places), "images") as advance:
+        if not is_spread(accelerator) or (
+            accelerator.settings.engine == "local" and _too_few(accelerator, len(places))
+        ):
+            spaces = {view: embeddings.space(view) for view in missing}
+            embedder = ImageEmbedder(accelerator.encoder(spec), accelerator)
+            return embedder.embed(read_places(sources, places), missing, spaces, advance)
+
+        def job(part: slice) -> _Job:
+            ids = {place.image_id for place in places[part]}
+            left = (len(places) - part.start) // (accelerator.settings.ray.actors or len(accelerator.shares()))
+            return _Job(places[part], {view: ids & lacking for view, lacking in missing.items()}, left)
+
+        embeddings.forget()
+        for count, failed in spread(
+            accelerator, _Setup(spec, sources, embeddings), job, len(places), most=_MOST_IN_JOB
+        ):
+            failures |= failed
+            advance(count)
+    return failures
+
+
+def _too_few(accelerator: Accelerator, images: int) -> bool:
+    """Whether one card would be done before the others' processes had started."""
+    return accelerator.settings.processes is None and images < 2 * _MOST_IN_JOB

@@ -1,0 +1,1 @@
+"""Fine-tuning the encoder with its heads, in one process or many."""
