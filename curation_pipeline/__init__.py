@@ -4,16 +4,29 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from curation_pipeline.dataset import ImageDataset
     from curation_pipeline.errors import CurationError
-    from curation_pipeline.orchestration.definitions import materialize
+    from curation_pipeline.orchestration.component import CurationComponent
+    from curation_pipeline.orchestration.definitions import build_definitions, materialize
     from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
 
-__all__ = ["CurationError", "Project", "load_reward", "materialize"]
-# Imported on first use, so that loading Dagster's definitions does not import torch.
+__all__ = [
+    "CurationComponent",
+    "CurationError",
+    "ImageDataset",
+    "Project",
+    "build_definitions",
+    "load_reward",
+    "materialize",
+]
+# Imported on first use, so that Dagster's definitions import no torch, and a reward no Dagster.
 _HOMES = {
+    "CurationComponent": "orchestration.component",
     "CurationError": "errors",
+    "ImageDataset": "dataset",
     "Project": "project",
+    "build_definitions": "orchestration.definitions",
     "load_reward": "reward.model",
     "materialize": "orchestration.definitions",
 }

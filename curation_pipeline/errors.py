@@ -1,7 +1,9 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class CurationError(Exception):
@@ -43,3 +45,16 @@ def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+@contextmanager
+def full_disk_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise StoreError(
+            f"Cannot write {error.filename or 'to the work folder or the cache'}: {error.strerror}. "
+            "Free some space ('curation gc' may help) and run again. Finished work is kept."
+        ) from None

@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 
 from pydantic import Field, PrivateAttr, field_validator
 
+from curation_pipeline.config.automation import AutomationSettings
 from curation_pipeline.config.base import Settings
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.config.inputs import CheckSettings, FeedbackSettings, ImageSourceSettings, SplitSettings
@@ -43,6 +44,7 @@ class ProjectConfig(Settings):
     split: SplitSettings = SplitSettings()
     checks: CheckSettings = CheckSettings()
     compute: ComputeSettings = ComputeSettings()
+    automation: AutomationSettings = AutomationSettings()
     seed: int = Field(0, ge=0)
 
     _file: Path = PrivateAttr(default_factory=lambda: Path("curation.yaml").absolute())
@@ -69,8 +71,7 @@ class ProjectConfig(Settings):
     @property
     def key_prefix(self) -> str:
         """The project's name in the letters that Dagster allows."""
-        name = unicodedata.normalize("NFKD", self.name or self.root.resolve().name)
-        return re.sub(r"\W", "_", name.encode("ascii", "ignore").decode()) or "project"
+        return key_prefix(self.name or self.root.resolve().name)
 
     @property
     def work_path(self) -> Path:
@@ -92,3 +93,8 @@ class ProjectConfig(Settings):
 def resolve_path(root: Path, path: str) -> Path:
     """A path from a project file, which may have been typed on Windows."""
     return root / Path(path.replace("\\", "/")).expanduser()
+
+
+def key_prefix(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"\W", "_", plain) or "project"

@@ -1,7 +1,7 @@
 """Hugging Face data sets: `datasets` says which files make a config and split, and reads the layouts that we don't."""
 
 import re
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,10 @@ from curation_pipeline.config.inputs import ImageSourceSettings
 from curation_pipeline.config.project import resolve_path
 from curation_pipeline.errors import CurationError, InputError, first_line, suggest
 from curation_pipeline.images.containers import CONTAINERS
-from curation_pipeline.images.containers.base import Blob, Row, to_blobs
+from curation_pipeline.images.containers.base import Blob, Row, Wanted, to_blobs
 from curation_pipeline.images.locations import File, stamp_of, suffix
 from curation_pipeline.images.remote import is_url, with_retries
-from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.sources import ImageSource, count_rows
 from curation_pipeline.store.files import digest
 
 _SHARD_SUFFIXES = (".parquet", ".tar")
@@ -61,7 +61,15 @@ class HubDataset(ImageSource):
     def is_container(self, name: str) -> bool:
         return name in self._known_shards()
 
-    def rows(self, name: str, wanted: Set[int] | None = None) -> Iterator[Row]:
+    @property
+    def is_folder(self) -> bool:
+        return False
+
+    def count(self, name: str) -> int:
+        url = self._known_shards()[name][1]
+        return count_rows(url) if url else sum(1 for _ in self.rows(name))
+
+    def rows(self, name: str, wanted: Wanted | None = None) -> Iterator[Row]:
         split, url = self._known_shards()[name]
         rows = self._split_rows(split) if url is None else CONTAINERS[suffix(url)](self._fetch(url), wanted)
         for row in rows:

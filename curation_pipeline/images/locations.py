@@ -16,6 +16,7 @@ from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.remote import RemoteFile, filesystem, is_url, with_retries
 from curation_pipeline.images.structure import check_size
 from curation_pipeline.store.files import file_stamp, remote_stamp
+from curation_pipeline.store.workdir import LOCK_FILE
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"
@@ -154,7 +155,7 @@ class FileSet:
                 continue
             with os.scandir(real) as listing:
                 entries = list(listing)
-            if prefix and any(entry.name == ".curation.lock" for entry in entries):
+            if prefix and any(entry.name == LOCK_FILE for entry in entries):
                 continue  # another project's work folder
             for entry in entries:
                 name = prefix + entry.name

@@ -75,7 +75,7 @@ class ContainerScan:
         for row in self._source.rows(name):
             if limit is not None and row.index >= limit:
                 break
-            records += self._row_records(row, Record(name, stamp, "row", row=row.index), columns)
+            records += self.row_records(row, Record(name, stamp, "row", row=row.index), columns)
             captions |= row.captions
             if row.index == 0 and name.lower().endswith(".parquet"):
                 self._require_named_columns(name, row)
@@ -94,10 +94,10 @@ class ContainerScan:
     def _require_named_columns(self, name: str, row: Row) -> None:
         settings = self._source.settings
         for column in (settings.image_column, settings.caption_column):
-            if column and column not in row.values and not self._source.file_set.is_folder:
+            if column and column not in row.values and not self._source.is_folder:
                 raise InputError(f"{self._source.locate(name)} has no column '{column}'. {suggest(column, row.values)}")
 
-    def _row_records(self, row: Row, base: Record, image_columns: set[str]) -> list[Record]:
+    def row_records(self, row: Row, base: Record, image_columns: set[str]) -> list[Record]:
         if row.problem:
             return [base._replace(status="rejected", path=f"{base.file}#{row.index}", reason=row.problem)]
         settings = self._source.settings

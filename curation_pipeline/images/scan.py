@@ -18,7 +18,7 @@ from curation_pipeline.parallel import batched, map_ahead, map_on, process_pool
 from curation_pipeline.progress import progress
 from curation_pipeline.store.files import digest
 
-_NEVER_IMAGES = frozenset({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"})
+NEVER_IMAGES = frozenset({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"})
 _FEWEST_FOR_PROCESSES = 3000
 
 
@@ -38,7 +38,7 @@ class Scan:
         links = [record for record in in_containers if record.status == "link"]
         linked = {link.path: link.caption for link in reversed(links)}
         names = {file.name for file in containers} | set(linked)
-        plain = [file for file in files if file.name not in names and suffix(file.name) not in _NEVER_IMAGES]
+        plain = [file for file in files if file.name not in names and suffix(file.name) not in NEVER_IMAGES]
         plain = plain[: self.source.settings.limit]
         plain += [File(name, stamp_of(self.source.locate(name))) for name in sorted(linked)]
         return [*in_containers, *self._plain_files(plain, files, linked)]
@@ -62,7 +62,7 @@ class Scan:
     def _plain_files(
         self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]
     ) -> list[Record]:
-        if self.source.file_set.is_folder:
+        if self.source.is_folder:
             sidecars = {file.name: file.stamp for file in listed if suffix(file.name) == ".txt"}
         else:
             sidecars = self.source.file_set.companions({_stem(file.name) + ".txt" for file in files}) if files else {}
@@ -115,7 +115,7 @@ def _read_files(jobs: Sequence[_Job]) -> list[Record]:
 
 
 def _read_file(record: Record, location: str, size: int, caption: File | None, linked: bool) -> Record:
-    if suffix(record.file) not in IMAGE_SUFFIXES and not linked and not _sniff(location):
+    if suffix(record.file) not in IMAGE_SUFFIXES and not linked and not starts_like_image(location):
         return record
     try:
         check_size(size)
@@ -132,7 +132,7 @@ def _stem(name: str) -> str:
     return posixpath.splitext(name)[0]
 
 
-def _sniff(location: str) -> bool:
+def starts_like_image(location: str) -> bool:
     try:
         with open_location(location) as file:
             return looks_like_image(file.read(16))

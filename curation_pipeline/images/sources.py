@@ -1,12 +1,12 @@
 """Image sources: a set of files, each an image or a container of images."""
 
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from curation_pipeline.config.inputs import ImageSourceSettings
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.images.containers import CONTAINERS
-from curation_pipeline.images.containers.base import Row
+from curation_pipeline.images.containers import CONTAINERS, parquet
+from curation_pipeline.images.containers.base import Row, Wanted
 from curation_pipeline.images.locations import File, FileSet, suffix
 from curation_pipeline.registry import Registry
 
@@ -31,14 +31,22 @@ class ImageSource:
 
     def is_container(self, name: str) -> bool:
         # A JSON Lines file that merely lies among the images holds labels or notes.
-        return suffix(name) in CONTAINERS and not (suffix(name) == ".jsonl" and self.file_set.is_folder)
+        return suffix(name) in CONTAINERS and not (suffix(name) == ".jsonl" and self.is_folder)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.file_set.is_folder
+
+    def count(self, name: str) -> int:
+        """A container's rows, without reading its images."""
+        return count_rows(self.locate(name))
 
     @property
     def follows_paths(self) -> bool:
         """Whether rows may point to image files. Not in a walked folder, where those files are found anyway."""
-        return not self.file_set.is_folder
+        return not self.is_folder
 
-    def rows(self, name: str, wanted: Set[int] | None = None) -> Iterator[Row]:
+    def rows(self, name: str, wanted: Wanted | None = None) -> Iterator[Row]:
         return CONTAINERS[suffix(name)](self.locate(name), wanted)
 
 
@@ -50,3 +58,9 @@ def open_source(settings: ImageSourceSettings, root: Path, exclude: Collection[P
     scheme, separator, _ = settings.path.partition("://")
     factory = SOURCES[scheme] if separator and scheme in SOURCES else ImageSource
     return factory(settings, root, exclude)
+
+
+def count_rows(location: str) -> int:
+    if suffix(location) == ".parquet":
+        return parquet.count_rows(location)
+    return sum(1 for _ in CONTAINERS[suffix(location)](location, frozenset()))

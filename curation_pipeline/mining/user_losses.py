@@ -6,7 +6,7 @@ import marshal
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,17 +82,15 @@ class LossCache:
         self._unwritten, self._written_at = {}, time.monotonic()
 
 
-def score_samples(
-    batches: Iterable[Sequence[Sample]], settings: LossSettings, root: Path, accelerator: Accelerator, cache: LossCache
-) -> None:
+@contextmanager
+def user_scorer(
+    settings: LossSettings, root: Path, accelerator: Accelerator
+) -> Iterator[Callable[[Sequence[Sample]], list[float]]]:
+    """Gives a batch's losses. The user's model is made once, and released afterwards."""
     score, factory = _functions(settings, root)
     device = str(accelerator.device)
-    try:
-        with _model(factory, settings, device) as held:
-            for batch in batches:
-                cache.add([sample.key for sample in batch], _score_batch(score, held, batch, device, settings))
-    finally:
-        cache.flush()
+    with _model(factory, settings, device) as held:
+        yield lambda batch: _score_batch(score, held, batch, device, settings)
 
 
 def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
@@ -111,8 +109,6 @@ def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], 
 @contextmanager
 def _model(factory: Callable[..., Any] | None, settings: LossSettings, device: str) -> Iterator[list[Any]]:
     """In a list that is emptied afterwards, so that no frame of a traceback keeps the model on the device."""
-    import torch
-
     held: list[Any] = [None]
     try:
         with _blame("The model function"):
@@ -122,8 +118,7 @@ def _model(factory: Callable[..., Any] | None, settings: LossSettings, device: s
                 del moved
             if hasattr(held[0], "eval"):
                 held[0].eval()
-        with torch.no_grad():
-            yield held
+        yield held
     finally:
         held.clear()
         gc.collect()
@@ -146,8 +141,10 @@ def _blame(who: str) -> Iterator[None]:
 def _score_batch(
     score: Callable[..., Any], held: list[Any], batch: Sequence[Sample], device: str, settings: LossSettings
 ) -> list[float]:
+    import torch
+
     rows = "; ".join(sample.name for sample in batch[:8]) + ("; ..." if len(batch) > 8 else "")
-    with _blame(f"On {rows}, the score function"):
+    with _blame(f"On {rows}, the score function"), torch.no_grad():
         result = score(held[0], [s.record for s in batch], [s.images for s in batch], device, **settings.score_kwargs)
     try:
         losses = np.array(

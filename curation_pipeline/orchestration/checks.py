@@ -9,13 +9,14 @@ from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.io_managers import plain_failures
 from curation_pipeline.stages.checks import Verdict, rejected_share
 from curation_pipeline.stages.evaluation import subset_against_random
+from curation_pipeline.stages.promotion import promotion_verdict
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 
 def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
     def check(asset: str, name: str, description: str, judge: Callable[[Output], Verdict]) -> dg.AssetChecksDefinition:
         @dg.asset_check(
-            asset=asset_key(config, asset), name=name, description=description, blocking=asset != "evaluation"
+            asset=asset_key(config, asset), name=name, description=description, blocking=name == "few_rejected"
         )
         def run(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
             with plain_failures():
@@ -35,6 +36,12 @@ def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
         few_rejected("raw_images", "image files", "raw_images"),
         few_rejected("judgements", "feedback records", "judgements"),
         few_rejected("image_embeddings", "images to decode", "raw_images"),
+        check(
+            "reward_checkpoint",
+            "candidate_promoted",
+            "Warns if the newly trained candidate is not used, and says why.",
+            promotion_verdict,
+        ),
         check(
             "evaluation",
             "subset_beats_random",

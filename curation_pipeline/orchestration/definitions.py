@@ -1,14 +1,16 @@
 """Dagster definitions for one project or several."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.config.project import ProjectConfig, key_prefix
 from curation_pipeline.errors import ConfigError, CurationError
+from curation_pipeline.markdown import markdown_text
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
 from curation_pipeline.orchestration.io_managers import (
@@ -17,7 +19,11 @@ from curation_pipeline.orchestration.io_managers import (
     PageIOManager,
     ParquetIOManager,
 )
+from curation_pipeline.orchestration.jobs import EVERYTHING, build_jobs, build_schedules, job_name
 from curation_pipeline.orchestration.resources import gpu_resource, project_resource, resource_key
+from curation_pipeline.orchestration.sensor import build_sensor
+from curation_pipeline.orchestration.webhook import failure_message
+from curation_pipeline.progress import log
 from curation_pipeline.project import Project
 
 
@@ -33,21 +39,60 @@ def project_definitions(config: ProjectConfig) -> dg.Definitions:
     return dg.Definitions(
         assets=build_assets(config),
         asset_checks=build_checks(config),
+        jobs=build_jobs(config),
+        sensors=[build_sensor(config)],
+        schedules=build_schedules(config),
         resources={resource_key(config, name): resource for name, resource in resources.items()},
     )
 
 
-def code_location(configs: Sequence[ProjectConfig]) -> dg.Definitions:
-    for setting, values in (
-        ("name", [c.key_prefix for c in configs]),
-        ("workdir", [c.work_path.resolve() for c in configs]),
-    ):
-        if shared := [
-            str(config.file) for config, value in zip(configs, values, strict=True) if values.count(value) > 1
-        ]:
-            raise ConfigError(f"{' and '.join(shared)} have the same '{setting}'. Give each its own.")
+def build_definitions(path: str | os.PathLike[str] = "curation.yaml") -> dg.Definitions:
+    """One project's assets, checks, jobs, sensor and schedule, to merge into a code location of your own."""
+    return project_definitions(load_config(path))
+
+
+def code_location(paths: Sequence[Path]) -> dg.Definitions:
+    """A broken project among others becomes one asset, `project_file`, which fails with the reason."""
+    parts, problems, loaded = [], dict[Path, ConfigError](), list[ProjectConfig]()
+    for path in dict.fromkeys(paths):
+        try:
+            _refuse_clash(config := load_config(path), loaded)
+            parts.append(project_definitions(config))
+            loaded.append(config)
+        except ConfigError as error:
+            problems[path] = error
+    if not parts:
+        raise ConfigError(" ".join(map(str, problems.values())))
+    taken = {config.key_prefix for config in loaded}
+    for path, problem in problems.items():
+        log.error("%s", problem)
+        name = key_prefix((path if path.is_dir() else path.parent).resolve().name)
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        parts.append(dg.Definitions(assets=[_broken_project(name, str(problem))]))
     # In one process, a run loads its model once and holds its lock throughout.
-    return dg.Definitions.merge(*map(project_definitions, configs), dg.Definitions(executor=dg.in_process_executor))
+    return dg.Definitions.merge(*parts, dg.Definitions(executor=dg.in_process_executor))
+
+
+def _refuse_clash(config: ProjectConfig, others: Sequence[ProjectConfig]) -> None:
+    for other in others:
+        same = {
+            "name": config.key_prefix == other.key_prefix,
+            "workdir": config.work_path.resolve() == other.work_path.resolve(),
+        }
+        for setting in filter(same.get, same):
+            raise ConfigError(f"{config.file} and {other.file} have the same '{setting}'. Give each its own.")
+
+
+def _broken_project(name: str, problem: str) -> dg.AssetsDefinition:
+    @dg.asset(
+        key=[name, "project_file"], group_name=name, description=f"This project does not load: {markdown_text(problem)}"
+    )
+    def broken() -> None:
+        raise dg.Failure(problem, allow_retries=False)
+
+    return broken
 
 
 def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any) -> Project:
@@ -56,17 +101,9 @@ def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any)
     This is how callables reach `losses`: `materialize("curation.yaml", losses={"score_function": my_loss})`.
     """
     config = load_config(path, settings)
-    job = code_location([config]).resolve_implicit_global_asset_job_def()
-    quiet: Mapping[str, Any] = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
-    result = job.execute_in_process(quiet, raise_on_error=False)
-    for event in result.get_step_failure_events():
-        error = event.step_failure_data.error
-        raise CurationError(
-            (error.cause or error).to_string() if error and error.cls_name != "Failure" else _message(event)
-        )
+    job = project_definitions(config).resolve_job_def(job_name(config, EVERYTHING))
+    result = job.execute_in_process({"loggers": {"console": {"config": {"log_level": "INFO"}}}}, raise_on_error=False)
+    if not result.success:
+        errors = [e.message for event in result.all_events if (e := getattr(event.event_specific_data, "error", None))]
+        raise CurationError(next(map(failure_message, result.get_step_failure_events()), " ".join(errors)))
     return Project(config)
-
-
-def _message(event: dg.DagsterEvent) -> str:
-    failure = event.step_failure_data.user_failure_data
-    return (failure and failure.description) or str(event.message)

@@ -11,7 +11,7 @@ import dagster as dg
 import pyarrow.parquet as pq
 
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import CurationError
+from curation_pipeline.errors import CurationError, full_disk_explained
 from curation_pipeline.stages.embeddings import stored_encoder
 from curation_pipeline.stages.pictures import pictures_of
 from curation_pipeline.stages.report import REPORT_FILE
@@ -24,7 +24,8 @@ from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
 def plain_failures() -> Iterator[None]:
     """A mistake in the user's input ends the run with its one message, and is not retried."""
     try:
-        yield
+        with full_disk_explained():
+            yield
     except CurationError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
 
@@ -34,8 +35,9 @@ class WorkFolderIOManager(dg.IOManager):
         self._config, self._work = config, WorkFolder(config.work_path)
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
-        published = self._work.publish(obj)
-        pictures = {name: dg.MetadataValue.md(text) for name, text in pictures_of(self._config, published).items()}
+        with plain_failures():
+            published = self._work.publish(obj)
+            pictures = {name: dg.MetadataValue.md(text) for name, text in pictures_of(self._config, published).items()}
         context.add_output_metadata(
             {**pictures, "path": dg.MetadataValue.path(published.folder), **self.describe(published)}
         )

@@ -8,9 +8,10 @@ import dagster as dg
 
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.orchestration.io_managers import plain_failures
+from curation_pipeline.orchestration.webhook import report_failed_steps
 from curation_pipeline.progress import log
 from curation_pipeline.stages.run import Run
-from curation_pipeline.store.workdir import WorkFolder
 
 
 def resource_key(config: ProjectConfig, name: str) -> str:
@@ -31,10 +32,16 @@ def project_resource(config: ProjectConfig) -> dg.ResourceDefinition:
 
     @dg.resource(required_resource_keys={gpu}, description="The project's work folder, locked against other runs.")
     def project(context: dg.InitResourceContext) -> Iterator[Run]:
+        run = Run(config, getattr(context.resources, gpu))
         with ExitStack() as held:
-            with logging_to(context.log):
-                held.enter_context(WorkFolder(config.work_path).lock())
-            yield Run(config, getattr(context.resources, gpu))
+            with logging_to(context.log), plain_failures():
+                held.enter_context(run.locked())
+            try:
+                yield run
+            finally:
+                if context.instance and context.run:
+                    with logging_to(context.log):
+                        report_failed_steps(config, context.instance, context.run.run_id)
 
     return project
 

@@ -78,6 +78,13 @@ class Learner:
             best = max(best, replace(best, by_rank=True), key=search.metric)
         return best
 
+    def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to train on in steps, and those that say when to stop: validation, or without it one fold."""
+        validation = self.task.rows_of(VAL)
+        if len(validation) or not (self.folds[rows] != 0).any():
+            return rows, validation
+        return rows[self.folds[rows] != 0], np.flatnonzero(self.folds == 0)
+
     def out_of_fold(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Outputs for every training row, each from a head that saw nothing of its group."""
         train, outputs = self.task.train, self.task.empty_outputs()

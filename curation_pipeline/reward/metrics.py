@@ -74,3 +74,17 @@ def mean_metrics(task: Task, rows: np.ndarray, runs: Sequence[np.ndarray]) -> Ca
         return {name: sum(result[name] for result in results) / len(results) for name in results[0]}
 
     return measure
+
+
+def compare(task: Task, rows: np.ndarray, before: np.ndarray, after: np.ndarray, resamples: int) -> list[Figure]:
+    """The main metric of two heads' outputs on one source's sorted rows, and the second's lead."""
+    name = task.sources[task.source[rows[0]]].kind.main_metric
+    first, second = (mean_metrics(task, rows, [outputs]) for outputs in (before, after))
+
+    def measure(positions: np.ndarray) -> dict[str, float]:
+        old, new = first(positions)[name], second(positions)[name]
+        if math.isnan(new) and not math.isnan(old):
+            new = 0.0  # scores that have all become equal correlate with nothing
+        return {"before": old, "after": new, "lead": new - old}
+
+    return bootstrap(measure, task.group[rows], resamples)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from curation_pipeline.encoders.accelerator import pick_device
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.feeding import Recipe, prepare_bytes
+from curation_pipeline.encoders.feeding import Prepared, Recipe, prepare_bytes
 from curation_pipeline.encoders.fitting import to_device
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.preprocessing import Preprocessing
@@ -26,7 +26,7 @@ from curation_pipeline.parallel import batched, map_ahead
 from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, TUNED_WEIGHTS, Checkpoint
 from curation_pipeline.reward.heads import Head
 
-ImageInput = str | os.PathLike[str] | bytes | Image.Image
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | Prepared
 Images = ImageInput | Iterable[ImageInput]
 Prompts = str | Sequence[str | None] | None
 
@@ -69,12 +69,23 @@ class RewardModel(torch.nn.Module):
             raise InputError(f"pixels must be float [n, 3, h, w] in 0..1, not {pixels.dtype} {list(pixels.shape)}.")
         head = self._head(aspect)
         fitted = _resize_and_crop(pixels.to(self.encoder.device, torch.float32), self.encoder.preprocessing)
-        return head.scores(self._run(head, fitted, _one_each(prompts, len(pixels))))
+        return head.scores(_apply(head, self._views(head, fitted, _one_each(prompts, len(pixels)))))
 
     def score(self, images: Images, prompts: Prompts = None, aspect: str | None = None) -> np.ndarray:
         """[n], for paths, encoded bytes or PIL images. On the rating scale, if the aspect has one."""
         head = self._head(aspect)
         return self._over_images(head, images, prompts, head.scores)
+
+    @torch.no_grad()
+    def score_aspects(self, images: Images, prompts: Prompts = None) -> dict[str, np.ndarray]:
+        """`score` for every aspect, from one pass through the encoder."""
+        heads = [self._head(aspect) for aspect in self.aspects]
+        widest = max(heads, key=lambda head: len(head.features.layout.views))
+        rows = [
+            torch.stack([head.scores(_apply(head, views)) for head in heads]).cpu()
+            for views in self._all_views(widest, images, prompts)
+        ]
+        return dict(zip(self.aspects, torch.cat(rows or [torch.zeros(len(heads), 0)], dim=1).numpy(), strict=True))
 
     def percentile(self, scores: np.ndarray, aspect: str | None = None) -> np.ndarray:
         """Where scores fall among those of the training images, from 0 to 100."""
@@ -106,25 +117,23 @@ class RewardModel(torch.nn.Module):
         aspect = aspect or able[0]
         return self.checkpoint.head(aspect, name or "") or self.checkpoint.scoring_head(aspect)
 
-    def _run(self, head: Head, pixels: torch.Tensor, prompts: Sequence[str | None]) -> torch.Tensor:
+    def _views(self, head: Head, pixels: torch.Tensor, prompts: Sequence[str | None]) -> dict[str, torch.Tensor]:
         views = self.encoder.encode_images(pixels, head.features.layout.views)
         if head.features.uses_prompts:
             views[TEXT] = self.encoder.prompt_vectors(prompts)
         # Rounded as the cache rounds them, so that scores match the pipeline's; the gradient passes straight through.
-        views = {name: view + (view.half().float() - view).detach() for name, view in views.items()}
-        with torch.autocast(pixels.device.type, enabled=False):
-            return head.float()(views)
+        return {name: view + (view.half().float() - view).detach() for name, view in views.items()}
+
+    def _all_views(self, head: Head, images: Images, prompts: Prompts) -> Iterator[dict[str, torch.Tensor]]:
+        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
+        texts = batched(_one_each(prompts, len(listed)), self.batch_size)
+        return (self._views(head, pixels, batch) for pixels, batch in zip(self._pixels(listed), texts, strict=True))
 
     @torch.no_grad()
     def _over_images(
         self, head: Head, images: Images, prompts: Prompts, finish: Callable[[torch.Tensor], torch.Tensor]
     ) -> np.ndarray:
-        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
-        texts = batched(_one_each(prompts, len(listed)), self.batch_size)
-        results = [
-            finish(self._run(head, pixels, batch)).cpu()
-            for pixels, batch in zip(self._pixels(listed), texts, strict=True)
-        ]
+        results = [finish(_apply(head, views)).cpu() for views in self._all_views(head, images, prompts)]
         nothing = torch.zeros(0, head.features.layout.slots, max(len(head.spec.classes), 1))
         return torch.cat(results or [finish(nothing)]).numpy()
 
@@ -135,6 +144,8 @@ class RewardModel(torch.nn.Module):
         return (to_device(batch, self.encoder.device).float() / 255 for batch in batched(prepared, self.batch_size))
 
     def _prepare(self, image: ImageInput) -> np.ndarray:
+        if isinstance(image, Prepared):
+            return image.data
         if isinstance(image, Image.Image):
             return self.encoder.preprocessing.pixels(image)
         try:
@@ -143,6 +154,11 @@ class RewardModel(torch.nn.Module):
         except Rejected as problem:
             name = "the given bytes" if isinstance(image, bytes) else image
             raise InputError(f"Cannot score {name}: {problem}") from None
+
+
+def _apply(head: Head, views: dict[str, torch.Tensor]) -> torch.Tensor:
+    with torch.autocast(head.linear.weight.device.type, enabled=False):
+        return head.float()(views)
 
 
 def _one_each(prompts: Prompts, count: int) -> list[str | None]:

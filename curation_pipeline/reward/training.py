@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.progress import progress
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
@@ -41,9 +40,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         settings.head if settings.head != "auto" else "linear" if len(rows) < _ROWS_FOR_A_NETWORK else "residual_mlp"
     )
     in_steps = architecture != "linear" or len(affordable(design, task, rows)) < len(rows)
-    held_out = task.rows_of(VAL)
-    if in_steps and not len(held_out) and (learner.folds[rows] != 0).any():
-        held_out, rows = np.flatnonzero(learner.folds == 0), rows[learner.folds[rows] != 0]
+    rows, held_out = learner.hold_out(rows) if in_steps else (rows, rows[:0])
     weights = weighting.loss_weights(task, rows)
     regularisation = learner.tune(rows, weights, settings.l2)
     fit = learner.fit(rows, regularisation, weights)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from curation_pipeline.stages.evaluation import main_figures, subset_and_random
+from curation_pipeline.stages.promotion import promotion_verdict
 from curation_pipeline.stages.reward_checkpoint import has_model
 from curation_pipeline.store.workdir import Output
 
@@ -16,6 +17,8 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
         yield f"No model was trained. {checkpoint.metadata['note']}"
     elif checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
+    if not checkpoint.metadata.get("promoted", True):
+        yield promotion_verdict(checkpoint).message
     for row in main_figures(evaluation, "checkpoint"):
         interval = "" if row["low"] is None else f" (95% interval {row['low']:.2f} to {row['high']:.2f})"
         yield (

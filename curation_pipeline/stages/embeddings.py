@@ -147,6 +147,7 @@ def _masked_images(run: Run) -> set[str]:
 
 
 def _no_prompts(run: Run, note: str) -> Output:
+    run.cache.record_use(run.work.path, "prompt_embeddings", [])
     empty = pa.schema({"prompt_id": pa.string(), "prompt": pa.string(), "truncated": pa.bool_()}).empty_table()
     return run.output("prompt_embeddings", None, Result(empty, {"note": note, "truncated": 0}))
 

@@ -39,7 +39,7 @@ def _compute(learning: Learning, mined: Mined, stored: Output) -> Result:
         raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
     settings, checkpoint = learning.run.config.evaluation, Checkpoint.load(stored.folder)
     evaluator = Evaluator(learning, mined.review_queue)
-    rows = evaluator.of_checkpoint(checkpoint, settings.by)
+    rows = evaluator.of_checkpoint(checkpoint, stored.folder, settings.by)
     if not rows:
         evaluator.notes.add("No judgement is held out, so there are no validation or test figures.")
     for arms in mined.arms(learning, TrainSettings(**checkpoint.lineage["train"])) if settings.compare else ():

@@ -3,6 +3,8 @@
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.metrics import Figure, bootstrap, by_source, mean_metrics
 from curation_pipeline.reward.retrieval import retrieval_figures
 from curation_pipeline.reward.tasks import Task
+from curation_pipeline.stages.checkpoint_vectors import vectors_for_rows
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.review_queue import DUPLICATES_TABLE
 from curation_pipeline.store.vectors import pack_ids
@@ -32,6 +35,7 @@ _PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
 
 class Evaluator:
     def __init__(self, learning: Learning, review_queue: Output) -> None:
+        self._learning = learning
         self._bench, self._settings = learning.bench, learning.run.config.evaluation
         self._seen_images = learning.judgements.metadata["splits_share_images"]
         leaked = review_queue.table(DUPLICATES_TABLE).filter(pc.field("leaked"))
@@ -44,11 +48,11 @@ class Evaluator:
     def held_out(self, task: Task) -> np.ndarray:
         return np.sort(np.concatenate([task.rows_of(VAL), task.rows_of(TEST)]))
 
-    def of_checkpoint(self, checkpoint: Checkpoint, by: Sequence[str] = ()) -> list[Row]:
-        assert self._bench.embeddings is not None
-        found = []
-        for task in self._bench.tasks:
-            outputs = checkpoint.predict(task, self._bench.embeddings, self.held_out(task))
+    def of_checkpoint(self, checkpoint: Checkpoint, folder: Path, by: Sequence[str] = ()) -> list[Row]:
+        held_out, found = [(task, self.held_out(task)) for task in self._bench.tasks], list[Row]()
+        embeddings = vectors_for_rows(self._learning, checkpoint, folder, "evaluation", held_out)
+        for task, rows in held_out:
+            outputs = checkpoint.predict(task, embeddings, rows)
             if outputs is None:
                 self.notes.add(f"'{task.name}' has no training judgements, so it has no head to evaluate.")
             else:
@@ -88,10 +92,9 @@ class Evaluator:
         rows, agreements = between_raters(task, self._bench.raters(task)[0], listed)
         for source in np.unique(task.source[rows]):
             own = task.source[rows] == source
-            values = agreements[own]
             figures = bootstrap(
-                lambda at: {"agreement": float(values[at].mean())}, task.group[rows[own]], self._settings.bootstrap
-            )  # noqa: B023
+                partial(_mean_agreement, agreements[own]), task.group[rows[own]], self._settings.bootstrap
+            )
             protocol = "the mean over meetings of two raters on the same images and prompt"
             yield from _rows(self._common("raters", "all", task, source) | {"protocol": protocol}, figures)
 
@@ -126,6 +129,10 @@ class Evaluator:
             self.notes.add(f"'{column}' has over {_MOST_SLICES} values; the commonest are shown.")
         by_row = np.array(values, object)
         return ((value, rows[by_row == value]) for value in sorted(dict(counts.most_common(_MOST_SLICES))))
+
+
+def _mean_agreement(agreements: np.ndarray, positions: np.ndarray) -> dict[str, float]:
+    return {"agreement": float(agreements[positions].mean())}
 
 
 def _slice_name(record: Row, column: str) -> str | None:

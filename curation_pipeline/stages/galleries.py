@@ -110,12 +110,15 @@ class Galleries:
 
     def _heat_map_cards(self) -> Iterator[Card]:
         from curation_pipeline.reward.checkpoint import Checkpoint
+        from curation_pipeline.stages.checkpoint_vectors import vectors_for_rows
 
         bench, checkpoint = self._learning.bench, Checkpoint.load(self._outputs["reward_checkpoint"].folder)
         for task in (task for task in bench.tasks if task.head == REGIONS):
-            assert bench.embeddings is not None
             rows = np.argsort(-task.split, kind="stable")[: _SHOWN // 2]
-            outputs = checkpoint.predict(task, bench.embeddings, rows)
+            folder = self._outputs["reward_checkpoint"].folder
+            outputs = checkpoint.predict(
+                task, vectors_for_rows(self._learning, checkpoint, folder, "report", [(task, rows)]), rows
+            )
             if outputs is None:
                 continue
             cards = self._judgement_cards(self._judgements.take(task.table_rows[rows]))

@@ -1,7 +1,6 @@
 """`image_scores`: every file under each of its prompts, for each aspect."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.images.catalog import usable
-from curation_pipeline.stages.embeddings import open_embeddings, stored_encoder
+from curation_pipeline.stages.embeddings import stored_encoder
 from curation_pipeline.stages.failures import failures_in, mark_images
 from curation_pipeline.stages.judgements import DETAILS
 from curation_pipeline.stages.learning import Learning
@@ -19,10 +18,6 @@ from curation_pipeline.stages.run import Result, code_version
 from curation_pipeline.stages.schemas import IMAGE_SCORES
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
-
-if TYPE_CHECKING:
-    from curation_pipeline.encoders.views import Embeddings
-    from curation_pipeline.reward.heads import Head
 
 
 def image_scores(learning: Learning, raw_images: Output, checkpoint: Output) -> Output:
@@ -64,35 +59,34 @@ def files_and_prompts(learning: Learning, raw_images: Output) -> pa.Table:
 def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
     from scipy.stats import rankdata
 
-    from curation_pipeline.feedback.kinds.base import CLASSES
     from curation_pipeline.reward.checkpoint import Checkpoint
+    from curation_pipeline.reward.scoring import score_items
+    from curation_pipeline.reward.tasks import Items, codes
+    from curation_pipeline.stages.checkpoint_vectors import vectors_for
 
-    checkpoint = Checkpoint.load(stored.folder)
-    embeddings = open_embeddings(learning.run.cache, learning.image_embeddings, learning.prompt_embeddings)
-    if embeddings is None or (
-        any(h.spec.prompts for h in checkpoint.heads) and not stored_encoder(learning.prompt_embeddings)
-    ):
+    run, checkpoint = learning.run, Checkpoint.load(stored.folder)
+    if any(head.spec.prompts for head in checkpoint.heads) and not stored_encoder(learning.prompt_embeddings):
         raise StoreError(
-            "The checkpoint needs embeddings that the project no longer has. Materialize everything again."
+            "The checkpoint needs prompt embeddings, which the project no longer has. Materialize everything again."
         )
-    checkpoint.require_encoder(embeddings.info)
-    files, scorer = files_and_prompts(learning, raw_images), digest(code_version(), stored.version)[:16]
-    earlier = learning.run.work.latest("image_scores")
+    files = files_and_prompts(learning, raw_images)
+    # Identical files are run once, and so score exactly alike.
+    _, first, copy_of = np.unique(codes(_keys(files))[0], return_index=True, return_inverse=True)
+    items = Items.of(files["image_id"].take(first).to_pylist(), files["prompt"].take(first).to_pylist())
+    embeddings = vectors_for(learning, checkpoint, stored.folder, "image_scores", [(items, False)])
+    scorer, earlier = digest(code_version(), stored.version, embeddings.variant)[:16], run.work.latest("image_scores")
     known = earlier.table() if earlier and earlier.metadata.get("scorer") == scorer else IMAGE_SCORES.empty_table()
-    tables, computed = [], 0
-    for aspect in checkpoint.aspects:
-        own = known.filter(pc.field("aspect") == aspect)
-        found = pc.index_in(_keys(files), _keys(own))
+    by_aspect = {aspect: known.filter(pc.field("aspect") == aspect) for aspect in checkpoint.aspects}
+    found = pc.index_in(_keys(files).take(first), _keys(by_aspect[checkpoint.aspects[0]]))
+    is_new = found.is_null().to_numpy()
+    scored, tables = score_items(checkpoint, embeddings, items.take(np.flatnonzero(is_new)), run.accelerator), []
+    for aspect, own in by_aspect.items():
         score, name = np.array(own["score"].take(found)), np.array(own["class"].take(found), object)
-        new = np.flatnonzero(found.is_null().to_numpy())
-        score[new] = _run(checkpoint.scoring_head(aspect), embeddings, files.take(new))[0]
-        if head := checkpoint.head(aspect, CLASSES):
-            name[new] = np.array(head.spec.classes, object)[_run(head, embeddings, files.take(new))[1]]
-        columns = {"aspect": [aspect] * len(files), "score": score, "class": name}
-        columns["percentile"] = 100 * (rankdata(score) - 0.5) / max(len(score), 1)
+        score[is_new], name[is_new] = scored[aspect]
+        columns = {"aspect": [aspect] * len(files), "score": score[copy_of], "class": name[copy_of]}
+        columns["percentile"] = 100 * (rankdata(score[copy_of]) - 0.5) / max(len(files), 1)
         tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
-        computed += len(new)
-    table = pa.concat_tables(tables)
+    table, computed = pa.concat_tables(tables), int(is_new[copy_of].sum()) * len(tables)
     metadata = {
         "computed": computed,
         "reused": len(table) - computed,
@@ -106,18 +100,3 @@ def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
 
 def _keys(table: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(table["image_id"], table["prompt"].fill_null(""), "")
-
-
-def _run(head: "Head", embeddings: "Embeddings", files: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """Each file's score and top output. Identical files are run once, and so score exactly alike."""
-    from curation_pipeline.reward.features import CachedViews
-    from curation_pipeline.reward.tasks import Items, codes
-
-    _, first, copy_of = np.unique(codes(_keys(files))[0], return_index=True, return_inverse=True)
-    items = Items.of(files["image_id"].take(first).to_pylist(), files["prompt"].take(first).to_pylist())
-    views, scores, tops = CachedViews(embeddings, items, head.features.layout), [], []
-    for block in np.array_split(np.arange(len(items)), len(items) * head.linear.out_features // 2**24 + 1):
-        outputs = head.on_cached(views, block)
-        scores.append(head.scores(outputs).numpy())
-        tops.append(outputs[:, 0].argmax(-1).numpy())
-    return np.concatenate(scores)[copy_of], np.concatenate(tops)[copy_of]

@@ -40,7 +40,7 @@ class Inputs:
         """With no path, the feedback is the rows of the image sources themselves."""
         for source in self._feedback_sources[entry.path] if entry.path else self.listed:
             files = self.files(source)
-            if not entry.path or source.file_set.is_folder:
+            if not entry.path or source.is_folder:
                 containers = [file for file in files if source.is_container(file.name)]
                 if entry.path and not containers:
                     raise ConfigError(f"feedback '{entry.path}' is a folder. Name a file, or a glob such as '*.csv'.")

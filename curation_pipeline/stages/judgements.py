@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.decisions import apply_decisions, decision_files, read_decisions
 from curation_pipeline.feedback.formats.base import Format
-from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.judgements import (
     OK,
     REJECTED,
@@ -29,11 +28,12 @@ from curation_pipeline.feedback.names import ImageNames
 from curation_pipeline.feedback.samples import unlabelled_samples
 from curation_pipeline.feedback.splits import SPLITS
 from curation_pipeline.feedback.tables import Table, TableRow
-from curation_pipeline.images.locations import stamp_of, suffix
+from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.stages.raw_images import ROWS
 from curation_pipeline.stages.run import Result, Run
-from curation_pipeline.store.files import read_record, write_record
+from curation_pipeline.stages.watched import MASK_LIST, decision_stamps, feedback_stamps, mask_stamps
+from curation_pipeline.store.files import write_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
 DETAILS = "details"
@@ -41,10 +41,8 @@ DETAILS = "details"
 
 def judgements(run: Run, raw_images: Output) -> Output:
     # Which mask files the feedback names is known only from reading it, so the last list stands in.
-    listed_path = run.work.path / "judgements" / "attachments.json"
-    listed = (read_record(listed_path, WORK_FORMAT) or {}).get("locations", [])
     depends_on = _depends_on(run, raw_images)
-    if found := run.reuse("judgements", [depends_on, [(location, stamp_of(location)) for location in listed]]):
+    if found := run.reuse("judgements", [depends_on, list(mask_stamps(run))]):
         return found
     reader = _FeedbackReader(run, raw_images)
     read, decisions = list(reader.read()), read_decisions(decision_files(run.config.root, run.config.review.decisions))
@@ -52,21 +50,12 @@ def judgements(run: Run, raw_images: Output) -> Output:
     applied = apply_decisions(read, decisions)
     result = _result(*finish(read))
     result.metadata |= {"decisions_applied": applied, "decisions_lapsed": len(decisions) - applied}
-    write_record(listed_path, {"locations": sorted(reader.attachments)}, WORK_FORMAT)
+    write_record(run.work.path / MASK_LIST, {"locations": sorted(reader.attachments)}, WORK_FORMAT)
     return run.output("judgements", [depends_on, sorted(reader.attachments.items())], result)
 
 
 def _depends_on(run: Run, raw_images: Output) -> list[object]:
-    config, stamps = run.config, list[object]()
-    for format in run.inputs.formats:
-        entry = format.settings
-        if not format.reads_images:
-            stamps += [(source.locate(file.name), file.stamp) for source, file in run.inputs.feedback_files(entry)]
-        if entry.class_map:
-            stamps.append(stamp_of(str(config.resolve(entry.class_map))))
-        if isinstance(format, RatingFunction):
-            stamps.append(stamp_of(str(format.file)))
-    stamps += [(str(file), stamp_of(str(file))) for file in decision_files(config.root, config.review.decisions)]
+    config, stamps = run.config, [*feedback_stamps(run), *decision_stamps(run)]
     settings = config.model_dump(mode="json", include={"feedback", "split"})
     return [raw_images.version, settings, stamps, config.losses.is_users_own]
 

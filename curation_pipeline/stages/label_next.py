@@ -48,6 +48,8 @@ def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
     judged = bench.table.filter((pc.field("aspect") == aspect) & pc.field("status").isin([OK, SET_ASIDE]))["image_ids"]
     files = _candidates(files_and_prompts(learning, raw_images), judged, kind)
     checkpoint = Checkpoint.load(stored.folder) if task and has_model(stored) else None
+    if checkpoint and checkpoint.base:
+        checkpoint = None  # its heads read other features than those that the advice is worked out in
     advisor = Advisor(bench.embeddings, task, checkpoint, prompts=bench.prompts, seed=config.seed)
     items = Items.of(files["image_id"].to_pylist(), files["prompt"].to_pylist())
     chosen, gains = (advisor.pairs if kind == "pair" else advisor.images)(items, settings.budget)

@@ -14,6 +14,7 @@ from curation_pipeline.images.records import Record
 from curation_pipeline.images.scan import Scan
 from curation_pipeline.stages.checks import check_settings
 from curation_pipeline.stages.run import Result, Run
+from curation_pipeline.stages.watched import SCAN_FILE
 from curation_pipeline.store.files import write_atomically
 from curation_pipeline.store.tables import encode_table, read_memo
 from curation_pipeline.store.workdir import Output
@@ -57,7 +58,7 @@ def raw_images(run: Run) -> Output:
 
 def _scan_path(run: Run) -> Path:
     """Not part of the output: it holds file times, which would change the version of unchanged images."""
-    return run.work.path / "raw_images" / "scan.parquet"
+    return run.work.path / SCAN_FILE
 
 
 def _earlier_scan(run: Run) -> pa.Table:

@@ -24,7 +24,8 @@ _LISTED = 100
 
 
 def report(learning: Learning, outputs: Mapping[str, Output]) -> Output:
-    depends_on = [learning.run.config.key_prefix, {name: output.version for name, output in outputs.items()}]
+    depends_on: list[Any] = [learning.run.config.key_prefix, {name: output.version for name, output in outputs.items()}]
+    depends_on.append(outputs["reward_checkpoint"].metadata.get("promotion"))
     return learning.run.reuse_or_compute("report", depends_on, lambda: _compute(learning, outputs))
 
 

@@ -1,7 +1,8 @@
 """What the stages of one run share, and the rule by which they reuse an earlier output."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -45,12 +46,18 @@ class Run:
     def encoder_spec(self) -> EncoderSpec:
         return EncoderSpec.parse(self.config.encoder, self.config.root)
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against another run of this project, and against cleaning."""
+        with self.work.lock(), self.cache.in_use(self.work.path):
+            yield
+
     def reuse_or_compute(self, asset: str, depends_on: Any, compute: Callable[[], Result]) -> Output:
         """`depends_on` is everything but the code that the result depends on, as JSON values."""
         return self.reuse(asset, depends_on) or self.output(asset, depends_on, compute())
 
     def reuse(self, asset: str, depends_on: Any) -> Output | None:
-        found = self.work.find(asset, digest(code_version(), depends_on)[:32])
+        found = self.work.find(asset, output_key(depends_on))
         if found is None:
             return None
         done = found.metadata["computed"] + found.metadata["reused"]
@@ -63,7 +70,11 @@ class Run:
             files[MAIN_TABLE] = result.table
             metadata |= {"computed": len(result.table), "rows": len(result.table)}
         described = metadata | result.metadata | {"preview": markdown_table(shown)}
-        return self.work.draft(asset, digest(code_version(), depends_on)[:32], files, described)
+        return self.work.draft(asset, output_key(depends_on), files, described)
+
+
+def output_key(depends_on: Any) -> str:
+    return digest(code_version(), depends_on)[:32]
 
 
 @cache

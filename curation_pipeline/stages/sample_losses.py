@@ -24,7 +24,7 @@ def _compute(learning: Learning) -> Result:
     for learner in bench.learners:
         task, own = learner.task, learner.task.table_rows[learner.task.train]
         outputs = (
-            bench.pinned.predict(task, learner.embeddings, task.train) if bench.pinned else learner.held_out_outputs
+            bench.pinned.predict(task, bench.pinned_vectors, task.train) if bench.pinned else learner.held_out_outputs
         )
         assert outputs is not None
         loss[own], fold[own] = task.losses(task.train, outputs), learner.folds[task.train]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.config.learning import SelectSettings, TrainSettings
+from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import ConfigError, InputError, Rejected, StoreError, suggest
 from curation_pipeline.feedback.cells import Cells, normal_name
 from curation_pipeline.feedback.judgements import OK
@@ -24,6 +25,7 @@ from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task, build_tasks, codes
 from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.stages.checkpoint_vectors import vectors_for
 from curation_pipeline.stages.embeddings import has_mirrored, open_embeddings, stored_encoder
 from curation_pipeline.stages.failures import failures_in, mark_judgements
 from curation_pipeline.stages.judgements import DETAILS
@@ -169,7 +171,7 @@ class Workbench:
         if not (self._config.losses.checkpoint and self.embeddings):
             return None
         checkpoint = Checkpoint.load(self._config.resolve(self._config.losses.checkpoint))
-        checkpoint.require_encoder(self.embeddings.info)
+        checkpoint.require_base(self.embeddings.info)
         for task in (learner.task for learner in self.learners):
             if checkpoint.head(task.aspect, task.head) is None:
                 raise ConfigError(
@@ -178,13 +180,21 @@ class Workbench:
         return checkpoint
 
     @cached_property
+    def pinned_vectors(self) -> Embeddings:
+        assert self.pinned is not None
+        folder = self._config.resolve(self._config.losses.checkpoint or "")
+        return vectors_for(
+            self._inputs, self.pinned, folder, "scorer", [(t.items, t.head == REGIONS) for t in self.tasks]
+        )
+
+    @cached_property
     def _references(self) -> dict[str, np.ndarray]:
         references = {}
         for learner in self.learners:
             task = learner.task
             head = self.pinned and self.pinned.head(task.aspect, task.head)
             if head and list(head.spec.classes) == list(task.classes) and task.head != REGIONS:
-                views = CachedViews(learner.embeddings, task.items, head.features.layout)
+                views = CachedViews(self.pinned_vectors, task.items, head.features.layout)
                 references[task.name] = head.on_cached(views, np.arange(len(task.items))).numpy()
         return references
 
@@ -198,13 +208,8 @@ class Workbench:
                 if (bins := kind.strata(targets)) is not None and kind.has_scale == (by == "rating_bin"):
                     for number in np.unique(bins):
                         low, high = targets[bins == number].min(), targets[bins == number].max()
-                        name = (
-                            task.classes[number]
-                            if task.classes
-                            else f"{low:g}"
-                            if low == high
-                            else f"{low:g} to {high:g}"
-                        )
+                        span = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+                        name = task.classes[number] if task.classes else span
                         names[task.table_rows[rows[bins == number]]] = name
         part, found = codes(pa.array(names[table_rows], pa.string()))
         if len(table_rows) and not found:

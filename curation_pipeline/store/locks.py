@@ -23,3 +23,14 @@ def hold(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_held(path: Path) -> bool:
+    """By another process or thread."""
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, is_singleton=True).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True

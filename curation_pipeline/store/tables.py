@@ -30,10 +30,10 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         raise StoreError(f"Cannot read {path}: {first_line(error)}. Materialize its asset again.") from None
 
 
-def read_memo(path: Path) -> pa.Table | None:
+def read_memo(path: Path, columns: Sequence[str] | None = None) -> pa.Table | None:
     """A table that only saves work: None if it is missing or damaged."""
     try:
-        return read_table(path)
+        return read_table(path, columns)
     except NewerFormat:
         raise
     except StoreError:

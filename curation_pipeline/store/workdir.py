@@ -10,7 +10,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +22,25 @@ from curation_pipeline.store.files import (
     file_digest,
     file_stamp,
     read_record,
+    set_aside,
     temporary_beside,
     write_atomically,
     write_record,
 )
-from curation_pipeline.store.locks import hold
+from curation_pipeline.store.locks import hold, is_held
 from curation_pipeline.store.tables import encode_table, read_table
 
 WORK_FORMAT = 1
 MAIN_TABLE = "table"
+LOCK_FILE = ".curation.lock"
 
 
 @dataclass(frozen=True)
 class Output:
-    """One materialization of an asset. Until it is published, `pending` holds its files."""
+    """One materialization of an asset. Until it is published, `pending` holds its files.
+
+    `made_from` holds a version of each input, setting and watched file, to tell later what has changed.
+    """
 
     asset: str
     key: str
@@ -43,6 +48,7 @@ class Output:
     checksums: dict[str, str]
     metadata: dict[str, Any]
     pending: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)
+    made_from: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def version(self) -> str:
@@ -60,7 +66,10 @@ class WorkFolder:
         self.path = path
 
     def lock(self) -> AbstractContextManager[None]:
-        return hold(self.path / ".curation.lock", str(self.path))
+        return hold(self.path / LOCK_FILE, str(self.path))
+
+    def is_locked(self) -> bool:
+        return is_held(self.path / LOCK_FILE)
 
     def draft(
         self, asset: str, key: str, files: Mapping[str, pa.Table | bytes | Path], metadata: dict[str, Any]
@@ -78,20 +87,18 @@ class WorkFolder:
         }
         return Output(asset, key, self.path / asset / digest(checksums)[:16], checksums, metadata, pending)
 
-    def publish(self, output: Output) -> Output:
-        """Makes the output its asset's latest. Readers see the old one or the new one, never a part."""
+    def store(self, output: Output) -> Output:
+        """Keeps the output for `find`, without making it the latest."""
         if output.pending and not _intact(output, {}):
             _write_folder(output)
-        record = {
-            "key": output.key,
-            "version": output.version,
-            "checksums": output.checksums,
-            "stamps": {name: file_stamp((output.folder / name).stat()) for name in output.checksums},
-            "metadata": output.metadata,
-        }
-        write_record(self.path / output.asset / "keys" / f"{output.key}.json", record, WORK_FORMAT)
-        write_record(self.path / output.asset / "latest.json", record, WORK_FORMAT)
-        return Output(output.asset, output.key, output.folder, output.checksums, output.metadata)
+        write_record(self.path / output.asset / "keys" / f"{output.key}.json", _record(output), WORK_FORMAT)
+        return replace(output, pending={})
+
+    def publish(self, output: Output) -> Output:
+        """Makes the output its asset's latest. Readers see the old one or the new one, never a part."""
+        stored = self.store(output)
+        write_record(self.path / output.asset / "latest.json", _record(stored), WORK_FORMAT)
+        return stored
 
     def find(self, asset: str, key: str) -> Output | None:
         """The output that these inputs gave before, if it is still whole."""
@@ -112,8 +119,19 @@ class WorkFolder:
         if record is None:
             return None
         folder = self.path / asset / record["version"]
-        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"])
+        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"], {}, record["made_from"])
         return output if _intact(output, record["stamps"]) else None
+
+
+def _record(output: Output) -> dict[str, Any]:
+    return {
+        "key": output.key,
+        "version": output.version,
+        "checksums": output.checksums,
+        "stamps": {name: file_stamp((output.folder / name).stat()) for name in output.checksums},
+        "metadata": output.metadata,
+        "made_from": dict(output.made_from),
+    }
 
 
 def _intact(output: Output, stamps: Mapping[str, str]) -> bool:
@@ -136,8 +154,7 @@ def _write_folder(output: Output) -> None:
             else:
                 write_atomically(temporary / name, content)
         if output.folder.exists():
-            # Somebody may have edited it on purpose, so it is kept.
-            output.folder.rename(temporary.with_name(temporary.stem.lstrip(".") + ".damaged"))
+            set_aside(output.folder)
         temporary.rename(output.folder)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)

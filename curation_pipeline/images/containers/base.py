@@ -24,7 +24,8 @@ class Row:
     problem: str | None = None
 
 
-Container = Callable[[str, Set[int] | None], Iterator[Row]]
+Wanted = Set[int] | range
+Container = Callable[[str, Wanted | None], Iterator[Row]]
 """Takes a location and the rows that are wanted (None: all). It may yield others too."""
 
 

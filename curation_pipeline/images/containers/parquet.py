@@ -1,18 +1,18 @@
 """Parquet with image bytes or paths."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.errors import InputError, first_line
-from curation_pipeline.images.containers.base import Row, to_blobs
+from curation_pipeline.images.containers.base import Row, Wanted, to_blobs
 from curation_pipeline.images.locations import open_location
 
 _BATCH_BYTES = 16 << 20
 
 
-def read_rows(location: str, wanted: Set[int] | None) -> Iterator[Row]:
+def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
     try:
         with open_location(location) as stream:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
@@ -21,11 +21,23 @@ def read_rows(location: str, wanted: Set[int] | None) -> Iterator[Row]:
                 group = file.metadata.row_group(number)
                 indices = range(start, start + group.num_rows)
                 start = indices.stop
-                if not indices or (wanted is not None and wanted.isdisjoint(indices)):
+                if not indices or (wanted is not None and not any(index in wanted for index in indices)):
                     continue
                 size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 256)
                 batches = file.iter_batches(size, row_groups=[number], use_threads=False)
                 for index, values in zip(indices, (row for batch in batches for row in batch.to_pylist()), strict=True):
                     yield Row(index, {column: to_blobs(value) for column, value in values.items()})
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{location} is not readable as Parquet: {first_line(error)} Replace or remove it.") from None
+        raise _unreadable(location, error) from None
+
+
+def count_rows(location: str) -> int:
+    try:
+        with open_location(location) as stream:
+            return pq.read_metadata(stream).num_rows
+    except (OSError, pa.ArrowException) as error:
+        raise _unreadable(location, error) from None
+
+
+def _unreadable(location: str, error: Exception) -> InputError:
+    return InputError(f"{location} is not readable as Parquet: {first_line(error)} Replace or remove it.")

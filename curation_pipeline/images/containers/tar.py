@@ -7,19 +7,19 @@ import json
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES
-from curation_pipeline.images.containers.base import Blob, Row
+from curation_pipeline.images.containers.base import Blob, Row, Wanted
 from curation_pipeline.images.locations import is_litter, open_location, suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size
 
 _TEXT_SUFFIXES = (".txt", ".cls", ".json")
 
 
-def read_rows(location: str, wanted: Set[int] | None) -> Iterator[Row]:
+def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
     try:
         with open_location(location) as stream, tarfile.open(fileobj=stream, mode="r:*") as archive:
             row = Row(-1, {"__key__": None})

@@ -1,0 +1,3 @@
+from curation_pipeline.cli import main
+
+main()

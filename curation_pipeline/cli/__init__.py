@@ -1,0 +1,31 @@
+"""The `curation` command: what Dagster has no command for. Commands import what they need, so that it starts quickly."""
+
+import logging
+import sys
+
+import typer
+
+from curation_pipeline.cli import checkpoints, operations, results, starting
+from curation_pipeline.errors import CurationError, full_disk_explained
+from curation_pipeline.progress import log
+
+app = typer.Typer(
+    help="From images and human feedback to a reward model and better data. Run the pipeline itself with Dagster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (starting, results, checkpoints, operations):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with full_disk_explained():
+            app(prog_name="curation")
+    except CurationError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,85 @@
+"""Commands for checkpoints: which one is in use, and bringing them in and out."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.store import history as stored
+from curation_pipeline.store.workdir import WorkFolder
+
+app = typer.Typer()
+_NEXT = "Scores and the report follow on the next run."
+
+
+def _work(project: Path | None) -> WorkFolder:
+    return WorkFolder(chosen_project(project).work_path)
+
+
+@app.command()
+def history(project: ProjectOption = None) -> None:
+    """List every checkpoint, oldest first, and why it was or was not promoted."""
+    work = _work(project)
+    known = stored.History.load(work)
+    for entry in known.entries:
+        state = "promoted" if entry.promoted else "not promoted"
+        if entry is known.entry(known.current):
+            state = "in use, pinned" if known.pinned else "in use"
+        elif not known.output(work, entry.version):
+            state += ", removed"
+        typer.echo(f"{entry.version}  {entry.trained}  {state}. {entry.reason}")
+    if not known.entries:
+        typer.echo("No checkpoint has been trained yet.")
+
+
+@app.command()
+def pin(
+    version: Annotated[str | None, typer.Argument(help="From 'curation history'. Default: the one in use.")] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Use this checkpoint, whatever later runs train."""
+    typer.echo(f"Pinned {stored.pin(_work(project), version)}. {_NEXT}")
+
+
+@app.command()
+def unpin(project: ProjectOption = None) -> None:
+    """Let candidates be promoted again."""
+    stored.unpin(_work(project))
+    typer.echo("No checkpoint is pinned.")
+
+
+@app.command()
+def rollback(project: ProjectOption = None) -> None:
+    """Return to the checkpoint that was in use before."""
+    typer.echo(f"Now using {stored.roll_back(_work(project))}. {_NEXT}")
+
+
+@app.command()
+def import_head(
+    weights: Annotated[Path, typer.Argument(help="A LAION aesthetic or waifu-scorer state dict.")],
+    destination: Annotated[Path, typer.Argument(help="The new checkpoint folder.")],
+    aspect: str = "reward",
+    encoder: Annotated[
+        str | None, typer.Option(help="Default: OpenAI's CLIP ViT-L/14, which these heads read.")
+    ] = None,
+) -> None:
+    """Make a checkpoint from an existing head, to score with or to name under start_from."""
+    from curation_pipeline.export.checkpoints import import_head
+
+    import_head(weights, destination, aspect, encoder)
+    typer.echo(f"Wrote the checkpoint {destination}")
+
+
+@app.command()
+def export_encoder(
+    destination: Annotated[Path, typer.Argument(help="A new folder.")],
+    checkpoint: Annotated[Path | None, typer.Option(help="Default: the project's.")] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Write a checkpoint's fine-tuned open_clip encoder in open_clip's own layout."""
+    from curation_pipeline.export.checkpoints import export_encoder
+    from curation_pipeline.project import Project
+
+    export_encoder(checkpoint or Project(chosen_project(project)).checkpoint(), destination)
+    typer.echo(f"Wrote {destination}. Load it with open_clip.create_model_and_transforms('local-dir:{destination}').")

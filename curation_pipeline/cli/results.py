@@ -1,0 +1,83 @@
+"""Commands that use a project's results."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.errors import ConfigError
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    destination: Annotated[Path, typer.Argument(help="A new folder, or a new .parquet, .tar or .csv file.")],
+    table: Annotated[
+        str, typer.Option(help="curated_images, hard_subset, image_scores, sample_losses, review_queue or label_next.")
+    ] = "curated_images",
+    format: Annotated[
+        str | None,
+        typer.Option(help="folder, parquet, webdataset, csv, pickapic or label_studio. Default: by the suffix."),
+    ] = None,
+    min_margin: Annotated[
+        float, typer.Option(min=0, help="For pickapic: the least gap in score, in standard deviations.")
+    ] = 0.5,
+    url_prefix: Annotated[
+        str, typer.Option(help="For label_studio: put before '<destination name>/images/'.")
+    ] = "/data/local-files/?d=",
+    project: ProjectOption = None,
+) -> None:
+    """Write a table with its images, in a form that other tools take."""
+    from curation_pipeline import export as exporting
+    from curation_pipeline.project import Project
+
+    options = exporting.Options(min_margin, url_prefix)
+    count = exporting.export(Project(chosen_project(project)), destination, table=table, format=format, options=options)
+    typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
+
+
+@app.command()
+def score(
+    paths: Annotated[list[str], typer.Argument(help="Files, folders, globs, shards or URLs.")],
+    checkpoint: Annotated[Path | None, typer.Option(help="A checkpoint folder. Default: the project's.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new .csv or .parquet file. Default: CSV, printed.")
+    ] = None,
+    prompt: Annotated[str | None, typer.Option(help="For every image. Default: each one's caption.")] = None,
+    aspect: Annotated[str | None, typer.Option(help="Default: all of them.")] = None,
+    device: str = "auto",
+    project: ProjectOption = None,
+) -> None:
+    """Score images to a table. One that cannot be read is listed with its reason."""
+    from curation_pipeline.export import new_path
+    from curation_pipeline.export.parquet import write_rows
+    from curation_pipeline.export.scores import SCORES, score_sources
+    from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+    from curation_pipeline.project import Project
+    from curation_pipeline.reward.model import load_reward
+
+    if output and output.suffix.lower() not in (".csv", ".parquet"):
+        raise ConfigError(f"--output is {output}. End its name with .csv or .parquet.")
+    reward = load_reward(checkpoint or Project(chosen_project(project)).checkpoint(), device=device)
+    rows = score_sources(reward, paths, prompt, aspect)
+    if output is None:
+        write_csv(sys.stdout, SCORES.names, rows)
+        return
+    with new_path(output.absolute()) as path:
+        if output.suffix.lower() == ".parquet":
+            count = write_rows(path, SCORES, ((row, 1024) for row in rows))
+        else:
+            with path.open("w", newline="", encoding=ENCODING) as file:
+                count = write_csv(file, SCORES.names, rows)
+    typer.echo(f"Wrote {count:,} rows to {output}")
+
+
+@app.command()
+def report(project: ProjectOption = None) -> None:
+    """Print the path of the latest report."""
+    from curation_pipeline.project import Project
+
+    typer.echo(Project(chosen_project(project)).report())

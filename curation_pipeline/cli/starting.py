@@ -1,0 +1,46 @@
+"""Commands for a first run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.demo import DEMO_FOLDER, demo_project
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(folder: Annotated[Path, typer.Argument(help="Where to make the demo project.")] = DEMO_FOLDER) -> None:
+    """Run the whole graph on images and labels that are generated here."""
+    from curation_pipeline.demo.summary import demo_summary
+    from curation_pipeline.orchestration.definitions import materialize
+
+    typer.echo("\n" + demo_summary(materialize(demo_project(folder))))
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Holds your images and label files.")]) -> None:
+    """Write curation.yaml, workspace.yaml and dagster.yaml in the current folder."""
+    from curation_pipeline.starter.proposal import initialise
+
+    proposal = initialise(folder, Path.cwd())
+    typer.echo("\n".join(["Wrote curation.yaml. Check its kinds and columns:", "", proposal.text(), *proposal.notes]))
+    typer.echo("Next: dagster asset materialize -m curation_pipeline.definitions --select '*'")
+
+
+@app.command()
+def check(project: ProjectOption = None) -> None:
+    """Check the settings, the images and the feedback. Loads no model and stores nothing."""
+    from curation_pipeline.starter.checking import check_project
+
+    config = chosen_project(project)
+    if config.automation.schedule:
+        from curation_pipeline.orchestration.jobs import build_schedules
+
+        build_schedules(config)
+    verdicts = check_project(config)
+    for level, message in verdicts:
+        typer.echo(f"{ {'pass': 'ok', 'warn': 'warning', 'block': 'error'}[level] }: {message}")
+    raise typer.Exit(any(level == "block" for level, _ in verdicts))

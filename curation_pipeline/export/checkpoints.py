@@ -1,0 +1,36 @@
+"""Checkpoints from other tools' heads, and encoders for other tools."""
+
+import shutil
+from pathlib import Path
+
+from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import EncoderError
+from curation_pipeline.export import new_path
+from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, Checkpoint
+from curation_pipeline.reward.imported import OPENAI_ENCODER, read_imported_head
+from curation_pipeline.reward.model import load_reward
+from curation_pipeline.reward.model_card import model_card
+
+
+def import_head(weights: Path, destination: Path, aspect: str = "reward", encoder: str | None = None) -> None:
+    head, spec = read_imported_head(weights), EncoderSpec.parse(encoder or OPENAI_ENCODER, Path.cwd())
+    with new_path(destination.absolute()) as folder:
+        loaded = spec.load()
+        if "quick_gelu" not in loaded.variant:
+            raise EncoderError(
+                f"These heads read OpenAI's CLIP, which uses QuickGELU; '{spec.text}' would give wrong scores."
+            )
+        checkpoint = Checkpoint.from_imported(head, loaded.info, aspect)
+        folder.mkdir()
+        for name, content in (checkpoint.files() | {"README.md": model_card(checkpoint, []).encode()}).items():
+            (folder / name).write_bytes(content)
+        for path in spec.local_files():
+            (folder / ENCODER_FOLDER).mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / ENCODER_FOLDER / path.name)
+
+
+def export_encoder(checkpoint: Path, destination: Path) -> None:
+    from curation_pipeline.encoders.open_clip_backend import save_in_open_clip_layout
+
+    with new_path(destination.absolute()) as folder:
+        save_in_open_clip_layout(load_reward(checkpoint, device="cpu").encoder, folder)

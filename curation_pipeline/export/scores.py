@@ -1,0 +1,69 @@
+"""`curation score`: any files, folders or shards, scored to a table."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from curation_pipeline.config.inputs import ImageSourceSettings
+from curation_pipeline.encoders.feeding import FITTED, Prepared, Recipe, prepare_bytes
+from curation_pipeline.errors import ConfigError, Rejected, suggest
+from curation_pipeline.images.records import image_id
+from curation_pipeline.images.sources import open_source
+from curation_pipeline.images.streaming import source_parts
+from curation_pipeline.parallel import batched, map_ahead, usable_cores
+from curation_pipeline.reward.model import RewardModel
+
+SCORES = pa.schema(
+    dict.fromkeys(("path", "prompt", "aspect"), pa.string())
+    | dict.fromkeys(("score", "percentile"), pa.float64())
+    | dict.fromkeys(("reason", "source", "image_id"), pa.string())
+)
+Row = dict[str, Any]
+
+
+def score_sources(reward: RewardModel, paths: Sequence[str], prompt: str | None, aspect: str | None) -> Iterator[Row]:
+    """A row for each image and aspect. An unreadable image has one row, with its `reason`."""
+    if aspect and aspect not in reward.aspects:
+        raise ConfigError(f"This checkpoint has no aspect '{aspect}'. {suggest(aspect, reward.aspects)}")
+    parts = [
+        (path, part) for path in paths for part in source_parts(open_source(ImageSourceSettings(path=path), Path.cwd()))
+    ]
+
+    def found() -> Iterator[tuple[Row, bytes]]:
+        for source, part in parts:
+            for row in part.rows(range(1 << 62)):
+                common = dict.fromkeys(SCORES.names) | {
+                    "source": source,
+                    "prompt": prompt or row.prompt,
+                    "reason": row.problem,
+                }
+                yield from ((common | {"path": path}, data) for path, data in row.images or [(row.id, b"")])
+
+    def prepare(job: tuple[Row, bytes]) -> tuple[Row, np.ndarray | None]:
+        row, data = job
+        try:
+            if not row["reason"]:
+                return row | {"image_id": image_id(data)}, prepare_bytes(
+                    Recipe(reward.encoder.preprocessing), "", data
+                ).data
+        except Rejected as problem:
+            row = row | {"reason": str(problem)}
+        return row, None
+
+    def scored() -> Iterator[Row]:
+        for batch in batched(map_ahead(prepare, found(), workers=usable_cores(), ahead=32), 64):
+            good = [(row, pixels) for row, pixels in batch if pixels is not None]
+            yield from (row for row, pixels in batch if pixels is None)
+            for name, scores in reward.score_aspects(
+                [Prepared("", FITTED, pixels) for _, pixels in good], [row["prompt"] for row, _ in good]
+            ).items():
+                for (row, _), score, rank in zip(
+                    good, scores.tolist(), reward.percentile(scores, name).tolist(), strict=True
+                ):
+                    if aspect in (None, name):
+                        yield row | {"aspect": name, "score": score, "percentile": None if np.isnan(rank) else rank}
+
+    return scored()

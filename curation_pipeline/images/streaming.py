@@ -1,0 +1,113 @@
+"""A source as parts that can be read independently, row by row, with nothing stored."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from curation_pipeline.config.loading import decode_text
+from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.images.captions import prompt_from_caption
+from curation_pipeline.images.containers.base import Row
+from curation_pipeline.images.locations import read_location, suffix
+from curation_pipeline.images.records import ContainerScan, Record, members
+from curation_pipeline.images.scan import NEVER_IMAGES, starts_like_image
+from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.structure import IMAGE_SUFFIXES
+from curation_pipeline.parallel import batched
+
+FILES_IN_PART = 64
+
+
+@dataclass
+class StreamedRow:
+    """`images` holds each image's path and bytes. `problem` says why there are none."""
+
+    id: str
+    images: list[tuple[str, bytes]] = field(default_factory=list)
+    prompt: str | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+
+
+class Part(Protocol):
+    def count(self) -> int: ...
+
+    def rows(self, wanted: range) -> Iterator[StreamedRow]:
+        """Those whose positions are in `wanted`, which may reach past the end."""
+
+
+def source_parts(source: ImageSource) -> list[Part]:
+    names, parts, left = [file.name for file in source.files()], list[Part](), source.settings.limit
+    for name in filter(source.is_container, names):
+        if left != 0:
+            parts.append(_Container(source, name, left))
+            left = left and left - parts[-1].count()
+    plain = [name for name in names if not source.is_container(name) and suffix(name) not in NEVER_IMAGES]
+    plain = [name for name in plain if suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))]
+    stems = {posixpath.splitext(name)[0] + ".txt" for name in plain[: source.settings.limit]}
+    known = (
+        [name for name in names if suffix(name) == ".txt"]
+        if source.is_folder or not plain
+        else source.file_set.companions(stems)
+    )
+    captions = {posixpath.splitext(name)[0]: name for name in known}
+    files = ((name, captions.get(posixpath.splitext(name)[0])) for name in plain[: source.settings.limit])
+    parts += [_Files(source, own) for own in batched(files, FILES_IN_PART)]
+    if not parts:
+        raise InputError(f"'{source.label}' holds no images.")
+    return parts
+
+
+@dataclass(frozen=True)
+class _Files:
+    source: ImageSource
+    names: Sequence[tuple[str, str | None]]  # with their caption files
+
+    def count(self) -> int:
+        return len(self.names)
+
+    def rows(self, wanted: range) -> Iterator[StreamedRow]:
+        for name, caption_file in self.names[wanted.start : wanted.stop : wanted.step]:
+            try:
+                caption = caption_file and decode_text(read_location(self.source.locate(caption_file)))
+                yield StreamedRow(name, [(name, read_location(self.source.locate(name)))], prompt_from_caption(caption))
+            except Rejected as problem:
+                yield StreamedRow(name, problem=str(problem))
+
+
+@dataclass(frozen=True)
+class _Container:
+    source: ImageSource
+    name: str
+    limit: int | None
+
+    def count(self) -> int:
+        return min(self.source.count(self.name), self.limit or 1 << 62)
+
+    def rows(self, wanted: range) -> Iterator[StreamedRow]:
+        scan, columns = ContainerScan(self.source, (), follow_paths=True), set[str]()
+        wanted = range(wanted.start, min(wanted.stop, self.limit or wanted.stop), wanted.step)
+        for row in self.source.rows(self.name, wanted):
+            if row.index >= wanted.stop:
+                return
+            if row.index in wanted:
+                yield self._streamed(row, scan.row_records(row, Record(self.name, "", "row", row=row.index), columns))
+
+    def _streamed(self, row: Row, records: Sequence[Record]) -> StreamedRow:
+        streamed = StreamedRow(f"{self.name}#{row.index}", fields=json.loads(records[0].fields or "{}"))
+        values: Mapping[str, Any] = {member: value for _, member, value in members(row)}
+        try:
+            for record in (record for record in records if record.status != "row"):
+                if record.status == "rejected":
+                    raise Rejected(record.reason)
+                linked = record.status == "link"
+                data = read_location(self.source.locate(record.path)) if linked else values[record.member or ""].data
+                streamed.images.append((record.path, data))
+                streamed.prompt = prompt_from_caption(record.caption)
+            if not streamed.images:
+                raise Rejected("the row has no image")
+        except Rejected as problem:
+            streamed.images, streamed.problem = [], str(problem)
+        return streamed

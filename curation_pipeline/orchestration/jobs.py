@@ -1,0 +1,55 @@
+"""A project's jobs, and its schedule."""
+
+import dagster as dg
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.errors import ConfigError, first_line
+from curation_pipeline.orchestration.assets import asset_key
+from curation_pipeline.stages.graph import STAGES
+from curation_pipeline.store.workdir import WorkFolder
+
+PROJECT_TAG = "curation/project"
+EVERYTHING = "everything"
+_JOBS = {
+    EVERYTHING: ("Every asset. Each does only new work.", list(STAGES)),
+    "embed_and_score": (
+        "Takes up new images and scores them with the checkpoint in use. Trains nothing.",
+        ["raw_images", "judgements", "image_embeddings", "prompt_embeddings", "image_scores", "curated_images"],
+    ),
+    "retrain": ("Reads the feedback again and retrains, on the images as they were last listed.", list(STAGES)[1:]),
+}
+
+
+def job_name(config: ProjectConfig, job: str) -> str:
+    return f"{config.key_prefix}_{job}"
+
+
+def build_jobs(config: ProjectConfig) -> list:
+    return [
+        dg.define_asset_job(
+            job_name(config, job),
+            [asset_key(config, asset) for asset in assets],
+            description=description,
+            tags={PROJECT_TAG: config.key_prefix},
+            executor_def=dg.in_process_executor,
+        )
+        for job, (description, assets) in _JOBS.items()
+    ]
+
+
+def build_schedules(config: ProjectConfig) -> list[dg.ScheduleDefinition]:
+    settings = config.automation
+    if not settings.schedule:
+        return []
+    try:
+        schedule = dg.ScheduleDefinition(
+            name=job_name(config, "schedule"),
+            job_name=job_name(config, EVERYTHING),
+            cron_schedule=settings.schedule,
+            execution_timezone=settings.timezone,
+            should_execute=lambda _: not WorkFolder(config.work_path).is_locked(),
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError as error:
+        raise ConfigError(f"{config.file}: automation.schedule or timezone is wrong: {first_line(error)}") from None
+    return [schedule]

@@ -1,0 +1,104 @@
+"""Every checkpoint that a project has trained, and which of them is in use."""
+
+from datetime import UTC, datetime
+from typing import Self
+
+from pydantic import BaseModel
+
+from curation_pipeline.errors import ConfigError, StoreError
+from curation_pipeline.store.files import read_record, write_record
+from curation_pipeline.store.workdir import WORK_FORMAT, Output, WorkFolder
+
+CHECKPOINTS = "reward_checkpoint"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Entry(BaseModel):
+    """`basis` has a version of each thing whose change makes two checkpoints incomparable."""
+
+    version: str
+    key: str
+    trained: str
+    basis: dict[str, str]
+    promoted: bool
+    reason: str
+    data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
+
+
+class History(BaseModel):
+    """`by_hand` counts the changes that a person made, so that a sensor notices them."""
+
+    entries: list[Entry] = []
+    current: str | None = None
+    pinned: bool = False
+    by_hand: int = 0
+
+    @classmethod
+    def load(cls, work: WorkFolder) -> Self:
+        return cls.model_validate(read_record(work.path / CHECKPOINTS / "history.json", WORK_FORMAT) or {})
+
+    def save(self, work: WorkFolder) -> None:
+        write_record(work.path / CHECKPOINTS / "history.json", self.model_dump(), WORK_FORMAT)
+
+    def entry(self, version: str | None) -> Entry | None:
+        return next((entry for entry in reversed(self.entries) if entry.version == version), None)
+
+    def output(self, work: WorkFolder, version: str | None) -> Output | None:
+        """None if it has been cleaned away or damaged."""
+        entry = self.entry(version)
+        found = entry and work.find(CHECKPOINTS, entry.key)
+        return found if found and found.version == version else None
+
+
+def pin(work: WorkFolder, version: str | None = None) -> str:
+    """Keeps a checkpoint in use, by default the current one, whatever later runs train. A unique prefix will do."""
+    with work.lock():
+        history = History.load(work)
+        matches = {
+            e.version
+            for e in history.entries
+            if (e.version.startswith(version) if version else e.version == history.current)
+        }
+        if len(matches) != 1:
+            raise ConfigError(
+                f"{len(matches)} checkpoints match '{version or 'the current one'}'. See 'curation history'."
+            )
+        history.pinned = True
+        return _switch(work, history, matches.pop())
+
+
+def unpin(work: WorkFolder) -> None:
+    with work.lock():
+        history = History.load(work)
+        history.pinned, history.by_hand = False, history.by_hand + 1
+        history.save(work)
+
+
+def roll_back(work: WorkFolder) -> str:
+    """Returns to the checkpoint that was in use before. Later candidates are compared with that one."""
+    with work.lock():
+        history = History.load(work)
+        leaving = history.entry(history.current)
+        earlier = history.entries[: history.entries.index(leaving)] if leaving else []
+        usable = [e for e in earlier if e.promoted and e.version != history.current and history.output(work, e.version)]
+        if not (leaving and usable):
+            raise ConfigError("There is no earlier checkpoint to return to. See 'curation history'.")
+        leaving.promoted, leaving.reason = False, "It was rolled back."
+        return _switch(work, history, usable[-1].version)
+
+
+def _switch(work: WorkFolder, history: History, version: str) -> str:
+    output, entry = history.output(work, version), history.entry(version)
+    if output is None or entry is None:
+        raise StoreError(
+            f"The checkpoint {version} is no longer in {work.path}. Choose another from 'curation history'."
+        )
+    if entry.basis["encoder"] != history.entries[-1].basis["encoder"]:
+        raise ConfigError(f"The checkpoint {version} was trained on another encoder. Set 'encoder' back and run first.")
+    history.current, history.by_hand = version, history.by_hand + 1
+    history.save(work)
+    work.publish(output)
+    return version
