@@ -7,6 +7,7 @@ import typer
 
 from curation_pipeline.cli.options import ProjectOption, chosen_project
 from curation_pipeline.demo import DEMO_FOLDER, demo_project
+from curation_pipeline.progress import log
 
 app = typer.Typer()
 
@@ -17,6 +18,7 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to make the demo pro
     from curation_pipeline.demo.summary import demo_summary
     from curation_pipeline.orchestration.definitions import materialize
 
+    log.handlers.clear()  # Dagster shows the log
     typer.echo("\n" + demo_summary(materialize(demo_project(folder))))
 
 

@@ -31,6 +31,7 @@ _VIEWS = {
 }
 _FAULTS = ("blur", "noise", "dark")
 _LEVELS = (0.05, 0.3, 0.6, 0.9)
+_SPLITS = ("train", "test", "train", "train", "val", "train", "test", "train", "train")
 _SIDE = 224
 _EVERY_NTH_IS_WRONG = 14
 
@@ -45,7 +46,6 @@ feedback:
   - {kind: ranking, path: rankings.csv, aspect: quality}
   - {kind: class, path: faults.csv, aspect: fault}
   - {kind: mask, path: stains.csv, aspect: stain}
-split: {val: 0.15, test: 0.2}
 evaluation: {random_seeds: 2}
 label_next: {budget: 8}
 curate: {aspect: quality, min_percentile: 70}
@@ -64,10 +64,10 @@ def write_demo(folder: Path) -> None:
     for name in ("images", "masks"):
         (folder / name).mkdir(parents=True)
     for number, (stem, prompt, scene) in enumerate(_scenes()):
-        pictures = []
+        pictures: list[_Picture] = []
         for level in rng.permutation(_LEVELS):
             fault, level = _FAULTS[rng.integers(len(_FAULTS))], level + rng.uniform(-0.05, 0.1)
-            name = _save(folder, f"{stem}_{len(pictures)}", _degrade(scene, fault, level, rng), prompt)
+            name = _save(folder, f"{stem}_{len(pictures)}", _degrade(scene, fault, float(level), rng), prompt)
             pictures.append(_Picture(name, round(5 - 4 * level, 2), fault if level > 0.2 else "none"))
         if number % 7 != 3:  # some scenes are left for label_next
             _add_labels(files, pictures, rng)
@@ -76,6 +76,8 @@ def write_demo(folder: Path) -> None:
         files["stains.csv"].append(
             {"image": _save(folder, f"{stem}_stain", stained, prompt), "mask": f"masks/{stem}.png"}
         )
+        for row in (row for rows in files.values() for row in rows):
+            row.setdefault("split", _SPLITS[number % len(_SPLITS)])  # with so few scenes, a hash would split unevenly
     (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(files)))
     for name, rows in files.items():
         text = io.StringIO()
@@ -138,7 +140,8 @@ def _plant_mistakes(files: dict[str, list[dict[str, Any]]]) -> list[tuple[str, i
     """Returns the source and row of each."""
     planted = []
     for source, role in (("ratings.csv", "rating"), ("pairs.csv", "winner")):
-        for row in range(3, len(files[source]), _EVERY_NTH_IS_WRONG):
+        training = [row for row, values in enumerate(files[source]) if values["split"] == "train"]
+        for row in training[3::_EVERY_NTH_IS_WRONG]:
             given = files[source][row][role]
             files[source][row][role] = {"a": "b", "b": "a"}[given] if role == "winner" else 1.0 if given > 3 else 5.0
             planted.append((source, row))

@@ -1,5 +1,6 @@
 """`hf:<repo or folder>`: SigLIP, CLIP, DINOv2 and vision transformers laid out like them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -87,8 +88,13 @@ def _preprocessing(processor: Any) -> Preprocessing:
 def _quiet() -> Iterator[None]:
     """Loading warns about harmless things. What matters, missing weights, is checked by the caller."""
     verbosity = transformers.logging.get_verbosity()
+    bars = transformers.logging.is_progress_bar_enabled() and not sys.stderr.isatty()
     transformers.logging.set_verbosity_error()
+    if bars:
+        transformers.logging.disable_progress_bar()
     try:
         yield
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()

@@ -7,9 +7,10 @@ of mistakes is estimated, for each rater where there are raters, and the heads a
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from scipy.optimize import brentq
 
-from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, log_softmax
+from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax
+from curation_pipeline.mining.second_opinions import with_image_effects, with_kernel_opinion
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
@@ -20,6 +21,7 @@ _SHARE_RANGE = (0.005, 0.5)
 _RATER_PRIOR_ROWS = 10
 _LOWEST_THRESHOLD = 0.3
 _FEWEST_ROWS = 10
+_ROWS_FOR_EACH_CONFUSION = 10
 _MOST_KERNEL_ROWS = 8000
 
 
@@ -42,8 +44,13 @@ def assess(learner: Learner, raters: np.ndarray, threshold: float | None = None)
         outputs = learner.out_of_fold(task.weight * (1 - assessment.suspicion))
         assessment = _judge(task, outputs, raters, threshold)
     if task.head == CLASSES and _FEWEST_ROWS <= len(task.train) <= _MOST_KERNEL_ROWS:
-        outputs = _with_kernel_opinion(learner, assessment)
-        assessment = _judge(task, outputs, raters, threshold)
+        assessment = _judge(
+            task, with_kernel_opinion(learner, assessment.outputs, assessment.suspicion), raters, threshold
+        )
+    if any(source.kind.compares for source in task.sources):
+        for _ in range(_REFITS):
+            trusted = task.weight * (1 - assessment.suspicion)
+            assessment = _judge(task, with_image_effects(task, outputs, trusted, learner.seed), raters, threshold)
     return assessment
 
 
@@ -54,10 +61,11 @@ def _judge(task: Task, outputs: np.ndarray, raters: np.ndarray, threshold: float
         sharpenings = _SHARPENINGS if task.sources[source].kind.has_logits else _SHARPENINGS[:1]
         # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
         sample = own[:: len(own) // 50_000 + 1]
-        best = max(sharpenings, key=lambda factor: _fit_mixture(_evidence(task, sample, outputs, factor))[1])  # noqa: B023
+        best = max(sharpenings, key=lambda factor: _fit_mixture(_evidence(task, sample, outputs, factor))[1])
         evidence = _evidence(task, own, outputs, best)
         share = _rater_shares(evidence, _fit_mixture(evidence)[0], raters[own])
-        suspicion = _posterior(evidence, share)
+        stated = confusion_share(task.predictions(task.batch(sample), outputs)) if task.head == CLASSES else None
+        suspicion = _posterior(evidence if stated is None else _scaled_to(stated, evidence, share), share)
         result.suspicion[own], result.unsure[own], result.mistake_share[own] = suspicion, evidence.unsure, share
         result.flagged[own] = (suspicion >= (threshold or _best_threshold(suspicion))) & (len(own) >= _FEWEST_ROWS)
     return result
@@ -89,6 +97,36 @@ def _fit_mixture(evidence: Evidence) -> tuple[float, float]:
     return share, float(np.logaddexp(np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong).sum())
 
 
+def confusion_share(predictions: Predictions) -> float | None:
+    """The share of wrong classes, where there are rows enough to estimate which class is taken for which.
+
+    People confuse similar classes, and a mixture whose mistakes fall anywhere takes most of those for right.
+    """
+    logits, given = predictions.outputs[:, 0].astype(np.float64), predictions.targets[:, 0].astype(int)
+    count, rows = logits.shape[1], np.arange(len(given))
+    if count < 2 or len(given) < _ROWS_FOR_EACH_CONFUSION * count**2:
+        return None
+    fits = []
+    for sharpening in _SHARPENINGS:
+        believed, confusion = np.exp(log_softmax(logits * sharpening)), 0.9 * np.eye(count) + 0.1 / count
+        for _ in range(60):
+            joint = believed * confusion[:, given].T
+            truth = joint / joint.sum(1, keepdims=True)
+            counts = np.stack([np.bincount(given, column, count) for column in truth.T]) + 1e-3
+            confusion = counts / counts.sum(1, keepdims=True)
+        fits.append((np.log(joint.sum(1)).sum(), 1 - truth[rows, given].mean()))
+    return float(np.clip(max(fits)[1], *_SHARE_RANGE))
+
+
+def _scaled_to(total: float, evidence: Evidence, share: np.ndarray) -> Evidence:
+    """With the odds of a mistake moved alike for all, so that the suspicions add up to this share."""
+
+    def moved(by: float) -> Evidence:
+        return evidence._replace(if_wrong=evidence.if_wrong + by)
+
+    return moved(brentq(lambda by: _posterior(moved(by), share).mean() - total, -1e3, 1e3))
+
+
 def _rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.ndarray:
     shares = np.full(len(raters), overall)
     if (raters >= 0).any():
@@ -104,27 +142,3 @@ def _best_threshold(suspicion: np.ndarray) -> float:
     ranked = np.sort(suspicion)[::-1]
     expected_f1 = np.cumsum(ranked) / (np.arange(1, len(ranked) + 1) + ranked.sum())
     return max(float(ranked[expected_f1.argmax()]), _LOWEST_THRESHOLD)
-
-
-def _with_kernel_opinion(learner: Learner, assessment: Assessment) -> np.ndarray:
-    """Blends in kernel ridge regression on the classes, each row left out in turn.
-
-    It follows a class's curved shape, and its squared loss is not pulled about by wrong labels as a logistic one is.
-    """
-    task = learner.task
-    entries = task.offsets[task.train]
-    features = learner.design.rows(task.item[entries])[:, 0]
-    given = task.target[entries, 0].astype(int)
-    one_hot = torch.eye(task.outputs)[given]
-    kernel = torch.cdist(features, features).square_().mul_(-0.25).exp_()
-    kernel.diagonal().add_(torch.from_numpy(0.3 / (1 - assessment.suspicion[task.train]).clip(0.02)).float())
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
-    left_out = (one_hot - inverse @ one_hot / inverse.diagonal()[:, None]).numpy()
-    outputs = assessment.outputs.copy()
-    outputs[entries, 0] = 0.75 * _calibrated(left_out, given) + 0.25 * _calibrated(outputs[entries, 0], given)
-    return outputs
-
-
-def _calibrated(logits: np.ndarray, given: np.ndarray) -> np.ndarray:
-    rows = np.arange(len(given))
-    return logits * max(np.geomspace(0.1, 30, 40), key=lambda factor: log_softmax(logits * factor)[rows, given].sum())

@@ -19,7 +19,8 @@ from curation_pipeline.reward.tasks import Task
 _ENOUGH_VALIDATION_ROWS = 1000
 _TUNING_FOLDS = 3
 _TUNING_VALUES = MOST_VALUES // 6
-_L2_STEP = 3.0
+_L2_STEP = 2.0
+_LEAD_THAT_IS_NOISE = 0.005
 _L2_RANGE = (1e-4, 1e4)
 
 
@@ -74,8 +75,10 @@ class Learner:
         """For a head that will be trained on these rows."""
         search = Search(self, rows, weights)
         best = replace(self.regularisation, l2=l2) if l2 else search.best_l2(self.regularisation)
-        if any(self.task.linear_scales):
-            best = max(best, replace(best, by_rank=True), key=search.metric)
+        # Ranks nearly always order images better, so plain ratings have to win clearly.
+        ranked = replace(best, by_rank=True)
+        if any(self.task.linear_scales) and not search.metric(best) > search.metric(ranked) + _LEAD_THAT_IS_NOISE:
+            return ranked
         return best
 
     def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +127,7 @@ class Search:
 
     def best_l2(self, start: Regularisation) -> Regularisation:
         for factor in (_L2_STEP, 1 / _L2_STEP):
-            values = [float(f"{start.l2 * factor**step:.6g}") for step in range(1, 12)]
+            values = [float(f"{start.l2 * factor**step:.6g}") for step in range(1, 16)]
             best = self.best_along(start, "l2", [value for value in values if _L2_RANGE[0] <= value <= _L2_RANGE[1]])
             if best != start:
                 break

@@ -98,7 +98,7 @@ class LinearProblem:
     @torch.enable_grad()
     def fit(self, regularisation: Regularisation, start: LinearFit | None = None, *, steps: int = 150) -> LinearFit:
         task, prior = self._task, prior_weights(self._design, self._task)
-        scales = task.scales(by_rank=True) if regularisation.by_rank else task.linear_scales
+        scales = task.rank_scales if regularisation.by_rank else task.linear_scales
         if not self._batches:
             return LinearFit(prior * (scales[int(task.link.argmin())] is None), Links(task, scales))
         labels = [task.standard_labels(batch, scales) for batch in self._batches]

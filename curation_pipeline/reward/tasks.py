@@ -141,6 +141,10 @@ class Task:
     def linear_scales(self) -> list[Scale | None]:
         return self.scales(by_rank=False)
 
+    @cached_property
+    def rank_scales(self) -> list[Scale | None]:
+        return self.scales(by_rank=True)
+
     def batch(self, rows: np.ndarray) -> Batch:
         sizes = self.sizes[rows]
         valid = np.arange(sizes.max()) < sizes[:, None]

@@ -5,6 +5,7 @@ That is exact for ratings, and lets one piece of algebra serve every kind.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from curation_pipeline.mining.selection import Selection
 from curation_pipeline.progress import progress
 from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import LinearFit, LinearProblem, affordable
+from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, affordable
 
 _COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000
 _CANDIDATES = 4096
@@ -21,6 +22,8 @@ _VALUES_IN_CANDIDATES = 1 << 24
 _LARGEST_BATCH = 512
 _GROWTH = 0.05  # a batch's size, as a share of the subset so far
 _ALWAYS_REFIT_BELOW = 2000
+# Under the reference's own penalty, a small subset could reach it only through extreme labels, wrong ones among them.
+_LIGHTER = 0.3
 
 
 class Probes(NamedTuple):
@@ -32,8 +35,10 @@ class Probes(NamedTuple):
 class GrowingHead:
     """`spread` is a square root of the pool's covariance: a change w of the weights moves predictions by |spread w|."""
 
-    def __init__(self, learner: Learner, pool_rows: np.ndarray, reference: LinearFit) -> None:
-        self.task, self._regularisation = learner.task, learner.regularisation
+    def __init__(
+        self, learner: Learner, pool_rows: np.ndarray, reference: LinearFit, regularisation: Regularisation
+    ) -> None:
+        self.task, self._regularisation = learner.task, regularisation
         penalties = self._regularisation.penalties(learner.design)
         freedom = learner.design.variance / penalties
         count = min(_COLUMNS if len(pool_rows) < _LARGE_POOL else _COLUMNS_AT_SCALE, int((freedom > 1e-7).sum()))
@@ -129,7 +134,10 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool) -> 
     """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear."""
     with progress("Selecting", selection.count, "judgements") as advance:
         for learner, rows, positions, budget in selection.believed_by_task():
-            head = GrowingHead(learner, rows, _reference(selection, learner, rows))
+            tuned = learner.tune(rows, learner.task.weight)
+            head = GrowingHead(
+                learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
+            )
             waiting, chosen = selection.rng.permutation(len(rows)), 0
             most = min(_CANDIDATES, head.most_rows)
             while chosen < budget and len(waiting):
@@ -147,8 +155,8 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool) -> 
                 waiting = np.concatenate([waiting[most:], passed_over])
 
 
-def _reference(selection: Selection, learner: Learner, rows: np.ndarray) -> LinearFit:
-    fit, task = learner.fit(rows), learner.task
+def _reference(selection: Selection, learner: Learner, rows: np.ndarray, tuned: Regularisation) -> LinearFit:
+    fit, task = learner.fit(rows, tuned), learner.task
     if (given := selection.pool.references.get(task.name)) is None:
         return fit
     # The nearest linear head to the given model, on the same items.

@@ -1,0 +1,68 @@
+import os
+
+# Before any import reads them. Nothing in the tests may reach beyond this machine.
+os.environ.update(
+    DAGSTER_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    SE_OFFLINE="true",
+    SE_AVOID_STATS="true",
+    NO_PROXY="127.0.0.1,localhost",
+    no_proxy="127.0.0.1,localhost",
+)
+for name in ("CURATION_PROJECT", "DAGSTER_HOME", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from curation_pipeline_tests.support import encoders, projects, servers
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _datasets_cache(tmp_path_factory):
+    os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """A tiny encoder with a text tower."""
+    return encoders.transformers_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="session")
+def resnet(tmp_path_factory):
+    """A tiny encoder that a new process loads quickly."""
+    return encoders.timm_model(tmp_path_factory.mktemp("resnet"), "test_resnet")
+
+
+@pytest.fixture
+def rated(tmp_path, resnet):
+    """A project of 60 rated images, not yet run."""
+    return projects.Sandbox(tmp_path / "pets", resnet).with_images(15).with_feedback("rating")
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory, clip):
+    """A finished project with every kind of feedback. Tests must not change it."""
+    box = projects.Sandbox(tmp_path_factory.mktemp("mixed") / "mixed", clip).with_images(30, unlabelled=3)
+    box.with_feedback(*projects.ALL_KINDS, wrong_every=12).set(label_next={"budget": 5}, flip=True).materialize()
+    return box
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    yield from servers.s3()
+
+
+@pytest.fixture
+def browser(tmp_path):
+    yield from servers.browser(tmp_path / "downloads")

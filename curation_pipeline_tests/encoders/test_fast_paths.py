@@ -1,0 +1,171 @@
+"""The device's decoding and resizing, and the engine's ways of going on. Each runs on CUDA too, where there is one."""
+
+import hashlib
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.encoders import feeding, fitting
+from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.encoders.engine import ImageEmbedder
+from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.encoders.views import Embeddings, View
+from curation_pipeline.images.catalog import StoredImage
+from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.store.cache import VectorCache
+from curation_pipeline_tests.support.projects import encoded, picture, rotated
+
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"))
+pytestmark = pytest.mark.parametrize("device", ["cpu", CUDA])
+PHOTO = picture(0, size=(300, 200))
+FILES = [
+    *(rotated(PHOTO, turn, quality=95) for turn in range(1, 9)),
+    encoded(PHOTO.convert("L"), "JPEG"),
+    encoded(PHOTO.convert("CMYK"), "JPEG"),
+    encoded(PHOTO, "JPEG", progressive=True),
+    encoded(PHOTO),
+    encoded(picture(1, size=(1500, 1100)), "JPEG"),
+    encoded(picture(2, size=(20, 20)), "JPEG"),
+]
+CUT_OFF = encoded(PHOTO, "JPEG")[:-400]
+
+
+def stored(files):
+    return [StoredImage(hashlib.sha256(data).hexdigest(), partial(bytes, data)) for data in files]
+
+
+def embed(folder, name, files, prepare=None, **settings):
+    with Accelerator(ComputeSettings(**settings)) as accelerator:
+        encoder, images = accelerator.encoder(EncoderSpec.parse(name, Path())), stored(files)
+        if prepare:
+            prepare(encoder)
+        embeddings, ids = Embeddings(VectorCache(folder), encoder.info), [image.image_id for image in images]
+        missing = {View("pooled"): set(ids), View("mid", True): set(ids[:3])}
+        failed = ImageEmbedder(encoder, accelerator).embed(images, missing, {v: embeddings.space(v) for v in missing})
+    return torch.from_numpy(embeddings.pooled(i for i in ids if i not in failed)), list(map(str, failed.values()))
+
+
+@pytest.fixture
+def exact(tmp_path, clip):
+    return embed(tmp_path / "exact", clip, FILES, device="cpu", exact=True)[0]
+
+
+@pytest.fixture
+def _on_device(monkeypatch):
+    monkeypatch.setattr(Accelerator, "fits_on_device", property(lambda self: not self.settings.exact))
+
+
+def assert_faithful(vectors, exact):
+    cosine = torch.cosine_similarity(vectors, exact)
+    assert cosine.mean() >= 0.999
+    assert cosine.min() >= 0.99
+
+
+@pytest.mark.parametrize("fit", ["shortest", "longest", "squash"])
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+def test_resizing_on_the_device_is_pillows(device, fit, interpolation):
+    recipe = Preprocessing(
+        resize=(36, 36),
+        crop=(32, 32),
+        fit=fit,
+        interpolation=interpolation,
+        mean=(0,) * 3,
+        std=(1,) * 3,
+        fill=(9, 99, 199),
+    )
+    rng = np.random.default_rng(0)
+    images = [
+        rng.integers(0, 256, (*size, 3), np.uint8) for size in [(61, 90), (300, 47), (36, 36), (20, 25), (700, 530)]
+    ]
+    found = fitting.resize_and_crop([torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe)
+    difference = found.cpu().permute(0, 2, 3, 1).numpy().astype(int) - [
+        recipe.pixels(Image.fromarray(i)) for i in images
+    ]
+    assert np.quantile(np.abs(difference), 0.99) <= 1
+    assert np.abs(difference).mean() < 0.2
+
+
+def test_every_form_arrives_upright_and_as_the_plain_path_gives_it(device):
+    recipe = Preprocessing(
+        resize=(64, 64), crop=(64, 64), fit="shortest", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
+    )
+    prepared = [feeding.prepare(feeding.Recipe(recipe, on_device=True), image) for image in stored(FILES)]
+    assert {item.form for item in prepared} == {feeding.JPEG, feeding.FULL_SIZE, feeding.FITTED}
+    pixels = fitting.Fitter(recipe, torch.device(device))._fit(prepared).pixels.cpu().permute(0, 2, 3, 1).numpy()
+    assert (
+        np.abs(pixels.astype(int) - [recipe.pixels(decode_image(data)) for data in FILES]).mean((1, 2, 3)).max() < 1.5
+    )
+
+
+@pytest.mark.usefixtures("_on_device")
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_the_fast_path_is_within_the_bound_and_rejects_what_the_plain_one_does(
+    device, tmp_path, clip, exact, precision
+):
+    vectors, failures = embed(
+        tmp_path, clip, [*FILES[:5], CUT_OFF, *FILES[5:]], device=device, precision=precision, batch_size=4
+    )
+    assert failures == ["the JPEG file is cut off"]
+    assert_faithful(vectors, exact)
+
+
+@pytest.mark.usefixtures("_on_device")
+def test_a_failing_device_decoder_is_logged_and_done_without(device, tmp_path, clip, exact, monkeypatch, caplog):
+    def broken(*_):
+        raise RuntimeError("no nvJPEG")
+
+    monkeypatch.setattr(fitting, "decode_jpegs", broken)
+    assert_faithful(embed(tmp_path, clip, FILES, device=device)[0], exact)
+    assert "no nvJPEG" in caplog.text
+
+
+def test_a_failing_compiler_is_logged_and_done_without(device, tmp_path, clip, exact, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda *_: 1 / 0)
+    assert_faithful(embed(tmp_path, clip, FILES, device=device, compile=True, batch_size=4)[0], exact)
+    assert "The compiled encoder failed" in caplog.text
+
+
+def test_the_batch_halves_when_memory_runs_out(device, tmp_path, clip, exact):
+    sizes = []
+
+    def small_memory(_, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > 2:
+            raise torch.OutOfMemoryError
+
+    def prepare(encoder):
+        encoder.model.vision_model.embeddings.patch_embedding.register_forward_pre_hook(small_memory)
+
+    assert_faithful(embed(tmp_path, clip, FILES, prepare, device=device, batch_size=8)[0], exact)
+    assert [size for size in sizes if size > 2] == [8, 4]
+
+
+def test_a_batch_that_overflows_half_precision_is_run_again(device, tmp_path, clip, exact):
+    def prepare(encoder):
+        encoder.model.visual_projection.register_forward_hook(lambda _, __, output: output * 1e6 / 1e6)
+
+    assert_faithful(embed(tmp_path, clip, FILES, prepare, device=device, precision="float16")[0], exact)
+
+
+@pytest.mark.parametrize("slot_bytes", [feeding._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
+def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
+    monkeypatch.setattr(feeding, "_SLOT_BYTES", slot_bytes)
+    recipe = feeding.Recipe(
+        Preprocessing(
+            resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
+        ),
+        on_device=True,
+    )
+    images = stored([*FILES, CUT_OFF] * 12)
+    allocate = fitting._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
+    for found, expected in zip(
+        list(feeding.feed(recipe, images, 2, allocate)), feeding.feed(recipe, images, 1), strict=True
+    ):
+        assert (type(found), found.image_id) == (type(expected), expected.image_id)
+        assert isinstance(found, feeding.Failed) or np.array_equal(found.data, expected.data)

@@ -1,0 +1,106 @@
+"""Several processes and Ray give the local engine's results."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.encoders.ray_workers import plan_actors
+from curation_pipeline.errors import InputError
+from curation_pipeline_tests.support.servers import wait_for
+
+SCORE_FILE = """
+import os
+import numpy as np
+
+def model_factory(log):
+    with open(log, "a") as file:
+        print(os.getpid(), file=file)
+
+def score_fn(model, samples, images, device, fail=False):
+    return [float("nan") if fail else np.asarray(own[0]).mean() for own in images]
+"""
+
+
+def vectors(project):
+    return project.embeddings(project.table("image_embeddings")["image_id"].to_pylist())
+
+
+def stored_ids(project):
+    from curation_pipeline.store.vectors import VectorSpace
+
+    (folder,) = project.config.cache_path.glob("vectors/pooled-*")
+    return np.concatenate([shard.ids for shard in VectorSpace(folder, {}).shards]).tolist()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes on loopback, with a core each."""
+    from ray.cluster_utils import Cluster
+
+    nodes, memory = Cluster(), {"object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
+    nodes.add_node(num_cpus=1, include_dashboard=False, **memory)
+    nodes.add_node(num_cpus=1, **memory)
+    yield {"engine": "ray", "device": "cpu", "ray": {"address": nodes.address}}
+    nodes.shutdown()
+
+
+def test_two_local_processes(rated):
+    expected = vectors(rated.run("image_embeddings"))
+    spread = rated.run("image_embeddings", workdir="two", compute={"processes": 2, "device": "cpu"})
+    np.testing.assert_allclose(vectors(spread), expected, atol=2e-3)
+
+
+def test_a_cluster_loses_and_doubles_nothing_when_a_worker_is_killed(rated, cluster):
+    import psutil
+
+    rated.with_images(0, unlabelled=150)
+    local, killed = rated.run("image_scores", compute={"device": "cpu"}), []
+
+    def kill_a_worker():
+        wait_for(lambda: list(rated.root.glob("ray/cache/vectors/pooled-*/*-*.json")), every=0.005)
+        ours = psutil.Process().children(recursive=True)
+        killed.append(next(p for p in ours if p.is_running() and "ray::Worker" in " ".join(p.cmdline())))
+        os.kill(killed[0].pid, signal.SIGKILL)
+
+    killer = threading.Thread(target=kill_a_worker)
+    killer.start()
+    spread = rated.run("image_scores", workdir="ray", compute=cluster | {"batch_size": 1})
+    killer.join()
+    assert killed
+    assert sorted(stored_ids(spread)) == sorted(stored_ids(local))
+    np.testing.assert_allclose(vectors(spread), vectors(local), atol=2e-3)
+    np.testing.assert_allclose(*(project.table("image_scores")["score"] for project in (spread, local)), atol=0.05)
+
+
+def test_a_ray_of_its_own_scores_the_missing_rows_with_one_model_an_actor(rated):
+    (rated.root / "loss.py").write_text(SCORE_FILE)
+    log = rated.root / "loads.txt"
+    rated.set(feedback=[], losses={"score_file": "loss.py", "model_kwargs": {"log": str(log)}})
+    expected = rated.run("sample_losses", workdir="local").table("sample_losses")
+    rated.set(compute={"engine": "ray", "device": "cpu", "ray": {"actors": 1}})
+    assert rated.run("sample_losses").table("sample_losses") == expected
+    assert len(set(loads := log.read_text().split())) == len(loads) == 2
+
+
+def test_a_users_mistake_on_a_worker_reaches_them_plainly(rated, cluster):
+    (rated.root / "loss.py").write_text(SCORE_FILE)
+    losses = {"score_file": "loss.py", "model_kwargs": {"log": os.devnull}, "score_kwargs": {"fail": True}}
+    with pytest.raises(InputError, match=r"^The score function returned a loss that is not finite for photos, row"):
+        rated.run("sample_losses", feedback=[], losses=losses, compute=cluster)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "actors", "plan"),
+    [
+        ([{"CPU": 4}, {"CPU": 32, "GPU": 4}, {"CPU": 16, "GPU": 1}], None, (5, {"num_gpus": 1, "num_cpus": 0}, 8)),
+        ([{"CPU": 16, "GPU": 1}], 2, (2, {"num_gpus": 0.5, "num_cpus": 0}, 8)),
+        ([{"CPU": 8}, {"CPU": 6}, {}], None, (3, {"num_cpus": 4}, 4)),
+        ([{"CPU": 2}], 4, (4, {"num_cpus": 0.5}, 1)),
+    ],
+)
+def test_actors_fit_the_cluster(nodes, actors, plan):
+    assert plan_actors(nodes, ComputeSettings(ray={"actors": actors}), gpu=True) == plan

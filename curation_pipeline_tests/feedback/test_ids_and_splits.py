@@ -1,0 +1,48 @@
+import hashlib
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.feedback.splits import assign_folds, hashed_split, overlaps
+
+
+def test_ids_outlast_sorting_and_corrections(rated):
+    def by_image():
+        return {
+            row["image_ids"][0]: (row["sample_id"], row["split"])
+            for row in rated.run("judgements").table("judgements").to_pylist()
+        }
+
+    rated.edit("rating.csv", lambda rows: [{"image": row["image"], "rating": row["rating"]} for row in rows])
+    before = by_image()
+    rated.edit("rating.csv", lambda rows: [row | {"rating": 1} for row in rows[:5:-1]])
+    assert by_image().items() < before.items()
+    assert set(before) == {hashlib.sha256(path.read_bytes()).hexdigest() for path in rated.photos.glob("*.png")}
+
+
+def test_repeated_judgements_have_their_own_ids(rated):
+    rated.edit("rating.csv", lambda rows: rows[:1] * 3).run("judgements")
+    assert len({row["sample_id"] for row in rated.rows("judgements")}) == 3
+
+
+def test_hashed_splits_have_their_shares():
+    counts = Counter(hashed_split(f"prompt {n}", SplitSettings(val=0.1, test=0.2)) for n in range(20_000))
+    np.testing.assert_allclose(
+        [counts[split] / 20_000 for split in ("train", "val", "test")], [0.7, 0.1, 0.2], atol=0.01
+    )
+
+
+def test_test_wins_an_image_unless_that_costs_over_a_tenth():
+    splits, images = ["train", "val", "test"], [["x", "a"], ["x"], ["x"]]
+    assert overlaps(splits + ["train"] * 17, images + [["b"]] * 17) == ({0: "test", 1: "test"}, False)
+    assert overlaps(splits + ["train"] * 16, images + [["b"]] * 16) == ({}, True)
+
+
+@given(groups=st.lists(st.integers(0, 12), min_size=1, max_size=60), count=st.integers(2, 6), seed=st.integers(0, 9))
+def test_a_group_lies_in_one_fold(groups, count, seed):
+    folds = assign_folds(np.array(groups), count, seed)
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+    assert len(set(folds)) == min(count, len(set(groups)))
