@@ -141,7 +141,8 @@ def main() -> None:
     bench = Bench(args.encoder, ComputeSettings(compile=args.compile, precision=args.precision))
     gpu, workers = bench.device.type == "cuda", max(bench.accelerator.workers - 1, 1)
     print(
-        f"{torch.cuda.get_device_name() if gpu else platform.machine()}, {bench.accelerator.workers} cores, {args.encoder}"
+        f"{torch.cuda.get_device_name() if gpu else platform.machine()}, "
+        f"{bench.accelerator.workers} cores, {args.encoder}"
     )
     with tempfile.TemporaryDirectory() as scratch:
         images.make_images(Path(scratch, "images"), "jpeg500", bench.size)

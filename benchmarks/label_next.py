@@ -1,4 +1,4 @@
-"""`label_next` against random labelling, on AGIQA's quality scores: mean test SRCC over five folds by prompt.
+"""`label_next` against random labelling, on AGIQA's quality scores: mean test SRCC over three times five folds.
 
 The pool's labels start hidden. Each round reveals those of the images that `label_next` asks for.
 """
@@ -62,9 +62,10 @@ def measure(args: argparse.Namespace, pool: common.Rows, test: common.Rows) -> I
 
 def main() -> None:
     args, figures = common.arguments(__doc__, ["rating"]), defaultdict(list)
-    for pool, test in common.five_folds(common.agiqa(args), "prompt", args.seed):
-        for name, value in measure(args, pool, test):
-            figures[name].append(value)
+    for seed in range(args.seed, args.seed + 3):
+        for pool, test in common.five_folds(common.agiqa(args), "prompt", seed):
+            for name, value in measure(args, pool, test):
+                figures[name].append(value)
     for name, values in figures.items():
         print(f"{name}: {common.summary(values)}")
 

@@ -57,7 +57,7 @@ def pooled_ridge(project: Project, train: common.Rows, test: common.Rows) -> flo
 
 
 def derived(kind: str, rows: common.Rows, rng: np.random.Generator) -> common.Rows:
-    """Every pair, or a ranking of all of a prompt's images, or 30 picks from random groups of 2 to 5 for each prompt."""
+    """For each prompt: every pair, or a ranking of all its images, or 30 picks from random groups of 2 to 5."""
     if kind == "pair":
         return common.derived_pairs(rows)
     groups = common.by_prompt(rows)

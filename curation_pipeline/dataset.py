@@ -56,7 +56,10 @@ class ImageDataset(torch.utils.data.IterableDataset):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        """`source` is written as an entry of a project file's `images` is. The rank is torch.distributed's by default."""
+        """`source` is written as an entry of a project file's `images` is.
+
+        The rank is torch.distributed's by default.
+        """
         if mode not in ("score", "train"):
             raise ConfigError(f"mode is {mode!r}, not 'score' or 'train'.")
         if isinstance(source, str | os.PathLike | Mapping):
@@ -123,7 +126,10 @@ class ImageDataset(torch.utils.data.IterableDataset):
         return random.Random(f"{self._seed} {epoch} lap {lap}").sample(range(len(self._parts)), len(self._parts))
 
     def _stretch(self, epoch: int, start: int, length: int) -> Iterator[StreamedRow]:
-        """A run of rows from the shuffled parts laid end to end, lap after lap. Runs of different slots never overlap."""
+        """A run of rows from the shuffled parts laid end to end, lap after lap.
+
+        Runs of different slots never overlap.
+        """
         total = sum(self._counts)
         for lap in range(start // total, -(-(start + length) // total)):
             order = self._order(epoch, lap)

@@ -44,7 +44,10 @@ class Listing:
             yield row, [self._places[image] for image in row["image_ids"]]
 
     def read(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[StoredImage]]]:
-        """The table's rows, or others like them, with their images. Rows from containers come in the containers' order."""
+        """The table's rows, or others like them, with their images.
+
+        Rows from containers come in the containers' order.
+        """
         placed = self.placed_rows(rows)
         if any(place.member for place in self._places.values()):
             placed = iter(sorted(placed, key=lambda own: [(p.source, p.file, p.row or 0) for p in own[1][:1]]))

@@ -1,4 +1,7 @@
-"""The `curation` command: what Dagster has no command for. Commands import what they need, so that it starts quickly."""
+"""The `curation` command: what Dagster has no command for.
+
+Commands import what they need, so that it starts quickly.
+"""
 
 import logging
 import sys

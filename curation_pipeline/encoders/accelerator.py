@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 
 class Accelerator:
-    """Imports no torch until a device or a model is asked for. Workers, whose device is held for them, take no `locks`."""
+    """Imports no torch until a device or a model is asked for.
+
+    Workers, whose device is held for them, take no `locks`.
+    """
 
     def __init__(self, settings: ComputeSettings | None = None, *, locks: bool = True) -> None:
         self._locks = locks

@@ -125,6 +125,6 @@ def _block_summary(tokens: torch.Tensor, before: torch.Tensor | None) -> torch.T
 
 def _patch_tokens(maps: list[torch.Tensor]) -> torch.Tensor:
     """Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge."""
-    grid = [min(side, _MAX_GRID_SIDE) for side in maps[-1].shape[1:3]]
+    grid = min(maps[-1].shape[1], _MAX_GRID_SIDE), min(maps[-1].shape[2], _MAX_GRID_SIDE)
     on_grid = [F.adaptive_avg_pool2d(tokens.float().permute(0, 3, 1, 2), grid).permute(0, 2, 3, 1) for tokens in maps]
     return torch.cat([F.layer_norm(tokens, tokens.shape[-1:]) for tokens in on_grid], dim=-1)

@@ -34,6 +34,7 @@ class Recipe(NamedTuple):
     preprocessing: Preprocessing
     exact: bool = False
     on_device: bool = False  # whether the device decodes and resizes what it can
+    cpu_share: float = 0  # of the JPEG files that it could take, those left to cores that would otherwise idle
 
 
 class Prepared(NamedTuple):
@@ -65,7 +66,8 @@ def prepare_bytes(recipe: Recipe, image_id: str, data: bytes) -> Prepared:
     if image.format in ("JPEG", "MPO"):
         turn = orientation(image)
         size = (image.height, image.width) if turn > 4 else image.size
-        if recipe.on_device and _device_can_decode(image, side):
+        # By the file's length, so that the same file always goes the same way.
+        if recipe.on_device and len(data) % 64 >= 64 * recipe.cpu_share and _device_can_decode(image, side):
             return Prepared(image_id, JPEG, np.frombuffer(data, np.uint8), size, turn)
     decoded = decode_opened(image, data, None if recipe.exact else _DRAFT_MARGIN * side)
     if recipe.on_device and size is None and side**2 < image.width * image.height <= _MOST_PIXELS_SENT:

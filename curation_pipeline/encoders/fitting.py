@@ -23,6 +23,7 @@ _PIXELS_AT_ONCE, _BYTES_AT_ONCE = 1 << 28, 1 << 27
 _PIXELS_RESIZED_AT_ONCE = 1 << 26
 _SIZE_STEP = 256  # images whose sides round up alike are resized together
 _FAILURES_BEFORE_GIVING_UP = 8
+_CPU_SHARE_OF_A_CORE = 0.0
 # For each EXIF orientation: whether rows and columns swap, and which axes then flip.
 _TURNS = {
     2: (False, [2]),
@@ -52,7 +53,9 @@ def fitted_batches(
     allocate = _pinned if device.type == "cuda" else None
     # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.
     workers = accelerator.settings.workers or max(accelerator.workers // (2 if device.type == "cpu" else 1), 1)
-    prepared = feed(Recipe(preprocessing, exact, on_device), images, workers, allocate)
+    prepared = feed(
+        Recipe(preprocessing, exact, on_device, min(workers * _CPU_SHARE_OF_A_CORE, 0.5)), images, workers, allocate
+    )
     groups = in_background(_groups(prepared, size), 2)
     fitter = Fitter(preprocessing, device)
     parts = map_ahead(fitter.fit, groups, workers=2, ahead=2) if device.type == "cuda" else map(fitter.fit, groups)

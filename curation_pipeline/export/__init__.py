@@ -1,4 +1,7 @@
-"""`curation export`: a table with its images, in a form that other tools take. A format is one function and one line."""
+"""`curation export`: a table with its images, in a form that other tools take.
+
+A format is one function and one line.
+"""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -44,7 +47,7 @@ def export(
     *,
     table: str = "curated_images",
     format: str | None = None,
-    options: Options = Options(),  # noqa: B008
+    options: Options = Options(),
 ) -> int:
     """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format."""
     write = WRITERS[format or _BY_SUFFIX.get(destination.suffix.lower(), "folder")]

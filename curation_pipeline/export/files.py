@@ -71,7 +71,7 @@ def write_folder(listing: Listing, folder: Path, options: Options) -> int:
                 _write_once(folder / files[-1], data)
                 if row["prompt"]:
                     _write_once((folder / files[-1]).with_suffix(".txt"), row["prompt"].encode())
-            record = ({"file_name": files[0]} if single else {"file_names": files}) | plain_fields(row)
+            record: Row = ({"file_name": files[0]} if single else {"file_names": files}) | plain_fields(row)
             if row.get("mask"):
                 record["mask"] = names.of(f"masks/{row['sample_id'][:16]}.png", row["sample_id"], row["mask"])
                 _write_once(folder / record["mask"], row["mask"])
@@ -100,14 +100,14 @@ def write_webdataset(listing: Listing, target: Path, options: Options) -> int:
                     tarfile.open(target if one_file else target / f"shard-{shards:05}.tar", "w")
                 )
                 shards += 1
-            members = {}
+            members: dict[str, bytes | None] = {}
             for position, data in enumerate(image.read() for image in images):
                 members[(f".{position}" if len(images) > 1 else "") + true_suffix(data)] = data
             members |= {".mask.png": row.get("mask"), ".txt": (row["prompt"] or "").encode()}
-            for ending, data in (members | {".json": json.dumps(plain_fields(row)).encode()}).items():
-                if data:
+            for ending, content in (members | {".json": json.dumps(plain_fields(row)).encode()}).items():
+                if content:
                     info = tarfile.TarInfo(f"{count:09}{ending}")
-                    info.size = len(data)
-                    archive.addfile(info, io.BytesIO(data))
+                    info.size = len(content)
+                    archive.addfile(info, io.BytesIO(content))
             count += 1
     return count

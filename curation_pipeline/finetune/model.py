@@ -118,5 +118,5 @@ def _take_logit_scale(head: Head) -> torch.Tensor:
     column = head.features.layout.blocks[COSINE]
     scale = head.features.scale[column].log().clamp(0, MAX_LOGIT_SCALE)
     for layer in (head.linear, *(head.network[:1] if head.network else ())):
-        layer.weight[:, column] *= head.features.scale[column] / scale.exp()  # type: ignore[index, operator]
+        layer.weight[:, column] *= head.features.scale[column] / scale.exp()
     return scale

@@ -25,7 +25,7 @@ _SCHEMA = pa.schema({"image_id": pa.string(), "location": pa.string(), "start": 
 
 def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]) -> None:
     """Local files are read where they lie. The others cannot be read in random order, and are copied into one file."""
-    rows, far = [], []
+    rows, far = list[dict[str, object]](), []
     for place in first_places(raw_images, ids):
         location = sources[place.source].locate(place.file)
         if place.member is None and not is_url(location):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -163,9 +164,7 @@ class Trainer:
         for head, lesson in enumerate(self._lessons):
             if len(rows := lesson.held_out):
                 links = self.model.links[head]
-                own = predict_rows(
-                    links, lambda items, head=head: self._outputs(head, items), rows[rank() :: world_size()]
-                )  # type: ignore[misc]
+                own = predict_rows(links, partial(self._outputs, head), rows[rank() :: world_size()])
                 outputs = summed(own)
                 losses.append(links.task.losses(rows, outputs).mean())
                 metrics += [value for value in [main_metric(links.task, rows, outputs)] if math.isfinite(value)]

@@ -71,7 +71,7 @@ class ContainerScan:
         self._follow_paths = follow_paths
 
     def records(self, name: str, stamp: str, limit: int | None) -> list[Record]:
-        records, captions, columns = [Record(name, stamp, "other")], {}, set[str]()
+        records, captions, columns = [Record(name, stamp, "other")], dict[str, str](), set[str]()
         for row in self._source.rows(name):
             if limit is not None and row.index >= limit:
                 break

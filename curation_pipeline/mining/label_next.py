@@ -8,16 +8,16 @@ import torch
 
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
-from curation_pipeline.mining.strategies.coverage import reduce_variance
-from curation_pipeline.mining.strategies.growth import covariance_root
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.linear import Regularisation
 from curation_pipeline.reward.tasks import Items, Task
 
-_COLUMNS = 1024
-_CANDIDATES = 6000
+_COLUMNS = 1536
+_CANDIDATES = 2500
+# The head's own penalty would spend the budget on a few strong directions, again and again.
+_OPTIMISM = 0.1
 _MOST_ANSWERS = 20_000
 _RATING_CURVATURE = 2.0
 _NONE = -1  # in place of a question's second item
@@ -25,7 +25,10 @@ _NONE = -1  # in place of a question's second item
 
 @dataclass
 class Advisor:
-    """A *question* is two indices into items: a pair to compare, or one image and -1. With no task, nothing is known."""
+    """A *question* is two indices into items: a pair to compare, or one image and -1.
+
+    With no task, nothing is known.
+    """
 
     embeddings: Embeddings
     task: Task | None
@@ -35,17 +38,17 @@ class Advisor:
 
     def images(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
         """Indices [n, 1], best first, and the share of the remaining variance that each removes."""
-        sample = np.random.default_rng(self.seed).permutation(len(items))[: max(_CANDIDATES, 2 * budget)]
+        sample = np.random.default_rng(self.seed).permutation(len(items))[: max(_CANDIDATES, 4 * budget)]
         chosen, gains = self._choose(items, np.column_stack([sample, np.full(len(sample), _NONE)]), budget)
         return chosen[:, :1], gains
 
     def pairs(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
         """The same for pairs [n, 2] of one prompt that no judgement has compared."""
-        pairs = same_prompt_pairs(items.prompt, max(_CANDIDATES, 2 * budget), np.random.default_rng(self.seed))
+        pairs = same_prompt_pairs(items.prompt, max(_CANDIDATES, 4 * budget), np.random.default_rng(self.seed))
         return self._choose(items, pairs[~self._already_compared(items.image_ids[pairs])], budget)
 
     def _already_compared(self, pairs: np.ndarray) -> np.ndarray:
-        seen, task = set(), self.task
+        seen, task = set[tuple[bytes, ...]](), self.task
         if task is not None:
             images = task.items.image_ids[task.item]
             relevant = np.add.reduceat(np.isin(images, pairs).astype(int), task.offsets[:-1]) > 1
@@ -68,12 +71,21 @@ class Advisor:
         rows = torch.cat([rows, torch.zeros(1, len(columns))])  # the row of -1
         direction, curvature = rows[everything[:, 0]] - rows[everything[:, 1]], self._curvature(items, everything)
         known = len(answered)
-        information = direction[:known].double() * (curvature[:known] * weight).sqrt()[:, None]
-        precision = information.T @ information + torch.diag(penalties[columns])
-        covariance = torch.cholesky_inverse(torch.linalg.cholesky(precision)).float()
-        spread = covariance_root(direction.T @ direction / len(direction))
-        picks, gains = reduce_variance(direction[known:], curvature[known:], covariance, spread, budget, len(questions))
-        return questions[picks], gains / max(float(((spread @ covariance) * spread).sum()), 1e-12)
+        precision = torch.diag(penalties[columns] * _OPTIMISM).double()
+        picks, gains = np.arange(known), list[float]()
+        chosen, weights = [np.zeros(0, int)], curvature * torch.where(torch.arange(len(curvature)) < known, weight, 1)
+        # A large budget is spent over several draws of candidates, since the work grows with the square of one draw.
+        for draw in np.array_split(np.arange(len(questions)), -(-len(questions) // _CANDIDATES)):
+            information = direction[picks].double() * weights[picks].sqrt()[:, None]
+            precision += information.T @ information
+            spread = torch.linalg.solve_triangular(
+                torch.linalg.cholesky(precision), direction[known + draw].double().T, upper=False
+            ).float()
+            share = -(-budget * (draw[-1] + 1) // len(questions)) - len(gains)
+            own, own_gains = _most_telling(spread.T @ spread, 1 / curvature[known + draw], share)
+            picks, gains = known + draw[own], gains + own_gains
+            chosen.append(draw[own])
+        return questions[np.concatenate(chosen)], np.array(gains)
 
     def _answered(self) -> tuple[np.ndarray, float]:
         """The training judgements as questions, a group as a chain of pairs, and how many each one stands for."""
@@ -90,7 +102,11 @@ class Advisor:
     def _regularisation(self) -> Regularisation:
         name = self.task and (self.task.name if self.task.head == CLASSES else f"{self.task.aspect}/{SCORE}")
         summary = self.checkpoint.lineage["heads"].get(name) if self.checkpoint else None
-        return Regularisation(summary["l2"], summary["text"], summary["product"]) if summary else Regularisation()
+        return (
+            Regularisation(max(summary["l2"], Regularisation.l2), summary["text"], summary["product"])
+            if summary
+            else Regularisation()
+        )
 
     def _curvature(self, items: Items, questions: np.ndarray) -> torch.Tensor:
         """What an answer tells: little where the model already knows the winner or the class."""
@@ -103,6 +119,22 @@ class Advisor:
             return (1 - outputs.softmax(-1).square().sum(-1))[first].clamp(min=1e-3) / 2
         wins = (outputs[first, 0] - outputs[second, 0]).sigmoid()
         return torch.where(second == _NONE, _RATING_CURVATURE, (wins * (1 - wins)).clamp(min=1e-3))
+
+
+def _most_telling(covariance: torch.Tensor, noise: torch.Tensor, count: int) -> tuple[list[int], list[float]]:
+    """Greedy picks by how much each answer tells about the others.
+
+    Counting what it tells of itself favours outliers.
+    """
+    picks, gains, total = list[int](), [], max(float(covariance.trace()), 1e-12)
+    for _ in range(min(count, len(noise))):
+        own = covariance.diagonal().clamp(min=0)
+        gain = (torch.linalg.vector_norm(covariance, dim=1).square() - own.square()).clamp(min=0) / (own + noise)
+        gain[picks] = -1
+        picks.append(best := int(gain.argmax()))
+        gains.append(float(gain[best]) / total)
+        covariance.addr_(covariance[best].clone(), covariance[best] / (own[best] + noise[best]), alpha=-1)
+    return picks, gains
 
 
 def same_prompt_pairs(prompt: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -31,7 +31,10 @@ def apportion(count: int, shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def quota_limit(part: np.ndarray, names: Sequence[str], quotas: Mapping[str, float], count: int) -> Limit:
-    """Parts get equal shares, or the `quotas` given (1 where left out). Part -1 has none, and keeps its natural share."""
+    """Parts get equal shares, or the `quotas` given (1 where left out).
+
+    Part -1 has none, and keeps its natural share.
+    """
     for name in quotas:
         if name not in names:
             raise ConfigError(f"select.quotas: no training judgement falls under '{name}'. {suggest(name, names)}")

@@ -12,7 +12,7 @@ _EFFECT_FOLDS = 10
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-    """Moves each image's score by how it fared in its other comparisons, which a head that skips its group never sees."""
+    """Moves each image's score by how it fared in its other comparisons, which an out-of-fold head never sees."""
     rows = task.train[np.array([source.kind.compares for source in task.sources])[task.source[task.train]]]
     entries = task.entries_of(rows)
     if not len(rows) or np.bincount(task.item[entries]).max() < 2:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,9 @@ class Pool:
     def part(self, learner: Learner, rows: np.ndarray) -> "Pool":
         """The pool of some rows of one task."""
         kept = np.isin(self.table_rows, learner.task.table_rows[rows])
-        arrays = {name: value[kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: value[kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(self, learners=[learner], **arrays)
 
 

@@ -39,7 +39,7 @@ class _ResidualBlock(nn.Sequential):
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(width, width)
         )
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
         return values + super().forward(values)
 
 
@@ -51,7 +51,9 @@ class Head(nn.Module):
     def __init__(self, spec: HeadSpec, encoder: EncoderInfo) -> None:
         super().__init__()
         self.spec = spec
-        self.features = FeatureMap(encoder, spec.head, spec.prompts, spec.imported and ImportedHead(spec.imported))
+        self.features = FeatureMap(
+            encoder, spec.head, spec.prompts, ImportedHead(spec.imported) if spec.imported else None
+        )
         layout, outputs = self.features.layout, max(len(spec.classes), 1)
         self.linear = nn.Linear(layout.width, outputs)
         self.register_buffer(
@@ -61,7 +63,9 @@ class Head(nn.Module):
             self.linear_mask[layout.blocks.get(name, slice(0))] = 1
         self.network = None if spec.architecture == "linear" else _network(spec, layout.width, outputs)
         if self.network and COSINE in layout.blocks:
-            self.network[0].weight.data[:, layout.blocks[COSINE]] *= 0.1  # it is far larger than other features
+            self.network.get_parameter("0.weight").data[:, layout.blocks[COSINE]] *= (
+                0.1  # it is far larger than other features
+            )
 
     def forward(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """[n, slots, outputs], on the standard scale."""

@@ -107,7 +107,7 @@ class LinearProblem:
         unit = (self._curvature * self._design.variance[:, None] + penalties).rsqrt()
         link_unit = (1 + self._rows_by_link[:, None]).rsqrt()
         free = ((start.weights if start else torch.zeros_like(prior)) / unit).requires_grad_()
-        free_links = (Links(task, scales, start and start.links.values).values / link_unit).requires_grad_()
+        free_links = (Links(task, scales, start.links.values if start else None).values / link_unit).requires_grad_()
         optimiser = torch.optim.LBFGS(
             [free, free_links],
             max_iter=steps,

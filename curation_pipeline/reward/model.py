@@ -125,7 +125,7 @@ class RewardModel(torch.nn.Module):
         return {name: view + (view.half().float() - view).detach() for name, view in views.items()}
 
     def _all_views(self, head: Head, images: Images, prompts: Prompts) -> Iterator[dict[str, torch.Tensor]]:
-        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
+        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image | Prepared) else list(images)
         texts = batched(_one_each(prompts, len(listed)), self.batch_size)
         return (self._views(head, pixels, batch) for pixels, batch in zip(self._pixels(listed), texts, strict=True))
 

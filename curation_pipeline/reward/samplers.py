@@ -92,7 +92,10 @@ def inverse_size_weights(sources: ArrayLike) -> np.ndarray:
 
 
 class BatchSampler:
-    """Cuts a row sampler into batches. With `sizes`, rows are sorted within pools of `n_pool` batches to cut padding."""
+    """Cuts a row sampler into batches.
+
+    With `sizes`, rows are sorted within pools of `n_pool` batches to cut padding.
+    """
 
     def __init__(
         self,

@@ -51,7 +51,7 @@ def train_candidate(
         curves = [{"head": "fine-tuning"} | point for point in tuned.curve]
         base = _encoder_files(run, checkpoint.base or checkpoint.encoder)
         beside = {**last.files(), **base, TUNED_WEIGHTS: folder / LAST / TUNED_WEIGHTS}
-        files = {**base, TUNED_WEIGHTS: folder / BEST / TUNED_WEIGHTS} | {f"{LAST}/{n}": c for n, c in beside.items()}  # type: ignore[assignment]
+        files = {**base, TUNED_WEIGHTS: folder / BEST / TUNED_WEIGHTS} | {f"{LAST}/{n}": c for n, c in beside.items()}
     figures = Evaluator(learning, mined.review_queue).of_checkpoint(checkpoint, folder / BEST)
     files |= checkpoint.files()
     files |= {
@@ -100,7 +100,8 @@ def _train_task(learning: Learning, arms: Arms, settings: TrainSettings) -> Iter
     rows, held_out = arms.rows(data), np.zeros(0, int)
     if not len(rows):
         raise ConfigError(
-            f"train.data is '{data}', which holds no judgement for '{task.name}'. Select more, or set train.data to auto or all."
+            f"train.data is '{data}', which holds no judgement for '{task.name}'. Select more, "
+            "or set train.data to auto or all."
         )
     if settings.mode == "finetune":
         rows, held_out = arms.learner.hold_out(rows)

@@ -36,13 +36,19 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
             behind = sum(row["value"] < other for row, other in compared)
             row, other = max(compared, key=lambda pair: pair[0]["n"])
             verdict = "helped" if ahead > behind else "did not help" if behind else "made no difference"
-            sentence += f" It {verdict}: {row['aspect']} {row['metric']} is {row['value']:.3f}, against {other:.3f} for as many random ones."
+            sentence += (
+                f" It {verdict}: {row['aspect']} {row['metric']} is {row['value']:.3f}, "
+                f"against {other:.3f} for as many random ones."
+            )
             if len(compared) > 1:
                 sentence += f" It is ahead in {ahead} of {len(compared)} comparisons and behind in {behind}."
         yield sentence
     review = outputs["review_queue"].metadata
     if review["rows"]:
-        yield f"{review['flagged']:,} of {review['rows']:,} training labels look wrong ({review['flagged'] / review['rows']:.1%})."
+        yield (
+            f"{review['flagged']:,} of {review['rows']:,} training labels look wrong "
+            f"({review['flagged'] / review['rows']:.1%})."
+        )
     judgements = outputs["judgements"].metadata
     if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
         lapsed = (

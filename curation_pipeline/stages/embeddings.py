@@ -58,7 +58,7 @@ def image_embeddings(run: Run, raw_images: Output) -> Output:
         "features": info.pooled_dim + info.mid_dim,
         "with_patch_tokens": len(masked),
     }
-    files = {FAILURES: failed, ENCODER_FILE: _encoder_file(info, flip=config.flip, variant=embeddings.variant)}
+    files = {FAILURES: failed, ENCODER_FILE: encoder_file(info, flip=config.flip, variant=embeddings.variant)}
     return run.output(
         "image_embeddings", None, Result(_id_table(embedded), metadata, files, failed if failures else None)
     )
@@ -99,7 +99,7 @@ def prompt_embeddings(run: Run, raw_images: Output, judgements: Output) -> Outpu
             f"{cut.sum():,} of {len(prompts):,} prompts are longer than the encoder takes, and were cut short."
         )
     return run.output(
-        "prompt_embeddings", depends_on, Result(table, metadata, {ENCODER_FILE: _encoder_file(embeddings.info)})
+        "prompt_embeddings", depends_on, Result(table, metadata, {ENCODER_FILE: encoder_file(embeddings.info)})
     )
 
 
@@ -156,5 +156,5 @@ def _id_table(ids: list[str]) -> pa.Table:
     return pa.table({"image_id": pa.array(ids, pa.string())})
 
 
-def _encoder_file(info: EncoderInfo, *, flip: bool = False, variant: str = "") -> bytes:
+def encoder_file(info: EncoderInfo, *, flip: bool = False, variant: str = "") -> bytes:
     return encode_record({"encoder": info.model_dump(mode="json"), "flip": flip, "variant": variant}, WORK_FORMAT)

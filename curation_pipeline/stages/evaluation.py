@@ -94,7 +94,8 @@ def subset_against_random(table: pa.Table) -> Verdict:
         return Verdict("pass", "The subset was not compared with a random one.")
     lost = [(row, other) for row, other in compared if row["value"] < other]
     figures = "; ".join(
-        f"{row['aspect']} ({row['source']}): {row['split']} {row['metric']} {row['value']:.3f} against {other:.3f}, on {row['n']:,} rows"
+        f"{row['aspect']} ({row['source']}): {row['split']} {row['metric']} "
+        f"{row['value']:.3f} against {other:.3f}, on {row['n']:,} rows"
         for row, other in lost or compared
     )
     if lost:

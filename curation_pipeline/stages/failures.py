@@ -1,4 +1,4 @@
-"""Images that fail to decode are found after `raw_images` and `judgements` are stored, and laid over them on reading."""
+"""Images that fail to decode are found after `raw_images` and `judgements` are stored, and laid over them."""
 
 import numpy as np
 import pyarrow as pa

@@ -62,7 +62,10 @@ class Galleries:
             if len(flagged) > len(cards)
             else ""
         )
-        explanation = "Save your decisions beside the project file. The next run applies them, and your label files stay as they are."
+        explanation = (
+            "Save your decisions beside the project file. The next run applies them, "
+            "and your label files stay as they are."
+        )
         return Gallery("Labels that look wrong", explanation + more, cards)
 
     def hardest(self) -> Gallery:

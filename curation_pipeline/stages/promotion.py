@@ -65,7 +65,8 @@ def _decide(
     if history.pinned:
         if "encoder" in changed:
             raise ConfigError(
-                f"The pinned checkpoint {current.version} needs another encoder. Run 'curation unpin', or set 'encoder' back."
+                f"The pinned checkpoint {current.version} needs another encoder. Run 'curation unpin', "
+                "or set 'encoder' back."
             )
         return False, "Another checkpoint is pinned."
     if changed:

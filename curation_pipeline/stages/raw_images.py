@@ -74,5 +74,5 @@ def _by_file(scanned: pa.Table, source: str) -> dict[str, list[Record]]:
 
 
 def _to_table(source: str, records: Sequence[Record]) -> pa.Table:
-    columns = list(zip(*records, strict=True)) or [[]] * len(Record._fields)
+    columns = list(zip(*records, strict=True)) or [()] * len(Record._fields)
     return pa.table([[source] * len(records), *map(list, columns)], schema=_SCAN_SCHEMA)

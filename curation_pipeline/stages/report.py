@@ -1,4 +1,7 @@
-"""`report`: one HTML file. It shows a bounded number of everything, so a large project opens as quickly as a small one."""
+"""`report`: one HTML file.
+
+It shows a bounded number of everything, so a large project opens as quickly as a small one.
+"""
 
 import json
 from collections.abc import Mapping

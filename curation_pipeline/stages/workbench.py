@@ -81,7 +81,8 @@ class Workbench:
             )
         if len(aspects) > 1 and head.spec.aspect not in aspects:
             raise ConfigError(
-                f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. {suggest(head.spec.aspect, aspects)}"
+                f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. "
+                f"{suggest(head.spec.aspect, aspects)}"
             )
         return head.features.imported if aspects == {task.aspect} or task.aspect == head.spec.aspect else None
 

@@ -92,7 +92,11 @@ class Sandbox:
         self.photos.mkdir(parents=True, exist_ok=True)
         self.scenes, self.wrong, self.settings = [], set(), {}
         self.set(
-            images=["photos"], encoder=encoder, evaluation={"bootstrap": 20, "random_seeds": 1}, losses={"folds": 3}
+            images=["photos"],
+            encoder=encoder,
+            evaluation={"bootstrap": 20, "random_seeds": 1},
+            losses={"folds": 3},
+            review={"duplicate_cosine": 0.999999},
         )
 
     def set(self, **settings):

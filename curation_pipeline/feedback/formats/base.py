@@ -70,7 +70,7 @@ class Format:
         named = set(self.settings.columns)
         nearest: tuple[list[str], Layout] | None = None
         for layout in sorted(self.layouts, key=lambda layout: -len(named & set(layout.columns))):
-            found = {role: column for role, names in self._names(layout).items() if (column := _find(table, names))}
+            found = {role: match for role, names in self._names(layout).items() if (match := _find(table, names))}
             absent = [role for role in layout.columns if role not in found]
             if not absent:
                 # A column that the user gave one role does not also take the role of its own name.

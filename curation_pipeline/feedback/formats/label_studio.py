@@ -122,7 +122,10 @@ def _answer(value: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[str, An
 
 
 def _brush(packed: Sequence[int], width: int, height: int) -> np.ndarray:
-    """Brush strokes are RGBA bytes in runs. A header gives their count, a value's bits, and four sizes of run length."""
+    """Brush strokes are RGBA bytes in runs.
+
+    A header gives their count, a value's bits, and four sizes of run length.
+    """
     bits = io.StringIO("".join(f"{byte:08b}" for byte in packed))
 
     def take(count: int) -> int:

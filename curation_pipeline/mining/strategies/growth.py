@@ -118,10 +118,10 @@ class GrowingHead:
                 )
             slots = features[valid].flatten(0, 1).double()
             total, count = total + slots.T @ slots, count + len(slots)
-        return covariance_root(total / count)
+        return _covariance_root(total / count)
 
 
-def covariance_root(covariance: torch.Tensor) -> torch.Tensor:
+def _covariance_root(covariance: torch.Tensor) -> torch.Tensor:
     jitter = 1e-9 * (1 + covariance.trace()) * torch.eye(len(covariance))
     return torch.linalg.cholesky(covariance.double() + jitter).T.float()
 

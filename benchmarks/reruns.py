@@ -1,0 +1,148 @@
+"""What a run costs when little has changed, and what the store, streaming and the sensor cost at scale."""
+
+import argparse
+import hashlib
+import io
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+import synthetic
+
+from curation_pipeline import Project
+from curation_pipeline.store.vectors import ID, VectorSpace
+
+MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "*"]
+EMPTY = (
+    "import dagster as dg\n@dg.asset\ndef empty(): ...\ndefs = dg.Definitions([empty], "
+    "executor=dg.in_process_executor)\n"
+)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def run(
+    folder: Path, command: Sequence[str] = (*MATERIALIZE, "-m", "curation_pipeline.definitions")
+) -> tuple[float, float]:
+    """Its seconds, and its peak memory in MB."""
+    started = time.perf_counter()
+    with (folder / "log.txt").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=os.environ | {"DAGSTER_DISABLE_TELEMETRY": "1"}, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit((folder / "log.txt").read_text()[-3000:])
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def walk(folder: Path) -> None:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            os.stat(os.path.join(parent, name))
+
+
+def reruns(folder: Path, count: int = 100_000) -> None:
+    synthetic.write_images(folder / "photos", range(count))
+    project = Project.load(
+        synthetic.write_project(folder, range(2000), encoder=synthetic.tiny_encoder(folder / "encoder"))
+    )
+    (folder / "empty.py").write_text(EMPTY)
+    run(folder)
+    first = project.metadata("image_embeddings")["seconds"]
+    again, empty = (
+        min(run(folder, *command)[0] for _ in range(2)) for command in ([], [[*MATERIALIZE, "-f", "empty.py"]])
+    )
+    bare = seconds(lambda: walk(folder / "photos"))
+    print(
+        f"{count:,} images, nothing changed: {again:.1f} s, {again / (empty + bare):.2f} times "
+        f"an empty run ({empty:.1f} s) plus a walk ({bare:.1f} s)"
+    )
+    synthetic.write_images(folder / "photos", range(count, count + count // 100))
+    whole, embedded = run(folder)[0], project.metadata("image_embeddings")
+    print(
+        f"1% new: {embedded['computed']:,} embedded in {embedded['seconds']:.1f} s, "
+        f"{embedded['seconds'] / first:.1%} of the first {first:.0f} s"
+    )
+    print(f"  the whole run took {whole:.1f} s, and trained {project.metadata('reward_checkpoint')['computed']} heads")
+
+
+def memory(folder: Path) -> None:
+    peaks, encoder = [], synthetic.tiny_encoder(folder / "encoder")
+    for count in (10_000, 100_000):
+        synthetic.write_project(own := folder / str(count), range(1000), images=["*.tar"], encoder=encoder)
+        for start in range(0, count, 5000):
+            with tarfile.open(own / f"{start:06}.tar", "w") as archive:
+                for number in range(start, start + 5000):
+                    info, data = tarfile.TarInfo(f"{number}.jpg"), synthetic.small_image(number)
+                    info.size = len(data)
+                    archive.addfile(info, io.BytesIO(data))
+        peaks.append(run(own)[1])
+    print(
+        f"peak memory of the whole graph: {peaks[0]:,.0f} MB at 10,000 streamed images, "
+        f"{peaks[1]:,.0f} MB at 100,000, {peaks[1] / peaks[0]:.2f} times"
+    )
+
+
+def store(folder: Path, count: int = 1_000_000, width: int = 768, shard: int = 3125) -> None:
+    rng = np.random.default_rng(0)
+    ids = np.frombuffer(b"".join(hashlib.sha256(b"%d" % n).digest() for n in range(count)), ID)
+    block, space = (
+        rng.standard_normal((shard, width)).astype(np.float16),
+        VectorSpace(folder / "space", {"view": "pooled"}),
+    )
+    with h5py.File(folder / "plain.h5", "w") as file:
+        matrix = file.create_dataset("vectors", (count, width), "f2")
+        for start in range(0, count, shard):
+            space.add(ids[start : start + shard], block)
+            matrix[start : start + shard] = block
+    started = time.perf_counter()
+    space = VectorSpace(folder / "space", {"view": "pooled"})
+    positions = space.require(ids)
+    print(f"store of {count:,} vectors: opened and every id found in {time.perf_counter() - started:.2f} s")
+    in_order = [slice(start, start + 4096) for start in range(0, count, 4096)]
+    scattered = [np.sort(rng.choice(count, 256, replace=False)) for _ in range(200)]
+    with h5py.File(folder / "plain.h5") as file:
+        for name, batches in (("in order", in_order), ("random batches of 256", scattered)):
+            ours, plain = (
+                min(seconds(lambda: [len(read(rows)) for rows in batches]) for _ in range(3))  # noqa: B023
+                for read in (lambda rows: space.read(positions[rows]), file["vectors"].__getitem__)
+            )
+            print(f"  {name}: {ours:.2f} s, {ours / plain:.2f} times one plain HDF5 matrix")
+
+
+def sensor(folder: Path, count: int = 1_000_000) -> None:
+    from curation_pipeline.orchestration.sensor import look
+    from curation_pipeline.stages.graph import run_stages
+
+    synthetic.write_images(folder / "photos", [0])
+    config = Project.load(synthetic.write_project(folder)).config
+    run_stages(config, ["raw_images"])
+    for number in range(count):
+        if number % 1000 == 0:
+            (parent := folder / "photos" / f"more{number}").mkdir()
+        os.close(os.open(f"{parent}/{number}.jpg", os.O_CREAT))
+    tick, bare = seconds(lambda: look(config)), seconds(lambda: walk(folder / "photos"))
+    print(f"the sensor's look at {count:,} files: {tick:.1f} s, {tick / bare:.1f} times a bare walk")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (reruns, memory, store, sensor)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    for name in parser.parse_args().only:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

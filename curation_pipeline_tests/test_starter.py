@@ -1,0 +1,77 @@
+import shutil
+
+import pytest
+import yaml
+
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.errors import ConfigError, InputError
+from curation_pipeline.starter.checking import check_project
+from curation_pipeline.starter.proposal import initialise
+from curation_pipeline_tests.images.test_sources import write_parquet
+from curation_pipeline_tests.support.projects import ALL_KINDS, REPOSITORY
+
+
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "here").mkdir()
+    return tmp_path / "here"
+
+
+def test_every_kind_is_recognised_and_the_proposal_checks_out(rated, here):
+    rated.with_feedback(*ALL_KINDS)
+    (rated.root / "notes.csv").write_text("a,b\n1,2\n")
+    proposal = initialise(rated.root, here)
+    assert (proposal.images, [entry["kind"] for entry in proposal.feedback]) == ([str(rated.photos)], sorted(ALL_KINDS))
+    assert "notes.csv is left out" in proposal.notes[0]
+    assert {verdict.level for verdict in check_project(load_config(here))} == {"pass"}
+    assert sorted(path.name for path in here.iterdir()) == ["curation.yaml", "dagster.yaml", "workspace.yaml"]
+    assert all(
+        (here / name).read_text() == (REPOSITORY / name).read_text() for name in ("dagster.yaml", "workspace.yaml")
+    )
+    with pytest.raises(ConfigError, match="already exists"):
+        initialise(rated.root, here)
+
+
+def test_columns_with_the_users_own_names(rated, here):
+    rated.edit(
+        "rating.csv",
+        lambda rows: [
+            {
+                "id": n,
+                "File Name": r["image"],
+                "mos_quality": r["rating"],
+                "std_quality": 0.5,
+                "mos_align": 1.5,
+                "caption": "x",
+            }
+            for n, r in enumerate(rows)
+        ],
+    )
+    initialise(rated.root, here)
+    feedback = yaml.safe_load((here / "curation.yaml").read_text())["feedback"]
+    assert [(entry["aspect"], entry["columns"]) for entry in feedback] == [
+        (aspect, {"image": "File Name", "rating": f"mos_{aspect}", "prompt": "caption"})
+        for aspect in ("quality", "align")
+    ]
+
+
+def test_shards_with_labels_inside(rated, here):
+    for number in range(2):
+        write_parquet(
+            here / "data" / f"part-{number}.parquet", sorted(rated.photos.glob("*.png"))[:4], label=[0, 1, 1, 0]
+        )
+    proposal = initialise(here / "data", here)
+    assert (proposal.images, proposal.feedback[0]["columns"]["class"]) == (["data/part-*.parquet"], "label")
+
+
+def test_check_lists_problems_loads_no_model_and_stores_nothing(rated):
+    rated.set(encoder="hf:never/loaded")
+    for path in rated.photos.glob("s[0-4]_*.png"):
+        path.unlink()
+    result = rated.cli("check")
+    assert result.exit_code == 1
+    assert "rating.csv, line 3: no image is named 's0_1.png'" in result.stdout
+    assert not (rated.root / "work").exists()
+    shutil.rmtree(rated.photos)
+    with pytest.raises(InputError, match="matches no file"):
+        rated.cli("check")
