@@ -35,7 +35,7 @@ from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.vectors import pack_ids
 
-GPU_COUNTS = {"jpeg500": 60_000, "jpeg1024": 30_000, "png1024": 5000, "webp1024": 8000, "jpeg12mp": 4000}
+GPU_COUNTS = {"jpeg500": 80_000, "jpeg1024": 30_000, "png1024": 4000, "webp1024": 8000, "jpeg12mp": 4000}
 
 
 class Files(Dataset):
@@ -154,8 +154,10 @@ def main() -> None:
                 images.make_images(folder, name, args.count or (GPU_COUNTS[name] if gpu else 64))
             paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in Image.registered_extensions())
             alone = partial(bench.model_alone, 20 if gpu else 4)
+            size = 32 if gpu else bench.size
+            rounds = max(len(paths) // (8 * size * workers), 2)  # every worker gets as many batches
             before, serial = alone(), bench.loader(paths[:16], 4, 0)
-            loader = bench.loader(paths[: max(len(paths) // 4, 16 * workers)], 32 if gpu else bench.size, workers)
+            loader = bench.loader(paths[: rounds * size * workers], size, workers)
             count, scanning, embedding, fidelity = bench.product(folder, Path(scratch, "cache"))
             model, product, whole = (before + alone()) / 2, count / embedding, count / (embedding + scanning)
         print(

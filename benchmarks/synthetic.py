@@ -48,7 +48,7 @@ def write_images(folder: Path, numbers: Iterable[int]) -> None:
 
 def write_project(folder: Path, rated: Iterable[int] = (), **settings: Any) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    if rows := [(f"{number}.jpg", rating(number)) for number in rated]:
+    if rows := [(number, rating(number)) for number in rated]:
         with (folder / "ratings.csv").open("w", newline="") as file:
             csv.writer(file).writerows([("image", "rating"), *rows])
         settings = {"feedback": [{"kind": "rating", "path": "ratings.csv"}]} | settings

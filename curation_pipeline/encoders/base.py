@@ -3,7 +3,8 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 import torch
 import torch.nn.functional as F
@@ -107,6 +108,22 @@ class Encoder(torch.nn.Module, ABC):
         """By value alone, since libraries rename their parameters between releases."""
         tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
         return digest(sorted(map(tensor_hash, tensors)), self.variant + ("+tuned" if self.tuned else ""))
+
+
+class MapLayout:
+    """Asks timm and open_clip for a transformer's tokens as they lie, since turning them into NCHW copies them all."""
+
+    def __init__(self, intermediates: Callable[[str], Sequence[torch.Tensor]]) -> None:
+        """`intermediates` runs the model on one image, in the given `output_fmt`."""
+        self.format, self._grids = "NCHW", [tuple(own.shape[2:]) for own in intermediates("NCHW")]
+        with suppress(AssertionError, ValueError, RuntimeError):
+            if [tuple(own.shape[1:-1]) for own in intermediates("NLC")] == [(h * w,) for h, w in self._grids]:
+                self.format = "NLC"
+
+    def maps(self, intermediates: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if self.format == "NCHW":
+            return [own.permute(0, 2, 3, 1) for own in intermediates]
+        return [own.unflatten(1, grid) for own, grid in zip(intermediates, self._grids, strict=True)]
 
 
 def tensor_hash(tensor: torch.Tensor) -> str:

@@ -19,6 +19,7 @@ from curation_pipeline.parallel import batched
 from curation_pipeline.progress import progress
 from curation_pipeline.store.vectors import VectorSpace
 
+_QUEUED_ON_A_GPU = 2  # batches, so that it has work while Python is busy elsewhere
 _ByView = dict[View, tuple[Sequence[str], np.ndarray]]
 
 
@@ -42,7 +43,7 @@ class ImageEmbedder:
         failures: dict[str, Rejected] = {}
         left = left or max(map(len, missing.values()), default=0)
         batches = fitted_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
-        behind = int(self._accelerator.device.type == "cuda")  # a GPU works on one batch while the next is queued
+        behind = _QUEUED_ON_A_GPU if self._accelerator.device.type == "cuda" else 0
         running: list[Callable[[], _ByView]] = []
         with ShardWriter(spaces) as writer, closing(batches):
             for batch in batches:

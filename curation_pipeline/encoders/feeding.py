@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -27,14 +27,14 @@ _DRAFT_MARGIN = 3  # a JPEG is decoded at no less than this times the input size
 _MOST_PIXELS_SENT = 1 << 21
 _MOST_PIXELS_AS_JPEG = 1 << 25
 _CHUNK, _SLOT_BYTES = 16, 64 << 20
-_FEWEST_FOR_PROCESSES = 128
+_FEWEST_FOR_PROCESSES = 1024
+_THREADS_MEANWHILE = 3
 
 
 class Recipe(NamedTuple):
     preprocessing: Preprocessing
     exact: bool = False
     on_device: bool = False  # whether the device decodes and resizes what it can
-    cpu_share: float = 0  # of the JPEG files that it could take, those left to cores that would otherwise idle
 
 
 class Prepared(NamedTuple):
@@ -66,8 +66,7 @@ def prepare_bytes(recipe: Recipe, image_id: str, data: bytes) -> Prepared:
     if image.format in ("JPEG", "MPO"):
         turn = orientation(image)
         size = (image.height, image.width) if turn > 4 else image.size
-        # By the file's length, so that the same file always goes the same way.
-        if recipe.on_device and len(data) % 64 >= 64 * recipe.cpu_share and _device_can_decode(image, side):
+        if recipe.on_device and _device_can_decode(image, side):
             return Prepared(image_id, JPEG, np.frombuffer(data, np.uint8), size, turn)
     decoded = decode_opened(image, data, None if recipe.exact else _DRAFT_MARGIN * side)
     if recipe.on_device and size is None and side**2 < image.width * image.height <= _MOST_PIXELS_SENT:
@@ -131,6 +130,10 @@ def _in_processes(
             memory = _map(path)
             pool = process_pool(workers, polite=True, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
             held.callback(pool.shutdown, kill_workers=True)
+            # Processes take seconds to start. Until then, threads keep the device busy.
+            threads = held.enter_context(ThreadPoolExecutor(_THREADS_MEANWHILE + 1))
+            starting = threads.submit(lambda: list(pool.map(partial(_fill_slot, recipe, path), [(0, [])] * workers)))
+            yield from map_on(threads, partial(prepare, recipe), _until(starting.done, images), 4 * _THREADS_MEANWHILE)
             for number, (used, results) in enumerate(
                 map_on(pool, partial(_fill_slot, recipe, path), jobs(), slots - 1)
             ):
@@ -147,6 +150,11 @@ def _in_processes(
         except (BrokenExecutor, OSError) as error:
             log.warning("Decoding in processes failed (%s). Going on with threads.", first_line(error))
     return [image for chunk in unfinished.values() for image in chunk]
+
+
+def _until(done: Callable[[], bool], images: Iterator[StoredImage]) -> Iterator[StoredImage]:
+    while not done() and (image := next(images, None)):
+        yield image
 
 
 def _shared_file(size: int, held: ExitStack) -> str:

@@ -23,7 +23,6 @@ _PIXELS_AT_ONCE, _BYTES_AT_ONCE = 1 << 28, 1 << 27
 _PIXELS_RESIZED_AT_ONCE = 1 << 26
 _SIZE_STEP = 256  # images whose sides round up alike are resized together
 _FAILURES_BEFORE_GIVING_UP = 8
-_CPU_SHARE_OF_A_CORE = 0.0
 # For each EXIF orientation: whether rows and columns swap, and which axes then flip.
 _TURNS = {
     2: (False, [2]),
@@ -53,9 +52,7 @@ def fitted_batches(
     allocate = _pinned if device.type == "cuda" else None
     # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.
     workers = accelerator.settings.workers or max(accelerator.workers // (2 if device.type == "cpu" else 1), 1)
-    prepared = feed(
-        Recipe(preprocessing, exact, on_device, min(workers * _CPU_SHARE_OF_A_CORE, 0.5)), images, workers, allocate
-    )
+    prepared = feed(Recipe(preprocessing, exact, on_device), images, workers, allocate)
     groups = in_background(_groups(prepared, size), 2)
     fitter = Fitter(preprocessing, device)
     parts = map_ahead(fitter.fit, groups, workers=2, ahead=2) if device.type == "cuda" else map(fitter.fit, groups)
@@ -207,11 +204,9 @@ def resize_and_crop(images: Sequence[torch.Tensor], preprocessing: Preprocessing
             padded = torch.zeros(len(rows), 3, height, width, dtype=dtype, device=device)
             for place, (row, (w, h)) in enumerate(zip(rows, sizes, strict=True)):
                 padded[place, :, :h, :w] = images[row]
-            layout = torch.tensor([(*size, *preprocessing.geometry(*size)) for size in sizes], dtype=torch.float32).to(
-                device
-            )
-            columns = _filters(layout[:, 0::2], width, preprocessing.crop[1], preprocessing.interpolation).to(dtype)
-            lines = _filters(layout[:, 1::2], height, preprocessing.crop[0], preprocessing.interpolation).to(dtype)
+            layout = np.array([(*size, *preprocessing.geometry(*size)) for size in sizes], np.float32)
+            columns = _filters(layout[:, 0::2], width, preprocessing.crop[1], preprocessing.interpolation, padded)
+            lines = _filters(layout[:, 1::2], height, preprocessing.crop[0], preprocessing.interpolation, padded)
             narrow = (padded.flatten(1, 2) @ columns.mT).round_().clamp_(0, 255).unflatten(1, (3, height))
             fitted = (lines[:, None] @ narrow).round_().clamp_(0, 255)
             inside = lines.any(2)[:, None, :, None] & columns.any(2)[:, None, None, :]
@@ -219,11 +214,12 @@ def resize_and_crop(images: Sequence[torch.Tensor], preprocessing: Preprocessing
     return result
 
 
-def _filters(layout: torch.Tensor, padded: int, cropped: int, interpolation: str) -> torch.Tensor:
+def _filters(layout: np.ndarray, padded: int, cropped: int, interpolation: str, like: torch.Tensor) -> torch.Tensor:
     """[n, cropped, padded] along one axis. `layout` is [n, 3]: the length, the resized length, and the crop's start."""
-    length, resized, start = layout.T[..., None, None]
-    source = torch.arange(padded, device=layout.device) + 0.5
-    target = torch.arange(cropped, device=layout.device)[:, None] + 0.5 + start
+    distinct, which = np.unique(layout, axis=0, return_inverse=True)
+    length, resized, start = torch.from_numpy(distinct).to(like.device).T[..., None, None]
+    source = torch.arange(padded, device=like.device) + 0.5
+    target = torch.arange(cropped, device=like.device)[:, None] + 0.5 + start
     distance = ((source - target * (length / resized)) / (length / resized).clamp(min=1)).abs_()
     if interpolation == "bilinear":
         weights = (1 - distance).clamp_(min=0)
@@ -231,4 +227,6 @@ def _filters(layout: torch.Tensor, padded: int, cropped: int, interpolation: str
         far = distance.clamp(max=2)
         weights = torch.where(distance < 1, (1.5 * far - 2.5) * far * far + 1, ((-0.5 * far + 2.5) * far - 4) * far + 2)
     weights *= (source < length) & (target > 0) & (target < resized)
-    return weights / weights.sum(2, keepdim=True).clamp(min=1e-9)
+    return (weights / weights.sum(2, keepdim=True).clamp(min=1e-9)).to(like.dtype)[
+        torch.from_numpy(which).to(like.device)
+    ]

@@ -10,7 +10,7 @@ import open_clip
 import safetensors.torch
 import torch
 
-from curation_pipeline.encoders.base import Encoder, spread_blocks
+from curation_pipeline.encoders.base import Encoder, MapLayout, spread_blocks
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.errors import EncoderError, suggest
 
@@ -37,10 +37,15 @@ class OpenClipEncoder(Encoder):
         quick_gelu = any("QuickGELU" in type(module).__name__ for module in self.model.modules())
         self.variant = "quick_gelu" if quick_gelu else ""
         self.blocks = spread_blocks(_depth(self.model.visual))
+        blank = torch.zeros(1, 3, *size)
+        self.layout = MapLayout(lambda format: self.eval()._forward(blank, format)["image_intermediates"])
 
     def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        output = self.model.visual.forward_intermediates(normalised, indices=self.blocks, output_fmt="NCHW")
-        return output["image_features"], [tokens.permute(0, 2, 3, 1) for tokens in output["image_intermediates"]]
+        output = self._forward(normalised, self.layout.format)
+        return output["image_features"], self.layout.maps(output["image_intermediates"])
+
+    def _forward(self, normalised: torch.Tensor, format: str) -> dict[str, Any]:
+        return self.model.visual.forward_intermediates(normalised, indices=self.blocks, output_fmt=format)
 
     def logit_scale(self) -> float:
         return float(self.model.logit_scale.exp())

@@ -6,7 +6,7 @@ from typing import Any
 import timm
 import torch
 
-from curation_pipeline.encoders.base import Encoder, spread_blocks
+from curation_pipeline.encoders.base import Encoder, MapLayout, spread_blocks
 from curation_pipeline.encoders.preprocessing import Preprocessing
 
 _FITS: dict[str, Any] = {"center": "shortest", "squash": "squash", "border": "longest"}
@@ -28,7 +28,12 @@ class TimmEncoder(Encoder):
             fill=[round(255 * value) for value in config["mean"]] if config["crop_mode"] == "border" else (0, 0, 0),
         )
         self.blocks = spread_blocks(len(self.model.feature_info))
+        blank = torch.zeros(1, 3, height, width)
+        self.layout = MapLayout(lambda format: self.eval()._forward(blank, format)[1])
 
     def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        last, maps = self.model.forward_intermediates(normalised, indices=self.blocks, output_fmt="NCHW")
-        return self.model.forward_head(last, pre_logits=True), [tokens.permute(0, 2, 3, 1) for tokens in maps]
+        last, intermediates = self._forward(normalised, self.layout.format)
+        return self.model.forward_head(last, pre_logits=True), self.layout.maps(intermediates)
+
+    def _forward(self, normalised: torch.Tensor, format: str) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        return self.model.forward_intermediates(normalised, indices=self.blocks, output_fmt=format)

@@ -20,7 +20,7 @@ _ENOUGH_VALIDATION_ROWS = 1000
 _TUNING_FOLDS = 3
 _TUNING_VALUES = MOST_VALUES // 6
 _L2_STEP = 2.0
-_LEAD_THAT_IS_NOISE = 0.005
+_METRIC_NOISE = 0.3  # of the difference between two rank correlations, times the root of their rows
 _L2_RANGE = (1e-4, 1e4)
 
 
@@ -74,12 +74,12 @@ class Learner:
     def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None) -> Regularisation:
         """For a head that will be trained on these rows."""
         search = Search(self, rows, weights)
-        best = replace(self.regularisation, l2=l2) if l2 else search.best_l2(self.regularisation)
-        # Ranks nearly always order images better, so plain ratings have to win clearly.
-        ranked = replace(best, by_rank=True)
-        if any(self.task.linear_scales) and not search.metric(best) > search.metric(ranked) + _LEAD_THAT_IS_NOISE:
-            return ranked
-        return best
+        start = replace(self.regularisation, l2=l2 or self.regularisation.l2)
+        # Ranks nearly always order images better, so plain ratings have to win by more than chance.
+        ranked, chance = replace(start, by_rank=True), _METRIC_NOISE / max(search.held_out_rows, 1) ** 0.5
+        if any(self.task.linear_scales) and not search.metric(start) > search.metric(ranked) + chance:
+            start = ranked
+        return start if l2 else search.best_l2(start)
 
     def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on in steps, and those that say when to stop: validation, or without it one fold."""
@@ -117,10 +117,11 @@ class Search:
         self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
         self._rows = np.concatenate([held for _, held in held_out] or [rows[:0]])
         self._starts: list[LinearFit | None] = [None] * len(self._trials)
-        self._results: dict[Regularisation, tuple[float, float]] = {}
+        self._results: dict[Regularisation, tuple[np.ndarray, float]] = {}
 
-    def loss(self, candidate: Regularisation) -> float:
-        return self._try(candidate)[0]
+    @property
+    def held_out_rows(self) -> int:
+        return len(self._rows)
 
     def metric(self, candidate: Regularisation) -> float:
         return self._try(candidate)[1]
@@ -134,20 +135,24 @@ class Search:
         return best
 
     def best_along(self, best: Regularisation, name: str, values: Sequence[float]) -> Regularisation:
-        """Walks on while the loss falls by more than the fits' own tolerance."""
+        """Walks on while the loss falls by more than its standard error, and than the fits' own tolerance."""
         for value in values:
             candidate = replace(best, **{name: value})  # type: ignore[arg-type]
-            if not self.loss(best) * (1 - 5e-4) > self.loss(candidate):
+            before, after = self._try(best)[0], self._try(candidate)[0]
+            if not len(before) or not (before - after).sum() > max(
+                (before - after).std() * len(before) ** 0.5, 5e-4 * before.sum()
+            ):
                 break
             best = candidate
         return best
 
-    def _try(self, candidate: Regularisation) -> tuple[float, float]:
+    def _try(self, candidate: Regularisation) -> tuple[np.ndarray, float]:
+        """Each held-out row's loss, and the main metric."""
         if candidate not in self._results:
             task, outputs = self._task, self._task.empty_outputs()
             for index, (problem, held) in enumerate(self._trials):
                 fit = self._starts[index] = problem.fit(candidate, self._starts[index], steps=40)
                 fit.predict(self._design, held, outputs)
-            loss = float(task.losses(self._rows, outputs) @ task.weight[self._rows])
+            loss = task.losses(self._rows, outputs, by_rank=candidate.by_rank) * task.weight[self._rows]
             self._results[candidate] = loss, main_metric(task, self._rows, outputs)
         return self._results[candidate]

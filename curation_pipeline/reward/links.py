@@ -27,8 +27,14 @@ class Links:
         return outputs * log_gain.exp() + (offset if self.scales[source] else 0)
 
     def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
-        """Grows with the rows, because training pairs that are all in order would drive their gain up for ever."""
-        return ((1 + 0.02 * rows_by_link) * self.values[:, 0].square() + self.values[:, 1].square()).sum() / 2
+        """Light for ratings.
+
+        For comparisons it grows with the rows: pairs all in order would drive a gain up for ever.
+        """
+        rated = torch.zeros(len(rows_by_link), dtype=torch.bool)
+        rated[[int(link) for link, scale in zip(self.task.link, self.scales, strict=True) if scale]] = True
+        log_gain, offset = self.values.T
+        return ((1 + 0.02 * rows_by_link * ~rated) * log_gain.square() + 0.1 * offset.square()).sum() / 2
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
         """[n], from a head's outputs [n, images, slots of one image, outputs] and `Task.standard_labels`."""

@@ -175,14 +175,14 @@ class Task:
     def empty_outputs(self) -> np.ndarray:
         return np.zeros((*self.target.shape, self.outputs), np.float32)
 
-    def losses(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def losses(self, rows: np.ndarray, outputs: np.ndarray, *, by_rank: bool = False) -> np.ndarray:
         """Each row's loss. Ratings count in standard deviations of their scale, so that sources compare."""
-        losses = np.zeros(len(self.source))
+        losses, scales = np.zeros(len(self.source)), self.rank_scales if by_rank else self.linear_scales
         for batch in self.batches(rows):
-            source, scale = self.sources[batch.source], self.linear_scales[batch.source]
+            source, scale = self.sources[batch.source], scales[batch.source]
             predicted = torch.from_numpy(self.predictions(batch, outputs).outputs)
             predicted = scale.to_standard(predicted) if scale else predicted
-            loss = source.kind.loss(predicted, *self.standard_labels(batch, self.linear_scales), source.loss)
+            loss = source.kind.loss(predicted, *self.standard_labels(batch, scales), source.loss)
             losses[batch.rows] = loss.clamp(min=0).numpy()
         return losses[rows]
 

@@ -34,12 +34,13 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
         if compared := subset_and_random(evaluation):
             ahead = sum(row["value"] > other for row, other in compared)
             behind = sum(row["value"] < other for row, other in compared)
-            row, other = max(compared, key=lambda pair: pair[0]["n"])
-            verdict = "helped" if ahead > behind else "did not help" if behind else "made no difference"
-            sentence += (
-                f" It {verdict}: {row['aspect']} {row['metric']} is {row['value']:.3f}, "
-                f"against {other:.3f} for as many random ones."
-            )
+            verdict = "made no difference" if not ahead + behind else "had mixed results"
+            if ahead != behind:
+                verdict = "helped" if ahead > behind else "did not help"
+            telling = [pair for pair in compared if (pair[0]["value"] - pair[1]) * (ahead - behind) > 0]
+            row, other = max(telling or compared, key=lambda pair: pair[0]["n"])
+            sentence += f" It {verdict}: {row['aspect']} {row['metric']} is {row['value']:.3f}"
+            sentence += f", against {other:.3f} for as many random ones."
             if len(compared) > 1:
                 sentence += f" It is ahead in {ahead} of {len(compared)} comparisons and behind in {behind}."
         yield sentence

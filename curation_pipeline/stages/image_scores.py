@@ -81,7 +81,7 @@ def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
     is_new = found.is_null().to_numpy()
     scored, tables = score_items(checkpoint, embeddings, items.take(np.flatnonzero(is_new)), run.accelerator), []
     for aspect, own in by_aspect.items():
-        score, name = np.array(own["score"].take(found)), np.array(own["class"].take(found), object)
+        score, name = (own[column].take(found).to_numpy().copy() for column in ("score", "class"))
         score[is_new], name[is_new] = scored[aspect]
         columns = {"aspect": [aspect] * len(files), "score": score[copy_of], "class": name[copy_of]}
         columns["percentile"] = 100 * (rankdata(score[copy_of]) - 0.5) / max(len(files), 1)

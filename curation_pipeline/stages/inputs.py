@@ -1,5 +1,6 @@
 """A project's image sources and feedback entries, opened and checked."""
 
+import glob
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -42,9 +43,9 @@ class Inputs:
             files = self.files(source)
             if not entry.path or source.is_folder:
                 containers = [file for file in files if source.is_container(file.name)]
-                if entry.path and not containers:
+                if entry.path and not containers and not glob.has_magic(entry.path):
                     raise ConfigError(f"feedback '{entry.path}' is a folder. Name a file, or a glob such as '*.csv'.")
-                files = containers
+                files = containers if containers or not entry.path else files
             yield from ((source, file) for file in files)
 
     @cached_property

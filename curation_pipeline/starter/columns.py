@@ -66,8 +66,8 @@ class Guess:
         singles = self._where(self._is_image)
         if any(column not in self._where(_is_number) for column in singles):  # or 1, 2, 3 may match 1.png by chance
             singles = [column for column in singles if column not in self._where(_is_number)]
-        elif singles:
-            singles = [next((c for c in singles if re.search("im|file|name|id", normal_name(c))), singles[0])]
+        else:
+            singles = [column for column in singles if re.search("im|file|name|id", normal_name(column))]
         groups = self._where(lambda value: all(map(self._is_image, Cells({"": value}).items(""))))
         masks = [
             column for column in self._values if re.search("mask|segment", normal_name(column)) and column in singles

@@ -121,17 +121,13 @@ class VectorSpace:
         vectors = vectors.astype("<f2", copy=False)
         if len(ids) != len(vectors) or not all_finite(vectors):
             raise ValueError("A shard needs one finite vector for each id")
-        buffer = io.BytesIO()
-        with h5py.File(buffer, "w") as file:
-            file.attrs["format_version"] = CACHE_FORMAT
-            file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, ID.itemsize))
-            offset = file.create_dataset("vectors", data=vectors).id.get_offset()
+        content, offset = _encode_shard(ids, vectors)
         if read_record(self.folder / "space.json", CACHE_FORMAT) is None:
             write_record(self.folder / "space.json", self.description, CACHE_FORMAT)
         path = self.folder / f"{self._job or format(time.time_ns(), '016x')}-{uuid.uuid4().hex[:8]}.h5"
-        write_atomically(path, buffer.getbuffer())
+        write_atomically(path, content)
         manifest = {
-            "sha256": hashlib.sha256(buffer.getbuffer()).hexdigest(),
+            "sha256": hashlib.sha256(content).hexdigest(),
             "stamp": _stamp(path),
             "written": time.time(),
             "shape": vectors.shape[1:],
@@ -172,6 +168,21 @@ class VectorSpace:
             with suppress(OSError):  # a read-only cache is still usable
                 write_record(checks_path, {"shards": checks}, CACHE_FORMAT)
         return shards
+
+
+def _encode_shard(ids: np.ndarray, vectors: np.ndarray) -> tuple[memoryview, int]:
+    """The file, and where its matrix starts. HDF5 only lays it out: its own copying would hold up every thread."""
+    outline, options = io.BytesIO(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(outline, "w") as file:
+        file.attrs["format_version"] = CACHE_FORMAT
+        file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, ID.itemsize))
+        offset = file.create_dataset("vectors", vectors.shape, "<f2", dcpl=options, fill_time="never").id.get_offset()
+    written = np.frombuffer(outline.getbuffer(), np.uint8)
+    content = np.zeros(max(len(written), offset + vectors.nbytes), np.uint8)
+    content[: len(written)] = written
+    content[offset : offset + vectors.nbytes] = vectors.reshape(-1).view(np.uint8)
+    return content.data, offset
 
 
 def all_finite(halves: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -156,6 +157,8 @@ def test_a_batch_that_overflows_half_precision_is_run_again(device, tmp_path, cl
 @pytest.mark.parametrize("slot_bytes", [feeding._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
 def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
     monkeypatch.setattr(feeding, "_SLOT_BYTES", slot_bytes)
+    monkeypatch.setattr(feeding, "_FEWEST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(feeding, "_until", lambda done, images: islice(images, 5))
     recipe = feeding.Recipe(
         Preprocessing(
             resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3

@@ -70,14 +70,18 @@ def test_rating_sources_on_different_scales_do_not_fight(rated):
         rated.root / "percent.csv",
         [row | {"rating": 25 * float(row["rating"]) + 100} for row in rows if float(row["rating"]) > 3],
     )
-    rated.set(feedback=[{"kind": "rating", "path": name} for name in ("rating.csv", "percent.csv")]).run("evaluation")
-    errors = {
-        row["source"]: row["value"]
-        for row in rated.rows("evaluation")
-        if (row["arm"], row["split"], row["metric"]) == ("checkpoint", "test", "rmse")
-    }
-    assert errors["rating.csv"] < 0.5
-    assert errors["percent.csv"] < 25 * 0.5
+
+    def errors(*names):
+        rated.run("evaluation", feedback=[{"kind": "rating", "path": name} for name in names], train={"data": "all"})
+        return [
+            r["value"]
+            for r in rated.rows("evaluation")
+            if (r["arm"], r["split"], r["metric"]) == ("checkpoint", "test", "rmse")
+        ]
+
+    (alone,), (stars, percent) = errors("rating.csv"), errors("rating.csv", "percent.csv")
+    assert stars < 1.25 * alone
+    assert percent < 25 * alone
 
 
 def test_test_labels_change_no_weight(rated):
