@@ -1,13 +1,12 @@
 """Reading, checking and decoding ahead of the model. Imports no torch, so that worker processes start quickly."""
 
 import math
-import mmap
 import os
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -127,7 +126,7 @@ def _in_processes(
     with ExitStack() as held:
         try:
             path = _shared_file(slots * _SLOT_BYTES, held)
-            memory = _map(path)
+            memory = held.enter_context(open(path, "rb", buffering=0))
             pool = process_pool(workers, polite=True, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
             held.callback(pool.shutdown, kill_workers=True)
             # Processes take seconds to start. Until then, threads keep the device busy.
@@ -137,9 +136,8 @@ def _in_processes(
             for number, (used, results) in enumerate(
                 map_on(pool, partial(_fill_slot, recipe, path), jobs(), slots - 1)
             ):
-                start = number % slots * _SLOT_BYTES
-                copy = allocate(used)
-                copy[:] = memory[start : start + used]
+                memory.seek(number % slots * _SLOT_BYTES)
+                memory.readinto((copy := allocate(used)).data)
                 del unfinished[number]
                 for result in results:
                     if isinstance(result, _Packed):
@@ -170,24 +168,17 @@ def _shared_file(size: int, held: ExitStack) -> str:
     return path
 
 
-def _map(path: str) -> np.ndarray:
-    with open(path, "r+b") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
-
-
-_map_in_worker = lru_cache(1)(_map)
-
-
 def _fill_slot(
     recipe: Recipe, path: str, job: tuple[int, Sequence[StoredImage]]
 ) -> tuple[int, list[_Packed | Prepared | Failed]]:
-    slot = _map_in_worker(path)[job[0] * _SLOT_BYTES :][:_SLOT_BYTES]
+    """With plain writes: mapped pages would count as this worker's memory, and get it restarted."""
     used, results = 0, list[_Packed | Prepared | Failed]()
-    for result in map(partial(prepare, recipe), job[1]):
-        if isinstance(result, Prepared) and used + result.data.size <= _SLOT_BYTES:
-            slot[used : used + result.data.size] = result.data.reshape(-1)
-            results.append(_Packed(result._replace(data=None), used, result.data.shape))  # type: ignore[arg-type]
-            used += result.data.size
-        else:
-            results.append(result)
+    with open(path, "r+b") as memory:
+        memory.seek(job[0] * _SLOT_BYTES)
+        for result in map(partial(prepare, recipe), job[1]):
+            if isinstance(result, Prepared) and used + result.data.size <= _SLOT_BYTES:
+                results.append(_Packed(result._replace(data=np.zeros(0)), used, result.data.shape))
+                used += memory.write(result.data.reshape(-1).data)
+            else:
+                results.append(result)
     return used, results
