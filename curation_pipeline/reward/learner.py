@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings
@@ -73,13 +75,14 @@ class Learner:
 
     def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None) -> Regularisation:
         """For a head that will be trained on these rows."""
-        search = Search(self, rows, weights)
+        search = Search(self, rows, weights, tempered=True)
         start = replace(self.regularisation, l2=l2 or self.regularisation.l2)
         # Ranks nearly always order images better, so plain ratings have to win by more than chance.
         ranked, chance = replace(start, by_rank=True), _METRIC_NOISE / max(search.held_out_rows, 1) ** 0.5
         if any(self.task.linear_scales) and not search.metric(start) > search.metric(ranked) + chance:
             start = ranked
-        return start if l2 else search.best_l2(start)
+        best = start if l2 else search.best_l2(start)
+        return replace(best, confidence=search.confidence(best))
 
     def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on in steps, and those that say when to stop: validation, or without it one fold."""
@@ -101,10 +104,20 @@ class Learner:
         return self.out_of_fold()
 
 
-class Search:
-    """Scores settings on validation. Few validation rows choose badly, so inner folds then join them."""
+class _Trial(NamedTuple):
+    losses: np.ndarray  # of the held-out rows
+    metric: float
+    confidence: float
 
-    def __init__(self, learner: Learner, rows: np.ndarray, weights: np.ndarray) -> None:
+
+class Search:
+    """Scores settings on validation. Few validation rows choose badly, so inner folds then join them.
+
+    `tempered` judges log-odds at their best scale. Otherwise a head trained on cleaned rows, being sure of itself,
+    would be penalised into uselessness only to hedge against the wrong labels that are held out.
+    """
+
+    def __init__(self, learner: Learner, rows: np.ndarray, weights: np.ndarray, *, tempered: bool = False) -> None:
         task, design = self._task, self._design = learner.task, learner.design
         rows = affordable(design, task, rows, _TUNING_VALUES)
         held_out = [(rows, task.rows_of(VAL))]
@@ -116,15 +129,20 @@ class Search:
         ]
         self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
         self._rows = np.concatenate([held for _, held in held_out] or [rows[:0]])
+        with_logits = np.array([tempered and source.kind.has_logits for source in task.sources])
+        self._tempered = task.entries_of(self._rows[with_logits[task.source[self._rows]]])
         self._starts: list[LinearFit | None] = [None] * len(self._trials)
-        self._results: dict[Regularisation, tuple[np.ndarray, float]] = {}
+        self._results: dict[Regularisation, _Trial] = {}
 
     @property
     def held_out_rows(self) -> int:
         return len(self._rows)
 
     def metric(self, candidate: Regularisation) -> float:
-        return self._try(candidate)[1]
+        return self._try(candidate).metric
+
+    def confidence(self, candidate: Regularisation) -> float:
+        return self._try(candidate).confidence
 
     def best_l2(self, start: Regularisation) -> Regularisation:
         for factor in (_L2_STEP, 1 / _L2_STEP):
@@ -138,7 +156,7 @@ class Search:
         """Walks on while the loss falls by more than its standard error, and than the fits' own tolerance."""
         for value in values:
             candidate = replace(best, **{name: value})  # type: ignore[arg-type]
-            before, after = self._try(best)[0], self._try(candidate)[0]
+            before, after = self._try(best).losses, self._try(candidate).losses
             if not len(before) or not (before - after).sum() > max(
                 (before - after).std() * len(before) ** 0.5, 5e-4 * before.sum()
             ):
@@ -146,13 +164,24 @@ class Search:
             best = candidate
         return best
 
-    def _try(self, candidate: Regularisation) -> tuple[np.ndarray, float]:
-        """Each held-out row's loss, and the main metric."""
-        if candidate not in self._results:
-            task, outputs = self._task, self._task.empty_outputs()
-            for index, (problem, held) in enumerate(self._trials):
-                fit = self._starts[index] = problem.fit(candidate, self._starts[index], steps=40)
-                fit.predict(self._design, held, outputs)
-            loss = task.losses(self._rows, outputs, by_rank=candidate.by_rank) * task.weight[self._rows]
-            self._results[candidate] = loss, main_metric(task, self._rows, outputs)
+    def _try(self, candidate: Regularisation) -> _Trial:
+        if candidate in self._results:
+            return self._results[candidate]
+        task, outputs = self._task, self._task.empty_outputs()
+        for index, (problem, held) in enumerate(self._trials):
+            fit = self._starts[index] = problem.fit(candidate, self._starts[index], steps=40)
+            fit.predict(self._design, held, outputs)
+        logits = outputs[self._tempered]
+
+        def losses(log_scale: float) -> np.ndarray:
+            outputs[self._tempered] = logits * np.exp(log_scale)
+            return task.losses(self._rows, outputs, by_rank=candidate.by_rank) * task.weight[self._rows]
+
+        best = 0.0
+        if len(logits):
+            # The square keeps a few held-out rows, all in order, from asking for certainty.
+            best = minimize_scalar(lambda x: losses(x).sum() + 2 * x * x, bounds=(-3, 3), options={"xatol": 0.02}).x
+        self._results[candidate] = _Trial(
+            losses(best), main_metric(task, self._rows, outputs), round(float(np.exp(best)), 2)
+        )
         return self._results[candidate]

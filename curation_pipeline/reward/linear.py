@@ -1,5 +1,6 @@
 """Linear heads, fitted to the optimum of any kind's loss plus a ridge penalty."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,12 +21,16 @@ _ITEMS_AT_ONCE = 1 << 15
 
 @dataclass(frozen=True)
 class Regularisation:
-    """`text` and `product` are those blocks' prior variances beside the image's. `l2` holds for the summed loss."""
+    """`text` and `product` are those blocks' prior variances beside the image's. `l2` holds for the summed loss.
+
+    `confidence` scales the fitted log-odds, to calibrate them.
+    """
 
     l2: float = 2.0
     text: float = 0.0
     product: float = 0.0
     by_rank: bool = False
+    confidence: float = 1.0
 
     def penalties(self, design: Design) -> torch.Tensor:
         """For each column."""
@@ -133,5 +138,12 @@ class LinearProblem:
 
         optimiser.step(objective)
         curve = np.minimum.accumulate(totals) / max(float(self._rows_by_link.sum()), 1e-9)
-        links = Links(task, scales, (free_links * link_unit).detach())
-        return LinearFit((free * unit).detach(), links, tuple(curve.tolist()))
+        weights, links = (free * unit).detach(), Links(task, scales, (free_links * link_unit).detach())
+        with_logits = sorted(
+            {int(link) for source, link in zip(task.sources, task.link, strict=True) if source.kind.has_logits}
+        )
+        if 0 in with_logits:
+            weights *= regularisation.confidence
+        else:
+            links.values[with_logits, 0] += math.log(regularisation.confidence)
+        return LinearFit(weights, links, tuple(curve.tolist()))

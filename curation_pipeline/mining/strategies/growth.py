@@ -134,7 +134,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool) -> 
     """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear."""
     with progress("Selecting", selection.count, "judgements") as advance:
         for learner, rows, positions, budget in selection.believed_by_task():
-            tuned = learner.tune(rows, learner.task.weight)
+            tuned = replace(learner.tune(rows, learner.task.weight), confidence=1.0)
             head = GrowingHead(
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
             )

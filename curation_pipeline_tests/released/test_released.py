@@ -1,0 +1,31 @@
+"""What a release stored opens, whole, in every later one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from curation_pipeline import Project, load_reward, materialize
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
+def test_a_released_work_folder(archive, tmp_path):
+    with tarfile.open(archive) as tar:
+        tar.extractall(tmp_path, filter="data")
+    project, expected = Project.load(tmp_path), json.loads((tmp_path / "expected.json").read_text())
+    for name, rows in expected["tables"].items():
+        assert project.table(name).select(list(rows[0])).to_pylist() == rows
+    assert project.embeddings([expected["tables"]["raw_images"][0]["image_id"]])[0].tolist() == expected["vector"]
+    for version, scores in expected["scores"].items():
+        found = load_reward(project.checkpoint().with_name(version)).score_aspects(
+            tmp_path / "photos" / "s0_0.png", "a scene 0"
+        )
+        assert [own[0] for own in found.values()] == pytest.approx(scores, abs=0.02)
+
+    materialize(tmp_path)
+    assert [project.metadata(asset)["computed"] for asset in ("image_embeddings", "prompt_embeddings")] == [0, 0]
+    kept = ["sample_id", "split", "label", "decision"]
+    assert project.table("judgements").select(kept).to_pylist() == [
+        {k: row[k] for k in kept} for row in expected["tables"]["judgements"]
+    ]

@@ -1,0 +1,62 @@
+"""Writes a tiny project as this release stores it. Run it for each new format version, and keep the earlier files.
+
+python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-2.tar.xz
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from curation_pipeline_tests.support import encoders
+from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
+
+TABLES = (
+    "raw_images",
+    "judgements",
+    "sample_losses",
+    "review_queue",
+    "hard_subset",
+    "evaluation",
+    "image_scores",
+    "label_next",
+    "curated_images",
+)
+
+
+def write(archive):
+    with tempfile.TemporaryDirectory() as scratch:
+        box = Sandbox(Path(scratch, "project"), "hf:./encoder").with_images(5, unlabelled=1).with_feedback(*ALL_KINDS)
+        encoders.transformers_clip(box.root / "encoder")
+        box.set(compute={"device": "cpu"}).run("judgements")
+        decision = {"sample_id": box.rows("judgements")[0]["sample_id"], "action": "fix", "label": "2.5"}
+        (box.root / "review_decisions-1.json").write_text(json.dumps({"format_version": 1, "decisions": [decision]}))
+        scores = {}
+        for train in (
+            {"mode": "finetune", "data": "all", "finetune": {"steps": 3, "image_blocks": 1, "learning_rate": 1e-3}},
+            {},
+        ):
+            project = box.set(train=train).run()
+            scores[project.checkpoint().name] = [
+                row["score"] for row in box.rows("image_scores") if row["path"] == "s0_0.png"
+            ]
+        box.cli("gc")
+        first = box.rows("raw_images")[0]["image_id"]
+        expected = {
+            "tables": {name: box.rows(name) for name in TABLES},
+            "scores": scores,
+            "vector": project.embeddings([first])[0].tolist(),
+        }
+        (box.root / "expected.json").write_text(json.dumps(expected))
+        with tarfile.open(archive, "w:xz") as tar:
+            # These two hold nothing that is stored for good, but do name the machine that wrote them.
+            tar.add(
+                box.root,
+                ".",
+                filter=lambda member: None if member.name.endswith(("attachments.json", "tensorboard")) else member,
+            )
+
+
+if __name__ == "__main__":
+    write(sys.argv[1])

@@ -1,0 +1,88 @@
+"""The docs' project files are valid, and their commands and Python run."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from curation_pipeline.config.base import Settings
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.orchestration.definitions import project_definitions
+from curation_pipeline.stages.inputs import Inputs
+from curation_pipeline_tests.support.projects import BIN, REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def blocks(language):
+    found = (
+        (page, re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)) for page in PAGES
+    )
+    return [
+        pytest.param(text, id=f"{page.stem}-{number}") for page, texts in found for number, text in enumerate(texts)
+    ]
+
+
+@pytest.fixture
+def pets(mixed, tmp_path, monkeypatch):
+    box = mixed.copy_to(tmp_path / "pets")
+    shutil.copy(box.photos / "s0_0.png", box.root / "photo.png")
+    monkeypatch.chdir(box.root)
+    return box
+
+
+@pytest.mark.parametrize("text", [*blocks("yaml"), *(path.read_text() for path in REPOSITORY.glob("examples/*.yaml"))])
+def test_project_files(text, tmp_path):
+    (tmp_path / "curation.yaml").write_text(text)
+    config = load_config(tmp_path)
+    assert len(Inputs(config).formats) == len(config.feedback)
+    assert project_definitions(config).resolve_all_job_defs()
+
+
+@pytest.mark.parametrize("text", blocks("python"))
+def test_python(text, pets):
+    names = {}
+    exec(text, names)
+    assert len(names) > 2
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands(text, pets):
+    for words in (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines()):
+        if words[:2] == ["curation", "init"]:
+            assert pets.cli("init", "--help").exit_code == 0  # the test of the wheel runs it
+        elif words[0] == "curation":
+            assert pets.cli(*words[1:]).exit_code == 0
+        elif words[:2] == ["dagster", "asset"]:
+            assert pets.command([BIN / "dagster", *words[1:]]).returncode == 0
+        elif words[0] == "make":
+            assert subprocess.run([*words, "--dry-run"], cwd=REPOSITORY, capture_output=True).returncode == 0
+        elif words[0] == "python":
+            assert (
+                subprocess.run([sys.executable, words[1], "--help"], cwd=REPOSITORY, capture_output=True).returncode
+                == 0
+            )
+        else:
+            assert words[0] in ("source", "pip") or words == ["dagster", "dev"]
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    sections = [ProjectConfig, *Settings.__subclasses__()]
+    assert not [name for section in sections for name in section.model_fields if not re.search(rf"\b{name}\b", text)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
+        assert (page.parent / target).exists()
+        if anchor:
+            assert re.search(
+                rf"^#+ {anchor.replace('-', '.')}$",
+                (page.parent / target if target else page).read_text(),
+                re.MULTILINE | re.IGNORECASE,
+            )
