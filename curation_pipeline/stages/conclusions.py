@@ -35,7 +35,7 @@ def conclusions(outputs: Mapping[str, Output]) -> Iterator[str]:
             ahead = sum(row["value"] > other for row, other in compared)
             behind = sum(row["value"] < other for row, other in compared)
             verdict = "made no difference" if not ahead + behind else "had mixed results"
-            if ahead != behind:
+            if max(ahead, behind) > 2 * min(ahead, behind):
                 verdict = "helped" if ahead > behind else "did not help"
             telling = [pair for pair in compared if (pair[0]["value"] - pair[1]) * (ahead - behind) > 0]
             row, other = max(telling or compared, key=lambda pair: pair[0]["n"])

@@ -33,6 +33,7 @@ def pictures_of(config: ProjectConfig, output: Output) -> dict[str, str]:
 
     def sheet(table: pa.Table, caption: str) -> str | None:
         rows = table.slice(0, _ON_SHEET).to_pylist()
+        rows = [row | {"label": "mask"} if row.get("kind") == "mask" else row for row in rows]  # in place of its hash
         ids = [row["image_ids"] if "image_ids" in row else [row["image_id"]] for row in rows]
         raw_images = WorkFolder(config.work_path).require("raw_images").table()
         images = load_thumbnails(Inputs(config).sources, raw_images, (image for group in ids for image in group))
