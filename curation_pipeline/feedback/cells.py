@@ -15,6 +15,9 @@ MAX_GROUP_SIZE = 1000
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand, or a little over one
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _BOTH_MARKS = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+_TYPED_MARKS = str.maketrans(
+    "\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}\N{FULLWIDTH COMMA}", "--.,"
+)
 _SPACED = re.compile(r"(?<=\d)[\s'](?=\d{3}(?!\d))")
 
 
@@ -96,7 +99,7 @@ class Cells:
         return number
 
     def _plain(self, role: str, text: str) -> str:
-        text = _SPACED.sub("", text.strip().replace("\N{MINUS SIGN}", "-"))
+        text = _SPACED.sub("", text.strip().translate(_TYPED_MARKS))
         if "_" in text:
             raise ValueError(text)
         if match := _BOTH_MARKS.fullmatch(text):

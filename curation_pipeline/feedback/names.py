@@ -68,7 +68,7 @@ class ImageNames:
         return _composed(location if image.member is None else f"{location}/{image.path}")
 
     def _candidates(self, name: str, folder: str) -> Iterator[Sequence[KnownImage]]:
-        beside, path = _composed(join(folder, name)), posixpath.normpath(name)
+        beside, path = _composed(join(folder, name)), _composed(posixpath.normpath(name))
         base = posixpath.basename(path).casefold()
         # Exact spelling first: files whose names differ only in letter case are different files.
         for fold in (str, str.casefold):
@@ -132,4 +132,5 @@ def _stem(path: str) -> str:
 
 
 def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    """Text pasted from a page often has no-break spaces."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")

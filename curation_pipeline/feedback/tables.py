@@ -53,6 +53,8 @@ def read_table(location: str, name: str, expected: Collection[str]) -> Table:
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
     text = decode_text(data).rstrip("\x1a")
+    if not text.strip():
+        raise InputError(f"{name} is empty, as a failed export leaves it. Save it again, or give it its header.")
     if suffix(location) in (".json", ".jsonl", ".ndjson"):
         return Table.of(name, _json_rows(text, name))
     return _read_delimited(text, name, wanted)

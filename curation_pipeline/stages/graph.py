@@ -136,7 +136,7 @@ def _judgements(step: Step) -> Output:
     after=("judgements",),
     stores="embeddings",
     uses_device=True,
-    settings=("encoder", "flip", "cache"),
+    settings=("encoder", "flip", "cache", "compute"),
     watches=(ENCODER,),
 )
 def _image_embeddings(step: Step) -> Output:

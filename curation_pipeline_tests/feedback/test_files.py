@@ -113,6 +113,18 @@ def test_a_missing_column_names_those_that_are_there(read):
         read("a.csv", "image,score\nb.png,1\n")
 
 
+def test_pasted_spaces_and_full_width_digits(read, tmp_path):
+    picture(9).save(tmp_path / "photos" / "my cat.png")
+    (row,) = read("a.csv", "image,rating\nmy\u00a0cat.png,\uff14\uff0e\uff15\n")
+    assert (row["status"], row["target"]) == ("ok", [4.5])
+
+
+def test_an_empty_file_is_an_error_but_a_header_alone_is_no_feedback_yet(read):
+    assert read("a.csv", "image,rating\n") == []
+    with pytest.raises(InputError, match=r"a\.csv is empty"):
+        read("a.csv", "")
+
+
 def test_winners_probabilities_and_votes(read):
     winners = ["A", " b", "Left", "RIGHT", "Tie", "007.png"]
     rows = read("a.csv", "image_a,image_b,winner\n" + "".join(f"b.png,007.png,{w}\n" for w in winners), "pair")

@@ -42,7 +42,7 @@ def test_each_image_is_a_sample_and_the_highest_losses_are_kept(box):
     )
     expected = sorted((2 * brightness(box, path.name) + 1 for path in box.photos.glob("*.png")), reverse=True)
     assert project.table("hard_subset")["ohem"].to_pylist() == pytest.approx(expected[:3])
-    with pytest.raises(StoreError, match="There is no checkpoint. There is no feedback"):
+    with pytest.raises(StoreError, match=r"There is no checkpoint\. There is no feedback"):
         project.checkpoint()
 
 
