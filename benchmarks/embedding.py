@@ -136,9 +136,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="images in each set")
     parser.add_argument("--compile", action="store_true", help="compile the encoder, before timing starts")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--runtime", default="torch")
     args = parser.parse_args()
     logging.basicConfig()
-    bench = Bench(args.encoder, ComputeSettings(compile=args.compile, precision=args.precision))
+    bench = Bench(args.encoder, ComputeSettings(compile=args.compile, precision=args.precision, runtime=args.runtime))
     gpu, workers = bench.device.type == "cuda", max(bench.accelerator.workers - 1, 1)
     print(
         f"{torch.cuda.get_device_name() if gpu else platform.machine()}, "

@@ -16,6 +16,7 @@ class ComputeSettings(Settings):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     engine: Literal["local", "ray"] = "local"
     precision: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
+    runtime: Literal["torch", "openvino"] = "torch"
     exact: bool = False
     compile: bool | Literal["auto"] = "auto"
     batch_size: int | None = Field(None, ge=1)
@@ -27,6 +28,8 @@ class ComputeSettings(Settings):
     def _exact_is_float32(self) -> Self:
         if self.exact and self.precision not in ("auto", "float32"):
             raise ValueError(f"'exact' runs in float32, not {self.precision}. Remove one of the two")
+        if self.exact and self.runtime != "torch":
+            raise ValueError(f"'exact' runs on torch, not {self.runtime}. Remove one of the two")
         return self
 
     @property

@@ -11,6 +11,7 @@ import torch
 from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import PATCHES
+from curation_pipeline.encoders.openvino_runtime import OpenVinoTower
 from curation_pipeline.errors import EncoderError, first_line
 from curation_pipeline.progress import log
 from curation_pipeline.store.vectors import all_finite
@@ -30,6 +31,12 @@ class Runner:
         self._model = copy.deepcopy(encoder).half() if accelerator.dtype == torch.float16 else encoder
         self._compiled: Callable[..., dict[str, torch.Tensor]] | None = None
         self._may_compile = False if accelerator.settings.exact else accelerator.settings.compile
+        self._any_size = accelerator.settings.runtime == "openvino" and encoder.device.type == "cpu"
+        if self._any_size:
+            self._compiled, self._may_compile = (
+                OpenVinoTower(encoder, bfloat16=accelerator.dtype == torch.bfloat16),
+                False,
+            )
         self._started: list[float] = []
         self.batch_size = accelerator.batch_size
 
@@ -99,7 +106,7 @@ class Runner:
         return {name: vectors[name].half().to("cpu", non_blocking=pixels.is_cuda and not plain) for name in names}
 
     def _fast(self, pixels: torch.Tensor, names: tuple[str, ...]) -> dict[str, torch.Tensor]:
-        if self._compiled and len(pixels) == self.batch_size:
+        if self._compiled and (self._any_size or len(pixels) == self.batch_size):
             try:
                 return self._compiled(pixels, names)
             except torch.OutOfMemoryError:

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.encoders.runner import Runner
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import CurationError
 from curation_pipeline_tests.support import encoders
@@ -95,3 +98,18 @@ def test_the_activation_is_part_of_an_encoders_identity(tmp_path):
 def test_a_wrong_name_says_how_to_fix_it(name, message):
     with pytest.raises(CurationError, match=message):
         load(name)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [encoders.transformers_siglip, encoders.open_clip_model, lambda folder: encoders.timm_model(folder, "test_resnet")],
+)
+def test_openvino_gives_torchs_vectors(tmp_path, make, caplog):
+    encoder, names, found = load(make(tmp_path)), ["pooled", "mid", "patches"], []
+    pixels = torch.from_numpy(np.stack([encoder.preprocessing.pixels(image) for image in IMAGES])).permute(0, 3, 1, 2)
+    for runtime in ("torch", "openvino"):
+        runner = Runner(encoder, Accelerator(ComputeSettings(device="cpu", runtime=runtime, batch_size=3)))
+        found.append(runner.start(pixels, names, mirrored=True)())
+    assert "failed" not in caplog.text
+    for name in names:
+        np.testing.assert_allclose(found[1][name], found[0][name], atol=5e-3)
