@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -61,13 +60,16 @@ def test_commands(text, pets):
             assert pets.command([BIN / "dagster", *words[1:]]).returncode == 0
         elif words[0] == "make":
             assert subprocess.run([*words, "--dry-run"], cwd=REPOSITORY, capture_output=True).returncode == 0
-        elif words[0] == "python":
-            assert (
-                subprocess.run([sys.executable, words[1], "--help"], cwd=REPOSITORY, capture_output=True).returncode
-                == 0
-            )
         else:
             assert words[0] in ("source", "pip") or words == ["dagster", "dev"]
+
+
+def test_benchmark_commands_name_scripts_and_flags_that_exist():
+    commands = re.findall(r"`python (benchmarks/\w+\.py)([^`]*)`", (REPOSITORY / "docs" / "benchmarks.md").read_text())
+    assert len(commands) > 8
+    for script, arguments in commands:
+        source = (REPOSITORY / script).read_text() + (REPOSITORY / "benchmarks" / "common.py").read_text()
+        assert all(f'"{flag}"' in source for flag in re.findall(r"--[\w-]+", arguments))
 
 
 def test_every_setting_is_documented():
