@@ -201,7 +201,9 @@ def resize_and_crop(images: Sequence[torch.Tensor], preprocessing: Preprocessing
         for rows in batched(members, max(_PIXELS_RESIZED_AT_ONCE // (down * across * _SIZE_STEP**2), 1)):
             sizes = [(images[row].shape[2], images[row].shape[1]) for row in rows]
             width, height = (-(-max(sides) // 8) * 8 for sides in zip(*sizes, strict=True))
-            padded = _side_by_side([images[row] for row in rows], height, width).to(dtype)
+            padded = torch.zeros(len(rows), 3, height, width, dtype=dtype, device=device)
+            for place, (row, (w, h)) in enumerate(zip(rows, sizes, strict=True)):
+                padded[place, :, :h, :w] = images[row]
             layout = np.array([(*size, *preprocessing.geometry(*size)) for size in sizes], np.float32)
             columns = _filters(layout[:, 0::2], width, preprocessing.crop[1], preprocessing.interpolation, padded)
             lines = _filters(layout[:, 1::2], height, preprocessing.crop[0], preprocessing.interpolation, padded)
@@ -210,19 +212,6 @@ def resize_and_crop(images: Sequence[torch.Tensor], preprocessing: Preprocessing
             inside = lines.any(2)[:, None, :, None] & columns.any(2)[:, None, None, :]
             result[rows] = fitted.where(inside, fill).to(torch.uint8)
     return result
-
-
-def _side_by_side(images: Sequence[torch.Tensor], height: int, width: int) -> torch.Tensor:
-    """[n, 3, height, width] in a few kernels, whatever n.
-
-    The padding holds other pixels, which filters give no weight.
-    """
-    flat = torch.cat([*(image.reshape(-1) for image in images), images[0].new_zeros(width)])
-    own_height, own_width = np.array([image.shape[1:] for image in images]).T[..., None, None]
-    sizes = 3 * own_height * own_width
-    lines = np.arange(3)[:, None] * own_height + np.minimum(np.arange(height), own_height - 1)
-    starts = np.cumsum(sizes, axis=0) - sizes + lines * own_width
-    return flat.unfold(0, width, 1)[torch.from_numpy(starts).to(flat.device)]
 
 
 def _filters(layout: np.ndarray, padded: int, cropped: int, interpolation: str, like: torch.Tensor) -> torch.Tensor:
