@@ -89,9 +89,7 @@ class Scan:
         records = self.earlier.get(name)
         if not records or records[0].stamp != stamp:
             return None
-        # These two causes lie outside the file, so they can pass while it stays as it is.
-        passing = any(r.reason and r.reason.startswith(("cannot be read", "HEIC needs")) for r in records)
-        return None if passing else records
+        return None if any(may_pass(record.reason) for record in records) else records
 
     def _read_all(self, jobs: Sequence["_Job"]) -> Iterator[list[Record]]:
         """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
@@ -126,6 +124,11 @@ def _read_file(record: Record, location: str, size: int, caption: File | None, l
         return inspect(record, read_location(location))
     except Rejected as problem:
         return record._replace(status="rejected", reason=str(problem))
+
+
+def may_pass(reason: str | None) -> bool:
+    """Whether a rejection's cause lies outside the file, so that it can pass while the file stays as it is."""
+    return reason is not None and reason.startswith(("cannot be read", "HEIC needs"))
 
 
 def _stem(name: str) -> str:

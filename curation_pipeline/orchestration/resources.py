@@ -15,7 +15,8 @@ from curation_pipeline.stages.run import Run
 
 
 def resource_key(config: ProjectConfig, name: str) -> str:
-    return f"{config.key_prefix}_{name}"
+    """The project comes last: a key must be an identifier, and its name may start with a digit."""
+    return f"{name}_{config.key_prefix}"
 
 
 def gpu_resource(config: ProjectConfig) -> dg.ResourceDefinition:

@@ -9,6 +9,8 @@ from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Batch, Task
 
+_MOST_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
+
 
 class Links:
     """A gain for each link but the first, and for ratings an offset. `values` is [links, 2]: log gain and offset."""
@@ -24,7 +26,7 @@ class Links:
         if link == self.fixed or self.task.head != SCORE:
             return outputs
         log_gain, offset = self.values[link].to(outputs.device)
-        return outputs * log_gain.exp() + (offset if self.scales[source] else 0)
+        return outputs * log_gain.clamp(-_MOST_LOG_GAIN, _MOST_LOG_GAIN).exp() + (offset if self.scales[source] else 0)
 
     def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
         """Light for ratings.

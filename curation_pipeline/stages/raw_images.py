@@ -11,10 +11,10 @@ from curation_pipeline.errors import InputError
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.records import Record
-from curation_pipeline.images.scan import Scan
+from curation_pipeline.images.scan import Scan, may_pass
 from curation_pipeline.stages.checks import check_settings
 from curation_pipeline.stages.run import Result, Run
-from curation_pipeline.stages.watched import SCAN_FILE
+from curation_pipeline.stages.watched import IMAGES, SCAN_FILE, feedback_stamps, watched_version
 from curation_pipeline.store.files import write_atomically
 from curation_pipeline.store.tables import encode_table, read_memo
 from curation_pipeline.store.workdir import Output
@@ -26,7 +26,12 @@ _SCAN_SCHEMA = pa.schema({name: _SCAN_TYPES.get(name, pa.string()) for name in (
 
 def raw_images(run: Run) -> Output:
     check_settings(run)
-    inputs, earlier = run.inputs, _earlier_scan(run)
+    inputs, config = run.inputs, run.config
+    settings = [[source.settings.model_dump() for source in inputs.listed], config.model_dump(include={"feedback"})]
+    listings = [settings, watched_version(run, IMAGES), list(feedback_stamps(run)) if inputs.embedded else None]
+    if found := run.reuse("raw_images", listings):
+        return found
+    earlier = _earlier_scan(run)
     attachments = {column for format in inputs.formats for column in format.attachment_columns}
     tables, computed = [], 0
     for source, files in [*((source, inputs.files(source)) for source in inputs.listed), *inputs.embedded.items()]:
@@ -53,7 +58,9 @@ def raw_images(run: Run) -> Output:
         "first_rejection": f"{rejected['path'][0]}: {rejected['reason'][0]}" if len(rejected) else "",
     }
     preview = (rejected if len(rejected) else table).select(["path", "status", "reason", "width", "height", "prompt"])
-    return run.output("raw_images", None, Result(table, metadata, {ROWS: rows}, preview))
+    # The listings say nothing of files that rows point to, or of a cause that lies outside a file.
+    unsettled = rows["fields"].null_count or any(map(may_pass, rejected["reason"].to_pylist()))
+    return run.output("raw_images", None if unsettled else listings, Result(table, metadata, {ROWS: rows}, preview))
 
 
 def _scan_path(run: Run) -> Path:

@@ -103,13 +103,16 @@ class VectorSpace:
             return rows
         raw, row_bytes = rows.reshape(-1).view(np.uint8).data, rows[0].nbytes
         starts = np.cumsum([0] + [len(shard.ids) for shard in self.shards])
-        bounds = np.searchsorted(wanted, starts)
-        for index in np.flatnonzero(np.diff(bounds)):
-            shard, first = self.shards[index], int(bounds[index])
-            local = wanted[first : bounds[index + 1]] - starts[index]
-            runs = np.concatenate([[0], np.flatnonzero(np.diff(local) != 1) + 1, [len(local)]])
-            targets = [raw[begin:end] for begin, end in pairwise(((first + runs) * row_bytes).tolist())]
-            _read_ranges(shard.path, (shard.offset + local[runs[:-1]] * row_bytes).tolist(), targets)
+        owner = np.searchsorted(starts, wanted, side="right") - 1
+        # A run is a stretch of neighbouring rows within one shard, which one read fetches.
+        runs = np.flatnonzero(np.concatenate([[True], (np.diff(wanted) != 1) | (np.diff(owner) != 0)]))
+        offsets = ((wanted - starts[owner])[runs] * row_bytes).tolist()
+        targets = [raw[begin:end] for begin, end in pairwise([*(runs * row_bytes).tolist(), len(raw)])]
+        indices, firsts = np.unique(owner[runs], return_index=True)
+        read_ranges = _read_remote if is_remote(self.folder) else _read_local
+        for index, (first, end) in zip(indices.tolist(), pairwise([*firsts.tolist(), len(runs)]), strict=True):
+            if not read_ranges(self.shards[index], offsets[first:end], targets[first:end]):
+                raise StoreError(f"{self.shards[index].path} is cut off. Materialize the embeddings again.")
         return rows if inverse is None else rows[inverse]
 
     def add(self, ids: np.ndarray, vectors: np.ndarray) -> None:
@@ -200,16 +203,19 @@ def _stamp(path: Any) -> str:
     return remote_stamp(path.fs.info(path.path)) if is_remote(path) else file_stamp(path.stat())
 
 
-def _read_ranges(path: Any, offsets: list[int], targets: list[memoryview]) -> None:
-    if is_remote(path):
-        ends = [offset + len(target) for offset, target in zip(offsets, targets, strict=True)]
-        parts = path.fs.cat_ranges([path.path] * len(ends), offsets, ends, on_error="raise")
-        counts = [io.BytesIO(part).readinto(target) for part, target in zip(parts, targets, strict=True)]
-    else:
-        counts = []
-        with path.open("rb", buffering=0) as file:
-            for offset, target in zip(offsets, targets, strict=True):
-                file.seek(offset)
-                counts.append(file.readinto(target))
-    if counts != list(map(len, targets)):
-        raise StoreError(f"{path} is cut off. Materialize the embeddings again.")
+def _read_local(shard: Shard, offsets: list[int], targets: list[memoryview]) -> bool:
+    """Whether every target was filled."""
+    with io.FileIO(str(shard.path)) as file:
+        for offset, target in zip(offsets, targets, strict=True):
+            file.seek(shard.offset + offset)
+            if file.readinto(target) != len(target):
+                return False
+    return True
+
+
+def _read_remote(shard: Shard, offsets: list[int], targets: list[memoryview]) -> bool:
+    path: Any = shard.path
+    starts = [shard.offset + offset for offset in offsets]
+    ends = [start + len(target) for start, target in zip(starts, targets, strict=True)]
+    parts = path.fs.cat_ranges([path.path] * len(ends), starts, ends, on_error="raise")
+    return all(io.BytesIO(part).readinto(target) == len(target) for part, target in zip(parts, targets, strict=True))

@@ -156,6 +156,13 @@ def test_a_new_shard_costs_only_itself_and_rows_can_be_feedback(rated):
     ]
 
 
+def test_an_edit_to_a_file_that_a_row_points_to_is_noticed(rated):
+    rated.set(images=[as_paths(rated)]).run("raw_images")
+    rated.run("raw_images")
+    picture(99).save(rated.photos / "s0_0.png")
+    assert rated.run("raw_images").metadata("raw_images")["computed"] == 1
+
+
 def test_a_data_sets_config_limit_and_image_valued_target(rated):
     files = sorted(rated.photos.glob("*.png"))[:8]
     masks = [{"bytes": encoded(picture(0).convert("1")), "path": None}] * 8

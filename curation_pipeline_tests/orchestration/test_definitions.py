@@ -70,6 +70,13 @@ def test_the_jobs_and_the_schedule(rated):
             build_definitions(rated.set(automation=automation).file)
 
 
+@pytest.mark.parametrize("name", ["2024 pets", "class", "input", "\u732b"])
+def test_any_project_name_runs(rated, name):
+    definitions = build_definitions(rated.set(name=name).file)
+    key = dg.AssetKey([rated.project.config.key_prefix, "raw_images"])
+    assert definitions.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=[key]).success
+
+
 def test_a_broken_project_does_not_take_the_others_down(rated, tmp_path):
     broken = Sandbox(tmp_path / "broken", "hf:x").set(selct={})
     twin = Sandbox(tmp_path / "twin", "hf:x").set(name="pets")

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from curation_pipeline import load_reward
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.reward.linear import Regularisation
+from curation_pipeline.reward.linear import LinearProblem, Regularisation
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox, figure, learner_of, read_rows, write_rows
 
 
@@ -82,6 +82,14 @@ def test_rating_sources_on_different_scales_do_not_fight(rated):
     (alone,), (stars, percent) = errors("rating.csv"), errors("rating.csv", "percent.csv")
     assert stars < 1.25 * alone
     assert percent < 25 * alone
+
+
+def test_a_fit_that_starts_at_an_overflowing_gain_stays_finite(rated):
+    learner = learner_of(rated.with_feedback("rating", "pair"))
+    task, start = learner.task, learner.fit(learner.task.train)
+    start.links.values[1, 0] = 100
+    fit = LinearProblem(learner.design, task, task.train, task.weight).fit(learner.regularisation, start)
+    assert np.isfinite(fit.predict(learner.design, task.train)).all()
 
 
 def test_test_labels_change_no_weight(rated):
