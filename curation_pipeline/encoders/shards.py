@@ -13,7 +13,24 @@ from curation_pipeline.store.vectors import SHARD_BYTES, VectorSpace, pack_ids
 
 # A killed run loses what was not yet written, so shards are bounded in time as well as in size.
 SHARD_SECONDS = 60.0
-_Waiting = dict[View, list[tuple[Sequence[str], np.ndarray]]]
+# Thousands of small arrays, left among the model's large ones, would keep the heap from being used again.
+_MOST_LOOSE_BATCHES = 32
+
+
+class _Rows:
+    """One view's part of a shard."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.blocks: list[np.ndarray] = []
+        self._loose = 0
+
+    def add(self, ids: Sequence[str], values: np.ndarray) -> None:
+        self.ids += ids
+        self.blocks.append(values)
+        self._loose += 1
+        if self._loose == _MOST_LOOSE_BATCHES:
+            self.blocks[-self._loose :], self._loose = [np.concatenate(self.blocks[-self._loose :])], 0
 
 
 class ShardWriter:
@@ -36,13 +53,13 @@ class ShardWriter:
 
     def add(self, vectors: Mapping[View, tuple[Sequence[str], np.ndarray]]) -> None:
         for view, (ids, values) in vectors.items():
-            self._waiting[view].append((ids, values))
+            self._waiting[view].add(ids, values)
             self._bytes += values.nbytes
         if self._bytes >= SHARD_BYTES or time.monotonic() - self._flushed >= SHARD_SECONDS:
             self._flush()
 
     def _reset(self) -> None:
-        self._waiting: _Waiting = defaultdict(list)
+        self._waiting: dict[View, _Rows] = defaultdict(_Rows)
         self._bytes, self._flushed = 0, time.monotonic()
 
     def _flush(self) -> None:
@@ -55,7 +72,6 @@ class ShardWriter:
         if writing:
             writing.result()
 
-    def _write(self, waiting: _Waiting) -> None:
-        for view, blocks in waiting.items():
-            ids = pack_ids(key for keys, _ in blocks for key in keys)
-            self._spaces[view].add(ids, np.concatenate([values for _, values in blocks]))
+    def _write(self, waiting: Mapping[View, _Rows]) -> None:
+        for view, rows in waiting.items():
+            self._spaces[view].add(pack_ids(rows.ids), np.concatenate(rows.blocks))
