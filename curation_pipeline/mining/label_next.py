@@ -1,16 +1,22 @@
-"""What to label next: the batch whose labels would most reduce the variance of the head's predictions."""
+"""What to label next: the batch whose labels would most reduce the variance of the head's predictions.
+
+What a rating tells does not depend on the head, and variance alone then favours odd images. So images to rate are
+herded to stand for the whole pool, and variance only orders them.
+"""
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
+from curation_pipeline.mining.herding import herd
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.design import Design
-from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.features import IMAGE, CachedViews
 from curation_pipeline.reward.linear import Regularisation
 from curation_pipeline.reward.tasks import Items, Task
 
@@ -21,6 +27,13 @@ _OPTIMISM = 0.1
 _MOST_ANSWERS = 20_000
 _RATING_CURVATURE = 2.0
 _NONE = -1  # in place of a question's second item
+
+
+class _Described(NamedTuple):
+    direction: torch.Tensor  # [questions, columns], the answered ones first
+    curvature: torch.Tensor  # [questions]
+    penalties: torch.Tensor  # [columns]
+    of_image: torch.Tensor  # [columns]: whether it is one of the image's own features
 
 
 @dataclass
@@ -60,6 +73,30 @@ class Advisor:
         if not len(questions):
             return questions, np.zeros(0)
         answered, weight = self._answered()
+        direction, curvature, penalties, of_image = self._describe(answered, questions, items)
+        known, rated = len(answered), np.flatnonzero(answered[:, 1] == _NONE)
+        herds = questions[0, 1] == _NONE and (self.task is None or self.task.head == SCORE)
+        precision = torch.diag(penalties * _OPTIMISM).double()
+        picks, gains = np.arange(known), list[float]()
+        chosen, weights = np.zeros(0, int), curvature * torch.where(torch.arange(len(curvature)) < known, weight, 1)
+        # A large budget is spent over several draws of candidates, since the work grows with the square of one draw.
+        for draw in np.array_split(np.arange(len(questions)), -(-len(questions) // _CANDIDATES)):
+            information = direction[picks].double() * weights[picks].sqrt()[:, None]
+            precision += information.T @ information
+            spread = torch.linalg.solve_triangular(
+                torch.linalg.cholesky(precision), direction[known + draw].double().T, upper=False
+            ).float()
+            count, among = -(-budget * (draw[-1] + 1) // len(questions)) - len(gains), list(range(len(draw)))
+            if herds:
+                labelled_share = (weight * len(rated) + len(chosen)) / (weight * len(rated) + len(items))
+                new, labelled = (direction[own][:, of_image] for own in (known + draw, np.r_[rated, known + chosen]))
+                among = herd(new, labelled, count, labelled_share)
+            own, own_gains = _most_telling(spread.T @ spread, 1 / curvature[known + draw], among, count)
+            picks, gains, chosen = known + draw[own], gains + own_gains, np.r_[chosen, draw[own]]
+        return questions[chosen], np.array(gains)
+
+    def _describe(self, answered: np.ndarray, questions: np.ndarray, items: Items) -> _Described:
+        """`answered` is about the task's items, and `questions` about the given ones."""
         asked = np.where(questions == _NONE, _NONE, questions + (len(self.task.items) if self.task else 0))
         used, renumbered = np.unique(np.concatenate([[[_NONE, _NONE]], answered, asked]), return_inverse=True)
         everything = renumbered.reshape(-1, 2)[1:] - 1
@@ -69,23 +106,12 @@ class Advisor:
         columns = (design.variance / penalties).topk(min(_COLUMNS, len(penalties))).indices.sort().values
         rows = design.narrowed(columns).rows(np.arange(len(items)))[:, 0]
         rows = torch.cat([rows, torch.zeros(1, len(columns))])  # the row of -1
-        direction, curvature = rows[everything[:, 0]] - rows[everything[:, 1]], self._curvature(items, everything)
-        known = len(answered)
-        precision = torch.diag(penalties[columns] * _OPTIMISM).double()
-        picks, gains = np.arange(known), list[float]()
-        chosen, weights = [np.zeros(0, int)], curvature * torch.where(torch.arange(len(curvature)) < known, weight, 1)
-        # A large budget is spent over several draws of candidates, since the work grows with the square of one draw.
-        for draw in np.array_split(np.arange(len(questions)), -(-len(questions) // _CANDIDATES)):
-            information = direction[picks].double() * weights[picks].sqrt()[:, None]
-            precision += information.T @ information
-            spread = torch.linalg.solve_triangular(
-                torch.linalg.cholesky(precision), direction[known + draw].double().T, upper=False
-            ).float()
-            share = -(-budget * (draw[-1] + 1) // len(questions)) - len(gains)
-            own, own_gains = _most_telling(spread.T @ spread, 1 / curvature[known + draw], share)
-            picks, gains = known + draw[own], gains + own_gains
-            chosen.append(draw[own])
-        return questions[np.concatenate(chosen)], np.array(gains)
+        return _Described(
+            rows[everything[:, 0]] - rows[everything[:, 1]],
+            self._curvature(items, everything),
+            penalties[columns],
+            torch.from_numpy(design.block == IMAGE)[columns],
+        )
 
     def _answered(self) -> tuple[np.ndarray, float]:
         """The training judgements as questions, a group as a chain of pairs, and how many each one stands for."""
@@ -121,17 +147,21 @@ class Advisor:
         return torch.where(second == _NONE, _RATING_CURVATURE, (wins * (1 - wins)).clamp(min=1e-3))
 
 
-def _most_telling(covariance: torch.Tensor, noise: torch.Tensor, count: int) -> tuple[list[int], list[float]]:
+def _most_telling(
+    covariance: torch.Tensor, noise: torch.Tensor, among: list[int], count: int
+) -> tuple[list[int], list[float]]:
     """Greedy picks by how much each answer tells about the others.
 
     Counting what it tells of itself favours outliers.
     """
     picks, gains, total = list[int](), [], max(float(covariance.trace()), 1e-12)
-    for _ in range(min(count, len(noise))):
+    closed = torch.ones(len(noise), dtype=torch.bool)
+    closed[among] = False
+    for _ in range(min(count, len(among))):
         own = covariance.diagonal().clamp(min=0)
         gain = (torch.linalg.vector_norm(covariance, dim=1).square() - own.square()).clamp(min=0) / (own + noise)
-        gain[picks] = -1
-        picks.append(best := int(gain.argmax()))
+        picks.append(best := int(gain.masked_fill(closed, -1).argmax()))
+        closed[best] = True
         gains.append(float(gain[best]) / total)
         covariance.addr_(covariance[best].clone(), covariance[best] / (own[best] + noise[best]), alpha=-1)
     return picks, gains

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,14 @@ class Selection:
         self.positions += positions[took].tolist()
         self.reasons += [reason] * int(took.sum())
         return took
+
+    def give_back(self, positions: np.ndarray) -> None:
+        """Undoes `take` for these."""
+        self.taken[positions] = False
+        for limit in self._limits:
+            np.add.at(limit.room, limit.part[positions], 1)
+        kept = self.taken[self.positions].tolist()
+        self.positions, self.reasons = list(compress(self.positions, kept)), list(compress(self.reasons, kept))
 
     def believed_by_task(self) -> Iterator[tuple[Learner, np.ndarray, np.ndarray, int]]:
         """Each task with its unflagged rows, their positions, and its part of the budget."""

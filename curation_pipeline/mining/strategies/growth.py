@@ -4,7 +4,7 @@ To second order a judgement is one direction in feature space (its *probe*), a g
 That is exact for ratings, and lets one piece of algebra serve every kind.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _VALUES_IN_CANDIDATES = 1 << 24
 _LARGEST_BATCH = 512
 _GROWTH = 0.05  # a batch's size, as a share of the subset so far
 _ALWAYS_REFIT_BELOW = 2000
+_EXCHANGES, _EXCHANGED = 15, 0.05  # how often, and what share of the subset each time
 # Under the reference's own penalty, a small subset could reach it only through extreme labels, wrong ones among them.
 _LIGHTER = 0.3
 
@@ -89,23 +90,30 @@ class GrowingHead:
         if not learn:
             return
         if len(self._rows) < _ALWAYS_REFIT_BELOW or self._refitted_at * 1.25 < len(self._rows) < _LARGE_POOL:
-            chosen, self._refitted_at = np.sort(self._rows), len(self._rows)
-            self.fit = LinearProblem(self.design, self.task, chosen, self.task.weight).fit(
-                self._regularisation, self.fit, steps=25
-            )
-            parts = np.array_split(chosen, len(chosen) // self.most_rows + 1)
-            self._precision = torch.diag(self._penalties).double() + sum(
-                self._information(self.probes(p, self.fit)) for p in parts
-            )
+            self._refit()
         else:
             step = self.covariance() @ (probes.direction.T @ probes.gradient)
             self.fit = LinearFit(self.fit.weights - step, self.fit.links)
 
+    def remove(self, rows: np.ndarray) -> None:
+        self._rows = np.setdiff1d(self._rows, rows).tolist()
+        self._refit()
+
+    def weight_in_precision(self, probes: Probes) -> torch.Tensor:
+        """A class label's curvature is spread over all classes, which share one matrix."""
+        return probes.curvature * min(2 / self.task.outputs, 1)
+
+    def _refit(self) -> None:
+        chosen, self._refitted_at = np.sort(self._rows), len(self._rows)
+        problem = LinearProblem(self.design, self.task, chosen, self.task.weight)
+        self.fit = problem.fit(self._regularisation, self.fit, steps=25)
+        self._precision = torch.diag(self._penalties).double()
+        for part in np.array_split(chosen, len(chosen) // self.most_rows + 1):
+            self._precision += self._information(self.probes(part, self.fit))
+
     def _information(self, probes: Probes) -> torch.Tensor:
-        # A class label's curvature is spread over all classes, which share this one matrix.
-        curvature = probes.curvature * min(2 / self.task.outputs, 1)
         direction = probes.direction.double()
-        return direction.T @ (direction * curvature[:, None])
+        return direction.T @ (direction * self.weight_in_precision(probes)[:, None])
 
     def _spread(self, rows: np.ndarray) -> torch.Tensor:
         total, count = torch.zeros(len(self._penalties), len(self._penalties), dtype=torch.float64), 0
@@ -130,29 +138,61 @@ Chooser = Callable[[GrowingHead, np.ndarray, int], np.ndarray]
 """Takes the head, sorted candidate rows and a count, and returns that many indices into the candidates, best first."""
 
 
-def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool) -> None:
-    """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear."""
+def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spare: Chooser | None = None) -> None:
+    """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear.
+
+    Later picks can make early ones needless. In a small subset, those that `spare` names are exchanged for better ones.
+    """
     with progress("Selecting", selection.count, "judgements") as advance:
         for learner, rows, positions, budget in selection.believed_by_task():
             tuned = replace(learner.tune(rows, learner.task.weight), confidence=1.0)
             head = GrowingHead(
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
             )
-            waiting, chosen = selection.rng.permutation(len(rows)), 0
-            most = min(_CANDIDATES, head.most_rows)
-            while chosen < budget and len(waiting):
-                # The candidates are the head of a queue; those passed over go to its back.
-                offered = np.sort(waiting[:most][selection.admits(positions[waiting[:most]])])
-                size = min(max(int(chosen * _GROWTH), budget // 200, 1), _LARGEST_BATCH, -(-len(offered) // 4))
-                size = min(size, -(-budget // selection.settings.rounds), budget - chosen)
-                if size:
-                    picks = offered[choose(head, rows[offered], size)]
-                    picks = picks[selection.take(positions[picks], reason)]
-                    head.add(np.sort(rows[picks]), learn=learn)
-                    chosen += len(picks)
-                    advance(len(picks))
-                passed_over = selection.rng.permutation(offered[~selection.taken[positions[offered]]])
-                waiting = np.concatenate([waiting[most:], passed_over])
+            part = _Part(selection, head, rows, positions, budget)
+            for count in part.fill(choose, reason, learn=learn):
+                advance(count)
+            if spare and 1 < budget < min(len(rows), _ALWAYS_REFIT_BELOW, head.most_rows):
+                for _ in range(_EXCHANGES):
+                    part.give_back(spare)
+                    sum(part.fill(choose, reason, learn=learn))
+
+
+class _Part:
+    """One task's part of the subset. The candidates are the head of a queue; those passed over go to its back."""
+
+    def __init__(
+        self, selection: Selection, head: GrowingHead, rows: np.ndarray, positions: np.ndarray, budget: int
+    ) -> None:
+        self._selection, self._head = selection, head
+        self._rows, self._positions, self._budget = rows, positions, budget
+        self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
+
+    def fill(self, choose: Chooser, reason: str, *, learn: bool) -> Iterator[int]:
+        """Yields the size of each batch that it takes."""
+        selection, rows, positions, budget = self._selection, self._rows, self._positions, self._budget
+        most = min(_CANDIDATES, self._head.most_rows)
+        while self._chosen < budget and len(self._waiting):
+            offered = np.sort(self._waiting[:most][selection.admits(positions[self._waiting[:most]])])
+            size = min(max(int(self._chosen * _GROWTH), budget // 200, 1), _LARGEST_BATCH, -(-len(offered) // 4))
+            size = min(size, -(-budget // selection.settings.rounds), budget - self._chosen)
+            if size:
+                picks = offered[choose(self._head, rows[offered], size)]
+                picks = picks[selection.take(positions[picks], reason)]
+                self._head.add(np.sort(rows[picks]), learn=learn)
+                self._chosen += len(picks)
+                yield len(picks)
+            passed_over = selection.rng.permutation(offered[~selection.taken[positions[offered]]])
+            self._waiting = np.concatenate([self._waiting[most:], passed_over])
+
+    def give_back(self, spare: Chooser) -> None:
+        held = np.flatnonzero(self._selection.taken[self._positions])
+        if len(held) < 2:
+            return
+        spared = held[spare(self._head, self._rows[held], max(int(len(held) * _EXCHANGED), 1))]
+        self._selection.give_back(self._positions[spared])
+        self._head.remove(self._rows[spared])
+        self._waiting, self._chosen = np.concatenate([spared, self._waiting]), self._chosen - len(spared)
 
 
 def _reference(selection: Selection, learner: Learner, rows: np.ndarray, tuned: Regularisation) -> LinearFit:
