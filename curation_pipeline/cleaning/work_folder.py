@@ -10,13 +10,11 @@ from curation_pipeline.stages.run import Run
 from curation_pipeline.stages.score_file import SCORED
 from curation_pipeline.store.files import digest, file_digest, read_record
 from curation_pipeline.store.history import CHECKPOINTS, History
+from curation_pipeline.store.layout import ENCODER_COPIES, JOB_FILES, JOBS_FOLDER, TUNED_USE, TUNED_WEIGHTS
 from curation_pipeline.store.workdir import WORK_FORMAT
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
 _LOSS_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
-_JOB_FILE = re.compile(
-    r"(job\.json|images\.(parquet|bin)|state\.safetensors|start/(reward\.json|heads\.safetensors)|(best|last)/tuned\.safetensors)"
-)
 
 
 def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
@@ -31,21 +29,19 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
         if not losses or folder.name != losses.metadata.get("scorer_version"):
             sweep.remove("losses of earlier score files", [p for p in folder.iterdir() if _LOSS_FILE.fullmatch(p.name)])
             sweep.prune(folder)
-    jobs = run.work.path / "finetune"
+    jobs = run.work.path / JOBS_FOLDER
     for folder in {*_all_but_newest(jobs), *(job for job in jobs.glob("*") if job.name in finished)}:
-        sweep.remove(
-            "fine-tuning state", [p for p in folder.rglob("*") if _JOB_FILE.fullmatch(p.relative_to(folder).as_posix())]
-        )
+        sweep.remove("fine-tuning state", [folder / name for name in JOB_FILES if (folder / name).is_file()])
         sweep.prune(folder)
-    for name in (*STAGES, "finetune", "encoders"):
+    for name in (*STAGES, JOBS_FOLDER, ENCODER_COPIES):
         sweep.remove_unfinished(run.work.path / name)
     current = run.work.latest(CHECKPOINTS)
     tuned = (
-        (current and "tuned.safetensors" in current.checksums)
+        (current and TUNED_WEIGHTS in current.checksums)
         or run.config.losses.checkpoint
         or run.config.train.mode == "finetune"
     )
-    return [] if tuned else list(run.cache.uses_folder(run.work.path).glob("tuned-*.json"))
+    return [] if tuned else list(run.cache.uses_folder(run.work.path).glob(f"{TUNED_USE}*.json"))
 
 
 def _kept_checkpoints(run: Run, keep: int) -> set[str]:

@@ -10,7 +10,7 @@ from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings, View
-from curation_pipeline.encoders.workers import is_spread, spread
+from curation_pipeline.encoders.workers import spread
 from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import Place, first_places, read_places
 from curation_pipeline.images.sources import ImageSource
@@ -60,9 +60,7 @@ def embed_missing(
     """`images` is the `raw_images` table. Returns the images that could not be decoded."""
     places, failures = first_places(images, set[str]().union(*missing.values())), dict[str, Rejected]()
     with progress("Embedding", len(places), "images") as advance:
-        if not is_spread(accelerator) or (
-            accelerator.settings.engine == "local" and _too_few(accelerator, len(places))
-        ):
+        if not _worth_spreading(accelerator, len(places)):
             spaces = {view: embeddings.space(view) for view in missing}
             embedder = ImageEmbedder(accelerator.encoder(spec), accelerator)
             return embedder.embed(read_places(sources, places), missing, spaces, advance)
@@ -81,6 +79,9 @@ def embed_missing(
     return failures
 
 
-def _too_few(accelerator: Accelerator, images: int) -> bool:
-    """Whether one card would be done before the others' processes had started."""
-    return accelerator.settings.processes is None and images < 2 * _MOST_IN_JOB
+def _worth_spreading(accelerator: Accelerator, images: int) -> bool:
+    """Unless it is asked for, not where one card would be done before the others' processes had started."""
+    settings = accelerator.settings
+    if settings.engine == "ray":
+        return True
+    return len(accelerator.shares()) > 1 and (settings.processes is not None or images >= 2 * _MOST_IN_JOB)

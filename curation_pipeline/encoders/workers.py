@@ -32,10 +32,6 @@ class Worker(Generic[J, R]):
             return error
 
 
-def is_spread(accelerator: Accelerator) -> bool:
-    return accelerator.settings.engine == "ray" or len(accelerator.shares()) > 1
-
-
 def spread(
     accelerator: Accelerator,
     setup: Setup[J, R],

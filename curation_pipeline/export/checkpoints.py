@@ -6,10 +6,11 @@ from pathlib import Path
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import EncoderError
 from curation_pipeline.export import new_path
-from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, Checkpoint
+from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import OPENAI_ENCODER, read_imported_head
 from curation_pipeline.reward.model import load_reward
 from curation_pipeline.reward.model_card import model_card
+from curation_pipeline.store.layout import ENCODER_FOLDER, MODEL_CARD
 
 
 def import_head(weights: Path, destination: Path, aspect: str = "reward", encoder: str | None = None) -> None:
@@ -22,7 +23,7 @@ def import_head(weights: Path, destination: Path, aspect: str = "reward", encode
             )
         checkpoint = Checkpoint.from_imported(head, loaded.info, aspect)
         folder.mkdir()
-        for name, content in (checkpoint.files() | {"README.md": model_card(checkpoint, []).encode()}).items():
+        for name, content in (checkpoint.files() | {MODEL_CARD: model_card(checkpoint, []).encode()}).items():
             (folder / name).write_bytes(content)
         for path in spec.local_files():
             (folder / ENCODER_FOLDER).mkdir(exist_ok=True)

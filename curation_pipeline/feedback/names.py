@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import as_text, is_empty
-from curation_pipeline.images.locations import join
+from curation_pipeline.images.locations import join, stem
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
 
@@ -80,7 +80,7 @@ class ImageNames:
             yield [image for image in named if self._ends_alike(image, path, fold)]
         stems = self._by_stem.get(base, [])
         for fold in (str, str.casefold):
-            yield [image for image in stems if fold(_stem(self.location(image))).endswith(fold(f"/{path}"))]
+            yield [image for image in stems if fold(stem(self.location(image))).endswith(fold(f"/{path}"))]
         if len(path) == _ID_LENGTH and path in self._by_id:
             yield [self._by_id[path]]
         if path.isascii() and path.isdigit():
@@ -116,19 +116,15 @@ class ImageNames:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: _stem(_base_name(image)))
+        return self._index(lambda image: stem(_base_name(image)))
 
     @cached_property
     def _by_number(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: _stem(_base_name(image)).lstrip("0"))
+        return self._index(lambda image: stem(_base_name(image)).lstrip("0"))
 
 
 def _base_name(image: KnownImage) -> str:
     return _composed(posixpath.basename(image.path)).casefold()
-
-
-def _stem(path: str) -> str:
-    return posixpath.splitext(path)[0]
 
 
 def _composed(text: str) -> str:

@@ -17,9 +17,9 @@ from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.parallel import map_ahead
 from curation_pipeline.store.files import write_atomically
+from curation_pipeline.store.layout import JOB_IMAGE_INDEX, JOB_IMAGES
 from curation_pipeline.store.tables import encode_table, read_table
 
-INDEX, SPOOL = "images.parquet", "images.bin"
 _SCHEMA = pa.schema({"image_id": pa.string(), "location": pa.string(), "start": pa.int64(), "size": pa.int64()})
 
 
@@ -33,7 +33,7 @@ def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: p
         else:
             far.append(place)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / SPOOL).open("wb") as spool:
+    with (folder / JOB_IMAGES).open("wb") as spool:
         try:
             for image, data in map_ahead(
                 lambda i: (i.image_id, i.read()), read_places(sources, far), workers=8, ahead=32
@@ -41,7 +41,7 @@ def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: p
                 rows.append({"image_id": image, "start": spool.tell(), "size": spool.write(data)})
         except Rejected as problem:
             raise InputError(f"An image cannot be read for fine-tuning: {problem}") from None
-    write_atomically(folder / INDEX, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
+    write_atomically(folder / JOB_IMAGE_INDEX, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
 
 
 class Pixels:
@@ -50,8 +50,8 @@ class Pixels:
         self._readers = {
             row["image_id"]: partial(read_file, row["location"], row["image_id"])
             if row["location"]
-            else partial(_read_part, folder / SPOOL, row["start"], row["size"])
-            for row in read_table(folder / INDEX).to_pylist()
+            else partial(_read_part, folder / JOB_IMAGES, row["start"], row["size"])
+            for row in read_table(folder / JOB_IMAGE_INDEX).to_pylist()
         }
 
     def stream(self, ids: Iterable[str]) -> "PixelStream":

@@ -11,9 +11,9 @@ import torch
 
 from curation_pipeline.progress import log
 from curation_pipeline.store.files import refuse_newer, write_atomically
+from curation_pipeline.store.layout import JOB_STATE
 
 STATE_FORMAT = 1
-STATE = "state.safetensors"
 
 
 @dataclass
@@ -39,7 +39,7 @@ def save_state(
         tensors |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
     metadata = {"format_version": str(STATE_FORMAT), "progress": json.dumps(asdict(progress))}
     on_cpu = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    write_atomically(folder / STATE, safetensors.torch.save(on_cpu, metadata))
+    write_atomically(folder / JOB_STATE, safetensors.torch.save(on_cpu, metadata))
 
 
 def load_state(
@@ -48,9 +48,9 @@ def load_state(
     """The progress, and the last and the best weights. Restores the optimiser."""
     parts: dict[str, dict[str, torch.Tensor]] = {"last": {}, "best": {}, "optimiser": {}}
     try:
-        with safetensors.safe_open(folder / STATE, "pt") as file:
+        with safetensors.safe_open(folder / JOB_STATE, "pt") as file:
             metadata = file.metadata()
-            refuse_newer(folder / STATE, int(metadata["format_version"]), STATE_FORMAT)
+            refuse_newer(folder / JOB_STATE, int(metadata["format_version"]), STATE_FORMAT)
             for key in file.keys():  # noqa: SIM118
                 part, _, name = key.partition("/")
                 if optimiser or part != "optimiser":
@@ -58,7 +58,7 @@ def load_state(
     except FileNotFoundError:
         return None
     except safetensors.SafetensorError:
-        log.warning("%s is damaged, so fine-tuning starts again.", folder / STATE)
+        log.warning("%s is damaged, so fine-tuning starts again.", folder / JOB_STATE)
         return None
     if optimiser:
         moments: dict[int, dict[str, torch.Tensor]] = {}

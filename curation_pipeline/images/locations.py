@@ -44,6 +44,10 @@ def suffix(name: str) -> str:
     return ".tar" if name.endswith((".tar.gz", ".tgz")) else posixpath.splitext(name)[1]
 
 
+def stem(name: str) -> str:
+    return posixpath.splitext(name)[0]
+
+
 def join(base: str, name: str) -> str:
     if is_url(name):
         return name

@@ -1,6 +1,5 @@
 """Listing every image of a source, reading only the files that changed since the last scan."""
 
-import posixpath
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import Rejected
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, suffix
+from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, stem, suffix
 from curation_pipeline.images.records import ContainerScan, Record, inspect
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
@@ -62,14 +61,10 @@ class Scan:
     def _plain_files(
         self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]
     ) -> list[Record]:
-        if self.source.is_folder:
-            sidecars = {file.name: file.stamp for file in listed if suffix(file.name) == ".txt"}
-        else:
-            sidecars = self.source.file_set.companions({_stem(file.name) + ".txt" for file in files}) if files else {}
-        captions = {_stem(name): File(name, stamp) for name, stamp in sidecars.items()}
+        captions = self.source.caption_files([file.name for file in files], listed)
         records, jobs = {}, []
         for file in files:
-            caption = captions.get(_stem(file.name))
+            caption = captions.get(stem(file.name))
             given = linked.get(file.name)
             stamp = f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else caption and caption.stamp}"
             if (unchanged := self._unchanged(file.name, stamp)) is not None:
@@ -129,10 +124,6 @@ def _read_file(record: Record, location: str, size: int, caption: File | None, l
 def may_pass(reason: str | None) -> bool:
     """Whether a rejection's cause lies outside the file, so that it can pass while the file stays as it is."""
     return reason is not None and reason.startswith(("cannot be read", "HEIC needs"))
-
-
-def _stem(name: str) -> str:
-    return posixpath.splitext(name)[0]
 
 
 def starts_like_image(location: str) -> bool:

@@ -1,13 +1,13 @@
 """Image sources: a set of files, each an image or a container of images."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from curation_pipeline.config.inputs import ImageSourceSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Row, Wanted
-from curation_pipeline.images.locations import File, FileSet, suffix
+from curation_pipeline.images.locations import File, FileSet, stem, suffix
 from curation_pipeline.registry import Registry
 
 _HUB_SETTINGS = ("config", "split", "revision", "streaming")
@@ -36,6 +36,15 @@ class ImageSource:
     @property
     def is_folder(self) -> bool:
         return self.file_set.is_folder
+
+    def caption_files(self, images: Collection[str], listed: Iterable[File]) -> dict[str, File]:
+        """By name without its suffix. A folder's are among the `listed` files; a glob's have to be looked for."""
+        if self.is_folder:
+            found = [file for file in listed if suffix(file.name) == ".txt"]
+        else:
+            stamps = self.file_set.companions({stem(name) + ".txt" for name in images}) if images else {}
+            found = list(map(File, stamps, stamps.values()))
+        return {stem(file.name): file for file in found}
 
     def count(self, name: str) -> int:
         """A container's rows, without reading its images."""

@@ -1,7 +1,6 @@
 """A source as parts that can be read independently, row by row, with nothing stored."""
 
 import json
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,7 +9,7 @@ from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.containers.base import Row
-from curation_pipeline.images.locations import read_location, suffix
+from curation_pipeline.images.locations import read_location, stem, suffix
 from curation_pipeline.images.records import ContainerScan, Record, members
 from curation_pipeline.images.scan import NEVER_IMAGES, starts_like_image
 from curation_pipeline.images.sources import ImageSource
@@ -39,21 +38,17 @@ class Part(Protocol):
 
 
 def source_parts(source: ImageSource) -> list[Part]:
-    names, parts, left = [file.name for file in source.files()], list[Part](), source.settings.limit
+    listed = source.files()
+    names, parts, left = [file.name for file in listed], list[Part](), source.settings.limit
     for name in filter(source.is_container, names):
         if left != 0:
             parts.append(_Container(source, name, left))
             left = left and left - parts[-1].count()
     plain = [name for name in names if not source.is_container(name) and suffix(name) not in NEVER_IMAGES]
     plain = [name for name in plain if suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))]
-    stems = {posixpath.splitext(name)[0] + ".txt" for name in plain[: source.settings.limit]}
-    known = (
-        [name for name in names if suffix(name) == ".txt"]
-        if source.is_folder or not plain
-        else source.file_set.companions(stems)
-    )
-    captions = {posixpath.splitext(name)[0]: name for name in known}
-    files = ((name, captions.get(posixpath.splitext(name)[0])) for name in plain[: source.settings.limit])
+    plain = plain[: source.settings.limit]
+    captions = {key: file.name for key, file in source.caption_files(plain, listed).items()}
+    files = ((name, captions.get(stem(name))) for name in plain)
     parts += [_Files(source, own) for own in batched(files, FILES_IN_PART)]
     if not parts:
         raise InputError(f"'{source.label}' holds no images.")

@@ -17,6 +17,7 @@ from curation_pipeline.stages.pictures import pictures_of
 from curation_pipeline.stages.report import REPORT_FILE
 from curation_pipeline.stages.reward_checkpoint import has_model
 from curation_pipeline.stages.schemas import COLUMN_MEANINGS
+from curation_pipeline.store.layout import MODEL_CARD
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
 
 
@@ -77,7 +78,7 @@ class CheckpointIOManager(WorkFolderIOManager):
     def describe(self, output: Output) -> dict[str, Any]:
         if not has_model(output):
             return {}
-        return {"model_card": dg.MetadataValue.md((output.folder / "README.md").read_text(encoding="utf-8"))}
+        return {"model_card": dg.MetadataValue.md((output.folder / MODEL_CARD).read_text(encoding="utf-8"))}
 
 
 class PageIOManager(WorkFolderIOManager):

@@ -29,10 +29,9 @@ from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.files import encode_record, read_record
+from curation_pipeline.store.layout import MANIFEST, WEIGHTS
 
 CHECKPOINT_FORMAT = 1
-MANIFEST, WEIGHTS, ENCODER_FOLDER = "reward.json", "heads.safetensors", "encoder"
-TUNED_WEIGHTS = "tuned.safetensors"
 
 
 class Calibration(BaseModel):

@@ -23,8 +23,9 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.parallel import batched, map_ahead
-from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, TUNED_WEIGHTS, Checkpoint
+from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.heads import Head
+from curation_pipeline.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | Prepared
 Images = ImageInput | Iterable[ImageInput]

@@ -14,20 +14,28 @@ from curation_pipeline.encoders.info import EncoderInfo, recall
 from curation_pipeline.errors import ConfigError, EncoderError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.checkpoint import ENCODER_FOLDER, TUNED_WEIGHTS, Checkpoint, calibrations
+from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
 from curation_pipeline.reward.model_card import model_card
 from curation_pipeline.reward.tasks import coverage_task
 from curation_pipeline.reward.training import TrainedHead, train_head
 from curation_pipeline.reward.weighting import Weighting
 from curation_pipeline.stages.figures import Evaluator
-from curation_pipeline.stages.finetuning import BEST, LAST, Rows, fine_tune
+from curation_pipeline.stages.finetuning import Rows, fine_tune
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, Mined
 from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.stages.schemas import TRAINING
 from curation_pipeline.store.files import digest, temporary_beside
+from curation_pipeline.store.layout import (
+    BEST,
+    ENCODER_COPIES,
+    ENCODER_FOLDER,
+    JOBS_FOLDER,
+    LAST,
+    MODEL_CARD,
+    TUNED_WEIGHTS,
+)
 
-JOBS_FOLDER = "finetune"
 Files = dict[str, pa.Table | bytes | Path]
 
 
@@ -55,7 +63,7 @@ def train_candidate(
     figures = Evaluator(learning, mined.review_queue).of_checkpoint(checkpoint, folder / BEST)
     files |= checkpoint.files()
     files |= {
-        "README.md": model_card(checkpoint, figures).encode(),
+        MODEL_CARD: model_card(checkpoint, figures).encode(),
         TRAINING_TABLE: pa.Table.from_pylist(curves, TRAINING),
     }
     summaries = checkpoint.lineage["heads"]
@@ -123,7 +131,7 @@ def _encoder_files(run: Run, info: EncoderInfo) -> dict[str, Path]:
         return {}
     if recall(run.cache.path, spec) != info:
         raise EncoderError(f"The encoder '{spec.text}' changed since image_embeddings ran. Materialize that again.")
-    copy = run.work.path / "encoders" / digest(info.model_dump(mode="json", exclude={"name"}))[:16]
+    copy = run.work.path / ENCODER_COPIES / digest(info.model_dump(mode="json", exclude={"name"}))[:16]
     if not copy.exists():
         temporary = temporary_beside(copy)
         temporary.mkdir()

@@ -11,11 +11,12 @@ from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.errors import InputError, StoreError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.catalog import usable
-from curation_pipeline.reward.checkpoint import TUNED_WEIGHTS, Checkpoint
+from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.tasks import Items, Task
 from curation_pipeline.stages.embeddings import open_embeddings
 from curation_pipeline.stages.filling import fill_images, fill_prompts
 from curation_pipeline.stages.learning import Learning
+from curation_pipeline.store.layout import TUNED_USE, TUNED_WEIGHTS
 from curation_pipeline.store.vectors import unpack_ids
 
 
@@ -39,7 +40,7 @@ def vectors_for(
     checkpoint.require_base(own.info)
     if checkpoint.base is None:
         return own
-    spec, use = replace(run.encoder_spec, tuned=folder / TUNED_WEIGHTS), f"tuned-{use}"
+    spec, use = replace(run.encoder_spec, tuned=folder / TUNED_WEIGHTS), TUNED_USE + use
     ids = sorted({image for items, _ in parts for image in unpack_ids(items.image_ids)})
     masked = sorted({image for items, patches in parts if patches for image in unpack_ids(items.image_ids)})
     wanted = {View(POOLED): ids, View(MID): ids, View(PATCHES): masked}

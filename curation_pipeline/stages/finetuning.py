@@ -32,7 +32,7 @@ from curation_pipeline.finetune.trainer import Lesson, Trainer
 from curation_pipeline.finetune.unfreezing import unfreeze
 from curation_pipeline.images.catalog import usable
 from curation_pipeline.parallel import exit_with
-from curation_pipeline.reward.checkpoint import TUNED_WEIGHTS, Checkpoint, calibrations
+from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.tasks import Task, coverage_task
 from curation_pipeline.reward.training import set_quantiles
@@ -40,10 +40,10 @@ from curation_pipeline.stages.checkpoint_vectors import vectors_for_rows
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.run import Run
 from curation_pipeline.store.files import read_record, write_atomically, write_record
+from curation_pipeline.store.layout import BEST, JOB_FILE, LAST, START, TUNED_WEIGHTS
 from curation_pipeline.store.vectors import unpack_ids
 from curation_pipeline.store.workdir import WORK_FORMAT
 
-JOB_FILE, BEST, LAST = "job.json", "best", "last"
 _MOST_HELD_OUT = _MOST_FOR_QUANTILES = 2000
 Rows = tuple[Task, np.ndarray, np.ndarray]  # a head's task, its training rows and its held-out rows
 
@@ -88,7 +88,7 @@ def _write_job(
     run, rng = learning.run, np.random.default_rng(0)
     rows = [(task, train, np.sort(rng.permutation(held_out)[:_MOST_HELD_OUT])) for task, train, held_out in rows]
     for name, content in start.files().items():
-        write_atomically(folder / "start" / name, content)
+        write_atomically(folder / START / name, content)
     packed = [task.items.image_ids[task.item[task.entries_of(np.concatenate(own))]] for task, *own in rows]
     ids = unpack_ids(np.unique(np.concatenate(packed)))
     index_images(folder, run.inputs.sources, usable(run.work.require("raw_images").table()), ids)
@@ -117,7 +117,7 @@ class Job:
             accelerator,
             learning or _stored_learning(record, folder),
         )
-        self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / "start")
+        self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / START)
         self._rows = [tuple(np.array(rows, int) for rows in own) for own in record["rows"]]
         tasks = self._learning.bench.tasks
         by_name = {task.name: task for task in [*(coverage_task(t) for t in tasks if t.head == REGIONS), *tasks]}

@@ -20,6 +20,7 @@ from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.review_queue import RATERS_TABLE
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, has_model
 from curation_pipeline.stages.run import Result
+from curation_pipeline.store.layout import MANIFEST
 from curation_pipeline.store.workdir import Output
 
 REPORT_FILE = "report.html"
@@ -86,6 +87,6 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
 
 
 def _lineage(checkpoint: Output) -> dict[str, Any]:
-    manifest = json.loads((checkpoint.folder / "reward.json").read_bytes())
+    manifest = json.loads((checkpoint.folder / MANIFEST).read_bytes())
     encoder = {"encoder": checkpoint.metadata["encoder"], "encoder_weights": manifest["encoder"]["weights"][:16]}
     return {"checkpoint": checkpoint.version} | encoder | manifest["lineage"]

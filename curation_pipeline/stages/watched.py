@@ -1,7 +1,6 @@
 """Versions of the files that a project reads, from their listings alone."""
 
 import hashlib
-import posixpath
 from collections.abc import Callable, Iterable
 
 import pyarrow.compute as pc
@@ -23,13 +22,16 @@ def _images(run: Run) -> Stamps:
     for source in run.inputs.listed:
         files = run.inputs.files(source)
         yield from files
-        if not source.is_folder and (plain := [file.name for file in files if not source.is_container(file.name)]):
-            yield from sorted(
-                source.file_set.companions({posixpath.splitext(name)[0] + ".txt" for name in plain}).items()
-            )
+        if not source.is_folder:
+            plain = [file.name for file in files if not source.is_container(file.name)]
+            yield from sorted(source.caption_files(plain, files).values())
 
 
 def _linked_images(run: Run) -> Stamps:
+    """The scan is read only if a source has containers whose rows may point to files."""
+    sources = [source for source in run.inputs.listed if source.follows_paths]
+    if not any(source.is_container(file.name) for source in sources for file in run.inputs.files(source)):
+        return
     scan = read_memo(run.work.path / SCAN_FILE, ["source", "path", "status"])
     for row in scan.filter(pc.field("status") == "link").to_pylist() if scan else ():
         if source := run.inputs.sources.get(row["source"]):
@@ -82,10 +84,15 @@ FOUND_BY_READING = (LINKED, MASKS)  # which files these are is known only once t
 
 def watched_version(run: Run, what: str) -> str:
     """Those of the listed images are worked out once a run, as the listing is."""
-    if what == IMAGES and what in run.shared:
-        return run.shared[what]
+    if what != IMAGES:
+        return _version(_WATCHED[what](run))
+    if IMAGES not in run.shared:
+        run.shared[IMAGES] = _version(_images(run))
+    return run.shared[IMAGES]
+
+
+def _version(stamps: Stamps) -> str:
     hashed = hashlib.sha256()
-    for name, stamp in _WATCHED[what](run):
+    for name, stamp in stamps:
         hashed.update(f"{name}\0{stamp}\0".encode(errors="surrogateescape"))
-    run.shared[what] = hashed.hexdigest()[:16]
-    return run.shared[what]
+    return hashed.hexdigest()[:16]
