@@ -83,8 +83,9 @@ class Bench:
 
     def model_alone(self, batches: int) -> float:
         pixels = torch.randn(self.size, 3, *self.encoder.preprocessing.crop, device=self.device, dtype=self.dtype)
-        self.model(pixels).cpu()
-        return rate(batches * self.size, lambda: [self.model(pixels) for _ in range(batches)][-1].cpu())
+        with self.accelerator.running_batches():  # so that the ratio shows the pipeline, and not the allocator
+            self.model(pixels).cpu()
+            return rate(batches * self.size, lambda: [self.model(pixels) for _ in range(batches)][-1].cpu())
 
     def loader(self, paths: Sequence[Path], size: int, workers: int) -> float:
         batches = DataLoader(
@@ -154,7 +155,7 @@ def main() -> None:
             if not args.folder:
                 images.make_images(folder, name, args.count or (GPU_COUNTS[name] if gpu else 64))
             paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in Image.registered_extensions())
-            alone = partial(bench.model_alone, 20 if gpu else 4)
+            alone = partial(bench.model_alone, 20 if gpu else 10)
             size = 32 if gpu else bench.size
             rounds = max(len(paths) // (8 * size * workers), 2)  # every worker gets as many batches
             before, serial = alone(), bench.loader(paths[:16], 4, 0)

@@ -4,12 +4,13 @@ import gc
 import os
 import sys
 import tempfile
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.encoders.heap import keeping_freed_memory
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.parallel import usable_cores
@@ -103,6 +104,10 @@ class Accelerator:
 
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+    def running_batches(self) -> AbstractContextManager[None]:
+        """Held while a model runs batch after batch."""
+        return keeping_freed_memory() if self.device.type == "cpu" else nullcontext()
 
     def encoder(self, spec: EncoderSpec) -> "Encoder":
         stamp = spec.stamp()

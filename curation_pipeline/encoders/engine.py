@@ -45,7 +45,7 @@ class ImageEmbedder:
         batches = fitted_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
         behind = _QUEUED_ON_A_GPU if self._accelerator.device.type == "cuda" else 0
         running: list[Callable[[], _ByView]] = []
-        with ShardWriter(spaces) as writer, closing(batches):
+        with self._accelerator.running_batches(), ShardWriter(spaces) as writer, closing(batches):
             for batch in batches:
                 self._runner.expect(left)
                 running.append(self._start(batch, missing))
@@ -91,7 +91,11 @@ def embed_prompts(encoder: Encoder, accelerator: Accelerator, prompts: Sequence[
 
     Always in float32: prompts are few beside images, and so one vector serves every precision.
     """
-    with ShardWriter({View(TEXT): space}) as writer, progress("Embedding", len(prompts), "prompts") as advance:
+    with (
+        accelerator.running_batches(),
+        ShardWriter({View(TEXT): space}) as writer,
+        progress("Embedding", len(prompts), "prompts") as advance,
+    ):
         for batch in batched(prompts, 4 * accelerator.batch_size):
             vectors = _encode_prompts(encoder, batch).cpu().numpy()
             if not np.isfinite(vectors).all():

@@ -16,6 +16,7 @@ from curation_pipeline.images.catalog import Place, first_places, read_places
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.progress import progress
 from curation_pipeline.store.files import digest
+from curation_pipeline.store.vectors import pack_ids
 
 _MOST_IN_JOB = 16_384
 
@@ -41,7 +42,7 @@ class _Setup:
         def work(job: _Job) -> tuple[int, dict[str, Rejected]]:
             # Shards carry the job's name, so that a worker which takes over from a dead one doubles nothing.
             own = Embeddings(target.cache, target.info, target.variant, digest([p.image_id for p in job.places])[:16])
-            missing = {view: own.missing(view, list(ids)) for view, ids in job.missing.items()}
+            missing = {view: own.missing(view, pack_ids(ids)) for view, ids in job.missing.items()}
             places = [place for place in job.places if any(place.image_id in ids for ids in missing.values())]
             spaces = {view: own.space(view) for view in missing}
             return len(job.places), embedder.embed(read_places(self.sources, places), missing, spaces, left=job.left)

@@ -8,7 +8,7 @@ import numpy as np
 
 from curation_pipeline.encoders.info import POOLED, EncoderInfo
 from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import VectorSpace, pack_ids
+from curation_pipeline.store.vectors import VectorSpace, pack_ids, unpack_ids
 
 
 class View(NamedTuple):
@@ -41,8 +41,9 @@ class Embeddings:
         """Manifests are read anew, to see what other processes add."""
         self._spaces = {}
 
-    def missing(self, view: View, ids: list[str]) -> set[str]:
-        return {ids[index] for index in np.flatnonzero(self.space(view).locate(pack_ids(ids)) < 0)}
+    def missing(self, view: View, ids: np.ndarray) -> set[str]:
+        """Of packed ids."""
+        return set(unpack_ids(ids[self.space(view).locate(ids) < 0]))
 
     def pooled(self, image_ids: Iterable[str]) -> np.ndarray:
         """float32 [n, d]."""

@@ -89,7 +89,7 @@ def user_scorer(
     """Gives a batch's losses. The user's model is made once, and released afterwards."""
     score, factory = _functions(settings, root)
     device = str(accelerator.device)
-    with _model(factory, settings, device) as held:
+    with accelerator.running_batches(), _model(factory, settings, device) as held:
         yield lambda batch: _score_batch(score, held, batch, device, settings)
 
 

@@ -52,10 +52,9 @@ def _find_missing(
     def look(info: EncoderInfo) -> tuple[Embeddings, dict[View, set[str]]]:
         embeddings = Embeddings(run.cache, info, run.config.compute.cache_variant)
         # Before the work, so that cleaning spares what a killed run has finished.
-        run.cache.record_use(
-            run.work.path, use, [(embeddings.description(v), pack_ids(ids)) for v, ids in wanted(info).items()]
-        )
-        return embeddings, {view: embeddings.missing(view, ids) for view, ids in wanted(info).items()}
+        packed = {view: pack_ids(ids) for view, ids in wanted(info).items()}
+        run.cache.record_use(run.work.path, use, [(embeddings.description(view), ids) for view, ids in packed.items()])
+        return embeddings, {view: embeddings.missing(view, ids) for view, ids in packed.items()}
 
     if known := recall(run.cache.path, spec):
         embeddings, missing = look(known)
