@@ -1,4 +1,4 @@
-"""What a run costs when little has changed, and what the store, streaming and the sensor cost at scale."""
+"""What a run costs when little is new, and what streaming, the report, the store and the sensor cost at scale."""
 
 import argparse
 import hashlib
@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -51,10 +52,10 @@ def walk(folder: Path) -> None:
             os.stat(os.path.join(parent, name))
 
 
-def reruns(folder: Path, count: int = 100_000) -> None:
+def reruns(folder: Path, count: int, encoder: str | None) -> None:
     synthetic.write_images(folder / "photos", range(count))
     project = Project.load(
-        synthetic.write_project(folder, range(2000), encoder=synthetic.tiny_encoder(folder / "encoder"))
+        synthetic.write_project(folder, range(2000), encoder=encoder or synthetic.tiny_encoder(folder / "encoder"))
     )
     (folder / "empty.py").write_text(EMPTY)
     run(folder)
@@ -91,6 +92,26 @@ def memory(folder: Path) -> None:
         f"peak memory of the whole graph: {peaks[0]:,.0f} MB at 10,000 streamed images, "
         f"{peaks[1]:,.0f} MB at 100,000, {peaks[1] / peaks[0]:.2f} times"
     )
+
+
+def report(folder: Path, images: int = 10_000, raters: int = 100) -> None:
+    synthetic.write_images(folder / "photos", range(images))
+    encoder, rng, times = synthetic.tiny_encoder(folder / "encoder"), np.random.default_rng(0), []
+    for count in (1, raters):
+        project = Project.load(synthetic.write_project(folder, [0], encoder=encoder))
+        with (folder / "ratings.csv").open("w") as file:
+            file.write("image,rater,rating\n")
+            for rater in range(count):
+                ratings = synthetic.rating(np.arange(images)) + rng.normal(0, 0.3, images)
+                ratings = np.where(rng.random(images) < 0.1, rng.permutation(ratings), ratings)
+                file.writelines(f"{number},{rater},{rating:.2f}\n" for number, rating in enumerate(ratings))
+        whole, peak = run(folder)
+        times.append(project.metadata("report")["seconds"])
+        print(
+            f"{count * images:,} ratings: the report takes {times[-1]:.1f} s, {times[-1] / times[0]:.1f} times the "
+            f"first, and has {project.report().stat().st_size / 1e6:.1f} MB; in all {whole:.0f} s, {peak:,.0f} MB",
+            flush=True,
+        )
 
 
 def store(folder: Path, count: int = 1_000_000, width: int = 768, shard: int = 3125) -> None:
@@ -136,10 +157,14 @@ def sensor(folder: Path, count: int = 1_000_000) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (reruns, memory, store, sensor)}
+    parts = {part.__name__: part for part in (reruns, memory, report, store, sensor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    for name in parser.parse_args().only:
+    parser.add_argument("--count", type=int, default=100_000, help="images in `reruns`")
+    parser.add_argument("--encoder", help="for `reruns`, in place of the tiny one")
+    args = parser.parse_args()
+    parts["reruns"] = partial(reruns, count=args.count, encoder=args.encoder)
+    for name in args.only:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))
 

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from curation_pipeline.config.learning import SelectSettings
+from curation_pipeline.mining.selection import Pool, Selection
+from curation_pipeline.mining.strategies.growth import GrowingHead
+from curation_pipeline.mining.strategies.learnable import _least_missed
+from curation_pipeline.reward.linear import Regularisation
+from curation_pipeline_tests.support.projects import learner_of
+
+
+def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(rated):
+    learner, penalty = learner_of(rated), Regularisation(l2=1)
+    train = learner.task.train
+    reference, held = learner.fit(train, penalty), train[::3]
+
+    def head_on(rows):
+        head = GrowingHead(learner, train, reference, penalty)
+        head.add(rows, learn=True)
+        return head
+
+    def distance(head):
+        return float((head.spread @ (head.reference.weights - head.fit.weights)).norm())
+
+    without = [distance(head_on(np.delete(held, index))) for index in range(len(held))]
+    head = head_on(held)
+    spared = _least_missed(head, held, 1)
+    head.remove(held[spared])
+    assert distance(head) == pytest.approx(min(without), rel=0.02)
+    assert distance(head) < np.median(without)
+
+
+def test_giving_back_frees_the_place_and_the_cap():
+    nothing = np.zeros(4)
+    pool = Pool(np.arange(4), nothing, nothing, nothing > 0, np.array([0, 0, 1, 1]), [])
+    selection = Selection(pool, SelectSettings(max_per_prompt=1), 2, seed=0)
+    selection.take(np.arange(4), "first")
+    selection.give_back(np.array([0]))
+    selection.take(np.array([3, 1]), "second")
+    assert (selection.positions, selection.reasons, selection.left) == ([2, 1], ["first", "second"], 0)
