@@ -10,8 +10,9 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/curation demo
 
+# The tests' models are tiny, so two processes of one thread each are much quicker than one of two.
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --durations 10
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -154,8 +154,11 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
                 advance(count)
             if spare and 1 < budget < min(len(rows), _ALWAYS_REFIT_BELOW, head.most_rows):
                 for _ in range(_EXCHANGES):
+                    before = selection.taken.copy()
                     part.give_back(spare)
                     sum(part.fill(choose, reason, learn=learn))
+                    if np.array_equal(before, selection.taken):
+                        break
 
 
 class _Part:
