@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,7 +18,7 @@ _CORES_FOR_A_CPU_ACTOR = 4
 
 def on_ray(
     accelerator: Accelerator, setup: Setup[J, R], jobs: Callable[[int], Iterable[J]], *, gpu: bool
-) -> Iterator[R | CurationError]:
+) -> Generator[R | CurationError, None, None]:
     """`jobs` takes the number of actors."""
     ray, settings = _connect(accelerator), accelerator.settings
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -1,8 +1,8 @@
 """Spreading jobs over local processes, one for each GPU, or over Ray actors."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, Generic, TypeVar
 
 from curation_pipeline.config.compute import ComputeSettings
@@ -40,7 +40,7 @@ def spread(
     *,
     most: int,
     gpu: bool = True,
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """Cuts `count` things into jobs of at most `most`. Results come in any order."""
 
     def jobs(workers: int) -> Iterator[J]:
@@ -53,10 +53,11 @@ def spread(
         results = on_ray(accelerator, setup, jobs, gpu=gpu)
     else:
         results = _in_processes(accelerator, setup, jobs(len(accelerator.shares())))
-    for result in results:
-        if isinstance(result, CurationError):
-            raise result
-        yield result
+    with closing(results):  # or an error's traceback would keep the workers alive
+        for result in results:
+            if isinstance(result, CurationError):
+                raise result
+            yield result
 
 
 _worker: list[Worker[Any, Any]] = []  # in a worker process, its own
@@ -70,7 +71,9 @@ def _run(job: Any) -> Any:
     return _worker[0].run(job)
 
 
-def _in_processes(accelerator: Accelerator, setup: Setup[J, R], jobs: Iterable[J]) -> Iterator[R | CurationError]:
+def _in_processes(
+    accelerator: Accelerator, setup: Setup[J, R], jobs: Iterable[J]
+) -> Generator[R | CurationError, None, None]:
     _ = accelerator.device  # takes every card's lock on the workers' behalf
     with ExitStack() as held:
         idle, running = [], dict[Future[Any], Any]()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -99,9 +99,8 @@ def _score(learning: Learning, rows: Sequence[dict[str, Any]], images: pa.Table,
         held.callback(cache.flush)
         advance = held.enter_context(progress("Scoring", len(rows), "rows"))
         if run.config.compute.engine == "ray":
-            batches = chain.from_iterable(
-                spread(run.accelerator, scorer, jobs.__getitem__, len(jobs), most=_MOST_IN_JOB)
-            )
+            done = spread(run.accelerator, scorer, jobs.__getitem__, len(jobs), most=_MOST_IN_JOB)
+            batches = chain.from_iterable(held.enter_context(closing(done)))
         else:
             score = held.enter_context(user_scorer(run.config.losses, run.config.root, run.accelerator))
             batches = chain(scorer.batches(score, jobs, run.accelerator.workers))
