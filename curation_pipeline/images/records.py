@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from curation_pipeline.errors import InputError, Rejected, suggest
 from curation_pipeline.images.containers.base import Blob, Row
+from curation_pipeline.images.locations import stem
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import check_size, check_structure, looks_like_image
@@ -82,7 +83,7 @@ class ContainerScan:
                 if len(records) == 2 and not self._may_hold_images(row):
                     return records[:1]
         return [
-            record._replace(caption=captions.get(posixpath.splitext(record.path)[0]))
+            record._replace(caption=captions.get(stem(record.path)))
             if captions and record.member and not record.caption
             else record
             for record in records

@@ -28,7 +28,7 @@ from curation_pipeline.feedback.names import ImageNames
 from curation_pipeline.feedback.samples import unlabelled_samples
 from curation_pipeline.feedback.splits import SPLITS
 from curation_pipeline.feedback.tables import Table, TableRow
-from curation_pipeline.images.locations import suffix
+from curation_pipeline.images.locations import stem, suffix
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.stages.raw_images import ROWS
 from curation_pipeline.stages.run import Result, Run
@@ -111,12 +111,12 @@ class _FeedbackReader:
         covered = None
         if entry.path:
             source = inputs.sources.get(entry.path) or next(inputs.feedback_files(entry))[0]
-            covered = {posixpath.splitext(source.locate(file.name))[0] for file in inputs.files(source)}
+            covered = {stem(source.locate(file.name)) for file in inputs.files(source)}
         fields = {(r["source"], r["file"], r["row"]): r["fields"] for r in self._rows.to_pylist() if r["fields"]}
         rows = []
         for image in self._images.filter(pc.field("status") == OK).to_pylist():
             location = inputs.sources[image["source"]].locate(image["file"])
-            if covered is None or posixpath.splitext(location)[0] in covered:
+            if covered is None or stem(location) in covered:
                 own = json.loads(fields.get((image["source"], image["file"], image["row"]), "{}"))
                 reference = {IMAGE_REFERENCE: image["image_id"], "name": image["path"], "reason": None}
                 record = image | {"location": location} | own

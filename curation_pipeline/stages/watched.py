@@ -28,10 +28,6 @@ def _images(run: Run) -> Stamps:
 
 
 def _linked_images(run: Run) -> Stamps:
-    """The scan is read only if a source has containers whose rows may point to files."""
-    sources = [source for source in run.inputs.listed if source.follows_paths]
-    if not any(source.is_container(file.name) for source in sources for file in run.inputs.files(source)):
-        return
     scan = read_memo(run.work.path / SCAN_FILE, ["source", "path", "status"])
     for row in scan.filter(pc.field("status") == "link").to_pylist() if scan else ():
         if source := run.inputs.sources.get(row["source"]):

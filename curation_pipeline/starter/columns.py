@@ -9,6 +9,7 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, as_text, is_empty, normal_name
 from curation_pipeline.feedback.tables import Table
 from curation_pipeline.images.containers.base import Blob
+from curation_pipeline.images.locations import stem
 
 Entry = dict[str, Any]
 _SAMPLE, _MOST_ASPECTS, _MOST_CLASSES = 300, 4, 1000
@@ -49,7 +50,7 @@ _NO_RATING = re.compile(
 def image_key(name: str) -> str:
     """What is left of a name, whichever way a feedback file may write it."""
     base = posixpath.basename(as_text(name).replace("\\", "/")).casefold()
-    return posixpath.splitext(base)[0].lstrip("0")
+    return stem(base).lstrip("0")
 
 
 class Guess:

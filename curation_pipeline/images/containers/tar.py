@@ -13,7 +13,7 @@ from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES
 from curation_pipeline.images.containers.base import Blob, Row, Wanted
-from curation_pipeline.images.locations import is_litter, open_location, suffix
+from curation_pipeline.images.locations import is_litter, open_location, stem, suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size
 
 _TEXT_SUFFIXES = (".txt", ".cls", ".json")
@@ -51,8 +51,8 @@ def _require_end_marker(archive: tarfile.TarFile) -> None:
 
 
 def _add_member(row: Row, name: str, archive: tarfile.TarFile, member: tarfile.TarInfo) -> None:
-    stem, ending = posixpath.splitext(name)[0], suffix(name)
-    column = posixpath.basename(stem).partition(".")[2]  # "mask" in 001.mask.png
+    base, ending = stem(name), suffix(name)
+    column = posixpath.basename(base).partition(".")[2]  # "mask" in 001.mask.png
     if ending in IMAGE_SUFFIXES:
         column = column or "image"
         while column in row.values:
@@ -64,7 +64,7 @@ def _add_member(row: Row, name: str, archive: tarfile.TarFile, member: tarfile.T
     elif member.isfile() and member.size <= MAX_CAPTION_BYTES:
         text = decode_text(_read(archive, member)).strip()
         if ending == ".txt":
-            row.captions[stem] = text
+            row.captions[base] = text
         if ending == ".json":
             row.values.update({key: value for key, value in _fields(text).items() if key not in row.values})
         else:

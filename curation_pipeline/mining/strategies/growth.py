@@ -4,7 +4,7 @@ To second order a judgement is one direction in feature space (its *probe*), a g
 That is exact for ratings, and lets one piece of algebra serve every kind.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -150,13 +150,12 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
             )
             part = _Part(selection, head, rows, positions, budget)
-            for count in part.fill(choose, reason, learn=learn):
-                advance(count)
+            part.fill(choose, reason, learn=learn, advance=advance)
             if spare and 1 < budget < min(len(rows), _ALWAYS_REFIT_BELOW, head.most_rows):
                 for _ in range(_EXCHANGES):
                     before = selection.taken.copy()
                     part.give_back(spare)
-                    sum(part.fill(choose, reason, learn=learn))
+                    part.fill(choose, reason, learn=learn)
                     if np.array_equal(before, selection.taken):
                         break
 
@@ -171,8 +170,7 @@ class _Part:
         self._rows, self._positions, self._budget = rows, positions, budget
         self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
 
-    def fill(self, choose: Chooser, reason: str, *, learn: bool) -> Iterator[int]:
-        """Yields the size of each batch that it takes."""
+    def fill(self, choose: Chooser, reason: str, *, learn: bool, advance: Callable[[int], object] = int) -> None:
         selection, rows, positions, budget = self._selection, self._rows, self._positions, self._budget
         most = min(_CANDIDATES, self._head.most_rows)
         while self._chosen < budget and len(self._waiting):
@@ -184,7 +182,7 @@ class _Part:
                 picks = picks[selection.take(positions[picks], reason)]
                 self._head.add(np.sort(rows[picks]), learn=learn)
                 self._chosen += len(picks)
-                yield len(picks)
+                advance(len(picks))
             passed_over = selection.rng.permutation(offered[~selection.taken[positions[offered]]])
             self._waiting = np.concatenate([self._waiting[most:], passed_over])
 
