@@ -14,7 +14,16 @@ from curation_pipeline.stages.inputs import Inputs
 from curation_pipeline.stages.judgements import DETAILS
 from curation_pipeline.store.workdir import WorkFolder
 
-TABLES = ("curated_images", "image_scores", "hard_subset", "sample_losses", "review_queue", "label_next")
+TABLES = (
+    "curated_images",
+    "image_scores",
+    "hard_subset",
+    "sample_losses",
+    "review_queue",
+    "label_next",
+    "consensus",
+    "near_duplicates",
+)
 Row = dict[str, Any]
 
 
@@ -29,6 +38,10 @@ class Listing:
         self.table = project.table(name)
         if "sample_id" in self.table.column_names:
             self.table = self._with_judgements(self.table)
+        elif name == "near_duplicates":
+            images = project.table("raw_images")
+            found = images.select(["path", "prompt"]).take(pc.index_in(self.table["image_id"], images["image_id"]))
+            self.table = self.table.append_column("path", found["path"]).append_column("prompt", found["prompt"])
 
     def rows(self) -> Iterator[Row]:
         for batch in self.table.to_batches(1024):

@@ -1,12 +1,13 @@
 """Tables as Markdown, in which users' text stays text."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 _ROWS, _CHARACTERS = 8, 140
+_MARKS = re.compile(r"[\\`*_\[\]<>&!#|~:@$]|(?<=www)\.")
 _HASH = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{54}\b")
 
 
@@ -31,3 +32,8 @@ def markdown_rows(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     lines = [columns, ["---"] * len(columns), *([markdown_text(row[name]) for name in columns] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown_sentences(sentences: Iterable[str]) -> str:
+    """A list. Every mark is escaped, since sentences quote the names of users' files, aspects and raters."""
+    return "\n".join("- " + _MARKS.sub(r"\\\g<0>", " ".join(sentence.split())) for sentence in sentences)

@@ -12,18 +12,21 @@ from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import StoreError, suggest
 from curation_pipeline.stages.embeddings import open_embeddings
+from curation_pipeline.stages.evaluation import CURVE_TABLE
 from curation_pipeline.stages.failures import failures_in, mark_images, mark_judgements
 from curation_pipeline.stages.graph import STAGES
 from curation_pipeline.stages.report import REPORT_FILE
-from curation_pipeline.stages.review_queue import DUPLICATES_TABLE, RATERS_TABLE
+from curation_pipeline.stages.review_queue import CONSENSUS_TABLE, DUPLICATES_TABLE, RATERS_TABLE
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, has_model
-from curation_pipeline.stages.schemas import NEAR_DUPLICATES, RATERS, TRAINING
+from curation_pipeline.stages.schemas import CONSENSUS, LEARNING_CURVE, NEAR_DUPLICATES, RATERS, TRAINING
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
 
-_SIDE_TABLES = {
+SIDE_TABLES = {
     RATERS_TABLE: ("review_queue", RATERS),
     DUPLICATES_TABLE: ("review_queue", NEAR_DUPLICATES),
+    CONSENSUS_TABLE: ("review_queue", CONSENSUS),
+    CURVE_TABLE: ("evaluation", LEARNING_CURVE),
     TRAINING_TABLE: ("reward_checkpoint", TRAINING),
 }
 _SHOW_FAILURES = {"raw_images": mark_images, "judgements": mark_judgements}
@@ -40,11 +43,10 @@ class Project:
         return cls(load_config(path))
 
     def table(self, name: str) -> pa.Table:
-        """An asset's latest table, or `raters`, `near_duplicates` or `training`."""
-        if name in _SIDE_TABLES:
-            asset, schema = _SIDE_TABLES[name]
-            output = self._output(asset)
-            return output.table(name) if output.has_table(name) else schema.empty_table()
+        """An asset's latest table, or one that is stored beside it, such as `consensus` or `raters`."""
+        if name in SIDE_TABLES:
+            asset, schema = SIDE_TABLES[name]
+            return self._output(asset).table_or_empty(name, schema)
         if not (output := self._output(name)).has_table(MAIN_TABLE):
             raise StoreError(f"'{name}' is not a table. Its files are in {output.folder}.")
         if name in _SHOW_FAILURES:
@@ -81,5 +83,5 @@ class Project:
 
     def _output(self, asset: str) -> Output:
         if asset not in STAGES:
-            raise StoreError(f"There is no asset or table '{asset}'. {suggest(asset, [*STAGES, *_SIDE_TABLES])}")
+            raise StoreError(f"There is no asset or table '{asset}'. {suggest(asset, [*STAGES, *SIDE_TABLES])}")
         return self._work.require(asset)

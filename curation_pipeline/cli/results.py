@@ -16,7 +16,7 @@ app = typer.Typer()
 def export(
     destination: Annotated[Path, typer.Argument(help="A new folder, or a new .parquet, .tar or .csv file.")],
     table: Annotated[
-        str, typer.Option(help="curated_images, hard_subset, image_scores, sample_losses, review_queue or label_next.")
+        str, typer.Option(help="Any table, such as hard_subset, image_scores, review_queue, consensus or raters.")
     ] = "curated_images",
     format: Annotated[
         str | None,
@@ -35,8 +35,11 @@ def export(
     from curation_pipeline.project import Project
 
     options = exporting.Options(min_margin, url_prefix)
-    count = exporting.export(Project(chosen_project(project)), destination, table=table, format=format, options=options)
+    results = Project(chosen_project(project))
+    count = exporting.export(results, destination, table=table, format=format, options=options)
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
+    if table == "curated_images" and (note := results.metadata(table).get("note")):
+        typer.echo(note, err=True)
 
 
 @app.command()

@@ -9,7 +9,14 @@ from curation_pipeline.errors import ConfigError, suggest
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+    @classmethod
+    def attributes_by_key(cls) -> dict[str, str]:
+        """Each key as users write it, with its attribute. They differ where the key is a Python keyword."""
+        return {field.alias or name: name for name, field in cls.model_fields.items()}
 
     @model_validator(mode="before")
     @classmethod
@@ -18,8 +25,8 @@ class Settings(BaseModel):
             return {}
         if isinstance(given, Mapping):
             for key in given:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+                if key not in cls.attributes_by_key():
+                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.attributes_by_key())}")
         return given
 
     @classmethod

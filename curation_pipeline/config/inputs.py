@@ -1,8 +1,8 @@
 """Settings for what a project reads."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from curation_pipeline.config.base import Settings
 
@@ -40,6 +40,36 @@ class FeedbackSettings(Settings):
     tags: dict[str, float] | None = None
     default_rating: float | None = None
     function: str | None = None
+    range: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    scores: dict[str, float] | None = None
+    where: dict[str, list[str]] = {}
+    exclude_raters: list[str] | Literal["unreliable"] = []
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _values_as_lists(cls, given: Any) -> Any:
+        return {column: _texts(value) for column, value in given.items()} if isinstance(given, dict) else given
+
+    @field_validator("exclude_raters", mode="before")
+    @classmethod
+    def _names_as_list(cls, given: Any) -> Any:
+        return given if given == "unreliable" else [] if given is None else _texts(given)
+
+    @field_validator("scores", mode="before")
+    @classmethod
+    def _classes_are_text(cls, given: Any) -> Any:
+        if isinstance(given, dict) and any(isinstance(name, bool) for name in given):
+            raise ValueError("YAML reads yes, no, on, off, true and false as switches. Put such class names in quotes")
+        return given
+
+    @model_validator(mode="after")
+    def _scale_has_two_ends(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("give 'range' as [lowest, highest]. If low ratings are good, add 'lower_is_better: true'")
+        if self.scores is not None and len(set(self.scores.values())) < 2:
+            raise ValueError("'scores' needs classes with at least two different scores, as in {bad: 0, good: 1}")
+        return self
 
     @model_validator(mode="after")
     def _says_what_it_is(self) -> Self:
@@ -51,6 +81,10 @@ class FeedbackSettings(Settings):
     def source(self) -> str:
         """The name under which this entry's judgements show in tables."""
         return self.path or self.function or self.format or "images"
+
+
+def _texts(given: Any) -> list[str]:
+    return ["" if value is None else str(value) for value in (given if isinstance(given, list) else [given])]
 
 
 class SplitSettings(Settings):

@@ -131,6 +131,8 @@ class EvaluationSettings(Settings):
 class LabelNextSettings(Settings):
     budget: int = Field(100, ge=0)
     kind: Literal["auto", "image", "pair"] = "auto"
+    pairs: Literal["auto", "same_prompt", "any"] = "auto"
+    repeats: float | None = Field(None, ge=0, le=1)  # the share of the budget for questions that have answers
     aspect: str | None = None
 
 
@@ -143,3 +145,4 @@ class CurateSettings(Settings):
     best_per_prompt: int | None = Field(None, ge=1)
     topk: int | None = Field(None, ge=0)
     drop_near_duplicates: bool = False
+    class_: str | None = Field(None, alias="class")

@@ -9,9 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from curation_pipeline.errors import ConfigError, InputError, Rejected
-from curation_pipeline.listing import Listing
-from curation_pipeline.project import Project
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.listing import TABLES, Listing
+from curation_pipeline.project import SIDE_TABLES, Project
 from curation_pipeline.registry import Registry
 from curation_pipeline.store.files import temporary_beside
 
@@ -38,6 +41,7 @@ WRITERS: Registry[Writer] = Registry(
         "label_studio": f"{__name__}.label_studio:write_tasks",
     },
 )
+PLAIN_TABLES = ("raters", "evaluation", "learning_curve", "training", "judgements", "raw_images")
 _BY_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".tar": "webdataset"}
 
 
@@ -50,17 +54,42 @@ def export(
     options: Options = Options(),
 ) -> int:
     """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format."""
-    write = WRITERS[format or _BY_SUFFIX.get(destination.suffix.lower(), "folder")]
-    listing, destination = Listing(project, table), destination.absolute()
-    if not len(listing.table):
-        raise InputError(
-            f"'{table}' is empty, so there is nothing to export. {project.metadata(table).get('note', '')}".strip()
-        )
+    format, destination = format or _BY_SUFFIX.get(destination.suffix.lower(), "folder"), destination.absolute()
+    write = WRITERS[format]
+    if table in PLAIN_TABLES:
+        return _export_plain(_refuse_empty(project, table, project.table(table)), destination, table, format)
+    if table not in TABLES:
+        raise ConfigError(f"There is no table '{table}' to export. {suggest(table, [*TABLES, *PLAIN_TABLES])}")
+    listing = Listing(project, table)
+    _refuse_empty(project, table, listing.table)
     with new_path(destination) as temporary:
         try:
             return write(listing, temporary, replace(options, name=destination.name))
         except Rejected as problem:
             raise InputError(f"An image of '{table}' cannot be read: {problem}.") from None
+
+
+def _refuse_empty(project: Project, name: str, table: pa.Table) -> pa.Table:
+    if not len(table):
+        note = "" if name in SIDE_TABLES else project.metadata(name).get("note", "")
+        raise InputError(f"'{name}' is empty, so there is nothing to export. {note}".strip())
+    return table
+
+
+def _export_plain(table: pa.Table, destination: Path, name: str, format: str) -> int:
+    from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+
+    if format not in ("csv", "parquet"):
+        raise ConfigError(f"'{name}' is exported without images. Give it a name that ends with .csv or .parquet.")
+    with new_path(destination) as path:
+        if format == "parquet":
+            pq.write_table(table, path)
+        else:
+            with path.open("w", newline="", encoding=ENCODING) as file:
+                write_csv(
+                    file, table.column_names, (row for part in table.to_batches(1024) for row in part.to_pylist())
+                )
+    return len(table)
 
 
 @contextmanager

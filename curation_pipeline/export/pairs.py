@@ -11,6 +11,7 @@ from curation_pipeline.errors import InputError
 from curation_pipeline.export import Options
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.listing import Listing, Row
 from curation_pipeline.store.files import digest
 
@@ -28,6 +29,8 @@ _Pair = tuple[str, str | None, str, str]  # the aspect, the prompt, the winner a
 
 
 def write_pairs(listing: Listing, path: Path, options: Options) -> int:
+    if "aspect" not in listing.table.column_names:
+        raise InputError(f"'{listing.name}' holds no preferences to make pairs from. Name another --table.")
     scores: dict[tuple[str, str | None], dict[str, float]] = defaultdict(dict)
     for row in listing.project.table("image_scores").select(["aspect", "prompt", "image_id", "score"]).to_pylist():
         scores[row["aspect"], row["prompt"]][row["image_id"]] = row["score"]
@@ -90,7 +93,7 @@ def _by_scores(listing: Listing, scores: _Scores) -> Iterator[_Pair]:
 
 def _by_labels(listing: Listing, scores: _Scores) -> Iterator[_Pair]:
     """What people preferred: within a judgement, or between the ratings of one prompt. The model must then agree."""
-    rated: dict[tuple[str, str | None, str], dict[str, float]] = defaultdict(dict)
+    rated: dict[tuple[str, str | None, str], dict[str, list[float]]] = defaultdict(dict)
     for row in listing.rows():
         if row["kind"] not in KINDS:
             continue
@@ -100,9 +103,10 @@ def _by_labels(listing: Listing, scores: _Scores) -> Iterator[_Pair]:
             yield from (
                 (row["aspect"], row["prompt"], images[a], images[b]) for a, b in np.argwhere(liking[:, None] > liking)
             )
-        elif kind.has_scale:
-            rated[row["aspect"], row["prompt"], row["source"]][images[0]] = row["target"][0]
-    for (aspect, prompt, _), ratings in rated.items():
+        elif kind.has_scale or (kind.head == CLASSES and row["target"]):  # classes that have scores
+            rated[row["aspect"], row["prompt"], row["source"]].setdefault(images[0], []).append(row["target"][0])
+    for (aspect, prompt, _), answers in rated.items():
+        ratings = {image: float(np.mean(own)) for image, own in answers.items()}
         ranked = _ranked(ratings)
         yield from (
             (aspect, prompt, a, b) for a, b in zip(ranked, ranked[::-1], strict=True) if ratings[a] > ratings[b]

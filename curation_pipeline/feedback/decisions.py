@@ -8,11 +8,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.label_studio import answers
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE, Judgement
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE, Judgement, entry_of
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label, ReadContext
 from curation_pipeline.feedback.tables import read_bytes
@@ -45,7 +46,9 @@ def read_decisions(files: Sequence[Path]) -> dict[str, Decision]:
     return {decision.sample_id: decision for decision in decisions}
 
 
-def apply_decisions(judgements: Sequence[Judgement], decisions: dict[str, Decision]) -> int:
+def apply_decisions(
+    judgements: Sequence[Judgement], decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = ()
+) -> int:
     """Returns how many were applied."""
     applied = 0
     for judgement in judgements:
@@ -58,13 +61,14 @@ def apply_decisions(judgements: Sequence[Judgement], decisions: dict[str, Decisi
         if decision.action == "drop":
             judgement.status, judgement.reason = SET_ASIDE, "dropped in review"
         elif decision.action == "fix":
-            label = _corrected(judgement, decision)
+            label = _corrected(judgement, decision, feedback)
             judgement.label, judgement.target = label.text, label.target
     return applied
 
 
-def _corrected(judgement: Judgement, decision: Decision) -> Label:
-    kind, images = KINDS[judgement.kind], judgement.paths
+def _corrected(judgement: Judgement, decision: Decision, feedback: Sequence[FeedbackSettings]) -> Label:
+    entry = entry_of(feedback, judgement.aspect, judgement.source, judgement.kind)
+    kind, images = KINDS[judgement.kind].for_source(entry), judgement.paths
     try:
         if kind.label_role is None:
             raise Rejected(f"a {kind.name} can be kept or dropped, but not typed in")

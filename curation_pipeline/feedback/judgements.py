@@ -73,6 +73,7 @@ class Judgement:
     decision: str | None = None
     attachment: bytes | None = None
     other_answers: Sequence[Sequence[float]] = field(default=())
+    split_is_hashed: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,17 +84,23 @@ class TableReader:
     names: ImageNames
     shares: SplitSettings
 
-    def read(self, table: Table, context: ReadContext, first_row: int) -> Iterator[Judgement]:
+    def read(
+        self, table: Table, context: ReadContext, first_row: int, kept: Sequence[int] | None = None
+    ) -> Iterator[Judgement]:
+        """`kept` holds the positions of the rows to read, where those are not all."""
         if not table.rows and not table.columns:
             return
         settings = self.format.settings
+        table = self.format.prepare(table)
         kind, columns = self.format.bind(table)
+        kept = range(len(table.rows)) if kept is None else kept
+        rows = [table.rows[position] for position in kept]
         loss_of(kind, settings)
         numeric = [columns[role] for role in (*kind.number_roles, "weight") if role in columns]
-        mark = decimal_mark((row.values.get(column) for row in table.rows for column in numeric), table.delimiter)
-        by_role = [{} if row.problem else {r: row.values.get(c) for r, c in columns.items()} for row in table.rows]
-        for position, values in kind.assemble(by_role):
-            row = table.rows[position]
+        mark = decimal_mark((row.values.get(column) for row in rows for column in numeric), table.delimiter)
+        by_role = [{} if row.problem else {r: row.values.get(c) for r, c in columns.items()} for row in rows]
+        for index, values in kind.assemble(by_role):
+            row, position = rows[index], kept[index]
             judgement = Judgement(kind.name, settings.aspect, settings.source, first_row + position, _json(row.values))
             try:
                 if row.problem:
@@ -125,15 +132,16 @@ class TableReader:
             if judgement.weight < 0:
                 raise Rejected("'weight' is negative")
         judgement.group = cells.optional_text("group") or judgement.prompt or min(judgement.image_ids)
-        judgement.split = self._split(cells, judgement.group)
+        named = self._named_split(cells)
+        judgement.split, judgement.split_is_hashed = named or hashed_split(judgement.group, self.shares), not named
         if kind.compares and len(set(judgement.image_ids)) == 1:
             judgement.status, judgement.reason = SET_ASIDE, "it compares an image with an identical one"
 
-    def _split(self, cells: Cells, group: str) -> str:
+    def _named_split(self, cells: Cells) -> str | None:
         named = named_split(cells.text("split")) if cells.has("split") else None
         if self.format.settings.ratio == 0:
             return TEST if named in (None, TRAIN) else named
-        return named or hashed_split(group, self.shares)
+        return named
 
 
 def loss_of(kind: Kind, settings: FeedbackSettings) -> str:
@@ -142,6 +150,24 @@ def loss_of(kind: Kind, settings: FeedbackSettings) -> str:
             f"feedback '{settings.source}': unknown loss '{settings.loss}'. {suggest(settings.loss, kind.losses)}"
         )
     return settings.loss or kind.losses[0]
+
+
+def entry_of(feedback: Sequence[FeedbackSettings], aspect: str, source: str, kind: str) -> FeedbackSettings:
+    """The entry that a judgement came from. One file may be listed once for each aspect and kind."""
+    own = [entry for entry in feedback if (entry.aspect, entry.source) == (aspect, source)]
+    named = [entry for entry in own if entry.kind == kind] or [entry for entry in own if entry.kind is None]
+    return named[0] if named else FeedbackSettings(kind=kind)
+
+
+def split_by_image_where_nothing_trains(judgements: Sequence[Judgement], shares: SplitSettings) -> list[str]:
+    """Returns the aspects that were split anew. With one prompt for everything, a hash may hold all of it out."""
+    used = [judgement for judgement in judgements if judgement.status == OK]
+    trained = {judgement.aspect for judgement in used if judgement.split == TRAIN}
+    moved = set()
+    for j in (j for j in used if j.split_is_hashed and j.aspect not in trained and j.group != min(j.image_ids)):
+        j.split = hashed_split(min(j.image_ids), shares)
+        moved.add(j.aspect)
+    return sorted(moved)
 
 
 def finish(judgements: Sequence[Judgement]) -> tuple[pa.Table, pa.Table, bool]:

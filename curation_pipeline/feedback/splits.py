@@ -9,13 +9,13 @@ from curation_pipeline.config.inputs import SplitSettings
 from curation_pipeline.errors import Rejected
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")  # a later one wins an image that is in two
-_SPELLINGS = {"training": TRAIN, "valid": VAL, "validation": VAL, "dev": VAL, "testing": TEST} | {s: s for s in SPLITS}
+SPELLINGS = {"training": TRAIN, "valid": VAL, "validation": VAL, "dev": VAL, "testing": TEST} | {s: s for s in SPLITS}
 _MOST_SET_ASIDE = 0.1
 
 
 def named_split(name: str) -> str:
     """Also takes names such as Pick-a-Pic's `validation_unique`."""
-    split = _SPELLINGS.get(name.casefold().partition("_")[0])
+    split = SPELLINGS.get(name.casefold().partition("_")[0])
     if split is None:
         raise Rejected(f"'split' is {name[:60]!r}, not train, val or test")
     return split

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.mining.herding import herd
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.design import Design
@@ -70,12 +70,15 @@ class Advisor:
         return np.array([tuple(sorted(pair)) in seen for pair in pairs.tolist()], bool)
 
     def _choose(self, items: Items, questions: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
-        if not len(questions):
-            return questions, np.zeros(0)
+        if not (len(questions) and budget):
+            return questions[:0], np.zeros(0)
         answered, weight = self._answered()
         direction, curvature, penalties, of_image = self._describe(answered, questions, items)
         known, rated = len(answered), np.flatnonzero(answered[:, 1] == _NONE)
         herds = questions[0, 1] == _NONE and (self.task is None or self.task.head == SCORE)
+        labelled_items = (
+            len(np.unique(self.task.item[self.task.offsets[self.task.train]])) * len(rated) / known if self.task else 0
+        )
         precision = torch.diag(penalties * _OPTIMISM).double()
         picks, gains = np.arange(known), list[float]()
         chosen, weights = np.zeros(0, int), curvature * torch.where(torch.arange(len(curvature)) < known, weight, 1)
@@ -88,7 +91,7 @@ class Advisor:
             ).float()
             count, among = -(-budget * (draw[-1] + 1) // len(questions)) - len(gains), list(range(len(draw)))
             if herds:
-                labelled_share = (weight * len(rated) + len(chosen)) / (weight * len(rated) + len(items))
+                labelled_share = (labelled_items + len(chosen)) / (labelled_items + len(items))
                 new, labelled = (direction[own][:, of_image] for own in (known + draw, np.r_[rated, known + chosen]))
                 among = herd(new, labelled, count, labelled_share)
             own, own_gains = _most_telling(spread.T @ spread, 1 / curvature[known + draw], among, count)
@@ -114,16 +117,17 @@ class Advisor:
         )
 
     def _answered(self) -> tuple[np.ndarray, float]:
-        """The training judgements as questions, a group as a chain of pairs, and how many each one stands for."""
+        """The training questions, a group as a chain of pairs, and how many answers each one stands for."""
         if (task := self.task) is None:
             return np.zeros((0, 2), int), 1.0
-        entries = task.entries_of(task.train)
-        alone = np.repeat(task.sizes[task.train] == 1, task.sizes[task.train])
+        rows = task.train[np.sort(np.unique(task.question[task.train], return_index=True)[1])]
+        worth = task.discount(task.train).sum() / len(rows)
+        entries, alone = task.entries_of(rows), np.repeat(task.sizes[rows] == 1, task.sizes[rows])
         chained = entries[~alone & ~np.isin(entries, task.offsets)]
         singles = np.column_stack([task.item[entries[alone]], np.full(alone.sum(), _NONE)])
         answered = np.concatenate([singles, np.column_stack([task.item[chained], task.item[chained - 1]])])
         sample = np.random.default_rng(self.seed).permutation(answered)[:_MOST_ANSWERS]
-        return sample, len(answered) / len(sample)
+        return sample, worth * len(answered) / len(sample)
 
     def _regularisation(self) -> Regularisation:
         name = self.task and (self.task.name if self.task.head == CLASSES else f"{self.task.aspect}/{SCORE}")
@@ -140,6 +144,8 @@ class Advisor:
         if not (self.checkpoint and self.task and self.task.aspect in self.checkpoint.aspects):
             return torch.where(second == _NONE, _RATING_CURVATURE, 0.25)
         head = self.checkpoint.scoring_head(self.task.aspect)
+        if head.spec.head == REGIONS:
+            return torch.full((len(questions),), _RATING_CURVATURE)
         outputs = head.on_cached(CachedViews(self.embeddings, items, head.features.layout), np.arange(len(items)))[:, 0]
         if head.spec.classes:
             return (1 - outputs.softmax(-1).square().sum(-1))[first].clamp(min=1e-3) / 2

@@ -3,12 +3,37 @@
 import numpy as np
 import torch
 
+from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds.base import log_softmax
+from curation_pipeline.feedback.panel import Panel, Voice
+from curation_pipeline.feedback.raters import other_raters_classes
 from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 
 _EFFECT_VARIANCE = 2.0  # in squared log-odds
 _EFFECT_FOLDS = 10
+
+
+def with_other_ratings(answers: Answers, predicted: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each rating: what its rater would be expected to say, by the head and the other raters, and the spread."""
+    if np.bincount(answers.item).max() < 2 and len(np.unique(answers.rater)) < 2:
+        return predicted.astype(np.float64), np.ones(len(answers))
+    voice = Voice(answers, trust, float(answers.target.std()) or 1.0, float(answers.target.mean()))
+    by_item = np.bincount(answers.item, predicted) / np.bincount(answers.item).clip(1)
+    score, variance, _ = Panel([voice], len(by_item), (by_item - voice.offset) / voice.gain).left_out(voice)
+    return voice.offset + voice.bias + voice.gain * score, np.sqrt(voice.noise + voice.gain**2 * variance)
+
+
+def with_other_classes(task: Task, outputs: np.ndarray, raters: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Adds the other raters' votes for an image to the head's probabilities, which count as two votes."""
+    outputs = outputs.copy()
+    for _, rows in by_source(task, task.train):
+        votes, entries = other_raters_classes(task.answers(rows, raters), trust[rows]), task.offsets[rows]
+        belief = 2 * np.exp(log_softmax(outputs[entries, 0]))
+        belief[:, : votes.shape[1]] += votes
+        outputs[entries, 0] = log_softmax(np.log(belief + 1e-9))
+    return outputs
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.limits import Limit, apportion, prompt_limit, quota_limit
 from curation_pipeline.mining.strategies import STRATEGIES
 from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.linear import Regularisation
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Pool:
     """Training judgements in the order of their table. A *position* is an index into these arrays.
 
     `references` may hold, by task name, outputs to believe in place of a head fitted to the unflagged judgements.
+    `tuned` may hold a task's regularisation, to spare choosing it again.
     """
 
     table_rows: np.ndarray
@@ -30,6 +32,7 @@ class Pool:
     quota_part: np.ndarray | None = None
     quota_names: Sequence[str] = ()
     references: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tuned: Mapping[str, Regularisation] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.table_rows)

@@ -1,28 +1,47 @@
 """How likely each training label is to be wrong.
 
-A source's labels are taken as a mixture: right ones follow the out-of-fold prediction, and mistakes do not. The share
-of mistakes is estimated, for each rater where there are raters, and the heads are fitted again without the suspects.
+A source's labels are taken as a mixture. Honest ones spread about what a head and the other answers predict, and
+mistakes do not. There are taken to be next to none unless they explain the labels clearly better than honest spread
+alone. The heads are then fitted again without the suspects.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
 from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax
-from curation_pipeline.mining.second_opinions import with_image_effects, with_kernel_opinion
+from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.feedback.likelihoods import (
+    CLEAR_GAIN,
+    LEAST_SHARE,
+    MOST_SHARE,
+    RatingLikelihood,
+    rating_likelihood,
+)
+from curation_pipeline.feedback.raters import FEWEST_COMPARED, UNRELIABLE_FROM
+from curation_pipeline.mining.second_opinions import (
+    with_image_effects,
+    with_kernel_opinion,
+    with_other_classes,
+    with_other_ratings,
+)
+from curation_pipeline.reward.exam import CV, Exam
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 
+FEWEST_ROWS = 20
 _REFITS = 2
 _SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
-_SHARE_RANGE = (0.005, 0.5)
+_SHARE_RANGE = (LEAST_SHARE, MOST_SHARE)
 _RATER_PRIOR_ROWS = 10
+_POOR_RECORD = 0.25
 _LOWEST_THRESHOLD = 0.3
-_FEWEST_ROWS = 10
+_LEAST_PRECISION = 0.6
 _ROWS_FOR_EACH_CONFUSION = 10
 _MOST_KERNEL_ROWS = 8000
+_MOST_SAMPLED = 50_000
 
 
 @dataclass
@@ -34,41 +53,141 @@ class Assessment:
     unsure: np.ndarray
     mistake_share: np.ndarray  # of the row's rater, or of its source
     outputs: np.ndarray
+    unreliable: np.ndarray  # whether the row's rater is
+    unjudged: list[int] = field(default_factory=list)  # the sources of which too little is known to flag any label
 
 
-def assess(learner: Learner, raters: np.ndarray, threshold: float | None = None) -> Assessment:
-    """`raters` has a number for each row of the task, or -1. With no `threshold`, each source gets its own."""
-    task = learner.task
-    assessment = _judge(task, learner.held_out_outputs, raters, threshold)
-    for _ in range(_REFITS):
-        outputs = learner.out_of_fold(task.weight * (1 - assessment.suspicion))
-        assessment = _judge(task, outputs, raters, threshold)
-    if task.head == CLASSES and _FEWEST_ROWS <= len(task.train) <= _MOST_KERNEL_ROWS:
-        assessment = _judge(
-            task, with_kernel_opinion(learner, assessment.outputs, assessment.suspicion), raters, threshold
+@dataclass(frozen=True)
+class _Judge:
+    learner: Learner
+    raters: np.ndarray
+    blind: np.ndarray
+    threshold: float | None
+
+    def __call__(self, outputs: np.ndarray, trust: np.ndarray) -> Assessment:
+        task, rows = self.learner.task, len(self.raters)
+        result = Assessment(
+            np.zeros(rows),
+            np.zeros(rows, bool),
+            np.zeros(rows, bool),
+            np.nan_to_num(self.blind),
+            outputs.copy(),
+            self.blind >= UNRELIABLE_FROM,
         )
+        for source, own in by_source(task, task.tame(task.train)):
+            if isinstance(task.sources[source].kind, Rating):
+                evidence, share, astray = self._of_ratings(own, result.outputs, trust)
+            else:
+                evidence, share, astray = *self._of_others(own, outputs), np.ones(len(own))
+            result.unsure[own] = evidence.unsure
+            if not self._knows_enough(own, result.outputs):
+                result.unjudged.append(source)
+                continue
+            result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
+            # A rater who is merely unlike most keeps the benefit of the doubt.
+            shares = np.where(result.unreliable[own], result.mistake_share[own], share)
+            sample = task.batch(own[:: len(own) // _MOST_SAMPLED + 1]) if task.head == CLASSES else None
+            if sample and share > LEAST_SHARE and (stated := confusion_share(task.predictions(sample, outputs))):
+                evidence = _scaled_to(stated, evidence, shares)
+            result.suspicion[own] = suspicion = _posterior(evidence, shares) * astray
+            result.flagged[own] = suspicion >= (self.threshold or _best_threshold(suspicion))
+        wild = np.intersect1d(task.wild_rows, task.train)
+        result.suspicion[wild], result.flagged[wild] = 1.0, True
+        return result
+
+    def _of_ratings(self, rows: np.ndarray, outputs: np.ndarray, trust: np.ndarray) -> RatingLikelihood:
+        """Moves `outputs` to what each rater would be expected to say."""
+        task, entries = self.learner.task, self.learner.task.offsets[rows]
+        honest = 1 - np.nan_to_num(self.blind[rows])
+        expected, spread = with_other_ratings(task.answers(rows, self.raters), outputs[entries, 0, 0], trust[rows])
+        outputs[entries, 0, 0] = expected
+        return rating_likelihood(expected, task.target[entries, 0], spread, honest)
+
+    def _of_others(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Evidence, float]:
+        task = self.learner.task
+        kind = task.sources[task.source[rows[0]]].kind
+        sample = rows[~(self.blind[rows] > 0.5)]
+        sample = sample[:: len(sample) // _MOST_SAMPLED + 1] if len(sample) else rows
+        # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
+        fits = {
+            f: _fit_mixture(_evidence(task, sample, outputs, f)) for f in _SHARPENINGS[: None if kind.has_logits else 1]
+        }
+        best = max(fits, key=lambda factor: fits[factor][1])
+        share, likelihood = fits[best]
+        if kind.has_logits:
+
+            def cost(log_factor: float) -> float:
+                return -_likelihood(_evidence(task, sample, outputs, np.exp(log_factor)), LEAST_SHARE)
+
+            clean = minimize_scalar(cost, bounds=(-2, np.log(_SHARPENINGS[-1])), options={"xatol": 0.01})
+            if likelihood < CLEAR_GAIN - clean.fun or self._is_a_matter_of_taste(rows):
+                best, share = float(np.exp(clean.x)), LEAST_SHARE
+        return _evidence(task, rows, outputs, best), share
+
+    def _is_a_matter_of_taste(self, rows: np.ndarray) -> bool:
+        """A vote against the crowd looks just like a slip. From a rater who stands well, it is taken as meant."""
+        task = self.learner.task
+        return task.sources[task.source[rows[0]]].kind.compares and np.isfinite(self.blind[rows]).mean() > 0.5
+
+    def _by_rater(self, rows: np.ndarray, evidence: Evidence, overall: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each row: its rater's share of mistakes, and whether they are unreliable.
+
+        The other raters decide where they can. Otherwise the rater's record against the head does.
+        """
+        blind, raters, task = self.blind[rows], self.raters[rows], self.learner.task
+        _, first, rater, counts = np.unique(raters, return_index=True, return_inverse=True, return_counts=True)
+        by_record = _rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
+        poor = by_record > max(_POOR_RECORD, 2 * np.quantile(by_record[first], 0.5, method="lower"))
+        poor &= (counts[rater] >= FEWEST_COMPARED) & (raters >= 0)
+        at_random = np.maximum(by_record, task.sources[task.source[rows[0]]].kind.mistakes_at_random)
+        return (
+            np.where(np.isnan(blind), by_record, overall + blind * (at_random - overall)),
+            np.where(np.isnan(blind), poor, blind >= UNRELIABLE_FROM),
+        )
+
+    def _knows_enough(self, rows: np.ndarray, outputs: np.ndarray) -> bool:
+        """Whether the predictions are clearly better than chance."""
+        task = self.learner.task
+        rows = rows[:: len(rows) // 5000 + 1]
+        if len(rows) < FEWEST_ROWS:
+            return False
+        if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
+            evidence = _evidence(task, rows, outputs, 1.0)
+            gain = evidence.if_right - evidence.if_wrong
+            return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
+        exam = Exam(task, CV, rows, task.question[rows], resamples=60)
+        return (low := exam.headline_figure([outputs]).low) is not None and low > exam.chance
+
+
+def assess(
+    learner: Learner, raters: np.ndarray, threshold: float | None = None, blind: np.ndarray | None = None
+) -> Assessment:
+    """With no `threshold`, each source gets its own.
+
+    For each row of the task, `raters` has a number or -1, and `blind` the probability that its rater does not look, or
+    NaN where other raters cannot tell.
+    """
+    task = learner.task
+    blind = np.full(len(raters), np.nan) if blind is None else blind
+    judge, outputs = _Judge(learner, raters, blind, threshold), learner.held_out_outputs
+    assessment = judge(outputs, task.weight * (1 - np.nan_to_num(blind)))
+
+    def trust() -> np.ndarray:
+        return task.weight * (1 - assessment.suspicion)
+
+    for _ in range(_REFITS):
+        if assessment.suspicion[task.tame(task.train)].max(initial=0) > _LOWEST_THRESHOLD / 2:
+            outputs = learner.out_of_fold(trust())
+            assessment = judge(outputs, trust())
+    if task.head == CLASSES and len(task.train) >= FEWEST_ROWS:
+        if task.has_repeats and task.count_questions(task.train) < 0.9 * len(task.train):
+            assessment = judge(with_other_classes(task, outputs, raters, trust()), trust())
+        elif len(task.train) <= _MOST_KERNEL_ROWS:
+            assessment = judge(with_kernel_opinion(learner, outputs, assessment.suspicion), trust())
     if any(source.kind.compares for source in task.sources):
         for _ in range(_REFITS):
-            trusted = task.weight * (1 - assessment.suspicion)
-            assessment = _judge(task, with_image_effects(task, outputs, trusted, learner.seed), raters, threshold)
+            assessment = judge(with_image_effects(task, outputs, trust(), learner.seed), trust())
     return assessment
-
-
-def _judge(task: Task, outputs: np.ndarray, raters: np.ndarray, threshold: float | None) -> Assessment:
-    rows = len(task.source)
-    result = Assessment(np.zeros(rows), np.zeros(rows, bool), np.zeros(rows, bool), np.zeros(rows), outputs)
-    for source, own in by_source(task, task.train):
-        sharpenings = _SHARPENINGS if task.sources[source].kind.has_logits else _SHARPENINGS[:1]
-        # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
-        sample = own[:: len(own) // 50_000 + 1]
-        best = max(sharpenings, key=lambda factor: _fit_mixture(_evidence(task, sample, outputs, factor))[1])
-        evidence = _evidence(task, own, outputs, best)
-        share = _rater_shares(evidence, _fit_mixture(evidence)[0], raters[own])
-        stated = confusion_share(task.predictions(task.batch(sample), outputs)) if task.head == CLASSES else None
-        suspicion = _posterior(evidence if stated is None else _scaled_to(stated, evidence, share), share)
-        result.suspicion[own], result.unsure[own], result.mistake_share[own] = suspicion, evidence.unsure, share
-        result.flagged[own] = (suspicion >= (threshold or _best_threshold(suspicion))) & (len(own) >= _FEWEST_ROWS)
-    return result
 
 
 def _evidence(task: Task, rows: np.ndarray, outputs: np.ndarray, sharpening: float) -> Evidence:
@@ -94,7 +213,11 @@ def _fit_mixture(evidence: Evidence) -> tuple[float, float]:
     share = 0.1
     for _ in range(40):
         share = float(np.clip(_posterior(evidence, share).mean(), *_SHARE_RANGE))
-    return share, float(np.logaddexp(np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong).sum())
+    return share, _likelihood(evidence, share)
+
+
+def _likelihood(evidence: Evidence, share: float) -> float:
+    return float(np.logaddexp(np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong).sum())
 
 
 def confusion_share(predictions: Predictions) -> float | None:
@@ -138,7 +261,8 @@ def _rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.
 
 
 def _best_threshold(suspicion: np.ndarray) -> float:
-    """The cut with the highest expected F1, if suspicions are the probabilities that they claim to be."""
-    ranked = np.sort(suspicion)[::-1]
-    expected_f1 = np.cumsum(ranked) / (np.arange(1, len(ranked) + 1) + ranked.sum())
-    return max(float(ranked[expected_f1.argmax()]), _LOWEST_THRESHOLD)
+    """The cut with the highest expected F1, among those at which most flags are expected to be right."""
+    ranked, count = np.sort(suspicion)[::-1], np.arange(1, len(suspicion) + 1)
+    found = np.cumsum(ranked)
+    expected_f1 = np.where(found >= _LEAST_PRECISION * count, found / (count + ranked.sum()), 0)
+    return max(float(ranked[expected_f1.argmax()]), _LOWEST_THRESHOLD) if expected_f1.any() else 1.0

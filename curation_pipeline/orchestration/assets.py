@@ -48,6 +48,7 @@ def _report(context: dg.AssetExecutionContext, output: Output) -> dg.Output[Outp
     counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
     context.log.info(f"{output.asset}: {counts}. {output.metadata.get('note', '')}".strip())
     shown = {name: value for name, value in output.metadata.items() if value != ""}
-    shown["preview"] = dg.MetadataValue.md(shown["preview"])
+    shown |= {name: dg.MetadataValue.md(shown[name]) for name in ("summary", "preview") if name in shown}
+    shown = {name: shown[name] for name in sorted(shown, key=lambda name: name != "summary")}
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         return dg.Output(output, metadata=shown, data_version=dg.DataVersion(output.version))

@@ -8,8 +8,9 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.io_managers import plain_failures
 from curation_pipeline.stages.checks import Verdict, rejected_share
-from curation_pipeline.stages.evaluation import subset_against_random
+from curation_pipeline.stages.evaluation import better_than_chance, subset_against_random
 from curation_pipeline.stages.promotion import promotion_verdict
+from curation_pipeline.stages.review_queue import sources_agree
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 
@@ -36,6 +37,13 @@ def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
         few_rejected("raw_images", "image files", "raw_images"),
         few_rejected("judgements", "feedback records", "judgements"),
         few_rejected("image_embeddings", "images to decode", "raw_images"),
+        check("review_queue", "sources_agree", "Warns if two sources of one aspect run opposite ways.", sources_agree),
+        check(
+            "evaluation",
+            "better_than_chance",
+            "Warns if the model is not clearly better than chance for some aspect.",
+            lambda output: better_than_chance(output.table()),
+        ),
         check(
             "reward_checkpoint",
             "candidate_promoted",
@@ -45,7 +53,7 @@ def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
         check(
             "evaluation",
             "subset_beats_random",
-            "Warns if a head trained on the subset does worse than one trained on as many random judgements.",
+            "Warns if a head trained on the subset does clearly worse than one trained on as many random judgements.",
             lambda output: subset_against_random(output.table()),
         ),
     ]

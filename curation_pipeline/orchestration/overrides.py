@@ -11,7 +11,9 @@ from curation_pipeline.config.base import Settings
 def override_schema(settings: Settings) -> dict[str, dg.Field]:
     """Every field is optional. Its values are checked by the settings' own rules when the asset runs."""
     return {
-        name: dg.Field(_config_type(field.annotation), is_required=False, description=f"Now: {getattr(settings, name)}")
+        field.alias or name: dg.Field(
+            _config_type(field.annotation), is_required=False, description=f"Now: {getattr(settings, name)}"
+        )
         for name, field in type(settings).model_fields.items()
     }
 

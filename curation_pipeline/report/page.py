@@ -49,6 +49,8 @@ class Page:
     listings: Sequence[Listing] = ()
     pictures: Mapping[str, str] = field(default_factory=dict)
     lineage: str = ""
+    summary: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the conclusions, under headings
+    opening_plots: Mapping[str, str | None] = field(default_factory=dict)
 
     def render(self) -> str:
         environment = jinja2.Environment(

@@ -14,7 +14,7 @@ from curation_pipeline.report.thumbnails import encoded_uri
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BLUE, _GREY, _ORANGE = "#2f6fde", "#8a93a3", "#e07b00"
+_BLUE, _GREY, _ORANGE, _GREEN = "#2f6fde", "#8a93a3", "#e07b00", "#1d9a5b"
 _MOST_PANELS, _PANELS_ACROSS = 9, 3
 
 
@@ -34,7 +34,8 @@ def arms_plot(figures: Sequence[Mapping[str, Any]]) -> str | None:
     for row in figures:
         groups.setdefault(f"{row['aspect']}: {row['source'].rpartition('/')[2]}", []).append(row)
     panels = _panels(list(groups))
-    for axes, rows in zip(panels, groups.values(), strict=False):
+    for axes, every in zip(panels, groups.values(), strict=False):
+        rows = [row for row in every if row["arm"] not in ("chance", "ceiling")]
         for position, row in enumerate(rows):
             colour = {"subset": _BLUE, "random": _ORANGE, "checkpoint": "black"}.get(row["arm"], _GREY)
             if row["low"] is not None:
@@ -42,6 +43,26 @@ def arms_plot(figures: Sequence[Mapping[str, Any]]) -> str | None:
             axes.plot(row["value"], position, "o", color=colour)
         axes.set_yticks(range(len(rows)), [row["arm"] for row in rows])
         axes.set(xlabel=f"{rows[0]['split']} {rows[0]['metric']} (n = {rows[0]['n']:,})", ylim=(len(rows) - 0.5, -0.5))
+    return _finish(panels)
+
+
+def learning_curves(curve: pa.Table, figures: Sequence[Mapping[str, Any]]) -> str | None:
+    """`figures` are rows of `evaluation`, from which chance and the ceiling are drawn."""
+    groups: dict[tuple[str, str, str], list[Mapping[str, Any]]] = {}
+    for point in (point for point in curve.to_pylist() if point["value"] is not None):
+        groups.setdefault((point["aspect"], point["source"], point["kind"]), []).append(point)
+    panels = _panels([f"{aspect}: {source.rpartition('/')[2]}" for aspect, source, _ in groups])
+    for axes, (key, points) in zip(panels, groups.items(), strict=False):
+        images, values, low, high = (
+            np.array([p[c] for p in points], float) for c in ("images", "value", "low", "high")
+        )
+        axes.fill_between(images, low, high, color=_BLUE, alpha=0.15, linewidth=0)
+        axes.plot(images, values, "o-", color=_BLUE, label="model")
+        for row in (row for row in figures if (row["aspect"], row["source"], row["kind"]) == key):
+            if colour := {"chance": _GREY, "ceiling": _GREEN}.get(row["arm"]):
+                axes.axhline(row["value"], color=colour, linestyle="--", label=row["arm"])
+        axes.set(xlabel="images trained on", ylabel=f"{points[0]['split']} {points[0]['metric']}", xlim=(0, None))
+        axes.legend(frameon=False, fontsize=8)
     return _finish(panels)
 
 

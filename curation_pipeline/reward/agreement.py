@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import torch
 
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.tasks import Task, random_keys
 
 _NEIGHBOURS = 5  # each judgement meets this many others at most, so that the cost stays linear
 
@@ -16,8 +16,8 @@ def repeated_pairs(task: Task, rows: np.ndarray, *, any_prompt: bool) -> Iterato
     rng = np.random.default_rng(0)
     kinds = np.unique([source.kind.name for source in task.sources], return_inverse=True)[1][task.source]
     prompts = np.where(any_prompt & (task.sizes == 1), -1, task.prompt) + 1
-    keys = np.add.reduceat(_random_keys(rng, task.image), task.offsets[:-1])
-    keys = keys + _random_keys(rng, kinds) + _random_keys(rng, prompts)
+    keys = np.add.reduceat(random_keys(rng, task.image), task.offsets[:-1])
+    keys = keys + random_keys(rng, kinds) + random_keys(rng, prompts)
     rows = rows[np.argsort(keys[rows], kind="stable")]
     targets = _standard_targets(task)
 
@@ -44,10 +44,6 @@ def between_raters(
         found += [(row, kind.agreement(np.array(a), np.array(b))) for a, b in combinations(answers, 2)]
     rows, agreements = np.array(found).reshape(-1, 2).T
     return rows[~np.isnan(agreements)].astype(int), agreements[~np.isnan(agreements)]
-
-
-def _random_keys(rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
-    return rng.integers(0, 2**64, numbers.max() + 1, np.uint64)[numbers]
 
 
 def _standard_targets(task: Task) -> np.ndarray:

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import EncoderError, StoreError, first_line
-from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.features import IMPORTED, CachedViews
 from curation_pipeline.reward.heads import Head, HeadSpec
 from curation_pipeline.reward.imported import ImportedHead
@@ -31,7 +31,7 @@ from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.files import encode_record, read_record
 from curation_pipeline.store.layout import MANIFEST, WEIGHTS
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2  # in format 1, an aspect of masks alone also had a head that guessed the marked share
 
 
 class Calibration(BaseModel):
@@ -70,8 +70,8 @@ class Checkpoint:
         return next((head for head in self.heads if (head.spec.aspect, head.spec.head) == (aspect, name)), None)
 
     def scoring_head(self, aspect: str) -> Head:
-        head = self.head(aspect, SCORE) or self.head(aspect, CLASSES)
-        assert head is not None, "every aspect is stored with a head that scores whole images"
+        head = self.head(aspect, SCORE) or self.head(aspect, CLASSES) or self.head(aspect, REGIONS)
+        assert head is not None, "every aspect has a head"
         return head
 
     def require_encoder(self, other: EncoderInfo) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from torch import nn
 
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.reward.features import COSINE, PRIORS, CachedViews, FeatureMap
 from curation_pipeline.reward.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.scales import Scale
@@ -83,7 +84,9 @@ class Head(nn.Module):
         return outputs
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
-        """One number an image: the score, on the rating scale if there is one, or the top class's probability."""
+        """One number an image: its score or rating, the top class's probability, or the share that is marked."""
+        if self.spec.head == REGIONS:
+            return outputs[..., 0].sigmoid().mean(1)
         if self.spec.classes:
             return outputs[:, 0].softmax(-1).amax(-1)
         return self.spec.scale.to_ratings(outputs[:, 0, 0]) if self.spec.scale else outputs[:, 0, 0]

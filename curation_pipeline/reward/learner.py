@@ -10,20 +10,22 @@ from scipy.optimize import minimize_scalar
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.feedback.splits import VAL, assign_folds
+from curation_pipeline.feedback.splits import SPLITS, TEST, VAL
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import PRODUCT
+from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.linear import MOST_VALUES, LinearFit, LinearProblem, Regularisation, affordable
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.reward.tasks import Task
 
-_ENOUGH_VALIDATION_ROWS = 1000
+_ENOUGH_VALIDATION_QUESTIONS = 1000
 _TUNING_FOLDS = 3
 _TUNING_VALUES = MOST_VALUES // 6
 _L2_STEP = 2.0
 _METRIC_NOISE = 0.3  # of the difference between two rank correlations, times the root of their rows
 _L2_RANGE = (1e-4, 1e4)
+_REPEATS_FOR_MEANS = 1.5  # answers for each question, from which the score is to be their mean
 
 
 @dataclass
@@ -39,21 +41,30 @@ class Learner:
     @cached_property
     def design(self) -> Design:
         task = self.task
-        fit_on = np.unique(task.item[task.entries_of(task.train)])
+        fit_on = task.items_of(task.train)
         return Design(
             self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip, imported=self.imported
         )
 
     @cached_property
+    def partition(self) -> Folds:
+        return Folds.of(self.task, self.fold_count, self.seed)
+
+    @cached_property
     def folds(self) -> np.ndarray:
-        """For each row of the task; -1 outside training. With a single group, images take the groups' place."""
-        task = self.task
-        groups = task.group[task.train]
-        if len(np.unique(groups)) < 2:
-            groups = task.item[task.offsets[task.train]]
-        folds = np.full(len(task.source), -1)
-        folds[task.train] = assign_folds(groups, self.fold_count, self.seed)
+        """For each row of the task, the fold of its first image; -1 outside training."""
+        task, folds = self.task, np.full(len(self.task.source), -1)
+        folds[task.train] = self.partition.fold[task.offsets[task.train]]
         return folds
+
+    def within(self, rows: np.ndarray, fold_count: int | None = None) -> "Learner":
+        """The same features and regularisation, with these rows to train on and no validation."""
+        split = np.where(np.isin(np.arange(len(self.task.split)), rows), 0, SPLITS.index(TEST))
+        learner = replace(self, task=replace(self.task, split=split), fold_count=fold_count or self.fold_count)
+        learner.design, learner.regularisation = self.design, self.regularisation
+        for name in ("link", "linear_scales", "rank_scales", "question", "image"):
+            vars(learner.task)[name] = getattr(self.task, name)  # so that outputs mean the same in both
+        return learner
 
     @cached_property
     def regularisation(self) -> Regularisation:
@@ -68,10 +79,15 @@ class Learner:
         return search.best_l2(best)
 
     def fit(
-        self, rows: np.ndarray, regularisation: Regularisation | None = None, weights: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        regularisation: Regularisation | None = None,
+        weights: np.ndarray | None = None,
+        *,
+        curve: bool = False,
     ) -> LinearFit:
         problem = LinearProblem(self.design, self.task, rows, self.task.weight if weights is None else weights)
-        return problem.fit(regularisation or self.regularisation)
+        return problem.fit(regularisation or self.regularisation, curve=curve)
 
     def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None) -> Regularisation:
         """For a head that will be trained on these rows."""
@@ -79,24 +95,35 @@ class Learner:
         start = replace(self.regularisation, l2=l2 or self.regularisation.l2)
         # Ranks nearly always order images better, so plain ratings have to win by more than chance.
         ranked, chance = replace(start, by_rank=True), _METRIC_NOISE / max(search.held_out_rows, 1) ** 0.5
-        if any(self.task.linear_scales) and not search.metric(start) > search.metric(ranked) + chance:
+        # A mean of ranks does not map back to the mean of several raters' answers.
+        may_rank = any(self.task.linear_scales) and len(rows) < _REPEATS_FOR_MEANS * self.task.count_questions(rows)
+        if may_rank and not search.metric(start) > search.metric(ranked) + chance:
             start = ranked
         best = start if l2 else search.best_l2(start)
         return replace(best, confidence=search.confidence(best))
 
     def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on in steps, and those that say when to stop: validation, or without it one fold."""
-        validation = self.task.rows_of(VAL)
-        if len(validation) or not (self.folds[rows] != 0).any():
+        task, folds = self.task, self.partition
+        validation, outside = task.tame(task.rows_of(VAL)), folds.outside(rows, 0)
+        if len(validation) or not len(outside):
             return rows, validation
-        return rows[self.folds[rows] != 0], np.flatnonzero(self.folds == 0)
+        return outside, task.tame(task.train[folds.touches(task.train, 0)])
 
     def out_of_fold(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Outputs for every training row, each from a head that saw nothing of its group."""
-        train, outputs = self.task.train, self.task.empty_outputs()
-        for fold in np.unique(self.folds[train]):
-            inside = self.folds[train] == fold
-            self.fit(train[~inside], weights=weights).predict(self.design, train[inside], outputs)
+        """Outputs for every training row. Each image's is from a head that saw nothing of its fold."""
+        train, folds = self.task.train, self.partition
+        return self.across_folds(
+            [self.fit(folds.outside(train, fold), weights=weights) for fold in folds.numbers], train
+        )
+
+    def across_folds(self, fits: Sequence[LinearFit], rows: np.ndarray) -> np.ndarray:
+        """Outputs for the rows, each image's from the head that stands at the number of its fold."""
+        folds, outputs = self.partition, self.task.empty_outputs()
+        for fold, fit in enumerate(fits):
+            found = fit.predict(self.design, rows[folds.touches(rows, fold)], None if folds.one_pool else outputs)
+            if folds.one_pool:
+                outputs[folds.fold == fold] = found[folds.fold == fold]
         return outputs
 
     @cached_property
@@ -105,13 +132,15 @@ class Learner:
 
 
 class _Trial(NamedTuple):
-    losses: np.ndarray  # of the held-out rows
+    losses: np.ndarray  # of the held-out questions
     metric: float
     confidence: float
 
 
 class Search:
-    """Scores settings on validation. Few validation rows choose badly, so inner folds then join them.
+    """Scores settings on validation. Few validation questions choose badly, so inner folds then join them.
+
+    In one pool, validation holds only new votes on seen images, so the folds alone decide.
 
     `tempered` judges log-odds at their best scale. Otherwise a head trained on cleaned rows, being sure of itself,
     would be penalised into uselessness only to hedge against the wrong labels that are held out.
@@ -120,15 +149,24 @@ class Search:
     def __init__(self, learner: Learner, rows: np.ndarray, weights: np.ndarray, *, tempered: bool = False) -> None:
         task, design = self._task, self._design = learner.task, learner.design
         rows = affordable(design, task, rows, _TUNING_VALUES)
-        held_out = [(rows, task.rows_of(VAL))]
-        if len(held_out[0][1]) < _ENOUGH_VALIDATION_ROWS:
-            for fold in range(_TUNING_FOLDS):
-                held_out.append((rows[learner.folds[rows] != fold], np.flatnonzero(learner.folds == fold)))
-        held_out = [
-            (fit, affordable(design, task, held, _TUNING_VALUES)) for fit, held in held_out if len(fit) and len(held)
-        ]
+        self._learner, folds = learner, learner.partition
+        validation = task.tame(task.rows_of(VAL))
+        held_out = [] if folds.one_pool else [(rows, validation)]
+        if folds.one_pool or task.count_questions(validation) < _ENOUGH_VALIDATION_QUESTIONS:
+            train = task.tame(task.train)
+            train = affordable(design, task, train, _TUNING_VALUES) if folds.one_pool else train
+            for fold in folds.numbers[: None if folds.one_pool else _TUNING_FOLDS]:
+                held_out.append((folds.outside(rows, fold), train[folds.touches(train, fold)]))
+        if not folds.one_pool:
+            held_out = [
+                (fit, affordable(design, task, held, _TUNING_VALUES))
+                for fit, held in held_out
+                if len(fit) and len(held)
+            ]
         self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
-        self._rows = np.concatenate([held for _, held in held_out] or [rows[:0]])
+        self._rows = np.unique(np.concatenate([held for _, held in held_out] or [rows[:0]]))
+        self._weights = task.weight[self._rows] * task.discount(self._rows)
+        self._question = np.unique(task.question[self._rows], return_inverse=True)[1]
         with_logits = np.array([tempered and source.kind.has_logits for source in task.sources])
         self._tempered = task.entries_of(self._rows[with_logits[task.source[self._rows]]])
         self._starts: list[LinearFit | None] = [None] * len(self._trials)
@@ -136,7 +174,8 @@ class Search:
 
     @property
     def held_out_rows(self) -> int:
-        return len(self._rows)
+        """Counting each question once."""
+        return self._task.count_questions(self._rows)
 
     def metric(self, candidate: Regularisation) -> float:
         return self._try(candidate).metric
@@ -168,14 +207,19 @@ class Search:
         if candidate in self._results:
             return self._results[candidate]
         task, outputs = self._task, self._task.empty_outputs()
-        for index, (problem, held) in enumerate(self._trials):
-            fit = self._starts[index] = problem.fit(candidate, self._starts[index], steps=40)
-            fit.predict(self._design, held, outputs)
+        fits = [own.fit(candidate, start, steps=40) for (own, _), start in zip(self._trials, self._starts, strict=True)]
+        self._starts = list(fits)
+        if self._learner.partition.one_pool:
+            outputs = self._learner.across_folds(fits, self._rows)
+        else:
+            for fit, (_, held) in zip(fits, self._trials, strict=True):
+                fit.predict(self._design, held, outputs)
         logits = outputs[self._tempered]
 
         def losses(log_scale: float) -> np.ndarray:
             outputs[self._tempered] = logits * np.exp(log_scale)
-            return task.losses(self._rows, outputs, by_rank=candidate.by_rank) * task.weight[self._rows]
+            weighted = task.losses(self._rows, outputs, by_rank=candidate.by_rank) * self._weights
+            return np.bincount(self._question, weighted)
 
         best = 0.0
         if len(logits):

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.reward.design import BIAS, Design
 from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT
 from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.pooling import Pooled, pool
+from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
 
 MOST_VALUES = 1 << 26  # in the features of one fit; more rows are sampled down
 _PRIOR_PENALTY = 4.0
 _SWITCHED_OFF = 1e9
 _ITEMS_AT_ONCE = 1 << 15
+_MOST_SOLVED_DIRECTLY = 800  # rows or columns, whichever are fewer; beyond that, steps are quicker
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,12 @@ class LinearFit:
 
     def predict(self, design: Design, rows: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         return predict_rows(self.links, lambda items: design.rows(items) @ self.weights, rows, into)
+
+
+def with_one_level(fits: list[LinearFit]) -> list[LinearFit]:
+    """Gives the folds' scoring heads one bias. Each one's own leans away from the fold that it left out."""
+    level = torch.stack([fit.weights[-1:] for fit in fits]).mean(0)
+    return [replace(fit, weights=torch.cat([fit.weights[:-1], level])) for fit in fits]
 
 
 def predict_rows(
@@ -84,29 +94,73 @@ def affordable(design: Design, task: Task, rows: np.ndarray, values: int = MOST_
 class LinearProblem:
     """Fixed rows, to be fitted under any regularisation. `weights` holds a weight for every row of the task.
 
-    With mirrored views, both count half: the exact mean of drawing one at random.
+    Repeated answers to a question are discounted and pooled. With mirrored views, both count half: the exact mean of
+    drawing one at random.
     """
 
     def __init__(self, design: Design, task: Task, rows: np.ndarray, weights: np.ndarray) -> None:
         self._design, self._task = design, task
-        rows = affordable(design, task, rows)
-        items = np.unique(task.item[task.entries_of(rows)])
-        self._features = torch.stack([design.rows(items, mirrored=mirrored) for mirrored in design.mirrors])
-        self._batches = list(task.batches(rows))
-        self._places = [torch.from_numpy(np.searchsorted(items, task.item[b.entries])) for b in self._batches]
-        self._weights = [torch.from_numpy(weights[b.rows]).float() / len(design.mirrors) for b in self._batches]
+        rows = affordable(design, task, rows[weights[rows] > 0])
+        self._items = task.items_of(rows)
+        self._features = torch.stack([design.rows(self._items, mirrored=mirrored) for mirrored in design.mirrors])
+        self._batches, self._weights = list(task.batches(rows)), np.zeros(len(weights))
+        self._weights[rows] = own = weights[rows] * task.discount(rows)
         curvatures = np.array([source.kind.curvature for source in task.sources])
-        self._curvature = float(weights[rows] @ curvatures[task.source[rows]]) / np.sqrt(task.outputs)
-        by_link = np.bincount(task.link[task.source[rows]], weights[rows], minlength=task.link.max() + 1)
+        self._curvature = float(own @ curvatures[task.source[rows]]) / np.sqrt(task.outputs)
+        by_link = np.bincount(task.link[task.source[rows]], own, minlength=task.link.max() + 1)
         self._rows_by_link = torch.from_numpy(by_link).float()
+        self._pooled: dict[bool, list[Pooled]] = {}
 
-    @torch.enable_grad()
-    def fit(self, regularisation: Regularisation, start: LinearFit | None = None, *, steps: int = 150) -> LinearFit:
+    def fit(
+        self, regularisation: Regularisation, start: LinearFit | None = None, *, steps: int = 150, curve: bool = False
+    ) -> LinearFit:
+        """Small ridge regressions are solved directly, unless the solver's `curve` is wanted."""
         task, prior = self._task, prior_weights(self._design, self._task)
         scales = task.rank_scales if regularisation.by_rank else task.linear_scales
         if not self._batches:
             return LinearFit(prior * (scales[int(task.link.argmin())] is None), Links(task, scales))
-        labels = [task.standard_labels(batch, scales) for batch in self._batches]
+        if regularisation.by_rank not in self._pooled:
+            self._pooled[regularisation.by_rank] = [
+                own._replace(items=np.searchsorted(self._items, own.items), weights=own.weights / len(self._features))
+                for own in (pool(task, batch, self._weights[batch.rows], scales) for batch in self._batches)
+            ]
+        pooled = self._pooled[regularisation.by_rank]
+        size = min(sum(len(own.items) for own in pooled) * len(self._features), len(prior))
+        if self._is_ridge and size <= _MOST_SOLVED_DIRECTLY and not curve:
+            return LinearFit(self._solve(pooled, regularisation.penalties(self._design), prior), Links(task, scales))
+        return self._descend(pooled, regularisation, scales, start, steps)
+
+    @property
+    def _is_ridge(self) -> bool:
+        sources = [(self._task.sources[batch.source], self._task.link[batch.source]) for batch in self._batches]
+        return all(
+            type(source.kind).loss is Rating.loss and source.loss in source.kind.averaged_losses and link == 0
+            for source, link in sources
+        )
+
+    def _solve(self, pooled: list[Pooled], penalties: torch.Tensor, prior: torch.Tensor) -> torch.Tensor:
+        mirrors, unit = len(self._features), penalties.double().rsqrt()
+        features = self._features[:, np.concatenate([own.items[:, 0] for own in pooled]), 0].flatten(0, 1).double()
+        root = (2 * torch.cat([own.weights for own in pooled]).double().repeat(mirrors)).sqrt()[:, None]
+        missed = root * (torch.cat([own.targets for own in pooled]).repeat(mirrors, 1) - features @ prior.double())
+        features = features.mul_(root).mul_(unit)
+        wide = len(features) < features.shape[1]
+        gram = features @ features.T if wide else features.T @ features
+        gram.diagonal().add_(1)
+        solved = torch.cholesky_solve(missed if wide else features.T @ missed, torch.linalg.cholesky(gram))
+        return prior + (unit[:, None] * (features.T @ solved if wide else solved)).float()
+
+    @torch.enable_grad()
+    def _descend(
+        self,
+        pooled: list[Pooled],
+        regularisation: Regularisation,
+        scales: list[Scale | None],
+        start: LinearFit | None,
+        steps: int,
+    ) -> LinearFit:
+        task, prior = self._task, prior_weights(self._design, self._task)
+        places = [torch.from_numpy(own.items) for own in pooled]
         penalties = regularisation.penalties(self._design)[:, None]
         # In these units the objective is nearly round, so L-BFGS needs few steps.
         unit = (self._curvature * self._design.variance[:, None] + penalties).rsqrt()
@@ -129,9 +183,10 @@ class LinearProblem:
             weights, links = free * unit, Links(task, scales, free_links * link_unit)
             total = ((penalties * (weights - prior).square()).sum() / 2 + links.penalty(self._rows_by_link)).double()
             for outputs in self._features @ weights:
-                for batch, place, label, weight in zip(self._batches, self._places, labels, self._weights, strict=True):
+                for batch, place, own in zip(self._batches, places, pooled, strict=True):
                     gathered = outputs.index_select(0, place.flatten()).unflatten(0, place.shape)
-                    total = total + (links.loss(gathered, batch.source, label) * weight).sum(dtype=torch.float64)
+                    losses = links.loss(gathered, batch.source, (own.targets, own.valid))
+                    total = total + (losses * own.weights).sum(dtype=torch.float64)
             total.backward()
             totals.append(total.item())
             return total.detach()

@@ -70,7 +70,7 @@ class RewardModel(torch.nn.Module):
             raise InputError(f"pixels must be float [n, 3, h, w] in 0..1, not {pixels.dtype} {list(pixels.shape)}.")
         head = self._head(aspect)
         fitted = _resize_and_crop(pixels.to(self.encoder.device, torch.float32), self.encoder.preprocessing)
-        return head.scores(_apply(head, self._views(head, fitted, _one_each(prompts, len(pixels)))))
+        return head.scores(_apply(head, self._views([head], fitted, _one_each(prompts, len(pixels)))))
 
     def score(self, images: Images, prompts: Prompts = None, aspect: str | None = None) -> np.ndarray:
         """[n], for paths, encoded bytes or PIL images. On the rating scale, if the aspect has one."""
@@ -81,10 +81,9 @@ class RewardModel(torch.nn.Module):
     def score_aspects(self, images: Images, prompts: Prompts = None) -> dict[str, np.ndarray]:
         """`score` for every aspect, from one pass through the encoder."""
         heads = [self._head(aspect) for aspect in self.aspects]
-        widest = max(heads, key=lambda head: len(head.features.layout.views))
         rows = [
             torch.stack([head.scores(_apply(head, views)) for head in heads]).cpu()
-            for views in self._all_views(widest, images, prompts)
+            for views in self._all_views(heads, images, prompts)
         ]
         return dict(zip(self.aspects, torch.cat(rows or [torch.zeros(len(heads), 0)], dim=1).numpy(), strict=True))
 
@@ -118,23 +117,25 @@ class RewardModel(torch.nn.Module):
         aspect = aspect or able[0]
         return self.checkpoint.head(aspect, name or "") or self.checkpoint.scoring_head(aspect)
 
-    def _views(self, head: Head, pixels: torch.Tensor, prompts: Sequence[str | None]) -> dict[str, torch.Tensor]:
-        views = self.encoder.encode_images(pixels, head.features.layout.views)
-        if head.features.uses_prompts:
+    def _views(
+        self, heads: Sequence[Head], pixels: torch.Tensor, prompts: Sequence[str | None]
+    ) -> dict[str, torch.Tensor]:
+        views = self.encoder.encode_images(pixels, {view for head in heads for view in head.features.layout.views})
+        if any(head.features.uses_prompts for head in heads):
             views[TEXT] = self.encoder.prompt_vectors(prompts)
         # Rounded as the cache rounds them, so that scores match the pipeline's; the gradient passes straight through.
         return {name: view + (view.half().float() - view).detach() for name, view in views.items()}
 
-    def _all_views(self, head: Head, images: Images, prompts: Prompts) -> Iterator[dict[str, torch.Tensor]]:
+    def _all_views(self, heads: Sequence[Head], images: Images, prompts: Prompts) -> Iterator[dict[str, torch.Tensor]]:
         listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image | Prepared) else list(images)
         texts = batched(_one_each(prompts, len(listed)), self.batch_size)
-        return (self._views(head, pixels, batch) for pixels, batch in zip(self._pixels(listed), texts, strict=True))
+        return (self._views(heads, pixels, batch) for pixels, batch in zip(self._pixels(listed), texts, strict=True))
 
     @torch.no_grad()
     def _over_images(
         self, head: Head, images: Images, prompts: Prompts, finish: Callable[[torch.Tensor], torch.Tensor]
     ) -> np.ndarray:
-        results = [finish(_apply(head, views)).cpu() for views in self._all_views(head, images, prompts)]
+        results = [finish(_apply(head, views)).cpu() for views in self._all_views([head], images, prompts)]
         nothing = torch.zeros(0, head.features.layout.slots, max(len(head.spec.classes), 1))
         return torch.cat(results or [finish(nothing)]).numpy()
 

@@ -19,12 +19,13 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
                 "architecture": spec.architecture,
                 "uses prompts": "yes" if spec.prompts else "no",
                 "trained on": f"{summary['rows']:,} judgements ({summary['data']})" if summary else None,
+                "better than chance": _skill(summary),
                 "training scores from": spec.quantiles[0] if spec.quantiles else None,
                 "to": spec.quantiles[-1] if spec.quantiles else None,
             }
         )
-    shown = ("aspect", "kind", "source", "split", "metric", "value", "low", "high", "n")
-    protocols = dict.fromkeys(f"- {row['kind']}: {row['protocol']}." for row in figures)
+    shown = ("arm", "aspect", "source", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked")
+    protocols = dict.fromkeys(f"- {row['arm']}, {row['kind']}, {row['split']}: {row['protocol']}." for row in figures)
     metrics = (
         markdown_rows([{name: row[name] for name in shown} for row in figures]) if figures else "Nothing was held out."
     )
@@ -43,14 +44,20 @@ scores = load_reward("path/to/this/folder").score(["photo.jpg"], prompts=["its p
 
 {markdown_rows(heads)}
 
-Higher is better. Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
+Higher is better, but for classes alone the score is a confidence, and for masks alone the share that is marked.
+Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
 images under one prompt is the log-odds that the first is preferred, and scores under different prompts do not compare.
 
 ## Metrics
 
 {metrics}
 
-`low` and `high` bound a 95% interval from resampling whole groups.
+`low` and `high` bound a 95% interval, from resampling the `groups` and widened where they are few. The split `cv` is
+cross-validation. `leaked` judgements have a near-duplicate in training, and are left out.
 
 {chr(10).join(protocols)}
 """
+
+
+def _skill(summary: Mapping[str, Any]) -> str | None:
+    return None if not summary.get("skill") else "yes" if summary["skill"]["beats_chance"] else "not shown"

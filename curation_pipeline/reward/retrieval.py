@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from curation_pipeline.encoders.info import POOLED, TEXT
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.reward.features import CachedViews, FeatureLayout
-from curation_pipeline.reward.metrics import Figure, bootstrap
+from curation_pipeline.reward.intervals import Figure, bootstrap
 from curation_pipeline.reward.tasks import Items
 
 _MOST_ITEMS = 5000

@@ -9,7 +9,7 @@ import torch
 from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.encoders.workers import spread
-from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.tasks import Items
@@ -19,6 +19,7 @@ _MOST_IN_JOB = 1 << 18
 
 
 def score_items(checkpoint: Checkpoint, embeddings: Embeddings, items: Items, accelerator: Accelerator) -> Scores:
+    """For every aspect but those of masks alone, whose heads read patch tokens that are not cached."""
     if accelerator.settings.engine != "ray" or not len(items):
         return _score(checkpoint, embeddings, items)
 
@@ -34,7 +35,7 @@ def score_items(checkpoint: Checkpoint, embeddings: Embeddings, items: Items, ac
             np.concatenate([part[aspect][0] for part in ordered]),
             np.concatenate([part[aspect][1] for part in ordered]),
         )
-        for aspect in checkpoint.aspects
+        for aspect in ordered[0]
     }
 
 
@@ -50,7 +51,10 @@ class _Setup:
 @torch.no_grad()
 def _score(checkpoint: Checkpoint, embeddings: Embeddings, items: Items) -> Scores:
     """Each vector is read once for all heads."""
-    scores = {aspect: (np.zeros(len(items)), np.full(len(items), None, object)) for aspect in checkpoint.aspects}
+    aspects = [aspect for aspect in checkpoint.aspects if checkpoint.scoring_head(aspect).spec.head != REGIONS]
+    scores = {aspect: (np.zeros(len(items)), np.full(len(items), None, object)) for aspect in aspects}
+    if not scores:
+        return scores
     layout = max((checkpoint.scoring_head(aspect).features.layout for aspect in scores), key=lambda own: len(own.views))
     cached = CachedViews(embeddings, items, layout)
     for block in cached.blocks(np.arange(len(items))):

@@ -12,16 +12,18 @@ import torch
 
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.feedback.judgements import OK, loss_of
+from curation_pipeline.feedback.answers import Answers, tame_range
+from curation_pipeline.feedback.judgements import OK, entry_of, loss_of
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE, Kind, Predictions
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, Kind, Predictions
 from curation_pipeline.feedback.kinds.mask import patch_targets
-from curation_pipeline.feedback.kinds.rating import RATING
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.store.vectors import pack_ids
 
 _MAX_PAIRS_IN_BATCH = 1 << 22
+# The answers to one question share whatever the head cannot see in its images: about this much of their variance.
+_SHARED_BY_REPEATS = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Source:
     loss: str
     link: str
     ratio: float | None = None
+    has_stated_scale: bool = False  # by `range` or `scores`, so that no value of it is wild
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,10 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """A *row* is a judgement, and an *entry* one of its images: row i has the entries offsets[i] to offsets[i + 1]."""
+    """A *row* is a judgement, and an *entry* one of its images: row i has the entries offsets[i] to offsets[i + 1].
+
+    A *question* is what the rows of one source about the same items answer.
+    """
 
     aspect: str
     head: str
@@ -85,6 +91,9 @@ class Task:
     item: np.ndarray  # [entries]
     target: np.ndarray  # [entries, slots of one image]
     classes: Sequence[str] = field(default=())
+    wild_rows: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, int)
+    )  # such as 999 among stars; their weight is 0
 
     @property
     def name(self) -> str:
@@ -112,6 +121,40 @@ class Task:
         """For each row."""
         return self.items.prompt[self.item[self.offsets[:-1]]]
 
+    @cached_property
+    def question(self) -> np.ndarray:
+        """For each row. Comparisons of the same items are one question in whatever order they were shown."""
+        rng = np.random.default_rng(0)
+        ordered = np.array([not source.kind.compares for source in self.sources])[np.repeat(self.source, self.sizes)]
+        place = (np.arange(len(self.item)) - np.repeat(self.offsets[:-1], self.sizes)) * ordered
+        keys = np.add.reduceat(random_keys(rng, self.item) * (2 * place + 1).astype(np.uint64), self.offsets[:-1])
+        _, first, question = np.unique(keys + random_keys(rng, self.source), return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first))[question]
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        return int(self.question.max()) + 1 < len(self.question)
+
+    def count_questions(self, rows: np.ndarray) -> int:
+        return len(np.unique(self.question[rows])) if self.has_repeats else len(rows)
+
+    def items_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.unique(self.item[self.entries_of(rows)])
+
+    def discount(self, rows: np.ndarray) -> np.ndarray:
+        """What each of these rows is worth beside a question's only answer. Many answers are worth about five."""
+        answers = np.bincount(self.question[rows])[self.question[rows]] if self.has_repeats else np.ones(len(rows))
+        return 1 / (1 + (answers - 1) * _SHARED_BY_REPEATS)
+
+    def tame(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~np.isin(rows, self.wild_rows)]
+
+    def answers(self, rows: np.ndarray, raters: np.ndarray) -> Answers:
+        """Rows of one source. `raters` has a number, or -1, for every row of the task."""
+        entries, offsets = self.entries_of(rows), np.concatenate([[0], np.cumsum(self.sizes[rows])])
+        kind = self.sources[self.source[rows[0]]].kind
+        return Answers(kind, offsets, self.item[entries], self.target[entries, 0], raters[rows])
+
     def rows_of(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.split == SPLITS.index(split))
 
@@ -133,7 +176,7 @@ class Task:
         for source, link in zip(self.sources, self.link, strict=True):
             linked = self.link[self.source] == link
             rows = self.train[linked[self.train]] if linked[self.train].any() else np.flatnonzero(linked)
-            ratings = self.target[self.offsets[rows], 0]
+            ratings = self.target[self.offsets[self.tame(rows)], 0]
             found.append((Scale.by_rank if by_rank else Scale.linear)(ratings) if source.kind.has_scale else None)
         return found
 
@@ -187,10 +230,9 @@ class Task:
         return losses[rows]
 
 
-def coverage_task(masks: Task) -> Task:
-    """Ratings made from masks: the share of each image that is marked. Its head needs no patch tokens."""
-    sources = [Source(source.name, RATING, RATING.losses[0], "coverage", source.ratio) for source in masks.sources]
-    return replace(masks, head=SCORE, sources=sources, target=masks.target.mean(1, keepdims=True, dtype=np.float64))
+def random_keys(rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
+    """A random 64-bit key for each number, so that a sum of keys stands for a set of numbers."""
+    return rng.integers(0, 2**64, numbers.max() + 1, np.uint64)[numbers]
 
 
 def codes(values: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
@@ -209,13 +251,12 @@ def build_tasks(
     table = judgements.append_column("table_row", pa.array(np.arange(len(judgements))))
     table = table.filter((pc.field("status") == OK) & pc.field("kind").isin(list(KINDS)))
     present = table.group_by(["aspect", "source", "kind"], use_threads=False).aggregate([]).to_pylist()
-    settings = {(entry.aspect, entry.source): entry for entry in feedback}
     sources: dict[tuple[str, str], list[Source]] = {}
     for found in present:
-        kind, name = KINDS[found["kind"]], found["source"]
-        own = next((e for e in feedback if (e.aspect, e.source, e.kind) == (found["aspect"], name, kind.name)), None)
-        entry = own or settings.get((found["aspect"], name)) or FeedbackSettings(kind=kind.name)
-        source = Source(name, kind, loss_of(kind, entry), f"{kind.name}:{entry.scale or name}", entry.ratio)
+        name, entry = found["source"], entry_of(feedback, found["aspect"], found["source"], found["kind"])
+        kind = KINDS[found["kind"]].for_source(entry)
+        link = f"{kind.name}:{entry.scale or name}"
+        source = Source(name, kind, loss_of(kind, entry), link, entry.ratio, bool(entry.range or entry.scores))
         sources.setdefault((found["aspect"], kind.head), []).append(source)
     return [_build_task(table, aspect, head, found, attachments, encoder) for (aspect, head), found in sources.items()]
 
@@ -228,8 +269,10 @@ def _build_task(
     attachments: Callable[[], pa.ChunkedArray],
     encoder: EncoderInfo,
 ) -> Task:
-    table = table.filter((pc.field("aspect") == aspect) & pc.field("kind").isin([s.kind.name for s in sources]))
-    table = table.sort_by("sample_id")
+    table = table.filter(pc.field("aspect") == aspect)
+    source_keys = pc.binary_join_element_wise(table["kind"], table["source"], ":")
+    numbers = pc.index_in(source_keys, pa.array([f"{s.kind.name}:{s.name}" for s in sources]))
+    table = table.append_column("source_number", numbers).filter(numbers.is_valid()).sort_by("sample_id")
     table_rows = table["table_row"].to_numpy()
     sizes = pc.list_value_length(table["image_ids"]).to_numpy()
     image, image_ids = codes(pc.list_flatten(table["image_ids"]))
@@ -244,14 +287,13 @@ def _build_task(
         target = np.stack([patch_targets(masks[row].as_py(), encoder) for row in table_rows])
     else:
         target = pc.list_flatten(table["target"]).to_numpy()[:, None]
-    source_keys = pc.binary_join_element_wise(table["kind"], table["source"], ":")
-    return Task(
+    task = Task(
         aspect=aspect,
         head=head,
         sources=sources,
         items=Items(pack_ids(image_ids)[pairs // (len(prompts) + 1)], pairs % (len(prompts) + 1) - 1, prompts),
         table_rows=table_rows,
-        source=pc.index_in(source_keys, pa.array([f"{s.kind.name}:{s.name}" for s in sources])).to_numpy(),
+        source=table["source_number"].to_numpy(),
         split=pc.index_in(table["split"], pa.array(SPLITS)).to_numpy(),
         group=codes(table["group"])[0],
         weight=table["weight"].to_numpy(),
@@ -260,3 +302,17 @@ def _build_task(
         target=target,
         classes=classes,
     )
+    wild = _wild(task) & ~table["decision"].is_valid().to_numpy()
+    return replace(task, weight=task.weight * ~wild, wild_rows=np.flatnonzero(wild))
+
+
+def _wild(task: Task) -> np.ndarray:
+    """For each row. The scale is read from the training rows, where a source has any."""
+    wild = np.zeros(len(task.source), bool)
+    for number, source in enumerate(task.sources):
+        if source.kind.has_scale and not source.has_stated_scale:
+            own = task.source == number
+            ratings, trained = task.target[task.offsets[:-1][own], 0], task.split[own] == SPLITS.index(TRAIN)
+            low, high = tame_range(ratings[trained] if trained.any() else ratings)
+            wild[own] = (ratings < low) | (ratings > high)
+    return wild

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.progress import progress
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
@@ -19,7 +18,7 @@ from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.weighting import Schedule, Weighting
 
-_ROWS_FOR_A_NETWORK = 20_000
+_POINTS_FOR_A_NETWORK = 20_000  # questions or items, whichever are fewer
 _DEFAULT_STEPS = 1500
 _CHECKS = 20  # looks at the held-out rows in a full run
 _PATIENCE = 5
@@ -36,14 +35,15 @@ class TrainedHead:
 
 def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device: torch.device) -> TrainedHead:
     task, design, settings = learner.task, learner.design, weighting.settings
+    points = min(task.count_questions(rows), len(task.items_of(rows)))
     architecture: Architecture = (
-        settings.head if settings.head != "auto" else "linear" if len(rows) < _ROWS_FOR_A_NETWORK else "residual_mlp"
+        settings.head if settings.head != "auto" else "linear" if points < _POINTS_FOR_A_NETWORK else "residual_mlp"
     )
     in_steps = architecture != "linear" or len(affordable(design, task, rows)) < len(rows)
     rows, held_out = learner.hold_out(rows) if in_steps else (rows, rows[:0])
     weights = weighting.loss_weights(task, rows)
     regularisation = learner.tune(rows, weights, settings.l2)
-    fit = learner.fit(rows, regularisation, weights)
+    fit = learner.fit(rows, regularisation, weights, curve=not in_steps)
     spec = HeadSpec(
         aspect=task.aspect,
         head=task.head,
@@ -55,6 +55,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         scale=fit.links.scales[int(task.link.argmin())],
     )
     summary = {"architecture": architecture, "rows": len(rows), **asdict(regularisation)}
+    summary |= {"questions": task.count_questions(rows), "items": len(task.items_of(rows))}
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(learner.seed)
         head = Head(spec, learner.embeddings.info)
@@ -75,11 +76,8 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
 
 
 def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) -> None:
-    if task.head != REGIONS:
-        scores = head.scores(head.on_cached(views, np.unique(task.item[task.entries_of(rows)]))).numpy()
-        head.spec = head.spec.model_copy(
-            update={"quantiles": tuple(np.quantile(scores, np.linspace(0, 1, 101)).tolist())}
-        )
+    scores = head.scores(head.on_cached(views, task.items_of(rows))).numpy()
+    head.spec = head.spec.model_copy(update={"quantiles": tuple(np.quantile(scores, np.linspace(0, 1, 101)).tolist())})
 
 
 class StepTrainer:

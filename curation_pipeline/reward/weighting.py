@@ -39,31 +39,37 @@ class Weighting:
         """For each row of the task, its expected draws in an epoch: one on average over `rows`, zero elsewhere.
 
         Where no source states a ratio, every judgement counts the same. Otherwise a ratio that is left out is 1.
+        The shares hold once repeated answers have been discounted, which is left to the solver or the feed.
         """
         settings, draws = self.settings, np.zeros(len(task.source))
         draws[rows] = 1.0 if self.column is None else square_root_weights(self.column[rows])
+        draws[task.wild_rows] = 0
+        worth = np.zeros(len(draws))
+        worth[rows] = task.discount(rows)
         if settings.weights == "inverse_source_size":
             draws[rows] *= inverse_size_weights(task.source[rows])
         by_ratio = any(source.ratio for source in task.sources)
         for index, own in by_source(task, rows):
-            source, share = task.sources[index], draws[own].sum()
-            if settings.balance_ratings and source.kind.has_scale:
-                ratings = task.target[task.offsets[own], 0]
-                draws[own] *= balancing_repeats(ratings, settings.balance_target, settings.max_repeats)
-            draws[own] *= ((source.ratio or 1.0) if by_ratio else share) / (draws[own].sum() or 1)
-        return draws * (len(rows) / (draws.sum() or 1))
+            source, share = task.sources[index], draws[own] @ worth[own]
+            if settings.balance_ratings and source.kind.has_scale and len(tame := task.tame(own)):
+                ratings = task.target[task.offsets[tame], 0]
+                draws[tame] *= balancing_repeats(ratings, settings.balance_target, settings.max_repeats)
+            draws[own] *= ((source.ratio or 1.0) if by_ratio else share) / (draws[own] @ worth[own] or 1)
+        return draws * (worth.sum() / (draws @ worth or 1))
 
     def loss_weights(self, task: Task, rows: np.ndarray) -> np.ndarray:
         """For a solver that sees every row at once: the exact mean of drawing them."""
         return self.draws(task, rows) * task.weight
 
     def feeds(self, task: Task, rows: np.ndarray, batch_size: int, seed: int) -> list[Feed]:
-        """For a trainer that takes steps: a feed for each source."""
+        """For a trainer that takes steps: a feed for each source. An epoch draws a question five times at most."""
         draws, feeds = self.draws(task, rows), []
         for source, own in by_source(task, rows):
             if draws[own].any():
+                worth = task.discount(own)
+                draws[own] *= worth
                 batches = BatchSampler(
-                    WeightedSampler(draws[own], seed=seed + source),
+                    WeightedSampler(draws[own], num_samples=round(worth.sum()), seed=seed + source),
                     batch_size,
                     sizes=task.sizes[own],
                     n_pool=self.settings.n_pool,

@@ -12,13 +12,15 @@ import pyarrow as pa
 from curation_pipeline.config.learning import TrainSettings
 from curation_pipeline.encoders.info import EncoderInfo, recall
 from curation_pipeline.errors import ConfigError, EncoderError
-from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.evaluation.skill import skill_of
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
 from curation_pipeline.reward.model_card import model_card
-from curation_pipeline.reward.tasks import coverage_task
 from curation_pipeline.reward.training import TrainedHead, train_head
 from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.stages.checkpoint_vectors import vectors_for_rows
 from curation_pipeline.stages.figures import Evaluator
 from curation_pipeline.stages.finetuning import Rows, fine_tune
 from curation_pipeline.stages.learning import Learning
@@ -60,7 +62,9 @@ def train_candidate(
         base = _encoder_files(run, checkpoint.base or checkpoint.encoder)
         beside = {**last.files(), **base, TUNED_WEIGHTS: folder / LAST / TUNED_WEIGHTS}
         files = {**base, TUNED_WEIGHTS: folder / BEST / TUNED_WEIGHTS} | {f"{LAST}/{n}": c for n, c in beside.items()}
-    figures = Evaluator(learning, mined.review_queue).of_checkpoint(checkpoint, folder / BEST)
+    arms = mined.arms(learning, settings)
+    _record_skill(learning, checkpoint, folder / BEST, arms)
+    figures = Evaluator(learning, mined.review_queue, arms).of_checkpoint(checkpoint, folder / BEST)
     files |= checkpoint.files()
     files |= {
         MODEL_CARD: model_card(checkpoint, figures).encode(),
@@ -80,6 +84,16 @@ def train_candidate(
         {"head": name} | {k: own[k] for k in ("data", "rows", "architecture", "l2")} for name, own in summaries.items()
     ]
     return Result(None, metadata, files, pa.Table.from_pylist(shown))
+
+
+def _record_skill(learning: Learning, checkpoint: Checkpoint, folder: Path, every_arms: list[Arms]) -> None:
+    for arms in every_arms:
+        task, outputs = arms.learner.task, None
+        summary, validation = checkpoint.lineage["heads"][task.name], task.rows_of(VAL)
+        if checkpoint.base or summary["architecture"] != "linear":
+            embeddings = vectors_for_rows(learning, checkpoint, folder, "skill", [(task, validation)])
+            outputs = checkpoint.predict(task, embeddings, validation)
+        summary["skill"] = skill_of(arms, summary["data"], outputs)
 
 
 def _train_heads(learning: Learning, mined: Mined, settings: TrainSettings, versions: Mapping[str, str]) -> _Heads:
@@ -113,15 +127,15 @@ def _train_task(learning: Learning, arms: Arms, settings: TrainSettings) -> Iter
         )
     if settings.mode == "finetune":
         rows, held_out = arms.learner.hold_out(rows)
-    heads = [train_head(arms.learner, rows, arms.weighting, device)]
-    if task.head == REGIONS and [learner.task.aspect for learner in bench.learners].count(task.aspect) == 1:
-        heads.append(
-            train_head(bench.learner(coverage_task(task)), rows, Weighting(TrainSettings(head="linear")), device)
-        )
-        heads[-1].summary["derived"] = "the share of the image that is marked"
-    for head in heads:
-        head.summary |= {"data": data, "validation": validation}
-        yield head, (head.links.task, rows, held_out)
+    head = train_head(arms.learner, rows, arms.weighting, device)
+    head.summary |= {"data": data, "validation": validation}
+    yield head, (task, rows, held_out)
+    if task.head == SCORE and (named := bench.named_classes.get(task.aspect)):
+        own, held_out = (np.flatnonzero(np.isin(named.table_rows, task.table_rows[part])) for part in (rows, held_out))
+        if len(own):
+            head = train_head(bench.learner(named), own, Weighting(TrainSettings(head="linear")), device)
+            head.summary |= {"data": data, "validation": {}, "derived": "the class's name"}
+            yield head, (named, own, held_out)
 
 
 def _encoder_files(run: Run, info: EncoderInfo) -> dict[str, Path]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from curation_pipeline.config.learning import CurateSettings
 from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.stages.embeddings import open_embeddings
+from curation_pipeline.stages.image_scores import CONFIDENCE, SHARE, WORTH
 from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.stages.schemas import CURATED_IMAGES
 from curation_pipeline.store.vectors import pack_ids
@@ -27,20 +28,37 @@ def curated_images(run: Run, image_scores: Output, image_embeddings: Output, ove
             return Result(
                 CURATED_IMAGES.empty_table(), {"note": image_scores.metadata.get("note", "No image is scored.")}
             )
-        return _compute(run, image_scores.table(), image_embeddings, settings)
+        return _compute(run, image_scores, image_embeddings, settings)
 
-    depends_on = [image_scores.version, settings.model_dump(), run.config.review.duplicate_cosine]
+    depends_on: list[Any] = [image_scores.version, settings.model_dump(), run.config.review.duplicate_cosine]
+    depends_on.append([image_scores.metadata.get(name) for name in ("meanings", "at_chance")])
     return run.reuse_or_compute("curated_images", depends_on, compute)
 
 
-def _compute(run: Run, scores: pa.Table, image_embeddings: Output, settings: CurateSettings) -> Result:
-    aspects = pc.unique(scores["aspect"]).to_pylist()
-    aspect = settings.aspect or aspects[0]
+def _compute(run: Run, image_scores: Output, image_embeddings: Output, settings: CurateSettings) -> Result:
+    scores, about = image_scores.table(), image_scores.metadata
+    aspects, meanings = pc.unique(scores["aspect"]).to_pylist(), about.get("meanings", {})
+    classified = _aspect_of_class(about.get("classes", {}), settings) if settings.class_ else None
+    with_worth = [aspect for aspect in aspects if meanings.get(aspect, WORTH) == WORTH]
+    aspect = settings.aspect or (*with_worth, classified or aspects[0])[0]
     if aspect not in aspects:
         raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {suggest(aspect, aspects)}")
+    by_confidence = meanings.get(aspect) == CONFIDENCE
+    if by_confidence and classified != aspect:
+        note = (
+            f"The score for '{aspect}' is only how sure the model is of an image's class, so nothing is kept by it. "
+            f"Set curate.class to one of {', '.join(about['classes'][aspect][:20])}, or give the feedback 'scores'."
+        )
+        return Result(CURATED_IMAGES.empty_table(), {"aspect": aspect, "note": note})
     table = scores.filter(pc.field("aspect") == aspect).sort_by([("score", "descending")])
     total = len(table)
-    if all(
+    if classified:
+        wanted = scores.filter((pc.field("aspect") == classified) & (pc.field("class") == settings.class_))
+        table = table.filter(pc.is_in(table["image_id"], wanted["image_id"]))
+        # Percentiles are among the images of the class, or a rule on them could keep none.
+        percentile = 100 * (pc.rank(table["score"], tiebreaker="max").to_numpy() - 0.5) / max(len(table), 1)
+        table = table.set_column(table.column_names.index("percentile"), "percentile", pa.array(percentile))
+    elif all(
         rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
     ):
         settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
@@ -64,7 +82,25 @@ def _compute(run: Run, scores: pa.Table, image_embeddings: Output, settings: Cur
         "near_duplicates_dropped": twins,
         "settings": settings.model_dump(exclude_none=True),
     }
+    notes = {
+        f"When it was trained, the model for '{aspect}' could not be shown to be better than chance.": aspect
+        in about.get("at_chance", ()),
+        f"The score for '{aspect}' is the marked share, so the most marked images are kept.": meanings.get(aspect)
+        == SHARE,
+    }
+    if any(notes.values()):
+        metadata["note"] = " ".join(filter(notes.get, notes))
     return Result(table, metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
+
+
+def _aspect_of_class(classes: Mapping[str, list[str]], settings: CurateSettings) -> str:
+    """The aspect that has the class: the one to curate by, or else the first."""
+    having = [aspect for aspect, names in classes.items() if settings.class_ in names]
+    if not having:
+        known = {name for names in classes.values() for name in names}
+        hint = suggest(settings.class_ or "", known) if known else "No feedback has classes."
+        raise ConfigError(f"curate.class: there is no class '{settings.class_}'. {hint}")
+    return settings.aspect if settings.aspect in having else having[0]
 
 
 def _best_of_each_cluster(run: Run, table: pa.Table, scores: pa.Table, image_embeddings: Output) -> pa.Table:

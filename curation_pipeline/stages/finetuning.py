@@ -23,7 +23,6 @@ from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.tuned import encode_tuned, value_names
 from curation_pipeline.errors import ConfigError, EncoderError, StoreError
-from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.finetune import ranks
 from curation_pipeline.finetune.model import Tunable
 from curation_pipeline.finetune.pixels import Pixels, index_images
@@ -34,7 +33,7 @@ from curation_pipeline.images.catalog import usable
 from curation_pipeline.parallel import exit_with
 from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
 from curation_pipeline.reward.features import CachedViews
-from curation_pipeline.reward.tasks import Task, coverage_task
+from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.training import set_quantiles
 from curation_pipeline.stages.checkpoint_vectors import vectors_for_rows
 from curation_pipeline.stages.learning import Learning
@@ -119,8 +118,8 @@ class Job:
         )
         self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / START)
         self._rows = [tuple(np.array(rows, int) for rows in own) for own in record["rows"]]
-        tasks = self._learning.bench.tasks
-        by_name = {task.name: task for task in [*(coverage_task(t) for t in tasks if t.head == REGIONS), *tasks]}
+        bench = self._learning.bench
+        by_name = {task.name: task for task in [*bench.named_classes.values(), *bench.tasks]}
         self._tasks = [by_name[f"{head.spec.aspect}/{head.spec.head}"] for head in self._start.heads]
         self._encoder = self._learning.run.encoder_spec.load()
         if not self._encoder.info.same_as(self._start.encoder):

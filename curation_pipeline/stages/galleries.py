@@ -14,6 +14,7 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.report.page import Card, Gallery
 from curation_pipeline.report.thumbnails import data_uri, load_thumbnails, overlay
+from curation_pipeline.stages.image_scores import CONFIDENCE, SHARE
 from curation_pipeline.stages.judgements import DETAILS
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.pictures import top
@@ -21,6 +22,10 @@ from curation_pipeline.stages.reward_checkpoint import has_model
 from curation_pipeline.store.workdir import Output
 
 _REVIEWED, _SHOWN, _ASPECTS, _IMAGES_ON_CARD = 300, 12, 6, 12
+_MEANINGS = {
+    CONFIDENCE: "The score is how sure the model is of the class, not how good the image is.",
+    SHARE: "The score is the share of the image that the model marks.",
+}
 Drawing = Callable[[Image.Image], Image.Image]
 
 
@@ -46,7 +51,7 @@ class Galleries:
         for row, card in self._judgement_cards(flagged.slice(0, _REVIEWED)):
             card.facts = {
                 **card.facts,
-                "model": row["suggested_label"],
+                "suggested": row["suggested_label"],
                 "suspicion": row["suspicion"],
                 "issues": row["issues"],
             }
@@ -79,6 +84,7 @@ class Galleries:
         scores = self._outputs["image_scores"].table()
         for aspect in pc.unique(scores["aspect"]).to_pylist()[:_ASPECTS]:
             own = scores.filter(pc.field("aspect") == aspect)
+            meaning = self._outputs["image_scores"].metadata.get("meanings", {}).get(aspect)
             for name, order in (("Highest", "descending"), ("Lowest", "ascending")):
                 cards = [
                     Card(
@@ -89,14 +95,14 @@ class Galleries:
                     )
                     for row in top(own, "score", _SHOWN // 2, order).to_pylist()
                 ]
-                yield Gallery(f"{name} scores for {aspect}", "", cards)
+                yield Gallery(f"{name} scores for {aspect}", _MEANINGS.get(meaning, ""), cards)
 
     def to_label(self) -> Gallery:
         cards = [
             Card(
                 [(self._picture(i), path) for i, path in zip(row["image_ids"], row["paths"], strict=True)],
                 str(row["rank"]),
-                {},
+                {"answers so far": row.get("answers") or None},
                 row["prompt"],
             )
             for row in self._outputs["label_next"].table().slice(0, _SHOWN).to_pylist()

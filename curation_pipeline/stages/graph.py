@@ -165,7 +165,7 @@ def _sample_losses(step: Step) -> Output:
 
 @_stage("sample_losses", *_LEARNING, settings=("review",))
 def _review_queue(step: Step) -> Output:
-    """Training judgements by how likely their label is wrong, with a verdict and a suggested label."""
+    """Training judgements by how likely their label is wrong, with a suggested label; also raters and the consensus."""
     return review_queue.review_queue(step.learning, step["sample_losses"])
 
 
@@ -185,7 +185,7 @@ def _reward_checkpoint(step: Step) -> Output:
 
 @_stage("reward_checkpoint", *_MINED, *_LEARNING, settings=("evaluation",))
 def _evaluation(step: Step) -> Output:
-    """Validation and test metrics with intervals, for the checkpoint and for the subset against other choices."""
+    """Held-out figures with intervals: the checkpoint against chance and the raters, and the subset against others."""
     return evaluation.evaluation(step.learning, step.mined, step["reward_checkpoint"])
 
 
@@ -195,10 +195,10 @@ def _image_scores(step: Step) -> Output:
     return image_scores.image_scores(step.learning, step["raw_images"], step["reward_checkpoint"])
 
 
-@_stage("reward_checkpoint", "raw_images", *_LEARNING, settings=("label_next",))
+@_stage("reward_checkpoint", "review_queue", "raw_images", *_LEARNING, settings=("label_next",))
 def _label_next(step: Step) -> Output:
-    """The unlabelled images, or same-prompt pairs, that would teach the model most."""
-    return label_next.label_next(step.learning, step["raw_images"], step["reward_checkpoint"])
+    """The new images or pairs that would teach the model most, and the questions that need another vote."""
+    return label_next.label_next(step.learning, step["raw_images"], step["reward_checkpoint"], step["review_queue"])
 
 
 @_stage("image_scores", "image_embeddings", overrides="curate", settings=("curate",))

@@ -1,6 +1,7 @@
 """`image_scores`: every file under each of its prompts, for each aspect."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.images.catalog import usable
 from curation_pipeline.stages.embeddings import stored_encoder
 from curation_pipeline.stages.failures import failures_in, mark_images
@@ -18,6 +20,12 @@ from curation_pipeline.stages.run import Result, code_version
 from curation_pipeline.stages.schemas import IMAGE_SCORES
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
+
+if TYPE_CHECKING:
+    from curation_pipeline.reward.checkpoint import Checkpoint
+
+# What an aspect's score means: how good an image is, how sure its class is, or how much of it is marked.
+WORTH, CONFIDENCE, SHARE = "worth", "confidence", "marked share"
 
 
 def image_scores(learning: Learning, raw_images: Output, checkpoint: Output) -> Output:
@@ -63,6 +71,7 @@ def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
     from curation_pipeline.reward.scoring import score_items
     from curation_pipeline.reward.tasks import Items, codes
     from curation_pipeline.stages.checkpoint_vectors import vectors_for
+    from curation_pipeline.stages.marked_shares import head_version, marked_shares
 
     run, checkpoint = learning.run, Checkpoint.load(stored.folder)
     if any(head.spec.prompts for head in checkpoint.heads) and not stored_encoder(learning.prompt_embeddings):
@@ -75,27 +84,54 @@ def _compute(learning: Learning, raw_images: Output, stored: Output) -> Result:
     items = Items.of(files["image_id"].take(first).to_pylist(), files["prompt"].take(first).to_pylist())
     embeddings = vectors_for(learning, checkpoint, stored.folder, "image_scores", [(items, False)])
     scorer, earlier = digest(code_version(), stored.version, embeddings.variant)[:16], run.work.latest("image_scores")
-    known = earlier.table() if earlier and earlier.metadata.get("scorer") == scorer else IMAGE_SCORES.empty_table()
-    by_aspect = {aspect: known.filter(pc.field("aspect") == aspect) for aspect in checkpoint.aspects}
-    found = pc.index_in(_keys(files).take(first), _keys(by_aspect[checkpoint.aspects[0]]))
-    is_new = found.is_null().to_numpy()
-    scored, tables = score_items(checkpoint, embeddings, items.take(np.flatnonzero(is_new)), run.accelerator), []
+    meanings = {aspect: _meaning(checkpoint, aspect) for aspect in checkpoint.aspects}
+    scorers = {aspect: head_version(checkpoint, aspect) if own == SHARE else scorer for aspect, own in meanings.items()}
+    known, keys = earlier.table() if earlier else IMAGE_SCORES.empty_table(), _keys(files).take(first)
+    same = [
+        aspect for aspect in scorers if earlier and earlier.metadata.get("scorers", {}).get(aspect) == scorers[aspect]
+    ]
+    by_aspect = {
+        aspect: known.filter(pc.field("aspect") == aspect)[: None if aspect in same else 0] for aspect in scorers
+    }
+    found = {aspect: pc.index_in(keys, _keys(own)) for aspect, own in by_aspect.items()}
+    from_pixels, from_cache = np.zeros(len(items), bool), np.zeros(len(items), bool)
+    for aspect, meaning in meanings.items():
+        (from_pixels if meaning == SHARE else from_cache)[found[aspect].is_null().to_numpy()] = True
+    scored = score_items(checkpoint, embeddings, items.take(np.flatnonzero(from_cache)), run.accelerator)
+    ids, tables, computed = files["image_id"].take(first[from_pixels]).to_pylist(), [], 0
+    shares = marked_shares(run, stored.folder, usable(raw_images.table()), ids) if ids else {}
     for aspect, own in by_aspect.items():
-        score, name = (own[column].take(found).to_numpy().copy() for column in ("score", "class"))
-        score[is_new], name[is_new] = scored[aspect]
+        score, name = (own[column].take(found[aspect]).to_numpy().copy() for column in ("score", "class"))
+        if meanings[aspect] == SHARE:
+            score[from_pixels] = shares.get(aspect, [])
+        else:
+            score[from_cache], name[from_cache] = scored[aspect]
+        computed += int((from_pixels if meanings[aspect] == SHARE else from_cache)[copy_of].sum())
         columns = {"aspect": [aspect] * len(files), "score": score[copy_of], "class": name[copy_of]}
         columns["percentile"] = 100 * (rankdata(score[copy_of]) - 0.5) / max(len(files), 1)
         tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
-    table, computed = pa.concat_tables(tables), int(is_new[copy_of].sum()) * len(tables)
+    table, heads = pa.concat_tables(tables), stored.metadata.get("heads", {})
     metadata = {
         "computed": computed,
         "reused": len(table) - computed,
         "scorer": scorer,
+        "scorers": scorers,
+        "meanings": meanings,
+        "classes": {head.spec.aspect: list(head.spec.classes) for head in checkpoint.heads if head.spec.classes},
+        "at_chance": [
+            name.rpartition("/")[0]
+            for name, own in heads.items()
+            if own.get("skill") and not own["skill"]["beats_chance"]
+        ],
         "encoder": embeddings.info.label,
     }
     return Result(
         table, metadata, preview=tables[0].sort_by([("score", "descending")]).drop_columns(["image_id", "source"])
     )
+
+
+def _meaning(checkpoint: "Checkpoint", aspect: str) -> str:
+    return {CLASSES: CONFIDENCE, REGIONS: SHARE}.get(checkpoint.scoring_head(aspect).spec.head, WORTH)
 
 
 def _keys(table: pa.Table) -> pa.ChunkedArray:

@@ -82,7 +82,7 @@ def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:
         entry, config.root
     )
     if len({kind.name for kind in format.kinds}) == 1:
-        loss_of(format.kinds[0], entry)
+        loss_of(format.kinds[0].for_source(entry), entry)
     return format
 
 

@@ -9,8 +9,12 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.errors import InputError
+from curation_pipeline.feedback.cells import as_text
 from curation_pipeline.feedback.decisions import apply_decisions, decision_files, read_decisions
+from curation_pipeline.feedback.exclusions import exclude_raters
+from curation_pipeline.feedback.filters import column_values, matching_rows
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.judgements import (
     OK,
@@ -21,6 +25,7 @@ from curation_pipeline.feedback.judgements import (
     TableReader,
     assign_ids,
     finish,
+    split_by_image_where_nothing_trains,
 )
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
@@ -36,22 +41,58 @@ from curation_pipeline.stages.watched import MASK_LIST, decision_stamps, feedbac
 from curation_pipeline.store.files import write_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
-DETAILS = "details"
+DETAILS, STANDINGS = "details", "standings"
+_VALUES_SHOWN = 12
 
 
-def judgements(run: Run, raw_images: Output) -> Output:
+def judgements(run: Run, raw_images: Output, earlier: Output | None = None) -> Output:
+    """`earlier` is the output to take over from, where it is not this work folder's latest."""
     # Which mask files the feedback names is known only from reading it, so the last list stands in.
     depends_on = _depends_on(run, raw_images)
     if found := run.reuse("judgements", [depends_on, list(mask_stamps(run))]):
         return found
     reader = _FeedbackReader(run, raw_images)
     read, decisions = list(reader.read()), read_decisions(decision_files(run.config.root, run.config.review.decisions))
+    _refuse_emptied(reader.records, earlier or run.work.latest("judgements"))
     assign_ids(read)
-    applied = apply_decisions(read, decisions)
+    applied = apply_decisions(read, decisions, run.config.feedback)
+    split_anew = split_by_image_where_nothing_trains(read, run.config.split)
+    standings = exclude_raters(read, run.config.feedback)
     result = _result(*finish(read))
+    result.files = {**result.files, STANDINGS: standings}
     result.metadata |= {"decisions_applied": applied, "decisions_lapsed": len(decisions) - applied}
+    result.metadata |= {"records_by_file": reader.records, "left_out_by_where": reader.left_out}
+    result.metadata["excluded_raters"] = len(pc.unique(standings.filter(standings["excluded"])["rater"]))
+    if notes := list(_notes(run.config.feedback, read, reader.left_out, split_anew)):
+        result.metadata["note"] = " ".join(notes)
     write_record(run.work.path / MASK_LIST, {"locations": sorted(reader.attachments)}, WORK_FORMAT)
     return run.output("judgements", [depends_on, sorted(reader.attachments.items())], result)
+
+
+def _refuse_emptied(records: dict[str, int], earlier: Output | None) -> None:
+    """A file may start with only its header. One that is back to that has most likely been overwritten."""
+    empty = [name for name, count in records.items() if not count]
+    if earlier is None or not empty:
+        return
+    before = earlier.metadata.get("records_by_file") or Counter(earlier.table(columns=["source"])["source"].to_pylist())
+    for name in (name for name in empty if before.get(name)):
+        raise InputError(
+            f"{name} had {before[name]:,} records and now has none. Nothing was retrained. Restore the file, "
+            "or take it out of 'feedback' in the project file."
+        )
+
+
+def _notes(
+    feedback: list[FeedbackSettings], read: list[Judgement], left_out: int, split_anew: list[str]
+) -> Iterator[str]:
+    if left_out:
+        yield f"'where' leaves out {left_out:,} records, counted once for each feedback entry."
+    for aspect in split_anew:
+        yield f"Splitting '{aspect}' by its prompts or groups would leave nothing to train on, so it is split by image."
+    for entry in (entry for entry in feedback if entry.scores):
+        found = {j.label for j in read if (j.source, j.aspect) == (entry.source, entry.aspect)}
+        if absent := [name for name in entry.scores or () if name not in found]:
+            yield f"No image in '{entry.source}' has the class {' or '.join(map(repr, absent))} that 'scores' names."
 
 
 def _depends_on(run: Run, raw_images: Output) -> list[object]:
@@ -65,6 +106,8 @@ class _FeedbackReader:
         self._run = run
         self._images, self._rows = raw_images.table(), raw_images.table(ROWS)
         self.attachments: dict[str, str] = {}
+        self.records: dict[str, int] = {}  # by feedback file
+        self.left_out = 0
         if unknown := set(pc.unique(self._images["source"]).to_pylist()) - set(run.inputs.sources):
             raise InputError(f"'{min(unknown)}' is no longer in the project file. Materialize raw_images again.")
 
@@ -79,9 +122,20 @@ class _FeedbackReader:
         for format in self._run.inputs.formats:
             reader, first_row = TableReader(format, self._names, config.split), 0
             class_map = read_class_map(config.resolve(format.settings.class_map)) if format.settings.class_map else None
+            where, matched, last = format.settings.where, 0, None
             for table, folder in self._image_records(format) if format.reads_images else self._tables(format):
-                yield from reader.read(table, ReadContext(folder, class_map, self.attachments), first_row)
-                first_row += len(table.rows)
+                kept = matching_rows(table, where)
+                yield from reader.read(table, ReadContext(folder, class_map, self.attachments), first_row, kept)
+                first_row, matched, last = (
+                    first_row + len(table.rows),
+                    matched + len(kept),
+                    table if table.rows else last,
+                )
+                if not format.reads_images:
+                    self.records[table.name] = len(table.rows)
+            self.left_out += first_row - matched
+            if last and not matched:
+                raise _nothing_matches(format.settings, last)
 
     def _tables(self, format: Format) -> Iterator[tuple[Table, str]]:
         inputs, entry = self._run.inputs, format.settings
@@ -122,6 +176,14 @@ class _FeedbackReader:
                 record = image | {"location": location} | own
                 rows.append(TableRow({"image": reference, "record": record, "prompt": image["prompt"]}, image["path"]))
         yield Table.of(entry.source, rows), ""
+
+
+def _nothing_matches(entry: FeedbackSettings, table: Table) -> InputError:
+    held = (
+        f"'{column}' holds {', '.join(sorted(set(map(as_text, column_values(table, column))))[:_VALUES_SHOWN])}"
+        for column in entry.where
+    )
+    return InputError(f"No record of {entry.source} matches its 'where'. In {table.name}, {'; '.join(held)}.")
 
 
 def _result(table: pa.Table, details: pa.Table, shared_images: bool) -> Result:

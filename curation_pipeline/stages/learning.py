@@ -16,6 +16,8 @@ from curation_pipeline.store.workdir import Output
 if TYPE_CHECKING:
     from curation_pipeline.stages.workbench import Workbench
 
+_READ_BY_TASKS = {"path", "aspect", "ratio", "loss", "scale", "range", "lower_is_better", "scores"}
+
 
 @dataclass(frozen=True)
 class Learning:
@@ -32,7 +34,7 @@ class Learning:
             table_version(self.judgements),
             table_version(self.image_embeddings, FAILURES),
             [output.checksums.get(ENCODER_FILE) for output in (self.image_embeddings, self.prompt_embeddings)],
-            [entry.model_dump(include={"path", "aspect", "ratio", "loss", "scale"}) for entry in config.feedback],
+            [entry.model_dump(include=_READ_BY_TASKS) for entry in config.feedback],
             config.losses.folds,
             [self._checkpoint_version(path) for path in (config.start_from, config.losses.checkpoint)],
             config.seed,

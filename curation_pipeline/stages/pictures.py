@@ -10,10 +10,12 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.images.catalog import usable
 from curation_pipeline.report import plots
 from curation_pipeline.report.thumbnails import contact_sheet, load_thumbnails
-from curation_pipeline.stages.evaluation import arm_figures
+from curation_pipeline.stages.evaluation import CURVE_TABLE
+from curation_pipeline.stages.headlines import arm_figures
 from curation_pipeline.stages.inputs import Inputs
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE
 from curation_pipeline.stages.run import code_version
+from curation_pipeline.stages.schemas import LEARNING_CURVE
 from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output, WorkFolder
 
@@ -68,6 +70,11 @@ def _scores(output: Output, sheet: Sheet) -> Pictures:
     }
 
 
+def _evaluation(output: Output, _: Sheet) -> Pictures:
+    figures, curve = arm_figures(output.table()), output.table_or_empty(CURVE_TABLE, LEARNING_CURVE)
+    return {"learning_curve": plots.learning_curves(curve, figures), "subset_against_random": plots.arms_plot(figures)}
+
+
 _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
     "raw_images": lambda output, sheet: {"first_images": sheet(usable(output.table()), "{width} x {height}")},
     "sample_losses": _losses,
@@ -76,7 +83,7 @@ _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
     },
     "hard_subset": lambda output, sheet: {"first_chosen": sheet(output.table(), "{kind} {label}")},
     "reward_checkpoint": lambda output, _: {"training_curve": plots.training_curves(output.table(TRAINING_TABLE))},
-    "evaluation": lambda output, _: {"subset_against_random": plots.arms_plot(arm_figures(output.table()))},
+    "evaluation": _evaluation,
     "image_scores": _scores,
     "label_next": lambda output, sheet: {"to_label": sheet(output.table(), "{rank}")},
     "curated_images": lambda output, sheet: {"kept": sheet(output.table(), "{score:.3g}")},

@@ -12,14 +12,17 @@ import pyarrow.compute as pc
 import yaml
 
 from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.markdown import markdown_sentences
 from curation_pipeline.report import plots
-from curation_pipeline.stages.conclusions import conclusions
-from curation_pipeline.stages.evaluation import arm_figures
+from curation_pipeline.stages.conclusions import summary
+from curation_pipeline.stages.evaluation import CURVE_TABLE
 from curation_pipeline.stages.failures import failures_in, mark_images, mark_judgements
+from curation_pipeline.stages.headlines import arm_figures, headlines
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.review_queue import RATERS_TABLE
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE, has_model
 from curation_pipeline.stages.run import Result
+from curation_pipeline.stages.schemas import LEARNING_CURVE, RATERS
 from curation_pipeline.store.layout import MANIFEST
 from curation_pipeline.store.workdir import Output
 
@@ -29,7 +32,8 @@ _LISTED = 100
 
 def report(learning: Learning, outputs: Mapping[str, Output]) -> Output:
     depends_on: list[Any] = [learning.run.config.key_prefix, {name: output.version for name, output in outputs.items()}]
-    depends_on.append(outputs["reward_checkpoint"].metadata.get("promotion"))
+    depends_on.append([outputs["reward_checkpoint"].metadata.get(name) for name in ("promotion", "change")])
+    depends_on.append([outputs[name].metadata.get("note") for name in ("judgements", "review_queue")])
     return learning.run.reuse_or_compute("report", depends_on, lambda: _compute(learning, outputs))
 
 
@@ -38,7 +42,8 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
     from curation_pipeline.stages.galleries import Galleries
 
     def listing(title: str, table: pa.Table, columns: list[str]) -> Listing:
-        return Listing(title, table.select(columns).slice(0, _LISTED).to_pylist(), len(table))
+        filled = [name for name in columns if name in table.column_names and table[name].null_count < len(table)]
+        return Listing(title, table.select(filled).slice(0, _LISTED).to_pylist(), len(table))
 
     failures = failures_in(outputs["image_embeddings"], outputs["sample_losses"])
     images, judgements = (
@@ -51,10 +56,17 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
         outputs["evaluation"].table(),
     )
     published = evaluation.filter(pc.field("arm").isin(["checkpoint", "raters"]))
-    figures = ["aspect", "kind", "split", "metric", "value", "low", "high", "n"]
+    figures = ["aspect", "kind", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked"]
+    leading = [
+        {name: own.row.get(name) for name in ("source", *figures)} | {"chance": own.chance, "ceiling": own.ceiling}
+        for own in headlines(evaluation)
+    ]
+    raters = review.table_or_empty(RATERS_TABLE, RATERS).filter(pc.field("unreliable"))
     listings = [
+        Listing("The model against chance and the ceiling", leading),
         listing("Metrics", published.filter(pc.field("by").is_null()), ["source", *figures]),
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
+        listing("Unreliable raters", raters, RATERS.names),
         listing("Rejected files", images.filter(pc.field("status") != OK), ["source", "path", "reason"]),
         listing(
             "Feedback that is not used",
@@ -62,15 +74,16 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
             ["source", "row", "status", "reason"],
         ),
     ]
-    if review.has_table(RATERS_TABLE):
-        raters = review.table(RATERS_TABLE).filter(pc.field("unreliable"))
-        listings.insert(2, listing("Unreliable raters", raters, ["rater", "source", "judgements", "mistake_share"]))
+    sections, compared = summary(outputs), arm_figures(evaluation)
+    curve = outputs["evaluation"].table_or_empty(CURVE_TABLE, LEARNING_CURVE)
     galleries = Galleries(learning, outputs, images, judgements)
     page = Page(
         project=learning.run.config.key_prefix,
-        conclusions=list(conclusions(outputs)),
+        conclusions=[sentence for sentences in sections.values() for sentence in sentences],
+        summary=sections,
+        opening_plots={"Learning curves": plots.learning_curves(curve, compared)},
         plots={
-            "The subset against other choices of training data": plots.arms_plot(arm_figures(evaluation)),
+            "The subset against other choices of training data": plots.arms_plot(compared),
             "Losses of the training judgements": plots.loss_histogram(outputs["sample_losses"].table()),
             "Training": plots.training_curves(checkpoint.table(TRAINING_TABLE)) if has_model(checkpoint) else None,
         },
@@ -82,7 +95,8 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
         if has_model(checkpoint)
         else "",
     )
-    metadata = {"computed": 1, "conclusions": page.conclusions}
+    opening = "\n\n".join(f"**{heading}**\n\n{markdown_sentences(own)}" for heading, own in sections.items())
+    metadata = {"computed": 1, "summary": opening, "conclusions": page.conclusions, "sections": sections}
     return Result(None, metadata, {REPORT_FILE: page.render().encode()}, pa.table({"conclusion": page.conclusions}))
 
 

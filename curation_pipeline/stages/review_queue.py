@@ -1,13 +1,18 @@
-"""`review_queue`: which labels to look at again, and why."""
+"""`review_queue`: which labels to look at again, and why. Beside it, the raters and the consensus."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.stages.checks import Verdict
+from curation_pipeline.stages.judgements import DETAILS, STANDINGS
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.run import Result
 from curation_pipeline.stages.schemas import NEAR_DUPLICATES, RATERS, REVIEW_QUEUE
@@ -15,49 +20,58 @@ from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:
     from curation_pipeline.mining.suspicion import Assessment
+    from curation_pipeline.reward.learner import Learner
     from curation_pipeline.reward.tasks import Task
     from curation_pipeline.stages.workbench import Workbench
 
 RATERS_TABLE, DUPLICATES_TABLE = "raters", "near_duplicates"
+CONSENSUS_TABLE, OPEN_TABLE = "consensus", "open_questions"
 LIKELY_WRONG, AMBIGUOUS, HARD = "likely_wrong", "ambiguous", "hard"
-_ISSUES = ("conflict", "cycle", "unreliable_rater", "near_duplicate", "leak")
+_ISSUES = ("conflict", "cycle", "unreliable_rater", "near_duplicate", "leak", "wild_value")
 _HARD_QUANTILE = 0.8
-_FEWEST_RATER_ROWS = 10
 
 
 def review_queue(learning: Learning, sample_losses: Output) -> Output:
     settings = learning.run.config.review.model_dump(exclude={"decisions"})
-    return learning.stage(
-        "review_queue", [sample_losses.version, settings], REVIEW_QUEUE, lambda: _compute(learning, sample_losses)
-    )
+    beside = [learning.judgements.checksums.get(f"{name}.parquet") for name in (DETAILS, STANDINGS)]
+    depends_on = [sample_losses.version, settings, beside]
+    return learning.stage("review_queue", depends_on, REVIEW_QUEUE, lambda: _compute(learning, sample_losses))
+
+
+def sources_agree(review: Output) -> Verdict:
+    if warnings := review.metadata.get("opposite_sources"):
+        return Verdict("warn", " ".join(warnings))
+    return Verdict("pass", "No two sources of one aspect clearly run opposite ways.")
 
 
 def _compute(learning: Learning, sample_losses: Output) -> Result:
     from curation_pipeline.mining.consistency import conflicts, cycles
-    from curation_pipeline.mining.suspicion import assess
+    from curation_pipeline.mining.suggestions import suggested_labels
     from curation_pipeline.reward.metrics import by_source
-    from curation_pipeline.stages.workbench import suggestions
+    from curation_pipeline.stages.consensus import consensus_tables
 
     bench, settings = learning.bench, learning.run.config.review
     size, losses = len(bench.table), sample_losses.table(columns=["sample_id", "loss"])
     loss, suspicion, suggested = np.zeros(size), np.zeros(size), np.full(size, None, object)
     loss[bench.positions_of(losses, "sample_losses")] = losses["loss"].to_numpy()
     marks = {name: np.zeros(size, bool) for name in (*_ISSUES, LIKELY_WRONG, AMBIGUOUS, HARD)}
-    duplicates, raters = _near_duplicates(bench, settings.duplicate_cosine, marks), []
+    duplicates, unjudged = _near_duplicates(bench, settings.duplicate_cosine, marks), []
+    records: dict[_RaterKey, dict[str, Any]] = {}
     for learner in bench.learners:
-        task, at = learner.task, learner.task.table_rows
-        rater, names = bench.raters(task)
-        assessment = assess(learner, rater, settings.threshold)
+        task, at, assessment = learner.task, learner.task.table_rows, bench.review(learner)
         suspicion[at], marks[LIKELY_WRONG][at] = assessment.suspicion, assessment.flagged
-        suggested[at[task.train]] = suggestions(task, task.train, assessment.outputs)
-        marks["conflict"][at], marks["cycle"][at] = conflicts(task, task.train), cycles(task, task.train)
+        suggested[at[task.train]] = suggested_labels(task, assessment.outputs)
+        marks["unreliable_rater"][at], marks["wild_value"][at[task.wild_rows]] = assessment.unreliable, True
+        believable = task.tame(task.train)
+        marks["conflict"][at], marks["cycle"][at] = conflicts(task, believable), cycles(task, believable)
         marks[AMBIGUOUS][at] = assessment.unsure | marks["conflict"][at]
-        for _, own in by_source(task, task.train):
+        for source, own in by_source(task, task.train):
             marks[HARD][at[own]] = loss[at[own]] > np.quantile(loss[at[own]], _HARD_QUANTILE)
-            raters += _judge_raters(task, own, rater, names, assessment, marks["unreliable_rater"])
-    # A person has looked at these, and is not asked again.
-    decided = bench.table["decision"].is_valid().to_numpy()
-    suspicion[decided], marks[LIKELY_WRONG][decided] = 0, False
+            if source in assessment.unjudged:
+                unjudged.append({"aspect": task.aspect, "source": task.sources[source].name, "rows": len(own)})
+            records |= dict(_records(bench, task, task.tame(own), assessment))
+    # A blind rater's label that is what the model would say is no better for being changed.
+    marks[LIKELY_WRONG] &= suggested != bench.table["label"].to_numpy()
 
     rows = bench.train_rows[np.argsort(-suspicion[bench.train_rows], kind="stable")]
     verdicts = [LIKELY_WRONG, AMBIGUOUS, HARD]
@@ -74,35 +88,70 @@ def _compute(learning: Learning, sample_losses: Output) -> Result:
         issues=pa.ListArray.from_arrays(offsets, pa.array(_ISSUES).take(np.nonzero(has_issue)[1])),
     )
     counts = Counter(verdict.tolist())
-    metadata = {"flagged": counts[LIKELY_WRONG], AMBIGUOUS: counts[AMBIGUOUS], HARD: counts[HARD]}
+    metadata: dict[str, Any] = {"flagged": counts[LIKELY_WRONG], AMBIGUOUS: counts[AMBIGUOUS], HARD: counts[HARD]}
     metadata |= dict(zip(_ISSUES, has_issue.sum(0).tolist(), strict=True))
-    files = {RATERS_TABLE: pa.Table.from_pylist(raters, RATERS), DUPLICATES_TABLE: duplicates}
+    metadata |= {
+        "flagged_by_unreliable_raters": int((marks[LIKELY_WRONG] & marks["unreliable_rater"]).sum()),
+        "unjudged": unjudged,
+        "wild_values": _wild_values(bench, marks["wild_value"]),
+        "opposite_sources": [warning for learner in bench.learners for warning in _opposites(learner)],
+    }
+    if unjudged:
+        names = ", ".join(f"{own['source']} ({own['aspect']})" for own in unjudged)
+        metadata["note"] = f"The model knows too little to tell right labels from wrong ones in {names}."
+    consensus, still_open = consensus_tables(bench)
+    files = {RATERS_TABLE: _raters(bench, records), DUPLICATES_TABLE: duplicates}
     shown = ["source", "row", "kind", "aspect", "label", "suggested_label", "suspicion", "verdict"]
-    return Result(table, metadata, files, table.select(shown))
+    return Result(table, metadata, files | {CONSENSUS_TABLE: consensus, OPEN_TABLE: still_open}, table.select(shown))
 
 
-def _judge_raters(
-    task: "Task",
-    rows: np.ndarray,
-    rater: np.ndarray,
-    names: list[str],
-    assessment: "Assessment",
-    unreliable: np.ndarray,
-) -> list[dict[str, Any]]:
-    """For the rows of one source. Marks the judgements of raters who err far more often than most."""
+_RaterKey = tuple[str, str, str, str]  # the aspect, source, kind and rater
+
+
+def _records(
+    bench: "Workbench", task: "Task", rows: np.ndarray, assessment: "Assessment"
+) -> Iterator[tuple[_RaterKey, dict[str, Any]]]:
+    """What review found of each rater of one source's rows."""
+    rater, names = bench.raters(task)
     rows = rows[rater[rows] >= 0]
-    if not len(rows):
-        return []
-    numbers, first, counts = np.unique(rater[rows], return_index=True, return_counts=True)
-    shares = assessment.mistake_share[rows[first]]
-    typical = np.quantile(shares, 0.5, method="lower")
-    poor = (shares > max(0.25, 2 * typical)) & (counts >= _FEWEST_RATER_ROWS)
-    unreliable[task.table_rows[rows]] = np.isin(rater[rows], numbers[poor])
-    source = task.sources[task.source[rows[0]]].name
-    return [
-        dict(zip(RATERS.names, (names[number], source, task.aspect, count, share, is_poor), strict=True))
-        for number, count, share, is_poor in zip(numbers, counts.tolist(), shares.tolist(), poor.tolist(), strict=True)
-    ]
+    for row in rows[np.unique(rater[rows], return_index=True)[1]].tolist():
+        source = task.sources[task.source[row]]
+        found: dict[str, Any] = {"unreliable": bool(assessment.unreliable[row])}
+        if task.source[row] not in assessment.unjudged:
+            found |= {"mistake_share": assessment.mistake_share[row], "judged_against": "model"}
+        yield (task.aspect, source.name, source.kind.name, names[rater[row]]), found
+
+
+def _raters(bench: "Workbench", records: dict[_RaterKey, dict[str, Any]]) -> pa.Table:
+    rows = []
+    for standing in bench.standings.to_pylist():
+        row = standing | records.get((standing["aspect"], standing["source"], standing["kind"], standing["rater"]), {})
+        if standing["blind"] is not None:
+            at_random = KINDS[standing["kind"]].mistakes_at_random
+            row = {"mistake_share": standing["blind"] * at_random} | row | {"judged_against": "raters"}
+        rows.append(row)
+    return pa.Table.from_pylist(rows, RATERS)
+
+
+def _wild_values(bench: "Workbench", wild: np.ndarray) -> dict[str, Any]:
+    """In any split."""
+    first = bench.table.filter(wild).select(["source", "row", "label"]).slice(0, 1).to_pylist()
+    return {"count": int(wild.sum()), **first[0]} if first else {}
+
+
+def _opposites(learner: "Learner") -> Iterator[str]:
+    from curation_pipeline.mining.directions import opposite_sources
+
+    task = learner.task
+    for first, second in opposite_sources(learner) if task.head == SCORE else ():
+        sources = task.sources[first], task.sources[second]
+        advice = "Check which way their answers point."
+        if any(source.kind.name == "rating" for source in sources):
+            advice = "If low ratings are the good ones in one of them, give it 'lower_is_better: true'."
+        yield (
+            f"{sources[0].name} and {sources[1].name} run opposite ways for {task.aspect}: what one calls better, "
+            f"the other calls worse. {advice}"
+        )
 
 
 def _near_duplicates(bench: "Workbench", cosine: float, marks: dict[str, np.ndarray]) -> pa.Table:

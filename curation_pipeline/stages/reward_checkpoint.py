@@ -1,7 +1,7 @@
 """`reward_checkpoint`: a candidate is trained, and the asset is whichever checkpoint is then in use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from curation_pipeline.config.learning import TrainSettings
@@ -60,18 +60,33 @@ def reward_checkpoint(learning: Learning, mined: Mined, overrides: Mapping[str, 
     candidate = run.work.store(run.reuse_or_compute(CHECKPOINTS, depends_on, compute))
     if not has_model(candidate):
         history = History.load(run.work)
-        return (history.pinned and history.output(run.work, history.current)) or candidate
+        current = history.output(run.work, history.current)
+        if current and config.feedback and not history.pinned and _encoder_version(learning) == _encoder_of(history):
+            why = {"candidate": "", "promoted": False, "promotion": candidate.metadata["note"]}
+            return replace(current, metadata=current.metadata | {"computed": 0} | why)
+        return (history.pinned and current) or candidate
     selection = mined.hard_subset.metadata["settings"] if "hard_subset" in used else None
     return promote(learning, candidate, _basis(learning, candidate, [settings.model_dump(), selection]))
 
 
+def _encoder_version(learning: Learning) -> str:
+    encoder = stored_encoder(learning.image_embeddings)
+    return digest(encoder.space(POOLED), encoder.space(TEXT))[:16] if encoder else ""
+
+
+def _encoder_of(history: History) -> str | None:
+    entry = history.entry(history.current)
+    return entry.basis["encoder"] if entry else None
+
+
 def _basis(learning: Learning, candidate: Output, settings: list[Any]) -> dict[str, str]:
-    config, encoder = learning.run.config, stored_encoder(learning.image_embeddings)
-    assert encoder is not None
-    entries = {digest(e.model_dump(include={"ratio", "loss", "scale"}, exclude_none=True)) for e in config.feedback}
+    config = learning.run.config
+    # Turning a scale round makes the earlier checkpoint wrong, and is no reason to keep it.
+    meaning = {"ratio", "loss", "scale", "lower_is_better", "scores"}
+    entries = {digest(e.model_dump(include=meaning, exclude_defaults=True)) for e in config.feedback}
     others = config.model_dump(include={"flip", "prompts", "start_from", "split", "seed"})
     return {
-        "encoder": digest(encoder.space(POOLED), encoder.space(TEXT))[:16],
+        "encoder": _encoder_version(learning),
         "aspects": digest(sorted(candidate.metadata["heads"]))[:16],
         "training settings": digest(
             settings, sorted(entries), others, bool(stored_encoder(learning.prompt_embeddings))

@@ -16,7 +16,7 @@ def sample_losses(learning: Learning, raw_images: Output) -> Output:
 
 
 def _compute(learning: Learning) -> Result:
-    from curation_pipeline.stages.workbench import suggestions
+    from curation_pipeline.mining.suggestions import predicted_labels
 
     bench = learning.bench
     size, rows = len(bench.table), bench.train_rows
@@ -28,7 +28,7 @@ def _compute(learning: Learning) -> Result:
         )
         assert outputs is not None
         loss[own], fold[own] = task.losses(task.train, outputs), learner.folds[task.train]
-        prediction[own] = suggestions(task, task.train, outputs)
+        prediction[own] = predicted_labels(task, task.train, outputs)
     folds = [None] * len(rows) if bench.pinned else fold[rows]
     table = bench.describe(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)
     metadata = {"mean_loss": float(loss[rows].mean()), "scorer": "pinned checkpoint" if bench.pinned else "out of fold"}

@@ -31,7 +31,28 @@ RATERS = pa.schema(
         "judgements": _COUNT,
         "mistake_share": _NUMBER,
         "unreliable": pa.bool_(),
+        "kind": _TEXT,
+        "compared": _COUNT,
+        "agreement": _NUMBER,
+        "bias": _NUMBER,
+        "left_share": _NUMBER,
+        "judged_against": _TEXT,
+        "excluded": pa.bool_(),
     }
+)
+CONSENSUS = pa.schema(
+    dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
+    | {"n": _COUNT}
+    | dict.fromkeys(("mean", "consensus", "low", "high", "predicted"), _NUMBER)
+)
+OPEN_QUESTIONS = pa.schema(
+    {"kind": _TEXT, "aspect": _TEXT, "image_ids": pa.list_(_TEXT), "paths": pa.list_(_TEXT)}
+    | {"prompt": _TEXT, "answers": _COUNT}
+)
+LEARNING_CURVE = pa.schema(
+    dict.fromkeys(("aspect", "source", "kind", "split", "metric"), _TEXT)
+    | {"share": _NUMBER, "judgements": _COUNT, "images": _COUNT}
+    | dict.fromkeys(("value", "low", "high", "gain", "gain_low", "gain_high"), _NUMBER)
 )
 NEAR_DUPLICATES = pa.schema({"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()})
 HARD_SUBSET = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
@@ -40,6 +61,7 @@ EVALUATION = pa.schema(
     dict.fromkeys(("arm", "split", "aspect", "kind", "metric"), _TEXT)
     | dict.fromkeys(("value", "low", "high"), _NUMBER)
     | {"n": _COUNT, "source": _TEXT, "by": _TEXT, "slice": _TEXT, "leaked": _COUNT, "protocol": _TEXT}
+    | {"images": _COUNT, "groups": _COUNT}
 )
 IMAGE_SCORES = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
@@ -54,6 +76,7 @@ LABEL_NEXT = pa.schema(
         "paths": pa.list_(_TEXT),
         "prompt": _TEXT,
         "gain": _NUMBER,
+        "answers": _COUNT,
     }
 )
 CURATED_IMAGES = IMAGE_SCORES
@@ -70,9 +93,12 @@ COLUMN_MEANINGS = {
     "prediction": "The label that the scoring model would give",
     "suspicion": "The estimated probability that the label is wrong",
     "verdict": "likely_wrong, ambiguous, hard or ok",
-    "issues": "conflict, cycle, unreliable_rater, near_duplicate or leak",
-    "arm": "`checkpoint` is the published model; the others are linear heads for comparison",
-    "low": "The lower end of a 95% interval, from resampling whole groups",
+    "issues": "conflict, cycle, unreliable_rater, near_duplicate, leak or wild_value",
+    "arm": "`checkpoint` is the model in use; `chance` and `ceiling` bound it; the others are for comparison",
+    "images": "How many distinct images lie behind the figure",
+    "groups": "How many independent units were resampled: prompts or groups, or else images",
+    "answers": "How many answers the question has already",
+    "low": "The lower end of a 95% interval",
     "high": "The upper end of that interval",
     "leaked": "Rows left out because a near-duplicate of their image is in training",
     "score": "Higher is better; on the rating scale where there is one",

@@ -13,11 +13,14 @@ from curation_pipeline.config.learning import SelectSettings, TrainSettings
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import ConfigError, InputError, Rejected, StoreError, suggest
 from curation_pipeline.feedback.cells import Cells, normal_name
-from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.exclusions import STANDINGS_SCHEMA
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
+from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.splits import TRAIN
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.mining.selection import Pool
+from curation_pipeline.mining.suspicion import Assessment, assess
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.imported import ImportedHead
@@ -28,7 +31,7 @@ from curation_pipeline.reward.weighting import Weighting
 from curation_pipeline.stages.checkpoint_vectors import vectors_for
 from curation_pipeline.stages.embeddings import has_mirrored, open_embeddings, stored_encoder
 from curation_pipeline.stages.failures import failures_in, mark_judgements
-from curation_pipeline.stages.judgements import DETAILS
+from curation_pipeline.stages.judgements import DETAILS, STANDINGS
 from curation_pipeline.stages.schemas import JUDGEMENT_COLUMNS
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
@@ -97,6 +100,47 @@ class Workbench:
     def raters(self, task: Task) -> tuple[np.ndarray, list[str]]:
         return codes(self.table["rater"].take(task.table_rows))
 
+    @cached_property
+    def standings(self) -> pa.Table:
+        """How each rater stands with the others."""
+        return self._inputs.judgements.table_or_empty(STANDINGS, STANDINGS_SCHEMA)
+
+    def standings_of(self, task: Task, source: int) -> dict[str, dict[str, Any]]:
+        """By rater."""
+        origin, field = task.sources[source], pc.field
+        own = (field("aspect") == task.aspect) & (field("source") == origin.name) & (field("kind") == origin.kind.name)
+        return {row["rater"]: row for row in self.standings.filter(own).to_pylist()}
+
+    def blind(self, task: Task) -> np.ndarray:
+        """For each row, the probability that its rater does not look. NaN where other raters cannot tell."""
+        blind, (rater, names) = np.full(len(task.source), np.nan), self.raters(task)
+        for source, rows in by_source(task, np.flatnonzero(rater >= 0)):
+            known = self.standings_of(task, source)
+            blind[rows] = np.array([known.get(name, {}).get("blind") for name in names], float)[rater[rows]]
+        return blind
+
+    def review(self, learner: Learner) -> Assessment:
+        task = learner.task
+        found = assess(learner, self.raters(task)[0], self._config.review.threshold, self.blind(task))
+        # A person has looked at these, and is not asked again.
+        decided = self.table["decision"].is_valid().to_numpy()[task.table_rows]
+        found.suspicion[decided], found.flagged[decided] = 0, False
+        return found
+
+    @cached_property
+    def named_classes(self) -> dict[str, Task]:
+        """By aspect: classes that have scores, once more as plain classes, for a head that names them."""
+        plain = [entry.model_copy(update={"scores": None, "loss": None}) for entry in self._config.feedback]
+        if self.embeddings is None or not any(entry.scores for entry in self._config.feedback):
+            return {}
+        classes = self.table.set_column(
+            self.table.column_names.index("status"),
+            "status",
+            pc.if_else(pc.equal(self.table["kind"], CLASS.name), self.table["status"], SET_ASIDE),
+        )
+        tasks = build_tasks(classes, lambda: self.detail("attachment"), plain, self.embeddings.info)
+        return {task.aspect: task for task in tasks if task.name not in {own.name for own in self.tasks}}
+
     def describe(self, table_rows: np.ndarray, schema: pa.Schema, **columns: Any) -> pa.Table:
         """A table of these judgements, with more columns."""
         own = self.table.select(list(JUDGEMENT_COLUMNS)).take(pa.array(table_rows, pa.int64()))
@@ -145,7 +189,15 @@ class Workbench:
             pool = self.pool(sample_losses, review_queue, select)
             subset = self.positions_of(hard_subset.table(columns=["sample_id"]), "hard_subset")
             self._arms[key] = [
-                Arms(learner, pool, subset, select, self._config.evaluation, self.weighting(learner.task, train))
+                Arms(
+                    learner,
+                    pool,
+                    subset,
+                    select,
+                    self._config.evaluation,
+                    self.weighting(learner.task, train),
+                    self.review,
+                )
                 for learner in self.learners
             ]
         return self._arms[key]
@@ -204,9 +256,11 @@ class Workbench:
             return codes(self.table["source"].take(table_rows))
         names = np.full(len(self.table), None, object)
         for task in (learner.task for learner in self.learners):
-            for source, rows in by_source(task, task.train):
+            for source, rows in by_source(task, task.tame(task.train)):
                 kind, targets = task.sources[source].kind, task.target[task.offsets[rows], 0]
-                if (bins := kind.strata(targets)) is not None and kind.has_scale == (by == "rating_bin"):
+                if by == "class" and kind.name == CLASS.name:
+                    names[task.table_rows[rows]] = self.table["label"].take(task.table_rows[rows]).to_pylist()
+                elif (bins := kind.strata(targets)) is not None and kind.has_scale == (by == "rating_bin"):
                     for number in np.unique(bins):
                         low, high = targets[bins == number].min(), targets[bins == number].max()
                         span = f"{low:g}" if low == high else f"{low:g} to {high:g}"
@@ -216,15 +270,6 @@ class Workbench:
         if len(table_rows) and not found:
             raise ConfigError(f"select.quota_by is '{by}', but no training judgement has one. Remove it.")
         return part, found
-
-
-def suggestions(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[str | None]:
-    """The label that the outputs stand for, for each row."""
-    places = zip(task.source[rows].tolist(), task.offsets[rows].tolist(), task.offsets[rows + 1].tolist(), strict=True)
-    return [
-        task.sources[s].kind.suggest(outputs[start:end].reshape(-1, task.outputs), task.classes)
-        for s, start, end in places
-    ]
 
 
 def _stale(asset: str) -> StoreError:

@@ -12,6 +12,7 @@ from curation_pipeline.stages.judgements import judgements
 from curation_pipeline.stages.raw_images import raw_images
 from curation_pipeline.stages.run import Run
 from curation_pipeline.stages.watched import SCAN_FILE
+from curation_pipeline.store.workdir import WorkFolder
 
 _REASONS_SHOWN = 10
 
@@ -24,7 +25,7 @@ def check_project(config: ProjectConfig) -> list[Verdict]:
             Path(scratch, SCAN_FILE).parent.mkdir()
             shutil.copyfile(config.work_path / SCAN_FILE, Path(scratch, SCAN_FILE))
         images = run.work.publish(raw_images(run))
-        feedback = run.work.publish(judgements(run, images))
+        feedback = run.work.publish(judgements(run, images, WorkFolder(config.work_path).latest("judgements")))
         found, files, rows = list[Verdict](), images.table().to_pylist(), feedback.table().to_pylist()
         found.append(rejected_share(config, images, "image files", "raw_images"))
         found += [Verdict("warn", f"{row['path']}: {row['reason']}") for row in files if row["reason"]][
@@ -38,6 +39,10 @@ def check_project(config: ProjectConfig) -> list[Verdict]:
     for source, kind, aspect in dict.fromkeys(key[:3] for key in used):
         counts = ", ".join(f"{used[source, kind, aspect, split]:,} {split}" for split in SPLITS)
         found.append(Verdict("pass", f"{source} ({kind}, {aspect}): {counts}"))
+    for reason, count in Counter(row["reason"] for row in rows if row["status"] == "set_aside").items():
+        found.append(Verdict("pass", f"{count:,} set aside: {reason}"))
+    if note := feedback.metadata.get("note"):
+        found.append(Verdict("warn", note))
     if not feedback.metadata["train"]:
         found.append(Verdict("warn", "No judgement is in the training split, so nothing will be trained."))
     return found

@@ -25,6 +25,7 @@ class Entry(BaseModel):
     basis: dict[str, str]
     promoted: bool
     reason: str
+    change: str = ""  # how it differs from the checkpoint that was in use
     data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
 
 

@@ -60,6 +60,10 @@ class Output:
     def table(self, name: str = MAIN_TABLE, columns: Sequence[str] | None = None) -> pa.Table:
         return read_table(self.folder / f"{name}.parquet", columns)
 
+    def table_or_empty(self, name: str, schema: pa.Schema) -> pa.Table:
+        """A table beside the main one, which an empty output or an earlier release's does not have."""
+        return self.table(name) if self.has_table(name) else schema.empty_table()
+
 
 class WorkFolder:
     def __init__(self, path: Path) -> None:

@@ -72,7 +72,7 @@ def read_rows(path):
 
 def figure(project, kind, arm="checkpoint"):
     """The main metric on the test split."""
-    return next(row["value"] for row in main_figures(project.table("evaluation"), arm) if row["kind"] == kind)
+    return next(row["value"] for row in main_figures(project.table("evaluation"), arm, ["test"]) if row["kind"] == kind)
 
 
 def learning_of(box):

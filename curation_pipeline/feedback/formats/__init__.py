@@ -14,5 +14,6 @@ FORMATS: Registry[type[Format]] = Registry(
         "ava": f"{__name__}.ava:Ava",
         "label_studio": f"{__name__}.label_studio:LabelStudio",
         "quality_tags": f"{__name__}.from_images:QualityTags",
+        "folders": f"{__name__}.folders:Folders",
     },
 )

@@ -56,7 +56,11 @@ class Format:
 
     def read(self, location: str, name: str) -> Table:
         expected = {name for layout in self.layouts for names in self._names(layout).values() for name in names}
-        return read_table(location, name, expected)
+        return read_table(location, name, expected | set(self.settings.where))
+
+    def prepare(self, table: Table) -> Table:
+        """A look at the whole table, before its rows are converted one by one."""
+        return table
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
         """The kind's roles, from the layout's. Raises Rejected."""
@@ -75,7 +79,7 @@ class Format:
             if not absent:
                 # A column that the user gave one role does not also take the role of its own name.
                 taken = {found[role] for role in named & set(found)}
-                return KINDS[layout.kind], {
+                return KINDS[layout.kind].for_source(self.settings), {
                     r: c for r, c in found.items() if r in named or r in layout.columns or c not in taken
                 }
             if nearest is None or len(absent) < len(nearest[0]):

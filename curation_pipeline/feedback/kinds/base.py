@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.errors import ConfigError, Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.names import KnownImage
 
@@ -82,10 +83,17 @@ class Kind(ABC):
     curvature = 0.2  # about the loss's second derivative; only the speed of fitting depends on it
     has_logits = True  # whether `evidence` is a probability that scaling the outputs sharpens
     compares = False  # whether only differences between its images' scores matter
+    mistakes_at_random = 0.9  # the share of a blind rater's answers that `evidence` would call mistakes
+    averaged_losses: Sequence[str] = ()  # those under which several answers teach exactly what their mean target does
 
     @property
     def roles(self) -> list[str]:
         return list(dict.fromkeys([*(role for layout in self.layouts for role in layout), *COMMON_ROLES]))
+
+    def for_source(self, settings: FeedbackSettings) -> "Kind":
+        """The kind as one feedback entry means it: with its range, its direction, or its classes' scores."""
+        refuse_settings(settings, self.name, "range", "lower_is_better", "scores")
+        return self
 
     def assemble(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[int, Mapping[str, Any]]]:
         """Each judgement's values by role, with the position of its first row."""
@@ -126,6 +134,16 @@ class Kind(ABC):
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         """From 0 to 1, between two targets for the same slots. NaN if they cannot be compared."""
 
+    def chance(self, predictions: Predictions) -> float:
+        """The main metric of the best guess that ignores the images. By default, that of shuffled outputs."""
+        rng = np.random.default_rng(0)
+        draws = (predictions._replace(outputs=rng.permutation(predictions.outputs)) for _ in range(20))
+        return float(np.mean([self.metrics(self.statistics(draw))[self.main_metric] for draw in draws]))
+
+    def decisions(self, sizes: np.ndarray) -> np.ndarray:
+        """How many independent decisions a judgement of so many images holds."""
+        return np.ones(len(sizes))
+
     def near_tie(self, predictions: Predictions) -> np.ndarray:
         """Whether each label itself says that it was a close call."""
         return np.zeros(len(predictions.targets), bool)
@@ -137,6 +155,13 @@ class Kind(ABC):
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
         """A bin for each judgement, from its first target, if labels of this kind fall into bins."""
         return None
+
+
+def refuse_settings(settings: FeedbackSettings, kind: str, *keys: str) -> None:
+    for key in keys:
+        if getattr(settings, key):
+            owner = "classes" if key == "scores" else "ratings"
+            raise ConfigError(f"feedback '{settings.source}': '{key}' is for {owner}, not for a {kind}. Remove it.")
 
 
 def group_of_images(cells: Cells) -> list[Any]:

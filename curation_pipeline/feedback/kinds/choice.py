@@ -31,6 +31,7 @@ class Choice(Kind):
     main_metric = "accuracy"
     protocol = "top-1, pooled over groups; a tie between a winner's score and a loser's counts as wrong"
     compares = True
+    averaged_losses = losses
 
     def images(self, cells: Cells) -> list[Any]:
         return group_of_images(cells)
@@ -59,6 +60,9 @@ class Choice(Kind):
     def evidence(self, predictions: Predictions) -> Evidence:
         log_p = log_softmax(predictions.scores)
         return Evidence((predictions.targets * log_p).sum(1), -np.log(predictions.valid.sum(1)), close_call(log_p))
+
+    def chance(self, predictions: Predictions) -> float:
+        return float(((predictions.targets > 0).sum(1) / predictions.valid.sum(1)).mean())
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return str(outputs[:, 0].argmax())

@@ -1,15 +1,16 @@
 """One class for an image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import yaml
 
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected, first_line
-from curation_pipeline.feedback.cells import Cells, as_text
+from curation_pipeline.feedback.cells import Cells, as_text, normal_name
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,
     Evidence,
@@ -19,7 +20,9 @@ from curation_pipeline.feedback.kinds.base import (
     ReadContext,
     close_call,
     log_softmax,
+    refuse_settings,
 )
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.tables import numbered_lines, read_bytes
 
 if TYPE_CHECKING:
@@ -34,6 +37,10 @@ class Class(Kind):
     losses = ("cross_entropy",)
     main_metric = "accuracy"
     protocol = "top-1, pooled over images; a tie for the top counts as wrong"
+
+    def for_source(self, settings: FeedbackSettings) -> Kind:
+        refuse_settings(settings, self.name, "range", "lower_is_better")
+        return ScoredClass(settings.scores) if settings.scores else self
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
         """The target is left for training to fill in, since a class's index depends on the other classes."""
@@ -56,7 +63,13 @@ class Class(Kind):
 
     def evidence(self, predictions: Predictions) -> Evidence:
         log_p, own = _log_probabilities(predictions)
-        return Evidence(own, np.full(len(own), -np.log(log_p.shape[1])), close_call(log_p))
+        given = predictions.targets[:, 0].astype(int)
+        # A mistake falls where the labels at large do, so that a rare class is not suspect for being rare.
+        return Evidence(own, np.log(np.bincount(given)[given] / len(given)), close_call(log_p))
+
+    def chance(self, predictions: Predictions) -> float:
+        """Always answering the commonest class."""
+        return float(np.bincount(predictions.targets[:, 0].astype(int)).max() / len(predictions.targets))
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return classes[int(outputs[0].argmax())]
@@ -66,6 +79,36 @@ class Class(Kind):
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets.astype(int)
+
+
+class ScoredClass(Rating):
+    """Classes that mean worse and better: read and shown by name, and learned as ratings of their scores."""
+
+    name = Class.name
+    layouts = Class.layouts
+    label_role = Class.label_role
+    number_roles = ()
+    losses = (*Class.losses, *Rating.losses)  # an entry may keep the loss that it named before it had scores
+    averaged_losses = (*Class.losses, *Rating.averaged_losses)
+    protocol = f"against the classes' scores; {Rating.protocol}"
+
+    def __init__(self, scores: Mapping[str, float]) -> None:
+        super().__init__()
+        self._scores = scores
+        self._names = {normal_name(name): name for name in scores}
+
+    def label(self, cells: Cells, context: ReadContext) -> Label:
+        given = CLASS.label(cells, context).text
+        name = given if given in self._scores else self._names.get(normal_name(given))
+        if name is None:
+            raise Rejected(f"the class {given[:60]!r} is not in 'scores' ({', '.join(self._scores)})")
+        return Label(name, [self._scores[name]])
+
+    def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
+        return min(self._scores, key=lambda name: abs(self._scores[name] - outputs[0, 0]))
+
+    def written(self, target: float) -> str:
+        return self.suggest(np.array([[target]]), ())
 
 
 def _log_probabilities(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

@@ -82,6 +82,10 @@ class Mask(Kind):
         deviations = (excess / max(1.4826 * float(np.median(np.abs(excess))), 0.1)).clip(0)
         return Evidence(-0.5 * deviations**2, np.full(len(logits), -1.0), (np.abs(logits) < 0.5).mean(1) > 0.5)
 
+    def chance(self, predictions: Predictions) -> float:
+        """Marking every patch."""
+        return float((predictions.targets > 0).mean())
+
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return f"{(outputs > 0).sum()} of {len(outputs)} patches"
 

@@ -44,6 +44,8 @@ class Pair(Kind):
     main_metric = "accuracy"
     protocol = "pooled over pairs; accuracy skips tied labels and counts tied scores as wrong; calibration in 10 bins"
     compares = True
+    mistakes_at_random = 0.5  # a mistake is a vote for the wrong side
+    averaged_losses = losses
 
     def images(self, cells: Cells) -> list[Any]:
         return [cells.raw("image_a"), cells.raw("image_b")]
@@ -73,6 +75,9 @@ class Pair(Kind):
     def evidence(self, predictions: Predictions) -> Evidence:
         log_p, targets = log_softmax(predictions.scores), predictions.targets
         return Evidence((targets * log_p).sum(1), (targets * log_p[:, ::-1]).sum(1), close_call(log_p))
+
+    def chance(self, predictions: Predictions) -> float:
+        return 0.5
 
     def near_tie(self, predictions: Predictions) -> np.ndarray:
         return np.abs(predictions.targets[:, 0] - 0.5) <= 1 / 6 + 1e-9  # two votes to one, or closer

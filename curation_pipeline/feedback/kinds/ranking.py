@@ -95,6 +95,12 @@ class Ranking(Kind):
         mean_gap = (np.abs(lead) * beats).sum((1, 2)) / pairs
         return Evidence(choices * mean_log_p, choices * np.log(0.5), mean_gap < np.log(1.5))
 
+    def chance(self, predictions: Predictions) -> float:
+        return 0.5
+
+    def decisions(self, sizes: np.ndarray) -> np.ndarray:
+        return sizes - 1
+
     def preference(self, targets: np.ndarray) -> np.ndarray:
         return -targets
 

@@ -5,65 +5,87 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
-from curation_pipeline.feedback.kinds.base import Evidence, Kind, Label, Predictions, ReadContext, ratio
+from curation_pipeline.feedback.kinds.base import (
+    Evidence,
+    Kind,
+    Label,
+    Predictions,
+    ReadContext,
+    ratio,
+    refuse_settings,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _BINS = 10
-_MAD_TO_DEVIATION = 1.4826
 
 
 class Rating(Kind):
     name = "rating"
     layouts = (("image", "rating"),)
-    number_roles = ("rating",)
+    number_roles: Sequence[str] = ("rating",)
     label_role = "rating"
-    losses = ("squared", "huber")
+    losses: Sequence[str] = ("squared", "huber")
     main_metric = "srcc"
     protocol = "pooled over all prompts; tied values share their mean rank; RMSE on the rating scale"
     has_scale = True
     has_logits = False
     curvature = 2.0
+    averaged_losses: Sequence[str] = ("squared",)
+
+    def __init__(self, ends: tuple[float, float] | None = None, *, lower_is_better: bool = False) -> None:
+        self._ends, self._lower_is_better = ends, lower_is_better
+
+    def for_source(self, settings: FeedbackSettings) -> Kind:
+        refuse_settings(settings, self.name, "scores")
+        if settings.range or settings.lower_is_better:
+            return Rating(settings.range, lower_is_better=settings.lower_is_better)
+        return self
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
         rating = cells.number("rating")
-        return Label(f"{rating:.10g}", [rating])
+        if self._ends and not self._ends[0] <= rating <= self._ends[1]:
+            raise Rejected(f"the rating {rating:g} is outside the range {self._ends[0]:g} to {self._ends[1]:g}")
+        return Label(f"{rating:.10g}", [self._turned(rating)])
+
+    def written(self, target: float) -> str:
+        """A target as the source's own file would have it."""
+        return f"{self._turned(target):.10g}"
+
+    def _turned(self, value: float) -> float:
+        """From a rating to a target, of which higher is better, and back again."""
+        return sum(self._ends or (0.0,)) - value if self._lower_is_better else value
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
         error = (outputs[:, 0, 0] - targets[:, 0]).abs()
         # Huber is scaled to equal the squared error within one standard deviation.
-        return error.square() if name == "squared" else error.square().where(error < 1, 2 * error - 1)
+        return error.square().where(error < 1, 2 * error - 1) if name == "huber" else error.square()
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
         return np.column_stack([predictions.scores[:, 0], predictions.targets[:, 0]])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
-        from scipy.stats import rankdata
-
         predicted, given = statistics.T
         return {
-            "srcc": _correlation(rankdata(predicted), rankdata(given)),
-            "plcc": _correlation(predicted, given),
+            "srcc": rank_correlation(predicted, given),
+            "plcc": correlation(predicted, given),
             "rmse": float(np.sqrt(np.mean((predicted - given) ** 2))),
         }
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        predicted, given = self.statistics(predictions).T
-        residual = given - predicted
-        residual -= np.median(residual)
-        spread = max(float(given.std()), 1e-9)
-        # On a coarse scale most residuals can be near zero, but a label one step off is not yet a mistake.
-        steps = np.diff(np.unique(given))
-        floor = max(0.05 * spread, 0.4 * float(np.median(steps)) if len(steps) > 1 else 0)
-        deviation = max(_MAD_TO_DEVIATION * float(np.median(np.abs(residual))), floor)
-        if_right = -0.5 * (residual / deviation) ** 2 - np.log(deviation * np.sqrt(2 * np.pi))
-        anywhere = np.full(len(given), -np.log(spread * np.sqrt(12)))
-        return Evidence(if_right, anywhere, np.zeros(len(given), bool))
+        from curation_pipeline.feedback.likelihoods import rating_likelihood
+
+        return rating_likelihood(*self.statistics(predictions).T).evidence
+
+    def chance(self, predictions: Predictions) -> float:
+        return 0.0
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return f"{outputs[0, 0]:.4g}"
+        return f"{self._turned(outputs[0, 0]):.4g}"
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return float(abs(first[0] - second[0]) <= 1)  # within one standard deviation of the scale
@@ -76,11 +98,21 @@ class Rating(Kind):
         )
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
     if not (np.ptp(first) and np.ptp(second)):
         return float("nan")
     first, second = first - first.mean(), second - second.mean()
     return ratio(first @ second, np.sqrt((first @ first) * (second @ second)))
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return correlation(_ranks(first), _ranks(second))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank. On the small arrays of a bootstrap, scipy's `rankdata` is several times slower."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
 RATING = Rating()

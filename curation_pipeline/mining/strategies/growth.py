@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.mining.selection import Selection
+from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.progress import progress
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, affordable
@@ -84,16 +85,17 @@ class GrowingHead:
 
     def add(self, rows: np.ndarray, *, learn: bool) -> None:
         """With `learn` the weights follow: by a Newton step, and by a full fit whenever the subset has grown enough."""
-        self._rows += rows.tolist()
-        probes = self.probes(rows, self.fit if learn else self.reference)
-        self._precision += self._information(probes)
-        if not learn:
-            return
-        if len(self._rows) < _ALWAYS_REFIT_BELOW or self._refitted_at * 1.25 < len(self._rows) < _LARGE_POOL:
+        first, self._rows = not self._rows, self._rows + rows.tolist()
+        size = len(self._rows)
+        if learn and (first or size < _ALWAYS_REFIT_BELOW or self._refitted_at * 1.25 < size < _LARGE_POOL):
             self._refit()
-        else:
-            step = self.covariance() @ (probes.direction.T @ probes.gradient)
-            self.fit = LinearFit(self.fit.weights - step, self.fit.links)
+            return
+        for part in np.array_split(rows, len(rows) // self.most_rows + 1):
+            probes = self.probes(part, self.fit if learn else self.reference)
+            self._precision += self._information(probes)
+            if learn:
+                step = self.covariance() @ (probes.direction.T @ probes.gradient)
+                self.fit = LinearFit(self.fit.weights - step, self.fit.links)
 
     def remove(self, rows: np.ndarray) -> None:
         self._rows = np.setdiff1d(self._rows, rows).tolist()
@@ -141,15 +143,20 @@ Chooser = Callable[[GrowingHead, np.ndarray, int], np.ndarray]
 def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spare: Chooser | None = None) -> None:
     """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear.
 
+    No question gets another answer while one that could have fewer is left, and no class or step is left out.
     Later picks can make early ones needless. In a small subset, those that `spare` names are exchanged for better ones.
     """
     with progress("Selecting", selection.count, "judgements") as advance:
         for learner, rows, positions, budget in selection.believed_by_task():
-            tuned = replace(learner.tune(rows, learner.task.weight), confidence=1.0)
+            tuned = selection.pool.tuned.get(learner.task.name) or learner.tune(rows, learner.task.weight)
+            tuned = replace(tuned, confidence=1.0)
             head = GrowingHead(
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
             )
             part = _Part(selection, head, rows, positions, budget)
+            if learner.task.has_repeats:
+                in_bulk = typical_answers(learner.task, rows, budget, selection.rng)
+                advance(part.take(in_bulk, "one of an even spread of the answers to its question", learn=learn))
             part.fill(choose, reason, learn=learn, advance=advance)
             if spare and 1 < budget < min(len(rows), _ALWAYS_REFIT_BELOW, head.most_rows):
                 for _ in range(_EXCHANGES):
@@ -158,6 +165,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
                     part.fill(choose, reason, learn=learn)
                     if np.array_equal(before, selection.taken):
                         break
+            part.keep_every_value(choose, learn=learn)
 
 
 class _Part:
@@ -169,28 +177,62 @@ class _Part:
         self._selection, self._head = selection, head
         self._rows, self._positions, self._budget = rows, positions, budget
         self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
+        self._question = np.unique(head.task.question[rows], return_inverse=True)[1]
+        self._answers = np.zeros(len(rows), int)  # in the subset, by question
+
+    def take(self, picks: np.ndarray, reason: str, *, learn: bool) -> int:
+        picks = picks[self._selection.take(self._positions[picks], reason)]
+        if len(picks):
+            self._head.add(np.sort(self._rows[picks]), learn=learn)
+        np.add.at(self._answers, self._question[picks], 1)
+        self._chosen += len(picks)
+        return len(picks)
 
     def fill(self, choose: Chooser, reason: str, *, learn: bool, advance: Callable[[int], object] = int) -> None:
         selection, rows, positions, budget = self._selection, self._rows, self._positions, self._budget
         most = min(_CANDIDATES, self._head.most_rows)
         while self._chosen < budget and len(self._waiting):
-            offered = np.sort(self._waiting[:most][selection.admits(positions[self._waiting[:most]])])
+            front, rest = self._next_in_line(most)
+            offered = np.sort(front[selection.admits(positions[front])])
             size = min(max(int(self._chosen * _GROWTH), budget // 200, 1), _LARGEST_BATCH, -(-len(offered) // 4))
             size = min(size, -(-budget // selection.settings.rounds), budget - self._chosen)
             if size:
                 picks = offered[choose(self._head, rows[offered], size)]
-                picks = picks[selection.take(positions[picks], reason)]
-                self._head.add(np.sort(rows[picks]), learn=learn)
-                self._chosen += len(picks)
-                advance(len(picks))
+                firsts = np.sort(np.unique(self._question[picks], return_index=True)[1])
+                advance(self.take(picks[firsts], reason, learn=learn))
             passed_over = selection.rng.permutation(offered[~selection.taken[positions[offered]]])
-            self._waiting = np.concatenate([self._waiting[most:], passed_over])
+            self._waiting = np.concatenate([rest, passed_over])
 
     def give_back(self, spare: Chooser) -> None:
         held = np.flatnonzero(self._selection.taken[self._positions])
         if len(held) < 2:
             return
-        spared = held[spare(self._head, self._rows[held], max(int(len(held) * _EXCHANGED), 1))]
+        self._drop(held[spare(self._head, self._rows[held], max(int(len(held) * _EXCHANGED), 1))])
+
+    def keep_every_value(self, choose: Chooser, *, learn: bool) -> None:
+        """A class or step that was not chosen takes a place from the commonest one."""
+        selection, values = self._selection, label_values(self._head.task, self._rows)
+        for value in range(values.max() + 1) if self._chosen >= 2 * (values.max() + 1) else ():
+            held = np.flatnonzero(selection.taken[self._positions] & (values >= 0))
+            own = np.flatnonzero((values == value) & selection.admits(self._positions))[: self._head.most_rows]
+            counts = np.bincount(values[held], minlength=values.max() + 1)
+            if len(own) and not counts[value] and counts.max() > 1:
+                pick, common = own[choose(self._head, self._rows[own], 1)], held[values[held] == counts.argmax()]
+                # From the same question if it is there, or else from the one with the most answers.
+                same = self._question[common] == self._question[pick]
+                self._drop(common[np.lexsort((self._answers[self._question[common]], same))[-1:]])
+                self.take(pick, "keeps a rare value", learn=learn)
+
+    def _next_in_line(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first of the waiting rows whose questions have the fewest answers in the subset, and all the others."""
+        if not self._head.task.has_repeats:
+            return self._waiting[:most], self._waiting[most:]
+        answers = self._answers[self._question[self._waiting]]
+        front = np.flatnonzero(answers == answers.min())[:most]
+        return self._waiting[front], np.delete(self._waiting, front)
+
+    def _drop(self, spared: np.ndarray) -> None:
+        np.subtract.at(self._answers, self._question[spared], 1)
         self._selection.give_back(self._positions[spared])
         self._head.remove(self._rows[spared])
         self._waiting, self._chosen = np.concatenate([spared, self._waiting]), self._chosen - len(spared)

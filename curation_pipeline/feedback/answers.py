@@ -1,0 +1,107 @@
+"""Judgements of one source as flat arrays, for statistics that need no model.
+
+A *judgement* is one answer. A *question* is the image, pair or group that was asked about, with all its answers.
+An *item* is an image under a prompt.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from curation_pipeline.feedback.kinds.base import Kind
+
+MOST_STEPS = 15  # a scale with no more values than this, each used again and again, is taken for ordered steps
+_WILD_GAP = 3.0  # in widths of the range that the other ratings take up
+_MOST_WILD_SHARE = 0.1
+_FEWEST_FOR_WILD = 8
+_LONG_TAIL = 5.0  # in standard deviations
+
+
+class Duels(NamedTuple):
+    """Comparisons taken apart into pairs of entries. `share` is how much of the win goes to the first."""
+
+    row: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    share: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Row i has the entries offsets[i] to offsets[i + 1]: one for each of its images."""
+
+    kind: Kind
+    offsets: np.ndarray  # [rows + 1]
+    item: np.ndarray  # [entries]
+    target: np.ndarray  # [entries]; for classes, their index
+    rater: np.ndarray  # [rows], or -1
+
+    def __len__(self) -> int:
+        return len(self.rater)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def voter(self) -> np.ndarray:
+        """For each row, a number that one rater's rows share. A row with no rater is a voter of its own."""
+        return np.where(self.rater >= 0, self.rater, self.rater.max(initial=0) + 1 + np.arange(len(self)))
+
+    @cached_property
+    def duels(self) -> Duels:
+        """A group's pairs are not independent, so together they count as one pair less than it has images."""
+        parts = []
+        for size in np.unique(self.sizes).tolist():
+            rows = np.flatnonzero(self.sizes == size)
+            entries = self.offsets[rows, None] + np.arange(size)
+            liking, (left, right) = self.kind.preference(self.target[entries]), np.triu_indices(size, 1)
+            share = (1 + np.sign(liking[:, left] - liking[:, right])) / 2
+            told = share != 0.5
+            if size == 2:
+                soft = (liking >= 0).all(1) & np.isclose(liking.sum(1), 1)  # probabilities, and not ranks
+                share, told = np.where(soft[:, None], liking[:, :1], share), np.ones_like(told)
+            weight = np.minimum((size - 1) / np.maximum(told.sum(1, keepdims=True), 1), 1) * np.ones_like(share)
+            columns = (np.broadcast_to(rows[:, None], told.shape), entries[:, left], entries[:, right], share, weight)
+            parts.append([column[told] for column in columns])
+        return Duels(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def steps_of(ratings: np.ndarray) -> np.ndarray | None:
+    """The values of a scale of whole stars or the like, in order. None for a continuous one."""
+    values = np.unique(ratings)
+    on_a_grid = (values * 2 % 1 == 0).all()
+    return values if len(values) <= MOST_STEPS and (on_a_grid or len(ratings) >= 3 * len(values)) else None
+
+
+def tame_range(ratings: np.ndarray) -> tuple[float, float]:
+    """The bounds beyond which a rating is *wild*: on no scale with the rest, as 999 is among stars.
+
+    A rare value next to the others is not wild, nor is the end of a long tail, as counts of likes have.
+    """
+    ordered = np.sort(ratings)
+    if len(ordered) < _FEWEST_FOR_WILD:
+        return -np.inf, np.inf
+    spare = max(int(_MOST_WILD_SHARE * len(ordered)), 1)
+    values, core = np.unique(ordered), ordered[spare:-spare]
+    low, high = np.searchsorted(values, [core[0], core[-1]])
+    while True:
+        width = values[high] - values[low]
+        below = values[low] - values[low - 1] if low else np.inf
+        above = values[high + 1] - values[high] if high + 1 < len(values) else np.inf
+        if min(below, above) > (_WILD_GAP * width if width else np.finfo(float).max):
+            break
+        # Everything within reach joins at once, or the nearest value where the range is still a point.
+        reach = max(_WILD_GAP * width, min(below, above)) * (1 + 1e-9)
+        low, high = (
+            np.searchsorted(values, values[low] - reach, "left"),
+            np.searchsorted(values, values[high] + reach, "right") - 1,
+        )
+    tame = ordered[(ordered >= values[low]) & (ordered <= values[high])]
+    long_tail = steps_of(tame) is None and np.abs(tame - tame.mean()).max() > _LONG_TAIL * tame.std()
+    if long_tail or not width:
+        return -np.inf, np.inf
+    return float(values[low] - _WILD_GAP * width), float(values[high] + _WILD_GAP * width)

@@ -1,0 +1,74 @@
+"""What an item is worth, by all the answers about it together with a head that never saw it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from curation_pipeline.feedback.panel import Panel, Voice
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.linear import with_one_level
+from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.tasks import Task
+
+_FOLDS, _FEW_ITEMS = 20, 2000  # with few items, each fold's head gains by missing only a twentieth of them
+
+
+class Consensus(NamedTuple):
+    """By item, on the score's scale: that of the first ratings, or log-odds."""
+
+    answers: np.ndarray
+    mean: np.ndarray  # of its ratings; or without ratings in the task, the share of its comparisons that it won
+    predicted: np.ndarray
+    score: np.ndarray
+    deviation: np.ndarray
+
+
+def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> Consensus:
+    """`raters` and `trust` are for the task's rows. Every split takes part, since nothing is trained on the result."""
+    task, weights = learner.task, learner.task.weight * trust
+    everything = task.tame(np.arange(len(task.source)))
+    teaching = everything[np.array([source.ratio != 0 for source in task.sources])[task.source[everything]]]
+    whole = learner.within(teaching, _FOLDS if len(task.items) < _FEW_ITEMS else None)
+    folds, predicted = whole.partition, np.zeros(len(task.items))
+    fits = with_one_level([whole.fit(folds.outside(teaching, fold), weights=weights) for fold in folds.numbers])
+    for fold, fit in enumerate(fits):
+        items = np.unique(task.item[folds.fold == fold])
+        for part in np.array_split(items, len(items) // 32_768 + 1):
+            predicted[part] = (learner.design.rows(part) @ fit.weights)[:, 0, 0].numpy()
+    gains = torch.stack([fit.links.values for fit in fits]).mean(0).numpy()
+    voices = []
+    for source, rows in by_source(task, everything):
+        log_gain, offset = gains[task.link[source]].tolist() if task.link[source] else (0.0, 0.0)
+        level, unit = _level_and_unit(task, source)
+        voices.append(Voice(task.answers(rows, raters), weights[rows], unit * np.exp(log_gain), level + unit * offset))
+    panel, (level, unit) = Panel(voices, len(task.items), predicted), _level_and_unit(task, int(task.link.argmin()))
+    answers = np.bincount(task.item[task.entries_of(everything)], minlength=len(task.items))
+    if any(voice.answers.kind.has_scale for voice in voices):
+        mean = level + unit * _mean_rating(voices, len(task.items))
+    else:
+        mean = _share_won(voices, len(task.items))
+    deviation = np.sqrt(panel.variance + max(voice.level_variance for voice in voices))
+    return Consensus(answers, mean, level + unit * predicted, level + unit * panel.score, unit * deviation)
+
+
+def _level_and_unit(task: Task, source: int) -> tuple[float, float]:
+    scale = task.linear_scales[source]
+    return (scale.ratings[0], scale.ratings[1] - scale.ratings[0]) if scale else (0.0, 1.0)
+
+
+def _mean_rating(voices: list[Voice], items: int) -> np.ndarray:
+    rated = [voice for voice in voices if voice.answers.kind.has_scale]
+    values = [(voice.answers.target - voice.offset) / voice.gain for voice in rated]
+    return _mean_by_item(np.concatenate([voice.answers.item for voice in rated]), np.concatenate(values), items)
+
+
+def _share_won(voices: list[Voice], items: int) -> np.ndarray:
+    duels = [(voice.answers.item, voice.answers.duels) for voice in voices]
+    item = np.concatenate([own[entries] for own, duel in duels for entries in (duel.first, duel.second)])
+    return _mean_by_item(item, np.concatenate([won for _, d in duels for won in (d.share, 1 - d.share)]), items)
+
+
+def _mean_by_item(item: np.ndarray, values: np.ndarray, items: int) -> np.ndarray:
+    counts = np.bincount(item, minlength=items)
+    return np.where(counts, np.bincount(item, values, items) / counts.clip(1), np.nan)

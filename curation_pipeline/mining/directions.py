@@ -1,0 +1,38 @@
+"""Sources of one aspect that run opposite ways, as a quality score and a distortion score do."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from curation_pipeline.reward.exam import CV, Exam
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.linear import predict_rows
+from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.metrics import by_source
+
+_MOST_TEACHERS = 4
+_MOST_ROWS = 5000
+
+
+def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
+    """Pairs of sources where a head that learned only the first orders the second's images clearly backwards."""
+    task, rng, found = learner.task, np.random.default_rng(0), set[frozenset[int]]()
+    trained = dict(by_source(task, task.tame(task.train)))
+    samples = {
+        source: np.sort(rng.permutation(trained.get(source, rows))[:_MOST_ROWS])
+        for source, rows in by_source(task, task.tame(np.arange(len(task.source))))
+    }
+    for teacher in (
+        sorted(trained, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS] if len(samples) > 1 else ()
+    ):
+        weights = learner.fit(samples[teacher]).weights
+        for pupil, rows in samples.items():
+            if pupil == teacher or frozenset((teacher, pupil)) in found:
+                continue
+            links = Links(task, task.linear_scales)
+            outputs = predict_rows(links, lambda items, weights=weights: learner.design.rows(items) @ weights, rows)  # type: ignore[misc]
+            # Turned round, the head must be clearly better than chance. Merely tied scores are not.
+            exam = Exam(task, CV, rows, learner.partition.units_of(rows), resamples=100)
+            if (low := exam.headline_figure([-outputs]).low) is not None and low > exam.chance:
+                found.add(frozenset((teacher, pupil)))
+                yield teacher, pupil

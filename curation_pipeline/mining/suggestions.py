@@ -1,0 +1,41 @@
+"""A head's outputs as labels."""
+
+import numpy as np
+
+from curation_pipeline.feedback.answers import steps_of
+from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.tasks import Task
+
+_MOST_DECIMALS = 3
+
+
+def predicted_labels(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[str | None]:
+    """The label that the outputs stand for, for each row."""
+    places = zip(task.source[rows].tolist(), task.offsets[rows].tolist(), task.offsets[rows + 1].tolist(), strict=True)
+    return [
+        task.sources[s].kind.suggest(outputs[start:end].reshape(-1, task.outputs), task.classes)
+        for s, start, end in places
+    ]
+
+
+def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:
+    """The same for the training rows, as a rater could have given it: whole stars for whole stars, within the scale."""
+    labels = np.full(len(task.source), None, object)
+    for source, rows in by_source(task, task.train):
+        if isinstance(kind := task.sources[source].kind, Rating):
+            given = task.target[task.offsets[task.tame(rows)], 0]
+            values, index = np.unique(_on_the_scale(outputs[task.offsets[rows], 0, 0], given), return_inverse=True)
+            labels[rows] = np.array([kind.written(value) for value in values.tolist()], object)[index]
+        else:
+            labels[rows] = predicted_labels(task, rows, outputs)
+    return labels[task.train]
+
+
+def _on_the_scale(predicted: np.ndarray, given: np.ndarray) -> np.ndarray:
+    predicted = predicted.astype(np.float64)
+    if (steps := steps_of(given)) is not None:
+        return steps[np.searchsorted((steps[1:] + steps[:-1]) / 2, predicted)]
+    most = _MOST_DECIMALS + max(-int(np.floor(np.log10(np.ptp(given)))) if np.ptp(given) else 0, 0)
+    decimals = next((count for count in range(most) if np.allclose(given.round(count), given, atol=1e-9)), most)
+    return predicted.round(decimals).clip(given.min(), given.max())

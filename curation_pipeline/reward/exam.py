@@ -1,0 +1,171 @@
+"""Held-out rows of one source, and what can be said of a head's outputs for them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from curation_pipeline.feedback.kinds.base import Kind
+from curation_pipeline.feedback.kinds.rating import correlation, rank_correlation
+from curation_pipeline.reward.folds import FEWEST_GROUPS, Folds, ends_of, image_units
+from curation_pipeline.reward.intervals import LEAD, Figure, Measure, bootstrap
+from curation_pipeline.reward.metrics import by_source, mean_metrics
+from curation_pipeline.reward.tasks import Task
+
+CV = "cv"  # in place of a split: every row, each scored by a head that saw nothing of its fold
+SRCC_MEANS, PLCC_MEANS = "srcc_means", "plcc_means"
+Runs = Sequence[np.ndarray]  # the outputs of one head, or of several whose figures are averaged
+_ENOUGH_QUESTIONS, _ENOUGH_GROUPS = 300, 30
+_REPEATS_FOR_MEANS = 1.2  # answers for each question
+# The folds' heads share most of their training rows, which resampling the scored rows cannot show.
+_WIDER_FOR_CV = 1.15
+
+
+class Means(NamedTuple):
+    """For each image: one of its entries, what its answers come to, and its unit."""
+
+    entry: np.ndarray
+    value: np.ndarray
+    unit: np.ndarray
+
+
+@dataclass(frozen=True)
+class Exam:
+    task: Task
+    split: str
+    rows: np.ndarray  # sorted
+    units: np.ndarray  # [rows] or [rows, 2], as `bootstrap` takes them
+    resamples: int
+
+    @property
+    def source(self) -> int:
+        return int(self.task.source[self.rows[0]])
+
+    @property
+    def kind(self) -> Kind:
+        return self.task.sources[self.source].kind
+
+    @cached_property
+    def images(self) -> int:
+        return len(np.unique(self.task.image[self.task.entries_of(self.rows)]))
+
+    @cached_property
+    def groups(self) -> int:
+        return len(np.unique(self.units))
+
+    @property
+    def headline(self) -> str:
+        """The metric to lead with. A single answer is mostly noise, so with several, their means are the truth."""
+        return SRCC_MEANS if self.means else self.kind.main_metric
+
+    @cached_property
+    def means(self) -> Means | None:
+        """For ratings of which there are several an image."""
+        task, rows = self.task, self.rows
+        _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
+        if not self.kind.has_scale or len(rows) < _REPEATS_FOR_MEANS * len(first):
+            return None
+        values = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
+        return Means(task.offsets[rows[first]], values, self.units[first])
+
+    @cached_property
+    def chance(self) -> float:
+        """In the headline's unit."""
+        batches, blank = list(self.task.batches(self.rows)), self.task.empty_outputs()
+        blank += np.random.default_rng(0).random(blank.shape, np.float32)
+        values = [self.kind.chance(self.task.predictions(batch, blank)) for batch in batches]
+        return float(np.average(values, weights=[len(batch.rows) for batch in batches]))
+
+    def part(self, kept: np.ndarray, resamples: int | None = None) -> "Exam":
+        resamples = self.resamples if resamples is None else min(resamples, self.resamples)
+        return Exam(self.task, self.split, self.rows[kept], self.units[kept], resamples)
+
+    def figures(self, runs: Runs) -> list[Figure]:
+        found = self.resampled(mean_metrics(self.task, self.rows, runs))
+        return found + (self.against(self.means, runs) if self.means else [])
+
+    def against(self, means: Means, runs: Runs) -> list[Figure]:
+        return self.resampled(_against_means(means, runs), means)
+
+    def headline_figure(self, runs: Runs) -> Figure:
+        measure = self._headline_measure(runs)
+        return self.resampled(lambda positions: {self.headline: measure(positions)[self.headline]}, self.means)[0]
+
+    def headline_value(self, runs: Runs) -> float:
+        return self._headline_measure(runs)(np.arange(len(self.means.entry if self.means else self.rows)))[
+            self.headline
+        ]
+
+    def lead(self, before: Runs, after: Runs) -> Figure:
+        """By how much `after` is ahead in the headline. Both meet the same resamples, so the interval is paired."""
+        measures, name = [self._headline_measure(runs) for runs in (before, after)], f"{LEAD}_{self.headline}"
+
+        def measure(positions: np.ndarray) -> dict[str, float]:
+            old, new = (own(positions)[self.headline] for own in measures)
+            # Scores that are all equal correlate with nothing.
+            return {name: math.nan if math.isnan(old) and math.isnan(new) else np.nan_to_num(new) - np.nan_to_num(old)}
+
+        return self.resampled(measure, self.means)[0]
+
+    def resampled(self, measure: Measure, means: Means | None = None) -> list[Figure]:
+        """`measure` takes positions among the rows, or among the `means`."""
+        widen = _WIDER_FOR_CV if self.split == CV else 1.0
+        if means:
+            return bootstrap(measure, means.unit, self.resamples, widen=widen)
+        worth = float(self.task.discount(self.rows) @ self.kind.decisions(self.task.sizes[self.rows]))
+        return bootstrap(measure, self.units, self.resamples, worth, widen)
+
+    def _headline_measure(self, runs: Runs) -> Measure:
+        return _against_means(self.means, runs) if self.means else mean_metrics(self.task, self.rows, runs)
+
+
+def _against_means(means: Means, runs: Runs) -> Measure:
+    scores = [outputs[means.entry, 0, 0].astype(np.float64) for outputs in runs]
+
+    def measure(positions: np.ndarray) -> dict[str, float]:
+        return {
+            name: sum(between(own[positions], means.value[positions]) for own in scores) / len(scores)
+            for name, between in ((SRCC_MEANS, rank_correlation), (PLCC_MEANS, correlation))
+        }
+
+    return measure
+
+
+def held_out_exams(task: Task, split: str, resamples: int, *, these_prompts: bool = False) -> Iterator[Exam]:
+    """One for each source with rows in a stored split. Its units are its groups, if those are new to the head.
+
+    `these_prompts` asks only about more images like these, which a few groups are enough to tell.
+    """
+    trained_images = task.image[task.entries_of(task.train)]
+    for _, rows in by_source(task, task.tame(task.rows_of(split))):
+        groups = task.group[rows]
+        seen = max(np.isin(groups, task.group[task.train]).mean(), _share_in(task, rows, trained_images)) > 0.5
+        by_image = seen or (these_prompts and len(np.unique(groups)) < FEWEST_GROUPS)
+        yield Exam(task, split, rows, ends_of(task, image_units(task)[0], rows) if by_image else groups, resamples)
+
+
+def cross_validated_exams(folds: Folds, rows: np.ndarray, resamples: int) -> Iterator[Exam]:
+    for _, own in by_source(folds.task, folds.task.tame(rows)):
+        yield Exam(folds.task, CV, own, folds.units_of(own), resamples)
+
+
+def is_enough(folds: Folds, split: str) -> bool:
+    """Whether a stored split can speak for itself: every trained source has many unseen images and groups in it."""
+    task, held_out = folds.task, dict(by_source(folds.task, folds.task.rows_of(split)))
+    trained_images = task.image[task.entries_of(task.train)]
+    for source, trained in by_source(task, task.train):
+        rows = held_out.get(source, trained[:0])
+        if not len(rows) and any(task.sources[other].ratio == 0 for other in held_out):
+            continue  # another source was set apart to test it
+        if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_images) > 0.1:
+            return False
+        if len(np.unique(folds.units_of(rows))) < _ENOUGH_GROUPS:
+            return False
+    return True
+
+
+def _share_in(task: Task, rows: np.ndarray, images: np.ndarray) -> float:
+    return float(np.isin(task.image[task.entries_of(rows)], images).mean())

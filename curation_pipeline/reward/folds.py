@@ -1,0 +1,73 @@
+"""Folds that keep what a head is tested on unseen: whole groups, or images where groups cannot do that."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.reward.tasks import Task
+
+FEWEST_GROUPS = 5
+_MOST_SHARED = 0.1  # of the entries, whose image is in more than one group
+_FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
+
+
+@dataclass(frozen=True)
+class Folds:
+    """A fold for every entry of a task, held-out ones included. A *unit* is what is never divided between folds.
+
+    In *one pool* any image may meet any other, so that a comparison's images can be in different folds.
+    """
+
+    task: Task
+    unit: np.ndarray  # [entries]
+    fold: np.ndarray  # [entries]
+    by_image: bool = False
+    one_pool: bool = False
+
+    @classmethod
+    def of(cls, task: Task, count: int, seed: int) -> Self:
+        trained, group = task.entries_of(task.train), np.repeat(task.group, task.sizes)
+        meetings = np.unique(task.image[trained] * (group.max() + 1) + group[trained]) // (group.max() + 1)
+        shared = (np.bincount(meetings)[task.image[trained]] > 1).mean() > _MOST_SHARED
+        by_image = bool(shared or len(np.unique(group[trained])) < FEWEST_GROUPS)
+        unit, one_pool = image_units(task) if by_image else (group, False)
+        if one_pool:
+            # A judgement cannot be trained on if any of its images is held out, so large groups need small folds.
+            count = max(count, min(round(_FOLDS_FOR_EACH_IMAGE * float(np.median(task.sizes))), _MOST_FOLDS))
+        by_unit = np.full(unit.max() + 1, -1)
+        for entries in (trained if one_pool else task.offsets[task.train], np.arange(len(unit))):
+            new = unit[entries][by_unit[unit[entries]] < 0]
+            by_unit[new] = assign_folds(new, min(count, len(np.unique(unit[trained]))), seed)
+        return cls(task, unit, by_unit[unit], by_image, one_pool)
+
+    @property
+    def numbers(self) -> range:
+        return range(int(self.fold.max()) + 1)
+
+    def touches(self, rows: np.ndarray, fold: int) -> np.ndarray:
+        """For each of the rows, whether any of its images is in the fold."""
+        return np.logical_or.reduceat(self.fold == fold, self.task.offsets[:-1])[rows]
+
+    def outside(self, rows: np.ndarray, fold: int) -> np.ndarray:
+        return rows[~self.touches(rows, fold)]
+
+    def units_of(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, 2]: the units of each row's first and last image."""
+        return ends_of(self.task, self.unit, rows)
+
+
+def image_units(task: Task) -> tuple[np.ndarray, bool]:
+    """For each entry, the set of images that judgements tie together; or its image, if they make one pool."""
+    first, images = np.repeat(task.image[task.offsets[:-1]], task.sizes), int(task.image.max()) + 1
+    graph = coo_array((np.ones(len(first), bool), (first, task.image)), shape=(images, images))
+    tied = connected_components(graph, directed=False)[1]
+    one_pool = bool(np.bincount(tied).max() > max(images / FEWEST_GROUPS, task.sizes.max()))
+    return (task.image if one_pool else tied[task.image]), one_pool
+
+
+def ends_of(task: Task, by_entry: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.column_stack([by_entry[task.offsets[rows]], by_entry[task.offsets[rows + 1] - 1]])

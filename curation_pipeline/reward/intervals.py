@@ -1,0 +1,96 @@
+"""95% intervals that stay honest for few rows and few groups.
+
+Resampling whole units gives a standard error. That is widened by Student's t for the number of units, and is never
+taken to be smaller than theory allows for so many rows: four right answers out of four resample to no error at all.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+Measure = Callable[[np.ndarray], dict[str, float]]
+"""From positions of rows, which may repeat, to metrics by name. NaN where one is undefined."""
+
+LEAD = "lead"  # a metric whose name starts so is a difference between two others
+_ROWS_RESAMPLED = 2_000_000  # large sets get fewer resamples, which still fix a standard error to a tenth
+_FEWEST_RESAMPLES = 50
+_CORRELATIONS = ("srcc", "plcc")
+_SHARES = ("accuracy", "agreement", "recall_at")
+_OVERLAPS = ("iou", "inversion_score")
+_POSITIVE = ("rmse", "log_loss", "calibration_error", "_rank")
+_NEARLY_ONE = 1 - 1e-6
+
+
+class Figure(NamedTuple):
+    metric: str
+    value: float | None  # None where it is undefined, as a correlation is when all ratings tie
+    low: float | None
+    high: float | None
+    n: int
+
+
+def bootstrap(
+    measure: Measure, groups: np.ndarray, resamples: int, worth: float | None = None, widen: float = 1.0
+) -> list[Figure]:
+    """`groups` has each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
+
+    `worth` is how many independent rows these are worth at most. `widen` multiplies the standard error.
+    """
+    rows = len(groups)
+    ends = np.unique(groups, return_inverse=True)[1].reshape(rows, -1)
+    sizes = np.bincount(ends.ravel())
+    rng, draws = np.random.default_rng(0), []
+    for _ in range(min(resamples, max(_ROWS_RESAMPLED // rows, _FEWEST_RESAMPLES)) if len(sizes) > 1 else 0):
+        drawn = np.bincount(rng.integers(len(sizes), size=len(sizes)), minlength=len(sizes))
+        times = drawn[ends[:, 0]] * np.where(ends[:, 0] == ends[:, -1], 1, drawn[ends[:, -1]])
+        if times.any():
+            draws.append(measure(np.repeat(np.arange(rows), times)))
+    # A few large units among small ones are fewer than they number.
+    t = widen * float(stdtrit(max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1), 0.975))
+    figures = []
+    for name, value in measure(np.arange(rows)).items():
+        defined = np.array([draw[name] for draw in draws if not math.isnan(draw[name])])
+        if math.isnan(value) or len(defined) < 2:
+            figures.append(Figure(name, None if math.isnan(value) else value, None, None, rows))
+        else:
+            low, high = _interval(name, value, defined, math.sqrt(len(sizes) / (len(sizes) - 1)), t, worth or rows)
+            figures.append(Figure(name, value, min(low, value), max(high, value), rows))
+    return figures
+
+
+def _interval(name: str, value: float, draws: np.ndarray, unbias: float, t: float, rows: float) -> tuple[float, float]:
+    error = unbias * float(draws.std())
+    if name.startswith(LEAD):
+        # Under no difference, so many rows that all lean one way still have this much error.
+        least = math.sqrt(abs(value) / rows) if any(share in name for share in _SHARES) else abs(value) / rows**0.5
+        half = max(t * error, 1.96 * least)
+        return value - half, value + half
+    if name.startswith(_CORRELATIONS):
+        if rows <= 3:
+            return -1.0, 1.0
+        centre, *scattered = np.arctanh(np.clip([value, *draws], -_NEARLY_ONE, _NEARLY_ONE))
+        # By quantiles, since a resample in perfect order lies at infinity.
+        spread = float(np.diff(np.quantile(scattered, [0.1, 0.9]))[0]) / 2.563
+        half = t * max(unbias * spread, 1.03 / math.sqrt(rows - 3))
+        return math.tanh(min(centre, _surest(rows)) - half), math.tanh(centre + half)
+    if any(share in name for share in _SHARES + _OVERLAPS):
+        by_error = value * (1 - value) / error**2 if error > 1e-9 and 0 < value < 1 else rows
+        return _wilson(value, by_error if name in _OVERLAPS else min(by_error, rows), t)
+    if name.endswith(_POSITIVE) and value > 0:
+        factor = math.exp(min(t * error / value, 20))
+        return max(value / factor, float(name.endswith("_rank"))), value * factor
+    return value - t * error, value + t * error
+
+
+def _surest(rows: float) -> float:
+    """In Fisher's z, the correlation of ranks that one swap of neighbours leaves. Perfect order shows no more."""
+    return math.atanh(1 - 12 / (rows * (rows**2 - 1)))
+
+
+def _wilson(share: float, rows: float, t: float) -> tuple[float, float]:
+    pull = t**2 / rows
+    centre, half = (share + pull / 2) / (1 + pull), math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(centre - half, 0.0), min(centre + half, 1.0)

@@ -1,0 +1,46 @@
+"""The answers to one question as one row to fit, so that a fit costs what the questions do."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from curation_pipeline.reward.scales import Scale
+from curation_pipeline.reward.tasks import Batch, Task
+
+
+class Pooled(NamedTuple):
+    items: np.ndarray  # [n, images]
+    targets: torch.Tensor  # [n, slots], on the standard scale
+    valid: torch.Tensor  # [n, slots]
+    weights: torch.Tensor  # [n]
+
+
+def pool(task: Task, batch: Batch, weights: np.ndarray, scales: list[Scale | None]) -> Pooled:
+    """Gives the gradient of the batch's weighted loss, from fewer rows. `weights` are positive, one for each row.
+
+    Answers are averaged where the loss allows that. Otherwise only those that are alike are joined.
+    """
+    source = task.sources[batch.source]
+    if task.has_repeats and source.kind.compares:
+        batch = in_item_order(task, batch)
+    items, (targets, valid) = task.item[batch.entries], task.standard_labels(batch, scales)
+    if not task.has_repeats:
+        return Pooled(items, targets, valid, torch.from_numpy(weights).float())
+    keys = task.question[batch.rows]
+    if source.loss not in source.kind.averaged_losses:
+        keys = np.column_stack([keys, targets.numpy()])
+    _, first, joined = np.unique(keys, axis=0 if keys.ndim > 1 else None, return_index=True, return_inverse=True)
+    totals = np.bincount(joined, weights)
+    if source.loss in source.kind.averaged_losses:
+        sums = np.column_stack([np.bincount(joined, weights * column) for column in targets.numpy().T])
+        means = torch.from_numpy(sums / totals[:, None]).float()
+    else:
+        means = targets[first]
+    return Pooled(items[first], means, valid[first], torch.from_numpy(totals).float())
+
+
+def in_item_order(task: Task, batch: Batch) -> Batch:
+    """Each row's entries sorted by item, with the padding still last, so that answers line up."""
+    order = np.argsort(np.where(batch.valid, task.item[batch.entries], len(task.items)), axis=1, kind="stable")
+    return batch._replace(entries=np.take_along_axis(batch.entries, order, 1))

@@ -1,0 +1,47 @@
+"""The tables `consensus` and `open_questions`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.mining.consensus import Consensus, find_consensus
+from curation_pipeline.mining.open_questions import open_questions
+from curation_pipeline.reward.tasks import Task
+from curation_pipeline.stages.schemas import CONSENSUS, OPEN_QUESTIONS
+from curation_pipeline.stages.workbench import Workbench
+
+_Z = 1.96
+_MOST_OPEN = 100_000  # for each aspect
+
+
+def consensus_tables(bench: Workbench) -> tuple[pa.Table, pa.Table]:
+    paths, agreed, still_open = bench.detail("paths"), [CONSENSUS.empty_table()], [OPEN_QUESTIONS.empty_table()]
+    for learner in bench.learners:
+        task, found = learner.task, None
+        if task.head == SCORE and all(source.kind.has_scale or source.kind.compares for source in task.sources):
+            found = find_consensus(learner, bench.raters(task)[0], 1 - 0.95 * np.nan_to_num(bench.blind(task)))
+            agreed.append(_by_item(bench, task, found, paths))
+        rows, answers = (values[:_MOST_OPEN] for values in open_questions(task, found))
+        asked = bench.table.select(["kind", "aspect", "image_ids", "prompt"]).take(task.table_rows[rows])
+        columns = {"paths": paths.take(task.table_rows[rows]), "answers": answers}
+        still_open.append(pa.table(columns | {name: asked[name] for name in asked.column_names}, OPEN_QUESTIONS))
+    return pa.concat_tables(agreed), pa.concat_tables(still_open)
+
+
+def _by_item(bench: Workbench, task: Task, found: Consensus, paths: pa.ChunkedArray) -> pa.Table:
+    """The best first."""
+    entry = np.unique(task.item, return_index=True)[1]
+    columns = {
+        "image_id": pc.list_flatten(bench.table["image_ids"].take(task.table_rows)).take(entry),
+        "path": pc.list_flatten(paths.take(task.table_rows)).take(entry),
+        "prompt": bench.table["prompt"].take(np.repeat(task.table_rows, task.sizes)[entry]),
+        "aspect": pa.repeat(task.aspect, len(entry)),
+        "n": found.answers,
+        "mean": pa.array(found.mean, from_pandas=True),
+        "consensus": found.score,
+        "low": found.score - _Z * found.deviation,
+        "high": found.score + _Z * found.deviation,
+        "predicted": found.predicted,
+    }
+    return pa.table(columns, CONSENSUS).take(np.argsort(-found.score, kind="stable"))

@@ -1,0 +1,112 @@
+"""Reading the `evaluation` table: the figure to lead with, what it is held against, and paired leads."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.splits import TEST, VAL
+
+Row = dict[str, Any]
+SPLITS_BY_PREFERENCE = ("cv", TEST, VAL)  # there is a `cv` only where the test split cannot speak for itself
+SEEN_IMAGES = "tests unseen votes on seen images"
+BY_IMAGE = "folds by image"
+ALL_LEAKED = "every row has a near-duplicate in training, so all are kept"
+METRIC_NAMES = {
+    "srcc": "rank correlation (SRCC)",
+    "srcc_means": "rank correlation (SRCC) with the images' mean ratings",
+    "iou": "overlap (IoU)",
+}
+SPLIT_NAMES = {"cv": "cross-validation", TEST: "the test split", VAL: "the validation split"}
+source_of = itemgetter("aspect", "source", "kind")
+
+
+class Headline(NamedTuple):
+    """The model's figure for one source, with the same metric's bounds on the same rows."""
+
+    row: Row
+    chance: float | None
+    ceiling: float | None
+
+    @property
+    def beats_chance(self) -> bool | None:
+        """None where there is no interval to tell by."""
+        if self.chance is not None and (self.row["value"] is None or self.row["value"] <= self.chance):
+            return False
+        return None if self.chance is None or self.row["low"] is None else self.row["low"] > self.chance
+
+
+def main_figures(
+    table: pa.Table, arm: str, splits: Sequence[str] = SPLITS_BY_PREFERENCE, *, undefined: bool = False
+) -> list[Row]:
+    """An arm's leading figure for each source, from the first of the splits that has one."""
+    ranked = [
+        (row["value"] is None, splits.index(row["split"]), _metrics(row).index(row["metric"]), position, row)
+        for position, row in enumerate(_whole(table, arm))
+        if row["split"] in splits and row["metric"] in _metrics(row) and (undefined or row["value"] is not None)
+    ]
+    best = {source_of(row): row for *_, row in sorted(ranked, reverse=True)}
+    return [best[source] for source in dict.fromkeys(source_of(row) for *_, row in ranked)]
+
+
+def headlines(table: pa.Table) -> list[Headline]:
+    rows = main_figures(table, "checkpoint", undefined=True)
+    return [Headline(row, *(beside(table, row, arm).get("value") for arm in ("chance", "ceiling"))) for row in rows]
+
+
+def beside(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:
+    """Another arm's row, or another metric's, for the same source and split. Empty if there is none."""
+    wanted = source_of(row), row["split"], metric or row["metric"]
+    return next((own for own in _whole(table, arm) if (source_of(own), own["split"], own["metric"]) == wanted), {})
+
+
+def arm_figures(table: pa.Table) -> list[Row]:
+    """For each source, every arm's figure on the rows that the comparison leads with."""
+    arms = [arm for arm in pc.unique(table["arm"]).to_pylist() if arm not in ("raters", "encoder")]
+    leading = {source_of(row): row for arm in ("checkpoint", "all") for row in main_figures(table, arm)}
+    found = (beside(table, row, arm) for row in leading.values() for arm in arms)
+    return [row for row in found if row.get("value") is not None]
+
+
+class Comparison(NamedTuple):
+    subset: Row
+    random: float
+    lead: Row
+
+    @property
+    def sign(self) -> int:
+        """1 or -1 where the whole paired interval lies on that side of zero."""
+        low, high = self.lead.get("low"), self.lead.get("high")
+        return 0 if low is None or high is None else (low > 0) - (high < 0)
+
+    def __str__(self) -> str:
+        row, lead = self.subset, self.lead
+        text = f"{row['aspect']} ({row['source']}): {row['metric']} {row['value']:.3f} against {self.random:.3f}"
+        if lead.get("low") is None:
+            return f"{text}, with no interval"
+        return f"{text}, a lead of {lead['value']:+.3f} (95% interval {lead['low']:+.3f} to {lead['high']:+.3f})"
+
+
+def subset_and_random(table: pa.Table) -> list[Comparison]:
+    """Each main figure of the subset, with that of random subsets of its size."""
+    pairs = ((row, beside(table, row, "random").get("value")) for row in main_figures(table, "subset"))
+    return [
+        Comparison(row, random, beside(table, row, "subset", "lead_over_random"))
+        for row, random in pairs
+        if random is not None
+    ]
+
+
+def _whole(table: pa.Table, arm: str) -> list[Row]:
+    return table.filter((pc.field("arm") == arm) & pc.field("by").is_null()).to_pylist()
+
+
+def _metrics(row: Row) -> list[str]:
+    """In order of preference. Classes that have scores are measured as ratings are."""
+    if row["kind"] not in KINDS:
+        return []
+    kind = KINDS[row["kind"]]
+    return [kind.main_metric] if kind.compares else ["srcc_means", kind.main_metric, "srcc"]
