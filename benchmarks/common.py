@@ -3,7 +3,10 @@
 import argparse
 import csv
 import json
+import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -13,6 +16,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import yaml
 
+from curation_pipeline import Project
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.feedback.splits import assign_folds
@@ -28,7 +32,7 @@ RESNET = "timm:resnet18.a1_in1k"
 
 def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="a folder that holds agiqa/, cifar10n/ and crackforest/")
+    parser.add_argument("data", type=Path, help="a folder that holds the data sets that docs/benchmarks.md lists")
     parser.add_argument("--work", type=Path, default=Path("work/benchmarks"), help="for outputs")
     parser.add_argument("--cache", type=Path, default=Path("work/cache"), help="for embeddings")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -117,6 +121,18 @@ def make_project(
     settings = {"cache": str(args.cache.resolve()), "feedback": entries, "seed": args.seed} | settings
     (folder / "curation.yaml").write_text(yaml.safe_dump(settings))
     return load_config(folder)
+
+
+def materialize(config: ProjectConfig) -> Project:
+    """The whole graph, by the command that users run."""
+    command = ["-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions", "--select", "*"]
+    environment = os.environ | {"CURATION_PROJECT": str(config.file), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    finished = subprocess.run(
+        [sys.executable, *command], cwd=config.root, env=environment, capture_output=True, text=True
+    )
+    if finished.returncode:
+        raise SystemExit(finished.stderr[-3000:])
+    return Project(config)
 
 
 def workbench(config: ProjectConfig) -> Workbench:

@@ -1,4 +1,7 @@
-"""Crops of the public-domain and CC0 photographs that scikit-image ships, degraded by known amounts."""
+"""Crops of the public-domain and CC0 photographs that scikit-image ships, degraded by known amounts.
+
+A program then plays the raters: each has a bias and some noise, and one clicks at random.
+"""
 
 import csv
 import io
@@ -22,25 +25,31 @@ _PHOTOS = {
     "camera.png": "a man with a camera",
     "brick.png": "a brick wall",
     "gravel.png": "gravel",
+    "grass.png": "grass",
+    "hubble_deep_field.jpg": "distant galaxies",
+    "retina.jpg": "a retina",
 }
 _VIEWS = {
     "a photo of": (0, 0, 1),
     "the top left of": (0, 0, 0.55),
     "a close-up of": (0.5, 0.5, 0.4),
     "the lower right of": (1, 1, 0.55),
+    "the lower left of": (0, 1, 0.45),
 }
 _FAULTS = ("blur", "noise", "dark")
 _LEVELS = (0.05, 0.3, 0.6, 0.9)
-_SPLITS = ("train", "test", "train", "train", "val", "train", "test", "train", "train")
 _SIDE = 224
 _EVERY_NTH_IS_WRONG = 14
+CLICKER = "simulated-8"
+_BIASES = {f"simulated-{number}": bias for number, bias in enumerate((-0.5, -0.3, -0.1, 0, 0.1, 0.3, 0.5, 0), 1)}
+_RATINGS_AN_IMAGE, _RATING_NOISE = 4, 0.5
 
 _PROJECT = """\
-# The demo. A program made every label here, from the amount by which it degraded each image.
+# The demo. A program made every label here, from the amount by which it degraded each image, and played every rater.
 name: demo
 images: [images]
 feedback:
-  - {kind: rating, path: ratings.csv, aspect: quality}
+  - {kind: rating, path: ratings.csv, aspect: quality, range: [1, 5]}
   - {kind: pair, path: pairs.csv, aspect: quality}
   - {kind: choice, path: choices.csv, aspect: quality}
   - {kind: ranking, path: rankings.csv, aspect: quality}
@@ -76,8 +85,9 @@ def write_demo(folder: Path) -> None:
         files["stains.csv"].append(
             {"image": _save(folder, f"{stem}_stain", stained, prompt), "mask": f"masks/{stem}.png"}
         )
-        for row in (row for rows in files.values() for row in rows):
-            row.setdefault("split", _SPLITS[number % len(_SPLITS)])  # with so few scenes, a hash would split unevenly
+        if number % 3 == 0:  # a picture with nothing to mark teaches as much
+            Image.new("L", scene.size).save(folder / "masks" / "nothing.png")
+            files["stains.csv"].append({"image": pictures[0].name, "mask": "masks/nothing.png"})
     (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(files)))
     for name, rows in files.items():
         text = io.StringIO()
@@ -112,7 +122,7 @@ def _degrade(image: Image.Image, fault: str, level: float, rng: np.random.Genera
 
 def _stain(image: Image.Image, rng: np.random.Generator) -> tuple[Image.Image, Image.Image]:
     mask, corner = Image.new("L", image.size), rng.integers(5, 120, 2)
-    ImageDraw.Draw(mask).ellipse([*corner, *(corner + rng.integers(55, 100, 2))], fill=255)
+    ImageDraw.Draw(mask).ellipse([*corner, *(corner + rng.integers(30, 100, 2))], fill=255)
     return Image.composite(Image.blend(image, Image.new("RGB", image.size, (60, 160, 40)), 0.7), image, mask), mask
 
 
@@ -124,7 +134,14 @@ def _save(folder: Path, stem: str, image: Image.Image, prompt: str) -> str:
 
 def _add_labels(files: dict[str, list[dict[str, Any]]], pictures: list[_Picture], rng: np.random.Generator) -> None:
     names, qualities = [picture.name for picture in pictures], np.array([picture.quality for picture in pictures])
-    files["ratings.csv"] += [{"image": picture.name, "rating": picture.quality} for picture in pictures]
+    for picture in pictures:
+        for rater in rng.choice(list(_BIASES), _RATINGS_AN_IMAGE, replace=False).tolist():
+            seen = (
+                rng.uniform(0.5, 5.5)
+                if rater == CLICKER
+                else rng.normal(picture.quality + _BIASES[rater], _RATING_NOISE)
+            )
+            files["ratings.csv"].append({"image": picture.name, "rating": min(max(round(seen), 1), 5), "rater": rater})
     files["faults.csv"] += [{"image": picture.name, "class": picture.fault} for picture in pictures]
     for a, b in list(combinations(pictures, 2))[:: 1 + rng.integers(2)]:
         files["pairs.csv"].append(
@@ -137,12 +154,14 @@ def _add_labels(files: dict[str, list[dict[str, Any]]], pictures: list[_Picture]
 
 
 def _plant_mistakes(files: dict[str, list[dict[str, Any]]]) -> list[tuple[str, int]]:
-    """Returns the source and row of each."""
+    """Votes for the wrong side, and stars given backwards. Returns the source and row of each."""
     planted = []
     for source, role in (("ratings.csv", "rating"), ("pairs.csv", "winner")):
-        training = [row for row, values in enumerate(files[source]) if values["split"] == "train"]
-        for row in training[3::_EVERY_NTH_IS_WRONG]:
+        careful = [
+            row for row, values in enumerate(files[source]) if values.get("rater") != CLICKER and values[role] != 3
+        ]
+        for row in careful[3::_EVERY_NTH_IS_WRONG]:
             given = files[source][row][role]
-            files[source][row][role] = {"a": "b", "b": "a"}[given] if role == "winner" else 1.0 if given > 3 else 5.0
+            files[source][row][role] = {"a": "b", "b": "a"}[given] if role == "winner" else 6 - given
             planted.append((source, row))
     return planted

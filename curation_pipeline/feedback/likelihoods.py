@@ -32,6 +32,7 @@ class RatingLikelihood(NamedTuple):
     evidence: Evidence
     share: float  # of mistakes
     astray: np.ndarray  # for each row: if it is a mistake, the probability that it missed the honest value
+    is_telling: bool = False  # whether the predictions explain the ratings far better than their frequencies alone
 
 
 class _Scale(NamedTuple):
@@ -58,14 +59,14 @@ def rating_likelihood(
     (honest, anywhere, backwards), _ = _accounts(scale, values, slice(None))
     share, wrong = float(expit(values[-1])), np.logaddexp(anywhere, backwards)
     evidence = Evidence(honest - np.log1p(-share), wrong - np.log(share), nothing > 0)
+    is_telling = bool(weight @ (np.logaddexp(honest, wrong) - scale.anywhere) > 2 * CLEAR_GAIN)
     if steps is None:
         off, width = _off_the_line(values, predicted, (given - given.mean()) / given.std(), spread)
-        return RatingLikelihood(
-            evidence, share, 1 - expit(off + _CLEARLY_OFF / width) + expit(off - _CLEARLY_OFF / width)
-        )
+        near = expit(off + _CLEARLY_OFF / width) - expit(off - _CLEARLY_OFF / width)
+        return RatingLikelihood(evidence, share, 1 - near, is_telling)
     on_the_middle_step = 2 * np.searchsorted(steps, given) == len(steps) - 1
     missed = np.exp(anywhere - wrong) * -np.expm1(evidence.if_right) + np.exp(backwards - wrong) * ~on_the_middle_step
-    return RatingLikelihood(evidence, share, missed.clip(0, 1))
+    return RatingLikelihood(evidence, share, missed.clip(0, 1), is_telling)
 
 
 def _accounts(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np.ndarray, list[_Gradient]]:

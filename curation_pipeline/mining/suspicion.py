@@ -31,7 +31,7 @@ from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 
-FEWEST_ROWS = 20
+_FEWEST_ROWS, _FEWEST_OF_SOURCE = 20, 10
 _REFITS = 2
 _SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
 _SHARE_RANGE = (LEAST_SHARE, MOST_SHARE)
@@ -76,12 +76,14 @@ class _Judge:
         )
         for source, own in by_source(task, task.tame(task.train)):
             if isinstance(task.sources[source].kind, Rating):
-                evidence, share, astray = self._of_ratings(own, result.outputs, trust)
+                evidence, share, astray, is_telling = self._of_ratings(own, result.outputs, trust)
             else:
-                evidence, share, astray = *self._of_others(own, outputs), np.ones(len(own))
+                evidence, share, astray, is_telling = *self._of_others(own, outputs), np.ones(len(own)), False
             result.unsure[own] = evidence.unsure
-            if not self._knows_enough(own, result.outputs):
+            too_few = len(own) < _FEWEST_OF_SOURCE or len(task.train) < _FEWEST_ROWS
+            if too_few or not (is_telling or self._beats_chance(own, result.outputs)):
                 result.unjudged.append(source)
+                result.suspicion[own] = LEAST_SHARE
                 continue
             result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
             # A rater who is merely unlike most keeps the benefit of the doubt.
@@ -145,12 +147,9 @@ class _Judge:
             np.where(np.isnan(blind), poor, blind >= UNRELIABLE_FROM),
         )
 
-    def _knows_enough(self, rows: np.ndarray, outputs: np.ndarray) -> bool:
-        """Whether the predictions are clearly better than chance."""
+    def _beats_chance(self, rows: np.ndarray, outputs: np.ndarray) -> bool:
         task = self.learner.task
         rows = rows[:: len(rows) // 5000 + 1]
-        if len(rows) < FEWEST_ROWS:
-            return False
         if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
             evidence = _evidence(task, rows, outputs, 1.0)
             gain = evidence.if_right - evidence.if_wrong
@@ -179,7 +178,7 @@ def assess(
         if assessment.suspicion[task.tame(task.train)].max(initial=0) > _LOWEST_THRESHOLD / 2:
             outputs = learner.out_of_fold(trust())
             assessment = judge(outputs, trust())
-    if task.head == CLASSES and len(task.train) >= FEWEST_ROWS:
+    if task.head == CLASSES and len(task.train) >= _FEWEST_ROWS:
         if task.has_repeats and task.count_questions(task.train) < 0.9 * len(task.train):
             assessment = judge(with_other_classes(task, outputs, raters, trust()), trust())
         elif len(task.train) <= _MOST_KERNEL_ROWS:

@@ -54,18 +54,19 @@ def bootstrap(
     for name, value in measure(np.arange(rows)).items():
         defined = np.array([draw[name] for draw in draws if not math.isnan(draw[name])])
         if math.isnan(value) or len(defined) < 2:
-            figures.append(Figure(name, None if math.isnan(value) else value, None, None, rows))
+            figures.append(Figure(name, None if math.isnan(value) else float(value), None, None, rows))
         else:
             low, high = _interval(name, value, defined, math.sqrt(len(sizes) / (len(sizes) - 1)), t, worth or rows)
-            figures.append(Figure(name, value, min(low, value), max(high, value), rows))
+            figures.append(Figure(name, float(value), float(min(low, value)), float(max(high, value)), rows))
     return figures
 
 
 def _interval(name: str, value: float, draws: np.ndarray, unbias: float, t: float, rows: float) -> tuple[float, float]:
     error = unbias * float(draws.std())
     if name.startswith(LEAD):
-        # Under no difference, so many rows that all lean one way still have this much error.
-        least = math.sqrt(abs(value) / rows) if any(share in name for share in _SHARES) else abs(value) / rows**0.5
+        # Rows that all lean one way, or two heads that happen to agree on every row, resample to no error at all.
+        of_shares = any(share in name for share in _SHARES)
+        least = math.sqrt(((abs(value) if of_shares else value**2) + 2 * of_shares / rows) / rows)
         half = max(t * error, 1.96 * least)
         return value - half, value + half
     if name.startswith(_CORRELATIONS):

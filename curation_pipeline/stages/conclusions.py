@@ -122,7 +122,7 @@ def _labels(outputs: Outputs) -> Iterator[str]:
             sentence += f"; {'all' if by_marked == flagged else f'{by_marked:,}'} of them are from unreliable raters"
         yield f"{sentence}."
     if unjudged:
-        yield f"{review['note']} It flags none there for being unexpected."
+        yield f"{review['note']} None there is flagged for being unexpected."
     if wild := review.get("wild_values"):
         yield (
             f"{counted(wild['count'], 'rating')} far outside the scale {'is' if wild['count'] == 1 else 'are'} neither "

@@ -62,7 +62,7 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             continue
         half, whole = points[-2:]
         helps = True if whole["gain_low"] > 0 else None
-        if whole["gain_high"] < _SMALL_GAIN and headline.beats_chance:
+        if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _SMALL_GAIN:
             helps = False
         verdict = {
             True: "labelling more images should help",

@@ -70,8 +70,9 @@ def _compute(learning: Learning, sample_losses: Output) -> Result:
             if source in assessment.unjudged:
                 unjudged.append({"aspect": task.aspect, "source": task.sources[source].name, "rows": len(own)})
             records |= dict(_records(bench, task, task.tame(own), assessment))
-    # A blind rater's label that is what the model would say is no better for being changed.
-    marks[LIKELY_WRONG] &= suggested != bench.table["label"].to_numpy()
+    if settings.threshold is None:
+        # A blind rater's label may happen to be the one that would be suggested.
+        marks[LIKELY_WRONG] &= suggested != bench.table["label"].to_numpy()
 
     rows = bench.train_rows[np.argsort(-suspicion[bench.train_rows], kind="stable")]
     verdicts = [LIKELY_WRONG, AMBIGUOUS, HARD]
@@ -98,7 +99,7 @@ def _compute(learning: Learning, sample_losses: Output) -> Result:
     }
     if unjudged:
         names = ", ".join(f"{own['source']} ({own['aspect']})" for own in unjudged)
-        metadata["note"] = f"The model knows too little to tell right labels from wrong ones in {names}."
+        metadata["note"] = f"There are too few labels, or the model knows too little, to find wrong ones in {names}."
     consensus, still_open = consensus_tables(bench)
     files = {RATERS_TABLE: _raters(bench, records), DUPLICATES_TABLE: duplicates}
     shown = ["source", "row", "kind", "aspect", "label", "suggested_label", "suspicion", "verdict"]

@@ -183,6 +183,7 @@ class Workbench:
         self, sample_losses: Output, review_queue: Output, hard_subset: Output, train: TrainSettings
     ) -> list[Arms]:
         """One for each learner. Kept, since training and evaluation fit the same heads."""
+        train = TrainSettings(**train.model_dump())  # so that a default of 10 and a stored 10.0 give one key
         key = digest(sample_losses.version, review_queue.version, hard_subset.version, train.model_dump())
         if key not in self._arms:
             select = SelectSettings.model_validate(hard_subset.metadata["settings"])

@@ -37,9 +37,9 @@ def test_the_table_files_and_pixels_agree(mixed, reward, aspect):
         np.testing.assert_allclose(scores, expected, atol=0.01 * np.ptp(expected))
 
 
-def test_scores_are_on_the_rating_scale_with_percentiles(mixed, reward):
-    ratings = mixed.scenes[4]
-    scores = reward.score([mixed.photos / name for name in ratings], "a scene 4")
+def test_scores_are_on_the_rating_scale_with_percentiles(rated):
+    ratings, reward = rated.scenes[4], load_reward(rated.run("reward_checkpoint").checkpoint())
+    scores = reward.score([rated.photos / name for name in ratings], "a scene 4")
     np.testing.assert_allclose(scores, list(ratings.values()), atol=0.8)
     assert reward.percentile(scores).argsort().tolist() == scores.argsort().tolist()
     assert reward.score([]).shape == (0,)
@@ -82,7 +82,7 @@ def test_mistakes_are_named(mixed, reward, tmp_path):
     ):
         with pytest.raises(CurationError, match=message):
             call()
-    (tmp_path / "reward.json").write_text('{"format_version": 2}')
+    (tmp_path / "reward.json").write_text('{"format_version": 3}')
     with pytest.raises(NewerFormat):
         load_reward(tmp_path)
 

@@ -4,6 +4,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from curation_pipeline import load_reward
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.mining.arms import ARMS
 from curation_pipeline.reward.linear import LinearProblem, Regularisation
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox, figure, learner_of, read_rows, write_rows
 
@@ -110,7 +111,7 @@ def test_prompts_count_unless_turned_off_and_long_ones_are_counted(tmp_path, cli
 
 def test_evaluation_has_intervals_arms_retrieval_raters_and_slices(mixed, rated):
     rows = mixed.rows("evaluation")
-    assert {row["arm"] for row in rows} == {"checkpoint", "subset", "random", "top_loss", "cleaned", "all", "encoder"}
+    assert {row["arm"] for row in rows} == {"checkpoint", "chance", *ARMS, "encoder"}
     assert all(row["low"] <= row["value"] <= row["high"] for row in rows if row["low"] is not None)
     assert {
         "srcc",

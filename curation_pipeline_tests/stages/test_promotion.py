@@ -42,7 +42,7 @@ def test_a_clearly_worse_candidate_is_kept_but_not_used(rated):
     [{"train": {"l2": 3}}, {"seed": 1}, {"feedback": [{"kind": "rating", "path": "rating.csv", "aspect": "other"}]}],
 )
 def test_with_other_settings_or_aspects_it_is_always_promoted(rated, change):
-    first = version(rated)
+    first = version(rated.with_images(25).with_feedback("rating"))
     spoil(rated)
     assert version(rated.set(**change)) != first
 
