@@ -1,6 +1,6 @@
 """How often the headline's 95% interval holds the large-sample figure, over 200 small samples of each size.
 
-A sample is whole groups of one data set, up to the count of labels. Its checkpoint is then scored on all the groups that
+A sample is whole groups of one data set, up to the count of labels. Its checkpoint is then scored on the groups that
 the sample does not have, which is the figure that the interval is to hold. The stages run in this process.
 """
 

@@ -130,7 +130,8 @@ def _labels(outputs: Outputs) -> Iterator[str]:
         )
     if names := pc.unique(_unreliable(outputs)["rater"]).to_pylist():
         listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
-        yield f"{counted(len(names), 'rater')} marked unreliable, for answers that hardly follow the others': {listed}."
+        verb = "is" if len(names) == 1 else "are"
+        yield f"{counted(len(names), 'rater')} {verb} marked unreliable, hardly agreeing with the others: {listed}."
 
 
 def _inputs(outputs: Outputs) -> Iterator[str]:

@@ -150,7 +150,8 @@ class Galleries:
             self._details.take(positions).to_pylist(),
             self._judgements["prompt"].take(positions).to_pylist(),
         )
-        for row, detail, prompt in zip(table.to_pylist(), details, prompts, strict=True):
+        raters = self._judgements["rater"].take(positions).to_pylist()
+        for row, detail, prompt, rater in zip(table.to_pylist(), details, prompts, raters, strict=True):
             ids, mask = row["image_ids"][:_IMAGES_ON_CARD], detail["attachment"]
             marks = (
                 ["a: ", "b: "] if row["kind"] == "pair" else [f"{n}: " if len(ids) > 1 else "" for n in range(len(ids))]
@@ -160,7 +161,7 @@ class Galleries:
                 (self._picture(i, draw), mark + path)
                 for i, mark, path in zip(ids, marks, detail["paths"] or [], strict=False)
             ]
-            facts = {"aspect": row["aspect"], row["kind"]: "shown in red" if mask else row["label"]}
+            facts = {"aspect": row["aspect"], row["kind"]: "shown in red" if mask else row["label"], "rater": rater}
             yield row, Card(pictures, f"{row['source'].rpartition('/')[2]}, row {row['row']}", facts, prompt)
 
     def _picture(self, image_id: str, draw: Drawing | None = None) -> str:

@@ -21,6 +21,7 @@ from curation_pipeline.stages.headlines import (
 )
 
 _SMALL_GAIN = 0.01
+_NEAR_CEILING = 0.02
 
 
 class Advice(NamedTuple):
@@ -60,12 +61,20 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             if len(curve):
                 yield Advice(aspect, None, f"For {aspect}, there are too few labels to tell whether more would help.")
             continue
+        if headline.row["metric"] == "srcc_means" and _is_at_ceiling(headline):
+            yield Advice(
+                aspect,
+                False,
+                f"For {aspect}, the model is about at the ceiling, so these ratings could show little further gain. "
+                "More ratings of each image would raise the ceiling.",
+            )
+            continue
         half, whole = points[-2:]
         helps = True if whole["gain_low"] > 0 else None
         if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _SMALL_GAIN:
             helps = False
         verdict = {
-            True: "labelling more images should help",
+            True: "labelling more images is likely to help",
             False: "labelling more images like these would add little",
             None: "it is not clear whether labelling more images would help",
         }[helps]
@@ -87,6 +96,10 @@ def subset_sentence(compared: Sequence[Comparison]) -> str:
         verdict += f" (clearly ahead on {len(ahead)} of {len(compared)} sources, and clearly behind on {len(behind)})"
     telling = max(behind or ahead or compared, key=lambda own: own.subset["n"])
     return f"Against as many judgements drawn at random, {verdict}. For {telling}."
+
+
+def _is_at_ceiling(headline: Headline) -> bool:
+    return bool(headline.beats_chance and headline.ceiling and headline.row["value"] > headline.ceiling - _NEAR_CEILING)
 
 
 def _weight(headline: Headline) -> tuple[bool, int, bool]:

@@ -1,6 +1,6 @@
 """Writes a tiny project as this release stores it. Run it for each new format version, and keep the earlier files.
 
-python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-2.tar.xz
+python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-3.tar.xz
 """
 
 import json
@@ -22,6 +22,8 @@ TABLES = (
     "image_scores",
     "label_next",
     "curated_images",
+    "consensus",
+    "learning_curve",
 )
 
 

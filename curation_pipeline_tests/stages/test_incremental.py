@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from curation_pipeline import load_reward
 from curation_pipeline.errors import CurationError, StoreError
 from curation_pipeline.images import decoding
 from curation_pipeline.stages.graph import STAGES
@@ -100,3 +101,21 @@ def test_status_says_what_is_stale_and_why(rated):
         "stale: judgements is stale",
         "stale: the setting 'select' changed",
     ]
+
+
+def test_a_mask_aspect_scores_the_marked_share_and_is_not_scored_again_for_another_aspect(rated, clip):
+    rated.set(encoder=clip)
+    project = (
+        rated.with_feedback("rating", "mask")
+        .set(evaluation={"compare": False}, train={"data": "all"})
+        .run("image_scores")
+    )
+    shares = {row["path"]: row["score"] for row in rated.rows("image_scores") if row["aspect"] == "stain"}
+    stained, clean = (
+        [share for path, share in shares.items() if path.endswith("_0.png") == own] for own in (True, False)
+    )
+    assert min(stained) > max(clean)
+    heat = load_reward(project.checkpoint()).heat_map(rated.photos / "s4_0.png")
+    assert shares["s4_0.png"] == pytest.approx(heat.mean(), abs=1e-3)
+    rated.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.1}, *rows[1:]])
+    assert rated.run("image_scores").metadata("image_scores")["computed"] == 60

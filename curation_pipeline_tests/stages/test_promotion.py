@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.stages.evaluation import better_than_chance
 from curation_pipeline.stages.promotion import promotion_verdict
 from curation_pipeline.store.workdir import WorkFolder
 
@@ -66,3 +68,47 @@ def test_rollback_holds_until_a_new_candidate_and_a_pin_until_it_is_lifted(rated
     assert version(rated) == first
     rated.cli("unpin")
     assert version(rated) not in (first, second)
+
+
+@pytest.mark.parametrize("change", [{}, {"seed": 1}])
+def test_a_model_no_better_than_chance_is_said_to_be_so_and_replaces_no_working_one(rated, change):
+    def shuffled(rows):
+        ratings = np.random.default_rng(0).permutation([row["rating"] for row in rows])
+        return [row | {"rating": rating} for row, rating in zip(rows, ratings, strict=True)]
+
+    first = version(rated)
+    project = rated.edit("rating.csv", shuffled).set(**change).run()
+    assert project.checkpoint().name == first
+    assert "It is no better than chance" in " ".join(project.metadata("report")["conclusions"])
+    fresh = rated.run(workdir="fresh")
+    assert "the model is no better than chance" in fresh.metadata("report")["conclusions"][0]
+    assert better_than_chance(fresh.table("evaluation")).level == "warn"
+
+
+def test_feedback_that_trains_nothing_leaves_the_model_in_use(rated):
+    first = version(rated)
+    project = rated.edit("rating.csv", lambda rows: [row | {"split": "test"} for row in rows]).run()
+    assert (project.checkpoint().name, len(project.table("image_scores"))) == (first, 60)
+    assert project.metadata("report")["sections"]["What changed?"][0].startswith("Nothing was trained")
+
+
+def test_the_report_says_what_changed_since_the_last_checkpoint(rated):
+    first = version(rated)
+    (change,) = rated.with_images(5).with_feedback("rating").run().metadata("report")["sections"]["What changed?"]
+    assert (
+        f"replaces {first}. It learned from 48 judgements, and that one from 36. On validation there is no clear"
+        in change
+    )
+
+
+def test_auto_leaves_all_only_for_a_clear_lead(rated):
+    def data(workdir):
+        return rated.run("reward_checkpoint", workdir=workdir).metadata("reward_checkpoint")["data"]
+
+    def slip(rows):
+        return [row | {"rating": 15} if n % 13 == 0 else row for n, row in enumerate(rows)]
+
+    rated.with_images(15).with_feedback("rating")
+    assert data("clean") == "all"
+    rated.edit("rating.csv", slip)
+    assert data("spoiled") in ("cleaned", "subset")

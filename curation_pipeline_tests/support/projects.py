@@ -210,3 +210,31 @@ class Sandbox:
             "choice": [{"images": json.dumps(names[:size]), "winner": ratings[:size].argmax()}],
             "ranking": [{"images": json.dumps(names[-size:]), "ranks": json.dumps((-ratings[-size:]).tolist())}],
         }[kind]
+
+
+def study(box, raters=6, noise=0.5, seed=0):
+    """Whole stars from simulated raters, each with a bias. Replaces the feedback, and returns each image's truth."""
+    rng, truth = np.random.default_rng(seed), {name: value for scene in box.scenes for name, value in scene.items()}
+    rows = [
+        {"image": name, "rating": min(max(round(rng.normal(value + bias, noise)), 1), 5), "rater": f"r{rater}"}
+        for rater, bias in enumerate(np.linspace(-0.4, 0.4, raters))
+        for name, value in truth.items()
+    ]
+    write_rows(box.root / "rating.csv", rows)
+    box.set(feedback=[{"kind": "rating", "path": "rating.csv"}])
+    return truth
+
+
+def one_pool(box, votes=900, raters=10, seed=0):
+    """Noisy votes between any two images, which then have no prompts. Returns each image's truth."""
+    rng, truth = np.random.default_rng(seed), {name: value for scene in box.scenes for name, value in scene.items()}
+    for caption in box.photos.glob("*.txt"):
+        caption.unlink()
+    pairs = (rng.choice(list(truth), 2, replace=False) for _ in range(votes))
+    rows = [
+        {"image_a": a, "image_b": b, "winner": "ab"[truth[a] - truth[b] < rng.logistic()], "rater": f"r{n % raters}"}
+        for n, (a, b) in enumerate(pairs)
+    ]
+    write_rows(box.root / "pair.csv", rows)
+    box.set(feedback=[{"kind": "pair", "path": "pair.csv"}])
+    return truth

@@ -1,0 +1,193 @@
+"""What an entry of `feedback` can say about its file."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy.stats import spearmanr
+
+from curation_pipeline import load_reward
+from curation_pipeline.errors import ConfigError, InputError
+from curation_pipeline.feedback.splits import hashed_split
+from curation_pipeline.stages.review_queue import sources_agree
+from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline_tests.support.projects import read_rows, study, write_rows
+
+
+def entry(box, **keys):
+    return box.set(feedback=[{"kind": "rating", "path": "rating.csv", **keys}])
+
+
+def read(box):
+    return box.run("judgements").table("judgements").to_pylist()
+
+
+def agreement_with_truth(box):
+    truth = {name: value for scene in box.scenes for name, value in scene.items()}
+    return spearmanr([(row["score"], truth[row["path"]]) for row in box.rows("image_scores")]).statistic
+
+
+def sort_into_folders(box, place):
+    for name, value in (own for scene in box.scenes for own in scene.items()):
+        (folder := box.photos / place(name, value)).mkdir(parents=True, exist_ok=True)
+        (box.photos / name).rename(folder / name)
+
+
+def test_a_rating_outside_the_range_is_rejected_with_its_line_and_so_is_a_correction(rated):
+    rated.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]])
+    rows = read(entry(rated, range=[1, 5]))
+    assert [row["reason"] for row in rows if row["reason"]] == [
+        "rating.csv, line 3: the rating 999 is outside the range 1 to 5"
+    ]
+    decision = {"sample_id": rows[0]["sample_id"], "action": "fix", "label": "6"}
+    (rated.root / "review_decisions.json").write_text(json.dumps({"decisions": [decision]}))
+    with pytest.raises(InputError, match="decision 0: the rating 6 is outside"):
+        read(rated)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"range": [5, 1]}, "lowest, highest"),
+        ({"scores": {"a": 0, "b": 1}}, "'scores' is for classes"),
+        ({"kind": "pair", "lower_is_better": True}, "'lower_is_better' is for ratings"),
+        ({"kind": "class", "scores": {"a": 1, "b": 1}}, "two different scores"),
+        ({"kind": "class", "scores": {False: 0, True: 1}}, "in quotes"),
+        ({"exclude_raters": "unreliable"}, "no raters to exclude"),
+    ],
+)
+def test_settings_that_cannot_apply_are_refused(rated, keys, message):
+    with pytest.raises(ConfigError, match=message):
+        read(entry(rated, **keys))
+
+
+@pytest.mark.parametrize("wanted", [1, "1", [1.0, 7], True])
+def test_where_keeps_matching_rows_at_their_own_positions(rated, wanted):
+    spellings = ["1", "0", " 1.0", ""]
+    rated.edit("rating.csv", lambda rows: [row | {"Is Good": spellings[n % 4]} for n, row in enumerate(rows)])
+    assert [row["row"] for row in read(entry(rated, where={"is_good": wanted}))] == list(range(0, 60, 2))
+    assert "leaves out 30 records" in rated.cli("check").stdout
+    with pytest.raises(InputError, match="'split' holds test, train, val"):
+        read(entry(rated, where={"split": "tran"}))
+    with pytest.raises(InputError, match="Did you mean 'split'"):
+        read(entry(rated, where={"splt": "train"}))
+
+
+def test_opposite_sources_are_named_until_one_is_lower_is_better(rated):
+    rows = read_rows(rated.root / "rating.csv")
+    write_rows(rated.root / "mos.csv", rows[::2])
+    write_rows(rated.root / "dmos.csv", [row | {"rating": round(10 - 2 * float(row["rating"]))} for row in rows[1::2]])
+
+    def verdict(**keys):
+        feedback = [{"kind": "rating", "path": "mos.csv"}, {"kind": "rating", "path": "dmos.csv", **keys}]
+        project = rated.run("image_scores", feedback=feedback, evaluation={"compare": False})
+        return sources_agree(WorkFolder(project.config.work_path).require("review_queue"))
+
+    level, message = verdict()
+    assert (level, "mos.csv and" in message, "dmos.csv" in message) == ("warn", True, True)
+    assert verdict(lower_is_better=True).level == "pass"
+    assert agreement_with_truth(rated) > 0.9
+    queue = [
+        (int(r["label"]), int(r["suggested_label"])) for r in rated.rows("review_queue") if r["source"] == "dmos.csv"
+    ]
+    assert np.abs(np.diff(queue)).mean() < 1
+
+
+def test_named_and_unreliable_raters_are_set_aside_and_still_listed(rated):
+    study(rated)
+    rng = np.random.default_rng(0)
+    rated.edit("rating.csv", lambda rows: rows + [r | {"rater": "z", "rating": rng.integers(1, 6)} for r in rows[:60]])
+    ids = [row["sample_id"] for row in read(rated)]
+    for setting, names in (("unreliable", {"z"}), (["r1", "r2"], {"r1", "r2"})):
+        rows = read(entry(rated, exclude_raters=setting))
+        assert {row["rater"] for row in rows if row["status"] == "set_aside"} == names
+        assert [row["sample_id"] for row in rows] == ids
+        assert {
+            row["rater"] for row in rated.run("review_queue").table("raters").to_pylist() if row["excluded"]
+        } == names
+    with pytest.raises(ConfigError, match="no rater 'r11'"):
+        read(entry(rated, exclude_raters=["r11"]))
+
+
+def test_a_file_may_start_with_only_its_header_but_not_go_back_to_it(rated):
+    whole = (rated.root / "rating.csv").read_text()
+    (rated.root / "rating.csv").write_text("image,rating\n")
+    assert read(rated) == []
+    (rated.root / "rating.csv").write_text(whole)
+    checkpoint = rated.run("reward_checkpoint").checkpoint()
+    (rated.root / "rating.csv").write_text("image,rating\n")
+    for attempt in (rated.run, rated.run, lambda: rated.cli("check")):
+        with pytest.raises(InputError, match=r"rating\.csv had 60 records and now has none"):
+            attempt()
+    assert rated.project.checkpoint() == checkpoint
+
+
+@pytest.mark.parametrize("hashes_to", ["train", "val", "test"])
+def test_one_prompt_for_everything_trains_and_is_tested(rated, hashes_to):
+    prompt = next(
+        p for p in map("prompt {}".format, range(99)) if hashed_split(p, rated.project.config.split) == hashes_to
+    )
+    rated.edit(
+        "rating.csv", lambda rows: [{"image": r["image"], "rating": r["rating"], "prompt": prompt} for r in rows]
+    )
+    rated.run("evaluation", evaluation={"compare": False})
+    if hashes_to == "train":
+        assert {row["split"] for row in rated.rows("judgements")} == {"train"}
+    (figure,) = (
+        r for r in rated.rows("evaluation") if (r["arm"], r["split"], r["metric"]) == ("checkpoint", "cv", "srcc")
+    )
+    assert (figure["low"] > 0.7, figure["images"], "by image" in figure["protocol"]) == (True, 60, True)
+
+
+def test_classes_with_scores_export_the_good_images_and_keep_their_names(rated, tmp_path):
+    feedback = [{"kind": "class", "path": "class.csv", "scores": {"Dark": 0, "Light": 1}}]
+    project = rated.with_feedback("class").set(feedback=feedback).run()
+    light = {row["image"] for row in read_rows(rated.root / "class.csv") if row["class"] == "light"}
+    assert len({row["path"] for row in rated.rows("curated_images")} & light) >= 28
+    assert sum((row["class"] == "Light") == (row["path"] in light) for row in rated.rows("image_scores")) >= 56
+    assert {row["suggested_label"] for row in rated.rows("review_queue")} == {"Dark", "Light"}
+    assert load_reward(project.checkpoint()).classes() == ["Dark", "Light"]
+
+
+def test_a_mere_confidence_curates_nothing_until_a_class_is_named(rated, tmp_path):
+    rated.with_feedback("class").set(evaluation={"compare": False}).run("curated_images")
+    with pytest.raises(InputError, match=r"Set curate\.class to one of dark, light"):
+        rated.cli("export", tmp_path / "kept")
+    rated.run("curated_images", curate={"class": "dark"})
+    dark = [row["path"] for row in rated.rows("image_scores") if row["class"] == "dark"]
+    assert sorted(row["path"] for row in rated.rows("curated_images")) == sorted(dark)
+    assert len(rated.run("curated_images", curate={"class": "dark", "topk": 4}).table("curated_images")) == 4
+    with pytest.raises(ConfigError, match="Did you mean 'dark'"):
+        rated.run("curated_images", curate={"class": "drak"})
+
+
+def test_folders_are_classes_and_splits(rated):
+    def place(name, value):
+        scene = int(name[1:].partition("_")[0])
+        return (
+            ""
+            if scene == 0
+            else "new"
+            if scene == 1
+            else f"{'test' if scene == 2 else 'train'}/{'Good' if value > 3 else 'bad'}"
+        )
+
+    sort_into_folders(rated, place)
+    rows = read(rated.set(feedback=[{"format": "folders"}]))
+    assert {row["label"] for row in rows if row["status"] == "ok"} == {"Good", "bad", "new"}
+    rows = read(rated.set(feedback=[{"format": "folders", "scores": {"bad": 0, "good": 1, "best": 2}}]))
+    assert {(row["label"], *row["target"]) for row in rows if row["status"] == "ok"} == {("good", 1), ("bad", 0)}
+    assert [sum(row[key] == value for row in rows) for key, value in (("status", "unlabelled"), ("split", "test"))] == [
+        8,
+        4,
+    ]
+    assert "the class 'best'" in rated.project.metadata("judgements")["note"]
+
+
+def test_each_source_may_be_a_class_folder(rated):
+    sort_into_folders(rated, lambda _, value: "cats" if value > 3 else "dogs")
+    for name in ("cats", "dogs"):
+        shutil.move(rated.photos / name, rated.root)
+    rows = read(rated.set(images=["cats", "dogs"], feedback=[{"format": "folders"}]))
+    assert sorted(row["label"] for row in rows) == ["cats"] * 30 + ["dogs"] * 30

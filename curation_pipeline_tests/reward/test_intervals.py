@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from curation_pipeline.feedback.kinds.rating import rank_correlation
+from curation_pipeline.reward.intervals import bootstrap
+
+
+def accuracy(right, groups, name="accuracy"):
+    return bootstrap(lambda rows: {name: right[rows].mean()}, groups, 200)[0]
+
+
+def srcc(first, second, groups):
+    return bootstrap(lambda rows: {"srcc": rank_correlation(first[rows], second[rows])}, groups, 100)[0]
+
+
+@given(seed=st.integers(0, 1000))
+def test_rank_correlation_is_scipys(seed):
+    first, second = np.random.default_rng(seed).integers(5, size=(2, 30))
+    assert rank_correlation(first, second) == pytest.approx(stats.spearmanr(first, second).statistic)
+
+
+def test_a_few_right_answers_prove_little():
+    assert accuracy(np.ones(4), np.arange(4)).low < 0.5
+    assert accuracy(np.ones(4), np.arange(4), "lead_accuracy").low < 0
+    assert accuracy(np.ones(40), np.arange(40) // 20).low < 0.5
+    assert accuracy(np.ones(40), np.zeros(40)).low is None
+    assert srcc(np.arange(5.0), np.arange(5.0), np.arange(5)).low < 0
+
+
+def test_many_independent_answers_get_wilsons_interval():
+    expected = stats.binomtest(800, 1000).proportion_ci(method="wilson")
+    assert accuracy(np.arange(1000) < 800, np.arange(1000))[2:4] == pytest.approx(expected, abs=0.003)
+
+
+@pytest.mark.parametrize("groups", [2, 4, 12])
+def test_intervals_hold_the_truth_with_few_groups(groups):
+    def sample(count, rng):
+        group = np.repeat(np.arange(count), 10)
+        shared, own = rng.normal(size=(2, count))[:, group], rng.normal(size=(2, 10 * count))
+        score = 0.6 * shared[0] + own[0]
+        return score, score + 0.4 * shared[1] + 0.5 * own[1], group
+
+    rng = np.random.default_rng(0)
+    score, label, _ = sample(5000, rng)
+    truths, held = (rank_correlation(score, label), (score * label > 0).mean()), []
+    for score, label, group in (sample(groups, rng) for _ in range(100)):
+        figures = srcc(score, label, group), accuracy(score * label > 0, group)
+        held.append([own.low <= truth <= own.high for own, truth in zip(figures, truths, strict=True)])
+    assert (np.mean(held, 0) >= 0.92).all()
