@@ -1,7 +1,8 @@
-"""The main job on feedback as people give it. Every project is run by `dagster asset materialize`, with the defaults.
+"""The main job on feedback as people give it. Every project is run by `dagster asset materialize`.
 
-studies: OASIS with all raters, 20 and one, and Calista. likes: correct 0/1 ratings, and 15 ratings. stars: AGIQA as
-whole stars with planted mistakes. raters: simulated raters among the real ones. pages: Calista's unseen pages.
+studies: OASIS with all raters, 20 and one, and Calista. consensus, halves: the consensus against other raters.
+likes: correct 0/1 ratings, and 15 ratings. stars: AGIQA as whole stars with planted mistakes.
+raters: simulated raters among the real ones. pages: Calista's unseen pages.
 """
 
 import argparse
@@ -15,11 +16,11 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import roc_auc_score
 
 from curation_pipeline import Project
-from curation_pipeline.stages.headlines import arm_figures, headlines, subset_and_random
+from curation_pipeline.stages.headlines import arm_figures, beside, headlines, subset_and_random
 
 Figures = Iterator[tuple[str, float]]
 QUICK = {"evaluation": {"compare": False}}  # where the arms are not looked at
-DRAWS = 5
+DRAWS, CONSENSUS_DRAWS = 4, 15
 
 
 def flagged_share(project: Project) -> float:
@@ -36,6 +37,8 @@ def of_a_study(project: Project) -> Figures:
     yield from ((arm, arms[arm]) for arm in ("checkpoint", "ceiling", "all", "subset", "random") if arm in arms)
     yield "checkpoint less all", arms["checkpoint"] - arms["all"]
     yield "subset clearly below random", compared.sign < 0
+    if beside(table, compared.subset, "random", "lead_over_all")["high"] < 0:
+        yield "gap closed, where it is clear", (arms["subset"] - arms["random"]) / (arms["all"] - arms["random"])
 
 
 def of_the_consensus(
@@ -57,12 +60,18 @@ def of_the_consensus(
 def whole_studies(args: argparse.Namespace) -> Figures:
     for raters, draws in ((20, DRAWS), (1, DRAWS), (None, 1)):
         for draw in range(draws):
-            rows, others = studies.oasis(args, raters, draw)
-            found = list(of_a_study(project := studies.run(args, "oasis", rows)))
-            if others:
-                found += of_the_consensus(args, project, "oasis", rows, studies.mean_ratings(others))
+            rows, _ = studies.oasis(args, raters, draw)
+            found = of_a_study(studies.run(args, "oasis", rows))
             yield from ((f"OASIS, {raters or 'all'} raters: {name}", value) for name, value in found)
     yield from ((f"Calista: {name}", v) for name, v in of_a_study(studies.run(args, "calista", studies.calista(args))))
+
+
+def consensus(args: argparse.Namespace) -> Figures:
+    """Twenty raters, against the means of all the others. How good their plain mean is varies much with the draw."""
+    for draw in range(CONSENSUS_DRAWS):
+        rows, others = studies.oasis(args, 20, draw)
+        project = studies.run(args, "oasis", rows, **QUICK, train={"data": "all"}, select={"strategy": "random"})
+        yield from of_the_consensus(args, project, "oasis", rows, studies.mean_ratings(others))
 
 
 def halves(args: argparse.Namespace) -> Figures:
@@ -163,7 +172,15 @@ def pages(args: argparse.Namespace) -> Figures:
     )
 
 
-PARTS = {"studies": whole_studies, "halves": halves, "likes": likes, "stars": stars, "raters": raters, "pages": pages}
+PARTS = {
+    "studies": whole_studies,
+    "consensus": consensus,
+    "halves": halves,
+    "likes": likes,
+    "stars": stars,
+    "raters": raters,
+    "pages": pages,
+}
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.stages.embeddings import ENCODER_FILE, FAILURES, encoder_file
 from curation_pipeline.stages.failures import failures_in
 from curation_pipeline.stages.graph import run_stages
+from curation_pipeline.stages.judgements import DETAILS
 from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.store.vectors import pack_ids
 
@@ -73,7 +74,9 @@ def generate(folder: Path, count: int) -> None:
     nothing = pa.table({"image_id": pa.array([], pa.string())})
     for asset, result in {
         "raw_images": Result(nothing),
-        "judgements": Result(pa.table(columns, JUDGEMENTS_SCHEMA), {"train": count}),
+        "judgements": Result(
+            pa.table(columns, JUDGEMENTS_SCHEMA), {"train": count}, {DETAILS: pa.table({"paths": columns["image_ids"]})}
+        ),
         "image_embeddings": Result(nothing, files={FAILURES: failures_in(), ENCODER_FILE: encoder_file(ENCODER)}),
         "prompt_embeddings": Result(nothing),
     }.items():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from curation_pipeline.feedback.answers import scores_items
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.panel import own_panel
 from curation_pipeline.feedback.raters import other_raters_classes
@@ -32,7 +33,7 @@ class Crowd:
         repeated = np.bincount(self._answers.item).max() > 1
         # Comparisons with no rater and no repeat may all be one person's, or derived from scores.
         by_several = task.has_repeats or (self._answers.rater >= 0).any()
-        if repeated and (kind.has_scale or (kind.compares and by_several)):
+        if repeated and scores_items(kind, self._answers.sizes) and (kind.has_scale or by_several):
             self._panel, self._voice = own_panel(self._answers)
 
     def ceiling(self, exam: Exam) -> tuple[list[Figure], str]:
@@ -63,7 +64,7 @@ class Crowd:
         return Means(entries[place], (self._panel or own_panel(answers)[0]).score[item], item)
 
     def _of_ratings(self, exam: Exam) -> list[Figure]:
-        if not (exam.means and self._panel):
+        if not (exam.means and self._panel) or self._answers.are_copies:
             return []
         task, place = self._task, np.searchsorted(self._rows, exam.rows)
         question = np.unique(task.question[exam.rows], return_inverse=True)[1]

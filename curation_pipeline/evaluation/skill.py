@@ -23,6 +23,9 @@ def skill_of(arms: Arms, data: str, on_validation: np.ndarray | None) -> dict[st
     found: list[dict[str, Any]] = []
     for exam, runs in (trial for trial in trials if trial[1]):
         figure, chance = exam.headline_figure(runs), exam.chance
+        margin = -1.0 if figure.low is None else figure.low - chance
+        if (gain := exam.gain(runs)) and gain.low is not None:
+            figure, chance, margin = gain, 0.0, max(margin, gain.low)
         found.append(
             {
                 "source": exam.task.sources[exam.source].name,
@@ -30,7 +33,7 @@ def skill_of(arms: Arms, data: str, on_validation: np.ndarray | None) -> dict[st
                 "metric": figure.metric,
                 "value": round(chance if figure.value is None else figure.value, 4),
                 "chance": round(chance, 4),
-                "margin": round(-1.0 if figure.low is None else figure.low - chance, 4),
+                "margin": round(margin, 4),
             }
         )
     best = max(found, key=lambda own: own["margin"], default=None)

@@ -57,7 +57,8 @@ def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
         urls = [
             options.url_prefix + quote(f"{options.name}/images/{_save(image, folder / 'images')}") for image in images
         ]
-        tasks[kind].append({"data": _data(row, kind, urls, classes[row["aspect"]])})
+        scale = _scale(listing, row["aspect"], row.get("source")) if kind == "rating" else ""
+        tasks[kind].append({"data": _data(row, kind, urls, classes[row["aspect"]], scale)})
     if not tasks:
         raise InputError("No judgement is flagged, so there is nothing to review.")
     for kind, own in tasks.items():
@@ -90,9 +91,17 @@ def _known(listing: Listing) -> tuple[dict[str, str], dict[str, list[str]]]:
     return kinds, classes
 
 
-def _data(row: Row, kind: str, urls: list[str], classes: list[str]) -> dict[str, Any]:
+def _scale(listing: Listing, aspect: str, source: str | None) -> str:
+    """What the project file says of the ratings' scale: that of their own source, or else of the aspect's first."""
+    entries = (e for e in listing.project.config.feedback if e.aspect == aspect and source in (None, e.source))
+    entry = next((entry for entry in entries if entry.kind in ("rating", None)), None)
+    ends = f" from {entry.range[0]:g} to {entry.range[1]:g}" if entry and entry.range else ""
+    return ends + (", where lower is better" if entry and entry.lower_is_better else "")
+
+
+def _data(row: Row, kind: str, urls: list[str], classes: list[str], scale: str) -> dict[str, Any]:
     data = {"image_ids": row["image_ids"], "kind": kind, "aspect": row["aspect"], "prompt": row["prompt"] or ""}
-    data["question"] = f"{row['aspect']}: {kind}"
+    data["question"] = f"{row['aspect']}: {kind}{scale}"
     if "sample_id" in row:
         data |= {"sample_id": row["sample_id"], "was": row["label"]}
         data["question"] += f". It is labelled {row['label']}; the model says {row['suggested_label']}."

@@ -13,7 +13,8 @@ import numpy as np
 from curation_pipeline.feedback.kinds.base import Kind
 
 MOST_STEPS = 15  # a scale with no more values than this, each used again and again, is taken for ordered steps
-_WILD_GAP = 3.0  # in widths of the range that the other ratings take up
+_WILD_GAP = 3.0  # times the other ratings' range, or their size if that is more
+_WILD_AMONG_WHOLE = 10.0  # the least gap, so that no value of a ten-point scale is wild
 _MOST_WILD_SHARE = 0.1
 _FEWEST_FOR_WILD = 8
 _LONG_TAIL = 5.0  # in standard deviations
@@ -52,6 +53,12 @@ class Answers:
         return np.where(self.rater >= 0, self.rater, self.rater.max(initial=0) + 1 + np.arange(len(self)))
 
     @cached_property
+    def are_copies(self) -> bool:
+        """For single images: whether every repeat is a row that was pasted again, and no second opinion."""
+        distinct = np.unique(np.column_stack([self.item, self.target, self.rater]), axis=0)
+        return len(distinct) == len(np.unique(self.item))
+
+    @cached_property
     def duels(self) -> Duels:
         """A group's pairs are not independent, so together they count as one pair less than it has images."""
         parts = []
@@ -68,6 +75,11 @@ class Answers:
             columns = (np.broadcast_to(rows[:, None], told.shape), entries[:, left], entries[:, right], share, weight)
             parts.append([column[told] for column in columns])
         return Duels(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def scores_items(kind: Kind, sizes: np.ndarray) -> bool:
+    """Whether judgements of so many images each are plain ratings or comparisons. An added kind may be neither."""
+    return kind.compares or (kind.has_scale and bool((sizes == 1).all()))
 
 
 def steps_of(ratings: np.ndarray) -> np.ndarray | None:
@@ -88,20 +100,14 @@ def tame_range(ratings: np.ndarray) -> tuple[float, float]:
     spare = max(int(_MOST_WILD_SHARE * len(ordered)), 1)
     values, core = np.unique(ordered), ordered[spare:-spare]
     low, high = np.searchsorted(values, [core[0], core[-1]])
+    least = _WILD_AMONG_WHOLE if (core % 1 == 0).all() else 0.0
     while True:
-        width = values[high] - values[low]
-        below = values[low] - values[low - 1] if low else np.inf
-        above = values[high + 1] - values[high] if high + 1 < len(values) else np.inf
-        if min(below, above) > (_WILD_GAP * width if width else np.finfo(float).max):
+        reach = max(_WILD_GAP * max(values[high] - values[low], abs(values[low]), abs(values[high])), least)
+        bounds = float(values[low] - reach), float(values[high] + reach)
+        wider = np.searchsorted(values, bounds[0], "left"), np.searchsorted(values, bounds[1], "right") - 1
+        if wider == (low, high):
             break
-        # Everything within reach joins at once, or the nearest value where the range is still a point.
-        reach = max(_WILD_GAP * width, min(below, above)) * (1 + 1e-9)
-        low, high = (
-            np.searchsorted(values, values[low] - reach, "left"),
-            np.searchsorted(values, values[high] + reach, "right") - 1,
-        )
+        low, high = wider
     tame = ordered[(ordered >= values[low]) & (ordered <= values[high])]
     long_tail = steps_of(tame) is None and np.abs(tame - tame.mean()).max() > _LONG_TAIL * tame.std()
-    if long_tail or not width:
-        return -np.inf, np.inf
-    return float(values[low] - _WILD_GAP * width), float(values[high] + _WILD_GAP * width)
+    return (-np.inf, np.inf) if long_tail or low == high else bounds

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.errors import ConfigError, suggest
-from curation_pipeline.feedback.answers import Answers, tame_range
+from curation_pipeline.feedback.answers import Answers, scores_items, tame_range
 from curation_pipeline.feedback.cells import as_text
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE, Judgement, entry_of
 from curation_pipeline.feedback.kinds import KINDS
@@ -70,7 +70,7 @@ def _standings(used: Sequence[Judgement], kind: Kind, named: set[str]) -> Iterat
         low, high = tame_range(np.array([judgement.target[0] for judgement in counted]))
         counted = [judgement for judgement in counted if low <= judgement.target[0] <= high]
     names, rater = np.unique([judgement.rater or "" for judgement in counted], return_inverse=True)
-    if len(names) > 1 and (kind.has_scale or kind.compares or kind.head == CLASSES):
+    if len(names) > 1 and (kind.head == CLASSES or scores_items(kind, np.array([len(j.image_ids) for j in counted]))):
         from curation_pipeline.feedback.raters import UNRELIABLE_FROM, judge_raters
 
         standing = judge_raters(_as_answers(counted, kind, rater))

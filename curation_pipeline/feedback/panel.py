@@ -157,9 +157,9 @@ class Panel:
         values, floor = answers.target - voice.offset - voice.bias, 1e-4 * voice.gain**2
         count = np.bincount(answers.item, counted).clip(1)[answers.item]
         freedom = counted * (1 - 1 / count)
-        if freedom.sum() < _FEWEST_REPEATS:
+        if freedom.sum() < _FEWEST_REPEATS or answers.are_copies:
             missed = counted @ (values - voice.gain * self._prior[answers.item]) ** 2 / max(counted.sum(), 1)
-            voice.noise[:] = max(float(missed) / 2, floor)
+            voice.noise = max(float(missed) / 2, floor) * count  # so that an item's few repeats count as one
             return
         squares = counted * (values - np.bincount(answers.item, counted * values)[answers.item] / count) ** 2
         usual = max(float(squares.sum() / freedom.sum()), floor)

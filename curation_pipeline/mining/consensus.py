@@ -1,5 +1,6 @@
 """What an item is worth, by all the answers about it together with a head that never saw it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 
 _FOLDS, _FEW_ITEMS = 20, 2000  # with few items, each fold's head gains by missing only a twentieth of them
+_LEAST_L2 = 0.1
 
 
 class Consensus(NamedTuple):
@@ -30,12 +32,16 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
     everything = task.tame(np.arange(len(task.source)))
     teaching = everything[np.array([source.ratio != 0 for source in task.sources])[task.source[everything]]]
     whole = learner.within(teaching, _FOLDS if len(task.items) < _FEW_ITEMS else None)
+    if len(task.items) < _FEW_ITEMS:
+        # The axes of few training items do not span the held-out ones, and a fit to those could then go wild.
+        del whole.design
+    whole.regularisation = replace(learner.regularisation, l2=max(learner.regularisation.l2, _LEAST_L2))
     folds, predicted = whole.partition, np.zeros(len(task.items))
     fits = with_one_level([whole.fit(folds.outside(teaching, fold), weights=weights) for fold in folds.numbers])
     for fold, fit in enumerate(fits):
         items = np.unique(task.item[folds.fold == fold])
         for part in np.array_split(items, len(items) // 32_768 + 1):
-            predicted[part] = (learner.design.rows(part) @ fit.weights)[:, 0, 0].numpy()
+            predicted[part] = (whole.design.rows(part) @ fit.weights)[:, 0, 0].numpy()
     gains = torch.stack([fit.links.values for fit in fits]).mean(0).numpy()
     voices = []
     for source, rows in by_source(task, everything):

@@ -5,6 +5,7 @@ import torch
 
 from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds.base import log_softmax
+from curation_pipeline.feedback.likelihoods import CLEAR_GAIN
 from curation_pipeline.feedback.panel import Panel, Voice
 from curation_pipeline.feedback.raters import other_raters_classes
 from curation_pipeline.reward.learner import Learner
@@ -13,6 +14,7 @@ from curation_pipeline.reward.tasks import Task
 
 _EFFECT_VARIANCE = 2.0  # in squared log-odds
 _EFFECT_FOLDS = 10
+_HEAD_VOTES, _SLIPS = np.geomspace(0.5, 64, 15), np.linspace(0.02, 0.3, 8)
 
 
 def with_other_ratings(answers: Answers, predicted: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,14 +28,32 @@ def with_other_ratings(answers: Answers, predicted: np.ndarray, trust: np.ndarra
 
 
 def with_other_classes(task: Task, outputs: np.ndarray, raters: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    """Adds the other raters' votes for an image to the head's probabilities, which count as two votes."""
+    """Joins the other raters' votes for an image to the head's probabilities, in the way that fits the labels better.
+
+    In a matter of taste, the votes are the image's own split of opinion, and the head counts as some more of them.
+    In a matter of fact, an image has one class, and every vote is that class or now and then a slip.
+    """
     outputs = outputs.copy()
     for _, rows in by_source(task, task.train):
-        votes, entries = other_raters_classes(task.answers(rows, raters), trust[rows]), task.offsets[rows]
-        belief = 2 * np.exp(log_softmax(outputs[entries, 0]))
-        belief[:, : votes.shape[1]] += votes
-        outputs[entries, 0] = log_softmax(np.log(belief + 1e-9))
+        answers, entries = task.answers(rows, raters), task.offsets[rows]
+        votes, cast = np.zeros((len(rows), task.outputs)), other_raters_classes(answers, trust[rows])
+        votes[:, : cast.shape[1]] = cast
+        outputs[entries, 0] = _joined(log_softmax(outputs[entries, 0]), votes, answers.target.astype(int))
     return outputs
+
+
+def _joined(log_p: np.ndarray, votes: np.ndarray, given: np.ndarray) -> np.ndarray:
+    usual, own = np.bincount(given, minlength=votes.shape[1]).clip(1) / len(given), (np.arange(len(given)), given)
+
+    def as_taste(head_votes: float) -> np.ndarray:
+        return log_softmax(np.log(votes + head_votes * np.exp(log_p) + 1e-9))
+
+    def as_fact(slips: float) -> np.ndarray:
+        return log_softmax(log_p + votes * np.log1p((1 - slips) / (slips * usual)))
+
+    taste, head_votes = max((as_taste(n)[own].sum(), n) for n in _HEAD_VOTES)
+    fact, slips = max((np.log((1 - s) * np.exp(as_fact(s)[own]) + s * usual[given]).sum(), s) for s in _SLIPS)
+    return as_fact(slips) if fact > taste + CLEAR_GAIN else as_taste(head_votes)
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:

@@ -6,6 +6,7 @@ alone. The heads are then fitted again without the suspects.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
@@ -64,8 +65,17 @@ class _Judge:
     blind: np.ndarray
     threshold: float | None
 
+    @cached_property
+    def by_votes(self) -> bool:
+        """Whether these are classes of which images have several."""
+        task = self.learner.task
+        return task.head == CLASSES and task.count_questions(task.train) < 0.9 * len(task.train)
+
     def __call__(self, outputs: np.ndarray, trust: np.ndarray) -> Assessment:
         task, rows = self.learner.task, len(self.raters)
+        if self.by_votes:
+            # Discounting suspect votes would make the rest look more unanimous than people are.
+            outputs = with_other_classes(task, outputs, self.raters, 1 - np.nan_to_num(self.blind))
         result = Assessment(
             np.zeros(rows),
             np.zeros(rows, bool),
@@ -88,7 +98,11 @@ class _Judge:
             result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
             # A rater who is merely unlike most keeps the benefit of the doubt.
             shares = np.where(result.unreliable[own], result.mistake_share[own], share)
-            sample = task.batch(own[:: len(own) // _MOST_SAMPLED + 1]) if task.head == CLASSES else None
+            sample = (
+                task.batch(own[:: len(own) // _MOST_SAMPLED + 1])
+                if task.head == CLASSES and not self.by_votes
+                else None
+            )
             if sample and share > LEAST_SHARE and (stated := confusion_share(task.predictions(sample, outputs))):
                 evidence = _scaled_to(stated, evidence, shares)
             result.suspicion[own] = suspicion = _posterior(evidence, shares) * astray
@@ -111,9 +125,9 @@ class _Judge:
         sample = rows[~(self.blind[rows] > 0.5)]
         sample = sample[:: len(sample) // _MOST_SAMPLED + 1] if len(sample) else rows
         # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
-        fits = {
-            f: _fit_mixture(_evidence(task, sample, outputs, f)) for f in _SHARPENINGS[: None if kind.has_logits else 1]
-        }
+        # People's split votes are no hedge.
+        factors = _SHARPENINGS[: None if kind.has_logits and not self.by_votes else 1]
+        fits = {factor: _fit_mixture(_evidence(task, sample, outputs, factor)) for factor in factors}
         best = max(fits, key=lambda factor: fits[factor][1])
         share, likelihood = fits[best]
         if kind.has_logits:
@@ -121,7 +135,7 @@ class _Judge:
             def cost(log_factor: float) -> float:
                 return -_likelihood(_evidence(task, sample, outputs, np.exp(log_factor)), LEAST_SHARE)
 
-            clean = minimize_scalar(cost, bounds=(-2, np.log(_SHARPENINGS[-1])), options={"xatol": 0.01})
+            clean = minimize_scalar(cost, bounds=(-2, np.log(factors[-1])), options={"xatol": 0.01})
             if likelihood < CLEAR_GAIN - clean.fun or self._is_a_matter_of_taste(rows):
                 best, share = float(np.exp(clean.x)), LEAST_SHARE
         return _evidence(task, rows, outputs, best), share
@@ -178,11 +192,8 @@ def assess(
         if assessment.suspicion[task.tame(task.train)].max(initial=0) > _LOWEST_THRESHOLD / 2:
             outputs = learner.out_of_fold(trust())
             assessment = judge(outputs, trust())
-    if task.head == CLASSES and len(task.train) >= _FEWEST_ROWS:
-        if task.has_repeats and task.count_questions(task.train) < 0.9 * len(task.train):
-            assessment = judge(with_other_classes(task, outputs, raters, trust()), trust())
-        elif len(task.train) <= _MOST_KERNEL_ROWS:
-            assessment = judge(with_kernel_opinion(learner, outputs, assessment.suspicion), trust())
+    if task.head == CLASSES and not judge.by_votes and _FEWEST_ROWS <= len(task.train) <= _MOST_KERNEL_ROWS:
+        assessment = judge(with_kernel_opinion(learner, outputs, assessment.suspicion), trust())
     if any(source.kind.compares for source in task.sources):
         for _ in range(_REFITS):
             assessment = judge(with_image_effects(task, outputs, trust(), learner.seed), trust())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.feedback.kinds.base import Kind
+from curation_pipeline.feedback.kinds.base import Kind, log_softmax
 from curation_pipeline.feedback.kinds.rating import correlation, rank_correlation
 from curation_pipeline.reward.folds import FEWEST_GROUPS, Folds, ends_of, image_units
 from curation_pipeline.reward.intervals import LEAD, Figure, Measure, bootstrap
@@ -17,6 +17,7 @@ from curation_pipeline.reward.tasks import Task
 
 CV = "cv"  # in place of a split: every row, each scored by a head that saw nothing of its fold
 SRCC_MEANS, PLCC_MEANS = "srcc_means", "plcc_means"
+GAIN = "lead_over_base_rates"
 Runs = Sequence[np.ndarray]  # the outputs of one head, or of several whose figures are averaged
 _ENOUGH_QUESTIONS, _ENOUGH_GROUPS = 300, 30
 _REPEATS_FOR_MEANS = 1.2  # answers for each question
@@ -66,7 +67,7 @@ class Exam:
         """For ratings of which there are several an image."""
         task, rows = self.task, self.rows
         _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
-        if not self.kind.has_scale or len(rows) < _REPEATS_FOR_MEANS * len(first):
+        if not self.kind.has_scale or task.sizes[rows].max() > 1 or len(rows) < _REPEATS_FOR_MEANS * len(first):
             return None
         values = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
         return Means(task.offsets[rows[first]], values, self.units[first])
@@ -109,6 +110,19 @@ class Exam:
             return {name: math.nan if math.isnan(old) and math.isnan(new) else np.nan_to_num(new) - np.nan_to_num(old)}
 
         return self.resampled(measure, self.means)[0]
+
+    def gain(self, runs: Runs) -> Figure | None:
+        """For classes: by how much the log-loss is below that of always giving their base rates.
+
+        Accuracy cannot show what a head knows of a rare class.
+        """
+        if not self.task.classes:
+            return None
+        entries = self.task.offsets[self.rows]
+        given = self.task.target[entries, 0].astype(int)
+        own = np.mean([log_softmax(outputs[entries, 0])[np.arange(len(given)), given] for outputs in runs], 0)
+        gains = own - np.log(np.bincount(given)[given] / len(given))
+        return self.resampled(lambda positions: {GAIN: float(gains[positions].mean())})[0]
 
     def resampled(self, measure: Measure, means: Means | None = None) -> list[Figure]:
         """`measure` takes positions among the rows, or among the `means`."""

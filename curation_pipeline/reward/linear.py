@@ -40,7 +40,9 @@ class Regularisation:
         """For each column."""
         variances = {IMAGE: 1.0, TEXT: self.text, PRODUCT: self.product}
         by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
-        by_block |= dict.fromkeys(PRIORS, _PRIOR_PENALTY) | {BIAS: 0.01}
+        # The bias must stay freer than the weights. Features and labels are centred on all training rows, so weights
+        # that stood in for it would give away the mean label of a held-out fold.
+        by_block |= dict.fromkeys(PRIORS, _PRIOR_PENALTY) | {BIAS: 0.01 * min(self.l2, 1)}
         return torch.tensor([by_block[name] for name in design.block.tolist()])
 
 

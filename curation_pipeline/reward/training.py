@@ -54,7 +54,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         classes=tuple(task.classes),
         scale=fit.links.scales[int(task.link.argmin())],
     )
-    summary = {"architecture": architecture, "rows": len(rows), **asdict(regularisation)}
+    summary = {"architecture": architecture, "rows": len(task.tame(rows)), **asdict(regularisation)}
     summary |= {"questions": task.count_questions(rows), "items": len(task.items_of(rows))}
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(learner.seed)

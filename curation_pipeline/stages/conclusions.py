@@ -25,9 +25,10 @@ from curation_pipeline.store.workdir import Output
 Outputs = Mapping[str, Output]
 _MANY_REJECTED = 0.05
 _NAMES_SHOWN = 5
+_WIDE = 0.3  # an interval
 
 
-def summary(outputs: Outputs) -> dict[str, list[str]]:
+def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, list[str]]:
     """Sentences under their headings."""
     evaluation = outputs["evaluation"]
     figures, curve = evaluation.table(), evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)
@@ -36,7 +37,7 @@ def summary(outputs: Outputs) -> dict[str, list[str]]:
         "How good is the model?": list(_model(outputs, figures)),
         "What changed?": list(_changes(outputs["reward_checkpoint"])),
         "Would more labels help?": [own.sentence for own in advice],
-        "What to do next": [next(_steps(outputs, figures, advice))],
+        "What to do next": [next(_steps(outputs, figures, advice, curated_class))],
         "The labels": [*_labels(outputs), *_inputs(outputs)],
         "The hard subset": list(_subset(outputs["hard_subset"], figures)),
     }
@@ -55,6 +56,11 @@ def _model(outputs: Outputs, figures: pa.Table) -> Iterator[str]:
     if checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
     yield from outputs["review_queue"].metadata.get("opposite_sources", ())
+    if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
+        yield (
+            "The checkpoint in use is an earlier one. These figures score it against the present labels, "
+            "so they are only as good as those."
+        )
     yield from model_sentences(figures)
     if note := outputs["evaluation"].metadata.get("note"):
         yield note
@@ -67,7 +73,7 @@ def _changes(checkpoint: Output) -> Iterator[str]:
         yield change
 
 
-def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice]) -> Iterator[str]:
+def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice], curated_class: str | None) -> Iterator[str]:
     """Everything worth doing, the most pressing first."""
     judgements, review = outputs["judgements"].metadata, outputs["review_queue"].metadata
     checkpoint, marked = outputs["reward_checkpoint"], _unreliable(outputs)
@@ -77,11 +83,13 @@ def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice]) -> Iterato
     if not has_model(checkpoint):
         yield f"Label some images, {to_label}, and list the file under 'feedback' in the project file."
     if review.get("opposite_sources"):
-        yield "Make the opposite sources point the same way. Until then, the scores may be upside down."
+        yield "Make the opposite sources point the same way. A model trained on both may be upside down."
     if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
         yield "Check what last changed in the feedback or the settings, since the new model was not taken into use."
     if wild := review.get("wild_values"):
-        yield f"Correct the rating {wild['label']} in {wild['source']}, row {wild['row']}, or give that file a 'range'."
+        yield f"Correct the rating {wild['label']} of {wild['path']} in {wild['source']}, or give that file a 'range'."
+    for source in review.get("all_alike", ()):
+        yield f"Every training label in {source} is the same. Add some that differ, or there is nothing to learn."
     leading = leading_headlines(figures)
     if has_model(checkpoint) and not (leading and leading[0].beats_chance):
         yield f"Label more images, {to_label}, before relying on the scores."
@@ -95,8 +103,10 @@ def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice]) -> Iterato
         yield f"Label more images for {own.row['aspect']} before relying on its scores."
     for helped in (own for own in advice if own.helps):
         yield f"Label more images for {helped.aspect}, {to_label if helped is advice[0] else 'of the same kind'}."
+    for row in (own.row for own in leading if own.row["low"] is not None and own.row["high"] - own.row["low"] > _WIDE):
+        yield f"Label more images for {row['aspect']}: with so few, it is still unsure how good the model is."
     meanings = outputs["image_scores"].metadata.get("meanings", {})
-    if meanings and set(meanings.values()) == {CONFIDENCE}:
+    if meanings and set(meanings.values()) == {CONFIDENCE} and not curated_class:
         yield "Say which class to keep with 'curate.class', or which are better with 'scores', and export the images."
     yield "Use the model: 'curation export kept' writes the images that it keeps."
 
@@ -126,12 +136,12 @@ def _labels(outputs: Outputs) -> Iterator[str]:
     if wild := review.get("wild_values"):
         yield (
             f"{counted(wild['count'], 'rating')} far outside the scale {'is' if wild['count'] == 1 else 'are'} neither "
-            f"learned from nor tested on, such as {wild['label']} in {wild['source']}, row {wild['row']}."
+            f"learned from nor tested on, such as {wild['label']} for {wild['path']} in {wild['source']}."
         )
     if names := pc.unique(_unreliable(outputs)["rater"]).to_pylist():
         listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
         verb = "is" if len(names) == 1 else "are"
-        yield f"{counted(len(names), 'rater')} {verb} marked unreliable, hardly agreeing with the others: {listed}."
+        yield f"{counted(len(names), 'rater')} {verb} marked unreliable, for not agreeing with the others: {listed}."
 
 
 def _inputs(outputs: Outputs) -> Iterator[str]:

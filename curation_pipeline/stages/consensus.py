@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.answers import scores_items, steps_of
 from curation_pipeline.mining.consensus import Consensus, find_consensus
 from curation_pipeline.mining.open_questions import open_questions
 from curation_pipeline.reward.tasks import Task
@@ -19,7 +19,7 @@ def consensus_tables(bench: Workbench) -> tuple[pa.Table, pa.Table]:
     paths, agreed, still_open = bench.detail("paths"), [CONSENSUS.empty_table()], [OPEN_QUESTIONS.empty_table()]
     for learner in bench.learners:
         task, found = learner.task, None
-        if task.head == SCORE and all(source.kind.has_scale or source.kind.compares for source in task.sources):
+        if all(scores_items(own.kind, task.sizes[task.source == number]) for number, own in enumerate(task.sources)):
             found = find_consensus(learner, bench.raters(task)[0], 1 - 0.95 * np.nan_to_num(bench.blind(task)))
             agreed.append(_by_item(bench, task, found, paths))
         rows, answers = (values[:_MOST_OPEN] for values in open_questions(task, found))
@@ -32,6 +32,7 @@ def consensus_tables(bench: Workbench) -> tuple[pa.Table, pa.Table]:
 def _by_item(bench: Workbench, task: Task, found: Consensus, paths: pa.ChunkedArray) -> pa.Table:
     """The best first."""
     entry = np.unique(task.item, return_index=True)[1]
+    ends = _ends_of_scale(task)
     columns = {
         "image_id": pc.list_flatten(bench.table["image_ids"].take(task.table_rows)).take(entry),
         "path": pc.list_flatten(paths.take(task.table_rows)).take(entry),
@@ -39,9 +40,16 @@ def _by_item(bench: Workbench, task: Task, found: Consensus, paths: pa.ChunkedAr
         "aspect": pa.repeat(task.aspect, len(entry)),
         "n": found.answers,
         "mean": pa.array(found.mean, from_pandas=True),
-        "consensus": found.score,
-        "low": found.score - _Z * found.deviation,
-        "high": found.score + _Z * found.deviation,
+        "consensus": found.score.clip(*ends),
+        "low": (found.score - _Z * found.deviation).clip(*ends),
+        "high": (found.score + _Z * found.deviation).clip(*ends),
         "predicted": found.predicted,
     }
     return pa.table(columns, CONSENSUS).take(np.argsort(-found.score, kind="stable"))
+
+
+def _ends_of_scale(task: Task) -> tuple[float, float]:
+    """A mean of stars or likes cannot lie beyond them."""
+    rows = task.tame(np.flatnonzero(task.link[task.source] == 0))
+    steps = steps_of(task.target[task.offsets[rows], 0]) if task.linear_scales[int(task.link.argmin())] else None
+    return (-np.inf, np.inf) if steps is None or len(steps) < 2 else (steps[0], steps[-1])

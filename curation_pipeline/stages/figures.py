@@ -36,7 +36,7 @@ Row = dict[str, Any]
 _MOST_SLICES = 100
 _SLICE_RESAMPLES = 100
 _PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
-_RIVALS = {"subset": ("random", "all"), "cleaned": ("all",)}
+_RIVALS = {"subset": ("random", "all"), "cleaned": ("all",), "random": ("all",)}
 _OF_MEANS = {
     True: "against each image's Bradley-Terry score from all of the source's votes",
     False: "against each image's mean rating; tied values share their mean rank",
@@ -157,6 +157,10 @@ class Evaluator:
         exam = sitting.exam
         common = self._described(arm, sitting, exam.kind.protocol)
         figures = exam.figures(runs)
+        if arm == "checkpoint" and (gain := exam.gain(runs)):
+            yield from _rows(
+                self._described(arm, sitting, "the log-loss of the classes' base rates, less the model's"), [gain]
+            )
         if exam.split == CV and exam.kind.compares and (strengths := self._crowd(exam).strengths(exam)):
             figures += exam.against(strengths, runs)
         for row in _rows(common, figures):

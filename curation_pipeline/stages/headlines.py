@@ -21,6 +21,7 @@ METRIC_NAMES = {
     "iou": "overlap (IoU)",
 }
 SPLIT_NAMES = {"cv": "cross-validation", TEST: "the test split", VAL: "the validation split"}
+_FEWEST_TO_TELL = 10
 source_of = itemgetter("aspect", "source", "kind")
 
 
@@ -30,13 +31,19 @@ class Headline(NamedTuple):
     row: Row
     chance: float | None
     ceiling: float | None
+    beats_base_rates: bool = False  # for classes: whether its probabilities are clearly better than those
+
+    @property
+    def figure_beats_chance(self) -> bool | None:
+        """None where there is too little to tell by."""
+        row = self.row
+        if self.chance is None or (row["low"] is None and (row["value"] is not None or row["n"] < _FEWEST_TO_TELL)):
+            return None
+        return row["value"] is not None and row["low"] > self.chance
 
     @property
     def beats_chance(self) -> bool | None:
-        """None where there is no interval to tell by."""
-        if self.chance is not None and (self.row["value"] is None or self.row["value"] <= self.chance):
-            return False
-        return None if self.chance is None or self.row["low"] is None else self.row["low"] > self.chance
+        return self.beats_base_rates or self.figure_beats_chance
 
 
 def main_figures(
@@ -54,7 +61,15 @@ def main_figures(
 
 def headlines(table: pa.Table) -> list[Headline]:
     rows = main_figures(table, "checkpoint", undefined=True)
-    return [Headline(row, *(beside(table, row, arm).get("value") for arm in ("chance", "ceiling"))) for row in rows]
+    return [
+        Headline(
+            row,
+            beside(table, row, "chance").get("value"),
+            beside(table, row, "ceiling").get("value"),
+            (beside(table, row, "checkpoint", "lead_over_base_rates").get("low") or 0) > 0,
+        )
+        for row in rows
+    ]
 
 
 def beside(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:

@@ -22,6 +22,7 @@ from curation_pipeline.stages.headlines import (
 
 _SMALL_GAIN = 0.01
 _NEAR_CEILING = 0.02
+_OTHERS_SHOWN = 4
 
 
 class Advice(NamedTuple):
@@ -48,6 +49,10 @@ def model_sentences(table: pa.Table) -> Iterator[str]:
         row = headline.row
         others = [own for own in headlines(table) if own.row["aspect"] == row["aspect"] and own != headline]
         parts = [_verdict(headline, f" in {row['source']}" if others else ""), _ceiling(headline), _basis(table, row)]
+        measured = [own.row for own in others if own.row["value"] is not None][:_OTHERS_SHOWN]
+        if measured:
+            listed = ", ".join(f"{own['metric']} {own['value']:.2f} on {own['source']}" for own in measured)
+            parts.append(f"It also has {listed}.")
         if doubtful := [own.row["source"] for own in others if headline.beats_chance and not own.beats_chance]:
             parts.append(f"On {', '.join(doubtful)} it is not shown to be better than chance.")
         yield " ".join(filter(None, parts))
@@ -70,7 +75,7 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             )
             continue
         half, whole = points[-2:]
-        helps = True if whole["gain_low"] > 0 else None
+        helps = True if round(whole["gain_low"], 3) > 0 else None
         if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _SMALL_GAIN:
             helps = False
         verdict = {
@@ -113,6 +118,8 @@ def _figure(row: Row) -> str:
 
 def _verdict(headline: Headline, where: str) -> str:
     row = headline.row
+    if row["value"] is None and headline.beats_chance is None:
+        return f"For {row['aspect']}, too few images are held out to measure the model."
     if row["value"] is None:
         return f"For {row['aspect']}, the model is no better than chance: its scores, or the labels, are all the same."
     verdict = {
@@ -120,6 +127,8 @@ def _verdict(headline: Headline, where: str) -> str:
         False: "the model is no better than chance, as far as these labels can show",
         None: "there is no interval to tell the model from chance by",
     }[headline.beats_chance]
+    if headline.beats_chance and not headline.figure_beats_chance:
+        verdict = "the model's class probabilities are clearly better than chance, though its first choice may not be"
     chance = "" if headline.chance is None else f", where chance gives {headline.chance:.2f}"
     metric = METRIC_NAMES.get(row["metric"], row["metric"])
     return f"For {row['aspect']}, {verdict}: its {metric}{where} is {_figure(row)}{chance}."
@@ -130,7 +139,8 @@ def _ceiling(headline: Headline) -> str:
         return ""
     if headline.row["metric"] == "srcc_means":
         return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:.2f}."
-    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:.2f}."
+    passed = "; that runs low where the raters are few" if (headline.row["value"] or 0) > headline.ceiling else ""
+    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:.2f}{passed}."
 
 
 def _basis(table: pa.Table, row: Row) -> str:
@@ -139,7 +149,9 @@ def _basis(table: pa.Table, row: Row) -> str:
     text = f"That is from {SPLIT_NAMES[row['split']]}"
     if images:
         text += f"{' by image' if BY_IMAGE in row['protocol'] else ''}, on {counted(images, 'image')}"
-        text += "" if row["groups"] == images else f" in {counted(row['groups'], 'group')}"
+        text += (
+            "" if row["groups"] == images or BY_IMAGE in row["protocol"] else f" in {counted(row['groups'], 'group')}"
+        )
     text += ", with new votes on images that the model was trained on" if seen else ""
     if ALL_LEAKED in row["protocol"]:
         text += "; all have near-duplicates in training, which may flatter it"

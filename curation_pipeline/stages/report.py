@@ -33,6 +33,7 @@ _LISTED = 100
 def report(learning: Learning, outputs: Mapping[str, Output]) -> Output:
     depends_on: list[Any] = [learning.run.config.key_prefix, {name: output.version for name, output in outputs.items()}]
     depends_on.append([outputs["reward_checkpoint"].metadata.get(name) for name in ("promotion", "change")])
+    depends_on.append(learning.run.config.curate.class_)
     depends_on.append([outputs[name].metadata.get("note") for name in ("judgements", "review_queue")])
     return learning.run.reuse_or_compute("report", depends_on, lambda: _compute(learning, outputs))
 
@@ -74,7 +75,7 @@ def _compute(learning: Learning, outputs: Mapping[str, Output]) -> Result:
             ["source", "row", "status", "reason"],
         ),
     ]
-    sections, compared = summary(outputs), arm_figures(evaluation)
+    sections, compared = summary(outputs, learning.run.config.curate.class_), arm_figures(evaluation)
     curve = outputs["evaluation"].table_or_empty(CURVE_TABLE, LEARNING_CURVE)
     galleries = Galleries(learning, outputs, images, judgements)
     page = Page(

@@ -94,6 +94,7 @@ def _compute(learning: Learning, sample_losses: Output) -> Result:
     metadata |= {
         "flagged_by_unreliable_raters": int((marks[LIKELY_WRONG] & marks["unreliable_rater"]).sum()),
         "unjudged": unjudged,
+        "all_alike": [source for learner in bench.learners for source in _all_alike(learner.task)],
         "wild_values": _wild_values(bench, marks["wild_value"]),
         "opposite_sources": [warning for learner in bench.learners for warning in _opposites(learner)],
     }
@@ -136,8 +137,17 @@ def _raters(bench: "Workbench", records: dict[_RaterKey, dict[str, Any]]) -> pa.
 
 def _wild_values(bench: "Workbench", wild: np.ndarray) -> dict[str, Any]:
     """In any split."""
-    first = bench.table.filter(wild).select(["source", "row", "label"]).slice(0, 1).to_pylist()
-    return {"count": int(wild.sum()), **first[0]} if first else {}
+    if not wild.any():
+        return {}
+    first = int(wild.argmax())
+    found = {name: bench.table[name][first].as_py() for name in ("source", "label")}
+    return found | {"count": int(wild.sum()), "path": bench.detail("paths")[first].as_py()[0]}
+
+
+def _all_alike(task: "Task") -> list[str]:
+    """The source of a task that has only ratings or classes, and only one value of them."""
+    alone = len(task.sources) == 1 and (task.classes or task.sources[0].kind.has_scale) and len(task.train) > 1
+    return [task.sources[0].name] if alone and not np.ptp(task.target[task.offsets[task.train]]) else []
 
 
 def _opposites(learner: "Learner") -> Iterator[str]:

@@ -79,6 +79,7 @@ def test_only_the_wild_value_is_wild(seed, scale, wild):
 
 
 def test_a_rare_one_and_a_long_tail_of_counts_are_not_wild():
+    assert tame_range(np.array([9, 10] * 20 + [1]))[0] <= 1
     for ratings in (np.append(np.zeros(999), 1), np.append(np.random.default_rng(0).pareto(1, 500).round(), 1e5)):
         assert tame_range(ratings)[1] >= ratings.max()
 

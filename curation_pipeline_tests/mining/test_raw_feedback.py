@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.stages.headlines import headlines
-from curation_pipeline_tests.support.projects import Sandbox, one_pool, read_rows, study
+from curation_pipeline_tests.support.projects import Sandbox, one_pool, read_rows, study, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_disagreement_is_not_error_and_the_consensus_beats_the_mean(name, reques
     assert box.project.metadata("reward_checkpoint")["data"] == "all"
     assert len(box.rows("consensus")) == len(box.truth)
     assert against_truth(box, "consensus") > against_truth(box, "mean") + 0.01
-    assert all(row["low"] < row["consensus"] < row["high"] for row in box.rows("consensus"))
+    assert all(row["low"] <= row["consensus"] <= row["high"] for row in box.rows("consensus"))
 
 
 def test_counts_means_biases_and_suggestions_are_on_the_users_scale(starred):
@@ -149,10 +149,46 @@ def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(rated):
         rated.wrong
     )
     assert max(row["score"] for row in rated.rows("image_scores")) < 6
-    assert "Correct the rating 999 in rating.csv, row 1" in sentences(rated)
+    assert "Correct the rating 999 of s0_1.png in rating.csv" in sentences(rated)
 
 
 def test_with_few_labels_it_says_so_and_flags_nothing(rated):
     rated.with_feedback("rating", wrong_every=5).edit("rating.csv", lambda rows: rows[:15]).run()
     assert not any(row["flagged"] for row in rated.rows("review_queue"))
     assert "too few labels, or the model knows too little" in sentences(rated)
+
+
+@pytest.mark.parametrize("matter", ["taste", "fact"])
+def test_a_dissenting_class_is_flagged_in_a_matter_of_fact_but_not_of_taste(rated, matter):
+    rng, truth = np.random.default_rng(0), study(rated.with_images(25))
+    seen = [(name, rater, value) for name, value in truth.items() for rater in "abcde"]
+    noise = {"taste": lambda v: rng.normal(v, 1), "fact": lambda v: rng.uniform(1, 5) if rng.random() < 0.15 else v}
+    rows = [{"image": n, "rater": r, "class": np.digitize(noise[matter](v), [2.3, 3.7])} for n, r, v in seen]
+    write_rows(rated.root / "class.csv", rows)
+    rated.run("review_queue", feedback=[{"kind": "class", "path": "class.csv"}])
+    wrong = {n for n, row in enumerate(rows) if row["class"] != np.digitize(truth[row["image"]], [2.3, 3.7])}
+    queue = rated.rows("review_queue")
+    flagged, wrong = {row["row"] for row in queue if row["flagged"]}, wrong & {row["row"] for row in queue}
+    assert not flagged if matter == "taste" else len(flagged & wrong) > 0.8 * len(flagged | wrong)
+
+
+def test_a_model_that_knows_a_rare_class_is_better_than_chance_whatever_its_accuracy(rated):
+    rated.with_images(25).with_feedback("rating").edit(
+        "rating.csv", lambda rows: [row | {"class": float(row["rating"]) > 4.5} for row in rows]
+    )
+    project = rated.run("evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False})
+    (headline,) = headlines(project.table("evaluation"))
+    assert (headline.chance > 0.8, headline.beats_base_rates) == (True, True)
+    assert project.metadata("reward_checkpoint")["heads"]["reward/classes"]["skill"]["beats_chance"]
+
+
+def test_rows_that_were_pasted_twice_give_no_ceiling_and_no_surer_consensus(rated):
+    def width():
+        rated.run("evaluation", evaluation={"compare": False})
+        return np.mean([row["high"] - row["low"] for row in rated.rows("consensus")])
+
+    once = width()
+    rated.edit("rating.csv", lambda rows: rows + rows)
+    assert width() == pytest.approx(once, rel=0.25)
+    assert "ceiling" not in {row["arm"] for row in rated.rows("evaluation")}
+    assert all(0 < row["predicted"] < 6 for row in rated.rows("consensus"))

@@ -60,3 +60,13 @@ def test_the_size_of_the_head_follows_the_images(rated, monkeypatch):
     study(rated)
     head = rated.run("reward_checkpoint").metadata("reward_checkpoint")["heads"]["reward/score"]
     assert (head["architecture"], head["rows"] > 100, head["rows"]) == ("linear", True, 6 * head["questions"])
+
+
+def test_the_lightest_penalty_gives_away_nothing_of_a_held_out_fold(rated):
+    """Twelve rows, so that the head can fit them exactly."""
+    learner = learner_of(rated.edit("rating.csv", lambda rows: [row | {"split": "train"} for row in rows[:12]]))
+    task, inside, held_out = learner.task, learner.task.train[:9], learner.task.train[9:]
+    seen = features(learner)
+    expected = Ridge(5e-5).fit(seen[:9].astype(float), task.target[inside, 0]).predict(seen[9:])
+    found = learner.fit(inside, Regularisation(l2=1e-4)).predict(learner.design, held_out)
+    np.testing.assert_allclose(found[held_out, 0, 0], expected, atol=0.02)

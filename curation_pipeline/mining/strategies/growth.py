@@ -26,6 +26,8 @@ _ALWAYS_REFIT_BELOW = 2000
 _EXCHANGES, _EXCHANGED = 15, 0.05  # how often, and what share of the subset each time
 # Under the reference's own penalty, a small subset could reach it only through extreme labels, wrong ones among them.
 _LIGHTER = 0.3
+# Among few rated images, a subset's head falls short of the reference in size. Aiming beyond it picks better ones.
+_FEW_ITEMS, _FURTHER = 400, 1.5
 
 
 class Probes(NamedTuple):
@@ -212,10 +214,12 @@ class _Part:
     def keep_every_value(self, choose: Chooser, *, learn: bool) -> None:
         """A class or step that was not chosen takes a place from the commonest one."""
         selection, values = self._selection, label_values(self._head.task, self._rows)
-        for value in range(values.max() + 1) if self._chosen >= 2 * (values.max() + 1) else ():
+        count = values.max() + 1
+        # A step between two others teaches little, so on a long scale it would be too dear for a small subset.
+        for value in range(count) if self._chosen >= count * (2 if self._head.task.classes else count) else ():
             held = np.flatnonzero(selection.taken[self._positions] & (values >= 0))
             own = np.flatnonzero((values == value) & selection.admits(self._positions))[: self._head.most_rows]
-            counts = np.bincount(values[held], minlength=values.max() + 1)
+            counts = np.bincount(values[held], minlength=count)
             if len(own) and not counts[value] and counts.max() > 1:
                 pick, common = own[choose(self._head, self._rows[own], 1)], held[values[held] == counts.argmax()]
                 # From the same question if it is there, or else from the one with the most answers.
@@ -241,7 +245,8 @@ class _Part:
 def _reference(selection: Selection, learner: Learner, rows: np.ndarray, tuned: Regularisation) -> LinearFit:
     fit, task = learner.fit(rows, tuned), learner.task
     if (given := selection.pool.references.get(task.name)) is None:
-        return fit
+        few = all(source.kind.has_scale for source in task.sources) and len(task.items_of(rows)) < _FEW_ITEMS
+        return replace(fit, weights=fit.weights * _FURTHER) if few else fit
     # The nearest linear head to the given model, on the same items.
     entries = task.entries_of(affordable(learner.design, task, rows))
     features = learner.design.rows(task.item[entries]).flatten(0, 1).double()
