@@ -48,12 +48,16 @@ def _joined(log_p: np.ndarray, votes: np.ndarray, given: np.ndarray) -> np.ndarr
     def as_taste(head_votes: float) -> np.ndarray:
         return log_softmax(np.log(votes + head_votes * np.exp(log_p) + 1e-9))
 
-    def as_fact(slips: float) -> np.ndarray:
-        return log_softmax(log_p + votes * np.log1p((1 - slips) / (slips * usual)))
+    def as_fact(slips: float, sharpening: float) -> np.ndarray:
+        return log_softmax(sharpening * log_p + votes * np.log1p((1 - slips) / (slips * usual)))
 
     taste, head_votes = max((as_taste(n)[own].sum(), n) for n in _HEAD_VOTES)
-    fact, slips = max((np.log((1 - s) * np.exp(as_fact(s)[own]) + s * usual[given]).sum(), s) for s in _SLIPS)
-    return as_fact(slips) if fact > taste + CLEAR_GAIN else as_taste(head_votes)
+    fact, *best = max(
+        (np.log((1 - slips) * np.exp(as_fact(slips, factor)[own]) + slips * usual[given]).sum(), slips, factor)
+        for slips in _SLIPS
+        for factor in (1.0, 3.0)
+    )
+    return as_fact(*best) if fact > taste + CLEAR_GAIN else as_taste(head_votes)
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:

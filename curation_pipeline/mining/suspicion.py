@@ -166,7 +166,8 @@ class _Judge:
         rows = rows[:: len(rows) // 5000 + 1]
         if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
             evidence = _evidence(task, rows, outputs, 1.0)
-            gain = evidence.if_right - evidence.if_wrong
+            # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
+            gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
         exam = Exam(task, CV, rows, task.question[rows], resamples=60)
         return (low := exam.headline_figure([outputs]).low) is not None and low > exam.chance
