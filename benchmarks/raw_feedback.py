@@ -103,8 +103,8 @@ def likes(args: argparse.Namespace) -> Figures:
     for data, rows in means.items():
         cut = np.quantile([row["rating"] for row in rows], 0.93)
         project = studies.run(args, data, [row | {"rating": int(row["rating"] > cut)} for row in rows])
-        yield f"{data} as 0/1: flagged", flagged_share(project)
-        yield f"{data} as 0/1: ones in the subset", project.table("hard_subset")["label"].to_pylist().count("1")
+        yield from ((f"{data} as 0/1: {name}", value) for name, value in of_a_study(project))
+        yield f"{data} as 0/1: ones in the subset", np.mean(np.array(project.table("hard_subset")["label"]) == "1")
         for _ in range(3):
             few = [rows[index] for index in rng.permutation(len(rows))[:15]]
             yield f"{data}, 15 ratings: flagged", flagged_share(studies.run(args, data, few, **QUICK))

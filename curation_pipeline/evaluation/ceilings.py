@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.feedback.answers import scores_items
 from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.feedback.kinds.rating import rank_correlation
 from curation_pipeline.feedback.panel import own_panel
 from curation_pipeline.feedback.raters import other_raters_classes
 from curation_pipeline.reward.exam import PLCC_MEANS, SRCC_MEANS, Exam, Means
@@ -16,7 +17,9 @@ from curation_pipeline.reward.intervals import Figure
 from curation_pipeline.reward.tasks import Task
 
 OF_RATINGS = "estimated from the spread of each image's ratings: what a model that knew the true means would reach"
+OF_TIES = "what a perfect order would reach, given how many of the labels tie"
 OF_VOTES = "each answer predicted from the other raters' answers about its images; low where those are few"
+_WORTH_STATING = 0.9  # a cap from ties that is below this
 _FEWEST_OTHERS = 2
 _LEAST_COVERED = 0.8  # of the rows, which must have that many other raters
 _FEWEST_REPEATS = 10
@@ -38,6 +41,8 @@ class Crowd:
 
     def ceiling(self, exam: Exam) -> tuple[list[Figure], str]:
         """No figure where too few people answered the same questions."""
+        if exam.kind.has_scale and not exam.means:
+            return _under_ties(exam), OF_TIES
         if exam.kind.has_scale:
             return self._of_ratings(exam), OF_RATINGS
         outputs, others = self._task.empty_outputs(), np.zeros(len(self._task.item))
@@ -74,6 +79,13 @@ class Crowd:
         lean = np.bincount(question, bias) / count
         within = np.bincount(question, (given - bias - (exam.means.value - lean)[question]) ** 2)
         return exam.resampled(partial(_attainable, exam.means.value, lean, within, count), exam.means)
+
+
+def _under_ties(exam: Exam) -> list[Figure]:
+    """Likes of which few are given cannot correlate highly with any score."""
+    given = np.sort(exam.task.target[exam.task.offsets[exam.rows], 0])
+    cap = rank_correlation(np.arange(len(given)), given)
+    return [Figure("srcc", cap, None, None, len(given))] if exam.headline == "srcc" and cap < _WORTH_STATING else []
 
 
 def _attainable(

@@ -77,7 +77,10 @@ def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice], curated_cl
     """Everything worth doing, the most pressing first."""
     judgements, review = outputs["judgements"].metadata, outputs["review_queue"].metadata
     checkpoint, marked = outputs["reward_checkpoint"], _unreliable(outputs)
-    to_label = "starting with those in 'label_next'" if outputs["label_next"].metadata["rows"] else "from new ones"
+    asked = outputs["label_next"].metadata
+    to_label = (
+        "starting with those in 'label_next'" if asked["rows"] > asked.get("repeats", 0) else "adding new ones first"
+    )
     if judgements["rejected"] > _MANY_REJECTED * judgements["rows"]:
         yield f"Mend the rejected feedback. The first: {judgements['first_rejection']}."
     if not has_model(checkpoint):

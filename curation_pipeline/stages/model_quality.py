@@ -139,6 +139,8 @@ def _ceiling(headline: Headline) -> str:
         return ""
     if headline.row["metric"] == "srcc_means":
         return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:.2f}."
+    if headline.row["metric"] == "srcc":
+        return f"So many labels tie that a perfect model would reach only {headline.ceiling:.2f}."
     passed = "; that runs low where the raters are few" if (headline.row["value"] or 0) > headline.ceiling else ""
     return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:.2f}{passed}."
 
@@ -156,7 +158,7 @@ def _basis(table: pa.Table, row: Row) -> str:
     if ALL_LEAKED in row["protocol"]:
         text += "; all have near-duplicates in training, which may flatter it"
     elif row["leaked"]:
-        text += f", leaving out {counted(row['leaked'], 'judgement')} whose images have a near-duplicate in training"
+        text += f", leaving out {counted(row['leaked'], 'judgement')} with a near-duplicate in training"
     text += "."
     if row["split"] == "cv" and row["metric"] == "accuracy":
         pearson = beside(table, row, "checkpoint", "plcc_means")

@@ -125,13 +125,15 @@ def test_rare_likes_are_neither_flagged_nor_left_out(rated, kind):
     rated.with_images(15).with_feedback("rating").edit(
         "rating.csv", lambda rows: [row | {"like": int(float(row["rating"]) > 4.62)} for row in rows]
     )
-    rated.run(
-        "hard_subset", feedback=[{"kind": kind, "path": "rating.csv", "columns": {kind: "like"}}], select={"topk": 6}
-    )
+    feedback = [{"kind": kind, "path": "rating.csv", "columns": {kind: "like"}}]
+    rated.run("hard_subset", feedback=feedback, select={"topk": 6})
     queue = rated.rows("review_queue")
     assert 0 < sum(row["label"] == "1" for row in queue) < 0.1 * len(queue)
     assert not any(row["flagged"] for row in queue)
     assert {row["label"] for row in rated.rows("hard_subset")} == {"0", "1"}
+    rated.run("hard_subset", feedback=feedback, select={"top_ratio": 0.5})
+    ones = [sum(row["label"] == "1" for row in rows) for rows in (rated.rows("hard_subset"), queue)]
+    assert ones[0] >= ones[1] // 2
 
 
 def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(rated):

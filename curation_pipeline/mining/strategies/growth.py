@@ -26,6 +26,7 @@ _ALWAYS_REFIT_BELOW = 2000
 _EXCHANGES, _EXCHANGED = 15, 0.05  # how often, and what share of the subset each time
 # Under the reference's own penalty, a small subset could reach it only through extreme labels, wrong ones among them.
 _LIGHTER = 0.3
+_RARE, _KEEPS_RARE = 0.5, "keeps a rare value"  # one that is under half as common as the average one
 # Among few rated images, a subset's head falls short of the reference in size. Aiming beyond it picks better ones.
 _FEW_ITEMS, _FURTHER = 400, 1.5
 
@@ -159,6 +160,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
             if learner.task.has_repeats:
                 in_bulk = typical_answers(learner.task, rows, budget, selection.rng)
                 advance(part.take(in_bulk, "one of an even spread of the answers to its question", learn=learn))
+            advance(part.take_rare_values(choose, learn=learn))
             part.fill(choose, reason, learn=learn, advance=advance)
             if spare and 1 < budget < min(len(rows), _ALWAYS_REFIT_BELOW, head.most_rows):
                 for _ in range(_EXCHANGES):
@@ -181,6 +183,7 @@ class _Part:
         self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
         self._question = np.unique(head.task.question[rows], return_inverse=True)[1]
         self._answers = np.zeros(len(rows), int)  # in the subset, by question
+        self._values, self._stays = label_values(head.task, rows), np.zeros(len(rows), bool)
 
     def take(self, picks: np.ndarray, reason: str, *, learn: bool) -> int:
         picks = picks[self._selection.take(self._positions[picks], reason)]
@@ -206,14 +209,31 @@ class _Part:
             self._waiting = np.concatenate([rest, passed_over])
 
     def give_back(self, spare: Chooser) -> None:
-        held = np.flatnonzero(self._selection.taken[self._positions])
+        held = np.flatnonzero(self._selection.taken[self._positions] & ~self._stays)
         if len(held) < 2:
             return
         self._drop(held[spare(self._head, self._rows[held], max(int(len(held) * _EXCHANGED), 1))])
 
+    def take_rare_values(self, choose: Chooser, *, learn: bool) -> int:
+        """Each gets its share of the subset first. A head that hedges on a rare value would take hardly any."""
+        selection, values, before = self._selection, self._values, self._chosen
+        counts = np.bincount(values[values >= 0])
+        for value in np.flatnonzero(counts < _RARE * counts.sum() / max(len(counts), 1)):
+            have = np.count_nonzero(selection.taken[self._positions] & (values == value))
+            answers = self._answers[self._question]
+            own = np.flatnonzero((values == value) & selection.admits(self._positions) & (answers == answers.min()))
+            own = np.sort(own[np.unique(self._question[own], return_index=True)[1]])
+            due = min(counts[value] * self._budget // len(values) - have, len(own), self._budget - self._chosen)
+            if due > 0:
+                few = len(own) <= min(_CANDIDATES, self._head.most_rows)
+                picks = own[choose(self._head, self._rows[own], due)] if few else selection.rng.permutation(own)[:due]
+                self.take(picks, _KEEPS_RARE, learn=learn)
+                self._stays[picks] = True
+        return self._chosen - before
+
     def keep_every_value(self, choose: Chooser, *, learn: bool) -> None:
         """A class or step that was not chosen takes a place from the commonest one."""
-        selection, values = self._selection, label_values(self._head.task, self._rows)
+        selection, values = self._selection, self._values
         count = values.max() + 1
         # A step between two others teaches little, so on a long scale it would be too dear for a small subset.
         for value in range(count) if self._chosen >= count * (2 if self._head.task.classes else count) else ():
@@ -225,7 +245,7 @@ class _Part:
                 # From the same question if it is there, or else from the one with the most answers.
                 same = self._question[common] == self._question[pick]
                 self._drop(common[np.lexsort((self._answers[self._question[common]], same))[-1:]])
-                self.take(pick, "keeps a rare value", learn=learn)
+                self.take(pick, _KEEPS_RARE, learn=learn)
 
     def _next_in_line(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The first of the waiting rows whose questions have the fewest answers in the subset, and all the others."""
