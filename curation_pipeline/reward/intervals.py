@@ -33,11 +33,12 @@ class Figure(NamedTuple):
 
 
 def bootstrap(
-    measure: Measure, groups: np.ndarray, resamples: int, worth: float | None = None, widen: float = 1.0
+    measure: Measure, groups: np.ndarray, resamples: int, worth: float | None = None, widen: tuple[float, float] = (1, 1)
 ) -> list[Figure]:
     """`groups` has each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
 
-    `worth` is how many independent rows these are worth at most. `widen` multiplies the standard error.
+    `worth` is how many independent rows these are worth at most. `widen` multiplies the standard error below the value,
+    and above it for a metric of which more is better.
     """
     rows = len(groups)
     ends = np.unique(groups, return_inverse=True)[1].reshape(rows, -1)
@@ -49,14 +50,19 @@ def bootstrap(
         if times.any():
             draws.append(measure(np.repeat(np.arange(rows), times)))
     # A few large units among small ones are fewer than they number.
-    t = widen * float(stdtrit(max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1), 0.975))
+    t = float(stdtrit(max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1), 0.975))
     figures = []
     for name, value in measure(np.arange(rows)).items():
         defined = np.array([draw[name] for draw in draws if not math.isnan(draw[name])])
         if math.isnan(value) or len(defined) < 2:
             figures.append(Figure(name, None if math.isnan(value) else float(value), None, None, rows))
         else:
-            low, high = _interval(name, value, defined, math.sqrt(len(sizes) / (len(sizes) - 1)), t, worth or rows)
+            unbias = math.sqrt(len(sizes) / (len(sizes) - 1))
+            above = widen[0] if name.startswith(LEAD) or name.endswith(_POSITIVE) else widen[1]
+            low, high = (
+                _interval(name, value, defined, unbias, t * factor, worth or rows)[end]
+                for end, factor in enumerate((widen[0], above))
+            )
             figures.append(Figure(name, float(value), float(min(low, value)), float(max(high, value)), rows))
     return figures
 
