@@ -33,7 +33,11 @@ class Figure(NamedTuple):
 
 
 def bootstrap(
-    measure: Measure, groups: np.ndarray, resamples: int, worth: float | None = None, widen: tuple[float, float] = (1, 1)
+    measure: Measure,
+    groups: np.ndarray,
+    resamples: int,
+    worth: float | None = None,
+    widen: tuple[float, float] = (1, 1),
 ) -> list[Figure]:
     """`groups` has each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
 
