@@ -75,7 +75,9 @@ def test_benchmark_commands_name_scripts_and_flags_that_exist():
 def test_every_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     sections = [ProjectConfig, *Settings.__subclasses__()]
-    assert not [name for section in sections for name in section.model_fields if not re.search(rf"\b{name}\b", text)]
+    assert not [
+        name for section in sections for name in section.attributes_by_key() if not re.search(rf"\b{name}\b", text)
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -93,7 +93,7 @@ class _Judge:
             too_few = len(own) < _FEWEST_OF_SOURCE or len(task.train) < _FEWEST_ROWS
             if too_few or not (is_telling or self._beats_chance(own, result.outputs)):
                 result.unjudged.append(source)
-                result.suspicion[own] = LEAST_SHARE
+                result.suspicion[own], result.flagged[own] = LEAST_SHARE, (self.threshold or 1) <= LEAST_SHARE
                 continue
             result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
             # A rater who is merely unlike most keeps the benefit of the doubt.

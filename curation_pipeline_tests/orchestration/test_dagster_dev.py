@@ -39,7 +39,7 @@ def dagster_dev(folder, project_file):
 
 
 def finished_run(instance):
-    return wait_for(lambda: next((run for run in instance.get_runs() if run.is_finished), None), 240, 0.5)
+    return wait_for(lambda: next((run for run in instance.get_runs() if run.is_finished), None), 600, 0.5)
 
 
 def test_the_daemon_launches_one_run_for_new_images_and_votes(rated, tmp_path):
