@@ -82,14 +82,13 @@ def _compute(run: Run, image_scores: Output, image_embeddings: Output, settings:
         "near_duplicates_dropped": twins,
         "settings": settings.model_dump(exclude_none=True),
     }
-    notes = {
-        f"When it was trained, the model for '{aspect}' could not be shown to be better than chance.": aspect
-        in about.get("at_chance", ()),
-        f"The score for '{aspect}' is the marked share, so the most marked images are kept.": meanings.get(aspect)
-        == SHARE,
-    }
-    if any(notes.values()):
-        metadata["note"] = " ".join(filter(notes.get, notes))
+    notes = []
+    if aspect in about.get("at_chance", ()):
+        notes.append(f"When it was trained, the model for '{aspect}' could not be shown to be better than chance.")
+    if meanings.get(aspect) == SHARE:
+        notes.append(f"The score for '{aspect}' is the marked share, so the most marked images are kept.")
+    if notes:
+        metadata["note"] = " ".join(notes)
     return Result(table, metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
 
 

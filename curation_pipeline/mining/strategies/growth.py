@@ -88,7 +88,8 @@ class GrowingHead:
 
     def add(self, rows: np.ndarray, *, learn: bool) -> None:
         """With `learn` the weights follow: by a Newton step, and by a full fit whenever the subset has grown enough."""
-        first, self._rows = not self._rows, self._rows + rows.tolist()
+        first = not self._rows
+        self._rows += rows.tolist()
         size = len(self._rows)
         if learn and (first or size < _ALWAYS_REFIT_BELOW or self._refitted_at * 1.25 < size < _LARGE_POOL):
             self._refit()
@@ -146,7 +147,7 @@ Chooser = Callable[[GrowingHead, np.ndarray, int], np.ndarray]
 def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spare: Chooser | None = None) -> None:
     """Adds each task's part of the subset in growing batches, from sampled candidates, so that the cost is linear.
 
-    No question gets another answer while one that could have fewer is left, and no class or step is left out.
+    No question gets another answer while one that could have fewer is left, and rare values keep their share.
     Later picks can make early ones needless. In a small subset, those that `spare` names are exchanged for better ones.
     """
     with progress("Selecting", selection.count, "judgements") as advance:
