@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.errors import ConfigError, StoreError, suggest
+from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import Place, StoredImage, first_places, usable, with_images
 from curation_pipeline.project import Project
-from curation_pipeline.stages.inputs import Inputs
 from curation_pipeline.stages.judgements import DETAILS
 from curation_pipeline.store.workdir import WorkFolder
 

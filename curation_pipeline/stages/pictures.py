@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import usable
 from curation_pipeline.report import plots
 from curation_pipeline.report.thumbnails import contact_sheet, load_thumbnails
 from curation_pipeline.stages.evaluation import CURVE_TABLE
 from curation_pipeline.stages.headlines import arm_figures
-from curation_pipeline.stages.inputs import Inputs
 from curation_pipeline.stages.reward_checkpoint import TRAINING_TABLE
 from curation_pipeline.stages.run import code_version
 from curation_pipeline.stages.schemas import LEARNING_CURVE

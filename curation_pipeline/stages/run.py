@@ -13,8 +13,8 @@ import pyarrow as pa
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.accelerator import Accelerator
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.markdown import markdown_table
-from curation_pipeline.stages.inputs import Inputs
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
