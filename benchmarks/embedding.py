@@ -22,7 +22,7 @@ from torchvision import transforms
 
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.config.inputs import ImageSourceSettings
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.info import MID, POOLED

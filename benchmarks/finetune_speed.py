@@ -13,9 +13,9 @@ import synthetic
 import torch
 
 from curation_pipeline.config.loading import load_config
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.finetune.trainer import Step, Trainer
-from curation_pipeline.stages.finetuning import Job
+from curation_pipeline.finetune.job import Job
 from curation_pipeline.stages.graph import STAGES, run_stages
 from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.workdir import WORK_FORMAT

@@ -14,7 +14,7 @@ import studies
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.stages.graph import STAGES, run_stages
-from curation_pipeline.stages.headlines import main_figures
+from curation_pipeline.evaluation.headlines import main_figures
 
 SIZES, SAMPLES = (30, 100, 300), 200
 ASSETS = list(STAGES)[: list(STAGES).index("evaluation") + 1]

@@ -16,7 +16,7 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import roc_auc_score
 
 from curation_pipeline import Project
-from curation_pipeline.stages.headlines import arm_figures, beside, headlines, subset_and_random
+from curation_pipeline.evaluation.headlines import arm_figures, beside, headlines, subset_and_random
 
 Figures = Iterator[tuple[str, float]]
 QUICK = {"evaluation": {"compare": False}}  # where the arms are not looked at

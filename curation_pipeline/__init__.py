@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from curation_pipeline.dataset import ImageDataset
+    from curation_pipeline.encoders.views import Embeddings
+    from curation_pipeline.orchestration.io_managers import CheckpointIOManager, EmbeddingIOManager, PageIOManager, ParquetIOManager
+    from curation_pipeline.orchestration.resources import GPUResource
+    from curation_pipeline.reward.checkpoint import Checkpoint
     from curation_pipeline.errors import CurationError
     from curation_pipeline.orchestration.component import CurationComponent
     from curation_pipeline.orchestration.definitions import build_definitions, materialize
     from curation_pipeline.project import Project
-    from curation_pipeline.reward.model import load_reward
+    from curation_pipeline.reward.model import RewardModel, load_reward
 
 __all__ = [
+    "Checkpoint", "CheckpointIOManager", "EmbeddingIOManager", "Embeddings", "GPUResource", "PageIOManager", "ParquetIOManager", "RewardModel",
     "CurationComponent",
     "CurationError",
     "ImageDataset",
@@ -22,6 +27,11 @@ __all__ = [
 ]
 # Imported on first use, so that Dagster's definitions import no torch, and a reward no Dagster.
 _HOMES = {
+    "Checkpoint": "reward.checkpoint",
+    "Embeddings": "encoders.views",
+    "GPUResource": "orchestration.resources",
+    "RewardModel": "reward.model",
+    **dict.fromkeys(("CheckpointIOManager", "EmbeddingIOManager", "PageIOManager", "ParquetIOManager"), "orchestration.io_managers"),
     "CurationComponent": "orchestration.component",
     "CurationError": "errors",
     "ImageDataset": "dataset",

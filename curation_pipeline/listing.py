@@ -11,7 +11,7 @@ from curation_pipeline.errors import ConfigError, StoreError, suggest
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import Place, StoredImage, first_places, usable, with_images
 from curation_pipeline.project import Project
-from curation_pipeline.stages.judgements import DETAILS
+from curation_pipeline.store.schemas import DETAILS
 from curation_pipeline.store.workdir import WorkFolder
 
 TABLES = (

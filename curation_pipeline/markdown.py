@@ -11,14 +11,14 @@ _MARKS = re.compile(r"[\\`*_\[\]<>&!#|~:@$]|(?<=www)\.")
 _HASH = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{54}\b")
 
 
-def markdown_text(value: Any) -> str:
-    """As a code span, in which nothing is a link, an image or a tag."""
+def markdown_text(value: Any, *, whole: bool = False) -> str:
+    """As a code span, in which nothing is a link, an image or a tag. Long text is cut, unless it is wanted `whole`."""
     if value is None or value == "":
         return ""
     if isinstance(value, int | float):
         return f"{value:.4g}" if isinstance(value, float) else str(value)
     text = " ".join(_HASH.sub(r"\1", ", ".join(map(str, value)) if isinstance(value, list) else str(value)).split())
-    text = text if len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"
+    text = text if whole or len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"
     return "`" + text.replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""
 
 
@@ -28,9 +28,9 @@ def markdown_table(table: pa.Table | None, rows: int = _ROWS) -> str:
     return markdown_rows(table.slice(0, rows).to_pylist())
 
 
-def markdown_rows(rows: Sequence[Mapping[str, Any]]) -> str:
+def markdown_rows(rows: Sequence[Mapping[str, Any]], *, whole: bool = False) -> str:
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([markdown_text(row[name]) for name in columns] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([markdown_text(row[name], whole=whole) for name in columns] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

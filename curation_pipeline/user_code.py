@@ -8,6 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from curation_pipeline.errors import ConfigError, first_line, suggest
+from curation_pipeline.hashing.code import files_version, helper_files
+
+MODULE_PREFIX = "curation_user_"
+_versions_run: dict[Path, str] = {}  # of the plug-in files and helpers that this process has run
 
 
 def read_source(path: Path) -> bytes:
@@ -20,7 +24,8 @@ def read_source(path: Path) -> bytes:
 def load_module(path: Path) -> ModuleType:
     """Runs the file from its source, since cached bytecode can miss an edit made within a second."""
     source = read_source(path)
-    module = ModuleType(f"curation_user_{hashlib.sha256(source).hexdigest()[:12]}")
+    _forget_edited(helper_files(path))
+    module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
@@ -30,6 +35,25 @@ def load_module(path: Path) -> ModuleType:
     except Exception as error:
         raise ConfigError(f"{path} failed to load: {type(error).__name__}: {first_line(error)}") from error
     return module
+
+
+def load_plugin(path: Path) -> None:
+    """Runs a file that registers plug-ins, unless this process has run it as it now stands."""
+    read_source(path)
+    version = files_version([path, *helper_files(path)])
+    if _versions_run.get(path) != version:
+        load_module(path)
+        _versions_run[path] = version
+
+
+def _forget_edited(helpers: list[Path]) -> None:
+    """Python would keep the helpers that it imported earlier, and the key would stand for code that did not run."""
+    versions = {file: files_version([file]) for file in helpers}
+    if any(_versions_run.get(file, version) != version for file, version in versions.items()):
+        for name, module in list(sys.modules.items()):
+            if Path(getattr(module, "__dict__", {}).get("__file__") or "") in versions:
+                del sys.modules[name]
+    _versions_run.update(versions)
 
 
 def function_in(module: ModuleType, name: str) -> Callable[..., Any]:

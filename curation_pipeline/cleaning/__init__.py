@@ -4,7 +4,7 @@ from curation_pipeline.cleaning.cache import clean_cache
 from curation_pipeline.cleaning.sweep import Sweep
 from curation_pipeline.cleaning.work_folder import clean_work_folder
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.stages.run import Run
+from curation_pipeline.engine.run import Run
 
 
 def collect_garbage(

@@ -8,7 +8,7 @@ import numpy as np
 
 from curation_pipeline.cleaning.sweep import Sweep
 from curation_pipeline.errors import StoreError
-from curation_pipeline.store.cache import VectorCache
+from curation_pipeline.store.cache import USE_FORMAT, VectorCache, needed_ids
 from curation_pipeline.store.files import is_remote, read_record
 from curation_pipeline.store.vectors import CACHE_FORMAT, ID, SHARD_BYTES, SHARD_NAME, VectorSpace
 
@@ -37,23 +37,27 @@ def _needed(
 ) -> dict[str, list[np.ndarray]]:
     needed, missing = defaultdict(list), set()
     for path in sorted((cache.path / "projects").glob("*/*.json")):
-        if (record := read_record(path, CACHE_FORMAT)) is None:
-            raise StoreError(
-                f"{path} is damaged, so what its project needs is unknown. Run that project, then clean again."
-            )
+        if (record := read_record(path, USE_FORMAT)) is None:
+            raise _damaged(path)
         workdir = Path(record["workdir"])
         gone = workdir.is_absolute() and not workdir.exists()
         if path in lapsed or (gone and forget_missing):
-            sweep.remove("records of earlier use", [path])
+            sweep.remove("records of earlier use", [path, *path.parent.glob(f"{path.stem}.*.ids")])
             continue
         missing |= {workdir} if gone else set()
         for need in record["needs"]:
+            if (ids := needed_ids(path, need)) is None:
+                raise _damaged(path)
             for space in need["spaces"]:
-                needed[space].append(np.frombuffer(bytes.fromhex(need["ids"]), ID))
+                needed[space].append(ids)
     sweep.notes += [
         f"Spared the vectors of {path}, which is not here. See --forget-missing." for path in sorted(missing)
     ]
     return needed
+
+
+def _damaged(record: Path) -> StoreError:
+    return StoreError(f"{record} is damaged, so what its project needs is unknown. Run that project, then clean again.")
 
 
 def _rewrite(space: VectorSpace, needed: np.ndarray, sweep: Sweep) -> None:

@@ -2,12 +2,17 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.engine.run import Run
+from curation_pipeline.config.loading import read_config
+from curation_pipeline.errors import ConfigError
+from curation_pipeline.store.cache import USE_FORMAT
+from curation_pipeline.store.layout import FEATURES_FOLDER, SCORED
 from curation_pipeline.cleaning.sweep import Sweep
-from curation_pipeline.stages.graph import STAGES
-from curation_pipeline.stages.run import Run
-from curation_pipeline.stages.score_file import SCORED
 from curation_pipeline.store.files import digest, file_digest, read_record
 from curation_pipeline.store.history import CHECKPOINTS, History
 from curation_pipeline.store.layout import ENCODER_COPIES, JOB_FILES, JOBS_FOLDER, TUNED_USE, TUNED_WEIGHTS
@@ -20,8 +25,9 @@ _LOSS_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
 def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
     """Returns this project's records in the cache that no longer hold."""
     checkpoints = _kept_checkpoints(run, keep)
-    finished = {path.stem for path in (run.work.path / CHECKPOINTS / "keys").glob("*.json")}
-    for asset in STAGES:
+    records = {path.stem: read_record(path, WORK_FORMAT) for path in run.work.path.glob(f"{CHECKPOINTS}/keys/*.json")}
+    finished = {(record or {}).get("metadata", {}).get("job", key) for key, record in records.items()}
+    for asset in ASSETS:
         latest = read_record(run.work.path / asset / "latest.json", WORK_FORMAT)
         _clean_asset(run.work.path / asset, {latest["version"] if latest else "", *checkpoints}, sweep)
     losses = run.work.latest("sample_losses")
@@ -33,7 +39,7 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
     for folder in {*_all_but_newest(jobs), *(job for job in jobs.glob("*") if job.name in finished)}:
         sweep.remove("fine-tuning state", [folder / name for name in JOB_FILES if (folder / name).is_file()])
         sweep.prune(folder)
-    for name in (*STAGES, JOBS_FOLDER, ENCODER_COPIES):
+    for name in (*ASSETS, JOBS_FOLDER, ENCODER_COPIES, FEATURES_FOLDER):
         sweep.remove_unfinished(run.work.path / name)
     current = run.work.latest(CHECKPOINTS)
     tuned = (
@@ -45,11 +51,23 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
 
 
 def _kept_checkpoints(run: Run, keep: int) -> set[str]:
-    history, config = History.load(run.work), run.config
+    history = History.load(run.work)
     promoted = [entry.version for entry in history.entries if entry.promoted and entry.version != history.current]
-    named = [config.resolve(path).resolve() for path in (config.losses.checkpoint, config.start_from) if path]
+    named = [path.resolve() for path in (*run.config.named_checkpoints, *_named_by_others(run))]
     newest = [entry.version for entry in history.entries[-1:]]
     return {history.current or "", *newest, *promoted[::-1][:keep], *(part for path in named for part in path.parts)}
+
+
+def _named_by_others(run: Run) -> Iterator[Path]:
+    """The checkpoints that the projects on this cache named when they last ran, and those that they name now."""
+    for folder in run.cache.path.glob("projects/*"):
+        record = read_record(folder / "project.json", USE_FORMAT)
+        # A project that has not run under this release left only the address of its work folder.
+        record = record or next(filter(None, (read_record(path, USE_FORMAT) for path in folder.glob("*.json"))), None)
+        if record and folder != run.cache.uses_folder(run.work.path):
+            yield from map(Path, record.get("checkpoints", ()))
+            with suppress(ConfigError):
+                yield from read_config(record.get("file") or Path(record["workdir"]).parent).named_checkpoints
 
 
 def _clean_asset(folder: Path, kept: set[str], sweep: Sweep) -> None:

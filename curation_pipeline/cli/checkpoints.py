@@ -46,7 +46,7 @@ def pin(
 def unpin(project: ProjectOption = None) -> None:
     """Let candidates be promoted again."""
     stored.unpin(_work(project))
-    typer.echo("No checkpoint is pinned.")
+    typer.echo("No checkpoint is pinned. The next run uses the newest one, unless it is worse or was rolled back.")
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Commands for a project that keeps running."""
 
+import json
 from typing import Annotated
 
 import typer
@@ -12,12 +13,15 @@ app = typer.Typer()
 @app.command()
 def status(project: ProjectOption = None) -> None:
     """Say what is stale, and why."""
-    from curation_pipeline.stages.run import Run
-    from curation_pipeline.stages.status import stale_assets
+    from curation_pipeline.assets.graph import ASSETS
+    from curation_pipeline.engine.run import Run
+    from curation_pipeline.engine.status import staleness
 
     run = Run(chosen_project(project))
-    for asset, reasons in stale_assets(run).items():
-        typer.echo(f"{asset:18} {'stale: ' + '; '.join(reasons) if reasons else 'up to date'}")
+    for asset, found in staleness(ASSETS, run).items():
+        state = f"stale: {'; '.join(found.reasons)}" if found.reasons else "up to date"
+        overridden = f" (made with the override {json.dumps(found.overrides)})" if found.overrides else ""
+        typer.echo(f"{asset:18} {state}{overridden}")
     if run.work.is_locked():
         typer.echo("A run is in progress.")
 
@@ -47,6 +51,6 @@ def gc(
 @app.command()
 def finetune(project: ProjectOption = None) -> None:
     """Under torchrun: materialize reward_checkpoint across machines, from its stored inputs."""
-    from curation_pipeline.stages.torchrun import train_under_torchrun
+    from curation_pipeline.cli.torchrun import train_under_torchrun
 
     train_under_torchrun(chosen_project(project))

@@ -37,9 +37,8 @@ class Settings(BaseModel):
             raise ConfigError(f"{where}: " + "; ".join(_explain(problem) for problem in error.errors())) from None
 
     def override(self, changes: Mapping[str, Any]) -> Self:
-        """A validated copy with the changes that are not None."""
-        given = {key: value for key, value in changes.items() if value is not None}
-        return self.parse(merged(self.model_dump(exclude_unset=True), given), "Run configuration")
+        """A validated copy with the changes. None unsets a setting, as `null` does in the project file."""
+        return self.parse(merged(self.model_dump(exclude_unset=True), changes), "Run configuration")
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

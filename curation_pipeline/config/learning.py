@@ -43,13 +43,13 @@ class ReviewSettings(Settings):
 
 
 class SelectSettings(Settings):
-    strategy: str | None = None
-    top_ratio: float | None = Field(None, ge=0, le=1)
-    topk: int | None = Field(None, ge=0)
-    rounds: int = Field(1, ge=1)
-    quota_by: Literal["source", "class", "rating_bin"] | None = None
-    quotas: dict[str, Annotated[float, Field(ge=0)]] = {}
-    max_per_prompt: int | None = Field(None, ge=1)
+    strategy: str | None = Field(None, description="How the subset is chosen.")
+    top_ratio: float | None = Field(None, ge=0, le=1, description="The share of the training judgements to keep. With topk too, the smaller count holds.")
+    topk: int | None = Field(None, ge=0, description="How many judgements to keep. With top_ratio too, the smaller count holds.")
+    rounds: int = Field(1, ge=1, description="In how many rounds at least the subset is chosen, with training between them.")
+    quota_by: Literal["source", "class", "rating_bin"] | None = Field(None, description="What to give equal shares of the subset, or the shares in quotas.")
+    quotas: dict[str, Annotated[float, Field(ge=0)]] = Field({}, description="The relative share of each part.")
+    max_per_prompt: int | None = Field(None, ge=1, description="The most judgements of one prompt.")
 
     @model_validator(mode="after")
     def _quotas_say_of_what(self) -> Self:
@@ -92,23 +92,23 @@ class FinetuneSettings(Settings):
 
 
 class TrainSettings(Settings):
-    mode: Literal["head", "finetune"] = "head"
-    data: Literal["auto", "subset", "cleaned", "all"] | None = None
-    finetune: FinetuneSettings = FinetuneSettings()
-    head: Literal["auto", "linear", "mlp", "residual_mlp"] = "auto"
-    l2: float | None = Field(None, gt=0)
-    balance_ratings: bool = False
-    balance_target: int | None = Field(None, ge=1)
-    max_repeats: float = Field(10, ge=1)
-    weights: str | None = Field(None, pattern=r"^(inverse_source_size|sqrt:.+)$")
+    mode: Literal["head", "finetune"] = Field("head", description="Whether the encoder is trained too.")
+    data: Literal["auto", "subset", "cleaned", "all"] | None = Field(None, description="Which judgements to train on.")
+    finetune: FinetuneSettings = Field(FinetuneSettings(), description="Settings for the mode finetune.")
+    head: Literal["auto", "linear", "mlp", "residual_mlp"] = Field("auto", description="The head's architecture.")
+    l2: float | None = Field(None, gt=0, description="The ridge penalty. Unset, it is chosen on held-out rows.")
+    balance_ratings: bool = Field(False, description="Whether rare ratings are drawn more often.")
+    balance_target: int | None = Field(None, ge=1, description="The count that each bin of ratings is brought up to.")
+    max_repeats: float = Field(10, ge=1, description="The most that balancing repeats a rating.")
+    weights: str | None = Field(None, pattern=r"^(inverse_source_size|sqrt:.+)$", description="inverse_source_size, or sqrt:<column>.")
     # The rest apply where the head is trained in steps.
-    hidden: int = Field(256, ge=1)
-    batch_size: int = Field(128, ge=1)
-    learning_rate: float = Field(2e-3, gt=0)
-    max_epochs: int | None = Field(None, ge=1)
-    n_pool: int = Field(50, ge=1)
-    num_samples: int | None = Field(None, ge=1)
-    drop_last: bool = False
+    hidden: int = Field(256, ge=1, description="The width of an MLP.")
+    batch_size: int = Field(128, ge=1, description="Judgements in a step of an MLP.")
+    learning_rate: float = Field(2e-3, gt=0, description="For an MLP.")
+    max_epochs: int | None = Field(None, ge=1, description="For an MLP.")
+    n_pool: int = Field(50, ge=1, description="How many batches are sorted together by the size of their groups.")
+    num_samples: int | None = Field(None, ge=1, description="Draws in an epoch.")
+    drop_last: bool = Field(False, description="Whether an epoch's last, smaller batch is left out.")
 
     @property
     def training_data(self) -> str:
@@ -139,10 +139,10 @@ class LabelNextSettings(Settings):
 class CurateSettings(Settings):
     """Every rule that is given applies. With none, the better half is kept."""
 
-    aspect: str | None = None
-    min_score: float | None = None
-    min_percentile: float | None = Field(None, ge=0, le=100)
-    best_per_prompt: int | None = Field(None, ge=1)
-    topk: int | None = Field(None, ge=0)
-    drop_near_duplicates: bool = False
-    class_: str | None = Field(None, alias="class")
+    aspect: str | None = Field(None, description="The aspect to curate by.")
+    min_score: float | None = Field(None, description="The lowest score to keep.")
+    min_percentile: float | None = Field(None, ge=0, le=100, description="The lowest percentile to keep.")
+    best_per_prompt: int | None = Field(None, ge=1, description="The most images of one prompt.")
+    topk: int | None = Field(None, ge=0, description="The most images to keep, of those that the other rules leave.")
+    drop_near_duplicates: bool = Field(False, description="Whether only the best of near-duplicates is kept.")
+    class_: str | None = Field(None, alias="class", description="The class to keep.")

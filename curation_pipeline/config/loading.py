@@ -12,6 +12,7 @@ import yaml
 from curation_pipeline.config.base import merged
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.user_code import load_plugin
 
 PROJECT_FILE = "curation.yaml"
 
@@ -49,7 +50,15 @@ def project_files() -> list[Path]:
 
 
 def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
-    """`changes` replace the file's settings; those of a section do so key by key."""
+    """`changes` replace the file's settings; those of a section do so key by key. Runs the files under `plugins`."""
+    config = read_config(path, changes)
+    for plugin in config.plugins:
+        load_plugin(config.resolve(plugin))
+    return config
+
+
+def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
+    """The settings alone: none of the project's code is run."""
     file = Path(path).expanduser().absolute()
     if file.is_dir():
         file /= PROJECT_FILE

@@ -46,10 +46,11 @@ class ProjectConfig(Settings):
     compute: ComputeSettings = ComputeSettings()
     automation: AutomationSettings = AutomationSettings()
     seed: int = Field(0, ge=0)
+    plugins: list[str] = []
 
     _file: Path = PrivateAttr(default_factory=lambda: Path("curation.yaml").absolute())
 
-    @field_validator("images", "feedback", mode="before")
+    @field_validator("images", "feedback", "plugins", mode="before")
     @classmethod
     def _one_or_many(cls, given: Any) -> Any:
         return [] if given is None else given if isinstance(given, list) else [given]
@@ -85,6 +86,10 @@ class ProjectConfig(Settings):
 
             return cast(Path, UPath(self.cache))
         return self.resolve(self.cache) if self.cache else self.work_path / "cache"
+
+    @property
+    def named_checkpoints(self) -> list[Path]:
+        return [self.resolve(path) for path in (self.losses.checkpoint, self.start_from) if path]
 
     def resolve(self, path: str) -> Path:
         return resolve_path(self.root, path)

@@ -6,9 +6,9 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.fitting import Fitted, fitted_batches
+from curation_pipeline.encoders.resizing import Fitted, fitted_batches
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.runner import NOT_FINITE, Runner
 from curation_pipeline.encoders.shards import ShardWriter

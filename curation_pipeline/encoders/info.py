@@ -1,17 +1,14 @@
 """What is known about an encoder without loading it, and the cache keys that follow from it."""
 
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.store.files import read_record, write_record
-from curation_pipeline.store.vectors import CACHE_FORMAT
 
 POOLED, MID, PATCHES, TEXT = "pooled", "mid", "patches", "text"
+EDITED_BACK_END = "+code-"  # in a variant, before the version of a plug-in's code
 # Part of each view's key: raise it when the view's definition in `Encoder` changes.
 _VIEW_VERSIONS = {POOLED: 1, MID: 1, PATCHES: 1, TEXT: 1}
 
@@ -46,21 +43,10 @@ class EncoderInfo(BaseModel):
         """Everything but the input that a cached vector depends on."""
         key: dict[str, Any] = {"view": view, "view_version": _VIEW_VERSIONS[view], "weights": self.weights}
         if view == TEXT:
-            return key | {"tokenizer": self.tokenizer}
+            code = variant.partition(EDITED_BACK_END)[2]
+            return key | {"tokenizer": self.tokenizer} | ({"code": code} if code else {})
         key |= {"variant": variant} if variant else {}
         preprocessing = self.preprocessing.model_dump(mode="json", exclude_defaults=True)
         return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
 
 
-def recall(cache: Path, spec: EncoderSpec) -> EncoderInfo | None:
-    record = read_record(_memo(cache, spec), CACHE_FORMAT)
-    return None if record is None else EncoderInfo.model_validate(record)
-
-
-def remember(cache: Path, spec: EncoderSpec, info: EncoderInfo) -> None:
-    if recall(cache, spec) != info:
-        write_record(_memo(cache, spec), info.model_dump(mode="json"), CACHE_FORMAT)
-
-
-def _memo(cache: Path, spec: EncoderSpec) -> Path:
-    return cache / "encoders" / f"{spec.stamp()[:20]}.json"

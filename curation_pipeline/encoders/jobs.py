@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings, View
-from curation_pipeline.encoders.workers import spread
+from curation_pipeline.compute.workers import spread
 from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import Place, first_places, read_places
 from curation_pipeline.images.sources import ImageSource

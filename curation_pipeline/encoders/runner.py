@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import PATCHES
 from curation_pipeline.encoders.openvino_runtime import OpenVinoTower

@@ -42,10 +42,10 @@ class Embeddings:
         self._spaces = {}
 
     def missing(self, view: View, ids: np.ndarray) -> set[str]:
-        """Of packed ids."""
+        """Those of the packed ids that have no vector in the view, in hexadecimal."""
         return set(unpack_ids(ids[self.space(view).locate(ids) < 0]))
 
     def pooled(self, image_ids: Iterable[str]) -> np.ndarray:
-        """float32 [n, d]."""
+        """float32 [n, d]: the encoder's own vector for each image, not normalised."""
         space = self.space(View(POOLED))
         return space.read(space.require(pack_ids(image_ids))).astype(np.float32).reshape(-1, self.info.pooled_dim)

@@ -1,1 +1,1 @@
-"""What a model's figures are to be held against: chance, other people, and fewer labels."""
+"""A model's figures, what they are held against (chance, other people, fewer labels), and what they allow to say."""

@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
-from curation_pipeline.encoders.accelerator import Accelerator
-from curation_pipeline.encoders.fitting import fitted_batches
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.encoders.resizing import fitted_batches
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.catalog import StoredImage, first_places, read_file, read_places

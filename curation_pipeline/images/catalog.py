@@ -45,7 +45,8 @@ class StoredImage(NamedTuple):
 
 
 def usable(raw_images: pa.Table) -> pa.Table:
-    return raw_images.filter(pc.field("status") == "ok")
+    is_ok = pc.equal(raw_images["status"], "ok")
+    return raw_images if pc.all(is_ok).as_py() else raw_images.filter(is_ok)
 
 
 class Place(NamedTuple):

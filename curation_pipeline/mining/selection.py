@@ -10,7 +10,7 @@ import numpy as np
 from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.limits import Limit, apportion, prompt_limit, quota_limit
-from curation_pipeline.mining.strategies import STRATEGIES
+from curation_pipeline.mining.strategy_names import STRATEGIES
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import Regularisation
 

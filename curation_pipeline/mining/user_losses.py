@@ -16,8 +16,10 @@ import pyarrow as pa
 
 from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.config.project import resolve_path
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.errors import CurationError, InputError, first_line
+from curation_pipeline.hashing.code import files_version, helper_files
+from curation_pipeline.hashing.objects import Unhashable, fingerprint
 from curation_pipeline.store.files import digest, write_atomically
 from curation_pipeline.store.tables import encode_table, read_memo
 from curation_pipeline.user_code import function_in, load_module, read_source
@@ -32,40 +34,45 @@ class Sample(NamedTuple):
     images: list[Any]
 
 
-def scorer_version(settings: LossSettings, root: Path) -> str:
-    """Changes with the score file's content, the functions and their arguments."""
-    source = read_source(resolve_path(root, settings.score_file)).hex() if settings.score_file else None
-    functions = [_identify(function) for function in (settings.score_function, settings.model_function)]
-    arguments = [sorted(map(repr, given.items())) for given in (settings.model_kwargs, settings.score_kwargs)]
-    return digest(source, functions, arguments, settings.image_key, settings.image_bytes_key)[:20]
+def scorer_version(settings: LossSettings, root: Path) -> str | None:
+    """Changes with the score file, the user's files that it imports, the functions and all that they can reach.
 
-
-def _identify(function: Any) -> str:
-    """A function by its code and the values that it closes over; anything else by its repr."""
-    if not inspect.isfunction(function):
-        return repr(function)
-    captured = inspect.getclosurevars(function)
-    values = {
-        name: v
-        for name, v in {**captured.globals, **captured.nonlocals}.items()
-        if isinstance(v, str | float | int | tuple)
-    }
+    None if any of that cannot be hashed.
+    """
+    file = resolve_path(root, settings.score_file) if settings.score_file else None
+    source = read_source(file).hex() if file else None
+    helpers = [files_version(found)] if file and (found := helper_files(file)) else []
     try:
-        code = inspect.getsource(function)
-    except OSError:
-        code = marshal.dumps(function.__code__).hex()
-    return digest(code, function.__code__.co_code.hex(), repr(function.__defaults__), repr(values))
+        functions = [_identify(function) for function in (settings.score_function, settings.model_function)]
+        arguments = [sorted(map(_identify, given.items())) for given in (settings.model_kwargs, settings.score_kwargs)]
+    except Unhashable:
+        return None
+    return digest(source, functions, arguments, settings.image_key, settings.image_bytes_key, *helpers)[:20]
+
+
+def _identify(value: Any) -> str:
+    """What a project file can hold goes by its repr, under which earlier losses are stored."""
+    return repr(value) if _is_plain(value) else fingerprint(value)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 class LossCache:
-    """Small Parquet files of row key and loss, so that finished batches outlive a failed run."""
+    """Small Parquet files of row key and loss, so that finished batches outlive a failed run.
 
-    def __init__(self, folder: Path) -> None:
+    With no folder, nothing is stored.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._unwritten: dict[str, float] = {}
         self._written_at = time.monotonic()
         self.losses: dict[str, float] = {}
-        for path in sorted(folder.glob("*.parquet")):
+        for path in sorted(folder.glob("*.parquet")) if folder else ():
             if (part := read_memo(path)) is not None:
                 self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
 
@@ -76,10 +83,19 @@ class LossCache:
             self.flush()
 
     def flush(self) -> None:
-        if self._unwritten:
-            table = pa.table({"key": list(self._unwritten), "loss": list(self._unwritten.values())})
-            write_atomically(self._folder / f"{uuid.uuid4().hex}.parquet", encode_table(table))
+        if self._folder:
+            _write_losses(self._folder, self._unwritten)
         self._unwritten, self._written_at = {}, time.monotonic()
+
+    def copy_to(self, folder: Path) -> None:
+        if folder != self._folder:
+            _write_losses(folder, self.losses)
+
+
+def _write_losses(folder: Path, losses: dict[str, float]) -> None:
+    if losses:
+        table = pa.table({"key": list(losses), "loss": list(losses.values())})
+        write_atomically(folder / f"{uuid.uuid4().hex}.parquet", encode_table(table))
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""The Dagster side: assets, checks, resources and IO managers. Nothing else imports Dagster."""
+"""The Dagster side: assets, checks, resources, IO managers and the sensor. Nothing else imports Dagster."""

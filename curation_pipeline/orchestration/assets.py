@@ -1,16 +1,22 @@
-"""A software-defined asset for each stage of a project."""
+"""Each declared asset as a Dagster asset of one project."""
 
 import warnings
+from typing import Any
 
 import dagster as dg
 
+from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.orchestration.io_managers import plain_failures
+from curation_pipeline.engine.declaration import Asset
+from curation_pipeline.engine.step import run_step
+from curation_pipeline.engine.versions import code_version
+from curation_pipeline.orchestration.io_managers import OPTIONAL
 from curation_pipeline.orchestration.overrides import override_schema
-from curation_pipeline.orchestration.resources import logging_to, resource_key
-from curation_pipeline.stages.graph import STAGES, Stage, Step
-from curation_pipeline.stages.run import code_version
+from curation_pipeline.orchestration.reporting import logging_to, plain_failures, shown_metadata
+from curation_pipeline.orchestration.resources import resource_key
 from curation_pipeline.store.workdir import Output
+
+GPU_POOL = "gpu"
 
 
 def asset_key(config: ProjectConfig, name: str) -> dg.AssetKey:
@@ -18,37 +24,39 @@ def asset_key(config: ProjectConfig, name: str) -> dg.AssetKey:
 
 
 def build_assets(config: ProjectConfig) -> list[dg.AssetsDefinition]:
-    return [_build_asset(config, name, stage) for name, stage in STAGES.items()]
+    return [_bind(config, asset) for asset in ASSETS.values()]
 
 
-def _build_asset(config: ProjectConfig, name: str, stage: Stage) -> dg.AssetsDefinition:
-    project = resource_key(config, "project")
+def _bind(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
+    """Gives the asset's function the project's keys and resources, and runs it only if its key is new."""
+    keys = [resource_key(config, name) for name in ("project", asset.stores, "gpu")]
 
-    @dg.asset(
-        key=asset_key(config, name),
-        description=stage.description,
-        group_name=config.key_prefix,
-        ins={upstream: dg.AssetIn(asset_key(config, upstream)) for upstream in stage.inputs},
-        deps=[asset_key(config, upstream) for upstream in stage.after],
-        io_manager_key=resource_key(config, stage.stores),
-        required_resource_keys={project},
-        config_schema=override_schema(getattr(config, stage.overrides)) if stage.overrides else None,
-        code_version=code_version()[:16],
-        pool="gpu" if stage.uses_device else None,
-    )
-    def asset(context: dg.AssetExecutionContext, **inputs: Output) -> dg.Output[Output]:
-        step = Step(getattr(context.resources, project), inputs, context.op_execution_context.op_config or {})
+    def materialize(context: dg.AssetExecutionContext, **inputs: Any) -> dg.Output[Output]:
+        run, io_manager, accelerator = (getattr(context.resources, key) for key in keys)
         with logging_to(context.log), plain_failures():
-            return _report(context, stage(step))
+            # Serialised within the step, since the data version is a hash of the files.
+            output = run_step(asset, run, io_manager.store, accelerator, inputs, context.op_execution_context.op_config)
+        counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
+        context.log.info(f"{asset.name}: {counts}. {output.metadata.get('note', '')}".strip())
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            return dg.Output(output, metadata=shown_metadata(output), data_version=dg.DataVersion(output.version))
 
-    return asset
-
-
-def _report(context: dg.AssetExecutionContext, output: Output) -> dg.Output[Output]:
-    counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
-    context.log.info(f"{output.asset}: {counts}. {output.metadata.get('note', '')}".strip())
-    shown = {name: value for name, value in output.metadata.items() if value != ""}
-    shown |= {name: dg.MetadataValue.md(shown[name]) for name in ("summary", "preview") if name in shown}
-    shown = {name: shown[name] for name in sorted(shown, key=lambda name: name != "summary")}
-    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        return dg.Output(output, metadata=shown, data_version=dg.DataVersion(output.version))
+    materialize.__name__ = asset.name
+    return dg.asset(
+        key=asset_key(config, asset.name),
+        description=asset.description,
+        group_name=config.key_prefix,
+        ins={
+            name: dg.AssetIn(
+                asset_key(config, name),
+                metadata={OPTIONAL: wanted.optional},
+                dagster_type=object if wanted.optional else wanted.annotation,
+            )
+            for name, wanted in asset.inputs.items()
+        },
+        io_manager_key=resource_key(config, asset.stores),
+        required_resource_keys=set(keys),
+        config_schema=override_schema(config, asset.overrides) if asset.overrides else None,
+        code_version=code_version(asset),
+        pool=GPU_POOL if asset.uses_device else None,
+    )(materialize)

@@ -1,7 +1,7 @@
 """Dagster definitions for one project or several."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,46 +13,67 @@ from curation_pipeline.errors import ConfigError, CurationError
 from curation_pipeline.markdown import markdown_text
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
-from curation_pipeline.orchestration.io_managers import (
-    CheckpointIOManager,
-    EmbeddingIOManager,
-    PageIOManager,
-    ParquetIOManager,
-)
+from curation_pipeline.orchestration.io_managers import IO_MANAGERS, CopyingIOManager, WorkFolderIOManager
+from curation_pipeline.errors import suggest
+from curation_pipeline.orchestration.sensor import broken_sensor
 from curation_pipeline.orchestration.jobs import EVERYTHING, build_jobs, build_schedules, job_name
-from curation_pipeline.orchestration.resources import gpu_resource, project_resource, resource_key
+from curation_pipeline.orchestration.resources import GPUResource, ProjectResource, resource_key
 from curation_pipeline.orchestration.sensor import build_sensor
 from curation_pipeline.orchestration.webhook import failure_message
 from curation_pipeline.progress import log
 from curation_pipeline.project import Project
 
 
-def project_definitions(config: ProjectConfig) -> dg.Definitions:
-    resources = {
-        "project": project_resource(config),
-        "gpu": gpu_resource(config),
-        "tables": ParquetIOManager(config),
-        "embeddings": EmbeddingIOManager(config),
-        "pages": PageIOManager(config),
-        "checkpoints": CheckpointIOManager(config),
-    }
+def project_definitions(config: ProjectConfig, resources: Mapping[str, Any] | None = None) -> dg.Definitions:
     return dg.Definitions(
         assets=build_assets(config),
         asset_checks=build_checks(config),
         jobs=build_jobs(config),
         sensors=[build_sensor(config)],
         schedules=build_schedules(config),
-        resources={resource_key(config, name): resource for name, resource in resources.items()},
+        resources=_resources(config, resources or {}),
     )
 
 
-def build_definitions(path: str | os.PathLike[str] = "curation.yaml") -> dg.Definitions:
-    """One project's assets, checks, jobs, sensor and schedule, to merge into a code location of your own."""
-    return project_definitions(load_config(path))
+def build_definitions(
+    path: str | os.PathLike[str] = "curation.yaml", resources: Mapping[str, Any] | None = None
+) -> dg.Definitions:
+    """One project's assets, checks, jobs, sensor and schedule, to merge into a code location of your own.
+
+    `resources` replaces any of `gpu`, `project`, `tables`, `embeddings`, `checkpoints` and `pages`.
+    """
+    return project_definitions(load_config(path), resources)
+
+
+def _resources(config: ProjectConfig, given: Mapping[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"gpu": GPUResource, "project": ProjectResource, **IO_MANAGERS}
+    names = {resource_key(config, name): name for name in defaults}
+    given, found = {names.get(key, key): resource for key, resource in given.items()}, {}
+    for name in given.keys() - defaults.keys():
+        raise ConfigError(f"There is no resource '{name}' to replace. {suggest(name, defaults)}")
+    for name, default in defaults.items():
+        key, resource = resource_key(config, name), given.get(name) or default()
+        if isinstance(resource, default):
+            found[key] = type(resource)(**{**dict(resource), "project": config})
+        elif isinstance(resource, WorkFolderIOManager):
+            raise ConfigError(f"The resource '{name}' needs a {default.__name__}, not a {type(resource).__name__}.")
+        elif name in IO_MANAGERS:
+            found |= {key: _copying(default(project=config), f"{key}_copy"), f"{key}_copy": resource}
+        else:
+            found[key] = resource
+    return found
+
+
+def _copying(own: WorkFolderIOManager, their_key: str) -> dg.IOManagerDefinition:
+    @dg.io_manager(required_resource_keys={their_key}, description=CopyingIOManager.__doc__)
+    def copying(context: dg.InitResourceContext) -> CopyingIOManager:
+        return CopyingIOManager(own, getattr(context.resources, their_key))
+
+    return copying
 
 
 def code_location(paths: Sequence[Path]) -> dg.Definitions:
-    """A broken project among others becomes one asset, `project_file`, which fails with the reason."""
+    """A broken project among others becomes one asset, `project_file`, which fails with the reason, as its sensor does."""
     parts, problems, loaded = [], dict[Path, ConfigError](), list[ProjectConfig]()
     for path in dict.fromkeys(paths):
         try:
@@ -70,7 +91,7 @@ def code_location(paths: Sequence[Path]) -> dg.Definitions:
         while name in taken:
             name += "_"
         taken.add(name)
-        parts.append(dg.Definitions(assets=[_broken_project(name, str(problem))]))
+        parts.append(dg.Definitions(assets=[_broken_project(name, str(problem))], sensors=[broken_sensor(name, str(problem))]))
     # In one process, a run loads its model once and holds its lock throughout.
     return dg.Definitions.merge(*parts, dg.Definitions(executor=dg.in_process_executor))
 

@@ -1,58 +1,74 @@
-"""IO managers. They publish an asset's output to the work folder, and hand the latest one to later assets.
+"""IO managers. They write an asset's value to the work folder, and load it as an input's annotation asks."""
 
-What they load is a handle, so a step that finds its result stored reads no table.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import dagster as dg
+import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import CurationError, full_disk_explained
-from curation_pipeline.stages.embeddings import stored_encoder
-from curation_pipeline.stages.pictures import pictures_of
-from curation_pipeline.stages.report import REPORT_FILE
-from curation_pipeline.stages.reward_checkpoint import has_model
-from curation_pipeline.stages.schemas import COLUMN_MEANINGS
-from curation_pipeline.store.layout import MODEL_CARD
-from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
+from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.hashing.code import module_version
+from curation_pipeline.images.stored import Images
+from curation_pipeline.orchestration.reporting import plain_failures
+from curation_pipeline.report.pictures import draws_pictures, pictures_of
+from curation_pipeline.store.files import read_record, write_record
+from curation_pipeline.store.layout import MODEL_CARD, REPORT_FILE
+from curation_pipeline.store.schemas import COLUMN_MEANINGS
+from curation_pipeline.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 
-
-@contextmanager
-def plain_failures() -> Iterator[None]:
-    """A mistake in the user's input ends the run with its one message, and is not retried."""
-    try:
-        with full_disk_explained():
-            yield
-    except CurationError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+OPTIONAL = "curation/optional"  # in an input's metadata: it is None if its asset has not been materialized
 
 
-class WorkFolderIOManager(dg.IOManager):
-    def __init__(self, config: ProjectConfig) -> None:
-        self._config, self._work = config, WorkFolder(config.work_path)
+class WorkFolderIOManager(dg.ConfigurableIOManager):
+    """An input with no annotation gets a handle, whose `table()` and `folder` read nothing until they are used."""
+
+    store_class: ClassVar[type[Store]]
+    exported_as: ClassVar[type]  # what another IO manager is given, where one is swapped in
+
+    pictures: bool = Field(True, description="Whether to draw contact sheets and plots for Dagster's UI.")
+    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
+
+    @property
+    def store(self) -> Store:
+        return self.store_class(self.project)
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
         with plain_failures():
-            published = self._work.publish(obj)
-            pictures = {name: dg.MetadataValue.md(text) for name, text in pictures_of(self._config, published).items()}
-        context.add_output_metadata(
-            {**pictures, "path": dg.MetadataValue.path(published.folder), **self.describe(published)}
-        )
+            published = self.store.publish(obj)
+            pictures = self._pictures(published) if self.pictures and draws_pictures(published) else {}
+        shown = {title: dg.MetadataValue.md(text) for title, text in pictures.items()}
+        context.add_output_metadata(shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published))
 
-    def load_input(self, context: dg.InputContext) -> Output:
+    def load_input(self, context: dg.InputContext) -> Any:
+        optional = bool((context.definition_metadata or {}).get(OPTIONAL))
         with plain_failures():
-            return self._work.require(context.asset_key.path[-1])
+            return self.store.load(context.asset_key.path[-1], context.dagster_type.typing_type, optional=optional)
 
     def describe(self, output: Output) -> dict[str, Any]:
+        """More metadata for the UI."""
         return {}
+
+    def _pictures(self, output: Output) -> dict[str, str]:
+        """Drawn once for each version of the output."""
+        path = self.store.work.path / output.asset / "pictures.json"
+        stored, version = read_record(path, WORK_FORMAT), [output.version, module_version(pictures_of.__module__)]
+        if stored is None or stored["version"] != version:
+            images = TableStore(self.project).load("raw_images", Images)
+            stored = {"version": version, "pictures": pictures_of(output, images, Inputs(self.project).sources)}
+            write_record(path, stored, WORK_FORMAT)
+        return stored["pictures"]
 
 
 class ParquetIOManager(WorkFolderIOManager):
-    """Tables, as immutable Parquet files."""
+    """Tables, as immutable Parquet files. Loads `pyarrow.Table`."""
+
+    store_class = TableStore
+    exported_as = pa.Table
 
     def describe(self, output: Output) -> dict[str, Any]:
         table = pq.read_metadata(output.folder / f"{MAIN_TABLE}.parquet")
@@ -63,26 +79,56 @@ class ParquetIOManager(WorkFolderIOManager):
 
 
 class EmbeddingIOManager(WorkFolderIOManager):
-    """Vectors in the HDF5 cache. Shards are written as they fill; this publishes which vectors the project uses."""
+    """Vectors in the HDF5 cache. Loads `Embeddings`, or the list of what is embedded as `pyarrow.Table`."""
+
+    store_class = EmbeddingStore
+    exported_as = pa.Table
 
     def describe(self, output: Output) -> dict[str, Any]:
-        encoder = stored_encoder(output)
-        return {"cache": dg.MetadataValue.path(str(self._config.cache_path))} | (
-            {"weights": encoder.weights} if encoder else {}
-        )
+        encoder, shown = StoredEmbeddings(output, self.store.cache).encoder, dg.MetadataValue.path(str(self.store.cache.path))
+        return {"cache": shown} | ({"weights": encoder.weights} if encoder else {})
 
 
 class CheckpointIOManager(WorkFolderIOManager):
-    """A folder of safetensors weights, with its manifest and model card."""
+    """A folder of safetensors weights, with its manifest and model card. Loads `RewardModel`, `Checkpoint` or `Path`."""
+
+    store_class = CheckpointStore
+    exported_as = Path
 
     def describe(self, output: Output) -> dict[str, Any]:
-        if not has_model(output):
-            return {}
-        return {"model_card": dg.MetadataValue.md((output.folder / MODEL_CARD).read_text(encoding="utf-8"))}
+        card = output.file(MODEL_CARD)
+        return {"model_card": dg.MetadataValue.md(card.read_text(encoding="utf-8"))} if card else {}
 
 
 class PageIOManager(WorkFolderIOManager):
-    """A self-contained HTML file."""
+    """A self-contained HTML file. Loads `str` or `Path`."""
+
+    store_class = PageStore
+    exported_as = str
 
     def describe(self, output: Output) -> dict[str, Any]:
         return {"path": dg.MetadataValue.path(output.folder / REPORT_FILE)}
+
+
+class CopyingIOManager(dg.IOManager):
+    """Gives each value to an IO manager of the user's too. Reuse, pins and `Project` still need the work folder."""
+
+    def __init__(self, own: WorkFolderIOManager, theirs: dg.IOManager) -> None:
+        self.store, self._own, self._theirs = own.store, own, theirs
+
+    def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
+        self._own.handle_output(context, obj)
+        if not obj.is_empty:
+            self._theirs.handle_output(context, self.store.load(obj.asset, self._own.exported_as))
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        is_ours = OPTIONAL in (context.definition_metadata or {})
+        return (self._own if is_ours else self._theirs).load_input(context)
+
+
+IO_MANAGERS = {
+    "tables": ParquetIOManager,
+    "embeddings": EmbeddingIOManager,
+    "checkpoints": CheckpointIOManager,
+    "pages": PageIOManager,
+}

@@ -1,4 +1,4 @@
-"""Run configuration: the project file's `select` and `train` settings, for one run."""
+"""Run configuration: a section of the project file, for one run."""
 
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -6,22 +6,46 @@ from typing import Any, Literal, Union, get_args, get_origin
 import dagster as dg
 
 from curation_pipeline.config.base import Settings
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.mining.strategy_names import STRATEGIES
 
 
-def override_schema(settings: Settings) -> dict[str, dg.Field]:
-    """Every field is optional. Its values are checked by the settings' own rules when the asset runs."""
-    return {
-        field.alias or name: dg.Field(
-            _config_type(field.annotation), is_required=False, description=f"Now: {getattr(settings, name)}"
+def override_schema(config: ProjectConfig, section: str) -> dict[str, dg.Field]:
+    """Every field is optional. Its values are checked by the settings' own rules when the asset runs.
+
+    The help names no present value, since the code location outlives edits to the project file.
+    """
+    return _fields(type(getattr(config, section)), section)
+
+
+def _fields(settings: type[Settings], path: str) -> dict[str, dg.Field]:
+    fields = {}
+    for key, attribute in settings.attributes_by_key().items():
+        field = settings.model_fields[attribute]
+        parts = get_args(field.annotation) if get_origin(field.annotation) in (Union, UnionType) else [field.annotation]
+        kind = next(part for part in parts if part is not NoneType)
+        choices = list(STRATEGIES) if key == "strategy" else get_args(kind) if get_origin(kind) is Literal else []
+        sentences = [
+            field.description,
+            choices and f"One of: {', '.join(choices)}.",
+            f"Left out, the project file's `{path}.{key}` applies" + ("; null unsets it." if NoneType in parts else "."),
+        ]
+        kind = _config_type(kind, f"{path}.{key}")
+        fields[key] = dg.Field(
+            dg.Noneable(kind) if NoneType in parts else kind,
+            is_required=False,
+            description=" ".join(filter(None, sentences)),
         )
-        for name, field in type(settings).model_fields.items()
-    }
+    return fields
 
 
-def _config_type(annotation: Any) -> Any:
+def _config_type(annotation: Any, path: str) -> Any:
     origin = get_origin(annotation)
-    if isinstance(annotation, type) and origin is None and issubclass(annotation, Settings):
-        return dict
-    if origin in (Union, UnionType):
-        return dg.Noneable(_config_type(next(part for part in get_args(annotation) if part is not NoneType)))
+    if origin is None and issubclass(annotation, Settings):
+        return dg.Shape(_fields(annotation, path))
     return str if origin is Literal else dict if origin is dict else annotation
+
+
+def run_config(config: ProjectConfig, overrides: dict[str, Any]) -> dict[str, Any]:
+    """From each asset's overrides."""
+    return {"ops": {f"{config.key_prefix}__{name}": {"config": own} for name, own in overrides.items()}} if overrides else {}

@@ -1,17 +1,20 @@
-"""What a run holds from its first step to its last."""
+"""The device and the project, as configurable resources."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.encoders.accelerator import Accelerator
-from curation_pipeline.orchestration.io_managers import plain_failures
+from curation_pipeline.engine.run import Run
+from curation_pipeline.orchestration.reporting import logging_to, plain_failures
 from curation_pipeline.orchestration.webhook import report_failed_steps
-from curation_pipeline.progress import log
-from curation_pipeline.stages.run import Run
+
+_OR_THE_FILES = "Left out, the project file's `compute.{}` applies."
 
 
 def resource_key(config: ProjectConfig, name: str) -> str:
@@ -19,21 +22,35 @@ def resource_key(config: ProjectConfig, name: str) -> str:
     return f"{name}_{config.key_prefix}"
 
 
-def gpu_resource(config: ProjectConfig) -> dg.ResourceDefinition:
-    @dg.resource(description="Picks CUDA, MPS or the CPU and the precision, loads a model once, and locks the device.")
-    def gpu() -> Iterator[Accelerator]:
-        with Accelerator(config.compute) as accelerator:
+class GPUResource(dg.ConfigurableResource):
+    """Picks CUDA, MPS or the CPU, loads a model once, and locks the device for each step that uses it."""
+
+    device: str | None = Field(None, description="auto, cpu, mps, cuda or cuda:N. " + _OR_THE_FILES.format("device"))
+    batch_size: int | None = Field(None, description="Images at once. " + _OR_THE_FILES.format("batch_size"))
+    workers: int | None = Field(None, description="Cores that decode. " + _OR_THE_FILES.format("workers"))
+    processes: int | None = Field(None, description="Copies of the model. " + _OR_THE_FILES.format("processes"))
+    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
+
+    def accelerator(self, settings: ComputeSettings) -> Accelerator:
+        return Accelerator(settings)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Accelerator]:  # type: ignore[override]
+        given = {name: getattr(self, name) for name in ("device", "batch_size", "workers", "processes")}
+        with plain_failures():
+            settings = self.project.compute.override({name: own for name, own in given.items() if own is not None})
+        with self.accelerator(settings) as accelerator:
             yield accelerator
 
-    return gpu
 
+class ProjectResource(dg.ConfigurableResource):
+    """The project's work folder, locked against other runs. It tells the webhook of a failure."""
 
-def project_resource(config: ProjectConfig) -> dg.ResourceDefinition:
-    gpu = resource_key(config, "gpu")
+    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
 
-    @dg.resource(required_resource_keys={gpu}, description="The project's work folder, locked against other runs.")
-    def project(context: dg.InitResourceContext) -> Iterator[Run]:
-        run = Run(config, getattr(context.resources, gpu))
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Run]:  # type: ignore[override]
+        run = Run(self.project)
         with ExitStack() as held:
             with logging_to(context.log), plain_failures():
                 held.enter_context(run.locked())
@@ -42,27 +59,4 @@ def project_resource(config: ProjectConfig) -> dg.ResourceDefinition:
             finally:
                 if context.instance and context.run:
                     with logging_to(context.log):
-                        report_failed_steps(config, context.instance, context.run.run_id)
-
-    return project
-
-
-@contextmanager
-def logging_to(target: logging.Logger | None) -> Iterator[None]:
-    """Sends progress and warnings from the layers below into the run's log."""
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if target is not None:
-                target.log(record.levelno, record.getMessage())
-
-    handler, level, propagates = Forward(), log.level, log.propagate
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-        log.propagate = propagates
+                        report_failed_steps(run.config, context.instance, context.run.run_id)

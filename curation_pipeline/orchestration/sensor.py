@@ -1,20 +1,22 @@
 """The sensor: one run for each burst of changes, once they have settled, and never two at once."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dagster as dg
 from pydantic import BaseModel
 
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.engine.run import Run
+from curation_pipeline.engine.status import held_overrides, reasons_to_run, staleness
+from curation_pipeline.engine.versions import code_versions
+from curation_pipeline.orchestration.file_listing import Listing, listing_of
+from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import CurationError
 from curation_pipeline.orchestration.jobs import EVERYTHING, PROJECT_TAG, job_name
 from curation_pipeline.orchestration.webhook import post_failure
-from curation_pipeline.stages.run import Run, code_version
-from curation_pipeline.stages.status import stale_assets
-from curation_pipeline.stages.watched import FOUND_BY_READING, WATCHED, watched_version
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import WorkFolder
 
@@ -35,69 +37,79 @@ class Cursor(BaseModel):
     handled: str = ""
     launch: str = ""  # the tag of the last run, until it has ended
     attempts: int = 0
+    succeeded: bool = False  # whether that run did
     unlocked: dict[str, float] = {}  # since when each run that claims to be going has not held the lock
-    problem: str = ""
+    busy_at: float = 0  # a listing from before then says nothing of the present
 
 
 class Look(NamedTuple):
     version: str
-    reason: str  # empty if everything is up to date
+    reason: str  # empty if there is nothing to run for
     at: float
+    overrides: dict[str, Any]  # those that still hold, by asset
 
 
-def look(config: ProjectConfig) -> Look:
-    started, run = time.time(), Run(config)
-    reasons = [reason for own in stale_assets(run).values() for reason in own]
+def look(config: ProjectConfig, listing: Listing) -> Look:
+    run = Run(config)
+    found = staleness(ASSETS, run, listing.versions)
+    reasons = reasons_to_run(ASSETS, found)
     # Files that only a run finds count while they are stale, or a failed run would set off another by finding them.
-    watched = [what for what in WATCHED if what not in FOUND_BY_READING or f"{what} changed" in reasons]
-    versions = [watched_version(run, what) for what in watched]
-    return Look(digest(versions, config.model_dump_json(), code_version())[:16], next(iter(reasons), ""), started)
+    unknown = {files.label for asset in ASSETS.values() for files in asset.files if files.found_by_reading}
+    files = {what: own for what, own in listing.versions.items() if what not in unknown or f"{what} changed" in reasons}
+    version = digest(files, config.model_dump_json(), [code_versions(asset, run) for asset in ASSETS.values()])[:16]
+    return Look(version, next(iter(reasons), ""), listing.started, held_overrides(found))
 
 
 class Watcher:
+    """All that it remembers between ticks is in the cursor, the Dagster instance and the work folder."""
+
     def __init__(self, config: ProjectConfig) -> None:
         self._config = config
-        self._thread = ThreadPoolExecutor(1)
-        self._looking: Future[Look] | None = None
 
     def tick(self, instance: dg.DagsterInstance, cursor: Cursor) -> dg.RunRequest | dg.SkipReason:
+        """Raises an error if the project cannot be watched, so that the tick fails."""
         try:
             self._config = load_config(self._config.file)  # the code location outlives edits to the project file
             if self._is_busy(instance, cursor):
-                self._looking = None
+                cursor.busy_at = time.time()
                 return dg.SkipReason("A run is in progress.")
             self._note_how_launch_ended(instance, cursor)
-            found = self._look()
+            if (listing := listing_of(self._config, cursor.busy_at, SECONDS_TO_LOOK)) is None:
+                return dg.SkipReason("Still listing files.")
+            found = look(self._config, listing)
         except CurationError as error:
-            if str(error) != cursor.problem:
-                post_failure(self._config, "", {"sensor": str(error)})
-            cursor.problem = str(error)
-            return dg.SkipReason(f"Cannot watch the project: {error}")
-        cursor.problem = ""
-        return self._decide(found, cursor) if found else dg.SkipReason("Still listing files.")
+            self._note_problem(instance, str(error))
+            raise CurationError(f"Cannot watch the project: {error}") from None
+        self._note_problem(instance, "")
+        return self._decide(found, cursor)
+
+    def _note_problem(self, instance: dg.DagsterInstance, problem: str) -> None:
+        """Tells the webhook once. This is not kept in the cursor, which Dagster does not save when a tick fails."""
+        key, storage = f"curation/problem/{self._config.key_prefix}", instance.daemon_cursor_storage
+        if storage.get_cursor_values({key}).get(key, "") != problem:
+            storage.set_cursor_values({key: problem})
+            if problem:
+                post_failure(self._config, "", {"sensor": problem})
 
     def _decide(self, found: Look, cursor: Cursor) -> dg.RunRequest | dg.SkipReason:
         if found.version != cursor.seen:
             cursor.seen, cursor.since, cursor.attempts = found.version, time.time(), 0
         if not found.reason:
-            cursor.handled = ""
+            cursor.handled, cursor.attempts = "", 0
+            if found.overrides:
+                held = " and ".join(found.overrides)
+                return dg.SkipReason(f"The override of {held} holds until the data or the project file changes.")
             return dg.SkipReason("Everything is up to date.")
-        if found.version == cursor.handled:
+        if found.version == cursor.handled and not cursor.succeeded:
             return dg.SkipReason("The last run did not finish, and nothing has changed since.")
+        if found.version == cursor.handled and cursor.attempts >= _MOST_ATTEMPTS:
+            raise CurationError(f"The last run succeeded, but the project is stale again ({found.reason}). Reload the code location.")
         if found.at - cursor.since < self._config.automation.settle_seconds:
             return dg.SkipReason("Waiting for the changes to settle.")
-        cursor.handled, cursor.attempts = found.version, cursor.attempts + 1
+        cursor.handled, cursor.attempts, cursor.succeeded = found.version, cursor.attempts + 1, False
         cursor.launch = f"{found.version}-{time.time_ns()}"
-        return dg.RunRequest(run_key=cursor.launch, tags={_LAUNCH_TAG: cursor.launch, "curation/reason": found.reason})
-
-    def _look(self) -> Look | None:
-        looking = self._looking or self._thread.submit(look, self._config)
-        self._looking = None
-        try:
-            return looking.result(SECONDS_TO_LOOK)
-        except TimeoutError:
-            self._looking = None if looking.done() else looking
-            return None
+        tags = {_LAUNCH_TAG: cursor.launch, "curation/reason": found.reason}
+        return dg.RunRequest(cursor.launch, run_config(self._config, found.overrides), tags)
 
     def _is_busy(self, instance: dg.DagsterInstance, cursor: Cursor) -> bool:
         """The lock is trusted over a run's status, which a killed run never changes."""
@@ -116,7 +128,9 @@ class Watcher:
     def _note_how_launch_ended(self, instance: dg.DagsterInstance, cursor: Cursor) -> None:
         """A run that crashed is tried again. One that failed on its input would only fail the same way."""
         for run in instance.get_runs(dg.RunsFilter(tags={_LAUNCH_TAG: cursor.launch})) if cursor.launch else ():
-            cursor.launch = ""
+            if not run.is_finished:
+                continue
+            cursor.launch, cursor.succeeded, cursor.busy_at = "", run.is_success, time.time()
             if run.status == dg.DagsterRunStatus.FAILURE and not instance.all_logs(
                 run.run_id, dg.DagsterEventType.STEP_FAILURE
             ):
@@ -142,3 +156,13 @@ def build_sensor(config: ProjectConfig) -> dg.SensorDefinition:
         return outcome
 
     return changes
+
+
+def broken_sensor(name: str, problem: str) -> dg.SensorDefinition:
+    """For a project that does not load, so that its silence is not taken for health."""
+
+    @dg.sensor(name=f"{name}_changes", default_status=dg.DefaultSensorStatus.RUNNING)
+    def fails() -> None:
+        raise CurationError(f"Cannot watch the project: {problem} Then reload the code location.")
+
+    return fails

@@ -13,8 +13,12 @@ _SECONDS = 10
 
 
 def report_failed_steps(config: ProjectConfig, instance: dg.DagsterInstance, run_id: str) -> None:
-    """One message for a run, whichever of the project's assets, checks or stores failed."""
-    if not config.automation.webhook:
+    """One message for a run, whichever of the project's assets, checks or stores failed.
+
+    Each step that has a process of its own calls this, under the project's lock, so the run's tags record the message.
+    """
+    tag = f"curation/webhook/{config.key_prefix}"
+    if not config.automation.webhook or (run := instance.get_run_by_id(run_id)) is None or run.tags.get(tag) == run_id:
         return
     failures = {}
     for entry in instance.all_logs(run_id, dg.DagsterEventType.STEP_FAILURE):
@@ -22,6 +26,7 @@ def report_failed_steps(config: ProjectConfig, instance: dg.DagsterInstance, run
         if (event.step_key or "").startswith(f"{config.key_prefix}__"):
             failures[(event.step_key or "").removeprefix(f"{config.key_prefix}__")] = failure_message(event)
     if failures:
+        instance.add_run_tags(run_id, {tag: run_id})  # by its id, since a retry inherits the tags
         post_failure(config, run_id, failures)
 
 

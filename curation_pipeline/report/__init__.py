@@ -1,1 +1,1 @@
-"""Thumbnails, plots and the HTML report. They draw what they are given, and load no model."""
+"""The conclusions, the galleries and plots, and the HTML page that holds them."""

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -15,7 +16,9 @@ from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.progress import log
 
 SIDE = 224
-_CELL, _GAP, _CAPTION, _SHEET_CELLS, _SHEET_ROWS = 112, 6, 18, 8, 3
+_CELL, _GAP, _LINE, _SHEET_CELLS, _SHEET_ROWS = 112, 6, 13, 8, 3
+_LETTERS_IN_CELL, _MOST_LINES = 17, 4
+MOST_ON_SHEET = _SHEET_CELLS * _SHEET_ROWS
 
 
 def load_thumbnails(
@@ -50,24 +53,27 @@ def overlay(image: Image.Image, strength: np.ndarray) -> Image.Image:
     return Image.composite(Image.new("RGB", image.size, (255, 0, 80)), image, alpha)
 
 
-def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> str:
-    """Each group's images side by side above its caption, for as many groups as fit."""
-    step, height = _CELL + _GAP, _CELL + _CAPTION + _GAP
-    sheet = Image.new("RGB", (_SHEET_CELLS * step, _SHEET_ROWS * height), "white")
-    font, row, column = ImageFont.load_default(11), 0, 0
-    for images, caption in groups:
-        images = images[:_SHEET_CELLS]
-        if column + len(images) > _SHEET_CELLS:
+def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[str, int]:
+    """Each group's images side by side above its number and caption. Also returns how many groups fit."""
+    font, placed, row, column = ImageFont.load_default(11), [], 0, 0
+    for number, (images, caption) in enumerate(groups, 1):
+        cells = min(max(len(images), 1), _SHEET_CELLS)
+        if column + cells > _SHEET_CELLS:
             if row + 1 == _SHEET_ROWS:
                 break
             row, column = row + 1, 0
-        tile = Image.new("RGB", (max(len(images), 1) * _CELL, _CELL + _CAPTION), "#eeeeee")
-        for position, image in enumerate(images):
+        lines = textwrap.wrap(f"{number}. {caption}", cells * _LETTERS_IN_CELL, max_lines=_MOST_LINES, placeholder="...")
+        placed.append((row, column, cells, images, "\n".join(lines)))
+        column += cells
+    tall = _CELL + _LINE * (1 + max(text.count("\n") for *_, text in placed)) + _GAP
+    sheet = Image.new("RGB", (_SHEET_CELLS * (_CELL + _GAP), (row + 1) * (tall + _GAP)), "white")
+    for row, column, cells, images, text in placed:
+        tile = Image.new("RGB", (cells * _CELL, tall), "#eeeeee")
+        for position, image in enumerate(images[:cells]):
             tile.paste(ImageOps.pad(image, (_CELL, _CELL), color="#eeeeee"), (position * _CELL, 0))
-        ImageDraw.Draw(tile).text((3, _CELL + 2), " ".join(caption.split())[:120], "black", font)
-        sheet.paste(tile, (column * step, row * height))
-        column += max(len(images), 1)
-    return data_uri(sheet.crop((0, 0, sheet.width, (row + 1) * height)))
+        ImageDraw.Draw(tile).multiline_text((3, _CELL + 2), text, "black", font, spacing=2)
+        sheet.paste(tile, (column * (_CELL + _GAP), row * (tall + _GAP)))
+    return data_uri(sheet), len(placed)
 
 
 def _fit(image: Image.Image, side: int) -> Image.Image:

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from curation_pipeline.encoders.accelerator import pick_device
+from curation_pipeline.compute.accelerator import pick_device
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.feeding import Prepared, Recipe, prepare_bytes
-from curation_pipeline.encoders.fitting import to_device
+from curation_pipeline.encoders.resizing import to_device
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec

@@ -9,7 +9,7 @@ from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.mining.strategies import STRATEGIES
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.run import Result
-from curation_pipeline.stages.schemas import HARD_SUBSET
+from curation_pipeline.store.schemas import HARD_SUBSET
 from curation_pipeline.stages.score_file import with_loss_field
 from curation_pipeline.store.files import encode_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output

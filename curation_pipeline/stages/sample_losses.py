@@ -4,7 +4,7 @@ import numpy as np
 
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.run import Result
-from curation_pipeline.stages.schemas import SAMPLE_LOSSES
+from curation_pipeline.store.schemas import SAMPLE_LOSSES
 from curation_pipeline.stages.score_file import score_file_losses
 from curation_pipeline.store.workdir import Output
 

@@ -32,7 +32,7 @@ from curation_pipeline.stages.checkpoint_vectors import vectors_for
 from curation_pipeline.stages.embeddings import has_mirrored, open_embeddings, stored_encoder
 from curation_pipeline.stages.failures import failures_in, mark_judgements
 from curation_pipeline.stages.judgements import DETAILS, STANDINGS
-from curation_pipeline.stages.schemas import JUDGEMENT_COLUMNS
+from curation_pipeline.store.schemas import JUDGEMENT_COLUMNS
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
 

@@ -5,27 +5,42 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from curation_pipeline.assets.checks import Verdict, rejected_share
+from curation_pipeline.assets.judgements import judgements
+from curation_pipeline.assets.raw_images import raw_images
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.engine.run import Run
+from curation_pipeline.engine.step import run_step
+from curation_pipeline.engine.stores import TableStore
+from curation_pipeline.store.layout import SCAN_FILE
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.feedback.splits import SPLITS
-from curation_pipeline.stages.checks import Verdict, rejected_share
-from curation_pipeline.stages.judgements import judgements
-from curation_pipeline.stages.raw_images import raw_images
-from curation_pipeline.stages.run import Run
-from curation_pipeline.stages.watched import SCAN_FILE
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.store.workdir import Output, WorkFolder
 
 _REASONS_SHOWN = 10
+
+
+class _Trial(TableStore):
+    """Writes to the scratch folder, but follows on from the project's own last outputs, as a run would."""
+
+    def __init__(self, trial: ProjectConfig, project: ProjectConfig) -> None:
+        super().__init__(trial)
+        self._project = WorkFolder(project.work_path)
+
+    def latest(self, asset: str) -> Output | None:
+        return self._project.latest(asset)
 
 
 def check_project(config: ProjectConfig) -> list[Verdict]:
     """Raises the error that a run would stop with."""
     with tempfile.TemporaryDirectory() as scratch:
-        run = Run(config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path)}))
+        trial = config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path)})
         if (config.work_path / SCAN_FILE).exists():  # so that unchanged files are not hashed again
             Path(scratch, SCAN_FILE).parent.mkdir()
             shutil.copyfile(config.work_path / SCAN_FILE, Path(scratch, SCAN_FILE))
-        images = run.work.publish(raw_images(run))
-        feedback = run.work.publish(judgements(run, images, WorkFolder(config.work_path).latest("judgements")))
+        run, store = Run(trial), _Trial(trial, config)
+        images = store.publish(run_step(raw_images, run, store, Accelerator(config.compute), {}))
+        feedback = store.publish(run_step(judgements, run, store, Accelerator(config.compute), {"raw_images": images}))
         found, files, rows = list[Verdict](), images.table().to_pylist(), feedback.table().to_pylist()
         found.append(rejected_share(config, images, "image files", "raw_images"))
         found += [Verdict("warn", f"{row['path']}: {row['reason']}") for row in files if row["reason"]][

@@ -6,6 +6,7 @@ encoders/                 what is known of each encoder name, so that a run with
 locks/                    one for each running project; cleaning takes them all
 """
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.store.files import digest, is_remote, read_record, write_record
+from curation_pipeline.store.files import digest, is_remote, read_record, write_atomically, write_record
 from curation_pipeline.store.locks import hold
-from curation_pipeline.store.vectors import CACHE_FORMAT, VectorSpace
+from curation_pipeline.store.vectors import ID, VectorSpace
+
+USE_FORMAT = 2  # in format 1, the ids stood in the record itself, in hexadecimal
 
 
 class VectorCache:
@@ -35,14 +38,34 @@ class VectorCache:
         return os.path.relpath(workdir.resolve(), self.path.resolve()) if inside else str(workdir.resolve())
 
     def record_use(self, workdir: Path, use: str, needed: Sequence[tuple[Mapping[str, Any], np.ndarray]]) -> None:
-        """`needed` holds a description of each space and its packed ids. It replaces the last record of this `use`."""
-        lists: dict[str, list[str]] = {}
+        """`needed` holds a description of each space and its packed ids. It replaces the last record of this `use`.
+
+        Each list of ids is a file named by its hash, so an unchanged list is not written again.
+        """
+        folder, lists = self.uses_folder(workdir), dict[str, list[str]]()
         for description, ids in needed:
-            lists.setdefault(ids.tobytes().hex(), []).append(space_name(description))
-        record = {"workdir": self.address(workdir), "needs": [{"spaces": s, "ids": ids} for ids, s in lists.items()]}
-        path = self.uses_folder(workdir) / f"{use}.json"
-        if read_record(path, CACHE_FORMAT) != record:
-            write_record(path, record, CACHE_FORMAT)
+            data = ids.tobytes()
+            name = f"{use}.{hashlib.sha256(data).hexdigest()[:32]}.ids"
+            if not ((folder / name).exists() and (folder / name).read_bytes() == data):
+                write_atomically(folder / name, data)
+            lists.setdefault(name, []).append(space_name(description))
+        if self._record(workdir, use, {"needs": [{"spaces": s, "file": name} for name, s in lists.items()]}):
+            for path in folder.glob(f"{use}.*.ids"):
+                if path.name not in lists:
+                    path.unlink()
+
+    def record_project(self, workdir: Path, file: Path, checkpoints: Sequence[Path]) -> None:
+        """So that cleaning another project spares the checkpoints that this one names."""
+        if self._lockable or is_remote(self.path):
+            named = [str(path.resolve()) for path in checkpoints]
+            self._record(workdir, "project", {"needs": [], "file": str(file), "checkpoints": named})
+
+    def _record(self, workdir: Path, use: str, content: dict[str, Any]) -> bool:
+        """Returns whether the record changed."""
+        path, record = self.uses_folder(workdir) / f"{use}.json", {"workdir": self.address(workdir), **content}
+        if changed := read_record(path, USE_FORMAT) != record:
+            write_record(path, record, USE_FORMAT)
+        return changed
 
     @contextmanager
     def in_use(self, workdir: Path) -> Iterator[None]:
@@ -71,3 +94,12 @@ class VectorCache:
 
 def space_name(description: Mapping[str, Any]) -> str:
     return f"{description['view']}-{digest(description)[:20]}"
+
+
+def needed_ids(record: Path, need: Mapping[str, Any]) -> np.ndarray | None:
+    """The packed ids of one need in a record of use. None if their file is missing or damaged."""
+    if "ids" in need:
+        return np.frombuffer(bytes.fromhex(need["ids"]), ID)
+    file = record.parent / need["file"]
+    data = file.read_bytes() if file.exists() else b"missing"
+    return np.frombuffer(data, ID) if hashlib.sha256(data).hexdigest()[:32] in need["file"] else None

@@ -10,6 +10,7 @@ from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output, WorkFolder
 
 CHECKPOINTS = "reward_checkpoint"
+_ROLLED_BACK = "It was rolled back."
 
 
 def now() -> str:
@@ -75,6 +76,8 @@ def unpin(work: WorkFolder) -> None:
     with work.lock():
         history = History.load(work)
         history.pinned, history.by_hand = False, history.by_hand + 1
+        if history.entries and history.entries[-1].reason != _ROLLED_BACK:
+            history.entries[-1].data = ""  # the next run compares the newest candidate with the one in use
         history.save(work)
 
 
@@ -87,7 +90,7 @@ def roll_back(work: WorkFolder) -> str:
         usable = [e for e in earlier if e.promoted and e.version != history.current and history.output(work, e.version)]
         if not (leaving and usable):
             raise ConfigError("There is no earlier checkpoint to return to. See 'curation history'.")
-        leaving.promoted, leaving.reason = False, "It was rolled back."
+        leaving.promoted, leaving.reason = False, _ROLLED_BACK
         return _switch(work, history, usable[-1].version)
 
 

@@ -1,11 +1,17 @@
-"""The names of a checkpoint's files and a fine-tuning job's, for the code that writes them and the code that cleans."""
+"""The names of stored files, for the code that writes them, the code that reads them, and the code that cleans."""
 
 # In a checkpoint folder.
 MANIFEST, WEIGHTS, MODEL_CARD = "reward.json", "heads.safetensors", "README.md"
 TUNED_WEIGHTS, ENCODER_FOLDER = "tuned.safetensors", "encoder"
 
-# In the work folder.
-JOBS_FOLDER, ENCODER_COPIES = "finetune", "encoders"
+# In other outputs.
+ENCODER_FILE, REPORT_FILE, SUBSET_SETTINGS = "encoder.json", "report.html", "settings.json"
+FITS_FILE, REFERENCES_FILE = "fits.safetensors", "references.safetensors"
+
+# In the work folder: memos, which only save work.
+JOBS_FOLDER, ENCODER_COPIES, FEATURES_FOLDER = "finetune", "encoders", "features"
+SCAN_FILE, SCORED = "raw_images/scan.parquet", "sample_losses/scored"
+MASK_LIST, PARSED_FEEDBACK = "judgements/attachments.json", "judgements/parsed"
 
 # In a job's folder.
 JOB_FILE, JOB_STATE, JOB_IMAGE_INDEX, JOB_IMAGES = "job.json", "state.safetensors", "images.parquet", "images.bin"

@@ -6,6 +6,7 @@ space.json      what the vectors are: encoder weights, decoder, preprocessing, v
 checked.json    when each shard last passed its checksum
 """
 
+import binascii
 import hashlib
 import io
 import re
@@ -20,6 +21,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow as pa
 
 from curation_pipeline.errors import StoreError
 from curation_pipeline.progress import log
@@ -42,8 +44,16 @@ _SECONDS_BETWEEN_CHECKSUMS = 30 * 24 * 3600  # a failing disk changes no file's 
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
-def pack_ids(ids: Iterable[str]) -> np.ndarray:
+def pack_ids(ids: Iterable[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
     """SHA-256 ids in hexadecimal, as an array that sorts and searches quickly."""
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        digits = ids.cast(pa.binary(2 * ID.itemsize))
+        parts = (
+            binascii.unhexlify(part.buffers()[1].slice(64 * part.offset, 64 * len(part)))
+            for part in getattr(digits, "chunks", [digits])
+            if len(part)
+        )
+        return np.frombuffer(b"".join(parts), ID)
     return np.frombuffer(b"".join(map(bytes.fromhex, ids)), ID)
 
 

@@ -49,10 +49,22 @@ class Output:
     metadata: dict[str, Any]
     pending: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)
     made_from: Mapping[str, str] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # the run configuration that it was made with
 
     @property
     def version(self) -> str:
         return self.folder.name
+
+    @property
+    def is_empty(self) -> bool:
+        """True of a checkpoint when there was nothing to train on."""
+        return not self.checksums
+
+    def file(self, name: str) -> Path | None:
+        return self.folder / name if name in self.checksums else None
+
+    def table_version(self, name: str = MAIN_TABLE) -> str:
+        return self.checksums[f"{name}.parquet"][:16]
 
     def has_table(self, name: str) -> bool:
         return f"{name}.parquet" in self.checksums
@@ -123,7 +135,8 @@ class WorkFolder:
         if record is None:
             return None
         folder = self.path / asset / record["version"]
-        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"], {}, record["made_from"])
+        origin = record["made_from"], record.get("overrides", {})
+        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"], {}, *origin)
         return output if _intact(output, record["stamps"]) else None
 
 
@@ -135,6 +148,7 @@ def _record(output: Output) -> dict[str, Any]:
         "stamps": {name: file_stamp((output.folder / name).stat()) for name in output.checksums},
         "metadata": output.metadata,
         "made_from": dict(output.made_from),
+        "overrides": dict(output.overrides),
     }
 
 

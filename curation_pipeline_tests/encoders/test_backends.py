@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.runner import Runner
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import CurationError

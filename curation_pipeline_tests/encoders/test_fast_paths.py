@@ -12,7 +12,7 @@ from PIL import Image
 
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.encoders import feeding, fitting
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec

@@ -11,7 +11,7 @@ from curation_pipeline.store.vectors import VectorSpace, pack_ids
 
 FAULTS = """
 import resource
-from curation_pipeline.encoders.heap import keeping_freed_memory
+from curation_pipeline.compute.heap import keeping_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.encoders.ray_workers import plan_actors
+from curation_pipeline.compute.ray_workers import plan_actors
 from curation_pipeline.errors import InputError
 from curation_pipeline_tests.support.servers import wait_for
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 from curation_pipeline import load_reward
 from curation_pipeline.config.learning import FinetuneSettings
-from curation_pipeline.encoders.accelerator import Accelerator
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.finetune.trainer import rate_factor
 from curation_pipeline.finetune.unfreezing import unfreeze
-from curation_pipeline.stages.finetuning import Job
+from curation_pipeline.finetune.job import Job
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
 

@@ -1,0 +1,94 @@
+"""The checks of assets' outputs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.evaluation.headlines import headlines, subset_and_random
+from curation_pipeline.evaluation.sentences import model_sentences, subset_sentence
+from curation_pipeline.report.conclusions import why_not_promoted
+from curation_pipeline.store.workdir import Output
+
+
+class Verdict(NamedTuple):
+    level: Literal["pass", "warn", "block"]
+    message: str
+
+
+class Check(NamedTuple):
+    asset: str
+    name: str
+    description: str
+    judge: Callable[[Output], Verdict]
+    may_block: bool = False
+
+
+def checks_of(config: ProjectConfig) -> list[Check]:
+    def few_rejected(asset: str, noun: str, table: str) -> Check:
+        description = f"Warns if any {noun} are rejected, and stops the run above checks.max_rejected."
+        return Check(asset, "few_rejected", description, partial(rejected_share, config, noun=noun, table=table), True)
+
+    return [
+        few_rejected("raw_images", "image files", "raw_images"),
+        few_rejected("judgements", "feedback records", "judgements"),
+        few_rejected("image_embeddings", "images to decode", "raw_images"),
+        Check("review_queue", "sources_agree", "Warns if two sources of one aspect run opposite ways.", sources_agree),
+        Check(
+            "evaluation",
+            "better_than_chance",
+            "Warns if the model is not clearly better than chance for some aspect.",
+            lambda output: better_than_chance(output.table()),
+        ),
+        Check(
+            "reward_checkpoint",
+            "candidate_promoted",
+            "Warns if the newly trained candidate is not used, and says why.",
+            promotion_verdict,
+        ),
+        Check(
+            "evaluation",
+            "subset_beats_random",
+            "Warns if a head trained on the subset does clearly worse than one trained on as many random judgements.",
+            lambda output: subset_against_random(output.table()),
+        ),
+    ]
+
+
+def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> Verdict:
+    rejected, total, limit = output.metadata["rejected"], output.metadata["rows"], config.checks.max_rejected
+    if not rejected:
+        return Verdict("pass", f"None of {total:,} {noun} is rejected.")
+    message = f"{rejected:,} of {total:,} {noun} are rejected; the '{table}' table gives each one's reason."
+    if example := output.metadata.get("first_rejection"):
+        message += f" The first: {example}."
+    if rejected / total <= limit:
+        return Verdict("warn", message)
+    return Verdict("block", f"{message} That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit.")
+
+
+def sources_agree(review: Output) -> Verdict:
+    if warnings := review.metadata.get("opposite_sources"):
+        return Verdict("warn", " ".join(warnings))
+    return Verdict("pass", "No two sources of one aspect clearly run opposite ways.")
+
+
+def promotion_verdict(checkpoint: Output) -> Verdict:
+    if checkpoint.metadata.get("promoted", True):
+        return Verdict("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
+    return Verdict("warn", why_not_promoted(checkpoint))
+
+
+def subset_against_random(table: pa.Table) -> Verdict:
+    compared = subset_and_random(table)
+    if not compared:
+        return Verdict("pass", "The subset was not compared with a random one.")
+    return Verdict("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
+
+
+def better_than_chance(table: pa.Table) -> Verdict:
+    found = headlines(table)
+    doubtful = {own.row["aspect"] for own in found} - {own.row["aspect"] for own in found if own.beats_chance}
+    return Verdict("warn" if doubtful else "pass", " ".join(model_sentences(table)) or "No model was evaluated.")

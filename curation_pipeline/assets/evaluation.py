@@ -1,0 +1,59 @@
+"""The asset `evaluation`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.errors import StoreError
+from curation_pipeline.config.learning import TrainSettings
+
+
+@asset(
+    settings=[*LEARNING_SETTINGS, "evaluation", "review.threshold"],
+    files=LEARNING_FILES,
+    plugins=[plugins.kinds, plugins.strategy, plugins.rival_strategies],
+    uses_device=True,
+)
+def evaluation(
+    context: Context,
+    reward_checkpoint: Output,
+    sample_losses: Output,
+    review_queue: Output,
+    hard_subset: Output,
+    raw_images: ImageFiles,
+    judgements: Judgements,
+    image_embeddings: Vectors,
+    prompt_embeddings: Vectors,
+) -> Tables:
+    """Held-out figures with intervals: the checkpoint against chance and the raters, and the subset against others."""
+    if why := nothing_to_learn(context, judgements, image_embeddings):
+        return Tables.empty(EVALUATION, why)
+    if reward_checkpoint.is_empty:
+        raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
+    from curation_pipeline.evaluation.evaluator import Evaluator
+    from curation_pipeline.evaluation.tables import evaluation_tables
+    from curation_pipeline.mining.subset import build_arms
+    from curation_pipeline.reward.checkpoint import Checkpoint
+
+    config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
+    mined, train = (sample_losses, review_queue, hard_subset), TrainSettings(**checkpoint.lineage["train"])
+    # An earlier checkpoint that stays in use may hold the fits of other code.
+    fitted = (*mined, reward_checkpoint) if reward_checkpoint.metadata.get("promoted") else mined
+    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *fitted)
+    arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
+    vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+    evaluator = Evaluator(judgements, learners, review_queue, arms, vectors, config.evaluation)
+    return evaluation_tables(evaluator, arms, checkpoint, reward_checkpoint.folder, config.evaluation)

@@ -1,0 +1,96 @@
+"""The files outside the graph that assets read."""
+
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.declaration import Files, Stamps
+from curation_pipeline.engine.run import Run
+from curation_pipeline.feedback.decisions import decision_files
+from curation_pipeline.feedback.formats.from_images import RatingFunction
+from curation_pipeline.hashing.code import helper_files
+from curation_pipeline.images.locations import stamp_of
+from curation_pipeline.store.files import file_digest, read_record
+from curation_pipeline.store.history import History
+from curation_pipeline.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
+from curation_pipeline.store.tables import read_memo
+from curation_pipeline.store.undecodable import read_undecodable
+from curation_pipeline.store.workdir import WORK_FORMAT
+
+
+def _images(run: Run) -> Stamps:
+    for source in run.inputs.listed:
+        files = run.inputs.files(source)
+        yield from files
+        if not source.is_folder:
+            plain = [file.name for file in files if not source.is_container(file.name)]
+            yield from sorted(source.caption_files(plain, files).values())
+
+
+def _feedback_with_images(run: Run) -> Stamps:
+    embedded = run.inputs.embedded.items()
+    return ((f"{source.label}/{file.name}", file.stamp) for source, files in embedded for file in files)
+
+
+def _linked_images(run: Run) -> Stamps:
+    scan = read_memo(run.work.path / SCAN_FILE, ["source", "path", "status"])
+    for row in scan.filter(pc.field("status") == "link").to_pylist() if scan else ():
+        if source := run.inputs.sources.get(row["source"]):
+            yield row["path"], stamp_of(source.locate(row["path"]))
+
+
+def _feedback(run: Run) -> Stamps:
+    for format in run.inputs.formats:
+        entry = format.settings
+        if not format.reads_images:
+            yield from ((f"{s.label}/{file.name}", file.stamp) for s, file in run.inputs.feedback_files(entry))
+        if entry.class_map:
+            yield entry.class_map, stamp_of(str(run.config.resolve(entry.class_map)))
+        if isinstance(format, RatingFunction):
+            yield from _users_code(format.file)
+
+
+def _decisions(run: Run) -> Stamps:
+    return ((file.name, stamp_of(str(file))) for file in decision_files(run.config.root, run.config.review.decisions))
+
+
+def _masks(run: Run) -> Stamps:
+    listed = (read_record(run.work.path / MASK_LIST, WORK_FORMAT) or {}).get("locations", [])
+    return ((location, stamp_of(location)) for location in listed)
+
+
+def _undecodable(run: Run) -> Stamps:
+    return sorted((row["image_id"], row["reason"]) for row in read_undecodable(run.work).to_pylist())
+
+
+def _scorer(run: Run) -> Stamps:
+    if score_file := run.config.losses.score_file:
+        yield from _users_code(run.config.resolve(score_file))
+    yield from _checkpoint(run, run.config.losses.checkpoint)
+
+
+def _checkpoint(run: Run, folder: str | None) -> Stamps:
+    """By content, so that a copy retrains nothing. The manifest holds the hash of a fine-tuned encoder."""
+    return _contents([run.config.resolve(folder) / name for name in (MANIFEST, WEIGHTS)] if folder else [])
+
+
+def _users_code(file: Path) -> Stamps:
+    return _contents([file, *(helper_files(file) if file.is_file() else ())])
+
+
+def _contents(files: list[Path]) -> Stamps:
+    return ((file.name, file_digest(file) if file.is_file() else "missing") for file in files)
+
+
+IMAGES = Files("the image files", _images)
+FEEDBACK_WITH_IMAGES = Files("the feedback files that may hold images", _feedback_with_images)
+LINKED_IMAGES = Files("the images that rows point to", _linked_images, found_by_reading=True)
+FEEDBACK = Files("the feedback files", _feedback)
+DECISIONS = Files("the review decisions", _decisions)
+MASKS = Files("the mask files", _masks, found_by_reading=True)
+UNDECODABLE = Files("the list of images that fail to decode", _undecodable, found_by_reading=True)
+ENCODER = Files("the encoder's files", lambda run: [("", run.encoder_spec.stamp())])
+SCORER = Files("the scorer's files", _scorer)
+STARTING_HEAD = Files("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
+PIN = Files("the pinned checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
+TEMPLATES = Files("its templates", lambda _: _contents(sorted(Path(__file__).parents[1].glob("report/templates/*"))))

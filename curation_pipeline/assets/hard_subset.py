@@ -1,0 +1,47 @@
+"""The asset `hard_subset`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.mining.strategy_names import strategy_of
+
+
+@asset(
+    settings=[*LEARNING_SETTINGS, "select", "losses.is_users_own", "losses.loss_field"],
+    files=LEARNING_FILES,
+    plugins=[plugins.kinds, plugins.strategy],
+    overrides="select",
+)
+def hard_subset(
+    context: Context,
+    sample_losses: Output,
+    review_queue: Annotated[Output, Only((TABLE,))],
+    judgements: Annotated[Judgements, Only((TABLE,))],
+    image_embeddings: Vectors,
+    prompt_embeddings: Vectors,
+) -> Tables:
+    """The judgements most worth training on, each with the reason why it was chosen."""
+    config = context.config
+    settings = config.select.override({"strategy": strategy_of(config.select, users_loss=config.losses.is_users_own)})
+    if not sample_losses.metadata["rows"]:
+        note = sample_losses.metadata.get("note", "There are no losses to select by.")
+        return Tables.empty(HARD_SUBSET, note, settings=settings.model_dump())
+    from curation_pipeline.mining.subset import build_pool, subset_table
+
+    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue)
+    pool = build_pool(judgements, learners, sample_losses, review_queue, settings)
+    return subset_table(judgements, pool, settings, config.seed, config.losses.loss_field)

@@ -1,0 +1,54 @@
+"""The asset `image_embeddings`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.encoders.project_vectors import embed_all_images, embed_no_images
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.feedback.judgements import OK
+
+
+_NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
+
+
+# After the judgements, so that a wrong column stops a run early and masked images get patch tokens in one pass.
+@asset(
+    settings=["encoder", "flip", "cache", "compute.cache_variant", "losses.is_users_own", "feedback"],
+    files=[files.ENCODER],
+    plugins=[plugins.back_end],
+    uses_device=True,
+    always_runs=True,
+)
+def image_embeddings(
+    context: Context, raw_images: Images, judgements: Annotated[Output | None, Only((TABLE,))]
+) -> Embedded:
+    """The encoder's pooled and mid-layer features for each image. Computes only what the cache lacks."""
+    config = context.config
+    if config.losses.is_users_own and not config.feedback:
+        return embed_no_images(raw_images, _NOT_NEEDED)
+    return embed_all_images(context.embedder, raw_images, _masked_images(judgements), flip=config.flip)
+
+
+def _masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:
+    """Images can be embedded before there are judgements."""
+    present = pc.unique(judgements.table(columns=["kind"])["kind"]).to_pylist() if judgements else []
+    kinds = [name for name in present if name in KINDS and KINDS[name].head == REGIONS]
+    if not (judgements and kinds):
+        return pa.array([], pa.string())
+    table = judgements.table(columns=["kind", "status", "image_ids"])
+    return pc.list_flatten(table.filter(pc.field("kind").isin(kinds) & (pc.field("status") == OK))["image_ids"])

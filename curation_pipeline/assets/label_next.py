@@ -1,0 +1,45 @@
+"""The asset `label_next`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.feedback.prompts import files_and_prompts
+
+
+@asset(settings=[*LEARNING_SETTINGS, "label_next"], files=LEARNING_FILES, plugins=[plugins.kinds])
+def label_next(
+    context: Context,
+    reward_checkpoint: Output,
+    review_queue: Annotated[Output, Only((f"{OPEN_TABLE}.parquet",))],
+    raw_images: Images,
+    judgements: Judgements,
+    image_embeddings: Vectors,
+    prompt_embeddings: Vectors,
+) -> Tables:
+    """The new images or pairs that would teach the model most, and the questions that need another vote."""
+    config, embeddings = context.config, image_embeddings.open(prompt_embeddings)
+    if not config.label_next.budget:
+        return Tables.empty(LABEL_NEXT, "The budget is 0.")
+    if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
+        return Tables.empty(LABEL_NEXT, "No image is embedded.")
+    from curation_pipeline.mining.label_next import Advisor
+    from curation_pipeline.mining.label_next_table import checkpoint_to_advise_by, questions_to_ask, task_to_teach
+
+    task = task_to_teach(learners_for(context, judgements, image_embeddings, prompt_embeddings), config)
+    checkpoint = checkpoint_to_advise_by(reward_checkpoint) if task else None
+    advisor = Advisor(embeddings, task, checkpoint, prompts=prompt_embeddings.encoder is not None, seed=config.seed)
+    return questions_to_ask(advisor, candidates, judgements, review_queue, config)

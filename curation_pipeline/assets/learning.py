@@ -1,0 +1,60 @@
+"""What every asset that fits heads declares, and how it gets its learners."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from curation_pipeline.assets.files import STARTING_HEAD, UNDECODABLE
+from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE
+from curation_pipeline.store.workdir import Output
+
+if TYPE_CHECKING:
+    from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+    from curation_pipeline.reward.learner import Learner
+
+TABLE = "table.parquet"
+LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
+LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
+# Which other images are embedded plays no part, so new images without labels train nothing.
+Vectors = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
+# Images are named by their content, so where they lie plays no part.
+ImageFiles = Annotated[Images, Only()]
+
+
+def nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmbeddings) -> str | None:
+    """The reason, if there is nothing."""
+    if not context.config.feedback or not len(judgements):
+        return "There is no feedback to learn from. Add a 'feedback' entry to the project file."
+    if images.encoder is None:
+        return "No image is embedded. Materialize image_embeddings again."
+    if not len(judgements.train_rows):
+        return (
+            f"None of the {len(judgements):,} judgements is usable and in the training split. See the 'judgements' "
+            "table. Judgements with one prompt or group share one split."
+        )
+    return None
+
+
+def learners_for(
+    context: Context, judgements: Judgements, images: StoredEmbeddings, prompts: StoredEmbeddings, *upstream: Output
+) -> list["Learner"]:
+    """One for each task, with what the `upstream` assets have fitted, and with this asset's last fits to start from."""
+    from curation_pipeline.reward.assembly import build_learners
+    from curation_pipeline.reward.fits import restore_fits, warm_start
+
+    learners = build_learners(context.config, judgements, images, prompts, context.memo(FEATURES_FOLDER))
+    restore_fits(learners, *filter(None, (output.file(FITS_FILE) for output in upstream)))
+    if context.earlier and context.earlier_has_this_code and (file := context.earlier.file(FITS_FILE)):
+        warm_start(learners, file)
+    return learners
+
+
+def vectors_for(
+    context: Context, files: Images, images: StoredEmbeddings, prompts: StoredEmbeddings
+) -> "CheckpointVectors":
+    from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+
+    return CheckpointVectors(images.open(prompts), prompts.encoder is not None, context.embedder, files)

@@ -1,0 +1,44 @@
+"""Which of the registered plug-ins a project uses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from curation_pipeline.encoders.spec import BACKENDS
+from curation_pipeline.engine.run import Run
+from curation_pipeline.feedback.formats import FORMATS
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.images.containers import CONTAINERS
+from curation_pipeline.images.sources import SOURCES
+from curation_pipeline.mining.strategy_names import STRATEGIES, strategy_of
+from curation_pipeline.registry import Registry
+
+Used = Iterator[tuple[Registry[Any], str]]
+
+
+def readers(run: Run) -> Used:
+    """Every container, since which of them are met is known only from the files."""
+    yield from ((CONTAINERS, suffix) for suffix in CONTAINERS)
+    schemes = {label.partition("://")[0] for label in run.inputs.sources if "://" in label}
+    yield from ((SOURCES, scheme) for scheme in sorted(schemes) if scheme in SOURCES)
+
+
+def formats(run: Run) -> Used:
+    return ((FORMATS, entry.format) for entry in run.config.feedback if entry.format and not entry.function)
+
+
+def kinds(run: Run) -> Used:
+    return ((KINDS, layout.kind) for format in run.inputs.formats for layout in format.layouts)
+
+
+def back_end(run: Run) -> Used:
+    """Only one from outside: the vectors of a built-in one stay valid in every release."""
+    if BACKENDS.is_added(name := run.encoder_spec.backend):
+        yield BACKENDS, name
+
+
+def strategy(run: Run) -> Used:
+    yield STRATEGIES, strategy_of(run.config.select, users_loss=run.config.losses.is_users_own)
+
+
+def rival_strategies(_: Run) -> Used:
+    return ((STRATEGIES, name) for name in ("random", "top_loss"))

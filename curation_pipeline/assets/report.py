@@ -1,0 +1,54 @@
+"""The asset `report`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+
+
+@asset(
+    settings=[*LEARNING_SETTINGS, "key_prefix", "curate.class_"],
+    files=[*LEARNING_FILES, files.TEMPLATES],
+    plugins=[plugins.kinds],
+    uses_device=True,
+)
+def report(
+    context: Context,
+    reward_checkpoint: Output,
+    evaluation: Output,
+    image_scores: Output,
+    label_next: Output,
+    raw_images: Images,
+    sample_losses: Output,
+    review_queue: Output,
+    hard_subset: Output,
+    judgements: Judgements,
+    image_embeddings: StoredEmbeddings,
+    prompt_embeddings: Vectors,
+) -> Html:
+    """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
+    from curation_pipeline.report.contents import report_page
+    from curation_pipeline.report.galleries import Galleries
+
+    given = [reward_checkpoint, evaluation, image_scores, label_next, sample_losses, review_queue, hard_subset]
+    given += [raw_images.output, judgements.output, image_embeddings.output]
+    outputs = {output.asset: output for output in given}
+    galleries, heat_maps = Galleries(outputs, raw_images, judgements, context.inputs.sources), None
+    if not reward_checkpoint.is_empty and image_embeddings.output.metadata.get("with_patch_tokens"):
+        tasks = [learner.task for learner in learners_for(context, judgements, image_embeddings, prompt_embeddings)]
+        heat_maps = galleries.heat_maps(tasks, vectors_for(context, raw_images, image_embeddings, prompt_embeddings))
+    config = context.config
+    return report_page(config.key_prefix, outputs, raw_images, judgements, galleries, heat_maps, config.curate.class_)

@@ -1,0 +1,124 @@
+"""The asset `reward_checkpoint`: a candidate is trained, and the asset is whichever checkpoint is then in use."""
+
+from typing import TYPE_CHECKING, Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.reward.stored import Trained
+from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.store.layout import REFERENCES_FILE
+from curation_pipeline.config.learning import EvaluationSettings
+from curation_pipeline.candidates.promotion import basis_of, promote, without_candidate
+
+
+if TYPE_CHECKING:
+    from curation_pipeline.candidates.validation import Validation
+
+
+def _uses_subset(config: ProjectConfig) -> bool:
+    return config.train.training_data in ("auto", "subset")
+
+
+def _read_of_judgements(config: ProjectConfig) -> list[str]:
+    """`train.weights` may name another column of the user's rows."""
+    return [TABLE, f"{DETAILS}.parquet"] if config.train.weights else [TABLE]
+
+
+def _read_of_losses(config: ProjectConfig) -> list[str]:
+    return [FITS_FILE, TABLE, REFERENCES_FILE] if _uses_subset(config) else [FITS_FILE]
+
+
+def _read_of_review(config: ProjectConfig) -> list[str]:
+    """The near-duplicates are left out of the model card's figures."""
+    return [f"{DUPLICATES_TABLE}.parquet", *([] if config.train.training_data == "all" else [TABLE])]
+
+
+def _read_of_subset(config: ProjectConfig) -> list[str]:
+    return [TABLE, SUBSET_SETTINGS] if _uses_subset(config) else []
+
+
+def _checkpoint_in_use(
+    context: Context,
+    work: WorkFolder,
+    candidate: Output,
+    *,
+    hard_subset: Output,
+    raw_images: Images,
+    judgements: Judgements,
+    image_embeddings: StoredEmbeddings,
+    prompt_embeddings: StoredEmbeddings,
+    **_: Output,
+) -> Output:
+    config = context.config
+    if candidate.is_empty:
+        return without_candidate(work, candidate, image_embeddings.encoder, has_feedback=bool(config.feedback))
+    selection = hard_subset.metadata["settings"] if _uses_subset(config) else None
+    basis = basis_of(config, candidate, selection, image_embeddings.encoder, prompts=bool(prompt_embeddings.encoder))
+
+    def validation() -> "Validation":
+        from curation_pipeline.candidates.validation import Validation
+
+        tasks = [own.task for own in learners_for(context, judgements, image_embeddings, prompt_embeddings)]
+        return Validation(tasks, vectors_for(context, raw_images, image_embeddings, prompt_embeddings))
+
+    return promote(work, candidate, basis, judgements.output.table_version(), validation)
+
+
+@asset(
+    settings=[
+        *LEARNING_SETTINGS,
+        *("train", "review.threshold", "evaluation.max_rows", "evaluation.bootstrap", "flip", "prompts", "split"),
+    ],
+    files=[*LEARNING_FILES, files.PIN],
+    plugins=[plugins.kinds, plugins.back_end, lambda run: plugins.strategy(run) if _uses_subset(run.config) else ()],
+    overrides="train",
+    uses_device=True,
+    choose=_checkpoint_in_use,
+)
+def reward_checkpoint(
+    context: Context,
+    sample_losses: Annotated[Output, Only(_read_of_losses)],
+    review_queue: Annotated[Output, Only(_read_of_review)],
+    hard_subset: Annotated[Output, Only(_read_of_subset)],
+    raw_images: ImageFiles,
+    judgements: Annotated[Judgements, Only(_read_of_judgements)],
+    image_embeddings: Vectors,
+    prompt_embeddings: Vectors,
+) -> Trained:
+    """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
+    if why := nothing_to_learn(context, judgements, image_embeddings):
+        return Trained(metadata={"note": why})
+    from curation_pipeline.candidates.training import train_candidate
+    from curation_pipeline.evaluation.evaluator import Evaluator
+    from curation_pipeline.mining.subset import build_arms
+
+    config, mined = context.config, (sample_losses, review_queue, hard_subset)
+    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *mined)
+    evaluation = EvaluationSettings(max_rows=config.evaluation.max_rows, bootstrap=config.evaluation.bootstrap)
+    arms = build_arms(judgements, learners, *mined, config.train, evaluation, config.review.threshold)
+    vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+    used = {"all": [], "cleaned": [review_queue], "subset": [hard_subset]}.get(config.train.training_data, mined)
+    lineage = {
+        "project": context.project,
+        "feedback": [entry.model_dump(exclude_defaults=True) for entry in config.feedback],
+        "inputs": {"judgements": judgements.output.table_version()} | {own.asset: own.version for own in used},
+        "train": config.train.model_dump(exclude={"finetune"} if config.train.mode == "head" else None),
+        "select": hard_subset.metadata["settings"] if _uses_subset(config) else None,
+        "seed": config.seed,
+    }
+    evaluator = Evaluator(judgements, learners, review_queue, arms, vectors, evaluation)
+    memos = context.memo(JOBS_FOLDER), context.memo(ENCODER_COPIES)
+    return train_candidate(config, judgements, arms, vectors, evaluator, lineage, *memos)

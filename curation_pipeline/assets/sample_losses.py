@@ -1,0 +1,55 @@
+"""The asset `sample_losses`."""
+
+from typing import Annotated
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.store.values import Html, Tables
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, TABLE, ImageFiles, Vectors, learners_for, nothing_to_learn, vectors_for
+from curation_pipeline.store.schemas import CURATED_IMAGES, DETAILS, DUPLICATES_TABLE, EVALUATION, HARD_SUBSET, IMAGE_SCORES, LABEL_NEXT, OPEN_TABLE, REVIEW_QUEUE, ROWS, SAMPLE_LOSSES, STANDINGS
+from curation_pipeline.store.layout import FITS_FILE, MASK_LIST, PARSED_FEEDBACK, SCAN_FILE, SCORED, JOBS_FOLDER, ENCODER_COPIES, SUBSET_SETTINGS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+
+
+def _read_of_judgements(config: ProjectConfig) -> list[str]:
+    """The user's own function also sees the other columns of their rows."""
+    return [TABLE, f"{DETAILS}.parquet"] if config.losses.is_users_own else [TABLE]
+
+
+@asset(
+    settings=[*LEARNING_SETTINGS, "losses"],
+    files=[*LEARNING_FILES, files.SCORER],
+    plugins=[plugins.kinds],
+    uses_device=True,
+)
+def sample_losses(
+    context: Context,
+    raw_images: ImageFiles,
+    judgements: Annotated[Judgements, Only(_read_of_judgements)],
+    image_embeddings: Vectors,
+    prompt_embeddings: Vectors,
+) -> Tables:
+    """Each training judgement's loss under a head that never saw its group, or under your own function."""
+    config = context.config
+    if config.losses.is_users_own:
+        from curation_pipeline.mining.score_file import RowScorer, users_losses
+
+        scorer = RowScorer(config.losses, config.root, context.inputs.sources)
+        return users_losses(scorer, judgements, raw_images, context.accelerator, context.memo(SCORED))
+    if why := nothing_to_learn(context, judgements, image_embeddings):
+        return Tables.empty(SAMPLE_LOSSES, why)
+    from curation_pipeline.mining.losses import losses_out_of_fold, losses_under_checkpoint
+
+    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
+    if config.losses.checkpoint:
+        vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        return losses_under_checkpoint(judgements, learners, config.resolve(config.losses.checkpoint), vectors)
+    return losses_out_of_fold(judgements, learners)

@@ -1,0 +1,135 @@
+"""Training a checkpoint: a head for each task, then the encoder if it is to be fine-tuned."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from curation_pipeline.config.learning import TrainSettings
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError, EncoderError
+from curation_pipeline.evaluation.evaluator import Evaluator
+from curation_pipeline.evaluation.skill import skill_of
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.splits import VAL
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.finetune.job import Rows, fine_tune
+from curation_pipeline.mining.arms import Arms
+from curation_pipeline.reward.assembly import class_name_tasks, learner_like
+from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
+from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+from curation_pipeline.reward.fits import encode_fits
+from curation_pipeline.reward.model_card import model_card
+from curation_pipeline.reward.stored import Trained
+from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.training import TrainedHead, train_head
+from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.store.files import digest, temporary_beside
+from curation_pipeline.store.layout import BEST, ENCODER_FOLDER, FITS_FILE, LAST, TUNED_WEIGHTS
+from curation_pipeline.store.schemas import TRAINING
+
+
+def train_candidate(
+    config: ProjectConfig,
+    judgements: Judgements,
+    every_arms: Sequence[Arms],
+    vectors: CheckpointVectors,
+    evaluator: Evaluator,
+    lineage: dict[str, Any],
+    jobs: Path,
+    encoder_copies: Path,
+) -> Trained:
+    """`jobs` and `encoder_copies` are folders to work in."""
+    encoder, device = every_arms[0].learner.embeddings.info, vectors.embedder.accelerator.device
+    named = class_name_tasks(judgements, config.feedback, encoder)
+    trained = [own for arms in every_arms for own in _train_task(arms, named, config.train, device)]
+    heads = {head.links.task.name: head for head, _ in trained}
+    summaries = {name: head.summary for name, head in heads.items()}
+    calibration = [entry for head in heads.values() for entry in calibrations(head.links)]
+    checkpoint = Checkpoint(encoder, [own.head for own in heads.values()], calibration, lineage | {"heads": summaries})
+    curves = [{"head": name} | point for name, head in heads.items() for point in head.curve]
+    beside: dict[str, Any] = _encoder_files(vectors.embedder, encoder, encoder_copies)
+    folder, metadata = jobs, dict[str, Any]()
+    if config.train.mode == "finetune":
+        tuned = fine_tune(config, judgements, checkpoint, [rows for _, rows in trained], vectors, jobs)
+        progress = {"steps": tuned.steps, "best_step": tuned.best_step}
+        lineage = checkpoint.lineage | {"finetune": progress}
+        checkpoint, last = replace(tuned.best, lineage=lineage), replace(tuned.last, lineage=lineage)
+        curves, folder = [{"head": "fine-tuning"} | point for point in tuned.curve], tuned.folder / BEST
+        of_last = {**last.files(), **beside, TUNED_WEIGHTS: tuned.folder / LAST / TUNED_WEIGHTS}
+        beside |= {TUNED_WEIGHTS: folder / TUNED_WEIGHTS} | {f"{LAST}/{name}": own for name, own in of_last.items()}
+        metadata = progress | {"job": tuned.folder.name}
+    for arms in every_arms:
+        _record_skill(arms, checkpoint, folder, vectors)
+    card = model_card(checkpoint, evaluator.of_checkpoint(checkpoint, folder))
+    metadata |= {
+        "computed": len(checkpoint.heads),
+        "encoder": checkpoint.encoder.label,
+        "untrained": checkpoint.encoder.untrained,
+        "data": ", ".join(dict.fromkeys(summary["data"] for summary in summaries.values())),
+        "training_rows": sum(summary["rows"] for summary in summaries.values() if not summary.get("derived")),
+        "heads": summaries,
+    }
+    shown = [
+        {"head": name} | {k: own[k] for k in ("data", "rows", "architecture", "l2")} for name, own in summaries.items()
+    ]
+    beside[FITS_FILE] = encode_fits([arms.learner for arms in every_arms])
+    curve = pa.Table.from_pylist(curves, TRAINING)
+    return Trained(checkpoint, card, curve, metadata=metadata, beside=beside, preview=pa.Table.from_pylist(shown))
+
+
+def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: CheckpointVectors) -> None:
+    task, outputs = arms.learner.task, None
+    summary, validation = checkpoint.lineage["heads"][task.name], task.rows_of(VAL)
+    if checkpoint.base or summary["architecture"] != "linear":
+        embeddings = vectors.for_rows(checkpoint, folder, "skill", [(task, validation)])
+        outputs = checkpoint.predict(task, embeddings, validation)
+    summary["skill"] = skill_of(arms, summary["data"], outputs)
+
+
+def _train_task(
+    arms: Arms, class_names: dict[str, Task], settings: TrainSettings, device: torch.device
+) -> Iterator[tuple[TrainedHead, Rows]]:
+    task = arms.learner.task
+    data, validation = arms.best_training_data() if settings.training_data == "auto" else (settings.training_data, {})
+    rows, held_out = arms.rows(data), np.zeros(0, int)
+    if not len(rows):
+        raise ConfigError(
+            f"train.data is '{data}', which holds no judgement for '{task.name}'. Select more, "
+            "or set train.data to auto or all."
+        )
+    if settings.mode == "finetune":
+        rows, held_out = arms.learner.hold_out(rows)
+    head = train_head(arms.learner, rows, arms.weighting, device)
+    head.summary |= {"data": data, "validation": validation}
+    yield head, (task, rows, held_out)
+    if task.head == SCORE and (named := class_names.get(task.aspect)):
+        own, held_out = (np.flatnonzero(np.isin(named.table_rows, task.table_rows[part])) for part in (rows, held_out))
+        if len(own):
+            head = train_head(learner_like(arms.learner, named), own, Weighting(TrainSettings(head="linear")), device)
+            head.summary |= {"data": data, "validation": {}, "derived": "the class's name"}
+            yield head, (named, own, held_out)
+
+
+def _encoder_files(embedder: Embedder, info: EncoderInfo, copies: Path) -> dict[str, Path]:
+    """A local encoder travels with the checkpoint. It is copied once, and every checkpoint links to that copy."""
+    spec = embedder.spec
+    if spec.folder is None:
+        return {}
+    if embedder.known != info:
+        raise EncoderError(f"The encoder '{spec.text}' changed since image_embeddings ran. Materialize that again.")
+    copy = copies / digest(info.model_dump(mode="json", exclude={"name"}))[:16]
+    if not copy.exists():
+        temporary = temporary_beside(copy)
+        temporary.mkdir()
+        for path in spec.local_files():
+            shutil.copyfile(path, temporary / path.name)
+        temporary.rename(copy)
+    return {f"{ENCODER_FOLDER}/{path.name}": path for path in sorted(copy.iterdir())}

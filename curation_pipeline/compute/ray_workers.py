@@ -1,0 +1,100 @@
+"""Jobs on Ray actors. Ray places them, restarts one that dies, and gives it its job again."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack
+from typing import Any
+
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.compute.parcel import pack
+from curation_pipeline.compute.worker import J, R, Setup, Worker
+from curation_pipeline.errors import ConfigError, CurationError, first_line
+
+_RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop
+_CORES_FOR_A_CPU_ACTOR = 4
+
+
+def on_ray(
+    accelerator: Accelerator, setup: Setup[J, R], jobs: Callable[[int], Iterable[J]], *, gpu: bool
+) -> Generator[R | CurationError, None, None]:
+    """`jobs` takes the number of actors."""
+    ray, settings = _connect(accelerator), accelerator.settings
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    count, resources, cores = plan_actors(nodes, settings, gpu=gpu)
+    share = settings.override(
+        {"device": "cuda" if "num_gpus" in resources else "cpu", "engine": "local", "processes": 1}
+    )
+    share = share.override({"workers": settings.workers or cores})
+    actor = ray.remote(Worker).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
+    packed = ray.put(pack(setup))
+    actors = [actor.remote(packed, share) for _ in range(count)]
+    pool = ray.util.ActorPool(actors)
+    try:
+        for job in jobs(count):
+            if not pool.has_free():
+                yield pool.get_next_unordered()
+            pool.submit(lambda worker, own: worker.run.remote(own), job)
+        while pool.has_next():
+            yield pool.get_next_unordered()
+    except ray.exceptions.RayActorError as error:
+        raise CurationError(
+            f"A Ray worker keeps dying: {first_line(error)} Finished work is kept: run again."
+        ) from None
+    finally:
+        for worker in actors:
+            ray.kill(worker)
+
+
+def plan_actors(
+    nodes: list[dict[str, float]], settings: ComputeSettings, *, gpu: bool
+) -> tuple[int, dict[str, float], int]:
+    """How many actors, what each reserves, and how many cores each may decode on. All of them fit at once."""
+    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1] if gpu and settings.device != "cpu" else []
+    if with_gpus:
+        cards = sum(int(node["GPU"]) for node in with_gpus)
+        count = settings.ray.actors or cards
+        on_each = math.ceil(count / cards)
+        cores = min(node.get("CPU", 1) / node["GPU"] for node in with_gpus) / on_each
+        return count, {"num_gpus": math.floor(1000 / on_each) / 1000, "num_cpus": 0}, max(int(cores), 1)
+    if gpu and settings.device.startswith("cuda"):
+        raise ConfigError("compute.device is cuda, but the Ray cluster has no GPU. Set it to auto or cpu.")
+    cpus = [node["CPU"] for node in nodes if node.get("CPU")]
+    if not cpus:
+        raise ConfigError("The Ray cluster has no CPUs to work on. Start its worker nodes first.")
+    each = (
+        min(cpus) / math.ceil(settings.ray.actors / len(cpus))
+        if settings.ray.actors
+        else min(*cpus, _CORES_FOR_A_CPU_ACTOR)
+    )
+    each = int(each) or math.floor(each * 1000) / 1000
+    return settings.ray.actors or sum(int(own // each) for own in cpus), {"num_cpus": each}, max(int(each), 1)
+
+
+def _connect(accelerator: Accelerator) -> Any:
+    """Connects for the rest of the step. A Ray that the caller has started is used, and left running."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise ConfigError(
+            "compute.engine is ray, which needs the 'ray' extra: install curation-pipeline[ray]."
+        ) from None
+    if ray.is_initialized():
+        return ray
+    address = accelerator.settings.ray.address or os.environ.get("RAY_ADDRESS")
+    local: dict[str, Any] = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    if not address:
+        _ = accelerator.device  # a Ray of our own knows nothing of other runs on this machine's cards
+    with ExitStack() as held:
+        held.callback(ray.shutdown)
+        try:
+            ray.init(address or "local", logging_level=logging.WARNING, **local)
+        except (ConnectionError, ValueError) as error:
+            raise ConfigError(
+                f"Cannot reach Ray at '{address or 'local'}': {first_line(error)} Check compute.ray.address."
+            ) from None
+        accelerator.keep(held.pop_all())
+    return ray

@@ -1,0 +1,31 @@
+"""What runs in a worker process or a Ray actor."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.compute.parcel import unpack
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.errors import CurationError
+
+J = TypeVar("J")
+R = TypeVar("R")
+Setup = Callable[[Accelerator], Callable[[J], R]]
+"""Runs once in each worker, loads its model, and returns the function that does one job. A job may be done twice."""
+
+
+class Worker(Generic[J, R]):
+    """`setup` is a packed `Setup`."""
+
+    def __init__(self, setup: bytes, settings: ComputeSettings) -> None:
+        self._setup, self._settings = setup, settings
+        self._work: Callable[[J], R] | None = None
+
+    def run(self, job: J) -> R | CurationError:
+        """A user's mistake is returned, so that it reaches them as its one message and is not retried."""
+        try:
+            if self._work is None:
+                self._work = unpack(self._setup)(Accelerator(self._settings, locks=False))
+            return self._work(job)
+        except CurationError as error:
+            return error

@@ -1,0 +1,41 @@
+"""What the cache knows of each encoder, so that a run with nothing to do loads no model."""
+
+import uuid
+from pathlib import Path
+
+from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
+from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
+from curation_pipeline.hashing.objects import Unhashable
+from curation_pipeline.store.files import digest, read_record, write_record
+from curation_pipeline.store.vectors import CACHE_FORMAT
+
+
+def recall(cache: Path, spec: EncoderSpec, code: str = "") -> EncoderInfo | None:
+    record = read_record(_memo(cache, spec, code), CACHE_FORMAT)
+    return None if record is None else EncoderInfo.model_validate(record)
+
+
+def remember(cache: Path, spec: EncoderSpec, info: EncoderInfo, code: str = "") -> None:
+    if recall(cache, spec, code) != info:
+        write_record(_memo(cache, spec, code), info.model_dump(mode="json"), CACHE_FORMAT)
+
+
+def back_end_variant(cache: Path, spec: EncoderSpec) -> str:
+    """Keeps apart the vectors of a plug-in back end whose code was edited. Empty for the code that the cache met first.
+
+    The vectors of a built-in back end stay valid in every release, so its code plays no part.
+    """
+    if not BACKENDS.is_added(spec.backend):
+        return ""
+    try:
+        version = BACKENDS.version(spec.backend)
+    except Unhashable:
+        return EDITED_BACK_END + uuid.uuid4().hex[:16]
+    path = cache / "encoders" / f"back-end-{digest(spec.backend)[:12]}.json"
+    if (first := read_record(path, CACHE_FORMAT)) is None:
+        write_record(path, first := {"version": version}, CACHE_FORMAT)
+    return "" if first["version"] == version else EDITED_BACK_END + version
+
+
+def _memo(cache: Path, spec: EncoderSpec, code: str) -> Path:
+    return cache / "encoders" / f"{spec.stamp()[:20]}{code}.json"

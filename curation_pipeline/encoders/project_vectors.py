@@ -1,0 +1,97 @@
+"""Embedding all of a project's images, or all of its prompts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.info import MID, PATCHES, POOLED, TEXT
+from curation_pipeline.encoders.stored import Embedded
+from curation_pipeline.encoders.views import View, prompt_id
+from curation_pipeline.images.catalog import Changed, usable
+from curation_pipeline.images.decoding import DECODER_VERSION
+from curation_pipeline.images.stored import Images
+from curation_pipeline.store.undecodable import with_failures
+from curation_pipeline.store.vectors import pack_ids
+
+PROMPTS = pa.schema({"prompt_id": pa.string(), "prompt": pa.string(), "truncated": pa.bool_()})
+_READ_TOGETHER = 8192
+
+
+def embed_all_images(embedder: Embedder, images: Images, masked: pa.ChunkedArray, *, flip: bool) -> Embedded:
+    """Only the `masked` image ids get patch tokens."""
+    present = _scanned_ids(images)
+    failures = lasting_failures(images, present)
+    ids = _without(present, failures["image_id"])
+    masked, packed = ids.filter(pc.is_in(ids, masked)), pack_ids(ids)
+    wanted = {
+        View(name, mirrored): pack_ids(masked) if name == PATCHES else packed
+        for name in (POOLED, MID, *([PATCHES] if len(masked) else []))
+        for mirrored in ((False, True) if flip else (False,))
+    }
+    embeddings, computed, failed = embedder.embed_images("image_embeddings", lambda: usable(images.output.table()), wanted)
+    for changed, decoder in ((True, None), (False, DECODER_VERSION)):
+        reasons = {image: str(problem) for image, problem in failed.items() if isinstance(problem, Changed) == changed}
+        failures = with_failures(failures, reasons, decoder).sort_by("image_id")
+    metadata = {
+        "computed": len(computed - failed.keys()),
+        "reused": len(ids) - len(computed),
+        "rejected": len(failures),
+        "rows": len(present),
+        "first_rejection": failures["reason"][0].as_py() if len(failures) else "",
+        "encoder": embeddings.info.label,
+        "untrained": embeddings.info.untrained,
+        "features": embeddings.info.pooled_dim + embeddings.info.mid_dim,
+        "with_patch_tokens": len(masked),
+    }
+    table, preview = pa.table({"image_id": _without(ids, failures["image_id"])}), failures if len(failures) else None
+    return Embedded(table, embeddings, flip, metadata=metadata, undecodable=failures, preview=preview)
+
+
+def embed_no_images(images: Images, note: str) -> Embedded:
+    nothing = pa.table({"image_id": pa.array([], pa.string())})
+    return Embedded(nothing, metadata={"note": note}, undecodable=lasting_failures(images, _scanned_ids(images)))
+
+
+def lasting_failures(images: Images, present: pa.Array) -> pa.Table:
+    """The same bytes fail the same way, so they are not decoded again."""
+    known = images.undecodable.filter(pc.field("decoder") == DECODER_VERSION)
+    return known.filter(pc.is_in(known["image_id"], present)) if len(known) else known
+
+
+def embed_all_prompts(embedder: Embedder, prompts: Sequence[str]) -> Embedded:
+    if (known := embedder.known) and not known.has_text:
+        return embed_no_prompts(embedder, f"{known.name} has no text tower")
+    embeddings, new, _ = embedder.embed_prompts("prompt_embeddings", prompts)
+    if not embeddings.info.has_text:
+        return embed_no_prompts(embedder, f"{embeddings.info.name} has no text tower")
+    space, ids = embeddings.space(View(TEXT)), list(map(prompt_id, prompts))
+    positions, cut = space.require(pack_ids(ids)), np.zeros(len(ids), bool)
+    for block in np.array_split(np.argsort(positions), len(ids) // _READ_TOGETHER + 1):
+        cut[block] = space.read(positions[block])[:, -1] > 0
+    metadata = {
+        "computed": len(new),
+        "reused": len(prompts) - len(new),
+        "truncated": int(cut.sum()),
+        "encoder": embeddings.info.label,
+    }
+    if cut.any():
+        metadata["note"] = (
+            f"{cut.sum():,} of {len(prompts):,} prompts are longer than the encoder takes, and were cut short."
+        )
+    return Embedded(pa.table([ids, prompts, cut], schema=PROMPTS), embeddings, metadata=metadata)
+
+
+def embed_no_prompts(embedder: Embedder, why: str) -> Embedded:
+    embedder.cache.record_use(embedder.owner, "prompt_embeddings", [])
+    return Embedded(PROMPTS.empty_table(), metadata={"note": f"{why}, so images are scored alone.", "truncated": 0})
+
+
+def _scanned_ids(images: Images) -> pa.Array:
+    return pc.unique(usable(images.output.table(columns=["image_id", "status"]))["image_id"]).sort()
+
+
+def _without(ids: pa.Array, others: pa.ChunkedArray) -> pa.Array:
+    return ids.filter(pc.invert(pc.is_in(ids, others))) if len(others) else ids

@@ -1,0 +1,57 @@
+"""What the two embeddings assets return, and how later assets read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.errors import EncoderError
+from curation_pipeline.store.cache import VectorCache
+from curation_pipeline.store.files import read_record
+from curation_pipeline.store.layout import ENCODER_FILE
+from curation_pipeline.store.values import Value
+from curation_pipeline.store.workdir import WORK_FORMAT, Output
+
+
+@dataclass
+class Embedded(Value):
+    """`table` lists what has vectors. They are in the cache already, since shards are written as they fill."""
+
+    stored_in = "embeddings"
+    table: pa.Table
+    embeddings: Embeddings | None = None
+    flip: bool = False
+
+
+@dataclass(frozen=True)
+class StoredEmbeddings:
+    output: Output
+    cache: VectorCache
+
+    @cached_property
+    def encoder(self) -> EncoderInfo | None:
+        """None if nothing was embedded."""
+        return EncoderInfo.model_validate(self._record["encoder"]) if self._record else None
+
+    @property
+    def has_mirrored(self) -> bool:
+        return self._record["flip"]
+
+    def open(self, prompts: "StoredEmbeddings | None" = None) -> Embeddings | None:
+        """The vectors, with those of `prompts`, which must come from the same weights."""
+        if self.encoder and prompts and prompts.encoder and not self.encoder.same_as(prompts.encoder):
+            raise EncoderError(
+                "image_embeddings and prompt_embeddings come from different weights. Materialize both again."
+            )
+        return self._embeddings
+
+    @cached_property
+    def _embeddings(self) -> Embeddings | None:
+        return None if self.encoder is None else Embeddings(self.cache, self.encoder, self._record["variant"])
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
+        return read_record(self.output.folder / ENCODER_FILE, WORK_FORMAT) or {}

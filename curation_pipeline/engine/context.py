@@ -1,0 +1,70 @@
+"""What an asset's function gets beside its inputs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.engine.run import Run
+from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.store.workdir import Output
+
+
+@dataclass(frozen=True)
+class Context:
+    """Other assets' outputs are not within its reach: they come as parameters, through the IO managers."""
+
+    config: ProjectConfig  # only the settings that the asset declares, with this run's overrides
+    earlier: Output | None  # the asset's own latest output
+    earlier_has_this_code: bool
+    code: str  # a version of its code and plug-ins, which a memo must match
+    _run: Run
+    _accelerator: Accelerator
+    _uses_device: bool
+
+    @property
+    def project(self) -> str:
+        return self._run.config.key_prefix
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._run.inputs
+
+    @property
+    def workers(self) -> int:
+        return self._accelerator.workers
+
+    @property
+    def accelerator(self) -> Accelerator:
+        assert self._uses_device, "An asset that needs the device declares `uses_device`, which puts it in the pool"
+        return self._accelerator
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        run = self._run
+        return Embedder(run.encoder_spec, run.cache, self.accelerator, run.inputs.sources, run.work.path)
+
+    def memo(self, name: str) -> Path:
+        """A place for files that only save work. `store.layout` has the names."""
+        return self._run.work.path / name
+
+
+def only_declared(config: ProjectConfig, paths: Collection[str]) -> ProjectConfig:
+    """A view in which reading an undeclared setting fails, so that a key cannot leave one out."""
+    return cast(ProjectConfig, _Declared(config, {*paths, "root", "resolve"}, ""))
+
+
+class _Declared:
+    def __init__(self, settings: Any, paths: Collection[str], prefix: str) -> None:
+        self._settings, self._paths, self._prefix = settings, paths, prefix
+
+    def __getattr__(self, name: str) -> Any:
+        value, path = getattr(self._settings, name), self._prefix + name
+        if path in self._paths:
+            return value
+        assert any(own.startswith(f"{path}.") for own in self._paths), f"The asset does not declare '{path}'"
+        return _Declared(value, self._paths, f"{path}.")

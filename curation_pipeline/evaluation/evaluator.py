@@ -1,0 +1,266 @@
+"""Measuring a checkpoint and its arms, as rows of the `evaluation` table."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from curation_pipeline.config.learning import EvaluationSettings
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.reward.assembly import raters_of
+from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline.store.schemas import DUPLICATES_TABLE
+from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.evaluation.ceilings import Crowd
+from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
+from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.mining.arms import ARMS, Arms
+from curation_pipeline.reward.agreement import between_raters
+from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.exam import CV, Exam, Runs, cross_validated_exams, held_out_exams, is_enough
+from curation_pipeline.reward.folds import Folds
+from curation_pipeline.reward.intervals import Figure, bootstrap
+from curation_pipeline.reward.retrieval import retrieval_figures
+from curation_pipeline.reward.tasks import Task
+from curation_pipeline.evaluation.headlines import ALL_LEAKED, BY_IMAGE, SEEN_IMAGES
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import Output
+
+Row = dict[str, Any]
+_MOST_SLICES = 100
+_SLICE_RESAMPLES = 100
+_PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
+_RIVALS = {"subset": ("random", "all"), "cleaned": ("all",), "random": ("all",)}
+_OF_MEANS = {
+    True: "against each image's Bradley-Terry score from all of the source's votes",
+    False: "against each image's mean rating; tied values share their mean rank",
+}
+
+
+class _Sitting(NamedTuple):
+    """An exam without its leaked rows. `remarks` follow the protocol in each of its figures."""
+
+    exam: Exam
+    leaked: int
+    remarks: str
+
+
+class Evaluator:
+    def __init__(
+        self,
+        judgements: Judgements,
+        learners: Sequence[Learner],
+        review_queue: Output,
+        arms: Sequence[Arms],
+        vectors: CheckpointVectors,
+        settings: EvaluationSettings,
+    ) -> None:
+        self.tasks, self._arms = [learner.task for learner in learners], {own.learner.task.name: own for own in arms}
+        self._judgements, self._vectors, self._settings = judgements, vectors, settings
+        self._seen_images = judgements.output.metadata["splits_share_images"]
+        self._duplicates = review_queue.table(DUPLICATES_TABLE)
+        self._columns_seen: set[str] = set()
+        self._sittings: dict[str, list[_Sitting]] = {}
+        self._crowds: dict[tuple[str, int], Crowd] = {}
+        self.notes: set[str] = set()
+
+    def held_out(self, task: Task) -> np.ndarray:
+        return np.sort(np.concatenate([task.rows_of(VAL), task.rows_of(TEST)]))
+
+    def leading_exams(self, task: Task) -> list[Exam]:
+        """The exams of the split that the headline comes from."""
+        exams = [sitting.exam for sitting in self._sittings_of(task)]
+        return [exam for exam in exams if exam.split == exams[-1].split]
+
+    def of_checkpoint(self, checkpoint: Checkpoint, folder: Path, by: Sequence[str] = ()) -> list[Row]:
+        """The checkpoint's figures, with chance and the ceiling beside them."""
+        held_out, found = [(task, self.held_out(task)) for task in self.tasks], list[Row]()
+        embeddings = self._vectors.for_rows(checkpoint, folder, "evaluation", held_out)
+        for task, rows in held_out:
+            outputs = checkpoint.predict(task, embeddings, rows)
+            if outputs is None:
+                self.notes.add(f"The checkpoint has no head for '{task.name}', so that is not evaluated.")
+                continue
+            arm = self._arm_behind(checkpoint, task)
+            for sitting in self._sittings_of(task):
+                if sitting.exam.split != CV:
+                    found += self._of_outputs("checkpoint", sitting, [outputs], by)
+                elif arm:
+                    found += self._of_outputs("checkpoint", sitting, self._arms[task.name].outputs(arm, CV), by)
+                found += self._bounds(sitting)
+        for column in by:
+            if self._columns_seen and not any(row["by"] == column for row in found):
+                raise ConfigError(
+                    f"evaluation.by: the feedback has no column '{column}'. {suggest(column, self._columns_seen)}"
+                )
+        return found
+
+    def of_arms(self, arms: Arms) -> Iterator[Row]:
+        """Without the comparison only `all` under cross-validation, so that there is a figure for unseen images."""
+        for sitting in self._sittings_of(arms.learner.task):
+            exam = sitting.exam
+            wanted = ARMS if self._settings.compare else ("all",) if exam.split == CV else ()
+            runs = {arm: found for arm in wanted if (found := arms.outputs(arm, exam.split))}
+            for arm, own in runs.items():
+                yield from self._of_outputs(arm, sitting, own)
+                for rival in (rival for rival in _RIVALS.get(arm, ()) if rival in runs):
+                    lead = exam.lead(runs[rival], own)._replace(metric=f"lead_over_{rival}")
+                    protocol = f"the difference in {exam.headline}, with both arms on the same resamples"
+                    yield from _rows(self._described(arm, sitting, protocol), [lead])
+
+    def _arm_behind(self, checkpoint: Checkpoint, task: Task) -> str | None:
+        """The arm whose cross-validation stands for this head: only a linear one, trained on these very judgements."""
+        lineage = checkpoint.lineage
+        summary = lineage.get("heads", {}).get(task.name, {})
+        current = lineage.get("inputs", {}).get("judgements") == self._judgements.output.table_version()
+        if current and not checkpoint.base and summary.get("architecture") == "linear":
+            return summary["data"]
+        return None
+
+    def _sittings_of(self, task: Task) -> list[_Sitting]:
+        """Validation, test, and where the test split cannot speak for itself, cross-validation."""
+        if task.name not in self._sittings:
+            resamples, seen = self._settings.bootstrap, f"; {SEEN_IMAGES}" if self._seen_images else ""
+            leaked = self._duplicates.filter(self._duplicates["leaked"])["image_id"]
+            leaks = np.isin(task.items.image_ids, pack_ids(leaked))[task.item]
+            found = [self._sit(e, leaks, seen) for split in (VAL, TEST) for e in held_out_exams(task, split, resamples)]
+            arms = self._arms.get(task.name)
+            if arms and len((folds := arms.learner.partition).numbers) > 1 and not is_enough(folds, TEST):
+                remarks = (
+                    f"; {len(folds.numbers)} {BY_IMAGE if folds.by_image else 'folds by group'}, each scored by a head "
+                    "trained in the same way on the training rows of the others"
+                )
+                exams = cross_validated_exams(folds, arms.scored_rows, resamples)
+                found += [self._sit(exam, self._leaks_between(folds), remarks) for exam in exams]
+            self._sittings[task.name] = found
+        return self._sittings[task.name]
+
+    def _sit(self, exam: Exam, leaks: np.ndarray, remarks: str) -> _Sitting:
+        """`leaks` is for each entry of the task."""
+        leaked = np.logical_or.reduceat(leaks, exam.task.offsets[:-1])[exam.rows]
+        if leaked.all():
+            self.notes.add("In some splits every row has a near-duplicate in training; they are kept, and may flatter.")
+            return _Sitting(exam, len(leaked), f"{remarks}; {ALL_LEAKED}")
+        return _Sitting(exam.part(~leaked), int(leaked.sum()), remarks)
+
+    def _leaks_between(self, folds: Folds) -> np.ndarray:
+        """For each entry, whether its image or a near-duplicate of it is trained on in another fold."""
+        task, listed = folds.task, pack_ids(self._duplicates["image_id"])
+        twin = task.image.copy()
+        if len(listed):
+            order, ids = np.argsort(listed), task.items.image_ids[task.item]
+            place = order[np.searchsorted(listed[order], ids).clip(max=len(listed) - 1)]
+            twin = np.where(listed[place] == ids, twin.max() + 1 + self._duplicates["cluster"].to_numpy()[place], twin)
+        trained, present = task.entries_of(task.train), np.zeros((twin.max() + 1, len(folds.numbers)), bool)
+        present[twin[trained], folds.fold[trained]] = True
+        return present.sum(1)[twin] > present[twin, folds.fold]
+
+    def _of_outputs(self, arm: str, sitting: _Sitting, runs: Runs, by: Sequence[str] = ()) -> Iterator[Row]:
+        exam = sitting.exam
+        common = self._described(arm, sitting, exam.kind.protocol)
+        figures = exam.figures(runs)
+        if arm == "checkpoint" and (gain := exam.gain(runs)):
+            yield from _rows(
+                self._described(arm, sitting, "the log-loss of the classes' base rates, less the model's"), [gain]
+            )
+        if exam.split == CV and exam.kind.compares and (strengths := self._crowd(exam).strengths(exam)):
+            figures += exam.against(strengths, runs)
+        for row in _rows(common, figures):
+            of_means = row["metric"].endswith("_means")
+            yield row | {"protocol": _OF_MEANS[exam.kind.compares] + sitting.remarks} if of_means else row
+        for column in by:
+            for value, kept in self._slices(exam.task, exam.rows, column):
+                own = exam.part(kept, _SLICE_RESAMPLES)
+                counts = {"by": column, "slice": value, "leaked": None, "images": own.images, "groups": own.groups}
+                yield from _rows(common | counts, own.figures(runs))
+
+    def _bounds(self, sitting: _Sitting) -> Iterator[Row]:
+        exam = sitting.exam
+        metrics = dict.fromkeys([exam.kind.main_metric, exam.headline, *(["plcc_means"] if exam.means else [])])
+        chance = [Figure(metric, exam.chance, None, None, len(exam.rows)) for metric in metrics]
+        yield from _rows(self._described("chance", sitting, "the best guess that ignores the images"), chance)
+        ceiling, protocol = self._crowd(exam).ceiling(exam)
+        yield from _rows(self._described("ceiling", sitting._replace(remarks=""), protocol), ceiling)
+
+    def _crowd(self, exam: Exam) -> Crowd:
+        if (key := (exam.task.name, exam.source)) not in self._crowds:
+            self._crowds[key] = Crowd(exam.task, exam.source, raters_of(self._judgements, exam.task)[0])
+        return self._crowds[key]
+
+    def _described(self, arm: str, sitting: _Sitting, protocol: str) -> Row:
+        exam = sitting.exam
+        counts = {"leaked": sitting.leaked, "images": exam.images, "groups": exam.groups}
+        return self._common(arm, exam.split, exam.task, exam.source) | counts | {"protocol": protocol + sitting.remarks}
+
+    def of_raters(self, task: Task) -> Iterator[Row]:
+        answers = self._judgements.detail(OTHER_ANSWERS).take(task.table_rows)
+        listed = answers.to_pylist() if len(pc.list_flatten(answers)) else []
+        rows, agreements = between_raters(task, raters_of(self._judgements, task)[0], listed)
+        for source in np.unique(task.source[rows]):
+            own = task.source[rows] == source
+            figures = bootstrap(
+                partial(_mean_agreement, agreements[own]), task.group[rows[own]], self._settings.bootstrap
+            )
+            protocol = "the mean over meetings of two raters on the same images and prompt"
+            yield from _rows(self._common("raters", "all", task, source) | {"protocol": protocol}, figures)
+
+    def of_retrieval(self) -> Iterator[Row]:
+        """Once for all aspects, since it measures the encoder."""
+        task = max((t for t in self.tasks if t.head == SCORE), key=lambda t: len(t.items.prompts), default=None)
+        if task is None or not self._vectors.has_prompts or self._vectors.frozen is None:
+            return
+        protocol = "the encoder's cosine, among the split's own images and prompts; ties count against the match"
+        for split in (VAL, TEST):
+            among = np.unique(task.item[task.entries_of(task.rows_of(split))])
+            figures = retrieval_figures(self._vectors.frozen, task.items, among, self._settings.bootstrap)
+            yield from _rows(
+                {"arm": "encoder", "split": split, "aspect": task.aspect, "kind": "retrieval", "protocol": protocol},
+                figures,
+            )
+
+    def _common(self, arm: str, split: str, task: Task, source: int) -> Row:
+        origin = task.sources[source]
+        return {"arm": arm, "split": split, "aspect": task.aspect, "kind": origin.kind.name, "source": origin.name}
+
+    def _slices(self, task: Task, rows: np.ndarray, column: str) -> Iterator[tuple[str, np.ndarray]]:
+        """Each value of the column, with which of the rows have it."""
+        table_rows, values = task.table_rows[rows], []
+        own = self._judgements.table(["prompt", "rater"]).take(table_rows).to_pylist()
+        paths = self._judgements.detail("paths").take(table_rows).to_pylist()
+        for record, roles, names in zip(self._judgements.records(table_rows), own, paths, strict=True):
+            record = roles | {"folder": [posixpath.dirname(name) or "." for name in names]} | record
+            self._columns_seen |= set(record)
+            values.append(_slice_name(record, normal_name(column)))
+        counts = Counter(value for value in values if value is not None)
+        if len(counts) > _MOST_SLICES:
+            self.notes.add(f"'{column}' has over {_MOST_SLICES} values; the commonest are shown.")
+        by_row = np.array(values, object)
+        return ((value, by_row == value) for value in sorted(dict(counts.most_common(_MOST_SLICES))))
+
+
+def _mean_agreement(agreements: np.ndarray, positions: np.ndarray) -> dict[str, float]:
+    return {"agreement": float(agreements[positions].mean())}
+
+
+def _slice_name(record: Row, column: str) -> str | None:
+    """A value for each image, as in `generator_a` and `generator_b`, gives "x vs y"."""
+    pairs = (
+        [record[column + a], record[column + b]] for a, b in _PAIR_SUFFIXES if {column + a, column + b} <= set(record)
+    )
+    value = record[column] if column in record else next(pairs, None)
+    if value is None and column not in record:
+        return None
+    names = ("(empty)" if is_empty(item) else as_text(item) for item in (value if isinstance(value, list) else [value]))
+    return " vs ".join(sorted(names))
+
+
+def _rows(common: Row, figures: Iterable[Figure]) -> Iterator[Row]:
+    return ({"by": None, "slice": None} | common | figure._asdict() for figure in figures)

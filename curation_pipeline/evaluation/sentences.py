@@ -1,0 +1,170 @@
+"""The evaluation in plain sentences. Each claims only what an interval supports."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from curation_pipeline.evaluation.headlines import (
+    ALL_LEAKED,
+    BY_IMAGE,
+    METRIC_NAMES,
+    SEEN_IMAGES,
+    SPLIT_NAMES,
+    Comparison,
+    Headline,
+    Row,
+    beside,
+    headlines,
+    main_figures,
+    source_of,
+)
+
+_SMALL_GAIN = 0.01
+_NEAR_CEILING = 0.02
+_OTHERS_SHOWN = 4
+
+
+class Advice(NamedTuple):
+    aspect: str
+    helps: bool | None  # None where it cannot be told
+    sentence: str
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def leading_headlines(table: pa.Table) -> list[Headline]:
+    """One for each aspect: of the sources that show the model to work, if any do, the one with the most images."""
+    found = headlines(table)
+    return [
+        max((own for own in found if own.row["aspect"] == aspect), key=_weight)
+        for aspect in dict.fromkeys(own.row["aspect"] for own in found)
+    ]
+
+
+def model_sentences(table: pa.Table) -> Iterator[str]:
+    for headline in leading_headlines(table):
+        row = headline.row
+        others = [own for own in headlines(table) if own.row["aspect"] == row["aspect"] and own != headline]
+        parts = [_verdict(headline, f" in {row['source']}" if others else ""), _ceiling(headline), _basis(table, row)]
+        measured = [own.row for own in others if own.row["value"] is not None][:_OTHERS_SHOWN]
+        if measured:
+            listed = ", ".join(f"{own['metric']} {own['value']:.2f} on {own['source']}" for own in measured)
+            parts.append(f"It also has {listed}.")
+        if doubtful := [own.row["source"] for own in others if headline.beats_chance and not own.beats_chance]:
+            parts.append(f"On {', '.join(doubtful)} it is not shown to be better than chance.")
+        yield " ".join(filter(None, parts))
+
+
+def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
+    for headline in leading_headlines(table):
+        aspect = headline.row["aspect"]
+        points = [point for point in curve.to_pylist() if source_of(point) == source_of(headline.row)]
+        if len(points) < 2 or points[-1]["gain_low"] is None:
+            if len(curve):
+                yield Advice(aspect, None, f"For {aspect}, there are too few labels to tell whether more would help.")
+            continue
+        if headline.row["metric"] == "srcc_means" and _is_at_ceiling(headline):
+            yield Advice(
+                aspect,
+                False,
+                f"For {aspect}, the model is about at the ceiling, so these ratings could show little further gain. "
+                "More ratings of each image would raise the ceiling.",
+            )
+            continue
+        half, whole = points[-2:]
+        helps = True if round(whole["gain_low"], 3) > 0 else None
+        if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _SMALL_GAIN:
+            helps = False
+        verdict = {
+            True: "labelling more images is likely to help",
+            False: "labelling more images like these would add little",
+            None: "it is not clear whether labelling more images would help",
+        }[helps]
+        yield Advice(
+            aspect,
+            helps,
+            f"For {aspect}, {verdict}: training on {whole['images']:,} images in place of {half['images']:,} changed "
+            f"the figure by {whole['gain']:+.3f} (95% interval {whole['gain_low']:+.3f} to {whole['gain_high']:+.3f}).",
+        )
+
+
+def subset_sentence(compared: Sequence[Comparison]) -> str:
+    ahead, behind = ([own for own in compared if own.sign == sign] for sign in (1, -1))
+    if ahead and behind:
+        verdict = "the results are mixed"
+    else:
+        verdict = "it helped" if ahead else "it did not help" if behind else "there is no clear difference"
+    if len(compared) > 1 and (ahead or behind):
+        verdict += f" (clearly ahead on {len(ahead)} of {len(compared)} sources, and clearly behind on {len(behind)})"
+    telling = max(behind or ahead or compared, key=lambda own: own.subset["n"])
+    return f"Against as many judgements drawn at random, {verdict}. For {telling}."
+
+
+def _is_at_ceiling(headline: Headline) -> bool:
+    return bool(headline.beats_chance and headline.ceiling and headline.row["value"] > headline.ceiling - _NEAR_CEILING)
+
+
+def _weight(headline: Headline) -> tuple[bool, int, bool]:
+    return bool(headline.beats_chance), headline.row.get("images") or headline.row["n"], headline.ceiling is not None
+
+
+def _figure(row: Row) -> str:
+    interval = "" if row["low"] is None else f" (95% interval {row['low']:.2f} to {row['high']:.2f})"
+    return f"{row['value']:.2f}{interval}"
+
+
+def _verdict(headline: Headline, where: str) -> str:
+    row = headline.row
+    if row["value"] is None and headline.beats_chance is None:
+        return f"For {row['aspect']}, too few images are held out to measure the model."
+    if row["value"] is None:
+        return f"For {row['aspect']}, the model is no better than chance: its scores, or the labels, are all the same."
+    verdict = {
+        True: "the model is clearly better than chance",
+        False: "the model is no better than chance, as far as these labels can show",
+        None: "there is no interval to tell the model from chance by",
+    }[headline.beats_chance]
+    if headline.beats_chance and not headline.figure_beats_chance:
+        verdict = "the model's class probabilities are clearly better than chance, though its first choice may not be"
+    chance = "" if headline.chance is None else f", where chance gives {headline.chance:.2f}"
+    metric = METRIC_NAMES.get(row["metric"], row["metric"])
+    return f"For {row['aspect']}, {verdict}: its {metric}{where} is {_figure(row)}{chance}."
+
+
+def _ceiling(headline: Headline) -> str:
+    if headline.ceiling is None:
+        return ""
+    if headline.row["metric"] == "srcc_means":
+        return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:.2f}."
+    if headline.row["metric"] == "srcc":
+        return f"So many labels tie that a perfect model would reach only {headline.ceiling:.2f}."
+    passed = "; that runs low where the raters are few" if (headline.row["value"] or 0) > headline.ceiling else ""
+    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:.2f}{passed}."
+
+
+def _basis(table: pa.Table, row: Row) -> str:
+    """What lies behind a figure, and for one on seen images, the nearest thing on unseen ones."""
+    seen, images = SEEN_IMAGES in row["protocol"], row.get("images")
+    text = f"That is from {SPLIT_NAMES[row['split']]}"
+    if images:
+        text += f"{' by image' if BY_IMAGE in row['protocol'] else ''}, on {counted(images, 'image')}"
+        text += (
+            "" if row["groups"] == images or BY_IMAGE in row["protocol"] else f" in {counted(row['groups'], 'group')}"
+        )
+    text += ", with new votes on images that the model was trained on" if seen else ""
+    if ALL_LEAKED in row["protocol"]:
+        text += "; all have near-duplicates in training, which may flatter it"
+    elif row["leaked"]:
+        text += f", leaving out {counted(row['leaked'], 'judgement')} with a near-duplicate in training"
+    text += "."
+    if row["split"] == "cv" and row["metric"] == "accuracy":
+        pearson = beside(table, row, "checkpoint", "plcc_means")
+        if pearson.get("value") is not None:
+            text += f" Its Pearson correlation with the images' Bradley-Terry scores is {_figure(pearson)}."
+    elif row["split"] != "cv":
+        for own in (own for own in main_figures(table, "all", ["cv"]) if source_of(own) == source_of(row)):
+            text += f" A new linear head reaches {_figure(own)} on unseen images, under cross-validation."
+    return text

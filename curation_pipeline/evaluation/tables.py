@@ -1,0 +1,54 @@
+"""The tables `evaluation` and `learning_curve`: the checkpoint's held-out figures, beside those of its arms."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from curation_pipeline.config.learning import EvaluationSettings
+from curation_pipeline.evaluation.evaluator import Evaluator
+from curation_pipeline.evaluation.headlines import main_figures
+from curation_pipeline.evaluation.learning_curve import learning_curve
+from curation_pipeline.evaluation.sentences import model_sentences, worth_of_more_labels
+from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.markdown import markdown_sentences
+from curation_pipeline.mining.arms import Arms
+from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.fits import encode_fits
+from curation_pipeline.store.layout import FITS_FILE
+from curation_pipeline.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
+from curation_pipeline.store.values import Tables
+
+
+def evaluation_tables(
+    evaluator: Evaluator, every_arms: Sequence[Arms], checkpoint: Checkpoint, folder: Path, settings: EvaluationSettings
+) -> Tables:
+    points: list[dict[str, Any]] = []
+    rows = evaluator.of_checkpoint(checkpoint, folder, settings.by)
+    if not rows:
+        evaluator.notes.add("There are too few judgements to hold any out, so there are no figures.")
+    for arms in every_arms:
+        task, compared = arms.learner.task, list(evaluator.of_arms(arms))
+        if settings.compare and (exams := evaluator.leading_exams(task)):
+            points += learning_curve(arms, exams)
+        if compared and len(arms.sample) < len(task.train):
+            evaluator.notes.add(f"The arms and the folds are trained on a sample of {len(arms.sample):,} judgements.")
+        rows += compared
+    rows += [row for task in evaluator.tasks for row in evaluator.of_raters(task)]
+    table = pa.Table.from_pylist([*rows, *evaluator.of_retrieval()], EVALUATION)
+    curve = pa.Table.from_pylist(points, LEARNING_CURVE)
+
+    published, stored_splits = main_figures(table, "checkpoint"), main_figures(table, "checkpoint", (TEST, VAL))
+    sentences = [*model_sentences(table), *(advice.sentence for advice in worth_of_more_labels(table, curve))]
+    metadata: dict[str, Any] = {"summary": markdown_sentences(sentences)} | {
+        f"{r['split']} {r['metric']}: {r['aspect']}, {r['source'].rpartition('/')[2]}": r["value"]
+        for r in (*published, *stored_splits)
+    }
+    metadata |= {"leaked": sum(row["leaked"] for row in stored_splits), "encoder": checkpoint.encoder.label}
+    if evaluator.notes:
+        metadata["note"] = " ".join(sorted(evaluator.notes))
+    shown = ["aspect", "source", "split", "metric", "value", "low", "high", "images", "groups"]
+    beside = {CURVE_TABLE: curve, FITS_FILE: encode_fits([arms.learner for arms in every_arms])}
+    preview = pa.Table.from_pylist(published, EVALUATION).select(shown)
+    return Tables(table, metadata=metadata, beside=beside, preview=preview)

@@ -1,0 +1,26 @@
+"""The stored `raw_images`, as later assets read it."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.images.catalog import usable
+from curation_pipeline.store.undecodable import marked
+from curation_pipeline.store.workdir import Output
+
+
+@dataclass(frozen=True)
+class Images:
+    output: Output
+    undecodable: pa.Table
+
+    def table(self) -> pa.Table:
+        """A row for each file. Those that failed to decode are rejected."""
+        table, failed = self.output.table(), self.undecodable
+        if not len(failed):
+            return table
+        return marked(table, "rejected", failed["reason"].take(pc.index_in(table["image_id"], failed["image_id"])))
+
+    def usable(self) -> pa.Table:
+        return usable(self.table())

@@ -1,0 +1,167 @@
+"""The results in plain sentences, in the order in which a newcomer needs them."""
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.store.schemas import CONFIDENCE, CURVE_TABLE, RATERS_TABLE
+from curation_pipeline.evaluation.headlines import subset_and_random
+from curation_pipeline.evaluation.sentences import (
+    Advice,
+    counted,
+    leading_headlines,
+    model_sentences,
+    subset_sentence,
+    worth_of_more_labels,
+)
+from curation_pipeline.store.schemas import LEARNING_CURVE, RATERS
+from curation_pipeline.store.workdir import Output
+
+Outputs = Mapping[str, Output]
+_MANY_REJECTED = 0.05
+_NAMES_SHOWN = 5
+_WIDE = 0.3  # an interval
+
+
+def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, list[str]]:
+    """Sentences under their headings."""
+    evaluation = outputs["evaluation"]
+    figures, curve = evaluation.table(), evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)
+    advice = list(worth_of_more_labels(figures, curve))
+    sections = {
+        "How good is the model?": list(_model(outputs, figures)),
+        "What changed?": list(_changes(outputs["reward_checkpoint"])),
+        "Would more labels help?": [own.sentence for own in advice],
+        "What to do next": [next(_steps(outputs, figures, advice, curated_class))],
+        "The labels": [*_labels(outputs), *_inputs(outputs)],
+        "The hard subset": list(_subset(outputs["hard_subset"], figures)),
+    }
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def why_not_promoted(checkpoint: Output) -> str:
+    metadata = checkpoint.metadata
+    what = f"The candidate {metadata['candidate']} is not used" if metadata["candidate"] else "Nothing was trained"
+    return f"{what}, and {checkpoint.version} stays. {metadata['promotion']}"
+
+
+def _model(outputs: Outputs, figures: pa.Table) -> Iterator[str]:
+    checkpoint = outputs["reward_checkpoint"]
+    if checkpoint.is_empty:
+        yield f"No model was trained. {checkpoint.metadata['note']}"
+        return
+    if checkpoint.metadata["untrained"]:
+        yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
+    yield from outputs["review_queue"].metadata.get("opposite_sources", ())
+    if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
+        yield (
+            "The checkpoint in use is an earlier one. These figures score it against the present labels, "
+            "so they are only as good as those."
+        )
+    yield from model_sentences(figures)
+    if note := outputs["evaluation"].metadata.get("note"):
+        yield note
+
+
+def _changes(checkpoint: Output) -> Iterator[str]:
+    if not checkpoint.metadata.get("promoted", True):
+        yield why_not_promoted(checkpoint)
+    elif change := checkpoint.metadata.get("change"):
+        yield change
+
+
+def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice], curated_class: str | None) -> Iterator[str]:
+    """Everything worth doing, the most pressing first."""
+    judgements, review = outputs["judgements"].metadata, outputs["review_queue"].metadata
+    checkpoint, marked = outputs["reward_checkpoint"], _unreliable(outputs)
+    asked = outputs["label_next"].metadata
+    to_label = (
+        "starting with those in 'label_next'" if asked["rows"] > asked.get("repeats", 0) else "adding new ones first"
+    )
+    if judgements["rejected"] > _MANY_REJECTED * judgements["rows"]:
+        yield f"Mend the rejected feedback. The first: {judgements['first_rejection']}."
+    if checkpoint.is_empty:
+        yield f"Label some images, {to_label}, and list the file under 'feedback' in the project file."
+    if review.get("opposite_sources"):
+        yield "Make the opposite sources point the same way. A model trained on both may be upside down."
+    if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
+        yield "Check what last changed in the feedback or the settings, since the new model was not taken into use."
+    if wild := review.get("wild_values"):
+        yield f"Correct the rating {wild['label']} of {wild['path']} in {wild['source']}, or give that file a 'range'."
+    for source in review.get("all_alike", ()):
+        yield f"Every training label in {source} is the same. Add some that differ, or there is nothing to learn."
+    leading = leading_headlines(figures)
+    if not checkpoint.is_empty and not (leading and leading[0].beats_chance):
+        yield f"Label more images, {to_label}, before relying on the scores."
+    if len(marked):
+        by_peers = all(against == "raters" for against in marked["judged_against"].to_pylist())
+        how = "with 'exclude_raters: unreliable'" if by_peers else "by naming them in 'exclude_raters'"
+        yield f"Look at the unreliable raters in the table 'raters', and leave them out {how} if you agree."
+    if review.get("flagged"):
+        yield f"Review the {counted(review['flagged'], 'flagged label')} in the report, and save your decisions."
+    for own in (own for own in leading if not own.beats_chance):
+        yield f"Label more images for {own.row['aspect']} before relying on its scores."
+    for helped in (own for own in advice if own.helps):
+        yield f"Label more images for {helped.aspect}, {to_label if helped is advice[0] else 'of the same kind'}."
+    for row in (own.row for own in leading if own.row["low"] is not None and own.row["high"] - own.row["low"] > _WIDE):
+        yield f"Label more images for {row['aspect']}: with so few, it is still unsure how good the model is."
+    meanings = outputs["image_scores"].metadata.get("meanings", {})
+    if meanings and set(meanings.values()) == {CONFIDENCE} and not curated_class:
+        yield "Say which class to keep with 'curate.class', or which are better with 'scores', and export the images."
+    yield "Use the model: 'curation export kept' writes the images that it keeps."
+
+
+def _unreliable(outputs: Outputs) -> pa.Table:
+    raters = outputs["review_queue"].table_or_empty(RATERS_TABLE, RATERS)
+    known = "excluded" in raters.column_names
+    return raters.filter(pc.field("unreliable") & ~pc.field("excluded")) if known else RATERS.empty_table()
+
+
+def _labels(outputs: Outputs) -> Iterator[str]:
+    review = outputs["review_queue"].metadata
+    unjudged = sum(own["rows"] for own in review.get("unjudged", ()))
+    if review["rows"] > unjudged:
+        flagged, rows = review["flagged"], review["rows"]
+        sentence = f"{flagged:,} of {rows:,} training labels look wrong ({flagged / rows:.1%})"
+        sentence = (
+            sentence
+            if flagged
+            else f"None of the {rows - unjudged:,} training labels that could be checked looks wrong"
+        )
+        if by_marked := review.get("flagged_by_unreliable_raters"):
+            sentence += f"; {'all' if by_marked == flagged else f'{by_marked:,}'} of them are from unreliable raters"
+        yield f"{sentence}."
+    if unjudged:
+        yield f"{review['note']} None there is flagged for being unexpected."
+    if wild := review.get("wild_values"):
+        yield (
+            f"{counted(wild['count'], 'rating')} far outside the scale {'is' if wild['count'] == 1 else 'are'} neither "
+            f"learned from nor tested on, such as {wild['label']} for {wild['path']} in {wild['source']}."
+        )
+    if names := pc.unique(_unreliable(outputs)["rater"]).to_pylist():
+        listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
+        verb = "is" if len(names) == 1 else "are"
+        yield f"{counted(len(names), 'rater')} {verb} marked unreliable, for not agreeing with the others: {listed}."
+
+
+def _inputs(outputs: Outputs) -> Iterator[str]:
+    judgements = outputs["judgements"].metadata
+    if excluded := judgements.get("excluded_raters"):
+        yield f"'exclude_raters' leaves out {counted(excluded, 'rater')}."
+    if judgements["rows"] and (note := judgements.get("note")):
+        yield note
+    if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
+        lapsed = judgements["decisions_lapsed"]
+        more = f", and {lapsed:,} no longer match the feedback" if lapsed else ""
+        yield f"{judgements['decisions_applied']:,} review decisions were applied{more}."
+    images = outputs["raw_images"].metadata["rejected"] + outputs["image_embeddings"].metadata["rejected"]
+    if images or judgements["rejected"]:
+        yield f"{images:,} images and {judgements['rejected']:,} feedback records were rejected; the report lists why."
+
+
+def _subset(subset: Output, figures: pa.Table) -> Iterator[str]:
+    if rows := subset.metadata["rows"]:
+        compared = subset_and_random(figures)
+        verdict = f" {subset_sentence(compared)}" if compared else ""
+        yield f"The hard subset holds {rows:,} of {subset.metadata['out_of']:,} training judgements.{verdict}"

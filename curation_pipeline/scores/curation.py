@@ -1,0 +1,107 @@
+"""The table `curated_images`: the rows of `image_scores` worth keeping, best first."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.store.schemas import CONFIDENCE, SHARE, WORTH
+from curation_pipeline.store.values import Tables
+from curation_pipeline.config.learning import CurateSettings
+from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.store.schemas import CURATED_IMAGES
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import Output
+
+_DEFAULT_PERCENTILE = 50
+
+
+def curate(image_scores: Output, vectors: StoredEmbeddings, settings: CurateSettings, cosine: float) -> Tables:
+    """Images count as near-duplicates from the `cosine` on."""
+    scores, about = image_scores.table(), image_scores.metadata
+    aspects, meanings = pc.unique(scores["aspect"]).to_pylist(), about.get("meanings", {})
+    classified = _aspect_of_class(about.get("classes", {}), settings) if settings.class_ else None
+    with_worth = [aspect for aspect in aspects if meanings.get(aspect, WORTH) == WORTH]
+    aspect = settings.aspect or (*with_worth, classified or aspects[0])[0]
+    if aspect not in aspects:
+        raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {suggest(aspect, aspects)}")
+    by_confidence = meanings.get(aspect) == CONFIDENCE
+    if by_confidence and classified != aspect:
+        note = (
+            f"The score for '{aspect}' is only how sure the model is of an image's class, so nothing is kept by it. "
+            f"Set curate.class to one of {', '.join(about['classes'][aspect][:20])}, or give the feedback 'scores'."
+        )
+        return Tables.empty(CURATED_IMAGES, note, aspect=aspect)
+    table = scores.filter(pc.field("aspect") == aspect).sort_by([("score", "descending")])
+    total = len(table)
+    if classified:
+        wanted = scores.filter((pc.field("aspect") == classified) & (pc.field("class") == settings.class_))
+        table = table.filter(pc.is_in(table["image_id"], wanted["image_id"]))
+        # Percentiles are among the images of the class, or a rule on them could keep none.
+        percentile = 100 * (pc.rank(table["score"], tiebreaker="max").to_numpy() - 0.5) / max(len(table), 1)
+        table = table.set_column(table.column_names.index("percentile"), "percentile", pa.array(percentile))
+    elif all(
+        rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
+    ):
+        settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
+    for column, least in (("score", settings.min_score), ("percentile", settings.min_percentile)):
+        table = table if least is None else table.filter(pc.field(column) >= least)
+    twins = len(table)
+    if settings.drop_near_duplicates and len(table):
+        table = _best_of_each_cluster(table, scores, vectors, cosine)
+    twins -= len(table)
+    if settings.best_per_prompt:
+        table = _best_of_each_prompt(table, settings.best_per_prompt)
+    passed, table = len(table), table.slice(0, settings.topk)
+    metadata = {
+        "aspect": aspect,
+        "out_of": total,
+        "near_duplicates_dropped": twins,
+        "settings": settings.model_dump(exclude_none=True),
+    }
+    notes = []
+    if settings.topk is not None and passed < settings.topk:
+        why = f"there are only {total:,}" if passed == total else f"the other rules leave only {passed:,} of {total:,}"
+        notes.append(f"topk is {settings.topk:,}, but {why} rows.")
+    if aspect in about.get("at_chance", ()):
+        notes.append(f"When it was trained, the model for '{aspect}' could not be shown to be better than chance.")
+    if meanings.get(aspect) == SHARE:
+        notes.append(f"The score for '{aspect}' is the marked share, so the most marked images are kept.")
+    if notes:
+        metadata["note"] = " ".join(notes)
+    return Tables(table, metadata=metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
+
+
+def _best_of_each_prompt(table: pa.Table, count: int) -> pa.Table:
+    """`table` has the best first. Rows with no prompt all stay."""
+    prompt = pc.index_in(table["prompt"], pc.unique(table["prompt"])).to_numpy()
+    order, place = np.argsort(prompt, kind="stable"), np.empty(len(table), int)
+    place[order] = np.arange(len(table)) - np.searchsorted(prompt[order], prompt[order])
+    return table.filter((place < count) | table["prompt"].is_null().to_numpy())
+
+
+def _aspect_of_class(classes: Mapping[str, list[str]], settings: CurateSettings) -> str:
+    """The aspect that has the class: the one to curate by, or else the first."""
+    having = [aspect for aspect, names in classes.items() if settings.class_ in names]
+    if not having:
+        known = {name for names in classes.values() for name in names}
+        hint = suggest(settings.class_ or "", known) if known else "No feedback has classes."
+        raise ConfigError(f"curate.class: there is no class '{settings.class_}'. {hint}")
+    return settings.aspect if settings.aspect in having else having[0]
+
+
+def _best_of_each_cluster(table: pa.Table, scores: pa.Table, vectors: StoredEmbeddings, cosine: float) -> pa.Table:
+    from curation_pipeline.mining.duplicates import duplicate_clusters
+
+    embeddings = vectors.open()
+    assert embeddings is not None
+    # Among all images, so that what counts as a near-duplicate does not depend on the other rules.
+    ids = pc.unique(scores["image_id"])
+    clusters = duplicate_clusters(embeddings, pack_ids(ids), cosine)
+    return table.take(
+        np.sort(np.unique(clusters[pc.index_in(table["image_id"], ids).to_numpy()], return_index=True)[1])
+    )

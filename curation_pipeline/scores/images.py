@@ -1,0 +1,96 @@
+"""The table `image_scores`: every file under each of its prompts, for each aspect."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.errors import StoreError
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
+from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+from curation_pipeline.reward.scoring import score_items
+from curation_pipeline.reward.tasks import Items, codes
+from curation_pipeline.scores.marked_shares import head_version, marked_shares
+from curation_pipeline.store.files import digest
+from curation_pipeline.store.schemas import CONFIDENCE, IMAGE_SCORES, SHARE, WORTH
+from curation_pipeline.store.values import Tables
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import Output
+
+_SHOWN = 8
+
+
+def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, earlier: Output | None) -> Tables:
+    """`files` has each file under each of its prompts. Scores that the same head gave `earlier` are taken over."""
+    checkpoint = Checkpoint.load(stored.folder)
+    if not vectors.can_serve(checkpoint):
+        raise StoreError(
+            "The checkpoint needs prompt embeddings, which the project no longer has. Materialize everything again."
+        )
+    # Identical files are run once, and so score exactly alike.
+    keys = _keys(files)
+    first, copy_of = np.unique(pc.index_in(keys, keys).to_numpy(), return_inverse=True)
+    items, keys = Items(pack_ids(files["image_id"]), *codes(files["prompt"])).take(first), keys.take(first)
+    embeddings = vectors.for_items(checkpoint, stored.folder, "image_scores", [(items, False)])
+    meanings = {aspect: _meaning(checkpoint, aspect) for aspect in checkpoint.aspects}
+    scorer = digest(stored.version, embeddings.variant)[:16]
+    scorers = {aspect: head_version(checkpoint, aspect) if own == SHARE else scorer for aspect, own in meanings.items()}
+    known = {aspect: _earlier_scores(earlier, aspect, version, keys) for aspect, version in scorers.items()}
+    from_pixels, from_cache = np.zeros(len(items), bool), np.zeros(len(items), bool)
+    for aspect, meaning in meanings.items():
+        (from_pixels if meaning == SHARE else from_cache)[known[aspect]["score"].is_null().to_numpy()] = True
+    scored = score_items(checkpoint, embeddings, items.take(np.flatnonzero(from_cache)), vectors.embedder.accelerator)
+    ids, tables, computed = files["image_id"].take(first[from_pixels]).to_pylist(), [], 0
+    shares = marked_shares(vectors.embedder, stored.folder, vectors.images.usable(), ids) if ids else {}
+    for aspect, own in known.items():
+        score, name = (own[column].to_numpy().copy() for column in ("score", "class"))
+        if meanings[aspect] == SHARE:
+            score[from_pixels] = shares.get(aspect, [])
+        else:
+            score[from_cache], name[from_cache] = scored[aspect]
+        computed += int((from_pixels if meanings[aspect] == SHARE else from_cache)[copy_of].sum())
+        columns = {"aspect": pa.repeat(aspect, len(files)), "score": score[copy_of], "class": name[copy_of]}
+        columns["percentile"] = _percentiles(score[copy_of])
+        tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
+    table, heads = pa.concat_tables(tables), stored.metadata.get("heads", {})
+    metadata = {
+        "computed": computed,
+        "reused": len(table) - computed,
+        "scorer": scorer,
+        "scorers": scorers,
+        "meanings": meanings,
+        "classes": {head.spec.aspect: list(head.spec.classes) for head in checkpoint.heads if head.spec.classes},
+        "at_chance": [
+            name.rpartition("/")[0]
+            for name, own in heads.items()
+            if own.get("skill") and not own["skill"]["beats_chance"]
+        ],
+        "encoder": embeddings.info.label,
+    }
+    best = pc.sort_indices(tables[0], [("score", "descending")])[:_SHOWN]
+    return Tables(table, metadata=metadata, preview=tables[0].drop_columns(["image_id", "source"]).take(best))
+
+
+def _earlier_scores(earlier: Output | None, aspect: str, scorer: str, keys: pa.ChunkedArray) -> pa.Table:
+    """A score and a class for each key, which are null where this scorer has given none."""
+    known = IMAGE_SCORES.empty_table()
+    if earlier and earlier.metadata.get("scorers", {}).get(aspect) == scorer:
+        known = earlier.table(columns=["aspect", "image_id", "prompt", "score", "class"])
+        known = known.filter(pc.field("aspect") == aspect)
+    return known.select(["score", "class"]).take(pc.index_in(keys, _keys(known)))
+
+
+def _percentiles(scores: np.ndarray) -> np.ndarray:
+    """Equal scores share their mean rank."""
+    _, place, counts = np.unique(scores, return_inverse=True, return_counts=True)
+    return 100 * (np.cumsum(counts) - counts / 2)[place] / max(len(scores), 1)
+
+
+def _meaning(checkpoint: Checkpoint, aspect: str) -> str:
+    return {CLASSES: CONFIDENCE, REGIONS: SHARE}.get(checkpoint.scoring_head(aspect).spec.head, WORTH)
+
+
+def _keys(table: pa.Table) -> pa.ChunkedArray:
+    """Large strings, since a million long prompts may pass 2 GB."""
+    ids, prompts = (table[name].cast(pa.large_string()) for name in ("image_id", "prompt"))
+    return pc.binary_join_element_wise(ids, prompts.fill_null(""), pa.scalar("", pa.large_string()))
