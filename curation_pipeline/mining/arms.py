@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.mining.selection import Pool, select
 from curation_pipeline.mining.suspicion import Assessment
 from curation_pipeline.reward.exam import CV, Exam, cross_validated_exams, held_out_exams, is_enough
+from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.indexing import distinct, mask_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import LinearFit, Regularisation, with_one_level
 from curation_pipeline.reward.weighting import Weighting
@@ -41,38 +43,38 @@ class Arms:
         within = task.train if within is None else within
         if arm == "all" or not len(within):
             return within
+        if arm == "subset" and len(within) == len(task.train):
+            return self._subset_rows
         pool = self.pool.part(self.learner, within) if pool is None else pool
         if arm == "cleaned":
             return within[np.isin(task.table_rows[within], pool.table_rows[~pool.flagged])]
-        chosen = task.train[np.isin(task.table_rows[task.train], self.subset)]
-        if arm == "subset" and len(within) == len(task.train):
-            return chosen
         settings = self.select_settings if arm == "subset" else SelectSettings(strategy=arm)
         pool = pool if arm == "subset" else replace(pool, quota_part=None)
-        selection = select(pool, settings, self.learner.seed + seed, len(chosen) * len(within) // len(task.train))
+        count = len(self._subset_rows) * len(within) // len(task.train)
+        selection = select(pool, settings, self.learner.seed + seed, count)
         return within[np.isin(task.table_rows[within], pool.table_rows[selection.positions])]
 
     @cached_property
     def sample(self) -> np.ndarray:
         """The training rows that the comparison runs on: every answer to at most `max_rows` questions."""
         task = self.learner.task
-        questions = np.random.default_rng(self.learner.seed).permutation(np.unique(task.question[task.train]))
+        questions = np.random.default_rng(self.learner.seed).permutation(distinct(task.question[task.train]))
         return task.train[np.isin(task.question[task.train], questions[: self.settings.max_rows])]
 
     @cached_property
     def scored_rows(self) -> np.ndarray:
         """The rows that cross-validation scores: the sample's, and all that are held out."""
-        task = self.learner.task
-        return np.union1d(self.sample, np.setdiff1d(np.arange(len(task.source)), task.train))
+        return distinct(np.concatenate([self.sample, self._held_out]))
 
     def fits(self, arm: str) -> Sequence[LinearFit]:
         """One head, or for `random` one for each seed. None if the arm has no rows."""
         arm = self._distinct(arm)
         if arm not in self._fits:
-            draws = [self.rows(arm, self.sample, seed) for seed in self._seeds(arm)]
+            draws = [self._sample_rows(arm, seed) for seed in self._seeds(arm)]
             if len(draws[0]):
                 weights = self.weighting.loss_weights(self.learner.task, draws[0])
-                self._tuned[arm] = self.learner.tune(draws[0], weights, self.weighting.settings.l2)
+                use = f"the arm {arm} within {self.settings.max_rows} questions, {self._settings_of_rows}"
+                self._tuned[arm] = self.learner.tune(draws[0], weights, self.weighting.settings.l2, use=use)
             self._fits[arm] = [self.fit(arm, rows) for rows in draws if len(rows)]
         return self._fits[arm]
 
@@ -88,8 +90,7 @@ class Arms:
                 seeds = self._seeds(arm) if self.fits(arm) else ()
                 self._outputs[key] = [self.across_folds(arm, self._fold_rows(arm, seed)) for seed in seeds]
             else:
-                held_out = np.setdiff1d(self.scored_rows, self.sample)
-                self._outputs[key] = [fit.predict(learner.design, held_out) for fit in self.fits(arm)]
+                self._outputs[key] = [fit.predict(learner.design, self._held_out) for fit in self.fits(arm)]
         return self._outputs[key]
 
     def across_folds(self, arm: str, rows_by_fold: Sequence[np.ndarray]) -> np.ndarray:
@@ -134,10 +135,56 @@ class Arms:
         task, (rows, positions) = self.learner.task, self.pool.rows_of(self.learner)
         return arm if len(task.tame(rows[self.pool.flagged[positions]])) else "all"
 
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        return np.flatnonzero(~mask_of(self.learner.task.train, len(self.learner.task.source)))
+
+    @cached_property
+    def _subset_rows(self) -> np.ndarray:
+        task = self.learner.task
+        return task.train[np.isin(task.table_rows[task.train], self.subset)]
+
+    @property
+    def _settings_of_rows(self) -> str:
+        return f"{self.select_settings.model_dump_json()} {self.weighting.use}"
+
+    @cached_property
+    def _key(self) -> str:
+        """A digest of all that the arms' rows depend on. The pool's flags and suspicions stand for `review`."""
+        pool, name = self.pool, self.learner.task.name
+        return self.learner.key(
+            *(pool.table_rows, pool.loss, pool.suspicion, pool.flagged, pool.prompt, pool.quota_part),
+            *(list(pool.quota_names), pool.references.get(name), pool.tuned.get(name), self.review is None),
+            *(
+                self.learner.task.table_rows,
+                self.sample,
+                self._subset_rows,
+                self.weighting.column,
+                self._settings_of_rows,
+            ),
+            *(self.learner.regularisation, self.weighting.settings.l2),
+        )
+
+    def _recall_rows(self, arm: str, place: object, choose: Callable[[], np.ndarray]) -> np.ndarray:
+        """Rows among the sample. They are stored as one bit for each of its rows."""
+        if arm == "all":
+            return choose()
+        entry = self.learner.memo.recall(
+            fingerprint(self._key, arm, place), lambda: {"rows": np.packbits(np.isin(self.sample, choose()))}
+        )
+        return self.sample[np.unpackbits(entry["rows"], count=len(self.sample)).astype(bool)]
+
+    def _sample_rows(self, arm: str, seed: int) -> np.ndarray:
+        return self._recall_rows(arm, seed, lambda: self.rows(arm, self.sample, seed))
+
     def _fold_rows(self, arm: str, seed: int) -> list[np.ndarray]:
         folds = self.learner.partition
-        pools = self._fold_pools if arm in ("cleaned", "subset") else [None] * len(folds.numbers)
-        return [self.rows(arm, folds.outside(self.sample, fold), seed, pool) for fold, pool in enumerate(pools)]
+
+        def choose(fold: int) -> np.ndarray:
+            pool = self._fold_pools[fold] if arm in ("cleaned", "subset") else None
+            return self.rows(arm, folds.outside(self.sample, fold), seed, pool)
+
+        return [self._recall_rows(arm, (seed, fold), partial(choose, fold)) for fold in folds.numbers]
 
     @cached_property
     def _fold_pools(self) -> list[Pool]:

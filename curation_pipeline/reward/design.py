@@ -1,14 +1,18 @@
 """Features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
 
+from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT, CachedViews, FeatureMap
+from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.imported import ImportedHead
+from curation_pipeline.reward.memo import Entry
 from curation_pipeline.reward.tasks import Items
 
 BIAS = "bias"
@@ -18,6 +22,7 @@ _SAMPLE_PATCHES = 32_768
 _MOST_AXES = 1536
 _MOST_PATCH_AXES = 512
 _FEWEST_AXES = 192
+_MOST_IN_FULL_PRECISION = 1 << 20  # values in a block's axes; more are rounded to half precision, since they are stored
 _AXES_SHARE = {IMAGE: 1.0, TEXT: 1 / 6, PRODUCT: 1 / 6}
 
 
@@ -26,6 +31,9 @@ class Design:
 
     The axes come from the `fit_on` items' features, never from labels. While those number fewer than the axes
     allowed, nothing is lost: a linear head fitted here is the one that the full features would give.
+
+    `recall` may supply the scaling and the axes from a store. It is given a digest of the feature space, and the
+    function that finds them. `scratch` is a file in which large projected features may be kept.
     """
 
     def __init__(
@@ -38,27 +46,24 @@ class Design:
         prompts: bool,
         flip: bool = False,
         imported: ImportedHead | None = None,
+        recall: Callable[[str, Callable[[], Entry]], Entry] = lambda _, find: find(),
+        scratch: Path | None = None,
     ) -> None:
-        self.items = items
+        self.items, self._scratch = items, scratch
         self.mirrors = (False, True) if flip else (False,)
         self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()), imported)
         layout = self.features.layout
         self.views = CachedViews(embeddings, items, layout)
-        sample = self._sample(fit_on)
-        self.features.fit(sample)
-        standard = self.features(sample).flatten(0, 1)
-        affordable = MEMORY_BYTES // (4 * len(items) * layout.slots * len(self.mirrors))
-        most = min(_MOST_AXES if layout.slots == 1 else _MOST_PATCH_AXES, max(affordable, _FEWEST_AXES))
-        share = sum(_AXES_SHARE.get(name, 0) for name in layout.blocks) if most < _MOST_AXES else 1
-        self.axes = {
-            name: torch.ones(1, 1)
-            if name in PRIORS
-            else _principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
-            for name, block in layout.blocks.items()
-        }
+        described = [embeddings.description(View(name)) for name in layout.views]
+        of_imported = [imported.spec, *(own.numpy() for own in imported.state_dict().values())] if imported else []
+        space = fingerprint(described, layout, embeddings.info.logit_scale, flip, *of_imported)
+        basis = recall(space, lambda: self._find_basis(fit_on))
+        self.digest = fingerprint(space, *(basis[name] for name in ("mean", "scale", *layout.blocks)))
+        self.features.mean, self.features.scale = torch.tensor(basis["mean"]), torch.tensor(basis["scale"])
+        self.axes = {name: torch.tensor(basis[name]).float() for name in layout.blocks}
         self.block = np.array([name for name, axes in self.axes.items() for _ in range(axes.shape[1])] + [BIAS])
-        self.variance = self._project(standard).square().mean(0)
-        self._fits_in_memory = affordable >= _FEWEST_AXES
+        self.variance = torch.tensor(basis["variance"])
+        self._fits_in_memory = self._columns_in_memory >= _FEWEST_AXES
 
     @property
     def slots(self) -> int:
@@ -77,6 +82,29 @@ class Design:
         """The same linear map on the full features: its weights [outputs, width] and bias."""
         parts = weights[:-1].split([axes.shape[1] for axes in self.axes.values()])
         return torch.cat([axes @ part for axes, part in zip(self.axes.values(), parts, strict=True)]).T, weights[-1]
+
+    @property
+    def _columns_in_memory(self) -> int:
+        return MEMORY_BYTES // (4 * len(self.items) * self.slots * len(self.mirrors))
+
+    def _find_basis(self, fit_on: np.ndarray) -> Entry:
+        """The features' `mean` and `scale`, each block's axes under its name, and each column's `variance`."""
+        layout, sample = self.features.layout, self._sample(fit_on)
+        self.features.fit(sample)
+        standard = self.features(sample).flatten(0, 1)
+        most = min(_MOST_AXES if layout.slots == 1 else _MOST_PATCH_AXES, max(self._columns_in_memory, _FEWEST_AXES))
+        share = sum(_AXES_SHARE.get(name, 0) for name in layout.blocks) if most < _MOST_AXES else 1
+        axes = {
+            name: torch.ones(1, 1)
+            if name in PRIORS
+            else _principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
+            for name, block in layout.blocks.items()
+        }
+        axes = {name: own.half() if own.numel() > _MOST_IN_FULL_PRECISION else own for name, own in axes.items()}
+        self.axes = {name: own.float() for name, own in axes.items()}
+        found = {"mean": self.features.mean, "scale": self.features.scale}
+        found |= axes | {"variance": self._project(standard).square().mean(0)}
+        return {name: values.contiguous().numpy() for name, values in found.items()}
 
     @cached_property
     def _held(self) -> list[torch.Tensor]:

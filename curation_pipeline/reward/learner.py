@@ -1,8 +1,9 @@
 """One task with its features: fits linear heads, and chooses their regularisation on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,11 @@ from curation_pipeline.feedback.splits import SPLITS, TEST, VAL
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import PRODUCT
 from curation_pipeline.reward.folds import Folds
+from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.imported import ImportedHead
+from curation_pipeline.reward.indexing import mask_of
 from curation_pipeline.reward.linear import MOST_VALUES, LinearFit, LinearProblem, Regularisation, affordable
+from curation_pipeline.reward.memo import Entry, Memo
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.reward.tasks import Task
 
@@ -30,6 +34,8 @@ _REPEATS_FOR_MEANS = 1.5  # answers for each question, from which the score is t
 
 @dataclass
 class Learner:
+    """`scratch` is a folder in which large projected features may be kept between processes. It only saves time."""
+
     task: Task
     embeddings: Embeddings
     prompts: bool = True
@@ -37,14 +43,39 @@ class Learner:
     fold_count: int = 5
     seed: int = 0
     imported: ImportedHead | None = None
+    scratch: Path | None = None
+
+    @cached_property
+    def memo(self) -> Memo:
+        return Memo(self.task)
 
     @cached_property
     def design(self) -> Design:
         task = self.task
-        fit_on = task.items_of(task.train)
+
+        def recall(space: str, find: Callable[[], Entry]) -> Entry:
+            purpose = fingerprint("axes", task.terms, space)
+            return self.memo.choose(fingerprint(purpose, task.digest), purpose, find)
+
         return Design(
-            self.embeddings, task.items, task.head, fit_on, prompts=self.prompts, flip=self.flip, imported=self.imported
+            self.embeddings,
+            task.items,
+            task.head,
+            task.items_of(task.train),
+            prompts=self.prompts,
+            flip=self.flip,
+            imported=self.imported,
+            recall=recall,
+            scratch=self.scratch and self.scratch / f"{fingerprint(task.name)[:16]}.features",
         )
+
+    def purpose(self, *parts: object) -> str:
+        """A digest of these values together with the features and the settings, but not the data."""
+        return fingerprint(self.task.terms, self.design.digest, self.fold_count, self.seed, *parts)
+
+    def key(self, *parts: object) -> str:
+        """A digest of these values together with all that the learner was given."""
+        return self.purpose(self.task.digest, *parts)
 
     @cached_property
     def partition(self) -> Folds:
@@ -59,8 +90,9 @@ class Learner:
 
     def within(self, rows: np.ndarray, fold_count: int | None = None) -> "Learner":
         """The same features and regularisation, with these rows to train on and no validation."""
-        split = np.where(np.isin(np.arange(len(self.task.split)), rows), 0, SPLITS.index(TEST))
-        learner = replace(self, task=replace(self.task, split=split), fold_count=fold_count or self.fold_count)
+        split = np.where(mask_of(rows, len(self.task.split)), 0, SPLITS.index(TEST))
+        task = replace(self.task, split=split)
+        learner = replace(self, task=task, fold_count=fold_count or self.fold_count, scratch=None)
         learner.design, learner.regularisation = self.design, self.regularisation
         for name in ("link", "linear_scales", "rank_scales", "question", "image"):
             vars(learner.task)[name] = getattr(self.task, name)  # so that outputs mean the same in both
@@ -68,7 +100,13 @@ class Learner:
 
     @cached_property
     def regularisation(self) -> Regularisation:
-        """Chosen for all training rows."""
+        """The regularisation that suits a head on all training rows."""
+        entry = self.memo.choose(
+            self.key("regularisation"), self.purpose("regularisation"), lambda: self._regularise().to_entry()
+        )
+        return Regularisation.from_entry(entry)
+
+    def _regularise(self) -> Regularisation:
         search = Search(self, self.task.train, self.task.weight)
         best = search.best_l2(Regularisation(l2=2.0 / self.design.slots**0.5))
         if PRODUCT in self.design.block:
@@ -86,11 +124,30 @@ class Learner:
         *,
         curve: bool = False,
     ) -> LinearFit:
-        problem = LinearProblem(self.design, self.task, rows, self.task.weight if weights is None else weights)
-        return problem.fit(regularisation or self.regularisation, curve=curve)
+        """A head on every one of the rows. `weights` has one for each row of the task."""
+        weights = self.task.weight if weights is None else weights
+        regularisation = regularisation or self.regularisation
+        entry = self.memo.recall(
+            self.key("fit", rows, weights[rows], regularisation, curve),
+            lambda: LinearProblem(self.design, self.task, rows, weights).fit(regularisation, curve=curve).to_entry(),
+        )
+        return LinearFit.from_entry(entry, self.task, regularisation)
 
-    def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None) -> Regularisation:
-        """For a head that will be trained on these rows."""
+    def tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None = None, *, use: str = "") -> Regularisation:
+        """The regularisation for a head that will be trained on these rows.
+
+        `use` names how the rows and weights came about. Under that name, a later run may keep the choice.
+        """
+        key = self.key("tune", rows, weights[rows], l2, self.regularisation)
+
+        def choose() -> Entry:
+            return self._tune(rows, weights, l2).to_entry()
+
+        if not use:
+            return Regularisation.from_entry(self.memo.recall(key, choose))
+        return Regularisation.from_entry(self.memo.choose(key, self.purpose(use, l2, self.regularisation), choose))
+
+    def _tune(self, rows: np.ndarray, weights: np.ndarray, l2: float | None) -> Regularisation:
         search = Search(self, rows, weights, tempered=True)
         start = replace(self.regularisation, l2=l2 or self.regularisation.l2)
         # Ranks nearly always order images better, so plain ratings have to win by more than chance.

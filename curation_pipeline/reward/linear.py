@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.reward.design import BIAS, Design
 from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT
 from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.memo import Entry
 from curation_pipeline.reward.pooling import Pooled, pool
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
@@ -36,8 +38,20 @@ class Regularisation:
     by_rank: bool = False
     confidence: float = 1.0
 
+    def scales(self, task: Task) -> list[Scale | None]:
+        """For each source, the scale on which its ratings are fitted."""
+        return task.rank_scales if self.by_rank else task.linear_scales
+
+    def to_entry(self) -> Entry:
+        return {"regularisation": np.array(astuple(self), np.float64)}
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        l2, text, product, by_rank, confidence = entry["regularisation"].tolist()
+        return cls(l2, text, product, bool(by_rank), confidence)
+
     def penalties(self, design: Design) -> torch.Tensor:
-        """For each column."""
+        """[columns]: the ridge penalty on each weight. Higher holds it closer to its prior."""
         variances = {IMAGE: 1.0, TEXT: self.text, PRODUCT: self.product}
         by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
         # The bias must stay freer than the weights. Features and labels are centred on all training rows, so weights
@@ -51,6 +65,14 @@ class LinearFit:
     weights: torch.Tensor  # [columns, outputs]
     links: Links
     curve: tuple[float, ...] = ()  # the penalised mean loss, as the solver lowered it
+
+    def to_entry(self) -> Entry:
+        return {"weights": self.weights.numpy(), "links": self.links.values.numpy(), "curve": np.array(self.curve)}
+
+    @classmethod
+    def from_entry(cls, entry: Entry, task: Task, regularisation: Regularisation) -> Self:
+        links = Links(task, regularisation.scales(task), torch.tensor(entry["links"]))
+        return cls(torch.tensor(entry["weights"]), links, tuple(entry["curve"].tolist()))
 
     def predict(self, design: Design, rows: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
         return predict_rows(self.links, lambda items: design.rows(items) @ self.weights, rows, into)
@@ -118,7 +140,7 @@ class LinearProblem:
     ) -> LinearFit:
         """Small ridge regressions are solved directly, unless the solver's `curve` is wanted."""
         task, prior = self._task, prior_weights(self._design, self._task)
-        scales = task.rank_scales if regularisation.by_rank else task.linear_scales
+        scales = regularisation.scales(task)
         if not self._batches:
             return LinearFit(prior * (scales[int(task.link.argmin())] is None), Links(task, scales))
         if regularisation.by_rank not in self._pooled:

@@ -18,9 +18,12 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, Kind, Predictions
 from curation_pipeline.feedback.kinds.mask import patch_targets
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
+from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.store.vectors import pack_ids
 
+LARGE_TASK = 20_000  # training rows
 _MAX_PAIRS_IN_BATCH = 1 << 22
 # The answers to one question share whatever the head cannot see in its images: about this much of their variance.
 _SHARED_BY_REPEATS = 0.2
@@ -53,6 +56,11 @@ class Items:
     def of(cls, image_ids: Sequence[str], prompts: Sequence[str | None]) -> "Items":
         index, names = codes(pa.array(prompts, pa.string()))
         return cls(pack_ids(image_ids), index, names)
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """uint64 [items]: a key of each item's image and prompt, which is the same in every run."""
+        return mixed_keys(id_keys(self.image_ids), np.append(text_keys(self.prompts), np.uint64(0))[self.prompt])
 
     def take(self, indices: np.ndarray) -> "Items":
         return Items(self.image_ids[indices], self.prompt[indices], self.prompts)
@@ -94,6 +102,8 @@ class Task:
     wild_rows: np.ndarray = field(
         default_factory=lambda: np.zeros(0, int)
     )  # such as 999 among stars; their weight is 0
+    sample_keys: np.ndarray | None = None  # uint64 [rows], from the sample ids
+    group_names: pa.Array | None = None  # what the numbers in `group` stand for
 
     @property
     def name(self) -> str:
@@ -102,6 +112,29 @@ class Task:
     @property
     def outputs(self) -> int:
         return max(len(self.classes), 1)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether fitting is dear enough to build on earlier fits. A small task's results never depend on history."""
+        return len(self.train) >= LARGE_TASK
+
+    @cached_property
+    def terms(self) -> str:
+        """A digest of what the labels mean, without any of them."""
+        kinds = [(type(own.kind).__module__, type(own.kind).__qualname__, own.kind.name) for own in self.sources]
+        sources = [(own.name, own.loss, own.link, own.ratio) for own in self.sources]
+        return fingerprint(self.aspect, self.head, list(self.classes), kinds, sources)
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of everything here that a fit can depend on."""
+        rows = (self.source, self.split, self.group, self.weight, self.offsets, self.wild_rows, self.row_keys)
+        return fingerprint(self.terms, self.items.keys, self.item, self.target, *rows)
+
+    @property
+    def row_keys(self) -> np.ndarray:
+        """uint64 [rows]: a key that each judgement keeps from run to run."""
+        return mixed_keys(self.table_rows) if self.sample_keys is None else self.sample_keys
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -136,10 +169,10 @@ class Task:
         return int(self.question.max()) + 1 < len(self.question)
 
     def count_questions(self, rows: np.ndarray) -> int:
-        return len(np.unique(self.question[rows])) if self.has_repeats else len(rows)
+        return len(distinct(self.question[rows])) if self.has_repeats else len(rows)
 
     def items_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.unique(self.item[self.entries_of(rows)])
+        return distinct(self.item[self.entries_of(rows)])
 
     def discount(self, rows: np.ndarray) -> np.ndarray:
         """What each of these rows is worth beside a question's only answer. Many answers are worth about five."""
@@ -278,6 +311,7 @@ def _build_task(
     image, image_ids = codes(pc.list_flatten(table["image_ids"]))
     prompt, prompts = codes(table["prompt"])
     pairs, item = np.unique(image * (len(prompts) + 1) + np.repeat(prompt, sizes) + 1, return_inverse=True)
+    group, group_names = codes(table["group"])
     classes: list[str] = []
     if head == CLASSES:
         index, classes = codes(table["label"])
@@ -295,12 +329,14 @@ def _build_task(
         table_rows=table_rows,
         source=table["source_number"].to_numpy(),
         split=pc.index_in(table["split"], pa.array(SPLITS)).to_numpy(),
-        group=codes(table["group"])[0],
+        group=group,
         weight=table["weight"].to_numpy(),
         offsets=np.concatenate([[0], np.cumsum(sizes)]),
         item=item,
         target=target,
         classes=classes,
+        sample_keys=text_keys(table["sample_id"].to_pylist()),
+        group_names=pa.array(group_names, pa.string()),
     )
     wild = _wild(task) & ~table["decision"].is_valid().to_numpy()
     return replace(task, weight=task.weight * ~wild, wild_rows=np.flatnonzero(wild))

@@ -42,7 +42,8 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
     in_steps = architecture != "linear" or len(affordable(design, task, rows)) < len(rows)
     rows, held_out = learner.hold_out(rows) if in_steps else (rows, rows[:0])
     weights = weighting.loss_weights(task, rows)
-    regularisation = learner.tune(rows, weights, settings.l2)
+    use = f"a head on {len(rows) / len(task.train):.0%} of the rows, {weighting.use}"
+    regularisation = learner.tune(rows, weights, settings.l2, use=use)
     fit = learner.fit(rows, regularisation, weights, curve=not in_steps)
     spec = HeadSpec(
         aspect=task.aspect,

@@ -35,6 +35,12 @@ class Weighting:
     settings: TrainSettings
     column: np.ndarray | None = None
 
+    @property
+    def use(self) -> str:
+        """Names the settings on which `loss_weights` depends."""
+        settings = self.settings
+        return repr((settings.weights, settings.balance_ratings, settings.balance_target, float(settings.max_repeats)))
+
     def draws(self, task: Task, rows: np.ndarray) -> np.ndarray:
         """For each row of the task, its expected draws in an epoch: one on average over `rows`, zero elsewhere.
 

@@ -152,7 +152,9 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
     """
     with progress("Selecting", selection.count, "judgements") as advance:
         for learner, rows, positions, budget in selection.believed_by_task():
-            tuned = selection.pool.tuned.get(learner.task.name) or learner.tune(rows, learner.task.weight)
+            task = learner.task
+            use = f"a reference on {len(rows) / len(task.train):.0%} of the rows"
+            tuned = selection.pool.tuned.get(task.name) or learner.tune(rows, task.weight, use=use)
             tuned = replace(tuned, confidence=1.0)
             head = GrowingHead(
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)

@@ -1,0 +1,30 @@
+"""What `np.unique` gives, in linear time, for arrays of indices: whole numbers from zero that are not far apart."""
+
+import numpy as np
+
+
+def mask_of(indices: np.ndarray, size: int) -> np.ndarray:
+    """[size]: True at the indices."""
+    mask = np.zeros(size, bool)
+    mask[indices] = True
+    return mask
+
+
+def distinct(indices: np.ndarray) -> np.ndarray:
+    """Each index once, in rising order."""
+    return np.flatnonzero(mask_of(indices, indices.max(initial=-1) + 1))
+
+
+def renumber(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct indices in rising order, and for each given one its place among those."""
+    present = distinct(indices)
+    place = np.empty(indices.max(initial=-1) + 1, np.int64)
+    place[present] = np.arange(len(present))
+    return present, place[indices]
+
+
+def first_places(indices: np.ndarray) -> np.ndarray:
+    """For each distinct index in rising order, where it first occurs."""
+    first = np.full(indices.max(initial=-1) + 1, len(indices))
+    np.minimum.at(first, indices, np.arange(len(indices)))
+    return first[first < len(indices)]
