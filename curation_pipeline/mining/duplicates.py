@@ -10,49 +10,43 @@ from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.encoders.info import POOLED
 from curation_pipeline.encoders.views import Embeddings, View
+from curation_pipeline.mining.neighbours import earlier_neighbours
 
 _MOST_EXACT = 20_000
 _BLOCK = 2048
 _SKETCH_WIDTH = 96
-_TABLES, _BUCKET = 16, 128
-_SKETCH_SLACK = 0.06
+_SKETCH_SLACK = 4.0  # standard errors of a sketch's cosine, by which a candidate may fall short
 
 
 def duplicate_clusters(embeddings: Embeddings, ids: np.ndarray, cosine: float) -> np.ndarray:
-    """A cluster number for each distinct packed id. Large sets are searched by hashing, which may miss a few pairs."""
+    """[n]: a cluster number for each distinct packed id.
+
+    Large sets are searched with an index, which may miss a few pairs but never joins two images below the `cosine`.
+    """
     if len(ids) < 2:
         return np.arange(len(ids))
-    space = embeddings.space(View(POOLED))
-    positions = space.require(ids)
-
-    def unit(rows: np.ndarray) -> torch.Tensor:
-        return F.normalize(torch.from_numpy(space.read(positions[rows])).float(), dim=1)
-
-    # All images share a direction, which with some encoders makes any two look alike.
-    mean = unit(np.arange(len(ids))[:: len(ids) // 4096 + 1]).mean(0)
-
-    def centred(rows: np.ndarray) -> torch.Tensor:
-        return F.normalize(unit(rows) - mean, dim=1)
-
-    if len(ids) <= _MOST_EXACT:
-        pairs = np.concatenate(list(_exact_pairs(centred(np.arange(len(ids))), cosine)))
-    else:
-        generator = torch.Generator().manual_seed(0)
-        projection = torch.randn(len(mean), _SKETCH_WIDTH, generator=generator)
-        sketch = torch.empty(len(ids), _SKETCH_WIDTH)
-        for rows in _blocks(np.argsort(positions)):
-            sketch[rows] = F.normalize(centred(rows) @ projection, dim=1)
-        likely = np.unique(np.concatenate(list(_hashed_pairs(sketch, cosine - _SKETCH_SLACK, generator))), axis=0)
-        sure = [
-            block[((centred(block[:, 0]) * centred(block[:, 1])).sum(1) >= cosine).numpy()] for block in _blocks(likely)
-        ]
-        pairs = np.concatenate([likely[:0], *sure])
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(ids),) * 2)
-    return connected_components(graph, directed=False)[1]
+    vectors = CentredVectors(embeddings, ids)
+    if len(ids) > _MOST_EXACT:
+        return _indexed_clusters(vectors, cosine)
+    pairs = np.concatenate(list(_exact_pairs(vectors.read(np.arange(len(ids))), cosine)))
+    return _joined(np.arange(len(ids)), pairs)
 
 
-def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:
-    return (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
+class CentredVectors:
+    """Pooled vectors of length one, less the direction that all images share: by that, any two could look alike."""
+
+    def __init__(self, embeddings: Embeddings, ids: np.ndarray) -> None:
+        self._space = embeddings.space(View(POOLED))
+        self._positions = self._space.require(ids)
+        self._mean = self._unit(np.arange(0, len(ids), len(ids) // 4096 + 1)).mean(0)
+        self.count, self.width = len(ids), len(self._mean)
+
+    def read(self, images: np.ndarray) -> torch.Tensor:
+        """[n, width], for indices into the ids."""
+        return F.normalize(self._unit(images) - self._mean, dim=1)
+
+    def _unit(self, images: np.ndarray) -> torch.Tensor:
+        return F.normalize(torch.from_numpy(self._space.read(self._positions[images])).float(), dim=1)
 
 
 def _exact_pairs(vectors: torch.Tensor, cosine: float) -> Iterator[np.ndarray]:
@@ -64,14 +58,30 @@ def _exact_pairs(vectors: torch.Tensor, cosine: float) -> Iterator[np.ndarray]:
             yield np.column_stack([rows, nearest.numpy()])[(best >= cosine).numpy()]
 
 
-def _hashed_pairs(sketch: torch.Tensor, cosine: float, generator: torch.Generator) -> Iterator[np.ndarray]:
-    """Sorted by the sides of random planes that they lie on, near images tend to share a bucket."""
-    bits = 2 ** torch.arange(24, dtype=torch.float32)
-    for _ in range(_TABLES):
-        order = ((sketch @ torch.randn(_SKETCH_WIDTH, len(bits), generator=generator) > 0).float() @ bits).argsort(
-            stable=True
-        )
-        order = torch.cat([order, order[: -len(order) % _BUCKET]]).view(-1, _BUCKET)
-        for buckets in order.split(256):
-            best, nearest = (sketch[buckets] @ sketch[buckets].mT).tril(-1).max(2)
-            yield torch.stack([buckets, buckets.gather(1, nearest)], dim=-1)[best >= cosine].sort(1).values.numpy()
+def _indexed_clusters(vectors: CentredVectors, cosine: float) -> np.ndarray:
+    """Candidates come from short random sketches of the vectors, and the whole vectors then decide."""
+    random = torch.randn(vectors.width, _SKETCH_WIDTH, generator=torch.Generator().manual_seed(0))
+    projection = torch.linalg.qr(random).Q
+
+    def sketch(images: np.ndarray) -> np.ndarray:
+        return torch.cat([F.normalize(vectors.read(block) @ projection, dim=1) for block in _blocks(images)]).numpy()
+
+    # In Fisher's z, the error of a sketch's cosine is the same for every cosine.
+    least = np.tanh(np.arctanh(min(cosine, 1 - 1e-5)) - _SKETCH_SLACK / _SKETCH_WIDTH**0.5)
+    cluster = np.arange(vectors.count)
+    for neighbour in earlier_neighbours(sketch, vectors.count, float(least)).T:
+        apart = np.flatnonzero((neighbour >= 0) & (cluster != cluster[neighbour]))
+        pairs = np.column_stack([apart, neighbour[apart]])
+        alike = [((vectors.read(own[:, 0]) * vectors.read(own[:, 1])).sum(1) >= cosine) for own in _blocks(pairs)]
+        cluster = _joined(cluster, pairs[torch.cat(alike).numpy()]) if alike else cluster
+    return cluster
+
+
+def _joined(cluster: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The images' cluster numbers, once the clusters of each of the pairs [n, 2] are one."""
+    graph = coo_array((np.ones(len(pairs)), tuple(cluster[pairs].T)), shape=(cluster.max() + 1,) * 2)
+    return connected_components(graph, directed=False)[1][cluster]
+
+
+def _blocks(values: np.ndarray) -> Iterator[np.ndarray]:
+    return (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
