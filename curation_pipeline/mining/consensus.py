@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.panel import Panel, Voice
+from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import with_one_level
 from curation_pipeline.reward.metrics import by_source
@@ -37,11 +38,14 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
         del whole.design
     whole.regularisation = replace(learner.regularisation, l2=max(learner.regularisation.l2, _LEAST_L2))
     folds, predicted = whole.partition, np.zeros(len(task.items))
-    fits = with_one_level([whole.fit(folds.outside(teaching, fold), weights=weights) for fold in folds.numbers])
+    # Under the same folds, the heads behind the losses saw nothing that these must not.
+    same_folds = task.is_large and np.array_equal(folds.fold, learner.partition.fold)
+    starts = learner.fold_heads if same_folds else [None] * len(folds.numbers)
+    fits = [whole.fit(folds.outside(teaching, fold), weights=weights, start=own) for fold, own in enumerate(starts)]
+    fits = with_one_level(fits)
     for fold, fit in enumerate(fits):
-        items = np.unique(task.item[folds.fold == fold])
-        for part in np.array_split(items, len(items) // 32_768 + 1):
-            predicted[part] = (whole.design.rows(part) @ fit.weights)[:, 0, 0].numpy()
+        items = distinct(task.item[folds.fold == fold])
+        predicted[items] = whole.design.outputs(items, fit.weights)[:, 0, 0].numpy()
     gains = torch.stack([fit.links.values for fit in fits]).mean(0).numpy()
     voices = []
     for source, rows in by_source(task, everything):

@@ -5,16 +5,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.reward.agreement import repeated_pairs
+from curation_pipeline.reward.indexing import mask_of
 from curation_pipeline.reward.tasks import Task
 
 
 def conflicts(task: Task, rows: np.ndarray) -> np.ndarray:
     """For each row of the task: whether another of `rows` gives identical images a clearly different label."""
-    found = np.zeros(len(task.source), bool)
-    for first, second, agreement in repeated_pairs(task, rows, any_prompt=True):
-        if agreement < 0.5:
-            found[[first, second]] = True
-    return found
+    first, second, agreement = repeated_pairs(task, rows, any_prompt=True)
+    return mask_of(np.concatenate([first[agreement < 0.5], second[agreement < 0.5]]), len(task.source))
 
 
 def cycles(task: Task, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Sources of one aspect that run opposite ways, as a quality score and a distortion score do."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _MOST_ROWS = 5000
 def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
     """Pairs of sources where a head that learned only the first orders the second's images clearly backwards."""
     task, rng, found = learner.task, np.random.default_rng(0), set[frozenset[int]]()
+    if len(task.sources) < 2:
+        return
     trained = dict(by_source(task, task.tame(task.train)))
     samples = {
         source: np.sort(rng.permutation(trained.get(source, rows))[:_MOST_ROWS])
@@ -30,7 +33,7 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
             if pupil == teacher or frozenset((teacher, pupil)) in found:
                 continue
             links = Links(task, task.linear_scales)
-            outputs = predict_rows(links, lambda items, weights=weights: learner.design.rows(items) @ weights, rows)  # type: ignore[misc]
+            outputs = predict_rows(links, partial(learner.design.outputs, weights=weights), rows)
             # Turned round, the head must be clearly better than chance. Merely tied scores are not.
             exam = Exam(task, CV, rows, learner.partition.units_of(rows), resamples=100)
             if (low := exam.headline_figure([-outputs]).low) is not None and low > exam.chance:

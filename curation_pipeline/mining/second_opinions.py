@@ -1,5 +1,8 @@
 """What other judgements say of a label, beyond an out-of-fold linear head. No label is ever evidence for itself."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -8,12 +11,15 @@ from curation_pipeline.feedback.kinds.base import log_softmax
 from curation_pipeline.feedback.likelihoods import CLEAR_GAIN
 from curation_pipeline.feedback.panel import Panel, Voice
 from curation_pipeline.feedback.raters import other_raters_classes
+from curation_pipeline.reward.descent import descend_finely, descend_quickly
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.pooling import Pooled
+from curation_pipeline.reward.tasks import Batch, Source, Task
+from curation_pipeline.reward.terms import loss_term
 
 _EFFECT_VARIANCE = 2.0  # in squared log-odds
-_EFFECT_FOLDS = 10
+_EFFECT_FOLDS, _EFFECT_STEPS = 10, 10
 _HEAD_VOTES, _SLIPS = np.geomspace(0.5, 64, 15), np.linspace(0.02, 0.3, 8)
 
 
@@ -67,42 +73,55 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     if not len(rows) or np.bincount(task.item[entries]).max() < 2:
         return outputs
     folds, moved = np.random.default_rng(seed).integers(_EFFECT_FOLDS, size=len(rows)), outputs.copy()
+    fold_of = np.full(len(task.source), -1)
+    fold_of[rows] = folds
+    batches = [_Comparisons.of(task, batch, outputs, weights, fold_of) for batch in task.batches(rows)]
     for fold in range(_EFFECT_FOLDS):
-        effects = _fit_effects(task, rows[folds != fold], outputs, weights)
+        effects = _fit_effects(task, [own.outside(fold) for own in batches])
         own = task.entries_of(rows[folds == fold])
         moved[own, 0, 0] += effects.numpy()[task.item[own]]
     return moved
 
 
-@torch.enable_grad()
-def _fit_effects(task: Task, rows: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> torch.Tensor:
-    meetings = np.bincount(task.item[task.entries_of(rows)], minlength=len(task.items))
-    unit = torch.from_numpy((0.15 * meetings + 1 / _EFFECT_VARIANCE) ** -0.5).float()
-    free = torch.zeros(len(task.items), requires_grad=True)
-    parts = [
-        (
-            task.sources[b.source],
-            torch.from_numpy(outputs[b.entries][:, :, 0]),
-            torch.from_numpy(task.item[b.entries]),
-            task.standard_labels(b, task.linear_scales),
-            torch.from_numpy(weights[b.rows]),
-        )
-        for b in task.batches(rows)
+class _Comparisons(NamedTuple):
+    """A batch, with the scores [n, images] that the effects are added to and each row's fold [n]."""
+
+    source: Source
+    rows: Pooled
+    scores: torch.Tensor
+    fold: np.ndarray
+
+    @classmethod
+    def of(cls, task: Task, batch: Batch, outputs: np.ndarray, weights: np.ndarray, fold: np.ndarray) -> "_Comparisons":
+        labels = task.standard_labels(batch, task.linear_scales)
+        rows = Pooled(task.item[batch.entries], *labels, torch.from_numpy(weights[batch.rows]))
+        return cls(task.sources[batch.source], rows, torch.from_numpy(outputs[batch.entries, 0, 0]), fold[batch.rows])
+
+    def outside(self, fold: int) -> "_Comparisons":
+        kept = np.flatnonzero(self.fold != fold)
+        scores, *rest = (torch.from_numpy(own.numpy().take(kept, 0)) for own in (self.scores, *self.rows[1:]))
+        return _Comparisons(self.source, Pooled(self.rows.items.take(kept, 0), *rest), scores, self.fold[kept])
+
+
+def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
+    """[items]: what to add to each one's score, in log-odds."""
+    met = np.concatenate([own.rows.items[own.rows.valid.numpy()] for own in batches])
+    unit = torch.from_numpy((0.15 * np.bincount(met, minlength=len(task.items)) + 1 / _EFFECT_VARIANCE) ** -0.5).float()
+    terms = [
+        loss_term(own.source.kind, own.source.kind.losses[0], own.rows, own.scores) for own in batches if len(own.fold)
     ]
-    optimiser = torch.optim.LBFGS([free], max_iter=10, history_size=5, line_search_fn="strong_wolfe")
 
-    def objective() -> torch.Tensor:
-        optimiser.zero_grad()
-        effects = free * unit
+    @torch.enable_grad()
+    def objective(point: torch.Tensor) -> tuple[float, torch.Tensor]:
+        effects = (point * unit).requires_grad_()
         total = effects.square().sum(dtype=torch.float64) / (2 * _EFFECT_VARIANCE)
-        for source, scores, items, labels, weight in parts:
-            shifted = scores + effects.index_select(0, items.flatten()).view_as(scores)
-            total = total + (source.kind.loss(shifted, *labels, source.kind.losses[0]) * weight).sum()
-        total.backward()
-        return total.detach()
+        total = total + sum(term(effects[:, None, None]) for term in terms)
+        return total.item(), torch.autograd.grad(total, effects)[0] * unit
 
-    optimiser.step(objective)
-    return (free * unit).detach()
+    start = torch.zeros(len(task.items))
+    if task.is_large:
+        return descend_quickly(objective, start, _EFFECT_STEPS) * unit
+    return descend_finely(objective, start, _EFFECT_STEPS, history_size=5) * unit
 
 
 def with_kernel_opinion(learner: Learner, outputs: np.ndarray, suspicion: np.ndarray) -> np.ndarray:

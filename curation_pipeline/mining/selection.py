@@ -11,6 +11,7 @@ from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.limits import Limit, apportion, prompt_limit, quota_limit
 from curation_pipeline.mining.strategies import STRATEGIES
+from curation_pipeline.reward.indexing import places_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import Regularisation
 
@@ -40,7 +41,8 @@ class Pool:
     def rows_of(self, learner: Learner) -> tuple[np.ndarray, np.ndarray]:
         """The task's rows that are in the pool, and their positions."""
         rows = learner.task.train[np.isin(learner.task.table_rows[learner.task.train], self.table_rows)]
-        return rows, np.searchsorted(self.table_rows, learner.task.table_rows[rows])
+        own = learner.task.table_rows[rows]
+        return rows, places_of(self.table_rows, self.table_rows.max(initial=-1) + 1)[own]
 
     def part(self, learner: Learner, rows: np.ndarray) -> "Pool":
         """The pool of some rows of one task."""
@@ -80,7 +82,10 @@ class Selection:
         """Takes them in order, as far as the limits allow. Returns whether each was taken."""
         most = self.left if most is None else min(most, self.left)
         took = np.zeros(len(positions), bool)
-        for index in np.flatnonzero(self.admits(positions)).tolist():
+        admitted = np.flatnonzero(self.admits(positions))
+        if not self._limits:
+            took[admitted[: max(most, 0)]] = True
+        for index in admitted.tolist() if self._limits else ():
             if most <= 0:
                 break
             if all(limit.room[limit.part[positions[index]]] > 0 for limit in self._limits):
@@ -113,6 +118,8 @@ class Selection:
 
     def fill(self) -> None:
         """Makes up the count where a strategy ran out of judgements that it would choose."""
+        if not self.left:
+            return
         order = np.argsort(self.pool.suspicion, kind="stable")
         self.take(order[~self.pool.flagged[order]], "fills the subset to its size")
         self.take(order, "flagged, but needed to fill the subset to its size")

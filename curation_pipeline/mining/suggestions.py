@@ -4,6 +4,7 @@ import numpy as np
 
 from curation_pipeline.feedback.answers import steps_of
 from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 
@@ -12,11 +13,12 @@ _MOST_DECIMALS = 3
 
 def predicted_labels(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[str | None]:
     """The label that the outputs stand for, for each row."""
-    places = zip(task.source[rows].tolist(), task.offsets[rows].tolist(), task.offsets[rows + 1].tolist(), strict=True)
-    return [
-        task.sources[s].kind.suggest(outputs[start:end].reshape(-1, task.outputs), task.classes)
-        for s, start, end in places
-    ]
+    labels, sorts = np.empty(len(rows), object), task.sizes[rows] * len(task.sources) + task.source[rows]
+    for sort in distinct(sorts).tolist():
+        own, kind = np.flatnonzero(sorts == sort), task.sources[sort % len(task.sources)].kind
+        alike = outputs.take(task.entries_of(rows[own]), 0).reshape(len(own), -1, task.outputs)
+        labels[own] = kind.suggestions(alike, task.classes)
+    return labels.tolist()
 
 
 def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:

@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
+from scipy.special import expit
 
-from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax
+from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax, softplus
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.likelihoods import (
     CLEAR_GAIN,
@@ -28,6 +29,7 @@ from curation_pipeline.mining.second_opinions import (
     with_other_ratings,
 )
 from curation_pipeline.reward.exam import CV, Exam
+from curation_pipeline.reward.indexing import first_places, renumber
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
@@ -127,18 +129,19 @@ class _Judge:
         # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
         # People's split votes are no hedge.
         factors = _SHARPENINGS[: None if kind.has_logits and not self.by_votes else 1]
-        fits = {factor: _fit_mixture(_evidence(task, sample, outputs, factor)) for factor in factors}
+        sampled = _Witness(task, sample, outputs)
+        fits = {factor: _fit_mixture(sampled.evidence(factor)) for factor in factors}
         best = max(fits, key=lambda factor: fits[factor][1])
         share, likelihood = fits[best]
         if kind.has_logits:
 
             def cost(log_factor: float) -> float:
-                return -_likelihood(_evidence(task, sample, outputs, np.exp(log_factor)), LEAST_SHARE)
+                return -_likelihood(sampled.evidence(np.exp(log_factor)), LEAST_SHARE)
 
             clean = minimize_scalar(cost, bounds=(-2, np.log(factors[-1])), options={"xatol": 0.01})
             if likelihood < CLEAR_GAIN - clean.fun or self._is_a_matter_of_taste(rows):
                 best, share = float(np.exp(clean.x)), LEAST_SHARE
-        return _evidence(task, rows, outputs, best), share
+        return _Witness(task, rows, outputs).evidence(best), share
 
     def _is_a_matter_of_taste(self, rows: np.ndarray) -> bool:
         """A vote against the crowd looks just like a slip. From a rater who stands well, it is taken as meant."""
@@ -151,7 +154,8 @@ class _Judge:
         The other raters decide where they can. Otherwise the rater's record against the head does.
         """
         blind, raters, task = self.blind[rows], self.raters[rows], self.learner.task
-        _, first, rater, counts = np.unique(raters, return_index=True, return_inverse=True, return_counts=True)
+        rater = renumber(raters + 1)[1]
+        first, counts = first_places(rater), np.bincount(rater)
         by_record = _rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
         poor = by_record > max(_POOR_RECORD, 2 * np.quantile(by_record[first], 0.5, method="lower"))
         poor &= (counts[rater] >= FEWEST_COMPARED) & (raters >= 0)
@@ -165,7 +169,7 @@ class _Judge:
         task = self.learner.task
         rows = rows[:: len(rows) // 5000 + 1]
         if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
-            evidence = _evidence(task, rows, outputs, 1.0)
+            evidence = _Witness(task, rows, outputs).evidence(1.0)
             # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
             gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
@@ -201,34 +205,48 @@ def assess(
     return assessment
 
 
-def _evidence(task: Task, rows: np.ndarray, outputs: np.ndarray, sharpening: float) -> Evidence:
-    batches, parts = list(task.batches(rows)), []
-    for batch in batches:
-        predictions = task.predictions(batch, outputs)
-        kind = task.sources[batch.source].kind
-        evidence = kind.evidence(predictions._replace(outputs=predictions.outputs * sharpening))
-        parts.append(evidence._replace(unsure=evidence.unsure | kind.near_tie(predictions)))
-    order = np.argsort(np.concatenate([batch.rows for batch in batches]))
-    return Evidence(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
+class _Witness:
+    """The outputs for sorted rows of one source, gathered once to be asked about many times."""
+
+    def __init__(self, task: Task, rows: np.ndarray, outputs: np.ndarray) -> None:
+        batches, self._kind = list(task.batches(rows)), task.sources[task.source[rows[0]]].kind
+        self._predictions = [task.predictions(batch, outputs) for batch in batches]
+        self._order = np.argsort(np.concatenate([batch.rows for batch in batches]), kind="stable")
+        self._near_tie = np.concatenate([self._kind.near_tie(own) for own in self._predictions])[self._order]
+
+    def evidence(self, sharpening: float) -> Evidence:
+        """In the rows' order, with the outputs multiplied by `sharpening`."""
+        parts = [self._kind.evidence(own._replace(outputs=own.outputs * sharpening)) for own in self._predictions]
+        if_right, if_wrong, unsure = (np.concatenate(column)[self._order] for column in zip(*parts, strict=True))
+        return Evidence(if_right, if_wrong, unsure | self._near_tie)
 
 
 def _posterior(evidence: Evidence, share: float | np.ndarray) -> np.ndarray:
+    """[n]: the probability that each label is a mistake, where this share of all are."""
     odds = evidence.if_wrong - evidence.if_right + np.log(share / (1 - share))
     # Far out, odds are squeezed instead of rounding to a probability of one, so that the worst still come first.
-    odds = np.where(odds > 10, 10 + np.log1p(np.abs(odds - 10)), odds)
-    return np.exp(-np.logaddexp(0, -odds))
+    far = np.flatnonzero(odds > 10)
+    odds[far] = 10 + np.log1p(odds[far] - 10)
+    return expit(odds)
+
+
+def _odds_of_right(evidence: Evidence) -> np.ndarray:
+    """[n]: how many times as likely each label is if it is right. Loops over shares need no logarithm with these."""
+    return np.exp((evidence.if_right - evidence.if_wrong).astype(np.float64).clip(max=600))
 
 
 def _fit_mixture(evidence: Evidence) -> tuple[float, float]:
     """The share of mistakes, by expectation-maximisation, and the labels' log-likelihood under it."""
-    share = 0.1
+    share, odds = 0.1, _odds_of_right(evidence)
     for _ in range(40):
-        share = float(np.clip(_posterior(evidence, share).mean(), *_SHARE_RANGE))
+        prior = share / (1 - share)
+        share = min(max(prior * float(np.reciprocal(prior + odds).mean()), LEAST_SHARE), MOST_SHARE)
     return share, _likelihood(evidence, share)
 
 
 def _likelihood(evidence: Evidence, share: float) -> float:
-    return float(np.logaddexp(np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong).sum())
+    right, wrong = np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong
+    return float((np.maximum(right, wrong) + softplus(-np.abs(right - wrong))).sum())
 
 
 def confusion_share(predictions: Predictions) -> float | None:
@@ -262,13 +280,17 @@ def _scaled_to(total: float, evidence: Evidence, share: np.ndarray) -> Evidence:
 
 
 def _rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.ndarray:
-    shares = np.full(len(raters), overall)
-    if (raters >= 0).any():
-        index = np.unique(raters, return_inverse=True)[1]
-        for _ in range(20):
-            mistakes = np.bincount(index, _posterior(evidence, shares)) + _RATER_PRIOR_ROWS * overall
-            shares = (mistakes / (np.bincount(index) + _RATER_PRIOR_ROWS))[index].clip(_SHARE_RANGE[0], 0.95)
-    return shares
+    """[n]: the share of mistakes of each row's rater, shrunk towards the `overall` one."""
+    if not (raters >= 0).any():
+        return np.full(len(raters), overall)
+    index, odds = renumber(raters + 1)[1], _odds_of_right(evidence)
+    counts = np.bincount(index)
+    shares = np.full(len(counts), overall)
+    for _ in range(20):
+        prior = (shares / (1 - shares))[index]
+        mistakes = np.bincount(index, prior / (prior + odds)) + _RATER_PRIOR_ROWS * overall
+        shares = (mistakes / (counts + _RATER_PRIOR_ROWS)).clip(LEAST_SHARE, 0.95)
+    return shares[index]
 
 
 def _best_threshold(suspicion: np.ndarray) -> float:

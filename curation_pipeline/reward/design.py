@@ -1,11 +1,12 @@
 """Features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings, View
@@ -13,16 +14,18 @@ from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT, CachedView
 from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.memo import Entry
+from curation_pipeline.reward.projected import MEMORY_BYTES, Projected, project_all, project_and_keep
 from curation_pipeline.reward.tasks import Items
 
 BIAS = "bias"
-MEMORY_BYTES = 5 << 28
 _SAMPLE_SLOTS = 3072
 _SAMPLE_PATCHES = 32_768
 _MOST_AXES = 1536
 _MOST_PATCH_AXES = 512
 _FEWEST_AXES = 192
 _MOST_IN_FULL_PRECISION = 1 << 20  # values in a block's axes; more are rounded to half precision, since they are stored
+_FEWEST_KEPT = 1 << 23  # values in all items' full features; fewer are projected again in no time
+_MOST_COPIED = 1 << 26
 _AXES_SHARE = {IMAGE: 1.0, TEXT: 1 / 6, PRODUCT: 1 / 6}
 
 
@@ -63,16 +66,30 @@ class Design:
         self.axes = {name: torch.tensor(basis[name]).float() for name in layout.blocks}
         self.block = np.array([name for name, axes in self.axes.items() for _ in range(axes.shape[1])] + [BIAS])
         self.variance = torch.tensor(basis["variance"])
-        self._fits_in_memory = self._columns_in_memory >= _FEWEST_AXES
+        self.sampled_items = min(len(fit_on), self._most_sampled)
 
     @property
     def slots(self) -> int:
         return self.features.layout.slots
 
     def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
-        if self._fits_in_memory:
-            return self._held[mirrored].index_select(0, torch.from_numpy(items))
-        return self._compute(items, mirrored)
+        return self._held.rows(items, int(mirrored))
+
+    def covering(self, items: np.ndarray) -> tuple[Projected, np.ndarray]:
+        """Features to pass over many times, and the items that they are of: these sorted ones, or all.
+
+        A copy is made only where it is small and spares much of each pass. Otherwise all are read in place, in blocks.
+        """
+        if self._values(items) <= _MOST_COPIED and len(items) <= 0.6 * len(self.items):
+            return self._held.part(items), items
+        return self._held, np.arange(len(self.items))
+
+    def outputs(self, items: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
+        """[n, slots, outputs]: a linear head's, for the unmirrored items."""
+        if 4 * len(items) > len(self.items) * len(self.mirrors):
+            return self._held.times(weights)[0].index_select(0, torch.from_numpy(items))
+        parts = np.array_split(items, 8 * self._values(items) // _MOST_COPIED + 1)
+        return torch.cat([self.rows(part) @ weights for part in parts])
 
     def narrowed(self, columns: torch.Tensor) -> "Design":
         """Some of the columns, unmirrored, for work whose cost grows with the square of their number."""
@@ -106,23 +123,38 @@ class Design:
         found |= axes | {"variance": self._project(standard).square().mean(0)}
         return {name: values.contiguous().numpy() for name, values in found.items()}
 
-    @cached_property
-    def _held(self) -> list[torch.Tensor]:
-        return [self._compute(np.arange(len(self.items)), mirrored) for mirrored in self.mirrors]
+    def _values(self, items: np.ndarray) -> int:
+        return len(self.mirrors) * len(items) * self.slots * len(self.block)
 
-    def _compute(self, items: np.ndarray, mirrored: bool) -> torch.Tensor:
-        rows = torch.empty(len(items), self.slots, len(self.block))
+    @cached_property
+    def _held(self) -> Projected:
+        shape = (len(self.mirrors), len(self.items), self.slots, len(self.block))
+        if self._scratch and self._is_dear:
+            return project_and_keep(shape, self._projections, self._scratch, self.digest, self.items.keys)
+        return project_all(shape, self._projections)
+
+    @property
+    def _is_dear(self) -> bool:
+        return len(self.items) * self.slots * self.features.layout.width >= _FEWEST_KEPT
+
+    def _projections(self, items: np.ndarray, mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         for block in self.views.blocks(items):
-            rows[block] = self._project(self.features(self.views.read(items[block], mirrored=mirrored)))
-        return rows
+            standard = self.features(self.views.read(items[block], mirrored=mirrored))
+            if self._is_dear and len(block) < self.views.block_size:
+                # BLAS rounds by the shape of a product, and a kept row must equal one that is projected anew.
+                standard = F.pad(standard, (0, 0, 0, 0, 0, self.views.block_size - len(block)))
+            yield items[block], self._project(standard)[: len(block)]
 
     def _project(self, standard: torch.Tensor) -> torch.Tensor:
         parts = [standard[..., self.features.layout.blocks[name]] @ axes for name, axes in self.axes.items()]
         return torch.cat([*parts, torch.ones(*standard.shape[:-1], 1)], dim=-1)
 
+    @property
+    def _most_sampled(self) -> int:
+        return max((_SAMPLE_SLOTS if self.slots == 1 else _SAMPLE_PATCHES // self.slots) // len(self.mirrors), 1)
+
     def _sample(self, items: np.ndarray) -> dict[str, torch.Tensor]:
-        count = (_SAMPLE_SLOTS if self.slots == 1 else max(_SAMPLE_PATCHES // self.slots, 1)) // len(self.mirrors)
-        chosen = np.random.default_rng(0).permutation(items)[: max(count, 1)]
+        chosen = np.random.default_rng(0).permutation(items)[: self._most_sampled]
         views = [self.views.read(chosen, mirrored=mirrored) for mirrored in self.mirrors]
         return {name: torch.cat([view[name] for view in views]) for name in views[0]}
 
@@ -134,7 +166,34 @@ class _Narrowed(Design):
         self.block, self.variance = whole.block[columns.numpy()], whole.variance[columns]
 
     def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
-        return self._whole.rows(items)[..., self._columns]
+        return self._held.rows(items, 0) if self._is_copied else self._from_whole(items)
+
+    def covering(self, items: np.ndarray) -> tuple[Projected, np.ndarray]:
+        if self._is_copied:
+            return super().covering(items)
+        return self._copy(items), items
+
+    def outputs(self, items: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
+        widened = torch.zeros(len(self._whole.block), weights.shape[1]).index_copy_(0, self._columns, weights)
+        return self._whole.outputs(items, widened)
+
+    @property
+    def _is_copied(self) -> bool:
+        return len(self.items) * self.slots * len(self.block) <= _MOST_COPIED
+
+    @cached_property
+    def _held(self) -> Projected:
+        return self._copy(np.arange(len(self.items)))
+
+    def _copy(self, items: np.ndarray) -> Projected:
+        def project(places: np.ndarray, _: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+            parts = np.array_split(places, 64 * self._whole._values(places) // _MOST_COPIED + 1)
+            return ((part, self._from_whole(items[part])) for part in parts)
+
+        return project_all((1, len(items), self.slots, len(self.block)), project)
+
+    def _from_whole(self, items: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self._whole.rows(items).numpy().take(self._columns.numpy(), -1))
 
 
 def _principal_axes(values: torch.Tensor, count: int) -> torch.Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 from curation_pipeline.feedback.kinds.base import Kind, log_softmax
 from curation_pipeline.feedback.kinds.rating import correlation, rank_correlation
 from curation_pipeline.reward.folds import FEWEST_GROUPS, Folds, ends_of, image_units
+from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.intervals import LEAD, Figure, Measure, bootstrap
 from curation_pipeline.reward.metrics import by_source, mean_metrics
 from curation_pipeline.reward.tasks import Task
@@ -52,11 +53,11 @@ class Exam:
 
     @cached_property
     def images(self) -> int:
-        return len(np.unique(self.task.image[self.task.entries_of(self.rows)]))
+        return len(distinct(self.task.image[self.task.entries_of(self.rows)]))
 
     @cached_property
     def groups(self) -> int:
-        return len(np.unique(self.units))
+        return len(distinct(self.units))
 
     @property
     def headline(self) -> str:
@@ -67,8 +68,10 @@ class Exam:
     def means(self) -> Means | None:
         """For ratings of which there are several an image."""
         task, rows = self.task, self.rows
+        if not self.kind.has_scale or task.sizes[rows].max() > 1:
+            return None
         _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
-        if not self.kind.has_scale or task.sizes[rows].max() > 1 or len(rows) < _REPEATS_FOR_MEANS * len(first):
+        if len(rows) < _REPEATS_FOR_MEANS * len(first):
             return None
         values = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
         return Means(task.offsets[rows[first]], values, self.units[first])
@@ -108,7 +111,7 @@ class Exam:
         def measure(positions: np.ndarray) -> dict[str, float]:
             old, new = (own(positions)[self.headline] for own in measures)
             # Scores that are all equal correlate with nothing.
-            return {name: math.nan if math.isnan(old) and math.isnan(new) else np.nan_to_num(new) - np.nan_to_num(old)}
+            return {name: new if math.isnan(old) else -old if math.isnan(new) else new - old}
 
         return self.resampled(measure, self.means)[0]
 
@@ -134,7 +137,9 @@ class Exam:
         return bootstrap(measure, self.units, self.resamples, worth, widen)
 
     def _headline_measure(self, runs: Runs) -> Measure:
-        return _against_means(self.means, runs) if self.means else mean_metrics(self.task, self.rows, runs)
+        return (
+            _against_means(self.means, runs) if self.means else mean_metrics(self.task, self.rows, runs, main_only=True)
+        )
 
 
 def _against_means(means: Means, runs: Runs) -> Measure:
@@ -177,7 +182,7 @@ def is_enough(folds: Folds, split: str) -> bool:
             continue  # another source was set apart to test it
         if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_images) > 0.1:
             return False
-        if len(np.unique(folds.units_of(rows))) < _ENOUGH_GROUPS:
+        if len(distinct(folds.units_of(rows))) < _ENOUGH_GROUPS:
             return False
     return True
 

@@ -109,13 +109,13 @@ class CachedViews:
         self._embeddings = embeddings
         self._items = items
         self._layout = layout
+        self.block_size = max(_VALUES_IN_BLOCK // (layout.width * layout.slots), 1)
         self._positions: dict[View, tuple[np.ndarray, np.ndarray]] = {}
 
     def blocks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
         """Positions within `indices`, in blocks of bounded memory that follow the cache's order."""
         order = np.argsort(self._located(View(self._layout.views[0]), indices), kind="stable")
-        size = max(_VALUES_IN_BLOCK // (self._layout.width * self._layout.slots), 1)
-        return (order[start : start + size] for start in range(0, len(order), size))
+        return (order[start : start + self.block_size] for start in range(0, len(order), self.block_size))
 
     def read(self, indices: np.ndarray, *, mirrored: bool = False) -> dict[str, torch.Tensor]:
         views = {}

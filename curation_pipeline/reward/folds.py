@@ -1,6 +1,7 @@
 """Folds that keep what a head is tested on unseen: whole groups, or images where groups cannot do that."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,18 +9,22 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.reward.hashing import id_keys, mixed_keys, text_keys
+from curation_pipeline.reward.indexing import distinct, mask_of
 from curation_pipeline.reward.tasks import Task
 
 FEWEST_GROUPS = 5
 _MOST_SHARED = 0.1  # of the entries, whose image is in more than one group
 _FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
+_UNITS_FOR_EACH_HASHED_FOLD, _LARGEST_HASHED_UNIT = 200, 0.01  # or chance would make the folds unequal
 
 
 @dataclass(frozen=True)
 class Folds:
     """A fold for every entry of a task, held-out ones included. A *unit* is what is never divided between folds.
 
-    In *one pool* any image may meet any other, so that a comparison's images can be in different folds.
+    In *one pool* any image may meet any other, so that a comparison's images can be in different folds. A large task's
+    folds follow from hashes, so that a unit stays in its fold as data is added.
     """
 
     task: Task
@@ -31,33 +36,62 @@ class Folds:
     @classmethod
     def of(cls, task: Task, count: int, seed: int) -> Self:
         trained, group = task.entries_of(task.train), np.repeat(task.group, task.sizes)
-        meetings = np.unique(task.image[trained] * (group.max() + 1) + group[trained]) // (group.max() + 1)
-        shared = (np.bincount(meetings)[task.image[trained]] > 1).mean() > _MOST_SHARED
-        by_image = bool(shared or len(np.unique(group[trained])) < FEWEST_GROUPS)
+        image, a_group = task.image[trained], np.zeros(task.image.max() + 1, int)
+        a_group[image] = group[trained]
+        shared = mask_of(image[a_group[image] != group[trained]], len(a_group))[image].mean() > _MOST_SHARED
+        by_image = bool(shared or len(distinct(group[trained])) < FEWEST_GROUPS)
         unit, one_pool = image_units(task) if by_image else (group, False)
         if one_pool:
             # A judgement cannot be trained on if any of its images is held out, so large groups need small folds.
             count = max(count, min(round(_FOLDS_FOR_EACH_IMAGE * float(np.median(task.sizes))), _MOST_FOLDS))
+        sizes = np.bincount(unit[trained])
+        even = np.count_nonzero(sizes) >= _UNITS_FOR_EACH_HASHED_FOLD * count
+        if task.is_large and even and sizes.max() <= _LARGEST_HASHED_UNIT * len(trained):
+            keys = _unit_keys(task, unit, by_image)
+            by_unit = (mixed_keys(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)
+            return cls(task, unit, by_unit[unit], by_image, one_pool)
         by_unit = np.full(unit.max() + 1, -1)
         for entries in (trained if one_pool else task.offsets[task.train], np.arange(len(unit))):
             new = unit[entries][by_unit[unit[entries]] < 0]
-            by_unit[new] = assign_folds(new, min(count, len(np.unique(unit[trained]))), seed)
+            by_unit[new] = assign_folds(new, min(count, int(np.count_nonzero(sizes))), seed)
         return cls(task, unit, by_unit[unit], by_image, one_pool)
 
-    @property
+    @cached_property
     def numbers(self) -> range:
         return range(int(self.fold.max()) + 1)
 
     def touches(self, rows: np.ndarray, fold: int) -> np.ndarray:
         """For each of the rows, whether any of its images is in the fold."""
-        return np.logical_or.reduceat(self.fold == fold, self.task.offsets[:-1])[rows]
+        return self._touched[fold, rows]
+
+    @cached_property
+    def _touched(self) -> np.ndarray:
+        """[folds, rows]."""
+        touched = np.zeros((len(self.numbers), len(self.task.source)), bool)
+        touched[self.fold, np.repeat(np.arange(len(self.task.source)), self.task.sizes)] = True
+        return touched
 
     def outside(self, rows: np.ndarray, fold: int) -> np.ndarray:
         return rows[~self.touches(rows, fold)]
 
+    def placements(self) -> np.ndarray:
+        """uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
+        task = self.task
+        by_row = np.add.reduceat(mixed_keys(task.items.keys[task.item], self.fold), task.offsets[:-1])
+        return np.sort(mixed_keys(task.row_keys, by_row)[task.train].astype(np.uint32))
+
     def units_of(self, rows: np.ndarray) -> np.ndarray:
         """[rows, 2]: the units of each row's first and last image."""
         return ends_of(self.task, self.unit, rows)
+
+
+def _unit_keys(task: Task, unit: np.ndarray, by_image: bool) -> np.ndarray:
+    """uint64 [units]: from a group's name, or else from the images in the unit."""
+    if not by_image and task.group_names is not None:
+        return text_keys(task.group_names.to_pylist())
+    keys = np.zeros(unit.max() + 1, np.uint64)
+    np.maximum.at(keys, unit, id_keys(task.items.image_ids)[task.item])
+    return keys
 
 
 def image_units(task: Task) -> tuple[np.ndarray, bool]:

@@ -15,12 +15,17 @@ def distinct(indices: np.ndarray) -> np.ndarray:
     return np.flatnonzero(mask_of(indices, indices.max(initial=-1) + 1))
 
 
+def places_of(indices: np.ndarray, size: int) -> np.ndarray:
+    """[size]: where each index stands among these distinct ones, or -1."""
+    place = np.full(size, -1)
+    place[indices] = np.arange(len(indices))
+    return place
+
+
 def renumber(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct indices in rising order, and for each given one its place among those."""
     present = distinct(indices)
-    place = np.empty(indices.max(initial=-1) + 1, np.int64)
-    place[present] = np.arange(len(present))
-    return present, place[indices]
+    return present, places_of(present, indices.max(initial=-1) + 1)[indices]
 
 
 def first_places(indices: np.ndarray) -> np.ndarray:

@@ -47,12 +47,15 @@ def bootstrap(
     rows = len(groups)
     ends = np.unique(groups, return_inverse=True)[1].reshape(rows, -1)
     sizes = np.bincount(ends.ravel())
-    rng, draws = np.random.default_rng(0), []
+    rng, draws, positions = np.random.default_rng(0), [], np.arange(rows)
+    first, joining = ends[:, 0].copy(), np.flatnonzero(ends[:, 0] != ends[:, -1])
+    second = ends[joining, -1]
     for _ in range(min(resamples, max(_ROWS_RESAMPLED // rows, _FEWEST_RESAMPLES)) if len(sizes) > 1 else 0):
         drawn = np.bincount(rng.integers(len(sizes), size=len(sizes)), minlength=len(sizes))
-        times = drawn[ends[:, 0]] * np.where(ends[:, 0] == ends[:, -1], 1, drawn[ends[:, -1]])
+        times = drawn[first]
+        times[joining] *= drawn[second]
         if times.any():
-            draws.append(measure(np.repeat(np.arange(rows), times)))
+            draws.append(measure(positions.repeat(times)))
     # A few large units among small ones are fewer than they number.
     t = float(stdtrit(max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1), 0.975))
     figures = []

@@ -17,15 +17,15 @@ from curation_pipeline.reward.features import PRODUCT
 from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.imported import ImportedHead
-from curation_pipeline.reward.indexing import mask_of
-from curation_pipeline.reward.linear import MOST_VALUES, LinearFit, LinearProblem, Regularisation, affordable
+from curation_pipeline.reward.indexing import distinct, mask_of, renumber
+from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, sample_rows
 from curation_pipeline.reward.memo import Entry, Memo
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.reward.tasks import Task
 
 _ENOUGH_VALIDATION_QUESTIONS = 1000
 _TUNING_FOLDS = 3
-_TUNING_VALUES = MOST_VALUES // 6
+_TUNING_VALUES = (1 << 26) // 6  # in the features of the rows on which regularisation is chosen
 _L2_STEP = 2.0
 _METRIC_NOISE = 0.3  # of the difference between two rank correlations, times the root of their rows
 _L2_RANGE = (1e-4, 1e4)
@@ -94,7 +94,7 @@ class Learner:
         task = replace(self.task, split=split)
         learner = replace(self, task=task, fold_count=fold_count or self.fold_count, scratch=None)
         learner.design, learner.regularisation = self.design, self.regularisation
-        for name in ("link", "linear_scales", "rank_scales", "question", "image"):
+        for name in ("link", "linear_scales", "rank_scales", "question", "image", "by_item", "sizes", "is_large"):
             vars(learner.task)[name] = getattr(self.task, name)  # so that outputs mean the same in both
         return learner
 
@@ -123,13 +123,19 @@ class Learner:
         weights: np.ndarray | None = None,
         *,
         curve: bool = False,
+        start: LinearFit | None = None,
     ) -> LinearFit:
-        """A head on every one of the rows. `weights` has one for each row of the task."""
+        """A head on every one of the rows. `weights` has one for each row of the task.
+
+        The solver sets out from `start`, which must not have seen any row that this head will be judged on.
+        """
         weights = self.task.weight if weights is None else weights
         regularisation = regularisation or self.regularisation
         entry = self.memo.recall(
-            self.key("fit", rows, weights[rows], regularisation, curve),
-            lambda: LinearProblem(self.design, self.task, rows, weights).fit(regularisation, curve=curve).to_entry(),
+            self.key("fit", rows, weights[rows], regularisation, curve, *(start.to_entry().values() if start else ())),
+            lambda: (
+                LinearProblem(self.design, self.task, rows, weights).fit(regularisation, start, curve=curve).to_entry()
+            ),
         )
         return LinearFit.from_entry(entry, self.task, regularisation)
 
@@ -159,6 +165,10 @@ class Learner:
         best = start if l2 else search.best_l2(start)
         return replace(best, confidence=search.confidence(best))
 
+    def tuning_sample(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows on which regularisation is chosen: all, unless they are many."""
+        return sample_rows(self.design, self.task, rows, _TUNING_VALUES)
+
     def hold_out(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on in steps, and those that say when to stop: validation, or without it one fold."""
         task, folds = self.task, self.partition
@@ -169,18 +179,47 @@ class Learner:
 
     def out_of_fold(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Outputs for every training row. Each image's is from a head that saw nothing of its fold."""
-        train, folds = self.task.train, self.partition
-        return self.across_folds(
-            [self.fit(folds.outside(train, fold), weights=weights) for fold in folds.numbers], train
-        )
+        task, folds, fits = self.task, self.partition, self.fold_heads
+        if weights is not None:
+            starts = fits if task.is_large else [None] * len(fits)
+            fits = [self.fit(folds.outside(task.train, k), weights=weights, start=own) for k, own in enumerate(starts)]
+        return self.across_folds(fits, task.train)
+
+    @cached_property
+    def fold_heads(self) -> list[LinearFit]:
+        """For each fold, the head on the training rows outside it. In a large task, an earlier run's may start it."""
+        task, folds, regularisation = self.task, self.partition, self.regularisation
+        purpose = self.purpose("fold heads", regularisation, len(folds.numbers), task.link)
+
+        def unpack(entry: Entry) -> list[LinearFit]:
+            return [
+                LinearFit.from_entry({"weights": weights, "links": links}, task, regularisation)
+                for weights, links in zip(entry["weights"], entry["links"], strict=True)
+            ]
+
+        def fit() -> Entry:
+            earlier, trained = self.memo.earlier(purpose), folds.placements() if task.is_large else np.zeros(0)
+            # A row that has left training, or changed its fold, may now be held out from a head that has seen it.
+            starts = unpack(earlier) if earlier and np.isin(earlier["trained"], trained).all() else None
+            problems = (
+                LinearProblem(self.design, task, folds.outside(task.train, k), task.weight) for k in folds.numbers
+            )
+            fits = [own.fit(regularisation, starts[k] if starts else None).to_entry() for k, own in enumerate(problems)]
+            entry = {name: np.stack([own[name] for own in fits]) for name in ("weights", "links")}
+            return self.memo.lasting(purpose, entry | {"trained": trained})
+
+        return unpack(self.memo.recall(self.key(purpose), fit))
 
     def across_folds(self, fits: Sequence[LinearFit], rows: np.ndarray) -> np.ndarray:
         """Outputs for the rows, each image's from the head that stands at the number of its fold."""
         folds, outputs = self.partition, self.task.empty_outputs()
         for fold, fit in enumerate(fits):
-            found = fit.predict(self.design, rows[folds.touches(rows, fold)], None if folds.one_pool else outputs)
+            touching = rows[folds.touches(rows, fold)]
+            found = fit.predict(self.design, touching, None if folds.one_pool else outputs)
             if folds.one_pool:
-                outputs[folds.fold == fold] = found[folds.fold == fold]
+                entries = self.task.entries_of(touching)
+                entries = entries[folds.fold[entries] == fold]
+                outputs[entries] = found[entries]
         return outputs
 
     @cached_property
@@ -205,25 +244,21 @@ class Search:
 
     def __init__(self, learner: Learner, rows: np.ndarray, weights: np.ndarray, *, tempered: bool = False) -> None:
         task, design = self._task, self._design = learner.task, learner.design
-        rows = affordable(design, task, rows, _TUNING_VALUES)
+        rows = learner.tuning_sample(rows)
         self._learner, folds = learner, learner.partition
         validation = task.tame(task.rows_of(VAL))
         held_out = [] if folds.one_pool else [(rows, validation)]
         if folds.one_pool or task.count_questions(validation) < _ENOUGH_VALIDATION_QUESTIONS:
             train = task.tame(task.train)
-            train = affordable(design, task, train, _TUNING_VALUES) if folds.one_pool else train
+            train = learner.tuning_sample(train) if folds.one_pool else train
             for fold in folds.numbers[: None if folds.one_pool else _TUNING_FOLDS]:
                 held_out.append((folds.outside(rows, fold), train[folds.touches(train, fold)]))
         if not folds.one_pool:
-            held_out = [
-                (fit, affordable(design, task, held, _TUNING_VALUES))
-                for fit, held in held_out
-                if len(fit) and len(held)
-            ]
+            held_out = [(fit, learner.tuning_sample(held)) for fit, held in held_out if len(fit) and len(held)]
         self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
-        self._rows = np.unique(np.concatenate([held for _, held in held_out] or [rows[:0]]))
+        self._rows = distinct(np.concatenate([held for _, held in held_out] or [rows[:0]]))
         self._weights = task.weight[self._rows] * task.discount(self._rows)
-        self._question = np.unique(task.question[self._rows], return_inverse=True)[1]
+        self._question = renumber(task.question[self._rows])[1]
         with_logits = np.array([tempered and source.kind.has_logits for source in task.sources])
         self._tempered = task.entries_of(self._rows[with_logits[task.source[self._rows]]])
         self._starts: list[LinearFit | None] = [None] * len(self._trials)

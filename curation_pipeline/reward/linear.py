@@ -10,19 +10,21 @@ import torch
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.reward.descent import descend_finely, descend_quickly
 from curation_pipeline.reward.design import BIAS, Design
 from curation_pipeline.reward.features import IMAGE, PRIORS, PRODUCT
+from curation_pipeline.reward.indexing import places_of
 from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.memo import Entry
 from curation_pipeline.reward.pooling import Pooled, pool
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.terms import loss_term
 
-MOST_VALUES = 1 << 26  # in the features of one fit; more rows are sampled down
 _PRIOR_PENALTY = 4.0
 _SWITCHED_OFF = 1e9
-_ITEMS_AT_ONCE = 1 << 15
 _MOST_SOLVED_DIRECTLY = 800  # rows or columns, whichever are fewer; beyond that, steps are quicker
+_MOST_VALUES_SOLVED, _MOST_IN_A_LARGE_TASK = 1 << 26, 1 << 20  # in the features of a direct solution
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,10 @@ class LinearFit:
     @classmethod
     def from_entry(cls, entry: Entry, task: Task, regularisation: Regularisation) -> Self:
         links = Links(task, regularisation.scales(task), torch.tensor(entry["links"]))
-        return cls(torch.tensor(entry["weights"]), links, tuple(entry["curve"].tolist()))
+        return cls(torch.tensor(entry["weights"]), links, tuple(entry["curve"].tolist()) if "curve" in entry else ())
 
     def predict(self, design: Design, rows: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
-        return predict_rows(self.links, lambda items: design.rows(items) @ self.weights, rows, into)
+        return predict_rows(self.links, lambda items: design.outputs(items, self.weights), rows, into)
 
 
 def with_one_level(fits: list[LinearFit]) -> list[LinearFit]:
@@ -87,16 +89,15 @@ def with_one_level(fits: list[LinearFit]) -> list[LinearFit]:
 def predict_rows(
     links: Links, run_head: Callable[[np.ndarray], torch.Tensor], rows: np.ndarray, into: np.ndarray | None = None
 ) -> np.ndarray:
-    """Fills the rows' part of an array of outputs for the whole task."""
+    """Fills the rows' part of an array of outputs for the whole task. `run_head` gives the items' outputs."""
     task = links.task
     into = task.empty_outputs() if into is None else into
     if not len(rows):
         return into
-    items = np.unique(task.item[task.entries_of(rows)])
-    step = max(_ITEMS_AT_ONCE // task.target.shape[1], 1)
-    outputs = torch.cat([run_head(items[start : start + step]) for start in range(0, len(items), step)])
+    items = task.items_of(rows)
+    outputs, place = run_head(items).numpy(), places_of(items, len(task.items))
     for batch in task.batches(rows):
-        links.write(outputs[np.searchsorted(items, task.item[batch.entries])], batch, into)
+        links.write(torch.from_numpy(outputs.take(place[task.item[batch.entries]], 0)), batch, into)
     return into
 
 
@@ -105,8 +106,8 @@ def prior_weights(design: Design, task: Task) -> torch.Tensor:
     return torch.from_numpy(np.isin(design.block, PRIORS)).float()[:, None].repeat(1, task.outputs)
 
 
-def affordable(design: Design, task: Task, rows: np.ndarray, values: int = MOST_VALUES) -> np.ndarray:
-    """All the rows, or a sample of them whose features fit within `values`."""
+def sample_rows(design: Design, task: Task, rows: np.ndarray, values: int) -> np.ndarray:
+    """All the rows, or a sample of them whose features number about `values`. No head is fitted on such a sample."""
     items = min(int(task.sizes[rows].sum()), len(task.items))
     needed = items * design.slots * len(design.block) * len(design.mirrors)
     if needed <= values:
@@ -119,14 +120,14 @@ class LinearProblem:
     """Fixed rows, to be fitted under any regularisation. `weights` holds a weight for every row of the task.
 
     Repeated answers to a question are discounted and pooled. With mirrored views, both count half: the exact mean of
-    drawing one at random.
+    drawing one at random. Every row counts, however many there are: the features are passed over in blocks.
     """
 
     def __init__(self, design: Design, task: Task, rows: np.ndarray, weights: np.ndarray) -> None:
         self._design, self._task = design, task
-        rows = affordable(design, task, rows[weights[rows] > 0])
-        self._items = task.items_of(rows)
-        self._features = torch.stack([design.rows(self._items, mirrored=mirrored) for mirrored in design.mirrors])
+        rows = rows[weights[rows] > 0]
+        self._features, items = design.covering(task.items_of(rows))
+        self._place, self._mirrors = places_of(items, len(task.items)), len(design.mirrors)
         self._batches, self._weights = list(task.batches(rows)), np.zeros(len(weights))
         self._weights[rows] = own = weights[rows] * task.discount(rows)
         curvatures = np.array([source.kind.curvature for source in task.sources])
@@ -145,12 +146,13 @@ class LinearProblem:
             return LinearFit(prior * (scales[int(task.link.argmin())] is None), Links(task, scales))
         if regularisation.by_rank not in self._pooled:
             self._pooled[regularisation.by_rank] = [
-                own._replace(items=np.searchsorted(self._items, own.items), weights=own.weights / len(self._features))
+                own._replace(items=self._place[own.items], weights=own.weights / self._mirrors)
                 for own in (pool(task, batch, self._weights[batch.rows], scales) for batch in self._batches)
             ]
         pooled = self._pooled[regularisation.by_rank]
-        size = min(sum(len(own.items) for own in pooled) * len(self._features), len(prior))
-        if self._is_ridge and size <= _MOST_SOLVED_DIRECTLY and not curve:
+        shape = sum(len(own.items) for own in pooled) * self._mirrors, len(prior)
+        most = _MOST_IN_A_LARGE_TASK if task.is_large else _MOST_VALUES_SOLVED
+        if self._is_ridge and min(shape) <= _MOST_SOLVED_DIRECTLY and math.prod(shape) <= most and not curve:
             return LinearFit(self._solve(pooled, regularisation.penalties(self._design), prior), Links(task, scales))
         return self._descend(pooled, regularisation, scales, start, steps)
 
@@ -163,8 +165,9 @@ class LinearProblem:
         )
 
     def _solve(self, pooled: list[Pooled], penalties: torch.Tensor, prior: torch.Tensor) -> torch.Tensor:
-        mirrors, unit = len(self._features), penalties.double().rsqrt()
-        features = self._features[:, np.concatenate([own.items[:, 0] for own in pooled]), 0].flatten(0, 1).double()
+        mirrors, unit = self._mirrors, penalties.double().rsqrt()
+        places = np.concatenate([own.items[:, 0] for own in pooled])
+        features = torch.cat([self._features.rows(places, mirror)[:, 0] for mirror in range(mirrors)]).double()
         root = (2 * torch.cat([own.weights for own in pooled]).double().repeat(mirrors)).sqrt()[:, None]
         missed = root * (torch.cat([own.targets for own in pooled]).repeat(mirrors, 1) - features @ prior.double())
         features = features.mul_(root).mul_(unit)
@@ -174,7 +177,6 @@ class LinearProblem:
         solved = torch.cholesky_solve(missed if wide else features.T @ missed, torch.linalg.cholesky(gram))
         return prior + (unit[:, None] * (features.T @ solved if wide else solved)).float()
 
-    @torch.enable_grad()
     def _descend(
         self,
         pooled: list[Pooled],
@@ -184,40 +186,39 @@ class LinearProblem:
         steps: int,
     ) -> LinearFit:
         task, prior = self._task, prior_weights(self._design, self._task)
-        places = [torch.from_numpy(own.items) for own in pooled]
+        sources = [batch.source for batch in self._batches]
+        terms = [
+            loss_term(task.sources[s].kind, task.sources[s].loss, own) for s, own in zip(sources, pooled, strict=True)
+        ]
         penalties = regularisation.penalties(self._design)[:, None]
         # In these units the objective is nearly round, so L-BFGS needs few steps.
         unit = (self._curvature * self._design.variance[:, None] + penalties).rsqrt()
         link_unit = (1 + self._rows_by_link[:, None]).rsqrt()
-        free = ((start.weights if start else torch.zeros_like(prior)) / unit).requires_grad_()
-        free_links = (Links(task, scales, start.links.values if start else None).values / link_unit).requires_grad_()
-        optimiser = torch.optim.LBFGS(
-            [free, free_links],
-            max_iter=steps,
-            history_size=10,
-            tolerance_grad=2e-3,
-            tolerance_change=1e-4,
-            line_search_fn="strong_wolfe",
-        )
+        units, totals = torch.cat([unit.expand_as(prior).flatten(), link_unit.expand(-1, 2).flatten()]), list[float]()
 
-        totals: list[float] = []
+        def unpack(point: torch.Tensor) -> tuple[torch.Tensor, Links]:
+            weights, values = (point * units).split([prior.numel(), 2 * len(link_unit)])
+            return weights.view_as(prior).clone(), Links(task, scales, values.view(-1, 2).clone())
 
-        def objective() -> torch.Tensor:
-            optimiser.zero_grad()
-            weights, links = free * unit, Links(task, scales, free_links * link_unit)
-            total = ((penalties * (weights - prior).square()).sum() / 2 + links.penalty(self._rows_by_link)).double()
-            for outputs in self._features @ weights:
-                for batch, place, own in zip(self._batches, places, pooled, strict=True):
-                    gathered = outputs.index_select(0, place.flatten()).unflatten(0, place.shape)
-                    losses = links.loss(gathered, batch.source, (own.targets, own.valid))
-                    total = total + (losses * own.weights).sum(dtype=torch.float64)
-            total.backward()
-            totals.append(total.item())
-            return total.detach()
+        @torch.enable_grad()
+        def objective(point: torch.Tensor) -> tuple[float, torch.Tensor]:
+            weights, links = unpack(point)
+            outputs, values = self._features.times(weights).requires_grad_(), links.values.requires_grad_()
+            total = links.penalty(self._rows_by_link).double()
+            for of_mirror in outputs:
+                total = total + sum(term(links.apply(of_mirror, s)) for s, term in zip(sources, terms, strict=True))
+            by_output, by_link = torch.autograd.grad(total, [outputs, values])
+            by_weight = self._features.transposed_times(by_output) + penalties * (weights - prior)
+            totals.append(total.item() + float((penalties * (weights - prior).square()).sum()) / 2)
+            return totals[-1], torch.cat([by_weight.flatten(), by_link.flatten()]) * units
 
-        optimiser.step(objective)
+        point = torch.cat([start.weights.flatten(), start.links.values.flatten()]) / units if start else 0 * units
+        if task.is_large:
+            point = descend_quickly(objective, point, steps)
+        else:
+            point = descend_finely(objective, point, steps, history_size=10, tolerance_grad=2e-3, tolerance_change=1e-4)
         curve = np.minimum.accumulate(totals) / max(float(self._rows_by_link.sum()), 1e-9)
-        weights, links = (free * unit).detach(), Links(task, scales, (free_links * link_unit).detach())
+        weights, links = unpack(point)
         with_logits = sorted(
             {int(link) for source, link in zip(task.sources, task.link, strict=True) if source.kind.has_logits}
         )

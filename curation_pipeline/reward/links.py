@@ -46,4 +46,8 @@ class Links:
     def write(self, outputs: torch.Tensor, batch: Batch, into: np.ndarray) -> None:
         """Puts a head's outputs for a batch into the task's array, ratings on the user's scale."""
         linked, scale = self.apply(outputs, batch.source), self.scales[batch.source]
-        into[batch.entries[batch.valid]] = (scale.to_ratings(linked) if scale else linked).detach().numpy()[batch.valid]
+        values = (scale.to_ratings(linked) if scale else linked).detach().numpy()
+        if batch.valid.all():
+            into[batch.entries] = values
+        else:
+            into[batch.entries[batch.valid]] = values[batch.valid]

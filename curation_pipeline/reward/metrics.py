@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.intervals import Figure, Measure, bootstrap
 from curation_pipeline.reward.tasks import Task
 
@@ -12,14 +13,16 @@ __all__ = ["Figure", "bootstrap", "by_source", "main_metric", "mean_metrics", "s
 
 
 def statistics(task: Task, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """For sorted rows of one source, in their order."""
+    """[n, m]: the kind's statistics of sorted rows of one source, in their order."""
     batches = list(task.batches(rows))
     parts = [task.sources[batch.source].kind.statistics(task.predictions(batch, outputs)) for batch in batches]
+    if len(parts) == 1:
+        return parts[0].astype(np.float64)
     return np.concatenate(parts)[np.argsort(np.concatenate([batch.rows for batch in batches]))].astype(np.float64)
 
 
 def by_source(task: Task, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    for source in np.unique(task.source[rows]).tolist():
+    for source in distinct(task.source[rows]).tolist():
         yield source, np.sort(rows[task.source[rows] == source])
 
 
@@ -28,19 +31,20 @@ def main_metric(task: Task, rows: np.ndarray, outputs: np.ndarray) -> float:
     values, counts = [], []
     for source, own in by_source(task, rows):
         kind = task.sources[source].kind
-        if not math.isnan(value := kind.metrics(statistics(task, own, outputs))[kind.main_metric]):
+        if not math.isnan(value := kind.main_value(statistics(task, own, outputs))):
             values.append(value)
             counts.append(len(own))
     return float(np.average(values, weights=counts)) if values else -math.inf
 
 
-def mean_metrics(task: Task, rows: np.ndarray, runs: Sequence[np.ndarray]) -> Measure:
+def mean_metrics(task: Task, rows: np.ndarray, runs: Sequence[np.ndarray], *, main_only: bool = False) -> Measure:
     """A measure for `bootstrap`: the metrics of one source's sorted rows, averaged over several heads' outputs."""
     kind = task.sources[task.source[rows[0]]].kind
     each = [statistics(task, rows, outputs) for outputs in runs]
 
     def measure(positions: np.ndarray) -> dict[str, float]:
-        results = [kind.metrics(values[positions]) for values in each]
+        drawn = (values.take(positions, 0) for values in each)
+        results = [{kind.main_metric: kind.main_value(own)} if main_only else kind.metrics(own) for own in drawn]
         return {name: sum(result[name] for result in results) / len(results) for name in results[0]}
 
     return measure

@@ -29,6 +29,7 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
     metrics = (
         markdown_rows([{name: row[name] for name in shown} for row in figures]) if figures else "Nothing was held out."
     )
+    sampled = "".join(_sampling(name, summary) for name, summary in summaries.items())
     return f"""# Reward checkpoint
 
 Heads on the encoder {markdown_text(checkpoint.encoder.label)}. `reward.json` holds its identity and
@@ -44,8 +45,8 @@ scores = load_reward("path/to/this/folder").score(["photo.jpg"], prompts=["its p
 
 {markdown_rows(heads)}
 
-Higher is better, but for classes alone the score is a confidence, and for masks alone the share that is marked.
-Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
+{sampled}Higher is better, but for classes alone the score is a confidence, and for masks alone the share that is
+marked. Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
 images under one prompt is the log-odds that the first is preferred, and scores under different prompts do not compare.
 
 ## Metrics
@@ -57,6 +58,24 @@ cross-validation. `leaked` judgements have a near-duplicate in training, and are
 
 {chr(10).join(protocols)}
 """
+
+
+def _sampling(name: str, summary: Mapping[str, Any]) -> str:
+    """A paragraph on what was worked out from a sample, or nothing where all was done on the whole data."""
+    if not (counts := summary.get("sampling")):
+        return ""
+    items, said = counts["training_items"], []
+    if counts["regularisation_rows"] < summary["rows"]:
+        said.append(f"Its regularisation was chosen on a sample of {counts['regularisation_rows']:,} of them.")
+    if counts["axes_items"] < items:
+        said.append(
+            f"Its linear fit uses {counts['axes']:,} principal axes of the {counts['features']:,} features. They and "
+            f"the features' scaling come from a sample of {counts['axes_items']:,} of the {items:,} training images."
+        )
+    if counts["quantile_items"] < items:
+        said.append(f"The range of its training scores is that of a sample of {counts['quantile_items']:,} images.")
+    opening = f"The head {markdown_text(name)} learned from every one of its {summary['rows']:,} judgements."
+    return f"{opening} {' '.join(said)}\n\n" if said else ""
 
 
 def _skill(summary: Mapping[str, Any]) -> str | None:

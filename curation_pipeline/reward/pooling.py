@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.reward.indexing import first_places, renumber
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Batch, Task
 
@@ -28,19 +29,22 @@ def pool(task: Task, batch: Batch, weights: np.ndarray, scales: list[Scale | Non
     if not task.has_repeats:
         return Pooled(items, targets, valid, torch.from_numpy(weights).float())
     keys = task.question[batch.rows]
-    if source.loss not in source.kind.averaged_losses:
-        keys = np.column_stack([keys, targets.numpy()])
-    _, first, joined = np.unique(keys, axis=0 if keys.ndim > 1 else None, return_index=True, return_inverse=True)
+    if source.loss in source.kind.averaged_losses:
+        joined = renumber(keys)[1]
+    else:
+        joined = np.unique(np.column_stack([keys, targets.numpy()]), axis=0, return_inverse=True)[1]
+    first = first_places(joined)
     totals = np.bincount(joined, weights)
     if source.loss in source.kind.averaged_losses:
         sums = np.column_stack([np.bincount(joined, weights * column) for column in targets.numpy().T])
         means = torch.from_numpy(sums / totals[:, None]).float()
     else:
         means = targets[first]
-    return Pooled(items[first], means, valid[first], torch.from_numpy(totals).float())
+    return Pooled(
+        items.take(first, 0), means, torch.from_numpy(valid.numpy().take(first, 0)), torch.from_numpy(totals).float()
+    )
 
 
 def in_item_order(task: Task, batch: Batch) -> Batch:
     """Each row's entries sorted by item, with the padding still last, so that answers line up."""
-    order = np.argsort(np.where(batch.valid, task.item[batch.entries], len(task.items)), axis=1, kind="stable")
-    return batch._replace(entries=np.take_along_axis(batch.entries, order, 1))
+    return batch._replace(entries=np.where(batch.valid, task.by_item[batch.entries], batch.entries))

@@ -19,10 +19,26 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, Kind, Predic
 from curation_pipeline.feedback.kinds.mask import patch_targets
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
 from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
-from curation_pipeline.reward.indexing import distinct
+from curation_pipeline.reward.indexing import distinct, first_places, places_of, renumber
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.store.vectors import pack_ids
 
+# The columns of the judgements that `build_tasks` reads.
+TASK_COLUMNS = [
+    "sample_id",
+    "kind",
+    "aspect",
+    "source",
+    "status",
+    "image_ids",
+    "prompt",
+    "group",
+    "split",
+    "label",
+    "target",
+    "weight",
+    "decision",
+]
 LARGE_TASK = 20_000  # training rows
 _MAX_PAIRS_IN_BATCH = 1 << 22
 # The answers to one question share whatever the head cannot see in its images: about this much of their variance.
@@ -113,7 +129,7 @@ class Task:
     def outputs(self) -> int:
         return max(len(self.classes), 1)
 
-    @property
+    @cached_property
     def is_large(self) -> bool:
         """Whether fitting is dear enough to build on earlier fits. A small task's results never depend on history."""
         return len(self.train) >= LARGE_TASK
@@ -146,23 +162,37 @@ class Task:
 
     @cached_property
     def image(self) -> np.ndarray:
-        """For each entry, a number that identical images share."""
-        return np.unique(self.items.image_ids, return_inverse=True)[1][self.item]
+        """[entries]: a number that identical images share."""
+        ids = self.items.image_ids
+        if (ids[1:] >= ids[:-1]).all():
+            return np.append(0, np.cumsum(ids[1:] != ids[:-1]))[self.item]
+        return np.unique(ids, return_inverse=True)[1][self.item]
+
+    @cached_property
+    def by_item(self) -> np.ndarray:
+        """[entries]: the entries of each row, in the order of their items."""
+        rows = np.repeat(np.arange(len(self.source)), self.sizes)
+        return np.argsort(rows * len(self.items) + self.item, kind="stable")
+
+    @cached_property
+    def _size(self) -> int:
+        """The number of images in every row, or 0 where that varies."""
+        return int(self.sizes[0]) if len(self.sizes) and not np.ptp(self.sizes) else 0
 
     @cached_property
     def prompt(self) -> np.ndarray:
-        """For each row."""
+        """[rows]: the index of each row's prompt, or -1."""
         return self.items.prompt[self.item[self.offsets[:-1]]]
 
     @cached_property
     def question(self) -> np.ndarray:
-        """For each row. Comparisons of the same items are one question in whatever order they were shown."""
+        """[rows]: the number of each row's question. Comparisons of the same items are one, in whatever order."""
         rng = np.random.default_rng(0)
         ordered = np.array([not source.kind.compares for source in self.sources])[np.repeat(self.source, self.sizes)]
         place = (np.arange(len(self.item)) - np.repeat(self.offsets[:-1], self.sizes)) * ordered
         keys = np.add.reduceat(random_keys(rng, self.item) * (2 * place + 1).astype(np.uint64), self.offsets[:-1])
-        _, first, question = np.unique(keys + random_keys(rng, self.source), return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(first))[question]
+        question = np.unique(keys + random_keys(rng, self.source), return_inverse=True)[1]
+        return renumber(first_places(question)[question])[1]
 
     @cached_property
     def has_repeats(self) -> bool:
@@ -180,7 +210,8 @@ class Task:
         return 1 / (1 + (answers - 1) * _SHARED_BY_REPEATS)
 
     def tame(self, rows: np.ndarray) -> np.ndarray:
-        return rows[~np.isin(rows, self.wild_rows)]
+        """The rows that are not wild."""
+        return rows[~np.isin(rows, self.wild_rows)] if len(self.wild_rows) else rows.copy()
 
     def answers(self, rows: np.ndarray, raters: np.ndarray) -> Answers:
         """Rows of one source. `raters` has a number, or -1, for every row of the task."""
@@ -192,8 +223,16 @@ class Task:
         return np.flatnonzero(self.split == SPLITS.index(split))
 
     def entries_of(self, rows: np.ndarray) -> np.ndarray:
+        """The entries of these rows, row after row."""
+        if self._size:
+            return self._entry_grid(rows).reshape(-1)
         sizes = self.sizes[rows]
         return np.repeat(self.offsets[rows] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+
+    def _entry_grid(self, rows: np.ndarray) -> np.ndarray:
+        """[n, images], where all rows have one size. It is built by column, since numpy is slow along a short axis."""
+        first = self._size * np.asarray(rows, np.int64)
+        return np.column_stack([first + place for place in range(self._size)])
 
     @cached_property
     def link(self) -> np.ndarray:
@@ -207,10 +246,12 @@ class Task:
         """For each source, from its link's training ratings; a source that is only evaluated on uses its own."""
         found: list[Scale | None] = []
         for source, link in zip(self.sources, self.link, strict=True):
+            if not source.kind.has_scale:
+                found.append(None)
+                continue
             linked = self.link[self.source] == link
             rows = self.train[linked[self.train]] if linked[self.train].any() else np.flatnonzero(linked)
-            ratings = self.target[self.offsets[self.tame(rows)], 0]
-            found.append((Scale.by_rank if by_rank else Scale.linear)(ratings) if source.kind.has_scale else None)
+            found.append((Scale.by_rank if by_rank else Scale.linear)(self.target[self.offsets[self.tame(rows)], 0]))
         return found
 
     @cached_property
@@ -222,22 +263,28 @@ class Task:
         return self.scales(by_rank=True)
 
     def batch(self, rows: np.ndarray) -> Batch:
+        if self._size:
+            return Batch(
+                int(self.source[rows[0]]), rows, self._entry_grid(rows), np.ones((len(rows), self._size), bool)
+            )
         sizes = self.sizes[rows]
         valid = np.arange(sizes.max()) < sizes[:, None]
         return Batch(int(self.source[rows[0]]), rows, self.offsets[rows, None] + np.arange(sizes.max()) * valid, valid)
 
     def batches(self, rows: np.ndarray) -> Iterator[Batch]:
         """By source and rough size. A source of single images or pairs makes one batch."""
-        keys = self.source[rows] * 64 + np.ceil(np.log2(self.sizes[rows])).astype(int)
-        for key in np.unique(keys):
+        keys = self.source[rows] * 64 + np.ceil(np.log2(self._size or self.sizes[rows])).astype(int)
+        for key in distinct(keys):
             alike = rows[keys == key]
             step = len(alike) if key % 64 <= 1 else max(_MAX_PAIRS_IN_BATCH >> 2 * int(key % 64), 1)
             yield from (self.batch(alike[start : start + step]) for start in range(0, len(alike), step))
 
     def labels(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The batch's targets and valid slots, both [n, slots]."""
-        valid = np.repeat(batch.valid, self.target.shape[1], axis=1)
-        return self.target[batch.entries].reshape(valid.shape) * valid, valid
+        slots = self.target.shape[1]
+        valid = batch.valid if slots == 1 else np.repeat(batch.valid, slots, axis=1)
+        targets = self.target.take(batch.entries, 0).reshape(valid.shape)
+        return (targets if self._size else targets * valid), valid
 
     def standard_labels(self, batch: Batch, scales: Sequence[Scale | None]) -> tuple[torch.Tensor, torch.Tensor]:
         targets, valid = map(torch.from_numpy, self.labels(batch))
@@ -246,7 +293,9 @@ class Task:
 
     def predictions(self, batch: Batch, outputs: np.ndarray) -> Predictions:
         """`outputs` is [entries, slots of one image, outputs] for the whole task, ratings on the user's scale."""
-        return Predictions(outputs[batch.entries].reshape(len(batch.rows), -1, self.outputs), *self.labels(batch))
+        return Predictions(
+            outputs.take(batch.entries, 0).reshape(len(batch.rows), -1, self.outputs), *self.labels(batch)
+        )
 
     def empty_outputs(self) -> np.ndarray:
         return np.zeros((*self.target.shape, self.outputs), np.float32)
@@ -270,8 +319,27 @@ def random_keys(rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
 
 def codes(values: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     """An index for each value (-1 for null) into the sorted distinct values, so that row order plays no part."""
-    names = pc.unique(values).drop_null().sort()
-    return pc.index_in(values, names).fill_null(-1).to_numpy(zero_copy_only=False).astype(np.int64), names.to_pylist()
+    index, names = _encode(values)
+    return index, names.to_pylist()
+
+
+def _encode(values: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    encoded = pc.dictionary_encode(values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values]))
+    if not encoded.num_chunks:
+        return np.zeros(0, np.int64), pa.array([], pa.string())
+    encoded = encoded.combine_chunks()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    rank = places_of(order, len(order) + 1)  # its last place is for null
+    return rank[encoded.indices.fill_null(-1).to_numpy()], encoded.dictionary.take(order)
+
+
+def _sample_keys(sample_ids: pa.ChunkedArray) -> np.ndarray:
+    """uint64 [n], from the first 16 characters of each id."""
+    starts = (
+        pc.binary_slice(pc.ascii_rpad(sample_ids, 16).cast(pa.binary()), 0, 16).cast(pa.binary(16)).combine_chunks()
+    )
+    words = np.frombuffer(starts.buffers()[1], "<u8", 2 * len(starts), 16 * starts.offset)
+    return mixed_keys(words[::2], words[1::2])
 
 
 def build_tasks(
@@ -281,17 +349,22 @@ def build_tasks(
     encoder: EncoderInfo,
 ) -> list[Task]:
     """A task for each aspect and head that has judgements. Its rows are in the order of their sample ids."""
-    table = judgements.append_column("table_row", pa.array(np.arange(len(judgements))))
-    table = table.filter((pc.field("status") == OK) & pc.field("kind").isin(list(KINDS)))
-    present = table.group_by(["aspect", "source", "kind"], use_threads=False).aggregate([]).to_pylist()
+    table = judgements.select(TASK_COLUMNS)
+    usable = pc.and_(pc.equal(table["status"], OK), pc.is_in(table["kind"], pa.array(list(KINDS))))
+    origins = table.select(["aspect", "source", "kind"]).append_column("row", pa.array(np.arange(len(table))))
+    present = (
+        origins.filter(usable).group_by(["aspect", "source", "kind"], use_threads=False).aggregate([("row", "list")])
+    )
+    rows: dict[tuple[str, str], list[np.ndarray]] = {}
     sources: dict[tuple[str, str], list[Source]] = {}
-    for found in present:
+    for found, own in zip(present.drop_columns("row_list").to_pylist(), present["row_list"], strict=True):
         name, entry = found["source"], entry_of(feedback, found["aspect"], found["source"], found["kind"])
         kind = KINDS[found["kind"]].for_source(entry)
         link = f"{kind.name}:{entry.scale or name}"
         source = Source(name, kind, loss_of(kind, entry), link, entry.ratio, bool(entry.range or entry.scores))
         sources.setdefault((found["aspect"], kind.head), []).append(source)
-    return [_build_task(table, aspect, head, found, attachments, encoder) for (aspect, head), found in sources.items()]
+        rows.setdefault((found["aspect"], kind.head), []).append(own.values.to_numpy())
+    return [_build_task(table, *key, own, rows[key], attachments, encoder) for key, own in sources.items()]
 
 
 def _build_task(
@@ -299,51 +372,62 @@ def _build_task(
     aspect: str,
     head: str,
     sources: list[Source],
+    rows_by_source: list[np.ndarray],
     attachments: Callable[[], pa.ChunkedArray],
     encoder: EncoderInfo,
 ) -> Task:
-    table = table.filter(pc.field("aspect") == aspect)
-    source_keys = pc.binary_join_element_wise(table["kind"], table["source"], ":")
-    numbers = pc.index_in(source_keys, pa.array([f"{s.kind.name}:{s.name}" for s in sources]))
-    table = table.append_column("source_number", numbers).filter(numbers.is_valid()).sort_by("sample_id")
-    table_rows = table["table_row"].to_numpy()
-    sizes = pc.list_value_length(table["image_ids"]).to_numpy()
-    image, image_ids = codes(pc.list_flatten(table["image_ids"]))
-    prompt, prompts = codes(table["prompt"])
+    source = np.full(len(table), -1, np.int32)
+    for number, own in enumerate(rows_by_source):
+        source[own] = number
+    kept = source >= 0
+
+    def column(name: str) -> pa.ChunkedArray:
+        return table[name] if kept.all() else table[name].filter(kept)
+
+    # Text becomes numbers in the table's own order, and only the numbers are sorted.
+    order = pc.sort_indices(column("sample_id")).to_numpy().astype(np.int64)
+    table_rows, sizes = (
+        np.flatnonzero(kept)[order],
+        pc.list_value_length(column("image_ids")).to_numpy().astype(np.int64),
+    )
+    offsets = np.concatenate([[0], np.cumsum(sizes[order])])
+    entries = np.repeat((np.cumsum(sizes) - sizes)[order] - offsets[:-1], sizes[order]) + np.arange(offsets[-1])
+    image, image_ids = codes(pc.list_flatten(column("image_ids")))
+    prompt, prompts = codes(column("prompt"))
     pairs, item = np.unique(image * (len(prompts) + 1) + np.repeat(prompt, sizes) + 1, return_inverse=True)
-    group, group_names = codes(table["group"])
+    group, group_names = _encode(column("group"))
     classes: list[str] = []
     if head == CLASSES:
-        index, classes = codes(table["label"])
-        target = index[:, None].astype(np.float64)
+        index, classes = codes(column("label"))
+        target = index[order, None].astype(np.float64)
     elif head == REGIONS:
         masks = attachments()
         target = np.stack([patch_targets(masks[row].as_py(), encoder) for row in table_rows])
     else:
-        target = pc.list_flatten(table["target"]).to_numpy()[:, None]
+        target = pc.list_flatten(column("target")).to_numpy()[entries, None]
     task = Task(
         aspect=aspect,
         head=head,
         sources=sources,
         items=Items(pack_ids(image_ids)[pairs // (len(prompts) + 1)], pairs % (len(prompts) + 1) - 1, prompts),
         table_rows=table_rows,
-        source=table["source_number"].to_numpy(),
-        split=pc.index_in(table["split"], pa.array(SPLITS)).to_numpy(),
-        group=group,
-        weight=table["weight"].to_numpy(),
-        offsets=np.concatenate([[0], np.cumsum(sizes)]),
-        item=item,
+        source=source[table_rows],
+        split=pc.index_in(column("split"), pa.array(SPLITS)).to_numpy()[order],
+        group=group[order],
+        weight=column("weight").to_numpy()[order],
+        offsets=offsets,
+        item=item[entries],
         target=target,
         classes=classes,
-        sample_keys=text_keys(table["sample_id"].to_pylist()),
-        group_names=pa.array(group_names, pa.string()),
+        sample_keys=_sample_keys(column("sample_id"))[order],
+        group_names=group_names,
     )
-    wild = _wild(task) & ~table["decision"].is_valid().to_numpy()
+    wild = _wild(task) & ~column("decision").is_valid().to_numpy()[order]
     return replace(task, weight=task.weight * ~wild, wild_rows=np.flatnonzero(wild))
 
 
 def _wild(task: Task) -> np.ndarray:
-    """For each row. The scale is read from the training rows, where a source has any."""
+    """[rows]: whether each is a rating far off its scale, which is read from the training rows where there are any."""
     wild = np.zeros(len(task.source), bool)
     for number, source in enumerate(task.sources):
         if source.kind.has_scale and not source.has_stated_scale:

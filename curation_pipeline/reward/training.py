@@ -1,4 +1,4 @@
-"""Training one head: the exact linear fit, then seeded steps where the head or the data call for them."""
+"""Training one head: the exact linear fit on every row, then for a network seeded steps from there."""
 
 import copy
 import math
@@ -13,12 +13,12 @@ from curation_pipeline.progress import progress
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
 from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import affordable, predict_rows
+from curation_pipeline.reward.linear import predict_rows, sample_rows
 from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.weighting import Schedule, Weighting
 
-_POINTS_FOR_A_NETWORK = 20_000  # questions or items, whichever are fewer
+_VALUES_SCORED = 1 << 26  # in the features of the rows that a network scores, for a check or for its quantiles
 _DEFAULT_STEPS = 1500
 _CHECKS = 20  # looks at the held-out rows in a full run
 _PATIENCE = 5
@@ -35,11 +35,8 @@ class TrainedHead:
 
 def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device: torch.device) -> TrainedHead:
     task, design, settings = learner.task, learner.design, weighting.settings
-    points = min(task.count_questions(rows), len(task.items_of(rows)))
-    architecture: Architecture = (
-        settings.head if settings.head != "auto" else "linear" if points < _POINTS_FOR_A_NETWORK else "residual_mlp"
-    )
-    in_steps = architecture != "linear" or len(affordable(design, task, rows)) < len(rows)
+    architecture: Architecture = "linear" if settings.head == "auto" else settings.head
+    in_steps = architecture != "linear"
     rows, held_out = learner.hold_out(rows) if in_steps else (rows, rows[:0])
     weights = weighting.loss_weights(task, rows)
     use = f"a head on {len(rows) / len(task.train):.0%} of the rows, {weighting.use}"
@@ -57,6 +54,15 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
     )
     summary = {"architecture": architecture, "rows": len(task.tame(rows)), **asdict(regularisation)}
     summary |= {"questions": task.count_questions(rows), "items": len(task.items_of(rows))}
+    scored = task.items_of(sample_rows(design, task, task.train, _VALUES_SCORED) if in_steps else task.train)
+    summary["sampling"] = {
+        "regularisation_rows": len(task.tame(learner.tuning_sample(rows))),
+        "training_items": len(task.items_of(task.train)),
+        "axes_items": design.sampled_items,
+        "quantile_items": len(scored),
+        "axes": len(design.block) - 1,
+        "features": design.features.layout.width,
+    }
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(learner.seed)
         head = Head(spec, learner.embeddings.info)
@@ -67,18 +73,23 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: Weighting, device:
         trained = TrainedHead(head, fit.links, summary)
         if in_steps:
             StepTrainer(learner, trained, weighting, device).run(
-                rows, affordable(design, task, held_out), regularisation.l2
+                rows, sample_rows(design, task, held_out, _VALUES_SCORED), regularisation.l2
             )
         else:
             trained.curve = [{"step": step, "loss": loss} for step, loss in enumerate(fit.curve)]
     head.cpu().eval().requires_grad_(False)
-    set_quantiles(head, task, design.views, affordable(design, task, task.train))
+    _set_quantiles(head, head.on_cached(design.views, scored) if in_steps else design.outputs(scored, fit.weights))
     return trained
 
 
 def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) -> None:
-    scores = head.scores(head.on_cached(views, task.items_of(rows))).numpy()
-    head.spec = head.spec.model_copy(update={"quantiles": tuple(np.quantile(scores, np.linspace(0, 1, 101)).tolist())})
+    """Records in the head's spec how its scores for these rows' items are spread."""
+    _set_quantiles(head, head.on_cached(views, task.items_of(rows)))
+
+
+def _set_quantiles(head: Head, outputs: torch.Tensor) -> None:
+    quantiles = np.quantile(head.scores(outputs).numpy(), np.linspace(0, 1, 101))
+    head.spec = head.spec.model_copy(update={"quantiles": tuple(quantiles.tolist())})
 
 
 class StepTrainer:

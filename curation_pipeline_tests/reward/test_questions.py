@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from curation_pipeline.reward import training
 from curation_pipeline.reward.linear import Regularisation
 from curation_pipeline_tests.support.projects import learner_of, one_pool, study
 
@@ -55,8 +54,7 @@ def test_in_one_pool_no_vote_on_an_image_moves_its_out_of_fold_score(rated):
     assert np.abs(after - before).max() > 0.01
 
 
-def test_the_size_of_the_head_follows_the_images(rated, monkeypatch):
-    monkeypatch.setattr(training, "_POINTS_FOR_A_NETWORK", 100)
+def test_the_summary_tells_judgements_from_questions(rated):
     study(rated)
     head = rated.run("reward_checkpoint").metadata("reward_checkpoint")["heads"]["reward/score"]
     assert (head["architecture"], head["rows"] > 100, head["rows"]) == ("linear", True, 6 * head["questions"])

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 SCORE, CLASSES, REGIONS = "score", "classes", "regions"  # the heads; kinds of one aspect and head share weights
 COMMON_ROLES = ("prompt", "group", "split", "rater", "weight")
 FAR_BELOW = -1e9  # stands for minus infinity, which would turn gradients into NaN
+CLOSE_CALL = np.log(1.5)  # in log-odds
+# Methods that only do more quickly what another one defines.
+_SHORTCUTS = {"suggest": "suggestions", "agreement": "agreements", "metrics": "main_value"}
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,13 @@ class Kind(ABC):
     mistakes_at_random = 0.9  # the share of a blind rater's answers that `evidence` would call mistakes
     averaged_losses: Sequence[str] = ()  # those under which several answers teach exactly what their mean target does
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A kind that redefines a method does not inherit the shortcut to its parent's version of it."""
+        super().__init_subclass__(**options)
+        for method, shortcut in _SHORTCUTS.items():
+            if next(own for own in map(vars, cls.__mro__) if method in own or shortcut in own).get(shortcut) is None:
+                setattr(cls, shortcut, getattr(Kind, shortcut))
+
     @property
     def roles(self) -> list[str]:
         return list(dict.fromkeys([*(role for layout in self.layouts for role in layout), *COMMON_ROLES]))
@@ -134,6 +144,18 @@ class Kind(ABC):
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         """From 0 to 1, between two targets for the same slots. NaN if they cannot be compared."""
 
+    def main_value(self, statistics: np.ndarray) -> float:
+        """The main metric alone."""
+        return self.metrics(statistics)[self.main_metric]
+
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> Sequence[str | None] | np.ndarray:
+        """[n]: `suggest` for judgements of one size, from their outputs [n, slots, outputs]."""
+        return [self.suggest(own, classes) for own in outputs]
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """[n]: `agreement` for judgements of one size, from their targets [n, slots]."""
+        return np.array([self.agreement(one, other) for one, other in zip(first, second, strict=True)])
+
     def chance(self, predictions: Predictions) -> float:
         """The main metric of the best guess that ignores the images. By default, that of shuffled outputs."""
         rng = np.random.default_rng(0)
@@ -180,6 +202,11 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def softplus(values: np.ndarray) -> np.ndarray:
+    """log(1 + exp(values)), in a third of the time that `np.logaddexp` takes."""
+    return np.maximum(values, 0) + np.log(1 + np.exp(-np.abs(values)))
+
+
 def masked_scores(outputs: "Tensor", valid: "Tensor") -> "Tensor":
     return outputs[..., 0].float().masked_fill(~valid, FAR_BELOW)
 
@@ -195,10 +222,18 @@ def close_call(log_probabilities: np.ndarray) -> np.ndarray:
     if log_probabilities.shape[1] < 2:
         return np.zeros(len(log_probabilities), bool)
     second, best = np.sort(log_probabilities, axis=1)[:, -2:].T
-    return best - second < np.log(1.5)
+    return best - second < CLOSE_CALL
 
 
 def order_agreement(first: np.ndarray, second: np.ndarray) -> float:
     """Of the pairs that both put in a strict order, the share in the same order."""
     alike = np.sign(first[:, None] - first) * np.sign(second[:, None] - second)
     return ratio((alike > 0).sum(), (alike != 0).sum())
+
+
+def order_agreements(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[n]: `order_agreement` for each row of two arrays [n, slots]."""
+    left, right = np.triu_indices(first.shape[1], 1)
+    alike = np.sign(first[:, left] - first[:, right]) * np.sign(second[:, left] - second[:, right])
+    ordered = (alike != 0).sum(1)
+    return np.where(ordered, (alike > 0).sum(1) / ordered.clip(1), np.nan)

@@ -67,8 +67,14 @@ class Choice(Kind):
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return str(outputs[:, 0].argmax())
 
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return list(map(str, outputs[..., 0].argmax(1).tolist()))
+
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return float(first @ second > 0)
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return ((first * second).sum(1) > 0) * 1.0
 
 
 CHOICE = Choice()

@@ -74,8 +74,14 @@ class Class(Kind):
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return classes[int(outputs[0].argmax())]
 
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        return np.array(classes, object)[outputs[:, 0].argmax(1)]
+
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return float(first[0] == second[0])
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return (first[:, 0] == second[:, 0]) * 1.0
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets.astype(int)
@@ -106,6 +112,10 @@ class ScoredClass(Rating):
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return min(self._scores, key=lambda name: abs(self._scores[name] - outputs[0, 0]))
+
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        names, scores = list(self._scores), np.array(list(self._scores.values()), outputs.dtype)
+        return [names[nearest] for nearest in np.abs(scores - outputs[:, 0]).argmin(1).tolist()]
 
     def written(self, target: float) -> str:
         return self.suggest(np.array([[target]]), ())

@@ -8,16 +8,16 @@ import numpy as np
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.kinds.base import (
+    CLOSE_CALL,
     Evidence,
     Kind,
     Label,
     Predictions,
     ReadContext,
-    close_call,
-    log_softmax,
     order_agreement,
+    order_agreements,
     ratio,
-    soft_cross_entropy,
+    softplus,
 )
 
 if TYPE_CHECKING:
@@ -55,26 +55,32 @@ class Pair(Kind):
         return Label({1.0: "a", 0.0: "b", 0.5: "tie"}.get(p_a, f"p_a={p_a:.3g}"), [p_a, 1 - p_a])
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
-        return soft_cross_entropy(outputs, targets, valid)
+        margin, (p_a, p_b) = outputs[:, 0, 0].float() - outputs[:, 1, 0].float(), targets.unbind(1)
+        zero = margin.new_zeros(())
+        # Less the label's own entropy, or every tie would look hard.
+        return p_a * (-margin).logaddexp(zero) + p_b * margin.logaddexp(zero) + p_a.xlogy(p_a) + p_b.xlogy(p_b)
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
-        scores = predictions.scores
-        return np.column_stack([scores[:, 0] - scores[:, 1], predictions.targets[:, 0]])
+        return np.column_stack([_margin(predictions.outputs), predictions.targets[:, 0]])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
         margin, p_a = statistics.T
-        confidence = np.exp(-np.logaddexp(0, -np.abs(margin)))
-        outcome = np.where(margin > 0, p_a, np.where(margin < 0, 1 - p_a, 0.5))
+        size, towards_a = np.abs(margin), np.sign(margin)
+        confidence, outcome = 1 / (1 + np.exp(-size)), 0.5 + towards_a * (p_a - 0.5)
         bins = np.minimum((confidence - 0.5) * 2 * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).clip(0).astype(int)
         return {
-            "accuracy": ratio((margin * (p_a - 0.5) > 0).sum(), (p_a != 0.5).sum()),
-            "log_loss": float(np.mean(p_a * np.logaddexp(0, -margin) + (1 - p_a) * np.logaddexp(0, margin))),
+            "accuracy": _accuracy(statistics),
+            "log_loss": float((size * (1 - outcome) - np.log(confidence)).sum() / len(margin)),
             "calibration_error": float(np.abs(np.bincount(bins, confidence - outcome)).sum() / len(margin)),
         }
 
+    def main_value(self, statistics: np.ndarray) -> float:
+        return _accuracy(statistics) if self.main_metric == "accuracy" else super().main_value(statistics)
+
     def evidence(self, predictions: Predictions) -> Evidence:
-        log_p, targets = log_softmax(predictions.scores), predictions.targets
-        return Evidence((targets * log_p).sum(1), (targets * log_p[:, ::-1]).sum(1), close_call(log_p))
+        margin, p_a = _margin(predictions.outputs), predictions.targets[:, 0]
+        log_p_b = -softplus(margin)
+        return Evidence(log_p_b + p_a * margin, log_p_b + (1 - p_a) * margin, np.abs(margin) < CLOSE_CALL)
 
     def chance(self, predictions: Predictions) -> float:
         return 0.5
@@ -83,10 +89,31 @@ class Pair(Kind):
         return np.abs(predictions.targets[:, 0] - 0.5) <= 1 / 6 + 1e-9  # two votes to one, or closer
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return "tie" if close_call(outputs.T)[0] else "ab"[int(outputs[:, 0].argmax())]
+        return _winners(outputs[None])[0]
+
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        return _winners(outputs)
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return order_agreement(first, second)
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return order_agreements(first, second)
+
+
+def _margin(outputs: np.ndarray) -> np.ndarray:
+    """[n]: by how much the first image's score leads."""
+    return outputs[:, 0, 0].astype(np.float64) - outputs[:, 1, 0]
+
+
+def _winners(outputs: np.ndarray) -> np.ndarray:
+    margin = _margin(outputs)
+    return np.array(["a", "b", "tie"], object)[np.where(np.abs(margin) < CLOSE_CALL, 2, margin < 0)]
+
+
+def _accuracy(statistics: np.ndarray) -> float:
+    margin, p_a = statistics.T
+    return ratio(int(np.count_nonzero(margin * (p_a - 0.5) > 0)), int(np.count_nonzero(p_a != 0.5)))
 
 
 def _probability(cells: Cells) -> float:

@@ -17,6 +17,7 @@ from curation_pipeline.feedback.kinds.base import (
     ReadContext,
     group_of_images,
     order_agreement,
+    order_agreements,
     ratio,
 )
 
@@ -109,6 +110,9 @@ class Ranking(Kind):
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return order_agreement(first, second)
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return order_agreements(first, second)
 
 
 def _pairs(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

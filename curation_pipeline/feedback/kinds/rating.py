@@ -1,7 +1,7 @@
 """A number for one image."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Rating(Kind):
         """A target as the source's own file would have it."""
         return f"{self._turned(target):.10g}"
 
-    def _turned(self, value: float) -> float:
+    def _turned(self, value: Any) -> Any:
         """From a rating to a target, of which higher is better, and back again."""
         return sum(self._ends or (0.0,)) - value if self._lower_is_better else value
 
@@ -76,6 +76,9 @@ class Rating(Kind):
             "rmse": float(np.sqrt(np.mean((predicted - given) ** 2))),
         }
 
+    def main_value(self, statistics: np.ndarray) -> float:
+        return rank_correlation(*statistics.T) if self.main_metric == "srcc" else super().main_value(statistics)
+
     def evidence(self, predictions: Predictions) -> Evidence:
         from curation_pipeline.feedback.likelihoods import rating_likelihood
 
@@ -87,8 +90,14 @@ class Rating(Kind):
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
         return f"{self._turned(outputs[0, 0]):.4g}"
 
+    def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
+        return [f"{rating:.4g}" for rating in self._turned(outputs[:, 0, 0]).tolist()]
+
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return float(abs(first[0] - second[0]) <= 1)  # within one standard deviation of the scale
+
+    def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return (np.abs(first[:, 0] - second[:, 0]) <= 1) * 1.0
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Each value if there are few, else bins of equal width."""
@@ -111,8 +120,11 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """Ties share their mean rank. On the small arrays of a bootstrap, scipy's `rankdata` is several times slower."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+    order = values.argsort()
+    ordered, ranks = values[order], np.empty(len(values))
+    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
+    ranks[order] = ((edges[1:] + edges[:-1]) / 2).repeat(edges[1:] - edges[:-1])
+    return ranks
 
 
 RATING = Rating()

@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.encoders.heap import keeping_freed_memory
 from curation_pipeline.mining.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.progress import progress
+from curation_pipeline.reward.indexing import renumber
 from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, affordable
+from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, sample_rows
 
 _COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000
 _CANDIDATES = 4096
 _VALUES_IN_CANDIDATES = 1 << 24
+_VALUES_IMITATED = 1 << 26  # in the features of the rows on which a given model is turned into a linear head
 _LARGEST_BATCH = 512
 _GROWTH = 0.05  # a batch's size, as a share of the subset so far
 _ALWAYS_REFIT_BELOW = 2000
@@ -79,7 +82,8 @@ class GrowingHead:
             bend = torch.autograd.grad((gradient * unit).sum(), outputs, materialize_grads=True)[0].flatten(1, 2)
             place = np.searchsorted(rows, batch.rows)
             if task.outputs == 1:
-                probes.direction[place], probes.gradient[place] = (unit * features.flatten(1, 2)).sum(1), size[:, None]
+                direction = np.einsum("ns,nsc->nc", unit[..., 0].numpy(), features.flatten(1, 2).numpy())
+                probes.direction.numpy()[place], probes.gradient[place] = direction, size[:, None]
             else:
                 probes.direction[place], probes.gradient[place] = features[:, 0, 0], gradient.detach()[:, 0]
             # The floor stands in for the curvature that a step from a flat part of the loss would meet.
@@ -118,8 +122,7 @@ class GrowingHead:
             self._precision += self._information(self.probes(part, self.fit))
 
     def _information(self, probes: Probes) -> torch.Tensor:
-        direction = probes.direction.double()
-        return direction.T @ (direction * self.weight_in_precision(probes)[:, None])
+        return gram(probes.direction.double().mul_(self.weight_in_precision(probes).double().sqrt()[:, None]).T)
 
     def _spread(self, rows: np.ndarray) -> torch.Tensor:
         total, count = torch.zeros(len(self._penalties), len(self._penalties), dtype=torch.float64), 0
@@ -131,8 +134,14 @@ class GrowingHead:
                     -1, 1, 1, 1
                 )
             slots = features[valid].flatten(0, 1).double()
-            total, count = total + slots.T @ slots, count + len(slots)
+            total, count = total + gram(slots.T), count + len(slots)
         return _covariance_root(total / count)
+
+
+def gram(rows: torch.Tensor) -> torch.Tensor:
+    """[n, n]: each row's product with each. numpy works out only half of it, which torch does not."""
+    values = rows.numpy()
+    return torch.from_numpy(values @ values.T)
 
 
 def _covariance_root(covariance: torch.Tensor) -> torch.Tensor:
@@ -150,7 +159,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
     No question gets another answer while one that could have fewer is left, and rare values keep their share.
     Later picks can make early ones needless. In a small subset, those that `spare` names are exchanged for better ones.
     """
-    with progress("Selecting", selection.count, "judgements") as advance:
+    with progress("Selecting", selection.count, "judgements") as advance, keeping_freed_memory():
         for learner, rows, positions, budget in selection.believed_by_task():
             task = learner.task
             use = f"a reference on {len(rows) / len(task.train):.0%} of the rows"
@@ -184,7 +193,7 @@ class _Part:
         self._selection, self._head = selection, head
         self._rows, self._positions, self._budget = rows, positions, budget
         self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
-        self._question = np.unique(head.task.question[rows], return_inverse=True)[1]
+        self._question = renumber(head.task.question[rows])[1]
         self._answers = np.zeros(len(rows), int)  # in the subset, by question
         self._values, self._stays = label_values(head.task, rows), np.zeros(len(rows), bool)
 
@@ -271,7 +280,7 @@ def _reference(selection: Selection, learner: Learner, rows: np.ndarray, tuned: 
         few = all(source.kind.has_scale for source in task.sources) and len(task.items_of(rows)) < _FEW_ITEMS
         return replace(fit, weights=fit.weights * _FURTHER) if few else fit
     # The nearest linear head to the given model, on the same items.
-    entries = task.entries_of(affordable(learner.design, task, rows))
+    entries = task.entries_of(sample_rows(learner.design, task, rows, _VALUES_IMITATED))
     features = learner.design.rows(task.item[entries]).flatten(0, 1).double()
     outputs = torch.from_numpy(given[task.item[entries]]).flatten(0, 1).double()
     ridge = torch.diag(learner.regularisation.penalties(learner.design)) * 0.01

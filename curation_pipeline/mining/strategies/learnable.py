@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.mining.selection import Selection
-from curation_pipeline.mining.strategies.growth import GrowingHead, grow
+from curation_pipeline.mining.strategies.growth import GrowingHead, gram, grow
 
 _SHORTLIST = 4  # times the batch
 _MOST_LEVERAGE = 0.95
@@ -40,7 +40,8 @@ def _best_steps(head: GrowingHead, solved: torch.Tensor, push: torch.Tensor, cou
     gap = _gap(head)
     gain = 2 * ((moves @ gap) * push).sum(1) - moves.square().sum(1) * push.square().sum(1)
     gains, shortlist = gain.topk(min(_SHORTLIST * count + 32, len(push)))
-    overlap = ((moves[shortlist] @ moves[shortlist].T) * (push[shortlist] @ push[shortlist].T)).numpy()
+    moves, push = moves[shortlist], push[shortlist]
+    overlap = (gram(moves * push) if push.shape[1] == 1 else gram(moves).mul_(gram(push))).numpy()
     remaining, picks = gains.numpy(), []
     for _ in range(count):
         picks.append(int(remaining.argmax()))
