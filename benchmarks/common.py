@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 import yaml
-
-from curation_pipeline import Project
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.feedback.splits import assign_folds
-from curation_pipeline.stages.graph import run_stages
 from curation_pipeline.stages.learning import Learning
 from curation_pipeline.stages.run import Run
 from curation_pipeline.stages.workbench import Workbench
+
+from curation_pipeline import Project
+from curation_pipeline.assets.graph import run_stages
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.feedback.splits import assign_folds
 
 Rows = list[dict[str, Any]]
 INPUT_ASSETS = ("raw_images", "judgements", "image_embeddings", "prompt_embeddings")

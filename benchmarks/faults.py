@@ -19,11 +19,11 @@ import numpy as np
 import synthetic
 
 from curation_pipeline import CurationError, Project, materialize
-from curation_pipeline.stages.graph import STAGES
+from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.store.vectors import VectorSpace
 
 IMAGES = 400
-TABLES = [name for name, stage in STAGES.items() if stage.stores == "tables"]
+TABLES = [name for name, stage in ASSETS.items() if stage.stores == "tables"]
 FULL_DISK = 3  # an exit code
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -31,7 +31,7 @@ PROCESSES.set_forkserver_preload(
         "timm",
         "matplotlib.figure",
         "scipy.stats",
-        "curation_pipeline.stages.candidate",
+        "curation_pipeline.candidates.training",
         "curation_pipeline.orchestration.definitions",
     ]
 )
@@ -113,7 +113,7 @@ def main() -> None:
             process.kill()
             finish(process)
             reached[
-                next((name for name in STAGES if not (file.parent / "work" / name / "latest.json").exists()), "the end")
+                next((name for name in ASSETS if not (file.parent / "work" / name / "latest.json").exists()), "the end")
             ] += 1
             problems.update(problems_after(file, expected))
         print(f"{args.kills} kills, during: {dict(reached)}")

@@ -9,9 +9,9 @@ from collections import defaultdict
 import common
 import numpy as np
 
+from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.config.loading import load_config
-from curation_pipeline.stages.evaluation import main_figures
-from curation_pipeline.stages.graph import STAGES, run_stages
+from curation_pipeline.evaluation.headlines import main_figures
 
 FINETUNE = {"image_blocks": 4, "epochs": 4, "learning_rate": 3e-4}
 ARMS = {
@@ -25,7 +25,7 @@ ARMS = {
         for strategy in ("learnable", "random")
     },
 }
-ASSETS = list(STAGES)[: list(STAGES).index("evaluation") + 1]
+ASSETS = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]
 FOLDS = ("0", "1", "2", "3", "4")
 
 

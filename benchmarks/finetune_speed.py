@@ -12,11 +12,11 @@ import images
 import synthetic
 import torch
 
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.finetune.trainer import Step, Trainer
+from curation_pipeline.config.loading import load_config
 from curation_pipeline.finetune.job import Job
-from curation_pipeline.stages.graph import STAGES, run_stages
+from curation_pipeline.finetune.trainer import Step, Trainer
 from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.workdir import WORK_FORMAT
 
@@ -60,7 +60,7 @@ def main() -> None:
             "split": {"val": 0.02, "test": 0},
         }
         config = load_config(synthetic.write_project(folder, range(count), **settings))
-        run_stages(config, list(STAGES)[: list(STAGES).index("reward_checkpoint") + 1])
+        run_stages(config, list(ASSETS)[: list(ASSETS).index("reward_checkpoint") + 1])
         (job,) = folder.glob("work/finetune/*/job.json")
         for blocks in args.blocks:
             record = read_record(job, WORK_FORMAT)

@@ -11,13 +11,13 @@ import common
 import numpy as np
 import studies
 
+from curation_pipeline.assets.graph import ASSETS, run_stages
+from curation_pipeline.evaluation.headlines import main_figures
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.metrics import main_metric
-from curation_pipeline.stages.graph import STAGES, run_stages
-from curation_pipeline.evaluation.headlines import main_figures
 
 SIZES, SAMPLES = (30, 100, 300), 200
-ASSETS = list(STAGES)[: list(STAGES).index("evaluation") + 1]
+ASSETS = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]
 # Neither changes the headline, and they would take most of the time.
 SETTINGS = {"evaluation": {"compare": False}, "select": {"strategy": "random"}}
 

@@ -12,12 +12,12 @@ from pathlib import Path
 import common
 import numpy as np
 
+from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.reward.metrics import main_metric
-from curation_pipeline.stages.graph import STAGES, run_stages
 
 ROUNDS = (140, 140)
 RANDOM_COUNTS, RANDOM_DRAWS = (280, 400), 5
-ASSETS = [name for name in STAGES if name not in ("evaluation", "image_scores", "curated_images", "report")]
+ASSETS = [name for name in ASSETS if name not in ("evaluation", "image_scores", "curated_images", "report")]
 
 
 def ask(args: argparse.Namespace, pool: common.Rows, labelled: set[str], budget: int) -> set[str]:

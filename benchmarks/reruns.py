@@ -142,8 +142,8 @@ def store(folder: Path, count: int = 1_000_000, width: int = 768, shard: int = 3
 
 
 def sensor(folder: Path, count: int = 1_000_000) -> None:
+    from curation_pipeline.assets.graph import run_stages
     from curation_pipeline.orchestration.sensor import look
-    from curation_pipeline.stages.graph import run_stages
 
     synthetic.write_images(folder / "photos", [0])
     config = Project.load(synthetic.write_project(folder)).config

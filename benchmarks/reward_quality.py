@@ -16,11 +16,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
 
 from curation_pipeline import Project
+from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.stages.graph import STAGES, run_stages
 
 SETTINGS: dict[str, Any] = {"evaluation": {"compare": False, "bootstrap": 0}}
-ASSETS = list(STAGES)[: list(STAGES).index("evaluation") + 1]
+ASSETS = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]
 
 
 def test_figures(config: ProjectConfig, metric: str, kind: str) -> dict[str, float]:

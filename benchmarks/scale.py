@@ -16,20 +16,20 @@ import numpy as np
 import pyarrow as pa
 import synthetic
 import torch
+from curation_pipeline.stages.embeddings import ENCODER_FILE, FAILURES, encoder_file
+from curation_pipeline.stages.failures import failures_in
+from curation_pipeline.stages.judgements import DETAILS
+from curation_pipeline.stages.run import Result, Run
 
+from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.stages.embeddings import ENCODER_FILE, FAILURES, encoder_file
-from curation_pipeline.stages.failures import failures_in
-from curation_pipeline.stages.graph import run_stages
-from curation_pipeline.stages.judgements import DETAILS
-from curation_pipeline.stages.run import Result, Run
 from curation_pipeline.store.vectors import pack_ids
 
-STAGES = ("sample_losses", "review_queue", "hard_subset")
+ASSETS = ("sample_losses", "review_queue", "hard_subset")
 SHARD, FACTORS = 3125, 48
 ENCODER = EncoderInfo(
     name="generated",
@@ -85,7 +85,7 @@ def generate(folder: Path, count: int) -> None:
 
 def measure(folder: Path) -> tuple[float, float, str]:
     started = time.perf_counter()
-    outputs = run_stages(load_config(folder), STAGES)
+    outputs = run_stages(load_config(folder), ASSETS)
     parts = ", ".join(f"{name} {output.metadata['seconds']:.0f} s" for name, output in outputs.items())
     flagged = outputs["review_queue"].metadata["flagged"]
     return (

@@ -15,9 +15,9 @@ import images
 import synthetic
 import torchvision  # noqa: F401
 
-import curation_pipeline.stages.workbench  # noqa: F401
+import curation_pipeline.mining.subset  # noqa: F401
+from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.config.loading import load_config
-from curation_pipeline.stages.graph import STAGES, run_stages
 
 SCORE_FILE = """
 import torch
@@ -65,7 +65,7 @@ def main() -> None:
         )
         for name in ("first run", "second run"):
             started = time.perf_counter()
-            subset = run_stages(config, list(STAGES)[: list(STAGES).index("hard_subset") + 1])["hard_subset"]
+            subset = run_stages(config, list(ASSETS)[: list(ASSETS).index("hard_subset") + 1])["hard_subset"]
             ours = time.perf_counter() - started
             print(f"{name}: {ours:.2f} s, keeps {subset.metadata['rows']}; {theirs / ours:.2f} times as fast")
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import common
 import numpy as np
 
+from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.mining.selection import select
 from curation_pipeline.reward.metrics import main_metric
-from curation_pipeline.stages.graph import run_stages
 
 SHARES = (0.1, 0.3)
 STRATEGIES = {"learnable": 1, "coverage": 1, "top_loss": 1, "random": 3}  # with the number of seeds

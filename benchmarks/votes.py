@@ -17,7 +17,7 @@ import numpy as np
 import synthetic
 
 from curation_pipeline import Project
-from curation_pipeline.stages.graph import STAGES
+from curation_pipeline.assets.graph import ASSETS
 
 MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions"]
 IMAGES_OF_A_PROMPT, RATERS, IMAGES_IN_SHARD = 8, 500, 5000
@@ -71,7 +71,7 @@ def run(folder: Path, title: str, first: Cost | None = None) -> Cost:
         sys.exit((folder / "log.txt").read_text()[-3000:])
     cost, project = Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20), Project.load(folder)
     ratio = f", {cost.seconds / first.seconds:.3f} times the first run" if first else ""
-    parts = ", ".join(f"{name} {project.metadata(name)['seconds']:.1f}" for name in STAGES)
+    parts = ", ".join(f"{name} {project.metadata(name)['seconds']:.1f}" for name in ASSETS)
     print(f"{title}: {cost.seconds:.0f} s{ratio}, peak {cost.gigabytes:.2f} GB\n  by the clock: {parts}", flush=True)
     return cost
 

@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import average_precision_score, f1_score, log_loss
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
+from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.reward.learner import Learner
-from curation_pipeline.stages.graph import run_stages
 
 Findings = tuple[np.ndarray, np.ndarray]  # a suspicion and a flag for each row
 

@@ -6,21 +6,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from curation_pipeline.dataset import ImageDataset
     from curation_pipeline.encoders.views import Embeddings
-    from curation_pipeline.orchestration.io_managers import CheckpointIOManager, EmbeddingIOManager, PageIOManager, ParquetIOManager
-    from curation_pipeline.orchestration.resources import GPUResource
-    from curation_pipeline.reward.checkpoint import Checkpoint
     from curation_pipeline.errors import CurationError
     from curation_pipeline.orchestration.component import CurationComponent
     from curation_pipeline.orchestration.definitions import build_definitions, materialize
+    from curation_pipeline.orchestration.io_managers import (
+        CheckpointIOManager,
+        EmbeddingIOManager,
+        PageIOManager,
+        ParquetIOManager,
+    )
+    from curation_pipeline.orchestration.resources import GPUResource
     from curation_pipeline.project import Project
+    from curation_pipeline.reward.checkpoint import Checkpoint
     from curation_pipeline.reward.model import RewardModel, load_reward
 
 __all__ = [
-    "Checkpoint", "CheckpointIOManager", "EmbeddingIOManager", "Embeddings", "GPUResource", "PageIOManager", "ParquetIOManager", "RewardModel",
+    "Checkpoint",
+    "CheckpointIOManager",
     "CurationComponent",
     "CurationError",
+    "EmbeddingIOManager",
+    "Embeddings",
+    "GPUResource",
     "ImageDataset",
+    "PageIOManager",
+    "ParquetIOManager",
     "Project",
+    "RewardModel",
     "build_definitions",
     "load_reward",
     "materialize",
@@ -31,7 +43,9 @@ _HOMES = {
     "Embeddings": "encoders.views",
     "GPUResource": "orchestration.resources",
     "RewardModel": "reward.model",
-    **dict.fromkeys(("CheckpointIOManager", "EmbeddingIOManager", "PageIOManager", "ParquetIOManager"), "orchestration.io_managers"),
+    **dict.fromkeys(
+        ("CheckpointIOManager", "EmbeddingIOManager", "PageIOManager", "ParquetIOManager"), "orchestration.io_managers"
+    ),
     "CurationComponent": "orchestration.component",
     "CurationError": "errors",
     "ImageDataset": "dataset",

@@ -30,7 +30,11 @@ def markdown_table(table: pa.Table | None, rows: int = _ROWS) -> str:
 
 def markdown_rows(rows: Sequence[Mapping[str, Any]], *, whole: bool = False) -> str:
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    lines = [columns, ["---"] * len(columns), *([markdown_text(row[name], whole=whole) for name in columns] for row in rows)]
+    lines = [
+        columns,
+        ["---"] * len(columns),
+        *([markdown_text(row[name], whole=whole) for name in columns] for row in rows),
+    ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

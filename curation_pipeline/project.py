@@ -9,14 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import ASSETS, store_of
-from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE, CURVE_TABLE, DUPLICATES_TABLE, LEARNING_CURVE, NEAR_DUPLICATES, RATERS, RATERS_TABLE, TRAINING, TRAINING_TABLE
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import StoreError, suggest
-from curation_pipeline.store.schemas import CONSENSUS, LEARNING_CURVE, NEAR_DUPLICATES, RATERS, TRAINING
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.workdir import MAIN_TABLE, Output, WorkFolder
+from curation_pipeline.store.schemas import (
+    CONSENSUS,
+    CONSENSUS_TABLE,
+    CURVE_TABLE,
+    DUPLICATES_TABLE,
+    LEARNING_CURVE,
+    NEAR_DUPLICATES,
+    RATERS,
+    RATERS_TABLE,
+    TRAINING,
+    TRAINING_TABLE,
+)
+from curation_pipeline.store.workdir import MAIN_TABLE, Output
 
 T = TypeVar("T")
 SIDE_TABLES = {

@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 
-from curation_pipeline_tests.stages.test_promotion import nudge
+from curation_pipeline_tests.assets.test_promotion import nudge
 from curation_pipeline_tests.support.projects import Sandbox, picture
 
 

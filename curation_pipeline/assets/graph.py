@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
-from curation_pipeline.assets.raw_images import raw_images
-from curation_pipeline.assets.judgements import judgements
-from curation_pipeline.assets.image_embeddings import image_embeddings
-from curation_pipeline.assets.prompt_embeddings import prompt_embeddings
-from curation_pipeline.assets.sample_losses import sample_losses
-from curation_pipeline.assets.review_queue import review_queue
-from curation_pipeline.assets.hard_subset import hard_subset
-from curation_pipeline.assets.reward_checkpoint import reward_checkpoint
-from curation_pipeline.assets.evaluation import evaluation
-from curation_pipeline.assets.image_scores import image_scores
-from curation_pipeline.assets.label_next import label_next
 from curation_pipeline.assets.curated_images import curated_images
+from curation_pipeline.assets.evaluation import evaluation
+from curation_pipeline.assets.hard_subset import hard_subset
+from curation_pipeline.assets.image_embeddings import image_embeddings
+from curation_pipeline.assets.image_scores import image_scores
+from curation_pipeline.assets.judgements import judgements
+from curation_pipeline.assets.label_next import label_next
+from curation_pipeline.assets.prompt_embeddings import prompt_embeddings
+from curation_pipeline.assets.raw_images import raw_images
 from curation_pipeline.assets.report import report
+from curation_pipeline.assets.review_queue import review_queue
+from curation_pipeline.assets.reward_checkpoint import reward_checkpoint
+from curation_pipeline.assets.sample_losses import sample_losses
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.declaration import Asset
@@ -24,7 +24,24 @@ from curation_pipeline.engine.stores import STORES, Store
 from curation_pipeline.store.workdir import Output
 
 # By name, each after its inputs.
-ASSETS: dict[str, Asset] = {asset.name: asset for asset in (raw_images, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue, hard_subset, reward_checkpoint, evaluation, image_scores, label_next, curated_images, report,)}
+ASSETS: dict[str, Asset] = {
+    asset.name: asset
+    for asset in (
+        raw_images,
+        judgements,
+        image_embeddings,
+        prompt_embeddings,
+        sample_losses,
+        review_queue,
+        hard_subset,
+        reward_checkpoint,
+        evaluation,
+        image_scores,
+        label_next,
+        curated_images,
+        report,
+    )
+}
 
 
 def store_of(config: ProjectConfig, asset: str) -> Store:

@@ -42,7 +42,13 @@ def without_candidate(work: WorkFolder, nothing: Output, encoder: EncoderInfo | 
     """The checkpoint to use when there was nothing to train on."""
     history = History.load(work)
     current, entry = history.output(work, history.current), history.entry(history.current)
-    if current and entry and has_feedback and not history.pinned and entry.basis["encoder"] == _encoder_version(encoder):
+    if (
+        current
+        and entry
+        and has_feedback
+        and not history.pinned
+        and entry.basis["encoder"] == _encoder_version(encoder)
+    ):
         why = {"candidate": "", "promoted": False, "promotion": nothing.metadata["note"]}
         return replace(current, metadata=current.metadata | {"computed": 0} | why)
     return (history.pinned and current) or nothing
@@ -145,5 +151,3 @@ def _lost_skill(current: Output, candidate: Output) -> Iterator[str]:
             and lead < (max(earlier.get("validation", {}).values(), default=0) - (new or {}).get("chance", 0)) / 2
         ):
             yield f"{name.rpartition('/')[0]} {found}"
-
-

@@ -7,15 +7,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.engine.run import Run
+from curation_pipeline.cleaning.sweep import Sweep
 from curation_pipeline.config.loading import read_config
+from curation_pipeline.engine.run import Run
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.store.cache import USE_FORMAT
-from curation_pipeline.store.layout import FEATURES_FOLDER, SCORED
-from curation_pipeline.cleaning.sweep import Sweep
 from curation_pipeline.store.files import digest, file_digest, read_record
 from curation_pipeline.store.history import CHECKPOINTS, History
-from curation_pipeline.store.layout import ENCODER_COPIES, JOB_FILES, JOBS_FOLDER, TUNED_USE, TUNED_WEIGHTS
+from curation_pipeline.store.layout import (
+    ENCODER_COPIES,
+    FEATURES_FOLDER,
+    JOB_FILES,
+    JOBS_FOLDER,
+    SCORED,
+    TUNED_USE,
+    TUNED_WEIGHTS,
+)
 from curation_pipeline.store.workdir import WORK_FORMAT
 
 _VERSION = re.compile(r"[0-9a-f]{16}")

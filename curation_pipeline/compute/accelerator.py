@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.compute.heap import keeping_freed_memory
+from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.parallel import usable_cores
 from curation_pipeline.store.files import digest

@@ -7,10 +7,10 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.compute.parcel import pack
 from curation_pipeline.compute.worker import J, R, Setup, Worker
+from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.errors import ConfigError, CurationError, first_line
 
 _RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop

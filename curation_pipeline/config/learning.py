@@ -44,10 +44,21 @@ class ReviewSettings(Settings):
 
 class SelectSettings(Settings):
     strategy: str | None = Field(None, description="How the subset is chosen.")
-    top_ratio: float | None = Field(None, ge=0, le=1, description="The share of the training judgements to keep. With topk too, the smaller count holds.")
-    topk: int | None = Field(None, ge=0, description="How many judgements to keep. With top_ratio too, the smaller count holds.")
-    rounds: int = Field(1, ge=1, description="In how many rounds at least the subset is chosen, with training between them.")
-    quota_by: Literal["source", "class", "rating_bin"] | None = Field(None, description="What to give equal shares of the subset, or the shares in quotas.")
+    top_ratio: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The share of the training judgements to keep. With topk too, the smaller count holds.",
+    )
+    topk: int | None = Field(
+        None, ge=0, description="How many judgements to keep. With top_ratio too, the smaller count holds."
+    )
+    rounds: int = Field(
+        1, ge=1, description="In how many rounds at least the subset is chosen, with training between them."
+    )
+    quota_by: Literal["source", "class", "rating_bin"] | None = Field(
+        None, description="What to give equal shares of the subset, or the shares in quotas."
+    )
     quotas: dict[str, Annotated[float, Field(ge=0)]] = Field({}, description="The relative share of each part.")
     max_per_prompt: int | None = Field(None, ge=1, description="The most judgements of one prompt.")
 
@@ -100,7 +111,9 @@ class TrainSettings(Settings):
     balance_ratings: bool = Field(False, description="Whether rare ratings are drawn more often.")
     balance_target: int | None = Field(None, ge=1, description="The count that each bin of ratings is brought up to.")
     max_repeats: float = Field(10, ge=1, description="The most that balancing repeats a rating.")
-    weights: str | None = Field(None, pattern=r"^(inverse_source_size|sqrt:.+)$", description="inverse_source_size, or sqrt:<column>.")
+    weights: str | None = Field(
+        None, pattern=r"^(inverse_source_size|sqrt:.+)$", description="inverse_source_size, or sqrt:<column>."
+    )
     # The rest apply where the head is trained in steps.
     hidden: int = Field(256, ge=1, description="The width of an MLP.")
     batch_size: int = Field(128, ge=1, description="Judgements in a step of an MLP.")

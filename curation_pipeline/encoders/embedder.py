@@ -55,7 +55,9 @@ class Embedder:
 
     def embed_prompts(self, use: str, prompts: Sequence[str]) -> Filled:
         by_id = {prompt_id(prompt): prompt for prompt in prompts}
-        embeddings, missing = self._find_missing(use, lambda info: {View(TEXT): pack_ids(by_id)} if info.has_text else {})
+        embeddings, missing = self._find_missing(
+            use, lambda info: {View(TEXT): pack_ids(by_id)} if info.has_text else {}
+        )
         if new := missing.get(View(TEXT), set()):
             from curation_pipeline.encoders.engine import embed_prompts
 

@@ -8,8 +8,8 @@ import torch
 
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.resizing import Fitted, fitted_batches
 from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.encoders.resizing import Fitted, fitted_batches
 from curation_pipeline.encoders.runner import NOT_FINITE, Runner
 from curation_pipeline.encoders.shards import ShardWriter
 from curation_pipeline.encoders.views import View, prompt_id

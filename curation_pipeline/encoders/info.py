@@ -48,5 +48,3 @@ class EncoderInfo(BaseModel):
         key |= {"variant": variant} if variant else {}
         preprocessing = self.preprocessing.model_dump(mode="json", exclude_defaults=True)
         return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
-
-

@@ -31,7 +31,9 @@ def embed_all_images(embedder: Embedder, images: Images, masked: pa.ChunkedArray
         for name in (POOLED, MID, *([PATCHES] if len(masked) else []))
         for mirrored in ((False, True) if flip else (False,))
     }
-    embeddings, computed, failed = embedder.embed_images("image_embeddings", lambda: usable(images.output.table()), wanted)
+    embeddings, computed, failed = embedder.embed_images(
+        "image_embeddings", lambda: usable(images.output.table()), wanted
+    )
     for changed, decoder in ((True, None), (False, DECODER_VERSION)):
         reasons = {image: str(problem) for image, problem in failed.items() if isinstance(problem, Changed) == changed}
         failures = with_failures(failures, reasons, decoder).sort_by("image_id")

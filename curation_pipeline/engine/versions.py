@@ -63,7 +63,9 @@ def _part_version(output: Output | None, only: Only | None, config: ProjectConfi
         return ""
     if only is None:
         return digest(output.version, {k: v for k, v in output.metadata.items() if k not in _OF_ONE_RUN})[:16]
-    return digest([output.checksums.get(name) for name in (only.files(config) if callable(only.files) else only.files)])[:16]
+    return digest(
+        [output.checksums.get(name) for name in (only.files(config) if callable(only.files) else only.files)]
+    )[:16]
 
 
 def _plain(value: Any) -> Any:

@@ -11,26 +11,26 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.config.learning import EvaluationSettings
-from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.reward.assembly import raters_of
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.store.schemas import DUPLICATES_TABLE
 from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.evaluation.ceilings import Crowd
+from curation_pipeline.evaluation.headlines import ALL_LEAKED, BY_IMAGE, SEEN_IMAGES
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import ARMS, Arms
 from curation_pipeline.reward.agreement import between_raters
+from curation_pipeline.reward.assembly import raters_of
 from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.exam import CV, Exam, Runs, cross_validated_exams, held_out_exams, is_enough
 from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.intervals import Figure, bootstrap
+from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.retrieval import retrieval_figures
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.evaluation.headlines import ALL_LEAKED, BY_IMAGE, SEEN_IMAGES
+from curation_pipeline.store.schemas import DUPLICATES_TABLE
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import Output
 

@@ -13,20 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.export.options import Options
+from curation_pipeline.export.spreadsheet import ENCODING, write_csv
 from curation_pipeline.listing import TABLES, Listing
 from curation_pipeline.project import SIDE_TABLES, Project
 from curation_pipeline.registry import Registry
 from curation_pipeline.store.files import temporary_beside
 
-
-@dataclass(frozen=True)
-class Options:
-    min_margin: float = 0.5  # of a confident pair, in standard deviations of the scores
-    url_prefix: str = "/data/local-files/?d="
-    shard_bytes: int = 1 << 30
-    name: str = ""  # of the destination
-
-
+__all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "new_path"]
 Writer = Callable[[Listing, Path, Options], int]
 """Makes the file or folder at the path, and returns how many rows it holds."""
 
@@ -77,8 +71,6 @@ def _refuse_empty(project: Project, name: str, table: pa.Table) -> pa.Table:
 
 
 def _export_plain(table: pa.Table, destination: Path, name: str, format: str) -> int:
-    from curation_pipeline.export.spreadsheet import ENCODING, write_csv
-
     if format not in ("csv", "parquet"):
         raise ConfigError(f"'{name}' is exported without images. Give it a name that ends with .csv or .parquet.")
     with new_path(destination) as path:

@@ -8,7 +8,7 @@ import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from curation_pipeline.export import Options
+from curation_pipeline.export.options import Options
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, open_image
 from curation_pipeline.listing import Listing, Row

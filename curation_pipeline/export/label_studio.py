@@ -11,8 +11,8 @@ from urllib.parse import quote
 import pyarrow.compute as pc
 
 from curation_pipeline.errors import ConfigError, InputError
-from curation_pipeline.export import Options
 from curation_pipeline.export.files import true_suffix
+from curation_pipeline.export.options import Options
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image

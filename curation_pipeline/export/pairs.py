@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.errors import InputError
-from curation_pipeline.export import Options
+from curation_pipeline.export.options import Options
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.export import Options
+from curation_pipeline.export.options import Options
 from curation_pipeline.listing import Listing, Row
 
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})

@@ -25,9 +25,13 @@ def files_and_prompts(images: Images, judgements: Judgements) -> pa.Table:
     entries = {name: pc.index_in(pc.list_flatten(lists.filter(judged)), files[name]) for name, lists in columns.items()}
     entries["prompt"] = pc.index_in(judgements["prompt"], texts).take(parents.filter(judged.take(parents)))
     known = _distinct(pa.table(entries))
-    numbered = pa.table({name: pc.index_in(files[name], files[name]) for name in columns} | {"file": np.arange(len(files))})
+    numbered = pa.table(
+        {name: pc.index_in(files[name], files[name]) for name in columns} | {"file": np.arange(len(files))}
+    )
     captions = pa.table({"file": numbered["file"], "prompt": pc.index_in(files["prompt"], texts)}).drop_null()
-    own = pa.concat_tables([captions, numbered.join(known, list(columns), join_type="inner").select(["file", "prompt"])])
+    own = pa.concat_tables(
+        [captions, numbered.join(known, list(columns), join_type="inner").select(["file", "prompt"])]
+    )
     others = numbered.join(own, "file", join_type="left anti").join(known.drop_columns("path"), "image_id")
     found = _distinct(pa.concat_tables([own, others.select(["file", "prompt"])]))
     found = found.sort_by([("file", "ascending"), ("prompt", "ascending")])

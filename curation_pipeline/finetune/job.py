@@ -18,42 +18,39 @@ from typing import Any
 import numpy as np
 import torch
 
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.compute.parcel import pack, unpack
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
-from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.hashing.code import module_version
-from curation_pipeline.hashing.objects import Unhashable, fingerprint
-from curation_pipeline.reward.assembly import class_name_tasks, tasks_of, weighting_of
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.store.files import digest
-from curation_pipeline.store.undecodable import read_undecodable
-from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.learning import TrainSettings
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 from curation_pipeline.encoders.tuned import encode_tuned, value_names
 from curation_pipeline.errors import ConfigError, EncoderError, StoreError
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.finetune import ranks
 from curation_pipeline.finetune.model import Tunable
 from curation_pipeline.finetune.pixels import Pixels, index_images
 from curation_pipeline.finetune.state import copy_weights, load_state
 from curation_pipeline.finetune.trainer import Lesson, Trainer
 from curation_pipeline.finetune.unfreezing import unfreeze
-from curation_pipeline.images.catalog import usable
+from curation_pipeline.hashing.code import module_version
+from curation_pipeline.hashing.objects import Unhashable, fingerprint
 from curation_pipeline.parallel import exit_with
+from curation_pipeline.reward.assembly import class_name_tasks, tasks_of, weighting_of
 from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
+from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.training import set_quantiles
-from curation_pipeline.store.files import read_record, write_atomically, write_record
+from curation_pipeline.store.files import digest, read_record, write_atomically, write_record
 from curation_pipeline.store.layout import BEST, JOB_FILE, LAST, START, TUNED_WEIGHTS
 from curation_pipeline.store.schemas import DETAILS
+from curation_pipeline.store.undecodable import read_undecodable
 from curation_pipeline.store.vectors import unpack_ids
-from curation_pipeline.store.workdir import WORK_FORMAT
+from curation_pipeline.store.workdir import WORK_FORMAT, WorkFolder
 
 _MOST_HELD_OUT = _MOST_FOR_QUANTILES = 2000
 Rows = tuple[Task, np.ndarray, np.ndarray]  # a head's task, its training rows and its held-out rows
@@ -103,7 +100,9 @@ def fine_tune(
         with tempfile.NamedTemporaryFile() as plugins:
             plugins.write(pack() if others else b"")
             plugins.flush()
-            commands = [[sys.executable, "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others]
+            commands = [
+                [sys.executable, "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others
+            ]
             with ranks.local_ranks(job.accelerator.device, commands, first.workers or 1):
                 job.train()
     except torch.OutOfMemoryError:

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.reviewer import Reviewer
-from curation_pipeline.reward.learner import Learner
 from curation_pipeline.feedback.answers import scores_items, steps_of
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.consensus import Consensus, find_consensus
 from curation_pipeline.mining.open_questions import open_questions
+from curation_pipeline.mining.reviewer import Reviewer
+from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.schemas import CONSENSUS, OPEN_QUESTIONS
 
@@ -19,9 +19,7 @@ _Z = 1.96
 _MOST_OPEN = 100_000  # for each aspect
 
 
-def consensus_tables(
-    judgements: Judgements, reviewed: Sequence[tuple[Learner, Reviewer]]
-) -> tuple[pa.Table, pa.Table]:
+def consensus_tables(judgements: Judgements, reviewed: Sequence[tuple[Learner, Reviewer]]) -> tuple[pa.Table, pa.Table]:
     paths, agreed, still_open = judgements.detail("paths"), [CONSENSUS.empty_table()], [OPEN_QUESTIONS.empty_table()]
     for learner, reviewer in reviewed:
         task, found = learner.task, None

@@ -1,6 +1,5 @@
 """The table `review_queue`: which labels to look at again, and why. Beside it, the raters and the consensus."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,7 +25,15 @@ from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.layout import FITS_FILE
-from curation_pipeline.store.schemas import CONSENSUS_TABLE, DUPLICATES_TABLE, NEAR_DUPLICATES, OPEN_TABLE, RATERS, RATERS_TABLE, REVIEW_QUEUE
+from curation_pipeline.store.schemas import (
+    CONSENSUS_TABLE,
+    DUPLICATES_TABLE,
+    NEAR_DUPLICATES,
+    OPEN_TABLE,
+    RATERS,
+    RATERS_TABLE,
+    REVIEW_QUEUE,
+)
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import unpack_ids
 from curation_pipeline.store.workdir import Output

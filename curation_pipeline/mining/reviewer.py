@@ -46,7 +46,9 @@ class Reviewer:
         for source, rows in by_source(task, np.flatnonzero(rater >= 0)):
             origin, field = task.sources[source], pc.field
             own = standings.filter(
-                (field("aspect") == task.aspect) & (field("source") == origin.name) & (field("kind") == origin.kind.name)
+                (field("aspect") == task.aspect)
+                & (field("source") == origin.name)
+                & (field("kind") == origin.kind.name)
             )
             blind[rows] = own["blind"].take(pc.index_in(pa.array(names), own["rater"])).to_numpy()[rater[rows]]
         return blind

@@ -9,35 +9,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from curation_pipeline.compute.workers import spread
-from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
-from curation_pipeline.store.schemas import with_loss_field
-from curation_pipeline.store.undecodable import with_failures
-from curation_pipeline.store.values import Tables
-from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.compute.workers import spread
+from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.errors import CurationError, InputError, Rejected
-from curation_pipeline.feedback.judgements import OK
-from curation_pipeline.feedback.splits import TRAIN
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.catalog import (
     Changed,
     Place,
     StoredImage,
     first_places,
-    usable,
     with_images,
 )
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.stored import Images
 from curation_pipeline.mining.user_losses import LossCache, Sample, scorer_version, user_scorer
 from curation_pipeline.parallel import batched, map_ahead
 from curation_pipeline.progress import progress
-from curation_pipeline.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES
 from curation_pipeline.store.files import digest
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES, with_loss_field
+from curation_pipeline.store.undecodable import with_failures
+from curation_pipeline.store.values import Tables
 
 _MOST_IN_JOB = 1024
 _Job = tuple[dict[str, Any], Sequence[Place]]
@@ -124,7 +118,9 @@ def users_losses(
         if new and first and (last := folder()):
             cache.copy_to(last)
     loss = pa.array([cache.losses.get(row["key"]) for row in rows], pa.float64())
-    columns = {name: table[name] for name in JUDGEMENT_COLUMNS} | dict.fromkeys(("prediction", "fold"), pa.nulls(len(rows)))
+    columns = {name: table[name] for name in JUDGEMENT_COLUMNS} | dict.fromkeys(
+        ("prediction", "fold"), pa.nulls(len(rows))
+    )
     scored = pa.table(columns | {"loss": loss}, SAMPLE_LOSSES).filter(loss.is_valid())
     undecodable = with_failures(judgements.undecodable, failed, DECODER_VERSION)
     metadata = {

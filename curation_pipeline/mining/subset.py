@@ -39,7 +39,10 @@ def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, s
         with_loss_field(table, loss_field),
         metadata=metadata | ({"note": note} if (note := _why_fewer(selection)) else {}),
         # The settings are part of the version, since the comparison selects again with them.
-        beside={SUBSET_SETTINGS: encode_record(settings.model_dump(), WORK_FORMAT), FITS_FILE: encode_fits(pool.learners)},
+        beside={
+            SUBSET_SETTINGS: encode_record(settings.model_dump(), WORK_FORMAT),
+            FITS_FILE: encode_fits(pool.learners),
+        },
         preview=table.select(["source", "row", "kind", "aspect", "label", "loss", "reason"]),
     )
 
@@ -54,7 +57,9 @@ def _why_fewer(selection: Selection) -> str:
     elif settings.topk is not None and count < settings.topk:
         notes.append(f"topk is {settings.topk:,}, but there are only {total:,} training judgements.")
     if selection.left:
-        notes.append(f"The quotas and the cap per prompt allow only {count - selection.left:,} of {count:,} judgements.")
+        notes.append(
+            f"The quotas and the cap per prompt allow only {count - selection.left:,} of {count:,} judgements."
+        )
     return " ".join(notes)
 
 

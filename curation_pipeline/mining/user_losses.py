@@ -1,8 +1,6 @@
 """Losses from the user's own function, written as for Data-Juicer's `image_ohem_selector`."""
 
 import gc
-import inspect
-import marshal
 import time
 import traceback
 import uuid
@@ -14,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.config.project import resolve_path
-from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.errors import CurationError, InputError, first_line
 from curation_pipeline.hashing.code import files_version, helper_files
 from curation_pipeline.hashing.objects import Unhashable, fingerprint

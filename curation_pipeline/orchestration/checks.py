@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import dagster as dg
 
 from curation_pipeline.assets.checks import Check, checks_of
+from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.orchestration.assets import asset_key
-from curation_pipeline.orchestration.io_managers import OPTIONAL
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import resource_key
-from curation_pipeline.assets.graph import ASSETS
 
 
 def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:

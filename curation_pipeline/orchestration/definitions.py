@@ -9,16 +9,14 @@ import dagster as dg
 
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig, key_prefix
-from curation_pipeline.errors import ConfigError, CurationError
+from curation_pipeline.errors import ConfigError, CurationError, suggest
 from curation_pipeline.markdown import markdown_text
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
 from curation_pipeline.orchestration.io_managers import IO_MANAGERS, CopyingIOManager, WorkFolderIOManager
-from curation_pipeline.errors import suggest
-from curation_pipeline.orchestration.sensor import broken_sensor
 from curation_pipeline.orchestration.jobs import EVERYTHING, build_jobs, build_schedules, job_name
 from curation_pipeline.orchestration.resources import GPUResource, ProjectResource, resource_key
-from curation_pipeline.orchestration.sensor import build_sensor
+from curation_pipeline.orchestration.sensor import broken_sensor, build_sensor
 from curation_pipeline.orchestration.webhook import failure_message
 from curation_pipeline.progress import log
 from curation_pipeline.project import Project
@@ -91,7 +89,9 @@ def code_location(paths: Sequence[Path]) -> dg.Definitions:
         while name in taken:
             name += "_"
         taken.add(name)
-        parts.append(dg.Definitions(assets=[_broken_project(name, str(problem))], sensors=[broken_sensor(name, str(problem))]))
+        parts.append(
+            dg.Definitions(assets=[_broken_project(name, str(problem))], sensors=[broken_sensor(name, str(problem))])
+        )
     # In one process, a run loads its model once and holds its lock throughout.
     return dg.Definitions.merge(*parts, dg.Definitions(executor=dg.in_process_executor))
 

@@ -71,7 +71,9 @@ def _list(file: Path, work: Path) -> None:
         try:
             found["versions"] = file_versions(ASSETS, Run(read_config(file)))
         except Exception as error:
-            found["problem"] = str(error) if isinstance(error, CurationError) else f"{type(error).__name__}: {first_line(error)}"
+            found["problem"] = (
+                str(error) if isinstance(error, CurationError) else f"{type(error).__name__}: {first_line(error)}"
+            )
         write_record(work / _RESULT, found, WORK_FORMAT)
 
 

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field
 
-from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
 from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.hashing.code import module_version
 from curation_pipeline.images.stored import Images
@@ -42,7 +41,9 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
             published = self.store.publish(obj)
             pictures = self._pictures(published) if self.pictures and draws_pictures(published) else {}
         shown = {title: dg.MetadataValue.md(text) for title, text in pictures.items()}
-        context.add_output_metadata(shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published))
+        context.add_output_metadata(
+            shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published)
+        )
 
     def load_input(self, context: dg.InputContext) -> Any:
         optional = bool((context.definition_metadata or {}).get(OPTIONAL))
@@ -85,7 +86,10 @@ class EmbeddingIOManager(WorkFolderIOManager):
     exported_as = pa.Table
 
     def describe(self, output: Output) -> dict[str, Any]:
-        encoder, shown = StoredEmbeddings(output, self.store.cache).encoder, dg.MetadataValue.path(str(self.store.cache.path))
+        encoder, shown = (
+            StoredEmbeddings(output, self.store.cache).encoder,
+            dg.MetadataValue.path(str(self.store.cache.path)),
+        )
         return {"cache": shown} | ({"weights": encoder.weights} if encoder else {})
 
 

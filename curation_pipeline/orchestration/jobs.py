@@ -5,13 +5,13 @@ from typing import Any
 
 import dagster as dg
 
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import ConfigError, CurationError, first_line
-from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
 from curation_pipeline.engine.status import held_overrides, staleness
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.errors import ConfigError, CurationError, first_line
+from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.store.workdir import WorkFolder
 

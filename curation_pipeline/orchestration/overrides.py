@@ -28,7 +28,8 @@ def _fields(settings: type[Settings], path: str) -> dict[str, dg.Field]:
         sentences = [
             field.description,
             choices and f"One of: {', '.join(choices)}.",
-            f"Left out, the project file's `{path}.{key}` applies" + ("; null unsets it." if NoneType in parts else "."),
+            f"Left out, the project file's `{path}.{key}` applies"
+            + ("; null unsets it." if NoneType in parts else "."),
         ]
         kind = _config_type(kind, f"{path}.{key}")
         fields[key] = dg.Field(
@@ -48,4 +49,8 @@ def _config_type(annotation: Any, path: str) -> Any:
 
 def run_config(config: ProjectConfig, overrides: dict[str, Any]) -> dict[str, Any]:
     """From each asset's overrides."""
-    return {"ops": {f"{config.key_prefix}__{name}": {"config": own} for name, own in overrides.items()}} if overrides else {}
+    return (
+        {"ops": {f"{config.key_prefix}__{name}": {"config": own} for name, own in overrides.items()}}
+        if overrides
+        else {}
+    )

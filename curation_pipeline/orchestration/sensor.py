@@ -7,15 +7,15 @@ import dagster as dg
 from pydantic import BaseModel
 
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
 from curation_pipeline.engine.status import held_overrides, reasons_to_run, staleness
 from curation_pipeline.engine.versions import code_versions
-from curation_pipeline.orchestration.file_listing import Listing, listing_of
-from curation_pipeline.orchestration.overrides import run_config
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import CurationError
+from curation_pipeline.orchestration.file_listing import Listing, listing_of
 from curation_pipeline.orchestration.jobs import EVERYTHING, PROJECT_TAG, job_name
+from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.webhook import post_failure
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import WorkFolder
@@ -103,7 +103,9 @@ class Watcher:
         if found.version == cursor.handled and not cursor.succeeded:
             return dg.SkipReason("The last run did not finish, and nothing has changed since.")
         if found.version == cursor.handled and cursor.attempts >= _MOST_ATTEMPTS:
-            raise CurationError(f"The last run succeeded, but the project is stale again ({found.reason}). Reload the code location.")
+            raise CurationError(
+                f"The last run succeeded, but the project is stale again ({found.reason}). Reload the code location."
+            )
         if found.at - cursor.since < self._config.automation.settle_seconds:
             return dg.SkipReason("Waiting for the changes to settle.")
         cursor.handled, cursor.attempts, cursor.succeeded = found.version, cursor.attempts + 1, False

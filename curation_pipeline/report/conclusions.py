@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.store.schemas import CONFIDENCE, CURVE_TABLE, RATERS_TABLE
 from curation_pipeline.evaluation.headlines import subset_and_random
 from curation_pipeline.evaluation.sentences import (
     Advice,
@@ -15,7 +14,7 @@ from curation_pipeline.evaluation.sentences import (
     subset_sentence,
     worth_of_more_labels,
 )
-from curation_pipeline.store.schemas import LEARNING_CURVE, RATERS
+from curation_pipeline.store.schemas import CONFIDENCE, CURVE_TABLE, LEARNING_CURVE, RATERS, RATERS_TABLE
 from curation_pipeline.store.workdir import Output
 
 Outputs = Mapping[str, Output]

@@ -11,19 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
+from curation_pipeline.evaluation.headlines import arm_figures, headlines
+from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.report.galleries import Galleries
-from curation_pipeline.report.page import Gallery, Listing, Page
-from curation_pipeline.store.schemas import CURVE_TABLE, RATERS_TABLE, TRAINING_TABLE
-from curation_pipeline.store.values import Html
-from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.markdown import markdown_sentences
 from curation_pipeline.report import plots
 from curation_pipeline.report.conclusions import summary
-from curation_pipeline.evaluation.headlines import arm_figures, headlines
-from curation_pipeline.store.schemas import LEARNING_CURVE, RATERS
+from curation_pipeline.report.galleries import Galleries
+from curation_pipeline.report.page import Gallery, Listing, Page
 from curation_pipeline.store.layout import MANIFEST
+from curation_pipeline.store.schemas import CURVE_TABLE, LEARNING_CURVE, RATERS, RATERS_TABLE, TRAINING_TABLE
+from curation_pipeline.store.values import Html
 from curation_pipeline.store.workdir import Output
 
 _LISTED = 100
@@ -75,7 +74,9 @@ def report_page(
         opening_plots={"Learning curves": plots.learning_curves(curve, compared)},
         plots={
             "The subset against other choices of training data": plots.arms_plot(compared),
-            "Losses of the training judgements": plots.loss_histogram(outputs["sample_losses"].table(columns=["aspect", "kind", "loss"])),
+            "Losses of the training judgements": plots.loss_histogram(
+                outputs["sample_losses"].table(columns=["aspect", "kind", "loss"])
+            ),
             "Training": None if checkpoint.is_empty else plots.training_curves(checkpoint.table(TRAINING_TABLE)),
         },
         review=galleries.review(),

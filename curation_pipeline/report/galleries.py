@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.schemas import CONFIDENCE, DETAILS, SHARE
-from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.report.page import Card, Gallery
-from curation_pipeline.report.thumbnails import data_uri, load_thumbnails, overlay
 from curation_pipeline.report.pictures import top
+from curation_pipeline.report.thumbnails import data_uri, load_thumbnails, overlay
+from curation_pipeline.store.schemas import CONFIDENCE, DETAILS, SHARE
 from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:

@@ -62,7 +62,9 @@ def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[
             if row + 1 == _SHEET_ROWS:
                 break
             row, column = row + 1, 0
-        lines = textwrap.wrap(f"{number}. {caption}", cells * _LETTERS_IN_CELL, max_lines=_MOST_LINES, placeholder="...")
+        lines = textwrap.wrap(
+            f"{number}. {caption}", cells * _LETTERS_IN_CELL, max_lines=_MOST_LINES, placeholder="..."
+        )
         placed.append((row, column, cells, images, "\n".join(lines)))
         column += cells
     tall = _CELL + _LINE * (1 + max(text.count("\n") for *_, text in placed)) + _GAP

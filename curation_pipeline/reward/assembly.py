@@ -1,7 +1,6 @@
 """From a project's stored judgements and embeddings to its learners."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +27,11 @@ _READ_BY_TASKS = [name for name in JUDGEMENTS_SCHEMA.names if name not in ("row"
 
 
 def build_learners(
-    config: ProjectConfig, judgements: Judgements, images: StoredEmbeddings, prompts: StoredEmbeddings, scratch: Path
+    config: ProjectConfig,
+    judgements: Judgements,
+    images: StoredEmbeddings,
+    prompts: StoredEmbeddings,
+    scratch: Path | None,
 ) -> list[Learner]:
     """One for each task, even for one that has only held-out rows. Nothing is fitted yet."""
     if (embeddings := images.open(prompts)) is None:
@@ -104,4 +107,6 @@ def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -
             f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. "
             f"{suggest(head.spec.aspect, aspects)}"
         )
-    return {task.name: head.features.imported for task in scored if len(aspects) == 1 or task.aspect == head.spec.aspect}
+    return {
+        task.name: head.features.imported for task in scored if len(aspects) == 1 or task.aspect == head.spec.aspect
+    }

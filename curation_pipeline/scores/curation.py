@@ -1,19 +1,16 @@
 """The table `curated_images`: the rows of `image_scores` worth keeping, best first."""
 
-from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.store.schemas import CONFIDENCE, SHARE, WORTH
-from curation_pipeline.store.values import Tables
 from curation_pipeline.config.learning import CurateSettings
+from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.errors import ConfigError, suggest
-from curation_pipeline.store.schemas import CURATED_IMAGES
+from curation_pipeline.store.schemas import CONFIDENCE, CURATED_IMAGES, SHARE, WORTH
+from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import Output
 

@@ -1,4 +1,1 @@
-"""Each asset's work as a plain function: stored inputs in, an unpublished output out.
-
-A stage imports torch only inside the function that computes, so that a run with nothing to do never loads it.
-"""
+"""Released import paths, whose names now live in `assets`, `engine` and the packages below them."""

@@ -9,12 +9,12 @@ from curation_pipeline.assets.checks import Verdict, rejected_share
 from curation_pipeline.assets.judgements import judgements
 from curation_pipeline.assets.raw_images import raw_images
 from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
 from curation_pipeline.engine.step import run_step
 from curation_pipeline.engine.stores import TableStore
-from curation_pipeline.store.layout import SCAN_FILE
-from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.feedback.splits import SPLITS
+from curation_pipeline.store.layout import SCAN_FILE
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 _REASONS_SHOWN = 10

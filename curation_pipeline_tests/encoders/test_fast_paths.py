@@ -10,9 +10,9 @@ import pytest
 import torch
 from PIL import Image
 
-from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.encoders import feeding, fitting
 from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.encoders import feeding, resizing
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -84,7 +84,7 @@ def test_resizing_on_the_device_is_pillows(device, fit, interpolation):
     images = [
         rng.integers(0, 256, (*size, 3), np.uint8) for size in [(61, 90), (300, 47), (36, 36), (20, 25), (700, 530)]
     ]
-    found = fitting.resize_and_crop([torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe)
+    found = resizing.resize_and_crop([torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe)
     difference = found.cpu().permute(0, 2, 3, 1).numpy().astype(int) - [
         recipe.pixels(Image.fromarray(i)) for i in images
     ]
@@ -98,7 +98,7 @@ def test_every_form_arrives_upright_and_as_the_plain_path_gives_it(device):
     )
     prepared = [feeding.prepare(feeding.Recipe(recipe, on_device=True), image) for image in stored(FILES)]
     assert {item.form for item in prepared} == {feeding.JPEG, feeding.FULL_SIZE, feeding.FITTED}
-    pixels = fitting.Fitter(recipe, torch.device(device))._fit(prepared).pixels.cpu().permute(0, 2, 3, 1).numpy()
+    pixels = resizing.Fitter(recipe, torch.device(device))._fit(prepared).pixels.cpu().permute(0, 2, 3, 1).numpy()
     assert (
         np.abs(pixels.astype(int) - [recipe.pixels(decode_image(data)) for data in FILES]).mean((1, 2, 3)).max() < 1.5
     )
@@ -121,7 +121,7 @@ def test_a_failing_device_decoder_is_logged_and_done_without(device, tmp_path, c
     def broken(*_):
         raise RuntimeError("no nvJPEG")
 
-    monkeypatch.setattr(fitting, "decode_jpegs", broken)
+    monkeypatch.setattr(resizing, "decode_jpegs", broken)
     assert_faithful(embed(tmp_path, clip, FILES, device=device)[0], exact)
     assert "no nvJPEG" in caplog.text
 
@@ -166,7 +166,7 @@ def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
         on_device=True,
     )
     images = stored([*FILES, CUT_OFF] * 12)
-    allocate = fitting._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
+    allocate = resizing._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
     for found, expected in zip(
         list(feeding.feed(recipe, images, 2, allocate)), feeding.feed(recipe, images, 1), strict=True
     ):

@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import spearmanr
 
 from curation_pipeline import load_reward
+from curation_pipeline.assets.checks import sources_agree
 from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.splits import hashed_split
-from curation_pipeline.stages.review_queue import sources_agree
 from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import read_rows, study, write_rows
 

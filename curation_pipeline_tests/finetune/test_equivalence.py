@@ -85,7 +85,7 @@ def test_torchrun(box, expected):
 
 def test_a_killed_run_resumes(box, expected):
     script = (
-        "from curation_pipeline.stages.graph import *; from "
+        "from curation_pipeline.assets.graph import *; from "
         "curation_pipeline.config.loading import *; run_stages(load_config('.'))"
     )
     with background([sys.executable, "-c", script], box.root / "log.txt", cwd=box.root, env=os.environ):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from curation_pipeline.assets.checks import subset_against_random
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.limits import apportion
-from curation_pipeline.stages.evaluation import subset_against_random
 from curation_pipeline_tests.support.projects import figure
 
 

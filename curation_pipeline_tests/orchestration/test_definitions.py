@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import CurationError, build_definitions
+from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.orchestration.definitions import code_location
-from curation_pipeline.stages.graph import STAGES
 from curation_pipeline_tests.support.projects import MATERIALIZE, Sandbox
 from curation_pipeline_tests.support.servers import http_server
 
@@ -26,7 +26,7 @@ def test_two_commands_at_once_both_succeed_and_a_third_imports_no_torch(rated):
     third = rated.command(MATERIALIZE, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in third.stderr.splitlines() if line.startswith("import time")}
     assert (third.returncode, "pyarrow" in imported, "torch" in imported) == (0, True, False)
-    assert [rated.computed(asset) for asset in STAGES] == [0] * len(STAGES)
+    assert [rated.computed(asset) for asset in ASSETS] == [0] * len(ASSETS)
 
     config = json.dumps({"ops": {"pets__hard_subset": {"config": {"strategy": "random", "topk": 4}}}})
     assert rated.command([*MATERIALIZE[:-1], "pets/hard_subset", "--config-json", config]).returncode == 0
@@ -38,7 +38,7 @@ def test_assets_have_descriptions_metadata_pictures_and_steady_versions_and_run_
     job = definitions.resolve_job_def("mixed_everything")
     first = materializations(job.execute_in_process())
     assert all(spec.description for spec in definitions.resolve_all_asset_specs())
-    for asset in STAGES:
+    for asset in ASSETS:
         assert {"computed", "reused", "rejected", "seconds", "preview"} <= set(first[asset].metadata)
         (alone,) = materializations(job.execute_in_process(asset_selection=[dg.AssetKey(["mixed", asset])])).values()
         assert alone.tags["dagster/data_version"] == first[asset].tags["dagster/data_version"]
@@ -85,7 +85,7 @@ def test_a_broken_project_does_not_take_the_others_down(rated, tmp_path):
         .resolve_implicit_global_asset_job_def()
         .execute_in_process(raise_on_error=False)
     )
-    assert set(materializations(result)) == set(STAGES)
+    assert set(materializations(result)) == set(ASSETS)
     messages = sorted(
         event.step_failure_data.user_failure_data.description for event in result.get_step_failure_events()
     )

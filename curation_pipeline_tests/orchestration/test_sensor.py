@@ -7,7 +7,7 @@ import pytest
 from curation_pipeline import build_definitions
 from curation_pipeline.orchestration import sensor
 from curation_pipeline.store.workdir import WorkFolder
-from curation_pipeline_tests.stages.test_promotion import nudge
+from curation_pipeline_tests.assets.test_promotion import nudge
 from curation_pipeline_tests.support.projects import picture
 
 

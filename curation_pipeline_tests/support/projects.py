@@ -15,11 +15,11 @@ import yaml
 from PIL import Image
 
 from curation_pipeline import Project
+from curation_pipeline.assets.graph import ASSETS, run_stages, store_of
 from curation_pipeline.config.loading import load_config
-from curation_pipeline.stages.evaluation import main_figures
-from curation_pipeline.stages.graph import STAGES, run_stages
-from curation_pipeline.stages.learning import Learning
-from curation_pipeline.stages.run import Run
+from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.evaluation.headlines import main_figures
+from curation_pipeline.feedback.stored import Judgements
 
 REPOSITORY = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -75,13 +75,12 @@ def figure(project, kind, arm="checkpoint"):
     return next(row["value"] for row in main_figures(project.table("evaluation"), arm, ["test"]) if row["kind"] == kind)
 
 
-def learning_of(box):
-    run = Run(box.run("prompt_embeddings").config)
-    return Learning(run, *map(run.work.require, ("judgements", "image_embeddings", "prompt_embeddings")))
-
-
 def learner_of(box):
-    return learning_of(box).bench.learners[0]
+    from curation_pipeline.reward.assembly import build_learners
+
+    config = box.run("prompt_embeddings").config
+    wanted = {"judgements": Judgements, "image_embeddings": StoredEmbeddings, "prompt_embeddings": StoredEmbeddings}
+    return build_learners(config, *(store_of(config, name).load(name, kind) for name, kind in wanted.items()), None)[0]
 
 
 class Sandbox:
@@ -156,7 +155,7 @@ class Sandbox:
     def run(self, upto="report", **settings):
         """Without Dagster, as far as one asset."""
         config = load_config(self.file, settings)
-        run_stages(config, list(STAGES)[: list(STAGES).index(upto) + 1])
+        run_stages(config, list(ASSETS)[: list(ASSETS).index(upto) + 1])
         return Project(config)
 
     def materialize(self, **settings):

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
+from curation_pipeline.assets.checks import better_than_chance, promotion_verdict
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.stages.evaluation import better_than_chance
-from curation_pipeline.stages.promotion import promotion_verdict
 from curation_pipeline.store.workdir import WorkFolder
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from curation_pipeline import load_reward
+from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.errors import CurationError, StoreError
 from curation_pipeline.images import decoding
-from curation_pipeline.stages.graph import STAGES
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import encoded, picture
 
@@ -79,7 +79,7 @@ def test_bad_input_is_listed_and_the_run_goes_on_until_there_is_too_much(rated):
 
 def test_with_no_feedback_everything_materializes_and_says_why(rated):
     project = rated.materialize(feedback=[])
-    assert all(project.metadata(asset) for asset in STAGES)
+    assert all(project.metadata(asset) for asset in ASSETS)
     assert (len(project.table("hard_subset")), len(project.table("label_next"))) == (0, 60)
     with pytest.raises(StoreError, match="Add a 'feedback' entry"):
         project.checkpoint()

@@ -1,0 +1,66 @@
+"""The asset `judgements`."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import pyarrow.compute as pc
+
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import asset
+from curation_pipeline.feedback.decisions import decision_files
+from curation_pipeline.feedback.judgements import REJECTED
+from curation_pipeline.feedback.reading import read_feedback
+from curation_pipeline.store.files import write_record
+from curation_pipeline.store.layout import (
+    MASK_LIST,
+    PARSED_FEEDBACK,
+)
+from curation_pipeline.store.schemas import (
+    DETAILS,
+    ROWS,
+    STANDINGS,
+)
+from curation_pipeline.store.values import Tables
+from curation_pipeline.store.workdir import WORK_FORMAT, Output
+
+_SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
+
+
+@asset(
+    settings=["feedback", "split", "images", "review.decisions", "losses.is_users_own"],
+    files=[files.FEEDBACK, files.DECISIONS, files.MASKS],
+    plugins=[plugins.readers, plugins.formats, plugins.kinds],
+)
+def judgements(context: Context, raw_images: Output) -> Tables:
+    """Every piece of feedback, matched to its images and given a split, or the reason why it is not used."""
+    config = context.config
+    read = read_feedback(
+        context.inputs,
+        raw_images.table(),
+        raw_images.table(ROWS),
+        feedback=config.feedback,
+        split=config.split,
+        decisions=decision_files(config.root, config.review.decisions),
+        root=config.root,
+        unlabelled_samples=config.losses.is_users_own,
+        memo=context.memo(PARSED_FEEDBACK),
+        code=context.code,
+        earlier_records=_records_by_file(context.earlier),
+    )
+    write_record(context.memo(MASK_LIST), {"locations": sorted(read.attachments)}, WORK_FORMAT)
+    shown = read.table.select(_SHOWN)
+    return Tables(
+        read.table,
+        metadata=read.metadata,
+        beside={DETAILS: read.details, STANDINGS: read.standings},
+        preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
+        stamps={files.MASKS.label: read.attachments},
+    )
+
+
+def _records_by_file(earlier: Output | None) -> Mapping[str, int]:
+    """An earlier release did not count them, so there the rows of each source stand in."""
+    if earlier is None:
+        return {}
+    return earlier.metadata.get("records_by_file") or Counter(earlier.table(columns=["source"])["source"].to_pylist())

@@ -1,0 +1,54 @@
+"""The asset `raw_images`."""
+
+import pyarrow.compute as pc
+
+from curation_pipeline.assets import files, plugins
+from curation_pipeline.engine.context import Context
+from curation_pipeline.engine.declaration import asset
+from curation_pipeline.engine.run import Run
+from curation_pipeline.images.inventory import take_inventory
+from curation_pipeline.mining.strategy_names import STRATEGIES
+from curation_pipeline.store.layout import SCAN_FILE
+from curation_pipeline.store.schemas import ROWS
+from curation_pipeline.store.values import Tables
+from curation_pipeline.user_code import read_source
+
+
+def _check_names(run: Run) -> None:
+    """Stops a run at its first step for any name or path that can be checked without reading data."""
+    config = run.config
+    _ = run.encoder_spec, run.inputs
+    if config.select.strategy:
+        STRATEGIES.require(config.select.strategy)
+    if config.losses.score_file:
+        read_source(config.resolve(config.losses.score_file))
+
+
+@asset(
+    # The feedback's settings say which columns of a container hold masks, and not images.
+    settings=["images", "feedback", "losses.is_users_own", "losses.image_key"],
+    files=[files.IMAGES, files.FEEDBACK_WITH_IMAGES, files.LINKED_IMAGES],
+    plugins=[plugins.readers, plugins.formats, plugins.kinds],
+    check_first=_check_names,
+)
+def raw_images(context: Context) -> Tables:
+    """Every image file with its content hash, and the reason if it is rejected. Reads only changed files."""
+    inputs = context.inputs
+    table, rows, computed, settled = take_inventory(
+        [(source, inputs.files(source)) for source in inputs.listed],
+        inputs.embedded.items(),
+        attachments={column for format in inputs.formats for column in format.attachment_columns},
+        workers=context.workers,
+        # The scan is no part of the output: it holds file times, which would change the version of unchanged images.
+        scan_file=context.memo(SCAN_FILE),
+    )
+    rejected = table.filter(pc.field("status") == "rejected")
+    metadata = {
+        "computed": computed,
+        "reused": len(table) - computed,
+        "rejected": len(rejected),
+        "distinct_images": pc.count_distinct(table["image_id"]).as_py(),
+        "first_rejection": f"{rejected['path'][0]}: {rejected['reason'][0]}" if len(rejected) else "",
+    }
+    preview = (rejected if len(rejected) else table).select(["path", "status", "reason", "width", "height", "prompt"])
+    return Tables(table, metadata=metadata, beside={ROWS: rows}, preview=preview, reusable=settled)
