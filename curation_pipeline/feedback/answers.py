@@ -53,10 +53,19 @@ class Answers:
         return np.where(self.rater >= 0, self.rater, self.rater.max(initial=0) + 1 + np.arange(len(self)))
 
     @cached_property
+    def meetings(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry: a number that one voter's answers about one item share, and how many others judged it."""
+        items = int(self.item.max(initial=0)) + 1
+        met, own = np.unique(np.repeat(self.voter, self.sizes) * items + self.item, return_inverse=True)
+        return own, np.bincount(met % items)[self.item] - 1
+
+    @cached_property
     def are_copies(self) -> bool:
         """For single images: whether every repeat is a row that was pasted again, and no second opinion."""
-        distinct = np.unique(np.column_stack([self.item, self.target, self.rater]), axis=0)
-        return len(distinct) == len(np.unique(self.item))
+        one_row = np.zeros(self.item.max(initial=0) + 1, int)
+        one_row[self.item] = np.arange(len(self))
+        alike = one_row[self.item]
+        return bool((self.target == self.target[alike]).all() and (self.rater == self.rater[alike]).all())
 
     @cached_property
     def duels(self) -> Duels:

@@ -5,8 +5,9 @@ noise, and a comparison follows Bradley and Terry. The variances are estimated f
 Laplace's, with the items taken as independent.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,6 +20,7 @@ _FEWEST_REPEATS = 5  # degrees of freedom, for the noise to be told from the ite
 _RATER_PRIOR_ROWS = 20  # a rater's noise is shrunk to the usual one as if by this many answers
 _VARIANCES = np.geomspace(1e-3, 4, 37)
 _TINY = 1e-9
+_DUELS_AT_ONCE = 8192
 
 
 @dataclass
@@ -39,22 +41,63 @@ class Voice:
     def __post_init__(self) -> None:
         self.bias, self.noise = np.zeros(len(self.weight)), np.full(len(self.weight), self.gain**2 / 2)
 
-    def pulls(self, score: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log-likelihood, and for each entry its slope and its curvature in that item's score."""
+    def pulls(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry, the slope and the curvature of the log-likelihood in its item's score."""
         answers = self.answers
         if not answers.kind.compares:
-            residual = answers.target - self.offset - self.bias - self.gain * score[answers.item]
             precision = self.weight / self.noise
-            return -float(precision @ residual**2) / 2, self.gain * precision * residual, self.gain**2 * precision
-        row, first, second, share, weight = answers.duels
-        lead, weight = self.gain * (score[answers.item[first]] - score[answers.item[second]]), weight * self.weight[row]
-        wins, size = expit(lead), len(answers.item)
+            return self.gain * precision * self._residual(score), self.gain**2 * precision
+        (_, first, second, share, _), (one, other, weight) = answers.duels, self._duels
+        wins, size = expit(self.gain * (score[one] - score[other])), len(answers.item)
         slope, curvature = self.gain * weight * (share - wins), self.gain**2 * weight * wins * (1 - wins)
         return (
-            float(weight @ (share * lead - np.logaddexp(0, lead))),
             np.bincount(first, slope, size) - np.bincount(second, slope, size),
             np.bincount(first, curvature, size) + np.bincount(second, curvature, size),
         )
+
+    def likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log-likelihood, and its slope in each item's score."""
+        if not self.answers.kind.compares:
+            residual, precision = self._residual(score), self.weight / self.noise
+            slope = np.bincount(self.answers.item, self.gain * precision * residual, len(score))
+            return -float(precision @ residual**2) / 2, slope
+        total, slope = 0.0, np.empty(len(self.answers.duels.row))
+        for part, lead in self._leads(score):
+            share, weight = self.answers.duels.share[part], self._duels[2][part]
+            # One exponential serves both results, in a fraction of the time of `logaddexp` and `expit`.
+            favourite = 1 / (1 + np.exp(-np.abs(lead)))
+            total += weight @ (share * lead - np.maximum(lead, 0) + np.log(favourite))
+            slope[part] = weight * (share - 0.5 - np.copysign(favourite - 0.5, lead))
+        one, other, _ = self._duels
+        return float(total), self.gain * (np.bincount(one, slope, len(score)) - np.bincount(other, slope, len(score)))
+
+    def curvature(self, score: np.ndarray) -> np.ndarray:
+        """The curvature of the log-likelihood in each item's score."""
+        if not self.answers.kind.compares:
+            return np.bincount(self.answers.item, self.pulls(score)[1], len(score))
+        one, other, weight = self._duels
+        bend = np.empty(len(weight))
+        for part, lead in self._leads(score):
+            odds = np.exp(-np.abs(lead))
+            bend[part] = weight[part] * odds / (1 + odds) ** 2
+        return self.gain**2 * (np.bincount(one, bend, len(score)) + np.bincount(other, bend, len(score)))
+
+    def _residual(self, score: np.ndarray) -> np.ndarray:
+        return self.answers.target - self.offset - self.bias - self.gain * score[self.answers.item]
+
+    @cached_property
+    def _duels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each duel's two items and its weight."""
+        row, first, second, _, weight = self.answers.duels
+        item = self.answers.item.astype(np.intp, copy=False)
+        return item[first], item[second], weight * self.weight[row]
+
+    def _leads(self, score: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """By how much each duel's first item leads, in parts that stay in the processor's cache."""
+        one, other, _ = self._duels
+        for start in range(0, len(one), _DUELS_AT_ONCE):
+            part = slice(start, start + _DUELS_AT_ONCE)
+            yield part, self.gain * (score.take(one[part]) - score.take(other[part]))
 
 
 class Panel:
@@ -71,6 +114,8 @@ class Panel:
                 if turn:
                     self._fit_biases(voice)
                 self._fit_noise(voice)
+            if rated or not turn:
+                self._measure_curvature()
             if turn:
                 self._fit_prior()
             self._solve()
@@ -78,33 +123,26 @@ class Panel:
     def left_out(self, voice: Voice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each entry: its item's score and variance without that voter's answers, and how many others answered.
 
-        Exact for ratings, and one Newton step for comparisons.
+        The result is exact for ratings, and takes one Newton step for comparisons.
         """
         answers = voice.answers
-        _, slope, curvature = voice.pulls(self.score)
-        voter = np.repeat(answers.voter, answers.sizes)
-        meetings, own = np.unique(voter * self._items + answers.item, return_inverse=True)
+        slope, curvature = voice.pulls(self.score)
+        own, others = answers.meetings
         precision = 1 / self.variance[answers.item] - np.bincount(own, curvature)[own]
         variance = 1 / np.maximum(precision, 1 / self._prior_variance)
-        others = np.bincount(meetings % self._items, minlength=self._items)[answers.item] - 1
         return self.score[answers.item] - np.bincount(own, slope)[own] * variance, variance, others
 
-    def _pulls(self, score: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        total, slope, curvature = 0.0, np.zeros(self._items), np.zeros(self._items)
-        for voice in self.voices:
-            likelihood, own_slope, own_curvature = voice.pulls(score)
-            total += likelihood
-            slope += np.bincount(voice.answers.item, own_slope, self._items)
-            curvature += np.bincount(voice.answers.item, own_curvature, self._items)
-        return total, slope, curvature
+    def _likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
+        found = [voice.likelihood(score) for voice in self.voices]
+        return sum(total for total, _ in found), sum((slope for _, slope in found), np.zeros(self._items))
 
     def _solve(self) -> None:
         start = self.score
-        unit = (self._pulls(start)[2] + 1 / self._prior_variance) ** -0.5
+        unit = (self._curvature + 1 / self._prior_variance) ** -0.5
 
         def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
             score = start + step * unit
-            likelihood, slope, _ = self._pulls(score)
+            likelihood, slope = self._likelihood(score)
             away = (score - self._prior) / self._prior_variance
             return float(away @ (score - self._prior)) / 2 - likelihood, (away - slope) * unit
 
@@ -114,11 +152,15 @@ class Panel:
         else:
             step = -objective(step)[1]  # in these units the objective is exactly round
         self.score = start + step * unit
-        self.variance = 1 / (self._pulls(self.score)[2] + 1 / self._prior_variance)
+        self._measure_curvature()
+        self.variance = 1 / (self._curvature + 1 / self._prior_variance)
+
+    def _measure_curvature(self) -> None:
+        self._curvature = sum((voice.curvature(self.score) for voice in self.voices), np.zeros(self._items))
 
     def _fit_prior(self) -> None:
         """How far the prediction can be believed: a line through it, and the variance that is left about that."""
-        _, slope, curvature = self._pulls(self.score)
+        slope, curvature = self._likelihood(self.score)[1], self._curvature
         seen = curvature > _TINY
         if seen.sum() < 3:
             return
@@ -131,9 +173,10 @@ class Panel:
         gain = np.clip(((weight * centred) @ (alone - level) + belief) / (weight @ centred**2 + belief), 0, 3)
         self._prior = level + gain * (self._prediction - centre)
         step = len(alone) // 20_000 + 1
-        squares, totals = (alone - self._prior[seen])[::step] ** 2, _VARIANCES[:, None] + noise[::step]
+        squares, noise = (alone - self._prior[seen])[::step] ** 2, noise[::step].copy()
+        misfits = [(np.log(total) + squares / total).sum() for total in (noise + value for value in _VARIANCES)]
         # The log term keeps the estimate off zero, where the answers would count for nothing and intervals vanish.
-        fits = np.log(_VARIANCES) - (np.log(totals) + squares / totals).sum(1)
+        fits = np.log(_VARIANCES) - misfits
         self._prior_variance = float(_VARIANCES[fits.argmax()])
 
     def _fit_biases(self, voice: Voice) -> None:
@@ -152,7 +195,7 @@ class Panel:
         voice.bias[named] = (raw * spread / (spread + 1 / told))[rater]
 
     def _fit_noise(self, voice: Voice) -> None:
-        """From the spread among the answers to one item. Without such repeats, half of what the model misses."""
+        """The noise is the spread among an item's answers, or without repeats half of what the model misses."""
         answers, counted = voice.answers, (voice.weight > 0) * 1.0
         values, floor = answers.target - voice.offset - voice.bias, 1e-4 * voice.gain**2
         count = np.bincount(answers.item, counted).clip(1)[answers.item]
@@ -168,7 +211,7 @@ class Panel:
 
 
 def own_panel(answers: Answers, weight: np.ndarray | None = None) -> tuple[Panel, Voice]:
-    """One source's answers by themselves, with no model."""
+    """Fits a panel to one source's answers by themselves, with no model."""
     weight = np.ones(len(answers)) if weight is None else weight
     if answers.kind.compares:
         voice = Voice(answers, weight)

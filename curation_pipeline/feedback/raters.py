@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import norm
 
 from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds.base import CLASSES
@@ -25,7 +24,7 @@ _TINY = 1e-12
 
 
 class Standing(NamedTuple):
-    """By rater number. NaN where it does not apply, or where the others cannot tell."""
+    """Each array has a value for each rater, which is NaN where it does not apply or the others cannot tell."""
 
     compared: np.ndarray  # how many of their answers are about items that others judged too
     agreement: np.ndarray
@@ -44,22 +43,25 @@ class _Meetings(NamedTuple):
 
 
 def judge_raters(answers: Answers) -> Standing:
-    """For a source of ratings, classes or comparisons in which every row has a rater."""
+    """Judges a source of ratings, classes or comparisons in which every row has a rater."""
     rater = answers.rater
     meet = _compared if answers.kind.compares else _classified if answers.kind.head == CLASSES else _rated
     left_share, one_sided = _sides(answers)
     habit = one_sided if answers.kind.compares else _one_note(answers)
     blind = np.zeros(rater.max() + 1)
     for _ in range(_ROUNDS):
-        meetings = meet(answers, 1 - 0.95 * np.nan_to_num(blind)[rater])
+        doubt = np.nan_to_num(blind)
+        meetings = meet(answers, 1 - 0.95 * doubt[rater])
         compared = np.bincount(rater, meetings.square > 0).astype(int)
         blind = _blindness(meetings, rater, compared >= FEWEST_COMPARED, habit)
+        if np.array_equal(np.nan_to_num(blind), doubt):
+            break  # another round would weigh the answers as this one did
     agreement, bias = (np.where(compared > 2, values, np.nan) for values in meetings[2:])
     return Standing(compared, agreement, bias, left_share, blind)
 
 
 def other_raters_classes(answers: Answers, weight: np.ndarray) -> np.ndarray:
-    """[rows, classes]: the other raters' votes for each class of the row's item."""
+    """Returns [rows, classes]: the other raters' votes for each class of the row's item."""
     given, items = answers.target.astype(int), int(answers.item.max()) + 1
     own = np.unique(answers.voter * items + answers.item, return_inverse=True)[1]
     votes = np.zeros((len(answers), given.max() + 1), np.float32)
@@ -67,6 +69,11 @@ def other_raters_classes(answers: Answers, weight: np.ndarray) -> np.ndarray:
         cast = weight * (given == name)
         votes[:, name] = np.bincount(answers.item, cast)[answers.item] - np.bincount(own, cast)[own]
     return votes.clip(0)
+
+
+def _log_normal(value: np.ndarray, mean: float | np.floating, deviation: np.ndarray) -> np.ndarray:
+    """The normal log-density. Importing scipy.stats for it would take longer than judging the raters."""
+    return -(((value - mean) / deviation) ** 2) / 2 - np.log(np.sqrt(2 * np.pi)) - np.log(deviation)
 
 
 def _mean_by(rater: np.ndarray, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -123,7 +130,7 @@ def _sides(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
     typical = np.median(share[votes >= FEWEST_COMPARED]) if (votes >= FEWEST_COMPARED).any() else 0
     if abs(typical - 0.5) > 0.25:
         return share, nothing  # the file's order is not the screen's: it may always name the winner first
-    honest = norm.logpdf(share, typical, np.sqrt(_SIDE_SPREAD**2 + 0.25 / votes))
+    honest = _log_normal(share, typical, np.sqrt(_SIDE_SPREAD**2 + 0.25 / votes))
     # Half of the blind raters are taken to hit both sides as anyone does, and half to favour one by any amount.
     return share, np.logaddexp(0, -honest) - np.log(2)
 
@@ -159,7 +166,7 @@ def _blindness(meetings: _Meetings, rater: np.ndarray, judged: np.ndarray, habit
     share, spread = _BLIND_SHARE_RANGE[0], _LEAST_HONEST_SPREAD
     for _ in range(30):
         width = np.hypot(spread, error)
-        evidence = norm.logpdf(between, 0, blind_error) - norm.logpdf(between, 1, width) + (between - skill) / width**2
+        evidence = _log_normal(between, 0, blind_error) - _log_normal(between, 1, width) + (between - skill) / width**2
         blind = expit(evidence + habit[judged] + np.log(share / (1 - share)))
         share = float(np.clip(blind.mean(), *_BLIND_SHARE_RANGE))
         excess = np.average((skill - 1) ** 2 - error**2, weights=1 - blind + _TINY)
