@@ -98,10 +98,9 @@ class Bench:
     def product(self, folder: Path, cache: Path) -> tuple[float, float, float, str]:
         """The count of images, the seconds of `raw_images`' scan and of embedding, and the fidelity."""
         source, started = ImageSource(ImageSourceSettings(path=str(folder)), Path.cwd()), time.perf_counter()
-        records = Scan(source, {}, workers=self.accelerator.workers).run(source.files(), follow_paths=False)
-        places = list(
-            {r.image_id: Place(r.image_id, "", r.file, None, None) for r in records if r.status == "ok"}.values()
-        )
+        records = Scan(source, workers=self.accelerator.workers).run(source.files(), follow_paths=False)
+        files = {r["image_id"]: r["file"] for r in records.to_pylist() if r["status"] == "ok"}
+        places = [Place(image_id, "", file, None, None) for image_id, file in files.items()]
         scanned, embeddings = time.perf_counter(), Embeddings(VectorCache(cache), self.encoder.info)
         missing = {View(name): {place.image_id for place in places} for name in (POOLED, MID)}
         stored = read_places({"": source}, places)

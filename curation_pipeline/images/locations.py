@@ -33,7 +33,7 @@ class File(NamedTuple):
 
 
 def is_litter(path: str) -> bool:
-    """What operating systems and tools leave behind, and anything in a hidden folder."""
+    """Whether an operating system or a tool left this file behind, or it lies in a hidden folder."""
     *folders, name = path.lower().split("/")
     hidden = any(part in _LITTER or (part.startswith(".") and part not in (".", "..")) for part in folders)
     return hidden or name in _LITTER or name.startswith(("._", "~$"))
@@ -62,7 +62,7 @@ def open_location(location: str) -> BinaryIO:
 
 
 def read_location(location: str) -> bytes:
-    """A whole file of image size. Raises Rejected."""
+    """Reads a whole file, which may be as large as an image. Raises Rejected."""
     try:
         if is_url(location):
             system, path = filesystem(location)
@@ -116,7 +116,7 @@ class FileSet:
         return join(self.base, name)
 
     def files(self) -> list[File]:
-        """Sorted by name. A missing source is an error, never an empty list."""
+        """Returns the files sorted by name. A missing source is an error, never an empty list."""
         try:
             if self.base != self.location:
                 found = [File(posixpath.basename(self.location), stamp_of(self.location))]
@@ -133,7 +133,7 @@ class FileSet:
         return sorted(found)
 
     def companions(self, names: Collection[str]) -> dict[str, str]:
-        """The stamps of those named files that exist, although the pattern may not match them."""
+        """Returns the stamps of those named files that exist, although the pattern may not match them."""
         if is_url(self.base) and len(names) > 1:
             return {file.name: file.stamp for file in self._remote_files(everything=True) if file.name in names}
         stamps = {name: stamp_of(self.locate(name)) for name in names}

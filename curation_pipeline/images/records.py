@@ -4,8 +4,11 @@ import base64
 import hashlib
 import json
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.errors import InputError, Rejected, suggest
 from curation_pipeline.images.containers.base import Blob, Row
@@ -13,6 +16,7 @@ from curation_pipeline.images.locations import stem
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import check_size, check_structure, looks_like_image
+from curation_pipeline.parallel import batched
 
 IMAGE_REFERENCE = "$image"  # in a row's stored fields: {"$image": id, "name": ..., "reason": ...}
 ATTACHMENT = "$bytes"  # in a row's stored fields: {"$bytes": base64}, for a mask
@@ -21,8 +25,10 @@ _CAPTION_COLUMNS = ("caption", "prompt", "text", "txt")
 
 
 class Record(NamedTuple):
-    """`status` is ok or rejected for an image. Others serve the scan: link (a row names a file), row (its fields)
-    and other (a file with no image)."""
+    """One thing that a scan found. For an image, `status` is ok or rejected.
+
+    The other statuses serve the scan: link (a row names a file), row (a row's fields) and other (a file with no image).
+    """
 
     file: str
     stamp: str
@@ -37,6 +43,21 @@ class Record(NamedTuple):
     orientation: int | None = None
     caption: str | None = None
     fields: str | None = None
+
+
+_TYPES = {"row": pa.int64(), "width": pa.int32(), "height": pa.int32(), "orientation": pa.int8()}
+RECORD_SCHEMA = pa.schema(dict.fromkeys(Record._fields, pa.string()) | _TYPES | {"fields": pa.large_string()})
+_RECORDS_AT_ONCE = 4096
+
+
+def to_table(records: Iterable[Record]) -> pa.Table:
+    """Only a few thousand of the records are held as Python objects at a time."""
+    columns = (list(zip(*batch, strict=True)) for batch in batched(records, _RECORDS_AT_ONCE))
+    return pa.Table.from_batches([pa.record_batch(own, RECORD_SCHEMA) for own in columns], RECORD_SCHEMA)
+
+
+def is_image(records: pa.Table) -> pa.ChunkedArray:
+    return pc.is_in(records["status"], pa.array(["ok", "rejected"]))
 
 
 def image_id(data: bytes) -> str:
@@ -55,7 +76,7 @@ def inspect(record: Record, data: bytes) -> Record:
 
 
 def members(row: Row) -> Iterator[tuple[str, str, Any]]:
-    """(column, member, value) for each value in a row, and for each item of its lists."""
+    """Yields (column, member, value) for each value in a row, and for each item of its lists."""
     for column, value in row.values.items():
         if isinstance(value, list):
             yield from ((column, f"{column}/{position}", item) for position, item in enumerate(value))
@@ -71,23 +92,34 @@ class ContainerScan:
         self._attachments = {column.casefold() for column in attachments}
         self._follow_paths = follow_paths
 
-    def records(self, name: str, stamp: str, limit: int | None) -> list[Record]:
-        records, captions, columns = [Record(name, stamp, "other")], dict[str, str](), set[str]()
+    def records(self, name: str, stamp: str, limit: int | None) -> pa.Table:
+        captions: dict[str, str] = {}
+        records = to_table(self._read(name, stamp, limit, captions))
+        if not captions:
+            return records
+        # A caption may come after its image, so captions are added once the whole container has been read.
+        columns = (batch.to_pydict().values() for batch in records.select(["path", "member", "caption"]).to_batches())
+        found = (
+            captions.get(stem(path)) if member and not caption else caption
+            for batch in columns
+            for path, member, caption in zip(*batch, strict=True)
+        )
+        return records.set_column(Record._fields.index("caption"), "caption", pa.array(found, pa.string()))
+
+    def _read(self, name: str, stamp: str, limit: int | None, captions: dict[str, str]) -> Iterator[Record]:
+        """Also collects the rows' captions in `captions`."""
+        yield Record(name, stamp, "other")
+        columns: set[str] = set()
         for row in self._source.rows(name):
             if limit is not None and row.index >= limit:
-                break
-            records += self.row_records(row, Record(name, stamp, "row", row=row.index), columns)
-            captions |= row.captions
+                return
+            records = self.row_records(row, Record(name, stamp, "row", row=row.index), columns)
             if row.index == 0 and name.lower().endswith(".parquet"):
                 self._require_named_columns(name, row)
-                if len(records) == 2 and not self._may_hold_images(row):
-                    return records[:1]
-        return [
-            record._replace(caption=captions.get(stem(record.path)))
-            if captions and record.member and not record.caption
-            else record
-            for record in records
-        ]
+                if len(records) == 1 and not self._may_hold_images(row):
+                    return
+            captions |= row.captions
+            yield from records
 
     def _may_hold_images(self, row: Row) -> bool:
         return any(value is None or value == [] or isinstance(value, Blob) for value in row.values.values())

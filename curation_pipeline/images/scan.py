@@ -1,15 +1,20 @@
 """Listing every image of a source, reading only the files that changed since the last scan."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import Rejected
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, stem, suffix
-from curation_pipeline.images.records import ContainerScan, Record, inspect
+from curation_pipeline.images.records import RECORD_SCHEMA, ContainerScan, Record, inspect, is_image, to_table
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
@@ -21,78 +26,116 @@ NEVER_IMAGES = frozenset({".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".
 _FEWEST_FOR_PROCESSES = 3000
 
 
-@dataclass
 class Scan:
-    """One source's scan. `earlier` holds the records of the last one, by file name."""
+    """One source's scan. `earlier` holds the records of the last one, from which unchanged files are taken over."""
 
-    source: ImageSource
-    earlier: Mapping[str, Sequence[Record]]
-    attachments: Collection[str] = ()
-    workers: int = 4
-    computed: int = 0
+    def __init__(
+        self, source: ImageSource, earlier: pa.Table | None = None, attachments: Collection[str] = (), workers: int = 4
+    ) -> None:
+        self._source, self._attachments, self._workers = source, attachments, workers
+        self._earlier = _EarlierScan(RECORD_SCHEMA.empty_table() if earlier is None else earlier)
+        self.computed = 0
 
-    def run(self, files: Sequence[File], *, follow_paths: bool) -> list[Record]:
-        containers = [file for file in files if self.source.is_container(file.name)]
-        in_containers = list(self._containers(containers, follow_paths))
-        links = [record for record in in_containers if record.status == "link"]
-        linked = {link.path: link.caption for link in reversed(links)}
+    def run(self, files: Sequence[File], *, follow_paths: bool) -> pa.Table:
+        """Returns a row for each `Record`: first those of the containers, then one for each plain file."""
+        containers = [file for file in files if self._source.is_container(file.name)]
+        in_containers = pa.concat_tables([RECORD_SCHEMA.empty_table(), *self._containers(containers, follow_paths)])
+        links = in_containers.select(["path", "caption"]).filter(pc.equal(in_containers["status"], "link"))
+        linked = dict(zip(links["path"].to_pylist()[::-1], links["caption"].to_pylist()[::-1], strict=True))
         names = {file.name for file in containers} | set(linked)
         plain = [file for file in files if file.name not in names and suffix(file.name) not in NEVER_IMAGES]
-        plain = plain[: self.source.settings.limit]
-        plain += [File(name, stamp_of(self.source.locate(name))) for name in sorted(linked)]
-        return [*in_containers, *self._plain_files(plain, files, linked)]
+        plain = plain[: self._source.settings.limit]
+        plain += [File(name, stamp_of(self._source.locate(name))) for name in sorted(linked)]
+        return pa.concat_tables([in_containers, self._plain_files(plain, files, linked)])
 
-    def _containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[Record]:
-        settings, left = self.source.settings, self.source.settings.limit
-        reader = ContainerScan(self.source, self.attachments, follow_paths=follow_paths)
-        options = (DECODER_VERSION, settings.image_column, settings.caption_column, sorted(self.attachments))
-        for file in files:
+    def _containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[pa.Table]:
+        settings, left = self._source.settings, self._source.settings.limit
+        reader = ContainerScan(self._source, self._attachments, follow_paths=follow_paths)
+        options = (DECODER_VERSION, settings.image_column, settings.caption_column, sorted(self._attachments))
+        for file, number in zip(files, self._earlier.numbers(files), strict=True):
             if left == 0:
                 return
             stamp = f"{file.stamp}:{digest(options, follow_paths, left)[:8]}"
-            records = self._unchanged(file.name, stamp)
-            if records is None:
-                records = reader.records(file.name, stamp, left)
-                self.computed += sum(record.status in ("ok", "rejected") for record in records)
-            if left is not None:
-                left -= len({record.row for record in records} - {None})
-            yield from records
-
-    def _plain_files(
-        self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]
-    ) -> list[Record]:
-        captions = self.source.caption_files([file.name for file in files], listed)
-        records, jobs = {}, []
-        for file in files:
-            caption = captions.get(stem(file.name))
-            given = linked.get(file.name)
-            stamp = f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else caption and caption.stamp}"
-            if (unchanged := self._unchanged(file.name, stamp)) is not None:
-                records[file.name] = unchanged[0]
+            if self._earlier.unchanged(np.array([number]), [stamp])[0]:
+                records = self._earlier.all_records(number)
             else:
-                record = Record(file.name, stamp, "other", file.name, caption=given)
-                sidecar = caption and File(self.source.locate(caption.name), caption.stamp)
-                jobs.append(_Job(record, self.source.locate(file.name), file.size, sidecar, file.name in linked))
-        with progress("Hashing", len(jobs), "files") as advance:
-            for block in self._read_all(jobs):
-                records.update((record.file, record) for record in block)
-                self.computed += sum(record.status != "other" for record in block)
+                records = reader.records(file.name, stamp, left)
+                self.computed += pc.sum(is_image(records)).as_py()
+            if left is not None:
+                left -= pc.count_distinct(records["row"]).as_py()
+            yield records
+
+    def _plain_files(self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]) -> pa.Table:
+        captions = self._source.caption_files([file.name for file in files], listed)
+        numbers = self._earlier.numbers(files)
+        unchanged = self._earlier.unchanged(numbers, map(partial(_stamp, captions=captions, linked=linked), files))
+        changed = np.flatnonzero(~unchanged)
+        read = to_table(self._read_all((self._job(files[own], captions, linked) for own in changed), len(changed)))
+        self.computed += pc.sum(is_image(read), min_count=0).as_py()
+        if len(changed) == len(files):
+            return read
+        earlier, order = self._earlier.records, np.empty(len(files), int)
+        order[unchanged] = self._earlier.first_rows(numbers[unchanged])
+        order[changed] = len(earlier) + np.arange(len(changed))
+        return pa.concat_tables([earlier, read]).take(order)
+
+    def _job(self, file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> "_Job":
+        record = Record(file.name, _stamp(file, captions, linked), "other", file.name, caption=linked.get(file.name))
+        caption = captions.get(stem(file.name))
+        sidecar = caption and File(self._source.locate(caption.name), caption.stamp)
+        return _Job(record, self._source.locate(file.name), file.size, sidecar, file.name in linked)
+
+    def _read_all(self, jobs: Iterator["_Job"], count: int) -> Iterator[Record]:
+        with progress("Hashing", count, "files") as advance:
+            for block in self._read_blocks(jobs, count) if count else ():
+                yield from block
                 advance(len(block))
-        return [records[file.name] for file in files]
 
-    def _unchanged(self, name: str, stamp: str) -> Sequence[Record] | None:
-        records = self.earlier.get(name)
-        if not records or records[0].stamp != stamp:
-            return None
-        return None if any(may_pass(record.reason) for record in records) else records
-
-    def _read_all(self, jobs: Sequence["_Job"]) -> Iterator[list[Record]]:
+    def _read_blocks(self, jobs: Iterator["_Job"], count: int) -> Iterator[list[Record]]:
         """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
-        if len(jobs) < _FEWEST_FOR_PROCESSES or self.workers < 3 or is_url(jobs[0].location):
-            yield from map_ahead(_read_files, batched(jobs, 8), workers=self.workers, ahead=4 * self.workers)
+        first, workers = next(jobs), self._workers
+        jobs = chain([first], jobs)
+        if count < _FEWEST_FOR_PROCESSES or workers < 3 or is_url(first.location):
+            yield from map_ahead(_read_files, batched(jobs, 8), workers=workers, ahead=4 * workers)
             return
-        with process_pool(self.workers) as pool:
-            yield from map_on(pool, _read_files, batched(jobs, 64), 4 * self.workers)
+        with process_pool(workers) as pool:
+            yield from map_on(pool, _read_files, batched(jobs, 64), 4 * workers)
+
+
+class _EarlierScan:
+    """The last scan's records, found by the *number* of their file. A file that it did not see has the number -1."""
+
+    def __init__(self, records: pa.Table) -> None:
+        self.records, self._names = records, records["file"].unique()
+        file = pc.index_in(records["file"], self._names).to_numpy()
+        self._order = np.argsort(file, kind="stable")
+        self._starts = np.searchsorted(file[self._order], np.arange(len(self._names) + 1))
+        transient = pa.array(filter(is_transient, records["reason"].unique().to_pylist()), pa.string())
+        unsettled = np.bincount(file[pc.is_in(records["reason"], transient).to_numpy()], minlength=len(self._names))
+        stamps = records["stamp"].take(pa.array(self._order[self._starts[:-1]], mask=unsettled > 0))
+        self._stamps = stamps.combine_chunks()
+
+    def numbers(self, files: Sequence[File]) -> np.ndarray:
+        names = pa.array([file.name for file in files], pa.string())
+        return pc.index_in(names, self._names).fill_null(-1).to_numpy()
+
+    def unchanged(self, numbers: np.ndarray, stamps: Iterable[str]) -> np.ndarray:
+        """Whether each file had this stamp then, and no rejection that may have passed since."""
+        then = self._stamps.take(pa.array(numbers, mask=numbers < 0))
+        return pc.equal(then, pa.array(stamps, pa.string())).fill_null(False).to_numpy(zero_copy_only=False)
+
+    def first_rows(self, numbers: np.ndarray) -> np.ndarray:
+        return self._order[self._starts[numbers]]
+
+    def all_records(self, number: int) -> pa.Table:
+        rows = self._order[self._starts[number] : self._starts[number + 1]]
+        return self.records.slice(rows[0], len(rows)) if rows[-1] - rows[0] < len(rows) else self.records.take(rows)
+
+
+def _stamp(file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> str:
+    """A plain file's record also depends on the decoder, and on its caption in a row or in a file beside it."""
+    caption, given = captions.get(stem(file.name)) if captions else None, linked.get(file.name)
+    return f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else caption and caption.stamp}"
 
 
 class _Job(NamedTuple):
@@ -121,7 +164,7 @@ def _read_file(record: Record, location: str, size: int, caption: File | None, l
         return record._replace(status="rejected", reason=str(problem))
 
 
-def may_pass(reason: str | None) -> bool:
+def is_transient(reason: str | None) -> bool:
     """Whether a rejection's cause lies outside the file, so that it can pass while the file stays as it is."""
     return reason is not None and reason.startswith(("cannot be read", "HEIC needs"))
 
