@@ -2,24 +2,29 @@
 
 import glob
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, Rejected, first_line
+from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.label_studio import answers
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE, Judgement, entry_of
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE, entry_of
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label, ReadContext
 from curation_pipeline.feedback.tables import read_bytes
 from curation_pipeline.store.files import refuse_newer
 
 DECISIONS_FORMAT = 1
+_CHANGED = ("decision", "status", "reason", "label", "target")
 
 
 class Decision(BaseModel):
@@ -41,34 +46,37 @@ def decision_files(root: Path, pattern: str) -> list[Path]:
 
 
 def read_decisions(files: Sequence[Path]) -> dict[str, Decision]:
-    """By sample id. Where files differ, the one saved last holds."""
+    """Returns the decisions by sample id. Where files differ, the one saved last holds."""
     decisions = sorted((decision for file in files for decision in _read_file(file)), key=lambda d: d.saved)
     return {decision.sample_id: decision for decision in decisions}
 
 
 def apply_decisions(
-    judgements: Sequence[Judgement], decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = ()
-) -> int:
-    """Returns how many were applied."""
-    applied = 0
-    for judgement in judgements:
-        decision = decisions.get(judgement.sample_id)
-        if decision is None or judgement.status != OK:
+    judgements: pa.Table, decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = ()
+) -> pa.Table:
+    """Returns the judgements with the decisions that still hold, each named in the column `decision`."""
+    if not decisions:
+        return judgements
+    named = as_numpy(pc.is_in(judgements["sample_id"], pa.array(list(decisions), pa.string())))
+    rows = np.flatnonzero(named & holds(judgements["status"], OK))
+    decided = judgements.select(["sample_id", "aspect", "source", "kind", "image_ids", "paths", *_CHANGED])
+    decided = decided.take(rows).to_pylist()
+    for judgement in decided:
+        decision = decisions[judgement["sample_id"]]
+        if decision.was not in (None, judgement["label"]) or decision.image_ids not in (None, judgement["image_ids"]):
             continue
-        if decision.was not in (None, judgement.label) or decision.image_ids not in (None, judgement.image_ids):
-            continue
-        judgement.decision, applied = decision.action, applied + 1
+        judgement["decision"] = decision.action
         if decision.action == "drop":
-            judgement.status, judgement.reason = SET_ASIDE, "dropped in review"
+            judgement |= {"status": SET_ASIDE, "reason": "dropped in review"}
         elif decision.action == "fix":
             label = _corrected(judgement, decision, feedback)
-            judgement.label, judgement.target = label.text, label.target
-    return applied
+            judgement |= {"label": label.text, "target": label.target}
+    return with_values(judgements, rows, {name: [judgement[name] for judgement in decided] for name in _CHANGED})
 
 
-def _corrected(judgement: Judgement, decision: Decision, feedback: Sequence[FeedbackSettings]) -> Label:
-    entry = entry_of(feedback, judgement.aspect, judgement.source, judgement.kind)
-    kind, images = KINDS[judgement.kind].for_source(entry), judgement.paths
+def _corrected(judgement: Mapping[str, Any], decision: Decision, feedback: Sequence[FeedbackSettings]) -> Label:
+    entry = entry_of(feedback, judgement["aspect"], judgement["source"], judgement["kind"])
+    kind, images = KINDS[judgement["kind"]].for_source(entry), judgement["paths"]
     try:
         if kind.label_role is None:
             raise Rejected(f"a {kind.name} can be kept or dropped, but not typed in")
@@ -103,7 +111,7 @@ def _read_file(file: Path) -> Iterator[Decision]:
 
 
 def _from_label_studio(tasks: list[object], name: str) -> Iterator[Decision]:
-    """An export of review tasks: each answer takes the place of the label that the task was made from."""
+    """Reads an export of review tasks: each answer takes the place of the label that the task was made from."""
     for row in answers(tasks):
         values, where = row.values, f"{name}, {row.where}"
         if row.problem or "sample_id" not in values:

@@ -1,21 +1,33 @@
 """`exclude_raters`, and the table of how each rater stands with the others."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.feedback.answers import Answers, scores_items, tame_range
+from curation_pipeline.feedback.arrays import (
+    RankedLists,
+    as_numpy,
+    distinct,
+    group_numbers,
+    holds,
+    positions_by,
+    ranked,
+)
 from curation_pipeline.feedback.cells import as_text
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE, Judgement, entry_of
+from curation_pipeline.feedback.judgements import OK, entry_of, set_aside
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
+from curation_pipeline.feedback.memo import Memo, fingerprint
 from curation_pipeline.feedback.splits import TEST, TRAIN
 
+_SOURCE = ("aspect", "source", "kind")
 STANDINGS_SCHEMA = pa.schema(
     dict.fromkeys(("rater", "source", "aspect", "kind"), pa.string())
     | dict.fromkeys(("judgements", "compared"), pa.int64())
@@ -24,25 +36,30 @@ STANDINGS_SCHEMA = pa.schema(
 )
 
 
-def exclude_raters(judgements: Sequence[Judgement], feedback: Sequence[FeedbackSettings]) -> pa.Table:
-    """Sets the excluded raters' judgements aside. Returns a row for each rater of each source, those included."""
-    by_source: dict[tuple[str, str, str], list[Judgement]] = defaultdict(list)
-    for judgement in judgements:
-        by_source[judgement.aspect, judgement.source, judgement.kind].append(judgement)
-    rows: list[dict[str, Any]] = []
-    for (aspect, source, kind), own in by_source.items():
-        entry = entry_of(feedback, aspect, source, kind)
-        named = _named_raters(entry, {judgement.rater for judgement in own if judgement.rater})
-        used = [judgement for judgement in own if judgement.status == OK and judgement.rater]
-        standings = list(_standings(used, KINDS[kind].for_source(entry), named)) if used else []
-        for row in standings:
+def exclude_raters(
+    judgements: pa.Table, images: RankedLists, feedback: Sequence[FeedbackSettings], memo: Memo
+) -> tuple[pa.Table, pa.Table]:
+    """Returns the judgements with the excluded raters' set aside, and a row for each rater of each source."""
+    standings: list[dict[str, Any]] = []
+    usable = holds(judgements["status"], OK) & as_numpy(judgements["rater"].is_valid())
+    for own in positions_by(judgements, _SOURCE):
+        origin = {name: judgements[name][own[0]].as_py() for name in _SOURCE}
+        entry = entry_of(feedback, **origin)
+        named = _named_raters(entry, set(judgements["rater"].take(own).unique().drop_null().to_pylist()))
+        if not len(rows := own[usable[own]]):
+            continue
+        used = judgements.select(["rater", "split", "prompt", "label", "target"]).take(rows)
+        kind, own_images = KINDS[origin["kind"]].for_source(entry), images.take(rows)
+        numbers = [fingerprint(pa.table({"numbers": values})) for values in own_images[:2]]
+        key = ["standings", origin, entry.model_dump_json(), fingerprint(used), numbers]
+        found = memo.get_or_compute(key, partial(_standings, used, own_images, kind, named)).to_pylist()
+        for row in found:
             row["excluded"] = row["rater"] in named or (entry.exclude_raters == "unreliable" and row["unreliable"])
-            rows.append(row | {"source": source, "aspect": aspect, "kind": kind})
-        excluded = {row["rater"] for row in standings if row["excluded"]}
+            standings.append(row | origin)
+        excluded = pa.array([row["rater"] for row in found if row["excluded"]], pa.string())
         reason = "its rater is in exclude_raters" if named else "its rater is unreliable: see the table 'raters'"
-        for judgement in (judgement for judgement in used if judgement.rater in excluded):
-            judgement.status, judgement.reason = SET_ASIDE, reason
-    return pa.Table.from_pylist(rows, STANDINGS_SCHEMA)
+        judgements = set_aside(judgements, rows[as_numpy(pc.is_in(used["rater"], excluded))], reason)
+    return judgements, pa.Table.from_pylist(standings, STANDINGS_SCHEMA)
 
 
 def _named_raters(entry: FeedbackSettings, known: set[str]) -> set[str]:
@@ -57,36 +74,42 @@ def _named_raters(entry: FeedbackSettings, known: set[str]) -> set[str]:
     return named
 
 
-def _standings(used: Sequence[Judgement], kind: Kind, named: set[str]) -> Iterator[dict[str, Any]]:
-    rows: dict[str, dict[str, Any]] = {
-        name: {"rater": name, "judgements": 0, "compared": 0, "unreliable": False}
-        for name in sorted({judgement.rater for judgement in used if judgement.rater})
-    }
-    for judgement in used:
-        rows[judgement.rater or ""]["judgements"] += judgement.split == TRAIN
-    # The verdict can change what is trained on, so test labels have no part in it.
-    counted = [j for j in used if j.split != TEST and j.rater not in named] or [j for j in used if j.rater not in named]
-    if kind.has_scale and counted:
-        low, high = tame_range(np.array([judgement.target[0] for judgement in counted]))
-        counted = [judgement for judgement in counted if low <= judgement.target[0] <= high]
-    names, rater = np.unique([judgement.rater or "" for judgement in counted], return_inverse=True)
-    if len(names) > 1 and (kind.head == CLASSES or scores_items(kind, np.array([len(j.image_ids) for j in counted]))):
+def _standings(used: pa.Table, images: RankedLists, kind: Kind, named: set[str]) -> pa.Table:
+    rater, names = ranked(used["rater"])
+    trained = np.bincount(rater[holds(used["split"], TRAIN)], minlength=len(names))
+    rows = [
+        {"rater": name, "judgements": count, "compared": 0, "unreliable": False}
+        for name, count in zip(names.to_pylist(), trained.tolist(), strict=True)
+    ]
+    counted = _counted(used, kind, np.array([row["rater"] not in named for row in rows])[rater])
+    judged, number = np.unique(rater[counted], return_inverse=True)
+    if len(judged) > 1 and (kind.head == CLASSES or scores_items(kind, images.sizes[counted])):
         from curation_pipeline.feedback.raters import UNRELIABLE_FROM, judge_raters
 
-        standing = judge_raters(_as_answers(counted, kind, rater))
-        for number, name in enumerate(names.tolist()):
-            found = {key: values[number].item() for key, values in standing._asdict().items()}
-            rows[name] |= {key: None if np.isnan(value) else round(value, 6) for key, value in found.items()}
-            rows[name]["unreliable"] = found["blind"] >= UNRELIABLE_FROM
-    yield from rows.values()
+        standing = judge_raters(_as_answers(used.take(counted), images.take(counted), kind, number))
+        for position, own in enumerate(judged.tolist()):
+            found = {key: values[position].item() for key, values in standing._asdict().items()}
+            rows[own] |= {key: None if np.isnan(value) else round(value, 6) for key, value in found.items()}
+            rows[own]["unreliable"] = found["blind"] >= UNRELIABLE_FROM
+    return pa.Table.from_pylist(rows, STANDINGS_SCHEMA)
 
 
-def _as_answers(judgements: Sequence[Judgement], kind: Kind, rater: np.ndarray) -> Answers:
-    items: dict[tuple[str, str | None], int] = {}
-    item = [items.setdefault((image, j.prompt), len(items)) for j in judgements for image in j.image_ids]
+def _counted(used: pa.Table, kind: Kind, included: np.ndarray) -> np.ndarray:
+    """Returns the positions of the judgements by which raters are judged."""
+    # The verdict can change what is trained on, so test labels have no part in it.
+    outside_test = included & ~holds(used["split"], TEST)
+    counted = np.flatnonzero(outside_test if outside_test.any() else included)
+    if not (kind.has_scale and len(counted)):
+        return counted
+    ratings = as_numpy(pc.list_element(used["target"].take(counted), 0))
+    low, high = tame_range(ratings)
+    return counted[(low <= ratings) & (ratings <= high)]
+
+
+def _as_answers(judgements: pa.Table, images: RankedLists, kind: Kind, rater: np.ndarray) -> Answers:
+    item = group_numbers(len(images.ranks), [images.ranks, distinct(judgements["prompt"])[0][images.parents]])
     if kind.head == CLASSES:
-        target = np.unique([judgement.label or "" for judgement in judgements], return_inverse=True)[1]
+        target = ranked(pc.fill_null(judgements["label"], ""))[0]
     else:
-        target = np.array([value for judgement in judgements for value in judgement.target])
-    offsets = np.cumsum([0, *(len(judgement.image_ids) for judgement in judgements)])
-    return Answers(kind, offsets, np.array(item), target, rater)
+        target = as_numpy(pc.list_flatten(judgements["target"]))
+    return Answers(kind, images.offsets, item, target, rater)

@@ -1,5 +1,6 @@
 """Finding the image that a feedback record names."""
 
+import json
 import posixpath
 import unicodedata
 from collections import defaultdict
@@ -7,15 +8,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.arrays import (
+    Column,
+    as_numpy,
+    distinct,
+    each,
+    holds,
+    is_null,
+    joined,
+    map_texts,
+    replaced,
+    take_or_null,
+    whole,
+)
 from curation_pipeline.feedback.cells import as_text, is_empty
 from curation_pipeline.images.locations import join, stem
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
 
 _ID_LENGTH = 64
+_SPECIAL = "\0"  # starts the key of a cell that is more than a name
+# A simple path is ASCII without backslashes, and none of its parts is empty or starts with a dot.
+_SIMPLE_PATH = r"^{0}(/{0})*$".format(r"[ -\-0-\[\]-~][ -.0-\[\]-~]*")
 _FEW = 4  # with more files of one name, such as a 0.png in every folder, an index beats a search
 
 
@@ -37,22 +56,126 @@ def written_name(value: Any) -> str:
     return str(value.get("name")) if isinstance(value, dict) else as_text(value)
 
 
+def name_key(value: Any) -> str:
+    """Returns one text that holds all that `ImageNames` needs of a cell. For an ordinary cell, that is its name."""
+    name = written_name(value)
+    if isinstance(value, dict) and IMAGE_REFERENCE in value:
+        return _SPECIAL + json.dumps({"name": name, "id": value[IMAGE_REFERENCE], "reason": value["reason"]})
+    if is_empty(value) or name.startswith(_SPECIAL):
+        return _SPECIAL + json.dumps({"name": name, "empty": is_empty(value)})
+    return name
+
+
+def _unpacked(key: str) -> dict[str, Any]:
+    return json.loads(key[1:]) if key.startswith(_SPECIAL) else {"name": key}
+
+
+class FoundImages(NamedTuple):
+    """For each name: its image's row in `raw_images`, or -1 and a problem."""
+
+    rows: np.ndarray
+    problems: Column
+    written: Column  # the name as the record gives it
+    paths: Column  # the path under which the image is shown
+
+
 class ImageNames:
-    """Tries a path relative to the feedback file, a path relative to a source, a file name, a stem and an id."""
+    """Finds the images of many names. The plain cases need no search, and the rest search only likely images."""
 
     def __init__(self, raw_images: pa.Table, sources: Mapping[str, ImageSource]) -> None:
-        self.images = list(map(KnownImage, *(raw_images[column].to_pylist() for column in KnownImage._fields)))
+        self.images = raw_images.select(KnownImage._fields).combine_chunks()
         self._sources = sources
 
-    def find(self, value: Any, folder: str) -> KnownImage:
+    def find(self, keys: pa.Array, folders: Column) -> FoundImages:
+        """`keys` come from `name_key`. `folders` has for each the location of its feedback file's folder."""
+        special = np.flatnonzero(as_numpy(pc.starts_with(keys, _SPECIAL)))
+        written = replaced(keys, special, map_texts(lambda key: _unpacked(key)["name"], keys.take(special)))
+        paths = _mapped_unless_simple(_as_path, written)
+        bases = _base_names(paths)
+        rows = self._only_candidates(paths, bases)
+        rows[special] = -1
+        rest = np.flatnonzero(rows < 0)
+        problems, referred = [], []
+        if len(rest):
+            ids = map_texts(lambda key: _unpacked(key).get("id"), keys.take(special))
+            search = self._search(bases.take(rest), pa.concat_arrays([ids, paths.take(rest)]))
+            for position, key, folder in zip(rest, each(keys.take(rest)), each(folders.take(rest)), strict=True):
+                cell, problem = _unpacked(key), None
+                try:
+                    rows[position] = search.rows[search.find(cell, folder)]
+                    referred += [position] if "id" in cell else []
+                except Rejected as rejection:
+                    problem = str(rejection)
+                problems.append(problem)
+        by_id = np.array(referred, int)
+        shown = replaced(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
+        return FoundImages(rows, replaced(pa.nulls(len(keys), pa.string()), rest, problems), written, shown)
+
+    def describe(self, found: FoundImages) -> pa.Table:
+        """Returns the fields of `KnownImage` for each name, which are null where it has no image."""
+        images = take_or_null(self.images, found.rows)
+        return images.set_column(KnownImage._fields.index("path"), "path", found.paths)
+
+    def _only_candidates(self, paths: pa.Array, bases: pa.Array) -> np.ndarray:
+        """Returns the rows of images that alone have a name's last part, and that end with all of it. Others get -1."""
+        rows, matches = _look_up(bases, self._bases)
+        by_stem = matches == 0
+        if by_stem.any():
+            rows[by_stem], matches[by_stem] = _look_up(bases.filter(by_stem), self._stems)
+        alone = np.flatnonzero(matches == 1)
+        ends, wanted = self._location_ends.take(rows[alone]), paths.take(alone)
+        fits = np.zeros(len(rows), bool)
+        fits[alone] = [
+            end is not None and path[:1] not in "./" and (stem(end) if stemmed else end).endswith("/" + path)
+            for end, path, stemmed in zip(each(ends), each(wanted), by_stem[alone].tolist(), strict=True)
+        ]
+        fits[alone] &= holds(self.images["status"], "ok")[rows[alone]]
+        return np.where(fits, rows, -1)
+
+    def _search(self, bases: pa.Array, ids: pa.Array) -> "_Search":
+        """Returns a search among all the images that names with these last parts, or these ids, could match."""
+        numbers = pc.utf8_ltrim(bases.filter(pc.ascii_is_decimal(bases)), "0")
+        keys = [(self._bases, bases), (self._stems, bases), (pc.utf8_ltrim(self._stems, "0"), numbers)]
+        keys.append((self.images["image_id"], ids.drop_null()))
+        likely = np.any([is_null(self._location_ends), *(as_numpy(pc.is_in(own, given)) for own, given in keys)], 0)
+        return _Search(self.images, np.flatnonzero(likely), self._sources)
+
+    @cached_property
+    def _bases(self) -> pa.Array:
+        return _base_names(whole(self.images["path"]))
+
+    @cached_property
+    def _stems(self) -> pa.Array:
+        return _mapped_unless_simple(stem, self._bases, lambda name: pc.replace_substring_regex(name, r"\.[^.]*$", ""))
+
+    @cached_property
+    def _location_ends(self) -> Column:
+        """A text that ends as each image's location does, or null where only its source can tell."""
+        images, (source, labels) = self.images, distinct(self.images["source"])
+        sources = [self._sources[label] for label in labels.to_pylist()]
+        bases = [own.file_set.base if type(own).locate is ImageSource.locate else None for own in sources]
+        loose = pc.and_(images["member"].is_null(), pc.equal(images["file"], images["path"]))
+        of_files = pc.if_else(loose, joined(pa.array(bases, pa.string()).take(source), "/", images["file"]), None)
+        return pc.if_else(images["member"].is_null(), of_files, joined("/", images["path"]))
+
+
+class _Search:
+    """Tries a path relative to the feedback file, a path relative to a source, a file name, a stem and an id."""
+
+    def __init__(self, raw_images: pa.Table, rows: np.ndarray, sources: Mapping[str, ImageSource]) -> None:
+        self.images = list(map(KnownImage, *map(each, raw_images.take(rows).columns)))
+        self.rows = dict(zip(self.images, rows.tolist(), strict=True))
+        self._sources = sources
+
+    def find(self, cell: Mapping[str, Any], folder: str) -> KnownImage:
         """`folder` is the location of the feedback file's folder. Raises Rejected."""
-        if is_empty(value):
+        if cell.get("empty"):
             raise Rejected("an image's name is empty")
-        name = written_name(value)
-        if isinstance(value, dict) and IMAGE_REFERENCE in value:
-            if value["reason"]:
-                raise Rejected(f"the image '{name}' is rejected: {value['reason']}")
-            return self._by_id[value[IMAGE_REFERENCE]]._replace(path=name)
+        name = cell["name"]
+        if "id" in cell:
+            if cell["reason"]:
+                raise Rejected(f"the image '{name}' is rejected: {cell['reason']}")
+            return self._by_id[cell["id"]]
         matches = next((found for found in self._candidates(name.replace("\\", "/"), folder) if found), [])
         if not matches:
             raise Rejected(f"no image is named '{name[:200]}'")
@@ -87,7 +210,7 @@ class ImageNames:
             yield self._by_number.get(path.lstrip("0"), [])  # a spreadsheet turns 007 into 7
 
     def _ends_alike(self, image: KnownImage, path: str, fold: Callable[[str], str]) -> bool:
-        """A file name, part of a path, or a whole path from another machine."""
+        """Whether `path` is the image's file name, the end of its path, or its whole path on another machine."""
         location = fold(self.location(image))
         with_source_folder = "/".join(location.split("/")[-image.path.count("/") - 2 :])
         return location.endswith(fold(f"/{path}")) or fold(path).endswith(f"/{with_source_folder}")
@@ -112,21 +235,49 @@ class ImageNames:
 
     @cached_property
     def _by_name(self) -> dict[str, list[KnownImage]]:
-        return self._index(_base_name)
+        return self._index(lambda image: _base_name(image.path))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: stem(_base_name(image)))
+        return self._index(lambda image: stem(_base_name(image.path)))
 
     @cached_property
     def _by_number(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: stem(_base_name(image)).lstrip("0"))
+        return self._index(lambda image: stem(_base_name(image.path)).lstrip("0"))
 
 
-def _base_name(image: KnownImage) -> str:
-    return _composed(posixpath.basename(image.path)).casefold()
+def _look_up(keys: pa.Array, among: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each key a position at which it occurs, and how often it does."""
+    codes, values = distinct(pa.concat_arrays([among, keys]))
+    own, wanted, position = codes[: len(among)], codes[len(among) :], np.zeros(len(values), int)
+    position[own] = np.arange(len(among))
+    return position[wanted], np.bincount(own, minlength=len(values))[wanted]
+
+
+def _mapped_unless_simple(
+    function: Callable[[str], str], paths: pa.Array, of_simple: Callable[[pa.Array], pa.Array] = lambda same: same
+) -> pa.Array:
+    """`of_simple` does for a whole column of simple paths what `function` does for any one path."""
+    others = np.flatnonzero(~as_numpy(pc.match_substring_regex(paths, _SIMPLE_PATH)))
+    return replaced(of_simple(paths), others, map_texts(function, paths.take(others)))
+
+
+def _as_path(name: str) -> str:
+    return _composed(posixpath.normpath(name.replace("\\", "/")))
+
+
+def _base_names(paths: pa.Array) -> pa.Array:
+    def of_simple(simple: pa.Array) -> pa.Array:
+        parts = pc.split_pattern(simple, "/", max_splits=1, reverse=True)
+        return pc.ascii_lower(parts.values.take(as_numpy(parts.offsets)[1:] - 1))
+
+    return _mapped_unless_simple(_base_name, paths, of_simple)
+
+
+def _base_name(path: str) -> str:
+    return _composed(posixpath.basename(path)).casefold()
 
 
 def _composed(text: str) -> str:
-    """Text pasted from a page often has no-break spaces."""
+    """Also replaces no-break spaces, which text that was pasted from a page often has."""
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")

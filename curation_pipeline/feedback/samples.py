@@ -3,17 +3,20 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.feedback.judgements import OK, REJECTED, Judgement
+from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
+from curation_pipeline.feedback.judgements import OK, REJECTED
+from curation_pipeline.feedback.matching import MATCHED_SCHEMA
 from curation_pipeline.feedback.splits import TRAIN
 
 SAMPLE = "sample"  # in the `kind` column; no head learns from it
 
 
-def unlabelled_samples(raw_images: pa.Table, container_rows: pa.Table) -> Iterator[Judgement]:
+def unlabelled_samples(raw_images: pa.Table, container_rows: pa.Table) -> pa.Table:
     files, held, fields = {}, defaultdict(list), {}
     for image in raw_images.to_pylist():
         if image["row"] is None:
@@ -30,21 +33,17 @@ def unlabelled_samples(raw_images: pa.Table, container_rows: pa.Table) -> Iterat
             linked.add((row["source"], row["path"]))
     samples = [(place[0], fields.get(place, "{}"), held[place]) for place in sorted(held.keys() | fields.keys())]
     samples += [(key[0], json.dumps({"text": i["caption"]}), [i]) for key, i in files.items() if key not in linked]
-    counts: dict[str, int] = defaultdict(int)
-    for source, record, images in samples:
-        yield _sample(source, counts[source], record, images)
-        counts[source] += 1
+    counts: dict[str, Iterator[int]] = defaultdict(count)
+    rows = [_sample(source, next(counts[source]), record, images) for source, record, images in samples]
+    return pa.Table.from_pylist(rows, MATCHED_SCHEMA)
 
 
-def _sample(source: str, row: int, fields: str, images: Sequence[dict[str, Any]]) -> Judgement:
-    sample = Judgement(SAMPLE, "reward", source, row, fields, paths=[image["path"] for image in images])
+def _sample(source: str, row: int, fields: str, images: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    sample = {"kind": SAMPLE, "aspect": "reward", "source": source, "row": row, "fields": fields, "weight": 1.0}
+    sample |= {"paths": [image["path"] for image in images], "target": [], OTHER_ANSWERS: [], "split_is_hashed": False}
     if bad := next((image for image in images if image["status"] != OK), None):
-        sample.status, sample.reason = (
-            REJECTED,
-            f"{source}, row {row}: the image '{bad['path']}' is rejected: {bad['reason']}",
-        )
-        return sample
-    sample.image_ids = [image["image_id"] for image in images]
-    sample.prompt = images[0]["prompt"] if images else None
-    sample.group, sample.split = sample.prompt or min(sample.image_ids, default=""), TRAIN
-    return sample
+        reason = f"{source}, row {row}: the image '{bad['path']}' is rejected: {bad['reason']}"
+        return sample | {"status": REJECTED, "reason": reason, "image_ids": []}
+    image_ids, prompt = [image["image_id"] for image in images], images[0]["prompt"] if images else None
+    group = prompt or min(image_ids, default="")
+    return sample | {"status": OK, "image_ids": image_ids, "prompt": prompt, "group": group, "split": TRAIN}

@@ -1,12 +1,14 @@
 """Train, validation and test splits that stay put as data grows, and folds within them."""
 
 import hashlib
-from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.config.inputs import SplitSettings
 from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.arrays import Column, RankedLists, as_numpy, map_distinct
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")  # a later one wins an image that is in two
 SPELLINGS = {"training": TRAIN, "valid": VAL, "validation": VAL, "dev": VAL, "testing": TEST} | {s: s for s in SPLITS}
@@ -14,7 +16,7 @@ _MOST_SET_ASIDE = 0.1
 
 
 def named_split(name: str) -> str:
-    """Also takes names such as Pick-a-Pic's `validation_unique`."""
+    """This also takes names such as Pick-a-Pic's `validation_unique`."""
     split = SPELLINGS.get(name.casefold().partition("_")[0])
     if split is None:
         raise Rejected(f"'split' is {name[:60]!r}, not train, val or test")
@@ -30,23 +32,27 @@ def hashed_split(group: str, shares: SplitSettings) -> str:
     return TEST if position < shares.test else VAL if position < shares.test + shares.val else TRAIN
 
 
-def overlaps(splits: Sequence[str], images: Sequence[Sequence[str]]) -> tuple[dict[int, str], bool]:
-    """The judgements to set aside, each with the split that won its image, and whether images stay shared."""
-    ranks = [SPLITS.index(split) for split in splits]
-    claimed: dict[str, int] = {}
-    losers = {}
-    # From test downwards, so that a judgement which is set aside claims nothing.
-    for index in sorted(range(len(ranks)), key=lambda index: -ranks[index]):
-        winner = max(claimed.get(image, 0) for image in images[index])
-        if winner > ranks[index]:
-            losers[index] = SPLITS[winner]
-        elif ranks[index]:
-            claimed.update(dict.fromkeys(images[index], ranks[index]))
-    return ({}, True) if len(losers) > _MOST_SET_ASIDE * len(splits) else (losers, False)
+def hashed_splits(groups: Column, shares: SplitSettings) -> Column:
+    return map_distinct(lambda group: hashed_split(group, shares), groups)
+
+
+def overlaps(splits: Column, images: RankedLists) -> tuple[np.ndarray, Column, bool]:
+    """Returns the judgements to set aside, the split that won an image of each, and whether images stay shared."""
+    ranks, parents = as_numpy(pc.index_in(splits, pa.array(SPLITS))), images.parents
+    winner = np.zeros(len(ranks), int)
+    # Test claims its images first, so that a judgement which is set aside claims nothing.
+    for rank in (SPLITS.index(TEST), SPLITS.index(VAL)):
+        claimed = np.zeros(len(images.texts), bool)
+        claimed[images.ranks[((ranks == rank) & (winner == 0))[parents]]] = True
+        touched = np.bincount(parents[claimed[images.ranks]], minlength=len(ranks)) > 0
+        winner[touched & (ranks < rank) & (winner == 0)] = rank
+    shared = bool(np.count_nonzero(winner) > _MOST_SET_ASIDE * len(ranks))
+    losers = np.flatnonzero((winner > 0) & (not shared))
+    return losers, pa.array(SPLITS).take(winner[losers]), shared
 
 
 def assign_folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """A fold for each row, whole groups at a time, with folds of about equal size. Fewer groups give fewer folds."""
+    """Deals whole groups into folds of about equal size, and returns each row's. Fewer groups give fewer folds."""
     names, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.random.default_rng(seed).permutation(len(names))
     order = order[np.argsort(-sizes[order], kind="stable")]

@@ -6,26 +6,29 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from curation_pipeline.config.loading import decode_text
 from curation_pipeline.errors import InputError, first_line
+from curation_pipeline.feedback.arrays import Column, joined, whole
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
-from curation_pipeline.images.containers import CONTAINERS
+from curation_pipeline.feedback.column_rows import ColumnRows, TableRow, is_plain
+from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.locations import open_location, suffix
+from curation_pipeline.parallel import batched
 
 MAX_TEXT_BYTES = 4 << 30
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
+_LINES_AT_ONCE = 2048
 _LINE_END = re.compile(r"\r\n|\r|\n")
-
-
-class TableRow(NamedTuple):
-    values: dict[str, Any]
-    where: str  # "line 12", for messages
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,15 @@ class Table:
 
 def read_table(location: str, name: str, expected: Collection[str]) -> Table:
     """`expected` are column names that may appear; they tell the header from a title above it."""
+    table = read_compactly(location, name, expected)
+    return replace(table, rows=list(table.rows))
+
+
+def read_compactly(location: str, name: str, expected: Collection[str]) -> Table:
+    """Like `read_table`, but the rows are `ColumnRows` where the file allows it."""
     if suffix(location) == ".parquet":
+        if table := read_parquet_columns(location, name, _holds_no_images):
+            return table
         rows = CONTAINERS[".parquet"](location, None)
         return Table.of(name, (TableRow(row.values, f"row {row.index}") for row in rows))
     wanted = {normal_name(column) for column in expected}
@@ -60,6 +71,33 @@ def read_table(location: str, name: str, expected: Collection[str]) -> Table:
     return _read_delimited(text, name, wanted)
 
 
+def read_parquet_columns(location: str, name: str, allows: Callable[[pa.DataType], bool]) -> Table | None:
+    """Returns None unless the file has rows, and `allows` the type of every column."""
+    if CONTAINERS[".parquet"] is not parquet.read_rows:
+        return None
+    try:
+        with open_location(location) as stream, pq.ParquetFile(stream) as file:
+            names, types = file.schema_arrow.names, file.schema_arrow.types
+            if not (file.metadata.num_rows and names and len(set(names)) == len(names) and all(map(allows, types))):
+                return None
+            cells = pa.table([_simplest(column) for column in file.read(use_threads=False).columns], names)
+    except (OSError, pa.ArrowException):
+        return None  # reading it by rows explains what is wrong
+    where = joined("row ", pa.array(np.arange(len(cells))).cast(pa.string()))
+    return Table(name, names, ColumnRows(cells, where, pa.nulls(len(cells), pa.string()), null_is_absent=False))
+
+
+def _holds_no_images(cell_type: pa.DataType) -> bool:
+    if pa.types.is_list(cell_type) or pa.types.is_large_list(cell_type):
+        return is_plain(cell_type.value_type)
+    return is_plain(cell_type) or pa.types.is_temporal(cell_type) or pa.types.is_decimal(cell_type)
+
+
+def _simplest(column: Column) -> Column:
+    cell_type = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return column.cast(pa.string() if cell_type == pa.large_string() else cell_type)
+
+
 def read_bytes(location: str, name: str) -> bytes:
     try:
         with open_location(location) as file:
@@ -72,7 +110,7 @@ def read_bytes(location: str, name: str) -> bytes:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. `splitlines` would also cut at characters that a prompt may hold."""
+    """Yields the lines that are not blank. `splitlines` would also cut at characters that a prompt may hold."""
     return ((number, line) for number, line in enumerate(_LINE_END.split(text), 1) if line.strip())
 
 
@@ -116,10 +154,45 @@ def _read_delimited(text: str, name: str, wanted: set[str]) -> Table:
 
     delimiter = max(_DELIMITERS, key=fit)
     try:
-        rows = list(_cells_by_record(text, delimiter))
+        return _as_columns(_cells_by_record(text, delimiter), name, wanted, delimiter)
     except csv.Error:
-        rows = list(_cells_by_line(text, delimiter))  # one stray quote must not swallow the lines after it
-    return _under_header(rows, name, wanted, lambda number: f"line {number}", delimiter)
+        # One stray quote must not swallow the lines after it.
+        return _as_columns(_cells_by_line(text, delimiter), name, wanted, delimiter)
+
+
+def _as_columns(lines: Iterable[_NumberedCells], name: str, wanted: set[str], delimiter: str) -> Table:
+    filled = (line for line in lines if "".join(line[1]).strip())
+    top = list(islice(filled, _ROWS_ABOVE_HEADER))
+    if not top:
+        return Table(name, [], [])
+    position = _best_header(top, wanted)[0]
+    written, header = top[position][1], _column_names(top[position][1])
+    # Files that were joined end to end repeat their header.
+    records = (line for line in chain(top[position + 1 :], filled) if line[1] != written)
+    types = [pa.int64(), pa.string(), *[pa.string()] * len(header)]
+    batches = [_transposed(batch, len(header), delimiter) for batch in batched(records, _LINES_AT_ONCE)]
+    numbers, problems, *columns = (
+        whole(pa.chunked_array([batch[index] for batch in batches], own)) for index, own in enumerate(types)
+    )
+    cells: dict[str, Column] = {}
+    for column_name, column in zip(header, columns, strict=True):
+        if column_name:
+            cells[column_name] = pc.coalesce(column, cells[column_name]) if column_name in cells else column
+    rows = ColumnRows(pa.table(cells), joined("line ", numbers.cast(pa.string())), problems, null_is_absent=True)
+    return Table(name, [column for column in header if column], rows, delimiter)
+
+
+def _transposed(lines: Sequence[_NumberedCells], width: int, delimiter: str) -> list[pa.Array]:
+    """Returns the lines' numbers, their problems, and a column for each cell of the header."""
+    numbers, rows = zip(*lines, strict=True)
+    problems: list[str | None] = [None] * len(rows)
+    if set(map(len, rows)) != {width}:
+        for index, cells in enumerate(rows):
+            if not all(map(is_empty, cells[width:])):
+                problems[index] = f"it has {len(cells)} cells, the header {width}. Quote cells that hold {delimiter!r}"
+        rows = tuple([*cells, *[None] * width][:width] for cells in rows)
+    texts = (problems, *zip(*rows, strict=True))
+    return [pa.array(numbers, pa.int64()), *(pa.array(column, pa.string()) for column in texts)]
 
 
 def _cells_by_record(text: str, delimiter: str) -> Iterator[_NumberedCells]:
@@ -154,7 +227,7 @@ def _read_workbook(data: bytes, name: str, wanted: set[str]) -> Table:
     best = [title for title in sheets if found[title] == max(found.values())]
     if len(best) > 1 and found[best[0]]:
         raise InputError(f"{name}: the sheets {best} all look like feedback. Save each as a file of its own.")
-    return _under_header(sheets[best[0]], name, wanted, lambda number: f"line {number} of sheet '{best[0]}'")
+    return _sheet_table(sheets[best[0]], name, wanted, best[0])
 
 
 def _best_header(rows: Sequence[_NumberedCells], wanted: set[str]) -> tuple[int, tuple[int, int]]:
@@ -166,24 +239,18 @@ def _best_header(rows: Sequence[_NumberedCells], wanted: set[str]) -> tuple[int,
     return position, fits[position]
 
 
-def _under_header(
-    rows: Sequence[_NumberedCells],
-    name: str,
-    wanted: set[str],
-    where: Callable[[int], str],
-    delimiter: str | None = None,
-) -> Table:
+def _column_names(header: Sequence[Any]) -> list[str]:
+    return ["" if is_empty(cell) else as_text(cell) for cell in header]
+
+
+def _sheet_table(rows: Sequence[_NumberedCells], name: str, wanted: set[str], title: str) -> Table:
     rows = [row for row in rows if not all(map(is_empty, row[1]))]
     if not rows:
         return Table(name, [], [])
     position = _best_header(rows[:_ROWS_ABOVE_HEADER], wanted)[0]
-    header = ["" if is_empty(cell) else as_text(cell) for cell in rows[position][1]]
-    records = []
+    header, records = _column_names(rows[position][1]), []
     for number, cells in rows[position + 1 :]:
-        if cells == rows[position][1]:
-            continue  # files joined end to end repeat their header
-        surplus = delimiter and not all(map(is_empty, cells[len(header) :]))
-        problem = f"it has {len(cells)} cells, the header {len(header)}. Quote cells that hold {delimiter!r}"
-        values = {column: cell for column, cell in zip(header, cells, strict=False) if column}
-        records.append(TableRow(values, where(number), problem if surplus else None))
-    return Table(name, [column for column in header if column], records, delimiter)
+        if cells != rows[position][1]:
+            values = {column: cell for column, cell in zip(header, cells, strict=False) if column}
+            records.append(TableRow(values, f"line {number} of sheet '{title}'"))
+    return Table(name, [column for column in header if column], records)

@@ -2,10 +2,12 @@ import hashlib
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
 from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.feedback.arrays import RankedLists
 from curation_pipeline.feedback.splits import assign_folds, hashed_split, overlaps
 
 
@@ -36,9 +38,13 @@ def test_hashed_splits_have_their_shares():
 
 
 def test_test_wins_an_image_unless_that_costs_over_a_tenth():
-    splits, images = ["train", "val", "test"], [["x", "a"], ["x"], ["x"]]
-    assert overlaps(splits + ["train"] * 17, images + [["b"]] * 17) == ({0: "test", 1: "test"}, False)
-    assert overlaps(splits + ["train"] * 16, images + [["b"]] * 16) == ({}, True)
+    def with_others(count):
+        splits, images = ["train", "val", "test"] + ["train"] * count, [["x", "a"], ["x"], ["x"]] + [["b"]] * count
+        losers, winners, shared = overlaps(pa.array(splits), RankedLists.of(pa.array(images)))
+        return dict(zip(losers, winners.to_pylist(), strict=True)), shared
+
+    assert with_others(17) == ({0: "test", 1: "test"}, False)
+    assert with_others(16) == ({}, True)
 
 
 @given(groups=st.lists(st.integers(0, 12), min_size=1, max_size=60), count=st.integers(2, 6), seed=st.integers(0, 9))

@@ -55,19 +55,18 @@ class Format:
         return {self.settings.columns.get(role, role) for kind in self.kinds for role in kind.attachment_roles}
 
     def read(self, location: str, name: str) -> Table:
-        expected = {name for layout in self.layouts for names in self._names(layout).values() for name in names}
-        return read_table(location, name, expected | set(self.settings.where))
+        return read_table(location, name, expected_columns(self))
 
     def prepare(self, table: Table) -> Table:
-        """A look at the whole table, before its rows are converted one by one."""
+        """Looks at the whole table, before its rows are converted one by one."""
         return table
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """The kind's roles, from the layout's. Raises Rejected."""
+        """Returns the kind's roles, given the layout's. Raises Rejected."""
         return cells.values
 
     def bind(self, table: Table) -> tuple[Kind, dict[str, str]]:
-        """The file's kind, and its column for each role."""
+        """Returns the file's kind, and its column for each role."""
         for role, column in self.settings.columns.items():
             if _find(table, [column]) is None:
                 raise self._missing(table, role, [column])
@@ -101,6 +100,12 @@ class Format:
             f"{table.name} has no column '{names[0]}'. Its columns are: {', '.join(table.columns[:40]) or 'none'}. "
             f"Name the right one in the project file, as in 'columns: {{{role}: <your column>}}'."
         )
+
+
+def expected_columns(format: Format) -> set[str]:
+    """The column names that may appear in a format's files."""
+    named = {name for layout in format.layouts for names in format._names(layout).values() for name in names}
+    return named | set(format.settings.where)
 
 
 def _find(table: Table, names: Collection[str]) -> str | None:

@@ -1,0 +1,180 @@
+"""Parsing the files of each feedback entry, or taking over what an earlier run made of unchanged ones."""
+
+import errno
+import json
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.config.project import resolve_path
+from curation_pipeline.errors import InputError
+from curation_pipeline.feedback.arrays import each, positions_by
+from curation_pipeline.feedback.column_rows import is_plain
+from curation_pipeline.feedback.filters import matching_rows, nothing_matches
+from curation_pipeline.feedback.formats.base import Format, expected_columns
+from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.kinds.base import ReadContext
+from curation_pipeline.feedback.kinds.classes import read_class_map
+from curation_pipeline.feedback.memo import Memo, fingerprint
+from curation_pipeline.feedback.names import ImageNames
+from curation_pipeline.feedback.parsing import PARSED_SCHEMA, Parsed, inherits, named_images, parse
+from curation_pipeline.feedback.tables import Table, TableRow, read_compactly, read_parquet_columns
+from curation_pipeline.images.locations import stamp_of, stem, suffix
+from curation_pipeline.images.records import IMAGE_REFERENCE
+from curation_pipeline.images.sources import ImageSource
+
+
+class ParsedFile(NamedTuple):
+    entry: FeedbackSettings
+    folder: str
+    first_row: int  # the number of records in the entry's earlier files
+    parsed: Parsed
+
+
+class _Origin(NamedTuple):
+    """Where records come from. `version` changes whenever they may have; without one, they are always read."""
+
+    read: Callable[[], Table]
+    folder: str = ""
+    version: Any = None
+
+
+class _Facts(NamedTuple):
+    """What is remembered of a file beside its parsed records."""
+
+    name: str
+    records: int
+    matched: int
+    attachments: dict[str, str]
+    images: str | None  # a fingerprint of the images that its labels were fitted to
+
+
+class FeedbackFiles:
+    """`parse` fills in the attributes as it goes."""
+
+    def __init__(self, inputs: Inputs, images: pa.Table, rows: pa.Table, names: ImageNames, memo: Memo) -> None:
+        self._inputs, self._images, self._rows, self._names, self._memo = inputs, images, rows, names, memo
+        self.attachments: dict[str, str] = {}  # the stamps of files that were read for labels, by location
+        self.records: dict[str, int] = {}  # by feedback file
+        self.left_out = 0
+        self.reused = 0
+
+    def parse(self, root: Path) -> Iterator[ParsedFile]:
+        for format in self._inputs.formats:
+            entry = format.settings
+            class_map = read_class_map(resolve_path(root, entry.class_map)) if entry.class_map else None
+            first_row, matched, last = 0, 0, None
+            for origin in (
+                [_Origin(partial(self._image_records, entry))] if format.reads_images else self._files(format)
+            ):
+                parsed, facts = self._parse_unless_known(origin, format, class_map)
+                yield ParsedFile(entry, origin.folder, first_row, parsed)
+                first_row, matched = first_row + facts.records, matched + facts.matched
+                last = origin if facts.records else last
+                self.attachments |= facts.attachments
+                if not format.reads_images:
+                    self.records[facts.name] = facts.records
+            self.left_out += first_row - matched
+            if last and not matched:
+                raise nothing_matches(entry, last.read())
+
+    def _parse_unless_known(
+        self, origin: _Origin, format: Format, class_map: dict[str, str] | None
+    ) -> tuple[Parsed, _Facts]:
+        key = ["file", origin.version, format.settings.model_dump_json(), class_map]
+        if origin.version and (found := self._memo.get(key)):
+            parsed, facts = Parsed(found[0].cast(PARSED_SCHEMA), *found[1]["parsed"]), _Facts(*found[1]["facts"])
+            same_attachments = all(stamp_of(location) == stamp for location, stamp in facts.attachments.items())
+            if same_attachments and facts.images == self._images_seen(parsed, origin.folder):
+                self.reused += len(parsed.table)
+                return parsed, facts
+        table, context = origin.read(), ReadContext(origin.folder, class_map)
+        kept = matching_rows(table, format.settings.where)
+        parsed = parse(table, kept, format, context, self._names)
+        seen = self._images_seen(parsed, origin.folder)
+        facts = _Facts(table.name, len(table.rows), len(kept), context.attachments, seen)
+        if origin.version and not (context.attachments and _failed_for_now(parsed)):
+            self._memo.put(key, parsed.table, {"parsed": parsed[1:], "facts": facts})
+        return parsed, facts
+
+    def _images_seen(self, parsed: Parsed, folder: str) -> str | None:
+        return fingerprint(named_images(parsed.table["names"], folder, self._names)[1]) if parsed.saw_images else None
+
+    def _files(self, format: Format) -> Iterator[_Origin]:
+        entry = format.settings
+        files = list(self._inputs.feedback_files(entry))
+        if not files:
+            raise InputError(f"A '{entry.kind or entry.format}' entry in 'feedback' has no 'path'. Add its file.")
+        for source, file in files:
+            location = source.locate(file.name)
+            name = entry.source if source.file_set.location == location and entry.path else file.name
+            holder, rows = self._scanned.get(location, (None, None))
+            if holder and suffix(location) != ".jsonl":
+                read = partial(self._read_scanned, format, location, name, holder, rows)
+                stamps = [file.stamp, fingerprint(rows)]
+            else:
+                read, stamps = partial(_read_file, format, location, name), [file.stamp]
+            yield _Origin(read, posixpath.dirname(location), [location, name, stamps])
+
+    @cached_property
+    def _scanned(self) -> dict[str, tuple[ImageSource, pa.Table]]:
+        """The source and the rows of each container that the scan of the images went through, by location."""
+        scanned, found = self._rows.filter(pc.field("fields").is_valid()), {}
+        for rows in positions_by(scanned, ["source", "file"]):
+            own = scanned.slice(rows[0], len(rows)) if rows[-1] - rows[0] < len(rows) else scanned.take(rows)
+            source = self._inputs.sources[own["source"][0].as_py()]
+            found[source.locate(own["file"][0].as_py())] = source, own.select(["fields", "row"])
+        return found
+
+    def _read_scanned(self, format: Format, location: str, name: str, holder: ImageSource, rows: pa.Table) -> Table:
+        """The scan kept this container's rows, so its images' bytes are not read again."""
+        # It also keeps a Parquet file of plain cells whose first row has a gap, and that is read faster by columns.
+        whole_file = (
+            type(holder) is ImageSource and holder not in self._inputs.listed and suffix(location) == ".parquet"
+        )
+        if whole_file and _takes_columns(format) and (table := read_parquet_columns(location, name, is_plain)):
+            return table
+        listed = zip(each(rows["fields"]), each(rows["row"]), strict=True)
+        return Table.of(name, (TableRow(json.loads(fields), f"row {row}") for fields, row in listed))
+
+    def _image_records(self, entry: FeedbackSettings) -> Table:
+        """Returns a record for each image that `path` covers, or with no path for every image."""
+        inputs, covered = self._inputs, None
+        if entry.path:
+            source = inputs.sources.get(entry.path) or next(inputs.feedback_files(entry))[0]
+            covered = {stem(source.locate(file.name)) for file in inputs.files(source)}
+        fields = {(r["source"], r["file"], r["row"]): r["fields"] for r in self._rows.to_pylist() if r["fields"]}
+        rows = []
+        for image in self._images.filter(pc.field("status") == OK).to_pylist():
+            location = inputs.sources[image["source"]].locate(image["file"])
+            if covered is None or stem(location) in covered:
+                own = json.loads(fields.get((image["source"], image["file"], image["row"]), "{}"))
+                reference = {IMAGE_REFERENCE: image["image_id"], "name": image["path"], "reason": None}
+                record = image | {"location": location} | own
+                rows.append(TableRow({"image": reference, "record": record, "prompt": image["prompt"]}, image["path"]))
+        return Table.of(entry.source, rows)
+
+
+def _takes_columns(format: Format) -> bool:
+    """A format that reads or prepares tables in its own way gets a real list of rows, which it may change."""
+    return inherits(format, Format, "read", "prepare", "bind")
+
+
+def _read_file(format: Format, location: str, name: str) -> Table:
+    if _takes_columns(format):
+        return read_compactly(location, name, expected_columns(format))
+    return format.read(location, name)
+
+
+def _failed_for_now(parsed: Parsed) -> bool:
+    """Whether an attachment that exists could not be read, which may pass without its stamp changing."""
+    problems = parsed.table["problem"].drop_null().unique().to_pylist()
+    return any("cannot be read" in problem and os.strerror(errno.ENOENT) not in problem for problem in problems)

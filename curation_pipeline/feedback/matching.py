@@ -1,0 +1,122 @@
+"""From parsed records to judgements: their images, their groups and splits, and a reason for each that is not used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.feedback.arrays import (
+    Column,
+    RankedLists,
+    as_numpy,
+    distinct,
+    group_numbers,
+    holds,
+    is_null,
+    joined,
+    lists_of,
+    offsets_of,
+    ranked,
+    replaced,
+    sizes_of,
+    take_or_null,
+    whole,
+)
+from curation_pipeline.feedback.files import ParsedFile
+from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
+from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCHEMA, OK, REJECTED, UNLABELLED, set_aside
+from curation_pipeline.feedback.names import FoundImages, ImageNames
+from curation_pipeline.feedback.parsing import PARSED_SCHEMA
+from curation_pipeline.feedback.splits import hashed_splits
+
+MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA, pa.field("split_is_hashed", pa.bool_())])
+
+
+def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings) -> tuple[pa.Table, RankedLists]:
+    """Returns the judgements, which have no sample ids yet, and their `image_ids` as numbers."""
+    parsed = pa.concat_tables([PARSED_SCHEMA.empty_table(), *(file.parsed.table for file in files)])
+    file_of = np.repeat(np.arange(len(files)), [len(file.parsed.table) for file in files])
+    sizes = sizes_of(parsed["names"])
+    offsets, parents = offsets_of(sizes), np.repeat(np.arange(len(parsed)), sizes)
+    name, found = _find(pc.list_flatten(parsed["names"]), file_of[parents], [file.folder for file in files], names)
+
+    # A record that names a missing image is rejected for that, whatever else is wrong with it.
+    missing = np.flatnonzero(found.rows[name] < 0)
+    lost, first_missing = np.unique(parents[missing], return_index=True)
+    problem = replaced(parsed["problem"], lost, found.problems.take(name[missing[first_missing]]))
+    matched, sound = np.bincount(lost, minlength=len(parsed)) == 0, is_null(problem)
+    own = name[matched[parents]]
+    id_ranks, ids = ranked(take_or_null(names.images["image_id"], found.rows))
+    images = RankedLists(offsets_of(sizes * matched), id_ranks[own], ids)
+    paths = pa.concat_arrays([whole(found.paths), found.written]).take(name + len(found.rows) * ~matched[parents])
+
+    caption = _shared_caption(images, take_or_null(names.images["prompt"], found.rows), own)
+    prompt = pc.coalesce(parsed["prompt"], caption)
+    lowest = images.reduce(np.minimum)
+    has_group = as_numpy(parsed["has_group"]) & matched
+    group = pc.coalesce(parsed["group"], prompt)
+    group = _only(has_group, pc.coalesce(group, take_or_null(ids, np.where(is_null(group), lowest, -1))))
+    is_hashed = sound & is_null(parsed["split"])
+    hashed = np.flatnonzero(is_hashed)
+    status = np.where(sound, 0, np.where(holds(parsed["unlabelled"], True) & matched, 1, 2))
+    columns = {
+        "sample_id": pa.nulls(len(parsed), pa.string()),
+        "kind": pa.array([file.parsed.kind for file in files], pa.string()).take(file_of),
+        "aspect": pa.array([file.entry.aspect for file in files], pa.string()).take(file_of),
+        "source": pa.array([file.entry.source for file in files], pa.string()).take(file_of),
+        "row": as_numpy(parsed["row"]) + np.array([file.first_row for file in files], int)[file_of],
+        "image_ids": images.to_arrow(),
+        "prompt": prompt,
+        "group": group,
+        "split": replaced(_only(sound, parsed["split"]), hashed, hashed_splits(group.take(hashed), shares)),
+        "status": pa.array([OK, UNLABELLED, REJECTED]).take(status),
+        "reason": joined(parsed["where"], ": ", problem),
+        "label": parsed["label"],
+        "target": lists_of(offsets_of(sizes_of(parsed["target"])), pc.list_flatten(parsed["target"])),
+        "rater": parsed["rater"],
+        "weight": pc.fill_null(_only(matched, parsed["weight"]), 1.0),
+        "decision": pa.nulls(len(parsed), pa.string()),
+        "fields": parsed["fields"],
+        "paths": lists_of(offsets, paths),
+        "attachment": _only(matched, parsed["attachment"]),
+        OTHER_ANSWERS: _of_length(_only(matched, parsed[OTHER_ANSWERS]), sizes),
+        "split_is_hashed": is_hashed,
+    }
+    compares = np.array([file.parsed.compares for file in files], bool)[file_of]
+    identical = np.flatnonzero(sound & compares & (lowest == images.reduce(np.maximum)))
+    return set_aside(pa.table(columns, MATCHED_SCHEMA), identical, "it compares an image with an identical one"), images
+
+
+def _find(
+    keys: Column, file_of: np.ndarray, folders: Sequence[str], names: ImageNames
+) -> tuple[np.ndarray, FoundImages]:
+    """Looks for each distinct name once for each folder. Returns each key's position among the results, and those."""
+    (key, distinct_keys), (folder, distinct_folders) = distinct(keys), distinct(pa.array(folders, pa.string()))
+    name = group_numbers(len(key), [key, folder[file_of]])
+    example = np.zeros(name.max(initial=-1) + 1, int)
+    example[name] = np.arange(len(name))
+    own_folders = pa.DictionaryArray.from_arrays(folder[file_of[example]], distinct_folders)
+    return name, names.find(distinct_keys.take(key[example]), own_folders)
+
+
+def _shared_caption(images: RankedLists, prompts: Column, name: np.ndarray) -> Column:
+    """Returns for each judgement the prompt of its images, if those that have one agree."""
+    codes, texts = distinct(prompts)
+    codes, absent = codes[name], is_null(texts)[codes[name]]
+    highest = images._replace(ranks=np.where(absent, -1, codes)).reduce(np.maximum)
+    lowest = images._replace(ranks=np.where(absent, len(texts), codes)).reduce(np.minimum)
+    return take_or_null(texts, np.where(lowest == highest, lowest, -1))
+
+
+def _only(wanted: np.ndarray, column: Column) -> Column:
+    """Returns the column with nulls where `wanted` is false."""
+    return column if wanted.all() else take_or_null(column, np.where(wanted, np.arange(len(wanted)), -1))
+
+
+def _of_length(answers: Column, sizes: np.ndarray) -> Column:
+    """Keeps those of each row's answers that have a value for each of its images."""
+    parents, flat = np.repeat(np.arange(len(sizes)), sizes_of(answers)), pc.list_flatten(answers)
+    fits = sizes_of(flat) == sizes[parents]
+    return lists_of(offsets_of(np.bincount(parents[fits], minlength=len(sizes))), flat.filter(fits))

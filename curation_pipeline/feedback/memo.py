@@ -1,0 +1,71 @@
+"""Tables that only save work: each is found again by a key, and computed again if it is missing or damaged."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
+from curation_pipeline.store.files import (
+    TEMPORARY_NAME,
+    digest,
+    encode_record,
+    file_digest,
+    read_record,
+    write_atomically,
+)
+from curation_pipeline.store.tables import encode_table, read_memo
+
+MEMO_FORMAT = 1
+_OWN_NAME = re.compile(r"[0-9a-f]{32}\.(json|parquet)")
+
+
+class Memo:
+    """An entry is `<key>.parquet`, which counts once `<key>.json` holds its checksum. `code` is part of every key."""
+
+    def __init__(self, folder: Path, code: str) -> None:
+        self._folder, self._code = folder, code
+        self._used: set[str] = set()
+
+    def get(self, key: Any) -> tuple[pa.Table, dict[str, Any]] | None:
+        """Returns the table and the notes that were put under this key."""
+        table_file, record_file = self._files(key)
+        record = read_record(record_file, MEMO_FORMAT) or {}
+        if not table_file.is_file() or record.get("checksum") != digest(file_digest(table_file), record.get("notes")):
+            return None
+        table = read_memo(table_file)
+        return None if table is None else (table.replace_schema_metadata(), record["notes"])
+
+    def put(self, key: Any, table: pa.Table, notes: dict[str, Any]) -> None:
+        (table_file, record_file), data = self._files(key), encode_table(table)
+        write_atomically(table_file, data)
+        checksum = digest(hashlib.sha256(data).hexdigest(), notes)
+        write_atomically(record_file, encode_record({"checksum": checksum, "notes": notes}, MEMO_FORMAT))
+
+    def get_or_compute(self, key: Any, compute: Callable[[], pa.Table]) -> pa.Table:
+        if found := self.get(key):
+            return found[0]
+        self.put(key, table := compute(), {})
+        return table
+
+    def forget_unused(self) -> None:
+        """Removes every entry that was not asked for, such as those of files that are gone or have changed."""
+        for path in self._folder.glob("*"):
+            if TEMPORARY_NAME.fullmatch(path.name) or (_OWN_NAME.fullmatch(path.name) and path.stem not in self._used):
+                path.unlink(missing_ok=True)
+
+    def _files(self, key: Any) -> tuple[Path, Path]:
+        self._used.add(name := digest(MEMO_FORMAT, self._code, key)[:32])
+        return self._folder / f"{name}.parquet", self._folder / f"{name}.json"
+
+
+def fingerprint(table: pa.Table) -> str:
+    """Hashes a table's content for use in a key. Equal tables may differ in it, but different ones never agree."""
+    hashed = hashlib.sha256()
+    for start in range(0, len(table), ROWS_AT_ONCE):
+        for batch in table.slice(start, ROWS_AT_ONCE).combine_chunks().to_batches():
+            hashed.update(batch.serialize())
+    return hashed.hexdigest()

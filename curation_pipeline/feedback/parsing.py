@@ -1,0 +1,223 @@
+"""What one file's records say, before their images are looked for."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.arrays import (
+    Column,
+    distinct,
+    each,
+    is_null,
+    joined,
+    lists_of,
+    offsets_of,
+    whole,
+)
+from curation_pipeline.feedback.cells import Cells, decimal_mark
+from curation_pipeline.feedback.column_rows import ColumnRows, distinct_cells
+from curation_pipeline.feedback.formats.base import OTHER_ANSWERS, Format
+from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, loss_of
+from curation_pipeline.feedback.kinds.base import Kind, ReadContext
+from curation_pipeline.feedback.kinds.pair import Pair
+from curation_pipeline.feedback.names import ImageNames, KnownImage, name_key
+from curation_pipeline.feedback.roles import PROBLEM_TYPES, Question, Roles, RolesByColumn, RolesByRow, problem_of
+from curation_pipeline.feedback.splits import TEST, TRAIN, named_split
+from curation_pipeline.feedback.tables import Table
+from curation_pipeline.images.records import ATTACHMENT
+
+_LABEL_TYPES = {"label": pa.string(), "target": pa.list_(pa.float64()), "attachment": pa.large_binary()}
+# A record's columns are filled as far as it was read, which is up to its first problem.
+PARSED_SCHEMA = pa.schema(
+    {
+        "row": pa.int64(),  # within the file
+        "where": pa.string(),
+        "fields": pa.large_string(),
+        "prompt": pa.string(),
+        "rater": pa.string(),
+        "names": pa.list_(pa.string()),  # see `name_key`; null if the record failed before it named its images
+        **_LABEL_TYPES,
+        OTHER_ANSWERS: DETAILS_SCHEMA.field(OTHER_ANSWERS).type,
+        "weight": pa.float64(),
+        "has_group": pa.bool_(),  # whether reading got as far as the group, given or not
+        "group": pa.string(),
+        "split": pa.string(),
+        **PROBLEM_TYPES,
+    }
+)
+# These methods only return the cells of some roles, so whole columns can stand in for calling them.
+_IMAGE_ROLES: dict[Any, tuple[str, ...]] = {Kind.images: ("image",), Pair.images: ("image_a", "image_b")}
+
+
+class Parsed(NamedTuple):
+    """`saw_images` says whether the labels were fitted to their images, and so depend on them."""
+
+    table: pa.Table
+    kind: str = ""
+    compares: bool = False
+    saw_images: bool = False
+
+
+def inherits(own: object, base: type, *methods: str) -> bool:
+    """Whether an object leaves these methods as the base class defines them."""
+    return all(getattr(getattr(own, name), "__func__", None) is getattr(base, name) for name in methods)
+
+
+def parse(table: Table, kept: np.ndarray, format: Format, context: ReadContext, names: ImageNames) -> Parsed:
+    """`kept` holds the positions of the rows to read."""
+    if not table.rows and not table.columns:
+        return Parsed(PARSED_SCHEMA.empty_table())
+    table = format.prepare(table)
+    kind, columns = format.bind(table)
+    loss_of(kind, format.settings)
+    by_column = inherits(format, Format, "convert") and inherits(kind, Kind, "assemble")
+    start = _start_by_column if by_column and isinstance(table.rows, ColumnRows) else _start_by_row
+    roles, known = start(table, kept, format, kind, columns)
+    known["where"] = joined(f"{table.name}, ", known["where"])
+    saw_images = not inherits(kind, Kind, "fit_to_images")
+    reading = _Reading(roles, known)
+    reading.read_names(kind)
+    reading.read_labels(kind, context, names if saw_images else None)
+    reading.read_the_rest(evaluates_only=format.settings.ratio == 0)
+    return Parsed(pa.table(known).select(PARSED_SCHEMA.names).cast(PARSED_SCHEMA), kind.name, kind.compares, saw_images)
+
+
+def _number_columns(kind: Kind, columns: Mapping[str, str]) -> list[str]:
+    return [columns[role] for role in (*kind.number_roles, "weight") if role in columns]
+
+
+def _start_by_column(
+    table: Table, kept: np.ndarray, format: Format, kind: Kind, columns: Mapping[str, str]
+) -> tuple[Roles, dict[str, Column]]:
+    assert isinstance(table.rows, ColumnRows)
+    rows = table.rows if len(kept) == len(table.rows) else table.rows.take(kept)
+    texts = (rows.cells[name] for name in _number_columns(kind, columns) if rows.cells[name].type == pa.string())
+    mark = decimal_mark((cell for column in texts for cell in each(distinct_cells(column)[1])), table.delimiter)
+    fields = rows.as_json([name for name in rows.cells.column_names if name != "record"])
+    known = {"row": pa.array(kept), "where": rows.where, "fields": fields, "problem": rows.problems}
+    roles = RolesByColumn({role: rows.cells[name] for role, name in columns.items()}, len(rows), mark)
+    return roles, known | {"unlabelled": pa.nulls(len(rows), pa.bool_())}
+
+
+def _start_by_row(
+    table: Table, kept: np.ndarray, format: Format, kind: Kind, columns: Mapping[str, str]
+) -> tuple[Roles, dict[str, Column]]:
+    listed, numeric = list(table.rows), _number_columns(kind, columns)
+    rows = [listed[position] for position in kept]
+    mark = decimal_mark((row.values.get(column) for row in rows for column in numeric), table.delimiter)
+    by_role = [{} if row.problem else {r: row.values.get(c) for r, c in columns.items()} for row in rows]
+    records: list[Mapping[str, Any]] = []
+    known: dict[str, list[Any]] = {name: [] for name in ("row", "where", "fields", *PROBLEM_TYPES)}
+    for index, values in kind.assemble(by_role):
+        row = rows[index]
+        found = {"row": kept[index], "where": str(row.where), "fields": _json(row.values)}
+        try:
+            if row.problem:
+                raise Rejected(row.problem)
+            records.append(format.convert(Cells(values, mark)))
+        except Rejected as problem:
+            records.append({})
+            found |= problem_of(problem)
+        for name, column in known.items():
+            column.append(found.get(name))
+    return RolesByRow(records, mark), {
+        name: pa.array(own, PARSED_SCHEMA.field(name).type) for name, own in known.items()
+    }
+
+
+def _json(values: Mapping[str, Any]) -> str:
+    kept = {k: v for k, v in values.items() if k != "record" and not (isinstance(v, dict) and ATTACHMENT in v)}
+    return json.dumps(kept, default=str)
+
+
+class _Reading:
+    """Adds columns to `known` step by step. A record takes part in the steps up to its first problem."""
+
+    def __init__(self, roles: Roles, known: dict[str, Column]) -> None:
+        self._roles, self._known = roles, known
+
+    def read_names(self, kind: Kind) -> None:
+        for role in ("prompt", "rater"):
+            self._known[role] = self._texts(role, lambda cells, role=role: cells.optional_text(role))
+        image_roles = _IMAGE_ROLES.get(getattr(kind.images, "__func__", None))
+        if image_roles is None:
+            self._add(lambda cells: {"names": [name_key(value) for value in kind.images(cells)]}, "names")
+            return
+        keys = [self._texts(role, lambda cells, role=role: name_key(cells.raw(role))) for role in image_roles]
+        named, count = self._sound, self._roles.count
+        entries = (np.flatnonzero(named)[:, None] + count * np.arange(len(keys))).ravel()
+        lists = lists_of(offsets_of(named * len(keys)), pa.concat_arrays([whole(key) for key in keys]).take(entries))
+        self._known["names"] = lists if named.all() else pc.if_else(named, lists, None)
+
+    def read_labels(self, kind: Kind, context: ReadContext, names: ImageNames | None) -> None:
+        """With `names`, each label is also fitted to its images."""
+        images = {} if names is None else _known_images(self._known["names"], context.folder, names)
+
+        def read(cells: Cells) -> dict[str, Any]:
+            label = kind.label(cells, context)
+            found = {"label": label.text, "target": label.target}
+            if names is not None:
+                keys = [name_key(value) for value in kind.images(cells)]
+                if not all(key in images for key in keys):
+                    return found  # matching the record to its images will reject it
+                try:
+                    label = kind.fit_to_images(label, [images[key] for key in keys])
+                except Rejected as problem:
+                    return found | problem_of(problem)
+            return found | {"label": label.text, "attachment": label.attachment}
+
+        self._add(read, *_LABEL_TYPES)
+
+    def read_the_rest(self, *, evaluates_only: bool) -> None:
+        def split(cells: Cells) -> dict[str, Any]:
+            named = named_split(cells.text("split")) if cells.has("split") else None
+            return {"split": TEST if evaluates_only and named in (None, TRAIN) else named}
+
+        self._add(lambda cells: {OTHER_ANSWERS: cells.values.get(OTHER_ANSWERS)}, OTHER_ANSWERS)
+        self._add(_weight, "weight")
+        self._known["has_group"] = pa.array(self._sound)
+        self._known["group"] = self._texts("group", lambda cells: cells.optional_text("group"))
+        self._add(split, "split")
+
+    @property
+    def _sound(self) -> np.ndarray:
+        return is_null(self._known["problem"])
+
+    def _add(self, question: Question, *names: str) -> None:
+        answers = self._ask(question, {name: PARSED_SCHEMA.field(name).type for name in names}, self._sound)
+        self._known.update({name: answers[name] for name in names})
+
+    def _texts(self, role: str, read: Callable[..., str | None]) -> Column:
+        """`read` must give a clean text as it is, since it is asked only about the other cells."""
+        sound = self._sound
+        clean = pc.if_else(sound, self._roles.clean_texts(role), None)
+        answers = self._ask(lambda cells: {"text": read(cells)}, {"text": pa.string()}, sound & is_null(clean))
+        return pc.coalesce(clean, answers["text"])
+
+    def _ask(self, question: Question, types: Mapping[str, pa.DataType], wanted: np.ndarray) -> pa.Table:
+        answers = self._roles.ask(question, types, wanted)
+        if answers["problem"].null_count < len(answers):
+            self._known |= {name: pc.coalesce(answers[name], self._known[name]) for name in PROBLEM_TYPES}
+        return answers
+
+
+def _weight(cells: Cells) -> dict[str, Any]:
+    weight = cells.number("weight") if cells.has("weight") else 1.0
+    return {"weight": weight} | (problem_of(Rejected("'weight' is negative")) if weight < 0 else {})
+
+
+def named_images(lists: Column, folder: str, names: ImageNames) -> tuple[pa.Array, pa.Table]:
+    """Returns the distinct keys in a column of `names`, and the image of each."""
+    keys = distinct(pc.list_flatten(lists))[1]
+    return keys, names.describe(names.find(keys, pa.repeat(folder, len(keys))))
+
+
+def _known_images(lists: Column, folder: str, names: ImageNames) -> dict[str, KnownImage]:
+    keys, table = named_images(lists, folder, names)
+    images = map(KnownImage, *map(each, table.columns))
+    return {key: image for key, image in zip(each(keys), images, strict=True) if image.status is not None}

@@ -1,0 +1,161 @@
+"""Reading all of a project's feedback into the `judgements` table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.inputs import FeedbackSettings, SplitSettings
+from curation_pipeline.errors import InputError
+from curation_pipeline.feedback.arrays import RankedLists, as_numpy, holds, joined, with_values
+from curation_pipeline.feedback.decisions import apply_decisions, read_decisions
+from curation_pipeline.feedback.exclusions import exclude_raters
+from curation_pipeline.feedback.files import FeedbackFiles
+from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.feedback.judgements import (
+    DETAILS_SCHEMA,
+    JUDGEMENTS_SCHEMA,
+    OK,
+    REJECTED,
+    SET_ASIDE,
+    UNLABELLED,
+    set_aside,
+)
+from curation_pipeline.feedback.matching import match
+from curation_pipeline.feedback.memo import Memo, fingerprint
+from curation_pipeline.feedback.names import ImageNames
+from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
+from curation_pipeline.feedback.samples import unlabelled_samples as samples_without_labels
+from curation_pipeline.feedback.splits import SPLITS, TRAIN, hashed_splits, overlaps
+
+
+class Feedback(NamedTuple):
+    table: pa.Table
+    details: pa.Table
+    standings: pa.Table
+    metadata: dict[str, Any]
+    attachments: dict[str, str]  # the stamps of the files that were read for labels, by location
+
+
+def read_feedback(
+    inputs: Inputs,
+    images: pa.Table,
+    rows: pa.Table,
+    *,
+    feedback: Sequence[FeedbackSettings],
+    split: SplitSettings,
+    decisions: list[Path],
+    root: Path,
+    unlabelled_samples: bool,
+    memo: Path,
+    code: str,
+    earlier_records: Mapping[str, int],
+) -> Feedback:
+    """Matches every piece of feedback to its images, and gives it an id and a split.
+
+    `images` is the `raw_images` table, and `rows` holds its containers' rows. With `unlabelled_samples`, a project
+    without feedback gets a sample for each image. `memo` is a folder in which work is kept for the next call with
+    the same `code`. `earlier_records` is the last run's `records_by_file`.
+    """
+    if unknown := set(pc.unique(images["source"]).to_pylist()) - set(inputs.sources):
+        raise InputError(f"'{min(unknown)}' is no longer in the project file. Materialize raw_images again.")
+    kept, names = Memo(memo, code), ImageNames(images, inputs.sources)
+    files = FeedbackFiles(inputs, images, rows, names, kept)
+    if unlabelled_samples and not feedback:
+        table = samples_without_labels(images, rows)
+        image_ids = RankedLists.of(table["image_ids"])
+    else:
+        table, image_ids = match(list(files.parse(root)), names, split)
+    decided = read_decisions(decisions)
+    _refuse_emptied(files.records, earlier_records)
+
+    table = apply_decisions(_with_sample_ids(table, image_ids, kept), decided, feedback)
+    table, split_anew = _split_by_image_where_nothing_trains(table, image_ids, split)
+    table, standings = exclude_raters(table, image_ids, feedback, kept)
+    table, shared_images = _without_overlaps(table, image_ids)
+    kept.forget_unused()
+
+    applied = len(table) - table["decision"].null_count
+    metadata = {
+        "computed": len(table) - files.reused,
+        "reused": files.reused,
+        **_counts(table),
+        "splits_share_images": shared_images,
+        "first_rejection": _first_rejection(table),
+        "decisions_applied": applied,
+        "decisions_lapsed": len(decided) - applied,
+        "records_by_file": files.records,
+        "left_out_by_where": files.left_out,
+        "excluded_raters": len(pc.unique(standings.filter(standings["excluded"])["rater"])),
+    }
+    notes = " ".join(_notes(feedback, table, files.left_out, split_anew))
+    if notes or not len(table):
+        metadata["note"] = notes or "The project has no feedback."
+    main, details = table.select(JUDGEMENTS_SCHEMA.names), table.select(DETAILS_SCHEMA.names)
+    return Feedback(main, details, standings, metadata, files.attachments)
+
+
+def _refuse_emptied(records: Mapping[str, int], earlier: Mapping[str, int]) -> None:
+    """A file may start with only its header. One that is back to that has most likely been overwritten."""
+    for name, count in records.items():
+        if not count and earlier.get(name):
+            raise InputError(
+                f"{name} had {earlier[name]:,} records and now has none. Nothing was retrained. Restore the file, "
+                "or take it out of 'feedback' in the project file."
+            )
+
+
+def _with_sample_ids(table: pa.Table, images: RankedLists, memo: Memo) -> pa.Table:
+    key = ["sample ids", fingerprint(table.select(IDENTITY))]
+    ids = memo.get_or_compute(key, lambda: pa.table({"sample_id": sample_ids(table, images)}))
+    return table.set_column(table.schema.get_field_index("sample_id"), "sample_id", ids["sample_id"])
+
+
+def _split_by_image_where_nothing_trains(
+    table: pa.Table, images: RankedLists, shares: SplitSettings
+) -> tuple[pa.Table, list[str]]:
+    """With one prompt for everything, a hash may hold all of it out. Also returns the aspects that were split anew."""
+    used, aspects = holds(table["status"], OK), table["aspect"]
+    trained = as_numpy(pc.is_in(aspects, aspects.filter(used & holds(table["split"], TRAIN)).unique()))
+    rows = np.flatnonzero(used & as_numpy(table["split_is_hashed"]) & ~trained)
+    if not len(rows):
+        return table, []
+    lowest = images.texts.take(images.take(rows).reduce(np.minimum))
+    moves = as_numpy(pc.not_equal(table["group"].take(rows), lowest))
+    table = with_values(table, rows[moves], {"split": hashed_splits(lowest.filter(moves), shares)})
+    return table, sorted(aspects.take(rows[moves]).unique().to_pylist())
+
+
+def _without_overlaps(table: pa.Table, images: RankedLists) -> tuple[pa.Table, bool]:
+    """Sets aside the judgements that lose an image to a later split. Also returns whether splits share images."""
+    used = np.flatnonzero(holds(table["status"], OK))
+    losers, winners, shared = overlaps(table["split"].take(used), images.take(used))
+    return set_aside(table, used[losers], joined("one of its images is also in the ", winners, " split")), shared
+
+
+def _counts(table: pa.Table) -> dict[str, int]:
+    used = holds(table["status"], OK)
+    statuses = {status: int(holds(table["status"], status).sum()) for status in (REJECTED, UNLABELLED, SET_ASIDE)}
+    return statuses | {split: int((used & holds(table["split"], split)).sum()) for split in SPLITS}
+
+
+def _first_rejection(table: pa.Table) -> str:
+    row = pc.index(table["status"], REJECTED).as_py()
+    return table["reason"][row].as_py() if row >= 0 else ""
+
+
+def _notes(
+    feedback: Sequence[FeedbackSettings], table: pa.Table, left_out: int, split_anew: list[str]
+) -> Iterator[str]:
+    if left_out:
+        yield f"'where' leaves out {left_out:,} records, counted once for each feedback entry."
+    for aspect in split_anew:
+        yield f"Splitting '{aspect}' by its prompts or groups would leave nothing to train on, so it is split by image."
+    for entry in (entry for entry in feedback if entry.scores):
+        own = holds(table["source"], entry.source) & holds(table["aspect"], entry.aspect)
+        found = table["label"].filter(own).unique().to_pylist()
+        if absent := [name for name in entry.scores or () if name not in found]:
+            yield f"No image in '{entry.source}' has the class {' or '.join(map(repr, absent))} that 'scores' names."
