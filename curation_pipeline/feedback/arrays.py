@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 ROWS_AT_ONCE = 16_384  # how many rows are Python objects at one time
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 class RankedLists(NamedTuple):
@@ -117,8 +117,8 @@ def group_numbers(count: int, codes: Iterable[np.ndarray]) -> np.ndarray:
     return group
 
 
-def take_or_null(values: Column, positions: np.ndarray) -> Column:
-    """A negative position gives null."""
+def take_or_null(values: Column | pa.Table, positions: np.ndarray) -> Any:
+    """Like `take`, but a negative position gives null."""
     return values.take(pa.array(positions, mask=positions < 0))
 
 

@@ -51,8 +51,9 @@ def exclude_raters(
         used = judgements.select(["rater", "split", "prompt", "label", "target"]).take(rows)
         kind, own_images = KINDS[origin["kind"]].for_source(entry), images.take(rows)
         numbers = [fingerprint(pa.table({"numbers": values})) for values in own_images[:2]]
-        key = ["standings", origin, entry.model_dump_json(), fingerprint(used), numbers]
-        found = memo.get_or_compute(key, partial(_standings, used, own_images, kind, named)).to_pylist()
+        version = [entry.model_dump_json(), fingerprint(used), numbers]
+        compute = partial(_standings, used, own_images, kind, named)
+        found = memo.get_or_compute(["standings", origin], version, compute).to_pylist()
         for row in found:
             row["excluded"] = row["rater"] in named or (entry.exclude_raters == "unreliable" and row["unreliable"])
             standings.append(row | origin)

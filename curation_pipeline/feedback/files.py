@@ -4,10 +4,10 @@ import errno
 import json
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,11 +40,12 @@ class ParsedFile(NamedTuple):
 
 
 class _Origin(NamedTuple):
-    """Where records come from. `version` changes whenever they may have; without one, they are always read."""
+    """Where records come from. Those that have no `file` are made from the images, and are always read."""
 
     read: Callable[[], Table]
     folder: str = ""
-    version: Any = None
+    file: tuple[str, str] | None = None  # its location and its name
+    stamps: Sequence[str] = ()  # they change whenever the records may have
 
 
 class _Facts(NamedTuple):
@@ -58,7 +59,7 @@ class _Facts(NamedTuple):
 
 
 class FeedbackFiles:
-    """`parse` fills in the attributes as it goes."""
+    """All of a project's feedback files. `parse` fills in the public attributes as it goes."""
 
     def __init__(self, inputs: Inputs, images: pa.Table, rows: pa.Table, names: ImageNames, memo: Memo) -> None:
         self._inputs, self._images, self._rows, self._names, self._memo = inputs, images, rows, names, memo
@@ -72,9 +73,8 @@ class FeedbackFiles:
             entry = format.settings
             class_map = read_class_map(resolve_path(root, entry.class_map)) if entry.class_map else None
             first_row, matched, last = 0, 0, None
-            for origin in (
-                [_Origin(partial(self._image_records, entry))] if format.reads_images else self._files(format)
-            ):
+            from_images = [_Origin(partial(self._image_records, entry))]
+            for origin in from_images if format.reads_images else self._files(format):
                 parsed, facts = self._parse_unless_known(origin, format, class_map)
                 yield ParsedFile(entry, origin.folder, first_row, parsed)
                 first_row, matched = first_row + facts.records, matched + facts.matched
@@ -89,20 +89,22 @@ class FeedbackFiles:
     def _parse_unless_known(
         self, origin: _Origin, format: Format, class_map: dict[str, str] | None
     ) -> tuple[Parsed, _Facts]:
-        key = ["file", origin.version, format.settings.model_dump_json(), class_map]
-        if origin.version and (found := self._memo.get(key)):
+        entry = format.settings
+        subject = ["file", origin.file, entry.source, entry.kind, entry.format, entry.aspect]
+        version = [origin.stamps, entry.model_dump_json(), class_map]
+        if origin.file and (found := self._memo.get(subject, version)):
             parsed, facts = Parsed(found[0].cast(PARSED_SCHEMA), *found[1]["parsed"]), _Facts(*found[1]["facts"])
             same_attachments = all(stamp_of(location) == stamp for location, stamp in facts.attachments.items())
             if same_attachments and facts.images == self._images_seen(parsed, origin.folder):
                 self.reused += len(parsed.table)
                 return parsed, facts
         table, context = origin.read(), ReadContext(origin.folder, class_map)
-        kept = matching_rows(table, format.settings.where)
+        kept = matching_rows(table, entry.where)
         parsed = parse(table, kept, format, context, self._names)
         seen = self._images_seen(parsed, origin.folder)
         facts = _Facts(table.name, len(table.rows), len(kept), context.attachments, seen)
-        if origin.version and not (context.attachments and _failed_for_now(parsed)):
-            self._memo.put(key, parsed.table, {"parsed": parsed[1:], "facts": facts})
+        if origin.file and not (context.attachments and _failed_for_now(parsed)):
+            self._memo.put(subject, version, parsed.table, {"parsed": parsed[1:], "facts": facts})
         return parsed, facts
 
     def _images_seen(self, parsed: Parsed, folder: str) -> str | None:
@@ -122,7 +124,7 @@ class FeedbackFiles:
                 stamps = [file.stamp, fingerprint(rows)]
             else:
                 read, stamps = partial(_read_file, format, location, name), [file.stamp]
-            yield _Origin(read, posixpath.dirname(location), [location, name, stamps])
+            yield _Origin(read, posixpath.dirname(location), (location, name), stamps)
 
     @cached_property
     def _scanned(self) -> dict[str, tuple[ImageSource, pa.Table]]:

@@ -42,7 +42,7 @@ class Voice:
         self.bias, self.noise = np.zeros(len(self.weight)), np.full(len(self.weight), self.gain**2 / 2)
 
     def pulls(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each entry, the slope and the curvature of the log-likelihood in its item's score."""
+        """Returns for each entry the slope and the curvature of the log-likelihood in its item's score."""
         answers = self.answers
         if not answers.kind.compares:
             precision = self.weight / self.noise
@@ -56,11 +56,11 @@ class Voice:
         )
 
     def likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log-likelihood, and its slope in each item's score."""
+        """Returns the log-likelihood, and its slope in each item's score."""
         if not self.answers.kind.compares:
             residual, precision = self._residual(score), self.weight / self.noise
-            slope = np.bincount(self.answers.item, self.gain * precision * residual, len(score))
-            return -float(precision @ residual**2) / 2, slope
+            by_item = np.bincount(self.answers.item, self.gain * precision * residual, len(score))
+            return -float(precision @ residual**2) / 2, by_item
         total, slope = 0.0, np.empty(len(self.answers.duels.row))
         for part, lead in self._leads(score):
             share, weight = self.answers.duels.share[part], self._duels[2][part]
@@ -72,7 +72,7 @@ class Voice:
         return float(total), self.gain * (np.bincount(one, slope, len(score)) - np.bincount(other, slope, len(score)))
 
     def curvature(self, score: np.ndarray) -> np.ndarray:
-        """The curvature of the log-likelihood in each item's score."""
+        """Returns the curvature of the log-likelihood in each item's score."""
         if not self.answers.kind.compares:
             return np.bincount(self.answers.item, self.pulls(score)[1], len(score))
         one, other, weight = self._duels
@@ -93,7 +93,7 @@ class Voice:
         return item[first], item[second], weight * self.weight[row]
 
     def _leads(self, score: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """By how much each duel's first item leads, in parts that stay in the processor's cache."""
+        """Yields by how much each duel's first item leads, in parts that stay in the processor's cache."""
         one, other, _ = self._duels
         for start in range(0, len(one), _DUELS_AT_ONCE):
             part = slice(start, start + _DUELS_AT_ONCE)

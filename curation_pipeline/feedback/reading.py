@@ -109,8 +109,8 @@ def _refuse_emptied(records: Mapping[str, int], earlier: Mapping[str, int]) -> N
 
 
 def _with_sample_ids(table: pa.Table, images: RankedLists, memo: Memo) -> pa.Table:
-    key = ["sample ids", fingerprint(table.select(IDENTITY))]
-    ids = memo.get_or_compute(key, lambda: pa.table({"sample_id": sample_ids(table, images)}))
+    version = fingerprint(table.select(IDENTITY))
+    ids = memo.get_or_compute("sample ids", version, lambda: pa.table({"sample_id": sample_ids(table, images)}))
     return table.set_column(table.schema.get_field_index("sample_id"), "sample_id", ids["sample_id"])
 
 

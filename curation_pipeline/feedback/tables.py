@@ -27,7 +27,7 @@ from curation_pipeline.parallel import batched
 MAX_TEXT_BYTES = 4 << 30
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
-_LINES_AT_ONCE = 2048
+_LINES_AT_ONCE = 256  # so few that they are freed before the garbage collector looks at them
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 

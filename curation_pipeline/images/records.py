@@ -53,7 +53,7 @@ _RECORDS_AT_ONCE = 4096
 def to_table(records: Iterable[Record]) -> pa.Table:
     """Only a few thousand of the records are held as Python objects at a time."""
     columns = (list(zip(*batch, strict=True)) for batch in batched(records, _RECORDS_AT_ONCE))
-    return pa.Table.from_batches([pa.record_batch(own, RECORD_SCHEMA) for own in columns], RECORD_SCHEMA)
+    return pa.Table.from_batches([pa.record_batch(own, schema=RECORD_SCHEMA) for own in columns], RECORD_SCHEMA)
 
 
 def is_image(records: pa.Table) -> pa.ChunkedArray:

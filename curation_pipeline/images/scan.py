@@ -70,7 +70,7 @@ class Scan:
         numbers = self._earlier.numbers(files)
         unchanged = self._earlier.unchanged(numbers, map(partial(_stamp, captions=captions, linked=linked), files))
         changed = np.flatnonzero(~unchanged)
-        read = to_table(self._read_all((self._job(files[own], captions, linked) for own in changed), len(changed)))
+        read = to_table(self._read_all((self._job(files[int(own)], captions, linked) for own in changed), len(changed)))
         self.computed += pc.sum(is_image(read), min_count=0).as_py()
         if len(changed) == len(files):
             return read
