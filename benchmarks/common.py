@@ -15,15 +15,16 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 import yaml
-from curation_pipeline.stages.learning import Learning
-from curation_pipeline.stages.run import Run
-from curation_pipeline.stages.workbench import Workbench
 
 from curation_pipeline import Project
-from curation_pipeline.assets.graph import run_stages
+from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.reward.assembly import build_learners
+from curation_pipeline.reward.learner import Learner
 
 Rows = list[dict[str, Any]]
 INPUT_ASSETS = ("raw_images", "judgements", "image_embeddings", "prompt_embeddings")
@@ -135,9 +136,15 @@ def materialize(config: ProjectConfig) -> Project:
     return Project(config)
 
 
-def workbench(config: ProjectConfig) -> Workbench:
-    outputs = run_stages(config, INPUT_ASSETS)
-    return Learning(Run(config), *(outputs[name] for name in INPUT_ASSETS[1:])).bench
+def first_learner(config: ProjectConfig) -> Learner:
+    """Materializes what learning starts from."""
+    run_stages(config, INPUT_ASSETS)
+    embedded = (store_of(config, name).load(name, StoredEmbeddings) for name in INPUT_ASSETS[2:])
+    return build_learners(config, stored_judgements(config), *embedded, None)[0]
+
+
+def stored_judgements(config: ProjectConfig) -> Judgements:
+    return store_of(config, "judgements").load("judgements", Judgements)
 
 
 def summary(values: Sequence[float]) -> str:

@@ -41,8 +41,10 @@ def main() -> None:
             np.random.default_rng(args.seed),
             {"kind": "rating" if part == "stars" else "pair"},
         )
-        bench = common.workbench(common.make_project(args, "truth", [(entry, rows)], **common.agiqa_settings(args)))
-        task, prompts = bench.tasks[0], np.array([row["prompt"] for row in rows])
+        learner = common.first_learner(
+            common.make_project(args, "truth", [(entry, rows)], **common.agiqa_settings(args))
+        )
+        task, prompts = learner.task, np.array([row["prompt"] for row in rows])
         config = common.make_project(args, "sample", [(entry, rows)], **common.agiqa_settings(args), **SETTINGS)
         for size in SIZES:
             held, widths = [], []
@@ -54,7 +56,7 @@ def main() -> None:
                 (figure,) = main_figures(outputs["evaluation"].table(), "checkpoint", undefined=True)
                 unseen = np.flatnonzero(~np.isin(prompts[task.table_rows], [row["prompt"] for row in drawn]))
                 checkpoint = Checkpoint.load(outputs["reward_checkpoint"].folder)
-                truth = main_metric(task, unseen, checkpoint.predict(task, bench.embeddings, unseen))
+                truth = main_metric(task, unseen, checkpoint.predict(task, learner.embeddings, unseen))
                 held.append(figure["low"] is not None and figure["low"] <= truth <= figure["high"])
                 widths += [] if figure["low"] is None else [figure["high"] - figure["low"]]
             print(

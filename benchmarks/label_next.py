@@ -43,9 +43,7 @@ def ask(args: argparse.Namespace, pool: common.Rows, labelled: set[str], budget:
 def measure(args: argparse.Namespace, pool: common.Rows, test: common.Rows) -> Iterator[tuple[str, float]]:
     def test_srcc(rows: common.Rows) -> float:
         feedback = [({"kind": "rating"}, common.in_splits(rows, test))]
-        learner = common.workbench(
-            common.make_project(args, "labelled", feedback, **common.agiqa_settings(args))
-        ).learners[0]
+        learner = common.first_learner(common.make_project(args, "labelled", feedback, **common.agiqa_settings(args)))
         task, held_out = learner.task, learner.task.rows_of("test")
         fit = learner.fit(task.train, learner.tune(task.train, task.weight))
         return main_metric(task, held_out, fit.predict(learner.design, held_out))

@@ -16,17 +16,17 @@ import numpy as np
 import pyarrow as pa
 import synthetic
 import torch
-from curation_pipeline.stages.embeddings import ENCODER_FILE, FAILURES, encoder_file
-from curation_pipeline.stages.failures import failures_in
-from curation_pipeline.stages.judgements import DETAILS
-from curation_pipeline.stages.run import Result, Run
 
-from curation_pipeline.assets.graph import run_stages
+from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.encoders.stored import Embedded
 from curation_pipeline.encoders.views import Embeddings, View
+from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
+from curation_pipeline.store.schemas import DETAILS
+from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import pack_ids
 
 ASSETS = ("sample_losses", "review_queue", "hard_subset")
@@ -72,15 +72,15 @@ def generate(folder: Path, count: int) -> None:
     columns |= {"sample_id": ids, "group": ids, "row": np.arange(count), "image_ids": [[i] for i in ids]}
     columns |= {"label": [f"{rating:.3f}" for rating in ratings], "target": ratings[:, None].tolist()}
     nothing = pa.table({"image_id": pa.array([], pa.string())})
-    for asset, result in {
-        "raw_images": Result(nothing),
-        "judgements": Result(
-            pa.table(columns, JUDGEMENTS_SCHEMA), {"train": count}, {DETAILS: pa.table({"paths": columns["image_ids"]})}
-        ),
-        "image_embeddings": Result(nothing, files={FAILURES: failures_in(), ENCODER_FILE: encoder_file(ENCODER)}),
-        "prompt_embeddings": Result(nothing),
+    details = {DETAILS: pa.table({"paths": columns["image_ids"]})}
+    for asset, value in {
+        "raw_images": Tables(nothing),
+        "judgements": Tables(pa.table(columns, JUDGEMENTS_SCHEMA), beside=details),
+        "image_embeddings": Embedded(nothing, embeddings),
+        "prompt_embeddings": Embedded(nothing),
     }.items():
-        run.work.publish(run.output(asset, None, result))
+        store = store_of(run.config, asset)
+        store.publish(store.serialise(asset, value))
 
 
 def measure(folder: Path) -> tuple[float, float, str]:

@@ -14,6 +14,7 @@ from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.mining.selection import select
+from curation_pipeline.mining.subset import build_pool
 from curation_pipeline.reward.metrics import main_metric
 
 SHARES = (0.1, 0.3)
@@ -37,9 +38,9 @@ def projects(args: argparse.Namespace, part: str) -> Iterator[ProjectConfig]:
 
 
 def measure(config: ProjectConfig) -> Iterator[tuple[str, float]]:
-    bench = common.workbench(config)
+    learner = common.first_learner(config)
     mined = run_stages(config, ["sample_losses", "review_queue"])
-    pool, learner = bench.pool(mined["sample_losses"], mined["review_queue"], config.select), bench.learners[0]
+    pool = build_pool(common.stored_judgements(config), [learner], *mined.values(), config.select)
     task, (rows, positions) = learner.task, pool.rows_of(learner)
 
     def test_metric(kept: np.ndarray) -> float:

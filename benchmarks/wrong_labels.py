@@ -65,7 +65,7 @@ def measure(args: argparse.Namespace, kind: str, seed: int) -> Iterator[tuple[st
     config = common.make_project(
         args, f"wrong-{kind}", [({"kind": kind}, common.in_splits(rows, []))], **settings, seed=seed
     )
-    learner = common.workbench(config).learners[0]
+    learner = common.first_learner(config)
     queue = run_stages(config, ["sample_losses", "review_queue"])["review_queue"].table()
     for name, positions, (suspicion, flagged) in (
         ("review_queue", queue["row"].to_numpy(), (queue["suspicion"].to_numpy(), queue["flagged"].to_numpy())),

@@ -1,7 +1,10 @@
 """From images and human feedback to a reward model and better data."""
 
 import pkgutil
+import sys
 from typing import TYPE_CHECKING, Any
+
+from curation_pipeline.moved import MovedModules
 
 if TYPE_CHECKING:
     from curation_pipeline.dataset import ImageDataset
@@ -54,6 +57,8 @@ _HOMES = {
     "load_reward": "reward.model",
     "materialize": "orchestration.definitions",
 }
+
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

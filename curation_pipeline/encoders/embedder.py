@@ -30,7 +30,7 @@ class Filled(NamedTuple):
 
 @dataclass(frozen=True)
 class Embedder:
-    """`owner` is the project's work folder. Each call's `use` names the record that spares its vectors from cleaning."""
+    """`owner` is the project's work folder. A call's `use` names the record that spares its vectors from cleaning."""
 
     spec: EncoderSpec
     cache: VectorCache

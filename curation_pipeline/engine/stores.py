@@ -82,7 +82,7 @@ class TableStore(Store):
         return {MAIN_TABLE: value.table}
 
     def loaders(self, asset: str) -> Loaders:
-        reader = {"raw_images": Images, "judgements": Judgements}.get(asset)
+        reader: Any = {"raw_images": Images, "judgements": Judgements}.get(asset)
         if reader is None:
             return {_name(pa.Table): Output.table}
 

@@ -6,7 +6,7 @@ A format is one function and one line.
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,6 +36,7 @@ WRITERS: Registry[Writer] = Registry(
     },
 )
 PLAIN_TABLES = ("raters", "evaluation", "learning_curve", "training", "judgements", "raw_images")
+_DEFAULTS = Options()
 _BY_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".tar": "webdataset"}
 
 
@@ -45,7 +46,7 @@ def export(
     *,
     table: str = "curated_images",
     format: str | None = None,
-    options: Options = Options(),
+    options: Options = _DEFAULTS,
 ) -> int:
     """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format."""
     format, destination = format or _BY_SUFFIX.get(destination.suffix.lower(), "folder"), destination.absolute()

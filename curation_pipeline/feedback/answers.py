@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.feedback.kinds.base import Kind
+from curation_pipeline.feedback.steps import steps_of
 
-MOST_STEPS = 15  # a scale with no more values than this, each used again and again, is taken for ordered steps
 _WILD_GAP = 3.0  # times the other ratings' range, or their size if that is more
 _WILD_AMONG_WHOLE = 10.0  # the least gap, so that no value of a ten-point scale is wild
 _MOST_WILD_SHARE = 0.1
@@ -53,10 +53,19 @@ class Answers:
         return np.where(self.rater >= 0, self.rater, self.rater.max(initial=0) + 1 + np.arange(len(self)))
 
     @cached_property
+    def meetings(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry: a number that one voter's answers about one item share, and how many others judged it."""
+        items = int(self.item.max(initial=0)) + 1
+        met, own = np.unique(np.repeat(self.voter, self.sizes) * items + self.item, return_inverse=True)
+        return own, np.bincount(met % items)[self.item] - 1
+
+    @cached_property
     def are_copies(self) -> bool:
         """For single images: whether every repeat is a row that was pasted again, and no second opinion."""
-        distinct = np.unique(np.column_stack([self.item, self.target, self.rater]), axis=0)
-        return len(distinct) == len(np.unique(self.item))
+        one_row = np.zeros(self.item.max(initial=0) + 1, int)
+        one_row[self.item] = np.arange(len(self))
+        alike = one_row[self.item]
+        return bool((self.target == self.target[alike]).all() and (self.rater == self.rater[alike]).all())
 
     @cached_property
     def duels(self) -> Duels:
@@ -80,13 +89,6 @@ class Answers:
 def scores_items(kind: Kind, sizes: np.ndarray) -> bool:
     """Whether judgements of so many images each are plain ratings or comparisons. An added kind may be neither."""
     return kind.compares or (kind.has_scale and bool((sizes == 1).all()))
-
-
-def steps_of(ratings: np.ndarray) -> np.ndarray | None:
-    """The values of a scale of whole stars or the like, in order. None for a continuous one."""
-    values = np.unique(ratings)
-    on_a_grid = (values * 2 % 1 == 0).all()
-    return values if len(values) <= MOST_STEPS and (on_a_grid or len(ratings) >= 3 * len(values)) else None
 
 
 def tame_range(ratings: np.ndarray) -> tuple[float, float]:

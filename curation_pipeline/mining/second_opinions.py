@@ -8,7 +8,7 @@ import torch
 
 from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds.base import log_softmax
-from curation_pipeline.feedback.likelihoods import CLEAR_GAIN
+from curation_pipeline.feedback.kinds.likelihoods import CLEAR_GAIN
 from curation_pipeline.feedback.panel import Panel, Voice
 from curation_pipeline.feedback.raters import other_raters_classes
 from curation_pipeline.reward.descent import descend_finely, descend_quickly

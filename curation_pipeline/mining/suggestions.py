@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from curation_pipeline.feedback.answers import steps_of
 from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.feedback.steps import steps_of
 from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task

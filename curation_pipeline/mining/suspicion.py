@@ -13,14 +13,14 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit
 
 from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax, softplus
-from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.likelihoods import (
+from curation_pipeline.feedback.kinds.likelihoods import (
     CLEAR_GAIN,
     LEAST_SHARE,
     MOST_SHARE,
     RatingLikelihood,
     rating_likelihood,
 )
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.raters import FEWEST_COMPARED, UNRELIABLE_FROM
 from curation_pipeline.mining.second_opinions import (
     with_image_effects,

@@ -19,7 +19,7 @@ def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
 def _bind(config: ProjectConfig, check: Check) -> dg.AssetChecksDefinition:
     io_manager = resource_key(config, ASSETS[check.asset].stores)
 
-    @dg.asset_check(
+    @dg.asset_check(  # type: ignore[arg-type]
         asset=asset_key(config, check.asset),
         name=check.name,
         description=check.description,

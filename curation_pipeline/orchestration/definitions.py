@@ -71,7 +71,7 @@ def _copying(own: WorkFolderIOManager, their_key: str) -> dg.IOManagerDefinition
 
 
 def code_location(paths: Sequence[Path]) -> dg.Definitions:
-    """A broken project among others becomes one asset, `project_file`, which fails with the reason, as its sensor does."""
+    """A broken project among others becomes the asset `project_file` and a sensor, which fail with the reason."""
     parts, problems, loaded = [], dict[Path, ConfigError](), list[ProjectConfig]()
     for path in dict.fromkeys(paths):
         try:

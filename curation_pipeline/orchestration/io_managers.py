@@ -14,6 +14,7 @@ from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.hashing.code import module_version
 from curation_pipeline.images.stored import Images
 from curation_pipeline.orchestration.reporting import plain_failures
+from curation_pipeline.orchestration.resources import UNBOUND
 from curation_pipeline.report.pictures import draws_pictures, pictures_of
 from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.layout import MODEL_CARD, REPORT_FILE
@@ -30,7 +31,7 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
     exported_as: ClassVar[type]  # what another IO manager is given, where one is swapped in
 
     pictures: bool = Field(True, description="Whether to draw contact sheets and plots for Dagster's UI.")
-    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
+    project: dg.ResourceDependency[Any] = UNBOUND
 
     @property
     def store(self) -> Store:
@@ -94,7 +95,7 @@ class EmbeddingIOManager(WorkFolderIOManager):
 
 
 class CheckpointIOManager(WorkFolderIOManager):
-    """A folder of safetensors weights, with its manifest and model card. Loads `RewardModel`, `Checkpoint` or `Path`."""
+    """A folder of safetensors weights, a manifest and a model card. Loads `RewardModel`, `Checkpoint` or `Path`."""
 
     store_class = CheckpointStore
     exported_as = Path

@@ -27,7 +27,7 @@ def _fields(settings: type[Settings], path: str) -> dict[str, dg.Field]:
         choices = list(STRATEGIES) if key == "strategy" else get_args(kind) if get_origin(kind) is Literal else []
         sentences = [
             field.description,
-            choices and f"One of: {', '.join(choices)}.",
+            f"One of: {', '.join(choices)}." if choices else None,
             f"Left out, the project file's `{path}.{key}` applies"
             + ("; null unsets it." if NoneType in parts else "."),
         ]

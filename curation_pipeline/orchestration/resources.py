@@ -14,6 +14,7 @@ from curation_pipeline.engine.run import Run
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures
 from curation_pipeline.orchestration.webhook import report_failed_steps
 
+UNBOUND: Any = None  # stands for the project's settings until `build_definitions` fills them in
 _OR_THE_FILES = "Left out, the project file's `compute.{}` applies."
 
 
@@ -29,13 +30,13 @@ class GPUResource(dg.ConfigurableResource):
     batch_size: int | None = Field(None, description="Images at once. " + _OR_THE_FILES.format("batch_size"))
     workers: int | None = Field(None, description="Cores that decode. " + _OR_THE_FILES.format("workers"))
     processes: int | None = Field(None, description="Copies of the model. " + _OR_THE_FILES.format("processes"))
-    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
+    project: dg.ResourceDependency[Any] = UNBOUND
 
     def accelerator(self, settings: ComputeSettings) -> Accelerator:
         return Accelerator(settings)
 
     @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Accelerator]:  # type: ignore[override]
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Accelerator]:
         given = {name: getattr(self, name) for name in ("device", "batch_size", "workers", "processes")}
         with plain_failures():
             settings = self.project.compute.override({name: own for name, own in given.items() if own is not None})
@@ -46,10 +47,10 @@ class GPUResource(dg.ConfigurableResource):
 class ProjectResource(dg.ConfigurableResource):
     """The project's work folder, locked against other runs. It tells the webhook of a failure."""
 
-    project: dg.ResourceDependency[Any] = None  # its settings, which `build_definitions` fills in
+    project: dg.ResourceDependency[Any] = UNBOUND
 
     @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Run]:  # type: ignore[override]
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Run]:
         run = Run(self.project)
         with ExitStack() as held:
             with logging_to(context.log), plain_failures():

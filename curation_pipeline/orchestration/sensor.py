@@ -103,9 +103,7 @@ class Watcher:
         if found.version == cursor.handled and not cursor.succeeded:
             return dg.SkipReason("The last run did not finish, and nothing has changed since.")
         if found.version == cursor.handled and cursor.attempts >= _MOST_ATTEMPTS:
-            raise CurationError(
-                f"The last run succeeded, but the project is stale again ({found.reason}). Reload the code location."
-            )
+            raise CurationError(f"The last run succeeded, yet {found.reason}. Reload the code location.")
         if found.at - cursor.since < self._config.automation.settle_seconds:
             return dg.SkipReason("Waiting for the changes to settle.")
         cursor.handled, cursor.attempts, cursor.succeeded = found.version, cursor.attempts + 1, False

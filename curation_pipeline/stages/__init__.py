@@ -1,1 +1,1 @@
-"""Released import paths, whose names now live in `assets`, `engine` and the packages below them."""
+"""The released home of `run_stages`. `moved` says where the other names of this package went."""

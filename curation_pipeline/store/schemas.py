@@ -1,4 +1,4 @@
-"""The tables that the learning stages write, and what their columns mean."""
+"""The tables that assets write, and what their columns mean."""
 
 import pyarrow as pa
 

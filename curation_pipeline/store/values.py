@@ -15,9 +15,7 @@ class Value:
     beside: dict[str, pa.Table | bytes | Path] = field(default_factory=dict)  # more tables and files, by name
     preview: pa.Table | None = None  # the rows to show, where those are not the first ones
     undecodable: pa.Table | None = None  # from an asset that decodes images: all that are now known to fail
-    stamps: Mapping[str, Mapping[str, str]] = field(
-        default_factory=dict
-    )  # of files found by reading, as they were read
+    stamps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # of the files found by reading
     reusable: bool = True  # False if the same inputs may give another result next time
 
 

@@ -80,7 +80,7 @@ class Rating(Kind):
         return rank_correlation(*statistics.T) if self.main_metric == "srcc" else super().main_value(statistics)
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        from curation_pipeline.feedback.likelihoods import rating_likelihood
+        from curation_pipeline.feedback.kinds.likelihoods import rating_likelihood
 
         return rating_likelihood(*self.statistics(predictions).T).evidence
 

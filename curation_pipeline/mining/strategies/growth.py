@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from curation_pipeline.encoders.heap import keeping_freed_memory
+from curation_pipeline.compute.heap import keeping_freed_memory
 from curation_pipeline.mining.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.progress import progress

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curation_pipeline.feedback.answers import steps_of
+from curation_pipeline.feedback.steps import steps_of
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.pooling import in_item_order
 from curation_pipeline.reward.tasks import Task

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
 
-from curation_pipeline.feedback.answers import steps_of
 from curation_pipeline.feedback.kinds.base import Evidence
+from curation_pipeline.feedback.steps import steps_of
 
 LEAST_SHARE, MOST_SHARE = 0.002, 0.5
 CLEAR_GAIN = 3.0  # in log-likelihood, by which mistakes must explain the labels better than honest spread alone
