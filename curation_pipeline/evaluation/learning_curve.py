@@ -7,6 +7,7 @@ import numpy as np
 
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.exam import CV, Exam
+from curation_pipeline.reward.indexing import distinct
 
 _PARTS = (8, 4, 2)
 _DRAWS = 2
@@ -31,9 +32,7 @@ def learning_curve(arms: Arms, exams: Sequence[Exam]) -> Iterator[dict[str, Any]
             runs = [arms.across_folds("all", draw) for draw in draws]
         else:
             runs = [arms.fit("all", draw[0]).predict(learner.design, arms.scored_rows) for draw in draws]
-        sizes = np.mean(
-            [(len(rows), len(np.unique(task.image[task.entries_of(rows)]))) for d in draws for rows in d], 0
-        )
+        sizes = np.mean([(len(rows), len(distinct(task.image[task.entries_of(rows)]))) for d in draws for rows in d], 0)
         for exam in exams:
             origin, figure = task.sources[exam.source], exam.headline_figure(runs)
             point: dict[str, Any] = {
@@ -51,7 +50,7 @@ def learning_curve(arms: Arms, exams: Sequence[Exam]) -> Iterator[dict[str, Any]
 
 def _part(arms: Arms, rows: np.ndarray, parts: int, draw: int) -> np.ndarray:
     """The rows that lie wholly within one of so many equal parts of the units."""
-    folds = arms.learner.partition
-    units = np.random.default_rng(arms.learner.seed).permutation(np.unique(folds.unit[folds.task.entries_of(rows)]))
-    inside = np.isin(folds.unit, units[draw::parts])
-    return rows[np.logical_and.reduceat(inside, folds.task.offsets[:-1])[rows]]
+    folds, entries = arms.learner.partition, arms.learner.task.entries_of(rows)
+    units = np.random.default_rng(arms.learner.seed).permutation(distinct(folds.unit[entries]))
+    inside, sizes = np.isin(folds.unit[entries], units[draw::parts]), folds.task.sizes[rows]
+    return rows[np.logical_and.reduceat(inside, np.cumsum(sizes) - sizes)] if len(rows) else rows

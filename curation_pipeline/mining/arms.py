@@ -16,6 +16,7 @@ from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.indexing import distinct, mask_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import LinearFit, Regularisation, with_one_level
+from curation_pipeline.reward.memo import MOST_DRIFT, Entry
 from curation_pipeline.reward.weighting import Weighting
 
 ARMS = ("subset", "random", "top_loss", "cleaned", "all")
@@ -56,10 +57,18 @@ class Arms:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        """The training rows that the comparison runs on: every answer to at most `max_rows` questions."""
-        task = self.learner.task
-        questions = np.random.default_rng(self.learner.seed).permutation(distinct(task.question[task.train]))
-        return task.train[np.isin(task.question[task.train], questions[: self.settings.max_rows])]
+        """The training rows that the comparison runs on: every answer to at most `max_rows` questions.
+
+        Where that is only part of a large task, the next runs keep these very rows while the data changes little.
+        """
+        learner, task, most = self.learner, self.learner.task, self.settings.max_rows
+        questions = np.random.default_rng(learner.seed).permutation(distinct(task.question[task.train]))
+        drawn = task.train[np.isin(task.question[task.train], questions[:most])]
+        if len(questions) <= most or not task.is_large:
+            return drawn
+        purpose = learner.purpose("the arms' sample", most)
+        kept = learner.memo.choose(learner.key(purpose), purpose, lambda: {"row_keys": task.row_keys[drawn]})
+        return task.train[np.isin(task.row_keys[task.train], kept["row_keys"])]
 
     @cached_property
     def scored_rows(self) -> np.ndarray:
@@ -165,17 +174,51 @@ class Arms:
             *(self.learner.regularisation, self.weighting.settings.l2),
         )
 
-    def _recall_rows(self, arm: str, place: object, choose: Callable[[], np.ndarray]) -> np.ndarray:
-        """Rows among the sample. They are stored as one bit for each of its rows."""
+    @cached_property
+    def _purpose(self) -> str:
+        """The same for the sample's own rows and folds, whatever the rest of the data is."""
+        learner, task = self.learner, self.learner.task
+        entries, given = task.entries_of(self.sample), self.pool.references.get(task.name)
+        return learner.purpose(
+            *(task.content_keys[self.sample], learner.partition.fold[entries], learner.regularisation),
+            *(
+                None if given is None else given[task.item[entries]],
+                self.pool.tuned.get(task.name),
+                self.review is None,
+            ),
+            *(self._settings_of_rows, self.weighting.settings.l2, f"{len(self._subset_rows) / len(task.train):.3f}"),
+        )
+
+    @cached_property
+    def _flagged(self) -> np.ndarray:
+        """Positions within the sample."""
+        flagged = self.pool.table_rows[self.pool.flagged]
+        return np.flatnonzero(np.isin(self.learner.task.table_rows[self.sample], flagged)).astype(np.int32)
+
+    def _recall_rows(self, arm: str, seed: int, fold: int | None, choose: Callable[[], np.ndarray]) -> np.ndarray:
+        """Rows among the sample, which are stored as one bit for each of its rows.
+
+        Those that take a selection or a review last while the sample is the same, and nearly the same rows are flagged.
+        """
         if arm == "all":
             return choose()
-        entry = self.learner.memo.recall(
-            fingerprint(self._key, arm, place), lambda: {"rows": np.packbits(np.isin(self.sample, choose()))}
-        )
+        memo, key = self.learner.memo, fingerprint(self._key, arm, seed, fold)
+
+        def compute() -> Entry:
+            return {"rows": np.packbits(np.isin(self.sample, choose()))}
+
+        def flags_stand(earlier: Entry) -> bool:
+            return len(np.setxor1d(earlier["flagged"], self._flagged)) <= MOST_DRIFT * len(self._flagged)
+
+        if self.learner.task.is_large and (arm == "subset" or (arm == "cleaned" and fold is not None)):
+            purpose = fingerprint(self._purpose, arm, fold)
+            entry = memo.choose(key, purpose, lambda: compute() | {"flagged": self._flagged}, flags_stand)
+        else:
+            entry = memo.recall(key, compute)
         return self.sample[np.unpackbits(entry["rows"], count=len(self.sample)).astype(bool)]
 
     def _sample_rows(self, arm: str, seed: int) -> np.ndarray:
-        return self._recall_rows(arm, seed, lambda: self.rows(arm, self.sample, seed))
+        return self._recall_rows(arm, seed, None, lambda: self.rows(arm, self.sample, seed))
 
     def _fold_rows(self, arm: str, seed: int) -> list[np.ndarray]:
         folds = self.learner.partition
@@ -184,7 +227,7 @@ class Arms:
             pool = self._fold_pools[fold] if arm in ("cleaned", "subset") else None
             return self.rows(arm, folds.outside(self.sample, fold), seed, pool)
 
-        return [self._recall_rows(arm, (seed, fold), partial(choose, fold)) for fold in folds.numbers]
+        return [self._recall_rows(arm, seed, fold, partial(choose, fold)) for fold in folds.numbers]
 
     @cached_property
     def _fold_pools(self) -> list[Pool]:

@@ -66,15 +66,23 @@ def _indexed_clusters(vectors: CentredVectors, cosine: float) -> np.ndarray:
     def sketch(images: np.ndarray) -> np.ndarray:
         return torch.cat([F.normalize(vectors.read(block) @ projection, dim=1) for block in _blocks(images)]).numpy()
 
+    is_rotation = vectors.width <= _SKETCH_WIDTH
     # In Fisher's z, the error of a sketch's cosine is the same for every cosine.
-    least = np.tanh(np.arctanh(min(cosine, 1 - 1e-5)) - _SKETCH_SLACK / _SKETCH_WIDTH**0.5)
+    slack = 0 if is_rotation else _SKETCH_SLACK / _SKETCH_WIDTH**0.5
+    least = np.tanh(np.arctanh(min(cosine, 1 - 1e-6)) - slack)
     cluster = np.arange(vectors.count)
     for neighbour in earlier_neighbours(sketch, vectors.count, float(least)).T:
         apart = np.flatnonzero((neighbour >= 0) & (cluster != cluster[neighbour]))
         pairs = np.column_stack([apart, neighbour[apart]])
-        alike = [((vectors.read(own[:, 0]) * vectors.read(own[:, 1])).sum(1) >= cosine) for own in _blocks(pairs)]
-        cluster = _joined(cluster, pairs[torch.cat(alike).numpy()]) if alike else cluster
+        cluster = _joined(cluster, pairs if is_rotation else _confirmed(vectors, pairs, cosine))
     return cluster
+
+
+def _confirmed(vectors: CentredVectors, pairs: np.ndarray, cosine: float) -> np.ndarray:
+    alike = [
+        own[((vectors.read(own[:, 0]) * vectors.read(own[:, 1])).sum(1) >= cosine).numpy()] for own in _blocks(pairs)
+    ]
+    return np.concatenate([pairs[:0], *alike])
 
 
 def _joined(cluster: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -14,9 +14,12 @@ import torch
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.mining.herding import herd
+from curation_pipeline.mining.products import gram
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import IMAGE, CachedViews
+from curation_pipeline.reward.hashing import id_keys
+from curation_pipeline.reward.indexing import distinct, first_places
 from curation_pipeline.reward.linear import Regularisation
 from curation_pipeline.reward.tasks import Items, Task
 
@@ -63,10 +66,10 @@ class Advisor:
     def _already_compared(self, pairs: np.ndarray) -> np.ndarray:
         seen, task = set[tuple[bytes, ...]](), self.task
         if task is not None:
-            images = task.items.image_ids[task.item]
-            relevant = np.add.reduceat(np.isin(images, pairs).astype(int), task.offsets[:-1]) > 1
-            for row in np.flatnonzero(relevant):
-                seen.update(combinations(sorted(images[task.offsets[row] : task.offsets[row + 1]].tolist()), 2))
+            ids = task.items.image_ids
+            offered = np.isin(id_keys(ids), id_keys(pairs.ravel()))[task.item]
+            for row in np.flatnonzero(np.add.reduceat(offered.astype(int), task.offsets[:-1]) > 1).tolist():
+                seen.update(combinations(sorted(ids[task.item[task.offsets[row] : task.offsets[row + 1]]].tolist()), 2))
         return np.array([tuple(sorted(pair)) in seen for pair in pairs.tolist()], bool)
 
     def _choose(self, items: Items, questions: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
@@ -77,15 +80,15 @@ class Advisor:
         known, rated = len(answered), np.flatnonzero(answered[:, 1] == _NONE)
         herds = questions[0, 1] == _NONE and (self.task is None or self.task.head == SCORE)
         labelled_items = (
-            len(np.unique(self.task.item[self.task.offsets[self.task.train]])) * len(rated) / known if self.task else 0
+            len(distinct(self.task.item[self.task.offsets[self.task.train]])) * len(rated) / known if self.task else 0
         )
         precision = torch.diag(penalties * _OPTIMISM).double()
         picks, gains = np.arange(known), list[float]()
         chosen, weights = np.zeros(0, int), curvature * torch.where(torch.arange(len(curvature)) < known, weight, 1)
         # A large budget is spent over several draws of candidates, since the work grows with the square of one draw.
         for draw in np.array_split(np.arange(len(questions)), -(-len(questions) // _CANDIDATES)):
-            information = direction[picks].double() * weights[picks].sqrt()[:, None]
-            precision += information.T @ information
+            for part in np.array_split(picks, len(picks) // _CANDIDATES + 1):
+                precision += gram(direction[part].double().mul_(weights[part].sqrt()[:, None]).T)
             spread = torch.linalg.solve_triangular(
                 torch.linalg.cholesky(precision), direction[known + draw].double().T, upper=False
             ).float()
@@ -94,7 +97,7 @@ class Advisor:
                 labelled_share = (labelled_items + len(chosen)) / (labelled_items + len(items))
                 new, labelled = (direction[own][:, of_image] for own in (known + draw, np.r_[rated, known + chosen]))
                 among = herd(new, labelled, count, labelled_share)
-            own, own_gains = _most_telling(spread.T @ spread, 1 / curvature[known + draw], among, count)
+            own, own_gains = _most_telling(gram(spread.T), 1 / curvature[known + draw], among, count)
             picks, gains, chosen = known + draw[own], gains + own_gains, np.r_[chosen, draw[own]]
         return questions[chosen], np.array(gains)
 
@@ -107,10 +110,12 @@ class Advisor:
         design = Design(self.embeddings, items, SCORE, np.arange(len(items)), prompts=self.prompts)
         penalties = self._regularisation().penalties(design)
         columns = (design.variance / penalties).topk(min(_COLUMNS, len(penalties))).indices.sort().values
-        rows = design.narrowed(columns).rows(np.arange(len(items)))[:, 0]
-        rows = torch.cat([rows, torch.zeros(1, len(columns))])  # the row of -1
+        direction, paired = torch.empty(len(everything), len(columns)), torch.from_numpy(everything[:, 1:] != _NONE)
+        for part in np.array_split(np.arange(len(everything)), len(everything) // _CANDIDATES + 1):
+            first, second = (design.rows(own.clip(0))[:, 0] for own in everything[part].T)
+            direction[part] = torch.from_numpy((first - second * paired[part]).numpy().take(columns.numpy(), 1))
         return _Described(
-            rows[everything[:, 0]] - rows[everything[:, 1]],
+            direction,
             self._curvature(items, everything),
             penalties[columns],
             torch.from_numpy(design.block == IMAGE)[columns],
@@ -120,13 +125,13 @@ class Advisor:
         """The training questions, a group as a chain of pairs, and how many answers each one stands for."""
         if (task := self.task) is None:
             return np.zeros((0, 2), int), 1.0
-        rows = task.train[np.sort(np.unique(task.question[task.train], return_index=True)[1])]
+        rows = task.train[np.sort(first_places(task.question[task.train]))]
         worth = task.discount(task.train).sum() / len(rows)
         entries, alone = task.entries_of(rows), np.repeat(task.sizes[rows] == 1, task.sizes[rows])
         chained = entries[~alone & ~np.isin(entries, task.offsets)]
         singles = np.column_stack([task.item[entries[alone]], np.full(alone.sum(), _NONE)])
         answered = np.concatenate([singles, np.column_stack([task.item[chained], task.item[chained - 1]])])
-        sample = np.random.default_rng(self.seed).permutation(answered)[:_MOST_ANSWERS]
+        sample = answered[np.random.default_rng(self.seed).permutation(len(answered))[:_MOST_ANSWERS]]
         return sample, worth * len(answered) / len(sample)
 
     def _regularisation(self) -> Regularisation:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from curation_pipeline.mining.consensus import Consensus
+from curation_pipeline.reward.indexing import first_places, renumber
 from curation_pipeline.reward.tasks import Task
 
 _SETTLED_RATING = 0.25  # the consensus's deviation, as a share of the spread among all items
@@ -13,7 +14,8 @@ _SETTLED_TIE = 0.1  # the deviation of a gap, as a share of the spread, below wh
 def open_questions(task: Task, consensus: Consensus | None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each open question, the one that another answer would settle most first, and its count of answers."""
     rows = task.tame(np.arange(len(task.source)))
-    _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
+    question = renumber(task.question[rows])[1]
+    first = first_places(question)
     answers, doubt = np.bincount(question), np.zeros(len(first))
     if task.classes:
         cast, counts = np.unique(

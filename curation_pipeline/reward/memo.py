@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from curation_pipeline.reward.hashing import mixed_keys, text_keys
 from curation_pipeline.reward.tasks import Task
 
 Entry = dict[str, np.ndarray]
 _PURPOSE, _ORIGIN = "purpose", "origin"
-_MOST_DRIFT = 0.03  # the share of rows that were added, removed or changed
+MOST_DRIFT = 0.03  # the share of rows that were added, removed or changed
 _SKETCH_ROWS = 2048  # enough to tell such a share to within an eighth of itself
 
 
@@ -40,19 +39,21 @@ class Memo:
             self.fitted[key] = compute()
         return self.fitted[key] if key in self.fitted else self._restored[key]
 
-    def choose(self, key: str, purpose: str, compute: Callable[[], Entry]) -> Entry:
+    def choose(
+        self, key: str, purpose: str, compute: Callable[[], Entry], still_holds: Callable[[Entry], bool] = bool
+    ) -> Entry:
         """As `recall`, but an earlier choice stands while the data is nearly that on which it was first made."""
 
         def keep_or_compute() -> Entry:
             earlier = self.earlier(purpose)
-            return earlier if earlier else self.lasting(purpose, compute())
+            return earlier if earlier and still_holds(earlier) else self.lasting(purpose, compute())
 
         return self.recall(key, keep_or_compute)
 
     def earlier(self, purpose: str) -> Entry | None:
         """An earlier run's entry, unless the data has moved too far since that was made."""
         entry = self._earlier.get(purpose)
-        return entry if entry and _drift(entry[_ORIGIN], self._sketch) <= _MOST_DRIFT else None
+        return entry if entry and _drift(entry[_ORIGIN], self._sketch) <= MOST_DRIFT else None
 
     def lasting(self, purpose: str, entry: Entry) -> Entry:
         """The entry, with what a later run needs to find it and to judge it."""
@@ -63,13 +64,7 @@ class Memo:
     @cached_property
     def _sketch(self) -> np.ndarray:
         """The smallest hashes of the rows' content: a sample that two versions of the data draw alike."""
-        task = self._task
-        targets = task.target.astype(np.float64) @ np.arange(1.0, task.target.shape[1] + 1)
-        entries = mixed_keys(task.items.keys[task.item], targets.view(np.uint64))
-        sources = text_keys(source.name for source in task.sources)[task.source]
-        weights = task.weight.astype(np.float64).view(np.uint64)
-        keys = mixed_keys(task.row_keys, np.add.reduceat(entries, task.offsets[:-1]), sources, task.split, weights)
-        return np.unique(np.sort(keys)[:_SKETCH_ROWS])
+        return np.unique(np.sort(self._task.content_keys)[:_SKETCH_ROWS])
 
 
 def _drift(before: np.ndarray, after: np.ndarray) -> float:

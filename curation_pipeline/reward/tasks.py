@@ -153,6 +153,15 @@ class Task:
         return mixed_keys(self.table_rows) if self.sample_keys is None else self.sample_keys
 
     @cached_property
+    def content_keys(self) -> np.ndarray:
+        """uint64 [rows]: a key that changes when a judgement's label, items, source, split or weight does."""
+        slots = np.random.default_rng(0).random(self.target.shape[1])
+        entries = mixed_keys(self.items.keys[self.item], (self.target * slots).sum(1).view(np.uint64))
+        sources = text_keys(source.name for source in self.sources)[self.source]
+        weights = self.weight.astype(np.float64).view(np.uint64)
+        return mixed_keys(self.row_keys, np.add.reduceat(entries, self.offsets[:-1]), sources, self.split, weights)
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
 

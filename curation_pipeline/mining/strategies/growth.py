@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.encoders.heap import keeping_freed_memory
+from curation_pipeline.mining.products import gram
 from curation_pipeline.mining.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.progress import progress
@@ -49,7 +50,8 @@ class GrowingHead:
         self.task, self._regularisation = learner.task, regularisation
         penalties = self._regularisation.penalties(learner.design)
         freedom = learner.design.variance / penalties
-        count = min(_COLUMNS if len(pool_rows) < _LARGE_POOL else _COLUMNS_AT_SCALE, int((freedom > 1e-7).sum()))
+        # By the task and not the pool, so that the arms select from their sample just as the subset was selected.
+        count = min(_COLUMNS_AT_SCALE if self.task.is_large else _COLUMNS, int((freedom > 1e-7).sum()))
         columns = freedom.topk(count).indices.sort().values
         self.design, self._penalties = learner.design.narrowed(columns), penalties[columns]
         self.reference = LinearFit(reference.weights[columns], reference.links)
@@ -136,12 +138,6 @@ class GrowingHead:
             slots = features[valid].flatten(0, 1).double()
             total, count = total + gram(slots.T), count + len(slots)
         return _covariance_root(total / count)
-
-
-def gram(rows: torch.Tensor) -> torch.Tensor:
-    """[n, n]: each row's product with each. numpy works out only half of it, which torch does not."""
-    values = rows.numpy()
-    return torch.from_numpy(values @ values.T)
 
 
 def _covariance_root(covariance: torch.Tensor) -> torch.Tensor:
