@@ -88,11 +88,11 @@ class Arms:
         return self._fits[arm]
 
     def fit(self, arm: str, rows: np.ndarray) -> LinearFit:
-        """Under the regularisation that `fits` chose for the arm."""
+        """A head on these rows, under the regularisation that `fits` chose for the arm."""
         return self.learner.fit(rows, self._tuned[arm], self.weighting.loss_weights(self.learner.task, rows))
 
     def outputs(self, arm: str, split: str) -> list[np.ndarray]:
-        """For the held-out rows from each of `fits`. For `cv`, the arm is made again without each fold in turn."""
+        """The held-out rows' outputs from each of `fits`. For `cv`, the arm is made again without each fold."""
         arm, learner = self._distinct(arm), self.learner
         if (key := (arm, split == CV)) not in self._outputs:
             if split == CV:
@@ -176,7 +176,7 @@ class Arms:
 
     @cached_property
     def _purpose(self) -> str:
-        """The same for the sample's own rows and folds, whatever the rest of the data is."""
+        """A digest of the settings and of the sample's own rows and folds, but not of the rest of the data."""
         learner, task = self.learner, self.learner.task
         entries, given = task.entries_of(self.sample), self.pool.references.get(task.name)
         return learner.purpose(
@@ -191,7 +191,7 @@ class Arms:
 
     @cached_property
     def _flagged(self) -> np.ndarray:
-        """Positions within the sample."""
+        """The positions of the flagged rows within the sample."""
         flagged = self.pool.table_rows[self.pool.flagged]
         return np.flatnonzero(np.isin(self.learner.task.table_rows[self.sample], flagged)).astype(np.int32)
 

@@ -18,7 +18,7 @@ _LEAST_L2 = 0.1
 
 
 class Consensus(NamedTuple):
-    """By item, on the score's scale: that of the first ratings, or log-odds."""
+    """Arrays [items] on the score's scale, which is that of the first ratings or log-odds. Higher is better."""
 
     answers: np.ndarray
     mean: np.ndarray  # of its ratings; or without ratings in the task, the share of its comparisons that it won

@@ -59,7 +59,7 @@ class Advisor:
         return chosen[:, :1], gains
 
     def pairs(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
-        """The same for pairs [n, 2] of one prompt that no judgement has compared."""
+        """Pairs [n, 2] of one prompt that no judgement has compared, best first, and their gains as in `images`."""
         pairs = same_prompt_pairs(items.prompt, max(_CANDIDATES, 4 * budget), np.random.default_rng(self.seed))
         return self._choose(items, pairs[~self._already_compared(items.image_ids[pairs])], budget)
 

@@ -22,7 +22,7 @@ def predicted_labels(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[
 
 
 def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:
-    """The same for the training rows, as a rater could have given it: whole stars for whole stars, within the scale."""
+    """[training rows]: the outputs as labels that a rater could have given, such as whole stars within the scale."""
     labels = np.full(len(task.source), None, object)
     for source, rows in by_source(task, task.train):
         if isinstance(kind := task.sources[source].kind, Rating):

@@ -180,7 +180,7 @@ class _Judge:
 def assess(
     learner: Learner, raters: np.ndarray, threshold: float | None = None, blind: np.ndarray | None = None
 ) -> Assessment:
-    """With no `threshold`, each source gets its own.
+    """Judges every training label; a higher suspicion is likelier wrong. With no `threshold`, each source gets one.
 
     For each row of the task, `raters` has a number or -1, and `blind` the probability that its rater does not look, or
     NaN where other raters cannot tell.
@@ -215,7 +215,7 @@ class _Witness:
         self._near_tie = np.concatenate([self._kind.near_tie(own) for own in self._predictions])[self._order]
 
     def evidence(self, sharpening: float) -> Evidence:
-        """In the rows' order, with the outputs multiplied by `sharpening`."""
+        """The evidence on each row's label, in their order, with the outputs multiplied by `sharpening`."""
         parts = [self._kind.evidence(own._replace(outputs=own.outputs * sharpening)) for own in self._predictions]
         if_right, if_wrong, unsure = (np.concatenate(column)[self._order] for column in zip(*parts, strict=True))
         return Evidence(if_right, if_wrong, unsure | self._near_tie)

@@ -66,7 +66,7 @@ class Exam:
 
     @cached_property
     def means(self) -> Means | None:
-        """For ratings of which there are several an image."""
+        """Each image's mean rating, where images have several ratings. Otherwise None."""
         task, rows = self.task, self.rows
         if not self.kind.has_scale or task.sizes[rows].max() > 1:
             return None
@@ -78,7 +78,7 @@ class Exam:
 
     @cached_property
     def chance(self) -> float:
-        """In the headline's unit."""
+        """The headline figure of the best guess that ignores the images."""
         batches, blank = list(self.task.batches(self.rows)), self.task.empty_outputs()
         blank += np.random.default_rng(0).random(blank.shape, np.float32)
         values = [self.kind.chance(self.task.predictions(batch, blank)) for batch in batches]

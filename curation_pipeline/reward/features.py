@@ -60,7 +60,7 @@ class FeatureMap(torch.nn.Module):
         return TEXT in self.layout.blocks
 
     def forward(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """[n, slots, width]."""
+        """[n, slots, width]: the standardised features, from the views by name."""
         features = self._joined(views).sub_(self.mean).mul_(self.scale)
         if self.uses_prompts:
             features[..., self.layout.blocks[TEXT].start :].masked_fill_(~views[TEXT].any(1)[:, None, None], 0)
@@ -134,7 +134,7 @@ class CachedViews:
         return torch.from_numpy(text)
 
     def _located(self, view: View, indices: np.ndarray) -> np.ndarray:
-        """For items, or for prompts. Only those that are asked for need be in the cache."""
+        """[n]: where these items or prompts are in the cache. Only those that are asked for need be there."""
         if view not in self._positions:
             ids = pack_ids(map(prompt_id, self._items.prompts)) if view.name == TEXT else self._items.image_ids
             self._positions[view] = ids, self._embeddings.space(view).locate(ids)

@@ -39,6 +39,7 @@ def warm_start(learners: Iterable[Learner], file: Path) -> None:
 
     It keeps the axes and the regularisation while its data is within a few percent of that on which they were chosen,
     and starts its folds' heads from the earlier weights if those saw no row that is now held out from them.
+    The arms keep their sample, and what they selected from it while that is unchanged.
     """
     large = [learner for learner in learners if learner.task.is_large]
     entries = _read(file) if large else {}

@@ -61,12 +61,12 @@ class Folds:
         return range(int(self.fold.max()) + 1)
 
     def touches(self, rows: np.ndarray, fold: int) -> np.ndarray:
-        """For each of the rows, whether any of its images is in the fold."""
+        """[n]: whether any of each row's images is in the fold."""
         return self._touched[fold, rows]
 
     @cached_property
     def _touched(self) -> np.ndarray:
-        """[folds, rows]."""
+        """[folds, rows]: whether any of the row's images is in the fold."""
         touched = np.zeros((len(self.numbers), len(self.task.source)), bool)
         touched[self.fold, np.repeat(np.arange(len(self.task.source)), self.task.sizes)] = True
         return touched

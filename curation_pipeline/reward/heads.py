@@ -76,7 +76,7 @@ class Head(nn.Module):
 
     @torch.no_grad()
     def on_cached(self, views: CachedViews, items: np.ndarray) -> torch.Tensor:
-        """On the CPU, wherever the head is."""
+        """[n, slots, outputs] for the items, from their cached vectors. The result is on the CPU."""
         device = self.linear.weight.device
         outputs = torch.empty(len(items), self.features.layout.slots, self.linear.out_features)
         for block in views.blocks(items):

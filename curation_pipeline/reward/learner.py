@@ -83,7 +83,7 @@ class Learner:
 
     @cached_property
     def folds(self) -> np.ndarray:
-        """For each row of the task, the fold of its first image; -1 outside training."""
+        """[rows]: the fold of each row's first image, or -1 outside training."""
         task, folds = self.task, np.full(len(self.task.source), -1)
         folds[task.train] = self.partition.fold[task.offsets[task.train]]
         return folds
@@ -266,7 +266,7 @@ class Search:
 
     @property
     def held_out_rows(self) -> int:
-        """Counting each question once."""
+        """How many questions the settings are scored on."""
         return self._task.count_questions(self._rows)
 
     def metric(self, candidate: Regularisation) -> float:

@@ -29,7 +29,7 @@ class Links:
         return outputs * log_gain.clamp(-_MOST_LOG_GAIN, _MOST_LOG_GAIN).exp() + (offset if self.scales[source] else 0)
 
     def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
-        """Light for ratings.
+        """The penalty that holds gains at one and offsets at zero. It is light for ratings.
 
         For comparisons it grows with the rows: pairs all in order would drive a gain up for ever.
         """

@@ -6,6 +6,7 @@ The file has a stamp of its format, axes and shape, then float32 [mirrors, items
 import math
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -32,8 +33,9 @@ class Projected:
 
     def __init__(self, shape: Shape, source: torch.Tensor | IO[bytes]) -> None:
         self.shape, self._source = shape, source
-        if _fits_in_memory(shape) and not isinstance(source, torch.Tensor):
-            with source:
+        if not isinstance(source, torch.Tensor):
+            weakref.finalize(self, source.close)
+            if _fits_in_memory(shape):
                 self._source = self._values()
 
     @classmethod
@@ -41,12 +43,8 @@ class Projected:
         mirrors, items, slots, columns = values.shape
         return cls((mirrors, items, slots, columns), values)
 
-    def __del__(self) -> None:
-        if not isinstance(self._source, torch.Tensor):
-            self._source.close()
-
     def rows(self, items: np.ndarray, mirror: int) -> torch.Tensor:
-        """[n, slots, columns]."""
+        """[n, slots, columns]: a copy of these items' features."""
         return torch.from_numpy(self._values()[mirror].numpy().take(items, 0))
 
     def part(self, items: np.ndarray) -> "Projected":
@@ -79,7 +77,7 @@ class Projected:
 
 
 def project_all(shape: Shape, project: Project) -> Projected:
-    """In memory, or where that is too small, in a temporary file."""
+    """Projects every item into memory, or where that is too small, into a temporary file."""
     if not _fits_in_memory(shape):
         file = tempfile.TemporaryFile()  # noqa: SIM115
         _write_new(file, shape, np.arange(shape[1]), project)

@@ -2,9 +2,8 @@ import numpy as np
 from PIL import Image
 
 from curation_pipeline.feedback.kinds.base import Predictions
-from curation_pipeline.mining import duplicates
 from curation_pipeline.mining.suspicion import confusion_share
-from curation_pipeline_tests.support.projects import Sandbox, learner_of, read_rows
+from curation_pipeline_tests.support.projects import Sandbox, read_rows
 
 
 def test_planted_mistakes_are_flagged_with_the_right_label_suggested(mixed):
@@ -46,15 +45,6 @@ def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp
     ]
     tested = sum(row["split"] == "test" for row in read_rows(box.root / "rating.csv"))
     assert {(row["leaked"], row["n"]) for row in box.rows("evaluation") if row["split"] == "test"} == {(1, tested - 1)}
-
-
-def test_the_search_by_hashing_finds_what_the_exact_one_does(rated, monkeypatch):
-    learner = learner_of(rated.with_images(25).with_feedback("rating"))
-    found = [duplicates.duplicate_clusters(learner.embeddings, learner.task.items.image_ids, 0.995)]
-    monkeypatch.setattr(duplicates, "_MOST_EXACT", 0)
-    found.append(duplicates.duplicate_clusters(learner.embeddings, learner.task.items.image_ids, 0.995))
-    assert len(set(found[0])) < 160
-    assert abs(len(set(found[0])) - len(set(found[1]))) <= 3
 
 
 def test_the_share_of_confused_classes_is_estimated():

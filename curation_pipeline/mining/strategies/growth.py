@@ -63,12 +63,12 @@ class GrowingHead:
         self.spread = self._spread(np.random.default_rng(0).permutation(pool_rows)[: min(self.most_rows, _CANDIDATES)])
 
     def covariance(self) -> torch.Tensor:
-        """Of the weights, given the subset so far."""
+        """[columns, columns]: the covariance of the weights, given the subset so far."""
         return torch.cholesky_inverse(torch.linalg.cholesky(self._precision)).float()
 
     @torch.enable_grad()
     def probes(self, rows: np.ndarray, fit: LinearFit) -> Probes:
-        """For sorted rows, at the given weights."""
+        """The direction, gradient and curvature of each of the sorted rows' losses, at the given weights."""
         task = self.task
         probes = Probes(
             torch.empty(len(rows), len(self._penalties)), torch.empty(len(rows), task.outputs), torch.empty(len(rows))

@@ -28,7 +28,7 @@ def _closest_to_reference(head: GrowingHead, rows: np.ndarray, count: int) -> np
 
 
 def _least_missed(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    """The same for taking rows out of the subset."""
+    """Indices of the subset's rows whose removal would bring its head closest to the reference, best first."""
     probes = head.probes(rows, head.fit)
     solved = probes.direction @ head.covariance()
     leverage = head.weight_in_precision(probes) * (solved * probes.direction).sum(1)
@@ -52,7 +52,7 @@ def _best_steps(head: GrowingHead, solved: torch.Tensor, push: torch.Tensor, cou
 
 
 def _gap(head: GrowingHead) -> torch.Tensor:
-    """From the head's predictions to the reference's.
+    """[columns, outputs]: the way from the head's predictions to the reference's.
 
     A head on a few class labels cannot be as sure as one on all, and need not be: it aims only a little bolder.
     """
