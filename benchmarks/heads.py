@@ -29,7 +29,7 @@ def learner_of(args: argparse.Namespace, kind: str) -> Learner:
     if kind == "pair":
         train, test = common.derived_pairs(train), common.derived_pairs(test)
     config = common.make_project(args, f"heads_{kind}", [({"kind": kind}, common.in_splits(train, test))], **settings)
-    return common.workbench(config).learners[0]
+    return common.first_learner(config)
 
 
 def compare(learner: Learner) -> str:

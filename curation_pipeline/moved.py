@@ -1,7 +1,8 @@
 """Released modules that have moved. Each still imports, and gives the names that its successors have."""
 
 import importlib
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -42,3 +43,14 @@ class MovedModules:
         for home in reversed(MOVED[module.__name__.partition(".")[2]]):
             names = vars(importlib.import_module(f"{_PACKAGE}.{home}"))
             vars(module).update({name: value for name, value in names.items() if not name.startswith("_")})
+
+
+def former_names(module: str, **homes: str) -> Callable[[str], Any]:
+    """A `__getattr__` for a module that has lost released names. Each home is "module:name" within the package."""
+
+    def look_up(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(f"{_PACKAGE}.{homes[name]}")
+
+    return look_up

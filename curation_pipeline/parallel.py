@@ -53,14 +53,17 @@ def in_background(items: Iterable[T], ahead: int) -> Iterator[T]:
         getattr(iterator, "close", tuple)()
 
 
-def process_pool(workers: int, *, polite: bool = False, env: dict[str, str] | None = None) -> Any:
+def process_pool(
+    workers: int, *, polite: bool = False, env: dict[str, str] | None = None, start: Callable[[], object] = tuple
+) -> Any:
     """Fresh interpreters that, unlike multiprocessing's, do not run the caller's script again.
 
-    `polite` ones give way to the threads that drive a GPU.
+    `polite` ones give way to the threads that drive a GPU. `start` runs first in each, also in one that the pool
+    starts to replace another whose memory has grown.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
-    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), polite), env=env)
+    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), polite, start), env=env)
 
 
 def exit_with(parent: int) -> None:
@@ -74,7 +77,8 @@ def exit_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _start_worker(parent: int, polite: bool) -> None:
+def _start_worker(parent: int, polite: bool, start: Callable[[], object]) -> None:
     if os.name == "posix":
         exit_with(parent)
         os.nice(5 if polite else 0)
+    start()

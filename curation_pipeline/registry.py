@@ -29,6 +29,9 @@ class Registry(Generic[T]):
         if name not in self:
             raise ConfigError(f"Unknown {self.noun} '{name}'. {suggest(name, self)}")
 
+    def label(self, name: str) -> str:
+        return f"the {self.noun} '{name}'"
+
     def is_added(self, name: str) -> bool:
         return name in ADDED[self.noun]
 

@@ -19,6 +19,7 @@ for name in ("CURATION_PROJECT", "DAGSTER_HOME", "RAY_ADDRESS"):
 import pytest
 from hypothesis import HealthCheck, settings
 
+from curation_pipeline.registry import ADDED
 from curation_pipeline_tests.support import encoders, projects, servers
 
 settings.register_profile(
@@ -30,6 +31,12 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def _datasets_cache(tmp_path_factory):
     os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugins():
+    yield
+    ADDED.clear()
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +55,14 @@ def resnet(tmp_path_factory):
 def rated(tmp_path, resnet):
     """A project of 60 rated images, not yet run."""
     return projects.Sandbox(tmp_path / "pets", resnet).with_images(15).with_feedback("rating")
+
+
+@pytest.fixture(scope="session")
+def ran(tmp_path_factory, resnet):
+    """`rated`, after a run. Tests must not change it."""
+    box = projects.Sandbox(tmp_path_factory.mktemp("ran") / "pets", resnet).with_images(15).with_feedback("rating")
+    box.run()
+    return box
 
 
 @pytest.fixture(scope="session")

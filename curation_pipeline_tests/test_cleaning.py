@@ -54,3 +54,15 @@ def test_what_nothing_refers_to_goes_and_everything_else_stays(rated, tmp_path):
     shutil.rmtree(other.root)
     assert "Spared the vectors of" in rated.cli("gc").stdout
     assert "unused vectors" in rated.cli("gc", "--forget-missing").stdout
+
+
+def test_a_checkpoint_that_another_project_on_the_cache_names_is_spared(rated, tmp_path):
+    rated.set(cache=str(tmp_path / "shared"))
+    checkpoints = []
+    for _ in range(3):
+        nudge(rated)
+        checkpoints.append(rated.run("reward_checkpoint").checkpoint())
+    other = Sandbox(tmp_path / "other", rated.settings["encoder"]).with_images(1)
+    other.set(cache=rated.settings["cache"], losses={"checkpoint": str(checkpoints[0])}).run("raw_images")
+    rated.cli("gc", "--keep", 0)
+    assert [folder.exists() for folder in checkpoints] == [True, False, True]

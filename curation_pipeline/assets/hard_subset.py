@@ -3,20 +3,13 @@
 from typing import Annotated
 
 from curation_pipeline.assets import plugins
-from curation_pipeline.assets.learning import (
-    LEARNING_FILES,
-    LEARNING_SETTINGS,
-    TABLE,
-    Vectors,
-    learners_for,
-)
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.strategy_names import strategy_of
-from curation_pipeline.store.schemas import (
-    HARD_SUBSET,
-)
+from curation_pipeline.store.layout import TABLE_FILE
+from curation_pipeline.store.schemas import HARD_SUBSET
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 
@@ -30,8 +23,8 @@ from curation_pipeline.store.workdir import Output
 def hard_subset(
     context: Context,
     sample_losses: Output,
-    review_queue: Annotated[Output, Only((TABLE,))],
-    judgements: Annotated[Judgements, Only((TABLE,))],
+    review_queue: Annotated[Output, Only((TABLE_FILE,))],
+    judgements: Annotated[Judgements, Only((TABLE_FILE,))],
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,
 ) -> Tables:

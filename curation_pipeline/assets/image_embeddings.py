@@ -6,9 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
-from curation_pipeline.assets.learning import (
-    TABLE,
-)
 from curation_pipeline.encoders.project_vectors import embed_all_images, embed_no_images
 from curation_pipeline.encoders.stored import Embedded
 from curation_pipeline.engine.context import Context
@@ -17,6 +14,7 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.stored import Images
+from curation_pipeline.store.layout import TABLE_FILE
 from curation_pipeline.store.workdir import Output
 
 _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
@@ -31,7 +29,7 @@ _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score fil
     always_runs=True,
 )
 def image_embeddings(
-    context: Context, raw_images: Images, judgements: Annotated[Output | None, Only((TABLE,))]
+    context: Context, raw_images: Images, judgements: Annotated[Output | None, Only((TABLE_FILE,))]
 ) -> Embedded:
     """The encoder's pooled and mid-layer features for each image. Computes only what the cache lacks."""
     config = context.config

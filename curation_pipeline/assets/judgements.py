@@ -12,15 +12,8 @@ from curation_pipeline.feedback.decisions import decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.store.files import write_record
-from curation_pipeline.store.layout import (
-    MASK_LIST,
-    PARSED_FEEDBACK,
-)
-from curation_pipeline.store.schemas import (
-    DETAILS,
-    ROWS,
-    STANDINGS,
-)
+from curation_pipeline.store.layout import MASK_LIST, PARSED_FEEDBACK
+from curation_pipeline.store.schemas import DETAILS, ROWS, STANDINGS
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
 

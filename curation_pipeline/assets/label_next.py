@@ -3,21 +3,13 @@
 from typing import Annotated
 
 from curation_pipeline.assets import plugins
-from curation_pipeline.assets.learning import (
-    LEARNING_FILES,
-    LEARNING_SETTINGS,
-    Vectors,
-    learners_for,
-)
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.schemas import (
-    LABEL_NEXT,
-    OPEN_TABLE,
-)
+from curation_pipeline.store.schemas import LABEL_NEXT, OPEN_TABLE
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 

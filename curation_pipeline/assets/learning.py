@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
     from curation_pipeline.reward.learner import Learner
 
-TABLE = "table.parquet"
 LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
 LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 # Which other images are embedded plays no part, so new images without labels train nothing.

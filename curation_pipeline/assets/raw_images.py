@@ -6,7 +6,9 @@ from curation_pipeline.assets import files, plugins
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import asset
 from curation_pipeline.engine.run import Run
+from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.inventory import take_inventory
+from curation_pipeline.images.sources import SOURCES
 from curation_pipeline.mining.strategy_names import STRATEGIES
 from curation_pipeline.store.layout import SCAN_FILE
 from curation_pipeline.store.schemas import ROWS
@@ -41,6 +43,7 @@ def raw_images(context: Context) -> Tables:
         workers=context.workers,
         # The scan is no part of the output: it holds file times, which would change the version of unchanged images.
         scan_file=context.memo(SCAN_FILE),
+        readers=context.added_code(CONTAINERS, SOURCES),
     )
     rejected = table.filter(pc.field("status") == "rejected")
     metadata = {

@@ -6,7 +6,6 @@ from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.learning import (
     LEARNING_FILES,
     LEARNING_SETTINGS,
-    TABLE,
     ImageFiles,
     Vectors,
     learners_for,
@@ -28,11 +27,9 @@ from curation_pipeline.store.layout import (
     JOBS_FOLDER,
     REFERENCES_FILE,
     SUBSET_SETTINGS,
+    TABLE_FILE,
 )
-from curation_pipeline.store.schemas import (
-    DETAILS,
-    DUPLICATES_TABLE,
-)
+from curation_pipeline.store.schemas import DETAILS, DUPLICATES_TABLE
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 if TYPE_CHECKING:
@@ -45,20 +42,20 @@ def _uses_subset(config: ProjectConfig) -> bool:
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
     """`train.weights` may name another column of the user's rows."""
-    return [TABLE, f"{DETAILS}.parquet"] if config.train.weights else [TABLE]
+    return [TABLE_FILE, f"{DETAILS}.parquet"] if config.train.weights else [TABLE_FILE]
 
 
 def _read_of_losses(config: ProjectConfig) -> list[str]:
-    return [FITS_FILE, TABLE, REFERENCES_FILE] if _uses_subset(config) else [FITS_FILE]
+    return [FITS_FILE, TABLE_FILE, REFERENCES_FILE] if _uses_subset(config) else [FITS_FILE]
 
 
 def _read_of_review(config: ProjectConfig) -> list[str]:
     """The near-duplicates are left out of the model card's figures."""
-    return [f"{DUPLICATES_TABLE}.parquet", *([] if config.train.training_data == "all" else [TABLE])]
+    return [f"{DUPLICATES_TABLE}.parquet", *([] if config.train.training_data == "all" else [TABLE_FILE])]
 
 
 def _read_of_subset(config: ProjectConfig) -> list[str]:
-    return [TABLE, SUBSET_SETTINGS] if _uses_subset(config) else []
+    return [TABLE_FILE, SUBSET_SETTINGS] if _uses_subset(config) else []
 
 
 def _checkpoint_in_use(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from curation_pipeline.compute.accelerator import Accelerator
@@ -59,9 +60,9 @@ def _in_processes(
     with ExitStack() as held:
         idle, running, packed = [], dict[Future[Any], Any](), pack(setup)
         for share in accelerator.shares():
-            idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}))
+            start = partial(_become, Worker(packed, share))
+            idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}, start=start))
             held.callback(idle[-1].shutdown, kill_workers=True)
-            idle[-1].submit(_become, Worker(packed, share))
         waiting = iter(jobs)
         try:
             while True:

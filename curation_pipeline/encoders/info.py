@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.decoding import DECODER_VERSION
+from curation_pipeline.moved import former_names
 
 POOLED, MID, PATCHES, TEXT = "pooled", "mid", "patches", "text"
 EDITED_BACK_END = "+code-"  # in a variant, before the version of a plug-in's code
@@ -48,3 +49,6 @@ class EncoderInfo(BaseModel):
         key |= {"variant": variant} if variant else {}
         preprocessing = self.preprocessing.model_dump(mode="json", exclude_defaults=True)
         return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
+
+
+__getattr__ = former_names(__name__, recall="encoders.known:recall", remember="encoders.known:remember")

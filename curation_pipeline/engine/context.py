@@ -1,6 +1,6 @@
 """What an asset's function gets beside its inputs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,8 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.embedder import Embedder
 from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.registry import Registry
+from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
 
 
@@ -21,7 +23,7 @@ class Context:
     config: ProjectConfig  # only the settings that the asset declares, with this run's overrides
     earlier: Output | None  # the asset's own latest output
     earlier_has_this_code: bool
-    code: str  # a version of its code and plug-ins, which a memo must match
+    _code_versions: Mapping[str, str]  # what cannot be hashed has a new one in every run
     _run: Run
     _accelerator: Accelerator
     _uses_device: bool
@@ -29,6 +31,11 @@ class Context:
     @property
     def project(self) -> str:
         return self._run.config.key_prefix
+
+    @property
+    def code(self) -> str:
+        """A version of its code and plug-ins, which a memo must match."""
+        return digest(self._code_versions)[:16]
 
     @property
     def inputs(self) -> Inputs:
@@ -47,6 +54,11 @@ class Context:
     def embedder(self) -> Embedder:
         run = self._run
         return Embedder(run.encoder_spec, run.cache, self.accelerator, run.inputs.sources, run.work.path)
+
+    def added_code(self, *registries: Registry[Any]) -> str:
+        """A version of the plug-ins from outside that it uses of these registries. Empty if there are none."""
+        labels = {registry.label(name) for registry in registries for name in registry}
+        return " ".join(sorted(version for label, version in self._code_versions.items() if label in labels))
 
     def memo(self, name: str) -> Path:
         """A place for files that only save work. `store.layout` has the names."""

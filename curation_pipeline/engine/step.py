@@ -53,7 +53,7 @@ def run_step(
         only_declared(effective.config, asset.settings),
         earlier,
         earlier is not None and code.items() <= earlier.made_from.items() and not unhashable,
-        uuid.uuid4().hex if unhashable.keys() & code.keys() else digest(code)[:16],
+        code | {what: uuid.uuid4().hex for what in unhashable.keys() & code.keys()},
         run,
         accelerator,
         asset.uses_device,

@@ -31,7 +31,7 @@ def code_versions(asset: Asset, run: Run) -> dict[str, str]:
     versions, built_in = {}, []
     for registry, name in (plugin for plugins in asset.plugins for plugin in plugins(run)):
         if registry.is_added(name):
-            versions[f"the {registry.noun} '{name}'"] = _hashed(partial(registry.version, name))
+            versions[registry.label(name)] = _hashed(partial(registry.version, name))
         else:
             built_in.append(registry.version(name))
     return versions | {CODE: code_version(asset), BUILT_IN: digest(sorted(set(built_in)))[:16]}

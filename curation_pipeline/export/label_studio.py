@@ -8,38 +8,36 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.export.files import true_suffix
 from curation_pipeline.export.options import Options
 from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import CLASSES, Kind
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.listing import Listing, Row
 
-_ONE = '<Image name="image" value="$image"/>'
-_MANY = '<Image name="images" valueList="$images"/>'
-_CHOICES = '<Choices name="{}" toName="{}" value="$options" showInline="true"/>'
-# For each kind: the name of what is shown, and the tags that show it and take the answer.
+# By the name of the task's field that holds the images: the tags that show them.
+_DISPLAYS = {
+    "image": ['<Image name="image" value="$image"/>'],
+    "image_a": [
+        '<View style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px">',
+        *(f'  <Image name="image_{side}" value="$image_{side}"/>' for side in "ab"),
+        "</View>",
+    ],
+    "images": ['<Image name="images" valueList="$images"/>'],
+    "items": ['<List name="items" value="$items" title="Best first"/>'],
+}
+# By a form's control: the tag that takes the answer.
 _CONTROLS = {
-    "rating": ("image", [_ONE, '<Number name="rating" toName="image" step="0.01"/>']),
-    "class": ("image", [_ONE, _CHOICES.format("class", "image")]),
-    "mask": ("image", [_ONE, '<BrushLabels name="mask" toName="image"><Label value="region"/></BrushLabels>']),
-    "pair": (
-        "image_a",
-        [
-            '<View style="display: grid; grid-template-columns: 1fr 1fr; gap: 8px">',
-            *(f'  <Image name="image_{side}" value="$image_{side}"/>' for side in "ab"),
-            "</View>",
-            _CHOICES.format("winner", "image_a"),
-        ],
-    ),
-    "choice": ("images", [_MANY, _CHOICES.format("winner", "images")]),
-    "ranking": (
-        "items",
-        ['<List name="items" value="$items" title="Best first"/>', '<Ranker name="ranks" toName="items"/>'],
-    ),
+    "text": '<TextArea name="{role}" toName="{shown}" maxSubmissions="1"/>',
+    "number": '<Number name="{role}" toName="{shown}" step="0.01"/>',
+    "options": '<Choices name="{role}" toName="{shown}" value="$options" showInline="true"/>',
+    "order": '<Ranker name="{role}" toName="{shown}"/>',
+    "brush": '<BrushLabels name="{role}" toName="{shown}"><Label value="region"/></BrushLabels>',
 }
 _REVIEW = '<Choices name="review" toName="{}" showInline="true"><Choice value="keep"/><Choice value="drop"/></Choices>'
 _SHOWN_BY_BROWSERS = (".jpg", ".png", ".webp", ".gif", ".avif", ".bmp")
@@ -53,21 +51,36 @@ def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
     kinds, classes = _known(listing)
     (folder / "images").mkdir(parents=True)
     for row, images in listing.read(row for row in listing.rows() if row.get("flagged", True)):
-        kind = row["kind"] if row["kind"] in KINDS else kinds.get(row["aspect"], "rating")
+        kind = KINDS[row["kind"]] if row["kind"] in KINDS else KINDS[kinds.get(row["aspect"], "rating")]
         urls = [
             options.url_prefix + quote(f"{options.name}/images/{_save(image, folder / 'images')}") for image in images
         ]
-        scale = _scale(listing, row["aspect"], row.get("source")) if kind == "rating" else ""
-        tasks[kind].append({"data": _data(row, kind, urls, classes[row["aspect"]], scale)})
+        scale = _scale(listing, row["aspect"], row.get("source"), kind) if kind.has_scale else ""
+        tasks[kind.name].append({"data": _data(row, kind, urls, classes[row["aspect"]], scale)})
     if not tasks:
         raise InputError("No judgement is flagged, so there is nothing to review.")
-    for kind, own in tasks.items():
-        (folder / f"{kind}.json").write_text(json.dumps(own, indent=1))
-        shown, tags = _CONTROLS[kind]
-        texts = ['<Text name="prompt" value="$prompt"/>', '<Text name="question" value="$question"/>']
-        lines = [*texts, *tags, *([_REVIEW.format(shown)] if reviewing else [])]
-        (folder / f"{kind}.xml").write_text("<View>\n" + "".join(f"  {line}\n" for line in lines) + "</View>\n")
+    for name, own in tasks.items():
+        (folder / f"{name}.json").write_text(json.dumps(own, indent=1))
+        (folder / f"{name}.xml").write_text(_configuration(KINDS[name], len(own[0]["data"]["image_ids"]), reviewing))
     return sum(map(len, tasks.values()))
+
+
+def _configuration(kind: Kind, count: int, reviewing: bool) -> str:
+    shown = _display(kind, count)
+    lines = [
+        '<Text name="prompt" value="$prompt"/>',
+        '<Text name="question" value="$question"/>',
+        *_DISPLAYS[shown],
+        _CONTROLS[kind.form(count).control].format(role=html.escape(kind.answer_role), shown=shown),
+        *([_REVIEW.format(shown)] if reviewing else []),
+    ]
+    return "<View>\n" + "".join(f"  {line}\n" for line in lines) + "</View>\n"
+
+
+def _display(kind: Kind, count: int) -> str:
+    if kind.form(count).control == "order":
+        return "items"
+    return "image_a" if "image_a" in kind.roles else "images" if count > 1 else "image"
 
 
 def _known(listing: Listing) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -80,8 +93,9 @@ def _known(listing: Listing) -> tuple[dict[str, str], dict[str, list[str]]]:
         if own["kind"] in KINDS and not KINDS[own["kind"]].compares
     }
     classes = defaultdict(list)
+    with_classes = [own["kind"] for own in pairs if own["kind"] in KINDS and KINDS[own["kind"]].head == CLASSES]
     for own in (
-        judgements.filter(pc.field("kind") == "class")
+        judgements.filter(pc.is_in(judgements["kind"], pa.array(with_classes, pa.string())))
         .group_by(["aspect", "label"])
         .aggregate([])
         .sort_by("label")
@@ -91,22 +105,22 @@ def _known(listing: Listing) -> tuple[dict[str, str], dict[str, list[str]]]:
     return kinds, classes
 
 
-def _scale(listing: Listing, aspect: str, source: str | None) -> str:
+def _scale(listing: Listing, aspect: str, source: str | None, kind: Kind) -> str:
     """What the project file says of the ratings' scale: that of their own source, or else of the aspect's first."""
     entries = (e for e in listing.project.config.feedback if e.aspect == aspect and source in (None, e.source))
-    entry = next((entry for entry in entries if entry.kind in ("rating", None)), None)
+    entry = next((entry for entry in entries if entry.kind in (kind.name, None)), None)
     ends = f" from {entry.range[0]:g} to {entry.range[1]:g}" if entry and entry.range else ""
     return ends + (", where lower is better" if entry and entry.lower_is_better else "")
 
 
-def _data(row: Row, kind: str, urls: list[str], classes: list[str], scale: str) -> dict[str, Any]:
-    data = {"image_ids": row["image_ids"], "kind": kind, "aspect": row["aspect"], "prompt": row["prompt"] or ""}
-    data["question"] = f"{row['aspect']}: {kind}{scale}"
+def _data(row: Row, kind: Kind, urls: list[str], classes: list[str], scale: str) -> dict[str, Any]:
+    data = {"image_ids": row["image_ids"], "kind": kind.name, "aspect": row["aspect"], "prompt": row["prompt"] or ""}
+    data["question"] = f"{row['aspect']}: {kind.name}{scale}"
     if "sample_id" in row:
         data |= {"sample_id": row["sample_id"], "was": row["label"]}
         data["question"] += f". It is labelled {row['label']}; the model says {row['suggested_label']}."
     numbers = list(map(str, range(len(urls))))
-    choices = {"class": classes, "pair": ["a", "b", "tie"], "choice": numbers}.get(kind)
+    choices = kind.form(len(urls), classes).options
     shown = {
         "image": {"image": urls[0]},
         "image_a": {"image_a": urls[0], "image_b": urls[-1]},
@@ -117,7 +131,7 @@ def _data(row: Row, kind: str, urls: list[str], classes: list[str], scale: str) 
                 for n, u in zip(numbers, urls, strict=True)
             ]
         },
-    }[_CONTROLS[kind][0]]
+    }[_display(kind, len(urls))]
     return data | shown | ({"options": [{"value": value} for value in choices]} if choices else {})  # type: ignore[operator]
 
 

@@ -42,6 +42,7 @@ class _Hasher:
         if kind in _PLAIN:
             self._write(ascii(value).encode())
         elif kind in (bytes, bytearray):
+            self._write(b"bytes")  # which no plain value is written as
             self._write(value)
         elif kind is tuple:
             self._add_all("tuple", *value)

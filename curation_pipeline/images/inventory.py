@@ -14,8 +14,8 @@ from curation_pipeline.images.locations import File
 from curation_pipeline.images.records import RECORD_SCHEMA, is_image
 from curation_pipeline.images.scan import Scan, is_transient
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.store.files import write_atomically
-from curation_pipeline.store.tables import encode_table, read_memo
+from curation_pipeline.store.files import read_record, write_atomically, write_record
+from curation_pipeline.store.tables import TABLE_FORMAT, encode_table, read_memo
 
 SCAN_SCHEMA = RECORD_SCHEMA.insert(0, pa.field("source", pa.string()))
 SourceFiles = Iterable[tuple[ImageSource, Sequence[File]]]
@@ -29,13 +29,24 @@ class Inventory(NamedTuple):
 
 
 def take_inventory(
-    listed: SourceFiles, embedded: SourceFiles, *, attachments: Collection[str], workers: int, scan_file: Path
+    listed: SourceFiles,
+    embedded: SourceFiles,
+    *,
+    attachments: Collection[str],
+    workers: int,
+    scan_file: Path,
+    readers: str = "",
 ) -> Inventory:
     """Hashes and checks every image, reading only the files that `scan_file` does not hold as they are now.
 
     `listed` are the project's image sources, each of which must hold an image. `embedded` are feedback files that
-    may hold some. `attachments` are the columns whose images are labels.
+    may hold some. `attachments` are the columns whose images are labels. `readers` is a version of the plug-ins that
+    read images, and a scan that others made is not used.
     """
+    readers_file = scan_file.with_suffix(".readers.json")
+    if (read_record(readers_file, TABLE_FORMAT) or {}).get("readers", "") != readers:
+        scan_file.unlink(missing_ok=True)
+        write_record(readers_file, {"readers": readers}, TABLE_FORMAT)
     earlier, tables, computed = _earlier_scan(scan_file), [SCAN_SCHEMA.empty_table()], 0
     for sources, is_listed in ((listed, True), (embedded, False)):
         for source, files in sources:

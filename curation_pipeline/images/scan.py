@@ -18,6 +18,7 @@ from curation_pipeline.images.records import RECORD_SCHEMA, ContainerScan, Recor
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
+from curation_pipeline.moved import former_names
 from curation_pipeline.parallel import batched, map_ahead, map_on, process_pool
 from curation_pipeline.progress import progress
 from curation_pipeline.store.files import digest
@@ -175,3 +176,6 @@ def starts_like_image(location: str) -> bool:
             return looks_like_image(file.read(16))
     except OSError:
         return False
+
+
+__getattr__ = former_names(__name__, may_pass="images.scan:is_transient")

@@ -60,7 +60,10 @@ class Galleries:
                 "issues": row["issues"],
             }
             card.review = {name: row[name] for name in ("sample_id", "source", "row", "kind", "image_ids")}
+            form = KINDS[row["kind"]].form(len(row["image_ids"]))
             card.review |= {
+                "pattern": form.pattern,
+                "hint": form.hint,
                 "was": row["label"],
                 "suggested": row["suggested_label"],
                 "fixable": bool(KINDS[row["kind"]].label_role),

@@ -5,6 +5,7 @@ MANIFEST, WEIGHTS, MODEL_CARD = "reward.json", "heads.safetensors", "README.md"
 TUNED_WEIGHTS, ENCODER_FOLDER = "tuned.safetensors", "encoder"
 
 # In other outputs.
+TABLE_FILE = "table.parquet"
 ENCODER_FILE, REPORT_FILE, SUBSET_SETTINGS = "encoder.json", "report.html", "settings.json"
 FITS_FILE, REFERENCES_FILE = "fits.safetensors", "references.safetensors"
 

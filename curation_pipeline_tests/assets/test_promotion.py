@@ -111,3 +111,13 @@ def test_auto_leaves_all_only_for_a_clear_lead(rated):
     assert data("clean") == "all"
     rated.edit("rating.csv", slip)
     assert data("spoiled") in ("cleaned", "subset")
+
+
+def test_after_pin_and_unpin_the_newer_checkpoint_returns(rated):
+    first = version(rated)
+    nudge(rated)
+    second = version(rated)
+    rated.cli("pin", first)
+    assert version(rated) == first != second
+    rated.cli("unpin")
+    assert version(rated) == second

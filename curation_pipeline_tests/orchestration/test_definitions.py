@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler
 
 import dagster as dg
 import pytest
@@ -10,7 +9,7 @@ from curation_pipeline import CurationError, build_definitions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.orchestration.definitions import code_location
 from curation_pipeline_tests.support.projects import MATERIALIZE, Sandbox
-from curation_pipeline_tests.support.servers import http_server
+from curation_pipeline_tests.support.servers import webhook
 
 
 def materializations(result):
@@ -86,6 +85,8 @@ def test_a_broken_project_does_not_take_the_others_down(rated, tmp_path):
         .execute_in_process(raise_on_error=False)
     )
     assert set(materializations(result)) == set(ASSETS)
+    with pytest.raises(CurationError, match="Cannot watch the project"):
+        code_location([broken.file, rated.file]).resolve_sensor_def("broken_changes")()
     messages = sorted(
         event.step_failure_data.user_failure_data.description for event in result.get_step_failure_events()
     )
@@ -123,17 +124,17 @@ def test_the_component_works_in_a_code_location_that_runs_each_step_in_its_own_p
 
 
 def test_a_failure_is_one_message_and_reaches_the_webhook(rated):
-    received = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
     rated.edit("rating.csv", lambda rows: [{"image": "a", "<!here>": 1}])
-    with http_server(Hook) as url, pytest.raises(CurationError, match=r"^rating.csv has no column 'rating'"):
+    with webhook() as (url, received), pytest.raises(CurationError, match=r"^rating.csv has no column 'rating'"):
         rated.materialize(automation={"webhook": url})
     (message,) = received
     assert (message["project"], list(message["failures"]), "<" in message["text"]) == ("pets", ["judgements"], False)
     assert not (rated.root / "work" / "image_embeddings").exists()
+
+
+def test_every_asset_that_may_run_a_model_is_in_the_pool(rated):
+    pools = {own.key.path[-1]: own.op.pool for own in build_definitions(rated.file).assets if own.keys}
+    assert {name for name, pool in pools.items() if pool == "gpu"} == {
+        *("image_embeddings", "prompt_embeddings", "sample_losses", "reward_checkpoint"),
+        *("evaluation", "image_scores", "report"),
+    }

@@ -1,11 +1,15 @@
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
 
 from curation_pipeline import build_definitions
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.engine.run import Run
+from curation_pipeline.engine.status import file_versions
 from curation_pipeline.orchestration import sensor
+from curation_pipeline.orchestration.file_listing import Listing
 from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.assets.test_promotion import nudge
 from curation_pipeline_tests.support.projects import picture
@@ -28,7 +32,12 @@ class Ticker:
 
 
 @pytest.fixture
-def ticker(rated):
+def ticker(rated, monkeypatch):
+    def listing_of(config, since, seconds):
+        """In this process, which is much quicker. test_daemon.py has the real one."""
+        return Listing(file_versions(ASSETS, Run(config)), started=time.time())
+
+    monkeypatch.setattr(sensor, "listing_of", listing_of)
     rated.set(automation={"settle_seconds": 1e-9}, evaluation={"compare": False}).run()
     return Ticker(rated)
 
@@ -79,18 +88,22 @@ def test_a_crashed_run_is_marked_failed_and_tried_again_but_not_for_ever(ticker,
     assert [ticker.instance.get_run_by_id(run.run_id).status for run in runs] == [dg.DagsterRunStatus.FAILURE] * 3
 
 
-def test_a_broken_project_file_is_said_and_watched_until_it_is_mended(ticker):
-    ticker.box.file.write_text("imges: []")
-    assert "Did you mean 'images'" in ticker.tick().skip_message
-    ticker.box.set(seed=2)
-    assert len(ticker.requests()) == 1
+def test_a_run_that_succeeded_is_never_said_not_to_have_finished(ticker):
+    nudge(ticker.box)
+    ticker.start(*ticker.requests(), dg.DagsterRunStatus.SUCCESS)
+    ticker.box.run()
+    (ticker.box.root / "work" / "report" / "latest.json").unlink()
+    assert ticker.tick().tags["curation/reason"] == "it has not been materialized"
 
 
-def test_a_slow_listing_goes_on_between_ticks(ticker, monkeypatch):
-    listed, look = threading.Event(), sensor.look
-    monkeypatch.setattr(sensor, "SECONDS_TO_LOOK", 0.01)
-    monkeypatch.setattr(sensor, "look", lambda config: listed.wait() and look(config))
-    assert {ticker.tick().skip_message for _ in range(2)} == {"Still listing files."}
-    listed.set()
-    monkeypatch.setattr(sensor, "SECONDS_TO_LOOK", 60)
-    assert ticker.tick().skip_message == "Everything is up to date."
+def test_an_override_ends_with_a_change_to_the_project_file_and_a_schedule_keeps_it(ticker):
+    config = {"ops": {"pets__hard_subset": {"config": {"topk": 2}}}}
+    definitions = build_definitions(ticker.box.set(automation={"settle_seconds": 1e-9, "schedule": "0 3 * * *"}).file)
+    definitions.resolve_job_def("pets_everything").execute_in_process(config)
+    assert ticker.tick().skip_message.startswith("The override of hard_subset holds")
+    (scheduled,) = (
+        definitions.resolve_schedule_def("pets_schedule").evaluate_tick(dg.build_schedule_context()).run_requests
+    )
+    assert scheduled.run_config == config
+    ticker.box.set(curate={"topk": 3})
+    assert [request.run_config for request in ticker.requests()] == [{}]

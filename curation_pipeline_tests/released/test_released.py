@@ -1,5 +1,6 @@
 """What a release stored opens, whole, in every later one."""
 
+import importlib
 import json
 import tarfile
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from curation_pipeline import Project, load_reward, materialize
+from curation_pipeline_tests.released.names import names
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
@@ -29,3 +31,17 @@ def test_a_released_work_folder(archive, tmp_path):
     assert project.table("judgements").select(kept).to_pylist() == [
         {k: row[k] for k in kept} for row in expected["tables"]["judgements"]
     ]
+
+
+def released(file):
+    return (Path(__file__).parent / file).read_text().splitlines()
+
+
+def test_every_released_argument_flag_setting_and_key_is_still_there():
+    assert set(released("names-5e90a06.txt")) - set(names()) == set()
+
+
+def test_every_released_import_path_still_imports():
+    for module, *wanted in map(str.split, released("imports-5e90a06.txt")):
+        imported = importlib.import_module(f"curation_pipeline.{module}")
+        assert (module, [name for name in wanted if not hasattr(imported, name)]) == (module, [])

@@ -4,15 +4,18 @@ import base64
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
 from PIL import Image
 
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
+from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.tables import Table, TableRow, read_table
 from curation_pipeline.images.records import ATTACHMENT
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, MAX_PIXELS
@@ -33,17 +36,23 @@ class LabelStudio(Format):
         Layout("class", {"image": ["image"], "class": ["class"]}),
     )
 
+    def __init__(self, settings: FeedbackSettings, root: Path) -> None:
+        if settings.kind not in (None, *(layout.kind for layout in self.layouts)):
+            self.layouts = ()  # a plug-in's answers stand under its own roles
+        super().__init__(settings, root)
+        self._answer_roles = {*_ANSWER_ROLES, *(kind.answer_role for kind in self.kinds)}
+
     def read(self, location: str, name: str) -> Table:
         tasks = [row.values for row in read_table(location, name, ()).rows]
         if tasks and not any("data" in task for task in tasks):
             raise InputError(f"{name} has no tasks with 'data'. Export it from Label Studio as JSON, not JSON-MIN.")
         table = Table.of(name, answers(tasks))
-        if table.rows and not set(_ANSWER_ROLES) & set(table.columns):
+        if table.rows and not self._answer_roles & set(table.columns):
             raise InputError(f"{name} has no answers yet. Label some tasks, and export it again.")
         return table
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        if not any(map(cells.has, _ANSWER_ROLES)):
+        if not any(map(cells.has, self._answer_roles)):
             raise Unlabelled("the task was skipped, or has no answer")
         return cells.values
 
@@ -90,6 +99,7 @@ def _annotation(annotation: Mapping[str, Any], inputs: Mapping[str, Any]) -> dic
     rater = annotation.get("completed_by")
     values = {"rater": rater.get("id") if isinstance(rater, dict) else rater, "answered": annotation.get("updated_at")}
     marked: np.ndarray | None = None
+    kind = str(inputs.get("kind"))  # tasks that were exported here name it
     for result in () if annotation.get("was_cancelled") else annotation.get("result", ()):
         value = result.get("value", {})
         if "rle" in value:
@@ -97,6 +107,8 @@ def _annotation(annotation: Mapping[str, Any], inputs: Mapping[str, Any]) -> dic
             marked = strokes if marked is None else marked | strokes
         elif result.get("from_name") == "review":
             values["review"] = value["choices"][0]
+        elif "text" in value and kind in KINDS and result.get("from_name") == KINDS[kind].answer_role:
+            values[result["from_name"]] = value["text"][0]
         elif answer := _answer(value, inputs):
             # Also under the control's own name, so that `columns` can pick one of several.
             values |= {result.get("from_name", ""): next(iter(answer.values()))} | answer

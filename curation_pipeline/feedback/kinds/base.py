@@ -12,7 +12,7 @@ Kinds use torch through tensor methods only, so that reading feedback does not i
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ SCORE, CLASSES, REGIONS = "score", "classes", "regions"  # the heads; kinds of o
 COMMON_ROLES = ("prompt", "group", "split", "rater", "weight")
 FAR_BELOW = -1e9  # stands for minus infinity, which would turn gradients into NaN
 CLOSE_CALL = np.log(1.5)  # in log-odds
+NUMBER_PATTERN = r"[+-]?\d*\.?\d+(e[+-]?\d+)?"
 # Methods that only do more quickly what another one defines.
 _SHORTCUTS = {"suggest": "suggestions", "agreement": "agreements", "metrics": "main_value"}
 
@@ -48,6 +49,15 @@ class ReadContext:
     folder: str
     class_map: Mapping[str, str] | None = None
     attachments: dict[str, str] = field(default_factory=dict)
+
+
+class Form(NamedTuple):
+    """How a person gives a label: the control in Label Studio, and what the report accepts as a typed correction."""
+
+    control: Literal["text", "number", "options", "order", "brush"] = "text"
+    options: Sequence[str] = ()
+    pattern: str = ".+"  # for the whole label, in either case, in the syntax that Python and JavaScript share
+    hint: str = "Type a label."
 
 
 class Predictions(NamedTuple):
@@ -100,6 +110,11 @@ class Kind(ABC):
     def roles(self) -> list[str]:
         return list(dict.fromkeys([*(role for layout in self.layouts for role in layout), *COMMON_ROLES]))
 
+    @property
+    def answer_role(self) -> str:
+        """The role that holds the answer, in the first layout."""
+        return self.label_role or self.layouts[0][-1]
+
     def for_source(self, settings: FeedbackSettings) -> "Kind":
         """The kind as one feedback entry means it: with its range, its direction, or its classes' scores."""
         refuse_settings(settings, self.name, "range", "lower_is_better", "scores")
@@ -112,6 +127,14 @@ class Kind(ABC):
     def image_names(self, count: int) -> list[str]:
         """What a label calls each of a judgement's images, as galleries show it."""
         return [str(number) for number in range(count)] if count > 1 else [""]
+
+    def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        """For a judgement of so many images. `classes` are those that its aspect has so far."""
+        if self.label_role in self.number_roles:
+            return Form("number", pattern=NUMBER_PATTERN, hint="Type a number, such as 3.5.")
+        if self.head == CLASSES:
+            return Form("options", classes)
+        return Form("brush" if self.attachment_roles else "text")
 
     def images(self, cells: Cells) -> list[Any]:
         return [cells.raw("image")]

@@ -9,6 +9,7 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import (
     Evidence,
+    Form,
     Kind,
     Label,
     Predictions,
@@ -32,6 +33,11 @@ class Choice(Kind):
     protocol = "top-1, pooled over groups; a tie between a winner's score and a loser's counts as wrong"
     compares = True
     averaged_losses = losses
+
+    def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        index = f"({'|'.join(names := self.image_names(count))})"
+        pattern = rf"{index}|\[\s*{index}(\s*,\s*{index})*\s*\]"
+        return Form("options", names, pattern, f"Type a number from 0 to {count - 1}.")
 
     def images(self, cells: Cells) -> list[Any]:
         return group_of_images(cells)

@@ -10,6 +10,7 @@ from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.kinds.base import (
     CLOSE_CALL,
     Evidence,
+    Form,
     Kind,
     Label,
     Predictions,
@@ -49,6 +50,9 @@ class Pair(Kind):
 
     def image_names(self, count: int) -> list[str]:
         return ["a", "b"]
+
+    def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        return Form("options", ("a", "b", "tie"), "a|b|tie", "Type a, b or tie.")
 
     def images(self, cells: Cells) -> list[Any]:
         return [cells.raw("image_a"), cells.raw("image_b")]

@@ -10,7 +10,9 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import (
     FAR_BELOW,
+    NUMBER_PATTERN,
     Evidence,
+    Form,
     Kind,
     Label,
     Predictions,
@@ -56,6 +58,10 @@ class Ranking(Kind):
             groups[key]["images"].append(row.get("image"))
             groups[key]["ranks"].append(row.get("rank"))
         return judgements
+
+    def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        pattern = rf"\[\s*{NUMBER_PATTERN}(\s*,\s*{NUMBER_PATTERN}){{{count - 1}}}\s*\]"
+        return Form("order", pattern=pattern, hint=f"Type {count} ranks in square brackets, one for each image.")
 
     def images(self, cells: Cells) -> list[Any]:
         if "images" not in cells.values:

@@ -6,17 +6,7 @@ let unsaved = false;
 
 // The same forms that the pipeline accepts, so that a slip shows now and not in the next run.
 function problemWith(label, item) {
-  const size = item.image_ids.length;
-  const list = () => { try { return JSON.parse(label); } catch { return null; } };
-  const isIndex = (value) => Number.isInteger(value) && value >= 0 && value < size;
-  switch (item.kind) {
-    case "rating": return /^[+-]?\d*\.?\d+(e[+-]?\d+)?$/i.test(label) ? "" : "Type a number, such as 3.5.";
-    case "pair": return /^(a|b|tie)$/i.test(label) ? "" : "Type a, b or tie.";
-    case "choice": return [list()].flat().length && [list()].flat().every(isIndex) ? "" : `Type a number from 0 to ${size - 1}.`;
-    case "ranking": return Array.isArray(list()) && list().length === size && list().every(Number.isFinite)
-      ? "" : `Type ${size} ranks in square brackets, one for each image.`;
-    default: return label ? "" : "Type a label.";
-  }
+  return new RegExp(`^(?:${item.pattern})$`, "i").test(label) ? "" : item.hint;
 }
 
 function decide(card, action) {

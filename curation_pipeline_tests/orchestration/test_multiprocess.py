@@ -1,0 +1,80 @@
+"""Dagster's multiprocess executor, in which nothing passes between steps but what is stored."""
+
+import json
+from collections import Counter
+
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline_tests.support.projects import BIN
+from curation_pipeline_tests.support.servers import webhook
+
+DEFINITIONS = """
+import dagster as dg
+from curation_pipeline import build_definitions
+executor = dg.multiprocess_executor.configured({{"max_concurrent": 2}})
+defs = dg.Definitions.merge(build_definitions(), dg.Definitions(executor=executor))
+{more}
+"""
+# Notes each fit by its rows and penalty. Every process that runs a step loads the definitions.
+COUNTING = """
+import hashlib
+from curation_pipeline.reward.linear import LinearProblem
+plain_start, plain_fit = LinearProblem.__init__, LinearProblem.fit
+def start(self, design, task, rows, weights):
+    self.noted = hashlib.sha256(rows.tobytes()).hexdigest()
+    plain_start(self, design, task, rows, weights)
+def fit(self, regularisation, *given, **options):
+    with open("fits.txt", "a") as file:
+        print(self.noted, regularisation, file=file)
+    return plain_fit(self, regularisation, *given, **options)
+LinearProblem.__init__, LinearProblem.fit = start, fit
+"""
+
+
+def materialize(box, selection, more=""):
+    (box.root / "team.py").write_text(DEFINITIONS.format(more=more))
+    return box.command([BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", selection])
+
+
+def test_it_gives_the_same_results_and_fits_no_more(rated, tmp_path, monkeypatch):
+    from curation_pipeline.reward.linear import LinearProblem
+
+    rated.with_feedback("rating", wrong_every=9).run("prompt_embeddings")
+    apart, learning = rated.copy_to(tmp_path / "apart" / "pets"), list(ASSETS)[4:9]
+    for name in ("__init__", "fit"):
+        monkeypatch.setattr(LinearProblem, name, getattr(LinearProblem, name))  # so that they are put back
+    monkeypatch.chdir(rated.root)
+    exec(COUNTING, {})
+    rated.run(learning[-1])
+    finished = materialize(apart, " or ".join(f'key:"pets/{name}"' for name in learning), COUNTING)
+    assert finished.returncode == 0, finished.stderr
+    for table in ("sample_losses", "review_queue", "hard_subset", "evaluation"):
+        assert json.dumps(apart.rows(table)) == json.dumps(rated.rows(table))
+    assert apart.project.checkpoint().name == rated.project.checkpoint().name
+    fits = [Counter((box.root / "fits.txt").read_text().splitlines()) for box in (rated, apart)]
+    assert fits[0] == fits[1]
+
+
+def test_a_later_asset_fits_nothing_that_an_earlier_one_has(rated, monkeypatch):
+    from curation_pipeline.reward.memo import Memo
+
+    computed, recall = Counter(), Memo.recall
+
+    def counting(self, key, compute):
+        return recall(self, key, lambda: computed.update([key]) or compute())
+
+    monkeypatch.setattr(Memo, "recall", counting)
+    rated.with_feedback("rating", wrong_every=9).run()
+    assert len(computed) > 20
+    assert [key for key, count in computed.items() if count > 1] == []
+
+
+def test_the_webhook_hears_of_a_failed_run_once(rated):
+    rated.run("prompt_embeddings")
+    (rated.root / "work" / "judgements" / "latest.json").unlink()
+    with webhook() as (url, received):
+        rated.set(automation={"webhook": url})
+        finished = materialize(
+            rated, 'key:"pets/prompt_embeddings" or key:"pets/image_scores" or key:"pets/raw_images"'
+        )
+    assert finished.returncode
+    assert [list(message["failures"]) for message in received] == [["prompt_embeddings"]]
