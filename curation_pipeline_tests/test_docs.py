@@ -47,6 +47,14 @@ def test_python(text, pets):
     names = {}
     exec(text, names)
     assert len(names) > 2
+    if "defs" in names:
+        (pets.root / "team.py").write_text(text)
+        finished = pets.command([BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", "shortlist"])
+        assert finished.returncode == 0, finished.stderr
+    if "STRATEGIES" in names:
+        (pets.root / "mine.py").write_text(text)
+        subset = pets.run("hard_subset", plugins=["mine.py"], select={"strategy": "easiest"}).table("hard_subset")
+        assert set(subset["reason"].to_pylist()) == {"low loss"}
 
 
 @pytest.mark.parametrize("text", blocks("sh"))

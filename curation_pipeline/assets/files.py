@@ -92,5 +92,5 @@ UNDECODABLE = Files("the list of images that fail to decode", _undecodable, foun
 ENCODER = Files("the encoder's files", lambda run: [("", run.encoder_spec.stamp())])
 SCORER = Files("the scorer's files", _scorer)
 STARTING_HEAD = Files("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
-PIN = Files("the pinned checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
+PIN = Files("the choice of checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
 TEMPLATES = Files("its templates", lambda _: _contents(sorted(Path(__file__).parents[1].glob("report/templates/*"))))

@@ -69,11 +69,12 @@ def promote(
             trained=same.trained if same else now(),
             basis=dict(basis),
             data="" if history.pinned else data,
+            replaced=same.replaced if same else "",
             **decided._asdict(),
         )
         history.entries[len(history.entries) - bool(same) :] = [entry]
-        if decided.promoted:
-            history.current = candidate.version
+        if decided.promoted and history.current != candidate.version:
+            entry.replaced, history.current = history.current or "", candidate.version
         history.save(work)
     used, entry = candidate if history.current == candidate.version or current is None else current, history.entries[-1]
     decision = {"candidate": candidate.version, "promoted": used is candidate, "promotion": entry.reason}

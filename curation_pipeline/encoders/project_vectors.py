@@ -37,18 +37,19 @@ def embed_all_images(embedder: Embedder, images: Images, masked: pa.ChunkedArray
     for changed, decoder in ((True, None), (False, DECODER_VERSION)):
         reasons = {image: str(problem) for image, problem in failed.items() if isinstance(problem, Changed) == changed}
         failures = with_failures(failures, reasons, decoder).sort_by("image_id")
+    preview = _with_paths(failures, images) if len(failures) else None
     metadata = {
         "computed": len(computed - failed.keys()),
         "reused": len(ids) - len(computed),
         "rejected": len(failures),
         "rows": len(present),
-        "first_rejection": failures["reason"][0].as_py() if len(failures) else "",
+        "first_rejection": f"{preview['path'][0]}: {preview['reason'][0]}" if preview else "",
         "encoder": embeddings.info.label,
         "untrained": embeddings.info.untrained,
         "features": embeddings.info.pooled_dim + embeddings.info.mid_dim,
         "with_patch_tokens": len(masked),
     }
-    table, preview = pa.table({"image_id": _without(ids, failures["image_id"])}), failures if len(failures) else None
+    table = pa.table({"image_id": _without(ids, failures["image_id"])})
     return Embedded(table, embeddings, flip, metadata=metadata, undecodable=failures, preview=preview)
 
 
@@ -97,3 +98,9 @@ def _scanned_ids(images: Images) -> pa.Array:
 
 def _without(ids: pa.Array, others: pa.ChunkedArray) -> pa.Array:
     return ids.filter(pc.invert(pc.is_in(ids, others))) if len(others) else ids
+
+
+def _with_paths(failures: pa.Table, images: Images) -> pa.Table:
+    files = images.output.table(columns=["image_id", "path"])
+    paths = files["path"].take(pc.index_in(failures["image_id"], files["image_id"]))
+    return pa.table({"path": paths, "reason": failures["reason"]})

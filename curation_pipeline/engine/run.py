@@ -1,6 +1,6 @@
 """One run of a project: its settings, its storage and its listed inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -26,8 +26,8 @@ class Run:
         return EncoderSpec.parse(self.config.encoder, self.config.root)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, waiting: Callable[[], object] = tuple) -> Iterator[None]:
         """Keeps away other runs of this project, and cleaning."""
-        with self.work.lock(), self.cache.in_use(self.work.path):
+        with self.work.lock(waiting), self.cache.in_use(self.work.path):
             self.cache.record_project(self.work.path, self.config.file, self.config.named_checkpoints)
             yield

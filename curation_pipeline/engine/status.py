@@ -64,13 +64,19 @@ def held_overrides(found: Mapping[str, Staleness]) -> dict[str, Mapping[str, Any
     return {name: own.overrides for name, own in found.items() if own.overrides and not own.reasons}
 
 
-def reasons_to_run(assets: Mapping[str, Asset], found: Mapping[str, Staleness]) -> list[str]:
-    """An asset that lags only behind an overridden one gives none: a person is trying something out."""
+def reasons_to_run(assets: Mapping[str, Asset], found: Mapping[str, Staleness]) -> dict[str, str]:
+    """Each with the first asset that gives it.
+
+    An asset that lags only behind an overridden one gives none: a person is trying something out.
+    """
     below = set(held_overrides(found))
     for name, asset in assets.items():
         if below.intersection(asset.inputs):
             below.add(name)
-    return [reason for name, own in found.items() if name not in below for reason in own.reasons]
+    reasons: dict[str, str] = {}
+    for name in (name for name in found if name not in below):
+        reasons |= {reason: name for reason in found[name].reasons if reason not in reasons}
+    return reasons
 
 
 def _changed(now: Mapping[str, str], then: Mapping[str, str]) -> list[str]:

@@ -22,6 +22,7 @@ METRIC_NAMES = {
 }
 SPLIT_NAMES = {"cv": "cross-validation", TEST: "the test split", VAL: "the validation split"}
 _FEWEST_TO_TELL = 10
+_WIDE = 0.3  # an interval
 source_of = itemgetter("aspect", "source", "kind")
 
 
@@ -44,6 +45,15 @@ class Headline(NamedTuple):
     @property
     def beats_chance(self) -> bool | None:
         return self.beats_base_rates or self.figure_beats_chance
+
+    @property
+    def is_unsure(self) -> bool:
+        return self.row["low"] is not None and self.row["high"] - self.row["low"] > _WIDE
+
+    @property
+    def too_few_held_out(self) -> bool:
+        """Whether only a small split speaks for the model, as where cross-validation cannot stand for it."""
+        return not self.beats_chance and self.row["split"] != "cv" and (self.is_unsure or self.beats_chance is None)
 
 
 def main_figures(
@@ -93,9 +103,9 @@ class Comparison(NamedTuple):
 
     @property
     def sign(self) -> int:
-        """1 or -1 where the whole paired interval lies on that side of zero."""
+        """1 or -1 where the whole paired interval lies on that side of zero, to the digits that are shown."""
         low, high = self.lead.get("low"), self.lead.get("high")
-        return 0 if low is None or high is None else (low > 0) - (high < 0)
+        return 0 if low is None or high is None else (round(low, 3) > 0) - (round(high, 3) < 0)
 
     def __str__(self) -> str:
         row, lead = self.subset, self.lead

@@ -127,6 +127,8 @@ def _verdict(headline: Headline, where: str) -> str:
         False: "the model is no better than chance, as far as these labels can show",
         None: "there is no interval to tell the model from chance by",
     }[headline.beats_chance]
+    if headline.too_few_held_out:
+        verdict = "too few images are held out to tell the model from chance"
     if headline.beats_chance and not headline.figure_beats_chance:
         verdict = "the model's class probabilities are clearly better than chance, though its first choice may not be"
     chance = "" if headline.chance is None else f", where chance gives {headline.chance:.2f}"

@@ -129,7 +129,7 @@ class FileSet:
             raise InputError(f"Cannot list {error.filename} of '{self.label}': {error.strerror}.") from None
         if not found:
             where = posixpath.join(self.location, self._pattern).rstrip("/")
-            raise InputError(f"'{self.label}' matches no file (looked at {where}). Correct it in the project file.")
+            raise InputError(f"'{self.label}' matches no file (looked at {where}). Correct the path.")
         return sorted(found)
 
     def companions(self, names: Collection[str]) -> dict[str, str]:

@@ -54,13 +54,13 @@ class Advisor:
 
     def images(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
         """Indices [n, 1], best first, and the share of the remaining variance that each removes."""
-        sample = np.random.default_rng(self.seed).permutation(len(items))[: max(_CANDIDATES, 4 * budget)]
+        sample = np.random.default_rng(self.seed).permutation(len(items))[: most_candidates(budget)]
         chosen, gains = self._choose(items, np.column_stack([sample, np.full(len(sample), _NONE)]), budget)
         return chosen[:, :1], gains
 
     def pairs(self, items: Items, budget: int) -> tuple[np.ndarray, np.ndarray]:
         """Pairs [n, 2] of one prompt that no judgement has compared, best first, and their gains as in `images`."""
-        pairs = same_prompt_pairs(items.prompt, max(_CANDIDATES, 4 * budget), np.random.default_rng(self.seed))
+        pairs = same_prompt_pairs(items.prompt, most_candidates(budget), np.random.default_rng(self.seed))
         return self._choose(items, pairs[~self._already_compared(items.image_ids[pairs])], budget)
 
     def _already_compared(self, pairs: np.ndarray) -> np.ndarray:
@@ -178,13 +178,23 @@ def _most_telling(
     return picks, gains
 
 
+def most_candidates(budget: int) -> int:
+    """Where there are more images or pairs than this, so many are drawn at random to choose from."""
+    return max(_CANDIDATES, 4 * budget)
+
+
+def count_pairs(prompt: np.ndarray) -> int:
+    sizes = np.bincount(prompt + 1)
+    return int((sizes * (sizes - 1) // 2).sum())
+
+
 def same_prompt_pairs(prompt: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` distinct pairs [n, 2] of items with one prompt; items with none (-1) pair with each other."""
     if not len(prompt):
         return np.zeros((0, 2), int)
     order = np.argsort(prompt, kind="stable")
     _, starts, sizes = np.unique(prompt[order], return_index=True, return_counts=True)
-    if (sizes * (sizes - 1) // 2).sum() <= 4 * count:
+    if count_pairs(prompt) <= 4 * count:
         pairs = np.concatenate(
             [start + np.column_stack(np.triu_indices(size, 1)) for start, size in zip(starts, sizes, strict=True)]
         )

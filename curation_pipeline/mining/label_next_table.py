@@ -11,7 +11,7 @@ from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.label_next import Advisor
+from curation_pipeline.mining.label_next import Advisor, count_pairs, most_candidates
 from curation_pipeline.reward.assembly import trainable
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.learner import Learner
@@ -78,7 +78,10 @@ def questions_to_ask(
     repeats = again[: settings.budget - len(rows)].to_pylist()
     rows += [row | {"kind": "image"} if kind == "image" else row for row in repeats]
     metadata: dict[str, object] = {"candidate_images": len(files), "repeats": len(repeats)}
-    if not rows:
+    possible = count_pairs(items.prompt) if kind == "pair" else len(items)
+    if room and possible > (drawn := most_candidates(room)):
+        metadata["note"] = f"New {kind}s were sought among {drawn:,} drawn at random from {possible:,}."
+    elif not rows:
         more = "" if share else " Set label_next.repeats to ask for second opinions."
         metadata = {"note": f"Every {kind} already has a label for '{aspect}'.{more}"}
     table = pa.Table.from_pylist([row | {"rank": rank} for rank, row in enumerate(rows, 1)], LABEL_NEXT)

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.errors import ConfigError
@@ -78,11 +79,12 @@ class Selection:
             admitted &= limit.admits(positions)
         return admitted
 
-    def take(self, positions: np.ndarray, reason: str, most: int | None = None) -> np.ndarray:
-        """Takes them in order, as far as the limits allow. Returns whether each was taken."""
-        most = self.left if most is None else min(most, self.left)
+    def take(self, positions: ArrayLike, reason: str, most: int | None = None) -> np.ndarray:
+        """Takes them in order, each once, as far as the limits allow. Returns whether each was taken."""
+        positions, most = self._checked(positions), self.left if most is None else min(most, self.left)
         took = np.zeros(len(positions), bool)
         admitted = np.flatnonzero(self.admits(positions))
+        admitted = admitted[np.sort(np.unique(positions[admitted], return_index=True)[1])]
         if not self._limits:
             took[admitted[: max(most, 0)]] = True
         for index in admitted.tolist() if self._limits else ():
@@ -123,6 +125,16 @@ class Selection:
         order = np.argsort(self.pool.suspicion, kind="stable")
         self.take(order[~self.pool.flagged[order]], "fills the subset to its size")
         self.take(order, "flagged, but needed to fill the subset to its size")
+
+    def _checked(self, given: ArrayLike) -> np.ndarray:
+        positions = np.asarray(given)
+        is_whole = positions.dtype.kind in "iu" or not positions.size
+        if positions.ndim != 1 or not is_whole or ((positions < 0) | (positions >= len(self.pool))).any():
+            raise ConfigError(
+                f"The strategy '{self.settings.strategy}' must give 'take' a list of positions in the pool: whole "
+                f"numbers from 0 to {len(self.pool) - 1}."
+            )
+        return positions.astype(int, copy=False)
 
     def _budgets(self, positions: Sequence[np.ndarray]) -> list[int]:
         sizes = np.array([len(own) for own in positions])

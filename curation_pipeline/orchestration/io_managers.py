@@ -38,13 +38,15 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
         return self.store_class(self.project)
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
+        context.add_output_metadata(self.publish(obj))
+
+    def publish(self, output: Output) -> dict[str, Any]:
+        """Returns the metadata for the UI."""
         with plain_failures():
-            published = self.store.publish(obj)
+            published = self.store.publish(output)
             pictures = self._pictures(published) if self.pictures and draws_pictures(published) else {}
         shown = {title: dg.MetadataValue.md(text) for title, text in pictures.items()}
-        context.add_output_metadata(
-            shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published)
-        )
+        return shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published)
 
     def load_input(self, context: dg.InputContext) -> Any:
         optional = bool((context.definition_metadata or {}).get(OPTIONAL))
@@ -122,9 +124,11 @@ class CopyingIOManager(dg.IOManager):
         self.store, self._own, self._theirs = own.store, own, theirs
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
-        self._own.handle_output(context, obj)
+        shown = self._own.publish(obj)
         if not obj.is_empty:
             self._theirs.handle_output(context, self.store.load(obj.asset, self._own.exported_as))
+        theirs = context.get_logged_metadata()  # Dagster refuses a key that is given twice
+        context.add_output_metadata({key: own for key, own in shown.items() if key not in theirs})
 
     def load_input(self, context: dg.InputContext) -> Any:
         is_ours = OPTIONAL in (context.definition_metadata or {})

@@ -13,9 +13,9 @@ from curation_pipeline.engine.status import held_overrides, staleness
 from curation_pipeline.errors import ConfigError, CurationError, first_line
 from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.overrides import run_config
+from curation_pipeline.orchestration.resources import PROJECT_TAG
 from curation_pipeline.store.workdir import WorkFolder
 
-PROJECT_TAG = "curation/project"
 EVERYTHING = "everything"
 _JOBS = {
     EVERYTHING: ("Every asset. Each does only new work.", list(ASSETS)),

@@ -14,6 +14,7 @@ from curation_pipeline.engine.run import Run
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures
 from curation_pipeline.orchestration.webhook import report_failed_steps
 
+PROJECT_TAG = "curation/project"  # on the runs of a project's own jobs
 UNBOUND: Any = None  # stands for the project's settings until `build_definitions` fills them in
 _OR_THE_FILES = "Left out, the project file's `compute.{}` applies."
 
@@ -54,10 +55,20 @@ class ProjectResource(dg.ConfigurableResource):
         run = Run(self.project)
         with ExitStack() as held:
             with logging_to(context.log), plain_failures():
-                held.enter_context(run.locked())
+                held.enter_context(run.locked(lambda: self._give_way(context)))
             try:
                 yield run
             finally:
                 if context.instance and context.run:
                     with logging_to(context.log):
                         report_failed_steps(run.config, context.instance, context.run.run_id)
+
+    def _give_way(self, context: dg.InitResourceContext) -> None:
+        """Frees this run's pool slots while a run of the project's own jobs has the lock.
+
+        That run holds the lock as it waits for a slot, and a step in a process of its own does the reverse.
+        """
+        if context.instance and context.run and context.instance.event_log_storage.supports_global_concurrency_limits:
+            going = dg.RunsFilter(tags={PROJECT_TAG: self.project.key_prefix}, statuses=[dg.DagsterRunStatus.STARTED])
+            if set(context.instance.get_run_ids(going)) - {context.run.run_id}:
+                context.instance.event_log_storage.free_concurrency_slots_for_run(context.run.run_id)

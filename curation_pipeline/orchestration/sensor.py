@@ -14,8 +14,9 @@ from curation_pipeline.engine.status import held_overrides, reasons_to_run, stal
 from curation_pipeline.engine.versions import code_versions
 from curation_pipeline.errors import CurationError
 from curation_pipeline.orchestration.file_listing import Listing, listing_of
-from curation_pipeline.orchestration.jobs import EVERYTHING, PROJECT_TAG, job_name
+from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
 from curation_pipeline.orchestration.overrides import run_config
+from curation_pipeline.orchestration.resources import PROJECT_TAG
 from curation_pipeline.orchestration.webhook import post_failure
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import WorkFolder
@@ -57,7 +58,8 @@ def look(config: ProjectConfig, listing: Listing) -> Look:
     unknown = {files.label for asset in ASSETS.values() for files in asset.files if files.found_by_reading}
     files = {what: own for what, own in listing.versions.items() if what not in unknown or f"{what} changed" in reasons}
     version = digest(files, config.model_dump_json(), [code_versions(asset, run) for asset in ASSETS.values()])[:16]
-    return Look(version, next(iter(reasons), ""), listing.started, held_overrides(found))
+    first = next((f"{asset} is stale: {reason}" for reason, asset in reasons.items()), "")
+    return Look(version, first, listing.started, held_overrides(found))
 
 
 class Watcher:

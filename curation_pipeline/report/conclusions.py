@@ -14,13 +14,13 @@ from curation_pipeline.evaluation.sentences import (
     subset_sentence,
     worth_of_more_labels,
 )
+from curation_pipeline.store.history import ROLLED_BACK
 from curation_pipeline.store.schemas import CONFIDENCE, CURVE_TABLE, LEARNING_CURVE, RATERS, RATERS_TABLE
 from curation_pipeline.store.workdir import Output
 
 Outputs = Mapping[str, Output]
 _MANY_REJECTED = 0.05
 _NAMES_SHOWN = 5
-_WIDE = 0.3  # an interval
 
 
 def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, list[str]]:
@@ -53,14 +53,23 @@ def _model(outputs: Outputs, figures: pa.Table) -> Iterator[str]:
     if checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
     yield from outputs["review_queue"].metadata.get("opposite_sources", ())
-    if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
+    if not checkpoint.metadata.get("promoted", True):
         yield (
             "The checkpoint in use is an earlier one. These figures score it against the present labels, "
             "so they are only as good as those."
         )
     yield from model_sentences(figures)
+    if aspects := _shown_only_in_training(checkpoint, figures):
+        yield f"When it was trained, it was clearly better than chance for {' and '.join(aspects)}."
     if note := outputs["evaluation"].metadata.get("note"):
         yield note
+
+
+def _shown_only_in_training(checkpoint: Output, figures: pa.Table) -> list[str]:
+    """The aspects for which an earlier checkpoint showed its skill then, and too few images are held out now."""
+    heads = {} if checkpoint.metadata.get("promoted", True) else checkpoint.metadata.get("heads", {})
+    skilled = {name.rpartition("/")[0] for name, own in heads.items() if (own.get("skill") or {}).get("beats_chance")}
+    return sorted(skilled & {own.row["aspect"] for own in leading_headlines(figures) if own.too_few_held_out})
 
 
 def _changes(checkpoint: Output) -> Iterator[str]:
@@ -81,17 +90,20 @@ def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice], curated_cl
     if judgements["rejected"] > _MANY_REJECTED * judgements["rows"]:
         yield f"Mend the rejected feedback. The first: {judgements['first_rejection']}."
     if checkpoint.is_empty:
-        yield f"Label some images, {to_label}, and list the file under 'feedback' in the project file."
+        first = f", {to_label}," if asked["rows"] else ""
+        yield f"Label some images{first} and list the file under 'feedback' in the project file."
     if review.get("opposite_sources"):
         yield "Make the opposite sources point the same way. A model trained on both may be upside down."
-    if not checkpoint.metadata.get("promoted", True) and not checkpoint.metadata.get("pinned"):
+    by_hand = checkpoint.metadata.get("pinned") or checkpoint.metadata.get("promotion") == ROLLED_BACK
+    if not checkpoint.metadata.get("promoted", True) and not by_hand:
         yield "Check what last changed in the feedback or the settings, since the new model was not taken into use."
     if wild := review.get("wild_values"):
         yield f"Correct the rating {wild['label']} of {wild['path']} in {wild['source']}, or give that file a 'range'."
     for source in review.get("all_alike", ()):
         yield f"Every training label in {source} is the same. Add some that differ, or there is nothing to learn."
-    leading = leading_headlines(figures)
-    if not checkpoint.is_empty and not (leading and leading[0].beats_chance):
+    leading, shown = leading_headlines(figures), _shown_only_in_training(checkpoint, figures)
+    doubtful = [own for own in leading if not own.beats_chance and own.row["aspect"] not in shown]
+    if not checkpoint.is_empty and (not leading or leading[0] in doubtful):
         yield f"Label more images, {to_label}, before relying on the scores."
     if len(marked):
         by_peers = all(against == "raters" for against in marked["judged_against"].to_pylist())
@@ -99,11 +111,11 @@ def _steps(outputs: Outputs, figures: pa.Table, advice: list[Advice], curated_cl
         yield f"Look at the unreliable raters in the table 'raters', and leave them out {how} if you agree."
     if review.get("flagged"):
         yield f"Review the {counted(review['flagged'], 'flagged label')} in the report, and save your decisions."
-    for own in (own for own in leading if not own.beats_chance):
+    for own in doubtful:
         yield f"Label more images for {own.row['aspect']} before relying on its scores."
     for helped in (own for own in advice if own.helps):
         yield f"Label more images for {helped.aspect}, {to_label if helped is advice[0] else 'of the same kind'}."
-    for row in (own.row for own in leading if own.row["low"] is not None and own.row["high"] - own.row["low"] > _WIDE):
+    for row in (own.row for own in leading if own.is_unsure):
         yield f"Label more images for {row['aspect']}: with so few, it is still unsure how good the model is."
     meanings = outputs["image_scores"].metadata.get("meanings", {})
     if meanings and set(meanings.values()) == {CONFIDENCE} and not curated_class:
@@ -154,9 +166,12 @@ def _inputs(outputs: Outputs) -> Iterator[str]:
         lapsed = judgements["decisions_lapsed"]
         more = f", and {lapsed:,} no longer match the feedback" if lapsed else ""
         yield f"{judgements['decisions_applied']:,} review decisions were applied{more}."
-    images = outputs["raw_images"].metadata["rejected"] + outputs["image_embeddings"].metadata["rejected"]
+    undecodable = outputs["image_embeddings"].metadata["rejected"]
+    images = outputs["raw_images"].metadata["rejected"] + undecodable
     if images or judgements["rejected"]:
-        yield f"{images:,} images and {judgements['rejected']:,} feedback records were rejected; the report lists why."
+        more = " Any feedback on an image that failed to decode is set aside." if undecodable else ""
+        rejected = f"{counted(images, 'image')} and {counted(judgements['rejected'], 'feedback record')}"
+        yield f"{rejected} were rejected; the report lists why.{more}"
 
 
 def _subset(subset: Output, figures: pa.Table) -> Iterator[str]:

@@ -162,7 +162,7 @@ class Galleries:
                 for i, name, path in zip(ids, names, detail["paths"] or [], strict=False)
             ]
             facts = {"aspect": row["aspect"], row["kind"]: "shown in red" if mask else row["label"], "rater": rater}
-            yield row, Card(pictures, f"{row['source'].rpartition('/')[2]}, row {row['row']}", facts, prompt)
+            yield row, Card(pictures, f"Record {row['row'] + 1:,} of {row['source'].rpartition('/')[2]}", facts, prompt)
 
     def _picture(self, image_id: str, draw: Drawing | None = None) -> str:
         self._wanted.append((image_id, draw))

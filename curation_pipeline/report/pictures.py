@@ -53,7 +53,10 @@ def top(table: pa.Table, column: str, count: int, order: Any = "descending") -> 
 
 def _shown_label(row: dict[str, Any]) -> dict[str, str]:
     """A label that is a file is stored as its hash, which tells a person nothing."""
-    return {"label": row["kind"]} if row.get("kind") in KINDS and KINDS[row["kind"]].attachment_roles else {}
+    if "label" not in row:
+        return {}
+    is_file = row["kind"] in KINDS and KINDS[row["kind"]].attachment_roles
+    return {"label": row["kind"] if is_file or row["label"] is None else f"labelled {row['label']}"}
 
 
 def _paths(row: dict[str, Any], ids: Sequence[str], paths: Mapping[str, str]) -> list[str]:
@@ -65,9 +68,9 @@ def _plot(uri: str | None) -> str | None:
 
 
 def _losses(output: Output, sheet: Sheet) -> Pictures:
-    table = output.table(columns=["kind", "aspect", "image_ids", "loss"])
+    table = output.table(columns=["kind", "aspect", "image_ids", "label", "loss"])
     return {
-        "hardest": sheet(top(table, "loss", MOST_ON_SHEET), "loss {loss:.3g}"),
+        "hardest": sheet(top(table, "loss", MOST_ON_SHEET), "{label}, loss {loss:.3g}"),
         "loss_histogram": _plot(plots.loss_histogram(table)),
     }
 
@@ -98,12 +101,12 @@ _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
     "raw_images": lambda output, sheet: {"first_images": sheet(usable(output.table()), "{width} x {height}")},
     "sample_losses": _losses,
     "review_queue": _suspects,
-    "hard_subset": lambda output, sheet: {"first_chosen": sheet(output.table(), "{kind} {label}")},
+    "hard_subset": lambda output, sheet: {"first_chosen": sheet(output.table(), "{label}")},
     "reward_checkpoint": lambda output, _: {
         "training_curve": _plot(plots.training_curves(output.table(TRAINING_TABLE)))
     },
     "evaluation": _evaluation,
     "image_scores": _scores,
     "label_next": lambda output, sheet: {"to_label": sheet(output.table(), "{kind}")},
-    "curated_images": lambda output, sheet: {"kept": sheet(output.table(), "{score:.3g}")},
+    "curated_images": lambda output, sheet: {"kept": sheet(output.table(), "score {score:.3g}")},
 }

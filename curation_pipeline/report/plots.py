@@ -62,7 +62,7 @@ def learning_curves(curve: pa.Table, figures: Sequence[Mapping[str, Any]]) -> st
             if colour := {"chance": _GREY, "ceiling": _GREEN}.get(row["arm"]):
                 axes.axhline(row["value"], color=colour, linestyle="--", label=row["arm"])
         axes.set(xlabel="images trained on", ylabel=f"{points[0]['split']} {points[0]['metric']}", xlim=(0, None))
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=8, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return _finish(panels)
 
 

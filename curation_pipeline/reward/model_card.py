@@ -25,7 +25,7 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
             }
         )
     shown = ("arm", "aspect", "source", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked")
-    protocols = dict.fromkeys(f"- {row['arm']}, {row['kind']}, {row['split']}: {row['protocol']}." for row in figures)
+    protocols = _protocols(figures)
     metrics = (
         markdown_rows([{name: row[name] for name in shown} for row in figures]) if figures else "Nothing was held out."
     )
@@ -56,8 +56,18 @@ images under one prompt is the log-odds that the first is preferred, and scores 
 `low` and `high` bound a 95% interval, from resampling the `groups` and widened where they are few. The split `cv` is
 cross-validation. `leaked` judgements have a near-duplicate in training, and are left out.
 
-{chr(10).join(protocols)}
+{protocols}
 """
+
+
+def _protocols(figures: Sequence[Mapping[str, Any]]) -> str:
+    splits: dict[tuple[str, str, str], list[str]] = {}
+    for row in figures:
+        splits.setdefault((row["arm"], row["kind"], row["protocol"]), []).append(row["split"])
+    return "\n".join(
+        f"- {arm}, {kind}, {' and '.join(dict.fromkeys(own))}: {protocol}."
+        for (arm, kind, protocol), own in splits.items()
+    )
 
 
 def _sampling(name: str, summary: Mapping[str, Any]) -> str:

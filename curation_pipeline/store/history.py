@@ -10,7 +10,7 @@ from curation_pipeline.store.files import read_record, write_record
 from curation_pipeline.store.workdir import WORK_FORMAT, Output, WorkFolder
 
 CHECKPOINTS = "reward_checkpoint"
-_ROLLED_BACK = "It was rolled back."
+ROLLED_BACK = "It was rolled back."
 
 
 def now() -> str:
@@ -28,6 +28,7 @@ class Entry(BaseModel):
     reason: str
     change: str = ""  # how it differs from the checkpoint that was in use
     data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
+    replaced: str = ""  # the version that was in use before it, if that is known
 
 
 class History(BaseModel):
@@ -65,18 +66,20 @@ def pin(work: WorkFolder, version: str | None = None) -> str:
             if (e.version.startswith(version) if version else e.version == history.current)
         }
         if len(matches) != 1:
-            raise ConfigError(
-                f"{len(matches)} checkpoints match '{version or 'the current one'}'. See 'curation history'."
-            )
-        history.pinned = True
-        return _switch(work, history, matches.pop())
+            found = f"{len(matches)} checkpoints match" if matches else "No checkpoint matches"
+            raise ConfigError(f"{found} '{version or 'the current one'}'. See 'curation history'.")
+        history.pinned, chosen = True, matches.pop()
+        if chosen != history.current and (entry := history.entry(chosen)):
+            entry.reason = entry.reason if entry.promoted else "It was chosen with 'curation pin'."
+            entry.promoted, entry.replaced = True, history.current or ""
+        return _switch(work, history, chosen)
 
 
 def unpin(work: WorkFolder) -> None:
     with work.lock():
         history = History.load(work)
         history.pinned, history.by_hand = False, history.by_hand + 1
-        if history.entries and history.entries[-1].reason != _ROLLED_BACK:
+        if history.entries and history.entries[-1].reason != ROLLED_BACK:
             history.entries[-1].data = ""  # the next run compares the newest candidate with the one in use
         history.save(work)
 
@@ -87,10 +90,11 @@ def roll_back(work: WorkFolder) -> str:
         history = History.load(work)
         leaving = history.entry(history.current)
         earlier = history.entries[: history.entries.index(leaving)] if leaving else []
+        earlier += filter(None, [leaving and history.entry(leaving.replaced)])
         usable = [e for e in earlier if e.promoted and e.version != history.current and history.output(work, e.version)]
         if not (leaving and usable):
             raise ConfigError("There is no earlier checkpoint to return to. See 'curation history'.")
-        leaving.promoted, leaving.reason = False, _ROLLED_BACK
+        leaving.promoted, leaving.reason = False, ROLLED_BACK
         return _switch(work, history, usable[-1].version)
 
 

@@ -1,7 +1,7 @@
 """Locks that the operating system frees when their process dies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,15 +10,21 @@ from curation_pipeline.progress import log
 
 
 @contextmanager
-def hold(path: Path, what: str) -> Iterator[None]:
-    """Waits for the lock, saying so if another process has it. A thread may take its own lock again."""
+def hold(path: Path, what: str, waiting: Callable[[], object] = tuple) -> Iterator[None]:
+    """Waits for the lock, saying so if another process has it. A thread may take its own lock again.
+
+    `waiting` is called every few seconds of the wait.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path, is_singleton=True)
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        log.info("Waiting for another run to finish with %s", what)
-        lock.acquire(poll_interval=0.25)
+        log.info("Waiting for another run or step to finish with %s", what)
+    while not lock.is_locked:
+        waiting()
+        with suppress(Timeout):
+            lock.acquire(timeout=5, poll_interval=0.25)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -81,8 +81,8 @@ class WorkFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def lock(self) -> AbstractContextManager[None]:
-        return hold(self.path / LOCK_FILE, str(self.path))
+    def lock(self, waiting: Callable[[], object] = tuple) -> AbstractContextManager[None]:
+        return hold(self.path / LOCK_FILE, str(self.path), waiting)
 
     def is_locked(self) -> bool:
         return is_held(self.path / LOCK_FILE)

@@ -72,6 +72,7 @@ def test_bad_input_is_listed_and_the_run_goes_on_until_there_is_too_much(rated):
     ]
     assert [row["status"] for row in rated.rows("judgements")[:4]] == ["set_aside", "rejected", "rejected", "ok"]
     assert "s0_1.png" in rated.project.report().read_text()
+    assert rated.project.metadata("image_embeddings")["first_rejection"].startswith("s0_0.png: cannot be decoded")
     with pytest.raises(CurationError, match="few_rejected"):
         rated.materialize(checks={"max_rejected": 0.01}, workdir="strict")
     assert not (rated.root / "strict" / "image_embeddings").exists()

@@ -121,3 +121,27 @@ def test_after_pin_and_unpin_the_newer_checkpoint_returns(rated):
     assert version(rated) == first != second
     rated.cli("unpin")
     assert version(rated) == second
+
+
+def test_rollback_returns_to_whichever_was_in_use_before(rated):
+    first = version(rated)
+    nudge(rated)
+    second = version(rated)
+    rated.cli("rollback")
+    assert "since the new model was not" not in " ".join(rated.run().metadata("report")["conclusions"])
+    rated.cli("pin", second)
+    assert "rolled back" not in rated.cli("history").stdout
+    rated.cli("pin", first)
+    rated.cli("rollback")
+    assert rated.project.checkpoint().name == second
+
+
+def test_a_pinned_checkpoint_is_not_called_useless_for_want_of_held_out_images(rated):
+    version(rated)
+    rated.cli("pin")
+    nudge(rated)
+    said = " ".join(rated.run().metadata("report")["conclusions"])
+    assert "too few images are held out" in said
+    assert "When it was trained, it was clearly better than chance for quality." in said
+    assert "no better than chance" not in said
+    assert "before relying" not in said

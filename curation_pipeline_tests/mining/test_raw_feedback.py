@@ -99,6 +99,13 @@ def test_label_next_asks_for_new_images_and_for_more_votes_on_open_questions(sta
     assert max(abs(pooled.truth[a] - pooled.truth[b]) for a, b in again) < 1
 
 
+def test_label_next_says_when_it_draws_its_candidates(starred, tmp_path):
+    assert "note" not in starred.project.metadata("label_next")
+    box = starred.copy_to(tmp_path / "copy")
+    project = box.run("label_next", label_next={"budget": 12, "kind": "pair", "pairs": "any"})
+    assert project.metadata("label_next")["note"] == "New pairs were sought among 2,500 drawn at random from 5,778."
+
+
 def test_label_next_pairs_across_prompts_when_asked_or_when_no_prompt_is_shared(rated):
     def pairs(**settings):
         rated.run("label_next", label_next={"budget": 10, **settings}, evaluation={"compare": False})

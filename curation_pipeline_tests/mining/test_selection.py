@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curation_pipeline.assets.checks import subset_against_random
+from curation_pipeline.config.learning import SelectSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.limits import apportion
+from curation_pipeline.mining.selection import Pool, Selection
 from curation_pipeline_tests.support.projects import figure
 
 
@@ -85,3 +87,17 @@ def test_label_next_asks_for_distinct_unlabelled_images_or_new_pairs_of_one_prom
     pairs = [row["paths"] for row in rated.rows("label_next")]
     assert len({frozenset(pair) for pair in pairs}) == 12
     assert {(a[:3], b[:3]) for a, b in pairs} == {("s15", "s15"), ("s16", "s16")}
+
+
+def test_a_strategy_takes_each_judgement_once_and_is_told_of_wrong_positions():
+    def taken(positions):
+        zeros = np.zeros(6)
+        pool = Pool(np.arange(6), zeros, zeros, zeros > 0, zeros.astype(int), [])
+        selection = Selection(pool, SelectSettings(strategy="mine"), 4, 0)
+        selection.take(positions, "why")
+        return selection.positions
+
+    assert [taken(own) for own in ([3, 1, 3, 1, 0, 5, 2], range(2), [])] == [[3, 1, 0, 5], [0, 1], []]
+    for wrong in ([-1], [6], [0.5], [True, False], [[1]]):
+        with pytest.raises(ConfigError, match="whole numbers from 0 to 5"):
+            taken(wrong)

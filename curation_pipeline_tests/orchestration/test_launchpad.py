@@ -45,8 +45,8 @@ def test_a_contact_sheet_names_its_files_with_whole_captions_and_figures_are_rou
     aspect = "how well the picture would do on the cover of a magazine about pets"
     box.set(feedback=[{"kind": "rating", "path": "rating.csv", "aspect": aspect}]).run()
     best = max(box.rows("image_scores"), key=lambda row: row["score"])
-    legend = materialize(box, "image_scores")["best"].replace("\\", "")
-    assert f"| 1 | {best['path']} | {aspect} {best['score']:.3g} |" in legend
+    legend = materialize(box, "image_scores")["best"].partition(")")[2]
+    assert f"| 1 | `{best['path']}` | `{aspect} {best['score']:.3g}` |" in legend
     shown, whole = materialize(box, "reward_checkpoint")["heads"], box.project.metadata("reward_checkpoint")["heads"]
     assert [bool(re.search(r"\.0*[1-9]\d{4}", str(own))) for own in (shown, whole)] == [False, True]
 

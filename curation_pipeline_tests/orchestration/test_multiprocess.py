@@ -2,10 +2,15 @@
 
 import json
 from collections import Counter
+from contextlib import ExitStack
 
+import dagster as dg
+
+from curation_pipeline import build_definitions
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import BIN
-from curation_pipeline_tests.support.servers import webhook
+from curation_pipeline_tests.support.servers import background, wait_for, webhook
 
 DEFINITIONS = """
 import dagster as dg
@@ -78,3 +83,22 @@ def test_the_webhook_hears_of_a_failed_run_once(rated):
         )
     assert finished.returncode
     assert [list(message["failures"]) for message in received] == [["prompt_embeddings"]]
+
+
+def test_a_step_that_waits_for_the_project_frees_the_slot_that_the_locks_holder_needs(ran, tmp_path):
+    box = ran.copy_to(tmp_path / "pets")
+    (box.root / "team.py").write_text(DEFINITIONS.format(more=""))
+    (tmp_path / "dagster.yaml").write_text("{telemetry: {enabled: false}, concurrency: {pools: {default_limit: 1}}}")
+    command = [BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", "pets/prompt_embeddings"]
+    options, log = {"cwd": box.root, "env": box.environment(DAGSTER_HOME=str(tmp_path))}, tmp_path / "log.txt"
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance, ExitStack() as held:
+        held.enter_context(WorkFolder(box.root / "work").lock())
+        with background(command, log, **options) as step:
+            wait_for(lambda: "Waiting for another run" in log.read_text(), 120)
+            assert instance.event_log_storage.get_concurrency_info("gpu").active_slot_count == 1
+            job = build_definitions(box.file).resolve_job_def("pets_everything")
+            holder = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=job.run_tags)
+            claim = instance.event_log_storage.claim_concurrency_slot
+            wait_for(lambda: claim("gpu", holder.run_id, "pets__report").is_claimed, 60)
+            held.close()
+            assert step.wait(120) == 0

@@ -88,3 +88,9 @@ def test_an_io_manager_of_the_users_gets_each_table_and_serves_their_assets(box)
 
     assert given_to(box, "hard_subset", int, {"tables": Warehouse()}) == len(box.rows("hard_subset"))
     assert stored == {"hard_subset": box.project.table("hard_subset")}
+
+
+def test_dagsters_own_io_manager_can_be_swapped_in(box, tmp_path):
+    files = {"tables": dg.FilesystemIOManager(base_dir=str(tmp_path / "pickles"))}
+    assert given_to(box, "hard_subset", pa.Table, files) == box.project.table("hard_subset")
+    assert (tmp_path / "pickles" / "pets" / "hard_subset").is_file()

@@ -47,7 +47,7 @@ CHANGES = {
     "the feedback files": nudge,
     "the review decisions": lambda box: (box.root / "review_decisions-1.json").write_text('{"decisions": []}'),
     "the setting 'select'": lambda box: box.set(select={"topk": 3}),
-    "the pinned checkpoint": lambda box: box.cli("pin"),
+    "the choice of checkpoint": lambda box: box.cli("pin"),
 }
 
 
@@ -55,7 +55,7 @@ CHANGES = {
 def test_a_change_gives_one_run(ticker, what):
     assert not ticker.requests()
     CHANGES[what](ticker.box)
-    assert [request.tags["curation/reason"] for request in ticker.requests()] == [f"{what} changed"]
+    assert [request.tags["curation/reason"].partition(": ")[2] for request in ticker.requests()] == [f"{what} changed"]
     ticker.box.run()
     assert not ticker.requests()
 
@@ -93,7 +93,7 @@ def test_a_run_that_succeeded_is_never_said_not_to_have_finished(ticker):
     ticker.start(*ticker.requests(), dg.DagsterRunStatus.SUCCESS)
     ticker.box.run()
     (ticker.box.root / "work" / "report" / "latest.json").unlink()
-    assert ticker.tick().tags["curation/reason"] == "it has not been materialized"
+    assert ticker.tick().tags["curation/reason"] == "report is stale: it has not been materialized"
 
 
 def test_an_override_ends_with_a_change_to_the_project_file_and_a_schedule_keeps_it(ticker):

@@ -1,6 +1,6 @@
 """Writes a tiny project as this release stores it. Run it for each new format version, and keep the earlier files.
 
-python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-3.tar.xz
+python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-4.tar.xz
 """
 
 import json
@@ -51,13 +51,11 @@ def write(archive):
             "vector": project.embeddings([first])[0].tolist(),
         }
         (box.root / "expected.json").write_text(json.dumps(expected))
+        # Some records name the folder that they were written in, and TensorBoard's logs the machine.
+        for record in box.root.rglob("*.json"):
+            record.write_text(record.read_text().replace(scratch, ""))
         with tarfile.open(archive, "w:xz") as tar:
-            # These two hold nothing that is stored for good, but do name the machine that wrote them.
-            tar.add(
-                box.root,
-                ".",
-                filter=lambda member: None if member.name.endswith(("attachments.json", "tensorboard")) else member,
-            )
+            tar.add(box.root, ".", filter=lambda member: None if member.name.endswith("tensorboard") else member)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ _UPLOAD_PREFIX = re.compile(r"^/data/upload/(\d+/)?([0-9a-f]{8}-)?")
 class LabelStudio(Format):
     """A record is one annotation. The kind follows from the answers, unless the entry states it."""
 
-    layouts = (
+    layouts: Sequence[Layout] = (
         Layout("rating", {"image": ["image"], "rating": ["rating"]}),
         Layout("pair", {"image_a": ["image_a"], "image_b": ["image_b"], "winner": ["winner"]}),
         Layout("ranking", {"images": ["images"], "ranks": ["ranks"]}),
