@@ -17,6 +17,7 @@ from curation_pipeline.store.workdir import WorkFolder
 TABLES = (
     "curated_images",
     "image_scores",
+    "image_issues",
     "hard_subset",
     "sample_losses",
     "review_queue",
@@ -30,18 +31,20 @@ Row = dict[str, Any]
 class Listing:
     """Every row has the lists `image_ids` and `paths`, and a `prompt`. A mask's is under `mask`, as PNG bytes."""
 
-    def __init__(self, project: Project, name: str) -> None:
+    def __init__(self, project: Project, name: str, table: pa.Table | None = None) -> None:
+        """`table` takes the place of the stored one, whose columns it has."""
         if name not in TABLES:
             raise ConfigError(f"'{name}' is not a table of images or judgements. {suggest(name, TABLES)}")
         self.project, self.name = project, name
         self.sources = Inputs(project.config).sources
-        self.table = project.table(name)
+        self.table = project.table(name) if table is None else table
         if "sample_id" in self.table.column_names:
             self.table = self._with_judgements(self.table)
-        elif name == "near_duplicates":
+        elif name in ("near_duplicates", "image_issues"):
             images = project.table("raw_images")
             found = images.select(["path", "prompt"]).take(pc.index_in(self.table["image_id"], images["image_id"]))
-            self.table = self.table.append_column("path", found["path"]).append_column("prompt", found["prompt"])
+            for column in (column for column in found.column_names if column not in self.table.column_names):
+                self.table = self.table.append_column(column, found[column])
 
     def rows(self) -> Iterator[Row]:
         for batch in self.table.to_batches(1024):

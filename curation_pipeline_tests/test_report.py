@@ -1,7 +1,10 @@
+import re
 import shutil
+from pathlib import Path
 
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import Keys
 
+from curation_pipeline_tests.support.apps import Page
 from curation_pipeline_tests.support.servers import wait_for
 
 HOSTILE = "<img src=x onerror=document.title='run'></script><b>bold</b>"
@@ -17,11 +20,33 @@ def test_a_reviewer_decides_by_keyboard_and_the_next_run_applies_it(rated, brows
     assert browser.find_element("css selector", "#review .prompt").text.startswith(HOSTILE)
     assert not browser.find_elements("css selector", "b, img:not([src^='data:'])")
 
-    fixed, kept, dropped = (row["sample_id"] for row in rated.rows("review_queue")[:3])
-    ActionChains(browser).send_keys(Keys.ARROW_RIGHT, "e", "many", Keys.ENTER).perform()
-    assert browser.find_element("id", "status").text.startswith("0 of")
-    ActionChains(browser).send_keys(Keys.BACKSPACE * 4, "3.25", Keys.ENTER, "k", "d", "s").perform()
-    shutil.copy(wait_for(lambda: next(tmp_path.glob("downloads/*.json"), None), 20), rated.root)
+    page = Page(browser)
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", page.all("time")[0])
+    assert set(page.all("nav a", "hash.slice(1)")) == set(page.all("section", "id"))
+
+    def save(count):
+        page.press("s")
+        wait_for(lambda: len(list(tmp_path.glob("downloads/*.json"))) == count, 20)
+
+    fixed, kept, dropped, undone = (row["sample_id"] for row in rated.rows("review_queue")[:4])
+    page.press("d")  # the card is off screen
+    page.click("nav a", "Labels that look wrong")
+    page.press("e", "many", Keys.ENTER)
+    page.click("#save")
+    assert (page.all("#status"), page.all(".decided li")) == (["Not saved: a fix is not confirmed."], [])
+    page.type("#reviewer input", Keys.BACKSPACE * 4, "3.25", Keys.ENTER)
+    page.hold("k")
+    page.press("d", "d")
+    save(1)
+    browser.refresh()
+    page.wait("#status", "4 of ")
+    page.click("nav a", "Labels that look wrong")
+    page.press("u")
+    save(2)
+    page.become_phone()
+    browser.refresh()
+    assert (page.width, page.errors) == (360, [])
+    shutil.copytree(tmp_path / "downloads", rated.root, dirs_exist_ok=True)
 
     rated.materialize()
     judgements = {row["sample_id"]: row for row in rated.rows("judgements")}
@@ -29,6 +54,12 @@ def test_a_reviewer_decides_by_keyboard_and_the_next_run_applies_it(rated, brows
         [3.25],
         "keep",
         "set_aside",
+    )
+    assert judgements[undone]["decision"] is None
+    assert rated.cli("report").output.strip() == str(rated.root / "work" / "report.html")
+    assert (
+        rated.project.report().read_bytes()
+        == Path(rated.project.metadata("report")["path"], "report.html").read_bytes()
     )
     assert not {fixed, kept, dropped} & {row["sample_id"] for row in rated.rows("review_queue") if row["flagged"]}
     assert (rated.root / "rating.csv").read_bytes() == labels

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.engine.declaration import Files, Stamps
 from curation_pipeline.engine.run import Run
-from curation_pipeline.feedback.decisions import decision_files
+from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.hashing.code import helper_files
 from curation_pipeline.images.locations import stamp_of
@@ -51,7 +51,7 @@ def _feedback(run: Run) -> Stamps:
 
 
 def _decisions(run: Run) -> Stamps:
-    return ((file.name, stamp_of(str(file))) for file in decision_files(run.config.root, run.config.review.decisions))
+    return ((file.name, stamp_of(str(file))) for file in project_decision_files(run.config))
 
 
 def _masks(run: Run) -> Stamps:

@@ -6,6 +6,7 @@ from curation_pipeline.assets.curated_images import curated_images
 from curation_pipeline.assets.evaluation import evaluation
 from curation_pipeline.assets.hard_subset import hard_subset
 from curation_pipeline.assets.image_embeddings import image_embeddings
+from curation_pipeline.assets.image_issues import image_issues
 from curation_pipeline.assets.image_scores import image_scores
 from curation_pipeline.assets.judgements import judgements
 from curation_pipeline.assets.label_next import label_next
@@ -38,6 +39,7 @@ ASSETS: dict[str, Asset] = {
         evaluation,
         image_scores,
         label_next,
+        image_issues,
         curated_images,
         report,
     )

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import asset
-from curation_pipeline.feedback.decisions import decision_files
+from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.store.files import write_record
@@ -21,7 +21,7 @@ _SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status
 
 
 @asset(
-    settings=["feedback", "split", "images", "review.decisions", "losses.is_users_own"],
+    settings=["feedback", "split", "images", "answers", "review.decisions", "losses.is_users_own"],
     files=[files.FEEDBACK, files.DECISIONS, files.MASKS],
     plugins=[plugins.readers, plugins.formats, plugins.kinds],
 )
@@ -34,7 +34,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
         raw_images.table(ROWS),
         feedback=config.feedback,
         split=config.split,
-        decisions=decision_files(config.root, config.review.decisions),
+        decisions=project_decision_files(config),
         root=config.root,
         unlabelled_samples=config.losses.is_users_own,
         memo=context.memo(PARSED_FEEDBACK),

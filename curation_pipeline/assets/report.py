@@ -30,17 +30,20 @@ def report(
     judgements: Judgements,
     image_embeddings: StoredEmbeddings,
     prompt_embeddings: Vectors,
+    image_issues: Output | None,
 ) -> Html:
     """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
     from curation_pipeline.report.contents import report_page
     from curation_pipeline.report.galleries import Galleries
+    from curation_pipeline.report.review_items import ReviewItems
 
     given = [reward_checkpoint, evaluation, image_scores, label_next, sample_losses, review_queue, hard_subset]
-    given += [raw_images.output, judgements.output, image_embeddings.output]
+    given += [raw_images.output, judgements.output, image_embeddings.output, *filter(None, [image_issues])]
     outputs = {output.asset: output for output in given}
-    galleries, heat_maps = Galleries(outputs, raw_images, judgements, context.inputs.sources), None
+    config = context.config
+    items = ReviewItems(judgements, config.feedback, config.root)
+    galleries, heat_maps = Galleries(outputs, raw_images, items, context.inputs.sources), None
     if not reward_checkpoint.is_empty and image_embeddings.output.metadata.get("with_patch_tokens"):
         tasks = [learner.task for learner in learners_for(context, judgements, image_embeddings, prompt_embeddings)]
         heat_maps = galleries.heat_maps(tasks, vectors_for(context, raw_images, image_embeddings, prompt_embeddings))
-    config = context.config
     return report_page(config.key_prefix, outputs, raw_images, judgements, galleries, heat_maps, config.curate.class_)

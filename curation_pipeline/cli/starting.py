@@ -1,11 +1,13 @@
 """Commands for a first run."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.config.loading import project_files
 from curation_pipeline.demo import DEMO_FOLDER, demo_project
 from curation_pipeline.progress import log
 
@@ -30,6 +32,27 @@ def init(folder: Annotated[Path, typer.Argument(help="Holds your images and labe
     proposal = initialise(folder, Path.cwd())
     typer.echo("\n".join(["Wrote curation.yaml. Check its kinds and columns:", "", proposal.text(), *proposal.notes]))
     typer.echo("Next: dagster asset materialize -m curation_pipeline.definitions --select '*'")
+
+
+@app.command()
+def ui(
+    folder: Annotated[
+        Path | None, typer.Argument(help="A project, or a folder of images to make one in. Default: the one here.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8765, or any free one.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
+    host: Annotated[str, typer.Option(help="Any but a loopback address needs the printed token.")] = "127.0.0.1",
+    token: Annotated[bool, typer.Option("--token", help="Need a token on loopback too, on a shared machine.")] = False,
+    run: Annotated[bool, typer.Option(help="Bring the results up to date at the start.")] = True,
+    encoder: Annotated[str | None, typer.Option(help="For a new project.")] = None,
+) -> None:
+    """Browse, search, label and review in a local web app."""
+    from curation_pipeline.app.serving import project_in, serve, token_for
+
+    log.setLevel(logging.WARNING)  # the page shows the progress
+    named = folder or (chosen_project(None).file if project_files() else Path.cwd())
+    config = project_in(named, encoder, typer.echo)
+    serve(config, host, port, token_for(host, asked=token), typer.echo, browser=browser, run=run)
 
 
 @app.command()

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from curation_pipeline.config.base import Settings
+from curation_pipeline.errors import suggest
 
 DEFAULT_TOP_RATIO = 0.3
+IMAGE_ISSUE_NAMES = ("blank", "dark", "bright", "blurry", "small", "odd_shape", "near_duplicate", "outlier")
 
 
 class LossSettings(Settings):
@@ -159,3 +161,17 @@ class CurateSettings(Settings):
     topk: int | None = Field(None, ge=0, description="The most images to keep, of those that the other rules leave.")
     drop_near_duplicates: bool = Field(False, description="Whether only the best of near-duplicates is kept.")
     class_: str | None = Field(None, alias="class", description="The class to keep.")
+    drop_issues: list[str] = Field([], description="Issues from image_issues. Of near-duplicates, the best is kept.")
+
+    @field_validator("drop_issues", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given or []
+
+    @field_validator("drop_issues")
+    @classmethod
+    def _known_issues(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in IMAGE_ISSUE_NAMES:
+                raise ValueError(f"there is no issue '{name}'. {suggest(name, IMAGE_ISSUE_NAMES)}")
+        return names

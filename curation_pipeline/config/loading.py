@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from curation_pipeline.config.answers import with_answers
 from curation_pipeline.config.base import merged
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
@@ -77,4 +78,4 @@ def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
         raise ConfigError(f"{file}: not a YAML text file: {error}") from None
     if not isinstance(given, dict):
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
-    return ProjectConfig.parse(merged(given, changes or {}), str(file)).at(file)
+    return with_answers(ProjectConfig.parse(merged(given, changes or {}), str(file)).at(file))

@@ -34,6 +34,7 @@ class ProjectConfig(Settings):
     prompts: bool = True
     start_from: str | None = None
     feedback: list[FeedbackSettings] = []
+    answers: str = Field("curation_answers", min_length=1)
     losses: LossSettings = LossSettings()
     review: ReviewSettings = ReviewSettings()
     select: SelectSettings = SelectSettings()
@@ -77,6 +78,10 @@ class ProjectConfig(Settings):
     @property
     def work_path(self) -> Path:
         return self.resolve(self.workdir)
+
+    @property
+    def answers_path(self) -> Path:
+        return self.resolve(self.answers)
 
     @property
     def cache_path(self) -> Path:

@@ -43,6 +43,11 @@ class Embedder:
         """What the encoder was when it was last loaded, unless its files or its code have changed since."""
         return recall(self.cache.path, self.spec, self._code)
 
+    def cached(self) -> Embeddings | None:
+        """The vectors that are there so far, also those of a run that is still going."""
+        known, variant = self.known, self.accelerator.settings.cache_variant + self._code
+        return Embeddings(self.cache, known, variant) if known else None
+
     def embed_images(self, use: str, images: Callable[[], pa.Table], wanted: Wanted) -> Filled:
         """`images` gives the usable rows of `raw_images`, and is called only if something is missing."""
         embeddings, missing = self._find_missing(use, lambda _: wanted)

@@ -42,6 +42,11 @@ class Context:
         return self._run.inputs
 
     @property
+    def cache_user(self) -> Path:
+        """The name under which the cache records what this project needs."""
+        return self._run.work.path
+
+    @property
     def workers(self) -> int:
         return self._accelerator.workers
 

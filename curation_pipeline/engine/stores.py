@@ -18,7 +18,7 @@ from curation_pipeline.images.stored import Images
 from curation_pipeline.markdown import markdown_table
 from curation_pipeline.reward.stored import Trained
 from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.files import encode_record
+from curation_pipeline.store.files import encode_record, file_digest, write_atomically
 from curation_pipeline.store.layout import ENCODER_FILE, MODEL_CARD, REPORT_FILE
 from curation_pipeline.store.schemas import TRAINING_TABLE
 from curation_pipeline.store.undecodable import read_undecodable, write_undecodable
@@ -152,9 +152,21 @@ class PageStore(Store):
     def files(self, value: Html) -> Files:
         return {REPORT_FILE: value.text.encode()}
 
+    def publish(self, output: Output) -> Output:
+        """With a copy at a path that stays the same, for bookmarks."""
+        published = super().publish(output)
+        if self.path_of(published).parent != self.work.path:
+            write_atomically(self.work.path / REPORT_FILE, (published.folder / REPORT_FILE).read_bytes())
+        return published
+
+    def path_of(self, output: Output) -> Path:
+        fixed = self.work.path / REPORT_FILE
+        is_copy = fixed.is_file() and file_digest(fixed) == output.checksums[REPORT_FILE]
+        return fixed if is_copy else output.folder / REPORT_FILE
+
     def loaders(self, asset: str) -> Loaders:
         return {
-            _name(Path): lambda output: output.folder / REPORT_FILE,
+            _name(Path): self.path_of,
             _name(str): lambda output: (output.folder / REPORT_FILE).read_text(encoding="utf-8"),
         }
 

@@ -20,7 +20,7 @@ from curation_pipeline.project import SIDE_TABLES, Project
 from curation_pipeline.registry import Registry
 from curation_pipeline.store.files import temporary_beside
 
-__all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "new_path"]
+__all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "export_listing", "new_path"]
 Writer = Callable[[Listing, Path, Options], int]
 """Makes the file or folder at the path, and returns how many rows it holds."""
 
@@ -50,18 +50,22 @@ def export(
 ) -> int:
     """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format."""
     format, destination = format or _BY_SUFFIX.get(destination.suffix.lower(), "folder"), destination.absolute()
-    write = WRITERS[format]
+    WRITERS.require(format)
     if table in PLAIN_TABLES:
         return _export_plain(_refuse_empty(project, table, project.table(table)), destination, table, format)
     if table not in TABLES:
         raise ConfigError(f"There is no table '{table}' to export. {suggest(table, [*TABLES, *PLAIN_TABLES])}")
     listing = Listing(project, table)
     _refuse_empty(project, table, listing.table)
+    return export_listing(listing, destination, format, options)
+
+
+def export_listing(listing: Listing, destination: Path, format: str, options: Options = _DEFAULTS) -> int:
     with new_path(destination) as temporary:
         try:
-            return write(listing, temporary, replace(options, name=destination.name))
+            return WRITERS[format](listing, temporary, replace(options, name=destination.name))
         except Rejected as problem:
-            raise InputError(f"An image of '{table}' cannot be read: {problem}.") from None
+            raise InputError(f"An image of '{listing.name}' cannot be read: {problem}.") from None
 
 
 def _refuse_empty(project: Project, name: str, table: pa.Table) -> pa.Table:

@@ -13,18 +13,20 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.loading import decode_text
+from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
-from curation_pipeline.feedback.cells import Cells
+from curation_pipeline.feedback.corrections import Corrections
 from curation_pipeline.feedback.formats.label_studio import answers
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE, entry_of
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import Label, ReadContext
+from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.tables import read_bytes
 from curation_pipeline.store.files import refuse_newer
 
-DECISIONS_FORMAT = 1
-_CHANGED = ("decision", "status", "reason", "label", "target")
+DECISIONS_FORMAT = 2  # format 1 had no `undo`, and one time for the whole file
+APP_DECISIONS = "review_decisions.json"  # in the folder of answers
+_CHANGED = ("decision", "status", "reason", "label", "target", "written_label", "written_target")
 
 
 class Decision(BaseModel):
@@ -33,10 +35,12 @@ class Decision(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     sample_id: str
-    action: Literal["keep", "fix", "drop"]
+    action: Literal["keep", "fix", "drop", "undo"]
     label: str | None = None
     was: str | None = None
     image_ids: list[str] | None = None
+    source: str | None = None
+    rater: str | None = None
     saved: str = ""
     where: str = ""
 
@@ -45,14 +49,21 @@ def decision_files(root: Path, pattern: str) -> list[Path]:
     return sorted(root / name for name in glob.glob(pattern.replace("\\", "/"), root_dir=root))
 
 
-def read_decisions(files: Sequence[Path]) -> dict[str, Decision]:
-    """Returns the decisions by sample id. Where files differ, the one saved last holds."""
+def project_decision_files(config: ProjectConfig) -> list[Path]:
+    """Those that were saved from the report, and last the app's."""
+    own = [file for file in [config.resolve(config.answers) / APP_DECISIONS] if file.exists()]
+    return [file for file in decision_files(config.root, config.review.decisions) if file not in own] + own
+
+
+def read_decisions(files: Sequence[Path], *, with_undone: bool = False) -> dict[str, Decision]:
+    """Returns the decisions by sample id. Of several for one judgement the last holds, and `undo` leaves none."""
     decisions = sorted((decision for file in files for decision in _read_file(file)), key=lambda d: d.saved)
-    return {decision.sample_id: decision for decision in decisions}
+    last = {decision.sample_id: decision for decision in decisions}
+    return {sample: decision for sample, decision in last.items() if with_undone or decision.action != "undo"}
 
 
 def apply_decisions(
-    judgements: pa.Table, decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = ()
+    judgements: pa.Table, decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = (), root: Path = Path()
 ) -> pa.Table:
     """Returns the judgements with the decisions that still hold, each named in the column `decision`."""
     if not decisions:
@@ -60,7 +71,7 @@ def apply_decisions(
     named = as_numpy(pc.is_in(judgements["sample_id"], pa.array(list(decisions), pa.string())))
     rows = np.flatnonzero(named & holds(judgements["status"], OK))
     decided = judgements.select(["sample_id", "aspect", "source", "kind", "image_ids", "paths", *_CHANGED])
-    decided = decided.take(rows).to_pylist()
+    decided, corrections = decided.take(rows).to_pylist(), Corrections(judgements, feedback, root)
     for judgement in decided:
         decision = decisions[judgement["sample_id"]]
         if decision.was not in (None, judgement["label"]) or decision.image_ids not in (None, judgement["image_ids"]):
@@ -69,19 +80,15 @@ def apply_decisions(
         if decision.action == "drop":
             judgement |= {"status": SET_ASIDE, "reason": "dropped in review"}
         elif decision.action == "fix":
-            label = _corrected(judgement, decision, feedback)
+            label = _corrected(judgement, decision, corrections)
+            judgement |= {"written_label": judgement["label"], "written_target": judgement["target"]}
             judgement |= {"label": label.text, "target": label.target}
     return with_values(judgements, rows, {name: [judgement[name] for judgement in decided] for name in _CHANGED})
 
 
-def _corrected(judgement: Mapping[str, Any], decision: Decision, feedback: Sequence[FeedbackSettings]) -> Label:
-    entry = entry_of(feedback, judgement["aspect"], judgement["source"], judgement["kind"])
-    kind, images = KINDS[judgement["kind"]].for_source(entry), judgement["paths"]
+def _corrected(judgement: Mapping[str, Any], decision: Decision, corrections: Corrections) -> Label:
     try:
-        if kind.label_role is None:
-            raise Rejected(f"a {kind.name} can be kept or dropped, but not typed in")
-        values = {"images": images, "image_a": images[0], "image_b": images[-1], kind.label_role: decision.label}
-        return kind.label(Cells(values), ReadContext(""))
+        return corrections.label(judgement, decision.label)
     except Rejected as problem:
         raise InputError(f"{decision.where}: {problem}. Correct or remove that decision.") from None
 
@@ -102,8 +109,9 @@ def _read_file(file: Path) -> Iterator[Decision]:
     for number, entry in enumerate(document["decisions"]):
         where = f"{file.name}, decision {number}"
         try:
-            yield Decision.model_validate(entry).model_copy(
-                update={"saved": str(document.get("saved", "")), "where": where}
+            decision = Decision.model_validate(entry)
+            yield decision.model_copy(
+                update={"saved": decision.saved or str(document.get("saved", "")), "where": where}
             )
         except ValidationError as error:
             problem = error.errors()[0]

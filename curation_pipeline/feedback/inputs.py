@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from curation_pipeline.config.answers import EXPORTS_FOLDER
 from curation_pipeline.config.inputs import FeedbackSettings, ImageSourceSettings
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
@@ -74,7 +75,8 @@ class Inputs:
         config = self._config
         if config.losses.is_users_own and suffix(settings.path) == ".jsonl" and not settings.image_column:
             settings = settings.model_copy(update={"image_column": config.losses.image_key})
-        return open_source(settings, config.root, [config.work_path, Path(str(config.cache_path))])
+        ours = [config.work_path, Path(str(config.cache_path)), config.answers_path, config.root / EXPORTS_FOLDER]
+        return open_source(settings, config.root, ours)
 
 
 def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:

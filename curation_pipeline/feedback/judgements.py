@@ -33,10 +33,13 @@ JUDGEMENTS_SCHEMA = pa.schema(
     }
 )
 # The details lie row for row beside it, and hold what few readers need.
-# `fields` is the user's own record, as JSON.
+# `fields` is the user's own record, as JSON, and `where` names its file and line.
 DETAILS_SCHEMA = pa.schema(
     {
         "fields": pa.large_string(),
+        "where": pa.string(),
+        "written_label": pa.string(),  # these two only where a review has corrected them
+        "written_target": pa.list_(pa.float64()),
         "paths": pa.list_(pa.string()),
         "attachment": pa.large_binary(),
         OTHER_ANSWERS: pa.list_(pa.list_(pa.float64())),

@@ -79,6 +79,10 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
         "weight": pc.fill_null(_only(matched, parsed["weight"]), 1.0),
         "decision": pa.nulls(len(parsed), pa.string()),
         "fields": parsed["fields"],
+        "where": parsed["where"],
+        **{
+            name: pa.nulls(len(parsed), DETAILS_SCHEMA.field(name).type) for name in ("written_label", "written_target")
+        },
         "paths": lists_of(offsets, paths),
         "attachment": _only(matched, parsed["attachment"]),
         OTHER_ANSWERS: _of_length(_only(matched, parsed[OTHER_ANSWERS]), sizes),

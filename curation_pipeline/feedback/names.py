@@ -175,6 +175,8 @@ class _Search:
         if "id" in cell:
             if cell["reason"]:
                 raise Rejected(f"the image '{name}' is rejected: {cell['reason']}")
+            if cell["id"] not in self._by_id:
+                raise Rejected(f"the image '{name[:200]}' has been changed or removed")
             return self._by_id[cell["id"]]
         matches = next((found for found in self._candidates(name.replace("\\", "/"), folder) if found), [])
         if not matches:

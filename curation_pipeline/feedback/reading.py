@@ -72,7 +72,7 @@ def read_feedback(
     decided = read_decisions(decisions)
     _refuse_emptied(files.records, earlier_records)
 
-    table = apply_decisions(_with_sample_ids(table, image_ids, kept), decided, feedback)
+    table = apply_decisions(_with_sample_ids(table, image_ids, kept), decided, feedback, root)
     table, split_anew = _split_by_image_where_nothing_trains(table, image_ids, split)
     table, standings = exclude_raters(table, image_ids, feedback, kept)
     table, shared_images = _without_overlaps(table, image_ids)

@@ -123,10 +123,11 @@ def _json_rows(text: str, name: str) -> list[TableRow]:
         if text.lstrip().startswith("[") or next(numbered_lines(text), (0, ""))[1].strip() == "{":
             raise InputError(f"{name} is not valid JSON: {first_line(error)}.") from None
         return [_json_line(line, f"line {number}") for number, line in numbered_lines(text)]
+    if isinstance(document, dict) and suffix(name) != ".json":
+        return [_json_record(document, f"line {next(numbered_lines(text))[0]}")]
     if isinstance(document, dict):
         lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        wraps_records = len(lists) == 1 and suffix(name) == ".json"
-        document = lists[0] if wraps_records else [document]
+        document = lists[0] if len(lists) == 1 else [document]
     if not isinstance(document, list):
         raise InputError(f"{name} should hold a list of records.")
     return [_json_record(record, f"record {index}") for index, record in enumerate(document)]

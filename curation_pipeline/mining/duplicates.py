@@ -40,10 +40,16 @@ class CentredVectors:
         self._positions = self._space.require(ids)
         self._mean = self._unit(np.arange(0, len(ids), len(ids) // 4096 + 1)).mean(0)
         self.count, self.width = len(ids), len(self._mean)
+        random = torch.randn(self.width, _SKETCH_WIDTH, generator=torch.Generator().manual_seed(0))
+        self._projection = torch.linalg.qr(random).Q
 
     def read(self, images: np.ndarray) -> torch.Tensor:
         """[n, width], for indices into the ids."""
         return F.normalize(self._unit(images) - self._mean, dim=1)
+
+    def sketch(self, images: np.ndarray) -> np.ndarray:
+        """The same, turned at random and cut short, so that they keep about their cosines."""
+        return torch.cat([F.normalize(self.read(own) @ self._projection, dim=1) for own in _blocks(images)]).numpy()
 
     def _unit(self, images: np.ndarray) -> torch.Tensor:
         return F.normalize(torch.from_numpy(self._space.read(self._positions[images])).float(), dim=1)
@@ -60,18 +66,12 @@ def _exact_pairs(vectors: torch.Tensor, cosine: float) -> Iterator[np.ndarray]:
 
 def _indexed_clusters(vectors: CentredVectors, cosine: float) -> np.ndarray:
     """Candidates come from short random sketches of the vectors, and the whole vectors then decide."""
-    random = torch.randn(vectors.width, _SKETCH_WIDTH, generator=torch.Generator().manual_seed(0))
-    projection = torch.linalg.qr(random).Q
-
-    def sketch(images: np.ndarray) -> np.ndarray:
-        return torch.cat([F.normalize(vectors.read(block) @ projection, dim=1) for block in _blocks(images)]).numpy()
-
     is_rotation = vectors.width <= _SKETCH_WIDTH
     # In Fisher's z, the error of a sketch's cosine is the same for every cosine.
     slack = 0 if is_rotation else _SKETCH_SLACK / _SKETCH_WIDTH**0.5
     least = np.tanh(np.arctanh(min(cosine, 1 - 1e-6)) - slack)
     cluster = np.arange(vectors.count)
-    for neighbour in earlier_neighbours(sketch, vectors.count, float(least)).T:
+    for neighbour in earlier_neighbours(vectors.sketch, vectors.count, float(least)).T:
         apart = np.flatnonzero((neighbour >= 0) & (cluster != cluster[neighbour]))
         pairs = np.column_stack([apart, neighbour[apart]])
         cluster = _joined(cluster, pairs if is_rotation else _confirmed(vectors, pairs, cosine))

@@ -97,7 +97,7 @@ class Advisor:
                 labelled_share = (labelled_items + len(chosen)) / (labelled_items + len(items))
                 new, labelled = (direction[own][:, of_image] for own in (known + draw, np.r_[rated, known + chosen]))
                 among = herd(new, labelled, count, labelled_share)
-            own, own_gains = _most_telling(gram(spread.T), 1 / curvature[known + draw], among, count)
+            own, own_gains = most_telling(gram(spread.T), 1 / curvature[known + draw], among, count)
             picks, gains, chosen = known + draw[own], gains + own_gains, np.r_[chosen, draw[own]]
         return questions[chosen], np.array(gains)
 
@@ -158,7 +158,7 @@ class Advisor:
         return torch.where(second == _NONE, _RATING_CURVATURE, (wins * (1 - wins)).clamp(min=1e-3))
 
 
-def _most_telling(
+def most_telling(
     covariance: torch.Tensor, noise: torch.Tensor, among: list[int], count: int
 ) -> tuple[list[int], list[float]]:
     """Greedy picks by how much each answer tells about the others.

@@ -17,7 +17,7 @@ from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
 from curation_pipeline.report.pictures import draws_pictures, pictures_of
 from curation_pipeline.store.files import read_record, write_record
-from curation_pipeline.store.layout import MODEL_CARD, REPORT_FILE
+from curation_pipeline.store.layout import MODEL_CARD
 from curation_pipeline.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 
@@ -114,7 +114,7 @@ class PageIOManager(WorkFolderIOManager):
     exported_as = str
 
     def describe(self, output: Output) -> dict[str, Any]:
-        return {"path": dg.MetadataValue.path(output.folder / REPORT_FILE)}
+        return {"path": dg.MetadataValue.path(self.store.load(output.asset, Path))}
 
 
 class CopyingIOManager(dg.IOManager):

@@ -21,7 +21,15 @@ _JOBS = {
     EVERYTHING: ("Every asset. Each does only new work.", list(ASSETS)),
     "embed_and_score": (
         "Takes up new images and scores them with the checkpoint in use. Trains nothing.",
-        ["raw_images", "judgements", "image_embeddings", "prompt_embeddings", "image_scores", "curated_images"],
+        [
+            "raw_images",
+            "judgements",
+            "image_embeddings",
+            "prompt_embeddings",
+            "image_scores",
+            "image_issues",
+            "curated_images",
+        ],
     ),
     "retrain": ("Reads the feedback again and retrains, on the images as they were last listed.", list(ASSETS)[1:]),
 }

@@ -44,7 +44,7 @@ def _config_type(annotation: Any, path: str) -> Any:
     origin = get_origin(annotation)
     if origin is None and issubclass(annotation, Settings):
         return dg.Shape(_fields(annotation, path))
-    return str if origin is Literal else dict if origin is dict else annotation
+    return str if origin is Literal else dict if origin is dict else [str] if origin is list else annotation
 
 
 def run_config(config: ProjectConfig, overrides: dict[str, Any]) -> dict[str, Any]:

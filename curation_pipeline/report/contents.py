@@ -5,6 +5,7 @@ It shows a bounded number of everything, so a large project opens as quickly as 
 
 import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -69,6 +70,7 @@ def report_page(
     curve = outputs["evaluation"].table_or_empty(CURVE_TABLE, LEARNING_CURVE)
     page = Page(
         project=project,
+        date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         conclusions=[sentence for sentences in sections.values() for sentence in sentences],
         summary=sections,
         opening_plots={"Learning curves": plots.learning_curves(curve, compared)},
@@ -80,7 +82,13 @@ def report_page(
             "Training": None if checkpoint.is_empty else plots.training_curves(checkpoint.table(TRAINING_TABLE)),
         },
         review=galleries.review(),
-        galleries=[galleries.hardest(), *galleries.best_and_worst(), *filter(None, [heat_maps]), galleries.to_label()],
+        galleries=[
+            galleries.hardest(),
+            *galleries.best_and_worst(),
+            *filter(None, [heat_maps]),
+            galleries.with_issues(),
+            galleries.to_label(),
+        ],
         listings=listings,
         pictures=galleries.pictures(),
         lineage=yaml.safe_dump(_lineage(checkpoint), sort_keys=False, allow_unicode=True, default_flow_style=None)

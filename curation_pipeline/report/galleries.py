@@ -1,24 +1,22 @@
 """The report's galleries."""
 
-import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.stored import Images
-from curation_pipeline.report.page import Card, Gallery
+from curation_pipeline.report.page import Card, Gallery, Review
 from curation_pipeline.report.pictures import top
-from curation_pipeline.report.thumbnails import data_uri, load_thumbnails, overlay
-from curation_pipeline.store.schemas import CONFIDENCE, DETAILS, SHARE
+from curation_pipeline.report.review_items import ReviewItems
+from curation_pipeline.report.thumbnails import data_uri, load_thumbnails, overlay, under_mask
+from curation_pipeline.store.schemas import CONFIDENCE, SHARE
 from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:
@@ -37,10 +35,9 @@ class Galleries:
     """Cards name their pictures; `pictures` then reads every image that was named, in one pass over the sources."""
 
     def __init__(
-        self, outputs: Mapping[str, Output], images: Images, judgements: Judgements, sources: Mapping[str, ImageSource]
+        self, outputs: Mapping[str, Output], images: Images, items: ReviewItems, sources: Mapping[str, ImageSource]
     ) -> None:
-        self._outputs, self._images, self._judgements, self._sources = outputs, images, judgements, sources
-        self._details = judgements.output.table(DETAILS, ["paths", "attachment"])
+        self._outputs, self._images, self._items, self._sources = outputs, images, items, sources
         self._wanted: list[tuple[str, Drawing | None]] = []
 
     def pictures(self) -> dict[str, str]:
@@ -50,39 +47,24 @@ class Galleries:
             for key, (image, draw) in enumerate(self._wanted)
         }
 
-    def review(self) -> Gallery:
-        flagged, cards = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
-        for row, card in self._judgement_cards(flagged.slice(0, _REVIEWED)):
-            card.facts = {
-                **card.facts,
-                "suggested": row["suggested_label"],
-                "suspicion": row["suspicion"],
-                "issues": row["issues"],
-            }
-            card.review = {name: row[name] for name in ("sample_id", "source", "row", "kind", "image_ids")}
-            form = KINDS[row["kind"]].form(len(row["image_ids"]))
-            card.review |= {
-                "pattern": form.pattern,
-                "hint": form.hint,
-                "was": row["label"],
-                "suggested": row["suggested_label"],
-                "fixable": bool(KINDS[row["kind"]].label_role),
-            }
-            cards.append(card)
-        more = (
-            f" These are the {len(cards)} most suspect of {len(flagged):,}; more follow after the next run."
-            if len(flagged) > len(cards)
-            else ""
-        )
-        explanation = (
-            "Save your decisions beside the project file. The next run applies them, "
-            "and your label files stay as they are."
-        )
-        return Gallery("Labels that look wrong", explanation + more, cards)
+    def review(self) -> Review:
+        flagged, items = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
+        doubts = flagged.slice(0, _REVIEWED).to_pylist()
+        judgements = self._items.judgements([doubt["sample_id"] for doubt in doubts])
+        for doubt in doubts:
+            item = self._items.item(judgement := judgements[doubt["sample_id"]], doubt)
+            item["pictures"] = [own | {"src": self._picture(own["image_id"])} for own in item["pictures"]]
+            if item["is_mask"]:
+                marked = self._picture(item["image_ids"][0], partial(under_mask, judgement["attachment"]))
+                item["pictures"].append({"src": marked, "path": "The mask, in red"})
+            items.append(item)
+        return Review(items, len(flagged))
 
     def hardest(self) -> Gallery:
-        cards = []
-        for row, card in self._judgement_cards(top(self._outputs["sample_losses"].table(), "loss", _SHOWN)):
+        rows, cards = top(self._outputs["sample_losses"].table(), "loss", _SHOWN).to_pylist(), []
+        judgements = self._items.judgements([row["sample_id"] for row in rows])
+        for row in rows:
+            card = self._card(judgements[row["sample_id"]])
             card.facts = {**card.facts, "model": row["prediction"], "loss": row["loss"]}
             cards.append(card)
         return Gallery("Highest losses", "Hard or wrong: worth a look, but a poor set to train on alone.", cards)
@@ -116,6 +98,21 @@ class Galleries:
         ]
         return Gallery("Label these next", "", cards)
 
+    def with_issues(self) -> Gallery:
+        output, cards = self._outputs.get("image_issues"), list[Card]()
+        if output is None or not output.metadata.get("with_issues"):
+            return Gallery("Images with issues", "", cards)
+        table = output.table(columns=["image_id", "path", "issues", "cluster"]).sort_by("cluster")
+        counts = {name: count for name, count in output.metadata["issues"].items() if count}
+        for name in counts:
+            rows = pc.list_parent_indices(table["issues"]).filter(pc.equal(pc.list_flatten(table["issues"]), name))
+            cards += [
+                Card([(self._picture(row["image_id"]), row["path"])], name, {"cluster": row["cluster"]})
+                for row in table.take(rows[: _SHOWN // 3]).to_pylist()
+            ]
+        found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        return Gallery("Images with issues", f"Marked among {len(table):,} files: {found}. A few of each:", cards)
+
     def heat_maps(self, tasks: Sequence["Task"], vectors: "CheckpointVectors") -> Gallery:
         cards = list(self._heat_map_cards(tasks, vectors))
         return Gallery("Masks and heat maps", "The label beside the model's heat map, held-out images first.", cards)
@@ -129,7 +126,7 @@ class Galleries:
             outputs = checkpoint.predict(task, vectors.for_rows(checkpoint, folder, "report", [(task, rows)]), rows)
             if outputs is None:
                 continue
-            cards = self._judgement_cards(self._judgements.table().take(task.table_rows[rows]))
+            cards = ((own, self._card(own)) for own in self._items.rows(task.table_rows[rows]))
             for row, (judgement, card) in zip(rows, cards, strict=True):
                 heat = np.exp(-np.logaddexp(0, -outputs[task.offsets[row]])).reshape(checkpoint.encoder.grid)
 
@@ -143,31 +140,19 @@ class Galleries:
                 card.facts = {"split": judgement["split"]}
                 yield card
 
-    def _judgement_cards(self, table: pa.Table) -> Iterator[tuple[dict[str, Any], Card]]:
-        ids = self._judgements["sample_id"]
-        shown = pc.indices_nonzero(pc.is_in(ids, table["sample_id"]))  # so that only a few ids are hashed into a set
-        positions = shown.take(pc.index_in(table["sample_id"], ids.take(shown)))
-        details, prompts = (
-            self._details.take(positions).to_pylist(),
-            self._judgements["prompt"].take(positions).to_pylist(),
-        )
-        raters = self._judgements["rater"].take(positions).to_pylist()
-        for row, detail, prompt, rater in zip(table.to_pylist(), details, prompts, raters, strict=True):
-            ids, mask = row["image_ids"][:_IMAGES_ON_CARD], detail["attachment"]
-            names = (KINDS[row["kind"]].image_names(len(ids))) if row["kind"] in KINDS else [""] * len(ids)
-            mask = mask if mask and KINDS[row["kind"]].head == REGIONS else None
-            draw = partial(_under_mask, mask) if mask else None
-            pictures = [
-                (self._picture(i, draw), f"{name}: {path}" if name else path)
-                for i, name, path in zip(ids, names, detail["paths"] or [], strict=False)
-            ]
-            facts = {"aspect": row["aspect"], row["kind"]: "shown in red" if mask else row["label"], "rater": rater}
-            yield row, Card(pictures, f"Record {row['row'] + 1:,} of {row['source'].rpartition('/')[2]}", facts, prompt)
+    def _card(self, judgement: Mapping[str, Any]) -> Card:
+        ids, name = judgement["image_ids"][:_IMAGES_ON_CARD], judgement["kind"]
+        kind = KINDS[name] if name in list(KINDS) else None  # a sample for a score file has no kind
+        names = kind.image_names(len(ids)) if kind else [""] * len(ids)
+        mask = judgement["attachment"] if kind and kind.head == REGIONS else None
+        pictures = [
+            (self._picture(image, partial(under_mask, mask) if mask else None), f"{name}: {path}" if name else path)
+            for image, name, path in zip(ids, names, judgement["paths"] or [], strict=False)
+        ]
+        label = "shown in red" if mask else judgement["label"]
+        facts = {"aspect": judgement["aspect"], judgement["kind"]: label, "rater": judgement["rater"]}
+        return Card(pictures, judgement["where"], facts, judgement["prompt"])
 
     def _picture(self, image_id: str, draw: Drawing | None = None) -> str:
         self._wanted.append((image_id, draw))
         return str(len(self._wanted) - 1)
-
-
-def _under_mask(mask: bytes, image: Image.Image) -> Image.Image:
-    return overlay(image, np.asarray(Image.open(io.BytesIO(mask))))

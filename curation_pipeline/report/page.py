@@ -1,5 +1,6 @@
 """The report's page."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ import jinja2
 
 from curation_pipeline.feedback.decisions import DECISIONS_FORMAT
 
-_TEMPLATES = Path(__file__).parent / "templates"
+TEMPLATES = Path(__file__).parent / "templates"
 
 
 @dataclass
@@ -20,7 +21,6 @@ class Card:
     title: str
     facts: Mapping[str, Any]
     prompt: str | None = None
-    review: Mapping[str, Any] | None = None  # what the page's script needs to record a decision
 
 
 @dataclass
@@ -28,6 +28,14 @@ class Gallery:
     title: str
     explanation: str
     cards: Sequence[Card]
+
+
+@dataclass
+class Review:
+    """`items` come from `ReviewItems`, with a key into the page's pictures as each `src`."""
+
+    items: Sequence[Mapping[str, Any]]
+    flagged: int
 
 
 @dataclass
@@ -44,22 +52,29 @@ class Page:
     project: str
     conclusions: Sequence[str]
     plots: Mapping[str, str | None] = field(default_factory=dict)
-    review: Gallery | None = None
+    review: Review | None = None
     galleries: Sequence[Gallery] = ()
     listings: Sequence[Listing] = ()
     pictures: Mapping[str, str] = field(default_factory=dict)
     lineage: str = ""
     summary: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the conclusions, under headings
     opening_plots: Mapping[str, str | None] = field(default_factory=dict)
+    date: str = ""
+
+    @property
+    def review_pictures(self) -> dict[str, str]:
+        items = self.review.items if self.review else ()
+        return {picture["src"]: self.pictures[picture["src"]] for item in items for picture in item["pictures"]}
 
     def render(self) -> str:
         environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_TEMPLATES),
+            loader=jinja2.FileSystemLoader(TEMPLATES),
             autoescape=True,
             trim_blocks=True,
             undefined=jinja2.StrictUndefined,
         )
         environment.filters["plain"] = _plain
+        environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower()).strip("-")
         return environment.get_template("report.html").render(page=self, decisions_format=DECISIONS_FORMAT)
 
 

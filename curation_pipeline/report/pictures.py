@@ -89,6 +89,17 @@ def _scores(output: Output, sheet: Sheet) -> Pictures:
     }
 
 
+def _issues(output: Output, sheet: Sheet) -> Pictures:
+    table = output.table(columns=["image_id", "path", "issues", "cluster"])
+    table = top(table.filter(pc.list_value_length(pc.field("issues")) > 0), "cluster", MOST_ON_SHEET, "ascending")
+    return {"with_issues": sheet(table.append_column("found", pc.binary_join(table["issues"], ", ")), "{found}")}
+
+
+def _kept(output: Output, sheet: Sheet) -> Pictures:
+    table = output.table()
+    return {"kept": sheet(table, "no score" if table["score"].null_count else "score {score:.3g}")}
+
+
 def _evaluation(output: Output, _: Sheet) -> Pictures:
     figures, curve = arm_figures(output.table()), output.table_or_empty(CURVE_TABLE, LEARNING_CURVE)
     return {
@@ -108,5 +119,6 @@ _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
     "evaluation": _evaluation,
     "image_scores": _scores,
     "label_next": lambda output, sheet: {"to_label": sheet(output.table(), "{kind}")},
-    "curated_images": lambda output, sheet: {"kept": sheet(output.table(), "score {score:.3g}")},
+    "curated_images": _kept,
+    "image_issues": _issues,
 }

@@ -53,6 +53,10 @@ def overlay(image: Image.Image, strength: np.ndarray) -> Image.Image:
     return Image.composite(Image.new("RGB", image.size, (255, 0, 80)), image, alpha)
 
 
+def under_mask(mask: bytes, image: Image.Image) -> Image.Image:
+    return overlay(image, np.asarray(Image.open(io.BytesIO(mask))))
+
+
 def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[str, int]:
     """Each group's images side by side above its number and caption. Also returns how many groups fit."""
     font, placed, row, column = ImageFont.load_default(11), [], 0, 0

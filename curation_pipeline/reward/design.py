@@ -114,7 +114,7 @@ class Design:
         axes = {
             name: torch.ones(1, 1)
             if name in PRIORS
-            else _principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
+            else principal_axes(standard[:, block], int(most * _AXES_SHARE[name] / share))
             for name, block in layout.blocks.items()
         }
         axes = {name: own.half() if own.numel() > _MOST_IN_FULL_PRECISION else own for name, own in axes.items()}
@@ -196,7 +196,7 @@ class _Narrowed(Design):
         return torch.from_numpy(self._whole.rows(items).numpy().take(self._columns.numpy(), -1))
 
 
-def _principal_axes(values: torch.Tensor, count: int) -> torch.Tensor:
+def principal_axes(values: torch.Tensor, count: int) -> torch.Tensor:
     """[width, at most count], the strongest first."""
     wide = len(values) < values.shape[1]
     strengths, axes = torch.linalg.eigh((values @ values.T if wide else values.T @ values).double())

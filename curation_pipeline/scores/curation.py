@@ -1,6 +1,6 @@
 """The table `curated_images`: the rows of `image_scores` worth keeping, best first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.config.learning import CurateSettings
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.errors import ConfigError, StoreError, suggest
 from curation_pipeline.store.schemas import CONFIDENCE, CURATED_IMAGES, SHARE, WORTH
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import pack_ids
@@ -17,8 +17,14 @@ from curation_pipeline.store.workdir import Output
 _DEFAULT_PERCENTILE = 50
 
 
-def curate(image_scores: Output, vectors: StoredEmbeddings, settings: CurateSettings, cosine: float) -> Tables:
-    """Images count as near-duplicates from the `cosine` on."""
+def curate(
+    image_scores: Output,
+    vectors: StoredEmbeddings,
+    settings: CurateSettings,
+    cosine: float,
+    issues: pa.Table | None = None,
+) -> Tables:
+    """Images count as near-duplicates from the `cosine` on. `issues` is the table `image_issues`, if it is used."""
     scores, about = image_scores.table(), image_scores.metadata
     aspects, meanings = pc.unique(scores["aspect"]).to_pylist(), about.get("meanings", {})
     classified = _aspect_of_class(about.get("classes", {}), settings) if settings.class_ else None
@@ -47,7 +53,9 @@ def curate(image_scores: Output, vectors: StoredEmbeddings, settings: CurateSett
         settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
     for column, least in (("score", settings.min_score), ("percentile", settings.min_percentile)):
         table = table if least is None else table.filter(pc.field(column) >= least)
-    twins = len(table)
+    flawed = len(table)
+    table = table if issues is None else _without_issues(table, issues, settings.drop_issues)
+    flawed, twins = flawed - len(table), len(table)
     if settings.drop_near_duplicates and len(table):
         table = _best_of_each_cluster(table, scores, vectors, cosine)
     twins -= len(table)
@@ -58,6 +66,7 @@ def curate(image_scores: Output, vectors: StoredEmbeddings, settings: CurateSett
         "aspect": aspect,
         "out_of": total,
         "near_duplicates_dropped": twins,
+        "dropped_for_issues": flawed,
         "settings": settings.model_dump(exclude_none=True),
     }
     notes = []
@@ -71,6 +80,33 @@ def curate(image_scores: Output, vectors: StoredEmbeddings, settings: CurateSett
     if notes:
         metadata["note"] = " ".join(notes)
     return Tables(table, metadata=metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
+
+
+def curate_unscored(files: pa.Table, issues: pa.Table, dropped: Sequence[str]) -> Tables:
+    """Before there is a model: every file without these issues. Of near-duplicates, the largest is kept."""
+    largest_first = pc.sort_indices(pc.negate(pc.multiply(files["width"].cast(pa.int64()), files["height"])))
+    kept = _without_issues(files.take(largest_first), issues, dropped).sort_by(
+        [("source", "ascending"), ("path", "ascending")]
+    )
+    known = {name: kept[name] for name in ("image_id", "path", "prompt", "source")}
+    table = pa.table({own.name: known.get(own.name, pa.nulls(len(kept), own.type)) for own in CURATED_IMAGES})
+    note = "No image is scored yet, so of the rules under 'curate' only drop_issues applies."
+    metadata = {"out_of": len(files), "dropped_for_issues": len(files) - len(kept), "note": note}
+    return Tables(table, metadata=metadata, preview=table.select(["path", "prompt"]))
+
+
+def _without_issues(table: pa.Table, issues: pa.Table, dropped: Sequence[str]) -> pa.Table:
+    """Of a cluster of near-duplicates, the first row that has none of the other issues stays."""
+    row = pc.index_in(table["image_id"], issues["image_id"])
+    if row.null_count:
+        raise StoreError(f"'image_issues' has no row for {row.null_count:,} of the images. Materialize it again first.")
+    faults = pa.array([name for name in dropped if name != "near_duplicate"], pa.string())
+    flawed = pc.list_parent_indices(issues["issues"]).filter(pc.is_in(pc.list_flatten(issues["issues"]), faults))
+    sound = np.flatnonzero(~np.isin(row.to_numpy(), flawed.to_numpy()))
+    if "near_duplicate" in dropped:
+        cluster = issues["cluster"].take(row).fill_null(-1).to_numpy()[sound]
+        sound = np.union1d(sound[cluster < 0], sound[np.unique(cluster, return_index=True)[1]])
+    return table.take(sound)
 
 
 def _best_of_each_prompt(table: pa.Table, count: int) -> pa.Table:

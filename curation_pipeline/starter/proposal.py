@@ -3,15 +3,16 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from curation_pipeline.config.answers import EXPORTS_FOLDER
 from curation_pipeline.config.loading import PROJECT_FILE, decode_text
-from curation_pipeline.config.project import DEFAULT_ENCODER
+from curation_pipeline.config.project import DEFAULT_ENCODER, ProjectConfig
 from curation_pipeline.errors import ConfigError, CurationError, InputError
 from curation_pipeline.feedback.tables import Table, TableRow, read_table
 from curation_pipeline.images.captions import quality_words
@@ -23,6 +24,7 @@ from curation_pipeline.starter.columns import HEADER_WORDS, Entry, Guess, image_
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx")
 _SHARDS = (".parquet", ".tar")
+_APPS_FOLDERS = (f"{ProjectConfig.model_fields['answers'].default}/", f"{EXPORTS_FOLDER}/")
 _MOST_TABLES, _ROWS_READ = 50, 300
 _MASKS = re.compile(r"(^|/)(masks?|segmentations?|ground_?truths?|gt)/", re.IGNORECASE)
 _BESIDE = {
@@ -39,6 +41,7 @@ class Proposal(NamedTuple):
     images: list[str]
     feedback: list[Entry]
     notes: list[str]
+    settings: Mapping[str, str] = {}  # more lines of the project file
 
     def text(self) -> str:
         def line(value: Any) -> str:
@@ -48,15 +51,16 @@ class Proposal(NamedTuple):
 
         example = ["# feedback:", "#   - {kind: rating, path: ratings.csv, columns: {image: name, rating: score}}"]
         feedback = ["feedback:", *(f"  - {line(entry)}" for entry in self.feedback)] if self.feedback else example
-        lines = [f"images: {line(self.images)}", f"encoder: {DEFAULT_ENCODER}", *feedback]
+        settings = yaml.safe_dump({"encoder": DEFAULT_ENCODER, **self.settings}, allow_unicode=True, width=1 << 20)
+        lines = [f"images: {line(self.images)}", settings.strip(), *feedback]
         return "\n".join([*lines, "select: {top_ratio: 0.3}", "curate: {min_percentile: 50}", ""])
 
 
-def initialise(data: Path, here: Path) -> Proposal:
+def initialise(data: Path, here: Path, **settings: str) -> Proposal:
     """Overwrites nothing."""
     if (here / PROJECT_FILE).exists():
         raise ConfigError(f"{here / PROJECT_FILE} already exists. Edit it, or start in another folder.")
-    proposal = propose(data, here)
+    proposal = propose(data, here)._replace(settings=settings)
     for name, text in (_BESIDE | {PROJECT_FILE: proposal.text()}).items():
         if (here / name).exists():
             proposal.notes.append(f"{name} is there already, and is left as it is.")
@@ -112,7 +116,7 @@ def propose(data: Path, here: Path) -> Proposal:
 
 
 def _is_ours(name: str) -> bool:
-    return posixpath.basename(name).startswith("review_decisions")
+    return posixpath.basename(name).startswith("review_decisions") or name.startswith(_APPS_FOLDERS)
 
 
 def _read(file: Path) -> Table:

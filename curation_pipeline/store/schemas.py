@@ -89,6 +89,12 @@ LABEL_NEXT = pa.schema(
     }
 )
 CURATED_IMAGES = IMAGE_SCORES
+IMAGE_ISSUES = pa.schema(
+    dict.fromkeys(("image_id", "path", "source"), _TEXT)
+    | {"issues": pa.list_(_TEXT), "cluster": _COUNT}
+    | dict.fromkeys(("contrast", "highlights", "shadows", "clipped", "sharpness"), _NUMBER)
+    | dict.fromkeys(("side", "elongation", "isolation"), _NUMBER)
+)
 
 COLUMN_MEANINGS = {
     "image_id": "SHA-256 of the file's bytes",
@@ -102,7 +108,16 @@ COLUMN_MEANINGS = {
     "prediction": "The label that the scoring model would give",
     "suspicion": "The estimated probability that the label is wrong",
     "verdict": "likely_wrong, ambiguous, hard or ok",
-    "issues": "conflict, cycle, unreliable_rater, near_duplicate, leak or wild_value",
+    "issues": "What is wrong or odd about it; empty if nothing was found",
+    "cluster": "Near-duplicates of each other share this number",
+    "contrast": "From 0 to 1: the widest range of a colour channel. Low is blank",
+    "highlights": "From 0 to 1: the level of the brightest 1%. Low is dark",
+    "shadows": "From 0 to 1: the level of the darkest 1%. High is bright",
+    "clipped": "The share of burnt-out pixels; 0 on a white backdrop. High is bright",
+    "sharpness": "How much a blur flattens the steepest edges. Near 1 is blurry",
+    "side": "In pixels, of a square of the same area",
+    "elongation": "The longer side over the shorter",
+    "isolation": "How far it is from its nearest images, in standard deviations above the usual",
     "arm": "`checkpoint` is the model in use; `chance` and `ceiling` bound it; the others are for comparison",
     "images": "How many distinct images lie behind the figure",
     "groups": "How many independent units were resampled: prompts or groups, or else images",

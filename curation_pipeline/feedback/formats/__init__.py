@@ -15,5 +15,6 @@ FORMATS: Registry[type[Format]] = Registry(
         "label_studio": f"{__name__}.label_studio:LabelStudio",
         "quality_tags": f"{__name__}.from_images:QualityTags",
         "folders": f"{__name__}.folders:Folders",
+        "curation_ui": f"{__name__}.curation_ui:CurationUi",
     },
 )

@@ -1,0 +1,72 @@
+"""A simulated rater gives whole stars through the app's routes, and its scores are ranked against the true means.
+
+An answer is the image's published mean plus noise of its published spread, on a scale of 1 to 5, rounded. The SRCC is
+over all the images, as the grid orders them. `random` answers about random images in place of the app's questions.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import common
+import numpy as np
+from app_client import Client, running_app
+from scipy.stats import spearmanr
+
+from curation_pipeline.assets.graph import run_stages
+
+RATERS, AFTER = 10, (20, 50, 100)
+ARMS = ("learn", "random", "words", "best")
+Truth = dict[str, tuple[float, float]]  # by file name: the mean and the spread, in stars
+
+
+def truth_of(data: Path, name: str) -> Truth:
+    if name == "agiqa":
+        rows = common.read_csv(data / "agiqa" / "data.csv")
+        return {r["name"]: (1 + 0.8 * float(r["mos_quality"]), 0.8 * float(r["std_quality"])) for r in rows}
+    rows = common.read_csv(data / "clive" / "labels.csv")
+    return {r["image"]: (1 + 0.04 * float(r["rating"]), 0.04 * float(r["std"])) for r in rows}
+
+
+def one_rater(client: Client, arm: str, truth: Truth, rng: np.random.Generator) -> list[tuple[float, float]]:
+    """At each count of answers: the SRCC, and the share of the best tenth that has been shown."""
+    client.wait_until(lambda state: state["embedded"])
+    paths = {tile["id"]: tile["values"]["path"] for tile in client.ask("images", limit=100_000)["tiles"]}
+    best_tenth = set(sorted(paths, key=lambda image: -truth[paths[image]][0])[: len(paths) // 10])
+    if arm == "words":
+        client.ask("settings", like="high quality", dislike="low quality")
+    drawn, shown, figures, goal = rng.permutation(list(paths)), set(), [], "best" if arm == "best" else "learn"
+    for count in range(1, AFTER[-1] + 1):
+        image = (
+            drawn[count] if arm == "random" else client.ask("question", way="stars", rater="r", goal=goal)["images"][0]
+        )
+        stars = int(np.clip(round(rng.normal(*truth[paths[image]])), 1, 5))
+        client.ask("answer", way="stars", rater="r", id=str(count), images=[image], answer=stars)
+        shown.add(image)
+        if count in AFTER or (arm == "best" and count >= 10 and count % 5 == 0):
+            client.wait_until(lambda state, count=count: state["scored_by"].startswith(f"{count} "))
+        if count in AFTER:
+            values = [tile["values"] for tile in client.ask("images", limit=100_000)["tiles"]]
+            srcc = spearmanr([own["score"] for own in values], [truth[own["path"]][0] for own in values]).statistic
+            figures.append((srcc, len(shown & best_tenth) / len(best_tenth)))
+    return figures
+
+
+def measure(args: argparse.Namespace, name: str) -> None:
+    config = common.make_project(args, f"few-{name}", [], images=[str(args.data.resolve() / name / "images")])
+    run_stages(config, common.INPUT_ASSETS)
+    truth, found = truth_of(args.data, name), defaultdict(list)
+    with running_app(config.root) as (client, _):
+        for arm in ARMS:
+            for rater in range(RATERS):
+                client.aspect = f"{arm} {rater}"  # so that each starts with no answers
+                found[arm].append(one_rater(client, arm, truth, np.random.default_rng([args.seed, rater])))
+            srcc, best = np.transpose(found[arm])
+            parts = (f"{count}: {common.summary(own)}" for count, own in zip(AFTER, srcc, strict=True))
+            print(f"{name}, {arm}: SRCC after {', '.join(parts)}; best tenth shown {best[-1].mean():.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    arguments = common.arguments(__doc__, ["agiqa", "clive"])
+    for part in arguments.only:
+        measure(arguments, part)

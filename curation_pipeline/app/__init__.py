@@ -1,0 +1,1 @@
+"""`curation ui`: the local web app. It writes answers and decisions as files, and leaves the pipeline to Dagster."""

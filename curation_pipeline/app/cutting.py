@@ -1,0 +1,95 @@
+"""A cut through the scores of the files that a query finds, and the export of one side."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from curation_pipeline.app.browsing import Query, tiles
+from curation_pipeline.app.requests import Name
+from curation_pipeline.app.scene import Scene
+from curation_pipeline.config.answers import EXPORTS_FOLDER
+from curation_pipeline.errors import Rejected
+from curation_pipeline.export import export_listing
+from curation_pipeline.listing import Listing
+from curation_pipeline.project import Project
+from curation_pipeline.store.schemas import CURATED_IMAGES
+
+_BINS, _SHOWN = 40, 8
+_SUFFIXES = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}
+
+
+class Cut(Query):
+    cut: float | None = None  # the median if none is given
+
+
+class Export(Cut):
+    """With no cut, every file that the query finds. `count` is how many the page has promised."""
+
+    side: Literal["above", "below"] = "above"
+    count: int
+    to: Name
+    format: Literal["folder", "csv", "parquet", "webdataset"] = "folder"
+
+
+def _scores(scene: Scene) -> np.ndarray:
+    if "score" not in scene.columns:
+        return np.full(len(scene.ground.results.files), np.nan)
+    return scene.column("score").to_numpy(zero_copy_only=False)
+
+
+def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
+    scores = _scores(scene)
+    scored = files[np.argsort(scores[files], kind="stable")[: np.isfinite(scores[files]).sum()]]
+    if not len(scored):
+        return {"bins": [], "unscored": len(files)}
+    counts, edges = np.histogram(scores[scored], _BINS)
+    digits = max(2 - int(np.floor(np.log10(edges[-1] - edges[0]))), 0)
+    cut = round(float(np.median(scores[scored])), digits) if cut is None else cut
+    below, above = np.split(scored, [np.searchsorted(scores[scored], cut)])
+    return {
+        "bins": counts.tolist(),
+        "low": edges[0],
+        "high": edges[-1],
+        "cut": cut,
+        "unscored": len(files) - len(scored),
+        "below": {"count": len(below), "nearest": tiles(scene, below[::-1][:_SHOWN], [])},
+        "above": {"count": len(above), "nearest": tiles(scene, above[:_SHOWN], [])},
+    }
+
+
+def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:
+    results, scores = scene.ground.results, _scores(scene)
+    if wanted.cut is not None:
+        files = files[scores[files] >= wanted.cut if wanted.side == "above" else scores[files] < wanted.cut]
+    if len(files) != wanted.count:
+        raise Rejected(f"The selection has changed from {wanted.count:,} to {len(files):,} files. Look at it again.")
+    if not len(files):
+        raise Rejected("No file is selected.")
+    if not re.fullmatch(r"\w[\w .-]*", wanted.to):
+        raise Rejected("Name the export with letters, digits, spaces, dots and dashes.")
+    if "raw_images" not in results.outputs:
+        raise Rejected("The files are still being listed. Export them in a moment.")
+    ranked = np.sort(scores[np.isfinite(scores)])
+    place = sum(np.searchsorted(ranked, scores[files], side) for side in ("left", "right")) / 2
+    unscored = np.isnan(scores[files])
+    columns = {name: results.files[name].take(files) for name in ("image_id", "path", "source")} | {
+        "prompt": results.prompts.take(files),
+        "aspect": pa.repeat(scene.aspect, len(files)),
+        "score": pa.array(scores[files], mask=unscored),
+        "percentile": pa.array(100 * place / max(len(ranked), 1), mask=unscored),
+        "class": scene.column("predicted class").take(files)
+        if "predicted class" in scene.columns
+        else pa.nulls(len(files)),
+    }
+    destination = (
+        results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix := _SUFFIXES[wanted.format]) + suffix)
+    )
+    export_listing(
+        Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES)),
+        destination,
+        wanted.format,
+    )
+    return destination

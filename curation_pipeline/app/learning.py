@@ -1,0 +1,96 @@
+"""From one aspect's answers to the app's own score, or to its classes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from curation_pipeline.app.answers import Answer, read_answer
+from curation_pipeline.config.answers import WAYS
+from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.decisions import Decision
+from curation_pipeline.feedback.formats.curation_ui import ROLES
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.taste.curve import Curve, learning_curve
+from curation_pipeline.taste.features import Features, positions_in
+from curation_pipeline.taste.head import Head, Lessons, Prior, Problem
+
+ByWay = Mapping[str, Sequence[Answer]]
+CLASSES = "classes"
+
+
+@dataclass(frozen=True)
+class Fit:
+    head: Head
+    lessons: Lessons
+    classes: Sequence[str]
+    scores: np.ndarray  # for each row: in stars if `in_stars`, and otherwise with the mean at about 0
+    in_stars: bool
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        return learning_curve(self.head, self.lessons)
+
+
+def fit_score(features: Features, answers: ByWay, priors: Sequence[Prior]) -> Fit | None:
+    """None while nothing tells one image from another."""
+    lessons = _lessons(features, {way: own for way, own in answers.items() if way != CLASSES}, ())
+    head = Head.fit(Problem(features, priors), lessons)
+    if not np.ptp(scores := head.outputs[:, 0]):
+        return None
+    stars = _lessons(features, {"stars": answers.get("stars", ())}, ())
+    if in_stars := len(np.unique(stars.target)) > 1:
+        scores = stars.target.mean() + stars.target.std() * (scores - scores[stars.first].mean())
+    return Fit(head, lessons, (), scores, in_stars)
+
+
+def fit_classes(features: Features, answers: ByWay) -> Fit | None:
+    classes = sorted({answer.label.text for answer in answers.get(CLASSES, ())})
+    if len(classes) < 2:
+        return None
+    lessons = _lessons(features, {CLASSES: answers[CLASSES]}, classes)
+    if lessons.target.any(0).sum() < 2:
+        return None
+    head = Head.fit(Problem(features), lessons)
+    return Fit(head, lessons, classes, head.outputs.max(1), in_stars=False)
+
+
+def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
+    """`decisions` are those about this file."""
+    decided = {(tuple(own.image_ids or ()), own.rater, own.was): own for own in decisions}
+    for answer in answers:
+        decision = decided.get((answer.images, answer.rater, answer.label.text))
+        if decision is None or decision.action == "keep":
+            yield answer
+        elif decision.action == "fix":
+            *_, role = ROLES[WAYS[way]["kind"]]
+            images = {"image": answer.images[0], "image_a": answer.images[0], "image_b": answer.images[-1]}
+            try:
+                yield answer._replace(
+                    label=read_answer(way, images | {"images": answer.images, role: decision.label}).label
+                )
+            except Rejected as problem:
+                raise Rejected(f"{decision.where}: {problem}.") from None
+
+
+def _lessons(features: Features, answers: ByWay, classes: Sequence[str]) -> Lessons:
+    """Answers about images that are not embedded yet are left for a later fit."""
+    listed = [(way, answer) for way, own in answers.items() for answer in own]
+    ids = [image for _, answer in listed for image in answer.images]
+    row_of = dict(zip(ids, positions_in(features.ids, pack_ids(ids)).tolist(), strict=True))
+    scales, found, targets = dict[tuple[str, str | None], int](), list[tuple[int, ...]](), list[Sequence[float]]()
+    for number, (way, answer) in enumerate(listed):
+        rows, target = [row_of[image] for image in answer.images], answer.label.target
+        if min(rows) < 0:
+            continue
+        if len(rows) == 1:
+            found.append((rows[0], -1, 0 if classes else scales.setdefault((way, answer.rater), len(scales)), number))
+            targets.append([name == answer.label.text for name in classes] if classes else target)
+            continue
+        best = int(np.argmax(target))
+        for other in (place for place in range(len(rows)) if place != best):
+            found.append((rows[best], rows[other], -1, number))
+            targets.append([float(target[best] > target[other])])
+    first, second, scale, answer_numbers = np.array(found, int).reshape(-1, 4).T
+    return Lessons(first, second, np.array(targets, float).reshape(-1, max(len(classes), 1)), scale, answer_numbers)

@@ -1,0 +1,121 @@
+"""The pipeline's latest outputs, as they stood at one moment.
+
+A *file* here is a row of `Results.files`, and an *image* a position in `Results.ids`: identical files are one image.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.engine.run import Run
+from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_places, usable
+from curation_pipeline.images.inventory import take_inventory
+from curation_pipeline.images.stored import Images
+from curation_pipeline.report.review_items import ReviewItems
+from curation_pipeline.store.undecodable import read_undecodable
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import Output
+from curation_pipeline.taste.features import positions_in
+
+_FIRST_LOOK = 120
+
+
+def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
+    work = Run(config).work
+    return {name: output for name in ASSETS if (output := work.latest(name))}
+
+
+class Results:
+    def __init__(self, config: ProjectConfig, outputs: dict[str, Output], files: pa.Table | None = None) -> None:
+        """`files` stands in until `raw_images` is materialized."""
+        run = Run(config)
+        self.config, self.outputs, self.sources = config, outputs, run.inputs.sources
+        undecodable = read_undecodable(run.work)
+        scanned = Images(outputs["raw_images"], undecodable).table() if "raw_images" in outputs else files
+        scanned = RAW_IMAGES_SCHEMA.empty_table() if scanned is None else scanned
+        self.files = usable(scanned).combine_chunks()
+        self.rejected = len(scanned) - len(self.files)
+        self.ids, self.first_file, self.image_of_file = np.unique(
+            pack_ids(self.files["image_id"]), return_index=True, return_inverse=True
+        )
+        self.judgements = Judgements(outputs["judgements"], undecodable) if "judgements" in outputs else None
+
+    def table(self, asset: str) -> pa.Table | None:
+        return self.outputs[asset].table() if asset in self.outputs else None
+
+    def images(self, ids: Sequence[str] | pa.ChunkedArray | pa.Array) -> np.ndarray:
+        """-1 for an id that the project does not have."""
+        return positions_in(self.ids, pack_ids(ids))
+
+    def file(self, image_id: str) -> int:
+        if (image := self.images([image_id])[0]) < 0:
+            raise Rejected("The project has no such image.")
+        return int(self.first_file[image])
+
+    def read(self, image_id: str) -> bytes:
+        return next(read_places(self.sources, places(self.files.slice(self.file(image_id), 1)))).read()
+
+    def has_other_feedback(self, aspect: str) -> bool:
+        return any(entry.aspect == aspect and entry.format != "curation_ui" for entry in self.config.feedback)
+
+    @cached_property
+    def review_items(self) -> ReviewItems | None:
+        return None if self.judgements is None else ReviewItems(self.judgements, self.config.feedback, self.config.root)
+
+    @cached_property
+    def classes(self) -> dict[str, set[str]]:
+        """By aspect, those that the user's own files use."""
+        found = dict[str, set[str]]()
+        if self.judgements:
+            wanted = (
+                (pc.field("kind") == "class") & (pc.field("status") == OK) & ~pc.field("source").isin(self.app_sources)
+            )
+            table = self.judgements.table(["aspect", "source", "kind", "status", "label"]).filter(wanted)
+            for row in table.group_by(["aspect", "label"]).aggregate([]).to_pylist():
+                found.setdefault(row["aspect"], set()).add(row["label"])
+        return found
+
+    @cached_property
+    def app_sources(self) -> pa.Array:
+        """The sources of judgements that the app wrote. It reads those files itself, since they may be newer."""
+        sources = self.judgements["source"].unique().to_pylist() if self.judgements else []
+        return pa.array(
+            [own for own in sources if self.config.resolve(own).parent == self.config.answers_path], pa.string()
+        )
+
+    @cached_property
+    def prompts(self) -> pa.ChunkedArray:
+        """For each file: its caption's, or else one that it was judged under."""
+        if (scores := self.table("image_scores")) is None:
+            return self.files["prompt"]
+        scores = scores.filter(scores["prompt"].is_valid())
+        return pc.coalesce(
+            self.files["prompt"], scores["prompt"].take(pc.index_in(self.files["image_id"], scores["image_id"]))
+        )
+
+    @cached_property
+    def prompt_of_image(self) -> np.ndarray:
+        """A number for each prompt, and -1 for none."""
+        prompts = self.prompts.take(self.first_file)
+        return pc.index_in(prompts, prompts.unique().drop_null()).fill_null(-1).to_numpy()
+
+
+def first_look(config: ProjectConfig) -> pa.Table:
+    """The first few images of the first source, to show while the run hashes all of them."""
+    first = config.images[0]
+    few = first.model_copy(update={"limit": min(first.limit or _FIRST_LOOK, _FIRST_LOOK)})
+    source = Inputs(config.model_copy(update={"images": [few]})).listed[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        scan_file = Path(scratch, "scan.parquet")
+        return take_inventory([(source, source.files())], [], attachments=(), workers=4, scan_file=scan_file).table

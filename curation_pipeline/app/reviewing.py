@@ -1,0 +1,88 @@
+"""The flagged labels and the decisions about them."""
+
+from typing import Any
+
+import pyarrow.compute as pc
+
+from curation_pipeline.app.answers import AnswerFolder, now
+from curation_pipeline.app.pictures import picture_links
+from curation_pipeline.app.requests import NewDecision
+from curation_pipeline.app.results import Results
+from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.decisions import (
+    APP_DECISIONS,
+    DECISIONS_FORMAT,
+    Decision,
+    project_decision_files,
+    read_decisions,
+)
+from curation_pipeline.report.review_items import Row
+
+_MOST_OPEN = 200
+
+
+def review(results: Results) -> dict[str, Any]:
+    """The most suspect labels that are undecided, and then every decision that has been made."""
+    decisions, queue = read_decisions(project_decision_files(results.config)), results.table("review_queue")
+    if results.review_items is None or queue is None:
+        return {"items": [], "more": 0, "note": "Labels are checked when the results are updated."}
+    flagged = queue.filter(pc.field("flagged"))
+    doubts = {row["sample_id"]: row for row in flagged.slice(0, _MOST_OPEN + len(decisions)).to_pylist()}
+    judgements, items = results.review_items.judgements(list(doubts | decisions)), []
+    for sample in doubts | decisions:
+        judgement, decision = judgements.get(sample), decisions.get(sample)
+        holds = bool(judgement and decision and _holds(decision, judgement))
+        if judgement and (holds or sample in doubts):
+            item = results.review_items.item(_as_written(judgement), doubts.get(sample, {}))
+            item["pictures"] = picture_links(results, item)
+        elif decision:
+            item = {
+                "sample_id": sample,
+                "where": decision.source or decision.where,
+                "was": decision.was,
+                "pictures": [],
+            }
+        else:
+            continue
+        shown = decision if holds or not item["pictures"] else None
+        items.append(item | {"decision": shown and shown.model_dump(include={"action", "label", "saved"})})
+    about = results.outputs["review_queue"].metadata
+    note = about.get("note") or f"The last run flagged {len(flagged):,} of {len(queue):,} training labels."
+    return {"items": items, "more": len(flagged) - len(doubts), "note": note}
+
+
+def decide(results: Results, folder: AnswerFolder, new: NewDecision) -> str:
+    """Returns its time, once it is on disk."""
+    entry: dict[str, Any] = {"sample_id": new.sample_id, "action": new.action}
+    if new.action != "undo":
+        items = results.review_items
+        if not (items and (found := items.judgements([new.sample_id]))):
+            raise Rejected("That label is no longer in the project. Reload the page.")
+        judgement = _as_written(found[new.sample_id])
+        if new.was != judgement["label"]:
+            raise Rejected("That label has changed in its file. Reload the page.")
+        entry |= {name: judgement[name] for name in ("source", "where", "rater", "image_ids")} | {"was": new.was}
+        if new.action == "fix":
+            items.corrections.label(judgement, new.label)
+            entry["label"] = new.label
+    with folder.editing(APP_DECISIONS, DECISIONS_FORMAT) as document:
+        # Never before the one that it replaces, whatever another machine's clock said.
+        earlier = read_decisions(project_decision_files(results.config), with_undone=True).get(new.sample_id)
+        entry["saved"] = max(now(), earlier.saved if earlier else "")
+        document.setdefault("decisions", []).append(entry)
+    return entry["saved"]
+
+
+def _as_written(judgement: Row) -> Row:
+    """With the label of the user's own file, where a run has put a correction in its place."""
+    return judgement | {
+        "label": judgement.get("written_label") or judgement["label"],
+        "target": judgement.get("written_target") or judgement["target"],
+    }
+
+
+def _holds(decision: Decision, judgement: Row) -> bool:
+    return decision.was in (None, _as_written(judgement)["label"]) and decision.image_ids in (
+        None,
+        judgement["image_ids"],
+    )

@@ -1,0 +1,86 @@
+"""Starting the project's Dagster run in a process of its own, and reading its progress from its log."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.store.workdir import WorkFolder
+
+_MATERIALIZE = ["-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions", "--select", "*"]
+_STEP = re.compile(r"__([a-z_]+) - STEP_(START|SUCCESS) ")
+_PROGRESS = re.compile(r"(\w+) \[[#.]{20}\] (.*)")
+_FAILURE = re.compile(r"^(?:[\w.]+\.)?(?:Failure|\w*Error): (.+)", re.MULTILINE)
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+class Runs:
+    def __init__(self, config: ProjectConfig) -> None:
+        self._config, self._log = config, config.work_path / "ui.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_going(self) -> bool:
+        """Also true of a run that the sensor or a person has started."""
+        with self._lock:  # looking takes the lock for a moment, which another thread would see
+            return self._is_ours or WorkFolder(self._config.work_path).is_locked()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._is_ours:
+                return
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            self._log.unlink(missing_ok=True)  # a run that outlived a killed app keeps writing to the old one
+            environment = os.environ | {"CURATION_PROJECT": str(self._config.file), "DAGSTER_DISABLE_TELEMETRY": "1"}
+            with self._log.open("wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, *_MATERIALIZE],
+                    cwd=self._config.root,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+            if hasattr(os, "setpriority"):  # so that labelling stays quick beside it
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, self._process.pid, 5)
+
+    def stop(self) -> None:
+        """What the run has finished is kept."""
+        if self._process:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(10)
+            self._process.kill()
+
+    def status(self) -> dict[str, Any]:
+        """`state` is idle, running, elsewhere, done or failed."""
+        if not self._is_ours and self.is_going:
+            return {"state": "elsewhere"}
+        if self._process is None:
+            return {"state": "idle"}
+        if (code := self._process.poll()) == 0:
+            return {"state": "done"}
+        text = _COLOURS.sub("", self._log.read_text(errors="replace")) if self._log.exists() else ""
+        if code is not None:
+            reason = found[1] if (found := _FAILURE.search(text)) else f"Its process ended with the code {code}."
+            return {"state": "failed", "text": f"{reason} The log is {self._log}"}
+        steps = list(_STEP.finditer(text))
+        started = [step for step in steps if step[2] == "START" and step[1] in ASSETS]
+        doing = (
+            started[-1][1] if started else "waiting for another run" if "Waiting for another" in text else "starting"
+        )
+        if started and (lines := _PROGRESS.findall(text, started[-1].end())):
+            doing += f": {lines[-1][0].lower()} {lines[-1][1]}"
+        done = len({step[1] for step in steps if step[2] == "SUCCESS"} & set(ASSETS))
+        return {"state": "running", "text": doing, "done": done, "of": len(ASSETS)}
+
+    @property
+    def _is_ours(self) -> bool:
+        return self._process is not None and self._process.poll() is None

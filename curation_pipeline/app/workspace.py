@@ -1,0 +1,186 @@
+"""The open project. Two threads keep it current: one follows the pipeline, and one fits the heads again."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from curation_pipeline.app.answers import SETTINGS_FILE, AnswerFolder
+from curation_pipeline.app.columns import CHECKPOINT_SCORE
+from curation_pipeline.app.learning import as_reviewed, fit_classes, fit_score
+from curation_pipeline.app.models import Models
+from curation_pipeline.app.results import Results, first_look, latest_outputs
+from curation_pipeline.app.runs import Runs
+from curation_pipeline.app.scene import Ground, Scene
+from curation_pipeline.config.answers import ANSWERS_FORMAT
+from curation_pipeline.config.loading import load_config
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.encoders.info import MID, POOLED
+from curation_pipeline.encoders.views import View
+from curation_pipeline.errors import CurationError, first_line
+from curation_pipeline.feedback.decisions import project_decision_files, read_decisions
+from curation_pipeline.progress import log
+from curation_pipeline.store.files import file_stamp
+from curation_pipeline.taste.features import Features, standardised
+from curation_pipeline.taste.head import Prior
+
+_WEIGHT_OF_WORDS, _WEIGHT_OF_CHECKPOINT = 0.3, 0.8
+_GROWTH_WORTH_READING = 1.2  # while embedding goes on
+
+
+class Workspace:
+    def __init__(self, config: ProjectConfig) -> None:
+        self.config, self.answers, self.runs, self.models = (
+            config,
+            AnswerFolder(config.answers_path),
+            Runs(config),
+            Models(config),
+        )
+        self.ground = Ground(Results(config, latest_outputs(config)))
+        self.problems: dict[str, str] = {}
+        self._scenes: dict[str, Scene] = {}
+        self._fitted_from: dict[str, object] = {}
+        self._space: object = None  # which vectors the features are of
+        self._looked_at: Results | None = None
+        self._versions = itertools.count(time.time_ns() // 1_000_000)  # so that a restart never repeats one
+        self._wake, self._closed = threading.Event(), threading.Event()
+        self._threads = [
+            threading.Thread(target=self._keep_doing, args=own, daemon=True)
+            for own in ((self._follow_pipeline, self._closed), (self._refit, self._wake))
+        ]
+
+    def open(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self.changed()
+        self.runs.stop()
+        for thread in self._threads:
+            thread.join(10)
+
+    def changed(self) -> None:
+        self._wake.set()
+
+    def scene(self, aspect: str) -> Scene:
+        """The last one that was fitted, so it may lag the files by a moment."""
+        if aspect not in self._scenes:
+            self._scenes.setdefault(aspect, Scene(self.ground, aspect))
+            self.changed()
+        return self._scenes[aspect]
+
+    def aspects(self) -> list[str]:
+        listed = [entry.aspect for entry in self.ground.results.config.feedback]
+        return list(
+            dict.fromkeys([*listed, *(file.aspect for file in self.answers.files()), *self._all_settings()])
+        ) or ["reward"]
+
+    def settings(self, aspect: str) -> dict[str, Any]:
+        return {"like": "", "dislike": "", "classes": []} | self._all_settings().get(aspect, {})
+
+    def _all_settings(self) -> dict[str, dict[str, Any]]:
+        return self.answers.document(SETTINGS_FILE, ANSWERS_FORMAT).get("aspects", {})
+
+    def _keep_doing(self, work: Callable[[], None], signal: threading.Event) -> None:
+        """An error is shown in the page for as long as it lasts, and labelling goes on."""
+        while not self._closed.is_set():
+            try:
+                work()
+                self.problems.pop(work.__name__, None)
+            except Exception as error:
+                problem = str(error) if isinstance(error, CurationError) else f"Unexpected error: {first_line(error)}"
+                if self.problems.get(work.__name__) != problem:
+                    log.error("%s", problem, exc_info=not isinstance(error, CurationError))
+                self.problems[work.__name__] = problem
+            signal.wait(1)
+            if signal is self._wake:
+                signal.clear()
+
+    def _follow_pipeline(self) -> None:
+        config, results = load_config(self.config.file), self.ground.results
+        outputs = latest_outputs(config)
+        if "raw_images" not in outputs and not len(results.files):
+            results = Results(config, outputs, first_look(config))
+        elif _versions(outputs) != _versions(results.outputs) or config != results.config:
+            results = Results(config, outputs, results.files)
+        if (config.encoder, config.cache, config.compute) != (
+            self.config.encoder,
+            self.config.cache,
+            self.config.compute,
+        ):
+            self.models = Models(config)
+        self.config = config
+        if results is not self.ground.results:
+            self._stand_on(Ground(results, self.ground.features))
+        if results is not self._looked_at or (self.runs.is_going and (self.ground.row_of_image < 0).any()):
+            self._read_features(results)
+            self._looked_at = results
+
+    def _read_features(self, results: Results) -> None:
+        if (embeddings := self.models.embeddings()) is None:
+            return
+        ids = results.ids[np.all([embeddings.space(View(name)).locate(results.ids) >= 0 for name in (POOLED, MID)], 0)]
+        old, space = self.ground.features, embeddings.description(View(POOLED))
+        if old and space == self._space:
+            growing = len(ids) < len(results.ids) and self.runs.is_going
+            if np.array_equal(ids, old.ids) or (
+                growing and len(old.ids) <= len(ids) < _GROWTH_WORTH_READING * len(old.ids)
+            ):
+                return
+        texts = self.models.texts if embeddings.info.has_text else None
+        features, self._space = Features.read(embeddings, ids, texts) if len(ids) > 1 else None, space
+        if features or old:
+            self._stand_on(Ground(results, features))
+
+    def _stand_on(self, ground: Ground) -> None:
+        self.ground = ground
+        self.changed()
+
+    def _refit(self) -> None:
+        ground, files = self.ground, self.answers.files()
+        decisions = [(file, file_stamp(file.stat())) for file in project_decision_files(self.config)]
+        for aspect in list(self._scenes):
+            stamps = [(file, self.answers.read(file).stamp) for file in files if file.aspect == aspect]
+            inputs = (stamps, decisions, self.settings(aspect))
+            if self._scenes[aspect].ground is ground and self._fitted_from.get(aspect) == inputs:
+                continue
+            try:
+                self._scenes[aspect] = scene = self._fitted(ground, aspect)
+            except CurationError:  # the pictures are still shown
+                if self._scenes[aspect].ground is not ground:
+                    self._scenes[aspect] = Scene(ground, aspect, next(self._versions))
+                self._fitted_from.pop(aspect, None)
+                raise
+            self._fitted_from[aspect] = inputs
+            if "novelty" in scene.columns and not self._wake.is_set():
+                scene.column("novelty")
+
+    def _fitted(self, ground: Ground, aspect: str) -> Scene:
+        decisions, answers = read_decisions(project_decision_files(self.config)).values(), {}
+        for file in (file for file in self.answers.files() if file.aspect == aspect):
+            own = [decision for decision in decisions if decision.source == file.entry(self.config.answers).source]
+            answers[file.way] = list(as_reviewed(file.way, self.answers.read(file).answers, own))
+        scored = any(own for way, own in answers.items() if way != "classes")
+        if (features := ground.features) is None:
+            return Scene(ground, aspect, next(self._versions), answers)
+        priors, settings, stored = dict[str, Prior](), self.settings(aspect), ground.stored(aspect)
+        words = [(settings[name], sign) for name, sign in (("like", 1), ("dislike", -1)) if settings[name]]
+        if words and self.models.reads_text:
+            direction = sum(sign * self.models.texts([text])[0] for text, sign in words)
+            priors["your words"] = Prior(standardised(features.pooled @ direction), _WEIGHT_OF_WORDS)
+        # Only then does the checkpoint know something that the answers here do not.
+        if (scored or priors) and ground.results.has_other_feedback(aspect) and CHECKPOINT_SCORE in stored:
+            by_row = stored[CHECKPOINT_SCORE]().to_numpy()[ground.results.first_file[ground.image_of_row]]
+            priors["the checkpoint"] = Prior(standardised(by_row), _WEIGHT_OF_CHECKPOINT)
+        score = fit_score(features, answers, list(priors.values())) if scored or priors else None
+        count = len(np.unique(score.lessons.answer)) if score else 0
+        scored_by = " and ".join([f"{count:,} answer{'s' * (count > 1)}"] * bool(count) + list(priors)) if score else ""
+        return Scene(ground, aspect, next(self._versions), answers, score, fit_classes(features, answers), scored_by)
+
+
+def _versions(outputs: dict[str, Any]) -> dict[str, str]:
+    return {name: output.version for name, output in outputs.items()}

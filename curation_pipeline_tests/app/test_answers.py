@@ -1,0 +1,131 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from curation_pipeline.errors import NewerFormat
+from curation_pipeline_tests.support.apps import Refused, serving
+from curation_pipeline_tests.support.projects import Sandbox
+
+
+@pytest.fixture
+def bare(tmp_path, resnet):
+    return Sandbox(tmp_path / "bare", resnet).with_images(6).set(images=["."])
+
+
+def test_two_apps_and_many_tabs_lose_no_answer_and_double_none(bare):
+    with serving(bare) as one, serving(bare) as other:
+        ids = list(one.ids().values())
+
+        def send(number):
+            answer = {"way": "stars", "images": [ids[number // 2 % 24]], "answer": 3, "rater": "ann"}
+            (one, other)[number % 2].ask("answer", id=str(number // 2), **answer)
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(send, range(120)))
+    lines = (bare.root / "curation_answers" / "reward.stars.jsonl").read_text().splitlines()
+    assert sorted(int(json.loads(line)["id"]) for line in lines) == list(range(60))
+
+
+def test_answers_are_feedback_that_follows_renamed_files_and_names_removed_ones(bare):
+    project_file = bare.file.read_bytes()
+    with serving(bare, "猫/..*") as app:
+        ids = app.ids()
+        a, b, c = (ids[f"photos/s0_{number}.png"] for number in range(3))
+        app.ask("settings", classes=["=1+1"])
+        for way, images, answer in [("stars", [a], 4), ("likes", [c], 0), ("pairs", [a, b], "tie")]:
+            app.answer(way, images, answer)
+        app.answer("choices", [b, a, c], 1)
+        app.ask("undo", way="classes", id=app.answer("classes", [a], "=1+1"))
+    (bare.photos / "s0_0.png").rename(bare.photos / "renamed.png")
+    (bare.photos / "s0_2.png").unlink()
+    rows = bare.run("judgements").table("judgements").to_pylist()
+    assert [
+        (row["aspect"], row["kind"], row["label"], row["image_ids"], row["rater"])
+        for row in rows
+        if row["status"] == "ok"
+    ] == [
+        ("猫/..*", "pair", "tie", [a, b], "ann"),
+        ("猫/..*", "rating", "4", [a], "ann"),
+    ]
+    reasons = [row["reason"].partition(", ")[2] for row in rows if row["status"] != "ok"]
+    assert reasons == ["line 1: the image 'photos/s0_2.png' has been changed or removed"] * 2
+    assert bare.file.read_bytes() == project_file
+
+
+def test_an_answer_that_the_pipeline_would_reject_is_refused(bare):
+    with serving(bare) as app:
+        a, b, *_ = app.ids().values()
+        app.ask("settings", classes=["blurry"])
+        for way, images, answer, why in [
+            ("stars", [a], 45, "outside the range 1 to 5"),
+            ("likes", [a], 2, "outside the range 0 to 1"),
+            ("stars", [a, b], 3, "about 1 image"),
+            ("stars", ["0" * 64], 3, "no such image"),
+            ("pairs", [a, a], "a", "with itself"),
+            ("pairs", [a, b], "c", "not a, b"),
+            ("choices", [a, b], 2, "from 0 to 1"),
+            ("classes", [a], "blurr", "not one of the classes"),
+        ]:
+            with pytest.raises(Refused, match=why):
+                app.answer(way, images, answer)
+        assert app.ask("state")["answers"] == {}
+
+
+def test_a_file_that_was_edited_keeps_every_line_and_a_newer_one_is_not_touched(bare):
+    file = bare.root / "curation_answers" / "reward.stars.jsonl"
+    with serving(bare) as app:
+        a, b, *_ = app.ids().values()
+        app.answer("stars", [a], 2, rater="Zoë")
+        file.write_bytes((file.read_text() + "{oops").replace("\n", "\r\n").encode("utf-16"))
+        app.ask("undo", way="stars", id=app.answer("stars", [b], 5))
+        assert app.ask("state")["problems"] == ["reward.stars.jsonl, line 2 is not used: not a JSON object."]
+        assert [(row["rater"], row["status"]) for row in bare.run("judgements").table("judgements").to_pylist()] == [
+            ("Zoë", "ok"),
+            (None, "rejected"),
+        ]
+        file.write_text(newer := file.read_text().replace('"format_version": 1', '"format_version": 2'))
+        with pytest.raises(Refused, match="Upgrade"):
+            app.answer("stars", [b], 5)
+    assert file.read_text() == newer
+    with pytest.raises(NewerFormat):
+        bare.run("judgements")
+
+
+def test_each_rater_is_asked_about_each_image_once_and_pairs_share_a_prompt_on_either_side(bare):
+    shutil.copy(bare.photos / "s0_0.png", bare.photos / "twin.png")
+    bare.run("image_embeddings")
+    with serving(bare) as app:
+        names, asked = {image: path for path, image in reversed(app.ids().items())}, []
+        while (question := app.ask("question", way="stars", rater="ann"))["images"]:
+            assert set(question) == {"images", "prompt"}
+            app.answer("stars", question["images"], 1 + len(asked) % 5)
+            asked += question["images"]
+        assert sorted(asked) == sorted(names)
+        assert app.ask("question", way="stars", rater="bo", skipped=asked[1:])["images"] == asked[:1]
+        # Nothing is answered, so the same two are chosen each time.
+        pairs = [tuple(app.ask("question", way="pairs", rater="ann", goal="best")["images"]) for _ in range(30)]
+        assert all(len({names[image][:9] for image in pair}) == 1 for pair in pairs)
+        assert pairs[-1][::-1] in pairs
+
+
+@pytest.mark.parametrize("way", ["stars", "likes", "pairs", "choices"])
+def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resnet, way):
+    box = Sandbox(tmp_path / "box", resnet).with_images(25)
+    truth = {name: value for scene in box.scenes for name, value in scene.items()}
+    box.run("image_embeddings")
+    with serving(box) as app:
+        value = {image: truth[path] for path, image in app.ids().items()}
+        for _ in range(30):
+            own = [value[image] for image in app.ask("question", way=way, rater="ann")["images"]]
+            images = [next(image for image in value if value[image] == level) for level in own]
+            best = int(np.argmax(own))
+            app.answer(
+                way, images, {"stars": round(own[0]), "likes": int(own[0] > 3), "pairs": "ab"[best % 2]}.get(way, best)
+            )
+        app.wait_until(lambda state: state["scored_by"] == "30 answers")
+        assert np.corrcoef(np.arange(100), [truth[path] for path in app.paths(sort="score")])[0, 1] < -0.7
+        assert app.ask("curve")["points"][-1][1] > 0.8
+        assert value[app.ask("question", way="stars", rater="bo", goal="best")["images"][0]] > 4
