@@ -15,8 +15,8 @@ from scipy.stats import spearmanr
 
 from curation_pipeline.assets.graph import run_stages
 
-RATERS, AFTER = 10, (20, 50, 100)
-ARMS = ("learn", "random", "words", "best")
+AFTER = (20, 50, 100)
+RATERS = {"learn": 20, "random": 20, "words": 5, "best": 5}  # for each arm
 Truth = dict[str, tuple[float, float]]  # by file name: the mean and the spread, in stars
 
 
@@ -57,8 +57,8 @@ def measure(args: argparse.Namespace, name: str) -> None:
     run_stages(config, common.INPUT_ASSETS)
     truth, found = truth_of(args.data, name), defaultdict(list)
     with running_app(config.root) as (client, _):
-        for arm in ARMS:
-            for rater in range(RATERS):
+        for arm, raters in RATERS.items():
+            for rater in range(raters):
                 client.aspect = f"{arm} {rater}"  # so that each starts with no answers
                 found[arm].append(one_rater(client, arm, truth, np.random.default_rng([args.seed, rater])))
             srcc, best = np.transpose(found[arm])

@@ -60,8 +60,8 @@ def test_python(text, pets):
 @pytest.mark.parametrize("text", blocks("sh"))
 def test_commands(text, pets):
     for words in (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines()):
-        if words[:2] == ["curation", "init"]:
-            assert pets.cli("init", "--help").exit_code == 0  # the test of the wheel runs it
+        if words[:2] in (["curation", "init"], ["curation", "ui"]):
+            assert pets.cli(words[1], "--help").exit_code == 0  # the tests of the wheel and of first use run them
         elif words[0] == "curation":
             assert pets.cli(*words[1:]).exit_code == 0
         elif words[:2] == ["dagster", "asset"]:

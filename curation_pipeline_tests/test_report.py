@@ -22,6 +22,7 @@ def test_a_reviewer_decides_by_keyboard_and_the_next_run_applies_it(rated, brows
 
     page = Page(browser)
     assert re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", page.all("time")[0])
+    assert not page.all("tr:empty")
     assert set(page.all("nav a", "hash.slice(1)")) == set(page.all("section", "id"))
 
     def save(count):

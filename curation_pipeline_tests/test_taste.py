@@ -4,7 +4,7 @@ from sklearn.linear_model import Ridge
 
 from curation_pipeline.taste.curve import learning_curve
 from curation_pipeline.taste.features import Features
-from curation_pipeline.taste.head import Head, Lessons, Problem
+from curation_pipeline.taste.head import Head, Lessons, Prior, Problem
 
 
 def rated(count, width, noise, seed=0):
@@ -50,3 +50,9 @@ def test_noise_seldom_looks_like_skill_even_when_each_answer_is_repeated():
         repeated = lessons.take(np.tile(np.arange(40), 3))._replace(answer=np.arange(120))
         verdicts.append(curve_of(problem, repeated).verdict)
     assert sum("not yet clearly better than guessing" in verdict for verdict in verdicts) >= 17
+
+
+def test_the_curve_leaves_out_a_score_that_has_seen_the_answers():
+    problem, lessons = rated(60, 60, 1000)
+    knowing = Prior(lessons.target[:, 0] / lessons.target.std(), 0.8, may_know_answers=True)
+    assert curve_of(Problem(problem.features, [knowing]), lessons).points[-1][1] < 0.65

@@ -33,6 +33,11 @@ class Answer(NamedTuple):
     images: tuple[str, ...]
     label: Label
 
+    @property
+    def as_seen(self) -> tuple[tuple[str, ...], str | None, str | None]:
+        """What a decision about it records."""
+        return self.images, self.rater, self.label.text
+
 
 class Contents(NamedTuple):
     stamp: str

@@ -45,6 +45,7 @@ class Api:
         results, contents = scene.ground.results, {file: workspace.answers.read(file) for file in files}
         return {
             "project": workspace.config.name or workspace.config.root.resolve().name,
+            "file": str(workspace.config.file),
             "version": scene.version,
             "aspects": workspace.aspects(),
             "files": len(results.files),
@@ -118,7 +119,8 @@ class Api:
         return {}
 
     def undo(self, about: AboutAnswer) -> Json:
-        self._workspace.answers.remove(AnswerFile(about.aspect, about.way), about.id)
+        file = AnswerFile(about.aspect, about.way)
+        reviewing.withdraw(self._workspace.ground.results, self._workspace.answers, file, about.id)
         self._workspace.changed()
         return {}
 
@@ -135,7 +137,7 @@ class Api:
         return fit.curve._asdict() if fit and fit.curve else {}
 
     def review(self, _: Named) -> Json:
-        return reviewing.review(self._workspace.ground.results)
+        return reviewing.review(self._workspace.ground.results, self._workspace.answers)
 
     def decide(self, new: NewDecision) -> Json:
         saved = reviewing.decide(self._workspace.ground.results, self._workspace.answers, new)

@@ -10,6 +10,7 @@ from pydantic import Field
 from curation_pipeline.app.answers import Answer
 from curation_pipeline.app.requests import ImageId, Name, Named, Way
 from curation_pipeline.app.scene import Scene
+from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
 from curation_pipeline.taste.questions import Chooser
 
 
@@ -32,7 +33,10 @@ def next_question(scene: Scene, asking: Asking, answers: Sequence[Answer], rng: 
     if is_open.sum() < min(size, 2):
         return []
     counts = np.bincount(answered[answered >= 0], minlength=len(results.ids))
-    found = _from_the_table(scene, size, is_open, set(map(frozenset, own))) if asking.goal == "learn" else None
+    listed = asking.goal == "learn" and results.has_other_feedback(
+        scene.aspect, CLASSES if asking.way == "classes" else SCORE
+    )
+    found = _from_the_table(scene, size, is_open, set(map(frozenset, own))) if listed else None
     if found is None:
         found = _choose(scene, asking, counts, is_open, 1, np.zeros(0, int), rng)
         is_open[found] = False
@@ -46,7 +50,7 @@ def next_question(scene: Scene, asking: Asking, answers: Sequence[Answer], rng: 
 def _from_the_table(scene: Scene, size: int, is_open: np.ndarray, asked: set[frozenset[str]]) -> np.ndarray | None:
     """The stored `label_next` knows the project's own label files, and which questions need another vote."""
     results = scene.ground.results
-    if not results.has_other_feedback(scene.aspect) or (table := results.table("label_next")) is None:
+    if (table := results.table("label_next")) is None:
         return None
     table = table.filter((pc.field("aspect") == scene.aspect) & (pc.list_value_length(pc.field("image_ids")) == size))
     for ids in table["image_ids"].to_pylist():

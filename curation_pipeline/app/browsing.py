@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from curation_pipeline.app.models import Models
 from curation_pipeline.app.requests import ImageId, Named
@@ -26,7 +26,7 @@ class Filter(BaseModel):
 
 
 class Query(Named):
-    """A search by `words`, or for images `like` one, gives the order in place of `sort`."""
+    """A search by `words`, or for images `like` one, keeps the `top` most alike, in that order."""
 
     sort: str | None = None
     descending: bool = True
@@ -34,6 +34,7 @@ class Query(Named):
     name: str = ""
     words: str = ""
     like: ImageId | None = None
+    top: int = Field(100, ge=1)
 
 
 @lru_cache(2)  # so that turning a page costs nothing
@@ -44,9 +45,9 @@ def found_files(scene: Scene, models: Models, query: Query) -> np.ndarray:
     for own in (*query.filters, *by_name):
         wanted &= _passes(scene.column(own.column), own)
     if query.words or query.like:
-        order = _order(_closeness(scene, models, query), descending=True)
-    else:
-        order = _order(scene.column(query.sort or "path"), descending=query.descending and query.sort is not None)
+        order = _order(closeness := _closeness(scene, models, query), descending=True)
+        return order[(wanted & _true(closeness.is_valid()))[order]][: query.top]
+    order = _order(scene.column(query.sort or "path"), descending=query.descending and query.sort is not None)
     return order[wanted[order]]
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import AnswerFolder
+from curation_pipeline.app.learning import as_reviewed
 from curation_pipeline.app.pictures import heat_map_links
 from curation_pipeline.app.scene import Scene
+from curation_pipeline.feedback.decisions import project_decision_files, read_decisions
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
@@ -35,13 +37,19 @@ def details(scene: Scene, folder: AnswerFolder, image_id: str) -> dict[str, Any]
 
 
 def _answers(scene: Scene, folder: AnswerFolder, image_id: str) -> tuple[list[dict[str, Any]], int]:
-    """The app's own, as they were given, and then those of the user's files as the last run read them."""
+    """The app's own, and then those of the user's files as the last run read them."""
     results, found = scene.ground.results, []
+    decisions = read_decisions(project_decision_files(results.config)).values()
     for file in folder.files():
         kind = file.entry("").kind or ""
-        for answer in (answer for answer in folder.read(file).answers if image_id in answer.images):
+        given = [answer for answer in folder.read(file).answers if image_id in answer.images]
+        about_file = [own for own in decisions if own.source == file.entry(results.config.answers).source]
+        reviewed = {answer.id: answer for answer in as_reviewed(file.way, given, about_file)}
+        for written in given:
+            answer = reviewed.get(written.id, written)
             said = _said(kind, answer.label.text, answer.label.target, answer.images.index(image_id))
             said = {"stars": f"{said} of 5 stars", "likes": "liked" if said == "1" else "disliked"}.get(file.way, said)
+            said += " (dropped in review)" if written.id not in reviewed else " (corrected)" * (answer != written)
             found.append({"aspect": file.aspect, "rater": answer.rater, "said": said, "way": file.way, "id": answer.id})
     if not (results.judgements and results.review_items):
         return found, len(found)

@@ -60,7 +60,7 @@ def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decisio
     """`decisions` are those about this file."""
     decided = {(tuple(own.image_ids or ()), own.rater, own.was): own for own in decisions}
     for answer in answers:
-        decision = decided.get((answer.images, answer.rater, answer.label.text))
+        decision = decided.pop(answer.as_seen, None)
         if decision is None or decision.action == "keep":
             yield answer
         elif decision.action == "fix":

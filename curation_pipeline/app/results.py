@@ -17,7 +17,9 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.judgements import OK, entry_of
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_places, usable
 from curation_pipeline.images.inventory import take_inventory
@@ -66,8 +68,21 @@ class Results:
     def read(self, image_id: str) -> bytes:
         return next(read_places(self.sources, places(self.files.slice(self.file(image_id), 1)))).read()
 
-    def has_other_feedback(self, aspect: str) -> bool:
-        return any(entry.aspect == aspect and entry.format != "curation_ui" for entry in self.config.feedback)
+    def has_other_feedback(self, aspect: str, head: str = SCORE) -> bool:
+        """Whether the user's own label files teach this head of the aspect."""
+        return (aspect, head) in self._taught_elsewhere
+
+    @cached_property
+    def _taught_elsewhere(self) -> set[tuple[str, str]]:
+        if not self.judgements:
+            return set()
+        keys, theirs = ["aspect", "source", "kind"], ~pc.field("source").isin(self.app_sources)
+        sources = self.judgements.table(keys).filter(theirs).group_by(keys).aggregate([]).to_pylist()
+        return {
+            (own["aspect"], KINDS[own["kind"]].for_source(entry_of(self.config.feedback, **own)).head)
+            for own in sources
+            if own["kind"] in KINDS
+        }
 
     @cached_property
     def review_items(self) -> ReviewItems | None:

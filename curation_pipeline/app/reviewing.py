@@ -8,6 +8,7 @@ from curation_pipeline.app.answers import AnswerFolder, now
 from curation_pipeline.app.pictures import picture_links
 from curation_pipeline.app.requests import NewDecision
 from curation_pipeline.app.results import Results
+from curation_pipeline.config.answers import AnswerFile
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions import (
     APP_DECISIONS,
@@ -21,7 +22,7 @@ from curation_pipeline.report.review_items import Row
 _MOST_OPEN = 200
 
 
-def review(results: Results) -> dict[str, Any]:
+def review(results: Results, folder: AnswerFolder) -> dict[str, Any]:
     """The most suspect labels that are undecided, and then every decision that has been made."""
     decisions, queue = read_decisions(project_decision_files(results.config)), results.table("review_queue")
     if results.review_items is None or queue is None:
@@ -29,8 +30,15 @@ def review(results: Results) -> dict[str, Any]:
     flagged = queue.filter(pc.field("flagged"))
     doubts = {row["sample_id"]: row for row in flagged.slice(0, _MOST_OPEN + len(decisions)).to_pylist()}
     judgements, items = results.review_items.judgements(list(doubts | decisions)), []
+    given = {source: set[object]() for source in results.app_sources.to_pylist()} | {
+        file.entry(results.config.answers).source: {answer.as_seen for answer in folder.read(file).answers}
+        for file in folder.files()
+    }
     for sample in doubts | decisions:
         judgement, decision = judgements.get(sample), decisions.get(sample)
+        if judgement and (answers := given.get(judgement["source"])) is not None:
+            seen = tuple(judgement["image_ids"]), judgement["rater"], _as_written(judgement)["label"]
+            judgement = judgement if seen in answers else None  # it has been taken back since the run
         holds = bool(judgement and decision and _holds(decision, judgement))
         if judgement and (holds or sample in doubts):
             item = results.review_items.item(_as_written(judgement), doubts.get(sample, {}))
@@ -47,7 +55,8 @@ def review(results: Results) -> dict[str, Any]:
         shown = decision if holds or not item["pictures"] else None
         items.append(item | {"decision": shown and shown.model_dump(include={"action", "label", "saved"})})
     about = results.outputs["review_queue"].metadata
-    note = about.get("note") or f"The last run flagged {len(flagged):,} of {len(queue):,} training labels."
+    count = f"The last run flagged {len(flagged):,} of {len(queue):,} training labels." if len(queue) else ""
+    note = f"{count} {about.get('note', '')}".strip()
     return {"items": items, "more": len(flagged) - len(doubts), "note": note}
 
 
@@ -71,6 +80,16 @@ def decide(results: Results, folder: AnswerFolder, new: NewDecision) -> str:
         entry["saved"] = max(now(), earlier.saved if earlier else "")
         document.setdefault("decisions", []).append(entry)
     return entry["saved"]
+
+
+def withdraw(results: Results, folder: AnswerFolder, file: AnswerFile, id: str) -> None:
+    """Takes back an answer with its decisions, which would otherwise apply to the same answer given again."""
+    seen = [answer.as_seen for answer in folder.read(file).answers if answer.id == id]
+    source = file.entry(results.config.answers).source
+    for own in read_decisions(project_decision_files(results.config)).values():
+        if own.source == source and (tuple(own.image_ids or ()), own.rater, own.was) in seen:
+            decide(results, folder, NewDecision(sample_id=own.sample_id, action="undo"))
+    folder.remove(file, id)
 
 
 def _as_written(judgement: Row) -> Row:

@@ -1,4 +1,4 @@
-"""Starting the project's Dagster run in a process of its own, and reading its progress from its log."""
+"""Starting the project's Dagster run in a process of its own, and reading its progress."""
 
 import os
 import re
@@ -13,8 +13,7 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.store.workdir import WorkFolder
 
 _MATERIALIZE = ["-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions", "--select", "*"]
-_STEP = re.compile(r"__([a-z_]+) - STEP_(START|SUCCESS) ")
-_PROGRESS = re.compile(r"(\w+) \[[#.]{20}\] (.*)")
+_PROGRESS = re.compile(r"(\w+) \[#*\.+\] (.*)|\[#+\]|Waiting for another run| computed, ")
 _FAILURE = re.compile(r"^(?:[\w.]+\.)?(?:Failure|\w*Error): (.+)", re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -23,7 +22,7 @@ class Runs:
     def __init__(self, config: ProjectConfig) -> None:
         self._config, self._log = config, config.work_path / "ui.log"
         self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
+        self._lock, self._started = threading.Lock(), 0.0
 
     @property
     def is_going(self) -> bool:
@@ -39,6 +38,7 @@ class Runs:
             self._log.unlink(missing_ok=True)  # a run that outlived a killed app keeps writing to the old one
             environment = os.environ | {"CURATION_PROJECT": str(self._config.file), "DAGSTER_DISABLE_TELEMETRY": "1"}
             with self._log.open("wb") as log:
+                self._started = self._log.stat().st_mtime
                 self._process = subprocess.Popen(
                     [sys.executable, *_MATERIALIZE],
                     cwd=self._config.root,
@@ -71,14 +71,12 @@ class Runs:
         if code is not None:
             reason = found[1] if (found := _FAILURE.search(text)) else f"Its process ended with the code {code}."
             return {"state": "failed", "text": f"{reason} The log is {self._log}"}
-        steps = list(_STEP.finditer(text))
-        started = [step for step in steps if step[2] == "START" and step[1] in ASSETS]
-        doing = (
-            started[-1][1] if started else "waiting for another run" if "Waiting for another" in text else "starting"
-        )
-        if started and (lines := _PROGRESS.findall(text, started[-1].end())):
-            doing += f": {lines[-1][0].lower()} {lines[-1][1]}"
-        done = len({step[1] for step in steps if step[2] == "SUCCESS"} & set(ASSETS))
+        # Whether the log names the steps depends on dagster.yaml, but each step publishes its output.
+        published = (self._config.work_path / name / "latest.json" for name in ASSETS)
+        done = sum(file.exists() and file.stat().st_mtime >= self._started for file in published)
+        doing = f"{done} of {len(ASSETS)} steps done" if done else "Starting"
+        for last in list(_PROGRESS.finditer(text))[-1:]:
+            doing = f"{last[1]} {last[2]}" if last[1] else last[0] if last[0].startswith("Waiting") else doing
         return {"state": "running", "text": doing, "done": done, "of": len(ASSETS)}
 
     @property

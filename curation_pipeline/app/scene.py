@@ -89,7 +89,7 @@ class Scene:
     def _labelled_rows(self) -> np.ndarray:
         results = self.ground.results
         images = results.images([image for own in self.answers.values() for answer in own for image in answer.images])
-        if results.judgements and results.has_other_feedback(self.aspect):
+        if results.judgements:
             judged = results.judgements["image_ids"].filter(pc.equal(results.judgements["aspect"], self.aspect))
             images = np.r_[images, results.images(pc.list_flatten(judged).unique())]
         rows = np.unique(self.ground.row_of_image[images[images >= 0]])

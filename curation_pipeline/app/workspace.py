@@ -107,15 +107,12 @@ class Workspace:
             results = Results(config, outputs, first_look(config))
         elif _versions(outputs) != _versions(results.outputs) or config != results.config:
             results = Results(config, outputs, results.files)
-        if (config.encoder, config.cache, config.compute) != (
-            self.config.encoder,
-            self.config.cache,
-            self.config.compute,
-        ):
-            self.models = Models(config)
+        features = self.ground.features
+        if any(getattr(config, name) != getattr(self.config, name) for name in ("encoder", "cache", "compute")):
+            self.models, features = Models(config), None
         self.config = config
         if results is not self.ground.results:
-            self._stand_on(Ground(results, self.ground.features))
+            self._stand_on(Ground(results, features))
         if results is not self._looked_at or (self.runs.is_going and (self.ground.row_of_image < 0).any()):
             self._read_features(results)
             self._looked_at = results
@@ -175,7 +172,7 @@ class Workspace:
         # Only then does the checkpoint know something that the answers here do not.
         if (scored or priors) and ground.results.has_other_feedback(aspect) and CHECKPOINT_SCORE in stored:
             by_row = stored[CHECKPOINT_SCORE]().to_numpy()[ground.results.first_file[ground.image_of_row]]
-            priors["the checkpoint"] = Prior(standardised(by_row), _WEIGHT_OF_CHECKPOINT)
+            priors["the checkpoint"] = Prior(standardised(by_row), _WEIGHT_OF_CHECKPOINT, may_know_answers=True)
         score = fit_score(features, answers, list(priors.values())) if scored or priors else None
         count = len(np.unique(score.lessons.answer)) if score else 0
         scored_by = " and ".join([f"{count:,} answer{'s' * (count > 1)}"] * bool(count) + list(priors)) if score else ""

@@ -64,7 +64,8 @@ def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str)
     message = f"{rejected:,} of {total:,} {noun} are rejected; the '{table}' table gives each one's reason."
     if example := output.metadata.get("first_rejection"):
         message += f" The first: {example}."
-    if rejected / total <= limit:
+    # Deleting the images that one has rated badly is no mistake.
+    if (rejected - output.metadata.get("about_removed_images", 0)) / total <= limit:
         return Verdict("warn", message)
     return Verdict("block", f"{message} That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit.")
 

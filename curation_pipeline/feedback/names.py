@@ -31,6 +31,7 @@ from curation_pipeline.images.locations import join, stem
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
 
+REMOVED = "has been changed or removed"  # of an image that an answer in the app names by its content
 _ID_LENGTH = 64
 _SPECIAL = "\0"  # starts the key of a cell that is more than a name
 # A simple path is ASCII without backslashes, and none of its parts is empty or starts with a dot.
@@ -176,7 +177,7 @@ class _Search:
             if cell["reason"]:
                 raise Rejected(f"the image '{name}' is rejected: {cell['reason']}")
             if cell["id"] not in self._by_id:
-                raise Rejected(f"the image '{name[:200]}' has been changed or removed")
+                raise Rejected(f"the image '{name[:200]}' {REMOVED}")
             return self._by_id[cell["id"]]
         matches = next((found for found in self._candidates(name.replace("\\", "/"), folder) if found), [])
         if not matches:

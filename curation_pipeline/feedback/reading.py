@@ -26,7 +26,7 @@ from curation_pipeline.feedback.judgements import (
 )
 from curation_pipeline.feedback.matching import match
 from curation_pipeline.feedback.memo import Memo, fingerprint
-from curation_pipeline.feedback.names import ImageNames
+from curation_pipeline.feedback.names import REMOVED, ImageNames
 from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
 from curation_pipeline.feedback.samples import unlabelled_samples as samples_without_labels
 from curation_pipeline.feedback.splits import SPLITS, TRAIN, hashed_splits, overlaps
@@ -85,6 +85,7 @@ def read_feedback(
         **_counts(table),
         "splits_share_images": shared_images,
         "first_rejection": _first_rejection(table),
+        "about_removed_images": pc.sum(pc.ends_with(table["reason"], REMOVED), min_count=0).as_py(),
         "decisions_applied": applied,
         "decisions_lapsed": len(decided) - applied,
         "records_by_file": files.records,

@@ -164,14 +164,14 @@ def _inputs(outputs: Outputs) -> Iterator[str]:
         yield note
     if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
         lapsed = judgements["decisions_lapsed"]
-        more = f", and {lapsed:,} no longer match the feedback" if lapsed else ""
-        yield f"{judgements['decisions_applied']:,} review decisions were applied{more}."
+        more = f"; lapsed, since their labels have changed or gone: {lapsed:,}" if lapsed else ""
+        yield f"Review decisions applied: {judgements['decisions_applied']:,}{more}."
     undecodable = outputs["image_embeddings"].metadata["rejected"]
     images = outputs["raw_images"].metadata["rejected"] + undecodable
     if images or judgements["rejected"]:
         more = " Any feedback on an image that failed to decode is set aside." if undecodable else ""
         rejected = f"{counted(images, 'image')} and {counted(judgements['rejected'], 'feedback record')}"
-        yield f"{rejected} were rejected; the report lists why.{more}"
+        yield f"{rejected} were rejected; the report's last tables say why.{more}"
 
 
 def _subset(subset: Output, figures: pa.Table) -> Iterator[str]:

@@ -21,6 +21,7 @@ from curation_pipeline.report import plots
 from curation_pipeline.report.conclusions import summary
 from curation_pipeline.report.galleries import Galleries
 from curation_pipeline.report.page import Gallery, Listing, Page
+from curation_pipeline.report.review_items import ReviewItems
 from curation_pipeline.store.layout import MANIFEST
 from curation_pipeline.store.schemas import CURVE_TABLE, LEARNING_CURVE, RATERS, RATERS_TABLE, TRAINING_TABLE
 from curation_pipeline.store.values import Html
@@ -40,7 +41,7 @@ def report_page(
 ) -> Html:
     def listing(title: str, table: pa.Table, columns: list[str]) -> Listing:
         filled = [name for name in columns if name in table.column_names and table[name].null_count < len(table)]
-        return Listing(title, table.select(filled).slice(0, _LISTED).to_pylist(), len(table))
+        return Listing(title, table.slice(0, _LISTED).select(filled).to_pylist(), len(table))
 
     checkpoint, review, evaluation = (
         outputs["reward_checkpoint"],
@@ -60,11 +61,7 @@ def report_page(
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
         listing("Unreliable raters", raters, RATERS.names),
         listing("Rejected files", images.table().filter(pc.field("status") != OK), ["source", "path", "reason"]),
-        listing(
-            "Feedback that is not used",
-            judgements.table(["source", "row", "status", "reason"]).filter(pc.field("status") != OK).sort_by("status"),
-            ["source", "row", "status", "reason"],
-        ),
+        _unused(judgements, galleries.items),
     ]
     sections, compared = summary(outputs, curated_class), arm_figures(evaluation)
     curve = outputs["evaluation"].table_or_empty(CURVE_TABLE, LEARNING_CURVE)
@@ -98,6 +95,16 @@ def report_page(
     opening = "\n\n".join(f"**{heading}**\n\n{markdown_sentences(own)}" for heading, own in sections.items())
     metadata = {"computed": 1, "summary": opening, "conclusions": page.conclusions, "sections": sections}
     return Html(page.render(), metadata=metadata, preview=pa.table({"conclusion": page.conclusions}))
+
+
+def _unused(judgements: Judgements, items: ReviewItems) -> Listing:
+    rows = pc.indices_nonzero(pc.not_equal(judgements["status"], OK).combine_chunks())
+    first = rows.take(pc.sort_indices(judgements["status"].take(rows)))[:_LISTED].to_numpy()
+    shown = [
+        {"where": row["where"], "status": row["status"], "reason": row["reason"].removeprefix(f"{row['where']}: ")}
+        for row in items.rows(first)
+    ]
+    return Listing("Feedback that is not used", shown, len(rows))
 
 
 def _lineage(checkpoint: Output) -> dict[str, Any]:

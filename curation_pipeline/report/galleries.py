@@ -37,7 +37,7 @@ class Galleries:
     def __init__(
         self, outputs: Mapping[str, Output], images: Images, items: ReviewItems, sources: Mapping[str, ImageSource]
     ) -> None:
-        self._outputs, self._images, self._items, self._sources = outputs, images, items, sources
+        self._outputs, self._images, self.items, self._sources = outputs, images, items, sources
         self._wanted: list[tuple[str, Drawing | None]] = []
 
     def pictures(self) -> dict[str, str]:
@@ -50,9 +50,9 @@ class Galleries:
     def review(self) -> Review:
         flagged, items = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
         doubts = flagged.slice(0, _REVIEWED).to_pylist()
-        judgements = self._items.judgements([doubt["sample_id"] for doubt in doubts])
+        judgements = self.items.judgements([doubt["sample_id"] for doubt in doubts])
         for doubt in doubts:
-            item = self._items.item(judgement := judgements[doubt["sample_id"]], doubt)
+            item = self.items.item(judgement := judgements[doubt["sample_id"]], doubt)
             item["pictures"] = [own | {"src": self._picture(own["image_id"])} for own in item["pictures"]]
             if item["is_mask"]:
                 marked = self._picture(item["image_ids"][0], partial(under_mask, judgement["attachment"]))
@@ -62,7 +62,7 @@ class Galleries:
 
     def hardest(self) -> Gallery:
         rows, cards = top(self._outputs["sample_losses"].table(), "loss", _SHOWN).to_pylist(), []
-        judgements = self._items.judgements([row["sample_id"] for row in rows])
+        judgements = self.items.judgements([row["sample_id"] for row in rows])
         for row in rows:
             card = self._card(judgements[row["sample_id"]])
             card.facts = {**card.facts, "model": row["prediction"], "loss": row["loss"]}
@@ -126,7 +126,7 @@ class Galleries:
             outputs = checkpoint.predict(task, vectors.for_rows(checkpoint, folder, "report", [(task, rows)]), rows)
             if outputs is None:
                 continue
-            cards = ((own, self._card(own)) for own in self._items.rows(task.table_rows[rows]))
+            cards = ((own, self._card(own)) for own in self.items.rows(task.table_rows[rows]))
             for row, (judgement, card) in zip(rows, cards, strict=True):
                 heat = np.exp(-np.logaddexp(0, -outputs[task.offsets[row]])).reshape(checkpoint.encoder.grid)
 

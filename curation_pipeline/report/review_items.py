@@ -32,7 +32,7 @@ class ReviewItems:
         return {sample: found[sample] for sample in sample_ids if sample in found}
 
     def rows(self, table_rows: np.ndarray) -> list[Row]:
-        columns = [*_SHOWN, "label", "target", "decision", "status", "split"]
+        columns = [*_SHOWN, "label", "target", "decision", "status", "reason", "split"]
         rows = self._judgements.table(columns).take(table_rows).to_pylist()
         for row, detail in zip(rows, self._details.take(table_rows).to_pylist(), strict=True):
             # An earlier release stored no line numbers.

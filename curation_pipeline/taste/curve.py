@@ -1,5 +1,6 @@
 """How well the head predicts answers that it has not seen, and whether more answers still help."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ def learning_curve(head: Head, lessons: Lessons) -> Curve | None:
     count = len(np.unique(lessons.answer))
     if count < FEWEST_ANSWERS:
         return None
+    priors = head.problem.priors
+    head = replace(head, problem=replace(head.problem, priors=[own for own in priors if not own.may_know_answers]))
     rng, is_class, question = np.random.default_rng(0), lessons.target.shape[1] > 1, _questions(lessons)
     tested = np.sort(rng.permutation(len(question))[:_MOST_SCORED])
     rounds = [_held_out(head, lessons, question, tested, rng) for _ in range(_ROUNDS)]
@@ -38,6 +41,7 @@ def learning_curve(head: Head, lessons: Lessons) -> Curve | None:
     sizes = [round(share * count * (1 - 1 / _FOLDS)) for share in _SHARES]
     chance = float(lessons.target.mean(0).max()) if is_class else 0.5
     measure = "of unseen answers get the right class" if is_class else "of unseen pairs of images are put in your order"
+    measure += ", without the checkpoint's help" * (len(priors) > len(head.problem.priors))
     points = [(size, float(own[0])) for size, own in zip(sizes, accuracy, strict=True) if size >= 4]
     return Curve(points, chance, measure, _verdict(accuracy, chance, sizes, count))
 

@@ -34,6 +34,7 @@ class Prior(NamedTuple):
 
     values: np.ndarray
     weight: float
+    may_know_answers: bool = False  # true of a checkpoint, which a run trains on the same ones
 
 
 @dataclass(frozen=True)

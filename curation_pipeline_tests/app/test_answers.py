@@ -53,6 +53,7 @@ def test_answers_are_feedback_that_follows_renamed_files_and_names_removed_ones(
     reasons = [row["reason"].partition(", ")[2] for row in rows if row["status"] != "ok"]
     assert reasons == ["line 1: the image 'photos/s0_2.png' has been changed or removed"] * 2
     assert bare.file.read_bytes() == project_file
+    assert bare.cli("check").exit_code == 0
 
 
 def test_an_answer_that_the_pipeline_would_reject_is_refused(bare):
@@ -129,3 +130,17 @@ def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resne
         assert np.corrcoef(np.arange(100), [truth[path] for path in app.paths(sort="score")])[0, 1] < -0.7
         assert app.ask("curve")["points"][-1][1] > 0.8
         assert value[app.ask("question", way="stars", rater="bo", goal="best")["images"][0]] > 4
+
+
+def test_taking_an_answer_back_takes_its_decision_too(bare):
+    with serving(bare) as app:
+        (image, *_) = app.ids().values()
+        first = app.answer("stars", [image], 1)
+        (row,) = bare.run("judgements").table("judgements").to_pylist()
+        app.wait_until(lambda state: state["review_version"])
+        app.ask("decide", sample_id=row["sample_id"], action="drop", was="1")
+        assert app.ask("image", image=image)["answers"][0]["said"] == "1 of 5 stars (dropped in review)"
+        app.ask("undo", way="stars", id=first)
+        app.answer("stars", [image], 1)
+        assert app.ask("image", image=image)["answers"][0]["said"] == "1 of 5 stars"
+    assert bare.run("judgements").table("judgements")["status"].to_pylist() == ["ok"]

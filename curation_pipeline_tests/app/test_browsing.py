@@ -60,7 +60,8 @@ def test_searches_order_by_the_encoders_cosine(app, box):
     text = load_reward(box.project.checkpoint()).encoder.encode_prompts(["a photo"])[0].numpy()
     for query, direction in (({"like": ids["s0_0.png"]}, vectors[0]), ({"words": "a photo"}, text)):
         cosines = dict(zip(ids, vectors @ direction, strict=True))
-        assert np.diff([cosines[path] for path in app.paths(**query)]).max() < 1e-5
+        best = sorted(cosines.values(), reverse=True)[:50]
+        assert [cosines[path] for path in app.paths(top=50, **query)] == pytest.approx(best, abs=1e-5)
 
 
 def test_words_start_a_score_and_answers_build_on_the_checkpoint(app):

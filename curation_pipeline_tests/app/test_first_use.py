@@ -73,6 +73,7 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
     with started():
         browser.refresh()
         assert client.ask("state")["answers"] == {"stars": 70, "likes": 4, "pairs": 4, "choices": 3, "classes": 3}
+        client.wait_until(lambda state: 3 < state["run"].get("done", 0) < 14, 300)
         state = client.wait_until(lambda state: state["run"]["state"] in ("done", "failed"), 300)
         assert (state["run"], state["problems"]) == ({"state": "done"}, [])
         project = Project.load(folder)

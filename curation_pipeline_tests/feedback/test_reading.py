@@ -57,10 +57,6 @@ def outcome(root, work):
     return tables | found.metadata | {"computed": None, "reused": None, "attachments": found.attachments}
 
 
-def register(monkeypatch, registry, name, entry):
-    monkeypatch.setitem(registry._entries, name, entry)
-
-
 @pytest.fixture
 def small(tmp_path):
     """Two files of three ratings each."""
@@ -92,7 +88,7 @@ def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     MessyProject(tmp_path, seed)
     quick = outcome(tmp_path, "quick")
     monkeypatch.setattr(files, "_takes_columns", lambda format: False)
-    register(monkeypatch, CONTAINERS, ".parquet", lambda *arguments: parquet.read_rows(*arguments))
+    CONTAINERS.register(".parquet", lambda *arguments: parquet.read_rows(*arguments))
     monkeypatch.setattr(ImageNames, "_only_candidates", lambda self, paths, bases: np.full(len(paths), -1))
     monkeypatch.setattr(
         ImageNames, "_search", lambda self, *_: _Search(self.images, np.arange(len(self.images)), self._sources)
@@ -157,7 +153,7 @@ def test_a_damaged_memo_only_costs_time(small, pattern, damage):
     assert outcome(small, "work") == before
 
 
-def test_an_added_kind_is_asked_once_for_each_combination_that_it_reads(small, monkeypatch):
+def test_an_added_kind_is_asked_once_for_each_combination_that_it_reads(small):
     asked = []
 
     class Approval(Rating):
@@ -171,7 +167,7 @@ def test_an_added_kind_is_asked_once_for_each_combination_that_it_reads(small, m
                 raise Rejected(json.dumps(cells.values))
             return Label(f"not {cells.text('image')}", [0.0])
 
-    register(monkeypatch, KINDS, "approval", Approval())
+    KINDS.register("approval", Approval())
     table = read(with_entry(small, kind="approval", path="*.csv")).table
     assert table["label"].to_pylist() == ["not 0.png", "yes", None, "yes", "not 4.png", "yes"]
     assert table["reason"][2].as_py() == 'a.csv, line 4: {"image": "2.png", "rating": "0"}'
@@ -182,13 +178,13 @@ def test_an_added_kind_is_asked_once_for_each_combination_that_it_reads(small, m
     assert len(asked) <= 2
 
 
-def test_an_added_format_may_change_its_rows_in_place(small, monkeypatch):
+def test_an_added_format_may_change_its_rows_in_place(small):
     class Doubled(Format):
         def prepare(self, table):
             for row in table.rows:
                 row.values["rating"] *= 2
             return table
 
-    register(monkeypatch, FORMATS, "doubled", Doubled)
+    FORMATS.register("doubled", Doubled)
     table = read(with_entry(small, kind="rating", format="doubled", path="a.csv")).table
     assert table["label"].to_pylist() == ["0", "11", "0"]

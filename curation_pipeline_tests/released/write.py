@@ -1,6 +1,6 @@
 """Writes a tiny project as this release stores it. Run it for each new format version, and keep the earlier files.
 
-python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-4.tar.xz
+python -m curation_pipeline_tests.released.write curation_pipeline_tests/released/format-5.tar.xz
 """
 
 import json
@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from curation_pipeline_tests.support import encoders
+from curation_pipeline_tests.support.apps import serving
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
 
 TABLES = (
@@ -22,9 +23,22 @@ TABLES = (
     "image_scores",
     "label_next",
     "curated_images",
+    "image_issues",
     "consensus",
     "learning_curve",
 )
+
+
+def answer_in_the_app(box):
+    kept, undone = box.rows("judgements")[1:3]
+    with serving(box, "quality") as app:
+        a, b, c = list(app.ids().values())[-3:]
+        app.ask("settings", like="a photo", classes=["odd"])
+        for answer in [("stars", [a], 4), ("likes", [b], 1), ("pairs", [a, b], "b"), ("choices", [a, b, c], 2)]:
+            app.answer(*answer)
+        app.answer("classes", [c], "odd")
+        for row, action in [(kept, "keep"), (undone, "drop"), (undone, "undo")]:
+            app.ask("decide", sample_id=row["sample_id"], action=action, was=row["label"])
 
 
 def write(archive):
@@ -34,6 +48,7 @@ def write(archive):
         box.set(compute={"device": "cpu"}).run("judgements")
         decision = {"sample_id": box.rows("judgements")[0]["sample_id"], "action": "fix", "label": "2.5"}
         (box.root / "review_decisions-1.json").write_text(json.dumps({"format_version": 1, "decisions": [decision]}))
+        answer_in_the_app(box)
         scores = {}
         for train in (
             {"mode": "finetune", "data": "all", "finetune": {"steps": 3, "image_blocks": 1, "learning_rate": 1e-3}},

@@ -9,10 +9,12 @@ const TESTS = {
   number: ["at least", "at most", "is", "is not", "is empty", "is not empty"],
   text: ["is", "is not", "contains", "is empty", "is not empty"],
 };
-const query = { sort: null, descending: true, filters: [], name: "", words: "", like: null };
+const query = { sort: null, descending: true, filters: [], name: "", words: "", like: null, top: 100 };
 let shown = { tiles: [], total: 0 }, nodes = new Map(), issues = [], loading = false, seen = null;
 
-const sortColumn = () => query.sort ?? (app.state.columns.includes("score") ? "score" : "path");
+const isIssue = ({ column, test }) => column === "issues" && test === "is";
+const sortColumn = () => query.sort ?? (query.filters.some((own) => isIssue(own) && own.value === "near_duplicate") ? "cluster"
+  : app.state.columns.includes("score") ? "score" : "path");
 const descending = () => (query.sort ? query.descending : sortColumn() === "score");
 const sent = () => ({ ...query, sort: sortColumn(), descending: descending() });
 
@@ -70,7 +72,7 @@ function summary({ files, rejected, all_listed, scored_by, in_stars, embedded, i
     !all_listed && "The folder is still being read, so there may be more.",
     rejected > 0 && `${counted(rejected, "file")} cannot be read; the report lists them.`,
     (query.words || query.like) && "The most alike come first.",
-    scored_by ? `The score is from ${scored_by}${in_stars ? ", in stars" : ""}.` : "There is no score yet: it starts with a few answers under Label.",
+    scored_by ? `The score is from ${scored_by}${in_stars ? ", in stars" : ""}.` : "There is no score yet: it starts under Label, with a few answers that differ.",
     embedded < images && (scored_by || query.words || query.like) && `Only ${embedded.toLocaleString("en")} of ${counted(images, "image")} are embedded so far.`,
   ].filter(Boolean).join(" ");
 }
@@ -78,17 +80,19 @@ function summary({ files, rejected, all_listed, scored_by, in_stars, embedded, i
 function drawControls() {
   const { columns, reads_text } = app.state, bySearch = Boolean(query.words || query.like);
   options($("sort"), columns, sortColumn());
-  $("sort").disabled = $("direction").disabled = bySearch;
+  $("sort-field").hidden = $("direction").hidden = bySearch;
+  $("top-field").hidden = !bySearch;
   $("direction").textContent = descending() ? "High to low" : "Low to high";
   $("search-by").options[1].disabled = !reads_text;
   const remove = (own) => search({ filters: query.filters.filter((other) => other !== own) });
   const offered = issues.filter(([name]) => !query.filters.some((own) => own.column === "issues" && own.value === name));
-  const byIssue = (value) => ({ filters: [...query.filters, { column: "issues", test: "is", value }], ...(value === "near_duplicate" && { sort: "cluster", descending: false }) });
+  const byIssue = (test, value) => ({ filters: [...query.filters.filter((own) => !isIssue(own)), { column: "issues", test, value }] });
   draw($("chips"), [query.filters, query.like, offered], () => [
     query.like && button("Like one image ✕", null, () => search({ like: null }), { "aria-pressed": true }),
     query.filters.map((own) => button(`${own.column} ${own.test} ${own.value} ✕`, null, () => remove(own), { "aria-pressed": true })),
+    query.filters.filter(isIssue).map(({ value }) => button(`Hide ${value} instead`, null, () => search(byIssue("is not", value)))),
     offered.length > 0 && el("span", { class: "quiet" }, "Issues:"),
-    offered.map(([name, count]) => button(`${name} ${count.toLocaleString("en")}`, null, () => search(byIssue(name)), { "data-issue": name })),
+    offered.map(([name, count]) => button(`${name} ${count.toLocaleString("en")}`, null, () => search(byIssue("is", name)), { "data-issue": name })),
   ]);
 }
 
@@ -102,6 +106,7 @@ function filterForm() {
     value.hidden = false;
   }
   function add() {
+    if (!value.hidden && !value.value) return value.focus();
     $("filter-form").hidden = true;
     search({ filters: [...query.filters, { column: column.value, test: test.value, value: value.hidden ? "" : value.value }] });
   }
@@ -119,6 +124,7 @@ function searchTyped() {
 }
 
 $("search").addEventListener("input", searchTyped);
+$("top").addEventListener("change", () => search({ top: $("top").value = Math.max(parseInt($("top").value) || 100, 1) }));
 $("search-by").addEventListener("change", searchTyped);
 $("sort").addEventListener("change", () => search({ sort: $("sort").value, descending: $("sort").value !== "path" }));
 $("direction").addEventListener("click", () => search({ sort: sortColumn(), descending: !descending() }));

@@ -11,7 +11,7 @@ export async function showCurve(way, count) {
     asked = { about, version, at: Date.now() };
     curve = await askCurve("curve", { way }).catch(() => ({})) ?? curve;
   }
-  draw($("curve"), [curve, count], () => [el("h3", {}, `${count} of this sort`), curve.points ? [
+  draw($("curve"), [curve, count, about], () => [el("h3", {}, `${count} for the ${way === "classes" ? "classes" : "score"}`), curve.points ? [
     plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.verdict}`),
   ] : el("p", { class: "quiet" }, "A curve of accuracy shows here after about a dozen varied answers on embedded images.")]);
 }

@@ -132,9 +132,12 @@ function follow(state) {
   }
   $("words-note").textContent = state.reads_text ? "Optional. Words start the score before any answer."
     : state.embedded ? "This encoder cannot read words." : "Words count once images are embedded.";
-  showCurve(way, counted(state.answers[way] ?? 0, "answer"));
+  const learned = Object.entries(state.answers).filter(([own]) => (own === "classes") === (way === "classes"));
+  showCurve(way, counted(learned.reduce((sum, [, count]) => sum + count, 0), "answer"));
   if (JSON.stringify(wanted) !== JSON.stringify(setup)) {
-    [setup, ahead, skipped, given] = [wanted, null, [], []];
+    [setup, ahead, skipped] = [wanted, null, []];
+    given = given.filter(({ aspect, rater }) => aspect === wanted.aspect && rater === wanted.rater);
+    say("");
     fill($("question"));
     advance();
   } else if (question?.images.length === 0 && state.images !== before?.images) advance();

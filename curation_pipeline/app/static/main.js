@@ -12,6 +12,7 @@ function showView() {
     $(view).hidden = view !== shown;
     document.querySelector(`nav [href="#${view}"]`).setAttribute("aria-current", view === shown ? "page" : "false");
   }
+  $("viewer").close();
   document.activeElement.blur();
 }
 
@@ -56,7 +57,7 @@ for (;;) {
   try {
     if (!app.aspect) {
       app.state = await ask("state");
-      app.aspect = app.state.aspects.find((name) => name === preference("aspect")) ?? app.state.aspects[0];
+      app.aspect = preference("aspect") ?? app.state.aspects[0];
     }
     if (!document.hidden) await update();
   } catch (error) {

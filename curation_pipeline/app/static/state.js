@@ -33,10 +33,12 @@ export async function refresh() {
   listeners.forEach((listener) => listener(state));
 }
 
-// Preferences of this browser. Answers are never kept here.
+// A tab starts with the browser's last choice and then keeps its own, so that two raters can have a tab each.
 export function preference(name, value) {
-  const key = `${app.state.project}/${name}`;
-  return value === undefined ? localStorage.getItem(key) : localStorage.setItem(key, value);
+  const key = `${app.state.file} ${name}`;
+  if (value !== undefined) localStorage.setItem(key, JSON.stringify(value));
+  if (value !== undefined || !(key in sessionStorage)) sessionStorage.setItem(key, localStorage.getItem(key));
+  return JSON.parse(sessionStorage.getItem(key));
 }
 
 // Draws only if what is shown has changed, so that a list does not close under the pointer.
