@@ -116,7 +116,7 @@ def measure(client: Client, scan: float, whole_scan: float) -> None:
     print(f"A bare scan: {1000 * scan:.0f} ms of the pooled vectors, {1000 * whole_scan:.0f} ms of all the features")
     for title, seconds, bare in [*rows, ("From an answer to new scores, at 1,000 labels", refits, whole_scan)]:
         middle = statistics.median(seconds)
-        print(f"{title}: {1000 * middle:.0f} ms (worst {1000 * max(seconds):.0f}), {middle / bare:.1f} scans")
+        print(f"{title}: {1000 * middle:.0f} ms (worst {1000 * max(seconds):.0f}), {middle / bare:.2f} scans")
 
 
 def main() -> None:

@@ -145,10 +145,8 @@ class Api:
         return {"saved": saved}
 
     def _found(self, query: Query) -> tuple[Scene, np.ndarray]:
-        scene, plain = (
-            self._workspace.scene(query.aspect),
-            Query(**{name: getattr(query, name) for name in Query.model_fields}),
-        )
+        scene = self._workspace.scene(query.aspect)
+        plain = Query(**{name: getattr(query, name) for name in Query.model_fields})
         return scene, browsing.found_files(scene, self._workspace.models, plain)
 
     def _classes(self, scene: Scene) -> list[str]:

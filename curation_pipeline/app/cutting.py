@@ -17,7 +17,7 @@ from curation_pipeline.listing import Listing
 from curation_pipeline.project import Project
 from curation_pipeline.store.schemas import CURATED_IMAGES
 
-_BINS, _SHOWN = 40, 8
+_BINS, _SHOWN = 40, 10
 _SUFFIXES = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}
 
 
@@ -84,12 +84,8 @@ def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:
         if "predicted class" in scene.columns
         else pa.nulls(len(files)),
     }
-    destination = (
-        results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix := _SUFFIXES[wanted.format]) + suffix)
-    )
-    export_listing(
-        Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES)),
-        destination,
-        wanted.format,
-    )
+    suffix = _SUFFIXES[wanted.format]
+    destination = results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix) + suffix)
+    listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES))
+    export_listing(listing, destination, wanted.format)
     return destination

@@ -101,7 +101,5 @@ def _as_written(judgement: Row) -> Row:
 
 
 def _holds(decision: Decision, judgement: Row) -> bool:
-    return decision.was in (None, _as_written(judgement)["label"]) and decision.image_ids in (
-        None,
-        judgement["image_ids"],
-    )
+    same_label = decision.was in (None, _as_written(judgement)["label"])
+    return same_label and decision.image_ids in (None, judgement["image_ids"])

@@ -33,12 +33,10 @@ _GROWTH_WORTH_READING = 1.2  # while embedding goes on
 
 class Workspace:
     def __init__(self, config: ProjectConfig) -> None:
-        self.config, self.answers, self.runs, self.models = (
-            config,
-            AnswerFolder(config.answers_path),
-            Runs(config),
-            Models(config),
-        )
+        self.config = config
+        self.answers = AnswerFolder(config.answers_path)
+        self.runs = Runs(config)
+        self.models = Models(config)
         self.ground = Ground(Results(config, latest_outputs(config)))
         self.problems: dict[str, str] = {}
         self._scenes: dict[str, Scene] = {}

@@ -88,9 +88,10 @@ def fine_tune(
         "rows": [[train.tolist(), held_out.tolist()] for _, train, held_out in rows],
     }
     folder = jobs / _job_key(record, config, judgements, start, [task for task, _, _ in rows])
-    if read_record(folder / JOB_FILE, WORK_FORMAT) is None:
+    if (stored := read_record(folder / JOB_FILE, WORK_FORMAT)) is None:
         _write_start(folder, start, rows, vectors)
-    write_record(folder / JOB_FILE, record | {"root": str(config.root)}, WORK_FORMAT)
+    if (stored or {}).get("root") != str(config.root):  # the project may have moved since
+        write_record(folder / JOB_FILE, record | {"root": str(config.root)}, WORK_FORMAT)
     _ = accelerator.device  # takes every card's lock on the other ranks' behalf
     first, *others = accelerator.shares()
     job = Job(folder, Accelerator(first, locks=False), judgements)

@@ -62,7 +62,7 @@ def learning_curves(curve: pa.Table, figures: Sequence[Mapping[str, Any]]) -> st
             if colour := {"chance": _GREY, "ceiling": _GREEN}.get(row["arm"]):
                 axes.axhline(row["value"], color=colour, linestyle="--", label=row["arm"])
         axes.set(xlabel="images trained on", ylabel=f"{points[0]['split']} {points[0]['metric']}", xlim=(0, None))
-        axes.legend(frameon=False, fontsize=8, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+        axes.legend(frameon=False, fontsize=8, ncols=3, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4)
     return _finish(panels)
 
 
@@ -86,7 +86,7 @@ def _panels(titles: Sequence[str]) -> list["Axes"]:
 
     titles = titles[:_MOST_PANELS]
     across, down = min(len(titles), _PANELS_ACROSS), -(-len(titles) // _PANELS_ACROSS)
-    figure = Figure(figsize=(3.4 * across, 2.2 * down), layout="constrained")
+    figure = Figure(figsize=(3.4 * across, 2.5 * down), layout="constrained")
     panels = [figure.add_subplot(down, across, number + 1) for number in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):
         axes.set_title(title[:44], fontsize=10, loc="left", parse_math=False)

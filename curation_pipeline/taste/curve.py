@@ -77,11 +77,9 @@ def _accuracy(lessons: Lessons, predicted: np.ndarray, weights: np.ndarray) -> n
     """For each row of weights. Ties in the answers do not count, and ties in the scores count half."""
     if predicted.shape[1] > 1:
         return weights @ (predicted.argmax(1) == lessons.target.argmax(1)) / weights.sum(1).clip(1)
-    target, score, paired = (
-        lessons.target[:, 0].astype(np.float32),
-        predicted[:, 0].astype(np.float32),
-        lessons.second >= 0,
-    )
+    target = lessons.target[:, 0].astype(np.float32)
+    score = predicted[:, 0].astype(np.float32)
+    paired = lessons.second >= 0
     votes = paired & (target != 0)
     right, counted = weights @ (votes * (1 + np.sign(score) * target) / 2), weights @ votes
     for scale in np.unique(lessons.scale[~paired]):

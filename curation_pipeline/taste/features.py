@@ -45,10 +45,8 @@ class Features:
         def views(rows: np.ndarray) -> dict[str, torch.Tensor]:
             return {name: torch.from_numpy(space.read(positions[name][rows])) for name, space in spaces.items()}
 
-        standardise, sample = (
-            FeatureMap(embeddings.info, SCORE, prompts=False),
-            views(np.arange(min(len(ids), _SAMPLE))),
-        )
+        standardise = FeatureMap(embeddings.info, SCORE, prompts=False)
+        sample = views(np.arange(min(len(ids), _SAMPLE)))
         standardise.fit(sample)
         axes = principal_axes(standard := standardise(sample)[:, 0], _AXES)
         axes *= (standard @ axes).square().mean(0) ** _STRONG_AXES_FIRST

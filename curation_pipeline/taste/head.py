@@ -55,11 +55,9 @@ class Problem:
 
     def equations(self, lessons: Lessons) -> tuple[np.ndarray, np.ndarray]:
         """Inputs [n, columns], and what the start leaves of the targets. Each `scale` is standardised."""
-        inputs, targets, paired = (
-            self.columns(lessons.first).astype(float),
-            lessons.target.astype(float),
-            lessons.second >= 0,
-        )
+        inputs = self.columns(lessons.first).astype(float)
+        targets = lessons.target.astype(float)
+        paired = lessons.second >= 0
         inputs[paired] = _OF_A_DIFFERENCE * (inputs[paired] - self.columns(lessons.second[paired]))
         for scale in np.unique(lessons.scale[~paired]):
             own = ~paired & (lessons.scale == scale)
@@ -106,10 +104,8 @@ class Head:
         cost = left.size * np.log(noise) + left.shape[1] * np.log1p(strengths / _PENALTIES[:, None]).sum(1)
         best = int(np.argmin(cost + 2 * np.log(_PENALTIES) ** 2))
         shrunk = strengths + _PENALTIES[best]
-        weights, width = (
-            problem.start(left.shape[1]) + axes @ (along / shrunk[:, None]),
-            problem.features.columns.shape[1],
-        )
+        weights = problem.start(left.shape[1]) + axes @ (along / shrunk[:, None])
+        width = problem.features.columns.shape[1]
         outputs = problem.features.columns @ weights[:width].astype(np.float32)
         outputs += problem.class_bias(lessons, weights)
         for prior, own in zip(problem.priors, weights[width:], strict=True):

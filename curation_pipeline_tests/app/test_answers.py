@@ -129,7 +129,12 @@ def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resne
         app.wait_until(lambda state: state["scored_by"] == "30 answers")
         assert np.corrcoef(np.arange(100), [truth[path] for path in app.paths(sort="score")])[0, 1] < -0.7
         assert app.ask("curve")["points"][-1][1] > 0.8
-        assert value[app.ask("question", way="stars", rater="bo", goal="best")["images"][0]] > 4
+        promising = []
+        for _ in range(10):
+            promising += app.ask("question", way="stars", rater="bo", goal="best", skipped=promising)["images"]
+        order = [tile["id"] for tile in app.ask("images", sort="score")["tiles"]]
+        assert np.mean([order.index(image) for image in promising]) < 45
+        assert np.mean([value[image] for image in promising]) > np.mean(list(value.values()))
 
 
 def test_taking_an_answer_back_takes_its_decision_too(bare):

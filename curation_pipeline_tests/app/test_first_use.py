@@ -17,7 +17,7 @@ from curation_pipeline_tests.support.servers import background, free_port, wait_
 def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_exported(browser, resnet, tmp_path):
     folder, page, port, log = tmp_path / "my photos", Page(browser), free_port(), tmp_path / "log"
     (folder / "work").mkdir(parents=True)
-    quality = {f"work/{number}.png": number / 79 for number in range(80)}
+    quality = {f"{'work/' * (number % 2)}{number}.png": number / 79 for number in range(80)}
     for name, level in quality.items():
         picture(list(name.encode()), level).save(folder / name)
     before = {name: (folder / name).read_bytes() for name in quality}
@@ -70,6 +70,8 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         page.press("1")
         page.wait("#receipt", "Not saved")
 
+    with (folder / "curation.yaml").open("a") as settings:  # a model with random weights doubts little
+        settings.write("review: {threshold: 0.001, duplicate_cosine: 0.999999}\nevaluation: {compare: false}\n")
     with started():
         browser.refresh()
         assert client.ask("state")["answers"] == {"stars": 70, "likes": 4, "pairs": 4, "choices": 3, "classes": 3}
@@ -82,7 +84,9 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         assert project.checkpoint().is_dir()
 
         page.click("nav a", "Review")
+        page.click("#reviewer .strip [aria-label*='reward.stars.jsonl']")
         page.wait("#reviewer h3", "reward.stars.jsonl, line ")
+        browser.execute_script("scrollTo(0, 0)")
         page.press("d")
         page.wait(".decided li", "dropped")
         page.wait("#run", "lack your latest answers")

@@ -1,8 +1,10 @@
 import json
 
+import pyarrow as pa
 import pytest
 from selenium.webdriver import Keys
 
+from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.support.apps import Page, Refused, serving
 from curation_pipeline_tests.support.projects import read_rows
 from curation_pipeline_tests.support.servers import wait_for
@@ -11,10 +13,6 @@ from curation_pipeline_tests.support.servers import wait_for
 @pytest.fixture
 def box(mixed, tmp_path):
     """With one flagged label of each kind, whatever the tiny model thinks of them."""
-    import pyarrow as pa
-
-    from curation_pipeline.store.workdir import WorkFolder
-
     box = mixed.copy_to(tmp_path / "mixed")
     rows = {
         row["kind"]: row | {"flagged": True}

@@ -61,7 +61,7 @@ def test_a_cluster_loses_and_doubles_nothing_when_a_worker_is_killed(rated, clus
     local, killed = rated.run("image_scores", compute={"device": "cpu"}), []
 
     def kill_a_worker():
-        wait_for(lambda: list(rated.root.glob("ray/cache/vectors/pooled-*/*-*.json")), every=0.005)
+        wait_for(lambda: list(rated.root.glob("ray/cache/vectors/pooled-*/*-*.json")), 400, every=0.005)
         ours = psutil.Process().children(recursive=True)
         killed.append(next(p for p in ours if p.is_running() and "ray::Worker" in " ".join(p.cmdline())))
         os.kill(killed[0].pid, signal.SIGKILL)

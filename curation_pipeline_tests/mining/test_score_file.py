@@ -74,19 +74,21 @@ def test_only_new_rows_are_scored_until_the_file_or_its_arguments_change(box):
     ],
 )
 def test_a_fault_names_its_rows_keeps_finished_batches_and_releases_the_model(box, result, message):
-    calls, models = [], []
+    # In files, since a list that the functions fill would be part of their key.
+    calls, released = box.root / "calls", box.root / "released"
+    calls.write_text("")
 
     def factory():
-        models.append(weakref.ref(model := torch.nn.Linear(1, 1)))
+        weakref.finalize(model := torch.nn.Linear(1, 1), released.touch)
         return model
 
     def score(model, samples, images, device):
-        calls.append(len(samples))
-        return result(len(samples)) if len(calls) == 3 else np.ones(len(samples))
+        calls.write_text(calls.read_text() + ".")
+        return result(len(samples)) if calls.read_text() == "..." else np.ones(len(samples))
 
     losses = {"score_file": None, "score_function": score, "model_function": factory}
     with pytest.raises(CurationError, match=message):
         box.run("sample_losses", losses=losses)
     gc.collect()
-    assert [model() for model in models] == [None]
+    assert released.exists()
     assert box.run("sample_losses", losses=losses).metadata("sample_losses")["reused"] == 14

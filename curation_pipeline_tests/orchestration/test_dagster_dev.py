@@ -64,7 +64,8 @@ def test_the_daemon_launches_one_run_for_new_images_and_votes(rated, tmp_path):
 
 def test_the_demo_is_materialized_from_the_ui_and_shows_its_images(browser, resnet, tmp_path):
     file = demo_project(tmp_path / "demo")
-    file.write_text(file.read_text() + f"encoder: {resnet}\nautomation: {{watch: false}}\n")
+    without_arms = file.read_text().replace("random_seeds: 2", "compare: false, bootstrap: 20")  # which take minutes
+    file.write_text(without_arms + f"encoder: {resnet}\nautomation: {{watch: false}}\n")
     with dagster_dev(tmp_path / "home", file) as (instance, url):
         browser.get(f"{url}/asset-groups/demo")
         wait_for(

@@ -1,5 +1,6 @@
 """The app, served on loopback from this process, and what tests do to its page."""
 
+import gc
 import json
 import socket
 import threading
@@ -8,7 +9,9 @@ import urllib.request
 import uuid
 from contextlib import contextmanager
 
+import anyio
 import uvicorn
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains
 
 from curation_pipeline.app.routes import build_app
@@ -55,9 +58,16 @@ class Client:
         return {tile["values"]["path"]: tile["id"] for tile in self.ask("images", limit=1000)["tiles"]}
 
 
+async def _open_a_file():
+    await (await anyio.open_file(__file__)).aclose()
+
+
 @contextmanager
 def serving(box, aspect="reward", token=None):
     """It starts no run."""
+    # Python 3.11's parser fails if a finalizer runs within it, and pytest parses anyio as the server first imports it.
+    gc.collect()
+    anyio.run(_open_a_file)
     workspace = Workspace(box.project.config)
     server = uvicorn.Server(uvicorn.Config(build_app(workspace, token, seed=0), log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -84,11 +94,14 @@ class Page:
         return self.browser.execute_script(script, selector)
 
     def wait(self, selector, text="", seconds=60):
-        return wait_for(lambda: [own or " " for own in self.all(selector) if text in own], seconds, 0.03)[0]
+        try:
+            return wait_for(lambda: [own or " " for own in self.all(selector) if text in own], seconds, 0.03)[0]
+        except AssertionError:
+            raise AssertionError(
+                f"{selector} never had {text!r}: {self.all('body', 'innerText')}, {self.errors}"
+            ) from None
 
     def click(self, selector, text=""):
-        from selenium.common import StaleElementReferenceException
-
         def clicked():
             try:
                 found = self.browser.find_elements("css selector", selector)
