@@ -96,10 +96,9 @@ class Api:
         answers = self._workspace.answers.read(AnswerFile(asking.aspect, asking.way)).answers
         results = scene.ground.results
         files = results.first_file[next_question(scene, asking, answers, self._rng)]
-        prompts = set(results.prompts.take(files).to_pylist())
         return {
             "images": results.files["image_id"].take(files).to_pylist(),
-            "prompt": prompts.pop() if len(prompts) == 1 else None,
+            "prompt": results.shared_prompt(files),
         }
 
     def answer(self, new: NewAnswer) -> Json:
@@ -109,10 +108,9 @@ class Api:
             raise Rejected("An image cannot be compared with itself.")
         if new.way == "classes" and new.answer not in self._classes(workspace.scene(new.aspect)):
             raise Rejected(f"'{new.answer}' is not one of the classes. Add it first.")
-        prompts = set(results.prompts.take(files).to_pylist())
         about = {
             "paths": results.files["path"].take(files).to_pylist(),
-            "prompt": prompts.pop() if len(prompts) == 1 else None,
+            "prompt": results.shared_prompt(files),
         }
         workspace.answers.add(AnswerFile(new.aspect, new.way), new.id, new.rater, new.images, new.answer, **about)
         workspace.changed()

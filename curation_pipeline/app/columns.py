@@ -12,7 +12,7 @@ from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE, ROWS, WORTH
+from curation_pipeline.store.schemas import ROWS, WORTH
 
 Columns = dict[str, Callable[[], Column]]
 CHECKPOINT_SCORE = "checkpoint score"
@@ -91,11 +91,10 @@ def _judged(results: Results, aspect: str) -> Iterator[tuple[str, Callable[[], C
         if kind.has_scale:
             rows = rows.append_column("rating", rows["label"].cast(pa.float64()))
         yield name, partial(_over_lists, results, rows, *(("rating", "mean") if kind.has_scale else ("label", "first")))
-    losses, review = results.table("sample_losses"), results.outputs.get("review_queue")
+    losses = results.table("sample_losses")
     if losses is not None and len(losses := losses.filter(pc.field("aspect") == aspect)):
         yield "loss", partial(_over_lists, results, losses, "loss", "max")
-    agreed = review.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review else CONSENSUS.empty_table()
-    if len(agreed := agreed.filter(pc.field("aspect") == aspect)):
+    if len(agreed := results.consensus().filter(pc.field("aspect") == aspect)):
         yield "consensus", partial(over_each, results, agreed["image_id"], agreed["consensus"], "mean")
 
 

@@ -12,7 +12,6 @@ from curation_pipeline.app.scene import Scene
 from curation_pipeline.feedback.decisions import project_decision_files, read_decisions
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 
 _MOST_ANSWERS = 200
 _SHOWN = ("score", "checkpoint score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
@@ -21,8 +20,7 @@ _SHOWN = ("score", "checkpoint score", "predicted class", "novelty", "loss", "sp
 def details(scene: Scene, folder: AnswerFolder, image_id: str) -> dict[str, Any]:
     results = scene.ground.results
     file = results.file(image_id)
-    row, review = results.files.slice(file, 1).to_pylist()[0], results.outputs.get("review_queue")
-    consensus = review.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review else CONSENSUS.empty_table()
+    row = results.files.slice(file, 1).to_pylist()[0]
     answers, count = _answers(scene, folder, image_id)
     return {
         "paths": results.files["path"].filter(results.image_of_file == results.image_of_file[file]).to_pylist(),
@@ -31,7 +29,7 @@ def details(scene: Scene, folder: AnswerFolder, image_id: str) -> dict[str, Any]
         "values": {name: scene.column(name)[file].as_py() for name in _SHOWN if name in scene.columns},
         "answers": answers,
         "more_answers": count - len(answers),
-        "consensus": consensus.filter(pc.field("image_id") == image_id).to_pylist(),
+        "consensus": results.consensus().filter(pc.field("image_id") == image_id).to_pylist(),
         "heat_maps": heat_map_links(results, image_id),
     }
 

@@ -58,7 +58,7 @@ def fit_classes(features: Features, answers: ByWay) -> Fit | None:
 
 def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
     """`decisions` are those about this file."""
-    decided = {(tuple(own.image_ids or ()), own.rater, own.was): own for own in decisions}
+    decided = {own.as_seen: own for own in decisions}
     for answer in answers:
         decision = decided.pop(answer.as_seen, None)
         if decision is None or decision.action == "keep":

@@ -25,6 +25,7 @@ from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_pla
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.stored import Images
 from curation_pipeline.report.review_items import ReviewItems
+from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.store.undecodable import read_undecodable
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import Output
@@ -67,6 +68,14 @@ class Results:
 
     def read(self, image_id: str) -> bytes:
         return next(read_places(self.sources, places(self.files.slice(self.file(image_id), 1)))).read()
+
+    def shared_prompt(self, files: Sequence[int] | np.ndarray) -> str | None:
+        prompts = set(self.prompts.take(files).to_pylist())
+        return prompts.pop() if len(prompts) == 1 else None
+
+    def consensus(self) -> pa.Table:
+        review = self.outputs.get("review_queue")
+        return review.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review else CONSENSUS.empty_table()
 
     def has_other_feedback(self, aspect: str, head: str = SCORE) -> bool:
         """Whether the user's own label files teach this head of the aspect."""

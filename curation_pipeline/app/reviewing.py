@@ -13,7 +13,6 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions import (
     APP_DECISIONS,
     DECISIONS_FORMAT,
-    Decision,
     project_decision_files,
     read_decisions,
 )
@@ -39,7 +38,7 @@ def review(results: Results, folder: AnswerFolder) -> dict[str, Any]:
         if judgement and (answers := given.get(judgement["source"])) is not None:
             seen = tuple(judgement["image_ids"]), judgement["rater"], _as_written(judgement)["label"]
             judgement = judgement if seen in answers else None  # it has been taken back since the run
-        holds = bool(judgement and decision and _holds(decision, judgement))
+        holds = bool(judgement and decision and decision.holds_for(_as_written(judgement)))
         if judgement and (holds or sample in doubts):
             item = results.review_items.item(_as_written(judgement), doubts.get(sample, {}))
             item["pictures"] = picture_links(results, item)
@@ -87,7 +86,7 @@ def withdraw(results: Results, folder: AnswerFolder, file: AnswerFile, id: str) 
     seen = [answer.as_seen for answer in folder.read(file).answers if answer.id == id]
     source = file.entry(results.config.answers).source
     for own in read_decisions(project_decision_files(results.config)).values():
-        if own.source == source and (tuple(own.image_ids or ()), own.rater, own.was) in seen:
+        if own.source == source and own.as_seen in seen:
             decide(results, folder, NewDecision(sample_id=own.sample_id, action="undo"))
     folder.remove(file, id)
 
@@ -98,8 +97,3 @@ def _as_written(judgement: Row) -> Row:
         "label": judgement.get("written_label") or judgement["label"],
         "target": judgement.get("written_target") or judgement["target"],
     }
-
-
-def _holds(decision: Decision, judgement: Row) -> bool:
-    same_label = decision.was in (None, _as_written(judgement)["label"])
-    return same_label and decision.image_ids in (None, judgement["image_ids"])

@@ -44,6 +44,15 @@ class Decision(BaseModel):
     saved: str = ""
     where: str = ""
 
+    @property
+    def as_seen(self) -> tuple[tuple[str, ...], str | None, str | None]:
+        """The images, the rater and the label that it is about."""
+        return tuple(self.image_ids or ()), self.rater, self.was
+
+    def holds_for(self, judgement: Mapping[str, Any]) -> bool:
+        """`judgement` has the label of the user's own file."""
+        return self.was in (None, judgement["label"]) and self.image_ids in (None, judgement["image_ids"])
+
 
 def decision_files(root: Path, pattern: str) -> list[Path]:
     return sorted(root / name for name in glob.glob(pattern.replace("\\", "/"), root_dir=root))
@@ -74,7 +83,7 @@ def apply_decisions(
     decided, corrections = decided.take(rows).to_pylist(), Corrections(judgements, feedback, root)
     for judgement in decided:
         decision = decisions[judgement["sample_id"]]
-        if decision.was not in (None, judgement["label"]) or decision.image_ids not in (None, judgement["image_ids"]):
+        if not decision.holds_for(judgement):
             continue
         judgement["decision"] = decision.action
         if decision.action == "drop":

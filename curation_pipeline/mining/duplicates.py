@@ -29,7 +29,7 @@ def duplicate_clusters(embeddings: Embeddings, ids: np.ndarray, cosine: float) -
     if len(ids) > _MOST_EXACT:
         return _indexed_clusters(vectors, cosine)
     pairs = np.concatenate(list(_exact_pairs(vectors.read(np.arange(len(ids))), cosine)))
-    return _joined(np.arange(len(ids)), pairs)
+    return joined_clusters(np.arange(len(ids)), pairs)
 
 
 class CentredVectors:
@@ -74,7 +74,7 @@ def _indexed_clusters(vectors: CentredVectors, cosine: float) -> np.ndarray:
     for neighbour in earlier_neighbours(vectors.sketch, vectors.count, float(least)).T:
         apart = np.flatnonzero((neighbour >= 0) & (cluster != cluster[neighbour]))
         pairs = np.column_stack([apart, neighbour[apart]])
-        cluster = _joined(cluster, pairs if is_rotation else _confirmed(vectors, pairs, cosine))
+        cluster = joined_clusters(cluster, pairs if is_rotation else _confirmed(vectors, pairs, cosine))
     return cluster
 
 
@@ -85,7 +85,7 @@ def _confirmed(vectors: CentredVectors, pairs: np.ndarray, cosine: float) -> np.
     return np.concatenate([pairs[:0], *alike])
 
 
-def _joined(cluster: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def joined_clusters(cluster: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """The images' cluster numbers, once the clusters of each of the pairs [n, 2] are one."""
     graph = coo_array((np.ones(len(pairs)), tuple(cluster[pairs].T)), shape=(cluster.max() + 1,) * 2)
     return connected_components(graph, directed=False)[1][cluster]

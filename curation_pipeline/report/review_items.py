@@ -49,7 +49,6 @@ class ReviewItems:
                 "image_id": image,
                 "path": path,
                 "name": name,
-                "liking": float(own),
                 "chosen": bool(own > liking.min() and own == liking.max()),
             }
             for image, path, name, own in zip(

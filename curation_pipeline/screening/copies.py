@@ -5,11 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.mining.duplicates import CentredVectors
+from curation_pipeline.mining.duplicates import CentredVectors, joined_clusters
 from curation_pipeline.mining.neighbours import earlier_neighbours
 from curation_pipeline.reward.hashing import id_keys, mixed_keys
 from curation_pipeline.screening.alignment import are_copies
@@ -40,8 +38,7 @@ def copy_clusters(
     for start in range(0, len(new), _BLOCK):
         block = new[start : start + _BLOCK]
         same[block] = are_copies(*(miniatures.read(positions[side]) for side in pairs[block].T))
-    graph = coo_array((np.ones(same.sum()), tuple(pairs[same].T)), shape=(len(ids),) * 2)
-    return connected_components(graph, directed=False)[1], pa.table([keys, same], schema=COMPARED)
+    return joined_clusters(np.arange(len(ids)), pairs[same]), pa.table([keys, same], schema=COMPARED)
 
 
 def _reader(vectors: CentredVectors) -> Callable[[np.ndarray], np.ndarray]:
