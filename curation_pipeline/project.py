@@ -13,6 +13,7 @@ from curation_pipeline.config.loading import load_config
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import StoreError, suggest
+from curation_pipeline.store.held_back import announce_held_back
 from curation_pipeline.store.schemas import (
     CONSENSUS,
     CONSENSUS_TABLE,
@@ -69,8 +70,10 @@ class Project:
             raise StoreError("An image id is 64 hexadecimal digits. Take them from the 'raw_images' table.") from None
 
     def checkpoint(self) -> Path:
-        """The folder to pass to `load_reward`."""
-        return self._load("reward_checkpoint", Path)
+        """The folder to pass to `load_reward`. It logs a warning if a newer checkpoint is held back."""
+        folder = self._load("reward_checkpoint", Path)
+        announce_held_back(folder)
+        return folder
 
     def report(self) -> Path:
         """The HTML file."""

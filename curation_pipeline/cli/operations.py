@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.cli.options import ProjectOption, chosen_project, warn_if_held_back
 
 app = typer.Typer()
 
@@ -24,6 +24,7 @@ def status(project: ProjectOption = None) -> None:
         typer.echo(f"{asset:18} {state}{overridden}")
     if run.work.is_locked():
         typer.echo("A run is in progress.")
+    warn_if_held_back(run.config)
 
 
 @app.command()

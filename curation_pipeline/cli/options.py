@@ -1,5 +1,6 @@
-"""The option that most commands share."""
+"""What most commands share: the choice of project, and the word on a checkpoint that is held back."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,9 @@ import typer
 from curation_pipeline.config.loading import PROJECT_FILE, load_config, project_files
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.store.held_back import announce_held_back
+from curation_pipeline.store.history import CHECKPOINTS
+from curation_pipeline.store.workdir import WorkFolder
 
 ProjectOption = Annotated[
     Path | None,
@@ -24,3 +28,13 @@ def chosen_project(path: Path | None) -> ProjectConfig:
     if len(files) > 1:
         raise ConfigError("CURATION_PROJECT names several projects. Choose one with --project.")
     return load_config(files[0])
+
+
+def warn_if_held_back(used: Path | ProjectConfig) -> None:
+    """Says on standard error if a newer checkpoint than this folder, or this project's, is held back."""
+    if isinstance(used, ProjectConfig):
+        in_use = WorkFolder(used.work_path).latest(CHECKPOINTS)
+        if in_use is None:
+            return
+        used = in_use.folder
+    announce_held_back(used, partial(typer.echo, err=True))

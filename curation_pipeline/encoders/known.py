@@ -6,7 +6,7 @@ from pathlib import Path
 from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 from curation_pipeline.hashing.objects import Unhashable
-from curation_pipeline.store.files import digest, read_record, write_record
+from curation_pipeline.store.files import digest, read_record, read_sound_record, write_record
 from curation_pipeline.store.vectors import CACHE_FORMAT
 
 
@@ -38,7 +38,8 @@ def back_end_variant(cache: Path, spec: EncoderSpec) -> str:
     except Unhashable:
         return EDITED_BACK_END + uuid.uuid4().hex[:16]
     path = cache / "encoders" / f"back-end-{digest(spec.backend)[:12]}.json"
-    if (first := read_record(path, CACHE_FORMAT)) is None:
+    remedy = f"It says which code of '{spec.backend}' made the cached vectors. Restore it, or use a new cache."
+    if (first := read_sound_record(path, CACHE_FORMAT, ["version"], remedy)) is None:
         write_record(path, first := {"version": version}, CACHE_FORMAT)
     return "" if first["version"] == version else EDITED_BACK_END + version
 

@@ -5,10 +5,11 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.errors import NewerFormat
+from curation_pipeline.errors import NewerFormat, StoreError
 
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "Last-Modified", "updated", "created")
@@ -81,7 +82,10 @@ def write_record(path: Path, record: dict[str, Any], version: int) -> None:
 
 
 def read_record(path: Path, version: int) -> dict[str, Any] | None:
-    """The record, or None if it is missing or was not finished. One from a newer release is an error."""
+    """Returns the record, or None if it is missing or damaged. One from a newer release is an error.
+
+    It is for records that a run can make again. Read any other with `read_sound_record`.
+    """
     try:
         record = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -89,6 +93,19 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         return None
     refuse_newer(path, record.pop("format_version"), version)
+    return record
+
+
+def read_sound_record(path: Path, version: int, fields: Collection[str], remedy: str) -> dict[str, Any] | None:
+    """Returns the record, or None if there is no such file.
+
+    One that is damaged or lacks one of the `fields` is an error, whose message ends with the `remedy`.
+    """
+    if not path.exists():
+        return None
+    record = read_record(path, version)
+    if record is None or not record.keys() >= set(fields):
+        raise StoreError(f"{path} is damaged. {remedy}")
     return record
 
 

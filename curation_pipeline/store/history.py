@@ -1,15 +1,17 @@
 """Every checkpoint that a project has trained, and which of them is in use."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from curation_pipeline.errors import ConfigError, StoreError
-from curation_pipeline.store.files import read_record, write_record
-from curation_pipeline.store.workdir import WORK_FORMAT, Output, WorkFolder
+from curation_pipeline.store.files import read_record, read_sound_record, write_record
+from curation_pipeline.store.workdir import LATEST_FILE, WORK_FORMAT, Output, WorkFolder
 
 CHECKPOINTS = "reward_checkpoint"
+HISTORY_FILE = "history.json"
 ROLLED_BACK = "It was rolled back."
 
 
@@ -43,10 +45,30 @@ class History(BaseModel):
 
     @classmethod
     def load(cls, work: WorkFolder) -> Self:
-        return cls.model_validate(read_record(work.path / CHECKPOINTS / "history.json", WORK_FORMAT) or {})
+        """Returns the stored history. It alone knows of pins and refusals, so a damaged or lost one is an error."""
+        folder = work.path / CHECKPOINTS
+        path = folder / HISTORY_FILE
+        remedy = (
+            "It records which checkpoint is in use, pinned or refused. Restore it from a backup. Or move the folder "
+            f"{folder} elsewhere, where its checkpoints still load, and the next run starts a new history."
+        )
+        # Asked first, since a run that is going on writes the history before it publishes a checkpoint.
+        is_expected = _has_published(folder)
+        record = read_sound_record(path, WORK_FORMAT, ["entries", "current", "pinned"], remedy)
+        if record is None:
+            if is_expected:
+                raise StoreError(f"{path} is missing. {remedy}")
+            return cls()
+        try:
+            history = cls.model_validate(record)
+        except ValidationError:
+            raise StoreError(f"{path} is damaged. {remedy}") from None
+        if history.current and history.entry(history.current) is None:
+            raise StoreError(f"{path} is damaged. {remedy}")
+        return history
 
     def save(self, work: WorkFolder) -> None:
-        write_record(work.path / CHECKPOINTS / "history.json", self.model_dump(), WORK_FORMAT)
+        write_record(work.path / CHECKPOINTS / HISTORY_FILE, self.model_dump(), WORK_FORMAT)
 
     def entry(self, version: str | None) -> Entry | None:
         return next((entry for entry in reversed(self.entries) if entry.version == version), None)
@@ -56,6 +78,12 @@ class History(BaseModel):
         entry = self.entry(version)
         found = entry and work.find(CHECKPOINTS, entry.key)
         return found if found and found.version == version else None
+
+
+def _has_published(folder: Path) -> bool:
+    """Whether the project has put a checkpoint in use that it trained itself."""
+    latest = read_record(folder / LATEST_FILE, WORK_FORMAT) or {}
+    return bool(latest.get("checksums")) and "given" not in latest["metadata"]
 
 
 def pin(work: WorkFolder, version: str | None = None) -> str:

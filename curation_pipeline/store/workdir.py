@@ -33,6 +33,7 @@ from curation_pipeline.store.tables import encode_table, read_table
 WORK_FORMAT = 1
 MAIN_TABLE = "table"
 LOCK_FILE = ".curation.lock"
+LATEST_FILE = "latest.json"
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class WorkFolder:
     def publish(self, output: Output) -> Output:
         """Makes the output its asset's latest. Readers see the old one or the new one, never a part."""
         stored = self.store(output)
-        write_record(self.path / output.asset / "latest.json", _record(stored), WORK_FORMAT)
+        write_record(self.path / output.asset / LATEST_FILE, _record(stored), WORK_FORMAT)
         return stored
 
     def find(self, asset: str, key: str) -> Output | None:
@@ -121,12 +122,12 @@ class WorkFolder:
         return self._read(asset, self.path / asset / "keys" / f"{key}.json")
 
     def latest(self, asset: str) -> Output | None:
-        return self._read(asset, self.path / asset / "latest.json")
+        return self._read(asset, self.path / asset / LATEST_FILE)
 
     def require(self, asset: str) -> Output:
         output = self.latest(asset)
         if output is None:
-            state = "is damaged" if (self.path / asset / "latest.json").exists() else "has not been materialized"
+            state = "is damaged" if (self.path / asset / LATEST_FILE).exists() else "has not been materialized"
             raise StoreError(f"'{asset}' {state} in {self.path}. Materialize it, or select '*'.")
         return output
 
