@@ -25,6 +25,8 @@ class Consensus(NamedTuple):
     predicted: np.ndarray
     score: np.ndarray
     deviation: np.ndarray
+    lowest: np.ndarray  # of its ratings, or NaN if it has none
+    highest: np.ndarray
 
 
 def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> Consensus:
@@ -59,7 +61,21 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
     else:
         mean = _share_won(voices, len(task.items))
     deviation = np.sqrt(panel.variance + max(voice.level_variance for voice in voices))
-    return Consensus(answers, mean, level + unit * predicted, level + unit * panel.score, unit * deviation)
+    lowest, highest = level + unit * _rating_extremes(voices, len(task.items))
+    return Consensus(
+        answers, mean, level + unit * predicted, level + unit * panel.score, unit * deviation, lowest, highest
+    )
+
+
+def _rating_extremes(voices: list[Voice], items: int) -> np.ndarray:
+    """[2, items]: each item's lowest and highest rating on the panel's scale. NaN for an item with no rating."""
+    extremes = np.full((2, items), np.nan)
+    for voice in voices:
+        if voice.answers.kind.has_scale:
+            ratings = (voice.answers.target - voice.offset) / voice.gain
+            np.fmin.at(extremes[0], voice.answers.item, ratings)
+            np.fmax.at(extremes[1], voice.answers.item, ratings)
+    return extremes
 
 
 def _level_and_unit(task: Task, source: int) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.schemas import CONSENSUS, OPEN_QUESTIONS
 
 _Z = 1.96
+_DECIMALS = 5  # ratings have been through float32, and equal ones should stay equal
 _MOST_OPEN = 100_000  # for each aspect
 
 
@@ -51,6 +52,8 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
         "low": (found.score - _Z * found.deviation).clip(*ends),
         "high": (found.score + _Z * found.deviation).clip(*ends),
         "predicted": found.predicted,
+        "lowest_rating": pa.array(found.lowest.round(_DECIMALS), from_pandas=True),
+        "highest_rating": pa.array(found.highest.round(_DECIMALS), from_pandas=True),
     }
     return pa.table(columns, CONSENSUS).take(np.argsort(-found.score, kind="stable"))
 

@@ -56,7 +56,7 @@ def measure(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
         _quantile(brightest, 0.99),
         _quantile(np.array(grey.histogram()), 0.01),
         0 if on_white_backdrop else brightest[_WHITE:].sum() / lightness.size,
-        _sharpness(grey),
+        sharpness(grey),
     ]
     layout, miniature = (
         np.asarray(grey.resize((side, side), Image.Resampling.BOX)) for side in (LAYOUT_SIDE, MINIATURE_SIDE)
@@ -150,7 +150,7 @@ def _quantile(histogram: np.ndarray, share: float) -> float:
     return float(np.searchsorted(histogram.cumsum(), share * histogram.sum())) / 255
 
 
-def _sharpness(grey: Image.Image) -> float:
+def sharpness(grey: Image.Image) -> float:
     """How much a blur flattens the steepest edges, in the direction in which it does so least. 1 is not at all.
 
     The steepest edges alone count, so that a sharp subject before a soft background is sharp.

@@ -52,7 +52,7 @@ RATERS = pa.schema(
 CONSENSUS = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
     | {"n": _COUNT}
-    | dict.fromkeys(("mean", "consensus", "low", "high", "predicted"), _NUMBER)
+    | dict.fromkeys(("mean", "consensus", "low", "high", "predicted", "lowest_rating", "highest_rating"), _NUMBER)
 )
 OPEN_QUESTIONS = pa.schema(
     {"kind": _TEXT, "aspect": _TEXT, "image_ids": pa.list_(_TEXT), "paths": pa.list_(_TEXT)}
