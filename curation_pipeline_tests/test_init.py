@@ -205,7 +205,7 @@ def test_rejected_assignments_are_counted(init):
 def test_a_table_keeps_the_split_of_its_images_folders(init):
     names = [f"{folder}/p{n}.png" for n, folder in enumerate(["train", "train", "other", "test", "test", "valid"])]
     entries, _ = init({"a.csv": rows("image,rating", lambda n: f"p{n}.png,{n}")}, names)
-    assert entries == [{"kind": "rating", "split_by_folder": True}]
+    assert entries == [{"kind": "rating"}]
     assert "3 train, 1 val, 2 test" in init.checked
 
 

@@ -48,7 +48,8 @@ class FeedbackSettings(Settings):
     exclude_raters: list[str] | Literal["unreliable"] = []
     rater_columns: list[str] = []
     encoding: str | None = None
-    split_by_folder: bool = False
+    split_by_name: bool = True
+    split_by_folder: bool | None = None
 
     @field_validator("encoding")
     @classmethod

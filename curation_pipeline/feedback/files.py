@@ -19,6 +19,7 @@ from curation_pipeline.feedback.arrays import each, positions_by
 from curation_pipeline.feedback.column_rows import is_plain
 from curation_pipeline.feedback.filters import matching_rows, nothing_matches
 from curation_pipeline.feedback.formats.base import Format, expected_columns
+from curation_pipeline.feedback.formats.curation_ui import CurationUi
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK
@@ -42,6 +43,8 @@ class ParsedFile(NamedTuple):
     folder: str
     first_row: int  # the number of records in the entry's earlier files
     parsed: Parsed
+    split: str | None = None  # the one that the file's name or folder states
+    is_from_images: bool = False  # whether its records are the images' own, as quality tags are
 
 
 class _Origin(NamedTuple):
@@ -51,6 +54,7 @@ class _Origin(NamedTuple):
     folder: str = ""
     file: tuple[str, str] | None = None  # its location and its name
     stamps: Sequence[str] = ()  # they change whenever the records may have
+    split: str | None = None
 
 
 class _ParsedPart(NamedTuple):
@@ -97,7 +101,8 @@ class FeedbackFiles:
                             f"In {entry.source}, '{question}' would be the aspect '{aspects[question]}' in one file "
                             f"and '{aspect}' in another, {facts.name}. List each file by itself, with its 'aspect'."
                         )
-                    yield ParsedFile(entry.model_copy(update={"aspect": aspect}), origin.folder, first_row, parsed)
+                    of_aspect = entry.model_copy(update={"aspect": aspect})
+                    yield ParsedFile(of_aspect, origin.folder, first_row, parsed, origin.split, format.reads_images)
                 first_row, matched = first_row + facts.records, matched + facts.matched
                 last = origin if facts.records else last
                 self.attachments |= facts.attachments
@@ -165,7 +170,10 @@ class FeedbackFiles:
                 stamps = [file.stamp, fingerprint(rows)]
             else:
                 read, stamps = partial(_read_file, format, location, name), [file.stamp]
-            yield _Origin(read, folder_of(location), (location, name), stamps)
+            # The app names its files for their aspects, which may be called anything.
+            is_named_for_split = entry.split_by_name and not isinstance(format, CurationUi)
+            split = self._names.stated_splits.of_feedback_file(source, file.name) if is_named_for_split else None
+            yield _Origin(read, folder_of(location), (location, name), stamps, split)
 
     @cached_property
     def _scanned(self) -> dict[str, tuple[ImageSource, pa.Table]]:

@@ -12,7 +12,6 @@ from curation_pipeline.feedback.arrays import (
     RankedLists,
     as_numpy,
     distinct,
-    each,
     group_numbers,
     holds,
     is_null,
@@ -31,7 +30,8 @@ from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCH
 from curation_pipeline.feedback.names import FoundImages, ImageNames
 from curation_pipeline.feedback.parsing import PARSED_SCHEMA
 from curation_pipeline.feedback.repeats import without_repeats
-from curation_pipeline.feedback.splits import SPLITS, folder_split, hashed_splits
+from curation_pipeline.feedback.splits import SPLITS, hashed_splits
+from curation_pipeline.feedback.stated_splits import UNSTATED, StatedSplits
 
 MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA, pa.field("split_is_hashed", pa.bool_())])
 
@@ -63,9 +63,9 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
     has_group = as_numpy(parsed["has_group"]) & matched
     group = pc.coalesce(parsed["group"], prompt)
     group = _only(has_group, pc.coalesce(group, take_or_null(ids, np.where(is_null(group), lowest, -1))))
-    split, by_folder = parsed["split"], np.array([file.entry.split_by_folder for file in files], bool)[file_of]
-    if by_folder.any():
-        split = pc.coalesce(split, _only(by_folder, _folder_splits(images, names, found, own)))
+    by_file = pa.array([file.split for file in files], pa.string()).take(file_of)
+    by_images = _image_splits(files, file_of, images, found.rows[own], names.stated_splits)
+    split = pc.coalesce(parsed["split"], by_file, by_images)
     is_hashed = sound & is_null(split)
     hashed = np.flatnonzero(is_hashed)
     status = np.where(sound, 0, np.where(holds(parsed["unlabelled"], True) & matched, 1, 2))
@@ -122,12 +122,25 @@ def _shared_caption(images: RankedLists, prompts: Column, name: np.ndarray) -> C
     return take_or_null(texts, np.where(lowest == highest, lowest, -1))
 
 
-def _folder_splits(images: RankedLists, names: ImageNames, found: FoundImages, name: np.ndarray) -> Column:
-    """Returns for each judgement the latest split among its images' folders."""
-    places = zip(*(each(take_or_null(names.images[key], found.rows)) for key in ("source", "path")), strict=True)
-    splits = (folder_split(source, path) if path else None for source, path in places)
-    ranks = np.array([SPLITS.index(split) if split else -1 for split in splits], int)
-    return take_or_null(pa.array(SPLITS), images._replace(ranks=ranks[name]).reduce(np.maximum))
+def _image_splits(
+    files: Sequence[ParsedFile], file_of: np.ndarray, images: RankedLists, image_rows: np.ndarray, stated: StatedSplits
+) -> Column:
+    """Returns for each judgement the latest split that the places of its images state, or null.
+
+    `file_of` is [judgements]. `image_rows` has the row in `raw_images` of each entry of `images`.
+    """
+    ranks = np.full(len(image_rows), UNSTATED)
+    starts = images.offsets[np.searchsorted(file_of, np.arange(len(files) + 1))]
+    for file, start, end in zip(files, starts, starts[1:], strict=False):
+        entry, rows = file.entry, image_rows[start:end]
+        if entry.split_by_folder:
+            ranks[start:end] = stated.by_any_place[rows]
+        elif entry.split_by_folder is None and entry.format != "folders":  # that format tells splits from classes
+            ranks[start:end] = stated.by_place[rows]
+        if file.is_from_images and entry.split_by_name and entry.split_by_folder is not False:
+            by_container = stated.by_container[rows]
+            ranks[start:end] = np.where(by_container == UNSTATED, ranks[start:end], by_container)
+    return take_or_null(pa.array(SPLITS), images._replace(ranks=ranks).reduce(np.maximum))
 
 
 def _only(wanted: np.ndarray, column: Column) -> Column:

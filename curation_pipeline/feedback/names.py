@@ -29,6 +29,7 @@ from curation_pipeline.feedback.arrays import (
 )
 from curation_pipeline.feedback.cells import as_text, is_empty
 from curation_pipeline.feedback.downloads import Downloads, rivals
+from curation_pipeline.feedback.stated_splits import StatedSplits
 from curation_pipeline.images.locations import join, stem
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
@@ -126,6 +127,10 @@ class ImageNames:
         by_id = np.array(referred, int)
         shown = replaced(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
         return FoundImages(rows, replaced(pa.nulls(len(keys), pa.string()), rest, problems), written, shown)
+
+    @cached_property
+    def stated_splits(self) -> StatedSplits:
+        return StatedSplits(self.images, self._sources)
 
     def describe(self, found: FoundImages) -> pa.Table:
         """Returns the fields of `KnownImage` for each name, which are null where it has no image."""

@@ -28,7 +28,8 @@ from curation_pipeline.feedback.kinds.pair import Pair
 from curation_pipeline.feedback.names import ImageNames, KnownImage, name_key
 from curation_pipeline.feedback.repeats import OCCASION, OCCASION_TYPES
 from curation_pipeline.feedback.roles import PROBLEM_TYPES, Question, Roles, RolesByColumn, RolesByRow, problem_of
-from curation_pipeline.feedback.splits import TEST, TRAIN, named_split
+from curation_pipeline.feedback.split_names import named_split
+from curation_pipeline.feedback.splits import TEST, TRAIN
 from curation_pipeline.feedback.tables import Table
 from curation_pipeline.images.records import ATTACHMENT
 

@@ -14,7 +14,7 @@ from curation_pipeline.feedback.arrays import RankedLists, as_numpy, holds, join
 from curation_pipeline.feedback.class_names import parse_with_class_names
 from curation_pipeline.feedback.decisions import apply_decisions, read_decisions
 from curation_pipeline.feedback.exclusions import exclude_raters
-from curation_pipeline.feedback.files import FeedbackFiles
+from curation_pipeline.feedback.files import FeedbackFiles, ParsedFile
 from curation_pipeline.feedback.former import Former, former_classes, former_ids
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import (
@@ -105,7 +105,10 @@ def read_feedback(
         "left_out_by_where": files.left_out,
         "excluded_raters": len(pc.unique(standings.filter(standings["excluded"])["rater"])),
     }
-    notes = " ".join([*files.notes, *_notes(feedback, table, files.left_out, split_anew)])
+    untrained = list(_why_untrained(table, [named.file for named in parsed]))
+    if untrained:
+        metadata["why_untrained"] = " ".join(untrained)
+    notes = " ".join([*untrained, *files.notes, *_notes(feedback, table, files.left_out, split_anew)])
     if notes or not len(table):
         metadata["note"] = notes or "The project has no feedback."
     main, details = table.select(JUDGEMENTS_SCHEMA.names), table.select(DETAILS_SCHEMA.names)
@@ -165,6 +168,29 @@ def _counts(table: pa.Table) -> dict[str, int]:
 def _first_rejection(table: pa.Table) -> str:
     row = pc.index(table["status"], REJECTED).as_py()
     return table["reason"][row].as_py() if row >= 0 else ""
+
+
+def _why_untrained(table: pa.Table, files: Sequence[ParsedFile]) -> Iterator[str]:
+    """Yields the cause and the remedy for each aspect whose judgements are all held out because of names."""
+    used = table.select(["aspect", "source", "split", "split_is_hashed"]).filter(holds(table["status"], OK))
+    groups = used.group_by(used.column_names, use_threads=False).aggregate([]).to_pylist()
+    splittable = {group["aspect"] for group in groups if group["split"] == TRAIN or group["split_is_hashed"]}
+    for aspect in dict.fromkeys(group["aspect"] for group in groups if group["aspect"] not in splittable):
+        sources = {group["source"] for group in groups if group["aspect"] == aspect}
+        held_out = [file for file in files if file.entry.aspect == aspect and file.entry.source in sources]
+        unsplit = [file for file in held_out if file.parsed.table["split"].null_count]
+        if not unsplit:
+            continue  # a column or `ratio: 0` asks for this
+        if named := next((file for file in unsplit if file.split), None):
+            cause = f"{named.entry.source} is the {named.split} split by its name"
+            setting = "split_by_name"
+        else:
+            cause = f"the images of {unsplit[0].entry.source} lie in folders or files named for test or validation"
+            setting = "split_by_folder"
+        yield (
+            f"Nothing can be learnt about '{aspect}': {cause}, and such data never trains. Add labels to train on. "
+            f"Or, if the name means something else, add '{setting}: false' to that entry of 'feedback'."
+        )
 
 
 def _notes(

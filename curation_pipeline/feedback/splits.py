@@ -1,34 +1,19 @@
 """Train, validation and test splits that stay put as data grows, and folds within them."""
 
 import hashlib
-from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.config.inputs import SplitSettings
-from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import Column, RankedLists, as_numpy, map_distinct
+from curation_pipeline.moved import former_names
+
+__getattr__ = former_names(__name__, named_split="feedback.split_names:named_split")
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")  # a later one wins an image that is in two
-SPELLINGS = {"training": TRAIN, "valid": VAL, "validation": VAL, "dev": VAL, "testing": TEST} | {s: s for s in SPLITS}
 _MOST_SET_ASIDE = 0.1
-
-
-def named_split(name: str) -> str:
-    """This also takes names such as Pick-a-Pic's `validation_unique`."""
-    split = SPELLINGS.get(name.casefold().partition("_")[0])
-    if split is None:
-        raise Rejected(f"'split' is {name[:60]!r}, not train, val or test")
-    return split
-
-
-def folder_split(source: str, path: str) -> str | None:
-    """Of the source's own path only the last folder counts, since those above it may be called anything."""
-    own = [part for part in PurePosixPath(source.replace("\\", "/")).parts if "*" not in part][-1:]
-    names = (*PurePosixPath(path).parts[:-1], *own)
-    return next((SPELLINGS[name.casefold()] for name in names if name.casefold() in SPELLINGS), None)
 
 
 def hashed_split(group: str, shares: SplitSettings) -> str:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from curation_pipeline.feedback.splits import SPELLINGS, folder_split
+from curation_pipeline.feedback.split_names import folder_splits
 from curation_pipeline.starter.columns import Entry
 from curation_pipeline.starter.ratings import listed
 from curation_pipeline.starter.vocabulary import WORSE_AND_BETTER
@@ -14,17 +14,14 @@ from curation_pipeline.starter.vocabulary import WORSE_AND_BETTER
 _NO_CLASS = re.compile(r"(19|20)\d\d($|[\W_]|\d{4}).*|\d{3}[A-Z_]{5}|\d+_.+")
 
 
-def has_split_folders(pictures: Sequence[str]) -> bool:
-    return len({folder_split("", posixpath.join(*path, "image")) for path in _folders(pictures)} - {None}) > 1
-
-
 def folder_feedback(pictures: Sequence[str], *, guess: bool) -> tuple[list[Entry], list[str]]:
     """Entries and notes. Without `guess`, folders are labels only if their names or split folders say so."""
     paths = _folders(pictures)
-    own = ([part for part in path if part.casefold() not in SPELLINGS] for path in paths)
+    splits = folder_splits({part for path in paths for part in path})
+    own = ([part for part in path if part not in splits] for path in paths)
     classes = sorted({parts[-1] for parts in own if parts})
     if len(classes) < 2:
-        above = sorted({part for path in paths for part in path if part.casefold() not in SPELLINGS} - {*classes})
+        above = sorted({part for path in paths for part in path if part not in splits} - {*classes})
         why = f"The folders {listed(above)} are not taken for classes: a class is the folder that an image is right in."
         return [], [why] * (len(above) > 1)
     spelled = {name.casefold(): name for name in classes}
@@ -33,8 +30,7 @@ def folder_feedback(pictures: Sequence[str], *, guess: bool) -> tuple[list[Entry
             scores = {spelled[worse]: 0, spelled[better]: 1}
             note = f"Images in the folder {spelled[better]!r} are taken to be better than those in {spelled[worse]!r}."
             return [{"format": "folders", "scores": scores}], [note]
-    has_splits = any(part.casefold() in SPELLINGS for path in paths for part in path)
-    if has_splits or (guess and not any(map(_NO_CLASS.fullmatch, classes))):
+    if splits or (guess and not any(map(_NO_CLASS.fullmatch, classes))):
         return [{"format": "folders"}], [
             f"The folders {listed(classes)} are taken for classes. If they mean worse and better, give each a number "
             "under 'scores'; if they are no labels, remove that entry."

@@ -13,20 +13,21 @@ from curation_pipeline.config.loading import PROJECT_FILE
 from curation_pipeline.config.project import DEFAULT_ENCODER
 from curation_pipeline.config.text import decode_text
 from curation_pipeline.errors import ConfigError, CurationError, InputError
-from curation_pipeline.feedback.splits import SPELLINGS
+from curation_pipeline.feedback.split_names import file_split
+from curation_pipeline.feedback.splits import TRAIN
 from curation_pipeline.feedback.tables import Table, read_compactly
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words
 from curation_pipeline.images.containers.base import Blob
-from curation_pipeline.images.locations import stem, suffix
+from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 from curation_pipeline.starter.columns import Entry, Guess
 from curation_pipeline.starter.contents import SHARDS, Contents
 from curation_pipeline.starter.features import propose_features
-from curation_pipeline.starter.folders import folder_feedback, has_split_folders
+from curation_pipeline.starter.folders import folder_feedback
 from curation_pipeline.starter.ratings import listed
 from curation_pipeline.starter.shards import ROWS_READ, look_into
 from curation_pipeline.starter.trial import Trial
-from curation_pipeline.starter.vocabulary import HEADER_WORDS, has_word
+from curation_pipeline.starter.vocabulary import HEADER_WORDS
 
 _MASKS = re.compile(r"(^|/)(masks?|segmentations?|ground_?truths?|gt)/", re.IGNORECASE)
 _BESIDE = {
@@ -87,10 +88,6 @@ def propose(data: Path, here: Path, *, best_features: bool = False, guess_classe
     if not feedback:
         feedback, about_folders = folder_feedback(search.pictures, guess=guess_classes)
         notes += about_folders
-    elif has_split_folders(search.pictures) and (unsplit := [e for e in feedback if e not in search.with_split]):
-        for entry in unsplit:
-            entry["split_by_folder"] = True
-        notes.append("With 'split_by_folder', images in folders such as 'train' and 'test' stay in those splits.")
     has_masks = any(entry.get("kind") == "mask" for entry in feedback)
     if masks := [name for name in contents.pictures if has_masks and _MASKS.search(name)]:
         folders = sorted({f"{posixpath.dirname(name)}/" for name in masks})
@@ -105,7 +102,6 @@ class _Search:
 
     def __init__(self, contents: Contents, data: Path, here: Path) -> None:
         self.feedback, self.notes, self.prompts = list[Entry](), list[str](), list[str]()
-        self.with_split = list[Entry]()  # the entries that have a column for it
         self.pictures, self.captions = list(contents.pictures), list[str]()  # shards add theirs
         self._contents, self._data = contents, data if data.is_absolute() else here / data
         self._base = data.relative_to(here) if data.is_absolute() and data.is_relative_to(here) else data
@@ -136,9 +132,7 @@ class _Search:
         if accepted := [entry for entry in entries if self._try(entry, written)]:
             self.notes += [*table.notes, *(f"{written}: {note}" for note in guess.notes)]
             self.notes += _on_rejected_work(written, table)
-            if "split" in map(str.casefold, table.columns) or "split" in accepted[0].get("columns", ()):
-                self.with_split += self.feedback[-len(accepted) :]
-            else:
+            if "split" not in map(str.casefold, table.columns) and "split" not in accepted[0].get("columns", ()):
                 self.notes += _on_split_in_name(written)
             self.prompts += guess.prompts()
         elif {"annotation_id", "annotator", "lead_time"} <= set(table.columns):
@@ -182,6 +176,7 @@ def _has_images(table: Table | None) -> bool:
 
 def _on_several_files(feedback: Sequence[Entry]) -> list[str]:
     paths = [entry["path"] for entry in feedback if "aspect" not in entry and entry.get("kind") in ("rating", "pair")]
+    paths = [path for path in paths if file_split(path) in (None, TRAIN)]
     exports = [entry["path"] for entry in feedback if entry.get("format") == "label_studio"]
     one_score = f"{listed(paths)} train one score. If they judge different things, give each its own 'aspect'."
     apart = (
@@ -200,9 +195,13 @@ def _on_rejected_work(name: str, table: Table) -> list[str]:
 
 
 def _on_split_in_name(name: str) -> list[str]:
-    if not has_word(posixpath.basename(stem(name)), {s for s in SPELLINGS if SPELLINGS[s] == "test"}):
+    split = file_split(name)
+    if split in (None, TRAIN):
         return []
-    return [f"{name} is split like any other file, whatever its name. To only test on it, add 'ratio: 0' to its entry."]
+    return [
+        f"By its name, {name} is the {split} split: it measures the model, and never trains it. If the name means "
+        "something else, add 'split_by_name: false' to its entry."
+    ]
 
 
 def _in_one_line(value: Any) -> str:

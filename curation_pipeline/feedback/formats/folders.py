@@ -8,7 +8,7 @@ from typing import Any
 
 from curation_pipeline.feedback.cells import Cells, Unlabelled, normal_name
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.splits import SPELLINGS
+from curation_pipeline.feedback.split_names import folder_splits
 from curation_pipeline.feedback.tables import Table
 
 
@@ -18,6 +18,7 @@ class Folders(Format):
     layouts = (Layout("class", {"image": ["image"], "record": ["record"]}, {"folders": ["folders"]}),)
     reads_images = True
     _classes_like_splits: Set[str] = frozenset()  # such as valid beside invalid
+    _splits: Mapping[str, str] = {}  # by folder name
 
     def prepare(self, table: Table) -> Table:
         records = [row.values["record"] for row in table.rows]
@@ -28,10 +29,11 @@ class Folders(Format):
         named = set(map(normal_name, self.settings.scores or ()))
         flat = not any(folders) and len(sources) > 1
         shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*sources.values(), strict=False))))
+        self._splits = folder_splits({name for parts in (*folders, *sources.values()) for name in parts})
         above = {}
         for name, parts in sources.items():
             # With `images: [data/train, data/test]` they are the split folders.
-            above[name] = [part for part in parts[shared:] if flat or part.casefold() in SPELLINGS]
+            above[name] = [part for part in parts[shared:] if flat or part in self._splits]
             above[name] += [part for part in parts[-1:] if normal_name(part) in named]
         folders = [(*above[record["source"]], *own) for record, own in zip(records, folders, strict=True)]
         has_invalid = any(name.casefold() == "invalid" for own in folders for name in own[-1:])
@@ -43,7 +45,7 @@ class Folders(Format):
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
         folders = cells.values["folders"]
-        is_class = [name.casefold() not in SPELLINGS for name in folders]
+        is_class = [name not in self._splits for name in folders]
         if folders and normal_name(folders[-1]) in self._classes_like_splits:
             is_class[-1] = True
         classes = list(compress(folders, is_class))
@@ -54,7 +56,7 @@ class Folders(Format):
             if not scored:
                 raise Unlabelled(f"its folder '{classes[-1]}' is not in 'scores'")
             classes = scored
-        split = next((name for name, own in zip(folders, is_class, strict=True) if not own), None)
+        split = next((self._splits[name] for name, kept in zip(folders, is_class, strict=True) if not kept), None)
         return {**cells.values, "class": classes[-1], "split": split}
 
 
