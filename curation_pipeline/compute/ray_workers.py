@@ -4,8 +4,10 @@ import logging
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.compute.parcel import pack
@@ -33,7 +35,8 @@ def on_ray(
     )
     actor = ray.remote(Worker).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
     packed = ray.put(pack(setup))
-    actors = [actor.remote(packed, share) for _ in range(count)]
+    folder = Path.cwd() if _own_cards else None  # a cluster's nodes may lack this folder
+    actors = [actor.remote(packed, share, folder) for _ in range(count)]
     pool = ray.util.ActorPool(actors)
     try:
         for job in jobs(count):
@@ -97,13 +100,15 @@ def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:
         )
     if ray.is_initialized():
         return ray
-    local: dict[str, Any] = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    local: dict[str, Any] = {} if address else {"include_dashboard": False}
     if not address:
         _ = accelerator.device  # a Ray of our own knows nothing of other runs on this machine's cards
     with ExitStack() as held:
+        if not address:
+            held.enter_context(ray_on_loopback())
         held.callback(ray.shutdown)
         try:
-            with _seeing_only(int(card)) if card and not address else nullcontext():
+            with _seeing_only(int(card)) if card and not address else nullcontext(), _keeping_the_safe_path():
                 ray.init(address or "local", logging_level=logging.WARNING, **local)
         except (ConnectionError, ValueError) as error:
             raise ConfigError(
@@ -114,6 +119,28 @@ def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:
             held.callback(_own_cards.clear)
         accelerator.keep(held.pop_all())
     return ray
+
+
+@contextmanager
+def ray_on_loopback() -> Iterator[None]:
+    """A Ray that starts meanwhile listens on loopback only.
+
+    Ray replaces a node address of 127.0.0.1 with the machine's outside address, unless it is told that it forms no
+    cluster. That switch works on Linux too, despite its name. Each of Ray's processes reads it as it imports Ray,
+    which this one has already done.
+    """
+    from ray._private import ray_constants
+
+    with (
+        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+def _keeping_the_safe_path() -> AbstractContextManager[None]:
+    """Ray's workers import from the folder that `ray.init` is called in, even where Python is told not to."""
+    return chdir(Path.cwd().anchor) if os.environ.get("PYTHONSAFEPATH") else nullcontext()
 
 
 @contextmanager

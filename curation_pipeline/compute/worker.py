@@ -1,6 +1,8 @@
 """What runs in a worker process or a Ray actor."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from curation_pipeline.compute.accelerator import Accelerator
@@ -15,9 +17,11 @@ Setup = Callable[[Accelerator], Callable[[J], R]]
 
 
 class Worker(Generic[J, R]):
-    """`setup` is a packed `Setup`."""
+    """`setup` is a packed `Setup`. `folder` becomes the current one, for user code that opens relative paths."""
 
-    def __init__(self, setup: bytes, settings: ComputeSettings) -> None:
+    def __init__(self, setup: bytes, settings: ComputeSettings, folder: Path | None = None) -> None:
+        if folder:
+            os.chdir(folder)
         self._setup, self._settings = setup, settings
         self._work: Callable[[J], R] | None = None
 

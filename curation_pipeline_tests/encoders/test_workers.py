@@ -2,14 +2,17 @@
 
 import os
 import signal
+import sys
 import threading
+from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address
 
 import numpy as np
 import pytest
 
 from curation_pipeline.compute import accelerator
-from curation_pipeline.compute.ray_workers import plan_actors
+from curation_pipeline.compute.ray_workers import plan_actors, ray_on_loopback
 from curation_pipeline.compute.workers import spread
 from curation_pipeline.config.compute import ComputeSettings
 from curation_pipeline.errors import ConfigError, InputError
@@ -40,15 +43,23 @@ def stored_ids(project):
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster_address():
     """Two nodes on loopback, with a core each. One claims a GPU that is not NVIDIA's, as a Mac does."""
     from ray.cluster_utils import Cluster
 
     nodes, memory = Cluster(), {"object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    nodes.add_node(num_cpus=1, include_dashboard=False, **memory)
-    nodes.add_node(num_cpus=1, num_gpus=1, **memory)
-    yield {"engine": "ray", "device": "cpu", "ray": {"address": nodes.address}}
+    with ray_on_loopback():
+        nodes.add_node(num_cpus=1, include_dashboard=False, **memory)
+        nodes.add_node(num_cpus=1, num_gpus=1, **memory)
+    yield nodes.address
     nodes.shutdown()
+
+
+@pytest.fixture
+def cluster(cluster_address):
+    """The settings that reach it. Tests without this fixture leave it to the product to keep Ray on loopback."""
+    with ray_on_loopback():
+        yield {"engine": "ray", "device": "cpu", "ray": {"address": cluster_address}}
 
 
 def test_two_local_processes(rated):
@@ -142,3 +153,29 @@ def test_a_ray_of_its_own_keeps_to_the_named_card(monkeypatch):
     monkeypatch.setattr(ray, "init", partial(ray.init, num_gpus=1))
     assert ask_an_actor({"engine": "ray", "device": "cuda:1"}) == [("cuda", "6")] * 2
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,6"
+
+
+def where_it_imports_from(_):
+    return lambda _: (os.getcwd(), [os.path.abspath(folder) for folder in sys.path])
+
+
+def test_a_ray_of_its_own_listens_on_loopback_and_imports_nothing_from_the_current_folder(monkeypatch, tmp_path):
+    import psutil
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")  # as the `curation` command does
+    this = psutil.Process()
+    older_processes = set(this.children(recursive=True))
+    older_sockets = set(this.net_connections("tcp"))
+    sockets = set()
+    with accelerator.Accelerator(ComputeSettings(engine="ray", device="cpu", ray={"actors": 1})) as compute:
+        for folder, import_path in spread(compute, where_it_imports_from, str, 1, most=1):
+            started = {this, *this.children(recursive=True)} - older_processes
+            for process in started:
+                with suppress(psutil.NoSuchProcess):  # Ray ends workers that are idle
+                    sockets |= set(process.net_connections("tcp")) - older_sockets
+            assert folder == str(tmp_path)
+            assert folder not in import_path
+    listening = [ip_address(found.laddr.ip) for found in sockets if found.status == psutil.CONN_LISTEN]
+    assert len(listening) >= 4  # the control store, the raylet, the driver and the actor
+    assert all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in listening), listening
