@@ -5,6 +5,7 @@ import http.client
 import json
 import pickle
 import re
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -24,7 +25,7 @@ from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.plain_pickle import load_plain
 from curation_pipeline.serving.server import build_server, run_server
 from curation_pipeline_tests.assets.test_promotion import nudge
-from curation_pipeline_tests.support.projects import BIN, Sandbox, encoded, picture
+from curation_pipeline_tests.support.projects import BIN, REPOSITORY, Sandbox, encoded, picture
 from curation_pipeline_tests.support.servers import background, http_server, wait_for
 
 JPEGS = [encoded(picture(seed, seed / 8), "JPEG") for seed in range(8)]
@@ -259,8 +260,32 @@ def test_only_a_following_server_changes_its_checkpoint(rated, monkeypatch):
         rated.cli("serve", "--checkpoint", first, "--follow")
 
 
-def test_the_command(ran, tmp_path):
+def test_the_command_serves_the_cautious_score(ran, tmp_path):
+    images = [*JPEGS, encoded(Image.new("RGB", (48, 48), "blue"))]
     with background([BIN / "curation", "serve", "--port", "0"], log := tmp_path / "log", env=ran.environment()):
         port = int(wait_for(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", log.read_text()))[1])
-        scores = Client(port, None).pickled(JPEGS)[1]["outputs"]
-    assert scores == near(load_reward(ran.project.checkpoint()).score(JPEGS))
+        reply = Client(port, None).pickled(images)[1]
+    reward = load_reward(ran.project.checkpoint())
+    assert reply["cautious"] is True
+    assert reply["outputs"] == near(reward.score(images, cautious=True)) != near(reward.score(images))
+
+
+@pytest.mark.parametrize(("flag", "score"), [("--plain", "plain"), ("--cautious", "cautious")])
+def test_a_flag_chooses_the_score(ran, monkeypatch, flag, score):
+    started = []
+    monkeypatch.setattr(
+        "curation_pipeline.serving.server.run_server", lambda _, serving, *a, **k: started.append(serving)
+    )
+    assert f"Trainers get the {score} score for quality." in ran.cli("serve", "--port", "0", flag).stdout
+    assert started[0].current.cautious is (score == "cautious")
+
+
+def test_a_checkpoint_with_no_cautious_score_is_served_plain(tmp_path):
+    with tarfile.open(REPOSITORY / "curation_pipeline_tests/released/format-1.tar.xz") as tar:
+        tar.extractall(tmp_path, filter="data")
+    with server(tmp_path, cautious=None) as own:
+        reply, current = own.pickled(JPEGS)[1], own.serving.current
+    assert (reply["cautious"], reply["scores"]) == (False, near(current.reward.score(JPEGS)))
+    assert "has no cautious one" in current.what_trainers_get
+    with pytest.raises(ConfigError, match="must be retrained"):
+        served.Serving(tmp_path, None, cautious=True, device="cpu", batch_size=16)

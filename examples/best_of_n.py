@@ -9,7 +9,7 @@ from curation_pipeline import load_reward
 
 checkpoint, prompt, *images = sys.argv[1:]
 reward = load_reward(checkpoint)
-found = reward.assess(images, prompt)[reward.aspects[0]]
+found = reward.assess(images, prompt)[reward.aspects[0]]  # the first aspect is the default
 # The more candidates, the likelier that the top plain score is a fluke on an odd image.
 best = int((found.score if found.cautious is None else found.cautious).argmax())
 print(images[best])

@@ -12,7 +12,10 @@ import numpy as np
 import torch
 
 
-def curated_reward(folder: Path, device: str = "cpu", aspect: str | None = None, cautious: bool = True) -> Callable:
+def curated_reward(
+    folder: Path, device: str = "cpu", aspect: str | None = None, cautious: bool | None = None
+) -> Callable:
+    """The function gives the cautious score where the reward has one, unless `cautious` is False."""
     folder = folder.resolve()
     sys.path.append(str(folder.parent))
     reward = importlib.import_module(folder.name).load("torch", device)

@@ -1,4 +1,7 @@
-"""Raises an image's reward by gradient ascent: python gradient_ascent.py CHECKPOINT IMAGE OUTPUT [PROMPT]"""
+"""Raises an image's reward by gradient ascent: python gradient_ascent.py CHECKPOINT IMAGE OUTPUT [PROMPT]
+
+The reward is the cautious score. Pass cautious=False to each call to see how much further the plain one can be pushed.
+"""
 
 import sys
 
@@ -19,4 +22,4 @@ for _ in range(10):
     optimiser.step()
 result = to_pil_image(pixels[0].detach().clamp(0, 1).mul(255).round().byte())
 result.save(destination)
-print(f"after {reward.score(result, prompts)[0]:.3f}")
+print(f"after {reward(to_tensor(result)[None], prompts).item():.3f}")

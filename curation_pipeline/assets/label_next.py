@@ -31,9 +31,17 @@ def label_next(
     if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
         return Tables.empty(LABEL_NEXT, "No image is embedded.")
     from curation_pipeline.mining.label_next import Advisor
-    from curation_pipeline.mining.label_next_table import checkpoint_to_advise_by, questions_to_ask, task_to_teach
+    from curation_pipeline.mining.label_next_table import (
+        aspect_without_labels,
+        checkpoint_to_advise_by,
+        questions_to_ask,
+        task_to_teach,
+    )
+    from curation_pipeline.reward.checkpoint import Checkpoint
 
-    task = task_to_teach(learners_for(context, judgements, image_embeddings, prompt_embeddings), config)
-    checkpoint = checkpoint_to_advise_by(reward_checkpoint, embeddings.info) if task else None
+    in_use = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
+    task = task_to_teach(learners_for(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
+    aspect = task.aspect if task else aspect_without_labels(config, in_use)
+    checkpoint = checkpoint_to_advise_by(in_use, embeddings.info) if task else None
     advisor = Advisor(embeddings, task, checkpoint, prompts=prompt_embeddings.encoder is not None, seed=config.seed)
-    return questions_to_ask(advisor, candidates, judgements, review_queue, config)
+    return questions_to_ask(advisor, aspect, candidates, judgements, review_queue, config)

@@ -27,8 +27,16 @@ def serve(
     checkpoint: CheckpointOption = None,
     host: Annotated[str, typer.Option(help="Any but a loopback address needs a token, or --no-token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8766,
-    aspect: Annotated[str | None, typer.Option(help="The one that trainers get. Default: the first.")] = None,
-    cautious: Annotated[bool, typer.Option("--cautious", help="Give trainers the cautious score.")] = False,
+    aspect: Annotated[
+        str | None, typer.Option(help="The one that trainers get. Default: the first that says how good an image is.")
+    ] = None,
+    cautious: Annotated[
+        bool | None,
+        typer.Option(
+            "--cautious/--plain",
+            help="The score that trainers get. Default: the cautious one, if the checkpoint has it.",
+        ),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Change to each checkpoint that is promoted.")] = False,
     token: Annotated[str | None, typer.Option(envvar="CURATION_TOKEN", help="A secret that clients send.")] = None,
     no_token: Annotated[bool, typer.Option("--no-token", help="Let in anyone who can reach --host.")] = False,

@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.feedback.expected_heads import expected_head
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.label_next import Advisor, count_pairs, most_candidates
+from curation_pipeline.reward.aspects import default_aspect, meanings_of
 from curation_pipeline.reward.assembly import trainable
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.learner import Learner
@@ -26,28 +28,44 @@ _REPEATS = 0.25  # of the budget, where questions are already put to several peo
 _ANSWERS_FOR_REPEATS = 1.2  # for each question
 
 
-def task_to_teach(learners: Sequence[Learner], config: ProjectConfig) -> Task | None:
-    """That of the aspect named in the settings, or of the first. None before any label."""
+def task_to_teach(
+    learners: Sequence[Learner], config: ProjectConfig, checkpoint: Checkpoint | None = None
+) -> Task | None:
+    """Returns the task of the aspect that the settings name, or of the default one. None before it has any label."""
     tasks, aspect = [learner.task for learner in trainable(learners)], config.label_next.aspect
     known = {entry.aspect for entry in config.feedback} | {learner.task.aspect for learner in learners}
     if aspect and tasks and aspect not in known:
         raise ConfigError(f"label_next.aspect: there is no aspect '{aspect}'. {suggest(aspect, known)}")
-    own = [task for task in tasks if task.aspect == (aspect or tasks[0].aspect)]
-    return min(own, key=lambda task: (task.head != SCORE, task.head == REGIONS), default=None)
+    if tasks and not aspect:
+        meanings = meanings_of((task.aspect, task.head) for task in tasks)
+        # A pinned or a given checkpoint may have its aspects in another order than the project file.
+        in_use = {name: meanings[name] for name in checkpoint.aspects if name in meanings} if checkpoint else {}
+        aspect = default_aspect(in_use | meanings)
+    of_aspect = [task for task in tasks if task.aspect == aspect]
+    return min(of_aspect, key=lambda task: (task.head != SCORE, task.head == REGIONS), default=None)
 
 
-def checkpoint_to_advise_by(stored: Output, encoder: EncoderInfo) -> Checkpoint | None:
+def aspect_without_labels(config: ProjectConfig, checkpoint: Checkpoint | None) -> str:
+    """Returns the aspect to ask about while there is no task to teach."""
+    if config.label_next.aspect:
+        return config.label_next.aspect
+    if checkpoint:
+        return checkpoint.aspects[0]
+    if config.feedback:
+        return default_aspect(meanings_of((entry.aspect, expected_head(entry)) for entry in config.feedback))
+    return "reward"
+
+
+def checkpoint_to_advise_by(checkpoint: Checkpoint | None, encoder: EncoderInfo) -> Checkpoint | None:
     """Not one whose heads read other features than the `encoder`'s, in which the advice is worked out."""
-    checkpoint = None if stored.is_empty else Checkpoint.load(stored.folder)
     return checkpoint if checkpoint and checkpoint.encoder.same_as(encoder) else None
 
 
 def questions_to_ask(
-    advisor: Advisor, files: pa.Table, judgements: Judgements, review_queue: Output, config: ProjectConfig
+    advisor: Advisor, aspect: str, files: pa.Table, judgements: Judgements, review_queue: Output, config: ProjectConfig
 ) -> Tables:
     """`files` has every usable file under each of its prompts."""
     settings, task = config.label_next, advisor.task
-    aspect = task.aspect if task else settings.aspect or next((entry.aspect for entry in config.feedback), "reward")
     only_compares = task is not None and all(source.kind.compares for source in task.sources)
     kind = settings.kind if settings.kind != "auto" else "pair" if only_compares else "image"
     if kind == "pair" and task and task.head != SCORE:

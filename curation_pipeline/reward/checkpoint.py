@@ -22,11 +22,13 @@ from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.errors import EncoderError, StoreError, first_line
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
+from curation_pipeline.reward.aspects import default_first, meanings_of
 from curation_pipeline.reward.features import IMPORTED, CachedViews
 from curation_pipeline.reward.heads import Head, HeadSpec
-from curation_pipeline.reward.imported import ImportedHead
+from curation_pipeline.reward.imported import SCALE_ENDS, ImportedHead
 from curation_pipeline.reward.linear import predict_rows
 from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.scale_ends import add_scale_ends
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.checkpoints import read_manifest
@@ -65,7 +67,13 @@ class Checkpoint:
 
     @property
     def aspects(self) -> list[str]:
-        return list(dict.fromkeys(head.spec.aspect for head in self.heads))
+        """The aspects that it scores. The first is the default."""
+        return default_first(self.meanings)
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """What the score of each aspect means: how good an image is, a confidence, or a marked share."""
+        return meanings_of((head.spec.aspect, head.spec.head) for head in self.heads)
 
     def head(self, aspect: str, name: str) -> Head | None:
         return next((head for head in self.heads if (head.spec.aspect, head.spec.head) == (aspect, name)), None)
@@ -128,9 +136,9 @@ class Checkpoint:
             raise EncoderError(
                 f"The head takes {imported.spec.widths[0]} values, but '{encoder.name}' gives {encoder.pooled_dim}."
             )
-        head = Head(HeadSpec(aspect=aspect, head=SCORE, imported=imported.spec, scale=Scale()), encoder).requires_grad_(
-            False
-        )
+        scale = Scale(ends=SCALE_ENDS.get(imported.spec.name))
+        spec = HeadSpec(aspect=aspect, head=SCORE, imported=imported.spec, scale=scale)
+        head = Head(spec, encoder).requires_grad_(False)
         head.features.imported = imported
         head.linear.bias.zero_()
         head.linear.weight.zero_()[:, head.features.layout.blocks[IMPORTED]] = 1
@@ -140,6 +148,7 @@ class Checkpoint:
     def load(cls, folder: Path) -> Self:
         manifest = read_manifest(folder)
         try:
+            add_scale_ends(manifest)
             encoder = EncoderInfo.model_validate(manifest["encoder"])
             with torch.random.fork_rng(devices=[]):
                 heads = [Head(HeadSpec.model_validate(spec), encoder) for spec in manifest["heads"]]

@@ -11,6 +11,7 @@ from torch import nn
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.reward.bounds import Values, near_scale, saturate
 from curation_pipeline.reward.features import COSINE, PRIORS, CachedViews, FeatureMap
 from curation_pipeline.reward.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY, Novelty, NoveltySpec
@@ -20,6 +21,7 @@ Architecture = Literal["linear", "mlp", "residual_mlp"]
 _DROPOUT = 0.1
 _BENDS_FROM = 95  # the percentile of the training scores from which a cautious score bends towards its ceiling
 _HEADROOM = 0.25  # standard deviations between the best training score and that ceiling
+_SLOW_SHARE = 0.02  # of the room under the ceiling, which fills so slowly that very high scores keep their order
 _NOVELTY_PENALTY = 0.4  # standard deviations for each unit of `NoveltySpec.excess`
 _LIFT_PENALTY = 2.0  # over 1, so that ascent gives up an unusual lift
 
@@ -37,13 +39,22 @@ class HeadSpec(BaseModel):
     imported: ImportedSpec | None = None
     classes: tuple[str, ...] = ()
     scale: Scale | None = None  # to the user's rating scale
-    quantiles: tuple[float, ...] = ()  # of the scores of the training images, evenly spaced from 0 to 1
+    quantiles: tuple[float, ...] = ()  # of the training images' unbounded scores, evenly spaced from 0 to 1
     novelty: NoveltySpec | None = None
 
     @property
     def spread(self) -> float:
         """The standard deviation of the training images' scores."""
         return max(float(np.std(self.quantiles)), 1e-6)
+
+    @property
+    def score_quantiles(self) -> np.ndarray:
+        """The quantiles of the training images' scores as users get them, evenly spaced from 0 to 1."""
+        return self.bounded(np.array(self.quantiles))
+
+    def bounded(self, scores: Values) -> Values:
+        """Returns ratings near their scale, and scores of any other kind as they are."""
+        return near_scale(scores, self.scale.ends) if self.scale else scores
 
     def require_novelty(self) -> NoveltySpec:
         if self.novelty is None:
@@ -104,16 +115,25 @@ class Head(nn.Module):
             return features.new_zeros(features.shape[0])
         remainder = self.novelty.remainder(views) * self.features.scale[image]
         within = features - nn.functional.pad(remainder, (0, layout.width - image.stop))[:, None]
-        return self.scores(self._from_features(features)) - self.scores(self._from_features(within))
+        return self.unbounded_scores(self._from_features(features)) - self.unbounded_scores(self._from_features(within))
 
     def cautious_scores(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """[n]: the scores under a ceiling, less penalties for novelty and an unusual lift. Most keep their value."""
-        novelty, quantiles, scores = self.spec.require_novelty(), self.spec.quantiles, self.scores(self(views))
-        bend = quantiles[_BENDS_FROM]
-        room = quantiles[-1] + _HEADROOM * self.spec.spread - bend
-        bounded = scores.clamp(max=bend) + room * ((scores - bend).relu() / room).tanh()
+        """[n]: the scores under a ceiling, less penalties for novelty and an unusual lift. Most keep their value.
+
+        A rating is bounded last, since the bound would hide the lift of an image that scores far beyond the scale.
+        """
+        novelty = self.spec.require_novelty()
+        scores = self._under_ceiling(self.unbounded_scores(self(views)))
         for_novelty = _NOVELTY_PENALTY * self.spec.spread * novelty.excess(self.distances(views))
-        return bounded - for_novelty - _LIFT_PENALTY * (self.lift(views) - novelty.usual_lift).relu()
+        for_lift = _LIFT_PENALTY * (self.lift(views) - novelty.usual_lift).relu()
+        return self.spec.bounded(scores - for_novelty - for_lift)
+
+    def _under_ceiling(self, scores: torch.Tensor) -> torch.Tensor:
+        bend = self.spec.quantiles[_BENDS_FROM]
+        room = self.spec.quantiles[-1] + _HEADROOM * self.spec.spread - bend
+        excess = (scores - bend).relu() / room
+        filled = (1 - _SLOW_SHARE) * excess.tanh() + _SLOW_SHARE * saturate(excess)
+        return scores.clamp(max=bend) + room * filled
 
     def _from_features(self, features: torch.Tensor) -> torch.Tensor:
         outputs = nn.functional.linear(features, self.linear.weight * self.linear_mask, self.linear.bias)
@@ -130,11 +150,15 @@ class Head(nn.Module):
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
         """One number an image: its score or rating, the top class's probability, or the share that is marked."""
+        return self.spec.bounded(self.unbounded_scores(outputs))
+
+    def unbounded_scores(self, outputs: torch.Tensor) -> torch.Tensor:
+        """[n], from outputs [n, slots, outputs]: as `scores`, but a rating may lie at any distance from its scale."""
         if self.spec.head == REGIONS:
             return outputs[..., 0].sigmoid().mean(1)
         if self.spec.classes:
             return outputs[:, 0].softmax(-1).amax(-1)
-        return self.spec.scale.to_ratings(outputs[:, 0, 0]) if self.spec.scale else outputs[:, 0, 0]
+        return self.spec.scale.to_unbounded_ratings(outputs[:, 0, 0]) if self.spec.scale else outputs[:, 0, 0]
 
 
 def _network(spec: HeadSpec, width: int, outputs: int) -> nn.Sequential:

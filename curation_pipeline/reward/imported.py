@@ -16,6 +16,8 @@ _LAYOUTS = {
     (0, 3, 6, 9, 11): ("LAION aesthetic, ReLU", 4, None),
     (0, 4, 8, 12, 16, 18): ("waifu-scorer", 5, (0.0, 10.0)),
 }
+# These learned ratings from 1 to 10. Any linear probe has the layout of one layer, so that one's scale is not known.
+SCALE_ENDS = {"LAION aesthetic, linear": (1.0, 10.0), "LAION aesthetic, ReLU": (1.0, 10.0)}
 _BATCH_NORM_EPSILON = 1e-5
 
 

@@ -62,7 +62,10 @@ def load_reward(
 
 
 class RewardModel(torch.nn.Module):
-    """Higher is better. `aspect` may be left out for the first one; `prompts` is one for all, or one for each image."""
+    """Scores images; higher is better. `prompts` is one for all, or one for each image.
+
+    Without `aspect`, a method takes the default one: the first that says how good an image is.
+    """
 
     def __init__(self, checkpoint: Checkpoint, encoder: Encoder, *beside: Encoder) -> None:
         super().__init__()
@@ -84,13 +87,20 @@ class RewardModel(torch.nn.Module):
 
     @property
     def aspects(self) -> list[str]:
+        """The aspects that it scores. The first is the default."""
         return self.checkpoint.aspects
 
     def forward(
-        self, pixels: torch.Tensor, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool = False
+        self, pixels: torch.Tensor, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool | None = None
     ) -> torch.Tensor:
-        """Scores [n], with gradients, from float [n, 3, h, w] in 0..1."""
+        """The reward [n] for a trainer to optimise, with gradients, from float [n, 3, h, w] in 0..1.
+
+        It is the cautious score if the aspect has one. `cautious=False` gives the plain score, and `cautious=True`
+        is an error where there is no cautious one.
+        """
         check_pixels(pixels)
+        if cautious is None:
+            cautious = self._head(aspect).spec.novelty is not None
         head = self._head(aspect, novelty=cautious)
         sheets = [to_sheets(pixels.to(own.device, torch.float32), own.preprocessing) for own in self.encoders]
         views = self._views([head], sheets, one_prompt_each(prompts, len(pixels)), novelty=cautious)
@@ -101,7 +111,8 @@ class RewardModel(torch.nn.Module):
     ) -> np.ndarray:
         """[n], for paths, encoded bytes or PIL images. On the rating scale, if the aspect has one.
 
-        A `cautious` score has a ceiling, and is lower for an image that is unlike the training images.
+        It is the plain score, as in `image_scores`. A `cautious` one has a ceiling, and is lower for an image that is
+        unlike the training images.
         """
         head = self._head(aspect, novelty=cautious)
         return self._over_images([head], images, prompts, partial(_scores, head, cautious=cautious), novelty=cautious)
@@ -136,8 +147,8 @@ class RewardModel(torch.nn.Module):
 
     def percentile(self, scores: np.ndarray, aspect: str | None = None) -> np.ndarray:
         """Where scores fall among those of the training images, from 0 to 100."""
-        quantiles = self._head(aspect).spec.quantiles
-        if not quantiles:
+        quantiles = self._head(aspect).spec.score_quantiles
+        if not len(quantiles):
             return np.full(np.shape(scores), np.nan)
         return np.interp(scores, quantiles, np.linspace(0, 100, len(quantiles)))
 

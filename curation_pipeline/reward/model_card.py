@@ -24,8 +24,8 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
                 "trained on": f"{summary['rows']:,} judgements ({summary['data']})" if summary else None,
                 "better than chance": _skill(summary),
                 "novelty from": f"{spec.novelty.images:,} images" if spec.novelty else None,
-                "training scores from": spec.quantiles[0] if spec.quantiles else None,
-                "to": spec.quantiles[-1] if spec.quantiles else None,
+                "training scores from": float(spec.score_quantiles[0]) if spec.quantiles else None,
+                "to": float(spec.score_quantiles[-1]) if spec.quantiles else None,
             }
         )
     shown = ("arm", "aspect", "source", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked")
@@ -48,11 +48,14 @@ scores = load_reward("path/to/this/folder").score(["photo.jpg"], prompts=["its p
 
 ## Heads
 
+The default aspect is {markdown_text(checkpoint.aspects[0])}.
+
 {markdown_rows(heads)}
 
 {tuning}{sampled}Higher is better, but for classes alone the score is a confidence, and for masks alone the share
-that is marked. Scores are not clamped. One learned from comparisons alone has no unit: the difference between two
-images under one prompt is the log-odds that the first is preferred, and scores under different prompts do not compare.
+that is marked. A rating stays within a quarter of its scale's range beyond that scale. A score learned from comparisons
+alone has no unit: the difference between two images under one prompt is the log-odds that the first is preferred, and
+scores under different prompts do not compare.
 
 ## Metrics
 

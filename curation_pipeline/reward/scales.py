@@ -6,15 +6,18 @@ from typing import Self
 import numpy as np
 import torch
 
+from curation_pipeline.reward.bounds import Ends, near_scale
+
 _MAX_KNOTS = 33
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Piecewise linear through its knots, and straight on beyond them."""
+    """Piecewise linear through its knots, and straight on beyond them. Predicted ratings stay near its `ends`."""
 
     ratings: tuple[float, ...] = (0.0, 1.0)
     standard: tuple[float, ...] = (0.0, 1.0)
+    ends: Ends | None = None
 
     @classmethod
     def linear(cls, ratings: np.ndarray) -> Self:
@@ -42,6 +45,9 @@ class Scale:
         return _interpolate(ratings, self.ratings, self.standard)
 
     def to_ratings(self, standard: torch.Tensor) -> torch.Tensor:
+        return near_scale(self.to_unbounded_ratings(standard), self.ends)
+
+    def to_unbounded_ratings(self, standard: torch.Tensor) -> torch.Tensor:
         return _interpolate(standard, self.standard, self.ratings)
 
 

@@ -20,6 +20,7 @@ from curation_pipeline.feedback.kinds.mask import patch_targets
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
 from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, first_places, places_of, renumber
+from curation_pipeline.reward.scale_ends import ends_of, stated_ratings
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.store.vectors import pack_ids
 
@@ -54,7 +55,7 @@ class Source:
     loss: str
     link: str
     ratio: float | None = None
-    has_stated_scale: bool = False  # by `range` or `scores`, so that no value of it is wild
+    stated_ratings: tuple[float, ...] = ()  # by `range` or `scores`; with them, no value of the source is wild
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Task:
     def terms(self) -> str:
         """A digest of what the labels mean, without any of them."""
         kinds = [(type(own.kind).__module__, type(own.kind).__qualname__, own.kind.name) for own in self.sources]
-        sources = [(own.name, own.loss, own.link, own.ratio) for own in self.sources]
+        sources = [(own.name, own.loss, own.link, own.ratio, own.stated_ratings) for own in self.sources]
         return fingerprint(self.aspect, self.head, list(self.classes), kinds, sources)
 
     @cached_property
@@ -260,7 +261,12 @@ class Task:
                 continue
             linked = self.link[self.source] == link
             rows = self.train[linked[self.train]] if linked[self.train].any() else np.flatnonzero(linked)
-            found.append((Scale.by_rank if by_rank else Scale.linear)(self.target[self.offsets[self.tame(rows)], 0]))
+            ratings = self.target[self.offsets[self.tame(rows)], 0]
+            stated = [rating for other in self.sources if other.link == source.link for rating in other.stated_ratings]
+            scale = Scale.by_rank(ratings) if by_rank else Scale.linear(ratings)
+            if (self.sizes[rows] == 1).all():  # a number for several images says nothing of the range of one's score
+                scale = replace(scale, ends=ends_of([ratings.min(), ratings.max(), *stated]))
+            found.append(scale)
         return found
 
     @cached_property
@@ -361,16 +367,16 @@ def build_tasks(
     table = judgements.select(TASK_COLUMNS)
     usable = pc.and_(pc.equal(table["status"], OK), pc.is_in(table["kind"], pa.array(list(KINDS))))
     origins = table.select(["aspect", "source", "kind"]).append_column("row", pa.array(np.arange(len(table))))
-    present = (
-        origins.filter(usable).group_by(["aspect", "source", "kind"], use_threads=False).aggregate([("row", "list")])
-    )
+    by_origin = origins.filter(usable).group_by(["aspect", "source", "kind"], use_threads=False)
+    # Groups come in no fixed order. The default aspect and a head's scale follow that of the project file.
+    present = by_origin.aggregate([("row", "list"), ("row", "min")]).sort_by("row_min")
     rows: dict[tuple[str, str], list[np.ndarray]] = {}
     sources: dict[tuple[str, str], list[Source]] = {}
     for found, own in zip(present.drop_columns("row_list").to_pylist(), present["row_list"], strict=True):
         name, entry = found["source"], entry_of(feedback, found["aspect"], found["source"], found["kind"])
         kind = KINDS[found["kind"]].for_source(entry)
         link = f"{kind.name}:{entry.scale or name}"
-        source = Source(name, kind, loss_of(kind, entry), link, entry.ratio, bool(entry.range or entry.scores))
+        source = Source(name, kind, loss_of(kind, entry), link, entry.ratio, stated_ratings(entry.range, entry.scores))
         sources.setdefault((found["aspect"], kind.head), []).append(source)
         rows.setdefault((found["aspect"], kind.head), []).append(own.values.to_numpy())
     return [_build_task(table, *key, own, rows[key], attachments, encoder) for key, own in sources.items()]
@@ -439,7 +445,7 @@ def _wild(task: Task) -> np.ndarray:
     """[rows]: whether each is a rating far off its scale, which is read from the training rows where there are any."""
     wild = np.zeros(len(task.source), bool)
     for number, source in enumerate(task.sources):
-        if source.kind.has_scale and not source.has_stated_scale:
+        if source.kind.has_scale and not source.stated_ratings:
             own = task.source == number
             ratings, trained = task.target[task.offsets[:-1][own], 0], task.split[own] == SPLITS.index(TRAIN)
             low, high = tame_range(ratings[trained] if trained.any() else ratings)

@@ -89,7 +89,7 @@ def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) 
 
 
 def _set_quantiles(head: Head, outputs: torch.Tensor) -> None:
-    quantiles = np.quantile(head.scores(outputs).numpy(), np.linspace(0, 1, 101))
+    quantiles = np.quantile(head.unbounded_scores(outputs).numpy(), np.linspace(0, 1, 101))
     head.spec = head.spec.model_copy(update={"quantiles": tuple(quantiles.tolist())})
 
 

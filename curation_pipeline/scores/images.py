@@ -5,7 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.errors import StoreError
-from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
@@ -13,7 +12,7 @@ from curation_pipeline.reward.scoring import score_items
 from curation_pipeline.reward.tasks import Items, codes
 from curation_pipeline.scores.marked_shares import head_version, marked_shares
 from curation_pipeline.store.files import digest
-from curation_pipeline.store.schemas import CONFIDENCE, IMAGE_SCORES, SHARE, WORTH
+from curation_pipeline.store.schemas import IMAGE_SCORES, SHARE
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.store.workdir import Output
@@ -33,7 +32,7 @@ def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, ear
     first, copy_of = np.unique(pc.index_in(keys, keys).to_numpy(), return_inverse=True)
     items, keys = Items(pack_ids(files["image_id"]), *codes(files["prompt"])).take(first), keys.take(first)
     embeddings = vectors.for_items(checkpoint, stored.folder, "image_scores", [(items, False)])
-    meanings = {aspect: _meaning(checkpoint, aspect) for aspect in checkpoint.aspects}
+    meanings = {aspect: checkpoint.meanings[aspect] for aspect in checkpoint.aspects}
     scorer = digest(stored.version, embeddings.variant, *embeddings.codes)[:16]
     scorers = {aspect: head_version(checkpoint, aspect) if own == SHARE else scorer for aspect, own in meanings.items()}
     known = {aspect: _earlier_scores(earlier, aspect, version, keys) for aspect, version in scorers.items()}
@@ -93,10 +92,6 @@ def _percentiles(scores: np.ndarray) -> np.ndarray:
     """Equal scores share their mean rank."""
     _, place, counts = np.unique(scores, return_inverse=True, return_counts=True)
     return 100 * (np.cumsum(counts) - counts / 2)[place] / max(len(scores), 1)
-
-
-def _meaning(checkpoint: Checkpoint, aspect: str) -> str:
-    return {CLASSES: CONFIDENCE, REGIONS: SHARE}.get(checkpoint.scoring_head(aspect).spec.head, WORTH)
 
 
 def _keys(table: pa.Table) -> pa.ChunkedArray:

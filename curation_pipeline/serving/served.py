@@ -9,6 +9,7 @@ from curation_pipeline.images.structure import open_image
 from curation_pipeline.progress import log
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
+from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
 from curation_pipeline.serving.limits import MOST_PIXELS, Refusal
 from curation_pipeline.store.checkpoints import find_checkpoint, version_of
 
@@ -25,6 +26,15 @@ class Served:
     aspect: str
     cautious: bool
 
+    @property
+    def what_trainers_get(self) -> str:
+        """A sentence for the server's terminal."""
+        if self.cautious:
+            return f"Trainers get the cautious score for {self.aspect}. --plain gives the plain one."
+        if self.reward.checkpoint.scoring_head(self.aspect).spec.novelty:
+            return f"Trainers get the plain score for {self.aspect}."
+        return f"Trainers get the plain score for {self.aspect}, which has no cautious one. {WHY_NO_NOVELTY}"
+
     def prepare(self, name: str, data: bytes) -> Prepared:
         try:
             width, height = open_image(data).size
@@ -38,8 +48,10 @@ class Served:
 class Serving:
     """A request keeps the `current` that it found on arrival, so all its scores are of one checkpoint."""
 
-    def __init__(self, source: Path, aspect: str | None, *, cautious: bool, device: str, batch_size: int) -> None:
-        """`source` is a checkpoint folder or a project."""
+    def __init__(
+        self, source: Path, aspect: str | None, *, cautious: bool | None, device: str, batch_size: int
+    ) -> None:
+        """`source` is a checkpoint folder or a project. With `cautious` None, each checkpoint is cautious if it can."""
         self._source, self._aspect, self._cautious = source, aspect, cautious
         self._device, self._batch_size = device, batch_size
         self.current = self._load(find_checkpoint(source), None)
@@ -51,7 +63,7 @@ class Serving:
             try:
                 if (folder := find_checkpoint(self._source)) != self.current.folder:
                     self.current = self._load(folder, self.current.reward)
-                    log.info("Now serving the checkpoint %s.", self.current.version)
+                    log.info("Now serving the checkpoint %s. %s", self.current.version, self.current.what_trainers_get)
                 complaint = ""
             except Exception as error:  # whatever happens to the project, the trainer keeps its reward
                 if complaint != (complaint := first_line(error)):
@@ -63,12 +75,14 @@ class Serving:
             raise ConfigError(
                 f"The checkpoint {folder} has no aspect '{aspect}'. {suggest(aspect, checkpoint.aspects)}"
             )
-        if self._cautious:
-            checkpoint.scoring_head(aspect).spec.require_novelty()
+        spec = checkpoint.scoring_head(aspect).spec
+        cautious = spec.novelty is not None if self._cautious is None else self._cautious
+        if cautious:
+            spec.require_novelty()
         if earlier and checkpoint.encoder.same_as(earlier.checkpoint.encoder):
             reward = RewardModel(checkpoint, *earlier.encoders)
             reward.heads.to(earlier.encoder.device)
         else:
             reward = load_reward(folder, device=self._device)
         reward.batch_size = self._batch_size
-        return Served(folder, version_of(folder), reward, aspect, self._cautious)
+        return Served(folder, version_of(folder), reward, aspect, cautious)

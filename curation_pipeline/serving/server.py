@@ -32,10 +32,9 @@ def run_server(server: uvicorn.Server, serving: Serving, listener: socket.socket
 
 def greeting(served: Served, address: str, *, follow: bool) -> Iterator[str]:
     yield f"Serving the checkpoint {served.version} at {address}"
-    others = [aspect for aspect in served.reward.aspects if aspect != served.aspect]
-    yield f"Trainers get the {'cautious' if served.cautious else 'plain'} score for {served.aspect}." + (
-        f" --aspect chooses another: {', '.join(others)}." if others else ""
-    )
+    yield served.what_trainers_get
+    if others := [aspect for aspect in served.reward.aspects if aspect != served.aspect]:
+        yield f"--aspect chooses another aspect: {', '.join(others)}."
     yield from cautions(served.reward.checkpoint, served.aspect)
     change = "It changes when the project uses another" if follow else "It stays the same until the server is restarted"
     yield f"{change}. Ctrl+C stops the server."

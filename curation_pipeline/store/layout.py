@@ -2,7 +2,7 @@
 
 # In a checkpoint folder. Format 2 has no novelty, audit or record of what was seen. In format 1, an aspect of masks
 # alone also had a head that guessed the marked share.
-CHECKPOINT_FORMAT = 3
+CHECKPOINT_FORMAT = 4
 MANIFEST, WEIGHTS, MODEL_CARD = "reward.json", "heads.safetensors", "README.md"
 TUNED_WEIGHTS, ENCODER_FOLDER, SEEN_FILE = "tuned.safetensors", "encoder", "seen.safetensors"
 

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,11 +71,12 @@ def test_a_checkpoint_scores_with_the_features_that_it_was_trained_on(box, rewar
 def test_it_has_gradients(box, reward):
     files, prompts, _ = scored(box)
     pixels = torch.from_numpy(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2) / 255
-    scores = reward(pixels.requires_grad_(), prompts)
+    plain = partial(reward, prompts=prompts, cautious=False)
+    scores = plain(pixels.requires_grad_())
     (slope,) = torch.autograd.grad(scores.sum(), pixels)
     with torch.no_grad():
-        torch.testing.assert_close(reward(pixels, prompts), scores)
-        assert (reward((pixels + slope.sign() / 255).clamp(0, 1), prompts) > scores).all()
+        torch.testing.assert_close(plain(pixels), scores)
+        assert (plain((pixels + slope.sign() / 255).clamp(0, 1)) > scores).all()
 
 
 def test_it_has_a_cache_key_of_its_own(rated, clip):

@@ -41,7 +41,7 @@ def test_the_checkpoint_carries_them_all_and_gives_the_projects_scores(box):
     assert found.novelty == pytest.approx([row["novelty"] for row in rows], abs=2)
     assert not np.array_equal(found.score, reward.score(files, None, "quality"))
     pixels = torch.from_numpy(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2) / 255
-    assert reward(pixels, prompts, "quality").tolist() == pytest.approx(found.score, abs=0.03)
+    assert reward(pixels, prompts, "quality", cautious=False).tolist() == pytest.approx(found.score, abs=0.03)
     assert reward.heat_map(files).shape == (6, *reward.encoder.info.grid)
 
 

@@ -31,7 +31,7 @@ def test_the_table_files_and_pixels_agree(mixed, reward, aspect):
     for scores in (
         reward.score(paths, prompts, aspect),
         reward.score(map(Image.open, paths), prompts, aspect),
-        reward(pixels, prompts, aspect),
+        reward(pixels, prompts, aspect, cautious=False),
         reward.score_aspects(paths, prompts)[aspect],
     ):
         np.testing.assert_allclose(scores, expected, atol=0.01 * np.ptp(expected))

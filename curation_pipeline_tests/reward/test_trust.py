@@ -41,8 +41,10 @@ def test_the_table_and_the_command_have_the_same_novelty(ran, reward):
 
 
 def test_ascent_raises_the_plain_score_beyond_any_real_one_but_not_the_cautious(reward):
-    start, best = as_pixels([picture([999, n], 0.8) for n in range(4)]), reward.checkpoint.heads[0].spec.quantiles[-1]
-    assert reward(start, cautious=True).tolist() == pytest.approx(reward(start).tolist(), abs=0.1)
+    start = as_pixels([picture([999, n], 0.8) for n in range(4)])
+    spec = reward.checkpoint.heads[0].spec
+    near_the_best, far_above_the_best = spec.bounded(spec.quantiles[-1] + np.array([0.5, 1]))
+    assert reward(start, cautious=True).tolist() == pytest.approx(reward(start, cautious=False).tolist(), abs=0.1)
     reached = {}
     for cautious in (False, True):
         pixels = start.clone()
@@ -50,9 +52,9 @@ def test_ascent_raises_the_plain_score_beyond_any_real_one_but_not_the_cautious(
             (gradient,) = torch.autograd.grad(reward(pixels.requires_grad_(), cautious=cautious).sum(), pixels)
             assert gradient.isfinite().all()
             pixels = (pixels.detach() + gradient.sign() * 2 / 255).clamp(0, 1)
-        reached[cautious] = reward(pixels), reward(pixels, cautious=True)
-    assert reached[False][0].min() > best + 1
-    assert max(reached[False][1].max(), reached[True][1].max()) < best + 0.5
+        reached[cautious] = reward(pixels, cautious=False), reward(pixels)
+    assert reached[False][0].min() > far_above_the_best
+    assert max(reached[False][1].max(), reached[True][1].max()) < near_the_best
 
 
 def test_pixels_on_another_scale_are_refused_and_a_vaes_overshoot_is_not(reward):
@@ -112,6 +114,7 @@ def test_a_released_checkpoint_says_that_it_must_be_retrained(tmp_path):
         with pytest.raises(ConfigError, match="must be retrained"):
             ask(NOISE)
     assert old.assess(NOISE)["quality"][1:] == (None, None)
+    assert old(as_pixels([NOISE])).tolist() == old(as_pixels([NOISE]), cautious=False).tolist()
 
 
 def test_the_best_of_n_example(ran, monkeypatch, capsys):

@@ -1,0 +1,34 @@
+"""What each aspect's score means, and which aspect is taken where the user names none. It imports no torch."""
+
+from collections.abc import Iterable, Mapping
+
+from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
+from curation_pipeline.store.schemas import CONFIDENCE, SHARE, WORTH
+
+# Of an aspect's heads, the first in this order gives its score.
+_MEANING_OF_HEAD = {SCORE: WORTH, CLASSES: CONFIDENCE, REGIONS: SHARE}
+
+
+def meanings_of(heads: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Returns what the score of each aspect means, given pairs of an aspect and a head. Aspects keep their order."""
+    heads_by_aspect: dict[str, set[str]] = {}
+    for aspect, head in heads:
+        heads_by_aspect.setdefault(aspect, set()).add(head)
+    return {
+        aspect: next(meaning for head, meaning in _MEANING_OF_HEAD.items() if head in names)
+        for aspect, names in heads_by_aspect.items()
+    }
+
+
+def default_aspect(meanings: Mapping[str, str]) -> str:
+    """Returns the first aspect whose score says how good an image is, or the very first if none does.
+
+    `meanings` has at least one aspect, as from `meanings_of`, or from the metadata of `image_scores`.
+    """
+    return default_first(meanings)[0]
+
+
+def default_first(meanings: Mapping[str, str]) -> list[str]:
+    """Returns the aspects with the default one in front. The others keep their order."""
+    default = next((aspect for aspect, meaning in meanings.items() if meaning == WORTH), None)
+    return sorted(meanings, key=lambda aspect: aspect != default)
