@@ -1,6 +1,6 @@
 """Folds that keep what a head is tested on unseen: whole groups, or images where groups cannot do that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,13 +10,14 @@ from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.feedback.splits import assign_folds
 from curation_pipeline.reward.hashing import id_keys, mixed_keys, text_keys
-from curation_pipeline.reward.indexing import distinct, mask_of
+from curation_pipeline.reward.indexing import distinct, mask_of, places_of
 from curation_pipeline.reward.tasks import Task
 
 FEWEST_GROUPS = 5
 _MOST_SHARED = 0.1  # of the entries, whose image is in more than one group
 _FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
 _UNITS_FOR_EACH_HASHED_FOLD, _LARGEST_HASHED_UNIT = 200, 0.01  # or chance would make the folds unequal
+_MOST_LEFT_OUT_IN_TURN = 12  # units; a hash could put most of so few into one fold
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,19 @@ class Folds:
         sizes = np.bincount(unit[trained])
         even = np.count_nonzero(sizes) >= _UNITS_FOR_EACH_HASHED_FOLD * count
         if task.is_large and even and sizes.max() <= _LARGEST_HASHED_UNIT * len(trained):
-            keys = _unit_keys(task, unit, by_image)
-            by_unit = (mixed_keys(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)
-            return cls(task, unit, by_unit[unit], by_image, one_pool)
+            return cls(task, unit, _hashed_folds(task, unit, by_image, count, seed), by_image, one_pool)
         by_unit = np.full(unit.max() + 1, -1)
         for entries in (trained if one_pool else task.offsets[task.train], np.arange(len(unit))):
             new = unit[entries][by_unit[unit[entries]] < 0]
             by_unit[new] = assign_folds(new, min(count, int(np.count_nonzero(sizes))), seed)
         return cls(task, unit, by_unit[unit], by_image, one_pool)
+
+    def steady(self, seed: int) -> Self:
+        """Returns folds in which a unit keeps its place as others come and go, at the price of unequal sizes."""
+        trained = distinct(self.unit[self.task.entries_of(self.task.train)])
+        if len(trained) <= _MOST_LEFT_OUT_IN_TURN:
+            return replace(self, fold=places_of(trained, self.unit.max() + 1).clip(0)[self.unit])
+        return replace(self, fold=_hashed_folds(self.task, self.unit, self.by_image, len(self.numbers), seed))
 
     @cached_property
     def numbers(self) -> range:
@@ -83,6 +89,12 @@ class Folds:
     def units_of(self, rows: np.ndarray) -> np.ndarray:
         """[rows, 2]: the units of each row's first and last image."""
         return ends_of(self.task, self.unit, rows)
+
+
+def _hashed_folds(task: Task, unit: np.ndarray, by_image: bool, count: int, seed: int) -> np.ndarray:
+    """[entries]: a fold that depends only on the entry's unit and the seed."""
+    keys = _unit_keys(task, unit, by_image)
+    return (mixed_keys(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)[unit]
 
 
 def _unit_keys(task: Task, unit: np.ndarray, by_image: bool) -> np.ndarray:

@@ -45,6 +45,7 @@ class Learner:
     seed: int = 0
     imported: ImportedHead | None = None
     scratch: Path | None = None
+    steady_folds: bool = False
 
     @cached_property
     def memo(self) -> Memo:
@@ -72,7 +73,7 @@ class Learner:
 
     def purpose(self, *parts: object) -> str:
         """A digest of these values together with the features and the settings, but not the data."""
-        return fingerprint(self.task.terms, self.design.digest, self.fold_count, self.seed, *parts)
+        return fingerprint(self.task.terms, self.design.digest, self.fold_count, self.seed, self.steady_folds, *parts)
 
     def key(self, *parts: object) -> str:
         """A digest of these values together with all that the learner was given."""
@@ -80,7 +81,17 @@ class Learner:
 
     @cached_property
     def partition(self) -> Folds:
-        return Folds.of(self.task, self.fold_count, self.seed)
+        folds = Folds.of(self.task, self.fold_count, self.seed)
+        return folds.steady(self.seed) if self.steady_folds else folds
+
+    def with_steady_folds(self) -> "Learner":
+        """Returns a learner whose held-out outputs change little when a few rows are added or removed."""
+        steady = replace(self, steady_folds=True)
+        if np.array_equal(steady.partition.fold, self.partition.fold):
+            return self
+        steady.memo = self.memo
+        steady.design = self.design
+        return steady
 
     @cached_property
     def folds(self) -> np.ndarray:
