@@ -20,6 +20,7 @@ from curation_pipeline.feedback.formats.curation_ui import ROLES
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label, ReadContext
 from curation_pipeline.feedback.tables import numbered_lines
+from curation_pipeline.feedback.taken_back import count_taken_back
 from curation_pipeline.store.files import encode_record, file_stamp, refuse_newer, write_atomically
 from curation_pipeline.store.locks import hold
 from curation_pipeline.store.vectors import pack_ids
@@ -106,8 +107,12 @@ class AnswerFolder:
                 self._known[file] = Contents(file_stamp(path.stat()), text, [*before.answers, parsed], before.problems)
 
     def remove(self, file: AnswerFile, id: str) -> None:
+        """Takes an answer back. It is counted, so that the pipeline does not take it for a lost one."""
         with self.changing():
-            lines = [line + "\n" for _, line in numbered_lines(self.read(file).text) if _record(line).get("id") != id]
+            before = [line + "\n" for _, line in numbered_lines(self.read(file).text)]
+            lines = [line for line in before if _record(line).get("id") != id]
+            if len(lines) < len(before):
+                count_taken_back(self.path, file.name, len(before) - len(lines))
             if lines:
                 write_atomically(self.path / file.name, "".join(lines).encode())
             else:  # the pipeline takes an empty file for a failed export

@@ -9,6 +9,7 @@ from curation_pipeline.engine.declaration import Files, Stamps
 from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
+from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.hashing.code import helper_files
 from curation_pipeline.images.locations import stamp_of
 from curation_pipeline.store.files import file_digest, read_record
@@ -55,6 +56,10 @@ def _decisions(run: Run) -> Stamps:
     return ((file.name, stamp_of(str(file))) for file in project_decision_files(run.config))
 
 
+def _taken_back(run: Run) -> Stamps:
+    return ((name, str(count)) for name, count in sorted(read_taken_back(run.config.answers_path).items()))
+
+
 def _encoder(run: Run) -> Stamps:
     """Without options such as `detail`, which are settings and change no file."""
     config = run.config
@@ -99,6 +104,7 @@ FEEDBACK_WITH_IMAGES = Files("the feedback files that may hold images", _feedbac
 LINKED_IMAGES = Files("the images that rows point to", _linked_images, found_by_reading=True)
 FEEDBACK = Files("the feedback files", _feedback)
 DECISIONS = Files("the review decisions", _decisions)
+TAKEN_BACK = Files("the answers that were taken back", _taken_back)
 MASKS = Files("the mask files", _masks, found_by_reading=True)
 UNDECODABLE = Files("the list of images that fail to decode", _undecodable, found_by_reading=True)
 ENCODER = Files("the encoder's files", _encoder)

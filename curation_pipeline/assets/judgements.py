@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import asset
+from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
+from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
 from curation_pipeline.store.files import write_record
 from curation_pipeline.store.layout import MASK_LIST, PARSED_FEEDBACK
 from curation_pipeline.store.schemas import DETAILS, ROWS, STANDINGS
@@ -20,14 +22,20 @@ from curation_pipeline.store.workdir import WORK_FORMAT, Output
 _SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
 
 
+def _check_answers(run: Run) -> None:
+    refuse_missing_answers(run.config, _records_by_file(run.work.latest("judgements")))
+
+
 @asset(
     settings=["feedback", "split", "images", "answers", "review.decisions", "losses.is_users_own"],
-    files=[files.FEEDBACK, files.DECISIONS, files.MASKS],
+    files=[files.FEEDBACK, files.DECISIONS, files.TAKEN_BACK, files.MASKS],
     plugins=[plugins.readers, plugins.formats, plugins.kinds],
+    check_first=_check_answers,
 )
 def judgements(context: Context, raw_images: Output) -> Tables:
     """Every piece of feedback, matched to its images and given a split, or the reason why it is not used."""
     config = context.config
+    taken_back = read_taken_back(config.resolve(config.answers))
     read = read_feedback(
         context.inputs,
         raw_images.table(),
@@ -46,7 +54,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     shown = read.table.select(_SHOWN)
     return Tables(
         read.table,
-        metadata=read.metadata,
+        metadata=read.metadata | ({"taken_back": taken_back} if taken_back else {}),
         beside={DETAILS: read.details, STANDINGS: read.standings, **read.former.tables()},
         preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
         stamps={files.MASKS.label: read.attachments},

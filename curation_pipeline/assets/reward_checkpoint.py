@@ -12,7 +12,8 @@ from curation_pipeline.assets.learning import (
     nothing_to_learn,
     vectors_for,
 )
-from curation_pipeline.candidates.promotion import basis_of, promote, without_candidate
+from curation_pipeline.candidates.label_counts import count_labels
+from curation_pipeline.candidates.promotion import Promotion, basis_of
 from curation_pipeline.config.learning import EvaluationSettings
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.stored import StoredEmbeddings
@@ -21,6 +22,8 @@ from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.stored import Trained
+from curation_pipeline.store.files import digest
+from curation_pipeline.store.history import History
 from curation_pipeline.store.layout import (
     ENCODER_COPIES,
     FITS_FILE,
@@ -34,6 +37,8 @@ from curation_pipeline.store.workdir import Output, WorkFolder
 
 if TYPE_CHECKING:
     from curation_pipeline.candidates.validation import Validation
+
+_LABELS_ARE_READ_FROM = (files.FEEDBACK.label, files.DECISIONS.label, "the setting 'feedback'")
 
 
 def _uses_subset(config: ProjectConfig) -> bool:
@@ -73,21 +78,28 @@ def _checkpoint_in_use(
     config = context.config
     if config.checkpoint:
         return candidate
-    if candidate.is_empty:
-        return without_candidate(work, candidate, image_embeddings.encoder, has_feedback=bool(config.feedback))
-    selection = hard_subset.metadata["settings"] if _uses_subset(config) else None
-    basis, alike = (
-        basis_of(config, candidate, selection, image_embeddings.encoder, prompts=prompts)
-        for prompts in (bool(prompt_embeddings.encoder), not prompt_embeddings.encoder)
+    read = judgements.output
+    promotion = Promotion(
+        config,
+        work,
+        History.load(work),
+        labels=count_labels(read.folder / TABLE_FILE, config.feedback, config, read.metadata.get("taken_back", {})),
+        data=read.table_version(),
+        feedback=digest([read.made_from.get(source) for source in _LABELS_ARE_READ_FROM])[:16],
     )
+    if candidate.is_empty:
+        return promotion.without_candidate(candidate, image_embeddings.encoder)
 
-    def validation() -> "Validation":
+    def validation(in_use: Output) -> "Validation":
         from curation_pipeline.candidates.validation import Validation
 
         learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
-        return Validation(learners, vectors_for(context, raw_images, image_embeddings, prompt_embeddings))
+        vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        return Validation(in_use, candidate, learners, vectors)
 
-    return promote(work, candidate, basis, judgements.output.table_version(), validation, alike)
+    selection = hard_subset.metadata["settings"] if _uses_subset(config) else None
+    basis = basis_of(config, candidate, selection, image_embeddings.encoder, prompts=bool(prompt_embeddings.encoder))
+    return promotion.with_candidate(candidate, basis, validation)
 
 
 @asset(
@@ -95,6 +107,7 @@ def _checkpoint_in_use(
         *LEARNING_SETTINGS,
         *("train", "review.threshold", "evaluation.max_rows", "evaluation.bootstrap", "flip", "prompts", "split"),
         "checkpoint",
+        "answers",
     ],
     files=[*LEARNING_FILES, files.PIN, files.GIVEN_CHECKPOINT],
     plugins=[plugins.kinds, plugins.back_end, lambda run: plugins.strategy(run) if _uses_subset(run.config) else ()],

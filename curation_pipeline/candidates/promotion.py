@@ -1,36 +1,34 @@
-"""Whether a newly trained candidate takes the place of the checkpoint in use."""
+"""Choosing the checkpoint to use after training, and keeping the history of those choices.
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+`decision` has the rule that sets two checkpoints against each other, and `decision_wording` the sentences.
+"""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from curation_pipeline.candidates.decision import Decision, Outcome, judge
+from curation_pipeline.candidates.decision_wording import change_made, missing_labels, reason_for
+from curation_pipeline.candidates.label_counts import LabelChanges, label_changes, labels_in_lineage
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.errors import ConfigError, EncoderError
+from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.store.files import digest
-from curation_pipeline.store.history import Entry, History, now
+from curation_pipeline.store.history import Entry, History, Labels, now
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 if TYPE_CHECKING:
-    from curation_pipeline.candidates.validation import Contest, Validation
+    from curation_pipeline.candidates.validation import Validation
 
 _STORED_DEFAULT_RATE = 2e-5  # how stored histories spell an unset rate of fine-tuning
-
-
-class _Decision(NamedTuple):
-    promoted: bool
-    reason: str
-    change: str = ""
 
 
 def basis_of(
     config: ProjectConfig, candidate: Output, selection: Any, encoder: EncoderInfo | None, *, prompts: bool
 ) -> dict[str, str]:
-    """A version of each thing whose change bears on comparing two checkpoints. It is stored, so it must not change."""
-    # Turning a scale round makes the earlier checkpoint wrong, and is no reason to keep it.
+    """Returns a version of all that a checkpoint depends on beside its labels. It is stored, so it must not change."""
     meaning = {"ratio", "loss", "scale", "lower_is_better", "scores"}
-    entries = {digest(e.model_dump(include=meaning, exclude_defaults=True)) for e in config.feedback}
+    entries = {digest(entry.model_dump(include=meaning, exclude_defaults=True)) for entry in config.feedback}
     others = {name: getattr(config, name) for name in ("flip", "prompts", "start_from", "seed")}
     others["split"] = config.split.model_dump()
     train = config.train.model_dump()
@@ -42,150 +40,144 @@ def basis_of(
     }
 
 
-def without_candidate(work: WorkFolder, nothing: Output, encoder: EncoderInfo | None, *, has_feedback: bool) -> Output:
-    """The checkpoint to use when there was nothing to train on."""
-    history = History.load(work)
-    current, entry = history.output(work, history.current), history.entry(history.current)
-    if (
-        current
-        and entry
-        and has_feedback
-        and not history.pinned
-        and entry.basis["encoder"] == _encoder_version(encoder)
-    ):
-        why = {"candidate": "", "promoted": False, "promotion": nothing.metadata["note"]}
-        return replace(current, metadata=current.metadata | {"computed": 0} | why)
-    return (history.pinned and current) or nothing
+@dataclass(frozen=True)
+class Promotion:
+    """The choice of one run. Its methods return the checkpoint to use, with the decision in its metadata."""
 
+    config: ProjectConfig
+    work: WorkFolder
+    history: History
+    labels: Labels  # today's
+    data: str  # a version of today's `judgements` table
+    feedback: str  # a version of the files and settings that it was read from
 
-def promote(
-    work: WorkFolder,
-    candidate: Output,
-    basis: Mapping[str, str],
-    data: str,
-    validation: Callable[[], "Validation"],
-    alike: Mapping[str, str],
-) -> Output:
-    """The checkpoint to use, with the decision in its metadata. A decision holds for one version of the `data`.
+    def without_candidate(self, nothing: Output, encoder: EncoderInfo | None) -> Output:
+        """With nothing to train on, the checkpoint in use stays, unless its labels were withdrawn on purpose."""
+        in_use = self.history.output(self.work, self.history.current)
+        if in_use is None:
+            self._refuse_lost_checkpoint("Restore it, or choose another with 'curation pin VERSION'.")
+            return nothing
+        changes = self._label_changes(in_use)
+        heads = [name.rpartition("/") for name in in_use.metadata["heads"]]
+        is_taken_back = all(aspect in changes.taken_back_aspects for aspect, _, _ in heads)
+        is_withdrawn = not changes.shortfalls and (is_taken_back or not self.config.feedback)
+        has_same_encoder = self._entry_in_use.basis["encoder"] == _encoder_version(encoder)
+        has_masks = any(head == "regions" for _, _, head in heads)
+        can_stay = encoder is not None and (has_same_encoder or not has_masks)
+        if not self.history.pinned and (is_withdrawn or not can_stay):
+            return nothing
+        reason = missing_labels(changes.shortfalls) or nothing.metadata["note"]
+        choice = {"candidate": "", "promoted": False, "promotion": reason, "pinned": self.history.pinned}
+        return replace(in_use, metadata=in_use.metadata | {"computed": 0} | choice)
 
-    `alike` is the basis that the same settings would have if the encoder gained or lost its text tower.
-    """
-    history = History.load(work)
-    current, last = history.output(work, history.current), history.entries[-1] if history.entries else None
-    same = last if last and last.version == candidate.version else None
-    if not (current and same and same.data == data):
-        decided = _decide(history, current, candidate, basis, alike, cache(validation))
+    def with_candidate(
+        self, candidate: Output, basis: dict[str, str], validation: Callable[[Output], "Validation"]
+    ) -> Output:
+        """`validation` sets a checkpoint against the candidate. A decision holds for as long as the labels stay."""
+        history = self.history
+        in_use = history.output(self.work, history.current)
+        newest = history.entries[-1] if history.entries else None
+        case = (candidate.version, self.data, self.labels)
+        is_decided = newest and (newest.version, newest.data, newest.labels) == case
+        if in_use is None or not is_decided:
+            self._decide_and_record(in_use, candidate, basis, validation)
+        used = candidate if in_use is None or history.current == candidate.version else in_use
+        work_done = {name: candidate.metadata[name] for name in ("computed", "reused")}
+        return replace(used, metadata=used.metadata | work_done | history.choice())
+
+    def _decide_and_record(
+        self,
+        in_use: Output | None,
+        candidate: Output,
+        basis: dict[str, str],
+        validation: Callable[[Output], "Validation"],
+    ) -> None:
+        history = self.history
         entry = Entry(
             version=candidate.version,
             key=candidate.key,
-            trained=same.trained if same else now(),
-            basis=dict(basis),
-            data="" if history.pinned else data,
-            replaced=same.replaced if same else "",
+            trained=now(),
+            basis=basis,
+            promoted=False,
+            reason="",
+            data="" if history.pinned else self.data,
+            feedback=self.feedback,
+            labels=self.labels,
             encoder=candidate.metadata["encoder"],
             figures=candidate.metadata.get("figures", []),
-            **decided._asdict(),
         )
-        history.entries[len(history.entries) - bool(same) :] = [entry]
-        if decided.promoted and history.current != candidate.version:
-            entry.replaced, history.current = history.current or "", candidate.version
-        history.save(work)
-    used, entry = candidate if history.current == candidate.version or current is None else current, history.entries[-1]
-    decision = {"candidate": candidate.version, "promoted": used is candidate, "promotion": entry.reason}
-    decision |= {"change": entry.change, "pinned": history.pinned}
-    return replace(used, metadata=used.metadata | {n: candidate.metadata[n] for n in ("computed", "reused")} | decision)
+        if history.current == candidate.version:
+            entry.promoted = True
+            entry.reason = self._entry_in_use.reason
+            entry.change = self._entry_in_use.change
+            entry.replaced = self._entry_in_use.replaced
+        elif in_use is None and history.current and (history.pinned or self._entry_in_use.key != candidate.key):
+            # It is recorded first, so that it can be pinned.
+            entry.reason = "The checkpoint in use was missing or damaged, so it was not compared."
+            entry.data = ""
+            history.record(entry, self.work)
+            self._refuse_lost_checkpoint(
+                f"Restore it. Or use the newest one: 'curation pin {candidate.version}' and then 'curation unpin'."
+            )
+        else:
+            decision = self._decide(in_use, entry, validation)
+            entry.promoted = decision.promotes
+            entry.reason = reason_for(decision, in_use, candidate)
+            if decision.promotes:
+                first = "This is the project's first checkpoint." if not history.entries else entry.reason
+                entry.change = change_made(entry.reason, in_use, candidate) if in_use else first
+                entry.replaced = history.current or ""
+                history.current = candidate.version
+        history.record(entry, self.work)
+
+    def _decide(self, in_use: Output | None, entry: Entry, validation: Callable[[Output], "Validation"]) -> Decision:
+        """What a person has chosen comes before the rule."""
+        if in_use is None:
+            return Decision(Outcome.FIRST)
+        encoder_changed = self._entry_in_use.basis["encoder"] != entry.basis["encoder"]
+        can_stay = not encoder_changed or validation(in_use).can_keep()
+        if self.history.pinned and not can_stay:
+            raise ConfigError(
+                f"The pinned checkpoint {in_use.version} needs another encoder. Run 'curation unpin', "
+                "or set 'encoder' back."
+            )
+        rolled_back = self.history.rolled_back() if can_stay else []
+        if any(refused.version == entry.version for refused in rolled_back):
+            return Decision(Outcome.ROLLED_BACK)
+        if self.history.pinned:
+            return Decision(Outcome.PINNED)
+        for refused in rolled_back:
+            if _adds_nothing(entry, refused):
+                return Decision(Outcome.LIKE_ROLLED_BACK, detail=refused.version)
+        return judge(validation(in_use), self._label_changes(in_use))
+
+    @property
+    def _entry_in_use(self) -> Entry:
+        entry = self.history.entry(self.history.current)
+        assert entry is not None, "a history that names a checkpoint in use has its entry"
+        return entry
+
+    def _label_changes(self, in_use: Output) -> LabelChanges:
+        entry = self._entry_in_use
+        if entry.labels is None:
+            entry.labels = labels_in_lineage(in_use.folder, self.config)
+        return label_changes(entry.labels, self.labels)
+
+    def _refuse_lost_checkpoint(self, remedy: str) -> None:
+        """Raises StoreError if the history has a checkpoint in use. The caller has not found its files."""
+        if self.history.current:
+            raise StoreError(f"The checkpoint in use, {self.history.current}, is missing or damaged. {remedy}")
+
+
+def _adds_nothing(entry: Entry, earlier: Entry) -> bool:
+    """Whether a checkpoint has an earlier one's settings, and its labels or those of them whose images are there."""
+    if entry.basis != earlier.basis:
+        return False
+    if entry.data == earlier.data:
+        return True
+    has_fewer_labels = entry.labels and earlier.labels and entry.labels.total < earlier.labels.total
+    return bool(entry.feedback == earlier.feedback and has_fewer_labels)
 
 
 def _encoder_version(encoder: EncoderInfo | None) -> str:
     return digest(*encoder.identity)[:16] if encoder else ""
-
-
-def _decide(
-    history: History,
-    current: Output | None,
-    candidate: Output,
-    basis: Mapping[str, str],
-    alike: Mapping[str, str],
-    validation: Callable[[], "Validation"],
-) -> _Decision:
-    entry = history.entry(history.current)
-    if current is None or entry is None:
-        if history.pinned and history.current != candidate.version:
-            raise ConfigError(
-                f"The pinned checkpoint {history.current} is missing or damaged. Restore it, or run 'curation unpin'."
-            )
-        reason = "There was no checkpoint to compare it with."
-        return _Decision(True, reason, reason if history.entries else "This is the project's first checkpoint.")
-    if current.version == candidate.version:
-        return _Decision(True, entry.reason if entry.promoted else "It is the checkpoint in use.", entry.change)
-    changed = [name for name, version in basis.items() if entry.basis.get(name, version) != version]
-    if "encoder" in changed:
-        changed = [name for name in changed if name == "encoder" or entry.basis[name] != alike[name]]
-    if history.pinned:
-        if "encoder" in changed and not validation().can_keep(current):
-            raise ConfigError(
-                f"The pinned checkpoint {current.version} needs another encoder. Run 'curation unpin', "
-                "or set 'encoder' back."
-            )
-        return _Decision(False, "Another checkpoint is pinned.")
-    anyway = f"'curation pin {candidate.version}' uses it anyway."
-    with_encoder, contests, uncompared = "", list["Contest"](), "There is no validation data to compare it on."
-    if "encoder" in changed:
-        with_encoder = f"With {candidate.metadata['encoder']} in place of {current.metadata['encoder']}, "
-    if changed and "encoder" not in changed:
-        uncompared = f"The {' and the '.join(changed)} changed, so it was not compared."
-    else:
-        try:
-            contests = list(validation().contests(current, candidate, of_encoders=bool(with_encoder)))
-            if not contests and validation().has_other_classes(current):
-                uncompared = "The classes have other names, so it was not compared."
-        except EncoderError as error:
-            if not with_encoder:
-                raise
-            uncompared = f"The encoder changed, and the earlier one could not be run to compare them. {error}"
-    # Of two encoders, the user is told which is better even where the earlier checkpoint can no longer stay.
-    may_stay = not with_encoder or (bool(contests) and changed == ["encoder"] and validation().can_keep(current))
-    if may_stay and (worse := [own for own in contests if own.sign < 0]):
-        figures = "; ".join(own.text for own in worse if own.where == worse[0].where)
-        reason = f"{with_encoder}{'it' if with_encoder else 'It'} is clearly worse {worse[0].where}: {figures}."
-        return _Decision(False, f"{reason} {anyway}" if with_encoder else reason)
-    if may_stay and (lost := list(_lost_skill(current, candidate))) and validation().can_score(current):
-        return _Decision(False, f"It is no better than chance: {'; '.join(lost)}. {anyway}")
-    before, after = (own.metadata["training_rows"] for own in (current, candidate))
-    change = f"This checkpoint replaces {current.version}. It learned from {after:,} judgements"
-    change += ", as that one did." if before == after else f", and that one from {before:,}."
-    if not contests:
-        return _Decision(True, uncompared, f"{change} {uncompared}")
-    telling = min(contests) if min(contests).sign < 0 else max(contests)
-    verdict = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}[telling.sign]
-    if not with_encoder:
-        return _Decision(
-            True, "It is not clearly worse on validation.", f"{change} On validation {verdict}: {telling.text}."
-        )
-    reason = f"{with_encoder}{verdict} {telling.where}: {telling.text}."
-    reason += " 'curation rollback' returns to the earlier one." * (may_stay and not telling.sign)
-    if others := [name for name in changed if name != "encoder"]:
-        reason += f" The {' and the '.join(others)} changed too."
-    return _Decision(True, reason, f"{change} {reason}")
-
-
-def _lost_skill(current: Output, candidate: Output) -> Iterator[str]:
-    """Heads that worked and now do not. One that only slipped across the line, keeping half its lead, still does."""
-    for name, summary in candidate.metadata["heads"].items():
-        earlier, new = current.metadata["heads"].get(name), summary.get("skill")
-        if earlier is None or summary.get("derived") or (new and new["beats_chance"]):
-            continue
-        lead = new["value"] - new["chance"] if new else 0.0
-        found = (
-            f"has {new['metric']} {new['value']:.3f}, where chance gives {new['chance']:.3f}"
-            if new
-            else "has too few labels"
-        )
-        if (old := earlier.get("skill")) and old["beats_chance"] and lead < (old["value"] - old["chance"]) / 2:
-            yield f"{name.rpartition('/')[0]} {found}, and the checkpoint in use had {old['metric']} {old['value']:.3f}"
-        # A checkpoint of format 1 has only its validation figures to show that it works.
-        elif (
-            "skill" not in earlier
-            and lead < (max(earlier.get("validation", {}).values(), default=0) - (new or {}).get("chance", 0)) / 2
-        ):
-            yield f"{name.rpartition('/')[0]} {found}"

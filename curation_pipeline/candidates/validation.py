@@ -1,8 +1,9 @@
-"""Two checkpoints against each other on the validation rows, or where those are few, their two encoders."""
+"""The checkpoint in use and a candidate against each other, on today's labels. Test rows play no part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,88 +15,188 @@ from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.exam import CV, Exam, cross_validated_exams, held_out_exams, is_enough
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import with_one_level
+from curation_pipeline.reward.seen import seen_by
+from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.workdir import Output
 
 _RESAMPLES = 400
 
 
 class Contest(NamedTuple):
-    """The outcome on one source's held-out rows."""
+    """The outcome on the rows of one source."""
 
-    sign: int  # of the candidate's lead, where its whole 95% interval lies on one side of zero
+    aspect: str
+    source: str
+    metric: str
+    values: tuple[float, float]  # of the candidate, and of the checkpoint in use
+    sign: int  # of the candidate's lead, where its whole 95% interval lies on one side of zero, and otherwise 0
     images: int
-    text: str
-    where: str
+    by_folds: bool = False
+    of_encoders: bool = False  # between new heads on their two encoders, and not the checkpoints themselves
 
 
 @dataclass(frozen=True)
 class Validation:
+    in_use: Output
+    candidate: Output
     learners: Sequence[Learner]
     vectors: CheckpointVectors
 
-    def can_score(self, stored: Output) -> bool:
-        return self.vectors.can_serve(Checkpoint.load(stored.folder))
+    @property
+    def encoders_differ(self) -> bool:
+        """Whether they are built on different encoders, before any fine-tuning."""
+        return not self._in_use.is_based_on(self._candidate.base or self._candidate.encoder)
 
-    def can_keep(self, stored: Output) -> bool:
-        """Whether a checkpoint of another encoder can stay in use. Its heat maps must lie on the same patches."""
-        checkpoint = Checkpoint.load(stored.folder)
-        return self.vectors.fits_masks(checkpoint) or all(head.spec.head != REGIONS for head in checkpoint.heads)
+    def can_keep(self) -> bool:
+        """Whether the checkpoint in use can stay. Its heat maps must lie on the patches of the project's encoder."""
+        return self.vectors.fits_masks(self._in_use) or all(head.spec.head != REGIONS for head in self._in_use.heads)
 
-    def has_other_classes(self, stored: Output) -> bool:
-        checkpoint = Checkpoint.load(stored.folder)
-        return any(_shares_no_class(checkpoint, learner) for learner in self.learners)
+    def has_other_classes(self) -> bool:
+        return any(_shares_no_class(self._in_use, learner.task) for learner in self.learners)
 
-    def contests(self, current: Output, candidate: Output, *, of_encoders: bool) -> Iterator[Contest]:
-        """With `of_encoders`, a small task is judged by cross-validation, where validation alone could not tell."""
-        rivals = [
-            (Checkpoint.load(own.folder), own.folder, use)
-            for use, own in (("current", current), ("candidate", candidate))
-        ]
-        frozen = of_encoders and not any(checkpoint.base for checkpoint, _, _ in rivals)
-        parts = []
-        for learner in (own for own in self.learners if own.task.head != REGIONS or self.can_keep(current)):
-            task, by_folds = learner.task, frozen and _needs_folds(learner)
-            if len(rows := np.union1d(task.train, task.rows_of(VAL)) if by_folds else task.rows_of(VAL)):
-                parts.append((learner, rows, by_folds))
-        # A learner projects all of its task's images, also those of rows that it never looks at.
-        wanted = [(own.task, np.arange(len(own.task.source)) if by_folds else rows) for own, rows, by_folds in parts]
-        vectors = [(own[0], self.vectors.for_rows(*own, wanted)) for own in rivals if parts]
-        for learner, rows, by_folds in parts:
-            task = learner.task
-            if any(not own.head(task.aspect, task.head) or _shares_no_class(own, learner) for own, _ in vectors):
+    def contests(self) -> Iterator[Contest]:
+        """Yields a contest for each source with validation rows.
+
+        Where those are few and the encoders differ, it also yields one between the encoders, by cross-validation.
+        """
+        is_tuned = self._in_use.base or self._candidate.base
+        for learner, task_in_use in self._shared_tasks:
+            yield from self._on_validation(learner.task, task_in_use)
+            if self.encoders_differ and not is_tuned and _needs_folds(learner):
+                yield from self._between_encoders(learner)
+
+    def wins_on_all_rows(self, aspects: Collection[str]) -> Iterator[Contest]:
+        """Yields the contests that the candidate clearly wins on the training and validation rows of small tasks.
+
+        For each row, a linear head that has not seen it stands in for the candidate. The checkpoint in use may have
+        been trained on the row, which can only flatter it. So a win is sound, and any other outcome says nothing.
+        """
+        for learner, task_in_use in self._shared_tasks:
+            if learner.task.aspect not in aspects or not _needs_folds(learner):
                 continue
-            if by_folds:
-                exams = cross_validated_exams(learner.partition, rows, _RESAMPLES)
-                before, after = (_out_of_fold(learner, *own, rows) for own in vectors)
-            else:
-                exams = held_out_exams(task, VAL, _RESAMPLES, these_prompts=True)
-                before, after = (cast(np.ndarray, own.predict(task, embeddings, rows)) for own, embeddings in vectors)
-            yield from (contest for exam in exams for contest in _contest(exam, before, after))
+            rows = _all_but_test(learner.task)
+            before = self._predict(self._in_use, task_in_use, rows)
+            after = _out_of_fold(learner, rows)
+            for exam in cross_validated_exams(learner.partition, rows, _RESAMPLES):
+                yield from (contest for contest in _contest(exam, before, after) if contest.sign > 0)
+
+    @cached_property
+    def _in_use(self) -> Checkpoint:
+        return Checkpoint.load(self.in_use.folder)
+
+    @cached_property
+    def _candidate(self) -> Checkpoint:
+        return Checkpoint.load(self.candidate.folder)
+
+    @cached_property
+    def _shared_tasks(self) -> list[tuple[Learner, Task]]:
+        """The learners that both checkpoints can answer, each with its task as the one in use names it."""
+        shared = []
+        for learner in self.learners:
+            task = learner.task
+            if not self._candidate.head(task.aspect, task.head) or (task.head == REGIONS and not self.can_keep()):
+                continue
+            aspect = self._aspect_in_use(task)
+            if aspect is None:
+                continue
+            task_in_use = task if aspect == task.aspect else replace(task, aspect=aspect)
+            if not _shares_no_class(self._in_use, task_in_use):
+                shared.append((learner, task_in_use))
+        return shared
+
+    def _aspect_in_use(self, task: Task) -> str | None:
+        """Returns the task's aspect, or the one that it was renamed from. None if the checkpoint in use has neither."""
+        if self._in_use.head(task.aspect, task.head):
+            return task.aspect
+        aspects_gone = set(self._in_use.aspects) - set(self._candidate.aspects)
+        renamed = [aspect for aspect in aspects_gone if self._in_use.head(aspect, task.head)]
+        sources_then = {entry.get("path") for entry in self._in_use.lineage.get("feedback", ())}
+        has_same_sources = any(source.name in sources_then for source in task.sources)
+        return renamed[0] if len(renamed) == 1 and has_same_sources else None
+
+    def _on_validation(self, task: Task, task_in_use: Task) -> Iterator[Contest]:
+        rows = task.rows_of(VAL)
+        if not len(rows):
+            return
+        before = self._predict(self._in_use, task_in_use, rows)
+        after = self._predict(self._candidate, task, rows)
+        is_fair = self._is_fair(task)
+        for exam in held_out_exams(task, VAL, _RESAMPLES, these_prompts=True):
+            if is_fair[exam.rows].any():
+                yield from _contest(exam.part(is_fair[exam.rows]), before, after)
+
+    def _is_fair(self, task: Task) -> np.ndarray:
+        """[rows]: False where only one of the two was trained on a row's images, as after a change of splits."""
+        seen_before = seen_by(self.in_use.folder)
+        seen_now = seen_by(self.candidate.folder)
+        if seen_before is None or seen_now is None:
+            return np.ones(len(task.source), bool)
+        return seen_before.has_rows(task) == seen_now.has_rows(task)
+
+    def _between_encoders(self, learner: Learner) -> Iterator[Contest]:
+        """Fits plain linear heads on each encoder, so that nothing else differs."""
+        task = learner.task
+        rows = _all_but_test(task)
+        outputs = []
+        for checkpoint in (self._in_use, self._candidate):
+            # A learner projects all of its task's images, also those of rows that it never looks at.
+            embeddings = self._embeddings(checkpoint, task, np.arange(len(task.source)))
+            prompts = any(head.spec.prompts for head in checkpoint.heads)
+            plain = replace(learner, embeddings=embeddings, prompts=prompts, flip=False, imported=None, scratch=None)
+            outputs.append(_out_of_fold(plain, rows))
+        for exam in cross_validated_exams(learner.partition, rows, _RESAMPLES):
+            yield from (contest._replace(of_encoders=True) for contest in _contest(exam, *outputs))
+
+    def _predict(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> np.ndarray:
+        outputs = checkpoint.predict(task, self._embeddings(checkpoint, task, rows), rows)
+        assert outputs is not None, "both checkpoints have a head for a shared task"
+        return outputs
+
+    def _embeddings(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> Embeddings:
+        if checkpoint is self._in_use:
+            return self.vectors.for_rows(checkpoint, self.in_use.folder, "current", [(task, rows)])
+        return self.vectors.for_rows(checkpoint, self.candidate.folder, "candidate", [(task, rows)])
 
 
-def _shares_no_class(checkpoint: Checkpoint, learner: Learner) -> bool:
+def _shares_no_class(checkpoint: Checkpoint, task: Task) -> bool:
     """Once the classes are renamed, every answer of the earlier checkpoint would count as wrong."""
-    task = learner.task
     head = checkpoint.head(task.aspect, task.head)
     return bool(head and task.classes and set(task.classes).isdisjoint(head.spec.classes))
 
 
 def _needs_folds(learner: Learner) -> bool:
-    task, folds = learner.task, learner.partition
-    return task.head != REGIONS and not task.is_large and len(folds.numbers) > 1 and not is_enough(folds, VAL)
+    """Whether the task's validation rows are too few to speak for themselves, and it can be cross-validated."""
+    if learner.task.head == REGIONS or learner.task.is_large:
+        return False
+    return len(learner.partition.numbers) > 1 and not is_enough(learner.partition, VAL)
 
 
-def _out_of_fold(learner: Learner, checkpoint: Checkpoint, embeddings: Embeddings, rows: np.ndarray) -> np.ndarray:
-    """From plain linear heads on the checkpoint's encoder, so that nothing but the encoder differs."""
-    prompts = any(head.spec.prompts for head in checkpoint.heads)
-    own = replace(learner, embeddings=embeddings, prompts=prompts, flip=False, imported=None, scratch=None)
-    return own.across_folds(with_one_level(own.fold_heads) if own.task.head == SCORE else own.fold_heads, rows)
+def _all_but_test(task: Task) -> np.ndarray:
+    return np.union1d(task.train, task.rows_of(VAL))
+
+
+def _out_of_fold(learner: Learner, rows: np.ndarray) -> np.ndarray:
+    """[entries, slots of one image, outputs]: for the rows, each from a linear head that saw nothing of its fold."""
+    heads = with_one_level(learner.fold_heads) if learner.task.head == SCORE else learner.fold_heads
+    return learner.across_folds(heads, rows)
 
 
 def _contest(exam: Exam, before: np.ndarray, after: np.ndarray) -> Iterator[Contest]:
-    if (lead := exam.lead([before], [after])).low is not None and lead.high is not None:
-        old, new = (exam.headline_value([outputs]) for outputs in (before, after))
-        metric = f"{exam.task.aspect} {exam.headline} ({exam.task.sources[exam.source].name})"
-        text = f"{metric} is {new:.3f} against {old:.3f}, on {exam.images:,} images".replace(" nan", " undefined")
-        where = "in cross-validation" if exam.split == CV else "on validation"
-        yield Contest((lead.low > 0) - (lead.high < 0), exam.images, text, where)
+    """Yields nothing where the rows are too few for an interval."""
+    lead = exam.lead([before], [after])
+    if lead.low is None or lead.high is None:
+        return
+    sign = 0
+    if lead.low > 0:
+        sign = 1
+    elif lead.high < 0:
+        sign = -1
+    yield Contest(
+        aspect=exam.task.aspect,
+        source=exam.task.sources[exam.source].name,
+        metric=exam.headline,
+        values=(exam.headline_value([after]), exam.headline_value([before])),
+        sign=sign,
+        images=exam.images,
+        by_folds=exam.split == CV,
+    )

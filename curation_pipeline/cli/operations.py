@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, chosen_project, warn_if_held_back
+from curation_pipeline.cli.options import ProjectOption, chosen_project, project_in_use
 
 app = typer.Typer()
 
@@ -17,14 +17,13 @@ def status(project: ProjectOption = None) -> None:
     from curation_pipeline.engine.run import Run
     from curation_pipeline.engine.status import staleness
 
-    run = Run(chosen_project(project))
+    run = Run(project_in_use(project))
     for asset, found in staleness(ASSETS, run).items():
         state = f"stale: {'; '.join(found.reasons)}" if found.reasons else "up to date"
         overridden = f" (made with the override {json.dumps(found.overrides)})" if found.overrides else ""
         typer.echo(f"{asset:18} {state}{overridden}")
     if run.work.is_locked():
         typer.echo("A run is in progress.")
-    warn_if_held_back(run.config)
 
 
 @app.command()

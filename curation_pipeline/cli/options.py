@@ -30,11 +30,14 @@ def chosen_project(path: Path | None) -> ProjectConfig:
     return load_config(files[0])
 
 
-def warn_if_held_back(used: Path | ProjectConfig) -> None:
-    """Says on standard error if a newer checkpoint than this folder, or this project's, is held back."""
-    if isinstance(used, ProjectConfig):
-        in_use = WorkFolder(used.work_path).latest(CHECKPOINTS)
-        if in_use is None:
-            return
-        used = in_use.folder
-    announce_held_back(used, partial(typer.echo, err=True))
+def project_in_use(path: Path | None) -> ProjectConfig:
+    """Returns the chosen project, for a command that uses its model. It warns if a newer checkpoint is held back."""
+    config = chosen_project(path)
+    if in_use := WorkFolder(config.work_path).latest(CHECKPOINTS):
+        warn_if_held_back(in_use.folder)
+    return config
+
+
+def warn_if_held_back(checkpoint: Path) -> None:
+    """Says on standard error if the project of this checkpoint folder holds back a newer one."""
+    announce_held_back(checkpoint, partial(typer.echo, err=True))

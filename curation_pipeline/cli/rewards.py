@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.cli.options import ProjectOption, chosen_project, project_in_use, warn_if_held_back
 from curation_pipeline.errors import ConfigError
 
 app = typer.Typer()
@@ -48,7 +48,7 @@ def serve(
     """Score images over HTTP, for Flow-GRPO, verl-omni, Flow-Factory and any other client."""
     from curation_pipeline.network import address_of, listen
     from curation_pipeline.serving.access import Access
-    from curation_pipeline.store.checkpoints import is_project
+    from curation_pipeline.store.checkpoints import find_checkpoint, is_project
 
     source, access = _source(checkpoint, project), Access(token, no_token)
     access.require_safe(host)
@@ -58,6 +58,7 @@ def serve(
         from curation_pipeline.serving.served import Serving
         from curation_pipeline.serving.server import build_server, greeting, run_server
 
+        warn_if_held_back(find_checkpoint(source))
         serving = Serving(source, aspect, cautious=cautious, device=device, batch_size=batch_size)
         typer.echo("\n".join(greeting(serving.current, address_of(host, listener), follow=follow)))
         run_server(build_server(serving, access, max_queue), serving, listener, follow=follow)
@@ -77,7 +78,9 @@ def export_reward(
     from curation_pipeline.export.reward import export_reward
     from curation_pipeline.store.checkpoints import find_checkpoint
 
-    typer.echo("\n".join(export_reward(find_checkpoint(_source(checkpoint, project)), destination, runtime)))
+    folder = find_checkpoint(_source(checkpoint, project))
+    warn_if_held_back(folder)
+    typer.echo("\n".join(export_reward(folder, destination, runtime)))
 
 
 @app.command()
@@ -113,7 +116,7 @@ def compare(
     if output and output.suffix.lower() != ".csv":
         raise ConfigError(f"--output is {output}. End its name with .csv.")
     options = command.Options(by, aspect, split, seen_images, device)
-    outcome = command.compare(contenders or [], lambda: chosen_project(project), options)
+    outcome = command.compare(contenders or [], lambda: project_in_use(project), options)
     typer.echo(outcome.text())
     if output:
         with new_path(output.absolute()) as path, path.open("w", newline="", encoding=ENCODING) as file:

@@ -8,6 +8,7 @@ from curation_pipeline.comparing.scorers import Model, Scorer
 from curation_pipeline.comparing.study import Study
 from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.store.checkpoints import find_checkpoint, is_project
+from curation_pipeline.store.held_back import announce_held_back
 from curation_pipeline.store.history import CHECKPOINTS, History
 from curation_pipeline.store.layout import MANIFEST
 from curation_pipeline.store.workdir import WorkFolder
@@ -23,7 +24,9 @@ def scorer_named(argument: str, study: Callable[[], Study]) -> Scorer:
     """A checkpoint folder, a project, a file of scores with an optional `:COLUMN`, or a version from the history."""
     path, (before, _, column) = Path(argument), argument.rpartition(":")
     if path.is_dir() or is_project(path):
-        return Model(argument, find_checkpoint(path), path if is_project(path) else None)
+        folder = find_checkpoint(path)
+        announce_held_back(folder)
+        return Model(argument, folder, path if is_project(path) else None)
     if path.is_file() or Path(before).is_file():
         file, column = (path, "") if path.is_file() else (Path(before), column)
         if file.suffix.lower() not in SUFFIXES:

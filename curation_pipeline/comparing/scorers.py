@@ -91,9 +91,8 @@ class Model(Scorer):
     def _embeddings(self, study: Study, items: Items, purpose: str, patches: bool) -> Embeddings:
         if not patches and (own := self._from_own_project(items)):
             return own
-        vectors = study.vectors if study.vectors.can_serve(self.checkpoint) else replace(study.vectors, frozen=None)
         use = f"compared-{digest(self.checkpoint.encoder.identity, purpose)[:12]}"
-        return vectors.for_items(self.checkpoint, self.folder, use, [(items, patches)])
+        return study.vectors.for_items(self.checkpoint, self.folder, use, [(items, patches)])
 
     def _from_own_project(self, items: Items) -> Embeddings | None:
         wanted = dict.fromkeys(self.checkpoint.encoder.image_views, items.image_ids)

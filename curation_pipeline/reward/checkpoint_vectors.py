@@ -28,7 +28,12 @@ class CheckpointVectors:
     images: Images
 
     def is_projects(self, checkpoint: Checkpoint) -> bool:
-        """Whether the checkpoint reads the project's own vectors, and not a fine-tuned or another encoder's."""
+        """Whether the project's vectors are all that the checkpoint reads.
+
+        They are not if it has a fine-tuned or another encoder, or reads prompts that the project does not embed.
+        """
+        if not self.has_prompts and any(head.spec.prompts for head in checkpoint.heads):
+            return False
         return self.frozen is not None and checkpoint.encoder.same_as(self.frozen.info)
 
     def can_serve(self, checkpoint: Checkpoint) -> bool:

@@ -28,6 +28,7 @@ from curation_pipeline.parallel import batched, map_ahead
 from curation_pipeline.progress import log
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.heads import Head
+from curation_pipeline.store.held_back import announce_held_back
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def load_reward(
     """Loads a checkpoint folder. `encoder` says where to find the same encoder's weights; any other is refused."""
     folder = Path(path)
     checkpoint = Checkpoint.load(folder)
+    announce_held_back(folder)
     loaded = [spec.load() for spec in EncoderSpec.of_checkpoint(folder, encoder).members]
     checkpoint.require_encoder(EncoderInfo.side_by_side(*(own.info for own in loaded)))
     name = "cpu" if checkpoint.encoder.int8 and device == "auto" else str(device)

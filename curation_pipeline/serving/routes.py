@@ -22,6 +22,7 @@ from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.batching import Batcher, Measure
 from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, Refusal
 from curation_pipeline.serving.served import Served, Serving
+from curation_pipeline.store.held_back import held_back_notice
 
 Fields = dict[str, Any]
 Answer = Callable[[Request, Served], Awaitable[Fields]]
@@ -92,7 +93,8 @@ class _Routes:
 
     async def health(self, _: Request, served: Served) -> Fields:
         about = {"aspects": served.reward.aspects, "encoder": served.reward.checkpoint.encoder.label}
-        return {"status": "ok"} | _choice(served) | about | {"queued": self._images.used}
+        held_back = held_back_notice(served.folder)
+        return {"status": "ok"} | _choice(served) | about | {"queued": self._images.used, "held_back": held_back}
 
     async def pickled(self, request: Request, served: Served) -> Fields:
         _, scores = await self._results(request, served, requests.from_pickle, _for_trainers)

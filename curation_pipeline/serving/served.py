@@ -12,6 +12,7 @@ from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
 from curation_pipeline.serving.limits import MOST_PIXELS, Refusal
 from curation_pipeline.store.checkpoints import find_checkpoint, version_of
+from curation_pipeline.store.held_back import announce_held_back
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 
@@ -64,6 +65,7 @@ class Serving:
                 if (folder := find_checkpoint(self._source)) != self.current.folder:
                     self.current = self._load(folder, self.current.reward)
                     log.info("Now serving the checkpoint %s. %s", self.current.version, self.current.what_trainers_get)
+                announce_held_back(folder)
                 complaint = ""
             except Exception as error:  # whatever happens to the project, the trainer keeps its reward
                 if complaint != (complaint := first_line(error)):

@@ -1,8 +1,9 @@
 """Every checkpoint that a project has trained, and which of them is in use."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,15 +13,36 @@ from curation_pipeline.store.workdir import LATEST_FILE, WORK_FORMAT, Output, Wo
 
 CHECKPOINTS = "reward_checkpoint"
 HISTORY_FILE = "history.json"
+HISTORY_FORMAT = 2  # the entries of format 1 have neither `feedback` nor `labels`
 ROLLED_BACK = "It was rolled back."
+PINNED = "The checkpoint in use was pinned."
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+class SourceLabels(BaseModel):
+    """How many labels one source of feedback has for each aspect."""
+
+    by_aspect: dict[str, int]
+    from_app: bool = False
+    selection: str = ""  # a version of the project file's settings that choose its rows
+
+
+class Labels(BaseModel):
+    """How many labels a project had at one time. The app's files of answers go by their names alone."""
+
+    sources: dict[str, SourceLabels]
+    taken_back: dict[str, int] = {}  # by file of answers, in all until then
+
+    @property
+    def total(self) -> int:
+        return sum(sum(source.by_aspect.values()) for source in self.sources.values())
+
+
 class Entry(BaseModel):
-    """`basis` has a version of each thing whose change makes two checkpoints incomparable."""
+    """A checkpoint and the decision on it. `basis` has a version of its encoder, its aspects and its settings."""
 
     version: str
     key: str
@@ -30,6 +52,8 @@ class Entry(BaseModel):
     reason: str
     change: str = ""  # how it differs from the checkpoint that was in use
     data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
+    feedback: str = ""  # a version of the files and settings that its labels were read from
+    labels: Labels | None = None
     replaced: str = ""  # the version that was in use before it, if that is known
     encoder: str = ""
     figures: list[str] = []  # its headline for each aspect, on the feedback that the project had then
@@ -54,7 +78,7 @@ class History(BaseModel):
         )
         # Asked first, since a run that is going on writes the history before it publishes a checkpoint.
         is_expected = _has_published(folder)
-        record = read_sound_record(path, WORK_FORMAT, ["entries", "current", "pinned"], remedy)
+        record = read_sound_record(path, HISTORY_FORMAT, ["entries", "current", "pinned"], remedy)
         if record is None:
             if is_expected:
                 raise StoreError(f"{path} is missing. {remedy}")
@@ -68,7 +92,32 @@ class History(BaseModel):
         return history
 
     def save(self, work: WorkFolder) -> None:
-        write_record(work.path / CHECKPOINTS / HISTORY_FILE, self.model_dump(), WORK_FORMAT)
+        write_record(work.path / CHECKPOINTS / HISTORY_FILE, self.model_dump(), HISTORY_FORMAT)
+
+    def record(self, entry: Entry, work: WorkFolder) -> None:
+        """Adds the decision on a candidate, and saves. It replaces the last entry if that is of the same version."""
+        if self.entries and self.entries[-1].version == entry.version:
+            entry.trained = self.entries.pop().trained
+        self.entries.append(entry)
+        self.save(work)
+
+    def choice(self) -> dict[str, Any]:
+        """Returns the metadata with which the checkpoint in use is published: what became of the newest one."""
+        newest = self.entries[-1]
+        promoted = newest.version == self.current
+        is_passed_over = self.pinned and not promoted and newest.reason != ROLLED_BACK
+        return {
+            "candidate": newest.version,
+            "promoted": promoted,
+            "promotion": PINNED if is_passed_over else newest.reason,
+            "change": newest.change,
+            "pinned": self.pinned,
+        }
+
+    def rolled_back(self) -> list[Entry]:
+        """Returns the checkpoints that were rolled back, and have not been pinned since."""
+        newest_by_version = {entry.version: entry for entry in self.entries}
+        return [entry for entry in newest_by_version.values() if entry.reason == ROLLED_BACK]
 
     def entry(self, version: str | None) -> Entry | None:
         return next((entry for entry in reversed(self.entries) if entry.version == version), None)
@@ -76,7 +125,9 @@ class History(BaseModel):
     def output(self, work: WorkFolder, version: str | None) -> Output | None:
         """None if it has been cleaned away or damaged."""
         entry = self.entry(version)
-        found = entry and work.find(CHECKPOINTS, entry.key)
+        if entry is None:
+            return None
+        found = work.find(CHECKPOINTS, entry.key)
         return found if found and found.version == version else None
 
 
@@ -141,5 +192,5 @@ def _switch(work: WorkFolder, history: History, version: str) -> str:
         )
     history.current, history.by_hand = version, history.by_hand + 1
     history.save(work)
-    work.publish(output)
+    work.publish(replace(output, metadata=output.metadata | history.choice()))
     return version

@@ -1,4 +1,5 @@
 import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,12 +7,23 @@ import pytest
 import safetensors.torch
 import torch
 
+from curation_pipeline.app.answers import AnswerFolder
 from curation_pipeline.assets.checks import better_than_chance, promotion_verdict
 from curation_pipeline.candidates.promotion import basis_of
+from curation_pipeline.config.answers import AnswerFile
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.errors import ConfigError, InputError, StoreError
+from curation_pipeline.store.files import file_digest
 from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.support.encoders import timm_model
+
+STARS = AnswerFile("reward", "stars")
+
+
+@pytest.fixture
+def trained(ran, tmp_path):
+    """`rated` after a run, in a copy that a test may change."""
+    return ran.copy_to(tmp_path / "pets")
 
 
 def spoil(box):
@@ -27,6 +39,10 @@ def nudge(box):
 
 def version(box):
     return box.run("image_scores").checkpoint().name
+
+
+def decision(box):
+    return box.project.metadata("reward_checkpoint")["promotion"]
 
 
 def test_a_clearly_worse_candidate_is_kept_but_not_used(rated):
@@ -48,12 +64,127 @@ def test_a_clearly_worse_candidate_is_kept_but_not_used(rated):
 
 @pytest.mark.parametrize(
     "change",
-    [{"train": {"l2": 3}}, {"seed": 1}, {"feedback": [{"kind": "rating", "path": "rating.csv", "aspect": "other"}]}],
+    [
+        {"seed": 1, "train": {"l2": 3}},
+        {"feedback": [{"kind": "rating", "path": "rating.csv", "aspect": "other"}]},
+        {"encoder": "clip"},
+    ],
 )
-def test_with_other_settings_or_aspects_it_is_always_promoted(rated, change):
-    first = version(rated.with_images(25).with_feedback("rating"))
+def test_no_change_of_settings_lets_inverted_labels_through(trained, change, clip):
+    first = trained.project.checkpoint().name
+    spoil(trained)
+    trained.set(**{name: clip if value == "clip" else value for name, value in change.items()})
+    assert version(trained) == first
+    assert "is clearly worse" in decision(trained)
+
+
+def test_a_model_that_reads_prompts_stays_when_they_are_turned_off_for_a_worse_one(rated, clip):
+    first, scores = version(rated.set(encoder=clip)), rated.rows("image_scores")
     spoil(rated)
-    assert version(rated.set(**change)) != first
+    assert (version(rated.set(prompts=False)), rated.rows("image_scores")) == (first, scores)
+
+
+def test_turning_the_scale_round_is_meant(trained):
+    first = trained.project.checkpoint().name
+    assert version(trained.set(feedback=[trained.settings["feedback"][0] | {"lower_is_better": True}])) != first
+    assert decision(trained).startswith("It is clearly better on validation")
+
+
+def test_a_model_gains_nothing_from_validation_rows_that_it_was_trained_on(trained):
+    def swap(rows):
+        return [row | {"split": {"val": "train", "train": "val"}.get(row["split"], "test")} for row in rows]
+
+    version(trained.edit("rating.csv", swap))
+    assert decision(trained) == "There are too few validation labels to compare the two."
+
+
+@pytest.mark.parametrize("rows_left", [5, 40])
+def test_a_file_that_is_cut_short_is_an_accident(trained, rows_left):
+    first, whole = trained.project.checkpoint().name, (trained.root / "rating.csv").read_bytes()
+    assert version(trained.edit("rating.csv", lambda rows: rows[:rows_left])) == first
+    assert f"missing: {60 - rows_left} of 60 for quality in rating.csv" in decision(trained)
+    (trained.root / "rating.csv").write_bytes(whole)
+    assert version(trained) == first
+    assert trained.project.metadata("reward_checkpoint")["promoted"]
+
+
+def test_a_rolled_back_model_does_not_return_when_images_leave_and_come_back(trained, tmp_path):
+    first = trained.project.checkpoint().name
+    nudge(trained)
+    assert version(trained) != first
+    trained.cli("rollback")
+    names = ["s0_1.png", "s1_1.png", "s3_1.png"]
+    for source, target in ((trained.photos, tmp_path), (tmp_path, trained.photos)):
+        for name in names:
+            (source / name).rename(target / name)
+        assert version(trained) == first
+        assert "rolled back" in decision(trained)
+
+
+@pytest.fixture
+def starred(rated):
+    """A project whose only labels are 50 stars from the app, after a run."""
+    give_stars(rated.set(feedback=[]), 50, taste=round)
+    rated.run("reward_checkpoint")
+    return rated
+
+
+def give_stars(box, count, taste):
+    answers = AnswerFolder(box.root / "curation_answers")
+    for name, quality in [image for scene in box.scenes for image in scene.items()][:count]:
+        answers.add(STARS, name, "ann", [file_digest(box.photos / name)], taste(quality), paths=[name])
+
+
+def take_back_stars(box):
+    answers = AnswerFolder(box.root / "curation_answers")
+    for answer in answers.read(STARS).answers:
+        answers.remove(STARS, answer.id)
+
+
+@pytest.mark.parametrize("taste", [lambda quality: round(6 - quality), lambda quality: 1 + int(quality * 1000) % 5])
+def test_answers_that_were_taken_back_are_meant(starred, taste):
+    first = starred.project.checkpoint().name
+    take_back_stars(starred)
+    give_stars(starred, 15, taste)
+    assert version(starred) != first
+    take_back_stars(starred)
+    with pytest.raises(StoreError, match="There is no checkpoint"):
+        version(starred)
+
+
+def test_missing_answers_are_an_accident(starred, tmp_path):
+    first, folder = starred.project.checkpoint().name, starred.root / "curation_answers"
+    folder.rename(tmp_path / "away")
+    with pytest.raises(InputError, match="curation_answers is missing, and it held 50 of your answers"):
+        starred.run()
+    folder.mkdir()
+    assert starred.run().checkpoint().name == first
+    assert len(starred.rows("image_scores")) == 60
+    assert "50 of 50 for reward in reward.stars.jsonl" in starred.cli("status").stderr
+
+    lines = (tmp_path / "away" / STARS.name).read_text().splitlines(keepends=True)
+    (folder / STARS.name).write_text("".join(lines[:30]))
+    assert version(starred) == first
+    assert "20 of 50 for reward" in decision(starred)
+
+
+def test_fewer_labels_that_clearly_contradict_the_model_replace_it(starred):
+    first = starred.project.checkpoint().name
+    (starred.root / "curation_answers" / STARS.name).unlink()
+    give_stars(starred, 15, taste=lambda quality: round(6 - quality))
+    assert version(starred) != first
+    assert decision(starred).startswith("It is clearly better in cross-validation")
+
+
+def test_a_checkpoint_in_use_that_is_lost_is_not_replaced_unasked(trained):
+    shutil.rmtree(trained.project.checkpoint())
+    spoil(trained)
+    with pytest.raises(StoreError, match=r"is missing or damaged.*'curation pin (\w+)'") as refusal:
+        version(trained)
+    candidate = re.search(r"curation pin (\w+)", str(refusal.value))[1]
+    trained.cli("pin", candidate)
+    trained.cli("unpin")
+    assert version(trained) == candidate
 
 
 def test_without_validation_data_it_is_always_promoted(rated):
@@ -103,7 +234,7 @@ def test_the_report_says_what_changed_since_the_last_checkpoint(rated):
     first = version(rated)
     (change,) = rated.with_images(5).with_feedback("rating").run().metadata("report")["sections"]["What changed?"]
     assert (
-        f"replaces {first}. It learned from 48 judgements, and that one from 36. On validation there is no clear"
+        f"replaces {first}. It learned from 48 judgements, and that one from 36. There is no clear difference on val"
         in change
     )
 

@@ -1,0 +1,42 @@
+"""Telling answers that were taken back in the app from answers that have gone missing.
+
+The app removes such an answer from its file, and counts it in `taken_back.json` in the same folder.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.errors import InputError
+from curation_pipeline.store.files import read_sound_record, write_record
+
+TAKEN_BACK_FILE = "taken_back.json"
+TAKEN_BACK_FORMAT = 1
+
+
+def read_taken_back(folder: Path) -> dict[str, int]:
+    """Returns how many answers were ever taken back, by the name of their file in this folder of answers."""
+    remedy = "It counts the answers that were taken back. Restore it, or delete it."
+    record = read_sound_record(folder / TAKEN_BACK_FILE, TAKEN_BACK_FORMAT, ["answers"], remedy)
+    return record["answers"] if record else {}
+
+
+def count_taken_back(folder: Path, file_name: str, answers: int) -> None:
+    """Adds to a file's count. The caller holds the folder's lock."""
+    counts = read_taken_back(folder)
+    counts[file_name] = counts.get(file_name, 0) + answers
+    write_record(folder / TAKEN_BACK_FILE, {"answers": counts}, TAKEN_BACK_FORMAT)
+
+
+def refuse_missing_answers(config: ProjectConfig, earlier_records: Mapping[str, int]) -> None:
+    """Raises InputError if the folder of answers is gone, and the last run read some from it.
+
+    `earlier_records` is the number of records that the last run read from each file.
+    """
+    folder = config.answers_path
+    answers = sum(count for name, count in earlier_records.items() if config.resolve(name).parent == folder)
+    if answers and not folder.exists():
+        raise InputError(
+            f"The folder {folder} is missing, and it held {answers:,} of your answers. Nothing was retrained. "
+            "Restore it, or make an empty folder there to go on without them."
+        )
