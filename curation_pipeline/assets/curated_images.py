@@ -1,40 +1,58 @@
 """The asset `curated_images`."""
 
+from functools import partial
 from typing import Annotated
 
-from curation_pipeline.assets.learning import Vectors
+from curation_pipeline.assets import files, plugins
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.errors import StoreError
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.scores.curation import curate, curate_unscored
 from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.schemas import CURATED_IMAGES
+from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE, CURATED_IMAGES
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 
+_ORIGINALS_TABLE = "originals"
+
 
 def _issues_used(config: ProjectConfig) -> list[str]:
-    return [TABLE_FILE] if config.curate.drop_issues else []
+    return [TABLE_FILE] if config.curate.drop_issues or config.curate.drop_near_duplicates else []
 
 
-@asset(settings=["curate", "review.duplicate_cosine"], overrides="curate")
+@asset(settings=["curate"], files=[files.UNDECODABLE], plugins=[plugins.kinds], overrides="curate")
 def curated_images(
     context: Context,
     image_scores: Output,
     raw_images: Images,
-    image_embeddings: Vectors,
+    judgements: Judgements,
+    review_queue: Annotated[Output | None, Only((f"{CONSENSUS_TABLE}.parquet",))],
     image_issues: Annotated[Output | None, Only(_issues_used)],
 ) -> Tables:
-    """The images worth keeping: by score, percentile, top k or best per prompt, optionally without faults or copies."""
-    settings, issues = context.config.curate, None
-    if settings.drop_issues:
+    """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
+    from curation_pipeline.scores.curation import Screening, curate, curate_unscored
+    from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels
+    from curation_pipeline.screening.originals import ORIGINALS, Originals
+
+    settings = context.config.curate
+    earlier = context.earlier if context.earlier_has_this_code else None
+    known = earlier.table_or_empty(_ORIGINALS_TABLE, ORIGINALS) if earlier else ORIGINALS.empty_table()
+    usable = raw_images.usable()
+    originals = Originals(context.inputs.sources, usable, known)
+    screening = None
+    if _issues_used(context.config):
         if image_issues is None:
-            raise StoreError("curate.drop_issues needs 'image_issues'. Materialize it, or select '*'.")
-        issues = image_issues.table()
+            raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. Materialize it, or select '*'.")
+        screening = Screening(image_issues.table(), originals)
     if image_scores.metadata["rows"]:
-        return curate(image_scores, image_embeddings, settings, context.config.review.duplicate_cosine, issues)
-    if issues is not None:
-        return curate_unscored(raw_images.usable(), issues, settings.drop_issues)
-    return Tables.empty(CURATED_IMAGES, image_scores.metadata.get("note", "No image is scored."))
+        consensus = review_queue.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review_queue else None
+        labels_of = partial(Labels.of, judgements=judgements.table(ANSWER_COLUMNS), consensus=consensus)
+        curated = curate(image_scores, labels_of, settings, screening)
+    elif screening:
+        curated = curate_unscored(usable, settings, screening)
+    else:
+        return Tables.empty(CURATED_IMAGES, image_scores.metadata.get("note", "No image is scored."))
+    curated.beside[_ORIGINALS_TABLE] = originals.table()
+    return curated

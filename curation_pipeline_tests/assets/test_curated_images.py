@@ -2,22 +2,36 @@ import shutil
 
 import pytest
 
+from curation_pipeline_tests.support.projects import read_rows
+
 
 @pytest.fixture
 def keep(rated):
-    shutil.copy(rated.photos / "s0_1.png", rated.photos / "copy.png")
-    rated.set(review={"duplicate_cosine": 0.99999}).run("image_scores")
+    shutil.copy(rated.photos / "s0_1.png", rated.photos / "s0_1 copy.png")
+    rated.run("image_scores")
     return lambda **rules: (
-        rated.run("curated_images", curate=rules, evaluation={"compare": False}).table("curated_images").to_pylist()
+        rated.run("curated_images", curate=rules, evaluation={"compare": False})
+        .table("curated_images")["path"]
+        .to_pylist()
     )
 
 
-def test_each_rule(rated, keep):
-    ranked = sorted(rated.rows("image_scores"), key=lambda row: -row["score"])
-    assert keep(topk=7) == ranked[:7]
-    assert keep(min_score=4) == [row for row in ranked if row["score"] >= 4]
+def test_each_rule_follows_the_ratings(rated, keep):
+    rating = {row["image"]: float(row["rating"]) for row in read_rows(rated.root / "rating.csv")}
+    rating["s0_1 copy.png"] = rating["s0_1.png"]
+    ranked = sorted(rating, key=rating.get, reverse=True)
+
+    def ratings(names):
+        return [rating[name] for name in names]
+
+    assert ratings(keep(topk=7)) == ratings(ranked[:7])
+    assert [row["score"] for row in rated.rows("curated_images")] == pytest.approx(ratings(ranked[:7]))
+    assert set(keep(min_score=4)) == {name for name in ranked if rating[name] >= 4}
     assert (len(keep()), len(keep(min_percentile=90))) == (31, 6)
-    assert keep(best_per_prompt=1) == [
-        next(r for r in ranked if r["prompt"] == p) for p in dict.fromkeys(r["prompt"] for r in ranked)
-    ]
-    assert len(keep(topk=99, drop_near_duplicates=True)) == 60
+    assert ratings(keep(best_per_prompt=1)) == sorted((max(scene.values()) for scene in rated.scenes), reverse=True)
+    distinct = keep(topk=99, drop_near_duplicates=True)
+    picture = {
+        row["path"]: row["path"] if row["cluster"] is None else row["cluster"] for row in rated.rows("image_issues")
+    }
+    assert len(distinct) == len({picture[name] for name in distinct}) == len(set(picture.values()))
+    assert "s0_1.png" in distinct

@@ -100,7 +100,7 @@ def test_only_new_content_is_measured_and_the_result_is_that_of_a_fresh_folder(b
     ]
 
 
-def test_drop_issues_works_without_labels_and_keeps_the_best_copy(box):
+def test_drop_issues_works_without_labels_and_keeps_the_original(box):
     drawing(0).resize((120, 100)).save(box.photos / "copy.png")
     Image.new("RGB", (240, 200)).save(box.photos / "blank.png")
     box.set(curate={"drop_issues": ["blank", "near_duplicate"]}).materialize()
@@ -111,10 +111,6 @@ def test_drop_issues_works_without_labels_and_keeps_the_best_copy(box):
     write_rows(box.root / "stars.csv", [{"image": f"{number}.png", "rating": number % 5} for number in range(40)])
     box.set(feedback=[{"kind": "rating", "path": "stars.csv"}], evaluation={"compare": False, "bootstrap": 0})
     box.set(curate={"drop_issues": ["blank", "near_duplicate"], "min_percentile": 0}).run("curated_images")
-    scores = {row["path"]: row["score"] for row in box.rows("image_scores")}
-    assert set(scores) - {row["path"] for row in box.rows("curated_images")} == {
-        "blank.png",
-        min("0.png", "copy.png", key=scores.get),
-    }
+    assert {row["path"] for row in box.rows("curated_images")} == {f"{number}.png" for number in range(40)}
     with pytest.raises(ConfigError, match="Did you mean 'blurry'"):
         box.run(curate={"drop_issues": "blury"})

@@ -155,7 +155,7 @@ def test_a_mere_confidence_curates_nothing_until_a_class_is_named(rated, tmp_pat
     with pytest.raises(InputError, match=r"Set curate\.class to one of dark, light"):
         rated.cli("export", tmp_path / "kept")
     rated.run("curated_images", curate={"class": "dark"})
-    dark = [row["path"] for row in rated.rows("image_scores") if row["class"] == "dark"]
+    dark = [row["image"] for row in read_rows(rated.root / "class.csv") if row["class"] == "dark"]
     assert sorted(row["path"] for row in rated.rows("curated_images")) == sorted(dark)
     assert len(rated.run("curated_images", curate={"class": "dark", "topk": 4}).table("curated_images")) == 4
     with pytest.raises(ConfigError, match="Did you mean 'dark'"):
