@@ -16,6 +16,7 @@ import transformers
 from hypothesis import example, given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -74,6 +75,7 @@ def box(tmp_path_factory, clip):
     box.cli("export-reward", box.root / "my_reward")
     (box.root / "turned.jpg").write_bytes(rotated(picture(1, size=(400, 300)), 6))
     picture(2).convert("LA").save(box.root / "grey.png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8)).save(box.root / "noise.png")
     return box
 
 
@@ -91,8 +93,26 @@ def test_it_scores_without_this_package(box, tmp_path, runtime, absent):
     if runtime == "onnx":
         printed = json.loads(run(python, "my_reward", files[0], "--prompt", PROMPTS[0], cwd=box.root))
         assert printed["aspects"]["quality"]["score"] == pytest.approx(found["quality"][0][0], abs=1e-3)
+        (plain,), (cautious,), _ = reward.assess(box.root / "noise.png")["quality"]
+        command = ["my_reward", "noise.png"]
+        assert cautious < plain - 0.1
+        assert json.loads(run(python, *command, cwd=box.root))["reward"] == pytest.approx(cautious, abs=0.01)
+        assert json.loads(run(python, *command, "--plain", cwd=box.root))["reward"] == pytest.approx(plain, abs=0.01)
     else:
         assert len(run(python, REPOSITORY / "examples/ddpo_reward.py", "my_reward", cwd=box.root).split()) == 2
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_its_reward_is_cautious_and_near_the_scale(box, runtime):
+    exported = import_folder(box.root / "my_reward", "my_reward_in_process").load(runtime)
+    image = Image.open(box.root / "noise.png")
+    wanted = load_reward(box.project.checkpoint()).assess(image)["quality"]
+    assert 0 < wanted.cautious[0] < wanted.score[0] - 0.1
+    assert exported.score(image) == pytest.approx(wanted.cautious, abs=0.01)
+    assert exported.score(image, cautious=False) == pytest.approx(wanted.score, abs=0.01)
+    if runtime == "torch":
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 255
+        assert exported(pixels).numpy() == pytest.approx(wanted.cautious, abs=0.02)
 
 
 @pytest.mark.parametrize("cautious", [False, True])

@@ -17,6 +17,7 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions import Decision, project_decision_files, read_decisions
+from curation_pipeline.feedback.expected_heads import expected_head
 from curation_pipeline.feedback.former import Former
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, entry_of
@@ -89,15 +90,33 @@ class Results:
         return review.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review else CONSENSUS.empty_table()
 
     @cached_property
-    def aspects(self) -> list[str]:
-        """In the project file's order. An entry for Label Studio may stand for one of each control, and not its own."""
-        keys, read = ["source", "aspect"], dict[str, list[str]]()
-        if self.judgements:
-            for row in self.judgements.table(keys).group_by(keys, use_threads=False).aggregate([]).to_pylist():
-                read.setdefault(row["source"], []).append(row["aspect"])
-        named = ((entry, "aspect" in entry.model_fields_set) for entry in self.config.feedback)
-        each = ([entry.aspect] if is_named else read.get(entry.source, [entry.aspect]) for entry, is_named in named)
-        return [aspect for own in each for aspect in own]
+    def heads(self) -> list[tuple[str, str]]:
+        """Each aspect with each head that its feedback teaches, in the project file's order.
+
+        An entry for Label Studio may stand for an aspect of each control, and not for the one that it defaults to.
+        """
+        heads = []
+        for entry in self.config.feedback:
+            read = self._heads_by_source.get(entry.source, [])
+            if "aspect" in entry.model_fields_set:
+                read = [(aspect, head) for aspect, head in read if aspect == entry.aspect]
+            heads += read or [(entry.aspect, expected_head(entry))]
+        return heads
+
+    @cached_property
+    def _heads_by_source(self) -> dict[str, list[tuple[str, str]]]:
+        """The aspects and heads that were read from each source, in the order of its rows."""
+        if not self.judgements:
+            return {}
+        keys = ["aspect", "source", "kind"]
+        numbered = self.judgements.table(keys).append_column("position", pa.array(np.arange(len(self.judgements))))
+        origins = numbered.group_by(keys).aggregate([("position", "min")]).sort_by("position_min").select(keys)
+        heads: dict[str, list[tuple[str, str]]] = {}
+        for origin in origins.to_pylist():
+            if origin["kind"] in KINDS:
+                kind = KINDS[origin["kind"]].for_source(entry_of(self.config.feedback, **origin))
+                heads.setdefault(origin["source"], []).append((origin["aspect"], kind.head))
+        return heads
 
     def has_other_feedback(self, aspect: str, head: str = SCORE) -> bool:
         """Whether the user's own label files teach this head of the aspect."""
@@ -105,15 +124,8 @@ class Results:
 
     @cached_property
     def _taught_elsewhere(self) -> set[tuple[str, str]]:
-        if not self.judgements:
-            return set()
-        keys, theirs = ["aspect", "source", "kind"], ~pc.field("source").isin(self.app_sources)
-        sources = self.judgements.table(keys).filter(theirs).group_by(keys).aggregate([]).to_pylist()
-        return {
-            (own["aspect"], KINDS[own["kind"]].for_source(entry_of(self.config.feedback, **own)).head)
-            for own in sources
-            if own["kind"] in KINDS
-        }
+        of_the_app = set(self.app_sources.to_pylist())
+        return {head for source, heads in self._heads_by_source.items() if source not in of_the_app for head in heads}
 
     @cached_property
     def review_items(self) -> ReviewItems | None:

@@ -21,7 +21,9 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.views import View
 from curation_pipeline.errors import CurationError, first_line
 from curation_pipeline.feedback.decisions import project_decision_files, read_decisions
+from curation_pipeline.feedback.expected_heads import expected_head
 from curation_pipeline.progress import log
+from curation_pipeline.reward.aspects import default_first, meanings_of
 from curation_pipeline.store.files import file_stamp
 from curation_pipeline.taste.features import Features, standardised
 from curation_pipeline.taste.head import Prior
@@ -71,10 +73,15 @@ class Workspace:
         return self._scenes[aspect]
 
     def aspects(self) -> list[str]:
-        listed = self.ground.results.aspects
-        return list(
-            dict.fromkeys([*listed, *(file.aspect for file in self.answers.files()), *self._all_settings()])
-        ) or ["reward"]
+        """The aspects to choose from. The first is the default, as it is for the checkpoint in use."""
+        results = self.ground.results
+        answered = [(file.aspect, expected_head(file.entry(self.config.answers))) for file in self.answers.files()]
+        meanings = meanings_of([*results.heads, *answered])
+        scores = results.outputs.get("image_scores")
+        in_use = scores.metadata.get("meanings", {}) if scores else {}
+        if not self.config.checkpoint:  # an aspect may have left the project since the last run
+            in_use = {aspect: meaning for aspect, meaning in in_use.items() if aspect in meanings}
+        return list(dict.fromkeys([*default_first(in_use | meanings), *self._all_settings()])) or ["reward"]
 
     def settings(self, aspect: str) -> dict[str, Any]:
         return {"like": "", "dislike": "", "classes": []} | self._all_settings().get(aspect, {})

@@ -22,7 +22,9 @@ def near_scale(ratings: Values, ends: Ends | None) -> Values:
     margin = _MARGIN * (highest - lowest)
     on_scale = ratings.clip(lowest, highest)
     excess = (ratings - on_scale) / margin
-    return on_scale + margin * (saturate(excess.clip(min=0)) - saturate((-excess).clip(min=0)))
+    above = excess.clip(min=0)
+    below = above - excess  # a second clip would leave no gradient exactly at the ends
+    return on_scale + margin * (saturate(above) - saturate(below))
 
 
 def saturate(values: Values) -> Values:

@@ -69,7 +69,7 @@ class EncoderInputs:
 
 
 class Reward:
-    """`aspect` may be left out for the first one. `prompts` is one for all, or one for each image."""
+    """Scores images. `prompts` is one for all, or one for each image. The first of `aspects` is the default."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.version: str = manifest["checkpoint"]
@@ -79,11 +79,15 @@ class Reward:
         self._encoders = [EncoderInputs(folder, own) for own in manifest["encoders"]]
 
     def score(
-        self, images: Images, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool = False
+        self, images: Images, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool | None = None
     ) -> np.ndarray:
-        """[n], for paths, encoded bytes or PIL images. A `cautious` score has a ceiling, and subtracts for novelty."""
-        place = self._place(aspect, novelty=cautious)
-        return self._over_images(images, prompts)[:, place, CAUTIOUS if cautious else PLAIN]
+        """The reward [n] for a trainer to optimise, for paths, encoded bytes or PIL images.
+
+        It is the cautious score if the aspect has one, which has a ceiling and subtracts for novelty.
+        `cautious=False` gives the plain score, and `cautious=True` is an error where there is no cautious one.
+        """
+        place, column = self._choose(aspect, cautious)
+        return self._over_images(images, prompts)[:, place, column]
 
     def novelty(self, images: Images, prompts: Prompts = None, aspect: str | None = None) -> np.ndarray:
         """[n], from 0 to 100: how unlike the training images each is, as a percentile of held-out ones."""
@@ -91,7 +95,7 @@ class Reward:
         return self._percentiles(self.aspects[place], self._over_images(images, prompts)[:, place, DISTANCE])
 
     def assess(self, images: Images, prompts: Prompts = None) -> dict[str, Assessment]:
-        """For every aspect, the score, the cautious score and the novelty, from one pass through the encoder."""
+        """For every aspect, the plain score, the cautious score and the novelty, from one pass through the encoder."""
         found = self._over_images(images, prompts).transpose(1, 2, 0)
         return {
             aspect: Assessment(own[PLAIN], own[CAUTIOUS], self._percentiles(aspect, own[DISTANCE]))
@@ -103,6 +107,13 @@ class Reward:
     def _run(self, sheets: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
         """[n, aspects, 3], from each encoder's sheets."""
         raise NotImplementedError
+
+    def _choose(self, aspect: str | None, cautious: bool | None) -> tuple[int, int]:
+        """Returns where the wanted score lies in what the heads give: the aspect's place, and the column."""
+        place = self._place(aspect, novelty=bool(cautious))
+        if cautious is None:
+            cautious = bool(self._manifest["aspects"][self.aspects[place]]["distances"])
+        return place, CAUTIOUS if cautious else PLAIN
 
     def _place(self, aspect: str | None, *, novelty: bool) -> int:
         if (aspect := aspect or self.aspects[0]) not in self.aspects:

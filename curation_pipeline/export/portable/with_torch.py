@@ -11,7 +11,7 @@ import torch
 
 from curation_pipeline.encoders.tensors import check_pixels, to_sheets
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.export.portable.scoring import CAUTIOUS, HEADS_GRAPH, PLAIN, Reward
+from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Reward
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 
 
@@ -41,13 +41,13 @@ class TorchReward(Reward, torch.nn.Module):
         self.register_buffer("no_prompt", torch.zeros(1, 1, dtype=torch.float32), persistent=False)
 
     def forward(
-        self, pixels: torch.Tensor, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool = False
+        self, pixels: torch.Tensor, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool | None = None
     ) -> torch.Tensor:
-        """Scores [n], with gradients, from float [n, 3, h, w] in 0..1."""
+        """The reward [n] that `score` gives, with gradients, from float [n, 3, h, w] in 0..1."""
         check_pixels(pixels)
-        place = self._place(aspect, novelty=cautious)
+        place, column = self._choose(aspect, cautious)
         sheets = [to_sheets(pixels.to(self.no_prompt.device, torch.float32), own.framing) for own in self._encoders]
-        return self._assessed(sheets, one_prompt_each(prompts, len(pixels)))[:, place, CAUTIOUS if cautious else PLAIN]
+        return self._assessed(sheets, one_prompt_each(prompts, len(pixels)))[:, place, column]
 
     @torch.no_grad()
     def _run(self, sheets: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
