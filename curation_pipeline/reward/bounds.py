@@ -23,7 +23,7 @@ def near_scale(ratings: Values, ends: Ends | None) -> Values:
     on_scale = ratings.clip(lowest, highest)
     excess = (ratings - on_scale) / margin
     above = excess.clip(min=0)
-    below = above - excess  # a second clip would leave no gradient exactly at the ends
+    below = -excess * (excess <= 0)  # a second clip would leave no gradient exactly at the ends
     return on_scale + margin * (saturate(above) - saturate(below))
 
 
