@@ -16,7 +16,7 @@ def markdown_text(value: Any, *, whole: bool = False) -> str:
     if value is None or value == "":
         return ""
     if isinstance(value, int | float):
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
+        return f"{value:z.4g}" if isinstance(value, float) else str(value)
     text = " ".join(_HASH.sub(r"\1", ", ".join(map(str, value)) if isinstance(value, list) else str(value)).split())
     text = text if whole or len(text) <= _CHARACTERS else text[:_CHARACTERS] + "…"
     return "`" + text.replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""

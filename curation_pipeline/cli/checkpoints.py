@@ -20,7 +20,7 @@ def _work(project: Path | None) -> WorkFolder:
 
 @app.command()
 def history(project: ProjectOption = None) -> None:
-    """List every checkpoint, oldest first, with its figures and why it was or was not promoted."""
+    """List every checkpoint, oldest first, with its verdict and figures, and why it was or was not promoted."""
     work = _work(project)
     known = stored.History.load(work)
     for entry in known.entries:
@@ -43,15 +43,19 @@ def history(project: ProjectOption = None) -> None:
 
 def _about(entry: stored.Entry, output: Output | None) -> Iterator[str]:
     """An entry of an earlier release has no figures, but its checkpoint may have those that it was chosen by."""
+    from curation_pipeline.reward.verdicts import verdicts_of
+
     metadata = output.metadata if output else {}
     if encoder := entry.encoder or metadata.get("encoder"):
         yield encoder
+    if output:
+        yield from (verdict.text for verdict in verdicts_of(output.folder).values())
     yield from entry.figures
     for name, head in {} if entry.figures else metadata.get("heads", {}).items():
         if skill := head.get("skill"):
-            yield f"{name.rpartition('/')[0]}: {skill['metric']} {skill['value']:.3f}, on the split {skill['split']}"
+            yield f"{name.rpartition('/')[0]}: {skill['metric']} {skill['value']:z.3f}, on the split {skill['split']}"
         elif (value := head.get("validation", {}).get(head["data"])) is not None:
-            yield f"{name.rpartition('/')[0]}: {value:.3f} in its main metric, on the split val"
+            yield f"{name.rpartition('/')[0]}: {value:z.3f} in its main metric, on the split val"
 
 
 @app.command()

@@ -40,6 +40,19 @@ def export(
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
     if table == "curated_images" and (note := results.metadata(table).get("note")):
         typer.echo(note, err=True)
+    if table == "curated_images" and (aspect := results.metadata(table).get("aspect")):
+        _say_verdicts(results.checkpoint(), aspect)
+    elif table == "image_scores" and count:
+        _say_verdicts(results.checkpoint())
+
+
+def _say_verdicts(checkpoint: Path, aspect: str | None = None) -> None:
+    """Prints how good the scores are, for one aspect or for all, apart from the command's own output."""
+    from curation_pipeline.reward.verdicts import verdicts_of
+
+    for name, verdict in verdicts_of(checkpoint).items():
+        if aspect in (None, name):
+            typer.echo(verdict.text, err=True)
 
 
 @app.command()
@@ -69,6 +82,7 @@ def score(
         raise ConfigError(f"--output is {output}. End its name with .csv or .parquet.")
     folder = find_checkpoint(checkpoint) if checkpoint else Project(chosen_project(project)).checkpoint()
     reward = load_reward(folder, device=device)
+    _say_verdicts(folder, aspect)
     rows = score_sources(reward, paths, prompt, aspect)
     if output is None:
         write_csv(sys.stdout, SCORES.names, rows)

@@ -68,7 +68,7 @@ def rank_generators(made: Sequence[Made], rewards: Sequence[Rewards], consensus:
     _require_few(made)
     outcome, ids = Outcome(), pack_ids(own.image_id for own in made)
     for scorer, aspect, scores, novelty in rewards:
-        notes = list(cautions(scorer.checkpoint, aspect)) if isinstance(scorer, Model) else []
+        notes = list(cautions(scorer.checkpoint, scorer.folder, aspect)) if isinstance(scorer, Model) else []
         reads_prompts = isinstance(scorer, Model) and scorer.checkpoint.scoring_head(aspect).spec.prompts
         if reads_prompts and (bare := sum(not own.prompt for own in made)):
             notes.append(

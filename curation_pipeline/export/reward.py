@@ -63,17 +63,18 @@ def export_reward(checkpoint: Path, destination: Path, runtime: str | None = Non
         manifest |= _write_graphs(reward, folder, runtimes) | _described(reward)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         _write_code(folder)
-        _write_instructions(reward, manifest, folder, destination.absolute().name)
+        to_know = _cautions(reward, checkpoint)
+        _write_instructions(reward, manifest, to_know, folder, destination.absolute().name)
         if (checkpoint / MODEL_CARD).is_file():
             shutil.copyfile(checkpoint / MODEL_CARD, folder / "MODEL_CARD.md")
         _require_same_scores(reward, folder, runtimes)
     said = [f"Wrote the checkpoint {manifest['checkpoint']} to {destination}, for {' and '.join(runtimes)}."]
     said += ["For an ONNX form too, install curation-pipeline[onnx]."] * (runtime is None and not has_onnx)
-    return [*said, *_cautions(reward), f"{destination / 'README.md'} says how to use it."]
+    return [*said, *to_know, f"{destination / 'README.md'} says how to use it."]
 
 
-def _cautions(reward: RewardModel) -> list[str]:
-    found = [text for aspect in reward.aspects for text in cautions(reward.checkpoint, aspect)]
+def _cautions(reward: RewardModel, checkpoint: Path) -> list[str]:
+    found = [text for aspect in reward.aspects for text in cautions(reward.checkpoint, checkpoint, aspect)]
     if lacking := [aspect for aspect in reward.aspects if not reward.checkpoint.scoring_head(aspect).spec.novelty]:
         found.append(f"There is no novelty for {', '.join(lacking)}. {WHY_NO_NOVELTY}")
     if reward.checkpoint.encoder.int8:
@@ -135,7 +136,9 @@ def _write_code(folder: Path) -> None:
         (folder / source.name).write_text(code, encoding="utf-8")
 
 
-def _write_instructions(reward: RewardModel, manifest: dict[str, Any], folder: Path, name: str) -> None:
+def _write_instructions(
+    reward: RewardModel, manifest: dict[str, Any], to_know: list[str], folder: Path, name: str
+) -> None:
     tokenizers = [own["tokenizer"] for own in manifest["encoders"] if own["tokenizer"]]
     helpers = dict.fromkeys(["numpy", "pillow>=10.1", *(name for own in tokenizers for name in libraries_for(own))])
     for runtime in manifest["runtimes"]:
@@ -148,7 +151,7 @@ def _write_instructions(reward: RewardModel, manifest: dict[str, Any], folder: P
         tokenizer=bool(tokenizers),
         aspects=", ".join(map(markdown_text, reward.aspects)),
         has_novelty=reward.checkpoint.scoring_head(reward.aspects[0]).spec.novelty is not None,
-        cautions=markdown_sentences(_cautions(reward)),
+        cautions=markdown_sentences(to_know),
     )
     (folder / "README.md").write_text(text, encoding="utf-8")
 

@@ -14,7 +14,7 @@ from curation_pipeline.feedback.texts import as_text, is_empty
 
 MAX_GROUP_SIZE = 1000
 _MAX_WEIGHT = 1e30  # sums of larger ones overflow in 32 bits
-_PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
+PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand, or a little over one
 _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _BOTH_MARKS = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
@@ -36,7 +36,7 @@ def normal_name(name: object) -> str:
 def values_by_image(record: Mapping[str, Any], column: str) -> list[str | None] | None:
     """A column's one value, its list, or those of a pair such as `generator_a` and `generator_b`. None without it."""
     pairs = (
-        [record[column + a], record[column + b]] for a, b in _PAIR_SUFFIXES if {column + a, column + b} <= set(record)
+        [record[column + a], record[column + b]] for a, b in PAIR_SUFFIXES if {column + a, column + b} <= set(record)
     )
     if (value := record[column] if column in record else next(pairs, None)) is None and column not in record:
         return None

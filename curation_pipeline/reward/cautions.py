@@ -1,9 +1,11 @@
 """What to know of an aspect's score before anything is trained or ranked by it."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
+from curation_pipeline.reward.verdicts import verdicts_of
 
 if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
     from curation_pipeline.reward.checkpoint import Checkpoint
@@ -11,13 +13,13 @@ if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not im
 _MEANINGS = {CLASSES: "how sure the model is of an image's class", REGIONS: "the share of an image that is marked"}
 
 
-def cautions(checkpoint: "Checkpoint", aspect: str) -> Iterator[str]:
+def cautions(checkpoint: "Checkpoint", folder: Path, aspect: str) -> Iterator[str]:
+    """Yields the verdict, and then any caveats. `folder` is the one that `checkpoint` was loaded from."""
+    if verdict := verdicts_of(folder).get(aspect):
+        yield verdict.text
     head = checkpoint.scoring_head(aspect).spec.head
     if head in _MEANINGS:
         yield f"The score for {aspect} is {_MEANINGS[head]}, not how good the image is."
-    skill = checkpoint.lineage.get("heads", {}).get(f"{aspect}/{head}", {}).get("skill")
-    if skill and not skill["beats_chance"]:
-        yield f"The score for {aspect} was not shown to be better than chance."
     if any(own.untrained for own in checkpoint.encoder.members):
         yield f"The encoder is {checkpoint.encoder.label}."
 

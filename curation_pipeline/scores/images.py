@@ -54,7 +54,7 @@ def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, ear
         columns = {column: pa.array(values[copy_of], from_pandas=True) for column, values in found.items()}
         columns |= {"aspect": pa.repeat(aspect, len(files)), "percentile": _percentiles(found["score"][copy_of])}
         tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
-    table, heads = pa.concat_tables(tables), stored.metadata.get("heads", {})
+    table = pa.concat_tables(tables)
     metadata = {
         "computed": computed,
         "reused": len(table) - computed,
@@ -62,11 +62,7 @@ def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, ear
         "scorers": scorers,
         "meanings": meanings,
         "classes": {head.spec.aspect: list(head.spec.classes) for head in checkpoint.heads if head.spec.classes},
-        "at_chance": [
-            name.rpartition("/")[0]
-            for name, own in heads.items()
-            if own.get("skill") and not own["skill"]["beats_chance"]
-        ],
+        "rated": [aspect for aspect in checkpoint.aspects if checkpoint.scoring_head(aspect).spec.scale],
         "very_novel": {
             aspect: round(pc.mean(pc.greater(own["novelty"], 99)).as_py() or 0.0, 4)
             for aspect, own in zip(known, tables, strict=True)

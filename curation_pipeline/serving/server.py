@@ -35,6 +35,6 @@ def greeting(served: Served, address: str, *, follow: bool) -> Iterator[str]:
     yield served.what_trainers_get
     if others := [aspect for aspect in served.reward.aspects if aspect != served.aspect]:
         yield f"--aspect chooses another aspect: {', '.join(others)}."
-    yield from cautions(served.reward.checkpoint, served.aspect)
+    yield from cautions(served.reward.checkpoint, served.folder, served.aspect)
     change = "It changes when the project uses another" if follow else "It stays the same until the server is restarted"
     yield f"{change}. Ctrl+C stops the server."
