@@ -2,6 +2,7 @@
 
 import argparse
 import string
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -81,6 +82,8 @@ def ascend(reward: RewardModel, start: torch.Tensor, prompts: list[str], steps: 
 def ascent(args: argparse.Namespace) -> None:
     train, test = next(iter(five_folds(agiqa(args), "prompt", args.seed)))
     reward = load_reward(trained(args, train, test).checkpoint())
+    for head in reward.checkpoint.heads:  # the bound on ratings would hide how far ascent gets
+        head.spec = head.spec.model_copy(update={"scale": replace(head.spec.scale, ends=None)})
     ordered = sorted(test, key=lambda row: row["rating"])
     rows = [ordered[int((place + 0.5) / IMAGES * len(ordered))] for place in range(IMAGES)]
     prompts, folder = [row["prompt"] for row in rows], args.data / "agiqa" / "images"
