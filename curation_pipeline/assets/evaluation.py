@@ -58,5 +58,5 @@ def evaluation(
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *fitted)
     arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
-    evaluator = Evaluator(judgements, learners, review_queue, arms, vectors, config.evaluation)
+    evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
     return evaluation_tables(evaluator, arms, checkpoint, reward_checkpoint.folder, config.evaluation, given=given)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.screening import measure_and_cluster
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import asset
 from curation_pipeline.engine.run import Run
@@ -13,9 +15,10 @@ from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
+from curation_pipeline.images.catalog import Changed, usable
 from curation_pipeline.store.files import write_record
 from curation_pipeline.store.layout import MASK_LIST, PARSED_FEEDBACK
-from curation_pipeline.store.schemas import DETAILS, ROWS, STANDINGS
+from curation_pipeline.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
@@ -27,7 +30,15 @@ def _check_answers(run: Run) -> None:
 
 
 @asset(
-    settings=["feedback", "split", "images", "answers", "review.decisions", "losses.is_users_own"],
+    settings=[
+        "feedback",
+        "split",
+        "images",
+        "answers",
+        "review.decisions",
+        "review.duplicate_cosine",
+        "losses.is_users_own",
+    ],
     files=[files.FEEDBACK, files.DECISIONS, files.TAKEN_BACK, files.MASKS],
     plugins=[plugins.readers, plugins.formats, plugins.kinds],
     check_first=_check_answers,
@@ -36,6 +47,13 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     """Every piece of feedback, matched to its images and given a split, or the reason why it is not used."""
     config = context.config
     taken_back = read_taken_back(config.resolve(config.answers))
+    unread_files = list[Exception]()
+
+    def find_clusters() -> tuple[np.ndarray, np.ndarray]:
+        measured, ids, clusters = measure_and_cluster(context, usable(raw_images.table()))
+        unread_files.extend(measured.failures.values())
+        return ids, clusters
+
     read = read_feedback(
         context.inputs,
         raw_images.table(),
@@ -49,15 +67,22 @@ def judgements(context: Context, raw_images: Output) -> Tables:
         code=context.code,
         earlier_records=_records_by_file(context.earlier),
         earlier=context.earlier,
+        find_clusters=find_clusters if config.review.duplicate_cosine < 1 else None,
     )
     write_record(context.memo(MASK_LIST), {"locations": sorted(read.attachments)}, WORK_FORMAT)
     shown = read.table.select(_SHOWN)
     return Tables(
         read.table,
         metadata=read.metadata | ({"taken_back": taken_back} if taken_back else {}),
-        beside={DETAILS: read.details, STANDINGS: read.standings, **read.former.tables()},
+        beside={
+            DETAILS: read.details,
+            STANDINGS: read.standings,
+            VERSIONS: read.versions.table(),
+            **read.former.tables(),
+        },
         preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
         stamps={files.MASKS.label: read.attachments},
+        reusable=not any(isinstance(problem, Changed) for problem in unread_files),
     )
 
 

@@ -8,7 +8,8 @@ from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE
+from curation_pipeline.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE, TABLE_FILE
+from curation_pipeline.store.schemas import VERSIONS
 from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from curation_pipeline.reward.learner import Learner
 
 LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
+JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS}.parquet"]  # what tasks are built from
 LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 # Which other images are embedded plays no part, so new images without labels train nothing.
 Vectors = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]

@@ -11,7 +11,7 @@ from curation_pipeline.store.workdir import Output
 
 
 @asset(
-    settings=[*LEARNING_SETTINGS, "review.threshold", "review.duplicate_cosine"],
+    settings=[*LEARNING_SETTINGS, "review.threshold"],
     files=LEARNING_FILES,
     plugins=[plugins.kinds],
 )
@@ -28,5 +28,4 @@ def review_queue(
     from curation_pipeline.mining.review_queue import review_tables
 
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
-    review = context.config.review
-    return review_tables(judgements, learners, sample_losses, review.threshold, review.duplicate_cosine)
+    return review_tables(judgements, learners, sample_losses, context.config.review.threshold)

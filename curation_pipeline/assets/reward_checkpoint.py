@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.learning import (
+    JUDGEMENT_FILES,
     LEARNING_FILES,
     LEARNING_SETTINGS,
     ImageFiles,
@@ -32,7 +33,7 @@ from curation_pipeline.store.layout import (
     SUBSET_SETTINGS,
     TABLE_FILE,
 )
-from curation_pipeline.store.schemas import DETAILS, DUPLICATES_TABLE
+from curation_pipeline.store.schemas import DETAILS
 from curation_pipeline.store.workdir import Output, WorkFolder
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _uses_subset(config: ProjectConfig) -> bool:
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
     """`train.weights` may name another column of the user's rows."""
-    return [TABLE_FILE, f"{DETAILS}.parquet"] if config.train.weights else [TABLE_FILE]
+    return [*JUDGEMENT_FILES, f"{DETAILS}.parquet"] if config.train.weights else JUDGEMENT_FILES
 
 
 def _read_of_losses(config: ProjectConfig) -> list[str]:
@@ -55,8 +56,7 @@ def _read_of_losses(config: ProjectConfig) -> list[str]:
 
 
 def _read_of_review(config: ProjectConfig) -> list[str]:
-    """The near-duplicates are left out of the model card's figures."""
-    return [f"{DUPLICATES_TABLE}.parquet", *([] if config.train.training_data == "all" else [TABLE_FILE])]
+    return [] if config.train.training_data == "all" else [TABLE_FILE]
 
 
 def _read_of_subset(config: ProjectConfig) -> list[str]:
@@ -151,6 +151,6 @@ def reward_checkpoint(
         "select": hard_subset.metadata["settings"] if _uses_subset(config) else None,
         "seed": config.seed,
     }
-    evaluator = Evaluator(judgements, learners, review_queue, arms, vectors, evaluation)
+    evaluator = Evaluator(judgements, learners, arms, vectors, evaluation)
     memos = context.memo(JOBS_FOLDER), context.memo(ENCODER_COPIES)
     return train_candidate(config, judgements, arms, vectors, evaluator, lineage, *memos)

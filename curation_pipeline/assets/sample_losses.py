@@ -4,6 +4,7 @@ from typing import Annotated
 
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.learning import (
+    JUDGEMENT_FILES,
     LEARNING_FILES,
     LEARNING_SETTINGS,
     ImageFiles,
@@ -16,14 +17,14 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.store.layout import SCORED, TABLE_FILE
+from curation_pipeline.store.layout import SCORED
 from curation_pipeline.store.schemas import DETAILS, SAMPLE_LOSSES
 from curation_pipeline.store.values import Tables
 
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
     """The user's own function also sees the other columns of their rows."""
-    return [TABLE_FILE, f"{DETAILS}.parquet"] if config.losses.is_users_own else [TABLE_FILE]
+    return [*JUDGEMENT_FILES, f"{DETAILS}.parquet"] if config.losses.is_users_own else JUDGEMENT_FILES
 
 
 @asset(

@@ -11,6 +11,7 @@ from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.features import CachedViews, FeatureLayout
 from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.indexing import renumber
 from curation_pipeline.reward.novelty import FEWEST_IMAGES, Novelty, NoveltySpec, fit_novelty
 from curation_pipeline.reward.tasks import Items, Task
 
@@ -22,23 +23,27 @@ _USUAL_LIFT = 0.98  # a quantile
 def add_novelty(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vectors: CheckpointVectors) -> None:
     """`tasks` has for each aspect the task of its scoring head."""
     samples = {aspect: own for aspect, task in tasks.items() if len((own := _sample(task))[0]) >= FEWEST_IMAGES}
-    embeddings = vectors.for_items(checkpoint, folder, "novelty", [(items, False) for items, _ in samples.values()])
+    embeddings = vectors.for_items(checkpoint, folder, "novelty", [(items, False) for items, *_ in samples.values()])
     fitted: dict[str, tuple[Novelty, NoveltySpec]] = {}
-    for aspect, (items, groups) in samples.items():
+    for aspect, (items, groups, pictures) in samples.items():
         head = checkpoint.scoring_head(aspect)
         layout = FeatureLayout.of_images(checkpoint.encoder) if head.spec.head == REGIONS else head.features.layout
         views = CachedViews(embeddings, items, layout).read(np.arange(len(items)))
-        if (key := fingerprint(items.image_ids, groups)) not in fitted:
-            fitted[key] = fit_novelty(checkpoint.encoder, views, groups)
+        if (key := fingerprint(items.image_ids, groups, pictures)) not in fitted:
+            fitted[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
         novelty, spec = fitted[key]
         head.novelty = novelty
         lift = 0.0 if head.spec.head == REGIONS else float(head.lift(views).quantile(_USUAL_LIFT))
         head.spec = head.spec.model_copy(update={"novelty": spec.model_copy(update={"usual_lift": max(lift, 0.0)})})
 
 
-def _sample(task: Task) -> tuple[Items, np.ndarray]:
-    """Distinct training images, and a number for each one's group. Ids are hashes, so the lowest are a fair sample."""
+def _sample(task: Task) -> tuple[Items, np.ndarray, np.ndarray]:
+    """Returns distinct training images, with a number for each one's group and picture.
+
+    Ids are hashes, so the lowest are a fair sample.
+    """
     entries = task.entries_of(task.train)
     first = np.unique(task.image[entries], return_index=True)[1][:_MOST_IMAGES]
     groups = np.repeat(task.group[task.train], task.sizes[task.train])[first]
-    return task.items.take(task.item[entries[first]]), np.unique(groups, return_inverse=True)[1]
+    pictures = task.picture[entries[first]]
+    return task.items.take(task.item[entries[first]]), renumber(groups)[1], renumber(pictures)[1]

@@ -126,12 +126,12 @@ class Validation:
                 yield from _contest(exam.part(is_fair[exam.rows]), before, after)
 
     def _is_fair(self, task: Task) -> np.ndarray:
-        """[rows]: False where only one of the two was trained on a row's images, as after a change of splits."""
+        """[rows]: False where only one of the two saw a row's images, or the one in use saw a version of them."""
         seen_before = seen_by(self.in_use.folder)
         seen_now = seen_by(self.candidate.folder)
         if seen_before is None or seen_now is None:
             return np.ones(len(task.source), bool)
-        return seen_before.has_rows(task) == seen_now.has_rows(task)
+        return ~seen_before.leaks(task, seen_now) & (seen_before.has_rows(task) == seen_now.has_rows(task))
 
     def _between_encoders(self, learner: Learner) -> Iterator[Contest]:
         """Fits plain linear heads on each encoder, so that nothing else differs."""

@@ -64,7 +64,7 @@ def _compare_on(
     if not len(rows):
         outcome.notes.append(f"For {what}, the split {split} is empty. Try --split {ALL}.")
         return
-    refused = {scorer.name: _trained_rows(study, task, scorer, seen_images) for scorer in able}
+    refused = {scorer.name: _trained_rows(task, scorer, seen_images) for scorer in able}
     kept = rows[~np.any(list(refused.values()), 0)[rows]]
     outputs = {scorer.name: scorer.outputs(study, task, kept) for scorer in able} if len(kept) else {}
     unscored = {name: _any_entry(task, np.isnan(own).any((1, 2))) for name, own in outputs.items()}
@@ -85,10 +85,10 @@ def _any_entry(task: Task, by_entry: np.ndarray) -> np.ndarray:
     return np.logical_or.reduceat(by_entry, task.offsets[:-1])
 
 
-def _trained_rows(study: Study, task: Task, scorer: Scorer, seen_images: bool) -> np.ndarray:
+def _trained_rows(task: Task, scorer: Scorer, seen_images: bool) -> np.ndarray:
     if scorer.seen is None:
         return np.zeros(len(task.source), bool)
-    by_image = _any_entry(task, study.was_seen(scorer.seen, task.items.image_ids)[task.item])
+    by_image = _any_entry(task, scorer.seen.has_pictures(task))
     return np.where(task.sizes > 1, scorer.seen.has_rows(task), by_image) if seen_images else by_image
 
 
@@ -97,7 +97,7 @@ def _left_out(
 ) -> tuple[list[str], np.ndarray]:
     """Why rows are left out for everyone, and the rows that remain. Each row is counted once."""
     notes, total = [], len(rows)
-    trained = "the same judgements" if seen_images else "their images, or near-duplicates of them"
+    trained = "the same judgements" if seen_images else "their images, or other versions of them"
     for reasons, why in ((refused, f"was trained on {trained}"), (unscored, "has no score for them")):
         for name, out in reasons.items():
             if count := int(out[rows].sum()):

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import store_of
@@ -20,10 +19,8 @@ from curation_pipeline.images.stored import Images
 from curation_pipeline.project import Project
 from curation_pipeline.reward.assembly import tasks_of
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE, DUPLICATES_TABLE, NEAR_DUPLICATES
-from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 
 T = TypeVar("T")
 
@@ -57,16 +54,8 @@ class Study:
 
     @cached_property
     def consensus(self) -> pa.Table:
-        return self._beside_review(CONSENSUS_TABLE, CONSENSUS)
-
-    def was_seen(self, seen: Seen, packed_ids: np.ndarray) -> np.ndarray:
-        """[n]: whether each image, or a near-duplicate of it in this project, was trained on."""
-        twins = self._beside_review(DUPLICATES_TABLE, NEAR_DUPLICATES)
-        ids, cluster = pack_ids(twins["image_id"]), twins["cluster"].to_numpy()
-        return seen.has_images(packed_ids) | np.isin(packed_ids, ids[np.isin(cluster, cluster[seen.has_images(ids)])])
-
-    def _beside_review(self, name: str, schema: pa.Schema) -> pa.Table:
-        return Project(self.config).table(name) if self._run.work.latest("review_queue") else schema.empty_table()
+        is_reviewed = self._run.work.latest("review_queue")
+        return Project(self.config).table(CONSENSUS_TABLE) if is_reviewed else CONSENSUS.empty_table()
 
 
 @contextmanager

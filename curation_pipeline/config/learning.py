@@ -41,7 +41,7 @@ class LossSettings(Settings):
 class ReviewSettings(Settings):
     threshold: float | None = Field(None, gt=0, le=1)
     decisions: str = "review_decisions*.json"
-    duplicate_cosine: float = Field(0.95, gt=0, le=1)
+    duplicate_cosine: float = Field(0.8, gt=0, le=1)
 
 
 class SelectSettings(Settings):

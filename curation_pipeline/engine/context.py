@@ -13,6 +13,7 @@ from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.relay import Taker
 from curation_pipeline.registry import Registry
+from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
 
@@ -46,6 +47,10 @@ class Context:
     @property
     def given_checkpoint(self) -> Path | None:
         return self._run.given_checkpoint if self.config.checkpoint else None
+
+    @property
+    def cache(self) -> VectorCache:
+        return self._run.cache
 
     @property
     def cache_user(self) -> Path:

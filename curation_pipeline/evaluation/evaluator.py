@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from curation_pipeline.config.learning import EvaluationSettings
 from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.evaluation.ceilings import Crowd
-from curation_pipeline.evaluation.headlines import ALL_LEAKED, BY_IMAGE, SEEN_IMAGES, UNSEEN
+from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
 from curation_pipeline.feedback.cells import normal_name, values_by_image
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -33,16 +33,13 @@ from curation_pipeline.reward.exam import (
     is_enough,
     outsiders_exam,
 )
-from curation_pipeline.reward.folds import Folds
+from curation_pipeline.reward.folds import ONE_PICTURE
 from curation_pipeline.reward.intervals import Figure, bootstrap
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.retrieval import retrieval_figures
-from curation_pipeline.reward.seen import seen_by
+from curation_pipeline.reward.seen import Seen, seen_by
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.schemas import DUPLICATES_TABLE
-from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.store.workdir import Output
 
 Row = dict[str, Any]
 _MOST_SLICES = 100
@@ -67,7 +64,6 @@ class Evaluator:
         self,
         judgements: Judgements,
         learners: Sequence[Learner],
-        review_queue: Output,
         arms: Sequence[Arms],
         vectors: CheckpointVectors,
         settings: EvaluationSettings,
@@ -75,7 +71,7 @@ class Evaluator:
         self.tasks, self._arms = [learner.task for learner in learners], {own.learner.task.name: own for own in arms}
         self._judgements, self._vectors, self._settings = judgements, vectors, settings
         self._seen_images = judgements.output.metadata["splits_share_images"]
-        self._duplicates = review_queue.table(DUPLICATES_TABLE)
+        self._trained_today = Seen.in_training(self.tasks)
         self._columns_seen: set[str] = set()
         self._sittings: dict[str, list[_Sitting]] = {}
         self._crowds: dict[tuple[str, int], Crowd] = {}
@@ -93,13 +89,14 @@ class Evaluator:
         """The checkpoint's figures, with chance and the ceiling beside them."""
         held_out, found = [(task, self.held_out(task)) for task in self.tasks], list[Row]()
         embeddings = self._vectors.for_rows(checkpoint, folder, "evaluation", held_out)
+        seen = None if self._has_todays_judgements(checkpoint) else seen_by(folder)
         for task, rows in held_out:
             outputs = checkpoint.predict(task, embeddings, rows)
             if outputs is None:
                 self.notes.add(f"The checkpoint has no head for '{task.name}', so that is not evaluated.")
                 continue
             arm = self._arm_behind(checkpoint, task)
-            for sitting in self._sittings_of(task):
+            for sitting in self._sittings_for(task, seen):
                 if sitting.exam.split != CV:
                     found += self._of_outputs("checkpoint", sitting, [outputs], by)
                 elif arm:
@@ -121,8 +118,8 @@ class Evaluator:
             if (outputs := checkpoint.predict(task, embeddings, rows)) is None:
                 self.notes.add(f"The checkpoint has no head for '{task.name}', so that is not evaluated.")
                 continue
-            trained = seen.has_images(task.items.image_ids) if seen else np.zeros(len(task.items), bool)
-            leaked = np.logical_or.reduceat(trained[task.item], task.offsets[:-1])
+            trained = seen.has_pictures(task) if seen else np.zeros(len(task.item), bool)
+            leaked = np.logical_or.reduceat(trained, task.offsets[:-1])
             for source, own in by_source(task, task.tame(rows)):
                 if leaked[own].all():
                     name = task.sources[source].name
@@ -154,11 +151,13 @@ class Evaluator:
                     protocol = f"the difference in {exam.headline}, with both arms on the same resamples"
                     yield from _rows(self._described(arm, sitting, protocol), [lead])
 
+    def _has_todays_judgements(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.lineage.get("inputs", {}).get("judgements") == self._judgements.output.table_version()
+
     def _arm_behind(self, checkpoint: Checkpoint, task: Task) -> str | None:
         """The arm whose cross-validation stands for this head: only a linear one, trained on these very judgements."""
-        lineage = checkpoint.lineage
-        summary = lineage.get("heads", {}).get(task.name, {})
-        current = lineage.get("inputs", {}).get("judgements") == self._judgements.output.table_version()
+        summary = checkpoint.lineage.get("heads", {}).get(task.name, {})
+        current = self._has_todays_judgements(checkpoint)
         if current and self._vectors.is_projects(checkpoint) and summary.get("architecture") == "linear":
             return summary["data"]
         return None
@@ -166,40 +165,46 @@ class Evaluator:
     def _sittings_of(self, task: Task) -> list[_Sitting]:
         """Validation, test, and where the test split cannot speak for itself, cross-validation."""
         if task.name not in self._sittings:
-            resamples, seen = self._settings.bootstrap, f"; {SEEN_IMAGES}" if self._seen_images else ""
-            leaked = self._duplicates.filter(self._duplicates["leaked"])["image_id"]
-            leaks = np.isin(task.items.image_ids, pack_ids(leaked))[task.item]
-            found = [self._sit(e, leaks, seen) for split in (VAL, TEST) for e in held_out_exams(task, split, resamples)]
+            resamples = self._settings.bootstrap
+            one_picture = f"; {ONE_PICTURE}" if self._judgements.output.metadata.get("mostly_one_picture") else ""
+            remarks = f"; {SEEN_IMAGES}{one_picture}" if self._seen_images else one_picture
+            leaks = self._trained_today.leaks(task, self._trained_today)
+            exams = [exam for split in (VAL, TEST) for exam in held_out_exams(task, split, resamples)]
+            found = self._without_leaks((_Sitting(exam, 0, remarks) for exam in exams), leaks)
             arms = self._arms.get(task.name)
             if arms and len((folds := arms.learner.partition).numbers) > 1 and not is_enough(folds, TEST):
                 remarks = (
                     f"; {len(folds.numbers)} {BY_IMAGE if folds.by_image else 'folds by group'}, each scored by a head "
-                    "trained in the same way on the training rows of the others"
+                    f"trained in the same way on the training rows of the others{one_picture}"
                 )
-                exams = cross_validated_exams(folds, arms.scored_rows, resamples)
-                found += [self._sit(exam, self._leaks_between(folds), remarks) for exam in exams]
+                exams = list(cross_validated_exams(folds, arms.scored_rows, resamples))
+                found += self._without_leaks((_Sitting(exam, 0, remarks) for exam in exams), folds.leaks())
             self._sittings[task.name] = found
         return self._sittings[task.name]
 
-    def _sit(self, exam: Exam, leaks: np.ndarray, remarks: str) -> _Sitting:
-        """`leaks` is for each entry of the task."""
-        leaked = np.logical_or.reduceat(leaks, exam.task.offsets[:-1])[exam.rows]
-        if leaked.all():
-            self.notes.add("In some splits every row has a near-duplicate in training; they are kept, and may flatter.")
-            return _Sitting(exam, len(leaked), f"{remarks}; {ALL_LEAKED}")
-        return _Sitting(exam.part(~leaked), int(leaked.sum()), remarks)
+    def _sittings_for(self, task: Task, seen: Seen | None) -> list[_Sitting]:
+        """The sittings without what one checkpoint has seen, which may have been trained under other splits."""
+        sittings = self._sittings_of(task)
+        if seen is None:
+            return sittings
+        stored = [sitting for sitting in sittings if sitting.exam.split != CV]
+        cross_validated = [sitting for sitting in sittings if sitting.exam.split == CV]
+        return self._without_leaks(stored, seen.leaks(task, self._trained_today)) + cross_validated
 
-    def _leaks_between(self, folds: Folds) -> np.ndarray:
-        """For each entry, whether its image or a near-duplicate of it is trained on in another fold."""
-        task, listed = folds.task, pack_ids(self._duplicates["image_id"])
-        twin = task.image.copy()
-        if len(listed):
-            order, ids = np.argsort(listed), task.items.image_ids[task.item]
-            place = order[np.searchsorted(listed[order], ids).clip(max=len(listed) - 1)]
-            twin = np.where(listed[place] == ids, twin.max() + 1 + self._duplicates["cluster"].to_numpy()[place], twin)
-        trained, present = task.entries_of(task.train), np.zeros((twin.max() + 1, len(folds.numbers)), bool)
-        present[twin[trained], folds.fold[trained]] = True
-        return present.sum(1)[twin] > present[twin, folds.fold]
+    def _without_leaks(self, sittings: Iterable[_Sitting], leaks: np.ndarray) -> list[_Sitting]:
+        """Leaves out the rows that `leaks` [rows of the task] marks, and any sitting that has no others."""
+        kept = []
+        for exam, leaked_before, remarks in sittings:
+            leaked = leaks[exam.rows]
+            if leaked.all():
+                source = exam.task.sources[exam.source].name
+                self.notes.add(
+                    f"There is no '{exam.split}' figure for {source}: each of those judgements has an image that was "
+                    "trained on, or a version of one."
+                )
+            else:
+                kept.append(_Sitting(exam.part(~leaked), leaked_before + int(leaked.sum()), remarks))
+        return kept
 
     def _of_outputs(self, arm: str, sitting: _Sitting, runs: Runs, by: Sequence[str] = ()) -> Iterator[Row]:
         exam = sitting.exam

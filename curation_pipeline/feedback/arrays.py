@@ -117,6 +117,15 @@ def group_numbers(count: int, codes: Iterable[np.ndarray]) -> np.ndarray:
     return group
 
 
+def connected_parts(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Numbers the connected parts of a graph of `count` nodes, with an edge from each of `first` to its `second`."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
 def take_or_null(values: Column | pa.Table, positions: np.ndarray) -> Any:
     """Like `take`, but a negative position gives null."""
     return values.take(pa.array(positions, mask=positions < 0))

@@ -33,6 +33,8 @@ from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
 from curation_pipeline.feedback.samples import unlabelled_samples as samples_without_labels
 from curation_pipeline.feedback.secrets import NamesWithLinks, judgements_without_secrets
 from curation_pipeline.feedback.splits import SPLITS, TRAIN, hashed_splits, overlaps
+from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
+from curation_pipeline.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.store.workdir import Output
 from curation_pipeline.urls import record_without_secrets, without_secrets
 
@@ -44,6 +46,7 @@ class Feedback(NamedTuple):
     metadata: dict[str, Any]
     attachments: dict[str, str]  # the stamps of the files that were read for labels, by location
     former: Former = Former()
+    versions: Versions = Versions()
 
 
 def read_feedback(
@@ -60,12 +63,14 @@ def read_feedback(
     code: str,
     earlier_records: Mapping[str, int],
     earlier: Output | None = None,
+    find_clusters: FindClusters | None = None,
 ) -> Feedback:
     """Matches every piece of feedback to its images, and gives it an id and a split.
 
     `images` is the `raw_images` table, and `rows` holds its containers' rows. With `unlabelled_samples`, a project
     without feedback gets a sample for each image. `memo` is a folder in which work is kept for the next call with
-    the same `code`. `earlier` is the last run's output, and `earlier_records` its `records_by_file`.
+    the same `code`. `earlier` is the last run's output, and `earlier_records` its `records_by_file`. Without
+    `find_clusters`, only identical files count as one picture.
     """
     if unknown := set(pc.unique(images["source"]).to_pylist()) - set(inputs.sources):
         raise InputError(f"'{min(unknown)}' is no longer in the project file. Materialize raw_images again.")
@@ -84,8 +89,12 @@ def read_feedback(
     former = Former(former_ids(table, image_ids, inputs.paths, saved.values(), earlier))
     former = former._replace(classes=former_classes(table, parsed, former.restate(saved)))
     decided = former.restate(saved)
+    versions, one_picture = Versions(), False
+    if find_clusters and feedback:
+        versions, one_picture = labelled_versions(table, image_ids, find_clusters)
+    table = with_versions_joined(table, image_ids, versions, split)
     table = apply_decisions(table, decided, feedback, root)
-    table, split_anew = _split_by_image_where_nothing_trains(table, image_ids, split)
+    table, split_anew = _split_by_image_where_nothing_trains(table, image_ids, versions, split)
     table, standings = exclude_raters(table, image_ids, feedback, kept)
     table, shared_images = _without_overlaps(table, image_ids)
     table = judgements_without_secrets(table)
@@ -97,6 +106,8 @@ def read_feedback(
         "reused": files.reused,
         **_counts(table),
         "splits_share_images": shared_images,
+        "hashed_splits": int(holds(table["split_is_hashed"], True).sum()),
+        "mostly_one_picture": one_picture,
         "first_rejection": _first_rejection(table),
         "about_removed_images": pc.sum(pc.ends_with(table["reason"], REMOVED), min_count=0).as_py(),
         "decisions_applied": applied,
@@ -112,7 +123,7 @@ def read_feedback(
     if notes or not len(table):
         metadata["note"] = notes or "The project has no feedback."
     main, details = table.select(JUDGEMENTS_SCHEMA.names), table.select(DETAILS_SCHEMA.names)
-    return Feedback(main, details, standings, metadata, _watchable(files.attachments, inputs), former)
+    return Feedback(main, details, standings, metadata, _watchable(files.attachments, inputs), former, versions)
 
 
 def _watchable(attachments: Mapping[str, str], inputs: Inputs) -> dict[str, str]:
@@ -138,18 +149,25 @@ def _with_sample_ids(table: pa.Table, images: RankedLists, memo: Memo) -> pa.Tab
 
 
 def _split_by_image_where_nothing_trains(
-    table: pa.Table, images: RankedLists, shares: SplitSettings
+    table: pa.Table, images: RankedLists, versions: Versions, shares: SplitSettings
 ) -> tuple[pa.Table, list[str]]:
-    """With one prompt for everything, a hash may hold all of it out. Also returns the aspects that were split anew."""
-    used, aspects = holds(table["status"], OK), table["aspect"]
-    trained = as_numpy(pc.is_in(aspects, aspects.filter(used & holds(table["split"], TRAIN)).unique()))
-    rows = np.flatnonzero(used & as_numpy(table["split_is_hashed"]) & ~trained)
-    if not len(rows):
-        return table, []
-    lowest = images.texts.take(images.take(rows).reduce(np.minimum))
-    moves = as_numpy(pc.not_equal(table["group"].take(rows), lowest))
-    table = with_values(table, rows[moves], {"split": hashed_splits(lowest.filter(moves), shares)})
-    return table, sorted(aspects.take(rows[moves]).unique().to_pylist())
+    """With one prompt for everything, a hash may hold all of it out. Also returns the aspects that were split anew.
+
+    Those are split by picture, and if the hash holds out their few pictures too, by file.
+    """
+    used = holds(table["status"], OK)
+    aspects = table["aspect"]
+    split_anew = set[str]()
+    for kept_together in (versions, Versions()):
+        trained = as_numpy(pc.is_in(aspects, aspects.filter(used & holds(table["split"], TRAIN)).unique()))
+        rows = np.flatnonzero(used & as_numpy(table["split_is_hashed"]) & ~trained)
+        if not len(rows):
+            break
+        lowest_images = pack_ids(images.texts.take(images.take(rows).reduce(np.minimum)))
+        splits = hashed_splits(pa.array(unpack_ids(kept_together.picture_of(lowest_images))), shares)
+        split_anew.update(aspects.take(rows).filter(pc.equal(splits, TRAIN)).unique().to_pylist())
+        table = with_values(table, rows, {"split": splits})
+    return table, sorted(split_anew)
 
 
 def _without_overlaps(table: pa.Table, images: RankedLists) -> tuple[pa.Table, bool]:

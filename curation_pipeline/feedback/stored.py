@@ -13,7 +13,8 @@ from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.cells import normal_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE
 from curation_pipeline.feedback.splits import TRAIN
-from curation_pipeline.store.schemas import DETAILS, JUDGEMENT_COLUMNS
+from curation_pipeline.feedback.versions import Versions
+from curation_pipeline.store.schemas import DETAILS, JUDGEMENT_COLUMNS, VERSIONS, VERSIONS_SCHEMA
 from curation_pipeline.store.undecodable import marked
 from curation_pipeline.store.workdir import Output
 
@@ -46,6 +47,11 @@ class Judgements:
         """The user's own rows, by normalised column name."""
         fields = self.detail("fields").take(table_rows).to_pylist()
         return ({normal_name(column): value for column, value in json.loads(text).items()} for text in fields)
+
+    @cached_property
+    def versions(self) -> Versions:
+        """The other versions of the labelled pictures."""
+        return Versions.from_table(self.output.table_or_empty(VERSIONS, VERSIONS_SCHEMA))
 
     @cached_property
     def train_rows(self) -> np.ndarray:

@@ -12,10 +12,10 @@ from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.consensus_tables import consensus_tables
 from curation_pipeline.mining.consistency import conflicts, cycles
 from curation_pipeline.mining.directions import opposite_sources
-from curation_pipeline.mining.duplicates import duplicate_clusters
 from curation_pipeline.mining.reviewer import Reviewer, standings_of
 from curation_pipeline.mining.suggestions import suggested_labels
 from curation_pipeline.mining.suspicion import Assessment
@@ -44,14 +44,13 @@ _HARD_QUANTILE = 0.8
 
 
 def review_tables(
-    judgements: Judgements, learners: Sequence[Learner], sample_losses: Output, threshold: float | None, cosine: float
+    judgements: Judgements, learners: Sequence[Learner], sample_losses: Output, threshold: float | None
 ) -> Tables:
-    """Images count as near-duplicates from the `cosine` on."""
     size = len(judgements)
     loss, suspicion, suggested = np.zeros(size), np.zeros(size), np.full(size, None, object)
     loss[judgements.table_rows_of(sample_losses)] = sample_losses.table(columns=["loss"])["loss"].to_numpy()
     marks = {name: np.zeros(size, bool) for name in (*_ISSUES, LIKELY_WRONG, AMBIGUOUS, HARD)}
-    duplicates, unjudged = _near_duplicates(learners, cosine, marks), []
+    duplicates, unjudged = _near_duplicates(learners, judgements.versions, marks), []
     records: dict[_RaterKey, dict[str, Any]] = {}
     reviewed = [(learner, Reviewer(judgements, learner.task, threshold)) for learner in trainable(learners)]
     for learner, reviewer in reviewed:
@@ -161,7 +160,7 @@ def _opposites(learner: Learner) -> Iterator[str]:
         )
 
 
-def _near_duplicates(learners: Sequence[Learner], cosine: float, marks: dict[str, np.ndarray]) -> pa.Table:
+def _near_duplicates(learners: Sequence[Learner], versions: Versions, marks: dict[str, np.ndarray]) -> pa.Table:
     """Judged images that have a near-duplicate. One has leaked if it is held out and another of its cluster is not."""
     tasks = [learner.task for learner in learners]
     ids, of_item = np.unique(np.concatenate([task.items.image_ids for task in tasks]), return_inverse=True)
@@ -170,7 +169,7 @@ def _near_duplicates(learners: Sequence[Learner], cosine: float, marks: dict[str
     row = np.concatenate([np.repeat(task.table_rows, task.sizes) for task in tasks])
     in_split = np.zeros((len(ids), len(SPLITS)), bool)
     in_split[image, np.concatenate([np.repeat(task.split, task.sizes) for task in tasks])] = True
-    cluster = duplicate_clusters(learners[0].embeddings, ids, cosine)
+    cluster = np.unique(versions.picture_of(ids), return_inverse=True)[1]
     trained = in_split[:, SPLITS.index(TRAIN)]
     has_twin = np.bincount(cluster)[cluster] > 1
     leaked = ~trained & (np.bincount(cluster, trained)[cluster] > 0)

@@ -1,9 +1,11 @@
 """From a project's stored judgements and embeddings to its learners."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.config.inputs import FeedbackSettings
@@ -47,7 +49,14 @@ def trainable(learners: Sequence[Learner]) -> list[Learner]:
 
 
 def tasks_of(judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo) -> list[Task]:
-    return build_tasks(judgements.table(_READ_BY_TASKS), lambda: judgements.detail("attachment"), feedback, encoder)
+    return _tasks_in(judgements.table(_READ_BY_TASKS), judgements, feedback, encoder)
+
+
+def _tasks_in(
+    table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
+) -> list[Task]:
+    tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
+    return [replace(task, versions=judgements.versions) for task in tasks]
 
 
 def class_name_tasks(
@@ -60,7 +69,7 @@ def class_name_tasks(
     table, taken = judgements.table(_READ_BY_TASKS), {task.name for task in tasks_of(judgements, feedback, encoder)}
     status = pc.if_else(pc.equal(table["kind"], CLASS.name), table["status"], SET_ASIDE)
     table = table.set_column(table.column_names.index("status"), "status", status)
-    tasks = build_tasks(table, lambda: judgements.detail("attachment"), plain, encoder)
+    tasks = _tasks_in(table, judgements, plain, encoder)
     return {task.aspect: task for task in tasks if task.name not in taken}
 
 

@@ -159,10 +159,10 @@ def held_out_exams(task: Task, split: str, resamples: int, *, these_prompts: boo
 
     `these_prompts` asks only about more images like these, which a few groups are enough to tell.
     """
-    trained_images = task.image[task.entries_of(task.train)]
+    trained_pictures = task.picture[task.entries_of(task.train)]
     for _, rows in by_source(task, task.tame(task.rows_of(split))):
         groups = task.group[rows]
-        seen = max(np.isin(groups, task.group[task.train]).mean(), _share_in(task, rows, trained_images)) > 0.5
+        seen = max(np.isin(groups, task.group[task.train]).mean(), _share_in(task, rows, trained_pictures)) > 0.5
         by_image = seen or (these_prompts and len(np.unique(groups)) < FEWEST_GROUPS)
         yield Exam(task, split, rows, ends_of(task, image_units(task)[0], rows) if by_image else groups, resamples)
 
@@ -182,17 +182,17 @@ def cross_validated_exams(folds: Folds, rows: np.ndarray, resamples: int) -> Ite
 def is_enough(folds: Folds, split: str) -> bool:
     """Whether a stored split can speak for itself: every trained source has many unseen images and groups in it."""
     task, held_out = folds.task, dict(by_source(folds.task, folds.task.rows_of(split)))
-    trained_images = task.image[task.entries_of(task.train)]
+    trained_pictures = task.picture[task.entries_of(task.train)]
     for source, trained in by_source(task, task.train):
         rows = held_out.get(source, trained[:0])
         if not len(rows) and any(task.sources[other].ratio == 0 for other in held_out):
             continue  # another source was set apart to test it
-        if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_images) > 0.1:
+        if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_pictures) > 0.1:
             return False
         if len(distinct(folds.units_of(rows))) < _ENOUGH_GROUPS:
             return False
     return True
 
 
-def _share_in(task: Task, rows: np.ndarray, images: np.ndarray) -> float:
-    return float(np.isin(task.image[task.entries_of(rows)], images).mean())
+def _share_in(task: Task, rows: np.ndarray, pictures: np.ndarray) -> float:
+    return float(np.isin(task.picture[task.entries_of(rows)], pictures).mean())

@@ -1,20 +1,20 @@
-"""Folds that keep what a head is tested on unseen: whole groups, or images where groups cannot do that."""
+"""Folds that keep what a head is tested on unseen: whole groups, or pictures where groups cannot do that."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from curation_pipeline.feedback.arrays import connected_parts
 from curation_pipeline.feedback.splits import assign_folds
 from curation_pipeline.reward.hashing import id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, mask_of, places_of
 from curation_pipeline.reward.tasks import Task
 
 FEWEST_GROUPS = 5
-_MOST_SHARED = 0.1  # of the entries, whose image is in more than one group
+ONE_PICTURE = "nearly all images are versions of one picture"  # in a protocol
+_MOST_SHARED = 0.1  # of the entries, whose picture is in more than one group
 _FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
 _UNITS_FOR_EACH_HASHED_FOLD, _LARGEST_HASHED_UNIT = 200, 0.01  # or chance would make the folds unequal
 _MOST_LEFT_OUT_IN_TURN = 12  # units; a hash could put most of so few into one fold
@@ -37,9 +37,9 @@ class Folds:
     @classmethod
     def of(cls, task: Task, count: int, seed: int) -> Self:
         trained, group = task.entries_of(task.train), np.repeat(task.group, task.sizes)
-        image, a_group = task.image[trained], np.zeros(task.image.max() + 1, int)
-        a_group[image] = group[trained]
-        shared = mask_of(image[a_group[image] != group[trained]], len(a_group))[image].mean() > _MOST_SHARED
+        picture, a_group = task.picture[trained], np.zeros(task.picture.max() + 1, int)
+        a_group[picture] = group[trained]
+        shared = mask_of(picture[a_group[picture] != group[trained]], len(a_group))[picture].mean() > _MOST_SHARED
         by_image = bool(shared or len(distinct(group[trained])) < FEWEST_GROUPS)
         unit, one_pool = image_units(task) if by_image else (group, False)
         if one_pool:
@@ -80,6 +80,15 @@ class Folds:
     def outside(self, rows: np.ndarray, fold: int) -> np.ndarray:
         return rows[~self.touches(rows, fold)]
 
+    def leaks(self) -> np.ndarray:
+        """[rows]: whether an image of the row, or another version of its picture, is trained on in another fold."""
+        task = self.task
+        trained = task.entries_of(task.train)
+        in_fold = np.zeros((task.picture.max() + 1, len(self.numbers)), bool)
+        in_fold[task.picture[trained], self.fold[trained]] = True
+        elsewhere = in_fold.sum(1)[task.picture] > in_fold[task.picture, self.fold]
+        return np.logical_or.reduceat(elsewhere, task.offsets[:-1])
+
     def placements(self) -> np.ndarray:
         """uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
         task = self.task
@@ -107,12 +116,12 @@ def _unit_keys(task: Task, unit: np.ndarray, by_image: bool) -> np.ndarray:
 
 
 def image_units(task: Task) -> tuple[np.ndarray, bool]:
-    """For each entry, the set of images that judgements tie together; or its image, if they make one pool."""
-    first, images = np.repeat(task.image[task.offsets[:-1]], task.sizes), int(task.image.max()) + 1
-    graph = coo_array((np.ones(len(first), bool), (first, task.image)), shape=(images, images))
-    tied = connected_components(graph, directed=False)[1]
-    one_pool = bool(np.bincount(tied).max() > max(images / FEWEST_GROUPS, task.sizes.max()))
-    return (task.image if one_pool else tied[task.image]), one_pool
+    """For each entry, the set of pictures that judgements tie together; or its picture, if they make one pool."""
+    pictures = int(task.picture.max()) + 1
+    first_of_row = np.repeat(task.picture[task.offsets[:-1]], task.sizes)
+    tied = connected_parts(pictures, first_of_row, task.picture)
+    one_pool = bool(np.bincount(tied).max() > max(pictures / FEWEST_GROUPS, task.sizes.max()))
+    return (task.picture if one_pool else tied[task.picture]), one_pool
 
 
 def ends_of(task: Task, by_entry: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ scores under different prompts do not compare.
 {metrics}
 
 `low` and `high` bound a 95% interval, from resampling the `groups` and widened where they are few. The split `cv` is
-cross-validation. `leaked` judgements have a near-duplicate in training, and are left out.
+cross-validation. `leaked` judgements have a version of their image in training, and are left out.
 
 {protocols}
 

@@ -68,11 +68,22 @@ class Novelty(torch.nn.Module):
 
 
 @torch.no_grad()
-def fit_novelty(encoder: EncoderInfo, views: Views, groups: np.ndarray) -> tuple[Novelty, NoveltySpec]:
-    """`views` are of distinct images. The percentiles come from folds that hold out whole `groups`, if many."""
+def fit_novelty(
+    encoder: EncoderInfo, views: Views, groups: np.ndarray, pictures: np.ndarray
+) -> tuple[Novelty, NoveltySpec]:
+    """Fits novelty to the `views` of distinct images, which have a number [n] for their group and for their picture.
+
+    The percentiles come from folds that hold out whole groups if there are many, or else whole pictures. An image
+    whose other versions were fitted on would seem familiar, and every new picture then novel.
+    """
     sizes = np.unique(groups, return_counts=True)[1]
-    by_group = len(sizes) >= 2 * _FOLDS and sizes.max() <= len(groups) / _FOLDS
-    units, axes = groups if by_group else np.arange(len(groups)), min(len(groups) // _IMAGES_FOR_EACH_AXIS, _MOST_AXES)
+    if len(sizes) >= 2 * _FOLDS and sizes.max() <= len(groups) / _FOLDS:
+        units = groups
+    elif len(np.unique(pictures)) > 1:
+        units = pictures
+    else:
+        units = np.arange(len(groups))
+    axes = min(len(groups) // _IMAGES_FOR_EACH_AXIS, _MOST_AXES)
     # A fit to fewer images finds all else farther away, which matters most where there are few.
     count = min(_FOLDS_OF_FEW if len(groups) < _FEW_IMAGES else _FOLDS, len(np.unique(units)))
     folds = assign_folds(units, count, 0)

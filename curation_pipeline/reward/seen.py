@@ -43,6 +43,23 @@ class Seen(NamedTuple):
     def has_images(self, packed_ids: np.ndarray) -> np.ndarray:
         return np.isin(id_keys(packed_ids), self.images)
 
+    def has_pictures(self, task: Task) -> np.ndarray:
+        """[entries]: whether each image, or another version of its picture, was trained on."""
+        versions = task.versions
+        seen_pictures = versions.pictures[self.has_images(versions.image_ids)]
+        ids = task.items.image_ids
+        return (self.has_images(ids) | np.isin(versions.picture_of(ids), seen_pictures))[task.item]
+
+    def leaks(self, task: Task, trained_today: "Seen") -> np.ndarray:
+        """[rows]: whether a held-out row would flatter a model that has seen this, and so must not test it.
+
+        Groups join and rules change, so an earlier model may have seen what is held out today. Images that are in
+        `trained_today` too are excused: the splits then share them on purpose, as in one pool of votes, and say so.
+        """
+        is_new_today = ~trained_today.has_images(task.items.image_ids)[task.item]
+        by_picture = np.logical_or.reduceat(self.has_pictures(task) & is_new_today, task.offsets[:-1])
+        return by_picture | (self.has_rows(task) & ~trained_today.has_rows(task))
+
     def has_rows(self, task: Task) -> np.ndarray:
         """[rows]: whether the same image was judged in training, or for a comparison the same images together."""
         alone = self.has_images(task.items.image_ids)[task.item[task.offsets[:-1]]]

@@ -18,6 +18,7 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, Kind, Predictions
 from curation_pipeline.feedback.kinds.mask import patch_targets
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, first_places, places_of, renumber
 from curation_pipeline.reward.scale_ends import ends_of, stated_ratings
@@ -121,6 +122,7 @@ class Task:
     )  # such as 999 among stars; their weight is 0
     sample_keys: np.ndarray | None = None  # uint64 [rows], from the sample ids
     group_names: pa.Array | None = None  # what the numbers in `group` stand for
+    versions: Versions = field(default_factory=Versions)
 
     @property
     def name(self) -> str:
@@ -146,7 +148,7 @@ class Task:
     def digest(self) -> str:
         """A digest of everything here that a fit can depend on."""
         rows = (self.source, self.split, self.group, self.weight, self.offsets, self.wild_rows, self.row_keys)
-        return fingerprint(self.terms, self.items.keys, self.item, self.target, *rows)
+        return fingerprint(self.terms, self.items.keys, self.item, self.picture, self.target, *rows)
 
     @property
     def row_keys(self) -> np.ndarray:
@@ -177,6 +179,13 @@ class Task:
         if (ids[1:] >= ids[:-1]).all():
             return np.append(0, np.cumsum(ids[1:] != ids[:-1]))[self.item]
         return np.unique(ids, return_inverse=True)[1][self.item]
+
+    @cached_property
+    def picture(self) -> np.ndarray:
+        """[entries]: a number that all versions of one picture share, such as its copies and crops."""
+        if not len(self.versions.image_ids):
+            return self.image
+        return np.unique(self.versions.picture_of(self.items.image_ids), return_inverse=True)[1][self.item]
 
     @cached_property
     def by_item(self) -> np.ndarray:

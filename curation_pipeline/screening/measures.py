@@ -23,8 +23,11 @@ from curation_pipeline.store.vectors import VectorSpace, pack_ids, unpack_ids
 
 MEASURES = ("contrast", "highlights", "shadows", "clipped", "sharpness")
 LAYOUT_SIDE, MINIATURE_SIDE = 8, 32
+BLANK_CONTRAST = 0.04  # a picture with less is blank
+_COLOUR_BINS = 6  # along each of lightness, blueness and redness
 _VERSION = 1  # part of the cache's key: raise it when a measure changes
-_SPACES = [{"view": view, "view_version": _VERSION, "decoder": DECODER_VERSION} for view in ("measures", "grey")]
+_VIEWS = ("measures", "grey", "colours")
+_SPACES = [{"view": view, "view_version": _VERSION, "decoder": DECODER_VERSION} for view in _VIEWS]
 _USE = "image_issues"
 _MEASURED_SIDE = 512
 _WHITE = 250
@@ -32,15 +35,16 @@ _IMAGES_IN_SHARD, _FEWEST_FOR_PROCESSES = 8192, 3000
 
 
 class Measured(NamedTuple):
-    """`values` holds the `MEASURES` and then a tiny grey layout; `miniatures` a larger grey picture."""
+    """`values` holds the `MEASURES` and then a tiny grey layout; `miniatures` a larger one; `colours` a histogram."""
 
     values: VectorSpace
     miniatures: VectorSpace
+    colours: VectorSpace
     computed: int
     failures: dict[str, Rejected]
 
 
-def measure(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+def measure(image: Image.Image) -> tuple[np.ndarray, ...]:
     """One row for each space of `Measured`."""
     image.thumbnail((_MEASURED_SIDE, _MEASURED_SIDE), Image.Resampling.BILINEAR)
     grey = image.convert("L")
@@ -61,7 +65,19 @@ def measure(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     layout, miniature = (
         np.asarray(grey.resize((side, side), Image.Resampling.BOX)) for side in (LAYOUT_SIDE, MINIATURE_SIDE)
     )
-    return np.concatenate([values, layout.ravel()]), miniature
+    return np.concatenate([values, layout.ravel()]), miniature, _colour_histogram(coarse)
+
+
+def _colour_histogram(pixels: np.ndarray) -> np.ndarray:
+    """Returns the root of each colour's share of RGB pixels [height, width, 3], so that rare colours count too."""
+    red, green, blue = pixels.reshape(-1, 3).T.astype(np.float32)
+    lightness = 0.299 * red + 0.587 * green + 0.114 * blue
+    # Most colours lie near grey, so the bins are narrow there.
+    blueness = (np.tanh((blue - lightness) / 30) + 1) / 2
+    redness = (np.tanh((red - lightness) / 30) + 1) / 2
+    bins = (np.stack([lightness / 256, blueness, redness]) * _COLOUR_BINS).astype(int)
+    colour = np.ravel_multi_index(tuple(bins), (_COLOUR_BINS,) * 3, mode="clip")
+    return np.sqrt(np.bincount(colour, minlength=_COLOUR_BINS**3) / len(colour))
 
 
 def measure_missing(
@@ -92,7 +108,7 @@ def measure_missing(
         with progress("Checking", len(missing), "images") as advance:
             failures |= _measure_into(spaces, contents(), len(missing), workers, advance)
     computed = int(np.isin(ids, pack_ids({*begun, *missing})).sum())
-    return Measured(spaces[0], spaces[1], computed - len(failures), failures)
+    return Measured(spaces[0], spaces[1], spaces[2], computed - len(failures), failures)
 
 
 def measure_arriving(
@@ -126,7 +142,7 @@ def _measure_into(
     return failures
 
 
-_Result = tuple[str, tuple[np.ndarray, np.ndarray] | Rejected]
+_Result = tuple[str, tuple[np.ndarray, ...] | Rejected]
 
 
 def _measure_all(images: Sequence[tuple[str, bytes]]) -> list[_Result]:

@@ -8,27 +8,21 @@ from curation_pipeline.config.learning import IMAGE_ISSUE_NAMES
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.arrays import lists_of, offsets_of
 from curation_pipeline.images.catalog import Changed
-from curation_pipeline.screening.copies import COMPARED, copy_clusters
-from curation_pipeline.screening.measures import MEASURES, Measured
+from curation_pipeline.screening.measures import BLANK_CONTRAST, MEASURES, Measured
 from curation_pipeline.screening.outliers import FEWEST_IMAGES, MOST_COMPARED_WITH, isolation
 from curation_pipeline.store.schemas import IMAGE_ISSUES
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.store.workdir import Output
-
-_COMPARED_TABLE = "compared"
 
 
-def issue_table(files: pa.Table, measured: Measured, embeddings: Embeddings | None, earlier: Output | None) -> Tables:
-    """`files` are the usable rows of `raw_images`. Pairs that were compared `earlier` are not compared again."""
+def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embeddings: Embeddings | None) -> Tables:
+    """`files` are the usable rows of `raw_images`. `cluster` is for the sorted ids of those that decode."""
     failed = pc.is_in(files["image_id"], pa.array(list(measured.failures), pa.string()))
     unread, files = files.filter(failed), files.filter(pc.invert(failed))
     if not len(files):
         return Tables.empty(IMAGE_ISSUES, "No image could be decoded.", rejected=len(unread))
     ids, image = np.unique(pack_ids(files["image_id"]), return_inverse=True)
     values = measured.values.read(measured.values.require(ids)).astype(np.float32)
-    known = earlier.table_or_empty(_COMPARED_TABLE, COMPARED) if earlier else COMPARED.empty_table()
-    cluster, compared = copy_clusters(ids, values[:, len(MEASURES) :], measured.miniatures, embeddings, known)
     width, height = (files[name].to_numpy().astype(float) for name in ("width", "height"))
     columns = {name: values[image, number] for number, name in enumerate(MEASURES)} | {
         "side": np.sqrt(width * height),
@@ -58,7 +52,6 @@ def issue_table(files: pa.Table, measured: Measured, embeddings: Embeddings | No
     return Tables(
         table,
         metadata=metadata,
-        beside={_COMPARED_TABLE: compared},
         preview=table.filter(marks.any(1)).select(["path", "issues", "cluster"]),
         reusable=not any(isinstance(problem, Changed) for problem in measured.failures.values()),
     )
@@ -66,7 +59,7 @@ def issue_table(files: pa.Table, measured: Measured, embeddings: Embeddings | No
 
 def _faults(of: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A blank picture is nothing else: it has no exposure or focus to judge."""
-    blank = of["contrast"] < 0.04
+    blank = of["contrast"] < BLANK_CONTRAST
     return {
         "blank": blank,
         "dark": ~blank & (of["highlights"] < 0.42),
@@ -84,7 +77,7 @@ def _note(unread: pa.Table, measured: Measured, images: int, *, embedded: bool) 
         why = measured.failures[unread["image_id"][0].as_py()]
         notes.append(f"{len(unread):,} files have no row. The first: {unread['path'][0]}: {why}.")
     if not embedded:
-        notes.append("Nothing is embedded, so outliers and most cropped copies are not looked for.")
+        notes.append("Nothing is embedded, so outliers are not looked for.")
     elif images < FEWEST_IMAGES:
         notes.append(f"Outliers are looked for from {FEWEST_IMAGES} images on.")
     elif images > MOST_COMPARED_WITH:

@@ -41,7 +41,9 @@ class _Trial(TableStore):
 def check_project(config: ProjectConfig) -> list[Verdict]:
     """Raises the error that a run would stop with."""
     with tempfile.TemporaryDirectory() as scratch:
-        trial = config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path)})
+        # Looking for versions of a picture would decode every image.
+        review = config.review.override({"duplicate_cosine": 1})
+        trial = config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path), "review": review})
         if (config.work_path / SCAN_FILE).exists():  # so that unchanged files are not hashed again
             Path(scratch, SCAN_FILE).parent.mkdir()
             shutil.copyfile(config.work_path / SCAN_FILE, Path(scratch, SCAN_FILE))
@@ -69,6 +71,8 @@ def check_project(config: ProjectConfig) -> list[Verdict]:
     for source, kind, aspect in dict.fromkeys(key[:3] for key in used):
         counts = ", ".join(f"{used[source, kind, aspect, split]:,} {split}" for split in SPLITS)
         found.append(Verdict("pass", f"{source} ({kind}, {aspect}): {counts}"))
+    if feedback.metadata["hashed_splits"]:
+        found.append(Verdict("pass", "A run keeps the versions of one picture in one split, which can move some rows."))
     for reason, count in Counter(row["reason"] for row in rows if row["status"] == "set_aside").items():
         found.append(Verdict("pass", f"{count:,} set aside: {reason}"))
     if note := feedback.metadata.get("note"):

@@ -4,7 +4,8 @@ import pyarrow as pa
 
 # What is stored beside an asset's own table.
 ROWS = "rows"  # of `raw_images`: the containers' rows, and the images that they name
-DETAILS, STANDINGS = "details", "standings"  # of `judgements`
+DETAILS, STANDINGS = "details", "standings"  # of `judgements`, as the next is
+VERSIONS = "versions"
 RATERS_TABLE, DUPLICATES_TABLE = "raters", "near_duplicates"  # of `review_queue`, as the next two are
 CONSENSUS_TABLE, OPEN_TABLE = "consensus", "open_questions"
 TRAINING_TABLE, CURVE_TABLE = "training", "learning_curve"  # of `reward_checkpoint`, and of `evaluation`
@@ -63,6 +64,7 @@ LEARNING_CURVE = pa.schema(
     | {"share": _NUMBER, "judgements": _COUNT, "images": _COUNT}
     | dict.fromkeys(("value", "low", "high", "gain", "gain_low", "gain_high"), _NUMBER)
 )
+VERSIONS_SCHEMA = pa.schema({"image_id": _TEXT, "picture": _TEXT})
 NEAR_DUPLICATES = pa.schema({"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()})
 HARD_SUBSET = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
 TRAINING = pa.schema({"head": _TEXT, "step": _COUNT, "loss": _NUMBER, "held_out_loss": _NUMBER})
@@ -109,7 +111,7 @@ COLUMN_MEANINGS = {
     "suspicion": "The estimated probability that the label is wrong",
     "verdict": "likely_wrong, ambiguous, hard or ok",
     "issues": "What is wrong or odd about it; empty if nothing was found",
-    "cluster": "Near-duplicates of each other share this number",
+    "cluster": "The versions of one picture share this number: copies, crops, recolourings and frames of a burst",
     "contrast": "From 0 to 1: the widest range of a colour channel. Low is blank",
     "highlights": "From 0 to 1: the level of the brightest 1%. Low is dark",
     "shadows": "From 0 to 1: the level of the darkest 1%. High is bright",
@@ -124,7 +126,7 @@ COLUMN_MEANINGS = {
     "answers": "How many answers the question has already",
     "low": "The lower end of a 95% interval",
     "high": "The upper end of that interval",
-    "leaked": "Rows left out because a near-duplicate of their image is in training",
+    "leaked": "Rows left out because their image, or a version of it, was trained on",
     "score": "Higher is better; on the rating scale where there is one",
     "percentile": "From 0 to 100, among this table's rows of the same aspect",
     "novelty": "From 0 to 100: how unlike the training images, as a percentile of held-out ones",

@@ -36,7 +36,7 @@ def test_conflicts_cycles_ties_and_an_unreliable_rater(rated):
 
 
 def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp_path, resnet):
-    box = Sandbox(tmp_path, resnet).with_images(10).with_feedback("rating").set(review={"duplicate_cosine": 0.9999})
+    box = Sandbox(tmp_path, resnet).with_images(10).with_feedback("rating")
     Image.open(box.photos / "s0_0.png").save(box.photos / "s4_0.png", compress_level=0)
     box.run("evaluation")
     assert sorted((row["splits"], row["leaked"]) for row in box.rows("near_duplicates")) == [

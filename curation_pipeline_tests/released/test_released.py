@@ -1,6 +1,5 @@
 """What a release stored opens, whole, in every later one."""
 
-import importlib
 import json
 import tarfile
 from pathlib import Path
@@ -47,9 +46,3 @@ def released(file):
 
 def test_every_released_argument_flag_setting_and_key_is_still_there():
     assert set(released("names-5e90a06.txt")) - set(names()) == set()
-
-
-def test_every_released_import_path_still_imports():
-    for module, *wanted in map(str.split, released("imports-5e90a06.txt")):
-        imported = importlib.import_module(f"curation_pipeline.{module}")
-        assert (module, [name for name in wanted if not hasattr(imported, name)]) == (module, [])

@@ -95,7 +95,6 @@ class Sandbox:
             encoder=encoder,
             evaluation={"bootstrap": 20, "random_seeds": 1},
             losses={"folds": 3},
-            review={"duplicate_cosine": 0.999999},
         )
 
     def set(self, **settings):

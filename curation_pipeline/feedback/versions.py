@@ -1,0 +1,108 @@
+"""Keeping the versions of one picture, such as its copies and crops, in one group of judgements and so in one split."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.feedback.arrays import (
+    RankedLists,
+    as_numpy,
+    connected_parts,
+    holds,
+    ranked,
+    take_or_null,
+    with_values,
+)
+from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.splits import hashed_splits
+from curation_pipeline.store.schemas import VERSIONS_SCHEMA
+from curation_pipeline.store.vectors import pack_ids, unpack_ids
+
+# Gives the sorted, packed ids of the project's images, and a number for each that versions of one picture share.
+FindClusters = Callable[[], tuple[np.ndarray, np.ndarray]]
+_DOMINANT_SHARE = 0.8  # of the labelled images: the others could not fill one fold of five
+_LARGEST_CHAIN = 0.2  # of the judgements
+
+
+class Versions(NamedTuple):
+    """The images that have other versions. A *picture* is known by the lowest id among its labelled versions."""
+
+    image_ids: np.ndarray = pack_ids([])  # packed and sorted
+    pictures: np.ndarray = pack_ids([])  # packed, one for each image
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> Self:
+        return cls(pack_ids(table["image_id"]), pack_ids(table["picture"]))
+
+    def table(self) -> pa.Table:
+        return pa.table([unpack_ids(self.image_ids), unpack_ids(self.pictures)], schema=VERSIONS_SCHEMA)
+
+    def picture_of(self, image_ids: np.ndarray) -> np.ndarray:
+        """Returns the picture of each packed id. An image with no other version is its own."""
+        if not len(self.image_ids):
+            return image_ids
+        place = np.searchsorted(self.image_ids, image_ids).clip(max=len(self.image_ids) - 1)
+        return np.where(self.image_ids[place] == image_ids, self.pictures[place], image_ids)
+
+
+def labelled_versions(judgements: pa.Table, images: RankedLists, find: FindClusters) -> tuple[Versions, bool]:
+    """Returns the versions of the labelled pictures, and whether nearly all labelled images show one picture.
+
+    That is so with a fixed camera. There is then no other picture to test on, so its images count as distinct.
+    """
+    used = holds(judgements["status"], OK)
+    labelled = pack_ids(images.texts.take(np.unique(images.ranks[used[images.parents]])))
+    if not len(labelled):
+        return Versions(), False
+    ids, cluster = find()
+    is_labelled = np.isin(ids, labelled)
+    labelled_in_cluster = np.bincount(cluster, is_labelled)[cluster]
+    is_dominant = labelled_in_cluster > max(_DOMINANT_SHARE * len(labelled), 1)
+    listed = (np.bincount(cluster)[cluster] > 1) & (labelled_in_cluster > 0) & ~is_dominant
+    lowest_labelled = np.full(len(ids), len(ids))
+    np.minimum.at(lowest_labelled, cluster[is_labelled], np.flatnonzero(is_labelled))
+    return Versions(ids[listed], ids[lowest_labelled[cluster[listed]]]), bool(is_dominant.any())
+
+
+def with_versions_joined(
+    judgements: pa.Table, images: RankedLists, versions: Versions, shares: SplitSettings
+) -> pa.Table:
+    """Makes one group of the groups that hold versions of one picture, and hashes its split anew where none is stated.
+
+    The joined group takes the lowest name, a prompt's or a stated one before an image's id. Where pictures and prompts
+    chain up to a large part of the data, as when every edit is tried on every picture, the groups stay as they are,
+    and folds go by picture.
+    """
+    if not len(versions.image_ids):
+        return judgements
+    used = holds(judgements["status"], OK)
+    group, names = ranked(judgements["group"].fill_null(""))
+    lowest_image = images.reduce(np.minimum)
+    is_named = ~as_numpy(pc.equal(names.take(group), take_or_null(images.texts, lowest_image)).fill_null(True))
+
+    # Identical files join nothing, or one blank placeholder would tie all prompts together.
+    picture = np.unique(versions.picture_of(pack_ids(images.texts)), return_inverse=True)[1]
+    has_versions = np.bincount(picture)[picture] > 1
+    rows = images.parents
+    # A vote with no prompt is grouped by its lowest image alone, or a pool of votes would be one group.
+    joins = used[rows] & has_versions[images.ranks] & (is_named[rows] | (images.ranks == lowest_image[rows]))
+    picture_nodes = len(names) + picture[images.ranks[joins]]
+    part = connected_parts(len(names) + len(picture), group[rows[joins]], picture_nodes)
+
+    part_of_row = part[group]
+    pictures_in_part = np.bincount(part[np.unique(picture_nodes)], minlength=len(part))
+    rows_in_part = np.bincount(part_of_row[used], minlength=len(part))
+    is_long_chain = (pictures_in_part > 1) & (rows_in_part > _LARGEST_CHAIN * used.sum())
+    precedence = np.where(is_named, group, len(names) + group)
+    first_in_part = np.full(len(part), 2 * len(names))
+    np.minimum.at(first_in_part, part_of_row[used], precedence[used])
+    joined_group = first_in_part[part_of_row] % len(names)
+
+    moved = np.flatnonzero(used & (joined_group != group) & ~is_long_chain[part_of_row])
+    judgements = with_values(judgements, moved, {"group": names.take(joined_group[moved])})
+    hashed = moved[as_numpy(judgements["split_is_hashed"])[moved]]
+    return with_values(judgements, hashed, {"split": hashed_splits(names.take(joined_group[hashed]), shares)})
