@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.cli.options import ProjectOption, project_in_use, warn_if_held_back
 from curation_pipeline.errors import ConfigError
 
 app = typer.Typer()
@@ -35,7 +35,7 @@ def export(
     from curation_pipeline.project import Project
 
     options = exporting.Options(min_margin, url_prefix)
-    results = Project(chosen_project(project))
+    results = Project(project_in_use(project))
     count = exporting.export(results, destination, table=table, format=format, options=options)
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
     if table == "curated_images" and (note := results.metadata(table).get("note")):
@@ -80,7 +80,11 @@ def score(
 
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError(f"--output is {output}. End its name with .csv or .parquet.")
-    folder = find_checkpoint(checkpoint) if checkpoint else Project(chosen_project(project)).checkpoint()
+    if checkpoint:
+        folder = find_checkpoint(checkpoint)
+        warn_if_held_back(folder)
+    else:
+        folder = Project(project_in_use(project)).checkpoint()
     reward = load_reward(folder, device=device)
     _say_verdicts(folder, aspect)
     rows = score_sources(reward, paths, prompt, aspect)
@@ -101,4 +105,4 @@ def report(project: ProjectOption = None) -> None:
     """Print the path of the latest report."""
     from curation_pipeline.project import Project
 
-    typer.echo(Project(chosen_project(project)).report())
+    typer.echo(Project(project_in_use(project)).report())

@@ -36,11 +36,6 @@ class CheckpointVectors:
             return False
         return self.frozen is not None and checkpoint.encoder.same_as(self.frozen.info)
 
-    def can_serve(self, checkpoint: Checkpoint) -> bool:
-        if self.frozen and not checkpoint.is_based_on(self.frozen.info):
-            return True  # its encoder embeds the prompts itself
-        return self.has_prompts or not any(head.spec.prompts for head in checkpoint.heads)
-
     def fits_masks(self, checkpoint: Checkpoint) -> bool:
         """Whether its patches lie where the project's encoder has them, for which the masks are pooled."""
         own, projects = checkpoint.encoder, self.frozen.info if self.frozen else checkpoint.encoder

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import StoreError
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
@@ -23,10 +22,6 @@ _SHOWN = 8
 def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, earlier: Output | None) -> Tables:
     """`files` has each file under each of its prompts. Scores that the same head gave `earlier` are taken over."""
     checkpoint = Checkpoint.load(stored.folder)
-    if files["prompt"].null_count < len(files) and not vectors.can_serve(checkpoint):
-        raise StoreError(
-            "The checkpoint needs prompt embeddings, which the project no longer has. Materialize everything again."
-        )
     # Identical files are run once, and so score exactly alike.
     keys = _keys(files)
     first, copy_of = np.unique(pc.index_in(keys, keys).to_numpy(), return_inverse=True)
