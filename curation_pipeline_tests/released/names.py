@@ -57,6 +57,12 @@ def _calls():
                     yield from _arguments(f"{path}.{name}", getattr(member, "__func__", member))
 
 
+def _imports():
+    for name in curation_pipeline.__all__:
+        getattr(curation_pipeline, name)  # each is imported on first use, which must work
+        yield f"import {name}"
+
+
 def _flags():
     from curation_pipeline.cli import app
 
@@ -94,13 +100,12 @@ def _dagster():
 
 
 def names():
-    """All but the imports, since a moved module is found only by asking for it."""
     from curation_pipeline.config.project import ProjectConfig
 
     entries = (
         f"entry {path} {name}" for path in REGISTRIES for name in pkgutil.resolve_name(f"curation_pipeline.{path}")
     )
-    return sorted({*_calls(), *_flags(), *_settings(ProjectConfig, ""), *_dagster(), *entries})
+    return sorted({*_imports(), *_calls(), *_flags(), *_settings(ProjectConfig, ""), *_dagster(), *entries})
 
 
 if __name__ == "__main__":

@@ -5,15 +5,21 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from curation_pipeline import Project, load_reward, materialize
 from curation_pipeline.app.columns import stored_columns
 from curation_pipeline.app.results import Results, latest_outputs
+from curation_pipeline.cli import app
+from curation_pipeline.store.history import History
+from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.released.names import names
 from curation_pipeline_tests.released.write import assessed
 
+ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.xz"))
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_released_work_folder(archive, tmp_path):
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path, filter="data")
@@ -40,9 +46,27 @@ def test_a_released_work_folder(archive, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_released_history_is_read_whole_and_gc_spares_what_a_released_project_needs(archive, tmp_path):
+    with tarfile.open(archive) as tar:
+        tar.extractall(tmp_path, filter="data")
+    project = Project.load(tmp_path)
+    stored = json.loads((project.config.work_path / "reward_checkpoint" / "history.json").read_text())
+    history = History.load(WorkFolder(project.config.work_path))
+    assert (history.current, history.pinned) == (stored["current"], stored["pinned"])
+    for entry, as_stored in zip(history.entries, stored["entries"], strict=True):
+        assert entry.model_dump(include=set(as_stored)) == as_stored
+
+    ids = project.table("raw_images")["image_id"].to_pylist()
+    vectors = project.embeddings(ids)
+    assert CliRunner().invoke(app, ["gc", "--project", str(tmp_path)], catch_exceptions=False).exit_code == 0
+    assert (Project.load(tmp_path).embeddings(ids) == vectors).all()
+    assert project.checkpoint().name == stored["current"]
+
+
 def released(file):
     return (Path(__file__).parent / file).read_text().splitlines()
 
 
 def test_every_released_argument_flag_setting_and_key_is_still_there():
-    assert set(released("names-5e90a06.txt")) - set(names()) == set()
+    assert set(released("names-9691c13.txt")) - set(names()) == set()
