@@ -28,13 +28,16 @@ def export(
     url_prefix: Annotated[
         str, typer.Option(help="For label_studio: put before '<destination name>/images/'.")
     ] = "/data/local-files/?d=",
+    keep_metadata: Annotated[
+        bool, typer.Option("--keep-metadata", help="Leave GPS positions and serial numbers in the image files.")
+    ] = False,
     project: ProjectOption = None,
 ) -> None:
     """Write a table with its images, in a form that other tools take."""
     from curation_pipeline import export as exporting
     from curation_pipeline.project import Project
 
-    options = exporting.Options(min_margin, url_prefix)
+    options = exporting.Options(min_margin, url_prefix, keep_metadata=keep_metadata)
     results = Project(project_in_use(project))
     count = exporting.export(results, destination, table=table, format=format, options=options)
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")

@@ -12,16 +12,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.errors import ConfigError, InputError, suggest
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+from curation_pipeline.images.exported import mark_export
 from curation_pipeline.listing import TABLES, Listing
 from curation_pipeline.project import SIDE_TABLES, Project
 from curation_pipeline.registry import Registry
 from curation_pipeline.store.files import temporary_beside
 
 __all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "export_listing", "new_path"]
-Writer = Callable[[Listing, Path, Options], int]
+Writer = Callable[[Outgoing, Path, Options], int]
 """Makes the file or folder at the path, and returns how many rows it holds."""
 
 WRITERS: Registry[Writer] = Registry(
@@ -62,10 +64,8 @@ def export(
 
 def export_listing(listing: Listing, destination: Path, format: str, options: Options = _DEFAULTS) -> int:
     with new_path(destination) as temporary:
-        try:
-            return WRITERS[format](listing, temporary, replace(options, name=destination.name))
-        except Rejected as problem:
-            raise InputError(f"An image of '{listing.name}' cannot be read: {problem}.") from None
+        outgoing = Outgoing(listing, keep_metadata=options.keep_metadata)
+        return WRITERS[format](outgoing, temporary, replace(options, name=destination.name))
 
 
 def _refuse_empty(project: Project, name: str, table: pa.Table) -> pa.Table:
@@ -91,12 +91,13 @@ def _export_plain(table: pa.Table, destination: Path, name: str, format: str) ->
 
 @contextmanager
 def new_path(destination: Path) -> Iterator[Path]:
-    """Yields where to write, and moves the result into place."""
+    """Yields where to write, and moves the result into place, marked so that no project reads it back."""
     if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
         raise ConfigError(f"{destination} already exists. Choose a new name, or remove it first.")
     temporary = temporary_beside(destination)
     try:
         yield temporary
+        mark_export(temporary, destination)
         if destination.is_dir():
             destination.rmdir()
         temporary.rename(destination)

@@ -1,4 +1,4 @@
-"""Images as their own bytes in a folder, with what `datasets` needs to load it."""
+"""Images as files in a folder, with what `datasets` needs to load it."""
 
 import glob
 import json
@@ -15,6 +15,7 @@ from curation_pipeline.export.contents import plain_fields, true_suffix
 from curation_pipeline.export.first_rows import Survey
 from curation_pipeline.export.names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.export.shards import write_webdataset
 from curation_pipeline.listing import Listing, Row
@@ -25,8 +26,8 @@ __all__ = ["plain_fields", "true_suffix", "write_folder", "write_webdataset"]
 _BYTES_SURELY_SEEN = 4 << 20
 
 
-def write_folder(listing: Listing, folder: Path, options: Options) -> int:
-    """With `metadata.jsonl`, as the `imagefolder` loader of `datasets` reads it, and each prompt beside its image."""
+def write_folder(listing: Outgoing, folder: Path, options: Options) -> int:
+    """With `metadata.jsonl`, as the `imagefolder` loader of `datasets` reads it, and each caption beside its image."""
     folder.mkdir()
     survey, splits = Survey(listing), split_folders(listing.rows())
     first = [] if survey.is_shown_by_first(_rows_surely_seen(listing)) else survey.showing_all()
@@ -39,8 +40,11 @@ def write_folder(listing: Listing, folder: Path, options: Options) -> int:
                 data = image.read()
                 files.append(names.of(path, image.image_id, data))
                 _write_once(folder / files[-1], data)
-                if row["prompt"]:
-                    _write_once((folder / files[-1]).with_suffix(".txt"), row["prompt"].encode())
+                caption = listing.captions.file_content(image.image_id, path)
+                if caption is None and row["prompt"]:
+                    caption = row["prompt"].encode()
+                if caption is not None:
+                    _write_once((folder / files[-1]).with_suffix(".txt"), caption)
             record: Row = ({"file_name": files[0]} if single else {"file_names": files}) | plain_fields(row)
             if row.get("mask"):
                 record["mask"] = names.of(f"masks/{row['sample_id'][:16]}.png", row["sample_id"], row["mask"])
@@ -50,7 +54,7 @@ def write_folder(listing: Listing, folder: Path, options: Options) -> int:
             count += 1
     for name in splits.values():
         write_rows(folder / name / SPLIT_METADATA, _schema(listing, single), _records_within(folder, name))
-    if "prompt" in survey.whole:
+    if "caption" in survey.whole:
         _write_card(folder, listing.name, splits, endings)
     if any(ending.lower() in (".heic", ".heif") for ending in endings):
         log.warning("For `datasets` to decode the HEIC files, call `pillow_heif.register_heif_opener()` first.")
@@ -103,7 +107,7 @@ def _write_card(folder: Path, table: str, splits: Mapping[str, str], endings: Co
     config = {"config_name": "default", "description": f"Exported at {datetime.now(UTC)}", "data_files": files}
     header = yaml.safe_dump({"configs": [config]}, sort_keys=False)
     text = (
-        f"The table `{table}` of a curation-pipeline project. `{METADATA}` has its rows, and each prompt is also "
+        f"The table `{table}` of a curation-pipeline project. `{METADATA}` has its rows, and each caption is also "
         'beside its image. Load it with `datasets.load_dataset("imagefolder", data_dir=FOLDER)`.\n'
     )
     (folder / CARD).write_text(f"---\n{header}---\n\n{text}", encoding="utf-8")

@@ -9,3 +9,4 @@ class Options:
     url_prefix: str = "/data/local-files/?d="
     shard_bytes: int = 1 << 30
     name: str = ""  # of the destination
+    keep_metadata: bool = False  # whether images keep their locations and serial numbers

@@ -3,18 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from curation_pipeline.errors import InputError
 from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.listing import Listing, Row
+from curation_pipeline.progress import log
+from curation_pipeline.scores.curation import curated_aspect, meanings_in
+from curation_pipeline.scores.labels import Labels
+from curation_pipeline.scores.ranking import is_rated
 from curation_pipeline.store.files import digest
+from curation_pipeline.store.schemas import CONFIDENCE, CONSENSUS_TABLE
+from curation_pipeline.store.workdir import WorkFolder
 
 _SCHEMA = pa.schema(
     {
@@ -25,94 +34,130 @@ _SCHEMA = pa.schema(
         **dict.fromkeys(("image_0_uid", "image_1_uid", "aspect"), pa.string()),
     }
 )
-_Scores = Mapping[tuple[str, str | None], Mapping[str, float]]  # by aspect and prompt, then by image
-_Pair = tuple[str, str | None, str, str]  # the aspect, the prompt, the winner and the loser
 
 
-def write_pairs(listing: Listing, path: Path, options: Options) -> int:
+class _Pair(NamedTuple):
+    prompt: str | None
+    winner: str
+    loser: str
+
+
+class _Scored(NamedTuple):
+    path: str
+    score: float  # by the labels, where the image has some
+    predicted: float  # by the model alone
+
+
+class _Judge:
+    """How the images of one aspect compare, by the user's labels and by the model."""
+
+    def __init__(self, rows: pa.Table, labels: Labels, *, is_rated: bool) -> None:
+        """`rows` are those of `image_scores`."""
+        labelled = labels.scores(rows, is_rated=is_rated)
+        self._votes = labelled.votes
+        self._spread = float(labelled.score.std())
+        self.by_prompt: dict[str | None, dict[str, _Scored]] = defaultdict(dict)
+        for row, score in zip(rows.to_pylist(), labelled.score.tolist(), strict=True):
+            self.by_prompt[row["prompt"]].setdefault(row["image_id"], _Scored(row["path"], score, row["score"]))
+
+    def margin(self, pair: _Pair, least: float) -> float | None:
+        """The winner's lead, if that is over `least` standard deviations and no vote and no model contradicts it."""
+        winner, loser = (self.by_prompt[pair.prompt].get(image) for image in (pair.winner, pair.loser))
+        if not (pair.prompt and winner and loser):
+            return None
+        if (pair.loser, pair.winner) in self._votes or winner.predicted <= loser.predicted:
+            return None
+        lead = winner.score - loser.score
+        return lead if lead > least * self._spread else None
+
+
+def write_pairs(listing: Outgoing, path: Path, options: Options) -> int:
+    """A file holds one aspect, since two aspects can name different winners for one pair."""
     if "aspect" not in listing.table.column_names:
         raise InputError(f"'{listing.name}' holds no preferences to make pairs from. Name another --table.")
-    scores: dict[tuple[str, str | None], dict[str, float]] = defaultdict(dict)
-    for row in listing.project.table("image_scores").select(["aspect", "prompt", "image_id", "score"]).to_pylist():
-        scores[row["aspect"], row["prompt"]][row["image_id"]] = row["score"]
-    spread = {
-        a: np.std([v for (own, _), by in scores.items() if own == a for v in by.values()])
-        for a in {a for a, _ in scores}
-    }
-    rows = []
-    for pair in dict.fromkeys(
-        (_by_labels if "sample_id" in listing.table.column_names else _by_scores)(listing, scores)
-    ):
-        aspect, prompt, winner, loser = pair
-        own = scores[aspect, prompt]
-        if (
-            prompt
-            and winner in own
-            and loser in own
-            and (margin := own[winner] - own[loser]) > options.min_margin * spread[aspect]
-        ):
-            first = int(digest(pair), 16) % 2  # or a trainer could learn that the first image wins
-            sides = [winner, loser] if first else [loser, winner]
-            rows.append(
-                {
-                    "caption": prompt,
-                    "image_ids": sides,
-                    "label_0": first,
-                    "label_1": 1 - first,
-                    "margin": margin,
-                    "aspect": aspect,
-                }
-            )
+    aspect, judge = _aspect_and_judge(listing)
+    listed = (row for row in listing.rows() if row["aspect"] == aspect)
+    proposed = _by_labels(listed) if "sample_id" in listing.table.column_names else _by_scores(listed, judge)
+    margins = {pair: judge.margin(pair, options.min_margin) for pair in proposed}
+    rows = [_row(pair, margin, aspect, judge, listing) for pair, margin in margins.items() if margin is not None]
     if not rows:
         raise InputError(
-            f"'{listing.name}' gives no confident pair of images with one prompt. Lower --min-margin, or add prompts."
+            f"'{listing.name}' gives no confident pair of images with one prompt for '{aspect}'. "
+            "Lower --min-margin, or add prompts."
         )
 
     def records() -> Iterator[tuple[Row, int]]:
         for row, (left, right) in listing.read(iter(rows)):
             images = {"jpg_0": for_pillow(left.read()), "jpg_1": for_pillow(right.read())}
-            ids = {
-                "image_0_uid": left.image_id,
-                "image_1_uid": right.image_id,
-                "has_label": True,
-                "are_different": True,
-            }
-            yield row | images | ids, sum(map(len, images.values()))
+            yield row | images, sum(map(len, images.values()))
 
     return write_rows(path, _SCHEMA, records())
 
 
-def _by_scores(listing: Listing, scores: _Scores) -> Iterator[_Pair]:
+def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
+    project = listing.project
+    scores, about = project.table("image_scores"), project.metadata("image_scores")
+    listed = pc.unique(listing.table["aspect"]).to_pylist()
+    meanings = {aspect: meaning for aspect, meaning in meanings_in(scores, about).items() if aspect in listed}
+    if not meanings:
+        raise InputError(f"No image is scored for {', '.join(listed)}, so there are no confident pairs.")
+    aspect = curated_aspect(meanings, project.config.curate.aspect if len(listed) > 1 else None)
+    if meanings[aspect] == CONFIDENCE:
+        raise InputError(f"The score for '{aspect}' is only how sure a class is, so it prefers no image to another.")
+    if len(listed) > 1:
+        log.warning("The pairs are those for '%s'. To export another aspect's, name it under curate.aspect.", aspect)
+    is_reviewed = WorkFolder(project.config.work_path).latest("review_queue") is not None
+    labels = Labels.of(aspect, project.table("judgements"), project.table(CONSENSUS_TABLE) if is_reviewed else None)
+    return aspect, _Judge(scores.filter(pc.field("aspect") == aspect), labels, is_rated=is_rated(aspect, about, labels))
+
+
+def _row(pair: _Pair, margin: float, aspect: str, judge: _Judge, listing: Outgoing) -> Row:
+    """The caption is the winner's. Its side follows from a hash, or a trainer could learn that the first one wins."""
+    winner_is_first = int(digest((aspect, *pair)), 16) % 2
+    sides = [pair.winner, pair.loser] if winner_is_first else [pair.loser, pair.winner]
+    path = judge.by_prompt[pair.prompt][pair.winner].path
+    return {
+        "caption": listing.captions.of_row({"image_ids": [pair.winner], "paths": [path], "prompt": pair.prompt}),
+        "image_ids": sides,
+        "image_0_uid": sides[0],
+        "image_1_uid": sides[1],
+        "label_0": winner_is_first,
+        "label_1": 1 - winner_is_first,
+        "has_label": True,
+        "are_different": True,
+        "margin": margin,
+        "aspect": aspect,
+    }
+
+
+def _by_scores(rows: Iterator[Row], judge: _Judge) -> Iterator[_Pair]:
     """The best kept image of a prompt against the worst of all, the second against the second worst, and so on."""
-    kept: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-    for row in listing.rows():
-        kept[row["aspect"], row["prompt"]].update(row["image_ids"])
-    for key, images in kept.items():
-        ranked = _ranked(scores[key])
-        yield from ((*key, a, b) for a, b in zip([i for i in ranked if i in images], ranked[::-1], strict=False))
+    kept: dict[str | None, set[str]] = defaultdict(set)
+    for row in rows:
+        kept[row["prompt"]].update(row["image_ids"])
+    for prompt, images in kept.items():
+        ranked = _best_first({image: scored.score for image, scored in judge.by_prompt[prompt].items()})
+        winners = [image for image in ranked if image in images]
+        yield from (_Pair(prompt, winner, loser) for winner, loser in zip(winners, ranked[::-1], strict=False))
 
 
-def _by_labels(listing: Listing, scores: _Scores) -> Iterator[_Pair]:
-    """What people preferred: within a judgement, or between the ratings of one prompt. The model must then agree."""
-    rated: dict[tuple[str, str | None, str], dict[str, list[float]]] = defaultdict(dict)
-    for row in listing.rows():
+def _by_labels(rows: Iterator[Row]) -> Iterator[_Pair]:
+    """What people preferred: within a judgement, or between one source's ratings of one prompt."""
+    rated: dict[tuple[str | None, str], dict[str, list[float]]] = defaultdict(dict)
+    for row in rows:
         if row["kind"] not in KINDS:
             continue
         kind, images = KINDS[row["kind"]], row["image_ids"]
         if kind.compares:
             liking = kind.preference(np.array(row["target"]))
-            yield from (
-                (row["aspect"], row["prompt"], images[a], images[b]) for a, b in np.argwhere(liking[:, None] > liking)
-            )
+            yield from (_Pair(row["prompt"], images[a], images[b]) for a, b in np.argwhere(liking[:, None] > liking))
         elif kind.has_scale or (kind.head == CLASSES and row["target"]):  # classes that have scores
-            rated[row["aspect"], row["prompt"], row["source"]].setdefault(images[0], []).append(row["target"][0])
-    for (aspect, prompt, _), answers in rated.items():
-        ratings = {image: float(np.mean(own)) for image, own in answers.items()}
-        ranked = _ranked(ratings)
-        yield from (
-            (aspect, prompt, a, b) for a, b in zip(ranked, ranked[::-1], strict=True) if ratings[a] > ratings[b]
-        )
+            rated[row["prompt"], row["source"]].setdefault(images[0], []).append(row["target"][0])
+    for (prompt, _), answers in rated.items():
+        mean = {image: float(np.mean(ratings)) for image, ratings in answers.items()}
+        ranked = _best_first(mean)
+        yield from (_Pair(prompt, a, b) for a, b in zip(ranked, ranked[::-1], strict=True) if mean[a] > mean[b])
 
 
-def _ranked(values: Mapping[str, float]) -> Sequence[str]:
+def _best_first(values: Mapping[str, float]) -> Sequence[str]:
     return sorted(values, key=values.__getitem__, reverse=True)

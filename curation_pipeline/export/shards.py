@@ -76,7 +76,8 @@ class _Samples:
     def __init__(self, whole: Shape, image_type: str) -> None:
         most = sum(isinstance(part, int) for part in whole)
         self._images = [f"{position}.{image_type}" for position in range(most)] if most > 1 else [image_type]
-        self._masks, self._has_prompts = [_MASK] * ("mask" in whole), "prompt" in whole
+        self._masks = [_MASK] if "mask" in whole else []
+        self._has_captions = "caption" in whole
         self._type, self._of_other_types, self._padded = image_type, 0, 0
 
     def members(self, row: Row, images: list[bytes], padded: bool) -> dict[str, bytes]:
@@ -90,8 +91,8 @@ class _Samples:
             members |= dict.fromkeys(lacking, blank.getvalue())
             fields["padding"] = lacking
             self._padded += 1
-        if self._has_prompts:
-            members["txt"] = (row["prompt"] or "").encode()
+        if self._has_captions:
+            members["txt"] = (row["caption"] or "").encode()
         return members | {"json": json.dumps(fields).encode()}
 
     def log_what_is_unusual(self) -> None:

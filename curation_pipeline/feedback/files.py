@@ -209,7 +209,7 @@ class FeedbackFiles:
             if covered is None or stem(location) in covered:
                 own = json.loads(fields.get((image["source"], image["file"], image["row"]), "{}"))
                 reference = {IMAGE_REFERENCE: image["image_id"], "name": image["path"], "reason": None}
-                record = image | {"location": location} | own
+                record = image | {"location": location, "caption": image["caption"] and image["caption"].strip()} | own
                 rows.append(TableRow({"image": reference, "record": record, "prompt": image["prompt"]}, image["path"]))
         return Table.of(entry.source, rows)
 

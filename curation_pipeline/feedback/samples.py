@@ -32,7 +32,9 @@ def unlabelled_samples(raw_images: pa.Table, container_rows: pa.Table) -> pa.Tab
             held[place].append(files[row["source"], row["path"]])
             linked.add((row["source"], row["path"]))
     samples = [(place[0], fields.get(place, "{}"), held[place]) for place in sorted(held.keys() | fields.keys())]
-    samples += [(key[0], json.dumps({"text": i["caption"]}), [i]) for key, i in files.items() if key not in linked]
+    for (source, path), image in files.items():
+        if (source, path) not in linked:
+            samples.append((source, json.dumps({"text": image["caption"] and image["caption"].strip()}), [image]))
     counts: dict[str, Iterator[int]] = defaultdict(count)
     rows = [_sample(source, next(counts[source]), record, images) for source, record, images in samples]
     return pa.Table.from_pylist(rows, MATCHED_SCHEMA)

@@ -149,7 +149,10 @@ class ContainerScan:
         settings = self._source.settings
         caption = _first(row, [settings.caption_column] if settings.caption_column else _CAPTION_COLUMNS)
         named = [settings.image_column] if settings.image_column else _IMAGE_COLUMNS
-        image = base._replace(caption=text if isinstance(text := row.values.get(caption or ""), str) else None)
+        text = row.values.get(caption or "")
+        # A tar's text files are also among its values, but there without the space around them.
+        text = next((whole for whole in row.captions.values() if whole.strip() == text), text)
+        image = base._replace(caption=text if isinstance(text, str) else None)
         records, stored = [], {}
         for column, member, value in members(row):
             if column.casefold() in self._attachments and isinstance(value, str) and link_name(value) != value:

@@ -29,7 +29,8 @@ NEVER_IMAGES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}
 )
 _FEWEST_FOR_PROCESSES = 3000
-_ROWS_VERSION = 3  # raise it when an unchanged container would give other records
+_ROWS_VERSION = 4  # raise it when an unchanged container would give other records
+_CAPTION_VERSION = 2  # the same for a caption file
 
 
 class Scan:
@@ -159,7 +160,8 @@ class _EarlierScan:
 def _stamp(file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> str:
     """A plain file's record also depends on the decoder, and on its caption in a row or in a file beside it."""
     caption, given = captions.get(stem(file.name)) if captions else None, linked.get(file.name)
-    return f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else caption and caption.stamp}"
+    beside = caption and f"{caption.stamp}:{_CAPTION_VERSION}"
+    return f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else beside}"
 
 
 class _Job(NamedTuple):
@@ -183,7 +185,7 @@ def _read_file(record: Record, location: str, size: int, caption: File | None, l
         if caption and not record.caption:
             if caption.size > MAX_CAPTION_BYTES:
                 raise Rejected(f"its caption file is over the limit of {MAX_CAPTION_BYTES:,} bytes")
-            record = record._replace(caption=decode_text(read_location(caption.name)).strip())
+            record = record._replace(caption=decode_text(read_location(caption.name)))
         return inspect(record, data := read_location(location)), data
     except Rejected as problem:
         return record._replace(status="rejected", reason=str(problem)), b""

@@ -78,7 +78,9 @@ def curate(
         "dropped_for_novelty": int((is_good & ~is_familiar).sum()),
         "settings": settings.model_dump(exclude_none=True),
     }
-    notes = [*_notes_on_cut(ranking, settings, len(table), total), *_notes_on_model(aspect, meanings[aspect], about)]
+    notes = _notes_on_cut(ranking, settings, len(table), total)
+    if meanings[aspect] == SHARE:
+        notes.append(f"The score for '{aspect}' is the marked share, so the most marked images are kept.")
     if notes:
         metadata["note"] = " ".join(notes)
     table = table.slice(0, settings.topk)
@@ -210,13 +212,4 @@ def _notes_on_cut(ranking: Ranking, settings: CurateSettings, passed: int, total
         notes.append("The votes compare images of one prompt, so each image is ranked among those of its prompt.")
         if alone := int((np.bincount(ranking.pool) == 1).sum()):
             notes.append(f"An image that is alone with its prompt counts as average: {alone:,} of {total:,}.")
-    return notes
-
-
-def _notes_on_model(aspect: str, meaning: str, about: Mapping[str, Any]) -> list[str]:
-    notes = []
-    if aspect in about.get("at_chance", ()):
-        notes.append(f"When it was trained, the model for '{aspect}' could not be shown to be better than chance.")
-    if meaning == SHARE:
-        notes.append(f"The score for '{aspect}' is the marked share, so the most marked images are kept.")
     return notes

@@ -2,26 +2,17 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 from curation_pipeline.assets.graph import store_of
 from curation_pipeline.encoders.info import MID, POOLED
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.screening.alignment import are_copies
 from curation_pipeline.screening.outliers import isolation
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline_tests.support.pictures import drawing
 from curation_pipeline_tests.support.projects import Sandbox, read_rows, write_rows
-
-
-def drawing(seed, size=(240, 200)):
-    """Sharp shapes on a plain ground."""
-    rng = np.random.default_rng(seed)
-    image = Image.new("RGB", size, (110, 120, 130))
-    for x, y, side in rng.uniform(0, 1, (40, 3)) * (*size, 50):
-        ImageDraw.Draw(image).ellipse((x - side, y - side, x + side, y + side), tuple(rng.integers(0, 245, 3).tolist()))
-    return image
 
 
 @pytest.fixture
@@ -73,18 +64,6 @@ def test_an_image_that_is_far_from_all_others_in_either_view_is_an_outlier(ran, 
     found = isolation(embeddings, ids)
     assert set(np.argsort(found)[-2:]) == {7, 2499}
     assert min(found[[7, -1]]) > 3 > np.quantile(found, 0.98)
-
-
-def test_any_crop_of_two_thirds_or_more_aligns_and_no_other_picture_does():
-    rng, wholes, crops = np.random.default_rng(0), [], []
-    for seed in range(60):
-        share = rng.uniform(0.67, 1, 2)
-        corner, image = rng.uniform(0, 1 - share) * (240, 200), drawing(seed).convert("L")
-        wholes.append(image.resize((32, 32), Image.Resampling.BOX))
-        crops.append(image.resize((32, 32), Image.Resampling.BOX, (*corner, *(corner + share * (240, 200)))))
-    wholes, crops = np.array(wholes), np.array(crops)
-    assert are_copies(crops, wholes).mean() > 0.95
-    assert not any(are_copies(np.roll(crops, shift, 0), wholes).any() for shift in range(1, 10))
 
 
 def test_only_new_content_is_measured_and_the_result_is_that_of_a_fresh_folder(box):

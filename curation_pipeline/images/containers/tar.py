@@ -60,9 +60,12 @@ def _row(index: int, sample: Sample, archive: tarfile.TarFile) -> Row:
         if member.is_image:
             row.values[columns[member.name]] = _blob(archive, member, stem(member.name) in too_long)
         elif member in texts and member.info.isfile() and member.info.size <= MAX_CAPTION_BYTES:
-            text, ending = decode_text(_read(archive, member)).strip(), suffix(member.name)
+            whole_text = decode_text(_read(archive, member))
+            text = whole_text.strip()
+            ending = suffix(member.name)
             if ending in CAPTION_SUFFIXES:
-                row.captions[stem(member.name)], ending = text, ".txt"
+                row.captions[stem(member.name)] = whole_text
+                ending = ".txt"
             if ending == ".json":
                 taken = {*row.values, *columns.values()}
                 row.values.update({key: value for key, value in _fields(text).items() if key not in taken})
