@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 import pyarrow as pa
 
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.evaluation.headlines import headlines, subset_and_random
-from curation_pipeline.evaluation.sentences import model_sentences, subset_sentence
-from curation_pipeline.report.conclusions import why_not_promoted
+from curation_pipeline.evaluation.headlines import subset_and_random
+from curation_pipeline.evaluation.sentences import subset_sentence
+from curation_pipeline.reward.verdicts import decode_verdicts
+from curation_pipeline.store.held_back import held_back_sentences
 from curation_pipeline.store.workdir import Output
 
 
@@ -40,7 +41,7 @@ def checks_of(config: ProjectConfig) -> list[Check]:
             "evaluation",
             "better_than_chance",
             "Warns if the model is not clearly better than chance for some aspect.",
-            lambda output: better_than_chance(output.table()),
+            better_than_chance,
         ),
         Check(
             "reward_checkpoint",
@@ -77,9 +78,9 @@ def sources_agree(review: Output) -> Verdict:
 
 
 def promotion_verdict(checkpoint: Output) -> Verdict:
-    if checkpoint.metadata.get("promoted", True):
-        return Verdict("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
-    return Verdict("warn", why_not_promoted(checkpoint))
+    if held_back := held_back_sentences(checkpoint.version, checkpoint.metadata):
+        return Verdict("warn", held_back)
+    return Verdict("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
 
 
 def subset_against_random(table: pa.Table) -> Verdict:
@@ -89,7 +90,7 @@ def subset_against_random(table: pa.Table) -> Verdict:
     return Verdict("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
 
 
-def better_than_chance(table: pa.Table) -> Verdict:
-    found = headlines(table)
-    doubtful = {own.row["aspect"] for own in found} - {own.row["aspect"] for own in found if own.beats_chance}
-    return Verdict("warn" if doubtful else "pass", " ".join(model_sentences(table)) or "No model was evaluated.")
+def better_than_chance(evaluation: Output) -> Verdict:
+    verdicts = decode_verdicts(evaluation.metadata).values()
+    level: Literal["pass", "warn"] = "pass" if all(verdict.beats_chance for verdict in verdicts) else "warn"
+    return Verdict(level, " ".join(verdict.text for verdict in verdicts) or "No model was evaluated.")

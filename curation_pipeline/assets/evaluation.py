@@ -1,10 +1,11 @@
 """The asset `evaluation`."""
 
+from typing import Annotated
+
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.learning import (
     LEARNING_FILES,
     LEARNING_SETTINGS,
-    ImageFiles,
     Vectors,
     learners_for,
     nothing_to_learn,
@@ -12,10 +13,11 @@ from curation_pipeline.assets.learning import (
 )
 from curation_pipeline.config.learning import TrainSettings
 from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
+from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.store.schemas import EVALUATION
+from curation_pipeline.images.stored import Images
+from curation_pipeline.store.schemas import EVALUATION, ROWS
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 
@@ -32,7 +34,7 @@ def evaluation(
     sample_losses: Output,
     review_queue: Output,
     hard_subset: Output,
-    raw_images: ImageFiles,
+    raw_images: Annotated[Images, Only((f"{ROWS}.parquet",))],  # of the files, only the containers' columns count
     judgements: Judgements,
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,
@@ -45,6 +47,7 @@ def evaluation(
     if reward_checkpoint.is_empty:
         raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
     from curation_pipeline.evaluation.evaluator import Evaluator
+    from curation_pipeline.evaluation.shortcut import Shortcuts
     from curation_pipeline.evaluation.tables import evaluation_tables
     from curation_pipeline.mining.subset import build_arms
     from curation_pipeline.reward.checkpoint import Checkpoint
@@ -59,4 +62,5 @@ def evaluation(
     arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
-    return evaluation_tables(evaluator, arms, checkpoint, reward_checkpoint.folder, config.evaluation, given=given)
+    shortcuts = Shortcuts(judgements, raw_images, config.feedback)
+    return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation)

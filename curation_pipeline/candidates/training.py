@@ -17,7 +17,9 @@ from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.sentences import figure_text, leading_headlines
+from curation_pipeline.evaluation.shortcut import Shortcuts
 from curation_pipeline.evaluation.skill import skill_of
+from curation_pipeline.evaluation.verdict import verdicts
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.feedback.stored import Judgements
@@ -34,6 +36,7 @@ from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.stored import Trained
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.training import TrainedHead, train_head
+from curation_pipeline.reward.verdicts import encode_verdicts
 from curation_pipeline.reward.weighting import Weighting
 from curation_pipeline.store.layout import BEST, FITS_FILE, LAST, SEEN_FILE, TUNED_WEIGHTS
 from curation_pipeline.store.schemas import EVALUATION, TRAINING
@@ -78,7 +81,10 @@ def train_candidate(
     scoring = {aspect: tasks[f"{aspect}/{checkpoint.scoring_head(aspect).spec.head}"] for aspect in checkpoint.aspects}
     add_novelty(checkpoint, scoring, folder, vectors)
     checkpoint.audit = audit(checkpoint, scoring, folder, vectors)
-    figures = evaluator.of_checkpoint(checkpoint, folder)
+    figures = evaluator.of_checkpoint(checkpoint, folder, Shortcuts(judgements, vectors.images, config.feedback))
+    evaluation = pa.Table.from_pylist(figures, EVALUATION)
+    judged = verdicts(evaluation)
+    checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(judged)}
     card = model_card(checkpoint, figures)
     metadata |= {
         "computed": len(checkpoint.heads),
@@ -88,7 +94,7 @@ def train_candidate(
         "training_rows": sum(summary["rows"] for summary in summaries.values() if not summary.get("derived")),
         "heads": summaries,
         "audit": checkpoint.audit,
-        "figures": [figure_text(own.row) for own in leading_headlines(pa.Table.from_pylist(figures, EVALUATION))],
+        "figures": [figure_text(headline.row) for headline in leading_headlines(evaluation)],
     }
     shown = [
         {"head": name} | {k: own[k] for k in ("data", "rows", "architecture", "l2")} for name, own in summaries.items()

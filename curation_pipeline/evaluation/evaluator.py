@@ -14,6 +14,7 @@ from curation_pipeline.config.learning import EvaluationSettings
 from curation_pipeline.errors import ConfigError, suggest
 from curation_pipeline.evaluation.ceilings import Crowd
 from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
+from curation_pipeline.evaluation.shortcut import Shortcuts
 from curation_pipeline.feedback.cells import normal_name, values_by_image
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -85,8 +86,10 @@ class Evaluator:
         exams = [sitting.exam for sitting in self._sittings_of(task)]
         return [exam for exam in exams if exam.split == exams[-1].split]
 
-    def of_checkpoint(self, checkpoint: Checkpoint, folder: Path, by: Sequence[str] = ()) -> list[Row]:
-        """The checkpoint's figures, with chance and the ceiling beside them."""
+    def of_checkpoint(
+        self, checkpoint: Checkpoint, folder: Path, shortcuts: Shortcuts, by: Sequence[str] = ()
+    ) -> list[Row]:
+        """The checkpoint's figures, with chance, the ceiling and the shortcut beside them."""
         held_out, found = [(task, self.held_out(task)) for task in self.tasks], list[Row]()
         embeddings = self._vectors.for_rows(checkpoint, folder, "evaluation", held_out)
         seen = None if self._has_todays_judgements(checkpoint) else seen_by(folder)
@@ -96,16 +99,20 @@ class Evaluator:
                 self.notes.add(f"The checkpoint has no head for '{task.name}', so that is not evaluated.")
                 continue
             arm = self._arm_behind(checkpoint, task)
+            scored = []
             for sitting in self._sittings_for(task, seen):
-                if sitting.exam.split != CV:
-                    found += self._of_outputs("checkpoint", sitting, [outputs], by)
-                elif arm:
-                    found += self._of_outputs("checkpoint", sitting, self._arms[task.name].outputs(arm, CV), by)
+                runs = [outputs]
+                if sitting.exam.split == CV:
+                    runs = self._arms[task.name].outputs(arm, CV) if arm else []
+                if runs:
+                    found += self._of_outputs("checkpoint", sitting, runs, by)
+                    scored.append((sitting, runs[0]))
                 found += self._bounds(sitting)
+            found += self._of_shortcuts(shortcuts, scored)
         self._require_columns(by, found)
         return found
 
-    def of_given(self, checkpoint: Checkpoint, folder: Path, by: Sequence[str] = ()) -> list[Row]:
+    def of_given(self, checkpoint: Checkpoint, folder: Path, shortcuts: Shortcuts, by: Sequence[str] = ()) -> list[Row]:
         """The same for another project's checkpoint, to which all splits are new but for its own training images."""
         seen, found = seen_by(folder), list[Row]()
         if seen is None:
@@ -128,6 +135,7 @@ class Evaluator:
                 exam = outsiders_exam(task, UNSEEN, own[~leaked[own]], self._settings.bootstrap, self._seen_images)
                 sitting = _Sitting(exam, int(leaked[own].sum()), "")
                 found += [*self._of_outputs("checkpoint", sitting, [outputs], by), *self._bounds(sitting)]
+                found += self._of_shortcuts(shortcuts, [(sitting, outputs)])
         self._require_columns(by, found)
         return found
 
@@ -224,6 +232,13 @@ class Evaluator:
                 own = exam.part(kept, _SLICE_RESAMPLES)
                 counts = {"by": column, "slice": value, "leaked": None, "images": own.images, "groups": own.groups}
                 yield from _rows(common | counts, own.figures(runs))
+
+    def _of_shortcuts(self, shortcuts: Shortcuts, scored: Sequence[tuple[_Sitting, np.ndarray]]) -> Iterator[Row]:
+        """`scored` holds one task's sittings, each with the checkpoint's outputs."""
+        findings = shortcuts.findings([(sitting.exam, outputs) for sitting, outputs in scored])
+        for (sitting, _), of_sitting in zip(scored, findings, strict=True):
+            for arm, figure, protocol, fact in of_sitting:
+                yield from _rows(self._described(arm, sitting, protocol) | {"fact": fact}, [figure])
 
     def _bounds(self, sitting: _Sitting) -> Iterator[Row]:
         exam = sitting.exam

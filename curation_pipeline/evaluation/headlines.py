@@ -15,7 +15,10 @@ UNSEEN = "unseen"  # in place of a split, for another project's checkpoint: ever
 SPLITS_BY_PREFERENCE = (UNSEEN, "cv", TEST, VAL)  # there is a `cv` only where the test split cannot speak for itself
 SEEN_IMAGES = "tests unseen votes on seen images"
 BY_IMAGE = "folds by image"
-ALL_LEAKED = "every row has a near-duplicate in training, so all are kept"
+SHORTCUT = "shortcut"  # the arm that guesses from one fact which is not the picture
+PAIRS_IN_ORDER, PAIRS_ALIKE, PAIRS_SAME_FACT = "pairs_in_order", "pairs_alike", "pairs_same_fact"
+SRCC_ADJUSTED, PAIRS_ADJUSTED = "srcc_adjusted", "pairs_adjusted"  # without the effects of prompt and fact
+ENOUGH_PAIRS = 50  # that share prompt and fact, for their figure to stand by itself
 METRIC_NAMES = {
     "srcc": "rank correlation (SRCC)",
     "srcc_means": "rank correlation (SRCC) with the images' mean ratings",
@@ -110,10 +113,10 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         row, lead = self.subset, self.lead
-        text = f"{row['aspect']} ({row['source']}): {row['metric']} {row['value']:.3f} against {self.random:.3f}"
+        text = f"{row['aspect']} ({row['source']}): {row['metric']} {row['value']:z.3f} against {self.random:z.3f}"
         if lead.get("low") is None:
             return f"{text}, with no interval"
-        return f"{text}, a lead of {lead['value']:+.3f} (95% interval {lead['low']:+.3f} to {lead['high']:+.3f})"
+        return f"{text}, a lead of {lead['value']:+z.3f} (95% interval {lead['low']:+z.3f} to {lead['high']:+z.3f})"
 
 
 def subset_and_random(table: pa.Table) -> list[Comparison]:

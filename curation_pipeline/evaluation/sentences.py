@@ -1,4 +1,4 @@
-"""The evaluation in plain sentences. Each claims only what an interval supports."""
+"""The statistics behind the verdict, in sentences. Each claims only what an interval supports."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from curation_pipeline.evaluation.headlines import (
-    ALL_LEAKED,
     BY_IMAGE,
     METRIC_NAMES,
     SEEN_IMAGES,
+    SHORTCUT,
     SPLIT_NAMES,
     UNSEEN,
     Comparison,
@@ -20,6 +20,10 @@ from curation_pipeline.evaluation.headlines import (
     main_figures,
     source_of,
 )
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.splits import VAL
+from curation_pipeline.reward.aspects import default_first, meanings_of
 
 _SMALL_GAIN = 0.01
 _NEAR_CEILING = 0.02
@@ -38,32 +42,38 @@ def counted(count: int, noun: str) -> str:
 
 def figure_text(row: Row) -> str:
     """A row of the table `evaluation`, on one line."""
-    value = "undefined" if row["value"] is None else f"{row['value']:.3f}"
-    interval = "" if row["low"] is None else f" ({row['low']:.3f} to {row['high']:.3f})"
+    value = "undefined" if row["value"] is None else f"{row['value']:z.3f}"
+    interval = "" if row["low"] is None else f" ({row['low']:z.3f} to {row['high']:z.3f})"
     basis = f"{counted(row['images'], 'image')} in {SPLIT_NAMES[row['split']]}"
     return f"{row['aspect']}: {row['metric']} {value}{interval}, on {basis}"
 
 
 def leading_headlines(table: pa.Table) -> list[Headline]:
-    """One for each aspect: of the sources that show the model to work, if any do, the one with the most images."""
+    """Returns one for each aspect, the default aspect first. Of several sources, the one that can tell most leads."""
     found = headlines(table)
+    meanings = meanings_of((headline.row["aspect"], head_of(headline.row)) for headline in found)
     return [
-        max((own for own in found if own.row["aspect"] == aspect), key=_weight)
-        for aspect in dict.fromkeys(own.row["aspect"] for own in found)
+        max((headline for headline in found if headline.row["aspect"] == aspect), key=_weight)
+        for aspect in default_first(meanings)
     ]
 
 
-def model_sentences(table: pa.Table) -> Iterator[str]:
+def head_of(row: Row) -> str:
+    """Returns the head that a main figure is of. Classes that have scores are measured, and learned, as ratings."""
+    return SCORE if row["metric"].startswith("srcc") else KINDS[row["kind"]].head
+
+
+def statistics_sentences(table: pa.Table) -> Iterator[str]:
+    """Yields a paragraph of figures for each aspect. What they amount to is for the verdict to say."""
     for headline in leading_headlines(table):
         row = headline.row
         others = [own for own in headlines(table) if own.row["aspect"] == row["aspect"] and own != headline]
-        parts = [_verdict(headline, f" in {row['source']}" if others else ""), _ceiling(headline), _basis(table, row)]
+        parts = [_main_figure(headline, f" in {row['source']}" if others else ""), _ceiling(headline)]
+        parts += [_basis(table, row), _shortcut(table, row)]
         measured = [own.row for own in others if own.row["value"] is not None][:_OTHERS_SHOWN]
         if measured:
-            listed = ", ".join(f"{own['metric']} {own['value']:.2f} on {own['source']}" for own in measured)
+            listed = ", ".join(f"{own['metric']} {own['value']:z.2f} on {own['source']}" for own in measured)
             parts.append(f"It also has {listed}.")
-        if doubtful := [own.row["source"] for own in others if headline.beats_chance and not own.beats_chance]:
-            parts.append(f"On {', '.join(doubtful)} it is not shown to be better than chance.")
         yield " ".join(filter(None, parts))
 
 
@@ -75,7 +85,7 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             if len(curve):
                 yield Advice(aspect, None, f"For {aspect}, there are too few labels to tell whether more would help.")
             continue
-        if headline.row["metric"] == "srcc_means" and _is_at_ceiling(headline):
+        if headline.row["metric"] == "srcc_means" and is_at_ceiling(headline):
             yield Advice(
                 aspect,
                 False,
@@ -92,11 +102,12 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             False: "labelling more images like these would add little",
             None: "it is not clear whether labelling more images would help",
         }[helps]
+        interval = f"{whole['gain_low']:+z.3f} to {whole['gain_high']:+z.3f}"
         yield Advice(
             aspect,
             helps,
             f"For {aspect}, {verdict}: training on {whole['images']:,} images in place of {half['images']:,} changed "
-            f"the figure by {whole['gain']:+.3f} (95% interval {whole['gain_low']:+.3f} to {whole['gain_high']:+.3f}).",
+            f"the figure by {whole['gain']:+z.3f} (95% interval {interval}).",
         )
 
 
@@ -112,48 +123,48 @@ def subset_sentence(compared: Sequence[Comparison]) -> str:
     return f"Against as many judgements drawn at random, {verdict}. For {telling}."
 
 
-def _is_at_ceiling(headline: Headline) -> bool:
+def is_at_ceiling(headline: Headline) -> bool:
     return bool(headline.beats_chance and headline.ceiling and headline.row["value"] > headline.ceiling - _NEAR_CEILING)
 
 
-def _weight(headline: Headline) -> tuple[bool, int, bool]:
-    return bool(headline.beats_chance), headline.row.get("images") or headline.row["n"], headline.ceiling is not None
+def _weight(headline: Headline) -> tuple[bool, bool, bool, int, bool]:
+    """How well the model does plays no part, or a small source that flatters it would hide a large one."""
+    row = headline.row
+    can_tell = row["value"] is not None and not headline.too_few_held_out
+    images = row.get("images") or row["n"]
+    return head_of(row) == SCORE, can_tell, row["split"] != VAL, images, headline.ceiling is not None
 
 
 def _figure(row: Row) -> str:
-    interval = "" if row["low"] is None else f" (95% interval {row['low']:.2f} to {row['high']:.2f})"
-    return f"{row['value']:.2f}{interval}"
+    interval = "" if row["low"] is None else f" (95% interval {row['low']:z.2f} to {row['high']:z.2f})"
+    return f"{row['value']:z.2f}{interval}"
 
 
-def _verdict(headline: Headline, where: str) -> str:
+def _main_figure(headline: Headline, where: str) -> str:
     row = headline.row
-    if row["value"] is None and headline.beats_chance is None:
-        return f"For {row['aspect']}, too few images are held out to measure the model."
+    opening = f"For {row['aspect']}, the model's {METRIC_NAMES.get(row['metric'], row['metric'])}{where}"
     if row["value"] is None:
-        return f"For {row['aspect']}, the model is no better than chance: its scores, or the labels, are all the same."
-    verdict = {
-        True: "the model is clearly better than chance",
-        False: "the model is no better than chance, as far as these labels can show",
-        None: "there is no interval to tell the model from chance by",
-    }[headline.beats_chance]
-    if headline.too_few_held_out:
-        verdict = "too few images are held out to tell the model from chance"
-    if headline.beats_chance and not headline.figure_beats_chance:
-        verdict = "the model's class probabilities are clearly better than chance, though its first choice may not be"
-    chance = "" if headline.chance is None else f", where chance gives {headline.chance:.2f}"
-    metric = METRIC_NAMES.get(row["metric"], row["metric"])
-    return f"For {row['aspect']}, {verdict}: its {metric}{where} is {_figure(row)}{chance}."
+        return f"{opening} is undefined."
+    chance = "" if headline.chance is None else f", where chance gives {headline.chance:z.2f}"
+    return f"{opening} is {_figure(row)}{chance}."
+
+
+def _shortcut(table: pa.Table, row: Row) -> str:
+    guess = beside(table, row, SHORTCUT)
+    if not guess.get("fact") or guess["value"] is None:
+        return ""
+    return f"A guess from {guess['fact']} alone reaches {_figure(guess)}."
 
 
 def _ceiling(headline: Headline) -> str:
     if headline.ceiling is None:
         return ""
     if headline.row["metric"] == "srcc_means":
-        return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:.2f}."
+        return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:z.2f}."
     if headline.row["metric"] == "srcc":
-        return f"So many labels tie that a perfect model would reach only {headline.ceiling:.2f}."
+        return f"So many labels tie that a perfect model would reach only {headline.ceiling:z.2f}."
     passed = "; that runs low where the raters are few" if (headline.row["value"] or 0) > headline.ceiling else ""
-    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:.2f}{passed}."
+    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:z.2f}{passed}."
 
 
 def _basis(table: pa.Table, row: Row) -> str:
@@ -166,10 +177,10 @@ def _basis(table: pa.Table, row: Row) -> str:
             "" if row["groups"] == images or BY_IMAGE in row["protocol"] else f" in {counted(row['groups'], 'group')}"
         )
     text += ", with new votes on images that the model was trained on" if seen else ""
-    if ALL_LEAKED in row["protocol"]:
-        text += "; all have near-duplicates in training, which may flatter it"
-    elif row["leaked"]:
-        why = "on images that it was trained on" if row["split"] == UNSEEN else "with a near-duplicate in training"
+    if row["leaked"]:
+        why = "with a version of their image in training"
+        if row["split"] == UNSEEN:
+            why = "on images that it was trained on"
         text += f", leaving out {counted(row['leaked'], 'judgement')} {why}"
     text += "."
     if row["split"] == "cv" and row["metric"] == "accuracy":

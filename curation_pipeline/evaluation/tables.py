@@ -1,7 +1,6 @@
 """The tables `evaluation` and `learning_curve`: the checkpoint's held-out figures, beside those of its arms."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,28 +9,33 @@ from curation_pipeline.config.learning import EvaluationSettings
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.headlines import UNSEEN, main_figures
 from curation_pipeline.evaluation.learning_curve import learning_curve
-from curation_pipeline.evaluation.sentences import model_sentences, worth_of_more_labels
+from curation_pipeline.evaluation.sentences import statistics_sentences, worth_of_more_labels
+from curation_pipeline.evaluation.shortcut import Shortcuts
+from curation_pipeline.evaluation.verdict import verdicts
 from curation_pipeline.feedback.splits import TEST, VAL
 from curation_pipeline.markdown import markdown_sentences
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.fits import encode_fits
+from curation_pipeline.reward.verdicts import encode_verdicts, with_those_from_training
 from curation_pipeline.store.layout import FITS_FILE
 from curation_pipeline.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
 from curation_pipeline.store.values import Tables
+from curation_pipeline.store.workdir import Output
 
 
 def evaluation_tables(
     evaluator: Evaluator,
+    shortcuts: Shortcuts,
     every_arms: Sequence[Arms],
     checkpoint: Checkpoint,
-    folder: Path,
+    stored: Output,
     settings: EvaluationSettings,
-    *,
-    given: bool = False,
 ) -> Tables:
+    """`stored` is the output that `checkpoint` was loaded from."""
+    given = bool(stored.metadata.get("given"))
     points: list[dict[str, Any]] = []
-    rows = (evaluator.of_given if given else evaluator.of_checkpoint)(checkpoint, folder, settings.by)
+    rows = (evaluator.of_given if given else evaluator.of_checkpoint)(checkpoint, stored.folder, shortcuts, settings.by)
     if not (rows or given):
         evaluator.notes.add("There are too few judgements to hold any out, so there are no figures.")
     for arms in every_arms:
@@ -46,12 +50,17 @@ def evaluation_tables(
     curve = pa.Table.from_pylist(points, LEARNING_CURVE)
 
     published, stored_splits = main_figures(table, "checkpoint"), main_figures(table, "checkpoint", (UNSEEN, TEST, VAL))
-    sentences = [*model_sentences(table), *(advice.sentence for advice in worth_of_more_labels(table, curve))]
+    is_earlier = not stored.metadata.get("promoted", True)
+    judged = with_those_from_training(verdicts(table), checkpoint.lineage, is_earlier=is_earlier)
+    sentences = [verdict.text for verdict in judged.values()]
+    sentences += statistics_sentences(table)
+    sentences += [advice.sentence for advice in worth_of_more_labels(table, curve)]
     metadata: dict[str, Any] = {"summary": markdown_sentences(sentences)} | {
         f"{r['split']} {r['metric']}: {r['aspect']}, {r['source'].rpartition('/')[2]}": r["value"]
         for r in (*published, *stored_splits)
     }
     metadata |= {"leaked": sum(row["leaked"] for row in stored_splits), "encoder": checkpoint.encoder.label}
+    metadata |= {"checkpoint": stored.version, "verdicts": encode_verdicts(judged)}
     if evaluator.notes:
         metadata["note"] = " ".join(sorted(evaluator.notes))
     shown = ["aspect", "source", "split", "metric", "value", "low", "high", "images", "groups"]

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from curation_pipeline.evaluation.headlines import arm_figures, headlines
+from curation_pipeline.evaluation.headlines import SHORTCUT, arm_figures, headlines
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.markdown import markdown_sentences
 from curation_pipeline.report import plots
-from curation_pipeline.report.conclusions import summary
+from curation_pipeline.report.conclusions import FIRST_SCREEN, summary
 from curation_pipeline.report.galleries import Galleries
 from curation_pipeline.report.page import Gallery, Listing, Page
 from curation_pipeline.report.review_items import ReviewItems
@@ -47,7 +47,7 @@ def report_page(
         outputs["review_queue"],
         outputs["evaluation"].table(),
     )
-    published = evaluation.filter(pc.field("arm").isin(["checkpoint", "raters"]))
+    published = evaluation.filter(pc.field("arm").isin(["checkpoint", SHORTCUT, "raters"]))
     figures = ["aspect", "kind", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked"]
     leading = [
         {name: own.row.get(name) for name in ("source", *figures)} | {"chance": own.chance, "ceiling": own.ceiling}
@@ -56,7 +56,7 @@ def report_page(
     raters = review.table_or_empty(RATERS_TABLE, RATERS).filter(pc.field("unreliable"))
     listings = [
         Listing("The model against chance and the ceiling", leading),
-        listing("Metrics", published.filter(pc.field("by").is_null()), ["source", *figures]),
+        listing("Metrics", published.filter(pc.field("by").is_null()), ["source", "arm", *figures]),
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
         Listing("How the score moves when images are changed", checkpoint.metadata.get("audit", [])),
         listing("Unreliable raters", raters, RATERS.names),
@@ -70,6 +70,7 @@ def report_page(
         date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         conclusions=[sentence for sentences in sections.values() for sentence in sentences],
         summary=sections,
+        first_screen=FIRST_SCREEN,
         opening_plots={"Learning curves": plots.learning_curves(curve, compared)},
         plots={
             "The subset against other choices of training data": plots.arms_plot(compared),

@@ -58,6 +58,7 @@ class Page:
     pictures: Mapping[str, str] = field(default_factory=dict)
     lineage: str = ""
     summary: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the conclusions, under headings
+    first_screen: Sequence[str] = ()  # those of the headings that stand above all else
     opening_plots: Mapping[str, str | None] = field(default_factory=dict)
     date: str = ""
 
@@ -81,4 +82,4 @@ class Page:
 def _plain(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_plain, value))
-    return "" if value is None else f"{value + 0.0:.3g}" if isinstance(value, float) else str(value)
+    return "" if value is None else f"{value:z.3g}" if isinstance(value, float) else str(value)

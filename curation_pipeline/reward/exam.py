@@ -24,7 +24,7 @@ _ENOUGH_QUESTIONS, _ENOUGH_GROUPS = 300, 30
 _REPEATS_FOR_MEANS = 1.2  # answers for each question
 # The folds' heads share most of their training rows, which resampling the scored rows cannot show. And each has fewer
 # of them than the checkpoint, whose own figure thus tends to lie higher.
-_WIDER_FOR_CV = (1.15, 1.5)
+WIDER_FOR_CV = (1.15, 1.5)
 
 
 class Means(NamedTuple):
@@ -130,7 +130,7 @@ class Exam:
 
     def resampled(self, measure: Measure, means: Means | None = None) -> list[Figure]:
         """`measure` takes positions among the rows, or among the `means`."""
-        widen = _WIDER_FOR_CV if self.split == CV else (1.0, 1.0)
+        widen = WIDER_FOR_CV if self.split == CV else (1.0, 1.0)
         if means:
             return bootstrap(measure, means.unit, self.resamples, widen=widen)
         worth = float(self.task.discount(self.rows) @ self.kind.decisions(self.task.sizes[self.rows]))

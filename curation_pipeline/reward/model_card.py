@@ -8,6 +8,7 @@ from curation_pipeline.markdown import markdown_rows, markdown_sentences, markdo
 from curation_pipeline.reward.cautions import tuning_outcome
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.exploits import AUDIT_COLUMNS, exploit_sentences
+from curation_pipeline.reward.verdicts import decode_verdicts
 
 
 def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> str:
@@ -22,7 +23,6 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
                 "architecture": spec.architecture,
                 "uses prompts": "yes" if spec.prompts else "no",
                 "trained on": f"{summary['rows']:,} judgements ({summary['data']})" if summary else None,
-                "better than chance": _skill(summary),
                 "novelty from": f"{spec.novelty.images:,} images" if spec.novelty else None,
                 "training scores from": float(spec.score_quantiles[0]) if spec.quantiles else None,
                 "to": float(spec.score_quantiles[-1]) if spec.quantiles else None,
@@ -35,6 +35,7 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
     )
     sampled = "".join(_shares(checkpoint.encoder, name, own) + _sampling(name, own) for name, own in summaries.items())
     tuning = "".join(f"{sentence}\n\n" for sentence in tuning_outcome(checkpoint.lineage.get("finetune", {})))
+    verdicts = [verdict.text for verdict in decode_verdicts(checkpoint.lineage).values()]
     return f"""# Reward checkpoint
 
 Heads on {markdown_text(checkpoint.encoder.label)}.
@@ -45,6 +46,12 @@ from curation_pipeline import load_reward
 
 scores = load_reward("path/to/this/folder").score(["photo.jpg"], prompts=["its prompt"])
 ```
+
+## How good it is
+
+{markdown_sentences(verdicts) or "Too few images were held out to tell."}
+
+That is on the labels as they were when it was trained.
 
 ## Heads
 
@@ -119,7 +126,3 @@ def _sampling(name: str, summary: Mapping[str, Any]) -> str:
         said.append(f"The range of its training scores is that of a sample of {counts['quantile_items']:,} images.")
     opening = f"The head {markdown_text(name)} learned from every one of its {summary['rows']:,} judgements."
     return f"{opening} {' '.join(said)}\n\n" if said else ""
-
-
-def _skill(summary: Mapping[str, Any]) -> str | None:
-    return None if not summary.get("skill") else "yes" if summary["skill"]["beats_chance"] else "not shown"

@@ -72,7 +72,7 @@ EVALUATION = pa.schema(
     dict.fromkeys(("arm", "split", "aspect", "kind", "metric"), _TEXT)
     | dict.fromkeys(("value", "low", "high"), _NUMBER)
     | {"n": _COUNT, "source": _TEXT, "by": _TEXT, "slice": _TEXT, "leaked": _COUNT, "protocol": _TEXT}
-    | {"images": _COUNT, "groups": _COUNT}
+    | {"images": _COUNT, "groups": _COUNT, "fact": _TEXT}
 )
 IMAGE_SCORES = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
@@ -121,6 +121,7 @@ COLUMN_MEANINGS = {
     "elongation": "The longer side over the shorter",
     "isolation": "How far it is from its nearest images, in standard deviations above the usual",
     "arm": "`checkpoint` is the model in use; `chance` and `ceiling` bound it; the others are for comparison",
+    "fact": "What clearly predicts the labels without the picture, if anything does",
     "images": "How many distinct images lie behind the figure",
     "groups": "How many independent units were resampled: prompts or groups, or else images",
     "answers": "How many answers the question has already",

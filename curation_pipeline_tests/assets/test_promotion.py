@@ -220,7 +220,7 @@ def test_a_model_no_better_than_chance_is_said_to_be_so_and_replaces_no_working_
     assert "It is no better than chance" in " ".join(project.metadata("report")["conclusions"])
     fresh = rated.run(workdir="fresh")
     assert "the model is no better than chance" in fresh.metadata("report")["conclusions"][0]
-    assert better_than_chance(fresh.table("evaluation")).level == "warn"
+    assert better_than_chance(WorkFolder(fresh.config.work_path).require("evaluation")).level == "warn"
 
 
 def test_feedback_that_trains_nothing_leaves_the_model_in_use(rated):
@@ -281,7 +281,7 @@ def test_a_pinned_checkpoint_is_not_called_useless_for_want_of_held_out_images(r
     nudge(rated)
     said = " ".join(rated.run().metadata("report")["conclusions"])
     assert "too few images are held out" in said
-    assert "When it was trained, it was clearly better than chance for quality." in said
+    assert "When it was trained, the verdict was this. For quality, the model is good." in said
     assert "no better than chance" not in said
     assert "before relying" not in said
 

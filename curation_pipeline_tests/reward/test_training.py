@@ -111,7 +111,7 @@ def test_prompts_count_unless_turned_off_and_long_ones_are_counted(tmp_path, cli
 
 def test_evaluation_has_intervals_arms_retrieval_raters_and_slices(mixed, rated):
     rows = mixed.rows("evaluation")
-    assert {row["arm"] for row in rows} == {"checkpoint", "chance", *ARMS, "encoder"}
+    assert {row["arm"] for row in rows} == {"checkpoint", "chance", "shortcut", *ARMS, "encoder"}
     assert all(row["low"] <= row["value"] <= row["high"] for row in rows if row["low"] is not None)
     assert {
         "srcc",

@@ -1,0 +1,229 @@
+"""The verdict: how good the model is and on what, for someone who knows no statistics.
+
+It is worked out here alone, from the table `evaluation`. `reward.verdicts` stores it for everything that shows it.
+"""
+
+import math
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from curation_pipeline.evaluation.headlines import (
+    ENOUGH_PAIRS,
+    PAIRS_ADJUSTED,
+    PAIRS_ALIKE,
+    PAIRS_IN_ORDER,
+    PAIRS_SAME_FACT,
+    SEEN_IMAGES,
+    SHORTCUT,
+    SRCC_ADJUSTED,
+    Headline,
+    Row,
+    beside,
+    headlines,
+)
+from curation_pipeline.evaluation.sentences import counted, head_of, is_at_ceiling, leading_headlines
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.reward.folds import ONE_PICTURE
+from curation_pipeline.reward.verdicts import CHANCE, FAIR, GOOD, GRADES, UNTESTED, WEAK, Verdict, grade_of
+
+_COIN = 0.5
+_GUESSING = "Guessing gives 50."
+_MUCH = 0.5  # of the model's lead over guessing, for a shortcut to head the verdict
+_GOOD_ACCURACY = 0.8  # among many classes, a model can be far above chance and still wrong too often
+_WORTH_A_REMARK = 0.03  # a gap between two shares of pairs
+_GRADED = {
+    GOOD: "the model is good",
+    FAIR: "the model is fair: useful, but often wrong",
+    WEAK: "the model is weak: better than guessing, but not to be relied on",
+    CHANCE: "the model is no better than chance, as far as these labels can show",
+    UNTESTED: "too few images are held out to tell whether the model works",
+}
+
+
+class _Among(NamedTuple):
+    """How the model does once a shortcut is of no help."""
+
+    grade: str
+    text: str
+
+
+def verdicts(table: pa.Table) -> dict[str, Verdict]:
+    """Returns a verdict for each aspect that the table `evaluation` has a figure for."""
+    found = {}
+    for leading in leading_headlines(table):
+        aspect = leading.row["aspect"]
+        others = [other for other in headlines(table) if other.row["aspect"] == aspect and other != leading]
+        verdict = _verdict(table, leading, f" in {leading.row['source']}" if others else "")
+        remarks = [
+            f"On {other.row['source']} {_GRADED[grade].partition(':')[0]}."
+            for other in others
+            if (grade := _verdict(table, other, "").grade) not in (verdict.grade, UNTESTED)
+        ]
+        found[aspect] = verdict._replace(text=" ".join([verdict.text, *remarks]))
+    return found
+
+
+def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
+    row = headline.row
+    pairs = beside(table, row, "checkpoint", PAIRS_IN_ORDER)
+    by_pairs = pairs.get("value") is not None and not _is_of_classes(row)
+    shown, chance = (pairs, _COIN) if by_pairs else (row, headline.chance or 0.0)
+    grade = _grade(headline, shown, chance)
+    opening = f"For {row['aspect']}, {_GRADED[grade]}."
+    if grade == UNTESTED:
+        return Verdict(grade, opening)
+    if row["value"] is None:
+        return Verdict(grade, f"{opening} Its scores, or the labels, are all the same.")
+
+    basis = _basis(row, where)
+    guess = beside(table, row, SHORTCUT, PAIRS_IN_ORDER)
+    if grade != CHANCE and guess.get("fact") and _explains_much(guess, pairs):
+        among = _among_alike(table, row, grade)
+        text = f"For {row['aspect']}, {_shortcut(table, row, guess, pairs)} {among.text} {basis}"
+        return Verdict(among.grade, text, guess["fact"])
+
+    sentences = [opening, _performance(row, shown, chance)]
+    if headline.beats_chance and not headline.figure_beats_chance:
+        sentences.append("Its class probabilities are better than guessing, though its first choice may not be.")
+    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
+    has_alike = by_pairs and grade != CHANCE and alike.get("n", 0) >= ENOUGH_PAIRS
+    if has_alike and abs(alike["value"] - pairs["value"]) >= _WORTH_A_REMARK:
+        sentences.append(f"Between images that share {_shared(table, row)}, it is {_in_100(alike['value'])} in 100.")
+    if grade in (WEAK, FAIR) and is_at_ceiling(headline):
+        sentences.append("These labels could show little more of any model, since they disagree or tie so often.")
+    return Verdict(grade, " ".join([*sentences, basis]))
+
+
+def _grade(headline: Headline, shown: Row, chance: float) -> str:
+    """`shown` is the figure that the verdict gives, and `chance` what guessing reaches in it."""
+    if headline.beats_chance is None:
+        return UNTESTED
+    if headline.row["value"] is None:
+        return CHANCE
+    if not headline.beats_chance:
+        looks_useful = grade_of(shown["value"], shown["value"], chance) != WEAK
+        may_be_useful = shown["high"] is None or grade_of(shown["high"], shown["high"], chance) != WEAK
+        return UNTESTED if looks_useful or (headline.too_few_held_out and may_be_useful) else CHANCE
+    grade = grade_of(shown["value"], chance if shown["low"] is None else shown["low"], chance)
+    if grade == GOOD and shown["metric"] == "accuracy" and shown["value"] < _GOOD_ACCURACY:
+        return FAIR
+    return grade
+
+
+def _explains_much(guess: Row, pairs: Row) -> bool:
+    if guess["value"] is None or pairs["value"] is None:
+        return False
+    return guess["value"] - _COIN >= _MUCH * (pairs["value"] - _COIN)
+
+
+def _shortcut(table: pa.Table, row: Row, guess: Row, pairs: Row) -> str:
+    opening = f"much of the model's figure needs no look at the picture: {guess['fact']} alone"
+    if _is_of_classes(row):
+        guessed = _in_100(beside(table, row, SHORTCUT)["value"])
+        return f"{opening} gives the right class {guessed} times in 100, and the model {_in_100(row['value'])}."
+    return (
+        f"{opening} picks the better of two images {_in_100(guess['value'])} times in 100, and the model "
+        f"{_in_100(pairs['value'])}."
+    )
+
+
+def _among_alike(table: pa.Table, row: Row, overall: str) -> _Among:
+    """Goes by pairs that share prompt and fact. Where those are few, by the adjusted figure, or by the fact alone."""
+    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
+    shared = _shared(table, row)
+    stand_ins = [beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT)]
+    figure = next((stand_in for stand_in in stand_ins if stand_in.get("value") is not None), alike)
+    lacking = ""
+    if alike["n"] >= ENOUGH_PAIRS:
+        figure = alike
+    elif not alike["n"]:
+        lacking = f"No pairs of images with different labels share {shared}. "
+    elif figure is not alike:
+        lacking = f"Too few pairs of images share {shared}. "
+    if figure["value"] is None:
+        return _Among(UNTESTED, f"{lacking}So these labels cannot show whether the model knows any more than that.")
+
+    grade = _grade_among(figure, overall)
+    setting = "With the effects of the prompt and that fact removed"
+    if figure["metric"] == SRCC_ADJUSTED:
+        result = (
+            f"Its rank correlation with the ratings goes from {row['value']:z.2f} to {figure['value']:z.2f}, where "
+            "guessing gives 0 and a perfect model 1."
+        )
+    elif figure["metric"] == PAIRS_ADJUSTED:
+        result = f"Of two like votes that went opposite ways, it tells them apart {_about(figure)}. {_GUESSING}"
+    else:
+        setting = f"Among images that share {shared if figure is alike else 'that fact'}"
+        does = "tells two of different classes apart" if _is_of_classes(row) else "picks the better one"
+        result = f"There it {does} {_about(figure)}. {_GUESSING}"
+    return _Among(grade, f"{lacking}{setting}, {_GRADED[grade]}. {result}")
+
+
+def _grade_among(figure: Row, overall: str) -> str:
+    """A model is never graded higher among alike images than it is among all."""
+    value, low = figure["value"], figure["low"]
+    if low is None:
+        return UNTESTED
+    if figure["metric"] == SRCC_ADJUSTED:
+        value, low = _as_share_of_pairs(value), _as_share_of_pairs(low)
+    if low <= _COIN:
+        return CHANCE if grade_of(value, value, _COIN) == WEAK else UNTESTED
+    return min(grade_of(value, low, _COIN), overall, key=GRADES.index)
+
+
+def _as_share_of_pairs(srcc: float) -> float:
+    """Returns the share of pairs in order that goes with a rank correlation, as for normal values."""
+    pearson = min(max(2 * math.sin(math.pi * srcc / 6), -1), 1)
+    return _COIN + math.asin(pearson) / math.pi
+
+
+def _shared(table: pa.Table, row: Row) -> str:
+    """Returns what the pairs of `pairs_alike` have in common."""
+    fact = beside(table, row, "checkpoint", PAIRS_ALIKE).get("fact")
+    if not fact:
+        return "their prompt"
+    named = "that fact" if _explains_much(*_both_shares(table, row)) else fact
+    return f"their prompt and {named}" if beside(table, row, "checkpoint", PAIRS_SAME_FACT) else named
+
+
+def _both_shares(table: pa.Table, row: Row) -> tuple[Row, Row]:
+    return beside(table, row, SHORTCUT, PAIRS_IN_ORDER), beside(table, row, "checkpoint", PAIRS_IN_ORDER)
+
+
+def _performance(row: Row, shown: Row, chance: float) -> str:
+    if shown["metric"] == PAIRS_IN_ORDER:
+        better = "was preferred" if KINDS[row["kind"]].compares else "was rated higher"
+        return f"Shown two images, it picks the one that {better} {_about(shown)}. {_GUESSING}"
+    if _is_of_classes(row):
+        return f"It gives the right class {_about(row)}. Always naming the commonest class gives {_in_100(chance)}."
+    if row["metric"] == "iou":
+        return (
+            f"Of the area that it or the labels mark, both mark about {row['value']:.0%}. Marking everything gives "
+            f"{chance:.0%}."
+        )
+    return f"Its {row['metric']} is {row['value']:z.2f}. Guessing gives {chance:z.2f}."
+
+
+def _basis(row: Row, where: str) -> str:
+    images = counted(row["images"], "image")
+    text = f"This was measured on {images}{where}, each one new to the model when it was scored."
+    if SEEN_IMAGES in row["protocol"]:
+        text = f"This was measured on new votes{where} about {images} that it learned from. Expect less on others."
+    if ONE_PICTURE in row["protocol"]:
+        text += " Nearly all are versions of one picture, so it holds only for more versions of that picture."
+    return text
+
+
+def _is_of_classes(row: Row) -> bool:
+    return head_of(row) == CLASSES
+
+
+def _in_100(share: float) -> int:
+    return round(100 * share)
+
+
+def _about(figure: Row) -> str:
+    likely = "" if figure["low"] is None else f" (likely {_in_100(figure['low'])} to {_in_100(figure['high'])})"
+    return f"about {_in_100(figure['value'])} times in 100{likely}"
