@@ -15,13 +15,15 @@ Json = dict[str, Any]
 
 
 class Client:
-    def __init__(self, port: int) -> None:
-        self._port, self.aspect = port, "reward"
+    def __init__(self, port: int, token: str) -> None:
+        self._port = port
+        self._token = token
+        self.aspect = "reward"
 
     def ask(self, route: str, **body: Any) -> Json:
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
         headers = {"content-type": "application/json"}
-        connection.request("POST", f"/api/{route}", json.dumps({"aspect": self.aspect} | body), headers)
+        connection.request("POST", f"/{self._token}/api/{route}", json.dumps({"aspect": self.aspect} | body), headers)
         response = connection.getresponse()
         if response.status != 200:
             sys.exit(response.read().decode())
@@ -29,7 +31,7 @@ class Client:
 
     def get(self, path: str) -> bytes:
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
-        connection.request("GET", path)
+        connection.request("GET", f"/{self._token}{path}")
         return connection.getresponse().read()
 
     def wait_until(self, holds: Callable[[Json], object], every: float = 0.03) -> Json:
@@ -47,7 +49,8 @@ def running_app(folder: Path) -> Iterator[tuple[Client, int]]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            client = Client(int(re.findall(r":(\d+)/", process.stdout.readline())[0]))
+            port, token = re.findall(r":(\d+)/\?token=(\S+)", process.stdout.readline())[0]
+            client = Client(int(port), token)
             client.wait_until(lambda state: state["embedded"] == state["images"] > 0, every=0.5)
             yield client, process.pid
         finally:

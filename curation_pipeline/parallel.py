@@ -63,6 +63,7 @@ def process_pool(
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
+    env = {"PYTHONSAFEPATH": "1", **(env or {})}  # or each would import from the current folder as it starts
     return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), polite, start), env=env)
 
 

@@ -1,12 +1,15 @@
 """Loading functions from a user's own Python file."""
 
 import hashlib
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from curation_pipeline.consent import Code, require_consent
 from curation_pipeline.errors import ConfigError, first_line, suggest
 from curation_pipeline.hashing.code import files_version, helper_files
 
@@ -24,6 +27,7 @@ def read_source(path: Path) -> bytes:
 def load_module(path: Path) -> ModuleType:
     """Runs the file from its source, since cached bytecode can miss an edit made within a second."""
     source = read_source(path)
+    require_consent(code_of(path))
     _forget_edited(helper_files(path))
     module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(path)
@@ -35,6 +39,30 @@ def load_module(path: Path) -> ModuleType:
     except Exception as error:
         raise ConfigError(f"{path} failed to load: {type(error).__name__}: {first_line(error)}") from error
     return module
+
+
+def code_of(path: Path) -> list[Code]:
+    """Returns what loading this file can run: itself, the user's files that it imports, and the modules beside it.
+
+    Its folder joins `sys.path`, where any library's optional import would find a module of the right name.
+    """
+    used = [path, *helper_files(path)]
+    neighbours = [file for file in _modules_in(path.parent) if file not in used and os.access(file, os.R_OK)]
+    return [
+        Code(str(file.resolve()), hashlib.sha256(read_source(file)).hexdigest(), is_neighbour=file not in used)
+        for file in [*used, *sorted(neighbours)]
+    ]
+
+
+def _modules_in(folder: Path) -> Iterator[Path]:
+    """Yields the files of the modules and packages that Python can import from this folder."""
+    suffixes = tuple(all_suffixes())
+    for entry in os.scandir(folder):
+        if entry.name.endswith(suffixes) and entry.is_file():
+            yield Path(entry)
+        elif entry.name.isidentifier() and any(os.path.isfile(f"{entry.path}/__init__{end}") for end in suffixes):
+            files = (file for file in Path(entry).rglob("*") if file.name.endswith(suffixes) and file.is_file())
+            yield from (file for file in files if file.parent.name != "__pycache__")
 
 
 def load_plugin(path: Path) -> None:

@@ -11,6 +11,7 @@ from curation_pipeline.app.answers import SETTINGS_FILE, Contents
 from curation_pipeline.app.asking import Asking, next_question
 from curation_pipeline.app.browsing import Query
 from curation_pipeline.app.details import details
+from curation_pipeline.app.read_only import why_answers_cannot_be_saved
 from curation_pipeline.app.requests import AboutAnswer, AboutImage, Named, NewAnswer, NewDecision, NewSettings, Way
 from curation_pipeline.app.results import Results
 from curation_pipeline.app.scene import Scene
@@ -60,6 +61,7 @@ class Api:
             "answers": {file.way: len(own.answers) for file, own in contents.items() if file.aspect == about.aspect},
             "settings": workspace.settings(about.aspect) | {"classes": self._classes(scene)},
             "run": workspace.runs.status(),
+            "cannot_save": why_answers_cannot_be_saved(workspace.config),
             "behind": self._is_behind(results, contents),
             "review_version": [
                 results.outputs[name].version for name in ("judgements", "review_queue") if name in results.outputs

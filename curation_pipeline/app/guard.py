@@ -1,4 +1,4 @@
-"""Keeping out other machines, and other sites that are open in the same browser."""
+"""Keeping out other users, other machines, and other sites that are open in the same browser."""
 
 import secrets
 
@@ -19,10 +19,16 @@ _HEADERS = {
 
 
 class Guard:
-    """Without a token, only a loopback `Host` is let in: a foreign name may have been pointed at this machine."""
+    """Lets in requests whose path starts with the token, and leads `/?token=...` to the page at `/<token>/`.
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    The token is never a cookie, which a browser would also send to another user's server on any port of this host.
+    Unless `any_host` is set, the `Host` must be a loopback name, since a foreign one may have been pointed here.
+    """
+
+    def __init__(self, app: ASGIApp, token: str, *, any_host: bool) -> None:
+        self._app = app
+        self._token = token
+        self._any_host = any_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -35,20 +41,19 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_guarded)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if not (self._token or names_loopback(host)):
+        host = request.headers.get("host", "")
+        if not (self._any_host or names_loopback(host)):
             return PlainTextResponse("This app answers only at a loopback address, such as 127.0.0.1.", 403)
-        is_foreign = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        if origin not in (None, f"http://{host}", f"https://{host}") or (is_foreign and request.scope["path"] != "/"):
+        given_token, _, route = request.scope["path"].removeprefix("/").partition("/")
+        is_foreign_origin = request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
+        is_from_another_site = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+        if is_foreign_origin or (is_from_another_site and route):  # a link may lead to the page itself
             return PlainTextResponse("This app answers only its own page.", 403)
-        cookie = f"curation_token_{request.scope['server'][1]}"  # browsers share cookies between ports
-        if self._token and self._is_token(request.query_params.get("token")):
-            welcome = RedirectResponse("/")
-            welcome.set_cookie(cookie, self._token, httponly=True, samesite="lax")
-            return welcome
-        if self._token and not self._is_token(request.cookies.get(cookie)):
-            return PlainTextResponse("Open the whole address that 'curation ui' printed, with its token.", 403)
-        return None
+        if self._is_token(given_token):
+            return None
+        if self._is_token(request.query_params.get("token", "")):
+            return RedirectResponse(f"/{self._token}/")
+        return PlainTextResponse("Open the whole address that 'curation ui' printed. It is new at each start.", 403)
 
-    def _is_token(self, given: str | None) -> bool:
-        return secrets.compare_digest((given or "").encode(), (self._token or "").encode())
+    def _is_token(self, given: str) -> bool:
+        return secrets.compare_digest(given.encode(), self._token.encode())

@@ -42,17 +42,17 @@ def heat_map_links(results: Results, image_id: str) -> dict[str, str]:
         results.outputs["reward_checkpoint"].metadata.get("heads", {}) if "reward_checkpoint" in results.outputs else {}
     )
     aspects = [aspect for aspect, _, head in (name.rpartition("/") for name in heads) if head == REGIONS]
-    return {aspect: f"/heat/{image_id}?{urlencode({'aspect': aspect})}" for aspect in aspects}
+    return {aspect: f"heat/{image_id}?{urlencode({'aspect': aspect})}" for aspect in aspects}
 
 
 def picture_links(results: Results, item: dict[str, Any]) -> list[dict[str, Any]]:
     """The pictures of a review item. A mask gets two more: itself, and the model's heat map."""
     links = [
-        own | {"src": f"/image/{own['image_id']}/large", "thumbnail": f"/image/{own['image_id']}/small"}
+        own | {"src": f"image/{own['image_id']}/large", "thumbnail": f"image/{own['image_id']}/small"}
         for own in item["pictures"]
     ]
     if item["is_mask"]:
-        links.append({"src": f"/mask/{item['sample_id']}", "path": "The mask, in red"})
+        links.append({"src": f"mask/{item['sample_id']}", "path": "The mask, in red"})
         if heat := heat_map_links(results, item["image_ids"][0]).get(item["aspect"]):
             links.append({"src": heat, "path": "The model's heat map, as the encoder sees it"})
     return links

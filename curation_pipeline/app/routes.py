@@ -1,5 +1,7 @@
 """The Starlette application: the page, the pictures, and `Api` as routes."""
 
+import base64
+import hashlib
 import inspect
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -7,6 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import jinja2
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -30,7 +33,9 @@ _STATIC = Path(__file__).parent / "static"
 _FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an id is a hash of the bytes
 
 
-def build_app(workspace: Workspace, token: str | None = None, seed: int | None = None) -> Starlette:
+def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed: int | None = None) -> Starlette:
+    """Every route lies under `/<token>/`, so the page names them by relative addresses."""
+
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         workspace.open()
@@ -65,10 +70,7 @@ def build_app(workspace: Workspace, token: str | None = None, seed: int | None =
         return Response(data, media_type=media_type)
 
     def report(_: Request) -> Response:
-        # The report holds its own script and its own policy.
-        return FileResponse(
-            Project(workspace.config).report(), headers={"content-security-policy": "frame-ancestors 'none'"}
-        )
+        return FileResponse(Project(workspace.config).report(), headers={"content-security-policy": _report_policy()})
 
     methods = inspect.getmembers(Api(workspace, seed), inspect.ismethod)
     routes = [
@@ -83,7 +85,21 @@ def build_app(workspace: Workspace, token: str | None = None, seed: int | None =
     ]
     handlers = dict.fromkeys((CurationError, ValidationError, OSError), _explained)
     return Starlette(
-        routes=routes, middleware=[Middleware(Guard, token)], exception_handlers=handlers, lifespan=lifespan
+        routes=[Mount(f"/{token}", routes=routes)],
+        middleware=[Middleware(Guard, token, any_host=any_host)],
+        exception_handlers=handlers,
+        lifespan=lifespan,
+    )
+
+
+def _report_policy() -> str:
+    """Lets the report run this release's script and no other: the stored page may have come with the project."""
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
+    (template,) = re.findall("<script>(.*?)</script>", (TEMPLATES / "report.html").read_text("utf-8"), re.DOTALL)
+    digest = hashlib.sha256(environment.from_string(template).render().encode()).digest()
+    return (
+        f"default-src 'none'; script-src 'sha256-{base64.b64encode(digest).decode()}'; img-src data:; "
+        "style-src 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
     )
 
 

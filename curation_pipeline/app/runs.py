@@ -8,11 +8,15 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from curation_pipeline.app.project_code import project_code
+from curation_pipeline.app.read_only import why_no_run
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.config.loading import read_config
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.consent import GUARDED_ENVIRONMENT, require_consent
+from curation_pipeline.errors import StoreError
 from curation_pipeline.store.workdir import WorkFolder
 
-_MATERIALIZE = ["-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions", "--select", "*"]
 _PROGRESS = re.compile(r"(\w+) \[#*\.+\] (.*)|\[#+\]|Waiting for another run| computed, ")
 _FAILURE = re.compile(r"^(?:[\w.]+\.)?(?:Failure|\w*Error): (.+)", re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
@@ -30,18 +34,30 @@ class Runs:
         with self._lock:  # looking takes the lock for a moment, which another thread would see
             return self._is_ours or WorkFolder(self._config.work_path).is_locked()
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why no run can be started, if that is so."""
+        return why_no_run(self._config)
+
     def start(self) -> None:
+        if self.obstacle:
+            raise StoreError(self.obstacle)
+        code = project_code(read_config(self._config.file))
+        require_consent(code)
+        # Allowed code may open files by relative paths. Otherwise the run stays out of the project's folder, which an
+        # empty entry in PYTHONPATH or LD_LIBRARY_PATH would stand for.
+        folder = self._config.root if code else self._config.root.anchor
         with self._lock:
             if self._is_ours:
                 return
             self._log.parent.mkdir(parents=True, exist_ok=True)
             self._log.unlink(missing_ok=True)  # a run that outlived a killed app keeps writing to the old one
-            environment = os.environ | {"CURATION_PROJECT": str(self._config.file), "DAGSTER_DISABLE_TELEMETRY": "1"}
+            environment = os.environ | GUARDED_ENVIRONMENT | {"DAGSTER_DISABLE_TELEMETRY": "1"}
             with self._log.open("wb") as log:
                 self._started = self._log.stat().st_mtime
                 self._process = subprocess.Popen(
-                    [sys.executable, *_MATERIALIZE],
-                    cwd=self._config.root,
+                    [sys.executable, "-m", "curation_pipeline.orchestration.app_run", str(self._config.file)],
+                    cwd=folder,
                     env=environment,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -60,11 +76,11 @@ class Runs:
             self._process.kill()
 
     def status(self) -> dict[str, Any]:
-        """`state` is idle, running, elsewhere, done or failed."""
+        """`state` is idle, read_only, running, elsewhere, done or failed."""
         if not self._is_ours and self.is_going:
             return {"state": "elsewhere"}
         if self._process is None:
-            return {"state": "idle"}
+            return {"state": "read_only", "text": self.obstacle} if self.obstacle else {"state": "idle"}
         if (code := self._process.poll()) == 0:
             return {"state": "done"}
         text = _COLOURS.sub("", self._log.read_text(errors="replace")) if self._log.exists() else ""

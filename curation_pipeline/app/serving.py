@@ -1,20 +1,23 @@
 """Opening or making the project, and serving it."""
 
 import secrets
-import threading
-import webbrowser
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvicorn
 
+from curation_pipeline.app.browser import opened_in_browser
+from curation_pipeline.app.project_code import project_code
+from curation_pipeline.app.read_only import why_answers_cannot_be_saved
 from curation_pipeline.app.routes import build_app
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.config.loading import PROJECT_FILE, load_config
+from curation_pipeline.config.loading import PROJECT_FILE, load_config, read_config
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.consent import require_consent
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import ConfigError
-from curation_pipeline.network import address_of, is_loopback, listen
+from curation_pipeline.network import address_of, listen
 from curation_pipeline.starter.proposal import initialise
 
 DEFAULT_PORT = 8765
@@ -25,10 +28,11 @@ def project_in(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
     """The project of this folder or file. A folder that has none gets one."""
     folder = folder.expanduser().resolve()
     if folder.is_file() or (folder / PROJECT_FILE).exists():
-        config = load_config(folder)
+        config = read_config(folder)
         if encoder and encoder != config.encoder:
             raise ConfigError(f"--encoder is for a new project. Change 'encoder' in {config.file} instead.")
-        return config
+        require_consent(project_code(config))
+        return load_config(folder)
     if encoder:
         EncoderSpec.parse(encoder, folder)
     try:
@@ -46,19 +50,24 @@ def project_in(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
     return load_config(folder)
 
 
-def token_for(host: str, *, asked: bool) -> str | None:
-    return secrets.token_urlsafe(24) if asked or not is_loopback(host) else None
-
-
 def serve(
-    config: ProjectConfig, host: str, port: int | None, token: str | None, say: Say, *, browser: bool, run: bool
+    config: ProjectConfig, host: str, port: int | None, say: Say, *, any_host: bool, browser: bool, run: bool
 ) -> None:
-    workspace, listener = Workspace(config), listen(host, DEFAULT_PORT if port is None else port, or_any=port is None)
-    address = address_of(host, listener) + (f"?token={token}" if token else "")
-    if run:
+    """Serves the app until it is stopped, to those who have the address that is said."""
+    workspace = Workspace(config)
+    listener = listen(host, DEFAULT_PORT if port is None else port, or_any=port is None)
+    token = secrets.token_urlsafe(24)
+    address = f"{address_of(host, listener)}?token={token}"
+    if run and not workspace.runs.obstacle:
         workspace.runs.start()
-    say(f"Open {address}\nAnswers are saved in {config.answers_path} as you give them. Ctrl+C stops the app.")
-    if browser:
-        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-    settings = uvicorn.Config(build_app(workspace, token), log_level="warning", ws="none", timeout_graceful_shutdown=5)
-    uvicorn.Server(settings).run([listener])
+    about_answers = (
+        why_answers_cannot_be_saved(config) or f"Answers are saved in {config.answers_path} as you give them."
+    )
+    say(f"Open {address}\n{about_answers} Ctrl+C stops the app.")
+    app = build_app(workspace, token, any_host=any_host)
+    settings = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
+    with ExitStack() as held:
+        if browser:
+            with suppress(OSError):  # with no home folder to write to, the user opens the printed address
+                held.enter_context(opened_in_browser(address))
+        uvicorn.Server(settings).run([listener])

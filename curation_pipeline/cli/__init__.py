@@ -9,6 +9,8 @@ import sys
 import typer
 
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
+from curation_pipeline.cli.consent import AllowCodeOption, asker
+from curation_pipeline.consent import asking_before_code
 from curation_pipeline.errors import CurationError, full_disk_explained
 from curation_pipeline.progress import log
 
@@ -21,6 +23,12 @@ app = typer.Typer(
 )
 for commands in (starting, results, checkpoints, rewards, operations):
     app.add_typer(commands.app)
+
+
+@app.callback()
+def _guard_against_code(context: typer.Context, allow_code: AllowCodeOption = False) -> None:
+    if context.invoked_subcommand != "finetune":  # like Dagster, it is an order to run the project
+        context.with_resource(asking_before_code(asker(allow_code=allow_code)))
 
 
 def main() -> None:

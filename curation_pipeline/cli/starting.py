@@ -1,14 +1,18 @@
 """Commands for a first run."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from curation_pipeline.cli.consent import AllowCodeOption, asker
 from curation_pipeline.cli.options import ProjectOption, chosen_project
 from curation_pipeline.config.loading import project_files
+from curation_pipeline.consent import asking_before_code
 from curation_pipeline.demo import DEMO_FOLDER, demo_project
+from curation_pipeline.network import is_loopback
 from curation_pipeline.progress import log
 
 app = typer.Typer()
@@ -41,18 +45,23 @@ def ui(
     ] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8765, or any free one.")] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
-    host: Annotated[str, typer.Option(help="Any but a loopback address needs the printed token.")] = "127.0.0.1",
-    token: Annotated[bool, typer.Option("--token", help="Need a token on loopback too, on a shared machine.")] = False,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    token: Annotated[
+        bool, typer.Option("--token", help="Let the token in under any host name, as via a proxy.")
+    ] = False,
     run: Annotated[bool, typer.Option(help="Bring the results up to date at the start.")] = True,
     encoder: Annotated[str | None, typer.Option(help="For a new project.")] = None,
+    allow_code: AllowCodeOption = False,
 ) -> None:
     """Browse, search, label and review in a local web app."""
-    from curation_pipeline.app.serving import project_in, serve, token_for
+    from curation_pipeline.app.serving import project_in, serve
 
     log.setLevel(logging.WARNING)  # the page shows the progress
-    named = folder or (chosen_project(None).file if project_files() else Path.cwd())
-    config = project_in(named, encoder, typer.echo)
-    serve(config, host, port, token_for(host, asked=token), typer.echo, browser=browser, run=run)
+    with asking_before_code(asker(allow_code=True)) if allow_code else nullcontext():
+        named = folder or (chosen_project(None).file if project_files() else Path.cwd())
+        config = project_in(named, encoder, typer.echo)
+    with asking_before_code(None):  # a yes at the start is none to code that turns up later
+        serve(config, host, port, typer.echo, any_host=token or not is_loopback(host), browser=browser, run=run)
 
 
 @app.command()

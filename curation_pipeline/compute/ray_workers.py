@@ -7,13 +7,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.compute.parcel import pack
 from curation_pipeline.compute.worker import J, R, Setup, Worker
 from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.consent import Code, require_consent
+from curation_pipeline.environment import with_variables
 from curation_pipeline.errors import ConfigError, CurationError, first_line
+from curation_pipeline.urls import without_secrets
 
 _RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop
 _CORES_FOR_A_CPU_ACTOR = 4
@@ -82,6 +84,13 @@ def plan_actors(
     return settings.ray.actors or sum(int(own // each) for own in cpus), {"num_cpus": each}, max(int(each), 1)
 
 
+def cluster_code(settings: ComputeSettings) -> list[Code]:
+    """A cluster that a project names counts as its code: Ray's replies are pickles, which run as they are read."""
+    if settings.engine != "ray" or not settings.ray.address:
+        return []
+    return [Code(f"whatever the Ray cluster at {without_secrets(settings.ray.address)} sends back", digest="")]
+
+
 def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:
     """Connects for the rest of the step. A Ray that the caller has started is used, and left running."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -100,6 +109,7 @@ def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:
         )
     if ray.is_initialized():
         return ray
+    require_consent(cluster_code(accelerator.settings))
     local: dict[str, Any] = {} if address else {"include_dashboard": False}
     if not address:
         _ = accelerator.device  # a Ray of our own knows nothing of other runs on this machine's cards
@@ -131,11 +141,13 @@ def ray_on_loopback() -> Iterator[None]:
     """
     from ray._private import ray_constants
 
-    with (
-        patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        yield
+    earlier = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        with with_variables({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = earlier
 
 
 def _keeping_the_safe_path() -> AbstractContextManager[None]:
@@ -143,13 +155,7 @@ def _keeping_the_safe_path() -> AbstractContextManager[None]:
     return chdir(Path.cwd().anchor) if os.environ.get("PYTHONSAFEPATH") else nullcontext()
 
 
-@contextmanager
-def _seeing_only(card: int) -> Iterator[None]:
+def _seeing_only(card: int) -> AbstractContextManager[None]:
     """A Ray that starts meanwhile hands out this card alone. `card` counts among those that are visible now."""
     visible = os.environ.get(_VISIBLE_CARDS)
-    os.environ[_VISIBLE_CARDS] = visible.split(",")[card].strip() if visible else str(card)
-    try:
-        yield
-    finally:
-        del os.environ[_VISIBLE_CARDS]
-        os.environ.update({} if visible is None else {_VISIBLE_CARDS: visible})
+    return with_variables({_VISIBLE_CARDS: visible.split(",")[card].strip() if visible else str(card)})

@@ -28,9 +28,9 @@ class TransformersEncoder(Encoder):
         super().__init__()
         with _quiet():
             name, self.revision = _at_one_commit(name)
-            source = {"pretrained_model_name_or_path": name, "revision": self.revision}
+            source = {"pretrained_model_name_or_path": name, "revision": self.revision, "trust_remote_code": False}
             self.model, loading = transformers.AutoModel.from_pretrained(
-                **source, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+                **source, dtype=torch.float32, output_loading_info=True
             )
             self.dual = hasattr(self.model, "get_text_features")
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(**source) if self.dual else None

@@ -105,7 +105,7 @@ def fine_tune(
             plugins.write(pack() if others else b"")
             plugins.flush()
             commands = [
-                [sys.executable, "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others
+                [sys.executable, "-P", "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others
             ]
             with ranks.local_ranks(job.accelerator.device, commands, first.workers or 1):
                 job.train()

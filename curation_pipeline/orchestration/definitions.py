@@ -122,9 +122,15 @@ def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any)
     This is how callables reach `losses`: `materialize("curation.yaml", losses={"score_function": my_loss})`.
     """
     config = load_config(path, settings)
+    run_everything(config)
+    return Project(config)
+
+
+def run_everything(config: ProjectConfig, instance: dg.DagsterInstance | None = None) -> None:
+    """Runs the whole graph in this process, and raises the first failure. With no `instance`, no history is kept."""
     job = project_definitions(config).resolve_job_def(job_name(config, EVERYTHING))
-    result = job.execute_in_process({"loggers": {"console": {"config": {"log_level": "INFO"}}}}, raise_on_error=False)
+    run_config = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
+    result = job.execute_in_process(run_config, instance, raise_on_error=False)
     if not result.success:
         errors = [e.message for event in result.all_events if (e := getattr(event.event_specific_data, "error", None))]
         raise CurationError(next(map(failure_message, result.get_step_failure_events()), " ".join(errors)))
-    return Project(config)

@@ -52,7 +52,7 @@ def listing_of(config: ProjectConfig, since: float, seconds: float) -> Listing |
 
 
 def _start(config: ProjectConfig) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", __name__, str(config.file), str(config.work_path)]
+    command = [sys.executable, "-P", "-m", __name__, str(config.file), str(config.work_path)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet)  # type: ignore[call-overload]
     with suppress(BrokenPipeError), process.stdin as plugins:

@@ -2,16 +2,15 @@
 
 import json
 import os
-import re
 import signal
-from contextlib import contextmanager
+from functools import partial
 
 from selenium.webdriver import Keys
 
 from curation_pipeline import Project
-from curation_pipeline_tests.support.apps import Client, Page
-from curation_pipeline_tests.support.projects import BIN, picture
-from curation_pipeline_tests.support.servers import background, free_port, wait_for
+from curation_pipeline_tests.support.apps import Page, started_app
+from curation_pipeline_tests.support.projects import picture
+from curation_pipeline_tests.support.servers import free_port, wait_for
 
 
 def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_exported(browser, resnet, tmp_path):
@@ -21,15 +20,7 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
     for name, level in quality.items():
         picture(list(name.encode()), level).save(folder / name)
     before = {name: (folder / name).read_bytes() for name in quality}
-    client = Client(f"http://127.0.0.1:{port}")
-
-    @contextmanager
-    def started(*more):
-        log.unlink(missing_ok=True)
-        command = [BIN / "curation", "ui", folder, "--port", str(port), "--no-browser", *more]
-        with background(command, log, cwd=tmp_path) as process:
-            wait_for(lambda: re.search(f"Open {client.url}/\n", log.read_text()))
-            yield process
+    started = partial(started_app, log, folder, "--port", str(port), "--no-browser", cwd=tmp_path)
 
     def label(way, count, respond):
         page.click(f"#ways [data-value={way}]")
@@ -44,7 +35,7 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         right = round(1 + 4 * levels[0])
         page.press(str(6 - right if number % 4 == 0 and right in (1, 5) else right))
 
-    with started("--encoder", resnet) as process:
+    with started("--encoder", resnet) as (client, process):
         browser.get(client.url)
         page.wait(".tile")
         assert client.ask("state")["run"]["state"] == "running"
@@ -72,8 +63,9 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
 
     with (folder / "curation.yaml").open("a") as settings:  # a model with random weights doubts little
         settings.write("review: {threshold: 0.001, duplicate_cosine: 0.999999}\nevaluation: {compare: false}\n")
-    with started():
-        browser.refresh()
+    with started() as (client, _):
+        page.wait("#problems", "Open the whole address")
+        browser.get(client.url)
         assert client.ask("state")["answers"] == {"stars": 70, "likes": 4, "pairs": 4, "choices": 3, "classes": 3}
         client.wait_until(lambda state: 3 < state["run"].get("done", 0) < 14, 300)
         state = client.wait_until(lambda state: state["run"]["state"] in ("done", "failed"), 300)

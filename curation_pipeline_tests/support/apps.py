@@ -2,7 +2,9 @@
 
 import gc
 import json
+import re
 import socket
+import subprocess
 import threading
 import urllib.error
 import urllib.request
@@ -16,7 +18,8 @@ from selenium.webdriver import ActionChains
 
 from curation_pipeline.app.routes import build_app
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline_tests.support.servers import wait_for
+from curation_pipeline_tests.support.projects import BIN
+from curation_pipeline_tests.support.servers import background, wait_for
 
 
 class Refused(Exception):
@@ -24,8 +27,14 @@ class Refused(Exception):
 
 
 class Client:
+    """`url` is the page's address, with its token and without the last slash."""
+
     def __init__(self, url, aspect="reward"):
         self.url, self.aspect = url, aspect
+
+    @property
+    def origin(self):
+        return "/".join(self.url.split("/")[:3])
 
     def fetch(self, path, body=None, **headers):
         """Returns the status, the content and the headers."""
@@ -63,24 +72,38 @@ async def _open_a_file():
 
 
 @contextmanager
-def serving(box, aspect="reward", token=None):
+def serving(box, aspect="reward", any_host=False):
     """It starts no run."""
     # Python 3.11's parser fails if a finalizer runs within it, and pytest parses anyio as the server first imports it.
     gc.collect()
     anyio.run(_open_a_file)
     workspace = Workspace(box.project.config)
-    server = uvicorn.Server(uvicorn.Config(build_app(workspace, token, seed=0), log_level="warning", ws="none"))
+    app = build_app(workspace, token := uuid.uuid4().hex, any_host=any_host, seed=0)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         try:
-            client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}", aspect)
-            if not token:
-                has_run = (box.project.config.work_path / "image_embeddings").exists()
-                client.wait_until(lambda state: state["embedded" if has_run else "files"])
+            client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}", aspect)
+            has_run = (box.project.config.work_path / "image_embeddings").exists()
+            client.wait_until(lambda state: state["embedded" if has_run else "files"])
             yield client
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def started_app(log, *arguments, launcher=(), **options):
+    """`curation ui` in a process of its own. Yields a client that came by the printed address, and the process."""
+    log.unlink(missing_ok=True)
+    with background(
+        [*launcher, BIN / "curation", "ui", *arguments], log, stdin=subprocess.DEVNULL, **options
+    ) as process:
+        wait_for(lambda: "Ctrl+C" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        with urllib.request.urlopen(re.search(r"Open (\S+)", log.read_text())[1]) as page:
+            client = Client(page.url.removesuffix("/"))
+        yield client, process
 
 
 class Page:

@@ -23,7 +23,7 @@ function answersTo({ way, images }) {
 
 async function fetchQuestion(onScreen = []) {
   const asked = setup, { images, prompt } = await ask("question", { ...asked, skipped: [...skipped, ...onScreen] });
-  const pictures = images.map((id, place) => el("img", { src: `/image/${id}/large`, alt: `Picture ${place + 1}` }));
+  const pictures = images.map((id, place) => el("img", { src: `image/${id}/large`, alt: `Picture ${place + 1}` }));
   const loaded = await Promise.allSettled(pictures.map((picture) => picture.decode()));
   return { ...asked, id: newId(), images, prompt, pictures, broken: loaded.some((own) => own.status === "rejected") };
 }

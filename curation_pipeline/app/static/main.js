@@ -17,7 +17,7 @@ function showView() {
 }
 
 function runText({ run, behind, images, embedded }) {
-  if (run.state === "running") return run.text;
+  if (["running", "read_only"].includes(run.state)) return run.text;
   if (run.state === "elsewhere") return "Another run of this project is going";
   if (embedded < images) return `${embedded.toLocaleString("en")} of ${counted(images, "image")} ready`;
   return behind ? "The checkpoint and the review lack your latest answers" : "";
@@ -34,9 +34,12 @@ onState((state) => {
   $("report").hidden = !state.has_report;
   $("run").textContent = runText(state);
   Object.assign($("progress"), { hidden: run.state !== "running", max: run.of ?? 1, value: run.done ?? 0 });
-  Object.assign($("update"), { disabled: going, className: state.behind && !going ? "main" : "" });
+  Object.assign($("update"), { disabled: going, hidden: run.state === "read_only", className: state.behind && !going ? "main" : "" });
   options($("aspect"), [...new Set([...state.aspects, app.aspect]), NEW_ASPECT], app.aspect, (name) => name || "New aspect…");
-  showProblems([...state.problems, ...(run.state === "failed" ? [`The run failed. ${run.text}`] : [])]);
+  const problems = [...state.problems];
+  if (run.state === "failed") problems.push(`The run failed. ${run.text}`);
+  if (state.cannot_save && $("browse").hidden) problems.push(state.cannot_save);
+  showProblems(problems);
 });
 
 function update() {

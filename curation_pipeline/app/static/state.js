@@ -6,7 +6,7 @@ const listeners = [];
 
 export async function ask(route, body = {}) {
   const request = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify({ aspect: app.aspect ?? undefined, ...body }) };
-  const response = await fetch(`/api/${route}`, request).catch(() => { throw new Error("The app does not answer. Is 'curation ui' still running?"); });
+  const response = await fetch(`api/${route}`, request).catch(() => { throw new Error("The app does not answer. Is 'curation ui' still running?"); });
   if (response.ok) return response.json();
   throw new Error(response.headers.get("content-type") === "application/json" ? (await response.json()).error : await response.text());
 }

@@ -9,7 +9,7 @@ export function openViewer(ids, place, search) {
   const id = ids[place], go = (by) => { if (place + by in ids) openViewer(ids, place + by, search); };
   const close = () => $("viewer").close();
   const similar = () => { close(); search({ like: id }); };
-  const { canvas, zoomBy, toggle } = zoomable(`/image/${id}/full`), about = el("div");
+  const { canvas, zoomBy, toggle } = zoomable(`image/${id}/full`), about = el("div");
   keys = { ArrowLeft: () => go(-1), ArrowRight: () => go(1), "+": () => zoomBy(1.5), "=": () => zoomBy(1.5), "-": () => zoomBy(1 / 1.5), z: toggle, ...(search && { m: similar }) };
   fill($("viewer"), canvas, el("aside", {}, el("div", { class: "row" },
     button("Close", "Esc", close), ids.length > 1 && [button("←", null, () => go(-1), { "aria-label": "Previous" }), button("→", null, () => go(1), { "aria-label": "Next" })],

@@ -1,0 +1,15 @@
+"""The code that a run of a project would execute, found without executing any of it."""
+
+from curation_pipeline.compute.ray_workers import cluster_code
+from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.consent import Code
+from curation_pipeline.user_code import code_of
+
+
+def project_code(config: ProjectConfig) -> list[Code]:
+    """Returns all of it, so that the app can ask once, at its start. A file that is missing is left to the run."""
+    names = [*config.plugins, *(entry.function.rpartition(":")[0] for entry in config.feedback if entry.function)]
+    if config.losses.score_file:
+        names.append(config.losses.score_file)
+    files = [file for file in map(config.resolve, names) if file.is_file()]
+    return [*(item for file in files for item in code_of(file)), *cluster_code(config.compute)]

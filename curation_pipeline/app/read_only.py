@@ -1,0 +1,27 @@
+"""What the app cannot do in a project that this user may not write to. Each function returns a sentence, or None."""
+
+import os
+from pathlib import Path
+
+from curation_pipeline.config.project import ProjectConfig
+
+
+def why_answers_cannot_be_saved(config: ProjectConfig) -> str | None:
+    if _is_writable(config.answers_path):
+        return None
+    return (
+        f"Answers and decisions cannot be saved, since {config.answers_path} is read-only. "
+        "To label or review, open a copy of the project."
+    )
+
+
+def why_no_run(config: ProjectConfig) -> str | None:
+    if _is_writable(config.work_path):
+        return None
+    return f"The results cannot be updated, since {config.work_path} is read-only."
+
+
+def _is_writable(folder: Path) -> bool:
+    """Whether files can be made in this folder, which need not exist yet."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return os.access(nearest, os.W_OK)
