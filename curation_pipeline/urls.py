@@ -10,7 +10,7 @@ _LOGIN = re.compile(
     | (?:(?<=http://)|(?<=https://))[^\s"/?\#]*@""",
     re.VERBOSE | re.IGNORECASE,
 )
-_PARAMETERS = re.compile(r"""[?#&](?:[^\s"<>\\'#]|'(?![,\]]))+""")
+_PARAMETERS = re.compile(r"""[?#&](?:[^\s"<>\\'#]+|'(?![,\]]))+""")
 _WHOLE_URL = re.compile(r"[a-z][a-z0-9+.-]*://[^?]*(\?\S*)?", re.IGNORECASE)
 _SECRET = re.compile(
     r".*(signature|token|secret|pass(w(or)?d|code|phrase|key)|credentials?|(api|access|auth|account|private|rl)[-_]?key|hmac|jwt).*"

@@ -6,6 +6,10 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.urls import without_secrets
+
+_PROBLEMS_SHOWN = 5
+_LONGEST_QUOTE = 100
 
 
 class Settings(BaseModel):
@@ -39,7 +43,11 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            raise ConfigError(f"{where}: " + "; ".join(_explain(problem) for problem in error.errors())) from None
+            problems = error.errors()
+        shown = [_explain(problem) for problem in problems[:_PROBLEMS_SHOWN]]
+        if len(problems) > len(shown):
+            shown.append(f"and {len(problems) - len(shown):,} more")
+        raise ConfigError(f"{where}: {'; '.join(shown)}")
 
     def override(self, changes: Mapping[str, Any]) -> Self:
         """A validated copy with the changes. None unsets a setting, as `null` does in the project file."""
@@ -56,6 +64,11 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     return {**settings, **changes, **sections}
 
 
+def _brief(value: Any) -> str:
+    text = without_secrets(repr(value))  # first, since half a URL would keep its password
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+
+
 def _explain(problem: Mapping[str, Any]) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     if problem["type"] == "missing":
@@ -63,5 +76,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "value_error":
         message = problem["msg"].removeprefix("Value error, ")
     else:
-        message = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r}"
+        wanted = problem["msg"].replace("Input should", "should").partition(" or instance of ")[0]
+        message = f"{wanted}, not {_brief(problem['input'])}"
     return f"{place}: {message}" if place else message

@@ -13,6 +13,7 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.texts import as_text, is_empty
 
 MAX_GROUP_SIZE = 1000
+MAX_CELL_CHARACTERS = 1_000_000
 _MAX_WEIGHT = 1e30  # sums of larger ones overflow in 32 bits
 PAIR_SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("1", "2"))
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand, or a little over one
@@ -69,7 +70,10 @@ class Cells:
     def raw(self, role: str) -> Any:
         if not self.has(role):
             raise Rejected(f"'{role}' is empty")
-        return self.values[role]
+        value = self.values[role]
+        if isinstance(value, str) and len(value) > MAX_CELL_CHARACTERS:
+            raise Rejected(f"'{role}' has {len(value):,} characters, over the limit of {MAX_CELL_CHARACTERS:,}")
+        return value
 
     def text(self, role: str) -> str:
         return as_text(self.raw(role))
@@ -78,7 +82,7 @@ class Cells:
         return self.text(role) if self.has(role) else None
 
     def number(self, role: str) -> float:
-        return self._number(role, self.values[role] if self.has_number(role) else self.raw(role))
+        return self._number(role, value if isinstance(value := self.values.get(role), float) else self.raw(role))
 
     def weight(self) -> float:
         """1 where the cell is blank."""

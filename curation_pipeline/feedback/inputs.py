@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -108,8 +109,8 @@ def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:
 
 def _refuse_lookalikes(paths: list[str]) -> None:
     """They may be one file or two, and under one name their rows would be mixed."""
-    names = list(map(without_secrets, set(paths)))
-    if alike := next((name for name in sorted(names) if names.count(name) > 1), None):
+    names = Counter(map(without_secrets, set(paths)))
+    if alike := next((name for name in sorted(names) if names[name] > 1), None):
         raise ConfigError(
             f"Two URLs in the project file differ only in a password or a signature: {alike}. If they are one file, "
             "write them alike. If not, end each with a name of its own, such as '#second', which is not sent."
@@ -117,6 +118,6 @@ def _refuse_lookalikes(paths: list[str]) -> None:
 
 
 def _refuse_repeats(setting: str, names: list[str]) -> None:
-    for name in names:
-        if names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ConfigError(f"'{setting}' lists {name} twice. Remove one.")

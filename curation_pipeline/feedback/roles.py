@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, each, group_numbers, take_or_null
-from curation_pipeline.feedback.cells import Cells, Unlabelled
+from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
 from curation_pipeline.feedback.column_rows import distinct_cells
 from curation_pipeline.parallel import batched
 
@@ -82,7 +82,8 @@ class RolesByColumn(Roles):
         column = self._columns.get(role)
         if column is None or column.type != pa.string():
             return super().clean_texts(role)
-        return pc.if_else(pc.match_substring_regex(column, _NEEDS_NO_CLEANING), column, None)
+        is_short = pc.less_equal(pc.binary_length(column), MAX_CELL_CHARACTERS)
+        return pc.if_else(pc.and_(is_short, pc.match_substring_regex(column, _NEEDS_NO_CLEANING)), column, None)
 
     def _answers(
         self, answer: Callable[[Mapping[str, Any]], Mapping[str, Any]], rows: np.ndarray, positions: np.ndarray

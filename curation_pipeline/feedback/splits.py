@@ -8,9 +8,6 @@ import pyarrow.compute as pc
 
 from curation_pipeline.config.inputs import SplitSettings
 from curation_pipeline.feedback.arrays import Column, RankedLists, as_numpy, map_distinct
-from curation_pipeline.moved import former_names
-
-__getattr__ = former_names(__name__, named_split="feedback.split_names:named_split")
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")  # a later one wins an image that is in two
 _MOST_SET_ASIDE = 0.1

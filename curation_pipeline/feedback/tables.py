@@ -15,7 +15,7 @@ from curation_pipeline.feedback.cells import normal_name
 from curation_pipeline.feedback.column_rows import ColumnRows, TableRow, is_plain
 from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table
 from curation_pipeline.feedback.readers.base import numbered_lines as numbered_lines
-from curation_pipeline.feedback.readers.delimited import read_delimited
+from curation_pipeline.feedback.readers.delimited import read_delimited, require_short_lines
 from curation_pipeline.feedback.readers.json_records import read_json
 from curation_pipeline.feedback.readers.workbook import read_workbook
 from curation_pipeline.images.containers import CONTAINERS, parquet
@@ -41,10 +41,13 @@ def read_compactly(location: str, name: str, expected: Collection[str], encoding
         return read_workbook(data, name, wanted)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or password-protected Excel file. Save it as .xlsx or CSV.")
+    is_json = suffix(location) in (".json", ".jsonl", ".ndjson")
+    if not is_json:
+        require_short_lines(data, name)
     text, notes = decode_table(data.removesuffix(b"\x1a"), name, encoding)  # old Windows tools end files with it
     if not text.strip():
         raise InputError(f"{name} is empty, as a failed export leaves it. Save it again, or give it its header.")
-    if suffix(location) in (".json", ".jsonl", ".ndjson"):
+    if is_json:
         return replace(read_json(text, name, wanted, by_line=suffix(location) != ".json"), notes=notes)
     return replace(read_delimited(text, name, wanted), notes=notes)
 

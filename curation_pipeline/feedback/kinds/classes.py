@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import yaml
 
 from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.config.loading import decode_file
-from curation_pipeline.errors import InputError, Rejected, first_line
+from curation_pipeline.config.yaml_files import TextLoader, parse_yaml, read_yaml_text
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, as_text, normal_name
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,
@@ -23,7 +22,7 @@ from curation_pipeline.feedback.kinds.base import (
     refuse_settings,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.tables import numbered_lines, read_bytes
+from curation_pipeline.feedback.tables import numbered_lines
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -129,13 +128,10 @@ def _log_probabilities(predictions: Predictions) -> tuple[np.ndarray, np.ndarray
 
 def read_class_map(path: Path) -> dict[str, str]:
     """Label to name, from a JSON or YAML mapping or list, or from one name a line. A name maps to itself."""
-    text = decode_file(read_bytes(str(path), str(path)), str(path))
+    text = read_yaml_text(path, "the class map")
     names: object = [line for _, line in numbered_lines(text)]
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
-        try:
-            names = yaml.load(text.replace("\t", " "), yaml.BaseLoader)  # or a class called "no" would become False
-        except yaml.YAMLError as error:
-            raise InputError(f"The class map {path} is not valid: {first_line(error)}") from None
+        names = parse_yaml(text.replace("\t", " "), path, TextLoader)  # or a class called "no" would become False
     if not (names and isinstance(names, list | dict)):
         raise InputError(f"The class map {path} should be a list of names, or a mapping from label to name.")
     pairs = names.items() if isinstance(names, dict) else enumerate(names)

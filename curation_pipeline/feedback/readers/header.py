@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
 from curation_pipeline.feedback.column_rows import TableRow
-from curation_pipeline.feedback.readers.base import Table
+from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 ROWS_ABOVE_HEADER = 30
-NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 NumberedCells = tuple[int, Sequence[Any]]
 _BY_POSITION = re.compile(r"column_\d+")
 _Content = Enum("_Content", ["IMAGE", "NUMBER", "TEXT"])
@@ -24,6 +25,11 @@ class Header(NamedTuple):
     written: Sequence[Any] | None  # None if the file has no header
     columns: list[str]  # "" for one that has no name
     image_columns: list[str] | None = None
+
+    @property
+    def named(self) -> dict[int, str]:
+        """The columns that have a name, by position."""
+        return {position: column for position, column in enumerate(self.columns) if column}
 
 
 def column_at(position: int) -> str:
@@ -39,9 +45,11 @@ def is_image_name(cell: Any) -> bool:
     return isinstance(cell, str) and suffix(cell.strip().partition("?")[0]) in IMAGE_SUFFIXES
 
 
-def find_header(top: Sequence[NumberedCells], wanted: Collection[str]) -> Header:
+def find_header(top: Sequence[NumberedCells], name: str, wanted: Collection[str]) -> Header:
     """`top` are the first rows that are not blank. `wanted` are the normal names of columns that may appear."""
     rows = [cells for _, cells in top]
+    if (width := max(map(len, rows))) > MAX_COLUMNS:
+        raise InputError(f"{name} has a row of {width:,} cells, over the limit of {MAX_COLUMNS:,} columns.")
     first = next((index for index, cells in enumerate(rows) if len(_names(cells)) > 1), 0)
     if _is_record(rows[first], rows[first + 1 :], wanted):
         return _no_header(rows, first, wanted)
@@ -71,7 +79,7 @@ def table_of_grid(
     """Rows of cells that are already split, as in a sheet."""
     if not (rows := [row for row in rows if _names(row[1])]):
         return Table(name, [], [])
-    header = find_header(rows[:ROWS_ABOVE_HEADER], wanted)
+    header = find_header(rows[:ROWS_ABOVE_HEADER], name, wanted)
     records = [
         TableRow({column: cell for column, cell in zip(header.columns, cells, strict=False) if column}, where(number))
         for number, cells in rows[header.first_record :]

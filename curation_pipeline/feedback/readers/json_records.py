@@ -8,18 +8,19 @@ from typing import Any
 from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.feedback.cells import normal_name
 from curation_pipeline.feedback.column_rows import TableRow
-from curation_pipeline.feedback.readers.base import Table, numbered_lines
+from curation_pipeline.feedback.readers.base import Table, numbered_lines, require_filled
 from curation_pipeline.feedback.readers.header import column_at, is_image_name, table_of_grid
 
 _KEY, _VALUE = column_at(0), column_at(1)
+MAX_JSON_DEPTH = 100
 
 
 def read_json(text: str, name: str, wanted: Collection[str], *, by_line: bool) -> Table:
     """`by_line` says that the file's name promises JSON Lines."""
     try:
-        document = json.loads(text)
+        document = _parse(text)
     except RecursionError:
-        raise InputError(f"{name} is nested too deeply to be feedback.") from None
+        raise InputError(f"{name} is nested too deeply to be feedback: the limit is {MAX_JSON_DEPTH} levels.") from None
     except ValueError as error:
         if text.lstrip().startswith("[") or next(numbered_lines(text), (0, ""))[1].strip() == "{":
             raise InputError(f"{name} is not valid JSON: {first_line(error)}.") from None
@@ -38,6 +39,17 @@ def read_json(text: str, name: str, wanted: Collection[str], *, by_line: bool) -
     return Table.of(name, (_record(record, f"record {index}") for index, record in enumerate(document)))
 
 
+def _parse(text: str) -> Any:
+    """Raises RecursionError beyond the limit, since what Python can only just parse would fail at a later step."""
+    level = [document := json.loads(text)]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return document
+        level = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
+    raise RecursionError
+
+
 def _keyed(document: dict[str, Any], text: str, name: str, wanted: Collection[str]) -> Table | None:
     """Returns None if the object is a single record."""
     names_images = any(map(is_image_name, document))
@@ -47,6 +59,7 @@ def _keyed(document: dict[str, Any], text: str, name: str, wanted: Collection[st
         inner = dict.fromkeys(key for column in nested for key in column)
         # pandas writes a mapping for each column, from the rows' labels to their cells.
         if names_columns or all(map(str.isdigit, inner)) or any(map(is_image_name, inner)):
+            require_filled(name, len(inner), len(document), len(text))
             return _by_key(name, ((key, {c: cells.get(key) for c, cells in document.items()}) for key in inner))
     one_type = len({float if type(v) is int else type(v) for v in document.values() if v is not None}) == 1
     if not names_images and (names_columns or not one_type):
@@ -67,7 +80,7 @@ def _by_key(name: str, pairs: Iterable[tuple[str, Any]]) -> Table:
 
 def _line(line: str, where: str) -> TableRow:
     try:
-        return _record(json.loads(line), where)
+        return _record(_parse(line), where)
     except (ValueError, RecursionError) as error:
         return TableRow({}, where, f"not valid JSON: {getattr(error, 'msg', 'nested too deeply')}")
 

@@ -28,7 +28,7 @@ def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
                 batches = file.iter_batches(size, row_groups=[number], use_threads=False)
                 for index, values in zip(indices, (row for batch in batches for row in batch.to_pylist()), strict=True):
                     yield Row(index, {column: to_blobs(value) for column, value in values.items()})
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, OverflowError, pa.ArrowException) as error:
         raise _unreadable(location, error) from None
 
 
