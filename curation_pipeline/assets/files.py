@@ -12,6 +12,7 @@ from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.hashing.code import helper_files
 from curation_pipeline.images.locations import stamp_of
+from curation_pipeline.mining.user_losses import scorer_code
 from curation_pipeline.store.files import file_digest, read_record
 from curation_pipeline.store.history import History
 from curation_pipeline.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
@@ -50,6 +51,10 @@ def _feedback(run: Run) -> Stamps:
             yield entry.class_map, stamp_of(str(run.config.resolve(entry.class_map)))
         if isinstance(format, RatingFunction):
             yield from _users_code(format.file)
+
+
+def _rating_functions(run: Run) -> list[Path]:
+    return [format.file for format in run.inputs.formats if isinstance(format, RatingFunction)]
 
 
 def _decisions(run: Run) -> Stamps:
@@ -102,13 +107,13 @@ def _contents(files: list[Path]) -> Stamps:
 IMAGES = Files("the image files", _images)
 FEEDBACK_WITH_IMAGES = Files("the feedback files that may hold images", _feedback_with_images)
 LINKED_IMAGES = Files("the images that rows point to", _linked_images, found_by_reading=True)
-FEEDBACK = Files("the feedback files", _feedback)
+FEEDBACK = Files("the feedback files", _feedback, code=_rating_functions)
 DECISIONS = Files("the review decisions", _decisions)
 TAKEN_BACK = Files("the answers that were taken back", _taken_back)
 MASKS = Files("the mask files", _masks, found_by_reading=True)
 UNDECODABLE = Files("the list of images that fail to decode", _undecodable, found_by_reading=True)
 ENCODER = Files("the encoder's files", _encoder)
-SCORER = Files("the scorer's files", _scorer)
+SCORER = Files("the scorer's files", _scorer, code=lambda run: scorer_code(run.config.losses, run.config.root))
 STARTING_HEAD = Files("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
 GIVEN_CHECKPOINT = Files("the checkpoint to score with", _given_checkpoint)
 PIN = Files("the choice of checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)

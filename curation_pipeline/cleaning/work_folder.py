@@ -23,10 +23,11 @@ from curation_pipeline.store.layout import (
     TUNED_USE,
     TUNED_WEIGHTS,
 )
+from curation_pipeline.store.opened import OPENED_FILE
 from curation_pipeline.store.workdir import WORK_FORMAT
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
-_LOSS_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
+_LOSS_FILE = re.compile(rf"[0-9a-f]{{32}}\.parquet|{re.escape(OPENED_FILE)}")
 
 
 def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:

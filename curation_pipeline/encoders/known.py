@@ -22,7 +22,13 @@ def remember(cache: Path, spec: EncoderSpec, info: EncoderInfo, code: str = "") 
 
 
 def is_outdated(spec: EncoderSpec, known: EncoderInfo) -> bool:
-    """An early record of an `hf` encoder lacks its revision, and may be of SigLIP 2 reading capital letters."""
+    """Whether the encoder has to be loaded to learn what it is.
+
+    A plug-in may take its weights from anywhere. An early record of an `hf` encoder lacks its revision, and may be of
+    SigLIP 2 reading capital letters.
+    """
+    if BACKENDS.is_added(spec.backend):
+        return True
     return spec.backend == "hf" and "revision" not in known.model_fields_set
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.engine.opened_files import OPENED
 from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.relay import Taker
@@ -76,7 +77,8 @@ class Context:
     def added_code(self, *registries: Registry[Any]) -> str:
         """A version of the plug-ins from outside that it uses of these registries. Empty if there are none."""
         labels = {registry.label(name) for registry in registries for name in registry}
-        return " ".join(sorted(version for label, version in self._code_versions.items() if label in labels))
+        versions = sorted(version for label, version in self._code_versions.items() if label in labels)
+        return " ".join([*versions, self._code_versions.get(OPENED, "")]).strip() if versions else ""
 
     def memo(self, name: str) -> Path:
         """A place for files that only save work. `store.layout` has the names."""

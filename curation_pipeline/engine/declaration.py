@@ -31,6 +31,8 @@ class Files:
     stamps: Callable[[Run], Stamps]
     found_by_reading: bool = False  # which files these are is known only once the asset has run
     in_key: bool = True  # False if they bear only on `choose`
+    # The user's functions and Python files among them. What those read is watched.
+    code: Callable[[Run], Iterable[Any]] = lambda _: ()
 
 
 @dataclass(frozen=True)

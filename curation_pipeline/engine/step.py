@@ -9,6 +9,7 @@ from typing import Any
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.engine.context import Context, only_declared
 from curation_pipeline.engine.declaration import Asset
+from curation_pipeline.engine.opened_files import OpenedFiles
 from curation_pipeline.engine.run import Run
 from curation_pipeline.engine.stores import Store
 from curation_pipeline.engine.versions import (
@@ -40,7 +41,9 @@ def run_step(
     outputs = {name: getattr(value, "output", value) for name, value in inputs.items()}
     # Taken before the work, so that a file which changes during it shows as stale.
     files = {own.label: stamps_version(own.stamps(run)) for own in asset.files}
-    code = code_versions(asset, effective)
+    opened = OpenedFiles(asset, effective)
+    opened.begin()
+    code = code_versions(asset, effective, opened)
     versions = code | setting_versions(asset, effective.config) | input_versions(asset, effective.config, outputs)
     unhashable = {what: why for what, why in versions.items() if why.startswith(UNHASHABLE)}
     for what, why in unhashable.items():
@@ -66,7 +69,8 @@ def run_step(
             done = output.metadata["computed"] + output.metadata["reused"]
             output = replace(output, metadata=output.metadata | {"computed": 0, "reused": done})
         else:
-            value = asset.function(context, **inputs)
+            with opened.watching():
+                value = asset.function(context, **inputs)
             output = store.serialise(asset.name, value)
             for own in (own for own in asset.files if own.found_by_reading):
                 read = value.stamps.get(own.label)
@@ -76,6 +80,7 @@ def run_step(
             output = asset.choose(context, store.work, store.keep(output), **inputs)
     finally:
         accelerator.leave_device()
+    versions |= opened.versions
     if overrides:  # staleness is judged against the project file, so that an override holds until that changes
         versions = code_versions(asset, run) | setting_versions(asset, run.config)
         versions |= input_versions(asset, run.config, outputs)

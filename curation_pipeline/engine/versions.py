@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.context import only_declared
 from curation_pipeline.engine.declaration import Asset, Only, Stamps
+from curation_pipeline.engine.opened_files import OpenedFiles
 from curation_pipeline.engine.run import Run
 from curation_pipeline.hashing.code import module_version
 from curation_pipeline.hashing.objects import Unhashable, fingerprint
@@ -26,9 +27,10 @@ def code_version(asset: Asset) -> str:
     return module_version(asset.function.__module__)
 
 
-def code_versions(asset: Asset, run: Run) -> dict[str, str]:
-    """Of its own code, and of each plug-in that it uses."""
-    versions, built_in = {}, []
+def code_versions(asset: Asset, run: Run, opened: OpenedFiles | None = None) -> dict[str, str]:
+    """Of its own code, of each plug-in that it uses, and of the files that the user's code reads."""
+    versions = dict((opened or OpenedFiles(asset, run)).versions)
+    built_in = []
     for registry, name in (plugin for plugins in asset.plugins for plugin in plugins(run)):
         if registry.is_added(name):
             versions[registry.label(name)] = _hashed(partial(registry.version, name))

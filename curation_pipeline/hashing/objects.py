@@ -5,9 +5,10 @@ import dis
 import hashlib
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,13 @@ def fingerprint(value: Any) -> str:
     except Exception as error:
         raise Unhashable(first_line(error)) from None
     return hasher.hashed.hexdigest()[:16]
+
+
+def reached_from(value: Any, *, with_constructors: bool = True) -> tuple[list[CodeType], list[Any]]:
+    """The code of the user's functions that a value reaches, and the modules, classes and functions that they name."""
+    walker = _Walker(with_constructors=with_constructors)
+    walker.add(value)
+    return walker.codes, walker.named
 
 
 class _Hasher:
@@ -98,10 +106,11 @@ class _Hasher:
             self.add(version)
             return
         self._add_all(code, vars(function))
-        steps = [step for own in _nested(code) for step in dis.get_instructions(own)]
+        steps = [step for own in nested_code(code) for step in dis.get_instructions(own)]
         used = dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname)
         read = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
         reached = [names[name] for name in read if name in names]
+        self._meet(code, [*captured, *reached])
         self._add_all(*reached)
         # Of a module of the user's own, what the code names is hashed, since it may have been set from outside.
         modules = [own for own in (*captured, *reached) if _is_users_module(own)]
@@ -112,6 +121,9 @@ class _Hasher:
         for module_name in _imported_within(steps, names.get("__package__") or ""):
             if module_name.partition(".")[0] != PACKAGE:
                 self.add(files_version(user_module_files(module_name, Path(code.co_filename).parent)))
+
+    def _meet(self, code: CodeType, named: list[Any]) -> None:
+        """Is called for each function of the user's, with what it captures and the globals that it names."""
 
     def _add_class(self, kind: type) -> None:
         if version := _installed_version(kind.__module__):
@@ -135,11 +147,35 @@ class _Hasher:
         self.hashed.update(data)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+class _Walker(_Hasher):
+    """Goes where the hasher goes, and past what that cannot hash."""
+
+    def __init__(self, *, with_constructors: bool) -> None:
+        super().__init__()
+        self._with_constructors = with_constructors
+        self.codes: list[CodeType] = []
+        self.named: list[Any] = []
+
+    def add(self, value: Any) -> None:
+        if self._with_constructors or not (isinstance(value, FunctionType) and value.__name__ == "__init__"):
+            with suppress(Exception):
+                super().add(value)
+
+    def _meet(self, code: CodeType, named: list[Any]) -> None:
+        self.codes.append(code)
+        self.named += [
+            value for value in named if isinstance(value, (ModuleType, type, FunctionType, BuiltinFunctionType))
+        ]
+
+    def _write(self, data: bytes | memoryview) -> None:
+        pass
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def _imported_within(steps: list[dis.Instruction], package: str) -> Iterator[str]:

@@ -23,7 +23,6 @@ from curation_pipeline.urls import without_secrets
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"
 _SCRIPT_SUFFIXES = ("", ".php", ".asp", ".aspx", ".jsp", ".cgi")
-_MOST_BYTES_HASHED = 64 << 20
 
 
 class File(NamedTuple):
@@ -96,6 +95,16 @@ def read_location(location: str) -> bytes:
 
 
 def stamp_of(location: str) -> str:
+    """Changes whenever the file may have. Where a server gives no version, only the content shows a change."""
+    stamp = quick_stamp_of(location)
+    try:
+        return stamp + content_hash(location) if lacks_version(stamp) else stamp
+    except FileNotFoundError:
+        return _MISSING
+
+
+def quick_stamp_of(location: str) -> str:
+    """Without reading the file, so the stamp may be one that `lacks_version`."""
     try:
         if not is_url(location):
             return file_stamp(os.stat(location))
@@ -109,14 +118,6 @@ def stamp_of(location: str) -> str:
 def lacks_version(stamp: str) -> bool:
     """Whether a server told no more of a file than its size, so that the file can change under this stamp."""
     return stamp.endswith(":")
-
-
-def _stamp_of_named(location: str) -> str:
-    """Of a file that a project names. Where its web server gives no version, only the content shows a change."""
-    stamp = stamp_of(location)
-    if location.startswith("http") and lacks_version(stamp) and File("", stamp).size <= _MOST_BYTES_HASHED:
-        return stamp + content_hash(location)
-    return stamp
 
 
 class FileSet:
@@ -160,7 +161,7 @@ class FileSet:
         """Returns the files sorted by name. A missing source is an error, never an empty list."""
         try:
             if self.base != self.location:
-                found = [File(file_name(self.location), _stamp_of_named(self.location))]
+                found = [File(file_name(self.location), stamp_of(self.location))]
                 found = [file for file in found if file.stamp != _MISSING]
             else:
                 found = list(self._remote_files() if is_url(self.base) else self._local_files())
@@ -227,7 +228,7 @@ class FileSet:
         for full, info in with_retries(lambda: system.find(path, detail=True, **options), self.base).items():
             name = full.removeprefix(path.rstrip("/")).lstrip("/")
             if name and not name.endswith("/") and matches(name) and not is_litter(name):
-                known = info.get("size") is not None
+                known = info.get("size") is not None and not lacks_version(remote_stamp(info))
                 yield File(name, remote_stamp(info) if known else stamp_of(self.locate(name)))
 
 

@@ -15,6 +15,7 @@ from curation_pipeline.compute.workers import spread
 from curation_pipeline.config.learning import LossSettings
 from curation_pipeline.errors import CurationError, InputError, Rejected
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.hashing.opened import Watch, report_reads, users_code
 from curation_pipeline.images.catalog import (
     Changed,
     Place,
@@ -25,7 +26,8 @@ from curation_pipeline.images.catalog import (
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.stored import Images
-from curation_pipeline.mining.user_losses import LossCache, Sample, scorer_version, user_scorer
+from curation_pipeline.mining.loss_cache import LossCache
+from curation_pipeline.mining.user_losses import Sample, scorer_code, scorer_version, user_scorer
 from curation_pipeline.parallel import batched, map_ahead
 from curation_pipeline.progress import progress
 from curation_pipeline.store.files import digest
@@ -34,13 +36,16 @@ from curation_pipeline.store.undecodable import with_failures
 from curation_pipeline.store.values import Tables
 
 _MOST_IN_JOB = 1024
-_Job = tuple[dict[str, Any], Sequence[Place]]
+_Row = dict[str, Any]
+_Job = tuple[_Row, Sequence[Place]]
 
 
 class _Scored(NamedTuple):
     keys: list[str]
     losses: list[float]
     failures: dict[str, str]
+    files: dict[str, str]  # the stamps of those that a worker has read so far, and how it may have read others
+    unseen: str
 
 
 @dataclass(frozen=True)
@@ -54,27 +59,37 @@ class RowScorer:
     def __call__(self, accelerator: Accelerator) -> Callable[[Sequence[_Job]], list[_Scored | CurationError]]:
         """In a worker, whose model lasts as long as it does. An error follows the batches that were finished."""
         context = user_scorer(self.settings, self.root, accelerator)
-        score = context.__enter__()
+        with self.watch() as watch:
+            score = context.__enter__()
 
         def work(jobs: Sequence[_Job], _alive: object = context) -> list[_Scored | CurationError]:
             done: list[_Scored | CurationError] = []
             try:
-                done.extend(self.batches(score, jobs, accelerator.workers))
+                with watch:
+                    done.extend(self.batches(score, jobs, accelerator.workers, watch))
             except CurationError as error:
                 done.append(error)
+            if isinstance(first := done[0], _Scored):
+                done[0] = first._replace(files=watch.files, unseen=watch.unseen)
             return done
 
         return work
 
+    def watch(self) -> Watch:
+        return Watch(users_code(*scorer_code(self.settings, self.root)))
+
     def batches(
-        self, score: Callable[[Sequence[Sample]], list[float]], jobs: Sequence[_Job], workers: int
+        self, score: Callable[[Sequence[Sample]], list[float]], jobs: Sequence[_Job], workers: int, watch: Watch
     ) -> Iterator[_Scored]:
         size = self.settings.batch_size
         read = with_images(self.sources, ((job, job[1]) for job in jobs))
         for batch in batched(map_ahead(self._sample, read, workers=workers, ahead=2 * size), size):
             samples = [item for item in batch if isinstance(item, Sample)]
             failures = {image: reason for item in batch if isinstance(item, dict) for image, reason in item.items()}
-            yield _Scored([sample.key for sample in samples], score(samples) if samples else [], failures)
+            # A row's own images are in its key.
+            paths = {path for sample in samples for path in sample.record[self.settings.image_key]}
+            watch.passes_over = paths.__contains__
+            yield _Scored([sample.key for sample in samples], score(samples) if samples else [], failures, {}, "")
 
     def _sample(self, read: tuple[_Job, list[StoredImage]]) -> Sample | dict[str, str]:
         (row, found), stored = read
@@ -108,15 +123,16 @@ def users_losses(
         version = scorer_version(scorer.settings, scorer.root)
         return memo / f"{version}-{DECODER_VERSION}" if version else None
 
-    cache = LossCache(first := folder())
-    reused = sum(row["key"] in cache.losses for row in rows)
-    new = list({row["key"]: row for row in rows if row["key"] not in cache.losses}.values())
-    try:
-        failed = _score(scorer, new, images.usable(), accelerator, cache) if new else {}
-    finally:
-        # A function that counts its calls, or loads its model on the first, is still the same function afterwards.
-        if new and first and (last := folder()):
-            cache.copy_to(last)
+    first = folder()
+    with scorer.watch() as watch:
+        cache = LossCache(first, scorer.root, watch)
+        try:
+            known, failed = _score_missing(scorer, rows, images, accelerator, cache, watch)
+        finally:
+            # A function that counts its calls, or loads its model on the first, is still the same function afterwards.
+            if first and (last := folder()):
+                cache.copy_to(last)
+    reused = sum(row["key"] in known for row in rows)
     loss = pa.array([cache.losses.get(row["key"]) for row in rows], pa.float64())
     columns = {name: table[name] for name in JUDGEMENT_COLUMNS} | dict.fromkeys(
         ("prediction", "fold"), pa.nulls(len(rows))
@@ -135,25 +151,40 @@ def users_losses(
     return Tables(scored, metadata=metadata, preview=hardest, undecodable=undecodable)
 
 
-def _score(
-    scorer: RowScorer, rows: Sequence[dict[str, Any]], images: pa.Table, accelerator: Accelerator, cache: LossCache
-) -> dict[str, str]:
-    """Adds the rows' losses to the cache. Returns the reason for each image that could not be decoded."""
-    found = {place.image_id: place for place in first_places(images, {i for row in rows for i in row["image_ids"]})}
-    jobs, failures = [(row, [found[image] for image in row["image_ids"]]) for row in rows], dict[str, str]()
+def _score_missing(
+    scorer: RowScorer, rows: Sequence[_Row], images: Images, accelerator: Accelerator, cache: LossCache, watch: Watch
+) -> tuple[set[str], dict[str, str]]:
+    """Adds to the cache the losses that it lacks.
+
+    Returns the keys that it had already, and the reason for each image that could not be decoded.
+    """
+    if all(row["key"] in cache.losses for row in rows):
+        return set(cache.losses), {}
+    failures: dict[str, str] = {}
     with ExitStack() as held:
         held.callback(cache.flush)
-        advance = held.enter_context(progress("Scoring", len(rows), "rows"))
-        if accelerator.settings.engine == "ray":
+        is_here = accelerator.settings.engine != "ray"
+        if is_here:
+            score = held.enter_context(user_scorer(scorer.settings, scorer.root, accelerator))
+            cache.use_scorer(score)
+        known = set(cache.losses)
+        jobs = _jobs(list({row["key"]: row for row in rows if row["key"] not in known}.values()), images.usable())
+        advance = held.enter_context(progress("Scoring", len(jobs), "rows"))
+        if is_here:
+            batches = chain(scorer.batches(score, jobs, accelerator.workers, watch))
+        else:
             done = spread(accelerator, scorer, jobs.__getitem__, len(jobs), most=_MOST_IN_JOB)
             batches = chain.from_iterable(held.enter_context(closing(done)))
-        else:
-            score = held.enter_context(user_scorer(scorer.settings, scorer.root, accelerator))
-            batches = chain(scorer.batches(score, jobs, accelerator.workers))
         for batch in batches:
             if isinstance(batch, CurationError):
                 raise batch
+            report_reads(batch.files, batch.unseen)
             cache.add(batch.keys, batch.losses)
             failures |= batch.failures
             advance(len(batch.keys))
-    return failures
+    return known, failures
+
+
+def _jobs(rows: Sequence[_Row], images: pa.Table) -> list[_Job]:
+    found = {place.image_id: place for place in first_places(images, {i for row in rows for i in row["image_ids"]})}
+    return [(row, [found[image] for image in row["image_ids"]]) for row in rows]

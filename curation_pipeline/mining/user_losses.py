@@ -1,16 +1,13 @@
 """Losses from the user's own function, written as for Data-Juicer's `image_ohem_selector`."""
 
 import gc
-import time
 import traceback
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.config.learning import LossSettings
@@ -18,11 +15,9 @@ from curation_pipeline.config.project import resolve_path
 from curation_pipeline.errors import CurationError, InputError, first_line
 from curation_pipeline.hashing.code import files_version, helper_files
 from curation_pipeline.hashing.objects import Unhashable, fingerprint
-from curation_pipeline.store.files import digest, write_atomically
-from curation_pipeline.store.tables import encode_table, read_memo
+from curation_pipeline.hashing.opened import Watch, users_code
+from curation_pipeline.store.files import digest
 from curation_pipeline.user_code import function_in, load_module, read_source
-
-_SECONDS_BETWEEN_WRITES = 10
 
 
 class Sample(NamedTuple):
@@ -59,52 +54,42 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (str, int, float, bool)
 
 
-class LossCache:
-    """Small Parquet files of row key and loss, so that finished batches outlive a failed run.
-
-    With no folder, nothing is stored.
-    """
-
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._unwritten: dict[str, float] = {}
-        self._written_at = time.monotonic()
-        self.losses: dict[str, float] = {}
-        for path in sorted(folder.glob("*.parquet")) if folder else ():
-            if (part := read_memo(path)) is not None:
-                self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
-
-    def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
-        for store in (self.losses, self._unwritten):
-            store.update(zip(keys, losses, strict=True))
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._folder:
-            _write_losses(self._folder, self._unwritten)
-        self._unwritten, self._written_at = {}, time.monotonic()
-
-    def copy_to(self, folder: Path) -> None:
-        if folder != self._folder:
-            _write_losses(folder, self.losses)
+def scorer_code(settings: LossSettings, root: Path) -> list[Any]:
+    """The score file's path, and whatever was passed from Python."""
+    file = [resolve_path(root, settings.score_file)] if settings.score_file else []
+    given = [settings.score_function, settings.model_function, settings.model_kwargs, settings.score_kwargs]
+    return [*file, *given] if settings.is_users_own else []
 
 
-def _write_losses(folder: Path, losses: dict[str, float]) -> None:
-    if losses:
-        table = pa.table({"key": list(losses), "loss": list(losses.values())})
-        write_atomically(folder / f"{uuid.uuid4().hex}.parquet", encode_table(table))
+class LoadedScorer:
+    """The user's function with its model. Calling it gives a batch's losses."""
+
+    def __init__(self, score: Callable[..., Any], held: list[Any], device: str, settings: LossSettings) -> None:
+        self._score, self._held, self._device, self._settings = score, held, device, settings
+        self._code = users_code(score, settings.score_kwargs, but_constructors_of=held)
+        self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `fingerprint` cannot show
+
+    def __call__(self, batch: Sequence[Sample]) -> list[float]:
+        with Watch(self._code) as watch:
+            losses = _score_batch(self._score, self._held, batch, self._device, self._settings)
+        self.reads_unseen |= bool(watch.unseen)
+        return losses
+
+    def fingerprint(self) -> str | None:
+        """Changes with the model's weights, wherever they came from. None if they cannot be hashed."""
+        try:
+            return fingerprint([self._score, self._held])
+        except Unhashable:
+            return None
 
 
 @contextmanager
-def user_scorer(
-    settings: LossSettings, root: Path, accelerator: Accelerator
-) -> Iterator[Callable[[Sequence[Sample]], list[float]]]:
-    """Gives a batch's losses. The user's model is made once, and released afterwards."""
+def user_scorer(settings: LossSettings, root: Path, accelerator: Accelerator) -> Iterator[LoadedScorer]:
+    """The user's model is made once, and released afterwards."""
     score, factory = _functions(settings, root)
     device = str(accelerator.device)
     with accelerator.running_batches(), _model(factory, settings, device) as held:
-        yield lambda batch: _score_batch(score, held, batch, device, settings)
+        yield LoadedScorer(score, held, device, settings)
 
 
 def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], Callable[..., Any] | None]:

@@ -10,7 +10,7 @@ from itertools import groupby, islice
 
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.containers.tar_samples import RECORD_SUFFIXES, Member, Sample, family_name, samples_of
-from curation_pipeline.images.locations import is_litter, lacks_version, open_location, stamp_of, suffix
+from curation_pipeline.images.locations import is_litter, lacks_version, open_location, quick_stamp_of, suffix
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, MAX_FILE_BYTES, looks_like_image
 
@@ -27,7 +27,7 @@ def open_tar(location: str) -> Iterator[tarfile.TarFile]:
 
 def indexed_samples(location: str) -> list[Sample] | None:
     """All of a tar's samples. None for a remote WebDataset shard, which is not fetched twice to learn its order."""
-    stamp = stamp_of(location)
+    stamp = quick_stamp_of(location)
     return _index(location, object() if lacks_version(stamp) else stamp)
 
 
