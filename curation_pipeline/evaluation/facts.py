@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
@@ -12,10 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
 from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normal_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.records import linked_name
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.schemas import ROWS
@@ -100,24 +98,15 @@ class FactReader:
         """Returns for each file the cells of the row that holds or names it, which are empty if none does."""
         if not len(self._rows):
             return []
-        naming = self._rows_naming({file.get("path") for file in files})
+        paths = pa.array([file.get("path") for file in files], pa.string())
+        links = self._rows.filter(pc.field("fields").is_null() & pc.field("path").isin(paths))
+        naming = {(link["source"], link["path"]): link for link in links.to_pylist()}
         holders = [naming.get((file.get("source"), file.get("path")), file) for file in files]
         keys = ["source", "file", "row"]
         places = pa.Table.from_pylist(holders, self._rows.select(keys).schema)
         found = self._rows.filter(pc.field("fields").is_valid()).join(places, keys, join_type="left semi").to_pylist()
         fields = {tuple(row[key] for key in keys): row["fields"] for row in found}
         return [_flat(json.loads(fields.get(tuple(holder.get(key) for key in keys), "{}"))) for holder in holders]
-
-    def _rows_naming(self, paths: Set[str | None]) -> dict[tuple[str | None, str | None], Record]:
-        """Returns, by source and path, the rows that name these files: by a link, or as `metadata.jsonl` does."""
-        links = self._rows.filter(pc.field("fields").is_null() & pc.field("path").isin(pa.array(paths, pa.string())))
-        naming = {(link["source"], link["path"]): link for link in links.to_pylist()}
-        beside = self._rows.filter(pc.field("fields").is_valid() & pc.ends_with(pc.field("file"), "metadata.jsonl"))
-        for row in (row for batch in beside.to_batches(ROWS_AT_ONCE) for row in batch.to_pylist()):
-            path = linked_name(row["file"], str(json.loads(row["fields"]).get("file_name")))
-            if path in paths:
-                naming[row["source"], path] = row
-        return naming
 
 
 def _first_few(numbers: np.ndarray) -> np.ndarray:

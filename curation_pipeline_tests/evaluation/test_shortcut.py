@@ -78,14 +78,14 @@ def test_the_fact_is_found_unasked_wherever_it_is(box, fact, layout):
     assert verdict.grade == "chance"
 
 
-@pytest.mark.parametrize("container", ["metadata.jsonl", "list.jsonl", "images.parquet"])
+@pytest.mark.parametrize("container", ["list.jsonl", "images.parquet"])
 def test_a_column_beside_the_images_is_a_fact_too(box, container):
     made = pictures()
     study = Study(box, made, by_number)
     if container.endswith(".jsonl"):
         rows = [{"file_name": by_number(image), "maker": image.generator} for image in made]
         (box.photos / container).write_text("\n".join(map(json.dumps, rows)))
-        box.set(images=["photos" if container == "metadata.jsonl" else f"photos/{container}"])
+        box.set(images=[f"photos/{container}"])
     else:
         cells = [{"bytes": (box.photos / by_number(image)).read_bytes(), "path": by_number(image)} for image in made]
         pq.write_table(pa.table({"image": cells, "maker": [image.generator for image in made]}), box.root / container)
