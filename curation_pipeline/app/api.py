@@ -66,6 +66,7 @@ class Api:
             "review_version": [
                 results.outputs[name].version for name in ("judgements", "review_queue") if name in results.outputs
             ],
+            "verdict": results.verdicts.get(about.aspect, ""),
             "has_report": "report" in results.outputs,
             "problems": [*workspace.problems.values(), *(own.problems[0] for own in contents.values() if own.problems)],
         }

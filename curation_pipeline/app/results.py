@@ -28,6 +28,7 @@ from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_pla
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.stored import Images
 from curation_pipeline.report.review_items import ReviewItems
+from curation_pipeline.reward.verdicts import verdicts_from
 from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.store.undecodable import read_undecodable
 from curation_pipeline.store.vectors import pack_ids
@@ -84,6 +85,15 @@ class Results:
     def shared_prompt(self, files: Sequence[int] | np.ndarray) -> str | None:
         prompts = set(self.prompts.take(files).to_pylist())
         return prompts.pop() if len(prompts) == 1 else None
+
+    @cached_property
+    def verdicts(self) -> dict[str, str]:
+        """By aspect, what the report says of the checkpoint in use."""
+        checkpoint = self.outputs.get("reward_checkpoint")
+        if checkpoint is None or checkpoint.is_empty:
+            return {}
+        verdicts = verdicts_from(checkpoint.folder, self.outputs.get("evaluation"))
+        return {aspect: verdict.text for aspect, verdict in verdicts.items()}
 
     def consensus(self) -> pa.Table:
         review = self.outputs.get("review_queue")

@@ -61,10 +61,10 @@ def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
     for aspect, in_use, candidate in lost_skills:
         part = f"{aspect} has too few labels"
         if candidate:
-            figure = f"{candidate['metric']} {candidate['value']:.3f}"
-            part = f"{aspect} has {figure}, where chance gives {candidate['chance']:.3f}"
+            figure = f"{candidate['metric']} {candidate['value']:z.3f}"
+            part = f"{aspect} has {figure}, where chance gives {candidate['chance']:z.3f}"
         if in_use:
-            part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:.3f}"
+            part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:z.3f}"
         parts.append(part)
     return f"It is no better than chance: {'; '.join(parts)}." if parts else ""
 
@@ -86,6 +86,6 @@ def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output
 
 
 def _figures(contest: "Contest") -> str:
-    candidate, in_use = ("undefined" if math.isnan(value) else f"{value:.3f}" for value in contest.values)
+    candidate, in_use = ("undefined" if math.isnan(value) else f"{value:z.3f}" for value in contest.values)
     metric = f"{contest.aspect} {contest.metric} ({contest.source})"
     return f"{metric} is {candidate} against {in_use}, on {contest.images:,} images"

@@ -129,5 +129,5 @@ def _standings(exam: Exam, outputs: dict[str, np.ndarray], notes: list[str]) -> 
     source, metric = exam.task.sources[exam.source].name, METRIC_NAMES.get(exam.headline, exam.headline)
     split = {TEST: " of the test split", VAL: " of the validation split"}.get(exam.split, "")
     basis = f"{counted(len(exam.rows), 'row')}{split}, with {counted(exam.images, 'image')}"
-    title = f"{exam.task.aspect}, {source}: {metric}, on {basis}. Chance gives {exam.chance:.2f}."
+    title = f"{exam.task.aspect}, {source}: {metric}, on {basis}. Chance gives {exam.chance:z.2f}."
     return Standings(exam.task.aspect, f"{exam.headline} on {source}", title, figures, leads, notes)

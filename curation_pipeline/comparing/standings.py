@@ -21,8 +21,8 @@ class Estimate(NamedTuple):
     def text(self, sign: str = "") -> str:
         if self.value is None:
             return "undefined"
-        interval = "too few for an interval" if self.low is None else f"{self.low:{sign}.3f} to {self.high:{sign}.3f}"
-        return f"{self.value:{sign}.3f} ({interval})"
+        interval = "too few for an interval" if self.low is None else f"{self.low:{sign}z.3f} to {self.high:{sign}z.3f}"
+        return f"{self.value:{sign}z.3f} ({interval})"
 
 
 @dataclass(frozen=True)

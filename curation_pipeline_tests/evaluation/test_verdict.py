@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from curation_pipeline.app.results import Results
 from curation_pipeline.assets.checks import better_than_chance
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.evaluation.headlines import Comparison
@@ -46,9 +47,10 @@ def test_a_handful_of_labels_make_no_model_good_or_useless(tmp_path, resnet):
 
 
 def said_everywhere(box, tmp_path):
-    """Returns what the report, the check and each command say."""
+    """Returns what the app, the report, the check and each command say."""
     outputs = outputs_of(box)
     return [
+        Results(box.project.config, outputs).verdicts["quality"],
         outputs["report"].metadata["conclusions"][0],
         html.unescape(box.project.report().read_text()),
         better_than_chance(outputs["evaluation"]).message,

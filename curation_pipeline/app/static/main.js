@@ -32,6 +32,7 @@ onState((state) => {
   document.title = `${state.project} · curation`;
   $("project").textContent = state.project;
   $("report").hidden = !state.has_report;
+  Object.assign($("verdict"), { hidden: !state.verdict, textContent: `From the last run: ${state.verdict}` });
   $("run").textContent = runText(state);
   Object.assign($("progress"), { hidden: run.state !== "running", max: run.of ?? 1, value: run.done ?? 0 });
   Object.assign($("update"), { disabled: going, hidden: run.state === "read_only", className: state.behind && !going ? "main" : "" });
