@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.app.browsing import Query, tiles
+from curation_pipeline.app.ranking import file_scores, labels_in
 from curation_pipeline.app.requests import Name
 from curation_pipeline.app.scene import Scene
 from curation_pipeline.config.answers import EXPORTS_FOLDER
 from curation_pipeline.errors import Rejected
-from curation_pipeline.export import export_listing
+from curation_pipeline.export import Options, export_listing
 from curation_pipeline.listing import Listing
 from curation_pipeline.project import Project
 from curation_pipeline.store.schemas import CURATED_IMAGES
@@ -32,16 +33,12 @@ class Export(Cut):
     count: int
     to: Name
     format: Literal["folder", "csv", "parquet", "webdataset"] = "folder"
-
-
-def _scores(scene: Scene) -> np.ndarray:
-    if "score" not in scene.columns:
-        return np.full(len(scene.ground.results.files), np.nan)
-    return scene.column("score").to_numpy(zero_copy_only=False)
+    keep_metadata: bool = False
 
 
 def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
-    scores = _scores(scene)
+    ranked = file_scores(scene)
+    scores = ranked.for_cut
     scored = files[np.argsort(scores[files], kind="stable")[: np.isfinite(scores[files]).sum()]]
     if not len(scored):
         return {"bins": [], "unscored": len(files)}
@@ -54,6 +51,7 @@ def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
         "low": edges[0],
         "high": edges[-1],
         "cut": cut,
+        "within_prompts": ranked.within_prompts,
         "unscored": len(files) - len(scored),
         "below": {"count": len(below), "nearest": tiles(scene, below[::-1][:_SHOWN], [])},
         "above": {"count": len(above), "nearest": tiles(scene, above[:_SHOWN], [])},
@@ -61,7 +59,9 @@ def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
 
 
 def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:
-    results, scores = scene.ground.results, _scores(scene)
+    results = scene.ground.results
+    ranked = file_scores(scene)
+    scores = ranked.for_cut
     if wanted.cut is not None:
         files = files[scores[files] >= wanted.cut if wanted.side == "above" else scores[files] < wanted.cut]
     if len(files) != wanted.count:
@@ -72,19 +72,18 @@ def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:
         raise Rejected("Name the export with letters, digits, spaces, dots and dashes.")
     if "raw_images" not in results.outputs:
         raise Rejected("The files are still being listed. Export them in a moment.")
-    ranked = np.sort(scores[np.isfinite(scores)])
-    place = sum(np.searchsorted(ranked, scores[files], side) for side in ("left", "right")) / 2
     unscored = np.isnan(scores[files])
     columns = {name: results.files[name].take(files) for name in ("image_id", "path", "source")} | {
         "prompt": results.prompts.take(files),
         "aspect": pa.repeat(scene.aspect, len(files)),
-        "score": pa.array(scores[files], mask=unscored),
-        "percentile": pa.array(100 * place / max(len(ranked), 1), mask=unscored),
+        "score": pa.array(ranked.score[files], mask=unscored),
+        "percentile": pa.array(ranked.percentile[files], mask=unscored),
     }
     for name, shown in (("class", "predicted class"), ("novelty", "novelty")):
         columns[name] = scene.column(shown).take(files) if shown in scene.columns else pa.nulls(len(files))
+    columns["class"] = labels_in(scene).classes(columns["image_id"], columns["class"].cast(pa.string()))
     suffix = _SUFFIXES[wanted.format]
     destination = results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix) + suffix)
     listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES))
-    export_listing(listing, destination, wanted.format)
+    export_listing(listing, destination, wanted.format, Options(keep_metadata=wanted.keep_metadata))
     return destination

@@ -11,7 +11,7 @@ from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE, CURATED_IMAGES
+from curation_pipeline.store.schemas import CURATED_IMAGES
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 
@@ -28,12 +28,12 @@ def curated_images(
     image_scores: Output,
     raw_images: Images,
     judgements: Judgements,
-    review_queue: Annotated[Output | None, Only((f"{CONSENSUS_TABLE}.parquet",))],
+    review_queue: Output | None,
     image_issues: Annotated[Output | None, Only(_issues_used)],
 ) -> Tables:
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
     from curation_pipeline.scores.curation import Screening, curate, curate_unscored
-    from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels
+    from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels, current_consensus
     from curation_pipeline.screening.originals import ORIGINALS, Originals
 
     settings = context.config.curate
@@ -47,7 +47,7 @@ def curated_images(
             raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. Materialize it, or select '*'.")
         screening = Screening(image_issues.table(), originals)
     if image_scores.metadata["rows"]:
-        consensus = review_queue.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review_queue else None
+        consensus = current_consensus(review_queue, judgements.output)
         labels_of = partial(Labels.of, judgements=judgements.table(ANSWER_COLUMNS), consensus=consensus)
         curated = curate(image_scores, labels_of, settings, screening)
     elif screening:

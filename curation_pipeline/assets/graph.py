@@ -65,6 +65,13 @@ def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> di
     return outputs
 
 
+def preview_stage(config: ProjectConfig, name: str) -> Output:
+    """Returns what materializing one asset would give, and publishes nothing."""
+    run, asset = Run(config), ASSETS[name]
+    with run.locked(), Accelerator(config.compute) as accelerator:
+        return run_step(asset, run, store_of(config, name), accelerator, _inputs(config, asset))
+
+
 def _inputs(config: ProjectConfig, asset: Asset) -> dict[str, object]:
     return {
         name: store_of(config, name).load(name, wanted.annotation, optional=wanted.optional)

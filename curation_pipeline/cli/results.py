@@ -1,6 +1,7 @@
 """Commands that use a project's results."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,8 @@ def export(
 
     options = exporting.Options(min_margin, url_prefix, keep_metadata=keep_metadata)
     results = Project(project_in_use(project))
-    count = exporting.export(results, destination, table=table, format=format, options=options)
+    tell = partial(typer.echo, err=True)
+    count = exporting.export(results, destination, table=table, format=format, options=options, tell=tell)
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
     if table == "curated_images" and (note := results.metadata(table).get("note")):
         typer.echo(note, err=True)

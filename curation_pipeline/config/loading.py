@@ -1,5 +1,6 @@
 """Finding and reading project files."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -42,4 +43,10 @@ def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
     given = parse_yaml(text, file, SettingsLoader)
     if not isinstance(given, dict):
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
-    return with_answers(ProjectConfig.parse(merged(given, changes or {}), str(file)).at(file))
+    config = ProjectConfig.parse(merged(given, changes or {}), str(file))
+    return with_answers(config.at(file, replaced_in=project_file_version(file) if changes else None))
+
+
+def project_file_version(file: Path) -> str:
+    """Changes with every edit."""
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]

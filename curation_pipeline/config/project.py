@@ -57,6 +57,7 @@ class ProjectConfig(Settings):
     plugins: list[str] = []
 
     _file: Path = PrivateAttr(default_factory=lambda: Path("curation.yaml").absolute())
+    _replaced_in: str | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -111,11 +112,17 @@ class ProjectConfig(Settings):
     def encoders(self) -> tuple[str, ...]:
         return (self.encoder,) if isinstance(self.encoder, str) else self.encoder
 
-    def at(self, file: Path) -> Self:
+    def at(self, file: Path, replaced_in: str | None = None) -> Self:
         """The same settings, with their paths relative to this file."""
         moved = self.model_copy()
         moved._file = file
+        moved._replaced_in = replaced_in
         return moved
+
+    @property
+    def replaced_in(self) -> str | None:
+        """The version of the project file, if a program replaced some of its settings for one run."""
+        return self._replaced_in
 
     @property
     def file(self) -> Path:

@@ -13,6 +13,7 @@ from curation_pipeline.engine.opened_files import OpenedFiles
 from curation_pipeline.engine.run import Run
 from curation_pipeline.engine.stores import Store
 from curation_pipeline.engine.versions import (
+    REPLACED_IN,
     UNHASHABLE,
     code_versions,
     input_versions,
@@ -84,6 +85,8 @@ def run_step(
     if overrides:  # staleness is judged against the project file, so that an override holds until that changes
         versions = code_versions(asset, run) | setting_versions(asset, run.config)
         versions |= input_versions(asset, run.config, outputs)
+    if run.config.replaced_in:
+        versions = versions | {REPLACED_IN: run.config.replaced_in}
     metadata = output.metadata | {"seconds": round(time.monotonic() - started, 3)}
     return replace(output, metadata=metadata, made_from=files | versions, overrides=dict(overrides or {}))
 

@@ -19,6 +19,7 @@ from curation_pipeline.store.files import digest
 from curation_pipeline.store.workdir import Output
 
 CODE, BUILT_IN = "its code", "the code of a built-in plug-in"
+REPLACED_IN = "the project file whose settings were replaced"
 UNHASHABLE = "unhashable: "  # starts what stands in place of a version, and the reason follows
 _OF_ONE_RUN = ("computed", "reused", "seconds", "preview")  # metadata that no asset may read
 

@@ -13,11 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.errors import ConfigError, InputError, suggest
+from curation_pipeline.export.freshness import bring_up_to_date
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.spreadsheet import ENCODING, write_csv
 from curation_pipeline.images.exported import mark_export
 from curation_pipeline.listing import TABLES, Listing
+from curation_pipeline.progress import log
 from curation_pipeline.project import SIDE_TABLES, Project
 from curation_pipeline.registry import Registry
 from curation_pipeline.store.files import temporary_beside
@@ -49,14 +51,21 @@ def export(
     table: str = "curated_images",
     format: str | None = None,
     options: Options = _DEFAULTS,
+    tell: Callable[[str], object] = log.warning,
 ) -> int:
-    """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format."""
+    """The destination appears whole or not at all, and nothing is overwritten. Its suffix gives the default format.
+
+    `tell` gets a sentence if the table was out of date, or was made with overridden settings.
+    """
     format, destination = format or _BY_SUFFIX.get(destination.suffix.lower(), "folder"), destination.absolute()
     WRITERS.require(format)
+    if table not in (*TABLES, *PLAIN_TABLES):
+        raise ConfigError(f"There is no table '{table}' to export. {suggest(table, [*TABLES, *PLAIN_TABLES])}")
+    follows_labels = table == "curated_images" or format == "pickapic"
+    for note in bring_up_to_date(project.config, table, follows_labels=follows_labels):
+        tell(note)
     if table in PLAIN_TABLES:
         return _export_plain(_refuse_empty(project, table, project.table(table)), destination, table, format)
-    if table not in TABLES:
-        raise ConfigError(f"There is no table '{table}' to export. {suggest(table, [*TABLES, *PLAIN_TABLES])}")
     listing = Listing(project, table)
     _refuse_empty(project, table, listing.table)
     return export_listing(listing, destination, format, options)

@@ -19,10 +19,10 @@ from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.listing import Listing, Row
 from curation_pipeline.progress import log
 from curation_pipeline.scores.curation import curated_aspect, meanings_in
-from curation_pipeline.scores.labels import Labels
+from curation_pipeline.scores.labels import Labels, current_consensus
 from curation_pipeline.scores.ranking import is_rated
 from curation_pipeline.store.files import digest
-from curation_pipeline.store.schemas import CONFIDENCE, CONSENSUS_TABLE
+from curation_pipeline.store.schemas import CONFIDENCE
 from curation_pipeline.store.workdir import WorkFolder
 
 _SCHEMA = pa.schema(
@@ -106,8 +106,9 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
         raise InputError(f"The score for '{aspect}' is only how sure a class is, so it prefers no image to another.")
     if len(listed) > 1:
         log.warning("The pairs are those for '%s'. To export another aspect's, name it under curate.aspect.", aspect)
-    is_reviewed = WorkFolder(project.config.work_path).latest("review_queue") is not None
-    labels = Labels.of(aspect, project.table("judgements"), project.table(CONSENSUS_TABLE) if is_reviewed else None)
+    work = WorkFolder(project.config.work_path)
+    consensus = current_consensus(work.latest("review_queue"), work.require("judgements"))
+    labels = Labels.of(aspect, project.table("judgements"), consensus)
     return aspect, _Judge(scores.filter(pc.field("aspect") == aspect), labels, is_rated=is_rated(aspect, about, labels))
 
 

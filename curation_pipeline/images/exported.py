@@ -1,6 +1,6 @@
 """The marks by which an export is known, so that one which lies among a project's images is not taken for input.
 
-An exported folder holds a hidden file. An exported file has one beside it, whose name holds the file's name and size:
+An exported folder holds a hidden file. An exported file has one beside it, whose name holds the file's size and name:
 a listing then shows every export, and no file has to be opened.
 """
 
@@ -20,9 +20,8 @@ def mark_export(written: Path, destination: Path) -> None:
     if written.is_dir():
         (written / MARK).write_text(_TEXT)
         return
-    earlier = re.compile(rf"\.{re.escape(destination.name)}\.\d+{re.escape(MARK)}")
-    for mark in destination.parent.glob(f".{glob.escape(destination.name)}.*{MARK}"):
-        if earlier.fullmatch(mark.name):
+    for mark in destination.parent.glob(f".*.{glob.escape(destination.name)}{MARK}"):
+        if mark.name.split(".", 2)[2] == destination.name + MARK:  # that of an earlier export, which was removed
             mark.unlink()
     destination.with_name(_mark_of_file(destination.name, written.stat().st_size)).write_text(_TEXT)
 
@@ -32,18 +31,18 @@ def is_by_product(name: str) -> bool:
     return name.endswith(MARK) or (name.endswith(".tmp") and bool(_UNFINISHED.search(name)))
 
 
-def exported_names(sizes: Mapping[str, int]) -> set[str]:
-    """Returns the files that belong to exports, given the size of each file below one folder, marks included.
+def exports_among(sizes: Mapping[str, int]) -> set[str]:
+    """Returns the exported files and folders, given the size of each file below one folder, marks included.
 
-    A mark of that folder itself does not count: whoever names an export means it to be read.
+    A folder's name ends with a slash. The top folder's mark does not count: whoever names an export wants it read.
     """
     marks = {name for name in sizes if name.endswith(MARK)}
     if not marks:
         return set()
-    folders = tuple(name.removesuffix(MARK) for name in marks if name.endswith(f"/{MARK}"))
-    return {name for name, size in sizes.items() if name.startswith(folders) or _mark_of_file(name, size) in marks}
+    folders = {name.removesuffix(MARK) for name in marks if name.endswith(f"/{MARK}")}
+    return folders | {name for name, size in sizes.items() if _mark_of_file(name, size) in marks}
 
 
 def _mark_of_file(name: str, size: int) -> str:
     folder, base = posixpath.split(name)
-    return posixpath.join(folder, f".{base}.{size}{MARK}")
+    return posixpath.join(folder, f".{size}.{base}{MARK}")

@@ -14,14 +14,16 @@ from fsspec.utils import glob_translate
 
 from curation_pipeline.config.project import resolve_path
 from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.images.exported import MARK, exports_among, is_by_product
 from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, split_query, with_retries
-from curation_pipeline.images.structure import check_size
+from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size
 from curation_pipeline.store.files import file_stamp, remote_stamp
 from curation_pipeline.store.workdir import LOCK_FILE
 from curation_pipeline.urls import without_secrets
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"
+_WITH_IMAGES = IMAGE_SUFFIXES | {".parquet", ".tar"}
 _SCRIPT_SUFFIXES = ("", ".php", ".asp", ".aspx", ".jsp", ".cgi")
 
 
@@ -141,6 +143,7 @@ class FileSet:
         else:
             self.location = join(str(root), str(resolve_path(root, fixed)))
         self._base: str | None = self.location if is_glob else None
+        self.passed_exports: list[str] = []  # the exported files and folders that the last listing left out
 
     @property
     def base(self) -> str:
@@ -164,7 +167,7 @@ class FileSet:
                 found = [File(file_name(self.location), stamp_of(self.location))]
                 found = [file for file in found if file.stamp != _MISSING]
             else:
-                found = list(self._remote_files() if is_url(self.base) else self._local_files())
+                found = self._without_exports(list(self._remote_files() if is_url(self.base) else self._local_files()))
         except FileNotFoundError:
             found = []
         except OSError as error:
@@ -173,6 +176,17 @@ class FileSet:
             where = posixpath.join(without_secrets(self.location), self._pattern).rstrip("/")
             raise InputError(f"'{self.label}' matches no file (looked at {where}). Correct the path.")
         return sorted(found)
+
+    def _without_exports(self, files: list[File]) -> list[File]:
+        """A source that holds nothing else to read is meant to be an export, so then they stay."""
+        exports = exports_among({file.name: file.size for file in files})
+        files = [file for file in files if not is_by_product(file.name)]
+        folders = tuple(name for name in exports if name.endswith("/"))
+        others = [file for file in files if file.name not in exports and not file.name.startswith(folders)]
+        if not any(suffix(file.name) in _WITH_IMAGES or not self.is_folder for file in others):
+            return files
+        self.passed_exports = sorted(exports)
+        return others
 
     def companions(self, names: Collection[str], suffixes: Sequence[str]) -> list[File]:
         """For each name, the first file with its stem and one of the suffixes. The pattern need not match it."""
@@ -245,8 +259,8 @@ def _split_glob(path: str) -> tuple[str, str]:
 
 
 def _matcher(pattern: str) -> Callable[[str], object]:
-    """Matches in any letter case. A folder that matches brings the files below it."""
+    """Matches in any letter case. A folder that matches brings the files below it. Exports' marks always match."""
     if not pattern:
         return bool
     expression = glob_translate(pattern.rstrip("/")).removesuffix("\\Z").removesuffix("\\z")
-    return re.compile(f"{expression}(/.*)?", re.IGNORECASE).fullmatch
+    return re.compile(f"{expression}(/.*)?|.*{re.escape(MARK)}", re.IGNORECASE).fullmatch

@@ -18,7 +18,8 @@ from curation_pipeline.feedback.arrays import as_numpy, offsets_of, positions_by
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.store.schemas import CONSENSUS
+from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.store.workdir import Output
 
 ANSWER_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")
 _LEAST_LEAD = 1e-3  # of a vote's winner over its loser, in standard deviations of the scores
@@ -39,15 +40,22 @@ class Labels:
 
     answers: pa.Table  # the usable judgements, with the `ANSWER_COLUMNS`
     consensus: pa.Table
+    sources_on_scale: frozenset[str] = frozenset()  # those whose ratings are known to be on the scores' scale
 
     @classmethod
-    def of(cls, aspect: str, judgements: pa.Table, consensus: pa.Table | None) -> Self:
+    def of(
+        cls,
+        aspect: str,
+        judgements: pa.Table,
+        consensus: pa.Table | None,
+        sources_on_scale: frozenset[str] = frozenset(),
+    ) -> Self:
         """From the tables `judgements` and `consensus`. A project that trains no model has no consensus."""
-        if consensus is None or "lowest_rating" not in consensus.column_names:
+        if consensus is None:
             consensus = CONSENSUS.empty_table()
         is_usable = (pc.field("status") == OK) & (pc.field("weight") > 0) & pc.field("kind").isin(list(KINDS))
         is_of_aspect = pc.field("aspect") == aspect
-        return cls(judgements.filter(is_of_aspect & is_usable), consensus.filter(is_of_aspect))
+        return cls(judgements.filter(is_of_aspect & is_usable), consensus.filter(is_of_aspect), sources_on_scale)
 
     @cached_property
     def ratings(self) -> pa.Table:
@@ -97,7 +105,8 @@ class Labels:
         if (agreed >= 0).all() and (is_rated or not len(self.ratings)):
             estimate, lowest, highest = _from_consensus(self.consensus.take(agreed), item_scores)
         else:
-            estimate, lowest, highest = _from_ratings(self.ratings, items, item_scores, model, is_rated=is_rated)
+            values = self._scaled_ratings(model, is_rated=is_rated)
+            estimate, lowest, highest = _from_ratings(items.of(self.ratings), values, item_scores)
         winners, losers = _majorities(self.comparisons, items)
         ordered = _in_order_of_votes(estimate, winners, losers, _LEAST_LEAD * (model.std() or 1.0))
         bounded = np.fmin(np.fmax(ordered, lowest), highest)
@@ -111,12 +120,27 @@ class Labels:
             frozenset(zip(ids.take(winners).to_pylist(), ids.take(losers).to_pylist(), strict=True)),
         )
 
+    def _scaled_ratings(self, scores: np.ndarray, *, is_rated: bool) -> np.ndarray:
+        """[ratings]: on the scale of these scores, and NaN for one that cannot be put there."""
+        values = as_numpy(pc.list_flatten(self.ratings["target"])).copy()
+        for rows in positions_by(self.ratings, ["source"]):
+            if self.ratings["source"][int(rows[0])].as_py() not in self.sources_on_scale:
+                values[rows] = _on_scale_of_scores(values[rows], scores, is_rated=is_rated)
+        return values
+
     @cached_property
     def _kinds(self) -> list[str]:
         return pc.unique(self.answers["kind"]).to_pylist()
 
     def _of_kinds(self, kinds: list[str]) -> pa.Table:
         return self.answers.filter(pc.is_in(self.answers["kind"], pa.array(kinds, pa.string())))
+
+
+def current_consensus(review_queue: Output | None, judgements: Output) -> pa.Table | None:
+    """The table `consensus`, unless it was made from other judgements than these."""
+    if review_queue is None or review_queue.metadata.get("judgements_version") != judgements.table_version():
+        return None
+    return review_queue.table_or_empty(CONSENSUS_TABLE, CONSENSUS)
 
 
 class _Items:
@@ -168,21 +192,18 @@ def _from_consensus(consensus: pa.Table, item_scores: np.ndarray) -> tuple[np.nd
 
 
 def _from_ratings(
-    ratings: pa.Table, items: _Items, item_scores: np.ndarray, all_scores: np.ndarray, *, is_rated: bool
+    item: np.ndarray, values: np.ndarray, item_scores: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The same with no consensus: the mean of an item's ratings, among which the model's score counts as one."""
-    item = items.of(ratings)
-    values = as_numpy(pc.list_flatten(ratings["target"])).copy()
-    for rows in positions_by(ratings, ["source"]):
-        values[rows] = _on_scale_of_scores(values[rows], all_scores, is_rated=is_rated)
+    """The same from each rating's item and value: the mean of an item's ratings, with the model's score as one more."""
+    count = len(item_scores)
     is_known = (item >= 0) & ~np.isnan(values)
     item = item[is_known]
     values = values[is_known]
-    lowest, highest = np.full((2, items.count), np.nan)
+    lowest, highest = np.full((2, count), np.nan)
     np.fmin.at(lowest, item, values)
     np.fmax.at(highest, item, values)
-    totals = item_scores + np.bincount(item, values, items.count)
-    return totals / (1 + np.bincount(item, minlength=items.count)), lowest, highest
+    totals = item_scores + np.bincount(item, values, count)
+    return totals / (1 + np.bincount(item, minlength=count)), lowest, highest
 
 
 def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, is_rated: bool) -> np.ndarray:

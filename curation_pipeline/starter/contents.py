@@ -28,11 +28,14 @@ class Contents:
     """Names are relative to the folder. Each file is in one of the lists, or else is named in `notes`."""
 
     def __init__(self, data: Path, here: Path) -> None:
-        names = [file.name for file in FileSet(str(data), here).files()]
+        file_set = FileSet(str(data), here)
+        names = [file.name for file in file_set.files()]
         self.pictures = [name for name in names if suffix(name) in IMAGE_SUFFIXES]
         self.captions, self.tables, shards = list[str](), list[str](), list[str]()
         beside = set(map(stem, self.pictures))
         anywhere, passed = set(map(posixpath.basename, beside)), defaultdict(list)
+        if file_set.passed_exports:
+            passed["an export is read only where the project file names it"] = file_set.passed_exports
         for name in names:
             ending = suffix(name)
             if ending in IMAGE_SUFFIXES or name in _PROJECT_FILES:

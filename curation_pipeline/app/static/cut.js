@@ -7,6 +7,7 @@ const askCut = latestOnly();
 const name = el("input", { id: "export-name", value: "kept", size: 14, "aria-label": "Name of the export" });
 const format = el("select", { "aria-label": "Format" }, Object.entries({ folder: "a folder of images", csv: "a CSV list", parquet: "Parquet", webdataset: "a WebDataset tar" })
   .map(([value, text]) => el("option", { value }, text)));
+const keepMetadata = el("input", { id: "keep-metadata", type: "checkbox" });
 const receipt = el("p", { id: "exported", role: "status" });
 let chosen = null;
 
@@ -25,11 +26,14 @@ export async function showCut(query, search) {
     el("div", { class: "ends quiet" }, el("span", {}, sides.low.toFixed(2)), el("span", {}, sides.high.toFixed(2))),
     el("div", { class: "row" }, el("label", {}, "Cut at ", typed), el("span", { class: "quiet" }, "or click on the histogram.",
       sides.unscored > 0 && ` ${counted(sides.unscored, "file")} with no score fall on neither side.`)),
+    el("p", { class: "quiet" }, "An image that you have labelled is cut by your label, whatever its score.",
+      sides.within_prompts && " Your votes compare images of one prompt, so the cut is by how far an image is ahead of its prompt's middle one."),
     el("div", { class: "sides" }, side("below", sides.below), side("at or above", sides.above)),
   ], el("div", { class: "row" }, "Export as", format, "named", name, sides.bins.length > 0 && [
     exporting(`The ${sides.above.count.toLocaleString("en")} at or above`, sides.above.count, { cut: sides.cut, side: "above" }, { id: "export-above", class: "main" }),
     exporting(`The ${sides.below.count.toLocaleString("en")} below`, sides.below.count, { cut: sides.cut, side: "below" }),
-  ], exporting(`All ${all.toLocaleString("en")} in the grid`, all, {}, { id: "export-all" })), receipt);
+  ], exporting(`All ${all.toLocaleString("en")} in the grid`, all, {}, { id: "export-all" })),
+  el("label", { class: "quiet" }, keepMetadata, " Leave GPS positions and serial numbers in the files"), receipt);
   if (hadFocus) $(hadFocus)?.focus({ preventScroll: true });
 }
 
@@ -53,7 +57,7 @@ function histogram({ bins, low, high, cut }, move) {
 
 async function send(selection) {
   fill(receipt, "Exporting…");
-  await ask("export", { ...selection, to: name.value, format: format.value })
+  await ask("export", { ...selection, to: name.value, format: format.value, keep_metadata: keepMetadata.checked })
     .then(({ count, path }) => fill(receipt, `Wrote ${counted(count, "file")} to ${path}`), report);
 }
 
