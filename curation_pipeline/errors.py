@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from curation_pipeline.urls import without_secrets
 
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class CurationError(Exception):
     """Base of every error that is about the user's input and not about a bug."""
@@ -58,7 +60,7 @@ def full_disk_explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_IS_FULL:
             raise
         raise StoreError(
             f"Cannot write {error.filename or 'to the work folder or the cache'}: {error.strerror}. "

@@ -1,18 +1,37 @@
 """`curation gc`: removing what nothing refers to. It deletes only files that it can tell are its own."""
 
+from curation_pipeline.cleaning.absent_images import find_absent_images
 from curation_pipeline.cleaning.cache import clean_cache
+from curation_pipeline.cleaning.records import require_sound_records, work_folders
 from curation_pipeline.cleaning.sweep import Sweep
 from curation_pipeline.cleaning.work_folder import clean_work_folder
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.engine.run import Run
+from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.store.workdir import WorkFolder
 
 
 def collect_garbage(
     config: ProjectConfig, *, dry_run: bool = False, keep: int = 5, forget_missing: bool = False
 ) -> Sweep:
-    """`keep` earlier checkpoints stay for rolling back. `forget_missing` stops sparing projects that are gone."""
-    run, sweep = Run(config), Sweep(dry_run)
+    """Cleans the project's work folder and its cache. `keep` earlier checkpoints stay for rolling back.
+
+    `forget_missing` stops sparing the vectors of projects and subfolders that are not here.
+    """
+    run = Run(config)
+    sweep = Sweep(dry_run)
     with run.work.lock(), run.cache.exclusively():
-        unused = clean_work_folder(run, sweep, keep)
-        clean_cache(run.cache, sweep, unused, forget_missing=forget_missing)
+        require_sound_records(run)
+        spared_ids = set[str]()
+        spared_listings = set[str]()
+        for workdir in () if forget_missing else work_folders(run.cache):
+            absent = find_absent_images(WorkFolder(workdir))
+            spared_ids |= absent.vector_ids
+            spared_listings |= absent.listings
+            sweep.notes += [
+                f"Spared the vectors of {folder}, whose images are not here. See --forget-missing."
+                for folder in sorted(absent.folders)
+            ]
+        lapsed = clean_work_folder(run, sweep, keep, spared_listings)
+        clean_cache(run.cache, sweep, lapsed, pack_ids(spared_ids), forget_missing=forget_missing)
     return sweep

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,20 +24,20 @@ from curation_pipeline.store.layout import (
     TUNED_WEIGHTS,
 )
 from curation_pipeline.store.opened import OPENED_FILE
-from curation_pipeline.store.workdir import WORK_FORMAT
+from curation_pipeline.store.workdir import LATEST_FILE, WORK_FORMAT
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
 _LOSS_FILE = re.compile(rf"[0-9a-f]{{32}}\.parquet|{re.escape(OPENED_FILE)}")
 
 
-def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
-    """Returns this project's records in the cache that no longer hold."""
+def clean_work_folder(run: Run, sweep: Sweep, keep: int, spared: Collection[str]) -> list[Path]:
+    """Returns this project's records in the cache that no longer hold. The outputs of the `spared` versions stay."""
     checkpoints = _kept_checkpoints(run, keep)
     records = {path.stem: read_record(path, WORK_FORMAT) for path in run.work.path.glob(f"{CHECKPOINTS}/keys/*.json")}
     finished = {(record or {}).get("metadata", {}).get("job", key) for key, record in records.items()}
     for asset in ASSETS:
-        latest = read_record(run.work.path / asset / "latest.json", WORK_FORMAT)
-        _clean_asset(run.work.path / asset, {latest["version"] if latest else "", *checkpoints}, sweep)
+        latest = read_record(run.work.path / asset / LATEST_FILE, WORK_FORMAT)
+        _clean_asset(run.work.path / asset, {latest["version"] if latest else "", *checkpoints, *spared}, sweep)
     losses = run.work.latest("sample_losses")
     for folder in _all_but_newest(run.work.path / SCORED):
         if not losses or folder.name != losses.metadata.get("scorer_version"):
@@ -52,6 +52,7 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int) -> list[Path]:
     current, embedded = run.work.latest(CHECKPOINTS), run.work.latest("image_embeddings")
     tuned = (
         (current and TUNED_WEIGHTS in current.checksums)
+        or (current and not current.metadata.get("promoted", True))
         or (current and embedded and current.metadata.get("encoder") != embedded.metadata.get("encoder"))
         or run.config.losses.checkpoint
         or run.config.train.mode == "finetune"

@@ -32,7 +32,7 @@ def gc(
     keep: Annotated[int, typer.Option(min=0, help="Earlier checkpoints to keep for rolling back.")] = 5,
     forget_missing: Annotated[
         bool,
-        typer.Option("--forget-missing", help="Stop sparing the vectors of projects whose work folder is not here."),
+        typer.Option("--forget-missing", help="Stop sparing the vectors of projects and subfolders that are not here."),
     ] = False,
     project: ProjectOption = None,
 ) -> None:
