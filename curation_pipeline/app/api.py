@@ -19,6 +19,7 @@ from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.config.answers import ANSWERS_FORMAT, AnswerFile
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions import project_decision_files
+from curation_pipeline.store.held_back import held_back_notice
 
 Json = dict[str, Any]
 
@@ -68,7 +69,7 @@ class Api:
             ],
             "verdict": results.verdicts.get(about.aspect, ""),
             "has_report": "report" in results.outputs,
-            "problems": [*workspace.problems.values(), *(own.problems[0] for own in contents.values() if own.problems)],
+            "problems": self._problems(results, contents),
         }
 
     def run(self, _: Named) -> Json:
@@ -155,6 +156,15 @@ class Api:
         given = self._workspace.answers.read(AnswerFile(scene.aspect, "classes")).answers
         known = {answer.label.text for answer in given} | scene.ground.results.classes.get(scene.aspect, set())
         return list(dict.fromkeys([*self._workspace.settings(scene.aspect)["classes"], *sorted(known)]))
+
+    def _problems(self, results: Results, contents: Mapping[AnswerFile, Contents]) -> list[str]:
+        """What the page shows above everything else: errors, unusable answers, and a checkpoint that is held back."""
+        problems = list(self._workspace.problems.values())
+        problems += [file.problems[0] for file in contents.values() if file.problems]
+        in_use = results.outputs.get("reward_checkpoint")
+        if in_use and (notice := held_back_notice(in_use.folder)):
+            problems.append(notice)
+        return problems
 
     def _is_behind(self, results: Results, contents: Mapping[AnswerFile, Contents]) -> bool:
         """Whether the answers or the decisions have changed since the pipeline last read them."""

@@ -40,7 +40,7 @@ _HELD_BACK = {Outcome.WORSE, Outcome.SUSPECT, Outcome.PINNED, Outcome.ROLLED_BAC
 
 
 class LostSkill(NamedTuple):
-    """A head that was clearly better than chance. A skill is None where it could not be measured."""
+    """A head that was clearly better than chance. A skill is None where the labels are too few to measure it."""
 
     aspect: str
     in_use: Skill | None
@@ -94,7 +94,10 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
 
 
 def find_lost_skills(in_use: Output, candidate: Output) -> Iterator[LostSkill]:
-    """Yields the heads that worked and now do not. One that keeps half of its lead over chance still works."""
+    """Yields the heads that were clearly better than chance and now are not.
+
+    One that has only slipped across that line still works: it keeps half of its lead, on half as many rows or more.
+    """
     for name, summary in candidate.metadata["heads"].items():
         earlier = in_use.metadata["heads"].get(name)
         skill = summary.get("skill")
@@ -103,8 +106,13 @@ def find_lost_skills(in_use: Output, candidate: Output) -> Iterator[LostSkill]:
         chance = skill["chance"] if skill else 0.0
         lead = skill["value"] - chance if skill else 0.0
         earlier_lead = _shown_lead(earlier, chance)
-        if earlier_lead > 0 and lead < earlier_lead / 2:
-            yield LostSkill(name.rpartition("/")[0], earlier.get("skill"), skill)
+        if earlier_lead <= 0:
+            continue
+        aspect = name.rpartition("/")[0]
+        if lead < earlier_lead / 2:
+            yield LostSkill(aspect, earlier.get("skill"), skill)
+        elif summary["rows"] < earlier["rows"] / 2:  # a handful of rows can give any figure by luck
+            yield LostSkill(aspect, earlier.get("skill"), None)
 
 
 def _shown_lead(head: Mapping[str, Any], chance: float) -> float:

@@ -59,7 +59,7 @@ def missing_labels(shortfalls: Sequence[Shortfall]) -> str:
 def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
     parts = []
     for aspect, in_use, candidate in lost_skills:
-        part = f"{aspect} has too few labels"
+        part = f"{aspect} has too few labels to show otherwise"
         if candidate:
             figure = f"{candidate['metric']} {candidate['value']:z.3f}"
             part = f"{aspect} has {figure}, where chance gives {candidate['chance']:z.3f}"

@@ -9,6 +9,7 @@ import torch
 
 from curation_pipeline.app.answers import AnswerFolder
 from curation_pipeline.assets.checks import better_than_chance, promotion_verdict
+from curation_pipeline.candidates.decision import find_lost_skills
 from curation_pipeline.candidates.promotion import basis_of
 from curation_pipeline.config.answers import AnswerFile
 from curation_pipeline.config.project import ProjectConfig
@@ -106,6 +107,17 @@ def test_a_file_that_is_cut_short_is_an_accident(trained, rows_left):
     (trained.root / "rating.csv").write_bytes(whole)
     assert version(trained) == first
     assert trained.project.metadata("reward_checkpoint")["promoted"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "is_lost"), [(48, 0.4, False), (48, 0.2, True), (4, 1.0, True)], ids=["slip", "fall", "luck"]
+)
+def test_a_head_that_is_not_clearly_above_chance_keeps_its_standing_only_after_a_slip(rows, value, is_lost):
+    def checkpoint(rows, value, beats_chance):
+        skill = {"value": value, "chance": 0.0, "beats_chance": beats_chance}
+        return SimpleNamespace(metadata={"heads": {"quality/score": {"rows": rows, "skill": skill}}})
+
+    assert bool(list(find_lost_skills(checkpoint(48, 0.6, True), checkpoint(rows, value, False)))) == is_lost
 
 
 def test_a_rolled_back_model_does_not_return_when_images_leave_and_come_back(trained, tmp_path):
