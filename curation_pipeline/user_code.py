@@ -12,9 +12,12 @@ from typing import Any
 from curation_pipeline.consent import Code, require_consent
 from curation_pipeline.errors import ConfigError, first_line, suggest
 from curation_pipeline.hashing.code import files_version, helper_files
+from curation_pipeline.hashing.opened import Watch, present_stamps, report_reads, users_code
 
 MODULE_PREFIX = "curation_user_"
 _versions_run: dict[Path, str] = {}  # of the plug-in files and helpers that this process has run
+_read_while_loading: dict[Path, dict[str, str]] = {}  # for each of those, the stamps of files such as weights
+_loaded_unseen: set[Path] = set()  # those that may have read more
 
 
 def read_source(path: Path) -> bytes:
@@ -28,16 +31,23 @@ def load_module(path: Path) -> ModuleType:
     """Runs the file from its source, since cached bytecode can miss an edit made within a second."""
     source = read_source(path)
     require_consent(code_of(path))
-    _forget_edited(helper_files(path))
+    helpers = helper_files(path)
+    _forget_outdated(helpers)
     module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     try:
-        exec(compile(source, str(path), "exec"), module.__dict__)
+        with Watch(users_code(path)) as watch:
+            for helper in helpers:  # one that Python has kept reads nothing this time
+                report_reads(_read_while_loading.get(helper, {}))
+            exec(compile(source, str(path), "exec"), module.__dict__)
     except Exception as error:
         raise ConfigError(f"{path} failed to load: {type(error).__name__}: {first_line(error)}") from error
+    _read_while_loading.update(dict.fromkeys([path, *helpers], watch.files))
+    if watch.unseen:
+        _loaded_unseen.update(helpers)
     return module
 
 
@@ -69,15 +79,24 @@ def load_plugin(path: Path) -> None:
     """Runs a file that registers plug-ins, unless this process has run it as it now stands."""
     read_source(path)
     version = files_version([path, *helper_files(path)])
-    if _versions_run.get(path) != version:
+    if _versions_run.get(path) != version or _has_outdated_data(path):
         load_module(path)
         _versions_run[path] = version
 
 
-def _forget_edited(helpers: list[Path]) -> None:
+def _has_outdated_data(file: Path) -> bool:
+    read = _read_while_loading.get(file, {})
+    return present_stamps(read) != read
+
+
+def _forget_outdated(helpers: list[Path]) -> None:
     """Python would keep the helpers that it imported earlier, and the key would stand for code that did not run."""
     versions = {file: files_version([file]) for file in helpers}
-    if any(_versions_run.get(file, version) != version for file, version in versions.items()):
+    is_edited = any(_versions_run.get(file, version) != version for file, version in versions.items())
+    if is_edited or any(file in _loaded_unseen or _has_outdated_data(file) for file in helpers):
+        for file in helpers:
+            _read_while_loading.pop(file, None)
+            _loaded_unseen.discard(file)
         for name, module in list(sys.modules.items()):
             if Path(getattr(module, "__dict__", {}).get("__file__") or "") in versions:
                 del sys.modules[name]
