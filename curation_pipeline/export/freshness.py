@@ -1,5 +1,7 @@
 """Whether a stored table still is what the project file and the labels ask for, before it is exported."""
 
+import os
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -28,7 +30,9 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, follows_labels: bool)
     output = WorkFolder(config.work_path).require(asset)
     is_outdated = _settings_changed(config, output)
     if is_outdated and asset != _CURATED:
-        raise StoreError(f"The settings behind '{table}' have changed since it was made. {_RUN}")
+        raise StoreError(
+            f"The settings or the label files behind '{table}' are not those that it was made with. {_RUN}"
+        )
     found = _staleness(config)
     if follows_labels and _JUDGEMENTS in found and _labels_changed(config, found[_JUDGEMENTS]):
         raise StoreError(f"Your labels have changed since the last run, and the export could go against them. {_RUN}")
@@ -87,6 +91,8 @@ def _labels_changed(config: ProjectConfig, state: Staleness) -> bool:
     stored = WorkFolder(config.work_path).latest(_JUDGEMENTS)
     if stored is None or not state.changes or not _has_this_code(stored) or _is_override(config, stored):
         return False
+    if not os.access(config.work_path, os.W_OK):
+        return False  # reading feedback writes memos. The export says that the table is stale
     _refuse_during_a_run(config)
     return not _labels_in(preview_stage(config, _JUDGEMENTS)).equals(_labels_in(stored))
 

@@ -57,7 +57,8 @@ class _Judge:
         self._votes = labelled.votes
         self._spread = float(labelled.score.std())
         self.by_prompt: dict[str | None, dict[str, _Scored]] = defaultdict(dict)
-        for row, score in zip(rows.to_pylist(), labelled.score.tolist(), strict=True):
+        records = rows.select(["prompt", "image_id", "path", "score"]).to_pylist()
+        for row, score in zip(records, labelled.score.tolist(), strict=True):
             self.by_prompt[row["prompt"]].setdefault(row["image_id"], _Scored(row["path"], score, row["score"]))
 
     def margin(self, pair: _Pair, least: float) -> float | None:
