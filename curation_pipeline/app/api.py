@@ -11,7 +11,7 @@ from curation_pipeline.app.answers import SETTINGS_FILE, Contents
 from curation_pipeline.app.asking import Asking, next_question
 from curation_pipeline.app.browsing import Query
 from curation_pipeline.app.details import details
-from curation_pipeline.app.read_only import why_answers_cannot_be_saved
+from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_no_export
 from curation_pipeline.app.requests import AboutAnswer, AboutImage, Named, NewAnswer, NewDecision, NewSettings, Way
 from curation_pipeline.app.results import Results
 from curation_pipeline.app.scene import Scene
@@ -92,6 +92,8 @@ class Api:
         return cutting.sides(*self._found(cut), cut.cut)
 
     def export(self, wanted: cutting.Export) -> Json:
+        if obstacle := why_no_export(self._workspace.config):
+            raise Rejected(obstacle)
         return {"path": str(cutting.export_files(*self._found(wanted), wanted)), "count": wanted.count}
 
     def question(self, asking: Asking) -> Json:

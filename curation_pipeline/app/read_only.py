@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from curation_pipeline.config.answers import EXPORTS_FOLDER
 from curation_pipeline.config.project import ProjectConfig
 
 
@@ -19,6 +20,12 @@ def why_no_run(config: ProjectConfig) -> str | None:
     if _is_writable(config.work_path):
         return None
     return f"The results cannot be updated, since {config.work_path} is read-only."
+
+
+def why_no_export(config: ProjectConfig) -> str | None:
+    if _is_writable(folder := config.root / EXPORTS_FOLDER):
+        return None
+    return f"Cannot export to {folder}, which is read-only. 'curation export' can write to another folder."
 
 
 def _is_writable(folder: Path) -> bool:

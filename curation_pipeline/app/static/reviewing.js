@@ -19,7 +19,8 @@ onState(async (state) => {
     more = review.more;
     $("review-note").textContent = [
       review.note, more > 0 && `${more.toLocaleString("en")} more follow once these are decided.`,
-      review.items.length > 0 && "Each decision is saved at once, and the next run applies it. Your own files stay as they are.",
+      review.items.length > 0 && !state.cannot_save
+        && "Each decision is saved at once, and the next run applies it. Your own files stay as they are.",
     ].filter(Boolean).join(" ");
     reviewer.load(review.items);
   } catch (error) {
