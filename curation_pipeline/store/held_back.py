@@ -20,8 +20,8 @@ def held_back_sentences(version: str, metadata: Mapping[str, Any]) -> str | None
     if not candidate:
         return f"Nothing was trained, and the checkpoint {version} stays in use. {metadata['promotion']}"
     return (
-        f"The newest checkpoint, {candidate}, is held back, and {version} stays in use. {metadata['promotion']} "
-        f"To use it anyway, run 'curation pin {candidate}' and then 'curation unpin'."
+        f"The checkpoint {version} stays in use, and the newest, {candidate}, is held back. {metadata['promotion']} "
+        f"To use the newest anyway, run 'curation pin {candidate}' and then 'curation unpin'."
     )
 
 
