@@ -8,14 +8,25 @@ from contextlib import contextmanager
 from curation_pipeline.urls import without_secrets
 
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LONGEST_LINE = 1500
+_MOST_LINES = 200
 
 
 class CurationError(Exception):
     """Base of every error that is about the user's input and not about a bug."""
 
     def __init__(self, *message: object) -> None:
-        """Messages reach logs and tables, so a URL in one loses its password and signature."""
-        super().__init__(*(without_secrets(part) if isinstance(part, str) else part for part in message))
+        """Messages reach logs and tables, so a URL in one loses its password and signature, and a long one is cut."""
+        super().__init__(*(_shortened(without_secrets(part)) if isinstance(part, str) else part for part in message))
+
+
+def _shortened(message: str) -> str:
+    """Cuts each line that quotes a great deal of input. The cause is at its start, and the remedy at its end."""
+    if len(message) <= _LONGEST_LINE:
+        return message
+    half = _LONGEST_LINE // 2
+    lines = message.split("\n", _MOST_LINES)
+    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:half]} [...] {line[-half:]}" for line in lines)
 
 
 class ConfigError(CurationError):

@@ -1,5 +1,6 @@
 """The project file."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -164,7 +165,7 @@ class ProjectConfig(Settings):
 
 def resolve_path(root: Path, path: str) -> Path:
     """A path from a project file, which may have been typed on Windows."""
-    return root / Path(path.replace("\\", "/")).expanduser()
+    return root / os.path.expanduser(path.replace("\\", "/"))
 
 
 def key_prefix(name: str) -> str:

@@ -183,10 +183,14 @@ def is_enough(folds: Folds, split: str) -> bool:
     """Whether a stored split can speak for itself: every trained source has many unseen images and groups in it."""
     task, held_out = folds.task, dict(by_source(folds.task, folds.task.rows_of(split)))
     trained_pictures = task.picture[task.entries_of(task.train)]
-    for source, trained in by_source(task, task.train):
-        rows = held_out.get(source, trained[:0])
-        if not len(rows) and any(task.sources[other].ratio == 0 for other in held_out):
-            continue  # another source was set apart to test it
+    trained_sources = set(task.source[task.train].tolist())
+    # A train.csv has no such rows of its own. A test.csv, which trains nothing, stands in for them.
+    set_apart = [rows for source, rows in held_out.items() if source not in trained_sources]
+    stand_in = max(set_apart, key=len, default=task.train[:0])
+    for source in trained_sources:
+        if source not in held_out and any(task.sources[other].ratio == 0 for other in held_out):
+            continue  # the project file sets another source apart to test it
+        rows = held_out.get(source, stand_in)
         if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_pictures) > 0.1:
             return False
         if len(distinct(folds.units_of(rows))) < _ENOUGH_GROUPS:

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from curation_pipeline.assets.sample_losses import sample_losses
+from curation_pipeline.engine.opened_files import OPENED, OpenedFiles
+from curation_pipeline.engine.run import Run
 from curation_pipeline.hashing.opened import Watch, present_stamps, users_code
 from curation_pipeline.images.locations import FileSet, stamp_of
 from curation_pipeline.user_code import load_module
-from curation_pipeline_tests.support.projects import Sandbox
+from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox
 from curation_pipeline_tests.support.sources import png, write_files
 from curation_pipeline_tests.support.web import serving
 
@@ -145,6 +148,16 @@ def test_a_linked_image_from_a_server_without_versions():
         assert stamp_of(f"{url}/a.png") == before
         files["/a.png"] = b"two"
         assert stamp_of(f"{url}/a.png") != before
+
+
+def test_the_first_format_of_the_record_is_read(box):
+    (box.root / "loss.py").write_text(BY_MODEL)
+    run = Run(box.set(losses={"score_file": "loss.py"}).project.config)
+    record = (REPOSITORY / "curation_pipeline_tests" / "released" / "opened-1.json").read_text()
+    write_files(run.work.path, {"sample_losses/opened.json": record.replace("ROOT", box.root.as_posix()).encode()})
+    assert OpenedFiles(sample_losses, run).versions == {OPENED: "5f1d0c2b9a7e4436"}
+    (box.root / "weights.npy").touch()
+    assert OpenedFiles(sample_losses, run).versions != {OPENED: "5f1d0c2b9a7e4436"}
 
 
 BACK_END = """

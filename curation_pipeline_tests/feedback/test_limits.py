@@ -54,6 +54,13 @@ def test_wrong_settings_get_a_short_message(tmp_path, value, message):
     assert len(str(raised.value)) < 1200
 
 
+def test_a_message_that_quotes_much_is_cut_in_the_middle(tmp_path):
+    (file := tmp_path / "a.yaml").write_text(f"? {'k' * 50_000}\n: 1")
+    with pytest.raises(ConfigError, match=r"unknown key 'k+ \[\.\.\.\] k+'\. Choose from") as raised:
+        read_config(file)
+    assert len(str(raised.value)) < 1600
+
+
 def read(file):
     return read_table(str(file), file.name, {"image", "rating"})
 

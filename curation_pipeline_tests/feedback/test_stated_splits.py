@@ -8,6 +8,7 @@ from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.split_names import file_split, folder_splits, named_split
 from curation_pipeline.starter.proposal import initialise
 from curation_pipeline_tests.feedback.test_reading import read
+from curation_pipeline_tests.support.projects import read_rows, write_rows
 from curation_pipeline_tests.support.sources import png, write_files
 
 FILES = {
@@ -135,3 +136,13 @@ def test_a_hub_source_has_the_split_that_it_asks_for(tmp_path):
     (tmp_path / "set" / "README.md").write_text(f"---\n{card}---\n")
     found = read_project(tmp_path, [{"path": "hf://set", "split": "test"}], {"kind": "rating"})
     assert splits(found) == ["test"] * 10
+
+
+def test_a_train_file_alone_is_judged_by_cross_validation(rated):
+    rows = [{"image": row["image"], "rating": row["rating"]} for row in read_rows(rated.root / "rating.csv")]
+    write_rows(rated.root / "train.csv", rows)
+    project = rated.set(feedback=[{"kind": "rating", "path": "train.csv"}]).run("evaluation")
+    assert set(project.table("judgements")["split"].to_pylist()) == {"train"}
+    figures = [row for row in project.table("evaluation").to_pylist() if row["metric"] == "srcc"]
+    assert {row["split"] for row in figures} == {"cv"}
+    assert max(row["images"] for row in figures) == len(rows)
