@@ -85,7 +85,7 @@ def test_an_edit_redoes_what_uses_that_plug_in_and_nothing_before_it(box):
     rewrite(file, "PLACES = ", "# A comment.\nPLACES = ")
     assert redone() == []
     rewrite(file, "argsort(selection", "argsort(-selection")
-    assert "hard_subset        stale: the strategy 'easiest' changed" in box.cli("status").stdout
+    assert "hard_subset        stale: the strategy 'easiest' changed" in box.cli("--allow-code", "status").stdout
     assert redone() == ["hard_subset"]
     assert not easy & {row["sample_id"] for row in box.rows("hard_subset")}
     rewrite(file, "GAIN = 1.0", "GAIN = 2.0")
