@@ -12,13 +12,17 @@ from curation_pipeline import load_reward
 from curation_pipeline.export.portable.__main__ import import_folder
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """What 9691c13 wrote for a project that lists its classes, `tone`, before its ratings from 1 to 5, `quality`."""
-    folder = tmp_path_factory.mktemp("exported")
-    with tarfile.open(Path(__file__).with_name("exported-1.tar.xz")) as tar:
+def unpack(archive, folder):
+    """Each is of a project that lists its classes, `tone`, before its ratings from 1 to 5, `quality`."""
+    with tarfile.open(Path(__file__).with_name(archive)) as tar:
         tar.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """What 9691c13 exported, with its checkpoint of format 3."""
+    return unpack("exported-1.tar.xz", tmp_path_factory.mktemp("exported"))
 
 
 def assert_scores_as_released(reward, stored):
@@ -40,7 +44,9 @@ def test_the_exported_folder_runs(stored, runtime):
         assert pixels.grad.any()
 
 
-def test_its_checkpoint_scores_the_same_and_takes_todays_defaults(stored):
+@pytest.mark.parametrize("archive", ["exported-1.tar.xz", "checkpoint-4.tar.xz"])
+def test_a_checkpoint_scores_the_same_and_takes_todays_defaults(archive, tmp_path):
+    stored = unpack(archive, tmp_path)
     reward = load_reward(stored / "checkpoint")
     assert_scores_as_released(reward, stored)
     assert reward.aspects == ["quality", "tone"]

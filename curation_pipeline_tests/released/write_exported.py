@@ -1,6 +1,8 @@
 """Writes a tiny exported reward as the installed release does, with its checkpoint. Run it for each new format.
 
 python -m curation_pipeline_tests.released.write_exported curation_pipeline_tests/released/exported-1.tar.xz
+
+An archive whose name starts with `checkpoint` gets the checkpoint alone.
 """
 
 import json
@@ -24,7 +26,8 @@ def write(archive):
         checkpoint = box.run("reward_checkpoint").checkpoint()
         stored = Path(scratch, "stored")
         shutil.copytree(checkpoint, stored / "checkpoint")
-        box.cli("export-reward", stored / "my_reward", "--runtime", "both")
+        if not Path(archive).name.startswith("checkpoint"):
+            box.cli("export-reward", stored / "my_reward", "--runtime", "both")
         picture([999, 0], 0.6).save(stored / "photo.png")
         assessed = load_reward(checkpoint).assess(stored / "photo.png", "a scene 0")
         expected = {aspect: [float(values[0]) for values in found] for aspect, found in assessed.items()}
