@@ -11,7 +11,7 @@ from curation_pipeline.encoders.project_vectors import embed_all_images, embed_n
 from curation_pipeline.encoders.stored import Embedded
 from curation_pipeline.engine.context import Context
 from curation_pipeline.engine.declaration import Only, asset
-from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.judgements import DROPPED, OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.stored import Images
@@ -61,5 +61,6 @@ def _masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:
     kinds = [name for name in present if name in KINDS and KINDS[name].head == REGIONS]
     if not (judgements and kinds):
         return pa.array([], pa.string())
-    table = judgements.table(columns=["kind", "status", "image_ids"])
-    return pc.list_flatten(table.filter(pc.field("kind").isin(kinds) & (pc.field("status") == OK))["image_ids"])
+    table = judgements.table(columns=["kind", "status", "reason", "image_ids"])
+    is_reviewed = (pc.field("status") == OK) | pc.field("reason").isin([DROPPED])  # review reads dropped masks too
+    return pc.list_flatten(table.filter(pc.field("kind").isin(kinds) & is_reviewed)["image_ids"])

@@ -28,4 +28,7 @@ def review_queue(
     from curation_pipeline.mining.review_queue import review_tables
 
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
-    return review_tables(judgements, learners, sample_losses, context.config.review.threshold)
+    config = context.config
+    tables = review_tables(judgements, learners, sample_losses, config.feedback, config.review.threshold)
+    tables.metadata["judgements_version"] = judgements.output.table_version()
+    return tables

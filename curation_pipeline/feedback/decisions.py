@@ -18,7 +18,7 @@ from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
 from curation_pipeline.feedback.corrections import Corrections
 from curation_pipeline.feedback.formats.label_studio import answers
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE
+from curation_pipeline.feedback.judgements import DROPPED, OK, SET_ASIDE
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.tables import read_bytes
@@ -87,7 +87,7 @@ def apply_decisions(
             continue
         judgement["decision"] = decision.action
         if decision.action == "drop":
-            judgement |= {"status": SET_ASIDE, "reason": "dropped in review"}
+            judgement |= {"status": SET_ASIDE, "reason": DROPPED}
         elif decision.action == "fix":
             label = _corrected(judgement, decision, corrections)
             judgement |= {"written_label": judgement["label"], "written_target": judgement["target"]}

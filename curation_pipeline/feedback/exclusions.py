@@ -20,6 +20,7 @@ from curation_pipeline.feedback.arrays import (
     positions_by,
     ranked,
 )
+from curation_pipeline.feedback.as_written import before_decisions
 from curation_pipeline.feedback.cells import as_text
 from curation_pipeline.feedback.judgements import OK, entry_of, set_aside
 from curation_pipeline.feedback.kinds import KINDS
@@ -41,14 +42,16 @@ def exclude_raters(
 ) -> tuple[pa.Table, pa.Table]:
     """Returns the judgements with the excluded raters' set aside, and a row for each rater of each source."""
     standings: list[dict[str, Any]] = []
-    usable = holds(judgements["status"], OK) & as_numpy(judgements["rater"].is_valid())
+    written = pa.table({name: judgements[name] for name in ("rater", "split", "prompt")} | before_decisions(judgements))
+    written = written.append_column("in_use", pa.array(holds(judgements["status"], OK)))
+    usable = holds(written["status"], OK) & as_numpy(judgements["rater"].is_valid())
     for own in positions_by(judgements, _SOURCE):
         origin = {name: judgements[name][own[0]].as_py() for name in _SOURCE}
         entry = entry_of(feedback, **origin)
         named = _named_raters(entry, set(judgements["rater"].take(own).unique().drop_null().to_pylist()))
         if not len(rows := own[usable[own]]):
             continue
-        used = judgements.select(["rater", "split", "prompt", "label", "target"]).take(rows)
+        used = written.select(["rater", "split", "prompt", "label", "target", "in_use"]).take(rows)
         kind, own_images = KINDS[origin["kind"]].for_source(entry), images.take(rows)
         numbers = [fingerprint(pa.table({"numbers": values})) for values in own_images[:2]]
         version = [entry.model_dump_json(), fingerprint(used), numbers]
@@ -77,7 +80,7 @@ def _named_raters(entry: FeedbackSettings, known: set[str]) -> set[str]:
 
 def _standings(used: pa.Table, images: RankedLists, kind: Kind, named: set[str]) -> pa.Table:
     rater, names = ranked(used["rater"])
-    trained = np.bincount(rater[holds(used["split"], TRAIN)], minlength=len(names))
+    trained = np.bincount(rater[holds(used["split"], TRAIN) & as_numpy(used["in_use"])], minlength=len(names))
     rows = [
         {"rater": name, "judgements": count, "compared": 0, "unreliable": False}
         for name, count in zip(names.to_pylist(), trained.tolist(), strict=True)

@@ -13,6 +13,7 @@ from curation_pipeline.feedback.kinds.base import Kind
 from curation_pipeline.urls import without_secrets
 
 OK, REJECTED, UNLABELLED, SET_ASIDE = "ok", "rejected", "unlabelled", "set_aside"
+DROPPED = "dropped in review"  # a reason for being set aside
 JUDGEMENTS_SCHEMA = pa.schema(
     {
         "sample_id": pa.string(),

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.rating import Rating
@@ -16,7 +18,7 @@ from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.consensus_tables import consensus_tables
 from curation_pipeline.mining.consistency import conflicts, cycles
 from curation_pipeline.mining.directions import opposite_sources
-from curation_pipeline.mining.reviewer import Reviewer, standings_of
+from curation_pipeline.mining.reviewer import Reviewer, learners_as_written, standings_of
 from curation_pipeline.mining.suggestions import suggested_labels
 from curation_pipeline.mining.suspicion import Assessment
 from curation_pipeline.reward.assembly import trainable
@@ -44,7 +46,11 @@ _HARD_QUANTILE = 0.8
 
 
 def review_tables(
-    judgements: Judgements, learners: Sequence[Learner], sample_losses: Output, threshold: float | None
+    judgements: Judgements,
+    learners: Sequence[Learner],
+    sample_losses: Output,
+    feedback: Sequence[FeedbackSettings],
+    threshold: float | None,
 ) -> Tables:
     size = len(judgements)
     loss, suspicion, suggested = np.zeros(size), np.zeros(size), np.full(size, None, object)
@@ -52,20 +58,25 @@ def review_tables(
     marks = {name: np.zeros(size, bool) for name in (*_ISSUES, LIKELY_WRONG, AMBIGUOUS, HARD)}
     duplicates, unjudged = _near_duplicates(learners, judgements.versions, marks), []
     records: dict[_RaterKey, dict[str, Any]] = {}
-    reviewed = [(learner, Reviewer(judgements, learner.task, threshold)) for learner in trainable(learners)]
-    for learner, reviewer in reviewed:
-        task, at, assessment = learner.task, learner.task.table_rows, reviewer(learner)
+    as_written = JudgementsAsWritten(judgements)
+    # Suspicion is of the labels as they were written, so that deciding some flags leaves the others.
+    for learner in learners_as_written(as_written, trainable(learners), feedback):
+        task, at = learner.task, learner.task.table_rows
+        reviewer = Reviewer(judgements, task, threshold, as_written.rejected)
+        assessment = reviewer(learner)
         suspicion[at], marks[LIKELY_WRONG][at] = assessment.suspicion, assessment.flagged
         suggested[at[task.train]] = suggested_labels(task, assessment.outputs)
-        marks["unreliable_rater"][at], marks["wild_value"][at[task.wild_rows]] = assessment.unreliable, True
-        believable = task.tame(task.train)
-        marks["conflict"][at], marks["cycle"][at] = conflicts(task, believable), cycles(task, believable)
-        marks[AMBIGUOUS][at] = assessment.unsure | marks["conflict"][at]
-        for source, own in by_source(task, task.train):
-            marks[HARD][at[own]] = loss[at[own]] > np.quantile(loss[at[own]], _HARD_QUANTILE)
-            if source in assessment.unjudged:
-                unjudged.append({"aspect": task.aspect, "source": task.sources[source].name, "rows": len(own)})
-            records |= dict(_records(reviewer, task, task.tame(own), assessment))
+        marks["unreliable_rater"][at] = assessment.unreliable
+        marks[AMBIGUOUS][at] = assessment.unsure
+        for source, rows in by_source(task, task.train):
+            in_use = int(np.isin(at[rows], judgements.train_rows).sum())
+            if source in assessment.unjudged and in_use:
+                unjudged.append({"aspect": task.aspect, "source": task.sources[source].name, "rows": in_use})
+            records |= dict(_records(reviewer, task, task.tame(rows), assessment))
+
+    reviewed = [(learner, Reviewer(judgements, learner.task, threshold)) for learner in trainable(learners)]
+    for learner, _ in reviewed:
+        _mark_odd_labels(learner.task, loss, marks)
     if threshold is None:
         # A blind rater's label may happen to be the one that would be suggested.
         marks[LIKELY_WRONG] &= suggested != judgements["label"].to_numpy()
@@ -92,6 +103,7 @@ def review_tables(
         "flagged_by_unreliable_raters": int((marks[LIKELY_WRONG] & marks["unreliable_rater"]).sum()),
         "unjudged": unjudged,
         "all_alike": [source for learner, _ in reviewed for source in _all_alike(learner.task)],
+        "rating_scales": [scale for learner, _ in reviewed for scale in _rating_scales(learner.task)],
         "wild_values": _wild_values(judgements, marks["wild_value"]),
         "opposite_sources": [warning for learner, _ in reviewed for warning in _opposites(learner)],
     }
@@ -102,6 +114,26 @@ def review_tables(
     beside |= {CONSENSUS_TABLE: consensus, OPEN_TABLE: still_open, FITS_FILE: encode_fits(trainable(learners))}
     shown = ["source", "row", "kind", "aspect", "label", "suggested_label", "suspicion", "verdict"]
     return Tables(table, metadata=metadata, beside=beside, preview=table.select(shown))
+
+
+def _mark_odd_labels(task: Task, loss: np.ndarray, marks: dict[str, np.ndarray]) -> None:
+    """Marks the labels that are wild, contradict others or have a high loss. All arrays are [table rows]."""
+    at, believable = task.table_rows, task.tame(task.train)
+    marks["wild_value"][at[task.wild_rows]] = True
+    marks["conflict"][at] = conflicts(task, believable)
+    marks["cycle"][at] = cycles(task, believable)
+    marks[AMBIGUOUS][at] |= marks["conflict"][at]
+    for _, rows in by_source(task, task.train):
+        marks[HARD][at[rows]] = loss[at[rows]] > np.quantile(loss[at[rows]], _HARD_QUANTILE)
+
+
+def _rating_scales(task: Task) -> list[dict[str, Any]]:
+    """Returns each of the task's rating scales with the sources that are on it."""
+    sources_by_link: dict[str, list[str]] = {}
+    for source in task.sources:
+        if source.kind.has_scale:
+            sources_by_link.setdefault(source.link, []).append(source.name)
+    return [{"aspect": task.aspect, "sources": names} for names in sources_by_link.values()]
 
 
 _RaterKey = tuple[str, str, str, str]  # the aspect, source, kind and rater

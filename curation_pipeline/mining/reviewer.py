@@ -1,15 +1,19 @@
 """Judging one task's labels, with what is known of their raters."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.exclusions import STANDINGS_SCHEMA
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.suspicion import Assessment, assess
-from curation_pipeline.reward.assembly import raters_of
+from curation_pipeline.reward.assembly import raters_of, tasks_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
@@ -21,14 +25,34 @@ def standings_of(judgements: Judgements) -> pa.Table:
     return judgements.output.table_or_empty(STANDINGS, STANDINGS_SCHEMA)
 
 
-class Reviewer:
-    """Call it with a learner of the task, which may train on only some of its rows."""
+def learners_as_written(
+    judgements: JudgementsAsWritten, learners: Sequence[Learner], feedback: Sequence[FeedbackSettings]
+) -> list[Learner]:
+    """Returns a learner for each one's labels as they were written: itself, unless some were fixed or dropped."""
+    changed = set(judgements["aspect"].filter(judgements.rejected).unique().to_pylist())
+    if not (changed and learners):
+        return list(learners)
+    tasks = {task.name: task for task in tasks_of(judgements, feedback, learners[0].embeddings.info)}
+    return [
+        replace(learner, task=tasks[learner.task.name], scratch=None) if learner.task.aspect in changed else learner
+        for learner in learners
+    ]
 
-    def __init__(self, judgements: Judgements, task: Task, threshold: float | None) -> None:
+
+class Reviewer:
+    """Call it with a learner of the task, which may train on only some of its rows.
+
+    `rejected` is [table rows]. It marks the labels of the task that a reviewer has since fixed or dropped.
+    """
+
+    def __init__(
+        self, judgements: Judgements, task: Task, threshold: float | None, rejected: np.ndarray | None = None
+    ) -> None:
         self._judgements, self._task, self._threshold = judgements, task, threshold
+        self._rejected = None if rejected is None else rejected[task.table_rows]
 
     def __call__(self, learner: Learner) -> Assessment:
-        found = assess(learner, self.raters[0], self._threshold, self.blind)
+        found = assess(learner, self.raters[0], self._threshold, self.blind, self._rejected)
         # A person has looked at these, and is not asked again.
         decided = self._judgements["decision"].is_valid().to_numpy()[self._task.table_rows]
         found.suspicion[decided], found.flagged[decided] = 0, False

@@ -8,10 +8,11 @@ import torch
 
 from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds.base import log_softmax
-from curation_pipeline.feedback.kinds.likelihoods import CLEAR_GAIN
+from curation_pipeline.feedback.kinds.mixture import CLEAR_GAIN
 from curation_pipeline.feedback.panel import Panel, Voice
 from curation_pipeline.feedback.raters import other_raters_classes
 from curation_pipeline.reward.descent import descend_finely, descend_quickly
+from curation_pipeline.reward.hashing import mixed_keys
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.pooling import Pooled
@@ -72,7 +73,9 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     entries = task.entries_of(rows)
     if not len(rows) or np.bincount(task.item[entries]).max() < 2:
         return outputs
-    folds, moved = np.random.default_rng(seed).integers(_EFFECT_FOLDS, size=len(rows)), outputs.copy()
+    # By each row's key, so that it keeps its fold as other rows come and go.
+    folds = (mixed_keys(task.row_keys[rows], np.full(len(rows), seed)) % np.uint64(_EFFECT_FOLDS)).astype(int)
+    moved = outputs.copy()
     fold_of = np.full(len(task.source), -1)
     fold_of[rows] = folds
     batches = [_Comparisons.of(task, batch, outputs, weights, fold_of) for batch in task.batches(rows)]

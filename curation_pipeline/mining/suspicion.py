@@ -1,24 +1,30 @@
 """How likely each training label is to be wrong.
 
 A source's labels are taken as a mixture. Honest ones spread about what a head and the other answers predict, and
-mistakes do not. There are taken to be next to none unless they explain the labels clearly better than honest spread
-alone. The heads are then fitted again without the suspects.
+mistakes do not. An account with next to no mistakes is weighed against those with more. The heads are then fitted
+again without the suspects.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax, softplus
-from curation_pipeline.feedback.kinds.likelihoods import (
-    CLEAR_GAIN,
+from curation_pipeline.feedback.kinds.likelihoods import RatingLikelihood, rating_likelihood
+from curation_pipeline.feedback.kinds.mixture import (
     LEAST_SHARE,
+    MISTAKES_LOG_ODDS,
     MOST_SHARE,
-    RatingLikelihood,
-    rating_likelihood,
+    PRIOR_ROWS,
+    PRIOR_SHARE,
+    Account,
+    average_accounts,
+    mistake_log_odds,
+    share_log_prior,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.raters import FEWEST_COMPARED, UNRELIABLE_FROM
@@ -42,9 +48,12 @@ _RATER_PRIOR_ROWS = 10
 _POOR_RECORD = 0.25
 _LOWEST_THRESHOLD = 0.3
 _LEAST_PRECISION = 0.6
+_MISTAKES_TO_TUNE_ON = 50  # with this many, the threshold is halfway from even odds to the best by F1
 _ROWS_FOR_EACH_CONFUSION = 10
 _MOST_KERNEL_ROWS = 8000
 _MOST_SAMPLED = 50_000
+_NEGLIGIBLE = 1e-6  # as the probability of an account
+_ODDS_OF_A_REJECTION = 1.5  # how many times as likely a reviewer is to fix or drop a mistake as an honest label
 
 
 @dataclass
@@ -65,6 +74,7 @@ class _Judge:
     learner: Learner
     raters: np.ndarray
     blind: np.ndarray
+    hints: np.ndarray  # for each row, the log-odds of a mistake that a reviewer's decision adds
     threshold: float | None
 
     @cached_property
@@ -89,8 +99,11 @@ class _Judge:
         for source, own in by_source(task, task.tame(task.train)):
             if isinstance(task.sources[source].kind, Rating):
                 evidence, share, astray, is_telling = self._of_ratings(own, result.outputs, trust)
+                belief = 0.0
             else:
-                evidence, share, astray, is_telling = *self._of_others(own, outputs), np.ones(len(own)), False
+                evidence, share, belief = self._of_others(own, outputs)
+                astray = np.ones(len(own))
+                is_telling = False
             result.unsure[own] = evidence.unsure
             too_few = len(own) < _FEWEST_OF_SOURCE or len(task.train) < _FEWEST_ROWS
             if too_few or not (is_telling or self._beats_chance(own, result.outputs)):
@@ -100,13 +113,8 @@ class _Judge:
             result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
             # A rater who is merely unlike most keeps the benefit of the doubt.
             shares = np.where(result.unreliable[own], result.mistake_share[own], share)
-            sample = (
-                task.batch(own[:: len(own) // _MOST_SAMPLED + 1])
-                if task.head == CLASSES and not self.by_votes
-                else None
-            )
-            if sample and share > LEAST_SHARE and (stated := confusion_share(task.predictions(sample, outputs))):
-                evidence = _scaled_to(stated, evidence, shares)
+            if task.head == CLASSES and not self.by_votes and belief > _NEGLIGIBLE:
+                evidence = self._with_confusions(own, outputs, evidence, shares, belief)
             result.suspicion[own] = suspicion = _posterior(evidence, shares) * astray
             result.flagged[own] = suspicion >= (self.threshold or _best_threshold(suspicion))
         wild = np.intersect1d(task.wild_rows, task.train)
@@ -119,29 +127,47 @@ class _Judge:
         honest = 1 - np.nan_to_num(self.blind[rows])
         expected, spread = with_other_ratings(task.answers(rows, self.raters), outputs[entries, 0, 0], trust[rows])
         outputs[entries, 0, 0] = expected
-        return rating_likelihood(expected, task.target[entries, 0], spread, honest)
+        return rating_likelihood(expected, task.target[entries, 0], spread, honest, self.hints[rows])
 
-    def _of_others(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Evidence, float]:
+    def _of_others(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Evidence, float, float]:
+        """Returns the evidence on these labels, their share of mistakes, and the probability that there are any."""
         task = self.learner.task
         kind = task.sources[task.source[rows[0]]].kind
         sample = rows[~(self.blind[rows] > 0.5)]
         sample = sample[:: len(sample) // _MOST_SAMPLED + 1] if len(sample) else rows
+        sampled = _Witness(task, sample, outputs, self.hints)
         # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
         # People's split votes are no hedge.
         factors = _SHARPENINGS[: None if kind.has_logits and not self.by_votes else 1]
-        sampled = _Witness(task, sample, outputs)
-        fits = {factor: _fit_mixture(sampled.evidence(factor)) for factor in factors}
-        best = max(fits, key=lambda factor: fits[factor][1])
-        share, likelihood = fits[best]
+        fits = [_Fit(factor, *_fit_mixture(sampled.evidence(factor))) for factor in factors]
+        belief = 1.0
         if kind.has_logits:
+            clean = _fit_clean(sampled, factors[-1])
+            lead = max(fit.log_weight for fit in fits) - clean.log_weight
+            belief = 0.0 if self._is_a_matter_of_taste(rows) else float(expit(lead + MISTAKES_LOG_ODDS))
+        weights = belief * softmax([fit.log_weight for fit in fits])
+        if kind.has_logits:
+            fits.append(clean)
+            weights = np.append(weights, 1 - belief)
+        witness = _Witness(task, rows, outputs, self.hints)
+        accounts = [
+            Account(witness.evidence(fit.sharpening), fit.share, np.log(weight))
+            for fit, weight in zip(fits, weights, strict=True)
+            if weight > _NEGLIGIBLE
+        ]
+        return *average_accounts(accounts), belief
 
-            def cost(log_factor: float) -> float:
-                return -_likelihood(sampled.evidence(np.exp(log_factor)), LEAST_SHARE)
-
-            clean = minimize_scalar(cost, bounds=(-2, np.log(factors[-1])), options={"xatol": 0.01})
-            if likelihood < CLEAR_GAIN - clean.fun or self._is_a_matter_of_taste(rows):
-                best, share = float(np.exp(clean.x)), LEAST_SHARE
-        return _Witness(task, rows, outputs).evidence(best), share
+    def _with_confusions(
+        self, rows: np.ndarray, outputs: np.ndarray, evidence: Evidence, shares: np.ndarray, belief: float
+    ) -> Evidence:
+        """Moves the evidence toward the share that confused classes explain, as far as mistakes are believed in."""
+        task = self.learner.task
+        sample = task.batch(rows[:: len(rows) // _MOST_SAMPLED + 1])
+        confused = confusion_share(task.predictions(sample, outputs))
+        if confused is None:
+            return evidence
+        total = belief * confused + (1 - belief) * _posterior(evidence, shares).mean()
+        return _scaled_to(total, evidence, shares)
 
     def _is_a_matter_of_taste(self, rows: np.ndarray) -> bool:
         """A vote against the crowd looks just like a slip. From a rater who stands well, it is taken as meant."""
@@ -169,7 +195,7 @@ class _Judge:
         task = self.learner.task
         rows = rows[:: len(rows) // 5000 + 1]
         if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
-            evidence = _Witness(task, rows, outputs).evidence(1.0)
+            evidence = _Witness(task, rows, outputs, np.zeros(len(self.hints))).evidence(1.0)
             # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
             gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
@@ -178,37 +204,62 @@ class _Judge:
 
 
 def assess(
-    learner: Learner, raters: np.ndarray, threshold: float | None = None, blind: np.ndarray | None = None
+    learner: Learner,
+    raters: np.ndarray,
+    threshold: float | None = None,
+    blind: np.ndarray | None = None,
+    rejected: np.ndarray | None = None,
 ) -> Assessment:
     """Judges every training label; a higher suspicion is likelier wrong. With no `threshold`, each source gets one.
 
     For each row of the task, `raters` has a number or -1, and `blind` the probability that its rater does not look, or
-    NaN where other raters cannot tell.
+    NaN where other raters cannot tell. `rejected` marks the labels that a reviewer has fixed or dropped.
     """
-    task = learner.task
+    learner = learner.with_steady_folds()
     blind = np.full(len(raters), np.nan) if blind is None else blind
-    judge, outputs = _Judge(learner, raters, blind, threshold), learner.held_out_outputs
-    assessment = judge(outputs, task.weight * (1 - np.nan_to_num(blind)))
+    judge = _Judge(learner, raters, blind, np.zeros(len(raters)), threshold)
+    assessment, outputs, trust = _refined(judge)
+    if rejected is None or not rejected.any():
+        return assessment
+    # A confirmed mistake makes more of them likely. It never clears another label.
+    informed = replace(judge, hints=np.where(rejected, np.log(_ODDS_OF_A_REJECTION), 0.0))(outputs, trust)
+    informed.suspicion = np.maximum(informed.suspicion, assessment.suspicion)
+    informed.flagged |= assessment.flagged
+    return informed
 
-    def trust() -> np.ndarray:
-        return task.weight * (1 - assessment.suspicion)
 
+def _refined(judge: _Judge) -> tuple[Assessment, np.ndarray, np.ndarray]:
+    """Judges the labels in rounds, each with predictions that the last round's suspects sway less.
+
+    Returns the last assessment, and the held-out outputs and the trust in each row from which it was made.
+    """
+    learner = judge.learner
+    task = learner.task
+    by_heads = outputs = learner.held_out_outputs
+    trust = task.weight * (1 - np.nan_to_num(judge.blind))
+    assessment = judge(outputs, trust)
     for _ in range(_REFITS):
         if assessment.suspicion[task.tame(task.train)].max(initial=0) > _LOWEST_THRESHOLD / 2:
-            outputs = learner.out_of_fold(trust())
-            assessment = judge(outputs, trust())
+            trust = task.weight * (1 - assessment.suspicion)
+            by_heads = outputs = learner.out_of_fold(trust)
+            assessment = judge(outputs, trust)
     if task.head == CLASSES and not judge.by_votes and _FEWEST_ROWS <= len(task.train) <= _MOST_KERNEL_ROWS:
-        assessment = judge(with_kernel_opinion(learner, outputs, assessment.suspicion), trust())
+        trust = task.weight * (1 - assessment.suspicion)
+        outputs = with_kernel_opinion(learner, by_heads, assessment.suspicion)
+        assessment = judge(outputs, trust)
     if any(source.kind.compares for source in task.sources):
         for _ in range(_REFITS):
-            assessment = judge(with_image_effects(task, outputs, trust(), learner.seed), trust())
-    return assessment
+            trust = task.weight * (1 - assessment.suspicion)
+            outputs = with_image_effects(task, by_heads, trust, learner.seed)
+            assessment = judge(outputs, trust)
+    return assessment, outputs, trust
 
 
 class _Witness:
     """The outputs for sorted rows of one source, gathered once to be asked about many times."""
 
-    def __init__(self, task: Task, rows: np.ndarray, outputs: np.ndarray) -> None:
+    def __init__(self, task: Task, rows: np.ndarray, outputs: np.ndarray, hints: np.ndarray) -> None:
+        self._hints = hints[rows]
         batches, self._kind = list(task.batches(rows)), task.sources[task.source[rows[0]]].kind
         self._predictions = [task.predictions(batch, outputs) for batch in batches]
         self._order = np.argsort(np.concatenate([batch.rows for batch in batches]), kind="stable")
@@ -218,12 +269,12 @@ class _Witness:
         """The evidence on each row's label, in their order, with the outputs multiplied by `sharpening`."""
         parts = [self._kind.evidence(own._replace(outputs=own.outputs * sharpening)) for own in self._predictions]
         if_right, if_wrong, unsure = (np.concatenate(column)[self._order] for column in zip(*parts, strict=True))
-        return Evidence(if_right, if_wrong, unsure | self._near_tie)
+        return Evidence(if_right, if_wrong + self._hints, unsure | self._near_tie)
 
 
 def _posterior(evidence: Evidence, share: float | np.ndarray) -> np.ndarray:
     """[n]: the probability that each label is a mistake, where this share of all are."""
-    odds = evidence.if_wrong - evidence.if_right + np.log(share / (1 - share))
+    odds = mistake_log_odds(evidence, share)
     # Far out, odds are squeezed instead of rounding to a probability of one, so that the worst still come first.
     far = np.flatnonzero(odds > 10)
     odds[far] = 10 + np.log1p(odds[far] - 10)
@@ -235,13 +286,30 @@ def _odds_of_right(evidence: Evidence) -> np.ndarray:
     return np.exp((evidence.if_right - evidence.if_wrong).astype(np.float64).clip(max=600))
 
 
+class _Fit(NamedTuple):
+    sharpening: float
+    share: float  # of mistakes
+    log_weight: float
+
+
 def _fit_mixture(evidence: Evidence) -> tuple[float, float]:
-    """The share of mistakes, by expectation-maximisation, and the labels' log-likelihood under it."""
+    """Returns the likeliest share of mistakes, by expectation-maximisation, and its log-likelihood plus log-prior."""
     share, odds = 0.1, _odds_of_right(evidence)
     for _ in range(40):
         prior = share / (1 - share)
-        share = min(max(prior * float(np.reciprocal(prior + odds).mean()), LEAST_SHARE), MOST_SHARE)
-    return share, _likelihood(evidence, share)
+        mistakes = prior * float(np.reciprocal(prior + odds).sum()) + PRIOR_ROWS * PRIOR_SHARE
+        share = min(max(mistakes / (len(odds) + PRIOR_ROWS), LEAST_SHARE), MOST_SHARE)
+    return share, _likelihood(evidence, share) + share_log_prior(share)
+
+
+def _fit_clean(witness: _Witness, most_sharpening: float) -> _Fit:
+    """Returns the best account with next to no mistakes."""
+
+    def cost(log_factor: float) -> float:
+        return -_likelihood(witness.evidence(np.exp(log_factor)), LEAST_SHARE)
+
+    found = minimize_scalar(cost, bounds=(-2, np.log(most_sharpening)), options={"xatol": 0.01})
+    return _Fit(float(np.exp(found.x)), LEAST_SHARE, -found.fun)
 
 
 def _likelihood(evidence: Evidence, share: float) -> float:
@@ -294,8 +362,18 @@ def _rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.
 
 
 def _best_threshold(suspicion: np.ndarray) -> float:
-    """The cut with the highest expected F1, among those at which most flags are expected to be right."""
-    ranked, count = np.sort(suspicion)[::-1], np.arange(1, len(suspicion) + 1)
-    found = np.cumsum(ranked)
-    expected_f1 = np.where(found >= _LEAST_PRECISION * count, found / (count + ranked.sum()), 0)
-    return max(float(ranked[expected_f1.argmax()]), _LOWEST_THRESHOLD) if expected_f1.any() else 1.0
+    """Returns a cut at which most flags are expected to be right.
+
+    With many mistakes it is the one with the highest expected F1. With few, that estimate wavers and lies among
+    crowds of honest labels, so the cut rises to even odds.
+    """
+    ranked = np.sort(suspicion)[::-1]
+    count, found = np.arange(1, len(ranked) + 1), np.cumsum(ranked)
+    mostly_right = found >= _LEAST_PRECISION * count
+    if not mostly_right.any():
+        return 1.0
+    mistakes = float(found[-1])
+    # A label raises the expected F1 if its suspicion is over half of that.
+    by_f1 = max(float((found / (count + mistakes)).max()), _LOWEST_THRESHOLD)
+    reliance = mistakes / (mistakes + _MISTAKES_TO_TUNE_ON)
+    return max(reliance * by_f1 + (1 - reliance) * 0.5, float(ranked[mostly_right].min()))

@@ -11,17 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, log_expit, logit, softmax
 
 from curation_pipeline.feedback.kinds.base import Evidence
+from curation_pipeline.feedback.kinds.mixture import (
+    CLEAR_GAIN,
+    LEAST_SHARE,
+    MISTAKES_LOG_ODDS,
+    MOST_SHARE,
+    PRIOR_ROWS,
+    PRIOR_SHARE,
+    Account,
+    average_accounts,
+    mistake_log_odds,
+    share_log_prior,
+)
 from curation_pipeline.feedback.steps import steps_of
 
-LEAST_SHARE, MOST_SHARE = 0.002, 0.5
-CLEAR_GAIN = 3.0  # in log-likelihood, by which mistakes must explain the labels better than honest spread alone
 _MOST_FITTED = 20_000
 _CLEARLY_OFF = 1.0  # on a continuous scale, in its standard deviations; a slip that lands nearer does no harm
 _BINS = 40
 _FAR = 1e4
+_BACKWARDS_SPREAD = 2.0  # of the prior on the log-odds that a mistake is of the backwards sort
 
 _Gradient = Callable[[np.ndarray], np.ndarray]  # from the rows' weights to the summed gradient in the parameters
 _Density = Callable[[np.ndarray, slice], tuple[np.ndarray, _Gradient]]  # from parameters and rows to log-probabilities
@@ -44,32 +55,51 @@ class _Scale(NamedTuple):
 
 
 def rating_likelihood(
-    predicted: np.ndarray, given: np.ndarray, spread: np.ndarray | None = None, weight: np.ndarray | None = None
+    predicted: np.ndarray,
+    given: np.ndarray,
+    spread: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
+    hints: np.ndarray | None = None,
 ) -> RatingLikelihood:
-    """`predicted` knew nothing of the rating in its row. `spread` is how far it may be off, beside other rows."""
-    weight, nothing = np.ones(len(given)) if weight is None else weight, np.zeros(len(given))
+    """Weighs each of n ratings as honest or a mistake. All arrays are [n].
+
+    `predicted` knew nothing of the rating in its row. `spread` is how far it may be off, beside other rows. `hints`
+    are log-odds of a mistake that are known from elsewhere.
+    """
+    nothing = np.zeros(len(given))
+    weight = nothing + 1 if weight is None else weight
+    hints = nothing if hints is None else hints
     if not (np.ptp(given) and np.ptp(predicted)):
         return RatingLikelihood(Evidence(nothing, nothing, nothing > 0), LEAST_SHARE, nothing + 1)
     spread = nothing + 1 if spread is None else spread / np.median(spread)
     predicted, steps = (predicted - predicted.mean()) / predicted.std(), steps_of(given)
     scale = _continuous(predicted, given, spread) if steps is None else _stepped(predicted, given, spread, steps)
     sample = slice(None, None, len(given) // _MOST_FITTED + 1)
-    clean, mixed = (_fit(scale, sample, weight[sample], most) for most in (LEAST_SHARE, MOST_SHARE))
-    values = mixed[1] if mixed[0] > clean[0] + CLEAR_GAIN else clean[1]
-    (honest, anywhere, backwards), _ = _accounts(scale, values, slice(None))
-    share, wrong = float(expit(values[-1])), np.logaddexp(anywhere, backwards)
-    evidence = Evidence(honest - np.log1p(-share), wrong - np.log(share), nothing > 0)
-    is_telling = bool(weight @ (np.logaddexp(honest, wrong) - scale.anywhere) > 2 * CLEAR_GAIN)
-    if steps is None:
-        off, width = _off_the_line(values, predicted, (given - given.mean()) / given.std(), spread)
-        near = expit(off + _CLEARLY_OFF / width) - expit(off - _CLEARLY_OFF / width)
-        return RatingLikelihood(evidence, share, 1 - near, is_telling)
-    on_the_middle_step = 2 * np.searchsorted(steps, given) == len(steps) - 1
-    missed = np.exp(anywhere - wrong) * -np.expm1(evidence.if_right) + np.exp(backwards - wrong) * ~on_the_middle_step
-    return RatingLikelihood(evidence, share, missed.clip(0, 1), is_telling)
+
+    accounts, astray, gains = [], [], []
+    for has_mistakes in (False, True):
+        log_weight, values = _fit(scale, sample, weight[sample], hints[sample], has_mistakes=has_mistakes)
+        (honest, anywhere, backwards), _ = _joint_densities(scale, values, slice(None))
+        share = float(expit(values[-1]))
+        wrong = np.logaddexp(anywhere, backwards)
+        evidence = Evidence(honest - np.log1p(-share), wrong - np.log(share) + hints, nothing > 0)
+        accounts.append(Account(evidence, share, log_weight))
+        gains.append(weight @ (np.logaddexp(honest, wrong) - scale.anywhere))
+        if steps is None:
+            off, width = _off_the_line(values, predicted, (given - given.mean()) / given.std(), spread)
+            astray.append(1 - expit(off + _CLEARLY_OFF / width) + expit(off - _CLEARLY_OFF / width))
+        else:
+            on_the_middle_step = 2 * np.searchsorted(steps, given) == len(steps) - 1
+            missed_by_chance = np.exp(anywhere - wrong) * -np.expm1(evidence.if_right)
+            astray.append(missed_by_chance + np.where(on_the_middle_step, 0, np.exp(backwards - wrong)))
+
+    # Each account has a say in where a mistake fell, as far as it is that account's mistake.
+    blame = [account.log_weight + log_expit(mistake_log_odds(account.evidence, account.share)) for account in accounts]
+    mean_astray = (softmax(blame, axis=0) * astray).sum(0).clip(0, 1)
+    return RatingLikelihood(*average_accounts(accounts), mean_astray, is_telling=bool(max(gains) > 2 * CLEAR_GAIN))
 
 
-def _accounts(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np.ndarray, list[_Gradient]]:
+def _joint_densities(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np.ndarray, list[_Gradient]]:
     """[3, rows]: the log-probability of each rating together with its being honest, arbitrary, or backwards.
 
     The last two values are the log-odds that a mistake is of the backwards sort, and the log-odds of a mistake.
@@ -80,19 +110,33 @@ def _accounts(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np.ndarra
     return np.stack([honest, scale.anywhere[rows], backwards]) + priors[:, None], [of_honest, of_backwards]
 
 
-def _fit(scale: _Scale, rows: slice, weight: np.ndarray, most: float) -> tuple[float, np.ndarray]:
-    """The highest log-likelihood with at most this share of mistakes, and its parameters."""
+def _fit(
+    scale: _Scale, rows: slice, weight: np.ndarray, hints: np.ndarray, *, has_mistakes: bool
+) -> tuple[float, np.ndarray]:
+    """Returns the log-weight of the best account with mistakes, or with next to none, and its parameters."""
+    may_be_backwards = has_mistakes and scale.backwards is not None
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
-        accounts, (of_honest, of_backwards) = _accounts(scale, values, rows)
-        total = np.logaddexp.reduce(accounts)
-        honest, anywhere, backwards = weight * np.exp(accounts - total)
+        densities, (of_honest, of_backwards) = _joint_densities(scale, values, rows)
+        densities[1:] += hints
+        by_row = np.logaddexp.reduce(densities)
+        honest, anywhere, backwards = weight * np.exp(densities - by_row)
         wrong = anywhere.sum() + backwards.sum()
-        shares = [backwards.sum() - wrong * expit(values[-2]), wrong - weight.sum() * expit(values[-1])]
-        return -float(weight @ total), -np.append(of_honest(honest) + of_backwards(backwards), shares)
+        turned, share = values[-2], expit(values[-1])
+        total = float(weight @ by_row)
+        by_turned = backwards.sum() - wrong * expit(turned)
+        by_share = wrong - weight.sum() * share
+        if has_mistakes:
+            total += share_log_prior(share) + MISTAKES_LOG_ODDS
+            by_share += PRIOR_ROWS * (PRIOR_SHARE - share)
+        if may_be_backwards:
+            total -= (turned / _BACKWARDS_SPREAD) ** 2 / 2
+            by_turned -= turned / _BACKWARDS_SPREAD**2
+        return -total, -np.append(of_honest(honest) + of_backwards(backwards), [by_turned, by_share])
 
-    turned = (-4.0, 4.0) if scale.backwards and most > LEAST_SHARE else (-10.0, -10.0)
-    bounds = [*scale.bounds, turned, (logit(LEAST_SHARE), logit(most))]
+    turned_bounds = (-4.0, 4.0) if may_be_backwards else (-10.0, -10.0)
+    share_bounds = (logit(LEAST_SHARE), logit(MOST_SHARE if has_mistakes else LEAST_SHARE))
+    bounds = [*scale.bounds, turned_bounds, share_bounds]
     start = np.append(scale.start, [0, logit(0.1)]).clip(*np.transpose(bounds))
     found = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7)
     return -found.fun, found.x
