@@ -11,13 +11,16 @@ from curation_pipeline.config.answers import WAYS
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions import Decision
 from curation_pipeline.feedback.formats.curation_ui import ROLES
+from curation_pipeline.feedback.rating_scales import Ratings, find_scales
+from curation_pipeline.reward.bounds import near_scale
 from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline.taste.curve import Curve, learning_curve
 from curation_pipeline.taste.features import Features, positions_in
 from curation_pipeline.taste.head import Head, Lessons, Prior, Problem
 
 ByWay = Mapping[str, Sequence[Answer]]
-CLASSES = "classes"
+CLASSES, STARS = "classes", "stars"
+_MIDDLE_STAR = sum(WAYS[STARS]["range"]) / 2
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,16 @@ class Fit:
 def fit_score(features: Features, answers: ByWay, priors: Sequence[Prior]) -> Fit | None:
     """None while nothing tells one image from another."""
     lessons = _lessons(features, {way: own for way, own in answers.items() if way != CLASSES}, ())
-    head = Head.fit(Problem(features, priors), lessons)
+    adds_to_label_files = any(prior.may_know_answers for prior in priors)
+    middle = _MIDDLE_STAR if adds_to_label_files and answers.get(STARS) else None
+    head = Head.fit(Problem(features, priors, middle), lessons)
     if not np.ptp(scores := head.outputs[:, 0]):
         return None
-    stars = _lessons(features, {"stars": answers.get("stars", ())}, ())
+    stars = _lessons(features, {STARS: answers.get(STARS, ())}, ())
     if in_stars := len(np.unique(stars.target)) > 1:
-        scores = stars.target.mean() + stars.target.std() * (scores - scores[stars.first].mean())
+        given = np.append(stars.target, head.problem.ratings_of_an_average_image)
+        mean_score = scores[stars.first].sum() / len(given)  # an average image scores zero
+        scores = near_scale(given.mean() + given.std() * (scores - mean_score), WAYS[STARS]["range"])
     return Fit(head, lessons, (), scores, in_stars)
 
 
@@ -75,22 +82,32 @@ def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decisio
 
 
 def _lessons(features: Features, answers: ByWay, classes: Sequence[str]) -> Lessons:
-    """Answers about images that are not embedded yet are left for a later fit."""
-    listed = [(way, answer) for way, own in answers.items() for answer in own]
+    """Answers about images that are not embedded yet are left for a later fit.
+
+    Raters share a scale for each way of rating, unless the images that both rated show that they differ.
+    """
+    stars_first = sorted(answers, key=lambda way: way != STARS)  # so that scale 0 is theirs
+    listed = [(way, answer) for way in stars_first for answer in answers[way]]
     ids = [image for _, answer in listed for image in answer.images]
     row_of = dict(zip(ids, positions_in(features.ids, pack_ids(ids)).tolist(), strict=True))
-    scales, found, targets = dict[tuple[str, str | None], int](), list[tuple[int, ...]](), list[Sequence[float]]()
+    raters, found, targets = dict[tuple[str, str | None], int](), list[tuple[int, ...]](), list[Sequence[float]]()
     for number, (way, answer) in enumerate(listed):
         rows, target = [row_of[image] for image in answer.images], answer.label.target
         if min(rows) < 0:
             continue
         if len(rows) == 1:
-            found.append((rows[0], -1, 0 if classes else scales.setdefault((way, answer.rater), len(scales)), number))
+            found.append((rows[0], -1, 0 if classes else raters.setdefault((way, answer.rater), len(raters)), number))
             targets.append([name == answer.label.text for name in classes] if classes else target)
             continue
         best = int(np.argmax(target))
         for other in (place for place in range(len(rows)) if place != best):
             found.append((rows[best], rows[other], -1, number))
             targets.append([float(target[best] > target[other])])
-    first, second, scale, answer_numbers = np.array(found, int).reshape(-1, 4).T
-    return Lessons(first, second, np.array(targets, float).reshape(-1, max(len(classes), 1)), scale, answer_numbers)
+    first, second, rater, answer_numbers = np.array(found, int).reshape(-1, 4).T
+    values = np.array(targets, float).reshape(-1, max(len(classes), 1))
+    by_rater = [
+        Ratings(first[rater == number], values[rater == number, 0], WAYS[way]["range"])
+        for (way, _), number in raters.items()
+    ]
+    scale = np.array(find_scales(by_rater))[rater] if by_rater else rater
+    return Lessons(first, second, values, np.where(rater < 0, -1, scale), answer_numbers)

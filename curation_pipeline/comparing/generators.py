@@ -26,7 +26,7 @@ _MOST_GENERATORS = 100
 _VERY_NOVEL, _SHARE_WORTH_A_WORD = 99, 0.1
 _BY_PEOPLE = {
     "consensus": ("consensus", "The consensus leans on this project's model where an image has few answers."),
-    "mean": ("the plain answers", "That is the mean rating, or without ratings the share of comparisons won."),
+    "scaled_mean": ("the plain answers", "That is the mean rating, or without ratings the share of comparisons won."),
 }
 
 
@@ -82,6 +82,8 @@ def rank_generators(made: Sequence[Made], rewards: Sequence[Rewards], consensus:
     for aspect in [] if consensus is None else consensus["aspect"].unique().to_pylist():
         assert consensus is not None
         own = consensus.filter(pc.field("aspect") == aspect)
+        if "scaled_mean" not in own.column_names:  # a table from an earlier release has it as `mean`
+            own = own.append_column("scaled_mean", own["mean"])
         for column, (measure, note) in _BY_PEOPLE.items():
             outcome.standings += _ranked(made, _looked_up(made, own, column), aspect, measure, [note])
     if not outcome.standings:

@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from curation_pipeline.feedback.answers import Answers
+from curation_pipeline.feedback.rater_bias import Residuals, fit_biases
 
 _ROUNDS = 6
 _FEWEST_REPEATS = 5  # degrees of freedom, for the noise to be told from the items' own deviations
@@ -182,17 +183,21 @@ class Panel:
     def _fit_biases(self, voice: Voice) -> None:
         answers = voice.answers
         named = answers.rater >= 0
-        if len(np.unique(answers.rater[named])) < 2:
+        raters = len(np.unique(answers.rater[named]))
+        if raters < 2:
             return
-        score, variance, _ = self.left_out(voice)
-        rater = answers.rater[named]
-        precision = (voice.weight / (voice.noise + voice.gain**2 * variance))[named]
-        told = np.bincount(rater, precision) + _TINY
-        raw = np.bincount(rater, precision * (answers.target - voice.offset - voice.gain * score)[named]) / told
-        raw -= np.average(raw, weights=told)
-        spread = max(float(np.average(raw**2 - 1 / told, weights=told)), 0.0)
-        voice.level_variance = spread / len(raw) / voice.gain**2
-        voice.bias[named] = (raw * spread / (spread + 1 / told))[rater]
+        score, variance, others = self.left_out(voice)
+        prior = self._prior[answers.item]
+        models_part = variance / self._prior_variance
+        residuals = Residuals(
+            rater=answers.rater,
+            residual=answers.target - voice.offset - voice.gain * score,
+            precision=voice.weight / (voice.noise + voice.gain**2 * variance),
+            is_shared=others > 0,
+            lean=voice.gain * models_part * (prior - prior.mean()),
+        )
+        voice.bias[named], bias_variance = fit_biases(Residuals(*(values[named] for values in residuals)))
+        voice.level_variance = bias_variance / raters / voice.gain**2
 
     def _fit_noise(self, voice: Voice) -> None:
         """The noise is the spread among an item's answers, or without repeats half of what the model misses."""

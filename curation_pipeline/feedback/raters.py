@@ -19,6 +19,7 @@ _ROUNDS = 3
 _BLIND_SHARE_RANGE = (0.02, 0.3)
 _LEAST_HONEST_SPREAD = 0.25  # of skill
 _SIDE_SPREAD = 0.08  # of an honest rater's share of votes for the first image
+_MOST_UNEXPLAINED = 0.25  # of how a rater's images differ from the average, for their one level to explain it
 _BINS = 8
 _TINY = 1e-12
 
@@ -48,12 +49,13 @@ def judge_raters(answers: Answers) -> Standing:
     meet = _compared if answers.kind.compares else _classified if answers.kind.head == CLASSES else _rated
     left_share, one_sided = _sides(answers)
     habit = one_sided if answers.kind.compares else _one_note(answers)
+    rightly_alike = _rightly_alike(answers)
     blind = np.zeros(rater.max() + 1)
     for _ in range(_ROUNDS):
         doubt = np.nan_to_num(blind)
         meetings = meet(answers, 1 - 0.95 * doubt[rater])
         compared = np.bincount(rater, meetings.square > 0).astype(int)
-        blind = _blindness(meetings, rater, compared >= FEWEST_COMPARED, habit)
+        blind = _blindness(meetings, rater, (compared >= FEWEST_COMPARED) & ~rightly_alike, habit)
         if np.array_equal(np.nan_to_num(blind), doubt):
             break  # another round would weigh the answers as this one did
     agreement, bias = (np.where(compared > 2, values, np.nan) for values in meetings[2:])
@@ -80,12 +82,22 @@ def _mean_by(rater: np.ndarray, values: np.ndarray, counted: np.ndarray) -> np.n
     return np.bincount(rater, values * counted) / np.maximum(np.bincount(rater, counted), _TINY)
 
 
+def _others_mean(answers: Answers, weight: np.ndarray) -> np.ndarray:
+    """[rows]: the mean of the other raters' ratings of each row's item, or zero where there are none."""
+    meeting, _ = answers.meetings
+
+    def others_sum(values: np.ndarray) -> np.ndarray:
+        return np.bincount(answers.item, values)[answers.item] - np.bincount(meeting, values)[meeting]
+
+    return others_sum(weight * answers.target) / np.maximum(others_sum(weight), _TINY)
+
+
 def _rated(answers: Answers, weight: np.ndarray) -> _Meetings:
     panel, voice = own_panel(answers, weight)
     score, _, others = panel.left_out(voice)
     rater, met = answers.rater, others > 0
     given, expected = (answers.target - voice.offset) / voice.gain, score
-    bias = voice.gain * _mean_by(rater, given - expected, met)
+    bias = _mean_by(rater, answers.target - _others_mean(answers, weight), met)
     given, expected = (met * (values - _mean_by(rater, values, met)[rater]) for values in (given, expected))
     variance, others_variance = (_mean_by(rater, values**2, met) for values in (given, expected))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -143,6 +155,22 @@ def _one_note(answers: Answers) -> np.ndarray:
     np.maximum.at(highest, answers.rater, value)
     usual = (np.bincount(value) / len(value))[highest]
     return np.where((lowest == highest) & (usual < 0.6), np.bincount(answers.rater) / 5, 0)
+
+
+def _rightly_alike(answers: Answers) -> np.ndarray:
+    """For each rater: whether their images are much alike and unlike the rest, at the level at which they rate them.
+
+    One star for each of a batch of spoilt images says nothing of whether the rater looks.
+    """
+    rater, everything = answers.rater, np.ones(len(answers))
+    if not answers.kind.has_scale:
+        return np.zeros(rater.max() + 1, bool)
+    met = answers.meetings[1] > 0
+    others = _others_mean(answers, everything)
+    level = _mean_by(rater, answers.target, everything)[rater]
+    from_level = _mean_by(rater, (others - level) ** 2, met)
+    from_average = _mean_by(rater, (others - answers.target.mean()) ** 2, met)
+    return from_level < _MOST_UNEXPLAINED * from_average
 
 
 def _blindness(meetings: _Meetings, rater: np.ndarray, judged: np.ndarray, habit: np.ndarray) -> np.ndarray:

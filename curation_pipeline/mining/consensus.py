@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.panel import Panel, Voice
-from curation_pipeline.reward.indexing import distinct
+from curation_pipeline.reward.indexing import distinct, renumber
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import with_one_level
 from curation_pipeline.reward.metrics import by_source
@@ -21,7 +22,8 @@ class Consensus(NamedTuple):
     """Arrays [items] on the score's scale, which is that of the first ratings or log-odds. Higher is better."""
 
     answers: np.ndarray
-    mean: np.ndarray  # of its ratings; or without ratings in the task, the share of its comparisons that it won
+    mean: np.ndarray  # of its ratings as they were typed, and so not on that scale
+    scaled_mean: np.ndarray  # without ratings in the task, both means are the share of its comparisons that it won
     predicted: np.ndarray
     score: np.ndarray
     deviation: np.ndarray
@@ -50,21 +52,76 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
         predicted[items] = whole.design.outputs(items, fit.weights)[:, 0, 0].numpy()
     gains = torch.stack([fit.links.values for fit in fits]).mean(0).numpy()
     voices = []
-    for source, rows in by_source(task, everything):
+    for rows in _rows_by_voice(task, everything):
+        source = int(task.source[rows[0]])
         log_gain, offset = gains[task.link[source]].tolist() if task.link[source] else (0.0, 0.0)
         level, unit = _level_and_unit(task, source)
-        voices.append(Voice(task.answers(rows, raters), weights[rows], unit * np.exp(log_gain), level + unit * offset))
+        given = task.answers(rows, _raters_apart(task, rows, raters))
+        voices.append(Voice(given, weights[rows], unit * np.exp(log_gain), level + unit * offset))
     panel, (level, unit) = Panel(voices, len(task.items), predicted), _level_and_unit(task, int(task.link.argmin()))
     answers = np.bincount(task.item[task.entries_of(everything)], minlength=len(task.items))
     if any(voice.answers.kind.has_scale for voice in voices):
-        mean = level + unit * _mean_rating(voices, len(task.items))
+        mean = _typed_mean(task, everything)
+        scaled_mean = level + unit * _mean_rating(voices, len(task.items))
     else:
-        mean = _share_won(voices, len(task.items))
+        mean = scaled_mean = _share_won(voices, len(task.items))
     deviation = np.sqrt(panel.variance + max(voice.level_variance for voice in voices))
     lowest, highest = level + unit * _rating_extremes(voices, len(task.items))
     return Consensus(
-        answers, mean, level + unit * predicted, level + unit * panel.score, unit * deviation, lowest, highest
+        answers=answers,
+        mean=mean,
+        scaled_mean=scaled_mean,
+        predicted=level + unit * predicted,
+        score=level + unit * panel.score,
+        deviation=unit * deviation,
+        lowest=lowest,
+        highest=highest,
     )
+
+
+def _rows_by_voice(task: Task, rows: np.ndarray) -> list[np.ndarray]:
+    """Divides the rows by source, but keeps together the ratings of sources that share a scale.
+
+    Alone, a small file that the head predicts badly would be taken for noise.
+    """
+    voices: dict[str | int, list[np.ndarray]] = {}
+    for number, of_source in by_source(task, rows):
+        source = task.sources[number]
+        voices.setdefault(source.link if source.kind.has_scale else number, []).append(of_source)
+    return [np.concatenate(parts) for parts in voices.values()]
+
+
+def _raters_apart(task: Task, rows: np.ndarray, raters: np.ndarray) -> np.ndarray:
+    """[rows of the task]: where `rows` are of several sources, each has raters of its own, one if it names none."""
+    if not np.ptp(task.source[rows]):
+        return raters
+    return renumber((raters + 1) * len(task.sources) + task.source)[1]
+
+
+def _typed_mean(task: Task, rows: np.ndarray) -> np.ndarray:
+    """[items]: the mean of each one's ratings as they were typed. NaN for an item with no rating.
+
+    Stars and percentages have no mean, so only the ratings in the range of the item's first source count.
+    """
+    mean = np.full(len(task.items), np.nan)
+    for number, of_source in by_source(task, rows):
+        kind = task.sources[number].kind
+        if not kind.has_scale:
+            continue
+        entries = task.offsets[rows[_same_range(task, number)[task.source[rows]]]]
+        means = _mean_by_item(task.item[entries], task.target[entries, 0], len(task.items))
+        items = task.item[task.offsets[of_source]]
+        items = items[np.isnan(mean[items])]
+        mean[items] = kind.turned(means[items]) if isinstance(kind, Rating) else means[items]
+    return mean
+
+
+def _same_range(task: Task, number: int) -> np.ndarray:
+    """[sources]: whether each is this source, or has ratings in its range."""
+    first = task.sources[number].first_of_range
+    if first is None:
+        return np.arange(len(task.sources)) == number
+    return np.array([source.first_of_range == first for source in task.sources])
 
 
 def _rating_extremes(voices: list[Voice], items: int) -> np.ndarray:

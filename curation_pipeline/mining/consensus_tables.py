@@ -48,6 +48,7 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
         "aspect": pa.repeat(task.aspect, len(entry)),
         "n": found.answers,
         "mean": pa.array(found.mean, from_pandas=True),
+        "scaled_mean": pa.array(found.scaled_mean, from_pandas=True),
         "consensus": found.score.clip(*ends),
         "low": (found.score - _Z * found.deviation).clip(*ends),
         "high": (found.score + _Z * found.deviation).clip(*ends),

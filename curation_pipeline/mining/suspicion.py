@@ -52,6 +52,7 @@ _MISTAKES_TO_TUNE_ON = 50  # with this many, the threshold is halfway from even 
 _ROWS_FOR_EACH_CONFUSION = 10
 _MOST_KERNEL_ROWS = 8000
 _MOST_SAMPLED = 50_000
+_PRESUMED_LOG_ODDS = 3.0
 _NEGLIGIBLE = 1e-6  # as the probability of an account
 _ODDS_OF_A_REJECTION = 1.5  # how many times as likely a reviewer is to fix or drop a mistake as an honest label
 
@@ -76,6 +77,7 @@ class _Judge:
     blind: np.ndarray
     hints: np.ndarray  # for each row, the log-odds of a mistake that a reviewer's decision adds
     threshold: float | None
+    prior_log_odds: float = MISTAKES_LOG_ODDS  # that a source has mistakes to speak of
 
     @cached_property
     def by_votes(self) -> bool:
@@ -127,7 +129,7 @@ class _Judge:
         honest = 1 - np.nan_to_num(self.blind[rows])
         expected, spread = with_other_ratings(task.answers(rows, self.raters), outputs[entries, 0, 0], trust[rows])
         outputs[entries, 0, 0] = expected
-        return rating_likelihood(expected, task.target[entries, 0], spread, honest, self.hints[rows])
+        return rating_likelihood(expected, task.target[entries, 0], spread, honest, self.hints[rows], self.prior_log_odds)
 
     def _of_others(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Evidence, float, float]:
         """Returns the evidence on these labels, their share of mistakes, and the probability that there are any."""
@@ -144,7 +146,7 @@ class _Judge:
         if kind.has_logits:
             clean = _fit_clean(sampled, factors[-1])
             lead = max(fit.log_weight for fit in fits) - clean.log_weight
-            belief = 0.0 if self._is_a_matter_of_taste(rows) else float(expit(lead + MISTAKES_LOG_ODDS))
+            belief = 0.0 if self._is_a_matter_of_taste(rows) else float(expit(lead + self.prior_log_odds))
         weights = belief * softmax([fit.log_weight for fit in fits])
         if kind.has_logits:
             fits.append(clean)
@@ -218,7 +220,9 @@ def assess(
     learner = learner.with_steady_folds()
     blind = np.full(len(raters), np.nan) if blind is None else blind
     judge = _Judge(learner, raters, blind, np.zeros(len(raters)), threshold)
-    assessment, outputs, trust = _refined(judge)
+    # The rounds presume mistakes. Or weak evidence would feed on itself, and a little more would tip the result.
+    outputs, trust = _refined(replace(judge, prior_log_odds=_PRESUMED_LOG_ODDS))
+    assessment = judge(outputs, trust)
     if rejected is None or not rejected.any():
         return assessment
     # A confirmed mistake makes more of them likely. It never clears another label.
@@ -228,31 +232,29 @@ def assess(
     return informed
 
 
-def _refined(judge: _Judge) -> tuple[Assessment, np.ndarray, np.ndarray]:
-    """Judges the labels in rounds, each with predictions that the last round's suspects sway less.
+def _refined(judge: _Judge) -> tuple[np.ndarray, np.ndarray]:
+    """Returns held-out outputs for the task, and [rows] the trust in each label with which they were made.
 
-    Returns the last assessment, and the held-out outputs and the trust in each row from which it was made.
+    They are made in rounds, so that each round's suspects sway the next less.
     """
     learner = judge.learner
     task = learner.task
-    by_heads = outputs = learner.held_out_outputs
+    outputs = learner.held_out_outputs
     trust = task.weight * (1 - np.nan_to_num(judge.blind))
-    assessment = judge(outputs, trust)
     for _ in range(_REFITS):
-        if assessment.suspicion[task.tame(task.train)].max(initial=0) > _LOWEST_THRESHOLD / 2:
-            trust = task.weight * (1 - assessment.suspicion)
-            by_heads = outputs = learner.out_of_fold(trust)
-            assessment = judge(outputs, trust)
+        suspicion = judge(outputs, trust).suspicion
+        if suspicion[task.tame(task.train)].max(initial=0) <= _LOWEST_THRESHOLD / 2:
+            break
+        trust = task.weight * (1 - suspicion)
+        outputs = learner.out_of_fold(trust)
     if task.head == CLASSES and not judge.by_votes and _FEWEST_ROWS <= len(task.train) <= _MOST_KERNEL_ROWS:
-        trust = task.weight * (1 - assessment.suspicion)
-        outputs = with_kernel_opinion(learner, by_heads, assessment.suspicion)
-        assessment = judge(outputs, trust)
+        outputs = with_kernel_opinion(learner, outputs, judge(outputs, trust).suspicion)
     if any(source.kind.compares for source in task.sources):
+        by_heads = outputs
         for _ in range(_REFITS):
-            trust = task.weight * (1 - assessment.suspicion)
+            trust = task.weight * (1 - judge(outputs, trust).suspicion)
             outputs = with_image_effects(task, by_heads, trust, learner.seed)
-            assessment = judge(outputs, trust)
-    return assessment, outputs, trust
+    return outputs, trust
 
 
 class _Witness:

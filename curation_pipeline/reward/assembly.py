@@ -22,6 +22,7 @@ from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.source_scales import with_scales_matched
 from curation_pipeline.reward.tasks import Task, build_tasks, codes
 from curation_pipeline.reward.weighting import Weighting
 
@@ -56,7 +57,7 @@ def _tasks_in(
     table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
 ) -> list[Task]:
     tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
-    return [replace(task, versions=judgements.versions) for task in tasks]
+    return [replace(with_scales_matched(task, feedback), versions=judgements.versions) for task in tasks]
 
 
 def class_name_tasks(

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.base import SCORE
+from curation_pipeline.feedback.rating_scales import ANCHOR_WEIGHT
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Batch, Task
 
@@ -29,14 +30,19 @@ class Links:
         return outputs * log_gain.clamp(-_MOST_LOG_GAIN, _MOST_LOG_GAIN).exp() + (offset if self.scales[source] else 0)
 
     def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
-        """The penalty that holds gains at one and offsets at zero. It is light for ratings.
+        """The penalty that holds gains at one and offsets at zero. It is light for ratings, unless anchored.
 
-        For comparisons it grows with the rows: pairs all in order would drive a gain up for ever.
+        An anchored link must not explain away a batch of bad images as a harsh scale. For comparisons the penalty
+        grows with the rows: pairs all in order would drive a gain up for ever.
         """
         rated = torch.zeros(len(rows_by_link), dtype=torch.bool)
         rated[[int(link) for link, scale in zip(self.task.link, self.scales, strict=True) if scale]] = True
         log_gain, offset = self.values.T
-        return ((1 + 0.02 * rows_by_link * ~rated) * log_gain.square() + 0.1 * offset.square()).sum() / 2
+        on_gain = torch.where(rated, 1.0, 1 + 0.02 * rows_by_link)
+        on_offset = torch.full_like(on_gain, 0.1)
+        anchored = [int(link) for link, source in zip(self.task.link, self.task.sources, strict=True) if source.anchor]
+        on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
+        return (on_gain * log_gain.square() + on_offset * offset.square()).sum() / 2
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
         """[n], from a head's outputs [n, images, slots of one image, outputs] and `Task.standard_labels`."""

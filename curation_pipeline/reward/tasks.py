@@ -17,6 +17,7 @@ from curation_pipeline.feedback.judgements import OK, entry_of, loss_of
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, Kind, Predictions
 from curation_pipeline.feedback.kinds.mask import patch_targets
+from curation_pipeline.feedback.rating_scales import Anchor
 from curation_pipeline.feedback.splits import SPLITS, TRAIN
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
@@ -57,6 +58,8 @@ class Source:
     link: str
     ratio: float | None = None
     stated_ratings: tuple[float, ...] = ()  # by `range` or `scores`; with them, no value of the source is wild
+    first_of_range: int | None = None  # the number of the first source whose ratings have the same range
+    anchor: Anchor | None = None  # how its link lies over link 0, where the ends of their ranges say that
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,9 @@ class Task:
     def terms(self) -> str:
         """A digest of what the labels mean, without any of them."""
         kinds = [(type(own.kind).__module__, type(own.kind).__qualname__, own.kind.name) for own in self.sources]
-        sources = [(own.name, own.loss, own.link, own.ratio, own.stated_ratings) for own in self.sources]
+        sources = [
+            (own.name, own.loss, own.link, own.ratio, own.stated_ratings, not own.anchor) for own in self.sources
+        ]
         return fingerprint(self.aspect, self.head, list(self.classes), kinds, sources)
 
     @cached_property
@@ -262,15 +267,20 @@ class Task:
         return np.array([names.index(source.link) for source in self.sources])
 
     def scales(self, *, by_rank: bool) -> list[Scale | None]:
-        """For each source, from its link's training ratings; a source that is only evaluated on uses its own."""
+        """For each source, from its link's training ratings; a link that is only evaluated on uses its own.
+
+        An anchored link takes the ratings of link 0, laid over its range, since its own may all be of bad images.
+        """
         found: list[Scale | None] = []
         for source, link in zip(self.sources, self.link, strict=True):
             if not source.kind.has_scale:
                 found.append(None)
                 continue
-            linked = self.link[self.source] == link
+            linked = self.link[self.source] == (0 if source.anchor else link)
             rows = self.train[linked[self.train]] if linked[self.train].any() else np.flatnonzero(linked)
             ratings = self.target[self.offsets[self.tame(rows)], 0]
+            if source.anchor:
+                ratings = source.anchor.from_first(ratings)
             stated = [rating for other in self.sources if other.link == source.link for rating in other.stated_ratings]
             scale = Scale.by_rank(ratings) if by_rank else Scale.linear(ratings)
             if (self.sizes[rows] == 1).all():  # a number for several images says nothing of the range of one's score

@@ -54,6 +54,7 @@ CONSENSUS = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
     | {"n": _COUNT}
     | dict.fromkeys(("mean", "consensus", "low", "high", "predicted", "lowest_rating", "highest_rating"), _NUMBER)
+    | {"scaled_mean": _NUMBER}
 )
 OPEN_QUESTIONS = pa.schema(
     {"kind": _TEXT, "aspect": _TEXT, "image_ids": pa.list_(_TEXT), "paths": pa.list_(_TEXT)}

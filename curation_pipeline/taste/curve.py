@@ -84,7 +84,7 @@ def _accuracy(lessons: Lessons, predicted: np.ndarray, weights: np.ndarray) -> n
     right, counted = weights @ (votes * (1 + np.sign(score) * target) / 2), weights @ votes
     for scale in np.unique(lessons.scale[~paired]):
         own = ~paired & (lessons.scale == scale)
-        # Each rating is compared with all the others of its rater, and counts once in all.
+        # Each rating is compared with all the others on its scale, and counts once in all.
         order, each = np.sign(target[own, None] - target[own]), weights[:, own]
         agrees = np.abs(order) * (1 + order * np.sign(score[own, None] - score[own])) / 2
         right += ((each @ agrees) * each).sum(1) / own.sum()

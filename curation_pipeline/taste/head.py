@@ -10,6 +10,7 @@ from curation_pipeline.taste.features import Features
 
 _PENALTIES = 2.0 ** np.arange(-4, 6, 0.5)
 _PRIOR_SPREAD = 0.4
+_RATINGS_OF_AN_AVERAGE_IMAGE = 12
 _OF_A_DIFFERENCE = 0.5  # about the mean vote, from -1 to 1, for a lead of one standard deviation
 
 
@@ -22,7 +23,7 @@ class Lessons(NamedTuple):
     first: np.ndarray  # rows
     second: np.ndarray  # rows, or -1
     target: np.ndarray  # [n, outputs]; one-hot for classes
-    scale: np.ndarray  # ratings that share this number are from one rater, on one scale
+    scale: np.ndarray  # ratings that share this number are on one scale; -1 for a comparison
     answer: np.ndarray  # which answer it is from
 
     def take(self, wanted: np.ndarray) -> "Lessons":
@@ -39,10 +40,22 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """What is fitted: the features, with the priors as more columns."""
+    """What is fitted: the features, with the priors as more columns.
+
+    `middle` is the rating on scale 0 that an average image is taken to have. It is for ratings that add to labels from
+    elsewhere, and so may all be of bad images. Without it, the rated images are taken to be average.
+    """
 
     features: Features
     priors: Sequence[Prior] = ()
+    middle: float | None = None
+
+    @property
+    def ratings_of_an_average_image(self) -> np.ndarray:
+        """Made-up ratings that stand for `middle`, half of them a step above it and half a step below."""
+        if self.middle is None:
+            return np.zeros(0)
+        return self.middle + np.resize([1.0, -1.0], _RATINGS_OF_AN_AVERAGE_IMAGE)
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
         return np.column_stack(
@@ -59,14 +72,21 @@ class Problem:
         targets = lessons.target.astype(float)
         paired = lessons.second >= 0
         inputs[paired] = _OF_A_DIFFERENCE * (inputs[paired] - self.columns(lessons.second[paired]))
-        for scale in np.unique(lessons.scale[~paired]):
-            own = ~paired & (lessons.scale == scale)
-            centred = targets[own] - targets[own].mean(0)
+        scales = lessons.scale
+        if (scales == 0).any():
+            made_up = self.ratings_of_an_average_image
+            inputs = np.vstack([inputs, np.zeros((len(made_up), inputs.shape[1]))])
+            targets = np.vstack([targets, made_up[:, None].repeat(targets.shape[1], 1)])
+            scales = np.append(scales, np.zeros(len(made_up), int))
+        for scale in np.unique(scales[scales >= 0]):
+            on_scale = scales == scale
+            centred = targets[on_scale] - targets[on_scale].mean(0)
             spread = np.sqrt(np.square(centred).sum(1).mean())
-            # One value throughout, such as a first few likes, says nothing yet.
-            inputs[own], targets[own] = (
-                (inputs[own] - inputs[own].mean(0), centred / spread) if spread > 1e-9 else (0, 0)
-            )
+            if spread > 1e-9:
+                inputs[on_scale] -= inputs[on_scale].mean(0)
+                targets[on_scale] = centred / spread
+            else:  # one value throughout, such as a first few likes, says nothing yet
+                inputs[on_scale] = targets[on_scale] = 0
         return inputs, targets - inputs @ self.start(targets.shape[1])
 
     def class_bias(self, lessons: Lessons, weights: np.ndarray) -> np.ndarray:

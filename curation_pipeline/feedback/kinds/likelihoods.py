@@ -60,11 +60,12 @@ def rating_likelihood(
     spread: np.ndarray | None = None,
     weight: np.ndarray | None = None,
     hints: np.ndarray | None = None,
+    prior_log_odds: float = MISTAKES_LOG_ODDS,
 ) -> RatingLikelihood:
     """Weighs each of n ratings as honest or a mistake. All arrays are [n].
 
     `predicted` knew nothing of the rating in its row. `spread` is how far it may be off, beside other rows. `hints`
-    are log-odds of a mistake that are known from elsewhere.
+    are log-odds of a mistake that are known from elsewhere, and `prior_log_odds` those that there are any to speak of.
     """
     nothing = np.zeros(len(given))
     weight = nothing + 1 if weight is None else weight
@@ -79,6 +80,8 @@ def rating_likelihood(
     accounts, astray, gains = [], [], []
     for has_mistakes in (False, True):
         log_weight, values = _fit(scale, sample, weight[sample], hints[sample], has_mistakes=has_mistakes)
+        if has_mistakes:
+            log_weight += prior_log_odds
         (honest, anywhere, backwards), _ = _joint_densities(scale, values, slice(None))
         share = float(expit(values[-1]))
         wrong = np.logaddexp(anywhere, backwards)
@@ -113,7 +116,7 @@ def _joint_densities(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np
 def _fit(
     scale: _Scale, rows: slice, weight: np.ndarray, hints: np.ndarray, *, has_mistakes: bool
 ) -> tuple[float, np.ndarray]:
-    """Returns the log-weight of the best account with mistakes, or with next to none, and its parameters."""
+    """Returns the penalised log-likelihood of the best account with mistakes, or with next to none, and its parameters."""
     may_be_backwards = has_mistakes and scale.backwards is not None
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -127,7 +130,7 @@ def _fit(
         by_turned = backwards.sum() - wrong * expit(turned)
         by_share = wrong - weight.sum() * share
         if has_mistakes:
-            total += share_log_prior(share) + MISTAKES_LOG_ODDS
+            total += share_log_prior(share)
             by_share += PRIOR_ROWS * (PRIOR_SHARE - share)
         if may_be_backwards:
             total -= (turned / _BACKWARDS_SPREAD) ** 2 / 2

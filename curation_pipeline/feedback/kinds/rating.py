@@ -50,13 +50,13 @@ class Rating(Kind):
         rating = cells.number("rating")
         if self._ends and not self._ends[0] <= rating <= self._ends[1]:
             raise Rejected(f"the rating {rating:g} is outside the range {self._ends[0]:g} to {self._ends[1]:g}")
-        return Label(f"{rating:.10g}", [self._turned(rating)])
+        return Label(f"{rating:.10g}", [self.turned(rating)])
 
     def written(self, target: float) -> str:
         """A target as the source's own file would have it."""
-        return f"{self._turned(target):.10g}"
+        return f"{self.turned(target):.10g}"
 
-    def _turned(self, value: Any) -> Any:
+    def turned(self, value: Any) -> Any:
         """From a rating to a target, of which higher is better, and back again."""
         return sum(self._ends or (0.0,)) - value if self._lower_is_better else value
 
@@ -88,10 +88,10 @@ class Rating(Kind):
         return 0.0
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return f"{self._turned(outputs[0, 0]):.4g}"
+        return f"{self.turned(outputs[0, 0]):.4g}"
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
-        return [f"{rating:.4g}" for rating in self._turned(outputs[:, 0, 0]).tolist()]
+        return [f"{rating:.4g}" for rating in self.turned(outputs[:, 0, 0]).tolist()]
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
         return float(abs(first[0] - second[0]) <= 1)  # within one standard deviation of the scale
