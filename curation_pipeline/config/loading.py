@@ -10,7 +10,6 @@ from typing import Any
 from curation_pipeline.config.answers import with_answers
 from curation_pipeline.config.base import merged
 from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.config.text import decode_file as decode_file
 from curation_pipeline.config.yaml_files import SettingsLoader, parse_yaml, read_yaml_text
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.user_code import load_plugin

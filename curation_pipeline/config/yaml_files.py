@@ -37,13 +37,12 @@ class _Limited(Composer):
         self._depth = 0
         return super().compose_document()
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         mark = self.peek_event().start_mark  # type: ignore[attr-defined]
         self._depth += 1
         _require_within_limits(_Size(len(self._sizes), 0, self._depth), mark)
         node = super().compose_node(parent, index)
         self._depth -= 1
-        assert node is not None
         if node.end_mark is None:
             raise _Refused(problem="an alias stands for a value that holds it", problem_mark=mark)
         if isinstance(node, yaml.ScalarNode) and "\0" in node.value:

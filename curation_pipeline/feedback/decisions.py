@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.config.loading import decode_file
 from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.config.text import decode_file
 from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
 from curation_pipeline.feedback.corrections import Corrections

@@ -170,8 +170,9 @@ def _score_missing(
         known = set(cache.losses)
         jobs = _jobs(list({row["key"]: row for row in rows if row["key"] not in known}.values()), images.usable())
         advance = held.enter_context(progress("Scoring", len(jobs), "rows"))
+        batches: Iterator[_Scored | CurationError]
         if is_here:
-            batches = chain(scorer.batches(score, jobs, accelerator.workers, watch))
+            batches = scorer.batches(score, jobs, accelerator.workers, watch)
         else:
             done = spread(accelerator, scorer, jobs.__getitem__, len(jobs), most=_MOST_IN_JOB)
             batches = chain.from_iterable(held.enter_context(closing(done)))

@@ -63,7 +63,7 @@ def read_delimited(text: str, name: str, wanted: Collection[str]) -> Table:
     width, others = len(header.columns), "the other lines" if header.written is None else "the header"
     named = header.named
     types = [pa.int64(), pa.string(), *[pa.string()] * len(named)]
-    batches = []
+    batches: list[list[pa.Array]] = []
     for batch in batched(records, _LINES_AT_ONCE):
         require_filled(name, len(batches) * _LINES_AT_ONCE + len(batch), len(named), len(text))
         batches.append(_transposed(batch, width, list(named), delimiter, others))

@@ -53,7 +53,7 @@ def _read_sheet(sheet: Any, top: list[NumberedCells], name: str, wanted: Collect
     written = header.written and [header.written[position] for position in named]
     start = top[header.first_record][0] if header.first_record < len(top) else top[-1][0] + 1
     rows = sheet.iter_rows(start, _MOST_ROWS + 1, max_col=len(header.columns), values_only=True)
-    records = []
+    records: list[TableRow] = []
     for number, row in enumerate(rows, start):
         if number > _MOST_ROWS:
             raise InputError(f"{name} has over {_MOST_ROWS:,} rows, the limit for a sheet. Save it as CSV.")
