@@ -17,6 +17,7 @@ from curation_pipeline.evaluation.headlines import PAIRS_ALIKE, PAIRS_IN_ORDER, 
 # For each part: the data set, its label file, and the columns that have other names than their roles.
 PARTS = {
     "quality": ("agiqa", "data.csv", {"image": "name", "rating": "mos_quality"}),
+    "resnet": ("agiqa", "data.csv", {"image": "name", "rating": "mos_quality"}),
     "alignment": ("agiqa", "data.csv", {"image": "name", "rating": "mos_align"}),
     "clive": ("clive", "labels.csv", {}),
     "oasis": ("oasis", "labels.csv", {}),
@@ -25,11 +26,12 @@ UP_TO_EVALUATION = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]
 
 
 def settings_of(args: argparse.Namespace, part: str) -> dict[str, Any]:
+    encoder = {"encoder": common.RESNET} if part == "resnet" else {}
     data_set, labels, columns = PARTS[part]
     folder = args.data.resolve() / data_set
-    return {
+    return encoder | {
         "images": [str(folder / "images")],
-        "feedback": [{"kind": "rating", "path": str(folder / labels), "aspect": part, "columns": columns}],
+        "feedback": [{"kind": "rating", "path": str(folder / labels), "columns": columns}],
         "cache": str(args.cache.resolve()),
         "seed": args.seed,
         "evaluation": {"compare": False},  # the other arms change none of these figures

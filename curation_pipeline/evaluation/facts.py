@@ -22,7 +22,7 @@ from curation_pipeline.store.vectors import unpack_ids
 Record = dict[str, Any]
 _RECORDS_READ_OF_AN_ITEM = 3
 _LEAST_CONSISTENT = 0.9  # the share of the images with several records, whose records must agree on a column
-_LEVELS = 3  # of folders, and of a name's parts
+_FOLDER_LEVELS = 3
 _BETWEEN_PARTS = re.compile(r"[\s_\-#()]+")
 _SAME_FORMAT = {"jpeg": "jpg", "tiff": "tif"}
 
@@ -147,7 +147,7 @@ def _folder_facts(sources: Sequence[str], paths: Sequence[str]) -> Iterator[Fact
     folders = [PurePosixPath(path).parts[:-1] for path in paths]
     yield Fact("the folder", "path", [PurePosixPath(source).name for source in sources])
     yield Fact("the folder", "path", sources)
-    for level in (*range(_LEVELS), -1):
+    for level in (*range(_FOLDER_LEVELS), -1):
         yield Fact("the folder", "path", [_part(parts, level) for parts in folders])
 
 
@@ -156,8 +156,9 @@ def _name_facts(paths: Sequence[str]) -> Iterator[Fact]:
     prefixes = [parts[0] for parts in names]
     yield Fact("the file name's prefix", "path", prefixes, needs_examples=True)
     yield Fact("the file name's prefix", "path", [re.sub(r"\d+$", "", text) for text in prefixes], needs_examples=True)
-    for level in (*range(1, _LEVELS), -1):
-        yield Fact("a part of the file name", "path", [_part(parts, level) for parts in names], needs_examples=True)
+    for place, level in (("last", -1), ("second", 1), ("third", 2)):
+        texts = [_part(parts, level) for parts in names]
+        yield Fact(f"the {place} part of the file name", "path", texts, needs_examples=True)
 
 
 def _picture_facts(files: Sequence[Record], paths: Sequence[str]) -> Iterator[Fact]:

@@ -4,6 +4,7 @@ A model can reach a high figure by recognising such a fact, as the generator is 
 among images that share the fact.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -32,7 +33,7 @@ _GROUPS_FOR_A_SAMPLE = 100  # with fewer, whole groups would make too coarse a s
 _FEWEST_OF_A_VALUE, _MOST_VALUES = 3, 200
 _FALSE_ALARMS = 0.025  # the chance of a claim where no fact tells anything, for all facts together
 _EXAMPLES, _LONGEST_EXAMPLE = 3, 24
-_TIE_BREAK = 0.01  # guesses are ranks, and so half a step apart at least
+_TIE_BREAK = 0.01  # guesses are ranks, and so a whole step apart
 _PAIRS = "pairs that the labels tell apart; tied scores count half"
 
 
@@ -51,8 +52,8 @@ class Guess:
 
     fact: str
     items: np.ndarray  # sorted: those that the fact was read for
-    value: np.ndarray  # [items]: the number of each one's value
-    by_fold: np.ndarray  # [folds, values, outputs]
+    value: np.ndarray  # [items]: the number of each one's value, commonest first
+    by_fold: np.ndarray  # [folds, common values + 1, outputs]; the last stands for all rare values
     folds: Folds
 
     def values_of(self, points: Points) -> np.ndarray:
@@ -60,7 +61,8 @@ class Guess:
 
     def outputs(self, points: Points) -> np.ndarray:
         """Returns [points, outputs], each from the folds that do not hold the point."""
-        return self.by_fold[self.folds.fold[points.entry], self.values_of(points)]
+        value = np.minimum(self.values_of(points), self.by_fold.shape[1] - 1)
+        return self.by_fold[self.folds.fold[points.entry], value]
 
 
 class Search(NamedTuple):
@@ -112,13 +114,16 @@ class Shortcuts:
         items, item_of_point = np.unique(points.item, return_inverse=True)
         divisions = set()
         for fact in self._reader.read(folds.task, points.exam.rows):
-            value, texts = _common_values(fact.values)
-            if value is None or value.tobytes() in divisions:
+            value, texts, common = _numbered(fact.values)
+            # A fact tells nothing if all its values are alike, or if most are rare, as ids are.
+            if common < 2 or (value < common).mean() < 0.5 or value.tobytes() in divisions:
                 continue
-            if is_disguise(fact, value[item_of_point], texts, points, self._answer_columns):
+            pooled = np.minimum(value, common)[item_of_point]
+            if is_disguise(fact, pooled, [*texts[:common], ""], points, self._answer_columns):
                 continue
             divisions.add(value.tobytes())
-            by_fold = [_fit(points, value[item_of_point], folds.fold[points.entry] != fold) for fold in folds.numbers]
+            fold = folds.fold[points.entry]
+            by_fold = [_fit(points, pooled, common + 1, (pooled < common) & (fold != left)) for left in folds.numbers]
             yield Guess(_described(fact, texts), items, value, np.stack(by_fold), folds)
 
 
@@ -145,7 +150,7 @@ def _findings(points: Points, outputs: np.ndarray, search: Search | None) -> Ite
         same_fact = points.in_order(PAIRS_SAME_FACT, points.pairs_sharing(value), model)
         yield Finding("checkpoint", same_fact, f"of those that share {fact}, {_PAIRS}", fact)
     alike = points.in_order(PAIRS_ALIKE, points.pairs_sharing(points.prompt * (value.max() + 1) + value), model)
-    yield Finding("checkpoint", alike, f"of those that share any prompt and {fact}, {_PAIRS}", fact)
+    yield Finding("checkpoint", alike, f"of those that share their prompt, if any, and {fact}, {_PAIRS}", fact)
     if alike.n >= ENOUGH_PAIRS:
         return
     if exam.kind.compares and (adjusted := points.adjusted_votes(value, model[:, 0])):
@@ -178,13 +183,12 @@ def _is_clear(figure: Figure, tried: int) -> bool:
     return bool(figure.value - widening * (figure.value - figure.low) > 0.5)
 
 
-def _fit(points: Points, value: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Returns [values, outputs]: what the `known` points say of each value. Both arrays are [points].
+def _fit(points: Points, value: np.ndarray, count: int, known: np.ndarray) -> np.ndarray:
+    """Returns [count, outputs]: what the `known` points say of each value. Both arrays are [points].
 
     A score is given as the value's rank. Its effect would differ a little from fold to fold, always against the fold
     that was left out, and so would put images that share a value in the wrong order.
     """
-    count = int(value.max()) + 1
     if classes := points.exam.task.classes:
         counts = np.zeros((count, len(classes)))
         np.add.at(counts, (value[known], points.label[known].astype(int)), 1)
@@ -206,27 +210,16 @@ def _fit(points: Points, value: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def _signed_ranks(effects: np.ndarray) -> np.ndarray:
     """Returns ranks that keep each effect's sign, so that a value which is not known stays at zero in every fold."""
-    ranks = rankdata(effects)
-    return ranks - ranks[effects == 0][0] if (effects == 0).any() else ranks - ranks.mean()
+    ranks = rankdata(np.append(effects, 0), "dense")
+    return ranks[:-1] - ranks[-1]
 
 
-def _common_values(values: Sequence[str]) -> tuple[np.ndarray | None, list[str]]:
-    """Returns each value's number, and the values by number, commonest first. Rare ones count as one empty value.
-
-    The numbers are None where the values tell nothing: where they are all alike, or mostly rare, as ids are.
-    """
-    by_text: dict[str, list[int]] = {}
-    for position, text in enumerate(values):
-        by_text.setdefault(text, []).append(position)
-    common = [text for text, positions in by_text.items() if len(positions) >= _FEWEST_OF_A_VALUE]
-    common = sorted(common, key=lambda text: -len(by_text[text]))[:_MOST_VALUES]
-    numbers = np.full(len(values), len(common))
-    for number, text in enumerate(common):
-        numbers[by_text[text]] = number
-    is_rare = numbers == len(common)
-    if len(common) < 2 or is_rare.mean() > 0.5:
-        return None, []
-    return numbers, [*common, ""] if is_rare.any() else common
+def _numbered(values: Sequence[str]) -> tuple[np.ndarray, list[str], int]:
+    """Returns each value's number, the values by number with the commonest first, and how many are not rare."""
+    counts = Counter(values).most_common()
+    number_of = {text: number for number, (text, _) in enumerate(counts)}
+    common = sum(count >= _FEWEST_OF_A_VALUE for _, count in counts[:_MOST_VALUES])
+    return np.array([number_of[text] for text in values]), list(number_of), common
 
 
 def _described(fact: Fact, texts: Sequence[str]) -> str:

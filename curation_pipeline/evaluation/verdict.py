@@ -31,6 +31,7 @@ from curation_pipeline.reward.verdicts import CHANCE, FAIR, GOOD, GRADES, UNTEST
 _COIN = 0.5
 _GUESSING = "Guessing gives 50."
 _MUCH = 0.5  # of the model's lead over guessing, for a shortcut to head the verdict
+_KEPT = 0.8  # of that lead, among alike images, for the model not to depend on the fact
 _GOOD_ACCURACY = 0.8  # among many classes, a model can be far above chance and still wrong too often
 _WORTH_A_REMARK = 0.03  # a gap between two shares of pairs
 _GRADED = {
@@ -43,10 +44,12 @@ _GRADED = {
 
 
 class _Among(NamedTuple):
-    """How the model does once a shortcut is of no help."""
+    """How the model does once a fact is of no help. `figure` is a row of the table, and may have no value."""
 
-    grade: str
-    text: str
+    figure: Row
+    lacking: str  # a sentence, where too few pairs share prompt and fact
+    setting: str  # the start of a sentence
+    result: str
 
 
 def verdicts(table: pa.Table) -> dict[str, Verdict]:
@@ -77,23 +80,33 @@ def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
     if row["value"] is None:
         return Verdict(grade, f"{opening} Its scores, or the labels, are all the same.")
 
-    basis = _basis(row, where)
     guess = beside(table, row, SHORTCUT, PAIRS_IN_ORDER)
-    if grade != CHANCE and guess.get("fact") and _explains_much(guess, pairs):
-        among = _among_alike(table, row, grade)
-        text = f"For {row['aspect']}, {_shortcut(table, row, guess, pairs)} {among.text} {basis}"
-        return Verdict(among.grade, text, guess["fact"])
+    among = _among_alike(table, row) if guess.get("fact") else None
+    if among and grade != CHANCE and _explains_much(guess, pairs, among.figure):
+        grade = _grade_among(row, among.figure, grade)
+        outcome = f"{among.setting}, {_GRADED[grade]}. {among.result}"
+        if among.figure["value"] is None:
+            outcome = "So these labels cannot show whether the model knows any more than that."
+        sentences = [_shortcut(table, row, guess, pairs), among.lacking, outcome, _basis(row, where)]
+        return Verdict(grade, " ".join(filter(None, sentences)), guess["fact"])
 
     sentences = [opening, _performance(row, shown, chance)]
     if headline.beats_chance and not headline.figure_beats_chance:
         sentences.append("Its class probabilities are better than guessing, though its first choice may not be.")
-    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
-    has_alike = by_pairs and grade != CHANCE and alike.get("n", 0) >= ENOUGH_PAIRS
-    if has_alike and abs(alike["value"] - pairs["value"]) >= _WORTH_A_REMARK:
-        sentences.append(f"Between images that share {_shared(table, row)}, it is {_in_100(alike['value'])} in 100.")
+    if among and among.figure["value"] is not None:
+        sentences += [f"The labels go partly with {guess['fact']}.", among.lacking]
+        sentences.append(f"{among.setting}, {among.result[0].lower()}{among.result[1:]}")
+    elif by_pairs and grade != CHANCE:
+        sentences.append(_under_one_prompt(beside(table, row, "checkpoint", PAIRS_ALIKE), pairs))
     if grade in (WEAK, FAIR) and is_at_ceiling(headline):
         sentences.append("These labels could show little more of any model, since they disagree or tie so often.")
-    return Verdict(grade, " ".join([*sentences, basis]))
+    return Verdict(grade, " ".join(filter(None, [*sentences, _basis(row, where)])))
+
+
+def _under_one_prompt(alike: Row, pairs: Row) -> str:
+    if alike.get("n", 0) < ENOUGH_PAIRS or abs(alike["value"] - pairs["value"]) < _WORTH_A_REMARK:
+        return ""
+    return f"Between images that share their prompt, it is {_in_100(alike['value'])} in 100."
 
 
 def _grade(headline: Headline, shown: Row, chance: float) -> str:
@@ -112,40 +125,44 @@ def _grade(headline: Headline, shown: Row, chance: float) -> str:
     return grade
 
 
-def _explains_much(guess: Row, pairs: Row) -> bool:
+def _explains_much(guess: Row, pairs: Row, among: Row) -> bool:
+    """Whether the fact alone gets much of the model's lead, unless pairs that share it show the model to keep that."""
     if guess["value"] is None or pairs["value"] is None:
         return False
-    return guess["value"] - _COIN >= _MUCH * (pairs["value"] - _COIN)
+    lead = pairs["value"] - _COIN
+    is_comparable = among["metric"] in (PAIRS_ALIKE, PAIRS_SAME_FACT) and among["n"] >= ENOUGH_PAIRS
+    keeps_lead = is_comparable and among["value"] - _COIN > _KEPT * lead
+    return guess["value"] - _COIN >= _MUCH * lead and not keeps_lead
 
 
 def _shortcut(table: pa.Table, row: Row, guess: Row, pairs: Row) -> str:
-    opening = f"much of the model's figure needs no look at the picture: {guess['fact']} alone"
     if _is_of_classes(row):
-        guessed = _in_100(beside(table, row, SHORTCUT)["value"])
-        return f"{opening} gives the right class {guessed} times in 100, and the model {_in_100(row['value'])}."
+        model = f"The model gives the right class {_in_100(row['value'])} times in 100"
+        guessed = beside(table, row, SHORTCUT)["value"]
+    else:
+        model = f"Shown two images, the model picks the better one {_in_100(pairs['value'])} times in 100"
+        guessed = guess["value"]
     return (
-        f"{opening} picks the better of two images {_in_100(guess['value'])} times in 100, and the model "
-        f"{_in_100(pairs['value'])}."
+        f"For {row['aspect']}, a shortcut explains much of the model's success: {guess['fact']}. {model}, but a "
+        f"guess from that fact alone gets {_in_100(guessed)}, with no look at the picture."
     )
 
 
-def _among_alike(table: pa.Table, row: Row, overall: str) -> _Among:
-    """Goes by pairs that share prompt and fact. Where those are few, by the adjusted figure, or by the fact alone."""
-    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
-    shared = _shared(table, row)
-    stand_ins = [beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT)]
-    figure = next((stand_in for stand_in in stand_ins if stand_in.get("value") is not None), alike)
+def _among_alike(table: pa.Table, row: Row) -> _Among:
+    """Goes by pairs that share prompt and fact. Where those are few, by an adjusted figure, or by the fact alone."""
+    figure = alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
+    shared = "their prompt and that fact" if beside(table, row, "checkpoint", PAIRS_SAME_FACT) else "that fact"
+    if alike["n"] < ENOUGH_PAIRS:
+        others = (beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT))
+        figure = next((other for other in others if other.get("value") is not None), alike)
     lacking = ""
-    if alike["n"] >= ENOUGH_PAIRS:
-        figure = alike
-    elif not alike["n"]:
-        lacking = f"No pairs of images with different labels share {shared}. "
+    if not alike["n"]:
+        lacking = f"No pairs of images with different labels share {shared}."
     elif figure is not alike:
-        lacking = f"Too few pairs of images share {shared}. "
+        lacking = f"Too few pairs of images share {shared}."
     if figure["value"] is None:
-        return _Among(UNTESTED, f"{lacking}So these labels cannot show whether the model knows any more than that.")
+        return _Among(figure, lacking, "", "")
 
-    grade = _grade_among(figure, overall)
     setting = "With the effects of the prompt and that fact removed"
     if figure["metric"] == SRCC_ADJUSTED:
         result = (
@@ -157,12 +174,11 @@ def _among_alike(table: pa.Table, row: Row, overall: str) -> _Among:
     else:
         setting = f"Among images that share {shared if figure is alike else 'that fact'}"
         does = "tells two of different classes apart" if _is_of_classes(row) else "picks the better one"
-        result = f"There it {does} {_about(figure)}. {_GUESSING}"
-    return _Among(grade, f"{lacking}{setting}, {_GRADED[grade]}. {result}")
+        result = f"It {does} {_about(figure)}. {_GUESSING}"
+    return _Among(figure, lacking, setting, result)
 
 
-def _grade_among(figure: Row, overall: str) -> str:
-    """A model is never graded higher among alike images than it is among all."""
+def _grade_among(row: Row, figure: Row, overall: str) -> str:
     value, low = figure["value"], figure["low"]
     if low is None:
         return UNTESTED
@@ -170,26 +186,16 @@ def _grade_among(figure: Row, overall: str) -> str:
         value, low = _as_share_of_pairs(value), _as_share_of_pairs(low)
     if low <= _COIN:
         return CHANCE if grade_of(value, value, _COIN) == WEAK else UNTESTED
-    return min(grade_of(value, low, _COIN), overall, key=GRADES.index)
+    grade = grade_of(value, low, _COIN)
+    # Telling two apart is easier than naming a class, or a vote's winner, outright.
+    is_easier = _is_of_classes(row) or figure["metric"] == PAIRS_ADJUSTED
+    return min(grade, overall, key=GRADES.index) if is_easier else grade
 
 
 def _as_share_of_pairs(srcc: float) -> float:
     """Returns the share of pairs in order that goes with a rank correlation, as for normal values."""
     pearson = min(max(2 * math.sin(math.pi * srcc / 6), -1), 1)
     return _COIN + math.asin(pearson) / math.pi
-
-
-def _shared(table: pa.Table, row: Row) -> str:
-    """Returns what the pairs of `pairs_alike` have in common."""
-    fact = beside(table, row, "checkpoint", PAIRS_ALIKE).get("fact")
-    if not fact:
-        return "their prompt"
-    named = "that fact" if _explains_much(*_both_shares(table, row)) else fact
-    return f"their prompt and {named}" if beside(table, row, "checkpoint", PAIRS_SAME_FACT) else named
-
-
-def _both_shares(table: pa.Table, row: Row) -> tuple[Row, Row]:
-    return beside(table, row, SHORTCUT, PAIRS_IN_ORDER), beside(table, row, "checkpoint", PAIRS_IN_ORDER)
 
 
 def _performance(row: Row, shown: Row, chance: float) -> str:

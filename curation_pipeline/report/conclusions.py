@@ -1,6 +1,6 @@
 """The results in plain sentences, in the order in which a newcomer needs them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,12 +15,12 @@ from curation_pipeline.evaluation.sentences import (
 from curation_pipeline.report.next_steps import Outputs, next_steps, unreliable_raters
 from curation_pipeline.reward.cautions import tuning_outcome
 from curation_pipeline.reward.exploits import exploit_sentences
-from curation_pipeline.reward.verdicts import Verdict, verdicts_from
+from curation_pipeline.reward.verdicts import verdicts_from
 from curation_pipeline.store.held_back import held_back_sentences
 from curation_pipeline.store.schemas import CURVE_TABLE, LEARNING_CURVE
 from curation_pipeline.store.workdir import Output
 
-FIRST_SCREEN = ("How good is the model?", "What to do next", "What changed?")
+FIRST_SCREEN = ("How good is the model?", "What to do next", "The other aspects", "What changed?")
 _MANY_NOVEL = 0.2  # with few labels, several per cent of ordinary images pass the held-out ones by chance
 _NAMES_SHOWN = 5
 
@@ -32,10 +32,12 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     advice = list(worth_of_more_labels(figures, evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)))
     verdicts = {} if checkpoint.is_empty else verdicts_from(checkpoint.folder, evaluation)
     steps = next_steps(outputs, verdicts, advice, curated_class)
-    how_good, what_next, what_changed = FIRST_SCREEN
+    texts = [verdict.text for verdict in verdicts.values()]
+    how_good, what_next, other_aspects, what_changed = FIRST_SCREEN
     sections = {
-        how_good: list(_model(outputs, verdicts)),
+        how_good: list(_model(outputs, texts[:1])),
         what_next: steps[:1],
+        other_aspects: texts[1:],
         what_changed: list(_changes(checkpoint)),
         "What could a generator exploit?": exploit_sentences(checkpoint.metadata.get("audit", ())),
         "The labels": [*_labels(outputs), *_inputs(outputs)],
@@ -47,7 +49,8 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 
 
-def _model(outputs: Outputs, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
+def _model(outputs: Outputs, verdict: Sequence[str]) -> Iterator[str]:
+    """`verdict` holds that of the default aspect, if there is one."""
     checkpoint = outputs["reward_checkpoint"]
     if checkpoint.is_empty:
         why = outputs["judgements"].metadata.get("why_untrained") or checkpoint.metadata["note"]
@@ -55,8 +58,8 @@ def _model(outputs: Outputs, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
         return
     if given := checkpoint.metadata.get("given"):
         yield f"Nothing was trained here: the scores are those of {given}. Its model card has its own figures."
-    yield from (verdict.text for verdict in verdicts.values())
-    if not (verdicts or given):
+    yield from verdict
+    if not (verdict or given):
         yield "Too few images are held out to tell whether the model works."
     if checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."

@@ -103,8 +103,8 @@ def _of_given(given: str, aspect: str, verdict: Verdict, exploits: Sequence[Expl
 
 def _against_shortcut(aspect: str, fact: str) -> str:
     return (
-        f"Label more images for {aspect} that are alike in {fact} and in any prompt, some better and some worse, so "
-        "that the model has to look at the picture to tell them apart."
+        f"Label more images for {aspect}, both good and bad, that share {fact} and, if they have one, their prompt. "
+        "The model then has to judge the picture itself."
     )
 
 

@@ -63,7 +63,7 @@ def test_the_figures_are_those_that_counting_every_pair_gives(box):
     [
         ("the file name's prefix", {"name": by_prefix}),
         ("the file name's prefix", {"name": lambda image: f"{image.generator}{image.number:04}.png"}),
-        ("a part of the file name", {"name": lambda image: f"{image.number}-{image.generator}.png"}),
+        ("the last part of the file name", {"name": lambda image: f"{image.number}-{image.generator}.png"}),
         ("the folder", {"name": lambda image: f"{image.generator}/{image.prompt}/{image.number}.png"}),
         ("the image's size", {"name": by_number, "size": lambda image: 16 + GENERATORS.index(image.generator)}),
         ("the file's format", {"name": lambda image: f"{image.number}.{'png' if image.of_generator > 2 else 'jpg'}"}),
@@ -97,11 +97,11 @@ def test_a_column_beside_the_images_is_a_fact_too(box, container):
 def test_a_model_that_only_knows_the_generator_is_told_from_one_that_sees_more(box, kind):
     study = Study(box, pictures(prompts=60, generator_gap=1.2), by_prefix, kind)
     blind = study.judged(only_the_generator)
-    assert blind.verdict.text.startswith("For quality, much of the model's figure needs no look at the picture")
+    assert blind.verdict.text.startswith("For quality, a shortcut explains much of the model's success")
     assert (blind.verdict.grade, blind.fact.startswith("the file name's prefix")) == ("chance", True)
     assert blind.value("shortcut") == pytest.approx(blind.value("checkpoint"), abs=0.1)
     seeing = study.judged()
-    assert (seeing.verdict.grade, seeing.fact) == ("good", blind.fact)
+    assert (seeing.verdict.grade, seeing.verdict.shortcut, seeing.fact) == ("good", None, blind.fact)
 
 
 def test_each_side_of_a_pair_has_its_own_column(box):
@@ -194,3 +194,14 @@ def test_a_fact_that_explains_little_does_not_head_the_verdict(box):
     judged = Study(box, pictures(prompts=60, generator_gap=0.45), by_prefix).judged()
     assert judged.fact.startswith("the file name's prefix")
     assert judged.verdict.text.startswith("For quality, the model is good.")
+    assert "Among images that share their prompt and that fact, it picks the better one" in judged.verdict.text
+
+
+def test_names_that_never_recur_across_prompts_predict_nothing(box):
+    """Rare names here go with low ratings, so a guess that pooled them would seem to know something."""
+    made = pictures(generator_gap=0)
+
+    def name(image):
+        return f"{'x' * image.number if image.rating < -0.5 else image.prompt.replace(' ', '')}y_{image.number}.png"
+
+    assert Study(box, made, name).judged().fact is None

@@ -102,12 +102,12 @@ def exploit(change):
     ("checkpoint", "verdict", "step"),
     [
         (exploit("noise") | {"promoted": False}, Verdict("good", ""), "Check what last changed"),
-        (exploit("noise"), Verdict("chance", ""), "Label more images for quality, "),
-        (exploit("noise"), Verdict("weak", "", "the folder"), "Label more images for quality that are alike in the f"),
+        (exploit("noise"), Verdict("chance", ""), "Label more images for quality, adding"),
+        (exploit("noise"), Verdict("weak", "", "the folder"), "Label more images for quality, both good and bad"),
         (exploit("noise"), Verdict("fair", "", "the folder"), "Close an exploit"),
-        (exploit("sharpening"), Verdict("weak", ""), "Label more images for quality, "),
+        (exploit("sharpening"), Verdict("weak", ""), "Label more images for quality, adding"),
         (exploit("sharpening"), Verdict("good", ""), "Close an exploit"),
-        ({"audit": []}, Verdict("fair", "", "the folder"), "Label more images for quality that are alike in the f"),
+        ({"audit": []}, Verdict("fair", "", "the folder"), "Label more images for quality, both good and bad"),
         ({"audit": []}, Verdict("good", ""), "Look at the unreliable raters"),
     ],
 )
