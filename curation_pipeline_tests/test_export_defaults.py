@@ -11,7 +11,9 @@ from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.config.loading import load_config
 from curation_pipeline.errors import StoreError
 from curation_pipeline.images.locations import FileSet
+from curation_pipeline.scores.labels import current_consensus
 from curation_pipeline.starter.contents import Contents
+from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, read_rows, write_rows
 from curation_pipeline_tests.support.sources import pack
 
@@ -122,6 +124,8 @@ def test_images_rated_worst_are_not_kept_and_win_no_pair_although_the_model_like
     stages = ["raw_images", "judgements", "prompt_embeddings", "image_scores", "curated_images"]
     for more in ([], ["sample_losses", "review_queue"]):  # with an outdated consensus, and with a new one
         run_stages(box.project.config, [*stages, *more])
+        work = WorkFolder(box.project.config.work_path)
+        assert (current_consensus(work.latest("review_queue"), work.latest("judgements")) is not None) == bool(more)
         assert not {row["path"] for row in box.rows("curated_images")} & set(spoilt)
         shutil.rmtree(tmp_path / "pairs", ignore_errors=True)
         box.cli("export", tmp_path / "pairs" / "dpo.parquet", "--format", "pickapic")

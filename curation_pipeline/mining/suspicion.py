@@ -129,7 +129,9 @@ class _Judge:
         honest = 1 - np.nan_to_num(self.blind[rows])
         expected, spread = with_other_ratings(task.answers(rows, self.raters), outputs[entries, 0, 0], trust[rows])
         outputs[entries, 0, 0] = expected
-        return rating_likelihood(expected, task.target[entries, 0], spread, honest, self.hints[rows], self.prior_log_odds)
+        return rating_likelihood(
+            expected, task.target[entries, 0], spread, honest, self.hints[rows], self.prior_log_odds
+        )
 
     def _of_others(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Evidence, float, float]:
         """Returns the evidence on these labels, their share of mistakes, and the probability that there are any."""

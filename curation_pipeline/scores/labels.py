@@ -18,6 +18,7 @@ from curation_pipeline.feedback.arrays import as_numpy, offsets_of, positions_by
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.feedback.rating_scales import Ratings, find_ranges
 from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.store.workdir import Output
 
@@ -210,15 +211,18 @@ def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, is_rated: bo
     """One source's ratings as they are, if they fit the scores' scale. Otherwise stretched over the scores' range."""
     low, high = tame_range(ratings)
     ratings = np.where((ratings >= low) & (ratings <= high), ratings, np.nan)
-    least, most = np.nanmin(ratings), np.nanmax(ratings)
-    span = np.ptp(scores)
-    reach = 2 * max(span, 1.0)  # predictions lie closer together than ratings do
-    is_near = scores.min() - reach <= least and most <= scores.max() + reach
-    if is_rated and is_near and (least == most or most - least >= span / 4):
+    if is_rated and _share_a_range(scores, ratings[~np.isnan(ratings)]):
         return ratings
+    least, most = np.nanmin(ratings), np.nanmax(ratings)
     if least == most:
         return np.full(len(ratings), np.nan)  # one value on an unknown scale says nothing
-    return scores.min() + span * (ratings - least) / (most - least)
+    return scores.min() + np.ptp(scores) * (ratings - least) / (most - least)
+
+
+def _share_a_range(scores: np.ndarray, ratings: np.ndarray) -> bool:
+    usual_scores = scores.clip(*np.quantile(scores, [0.1, 0.9]))  # a few predictions lie beyond the scale
+    no_items = np.empty(0, int)
+    return find_ranges([Ratings(no_items, usual_scores), Ratings(no_items, ratings)]) == [0, 0]
 
 
 def _majorities(comparisons: pa.Table, items: _Items) -> tuple[np.ndarray, np.ndarray]:

@@ -94,12 +94,13 @@ def test_a_project_with_label_files_is_asked_what_label_next_lists(app, box):
 
 def test_a_cut_exports_what_it_shows_and_overwrites_nothing(app, box):
     sides = app.ask("cut", cut=3, name="s1")
-    assert sides["below"]["nearest"][0]["values"]["score"] < 3 <= sides["above"]["nearest"][0]["values"]["score"]
+    assert sides["below"]["nearest"][0]["values"]["path"] in app.paths(**where("label", "at most", 3))
+    assert sides["above"]["nearest"][0]["values"]["path"] in app.paths(**where("label", "at least", 3))
     assert sum(sides["bins"]) == sides["below"]["count"] + sides["above"]["count"] == len(app.paths(name="s1"))
     wanted = {"cut": 3, "name": "s1", "side": "below", "format": "csv", "count": sides["below"]["count"], "to": "low"}
     app.ask("export", **wanted)
     rows = read_rows(box.root / "curation_exports" / "low.csv")
-    assert [row["path"] for row in rows] == app.paths(name="s1", **where("score", "at most", 3))
+    assert [row["path"] for row in rows] == app.paths(name="s1", **where("label", "at most", 3))
     for change, why in [({}, "already exists"), ({"to": "../out"}, "Name the export"), ({"count": 1}, "has changed")]:
         with pytest.raises(Refused, match=why):
             app.ask("export", **wanted | change)

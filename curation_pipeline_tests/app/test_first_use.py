@@ -90,13 +90,17 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         page.click("#show-cut")
         page.wait("#cut-value")
         page.type("#cut-value", Keys.CONTROL, "a", Keys.NULL, "3.5", Keys.ENTER)
-        kept = {tile["values"]["path"] for tile in client.ask("images")["tiles"] if tile["values"]["score"] >= 3.5}
-        page.click("#export-above", f"The {len(kept)} at")
-        page.wait("#exported", f"Wrote {len(kept)} files")
+        shown = [tile["values"] for tile in client.ask("images")["tiles"]]
+        count = client.ask("cut", cut=3.5)["above"]["count"]
+        page.click("#export-above", f"The {count} at")
+        page.wait("#exported", f"Wrote {count} files")
         assert page.errors == []
 
     exported = folder / "curation_exports" / "kept"
     names = [json.loads(line)["file_name"] for line in (exported / "metadata.jsonl").read_text().splitlines()]
-    assert {name: (exported / name).read_bytes() for name in names} == {name: before[name] for name in kept}
+    assert [(exported / name).read_bytes() for name in names] == [before[name] for name in names]
+    assert len(names) == count
+    starred = {values["path"]: values["stars"] for values in shown if values["stars"] and values["liked"] is None}
+    assert starred.keys() & set(names) == {name for name, stars in starred.items() if stars >= 3.5}
     assert 10 < len(kept) < 40
     assert {name: (folder / name).read_bytes() for name in quality} == before

@@ -1,0 +1,44 @@
+"""The app's cut follows the user's answers, and its exports are those of `curation export`."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from curation_pipeline.app.answers import read_answer
+from curation_pipeline.app.cutting import Export, export_files, sides
+from curation_pipeline.app.results import Results, latest_outputs
+from curation_pipeline.app.scene import Ground, Scene
+from curation_pipeline_tests.support.projects import Sandbox, read_rows
+
+
+@pytest.fixture
+def results(tmp_path):
+    """Two prompts with four images each, in the order of their names."""
+    config = Sandbox(tmp_path, "timm:unused").with_images(2).run("raw_images").config
+    return Results(config, latest_outputs(config))
+
+
+def exported(results, scores, way, answers, *, in_stars):
+    """The names on the upper side of the default cut."""
+    given = {way: [read_answer(way, answer) for answer in answers]}
+    scene = Scene(Ground(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
+    scene.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
+    files = np.arange(len(scores))
+    shown = sides(scene, files, None)
+    wanted = Export(aspect="reward", cut=shown["cut"], count=shown["above"]["count"], to="kept", format="csv")
+    return [row["path"].removesuffix(".png") for row in read_rows(export_files(scene, files, wanted))]
+
+
+@pytest.mark.parametrize(("way", "worst", "best"), [("stars", 1, 5), ("likes", 0, 1)])
+def test_a_rating_decides_the_side(results, way, worst, best):
+    ids = results.files["image_id"].to_pylist()
+    answers = [{"image": ids[0], "rating": best}, {"image": ids[7], "rating": worst}]
+    assert exported(results, np.linspace(1.5, 4.5, 8), way, answers, in_stars=True) == ["s0_0", "s1_0", "s1_1", "s1_2"]
+
+
+def test_votes_within_prompts_cut_within_each(results):
+    ids = results.files["image_id"].to_pylist()
+    answers = [{"image_a": ids[1], "image_b": ids[2], "winner": "a"}]
+    assert exported(results, np.arange(8) * 10, "pairs", answers, in_stars=False) == ["s0_1", "s0_3", "s1_2", "s1_3"]
