@@ -33,7 +33,7 @@ _GROUPS_FOR_A_SAMPLE = 100  # with fewer, whole groups would make too coarse a s
 _FEWEST_OF_A_VALUE, _MOST_VALUES = 3, 200
 _FALSE_ALARMS = 0.025  # the chance of a claim where no fact tells anything, for all facts together
 _EXAMPLES, _LONGEST_EXAMPLE = 3, 24
-_TIE_BREAK = 0.01  # guesses are ranks, and so a whole step apart
+_TIE_BREAK = 0.01  # guesses are ranks, and so half a step apart at least
 _PAIRS = "pairs that the labels tell apart; tied scores count half"
 
 
@@ -205,13 +205,10 @@ def _fit(points: Points, value: np.ndarray, count: int, known: np.ndarray) -> np
     else:
         ranks = rankdata(points.label[known]) - (known.sum() + 1) / 2
         effects = np.bincount(value[known], ranks, count) / (np.bincount(value[known], minlength=count) + 1)
-    return _signed_ranks(effects.round(9))[:, None]
-
-
-def _signed_ranks(effects: np.ndarray) -> np.ndarray:
-    """Returns ranks that keep each effect's sign, so that a value which is not known stays at zero in every fold."""
-    ranks = rankdata(np.append(effects, 0), "dense")
-    return ranks[:-1] - ranks[-1]
+    has_effect = np.bincount(value[known], minlength=count) > 0
+    guess = np.zeros((count, 1))  # a value that is not known lies in the middle
+    guess[has_effect, 0] = rankdata(effects[has_effect].round(9)) - (has_effect.sum() + 1) / 2
+    return guess
 
 
 def _numbered(values: Sequence[str]) -> tuple[np.ndarray, list[str], int]:

@@ -104,6 +104,12 @@ def test_a_model_that_only_knows_the_generator_is_told_from_one_that_sees_more(b
     assert (seeing.verdict.grade, seeing.verdict.shortcut, seeing.fact) == ("good", None, blind.fact)
 
 
+def test_a_generator_that_is_just_average_does_not_lower_the_shortcut(box):
+    made = [image for image in pictures(prompts=30, generator_gap=3) if image.generator != GENERATORS[-1]]
+    truth = spearmanr([(image.of_generator, image.rating) for image in made]).statistic
+    assert Study(box, made, by_prefix).judged().value("shortcut") == pytest.approx(truth)
+
+
 def test_each_side_of_a_pair_has_its_own_column(box):
     study = Study(box, pictures(), by_number, "pair", columns=lambda image: {"model": image.generator})
     assert study.judged().fact == "the column 'model'"
