@@ -44,7 +44,7 @@ def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
         return {"bins": [], "unscored": len(files)}
     counts, edges = np.histogram(scores[scored], _BINS)
     digits = max(2 - int(np.floor(np.log10(edges[-1] - edges[0]))), 0)
-    cut = round(float(np.median(scores[scored])), digits) if cut is None else cut
+    cut = _default_cut(scores[scored], digits) if cut is None else cut
     below, above = np.split(scored, [np.searchsorted(scores[scored], cut)])
     return {
         "bins": counts.tolist(),
@@ -56,6 +56,14 @@ def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
         "below": {"count": len(below), "nearest": tiles(scene, below[::-1][:_SHOWN], [])},
         "above": {"count": len(above), "nearest": tiles(scene, above[:_SHOWN], [])},
     }
+
+
+def _default_cut(scores: np.ndarray, digits: int) -> float:
+    """The median. Where half of the files share the lowest score, as dislikes do, the cut lies above them."""
+    cut = round(float(np.median(scores)), digits)
+    if cut > scores.min() or not np.ptp(scores):
+        return cut
+    return float(scores[scores > scores.min()].min())
 
 
 def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:

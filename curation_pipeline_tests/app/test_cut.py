@@ -38,6 +38,12 @@ def test_a_rating_decides_the_side(results, way, worst, best):
     assert exported(results, np.linspace(1.5, 4.5, 8), way, answers, in_stars=True) == ["s0_0", "s1_0", "s1_1", "s1_2"]
 
 
+def test_the_default_cut_keeps_no_dislike_although_most_are(results):
+    ids = results.files["image_id"].to_pylist()
+    answers = [{"image": image, "rating": int(image == ids[2])} for image in ids]
+    assert exported(results, np.linspace(-1, 1, 8), "likes", answers, in_stars=False) == ["s0_2"]
+
+
 def test_votes_within_prompts_cut_within_each(results):
     ids = results.files["image_id"].to_pylist()
     answers = [{"image_a": ids[1], "image_b": ids[2], "winner": "a"}]

@@ -102,5 +102,5 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
     assert len(names) == count
     starred = {values["path"]: values["stars"] for values in shown if values["stars"] and values["liked"] is None}
     assert starred.keys() & set(names) == {name for name, stars in starred.items() if stars >= 3.5}
-    assert 10 < len(kept) < 40
+    assert 10 < count < 40
     assert {name: (folder / name).read_bytes() for name in quality} == before
