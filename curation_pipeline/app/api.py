@@ -137,8 +137,8 @@ class Api:
 
     def curve(self, about: AboutWay) -> Json:
         scene = self._workspace.scene(about.aspect)
-        fit = scene.classes if about.way == "classes" else scene.score
-        return fit.curve._asdict() if fit and fit.curve else {}
+        curve = scene.class_curve if about.way == "classes" else scene.score_curve
+        return curve._asdict() if curve else {}
 
     def review(self, _: Named) -> Json:
         return reviewing.review(self._workspace.ground.results, self._workspace.answers)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from curation_pipeline.feedback.formats.curation_ui import ROLES
 from curation_pipeline.feedback.rating_scales import Ratings, find_scales
 from curation_pipeline.reward.bounds import near_scale
 from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.taste.curve import Curve, learning_curve
 from curation_pipeline.taste.features import Features, positions_in
 from curation_pipeline.taste.head import Head, Lessons, Prior, Problem
 
@@ -30,10 +28,6 @@ class Fit:
     classes: Sequence[str]
     scores: np.ndarray  # for each row: in stars if `in_stars`, and otherwise with the mean at about 0
     in_stars: bool
-
-    @cached_property
-    def curve(self) -> Curve | None:
-        return learning_curve(self.head, self.lessons)
 
 
 def fit_score(features: Features, answers: ByWay, priors: Sequence[Prior]) -> Fit | None:

@@ -19,6 +19,8 @@ from curation_pipeline.app.learning import CLASSES, ByWay, Fit
 from curation_pipeline.app.results import Results
 from curation_pipeline.errors import Rejected, suggest
 from curation_pipeline.feedback.arrays import Column
+from curation_pipeline.feedback.versions import picture_numbers
+from curation_pipeline.taste.curve import Curve, learning_curve
 from curation_pipeline.taste.features import Features, positions_in
 
 
@@ -39,6 +41,12 @@ class Ground:
     def image_of_row(self) -> np.ndarray:
         return positions_in(self.results.ids, self.features.ids if self.features else self.results.ids[:0])
 
+    @cached_property
+    def picture_of_row(self) -> np.ndarray:
+        """For each row of the features, a number that the versions of one picture share once a run has found them."""
+        ids = self.features.ids if self.features else self.results.ids[:0]
+        return picture_numbers(ids, self.results.table("image_issues"))
+
     def by_file(self, by_row: np.ndarray | pa.Array) -> pa.Array:
         rows = self.row_of_image[self.results.image_of_file]
         return pa.array(by_row).take(pa.array(rows, mask=rows < 0))
@@ -58,6 +66,17 @@ class Scene:
     score: Fit | None = None
     classes: Fit | None = None
     scored_by: str = ""
+
+    @cached_property
+    def score_curve(self) -> Curve | None:
+        return self._curve_of(self.score)
+
+    @cached_property
+    def class_curve(self) -> Curve | None:
+        return self._curve_of(self.classes)
+
+    def _curve_of(self, fit: Fit | None) -> Curve | None:
+        return learning_curve(fit.head, fit.lessons, self.ground.picture_of_row) if fit else None
 
     def column(self, name: str) -> Column:
         if name not in self.columns:

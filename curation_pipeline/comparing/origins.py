@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.comparing.study import Study
 from curation_pipeline.errors import ConfigError, InputError, suggest
+from curation_pipeline.feedback.arrays import connected_parts
 from curation_pipeline.feedback.cells import normal_name, values_by_image
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.prompts import files_and_prompts
@@ -37,7 +38,19 @@ def made_by(study: Study, column: str) -> list[Made]:
     if not found:
         problem = f"the column '{column}' is empty." if wanted in columns else f"there is no column '{column}'."
         raise ConfigError(f"--by: {problem} {suggest(wanted, columns - {wanted})}")
-    return list(dict.fromkeys(found))
+    made = list(dict.fromkeys(found))
+    return named_by_picture(made, study.pictures(image.image_id for image in made))
+
+
+def named_by_picture(made: Sequence[Made], picture: np.ndarray) -> list[Made]:
+    """Gives one name to all images that show one picture or share a name, so that they count as one unit.
+
+    `picture` has a number for each image, which the versions of one picture share.
+    """
+    picture = np.unique(picture, return_inverse=True)[1]
+    name = np.unique([image.name or image.image_id for image in made], return_inverse=True)[1]
+    unit = connected_parts(2 * len(made), picture, len(made) + name)[picture]
+    return [image._replace(name=str(number)) for image, number in zip(made, unit, strict=True)]
 
 
 def _from_feedback(study: Study, column: str, columns: set[str]) -> Iterator[Made]:

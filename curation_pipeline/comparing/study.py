@@ -1,10 +1,11 @@
 """What a project has stored, as a comparison reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import store_of
@@ -15,12 +16,14 @@ from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.names import ImageNames
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.feedback.versions import picture_numbers
 from curation_pipeline.images.stored import Images
 from curation_pipeline.project import Project
 from curation_pipeline.reward.assembly import tasks_of
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.store.vectors import pack_ids
 
 T = TypeVar("T")
 
@@ -51,6 +54,11 @@ class Study:
     def tasks(self) -> list[Task]:
         frozen = self.vectors.frozen
         return tasks_of(self.judgements, self.config.feedback, frozen.info) if frozen and len(self.judgements) else []
+
+    def pictures(self, image_ids: Iterable[str]) -> np.ndarray:
+        """[n]: a number that the versions of one picture share."""
+        issues = self._run.work.latest("image_issues")
+        return picture_numbers(pack_ids(image_ids), issues.table() if issues else None)
 
     @cached_property
     def consensus(self) -> pa.Table:

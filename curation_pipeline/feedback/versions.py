@@ -106,3 +106,19 @@ def with_versions_joined(
     judgements = with_values(judgements, moved, {"group": names.take(joined_group[moved])})
     hashed = moved[as_numpy(judgements["split_is_hashed"])[moved]]
     return with_values(judgements, hashed, {"split": hashed_splits(names.take(joined_group[hashed]), shares)})
+
+
+def picture_numbers(image_ids: np.ndarray, image_issues: pa.Table | None) -> np.ndarray:
+    """Returns a number for each packed id that the versions of one picture share, by the table `image_issues`.
+
+    As for splits, the images of a picture that nearly all of them show count as distinct.
+    """
+    pictures = image_ids
+    if image_issues is not None:
+        clustered = image_issues.filter(pc.field("cluster").is_valid())
+        ids, row = np.unique(pack_ids(clustered["image_id"]), return_index=True)
+        _, lowest, cluster = np.unique(as_numpy(clustered["cluster"])[row], return_index=True, return_inverse=True)
+        pictures = Versions(ids, ids[lowest[cluster]]).picture_of(image_ids)
+    _, picture, sizes = np.unique(pictures, return_inverse=True, return_counts=True)
+    is_dominant = sizes[picture] > _DOMINANT_SHARE * len(image_ids)
+    return np.unique(np.where(is_dominant, image_ids, pictures), return_inverse=True)[1]

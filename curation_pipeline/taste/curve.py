@@ -22,14 +22,19 @@ class Curve(NamedTuple):
     verdict: str
 
 
-def learning_curve(head: Head, lessons: Lessons) -> Curve | None:
-    """By cross-validation. All the answers about one image, or one pair, are held out together."""
+def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve | None:
+    """By cross-validation. All the answers about one picture, or one pair of pictures, are held out together.
+
+    `picture` has a number for each row of the features, which the versions of one picture share.
+    """
     count = len(np.unique(lessons.answer))
     if count < FEWEST_ANSWERS:
         return None
     priors = head.problem.priors
     head = replace(head, problem=replace(head.problem, priors=[own for own in priors if not own.may_know_answers]))
-    rng, is_class, question = np.random.default_rng(0), lessons.target.shape[1] > 1, _questions(lessons)
+    rng, is_class, question = np.random.default_rng(0), lessons.target.shape[1] > 1, _questions(lessons, picture)
+    if question.max() + 1 < _FOLDS:
+        return None
     tested = np.sort(rng.permutation(len(question))[:_MOST_SCORED])
     rounds = [_held_out(head, lessons, question, tested, rng) for _ in range(_ROUNDS)]
     own, (unit_ids, unit) = lessons.take(tested), np.unique(question[tested], return_inverse=True)
@@ -46,10 +51,11 @@ def learning_curve(head: Head, lessons: Lessons) -> Curve | None:
     return Curve(points, chance, measure, _verdict(accuracy, chance, sizes, count))
 
 
-def _questions(lessons: Lessons) -> np.ndarray:
-    """A number that the lessons of all answers about the same images share."""
+def _questions(lessons: Lessons, picture: np.ndarray) -> np.ndarray:
+    """A number that the lessons of all answers about the same pictures share."""
     answer = np.unique(lessons.answer, return_inverse=True)[1]
-    images = np.unique(np.r_[np.c_[answer, lessons.first], np.c_[answer, lessons.second]], axis=0)
+    second = np.where(lessons.second < 0, -1, picture[lessons.second])
+    images = np.unique(np.r_[np.c_[answer, picture[lessons.first]], np.c_[answer, second]], axis=0)
     keys = np.zeros(answer.max() + 1, np.uint64)
     np.add.at(keys, images[:, 0], mixed_keys(images[:, 1]))
     return np.unique(keys, return_inverse=True)[1][answer]

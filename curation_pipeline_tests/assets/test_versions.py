@@ -5,16 +5,20 @@ import pyarrow as pa
 import pytest
 from PIL import Image, ImageDraw
 
+from curation_pipeline.comparing.origins import Made, named_by_picture
 from curation_pipeline.config.inputs import SplitSettings
 from curation_pipeline.config.learning import ReviewSettings
 from curation_pipeline.feedback.arrays import RankedLists, connected_parts
 from curation_pipeline.feedback.splits import hashed_split
-from curation_pipeline.feedback.versions import labelled_versions, with_versions_joined
+from curation_pipeline.feedback.versions import labelled_versions, picture_numbers, with_versions_joined
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.screening import neighbours
 from curation_pipeline.screening.alignment import likeness
 from curation_pipeline.screening.measures import measure
 from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.taste.curve import learning_curve
+from curation_pipeline.taste.features import Features
+from curation_pipeline.taste.head import Head, Lessons, Problem
 from curation_pipeline_tests.support.pictures import VERSIONS, burst_frame, drawing
 from curation_pipeline_tests.support.projects import Sandbox, learner_of, write_rows
 
@@ -106,6 +110,27 @@ def test_neither_a_pool_of_votes_nor_edits_crossed_with_pictures_become_one_grou
     assert len({row["group"] for row in joined(votes, clusters)}) == 10
     edits = [([number], f"edit {number % 4}") for number in range(40)]
     assert [row["group"] for row in joined(edits, clusters)] == [prompt for _, prompt in edits]
+
+
+def pictures_by_clusters(clusters):
+    ids = list(map(image_id, range(len(clusters))))
+    return picture_numbers(pack_ids(ids), pa.table({"image_id": ids, "cluster": pa.array(clusters, pa.int64())}))
+
+
+def test_the_apps_curve_does_not_take_remembering_a_burst_for_skill():
+    rng, burst, rows = np.random.default_rng(0), np.repeat(np.arange(20), 5), np.arange(100)
+    columns = ((rng.normal(size=(20, 60))[burst] + 0.05 * rng.normal(size=(100, 60))) / 8).astype(np.float32)
+    lessons = Lessons(rows, np.full(100, -1), rng.normal(size=(20, 1))[burst], np.zeros(100, int), rows)
+    head = Head.fit(Problem(Features(rows, columns, columns, 60)), lessons)
+    assert learning_curve(head, lessons, pictures_by_clusters([None] * 100)).points[-1][1] > 0.85
+    assert learning_curve(head, lessons, pictures_by_clusters(burst)).points[-1][1] < 0.65
+
+
+def test_generators_meet_on_pictures_and_on_file_names():
+    names = ["cat", "cat", "cat copy", "dog", None, None]
+    made = [Made("a", image_id(number), None, name) for number, name in enumerate(names)]
+    units = [image.name for image in named_by_picture(made, pictures_by_clusters([7, None, 7, None, None, None]))]
+    assert [units.index(unit) for unit in units] == [0, 0, 0, 3, 4, 5]
 
 
 def scenes_in_versions(root, encoder, scenes, **columns):
