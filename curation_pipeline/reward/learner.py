@@ -120,7 +120,8 @@ class Learner:
 
     def _regularise(self) -> Regularisation:
         search = Search(self, self.task.train, self.task.weight)
-        best = search.best_l2(Regularisation(l2=2.0 / self.design.slots**0.5))
+        start = Regularisation(l2=2.0 / self.design.slots**0.5)
+        best = search.best_l2(start)
         best = search.best_shares(best)
         if CROSSED in self.design.block:
             best = search.best_along(best, "crossed", (0.3, 0.9))
@@ -129,7 +130,7 @@ class Learner:
         # The prompt's own vector cancels out between images of one prompt.
         if TEXT in self.design.block and not all(source.kind.compares for source in self.task.sources):
             best = search.best_along(best, "text", (0.1, 0.4, 1.6))
-        return search.best_l2(best)
+        return search.steady_l2(replace(best, l2=start.l2)) if self.steady_folds else search.best_l2(best)
 
     def fit(
         self,
@@ -298,6 +299,18 @@ class Search:
                 break
         return best
 
+    def steady_l2(self, start: Regularisation) -> Regularisation:
+        """As `best_l2`, but takes only part of a step whose gain is unclear, so that the result never jumps."""
+        steps = 0.0
+        for direction in (1, -1):
+            reach, here = 1.0, start
+            while reach and _L2_RANGE[0] <= here.l2 * _L2_STEP**direction <= _L2_RANGE[1]:
+                further = replace(here, l2=float(f"{here.l2 * _L2_STEP**direction:.6g}"))
+                reach *= float(np.clip(self._gain(here, further) / 2, 0, 1))
+                steps += direction * reach
+                here = further
+        return replace(start, l2=float(f"{start.l2 * _L2_STEP**steps:.6g}"))
+
     def best_shares(self, start: Regularisation) -> Regularisation:
         """Weighs each further encoder, and the detail, against the first encoder's view of the whole image."""
         count = len(self._design.features.layout.image_blocks) - 1
@@ -314,13 +327,18 @@ class Search:
         """Walks on while the loss falls by more than its standard error, and than the fits' own tolerance."""
         for value in values:
             candidate = replace(best, **{name: value})  # type: ignore[arg-type]
-            before, after = self._try(best).losses, self._try(candidate).losses
-            if not len(before) or not (before - after).sum() > max(
-                (before - after).std() * len(before) ** 0.5, 5e-4 * before.sum()
-            ):
+            if not self._gain(best, candidate) > 1:
                 break
             best = candidate
         return best
+
+    def _gain(self, current: Regularisation, candidate: Regularisation) -> float:
+        """By how much the candidate lowers the loss, in its standard errors or the fits' tolerance if that is more."""
+        before, after = self._try(current).losses, self._try(candidate).losses
+        if not (len(before) and before.sum() > 0):
+            return 0.0
+        error = max((before - after).std() * len(before) ** 0.5, 5e-4 * before.sum())
+        return float(np.nan_to_num((before - after).sum() / error))
 
     def _try(self, candidate: Regularisation) -> _Trial:
         if candidate in self._results:
