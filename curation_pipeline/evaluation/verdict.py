@@ -26,13 +26,22 @@ from curation_pipeline.evaluation.sentences import counted, head_of, is_at_ceili
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.reward.folds import ONE_PICTURE
-from curation_pipeline.reward.verdicts import CHANCE, FAIR, GOOD, GRADES, UNTESTED, WEAK, Verdict, grade_of
+from curation_pipeline.reward.verdicts import (
+    CHANCE,
+    FAIR,
+    GOOD,
+    GRADES,
+    UNTESTED,
+    WEAK,
+    Verdict,
+    grade_of,
+    grade_of_accuracy,
+)
 
 _COIN = 0.5
 _GUESSING = "Guessing gives 50."
 _MUCH = 0.5  # of the model's lead over guessing, for a shortcut to head the verdict
 _KEPT = 0.8  # of that lead, among alike images, for the model not to depend on the fact
-_GOOD_ACCURACY = 0.8  # among many classes, a model can be far above chance and still wrong too often
 _WORTH_A_REMARK = 0.03  # a gap between two shares of pairs
 _GRADED = {
     GOOD: "the model is good",
@@ -119,10 +128,8 @@ def _grade(headline: Headline, shown: Row, chance: float) -> str:
         looks_useful = grade_of(shown["value"], shown["value"], chance) != WEAK
         may_be_useful = shown["high"] is None or grade_of(shown["high"], shown["high"], chance) != WEAK
         return UNTESTED if looks_useful or (headline.too_few_held_out and may_be_useful) else CHANCE
-    grade = grade_of(shown["value"], chance if shown["low"] is None else shown["low"], chance)
-    if grade == GOOD and shown["metric"] == "accuracy" and shown["value"] < _GOOD_ACCURACY:
-        return FAIR
-    return grade
+    graded = grade_of_accuracy if shown["metric"] == "accuracy" else grade_of
+    return graded(shown["value"], chance if shown["low"] is None else shown["low"], chance)
 
 
 def _explains_much(guess: Row, pairs: Row, among: Row) -> bool:

@@ -85,8 +85,8 @@ def _novelty(scores: Output) -> Iterator[str]:
     for aspect, share in scores.metadata.get("very_novel", {}).items():
         if share > _MANY_NOVEL:
             yield (
-                f"{share:.0%} of the images have a novelty over 99 for {aspect}: they are unlike those that the model "
-                "learned from, so their scores may be far off."
+                f"{share:.0%} of the images are unlike those that the model for {aspect} learned from (their novelty "
+                "is over 99), so their scores may be far off."
             )
 
 

@@ -109,11 +109,10 @@ def _against_shortcut(aspect: str, fact: str) -> str:
 
 
 def _against_exploit(exploit: Exploit) -> str:
-    how = "label them as worse than" if exploit.is_damage else "label them as you see fit beside"
-    return (
-        f"Close an exploit before you train a generator on this model: {exploit.change} raises the score for "
-        f"{exploit.aspect}. Add copies of some images with {exploit.change}, {how} their originals, and run again."
-    )
+    raises = f"{exploit.change} raises the score for {exploit.aspect}"
+    remedy = f"copies of some images with {exploit.change}, label them as worse than their originals, and run again."
+    start = "Add" if exploit.is_damage else "Unless you really prefer that, add"
+    return f"Close an exploit before you train a generator on this model: {raises}. {start} {remedy}"
 
 
 def _of_labels(outputs: Outputs) -> Iterator[str]:

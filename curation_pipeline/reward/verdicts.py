@@ -10,7 +10,8 @@ from curation_pipeline.store.workdir import Output, WorkFolder
 
 UNTESTED, CHANCE, WEAK, FAIR, GOOD = GRADES = ("untested", "chance", "weak", "fair", "good")  # the worst first
 _FAIR_FROM, _GOOD_FROM = 0.4, 0.6  # of the way from chance to perfect, so 70 and 80 of 100 pairs
-_MOST_BENEFIT_OF_DOUBT = 0.3  # in that unit, above the lower end of the interval
+_GOOD_ACCURACY = 0.8
+_MOST_BENEFIT_OF_DOUBT = 0.3  # of that way, above the lower end of the interval
 
 
 class Verdict(NamedTuple):
@@ -34,6 +35,12 @@ def grade_of(value: float, low: float, chance: float) -> str:
     if reached >= _GOOD_FROM:
         return GOOD
     return FAIR if reached >= _FAIR_FROM else WEAK
+
+
+def grade_of_accuracy(value: float, low: float, chance: float) -> str:
+    """Like `grade_of`. Among many classes, a model can be far above chance and still wrong too often to be good."""
+    grade = grade_of(value, low, chance)
+    return FAIR if grade == GOOD and round(value, 2) < _GOOD_ACCURACY else grade
 
 
 def encode_verdicts(verdicts: Mapping[str, Verdict]) -> list[dict[str, Any]]:

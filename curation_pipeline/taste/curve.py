@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.reward.hashing import mixed_keys
+from curation_pipeline.reward.verdicts import grade_of_accuracy
 from curation_pipeline.taste.head import Head, Lessons
 
 FEWEST_ANSWERS = 12
@@ -20,6 +21,7 @@ class Curve(NamedTuple):
     chance: float
     measure: str
     verdict: str
+    grade: str | None  # as a checkpoint would be graded; None until it is clearly better than guessing
 
 
 def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve | None:
@@ -48,7 +50,11 @@ def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve |
     measure = "of unseen answers get the right class" if is_class else "of unseen pairs of images are put in your order"
     measure += ", without the checkpoint's help" * (len(priors) > len(head.problem.priors))
     points = [(size, float(own[0])) for size, own in zip(sizes, accuracy, strict=True) if size >= 4]
-    return Curve(points, chance, measure, _verdict(accuracy, chance, sizes, count))
+    low = float(np.nanquantile(accuracy[-1, 1:], 0.025))
+    if low <= chance:
+        return Curve(points, chance, measure, "That is not yet clearly better than guessing.", None)
+    grade = grade_of_accuracy(float(accuracy[-1, 0]), low, chance)
+    return Curve(points, chance, measure, _worth_of_more_labels(accuracy, sizes, count), grade)
 
 
 def _questions(lessons: Lessons, picture: np.ndarray) -> np.ndarray:
@@ -98,9 +104,7 @@ def _accuracy(lessons: Lessons, predicted: np.ndarray, weights: np.ndarray) -> n
     return np.where(counted > 0, right / counted.clip(1e-9), np.nan)
 
 
-def _verdict(accuracy: np.ndarray, chance: float, sizes: list[int], count: int) -> str:
-    if np.nanquantile(accuracy[-1, 1:], 0.025) <= chance:
-        return "That is not yet clearly better than guessing."
+def _worth_of_more_labels(accuracy: np.ndarray, sizes: list[int], count: int) -> str:
     gain = accuracy[-1] - accuracy[-2]
     low, high = np.nanquantile(gain[1:], [0.05, 0.95])
     step = f"going from {sizes[-2]:,} to {sizes[-1]:,} answers"

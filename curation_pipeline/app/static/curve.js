@@ -12,7 +12,7 @@ export async function showCurve(way, count) {
     curve = await askCurve("curve", { way }).catch(() => ({})) ?? curve;
   }
   draw($("curve"), [curve, count, about], () => [el("h3", {}, `${count} for the ${way === "classes" ? "classes" : "score"}`), curve.points ? [
-    plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.verdict}`),
+    plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.grade ? `That is ${curve.grade}. ` : ""}${curve.verdict}`),
   ] : el("p", { class: "quiet" }, "A curve of accuracy shows here after about a dozen varied answers on embedded images.")]);
 }
 
