@@ -7,27 +7,31 @@ again without the suspects.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit, softmax
 
-from curation_pipeline.feedback.kinds.base import CLASSES, Evidence, Predictions, log_softmax, softplus
+from curation_pipeline.feedback.kinds.base import CLASSES, Evidence
 from curation_pipeline.feedback.kinds.likelihoods import RatingLikelihood, rating_likelihood
 from curation_pipeline.feedback.kinds.mixture import (
     LEAST_SHARE,
     MISTAKES_LOG_ODDS,
-    MOST_SHARE,
-    PRIOR_ROWS,
-    PRIOR_SHARE,
     Account,
     average_accounts,
-    mistake_log_odds,
-    share_log_prior,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.raters import FEWEST_COMPARED, UNRELIABLE_FROM
+from curation_pipeline.mining.mistake_shares import (
+    SHARPENINGS,
+    MixtureFit,
+    Witness,
+    confusion_share,
+    fit_clean,
+    fit_mixture,
+    posterior,
+    rater_shares,
+    scaled_to,
+)
 from curation_pipeline.mining.second_opinions import (
     with_image_effects,
     with_kernel_opinion,
@@ -38,18 +42,13 @@ from curation_pipeline.reward.exam import CV, Exam
 from curation_pipeline.reward.indexing import first_places, renumber
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
 
 _FEWEST_ROWS, _FEWEST_OF_SOURCE = 20, 10
 _REFITS = 2
-_SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
-_SHARE_RANGE = (LEAST_SHARE, MOST_SHARE)
-_RATER_PRIOR_ROWS = 10
 _POOR_RECORD = 0.25
 _LOWEST_THRESHOLD = 0.3
 _LEAST_PRECISION = 0.6
 _MISTAKES_TO_TUNE_ON = 50  # with this many, the threshold is halfway from even odds to the best by F1
-_ROWS_FOR_EACH_CONFUSION = 10
 _MOST_KERNEL_ROWS = 8000
 _MOST_SAMPLED = 50_000
 _PRESUMED_LOG_ODDS = 3.0
@@ -117,7 +116,7 @@ class _Judge:
             shares = np.where(result.unreliable[own], result.mistake_share[own], share)
             if task.head == CLASSES and not self.by_votes and belief > _NEGLIGIBLE:
                 evidence = self._with_confusions(own, outputs, evidence, shares, belief)
-            result.suspicion[own] = suspicion = _posterior(evidence, shares) * astray
+            result.suspicion[own] = suspicion = posterior(evidence, shares) * astray
             result.flagged[own] = suspicion >= (self.threshold or _best_threshold(suspicion))
         wild = np.intersect1d(task.wild_rows, task.train)
         result.suspicion[wild], result.flagged[wild] = 1.0, True
@@ -139,21 +138,21 @@ class _Judge:
         kind = task.sources[task.source[rows[0]]].kind
         sample = rows[~(self.blind[rows] > 0.5)]
         sample = sample[:: len(sample) // _MOST_SAMPLED + 1] if len(sample) else rows
-        sampled = _Witness(task, sample, outputs, self.hints)
+        sampled = Witness(task, sample, outputs, self.hints)
         # Heads trained on noisy labels hedge; the mixture explains that noise, so their outputs may be sharpened.
         # People's split votes are no hedge.
-        factors = _SHARPENINGS[: None if kind.has_logits and not self.by_votes else 1]
-        fits = [_Fit(factor, *_fit_mixture(sampled.evidence(factor))) for factor in factors]
+        factors = SHARPENINGS[: None if kind.has_logits and not self.by_votes else 1]
+        fits = [MixtureFit(factor, *fit_mixture(sampled.evidence(factor))) for factor in factors]
         belief = 1.0
         if kind.has_logits:
-            clean = _fit_clean(sampled, factors[-1])
+            clean = fit_clean(sampled, factors[-1])
             lead = max(fit.log_weight for fit in fits) - clean.log_weight
             belief = 0.0 if self._is_a_matter_of_taste(rows) else float(expit(lead + self.prior_log_odds))
         weights = belief * softmax([fit.log_weight for fit in fits])
         if kind.has_logits:
             fits.append(clean)
             weights = np.append(weights, 1 - belief)
-        witness = _Witness(task, rows, outputs, self.hints)
+        witness = Witness(task, rows, outputs, self.hints)
         accounts = [
             Account(witness.evidence(fit.sharpening), fit.share, np.log(weight))
             for fit, weight in zip(fits, weights, strict=True)
@@ -170,8 +169,8 @@ class _Judge:
         confused = confusion_share(task.predictions(sample, outputs))
         if confused is None:
             return evidence
-        total = belief * confused + (1 - belief) * _posterior(evidence, shares).mean()
-        return _scaled_to(total, evidence, shares)
+        total = belief * confused + (1 - belief) * posterior(evidence, shares).mean()
+        return scaled_to(total, evidence, shares)
 
     def _is_a_matter_of_taste(self, rows: np.ndarray) -> bool:
         """A vote against the crowd looks just like a slip. From a rater who stands well, it is taken as meant."""
@@ -186,7 +185,7 @@ class _Judge:
         blind, raters, task = self.blind[rows], self.raters[rows], self.learner.task
         rater = renumber(raters + 1)[1]
         first, counts = first_places(rater), np.bincount(rater)
-        by_record = _rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
+        by_record = rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
         poor = by_record > max(_POOR_RECORD, 2 * np.quantile(by_record[first], 0.5, method="lower"))
         poor &= (counts[rater] >= FEWEST_COMPARED) & (raters >= 0)
         at_random = np.maximum(by_record, task.sources[task.source[rows[0]]].kind.mistakes_at_random)
@@ -199,7 +198,7 @@ class _Judge:
         task = self.learner.task
         rows = rows[:: len(rows) // 5000 + 1]
         if task.head == CLASSES:  # accuracy cannot show what is known of a rare class
-            evidence = _Witness(task, rows, outputs, np.zeros(len(self.hints))).evidence(1.0)
+            evidence = Witness(task, rows, outputs, np.zeros(len(self.hints))).evidence(1.0)
             # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
             gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
@@ -257,112 +256,6 @@ def _refined(judge: _Judge) -> tuple[np.ndarray, np.ndarray]:
             trust = task.weight * (1 - judge(outputs, trust).suspicion)
             outputs = with_image_effects(task, by_heads, trust, learner.seed)
     return outputs, trust
-
-
-class _Witness:
-    """The outputs for sorted rows of one source, gathered once to be asked about many times."""
-
-    def __init__(self, task: Task, rows: np.ndarray, outputs: np.ndarray, hints: np.ndarray) -> None:
-        self._hints = hints[rows]
-        batches, self._kind = list(task.batches(rows)), task.sources[task.source[rows[0]]].kind
-        self._predictions = [task.predictions(batch, outputs) for batch in batches]
-        self._order = np.argsort(np.concatenate([batch.rows for batch in batches]), kind="stable")
-        self._near_tie = np.concatenate([self._kind.near_tie(own) for own in self._predictions])[self._order]
-
-    def evidence(self, sharpening: float) -> Evidence:
-        """The evidence on each row's label, in their order, with the outputs multiplied by `sharpening`."""
-        parts = [self._kind.evidence(own._replace(outputs=own.outputs * sharpening)) for own in self._predictions]
-        if_right, if_wrong, unsure = (np.concatenate(column)[self._order] for column in zip(*parts, strict=True))
-        return Evidence(if_right, if_wrong + self._hints, unsure | self._near_tie)
-
-
-def _posterior(evidence: Evidence, share: float | np.ndarray) -> np.ndarray:
-    """[n]: the probability that each label is a mistake, where this share of all are."""
-    odds = mistake_log_odds(evidence, share)
-    # Far out, odds are squeezed instead of rounding to a probability of one, so that the worst still come first.
-    far = np.flatnonzero(odds > 10)
-    odds[far] = 10 + np.log1p(odds[far] - 10)
-    return expit(odds)
-
-
-def _odds_of_right(evidence: Evidence) -> np.ndarray:
-    """[n]: how many times as likely each label is if it is right. Loops over shares need no logarithm with these."""
-    return np.exp((evidence.if_right - evidence.if_wrong).astype(np.float64).clip(max=600))
-
-
-class _Fit(NamedTuple):
-    sharpening: float
-    share: float  # of mistakes
-    log_weight: float
-
-
-def _fit_mixture(evidence: Evidence) -> tuple[float, float]:
-    """Returns the likeliest share of mistakes, by expectation-maximisation, and its log-likelihood plus log-prior."""
-    share, odds = 0.1, _odds_of_right(evidence)
-    for _ in range(40):
-        prior = share / (1 - share)
-        mistakes = prior * float(np.reciprocal(prior + odds).sum()) + PRIOR_ROWS * PRIOR_SHARE
-        share = min(max(mistakes / (len(odds) + PRIOR_ROWS), LEAST_SHARE), MOST_SHARE)
-    return share, _likelihood(evidence, share) + share_log_prior(share)
-
-
-def _fit_clean(witness: _Witness, most_sharpening: float) -> _Fit:
-    """Returns the best account with next to no mistakes."""
-
-    def cost(log_factor: float) -> float:
-        return -_likelihood(witness.evidence(np.exp(log_factor)), LEAST_SHARE)
-
-    found = minimize_scalar(cost, bounds=(-2, np.log(most_sharpening)), options={"xatol": 0.01})
-    return _Fit(float(np.exp(found.x)), LEAST_SHARE, -found.fun)
-
-
-def _likelihood(evidence: Evidence, share: float) -> float:
-    right, wrong = np.log1p(-share) + evidence.if_right, np.log(share) + evidence.if_wrong
-    return float((np.maximum(right, wrong) + softplus(-np.abs(right - wrong))).sum())
-
-
-def confusion_share(predictions: Predictions) -> float | None:
-    """The share of wrong classes, where there are rows enough to estimate which class is taken for which.
-
-    People confuse similar classes, and a mixture whose mistakes fall anywhere takes most of those for right.
-    """
-    logits, given = predictions.outputs[:, 0].astype(np.float64), predictions.targets[:, 0].astype(int)
-    count, rows = logits.shape[1], np.arange(len(given))
-    if count < 2 or len(given) < _ROWS_FOR_EACH_CONFUSION * count**2:
-        return None
-    fits = []
-    for sharpening in _SHARPENINGS:
-        believed, confusion = np.exp(log_softmax(logits * sharpening)), 0.9 * np.eye(count) + 0.1 / count
-        for _ in range(60):
-            joint = believed * confusion[:, given].T
-            truth = joint / joint.sum(1, keepdims=True)
-            counts = np.stack([np.bincount(given, column, count) for column in truth.T]) + 1e-3
-            confusion = counts / counts.sum(1, keepdims=True)
-        fits.append((np.log(joint.sum(1)).sum(), 1 - truth[rows, given].mean()))
-    return float(np.clip(max(fits)[1], *_SHARE_RANGE))
-
-
-def _scaled_to(total: float, evidence: Evidence, share: np.ndarray) -> Evidence:
-    """With the odds of a mistake moved alike for all, so that the suspicions add up to this share."""
-
-    def moved(by: float) -> Evidence:
-        return evidence._replace(if_wrong=evidence.if_wrong + by)
-
-    return moved(brentq(lambda by: _posterior(moved(by), share).mean() - total, -1e3, 1e3))
-
-
-def _rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.ndarray:
-    """[n]: the share of mistakes of each row's rater, shrunk towards the `overall` one."""
-    if not (raters >= 0).any():
-        return np.full(len(raters), overall)
-    index, odds = renumber(raters + 1)[1], _odds_of_right(evidence)
-    counts = np.bincount(index)
-    shares = np.full(len(counts), overall)
-    for _ in range(20):
-        prior = (shares / (1 - shares))[index]
-        mistakes = np.bincount(index, prior / (prior + odds)) + _RATER_PRIOR_ROWS * overall
-        shares = (mistakes / (counts + _RATER_PRIOR_ROWS)).clip(LEAST_SHARE, 0.95)
-    return shares[index]
 
 
 def _best_threshold(suspicion: np.ndarray) -> float:

@@ -2,7 +2,7 @@ import numpy as np
 from PIL import Image
 
 from curation_pipeline.feedback.kinds.base import Predictions
-from curation_pipeline.mining.suspicion import confusion_share
+from curation_pipeline.mining.mistake_shares import confusion_share
 from curation_pipeline_tests.support.projects import Sandbox, read_rows
 
 
