@@ -17,11 +17,11 @@ def rated(count, width, noise, seed=0):
 
 
 def curve_of(problem, lessons):
-    return learning_curve(Head.fit(problem, lessons), lessons)
+    return learning_curve(Head.fit(problem, lessons), lessons, np.arange(len(problem.features.ids)))
 
 
 @pytest.mark.parametrize("count", [20, 200])
-def test_the_head_is_ridge_regression_and_ignores_a_raters_bias(count):
+def test_the_head_is_ridge_regression_and_ignores_the_level_of_a_second_scale(count):
     problem, lessons = rated(count, 50, 0.5)
     head, ratings = Head.fit(problem, lessons), lessons.target[:, 0]
     ridge = Ridge(head.penalty).fit(problem.features.columns, ratings / ratings.std())

@@ -116,7 +116,7 @@ def _joint_densities(scale: _Scale, values: np.ndarray, rows: slice) -> tuple[np
 def _fit(
     scale: _Scale, rows: slice, weight: np.ndarray, hints: np.ndarray, *, has_mistakes: bool
 ) -> tuple[float, np.ndarray]:
-    """Returns the penalised log-likelihood of the best account with mistakes, or with next to none, and its parameters."""
+    """Returns the penalised log-likelihood and parameters of the best account with mistakes, or with next to none."""
     may_be_backwards = has_mistakes and scale.backwards is not None
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
