@@ -120,8 +120,8 @@ def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resne
     with serving(box) as app:
         value = {image: truth[path] for path, image in app.ids().items()}
         for _ in range(30):
-            own = [value[image] for image in app.ask("question", way=way, rater="ann")["images"]]
-            images = [next(image for image in value if value[image] == level) for level in own]
+            images = app.ask("question", way=way, rater="ann")["images"]
+            own = [value[image] for image in images]
             best = int(np.argmax(own))
             app.answer(
                 way, images, {"stars": round(own[0]), "likes": int(own[0] > 3), "pairs": "ab"[best % 2]}.get(way, best)
