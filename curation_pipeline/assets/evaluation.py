@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.learning import (
     LEARNING_FILES,
@@ -17,13 +19,14 @@ from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
+from curation_pipeline.store.layout import TRAINED_VERSION_SEARCH
 from curation_pipeline.store.schemas import EVALUATION, ROWS
 from curation_pipeline.store.values import Tables
 from curation_pipeline.store.workdir import Output
 
 
 @asset(
-    settings=[*LEARNING_SETTINGS, "evaluation", "review.threshold"],
+    settings=[*LEARNING_SETTINGS, "evaluation", "review.threshold", "review.duplicate_cosine", "checkpoint"],
     files=LEARNING_FILES,
     plugins=[plugins.kinds, plugins.strategy, plugins.rival_strategies],
     uses_device=True,
@@ -51,6 +54,8 @@ def evaluation(
     from curation_pipeline.evaluation.tables import evaluation_tables
     from curation_pipeline.mining.subset import build_arms
     from curation_pipeline.reward.checkpoint import Checkpoint
+    from curation_pipeline.reward.seen import seen_by
+    from curation_pipeline.screening.trained_versions import seen_with_versions
 
     config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
     mined, train = (sample_losses, review_queue, hard_subset), TrainSettings(**checkpoint.lineage.get("train", {}))
@@ -63,4 +68,13 @@ def evaluation(
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
     shortcuts = Shortcuts(judgements, raw_images, config.feedback)
-    return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation)
+    seen = None
+    if given:
+        labelled = np.concatenate([task.items.image_ids for task in evaluator.tasks])
+        origin = context.given_checkpoint or reward_checkpoint.folder
+        least_likeness = config.review.duplicate_cosine
+        memo = context.memo(TRAINED_VERSION_SEARCH)
+        seen = seen_with_versions(
+            seen_by(reward_checkpoint.folder), origin, labelled, context.cache, least_likeness, memo
+        )
+    return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, seen)

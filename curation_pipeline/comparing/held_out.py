@@ -30,6 +30,8 @@ def compare_scorers(
         raise InputError("This project has no feedback to compare them on. To rank generators, give --by or folders.")
     if aspect and aspect not in (known := {task.aspect for task in study.tasks}):
         raise ConfigError(f"The feedback has no aspect '{aspect}'. {suggest(aspect, known)}")
+    for model in (scorer for scorer in scorers if isinstance(scorer, Model)):
+        model.seen = study.with_versions(model.seen, model.folder)
     outcome = Outcome()
     for task in (task for task in study.tasks if aspect in (None, task.aspect)):
         _compare_on(task, study, scorers, split, seen_images, outcome)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +22,10 @@ from curation_pipeline.images.stored import Images
 from curation_pipeline.project import Project
 from curation_pipeline.reward.assembly import tasks_of
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.tasks import Task
+from curation_pipeline.screening.trained_versions import seen_with_versions
+from curation_pipeline.store.layout import TRAINED_VERSION_SEARCH
 from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.store.vectors import pack_ids
 
@@ -54,6 +58,13 @@ class Study:
     def tasks(self) -> list[Task]:
         frozen = self.vectors.frozen
         return tasks_of(self.judgements, self.config.feedback, frozen.info) if frozen and len(self.judgements) else []
+
+    def with_versions(self, seen: Seen | None, checkpoint: Path) -> Seen | None:
+        """What a checkpoint has `seen`, with the versions of that among this project's labelled images."""
+        labelled = np.concatenate([task.items.image_ids for task in self.tasks])
+        least_likeness = self.config.review.duplicate_cosine
+        memo = self._run.work.path / TRAINED_VERSION_SEARCH
+        return seen_with_versions(seen, checkpoint, labelled, self._run.cache, least_likeness, memo)
 
     def pictures(self, image_ids: Iterable[str]) -> np.ndarray:
         """[n]: a number that the versions of one picture share."""

@@ -112,9 +112,11 @@ class Evaluator:
         self._require_columns(by, found)
         return found
 
-    def of_given(self, checkpoint: Checkpoint, folder: Path, shortcuts: Shortcuts, by: Sequence[str] = ()) -> list[Row]:
-        """The same for another project's checkpoint, to which all splits are new but for its own training images."""
-        seen, found = seen_by(folder), list[Row]()
+    def of_given(
+        self, checkpoint: Checkpoint, folder: Path, seen: Seen | None, shortcuts: Shortcuts, by: Sequence[str] = ()
+    ) -> list[Row]:
+        """The same for another project's checkpoint, to which all splits are new but for what it has `seen`."""
+        found = list[Row]()
         if seen is None:
             self.notes.add(
                 "The checkpoint has no record of its training images. If these are among them, they flatter it."

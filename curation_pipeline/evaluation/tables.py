@@ -17,6 +17,7 @@ from curation_pipeline.markdown import markdown_sentences
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.fits import encode_fits
+from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.verdicts import encode_verdicts, with_those_from_training
 from curation_pipeline.store.layout import FITS_FILE
 from curation_pipeline.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
@@ -31,11 +32,15 @@ def evaluation_tables(
     checkpoint: Checkpoint,
     stored: Output,
     settings: EvaluationSettings,
+    seen_by_given: Seen | None = None,
 ) -> Tables:
-    """`stored` is the output that `checkpoint` was loaded from."""
+    """`stored` is the output that `checkpoint` was loaded from. `seen_by_given` is for another project's checkpoint."""
     given = bool(stored.metadata.get("given"))
     points: list[dict[str, Any]] = []
-    rows = (evaluator.of_given if given else evaluator.of_checkpoint)(checkpoint, stored.folder, shortcuts, settings.by)
+    if given:
+        rows = evaluator.of_given(checkpoint, stored.folder, seen_by_given, shortcuts, settings.by)
+    else:
+        rows = evaluator.of_checkpoint(checkpoint, stored.folder, shortcuts, settings.by)
     if not (rows or given):
         evaluator.notes.add("There are too few judgements to hold any out, so there are no figures.")
     for arms in every_arms:

@@ -27,7 +27,7 @@ BLANK_CONTRAST = 0.04  # a picture with less is blank
 _COLOUR_BINS = 6  # along each of lightness, blueness and redness
 _VERSION = 1  # part of the cache's key: raise it when a measure changes
 _VIEWS = ("measures", "grey", "colours")
-_SPACES = [{"view": view, "view_version": _VERSION, "decoder": DECODER_VERSION} for view in _VIEWS]
+SPACES = [{"view": view, "view_version": _VERSION, "decoder": DECODER_VERSION} for view in _VIEWS]
 _USE = "image_issues"
 _MEASURED_SIDE = 512
 _WHITE = 250
@@ -93,8 +93,8 @@ def measure_missing(
 
     Those `begun` earlier in this run count as computed.
     """
-    cache.record_use(owner, _USE, [(description, ids) for description in _SPACES])
-    spaces, failures = [cache.space(description) for description in _SPACES], dict[str, Rejected]()
+    cache.record_use(owner, _USE, [(description, ids) for description in SPACES])
+    spaces, failures = [cache.space(description) for description in SPACES], dict[str, Rejected]()
     missing = unpack_ids(ids[np.any([space.locate(ids) < 0 for space in spaces], axis=0)])
 
     def contents() -> Iterator[tuple[str, bytes]]:
@@ -115,9 +115,9 @@ def measure_arriving(
     cache: VectorCache, owner: Path, blocks: Iterable[Block], extent: Extent, workers: int
 ) -> set[str]:
     """Of the images that a scan hands on. Returns the ids of those that lacked measures."""
-    with Arrivals(blocks, extent, cache, owner, _USE, _SPACES) as arrivals:
+    with Arrivals(blocks, extent, cache, owner, _USE, SPACES) as arrivals:
         if first := next(images := iter(arrivals), None):
-            spaces, count = list(map(cache.space, _SPACES)), arrivals.expected() or _FEWEST_FOR_PROCESSES
+            spaces, count = list(map(cache.space, SPACES)), arrivals.expected() or _FEWEST_FOR_PROCESSES
             _measure_into(spaces, chain([first], images), count, workers)
     return arrivals.given
 

@@ -14,7 +14,7 @@ FITS_FILE, REFERENCES_FILE = "fits.safetensors", "references.safetensors"
 # In the work folder: memos, which only save work.
 JOBS_FOLDER, ENCODER_COPIES, FEATURES_FOLDER = "finetune", "encoders", "features"
 SCAN_FILE, SCORED = "raw_images/scan.parquet", "sample_losses/scored"
-VERSION_SEARCH = "image_issues/versions"
+VERSION_SEARCH, TRAINED_VERSION_SEARCH = "image_issues/versions", "evaluation/versions"
 HEAD_START_FILE = "head_start.json"  # in an asset's folder
 MASK_LIST, PARSED_FEEDBACK = "judgements/attachments.json", "judgements/parsed"
 

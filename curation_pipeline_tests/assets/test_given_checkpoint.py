@@ -48,6 +48,16 @@ def test_with_feedback_it_is_evaluated_and_nothing_is_trained(ran, rated):
     assert "No checkpoint has been trained yet" in rated.cli("history").stdout
 
 
+def test_a_smaller_copy_of_its_training_images_does_not_test_it(ran, rated):
+    del rated.settings["encoder"]
+    for path in rated.photos.glob("*.png"):
+        Image.open(path).resize((40, 40)).save(path)
+    trained = sum(row["split"] == "train" for row in ran.rows("judgements"))
+    found = figure(rated.set(checkpoint=str(ran.root)).run("evaluation"))
+    assert (found["n"], found["leaked"]) == (60 - trained, trained)
+    assert f"Left out for all: {trained} of 60 rows" in rated.cli("compare", "--split", "all").stdout
+
+
 def test_every_split_tests_it_but_never_its_own_training_images(ran, rated):
     del rated.settings["encoder"]
     rated.set(checkpoint=str(ran.root)).edit("rating.csv", lambda rows: [r for r in rows if r["split"] == "train"])
