@@ -53,7 +53,7 @@ _MOST_KERNEL_ROWS = 8000
 _MOST_SAMPLED = 50_000
 _PRESUMED_LOG_ODDS = 3.0
 _NEGLIGIBLE = 1e-6  # as the probability of an account
-_ODDS_OF_A_REJECTION = 1.5  # how many times as likely a reviewer is to fix or drop a mistake as an honest label
+_ODDS_OF_A_REJECTION = 3.0  # how many times as likely a reviewer is to fix or drop a mistake as an honest label
 
 
 @dataclass
@@ -226,11 +226,13 @@ def assess(
     assessment = judge(outputs, trust)
     if rejected is None or not rejected.any():
         return assessment
-    # A confirmed mistake makes more of them likely. It never clears another label.
+    # A confirmed mistake makes more of them likely, so suspicions rise. The flags stay as the labels alone set them,
+    # unless the user has set a threshold: flags that came with one decision would go again when it is taken back.
     informed = replace(judge, hints=np.where(rejected, np.log(_ODDS_OF_A_REJECTION), 0.0))(outputs, trust)
-    informed.suspicion = np.maximum(informed.suspicion, assessment.suspicion)
-    informed.flagged |= assessment.flagged
-    return informed
+    assessment.suspicion = np.maximum(informed.suspicion, assessment.suspicion)
+    if threshold is not None:
+        assessment.flagged |= informed.flagged
+    return assessment
 
 
 def _refined(judge: _Judge) -> tuple[np.ndarray, np.ndarray]:
