@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from curation_pipeline.evaluation.headlines import (
+    BY_IMAGE,
     ENOUGH_PAIRS,
     PAIRS_ADJUSTED,
     PAIRS_ALIKE,
@@ -221,6 +222,8 @@ def _performance(row: Row, shown: Row, chance: float) -> str:
 
 def _basis(row: Row, where: str) -> str:
     images = counted(row["images"], "image")
+    if row["groups"] and 2 * row["groups"] <= row["images"] and BY_IMAGE not in row["protocol"]:
+        images += f" from {counted(row['groups'], 'group')} (by prompt or scene)"
     text = f"This was measured on {images}{where}, each one new to the model when it was scored."
     if SEEN_IMAGES in row["protocol"]:
         text = f"This was measured on new votes{where} about {images} that it learned from. Expect less on others."
