@@ -44,7 +44,9 @@ def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp
         (["train"], False),
     ]
     tested = sum(row["split"] == "test" for row in read_rows(box.root / "rating.csv"))
-    assert {(row["leaked"], row["n"]) for row in box.rows("evaluation") if row["split"] == "test"} == {(1, tested - 1)}
+    figures = [row for row in box.rows("evaluation") if row["split"] == "test"]
+    assert {(row["leaked"], row["images"]) for row in figures} == {(1, tested - 1)}
+    assert {row["n"] for row in figures if not row["metric"].startswith("pairs_")} == {tested - 1}
 
 
 def test_the_share_of_confused_classes_is_estimated():
