@@ -69,12 +69,13 @@ def evaluation(
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
     shortcuts = Shortcuts(judgements, raw_images, config.feedback)
     seen = None
-    if given:
-        labelled = np.concatenate([task.items.image_ids for task in evaluator.tasks])
-        origin = context.given_checkpoint or reward_checkpoint.folder
-        least_likeness = config.review.duplicate_cosine
-        memo = context.memo(TRAINED_VERSION_SEARCH)
+    if given or not evaluator.has_todays_judgements(checkpoint):
         seen = seen_with_versions(
-            seen_by(reward_checkpoint.folder), origin, labelled, context.cache, least_likeness, memo
+            seen_by(reward_checkpoint.folder),
+            context.given_checkpoint or reward_checkpoint.folder,
+            np.concatenate([task.items.image_ids for task in evaluator.tasks]),
+            context.cache,
+            config.review.duplicate_cosine,
+            context.memo(TRAINED_VERSION_SEARCH),
         )
     return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, seen)

@@ -39,7 +39,7 @@ from curation_pipeline.reward.intervals import Figure, bootstrap
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.retrieval import retrieval_figures
-from curation_pipeline.reward.seen import Seen, seen_by
+from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.tasks import Task
 
 Row = dict[str, Any]
@@ -87,12 +87,19 @@ class Evaluator:
         return [exam for exam in exams if exam.split == exams[-1].split]
 
     def of_checkpoint(
-        self, checkpoint: Checkpoint, folder: Path, shortcuts: Shortcuts, by: Sequence[str] = ()
+        self,
+        checkpoint: Checkpoint,
+        folder: Path,
+        shortcuts: Shortcuts,
+        by: Sequence[str] = (),
+        seen: Seen | None = None,
     ) -> list[Row]:
-        """The checkpoint's figures, with chance, the ceiling and the shortcut beside them."""
+        """The checkpoint's figures, with chance, the ceiling and the shortcut beside them.
+
+        `seen` is for one that was trained under earlier splits: what it learned from does not test it.
+        """
         held_out, found = [(task, self.held_out(task)) for task in self.tasks], list[Row]()
         embeddings = self._vectors.for_rows(checkpoint, folder, "evaluation", held_out)
-        seen = None if self._has_todays_judgements(checkpoint) else seen_by(folder)
         for task, rows in held_out:
             outputs = checkpoint.predict(task, embeddings, rows)
             if outputs is None:
@@ -161,13 +168,13 @@ class Evaluator:
                     protocol = f"the difference in {exam.headline}, with both arms on the same resamples"
                     yield from _rows(self._described(arm, sitting, protocol), [lead])
 
-    def _has_todays_judgements(self, checkpoint: Checkpoint) -> bool:
+    def has_todays_judgements(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.lineage.get("inputs", {}).get("judgements") == self._judgements.output.table_version()
 
     def _arm_behind(self, checkpoint: Checkpoint, task: Task) -> str | None:
         """The arm whose cross-validation stands for this head: only a linear one, trained on these very judgements."""
         summary = checkpoint.lineage.get("heads", {}).get(task.name, {})
-        current = self._has_todays_judgements(checkpoint)
+        current = self.has_todays_judgements(checkpoint)
         if current and self._vectors.is_projects(checkpoint) and summary.get("architecture") == "linear":
             return summary["data"]
         return None

@@ -32,15 +32,15 @@ def evaluation_tables(
     checkpoint: Checkpoint,
     stored: Output,
     settings: EvaluationSettings,
-    seen_by_given: Seen | None = None,
+    seen: Seen | None,
 ) -> Tables:
-    """`stored` is the output that `checkpoint` was loaded from. `seen_by_given` is for another project's checkpoint."""
+    """`stored` is the output that `checkpoint` was loaded from. `seen` is what it learned from, if not today's training rows."""
     given = bool(stored.metadata.get("given"))
     points: list[dict[str, Any]] = []
     if given:
-        rows = evaluator.of_given(checkpoint, stored.folder, seen_by_given, shortcuts, settings.by)
+        rows = evaluator.of_given(checkpoint, stored.folder, seen, shortcuts, settings.by)
     else:
-        rows = evaluator.of_checkpoint(checkpoint, stored.folder, shortcuts, settings.by)
+        rows = evaluator.of_checkpoint(checkpoint, stored.folder, shortcuts, settings.by, seen)
     if not (rows or given):
         evaluator.notes.add("There are too few judgements to hold any out, so there are no figures.")
     for arms in every_arms:

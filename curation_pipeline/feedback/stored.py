@@ -50,7 +50,7 @@ class Judgements:
 
     @cached_property
     def versions(self) -> Versions:
-        """The other versions of the labelled pictures."""
+        """Which labelled images are versions of one picture."""
         return Versions.from_table(self.output.table_or_empty(VERSIONS, VERSIONS_SCHEMA))
 
     @cached_property

@@ -29,7 +29,7 @@ _LARGEST_CHAIN = 0.2  # of the judgements
 
 
 class Versions(NamedTuple):
-    """The images that have other versions. A *picture* is known by the lowest id among its labelled versions."""
+    """The labelled images that have other labelled versions. A *picture* is known by the lowest of their ids."""
 
     image_ids: np.ndarray = pack_ids([])  # packed and sorted
     pictures: np.ndarray = pack_ids([])  # packed, one for each image
@@ -50,7 +50,7 @@ class Versions(NamedTuple):
 
 
 def labelled_versions(judgements: pa.Table, images: RankedLists, find: FindClusters) -> tuple[Versions, bool]:
-    """Returns the versions of the labelled pictures, and whether nearly all labelled images show one picture.
+    """Returns the versions among the labelled images, and whether nearly all labelled images show one picture.
 
     That is so with a fixed camera. There is then no other picture to test on, so its images count as distinct.
     """
@@ -60,12 +60,14 @@ def labelled_versions(judgements: pa.Table, images: RankedLists, find: FindClust
         return Versions(), False
     ids, cluster = find()
     is_labelled = np.isin(ids, labelled)
-    labelled_in_cluster = np.bincount(cluster, is_labelled)[cluster]
-    is_dominant = labelled_in_cluster > max(_DOMINANT_SHARE * len(labelled), 1)
-    listed = (np.bincount(cluster)[cluster] > 1) & (labelled_in_cluster > 0) & ~is_dominant
-    lowest_labelled = np.full(len(ids), len(ids))
-    np.minimum.at(lowest_labelled, cluster[is_labelled], np.flatnonzero(is_labelled))
-    return Versions(ids[listed], ids[lowest_labelled[cluster[listed]]]), bool(is_dominant.any())
+    ids = ids[is_labelled]
+    _, lowest, picture, sizes = np.unique(
+        cluster[is_labelled], return_index=True, return_inverse=True, return_counts=True
+    )
+    has_versions = sizes[picture] > 1
+    is_dominant = has_versions & (sizes[picture] > _DOMINANT_SHARE * len(labelled))
+    listed = has_versions & ~is_dominant
+    return Versions(ids[listed], ids[lowest[picture[listed]]]), bool(is_dominant.any())
 
 
 def with_versions_joined(

@@ -1,4 +1,4 @@
-"""Finding, among this project's images, versions of the images that another project's checkpoint was trained on.
+"""Finding, among this project's images, versions of the images that a checkpoint was trained on.
 
 A checkpoint holds only hashes of its training images, since small pictures of them would travel with every copy of it.
 Their measures are taken from the cache of the project that trained it, where that is at hand.
