@@ -34,7 +34,10 @@ def evaluation_tables(
     settings: EvaluationSettings,
     seen: Seen | None,
 ) -> Tables:
-    """`stored` is the output that `checkpoint` was loaded from. `seen` is what it learned from, if not today's training rows."""
+    """`stored` is the output that `checkpoint` was loaded from.
+
+    `seen` is what it learned from, where that may differ from today's training rows.
+    """
     given = bool(stored.metadata.get("given"))
     points: list[dict[str, Any]] = []
     if given:
