@@ -289,3 +289,11 @@ def test_a_guess_takes_image_keys(tmp_path):
     (tmp_path / "a.csv").write_text(rows("file,stars", lambda n: f"p{n}.png,{n}"))
     guess = Guess(read_table(str(tmp_path / "a.csv"), "a.csv", ["file"]), set(map(image_key, NAMES)))
     assert list(guess.entries()) == [rating(image="file", rating="stars")]
+
+
+@pytest.mark.parametrize("batch", ["a batch.csv", "more.csv"])
+def test_a_batch_with_one_rating_throughout_is_taken_beside_a_file_with_the_same_column(init, batch):
+    first = rows("image,stars", lambda n: f"p{n}.png,{n % 5 + 1}")
+    entries, notes = init({"first.csv": first, batch: rows("image,stars", lambda n: f"p{n}.png,1")})
+    assert entries == [rating(rating="stars")] * 2
+    assert "left out" not in notes

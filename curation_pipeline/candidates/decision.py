@@ -3,7 +3,7 @@
 Both are judged on today's labels, whatever has changed. The candidate is held back if it is clearly worse. Small
 projects can seldom show that, so after a sign of an accident it has to be clearly better instead. There are two such
 signs: labels are missing, or a head that worked has become no better than chance. Answers that were taken back in the
-app are meant, and so are neither.
+app are meant, and so are neither. Between two models that order images in opposite ways, any lead decides.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,13 +30,21 @@ class Outcome(Enum):
     ENCODER_GONE = auto()  # the checkpoint in use cannot be run
     # It is held back.
     WORSE = auto()
+    REVERSED = auto()  # it orders images the opposite way, and is behind on validation
     SUSPECT = auto()  # there is a sign of an accident, and it is not clearly better
     PINNED = auto()
     ROLLED_BACK = auto()
     LIKE_ROLLED_BACK = auto()  # it has learned nothing that a rolled-back checkpoint had not
 
 
-_HELD_BACK = {Outcome.WORSE, Outcome.SUSPECT, Outcome.PINNED, Outcome.ROLLED_BACK, Outcome.LIKE_ROLLED_BACK}
+_HELD_BACK = {
+    Outcome.WORSE,
+    Outcome.REVERSED,
+    Outcome.SUSPECT,
+    Outcome.PINNED,
+    Outcome.ROLLED_BACK,
+    Outcome.LIKE_ROLLED_BACK,
+}
 
 
 class LostSkill(NamedTuple):
@@ -54,6 +62,7 @@ class Decision:
     shortfalls: Sequence[Shortfall] = ()
     lost_skills: Sequence[LostSkill] = ()
     detail: str = ""  # the encoder's error, or the version that was rolled back
+    reversed_aspects: Sequence[str] = ()
 
     @property
     def promotes(self) -> bool:
@@ -73,6 +82,15 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
     if any(contest.sign < 0 for contest in contests):
         return Decision(Outcome.WORSE, contests)
 
+    reversed_aspects = [aspect for aspect in validation.reversed_aspects() if aspect not in changes.taken_back_aspects]
+    behind = [
+        contest
+        for contest in contests
+        if contest.aspect in reversed_aspects and not contest.of_encoders and contest.values[0] < contest.values[1]
+    ]
+    if behind:
+        return Decision(Outcome.REVERSED, behind, reversed_aspects=reversed_aspects)
+
     lost_skills = [
         lost
         for lost in find_lost_skills(validation.in_use, validation.candidate)
@@ -90,7 +108,7 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
         )
     if not contests and validation.has_other_classes():
         return Decision(Outcome.OTHER_CLASSES)
-    return Decision(Outcome.NOT_WORSE, contests)
+    return Decision(Outcome.NOT_WORSE, contests, reversed_aspects=reversed_aspects)
 
 
 def find_lost_skills(in_use: Output, candidate: Output) -> Iterator[LostSkill]:

@@ -12,6 +12,7 @@ from curation_pipeline.store.workdir import Output
 if TYPE_CHECKING:
     from curation_pipeline.candidates.validation import Contest
 
+_LARGE_GAP = 0.1  # between two figures
 _VERDICTS = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}
 
 
@@ -36,6 +37,13 @@ def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> 
         case Outcome.SUSPECT:
             signs = [missing_labels(decision.shortfalls), _no_better_than_chance(decision.lost_skills)]
             return " ".join(filter(None, signs))
+        case Outcome.REVERSED:
+            return f"{_opposite_order(decision)}, and is behind on validation: {_figures(decision.contests[0])}."
+        case Outcome.NOT_WORSE if decision.reversed_aspects:
+            return (
+                f"{_comparison(decision.contests, in_use, candidate)} {_opposite_order(decision)}. If the labels were "
+                "turned round by mistake, restore them, or run 'curation rollback'."
+            )
         case _:
             return _comparison(decision.contests, in_use, candidate)
 
@@ -56,6 +64,10 @@ def missing_labels(shortfalls: Sequence[Shortfall]) -> str:
     return f"Labels or their images are missing: {losses}. If that was an accident, restore them and run again."
 
 
+def _opposite_order(decision: Decision) -> str:
+    return f"For {' and '.join(decision.reversed_aspects)}, it orders images the opposite way to the earlier checkpoint"
+
+
 def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
     parts = []
     for aspect, in_use, candidate in lost_skills:
@@ -66,7 +78,7 @@ def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
         if in_use:
             part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:z.3f}"
         parts.append(part)
-    return f"It is no better than chance: {'; '.join(parts)}." if parts else ""
+    return f"The new one is no better than chance: {'; '.join(parts)}." if parts else ""
 
 
 def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output) -> str:
@@ -78,6 +90,8 @@ def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output
     shown = [loss for loss in losses if loss.by_folds == leading.by_folds] or [leading]
     where = "in cross-validation" if leading.by_folds else "on validation"
     sentence = f"{_VERDICTS[leading.sign]} {where}: {'; '.join(map(_figures, shown))}."
+    if leading.sign == 0 and abs(leading.values[0] - leading.values[1]) > _LARGE_GAP:
+        sentence = f"there are too few labels {where} to be sure which is better: {_figures(leading)}."
     encoder = candidate.metadata["encoder"]
     earlier_encoder = in_use.metadata["encoder"]
     if encoder != earlier_encoder:

@@ -9,6 +9,7 @@ import numpy as np
 
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
+from curation_pipeline.feedback.kinds.rating import rank_correlation
 from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
@@ -20,6 +21,8 @@ from curation_pipeline.reward.tasks import Task
 from curation_pipeline.store.workdir import Output
 
 _RESAMPLES = 400
+_ROWS_FOR_DIRECTION, _FEWEST_FOR_DIRECTION = 500, 10
+_OPPOSITE = -0.3  # a rank correlation between two models' scores
 
 
 class Contest(NamedTuple):
@@ -79,6 +82,19 @@ class Validation:
             after = _out_of_fold(learner, rows)
             for exam in cross_validated_exams(learner.partition, rows, _RESAMPLES):
                 yield from (contest for contest in _contest(exam, before, after) if contest.sign > 0)
+
+    def reversed_aspects(self) -> Iterator[str]:
+        """Yields the aspects for which the two order the labelled images in opposite ways."""
+        for learner, task_in_use in self._shared_tasks:
+            task = learner.task
+            rows = _all_but_test(task)[:_ROWS_FOR_DIRECTION]  # rows are in the order of hashes, so this is a sample
+            if task.head != SCORE or len(rows) < _FEWEST_FOR_DIRECTION:
+                continue
+            entries = task.entries_of(rows)
+            before = self._predict(self._in_use, task_in_use, rows)[entries, 0, 0]
+            after = self._predict(self._candidate, task, rows)[entries, 0, 0]
+            if rank_correlation(before, after) < _OPPOSITE:
+                yield task.aspect
 
     @cached_property
     def _in_use(self) -> Checkpoint:

@@ -10,13 +10,17 @@ from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import predict_rows
 from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.tasks import Task
 
 _MOST_TEACHERS = 4
 _MOST_ROWS = 5000
 
 
 def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
-    """Pairs of sources where a head that learned only the first orders the second's images clearly backwards."""
+    """Pairs of sources where a head that learned only the first orders the second's images clearly backwards.
+
+    The larger source teaches. A head from a few labels has a direction of its own, which many rows would only confirm.
+    """
     task, rng, found = learner.task, np.random.default_rng(0), set[frozenset[int]]()
     if len(task.sources) < 2:
         return
@@ -25,12 +29,15 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
         source: np.sort(rng.permutation(trained.get(source, rows))[:_MOST_ROWS])
         for source, rows in by_source(task, task.tame(np.arange(len(task.source))))
     }
-    for teacher in (
-        sorted(trained, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS] if len(samples) > 1 else ()
-    ):
+    teachers = [source for source in trained if _has_an_order(task, samples[source])]
+    for teacher in sorted(teachers, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS]:
         weights = learner.fit(samples[teacher]).weights
         for pupil, rows in samples.items():
-            if pupil == teacher or frozenset((teacher, pupil)) in found:
+            if (
+                pupil == teacher
+                or len(trained.get(pupil, ())) > len(trained[teacher])
+                or frozenset((teacher, pupil)) in found
+            ):
                 continue
             links = Links(task, task.linear_scales)
             outputs = predict_rows(links, partial(learner.design.outputs, weights=weights), rows)
@@ -39,3 +46,8 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
             if (low := exam.headline_figure([-outputs]).low) is not None and low > exam.chance:
                 found.add(frozenset((teacher, pupil)))
                 yield teacher, pupil
+
+
+def _has_an_order(task: Task, rows: np.ndarray) -> bool:
+    """Whether these rows of one source call any image better than another."""
+    return bool(np.ptp(task.target[task.entries_of(rows)]))

@@ -49,8 +49,12 @@ def image_key(name: str) -> str:
 class Guess:
     """`notes` says what `entries` was unsure of, and what it passed over."""
 
-    def __init__(self, table: Table, images: Collection[str] | FindNames) -> None:
-        """`images` finds the names that match an image, or holds the `image_key` of every image file."""
+    def __init__(self, table: Table, images: Collection[str] | FindNames, rating_columns: Collection[str] = ()) -> None:
+        """`images` finds the names that match an image, or holds the `image_key` of every image file.
+
+        `rating_columns` are those that other files hold ratings in.
+        """
+        self._rating_columns = rating_columns
         self.notes: list[str] = []
         self._sample = sample = Sample(table)
         names = {name for column in sample.cells for cell in sample.filled(column) for name in _names_in(cell)}
@@ -163,7 +167,7 @@ class Guess:
         in_words = [c for c in sample.cells if names_rating(c) and not (c in taken or c in sample.numbers)]
         in_words = [column for column in in_words if sample.filled(column) and not names_no_rating(column)]
         guess = not (label or masks or in_words)
-        ratings = find_ratings(sample, taken, subjects - {*words(image), "column"}, guess=guess)
+        ratings = find_ratings(sample, taken, subjects - {*words(image), "column"}, self._rating_columns, guess=guess)
         self.notes += ratings.notes
         if in_words and not (ratings.raters or ratings.aspects or label):
             yield from self._rating_in_words(own, in_words[0])

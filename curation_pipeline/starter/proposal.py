@@ -80,6 +80,7 @@ def propose(data: Path, here: Path, *, best_features: bool = False, guess_classe
     search = _Search(contents, data, here)
     for written, name in [*contents.shards.items(), *contents.table_globs.items()]:
         search.look_at(name, written)
+    search.look_again()
     feedback, notes, captions = search.feedback, search.notes, _sample_of(data, contents.captions)
     captions += search.captions
     notes += _on_several_files(feedback)
@@ -111,6 +112,7 @@ class _Search:
             why = " ".join([*self.notes, *contents.notes])
             raise InputError(f"{data} holds no images, and no Parquet or tar files with images in them. {why}".strip())
         self._trial = Trial(images, here)
+        self._left_out: list[tuple[str, str, Sequence[str], str]] = []  # name, as written, columns, and the note
 
     def images(self, masks: Sequence[str] = ()) -> list[str]:
         return list(map(self._path, [*self._contents.image_paths(masks), *self._with_images]))
@@ -124,7 +126,8 @@ class _Search:
             return
         try:
             has_images = written in self._with_images
-            guess = Guess(table, () if has_images else partial(self._trial.find, (self._data / name).parent))
+            images = () if has_images else partial(self._trial.find, (self._data / name).parent)
+            guess = Guess(table, images, self._rating_columns())
         except CurationError as error:
             self.notes.append(f"{written} is left out: {error}")
             return
@@ -140,6 +143,18 @@ class _Search:
         elif not entries and (guess.notes or not has_images):
             why = guess.notes or [f"No feedback was recognised in its columns {listed(table.columns)}."]
             self.notes.append(" ".join([f"{written} {'gives no feedback' if has_images else 'is left out'}.", *why]))
+            self._left_out.append((name, written, table.columns, self.notes[-1]))
+
+    def look_again(self) -> None:
+        """Tries the tables that were left out once more, if they have a column in which others turned out to rate."""
+        for name, written, columns, note in list(self._left_out):
+            if self._rating_columns().intersection(columns):
+                self.notes.remove(note)
+                self.look_at(name, written)
+
+    def _rating_columns(self) -> set[str]:
+        ratings = [entry for entry in self.feedback if entry.get("kind") == "rating"]
+        return {entry.get("columns", {}).get("rating", "rating") for entry in ratings}
 
     def _try(self, guessed: Entry, written: str) -> bool:
         entry: Entry = {key: guessed[key] for key in ("kind", "format") if key in guessed}

@@ -34,13 +34,20 @@ class Ratings(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def find_ratings(sample: Sample, taken: Collection[str], other_subjects: Collection[str], *, guess: bool) -> Ratings:
-    """`other_subjects` are words for images that are not the rated ones. With `guess`, any name will do."""
+def find_ratings(
+    sample: Sample, taken: Collection[str], other_subjects: Collection[str], proven: Collection[str], *, guess: bool
+) -> Ratings:
+    """`other_subjects` are words for images that are not the rated ones. With `guess`, any name will do.
+
+    `proven` columns hold ratings in another file. They do here too, even if a later batch has one value throughout.
+    """
     free = [column for column in sample.numbers if column not in taken and not names_no_rating(column)]
     foreign = [column for column in free if has_word(column, other_subjects)]
     notes = _passed_over([*filter(names_rating, foreign)], "that seems to be about another column's images")
     free = [column for column in free if column not in foreign]
-    varied = [column for column in free if len(set(known(sample.numbers[column]))) > 1 or sample.size == 1]
+    varied = [
+        column for column in free if len(set(known(sample.numbers[column]))) > 1 or sample.size == 1 or column in proven
+    ]
     numbered = [column for column in free if _NUMBERED_RATING.fullmatch(plain_name(column))]
     # With zeros among them, rating_1 to rating_5 may as well count how often each was given.
     counts = len(numbered) > 1 and any(0 in sample.numbers[column] for column in numbered)

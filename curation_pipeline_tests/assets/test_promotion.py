@@ -85,10 +85,20 @@ def test_a_model_that_reads_prompts_stays_when_they_are_turned_off_for_a_worse_o
     assert (version(rated.set(prompts=False)), rated.rows("image_scores")) == (first, scores)
 
 
+def test_inverted_labels_are_held_back_though_three_validation_rows_can_prove_nothing(rated):
+    kept = {"s2_0.png", "s2_1.png", "s2_2.png"}
+    rated.edit("rating.csv", lambda rows: [row for row in rows if row["split"] != "val" or row["image"] in kept])
+    first = version(rated)
+    spoil(rated)
+    assert version(rated.set(seed=1)) == first
+    assert "it orders images the opposite way to the earlier checkpoint, and is behind" in decision(rated)
+
+
 def test_turning_the_scale_round_is_meant(trained):
     first = trained.project.checkpoint().name
     assert version(trained.set(feedback=[trained.settings["feedback"][0] | {"lower_is_better": True}])) != first
     assert decision(trained).startswith("It is clearly better on validation")
+    assert "it orders images the opposite way" in decision(trained)
 
 
 def test_a_model_gains_nothing_from_validation_rows_that_it_was_trained_on(trained):
@@ -229,7 +239,7 @@ def test_a_model_no_better_than_chance_is_said_to_be_so_and_replaces_no_working_
     first = version(rated)
     project = rated.edit("rating.csv", shuffled).set(**change).run()
     assert project.checkpoint().name == first
-    assert "It is no better than chance" in " ".join(project.metadata("report")["conclusions"])
+    assert "The new one is no better than chance" in " ".join(project.metadata("report")["conclusions"])
     fresh = rated.run(workdir="fresh")
     assert "the model is no better than chance" in fresh.metadata("report")["conclusions"][0]
     assert better_than_chance(WorkFolder(fresh.config.work_path).require("evaluation")).level == "warn"

@@ -74,6 +74,14 @@ def test_where_keeps_matching_rows_at_their_own_positions(rated, wanted):
         read(entry(rated, where={"splt": "train"}))
 
 
+def test_a_later_batch_that_rates_the_best_looking_images_lowest_is_no_opposite_source(rated):
+    rows = sorted(read_rows(rated.root / "rating.csv"), key=lambda row: float(row["rating"]))
+    write_rows(rated.root / "first.csv", rows[:-12])
+    write_rows(rated.root / "spoilt.csv", [row | {"rating": 1} for row in rows[-12:]])
+    feedback = [{"kind": "rating", "path": "first.csv"}, {"kind": "rating", "path": "spoilt.csv"}]
+    assert rated.run("review_queue", feedback=feedback).metadata("review_queue")["opposite_sources"] == []
+
+
 def test_opposite_sources_are_named_until_one_is_lower_is_better(rated):
     rows = read_rows(rated.root / "rating.csv")
     write_rows(rated.root / "mos.csv", rows[::2])
