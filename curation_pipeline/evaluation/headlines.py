@@ -74,7 +74,7 @@ def main_figures(
 
 
 def headlines(table: pa.Table) -> list[Headline]:
-    rows = main_figures(table, "checkpoint", undefined=True)
+    rows = [_of_stored_split(table, row) for row in main_figures(table, "checkpoint", undefined=True)]
     return [
         Headline(
             row,
@@ -84,6 +84,22 @@ def headlines(table: pa.Table) -> list[Headline]:
         )
         for row in rows
     ]
+
+
+def _of_stored_split(table: pa.Table, row: Row) -> Row:
+    """For a test or validation file, returns the checkpoint's own figure in place of the cross-validated one.
+
+    Cross-validation adds no rows to a source that lies wholly in one held-out split. Other rows come back unchanged.
+    """
+    for split in (TEST, VAL):
+        stored = beside(table, row | {"split": split}, "checkpoint")
+        if row["split"] != "cv" or stored.get("value") is None:
+            continue
+        has_same_rows = stored["n"] + stored["leaked"] == row["n"] + row["leaked"]
+        is_flattering_test = split == TEST and SEEN_IMAGES in stored["protocol"]
+        if has_same_rows and not is_flattering_test:
+            return stored
+    return row
 
 
 def beside(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:

@@ -19,6 +19,7 @@ from curation_pipeline.reward.intervals import Figure, Measure, bootstrap
 
 _MOST_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
 _PAIRS_WORTH_OF_AN_IMAGE = 2  # all the pairs of n images vary as much as about 2n independent pairs do
+_PAIRS_WORTH_OF_A_RARE_IMAGE = 3  # and those of m images against very many with one label, as 3m do
 _FEWEST_DEGREES = 10  # of freedom, for an adjusted correlation
 _ROUNDING = 1e-5  # a residual below this share of the values' spread is none
 
@@ -169,7 +170,13 @@ class Points:
         if self.exam.kind.compares:
             most = float(task.discount(rows) @ self.exam.kind.decisions(task.sizes[rows]))
         else:
-            most = _PAIRS_WORTH_OF_AN_IMAGE * len(np.unique(self.item[np.concatenate(pairs)]))
+            paired = np.unique(np.concatenate(pairs))
+            labels, counts = np.unique(self.label[paired], return_counts=True)
+            rare = paired[self.label[paired] != labels[counts.argmax()]]
+            most = min(
+                _PAIRS_WORTH_OF_AN_IMAGE * len(np.unique(self.item[paired])),
+                _PAIRS_WORTH_OF_A_RARE_IMAGE * len(np.unique(self.item[rare])),
+            )
         return min(len(pairs.first), most)
 
     def _share(self, metric: str, credit: np.ndarray, units: np.ndarray, worth: float) -> Figure:

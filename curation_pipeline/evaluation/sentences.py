@@ -22,12 +22,13 @@ from curation_pipeline.evaluation.headlines import (
 )
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits import VAL
-from curation_pipeline.reward.aspects import default_first, meanings_of
+from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.reward.aspects import default_first, meanings_of, opened_with_aspect
 
 _SMALL_GAIN = 0.01
 _NEAR_CEILING = 0.02
 _OTHERS_SHOWN = 4
+_ENOUGH_TEST_IMAGES = 100  # for a test file to speak in place of a larger, cross-validated source
 
 
 class Advice(NamedTuple):
@@ -58,6 +59,12 @@ def leading_headlines(table: pa.Table) -> list[Headline]:
     ]
 
 
+def about_aspect(table: pa.Table, aspect: str, text: str) -> str:
+    """Makes a sentence of a `text` that starts in lower case, and names the aspect where that says something."""
+    aspects = {row["aspect"] for row in main_figures(table, "checkpoint", undefined=True)}
+    return opened_with_aspect(aspect, aspects, text)
+
+
 def head_of(row: Row) -> str:
     """Returns the head that a main figure is of. Classes that have scores are measured, and learned, as ratings."""
     return SCORE if row["metric"].startswith("srcc") else KINDS[row["kind"]].head
@@ -74,7 +81,7 @@ def statistics_sentences(table: pa.Table) -> Iterator[str]:
         if measured:
             listed = ", ".join(f"{own['metric']} {own['value']:z.2f} on {own['source']}" for own in measured)
             parts.append(f"It also has {listed}.")
-        yield " ".join(filter(None, parts))
+        yield about_aspect(table, row["aspect"], " ".join(filter(None, parts)))
 
 
 def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
@@ -83,15 +90,15 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
         points = [point for point in curve.to_pylist() if source_of(point) == source_of(headline.row)]
         if len(points) < 2 or points[-1]["gain_low"] is None:
             if len(curve):
-                yield Advice(aspect, None, f"For {aspect}, there are too few labels to tell whether more would help.")
+                text = "there are too few labels to tell whether more would help."
+                yield Advice(aspect, None, about_aspect(table, aspect, text))
             continue
         if headline.row["metric"] == "srcc_means" and is_at_ceiling(headline):
-            yield Advice(
-                aspect,
-                False,
-                f"For {aspect}, the model is about at the ceiling, so these ratings could show little further gain. "
-                "More ratings of each image would raise the ceiling.",
+            text = (
+                "the model is about at the ceiling, so these ratings could show little further gain. "
+                "More ratings of each image would raise the ceiling."
             )
+            yield Advice(aspect, False, about_aspect(table, aspect, text))
             continue
         half, whole = points[-2:]
         helps = True if round(whole["gain_low"], 3) > 0 else None
@@ -103,12 +110,11 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
             None: "it is not clear whether labelling more images would help",
         }[helps]
         interval = f"{whole['gain_low']:+z.3f} to {whole['gain_high']:+z.3f}"
-        yield Advice(
-            aspect,
-            helps,
-            f"For {aspect}, {verdict}: training on {whole['images']:,} images in place of {half['images']:,} changed "
-            f"the figure by {whole['gain']:+z.3f} (95% interval {interval}).",
+        text = (
+            f"{verdict}: training on {whole['images']:,} images in place of {half['images']:,} changed "
+            f"the figure by {whole['gain']:+z.3f} (95% interval {interval})."
         )
+        yield Advice(aspect, helps, about_aspect(table, aspect, text))
 
 
 def subset_sentence(compared: Sequence[Comparison]) -> str:
@@ -127,12 +133,25 @@ def is_at_ceiling(headline: Headline) -> bool:
     return bool(headline.beats_chance and headline.ceiling and headline.row["value"] > headline.ceiling - _NEAR_CEILING)
 
 
-def _weight(headline: Headline) -> tuple[bool, bool, bool, int, bool]:
-    """How well the model does plays no part, or a small source that flatters it would hide a large one."""
+def _weight(headline: Headline) -> tuple[int, ...]:
+    """How well the model does plays no part, or a small source that flatters it would hide a large one.
+
+    Validation rows helped to choose the model, so they speak only where nothing else has a figure.
+    """
     row = headline.row
-    can_tell = row["value"] is not None and not headline.too_few_held_out
+    has_figure = row["value"] is not None
     images = row.get("images") or row["n"]
-    return head_of(row) == SCORE, can_tell, row["split"] != VAL, images, headline.ceiling is not None
+    is_test = row["split"] == TEST
+    return (
+        head_of(row) == SCORE,
+        has_figure,
+        row["split"] != VAL,
+        is_test and images >= _ENOUGH_TEST_IMAGES,
+        not headline.too_few_held_out,
+        images,
+        is_test,
+        headline.ceiling is not None,
+    )
 
 
 def _figure(row: Row) -> str:
@@ -142,7 +161,7 @@ def _figure(row: Row) -> str:
 
 def _main_figure(headline: Headline, where: str) -> str:
     row = headline.row
-    opening = f"For {row['aspect']}, the model's {METRIC_NAMES.get(row['metric'], row['metric'])}{where}"
+    opening = f"the model's {METRIC_NAMES.get(row['metric'], row['metric'])}{where}"
     if row["value"] is None:
         return f"{opening} is undefined."
     chance = "" if headline.chance is None else f", where chance gives {headline.chance:z.2f}"

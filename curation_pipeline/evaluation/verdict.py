@@ -23,9 +23,10 @@ from curation_pipeline.evaluation.headlines import (
     beside,
     headlines,
 )
-from curation_pipeline.evaluation.sentences import counted, head_of, is_at_ceiling, leading_headlines
+from curation_pipeline.evaluation.sentences import about_aspect, counted, head_of, is_at_ceiling, leading_headlines
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.feedback.splits import VAL
 from curation_pipeline.reward.folds import ONE_PICTURE
 from curation_pipeline.reward.verdicts import (
     CHANCE,
@@ -49,8 +50,23 @@ _GRADED = {
     FAIR: "the model is fair: useful, but often wrong",
     WEAK: "the model is weak: better than guessing, but not to be relied on",
     CHANCE: "the model is no better than chance, as far as these labels can show",
-    UNTESTED: "too few images are held out to tell whether the model works",
+    UNTESTED: "there are too few labels to tell whether the model works",
 }
+_STANDS_FOR_A_LOOK = (
+    "The model reads no file names, but such a fact often shows in the picture, as the look of a generator or a camera "
+    "does."
+)
+
+
+class _Shown(NamedTuple):
+    """The row of the table that a verdict gives, and what guessing reaches in it."""
+
+    figure: Row
+    chance: float
+
+    def progress(self, end: str) -> float:
+        """Returns how far the figure's "value", "low" or "high" lies on the way from chance, 0, to perfect, 1."""
+        return float(self.figure[end] - self.chance) / max(1 - self.chance, 1e-9)
 
 
 class _Among(NamedTuple):
@@ -69,26 +85,50 @@ def verdicts(table: pa.Table) -> dict[str, Verdict]:
         aspect = leading.row["aspect"]
         others = [other for other in headlines(table) if other.row["aspect"] == aspect and other != leading]
         verdict = _verdict(table, leading, f" in {leading.row['source']}" if others else "")
-        remarks = [
-            f"On {other.row['source']} {_GRADED[grade].partition(':')[0]}."
-            for other in others
-            if (grade := _verdict(table, other, "").grade) not in (verdict.grade, UNTESTED)
-        ]
-        found[aspect] = verdict._replace(text=" ".join([verdict.text, *remarks]))
+        remarks = [_disagreement(table, leading, verdict.grade, other) for other in others]
+        text = " ".join(filter(None, [verdict.text, *remarks]))
+        found[aspect] = verdict._replace(text=about_aspect(table, aspect, text))
     return found
 
 
+def _disagreement(table: pa.Table, leading: Headline, leading_grade: str, other: Headline) -> str:
+    """Names another source if its grade differs, and its figure does too by more than chance would explain."""
+    grade = _verdict(table, other, "").grade
+    both = [_shown(table, leading), _shown(table, other)]
+    if grade in (leading_grade, UNTESTED) or any(shown.figure["low"] is None for shown in both):
+        return ""
+    worse, better = sorted(both, key=lambda shown: shown.progress("value"))
+    margin_above = worse.progress("high") - worse.progress("value")
+    margin_below = better.progress("value") - better.progress("low")
+    if better.progress("value") - worse.progress("value") <= math.hypot(margin_above, margin_below):
+        return ""
+    return f"The result on {other.row['source']} clearly differs: there {_GRADED[grade].partition(':')[0]}."
+
+
+def _shown(table: pa.Table, headline: Headline) -> _Shown:
+    pairs = beside(table, headline.row, "checkpoint", PAIRS_IN_ORDER)
+    if pairs.get("value") is None or _is_of_classes(headline.row):
+        return _Shown(headline.row, headline.chance or 0.0)
+    return _Shown(pairs, _COIN)
+
+
 def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
+    """Its text starts in lower case, so that the aspect can be put in front."""
     row = headline.row
     pairs = beside(table, row, "checkpoint", PAIRS_IN_ORDER)
-    by_pairs = pairs.get("value") is not None and not _is_of_classes(row)
-    shown, chance = (pairs, _COIN) if by_pairs else (row, headline.chance or 0.0)
-    grade = _grade(headline, shown, chance)
-    opening = f"For {row['aspect']}, {_GRADED[grade]}."
-    if grade == UNTESTED:
-        return Verdict(grade, opening)
+    shown, chance = _shown(table, headline)
+    too_few = (
+        _GRADED[UNTESTED] if row["split"] == "cv" else "too few images are held out to tell whether the model works"
+    )
+    if headline.beats_chance is None or (row["value"] is None and not pairs):
+        return Verdict(UNTESTED, f"{too_few}.")
+    if pairs.get("n") == 0:
+        return Verdict(UNTESTED, f"the labels{where} cannot tell whether the model works: those that test it all tie.")
     if row["value"] is None:
-        return Verdict(grade, f"{opening} Its scores, or the labels, are all the same.")
+        return Verdict(CHANCE, f"{_GRADED[CHANCE]}. It gives every image the same score.")
+    grade = _grade(headline, shown, chance)
+    if grade == UNTESTED:
+        return Verdict(grade, f"{too_few}. {_performance(row, shown, chance)} {_basis(row, where)}")
 
     guess = beside(table, row, SHORTCUT, PAIRS_IN_ORDER)
     among = _among_alike(table, row) if guess.get("fact") else None
@@ -97,16 +137,22 @@ def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
         outcome = f"{among.setting}, {_GRADED[grade]}. {among.result}"
         if among.figure["value"] is None:
             outcome = "So these labels cannot show whether the model knows any more than that."
-        sentences = [_shortcut(table, row, guess, pairs), among.lacking, outcome, _basis(row, where)]
+        sentences = [
+            _shortcut(table, row, guess, pairs),
+            _STANDS_FOR_A_LOOK,
+            among.lacking,
+            outcome,
+            _basis(row, where),
+        ]
         return Verdict(grade, " ".join(filter(None, sentences)), guess["fact"])
 
-    sentences = [opening, _performance(row, shown, chance)]
+    sentences = [f"{_GRADED[grade]}.", _performance(row, shown, chance)]
     if headline.beats_chance and not headline.figure_beats_chance:
         sentences.append("Its class probabilities are better than guessing, though its first choice may not be.")
     if among and among.figure["value"] is not None:
         sentences += [f"The labels go partly with {guess['fact']}.", among.lacking]
         sentences.append(f"{among.setting}, {among.result[0].lower()}{among.result[1:]}")
-    elif by_pairs and grade != CHANCE:
+    elif shown["metric"] == PAIRS_IN_ORDER and grade != CHANCE:
         sentences.append(_under_one_prompt(beside(table, row, "checkpoint", PAIRS_ALIKE), pairs))
     if grade in (WEAK, FAIR) and is_at_ceiling(headline):
         sentences.append("These labels could show little more of any model, since they disagree or tie so often.")
@@ -116,21 +162,23 @@ def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
 def _under_one_prompt(alike: Row, pairs: Row) -> str:
     if alike.get("n", 0) < ENOUGH_PAIRS or abs(alike["value"] - pairs["value"]) < _WORTH_A_REMARK:
         return ""
-    return f"Between images that share their prompt, it is {_in_100(alike['value'])} in 100."
+    return f"Between images that share their prompt, it is {_in_100(alike['value'])} in 100, {_in_pairs(alike)}."
 
 
 def _grade(headline: Headline, shown: Row, chance: float) -> str:
     """`shown` is the figure that the verdict gives, and `chance` what guessing reaches in it."""
-    if headline.beats_chance is None:
-        return UNTESTED
-    if headline.row["value"] is None:
-        return CHANCE
     if not headline.beats_chance:
-        looks_useful = grade_of(shown["value"], shown["value"], chance) != WEAK
-        may_be_useful = shown["high"] is None or grade_of(shown["high"], shown["high"], chance) != WEAK
-        return UNTESTED if looks_useful or (headline.too_few_held_out and may_be_useful) else CHANCE
+        return _grade_of_unproven(shown["low"], shown["high"], chance)
     graded = grade_of_accuracy if shown["metric"] == "accuracy" else grade_of
     return graded(shown["value"], chance if shown["low"] is None else shown["low"], chance)
+
+
+def _grade_of_unproven(low: float | None, high: float | None, chance: float) -> str:
+    """Grades a model that is not clearly better than chance. It is called useless only if a fair one is ruled out."""
+    if low is None or high is None or grade_of(high, high, chance) != WEAK:
+        return UNTESTED
+    # The interval that is shown may clear chance where that of the main figure just fails to.
+    return WEAK if _in_100(low) > _in_100(chance) else CHANCE
 
 
 def _explains_much(guess: Row, pairs: Row, among: Row) -> bool:
@@ -151,23 +199,25 @@ def _shortcut(table: pa.Table, row: Row, guess: Row, pairs: Row) -> str:
         model = f"Shown two images, the model picks the better one {_in_100(pairs['value'])} times in 100"
         guessed = guess["value"]
     return (
-        f"For {row['aspect']}, a shortcut explains much of the model's success: {guess['fact']}. {model}, but a "
+        f"a shortcut explains much of the model's success: {guess['fact']}. {model}, but a "
         f"guess from that fact alone gets {_in_100(guessed)}, with no look at the picture."
     )
 
 
 def _among_alike(table: pa.Table, row: Row) -> _Among:
-    """Goes by pairs that share prompt and fact. Where those are few, by an adjusted figure, or by the fact alone."""
-    figure = alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
+    """Goes by pairs that share prompt and fact. Where those cannot tell, by an adjusted figure or the fact alone."""
+    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
     shared = "their prompt and that fact" if beside(table, row, "checkpoint", PAIRS_SAME_FACT) else "that fact"
-    if alike["n"] < ENOUGH_PAIRS:
-        others = (beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT))
-        figure = next((other for other in others if other.get("value") is not None), alike)
+    stand_ins = [beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT)]
+    candidates = [alike] if alike["n"] >= ENOUGH_PAIRS else []
+    candidates += [stand_in for stand_in in stand_ins if stand_in.get("value") is not None]
+    telling = [candidate for candidate in candidates if _grade_among(row, candidate, GOOD) != UNTESTED]
+    figure = (telling or candidates or [alike])[0]
     lacking = ""
     if not alike["n"]:
         lacking = f"No pairs of images with different labels share {shared}."
     elif figure is not alike:
-        lacking = f"Too few pairs of images share {shared}."
+        lacking = f"Too few pairs of images ({alike['n']:,}) share {shared} to tell how it does among those."
     if figure["value"] is None:
         return _Among(figure, lacking, "", "")
 
@@ -182,18 +232,17 @@ def _among_alike(table: pa.Table, row: Row) -> _Among:
     else:
         setting = f"Among images that share {shared if figure is alike else 'that fact'}"
         does = "tells two of different classes apart" if _is_of_classes(row) else "picks the better one"
-        result = f"It {does} {_about(figure)}. {_GUESSING}"
+        result = f"It {does} {_about(figure)}, {_in_pairs(figure)}. {_GUESSING}"
     return _Among(figure, lacking, setting, result)
 
 
 def _grade_among(row: Row, figure: Row, overall: str) -> str:
-    value, low = figure["value"], figure["low"]
-    if low is None:
+    if figure["low"] is None:
         return UNTESTED
-    if figure["metric"] == SRCC_ADJUSTED:
-        value, low = _as_share_of_pairs(value), _as_share_of_pairs(low)
+    ends = [figure["value"], figure["low"], figure["high"]]
+    value, low, high = map(_as_share_of_pairs, ends) if figure["metric"] == SRCC_ADJUSTED else ends
     if low <= _COIN:
-        return CHANCE if grade_of(value, value, _COIN) == WEAK else UNTESTED
+        return _grade_of_unproven(low, high, _COIN)
     grade = grade_of(value, low, _COIN)
     # Telling two apart is easier than naming a class, or a vote's winner, outright.
     is_easier = _is_of_classes(row) or figure["metric"] == PAIRS_ADJUSTED
@@ -227,6 +276,8 @@ def _basis(row: Row, where: str) -> str:
     text = f"This was measured on {images}{where}, each one new to the model when it was scored."
     if SEEN_IMAGES in row["protocol"]:
         text = f"This was measured on new votes{where} about {images} that it learned from. Expect less on others."
+    if row["split"] == VAL:
+        text += " These validation labels also helped to choose the model, so expect a little less on others."
     if ONE_PICTURE in row["protocol"]:
         text += " Nearly all are versions of one picture, so it holds only for more versions of that picture."
     return text
@@ -238,6 +289,10 @@ def _is_of_classes(row: Row) -> bool:
 
 def _in_100(share: float) -> int:
     return round(100 * share)
+
+
+def _in_pairs(figure: Row) -> str:
+    return f"over {counted(figure['n'], 'such pair')}"
 
 
 def _about(figure: Row) -> str:

@@ -1,6 +1,6 @@
 """The results in plain sentences, in the order in which a newcomer needs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,9 +13,10 @@ from curation_pipeline.evaluation.sentences import (
     worth_of_more_labels,
 )
 from curation_pipeline.report.next_steps import Outputs, next_steps, unreliable_raters
+from curation_pipeline.reward.aspects import for_aspect
 from curation_pipeline.reward.cautions import tuning_outcome
 from curation_pipeline.reward.exploits import exploit_sentences
-from curation_pipeline.reward.verdicts import verdicts_from
+from curation_pipeline.reward.verdicts import Verdict, verdicts_from
 from curation_pipeline.store.held_back import held_back_sentences
 from curation_pipeline.store.schemas import CURVE_TABLE, LEARNING_CURVE
 from curation_pipeline.store.workdir import Output
@@ -35,7 +36,7 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     texts = [verdict.text for verdict in verdicts.values()]
     how_good, what_next, other_aspects, what_changed = FIRST_SCREEN
     sections = {
-        how_good: list(_model(outputs, texts[:1])),
+        how_good: list(_model(outputs, next(iter(verdicts.values()), None))),
         what_next: steps[:1],
         other_aspects: texts[1:],
         what_changed: list(_changes(checkpoint)),
@@ -49,8 +50,8 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 
 
-def _model(outputs: Outputs, verdict: Sequence[str]) -> Iterator[str]:
-    """`verdict` holds that of the default aspect, if there is one."""
+def _model(outputs: Outputs, verdict: Verdict | None) -> Iterator[str]:
+    """`verdict` is that of the default aspect, if there is one."""
     checkpoint = outputs["reward_checkpoint"]
     if checkpoint.is_empty:
         why = outputs["judgements"].metadata.get("why_untrained") or checkpoint.metadata["note"]
@@ -58,18 +59,18 @@ def _model(outputs: Outputs, verdict: Sequence[str]) -> Iterator[str]:
         return
     if given := checkpoint.metadata.get("given"):
         yield f"Nothing was trained here: the scores are those of {given}. Its model card has its own figures."
-    yield from verdict
-    if not (verdict or given):
+    if verdict:
+        yield verdict.text
+    elif not given:
         yield "Too few images are held out to tell whether the model works."
     if checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
     yield from tuning_outcome(checkpoint.metadata)
     yield from outputs["review_queue"].metadata.get("opposite_sources", ())
     if not checkpoint.metadata.get("promoted", True):
-        yield (
-            "The checkpoint in use is an earlier one. These figures score it against the present labels, "
-            "so they are only as good as those."
-        )
+        yield "The checkpoint in use is an earlier one."
+        if verdict and not verdict.is_from_training:
+            yield "This verdict tests it against the present labels, so it is only as good as those."
     yield from _novelty(outputs["image_scores"])
 
 
@@ -84,8 +85,9 @@ def _novelty(scores: Output) -> Iterator[str]:
         yield note
     for aspect, share in scores.metadata.get("very_novel", {}).items():
         if share > _MANY_NOVEL:
+            model = f"the model{for_aspect(aspect, scores.metadata['very_novel'])}"
             yield (
-                f"{share:.0%} of the images are unlike those that the model for {aspect} learned from (their novelty "
+                f"{share:.0%} of the images are unlike those that {model} learned from (their novelty "
                 "is over 99), so their scores may be far off."
             )
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.evaluation.sentences import Advice, counted, leading_headlines
+from curation_pipeline.reward.aspects import for_aspect
 from curation_pipeline.reward.exploits import Exploit, open_exploits
 from curation_pipeline.reward.verdicts import CHANCE, FAIR, GOOD, UNTESTED, WEAK, Verdict
 from curation_pipeline.store.history import ROLLED_BACK
@@ -25,7 +26,7 @@ def next_steps(
     and raters, and last what would only improve it. The first of the `verdicts` is of the default aspect.
     """
     checkpoint = outputs["reward_checkpoint"]
-    of_aspects = [list(_of_aspect(outputs, aspect, verdict)) for aspect, verdict in verdicts.items()]
+    of_aspects = [list(_of_aspect(outputs, aspect, verdicts)) for aspect in verdicts]
     steps = list(_to_get_a_model(outputs))
     if not (verdicts or checkpoint.is_empty or checkpoint.metadata.get("given")):
         steps.append(f"Label more images, {_where_to_start(outputs)}, before relying on the scores.")
@@ -68,48 +69,51 @@ def _to_get_a_model(outputs: Outputs) -> Iterator[str]:
         yield f"Every training label in {source} is the same. Add some that differ, or there is nothing to learn."
 
 
-def _of_aspect(outputs: Outputs, aspect: str, verdict: Verdict) -> Iterator[str]:
+def _of_aspect(outputs: Outputs, aspect: str, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     """Yields a step for each way in which the aspect's scores could mislead, the worst first."""
+    verdict = verdicts[aspect]
+    for_it = for_aspect(aspect, verdicts)
     checkpoint = outputs["reward_checkpoint"].metadata
     exploits = [exploit for exploit in open_exploits(checkpoint.get("audit", ())) if exploit.aspect == aspect]
     damage = [exploit for exploit in exploits if exploit.is_damage]
     if given := checkpoint.get("given"):
-        yield from _of_given(given, aspect, verdict, damage or exploits)
+        yield from _of_given(given, for_it, verdict, damage or exploits)
         return
-    label_more = f"Label more images for {aspect}, {_where_to_start(outputs)}, before relying on its scores."
+    label_more = f"Label more images{for_it}, {_where_to_start(outputs)}, before relying on its scores."
     if verdict.shortcut and verdict.grade not in (FAIR, GOOD):
-        yield _against_shortcut(aspect, verdict.shortcut)
+        yield _against_shortcut(for_it, verdict.shortcut)
     elif not verdict.beats_chance:
         yield label_more
     if damage:
-        yield _against_exploit(damage[0])
+        yield _against_exploit(for_it, damage[0])
     if verdict.grade == WEAK and not verdict.shortcut:
         yield label_more
     if verdict.grade == FAIR and verdict.shortcut:
-        yield _against_shortcut(aspect, verdict.shortcut)
+        yield _against_shortcut(for_it, verdict.shortcut)
     if exploits and not damage:
-        yield _against_exploit(exploits[0])
+        yield _against_exploit(for_it, exploits[0])
 
 
-def _of_given(given: str, aspect: str, verdict: Verdict, exploits: Sequence[Exploit]) -> Iterator[str]:
+def _of_given(given: str, for_it: str, verdict: Verdict, exploits: Sequence[Exploit]) -> Iterator[str]:
     """Labels cannot mend another project's checkpoint."""
     if verdict.grade == UNTESTED:
         yield f"Label more images that {given} was not trained on: there are too few to tell whether it works here."
     elif verdict.grade in (CHANCE, WEAK):
-        yield f"Do not rely on {given} for {aspect}. Remove 'checkpoint' from the project file to train a model here."
+        yield f"Do not rely on {given}{for_it}. Remove 'checkpoint' from the project file to train a model here."
     if exploits:
         yield f"If you train a generator on {given}, watch its images for {exploits[0].change}: that raises the score."
 
 
-def _against_shortcut(aspect: str, fact: str) -> str:
+def _against_shortcut(for_it: str, fact: str) -> str:
     return (
-        f"Label more images for {aspect}, both good and bad, that share {fact} and, if they have one, their prompt. "
-        "The model then has to judge the picture itself."
+        f"Label more images{for_it}, both good and bad ones of each sort, so that the model has to judge the picture "
+        f"itself. The sorts go by {fact}. For example, add several images from the same generator and prompt, or from "
+        "the same camera, and label those."
     )
 
 
-def _against_exploit(exploit: Exploit) -> str:
-    raises = f"{exploit.change} raises the score for {exploit.aspect}"
+def _against_exploit(for_it: str, exploit: Exploit) -> str:
+    raises = f"{exploit.change} raises the score{for_it}"
     remedy = f"copies of some images with {exploit.change}, label them as worse than their originals, and run again."
     start = "Add" if exploit.is_damage else "Unless you really prefer that, add"
     return f"Close an exploit before you train a generator on this model: {raises}. {start} {remedy}"
@@ -134,10 +138,11 @@ def _to_improve(outputs: Outputs, verdicts: Mapping[str, Verdict], advice: Seque
         aspect = headline.row["aspect"]
         if aspect not in verdicts or verdicts[aspect].grade not in (FAIR, GOOD):
             continue
+        for_it = for_aspect(aspect, verdicts)
         if aspect in helped:
-            yield f"Label more images for {aspect}, {'of the same kind' if position else _where_to_start(outputs)}."
+            yield f"Label more images{for_it}, {'of the same kind' if position else _where_to_start(outputs)}."
         elif headline.is_unsure:
-            yield f"Label more images for {aspect}: with so few, it is still unsure how good the model is."
+            yield f"Label more images{for_it}: with so few, it is still unsure how good the model is."
 
 
 def _to_use(outputs: Outputs, curated_class: str | None) -> str:

@@ -1,12 +1,14 @@
 """What each aspect's score means, and which aspect is taken where the user names none. It imports no torch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
+from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.store.schemas import CONFIDENCE, SHARE, WORTH
 
 # Of an aspect's heads, the first in this order gives its score.
 _MEANING_OF_HEAD = {SCORE: WORTH, CLASSES: CONFIDENCE, REGIONS: SHARE}
+_UNNAMED = FeedbackSettings.model_fields["aspect"].default
 
 
 def meanings_of(heads: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -32,3 +34,13 @@ def default_first(meanings: Mapping[str, str]) -> list[str]:
     """Returns the aspects with the default one in front. The others keep their order."""
     default = next((aspect for aspect, meaning in meanings.items() if meaning == WORTH), None)
     return sorted(meanings, key=lambda aspect: aspect != default)
+
+
+def for_aspect(aspect: str, aspects: Collection[str]) -> str:
+    """Returns " for quality", to follow a noun. It is empty for a project's only aspect, if that was given no name."""
+    return "" if set(aspects) == {_UNNAMED} else f" for {aspect}"
+
+
+def opened_with_aspect(aspect: str, aspects: Collection[str], text: str) -> str:
+    """Makes a sentence of a `text` that starts in lower case, with "For quality," in front if that is needed."""
+    return f"For {aspect}, {text}" if for_aspect(aspect, aspects) else text[0].upper() + text[1:]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from curation_pipeline.reward.aspects import opened_with_aspect
 from curation_pipeline.store.checkpoints import read_manifest
 from curation_pipeline.store.history import CHECKPOINTS
 from curation_pipeline.store.workdir import Output, WorkFolder
@@ -12,6 +13,7 @@ UNTESTED, CHANCE, WEAK, FAIR, GOOD = GRADES = ("untested", "chance", "weak", "fa
 _FAIR_FROM, _GOOD_FROM = 0.4, 0.6  # of the way from chance to perfect, so 70 and 80 of 100 pairs
 _GOOD_ACCURACY = 0.8
 _MOST_BENEFIT_OF_DOUBT = 0.3  # of that way, above the lower end of the interval
+_FROM_TRAINING = "When it was trained, the verdict was this."
 
 
 class Verdict(NamedTuple):
@@ -24,6 +26,11 @@ class Verdict(NamedTuple):
     @property
     def beats_chance(self) -> bool:
         return self.grade not in (UNTESTED, CHANCE)
+
+    @property
+    def is_from_training(self) -> bool:
+        """Whether it recalls the verdict from training, because today's labels cannot give one."""
+        return _FROM_TRAINING in self.text
 
 
 def grade_of(value: float, low: float, chance: float) -> str:
@@ -77,7 +84,7 @@ def with_those_from_training(
     """
     verdicts = dict(today)
     for aspect, then in _from_training(lineage).items():
-        recalled = f"When it was trained, the verdict was this. {then.text}"
+        recalled = f"{_FROM_TRAINING} {then.text} That rests on the labels of that time."
         if aspect not in today:
             verdicts[aspect] = then._replace(text=recalled)
         elif is_earlier and today[aspect].grade == UNTESTED and then.grade != UNTESTED:
@@ -92,4 +99,6 @@ def _from_training(lineage: Mapping[str, Any]) -> dict[str, Verdict]:
     heads = lineage.get("heads", {})
     failed = [name for name, head in heads.items() if head.get("skill") and not head["skill"]["beats_chance"]]
     aspects = [name.rpartition("/")[0] for name in failed]
-    return {name: Verdict(CHANCE, f"For {name}, the model is not shown to be better than chance.") for name in aspects}
+    every_aspect = [name.rpartition("/")[0] for name in heads]
+    text = "the model is not shown to be better than chance."
+    return {name: Verdict(CHANCE, opened_with_aspect(name, every_aspect, text)) for name in aspects}

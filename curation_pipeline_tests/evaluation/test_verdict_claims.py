@@ -1,0 +1,147 @@
+"""A verdict claims only what its figures support, and says which figures those are."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+from curation_pipeline.evaluation.sentences import statistics_sentences
+from curation_pipeline.evaluation.verdict import verdicts
+from curation_pipeline.report.conclusions import summary
+from curation_pipeline.report.next_steps import next_steps
+from curation_pipeline.reward.verdicts import Verdict, encode_verdicts, with_those_from_training
+from curation_pipeline.store.schemas import EVALUATION
+from curation_pipeline_tests.evaluation.simulated import Study, pictures
+from curation_pipeline_tests.evaluation.test_verdict import exploit, outputs_of
+from curation_pipeline_tests.support.projects import Sandbox
+
+FACT = "the folder"
+
+
+def row(metric, interval, n, arm="checkpoint", **cells):
+    """`interval` holds the lower end, the value and the upper end."""
+    common = {"split": "cv", "aspect": "quality", "kind": "rating", "source": "s", "protocol": "", "leaked": 0}
+    figure = dict(zip(("low", "value", "high"), interval, strict=True))
+    return common | figure | {"arm": arm, "metric": metric, "n": n, "images": n, "groups": n} | cells
+
+
+def figures(pairs, images=40, **cells):
+    """Returns the rows for ratings of which this share of pairs is in order, with a correlation to match."""
+    return [
+        row("srcc", [2 * share - 1 for share in pairs], images, **cells),
+        row("srcc", (None, 0.0, None), images, "chance", **cells),
+        row("pairs_in_order", pairs, images * (images - 1) // 2, **cells),
+    ]
+
+
+def held_out_file(split, pairs, images=40):
+    return [each for name in (split, "cv") for each in figures(pairs, images, split=name, source=f"{split}.json")]
+
+
+def verdict_of(*parts):
+    (verdict,) = verdicts(pa.Table.from_pylist([each for part in parts for each in part], EVALUATION)).values()
+    return verdict
+
+
+@pytest.mark.parametrize("split", ["cv", "test"])
+@pytest.mark.parametrize(
+    ("pairs", "grade"),
+    [((0.49, 0.64, 0.8), "untested"), ((0.25, 0.48, 0.72), "untested"), ((0.44, 0.51, 0.58), "chance")],
+)
+def test_no_better_than_chance_is_said_only_where_a_fair_model_is_ruled_out(split, pairs, grade):
+    verdict = verdict_of(figures(pairs, split=split))
+    assert (verdict.grade, verdict.beats_chance) == (grade, False)
+    assert ("no better than chance" in verdict.text) == (grade == "chance")
+    assert f"about {round(100 * pairs[1])} times in 100" in verdict.text
+
+
+@pytest.mark.parametrize("likes", [0, 1, 2])
+def test_labels_that_nearly_all_tie_show_no_model_to_be_useless(tmp_path, resnet, likes):
+    made = [image._replace(of_prompt=0, of_itself=float(image.number < likes)) for image in pictures(generator_gap=0)]
+    study = Study(Sandbox(tmp_path, resnet), made, lambda image: f"{image.number}.png")
+    # The liked images are scored in the very middle.
+    assert study.judged(lambda image: 80.5 if image.of_itself else image.number).verdict.grade == "untested"
+
+
+def with_shortcut(alike, same_fact):
+    return verdict_of(
+        figures((0.74, 0.8, 0.87), 149),
+        [
+            row("pairs_in_order", (0.66, 0.73, 0.8), 11018, "shortcut", fact=FACT),
+            row("pairs_alike", alike, 104, fact=FACT),
+            row("pairs_same_fact", same_fact, 2609, fact=FACT),
+        ],
+    )
+
+
+def test_where_alike_pairs_cannot_tell_the_wider_figure_speaks():
+    verdict = with_shortcut(alike=(0.49, 0.63, 0.79), same_fact=(0.58, 0.66, 0.76))
+    assert (verdict.grade, verdict.shortcut) == ("weak", FACT)
+    assert "Too few pairs of images (104)" in verdict.text
+    assert "66 times in 100 (likely 58 to 76), over 2,609 such pairs" in verdict.text
+    assert "reads no file names" in verdict.text
+    assert with_shortcut(alike=(0.49, 0.63, 0.79), same_fact=(0.48, 0.6, 0.73)).grade == "untested"
+
+
+def test_where_alike_pairs_can_tell_they_speak():
+    verdict = with_shortcut(alike=(0.41, 0.5, 0.6), same_fact=(0.58, 0.66, 0.76))
+    assert verdict.grade == "chance"
+    assert "over 104 such pairs" in verdict.text
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "speaker"), [(40, 40, "test.json"), (900, 100, "test.json"), (900, 40, "train.json")]
+)
+def test_a_validation_file_does_not_speak_and_chance_differences_are_not_mentioned(train, test, speaker):
+    verdict = verdict_of(
+        held_out_file("val", (0.51, 0.64, 0.76), 1000),
+        figures((0.6, 0.73, 0.85), train, source="train.json"),
+        held_out_file("test", (0.58, 0.69, 0.79), test),
+    )
+    assert f"images in {speaker}" in verdict.text
+    assert verdict.text.count(".json") == 1
+
+
+def test_a_source_that_clearly_disagrees_is_named():
+    verdict = verdict_of(figures((0.8, 0.85, 0.9), 300), figures((0.42, 0.5, 0.58), 200, source="other.csv"))
+    assert verdict.text.endswith(
+        "on other.csv clearly differs: there the model is no better than chance, as far as these labels can show."
+    )
+
+
+def test_validation_rows_that_speak_for_want_of_others_are_called_so():
+    assert "also helped to choose the model" in verdict_of(figures((0.8, 0.85, 0.9), split="val")).text
+
+
+def test_an_only_aspect_that_was_given_no_name_is_not_named(ran):
+    unnamed = figures((0.55, 0.6, 0.65), aspect="reward")
+    verdict = verdict_of(unnamed)
+    assert verdict.text.startswith("The model is weak")
+    assert next(statistics_sentences(pa.Table.from_pylist(unnamed, EVALUATION))).startswith("The model's rank")
+
+    outputs = outputs_of(ran)
+    audit = [exploit("noise")["audit"][0] | {"aspect": "reward"}]
+    stored = outputs["reward_checkpoint"]
+    outputs["reward_checkpoint"] = replace(stored, metadata=stored.metadata | {"audit": audit})
+    steps = next_steps(outputs, {"reward": verdict}, [], None)
+    assert "noise raises the score." in steps[0]
+    assert steps[1].startswith("Label more images, ")
+
+    among_others = verdicts(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION))
+    assert among_others["reward"].text.startswith("For reward, ")
+
+
+@pytest.mark.parametrize(("today", "is_of_present_labels"), [("untested", False), ("weak", True)])
+def test_figures_from_training_are_not_said_to_be_of_the_present_labels(ran, today, is_of_present_labels):
+    lineage = {"verdicts": encode_verdicts({"quality": Verdict("good", "Good.")})}
+    judged = with_those_from_training({"quality": Verdict(today, "Today.")}, lineage, is_earlier=True)
+    outputs = outputs_of(ran)
+    changes = {
+        "evaluation": {"verdicts": encode_verdicts(judged)},
+        "reward_checkpoint": {"promoted": False, "candidate": "another"},
+    }
+    for name, change in changes.items():
+        outputs[name] = replace(outputs[name], metadata=outputs[name].metadata | change)
+    said = " ".join(summary(outputs)["How good is the model?"])
+    assert ("present labels" in said) == is_of_present_labels
+    assert ("labels of that time" in said) != is_of_present_labels
