@@ -11,7 +11,10 @@ from curation_pipeline.feedback.decisions import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.hashing.code import helper_files
-from curation_pipeline.images.locations import stamp_of
+from curation_pipeline.images.captions import CAPTION_SUFFIXES
+from curation_pipeline.images.locations import stamp_of, suffix
+from curation_pipeline.images.scan import NEVER_IMAGES
+from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.mining.user_losses import scorer_code
 from curation_pipeline.store.files import file_digest, read_record
 from curation_pipeline.store.history import History
@@ -24,10 +27,15 @@ from curation_pipeline.store.workdir import WORK_FORMAT
 def _images(run: Run) -> Stamps:
     for source in run.inputs.listed:
         files = run.inputs.files(source)
-        yield from files
+        yield from (file for file in files if _is_scanned(source, file.name))
         if not source.is_folder:
             plain = [file.name for file in files if not source.is_container(file.name)]
             yield from sorted(source.caption_files(plain, files).values())
+
+
+def _is_scanned(source: ImageSource, name: str) -> bool:
+    """False for what only lies among the images, such as the project file or a table of labels."""
+    return suffix(name) not in NEVER_IMAGES or suffix(name) in CAPTION_SUFFIXES or source.is_container(name)
 
 
 def _feedback_with_images(run: Run) -> Stamps:

@@ -46,7 +46,7 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, follows_labels: bool)
     elif is_override or output.overrides:
         return [f"'{table}' was made with settings that were overridden for one run."]
     if found and (cause := _first_cause(asset, found)):
-        notes.append(f"'{table}' is stale ({cause}), and is exported as the last run left it.")
+        notes.append(f"'{table}' is stale ({cause}). It is exported without that change.")
     return notes
 
 

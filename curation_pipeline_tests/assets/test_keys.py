@@ -138,3 +138,12 @@ def test_fingerprints_tell_values_apart_and_agree_between_processes():
     assert len(printed) == 1
     with pytest.raises(Unhashable):
         fingerprint({"lock": threading.Lock()})
+
+
+def test_a_project_file_among_the_images_is_no_image_file(rated):
+    rated.set(images=["."]).run("raw_images")
+    assert rated.set(curate={"topk": 3}).run("raw_images").metadata("raw_images")["computed"] == 0
+    rated.set(curate={"topk": 4})
+    assert "image files changed" not in rated.cli("status").stdout
+    (rated.photos / "s0_0.txt").write_text("another caption")
+    assert "image files changed" in rated.cli("status").stdout
