@@ -114,6 +114,14 @@ def test_labels_that_no_run_has_seen_stop_the_export(box):
     assert len(exported(box, "--table", "image_scores")[0]) == 60
 
 
+def test_scores_of_a_checkpoint_that_is_no_longer_in_use_stop_the_export(box):
+    box.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.05}, *rows[1:]])
+    box.run("curated_images")
+    box.cli("rollback")
+    with pytest.raises(StoreError, match="The images were scored by"):
+        exported(box)
+
+
 def test_images_rated_worst_are_not_kept_and_win_no_pair_although_the_model_likes_them(box, tmp_path):
     spoilt = [max(scene, key=scene.get) for scene in box.scenes[:6]]
     box.edit("rating.csv", lambda rows: [row | {"rating": 1} if row["image"] in spoilt else row for row in rows])

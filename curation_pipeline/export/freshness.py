@@ -13,10 +13,11 @@ from curation_pipeline.engine.status import Staleness, staleness
 from curation_pipeline.engine.versions import CODE, REPLACED_IN, code_version, input_versions, setting_versions
 from curation_pipeline.errors import CurationError, StoreError
 from curation_pipeline.project import SIDE_TABLES
+from curation_pipeline.store.history import CHECKPOINTS
 from curation_pipeline.store.layout import TABLE_FILE
 from curation_pipeline.store.workdir import Output, WorkFolder
 
-_CURATED, _JUDGEMENTS = "curated_images", "judgements"
+_CURATED, _SCORES, _JUDGEMENTS = "curated_images", "image_scores", "judgements"
 _LABEL_COLUMNS = ["sample_id", "status", "label", "weight"]
 _RUN = "Run the pipeline again, then export: dagster asset materialize -m curation_pipeline.definitions --select '*'"
 
@@ -33,6 +34,8 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, follows_labels: bool)
         raise StoreError(
             f"The settings or the label files behind '{table}' are not those that it was made with. {_RUN}"
         )
+    if asset in (_CURATED, _SCORES):
+        _refuse_scores_of_another_checkpoint(WorkFolder(config.work_path))
     found = _staleness(config)
     if follows_labels and _JUDGEMENTS in found and _labels_changed(config, found[_JUDGEMENTS]):
         raise StoreError(f"Your labels have changed since the last run, and the export could go against them. {_RUN}")
@@ -48,6 +51,17 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, follows_labels: bool)
     if found and (cause := _first_cause(asset, found)):
         notes.append(f"'{table}' is stale ({cause}). It is exported without that change.")
     return notes
+
+
+def _refuse_scores_of_another_checkpoint(work: WorkFolder) -> None:
+    """A pin or a rollback changes the checkpoint at once, and the scores only with the next run."""
+    scores = work.latest(_SCORES)
+    scored_by = scores.metadata.get("checkpoint") if scores else None
+    in_use = work.latest(CHECKPOINTS)
+    if scored_by and in_use and scored_by != in_use.version:
+        raise StoreError(
+            f"The images were scored by {scored_by}, and the checkpoint in use is {in_use.version}. {_RUN}"
+        )
 
 
 def _settings_changed(config: ProjectConfig, output: Output) -> bool:

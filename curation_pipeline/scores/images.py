@@ -51,6 +51,7 @@ def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, ear
         tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
     table = pa.concat_tables(tables)
     metadata = {
+        "checkpoint": stored.version,
         "computed": computed,
         "reused": len(table) - computed,
         "scorer": scorer,
