@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.reward.hashing import mixed_keys
-from curation_pipeline.reward.verdicts import grade_of_accuracy
 from curation_pipeline.taste.head import Head, Lessons
 
 FEWEST_ANSWERS = 12
@@ -21,7 +20,6 @@ class Curve(NamedTuple):
     chance: float
     measure: str
     verdict: str
-    grade: str | None  # as a checkpoint would be graded; None until it is clearly better than guessing
 
 
 def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve | None:
@@ -52,9 +50,8 @@ def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve |
     points = [(size, float(own[0])) for size, own in zip(sizes, accuracy, strict=True) if size >= 4]
     low = float(np.nanquantile(accuracy[-1, 1:], 0.025))
     if low <= chance:
-        return Curve(points, chance, measure, "That is not yet clearly better than guessing.", None)
-    grade = grade_of_accuracy(float(accuracy[-1, 0]), low, chance)
-    return Curve(points, chance, measure, _worth_of_more_labels(accuracy, sizes, count), grade)
+        return Curve(points, chance, measure, "That is not yet clearly better than guessing.")
+    return Curve(points, chance, measure, _worth_of_more_labels(accuracy, sizes, count))
 
 
 def _questions(lessons: Lessons, picture: np.ndarray) -> np.ndarray:

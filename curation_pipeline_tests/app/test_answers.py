@@ -129,6 +129,7 @@ def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resne
         app.wait_until(lambda state: state["scored_by"] == "30 answers")
         assert np.corrcoef(np.arange(100), [truth[path] for path in app.paths(sort="score")])[0, 1] < -0.7
         assert app.ask("curve")["points"][-1][1] > 0.8
+        assert "grade" not in app.ask("curve")  # the one verdict is on the checkpoint
         promising = []
         for _ in range(10):
             promising += app.ask("question", way="stars", rater="bo", goal="best", skipped=promising)["images"]

@@ -16,11 +16,8 @@ from curation_pipeline.report.next_steps import next_steps
 from curation_pipeline.reward.verdicts import Verdict, grade_of_accuracy, verdicts_of, with_those_from_training
 from curation_pipeline.store.schemas import RATERS, RATERS_TABLE
 from curation_pipeline.store.workdir import WorkFolder
-from curation_pipeline.taste.curve import learning_curve
-from curation_pipeline.taste.head import Head
 from curation_pipeline_tests.evaluation.simulated import Study, pictures
 from curation_pipeline_tests.support.projects import Sandbox
-from curation_pipeline_tests.test_taste import rated
 
 
 def with_noise(deviation):
@@ -47,12 +44,6 @@ def test_each_model_is_called_what_it_is(tmp_path, resnet):
 def test_a_handful_of_labels_make_no_model_good_or_useless(tmp_path, resnet):
     study = Study(Sandbox(tmp_path, resnet), pictures(generator_gap=0)[:6], lambda image: f"{image.number}.png")
     assert study.judged(with_noise(0.5)).verdict.grade == "untested"
-
-
-def test_the_apps_curve_is_graded_in_the_same_words():
-    studies = [rated(300, 5, noise) for noise in (0.1, 2.5, 1000.0)]
-    curves = [learning_curve(Head.fit(problem, lessons), lessons, np.arange(300)) for problem, lessons in studies]
-    assert [curve.grade for curve in curves] == ["good", "weak", None]
 
 
 def test_far_above_chance_among_many_classes_is_not_yet_good():

@@ -12,7 +12,8 @@ export async function showCurve(way, count) {
     curve = await askCurve("curve", { way }).catch(() => ({})) ?? curve;
   }
   draw($("curve"), [curve, count, about], () => [el("h3", {}, `${count} for the ${way === "classes" ? "classes" : "score"}`), curve.points ? [
-    plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.grade ? `That is ${curve.grade}. ` : ""}${curve.verdict}`),
+    plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.verdict}`),
+    el("p", { class: "quiet" }, "This is a quick model, to guide your labelling. Update results trains the real one, and Browse says how good that is."),
   ] : el("p", { class: "quiet" }, "A curve of accuracy shows here after about a dozen varied answers on embedded images.")]);
 }
 
