@@ -145,3 +145,14 @@ def test_figures_from_training_are_not_said_to_be_of_the_present_labels(ran, tod
     said = " ".join(summary(outputs)["How good is the model?"])
     assert ("present labels" in said) == is_of_present_labels
     assert ("labels of that time" in said) != is_of_present_labels
+
+
+def test_a_second_file_of_equal_ratings_is_not_graded():
+    undefined = (None, None, None)
+    all_alike = [
+        row("srcc", undefined, 12, source="more.csv"),
+        row("srcc", (None, 0.0, None), 12, "chance", source="more.csv"),
+        row("pairs_in_order", undefined, 0, source="more.csv"),
+    ]
+    assert "more.csv" not in verdict_of(figures((0.8, 0.85, 0.9), 150), all_alike).text
+    assert verdict_of(all_alike).grade == "untested"
