@@ -82,15 +82,6 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
     if any(contest.sign < 0 for contest in contests):
         return Decision(Outcome.WORSE, contests)
 
-    reversed_aspects = [aspect for aspect in validation.reversed_aspects() if aspect not in changes.taken_back_aspects]
-    behind = [
-        contest
-        for contest in contests
-        if contest.aspect in reversed_aspects and not contest.of_encoders and contest.values[0] < contest.values[1]
-    ]
-    if behind:
-        return Decision(Outcome.REVERSED, behind, reversed_aspects=reversed_aspects)
-
     lost_skills = [
         lost
         for lost in find_lost_skills(validation.in_use, validation.candidate)
@@ -106,6 +97,15 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
             [shortfall for shortfall in changes.shortfalls if shortfall.aspect in suspect_aspects],
             [lost for lost in lost_skills if lost.aspect in suspect_aspects],
         )
+
+    reversed_aspects = [aspect for aspect in validation.reversed_aspects() if aspect not in changes.taken_back_aspects]
+    behind = [
+        contest
+        for contest in contests
+        if contest.aspect in reversed_aspects and not contest.of_encoders and contest.values[0] < contest.values[1]
+    ]
+    if behind:
+        return Decision(Outcome.REVERSED, behind, reversed_aspects=reversed_aspects)
     if not contests and validation.has_other_classes():
         return Decision(Outcome.OTHER_CLASSES)
     return Decision(Outcome.NOT_WORSE, contests, reversed_aspects=reversed_aspects)

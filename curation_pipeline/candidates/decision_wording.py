@@ -78,7 +78,7 @@ def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
         if in_use:
             part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:z.3f}"
         parts.append(part)
-    return f"The new one is no better than chance: {'; '.join(parts)}." if parts else ""
+    return f"The new one is not shown to be better than chance: {'; '.join(parts)}." if parts else ""
 
 
 def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output) -> str:

@@ -239,7 +239,7 @@ def test_a_model_no_better_than_chance_is_said_to_be_so_and_replaces_no_working_
     first = version(rated)
     project = rated.edit("rating.csv", shuffled).set(**change).run()
     assert project.checkpoint().name == first
-    assert "The new one is no better than chance" in " ".join(project.metadata("report")["conclusions"])
+    assert "The new one is not shown to be better than chance" in " ".join(project.metadata("report")["conclusions"])
     fresh = rated.run(workdir="fresh")
     assert "the model is no better than chance" in fresh.metadata("report")["conclusions"][0]
     assert better_than_chance(WorkFolder(fresh.config.work_path).require("evaluation")).level == "warn"
