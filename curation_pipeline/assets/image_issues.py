@@ -15,5 +15,5 @@ def image_issues(context: Context, raw_images: Images, image_embeddings: Vectors
     from curation_pipeline.screening.table import issue_table
 
     usable = raw_images.usable()
-    measured, _, cluster = measure_and_cluster(context, usable, context.begun_early("image_issues"))
+    measured, _, cluster = measure_and_cluster(context, usable)
     return issue_table(usable, measured, cluster, image_embeddings.open())

@@ -51,6 +51,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
 
     def find_clusters() -> tuple[np.ndarray, np.ndarray]:
         measured, ids, clusters = measure_and_cluster(context, usable(raw_images.table()))
+        context.hand_on("image_issues", measured.computed)
         unread_files.extend(measured.failures.values())
         return ids, clusters
 

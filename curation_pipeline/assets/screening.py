@@ -1,6 +1,5 @@
 """What `judgements` and `image_issues` both need of the pixels. Whichever comes first does the work."""
 
-from collections.abc import Set
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,17 +13,16 @@ if TYPE_CHECKING:
     from curation_pipeline.screening.measures import Measured
 
 
-def measure_and_cluster(
-    context: Context, files: pa.Table, begun: Set[str] = frozenset()
-) -> tuple["Measured", np.ndarray, np.ndarray]:
+def measure_and_cluster(context: Context, files: pa.Table) -> tuple["Measured", np.ndarray, np.ndarray]:
     """Returns the measures of these rows of `raw_images`, the sorted ids of those that decode, and each one's cluster.
 
-    The versions of one picture share a cluster. `begun` are the images that were measured earlier in this run.
+    The versions of one picture share a cluster.
     """
     from curation_pipeline.screening.measures import measure_missing
     from curation_pipeline.screening.versions import version_clusters
 
     ids = np.unique(pack_ids(files["image_id"]))
+    begun = context.begun_early("image_issues")
     sources = context.inputs.sources
     measured = measure_missing(context.cache, context.cache_user, sources, files, ids, context.workers, begun)
     decoded = ids[~np.isin(ids, pack_ids(measured.failures))]

@@ -1,6 +1,6 @@
 """What an asset's function gets beside its inputs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +73,10 @@ class Context:
 
     def begun_early(self, asset: str) -> set[str]:
         return self._run.take_head_start(asset)
+
+    def hand_on(self, asset: str, images: Set[str]) -> None:
+        """Notes the images on which this step has done a later asset's work, for its `begun_early`."""
+        self._run.note_head_start(asset, images)
 
     def added_code(self, *registries: Registry[Any]) -> str:
         """A version of the plug-ins from outside that it uses of these registries. Empty if there are none."""

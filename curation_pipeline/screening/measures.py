@@ -40,7 +40,7 @@ class Measured(NamedTuple):
     values: VectorSpace
     miniatures: VectorSpace
     colours: VectorSpace
-    computed: int
+    computed: Set[str]  # the ids of the images that were measured in this run
     failures: dict[str, Rejected]
 
 
@@ -107,8 +107,8 @@ def measure_missing(
     if missing:
         with progress("Checking", len(missing), "images") as advance:
             failures |= _measure_into(spaces, contents(), len(missing), workers, advance)
-    computed = int(np.isin(ids, pack_ids({*begun, *missing})).sum())
-    return Measured(spaces[0], spaces[1], spaces[2], computed - len(failures), failures)
+    fresh = pack_ids({*begun, *missing} - failures.keys())
+    return Measured(spaces[0], spaces[1], spaces[2], set(unpack_ids(fresh[np.isin(fresh, ids)])), failures)
 
 
 def measure_arriving(

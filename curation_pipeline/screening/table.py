@@ -42,8 +42,8 @@ def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embedd
         IMAGE_ISSUES,
     )
     metadata = {
-        "computed": measured.computed,
-        "reused": len(ids) - measured.computed,
+        "computed": len(measured.computed),
+        "reused": len(ids) - len(measured.computed),
         "rejected": len(unread),
         "with_issues": int(marks.any(1).sum()),
         "issues": dict(zip(IMAGE_ISSUE_NAMES, marks.sum(0).tolist(), strict=True)),

@@ -32,7 +32,7 @@ def seen_with_versions(
     values, miniatures, colours = map(cache.space, SPACES)
     measured = _measured_ids(cache)
     compared = measured[seen.has_images(measured) | np.isin(measured, ids)]
-    cluster = version_clusters(Measured(values, miniatures, colours, 0, {}), compared, least_likeness, memo_folder)
+    cluster = version_clusters(Measured(values, miniatures, colours, set(), {}), compared, least_likeness, memo_folder)
     versions = compared[np.isin(cluster, cluster[seen.has_images(compared)])]
     return seen._replace(images=np.union1d(seen.images, id_keys(versions)))
 

@@ -82,7 +82,7 @@ def test_dagster_reads_once_and_embeds_only_if_asked_to(rated, tmp_path, request
         definitions.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=keys)
 
     materialize(listed := rated.copy_to(tmp_path / "listed"), READERS[:2])
-    assert not shards(listed)
+    assert {shard.parent.name.partition("-")[0] for shard in shards(listed)} == {"measures", "grey", "colours"}
     opened = request.getfixturevalue("opened")
     materialize(rated, READERS)
     assert Counter(opened(".png").values()) == {1: 60}

@@ -128,7 +128,8 @@ def test_an_export_reads_phrases_alike(box):
     package, (images, prompts, _) = import_folder(box.root / "phrased", "phrased_in_process"), held_out(box)
     prompts[0], wanted = None, load_reward(box.project.checkpoint())
     for runtime in ("torch", "onnx"):
-        assert package.load(runtime).score(images, prompts) == pytest.approx(wanted.score(images, prompts), abs=0.02)
+        found = package.load(runtime).score(images, prompts, cautious=False)
+        assert found == pytest.approx(wanted.score(images, prompts), abs=0.02)
 
 
 def test_both_towers_can_be_fine_tuned_with_it(box, tmp_path):

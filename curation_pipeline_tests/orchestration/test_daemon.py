@@ -14,6 +14,7 @@ from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
 
 DEFINITIONS = """
+import time
 from pathlib import Path
 import dagster as dg
 from curation_pipeline import GPUResource, build_definitions
@@ -21,6 +22,9 @@ from curation_pipeline.compute.accelerator import Accelerator
 from curation_pipeline.orchestration import sensor
 
 HERE = Path(__file__).parent
+# The daemon reloads this code every minute. A project file that a test has broken for a tick must not stop that.
+while "imges" in (HERE / "second" / "curation.yaml").read_text():
+    time.sleep(0.2)
 sensor.SECONDS_TO_LOOK = 5
 
 class OneCard(Accelerator):
