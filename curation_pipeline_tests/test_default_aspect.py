@@ -13,7 +13,7 @@ from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.mining.label_next_table import aspect_without_labels
 from curation_pipeline.reward.aspects import default_aspect, meanings_of
-from curation_pipeline.reward.tasks import build_tasks
+from curation_pipeline.reward.task_building import build_tasks
 from curation_pipeline.serving.served import Serving
 from curation_pipeline_tests.reward.generated import hashed
 from curation_pipeline_tests.support.projects import Sandbox

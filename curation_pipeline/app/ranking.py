@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.app.learning import STARS
 from curation_pipeline.app.scene import Scene
 from curation_pipeline.config.answers import WAYS
 from curation_pipeline.feedback.arrays import offsets_of
@@ -14,7 +15,6 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
 from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels, current_consensus
 from curation_pipeline.scores.ranking import Ranking, is_rated
 
-_STARS = "stars"
 _ANSWERS = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in ANSWER_COLUMNS])
 
 
@@ -59,7 +59,7 @@ def labels_in(scene: Scene) -> Labels:
             consensus = current_consensus(results.outputs.get("review_queue"), results.judgements.output)
     answers = pa.concat_tables([_ANSWERS.empty_table(), *parts])
     in_stars = scene.score is not None and scene.score.in_stars
-    return Labels.of(scene.aspect, answers, consensus, frozenset([_STARS] if in_stars else []))
+    return Labels.of(scene.aspect, answers, consensus, frozenset([STARS] if in_stars else []))
 
 
 def _answers(scene: Scene, way: str) -> pa.Table:

@@ -102,7 +102,7 @@ def judge(validation: "Validation", changes: LabelChanges) -> Decision:
     behind = [
         contest
         for contest in contests
-        if contest.aspect in reversed_aspects and not contest.of_encoders and contest.values[0] < contest.values[1]
+        if contest.aspect in reversed_aspects and not contest.of_encoders and contest.lead < 0
     ]
     if behind:
         return Decision(Outcome.REVERSED, behind, reversed_aspects=reversed_aspects)

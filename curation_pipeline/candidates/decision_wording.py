@@ -90,7 +90,7 @@ def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output
     shown = [loss for loss in losses if loss.by_folds == leading.by_folds] or [leading]
     where = "in cross-validation" if leading.by_folds else "on validation"
     sentence = f"{_VERDICTS[leading.sign]} {where}: {'; '.join(map(_figures, shown))}."
-    if leading.sign == 0 and abs(leading.values[0] - leading.values[1]) > _LARGE_GAP:
+    if leading.sign == 0 and abs(leading.lead) > _LARGE_GAP:
         sentence = f"there are too few labels {where} to be sure which is better: {_figures(leading)}."
     encoder = candidate.metadata["encoder"]
     earlier_encoder = in_use.metadata["encoder"]
@@ -100,6 +100,7 @@ def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output
 
 
 def _figures(contest: "Contest") -> str:
-    candidate, in_use = ("undefined" if math.isnan(value) else f"{value:z.3f}" for value in contest.values)
+    values = (contest.candidate_value, contest.in_use_value)
+    candidate, in_use = ("undefined" if math.isnan(value) else f"{value:z.3f}" for value in values)
     metric = f"{contest.aspect} {contest.metric} ({contest.source})"
     return f"{metric} is {candidate} against {in_use}, on {contest.images:,} images"

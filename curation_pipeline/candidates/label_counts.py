@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from curation_pipeline.config.inputs import FeedbackSettings
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
-from curation_pipeline.store.checkpoints import read_manifest
-from curation_pipeline.store.files import digest, file_digest
+from curation_pipeline.store.checkpoints import judgements_behind, read_manifest
+from curation_pipeline.store.files import digest
 from curation_pipeline.store.history import Labels, SourceLabels
-from curation_pipeline.store.layout import TABLE_FILE
 from curation_pipeline.store.tables import read_table
 
 # Losing fewer labels than this, as a share and as a number, is ordinary editing.
@@ -64,13 +63,12 @@ def count_labels(
 
 def labels_in_lineage(checkpoint: Path, config: ProjectConfig) -> Labels | None:
     """Counts them for a checkpoint of a history of format 1. None once its `judgements` table has been cleaned away."""
-    lineage = read_manifest(checkpoint).get("lineage", {})
-    version = lineage.get("inputs", {}).get("judgements")
-    for table_file in checkpoint.parent.parent.glob(f"judgements/*/{TABLE_FILE}"):
-        if version and file_digest(table_file).startswith(version):
-            feedback = [FeedbackSettings.model_construct(**entry) for entry in lineage["feedback"]]
-            return count_labels(table_file, feedback, config, {})
-    return None
+    table_file = judgements_behind(checkpoint)
+    if table_file is None:
+        return None
+    entries = read_manifest(checkpoint)["lineage"]["feedback"]
+    feedback = [FeedbackSettings.model_construct(**entry) for entry in entries]
+    return count_labels(table_file, feedback, config, {})
 
 
 def label_changes(then: Labels | None, now: Labels) -> LabelChanges:

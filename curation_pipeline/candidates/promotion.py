@@ -13,6 +13,7 @@ from curation_pipeline.candidates.label_counts import LabelChanges, label_change
 from curation_pipeline.config.project import ProjectConfig
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError, StoreError
+from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.store.files import digest
 from curation_pipeline.store.history import Entry, History, Labels, now
 from curation_pipeline.store.workdir import Output, WorkFolder
@@ -62,7 +63,7 @@ class Promotion:
         is_taken_back = all(aspect in changes.taken_back_aspects for aspect, _, _ in heads)
         is_withdrawn = not changes.shortfalls and (is_taken_back or not self.config.feedback)
         has_same_encoder = self._entry_in_use.basis["encoder"] == _encoder_version(encoder)
-        has_masks = any(head == "regions" for _, _, head in heads)
+        has_masks = any(head == REGIONS for _, _, head in heads)
         can_stay = encoder is not None and (has_same_encoder or not has_masks)
         if not self.history.pinned and (is_withdrawn or not can_stay):
             return nothing

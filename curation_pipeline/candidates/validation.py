@@ -31,11 +31,17 @@ class Contest(NamedTuple):
     aspect: str
     source: str
     metric: str
-    values: tuple[float, float]  # of the candidate, and of the checkpoint in use
+    candidate_value: float
+    in_use_value: float
     sign: int  # of the candidate's lead, where its whole 95% interval lies on one side of zero, and otherwise 0
     images: int
     by_folds: bool = False
     of_encoders: bool = False  # between new heads on their two encoders, and not the checkpoints themselves
+
+    @property
+    def lead(self) -> float:
+        """By how much the candidate is ahead."""
+        return self.candidate_value - self.in_use_value
 
 
 @dataclass(frozen=True)
@@ -211,7 +217,8 @@ def _contest(exam: Exam, before: np.ndarray, after: np.ndarray) -> Iterator[Cont
         aspect=exam.task.aspect,
         source=exam.task.sources[exam.source].name,
         metric=exam.headline,
-        values=(exam.headline_value([after]), exam.headline_value([before])),
+        candidate_value=exam.headline_value([after]),
+        in_use_value=exam.headline_value([before]),
         sign=sign,
         images=exam.images,
         by_folds=exam.split == CV,

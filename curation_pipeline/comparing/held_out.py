@@ -69,7 +69,7 @@ def _compare_on(
     refused = {scorer.name: _trained_rows(task, scorer, seen_images) for scorer in able}
     kept = rows[~np.any(list(refused.values()), 0)[rows]]
     outputs = {scorer.name: scorer.outputs(study, task, kept) for scorer in able} if len(kept) else {}
-    unscored = {name: _any_entry(task, np.isnan(own).any((1, 2))) for name, own in outputs.items()}
+    unscored = {name: task.any_entry(np.isnan(own).any((1, 2))) for name, own in outputs.items()}
     for source, own in by_source(task, rows):
         notes, usable = _left_out(own, refused, unscored, seen_images)
         if len(usable):
@@ -83,14 +83,10 @@ def _compare_on(
             outcome.notes.append("--seen-images allows new votes on images that were trained on.")
 
 
-def _any_entry(task: Task, by_entry: np.ndarray) -> np.ndarray:
-    return np.logical_or.reduceat(by_entry, task.offsets[:-1])
-
-
 def _trained_rows(task: Task, scorer: Scorer, seen_images: bool) -> np.ndarray:
     if scorer.seen is None:
         return np.zeros(len(task.source), bool)
-    by_image = _any_entry(task, scorer.seen.has_pictures(task))
+    by_image = task.any_entry(scorer.seen.has_pictures(task))
     return np.where(task.sizes > 1, scorer.seen.has_rows(task), by_image) if seen_images else by_image
 
 

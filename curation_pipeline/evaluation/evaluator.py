@@ -135,7 +135,7 @@ class Evaluator:
                 self.notes.add(f"The checkpoint has no head for '{task.name}', so that is not evaluated.")
                 continue
             trained = seen.has_pictures(task) if seen else np.zeros(len(task.item), bool)
-            leaked = np.logical_or.reduceat(trained, task.offsets[:-1])
+            leaked = task.any_entry(trained)
             for source, own in by_source(task, task.tame(rows)):
                 if leaked[own].all():
                     name = task.sources[source].name

@@ -99,15 +99,24 @@ def with_versions_joined(
     pictures_in_part = np.bincount(part[np.unique(picture_nodes)], minlength=len(part))
     rows_in_part = np.bincount(part_of_row[used], minlength=len(part))
     is_long_chain = (pictures_in_part > 1) & (rows_in_part > _LARGEST_CHAIN * used.sum())
-    precedence = np.where(is_named, group, len(names) + group)
-    first_in_part = np.full(len(part), 2 * len(names))
-    np.minimum.at(first_in_part, part_of_row[used], precedence[used])
-    joined_group = first_in_part[part_of_row] % len(names)
+    joined_group = _leading_groups(group, is_named, part_of_row, used)
 
     moved = np.flatnonzero(used & (joined_group != group) & ~is_long_chain[part_of_row])
     judgements = with_values(judgements, moved, {"group": names.take(joined_group[moved])})
     hashed = moved[as_numpy(judgements["split_is_hashed"])[moved]]
     return with_values(judgements, hashed, {"split": hashed_splits(names.take(joined_group[hashed]), shares)})
+
+
+def _leading_groups(group: np.ndarray, is_named: np.ndarray, part: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Returns for each row the group that names its part: the lowest named one, or else the lowest of all.
+
+    All arrays are [rows]. Groups are numbered in the order of their names, and only `used` rows have a say.
+    """
+    group_count = group.max() + 1
+    precedence = np.where(is_named, group, group_count + group)
+    first_in_part = np.full(part.max() + 1, 2 * group_count)
+    np.minimum.at(first_in_part, part[used], precedence[used])
+    return first_in_part[part] % group_count
 
 
 def picture_numbers(image_ids: np.ndarray, image_issues: pa.Table | None) -> np.ndarray:

@@ -58,9 +58,8 @@ def users_code(*values: Any, but_constructors_of: Any = None) -> UsersCode:
             codes.append(compile(file.read_bytes(), str(file), "exec"))
     codes = [inner for code in (*codes, *made_codes) for inner in nested_code(code)]
     places = frozenset((code.co_filename, code.co_firstlineno) for code in codes)
-    named += [
-        getattr(value, "func", value) for value in values if not isinstance(value, Path)
-    ]  # it may be a library's itself
+    # A value may itself be a library's function.
+    named += [getattr(value, "func", value) for value in values if not isinstance(value, Path)]
     unseen = min(_unseen_readers(codes, [*named, *made_named]), default="")
     return UsersCode(places, unseen and f"uses {unseen}")
 
@@ -91,9 +90,8 @@ class Watch:
 
     def __init__(self, code: UsersCode) -> None:
         self.unseen = code.unseen
-        self.passes_over: Callable[[str], bool] = lambda _: (
-            False
-        )  # true of files whose changes are noticed in another way
+        # True of files whose changes are noticed in another way.
+        self.passes_over: Callable[[str], bool] = lambda _: False
         self._places = code.places
         self._stamps: dict[str, str] = {}  # when each file was first read
         self._written: set[str] = set()

@@ -33,11 +33,8 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
     for teacher in sorted(teachers, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS]:
         weights = learner.fit(samples[teacher]).weights
         for pupil, rows in samples.items():
-            if (
-                pupil == teacher
-                or len(trained.get(pupil, ())) > len(trained[teacher])
-                or frozenset((teacher, pupil)) in found
-            ):
+            is_larger = len(trained.get(pupil, ())) > len(trained[teacher])
+            if pupil == teacher or is_larger or frozenset((teacher, pupil)) in found:
                 continue
             links = Links(task, task.linear_scales)
             outputs = predict_rows(links, partial(learner.design.outputs, weights=weights), rows)

@@ -23,7 +23,8 @@ from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.source_scales import with_scales_matched
-from curation_pipeline.reward.tasks import Task, build_tasks, codes
+from curation_pipeline.reward.task_building import build_tasks
+from curation_pipeline.reward.tasks import Task, codes
 from curation_pipeline.reward.weighting import Weighting
 
 _READ_BY_TASKS = [name for name in JUDGEMENTS_SCHEMA.names if name not in ("row", "reason", "rater")]

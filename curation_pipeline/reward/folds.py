@@ -87,7 +87,7 @@ class Folds:
         in_fold = np.zeros((task.picture.max() + 1, len(self.numbers)), bool)
         in_fold[task.picture[trained], self.fold[trained]] = True
         elsewhere = in_fold.sum(1)[task.picture] > in_fold[task.picture, self.fold]
-        return np.logical_or.reduceat(elsewhere, task.offsets[:-1])
+        return task.any_entry(elsewhere)
 
     def placements(self) -> np.ndarray:
         """uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""

@@ -12,9 +12,8 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.splits import TRAIN
 from curation_pipeline.reward.hashing import id_keys, mixed_keys
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.checkpoints import read_manifest
-from curation_pipeline.store.files import file_digest
-from curation_pipeline.store.layout import SEEN_FILE, TABLE_FILE
+from curation_pipeline.store.checkpoints import judgements_behind
+from curation_pipeline.store.layout import SEEN_FILE
 from curation_pipeline.store.tables import read_table
 from curation_pipeline.store.vectors import pack_ids
 
@@ -57,7 +56,7 @@ class Seen(NamedTuple):
         `trained_today` too are excused: the splits then share them on purpose, as in one pool of votes, and say so.
         """
         is_new_today = ~trained_today.has_images(task.items.image_ids)[task.item]
-        by_picture = np.logical_or.reduceat(self.has_pictures(task) & is_new_today, task.offsets[:-1])
+        by_picture = task.any_entry(self.has_pictures(task) & is_new_today)
         return by_picture | (self.has_rows(task) & ~trained_today.has_rows(task))
 
     def has_rows(self, task: Task) -> np.ndarray:
@@ -78,9 +77,7 @@ def seen_by(checkpoint: Path) -> Seen | None:
     """None if it cannot be told. For a checkpoint of an earlier format, its work folder may still tell."""
     if (checkpoint / SEEN_FILE).is_file():
         return Seen.decode((checkpoint / SEEN_FILE).read_bytes())
-    version = read_manifest(checkpoint).get("lineage", {}).get("inputs", {}).get("judgements")
-    tables = checkpoint.resolve().parent.parent.glob(f"judgements/*/{TABLE_FILE}") if version else ()
-    if (table := next((path for path in tables if file_digest(path).startswith(version)), None)) is None:
+    if (table := judgements_behind(checkpoint)) is None:
         return None
     trained = (pc.field("status") == OK) & (pc.field("split") == TRAIN)
     lists = read_table(table, ["status", "split", "image_ids"]).filter(trained)["image_ids"]

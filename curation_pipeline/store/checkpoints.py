@@ -7,7 +7,7 @@ from curation_pipeline.config.loading import PROJECT_FILE, read_config
 from curation_pipeline.errors import StoreError
 from curation_pipeline.store.files import digest, file_digest, read_record
 from curation_pipeline.store.history import CHECKPOINTS
-from curation_pipeline.store.layout import CHECKPOINT_FORMAT, MANIFEST
+from curation_pipeline.store.layout import CHECKPOINT_FORMAT, MANIFEST, TABLE_FILE
 from curation_pipeline.store.workdir import WorkFolder
 from curation_pipeline.urls import record_without_secrets
 
@@ -45,3 +45,12 @@ def files_of(folder: Path) -> dict[str, Path]:
 def version_of(folder: Path) -> str:
     """As `curation history` lists it, wherever the folder has been copied to."""
     return digest({name: file_digest(path) for name, path in files_of(folder).items()})[:16]
+
+
+def judgements_behind(checkpoint: Path) -> Path | None:
+    """Returns the `judgements` table that a checkpoint was trained on, while that is still in its work folder."""
+    version = read_manifest(checkpoint).get("lineage", {}).get("inputs", {}).get("judgements")
+    if not version:
+        return None
+    tables = checkpoint.resolve().parent.parent.glob(f"judgements/*/{TABLE_FILE}")
+    return next((path for path in tables if file_digest(path).startswith(version)), None)

@@ -11,7 +11,7 @@ from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.tasks import build_tasks
+from curation_pipeline.reward.task_building import build_tasks
 from curation_pipeline.store.cache import VectorCache
 from curation_pipeline.store.vectors import pack_ids
 
