@@ -20,9 +20,11 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.config.inputs import ImageSourceSettings
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.config.inputs import ImageSourceSettings
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.info import MID, POOLED
@@ -34,8 +36,6 @@ from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.relay import Block, relay
 from curation_pipeline.images.scan import Scan
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import pack_ids
 
 GPU_COUNTS = {"jpeg500": 80_000, "jpeg1024": 30_000, "png1024": 4000, "webp1024": 8000, "jpeg12mp": 4000}
 

@@ -20,7 +20,7 @@ import synthetic
 
 from curation_pipeline import CurationError, Project, materialize
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.store.vectors import VectorSpace
+from curation_pipeline.core.store.vectors import VectorSpace
 
 IMAGES = 400
 TABLES = [name for name, stage in ASSETS.items() if stage.stores == "tables"]
@@ -31,7 +31,7 @@ PROCESSES.set_forkserver_preload(
         "timm",
         "matplotlib.figure",
         "scipy.stats",
-        "curation_pipeline.candidates.training",
+        "curation_pipeline.training.candidate",
         "curation_pipeline.orchestration.definitions",
     ]
 )

@@ -9,8 +9,8 @@ from typing import Any
 import common
 
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.config.project import DEFAULT_ENCODER
-from curation_pipeline.feedback.splits import TEST
+from curation_pipeline.core.config.project import DEFAULT_ENCODER
+from curation_pipeline.feedback.splits.assignment import TEST
 from curation_pipeline.reward.metrics import main_metric
 
 INT8 = {"compute": {"precision": "int8"}}

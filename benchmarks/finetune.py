@@ -14,8 +14,8 @@ import common
 import numpy as np
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import DEFAULT_ENCODER
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import DEFAULT_ENCODER
 from curation_pipeline.evaluation.headlines import main_figures
 
 ENCODERS = {"resnet": common.RESNET, "dinov2": "hf:facebook/dinov2-small", "siglip": DEFAULT_ENCODER}

@@ -13,12 +13,12 @@ import synthetic
 import torch
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.finetune.job import Job
-from curation_pipeline.finetune.trainer import Step, Trainer
-from curation_pipeline.store.files import read_record, write_record
-from curation_pipeline.store.workdir import WORK_FORMAT
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.store.files import read_record, write_record
+from curation_pipeline.core.store.workdir import WORK_FORMAT
+from curation_pipeline.training.finetune.job import Job
+from curation_pipeline.training.finetune.trainer import Step, Trainer
 
 WARM_UP = 10
 

@@ -10,9 +10,9 @@ import time
 import common
 import torch
 
-from curation_pipeline.config.learning import TrainSettings
-from curation_pipeline.feedback.splits import TEST
-from curation_pipeline.reward.exam import held_out_exams
+from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.feedback.splits.assignment import TEST
+from curation_pipeline.reward.evaluation_set import held_out_exams
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import predict_rows
 from curation_pipeline.reward.training import train_head

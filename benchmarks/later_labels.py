@@ -19,7 +19,7 @@ from PIL import Image
 
 from curation_pipeline import Project
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.core.config.loading import load_config
 
 RATED, SPOILT, REVERSED = 200, 12, 10
 NOISE = 45  # its standard deviation, of 255

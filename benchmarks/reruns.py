@@ -18,7 +18,7 @@ import numpy as np
 import synthetic
 
 from curation_pipeline import Project
-from curation_pipeline.store.vectors import ID, VectorSpace
+from curation_pipeline.core.store.vectors import ID, VectorSpace
 
 MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "*"]
 EMPTY = (

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 
 from curation_pipeline import Project
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.project import ProjectConfig
 
 SETTINGS: dict[str, Any] = {"evaluation": {"compare": False, "bootstrap": 0}}
 ASSETS = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]

@@ -17,17 +17,17 @@ import pyarrow as pa
 import synthetic
 import torch
 
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import run_stages, store_of
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.stored import Embedded
 from curation_pipeline.encoders.views import Embeddings, View
-from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.store.schemas import DETAILS
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.vectors import pack_ids
 
 ASSETS = ("sample_losses", "review_queue", "hard_subset")
 SHARD, FACTORS = 3125, 48

@@ -15,9 +15,9 @@ import images
 import synthetic
 import torchvision  # noqa: F401
 
-import curation_pipeline.mining.subset  # noqa: F401
+import curation_pipeline.mining.hard_subset  # noqa: F401
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.core.config.loading import load_config
 
 SCORE_FILE = """
 import torch

@@ -11,10 +11,10 @@ import common
 import numpy as np
 
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.config.learning import SelectSettings
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.mining.selection import select
-from curation_pipeline.mining.subset import build_pool
+from curation_pipeline.core.config.learning import SelectSettings
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.mining.hard_subset import build_pool
+from curation_pipeline.mining.strategies.selection import select
 from curation_pipeline.reward.metrics import main_metric
 
 SHARES = (0.1, 0.3)

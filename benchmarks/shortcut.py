@@ -11,7 +11,7 @@ import common
 import yaml
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.evaluation.headlines import PAIRS_ALIKE, PAIRS_IN_ORDER, PAIRS_SAME_FACT, beside, headlines
 
 # For each part: the data set, its label file, and the columns that have other names than their roles.

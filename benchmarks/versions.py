@@ -18,7 +18,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from curation_pipeline import Project
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.screening import neighbours
+from curation_pipeline.mining.image_issues import neighbours
 
 EACH = 60
 Change = Callable[[Image.Image], Image.Image]

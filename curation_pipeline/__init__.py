@@ -1,15 +1,12 @@
 """From images and human feedback to a reward model and better data."""
 
 import pkgutil
-import sys
 from typing import TYPE_CHECKING, Any
 
-from curation_pipeline.moved import MovedModules
-
 if TYPE_CHECKING:
-    from curation_pipeline.dataset import ImageDataset
+    from curation_pipeline.core.errors import CurationError
     from curation_pipeline.encoders.views import Embeddings
-    from curation_pipeline.errors import CurationError
+    from curation_pipeline.export.dataset import ImageDataset
     from curation_pipeline.orchestration.component import CurationComponent
     from curation_pipeline.orchestration.definitions import build_definitions, materialize
     from curation_pipeline.orchestration.io_managers import (
@@ -50,15 +47,13 @@ _HOMES = {
         ("CheckpointIOManager", "EmbeddingIOManager", "PageIOManager", "ParquetIOManager"), "orchestration.io_managers"
     ),
     "CurationComponent": "orchestration.component",
-    "CurationError": "errors",
-    "ImageDataset": "dataset",
+    "CurationError": "core.errors",
+    "ImageDataset": "export.dataset",
     "Project": "project",
     "build_definitions": "orchestration.definitions",
     "load_reward": "reward.model",
     "materialize": "orchestration.definitions",
 }
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

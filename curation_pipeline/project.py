@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import ASSETS, store_of
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.errors import StoreError, suggest
-from curation_pipeline.store.held_back import announce_held_back
-from curation_pipeline.store.schemas import (
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import StoreError, suggest
+from curation_pipeline.core.store.held_back import announce_held_back
+from curation_pipeline.core.store.schemas import (
     CONSENSUS,
     CONSENSUS_TABLE,
     CURVE_TABLE,
@@ -26,7 +25,8 @@ from curation_pipeline.store.schemas import (
     TRAINING,
     TRAINING_TABLE,
 )
-from curation_pipeline.store.workdir import MAIN_TABLE, Output
+from curation_pipeline.core.store.workdir import MAIN_TABLE, Output
+from curation_pipeline.encoders.views import Embeddings
 
 T = TypeVar("T")
 SIDE_TABLES = {

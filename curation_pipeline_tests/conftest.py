@@ -19,7 +19,7 @@ for name in ("CURATION_PROJECT", "DAGSTER_HOME", "RAY_ADDRESS"):
 import pytest
 from hypothesis import HealthCheck, settings
 
-from curation_pipeline.registry import ADDED
+from curation_pipeline.core.registry import ADDED
 from curation_pipeline_tests.support import encoders, projects, servers
 
 settings.register_profile(

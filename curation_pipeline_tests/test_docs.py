@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from curation_pipeline.config.base import Settings
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.base import Settings
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.orchestration.definitions import project_definitions
 from curation_pipeline_tests.support.projects import BIN, REPOSITORY

@@ -12,18 +12,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from curation_pipeline.config.answers import ANSWERS_FORMAT, WAYS, AnswerFile, answer_files
-from curation_pipeline.config.text import decode_file
-from curation_pipeline.errors import Rejected, StoreError
+from curation_pipeline.core.config.answers import ANSWERS_FORMAT, WAYS, AnswerFile, answer_files
+from curation_pipeline.core.config.text import decode_file
+from curation_pipeline.core.errors import Rejected, StoreError
+from curation_pipeline.core.store.files import encode_record, file_stamp, refuse_newer, write_atomically
+from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.curation_ui import ROLES
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label, ReadContext
-from curation_pipeline.feedback.tables import numbered_lines
+from curation_pipeline.feedback.readers.tables import numbered_lines
 from curation_pipeline.feedback.taken_back import count_taken_back
-from curation_pipeline.store.files import encode_record, file_stamp, refuse_newer, write_atomically
-from curation_pipeline.store.locks import hold
-from curation_pipeline.store.vectors import pack_ids
 
 SETTINGS_FILE = "settings.json"
 

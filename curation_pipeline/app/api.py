@@ -16,10 +16,10 @@ from curation_pipeline.app.requests import AboutAnswer, AboutImage, Named, NewAn
 from curation_pipeline.app.results import Results
 from curation_pipeline.app.scene import Scene
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.config.answers import ANSWERS_FORMAT, AnswerFile
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions import project_decision_files
-from curation_pipeline.store.held_back import held_back_notice
+from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.held_back import held_back_notice
+from curation_pipeline.feedback.decisions.overlay import project_decision_files
 
 Json = dict[str, Any]
 

@@ -10,8 +10,8 @@ from pydantic import Field
 from curation_pipeline.app.answers import Answer
 from curation_pipeline.app.requests import ImageId, Name, Named, Way
 from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.taste.questions import Chooser
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
-from curation_pipeline.taste.questions import Chooser
 
 
 class Asking(Named):

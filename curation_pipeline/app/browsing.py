@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from curation_pipeline.app.models import Models
 from curation_pipeline.app.requests import ImageId, Named
 from curation_pipeline.app.scene import Scene
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
 
 _MOST_OFFERED = 40

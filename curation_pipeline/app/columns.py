@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.app.results import Results
+from curation_pipeline.core.store.schemas import ROWS, WORTH
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.store.schemas import ROWS, WORTH
 
 Columns = dict[str, Callable[[], Column]]
 CHECKPOINT_SCORE, FROM_LABELLED = "checkpoint score", "distance from labelled"

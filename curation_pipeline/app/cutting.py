@@ -11,12 +11,12 @@ from curation_pipeline.app.browsing import Query, tiles
 from curation_pipeline.app.ranking import file_scores, labels_in
 from curation_pipeline.app.requests import Name
 from curation_pipeline.app.scene import Scene
-from curation_pipeline.config.answers import EXPORTS_FOLDER
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.config.answers import EXPORTS_FOLDER
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.schemas import CURATED_IMAGES
 from curation_pipeline.export import Options, export_listing
-from curation_pipeline.listing import Listing
+from curation_pipeline.export.listing import Listing
 from curation_pipeline.project import Project
-from curation_pipeline.store.schemas import CURATED_IMAGES
 
 _BINS, _SHOWN = 40, 10
 _SUFFIXES = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from curation_pipeline.app.answers import Answer, read_answer
-from curation_pipeline.config.answers import WAYS
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions import Decision
+from curation_pipeline.app.taste.features import Features, positions_in
+from curation_pipeline.app.taste.head import Head, Lessons, Prior, Problem
+from curation_pipeline.core.config.answers import WAYS
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.feedback.decisions.overlay import Decision
 from curation_pipeline.feedback.formats.curation_ui import ROLES
 from curation_pipeline.feedback.rating_scales import Ratings, find_scales
 from curation_pipeline.reward.bounds import near_scale
-from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.taste.features import Features, positions_in
-from curation_pipeline.taste.head import Head, Lessons, Prior, Problem
 
 ByWay = Mapping[str, Sequence[Answer]]
 CLASSES, STARS = "classes", "stars"

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.embedder import Embedder
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.engine.run import Run
-from curation_pipeline.errors import EncoderError
-from curation_pipeline.report.thumbnails import overlay
+from curation_pipeline.evaluation.report.thumbnails import overlay
 from curation_pipeline.reward.model import RewardModel, load_reward
 
 

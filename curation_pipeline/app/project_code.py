@@ -1,9 +1,9 @@
 """The code that a run of a project would execute, found without executing any of it."""
 
-from curation_pipeline.compute.ray_workers import cluster_code
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.consent import Code
-from curation_pipeline.user_code import code_of
+from curation_pipeline.core.compute.ray_workers import cluster_code
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.consent import Code
+from curation_pipeline.core.user_code import code_of
 
 
 def project_code(config: ProjectConfig) -> list[Code]:

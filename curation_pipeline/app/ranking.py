@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.learning import STARS
 from curation_pipeline.app.scene import Scene
-from curation_pipeline.config.answers import WAYS
+from curation_pipeline.core.config.answers import WAYS
 from curation_pipeline.feedback.arrays import offsets_of
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
-from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels, current_consensus
-from curation_pipeline.scores.ranking import Ranking, is_rated
+from curation_pipeline.mining.curation.labels import ANSWER_COLUMNS, Labels, current_consensus
+from curation_pipeline.mining.curation.ranking import Ranking, is_rated
 
 _ANSWERS = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in ANSWER_COLUMNS])
 

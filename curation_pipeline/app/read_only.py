@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from curation_pipeline.config.answers import EXPORTS_FOLDER
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.answers import EXPORTS_FOLDER
+from curation_pipeline.core.config.project import ProjectConfig
 
 
 def why_answers_cannot_be_saved(config: ProjectConfig) -> str | None:

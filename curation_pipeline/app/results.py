@@ -12,13 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.app.taste.features import positions_in
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions import Decision, project_decision_files, read_decisions
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.core.store.undecodable import read_undecodable
+from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.evaluation.report.review_items import ReviewItems
+from curation_pipeline.evaluation.stored_verdict import verdicts_from
+from curation_pipeline.feedback.decisions.former import Former
+from curation_pipeline.feedback.decisions.overlay import Decision, project_decision_files, read_decisions
 from curation_pipeline.feedback.expected_heads import expected_head
-from curation_pipeline.feedback.former import Former
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, entry_of
 from curation_pipeline.feedback.kinds import KINDS
@@ -27,13 +34,6 @@ from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_places, usable
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.stored import Images
-from curation_pipeline.report.review_items import ReviewItems
-from curation_pipeline.reward.verdicts import verdicts_from
-from curation_pipeline.store.schemas import CONSENSUS, CONSENSUS_TABLE
-from curation_pipeline.store.undecodable import read_undecodable
-from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.store.workdir import Output
-from curation_pipeline.taste.features import positions_in
 
 _FIRST_LOOK = 120
 

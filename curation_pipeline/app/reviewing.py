@@ -8,10 +8,10 @@ from curation_pipeline.app.answers import AnswerFolder, now
 from curation_pipeline.app.pictures import picture_links
 from curation_pipeline.app.requests import NewDecision
 from curation_pipeline.app.results import Results
-from curation_pipeline.config.answers import AnswerFile
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions import APP_DECISIONS, DECISIONS_FORMAT
-from curation_pipeline.report.review_items import Row
+from curation_pipeline.core.config.answers import AnswerFile
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.evaluation.report.review_items import Row
+from curation_pipeline.feedback.decisions.overlay import APP_DECISIONS, DECISIONS_FORMAT
 
 _MOST_OPEN = 200
 

@@ -23,11 +23,11 @@ from curation_pipeline.app import pictures
 from curation_pipeline.app.api import Api
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.errors import CurationError, Rejected
+from curation_pipeline.core.errors import CurationError, Rejected
+from curation_pipeline.evaluation.report.page import TEMPLATES
+from curation_pipeline.evaluation.report.thumbnails import under_mask
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.project import Project
-from curation_pipeline.report.page import TEMPLATES
-from curation_pipeline.report.thumbnails import under_mask
 
 _STATIC = Path(__file__).parent / "static"
 _FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an id is a hash of the bytes

@@ -11,11 +11,11 @@ from typing import Any
 from curation_pipeline.app.project_code import project_code
 from curation_pipeline.app.read_only import why_no_run
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.config.loading import read_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.consent import GUARDED_ENVIRONMENT, require_consent
-from curation_pipeline.errors import StoreError
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.config.loading import read_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.consent import GUARDED_ENVIRONMENT, require_consent
+from curation_pipeline.core.errors import StoreError
+from curation_pipeline.core.store.workdir import WorkFolder
 
 _PROGRESS = re.compile(r"(\w+) \[#*\.+\] (.*)|\[#+\]|Waiting for another run| computed, ")
 _FAILURE = re.compile(r"^(?:[\w.]+\.)?(?:Failure|\w*Error): (.+)", re.MULTILINE)

@@ -17,11 +17,11 @@ from curation_pipeline.app.columns import (
 )
 from curation_pipeline.app.learning import CLASSES, ByWay, Fit
 from curation_pipeline.app.results import Results
-from curation_pipeline.errors import Rejected, suggest
+from curation_pipeline.app.taste.curve import Curve, learning_curve
+from curation_pipeline.app.taste.features import Features, positions_in
+from curation_pipeline.core.errors import Rejected, suggest
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.versions import picture_numbers
-from curation_pipeline.taste.curve import Curve, learning_curve
-from curation_pipeline.taste.features import Features, positions_in
 
 
 @dataclass(frozen=True)

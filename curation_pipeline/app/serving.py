@@ -12,12 +12,12 @@ from curation_pipeline.app.project_code import project_code
 from curation_pipeline.app.read_only import why_answers_cannot_be_saved
 from curation_pipeline.app.routes import build_app
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.config.loading import PROJECT_FILE, load_config, read_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.consent import require_consent
+from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, read_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.consent import require_consent
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.network import address_of, listen
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.errors import ConfigError
-from curation_pipeline.network import address_of, listen
 from curation_pipeline.starter.proposal import initialise
 
 DEFAULT_PORT = 8765

@@ -15,18 +15,18 @@ from curation_pipeline.app.models import Models
 from curation_pipeline.app.results import Results, first_look, latest_outputs
 from curation_pipeline.app.runs import Runs
 from curation_pipeline.app.scene import Ground, Scene
-from curation_pipeline.config.answers import ANSWERS_FORMAT
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.app.taste.features import Features, standardised
+from curation_pipeline.app.taste.head import Prior
+from curation_pipeline.core.config.answers import ANSWERS_FORMAT
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError, first_line
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.encoders.views import View
-from curation_pipeline.errors import CurationError, first_line
-from curation_pipeline.feedback.decisions import project_decision_files, read_decisions
+from curation_pipeline.feedback.decisions.overlay import project_decision_files, read_decisions
 from curation_pipeline.feedback.expected_heads import expected_head
-from curation_pipeline.progress import log
 from curation_pipeline.reward.aspects import default_first, meanings_of
-from curation_pipeline.store.files import file_stamp
-from curation_pipeline.taste.features import Features, standardised
-from curation_pipeline.taste.head import Prior
 
 _WEIGHT_OF_WORDS, _WEIGHT_OF_CHECKPOINT = 0.3, 0.8
 _GROWTH_WORTH_READING = 1.2  # while embedding goes on

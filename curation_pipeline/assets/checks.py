@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.held_back import held_back_sentences
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import subset_and_random
 from curation_pipeline.evaluation.sentences import subset_sentence
-from curation_pipeline.reward.verdicts import decode_verdicts
-from curation_pipeline.store.held_back import held_back_sentences
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.evaluation.stored_verdict import decode_verdicts
 
 
 class Verdict(NamedTuple):

@@ -4,16 +4,16 @@ from functools import partial
 from typing import Annotated
 
 from curation_pipeline.assets import files, plugins
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
-from curation_pipeline.errors import StoreError
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import StoreError
+from curation_pipeline.core.store.layout import TABLE_FILE
+from curation_pipeline.core.store.schemas import CURATED_IMAGES
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.schemas import CURATED_IMAGES
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 _ORIGINALS_TABLE = "originals"
 
@@ -32,9 +32,9 @@ def curated_images(
     image_issues: Annotated[Output | None, Only(_issues_used)],
 ) -> Tables:
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
-    from curation_pipeline.scores.curation import Screening, curate, curate_unscored
-    from curation_pipeline.scores.labels import ANSWER_COLUMNS, Labels, current_consensus
-    from curation_pipeline.screening.originals import ORIGINALS, Originals
+    from curation_pipeline.mining.curation.labels import ANSWER_COLUMNS, Labels, current_consensus
+    from curation_pipeline.mining.curation.table import Screening, curate, curate_unscored
+    from curation_pipeline.mining.image_issues.originals import ORIGINALS, Originals
 
     settings = context.config.curate
     earlier = context.earlier if context.earlier_has_this_code else None

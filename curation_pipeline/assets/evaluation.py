@@ -5,6 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from curation_pipeline.assets import plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import (
     LEARNING_FILES,
     LEARNING_SETTINGS,
@@ -13,16 +15,14 @@ from curation_pipeline.assets.learning import (
     nothing_to_learn,
     vectors_for,
 )
-from curation_pipeline.config.learning import TrainSettings
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
-from curation_pipeline.errors import StoreError
+from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.core.errors import StoreError
+from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH
+from curation_pipeline.core.store.schemas import EVALUATION, ROWS
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.layout import TRAINED_VERSION_SEARCH
-from curation_pipeline.store.schemas import EVALUATION, ROWS
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 
 @asset(
@@ -52,10 +52,10 @@ def evaluation(
     from curation_pipeline.evaluation.evaluator import Evaluator
     from curation_pipeline.evaluation.shortcut import Shortcuts
     from curation_pipeline.evaluation.tables import evaluation_tables
-    from curation_pipeline.mining.subset import build_arms
+    from curation_pipeline.mining.hard_subset import build_arms
+    from curation_pipeline.mining.image_issues.trained_versions import seen_with_versions
     from curation_pipeline.reward.checkpoint import Checkpoint
     from curation_pipeline.reward.seen import seen_by
-    from curation_pipeline.screening.trained_versions import seen_with_versions
 
     config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
     mined, train = (sample_losses, review_queue, hard_subset), TrainSettings(**checkpoint.lineage.get("train", {}))

@@ -4,24 +4,24 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from curation_pipeline.assets.engine.declaration import Files, Stamps
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.hashing.code import helper_files
+from curation_pipeline.core.store.files import file_digest, read_record
+from curation_pipeline.core.store.history import History
+from curation_pipeline.core.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
+from curation_pipeline.core.store.tables import read_memo
+from curation_pipeline.core.store.undecodable import read_undecodable
+from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.engine.declaration import Files, Stamps
-from curation_pipeline.engine.run import Run
-from curation_pipeline.feedback.decisions import project_decision_files
+from curation_pipeline.feedback.decisions.overlay import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.taken_back import read_taken_back
-from curation_pipeline.hashing.code import helper_files
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.locations import stamp_of, suffix
 from curation_pipeline.images.scan import NEVER_IMAGES
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.mining.user_losses import scorer_code
-from curation_pipeline.store.files import file_digest, read_record
-from curation_pipeline.store.history import History
-from curation_pipeline.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
-from curation_pipeline.store.tables import read_memo
-from curation_pipeline.store.undecodable import read_undecodable
-from curation_pipeline.store.workdir import WORK_FORMAT
+from curation_pipeline.mining.losses.user_function import scorer_code
 
 
 def _images(run: Run) -> Stamps:
@@ -125,4 +125,6 @@ SCORER = Files("the scorer's files", _scorer, code=lambda run: scorer_code(run.c
 STARTING_HEAD = Files("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
 GIVEN_CHECKPOINT = Files("the checkpoint to score with", _given_checkpoint)
 PIN = Files("the choice of checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
-TEMPLATES = Files("its templates", lambda _: _contents(sorted(Path(__file__).parents[1].glob("report/templates/*"))))
+TEMPLATES = Files(
+    "its templates", lambda _: _contents(sorted(Path(__file__).parents[1].glob("evaluation/report/templates/*")))
+)

@@ -4,6 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 
 from curation_pipeline.assets.curated_images import curated_images
+from curation_pipeline.assets.engine.declaration import Asset
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.step import run_step
+from curation_pipeline.assets.engine.stores import STORES, Store
 from curation_pipeline.assets.evaluation import evaluation
 from curation_pipeline.assets.hard_subset import hard_subset
 from curation_pipeline.assets.head_start import head_starts
@@ -18,13 +22,9 @@ from curation_pipeline.assets.report import report
 from curation_pipeline.assets.review_queue import review_queue
 from curation_pipeline.assets.reward_checkpoint import reward_checkpoint
 from curation_pipeline.assets.sample_losses import sample_losses
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.declaration import Asset
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.step import run_step
-from curation_pipeline.engine.stores import STORES, Store
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.workdir import Output
 
 # By name, each after its inputs.
 ASSETS: dict[str, Asset] = {

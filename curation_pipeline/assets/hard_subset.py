@@ -3,15 +3,15 @@
 from typing import Annotated
 
 from curation_pipeline.assets import plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.core.store.layout import TABLE_FILE
+from curation_pipeline.core.store.schemas import HARD_SUBSET
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.strategy_names import strategy_of
-from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.schemas import HARD_SUBSET
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.mining.strategies.registry import strategy_of
 
 
 @asset(
@@ -34,7 +34,7 @@ def hard_subset(
     if not sample_losses.metadata["rows"]:
         note = sample_losses.metadata.get("note", "There are no losses to select by.")
         return Tables.empty(HARD_SUBSET, note, settings=settings.model_dump())
-    from curation_pipeline.mining.subset import build_pool, subset_table
+    from curation_pipeline.mining.hard_subset import build_pool, subset_table
 
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue)
     pool = build_pool(judgements, learners, sample_losses, review_queue, settings)

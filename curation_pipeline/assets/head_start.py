@@ -6,14 +6,14 @@ It only fills the cache. Whatever it leaves undone, those assets do from the fil
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.image_embeddings import needs_embeddings
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.engine.run import Run
-from curation_pipeline.errors import first_line
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.errors import first_line
+from curation_pipeline.core.progress import log
 from curation_pipeline.feedback.rehearsal import looks_sound
 from curation_pipeline.images.arrivals import Extent
 from curation_pipeline.images.relay import Block, Taker
-from curation_pipeline.progress import log
 
 
 def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[Taker]:
@@ -32,7 +32,7 @@ def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -
         return run.embedder(accelerator).embed_arriving("image_embeddings", blocks, extent, flip=config.flip)
 
     def measure(blocks: Iterable[Block]) -> set[str]:
-        from curation_pipeline.screening.measures import measure_arriving
+        from curation_pipeline.mining.image_issues.measures import measure_arriving
 
         return measure_arriving(run.cache, run.work.path, blocks, extent, accelerator.workers)
 

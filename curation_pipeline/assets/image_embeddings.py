@@ -6,17 +6,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.layout import TABLE_FILE
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.project_vectors import embed_all_images, embed_no_images
 from curation_pipeline.encoders.stored import Embedded
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
 from curation_pipeline.feedback.judgements import DROPPED, OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.workdir import Output
 
 _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
 

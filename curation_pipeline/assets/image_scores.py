@@ -1,15 +1,15 @@
 """The asset `image_scores`."""
 
 from curation_pipeline.assets import files
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import Vectors, vectors_for
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
+from curation_pipeline.core.store.schemas import IMAGE_SCORES
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.schemas import IMAGE_SCORES
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 
 @asset(files=[files.UNDECODABLE], uses_device=True)
@@ -24,7 +24,7 @@ def image_scores(
     """A score and a percentile for every file, prompt and aspect, labelled or not."""
     if reward_checkpoint.is_empty:
         return Tables.empty(IMAGE_SCORES, reward_checkpoint.metadata["note"])
-    from curation_pipeline.scores.images import score_table
+    from curation_pipeline.mining.curation.images import score_table
 
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     earlier = context.earlier if context.earlier_has_this_code else None

@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.screening import measure_and_cluster
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
-from curation_pipeline.engine.run import Run
-from curation_pipeline.feedback.decisions import project_decision_files
+from curation_pipeline.core.store.files import write_record
+from curation_pipeline.core.store.layout import MASK_LIST, PARSED_FEEDBACK
+from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
+from curation_pipeline.feedback.decisions.overlay import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
 from curation_pipeline.images.catalog import Changed, usable
-from curation_pipeline.store.files import write_record
-from curation_pipeline.store.layout import MASK_LIST, PARSED_FEEDBACK
-from curation_pipeline.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
 _SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
 

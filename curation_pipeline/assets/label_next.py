@@ -3,15 +3,15 @@
 from typing import Annotated
 
 from curation_pipeline.assets import plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.core.store.schemas import LABEL_NEXT, OPEN_TABLE
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.schemas import LABEL_NEXT, OPEN_TABLE
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 
 @asset(settings=[*LEARNING_SETTINGS, "label_next"], files=LEARNING_FILES, plugins=[plugins.kinds])
@@ -30,8 +30,8 @@ def label_next(
         return Tables.empty(LABEL_NEXT, "The budget is 0.")
     if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
         return Tables.empty(LABEL_NEXT, "No image is embedded.")
-    from curation_pipeline.mining.label_next import Advisor
-    from curation_pipeline.mining.label_next_table import (
+    from curation_pipeline.mining.label_next.batch import Advisor
+    from curation_pipeline.mining.label_next.table import (
         aspect_without_labels,
         checkpoint_to_advise_by,
         questions_to_ask,

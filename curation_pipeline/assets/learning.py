@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only
 from curation_pipeline.assets.files import STARTING_HEAD, UNDECODABLE
+from curation_pipeline.core.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE, TABLE_FILE
+from curation_pipeline.core.store.schemas import VERSIONS
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE, TABLE_FILE
-from curation_pipeline.store.schemas import VERSIONS
-from curation_pipeline.store.workdir import Output
 
 if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors

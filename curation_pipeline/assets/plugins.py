@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.registry import Registry
 from curation_pipeline.encoders.spec import BACKENDS
-from curation_pipeline.engine.run import Run
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.sources import SOURCES
-from curation_pipeline.mining.strategy_names import STRATEGIES, strategy_of
-from curation_pipeline.registry import Registry
+from curation_pipeline.mining.strategies.registry import STRATEGIES, strategy_of
 
 Used = Iterator[tuple[Registry[Any], str]]
 

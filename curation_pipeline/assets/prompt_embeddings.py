@@ -3,12 +3,12 @@
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.project_vectors import embed_all_prompts, embed_no_prompts
 from curation_pipeline.encoders.stored import Embedded
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
-from curation_pipeline.store.workdir import Output
 
 
 @asset(

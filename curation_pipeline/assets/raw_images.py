@@ -5,18 +5,18 @@ from functools import partial
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
-from curation_pipeline.engine.run import Run
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.store.layout import SCAN_FILE
+from curation_pipeline.core.store.schemas import ROWS
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.user_code import read_source
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.relay import relay
 from curation_pipeline.images.sources import SOURCES
-from curation_pipeline.mining.strategy_names import STRATEGIES
-from curation_pipeline.store.layout import SCAN_FILE
-from curation_pipeline.store.schemas import ROWS
-from curation_pipeline.store.values import Tables
-from curation_pipeline.user_code import read_source
+from curation_pipeline.mining.strategies.registry import STRATEGIES
 
 
 def _check_names(run: Run) -> None:

@@ -1,14 +1,14 @@
 """The asset `report`."""
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for, vectors_for
+from curation_pipeline.core.store.values import Html
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.values import Html
-from curation_pipeline.store.workdir import Output
 
 
 @asset(
@@ -33,9 +33,9 @@ def report(
     image_issues: Output | None,
 ) -> Html:
     """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
-    from curation_pipeline.report.contents import report_page
-    from curation_pipeline.report.galleries import Galleries
-    from curation_pipeline.report.review_items import ReviewItems
+    from curation_pipeline.evaluation.report.contents import report_page
+    from curation_pipeline.evaluation.report.galleries import Galleries
+    from curation_pipeline.evaluation.report.review_items import ReviewItems
 
     given = [reward_checkpoint, evaluation, image_scores, label_next, sample_losses, review_queue, hard_subset]
     given += [raw_images.output, judgements.output, image_embeddings.output, *filter(None, [image_issues])]

@@ -1,13 +1,13 @@
 """The asset `review_queue`."""
 
 from curation_pipeline.assets import plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for, nothing_to_learn
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import asset
+from curation_pipeline.core.store.schemas import REVIEW_QUEUE
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.store.schemas import REVIEW_QUEUE
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 
 @asset(
@@ -25,7 +25,7 @@ def review_queue(
     """Training judgements by how likely their label is wrong, with a suggested label; also raters and the consensus."""
     if why := nothing_to_learn(context, judgements, image_embeddings):
         return Tables.empty(REVIEW_QUEUE, why)
-    from curation_pipeline.mining.review_queue import review_tables
+    from curation_pipeline.mining.review.table import review_tables
 
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
     config = context.config

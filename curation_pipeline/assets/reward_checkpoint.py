@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Annotated
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import (
     JUDGEMENT_FILES,
     LEARNING_FILES,
@@ -13,19 +15,11 @@ from curation_pipeline.assets.learning import (
     nothing_to_learn,
     vectors_for,
 )
-from curation_pipeline.candidates.label_counts import count_labels
-from curation_pipeline.candidates.promotion import Promotion, basis_of
-from curation_pipeline.config.learning import EvaluationSettings
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
-from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
-from curation_pipeline.reward.stored import Trained
-from curation_pipeline.store.files import digest
-from curation_pipeline.store.history import History
-from curation_pipeline.store.layout import (
+from curation_pipeline.core.config.learning import EvaluationSettings
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.store.history import History
+from curation_pipeline.core.store.layout import (
     ENCODER_COPIES,
     FITS_FILE,
     JOBS_FOLDER,
@@ -33,11 +27,17 @@ from curation_pipeline.store.layout import (
     SUBSET_SETTINGS,
     TABLE_FILE,
 )
-from curation_pipeline.store.schemas import DETAILS
-from curation_pipeline.store.workdir import Output, WorkFolder
+from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.workdir import Output, WorkFolder
+from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.images.stored import Images
+from curation_pipeline.reward.stored import Trained
+from curation_pipeline.training.promotion.choosing import Promotion, basis_of
+from curation_pipeline.training.promotion.label_counts import count_labels
 
 if TYPE_CHECKING:
-    from curation_pipeline.candidates.validation import Validation
+    from curation_pipeline.training.promotion.validation import Validation
 
 _LABELS_ARE_READ_FROM = (files.FEEDBACK.label, files.DECISIONS.label, "the setting 'feedback'")
 
@@ -91,7 +91,7 @@ def _checkpoint_in_use(
         return promotion.without_candidate(candidate, image_embeddings.encoder)
 
     def validation(in_use: Output) -> "Validation":
-        from curation_pipeline.candidates.validation import Validation
+        from curation_pipeline.training.promotion.validation import Validation
 
         learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
         vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
@@ -127,15 +127,15 @@ def reward_checkpoint(
 ) -> Trained:
     """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
     if given := context.given_checkpoint:
-        from curation_pipeline.candidates.given import given_checkpoint
+        from curation_pipeline.training.given import given_checkpoint
 
         copies = context.memo(ENCODER_COPIES)
         return given_checkpoint(context.config, given, context.embedder, image_embeddings.encoder, copies)
     if why := nothing_to_learn(context, judgements, image_embeddings):
         return Trained(metadata={"note": why})
-    from curation_pipeline.candidates.training import train_candidate
     from curation_pipeline.evaluation.evaluator import Evaluator
-    from curation_pipeline.mining.subset import build_arms
+    from curation_pipeline.mining.hard_subset import build_arms
+    from curation_pipeline.training.candidate import train_candidate
 
     config, mined = context.config, (sample_losses, review_queue, hard_subset)
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *mined)

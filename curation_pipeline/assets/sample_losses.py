@@ -3,6 +3,8 @@
 from typing import Annotated
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import (
     JUDGEMENT_FILES,
     LEARNING_FILES,
@@ -13,13 +15,11 @@ from curation_pipeline.assets.learning import (
     nothing_to_learn,
     vectors_for,
 )
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.context import Context
-from curation_pipeline.engine.declaration import Only, asset
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.layout import SCORED
+from curation_pipeline.core.store.schemas import DETAILS, SAMPLE_LOSSES
+from curation_pipeline.core.store.values import Tables
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.store.layout import SCORED
-from curation_pipeline.store.schemas import DETAILS, SAMPLE_LOSSES
-from curation_pipeline.store.values import Tables
 
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
@@ -43,13 +43,13 @@ def sample_losses(
     """Each training judgement's loss under a head that never saw its group, or under your own function."""
     config = context.config
     if config.losses.is_users_own:
-        from curation_pipeline.mining.score_file import RowScorer, users_losses
+        from curation_pipeline.mining.losses.score_file import RowScorer, users_losses
 
         scorer = RowScorer(config.losses, config.root, context.inputs.sources)
         return users_losses(scorer, judgements, raw_images, context.accelerator, context.memo(SCORED))
     if why := nothing_to_learn(context, judgements, image_embeddings):
         return Tables.empty(SAMPLE_LOSSES, why)
-    from curation_pipeline.mining.losses import losses_out_of_fold, losses_under_checkpoint
+    from curation_pipeline.mining.losses.table import losses_out_of_fold, losses_under_checkpoint
 
     learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
     if config.losses.checkpoint:

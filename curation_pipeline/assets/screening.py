@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.engine.context import Context
-from curation_pipeline.store.layout import VERSION_SEARCH
-from curation_pipeline.store.vectors import pack_ids
+from curation_pipeline.assets.engine.context import Context
+from curation_pipeline.core.store.layout import VERSION_SEARCH
+from curation_pipeline.core.store.vectors import pack_ids
 
 if TYPE_CHECKING:
-    from curation_pipeline.screening.measures import Measured
+    from curation_pipeline.mining.image_issues.measures import Measured
 
 
 def measure_and_cluster(context: Context, files: pa.Table) -> tuple["Measured", np.ndarray, np.ndarray]:
@@ -18,8 +18,8 @@ def measure_and_cluster(context: Context, files: pa.Table) -> tuple["Measured", 
 
     The versions of one picture share a cluster.
     """
-    from curation_pipeline.screening.measures import measure_missing
-    from curation_pipeline.screening.versions import version_clusters
+    from curation_pipeline.mining.image_issues.measures import measure_missing
+    from curation_pipeline.mining.image_issues.versions import version_clusters
 
     ids = np.unique(pack_ids(files["image_id"]))
     begun = context.begun_early("image_issues")

@@ -10,9 +10,9 @@ import typer
 
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
 from curation_pipeline.cli.consent import AllowCodeOption, asker
-from curation_pipeline.consent import asking_before_code
-from curation_pipeline.errors import CurationError, full_disk_explained
-from curation_pipeline.progress import log
+from curation_pipeline.core.consent import asking_before_code
+from curation_pipeline.core.errors import CurationError, full_disk_explained
+from curation_pipeline.core.progress import log
 
 app = typer.Typer(
     help="From images and human feedback to a reward model and better data. Run the pipeline itself with Dagster.",

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from curation_pipeline.cli.options import ProjectOption, chosen_project
-from curation_pipeline.store import history as stored
-from curation_pipeline.store.workdir import Output, WorkFolder
+from curation_pipeline.core.store import history as stored
+from curation_pipeline.core.store.workdir import Output, WorkFolder
 
 app = typer.Typer()
 _NEXT = "Scores and the report follow on the next run."
@@ -43,7 +43,7 @@ def history(project: ProjectOption = None) -> None:
 
 def _about(entry: stored.Entry, output: Output | None) -> Iterator[str]:
     """An entry of an earlier release has no figures, but its checkpoint may have those that it was chosen by."""
-    from curation_pipeline.reward.verdicts import verdicts_of
+    from curation_pipeline.evaluation.stored_verdict import verdicts_of
 
     metadata = output.metadata if output else {}
     if encoder := entry.encoder or metadata.get("encoder"):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.consent import Ask
+from curation_pipeline.core.consent import Ask
 
 AllowCodeOption = Annotated[
     bool, typer.Option("--allow-code", help="Run the code that the project names without asking, and remember that.")

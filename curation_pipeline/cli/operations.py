@@ -13,9 +13,9 @@ app = typer.Typer()
 @app.command()
 def status(project: ProjectOption = None) -> None:
     """Say what is stale, and why."""
+    from curation_pipeline.assets.engine.run import Run
+    from curation_pipeline.assets.engine.status import staleness
     from curation_pipeline.assets.graph import ASSETS
-    from curation_pipeline.engine.run import Run
-    from curation_pipeline.engine.status import staleness
 
     run = Run(project_in_use(project))
     for asset, found in staleness(ASSETS, run).items():
@@ -39,7 +39,7 @@ def gc(
     """Join small shards, and remove what nothing refers to."""
     from rich.filesize import decimal
 
-    from curation_pipeline.cleaning import collect_garbage
+    from curation_pipeline.cli.gc import collect_garbage
 
     sweep = collect_garbage(chosen_project(project), dry_run=dry_run, keep=keep, forget_missing=forget_missing)
     lines = [f"{what}: {decimal(size)}" for what, size in sweep.freed.items() if size]

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.config.loading import PROJECT_FILE, load_config, project_files
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import ConfigError
-from curation_pipeline.store.held_back import announce_held_back
-from curation_pipeline.store.history import CHECKPOINTS
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, project_files
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.store.held_back import announce_held_back
+from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.workdir import WorkFolder
 
 ProjectOption = Annotated[
     Path | None,

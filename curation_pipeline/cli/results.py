@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from curation_pipeline.cli.options import ProjectOption, project_in_use, warn_if_held_back
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.core.errors import ConfigError
 
 app = typer.Typer()
 
@@ -53,7 +53,7 @@ def export(
 
 def _say_verdicts(checkpoint: Path, aspect: str | None = None) -> None:
     """Prints how good the scores are, for one aspect or for all, apart from the command's own output."""
-    from curation_pipeline.reward.verdicts import verdicts_of
+    from curation_pipeline.evaluation.stored_verdict import verdicts_of
 
     for name, verdict in verdicts_of(checkpoint).items():
         if aspect in (None, name):
@@ -75,13 +75,13 @@ def score(
     project: ProjectOption = None,
 ) -> None:
     """Score images to a table. One that cannot be read is listed with its reason."""
+    from curation_pipeline.core.store.checkpoints import find_checkpoint
     from curation_pipeline.export import new_path
     from curation_pipeline.export.parquet import write_rows
     from curation_pipeline.export.scores import SCORES, score_sources
     from curation_pipeline.export.spreadsheet import ENCODING, write_csv
     from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
-    from curation_pipeline.store.checkpoints import find_checkpoint
 
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError(f"--output is {output}. End its name with .csv or .parquet.")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from curation_pipeline.cli.options import ProjectOption, chosen_project, project_in_use, warn_if_held_back
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.core.errors import ConfigError
 
 app = typer.Typer()
 CheckpointOption = Annotated[
@@ -46,9 +46,9 @@ def serve(
     project: ProjectOption = None,
 ) -> None:
     """Score images over HTTP, for Flow-GRPO, verl-omni, Flow-Factory and any other client."""
-    from curation_pipeline.network import address_of, listen
+    from curation_pipeline.core.network import address_of, listen
+    from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
     from curation_pipeline.serving.access import Access
-    from curation_pipeline.store.checkpoints import find_checkpoint, is_project
 
     source, access = _source(checkpoint, project), Access(token, no_token)
     access.require_safe(host)
@@ -75,8 +75,8 @@ def export_reward(
     project: ProjectOption = None,
 ) -> None:
     """Write a folder that scores images without this package: with ONNX Runtime, or with torch and gradients."""
+    from curation_pipeline.core.store.checkpoints import find_checkpoint
     from curation_pipeline.export.reward import export_reward
-    from curation_pipeline.store.checkpoints import find_checkpoint
 
     folder = find_checkpoint(_source(checkpoint, project))
     warn_if_held_back(folder)
@@ -108,8 +108,8 @@ def compare(
     project: ProjectOption = None,
 ) -> None:
     """Set scorers against this project's held-out feedback, or rank generators. Both with paired intervals."""
-    from curation_pipeline.comparing import command
-    from curation_pipeline.comparing.standings import COLUMNS
+    from curation_pipeline.cli.compare import command
+    from curation_pipeline.cli.compare.standings import COLUMNS
     from curation_pipeline.export import new_path
     from curation_pipeline.export.spreadsheet import ENCODING, write_csv
 

@@ -9,11 +9,11 @@ import typer
 
 from curation_pipeline.cli.consent import AllowCodeOption, asker
 from curation_pipeline.cli.options import ProjectOption, chosen_project
-from curation_pipeline.config.loading import project_files
-from curation_pipeline.consent import asking_before_code
-from curation_pipeline.demo import DEMO_FOLDER, demo_project
-from curation_pipeline.network import is_loopback
-from curation_pipeline.progress import log
+from curation_pipeline.core.config.loading import project_files
+from curation_pipeline.core.consent import asking_before_code
+from curation_pipeline.core.network import is_loopback
+from curation_pipeline.core.progress import log
+from curation_pipeline.starter.demo import DEMO_FOLDER, demo_project
 
 app = typer.Typer()
 
@@ -21,8 +21,8 @@ app = typer.Typer()
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(help="Where to make the demo project.")] = DEMO_FOLDER) -> None:
     """Run the whole graph on images and labels that are generated here."""
-    from curation_pipeline.demo.summary import demo_summary
     from curation_pipeline.orchestration.definitions import materialize
+    from curation_pipeline.starter.demo.summary import demo_summary
 
     log.handlers.clear()  # Dagster shows the log
     typer.echo("\n" + demo_summary(materialize(demo_project(folder))))

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.compute.accelerator import Accelerator, pick_device
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import ConfigError
-from curation_pipeline.finetune import ranks
-from curation_pipeline.finetune.job import Job
-from curation_pipeline.progress import log
-from curation_pipeline.store.history import CHECKPOINTS
+from curation_pipeline.core.compute.accelerator import Accelerator, pick_device
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.training.finetune import ranks
+from curation_pipeline.training.finetune.job import Job
 
 
 def train_under_torchrun(config: ProjectConfig) -> None:

@@ -9,11 +9,11 @@ from contextlib import suppress
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.parallel import batched
+from curation_pipeline.core.store.files import digest
 from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, EncoderInfo
 from curation_pipeline.encoders.phrases import phrases_of, texts_to_read
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.parallel import batched
-from curation_pipeline.store.files import digest
 
 _TOKENIZER_PROBE = "A Café's 12 quick, brown foxes: 猫!"
 _MAX_GRID_SIDE = 32

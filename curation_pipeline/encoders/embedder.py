@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.progress import progress
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, unnumbered
 from curation_pipeline.encoders.known import back_end_variant, is_outdated, recall, remember
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings, View, prompt_id
-from curation_pipeline.errors import Rejected
 from curation_pipeline.images.arrivals import Arrivals, Extent
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.relay import Block
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.progress import progress
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import pack_ids
 
 Wanted = Callable[[EncoderInfo], Mapping[View, np.ndarray]]  # packed ids
 _Missing = dict[View, set[str]]

@@ -6,19 +6,19 @@ from contextlib import closing
 import numpy as np
 import torch
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.compute.memory import is_out_of_memory
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.memory import is_out_of_memory
+from curation_pipeline.core.errors import EncoderError, Rejected
+from curation_pipeline.core.parallel import batched
+from curation_pipeline.core.progress import progress
+from curation_pipeline.core.store.vectors import VectorSpace
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.resizing import Fitted, fitted_batches
 from curation_pipeline.encoders.runner import NOT_FINITE, Runner
 from curation_pipeline.encoders.shards import ShardWriter
 from curation_pipeline.encoders.views import View, prompt_id
-from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import StoredImage
-from curation_pipeline.parallel import batched
-from curation_pipeline.progress import progress
-from curation_pipeline.store.vectors import VectorSpace
 
 _QUEUED_ON_A_GPU = 2  # batches, so that it has work while Python is busy elsewhere
 _ByView = dict[View, tuple[Sequence[str], np.ndarray]]

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from curation_pipeline.core.errors import Rejected, first_line
+from curation_pipeline.core.parallel import batched, map_ahead, map_on, process_pool
+from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_opened
 from curation_pipeline.images.structure import open_image, orientation
-from curation_pipeline.parallel import batched, map_ahead, map_on, process_pool
-from curation_pipeline.progress import log
 
 FITTED, FULL_SIZE, JPEG = "fitted", "full size", "jpeg"  # the forms in which an image can travel to the device
 _MOST_PIXELS_SENT = 1 << 21

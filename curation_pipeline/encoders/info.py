@@ -6,7 +6,6 @@ from pydantic import BaseModel, ConfigDict
 
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.moved import former_names
 
 POOLED, MID, PATCHES, TEXT = "pooled", "mid", "patches", "text"
 DETAIL = "detail"
@@ -113,6 +112,3 @@ class EncoderInfo(BaseModel):
         framing = self.preprocessing if view == DETAIL else self.preprocessing.with_detail(0)
         preprocessing = framing.model_dump(mode="json", exclude_defaults=True)
         return key | {"decoder": DECODER_VERSION, "preprocessing": preprocessing, "mirrored": mirrored}
-
-
-__getattr__ = former_names(__name__, recall="encoders.known:recall", remember="encoders.known:remember")

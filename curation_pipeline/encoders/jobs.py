@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.compute.workers import spread
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.workers import spread
+from curation_pipeline.core.errors import EncoderError, Rejected
+from curation_pipeline.core.progress import progress
+from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings, View
-from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import Place, StoredImage, first_places, read_places
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.progress import progress
-from curation_pipeline.store.files import digest
-from curation_pipeline.store.vectors import pack_ids
 
 _MOST_IN_JOB = 16_384
 

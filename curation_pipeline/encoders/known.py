@@ -3,11 +3,11 @@
 import uuid
 from pathlib import Path
 
+from curation_pipeline.core.hashing.objects import Unhashable
+from curation_pipeline.core.store.files import digest, read_record, read_sound_record, write_record
+from curation_pipeline.core.store.vectors import CACHE_FORMAT
 from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
-from curation_pipeline.hashing.objects import Unhashable
-from curation_pipeline.store.files import digest, read_record, read_sound_record, write_record
-from curation_pipeline.store.vectors import CACHE_FORMAT
 
 
 def recall(cache: Path, spec: EncoderSpec, code: str = "") -> EncoderInfo | None:

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.store.undecodable import with_failures
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embedder import Embedder, all_views
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.stored import Embedded
@@ -13,8 +15,6 @@ from curation_pipeline.encoders.views import View, prompt_id
 from curation_pipeline.images.catalog import Changed, usable
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.stored import Images
-from curation_pipeline.store.undecodable import with_failures
-from curation_pipeline.store.vectors import pack_ids
 
 PROMPTS = pa.schema({"prompt_id": pa.string(), "prompt": pa.string(), "truncated": pa.bool_()})
 _READ_TOGETHER = 8192

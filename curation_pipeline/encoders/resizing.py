@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.errors import Rejected, first_line
+from curation_pipeline.core.parallel import batched, in_background, map_ahead
+from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.feeding import FITTED, JPEG, Failed, Prepared, Recipe, feed, prepare_bytes
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.images.catalog import StoredImage
-from curation_pipeline.parallel import batched, in_background, map_ahead
-from curation_pipeline.progress import log
 
 _PIXELS_AT_ONCE, _BYTES_AT_ONCE = 1 << 28, 1 << 27
 _PIXELS_RESIZED_AT_ONCE = 1 << 26

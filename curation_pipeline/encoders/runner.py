@@ -8,14 +8,14 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.compute.memory import is_out_of_memory
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.memory import is_out_of_memory
+from curation_pipeline.core.errors import EncoderError, first_line
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.vectors import all_finite
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import PATCHES
 from curation_pipeline.encoders.openvino_runtime import OpenVinoTower, int8_tower
-from curation_pipeline.errors import EncoderError, first_line
-from curation_pipeline.progress import log
-from curation_pipeline.store.vectors import all_finite
 
 Vectors = dict[str, np.ndarray]
 NOT_FINITE = "The encoder gives values that are not finite, even in float32. Check its weights."

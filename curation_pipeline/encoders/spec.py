@@ -6,13 +6,13 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from curation_pipeline.config.project import resolve_path
+from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.errors import CurationError, EncoderError, first_line
+from curation_pipeline.core.registry import Registry
+from curation_pipeline.core.store.checkpoints import read_manifest
+from curation_pipeline.core.store.files import digest, file_digest, file_stamp
+from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
 from curation_pipeline.encoders.info import numbered
-from curation_pipeline.errors import CurationError, EncoderError, first_line
-from curation_pipeline.registry import Registry
-from curation_pipeline.store.checkpoints import read_manifest
-from curation_pipeline.store.files import digest, file_digest, file_stamp
-from curation_pipeline.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
 
 if TYPE_CHECKING:
     from curation_pipeline.encoders.base import Encoder

@@ -6,14 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from curation_pipeline.core.errors import EncoderError
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.files import read_record
+from curation_pipeline.core.store.layout import ENCODER_FILE
+from curation_pipeline.core.store.values import Value
+from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.errors import EncoderError
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.files import read_record
-from curation_pipeline.store.layout import ENCODER_FILE
-from curation_pipeline.store.values import Value
-from curation_pipeline.store.workdir import WORK_FORMAT, Output
 
 
 @dataclass

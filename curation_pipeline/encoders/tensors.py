@@ -3,8 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.errors import InputError
 from curation_pipeline.encoders.geometry import Framing
-from curation_pipeline.errors import InputError
 
 # A VAE overshoots 0..1 a little in places. An image is on another scale if this share of it is far outside.
 _FAR_BELOW, _FAR_ABOVE, _MOST_OUTSIDE = -0.2, 2.0, 0.02

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
 from curation_pipeline.encoders.info import POOLED, EncoderInfo, unnumbered
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import VectorSpace, pack_ids, unpack_ids
 
 
 class View(NamedTuple):

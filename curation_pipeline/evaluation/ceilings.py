@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from curation_pipeline.feedback.answers import scores_items
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.kinds.rating import rank_correlation
-from curation_pipeline.feedback.panel import own_panel
-from curation_pipeline.feedback.raters import other_raters_classes
-from curation_pipeline.reward.exam import PLCC_MEANS, SRCC_MEANS, Exam, Means
+from curation_pipeline.feedback.raters.answers import scores_items
+from curation_pipeline.feedback.raters.panel import own_panel
+from curation_pipeline.feedback.raters.skill import other_raters_classes
+from curation_pipeline.reward.evaluation_set import PLCC_MEANS, SRCC_MEANS, Exam, Means
 from curation_pipeline.reward.intervals import Figure
 from curation_pipeline.reward.tasks import Task
 

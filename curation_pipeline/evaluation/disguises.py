@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.evaluation.facts import Fact
 from curation_pipeline.evaluation.pairs import Points
 from curation_pipeline.feedback.cells import normal_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import NUMBER_PATTERN
-from curation_pipeline.feedback.split_names import folder_splits
+from curation_pipeline.feedback.splits.names import folder_splits
 
 
 def _any_word(words: str) -> re.Pattern[str]:

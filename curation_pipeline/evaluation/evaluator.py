@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from curation_pipeline.config.learning import EvaluationSettings
-from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.core.config.learning import EvaluationSettings
+from curation_pipeline.core.errors import ConfigError, suggest
 from curation_pipeline.evaluation.ceilings import Crowd
 from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
+from curation_pipeline.evaluation.retrieval import retrieval_figures
 from curation_pipeline.evaluation.shortcut import Shortcuts
 from curation_pipeline.feedback.cells import normal_name, values_by_image
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import ARMS, Arms
 from curation_pipeline.reward.agreement import between_raters
 from curation_pipeline.reward.assembly import raters_of
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.exam import (
+from curation_pipeline.reward.evaluation_set import (
     CV,
     Exam,
     Runs,
@@ -38,7 +39,6 @@ from curation_pipeline.reward.folds import ONE_PICTURE
 from curation_pipeline.reward.intervals import Figure, bootstrap
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.retrieval import retrieval_figures
 from curation_pipeline.reward.seen import Seen
 from curation_pipeline.reward.tasks import Task
 

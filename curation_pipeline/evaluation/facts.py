@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.store.schemas import ROWS
+from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normal_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.schemas import ROWS
-from curation_pipeline.store.vectors import unpack_ids
 
 Record = dict[str, Any]
 _RECORDS_READ_OF_AN_ITEM = 3

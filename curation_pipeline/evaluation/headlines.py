@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.feedback.splits.assignment import TEST, VAL
 
 Row = dict[str, Any]
 UNSEEN = "unseen"  # in place of a split, for another project's checkpoint: every row that it was not trained on

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.exam import CV, Exam
+from curation_pipeline.reward.evaluation_set import CV, Exam
 from curation_pipeline.reward.indexing import distinct
 
 _PARTS = (8, 4, 2)

@@ -12,9 +12,9 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
-from curation_pipeline.feedback.answers import scores_items
 from curation_pipeline.feedback.kinds.rating import rank_correlation
-from curation_pipeline.reward.exam import CV, WIDER_FOR_CV, Exam
+from curation_pipeline.feedback.raters.answers import scores_items
+from curation_pipeline.reward.evaluation_set import CV, WIDER_FOR_CV, Exam
 from curation_pipeline.reward.intervals import Figure, Measure, bootstrap
 
 _MOST_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002

@@ -22,7 +22,7 @@ from curation_pipeline.evaluation.headlines import (
 )
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits import TEST, VAL
+from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.reward.aspects import default_first, meanings_of, opened_with_aspect
 
 _SMALL_GAIN = 0.01

@@ -13,15 +13,15 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.evaluation.disguises import answer_columns, is_disguise
 from curation_pipeline.evaluation.facts import Fact, FactReader
 from curation_pipeline.evaluation.headlines import ENOUGH_PAIRS, PAIRS_ALIKE, PAIRS_IN_ORDER, PAIRS_SAME_FACT, SHORTCUT
 from curation_pipeline.evaluation.pairs import Points, has_pairs
-from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
-from curation_pipeline.reward.exam import Exam, cross_validated_exams
+from curation_pipeline.reward.evaluation_set import Exam, cross_validated_exams
 from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.intervals import Figure
 from curation_pipeline.reward.tasks import Task

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.feedback.splits import VAL
+from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.exam import CV, held_out_exams
+from curation_pipeline.reward.evaluation_set import CV, held_out_exams
 
 _RESAMPLES = 200
 

@@ -5,24 +5,24 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.config.learning import EvaluationSettings
+from curation_pipeline.core.config.learning import EvaluationSettings
+from curation_pipeline.core.markdown import markdown_sentences
+from curation_pipeline.core.store.layout import FITS_FILE
+from curation_pipeline.core.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
+from curation_pipeline.core.store.values import Tables
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.headlines import UNSEEN, main_figures
 from curation_pipeline.evaluation.learning_curve import learning_curve
 from curation_pipeline.evaluation.sentences import statistics_sentences, worth_of_more_labels
 from curation_pipeline.evaluation.shortcut import Shortcuts
+from curation_pipeline.evaluation.stored_verdict import encode_verdicts, with_those_from_training
 from curation_pipeline.evaluation.verdict import verdicts
-from curation_pipeline.feedback.splits import TEST, VAL
-from curation_pipeline.markdown import markdown_sentences
+from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.fits import encode_fits
 from curation_pipeline.reward.seen import Seen
-from curation_pipeline.reward.verdicts import encode_verdicts, with_those_from_training
-from curation_pipeline.store.layout import FITS_FILE
-from curation_pipeline.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
-from curation_pipeline.store.values import Tables
-from curation_pipeline.store.workdir import Output
 
 
 def evaluation_tables(

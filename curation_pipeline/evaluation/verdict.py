@@ -24,11 +24,7 @@ from curation_pipeline.evaluation.headlines import (
     headlines,
 )
 from curation_pipeline.evaluation.sentences import about_aspect, counted, head_of, is_at_ceiling, leading_headlines
-from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.feedback.splits import VAL
-from curation_pipeline.reward.folds import ONE_PICTURE
-from curation_pipeline.reward.verdicts import (
+from curation_pipeline.evaluation.stored_verdict import (
     CHANCE,
     FAIR,
     GOOD,
@@ -39,6 +35,10 @@ from curation_pipeline.reward.verdicts import (
     grade_of,
     grade_of_accuracy,
 )
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import CLASSES
+from curation_pipeline.feedback.splits.assignment import VAL
+from curation_pipeline.reward.folds import ONE_PICTURE
 
 _COIN = 0.5
 _GUESSING = "Guessing gives 50."

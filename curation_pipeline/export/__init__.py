@@ -12,17 +12,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.registry import Registry
+from curation_pipeline.core.store.files import temporary_beside
 from curation_pipeline.export.freshness import bring_up_to_date
+from curation_pipeline.export.listing import TABLES, Listing
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.spreadsheet import ENCODING, write_csv
 from curation_pipeline.images.exported import mark_export
-from curation_pipeline.listing import TABLES, Listing
-from curation_pipeline.progress import log
 from curation_pipeline.project import SIDE_TABLES, Project
-from curation_pipeline.registry import Registry
-from curation_pipeline.store.files import temporary_beside
 
 __all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "export_listing", "new_path"]
 Writer = Callable[[Outgoing, Path, Options], int]

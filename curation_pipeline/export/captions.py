@@ -6,13 +6,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.text import decode_text
+from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.export.listing import Row
 from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, prompt_from_caption
 from curation_pipeline.images.locations import stem
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.listing import Row
 
 
 class Captions:

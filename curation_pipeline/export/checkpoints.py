@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
+from curation_pipeline.core.errors import EncoderError
+from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.errors import EncoderError
 from curation_pipeline.export import new_path
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import OPENAI_ENCODER, read_imported_head
 from curation_pipeline.reward.model import load_reward
-from curation_pipeline.reward.model_card import model_card
-from curation_pipeline.store.layout import ENCODER_FOLDER, MODEL_CARD
+from curation_pipeline.training.model_card import model_card
 
 
 def import_head(weights: Path, destination: Path, aspect: str = "reward", encoder: str | None = None) -> None:

@@ -2,9 +2,9 @@
 
 import io
 
+from curation_pipeline.export.listing import Row
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.structure import open_image
-from curation_pipeline.listing import Row
 
 
 def true_suffix(data: bytes) -> str:

@@ -11,15 +11,15 @@ from pathlib import Path
 import pyarrow as pa
 import yaml
 
+from curation_pipeline.core.progress import log
 from curation_pipeline.export.contents import plain_fields, true_suffix
 from curation_pipeline.export.first_rows import Survey
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.export.shards import write_webdataset
-from curation_pipeline.listing import Listing, Row
-from curation_pipeline.progress import log
 
 __all__ = ["plain_fields", "true_suffix", "write_folder", "write_webdataset"]
 # `datasets` takes the columns' types from the first 10 MiB of the metadata, of which file names may be a half.

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain
 
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.images.catalog import StoredImage
-from curation_pipeline.listing import Listing, Row
 
 Shape = frozenset[str | int]
 """The names of a row's columns that hold a value, and the positions of its images."""

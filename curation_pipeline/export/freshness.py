@@ -5,17 +5,17 @@ import os
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.status import Staleness, staleness
+from curation_pipeline.assets.engine.versions import CODE, REPLACED_IN, code_version, input_versions, setting_versions
 from curation_pipeline.assets.graph import ASSETS, preview_stage, run_stages
-from curation_pipeline.config.loading import project_file_version
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.status import Staleness, staleness
-from curation_pipeline.engine.versions import CODE, REPLACED_IN, code_version, input_versions, setting_versions
-from curation_pipeline.errors import CurationError, StoreError
+from curation_pipeline.core.config.loading import project_file_version
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError, StoreError
+from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.layout import TABLE_FILE
+from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.project import SIDE_TABLES
-from curation_pipeline.store.history import CHECKPOINTS
-from curation_pipeline.store.layout import TABLE_FILE
-from curation_pipeline.store.workdir import Output, WorkFolder
 
 _CURATED, _SCORES, _JUDGEMENTS = "curated_images", "image_scores", "judgements"
 _LABEL_COLUMNS = ["sample_id", "status", "label", "weight"]

@@ -11,15 +11,15 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import ConfigError, InputError
+from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.export.files import true_suffix
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
 from curation_pipeline.feedback.kinds.ranking import Ranking
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.listing import Listing, Row
 
 # By the name of the task's field that holds the images: the tags that show them.
 _DISPLAYS = {

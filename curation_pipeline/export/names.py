@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 
 from curation_pipeline.export.contents import true_suffix
+from curation_pipeline.export.listing import Row
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
-from curation_pipeline.listing import Row
 
 CARD, METADATA, SPLIT_METADATA = "README.md", "metadata.jsonl", "metadata.parquet"
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"|?*\\]')

@@ -5,11 +5,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.export.captions import Captions
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.privacy import without_private_metadata
 from curation_pipeline.images.catalog import StoredImage
-from curation_pipeline.listing import Listing, Row
 
 
 class Outgoing(Listing):

@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.store.schemas import CONFIDENCE
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.export.contents import for_pillow
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.parquet import write_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.listing import Listing, Row
-from curation_pipeline.progress import log
-from curation_pipeline.scores.curation import curated_aspect, meanings_in
-from curation_pipeline.scores.labels import Labels, current_consensus
-from curation_pipeline.scores.ranking import is_rated
-from curation_pipeline.store.files import digest
-from curation_pipeline.store.schemas import CONFIDENCE
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.mining.curation.labels import Labels, current_consensus
+from curation_pipeline.mining.curation.ranking import is_rated
+from curation_pipeline.mining.curation.table import curated_aspect, meanings_in
 
 _SCHEMA = pa.schema(
     {

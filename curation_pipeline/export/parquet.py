@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.export.contents import for_pillow
+from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
-from curation_pipeline.listing import Listing, Row
 
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _BYTES_IN_GROUP = 64 << 20

@@ -14,33 +14,33 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from curation_pipeline.core.errors import ConfigError, EncoderError, first_line
+from curation_pipeline.core.markdown import markdown_sentences, markdown_text
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.checkpoints import version_of
+from curation_pipeline.core.store.layout import MODEL_CARD
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import numbered
-from curation_pipeline.errors import ConfigError, EncoderError, first_line
+from curation_pipeline.evaluation.cautions import cautions
 from curation_pipeline.export import new_path
 from curation_pipeline.export.graphs import trace_reward, write_onnx, write_torch
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.export.portable.scoring import MANIFEST, TEXT_GRAPH, TOKENIZER_FOLDER
 from curation_pipeline.export.tokenizers import libraries_for, write_tokenizer
-from curation_pipeline.markdown import markdown_sentences, markdown_text
-from curation_pipeline.progress import log
-from curation_pipeline.reward.cautions import cautions
 from curation_pipeline.reward.model import RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
-from curation_pipeline.store.checkpoints import version_of
-from curation_pipeline.store.layout import MODEL_CARD
 
 EXPORT_FORMAT = 1
 _PACKAGE = Path(__file__).parents[1]
 _SHARED = (
-    "errors",
+    "core/errors",
     "encoders/geometry",
     "encoders/phrases",
     "encoders/tensors",
     "feedback/texts",
     "images/structure",
     "images/viewing",
-    "urls",
+    "core/urls",
 )
 _WRITERS = {"torch": write_torch, "onnx": write_onnx}
 _LIBRARIES = {"torch": ["torch>=2.6", "safetensors"], "onnx": ["onnxruntime>=1.20"]}

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.config.inputs import ImageSourceSettings
-from curation_pipeline.errors import ConfigError, Rejected, suggest
+from curation_pipeline.core.config.inputs import ImageSourceSettings
+from curation_pipeline.core.errors import ConfigError, Rejected, suggest
+from curation_pipeline.core.parallel import batched, map_ahead, usable_cores
+from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.records import image_id
 from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import source_parts
-from curation_pipeline.parallel import batched, map_ahead, usable_cores
 from curation_pipeline.reward.model import Prepared, RewardModel
-from curation_pipeline.urls import without_secrets
 
 SCORES = pa.schema(
     dict.fromkeys(("path", "prompt", "aspect"), pa.string())

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
-from curation_pipeline.listing import Listing
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", *"\uff1d\uff0b\uff0d\uff20")
 ENCODING = "utf-8-sig"  # without the mark, Excel reads UTF-8 as Windows-1252

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import distinct, each
 from curation_pipeline.feedback.cells import Cells, Unlabelled, as_text, normal_name
 from curation_pipeline.feedback.files import FeedbackFiles, ParsedFile

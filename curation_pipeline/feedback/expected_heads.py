@@ -1,6 +1,6 @@
 """Which head a feedback entry will teach, as far as that can be told without reading its files."""
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE

@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.config.project import resolve_path
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.arrays import each, positions_by
-from curation_pipeline.feedback.column_rows import is_plain
 from curation_pipeline.feedback.filters import matching_rows, nothing_matches
 from curation_pipeline.feedback.formats.base import Format, expected_columns
 from curation_pipeline.feedback.formats.curation_ui import CurationUi
@@ -26,11 +25,12 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.memo import Memo, fingerprint
-from curation_pipeline.feedback.names import ImageNames
+from curation_pipeline.feedback.names.lookup import ImageNames
 from curation_pipeline.feedback.parsing import PARSED_SCHEMA, Parsed, inherits, named_images, parse
 from curation_pipeline.feedback.rater_columns import by_answer
+from curation_pipeline.feedback.readers.column_rows import is_plain
+from curation_pipeline.feedback.readers.tables import Table, TableRow, read_compactly, read_parquet_columns
 from curation_pipeline.feedback.secrets import holds_secrets
-from curation_pipeline.feedback.tables import Table, TableRow, read_compactly, read_parquet_columns
 from curation_pipeline.images.locations import folder_of, stamp_of, stem, suffix
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource

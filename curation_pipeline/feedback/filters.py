@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.errors import InputError, suggest
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.errors import InputError, suggest
 from curation_pipeline.feedback.arrays import each, is_null
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
-from curation_pipeline.feedback.column_rows import ColumnRows, distinct_cells
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
+from curation_pipeline.feedback.readers.tables import Table
 
 _VALUES_SHOWN = 12
 # YAML turns an unquoted yes or on into True, and files spell it in all these ways.

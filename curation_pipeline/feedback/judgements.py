@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.errors import ConfigError, suggest
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.feedback.arrays import Column, with_values
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import Kind
-from curation_pipeline.urls import without_secrets
 
 OK, REJECTED, UNLABELLED, SET_ASIDE = "ok", "rejected", "unlabelled", "set_aside"
 DROPPED = "dropped in review"  # a reason for being set aside

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.feedback.arrays import (
     Column,
     RankedLists,
@@ -27,11 +27,11 @@ from curation_pipeline.feedback.arrays import (
 from curation_pipeline.feedback.files import ParsedFile
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCHEMA, OK, REJECTED, UNLABELLED, set_aside
-from curation_pipeline.feedback.names import FoundImages, ImageNames
+from curation_pipeline.feedback.names.lookup import FoundImages, ImageNames
 from curation_pipeline.feedback.parsing import PARSED_SCHEMA
 from curation_pipeline.feedback.repeats import without_repeats
-from curation_pipeline.feedback.splits import SPLITS, hashed_splits
-from curation_pipeline.feedback.stated_splits import UNSTATED, StatedSplits
+from curation_pipeline.feedback.splits.assignment import SPLITS, hashed_splits
+from curation_pipeline.feedback.splits.stated import UNSTATED, StatedSplits
 
 MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA, pa.field("split_is_hashed", pa.bool_())])
 

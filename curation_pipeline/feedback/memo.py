@@ -8,8 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
-from curation_pipeline.store.files import (
+from curation_pipeline.core.store.files import (
     TEMPORARY_NAME,
     digest,
     encode_record,
@@ -17,7 +16,8 @@ from curation_pipeline.store.files import (
     read_record,
     write_atomically,
 )
-from curation_pipeline.store.tables import encode_table, read_memo
+from curation_pipeline.core.store.tables import encode_table, read_memo
+from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
 
 MEMO_FORMAT = 1
 _OWN_NAME = re.compile(r"[0-9a-f]{32}\.(json|parquet)")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import (
     Column,
     distinct,
@@ -20,17 +20,17 @@ from curation_pipeline.feedback.arrays import (
     whole,
 )
 from curation_pipeline.feedback.cells import Cells, decimal_mark
-from curation_pipeline.feedback.column_rows import ColumnRows, distinct_cells
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS, Format
 from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, loss_of
 from curation_pipeline.feedback.kinds.base import Kind, ReadContext
 from curation_pipeline.feedback.kinds.pair import Pair
-from curation_pipeline.feedback.names import ImageNames, KnownImage, name_key
+from curation_pipeline.feedback.names.lookup import ImageNames, KnownImage, name_key
+from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
+from curation_pipeline.feedback.readers.tables import Table
 from curation_pipeline.feedback.repeats import OCCASION, OCCASION_TYPES
 from curation_pipeline.feedback.roles import PROBLEM_TYPES, Question, Roles, RolesByColumn, RolesByRow, problem_of
-from curation_pipeline.feedback.split_names import named_split
-from curation_pipeline.feedback.splits import TEST, TRAIN
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
+from curation_pipeline.feedback.splits.names import named_split
 from curation_pipeline.images.records import ATTACHMENT
 
 _LABEL_TYPES = {"label": pa.string(), "target": pa.list_(pa.float64()), "attachment": pa.large_binary()}

@@ -5,10 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from curation_pipeline.errors import InputError, suggest
+from curation_pipeline.core.errors import InputError, suggest
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
 from curation_pipeline.feedback.formats.base import Format
-from curation_pipeline.feedback.tables import Table, TableRow
+from curation_pipeline.feedback.readers.tables import Table, TableRow
 
 # What R, pandas, spreadsheets and people write where a rater gave no number.
 _NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "."})

@@ -8,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import FeedbackSettings, SplitSettings
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.config.inputs import FeedbackSettings, SplitSettings
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
+from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.core.urls import record_without_secrets, without_secrets
 from curation_pipeline.feedback.arrays import RankedLists, as_numpy, holds, joined, with_values
 from curation_pipeline.feedback.class_names import parse_with_class_names
-from curation_pipeline.feedback.decisions import apply_decisions, read_decisions
-from curation_pipeline.feedback.exclusions import exclude_raters
+from curation_pipeline.feedback.decisions.former import Former, former_classes, former_ids
+from curation_pipeline.feedback.decisions.overlay import apply_decisions, read_decisions
 from curation_pipeline.feedback.files import FeedbackFiles, ParsedFile
-from curation_pipeline.feedback.former import Former, former_classes, former_ids
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import (
     DETAILS_SCHEMA,
@@ -28,15 +30,13 @@ from curation_pipeline.feedback.judgements import (
 )
 from curation_pipeline.feedback.matching import match
 from curation_pipeline.feedback.memo import Memo, fingerprint
-from curation_pipeline.feedback.names import REMOVED
+from curation_pipeline.feedback.names.lookup import REMOVED
+from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
 from curation_pipeline.feedback.samples import unlabelled_samples as samples_without_labels
 from curation_pipeline.feedback.secrets import NamesWithLinks, judgements_without_secrets
-from curation_pipeline.feedback.splits import SPLITS, TRAIN, hashed_splits, overlaps
+from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN, hashed_splits, overlaps
 from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
-from curation_pipeline.store.vectors import pack_ids, unpack_ids
-from curation_pipeline.store.workdir import Output
-from curation_pipeline.urls import record_without_secrets, without_secrets
 
 
 class Feedback(NamedTuple):

@@ -7,15 +7,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import CurationError
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError
 from curation_pipeline.feedback.files import FeedbackFiles
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
 from curation_pipeline.feedback.matching import match
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names import ImageNames
-from curation_pipeline.feedback.tables import is_parquet_without_images
+from curation_pipeline.feedback.names.lookup import ImageNames
+from curation_pipeline.feedback.readers.tables import is_parquet_without_images
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.inventory import SCAN_SCHEMA

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.parallel import batched
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, each, group_numbers, take_or_null
 from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
-from curation_pipeline.feedback.column_rows import distinct_cells
-from curation_pipeline.parallel import batched
+from curation_pipeline.feedback.readers.column_rows import distinct_cells
 
 Question = Callable[[Cells], Mapping[str, Any]]
 PROBLEM_TYPES = {"problem": pa.string(), "unlabelled": pa.bool_()}

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.urls import has_secrets, without_secrets
 from curation_pipeline.feedback.arrays import Column, as_numpy, each, lists_of, map_texts, offsets_of, sizes_of, whole
-from curation_pipeline.feedback.names import FoundImages, ImageNames, name_key
+from curation_pipeline.feedback.names.lookup import FoundImages, ImageNames, name_key
 from curation_pipeline.images.links import is_link_name, link_name
 from curation_pipeline.images.records import IMAGE_REFERENCE
-from curation_pipeline.urls import has_secrets, without_secrets
 
 # Prompts, raters and labels are the user's own words, and part of ids and decisions.
 _MAY_HOLD_URLS = ("fields", "group", "reason")

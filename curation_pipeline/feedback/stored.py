@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import StoreError
+from curation_pipeline.core.errors import StoreError
+from curation_pipeline.core.store.schemas import DETAILS, JUDGEMENT_COLUMNS, VERSIONS, VERSIONS_SCHEMA
+from curation_pipeline.core.store.undecodable import marked
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.cells import normal_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE
-from curation_pipeline.feedback.splits import TRAIN
+from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.versions import Versions
-from curation_pipeline.store.schemas import DETAILS, JUDGEMENT_COLUMNS, VERSIONS, VERSIONS_SCHEMA
-from curation_pipeline.store.undecodable import marked
-from curation_pipeline.store.workdir import Output
 
 
 class Judgements:

@@ -6,9 +6,9 @@ The app removes such an answer from its file, and counts it in `taken_back.json`
 from collections.abc import Mapping
 from pathlib import Path
 
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import InputError
-from curation_pipeline.store.files import read_sound_record, write_record
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.store.files import read_sound_record, write_record
 
 TAKEN_BACK_FILE = "taken_back.json"
 TAKEN_BACK_FORMAT = 1

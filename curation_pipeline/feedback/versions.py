@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.core.config.inputs import SplitSettings
+from curation_pipeline.core.store.schemas import VERSIONS_SCHEMA
+from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.feedback.arrays import (
     RankedLists,
     as_numpy,
@@ -18,9 +20,7 @@ from curation_pipeline.feedback.arrays import (
     with_values,
 )
 from curation_pipeline.feedback.judgements import OK
-from curation_pipeline.feedback.splits import hashed_splits
-from curation_pipeline.store.schemas import VERSIONS_SCHEMA
-from curation_pipeline.store.vectors import pack_ids, unpack_ids
+from curation_pipeline.feedback.splits.assignment import hashed_splits
 
 # Gives the sorted, packed ids of the project's images, and a number for each that versions of one picture share.
 FindClusters = Callable[[], tuple[np.ndarray, np.ndarray]]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.vectors import ID, pack_ids
 from curation_pipeline.images.locations import File, suffix
 from curation_pipeline.images.relay import Block
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import ID, pack_ids
 
 _SECONDS_BETWEEN_RECORDS = 10
 

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.config.inputs import ImageSourceSettings
-from curation_pipeline.config.project import resolve_path
-from curation_pipeline.errors import CurationError, InputError, first_line, suggest
+from curation_pipeline.core.config.inputs import ImageSourceSettings
+from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.errors import CurationError, InputError, first_line, suggest
+from curation_pipeline.core.store.files import digest
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Blob, Row, Wanted, to_blobs
 from curation_pipeline.images.links import is_link_name
 from curation_pipeline.images.locations import File, stamp_of, suffix
 from curation_pipeline.images.remote import is_url, with_retries
 from curation_pipeline.images.sources import ImageSource, count_rows
-from curation_pipeline.store.files import digest
 
 _SHARD_SUFFIXES = (".parquet", ".tar")
 _HUB_FILE = re.compile(r"hf://datasets/(?P<repo>[^@]+)@(?P<revision>[^/]+)/(?P<name>.+)")

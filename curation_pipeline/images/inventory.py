@@ -7,7 +7,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.store.files import read_record, write_atomically, write_record
+from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read_memo
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.locations import File
@@ -15,8 +17,6 @@ from curation_pipeline.images.records import RECORD_SCHEMA, is_image
 from curation_pipeline.images.relay import Give
 from curation_pipeline.images.scan import Scan, is_transient
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.store.files import read_record, write_atomically, write_record
-from curation_pipeline.store.tables import TABLE_FORMAT, encode_table, read_memo
 
 SCAN_SCHEMA = RECORD_SCHEMA.insert(0, pa.field("source", pa.string()))
 SourceFiles = Iterable[tuple[ImageSource, Sequence[File]]]

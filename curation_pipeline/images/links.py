@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from curation_pipeline.core.urls import is_whole_url, without_secrets
 from curation_pipeline.images.remote import split_query
-from curation_pipeline.urls import is_whole_url, without_secrets
 
 _MARK = re.compile(r"#link-[0-9a-f]{16}$")
 

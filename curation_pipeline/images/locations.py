@@ -12,14 +12,14 @@ from urllib.parse import parse_qsl
 
 from fsspec.utils import glob_translate
 
-from curation_pipeline.config.project import resolve_path
-from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.core.store.files import file_stamp, remote_stamp
+from curation_pipeline.core.store.workdir import LOCK_FILE
+from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.exported import MARK, exports_among, is_by_product
 from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, split_query, with_retries
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size
-from curation_pipeline.store.files import file_stamp, remote_stamp
-from curation_pipeline.store.workdir import LOCK_FILE
-from curation_pipeline.urls import without_secrets
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import InputError, Rejected, suggest
+from curation_pipeline.core.errors import InputError, Rejected, suggest
+from curation_pipeline.core.parallel import batched
 from curation_pipeline.images.containers.base import Blob, Row
 from curation_pipeline.images.links import link_name, shown_name, with_link_names
 from curation_pipeline.images.locations import read_location, stem
@@ -19,7 +20,6 @@ from curation_pipeline.images.relay import Give
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import check_size, check_structure, looks_like_image
-from curation_pipeline.parallel import batched
 
 IMAGE_REFERENCE = "$image"  # in a row's stored fields: {"$image": id, "name": ..., "reason": ...}
 ATTACHMENT = "$bytes"  # in a row's stored fields: {"$bytes": base64}, for a mask

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from curation_pipeline.errors import CurationError, InputError, first_line
-from curation_pipeline.progress import log
-from curation_pipeline.urls import without_secrets
+from curation_pipeline.core.errors import CurationError, InputError, first_line
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.urls import without_secrets
 
 T = TypeVar("T")
 RETRY_SECONDS = (0.25, 1.0, 4.0, 8.0)

@@ -9,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.text import decode_text
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.parallel import batched, map_ahead, map_on, process_pool
+from curation_pipeline.core.progress import progress
+from curation_pipeline.core.store.files import digest
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.links import shown_name
@@ -20,10 +23,6 @@ from curation_pipeline.images.relay import BLOCK_BYTES, Give
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
-from curation_pipeline.moved import former_names
-from curation_pipeline.parallel import batched, map_ahead, map_on, process_pool
-from curation_pipeline.progress import progress
-from curation_pipeline.store.files import digest
 
 NEVER_IMAGES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}
@@ -202,6 +201,3 @@ def starts_like_image(location: str) -> bool:
             return looks_like_image(file.read(16))
     except OSError:
         return False
-
-
-__getattr__ = former_names(__name__, may_pass="images.scan:is_transient")

@@ -5,15 +5,15 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from curation_pipeline.config.inputs import ImageSourceSettings
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.core.config.inputs import ImageSourceSettings
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.registry import Registry
+from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Row, Wanted
 from curation_pipeline.images.links import is_link_name, secret_links
 from curation_pipeline.images.locations import File, FileSet, stem, suffix
-from curation_pipeline.registry import Registry
-from curation_pipeline.urls import without_secrets
 
 _HUB_SETTINGS = ("config", "split", "revision", "streaming")
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.store.undecodable import marked
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.images.catalog import usable
-from curation_pipeline.store.undecodable import marked
-from curation_pipeline.store.workdir import Output
 
 
 @dataclass(frozen=True)

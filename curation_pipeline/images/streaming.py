@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from curation_pipeline.config.text import decode_text
-from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.core.parallel import batched
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.containers.base import Row
 from curation_pipeline.images.links import shown_name
@@ -15,7 +16,6 @@ from curation_pipeline.images.records import ContainerScan, Record, linked_name,
 from curation_pipeline.images.scan import NEVER_IMAGES, starts_like_image
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
-from curation_pipeline.parallel import batched
 
 FILES_IN_PART = 64
 

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from curation_pipeline.config.learning import EvaluationSettings, SelectSettings
+from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits import VAL
-from curation_pipeline.mining.selection import Pool, select
-from curation_pipeline.mining.suspicion import Assessment
-from curation_pipeline.reward.exam import CV, Exam, cross_validated_exams, held_out_exams, is_enough
+from curation_pipeline.feedback.splits.assignment import VAL
+from curation_pipeline.mining.review.suspicion import Assessment
+from curation_pipeline.mining.strategies.selection import Pool, select
+from curation_pipeline.reward.evaluation_set import CV, Exam, cross_validated_exams, held_out_exams, is_enough
 from curation_pipeline.reward.hashing import fingerprint
 from curation_pipeline.reward.indexing import distinct, mask_of
 from curation_pipeline.reward.learner import Learner

@@ -10,9 +10,9 @@ import sys
 
 import dagster as dg
 
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import CurationError
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError
 from curation_pipeline.orchestration.definitions import run_everything
 
 

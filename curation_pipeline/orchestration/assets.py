@@ -6,17 +6,17 @@ from typing import Any
 
 import dagster as dg
 
+from curation_pipeline.assets.engine.declaration import Asset
+from curation_pipeline.assets.engine.step import run_step
+from curation_pipeline.assets.engine.versions import code_version
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.assets.head_start import head_starts
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.declaration import Asset
-from curation_pipeline.engine.step import run_step
-from curation_pipeline.engine.versions import code_version
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.orchestration.io_managers import OPTIONAL
 from curation_pipeline.orchestration.overrides import override_schema
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures, shown_metadata
 from curation_pipeline.orchestration.resources import resource_key
-from curation_pipeline.store.workdir import Output
 
 GPU_POOL = "gpu"
 

@@ -6,7 +6,7 @@ import dagster as dg
 
 from curation_pipeline.assets.checks import Check, checks_of
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import resource_key

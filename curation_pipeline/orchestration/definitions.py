@@ -7,10 +7,11 @@ from typing import Any
 
 import dagster as dg
 
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig, key_prefix
-from curation_pipeline.errors import ConfigError, CurationError, suggest
-from curation_pipeline.markdown import markdown_text
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig, key_prefix
+from curation_pipeline.core.errors import ConfigError, CurationError, suggest
+from curation_pipeline.core.markdown import markdown_text
+from curation_pipeline.core.progress import log
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
 from curation_pipeline.orchestration.io_managers import IO_MANAGERS, CopyingIOManager, WorkFolderIOManager
@@ -18,7 +19,6 @@ from curation_pipeline.orchestration.jobs import EVERYTHING, build_jobs, build_s
 from curation_pipeline.orchestration.resources import GPUResource, ProjectResource, resource_key
 from curation_pipeline.orchestration.sensor import broken_sensor, build_sensor
 from curation_pipeline.orchestration.webhook import failure_message
-from curation_pipeline.progress import log
 from curation_pipeline.project import Project
 
 

@@ -11,16 +11,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.status import file_versions
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.compute.parcel import pack, unpack
-from curation_pipeline.config.loading import read_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.status import file_versions
-from curation_pipeline.errors import CurationError, first_line
-from curation_pipeline.store.files import digest, read_record, write_record
-from curation_pipeline.store.locks import hold, is_held
-from curation_pipeline.store.workdir import WORK_FORMAT
+from curation_pipeline.core.compute.parcel import pack, unpack
+from curation_pipeline.core.config.loading import read_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError, first_line
+from curation_pipeline.core.store.files import digest, read_record, write_record
+from curation_pipeline.core.store.locks import hold, is_held
+from curation_pipeline.core.store.workdir import WORK_FORMAT
 
 _RESULT, _LOCK = "sensor/listing.json", "sensor/listing.lock"
 

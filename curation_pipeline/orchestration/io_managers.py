@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field
 
+from curation_pipeline.assets.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
+from curation_pipeline.core.hashing.code import module_version
+from curation_pipeline.core.store.files import read_record, write_record
+from curation_pipeline.core.store.layout import MODEL_CARD
+from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
+from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
+from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
+from curation_pipeline.evaluation.report.pictures import draws_pictures, pictures_of
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.hashing.code import module_version
 from curation_pipeline.images.stored import Images
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
-from curation_pipeline.report.pictures import draws_pictures, pictures_of
-from curation_pipeline.store.files import read_record, write_record
-from curation_pipeline.store.layout import MODEL_CARD
-from curation_pipeline.store.schemas import COLUMN_MEANINGS
-from curation_pipeline.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
-from curation_pipeline.urls import without_secrets
 
 OPTIONAL = "curation/optional"  # in an input's metadata: it is None if its asset has not been materialized
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import dagster as dg
 
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.status import held_overrides, staleness
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.status import held_overrides, staleness
-from curation_pipeline.errors import ConfigError, CurationError, first_line
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import ConfigError, CurationError, first_line
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.resources import PROJECT_TAG
-from curation_pipeline.store.workdir import WorkFolder
 
 EVERYTHING = "everything"
 _JOBS = {

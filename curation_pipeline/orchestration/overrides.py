@@ -5,9 +5,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import dagster as dg
 
-from curation_pipeline.config.base import Settings
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.mining.strategy_names import STRATEGIES
+from curation_pipeline.core.config.base import Settings
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.mining.strategies.registry import STRATEGIES
 
 
 def override_schema(config: ProjectConfig, section: str) -> dict[str, dg.Field]:

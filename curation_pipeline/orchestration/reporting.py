@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
-from curation_pipeline.errors import CurationError, full_disk_explained
-from curation_pipeline.progress import log
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.core.errors import CurationError, full_disk_explained
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.workdir import Output
 
 
 @contextmanager

@@ -7,10 +7,10 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures
 from curation_pipeline.orchestration.webhook import report_failed_steps
 

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 import dagster as dg
 from pydantic import BaseModel
 
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.status import held_overrides, reasons_to_run, staleness
+from curation_pipeline.assets.engine.versions import code_versions
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.status import held_overrides, reasons_to_run, staleness
-from curation_pipeline.engine.versions import code_versions
-from curation_pipeline.errors import CurationError
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError
+from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration.file_listing import Listing, listing_of
 from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
 from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.resources import PROJECT_TAG
 from curation_pipeline.orchestration.webhook import post_failure
-from curation_pipeline.store.files import digest
-from curation_pipeline.store.workdir import WorkFolder
 
 SECONDS_TO_LOOK = 25  # Dagster ends a tick after 60; a longer listing goes on between ticks
 SECONDS_UNTIL_CRASHED = {

@@ -6,8 +6,8 @@ import urllib.request
 
 import dagster as dg
 
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.progress import log
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.progress import log
 
 _SECONDS = 10
 

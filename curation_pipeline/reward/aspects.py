@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.schemas import CONFIDENCE, SHARE, WORTH
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
-from curation_pipeline.store.schemas import CONFIDENCE, SHARE, WORTH
 
 # Of an aspect's heads, the first in this order gives its score.
 _MEANING_OF_HEAD = {SCORE: WORTH, CLASSES: CONFIDENCE, REGIONS: SHARE}

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.config.learning import TrainSettings
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
 from curation_pipeline.feedback.cells import Cells, normal_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE

@@ -18,9 +18,12 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel
 
+from curation_pipeline.core.errors import EncoderError, StoreError, first_line
+from curation_pipeline.core.store.checkpoints import read_manifest
+from curation_pipeline.core.store.files import encode_record
+from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, MANIFEST, WEIGHTS
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.errors import EncoderError, StoreError, first_line
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, meanings_of
 from curation_pipeline.reward.features import IMPORTED, CachedViews
@@ -31,9 +34,6 @@ from curation_pipeline.reward.links import Links
 from curation_pipeline.reward.scale_ends import add_scale_ends
 from curation_pipeline.reward.scales import Scale
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.checkpoints import read_manifest
-from curation_pipeline.store.files import encode_record
-from curation_pipeline.store.layout import CHECKPOINT_FORMAT, MANIFEST, WEIGHTS
 
 
 class Calibration(BaseModel):

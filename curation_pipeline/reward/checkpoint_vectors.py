@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.store.layout import TUNED_USE, TUNED_WEIGHTS
+from curation_pipeline.core.store.vectors import ID
 from curation_pipeline.encoders.embedder import Embedder, all_views
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.tasks import Items, Task
-from curation_pipeline.store.layout import TUNED_USE, TUNED_WEIGHTS
-from curation_pipeline.store.vectors import ID
 
 
 @dataclass(frozen=True)

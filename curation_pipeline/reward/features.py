@@ -8,13 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import DETAIL, PATCHES, POOLED, TEXT, EncoderInfo, numbered, unnumbered
 from curation_pipeline.encoders.views import Embeddings, View, prompt_id
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.crossing import CROSSED_WIDTH, Crossing
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.tasks import Items
-from curation_pipeline.store.vectors import pack_ids
 
 IMAGE, IMPORTED, PRODUCT, COSINE = "image", "imported", "product", "cosine"  # with TEXT, the blocks of a feature vector
 CROSSED = "crossed"  # one more, for an encoder that reads phrases

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from curation_pipeline.feedback.arrays import connected_parts
-from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.reward.hashing import id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, mask_of, places_of
 from curation_pipeline.reward.tasks import Task

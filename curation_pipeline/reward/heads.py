@@ -8,8 +8,8 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import nn
 
+from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.reward.bounds import Values, near_scale, saturate
 from curation_pipeline.reward.features import COSINE, PRIORS, CachedViews, FeatureMap

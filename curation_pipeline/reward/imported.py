@@ -6,7 +6,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import nn
 
-from curation_pipeline.errors import InputError, first_line
+from curation_pipeline.core.errors import InputError, first_line
 
 OPENAI_ENCODER = "open_clip:ViT-L-14-quickgelu/openai"
 # By the positions of the linear layers: a name, how many of them a ReLU follows, and the output's range.

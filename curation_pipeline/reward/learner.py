@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.feedback.splits import SPLITS, TEST, VAL
+from curation_pipeline.feedback.splits.assignment import SPLITS, TEST, VAL
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import CROSSED, PRODUCT
 from curation_pipeline.reward.folds import Folds

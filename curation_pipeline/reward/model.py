@@ -11,7 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from curation_pipeline.compute.accelerator import pick_device
+from curation_pipeline.core.compute.accelerator import pick_device
+from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.core.parallel import batched, map_ahead
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.feeding import Recipe, prepare_bytes
 from curation_pipeline.encoders.info import TEXT, EncoderInfo, numbered, unnumbered
@@ -19,16 +23,12 @@ from curation_pipeline.encoders.openvino_runtime import int8_tower
 from curation_pipeline.encoders.resizing import to_device
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tensors import check_pixels, to_sheets
-from curation_pipeline.errors import ConfigError, InputError, Rejected, suggest
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.locations import read_location
-from curation_pipeline.parallel import batched, map_ahead
-from curation_pipeline.progress import log
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.heads import Head
-from curation_pipeline.store.held_back import announce_held_back
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits import assign_folds
+from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.reward.axes import principal_axes
 from curation_pipeline.reward.features import FeatureMap
 

@@ -15,8 +15,8 @@ from typing import IO
 import numpy as np
 import torch
 
+from curation_pipeline.core.store.files import temporary_beside
 from curation_pipeline.reward.hashing import fingerprint
-from curation_pipeline.store.files import temporary_beside
 
 MEMORY_BYTES = 5 << 28
 _FORMAT = 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.compute.workers import spread
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.workers import spread
 from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoint import Checkpoint

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow.compute as pc
 import safetensors.numpy
 
+from curation_pipeline.core.store.checkpoints import judgements_behind
+from curation_pipeline.core.store.layout import SEEN_FILE
+from curation_pipeline.core.store.tables import read_table
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.judgements import OK
-from curation_pipeline.feedback.splits import TRAIN
+from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.reward.hashing import id_keys, mixed_keys
 from curation_pipeline.reward.tasks import Task
-from curation_pipeline.store.checkpoints import judgements_behind
-from curation_pipeline.store.layout import SEEN_FILE
-from curation_pipeline.store.tables import read_table
-from curation_pipeline.store.vectors import pack_ids
 
 
 class Seen(NamedTuple):

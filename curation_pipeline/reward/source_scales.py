@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.feedback.judgements import entry_of
 from curation_pipeline.feedback.rating_scales import Ratings, find_anchor, find_ranges, find_scales
 from curation_pipeline.reward.indexing import mask_of

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from curation_pipeline.store.values import Value
+from curation_pipeline.core.store.values import Value
 
 if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoint import Checkpoint

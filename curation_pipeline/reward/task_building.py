@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.feedback.answers import tame_range
 from curation_pipeline.feedback.judgements import OK, entry_of, loss_of
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.kinds.mask import patch_targets
-from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.feedback.raters.answers import tame_range
+from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.reward.hashing import mixed_keys
 from curation_pipeline.reward.scale_ends import stated_ratings
 from curation_pipeline.reward.tasks import Items, Source, Task, codes, sorted_codes
-from curation_pipeline.store.vectors import pack_ids
 
 # The columns of the judgements that `build_tasks` reads.
 TASK_COLUMNS = [

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from curation_pipeline.feedback.answers import Answers
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.kinds.base import Kind, Predictions
+from curation_pipeline.feedback.raters.answers import Answers
 from curation_pipeline.feedback.rating_scales import Anchor
-from curation_pipeline.feedback.splits import SPLITS, TRAIN
+from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, first_places, places_of, renumber
 from curation_pipeline.reward.scale_ends import ends_of
 from curation_pipeline.reward.scales import Scale
-from curation_pipeline.store.vectors import pack_ids
 
 LARGE_TASK = 20_000  # training rows
 _MAX_PAIRS_IN_BATCH = 1 << 22

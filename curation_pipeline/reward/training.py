@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from curation_pipeline.progress import progress
+from curation_pipeline.core.progress import progress
 from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.heads import Architecture, Head, HeadSpec
 from curation_pipeline.reward.learner import Learner

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.config.learning import TrainSettings
+from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.samplers import (
     BatchSampler,

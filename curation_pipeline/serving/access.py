@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
-from curation_pipeline.errors import ConfigError
-from curation_pipeline.network import is_loopback, names_loopback
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.network import is_loopback, names_loopback
 from curation_pipeline.serving.limits import Refusal
 
 

@@ -14,15 +14,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from curation_pipeline.errors import first_line
-from curation_pipeline.progress import log
+from curation_pipeline.core.errors import first_line
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.held_back import held_back_notice
 from curation_pipeline.reward.model import Prepared
 from curation_pipeline.serving import requests
 from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.batching import Batcher, Measure
 from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, Refusal
 from curation_pipeline.serving.served import Served, Serving
-from curation_pipeline.store.held_back import held_back_notice
 
 Fields = dict[str, Any]
 Answer = Callable[[Request, Served], Awaitable[Fields]]

@@ -4,15 +4,15 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from curation_pipeline.errors import ConfigError, Rejected, first_line, suggest
+from curation_pipeline.core.errors import ConfigError, Rejected, first_line, suggest
+from curation_pipeline.core.progress import log
+from curation_pipeline.core.store.checkpoints import find_checkpoint, version_of
+from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.images.structure import open_image
-from curation_pipeline.progress import log
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
 from curation_pipeline.serving.limits import MOST_PIXELS, Refusal
-from curation_pipeline.store.checkpoints import find_checkpoint, version_of
-from curation_pipeline.store.held_back import announce_held_back
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import uvicorn
 
-from curation_pipeline.reward.cautions import cautions
+from curation_pipeline.evaluation.cautions import cautions
 from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.routes import build_app
 from curation_pipeline.serving.served import Served, Serving

@@ -8,21 +8,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from curation_pipeline.assets.checks import Verdict, rejected_share
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.step import run_step
+from curation_pipeline.assets.engine.stores import TableStore
 from curation_pipeline.assets.judgements import judgements
 from curation_pipeline.assets.raw_images import raw_images
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.config.text import encoding_of, is_unicode
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.step import run_step
-from curation_pipeline.engine.stores import TableStore
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.splits import SPLITS
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.config.text import encoding_of, is_unicode
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.layout import SCAN_FILE
+from curation_pipeline.core.store.workdir import Output, WorkFolder
+from curation_pipeline.feedback.splits.assignment import SPLITS
 from curation_pipeline.images.locations import read_location, suffix
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
-from curation_pipeline.store.layout import SCAN_FILE
-from curation_pipeline.store.workdir import Output, WorkFolder
 
 _REASONS_SHOWN = 10
 

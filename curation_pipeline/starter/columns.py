@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, as_text, normal_name
 from curation_pipeline.feedback.readers.header import is_image_name
-from curation_pipeline.feedback.split_names import named_split
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.splits.names import named_split
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import stem
 from curation_pipeline.starter.ratings import find_ratings, is_rank, listed, scores_of

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from curation_pipeline.config.answers import EXPORTS_FOLDER
-from curation_pipeline.config.loading import PROJECT_FILE
-from curation_pipeline.config.project import ProjectConfig
+from curation_pipeline.core.config.answers import EXPORTS_FOLDER
+from curation_pipeline.core.config.loading import PROJECT_FILE
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.store.workdir import LOCK_FILE
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.locations import FileSet, stem, suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 from curation_pipeline.starter.ratings import listed
-from curation_pipeline.store.workdir import LOCK_FILE
 
 SHARDS = (".parquet", ".tar")
 _TABLES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls")

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from curation_pipeline.compute.accelerator import pick_device
+from curation_pipeline.core.compute.accelerator import pick_device
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.openvino_runtime import has_vnni
 from curation_pipeline.encoders.phrases import phrases_of
-from curation_pipeline.errors import Rejected
 from curation_pipeline.images.structure import open_image
 
 _SAMPLE = 20

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from curation_pipeline.feedback.split_names import folder_splits
+from curation_pipeline.feedback.splits.names import folder_splits
 from curation_pipeline.starter.columns import Entry
 from curation_pipeline.starter.ratings import listed
 from curation_pipeline.starter.vocabulary import WORSE_AND_BETTER

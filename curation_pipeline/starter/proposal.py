@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from curation_pipeline.config.loading import PROJECT_FILE
-from curation_pipeline.config.project import DEFAULT_ENCODER
-from curation_pipeline.config.text import decode_text
-from curation_pipeline.errors import ConfigError, CurationError, InputError
-from curation_pipeline.feedback.split_names import file_split
-from curation_pipeline.feedback.splits import TRAIN
-from curation_pipeline.feedback.tables import Table, read_compactly
+from curation_pipeline.core.config.loading import PROJECT_FILE
+from curation_pipeline.core.config.project import DEFAULT_ENCODER
+from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.core.errors import ConfigError, CurationError, InputError
+from curation_pipeline.feedback.readers.tables import Table, read_compactly
+from curation_pipeline.feedback.splits.assignment import TRAIN
+from curation_pipeline.feedback.splits.names import file_split
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import suffix

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, as_text, is_empty
 from curation_pipeline.feedback.rater_columns import is_gap
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.readers.tables import Table
 from curation_pipeline.starter.vocabulary import ROLES, names_role
 
 _ROWS = 300

@@ -8,15 +8,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.config.loading import PROJECT_FILE
-from curation_pipeline.config.project import ProjectConfig
-from curation_pipeline.errors import CurationError
+from curation_pipeline.core.config.loading import PROJECT_FILE
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.errors import CurationError
 from curation_pipeline.feedback.files import FeedbackFiles
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
 from curation_pipeline.feedback.matching import match
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names import ImageNames, name_key
+from curation_pipeline.feedback.names.lookup import ImageNames, name_key
 from curation_pipeline.feedback.rehearsal import listed_images
 from curation_pipeline.images.inventory import SCAN_SCHEMA
 from curation_pipeline.starter.columns import Entry

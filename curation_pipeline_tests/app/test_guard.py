@@ -6,8 +6,8 @@ from urllib.request import HTTPCookieProcessor, build_opener
 import pytest
 
 from curation_pipeline import Project
-from curation_pipeline.errors import CurationError
-from curation_pipeline.report.page import TEMPLATES
+from curation_pipeline.core.errors import CurationError
+from curation_pipeline.evaluation.report.page import TEMPLATES
 from curation_pipeline_tests.support.apps import Client, Page, serving, started_app
 from curation_pipeline_tests.support.servers import wait_for
 

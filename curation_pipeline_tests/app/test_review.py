@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from selenium.webdriver import Keys
 
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.support.apps import Page, Refused, serving
 from curation_pipeline_tests.support.projects import read_rows
 from curation_pipeline_tests.support.servers import wait_for

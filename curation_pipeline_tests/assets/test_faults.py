@@ -6,8 +6,8 @@ import os
 
 import pytest
 
+from curation_pipeline.core.errors import CurationError
 from curation_pipeline.encoders import shards
-from curation_pipeline.errors import CurationError
 
 TABLES = ("sample_losses", "hard_subset", "image_scores")
 

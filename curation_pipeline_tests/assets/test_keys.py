@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 import torch
 
+from curation_pipeline.assets.engine.context import only_declared
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.engine.context import only_declared
-from curation_pipeline.hashing.objects import Unhashable, fingerprint
+from curation_pipeline.core.hashing.objects import Unhashable, fingerprint
 from curation_pipeline_tests.support.projects import REPOSITORY
 
 VERSIONS = """
 import json
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.engine.versions import code_version
+from curation_pipeline.assets.engine.versions import code_version
 print(json.dumps({name: code_version(asset) for name, asset in ASSETS.items()}))
 """
 
@@ -133,7 +133,7 @@ def test_fingerprints_tell_values_apart_and_agree_between_processes():
     ]
     values += [np.zeros(2), np.zeros((2, 1)), np.zeros(2, int), torch.zeros(2), torch.zeros(2, dtype=torch.bfloat16)]
     assert len(set(map(fingerprint, values))) == len(values)
-    program = "from curation_pipeline.hashing.objects import *; print(fingerprint(lambda x: x in {'a', 'b', 'c'}))"
+    program = "from curation_pipeline.core.hashing.objects import *; print(fingerprint(lambda x: x in {'a', 'b', 'c'}))"
     printed = {subprocess.check_output([sys.executable, "-c", program], env={"PYTHONHASHSEED": seed}) for seed in "12"}
     assert len(printed) == 1
     with pytest.raises(Unhashable):

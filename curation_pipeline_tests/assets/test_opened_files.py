@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from curation_pipeline.assets.engine.opened_files import OPENED, OpenedFiles
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.sample_losses import sample_losses
-from curation_pipeline.engine.opened_files import OPENED, OpenedFiles
-from curation_pipeline.engine.run import Run
-from curation_pipeline.hashing.opened import Watch, present_stamps, users_code
+from curation_pipeline.core.hashing.opened import Watch, present_stamps, users_code
+from curation_pipeline.core.user_code import load_module
 from curation_pipeline.images.locations import FileSet, stamp_of
-from curation_pipeline.user_code import load_module
 from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox
 from curation_pipeline_tests.support.sources import png, write_files
 from curation_pipeline_tests.support.web import serving

@@ -16,17 +16,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curation_pipeline import build_definitions
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import run_stages, store_of
-from curation_pipeline.config.loading import load_config
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.errors import CurationError
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders import engine
 from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.encoders.views import View
-from curation_pipeline.engine.run import Run
-from curation_pipeline.errors import CurationError
 from curation_pipeline.images import scan
 from curation_pipeline.images.relay import relay
 from curation_pipeline.orchestration import io_managers
-from curation_pipeline.store.vectors import pack_ids
 from curation_pipeline_tests.support.projects import encoded, picture, read_rows
 
 READERS = ["raw_images", "judgements", "image_embeddings", "image_issues"]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.errors import CurationError
 from curation_pipeline.encoders.runner import Runner
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.errors import CurationError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import picture
 

@@ -10,8 +10,9 @@ import pytest
 import torch
 from PIL import Image
 
-from curation_pipeline.compute.accelerator import Accelerator
-from curation_pipeline.config.compute import ComputeSettings
+from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.encoders import feeding, resizing
 from curation_pipeline.encoders.engine import ImageEmbedder
 from curation_pipeline.encoders.preprocessing import Preprocessing
@@ -19,7 +20,6 @@ from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.store.cache import VectorCache
 from curation_pipeline_tests.support.projects import encoded, picture, rotated
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"))

@@ -5,13 +5,13 @@ import sys
 import numpy as np
 import pytest
 
+from curation_pipeline.core.store.vectors import VectorSpace, pack_ids
 from curation_pipeline.encoders.shards import ShardWriter
 from curation_pipeline.encoders.views import View, prompt_id
-from curation_pipeline.store.vectors import VectorSpace, pack_ids
 
 FAULTS = """
 import resource
-from curation_pipeline.compute.heap import keeping_freed_memory
+from curation_pipeline.core.compute.heap import keeping_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

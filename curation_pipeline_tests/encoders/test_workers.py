@@ -11,11 +11,11 @@ from ipaddress import ip_address
 import numpy as np
 import pytest
 
-from curation_pipeline.compute import accelerator
-from curation_pipeline.compute.ray_workers import plan_actors, ray_on_loopback
-from curation_pipeline.compute.workers import spread
-from curation_pipeline.config.compute import ComputeSettings
-from curation_pipeline.errors import ConfigError, InputError
+from curation_pipeline.core.compute import accelerator
+from curation_pipeline.core.compute.ray_workers import plan_actors, ray_on_loopback
+from curation_pipeline.core.compute.workers import spread
+from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline_tests.support.servers import wait_for
 
 SCORE_FILE = """
@@ -36,7 +36,7 @@ def vectors(project):
 
 
 def stored_ids(project):
-    from curation_pipeline.store.vectors import VectorSpace
+    from curation_pipeline.core.store.vectors import VectorSpace
 
     (folder,) = project.config.cache_path.glob("vectors/pooled-*")
     return np.concatenate([shard.ids for shard in VectorSpace(folder, {}).shards]).tolist()

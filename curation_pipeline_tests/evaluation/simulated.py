@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import store_of
+from curation_pipeline.core.store.schemas import EVALUATION
+from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.headlines import beside, headlines
 from curation_pipeline.evaluation.shortcut import Shortcuts
 from curation_pipeline.evaluation.verdict import verdicts
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.assembly import tasks_of
-from curation_pipeline.reward.exam import cross_validated_exams
+from curation_pipeline.reward.evaluation_set import cross_validated_exams
 from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.intervals import Figure
-from curation_pipeline.store.schemas import EVALUATION
-from curation_pipeline.store.vectors import unpack_ids
 from curation_pipeline_tests.support.projects import picture, write_rows
 
 GENERATORS = ("alpha", "bravo", "coda", "delta")

@@ -10,12 +10,17 @@ import pytest
 from curation_pipeline.app.results import Results
 from curation_pipeline.assets.checks import better_than_chance
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.core.markdown import markdown_sentences
+from curation_pipeline.core.store.schemas import RATERS, RATERS_TABLE
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.evaluation.headlines import Comparison
-from curation_pipeline.markdown import markdown_sentences
-from curation_pipeline.report.next_steps import next_steps
-from curation_pipeline.reward.verdicts import Verdict, grade_of_accuracy, verdicts_of, with_those_from_training
-from curation_pipeline.store.schemas import RATERS, RATERS_TABLE
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.evaluation.report.next_steps import next_steps
+from curation_pipeline.evaluation.stored_verdict import (
+    Verdict,
+    grade_of_accuracy,
+    verdicts_of,
+    with_those_from_training,
+)
 from curation_pipeline_tests.evaluation.simulated import Study, pictures
 from curation_pipeline_tests.support.projects import Sandbox
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
+from curation_pipeline.core.store.schemas import EVALUATION
+from curation_pipeline.evaluation.report.conclusions import summary
+from curation_pipeline.evaluation.report.next_steps import next_steps
 from curation_pipeline.evaluation.sentences import statistics_sentences
+from curation_pipeline.evaluation.stored_verdict import Verdict, encode_verdicts, with_those_from_training
 from curation_pipeline.evaluation.verdict import verdicts
-from curation_pipeline.report.conclusions import summary
-from curation_pipeline.report.next_steps import next_steps
-from curation_pipeline.reward.verdicts import Verdict, encode_verdicts, with_those_from_training
-from curation_pipeline.store.schemas import EVALUATION
 from curation_pipeline_tests.evaluation.simulated import Study, pictures
 from curation_pipeline_tests.evaluation.test_verdict import exploit, outputs_of
 from curation_pipeline_tests.support.projects import Sandbox

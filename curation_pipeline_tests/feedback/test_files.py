@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.errors import InputError
-from curation_pipeline.feedback.tables import read_table
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline_tests.support.projects import Sandbox, picture
 
 HEADER = ["image", "rating", "prompt"]

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, rotated
 
 NAMES = ["0.jpg", "1.jpg", "2.jpg"]

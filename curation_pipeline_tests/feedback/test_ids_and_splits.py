@@ -6,9 +6,9 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.config.inputs import SplitSettings
+from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.feedback.arrays import RankedLists
-from curation_pipeline.feedback.splits import assign_folds, hashed_split, overlaps
+from curation_pipeline.feedback.splits.assignment import assign_folds, hashed_split, overlaps
 
 
 def test_ids_outlast_sorting_and_corrections(rated):

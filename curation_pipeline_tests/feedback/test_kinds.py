@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from curation_pipeline.evaluation.retrieval import best_ranks, rank_metrics
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Predictions
-from curation_pipeline.reward.retrieval import best_ranks, rank_metrics
 
 LOSSES = [(name, loss) for name in KINDS for loss in KINDS[name].losses]
 

@@ -7,11 +7,11 @@ import openpyxl
 import pytest
 from openpyxl.styles import Font
 
-from curation_pipeline.config.loading import read_config
-from curation_pipeline.errors import ConfigError, InputError
+from curation_pipeline.core.config.loading import read_config
+from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.readers.delimited import MAX_ROW_BYTES
-from curation_pipeline.feedback.tables import read_table
+from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline_tests.feedback.folder import Folder
 
 TENFOLD = "a0: &a0 x\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 10))

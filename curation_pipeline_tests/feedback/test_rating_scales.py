@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from curation_pipeline.feedback.answers import Answers
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.panel import Panel, Voice
-from curation_pipeline.feedback.raters import UNRELIABLE_FROM, judge_raters
+from curation_pipeline.feedback.raters.answers import Answers
+from curation_pipeline.feedback.raters.panel import Panel, Voice
+from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
 from curation_pipeline.feedback.rating_scales import Ratings, find_anchor, find_ranges, find_scales
 
 WORTH = np.random.default_rng(0).normal(size=400)

@@ -8,21 +8,21 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.errors import CurationError, Rejected
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.errors import CurationError, Rejected
+from curation_pipeline.core.store.files import digest
 from curation_pipeline.feedback import files
-from curation_pipeline.feedback.decisions import decision_files
+from curation_pipeline.feedback.decisions.overlay import decision_files
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.names import ImageNames, _Search
+from curation_pipeline.feedback.names.lookup import ImageNames, _Search
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.inventory import take_inventory
-from curation_pipeline.store.files import digest
 from curation_pipeline_tests.feedback.messy import MessyProject
 from curation_pipeline_tests.support.projects import picture
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.errors import ConfigError, InputError
-from curation_pipeline.feedback.tables import read_table
+from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline_tests.support.projects import Sandbox, picture
 
 SCORES = {"a.png": 1600.5, "my cat.png": 2, "7.png": -0.25}

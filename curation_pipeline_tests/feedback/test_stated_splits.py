@@ -4,8 +4,8 @@ import datasets
 import pytest
 import yaml
 
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.split_names import file_split, folder_splits, named_split
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.feedback.splits.names import file_split, folder_splits, named_split
 from curation_pipeline.starter.proposal import initialise
 from curation_pipeline_tests.feedback.test_reading import read
 from curation_pipeline_tests.support.projects import read_rows, write_rows

@@ -9,10 +9,10 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.answers import Answers, tame_range
 from curation_pipeline.feedback.kinds import KINDS, likelihoods
-from curation_pipeline.feedback.panel import Panel, Voice, own_panel
-from curation_pipeline.feedback.raters import UNRELIABLE_FROM, judge_raters
+from curation_pipeline.feedback.raters.answers import Answers, tame_range
+from curation_pipeline.feedback.raters.panel import Panel, Voice, own_panel
+from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
 
 SCALES = {
     "likes": lambda seen: (seen > 1.6) * 1.0,

@@ -1,8 +1,8 @@
 import pytest
 
+from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.files import IMAGES
-from curation_pipeline.config.loading import load_config
-from curation_pipeline.engine.run import Run
+from curation_pipeline.core.config.loading import load_config
 from curation_pipeline_tests.support.projects import Sandbox
 from curation_pipeline_tests.support.sources import captions, pack, png, streamed, write_files
 

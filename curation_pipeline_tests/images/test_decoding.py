@@ -7,7 +7,7 @@ import png
 import pytest
 from PIL import Image
 
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.images.decoding import as_viewed, decode_image
 from curation_pipeline.images.structure import check_structure
 from curation_pipeline_tests.support.projects import STORED, encoded, picture, rotated

@@ -9,16 +9,16 @@ import dagster as dg
 import pytest
 import yaml
 
-from curation_pipeline_tests.assets.test_promotion import nudge
 from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
+from curation_pipeline_tests.training.promotion.test_promotion import nudge
 
 DEFINITIONS = """
 import time
 from pathlib import Path
 import dagster as dg
 from curation_pipeline import GPUResource, build_definitions
-from curation_pipeline.compute.accelerator import Accelerator
+from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.orchestration import sensor
 
 HERE = Path(__file__).parent

@@ -8,7 +8,7 @@ import dagster as dg
 
 from curation_pipeline import build_definitions
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import BIN
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
 

@@ -15,7 +15,7 @@ from curation_pipeline import (
     RewardModel,
     build_definitions,
 )
-from curation_pipeline.store.workdir import Output
+from curation_pipeline.core.store.workdir import Output
 
 
 @pytest.fixture

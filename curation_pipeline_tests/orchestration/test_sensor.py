@@ -5,15 +5,15 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import build_definitions
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.status import file_versions
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.engine.run import Run
-from curation_pipeline.engine.status import file_versions
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor
 from curation_pipeline.orchestration.file_listing import Listing
-from curation_pipeline.store.workdir import WorkFolder
-from curation_pipeline_tests.assets.test_given_checkpoint import borrowing
-from curation_pipeline_tests.assets.test_promotion import nudge
 from curation_pipeline_tests.support.projects import picture
+from curation_pipeline_tests.training.promotion.test_promotion import nudge
+from curation_pipeline_tests.training.test_given_checkpoint import borrowing
 
 
 class Ticker:

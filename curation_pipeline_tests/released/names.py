@@ -22,13 +22,13 @@ DOCUMENTED = [
     "curation_pipeline.feedback.formats.base:Format",
     "curation_pipeline.feedback.kinds.base:Kind",
     "curation_pipeline.images.sources:ImageSource",
-    "curation_pipeline.listing:Listing",
-    "curation_pipeline.mining.selection:Selection",
-    "curation_pipeline.registry:Registry",
+    "curation_pipeline.export.listing:Listing",
+    "curation_pipeline.mining.strategies.selection:Selection",
+    "curation_pipeline.core.registry:Registry",
     "curation_pipeline.reward.model:RewardModel",
     "curation_pipeline.reward.samplers:BatchSampler",
     "curation_pipeline.reward.samplers:WeightedSampler",
-    "curation_pipeline.stages.graph:run_stages",
+    "curation_pipeline.assets.graph:run_stages",
 ]
 REGISTRIES = [
     "encoders.spec:BACKENDS",
@@ -100,7 +100,7 @@ def _dagster():
 
 
 def names():
-    from curation_pipeline.config.project import ProjectConfig
+    from curation_pipeline.core.config.project import ProjectConfig
 
     entries = (
         f"entry {path} {name}" for path in REGISTRIES for name in pkgutil.resolve_name(f"curation_pipeline.{path}")

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from curation_pipeline import Project
-from curation_pipeline.candidates.label_counts import Shortfall, label_changes, labels_in_lineage
+from curation_pipeline.core.store.history import History
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.taken_back import read_taken_back
-from curation_pipeline.store.history import History
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.training.promotion.label_counts import Shortfall, label_changes, labels_in_lineage
 
 HERE = Path(__file__).parent
 

@@ -11,8 +11,8 @@ from curation_pipeline import Project, load_reward, materialize
 from curation_pipeline.app.columns import stored_columns
 from curation_pipeline.app.results import Results, latest_outputs
 from curation_pipeline.cli import app
-from curation_pipeline.store.history import History
-from curation_pipeline.store.workdir import WorkFolder
+from curation_pipeline.core.store.history import History
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.released.names import names
 from curation_pipeline_tests.released.write import assessed
 

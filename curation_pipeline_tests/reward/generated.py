@@ -5,15 +5,15 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.cache import VectorCache
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.task_building import build_tasks
-from curation_pipeline.store.cache import VectorCache
-from curation_pipeline.store.vectors import pack_ids
 
 PREPROCESSING = Preprocessing(
     resize=(8, 8), crop=(8, 8), fit="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3

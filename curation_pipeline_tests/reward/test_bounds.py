@@ -11,15 +11,15 @@ from PIL import Image
 from curation_pipeline import load_reward
 from curation_pipeline.app.answers import Answer
 from curation_pipeline.app.learning import fit_score
-from curation_pipeline.config.inputs import FeedbackSettings
+from curation_pipeline.app.taste.features import Features
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.reward.bounds import near_scale
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.scale_ends import add_scale_ends, stated_ratings
 from curation_pipeline.reward.scales import Scale
-from curation_pipeline.store.vectors import pack_ids
-from curation_pipeline.taste.features import Features
 from curation_pipeline_tests.reward.generated import Study, hashed
 from curation_pipeline_tests.reward.test_trust import as_pixels
 from curation_pipeline_tests.support.projects import picture, read_rows

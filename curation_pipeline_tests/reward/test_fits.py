@@ -5,19 +5,19 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from curation_pipeline.config.learning import EvaluationSettings, SelectSettings, TrainSettings
+from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings, TrainSettings
 from curation_pipeline.mining import arms as arms_module
 from curation_pipeline.mining.arms import ARMS, Arms
-from curation_pipeline.mining.selection import Pool
-from curation_pipeline.mining.suspicion import assess
+from curation_pipeline.mining.review.suspicion import assess
+from curation_pipeline.mining.strategies.selection import Pool
 from curation_pipeline.reward import design, learner, projected, tasks
 from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.exam import CV
+from curation_pipeline.reward.evaluation_set import CV
 from curation_pipeline.reward.fits import encode_fits, restore_fits, warm_start
 from curation_pipeline.reward.linear import LinearProblem, Regularisation
-from curation_pipeline.reward.model_card import model_card
 from curation_pipeline.reward.training import train_head
 from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.training.model_card import model_card
 from curation_pipeline_tests.reward.generated import Study
 
 

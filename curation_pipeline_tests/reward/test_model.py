@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from curation_pipeline import load_reward
-from curation_pipeline.errors import CurationError, EncoderError, InputError, NewerFormat
+from curation_pipeline.core.errors import CurationError, EncoderError, InputError, NewerFormat
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import REPOSITORY, figure
 

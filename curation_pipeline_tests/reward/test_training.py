@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from curation_pipeline import load_reward
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.arms import ARMS
 from curation_pipeline.reward.linear import LinearProblem, Regularisation
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox, figure, learner_of, read_rows, write_rows

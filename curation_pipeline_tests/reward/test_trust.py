@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from curation_pipeline import Project, load_reward
-from curation_pipeline.errors import ConfigError, InputError
-from curation_pipeline.images.changes import CHANGES
-from curation_pipeline.reward.exploits import exploit_sentences
+from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.evaluation.audit.changes import CHANGES
+from curation_pipeline.evaluation.audit.sentences import exploit_sentences
 from curation_pipeline_tests.support.projects import REPOSITORY, picture
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8))

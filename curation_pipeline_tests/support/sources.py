@@ -3,7 +3,7 @@
 import io
 import tarfile
 
-from curation_pipeline.config.inputs import ImageSourceSettings
+from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import source_parts

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from curation_pipeline.core.errors import ConfigError, InputError, first_line, suggest
 from curation_pipeline.encoders.geometry import Framing
 from curation_pipeline.encoders.phrases import texts_to_read
-from curation_pipeline.errors import ConfigError, InputError, first_line, suggest
 from curation_pipeline.export.portable.tokens import Tokenizer
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.structure import open_image, orientation

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from curation_pipeline.config.text import decode_table
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.config.text import decode_table
+from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.tables import Table, TableRow, numbered_lines, read_bytes
+from curation_pipeline.feedback.readers.tables import Table, TableRow, numbered_lines, read_bytes
 
 _COLUMNS = ("index", "image", "votes", "tag_1", "tag_2", "challenge")
 _FIELDS = 15

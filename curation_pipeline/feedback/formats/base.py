@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.feedback.cells import Cells, normal_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, Kind
 from curation_pipeline.feedback.readers.header import is_named_by_position
-from curation_pipeline.feedback.tables import Table, read_table
+from curation_pipeline.feedback.readers.tables import Table, read_table
 
 OTHER_ANSWERS = "other_answers"  # a role that formats may fill: each single rater's target, beside their consensus
 

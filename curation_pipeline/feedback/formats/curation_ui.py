@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.config.answers import ANSWERS_FORMAT
-from curation_pipeline.errors import Rejected
+from curation_pipeline.core.config.answers import ANSWERS_FORMAT
+from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.store.files import refuse_newer
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.readers.tables import Table
 from curation_pipeline.images.records import IMAGE_REFERENCE
-from curation_pipeline.store.files import refuse_newer
 
 # By kind: the roles that hold its images, and last the role of its answer.
 ROLES = {

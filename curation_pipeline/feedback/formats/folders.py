@@ -8,8 +8,8 @@ from typing import Any
 
 from curation_pipeline.feedback.cells import Cells, Unlabelled, normal_name
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.split_names import folder_splits
-from curation_pipeline.feedback.tables import Table
+from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.splits.names import folder_splits
 
 
 class Folders(Format):

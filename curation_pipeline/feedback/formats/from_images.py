@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.config.project import resolve_path
-from curation_pipeline.errors import ConfigError, Rejected, first_line
+from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.errors import ConfigError, Rejected, first_line
+from curation_pipeline.core.user_code import function_in, load_module
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.images.captions import quality_words
-from curation_pipeline.user_code import function_in, load_module
 
 DEFAULT_TAGS = {"amazing": 10, "best": 8.5, "high": 7, "normal": 5, "low": 2.5, "worst": 0, "horrible": 0}
 

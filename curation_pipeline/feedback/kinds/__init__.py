@@ -1,7 +1,7 @@
 """Kinds of feedback. A kind is one module and one line here."""
 
+from curation_pipeline.core.registry import Registry
 from curation_pipeline.feedback.kinds.base import Kind
-from curation_pipeline.registry import Registry
 
 KINDS: Registry[Kind] = Registry(
     "kind",

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from curation_pipeline.config.inputs import FeedbackSettings
-from curation_pipeline.config.yaml_files import TextLoader, parse_yaml, read_yaml_text
-from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.yaml_files import TextLoader, parse_yaml, read_yaml_text
+from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, as_text, normal_name
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,
@@ -22,7 +22,7 @@ from curation_pipeline.feedback.kinds.base import (
     refuse_settings,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.tables import numbered_lines
+from curation_pipeline.feedback.readers.tables import numbered_lines
 
 if TYPE_CHECKING:
     from torch import Tensor

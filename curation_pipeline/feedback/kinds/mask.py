@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from curation_pipeline.core.errors import Rejected, first_line
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
-from curation_pipeline.feedback.names import KnownImage
+from curation_pipeline.feedback.names.lookup import KnownImage
 from curation_pipeline.images.decoding import turn_upright
 from curation_pipeline.images.locations import join, read_location, stamp_of
 from curation_pipeline.images.records import ATTACHMENT

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from curation_pipeline.errors import InputError
-from curation_pipeline.feedback.column_rows import TableRow
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.feedback.readers.column_rows import TableRow
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_COLUMNS = 16_384  # as in Excel

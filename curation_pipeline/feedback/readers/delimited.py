@@ -10,10 +10,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.parallel import batched
 from curation_pipeline.feedback.arrays import Column, joined, whole
-from curation_pipeline.feedback.column_rows import ColumnRows
 from curation_pipeline.feedback.readers.base import Table, require_filled
+from curation_pipeline.feedback.readers.column_rows import ColumnRows
 from curation_pipeline.feedback.readers.header import (
     NUMBER,
     ROWS_ABOVE_HEADER,
@@ -22,7 +23,6 @@ from curation_pipeline.feedback.readers.header import (
     find_header,
     is_image_name,
 )
-from curation_pipeline.parallel import batched
 
 _DELIMITERS, _SPACE = ",;\t|", " "
 _ANY_DELIMITER = re.compile(f"[{_DELIMITERS}]")

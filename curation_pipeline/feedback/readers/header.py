@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from curation_pipeline.errors import InputError
+from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
-from curation_pipeline.feedback.column_rows import TableRow
 from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table
+from curation_pipeline.feedback.readers.column_rows import TableRow
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from curation_pipeline.errors import InputError, first_line
+from curation_pipeline.core.errors import InputError, first_line
 from curation_pipeline.feedback.cells import normal_name
-from curation_pipeline.feedback.column_rows import TableRow
 from curation_pipeline.feedback.readers.base import Table, numbered_lines, require_filled
+from curation_pipeline.feedback.readers.column_rows import TableRow
 from curation_pipeline.feedback.readers.header import column_at, is_image_name, table_of_grid
 
 _KEY, _VALUE = column_at(0), column_at(1)

@@ -1,7 +1,7 @@
 """Files that hold many images, or rows that point to them. Each is read as a stream of rows."""
 
+from curation_pipeline.core.registry import Registry
 from curation_pipeline.images.containers.base import Container
-from curation_pipeline.registry import Registry
 
 CONTAINERS: Registry[Container] = Registry(
     "container",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.errors import InputError, first_line
+from curation_pipeline.core.errors import InputError, first_line
 from curation_pipeline.images.containers.base import Row, Wanted, to_blobs
 from curation_pipeline.images.locations import open_location
 

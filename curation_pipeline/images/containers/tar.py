@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import BinaryIO, cast
 
-from curation_pipeline.config.text import decode_text
-from curation_pipeline.errors import InputError, Rejected, first_line
+from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.core.errors import InputError, Rejected, first_line
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.containers.base import Blob, Row, Wanted
 from curation_pipeline.images.containers.tar_index import NESTED_SUFFIXES, indexed_samples, open_tar, passing_samples

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from curation_pipeline.mining.selection import Selection
 from curation_pipeline.mining.strategies.growth import GrowingHead, grow
+from curation_pipeline.mining.strategies.selection import Selection
 
 
 def coverage(selection: Selection) -> None:

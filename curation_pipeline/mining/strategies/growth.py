@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from curation_pipeline.compute.heap import keeping_freed_memory
+from curation_pipeline.core.compute.heap import keeping_freed_memory
+from curation_pipeline.core.progress import progress
 from curation_pipeline.mining.products import gram
-from curation_pipeline.mining.selection import Selection
+from curation_pipeline.mining.strategies.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
-from curation_pipeline.progress import progress
 from curation_pipeline.reward.indexing import renumber
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, sample_rows

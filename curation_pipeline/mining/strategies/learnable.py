@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from curation_pipeline.mining.products import gram
-from curation_pipeline.mining.selection import Selection
 from curation_pipeline.mining.strategies.growth import GrowingHead, grow
+from curation_pipeline.mining.strategies.selection import Selection
 
 _SHORTLIST = 4  # times the batch
 _MOST_LEVERAGE = 0.95

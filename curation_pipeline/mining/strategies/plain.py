@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from curation_pipeline.errors import ConfigError
-from curation_pipeline.mining.selection import Selection
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.mining.strategies.selection import Selection
 
 
 def top_loss(selection: Selection) -> None:

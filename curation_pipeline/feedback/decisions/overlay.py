@@ -1,0 +1,142 @@
+"""A reviewer's decisions, laid over the feedback. The user's own label files are never changed."""
+
+import glob
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.config.text import decode_file
+from curation_pipeline.core.errors import InputError, Rejected, first_line
+from curation_pipeline.core.store.files import refuse_newer
+from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
+from curation_pipeline.feedback.decisions.corrections import Corrections
+from curation_pipeline.feedback.formats.label_studio.format import answers
+from curation_pipeline.feedback.judgements import DROPPED, OK, SET_ASIDE
+from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import Label
+from curation_pipeline.feedback.readers.tables import read_bytes
+
+DECISIONS_FORMAT = 2  # format 1 had no `undo`, and one time for the whole file
+APP_DECISIONS = "review_decisions.json"  # in the folder of answers
+_CHANGED = ("decision", "status", "reason", "label", "target", "written_label", "written_target")
+
+
+class Decision(BaseModel):
+    """`was` and `image_ids` are what the reviewer saw. If the feedback has changed since, the decision has lapsed."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    sample_id: str
+    action: Literal["keep", "fix", "drop", "undo"]
+    label: str | None = None
+    was: str | None = None
+    image_ids: list[str] | None = None
+    source: str | None = None
+    rater: str | None = None
+    saved: str = ""
+    where: str = ""
+
+    @property
+    def as_seen(self) -> tuple[tuple[str, ...], str | None, str | None]:
+        """The images, the rater and the label that it is about."""
+        return tuple(self.image_ids or ()), self.rater, self.was
+
+    def holds_for(self, judgement: Mapping[str, Any]) -> bool:
+        """`judgement` has the label of the user's own file."""
+        return self.was in (None, judgement["label"]) and self.image_ids in (None, judgement["image_ids"])
+
+
+def decision_files(root: Path, pattern: str) -> list[Path]:
+    return sorted(root / name for name in glob.glob(pattern.replace("\\", "/"), root_dir=root))
+
+
+def project_decision_files(config: ProjectConfig) -> list[Path]:
+    """Those that were saved from the report, and last the app's."""
+    own = [file for file in [config.resolve(config.answers) / APP_DECISIONS] if file.exists()]
+    return [file for file in decision_files(config.root, config.review.decisions) if file not in own] + own
+
+
+def read_decisions(files: Sequence[Path], *, with_undone: bool = False) -> dict[str, Decision]:
+    """Returns the decisions by sample id. Of several for one judgement the last holds, and `undo` leaves none."""
+    decisions = sorted((decision for file in files for decision in _read_file(file)), key=lambda d: d.saved)
+    last = {decision.sample_id: decision for decision in decisions}
+    return {sample: decision for sample, decision in last.items() if with_undone or decision.action != "undo"}
+
+
+def apply_decisions(
+    judgements: pa.Table, decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = (), root: Path = Path()
+) -> pa.Table:
+    """Returns the judgements with the decisions that still hold, each named in the column `decision`."""
+    if not decisions:
+        return judgements
+    named = as_numpy(pc.is_in(judgements["sample_id"], pa.array(list(decisions), pa.string())))
+    rows = np.flatnonzero(named & holds(judgements["status"], OK))
+    decided = judgements.select(["sample_id", "aspect", "source", "kind", "image_ids", "paths", *_CHANGED])
+    decided, corrections = decided.take(rows).to_pylist(), Corrections(judgements, feedback, root)
+    for judgement in decided:
+        decision = decisions[judgement["sample_id"]]
+        if not decision.holds_for(judgement):
+            continue
+        judgement["decision"] = decision.action
+        if decision.action == "drop":
+            judgement |= {"status": SET_ASIDE, "reason": DROPPED}
+        elif decision.action == "fix":
+            label = _corrected(judgement, decision, corrections)
+            judgement |= {"written_label": judgement["label"], "written_target": judgement["target"]}
+            judgement |= {"label": label.text, "target": label.target}
+    return with_values(judgements, rows, {name: [judgement[name] for judgement in decided] for name in _CHANGED})
+
+
+def _corrected(judgement: Mapping[str, Any], decision: Decision, corrections: Corrections) -> Label:
+    try:
+        return corrections.label(judgement, decision.label)
+    except Rejected as problem:
+        raise InputError(f"{decision.where}: {problem}. Correct or remove that decision.") from None
+
+
+def _read_file(file: Path) -> Iterator[Decision]:
+    try:
+        document = json.loads(decode_file(read_bytes(str(file), file.name), file.name))
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{file.name} is not valid JSON: {first_line(error)}. Save it from the report again."
+        ) from None
+    if isinstance(document, list):
+        yield from _from_label_studio(document, file.name)
+        return
+    if not (isinstance(document, dict) and isinstance(document.get("decisions"), list)):
+        raise InputError(f"{file.name} has no list of 'decisions'. Save it from the report again.")
+    refuse_newer(file, version if isinstance(version := document.get("format_version"), int) else 1, DECISIONS_FORMAT)
+    for number, entry in enumerate(document["decisions"]):
+        where = f"{file.name}, decision {number}"
+        try:
+            decision = Decision.model_validate(entry)
+            yield decision.model_copy(
+                update={"saved": decision.saved or str(document.get("saved", "")), "where": where}
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+
+
+def _from_label_studio(tasks: list[object], name: str) -> Iterator[Decision]:
+    """Reads an export of review tasks: each answer takes the place of the label that the task was made from."""
+    for row in answers(tasks):
+        values, where = row.values, f"{name}, {row.where}"
+        if row.problem or "sample_id" not in values:
+            raise InputError(f"{where}: {row.problem or 'it was not exported from review_queue'}.")
+        role = KINDS[values["kind"]].label_role if values.get("kind") in KINDS else None
+        seen = {"sample_id": values["sample_id"], "was": values.get("was"), "image_ids": values.get("image_ids")}
+        seen |= {"saved": values.get("answered") or "", "where": where}
+        if values.get("review") in ("keep", "drop"):
+            yield Decision(action=values["review"], **seen)
+        elif (answer := values.get(role or "")) is not None:
+            yield Decision(action="fix", label=json.dumps(answer) if isinstance(answer, list) else answer, **seen)

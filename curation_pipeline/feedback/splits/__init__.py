@@ -1,0 +1,1 @@
+"""Assigning judgements to the train, validation and test splits."""

@@ -1,0 +1,1 @@
+"""Choosing the images or pairs that are most worth labelling next."""

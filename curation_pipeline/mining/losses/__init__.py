@@ -1,0 +1,1 @@
+"""How hard each training judgement is, by a head's loss or by the user's own function."""

@@ -1,0 +1,1 @@
+"""Deciding whether a newly trained checkpoint replaces the one in use."""

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from curation_pipeline.app.taste.curve import learning_curve
+from curation_pipeline.app.taste.features import Features
+from curation_pipeline.app.taste.head import Head, Lessons, Prior, Problem
+
+
+def rated(count, width, noise, seed=0):
+    rng = np.random.default_rng(seed)
+    columns = (rng.normal(size=(count, width)) / width**0.5).astype(np.float32)
+    ratings = columns @ rng.normal(size=width) + noise * rng.normal(size=count)
+    rows = np.arange(count)
+    problem = Problem(Features(rows, columns, columns, width))
+    return problem, Lessons(rows, np.full(count, -1), ratings[:, None], np.zeros(count, int), rows)
+
+
+def curve_of(problem, lessons):
+    return learning_curve(Head.fit(problem, lessons), lessons, np.arange(len(problem.features.ids)))
+
+
+@pytest.mark.parametrize("count", [20, 200])
+def test_the_head_is_ridge_regression_and_ignores_the_level_of_a_second_scale(count):
+    problem, lessons = rated(count, 50, 0.5)
+    head, ratings = Head.fit(problem, lessons), lessons.target[:, 0]
+    ridge = Ridge(head.penalty).fit(problem.features.columns, ratings / ratings.std())
+    assert head.outputs[:, 0] == pytest.approx(problem.features.columns @ ridge.coef_, abs=1e-4)
+    assert problem.weights(lessons, head.penalty)[:, 0] == pytest.approx(ridge.coef_, abs=1e-4)
+    two = lessons._replace(scale=lessons.first % 2)
+    harsher = two._replace(target=two.target - 3 * two.scale[:, None])
+    assert Head.fit(problem, harsher).outputs == pytest.approx(Head.fit(problem, two).outputs, abs=1e-4)
+
+
+def test_the_curve_says_whether_more_labels_help():
+    assert curve_of(*rated(11, 5, 0.1)) is None
+    assert curve_of(*rated(150, 100, 0.1)).verdict.startswith("More labels still help")
+    flat = curve_of(*rated(600, 5, 1.0))
+    assert flat.verdict.startswith("More labels have nearly stopped helping")
+    # For normal variables, the share of pairs in order follows from their correlation.
+    _, lessons = rated(600, 5, 1.0)
+    correlation = np.sqrt(1 - 1 / lessons.target.var())
+    assert flat.points[-1] == (480, pytest.approx(0.5 + np.arcsin(correlation) / np.pi, abs=0.03))
+
+
+def test_noise_seldom_looks_like_skill_even_when_each_answer_is_repeated():
+    verdicts = []
+    for seed in range(20):
+        problem, lessons = rated(40, 60, 1000, seed)
+        repeated = lessons.take(np.tile(np.arange(40), 3))._replace(answer=np.arange(120))
+        verdicts.append(curve_of(problem, repeated).verdict)
+    assert sum("not yet clearly better than guessing" in verdict for verdict in verdicts) >= 17
+
+
+def test_the_curve_leaves_out_a_score_that_has_seen_the_answers():
+    problem, lessons = rated(60, 60, 1000)
+    knowing = Prior(lessons.target[:, 0] / lessons.target.std(), 0.8, may_know_answers=True)
+    assert curve_of(Problem(problem.features, [knowing]), lessons).points[-1][1] < 0.65

@@ -1,0 +1,220 @@
+"""A user who comes back: a second file, a new rater, and decisions on flags."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from curation_pipeline.app.answers import Answer
+from curation_pipeline.app.learning import fit_score
+from curation_pipeline.app.taste.features import Features
+from curation_pipeline.app.taste.head import Prior
+from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
+from curation_pipeline.feedback.kinds.base import Label
+from curation_pipeline.feedback.versions import Versions
+from curation_pipeline.mining.review.consensus import find_consensus
+from curation_pipeline.mining.review.suspicion import assess
+from curation_pipeline.reward.assembly import raters_of, tasks_of
+from curation_pipeline.reward.learner import Learner
+from curation_pipeline_tests.reward.generated import hashed, stored
+from curation_pipeline_tests.support.projects import study
+
+ORDINARY, SPOILT = range(200), range(200, 212)
+
+
+class World:
+    """Simulated images. The spoilt ones share a direction in which no ordinary image differs."""
+
+    def __init__(self, folder):
+        rng = np.random.default_rng(0)
+        vectors = rng.normal(size=(212, 40))
+        vectors[:, -10:] = 0.2 * vectors[:, -10:]
+        vectors[SPOILT] = 0.5 * vectors[SPOILT]
+        vectors[SPOILT, -10:] += 2
+        self.worth = vectors[:, :4].sum(1) / 2
+        self.embeddings, self.ids = stored(folder, vectors[:, ::5], vectors)
+        self.stars = (3.3 + 0.9 * self.worth + rng.normal(0, 0.4, 212)).round().clip(1, 5)
+
+    def rows(self, images, ratings, source="first.csv", rater=None):
+        shared = {"kind": "rating", "aspect": "reward", "status": "ok", "split": "train", "weight": 1.0}
+        return [
+            shared
+            | {"sample_id": hashed((image, source, rater)), "image_ids": [self.ids[image]], "group": self.ids[image]}
+            | {"source": source, "rater": rater, "target": [float(rating)]}
+            for image, rating in zip(images, np.broadcast_to(ratings, len(images)), strict=True)
+        ]
+
+    def learn(self, rows, **second):
+        """Returns a learner, and each row's rater. `second` are the settings of second.csv."""
+        table = pa.Table.from_pylist(rows, JUDGEMENTS_SCHEMA)
+        judgements = SimpleNamespace(table=table.select, versions=Versions())
+        feedback = [FeedbackSettings(kind="rating", path="second.csv", **second)]
+        (task,) = tasks_of(judgements, feedback, self.embeddings.info)
+        return Learner(task, self.embeddings), raters_of(table, task)[0]
+
+    def by_image(self, learner, values):
+        return values[np.searchsorted(learner.task.items.image_ids, pack_ids(self.ids))]
+
+    def scores(self, learner):
+        fit = learner.fit(learner.task.train)
+        return self.by_image(learner, learner.design.outputs(np.arange(212), fit.weights)[:, 0, 0].numpy())
+
+    def flags(self, rows):
+        learner, raters = self.learn(rows)
+        return {rows[row]["sample_id"] for row in learner.task.table_rows[assess(learner, raters).flagged]}
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    return World(tmp_path_factory.mktemp("world"))
+
+
+def share_beaten(scores):
+    return (scores[SPOILT, None] > scores[ORDINARY]).mean()
+
+
+@pytest.mark.parametrize(
+    ("source", "rater", "rating", "settings"),
+    [
+        ("second.csv", None, 1, {}),
+        ("first.csv", "newcomer", 1, {}),
+        ("second.csv", None, 1, {"range": (1, 5)}),
+        ("second.csv", None, 0, {"range": (0, 100)}),
+        ("second.csv", None, 5, {"range": (1, 5), "lower_is_better": True}),
+    ],
+)
+def test_spoilt_images_with_the_worst_rating_end_at_the_bottom(world, source, rater, rating, settings):
+    target = 1 if settings.get("lower_is_better") else rating
+    rows = world.rows(ORDINARY, world.stars[ORDINARY], rater="first") + world.rows(SPOILT, target, source, rater)
+    learner, raters = world.learn(rows, **settings)
+    assert share_beaten(world.scores(learner)) <= 0.05
+    consensus = find_consensus(learner, raters, np.ones(len(rows)))
+    assert world.by_image(learner, consensus.mean).tolist() == [*world.stars[ORDINARY], *[rating] * 12]
+    assert world.by_image(learner, consensus.score)[SPOILT].max() < 1.6
+    assessment = assess(learner, raters)
+    assert not assessment.flagged.any()
+    assert not assessment.unreliable.any()
+
+
+def test_a_scale_of_its_own_name_keeps_its_own_level(world):
+    rows = world.rows(ORDINARY, world.stars[ORDINARY]) + world.rows(SPOILT, 1, "second.csv")
+    learner, _ = world.learn(rows, scale="strict")
+    assert share_beaten(world.scores(learner)) > 0.25
+
+
+@pytest.mark.parametrize("written", [lambda worth: 2.3 + 0.5 * worth, lambda worth: 60 + 10 * worth])
+def test_a_harsher_file_and_one_in_percent_are_linked_to_the_first(world, written):
+    first = 3.3 + 0.5 * world.worth
+    rows = world.rows(range(120), first[:120]) + world.rows(range(90, 212), written(world.worth[90:]), "second.csv")
+    learner, raters = world.learn(rows)
+    consensus = find_consensus(learner, raters, np.ones(len(rows)))
+    assert world.by_image(learner, consensus.scaled_mean) == pytest.approx(first, abs=0.15)
+    assert world.by_image(learner, consensus.score) == pytest.approx(first, abs=0.15)
+    mean, second = world.by_image(learner, consensus.mean), written(world.worth)
+    assert mean[120:] == pytest.approx(second[120:])
+    assert mean[90:120] == pytest.approx((first if second.max() > 5 else (first + second) / 2)[90:120])
+
+
+class App:
+    def __init__(self, world):
+        self.ids = world.ids
+        self.features = Features.read(world.embeddings, np.sort(pack_ids(world.ids)), None)
+        self.row = np.searchsorted(self.features.ids, pack_ids(world.ids))
+
+    def stars(self, images, ratings, rater):
+        given = zip(images, np.broadcast_to(ratings, len(images)), strict=True)
+        return [Answer("", rater, (self.ids[image],), Label(str(rating), [float(rating)])) for image, rating in given]
+
+    def scores(self, stars, priors=()):
+        return fit_score(self.features, {"stars": stars}, priors).scores[self.row]
+
+
+@pytest.mark.parametrize("rater", ["first", "newcomer"])
+def test_in_the_app_a_later_batch_is_on_the_first_ones_scale(world, rater):
+    app = App(world)
+    scores = app.scores(app.stars(range(60), world.stars[:60], "first") + app.stars(SPOILT, 1, rater))
+    assert share_beaten(scores) <= 0.05
+
+
+def test_in_the_app_stars_add_to_a_checkpoint_even_if_all_are_one(world):
+    app = App(world)
+    checkpoint = Prior(world.worth[np.argsort(app.row)], 0.8, may_know_answers=True)
+    assert share_beaten(app.scores([], [checkpoint])) > 0.4
+    assert share_beaten(app.scores(app.stars(SPOILT, 1, None), [checkpoint])) <= 0.1
+
+
+def test_in_the_app_a_rater_who_is_harsher_on_the_same_images_counts_about_their_own_mean(world):
+    app = App(world)
+    stars = world.stars.clip(3)
+
+    def order(harsher_by):
+        later = app.stars(range(40, 120), stars[40:120] - harsher_by, "newcomer")
+        return np.argsort(app.scores(app.stars(range(60), stars[:60], "first") + later)).tolist()
+
+    assert order(1) == order(2)
+
+
+def reversed_stars(world, seed):
+    stars = world.stars[ORDINARY]
+    wrong = np.random.default_rng(seed).permutation(np.flatnonzero(np.isin(stars, (1, 5))))[:10]
+    stars[wrong] = 6 - stars[wrong]
+    return world.rows(ORDINARY, stars)
+
+
+def test_two_stars_from_another_source_leave_the_flags(world):
+    stayed = []
+    for seed in range(6):
+        rows = reversed_stars(world, seed)[2:]
+        after = world.flags(rows + world.rows([0, 1], world.stars[:2], "second.csv"))
+        stayed += [flag in after for flag in world.flags(rows)]
+    assert len(stayed) >= 50
+    assert np.mean(stayed) >= 0.9
+
+
+def decide(box, decisions):
+    """Runs review with these decisions, and returns the flagged sample ids."""
+    (box.root / "review_decisions.json").write_text(json.dumps({"decisions": decisions}))
+    box.run("review_queue")
+    return {row["sample_id"] for row in box.rows("review_queue") if row["flagged"]}
+
+
+@pytest.mark.parametrize("kind", ["rating", "pair"])
+def test_deciding_some_flags_leaves_the_others(rated, kind):
+    rated.with_images(15).with_feedback(kind, wrong_every=11)
+    flagged = decide(rated, [])
+    queue = [row for row in rated.rows("review_queue") if row["flagged"]]
+    assert len(queue) >= 5
+    actions = ["drop", "fix", "drop", "keep"] * len(queue)
+    decisions = [
+        {"sample_id": row["sample_id"], "action": action, "label": row["suggested_label"]}
+        for row, action in zip(queue[:-2], actions, strict=False)
+    ]
+    assert decide(rated, decisions) == {row["sample_id"] for row in queue[-2:]}
+    left = {row["sample_id"]: row["suspicion"] for row in rated.rows("review_queue")}
+    assert all(left[row["sample_id"]] > row["suspicion"] for row in queue[-2:])
+    assert decide(rated, decisions[:1]) == flagged - {queue[0]["sample_id"]}
+
+
+def test_dropping_honest_labels_and_a_mask_flags_no_others(rated):
+    rated.with_images(15).with_feedback("rating", "mask")
+    before = decide(rated, [])
+    queue = rated.rows("review_queue")
+    dropped = [row for row in queue if row["kind"] == "rating"][::3] + [row for row in queue if row["kind"] == "mask"][
+        :1
+    ]
+    rated.set(cache="fresh")
+    assert decide(rated, [{"sample_id": row["sample_id"], "action": "drop"} for row in dropped]) <= before
+
+
+def test_dropping_an_unreliable_raters_worst_labels_does_not_clear_the_rater(rated):
+    study(rated.with_images(15), raters=5, noise=0.4)
+    rng = np.random.default_rng(0)
+    rated.edit("rating.csv", lambda rows: [row | {"rating": rng.integers(1, 6)} for row in rows[:100]] + rows[100:])
+    flagged = sorted(decide(rated, []))
+    assert len(flagged) >= 20
+    assert decide(rated, [{"sample_id": sample, "action": "drop"} for sample in flagged[3:]]) >= set(flagged[:3])
+    assert [row["rater"] for row in rated.rows("raters") if row["unreliable"]] == ["r0"]

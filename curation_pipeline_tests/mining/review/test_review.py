@@ -1,0 +1,60 @@
+import numpy as np
+from PIL import Image
+
+from curation_pipeline.feedback.kinds.base import Predictions
+from curation_pipeline.mining.review.mistake_shares import confusion_share
+from curation_pipeline_tests.support.projects import Sandbox, read_rows
+
+
+def test_planted_mistakes_are_flagged_with_the_right_label_suggested(mixed):
+    queue = mixed.rows("review_queue")
+    flagged = {(row["source"], row["row"]) for row in queue if row["flagged"] and row["kind"] in ("rating", "pair")}
+    assert len(flagged & mixed.wrong) >= 0.75 * len(flagged | mixed.wrong)
+    assert [row["suspicion"] for row in queue] == sorted((row["suspicion"] for row in queue), reverse=True)
+    for row in (row for row in queue if row["flagged"] and (row["source"], row["row"]) in mixed.wrong):
+        assert row["verdict"] == "likely_wrong"
+        assert row["suggested_label"] != row["label"]
+
+
+def test_conflicts_cycles_ties_and_an_unreliable_rater(rated):
+    def three_raters(rows):
+        rows[:6] = [
+            rows[0] | {"winner": "a"},
+            rows[3] | {"winner": "a"},
+            rows[1] | {"winner": "b"},
+            rows[6] | {"winner": "tie"},
+        ]
+        flipped = [row | {"rater": "z", "winner": "ab"[row["winner"] == "a"]} for row in rows[10:60]]
+        return [row | {"rater": name} for name in "xy" for row in rows] + flipped
+
+    rated.with_feedback("pair").edit("pair.csv", three_raters).run("review_queue")
+    queue = {row["row"]: row for row in rated.rows("review_queue")}
+    assert ["cycle" in queue[row]["issues"] for row in range(5)] == [True, True, True, False, False]
+    assert queue[3]["verdict"] == "ambiguous"
+    assert {"conflict", "unreliable_rater"} <= set(queue[max(queue)]["issues"])
+    assert {row["rater"]: row["unreliable"] for row in rated.rows("raters")} == {"x": False, "y": False, "z": True}
+
+
+def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp_path, resnet):
+    box = Sandbox(tmp_path, resnet).with_images(10).with_feedback("rating")
+    Image.open(box.photos / "s0_0.png").save(box.photos / "s4_0.png", compress_level=0)
+    box.run("evaluation")
+    assert sorted((row["splits"], row["leaked"]) for row in box.rows("near_duplicates")) == [
+        (["test"], True),
+        (["train"], False),
+    ]
+    tested = sum(row["split"] == "test" for row in read_rows(box.root / "rating.csv"))
+    figures = [row for row in box.rows("evaluation") if row["split"] == "test"]
+    assert {(row["leaked"], row["images"]) for row in figures} == {(1, tested - 1)}
+    assert {row["n"] for row in figures if not row["metric"].startswith("pairs_")} == {tested - 1}
+
+
+def test_the_share_of_confused_classes_is_estimated():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 3, (6000, 4))
+    truth = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    for share in (0, 0.2):
+        given = np.where(rng.random(6000) < share, truth ^ 1, truth)
+        assert (
+            abs(confusion_share(Predictions(logits[:, None], given[:, None], np.ones((6000, 1), bool))) - share) < 0.05
+        )
