@@ -27,6 +27,15 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+_SLOW_FIXTURES = {"ran", "mixed", "browser", "s3_endpoint"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by marks
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if _SLOW_FIXTURES.intersection(test.fixturenames):
+            test.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _datasets_cache(tmp_path_factory):
