@@ -52,7 +52,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def read_answer(way: str, record: dict[str, Any]) -> Answer:
+def parse_answer(way: str, record: dict[str, Any]) -> Answer:
     """As the pipeline reads it. Raises Rejected."""
     entry, cells = AnswerFile("-", way).entry(""), Cells(record)
     kind = KINDS[WAYS[way]["kind"]].for_source(entry)
@@ -91,7 +91,7 @@ class AnswerFolder:
         named = {"images": images} if roles == ["images"] else dict(zip(roles, images, strict=True))
         record = {"format_version": ANSWERS_FORMAT, answer_role: answer, "rater": rater, **about, **named}
         record |= {"time": now(), "id": id}
-        parsed = read_answer(file.way, record)
+        parsed = parse_answer(file.way, record)
         with self.changing():
             before, path = self.read(file), self.path / file.name
             if all(own.id != id for own in before.answers):
@@ -161,7 +161,7 @@ def _parsed(path: Path, way: str, stamp: str) -> Contents:
         try:
             if not record:
                 raise Rejected("not a JSON object")
-            contents.answers.append(read_answer(way, record))
+            contents.answers.append(parse_answer(way, record))
         except Rejected as problem:
             contents.problems.append(f"{path.name}, line {number} is not used: {problem}.")
     return contents

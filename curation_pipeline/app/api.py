@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from curation_pipeline.app import browsing, cutting, reviewing
+from curation_pipeline.app import cut as cutting
+from curation_pipeline.app import grid as browsing
+from curation_pipeline.app import review as reviewing
 from curation_pipeline.app.answers import SETTINGS_FILE, Contents
-from curation_pipeline.app.asking import Asking, next_question
-from curation_pipeline.app.browsing import Query
-from curation_pipeline.app.details import details
+from curation_pipeline.app.grid import Query
+from curation_pipeline.app.image_details import details
+from curation_pipeline.app.next_question import Asking, next_question
 from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_no_export
 from curation_pipeline.app.requests import AboutAnswer, AboutImage, Named, NewAnswer, NewDecision, NewSettings, Way
-from curation_pipeline.app.results import Results
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.results import PipelineResults
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
 from curation_pipeline.core.errors import Rejected
@@ -148,18 +150,18 @@ class Api:
         self._workspace.changed()
         return {"saved": saved}
 
-    def _found(self, query: Query) -> tuple[Scene, np.ndarray]:
+    def _found(self, query: Query) -> tuple[AspectSnapshot, np.ndarray]:
         scene = self._workspace.scene(query.aspect)
         plain = Query(**{name: getattr(query, name) for name in Query.model_fields})
         return scene, browsing.found_files(scene, self._workspace.models, plain)
 
-    def _classes(self, scene: Scene) -> list[str]:
+    def _classes(self, scene: AspectSnapshot) -> list[str]:
         """Those that were typed in keep their places, and so their keys."""
         given = self._workspace.answers.read(AnswerFile(scene.aspect, "classes")).answers
         known = {answer.label.text for answer in given} | scene.ground.results.classes.get(scene.aspect, set())
         return list(dict.fromkeys([*self._workspace.settings(scene.aspect)["classes"], *sorted(known)]))
 
-    def _problems(self, results: Results, contents: Mapping[AnswerFile, Contents]) -> list[str]:
+    def _problems(self, results: PipelineResults, contents: Mapping[AnswerFile, Contents]) -> list[str]:
         """What the page shows above everything else: errors, unusable answers, and a checkpoint that is held back."""
         problems = list(self._workspace.problems.values())
         problems += [file.problems[0] for file in contents.values() if file.problems]
@@ -168,7 +170,7 @@ class Api:
             problems.append(notice)
         return problems
 
-    def _is_behind(self, results: Results, contents: Mapping[AnswerFile, Contents]) -> bool:
+    def _is_behind(self, results: PipelineResults, contents: Mapping[AnswerFile, Contents]) -> bool:
         """Whether the answers or the decisions have changed since the pipeline last read them."""
         if "judgements" not in results.outputs:
             return False

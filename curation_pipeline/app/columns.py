@@ -7,7 +7,7 @@ from functools import cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.store.schemas import ROWS, WORTH
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.judgements import OK
@@ -19,7 +19,7 @@ CHECKPOINT_SCORE, FROM_LABELLED = "checkpoint score", "distance from labelled"
 _FROM_ISSUES = ("issues", "cluster", "sharpness", "contrast", "highlights", "shadows", "clipped", "isolation")
 
 
-def stored_columns(results: Results, aspect: str) -> Columns:
+def stored_columns(results: PipelineResults, aspect: str) -> Columns:
     found: Columns = {name: partial(results.files.column, name) for name in ("path", "source", "width", "height")}
     if results.prompts.null_count < len(results.prompts):
         found["prompt"] = lambda: results.prompts
@@ -31,23 +31,23 @@ def stored_columns(results: Results, aspect: str) -> Columns:
     return {name: cache(column) for name, column in found.items()}
 
 
-def first_of_each(results: Results, ids: Column, values: Column) -> Column:
+def first_of_each(results: PipelineResults, ids: Column, values: Column) -> Column:
     """For each file, the first of its image's values."""
     return values.take(pc.index_in(results.files["image_id"], ids))
 
 
-def over_each(results: Results, ids: Column, values: Column, how: str) -> Column:
+def over_each(results: PipelineResults, ids: Column, values: Column, how: str) -> Column:
     """For each file, the `mean`, `max` or `count` of its image's values."""
     grouped = pa.table({"image_id": ids, "value": values}).group_by("image_id").aggregate([("value", how)])
     return first_of_each(results, grouped["image_id"], grouped[f"value_{how}"])
 
 
-def _over_lists(results: Results, table: pa.Table, column: str, how: str) -> Column:
+def _over_lists(results: PipelineResults, table: pa.Table, column: str, how: str) -> Column:
     ids, values = pc.list_flatten(table["image_ids"]), table[column].take(pc.list_parent_indices(table["image_ids"]))
     return first_of_each(results, ids, values) if how == "first" else over_each(results, ids, values, how)
 
 
-def _scores(results: Results, aspect: str) -> Iterator[tuple[str, Callable[[], Column]]]:
+def _scores(results: PipelineResults, aspect: str) -> Iterator[tuple[str, Callable[[], Column]]]:
     if (scores := results.table("image_scores")) is None:
         return
     meanings = results.outputs["image_scores"].metadata.get("meanings", {})
@@ -65,7 +65,7 @@ def _scores(results: Results, aspect: str) -> Iterator[tuple[str, Callable[[], C
             )
 
 
-def _judged(results: Results, aspect: str) -> Iterator[tuple[str, Callable[[], Column]]]:
+def _judged(results: PipelineResults, aspect: str) -> Iterator[tuple[str, Callable[[], Column]]]:
     if not results.judgements:
         return
     table = results.judgements.table(["aspect", "status", "source", "kind", "image_ids", "label", "split"])
@@ -100,7 +100,7 @@ def _judged(results: Results, aspect: str) -> Iterator[tuple[str, Callable[[], C
         yield "consensus", partial(over_each, results, agreed["image_id"], agreed["consensus"], "mean")
 
 
-def _users_own(results: Results) -> Iterator[tuple[str, Callable[[], Column]]]:
+def _users_own(results: PipelineResults) -> Iterator[tuple[str, Callable[[], Column]]]:
     """The columns of containers' rows, and of feedback records about one image, by each source's first row."""
     parts = []
     if images := results.outputs.get("raw_images"):
@@ -129,7 +129,7 @@ def _users_own(results: Results) -> Iterator[tuple[str, Callable[[], Column]]]:
         yield from ((name, partial(_field, results, table, name)) for name in names)
 
 
-def _field(results: Results, table: pa.Table, name: str) -> Column:
+def _field(results: PipelineResults, table: pa.Table, name: str) -> Column:
     values = (json.loads(text).get(name) for text in table["fields"].to_pylist())
     texts = pa.array([None if value in (None, "") else str(value) for value in values], pa.string())
     try:

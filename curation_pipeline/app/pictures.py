@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from PIL import Image
 
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.structure import open_image
@@ -36,7 +36,7 @@ def picture(data: bytes, size: str) -> tuple[bytes, str]:
     return encoded(decode_image(data), "PNG")
 
 
-def heat_map_links(results: Results, image_id: str) -> dict[str, str]:
+def heat_map_links(results: PipelineResults, image_id: str) -> dict[str, str]:
     """By aspect, for those that the checkpoint has learned from masks."""
     heads = (
         results.outputs["reward_checkpoint"].metadata.get("heads", {}) if "reward_checkpoint" in results.outputs else {}
@@ -45,7 +45,7 @@ def heat_map_links(results: Results, image_id: str) -> dict[str, str]:
     return {aspect: f"heat/{image_id}?{urlencode({'aspect': aspect})}" for aspect in aspects}
 
 
-def picture_links(results: Results, item: dict[str, Any]) -> list[dict[str, Any]]:
+def picture_links(results: PipelineResults, item: dict[str, Any]) -> list[dict[str, Any]]:
     """The pictures of a review item. A mask gets two more: itself, and the model's heat map."""
     links = [
         own | {"src": f"image/{own['image_id']}/large", "thumbnail": f"image/{own['image_id']}/small"}

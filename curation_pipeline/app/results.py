@@ -43,7 +43,7 @@ def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
     return {name: output for name in ASSETS if (output := work.latest(name))}
 
 
-class Results:
+class PipelineResults:
     def __init__(self, config: ProjectConfig, outputs: dict[str, Output], files: pa.Table | None = None) -> None:
         """`files` stands in until `raw_images` is materialized."""
         run = Run(config)

@@ -10,13 +10,13 @@ import numpy as np
 
 from curation_pipeline.app.answers import SETTINGS_FILE, AnswerFolder
 from curation_pipeline.app.columns import CHECKPOINT_SCORE, FROM_LABELLED
-from curation_pipeline.app.learning import as_reviewed, fit_classes, fit_score
+from curation_pipeline.app.fitting import as_reviewed, fit_classes, fit_score
 from curation_pipeline.app.models import Models
-from curation_pipeline.app.results import Results, first_look, latest_outputs
+from curation_pipeline.app.results import PipelineResults, first_look, latest_outputs
 from curation_pipeline.app.runs import Runs
-from curation_pipeline.app.scene import Ground, Scene
-from curation_pipeline.app.taste.features import Features, standardised
-from curation_pipeline.app.taste.head import Prior
+from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
+from curation_pipeline.app.taste.features import ImageFeatures, standardised
+from curation_pipeline.app.taste.head import PriorScore
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
@@ -38,12 +38,12 @@ class Workspace:
         self.answers = AnswerFolder(config.answers_path)
         self.runs = Runs(config)
         self.models = Models(config)
-        self.ground = Ground(Results(config, latest_outputs(config)))
+        self.ground = RunSnapshot(PipelineResults(config, latest_outputs(config)))
         self.problems: dict[str, str] = {}
-        self._scenes: dict[str, Scene] = {}
+        self._scenes: dict[str, AspectSnapshot] = {}
         self._fitted_from: dict[str, object] = {}
         self._space: object = None  # which vectors the features are of
-        self._looked_at: Results | None = None
+        self._looked_at: PipelineResults | None = None
         self._versions = itertools.count(time.time_ns() // 1_000_000)  # so that a restart never repeats one
         self._wake, self._closed = threading.Event(), threading.Event()
         self._threads = [
@@ -65,10 +65,10 @@ class Workspace:
     def changed(self) -> None:
         self._wake.set()
 
-    def scene(self, aspect: str) -> Scene:
+    def scene(self, aspect: str) -> AspectSnapshot:
         """The last one that was fitted, so it may lag the files by a moment."""
         if aspect not in self._scenes:
-            self._scenes.setdefault(aspect, Scene(self.ground, aspect))
+            self._scenes.setdefault(aspect, AspectSnapshot(self.ground, aspect))
             self.changed()
         return self._scenes[aspect]
 
@@ -108,9 +108,9 @@ class Workspace:
         config, results = load_config(self.config.file), self.ground.results
         outputs = latest_outputs(config)
         if "raw_images" not in outputs and not len(results.files):
-            results = Results(config, outputs, first_look(config))
+            results = PipelineResults(config, outputs, first_look(config))
         elif _versions(outputs) != _versions(results.outputs) or config != results.config:
-            results = Results(config, outputs, results.files)
+            results = PipelineResults(config, outputs, results.files)
         features = self.ground.features
         if any(
             getattr(config, name) != getattr(self.config, name)
@@ -119,12 +119,12 @@ class Workspace:
             self.models, features = Models(config), None
         self.config = config
         if results is not self.ground.results:
-            self._stand_on(Ground(results, features))
+            self._stand_on(RunSnapshot(results, features))
         if results is not self._looked_at or (self.runs.is_going and (self.ground.row_of_image < 0).any()):
             self._read_features(results)
             self._looked_at = results
 
-    def _read_features(self, results: Results) -> None:
+    def _read_features(self, results: PipelineResults) -> None:
         if (embeddings := self.models.embeddings()) is None:
             return
         views = list(map(View, embeddings.info.image_views))
@@ -137,11 +137,11 @@ class Workspace:
             ):
                 return
         texts = self.models.texts if embeddings.info.has_text else None
-        features, self._space = Features.read(embeddings, ids, texts) if len(ids) > 1 else None, space
+        features, self._space = ImageFeatures.read(embeddings, ids, texts) if len(ids) > 1 else None, space
         if features or old:
-            self._stand_on(Ground(results, features))
+            self._stand_on(RunSnapshot(results, features))
 
-    def _stand_on(self, ground: Ground) -> None:
+    def _stand_on(self, ground: RunSnapshot) -> None:
         self.ground = ground
         self.changed()
 
@@ -157,34 +157,36 @@ class Workspace:
                 self._scenes[aspect] = scene = self._fitted(ground, aspect)
             except CurationError:  # the pictures are still shown
                 if self._scenes[aspect].ground is not ground:
-                    self._scenes[aspect] = Scene(ground, aspect, next(self._versions))
+                    self._scenes[aspect] = AspectSnapshot(ground, aspect, next(self._versions))
                 self._fitted_from.pop(aspect, None)
                 raise
             self._fitted_from[aspect] = inputs
             if FROM_LABELLED in scene.columns and not self._wake.is_set():
                 scene.column(FROM_LABELLED)
 
-    def _fitted(self, ground: Ground, aspect: str) -> Scene:
+    def _fitted(self, ground: RunSnapshot, aspect: str) -> AspectSnapshot:
         decisions, answers = read_decisions(project_decision_files(self.config)).values(), {}
         for file in (file for file in self.answers.files() if file.aspect == aspect):
             own = [decision for decision in decisions if decision.source == file.entry(self.config.answers).source]
             answers[file.way] = list(as_reviewed(file.way, self.answers.read(file).answers, own))
         scored = any(own for way, own in answers.items() if way != "classes")
         if (features := ground.features) is None:
-            return Scene(ground, aspect, next(self._versions), answers)
-        priors, settings, stored = dict[str, Prior](), self.settings(aspect), ground.stored(aspect)
+            return AspectSnapshot(ground, aspect, next(self._versions), answers)
+        priors, settings, stored = dict[str, PriorScore](), self.settings(aspect), ground.stored(aspect)
         words = [(settings[name], sign) for name, sign in (("like", 1), ("dislike", -1)) if settings[name]]
         if words and self.models.reads_text:
             direction = sum(sign * self.models.texts([text])[0] for text, sign in words)
-            priors["your words"] = Prior(standardised(features.pooled @ direction), _WEIGHT_OF_WORDS)
+            priors["your words"] = PriorScore(standardised(features.pooled @ direction), _WEIGHT_OF_WORDS)
         # Only then does the checkpoint know something that the answers here do not.
         if (scored or priors) and ground.results.has_other_feedback(aspect) and CHECKPOINT_SCORE in stored:
             by_row = stored[CHECKPOINT_SCORE]().to_numpy()[ground.results.first_file[ground.image_of_row]]
-            priors["the checkpoint"] = Prior(standardised(by_row), _WEIGHT_OF_CHECKPOINT, may_know_answers=True)
+            priors["the checkpoint"] = PriorScore(standardised(by_row), _WEIGHT_OF_CHECKPOINT, may_know_answers=True)
         score = fit_score(features, answers, list(priors.values())) if scored or priors else None
         count = len(np.unique(score.lessons.answer)) if score else 0
         scored_by = " and ".join([f"{count:,} answer{'s' * (count > 1)}"] * bool(count) + list(priors)) if score else ""
-        return Scene(ground, aspect, next(self._versions), answers, score, fit_classes(features, answers), scored_by)
+        return AspectSnapshot(
+            ground, aspect, next(self._versions), answers, score, fit_classes(features, answers), scored_by
+        )
 
 
 def _versions(outputs: dict[str, Any]) -> dict[str, str]:

@@ -54,7 +54,7 @@ def ui(
     allow_code: AllowCodeOption = False,
 ) -> None:
     """Browse, search, label and review in a local web app."""
-    from curation_pipeline.app.serving import project_in, serve
+    from curation_pipeline.app.launch import project_in, serve
 
     log.setLevel(logging.WARNING)  # the page shows the progress
     with asking_before_code(asker(allow_code=True)) if allow_code else nullcontext():

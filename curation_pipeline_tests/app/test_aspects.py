@@ -1,6 +1,6 @@
 import json
 
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.encoders.stored import StoredEmbeddings
@@ -23,7 +23,7 @@ def test_label_studio_controls_are_aspects_to_label_too(tmp_path, resnet):
     (tmp_path / "export.json").write_text(json.dumps(tasks))
     config = load_config(box.set(feedback=[ENTRY], label_next={"aspect": "sharp"}).file)
     outputs = run_stages(config, INPUTS)
-    assert Results(config, outputs).heads == [("good", "score"), ("sharp", "score")]
+    assert PipelineResults(config, outputs).heads == [("good", "score"), ("sharp", "score")]
     embedded = (store_of(config, name).load(name, StoredEmbeddings) for name in INPUTS[2:])
     learners = build_learners(config, store_of(config, "judgements").load("judgements", Judgements), *embedded, None)
     assert task_to_teach(learners, config).aspect == "sharp"

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.app.answers import read_answer
-from curation_pipeline.app.cutting import Export, export_files, sides
-from curation_pipeline.app.results import Results, latest_outputs
-from curation_pipeline.app.scene import Ground, Scene
+from curation_pipeline.app.answers import parse_answer
+from curation_pipeline.app.cut import Export, export_files, sides
+from curation_pipeline.app.results import PipelineResults, latest_outputs
+from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline_tests.support.projects import Sandbox, read_rows
 
 
@@ -17,13 +17,13 @@ from curation_pipeline_tests.support.projects import Sandbox, read_rows
 def results(tmp_path):
     """Two prompts with four images each, in the order of their names."""
     config = Sandbox(tmp_path, "timm:unused").with_images(2).run("raw_images").config
-    return Results(config, latest_outputs(config))
+    return PipelineResults(config, latest_outputs(config))
 
 
 def exported(results, scores, way, answers, *, in_stars):
     """The names on the upper side of the default cut."""
-    given = {way: [read_answer(way, answer) for answer in answers]}
-    scene = Scene(Ground(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
+    given = {way: [parse_answer(way, answer) for answer in answers]}
+    scene = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
     scene.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
     files = np.arange(len(scores))
     shown = sides(scene, files, None)

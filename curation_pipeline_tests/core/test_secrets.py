@@ -9,8 +9,8 @@ from dagster._utils.error import serializable_error_info_from_exc_info
 
 from curation_pipeline.app.answers import AnswerFolder
 from curation_pipeline.app.requests import NewDecision
-from curation_pipeline.app.results import Results, latest_outputs
-from curation_pipeline.app.reviewing import decide
+from curation_pipeline.app.results import PipelineResults, latest_outputs
+from curation_pipeline.app.review import decide
 from curation_pipeline.core.config import inputs as input_settings
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError, InputError
@@ -203,7 +203,7 @@ def test_the_releases_ids_resolve_also_after_signing_again(box, monkeypatch, kno
         assert [decision for _, decision in rows] == [None, None, "drop"]
         assert box.project.metadata("judgements")["decisions_lapsed"] == 0
 
-        results = Results(config := box.project.config, latest_outputs(config))
+        results = PipelineResults(config := box.project.config, latest_outputs(config))
         assert list(results.decisions()) == [rows[2][0]]
         assert SECRET not in str(results.decisions())
         decide(results, AnswerFolder(config.answers_path), NewDecision(sample_id=rows[2][0], action="undo"))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.assets.checks import better_than_chance
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.markdown import markdown_sentences
@@ -59,7 +59,7 @@ def said_everywhere(box, tmp_path):
     """Returns what the app, the report, the check and each command say."""
     outputs = outputs_of(box)
     return [
-        Results(box.project.config, outputs).verdicts["quality"],
+        PipelineResults(box.project.config, outputs).verdicts["quality"],
         outputs["report"].metadata["conclusions"][0],
         html.unescape(box.project.report().read_text()),
         better_than_chance(outputs["evaluation"]).message,

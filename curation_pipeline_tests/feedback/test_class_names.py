@@ -3,7 +3,7 @@ import json
 import datasets
 import pytest
 
-from curation_pipeline.app.results import Results, latest_outputs
+from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline_tests.support.projects import Sandbox
 from curation_pipeline_tests.support.sources import png, write_files
 
@@ -106,7 +106,7 @@ def test_decisions_about_the_numbers_still_hold(box, names):
         (None, names[2]),
         (None, names[1]),
     ]
-    shown = Results(box.project.config, latest_outputs(box.project.config)).decisions()[released[0][0]]
+    shown = PipelineResults(box.project.config, latest_outputs(box.project.config)).decisions()[released[0][0]]
     assert (shown.was, shown.label) == (names[0], names[2])
 
 

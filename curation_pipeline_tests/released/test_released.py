@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from curation_pipeline import Project, load_reward, materialize
 from curation_pipeline.app.columns import stored_columns
-from curation_pipeline.app.results import Results, latest_outputs
+from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.cli import app
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.workdir import WorkFolder
@@ -35,7 +35,7 @@ def test_a_released_work_folder(archive, tmp_path):
     for version, values in expected.get("assessed", {}).items():
         found = assessed(project.checkpoint().with_name(version), tmp_path / "photos" / "s0_0.png")
         assert found == pytest.approx(values, abs=0.02, rel=0.01)
-    in_the_app = stored_columns(results := Results(project.config, latest_outputs(project.config)), "quality")
+    in_the_app = stored_columns(results := PipelineResults(project.config, latest_outputs(project.config)), "quality")
     assert {len(column()) for column in in_the_app.values()} == {len(results.files)}
 
     materialize(tmp_path)

@@ -10,8 +10,8 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.learning import fit_score
-from curation_pipeline.app.taste.features import Features
+from curation_pipeline.app.fitting import fit_score
+from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.kinds.base import Label
@@ -121,6 +121,6 @@ def test_the_apps_score_in_stars_stays_near_the_scale():
     worth = np.array([*np.linspace(-1, 1, 20), -40, 30, 40], np.float32)[:, None]
     stars = np.linspace(1, 5, 20).round().tolist()
     answers = [Answer("", "ann", (image,), Label("", [star])) for image, star in zip(ids[:20], stars, strict=True)]
-    scores = fit_score(Features(pack_ids(ids), worth, worth, 1), {"stars": answers}, ()).scores
+    scores = fit_score(ImageFeatures(pack_ids(ids), worth, worth, 1), {"stars": answers}, ()).scores
     assert 0 < scores[20] < 0.5
     assert 5.5 < scores[21] < scores[22] < 6

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.app.taste.head import Head, Lessons
+from curation_pipeline.app.taste.head import TasteHead, TrainingRows
 from curation_pipeline.reward.hashing import mixed_keys
 
 FEWEST_ANSWERS = 12
@@ -22,7 +22,7 @@ class Curve(NamedTuple):
     verdict: str
 
 
-def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve | None:
+def learning_curve(head: TasteHead, lessons: TrainingRows, picture: np.ndarray) -> Curve | None:
     """By cross-validation. All the answers about one picture, or one pair of pictures, are held out together.
 
     `picture` has a number for each row of the features, which the versions of one picture share.
@@ -54,7 +54,7 @@ def learning_curve(head: Head, lessons: Lessons, picture: np.ndarray) -> Curve |
     return Curve(points, chance, measure, _worth_of_more_labels(accuracy, sizes, count))
 
 
-def _questions(lessons: Lessons, picture: np.ndarray) -> np.ndarray:
+def _questions(lessons: TrainingRows, picture: np.ndarray) -> np.ndarray:
     """A number that the lessons of all answers about the same pictures share."""
     answer = np.unique(lessons.answer, return_inverse=True)[1]
     second = np.where(lessons.second < 0, -1, picture[lessons.second])
@@ -65,7 +65,7 @@ def _questions(lessons: Lessons, picture: np.ndarray) -> np.ndarray:
 
 
 def _held_out(
-    head: Head, lessons: Lessons, question: np.ndarray, tested: np.ndarray, rng: np.random.Generator
+    head: TasteHead, lessons: TrainingRows, question: np.ndarray, tested: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """[shares, tested, outputs]: a score, or for a comparison the first image's lead."""
     place, problem = rng.permutation(question.max() + 1)[question], head.problem
@@ -82,7 +82,7 @@ def _held_out(
     return predicted
 
 
-def _accuracy(lessons: Lessons, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _accuracy(lessons: TrainingRows, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each row of weights. Ties in the answers do not count, and ties in the scores count half."""
     if predicted.shape[1] > 1:
         return weights @ (predicted.argmax(1) == lessons.target.argmax(1)) / weights.sum(1).clip(1)

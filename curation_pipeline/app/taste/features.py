@@ -30,7 +30,7 @@ _EACH_QUALITY, _ALL_QUALITIES = 0.2, 0.4  # their spread, where that of all the 
 
 
 @dataclass(frozen=True)
-class Features:
+class ImageFeatures:
     ids: np.ndarray  # packed and sorted
     columns: np.ndarray  # float32 [n, width]: the principal axes, and then the qualities
     pooled: np.ndarray  # float32 [n, d], of length one

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from curation_pipeline.app.taste.features import Features
+from curation_pipeline.app.taste.features import ImageFeatures
 
 _PENALTIES = 2.0 ** np.arange(-4, 6, 0.5)
 _PRIOR_SPREAD = 0.4
@@ -14,7 +14,7 @@ _RATINGS_OF_AN_AVERAGE_IMAGE = 12
 _OF_A_DIFFERENCE = 0.5  # about the mean vote, from -1 to 1, for a lead of one standard deviation
 
 
-class Lessons(NamedTuple):
+class TrainingRows(NamedTuple):
     """Answers as arrays. A comparison has a `second` image and a target of 1, or 0 for a tie.
 
     The winner is `first`, and a choice among K is K - 1 comparisons.
@@ -26,11 +26,11 @@ class Lessons(NamedTuple):
     scale: np.ndarray  # ratings that share this number are on one scale; -1 for a comparison
     answer: np.ndarray  # which answer it is from
 
-    def take(self, wanted: np.ndarray) -> "Lessons":
-        return Lessons(*(own[wanted] for own in self))
+    def take(self, wanted: np.ndarray) -> "TrainingRows":
+        return TrainingRows(*(own[wanted] for own in self))
 
 
-class Prior(NamedTuple):
+class PriorScore(NamedTuple):
     """A standardised score for every row, and the weight that it has until the answers say otherwise."""
 
     values: np.ndarray
@@ -39,15 +39,15 @@ class Prior(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class Regression:
     """What is fitted: the features, with the priors as more columns.
 
     `middle` is the rating on scale 0 that an average image is taken to have. It is for ratings that add to labels from
     elsewhere, and so may all be of bad images. Without it, the rated images are taken to be average.
     """
 
-    features: Features
-    priors: Sequence[Prior] = ()
+    features: ImageFeatures
+    priors: Sequence[PriorScore] = ()
     middle: float | None = None
 
     @property
@@ -66,7 +66,7 @@ class Problem:
         weights = np.r_[np.zeros(self.features.columns.shape[1]), [own.weight / _PRIOR_SPREAD for own in self.priors]]
         return weights[:, None].repeat(outputs, 1)
 
-    def equations(self, lessons: Lessons) -> tuple[np.ndarray, np.ndarray]:
+    def equations(self, lessons: TrainingRows) -> tuple[np.ndarray, np.ndarray]:
         """Inputs [n, columns], and what the start leaves of the targets. Each `scale` is standardised."""
         inputs = self.columns(lessons.first).astype(float)
         targets = lessons.target.astype(float)
@@ -89,14 +89,14 @@ class Problem:
                 inputs[on_scale] = targets[on_scale] = 0
         return inputs, targets - inputs @ self.start(targets.shape[1])
 
-    def class_bias(self, lessons: Lessons, weights: np.ndarray) -> np.ndarray:
+    def class_bias(self, lessons: TrainingRows, weights: np.ndarray) -> np.ndarray:
         """[outputs]: what makes a common class likelier. A score needs none."""
         if weights.shape[1] == 1 or not len(lessons.first):
             return np.zeros(weights.shape[1])
         spread = np.sqrt(lessons.target.var(0).sum()).clip(1e-6)
         return lessons.target.mean(0) / spread - self.columns(lessons.first).mean(0) @ weights
 
-    def weights(self, lessons: Lessons, penalty: float) -> np.ndarray:
+    def weights(self, lessons: TrainingRows, penalty: float) -> np.ndarray:
         """[columns, outputs]. With fewer lessons than columns, the smaller system is solved."""
         inputs, left = self.equations(lessons)
         if len(inputs) < inputs.shape[1]:
@@ -107,14 +107,14 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Head:
-    problem: Problem
+class TasteHead:
+    problem: Regression
     penalty: float
     outputs: np.ndarray  # [rows, outputs]
     _doubt: np.ndarray  # [columns, columns]: times its own transpose, the weights' covariance
 
     @classmethod
-    def fit(cls, problem: Problem, lessons: Lessons) -> Self:
+    def fit(cls, problem: Regression, lessons: TrainingRows) -> Self:
         """The penalty is the likeliest under the answers, with a weak pull toward 1 while they are few."""
         inputs, left = problem.equations(lessons)
         strengths, axes = np.linalg.eigh(inputs.T @ inputs)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from curation_pipeline.app.taste.features import Features
-from curation_pipeline.app.taste.head import Head
+from curation_pipeline.app.taste.features import ImageFeatures
+from curation_pipeline.app.taste.head import TasteHead
 from curation_pipeline.mining.label_next.batch import most_telling
 from curation_pipeline.mining.products import gram
 
@@ -19,16 +19,16 @@ _WORN_BY_ASKING = 0.25  # in standard deviations of the score, for each time tha
 class Chooser:
     """`answers` counts, for each row, the answers so far. With a `head`, the aim is to find the best images."""
 
-    features: Features
+    features: ImageFeatures
     answers: np.ndarray
-    head: Head | None
+    head: TasteHead | None
     rng: np.random.Generator
 
     def choose(self, among: np.ndarray, count: int, beside: np.ndarray) -> np.ndarray:
         """Up to `count` of the rows `among`, to be shown with the rows `beside`."""
         return self._promising(self.head, among, count) if self.head else self._telling(among, count, beside)
 
-    def _promising(self, head: Head, among: np.ndarray, count: int) -> np.ndarray:
+    def _promising(self, head: TasteHead, among: np.ndarray, count: int) -> np.ndarray:
         score = head.outputs[among, 0] - _WORN_BY_ASKING * self.answers[among]
         best = np.argsort(-score)[:_CANDIDATES]
         return among[best[np.argsort(-score[best] - head.deviation(among[best]))[:count]]]

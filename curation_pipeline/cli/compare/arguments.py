@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.score_files import SUFFIXES, ScoreFile
 from curation_pipeline.cli.compare.scorers import Model, Scorer
-from curation_pipeline.cli.compare.study import Study
 from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
 from curation_pipeline.core.store.held_back import announce_held_back
@@ -20,7 +20,7 @@ def is_image_folder(argument: str) -> bool:
     return (path := Path(argument)).is_dir() and not (is_project(path) or (path / MANIFEST).exists())
 
 
-def scorer_named(argument: str, study: Callable[[], Study]) -> Scorer:
+def scorer_named(argument: str, study: Callable[[], ProjectData]) -> Scorer:
     """A checkpoint folder, a project, a file of scores with an optional `:COLUMN`, or a version from the history."""
     path, (before, _, column) = Path(argument), argument.rpartition(":")
     if path.is_dir() or is_project(path):
@@ -45,6 +45,6 @@ def scorer_named(argument: str, study: Callable[[], Study]) -> Scorer:
     return Model(argument, output.folder)
 
 
-def model_in_use(study: Study) -> Model | None:
+def model_in_use(study: ProjectData) -> Model | None:
     current = WorkFolder(study.config.work_path).latest(CHECKPOINTS)
     return Model(IN_USE, current.folder) if current and not current.is_empty else None

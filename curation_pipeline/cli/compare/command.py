@@ -12,9 +12,9 @@ from curation_pipeline.cli.compare.arguments import is_image_folder, model_in_us
 from curation_pipeline.cli.compare.generators import folder_rewards, project_rewards, rank_generators
 from curation_pipeline.cli.compare.held_out import compare_scorers
 from curation_pipeline.cli.compare.origins import made_by
+from curation_pipeline.cli.compare.project_data import ProjectData, open_study
 from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Outcome
-from curation_pipeline.cli.compare.study import Study, open_study
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.evaluation.sentences import counted
@@ -40,7 +40,7 @@ def compare(arguments: Sequence[str], project: Callable[[], ProjectConfig], opti
     with ExitStack() as held:
 
         @cache
-        def study() -> Study:
+        def study() -> ProjectData:
             config = project()
             compute = config.compute.model_copy(update={"device": options.device or config.compute.device})
             return held.enter_context(open_study(config.model_copy(update={"compute": compute})))
@@ -61,11 +61,11 @@ def _is_same(model: Model, other: Scorer) -> bool:
     return isinstance(other, Model) and other.folder.samefile(model.folder)
 
 
-def _consensus(study: Study, aspect: str | None) -> pa.Table:
+def _consensus(study: ProjectData, aspect: str | None) -> pa.Table:
     return study.consensus.filter(pc.field("aspect") == aspect) if aspect else study.consensus
 
 
-def _of_generators(column: str, scorers: Sequence[Scorer], study: Study, aspect: str | None) -> Outcome:
+def _of_generators(column: str, scorers: Sequence[Scorer], study: ProjectData, aspect: str | None) -> Outcome:
     made, chosen = made_by(study, column), scorers or [own for own in [model_in_use(study)] if own]
     rewards = [own for scorer in chosen for own in project_rewards(study, made, scorer, aspect)]
     outcome = rank_generators(made, rewards, _consensus(study, aspect))
@@ -75,7 +75,7 @@ def _of_generators(column: str, scorers: Sequence[Scorer], study: Study, aspect:
 
 
 def _of_folders(
-    folders: Sequence[str], scorers: Sequence[Scorer], study: Callable[[], Study], options: Options
+    folders: Sequence[str], scorers: Sequence[Scorer], study: Callable[[], ProjectData], options: Options
 ) -> Outcome:
     if len(folders) < 2 or options.by:
         raise ConfigError(

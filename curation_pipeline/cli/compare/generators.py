@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.cli.compare.effects import OVER_PROMPTS, THESE_PROMPTS, Effects, fit_effects
-from curation_pipeline.cli.compare.origins import Made
+from curation_pipeline.cli.compare.origins import GeneratedImage
+from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Outcome, Standings
-from curation_pipeline.cli.compare.study import Study
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.evaluation.cautions import cautions
@@ -39,7 +39,9 @@ class Rewards(NamedTuple):
     novelty: np.ndarray
 
 
-def project_rewards(study: Study, made: Sequence[Made], scorer: Scorer, aspect: str | None) -> Iterator[Rewards]:
+def project_rewards(
+    study: ProjectData, made: Sequence[GeneratedImage], scorer: Scorer, aspect: str | None
+) -> Iterator[Rewards]:
     _require_few(made)
     items = Items.of([own.image_id for own in made], [own.prompt for own in made])
     for own in _aspects(scorer, aspect):
@@ -48,7 +50,7 @@ def project_rewards(study: Study, made: Sequence[Made], scorer: Scorer, aspect: 
 
 def folder_rewards(
     folders: Sequence[str], model: Model, aspect: str | None, device: str, notes: list[str]
-) -> tuple[list[Made], list[Rewards]]:
+) -> tuple[list[GeneratedImage], list[Rewards]]:
     """Each folder is a generator. Files that cannot be read go into the `notes`."""
     aspects, found = _aspects(model, aspect), defaultdict(list)
     for row in score_sources(load_reward(model.folder, device=device), folders, None, None):
@@ -57,14 +59,16 @@ def folder_rewards(
         if unread := [row for row in found[None] if row["source"] == folder]:
             first = f"The first is {unread[0]['path']}: {unread[0]['reason']}."
             notes.append(f"Left out: {counted(len(unread), 'file')} of {folder} that cannot be read. {first}")
-    made = [Made(r["source"], r["image_id"], r["prompt"], r["path"].rsplit(".", 1)[0]) for r in found[aspects[0]]]
+    made = [
+        GeneratedImage(r["source"], r["image_id"], r["prompt"], r["path"].rsplit(".", 1)[0]) for r in found[aspects[0]]
+    ]
     return made, [
         Rewards(model, own, *(np.array([row[column] for row in found[own]], float) for column in ("score", "novelty")))
         for own in aspects
     ]
 
 
-def rank_generators(made: Sequence[Made], rewards: Sequence[Rewards], consensus: pa.Table | None) -> Outcome:
+def rank_generators(made: Sequence[GeneratedImage], rewards: Sequence[Rewards], consensus: pa.Table | None) -> Outcome:
     _require_few(made)
     outcome, ids = Outcome(), pack_ids(own.image_id for own in made)
     for scorer, aspect, scores, novelty in rewards:
@@ -92,7 +96,7 @@ def rank_generators(made: Sequence[Made], rewards: Sequence[Rewards], consensus:
     return outcome
 
 
-def _require_few(made: Sequence[Made]) -> None:
+def _require_few(made: Sequence[GeneratedImage]) -> None:
     if not 2 <= len(names := sorted({own.generator for own in made})) <= _MOST_GENERATORS:
         listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
         raise ConfigError(
@@ -110,7 +114,7 @@ def _aspects(scorer: Scorer, aspect: str | None) -> Sequence[str]:
     return scorer.aspects
 
 
-def _looked_up(made: Sequence[Made], consensus: pa.Table, column: str) -> np.ndarray:
+def _looked_up(made: Sequence[GeneratedImage], consensus: pa.Table, column: str) -> np.ndarray:
     """[images]: the value under the same prompt, or where either has none, the image's own."""
     known: dict[tuple[str, str | None], float] = {}
     by_image = defaultdict(list)
@@ -129,7 +133,7 @@ def _looked_up(made: Sequence[Made], consensus: pa.Table, column: str) -> np.nda
 
 
 def _ranked(
-    made: Sequence[Made],
+    made: Sequence[GeneratedImage],
     values: np.ndarray,
     aspect: str,
     measure: str,

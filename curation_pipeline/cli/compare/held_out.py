@@ -5,9 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
+from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Estimate, Outcome, Standings
-from curation_pipeline.cli.compare.study import Study
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.evaluation.headlines import METRIC_NAMES
 from curation_pipeline.evaluation.sentences import counted
@@ -23,7 +23,7 @@ _FEW_IMAGES = 30
 
 
 def compare_scorers(
-    study: Study, scorers: Sequence[Scorer], split: str, aspect: str | None, *, seen_images: bool
+    study: ProjectData, scorers: Sequence[Scorer], split: str, aspect: str | None, *, seen_images: bool
 ) -> Outcome:
     """With `seen_images`, a new comparison of images that were trained on counts as held out."""
     if not study.tasks:
@@ -49,7 +49,7 @@ def compare_scorers(
 
 
 def _compare_on(
-    task: Task, study: Study, scorers: Sequence[Scorer], split: str, seen_images: bool, outcome: Outcome
+    task: Task, study: ProjectData, scorers: Sequence[Scorer], split: str, seen_images: bool, outcome: Outcome
 ) -> None:
     able = [scorer for scorer in scorers if scorer.can_answer(study, task)]
     what = task.aspect if task.head == SCORE else f"the {task.head} of {task.aspect}"
@@ -104,7 +104,7 @@ def _left_out(
     return notes, rows
 
 
-def _stand_ins(study: Study, task: Task, scorers: Sequence[Scorer]) -> list[str]:
+def _stand_ins(study: ProjectData, task: Task, scorers: Sequence[Scorer]) -> list[str]:
     known = [own.aspect for own in study.tasks]
     used = {own.name: own.aspect_for(task.aspect, known) for own in scorers if task.head == SCORE}
     return [f"For {name}, this is its score for {own}." for name, own in used.items() if own and own != task.aspect]

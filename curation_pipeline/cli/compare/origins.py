@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from curation_pipeline.cli.compare.study import Study
+from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.core.store.schemas import ROWS
 from curation_pipeline.feedback.arrays import connected_parts
@@ -20,7 +20,7 @@ from curation_pipeline.feedback.prompts import files_and_prompts
 _FROM_PATHS = ("folder", "prefix", "source")
 
 
-class Made(NamedTuple):
+class GeneratedImage(NamedTuple):
     """An image under a prompt. Images that have no prompts are paired by `name`."""
 
     generator: str
@@ -29,7 +29,7 @@ class Made(NamedTuple):
     name: str | None = None
 
 
-def made_by(study: Study, column: str) -> list[Made]:
+def made_by(study: ProjectData, column: str) -> list[GeneratedImage]:
     """A column of the feedback or of the containers' rows, or else one that the paths give."""
     wanted, columns = normal_name(column), set(_FROM_PATHS)
     found = [*_from_feedback(study, wanted, columns), *_from_containers(study, wanted, columns)]
@@ -42,7 +42,7 @@ def made_by(study: Study, column: str) -> list[Made]:
     return named_by_picture(made, study.pictures(image.image_id for image in made))
 
 
-def named_by_picture(made: Sequence[Made], picture: np.ndarray) -> list[Made]:
+def named_by_picture(made: Sequence[GeneratedImage], picture: np.ndarray) -> list[GeneratedImage]:
     """Gives one name to all images that show one picture or share a name, so that they count as one unit.
 
     `picture` has a number for each image, which the versions of one picture share.
@@ -53,7 +53,7 @@ def named_by_picture(made: Sequence[Made], picture: np.ndarray) -> list[Made]:
     return [image._replace(name=str(number)) for image, number in zip(made, unit, strict=True)]
 
 
-def _from_feedback(study: Study, column: str, columns: set[str]) -> Iterator[Made]:
+def _from_feedback(study: ProjectData, column: str, columns: set[str]) -> Iterator[GeneratedImage]:
     judgements = study.judgements
     rows = np.flatnonzero(pc.equal(judgements["status"], OK).to_numpy())
     judged = judgements.table(["source", "row", "image_ids", "prompt"]).take(rows)
@@ -67,10 +67,10 @@ def _from_feedback(study: Study, column: str, columns: set[str]) -> Iterator[Mad
             )
         for image, value in zip(images, values * (len(images) // len(values)), strict=True):
             if value:
-                yield Made(value, image, row["prompt"])
+                yield GeneratedImage(value, image, row["prompt"])
 
 
-def _from_containers(study: Study, column: str, columns: set[str]) -> Iterator[Made]:
+def _from_containers(study: ProjectData, column: str, columns: set[str]) -> Iterator[GeneratedImage]:
     keys = ["source", "file", "row"]
     rows = study.images.output.table(ROWS).filter(pc.field("fields").is_valid()).select([*keys, "fields"])
     files = study.images.usable().select([*keys, "image_id", "prompt"])
@@ -80,10 +80,10 @@ def _from_containers(study: Study, column: str, columns: set[str]) -> Iterator[M
             record = {normal_name(name): value for name, value in json.loads(row["fields"]).items()}
             columns.update(record)
             if value := (values_by_image(record, column) or [None])[0]:
-                yield Made(value, row["image_id"], row["prompt"])
+                yield GeneratedImage(value, row["image_id"], row["prompt"])
 
 
-def _from_paths(study: Study, part: str) -> Iterator[Made]:
+def _from_paths(study: ProjectData, part: str) -> Iterator[GeneratedImage]:
     files = files_and_prompts(study.images, study.judgements)
     several = len(files["source"].unique()) > 1
     for file in files.to_pylist():
@@ -94,4 +94,4 @@ def _from_paths(study: Study, part: str) -> Iterator[Made]:
             generator, name = file["source"], file["path"]
         else:
             generator = posixpath.normpath(posixpath.join(file["source"] if several else "", folder))
-        yield Made(generator, file["image_id"], file["prompt"], posixpath.splitext(name)[0])
+        yield GeneratedImage(generator, file["image_id"], file["prompt"], posixpath.splitext(name)[0])

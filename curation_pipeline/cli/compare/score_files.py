@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Scorer
-from curation_pipeline.cli.compare.study import Study
 from curation_pipeline.core.errors import InputError, Rejected, suggest
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.sentences import counted
@@ -34,7 +34,7 @@ class _Score(NamedTuple):
 
 
 class ScoreFile(Scorer):
-    def __init__(self, name: str, path: Path, column: str, study: Study) -> None:
+    def __init__(self, name: str, path: Path, column: str, study: ProjectData) -> None:
         """`column` may be empty. A minus before it says that lower is better."""
         self.name, self._path, self._sign = name, path, -1 if column.startswith("-") else 1
         wanted = normal_name(column.removeprefix("-"))
@@ -56,7 +56,7 @@ class ScoreFile(Scorer):
             rows = counted(len(self._unmatched), "row")
             yield f"{self._path} has {rows} without an image of this project. The first is {self._unmatched[0]}."
 
-    def scores(self, study: Study, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
         prompts = (items.prompts[index] if index >= 0 else None for index in items.prompt.tolist())
         listed = (self._scores[aspect].get(image, []) for image in unpack_ids(items.image_ids))
         return np.array(list(map(self._one_of, listed, prompts)), float), np.full(len(items), np.nan)
@@ -104,7 +104,7 @@ class ScoreFile(Scorer):
         except Rejected as problem:
             raise InputError(f"{self._path}, {row.where}: {problem}.") from None
 
-    def _match(self, study: Study) -> None:
+    def _match(self, study: ProjectData) -> None:
         rows = [(row, value) for row in self._table.rows if (value := self._value(row)) is not None]
         if not rows:
             raise InputError(f"{self._path} has no scores in its column '{self._score}'.")

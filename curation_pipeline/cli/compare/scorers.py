@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from curation_pipeline.cli.compare.study import Study, embeddings_of
+from curation_pipeline.cli.compare.project_data import ProjectData, embeddings_of
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.files import digest
@@ -31,7 +31,7 @@ class Scorer(ABC):
         """Those whose scores say how good an image is."""
 
     @abstractmethod
-    def scores(self, study: Study, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
         """Both [items]: the score for one of its own aspects, and the novelty. NaN where it has none."""
 
     def notes(self) -> Iterator[str]:
@@ -43,10 +43,10 @@ class Scorer(ABC):
             return aspect
         return self.aspects[0] if len(self.aspects) == 1 and self.aspects[0] not in known else None
 
-    def can_answer(self, study: Study, task: Task) -> bool:
+    def can_answer(self, study: ProjectData, task: Task) -> bool:
         return task.head == SCORE and self.aspect_for(task.aspect, [own.aspect for own in study.tasks]) is not None
 
-    def outputs(self, study: Study, task: Task, rows: np.ndarray) -> np.ndarray:
+    def outputs(self, study: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
         """For all of the task's entries, with NaN where these rows have no score. Only the order counts."""
         aspect, wanted = self.aspect_for(task.aspect, [own.aspect for own in study.tasks]), task.items_of(rows)
         assert aspect is not None
@@ -69,13 +69,13 @@ class Model(Scorer):
         if self.checkpoint.encoder.untrained:
             yield f"The encoder of {self.name} has random weights."
 
-    def can_answer(self, study: Study, task: Task) -> bool:
+    def can_answer(self, study: ProjectData, task: Task) -> bool:
         if task.head == SCORE:
             return super().can_answer(study, task)
         fits = task.head != REGIONS or study.vectors.fits_masks(self.checkpoint)
         return fits and self.checkpoint.head(task.aspect, task.head) is not None
 
-    def outputs(self, study: Study, task: Task, rows: np.ndarray) -> np.ndarray:
+    def outputs(self, study: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
         if task.head == SCORE:
             return super().outputs(study, task, rows)
         embeddings = self._embeddings(study, task.items.take(task.items_of(rows)), task.name, task.head == REGIONS)
@@ -83,12 +83,12 @@ class Model(Scorer):
         assert outputs is not None, "`can_answer` was asked first"
         return outputs
 
-    def scores(self, study: Study, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
         one_head = replace(self.checkpoint, heads=[self.checkpoint.scoring_head(aspect)])
         found = score_items(one_head, self._embeddings(study, items, aspect, False), items, study.accelerator)[aspect]
         return found["score"], found["novelty"]
 
-    def _embeddings(self, study: Study, items: Items, purpose: str, patches: bool) -> Embeddings:
+    def _embeddings(self, study: ProjectData, items: Items, purpose: str, patches: bool) -> Embeddings:
         if not patches and (own := self._from_own_project(items)):
             return own
         use = f"compared-{digest(self.checkpoint.encoder.identity, purpose)[:12]}"

@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from curation_pipeline.app.taste.curve import learning_curve
-from curation_pipeline.app.taste.features import Features
-from curation_pipeline.app.taste.head import Head, Lessons, Prior, Problem
+from curation_pipeline.app.taste.features import ImageFeatures
+from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, TrainingRows
 
 
 def rated(count, width, noise, seed=0):
@@ -12,24 +12,24 @@ def rated(count, width, noise, seed=0):
     columns = (rng.normal(size=(count, width)) / width**0.5).astype(np.float32)
     ratings = columns @ rng.normal(size=width) + noise * rng.normal(size=count)
     rows = np.arange(count)
-    problem = Problem(Features(rows, columns, columns, width))
-    return problem, Lessons(rows, np.full(count, -1), ratings[:, None], np.zeros(count, int), rows)
+    problem = Regression(ImageFeatures(rows, columns, columns, width))
+    return problem, TrainingRows(rows, np.full(count, -1), ratings[:, None], np.zeros(count, int), rows)
 
 
 def curve_of(problem, lessons):
-    return learning_curve(Head.fit(problem, lessons), lessons, np.arange(len(problem.features.ids)))
+    return learning_curve(TasteHead.fit(problem, lessons), lessons, np.arange(len(problem.features.ids)))
 
 
 @pytest.mark.parametrize("count", [20, 200])
 def test_the_head_is_ridge_regression_and_ignores_the_level_of_a_second_scale(count):
     problem, lessons = rated(count, 50, 0.5)
-    head, ratings = Head.fit(problem, lessons), lessons.target[:, 0]
+    head, ratings = TasteHead.fit(problem, lessons), lessons.target[:, 0]
     ridge = Ridge(head.penalty).fit(problem.features.columns, ratings / ratings.std())
     assert head.outputs[:, 0] == pytest.approx(problem.features.columns @ ridge.coef_, abs=1e-4)
     assert problem.weights(lessons, head.penalty)[:, 0] == pytest.approx(ridge.coef_, abs=1e-4)
     two = lessons._replace(scale=lessons.first % 2)
     harsher = two._replace(target=two.target - 3 * two.scale[:, None])
-    assert Head.fit(problem, harsher).outputs == pytest.approx(Head.fit(problem, two).outputs, abs=1e-4)
+    assert TasteHead.fit(problem, harsher).outputs == pytest.approx(TasteHead.fit(problem, two).outputs, abs=1e-4)
 
 
 def test_the_curve_says_whether_more_labels_help():
@@ -54,5 +54,5 @@ def test_noise_seldom_looks_like_skill_even_when_each_answer_is_repeated():
 
 def test_the_curve_leaves_out_a_score_that_has_seen_the_answers():
     problem, lessons = rated(60, 60, 1000)
-    knowing = Prior(lessons.target[:, 0] / lessons.target.std(), 0.8, may_know_answers=True)
-    assert curve_of(Problem(problem.features, [knowing]), lessons).points[-1][1] < 0.65
+    knowing = PriorScore(lessons.target[:, 0] / lessons.target.std(), 0.8, may_know_answers=True)
+    assert curve_of(Regression(problem.features, [knowing]), lessons).points[-1][1] < 0.65

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image, ImageDraw
 
 from curation_pipeline.app.taste.curve import learning_curve
-from curation_pipeline.app.taste.features import Features
-from curation_pipeline.app.taste.head import Head, Lessons, Problem
-from curation_pipeline.cli.compare.origins import Made, named_by_picture
+from curation_pipeline.app.taste.features import ImageFeatures
+from curation_pipeline.app.taste.head import Regression, TasteHead, TrainingRows
+from curation_pipeline.cli.compare.origins import GeneratedImage, named_by_picture
 from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.core.config.learning import ReviewSettings
 from curation_pipeline.core.store.vectors import pack_ids
@@ -120,15 +120,15 @@ def pictures_by_clusters(clusters):
 def test_the_apps_curve_does_not_take_remembering_a_burst_for_skill():
     rng, burst, rows = np.random.default_rng(0), np.repeat(np.arange(20), 5), np.arange(100)
     columns = ((rng.normal(size=(20, 60))[burst] + 0.05 * rng.normal(size=(100, 60))) / 8).astype(np.float32)
-    lessons = Lessons(rows, np.full(100, -1), rng.normal(size=(20, 1))[burst], np.zeros(100, int), rows)
-    head = Head.fit(Problem(Features(rows, columns, columns, 60)), lessons)
+    lessons = TrainingRows(rows, np.full(100, -1), rng.normal(size=(20, 1))[burst], np.zeros(100, int), rows)
+    head = TasteHead.fit(Regression(ImageFeatures(rows, columns, columns, 60)), lessons)
     assert learning_curve(head, lessons, pictures_by_clusters([None] * 100)).points[-1][1] > 0.85
     assert learning_curve(head, lessons, pictures_by_clusters(burst)).points[-1][1] < 0.65
 
 
 def test_generators_meet_on_pictures_and_on_file_names():
     names = ["cat", "cat", "cat copy", "dog", None, None]
-    made = [Made("a", image_id(number), None, name) for number, name in enumerate(names)]
+    made = [GeneratedImage("a", image_id(number), None, name) for number, name in enumerate(names)]
     units = [image.name for image in named_by_picture(made, pictures_by_clusters([7, None, 7, None, None, None]))]
     assert [units.index(unit) for unit in units] == [0, 0, 0, 3, 4, 5]
 

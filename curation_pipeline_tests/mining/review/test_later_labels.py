@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.learning import fit_score
-from curation_pipeline.app.taste.features import Features
-from curation_pipeline.app.taste.head import Prior
+from curation_pipeline.app.fitting import fit_score
+from curation_pipeline.app.taste.features import ImageFeatures
+from curation_pipeline.app.taste.head import PriorScore
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
@@ -122,7 +122,7 @@ def test_a_harsher_file_and_one_in_percent_are_linked_to_the_first(world, writte
 class App:
     def __init__(self, world):
         self.ids = world.ids
-        self.features = Features.read(world.embeddings, np.sort(pack_ids(world.ids)), None)
+        self.features = ImageFeatures.read(world.embeddings, np.sort(pack_ids(world.ids)), None)
         self.row = np.searchsorted(self.features.ids, pack_ids(world.ids))
 
     def stars(self, images, ratings, rater):
@@ -142,7 +142,7 @@ def test_in_the_app_a_later_batch_is_on_the_first_ones_scale(world, rater):
 
 def test_in_the_app_stars_add_to_a_checkpoint_even_if_all_are_one(world):
     app = App(world)
-    checkpoint = Prior(world.worth[np.argsort(app.row)], 0.8, may_know_answers=True)
+    checkpoint = PriorScore(world.worth[np.argsort(app.row)], 0.8, may_know_answers=True)
     assert share_beaten(app.scores([], [checkpoint])) > 0.4
     assert share_beaten(app.scores(app.stars(SPOILT, 1, None), [checkpoint])) <= 0.1
 

@@ -15,21 +15,21 @@ from curation_pipeline.app.columns import (
     over_each,
     stored_columns,
 )
-from curation_pipeline.app.learning import CLASSES, ByWay, Fit
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.fitting import CLASSES, ByWay, Fit
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.taste.curve import Curve, learning_curve
-from curation_pipeline.app.taste.features import Features, positions_in
+from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.core.errors import Rejected, suggest
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.versions import picture_numbers
 
 
 @dataclass(frozen=True)
-class Ground:
+class RunSnapshot:
     """What changes only with a run."""
 
-    results: Results
-    features: Features | None = None
+    results: PipelineResults
+    features: ImageFeatures | None = None
     _stored: dict[str, Columns] = field(default_factory=dict)
 
     @cached_property
@@ -58,8 +58,8 @@ class Ground:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    ground: Ground
+class AspectSnapshot:
+    ground: RunSnapshot
     aspect: str
     version: int = 0
     answers: ByWay = field(default_factory=dict)

@@ -32,7 +32,7 @@ from curation_pipeline.reward.tasks import Task
 T = TypeVar("T")
 
 
-class Study:
+class ProjectData:
     def __init__(self, run: Run, accelerator: Accelerator) -> None:
         self.config, self.accelerator, self._run = run.config, accelerator, run
 
@@ -78,11 +78,11 @@ class Study:
 
 
 @contextmanager
-def open_study(config: ProjectConfig) -> Iterator[Study]:
+def open_study(config: ProjectConfig) -> Iterator[ProjectData]:
     """Waits for a run of the project, and keeps cleaning away from what other encoders add to its cache."""
     run = Run(config)
     with run.locked(), Accelerator(config.compute) as accelerator:
-        yield Study(run, accelerator)
+        yield ProjectData(run, accelerator)
 
 
 def embeddings_of(config: ProjectConfig) -> Embeddings | None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation_pipeline.app.answers import Answer, read_answer
-from curation_pipeline.app.taste.features import Features, positions_in
-from curation_pipeline.app.taste.head import Head, Lessons, Prior, Problem
+from curation_pipeline.app.answers import Answer, parse_answer
+from curation_pipeline.app.taste.features import ImageFeatures, positions_in
+from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, TrainingRows
 from curation_pipeline.core.config.answers import WAYS
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.vectors import pack_ids
@@ -23,19 +23,19 @@ _MIDDLE_STAR = sum(WAYS[STARS]["range"]) / 2
 
 @dataclass(frozen=True)
 class Fit:
-    head: Head
-    lessons: Lessons
+    head: TasteHead
+    lessons: TrainingRows
     classes: Sequence[str]
     scores: np.ndarray  # for each row: in stars if `in_stars`, and otherwise with the mean at about 0
     in_stars: bool
 
 
-def fit_score(features: Features, answers: ByWay, priors: Sequence[Prior]) -> Fit | None:
+def fit_score(features: ImageFeatures, answers: ByWay, priors: Sequence[PriorScore]) -> Fit | None:
     """None while nothing tells one image from another."""
     lessons = _lessons(features, {way: own for way, own in answers.items() if way != CLASSES}, ())
     adds_to_label_files = any(prior.may_know_answers for prior in priors)
     middle = _MIDDLE_STAR if adds_to_label_files and answers.get(STARS) else None
-    head = Head.fit(Problem(features, priors, middle), lessons)
+    head = TasteHead.fit(Regression(features, priors, middle), lessons)
     if not np.ptp(scores := head.outputs[:, 0]):
         return None
     stars = _lessons(features, {STARS: answers.get(STARS, ())}, ())
@@ -46,14 +46,14 @@ def fit_score(features: Features, answers: ByWay, priors: Sequence[Prior]) -> Fi
     return Fit(head, lessons, (), scores, in_stars)
 
 
-def fit_classes(features: Features, answers: ByWay) -> Fit | None:
+def fit_classes(features: ImageFeatures, answers: ByWay) -> Fit | None:
     classes = sorted({answer.label.text for answer in answers.get(CLASSES, ())})
     if len(classes) < 2:
         return None
     lessons = _lessons(features, {CLASSES: answers[CLASSES]}, classes)
     if lessons.target.any(0).sum() < 2:
         return None
-    head = Head.fit(Problem(features), lessons)
+    head = TasteHead.fit(Regression(features), lessons)
     return Fit(head, lessons, classes, head.outputs.max(1), in_stars=False)
 
 
@@ -69,13 +69,13 @@ def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decisio
             images = {"image": answer.images[0], "image_a": answer.images[0], "image_b": answer.images[-1]}
             try:
                 yield answer._replace(
-                    label=read_answer(way, images | {"images": answer.images, role: decision.label}).label
+                    label=parse_answer(way, images | {"images": answer.images, role: decision.label}).label
                 )
             except Rejected as problem:
                 raise Rejected(f"{decision.where}: {problem}.") from None
 
 
-def _lessons(features: Features, answers: ByWay, classes: Sequence[str]) -> Lessons:
+def _lessons(features: ImageFeatures, answers: ByWay, classes: Sequence[str]) -> TrainingRows:
     """Answers about images that are not embedded yet are left for a later fit.
 
     Raters share a scale for each way of rating, unless the images that both rated show that they differ.
@@ -104,4 +104,4 @@ def _lessons(features: Features, answers: ByWay, classes: Sequence[str]) -> Less
         for (way, _), number in raters.items()
     ]
     scale = np.array(find_scales(by_rater))[rater] if by_rater else rater
-    return Lessons(first, second, values, np.where(rater < 0, -1, scale), answer_numbers)
+    return TrainingRows(first, second, values, np.where(rater < 0, -1, scale), answer_numbers)

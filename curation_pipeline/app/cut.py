@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.app.browsing import Query, tiles
-from curation_pipeline.app.ranking import file_scores, labels_in
+from curation_pipeline.app.cut_scores import file_scores, labels_in
+from curation_pipeline.app.grid import Query, tiles
 from curation_pipeline.app.requests import Name
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import CURATED_IMAGES
@@ -36,7 +36,7 @@ class Export(Cut):
     keep_metadata: bool = False
 
 
-def sides(scene: Scene, files: np.ndarray, cut: float | None) -> dict[str, Any]:
+def sides(scene: AspectSnapshot, files: np.ndarray, cut: float | None) -> dict[str, Any]:
     ranked = file_scores(scene)
     scores = ranked.for_cut
     scored = files[np.argsort(scores[files], kind="stable")[: np.isfinite(scores[files]).sum()]]
@@ -66,7 +66,7 @@ def _default_cut(scores: np.ndarray, digits: int) -> float:
     return float(scores[scores > scores.min()].min())
 
 
-def export_files(scene: Scene, files: np.ndarray, wanted: Export) -> Path:
+def export_files(scene: AspectSnapshot, files: np.ndarray, wanted: Export) -> Path:
     results = scene.ground.results
     ranked = file_scores(scene)
     scores = ranked.for_cut

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from curation_pipeline.app.models import Models
 from curation_pipeline.app.requests import ImageId, Named
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
 
@@ -38,7 +38,7 @@ class Query(Named):
 
 
 @lru_cache(2)  # so that turning a page costs nothing
-def found_files(scene: Scene, models: Models, query: Query) -> np.ndarray:
+def found_files(scene: AspectSnapshot, models: Models, query: Query) -> np.ndarray:
     """The files that pass, in order. Those without a value come last."""
     wanted = np.ones(len(scene.ground.results.files), bool)
     by_name = [Filter(column="path", test="contains", value=query.name)] if query.name else []
@@ -51,7 +51,7 @@ def found_files(scene: Scene, models: Models, query: Query) -> np.ndarray:
     return order[wanted[order]]
 
 
-def _closeness(scene: Scene, models: Models, query: Query) -> pa.Array:
+def _closeness(scene: AspectSnapshot, models: Models, query: Query) -> pa.Array:
     ground = scene.ground
     if ground.features is None:
         raise Rejected("This search needs embeddings, and none are ready yet.")
@@ -109,7 +109,7 @@ def describe(column: Column) -> dict[str, Any]:
     return {"kind": kind, "values": [list(own.values()) for own in commonest.to_pylist()]}
 
 
-def tiles(scene: Scene, files: np.ndarray, more: list[str]) -> list[dict[str, Any]]:
+def tiles(scene: AspectSnapshot, files: np.ndarray, more: list[str]) -> list[dict[str, Any]]:
     """What the grid shows of each file."""
     names = [
         name for name in dict.fromkeys(["path", "score", "stars", "liked", "issues", *more]) if name in scene.columns

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.app.learning import STARS
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.fitting import STARS
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import WAYS
 from curation_pipeline.feedback.arrays import offsets_of
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
@@ -28,7 +28,7 @@ class FileScores(NamedTuple):
 
 
 @lru_cache(1)  # so that dragging the cut costs nothing
-def file_scores(scene: Scene) -> FileScores:
+def file_scores(scene: AspectSnapshot) -> FileScores:
     results = scene.ground.results
     score, percentile, for_cut = np.full((3, len(results.files)), np.nan)
     if "score" not in scene.columns:
@@ -47,7 +47,7 @@ def file_scores(scene: Scene) -> FileScores:
     return FileScores(score, percentile, for_cut, ranking.within_prompts)
 
 
-def labels_in(scene: Scene) -> Labels:
+def labels_in(scene: AspectSnapshot) -> Labels:
     """The app's answers as they are now, and the user's label files as the last run read them."""
     results = scene.ground.results
     parts = [_answers(scene, way) for way, answers in scene.answers.items() if answers]
@@ -62,7 +62,7 @@ def labels_in(scene: Scene) -> Labels:
     return Labels.of(scene.aspect, answers, consensus, frozenset([STARS] if in_stars else []))
 
 
-def _answers(scene: Scene, way: str) -> pa.Table:
+def _answers(scene: AspectSnapshot, way: str) -> pa.Table:
     """The source is the way's name. The prompt is the one that an answer's images share."""
     results, answers = scene.ground.results, scene.answers[way]
     images = results.images([image for answer in answers for image in answer.images])

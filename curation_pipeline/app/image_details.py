@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.app.learning import as_reviewed
+from curation_pipeline.app.fitting import as_reviewed
 from curation_pipeline.app.pictures import heat_map_links
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 
@@ -16,7 +16,7 @@ _MOST_ANSWERS = 200
 _SHOWN = ("score", "checkpoint score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
 
 
-def details(scene: Scene, folder: AnswerFolder, image_id: str) -> dict[str, Any]:
+def details(scene: AspectSnapshot, folder: AnswerFolder, image_id: str) -> dict[str, Any]:
     results = scene.ground.results
     file = results.file(image_id)
     row = results.files.slice(file, 1).to_pylist()[0]
@@ -33,7 +33,7 @@ def details(scene: Scene, folder: AnswerFolder, image_id: str) -> dict[str, Any]
     }
 
 
-def _answers(scene: Scene, folder: AnswerFolder, image_id: str) -> tuple[list[dict[str, Any]], int]:
+def _answers(scene: AspectSnapshot, folder: AnswerFolder, image_id: str) -> tuple[list[dict[str, Any]], int]:
     """The app's own, and then those of the user's files as the last run read them."""
     results, found = scene.ground.results, []
     decisions = results.decisions().values()

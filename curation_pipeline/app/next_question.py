@@ -9,7 +9,7 @@ from pydantic import Field
 
 from curation_pipeline.app.answers import Answer
 from curation_pipeline.app.requests import ImageId, Name, Named, Way
-from curation_pipeline.app.scene import Scene
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.taste.questions import Chooser
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
 
@@ -22,7 +22,9 @@ class Asking(Named):
     skipped: list[ImageId] = []  # also those that are on the screen
 
 
-def next_question(scene: Scene, asking: Asking, answers: Sequence[Answer], rng: np.random.Generator) -> list[int]:
+def next_question(
+    scene: AspectSnapshot, asking: Asking, answers: Sequence[Answer], rng: np.random.Generator
+) -> list[int]:
     """Images in random order, or none if nothing is left. `answers` are all so far, in this way of labelling."""
     results, size = scene.ground.results, {"pairs": 2, "choices": asking.size}.get(asking.way, 1)
     answered = results.images([image for answer in answers for image in answer.images])
@@ -47,7 +49,9 @@ def next_question(scene: Scene, asking: Asking, answers: Sequence[Answer], rng: 
     return rng.permutation(found).tolist()
 
 
-def _from_the_table(scene: Scene, size: int, is_open: np.ndarray, asked: set[frozenset[str]]) -> np.ndarray | None:
+def _from_the_table(
+    scene: AspectSnapshot, size: int, is_open: np.ndarray, asked: set[frozenset[str]]
+) -> np.ndarray | None:
     """The stored `label_next` knows the project's own label files, and which questions need another vote."""
     results = scene.ground.results
     if (table := results.table("label_next")) is None:
@@ -60,7 +64,7 @@ def _from_the_table(scene: Scene, size: int, is_open: np.ndarray, asked: set[fro
 
 
 def _choose(
-    scene: Scene,
+    scene: AspectSnapshot,
     asking: Asking,
     counts: np.ndarray,
     is_open: np.ndarray,

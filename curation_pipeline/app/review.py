@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from curation_pipeline.app.answers import AnswerFolder, now
 from curation_pipeline.app.pictures import picture_links
 from curation_pipeline.app.requests import NewDecision
-from curation_pipeline.app.results import Results
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.evaluation.report.review_items import Row
@@ -16,7 +16,7 @@ from curation_pipeline.feedback.decisions.overlay import APP_DECISIONS, DECISION
 _MOST_OPEN = 200
 
 
-def review(results: Results, folder: AnswerFolder) -> dict[str, Any]:
+def review(results: PipelineResults, folder: AnswerFolder) -> dict[str, Any]:
     """The most suspect labels that are undecided, and then every decision that has been made."""
     decisions, queue = results.decisions(), results.table("review_queue")
     if results.review_items is None or queue is None:
@@ -54,7 +54,7 @@ def review(results: Results, folder: AnswerFolder) -> dict[str, Any]:
     return {"items": items, "more": len(flagged) - len(doubts), "note": note}
 
 
-def decide(results: Results, folder: AnswerFolder, new: NewDecision) -> str:
+def decide(results: PipelineResults, folder: AnswerFolder, new: NewDecision) -> str:
     """Returns its time, once it is on disk."""
     entry: dict[str, Any] = {"sample_id": new.sample_id, "action": new.action}
     if new.action != "undo":
@@ -76,7 +76,7 @@ def decide(results: Results, folder: AnswerFolder, new: NewDecision) -> str:
     return entry["saved"]
 
 
-def withdraw(results: Results, folder: AnswerFolder, file: AnswerFile, id: str) -> None:
+def withdraw(results: PipelineResults, folder: AnswerFolder, file: AnswerFile, id: str) -> None:
     """Takes back an answer with its decisions, which would otherwise apply to the same answer given again."""
     seen = [answer.as_seen for answer in folder.read(file).answers if answer.id == id]
     source = file.entry(results.config.answers).source
