@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from curation_pipeline.core.errors import ConfigError, suggest
 from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.hashing.objects import fingerprint
+from curation_pipeline.core.hashing.objects import object_version
 
 T = TypeVar("T")
 ADDED: dict[str, dict[str, Any]] = defaultdict(dict)  # what was registered from outside, by its registry's noun
@@ -40,7 +40,7 @@ class Registry(Generic[T]):
         self.require(name)
         if not self.is_added(name) and isinstance(entry := self._built_in[name], str):
             return module_version(entry.partition(":")[0])
-        return fingerprint(self[name])
+        return object_version(self[name])
 
     def __getitem__(self, name: str) -> T:
         self.require(name)

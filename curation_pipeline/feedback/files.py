@@ -24,7 +24,7 @@ from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
-from curation_pipeline.feedback.memo import Memo, fingerprint
+from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.names.lookup import ImageNames
 from curation_pipeline.feedback.parsing import PARSED_SCHEMA, Parsed, inherits, named_images, parse
 from curation_pipeline.feedback.rater_columns import by_answer
@@ -70,7 +70,7 @@ class _Facts(NamedTuple):
     records: int
     matched: int
     attachments: dict[str, str]
-    images: str | None  # a fingerprint of the images that its labels were fitted to
+    images: str | None  # a digest of the images that its labels were fitted to
     notes: Sequence[str]
 
 
@@ -154,7 +154,7 @@ class FeedbackFiles:
 
     def _images_seen(self, parts: Sequence[_ParsedPart], folder: str) -> str | None:
         names = (own.parsed.table["names"] for own in parts if own.parsed.saw_images)
-        return " ".join(fingerprint(named_images(own, folder, self._names)[1]) for own in names) or None
+        return " ".join(table_digest(named_images(own, folder, self._names)[1]) for own in names) or None
 
     def _files(self, format: Format) -> Iterator[_Origin]:
         entry = format.settings
@@ -167,7 +167,7 @@ class FeedbackFiles:
             holder, rows = self._scanned.get(location, (None, None))
             if holder and suffix(location) != ".jsonl":
                 read = partial(self._read_scanned, format, location, name, holder, rows)
-                stamps = [file.stamp, fingerprint(rows)]
+                stamps = [file.stamp, table_digest(rows)]
             else:
                 read, stamps = partial(_read_file, format, location, name), [file.stamp]
             # The app names its files for their aspects, which may be called anything.

@@ -69,7 +69,7 @@ class Memo:
         return self._folder / f"{name}.parquet", self._folder / f"{name}.json"
 
 
-def fingerprint(table: pa.Table) -> str:
+def table_digest(table: pa.Table) -> str:
     """Hashes a table's content for use in a version. Equal tables may differ in it, but different ones never agree."""
     hashed = hashlib.sha256()
     for start in range(0, len(table), ROWS_AT_ONCE):

@@ -29,7 +29,7 @@ from curation_pipeline.feedback.judgements import (
     set_aside,
 )
 from curation_pipeline.feedback.matching import match
-from curation_pipeline.feedback.memo import Memo, fingerprint
+from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.names.lookup import REMOVED
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
@@ -143,7 +143,7 @@ def _refuse_emptied(records: Mapping[str, int], earlier: Mapping[str, int]) -> N
 
 
 def _with_sample_ids(table: pa.Table, images: RankedLists, memo: Memo) -> pa.Table:
-    version = fingerprint(table.select(IDENTITY))
+    version = table_digest(table.select(IDENTITY))
     ids = memo.get_or_compute("sample ids", version, lambda: pa.table({"sample_id": sample_ids(table, images)}))
     return table.set_column(table.schema.get_field_index("sample_id"), "sample_id", ids["sample_id"])
 

@@ -12,7 +12,7 @@ from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.review.suspicion import Assessment
 from curation_pipeline.mining.strategies.selection import Pool, select
 from curation_pipeline.reward.evaluation_set import CV, Exam, cross_validated_exams, held_out_exams, is_enough
-from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.hashing import array_digest
 from curation_pipeline.reward.indexing import distinct, mask_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import LinearFit, Regularisation, with_one_level
@@ -202,7 +202,7 @@ class Arms:
         """
         if arm == "all":
             return choose()
-        memo, key = self.learner.memo, fingerprint(self._key, arm, seed, fold)
+        memo, key = self.learner.memo, array_digest(self._key, arm, seed, fold)
 
         def compute() -> Entry:
             return {"rows": np.packbits(np.isin(self.sample, choose()))}
@@ -211,7 +211,7 @@ class Arms:
             return len(np.setxor1d(earlier["flagged"], self._flagged)) <= MOST_DRIFT * len(self._flagged)
 
         if self.learner.task.is_large and (arm == "subset" or (arm == "cleaned" and fold is not None)):
-            purpose = fingerprint(self._purpose, arm, fold)
+            purpose = array_digest(self._purpose, arm, fold)
             entry = memo.choose(key, purpose, lambda: compute() | {"flagged": self._flagged}, flags_stand)
         else:
             entry = memo.recall(key, compute)

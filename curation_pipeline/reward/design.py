@@ -12,7 +12,7 @@ from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.reward.axes import principal_axes
 from curation_pipeline.reward.features import CROSSED, PRIORS, PRODUCT, CachedViews, FeatureMap
-from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.hashing import array_digest
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.memo import Entry
 from curation_pipeline.reward.projected import MEMORY_BYTES, Projected, project_all, project_and_keep
@@ -60,10 +60,10 @@ class Design:
         self.views = CachedViews(embeddings, items, layout)
         described = [embeddings.description(View(name)) for name in layout.views]
         of_imported = [imported.spec, *(own.numpy() for own in imported.state_dict().values())] if imported else []
-        space = fingerprint(described, layout, embeddings.info.logit_scale, flip, *of_imported)
+        space = array_digest(described, layout, embeddings.info.logit_scale, flip, *of_imported)
         basis = recall(space, lambda: self._find_basis(fit_on))
         fitted = self.features.fitted()
-        self.digest = fingerprint(space, *(basis[name] for name in (*fitted, *layout.blocks)))
+        self.digest = array_digest(space, *(basis[name] for name in (*fitted, *layout.blocks)))
         for name, values in fitted.items():
             values.copy_(torch.tensor(basis[name]))
         self.axes = {name: torch.tensor(basis[name]).float() for name in layout.blocks}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 
-def fingerprint(*parts: object) -> str:
+def array_digest(*parts: object) -> str:
     """A digest of arrays by their type, shape and content, and of other values by their `repr`."""
     hashed = hashlib.sha256()
     for part in parts:

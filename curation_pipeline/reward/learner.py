@@ -15,7 +15,7 @@ from curation_pipeline.feedback.splits.assignment import SPLITS, TEST, VAL
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import CROSSED, PRODUCT
 from curation_pipeline.reward.folds import Folds
-from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.hashing import array_digest
 from curation_pipeline.reward.imported import ImportedHead
 from curation_pipeline.reward.indexing import distinct, mask_of, renumber
 from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, sample_rows
@@ -56,8 +56,8 @@ class Learner:
         task = self.task
 
         def recall(space: str, find: Callable[[], Entry]) -> Entry:
-            purpose = fingerprint("axes", task.terms, space)
-            return self.memo.choose(fingerprint(purpose, task.digest), purpose, find)
+            purpose = array_digest("axes", task.terms, space)
+            return self.memo.choose(array_digest(purpose, task.digest), purpose, find)
 
         return Design(
             self.embeddings,
@@ -68,12 +68,12 @@ class Learner:
             flip=self.flip,
             imported=self.imported,
             recall=recall,
-            scratch=self.scratch and self.scratch / f"{fingerprint(task.name)[:16]}.features",
+            scratch=self.scratch and self.scratch / f"{array_digest(task.name)[:16]}.features",
         )
 
     def purpose(self, *parts: object) -> str:
         """A digest of these values together with the features and the settings, but not the data."""
-        return fingerprint(self.task.terms, self.design.digest, self.fold_count, self.seed, self.steady_folds, *parts)
+        return array_digest(self.task.terms, self.design.digest, self.fold_count, self.seed, self.steady_folds, *parts)
 
     def key(self, *parts: object) -> str:
         """A digest of these values together with all that the learner was given."""

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.core.store.files import temporary_beside
-from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.hashing import array_digest
 
 MEMORY_BYTES = 5 << 28
 _FORMAT = 1
@@ -159,4 +159,4 @@ def _end_of_values(shape: Shape) -> int:
 
 
 def _stamp(axes: str, shape: Shape) -> bytes:
-    return fingerprint(_FORMAT, axes, shape).encode()
+    return array_digest(_FORMAT, axes, shape).encode()

@@ -16,7 +16,7 @@ from curation_pipeline.feedback.raters.answers import Answers
 from curation_pipeline.feedback.rating_scales import Anchor
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.versions import Versions
-from curation_pipeline.reward.hashing import fingerprint, id_keys, mixed_keys, text_keys
+from curation_pipeline.reward.hashing import array_digest, id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, first_places, places_of, renumber
 from curation_pipeline.reward.scale_ends import ends_of
 from curation_pipeline.reward.scales import Scale
@@ -126,13 +126,13 @@ class Task:
         sources = [
             (own.name, own.loss, own.link, own.ratio, own.stated_ratings, not own.anchor) for own in self.sources
         ]
-        return fingerprint(self.aspect, self.head, list(self.classes), kinds, sources)
+        return array_digest(self.aspect, self.head, list(self.classes), kinds, sources)
 
     @cached_property
     def digest(self) -> str:
         """A digest of everything here that a fit can depend on."""
         rows = (self.source, self.split, self.group, self.weight, self.offsets, self.wild_rows, self.row_keys)
-        return fingerprint(self.terms, self.items.keys, self.item, self.picture, self.target, *rows)
+        return array_digest(self.terms, self.items.keys, self.item, self.picture, self.target, *rows)
 
     @property
     def row_keys(self) -> np.ndarray:

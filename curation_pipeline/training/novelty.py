@@ -10,7 +10,7 @@ from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.features import CachedViews, FeatureLayout
-from curation_pipeline.reward.hashing import fingerprint
+from curation_pipeline.reward.hashing import array_digest
 from curation_pipeline.reward.indexing import renumber
 from curation_pipeline.reward.novelty import FEWEST_IMAGES, Novelty, NoveltySpec, fit_novelty
 from curation_pipeline.reward.tasks import Items, Task
@@ -29,7 +29,7 @@ def add_novelty(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path,
         head = checkpoint.scoring_head(aspect)
         layout = FeatureLayout.of_images(checkpoint.encoder) if head.spec.head == REGIONS else head.features.layout
         views = CachedViews(embeddings, items, layout).read(np.arange(len(items)))
-        if (key := fingerprint(items.image_ids, groups, pictures)) not in fitted:
+        if (key := array_digest(items.image_ids, groups, pictures)) not in fitted:
             fitted[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
         novelty, spec = fitted[key]
         head.novelty = novelty

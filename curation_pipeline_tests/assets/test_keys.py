@@ -13,7 +13,7 @@ import torch
 
 from curation_pipeline.assets.engine.context import only_declared
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.core.hashing.objects import Unhashable, fingerprint
+from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline_tests.support.projects import REPOSITORY
 
 VERSIONS = """
@@ -111,7 +111,7 @@ def test_what_cannot_be_hashed_is_not_cached_and_that_is_said(rated, caplog):
     assert "sample_losses is computed anew in every run" in caplog.text
 
 
-def test_fingerprints_tell_values_apart_and_agree_between_processes():
+def test_object_versions_tell_values_apart_and_agree_between_processes():
     def adding(step):
         return lambda value: value + step
 
@@ -132,12 +132,14 @@ def test_fingerprints_tell_values_apart_and_agree_between_processes():
         partial(max, 1),
     ]
     values += [np.zeros(2), np.zeros((2, 1)), np.zeros(2, int), torch.zeros(2), torch.zeros(2, dtype=torch.bfloat16)]
-    assert len(set(map(fingerprint, values))) == len(values)
-    program = "from curation_pipeline.core.hashing.objects import *; print(fingerprint(lambda x: x in {'a', 'b', 'c'}))"
+    assert len(set(map(object_version, values))) == len(values)
+    program = (
+        "from curation_pipeline.core.hashing.objects import *; print(object_version(lambda x: x in {'a', 'b', 'c'}))"
+    )
     printed = {subprocess.check_output([sys.executable, "-c", program], env={"PYTHONHASHSEED": seed}) for seed in "12"}
     assert len(printed) == 1
     with pytest.raises(Unhashable):
-        fingerprint({"lock": threading.Lock()})
+        object_version({"lock": threading.Lock()})
 
 
 def test_a_project_file_among_the_images_is_no_image_file(rated):

@@ -14,7 +14,7 @@ from curation_pipeline.assets.engine.opened_files import OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.hashing.objects import Unhashable, fingerprint
+from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 
@@ -46,7 +46,7 @@ def setting_versions(asset: Asset, config: ProjectConfig) -> dict[str, str]:
     for path in asset.settings:
         section = path.partition(".")[0].replace("key_prefix", "name")
         sections.setdefault(f"the setting '{section}'", []).append(_plain(attrgetter(path)(config)))
-    return {label: _hashed(partial(fingerprint, values)) for label, values in sections.items()}
+    return {label: _hashed(partial(object_version, values)) for label, values in sections.items()}
 
 
 def input_versions(asset: Asset, config: ProjectConfig, outputs: Mapping[str, Output | None]) -> dict[str, str]:

@@ -23,7 +23,7 @@ class Unhashable(Exception):
     """The object holds something whose state cannot be read, such as an open connection."""
 
 
-def fingerprint(value: Any) -> str:
+def object_version(value: Any) -> str:
     """The same in every process for the same code and data. A file that the code reads is not part of it."""
     hasher = _Hasher()
     try:
@@ -55,7 +55,7 @@ class _Hasher:
         elif kind is tuple:
             self._add_all("tuple", *value)
         elif kind in (set, frozenset):
-            self._add_all("set", *sorted(map(fingerprint, value)))
+            self._add_all("set", *sorted(map(object_version, value)))
         elif id(value) in self._seen:
             self._add_all("again", self._seen[id(value)][0])
         else:

@@ -24,7 +24,7 @@ from curation_pipeline.feedback.cells import as_text
 from curation_pipeline.feedback.judgements import OK, entry_of, set_aside
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
-from curation_pipeline.feedback.memo import Memo, fingerprint
+from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.raters.answers import Answers, scores_items, tame_range
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
 
@@ -53,8 +53,8 @@ def exclude_raters(
             continue
         used = written.select(["rater", "split", "prompt", "label", "target", "in_use"]).take(rows)
         kind, own_images = KINDS[origin["kind"]].for_source(entry), images.take(rows)
-        numbers = [fingerprint(pa.table({"numbers": values})) for values in own_images[:2]]
-        version = [entry.model_dump_json(), fingerprint(used), numbers]
+        numbers = [table_digest(pa.table({"numbers": values})) for values in own_images[:2]]
+        version = [entry.model_dump_json(), table_digest(used), numbers]
         compute = partial(_standings, used, own_images, kind, named)
         found = memo.get_or_compute(["standings", origin], version, compute).to_pylist()
         for row in found:

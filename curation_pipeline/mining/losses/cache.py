@@ -40,7 +40,7 @@ class LossCache:
         """Takes over the stored losses if they were waiting for this very model."""
         self._scorer = scorer
         if self._watch.unseen or self._awaits:
-            self._model = scorer.fingerprint()
+            self._model = scorer.model_version()
         if self._awaits and self._awaits["model"] == self._model:
             report_reads({}, self._awaits["unseen"])
             self._take_over(self._awaits["files"])

@@ -14,7 +14,7 @@ from curation_pipeline.core.config.learning import LossSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
-from curation_pipeline.core.hashing.objects import Unhashable, fingerprint
+from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.hashing.opened import Watch, users_code
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.user_code import function_in, load_module, read_source
@@ -45,7 +45,7 @@ def scorer_version(settings: LossSettings, root: Path) -> str | None:
 
 def _identify(value: Any) -> str:
     """What a project file can hold goes by its repr, under which earlier losses are stored."""
-    return repr(value) if _is_plain(value) else fingerprint(value)
+    return repr(value) if _is_plain(value) else object_version(value)
 
 
 def _is_plain(value: Any) -> bool:
@@ -67,7 +67,7 @@ class LoadedScorer:
     def __init__(self, score: Callable[..., Any], held: list[Any], device: str, settings: LossSettings) -> None:
         self._score, self._held, self._device, self._settings = score, held, device, settings
         self._code = users_code(score, settings.score_kwargs, but_constructors_of=held)
-        self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `fingerprint` cannot show
+        self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `model_version` cannot show
 
     def __call__(self, batch: Sequence[Sample]) -> list[float]:
         with Watch(self._code) as watch:
@@ -75,10 +75,10 @@ class LoadedScorer:
         self.reads_unseen |= bool(watch.unseen)
         return losses
 
-    def fingerprint(self) -> str | None:
+    def model_version(self) -> str | None:
         """Changes with the model's weights, wherever they came from. None if they cannot be hashed."""
         try:
-            return fingerprint([self._score, self._held])
+            return object_version([self._score, self._held])
         except Unhashable:
             return None
 

@@ -27,7 +27,7 @@ from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.config.project import INT8_IS_NOT_TUNED, ONE_ENCODER_IS_TUNED, ProjectConfig
 from curation_pipeline.core.errors import ConfigError, EncoderError, StoreError
 from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.hashing.objects import Unhashable, fingerprint
+from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.parallel import exit_with
 from curation_pipeline.core.store.files import digest, read_record, write_atomically, write_record
 from curation_pipeline.core.store.layout import BEST, JOB_FILE, LAST, START, TUNED_WEIGHTS
@@ -127,7 +127,7 @@ def _job_key(
         back_end = BACKENDS.version(record["encoder"].partition(":")[0])
     except Unhashable:
         return uuid.uuid4().hex
-    imported = fingerprint([head.features.imported and head.features.imported.state_dict() for head in start.heads])
+    imported = object_version([head.features.imported and head.features.imported.state_dict() for head in start.heads])
     data = judgements.output.table_version(), config.train.weights and judgements.output.table_version(DETAILS)
     code = module_version(__name__), kinds, back_end
     encoder = start.encoder.model_dump(mode="json", exclude={"revision"})
