@@ -19,11 +19,11 @@ from curation_pipeline.core.store.files import encode_record, file_stamp, refuse
 from curation_pipeline.core.store.locks import hold
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.cells import Cells
-from curation_pipeline.feedback.formats.curation_ui import ROLES
+from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label, ReadContext
-from curation_pipeline.feedback.readers.tables import numbered_lines
-from curation_pipeline.feedback.taken_back import count_taken_back
+from curation_pipeline.feedback.readers.base import numbered_lines
+from curation_pipeline.feedback.taken_back import record_taken_back
 
 SETTINGS_FILE = "settings.json"
 
@@ -85,7 +85,7 @@ class AnswerFolder:
 
     def add(self, file: AnswerFile, id: str, rater: str, images: list[str], answer: Any, **about: Any) -> None:
         """Returns once it is on disk. An answer that is sent twice is kept once."""
-        *roles, answer_role = ROLES[WAYS[file.way]["kind"]]
+        *roles, answer_role = ROLES_BY_KIND[WAYS[file.way]["kind"]]
         if roles != ["images"] and len(roles) != len(images):
             raise Rejected(f"an answer in {file.way} is about {len(roles)} image(s), not {len(images)}")
         named = {"images": images} if roles == ["images"] else dict(zip(roles, images, strict=True))
@@ -112,7 +112,7 @@ class AnswerFolder:
             before = [line + "\n" for _, line in numbered_lines(self.read(file).text)]
             lines = [line for line in before if _record(line).get("id") != id]
             if len(lines) < len(before):
-                count_taken_back(self.path, file.name, len(before) - len(lines))
+                record_taken_back(self.path, file.name, len(before) - len(lines))
             if lines:
                 write_atomically(self.path / file.name, "".join(lines).encode())
             else:  # the pipeline takes an empty file for a failed export

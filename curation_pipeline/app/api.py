@@ -21,7 +21,7 @@ from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.held_back import held_back_notice
-from curation_pipeline.feedback.decisions.overlay import project_decision_files
+from curation_pipeline.feedback.decisions.saved import project_decision_files
 
 Json = dict[str, Any]
 

@@ -11,9 +11,9 @@ from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, 
 from curation_pipeline.core.config.answers import WAYS
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.decisions.overlay import Decision
-from curation_pipeline.feedback.formats.curation_ui import ROLES
-from curation_pipeline.feedback.rating_scales import Ratings, find_scales
+from curation_pipeline.feedback.decisions.saved import Decision
+from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
+from curation_pipeline.feedback.rating_scales import RatingSet, find_scales
 from curation_pipeline.reward.bounds import near_scale
 
 ByWay = Mapping[str, Sequence[Answer]]
@@ -65,7 +65,7 @@ def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decisio
         if decision is None or decision.action == "keep":
             yield answer
         elif decision.action == "fix":
-            *_, role = ROLES[WAYS[way]["kind"]]
+            *_, role = ROLES_BY_KIND[WAYS[way]["kind"]]
             images = {"image": answer.images[0], "image_a": answer.images[0], "image_b": answer.images[-1]}
             try:
                 yield answer._replace(
@@ -100,7 +100,7 @@ def _lessons(features: ImageFeatures, answers: ByWay, classes: Sequence[str]) ->
     first, second, rater, answer_numbers = np.array(found, int).reshape(-1, 4).T
     values = np.array(targets, float).reshape(-1, max(len(classes), 1))
     by_rater = [
-        Ratings(first[rater == number], values[rater == number, 0], WAYS[way]["range"])
+        RatingSet(first[rater == number], values[rater == number, 0], WAYS[way]["range"])
         for (way, _), number in raters.items()
     ]
     scale = np.array(find_scales(by_rater))[rater] if by_rater else rater

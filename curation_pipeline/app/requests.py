@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
-from curation_pipeline.feedback.cells import as_text
+from curation_pipeline.feedback.texts import as_text
 
 ImageId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Way = Literal["stars", "likes", "pairs", "choices", "classes"]

@@ -23,11 +23,11 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.evaluation.stored_verdict import verdicts_from
-from curation_pipeline.feedback.decisions.former import Former
-from curation_pipeline.feedback.decisions.overlay import Decision, project_decision_files, read_decisions
-from curation_pipeline.feedback.expected_heads import expected_head
+from curation_pipeline.feedback.decisions.migration import DecisionMigration
+from curation_pipeline.feedback.decisions.saved import Decision, project_decision_files, read_decisions
+from curation_pipeline.feedback.entries import expected_head, find_entry
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.feedback.judgements import OK, entry_of
+from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.stored import Judgements
@@ -61,11 +61,11 @@ class PipelineResults:
     def decisions(self, *, with_undone: bool = False) -> dict[str, Decision]:
         """The review decisions as they are on disk now, by the ids of these judgements."""
         saved = read_decisions(project_decision_files(self.config), with_undone=True)
-        return self._former.restate(saved, with_undone=with_undone)
+        return self._former.migrate(saved, with_undone=with_undone)
 
     @cached_property
-    def _former(self) -> Former:
-        return Former.of(self.outputs.get("judgements"))
+    def _former(self) -> DecisionMigration:
+        return DecisionMigration.of(self.outputs.get("judgements"))
 
     def table(self, asset: str) -> pa.Table | None:
         return self.outputs[asset].table() if asset in self.outputs else None
@@ -124,7 +124,7 @@ class PipelineResults:
         heads: dict[str, list[tuple[str, str]]] = {}
         for origin in origins.to_pylist():
             if origin["kind"] in KINDS:
-                kind = KINDS[origin["kind"]].for_source(entry_of(self.config.feedback, **origin))
+                kind = KINDS[origin["kind"]].for_source(find_entry(self.config.feedback, **origin))
                 heads.setdefault(origin["source"], []).append((origin["aspect"], kind.head))
         return heads
 

@@ -11,7 +11,7 @@ from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.evaluation.report.review_items import Row
-from curation_pipeline.feedback.decisions.overlay import APP_DECISIONS, DECISIONS_FORMAT
+from curation_pipeline.feedback.decisions.saved import APP_DECISIONS_FILE, DECISIONS_FORMAT
 
 _MOST_OPEN = 200
 
@@ -66,9 +66,9 @@ def decide(results: PipelineResults, folder: AnswerFolder, new: NewDecision) -> 
             raise Rejected("That label has changed in its file. Reload the page.")
         entry |= {name: judgement[name] for name in ("source", "where", "rater", "image_ids")} | {"was": new.was}
         if new.action == "fix":
-            items.corrections.label(judgement, new.label)
+            items.corrections.parse_label(judgement, new.label)
             entry["label"] = new.label
-    with folder.editing(APP_DECISIONS, DECISIONS_FORMAT) as document:
+    with folder.editing(APP_DECISIONS_FILE, DECISIONS_FORMAT) as document:
         # Never before the one that it replaces, whatever another machine's clock said.
         earlier = results.decisions(with_undone=True).get(new.sample_id)
         entry["saved"] = max(now(), earlier.saved if earlier else "")

@@ -14,7 +14,7 @@ from curation_pipeline.core.store.tables import read_memo
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.feedback.decisions.overlay import project_decision_files
+from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
@@ -25,7 +25,7 @@ from curation_pipeline.mining.losses.user_function import scorer_code
 
 
 def _images(run: Run) -> Stamps:
-    for source in run.inputs.listed:
+    for source in run.inputs.image_sources:
         files = run.inputs.files(source)
         yield from (file for file in files if _is_scanned(source, file.name))
         if not source.is_folder:
@@ -39,7 +39,7 @@ def _is_scanned(source: ImageSource, name: str) -> bool:
 
 
 def _feedback_with_images(run: Run) -> Stamps:
-    embedded = run.inputs.embedded.items()
+    embedded = run.inputs.feedback_containers.items()
     return ((f"{source.label}/{file.name}", file.stamp) for source, files in embedded for file in files)
 
 

@@ -11,7 +11,7 @@ from curation_pipeline.assets.image_embeddings import needs_embeddings
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
-from curation_pipeline.feedback.rehearsal import looks_sound
+from curation_pipeline.feedback.preflight import feedback_looks_valid
 from curation_pipeline.images.arrivals import Extent
 from curation_pipeline.images.relay import Block, Taker
 
@@ -24,9 +24,9 @@ def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -
     # Ray's workers read for themselves, and images with masks need patch tokens, which only `judgements` can name.
     if config.compute.engine == "ray" or any(format.attachment_columns for format in inputs.formats):
         return []
-    if not looks_sound(inputs, config):
+    if not feedback_looks_valid(inputs, config):
         return []
-    extent = Extent.of((source, inputs.files(source)) for source in inputs.listed)
+    extent = Extent.of((source, inputs.files(source)) for source in inputs.image_sources)
 
     def embed(blocks: Iterable[Block]) -> set[str]:
         return run.embedder(accelerator).embed_arriving("image_embeddings", blocks, extent, flip=config.flip)

@@ -16,7 +16,7 @@ from curation_pipeline.core.store.layout import MASK_LIST, PARSED_FEEDBACK
 from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
-from curation_pipeline.feedback.decisions.overlay import project_decision_files
+from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers

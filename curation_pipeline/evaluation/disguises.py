@@ -8,10 +8,10 @@ import numpy as np
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.evaluation.facts import Fact
 from curation_pipeline.evaluation.pairs import Points
-from curation_pipeline.feedback.cells import normal_name
+from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import NUMBER_PATTERN
-from curation_pipeline.feedback.splits.names import folder_splits
+from curation_pipeline.feedback.splits.names import splits_from_folder_names
 
 
 def _any_word(words: str) -> re.Pattern[str]:
@@ -48,7 +48,7 @@ def answer_columns(feedback: Sequence[FeedbackSettings]) -> set[str]:
     for entry in feedback:
         columns.update(column for role, column in entry.columns.items() if role != "group")
         columns.update(entry.rater_columns)
-    return {normal_name(column) for column in columns}
+    return {normalise_name(column) for column in columns}
 
 
 def is_disguise(fact: Fact, value: np.ndarray, texts: Sequence[str], points: Points, answers: Collection[str]) -> bool:
@@ -62,9 +62,12 @@ def is_disguise(fact: Fact, value: np.ndarray, texts: Sequence[str], points: Poi
         return True
     if _ABOUT_ORIGIN.search(fact.column):
         return False
-    names = [normal_name(text) for text in texts]
+    names = [normalise_name(text) for text in texts]
     filled = list({name for name in names if name})
-    if len(folder_splits(filled)) == len(filled) or np.mean([bool(_JUDGING.search(name)) for name in filled]) > 0.5:
+    if (
+        len(splits_from_folder_names(filled)) == len(filled)
+        or np.mean([bool(_JUDGING.search(name)) for name in filled]) > 0.5
+    ):
         return True
     if fact.origin == "column" and _may_be_a_rating(filled, points):
         return True
@@ -97,7 +100,7 @@ def _may_be_a_rating(names: Sequence[str], points: Points) -> bool:
 def _spells_the_label(names: Sequence[str], value: np.ndarray, points: Points) -> bool:
     """Whether most images' value is their class's name, or their rating."""
     if classes := points.exam.task.classes:
-        labels = np.array([normal_name(name) for name in classes])[points.label.astype(int)]
+        labels = np.array([normalise_name(name) for name in classes])[points.label.astype(int)]
         return bool((np.array(names)[value] == labels).mean() > 0.5)
     return bool((np.abs(_numbers(names)[value] - points.label) < 1).mean() > 0.9)
 

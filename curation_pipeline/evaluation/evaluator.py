@@ -16,7 +16,7 @@ from curation_pipeline.evaluation.ceilings import Crowd
 from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
 from curation_pipeline.evaluation.retrieval import retrieval_figures
 from curation_pipeline.evaluation.shortcut import Shortcuts
-from curation_pipeline.feedback.cells import normal_name, values_by_image
+from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
@@ -310,7 +310,7 @@ class Evaluator:
         for record, roles, names in zip(self._judgements.records(table_rows), own, paths, strict=True):
             record = roles | {"folder": [posixpath.dirname(name) or "." for name in names]} | record
             self._columns_seen |= set(record)
-            values.append(_slice_name(record, normal_name(column)))
+            values.append(_slice_name(record, normalise_name(column)))
         counts = Counter(value for value in values if value is not None)
         if len(counts) > _MOST_SLICES:
             self.notes.add(f"'{column}' has over {_MOST_SLICES} values; the commonest are shown.")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.store.schemas import ROWS
 from curation_pipeline.core.store.vectors import unpack_ids
-from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normal_name, values_by_image
+from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normalise_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.tasks import Task
@@ -119,7 +119,7 @@ def _first_few(numbers: np.ndarray) -> np.ndarray:
 def _flat(record: Record) -> Record:
     """Lifts out the keys of a nested record, as a tar's `.json` member is one."""
     nested = {key: value for cell in record.values() if isinstance(cell, dict) for key, value in cell.items()}
-    return {normal_name(key): value for key, value in (nested | record).items() if not key.startswith("$")}
+    return {normalise_name(key): value for key, value in (nested | record).items() if not key.startswith("$")}
 
 
 def _cells_of_image(record: Record, slot: int, images: int) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.arrays import holds
+from curation_pipeline.feedback.arrays import rows_equal
 from curation_pipeline.feedback.judgements import DROPPED, OK
 from curation_pipeline.feedback.stored import Judgements
 
@@ -18,8 +18,8 @@ _RESTORED = ("status", "label", "target", "decision")
 
 def before_decisions(judgements: pa.Table) -> dict[str, pa.ChunkedArray]:
     """Returns the columns `status`, `label`, `target` and `decision` with every fix and drop undone."""
-    fixed = pa.array(holds(judgements["decision"], "fix"))
-    dropped = pa.array(holds(judgements["reason"], DROPPED))
+    fixed = pa.array(rows_equal(judgements["decision"], "fix"))
+    dropped = pa.array(rows_equal(judgements["reason"], DROPPED))
     return {
         "status": pc.if_else(dropped, OK, judgements["status"]),
         "label": pc.if_else(fixed, judgements["written_label"], judgements["label"]),
@@ -39,10 +39,10 @@ class JudgementsAsWritten(Judgements):
         return self._restored[column] if column in _RESTORED else self._decided[column]
 
     @cached_property
-    def rejected(self) -> np.ndarray:
+    def overruled(self) -> np.ndarray:
         """[table rows]: whether a reviewer dropped the label, or gave another in its place."""
-        dropped = holds(self._decided["decision"], "drop")
-        if not holds(self._decided["decision"], "fix").any():
+        dropped = rows_equal(self._decided["decision"], "drop")
+        if not rows_equal(self._decided["decision"], "fix").any():
             return dropped
         return dropped | pc.not_equal(self["label"], self._decided["label"]).fill_null(False).to_numpy()
 

@@ -29,7 +29,7 @@ class Unlabelled(Rejected):
     """A record that is in order, but holds no judgement."""
 
 
-def normal_name(name: object) -> str:
+def normalise_name(name: object) -> str:
     """Column names match in any letter case and with any spaces around them."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", str(name)).strip().strip("\ufeff").casefold())
 
@@ -44,7 +44,7 @@ def values_by_image(record: Mapping[str, Any], column: str) -> list[str | None] 
     return [None if is_empty(item) else as_text(item) for item in (value if isinstance(value, list) else [value])]
 
 
-def decimal_mark(values: Iterable[Any], delimiter: str | None) -> str | None:
+def detect_decimal_mark(values: Iterable[Any], delimiter: str | None) -> str | None:
     """A file's decimal mark as its unambiguous numbers show it, else as its delimiter suggests."""
     texts = (value.strip() for value in values if isinstance(value, str))
     marks = {match[1] for text in texts if (match := _DECIMAL.fullmatch(text)) and not _GROUPED.fullmatch(text)}

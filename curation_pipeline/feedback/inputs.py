@@ -12,10 +12,10 @@ from curation_pipeline.core.config.inputs import FeedbackSettings, ImageSourceSe
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.urls import has_secrets, without_secrets
+from curation_pipeline.feedback.entries import loss_name
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.formats.from_images import RatingFunction
-from curation_pipeline.feedback.judgements import loss_of
 from curation_pipeline.images.locations import File, suffix
 from curation_pipeline.images.sources import ImageSource, open_source
 
@@ -27,13 +27,13 @@ class Inputs:
         self._config = config
         self._files: dict[ImageSource, list[File]] = {}
         self.formats = [_open_format(entry, config) for entry in config.feedback]
-        self.listed = [self._open(settings) for settings in config.images]
+        self.image_sources = [self._open(settings) for settings in config.images]
         _refuse_lookalikes(self.paths)
-        _refuse_repeats("images", [source.label for source in self.listed])
+        _refuse_repeats("images", [source.label for source in self.image_sources])
         _refuse_repeats("feedback", [f"{e.source} ({e.kind or e.format}, aspect {e.aspect})" for e in config.feedback])
         paths = dict.fromkeys(entry.path for entry in config.feedback if entry.path)
         self._feedback_sources = {
-            path: [source for source in self.listed if source.settings.path == path]
+            path: [source for source in self.image_sources if source.settings.path == path]
             or [self._open(ImageSourceSettings(path=path))]
             for path in paths
         }
@@ -59,7 +59,7 @@ class Inputs:
 
     def feedback_files(self, entry: FeedbackSettings) -> Iterator[tuple[ImageSource, File]]:
         """With no path, the feedback is the rows of the image sources themselves."""
-        for source in self._feedback_sources[entry.path] if entry.path else self.listed:
+        for source in self._feedback_sources[entry.path] if entry.path else self.image_sources:
             files = self.files(source)
             if not entry.path or source.is_folder:
                 containers = [file for file in files if source.is_container(file.name)]
@@ -69,9 +69,9 @@ class Inputs:
             yield from ((source, file) for file in files)
 
     @cached_property
-    def embedded(self) -> dict[ImageSource, list[File]]:
+    def feedback_containers(self) -> dict[ImageSource, list[File]]:
         """Feedback files that may hold images of their own, as Pick-a-Pic's do, and that `images` does not cover."""
-        seen = {s.locate(f.name) for s in self.listed for f in self.files(s) if s.is_container(f.name)}
+        seen = {s.locate(f.name) for s in self.image_sources for f in self.files(s) if s.is_container(f.name)}
         found: dict[ImageSource, list[File]] = {}
         for format in self.formats:
             for source, file in () if format.reads_images else self.feedback_files(format.settings):
@@ -88,7 +88,7 @@ class Inputs:
     def sources(self) -> dict[str, ImageSource]:
         """Every source that a row of `raw_images` may name."""
         for_feedback = (source for sources in self._feedback_sources.values() for source in sources)
-        return {source.label: source for source in (*for_feedback, *self.listed)}
+        return {source.label: source for source in (*for_feedback, *self.image_sources)}
 
     def _open(self, settings: ImageSourceSettings) -> ImageSource:
         config = self._config
@@ -103,7 +103,7 @@ def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:
         entry, config.root
     )
     if len({kind.name for kind in format.kinds}) == 1:
-        loss_of(format.kinds[0].for_source(entry), entry)
+        loss_name(format.kinds[0].for_source(entry), entry)
     return format
 
 

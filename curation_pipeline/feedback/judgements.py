@@ -1,16 +1,10 @@
 """The `judgements` table: its statuses, its columns, and the feedback entry behind a row."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, suggest
-from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.feedback.arrays import Column, with_values
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
-from curation_pipeline.feedback.kinds.base import Kind
 
 OK, REJECTED, UNLABELLED, SET_ASIDE = "ok", "rejected", "unlabelled", "set_aside"
 DROPPED = "dropped in review"  # a reason for being set aside
@@ -47,21 +41,6 @@ DETAILS_SCHEMA = pa.schema(
         OTHER_ANSWERS: pa.list_(pa.list_(pa.float64())),
     }
 )
-
-
-def loss_of(kind: Kind, settings: FeedbackSettings) -> str:
-    if settings.loss is not None and settings.loss not in kind.losses:
-        raise ConfigError(
-            f"feedback '{settings.source}': unknown loss '{settings.loss}'. {suggest(settings.loss, kind.losses)}"
-        )
-    return settings.loss or kind.losses[0]
-
-
-def entry_of(feedback: Sequence[FeedbackSettings], aspect: str, source: str, kind: str) -> FeedbackSettings:
-    """Returns the entry that a judgement came from. One file may be listed once for each aspect and kind."""
-    own = [entry for entry in feedback if (entry.aspect, entry.source) == (aspect, without_secrets(source))]
-    named = [entry for entry in own if entry.kind == kind] or [entry for entry in own if entry.kind is None]
-    return named[0] if named else FeedbackSettings(kind=kind)
 
 
 def set_aside(judgements: pa.Table, rows: np.ndarray, reason: str | Column) -> pa.Table:

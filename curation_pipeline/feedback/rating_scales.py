@@ -27,7 +27,7 @@ _LEAST_STRETCH = 1.5
 
 
 @dataclass(frozen=True)
-class Ratings:
+class RatingSet:
     """The ratings of one file or one rater, turned so that higher is better."""
 
     item: np.ndarray  # [n]: a number for what was rated, which means the same in every set
@@ -40,7 +40,7 @@ class Ratings:
     def ends(self) -> Ends:
         return self.stated_ends or (float(self.value.min()), float(self.value.max()))
 
-    def joined(self, other: "Ratings") -> "Ratings":
+    def joined(self, other: "RatingSet") -> "RatingSet":
         return replace(
             self,
             item=np.concatenate([self.item, other.item]),
@@ -61,12 +61,12 @@ class Anchor(NamedTuple):
         return self.ends[0] + along * (self.ends[1] - self.ends[0])
 
 
-def find_scales(sets: Sequence[Ratings]) -> list[int]:
+def find_scales(sets: Sequence[RatingSet]) -> list[int]:
     """Returns for each set the position of the first set on its scale.
 
     A set that names its scale shares it only with that name. Any other joins the first scale that it can be on.
     """
-    scales: dict[int, Ratings] = {}
+    scales: dict[int, RatingSet] = {}
     found = []
     for position, ratings in enumerate(sets):
         first = next((first for first, scale in scales.items() if _is_on_scale(ratings, scale)), position)
@@ -75,7 +75,7 @@ def find_scales(sets: Sequence[Ratings]) -> list[int]:
     return found
 
 
-def find_ranges(sets: Sequence[Ratings]) -> list[int]:
+def find_ranges(sets: Sequence[RatingSet]) -> list[int]:
     """Returns for each set the position of the first set with its range, however harshly either uses it."""
     return [
         next((first for first in range(position) if _have_same_range(sets[first], ratings)), position)
@@ -83,7 +83,7 @@ def find_ranges(sets: Sequence[Ratings]) -> list[int]:
     ]
 
 
-def find_anchor(first: Ratings, other: Ratings) -> Anchor | None:
+def find_anchor(first: RatingSet, other: RatingSet) -> Anchor | None:
     """Returns how a smaller set with a stated range of its own lies over the first scale.
 
     None where the ends do not say that: the user has named its scale, or the images that both rate disagree.
@@ -97,13 +97,13 @@ def find_anchor(first: Ratings, other: Ratings) -> Anchor | None:
     return None if _shared_images_disagree(laid_over, other) else anchor
 
 
-def _is_on_scale(ratings: Ratings, scale: Ratings) -> bool:
+def _is_on_scale(ratings: RatingSet, scale: RatingSet) -> bool:
     if ratings.stated_scale:
         return ratings.stated_scale == scale.stated_scale
     return _have_same_range(scale, ratings) and not _shared_images_disagree(scale, ratings)
 
 
-def _have_same_range(earlier: Ratings, later: Ratings) -> bool:
+def _have_same_range(earlier: RatingSet, later: RatingSet) -> bool:
     if earlier.unit != later.unit:
         return False
     if earlier.stated_ends and later.stated_ends:
@@ -116,7 +116,7 @@ def _have_same_range(earlier: Ratings, later: Ratings) -> bool:
     return not _fills_a_shorter_scale(other.value, known, may_be_bad_images=other is later)
 
 
-def _knowledge_of_range(ratings: Ratings) -> tuple[bool, float]:
+def _knowledge_of_range(ratings: RatingSet) -> tuple[bool, float]:
     """A stated range is known best, and after it that of the ratings that spread the furthest."""
     return ratings.stated_ends is not None, float(np.ptp(ratings.value))
 
@@ -138,7 +138,7 @@ def _usual_top(values: np.ndarray) -> float | None:
     return next((top for top in _USUAL_TOPS if (values > top).mean() <= _MOST_OUTSIDE), None)
 
 
-def _fills_a_shorter_scale(values: np.ndarray, known: Ratings, *, may_be_bad_images: bool) -> bool:
+def _fills_a_shorter_scale(values: np.ndarray, known: RatingSet, *, may_be_bad_images: bool) -> bool:
     """Whether the values spread over a usual scale that is too short for the known ratings, as stars beside percent.
 
     Where they may be a batch of bad images on the known scale, that takes more evidence.
@@ -157,7 +157,7 @@ def _fills_a_shorter_scale(values: np.ndarray, known: Ratings, *, may_be_bad_ima
     return bool(values.max() > 0.8 * top) and len(values) >= _FEWEST_FOR_SIMILAR_LENGTH
 
 
-def _shared_images_disagree(first: Ratings, second: Ratings) -> bool:
+def _shared_images_disagree(first: RatingSet, second: RatingSet) -> bool:
     """Whether the two rate the same images clearly higher, more widely spread or the other way round."""
     shared = np.intersect1d(first.item, second.item)
     if len(shared) < _FEWEST_SHARED:
@@ -178,7 +178,7 @@ def _shared_images_disagree(first: Ratings, second: Ratings) -> bool:
     return _clear_correlation(gaps, first_means + second_means) != 0
 
 
-def _means_of(ratings: Ratings, items: np.ndarray) -> np.ndarray:
+def _means_of(ratings: RatingSet, items: np.ndarray) -> np.ndarray:
     """[items]: the mean rating of each of these items, all of which the set has rated."""
     return np.bincount(ratings.item, ratings.value)[items] / np.bincount(ratings.item)[items]
 

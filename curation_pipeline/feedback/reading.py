@@ -13,11 +13,9 @@ from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.core.urls import record_without_secrets, without_secrets
-from curation_pipeline.feedback.arrays import RankedLists, as_numpy, holds, joined, with_values
-from curation_pipeline.feedback.class_names import parse_with_class_names
-from curation_pipeline.feedback.decisions.former import Former, former_classes, former_ids
-from curation_pipeline.feedback.decisions.overlay import apply_decisions, read_decisions
-from curation_pipeline.feedback.files import FeedbackFiles, ParsedFile
+from curation_pipeline.feedback.arrays import CodedLists, as_numpy, concat_texts, rows_equal, with_values
+from curation_pipeline.feedback.decisions.migration import DecisionMigration, former_classes, former_ids
+from curation_pipeline.feedback.decisions.saved import apply_decisions, read_decisions
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import (
     DETAILS_SCHEMA,
@@ -28,14 +26,16 @@ from curation_pipeline.feedback.judgements import (
     UNLABELLED,
     set_aside,
 )
-from curation_pipeline.feedback.matching import match
+from curation_pipeline.feedback.matching.sample_ids import IDENTITY, sample_ids
+from curation_pipeline.feedback.matching.table import match_to_images
+from curation_pipeline.feedback.matching.unlabelled import unlabelled_samples as samples_without_labels
 from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.names.lookup import REMOVED
+from curation_pipeline.feedback.parsing.class_names import parse_with_class_names
+from curation_pipeline.feedback.parsing.files import FeedbackParser, ParsedFile
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
-from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
-from curation_pipeline.feedback.samples import unlabelled_samples as samples_without_labels
 from curation_pipeline.feedback.secrets import NamesWithLinks, judgements_without_secrets
-from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN, hashed_splits, overlaps
+from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN, find_overlaps, hashed_splits
 from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
 
 
@@ -45,7 +45,7 @@ class Feedback(NamedTuple):
     standings: pa.Table
     metadata: dict[str, Any]
     attachments: dict[str, str]  # the stamps of the files that were read for labels, by location
-    former: Former = Former()
+    former: DecisionMigration = DecisionMigration()
     versions: Versions = Versions()
 
 
@@ -75,20 +75,20 @@ def read_feedback(
     if unknown := set(pc.unique(images["source"]).to_pylist()) - set(inputs.sources):
         raise InputError(f"'{min(unknown)}' is no longer in the project file. Materialize raw_images again.")
     kept, names = Memo(memo, code), NamesWithLinks(images, inputs.sources)
-    files = FeedbackFiles(inputs, images, rows, names, kept)
+    files = FeedbackParser(inputs, images, rows, names, kept)
     parsed = list(parse_with_class_names(files, inputs, root, kept))
     if unlabelled_samples and not feedback:
         table = samples_without_labels(images, rows)
-        image_ids = RankedLists.of(table["image_ids"])
+        image_ids = CodedLists.of(table["image_ids"])
     else:
-        table, image_ids = match([own.file for own in parsed], names, split)
+        table, image_ids = match_to_images([own.file for own in parsed], names, split)
     saved = read_decisions(decisions, with_undone=True)
     _refuse_emptied(files.records, record_without_secrets(dict(earlier_records)))
 
     table = _with_sample_ids(table, image_ids, kept)
-    former = Former(former_ids(table, image_ids, inputs.paths, saved.values(), earlier))
-    former = former._replace(classes=former_classes(table, parsed, former.restate(saved)))
-    decided = former.restate(saved)
+    former = DecisionMigration(former_ids(table, image_ids, inputs.paths, saved.values(), earlier))
+    former = former._replace(classes=former_classes(table, parsed, former.migrate(saved)))
+    decided = former.migrate(saved)
     versions, one_picture = Versions(), False
     if find_clusters and feedback:
         versions, one_picture = labelled_versions(table, image_ids, find_clusters)
@@ -106,7 +106,7 @@ def read_feedback(
         "reused": files.reused,
         **_counts(table),
         "splits_share_images": shared_images,
-        "hashed_splits": int(holds(table["split_is_hashed"], True).sum()),
+        "hashed_splits": int(rows_equal(table["split_is_hashed"], True).sum()),
         "mostly_one_picture": one_picture,
         "first_rejection": _first_rejection(table),
         "about_removed_images": pc.sum(pc.ends_with(table["reason"], REMOVED), min_count=0).as_py(),
@@ -142,24 +142,24 @@ def _refuse_emptied(records: Mapping[str, int], earlier: Mapping[str, int]) -> N
             )
 
 
-def _with_sample_ids(table: pa.Table, images: RankedLists, memo: Memo) -> pa.Table:
+def _with_sample_ids(table: pa.Table, images: CodedLists, memo: Memo) -> pa.Table:
     version = table_digest(table.select(IDENTITY))
     ids = memo.get_or_compute("sample ids", version, lambda: pa.table({"sample_id": sample_ids(table, images)}))
     return table.set_column(table.schema.get_field_index("sample_id"), "sample_id", ids["sample_id"])
 
 
 def _split_by_image_where_nothing_trains(
-    table: pa.Table, images: RankedLists, versions: Versions, shares: SplitSettings
+    table: pa.Table, images: CodedLists, versions: Versions, shares: SplitSettings
 ) -> tuple[pa.Table, list[str]]:
     """With one prompt for everything, a hash may hold all of it out. Also returns the aspects that were split anew.
 
     Those are split by picture, and if the hash holds out their few pictures too, by file.
     """
-    used = holds(table["status"], OK)
+    used = rows_equal(table["status"], OK)
     aspects = table["aspect"]
     split_anew = set[str]()
     for kept_together in (versions, Versions()):
-        trained = as_numpy(pc.is_in(aspects, aspects.filter(used & holds(table["split"], TRAIN)).unique()))
+        trained = as_numpy(pc.is_in(aspects, aspects.filter(used & rows_equal(table["split"], TRAIN)).unique()))
         rows = np.flatnonzero(used & as_numpy(table["split_is_hashed"]) & ~trained)
         if not len(rows):
             break
@@ -170,17 +170,17 @@ def _split_by_image_where_nothing_trains(
     return table, sorted(split_anew)
 
 
-def _without_overlaps(table: pa.Table, images: RankedLists) -> tuple[pa.Table, bool]:
+def _without_overlaps(table: pa.Table, images: CodedLists) -> tuple[pa.Table, bool]:
     """Sets aside the judgements that lose an image to a later split. Also returns whether splits share images."""
-    used = np.flatnonzero(holds(table["status"], OK))
-    losers, winners, shared = overlaps(table["split"].take(used), images.take(used))
-    return set_aside(table, used[losers], joined("one of its images is also in the ", winners, " split")), shared
+    used = np.flatnonzero(rows_equal(table["status"], OK))
+    losers, winners, shared = find_overlaps(table["split"].take(used), images.take(used))
+    return set_aside(table, used[losers], concat_texts("one of its images is also in the ", winners, " split")), shared
 
 
 def _counts(table: pa.Table) -> dict[str, int]:
-    used = holds(table["status"], OK)
-    statuses = {status: int(holds(table["status"], status).sum()) for status in (REJECTED, UNLABELLED, SET_ASIDE)}
-    return statuses | {split: int((used & holds(table["split"], split)).sum()) for split in SPLITS}
+    used = rows_equal(table["status"], OK)
+    statuses = {status: int(rows_equal(table["status"], status).sum()) for status in (REJECTED, UNLABELLED, SET_ASIDE)}
+    return statuses | {split: int((used & rows_equal(table["split"], split)).sum()) for split in SPLITS}
 
 
 def _first_rejection(table: pa.Table) -> str:
@@ -190,7 +190,7 @@ def _first_rejection(table: pa.Table) -> str:
 
 def _why_untrained(table: pa.Table, files: Sequence[ParsedFile]) -> Iterator[str]:
     """Yields the cause and the remedy for each aspect whose judgements are all held out because of names."""
-    used = table.select(["aspect", "source", "split", "split_is_hashed"]).filter(holds(table["status"], OK))
+    used = table.select(["aspect", "source", "split", "split_is_hashed"]).filter(rows_equal(table["status"], OK))
     groups = used.group_by(used.column_names, use_threads=False).aggregate([]).to_pylist()
     splittable = {group["aspect"] for group in groups if group["split"] == TRAIN or group["split_is_hashed"]}
     for aspect in dict.fromkeys(group["aspect"] for group in groups if group["aspect"] not in splittable):
@@ -219,7 +219,7 @@ def _notes(
     for aspect in split_anew:
         yield f"Splitting '{aspect}' by its prompts or groups would leave nothing to train on, so it is split by image."
     for entry in (entry for entry in feedback if entry.scores):
-        own = holds(table["source"], entry.source) & holds(table["aspect"], entry.aspect)
+        own = rows_equal(table["source"], entry.source) & rows_equal(table["aspect"], entry.aspect)
         found = table["label"].filter(own).unique().to_pylist()
         if absent := [name for name in entry.scores or () if name not in found]:
             yield f"No image in '{entry.source}' has the class {' or '.join(map(repr, absent))} that 'scores' names."

@@ -9,8 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.urls import has_secrets, without_secrets
-from curation_pipeline.feedback.arrays import Column, as_numpy, each, lists_of, map_texts, offsets_of, sizes_of, whole
-from curation_pipeline.feedback.names.lookup import FoundImages, ImageNames, name_key
+from curation_pipeline.feedback.arrays import (
+    Column,
+    as_array,
+    as_numpy,
+    iter_values,
+    list_array,
+    list_sizes,
+    map_texts,
+    offsets_from_sizes,
+)
+from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder, name_key
 from curation_pipeline.images.links import is_link_name, link_name
 from curation_pipeline.images.records import IMAGE_REFERENCE
 
@@ -18,7 +27,7 @@ from curation_pipeline.images.records import IMAGE_REFERENCE
 _MAY_HOLD_URLS = ("fields", "group", "reason")
 
 
-class NamesWithLinks(ImageNames):
+class NamesWithLinks(ImageFinder):
     """Also finds the images that rows point to by a URL with a secret, which `raw_images` holds by its `link_name`."""
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
@@ -41,13 +50,13 @@ class NamesWithLinks(ImageNames):
 
 def holds_secrets(parsed: pa.Table, attachments: Iterable[str]) -> bool:
     """Whether a file's parsed records do, whose `fields` hold every cell, or the locations of its masks."""
-    return any(map(has_secrets, chain(attachments, each(parsed["fields"].take(_with_urls(parsed["fields"]))))))
+    return any(map(has_secrets, chain(attachments, iter_values(parsed["fields"].take(_with_urls(parsed["fields"]))))))
 
 
 def judgements_without_secrets(table: pa.Table) -> pa.Table:
     columns = {name: _cleaned(table[name]) for name in _MAY_HOLD_URLS}
     if len(_with_urls(paths := pc.list_flatten(table["paths"]))):
-        columns["paths"] = lists_of(offsets_of(sizes_of(table["paths"])), _cleaned(paths))
+        columns["paths"] = list_array(offsets_from_sizes(list_sizes(table["paths"])), _cleaned(paths))
     for name, column in columns.items():
         table = table.set_column(table.schema.get_field_index(name), table.schema.field(name), column)
     return table
@@ -60,6 +69,9 @@ def _with_urls(texts: Column) -> np.ndarray:
 def _cleaned(texts: Column) -> Column:
     if not len(rows := _with_urls(texts)):
         return texts
-    cleaned, chosen = pa.array(map(without_secrets, each(texts.take(rows))), texts.type), np.zeros(len(texts), bool)
+    cleaned, chosen = (
+        pa.array(map(without_secrets, iter_values(texts.take(rows))), texts.type),
+        np.zeros(len(texts), bool),
+    )
     chosen[rows] = True
-    return pc.replace_with_mask(whole(texts), pa.array(chosen), cleaned)
+    return pc.replace_with_mask(as_array(texts), pa.array(chosen), cleaned)

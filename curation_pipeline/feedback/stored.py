@@ -13,7 +13,7 @@ from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.schemas import DETAILS, JUDGEMENT_COLUMNS, VERSIONS, VERSIONS_SCHEMA
 from curation_pipeline.core.store.undecodable import marked
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.feedback.cells import normal_name
+from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE
 from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.versions import Versions
@@ -46,7 +46,7 @@ class Judgements:
     def records(self, table_rows: np.ndarray) -> Iterator[dict[str, Any]]:
         """The user's own rows, by normalised column name."""
         fields = self.detail("fields").take(table_rows).to_pylist()
-        return ({normal_name(column): value for column, value in json.loads(text).items()} for text in fields)
+        return ({normalise_name(column): value for column, value in json.loads(text).items()} for text in fields)
 
     @cached_property
     def versions(self) -> Versions:
@@ -59,7 +59,7 @@ class Judgements:
         training = pc.and_(pc.equal(self["status"], OK), pc.equal(self["split"], TRAIN))
         return np.flatnonzero(training.fill_null(False).to_numpy())
 
-    def describe(self, table_rows: np.ndarray, schema: pa.Schema, **columns: Any) -> pa.Table:
+    def table_of_rows(self, table_rows: np.ndarray, schema: pa.Schema, **columns: Any) -> pa.Table:
         """A table of these judgements, with more columns."""
         rows = pa.array(table_rows, pa.int64())
         return pa.table({name: self[name].take(rows) for name in JUDGEMENT_COLUMNS} | columns, schema)

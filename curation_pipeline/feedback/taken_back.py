@@ -21,7 +21,7 @@ def read_taken_back(folder: Path) -> dict[str, int]:
     return record["answers"] if record else {}
 
 
-def count_taken_back(folder: Path, file_name: str, answers: int) -> None:
+def record_taken_back(folder: Path, file_name: str, answers: int) -> None:
     """Adds to a file's count. The caller holds the folder's lock."""
     counts = read_taken_back(folder)
     counts[file_name] = counts.get(file_name, 0) + answers

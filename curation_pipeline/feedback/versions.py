@@ -11,11 +11,11 @@ from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.core.store.schemas import VERSIONS_SCHEMA
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.feedback.arrays import (
-    RankedLists,
+    CodedLists,
     as_numpy,
-    connected_parts,
-    holds,
-    ranked,
+    component_numbers,
+    factorise_sorted,
+    rows_equal,
     take_or_null,
     with_values,
 )
@@ -49,13 +49,13 @@ class Versions(NamedTuple):
         return np.where(self.image_ids[place] == image_ids, self.pictures[place], image_ids)
 
 
-def labelled_versions(judgements: pa.Table, images: RankedLists, find: FindClusters) -> tuple[Versions, bool]:
+def labelled_versions(judgements: pa.Table, images: CodedLists, find: FindClusters) -> tuple[Versions, bool]:
     """Returns the versions among the labelled images, and whether nearly all labelled images show one picture.
 
     That is so with a fixed camera. There is then no other picture to test on, so its images count as distinct.
     """
-    used = holds(judgements["status"], OK)
-    labelled = pack_ids(images.texts.take(np.unique(images.ranks[used[images.parents]])))
+    used = rows_equal(judgements["status"], OK)
+    labelled = pack_ids(images.texts.take(np.unique(images.codes[used[images.row_of_entry]])))
     if not len(labelled):
         return Versions(), False
     ids, cluster = find()
@@ -71,7 +71,7 @@ def labelled_versions(judgements: pa.Table, images: RankedLists, find: FindClust
 
 
 def with_versions_joined(
-    judgements: pa.Table, images: RankedLists, versions: Versions, shares: SplitSettings
+    judgements: pa.Table, images: CodedLists, versions: Versions, shares: SplitSettings
 ) -> pa.Table:
     """Makes one group of the groups that hold versions of one picture, and hashes its split anew where none is stated.
 
@@ -81,19 +81,19 @@ def with_versions_joined(
     """
     if not len(versions.image_ids):
         return judgements
-    used = holds(judgements["status"], OK)
-    group, names = ranked(judgements["group"].fill_null(""))
+    used = rows_equal(judgements["status"], OK)
+    group, names = factorise_sorted(judgements["group"].fill_null(""))
     lowest_image = images.reduce(np.minimum)
     is_named = ~as_numpy(pc.equal(names.take(group), take_or_null(images.texts, lowest_image)).fill_null(True))
 
     # Identical files join nothing, or one blank placeholder would tie all prompts together.
     picture = np.unique(versions.picture_of(pack_ids(images.texts)), return_inverse=True)[1]
     has_versions = np.bincount(picture)[picture] > 1
-    rows = images.parents
+    rows = images.row_of_entry
     # A vote with no prompt is grouped by its lowest image alone, or a pool of votes would be one group.
-    joins = used[rows] & has_versions[images.ranks] & (is_named[rows] | (images.ranks == lowest_image[rows]))
-    picture_nodes = len(names) + picture[images.ranks[joins]]
-    part = connected_parts(len(names) + len(picture), group[rows[joins]], picture_nodes)
+    joins = used[rows] & has_versions[images.codes] & (is_named[rows] | (images.codes == lowest_image[rows]))
+    picture_nodes = len(names) + picture[images.codes[joins]]
+    part = component_numbers(len(names) + len(picture), group[rows[joins]], picture_nodes)
 
     part_of_row = part[group]
     pictures_in_part = np.bincount(part[np.unique(picture_nodes)], minlength=len(part))

@@ -28,7 +28,9 @@ from curation_pipeline.reward.tasks import codes
 def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, seed: int, loss_field: str) -> Tables:
     selection = select(pool, settings, seed)
     chosen = np.array(selection.positions, int)
-    table = judgements.describe(pool.table_rows[chosen], HARD_SUBSET, loss=pool.loss[chosen], reason=selection.reasons)
+    table = judgements.table_of_rows(
+        pool.table_rows[chosen], HARD_SUBSET, loss=pool.loss[chosen], reason=selection.reasons
+    )
     metadata = {
         "strategy": settings.strategy,
         "out_of": len(pool),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.steps import steps_of
+from curation_pipeline.feedback.rating_steps import discrete_steps
 from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.tasks import Task
@@ -36,7 +36,7 @@ def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:
 
 def _on_the_scale(predicted: np.ndarray, given: np.ndarray) -> np.ndarray:
     predicted = predicted.astype(np.float64)
-    if (steps := steps_of(given)) is not None:
+    if (steps := discrete_steps(given)) is not None:
         return steps[np.searchsorted((steps[1:] + steps[:-1]) / 2, predicted)]
     most = _MOST_DECIMALS + max(-int(np.floor(np.log10(np.ptp(given)))) if np.ptp(given) else 0, 0)
     decimals = next((count for count in range(most) if np.allclose(given.round(count), given, atol=1e-9)), most)

@@ -14,7 +14,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.feedback.cells import Cells, normal_name
+from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.classes import CLASS
@@ -88,7 +88,7 @@ def raters_of(judgements: Judgements, task: Task) -> tuple[np.ndarray, list[str]
 def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) -> Weighting:
     if not (settings.weights or "").startswith("sqrt:"):
         return Weighting(settings)
-    column, values = normal_name((settings.weights or "").removeprefix("sqrt:")), np.ones(len(task.source))
+    column, values = normalise_name((settings.weights or "").removeprefix("sqrt:")), np.ones(len(task.source))
     for row, record in zip(task.train, judgements.records(task.table_rows[task.train]), strict=True):
         where = f"{task.sources[task.source[row]].name}, row {judgements['row'][task.table_rows[row]]}"
         if column not in record:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from curation_pipeline.feedback.arrays import connected_parts
+from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.reward.hashing import id_keys, mixed_keys, text_keys
 from curation_pipeline.reward.indexing import distinct, mask_of, places_of
@@ -119,7 +119,7 @@ def image_units(task: Task) -> tuple[np.ndarray, bool]:
     """For each entry, the set of pictures that judgements tie together; or its picture, if they make one pool."""
     pictures = int(task.picture.max()) + 1
     first_of_row = np.repeat(task.picture[task.offsets[:-1]], task.sizes)
-    tied = connected_parts(pictures, first_of_row, task.picture)
+    tied = component_numbers(pictures, first_of_row, task.picture)
     one_pool = bool(np.bincount(tied).max() > max(pictures / FEWEST_GROUPS, task.sizes.max()))
     return (task.picture if one_pool else tied[task.picture]), one_pool
 

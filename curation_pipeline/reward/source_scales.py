@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.feedback.judgements import entry_of
-from curation_pipeline.feedback.rating_scales import Ratings, find_anchor, find_ranges, find_scales
+from curation_pipeline.feedback.entries import find_entry
+from curation_pipeline.feedback.rating_scales import RatingSet, find_anchor, find_ranges, find_scales
 from curation_pipeline.reward.indexing import mask_of
 from curation_pipeline.reward.scale_ends import ends_of
 from curation_pipeline.reward.tasks import Task
@@ -21,7 +21,9 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
     numbers, sets = _ratings_by_source(task, feedback)
     scales = find_scales(sets)
     by_scale = {
-        first: reduce(Ratings.joined, [ratings for ratings, scale in zip(sets, scales, strict=True) if scale == first])
+        first: reduce(
+            RatingSet.joined, [ratings for ratings, scale in zip(sets, scales, strict=True) if scale == first]
+        )
         for first in set(scales)
     }
     sources = list(task.sources)
@@ -29,7 +31,7 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
         first = task.sources[numbers[scale]]
         sets_the_score = task.link[numbers[scale]] == 0
         # Scores of classes are no ends: the worst class need not be the worst rating.
-        has_range = entry_of(feedback, task.aspect, first.name, first.kind.name).range is not None
+        has_range = find_entry(feedback, task.aspect, first.name, first.kind.name).range is not None
         may_anchor = has_range and not sets_the_score and task.link[numbers[0]] == 0
         sources[number] = replace(
             sources[number],
@@ -40,23 +42,23 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
     return replace(task, sources=sources)
 
 
-def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> tuple[list[int], list[Ratings]]:
+def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> tuple[list[int], list[RatingSet]]:
     """Returns the numbers of the sources that rate single images, those that train first, and each one's ratings.
 
     Held-out ratings count only for a source that has no others.
     """
     is_trained = mask_of(task.train, len(task.source))
-    trained: dict[int, Ratings] = {}
-    held_out: dict[int, Ratings] = {}
+    trained: dict[int, RatingSet] = {}
+    held_out: dict[int, RatingSet] = {}
     for number, source in enumerate(task.sources):
         rows = task.tame(np.flatnonzero(task.source == number))
         if not (source.kind.has_scale and len(rows) and (task.sizes[rows] == 1).all()):
             continue
         trains = is_trained[rows].any()
         entries = task.offsets[rows[is_trained[rows]] if trains else rows]
-        entry = entry_of(feedback, task.aspect, source.name, source.kind.name)
+        entry = find_entry(feedback, task.aspect, source.name, source.kind.name)
         is_negated = entry.lower_is_better and not entry.range
-        (trained if trains else held_out)[number] = Ratings(
+        (trained if trains else held_out)[number] = RatingSet(
             task.item[entries],
             task.target[entries, 0],
             stated_ends=ends_of(source.stated_ratings),

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.feedback.judgements import OK, entry_of, loss_of
+from curation_pipeline.feedback.entries import find_entry, loss_name
+from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.kinds.mask import patch_targets
@@ -63,10 +64,12 @@ def build_tasks(
     rows: dict[tuple[str, str], list[np.ndarray]] = {}
     sources: dict[tuple[str, str], list[Source]] = {}
     for found, own in zip(present.drop_columns("row_list").to_pylist(), present["row_list"], strict=True):
-        name, entry = found["source"], entry_of(feedback, found["aspect"], found["source"], found["kind"])
+        name, entry = found["source"], find_entry(feedback, found["aspect"], found["source"], found["kind"])
         kind = KINDS[found["kind"]].for_source(entry)
         link = f"{kind.name}:{entry.scale or name}"
-        source = Source(name, kind, loss_of(kind, entry), link, entry.ratio, stated_ratings(entry.range, entry.scores))
+        source = Source(
+            name, kind, loss_name(kind, entry), link, entry.ratio, stated_ratings(entry.range, entry.scores)
+        )
         sources.setdefault((found["aspect"], kind.head), []).append(source)
         rows.setdefault((found["aspect"], kind.head), []).append(own.values.to_numpy())
     return [_build_task(table, *key, own, rows[key], attachments, encoder) for key, own in sources.items()]

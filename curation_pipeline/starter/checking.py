@@ -104,7 +104,7 @@ def _text_files(run: Run) -> Iterator[str]:
     config = run.config
     yield str(config.file)
     yield from dict.fromkeys(str(config.resolve(entry.class_map)) for entry in config.feedback if entry.class_map)
-    for source in run.inputs.listed:
+    for source in run.inputs.image_sources:
         files = run.inputs.files(source)
         images = [file.name for file in files if suffix(file.name) in IMAGE_SUFFIXES]
         if images and not is_url(source.locate(images[0])):

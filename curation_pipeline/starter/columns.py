@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.feedback.cells import Cells, as_text, normal_name
+from curation_pipeline.feedback.cells import Cells, normalise_name
+from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.header import is_image_name
-from curation_pipeline.feedback.readers.tables import Table
-from curation_pipeline.feedback.splits.names import named_split
+from curation_pipeline.feedback.splits.names import split_from_cell
+from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import stem
 from curation_pipeline.starter.ratings import find_ratings, is_rank, listed, scores_of
@@ -72,7 +73,7 @@ class Guess:
                 yield self._entry(kind, {"images": groups[0], role: answer})
             return
         images = self._image_columns()
-        masks = [column for column in images if re.search("mask|segment", normal_name(column))]
+        masks = [column for column in images if re.search("mask|segment", normalise_name(column))]
         images = [column for column in images if column not in masks]
         own = [column for column in images if not has_word(column, REFERENCE)] or images
         if not own:
@@ -103,7 +104,7 @@ class Guess:
             return sorted(columns, key=self._likelihood, reverse=True)[:1]
         columns = [column for column in columns if column != self._sample.named("rater")]
         return [column for column in columns if has_word(column, IMAGES)] or [
-            column for column in columns if re.search("^im|img|image|file|name|id", normal_name(column))
+            column for column in columns if re.search("^im|img|image|file|name|id", normalise_name(column))
         ]
 
     def _likelihood(self, column: str) -> tuple[int, bool]:
@@ -198,7 +199,7 @@ class Guess:
         named = [column for column in sample.cells if has_word(column, REFERENCE) and column != image]
         sound = (c for c in named if c in others or set(words(c)) <= {*REFERENCE, "id", "name", "image", "img"})
         shared = (column for column in sound if 1 < len(sample.distinct(column)) < len(sample.distinct(image)))
-        return None if "group" in map(normal_name, sample.cells) else next(shared, None)
+        return None if "group" in map(normalise_name, sample.cells) else next(shared, None)
 
     def _class_column(self, taken: Collection[str]) -> str | None:
         sample = self._sample
@@ -214,7 +215,7 @@ class Guess:
         return label if 1 < len(values) <= _MOST_CLASSES and whole else None
 
     def _format(self) -> str | None:
-        columns, lists = (set(map(normal_name, own)) for own in (self._sample.cells, self._sample.mostly(_is_list)))
+        columns, lists = (set(map(normalise_name, own)) for own in (self._sample.cells, self._sample.mostly(_is_list)))
         if "human_preference" in columns:
             return "hpd_v2" if "human_preference" in lists else "hpd_v1"
         if lists & {"image_path", "file_path"} and lists & {"rank", "annotation"}:
@@ -222,14 +223,14 @@ class Guess:
         return next((name for name, needed in _FORMATS.items() if needed <= columns), None)
 
     def _common_roles(self) -> dict[str, str]:
-        splits = self._sample.wholly(lambda cell: named_split(as_text(cell)))
-        split = max(splits, key=lambda column: normal_name(column) == "split", default=None)
+        splits = self._sample.wholly(lambda cell: split_from_cell(as_text(cell)))
+        split = max(splits, key=lambda column: normalise_name(column) == "split", default=None)
         found = {"prompt": self._sample.named("prompt"), "rater": self._sample.named("rater"), "split": split}
         return {role: column for role, column in found.items() if column}
 
     def _entry(self, kind: str, columns: Mapping[str, Any]) -> Entry:
         roles = {**columns, **self._common_roles()}
-        differing = {role: column for role, column in roles.items() if role != normal_name(column)}
+        differing = {role: column for role, column in roles.items() if role != normalise_name(column)}
         return {"kind": kind} | ({"columns": differing} if differing else {})
 
     def _is_image(self, cell: Any) -> bool:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from curation_pipeline.feedback.splits.names import folder_splits
+from curation_pipeline.feedback.splits.names import splits_from_folder_names
 from curation_pipeline.starter.columns import Entry
 from curation_pipeline.starter.ratings import listed
 from curation_pipeline.starter.vocabulary import WORSE_AND_BETTER
@@ -17,7 +17,7 @@ _NO_CLASS = re.compile(r"(19|20)\d\d($|[\W_]|\d{4}).*|\d{3}[A-Z_]{5}|\d+_.+")
 def folder_feedback(pictures: Sequence[str], *, guess: bool) -> tuple[list[Entry], list[str]]:
     """Entries and notes. Without `guess`, folders are labels only if their names or split folders say so."""
     paths = _folders(pictures)
-    splits = folder_splits({part for path in paths for part in path})
+    splits = splits_from_folder_names({part for path in paths for part in path})
     own = ([part for part in path if part not in splits] for path in paths)
     classes = sorted({parts[-1] for parts in own if parts})
     if len(classes) < 2:

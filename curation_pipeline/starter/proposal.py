@@ -13,9 +13,10 @@ from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import DEFAULT_ENCODER
 from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import ConfigError, CurationError, InputError
-from curation_pipeline.feedback.readers.tables import Table, read_compactly
+from curation_pipeline.feedback.readers.base import Table
+from curation_pipeline.feedback.readers.tables import read_columnar_table
 from curation_pipeline.feedback.splits.assignment import TRAIN
-from curation_pipeline.feedback.splits.names import file_split
+from curation_pipeline.feedback.splits.names import split_from_file_name
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import suffix
@@ -170,7 +171,7 @@ class _Search:
         file = str(self._data / name)
         try:
             if suffix(name) not in SHARDS:
-                return read_compactly(file, name, HEADER_WORDS)
+                return read_columnar_table(file, name, HEADER_WORDS)
             shard = look_into(file, name)
             self.captions += shard.captions
             self.pictures += [own for own in shard.members if suffix(own) in IMAGE_SUFFIXES]
@@ -191,7 +192,7 @@ def _has_images(table: Table | None) -> bool:
 
 def _on_several_files(feedback: Sequence[Entry]) -> list[str]:
     paths = [entry["path"] for entry in feedback if "aspect" not in entry and entry.get("kind") in ("rating", "pair")]
-    paths = [path for path in paths if file_split(path) in (None, TRAIN)]
+    paths = [path for path in paths if split_from_file_name(path) in (None, TRAIN)]
     exports = [entry["path"] for entry in feedback if entry.get("format") == "label_studio"]
     one_score = f"{listed(paths)} train one score. If they judge different things, give each its own 'aspect'."
     apart = (
@@ -210,7 +211,7 @@ def _on_rejected_work(name: str, table: Table) -> list[str]:
 
 
 def _on_split_in_name(name: str) -> list[str]:
-    split = file_split(name)
+    split = split_from_file_name(name)
     if split in (None, TRAIN):
         return []
     return [

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.feedback.cells import Cells, as_text, is_empty
-from curation_pipeline.feedback.rater_columns import is_gap
-from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.cells import Cells
+from curation_pipeline.feedback.parsing.rater_columns import is_missing_number
+from curation_pipeline.feedback.readers.base import Table
+from curation_pipeline.feedback.texts import as_text, is_empty
 from curation_pipeline.starter.vocabulary import ROLES, names_role
 
 _ROWS = 300
@@ -43,7 +44,7 @@ class Sample:
     def numbers(self) -> dict[str, list[float | None]]:
         """The columns that hold numbers where they hold anything, with None for their other cells."""
         read = {column: list(map(_number, cells)) for column, cells in self.cells.items()}
-        given = {column: sum(not is_gap(cell) for cell in cells) for column, cells in self.cells.items()}
+        given = {column: sum(not is_missing_number(cell) for cell in cells) for column, cells in self.cells.items()}
         return {column: own for column, own in read.items() if 2 * len(known(own)) > given[column]}
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from curation_pipeline.feedback.readers.tables import Table, TableRow
+from curation_pipeline.feedback.readers.base import Table, TableRow
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.containers.tar_index import open_tar

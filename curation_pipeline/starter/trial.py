@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.feedback.files import FeedbackFiles
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
-from curation_pipeline.feedback.matching import match
+from curation_pipeline.feedback.matching.table import match_to_images
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names.lookup import ImageNames, name_key
-from curation_pipeline.feedback.rehearsal import listed_images
+from curation_pipeline.feedback.names.lookup import ImageFinder, name_key
+from curation_pipeline.feedback.parsing.files import FeedbackParser
+from curation_pipeline.feedback.preflight import placeholder_images
 from curation_pipeline.images.inventory import SCAN_SCHEMA
 from curation_pipeline.starter.columns import Entry
 
@@ -43,8 +43,8 @@ class Trial:
                 return None  # masks are fitted to their images' sizes, which a listing does not have
             with tempfile.TemporaryDirectory() as scratch:
                 memo = Memo(Path(scratch), "")
-                files = FeedbackFiles(inputs, self._listing[0], SCAN_SCHEMA.empty_table(), self._names, memo)
-                table = match(list(files.parse(config.root)), self._names, config.split)[0]
+                files = FeedbackParser(inputs, self._listing[0], SCAN_SCHEMA.empty_table(), self._names, memo)
+                table = match_to_images(list(files.parse(config.root)), self._names, config.split)[0]
         except CurationError as error:
             return str(error)
         rejected = table.filter(pc.field("status") == REJECTED)
@@ -55,11 +55,11 @@ class Trial:
     @cached_property
     def _listing(self) -> tuple[pa.Table, Inputs]:
         inputs = Inputs(self._config([]))
-        return listed_images(inputs, open_containers=True), inputs
+        return placeholder_images(inputs, open_containers=True), inputs
 
     @cached_property
-    def _names(self) -> ImageNames:
-        return ImageNames(self._listing[0], self._listing[1].sources)
+    def _names(self) -> ImageFinder:
+        return ImageFinder(self._listing[0], self._listing[1].sources)
 
     def _config(self, feedback: Sequence[Entry]) -> ProjectConfig:
         settings = {"images": self._images, "feedback": feedback}

@@ -17,8 +17,8 @@ from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.core.urls import without_secrets
-from curation_pipeline.feedback.decisions.former import Former
-from curation_pipeline.feedback.decisions.overlay import Decision
+from curation_pipeline.feedback.decisions.migration import DecisionMigration
+from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.images import remote
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.images.records import image_id
@@ -211,8 +211,8 @@ def test_the_releases_ids_resolve_also_after_signing_again(box, monkeypatch, kno
 
 
 def test_the_first_format_of_former_ids_is_read():
-    former = Former(read_table(Path(__file__).parents[1] / "released" / "former-ids-1.parquet"))
-    assert list(former.restate({"a" * 64: Decision(sample_id="a" * 64, action="keep")})) == ["b" * 64]
+    former = DecisionMigration(read_table(Path(__file__).parents[1] / "released" / "former-ids-1.parquet"))
+    assert list(former.migrate({"a" * 64: Decision(sample_id="a" * 64, action="keep")})) == ["b" * 64]
 
 
 def test_two_files_that_only_their_tokens_tell_apart_need_names(box):

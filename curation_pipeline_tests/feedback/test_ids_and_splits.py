@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curation_pipeline.core.config.inputs import SplitSettings
-from curation_pipeline.feedback.arrays import RankedLists
-from curation_pipeline.feedback.splits.assignment import assign_folds, hashed_split, overlaps
+from curation_pipeline.feedback.arrays import CodedLists
+from curation_pipeline.feedback.splits.assignment import assign_folds, find_overlaps, hashed_split
 
 
 def test_ids_outlast_sorting_and_corrections(rated):
@@ -40,7 +40,7 @@ def test_hashed_splits_have_their_shares():
 def test_test_wins_an_image_unless_that_costs_over_a_tenth():
     def with_others(count):
         splits, images = ["train", "val", "test"] + ["train"] * count, [["x", "a"], ["x"], ["x"]] + [["b"]] * count
-        losers, winners, shared = overlaps(pa.array(splits), RankedLists.of(pa.array(images)))
+        losers, winners, shared = find_overlaps(pa.array(splits), CodedLists.of(pa.array(images)))
         return dict(zip(losers, winners.to_pylist(), strict=True)), shared
 
     assert with_others(17) == ({0: "test", 1: "test"}, False)

@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.decisions.overlay import read_decisions
+from curation_pipeline.feedback.decisions.saved import read_decisions
 from curation_pipeline_tests.feedback.folder import Folder
 from curation_pipeline_tests.feedback.test_reading import read as read_project
 

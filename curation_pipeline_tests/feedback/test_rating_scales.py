@@ -7,7 +7,7 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.raters.answers import Answers
 from curation_pipeline.feedback.raters.panel import Panel, Voice
 from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
-from curation_pipeline.feedback.rating_scales import Ratings, find_anchor, find_ranges, find_scales
+from curation_pipeline.feedback.rating_scales import RatingSet, find_anchor, find_ranges, find_scales
 
 WORTH = np.random.default_rng(0).normal(size=400)
 STARS = (3 + 1.1 * WORTH).round().clip(1, 5)
@@ -19,7 +19,7 @@ def of_other_images(*sets):
     """Each set is its values, or its values and its stated range."""
     stated = [given if isinstance(given, tuple) else (given, None) for given in sets]
     return [
-        Ratings(1000 * number + np.arange(len(values)), np.array(values, float), ends)
+        RatingSet(1000 * number + np.arange(len(values)), np.array(values, float), ends)
         for number, (values, ends) in enumerate(stated)
     ]
 
@@ -72,8 +72,8 @@ def test_another_range_is_another_scale(first, second):
 )
 def test_the_images_that_both_rate_show_a_harsher_narrower_or_opposite_scale(change, scale):
     rng = np.random.default_rng(0)
-    first = Ratings(np.arange(400), 3 + WORTH + rng.normal(0, 0.3, 400), (-5, 10))
-    second = Ratings(np.arange(30), 3 + change(WORTH[:30] + rng.normal(0, 0.3, 30)), (-5, 10))
+    first = RatingSet(np.arange(400), 3 + WORTH + rng.normal(0, 0.3, 400), (-5, 10))
+    second = RatingSet(np.arange(30), 3 + change(WORTH[:30] + rng.normal(0, 0.3, 30)), (-5, 10))
     assert find_scales([first, second]) == [0, scale]
     assert find_ranges([first, second]) == [0, 0]
 
@@ -83,25 +83,25 @@ def test_honest_disagreement_seldom_parts_two_scales(shared):
     rng = np.random.default_rng(0)
 
     def rated(count):
-        return Ratings(np.arange(count), (3 + WORTH[:count] + rng.normal(0, 0.7, count)).round().clip(1, 5), (1, 5))
+        return RatingSet(np.arange(count), (3 + WORTH[:count] + rng.normal(0, 0.7, count)).round().clip(1, 5), (1, 5))
 
     assert np.mean([find_scales([rated(200), rated(shared)])[1] for _ in range(200)]) <= 0.03
 
 
 def test_a_stated_scale_is_shared_by_its_name_alone():
     items = np.arange(400)
-    stars = Ratings(items, STARS, stated_scale="a")
-    other_name = Ratings(items, STARS, (1, 5), stated_scale="b")
-    assert find_scales([stars, Ratings(items, PERCENT, stated_scale="a"), other_name]) == [0, 0, 2]
-    assert find_scales([stars, Ratings(items, STARS)]) == [0, 0]
-    assert find_anchor(Ratings(np.arange(800), np.tile(PERCENT, 2)), other_name) is None
+    stars = RatingSet(items, STARS, stated_scale="a")
+    other_name = RatingSet(items, STARS, (1, 5), stated_scale="b")
+    assert find_scales([stars, RatingSet(items, PERCENT, stated_scale="a"), other_name]) == [0, 0, 2]
+    assert find_scales([stars, RatingSet(items, STARS)]) == [0, 0]
+    assert find_anchor(RatingSet(np.arange(800), np.tile(PERCENT, 2)), other_name) is None
 
 
 def test_a_stated_range_is_laid_over_the_first_unless_shared_images_disagree():
-    percent = Ratings(np.arange(400), PERCENT, (0, 100))
-    anchor = find_anchor(percent, Ratings(400 + np.arange(12), np.ones(12), (1, 5)))
+    percent = RatingSet(np.arange(400), PERCENT, (0, 100))
+    anchor = find_anchor(percent, RatingSet(400 + np.arange(12), np.ones(12), (1, 5)))
     assert anchor.from_first(np.array([0, 50, 100])).tolist() == [1, 3, 5]
-    assert find_anchor(percent, Ratings(np.arange(30), (PERCENT[:30] / 25).clip(1), (1, 5))) is None
+    assert find_anchor(percent, RatingSet(np.arange(30), (PERCENT[:30] / 25).clip(1), (1, 5))) is None
 
 
 def ratings_by(*raters):

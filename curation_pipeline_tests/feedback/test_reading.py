@@ -11,15 +11,15 @@ import yaml
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError, Rejected
 from curation_pipeline.core.store.files import digest
-from curation_pipeline.feedback import files
-from curation_pipeline.feedback.decisions.overlay import decision_files
+from curation_pipeline.feedback.decisions.saved import decision_files
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.names.lookup import ImageNames, _Search
+from curation_pipeline.feedback.names.lookup import ImageFinder, _Search
+from curation_pipeline.feedback.parsing import files
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.inventory import take_inventory
@@ -30,8 +30,10 @@ from curation_pipeline_tests.support.projects import picture
 def read(root, work="work", code=""):
     config = load_config(root)
     inputs = Inputs(config)
-    listed = [(source, inputs.files(source)) for source in inputs.listed]
-    found = take_inventory(listed, inputs.embedded.items(), attachments=(), workers=1, scan_file=root / work / "scan")
+    listed = [(source, inputs.files(source)) for source in inputs.image_sources]
+    found = take_inventory(
+        listed, inputs.feedback_containers.items(), attachments=(), workers=1, scan_file=root / work / "scan"
+    )
     return read_feedback(
         inputs,
         found.table,
@@ -89,9 +91,9 @@ def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     quick = outcome(tmp_path, "quick")
     monkeypatch.setattr(files, "_takes_columns", lambda format: False)
     CONTAINERS.register(".parquet", lambda *arguments: parquet.read_rows(*arguments))
-    monkeypatch.setattr(ImageNames, "_only_candidates", lambda self, paths, bases: np.full(len(paths), -1))
+    monkeypatch.setattr(ImageFinder, "_only_candidates", lambda self, paths, bases: np.full(len(paths), -1))
     monkeypatch.setattr(
-        ImageNames, "_search", lambda self, *_: _Search(self.images, np.arange(len(self.images)), self._sources)
+        ImageFinder, "_search", lambda self, *_: _Search(self.images, np.arange(len(self.images)), self._sources)
     )
     assert quick == outcome(tmp_path, "slow")
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.feedback.splits.names import file_split, folder_splits, named_split
+from curation_pipeline.feedback.splits.names import split_from_cell, split_from_file_name, splits_from_folder_names
 from curation_pipeline.starter.proposal import initialise
 from curation_pipeline_tests.feedback.test_reading import read
 from curation_pipeline_tests.support.projects import read_rows, write_rows
@@ -24,19 +24,26 @@ FILES = {
 
 @pytest.mark.parametrize("split", FILES)
 def test_the_split_in_a_files_name(split):
-    assert {name: file_split(name) for name in FILES[split].split()} == dict.fromkeys(FILES[split].split(), split)
+    assert {name: split_from_file_name(name) for name in FILES[split].split()} == dict.fromkeys(
+        FILES[split].split(), split
+    )
 
 
 def test_a_folder_with_other_words_needs_its_counterpart():
     names = ["val2017", "test_images", "seg_train", "seg_test", "blood test", "train station", "contest"]
-    assert folder_splits(names) == {"val2017": "val", "test_images": "test", "seg_train": "train", "seg_test": "test"}
+    assert splits_from_folder_names(names) == {
+        "val2017": "val",
+        "test_images": "test",
+        "seg_train": "train",
+        "seg_test": "test",
+    }
 
 
 def test_cells_take_the_same_words():
     cells = ["Eval", "test-dev", "train2017", "validation_2nd_round"]
-    assert list(map(named_split, cells)) == ["test", "test", "train", "val"]
+    assert list(map(split_from_cell, cells)) == ["test", "test", "train", "val"]
     with pytest.raises(Rejected, match="not train, val or test"):
-        named_split("a train in the snow")
+        split_from_cell("a train in the snow")
 
 
 def ratings(numbers):

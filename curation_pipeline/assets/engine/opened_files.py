@@ -106,7 +106,7 @@ class OpenedFiles:
     def _list_inputs(self) -> set[str]:
         """The containers and the feedback files."""
         inputs = self._run.inputs
-        files = [(source, file) for source in inputs.listed for file in inputs.files(source)]
+        files = [(source, file) for source in inputs.image_sources for file in inputs.files(source)]
         files = [(source, file) for source, file in files if source.is_container(file.name)]
         files += [found for entry in self._run.config.feedback if entry.path for found in inputs.feedback_files(entry)]
         return {spelling for source, file in files for spelling in _spellings(source.locate(file.name))}

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.core.store.schemas import ROWS
-from curation_pipeline.feedback.arrays import connected_parts
-from curation_pipeline.feedback.cells import normal_name, values_by_image
+from curation_pipeline.feedback.arrays import component_numbers
+from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.prompts import files_and_prompts
 
@@ -31,7 +31,7 @@ class GeneratedImage(NamedTuple):
 
 def made_by(study: ProjectData, column: str) -> list[GeneratedImage]:
     """A column of the feedback or of the containers' rows, or else one that the paths give."""
-    wanted, columns = normal_name(column), set(_FROM_PATHS)
+    wanted, columns = normalise_name(column), set(_FROM_PATHS)
     found = [*_from_feedback(study, wanted, columns), *_from_containers(study, wanted, columns)]
     if not found and wanted in _FROM_PATHS:
         found = list(_from_paths(study, wanted))
@@ -49,7 +49,7 @@ def named_by_picture(made: Sequence[GeneratedImage], picture: np.ndarray) -> lis
     """
     picture = np.unique(picture, return_inverse=True)[1]
     name = np.unique([image.name or image.image_id for image in made], return_inverse=True)[1]
-    unit = connected_parts(2 * len(made), picture, len(made) + name)[picture]
+    unit = component_numbers(2 * len(made), picture, len(made) + name)[picture]
     return [image._replace(name=str(number)) for image, number in zip(made, unit, strict=True)]
 
 
@@ -77,7 +77,7 @@ def _from_containers(study: ProjectData, column: str, columns: set[str]) -> Iter
     alone = files.group_by(keys).aggregate([([], "count_all")]).filter(pc.field("count_all") == 1)
     for batch in rows.join(files.join(alone, keys, join_type="inner"), keys, join_type="inner").to_batches(1024):
         for row in batch.to_pylist():
-            record = {normal_name(name): value for name, value in json.loads(row["fields"]).items()}
+            record = {normalise_name(name): value for name, value in json.loads(row["fields"]).items()}
             columns.update(record)
             if value := (values_by_image(record, column) or [None])[0]:
                 yield GeneratedImage(value, row["image_id"], row["prompt"])

@@ -18,7 +18,7 @@ from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.feedback.names.lookup import ImageNames
+from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.feedback.versions import picture_numbers
 from curation_pipeline.images.stored import Images
@@ -45,8 +45,8 @@ class ProjectData:
         return _load(self.config, "judgements", Judgements)
 
     @cached_property
-    def names(self) -> ImageNames:
-        return ImageNames(self.images.table(), self._run.inputs.sources)
+    def names(self) -> ImageFinder:
+        return ImageFinder(self.images.table(), self._run.inputs.sources)
 
     @cached_property
     def vectors(self) -> CheckpointVectors:

@@ -14,9 +14,9 @@ from curation_pipeline.cli.compare.scorers import Scorer
 from curation_pipeline.core.errors import InputError, Rejected, suggest
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.sentences import counted
-from curation_pipeline.feedback.cells import Cells, decimal_mark, normal_name
+from curation_pipeline.feedback.cells import Cells, detect_decimal_mark, normalise_name
 from curation_pipeline.feedback.names.lookup import name_key
-from curation_pipeline.feedback.readers.column_rows import TableRow
+from curation_pipeline.feedback.readers.base import TableRow
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.feedback.texts import as_text, is_empty
 from curation_pipeline.reward.tasks import Items
@@ -37,10 +37,10 @@ class ScoreFile(Scorer):
     def __init__(self, name: str, path: Path, column: str, study: ProjectData) -> None:
         """`column` may be empty. A minus before it says that lower is better."""
         self.name, self._path, self._sign = name, path, -1 if column.startswith("-") else 1
-        wanted = normal_name(column.removeprefix("-"))
+        wanted = normalise_name(column.removeprefix("-"))
         expected = [*_IMAGE_COLUMNS, *([wanted] if wanted else _SCORE_COLUMNS), "prompt", "aspect"]
         self._table = read_table(str(path.absolute()), str(path), expected)
-        self._columns = {normal_name(own): own for own in self._table.columns}
+        self._columns = {normalise_name(own): own for own in self._table.columns}
         self._image = self._image_column()
         self._score = self._score_column(wanted)
         self._scores: dict[str, dict[str, list[_Score]]] = defaultdict(lambda: defaultdict(list))  # by aspect and id
@@ -93,7 +93,7 @@ class ScoreFile(Scorer):
 
     @cached_property
     def _mark(self) -> str | None:
-        return decimal_mark((row.values.get(self._score) for row in self._table.rows), self._table.delimiter)
+        return detect_decimal_mark((row.values.get(self._score) for row in self._table.rows), self._table.delimiter)
 
     def _value(self, row: TableRow) -> float | None:
         cells = Cells(row.values, self._mark)

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from curation_pipeline.feedback.decisions.overlay import DECISIONS_FORMAT
+from curation_pipeline.feedback.decisions.saved import DECISIONS_FORMAT
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.schemas import DETAILS
-from curation_pipeline.feedback.decisions.corrections import COLUMNS, Corrections
+from curation_pipeline.feedback.decisions.corrections import CORRECTION_COLUMNS, Corrections
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.stored import Judgements
 
@@ -22,7 +22,7 @@ _SHOWN = ["sample_id", "source", "row", "kind", "aspect", "image_ids", "prompt",
 class ReviewItems:
     def __init__(self, judgements: Judgements, feedback: Sequence[FeedbackSettings], root: Path) -> None:
         self._judgements = judgements
-        self.corrections = Corrections(judgements.table(COLUMNS), feedback, root)
+        self.corrections = Corrections(judgements.table(CORRECTION_COLUMNS), feedback, root)
 
     def judgements(self, sample_ids: Sequence[str]) -> dict[str, Row]:
         """Those that exist, in the given order, each with its `paths`, its `attachment` and `where` it is written."""
@@ -41,7 +41,7 @@ class ReviewItems:
 
     def item(self, judgement: Row, doubt: Mapping[str, Any]) -> Row:
         """`doubt` is its row of `review_queue`, or empty. The caller adds a `src` to each of the `pictures`."""
-        offer, count = self.corrections.offer(judgement), len(judgement["image_ids"])
+        offer, count = self.corrections.allowed_for(judgement), len(judgement["image_ids"])
         kind, form = offer.kind, offer.kind.form(count, offer.classes)
         liking = kind.preference(np.array([judgement["target"]]))[0] if kind.compares else np.zeros(count)
         pictures = [

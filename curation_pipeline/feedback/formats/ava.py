@@ -7,7 +7,8 @@ from curation_pipeline.core.config.text import decode_table
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.readers.tables import Table, TableRow, numbered_lines, read_bytes
+from curation_pipeline.feedback.readers.base import Table, TableRow, numbered_lines
+from curation_pipeline.feedback.readers.tables import read_bytes
 
 _COLUMNS = ("index", "image", "votes", "tag_1", "tag_2", "challenge")
 _FIELDS = 15

@@ -7,12 +7,14 @@ from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
-from curation_pipeline.feedback.cells import Cells, normal_name
+from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, Kind
+from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.header import is_named_by_position
-from curation_pipeline.feedback.readers.tables import Table, read_table
+from curation_pipeline.feedback.readers.tables import read_table
 
+OCCASION = "answer_occasion"  # a role that formats may fill: the values of the two columns below
 OTHER_ANSWERS = "other_answers"  # a role that formats may fill: each single rater's target, beside their consensus
 
 
@@ -139,7 +141,7 @@ def _by_position(table: Table, layout: Layout, found: Mapping[str, str]) -> dict
 def _find(table: Table, names: Collection[str]) -> str | None:
     for name in names:
         exact = [column for column in table.columns if column == name]
-        matches = exact or [column for column in table.columns if normal_name(column) == normal_name(name)]
+        matches = exact or [column for column in table.columns if normalise_name(column) == normalise_name(name)]
         if len(matches) > 1:
             raise InputError(f"{table.name} has {len(matches)} columns named '{name}'. Rename all but one.")
         if matches:

@@ -9,11 +9,11 @@ from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.files import refuse_newer
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
-from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.images.records import IMAGE_REFERENCE
 
 # By kind: the roles that hold its images, and last the role of its answer.
-ROLES = {
+ROLES_BY_KIND = {
     "rating": ("image", "rating"),
     "pair": ("image_a", "image_b", "winner"),
     "choice": ("images", "winner"),
@@ -22,7 +22,7 @@ ROLES = {
 
 
 class CurationUi(Format):
-    layouts = tuple(Layout(kind, {role: [role] for role in (*roles, "paths")}) for kind, roles in ROLES.items())
+    layouts = tuple(Layout(kind, {role: [role] for role in (*roles, "paths")}) for kind, roles in ROLES_BY_KIND.items())
 
     def prepare(self, table: Table) -> Table:
         versions = (row.values.get("format_version") for row in table.rows)

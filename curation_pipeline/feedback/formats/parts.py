@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from curation_pipeline.feedback.formats.base import Format
-from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.readers.base import Table
 
 
 class Part(NamedTuple):

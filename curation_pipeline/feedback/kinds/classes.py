@@ -9,7 +9,7 @@ import numpy as np
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.yaml_files import TextLoader, parse_yaml, read_yaml_text
 from curation_pipeline.core.errors import InputError, Rejected
-from curation_pipeline.feedback.cells import Cells, as_text, normal_name
+from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,
     Evidence,
@@ -22,7 +22,8 @@ from curation_pipeline.feedback.kinds.base import (
     refuse_settings,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.readers.tables import numbered_lines
+from curation_pipeline.feedback.readers.base import numbered_lines
+from curation_pipeline.feedback.texts import as_text
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -100,11 +101,11 @@ class ScoredClass(Rating):
     def __init__(self, scores: Mapping[str, float]) -> None:
         super().__init__()
         self._scores = scores
-        self._names = {normal_name(name): name for name in scores}
+        self._names = {normalise_name(name): name for name in scores}
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
         given = CLASS.label(cells, context).text
-        name = given if given in self._scores else self._names.get(normal_name(given))
+        name = given if given in self._scores else self._names.get(normalise_name(given))
         if name is None:
             raise Rejected(f"the class {given[:60]!r} is not in 'scores' ({', '.join(self._scores)})")
         return Label(name, [self._scores[name]])

@@ -26,7 +26,7 @@ from curation_pipeline.feedback.kinds.mixture import (
     mistake_log_odds,
     share_log_prior,
 )
-from curation_pipeline.feedback.steps import steps_of
+from curation_pipeline.feedback.rating_steps import discrete_steps
 
 _MOST_FITTED = 20_000
 _CLEARLY_OFF = 1.0  # on a continuous scale, in its standard deviations; a slip that lands nearer does no harm
@@ -73,7 +73,7 @@ def rating_likelihood(
     if not (np.ptp(given) and np.ptp(predicted)):
         return RatingLikelihood(Evidence(nothing, nothing, nothing > 0), LEAST_SHARE, nothing + 1)
     spread = nothing + 1 if spread is None else spread / np.median(spread)
-    predicted, steps = (predicted - predicted.mean()) / predicted.std(), steps_of(given)
+    predicted, steps = (predicted - predicted.mean()) / predicted.std(), discrete_steps(given)
     scale = _continuous(predicted, given, spread) if steps is None else _stepped(predicted, given, spread, steps)
     sample = slice(None, None, len(given) // _MOST_FITTED + 1)
 

@@ -15,21 +15,21 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import (
     Column,
+    as_array,
     as_numpy,
-    distinct,
-    each,
-    holds,
+    concat_texts,
+    factorise,
     is_null,
-    joined,
+    iter_values,
     map_texts,
-    replaced,
+    replace_rows,
+    rows_equal,
     take_or_null,
-    whole,
 )
-from curation_pipeline.feedback.cells import as_text, is_empty
 from curation_pipeline.feedback.names.addresses import Address, address_of, shown_name
 from curation_pipeline.feedback.names.downloads import Downloads, rivals
 from curation_pipeline.feedback.splits.stated import StatedSplits
+from curation_pipeline.feedback.texts import as_text, is_empty
 from curation_pipeline.images.locations import join, stem
 from curation_pipeline.images.records import IMAGE_REFERENCE
 from curation_pipeline.images.sources import ImageSource
@@ -83,7 +83,7 @@ class FoundImages(NamedTuple):
     paths: Column  # the path under which the image is shown
 
 
-class ImageNames:
+class ImageFinder:
     """Finds the images of many names. The plain cases need no search, and the rest search only likely images."""
 
     def __init__(self, raw_images: pa.Table, sources: Mapping[str, ImageSource]) -> None:
@@ -96,7 +96,7 @@ class ImageNames:
         URLs of different files that lead to one image are rejected, so give all names in one call.
         """
         special = np.flatnonzero(as_numpy(pc.starts_with(keys, _SPECIAL)))
-        written = replaced(keys, special, map_texts(lambda key: _unpacked(key)["name"], keys.take(special)))
+        written = replace_rows(keys, special, map_texts(lambda key: _unpacked(key)["name"], keys.take(special)))
         paths = _mapped_unless_simple(_as_path, written)
         bases = _base_names(paths)
         rows = self._only_candidates(paths, bases)
@@ -105,13 +105,15 @@ class ImageNames:
         problems, referred = [], []
         if len(rest):
             ids = map_texts(lambda key: _unpacked(key).get("id"), keys.take(special))
-            addresses = [address for name in each(written.take(rest)) if (address := address_of(name))]
+            addresses = [address for name in iter_values(written.take(rest)) if (address := address_of(name))]
             spelled = pa.array([_base_name(name) for own in addresses for name in own.spellings], pa.string())
             likely = pa.concat_arrays([bases.take(rest), spelled])
             if any(address.upload for address in addresses):
                 likely = self._bases  # any file's name may have been rewritten to an upload's
             search = self._search(likely, pa.concat_arrays([ids, paths.take(rest)]))
-            for position, key, folder in zip(rest, each(keys.take(rest)), each(folders.take(rest)), strict=True):
+            for position, key, folder in zip(
+                rest, iter_values(keys.take(rest)), iter_values(folders.take(rest)), strict=True
+            ):
                 cell, problem = _unpacked(key), None
                 try:
                     rows[position] = search.rows[search.find(cell, folder)]
@@ -123,10 +125,10 @@ class ImageNames:
                 contested, names = search.contested(), written.take(rest).to_pylist()
                 rows[rest[[name in contested for name in names]]] = -1
                 problems = [contested.get(name, problem) for name, problem in zip(names, problems, strict=True)]
-                written = replaced(written, rest, list(map(shown_name, names)))
+                written = replace_rows(written, rest, list(map(shown_name, names)))
         by_id = np.array(referred, int)
-        shown = replaced(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
-        return FoundImages(rows, replaced(pa.nulls(len(keys), pa.string()), rest, problems), written, shown)
+        shown = replace_rows(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
+        return FoundImages(rows, replace_rows(pa.nulls(len(keys), pa.string()), rest, problems), written, shown)
 
     @cached_property
     def stated_splits(self) -> StatedSplits:
@@ -148,9 +150,9 @@ class ImageNames:
         fits = np.zeros(len(rows), bool)
         fits[alone] = [
             end is not None and path[:1] not in "./" and (stem(end) if stemmed else end).endswith("/" + path)
-            for end, path, stemmed in zip(each(ends), each(wanted), by_stem[alone].tolist(), strict=True)
+            for end, path, stemmed in zip(iter_values(ends), iter_values(wanted), by_stem[alone].tolist(), strict=True)
         ]
-        fits[alone] &= holds(self.images["status"], "ok")[rows[alone]]
+        fits[alone] &= rows_equal(self.images["status"], "ok")[rows[alone]]
         return np.where(fits, rows, -1)
 
     def _search(self, bases: pa.Array, ids: pa.Array) -> "_Search":
@@ -163,7 +165,7 @@ class ImageNames:
 
     @cached_property
     def _bases(self) -> pa.Array:
-        return _base_names(whole(self.images["path"]))
+        return _base_names(as_array(self.images["path"]))
 
     @cached_property
     def _stems(self) -> pa.Array:
@@ -172,12 +174,12 @@ class ImageNames:
     @cached_property
     def _location_ends(self) -> Column:
         """A text that ends as each image's location does, or null where only its source can tell."""
-        images, (source, labels) = self.images, distinct(self.images["source"])
+        images, (source, labels) = self.images, factorise(self.images["source"])
         sources = [self._sources[label] for label in labels.to_pylist()]
         bases = [own.file_set.base if type(own).locate is ImageSource.locate else None for own in sources]
         loose = pc.and_(images["member"].is_null(), pc.equal(images["file"], images["path"]))
-        of_files = pc.if_else(loose, joined(pa.array(bases, pa.string()).take(source), "/", images["file"]), None)
-        return pc.if_else(images["member"].is_null(), of_files, joined("/", images["path"]))
+        of_files = pc.if_else(loose, concat_texts(pa.array(bases, pa.string()).take(source), "/", images["file"]), None)
+        return pc.if_else(images["member"].is_null(), of_files, concat_texts("/", images["path"]))
 
 
 class _Search:
@@ -187,7 +189,7 @@ class _Search:
     """
 
     def __init__(self, raw_images: pa.Table, rows: np.ndarray, sources: Mapping[str, ImageSource]) -> None:
-        self.images = list(map(KnownImage, *map(each, raw_images.take(rows).columns)))
+        self.images = list(map(KnownImage, *map(iter_values, raw_images.take(rows).columns)))
         self.rows = dict(zip(self.images, rows.tolist(), strict=True))
         self._sources, self._all_paths = sources, raw_images["path"]
         self._claims: dict[KnownImage, dict[str, tuple[Address, int]]] = defaultdict(dict)
@@ -315,7 +317,7 @@ class _Search:
 
 def _look_up(keys: pa.Array, among: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Returns for each key a position at which it occurs, and how often it does."""
-    codes, values = distinct(pa.concat_arrays([among, keys]))
+    codes, values = factorise(pa.concat_arrays([among, keys]))
     own, wanted, position = codes[: len(among)], codes[len(among) :], np.zeros(len(values), int)
     position[own] = np.arange(len(among))
     return position[wanted], np.bincount(own, minlength=len(values))[wanted]
@@ -326,7 +328,7 @@ def _mapped_unless_simple(
 ) -> pa.Array:
     """`of_simple` does for a whole column of simple paths what `function` does for any one path."""
     others = np.flatnonzero(~as_numpy(pc.match_substring_regex(paths, _SIMPLE_PATH)))
-    return replaced(of_simple(paths), others, map_texts(function, paths.take(others)))
+    return replace_rows(of_simple(paths), others, map_texts(function, paths.take(others)))
 
 
 def _as_path(name: str) -> str:

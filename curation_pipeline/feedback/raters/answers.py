@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.feedback.kinds.base import Kind
-from curation_pipeline.feedback.steps import steps_of
+from curation_pipeline.feedback.rating_steps import discrete_steps
 
 _WILD_GAP = 3.0  # times the other ratings' range, or their size if that is more
 _WILD_AMONG_WHOLE = 10.0  # the least gap, so that no value of a ten-point scale is wild
@@ -111,5 +111,5 @@ def tame_range(ratings: np.ndarray) -> tuple[float, float]:
             break
         low, high = wider
     tame = ordered[(ordered >= values[low]) & (ordered <= values[high])]
-    long_tail = steps_of(tame) is None and np.abs(tame - tame.mean()).max() > _LONG_TAIL * tame.std()
+    long_tail = discrete_steps(tame) is None and np.abs(tame - tame.mean()).max() > _LONG_TAIL * tame.std()
     return (-np.inf, np.inf) if long_tail or low == high else bounds

@@ -11,22 +11,23 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import ConfigError, suggest
 from curation_pipeline.feedback.arrays import (
-    RankedLists,
+    CodedLists,
     as_numpy,
-    distinct,
+    factorise,
+    factorise_sorted,
     group_numbers,
-    holds,
-    positions_by,
-    ranked,
+    positions_by_group,
+    rows_equal,
 )
 from curation_pipeline.feedback.as_written import before_decisions
-from curation_pipeline.feedback.cells import as_text
-from curation_pipeline.feedback.judgements import OK, entry_of, set_aside
+from curation_pipeline.feedback.entries import find_entry
+from curation_pipeline.feedback.judgements import OK, set_aside
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
 from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.raters.answers import Answers, scores_items, tame_range
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
+from curation_pipeline.feedback.texts import as_text
 
 _SOURCE = ("aspect", "source", "kind")
 STANDINGS_SCHEMA = pa.schema(
@@ -38,16 +39,16 @@ STANDINGS_SCHEMA = pa.schema(
 
 
 def exclude_raters(
-    judgements: pa.Table, images: RankedLists, feedback: Sequence[FeedbackSettings], memo: Memo
+    judgements: pa.Table, images: CodedLists, feedback: Sequence[FeedbackSettings], memo: Memo
 ) -> tuple[pa.Table, pa.Table]:
     """Returns the judgements with the excluded raters' set aside, and a row for each rater of each source."""
     standings: list[dict[str, Any]] = []
     written = pa.table({name: judgements[name] for name in ("rater", "split", "prompt")} | before_decisions(judgements))
-    written = written.append_column("in_use", pa.array(holds(judgements["status"], OK)))
-    usable = holds(written["status"], OK) & as_numpy(judgements["rater"].is_valid())
-    for own in positions_by(judgements, _SOURCE):
+    written = written.append_column("in_use", pa.array(rows_equal(judgements["status"], OK)))
+    usable = rows_equal(written["status"], OK) & as_numpy(judgements["rater"].is_valid())
+    for own in positions_by_group(judgements, _SOURCE):
         origin = {name: judgements[name][own[0]].as_py() for name in _SOURCE}
-        entry = entry_of(feedback, **origin)
+        entry = find_entry(feedback, **origin)
         named = _named_raters(entry, set(judgements["rater"].take(own).unique().drop_null().to_pylist()))
         if not len(rows := own[usable[own]]):
             continue
@@ -78,9 +79,9 @@ def _named_raters(entry: FeedbackSettings, known: set[str]) -> set[str]:
     return named
 
 
-def _standings(used: pa.Table, images: RankedLists, kind: Kind, named: set[str]) -> pa.Table:
-    rater, names = ranked(used["rater"])
-    trained = np.bincount(rater[holds(used["split"], TRAIN) & as_numpy(used["in_use"])], minlength=len(names))
+def _standings(used: pa.Table, images: CodedLists, kind: Kind, named: set[str]) -> pa.Table:
+    rater, names = factorise_sorted(used["rater"])
+    trained = np.bincount(rater[rows_equal(used["split"], TRAIN) & as_numpy(used["in_use"])], minlength=len(names))
     rows = [
         {"rater": name, "judgements": count, "compared": 0, "unreliable": False}
         for name, count in zip(names.to_pylist(), trained.tolist(), strict=True)
@@ -101,7 +102,7 @@ def _standings(used: pa.Table, images: RankedLists, kind: Kind, named: set[str])
 def _counted(used: pa.Table, kind: Kind, included: np.ndarray) -> np.ndarray:
     """Returns the positions of the judgements by which raters are judged."""
     # The verdict can change what is trained on, so test labels have no part in it.
-    outside_test = included & ~holds(used["split"], TEST)
+    outside_test = included & ~rows_equal(used["split"], TEST)
     counted = np.flatnonzero(outside_test if outside_test.any() else included)
     if not (kind.has_scale and len(counted)):
         return counted
@@ -110,10 +111,10 @@ def _counted(used: pa.Table, kind: Kind, included: np.ndarray) -> np.ndarray:
     return counted[(low <= ratings) & (ratings <= high)]
 
 
-def _as_answers(judgements: pa.Table, images: RankedLists, kind: Kind, rater: np.ndarray) -> Answers:
-    item = group_numbers(len(images.ranks), [images.ranks, distinct(judgements["prompt"])[0][images.parents]])
+def _as_answers(judgements: pa.Table, images: CodedLists, kind: Kind, rater: np.ndarray) -> Answers:
+    item = group_numbers(len(images.codes), [images.codes, factorise(judgements["prompt"])[0][images.row_of_entry]])
     if kind.head == CLASSES:
-        target = ranked(pc.fill_null(judgements["label"], ""))[0]
+        target = factorise_sorted(pc.fill_null(judgements["label"], ""))[0]
     else:
         target = as_numpy(pc.list_flatten(judgements["target"]))
     return Answers(kind, images.offsets, item, target, rater)

@@ -3,15 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.readers.column_rows import TableRow
 
 MAX_TEXT_BYTES = 4 << 30
 MAX_COLUMNS = 16_384  # as in Excel
 _MOST_CELLS_IN_ANY_FILE = 20_000_000
 _MOST_CELLS_FOR_A_BYTE = 10
 _LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+class TableRow(NamedTuple):
+    values: dict[str, Any]
+    where: str  # "line 12", for messages
+    problem: str | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +12,14 @@ import pyarrow.compute as pc
 from curation_pipeline.feedback.arrays import (
     ROWS_AT_ONCE,
     Column,
-    distinct,
-    each,
-    joined,
-    json_texts,
+    as_array,
+    concat_texts,
+    factorise,
+    iter_values,
+    json_quoted,
     map_texts,
-    whole,
 )
-
-
-class TableRow(NamedTuple):
-    values: dict[str, Any]
-    where: str  # "line 12", for messages
-    problem: str | None = None
+from curation_pipeline.feedback.readers.base import TableRow
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +40,7 @@ class ColumnRows(Sequence[TableRow]):
 
     def __iter__(self) -> Iterator[TableRow]:
         names, columns = self.cells.column_names, (self.where, self.problems, *self.cells.columns)
-        for where, problem, *cells in zip(*map(each, columns), strict=True):
+        for where, problem, *cells in zip(*map(iter_values, columns), strict=True):
             values = {n: v for n, v in zip(names, cells, strict=True) if v is not None or not self.null_is_absent}
             yield TableRow(values, where, problem)
 
@@ -64,14 +59,16 @@ class ColumnRows(Sequence[TableRow]):
         parts = []
         for start in range(0, len(self), 8 * ROWS_AT_ONCE):
             cells = self.cells.slice(start, 8 * ROWS_AT_ONCE)
-            members = [pc.fill_null(joined(f", {json.dumps(n)}: ", self._json_values(cells[n])), "") for n in names]
-            inside = pc.utf8_ltrim(joined(*members), ", ")
-            parts.append(whole(joined("{", inside, "}")).cast(pa.large_string()))
+            members = [
+                pc.fill_null(concat_texts(f", {json.dumps(n)}: ", self._json_values(cells[n])), "") for n in names
+            ]
+            inside = pc.utf8_ltrim(concat_texts(*members), ", ")
+            parts.append(as_array(concat_texts("{", inside, "}")).cast(pa.large_string()))
         return pa.chunked_array(parts, pa.large_string())
 
     def _json_values(self, column: Column) -> Column:
         if column.type == pa.string():
-            return json_texts(column) if self.null_is_absent else pc.fill_null(json_texts(column), "null")
+            return json_quoted(column) if self.null_is_absent else pc.fill_null(json_quoted(column), "null")
         codes, values = distinct_cells(column)
         return map_texts(lambda value: json.dumps(value, default=str), values).take(codes)
 
@@ -89,9 +86,9 @@ def distinct_cells(column: Column) -> tuple[np.ndarray, pa.Array]:
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int64), pa.nulls(1)
     if not is_plain(column.type):
-        return np.arange(len(column)), whole(column)
+        return np.arange(len(column)), as_array(column)
     if not pa.types.is_floating(column.type):
-        return distinct(column)
+        return factorise(column)
     # Numbers are compared by their bits, since 0.0 and -0.0 are written differently.
-    codes, bits = distinct(whole(column).view(pa.int64() if column.type == pa.float64() else pa.int32()))
+    codes, bits = factorise(as_array(column).view(pa.int64() if column.type == pa.float64() else pa.int32()))
     return codes, bits.view(column.type)

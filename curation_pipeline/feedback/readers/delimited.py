@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.feedback.arrays import Column, joined, whole
+from curation_pipeline.feedback.arrays import Column, as_array, concat_texts
 from curation_pipeline.feedback.readers.base import Table, require_filled
 from curation_pipeline.feedback.readers.column_rows import ColumnRows
 from curation_pipeline.feedback.readers.header import (
@@ -68,12 +68,12 @@ def read_delimited(text: str, name: str, wanted: Collection[str]) -> Table:
         require_filled(name, len(batches) * _LINES_AT_ONCE + len(batch), len(named), len(text))
         batches.append(_transposed(batch, width, list(named), delimiter, others))
     numbers, problems, *columns = (
-        whole(pa.chunked_array([batch[index] for batch in batches], own)) for index, own in enumerate(types)
+        as_array(pa.chunked_array([batch[index] for batch in batches], own)) for index, own in enumerate(types)
     )
     cells: dict[str, Column] = {}
     for column_name, column in zip(named.values(), columns, strict=True):
         cells[column_name] = pc.coalesce(column, cells[column_name]) if column_name in cells else column
-    rows = ColumnRows(pa.table(cells), joined("line ", numbers.cast(pa.string())), problems, null_is_absent=True)
+    rows = ColumnRows(pa.table(cells), concat_texts("line ", numbers.cast(pa.string())), problems, null_is_absent=True)
     return Table(name, list(named.values()), rows, delimiter, header.image_columns)
 
 

@@ -7,9 +7,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
-from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table
-from curation_pipeline.feedback.readers.column_rows import TableRow
+from curation_pipeline.feedback.cells import normalise_name
+from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table, TableRow
+from curation_pipeline.feedback.texts import as_text, is_empty
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
@@ -104,7 +104,7 @@ def _no_header(rows: Sequence[Sequence[Any]], first: int, wanted: Collection[str
     usual = _contents(rows[first:])
     width = Counter(map(len, rows[first:])).most_common(1)[0][0]
     # A project file may name a column by its first cell, as if that were a header.
-    written = {at: as_text(cell) for at, cell in enumerate(rows[first]) if normal_name(cell) in wanted}
+    written = {at: as_text(cell) for at, cell in enumerate(rows[first]) if normalise_name(cell) in wanted}
     if not any(map(is_image_name, written.values())):
         written = {}
     columns = [written.get(at, column_at(at)) for at in range(width)]
@@ -135,4 +135,4 @@ def _content(cell: Any) -> _Content:
 
 
 def _names(cells: Sequence[Any]) -> list[str]:
-    return [normal_name(cell) for cell in cells if not is_empty(cell)]
+    return [normalise_name(cell) for cell in cells if not is_empty(cell)]

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from curation_pipeline.core.errors import InputError, first_line
-from curation_pipeline.feedback.cells import normal_name
-from curation_pipeline.feedback.readers.base import Table, numbered_lines, require_filled
-from curation_pipeline.feedback.readers.column_rows import TableRow
+from curation_pipeline.feedback.cells import normalise_name
+from curation_pipeline.feedback.readers.base import Table, TableRow, numbered_lines, require_filled
 from curation_pipeline.feedback.readers.header import column_at, is_image_name, table_of_grid
 
 _KEY, _VALUE = column_at(0), column_at(1)
@@ -53,7 +52,7 @@ def _parse(text: str) -> Any:
 def _keyed(document: dict[str, Any], text: str, name: str, wanted: Collection[str]) -> Table | None:
     """Returns None if the object is a single record."""
     names_images = any(map(is_image_name, document))
-    names_columns = not names_images and any(normal_name(key) in wanted for key in document)
+    names_columns = not names_images and any(normalise_name(key) in wanted for key in document)
     nested = [value for value in document.values() if isinstance(value, dict)]
     if nested and len(nested) == len(document) and not names_images:
         inner = dict.fromkeys(key for column in nested for key in column)

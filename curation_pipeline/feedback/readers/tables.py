@@ -10,11 +10,10 @@ import pyarrow.parquet as pq
 
 from curation_pipeline.core.config.text import decode_table
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.arrays import Column, joined
-from curation_pipeline.feedback.cells import normal_name
-from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table
-from curation_pipeline.feedback.readers.base import numbered_lines as numbered_lines
-from curation_pipeline.feedback.readers.column_rows import ColumnRows, TableRow, is_plain
+from curation_pipeline.feedback.arrays import Column, concat_texts
+from curation_pipeline.feedback.cells import normalise_name
+from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow
+from curation_pipeline.feedback.readers.column_rows import ColumnRows, is_plain
 from curation_pipeline.feedback.readers.delimited import read_delimited, require_short_lines
 from curation_pipeline.feedback.readers.json_records import read_json
 from curation_pipeline.feedback.readers.workbook import read_workbook
@@ -24,18 +23,18 @@ from curation_pipeline.images.locations import open_location, suffix
 
 def read_table(location: str, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
     """`expected` are column names that may appear; they tell the header from a title above it."""
-    table = read_compactly(location, name, expected, encoding)
+    table = read_columnar_table(location, name, expected, encoding)
     return replace(table, rows=list(table.rows))
 
 
-def read_compactly(location: str, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
+def read_columnar_table(location: str, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
     """Like `read_table`, but the rows are `ColumnRows` where the file allows it."""
     if suffix(location) == ".parquet":
         if table := read_parquet_columns(location, name, _holds_no_images):
             return table
         rows = CONTAINERS[".parquet"](location, None)
         return Table.of(name, (TableRow(row.values, f"row {row.index}") for row in rows))
-    wanted = {normal_name(column) for column in expected}
+    wanted = {normalise_name(column) for column in expected}
     data = read_bytes(location, name)
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(data, name, wanted)
@@ -64,7 +63,7 @@ def read_parquet_columns(location: str, name: str, allows: Callable[[pa.DataType
             cells = pa.table([_simplest(column) for column in file.read(use_threads=False).columns], names)
     except (OSError, pa.ArrowException):
         return None  # reading it by rows explains what is wrong
-    where = joined("row ", pa.array(np.arange(len(cells))).cast(pa.string()))
+    where = concat_texts("row ", pa.array(np.arange(len(cells))).cast(pa.string()))
     return Table(name, names, ColumnRows(cells, where, pa.nulls(len(cells), pa.string()), null_is_absent=False))
 
 

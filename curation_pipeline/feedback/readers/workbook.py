@@ -8,10 +8,9 @@ from itertools import islice
 from typing import Any
 
 from curation_pipeline.core.errors import CurationError, InputError, first_line
-from curation_pipeline.feedback.cells import is_empty
-from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, require_filled
-from curation_pipeline.feedback.readers.column_rows import TableRow
+from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow, require_filled
 from curation_pipeline.feedback.readers.header import ROWS_ABOVE_HEADER, NumberedCells, best_header, find_header
+from curation_pipeline.feedback.texts import is_empty
 
 _MOST_ROWS = 1 << 20  # as in Excel
 # Beyond the first figure, a workbook may unpack to the second times its size. Real ones reach about 20.

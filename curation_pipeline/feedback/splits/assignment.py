@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import SplitSettings
-from curation_pipeline.feedback.arrays import Column, RankedLists, as_numpy, map_distinct
+from curation_pipeline.feedback.arrays import CodedLists, Column, as_numpy, map_distinct
 
 TRAIN, VAL, TEST = SPLITS = ("train", "val", "test")  # a later one wins an image that is in two
 _MOST_SET_ASIDE = 0.1
@@ -26,15 +26,15 @@ def hashed_splits(groups: Column, shares: SplitSettings) -> Column:
     return map_distinct(lambda group: hashed_split(group, shares), groups)
 
 
-def overlaps(splits: Column, images: RankedLists) -> tuple[np.ndarray, Column, bool]:
+def find_overlaps(splits: Column, images: CodedLists) -> tuple[np.ndarray, Column, bool]:
     """Returns the judgements to set aside, the split that won an image of each, and whether images stay shared."""
-    ranks, parents = as_numpy(pc.index_in(splits, pa.array(SPLITS))), images.parents
+    ranks, parents = as_numpy(pc.index_in(splits, pa.array(SPLITS))), images.row_of_entry
     winner = np.zeros(len(ranks), int)
     # Test claims its images first, so that a judgement which is set aside claims nothing.
     for rank in (SPLITS.index(TEST), SPLITS.index(VAL)):
         claimed = np.zeros(len(images.texts), bool)
-        claimed[images.ranks[((ranks == rank) & (winner == 0))[parents]]] = True
-        touched = np.bincount(parents[claimed[images.ranks]], minlength=len(ranks)) > 0
+        claimed[images.codes[((ranks == rank) & (winner == 0))[parents]]] = True
+        touched = np.bincount(parents[claimed[images.codes]], minlength=len(ranks)) > 0
         winner[touched & (ranks < rank) & (winner == 0)] = rank
     shared = bool(np.count_nonzero(winner) > _MOST_SET_ASIDE * len(ranks))
     losers = np.flatnonzero((winner > 0) & (not shared))

@@ -32,7 +32,7 @@ _JOINED = re.compile(rf"({'|'.join(_SPLIT_WORDS)})((?:{'|'.join(_DATA_WORDS)}|de
 _FILE_SUFFIX = re.compile(r"(\.tar)?\.[A-Za-z]+$")
 
 
-def named_split(cell: str) -> str:
+def split_from_cell(cell: str) -> str:
     """Returns the split that a cell of a `split` column names. Raises Rejected.
 
     What follows an underscore may be anything, as in `validation_2nd_round`.
@@ -43,7 +43,7 @@ def named_split(cell: str) -> str:
     return split
 
 
-def file_split(name: str) -> str | None:
+def split_from_file_name(name: str) -> str | None:
     """Returns the split that the last part of a file's path states, as `test.json` or `PARA-GiaaTrain.csv` do."""
     words = _words(_FILE_SUFFIX.sub("", posixpath.basename(name)))
     if words == ["evaluation"] or "evaluation" not in words or "set" in words:  # else it means "rating"
@@ -51,7 +51,7 @@ def file_split(name: str) -> str | None:
     return _split_among([word for word in words if word != "evaluation"])
 
 
-def folder_splits(names: Collection[str]) -> dict[str, str]:
+def splits_from_folder_names(names: Collection[str]) -> dict[str, str]:
     """Returns the split of each of these folder names that states one.
 
     Folders are often named for what their images show, as `blood test` is. So a name with other words in it states

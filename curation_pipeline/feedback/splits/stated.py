@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.arrays import distinct, each, group_numbers
+from curation_pipeline.feedback.arrays import factorise, group_numbers, iter_values
 from curation_pipeline.feedback.splits.assignment import SPLITS
-from curation_pipeline.feedback.splits.names import file_split, folder_splits
+from curation_pipeline.feedback.splits.names import split_from_file_name, splits_from_folder_names
 from curation_pipeline.images.locations import file_name
 from curation_pipeline.images.sources import ImageSource
 
@@ -38,13 +38,15 @@ class StatedSplits:
         is_loose = pc.and_(raw_images["member"].is_null(), pc.equal(raw_images["file"], raw_images["path"]))
         containers = pc.if_else(is_loose, None, raw_images["file"])
         folders = pc.replace_substring_regex(raw_images["path"], r"(?s)(#\d+/.*|[^/]*)$", "", max_replacements=1)
-        codes = [distinct(column)[0] for column in (raw_images["source"], containers, folders)]
+        codes = [factorise(column)[0] for column in (raw_images["source"], containers, folders)]
         self._place_of = group_numbers(len(raw_images), codes)
         examples = np.unique(self._place_of, return_index=True)[1]
         columns = (raw_images["source"], raw_images["file"], raw_images["path"], is_loose)
         self._places = [
             _place(sources[label], file, path, is_loose=loose)
-            for label, file, path, loose in zip(*(each(column.take(examples)) for column in columns), strict=True)
+            for label, file, path, loose in zip(
+                *(iter_values(column.take(examples)) for column in columns), strict=True
+            )
         ]
 
     def of_feedback_file(self, source: ImageSource, name: str) -> str | None:
@@ -56,7 +58,7 @@ class StatedSplits:
         first = len(_shared([folders, self._around_all_images]))
         if _is_absolute(source):
             first = max(first, len(outer) - 1)
-        splits = folder_splits({*folders[first:], *self._folder_names})
+        splits = splits_from_folder_names({*folders[first:], *self._folder_names})
         return next((splits[folder] for folder in reversed(folders[first:]) if folder in splits), None)
 
     @cached_property
@@ -77,7 +79,7 @@ class StatedSplits:
 
     def _place_splits(self, shared: int) -> list[str | None]:
         """The first `shared` folders of every place are passed over."""
-        splits = folder_splits(self._folder_names)
+        splits = splits_from_folder_names(self._folder_names)
         if "invalid" in map(str.casefold, self._folder_names):
             splits = {name: split for name, split in splits.items() if name.casefold() != "valid"}
         # The folders high up in an absolute path may be called anything, as in /home/me/dev/photos.
@@ -111,7 +113,7 @@ def _place(source: ImageSource, file: str, path: str, *, is_loose: bool) -> _Pla
 
 def _split_of_file(source: ImageSource, name: str) -> str | None:
     """The split that a Hub source asks for, else the one that the file's name states."""
-    return file_split(source.settings.split or "") or file_split(file_name(name))
+    return split_from_file_name(source.settings.split or "") or split_from_file_name(file_name(name))
 
 
 def _outer_folders(source: ImageSource, name: str) -> Folders:

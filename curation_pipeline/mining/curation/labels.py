@@ -15,12 +15,12 @@ from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.feedback.arrays import as_numpy, offsets_of, positions_by, sizes_of
+from curation_pipeline.feedback.arrays import as_numpy, list_sizes, offsets_from_sizes, positions_by_group
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.raters.answers import Answers, tame_range
-from curation_pipeline.feedback.rating_scales import Ratings, find_ranges
+from curation_pipeline.feedback.rating_scales import RatingSet, find_ranges
 
 ANSWER_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")
 _LEAST_LEAD = 1e-3  # of a vote's winner over its loser, in standard deviations of the scores
@@ -124,7 +124,7 @@ class Labels:
     def _scaled_ratings(self, scores: np.ndarray, *, is_rated: bool) -> np.ndarray:
         """[ratings]: on the scale of these scores, and NaN for one that cannot be put there."""
         values = as_numpy(pc.list_flatten(self.ratings["target"])).copy()
-        for rows in positions_by(self.ratings, ["source"]):
+        for rows in positions_by_group(self.ratings, ["source"]):
             if self.ratings["source"][int(rows[0])].as_py() not in self.sources_on_scale:
                 values[rows] = _on_scale_of_scores(values[rows], scores, is_rated=is_rated)
         return values
@@ -160,7 +160,7 @@ class _Items:
 def _entries(answers: pa.Table) -> pa.Table:
     """An `image_id` and a `prompt` for each image of each answer."""
     lists = answers["image_ids"]
-    parents = np.repeat(np.arange(len(answers)), sizes_of(lists))
+    parents = np.repeat(np.arange(len(answers)), list_sizes(lists))
     return pa.table({"image_id": pc.list_flatten(lists), "prompt": answers["prompt"].take(parents)})
 
 
@@ -222,16 +222,16 @@ def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, is_rated: bo
 def _share_a_range(scores: np.ndarray, ratings: np.ndarray) -> bool:
     usual_scores = scores.clip(*np.quantile(scores, [0.1, 0.9]))  # a few predictions lie beyond the scale
     no_items = np.empty(0, int)
-    return find_ranges([Ratings(no_items, usual_scores), Ratings(no_items, ratings)]) == [0, 0]
+    return find_ranges([RatingSet(no_items, usual_scores), RatingSet(no_items, ratings)]) == [0, 0]
 
 
 def _majorities(comparisons: pa.Table, items: _Items) -> tuple[np.ndarray, np.ndarray]:
     """The winning and the losing item of each pair that people compared, unless their answers cancel out."""
     wins = coo_array((items.count, items.count)).tocsr()
-    for rows in positions_by(comparisons, ["kind"]):
+    for rows in positions_by_group(comparisons, ["kind"]):
         answers = comparisons.take(rows)
         item = items.of(answers)
-        offsets = offsets_of(sizes_of(answers["image_ids"]))
+        offsets = offsets_from_sizes(list_sizes(answers["image_ids"]))
         targets = as_numpy(pc.list_flatten(answers["target"]))
         duels = Answers(KINDS[answers["kind"][0].as_py()], offsets, item, targets, np.full(len(rows), -1)).duels
         first, second = item[duels.first], item[duels.second]

@@ -9,7 +9,7 @@ from curation_pipeline.core.store.schemas import IMAGE_ISSUES
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.feedback.arrays import lists_of, offsets_of
+from curation_pipeline.feedback.arrays import list_array, offsets_from_sizes
 from curation_pipeline.images.catalog import Changed
 from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, Measured
 from curation_pipeline.mining.image_issues.outliers import FEWEST_IMAGES, MOST_COMPARED_WITH, isolation
@@ -36,7 +36,11 @@ def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embedd
     numbered = np.searchsorted(np.unique(cluster[has_copies]), cluster)
     table = pa.table(
         {name: files[name] for name in ("image_id", "path", "source")}
-        | {"issues": lists_of(offsets_of(marks.sum(1)), pa.array(IMAGE_ISSUE_NAMES).take(np.nonzero(marks)[1]))}
+        | {
+            "issues": list_array(
+                offsets_from_sizes(marks.sum(1)), pa.array(IMAGE_ISSUE_NAMES).take(np.nonzero(marks)[1])
+            )
+        }
         | {"cluster": pa.array(numbered, mask=~has_copies)}
         | {name: pa.array(own.astype(float).round(3), from_pandas=True) for name, own in columns.items()},
         IMAGE_ISSUES,

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.progress import progress
-from curation_pipeline.feedback.arrays import connected_parts
+from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.mining.image_issues.alignment import likeness
 from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, Measured
@@ -90,5 +90,5 @@ def _aligned_clusters(
             first, second = (measured.miniatures.read(positions[images]) for images in pairs[block].T)
             likenesses[block] = likeness(first, second)
             advance(len(block))
-    clusters = connected_parts(len(ids), *pairs[likenesses >= least_likeness].T)
+    clusters = component_numbers(len(ids), *pairs[likenesses >= least_likeness].T)
     return clusters, pa.table([keys, likenesses], schema=_COMPARED)

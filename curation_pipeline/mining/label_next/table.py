@@ -13,7 +13,7 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.feedback.expected_heads import expected_head
+from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements

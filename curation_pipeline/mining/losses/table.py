@@ -61,7 +61,7 @@ def _losses(
         loss[own], fold[own] = task.losses(task.train, outputs), learner.folds[task.train]
         prediction[own] = predicted_labels(task, task.train, outputs)
     folds = fold[rows] if in_folds else [None] * len(rows)
-    table = judgements.describe(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)
+    table = judgements.table_of_rows(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)
     hardest = table.select(["source", "row", "kind", "aspect", "label", "prediction", "loss"])
     return Tables(
         table,

@@ -29,7 +29,7 @@ def learners_as_written(
     judgements: JudgementsAsWritten, learners: Sequence[Learner], feedback: Sequence[FeedbackSettings]
 ) -> list[Learner]:
     """Returns a learner for each one's labels as they were written: itself, unless some were fixed or dropped."""
-    changed = set(judgements["aspect"].filter(judgements.rejected).unique().to_pylist())
+    changed = set(judgements["aspect"].filter(judgements.overruled).unique().to_pylist())
     if not (changed and learners):
         return list(learners)
     tasks = {task.name: task for task in tasks_of(judgements, feedback, learners[0].embeddings.info)}

@@ -62,7 +62,7 @@ def review_tables(
     # Suspicion is of the labels as they were written, so that deciding some flags leaves the others.
     for learner in learners_as_written(as_written, trainable(learners), feedback):
         task, at = learner.task, learner.task.table_rows
-        reviewer = Reviewer(judgements, task, threshold, as_written.rejected)
+        reviewer = Reviewer(judgements, task, threshold, as_written.overruled)
         assessment = reviewer(learner)
         suspicion[at], marks[LIKELY_WRONG][at] = assessment.suspicion, assessment.flagged
         suggested[at[task.train]] = suggested_labels(task, assessment.outputs)
@@ -87,7 +87,7 @@ def review_tables(
     verdict = np.select([marks[name][rows] for name in verdicts], range(len(verdicts)), len(verdicts))
     has_issue = np.column_stack([marks[name][rows] for name in _ISSUES])
     offsets = np.concatenate([[0], np.cumsum(has_issue.sum(1))])
-    table = judgements.describe(
+    table = judgements.table_of_rows(
         rows,
         REVIEW_QUEUE,
         suspicion=suspicion[rows],

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from curation_pipeline.feedback.steps import steps_of
+from curation_pipeline.feedback.rating_steps import discrete_steps
 from curation_pipeline.reward.metrics import by_source
 from curation_pipeline.reward.pooling import in_item_order
 from curation_pipeline.reward.tasks import Task
@@ -37,6 +37,6 @@ def label_values(task: Task, rows: np.ndarray) -> np.ndarray:
     values = np.full(len(rows), -1)
     for source, own in by_source(task, rows):
         kind, targets = task.sources[source].kind, task.target[task.offsets[own], 0]
-        if task.classes or (kind.has_scale and steps_of(targets) is not None):
+        if task.classes or (kind.has_scale and discrete_steps(targets) is not None):
             values[np.searchsorted(rows, own)] = values.max() + 1 + np.unique(targets, return_inverse=True)[1]
     return values

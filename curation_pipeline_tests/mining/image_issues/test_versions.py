@@ -12,7 +12,7 @@ from curation_pipeline.cli.compare.origins import GeneratedImage, named_by_pictu
 from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.core.config.learning import ReviewSettings
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.arrays import RankedLists, connected_parts
+from curation_pipeline.feedback.arrays import CodedLists, component_numbers
 from curation_pipeline.feedback.splits.assignment import hashed_split
 from curation_pipeline.feedback.versions import labelled_versions, picture_numbers, with_versions_joined
 from curation_pipeline.mining.image_issues import neighbours
@@ -68,7 +68,7 @@ def test_the_index_finds_the_pairs_that_an_exact_search_does_and_keeps_a_large_c
     for most_exact in (count, 0):
         monkeypatch.setattr(neighbours, "_MOST_EXACT", most_exact)
         pairs = order[neighbours.nearest_pairs(shuffled.__getitem__, count, 2, 0.95)]
-        cluster = connected_parts(count, *pairs.T)
+        cluster = component_numbers(count, *pairs.T)
         assert (cluster[:copies] == cluster[copies : 2 * copies]).mean() > 0.97
         assert len(set(cluster[-200:])) == 1
         assert len(set(cluster)) >= count - copies - 199
@@ -86,7 +86,7 @@ def joined(rows, clusters):
     table = pa.table(
         {"status": ["ok"] * len(rows), "group": groups, "split": splits, "split_is_hashed": [True] * len(rows)}
     )
-    images = RankedLists.of(lists)
+    images = CodedLists.of(lists)
     ids = pack_ids(map(image_id, range(len(clusters))))
     versions, _ = labelled_versions(table, images, lambda: (ids, np.array(clusters)))
     return with_versions_joined(table, images, versions, SplitSettings()).select(["group", "split"]).to_pylist()

@@ -8,7 +8,7 @@ from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.cells import normal_name
+from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.label_studio.annotations import Annotation, Answer
 from curation_pipeline.feedback.formats.label_studio.images import TaskImages
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, NUMBER_PATTERN
@@ -89,7 +89,7 @@ def _classified(
     values = control.values
     if control.kind is None:
         return replace(control, doubt="it holds no rating, choice, order or brush mask for a whole image")
-    if control.kind == "class" and normal_name(name) == "rating" and all(map(_is_number, values)):
+    if control.kind == "class" and normalise_name(name) == "rating" and all(map(_is_number, values)):
         return replace(control, kind="rating")
     if control.kind == "class" and any(isinstance(value, list) for value in values):
         return replace(control, doubt="it takes several choices, and an image has one class")
@@ -117,7 +117,7 @@ def named_control(controls: Sequence[Control], entry: FeedbackSettings) -> Contr
     """The one that `columns` gives as the answer, with the kind that its role means."""
     for role, column in entry.columns.items():
         named = [own for own in controls if own.name == column]
-        named = named or [own for own in controls if normal_name(own.name) == normal_name(column)]
+        named = named or [own for own in controls if normalise_name(own.name) == normalise_name(column)]
         kinds = [kind for kind, own in ANSWER_ROLES.items() if own == role and entry.kind in (None, kind)]
         if named and kinds:
             return replace(named[0], kind=named[0].kind if named[0].kind in kinds else kinds[0], doubt=None)
@@ -128,8 +128,8 @@ def aspects_of(
     controls: Sequence[Control], entry: FeedbackSettings, file: str, *, is_listed_once: bool
 ) -> tuple[list[tuple[Control, str]], list[str]]:
     """Returns the controls to read, each with its aspect, and a note for each that is passed over."""
-    taken = {*COMMON_ROLES, *map(normal_name, (*entry.columns.values(), *entry.where))}
-    free = [own for own in controls if normal_name(own.name) not in taken or own.name in ANSWER_ROLES.values()]
+    taken = {*COMMON_ROLES, *map(normalise_name, (*entry.columns.values(), *entry.where))}
+    free = [own for own in controls if normalise_name(own.name) not in taken or own.name in ANSWER_ROLES.values()]
     free = free or list(controls)
     usable = _of_kind(free, entry.kind)
     if not usable:
@@ -143,7 +143,7 @@ def aspects_of(
     settings = [key for key in _OF_ONE_ASPECT if getattr(entry, key) != FeedbackSettings.model_fields[key].default]
     settings += ["aspect"] if entry.aspect != _DEFAULT_ASPECT else []
     if settings or not is_listed_once:
-        chosen = [own for own in usable if normal_name(own.name) == normal_name(entry.aspect)] or main
+        chosen = [own for own in usable if normalise_name(own.name) == normalise_name(entry.aspect)] or main
         if len(chosen) > 1:
             cause = f"this entry's '{settings[0]}' is for one" if settings else "the file is listed more than once"
             raise InputError(

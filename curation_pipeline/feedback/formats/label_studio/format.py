@@ -10,7 +10,7 @@ from typing import Any
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
-from curation_pipeline.feedback.formats.base import Layout
+from curation_pipeline.feedback.formats.base import OCCASION, Layout
 from curation_pipeline.feedback.formats.label_studio.annotations import Annotation, Answer, annotations_of
 from curation_pipeline.feedback.formats.label_studio.controls import (
     ANSWER_ROLES,
@@ -25,8 +25,8 @@ from curation_pipeline.feedback.formats.label_studio.images import IMAGE_ROLES, 
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.names.addresses import shown_name
-from curation_pipeline.feedback.readers.tables import Table, TableRow, read_table
-from curation_pipeline.feedback.repeats import OCCASION
+from curation_pipeline.feedback.readers.base import Table, TableRow
+from curation_pipeline.feedback.readers.tables import read_table
 
 _OWN_ROLES = {*IMAGE_ROLES, *ANSWER_ROLES.values()}
 

@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import Any
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.feedback.cells import as_text
 from curation_pipeline.feedback.formats.label_studio.annotations import Answer
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES
 from curation_pipeline.feedback.names.addresses import address_of
+from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, each, group_numbers, take_or_null
+from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, group_numbers, iter_values, take_or_null
 from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
 from curation_pipeline.feedback.readers.column_rows import distinct_cells
 
@@ -97,7 +97,7 @@ class RolesByColumn(Roles):
             examples, found = np.empty(len(sizes), int), np.full(len(sizes), -1)
             examples[group[::-1]] = rows[::-1]
             read_more: dict[tuple[str, ...], list[int]] = {}
-            known = (each(self._columns[role].take(examples)) for role in compared)
+            known = (iter_values(self._columns[role].take(examples)) for role in compared)
             for number, (row, size, *cells) in enumerate(zip(examples, sizes, *known, strict=True)):
                 record = _WatchedRecord(self._columns, row, dict(zip(compared, cells, strict=True)))
                 result = record.put(answer)

@@ -8,54 +8,56 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.feedback.arrays import (
+    CodedLists,
     Column,
-    RankedLists,
+    as_array,
     as_numpy,
-    distinct,
+    concat_texts,
+    factorise,
+    factorise_sorted,
     group_numbers,
-    holds,
     is_null,
-    joined,
-    lists_of,
-    offsets_of,
-    ranked,
-    replaced,
-    sizes_of,
+    list_array,
+    list_sizes,
+    offsets_from_sizes,
+    replace_rows,
+    rows_equal,
     take_or_null,
-    whole,
 )
-from curation_pipeline.feedback.files import ParsedFile
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCHEMA, OK, REJECTED, UNLABELLED, set_aside
-from curation_pipeline.feedback.names.lookup import FoundImages, ImageNames
-from curation_pipeline.feedback.parsing import PARSED_SCHEMA
-from curation_pipeline.feedback.repeats import without_repeats
+from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder
+from curation_pipeline.feedback.parsing.files import ParsedFile
+from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA
+from curation_pipeline.feedback.parsing.repeats import without_repeats
 from curation_pipeline.feedback.splits.assignment import SPLITS, hashed_splits
 from curation_pipeline.feedback.splits.stated import UNSTATED, StatedSplits
 
 MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA, pa.field("split_is_hashed", pa.bool_())])
 
 
-def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings) -> tuple[pa.Table, RankedLists]:
+def match_to_images(
+    files: Sequence[ParsedFile], names: ImageFinder, shares: SplitSettings
+) -> tuple[pa.Table, CodedLists]:
     """Returns the judgements, which have no sample ids yet, and their `image_ids` as numbers."""
     parsed = pa.concat_tables([PARSED_SCHEMA.empty_table(), *(file.parsed.table for file in files)])
     file_of = np.repeat(np.arange(len(files)), [len(file.parsed.table) for file in files])
     if parsed["occasion"].null_count < len(parsed):
         origins = pa.array([repr((file.entry.source, file.entry.aspect, file.parsed.kind)) for file in files])
-        parsed = without_repeats(parsed, distinct(origins)[0][file_of])
-    sizes = sizes_of(parsed["names"])
-    offsets, parents = offsets_of(sizes), np.repeat(np.arange(len(parsed)), sizes)
+        parsed = without_repeats(parsed, factorise(origins)[0][file_of])
+    sizes = list_sizes(parsed["names"])
+    offsets, parents = offsets_from_sizes(sizes), np.repeat(np.arange(len(parsed)), sizes)
     name, found = _find(pc.list_flatten(parsed["names"]), file_of[parents], [file.folder for file in files], names)
 
     # A record that names a missing image is rejected for that, whatever else is wrong with it.
     missing = np.flatnonzero(found.rows[name] < 0)
     lost, first_missing = np.unique(parents[missing], return_index=True)
-    problem = replaced(parsed["problem"], lost, found.problems.take(name[missing[first_missing]]))
+    problem = replace_rows(parsed["problem"], lost, found.problems.take(name[missing[first_missing]]))
     matched, sound = np.bincount(lost, minlength=len(parsed)) == 0, is_null(problem)
     own = name[matched[parents]]
-    id_ranks, ids = ranked(take_or_null(names.images["image_id"], found.rows))
-    images = RankedLists(offsets_of(sizes * matched), id_ranks[own], ids)
-    paths = pa.concat_arrays([whole(found.paths), found.written]).take(name + len(found.rows) * ~matched[parents])
+    id_ranks, ids = factorise_sorted(take_or_null(names.images["image_id"], found.rows))
+    images = CodedLists(offsets_from_sizes(sizes * matched), id_ranks[own], ids)
+    paths = pa.concat_arrays([as_array(found.paths), found.written]).take(name + len(found.rows) * ~matched[parents])
 
     caption = _shared_caption(images, take_or_null(names.images["prompt"], found.rows), own)
     prompt = pc.coalesce(parsed["prompt"], caption)
@@ -68,7 +70,7 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
     split = pc.coalesce(parsed["split"], by_file, by_images)
     is_hashed = sound & is_null(split)
     hashed = np.flatnonzero(is_hashed)
-    status = np.where(sound, 0, np.where(holds(parsed["unlabelled"], True) & matched, 1, 2))
+    status = np.where(sound, 0, np.where(rows_equal(parsed["unlabelled"], True) & matched, 1, 2))
     columns = {
         "sample_id": pa.nulls(len(parsed), pa.string()),
         "kind": pa.array([file.parsed.kind for file in files], pa.string()).take(file_of),
@@ -78,11 +80,11 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
         "image_ids": images.to_arrow(),
         "prompt": prompt,
         "group": group,
-        "split": replaced(_only(sound, split), hashed, hashed_splits(group.take(hashed), shares)),
+        "split": replace_rows(_only(sound, split), hashed, hashed_splits(group.take(hashed), shares)),
         "status": pa.array([OK, UNLABELLED, REJECTED]).take(status),
-        "reason": joined(parsed["where"], ": ", problem),
+        "reason": concat_texts(parsed["where"], ": ", problem),
         "label": parsed["label"],
-        "target": lists_of(offsets_of(sizes_of(parsed["target"])), pc.list_flatten(parsed["target"])),
+        "target": list_array(offsets_from_sizes(list_sizes(parsed["target"])), pc.list_flatten(parsed["target"])),
         "rater": parsed["rater"],
         "weight": pc.fill_null(_only(matched, parsed["weight"]), 1.0),
         "decision": pa.nulls(len(parsed), pa.string()),
@@ -91,7 +93,7 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
         **{
             name: pa.nulls(len(parsed), DETAILS_SCHEMA.field(name).type) for name in ("written_label", "written_target")
         },
-        "paths": lists_of(offsets, paths),
+        "paths": list_array(offsets, paths),
         "attachment": _only(matched, parsed["attachment"]),
         OTHER_ANSWERS: _of_length(_only(matched, parsed[OTHER_ANSWERS]), sizes),
         "split_is_hashed": is_hashed,
@@ -102,10 +104,10 @@ def match(files: Sequence[ParsedFile], names: ImageNames, shares: SplitSettings)
 
 
 def _find(
-    keys: Column, file_of: np.ndarray, folders: Sequence[str], names: ImageNames
+    keys: Column, file_of: np.ndarray, folders: Sequence[str], names: ImageFinder
 ) -> tuple[np.ndarray, FoundImages]:
     """Looks for each distinct name once for each folder. Returns each key's position among the results, and those."""
-    (key, distinct_keys), (folder, distinct_folders) = distinct(keys), distinct(pa.array(folders, pa.string()))
+    (key, distinct_keys), (folder, distinct_folders) = factorise(keys), factorise(pa.array(folders, pa.string()))
     name = group_numbers(len(key), [key, folder[file_of]])
     example = np.zeros(name.max(initial=-1) + 1, int)
     example[name] = np.arange(len(name))
@@ -113,17 +115,17 @@ def _find(
     return name, names.find(distinct_keys.take(key[example]), own_folders)
 
 
-def _shared_caption(images: RankedLists, prompts: Column, name: np.ndarray) -> Column:
+def _shared_caption(images: CodedLists, prompts: Column, name: np.ndarray) -> Column:
     """Returns for each judgement the prompt of its images, if those that have one agree."""
-    codes, texts = distinct(prompts)
+    codes, texts = factorise(prompts)
     codes, absent = codes[name], is_null(texts)[codes[name]]
-    highest = images._replace(ranks=np.where(absent, -1, codes)).reduce(np.maximum)
-    lowest = images._replace(ranks=np.where(absent, len(texts), codes)).reduce(np.minimum)
+    highest = images._replace(codes=np.where(absent, -1, codes)).reduce(np.maximum)
+    lowest = images._replace(codes=np.where(absent, len(texts), codes)).reduce(np.minimum)
     return take_or_null(texts, np.where(lowest == highest, lowest, -1))
 
 
 def _image_splits(
-    files: Sequence[ParsedFile], file_of: np.ndarray, images: RankedLists, image_rows: np.ndarray, stated: StatedSplits
+    files: Sequence[ParsedFile], file_of: np.ndarray, images: CodedLists, image_rows: np.ndarray, stated: StatedSplits
 ) -> Column:
     """Returns for each judgement the latest split that the places of its images state, or null.
 
@@ -140,7 +142,7 @@ def _image_splits(
         if file.is_from_images and entry.split_by_name and entry.split_by_folder is not False:
             by_container = stated.by_container[rows]
             ranks[start:end] = np.where(by_container == UNSTATED, ranks[start:end], by_container)
-    return take_or_null(pa.array(SPLITS), images._replace(ranks=ranks).reduce(np.maximum))
+    return take_or_null(pa.array(SPLITS), images._replace(codes=ranks).reduce(np.maximum))
 
 
 def _only(wanted: np.ndarray, column: Column) -> Column:
@@ -150,6 +152,6 @@ def _only(wanted: np.ndarray, column: Column) -> Column:
 
 def _of_length(answers: Column, sizes: np.ndarray) -> Column:
     """Keeps those of each row's answers that have a value for each of its images."""
-    parents, flat = np.repeat(np.arange(len(sizes)), sizes_of(answers)), pc.list_flatten(answers)
-    fits = sizes_of(flat) == sizes[parents]
-    return lists_of(offsets_of(np.bincount(parents[fits], minlength=len(sizes))), flat.filter(fits))
+    parents, flat = np.repeat(np.arange(len(sizes)), list_sizes(answers)), pc.list_flatten(answers)
+    fits = list_sizes(flat) == sizes[parents]
+    return list_array(offsets_from_sizes(np.bincount(parents[fits], minlength=len(sizes))), flat.filter(fits))

@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.feedback.arrays import distinct, each
-from curation_pipeline.feedback.cells import Cells, Unlabelled, as_text, normal_name
-from curation_pipeline.feedback.files import FeedbackFiles, ParsedFile
+from curation_pipeline.feedback.arrays import factorise, iter_values
+from curation_pipeline.feedback.cells import Cells, Unlabelled, normalise_name
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.parsing import PARSED_SCHEMA
-from curation_pipeline.feedback.roles import PROBLEM_TYPES, problem_of
+from curation_pipeline.feedback.parsing.files import FeedbackParser, ParsedFile
+from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA
+from curation_pipeline.feedback.parsing.roles import PROBLEM_TYPES, problem_of
+from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.sources import ImageSource
 
 _NO_CLASS = "-1"
@@ -33,7 +34,7 @@ class NamedFile(NamedTuple):
     classes: Sequence[str] = ()  # by number; empty where the file's own labels stand
 
 
-def parse_with_class_names(files: FeedbackFiles, inputs: Inputs, root: Path, memo: Memo) -> Iterator[NamedFile]:
+def parse_with_class_names(files: FeedbackParser, inputs: Inputs, root: Path, memo: Memo) -> Iterator[NamedFile]:
     """All of a project's feedback files. Each has its own names, since two may number their classes differently."""
     for format in inputs.formats:
         entry = format.settings
@@ -58,7 +59,7 @@ def _scores_numbers(entry: FeedbackSettings, names: Sequence[Sequence[str]]) -> 
 
 
 def _names_by_file(entry: FeedbackSettings, inputs: Inputs, memo: Memo) -> Iterator[list[str]]:
-    column = normal_name(entry.columns.get("class", "class"))
+    column = normalise_name(entry.columns.get("class", "class"))
     for source, file in inputs.feedback_files(entry):
         if not source.is_container(file.name):
             yield []
@@ -68,7 +69,7 @@ def _names_by_file(entry: FeedbackSettings, inputs: Inputs, memo: Memo) -> Itera
 
 
 def _read_names(source: ImageSource, file: str, column: str) -> pa.Table:
-    names = next((own for name, own in source.class_names(file).items() if normal_name(name) == column), [])
+    names = next((own for name, own in source.class_names(file).items() if normalise_name(name) == column), [])
     return pa.table({"name": pa.array(map(as_text, names), pa.string())})
 
 
@@ -87,9 +88,9 @@ def _named(parsed: pa.Table, entry: FeedbackSettings, names: Sequence[str]) -> p
             return problem_of(problem)
         return {"label": found.text, "target": found.target} if found else {}
 
-    codes, labels = distinct(parsed["label"])
+    codes, labels = factorise(parsed["label"])
     schema = pa.schema(map(PARSED_SCHEMA.field, ("label", "target", *PROBLEM_TYPES)))
-    found = pa.Table.from_pylist(list(map(read, each(labels))), schema).take(codes)
+    found = pa.Table.from_pylist(list(map(read, iter_values(labels))), schema).take(codes)
     for name in schema.names:
         column = pc.coalesce(found[name], parsed[name]) if name in PROBLEM_TYPES else found[name]
         parsed = parsed.set_column(PARSED_SCHEMA.get_field_index(name), name, column)

@@ -16,7 +16,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import InputError, Rejected, first_line
 from curation_pipeline.core.store.files import refuse_newer
-from curation_pipeline.feedback.arrays import as_numpy, holds, with_values
+from curation_pipeline.feedback.arrays import as_numpy, rows_equal, with_values
 from curation_pipeline.feedback.decisions.corrections import Corrections
 from curation_pipeline.feedback.formats.label_studio.format import answers
 from curation_pipeline.feedback.judgements import DROPPED, OK, SET_ASIDE
@@ -25,7 +25,7 @@ from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.readers.tables import read_bytes
 
 DECISIONS_FORMAT = 2  # format 1 had no `undo`, and one time for the whole file
-APP_DECISIONS = "review_decisions.json"  # in the folder of answers
+APP_DECISIONS_FILE = "review_decisions.json"  # in the folder of answers
 _CHANGED = ("decision", "status", "reason", "label", "target", "written_label", "written_target")
 
 
@@ -60,7 +60,7 @@ def decision_files(root: Path, pattern: str) -> list[Path]:
 
 def project_decision_files(config: ProjectConfig) -> list[Path]:
     """Those that were saved from the report, and last the app's."""
-    own = [file for file in [config.resolve(config.answers) / APP_DECISIONS] if file.exists()]
+    own = [file for file in [config.resolve(config.answers) / APP_DECISIONS_FILE] if file.exists()]
     return [file for file in decision_files(config.root, config.review.decisions) if file not in own] + own
 
 
@@ -78,7 +78,7 @@ def apply_decisions(
     if not decisions:
         return judgements
     named = as_numpy(pc.is_in(judgements["sample_id"], pa.array(list(decisions), pa.string())))
-    rows = np.flatnonzero(named & holds(judgements["status"], OK))
+    rows = np.flatnonzero(named & rows_equal(judgements["status"], OK))
     decided = judgements.select(["sample_id", "aspect", "source", "kind", "image_ids", "paths", *_CHANGED])
     decided, corrections = decided.take(rows).to_pylist(), Corrections(judgements, feedback, root)
     for judgement in decided:
@@ -97,7 +97,7 @@ def apply_decisions(
 
 def _corrected(judgement: Mapping[str, Any], decision: Decision, corrections: Corrections) -> Label:
     try:
-        return corrections.label(judgement, decision.label)
+        return corrections.parse_label(judgement, decision.label)
     except Rejected as problem:
         raise InputError(f"{decision.where}: {problem}. Correct or remove that decision.") from None
 

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.feedback.files import FeedbackFiles
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
-from curation_pipeline.feedback.matching import match
+from curation_pipeline.feedback.matching.table import match_to_images
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names.lookup import ImageNames
+from curation_pipeline.feedback.names.lookup import ImageFinder
+from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.readers.tables import is_parquet_without_images
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.containers.base import Blob
@@ -24,7 +24,7 @@ from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 
-def looks_sound(inputs: Inputs, config: ProjectConfig) -> bool:
+def feedback_looks_valid(inputs: Inputs, config: ProjectConfig) -> bool:
     """False if the feedback would stop a run, and also if it lies in rows that only the scan of the images reads.
 
     Names are not tried against containers, since a listing does not show what they hold.
@@ -32,34 +32,36 @@ def looks_sound(inputs: Inputs, config: ProjectConfig) -> bool:
     formats = [format for format in inputs.formats if not format.reads_images]
     if not formats:
         return True
-    holds_containers = any(source.is_container(file.name) for source in inputs.listed for file in inputs.files(source))
+    holds_containers = any(
+        source.is_container(file.name) for source in inputs.image_sources for file in inputs.files(source)
+    )
     try:
         named = (own for format in formats for own in inputs.feedback_files(format.settings))
         if any(_may_hold_images(inputs, source, file.name) for source, file in named):
             return False
-        images = listed_images(inputs)
-        names = ImageNames(images, inputs.sources)
+        images = placeholder_images(inputs)
+        names = ImageFinder(images, inputs.sources)
         with tempfile.TemporaryDirectory() as scratch:
-            files = FeedbackFiles(inputs, images, SCAN_SCHEMA.empty_table(), names, Memo(Path(scratch), ""))
+            files = FeedbackParser(inputs, images, SCAN_SCHEMA.empty_table(), names, Memo(Path(scratch), ""))
             parsed = list(files.parse(config.root, formats))
     except CurationError:
         return False
     if holds_containers:
         faults = [file.parsed.table["problem"].is_valid() for file in parsed]
     else:
-        faults = [pc.equal(match(parsed, names, config.split)[0]["status"], REJECTED)]
+        faults = [pc.equal(match_to_images(parsed, names, config.split)[0]["status"], REJECTED)]
     return sum(pc.sum(own, min_count=0).as_py() for own in faults) <= config.checks.max_rejected * sum(map(len, faults))
 
 
 def _may_hold_images(inputs: Inputs, source: ImageSource, name: str) -> bool:
-    if source in inputs.listed:
+    if source in inputs.image_sources:
         return True
     return source.is_container(name) and _may_be_shard(source, name)
 
 
-def listed_images(inputs: Inputs, *, open_containers: bool = False) -> pa.Table:
+def placeholder_images(inputs: Inputs, *, open_containers: bool = False) -> pa.Table:
     """A `raw_images` table in which every file with an image's suffix is sound, and unlike the others."""
-    listed = [place for source in inputs.listed for place in _places(inputs, source, open_containers)]
+    listed = [place for source in inputs.image_sources for place in _places(inputs, source, open_containers)]
     known = {name: [place[at] for place in listed] for at, name in enumerate(("source", "file", "path", "member"))}
     known |= {"status": [OK] * len(listed), "image_id": [f"{number:064x}" for number in range(len(listed))]}
     columns = [known.get(field.name, pa.nulls(len(listed), field.type)) for field in RAW_IMAGES_SCHEMA]

@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.feedback.arrays import each, positions_by
-from curation_pipeline.feedback.filters import matching_rows, nothing_matches
+from curation_pipeline.feedback.arrays import iter_values, positions_by_group
 from curation_pipeline.feedback.formats.base import Format, expected_columns
 from curation_pipeline.feedback.formats.curation_ui import CurationUi
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
@@ -25,11 +24,13 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds.base import ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.memo import Memo, table_digest
-from curation_pipeline.feedback.names.lookup import ImageNames
-from curation_pipeline.feedback.parsing import PARSED_SCHEMA, Parsed, inherits, named_images, parse
-from curation_pipeline.feedback.rater_columns import by_answer
+from curation_pipeline.feedback.names.lookup import ImageFinder
+from curation_pipeline.feedback.parsing.rater_columns import by_answer
+from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA, Parsed, inherits, named_images, parse
+from curation_pipeline.feedback.parsing.where import matching_rows, nothing_matches
+from curation_pipeline.feedback.readers.base import Table, TableRow
 from curation_pipeline.feedback.readers.column_rows import is_plain
-from curation_pipeline.feedback.readers.tables import Table, TableRow, read_compactly, read_parquet_columns
+from curation_pipeline.feedback.readers.tables import read_columnar_table, read_parquet_columns
 from curation_pipeline.feedback.secrets import holds_secrets
 from curation_pipeline.images.locations import folder_of, stamp_of, stem, suffix
 from curation_pipeline.images.records import IMAGE_REFERENCE
@@ -74,10 +75,10 @@ class _Facts(NamedTuple):
     notes: Sequence[str]
 
 
-class FeedbackFiles:
+class FeedbackParser:
     """All of a project's feedback files. `parse` fills in the public attributes as it goes."""
 
-    def __init__(self, inputs: Inputs, images: pa.Table, rows: pa.Table, names: ImageNames, memo: Memo) -> None:
+    def __init__(self, inputs: Inputs, images: pa.Table, rows: pa.Table, names: ImageFinder, memo: Memo) -> None:
         self._inputs, self._images, self._rows, self._names, self._memo = inputs, images, rows, names, memo
         self.attachments: dict[str, str] = {}  # the stamps of files that were read for labels, by location
         self.records: dict[str, int] = {}  # by feedback file
@@ -179,7 +180,7 @@ class FeedbackFiles:
     def _scanned(self) -> dict[str, tuple[ImageSource, pa.Table]]:
         """The source and the rows of each container that the scan of the images went through, by location."""
         scanned, found = self._rows.filter(pc.field("fields").is_valid()), {}
-        for rows in positions_by(scanned, ["source", "file"]):
+        for rows in positions_by_group(scanned, ["source", "file"]):
             own = scanned.slice(rows[0], len(rows)) if rows[-1] - rows[0] < len(rows) else scanned.take(rows)
             source = self._inputs.sources[own["source"][0].as_py()]
             found[source.locate(own["file"][0].as_py())] = source, own.select(["fields", "row"])
@@ -189,11 +190,11 @@ class FeedbackFiles:
         """The scan kept this container's rows, so its images' bytes are not read again."""
         # It also keeps a Parquet file of plain cells whose first row has a gap, and that is read faster by columns.
         whole_file = (
-            type(holder) is ImageSource and holder not in self._inputs.listed and suffix(location) == ".parquet"
+            type(holder) is ImageSource and holder not in self._inputs.image_sources and suffix(location) == ".parquet"
         )
         if whole_file and _takes_columns(format) and (table := read_parquet_columns(location, name, is_plain)):
             return table
-        listed = zip(each(rows["fields"]), each(rows["row"]), strict=True)
+        listed = zip(iter_values(rows["fields"]), iter_values(rows["row"]), strict=True)
         return Table.of(name, (TableRow(json.loads(fields), f"row {row}") for fields, row in listed))
 
     def _image_records(self, entry: FeedbackSettings) -> Table:
@@ -230,7 +231,7 @@ def _takes_columns(format: Format) -> bool:
 
 def _read_file(format: Format, location: str, name: str) -> Table:
     if _takes_columns(format):
-        return read_compactly(location, name, expected_columns(format), format.settings.encoding)
+        return read_columnar_table(location, name, expected_columns(format), format.settings.encoding)
     return format.read(location, name)
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.feedback.arrays import each, is_null, with_values
+from curation_pipeline.feedback.arrays import is_null, iter_values, with_values
 
-OCCASION = "answer_occasion"  # a role that formats may fill: the values of the two columns below
 OCCASION_TYPES = {
     "occasion": pa.string(),  # equal for the records that are one answer
     "recency": pa.string(),  # the latest of them sorts last
@@ -16,9 +15,11 @@ def without_repeats(parsed: pa.Table, origins: np.ndarray) -> pa.Table:
     """Returns parsed records in which each repeat is unlabelled. Only rows with one of `origins` repeat each other."""
     rows = np.flatnonzero(~is_null(parsed["occasion"]) & is_null(parsed["problem"]))
     own = parsed.select(["occasion", "recency", "where"]).take(rows)
-    occasions = list(zip(origins[rows].tolist(), each(own["occasion"]), strict=True))
+    occasions = list(zip(origins[rows].tolist(), iter_values(own["occasion"]), strict=True))
     latest: dict[tuple[int, str], tuple[str, np.integer, str]] = {}
-    for row, occasion, recency, where in zip(rows, occasions, each(own["recency"]), each(own["where"]), strict=True):
+    for row, occasion, recency, where in zip(
+        rows, occasions, iter_values(own["recency"]), iter_values(own["where"]), strict=True
+    ):
         if occasion not in latest or recency > latest[occasion][0]:
             latest[occasion] = recency, row, where
     repeats = {row: latest[key][2] for row, key in zip(rows, occasions, strict=True) if latest[key][1] != row}

@@ -6,15 +6,16 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from curation_pipeline.core.errors import InputError, suggest
-from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
+from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.base import Format
-from curation_pipeline.feedback.readers.tables import Table, TableRow
+from curation_pipeline.feedback.readers.base import Table, TableRow
+from curation_pipeline.feedback.texts import as_text, is_empty
 
 # What R, pandas, spreadsheets and people write where a rater gave no number.
 _NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "."})
 
 
-def is_gap(cell: Any) -> bool:
+def is_missing_number(cell: Any) -> bool:
     """In a column of numbers."""
     return is_empty(cell) or as_text(cell).casefold() in _NO_NUMBER
 
@@ -23,9 +24,9 @@ def by_answer(table: Table, format: Format) -> Table:
     """An empty cell is no answer. A row without any stays as one record, to be listed."""
     if not format.settings.rater_columns or not table.columns:
         return table
-    kind, taken = format.kinds[0], set(map(normal_name, format.settings.columns.values()))
+    kind, taken = format.kinds[0], set(map(normalise_name, format.settings.columns.values()))
     raters = _matching(table, format.settings.rater_columns, taken)
-    unanswered = is_gap if kind.answer_role in kind.number_roles else is_empty
+    unanswered = is_missing_number if kind.answer_role in kind.number_roles else is_empty
 
     def answers(row: TableRow) -> Iterator[TableRow]:
         shared = {column: cell for column, cell in row.values.items() if column not in raters}
@@ -42,9 +43,12 @@ def by_answer(table: Table, format: Format) -> Table:
 
 def _matching(table: Table, patterns: Sequence[str], taken: set[str]) -> dict[str, None]:
     """In the file's order, so that the order of the patterns changes nothing."""
-    free, found = {column: normal_name(column) for column in table.columns if normal_name(column) not in taken}, set()
+    free, found = (
+        {column: normalise_name(column) for column in table.columns if normalise_name(column) not in taken},
+        set(),
+    )
     for written in patterns:
-        pattern = normal_name(written).replace("[", "[[]")
+        pattern = normalise_name(written).replace("[", "[[]")
         if not (own := {column for column, name in free.items() if fnmatchcase(name, pattern)}):
             raise InputError(f"{table.name} has no column '{written}' for 'rater_columns'. {suggest(written, free)}")
         found |= own

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.judgements import OK, REJECTED
-from curation_pipeline.feedback.matching import MATCHED_SCHEMA
+from curation_pipeline.feedback.matching.table import MATCHED_SCHEMA
 from curation_pipeline.feedback.splits.assignment import TRAIN
 
 SAMPLE = "sample"  # in the `kind` column; no head learns from it

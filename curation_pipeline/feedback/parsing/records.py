@@ -11,26 +11,34 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import (
     Column,
-    distinct,
-    each,
+    as_array,
+    concat_texts,
+    factorise,
     is_null,
-    joined,
-    lists_of,
-    offsets_of,
-    whole,
+    iter_values,
+    list_array,
+    offsets_from_sizes,
 )
-from curation_pipeline.feedback.cells import Cells, decimal_mark
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS, Format
-from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, loss_of
+from curation_pipeline.feedback.cells import Cells, detect_decimal_mark
+from curation_pipeline.feedback.entries import loss_name
+from curation_pipeline.feedback.formats.base import OCCASION, OTHER_ANSWERS, Format
+from curation_pipeline.feedback.judgements import DETAILS_SCHEMA
 from curation_pipeline.feedback.kinds.base import Kind, ReadContext
 from curation_pipeline.feedback.kinds.pair import Pair
-from curation_pipeline.feedback.names.lookup import ImageNames, KnownImage, name_key
+from curation_pipeline.feedback.names.lookup import ImageFinder, KnownImage, name_key
+from curation_pipeline.feedback.parsing.repeats import OCCASION_TYPES
+from curation_pipeline.feedback.parsing.roles import (
+    PROBLEM_TYPES,
+    Question,
+    Roles,
+    RolesByColumn,
+    RolesByRow,
+    problem_of,
+)
+from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
-from curation_pipeline.feedback.readers.tables import Table
-from curation_pipeline.feedback.repeats import OCCASION, OCCASION_TYPES
-from curation_pipeline.feedback.roles import PROBLEM_TYPES, Question, Roles, RolesByColumn, RolesByRow, problem_of
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
-from curation_pipeline.feedback.splits.names import named_split
+from curation_pipeline.feedback.splits.names import split_from_cell
 from curation_pipeline.images.records import ATTACHMENT
 
 _LABEL_TYPES = {"label": pa.string(), "target": pa.list_(pa.float64()), "attachment": pa.large_binary()}
@@ -71,17 +79,17 @@ def inherits(own: object, base: type, *methods: str) -> bool:
     return all(getattr(getattr(own, name), "__func__", None) is getattr(base, name) for name in methods)
 
 
-def parse(table: Table, kept: np.ndarray, format: Format, context: ReadContext, names: ImageNames) -> Parsed:
+def parse(table: Table, kept: np.ndarray, format: Format, context: ReadContext, names: ImageFinder) -> Parsed:
     """`kept` holds the positions of the rows to read."""
     if not table.rows and not table.columns:
         return Parsed(PARSED_SCHEMA.empty_table())
     table = format.prepare(table)
     kind, columns = format.bind(table)
-    loss_of(kind, format.settings)
+    loss_name(kind, format.settings)
     by_column = inherits(format, Format, "convert") and inherits(kind, Kind, "assemble")
     start = _start_by_column if by_column and isinstance(table.rows, ColumnRows) else _start_by_row
     roles, known = start(table, kept, format, kind, columns)
-    known["where"] = joined(f"{table.name}, ", known["where"])
+    known["where"] = concat_texts(f"{table.name}, ", known["where"])
     saw_images = not inherits(kind, Kind, "fit_to_images")
     reading = _Reading(roles, known)
     reading.read_names(kind)
@@ -100,7 +108,9 @@ def _start_by_column(
     assert isinstance(table.rows, ColumnRows)
     rows = table.rows if len(kept) == len(table.rows) else table.rows.take(kept)
     texts = (rows.cells[name] for name in _number_columns(kind, columns) if rows.cells[name].type == pa.string())
-    mark = decimal_mark((cell for column in texts for cell in each(distinct_cells(column)[1])), table.delimiter)
+    mark = detect_decimal_mark(
+        (cell for column in texts for cell in iter_values(distinct_cells(column)[1])), table.delimiter
+    )
     fields = rows.as_json([name for name in rows.cells.column_names if name != "record"])
     known = {"row": pa.array(kept), "where": rows.where, "fields": fields, "problem": rows.problems}
     roles = RolesByColumn({role: rows.cells[name] for role, name in columns.items()}, len(rows), mark)
@@ -112,7 +122,7 @@ def _start_by_row(
 ) -> tuple[Roles, dict[str, Column]]:
     listed, numeric = list(table.rows), _number_columns(kind, columns)
     rows = [listed[position] for position in kept]
-    mark = decimal_mark((row.values.get(column) for row in rows for column in numeric), table.delimiter)
+    mark = detect_decimal_mark((row.values.get(column) for row in rows for column in numeric), table.delimiter)
     by_role = [{} if row.problem else {r: row.values.get(c) for r, c in columns.items()} for row in rows]
     records: list[Mapping[str, Any]] = []
     known: dict[str, list[Any]] = {name: [] for name in ("row", "where", "fields", *PROBLEM_TYPES)}
@@ -155,10 +165,12 @@ class _Reading:
         keys = [self._texts(role, lambda cells, role=role: name_key(cells.raw(role))) for role in image_roles]
         named, count = self._sound, self._roles.count
         entries = (np.flatnonzero(named)[:, None] + count * np.arange(len(keys))).ravel()
-        lists = lists_of(offsets_of(named * len(keys)), pa.concat_arrays([whole(key) for key in keys]).take(entries))
+        lists = list_array(
+            offsets_from_sizes(named * len(keys)), pa.concat_arrays([as_array(key) for key in keys]).take(entries)
+        )
         self._known["names"] = lists if named.all() else pc.if_else(named, lists, None)
 
-    def read_labels(self, kind: Kind, context: ReadContext, names: ImageNames | None) -> None:
+    def read_labels(self, kind: Kind, context: ReadContext, names: ImageFinder | None) -> None:
         """With `names`, each label is also fitted to its images."""
         images = {} if names is None else _known_images(self._known["names"], context.folder, names)
 
@@ -179,7 +191,7 @@ class _Reading:
 
     def read_the_rest(self, *, evaluates_only: bool) -> None:
         def split(cells: Cells) -> dict[str, Any]:
-            named = named_split(cells.text("split")) if cells.has("split") else None
+            named = split_from_cell(cells.text("split")) if cells.has("split") else None
             return {"split": TEST if evaluates_only and named in (None, TRAIN) else named}
 
         def from_format(cells: Cells) -> dict[str, Any]:
@@ -214,13 +226,13 @@ class _Reading:
         return answers
 
 
-def named_images(lists: Column, folder: str, names: ImageNames) -> tuple[pa.Array, pa.Table]:
+def named_images(lists: Column, folder: str, names: ImageFinder) -> tuple[pa.Array, pa.Table]:
     """Returns the distinct keys in a column of `names`, and the image of each."""
-    keys = distinct(pc.list_flatten(lists))[1]
+    keys = factorise(pc.list_flatten(lists))[1]
     return keys, names.describe(names.find(keys, pa.repeat(folder, len(keys))))
 
 
-def _known_images(lists: Column, folder: str, names: ImageNames) -> dict[str, KnownImage]:
+def _known_images(lists: Column, folder: str, names: ImageFinder) -> dict[str, KnownImage]:
     keys, table = named_images(lists, folder, names)
-    images = map(KnownImage, *map(each, table.columns))
-    return {key: image for key, image in zip(each(keys), images, strict=True) if image.status is not None}
+    images = map(KnownImage, *map(iter_values, table.columns))
+    return {key: image for key, image in zip(iter_values(keys), images, strict=True) if image.status is not None}

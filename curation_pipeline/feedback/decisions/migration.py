@@ -12,17 +12,17 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.core.urls import has_secrets, without_secrets
-from curation_pipeline.feedback.arrays import Column, RankedLists, as_numpy
-from curation_pipeline.feedback.class_names import NamedFile
-from curation_pipeline.feedback.decisions.overlay import Decision
-from curation_pipeline.feedback.sample_ids import IDENTITY, sample_ids
+from curation_pipeline.feedback.arrays import CodedLists, Column, as_numpy
+from curation_pipeline.feedback.decisions.saved import Decision
+from curation_pipeline.feedback.matching.sample_ids import IDENTITY, sample_ids
+from curation_pipeline.feedback.parsing.class_names import NamedFile
 
 FORMER_IDS, FORMER_CLASSES = "former_ids", "former_classes"  # beside `judgements`, where there are any
 IDS_SCHEMA = pa.schema({"former_id": pa.string(), "sample_id": pa.string()})
 CLASSES_SCHEMA = pa.schema({"sample_id": pa.string(), "label": pa.string(), "classes": pa.list_(pa.string())})
 
 
-class Former(NamedTuple):
+class DecisionMigration(NamedTuple):
     """Each run hands `ids` on to the next, since they cannot be worked out once the old signature is gone."""
 
     ids: pa.Table = IDS_SCHEMA.empty_table()
@@ -37,7 +37,7 @@ class Former(NamedTuple):
     def tables(self) -> dict[str, pa.Table]:
         return {name: table for name, table in zip((FORMER_IDS, FORMER_CLASSES), self, strict=True) if len(table)}
 
-    def restate(self, decisions: Mapping[str, Decision], *, with_undone: bool = False) -> dict[str, Decision]:
+    def migrate(self, decisions: Mapping[str, Decision], *, with_undone: bool = False) -> dict[str, Decision]:
         """Returns them in today's terms. Give the undone ones too, which may undo one under a former id."""
         own = self.ids.filter(pc.is_in(self.ids["former_id"], pa.array(list(decisions), pa.string())))
         renamed = dict(zip(own["former_id"].to_pylist(), own["sample_id"].to_pylist(), strict=True))
@@ -75,13 +75,13 @@ def _by_name(decision: Decision, label: str, classes: Sequence[str]) -> Decision
 
 
 def former_ids(
-    table: pa.Table, images: RankedLists, urls: Iterable[str], decisions: Collection[Decision], earlier: Output | None
+    table: pa.Table, images: CodedLists, urls: Iterable[str], decisions: Collection[Decision], earlier: Output | None
 ) -> pa.Table:
     """Pairs today's ids with the release's that are in use: in `decisions`, or in the `earlier` judgements.
 
     The URLs that those were made from are looked for in both, and among the project's own `urls`.
     """
-    found, used = [Former.of(earlier).ids], [pa.array([own.sample_id for own in decisions], pa.string())]
+    found, used = [DecisionMigration.of(earlier).ids], [pa.array([own.sample_id for own in decisions], pa.string())]
     sources = set(filter(has_secrets, {*urls, *(own.source or "" for own in decisions)}))
     if earlier and (signed := list(filter(has_secrets, _sources(earlier.table(columns=["source"]))))):
         stored = earlier.table(columns=["sample_id", "source"])
@@ -97,7 +97,7 @@ def _sources(table: pa.Table) -> list[str]:
     return table["source"].unique().to_pylist()
 
 
-def _ids_under(source: str, table: pa.Table, images: RankedLists, wanted: Column) -> pa.Table:
+def _ids_under(source: str, table: pa.Table, images: CodedLists, wanted: Column) -> pa.Table:
     # A name after "#" may have been added since, to tell two URLs apart.
     plain = without_secrets(source).partition("#")[0]
     same = [own for own in _sources(table) if own.partition("#")[0] == plain]

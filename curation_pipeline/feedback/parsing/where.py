@@ -7,10 +7,11 @@ import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import InputError, suggest
-from curation_pipeline.feedback.arrays import each, is_null
-from curation_pipeline.feedback.cells import as_text, is_empty, normal_name
+from curation_pipeline.feedback.arrays import is_null, iter_values
+from curation_pipeline.feedback.cells import normalise_name
+from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
-from curation_pipeline.feedback.readers.tables import Table
+from curation_pipeline.feedback.texts import as_text, is_empty
 
 _VALUES_SHOWN = 12
 # YAML turns an unquoted yes or on into True, and files spell it in all these ways.
@@ -36,7 +37,7 @@ def column_values(table: Table, column: str) -> tuple[np.ndarray, Iterable[Any]]
     """Returns for each row a position among the column's values, and those values."""
     if isinstance(table.rows, ColumnRows):
         codes, values = distinct_cells(table.rows.cells[_spelled(column, table.rows.names, table.name)])
-        return codes, each(values)
+        return codes, iter_values(values)
     # Feedback that is made from the images keeps each image's own columns under `record`.
     records = [own if isinstance(own := row.values.get("record"), dict) else row.values for row in table.rows]
     name = _spelled(column, {name for record in records for name in record}, table.name)
@@ -53,10 +54,10 @@ def nothing_matches(entry: FeedbackSettings, table: Table) -> InputError:
 
 def _spelled(column: str, present: Collection[str], file: str) -> str:
     """Returns the column's name as the file spells it."""
-    names = {normal_name(name): name for name in present}
-    if normal_name(column) not in names:
+    names = {normalise_name(name): name for name in present}
+    if normalise_name(column) not in names:
         raise InputError(f"{file} has no column '{column}' for 'where'. {suggest(column, names.values())}")
-    return column if column in present else names[normal_name(column)]
+    return column if column in present else names[normalise_name(column)]
 
 
 def comparable(value: Any) -> str:
