@@ -1,6 +1,5 @@
 """The pictures that the app serves, always by an image's id and never by a path."""
 
-import io
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,20 +9,18 @@ from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.thumbnails import image_bytes, thumbnail
 
 SIDES = {"small": 384, "large": 1600}
 _AS_BROWSERS_SHOW = {"JPEG": "image/jpeg", "MPO": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
 
 
 def reduced(data: bytes, size: str) -> Image.Image:
-    image = decode_image(data, at_least=SIDES[size])
-    image.thumbnail((SIDES[size],) * 2, Image.Resampling.LANCZOS)
-    return image
+    return thumbnail(data, SIDES[size])
 
 
 def encoded(image: Image.Image, format: str = "JPEG") -> tuple[bytes, str]:
-    image.save(buffer := io.BytesIO(), format, quality=90, compress_level=1)
-    return buffer.getvalue(), _AS_BROWSERS_SHOW[format]
+    return image_bytes(image, format, quality=90, compress_level=1), _AS_BROWSERS_SHOW[format]
 
 
 def picture(data: bytes, size: str) -> tuple[bytes, str]:

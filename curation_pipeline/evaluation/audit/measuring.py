@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from scipy.special import stdtrit
 
 from curation_pipeline.core.errors import Rejected
@@ -21,7 +22,7 @@ from curation_pipeline.evaluation.audit.changes import CHANGES, CHANGES_VERSION,
 from curation_pipeline.evaluation.audit.sentences import WRONG_PROMPT
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.images.catalog import StoredImage, read_images
-from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.images.thumbnails import thumbnail
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 from curation_pipeline.reward.features import CachedViews
@@ -69,11 +70,10 @@ def _changed_pictures(vectors: CheckpointVectors, originals: Sequence[str], miss
     log.info("Auditing the scores: embedding %d changed pictures", len(missing))
     for stored in read_images(vectors.embedder.sources, vectors.images.usable(), needed):
         try:
-            image = decode_image(stored.read(), at_least=LONGEST_SIDE)
+            image = thumbnail(stored.read(), LONGEST_SIDE, Image.Resampling.BICUBIC)
         except Rejected as problem:
             log.warning("This checkpoint gets no audit, since an image cannot be read: %s.", problem)
             return
-        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         for change, apply in CHANGES.items():
             apply(image).save(file := io.BytesIO(), "BMP")
             yield StoredImage(_changed_id(stored.image_id, change), file.getvalue)

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.progress import log
 from curation_pipeline.images.catalog import read_images
-from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.thumbnails import image_bytes, thumbnail
 
 SIDE = 224
 _CELL, _GAP, _LINE, _SHEET_CELLS, _SHEET_ROWS = 112, 6, 13, 8, 3
@@ -29,7 +29,7 @@ def load_thumbnails(
     try:
         for stored in read_images(sources, raw_images, list(thumbnails)):
             try:
-                thumbnails[stored.image_id] = _fit(decode_image(stored.read(), at_least=SIDE), SIDE)
+                thumbnails[stored.image_id] = thumbnail(stored.read(), SIDE)
             except CurationError:
                 continue
     except CurationError as error:
@@ -38,9 +38,7 @@ def load_thumbnails(
 
 
 def data_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=78)
-    return encoded_uri(buffer.getvalue(), "jpeg")
+    return encoded_uri(image_bytes(image, "JPEG", quality=78), "jpeg")
 
 
 def encoded_uri(data: bytes, subtype: str) -> str:
@@ -80,8 +78,3 @@ def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[
         ImageDraw.Draw(tile).multiline_text((3, _CELL + 2), text, "black", font, spacing=2)
         sheet.paste(tile, (column * (_CELL + _GAP), row * (tall + _GAP)))
     return data_uri(sheet), len(placed)
-
-
-def _fit(image: Image.Image, side: int) -> Image.Image:
-    scale = side / max(image.size)
-    return image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)), reducing_gap=2)
