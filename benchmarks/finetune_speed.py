@@ -17,7 +17,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.store.files import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
-from curation_pipeline.training.finetune.job import Job
+from curation_pipeline.training.finetune.job import FinetuneJob
 from curation_pipeline.training.finetune.trainer import Step, Trainer
 
 WARM_UP = 10
@@ -66,7 +66,7 @@ def main() -> None:
             record = read_record(job, WORK_FORMAT)
             record["train"]["finetune"] |= {"steps": args.steps, "image_blocks": blocks}
             write_record(job, record, WORK_FORMAT)
-            trainer = Job(job.parent, Accelerator(config.compute, locks=False)).trainer()
+            trainer = FinetuneJob(job.parent, Accelerator(config.compute, locks=False)).trainer()
             with closing(trainer.stream(0)) as stream:
                 from_files = rate(trainer, ((step, stream.take(len(step.items))) for step in trainer.steps(0)))
             (first,) = islice(trainer.steps(0), 1)

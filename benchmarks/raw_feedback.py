@@ -16,7 +16,7 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import roc_auc_score
 
 from curation_pipeline import Project
-from curation_pipeline.evaluation.headlines import arm_figures, beside, headlines, subset_and_random
+from curation_pipeline.evaluation.headlines import arm_figures, headlines, matching_row, subset_comparisons
 
 Figures = Iterator[tuple[str, float]]
 QUICK = {"evaluation": {"compare": False}}  # where the arms are not looked at
@@ -31,13 +31,13 @@ def flagged_share(project: Project) -> float:
 
 def of_a_study(project: Project) -> Figures:
     table = project.table("evaluation")
-    arms, (compared,) = {row["arm"]: row["value"] for row in arm_figures(table)}, subset_and_random(table)
+    arms, (compared,) = {row["arm"]: row["value"] for row in arm_figures(table)}, subset_comparisons(table)
     yield "flagged", flagged_share(project)
     yield "raters marked", sum(project.table("raters")["unreliable"].to_pylist())
     yield from ((arm, arms[arm]) for arm in ("checkpoint", "ceiling", "all", "subset", "random") if arm in arms)
     yield "checkpoint less all", arms["checkpoint"] - arms["all"]
     yield "subset clearly below random", compared.sign < 0
-    if beside(table, compared.subset, "random", "lead_over_all")["high"] < 0:
+    if matching_row(table, compared.subset, "random", "lead_over_all")["high"] < 0:
         yield "gap closed, where it is clear", (arms["subset"] - arms["random"]) / (arms["all"] - arms["random"])
 
 

@@ -12,7 +12,7 @@ import yaml
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.evaluation.headlines import PAIRS_ALIKE, PAIRS_IN_ORDER, PAIRS_SAME_FACT, beside, headlines
+from curation_pipeline.evaluation.headlines import PAIRS_ALIKE, PAIRS_IN_ORDER, PAIRS_SAME_FACT, headlines, matching_row
 
 # For each part: the data set, its label file, and the columns that have other names than their roles.
 PARTS = {
@@ -51,7 +51,7 @@ def main() -> None:
         print(evaluation.metadata["verdicts"][0]["text"])
         for arm in ("checkpoint", "shortcut"):
             for metric in (headline.row["metric"], PAIRS_IN_ORDER, PAIRS_SAME_FACT, PAIRS_ALIKE):
-                row = beside(table, headline.row, arm, metric)
+                row = matching_row(table, headline.row, arm, metric)
                 if row.get("value") is not None:
                     print(f"  {arm} {metric}: {row['value']:.3f}, n = {row['n']:,} ({row['protocol']})", flush=True)
 

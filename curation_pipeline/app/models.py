@@ -16,7 +16,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.embedder import Embedder
 from curation_pipeline.encoders.views import Embeddings
-from curation_pipeline.evaluation.report.thumbnails import overlay
+from curation_pipeline.evaluation.report.drawing import tinted
 from curation_pipeline.reward.model import RewardModel, load_reward
 
 
@@ -43,7 +43,7 @@ class Models:
         with self._lock:
             reward = self._reward(checkpoint)
             seen = Image.fromarray(reward.encoder.preprocessing.pixels(image))
-            return overlay(seen.resize((3 * seen.width, 3 * seen.height)), reward.heat_map(image, aspect)[0])
+            return tinted(seen.resize((3 * seen.width, 3 * seen.height)), reward.heat_map(image, aspect)[0])
 
     def _encode(self, text: str) -> np.ndarray:
         with self._lock, torch.no_grad():

@@ -22,7 +22,7 @@ from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.review_items import ReviewItems
-from curation_pipeline.evaluation.stored_verdict import verdicts_from
+from curation_pipeline.evaluation.verdict.stored import current_verdicts
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision, project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head, find_entry
@@ -92,7 +92,7 @@ class PipelineResults:
         checkpoint = self.outputs.get("reward_checkpoint")
         if checkpoint is None or checkpoint.is_empty:
             return {}
-        verdicts = verdicts_from(checkpoint.folder, self.outputs.get("evaluation"))
+        verdicts = current_verdicts(checkpoint.folder, self.outputs.get("evaluation"))
         return {aspect: verdict.text for aspect, verdict in verdicts.items()}
 
     def consensus(self) -> pa.Table:

@@ -23,7 +23,7 @@ def review(results: PipelineResults, folder: AnswerFolder) -> dict[str, Any]:
         return {"items": [], "more": 0, "note": "Labels are checked when the results are updated."}
     flagged = queue.filter(pc.field("flagged"))
     doubts = {row["sample_id"]: row for row in flagged.slice(0, _MOST_OPEN + len(decisions)).to_pylist()}
-    judgements, items = results.review_items.judgements(list(doubts | decisions)), []
+    judgements, items = results.review_items.judgements_by_id(list(doubts | decisions)), []
     given = {source: set[object]() for source in results.app_sources.to_pylist()} | {
         file.entry(results.config.answers).source: {answer.as_seen for answer in folder.read(file).answers}
         for file in folder.files()
@@ -59,7 +59,7 @@ def decide(results: PipelineResults, folder: AnswerFolder, new: NewDecision) -> 
     entry: dict[str, Any] = {"sample_id": new.sample_id, "action": new.action}
     if new.action != "undo":
         items = results.review_items
-        if not (items and (found := items.judgements([new.sample_id]))):
+        if not (items and (found := items.judgements_by_id([new.sample_id]))):
             raise Rejected("That label is no longer in the project. Reload the page.")
         judgement = _as_written(found[new.sample_id])
         if new.was != judgement["label"]:

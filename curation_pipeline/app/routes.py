@@ -24,8 +24,8 @@ from curation_pipeline.app.api import Api
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.errors import CurationError, Rejected
+from curation_pipeline.evaluation.report.drawing import with_mask_shown
 from curation_pipeline.evaluation.report.page import TEMPLATES
-from curation_pipeline.evaluation.report.thumbnails import under_mask
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.project import Project
 
@@ -55,10 +55,10 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
 
     def mask(request: Request) -> Response:
         items, sample = workspace.ground.results.review_items, request.path_params["sample"]
-        if not (items and (found := items.judgements([sample]).get(sample)) and found["attachment"]):
+        if not (items and (found := items.judgements_by_id([sample]).get(sample)) and found["attachment"]):
             raise Rejected("The project has no such mask.")
         data, media_type = pictures.encoded(
-            under_mask(found["attachment"], pictures.reduced(content(found["image_ids"][0]), "large"))
+            with_mask_shown(found["attachment"], pictures.reduced(content(found["image_ids"][0]), "large"))
         )
         return Response(data, media_type=media_type)
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.held_back import held_back_sentences
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.evaluation.headlines import subset_and_random
+from curation_pipeline.evaluation.headlines import subset_comparisons
 from curation_pipeline.evaluation.sentences import subset_sentence
-from curation_pipeline.evaluation.stored_verdict import decode_verdicts
+from curation_pipeline.evaluation.verdict.stored import decode_verdicts
 
 
 class Verdict(NamedTuple):
@@ -84,7 +84,7 @@ def promotion_verdict(checkpoint: Output) -> Verdict:
 
 
 def subset_against_random(table: pa.Table) -> Verdict:
-    compared = subset_and_random(table)
+    compared = subset_comparisons(table)
     if not compared:
         return Verdict("pass", "The subset was not compared with a random one.")
     return Verdict("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))

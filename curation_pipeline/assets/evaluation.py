@@ -50,7 +50,7 @@ def evaluation(
     if reward_checkpoint.is_empty:
         raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
     from curation_pipeline.evaluation.evaluator import Evaluator
-    from curation_pipeline.evaluation.shortcut import Shortcuts
+    from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
     from curation_pipeline.evaluation.tables import evaluation_tables
     from curation_pipeline.mining.hard_subset import build_arms
     from curation_pipeline.mining.image_issues.trained_versions import seen_with_versions
@@ -67,7 +67,7 @@ def evaluation(
     arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
-    shortcuts = Shortcuts(judgements, raw_images, config.feedback)
+    shortcuts = ShortcutFinder(judgements, raw_images, config.feedback)
     seen = None
     if given or not evaluator.has_todays_judgements(checkpoint):
         seen = seen_with_versions(

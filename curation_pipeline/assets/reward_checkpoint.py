@@ -33,11 +33,11 @@ from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.stored import Trained
-from curation_pipeline.training.promotion.choosing import Promotion, basis_of
 from curation_pipeline.training.promotion.label_counts import count_labels
+from curation_pipeline.training.promotion.promoter import Promoter, training_basis
 
 if TYPE_CHECKING:
-    from curation_pipeline.training.promotion.validation import Validation
+    from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair
 
 _LABELS_ARE_READ_FROM = (files.FEEDBACK.label, files.DECISIONS.label, "the setting 'feedback'")
 
@@ -79,7 +79,7 @@ def _checkpoint_in_use(
     if config.checkpoint:
         return candidate
     read = judgements.output
-    promotion = Promotion(
+    promotion = Promoter(
         config,
         work,
         History.load(work),
@@ -90,15 +90,17 @@ def _checkpoint_in_use(
     if candidate.is_empty:
         return promotion.without_candidate(candidate, image_embeddings.encoder)
 
-    def validation(in_use: Output) -> "Validation":
-        from curation_pipeline.training.promotion.validation import Validation
+    def validation(in_use: Output) -> "CheckpointPair":
+        from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair
 
         learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
         vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
-        return Validation(in_use, candidate, learners, vectors)
+        return CheckpointPair(in_use, candidate, learners, vectors)
 
     selection = hard_subset.metadata["settings"] if _uses_subset(config) else None
-    basis = basis_of(config, candidate, selection, image_embeddings.encoder, prompts=bool(prompt_embeddings.encoder))
+    basis = training_basis(
+        config, candidate, selection, image_embeddings.encoder, prompts=bool(prompt_embeddings.encoder)
+    )
     return promotion.with_candidate(candidate, basis, validation)
 
 
@@ -127,7 +129,7 @@ def reward_checkpoint(
 ) -> Trained:
     """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
     if given := context.given_checkpoint:
-        from curation_pipeline.training.given import given_checkpoint
+        from curation_pipeline.training.given_checkpoint import given_checkpoint
 
         copies = context.memo(ENCODER_COPIES)
         return given_checkpoint(context.config, given, context.embedder, image_embeddings.encoder, copies)

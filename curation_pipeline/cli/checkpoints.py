@@ -43,13 +43,13 @@ def history(project: ProjectOption = None) -> None:
 
 def _about(entry: stored.Entry, output: Output | None) -> Iterator[str]:
     """An entry of an earlier release has no figures, but its checkpoint may have those that it was chosen by."""
-    from curation_pipeline.evaluation.stored_verdict import verdicts_of
+    from curation_pipeline.evaluation.verdict.stored import load_verdicts
 
     metadata = output.metadata if output else {}
     if encoder := entry.encoder or metadata.get("encoder"):
         yield encoder
     if output:
-        yield from (verdict.text for verdict in verdicts_of(output.folder).values())
+        yield from (verdict.text for verdict in load_verdicts(output.folder).values())
     yield from entry.figures
     for name, head in {} if entry.figures else metadata.get("heads", {}).items():
         if skill := head.get("skill"):

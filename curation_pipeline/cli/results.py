@@ -53,9 +53,9 @@ def export(
 
 def _say_verdicts(checkpoint: Path, aspect: str | None = None) -> None:
     """Prints how good the scores are, for one aspect or for all, apart from the command's own output."""
-    from curation_pipeline.evaluation.stored_verdict import verdicts_of
+    from curation_pipeline.evaluation.verdict.stored import load_verdicts
 
-    for name, verdict in verdicts_of(checkpoint).items():
+    for name, verdict in load_verdicts(checkpoint).items():
         if aspect in (None, name):
             typer.echo(verdict.text, err=True)
 

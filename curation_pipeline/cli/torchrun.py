@@ -10,7 +10,7 @@ from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.history import CHECKPOINTS
 from curation_pipeline.training.finetune import ranks
-from curation_pipeline.training.finetune.job import Job
+from curation_pipeline.training.finetune.job import FinetuneJob
 
 
 def train_under_torchrun(config: ProjectConfig) -> None:
@@ -20,10 +20,10 @@ def train_under_torchrun(config: ProjectConfig) -> None:
     device = f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu"
     workers = config.compute.workers or max(Accelerator().workers // on_machine, 1)
     compute = config.compute.override({"device": device, "processes": 1, "workers": workers})
-    with Accelerator(compute) as accelerator, ranks.joined(accelerator.device):
+    with Accelerator(compute) as accelerator, ranks.process_group(accelerator.device):
         if ranks.rank() == 0:
             output = run_stages(config.model_copy(update={"compute": compute}), [CHECKPOINTS])[CHECKPOINTS]
             log.info("The checkpoint in use is %s. Materialize the rest as usual.", output.folder)
-            ranks.from_first("")
-        while ranks.rank() and (folder := ranks.from_first("")):
-            Job(Path(folder), accelerator).train()
+            ranks.broadcast_text("")
+        while ranks.rank() and (folder := ranks.broadcast_text("")):
+            FinetuneJob(Path(folder), accelerator).train()

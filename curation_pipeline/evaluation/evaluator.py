@@ -15,7 +15,7 @@ from curation_pipeline.core.errors import ConfigError, suggest
 from curation_pipeline.evaluation.ceilings import Crowd
 from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
 from curation_pipeline.evaluation.retrieval import retrieval_figures
-from curation_pipeline.evaluation.shortcut import Shortcuts
+from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -90,7 +90,7 @@ class Evaluator:
         self,
         checkpoint: Checkpoint,
         folder: Path,
-        shortcuts: Shortcuts,
+        shortcuts: ShortcutFinder,
         by: Sequence[str] = (),
         seen: Seen | None = None,
     ) -> list[Row]:
@@ -120,7 +120,7 @@ class Evaluator:
         return found
 
     def of_given(
-        self, checkpoint: Checkpoint, folder: Path, seen: Seen | None, shortcuts: Shortcuts, by: Sequence[str] = ()
+        self, checkpoint: Checkpoint, folder: Path, seen: Seen | None, shortcuts: ShortcutFinder, by: Sequence[str] = ()
     ) -> list[Row]:
         """The same for another project's checkpoint, to which all splits are new but for what it has `seen`."""
         found = list[Row]()
@@ -242,7 +242,7 @@ class Evaluator:
                 counts = {"by": column, "slice": value, "leaked": None, "images": own.images, "groups": own.groups}
                 yield from _rows(common | counts, own.figures(runs))
 
-    def _of_shortcuts(self, shortcuts: Shortcuts, scored: Sequence[tuple[_Sitting, np.ndarray]]) -> Iterator[Row]:
+    def _of_shortcuts(self, shortcuts: ShortcutFinder, scored: Sequence[tuple[_Sitting, np.ndarray]]) -> Iterator[Row]:
         """`scored` holds one task's sittings, each with the checkpoint's outputs."""
         findings = shortcuts.findings([(sitting.exam, outputs) for sitting, outputs in scored])
         for (sitting, _), of_sitting in zip(scored, findings, strict=True):

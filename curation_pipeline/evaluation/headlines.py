@@ -78,9 +78,9 @@ def headlines(table: pa.Table) -> list[Headline]:
     return [
         Headline(
             row,
-            beside(table, row, "chance").get("value"),
-            beside(table, row, "ceiling").get("value"),
-            (beside(table, row, "checkpoint", "lead_over_base_rates").get("low") or 0) > 0,
+            matching_row(table, row, "chance").get("value"),
+            matching_row(table, row, "ceiling").get("value"),
+            (matching_row(table, row, "checkpoint", "lead_over_base_rates").get("low") or 0) > 0,
         )
         for row in rows
     ]
@@ -92,7 +92,7 @@ def _of_stored_split(table: pa.Table, row: Row) -> Row:
     Cross-validation adds no rows to a source that lies wholly in one held-out split. Other rows come back unchanged.
     """
     for split in (TEST, VAL):
-        stored = beside(table, row | {"split": split}, "checkpoint")
+        stored = matching_row(table, row | {"split": split}, "checkpoint")
         if row["split"] != "cv" or stored.get("value") is None:
             continue
         has_same_rows = stored["n"] + stored["leaked"] == row["n"] + row["leaked"]
@@ -102,7 +102,7 @@ def _of_stored_split(table: pa.Table, row: Row) -> Row:
     return row
 
 
-def beside(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:
+def matching_row(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:
     """Another arm's row, or another metric's, for the same source and split. Empty if there is none."""
     wanted = source_of(row), row["split"], metric or row["metric"]
     return next((own for own in _whole(table, arm) if (source_of(own), own["split"], own["metric"]) == wanted), {})
@@ -112,11 +112,11 @@ def arm_figures(table: pa.Table) -> list[Row]:
     """For each source, every arm's figure on the rows that the comparison leads with."""
     arms = [arm for arm in pc.unique(table["arm"]).to_pylist() if arm not in ("raters", "encoder")]
     leading = {source_of(row): row for arm in ("checkpoint", "all") for row in main_figures(table, arm)}
-    found = (beside(table, row, arm) for row in leading.values() for arm in arms)
+    found = (matching_row(table, row, arm) for row in leading.values() for arm in arms)
     return [row for row in found if row.get("value") is not None]
 
 
-class Comparison(NamedTuple):
+class SubsetComparison(NamedTuple):
     subset: Row
     random: float
     lead: Row
@@ -135,11 +135,11 @@ class Comparison(NamedTuple):
         return f"{text}, a lead of {lead['value']:+z.3f} (95% interval {lead['low']:+z.3f} to {lead['high']:+z.3f})"
 
 
-def subset_and_random(table: pa.Table) -> list[Comparison]:
+def subset_comparisons(table: pa.Table) -> list[SubsetComparison]:
     """Each main figure of the subset, with that of random subsets of its size."""
-    pairs = ((row, beside(table, row, "random").get("value")) for row in main_figures(table, "subset"))
+    pairs = ((row, matching_row(table, row, "random").get("value")) for row in main_figures(table, "subset"))
     return [
-        Comparison(row, random, beside(table, row, "subset", "lead_over_random"))
+        SubsetComparison(row, random, matching_row(table, row, "subset", "lead_over_random"))
         for row, random in pairs
         if random is not None
     ]

@@ -12,12 +12,12 @@ from curation_pipeline.evaluation.headlines import (
     SHORTCUT,
     SPLIT_NAMES,
     UNSEEN,
-    Comparison,
     Headline,
     Row,
-    beside,
+    SubsetComparison,
     headlines,
     main_figures,
+    matching_row,
     source_of,
 )
 from curation_pipeline.feedback.kinds import KINDS
@@ -84,7 +84,7 @@ def statistics_sentences(table: pa.Table) -> Iterator[str]:
         yield about_aspect(table, row["aspect"], " ".join(filter(None, parts)))
 
 
-def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
+def more_labels_advice(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
     for headline in leading_headlines(table):
         aspect = headline.row["aspect"]
         points = [point for point in curve.to_pylist() if source_of(point) == source_of(headline.row)]
@@ -117,7 +117,7 @@ def worth_of_more_labels(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
         yield Advice(aspect, helps, about_aspect(table, aspect, text))
 
 
-def subset_sentence(compared: Sequence[Comparison]) -> str:
+def subset_sentence(compared: Sequence[SubsetComparison]) -> str:
     ahead, behind = ([own for own in compared if own.sign == sign] for sign in (1, -1))
     if ahead and behind:
         verdict = "the results are mixed"
@@ -169,7 +169,7 @@ def _main_figure(headline: Headline, where: str) -> str:
 
 
 def _shortcut(table: pa.Table, row: Row) -> str:
-    guess = beside(table, row, SHORTCUT)
+    guess = matching_row(table, row, SHORTCUT)
     if not guess.get("fact") or guess["value"] is None:
         return ""
     return f"A guess from {guess['fact']} alone reaches {_figure(guess)}."
@@ -203,7 +203,7 @@ def _basis(table: pa.Table, row: Row) -> str:
         text += f", leaving out {counted(row['leaked'], 'judgement')} {why}"
     text += "."
     if row["split"] == "cv" and row["metric"] == "accuracy":
-        pearson = beside(table, row, "checkpoint", "plcc_means")
+        pearson = matching_row(table, row, "checkpoint", "plcc_means")
         if pearson.get("value") is not None:
             text += f" Its Pearson correlation with the images' Bradley-Terry scores is {_figure(pearson)}."
     elif row["split"] != "cv":

@@ -14,10 +14,10 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.headlines import UNSEEN, main_figures
 from curation_pipeline.evaluation.learning_curve import learning_curve
-from curation_pipeline.evaluation.sentences import statistics_sentences, worth_of_more_labels
-from curation_pipeline.evaluation.shortcut import Shortcuts
-from curation_pipeline.evaluation.stored_verdict import encode_verdicts, with_those_from_training
-from curation_pipeline.evaluation.verdict import verdicts
+from curation_pipeline.evaluation.sentences import more_labels_advice, statistics_sentences
+from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
+from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
+from curation_pipeline.evaluation.verdict.stored import encode_verdicts, with_training_verdicts
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ from curation_pipeline.reward.seen import Seen
 
 def evaluation_tables(
     evaluator: Evaluator,
-    shortcuts: Shortcuts,
+    shortcuts: ShortcutFinder,
     every_arms: Sequence[Arms],
     checkpoint: Checkpoint,
     stored: Output,
@@ -59,10 +59,10 @@ def evaluation_tables(
 
     published, stored_splits = main_figures(table, "checkpoint"), main_figures(table, "checkpoint", (UNSEEN, TEST, VAL))
     is_earlier = not stored.metadata.get("promoted", True)
-    judged = with_those_from_training(verdicts(table), checkpoint.lineage, is_earlier=is_earlier)
+    judged = with_training_verdicts(verdicts_from_table(table), checkpoint.lineage, is_earlier=is_earlier)
     sentences = [verdict.text for verdict in judged.values()]
     sentences += statistics_sentences(table)
-    sentences += [advice.sentence for advice in worth_of_more_labels(table, curve)]
+    sentences += [advice.sentence for advice in more_labels_advice(table, curve)]
     metadata: dict[str, Any] = {"summary": markdown_sentences(sentences)} | {
         f"{r['split']} {r['metric']}: {r['aspect']}, {r['source'].rpartition('/')[2]}": r["value"]
         for r in (*published, *stored_splits)

@@ -21,7 +21,7 @@ from curation_pipeline.core.store.checkpoints import version_of
 from curation_pipeline.core.store.layout import MODEL_CARD
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import numbered
-from curation_pipeline.evaluation.cautions import cautions
+from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.export import new_path
 from curation_pipeline.export.graphs import trace_reward, write_onnx, write_torch
 from curation_pipeline.export.portable.__main__ import import_folder
@@ -74,7 +74,7 @@ def export_reward(checkpoint: Path, destination: Path, runtime: str | None = Non
 
 
 def _cautions(reward: RewardModel, checkpoint: Path) -> list[str]:
-    found = [text for aspect in reward.aspects for text in cautions(reward.checkpoint, checkpoint, aspect)]
+    found = [text for aspect in reward.aspects for text in verdict_and_caveats(reward.checkpoint, checkpoint, aspect)]
     if lacking := [aspect for aspect in reward.aspects if not reward.checkpoint.scoring_head(aspect).spec.novelty]:
         found.append(f"There is no novelty for {', '.join(lacking)}. {WHY_NO_NOVELTY}")
     if reward.checkpoint.encoder.int8:

@@ -16,7 +16,7 @@ from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.evaluation.report.pictures import draws_pictures, pictures_of
+from curation_pipeline.evaluation.report.previews import has_previews, previews_of
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.stored import Images
 from curation_pipeline.orchestration.reporting import plain_failures
@@ -45,7 +45,7 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
         """Returns the metadata for the UI."""
         with plain_failures():
             published = self.store.publish(output)
-            pictures = self._pictures(published) if self.pictures and draws_pictures(published) else {}
+            pictures = self._pictures(published) if self.pictures and has_previews(published) else {}
         shown = {title: dg.MetadataValue.md(text) for title, text in pictures.items()}
         return shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published)
 
@@ -61,10 +61,10 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
     def _pictures(self, output: Output) -> dict[str, str]:
         """Drawn once for each version of the output."""
         path = self.store.work.path / output.asset / "pictures.json"
-        stored, version = read_record(path, WORK_FORMAT), [output.version, module_version(pictures_of.__module__)]
+        stored, version = read_record(path, WORK_FORMAT), [output.version, module_version(previews_of.__module__)]
         if stored is None or stored["version"] != version:
             images = TableStore(self.project).load("raw_images", Images)
-            stored = {"version": version, "pictures": pictures_of(output, images, Inputs(self.project).sources)}
+            stored = {"version": version, "pictures": previews_of(output, images, Inputs(self.project).sources)}
             write_record(path, stored, WORK_FORMAT)
         return stored["pictures"]
 

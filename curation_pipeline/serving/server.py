@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import uvicorn
 
-from curation_pipeline.evaluation.cautions import cautions
+from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.routes import build_app
 from curation_pipeline.serving.served import Served, Serving
@@ -35,6 +35,6 @@ def greeting(served: Served, address: str, *, follow: bool) -> Iterator[str]:
     yield served.what_trainers_get
     if others := [aspect for aspect in served.reward.aspects if aspect != served.aspect]:
         yield f"--aspect chooses another aspect: {', '.join(others)}."
-    yield from cautions(served.reward.checkpoint, served.folder, served.aspect)
+    yield from verdict_and_caveats(served.reward.checkpoint, served.folder, served.aspect)
     change = "It changes when the project uses another" if follow else "It stays the same until the server is restarted"
     yield f"{change}. Ctrl+C stops the server."

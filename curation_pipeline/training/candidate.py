@@ -16,13 +16,13 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import BEST, FITS_FILE, LAST, SEEN_FILE, TUNED_WEIGHTS
 from curation_pipeline.core.store.schemas import EVALUATION, TRAINING
 from curation_pipeline.evaluation.audit.measuring import audit
-from curation_pipeline.evaluation.cautions import tuning_outcome
+from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.sentences import figure_text, leading_headlines
-from curation_pipeline.evaluation.shortcut import Shortcuts
+from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.evaluation.skill import skill_of
-from curation_pipeline.evaluation.stored_verdict import encode_verdicts
-from curation_pipeline.evaluation.verdict import verdicts
+from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
+from curation_pipeline.evaluation.verdict.stored import encode_verdicts
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.feedback.stored import Judgements
@@ -36,7 +36,7 @@ from curation_pipeline.reward.stored import Trained
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.training import TrainedHead, train_head
 from curation_pipeline.reward.weighting import Weighting
-from curation_pipeline.training.bundling import encoder_files
+from curation_pipeline.training.encoder_files import encoder_files
 from curation_pipeline.training.finetune.job import Rows, fine_tune
 from curation_pipeline.training.model_card import model_card
 from curation_pipeline.training.novelty import add_novelty
@@ -67,7 +67,7 @@ def train_candidate(
     if config.train.mode == "finetune":
         tuned = fine_tune(config, judgements, checkpoint, [rows for _, rows in trained], vectors, jobs)
         progress = {"steps": tuned.steps, "best_step": tuned.best_step}
-        for sentence in tuning_outcome(progress):
+        for sentence in finetuning_caveats(progress):
             log.warning(sentence)
         lineage = checkpoint.lineage | {"finetune": progress}
         checkpoint, last = replace(tuned.best, lineage=lineage), replace(tuned.last, lineage=lineage)
@@ -81,9 +81,9 @@ def train_candidate(
     scoring = {aspect: tasks[f"{aspect}/{checkpoint.scoring_head(aspect).spec.head}"] for aspect in checkpoint.aspects}
     add_novelty(checkpoint, scoring, folder, vectors)
     checkpoint.audit = audit(checkpoint, scoring, folder, vectors)
-    figures = evaluator.of_checkpoint(checkpoint, folder, Shortcuts(judgements, vectors.images, config.feedback))
+    figures = evaluator.of_checkpoint(checkpoint, folder, ShortcutFinder(judgements, vectors.images, config.feedback))
     evaluation = pa.Table.from_pylist(figures, EVALUATION)
-    judged = verdicts(evaluation)
+    judged = verdicts_from_table(evaluation)
     checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(judged)}
     card = model_card(checkpoint, figures)
     metadata |= {

@@ -6,8 +6,8 @@ from typing import Any
 from curation_pipeline.core.markdown import markdown_rows, markdown_sentences, markdown_text
 from curation_pipeline.encoders.info import DETAIL, EncoderInfo, unnumbered
 from curation_pipeline.evaluation.audit.sentences import AUDIT_COLUMNS, exploit_sentences
-from curation_pipeline.evaluation.cautions import tuning_outcome
-from curation_pipeline.evaluation.stored_verdict import decode_verdicts
+from curation_pipeline.evaluation.caveats import finetuning_caveats
+from curation_pipeline.evaluation.verdict.stored import decode_verdicts
 from curation_pipeline.reward.checkpoint import Checkpoint
 
 
@@ -34,7 +34,7 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
         markdown_rows([{name: row[name] for name in shown} for row in figures]) if figures else "Nothing was held out."
     )
     sampled = "".join(_shares(checkpoint.encoder, name, own) + _sampling(name, own) for name, own in summaries.items())
-    tuning = "".join(f"{sentence}\n\n" for sentence in tuning_outcome(checkpoint.lineage.get("finetune", {})))
+    tuning = "".join(f"{sentence}\n\n" for sentence in finetuning_caveats(checkpoint.lineage.get("finetune", {})))
     verdicts = [verdict.text for verdict in decode_verdicts(checkpoint.lineage).values()]
     return f"""# Reward checkpoint
 

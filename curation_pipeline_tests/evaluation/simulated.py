@@ -10,9 +10,9 @@ import pyarrow as pa
 from curation_pipeline.assets.graph import store_of
 from curation_pipeline.core.store.schemas import EVALUATION
 from curation_pipeline.core.store.vectors import unpack_ids
-from curation_pipeline.evaluation.headlines import beside, headlines
-from curation_pipeline.evaluation.shortcut import Shortcuts
-from curation_pipeline.evaluation.verdict import verdicts
+from curation_pipeline.evaluation.headlines import headlines, matching_row
+from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
+from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.assembly import tasks_of
@@ -96,7 +96,7 @@ class Study:
         outputs[:, 0, -1] = (scores - np.median(scores))[task.item]
 
         (exam,) = cross_validated_exams(Folds.of(task, 5, 0), np.arange(len(task.source)), 100)
-        (findings,) = Shortcuts(judgements, images, config.feedback).findings([(exam, outputs)])
+        (findings,) = ShortcutFinder(judgements, images, config.feedback).findings([(exam, outputs)])
         chance = Figure(exam.headline, exam.chance, None, None, len(exam.rows))
         findings += [("checkpoint", exam.headline_figure([outputs]), "", None), ("chance", chance, "", None)]
         common = {"split": "cv", "aspect": "quality", "kind": exam.kind.name, "source": "s", "images": exam.images}
@@ -110,11 +110,11 @@ class Study:
 class Judged:
     def __init__(self, table):
         self._table = table
-        self.verdict = verdicts(table)["quality"]
+        self.verdict = verdicts_from_table(table)["quality"]
         self.fact = self.row("shortcut").get("fact")
 
     def row(self, arm, metric=None):
-        return beside(self._table, headlines(self._table)[0].row, arm, metric)
+        return matching_row(self._table, headlines(self._table)[0].row, arm, metric)
 
     def value(self, arm, metric=None):
         return self.row(arm, metric)["value"]

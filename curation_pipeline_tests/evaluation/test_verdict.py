@@ -13,13 +13,13 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.core.store.schemas import RATERS, RATERS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.evaluation.headlines import Comparison
+from curation_pipeline.evaluation.headlines import SubsetComparison
 from curation_pipeline.evaluation.report.next_steps import next_steps
-from curation_pipeline.evaluation.stored_verdict import (
+from curation_pipeline.evaluation.verdict.stored import (
     Verdict,
     grade_of_accuracy,
-    verdicts_of,
-    with_those_from_training,
+    load_verdicts,
+    with_training_verdicts,
 )
 from curation_pipeline_tests.evaluation.simulated import Study, pictures
 from curation_pipeline_tests.support.projects import Sandbox
@@ -71,7 +71,7 @@ def said_everywhere(box, tmp_path):
 
 def test_every_command_gives_the_reports_verdict(ran, tmp_path):
     project = ran.project
-    verdict = verdicts_of(project.checkpoint())["quality"]
+    verdict = load_verdicts(project.checkpoint())["quality"]
     assert verdict.text.startswith("For quality, the model is good.")
     assert all(verdict.text in said for said in said_everywhere(ran, tmp_path))
     card = (project.checkpoint() / "README.md").read_text()
@@ -84,7 +84,7 @@ def test_a_pinned_model_that_todays_labels_refute_is_good_nowhere(ran, tmp_path)
     box = ran.copy_to(tmp_path / "pets")
     box.cli("pin")
     box.edit("rating.csv", lambda rows: [row | {"rating": 6 - float(row["rating"])} for row in rows]).run()
-    verdict = verdicts_of(box.project.checkpoint())["quality"]
+    verdict = load_verdicts(box.project.checkpoint())["quality"]
     assert verdict.grade == "chance"
     assert all(verdict.text in said for said in said_everywhere(box, tmp_path))
     assert better_than_chance(outputs_of(box)["evaluation"]).level == "warn"
@@ -94,13 +94,13 @@ def test_the_verdict_from_training_stands_in_only_where_todays_labels_cannot_tel
     lineage = {"verdicts": [{"aspect": "a", "grade": "good", "text": "Good.", "shortcut": None}]}
 
     def grade(today, **options):
-        return with_those_from_training(today, lineage, **options)["a"].grade
+        return with_training_verdicts(today, lineage, **options)["a"].grade
 
     assert grade({}) == grade({"a": Verdict("untested", "")}, is_earlier=True) == "good"
     assert grade({"a": Verdict("untested", "")}) == "untested"
     assert grade({"a": Verdict("weak", "")}, is_earlier=True) == "weak"
     released = {"heads": {"a/score": {"skill": {"beats_chance": False}}, "b/score": {"skill": {"beats_chance": True}}}}
-    assert {name: verdict.grade for name, verdict in with_those_from_training({}, released).items()} == {"a": "chance"}
+    assert {name: verdict.grade for name, verdict in with_training_verdicts({}, released).items()} == {"a": "chance"}
 
 
 def exploit(change):
@@ -135,4 +135,4 @@ def test_one_unreliable_rater_comes_after_all_that_makes_the_scores_mislead(ran,
 
 def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
     subset = {"aspect": "a", "source": "s", "metric": "srcc", "value": -1e-5}
-    assert "-0.000" not in str(Comparison(subset, -1e-5, {"value": -1e-5, "low": -2e-4, "high": -1e-6}))
+    assert "-0.000" not in str(SubsetComparison(subset, -1e-5, {"value": -1e-5, "low": -2e-4, "high": -1e-6}))

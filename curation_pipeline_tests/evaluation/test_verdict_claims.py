@@ -9,8 +9,8 @@ from curation_pipeline.core.store.schemas import EVALUATION
 from curation_pipeline.evaluation.report.conclusions import summary
 from curation_pipeline.evaluation.report.next_steps import next_steps
 from curation_pipeline.evaluation.sentences import statistics_sentences
-from curation_pipeline.evaluation.stored_verdict import Verdict, encode_verdicts, with_those_from_training
-from curation_pipeline.evaluation.verdict import verdicts
+from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
+from curation_pipeline.evaluation.verdict.stored import Verdict, encode_verdicts, with_training_verdicts
 from curation_pipeline_tests.evaluation.simulated import Study, pictures
 from curation_pipeline_tests.evaluation.test_verdict import exploit, outputs_of
 from curation_pipeline_tests.support.projects import Sandbox
@@ -39,7 +39,9 @@ def held_out_file(split, pairs, images=40):
 
 
 def verdict_of(*parts):
-    (verdict,) = verdicts(pa.Table.from_pylist([each for part in parts for each in part], EVALUATION)).values()
+    (verdict,) = verdicts_from_table(
+        pa.Table.from_pylist([each for part in parts for each in part], EVALUATION)
+    ).values()
     return verdict
 
 
@@ -127,14 +129,14 @@ def test_an_only_aspect_that_was_given_no_name_is_not_named(ran):
     assert "noise raises the score." in steps[0]
     assert steps[1].startswith("Label more images, ")
 
-    among_others = verdicts(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION))
+    among_others = verdicts_from_table(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION))
     assert among_others["reward"].text.startswith("For reward, ")
 
 
 @pytest.mark.parametrize(("today", "is_of_present_labels"), [("untested", False), ("weak", True)])
 def test_figures_from_training_are_not_said_to_be_of_the_present_labels(ran, today, is_of_present_labels):
     lineage = {"verdicts": encode_verdicts({"quality": Verdict("good", "Good.")})}
-    judged = with_those_from_training({"quality": Verdict(today, "Today.")}, lineage, is_earlier=True)
+    judged = with_training_verdicts({"quality": Verdict(today, "Today.")}, lineage, is_earlier=True)
     outputs = outputs_of(ran)
     changes = {
         "evaluation": {"verdicts": encode_verdicts(judged)},

@@ -16,7 +16,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
 from curation_pipeline.core.store.schemas import CURATED_IMAGES, LABEL_NEXT
-from curation_pipeline.evaluation.report.thumbnails import data_uri
+from curation_pipeline.evaluation.report.drawing import data_uri
 from curation_pipeline.export import Options, export_listing
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.privacy import without_private_metadata

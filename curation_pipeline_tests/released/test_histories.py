@@ -11,7 +11,7 @@ from curation_pipeline import Project
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.taken_back import read_taken_back
-from curation_pipeline.training.promotion.label_counts import Shortfall, label_changes, labels_in_lineage
+from curation_pipeline.training.promotion.label_counts import Shortfall, count_labels_from_lineage, label_changes
 
 HERE = Path(__file__).parent
 
@@ -22,7 +22,7 @@ def test_missing_labels_are_noticed_for_the_checkpoint_of_a_released_history(arc
         tar.extractall(tmp_path, filter="data")
     project = Project.load(tmp_path)
     assert History.load(WorkFolder(project.config.work_path)).current == project.checkpoint().name
-    then = labels_in_lineage(project.checkpoint(), project.config)
+    then = count_labels_from_lineage(project.checkpoint(), project.config)
     rows = project.table("judgements").select(["source", "status"]).to_pylist()
     ratings = sum(row["source"] == "rating.csv" and row["status"] != "rejected" for row in rows)
     now = then.model_copy(deep=True)

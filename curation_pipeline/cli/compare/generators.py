@@ -16,7 +16,7 @@ from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Outcome, Standings
 from curation_pipeline.core.errors import ConfigError, InputError, suggest
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.evaluation.cautions import cautions
+from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.export.scores import score_sources
 from curation_pipeline.reward.model import load_reward
@@ -72,7 +72,7 @@ def rank_generators(made: Sequence[GeneratedImage], rewards: Sequence[Rewards], 
     _require_few(made)
     outcome, ids = Outcome(), pack_ids(own.image_id for own in made)
     for scorer, aspect, scores, novelty in rewards:
-        notes = list(cautions(scorer.checkpoint, scorer.folder, aspect)) if isinstance(scorer, Model) else []
+        notes = list(verdict_and_caveats(scorer.checkpoint, scorer.folder, aspect)) if isinstance(scorer, Model) else []
         reads_prompts = isinstance(scorer, Model) and scorer.checkpoint.scoring_head(aspect).spec.prompts
         if reads_prompts and (bare := sum(not own.prompt for own in made)):
             notes.append(

@@ -9,16 +9,16 @@ from curation_pipeline.core.store.held_back import held_back_sentences
 from curation_pipeline.core.store.schemas import CURVE_TABLE, LEARNING_CURVE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import exploit_sentences
-from curation_pipeline.evaluation.cautions import tuning_outcome
-from curation_pipeline.evaluation.headlines import subset_and_random
+from curation_pipeline.evaluation.caveats import finetuning_caveats
+from curation_pipeline.evaluation.headlines import subset_comparisons
 from curation_pipeline.evaluation.report.next_steps import Outputs, next_steps, unreliable_raters
 from curation_pipeline.evaluation.sentences import (
     counted,
+    more_labels_advice,
     statistics_sentences,
     subset_sentence,
-    worth_of_more_labels,
 )
-from curation_pipeline.evaluation.stored_verdict import Verdict, verdicts_from
+from curation_pipeline.evaluation.verdict.stored import Verdict, current_verdicts
 from curation_pipeline.reward.aspects import for_aspect
 
 FIRST_SCREEN = ("How good is the model?", "What to do next", "The other aspects", "What changed?")
@@ -30,8 +30,8 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     """Returns sentences under their headings. Those of the first screen take no statistics to read."""
     checkpoint, evaluation = outputs["reward_checkpoint"], outputs["evaluation"]
     figures = evaluation.table()
-    advice = list(worth_of_more_labels(figures, evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)))
-    verdicts = {} if checkpoint.is_empty else verdicts_from(checkpoint.folder, evaluation)
+    advice = list(more_labels_advice(figures, evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)))
+    verdicts = {} if checkpoint.is_empty else current_verdicts(checkpoint.folder, evaluation)
     steps = next_steps(outputs, verdicts, advice, curated_class)
     texts = [verdict.text for verdict in verdicts.values()]
     how_good, what_next, other_aspects, what_changed = FIRST_SCREEN
@@ -65,7 +65,7 @@ def _model(outputs: Outputs, verdict: Verdict | None) -> Iterator[str]:
         yield "Too few images are held out to tell whether the model works."
     if checkpoint.metadata["untrained"]:
         yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
-    yield from tuning_outcome(checkpoint.metadata)
+    yield from finetuning_caveats(checkpoint.metadata)
     yield from outputs["review_queue"].metadata.get("opposite_sources", ())
     if not checkpoint.metadata.get("promoted", True):
         yield "The checkpoint in use is an earlier one."
@@ -144,6 +144,6 @@ def _inputs(outputs: Outputs) -> Iterator[str]:
 
 def _subset(subset: Output, figures: pa.Table) -> Iterator[str]:
     if rows := subset.metadata["rows"]:
-        compared = subset_and_random(figures)
+        compared = subset_comparisons(figures)
         verdict = f" {subset_sentence(compared)}" if compared else ""
         yield f"The hard subset holds {rows:,} of {subset.metadata['out_of']:,} training judgements.{verdict}"

@@ -20,7 +20,7 @@ from curation_pipeline.evaluation.headlines import SHORTCUT, arm_figures, headli
 from curation_pipeline.evaluation.report import plots
 from curation_pipeline.evaluation.report.conclusions import FIRST_SCREEN, summary
 from curation_pipeline.evaluation.report.galleries import Galleries
-from curation_pipeline.evaluation.report.page import Gallery, Listing, Page
+from curation_pipeline.evaluation.report.page import Gallery, Page, TextTable
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.stored import Judgements
@@ -38,9 +38,9 @@ def report_page(
     heat_maps: Gallery | None,
     curated_class: str | None,
 ) -> Html:
-    def listing(title: str, table: pa.Table, columns: list[str]) -> Listing:
+    def listing(title: str, table: pa.Table, columns: list[str]) -> TextTable:
         filled = [name for name in columns if name in table.column_names and table[name].null_count < len(table)]
-        return Listing(title, table.slice(0, _LISTED).select(filled).to_pylist(), len(table))
+        return TextTable(title, table.slice(0, _LISTED).select(filled).to_pylist(), len(table))
 
     checkpoint, review, evaluation = (
         outputs["reward_checkpoint"],
@@ -55,10 +55,10 @@ def report_page(
     ]
     raters = review.table_or_empty(RATERS_TABLE, RATERS).filter(pc.field("unreliable"))
     listings = [
-        Listing("The model against chance and the ceiling", leading),
+        TextTable("The model against chance and the ceiling", leading),
         listing("Metrics", published.filter(pc.field("by").is_null()), ["source", "arm", *figures]),
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
-        Listing("How the score moves when images are changed", checkpoint.metadata.get("audit", [])),
+        TextTable("How the score moves when images are changed", checkpoint.metadata.get("audit", [])),
         listing("Unreliable raters", raters, RATERS.names),
         listing("Rejected files", images.table().filter(pc.field("status") != OK), ["source", "path", "reason"]),
         _unused(judgements, galleries.items),
@@ -100,14 +100,14 @@ def report_page(
     return Html(page.render(), metadata=metadata, preview=pa.table({"conclusion": page.conclusions}))
 
 
-def _unused(judgements: Judgements, items: ReviewItems) -> Listing:
+def _unused(judgements: Judgements, items: ReviewItems) -> TextTable:
     rows = pc.indices_nonzero(pc.not_equal(judgements["status"], OK).combine_chunks())
     first = rows.take(pc.sort_indices(judgements["status"].take(rows)))[:_LISTED].to_numpy()
     shown = [
         {"where": row["where"], "status": row["status"], "reason": row["reason"].removeprefix(f"{row['where']}: ")}
         for row in items.rows(first)
     ]
-    return Listing("Feedback that is not used", shown, len(rows))
+    return TextTable("Feedback that is not used", shown, len(rows))
 
 
 def _lineage(checkpoint: Output) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from PIL import Image
 
 from curation_pipeline.core.store.schemas import CONFIDENCE, SHARE
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.evaluation.report.drawing import data_uri, load_thumbnails, tinted, with_mask_shown
 from curation_pipeline.evaluation.report.page import Card, Gallery, Review
-from curation_pipeline.evaluation.report.pictures import top
+from curation_pipeline.evaluation.report.previews import top
 from curation_pipeline.evaluation.report.review_items import ReviewItems
-from curation_pipeline.evaluation.report.thumbnails import data_uri, load_thumbnails, overlay, under_mask
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.sources import ImageSource
@@ -50,19 +50,19 @@ class Galleries:
     def review(self) -> Review:
         flagged, items = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
         doubts = flagged.slice(0, _REVIEWED).to_pylist()
-        judgements = self.items.judgements([doubt["sample_id"] for doubt in doubts])
+        judgements = self.items.judgements_by_id([doubt["sample_id"] for doubt in doubts])
         for doubt in doubts:
             item = self.items.item(judgement := judgements[doubt["sample_id"]], doubt)
             item["pictures"] = [own | {"src": self._picture(own["image_id"])} for own in item["pictures"]]
             if item["is_mask"]:
-                marked = self._picture(item["image_ids"][0], partial(under_mask, judgement["attachment"]))
+                marked = self._picture(item["image_ids"][0], partial(with_mask_shown, judgement["attachment"]))
                 item["pictures"].append({"src": marked, "path": "The mask, in red"})
             items.append(item)
         return Review(items, len(flagged))
 
     def hardest(self) -> Gallery:
         rows, cards = top(self._outputs["sample_losses"].table(), "loss", _SHOWN).to_pylist(), []
-        judgements = self.items.judgements([row["sample_id"] for row in rows])
+        judgements = self.items.judgements_by_id([row["sample_id"] for row in rows])
         for row in rows:
             card = self._card(judgements[row["sample_id"]])
             card.facts = {**card.facts, "model": row["prediction"], "loss": row["loss"]}
@@ -131,7 +131,7 @@ class Galleries:
                 heat = np.exp(-np.logaddexp(0, -outputs[task.offsets[row]])).reshape(checkpoint.encoder.grid)
 
                 def draw(image: Image.Image, heat: np.ndarray = heat) -> Image.Image:
-                    return overlay(Image.fromarray(checkpoint.encoder.preprocessing.pixels(image)), heat)
+                    return tinted(Image.fromarray(checkpoint.encoder.preprocessing.pixels(image)), heat)
 
                 card.pictures = [
                     *card.pictures,
@@ -146,7 +146,10 @@ class Galleries:
         names = kind.image_names(len(ids)) if kind else [""] * len(ids)
         mask = judgement["attachment"] if kind and kind.head == REGIONS else None
         pictures = [
-            (self._picture(image, partial(under_mask, mask) if mask else None), f"{name}: {path}" if name else path)
+            (
+                self._picture(image, partial(with_mask_shown, mask) if mask else None),
+                f"{name}: {path}" if name else path,
+            )
             for image, name, path in zip(ids, names, judgement["paths"] or [], strict=False)
         ]
         label = "shown in red" if mask else judgement["label"]

@@ -10,7 +10,7 @@ from curation_pipeline.core.store.schemas import CONFIDENCE, RATERS, RATERS_TABL
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import Exploit, open_exploits
 from curation_pipeline.evaluation.sentences import Advice, counted, leading_headlines
-from curation_pipeline.evaluation.stored_verdict import CHANCE, FAIR, GOOD, UNTESTED, WEAK, Verdict
+from curation_pipeline.evaluation.verdict.stored import CHANCE, FAIR, GOOD, UNTESTED, WEAK, Verdict
 from curation_pipeline.reward.aspects import for_aspect
 
 Outputs = Mapping[str, Output]

@@ -39,7 +39,7 @@ class Review:
 
 
 @dataclass
-class Listing:
+class TextTable:
     """A table of text. `total` counts the rows that it stands for."""
 
     title: str
@@ -54,7 +54,7 @@ class Page:
     plots: Mapping[str, str | None] = field(default_factory=dict)
     review: Review | None = None
     galleries: Sequence[Gallery] = ()
-    listings: Sequence[Listing] = ()
+    listings: Sequence[TextTable] = ()
     pictures: Mapping[str, str] = field(default_factory=dict)
     lineage: str = ""
     summary: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the conclusions, under headings

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.evaluation.report.thumbnails import encoded_uri
+from curation_pipeline.evaluation.report.drawing import encoded_uri
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

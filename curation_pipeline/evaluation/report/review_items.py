@@ -24,7 +24,7 @@ class ReviewItems:
         self._judgements = judgements
         self.corrections = Corrections(judgements.table(CORRECTION_COLUMNS), feedback, root)
 
-    def judgements(self, sample_ids: Sequence[str]) -> dict[str, Row]:
+    def judgements_by_id(self, sample_ids: Sequence[str]) -> dict[str, Row]:
         """Those that exist, in the given order, each with its `paths`, its `attachment` and `where` it is written."""
         wanted = pa.array(sample_ids, pa.string())
         rows = self.rows(np.flatnonzero(pc.is_in(self._judgements["sample_id"], wanted).to_numpy()))

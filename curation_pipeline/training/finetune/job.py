@@ -47,8 +47,8 @@ from curation_pipeline.reward.features import CachedViews
 from curation_pipeline.reward.tasks import Task
 from curation_pipeline.reward.training import set_quantiles
 from curation_pipeline.training.finetune import ranks
+from curation_pipeline.training.finetune.image_stream import Pixels, index_images
 from curation_pipeline.training.finetune.model import Tunable
-from curation_pipeline.training.finetune.pixels import Pixels, index_images
 from curation_pipeline.training.finetune.state import copy_weights, load_state
 from curation_pipeline.training.finetune.trainer import Lesson, Trainer
 from curation_pipeline.training.finetune.unfreezing import unfreeze
@@ -97,9 +97,9 @@ def fine_tune(
         write_record(folder / JOB_FILE, record | {"root": str(config.root)}, WORK_FORMAT)
     _ = accelerator.device  # takes every card's lock on the other ranks' behalf
     first, *others = accelerator.shares()
-    job = Job(folder, Accelerator(first, locks=False), judgements)
+    job = FinetuneJob(folder, Accelerator(first, locks=False), judgements)
     if ranks.world_size() > 1:
-        ranks.from_first(str(folder))  # the ranks that torchrun started are waiting for it
+        ranks.broadcast_text(str(folder))  # the ranks that torchrun started are waiting for it
     try:
         with tempfile.NamedTemporaryFile() as plugins:
             plugins.write(pack() if others else b"")
@@ -143,7 +143,7 @@ def _write_start(folder: Path, start: Checkpoint, rows: Sequence[Rows], vectors:
     index_images(folder, vectors.embedder.sources, vectors.images.usable(), ids)
 
 
-class Job:
+class FinetuneJob:
     """One rank's view of a job. The first is given the `judgements`, and the others open them under its lock."""
 
     def __init__(self, folder: Path, accelerator: Accelerator, judgements: Judgements | None = None) -> None:
@@ -214,7 +214,7 @@ class Job:
 
     def _result(self, name: str, weights: dict[str, torch.Tensor], base_names: dict[str, str]) -> Checkpoint:
         model, restore = self._model(copy.deepcopy(self._encoder))
-        copy_weights(weights, model.trained())
+        copy_weights(weights, model.trained_parameters())
         restore()
         write_atomically(self.folder / name / TUNED_WEIGHTS, encode_tuned(model.encoder, base_names))
         model.encoder.tuned = True
@@ -254,9 +254,9 @@ def _serve(plugins: str, folder: str, compute: str, meeting: str, rank: str, cou
     exit_with(os.getppid())
     signal, sys.stdout = sys.stdout, sys.stderr
     unpack(Path(plugins).read_bytes())
-    job = Job(Path(folder), Accelerator(ComputeSettings.model_validate_json(compute), locks=False))
+    job = FinetuneJob(Path(folder), Accelerator(ComputeSettings.model_validate_json(compute), locks=False))
     print("ready", file=signal, flush=True)
-    with ranks.joined(job.accelerator.device, meeting, int(rank), int(count)):
+    with ranks.process_group(job.accelerator.device, meeting, int(rank), int(count)):
         job.train()
 
 

@@ -80,7 +80,7 @@ class Tunable(nn.Module):
     def groups(self, settings: FinetuneSettings) -> list[dict[str, object]]:
         """For AdamW. Norms, biases, links and the temperature are not decayed."""
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-        encoder_rate = settings.learning_rate or default_rate(self.encoder)
+        encoder_rate = settings.learning_rate or default_learning_rate(self.encoder)
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
                 rate = encoder_rate if name.startswith("encoder.") else settings.head_learning_rate
@@ -89,7 +89,7 @@ class Tunable(nn.Module):
                 groups.setdefault((rate, decay), []).append(parameter)
         return [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
 
-    def trained(self) -> dict[str, torch.Tensor]:
+    def trained_parameters(self) -> dict[str, torch.Tensor]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     @torch.no_grad()
@@ -113,7 +113,7 @@ class Tunable(nn.Module):
 
 
 @torch.no_grad()
-def default_rate(encoder: nn.Module) -> float:
+def default_learning_rate(encoder: nn.Module) -> float:
     """AdamW moves each weight by about the rate, and a convolution's weights may be ten times a transformer's.
 
     It is rounded to one digit, so that every rank and device gets the same.

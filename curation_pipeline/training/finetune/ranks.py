@@ -36,7 +36,7 @@ def summed(values: np.ndarray) -> np.ndarray:
     return tensor.numpy()
 
 
-def from_first(text: str) -> str:
+def broadcast_text(text: str) -> str:
     """The first rank's text, on every rank."""
     data = np.frombuffer(text.encode() if rank() == 0 else b"", np.uint8)
     size = int(summed(np.array([len(data)]))[0])
@@ -44,7 +44,9 @@ def from_first(text: str) -> str:
 
 
 @contextmanager
-def joined(device: torch.device, rendezvous: str = "env://", own_rank: int = -1, count: int = -1) -> Iterator[None]:
+def process_group(
+    device: torch.device, rendezvous: str = "env://", own_rank: int = -1, count: int = -1
+) -> Iterator[None]:
     """By default as torchrun says."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
@@ -81,7 +83,7 @@ def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads
             # A rank that cannot start would leave this one waiting at the rendezvous.
             if not all(other.stdout and other.stdout.readline() for other in others):
                 raise RuntimeError("it could not start")
-            with joined(device, meeting, 0, count):
+            with process_group(device, meeting, 0, count):
                 yield
         except RuntimeError as error:
             if not any(map(_has_failed, others)):

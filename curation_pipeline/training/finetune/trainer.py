@@ -21,9 +21,9 @@ from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.reward.linear import predict_rows
 from curation_pipeline.reward.metrics import main_metric
 from curation_pipeline.reward.weighting import Feed, Schedule
+from curation_pipeline.training.finetune.image_stream import Pixels, PixelStream
 from curation_pipeline.training.finetune.model import Tunable
 from curation_pipeline.training.finetune.monitor import Monitor
-from curation_pipeline.training.finetune.pixels import Pixels, PixelStream
 from curation_pipeline.training.finetune.ranks import rank, summed, world_size
 from curation_pipeline.training.finetune.state import Progress, copy_weights, load_state, save_state
 
@@ -51,7 +51,7 @@ class Step(NamedTuple):
     mirrored: np.ndarray
 
 
-def rate_factor(settings: FinetuneSettings, step: int, total: int) -> float:
+def learning_rate_factor(settings: FinetuneSettings, step: int, total: int) -> float:
     """For the step that follows `step` finished ones."""
     warmup = settings.warmup_steps
     if warmup is None:
@@ -117,7 +117,7 @@ class Trainer:
                     monitor.record(progress.step, figures)
                     if evaluates or time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
                         progress.scaler, saved = self._scaler.state_dict(), time.monotonic()
-                        save_state(folder, progress, self.model.trained(), best, self.optimiser)
+                        save_state(folder, progress, self.model.trained_parameters(), best, self.optimiser)
                 window = _Window()
 
     def steps(self, start: int) -> Iterator[Step]:
@@ -136,7 +136,7 @@ class Trainer:
     def update(self, step: Step, pixels: torch.Tensor, number: int) -> torch.Tensor:
         """One step of the optimiser. Returns this rank's part of the batch's mean loss."""
         for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * rate_factor(self._settings, number, self.total)
+            group["lr"] = rate * learning_rate_factor(self._settings, number, self.total)
         kept = self._hardest(step, pixels)
         own, total = np.intersect1d(step.own, kept), torch.zeros((), device=self._device)
         parts = self._parts(own if len(own) else step.own[:1] if len(step.own) else np.zeros(1, int))
@@ -173,7 +173,7 @@ class Trainer:
     def _resume(self, folder: Path) -> tuple[Progress, dict[str, torch.Tensor]]:
         if state := load_state(folder, self.optimiser):
             progress, last, best = state
-            copy_weights(last, self.model.trained())
+            copy_weights(last, self.model.trained_parameters())
             if progress.scaler and self._scaler.is_enabled():
                 self._scaler.load_state_dict(progress.scaler)
             return progress, best
@@ -187,7 +187,9 @@ class Trainer:
         standing = [figures["held_out_metric"], -figures["held_out_loss"]]
         if progress.best_standing is None or (math.isfinite(standing[1]) and standing >= progress.best_standing):
             progress.best_standing, progress.best_step = standing, progress.step
-            best.update({name: value.detach().to("cpu", copy=True) for name, value in self.model.trained().items()})
+            best.update(
+                {name: value.detach().to("cpu", copy=True) for name, value in self.model.trained_parameters().items()}
+            )
         return figures
 
     @torch.no_grad()

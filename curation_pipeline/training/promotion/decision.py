@@ -16,7 +16,7 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.training.promotion.label_counts import LabelChanges, Shortfall
 
 if TYPE_CHECKING:
-    from curation_pipeline.training.promotion.validation import Contest, Validation
+    from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair, Contest
 
 Skill = Mapping[str, Any]  # as `evaluation.skill.skill_of` gives it
 
@@ -69,7 +69,7 @@ class Decision:
         return self.outcome not in _HELD_BACK
 
 
-def judge(validation: "Validation", changes: LabelChanges) -> Decision:
+def judge(validation: "CheckpointPair", changes: LabelChanges) -> Decision:
     """Applies the rule to the two checkpoints of the `validation`."""
     try:
         contests = list(validation.contests())

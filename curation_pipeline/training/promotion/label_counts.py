@@ -61,7 +61,7 @@ def count_labels(
     return Labels(sources=sources, taken_back=dict(taken_back))
 
 
-def labels_in_lineage(checkpoint: Path, config: ProjectConfig) -> Labels | None:
+def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> Labels | None:
     """Counts them for a checkpoint of a history of format 1. None once its `judgements` table has been cleaned away."""
     table_file = judgements_behind(checkpoint)
     if table_file is None:

@@ -10,7 +10,7 @@ from curation_pipeline.training.promotion.decision import Decision, LostSkill, O
 from curation_pipeline.training.promotion.label_counts import Shortfall
 
 if TYPE_CHECKING:
-    from curation_pipeline.training.promotion.validation import Contest
+    from curation_pipeline.training.promotion.checkpoint_pair import Contest
 
 _LARGE_GAP = 0.1  # between two figures
 _VERDICTS = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}

@@ -12,9 +12,9 @@ from curation_pipeline import load_reward
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.learning import FinetuneSettings
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.training.finetune.job import Job
-from curation_pipeline.training.finetune.model import default_rate
-from curation_pipeline.training.finetune.trainer import rate_factor
+from curation_pipeline.training.finetune.job import FinetuneJob
+from curation_pipeline.training.finetune.model import default_learning_rate
+from curation_pipeline.training.finetune.trainer import learning_rate_factor
 from curation_pipeline.training.finetune.unfreezing import unfreeze
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
@@ -120,8 +120,8 @@ def test_it_starts_from_the_trained_head_decays_no_norm_and_clamps_the_temperatu
     tuned = box.run("reward_checkpoint", train=tuning(learning_rate=1e-12, head_learning_rate=0) | {"data": None})
     assert tuned.metadata("reward_checkpoint")["data"] == "all"
     np.testing.assert_allclose(load_reward(tuned.checkpoint() / "last").score(paths, "a photo"), frozen, atol=1e-3)
-    trainer = Job(next(box.root.glob("work/finetune/*")), Accelerator(tuned.config.compute)).trainer()
-    names = {id(p): name for name, p in trainer.model.trained().items()}
+    trainer = FinetuneJob(next(box.root.glob("work/finetune/*")), Accelerator(tuned.config.compute)).trainer()
+    names = {id(p): name for name, p in trainer.model.trained_parameters().items()}
     decayed = {
         names[id(p)] for group in trainer.optimiser.param_groups if group["weight_decay"] for p in group["params"]
     }
@@ -147,14 +147,14 @@ def test_the_default_rate_follows_the_family_and_its_tuned_weights(tmp_path, bac
     unfreeze(encoder, FinetuneSettings(image_blocks=1), prompts=False)
     for parameter in encoder.parameters():
         parameter.data.fill_(-size if parameter.requires_grad else 5)
-    assert default_rate(encoder) == rate
+    assert default_learning_rate(encoder) == rate
 
 
 def test_the_schedule():
-    assert [rate_factor(FinetuneSettings(warmup_steps=2), step, 6) for step in range(5)] == pytest.approx(
+    assert [learning_rate_factor(FinetuneSettings(warmup_steps=2), step, 6) for step in range(5)] == pytest.approx(
         [0.5, 1, 1, 0.853553, 0.5]
     )
-    assert {rate_factor(FinetuneSettings(schedule="constant"), step, 99) for step in range(99)} == {1}
+    assert {learning_rate_factor(FinetuneSettings(schedule="constant"), step, 99) for step in range(99)} == {1}
 
 
 def test_an_open_clip_result_from_a_tar_exports_in_its_own_layout(tmp_path):

@@ -14,8 +14,8 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, InputError, StoreError
 from curation_pipeline.core.store.files import file_digest
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.training.promotion.choosing import basis_of
 from curation_pipeline.training.promotion.decision import find_lost_skills
+from curation_pipeline.training.promotion.promoter import training_basis
 from curation_pipeline_tests.support.encoders import timm_model
 
 STARS = AnswerFile("reward", "stars")
@@ -348,5 +348,5 @@ def test_renamed_classes_are_no_sign_of_a_better_checkpoint(rated):
 
 def test_default_settings_keep_the_basis_that_histories_have_stored():
     config = ProjectConfig.parse({"images": ["photos"], "feedback": [{"kind": "rating", "path": "a.csv"}]}, "a project")
-    basis = basis_of(config, SimpleNamespace(metadata={"heads": {}}), None, None, prompts=False)
+    basis = training_basis(config, SimpleNamespace(metadata={"heads": {}}), None, None, prompts=False)
     assert basis["training settings"] == "d45d32b6f1e6f9bf"

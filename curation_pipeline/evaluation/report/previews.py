@@ -11,7 +11,7 @@ from curation_pipeline.core.store.schemas import CURVE_TABLE, LEARNING_CURVE, TR
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import arm_figures
 from curation_pipeline.evaluation.report import plots
-from curation_pipeline.evaluation.report.thumbnails import MOST_ON_SHEET, contact_sheet, load_thumbnails
+from curation_pipeline.evaluation.report.drawing import MOST_ON_SHEET, contact_sheet, load_thumbnails
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import usable
 from curation_pipeline.images.sources import ImageSource
@@ -21,11 +21,11 @@ Sheet = Callable[[pa.Table, str], str | None]  # from rows, and a format for the
 Pictures = Mapping[str, str | None]
 
 
-def draws_pictures(output: Output) -> bool:
+def has_previews(output: Output) -> bool:
     return output.asset in _DRAWERS and not output.is_empty
 
 
-def pictures_of(output: Output, images: Images, sources: Mapping[str, ImageSource]) -> dict[str, str]:
+def previews_of(output: Output, images: Images, sources: Mapping[str, ImageSource]) -> dict[str, str]:
     """Markdown, by title."""
 
     def sheet(table: pa.Table, caption: str) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.evaluation.facts import Fact
 from curation_pipeline.evaluation.pairs import Points
+from curation_pipeline.evaluation.shortcut.facts import Fact
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import NUMBER_PATTERN

@@ -60,21 +60,21 @@ def decode_verdicts(record: Mapping[str, Any]) -> dict[str, Verdict]:
     return {row["aspect"]: Verdict(row["grade"], row["text"], row["shortcut"]) for row in record.get("verdicts", ())}
 
 
-def verdicts_of(folder: Path) -> dict[str, Verdict]:
+def load_verdicts(folder: Path) -> dict[str, Verdict]:
     """Returns a checkpoint's verdict for each aspect. In a project's work folder, that is the report's."""
     folder = folder.resolve()
     evaluation = WorkFolder(folder.parent.parent).latest("evaluation") if folder.parent.name == CHECKPOINTS else None
-    return verdicts_from(folder, evaluation)
+    return current_verdicts(folder, evaluation)
 
 
-def verdicts_from(folder: Path, evaluation: Output | None) -> dict[str, Verdict]:
+def current_verdicts(folder: Path, evaluation: Output | None) -> dict[str, Verdict]:
     """Returns the verdicts on today's labels if `evaluation` is of this checkpoint, or else those from training."""
     if evaluation and evaluation.metadata.get("checkpoint") == folder.name:
         return decode_verdicts(evaluation.metadata)
-    return with_those_from_training({}, read_manifest(folder)["lineage"])
+    return with_training_verdicts({}, read_manifest(folder)["lineage"])
 
 
-def with_those_from_training(
+def with_training_verdicts(
     today: Mapping[str, Verdict], lineage: Mapping[str, Any], *, is_earlier: bool = False
 ) -> dict[str, Verdict]:
     """Adds the lineage's verdict for each aspect that today's labels say nothing of.

@@ -45,7 +45,7 @@ class Contest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Validation:
+class CheckpointPair:
     in_use: Output
     candidate: Output
     learners: Sequence[Learner]

@@ -14,10 +14,10 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.evaluation.disguises import answer_columns, is_disguise
-from curation_pipeline.evaluation.facts import Fact, FactReader
 from curation_pipeline.evaluation.headlines import ENOUGH_PAIRS, PAIRS_ALIKE, PAIRS_IN_ORDER, PAIRS_SAME_FACT, SHORTCUT
 from curation_pipeline.evaluation.pairs import Points, has_pairs
+from curation_pipeline.evaluation.shortcut.facts import Fact, FactReader
+from curation_pipeline.evaluation.shortcut.label_leakage import answer_columns, is_disguise
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
@@ -71,7 +71,7 @@ class Search(NamedTuple):
     is_clear: bool  # whether it beats chance by more than the best of so many useless facts would
 
 
-class Shortcuts:
+class ShortcutFinder:
     """Finds one fact for each source, so that all of its splits speak of the same one."""
 
     def __init__(self, judgements: Judgements, images: Images, feedback: Sequence[FeedbackSettings]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from curation_pipeline.evaluation.stored_verdict import verdicts_of
+from curation_pipeline.evaluation.verdict.stored import load_verdicts
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 
 if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
@@ -13,9 +13,9 @@ if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not im
 _MEANINGS = {CLASSES: "how sure the model is of an image's class", REGIONS: "the share of an image that is marked"}
 
 
-def cautions(checkpoint: "Checkpoint", folder: Path, aspect: str) -> Iterator[str]:
+def verdict_and_caveats(checkpoint: "Checkpoint", folder: Path, aspect: str) -> Iterator[str]:
     """Yields the verdict, and then any caveats. `folder` is the one that `checkpoint` was loaded from."""
-    if verdict := verdicts_of(folder).get(aspect):
+    if verdict := load_verdicts(folder).get(aspect):
         yield verdict.text
     head = checkpoint.scoring_head(aspect).spec.head
     if head in _MEANINGS:
@@ -24,7 +24,7 @@ def cautions(checkpoint: "Checkpoint", folder: Path, aspect: str) -> Iterator[st
         yield f"The encoder is {checkpoint.encoder.label}."
 
 
-def tuning_outcome(progress: Mapping[str, Any]) -> Iterator[str]:
+def finetuning_caveats(progress: Mapping[str, Any]) -> Iterator[str]:
     """`progress` has the `steps` and the `best_step` of fine-tuning, if there was any."""
     if progress.get("best_step") == 0:
         yield (

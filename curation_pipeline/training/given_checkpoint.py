@@ -12,7 +12,7 @@ from curation_pipeline.encoders.embedder import Embedder
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.stored import Trained
-from curation_pipeline.training.bundling import encoder_files
+from curation_pipeline.training.encoder_files import encoder_files
 
 
 def given_checkpoint(

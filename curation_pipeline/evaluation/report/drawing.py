@@ -45,14 +45,14 @@ def encoded_uri(data: bytes, subtype: str) -> str:
     return f"data:image/{subtype};base64,{base64.b64encode(data).decode()}"
 
 
-def overlay(image: Image.Image, strength: np.ndarray) -> Image.Image:
+def tinted(image: Image.Image, strength: np.ndarray) -> Image.Image:
     """Tints the image where `strength` (0 to 1, any size) is high."""
     alpha = Image.fromarray((strength * 150).astype(np.uint8)).resize(image.size, Image.Resampling.BOX)
     return Image.composite(Image.new("RGB", image.size, (255, 0, 80)), image, alpha)
 
 
-def under_mask(mask: bytes, image: Image.Image) -> Image.Image:
-    return overlay(image, np.asarray(Image.open(io.BytesIO(mask))))
+def with_mask_shown(mask: bytes, image: Image.Image) -> Image.Image:
+    return tinted(image, np.asarray(Image.open(io.BytesIO(mask))))
 
 
 def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[str, int]:

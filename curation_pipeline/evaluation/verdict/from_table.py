@@ -20,11 +20,11 @@ from curation_pipeline.evaluation.headlines import (
     SRCC_ADJUSTED,
     Headline,
     Row,
-    beside,
     headlines,
+    matching_row,
 )
 from curation_pipeline.evaluation.sentences import about_aspect, counted, head_of, is_at_ceiling, leading_headlines
-from curation_pipeline.evaluation.stored_verdict import (
+from curation_pipeline.evaluation.verdict.stored import (
     CHANCE,
     FAIR,
     GOOD,
@@ -78,7 +78,7 @@ class _Among(NamedTuple):
     result: str
 
 
-def verdicts(table: pa.Table) -> dict[str, Verdict]:
+def verdicts_from_table(table: pa.Table) -> dict[str, Verdict]:
     """Returns a verdict for each aspect that the table `evaluation` has a figure for."""
     found = {}
     for leading in leading_headlines(table):
@@ -106,7 +106,7 @@ def _disagreement(table: pa.Table, leading: Headline, leading_grade: str, other:
 
 
 def _shown(table: pa.Table, headline: Headline) -> _Shown:
-    pairs = beside(table, headline.row, "checkpoint", PAIRS_IN_ORDER)
+    pairs = matching_row(table, headline.row, "checkpoint", PAIRS_IN_ORDER)
     if pairs.get("value") is None or _is_of_classes(headline.row):
         return _Shown(headline.row, headline.chance or 0.0)
     return _Shown(pairs, _COIN)
@@ -115,7 +115,7 @@ def _shown(table: pa.Table, headline: Headline) -> _Shown:
 def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
     """Its text starts in lower case, so that the aspect can be put in front."""
     row = headline.row
-    pairs = beside(table, row, "checkpoint", PAIRS_IN_ORDER)
+    pairs = matching_row(table, row, "checkpoint", PAIRS_IN_ORDER)
     shown, chance = _shown(table, headline)
     too_few = (
         _GRADED[UNTESTED] if row["split"] == "cv" else "too few images are held out to tell whether the model works"
@@ -130,7 +130,7 @@ def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
     if grade == UNTESTED:
         return Verdict(grade, f"{too_few}. {_performance(row, shown, chance)} {_basis(row, where)}")
 
-    guess = beside(table, row, SHORTCUT, PAIRS_IN_ORDER)
+    guess = matching_row(table, row, SHORTCUT, PAIRS_IN_ORDER)
     among = _among_alike(table, row) if guess.get("fact") else None
     if among and grade != CHANCE and _explains_much(guess, pairs, among.figure):
         grade = _grade_among(row, among.figure, grade)
@@ -153,7 +153,7 @@ def _verdict(table: pa.Table, headline: Headline, where: str) -> Verdict:
         sentences += [f"The labels go partly with {guess['fact']}.", among.lacking]
         sentences.append(f"{among.setting}, {among.result[0].lower()}{among.result[1:]}")
     elif shown["metric"] == PAIRS_IN_ORDER and grade != CHANCE:
-        sentences.append(_under_one_prompt(beside(table, row, "checkpoint", PAIRS_ALIKE), pairs))
+        sentences.append(_under_one_prompt(matching_row(table, row, "checkpoint", PAIRS_ALIKE), pairs))
     if grade in (WEAK, FAIR) and is_at_ceiling(headline):
         sentences.append("These labels could show little more of any model, since they disagree or tie so often.")
     return Verdict(grade, " ".join(filter(None, [*sentences, _basis(row, where)])))
@@ -194,7 +194,7 @@ def _explains_much(guess: Row, pairs: Row, among: Row) -> bool:
 def _shortcut(table: pa.Table, row: Row, guess: Row, pairs: Row) -> str:
     if _is_of_classes(row):
         model = f"The model gives the right class {_in_100(row['value'])} times in 100"
-        guessed = beside(table, row, SHORTCUT)["value"]
+        guessed = matching_row(table, row, SHORTCUT)["value"]
     else:
         model = f"Shown two images, the model picks the better one {_in_100(pairs['value'])} times in 100"
         guessed = guess["value"]
@@ -206,9 +206,11 @@ def _shortcut(table: pa.Table, row: Row, guess: Row, pairs: Row) -> str:
 
 def _among_alike(table: pa.Table, row: Row) -> _Among:
     """Goes by pairs that share prompt and fact. Where those cannot tell, by an adjusted figure or the fact alone."""
-    alike = beside(table, row, "checkpoint", PAIRS_ALIKE)
-    shared = "their prompt and that fact" if beside(table, row, "checkpoint", PAIRS_SAME_FACT) else "that fact"
-    stand_ins = [beside(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT)]
+    alike = matching_row(table, row, "checkpoint", PAIRS_ALIKE)
+    shared = "their prompt and that fact" if matching_row(table, row, "checkpoint", PAIRS_SAME_FACT) else "that fact"
+    stand_ins = [
+        matching_row(table, row, "checkpoint", name) for name in (SRCC_ADJUSTED, PAIRS_ADJUSTED, PAIRS_SAME_FACT)
+    ]
     candidates = [alike] if alike["n"] >= ENOUGH_PAIRS else []
     candidates += [stand_in for stand_in in stand_ins if stand_in.get("value") is not None]
     telling = [candidate for candidate in candidates if _grade_among(row, candidate, GOOD) != UNTESTED]

@@ -15,16 +15,16 @@ from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.training.promotion.decision import Decision, Outcome, judge
-from curation_pipeline.training.promotion.label_counts import LabelChanges, label_changes, labels_in_lineage
+from curation_pipeline.training.promotion.label_counts import LabelChanges, count_labels_from_lineage, label_changes
 from curation_pipeline.training.promotion.sentences import change_made, missing_labels, reason_for
 
 if TYPE_CHECKING:
-    from curation_pipeline.training.promotion.validation import Validation
+    from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair
 
 _STORED_DEFAULT_RATE = 2e-5  # how stored histories spell an unset rate of fine-tuning
 
 
-def basis_of(
+def training_basis(
     config: ProjectConfig, candidate: Output, selection: Any, encoder: EncoderInfo | None, *, prompts: bool
 ) -> dict[str, str]:
     """Returns a version of all that a checkpoint depends on beside its labels. It is stored, so it must not change."""
@@ -42,7 +42,7 @@ def basis_of(
 
 
 @dataclass(frozen=True)
-class Promotion:
+class Promoter:
     """The choice of one run. Its methods return the checkpoint to use, with the decision in its metadata."""
 
     config: ProjectConfig
@@ -72,7 +72,7 @@ class Promotion:
         return replace(in_use, metadata=in_use.metadata | {"computed": 0} | choice)
 
     def with_candidate(
-        self, candidate: Output, basis: dict[str, str], validation: Callable[[Output], "Validation"]
+        self, candidate: Output, basis: dict[str, str], validation: Callable[[Output], "CheckpointPair"]
     ) -> Output:
         """`validation` sets a checkpoint against the candidate. A decision holds for as long as the labels stay."""
         history = self.history
@@ -91,7 +91,7 @@ class Promotion:
         in_use: Output | None,
         candidate: Output,
         basis: dict[str, str],
-        validation: Callable[[Output], "Validation"],
+        validation: Callable[[Output], "CheckpointPair"],
     ) -> None:
         history = self.history
         entry = Entry(
@@ -131,7 +131,9 @@ class Promotion:
                 history.current = candidate.version
         history.record(entry, self.work)
 
-    def _decide(self, in_use: Output | None, entry: Entry, validation: Callable[[Output], "Validation"]) -> Decision:
+    def _decide(
+        self, in_use: Output | None, entry: Entry, validation: Callable[[Output], "CheckpointPair"]
+    ) -> Decision:
         """What a person has chosen comes before the rule."""
         if in_use is None:
             return Decision(Outcome.FIRST)
@@ -161,7 +163,7 @@ class Promotion:
     def _label_changes(self, in_use: Output) -> LabelChanges:
         entry = self._entry_in_use
         if entry.labels is None:
-            entry.labels = labels_in_lineage(in_use.folder, self.config)
+            entry.labels = count_labels_from_lineage(in_use.folder, self.config)
         return label_changes(entry.labels, self.labels)
 
     def _refuse_lost_checkpoint(self, remedy: str) -> None:
