@@ -20,8 +20,8 @@ from app_client import Client, running_app
 
 from curation_pipeline import Embeddings, Project
 from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.encoders.views import View
 
 # A back end of its own, since a real model of this width would take hours to embed with.
 WIDE_ENCODER = """

@@ -20,7 +20,7 @@ from curation_pipeline import Project
 from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.assembly import build_learners

@@ -26,10 +26,10 @@ from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.engine import ImageEmbedder
+from curation_pipeline.encoders.batch_embedding import ImageEmbedder
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.images.arrivals import Arrivals, Extent
 from curation_pipeline.images.catalog import Place, StoredImage, read_places
 from curation_pipeline.images.decoding import as_viewed

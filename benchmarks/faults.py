@@ -38,7 +38,7 @@ PROCESSES.set_forkserver_preload(
 
 
 def child(file: Path, largest_file: int | None) -> None:
-    from curation_pipeline.encoders import shards
+    from curation_pipeline.encoders import shard_writer as shards
 
     shards.SHARD_SECONDS = 0.03  # many shards, so that kills fall between them too
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

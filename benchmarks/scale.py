@@ -23,10 +23,10 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.encoders.stored import Embedded
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 
 ASSETS = ("sample_losses", "review_queue", "hard_subset")
@@ -76,8 +76,8 @@ def generate(folder: Path, count: int) -> None:
     for asset, value in {
         "raw_images": Tables(nothing),
         "judgements": Tables(pa.table(columns, JUDGEMENTS_SCHEMA), beside=details),
-        "image_embeddings": Embedded(nothing, embeddings),
-        "prompt_embeddings": Embedded(nothing),
+        "image_embeddings": EmbeddingsResult(nothing, embeddings),
+        "prompt_embeddings": EmbeddingsResult(nothing),
     }.items():
         store = store_of(run.config, asset)
         store.publish(store.serialise(asset, value))

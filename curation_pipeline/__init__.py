@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from curation_pipeline.core.errors import CurationError
-    from curation_pipeline.encoders.views import Embeddings
+    from curation_pipeline.encoders.embeddings import Embeddings
     from curation_pipeline.export.dataset import ImageDataset
     from curation_pipeline.orchestration.component import CurationComponent
     from curation_pipeline.orchestration.definitions import build_definitions, materialize
@@ -40,7 +40,7 @@ __all__ = [
 # Imported on first use, so that Dagster's definitions import no torch, and a reward no Dagster.
 _HOMES = {
     "Checkpoint": "reward.checkpoint",
-    "Embeddings": "encoders.views",
+    "Embeddings": "encoders.embeddings",
     "GPUResource": "orchestration.resources",
     "RewardModel": "reward.model",
     **dict.fromkeys(

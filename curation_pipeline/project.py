@@ -26,7 +26,7 @@ from curation_pipeline.core.store.schemas import (
     TRAINING_TABLE,
 )
 from curation_pipeline.core.store.workdir import MAIN_TABLE, Output
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 
 T = TypeVar("T")
 SIDE_TABLES = {

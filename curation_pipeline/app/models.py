@@ -14,8 +14,8 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import EncoderError
-from curation_pipeline.encoders.embedder import Embedder
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.evaluation.report.drawing import tinted
 from curation_pipeline.reward.model import RewardModel, load_reward
 
@@ -24,15 +24,15 @@ class Models:
     def __init__(self, config: ProjectConfig) -> None:
         run, self._lock = Run(config), threading.Lock()
         on_cpu = Accelerator(config.compute.override({"device": "cpu"}))
-        self._embedder = Embedder(run.encoder_spec, run.cache, on_cpu, {}, run.work.path)
+        self._embedder = CachingEmbedder(run.encoder_spec, run.cache, on_cpu, {}, run.work.path)
         self._text, self._reward = lru_cache(256)(self._encode), lru_cache(1)(_load_on_cpu)
 
     def embeddings(self) -> Embeddings | None:
-        return self._embedder.cached()
+        return self._embedder.cached_embeddings()
 
     @property
     def reads_text(self) -> bool:
-        return (known := self._embedder.known) is not None and known.has_text
+        return (known := self._embedder.known_info) is not None and known.has_text
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """[n, d], of length one."""
@@ -47,7 +47,10 @@ class Models:
 
     def _encode(self, text: str) -> np.ndarray:
         with self._lock, torch.no_grad():
-            encoder, known = self._embedder.accelerator.encoder(self._embedder.spec.members[0]), self._embedder.known
+            encoder, known = (
+                self._embedder.accelerator.encoder(self._embedder.spec.members[0]),
+                self._embedder.known_info,
+            )
             if not encoder.info.has_text:
                 raise EncoderError(f"{encoder.info.name} has no text tower, so it cannot read words.")
             if known and not encoder.info.same_as(known.members[0]):

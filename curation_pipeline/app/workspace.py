@@ -23,7 +23,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import file_stamp
-from curation_pipeline.encoders.views import View
+from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.feedback.decisions.saved import project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.reward.aspects import default_first, meanings_of

@@ -29,7 +29,7 @@ def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -
     extent = Extent.of((source, inputs.files(source)) for source in inputs.image_sources)
 
     def embed(blocks: Iterable[Block]) -> set[str]:
-        return run.embedder(accelerator).embed_arriving("image_embeddings", blocks, extent, flip=config.flip)
+        return run.embedder(accelerator).embed_during_scan("image_embeddings", blocks, extent, flip=config.flip)
 
     def measure(blocks: Iterable[Block]) -> set[str]:
         from curation_pipeline.mining.image_issues.measures import measure_arriving

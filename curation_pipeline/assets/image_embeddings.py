@@ -11,8 +11,8 @@ from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.project_vectors import embed_all_images, embed_no_images
-from curation_pipeline.encoders.stored import Embedded
+from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
+from curation_pipeline.encoders.project_vectors import embed_all_images, skip_image_embedding
 from curation_pipeline.feedback.judgements import DROPPED, OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
@@ -42,11 +42,11 @@ _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score fil
 )
 def image_embeddings(
     context: Context, raw_images: Images, judgements: Annotated[Output | None, Only((TABLE_FILE,))]
-) -> Embedded:
+) -> EmbeddingsResult:
     """The encoders' features for each image. Computes only what the cache lacks."""
     config = context.config
     if not needs_embeddings(config):
-        return embed_no_images(raw_images, _NOT_NEEDED)
+        return skip_image_embedding(raw_images, _NOT_NEEDED)
     begun = context.begun_early("image_embeddings")
     return embed_all_images(context.embedder, raw_images, _masked_images(judgements), begun, flip=config.flip)
 

@@ -8,7 +8,7 @@ from curation_pipeline.assets.files import STARTING_HEAD, UNDECODABLE
 from curation_pipeline.core.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE, TABLE_FILE
 from curation_pipeline.core.store.schemas import VERSIONS
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 

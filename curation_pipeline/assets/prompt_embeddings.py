@@ -6,8 +6,8 @@ from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.project_vectors import embed_all_prompts, embed_no_prompts
-from curation_pipeline.encoders.stored import Embedded
+from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
+from curation_pipeline.encoders.project_vectors import embed_all_prompts, skip_prompt_embedding
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 
 
@@ -18,7 +18,7 @@ from curation_pipeline.feedback.judgements import OK, SET_ASIDE
     uses_device=True,
     always_runs=True,
 )
-def prompt_embeddings(context: Context, raw_images: Output, judgements: Output) -> Embedded:
+def prompt_embeddings(context: Context, raw_images: Output, judgements: Output) -> EmbeddingsResult:
     """The text tower's vector for each prompt and caption. Computes only what the cache lacks."""
     used = judgements.table(columns=["prompt", "status"]).filter(pc.field("status").isin([OK, SET_ASIDE]))
     captions = raw_images.table(columns=["prompt"])
@@ -29,5 +29,5 @@ def prompt_embeddings(context: Context, raw_images: Output, judgements: Output) 
         ("Prompts are turned off", not context.config.prompts),
     ):
         if holds:
-            return embed_no_prompts(context.embedder, why)
+            return skip_prompt_embedding(context.embedder, why)
     return embed_all_prompts(context.embedder, prompts)

@@ -6,7 +6,7 @@ from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for, vectors_for
 from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 

@@ -29,7 +29,7 @@ from curation_pipeline.core.store.layout import (
 )
 from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.workdir import Output, WorkFolder
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.stored import Trained

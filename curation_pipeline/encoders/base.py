@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, EncoderInfo
-from curation_pipeline.encoders.phrases import phrases_of, texts_to_read
+from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
 from curation_pipeline.encoders.preprocessing import Preprocessing
 
 _TOKENIZER_PROBE = "A Café's 12 quick, brown foxes: 猫!"
@@ -98,7 +98,7 @@ class Encoder(torch.nn.Module, ABC):
     def encode_prompts(self, prompts: Sequence[str]) -> torch.Tensor:
         if not self.phrases:
             return self._encode_texts(prompts)
-        texts, weights = texts_to_read(prompts, by_phrase=True)
+        texts, weights = texts_and_weights(prompts, by_phrase=True)
         vectors = torch.cat([self._encode_texts(own) for own in batched(texts, max(len(prompts), _PHRASES_AT_ONCE))])
         with torch.autocast(self.device.type, enabled=False):
             return vectors.new_tensor(weights) @ vectors
@@ -116,7 +116,9 @@ class Encoder(torch.nn.Module, ABC):
         cut = self.cut_short(prompts)
         if not self.phrases:
             return cut
-        return [is_cut and any(self.cut_short(phrases_of(own))) for own, is_cut in zip(prompts, cut, strict=True)]
+        return [
+            is_cut and any(self.cut_short(split_into_phrases(own))) for own, is_cut in zip(prompts, cut, strict=True)
+        ]
 
     def prompt_vectors(self, prompts: Sequence[str | None]) -> torch.Tensor:
         """Each distinct prompt is run once. No prompt gives zeros."""

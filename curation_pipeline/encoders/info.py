@@ -15,12 +15,12 @@ _VIEW_VERSIONS = {POOLED: 1, MID: 1, PATCHES: 1, TEXT: 1, DETAIL: 1}
 _PHRASES_VERSION = 1  # and this one when `encoders.phrases` does
 
 
-def numbered(name: str, member: int) -> str:
+def with_encoder_suffix(name: str, member: int) -> str:
     """Of several encoders, the first one's views and files have plain names, and the second one's end in `_2`."""
     return f"{name}_{member + 1}" if member else name
 
 
-def unnumbered(name: str) -> tuple[str, int]:
+def split_encoder_suffix(name: str) -> tuple[str, int]:
     plain, _, number = name.partition("_")
     return plain, int(number or 1) - 1
 
@@ -79,7 +79,7 @@ class EncoderInfo(BaseModel):
     def image_views(self) -> dict[str, int]:
         """The views that are cached for every image, with their widths."""
         return {
-            numbered(view, number): width
+            with_encoder_suffix(view, number): width
             for number, own in enumerate(self.members)
             for view, width in ((POOLED, own.pooled_dim), (MID, own.mid_dim), (DETAIL, own.detail_dim))
             if width
@@ -87,22 +87,24 @@ class EncoderInfo(BaseModel):
 
     @property
     def text_views(self) -> dict[str, int]:
-        return {numbered(TEXT, number): own.pooled_dim for number, own in enumerate(self.members) if own.has_text}
+        return {
+            with_encoder_suffix(TEXT, number): own.pooled_dim for number, own in enumerate(self.members) if own.has_text
+        }
 
     @property
     def identity(self) -> list[dict[str, Any]]:
         """Equal for encoders whose features are the same. Its digest is stored, so it must not change."""
         views = (POOLED, TEXT, DETAIL) if self.detail_dim else (POOLED, TEXT)
-        return [own.space(view) for own in self.members for view in views]
+        return [own.cache_key(view) for own in self.members for view in views]
 
     def same_as(self, other: "EncoderInfo") -> bool:
         return self.identity == other.identity
 
-    def space(self, view: str, *, mirrored: bool = False, variant: str = "") -> dict[str, Any]:
+    def cache_key(self, view: str, *, mirrored: bool = False, variant: str = "") -> dict[str, Any]:
         """Everything but the input that a cached vector depends on. Other encoders beside it play no part."""
-        view, member = unnumbered(view)
+        view, member = split_encoder_suffix(view)
         if member:
-            return self.beside[member - 1].space(view, mirrored=mirrored, variant=variant)
+            return self.beside[member - 1].cache_key(view, mirrored=mirrored, variant=variant)
         key: dict[str, Any] = {"view": view, "view_version": _VIEW_VERSIONS[view], "weights": self.weights}
         if view == TEXT:
             code = variant.partition(EDITED_BACK_END)[2]

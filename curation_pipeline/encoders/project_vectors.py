@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.store.undecodable import with_failures
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.embedder import Embedder, all_views
+from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
+from curation_pipeline.encoders.embeddings import View, prompt_id
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.encoders.stored import Embedded
-from curation_pipeline.encoders.views import View, prompt_id
 from curation_pipeline.images.catalog import Changed, usable
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.stored import Images
@@ -21,14 +21,14 @@ _READ_TOGETHER = 8192
 
 
 def embed_all_images(
-    embedder: Embedder, images: Images, masked: pa.ChunkedArray, begun: Set[str], *, flip: bool
-) -> Embedded:
+    embedder: CachingEmbedder, images: Images, masked: pa.ChunkedArray, begun: Set[str], *, flip: bool
+) -> EmbeddingsResult:
     """Only the `masked` image ids get patch tokens. Those `begun` earlier in this run count as computed."""
     present = _scanned_ids(images)
     failures = lasting_failures(images, present)
     ids = _without(present, failures["image_id"])
     masked = ids.filter(pc.is_in(ids, masked))
-    wanted = all_views(pack_ids(ids), pack_ids(masked), flip=flip)
+    wanted = want_image_views(pack_ids(ids), pack_ids(masked), flip=flip)
     embeddings, computed, failed = embedder.embed_images(
         "image_embeddings", lambda: usable(images.output.table()), wanted
     )
@@ -50,12 +50,14 @@ def embed_all_images(
         "with_patch_tokens": len(masked),
     }
     table = pa.table({"image_id": _without(ids, failures["image_id"])})
-    return Embedded(table, embeddings, flip, metadata=metadata, undecodable=failures, preview=preview)
+    return EmbeddingsResult(table, embeddings, flip, metadata=metadata, undecodable=failures, preview=preview)
 
 
-def embed_no_images(images: Images, note: str) -> Embedded:
+def skip_image_embedding(images: Images, note: str) -> EmbeddingsResult:
     nothing = pa.table({"image_id": pa.array([], pa.string())})
-    return Embedded(nothing, metadata={"note": note}, undecodable=lasting_failures(images, _scanned_ids(images)))
+    return EmbeddingsResult(
+        nothing, metadata={"note": note}, undecodable=lasting_failures(images, _scanned_ids(images))
+    )
 
 
 def lasting_failures(images: Images, present: pa.Array) -> pa.Table:
@@ -64,12 +66,12 @@ def lasting_failures(images: Images, present: pa.Array) -> pa.Table:
     return known.filter(pc.is_in(known["image_id"], present)) if len(known) else known
 
 
-def embed_all_prompts(embedder: Embedder, prompts: Sequence[str]) -> Embedded:
-    if (known := embedder.known) and not known.text_views:
-        return embed_no_prompts(embedder, _without_text(known))
+def embed_all_prompts(embedder: CachingEmbedder, prompts: Sequence[str]) -> EmbeddingsResult:
+    if (known := embedder.known_info) and not known.text_views:
+        return skip_prompt_embedding(embedder, _without_text(known))
     embeddings, new, _ = embedder.embed_prompts("prompt_embeddings", prompts)
     if not embeddings.info.text_views:
-        return embed_no_prompts(embedder, _without_text(embeddings.info))
+        return skip_prompt_embedding(embedder, _without_text(embeddings.info))
     ids, cut = list(map(prompt_id, prompts)), np.zeros(len(prompts), bool)
     for space in (embeddings.space(View(name)) for name in embeddings.info.text_views):
         positions = space.require(pack_ids(ids))
@@ -85,12 +87,14 @@ def embed_all_prompts(embedder: Embedder, prompts: Sequence[str]) -> Embedded:
         metadata["note"] = (
             f"{cut.sum():,} of {len(prompts):,} prompts are longer than the encoder takes, and were cut short."
         ) + " Set 'phrases: true' to read more of them." * (not embeddings.info.reads_phrases)
-    return Embedded(pa.table([ids, prompts, cut], schema=PROMPTS), embeddings, metadata=metadata)
+    return EmbeddingsResult(pa.table([ids, prompts, cut], schema=PROMPTS), embeddings, metadata=metadata)
 
 
-def embed_no_prompts(embedder: Embedder, why: str) -> Embedded:
+def skip_prompt_embedding(embedder: CachingEmbedder, why: str) -> EmbeddingsResult:
     embedder.cache.record_use(embedder.owner, "prompt_embeddings", [])
-    return Embedded(PROMPTS.empty_table(), metadata={"note": f"{why}, so images are scored alone.", "truncated": 0})
+    return EmbeddingsResult(
+        PROMPTS.empty_table(), metadata={"note": f"{why}, so images are scored alone.", "truncated": 0}
+    )
 
 
 def _without_text(encoder: EncoderInfo) -> str:

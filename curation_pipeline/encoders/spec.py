@@ -12,7 +12,7 @@ from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.files import digest, file_digest, file_stamp
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
-from curation_pipeline.encoders.info import numbered
+from curation_pipeline.encoders.info import with_encoder_suffix
 
 if TYPE_CHECKING:
     from curation_pipeline.encoders.base import Encoder
@@ -92,7 +92,7 @@ class EncoderSpec:
         if len(places) > len(recorded):
             raise EncoderError(f"{len(places)} encoders are named, but the checkpoint has {len(recorded)}.")
         for number, (own, place) in enumerate(zip_longest(recorded, places)):
-            bundled = checkpoint / numbered(ENCODER_FOLDER, number)
+            bundled = checkpoint / with_encoder_suffix(ENCODER_FOLDER, number)
             spec = cls.parse(place or own["name"], Path.cwd(), bundled if not place and bundled.is_dir() else None)
             revision, detail = None if place else own.get("revision"), own["preprocessing"].get("detail", 0)
             spec = replace(spec, revision=revision, tokenizer=own.get("tokenizer"))
@@ -120,9 +120,9 @@ class EncoderSpec:
             if self.detail:
                 encoder.preprocessing = encoder.preprocessing.with_detail(self.detail)
             if self.tuned:
-                from curation_pipeline.encoders.tuned import apply_tuned
+                from curation_pipeline.encoders.tuned_weights import load_tuned_weights
 
-                apply_tuned(encoder, self.tuned)
+                load_tuned_weights(encoder, self.tuned)
             encoder.identify(self.text)
             if encoder.lowers_prompts and self.tokenizer not in (None, encoder.info.tokenizer):
                 encoder.lowers_prompts = False  # the checkpoint's heads learned from prompts as they were typed

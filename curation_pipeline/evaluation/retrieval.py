@@ -3,8 +3,8 @@
 import numpy as np
 import torch.nn.functional as F
 
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import POOLED, TEXT
-from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.reward.features import CachedViews, FeatureLayout
 from curation_pipeline.reward.intervals import Figure, bootstrap
 from curation_pipeline.reward.tasks import Items

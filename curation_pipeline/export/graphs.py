@@ -14,7 +14,7 @@ from torch import fx
 from torch.export import Dim, ExportedProgram
 
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.info import TEXT, numbered, unnumbered
+from curation_pipeline.encoders.info import TEXT, split_encoder_suffix, with_encoder_suffix
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, IMAGE_GRAPH, TEXT_GRAPH
 from curation_pipeline.reward.model import RewardModel, as_cached, assess_views
 
@@ -43,13 +43,13 @@ def trace_reward(reward: RewardModel) -> dict[str, Graph]:
     needed = {*reward.checkpoint.encoder.image_views, *(view for head in heads for view in head.features.layout.views)}
     graphs, views = dict[str, Graph](), Tensors()
     for number, encoder in enumerate(reward.encoders):
-        names = {name for name, member in map(unnumbered, needed) if member == number}
+        names = {name for name, member in map(split_encoder_suffix, needed) if member == number}
         parts = {IMAGE_GRAPH: {"pixels": torch.zeros(_EXAMPLES, 3, *encoder.preprocessing.sheet_size)}}
         if TEXT in names:
             parts[TEXT_GRAPH] = encoder.tokenize(["a " * (count + 1) for count in range(_EXAMPLES)])
         for graph, examples in parts.items():
             run = partial(_run_tower, encoder, number, names - {TEXT})
-            graphs[numbered(graph, number)] = _trace(encoder, run, examples)
+            graphs[with_encoder_suffix(graph, number)] = _trace(encoder, run, examples)
             views |= run(examples)
     graphs[HEADS_GRAPH] = _trace(reward.heads, lambda own: {"assessed": assess_views(heads, as_cached(own))}, views)
     return graphs
@@ -57,8 +57,11 @@ def trace_reward(reward: RewardModel) -> dict[str, Graph]:
 
 def _run_tower(encoder: Encoder, number: int, image_views: set[str], inputs: Tensors) -> Tensors:
     if "pixels" not in inputs:
-        return {numbered(TEXT, number): encoder.encode_tokens(inputs)}
-    return {numbered(name, number): own for name, own in encoder.encode_images(inputs["pixels"], image_views).items()}
+        return {with_encoder_suffix(TEXT, number): encoder.encode_tokens(inputs)}
+    return {
+        with_encoder_suffix(name, number): own
+        for name, own in encoder.encode_images(inputs["pixels"], image_views).items()
+    }
 
 
 def _trace(owner: torch.nn.Module, function: Callable[[Tensors], Tensors], examples: Tensors) -> Graph:

@@ -20,7 +20,7 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.checkpoints import version_of
 from curation_pipeline.core.store.layout import MODEL_CARD
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.info import numbered
+from curation_pipeline.encoders.info import with_encoder_suffix
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.export import new_path
 from curation_pipeline.export.graphs import trace_reward, write_onnx, write_torch
@@ -36,7 +36,7 @@ _SHARED = (
     "core/errors",
     "encoders/geometry",
     "encoders/phrases",
-    "encoders/tensors",
+    "encoders/tensor_preprocessing",
     "feedback/texts",
     "images/structure",
     "images/viewing",
@@ -107,13 +107,13 @@ def _write_graphs(reward: RewardModel, folder: Path, runtimes: Sequence[str]) ->
 
 def _write_inputs(encoder: Encoder, number: int, graphs: Collection[str], folder: Path) -> dict[str, Any]:
     """How an encoder takes images and prompts. Its graphs' and views' names end in its `suffix`."""
-    tokenizer, place = None, folder / numbered(TOKENIZER_FOLDER, number)
-    if numbered(TEXT_GRAPH, number) in graphs:
+    tokenizer, place = None, folder / with_encoder_suffix(TOKENIZER_FOLDER, number)
+    if with_encoder_suffix(TEXT_GRAPH, number) in graphs:
         place.mkdir()
         tokenizer = write_tokenizer(encoder, place)
     framing = encoder.preprocessing.model_dump(exclude={"mean", "std"})
     return {
-        "suffix": numbered("", number),
+        "suffix": with_encoder_suffix("", number),
         "framing": framing,
         "tokenizer": tokenizer,
         "phrases": encoder.info.phrases,

@@ -15,7 +15,7 @@ from curation_pipeline.core.store.layout import MODEL_CARD
 from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 from curation_pipeline.core.urls import without_secrets
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.evaluation.report.previews import has_previews, previews_of
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.stored import Images

@@ -12,8 +12,8 @@ from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.encoders.stored import StoredEmbeddings
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE

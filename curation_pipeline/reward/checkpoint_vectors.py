@@ -9,9 +9,9 @@ import numpy as np
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.layout import TUNED_USE, TUNED_WEIGHTS
 from curation_pipeline.core.store.vectors import ID
-from curation_pipeline.encoders.embedder import Embedder, all_views
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.checkpoint import Checkpoint
@@ -24,7 +24,7 @@ class CheckpointVectors:
 
     frozen: Embeddings | None  # the project's own
     has_prompts: bool
-    embedder: Embedder
+    embedder: CachingEmbedder
     images: Images
 
     def is_projects(self, checkpoint: Checkpoint) -> bool:
@@ -41,7 +41,7 @@ class CheckpointVectors:
         own, projects = checkpoint.encoder, self.frozen.info if self.frozen else checkpoint.encoder
         return own.grid == projects.grid and own.preprocessing.with_detail(0) == projects.preprocessing.with_detail(0)
 
-    def embedder_for(self, checkpoint: Checkpoint, folder: Path) -> Embedder:
+    def embedder_for(self, checkpoint: Checkpoint, folder: Path) -> CachingEmbedder:
         if self.frozen is None or not checkpoint.is_based_on(self.frozen.info):
             return replace(self.embedder, spec=EncoderSpec.of_checkpoint(folder), expected=checkpoint.encoder)
         tuned = folder / TUNED_WEIGHTS if checkpoint.base else None
@@ -61,7 +61,7 @@ class CheckpointVectors:
             return self.frozen
         embedder = self.embedder_for(checkpoint, folder)
         ids, masked = _ids_of(items for items, _ in parts), _ids_of(items for items, patches in parts if patches)
-        filled = embedder.embed_images(TUNED_USE + use, self.images.usable, all_views(ids, masked))
+        filled = embedder.embed_images(TUNED_USE + use, self.images.usable, want_image_views(ids, masked))
         checkpoint.require_encoder(filled.embeddings.info)
         for image, problem in filled.failures.items():
             raise InputError(f"The image {image} cannot be embedded with {checkpoint.encoder.label}: {problem}")

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.reward.axes import principal_axes
 from curation_pipeline.reward.features import CROSSED, PRIORS, PRODUCT, CachedViews, FeatureMap
 from curation_pipeline.reward.hashing import array_digest
@@ -58,7 +58,7 @@ class Design:
         self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()), imported)
         layout = self.features.layout
         self.views = CachedViews(embeddings, items, layout)
-        described = [embeddings.description(View(name)) for name in layout.views]
+        described = [embeddings.cache_key(View(name)) for name in layout.views]
         of_imported = [imported.spec, *(own.numpy() for own in imported.state_dict().values())] if imported else []
         space = array_digest(described, layout, embeddings.info.logit_scale, flip, *of_imported)
         basis = recall(space, lambda: self._find_basis(fit_on))

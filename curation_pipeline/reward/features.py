@@ -9,8 +9,16 @@ import torch
 import torch.nn.functional as F
 
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.info import DETAIL, PATCHES, POOLED, TEXT, EncoderInfo, numbered, unnumbered
-from curation_pipeline.encoders.views import Embeddings, View, prompt_id
+from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
+from curation_pipeline.encoders.info import (
+    DETAIL,
+    PATCHES,
+    POOLED,
+    TEXT,
+    EncoderInfo,
+    split_encoder_suffix,
+    with_encoder_suffix,
+)
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.crossing import CROSSED_WIDTH, Crossing
 from curation_pipeline.reward.imported import ImportedHead
@@ -56,12 +64,12 @@ class FeatureLayout(NamedTuple):
 
     @property
     def text_views(self) -> list[str]:
-        return [view for view in self.views if unnumbered(view)[0] == TEXT]
+        return [view for view in self.views if split_encoder_suffix(view)[0] == TEXT]
 
 
 def _block_of(view: str) -> str:
-    name, member = unnumbered(view)
-    return view if name == DETAIL else numbered(IMAGE, member)
+    name, member = split_encoder_suffix(view)
+    return view if name == DETAIL else with_encoder_suffix(IMAGE, member)
 
 
 class FeatureMap(torch.nn.Module):
@@ -105,7 +113,7 @@ class FeatureMap(torch.nn.Module):
             if not len(values):
                 continue
             self.mean[block] = values.mean(0)
-            plain, member = unnumbered(name)
+            plain, member = split_encoder_suffix(name)
             if name == COSINE:
                 scales = torch.tensor([own.logit_scale or 1.0 for own in members if own.has_text])
                 self.scale[block] = scales / len(scales)  # a head starts as their mean
@@ -135,12 +143,14 @@ class FeatureMap(torch.nn.Module):
         if PATCHES in self.layout.views:
             return views[PATCHES].flatten(1, 2).to(torch.float32, copy=True)
         parts = {
-            view: F.normalize(own, dim=1) if unnumbered(view)[0] in (POOLED, TEXT) else own
+            view: F.normalize(own, dim=1) if split_encoder_suffix(view)[0] in (POOLED, TEXT) else own
             for view in self.layout.views
             for own in [views[view].float()]
         }
         texts = {view: parts.pop(view) for view in self.layout.text_views}
-        products = [parts[numbered(POOLED, unnumbered(view)[1])] * text for view, text in texts.items()]
+        products = [
+            parts[with_encoder_suffix(POOLED, split_encoder_suffix(view)[1])] * text for view, text in texts.items()
+        ]
         imported = [self.imported(parts[POOLED])] if self.imported else []
         cosines = [product.sum(1, keepdim=True) for product in products]
         room = [cosines[0].new_zeros(cosines[0].shape[0], CROSSED_WIDTH)] if self.crossing else []

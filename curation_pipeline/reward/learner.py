@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.encoders.views import Embeddings
 from curation_pipeline.feedback.splits.assignment import SPLITS, TEST, VAL
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import CROSSED, PRODUCT

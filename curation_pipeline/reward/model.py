@@ -17,12 +17,12 @@ from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.feeding import Recipe, prepare_bytes
-from curation_pipeline.encoders.info import TEXT, EncoderInfo, numbered, unnumbered
+from curation_pipeline.encoders.image_loading import DecodeOptions, prepare_bytes
+from curation_pipeline.encoders.info import TEXT, EncoderInfo, split_encoder_suffix, with_encoder_suffix
 from curation_pipeline.encoders.openvino_runtime import int8_tower
-from curation_pipeline.encoders.resizing import to_device
+from curation_pipeline.encoders.pixel_batches import stack_on_device
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.tensors import check_pixels, to_sheets
+from curation_pipeline.encoders.tensor_preprocessing import check_pixels, to_sheets
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.decoding import as_viewed
@@ -190,10 +190,10 @@ class RewardModel(torch.nn.Module):
         needed.update(self.checkpoint.encoder.image_views if novelty else ())
         views: dict[str, torch.Tensor] = {}
         for number, (encoder, pixels) in enumerate(zip(self.encoders, sheets, strict=True)):
-            names = {name for name, member in map(unnumbered, needed) if member == number}
+            names = {name for name, member in map(split_encoder_suffix, needed) if member == number}
             found = self._image_views(encoder, pixels, names - {TEXT}) if names else {}
             found |= {TEXT: encoder.prompt_vectors(prompts)} if TEXT in names else {}
-            views |= {numbered(name, number): own for name, own in found.items()}
+            views |= {with_encoder_suffix(name, number): own for name, own in found.items()}
         return as_cached(views)
 
     def _image_views(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
@@ -236,11 +236,11 @@ class RewardModel(torch.nn.Module):
         prepared = map_ahead(self._prepare, loaded, workers=min(os.cpu_count() or 1, 8), ahead=2 * self.batch_size)
         for batch in batched(prepared, self.batch_size):
             by_encoder = zip(*(image.sheets for image in batch), strict=True)
-            yield [to_device(own, self.encoder.device).float() / 255 for own in by_encoder]
+            yield [stack_on_device(own, self.encoder.device).float() / 255 for own in by_encoder]
 
     def prepare(self, data: bytes) -> Prepared:
         """Decodes a file ahead of its scoring, from any thread. Raises Rejected."""
-        return Prepared([prepare_bytes(Recipe(own.preprocessing), "", data).data for own in self.encoders])
+        return Prepared([prepare_bytes(DecodeOptions(own.preprocessing), "", data).data for own in self.encoders])
 
     def _prepare(self, image: ImageInput) -> Prepared:
         if isinstance(image, Prepared):

@@ -8,7 +8,7 @@ import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.workers import spread
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.features import CachedViews, FeatureLayout

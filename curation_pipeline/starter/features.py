@@ -10,7 +10,7 @@ from typing import Any
 from curation_pipeline.core.compute.accelerator import pick_device
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.openvino_runtime import has_vnni
-from curation_pipeline.encoders.phrases import phrases_of
+from curation_pipeline.encoders.phrases import split_into_phrases
 from curation_pipeline.images.structure import open_image
 
 _SAMPLE = 20
@@ -30,7 +30,7 @@ def propose_features(pictures: Sequence[Path], prompts: Sequence[str]) -> tuple[
             "photographs' quality, but not with generated images. On a CPU embedding takes nearly twice as long, "
             "and the cache is 60% larger."
         )
-    if sum(len(phrases_of(prompt)) > 1 for prompt in prompts) > _SHARE_WITH_PHRASES * len(prompts):
+    if sum(len(split_into_phrases(prompt)) > 1 for prompt in prompts) > _SHARE_WITH_PHRASES * len(prompts):
         settings["phrases"] = True
         notes.append(
             "'phrases' reads the parts of a prompt by themselves too, so that less of a long one is cut off. It helped "

@@ -7,8 +7,8 @@ from typing import Any
 from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.files import digest, temporary_beside
 from curation_pipeline.core.store.layout import ENCODER_FOLDER
-from curation_pipeline.encoders.embedder import Embedder
-from curation_pipeline.encoders.info import EncoderInfo, numbered
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
+from curation_pipeline.encoders.info import EncoderInfo, with_encoder_suffix
 from curation_pipeline.encoders.spec import EncoderSpec
 
 _NOT_IN_ITS_FILES: Any = dict.fromkeys(("name", "revision", "detail_dim", "beside", "int8", "phrases"), True) | {
@@ -16,12 +16,12 @@ _NOT_IN_ITS_FILES: Any = dict.fromkeys(("name", "revision", "detail_dim", "besid
 }
 
 
-def encoder_files(embedder: Embedder, info: EncoderInfo, copies: Path) -> dict[str, Path]:
+def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies: Path) -> dict[str, Path]:
     """A local encoder travels with the checkpoint. It is copied once, and every checkpoint links to that copy."""
-    if any(spec.folder for spec in embedder.spec.members) and embedder.known != info:
+    if any(spec.folder for spec in embedder.spec.members) and embedder.known_info != info:
         raise EncoderError(f"The encoder {info.label} changed since image_embeddings ran. Materialize that again.")
     return {
-        f"{numbered(ENCODER_FOLDER, number)}/{path.name}": path
+        f"{with_encoder_suffix(ENCODER_FOLDER, number)}/{path.name}": path
         for number, spec in enumerate(embedder.spec.members)
         for path in (_copied(spec, info.members[number], copies) if spec.folder else ())
     }

@@ -8,7 +8,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.checkpoints import files_of
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, LAST
-from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.stored import Trained
@@ -16,7 +16,7 @@ from curation_pipeline.training.encoder_files import encoder_files
 
 
 def given_checkpoint(
-    config: ProjectConfig, folder: Path, embedder: Embedder, encoder: EncoderInfo | None, encoder_copies: Path
+    config: ProjectConfig, folder: Path, embedder: CachingEmbedder, encoder: EncoderInfo | None, encoder_copies: Path
 ) -> Trained:
     """A whole copy, which keeps the original's version and outlasts it."""
     checkpoint = Checkpoint.load(folder)

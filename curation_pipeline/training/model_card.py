@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from curation_pipeline.core.markdown import markdown_rows, markdown_sentences, markdown_text
-from curation_pipeline.encoders.info import DETAIL, EncoderInfo, unnumbered
+from curation_pipeline.encoders.info import DETAIL, EncoderInfo, split_encoder_suffix
 from curation_pipeline.evaluation.audit.sentences import AUDIT_COLUMNS, exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.verdict.stored import decode_verdicts
@@ -102,7 +102,7 @@ def _shares(encoder: EncoderInfo, name: str, summary: Mapping[str, Any]) -> str:
     parts = [
         f"{share:.0%} for {'the detail in ' * (plain == DETAIL)}{markdown_text(encoder.members[member].name)}"
         for block, share in shares.items()
-        for plain, member in [unnumbered(block)]
+        for plain, member in [split_encoder_suffix(block)]
     ]
     return (
         f"The head {markdown_text(name)} starts from these weights for its features, which stay equal unless held-out "

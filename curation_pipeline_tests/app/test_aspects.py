@@ -3,7 +3,7 @@ import json
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.label_next.table import task_to_teach
 from curation_pipeline.reward.assembly import build_learners

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.encoders import shards
+from curation_pipeline.encoders import shard_writer as shards
 
 TABLES = ("sample_losses", "hard_subset", "image_scores")
 

@@ -21,9 +21,9 @@ from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders import engine
-from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.encoders.views import View
+from curation_pipeline.encoders import batch_embedding as engine
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
+from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.images import scan
 from curation_pipeline.images.relay import relay
 from curation_pipeline.orchestration import io_managers

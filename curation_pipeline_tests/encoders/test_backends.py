@@ -9,7 +9,7 @@ import torch
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.encoders.runner import Runner
+from curation_pipeline.encoders.image_tower_runner import ImageTowerRunner
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import picture
@@ -108,7 +108,7 @@ def test_openvino_gives_torchs_vectors(tmp_path, make, caplog):
     encoder, names, found = load(make(tmp_path)), ["pooled", "mid", "patches"], []
     pixels = torch.from_numpy(np.stack([encoder.preprocessing.pixels(image) for image in IMAGES])).permute(0, 3, 1, 2)
     for runtime in ("torch", "openvino"):
-        runner = Runner(encoder, Accelerator(ComputeSettings(device="cpu", runtime=runtime, batch_size=3)))
+        runner = ImageTowerRunner(encoder, Accelerator(ComputeSettings(device="cpu", runtime=runtime, batch_size=3)))
         found.append(runner.start(pixels, names, mirrored=True)())
     assert "failed" not in caplog.text
     for name in names:

@@ -11,11 +11,11 @@ from curation_pipeline import load_reward
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.feeding import Recipe, prepare_bytes
+from curation_pipeline.encoders.image_loading import DecodeOptions, prepare_bytes
 from curation_pipeline.encoders.info import DETAIL, MID, POOLED
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.tensors import to_sheets
+from curation_pipeline.encoders.tensor_preprocessing import to_sheets
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, encoded, figure, rotated, write_rows
 
@@ -57,7 +57,7 @@ def test_a_large_jpeg_is_cropped_upright_and_at_full_size():
     pixels = noise(400, 240)
     data = rotated(Image.fromarray(pixels), 6, quality=100, subsampling=0)
     wanted = FRAMING.sheet(Image.fromarray(pixels))
-    assert np.abs(prepare_bytes(Recipe(FRAMING), "", data).data.astype(int) - wanted).max() < 8
+    assert np.abs(prepare_bytes(DecodeOptions(FRAMING), "", data).data.astype(int) - wanted).max() < 8
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,9 @@ def test_stopping_early_changes_no_feature(make, tmp_path):
     wanted = whole | {DETAIL: (crops[0][MID] + crops[1][MID])[:, : encoder.info.detail_dim] / 2}
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
     assert type(encoder).run_early_blocks is not Encoder.run_early_blocks
-    assert [encoder.info.space(view) for view in (POOLED, MID)] == [plain.info.space(view) for view in (POOLED, MID)]
+    assert [encoder.info.cache_key(view) for view in (POOLED, MID)] == [
+        plain.info.cache_key(view) for view in (POOLED, MID)
+    ]
 
 
 @pytest.mark.parametrize(("given", "crops"), [(True, 1), (False, 0), (None, 0), (1, 1), (9, 9)])

@@ -13,11 +13,12 @@ from PIL import Image
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.encoders import feeding, resizing
-from curation_pipeline.encoders.engine import ImageEmbedder
+from curation_pipeline.encoders import image_loading as feeding
+from curation_pipeline.encoders import pixel_batches as resizing
+from curation_pipeline.encoders.batch_embedding import ImageEmbedder
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline_tests.support.projects import encoded, picture, rotated
@@ -96,9 +97,15 @@ def test_every_form_arrives_upright_and_as_the_plain_path_gives_it(device):
     recipe = Preprocessing(
         resize=(64, 64), crop=(64, 64), fit="shortest", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
     )
-    prepared = [feeding.prepare(feeding.Recipe(recipe, on_device=True), image) for image in stored(FILES)]
+    prepared = [feeding.prepare(feeding.DecodeOptions(recipe, on_device=True), image) for image in stored(FILES)]
     assert {item.form for item in prepared} == {feeding.JPEG, feeding.FULL_SIZE, feeding.FITTED}
-    pixels = resizing.Fitter(recipe, torch.device(device))._fit(prepared).pixels.cpu().permute(0, 2, 3, 1).numpy()
+    pixels = (
+        resizing.DevicePreprocessor(recipe, torch.device(device))
+        ._fit(prepared)
+        .pixels.cpu()
+        .permute(0, 2, 3, 1)
+        .numpy()
+    )
     assert (
         np.abs(pixels.astype(int) - [recipe.pixels(decode_image(data)) for data in FILES]).mean((1, 2, 3)).max() < 1.5
     )
@@ -163,7 +170,7 @@ def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
     monkeypatch.setattr(feeding, "_SLOT_BYTES", slot_bytes)
     monkeypatch.setattr(feeding, "_FEWEST_FOR_PROCESSES", 1)
     monkeypatch.setattr(feeding, "_until", lambda done, images: islice(images, 5))
-    recipe = feeding.Recipe(
+    recipe = feeding.DecodeOptions(
         Preprocessing(
             resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
         ),
@@ -172,7 +179,9 @@ def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
     images = stored([*FILES, CUT_OFF] * 12)
     allocate = resizing._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
     for found, expected in zip(
-        list(feeding.feed(recipe, images, 2, allocate)), feeding.feed(recipe, images, 1), strict=True
+        list(feeding.prepare_images(recipe, images, 2, allocate)),
+        feeding.prepare_images(recipe, images, 1),
+        strict=True,
     ):
         assert (type(found), found.image_id) == (type(expected), expected.image_id)
-        assert isinstance(found, feeding.Failed) or np.array_equal(found.data, expected.data)
+        assert isinstance(found, feeding.FailedImage) or np.array_equal(found.data, expected.data)

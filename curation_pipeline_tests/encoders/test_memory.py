@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids
-from curation_pipeline.encoders.shards import ShardWriter
-from curation_pipeline.encoders.views import View, prompt_id
+from curation_pipeline.encoders.embeddings import View, prompt_id
+from curation_pipeline.encoders.shard_writer import ShardWriter
 
 FAULTS = """
 import resource

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 from curation_pipeline import load_reward
-from curation_pipeline.encoders.phrases import phrases_of, texts_to_read
+from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.reward.features import CROSSED, FeatureMap
@@ -35,7 +35,7 @@ LONG = ", ".join(["a photo of a scene"] * 6)
     ],
 )
 def test_phrases(prompt, wanted):
-    assert phrases_of(prompt) == wanted
+    assert split_into_phrases(prompt) == wanted
 
 
 @given(
@@ -46,11 +46,11 @@ def test_phrases(prompt, wanted):
     )
 )
 def test_no_letter_is_lost_and_each_prompts_weights_come_to_one(prompts):
-    texts, weights = texts_to_read(prompts, by_phrase=True)
+    texts, weights = texts_and_weights(prompts, by_phrase=True)
     assert len(set(texts)) == len(texts)
     assert weights.sum(1) == pytest.approx([int(prompt is not None) for prompt in prompts], abs=1e-5)
     for prompt in filter(None, prompts):
-        assert list(filter(str.isalnum, "".join(phrases_of(prompt)))) == list(filter(str.isalnum, prompt))
+        assert list(filter(str.isalnum, "".join(split_into_phrases(prompt)))) == list(filter(str.isalnum, prompt))
 
 
 def test_a_vector_is_half_the_whole_prompts_and_half_its_phrases(clip):

@@ -8,9 +8,9 @@ import pyarrow as pa
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.task_building import build_tasks

@@ -17,7 +17,7 @@ from PIL import Image
 from curation_pipeline import Project
 from curation_pipeline.assets.graph import ASSETS, run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.encoders.stored import StoredEmbeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.evaluation.headlines import main_figures
 from curation_pipeline.feedback.stored import Judgements
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.reward.axes import principal_axes
 from curation_pipeline.reward.features import FeatureMap

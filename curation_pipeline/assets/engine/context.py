@@ -14,7 +14,7 @@ from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.relay import Taker
 
@@ -68,7 +68,7 @@ class Context:
         return self._accelerator
 
     @cached_property
-    def embedder(self) -> Embedder:
+    def embedder(self) -> CachingEmbedder:
         return self._run.embedder(self.accelerator)
 
     def begun_early(self, asset: str) -> set[str]:

@@ -14,7 +14,7 @@ from curation_pipeline.core.store.checkpoints import find_checkpoint
 from curation_pipeline.core.store.files import read_record, write_record
 from curation_pipeline.core.store.layout import HEAD_START_FILE
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
-from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.feedback.inputs import Inputs
 
@@ -44,8 +44,8 @@ class Run:
             config.encoders, config.root, config.detail, int8=config.compute.is_int8, phrases=config.phrases
         )
 
-    def embedder(self, accelerator: Accelerator) -> Embedder:
-        return Embedder(self.encoder_spec, self.cache, accelerator, self.inputs.sources, self.work.path)
+    def embedder(self, accelerator: Accelerator) -> CachingEmbedder:
+        return CachingEmbedder(self.encoder_spec, self.cache, accelerator, self.inputs.sources, self.work.path)
 
     def note_head_start(self, asset: str, images: Set[str]) -> None:
         """The images on which an earlier step did the asset's work. On disk, since a step may have its own process."""

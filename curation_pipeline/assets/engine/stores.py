@@ -19,8 +19,8 @@ from curation_pipeline.core.store.schemas import TRAINING_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable, write_undecodable
 from curation_pipeline.core.store.values import Html, Tables, Value
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output, WorkFolder
-from curation_pipeline.encoders.stored import Embedded, StoredEmbeddings
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.asset_outputs import EmbeddingsResult, StoredEmbeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.stored import Images
 from curation_pipeline.reward.stored import Trained
@@ -95,7 +95,7 @@ class TableStore(Store):
 class EmbeddingStore(Store):
     """The list of what has vectors, and which encoder's part of the HDF5 cache holds them."""
 
-    def files(self, value: Embedded) -> Files:
+    def files(self, value: EmbeddingsResult) -> Files:
         if value.embeddings is None:
             return {MAIN_TABLE: value.table}
         encoder = value.embeddings.info.model_dump(mode="json")
@@ -174,7 +174,7 @@ class PageStore(Store):
 
 STORES: dict[str, type[Store]] = {
     Tables.stored_in: TableStore,
-    Embedded.stored_in: EmbeddingStore,
+    EmbeddingsResult.stored_in: EmbeddingStore,
     Trained.stored_in: CheckpointStore,
     Html.stored_in: PageStore,
 }

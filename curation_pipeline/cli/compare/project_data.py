@@ -16,8 +16,8 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH
 from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.stored import StoredEmbeddings
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.feedback.versions import picture_numbers

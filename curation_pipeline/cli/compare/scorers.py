@@ -13,7 +13,7 @@ from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.views import Embeddings, View, prompt_id
+from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.scoring import score_items

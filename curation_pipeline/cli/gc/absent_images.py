@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.tables import read_memo
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.encoders.views import prompt_id
+from curation_pipeline.encoders.embeddings import prompt_id
 
 _COLUMNS = ["image_id", "source", "file", "prompt"]
 

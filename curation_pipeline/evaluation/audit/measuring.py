@@ -16,8 +16,8 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.layout import TUNED_USE
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
-from curation_pipeline.encoders.embedder import all_views
-from curation_pipeline.encoders.views import Embeddings, View
+from curation_pipeline.encoders.caching_embedder import want_image_views
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.evaluation.audit.changes import CHANGES, CHANGES_VERSION, LONGEST_SIDE, UNCHANGED
 from curation_pipeline.evaluation.audit.sentences import WRONG_PROMPT
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -44,10 +44,10 @@ def audit(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vecto
     ids = pack_ids(_changed_id(image, change) for image in originals for change in CHANGES)
     embeddings = (
         vectors.embedder_for(checkpoint, folder)
-        .embed_made(
+        .embed_generated(
             "audit" if vectors.is_projects(checkpoint) else f"{TUNED_USE}audit",
             partial(_changed_pictures, vectors, originals),
-            all_views(ids),
+            want_image_views(ids),
         )
         .embeddings
     )

@@ -10,7 +10,7 @@ from PIL import Image
 
 from curation_pipeline.core.errors import ConfigError, InputError, first_line, suggest
 from curation_pipeline.encoders.geometry import Framing
-from curation_pipeline.encoders.phrases import texts_to_read
+from curation_pipeline.encoders.phrases import texts_and_weights
 from curation_pipeline.export.portable.tokens import Tokenizer
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.structure import open_image, orientation
@@ -46,7 +46,9 @@ class EncoderInputs:
 
     def tokens(self, prompts: Sequence[str | None]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The tokens of the texts to read, and [images, texts]: their weights in each image's prompt."""
-        texts, weights = texts_to_read([own if self.tokenizer else None for own in prompts], by_phrase=self._phrases)
+        texts, weights = texts_and_weights(
+            [own if self.tokenizer else None for own in prompts], by_phrase=self._phrases
+        )
         return self.tokenizer(texts) if texts else {}, weights
 
     def sheets(self, images: Sequence[ImageInput]) -> np.ndarray:

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.encoders.tensors import check_pixels, to_sheets
+from curation_pipeline.encoders.tensor_preprocessing import check_pixels, to_sheets
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Reward
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 

@@ -15,7 +15,7 @@ from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.files import digest
-from curation_pipeline.encoders.embedder import Embedder
+from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.model import load_reward
@@ -30,7 +30,9 @@ def head_version(checkpoint: Checkpoint, aspect: str) -> str:
     return digest(weights, checkpoint.encoder.model_dump(mode="json", exclude={"name", "revision"}))[:16]
 
 
-def marked_shares(embedder: Embedder, folder: Path, raw_images: pa.Table, ids: Sequence[str]) -> dict[str, np.ndarray]:
+def marked_shares(
+    embedder: CachingEmbedder, folder: Path, raw_images: pa.Table, ids: Sequence[str]
+) -> dict[str, np.ndarray]:
     """By aspect, the score of each of the images, from one pass through the encoder."""
     reward, found = load_reward(folder, device=embedder.accelerator.device), dict[str, np.ndarray]()
     with progress("Heat maps", len(set(ids)), "images") as advance:

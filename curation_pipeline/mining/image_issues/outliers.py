@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from curation_pipeline.core.store.vectors import VectorSpace
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.encoders.views import Embeddings, View
 
 MOST_COMPARED_WITH, FEWEST_IMAGES = 2048, 30
 _NEIGHBOURS, _BLOCK, _MOST_COLUMNS = 15, 2048, 768

@@ -8,7 +8,7 @@ from curation_pipeline.core.config.learning import IMAGE_ISSUE_NAMES
 from curation_pipeline.core.store.schemas import IMAGE_ISSUES
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.arrays import list_array, offsets_from_sizes
 from curation_pipeline.images.catalog import Changed
 from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, Measured

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.mining.label_next.herding import herd
 from curation_pipeline.mining.products import gram

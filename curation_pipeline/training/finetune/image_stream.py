@@ -14,8 +14,8 @@ from curation_pipeline.core.parallel import map_ahead
 from curation_pipeline.core.store.files import write_atomically
 from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX, JOB_IMAGES
 from curation_pipeline.core.store.tables import encode_table, read_table
+from curation_pipeline.encoders.pixel_batches import pixel_batches
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.encoders.resizing import fitted_batches
 from curation_pipeline.images.catalog import StoredImage, first_places, read_file, read_places
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
@@ -59,7 +59,7 @@ class Pixels:
         return PixelStream(self._batches(stored))
 
     def _batches(self, stored: Iterable[StoredImage]) -> Iterator[torch.Tensor]:
-        batches = fitted_batches(self._preprocessing, self._accelerator, stored, self._accelerator.batch_size)
+        batches = pixel_batches(self._preprocessing, self._accelerator, stored, self._accelerator.batch_size)
         with closing(batches):
             for batch in batches:
                 for image, problem in batch.failed:

@@ -37,7 +37,7 @@ from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
-from curation_pipeline.encoders.tuned import encode_tuned, value_names
+from curation_pipeline.encoders.tuned_weights import parameter_hashes, serialise_tuned_weights
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.assembly import class_name_tasks, tasks_of, weighting_of
@@ -196,7 +196,7 @@ class FinetuneJob:
         state = load_state(self.folder)
         assert state is not None
         progress, last, best = state
-        names = value_names(self._encoder)
+        names = parameter_hashes(self._encoder)
         tuned = Tuned(
             self.folder,
             self._result(BEST, best, names),
@@ -216,7 +216,7 @@ class FinetuneJob:
         model, restore = self._model(copy.deepcopy(self._encoder))
         copy_weights(weights, model.trained_parameters())
         restore()
-        write_atomically(self.folder / name / TUNED_WEIGHTS, encode_tuned(model.encoder, base_names))
+        write_atomically(self.folder / name / TUNED_WEIGHTS, serialise_tuned_weights(model.encoder, base_names))
         model.encoder.tuned = True
         model.encoder.identify(self._encoder.info.name)
         heads = model.finished_heads()

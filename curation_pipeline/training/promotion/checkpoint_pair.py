@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.encoders.views import Embeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.kinds.rating import rank_correlation
 from curation_pipeline.feedback.splits.assignment import VAL

@@ -8,8 +8,8 @@ from curation_pipeline.assets.graph import store_of
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.mining.image_issues.outliers import isolation
 from curation_pipeline_tests.support.pictures import drawing
 from curation_pipeline_tests.support.projects import Sandbox, read_rows, write_rows

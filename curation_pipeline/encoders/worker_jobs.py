@@ -13,9 +13,9 @@ from curation_pipeline.core.errors import EncoderError, Rejected
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.engine import ImageEmbedder
+from curation_pipeline.encoders.batch_embedding import ImageEmbedder
+from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.views import Embeddings, View
 from curation_pipeline.images.catalog import Place, StoredImage, first_places, read_places
 from curation_pipeline.images.sources import ImageSource
 
@@ -72,7 +72,7 @@ def embed_missing(
             left = (len(places) - part.start) // (accelerator.settings.ray.actors or len(accelerator.shares()))
             return _Job(places[part], {view: ids & lacking for view, lacking in missing.items()}, left)
 
-        embeddings.forget()
+        embeddings.reload_manifests()
         for count, failed in spread(
             accelerator, _Setup(spec, sources, embeddings), job, len(places), most=_MOST_IN_JOB
         ):
@@ -81,7 +81,7 @@ def embed_missing(
     return failures
 
 
-def embed_in_passing(
+def embed_scanned_images(
     spec: EncoderSpec,
     accelerator: Accelerator,
     images: Iterable[StoredImage],

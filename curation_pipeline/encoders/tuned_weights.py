@@ -13,7 +13,7 @@ from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.base import Encoder, tensor_hash
 
 
-def value_names(encoder: Encoder) -> dict[str, str]:
+def parameter_hashes(encoder: Encoder) -> dict[str, str]:
     """For each parameter, a name made from its value and how many equal ones come before it."""
     seen: Counter[str] = Counter()
     names = {}
@@ -24,7 +24,7 @@ def value_names(encoder: Encoder) -> dict[str, str]:
     return names
 
 
-def encode_tuned(encoder: Encoder, base_names: dict[str, str]) -> bytes:
+def serialise_tuned_weights(encoder: Encoder, base_names: dict[str, str]) -> bytes:
     """`base_names` are its `value_names` from before it was trained."""
     changed = {
         base_names[name]: parameter.detach().cpu().contiguous()
@@ -35,9 +35,9 @@ def encode_tuned(encoder: Encoder, base_names: dict[str, str]) -> bytes:
 
 
 @torch.no_grad()
-def apply_tuned(encoder: Encoder, path: Path) -> None:
+def load_tuned_weights(encoder: Encoder, path: Path) -> None:
     tuned, parameters = safetensors.torch.load_file(path), dict(encoder.named_parameters())
-    places = {value_name: name for name, value_name in value_names(encoder).items()}
+    places = {value_name: name for name, value_name in parameter_hashes(encoder).items()}
     if not tuned.keys() <= places.keys():
         raise EncoderError("it is not the encoder that the checkpoint was fine-tuned from")
     for value_name, tensor in tuned.items():

@@ -29,13 +29,13 @@ _FEWEST_FOR_PROCESSES = 1024
 _THREADS_MEANWHILE = 3
 
 
-class Recipe(NamedTuple):
+class DecodeOptions(NamedTuple):
     preprocessing: Preprocessing
     exact: bool = False
     on_device: bool = False  # whether the device decodes and resizes what it can
 
 
-class Prepared(NamedTuple):
+class PreparedImage(NamedTuple):
     """`data` is uint8: pixels [height, width, 3], or a JPEG file whose pixels are still to be turned by `turn`."""
 
     image_id: str
@@ -45,19 +45,19 @@ class Prepared(NamedTuple):
     turn: int = 1
 
 
-class Failed(NamedTuple):
+class FailedImage(NamedTuple):
     image_id: str
     problem: Rejected
 
 
-def prepare(recipe: Recipe, stored: StoredImage) -> Prepared | Failed:
+def prepare(recipe: DecodeOptions, stored: StoredImage) -> PreparedImage | FailedImage:
     try:
         return prepare_bytes(recipe, stored.image_id, stored.read())
     except Rejected as problem:
-        return Failed(stored.image_id, problem.with_traceback(None))
+        return FailedImage(stored.image_id, problem.with_traceback(None))
 
 
-def prepare_bytes(recipe: Recipe, image_id: str, data: bytes) -> Prepared:
+def prepare_bytes(recipe: DecodeOptions, image_id: str, data: bytes) -> PreparedImage:
     """Raises Rejected."""
     image, fit = open_image(data), recipe.preprocessing
     size, side = None, max(fit.resize)
@@ -65,12 +65,12 @@ def prepare_bytes(recipe: Recipe, image_id: str, data: bytes) -> Prepared:
         turn = orientation(image)
         size = (image.height, image.width) if turn > 4 else image.size
         if recipe.on_device and _device_can_decode(image, side):
-            return Prepared(image_id, JPEG, np.frombuffer(data, np.uint8), size, turn)
+            return PreparedImage(image_id, JPEG, np.frombuffer(data, np.uint8), size, turn)
     decoded = decode_opened(image, data, None if recipe.exact else fit.least_decoded_side)
     if recipe.on_device and size is None and side**2 < image.width * image.height <= _MOST_PIXELS_SENT:
         pixels = np.asarray(decoded)
-        return Prepared(image_id, FULL_SIZE, pixels, (pixels.shape[1], pixels.shape[0]))
-    return Prepared(
+        return PreparedImage(image_id, FULL_SIZE, pixels, (pixels.shape[1], pixels.shape[0]))
+    return PreparedImage(
         image_id, FITTED, fit.sheet(Image.fromarray(decoded) if isinstance(decoded, np.ndarray) else decoded, size)
     )
 
@@ -91,9 +91,9 @@ def _device_can_decode(image: Image.Image, side: int) -> bool:
 Allocate = Callable[[int], np.ndarray]
 
 
-def feed(
-    recipe: Recipe, images: Iterable[StoredImage], workers: int, allocate: Allocate | None = None
-) -> Iterator[Prepared | Failed]:
+def prepare_images(
+    recipe: DecodeOptions, images: Iterable[StoredImage], workers: int, allocate: Allocate | None = None
+) -> Iterator[PreparedImage | FailedImage]:
     """In order. With `allocate`, which gives pinned bytes, a long job runs in processes: threads cannot feed a GPU."""
     rest = iter(images)
     first = list(islice(rest, _FEWEST_FOR_PROCESSES)) if allocate else []
@@ -106,14 +106,14 @@ def feed(
 class _Packed(NamedTuple):
     """A prepared image whose data lies in shared memory."""
 
-    prepared: Prepared
+    prepared: PreparedImage
     start: int
     shape: tuple[int, ...]
 
 
 def _in_processes(
-    recipe: Recipe, images: Iterator[StoredImage], workers: int, allocate: Allocate
-) -> Generator[Prepared | Failed, None, list[StoredImage]]:
+    recipe: DecodeOptions, images: Iterator[StoredImage], workers: int, allocate: Allocate
+) -> Generator[PreparedImage | FailedImage, None, list[StoredImage]]:
     """Returns the images that were taken but not finished, if the processes fail."""
     slots, unfinished = 2 * workers + 2, dict[int, list[StoredImage]]()
 
@@ -168,14 +168,14 @@ def _shared_file(size: int, held: ExitStack) -> str:
 
 
 def _fill_slot(
-    recipe: Recipe, path: str, job: tuple[int, Sequence[StoredImage]]
-) -> tuple[int, list[_Packed | Prepared | Failed]]:
+    recipe: DecodeOptions, path: str, job: tuple[int, Sequence[StoredImage]]
+) -> tuple[int, list[_Packed | PreparedImage | FailedImage]]:
     """With plain writes: mapped pages would count as this worker's memory, and get it restarted."""
-    used, results = 0, list[_Packed | Prepared | Failed]()
+    used, results = 0, list[_Packed | PreparedImage | FailedImage]()
     with open(path, "r+b") as memory:
         memory.seek(job[0] * _SLOT_BYTES)
         for result in map(partial(prepare, recipe), job[1]):
-            if isinstance(result, Prepared) and used + result.data.size <= _SLOT_BYTES:
+            if isinstance(result, PreparedImage) and used + result.data.size <= _SLOT_BYTES:
                 results.append(_Packed(result._replace(data=np.zeros(0)), used, result.data.shape))
                 used += memory.write(result.data.reshape(-1).data)
             else:

@@ -15,7 +15,15 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import Rejected, first_line
 from curation_pipeline.core.parallel import batched, in_background, map_ahead
 from curation_pipeline.core.progress import log
-from curation_pipeline.encoders.feeding import FITTED, JPEG, Failed, Prepared, Recipe, feed, prepare_bytes
+from curation_pipeline.encoders.image_loading import (
+    FITTED,
+    JPEG,
+    DecodeOptions,
+    FailedImage,
+    PreparedImage,
+    prepare_bytes,
+    prepare_images,
+)
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.catalog import StoredImage
 
@@ -37,15 +45,15 @@ _TURNS = {
 warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision", DeprecationWarning)
 
 
-class Fitted(NamedTuple):
+class PixelBatch(NamedTuple):
     ids: list[str]
     pixels: torch.Tensor  # uint8 sheets [n, 3, height, width], on the device
-    failed: list[Failed]
+    failed: list[FailedImage]
 
 
-def fitted_batches(
+def pixel_batches(
     preprocessing: Preprocessing, accelerator: Accelerator, images: Iterable[StoredImage], size: int
-) -> Generator[Fitted, None, None]:
+) -> Generator[PixelBatch, None, None]:
     """Batches of `size` images, in order, made ahead of their use."""
     device, exact = accelerator.device, accelerator.settings.exact
     # A GPU's decoder upsamples colour more crudely, which would show in crops of detail.
@@ -54,11 +62,11 @@ def fitted_batches(
     allocate = _pinned if device.type == "cuda" else None
     # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.
     workers = accelerator.settings.workers or max(accelerator.workers // (2 if device.type == "cpu" else 1), 1)
-    prepared = feed(Recipe(preprocessing, exact, on_device), images, workers, allocate)
+    prepared = prepare_images(DecodeOptions(preprocessing, exact, on_device), images, workers, allocate)
     groups = in_background(_groups(prepared, size), 2)
-    fitter = Fitter(preprocessing, device)
+    fitter = DevicePreprocessor(preprocessing, device)
     parts = map_ahead(fitter.fit, groups, workers=2, ahead=2) if device.type == "cuda" else map(fitter.fit, groups)
-    waiting: list[Fitted] = []
+    waiting: list[PixelBatch] = []
     try:
         for part in parts:
             if device.type == "cuda":
@@ -78,13 +86,13 @@ def _pinned(size: int) -> np.ndarray:
     return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
-def _groups(prepared: Iterable[Prepared | Failed], size: int) -> Iterator[list[Prepared | Failed]]:
+def _groups(prepared: Iterable[PreparedImage | FailedImage], size: int) -> Iterator[list[PreparedImage | FailedImage]]:
     """Whole batches, or parts of one where the images are large."""
-    group: list[Prepared | Failed] = []
+    group: list[PreparedImage | FailedImage] = []
     pixels = held = 0
     for count, item in enumerate(prepared, 1):
         group.append(item)
-        if isinstance(item, Prepared):
+        if isinstance(item, PreparedImage):
             pixels, held = pixels + item.size[0] * item.size[1], held + item.data.size
         if count % size == 0 or pixels >= _PIXELS_AT_ONCE or held >= _BYTES_AT_ONCE:
             yield group
@@ -93,12 +101,12 @@ def _groups(prepared: Iterable[Prepared | Failed], size: int) -> Iterator[list[P
         yield group
 
 
-def _joined(parts: Sequence[Fitted]) -> Fitted:
+def _joined(parts: Sequence[PixelBatch]) -> PixelBatch:
     ids, failed = [i for part in parts for i in part.ids], [f for part in parts for f in part.failed]
-    return Fitted(ids, torch.cat([part.pixels for part in parts]), failed)
+    return PixelBatch(ids, torch.cat([part.pixels for part in parts]), failed)
 
 
-class Fitter:
+class DevicePreprocessor:
     """What the device cannot take goes the plain way, image by image."""
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
@@ -106,7 +114,7 @@ class Fitter:
         self._local = threading.local()
         self._failures = 0
 
-    def fit(self, group: Sequence[Prepared | Failed]) -> Fitted:
+    def fit(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
         if self._device.type == "cuda" and not hasattr(self._local, "stream"):
             self._local.stream = torch.cuda.Stream(self._device, priority=-1)
         stream = getattr(self._local, "stream", None)
@@ -116,7 +124,7 @@ class Fitter:
             stream.synchronize()
         return fitted
 
-    def _fit_or_fall_back(self, group: Sequence[Prepared | Failed]) -> Fitted:
+    def _fit_or_fall_back(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
         if self._failures < _FAILURES_BEFORE_GIVING_UP:
             try:
                 fitted = self._fit(group)
@@ -136,24 +144,24 @@ class Fitter:
                 return fitted
         return self._fit([self._on_cpu(item) for item in group])
 
-    def _on_cpu(self, item: Prepared | Failed) -> Prepared | Failed:
-        if isinstance(item, Failed) or item.form == FITTED:
+    def _on_cpu(self, item: PreparedImage | FailedImage) -> PreparedImage | FailedImage:
+        if isinstance(item, FailedImage) or item.form == FITTED:
             return item
         if item.form != JPEG:
-            return Prepared(item.image_id, FITTED, self._preprocessing.pixels(Image.fromarray(item.data)))
+            return PreparedImage(item.image_id, FITTED, self._preprocessing.pixels(Image.fromarray(item.data)))
         try:
-            return prepare_bytes(Recipe(self._preprocessing), item.image_id, item.data.tobytes())
+            return prepare_bytes(DecodeOptions(self._preprocessing), item.image_id, item.data.tobytes())
         except Rejected as problem:
-            return Failed(item.image_id, problem)
+            return FailedImage(item.image_id, problem)
 
-    def _fit(self, group: Sequence[Prepared | Failed]) -> Fitted:
-        items = [item for item in group if isinstance(item, Prepared)]
+    def _fit(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
+        items = [item for item in group if isinstance(item, PreparedImage)]
         pixels = torch.empty(len(items), 3, *self._preprocessing.sheet_size, dtype=torch.uint8, device=self._device)
         rows = defaultdict(list)
         for row, item in enumerate(items):
             rows[item.form].append(row)
         if ready := rows.pop(FITTED, None):
-            pixels[ready] = to_device([items[row].data for row in ready], self._device)
+            pixels[ready] = stack_on_device([items[row].data for row in ready], self._device)
         for form, own in rows.items():
             given = [_as_tensor(items[row].data) for row in own]
             if form == JPEG:
@@ -161,10 +169,12 @@ class Fitter:
             else:
                 images = [image.to(self._device, non_blocking=True).permute(2, 0, 1) for image in given]
             pixels[own] = resize_and_crop(images, self._preprocessing)
-        return Fitted([item.image_id for item in items], pixels, [item for item in group if isinstance(item, Failed)])
+        return PixelBatch(
+            [item.image_id for item in items], pixels, [item for item in group if isinstance(item, FailedImage)]
+        )
 
 
-def to_device(images: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
+def stack_on_device(images: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
     """uint8 [n, 3, height, width], by way of pinned memory."""
     batch = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
     np.stack(images, out=batch.numpy())

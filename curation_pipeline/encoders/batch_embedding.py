@@ -13,11 +13,11 @@ from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.vectors import VectorSpace
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.encoders.embeddings import View, prompt_id
+from curation_pipeline.encoders.image_tower_runner import NOT_FINITE, ImageTowerRunner
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.encoders.resizing import Fitted, fitted_batches
-from curation_pipeline.encoders.runner import NOT_FINITE, Runner
-from curation_pipeline.encoders.shards import ShardWriter
-from curation_pipeline.encoders.views import View, prompt_id
+from curation_pipeline.encoders.pixel_batches import PixelBatch, pixel_batches
+from curation_pipeline.encoders.shard_writer import ShardWriter
 from curation_pipeline.images.catalog import StoredImage
 
 _QUEUED_ON_A_GPU = 2  # batches, so that it has work while Python is busy elsewhere
@@ -27,7 +27,7 @@ _ByView = dict[View, tuple[Sequence[str], np.ndarray]]
 class ImageEmbedder:
     def __init__(self, encoder: Encoder, accelerator: Accelerator) -> None:
         self._preprocessing, self._accelerator = encoder.preprocessing, accelerator
-        self._runner = Runner(encoder, accelerator)
+        self._runner = ImageTowerRunner(encoder, accelerator)
 
     def embed(
         self,
@@ -43,7 +43,7 @@ class ImageEmbedder:
         """
         failures: dict[str, Rejected] = {}
         left = left or max(map(len, missing.values()), default=0)
-        batches = fitted_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
+        batches = pixel_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
         behind = _QUEUED_ON_A_GPU if self._accelerator.device.type == "cuda" else 0
         running: list[Callable[[], _ByView]] = []
         with self._accelerator.running_batches(), ShardWriter(spaces) as writer, closing(batches):
@@ -59,7 +59,7 @@ class ImageEmbedder:
                 writer.add(finish())
         return failures
 
-    def _start(self, batch: Fitted, missing: Mapping[View, Set[str]]) -> Callable[[], _ByView]:
+    def _start(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> Callable[[], _ByView]:
         started = []
         for mirrored in (False, True):
             lacking = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
-from curation_pipeline.encoders.info import POOLED, EncoderInfo, unnumbered
+from curation_pipeline.encoders.info import POOLED, EncoderInfo, split_encoder_suffix
 
 
 class View(NamedTuple):
@@ -39,10 +39,12 @@ class Embeddings:
         self.info = info
         self._spaces: dict[View, VectorSpace] = {}
 
-    def description(self, view: View) -> dict[str, Any]:
-        return self.info.space(view.name, mirrored=view.mirrored, variant=self._variant_of(unnumbered(view.name)[1]))
+    def cache_key(self, view: View) -> dict[str, Any]:
+        return self.info.cache_key(
+            view.name, mirrored=view.mirrored, variant=self._variant_of(split_encoder_suffix(view.name)[1])
+        )
 
-    def of_member(self, number: int) -> "Embeddings":
+    def for_encoder(self, number: int) -> "Embeddings":
         """One encoder's part, in which its views have their plain names."""
         if not (self.info.beside or self.codes):
             return self
@@ -53,10 +55,10 @@ class Embeddings:
 
     def space(self, view: View) -> VectorSpace:
         if view not in self._spaces:
-            self._spaces[view] = self.cache.space(self.description(view), self._job)
+            self._spaces[view] = self.cache.space(self.cache_key(view), self._job)
         return self._spaces[view]
 
-    def forget(self) -> None:
+    def reload_manifests(self) -> None:
         """Manifests are read anew, to see what other processes add."""
         self._spaces = {}
 

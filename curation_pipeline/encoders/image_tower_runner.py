@@ -23,7 +23,7 @@ _SECONDS_THAT_REPAY_COMPILING = 300  # it takes about a minute, and saves up to 
 _BATCHES_TIMED = 16
 
 
-class Runner:
+class ImageTowerRunner:
     """`start` returns a function that waits for the result, so that the next batch can be queued behind this one."""
 
     def __init__(self, encoder: Encoder, accelerator: Accelerator) -> None:

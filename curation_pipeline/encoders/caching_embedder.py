@@ -15,20 +15,20 @@ from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, unnumbered
-from curation_pipeline.encoders.known import back_end_variant, is_outdated, recall, remember
+from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
+from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, split_encoder_suffix
+from curation_pipeline.encoders.known_info import back_end_variant, needs_loading, read_encoder_info, save_encoder_info
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.encoders.views import Embeddings, View, prompt_id
 from curation_pipeline.images.arrivals import Arrivals, Extent
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.relay import Block
 from curation_pipeline.images.sources import ImageSource
 
-Wanted = Callable[[EncoderInfo], Mapping[View, np.ndarray]]  # packed ids
+WantedViews = Callable[[EncoderInfo], Mapping[View, np.ndarray]]  # packed ids
 _Missing = dict[View, set[str]]
 
 
-def all_views(ids: np.ndarray, masked: np.ndarray | None = None, *, flip: bool = False) -> Wanted:
+def want_image_views(ids: np.ndarray, masked: np.ndarray | None = None, *, flip: bool = False) -> WantedViews:
     """Every image view of the packed ids, and the patch tokens of the `masked` ones."""
     patches = {PATCHES: masked} if masked is not None and len(masked) else {}
     return lambda info: {
@@ -38,14 +38,14 @@ def all_views(ids: np.ndarray, masked: np.ndarray | None = None, *, flip: bool =
     }
 
 
-class Filled(NamedTuple):
+class FillResult(NamedTuple):
     embeddings: Embeddings
     computed: set[str]
     failures: Mapping[str, Rejected] = {}
 
 
 @dataclass(frozen=True)
-class Embedder:
+class CachingEmbedder:
     """`owner` is the project's work folder. A call's `use` names the record that spares its vectors from cleaning."""
 
     spec: EncoderSpec
@@ -56,49 +56,51 @@ class Embedder:
     expected: EncoderInfo | None = None  # what a checkpoint says of the encoder, which may spare loading it
 
     @property
-    def known(self) -> EncoderInfo | None:
+    def known_info(self) -> EncoderInfo | None:
         """What the encoder was when it was last loaded, unless its files or its code have changed since."""
         known = [own for own in self._recalled() if own]
         return EncoderInfo.side_by_side(*known) if len(known) == len(self.spec.members) else None
 
-    def cached(self) -> Embeddings | None:
+    def cached_embeddings(self) -> Embeddings | None:
         """The vectors that are there so far, also those of a run that is still going."""
-        return self._embeddings(known) if (known := self.known) else None
+        return self._embeddings(known) if (known := self.known_info) else None
 
-    def embed_images(self, use: str, images: Callable[[], pa.Table], wanted: Wanted) -> Filled:
+    def embed_images(self, use: str, images: Callable[[], pa.Table], wanted: WantedViews) -> FillResult:
         """`images` gives the usable rows of `raw_images`, and is called only if something is missing."""
 
         def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
-            from curation_pipeline.encoders.jobs import embed_missing
+            from curation_pipeline.encoders.worker_jobs import embed_missing
 
             return embed_missing(spec, self.accelerator, self.sources, images(), missing, into)
 
         return self._fill(use, wanted, embed)
 
-    def embed_arriving(self, use: str, blocks: Iterable[Block], extent: Extent, *, flip: bool) -> set[str]:
+    def embed_during_scan(self, use: str, blocks: Iterable[Block], extent: Extent, *, flip: bool) -> set[str]:
         """The first encoder's views of the images that a scan hands on. Returns the ids of those that lacked them.
 
         It leaves them all to several processes.
         """
         spec, code, known = self.spec.members[0], self._codes[0], self._recalled()[0]
-        info = known if known and not is_outdated(spec, known) else self.accelerator.encoder(spec).info
-        remember(self.cache.path, spec, info, code)
+        info = known if known and not needs_loading(spec, known) else self.accelerator.encoder(spec).info
+        save_encoder_info(self.cache.path, spec, info, code)
         into = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code)
         views = [View(name, mirrored) for name in info.image_views for mirrored in (False, True)[: 1 + flip]]
-        with Arrivals(blocks, extent, self.cache, self.owner, use, list(map(into.description, views))) as arrivals:
+        with Arrivals(blocks, extent, self.cache, self.owner, use, list(map(into.cache_key, views))) as arrivals:
             images = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
             if first := next(images, None):
-                from curation_pipeline.encoders.jobs import embed_in_passing
+                from curation_pipeline.encoders.worker_jobs import embed_scanned_images
 
                 missing = dict(zip(views, arrivals.lacking, strict=True))
-                embed_in_passing(spec, self.accelerator, chain([first], images), missing, into, arrivals.expected)
+                embed_scanned_images(spec, self.accelerator, chain([first], images), missing, into, arrivals.expected)
         return arrivals.given
 
-    def embed_made(self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: Wanted) -> Filled:
+    def embed_generated(
+        self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: WantedViews
+    ) -> FillResult:
         """For a few pictures that are in no source. `make` gives those with the ids that are missing."""
 
         def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
-            from curation_pipeline.encoders.engine import ImageEmbedder
+            from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 
             embedder = ImageEmbedder(self.accelerator.encoder(spec), self.accelerator)
             ids = set[str]().union(*missing.values())
@@ -107,11 +109,11 @@ class Embedder:
 
         return self._fill(use, wanted, embed)
 
-    def embed_prompts(self, use: str, prompts: Sequence[str]) -> Filled:
+    def embed_prompts(self, use: str, prompts: Sequence[str]) -> FillResult:
         by_id = {prompt_id(prompt): prompt for prompt in prompts}
 
         def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
-            from curation_pipeline.encoders.engine import embed_prompts
+            from curation_pipeline.encoders.batch_embedding import embed_prompts
 
             texts = [by_id[key] for key in sorted(missing[View(TEXT)])]
             embed_prompts(self.accelerator.encoder(spec), self.accelerator, texts, into.space(View(TEXT)))
@@ -120,17 +122,20 @@ class Embedder:
         return self._fill(use, lambda info: {View(name): pack_ids(by_id) for name in info.text_views}, embed)
 
     def _fill(
-        self, use: str, wanted: Wanted, embed: Callable[[EncoderSpec, _Missing, Embeddings], Mapping[str, Rejected]]
-    ) -> Filled:
+        self,
+        use: str,
+        wanted: WantedViews,
+        embed: Callable[[EncoderSpec, _Missing, Embeddings], Mapping[str, Rejected]],
+    ) -> FillResult:
         """One encoder after another, each for what it lacks."""
         embeddings, missing = self._find_missing(use, wanted)
         failures: dict[str, Rejected] = {}
         for number, (spec, own) in enumerate(zip(self.spec.members, missing, strict=True)):
             if own:
-                failures |= embed(spec, own, part := embeddings.of_member(number))
+                failures |= embed(spec, own, part := embeddings.for_encoder(number))
                 if part is not embeddings:
-                    embeddings.forget()
-        return Filled(embeddings, set[str]().union(*(ids for own in missing for ids in own.values())), failures)
+                    embeddings.reload_manifests()
+        return FillResult(embeddings, set[str]().union(*(ids for own in missing for ids in own.values())), failures)
 
     @cached_property
     def _codes(self) -> list[str]:
@@ -139,33 +144,36 @@ class Embedder:
     def _recalled(self) -> list[EncoderInfo | None]:
         if self.expected:
             return list(self.expected.members)
-        return [recall(self.cache.path, spec, code) for spec, code in zip(self.spec.members, self._codes, strict=True)]
+        return [
+            read_encoder_info(self.cache.path, spec, code)
+            for spec, code in zip(self.spec.members, self._codes, strict=True)
+        ]
 
     def _embeddings(self, info: EncoderInfo) -> Embeddings:
         return Embeddings(self.cache, info, self.accelerator.settings.cache_variant, codes=self._codes)
 
-    def _find_missing(self, use: str, wanted: Wanted) -> tuple[Embeddings, list[_Missing]]:
+    def _find_missing(self, use: str, wanted: WantedViews) -> tuple[Embeddings, list[_Missing]]:
         """By encoder, under the views' plain names. Loads one only if it is new to this cache, or lacks something."""
         specs = self.spec.members
 
         def loaded(number: int) -> EncoderInfo:
             info = self.accelerator.encoder(specs[number]).info
-            remember(self.cache.path, specs[number], info, self._codes[number])
+            save_encoder_info(self.cache.path, specs[number], info, self._codes[number])
             return info
 
         def look(members: Sequence[EncoderInfo]) -> tuple[Embeddings, list[_Missing]]:
             embeddings, missing = self._embeddings(EncoderInfo.side_by_side(*members)), [_Missing() for _ in specs]
             # Before the work, so that cleaning spares what a killed run has finished.
             ids = wanted(embeddings.info)
-            self.cache.record_use(self.owner, use, [(embeddings.description(view), own) for view, own in ids.items()])
+            self.cache.record_use(self.owner, use, [(embeddings.cache_key(view), own) for view, own in ids.items()])
             for view, own in ids.items():
                 if lacking := embeddings.missing(view, own):
-                    name, number = unnumbered(view.name)
+                    name, number = split_encoder_suffix(view.name)
                     missing[number][View(name, view.mirrored)] = lacking
             return embeddings, missing
 
         known = [
-            info if info and (self.expected or not is_outdated(specs[number], info)) else loaded(number)
+            info if info and (self.expected or not needs_loading(specs[number], info)) else loaded(number)
             for number, info in enumerate(self._recalled())
         ]
         embeddings, missing = look(known)

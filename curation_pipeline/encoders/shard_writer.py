@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from curation_pipeline.core.store.vectors import SHARD_BYTES, VectorSpace, pack_ids
-from curation_pipeline.encoders.views import View
+from curation_pipeline.encoders.embeddings import View
 
 # A killed run loses what was not yet written, so shards are bounded in time as well as in size.
 SHARD_SECONDS = 60.0

@@ -12,12 +12,12 @@ from curation_pipeline.core.store.files import read_record
 from curation_pipeline.core.store.layout import ENCODER_FILE
 from curation_pipeline.core.store.values import Value
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.encoders.views import Embeddings
 
 
 @dataclass
-class Embedded(Value):
+class EmbeddingsResult(Value):
     """`table` lists what has vectors. They are in the cache already, since shards are written as they fill."""
 
     stored_in = "embeddings"

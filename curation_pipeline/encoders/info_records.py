@@ -10,18 +10,18 @@ from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 
 
-def recall(cache: Path, spec: EncoderSpec, code: str = "") -> EncoderInfo | None:
+def read_encoder_info(cache: Path, spec: EncoderSpec, code: str = "") -> EncoderInfo | None:
     record = read_record(_memo(cache, spec, code), CACHE_FORMAT)
     return None if record is None else EncoderInfo.model_validate(record)
 
 
-def remember(cache: Path, spec: EncoderSpec, info: EncoderInfo, code: str = "") -> None:
-    known = recall(cache, spec, code)
-    if known is None or known != info or is_outdated(spec, known):
+def save_encoder_info(cache: Path, spec: EncoderSpec, info: EncoderInfo, code: str = "") -> None:
+    known = read_encoder_info(cache, spec, code)
+    if known is None or known != info or needs_loading(spec, known):
         write_record(_memo(cache, spec, code), info.model_dump(mode="json"), CACHE_FORMAT)
 
 
-def is_outdated(spec: EncoderSpec, known: EncoderInfo) -> bool:
+def needs_loading(spec: EncoderSpec, known: EncoderInfo) -> bool:
     """Whether the encoder has to be loaded to learn what it is.
 
     A plug-in may take its weights from anywhere. An early record of an `hf` encoder lacks its revision, and may be of
