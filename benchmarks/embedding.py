@@ -30,12 +30,12 @@ from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.images.arrivals import Arrivals, Extent
-from curation_pipeline.images.catalog import Place, StoredImage, read_places
-from curation_pipeline.images.decoding import as_viewed
-from curation_pipeline.images.relay import Block, relay
-from curation_pipeline.images.scan import Scan
+from curation_pipeline.images.catalog import ImageAddress, StoredImage, read_at_addresses
+from curation_pipeline.images.pillow_decoding import to_upright_rgb
+from curation_pipeline.images.scan import SourceScan
+from curation_pipeline.images.single_read import ImageBlock, scan_with_consumers
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.uncached import ListedAmount, UncachedImages
 
 GPU_COUNTS = {"jpeg500": 80_000, "jpeg1024": 30_000, "png1024": 4000, "webp1024": 8000, "jpeg12mp": 4000}
 
@@ -104,12 +104,12 @@ class Bench:
     def product(self, folder: Path, cache: Path) -> tuple[float, float, float, str]:
         """The count of images, the seconds of `raw_images`' scan and of embedding, and the fidelity."""
         source, started = ImageSource(ImageSourceSettings(path=str(folder)), Path.cwd()), time.perf_counter()
-        records = Scan(source, workers=self.accelerator.workers).run(source.files(), follow_paths=False)
+        records = SourceScan(source, workers=self.accelerator.workers).run(source.files(), follow_paths=False)
         files = {r["image_id"]: r["file"] for r in records.to_pylist() if r["status"] == "ok"}
-        places = [Place(image_id, "", file, None, None) for image_id, file in files.items()]
+        places = [ImageAddress(image_id, "", file, None, None) for image_id, file in files.items()]
         scanned, embeddings = time.perf_counter(), Embeddings(VectorCache(cache), self.encoder.info)
         missing = {View(name): {place.image_id for place in places} for name in (POOLED, MID)}
-        stored = read_places({"": source}, places)
+        stored = read_at_addresses({"": source}, places)
         failed = self.embedder.embed(stored, missing, {view: embeddings.space(view) for view in missing})
         finished = time.perf_counter()
         sample = [place for place in places if place.image_id not in failed][:48]
@@ -121,19 +121,24 @@ class Bench:
         files, into = source.files(), Embeddings(VectorCache(cache), self.encoder.info)
         spaces = {View(name): into.space(View(name)) for name in (POOLED, MID)}
 
-        def embed(blocks: Iterable[Block]) -> None:
-            described, extent = list(map(into.description, spaces)), Extent.of([(source, files)])
-            with Arrivals(blocks, extent, into.cache, cache, "benchmark", described) as arrivals:
+        def embed(blocks: Iterable[ImageBlock]) -> None:
+            described, extent = list(map(into.description, spaces)), ListedAmount.of([(source, files)])
+            with UncachedImages(blocks, extent, into.cache, cache, "benchmark", described) as arrivals:
                 stored = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
                 self.embedder.embed(stored, dict(zip(spaces, arrivals.lacking, strict=True)), spaces)
 
         workers = self.accelerator.workers
-        relay(lambda give: Scan(source, workers=workers, give=give).run(files, follow_paths=False), [embed])
+        scan_with_consumers(
+            lambda on_image: SourceScan(source, workers=workers, on_image=on_image).run(files, follow_paths=False),
+            [embed],
+        )
         return time.perf_counter() - started
 
-    def fidelity(self, folder: Path, places: Sequence[Place], embeddings: Embeddings) -> str:
+    def fidelity(self, folder: Path, places: Sequence[ImageAddress], embeddings: Embeddings) -> str:
         """Cosine to the reference preprocessing in float32: the mean, and the worst."""
-        pixels = np.stack([self.encoder.preprocessing.pixels(as_viewed(Image.open(folder / p.file))) for p in places])
+        pixels = np.stack(
+            [self.encoder.preprocessing.pixels(to_upright_rgb(Image.open(folder / p.file))) for p in places]
+        )
         parts = [
             self.encoder.encode_images(part.to(self.device).permute(0, 3, 1, 2) / 255)
             for part in torch.from_numpy(pixels).split(8)

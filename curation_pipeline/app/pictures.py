@@ -8,7 +8,7 @@ from PIL import Image
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.images.thumbnails import image_bytes, thumbnail
 
 SIDES = {"small": 384, "large": 1600}

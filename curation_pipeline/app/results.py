@@ -31,9 +31,9 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, places, read_places, usable
+from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, image_addresses, read_at_addresses, usable_images
 from curation_pipeline.images.inventory import take_inventory
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 _FIRST_LOOK = 120
 
@@ -49,9 +49,9 @@ class PipelineResults:
         run = Run(config)
         self.config, self.outputs, self.sources = config, outputs, run.inputs.sources
         undecodable = read_undecodable(run.work)
-        scanned = Images(outputs["raw_images"], undecodable).table() if "raw_images" in outputs else files
+        scanned = RawImages(outputs["raw_images"], undecodable).table() if "raw_images" in outputs else files
         scanned = RAW_IMAGES_SCHEMA.empty_table() if scanned is None else scanned
-        self.files = usable(scanned).combine_chunks()
+        self.files = usable_images(scanned).combine_chunks()
         self.rejected = len(scanned) - len(self.files)
         self.ids, self.first_file, self.image_of_file = np.unique(
             pack_ids(self.files["image_id"]), return_index=True, return_inverse=True
@@ -80,7 +80,7 @@ class PipelineResults:
         return int(self.first_file[image])
 
     def read(self, image_id: str) -> bytes:
-        return next(read_places(self.sources, places(self.files.slice(self.file(image_id), 1)))).read()
+        return next(read_at_addresses(self.sources, image_addresses(self.files.slice(self.file(image_id), 1)))).read()
 
     def shared_prompt(self, files: Sequence[int] | np.ndarray) -> str | None:
         prompts = set(self.prompts.take(files).to_pylist())

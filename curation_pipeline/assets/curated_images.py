@@ -13,7 +13,7 @@ from curation_pipeline.core.store.schemas import CURATED_IMAGES
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 _ORIGINALS_TABLE = "originals"
 
@@ -26,7 +26,7 @@ def _issues_used(config: ProjectConfig) -> list[str]:
 def curated_images(
     context: Context,
     image_scores: Output,
-    raw_images: Images,
+    raw_images: RawImages,
     judgements: Judgements,
     review_queue: Output | None,
     image_issues: Annotated[Output | None, Only(_issues_used)],
@@ -34,13 +34,13 @@ def curated_images(
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
     from curation_pipeline.mining.curation.labels import ANSWER_COLUMNS, Labels, current_consensus
     from curation_pipeline.mining.curation.table import Screening, curate, curate_unscored
-    from curation_pipeline.mining.image_issues.originals import ORIGINALS, Originals
+    from curation_pipeline.mining.image_issues.originals import ORIGINALS_SCHEMA, OriginalFinder
 
     settings = context.config.curate
     earlier = context.earlier if context.earlier_has_this_code else None
-    known = earlier.table_or_empty(_ORIGINALS_TABLE, ORIGINALS) if earlier else ORIGINALS.empty_table()
+    known = earlier.table_or_empty(_ORIGINALS_TABLE, ORIGINALS_SCHEMA) if earlier else ORIGINALS_SCHEMA.empty_table()
     usable = raw_images.usable()
-    originals = Originals(context.inputs.sources, usable, known)
+    originals = OriginalFinder(context.inputs.sources, usable, known)
     screening = None
     if _issues_used(context.config):
         if image_issues is None:

@@ -22,7 +22,7 @@ from curation_pipeline.core.store.schemas import EVALUATION, ROWS
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 
 @asset(
@@ -37,7 +37,7 @@ def evaluation(
     sample_losses: Output,
     review_queue: Output,
     hard_subset: Output,
-    raw_images: Annotated[Images, Only((f"{ROWS}.parquet",))],  # of the files, only the containers' columns count
+    raw_images: Annotated[RawImages, Only((f"{ROWS}.parquet",))],  # of the files, only the containers' columns count
     judgements: Judgements,
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,

@@ -19,7 +19,7 @@ from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.locations import stamp_of, suffix
-from curation_pipeline.images.scan import NEVER_IMAGES
+from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.mining.losses.user_function import scorer_code
 
@@ -35,7 +35,7 @@ def _images(run: Run) -> Stamps:
 
 def _is_scanned(source: ImageSource, name: str) -> bool:
     """False for what only lies among the images, such as the project file or a table of labels."""
-    return suffix(name) not in NEVER_IMAGES or suffix(name) in CAPTION_SUFFIXES or source.is_container(name)
+    return suffix(name) not in NON_IMAGE_SUFFIXES or suffix(name) in CAPTION_SUFFIXES or source.is_container(name)
 
 
 def _feedback_with_images(run: Run) -> Stamps:

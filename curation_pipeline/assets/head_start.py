@@ -12,11 +12,11 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.feedback.preflight import feedback_looks_valid
-from curation_pipeline.images.arrivals import Extent
-from curation_pipeline.images.relay import Block, Taker
+from curation_pipeline.images.single_read import ImageBlock, ImageConsumer
+from curation_pipeline.images.uncached import ListedAmount
 
 
-def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[Taker]:
+def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[ImageConsumer]:
     """For the `selected` assets of this run. There are none if an error in the feedback might have to wait for them."""
     config, inputs = run.config, run.inputs
     if "image_embeddings" not in selected or not needs_embeddings(config) or not config.compute.read_once:
@@ -26,22 +26,22 @@ def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -
         return []
     if not feedback_looks_valid(inputs, config):
         return []
-    extent = Extent.of((source, inputs.files(source)) for source in inputs.image_sources)
+    extent = ListedAmount.of((source, inputs.files(source)) for source in inputs.image_sources)
 
-    def embed(blocks: Iterable[Block]) -> set[str]:
+    def embed(blocks: Iterable[ImageBlock]) -> set[str]:
         return run.embedder(accelerator).embed_during_scan("image_embeddings", blocks, extent, flip=config.flip)
 
-    def measure(blocks: Iterable[Block]) -> set[str]:
-        from curation_pipeline.mining.image_issues.measures import measure_arriving
+    def measure(blocks: Iterable[ImageBlock]) -> set[str]:
+        from curation_pipeline.mining.image_issues.measures import measure_during_scan
 
-        return measure_arriving(run.cache, run.work.path, blocks, extent, accelerator.workers)
+        return measure_during_scan(run.cache, run.work.path, blocks, extent, accelerator.workers)
 
     takers = {"image_embeddings": embed, "image_issues": measure}
     return [partial(_without_failing, run, name, taker) for name, taker in takers.items() if name in selected]
 
 
 def _without_failing(
-    run: Run, asset: str, taker: Callable[[Iterable[Block]], set[str]], blocks: Iterable[Block]
+    run: Run, asset: str, taker: Callable[[Iterable[ImageBlock]], set[str]], blocks: Iterable[ImageBlock]
 ) -> None:
     """A lasting fault comes up again in the asset that it belongs to."""
     try:

@@ -16,7 +16,7 @@ from curation_pipeline.encoders.project_vectors import embed_all_images, skip_im
 from curation_pipeline.feedback.judgements import DROPPED, OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
 
@@ -41,7 +41,7 @@ _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score fil
     always_runs=True,
 )
 def image_embeddings(
-    context: Context, raw_images: Images, judgements: Annotated[Output | None, Only((TABLE_FILE,))]
+    context: Context, raw_images: RawImages, judgements: Annotated[Output | None, Only((TABLE_FILE,))]
 ) -> EmbeddingsResult:
     """The encoders' features for each image. Computes only what the cache lacks."""
     config = context.config

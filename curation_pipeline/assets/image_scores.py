@@ -9,14 +9,14 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 
 @asset(files=[files.UNDECODABLE], uses_device=True)
 def image_scores(
     context: Context,
     reward_checkpoint: Output,
-    raw_images: Images,
+    raw_images: RawImages,
     judgements: Judgements,
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,

@@ -20,7 +20,7 @@ from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
 from curation_pipeline.feedback.reading import read_feedback
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
-from curation_pipeline.images.catalog import Changed, usable
+from curation_pipeline.images.catalog import FileChanged, usable_images
 
 _SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
 
@@ -50,7 +50,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     unread_files = list[Exception]()
 
     def find_clusters() -> tuple[np.ndarray, np.ndarray]:
-        measured, ids, clusters = measure_and_cluster(context, usable(raw_images.table()))
+        measured, ids, clusters = measure_and_cluster(context, usable_images(raw_images.table()))
         context.hand_on("image_issues", measured.computed)
         unread_files.extend(measured.failures.values())
         return ids, clusters
@@ -83,7 +83,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
         },
         preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
         stamps={files.MASKS.label: read.attachments},
-        reusable=not any(isinstance(problem, Changed) for problem in unread_files),
+        reusable=not any(isinstance(problem, FileChanged) for problem in unread_files),
     )
 
 

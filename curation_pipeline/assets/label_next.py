@@ -11,7 +11,7 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 
 @asset(settings=[*LEARNING_SETTINGS, "label_next"], files=LEARNING_FILES, plugins=[plugins.kinds])
@@ -19,7 +19,7 @@ def label_next(
     context: Context,
     reward_checkpoint: Output,
     review_queue: Annotated[Output, Only((f"{OPEN_TABLE}.parquet",))],
-    raw_images: Images,
+    raw_images: RawImages,
     judgements: Judgements,
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,

@@ -10,7 +10,7 @@ from curation_pipeline.core.store.schemas import VERSIONS
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
@@ -22,7 +22,7 @@ LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 # Which other images are embedded plays no part, so new images without labels train nothing.
 Vectors = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
 # Images are named by their content, so where they lie plays no part.
-ImageFiles = Annotated[Images, Only()]
+ImageFiles = Annotated[RawImages, Only()]
 
 
 def nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmbeddings) -> str | None:
@@ -54,7 +54,7 @@ def learners_for(
 
 
 def vectors_for(
-    context: Context, files: Images, images: StoredEmbeddings, prompts: StoredEmbeddings
+    context: Context, files: RawImages, images: StoredEmbeddings, prompts: StoredEmbeddings
 ) -> "CheckpointVectors":
     from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
 

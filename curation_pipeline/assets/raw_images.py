@@ -14,7 +14,7 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.user_code import read_source
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.inventory import take_inventory
-from curation_pipeline.images.relay import relay
+from curation_pipeline.images.single_read import scan_with_consumers
 from curation_pipeline.images.sources import SOURCES
 from curation_pipeline.mining.strategies.registry import STRATEGIES
 
@@ -50,7 +50,9 @@ def raw_images(context: Context) -> Tables:
         readers=context.added_code(CONTAINERS, SOURCES),
     )
     takers = [] if context.earlier else context.head_starts()
-    table, rows, computed, settled = relay(lambda give: scan(give=give), takers) if takers else scan()
+    table, rows, computed, settled = (
+        scan_with_consumers(lambda on_image: scan(on_image=on_image), takers) if takers else scan()
+    )
     rejected = table.filter(pc.field("status") == "rejected")
     metadata = {
         "computed": computed,

@@ -8,7 +8,7 @@ from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 
 @asset(
@@ -23,7 +23,7 @@ def report(
     evaluation: Output,
     image_scores: Output,
     label_next: Output,
-    raw_images: Images,
+    raw_images: RawImages,
     sample_losses: Output,
     review_queue: Output,
     hard_subset: Output,

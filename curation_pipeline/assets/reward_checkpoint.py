@@ -31,7 +31,7 @@ from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.stored import Trained
 from curation_pipeline.training.promotion.label_counts import count_labels
 from curation_pipeline.training.promotion.promoter import Promoter, training_basis
@@ -69,7 +69,7 @@ def _checkpoint_in_use(
     candidate: Output,
     *,
     hard_subset: Output,
-    raw_images: Images,
+    raw_images: RawImages,
     judgements: Judgements,
     image_embeddings: StoredEmbeddings,
     prompt_embeddings: StoredEmbeddings,

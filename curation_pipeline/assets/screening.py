@@ -10,10 +10,10 @@ from curation_pipeline.core.store.layout import VERSION_SEARCH
 from curation_pipeline.core.store.vectors import pack_ids
 
 if TYPE_CHECKING:
-    from curation_pipeline.mining.image_issues.measures import Measured
+    from curation_pipeline.mining.image_issues.measures import CachedMeasures
 
 
-def measure_and_cluster(context: Context, files: pa.Table) -> tuple["Measured", np.ndarray, np.ndarray]:
+def measure_and_cluster(context: Context, files: pa.Table) -> tuple["CachedMeasures", np.ndarray, np.ndarray]:
     """Returns the measures of these rows of `raw_images`, the sorted ids of those that decode, and each one's cluster.
 
     The versions of one picture share a cluster.
@@ -26,5 +26,5 @@ def measure_and_cluster(context: Context, files: pa.Table) -> tuple["Measured", 
     sources = context.inputs.sources
     measured = measure_missing(context.cache, context.cache_user, sources, files, ids, context.workers, begun)
     decoded = ids[~np.isin(ids, pack_ids(measured.failures))]
-    least_likeness = context.config.review.duplicate_cosine
-    return measured, decoded, version_clusters(measured, decoded, least_likeness, context.memo(VERSION_SEARCH))
+    min_similarity = context.config.review.duplicate_cosine
+    return measured, decoded, version_clusters(measured, decoded, min_similarity, context.memo(VERSION_SEARCH))

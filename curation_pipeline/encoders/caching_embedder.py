@@ -19,10 +19,10 @@ from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, split_encoder_suffix
 from curation_pipeline.encoders.known_info import back_end_variant, needs_loading, read_encoder_info, save_encoder_info
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.images.arrivals import Arrivals, Extent
 from curation_pipeline.images.catalog import StoredImage
-from curation_pipeline.images.relay import Block
+from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.uncached import ListedAmount, UncachedImages
 
 WantedViews = Callable[[EncoderInfo], Mapping[View, np.ndarray]]  # packed ids
 _Missing = dict[View, set[str]]
@@ -75,7 +75,9 @@ class CachingEmbedder:
 
         return self._fill(use, wanted, embed)
 
-    def embed_during_scan(self, use: str, blocks: Iterable[Block], extent: Extent, *, flip: bool) -> set[str]:
+    def embed_during_scan(
+        self, use: str, blocks: Iterable[ImageBlock], extent: ListedAmount, *, flip: bool
+    ) -> set[str]:
         """The first encoder's views of the images that a scan hands on. Returns the ids of those that lacked them.
 
         It leaves them all to several processes.
@@ -85,7 +87,7 @@ class CachingEmbedder:
         save_encoder_info(self.cache.path, spec, info, code)
         into = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code)
         views = [View(name, mirrored) for name in info.image_views for mirrored in (False, True)[: 1 + flip]]
-        with Arrivals(blocks, extent, self.cache, self.owner, use, list(map(into.cache_key, views))) as arrivals:
+        with UncachedImages(blocks, extent, self.cache, self.owner, use, list(map(into.cache_key, views))) as arrivals:
             images = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
             if first := next(images, None):
                 from curation_pipeline.encoders.worker_jobs import embed_scanned_images

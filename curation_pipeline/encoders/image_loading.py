@@ -19,7 +19,7 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_opened
-from curation_pipeline.images.structure import open_image, orientation
+from curation_pipeline.images.file_checks import open_image, read_orientation
 
 FITTED, FULL_SIZE, JPEG = "fitted", "full size", "jpeg"  # the forms in which an image can travel to the device
 _MOST_PIXELS_SENT = 1 << 21
@@ -62,7 +62,7 @@ def prepare_bytes(recipe: DecodeOptions, image_id: str, data: bytes) -> Prepared
     image, fit = open_image(data), recipe.preprocessing
     size, side = None, max(fit.resize)
     if image.format in ("JPEG", "MPO"):
-        turn = orientation(image)
+        turn = read_orientation(image)
         size = (image.height, image.width) if turn > 4 else image.size
         if recipe.on_device and _device_can_decode(image, side):
             return PreparedImage(image_id, JPEG, np.frombuffer(data, np.uint8), size, turn)

@@ -12,16 +12,16 @@ from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
 from curation_pipeline.encoders.embeddings import View, prompt_id
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.images.catalog import Changed, usable
+from curation_pipeline.images.catalog import FileChanged, usable_images
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 PROMPTS = pa.schema({"prompt_id": pa.string(), "prompt": pa.string(), "truncated": pa.bool_()})
 _READ_TOGETHER = 8192
 
 
 def embed_all_images(
-    embedder: CachingEmbedder, images: Images, masked: pa.ChunkedArray, begun: Set[str], *, flip: bool
+    embedder: CachingEmbedder, images: RawImages, masked: pa.ChunkedArray, begun: Set[str], *, flip: bool
 ) -> EmbeddingsResult:
     """Only the `masked` image ids get patch tokens. Those `begun` earlier in this run count as computed."""
     present = _scanned_ids(images)
@@ -30,12 +30,14 @@ def embed_all_images(
     masked = ids.filter(pc.is_in(ids, masked))
     wanted = want_image_views(pack_ids(ids), pack_ids(masked), flip=flip)
     embeddings, computed, failed = embedder.embed_images(
-        "image_embeddings", lambda: usable(images.output.table()), wanted
+        "image_embeddings", lambda: usable_images(images.output.table()), wanted
     )
     if begun:
         computed |= set(ids.filter(pc.is_in(ids, pa.array(begun, pa.string()))).to_pylist())
     for changed, decoder in ((True, None), (False, DECODER_VERSION)):
-        reasons = {image: str(problem) for image, problem in failed.items() if isinstance(problem, Changed) == changed}
+        reasons = {
+            image: str(problem) for image, problem in failed.items() if isinstance(problem, FileChanged) == changed
+        }
         failures = with_failures(failures, reasons, decoder).sort_by("image_id")
     preview = _with_paths(failures, images) if len(failures) else None
     metadata = {
@@ -53,14 +55,14 @@ def embed_all_images(
     return EmbeddingsResult(table, embeddings, flip, metadata=metadata, undecodable=failures, preview=preview)
 
 
-def skip_image_embedding(images: Images, note: str) -> EmbeddingsResult:
+def skip_image_embedding(images: RawImages, note: str) -> EmbeddingsResult:
     nothing = pa.table({"image_id": pa.array([], pa.string())})
     return EmbeddingsResult(
         nothing, metadata={"note": note}, undecodable=lasting_failures(images, _scanned_ids(images))
     )
 
 
-def lasting_failures(images: Images, present: pa.Array) -> pa.Table:
+def lasting_failures(images: RawImages, present: pa.Array) -> pa.Table:
     """The same bytes fail the same way, so they are not decoded again."""
     known = images.undecodable.filter(pc.field("decoder") == DECODER_VERSION)
     return known.filter(pc.is_in(known["image_id"], present)) if len(known) else known
@@ -101,15 +103,15 @@ def _without_text(encoder: EncoderInfo) -> str:
     return "None of the encoders has a text tower" if encoder.beside else f"{encoder.name} has no text tower"
 
 
-def _scanned_ids(images: Images) -> pa.Array:
-    return pc.unique(usable(images.output.table(columns=["image_id", "status"]))["image_id"]).sort()
+def _scanned_ids(images: RawImages) -> pa.Array:
+    return pc.unique(usable_images(images.output.table(columns=["image_id", "status"]))["image_id"]).sort()
 
 
 def _without(ids: pa.Array, others: pa.ChunkedArray) -> pa.Array:
     return ids.filter(pc.invert(pc.is_in(ids, others))) if len(others) else ids
 
 
-def _with_paths(failures: pa.Table, images: Images) -> pa.Table:
+def _with_paths(failures: pa.Table, images: RawImages) -> pa.Table:
     files = images.output.table(columns=["image_id", "path"])
     paths = files["path"].take(pc.index_in(failures["image_id"], files["image_id"]))
     return pa.table({"path": paths, "reason": failures["reason"]})

@@ -16,14 +16,14 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.images.catalog import Place, StoredImage, first_places, read_places
+from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, read_at_addresses
 from curation_pipeline.images.sources import ImageSource
 
 _MOST_IN_JOB = 16_384
 
 
 class _Job(NamedTuple):
-    places: list[Place]
+    places: list[ImageAddress]
     missing: dict[View, set[str]]
     left: int  # about how many images its worker has ahead of it
 
@@ -46,7 +46,9 @@ class _Setup:
             missing = {view: own.missing(view, pack_ids(ids)) for view, ids in job.missing.items()}
             places = [place for place in job.places if any(place.image_id in ids for ids in missing.values())]
             spaces = {view: own.space(view) for view in missing}
-            return len(job.places), embedder.embed(read_places(self.sources, places), missing, spaces, left=job.left)
+            return len(job.places), embedder.embed(
+                read_at_addresses(self.sources, places), missing, spaces, left=job.left
+            )
 
         return work
 
@@ -60,12 +62,12 @@ def embed_missing(
     embeddings: Embeddings,
 ) -> dict[str, Rejected]:
     """`images` is the `raw_images` table. Returns the images that could not be decoded."""
-    places, failures = first_places(images, set[str]().union(*missing.values())), dict[str, Rejected]()
+    places, failures = first_addresses(images, set[str]().union(*missing.values())), dict[str, Rejected]()
     with progress("Embedding", len(places), "images") as advance:
         if not _worth_spreading(accelerator, len(places)):
             spaces = {view: embeddings.space(view) for view in missing}
             embedder = ImageEmbedder(accelerator.encoder(spec), accelerator)
-            return embedder.embed(read_places(sources, places), missing, spaces, advance)
+            return embedder.embed(read_at_addresses(sources, places), missing, spaces, advance)
 
         def job(part: slice) -> _Job:
             ids = {place.image_id for place in places[part]}

@@ -21,7 +21,7 @@ from curation_pipeline.export.listing import TABLES, Listing
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
 from curation_pipeline.export.spreadsheet import ENCODING, write_csv
-from curation_pipeline.images.exported import mark_export
+from curation_pipeline.images.export_marks import mark_export
 from curation_pipeline.project import SIDE_TABLES, Project
 
 __all__ = ["PLAIN_TABLES", "WRITERS", "Options", "Writer", "export", "export_listing", "new_path"]

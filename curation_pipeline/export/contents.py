@@ -4,7 +4,7 @@ import io
 
 from curation_pipeline.export.listing import Row
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 
 
 def true_suffix(data: bytes) -> str:

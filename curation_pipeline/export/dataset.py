@@ -17,11 +17,11 @@ from curation_pipeline.core.errors import ConfigError, InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import log
 from curation_pipeline.export.listing import Listing
-from curation_pipeline.images.catalog import Place, with_images
+from curation_pipeline.images.catalog import ImageAddress, rows_with_images
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.images.records import image_id
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import ImageSource, open_source
-from curation_pipeline.images.streaming import FILES_IN_PART, Part, StreamedRow, source_parts
+from curation_pipeline.images.streaming import FILES_IN_PART, SourcePart, StreamedRow, source_parts
 from curation_pipeline.project import Project
 
 Sample = dict[str, Any]
@@ -43,7 +43,7 @@ class ImageDataset(torch.utils.data.IterableDataset):
 
     def __init__(
         self,
-        source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Part],
+        source: str | os.PathLike[str] | Mapping[str, Any] | Sequence[SourcePart],
         *,
         mode: Literal["score", "train"] = "score",
         batch_size: int | None = None,
@@ -168,7 +168,7 @@ class ImageDataset(torch.utils.data.IterableDataset):
         except Rejected as rejection:
             images, problem = [], str(rejection)
         shown = list(map(self._transform, images)) if self._transform else images
-        ids = [image_id(data) for _, data in row.images]
+        ids = [image_id_of(data) for _, data in row.images]
         return {
             "id": row.id,
             "image": shown[0] if shown else None,
@@ -182,7 +182,7 @@ class ImageDataset(torch.utils.data.IterableDataset):
         }
 
 
-def _share(parts: Sequence[Part], slot: int, slots: int) -> Iterator[StreamedRow]:
+def _share(parts: Sequence[SourcePart], slot: int, slots: int) -> Iterator[StreamedRow]:
     """Whole parts in turn; where there are too few, the slots that share one take its rows in turn."""
     if len(parts) >= slots:
         return chain.from_iterable(part.rows(range(_ENDLESS)) for part in parts[slot::slots])
@@ -206,13 +206,13 @@ def _shuffled(rows: Iterable[StreamedRow], size: int, rng: random.Random) -> Ite
 @dataclass(frozen=True)
 class _TableRows:
     sources: Mapping[str, ImageSource]
-    listed: Sequence[tuple[dict[str, Any], list[Place]]]
+    listed: Sequence[tuple[dict[str, Any], list[ImageAddress]]]
 
     def count(self) -> int:
         return len(self.listed)
 
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
-        for row, stored in with_images(self.sources, self.listed[wanted.start : wanted.stop : wanted.step]):
+        for row, stored in rows_with_images(self.sources, self.listed[wanted.start : wanted.stop : wanted.step]):
             streamed = StreamedRow(row.get("sample_id") or "+".join(row["paths"]), prompt=row["prompt"], fields=row)
             try:
                 streamed.images = [(path, image.read()) for path, image in zip(row["paths"], stored, strict=True)]

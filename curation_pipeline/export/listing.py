@@ -11,7 +11,7 @@ from curation_pipeline.core.errors import ConfigError, StoreError, suggest
 from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.images.catalog import Place, StoredImage, first_places, usable, with_images
+from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, rows_with_images, usable_images
 from curation_pipeline.project import Project
 
 TABLES = (
@@ -51,7 +51,7 @@ class Listing:
             for row in batch.to_pylist():
                 yield row if "image_ids" in row else row | {"image_ids": [row["image_id"]], "paths": [row["path"]]}
 
-    def placed_rows(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[Place]]]:
+    def placed_rows(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[ImageAddress]]]:
         for row in self.rows() if rows is None else rows:
             if not all(image in self._places for image in row["image_ids"]):
                 raise StoreError(
@@ -64,22 +64,22 @@ class Listing:
 
         Rows from containers come in the containers' order.
         """
-        return with_images(self.sources, self._in_reading_order(rows))
+        return rows_with_images(self.sources, self._in_reading_order(rows))
 
     def rows_as_read(self) -> Iterator[Row]:
         """In the order of `read`, without reading an image."""
         return (row for row, _ in self._in_reading_order(None))
 
-    def _in_reading_order(self, rows: Iterator[Row] | None) -> Iterator[tuple[Row, list[Place]]]:
+    def _in_reading_order(self, rows: Iterator[Row] | None) -> Iterator[tuple[Row, list[ImageAddress]]]:
         placed = self.placed_rows(rows)
         if any(place.member for place in self._places.values()):
             return iter(sorted(placed, key=lambda own: [(p.source, p.file, p.row or 0) for p in own[1][:1]]))
         return placed
 
     @cached_property
-    def _places(self) -> dict[str, Place]:
-        images = usable(self.project.table("raw_images"))
-        return {place.image_id: place for place in first_places(images, pc.unique(images["image_id"]).to_pylist())}
+    def _places(self) -> dict[str, ImageAddress]:
+        images = usable_images(self.project.table("raw_images"))
+        return {place.image_id: place for place in first_addresses(images, pc.unique(images["image_id"]).to_pylist())}
 
     def _with_judgements(self, table: pa.Table) -> pa.Table:
         stored = WorkFolder(self.project.config.work_path).require("judgements")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from curation_pipeline.export.contents import true_suffix
 from curation_pipeline.export.listing import Row
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 CARD, METADATA, SPLIT_METADATA = "README.md", "metadata.jsonl", "metadata.parquet"
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"|?*\\]')

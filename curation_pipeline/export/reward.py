@@ -38,8 +38,8 @@ _SHARED = (
     "encoders/phrases",
     "encoders/tensor_preprocessing",
     "feedback/texts",
-    "images/structure",
-    "images/viewing",
+    "images/file_checks",
+    "images/pillow_decoding",
     "core/urls",
 )
 _WRITERS = {"torch": write_torch, "onnx": write_onnx}

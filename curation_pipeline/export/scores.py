@@ -11,7 +11,7 @@ from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.errors import ConfigError, Rejected, suggest
 from curation_pipeline.core.parallel import batched, map_ahead, usable_cores
 from curation_pipeline.core.urls import without_secrets
-from curation_pipeline.images.records import image_id
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import source_parts
 from curation_pipeline.reward.model import Prepared, RewardModel
@@ -47,7 +47,7 @@ def score_sources(reward: RewardModel, paths: Sequence[str], prompt: str | None,
         row, data = job
         try:
             if not row["reason"]:
-                return row | {"image_id": image_id(data)}, reward.prepare(data)
+                return row | {"image_id": image_id_of(data)}, reward.prepare(data)
         except Rejected as problem:
             row = row | {"reason": str(problem)}
         return row, None

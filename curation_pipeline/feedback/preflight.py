@@ -18,10 +18,10 @@ from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.readers.tables import is_parquet_without_images
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.containers.base import Blob
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.inventory import SCAN_SCHEMA
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 
 def feedback_looks_valid(inputs: Inputs, config: ProjectConfig) -> bool:

@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 
-def files_and_prompts(images: Images, judgements: Judgements) -> pa.Table:
+def files_and_prompts(images: RawImages, judgements: Judgements) -> pa.Table:
     """Each usable file under its caption and the prompts that it was judged under; failing those, its copies'.
 
     The columns are `image_id`, `path`, `source` and `prompt`, which is null for a file that has none.

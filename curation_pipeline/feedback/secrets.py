@@ -20,8 +20,8 @@ from curation_pipeline.feedback.arrays import (
     offsets_from_sizes,
 )
 from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder, name_key
-from curation_pipeline.images.links import is_link_name, link_name
-from curation_pipeline.images.records import IMAGE_REFERENCE
+from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
+from curation_pipeline.images.secret_urls import stands_for_secret_url, storable_name
 
 # Prompts, raters and labels are the user's own words, and part of ids and decisions.
 _MAY_HOLD_URLS = ("fields", "group", "reason")
@@ -32,7 +32,7 @@ class NamesWithLinks(ImageFinder):
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
         if self._linked:
-            keys = map_texts(lambda key: self._linked.get(link_name(key), key), keys)
+            keys = map_texts(lambda key: self._linked.get(storable_name(key), key), keys)
         return super().find(keys, folders)
 
     @cached_property
@@ -41,10 +41,10 @@ class NamesWithLinks(ImageFinder):
         images = self.images.take(_with_urls(self.images["file"]))
         return {
             image["file"]: name_key(
-                {IMAGE_REFERENCE: image["image_id"], "name": image["path"], "reason": image["reason"]}
+                {IMAGE_REFERENCE_KEY: image["image_id"], "name": image["path"], "reason": image["reason"]}
             )
             for image in images.to_pylist()
-            if is_link_name(image["file"])
+            if stands_for_secret_url(image["file"])
         }
 
 

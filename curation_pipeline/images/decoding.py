@@ -5,10 +5,9 @@ import numpy as np
 from PIL import Image
 
 from curation_pipeline.core.errors import Rejected, first_line
-from curation_pipeline.images.structure import open_image
-from curation_pipeline.images.viewing import as_viewed, decode_with_pillow, to_rgb, turn_upright
+from curation_pipeline.images.file_checks import open_image
+from curation_pipeline.images.pillow_decoding import decode_with_pillow, to_rgb
 
-__all__ = ["DECODER_VERSION", "as_viewed", "decode_image", "decode_opened", "turn_upright"]
 DECODER_VERSION = 1  # part of every cached vector's key: raise it when any picture would change
 
 _PNG_EXTRAS = {"transparency", "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp", "loop"}

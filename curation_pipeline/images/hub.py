@@ -13,10 +13,10 @@ from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line, suggest
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.images.containers import CONTAINERS, parquet
-from curation_pipeline.images.containers.base import Blob, Row, Wanted, to_blobs
-from curation_pipeline.images.links import is_link_name
+from curation_pipeline.images.containers.base import Blob, Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import File, stamp_of, suffix
 from curation_pipeline.images.remote import is_url, with_retries
+from curation_pipeline.images.secret_urls import stands_for_secret_url
 from curation_pipeline.images.sources import ImageSource, count_rows
 
 _SHARD_SUFFIXES = (".parquet", ".tar")
@@ -70,7 +70,7 @@ class HubDataset(ImageSource):
         return found
 
     def locate(self, name: str) -> str:
-        if is_link_name(name):
+        if stands_for_secret_url(name):
             return super().locate(name)
         return name if is_url(name) or Path(name).is_absolute() else f"{self.label}/{name}"
 
@@ -88,7 +88,7 @@ class HubDataset(ImageSource):
         url = self._known_shards()[name][1]
         return count_rows(url) if url else sum(1 for _ in self.rows(name))
 
-    def rows(self, name: str, wanted: Wanted | None = None) -> Iterator[Row]:
+    def rows(self, name: str, wanted: WantedRows | None = None) -> Iterator[Row]:
         split, url = self._known_shards()[name]
         rows = self._split_rows(split) if url is None else CONTAINERS[suffix(url)](self._fetch(url), wanted)
         for row in rows:

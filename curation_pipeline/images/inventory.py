@@ -13,9 +13,9 @@ from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.locations import File
-from curation_pipeline.images.records import RECORD_SCHEMA, is_image
-from curation_pipeline.images.relay import Give
-from curation_pipeline.images.scan import Scan, is_transient
+from curation_pipeline.images.scan import SourceScan, is_transient
+from curation_pipeline.images.scan_records import RECORD_SCHEMA, is_image
+from curation_pipeline.images.single_read import ImageCallback
 from curation_pipeline.images.sources import ImageSource
 
 SCAN_SCHEMA = RECORD_SCHEMA.insert(0, pa.field("source", pa.string()))
@@ -37,7 +37,7 @@ def take_inventory(
     workers: int,
     scan_file: Path,
     readers: str = "",
-    give: Give | None = None,
+    on_image: ImageCallback | None = None,
 ) -> Inventory:
     """Hashes and checks every image, reading only the files that `scan_file` does not hold as they are now.
 
@@ -52,7 +52,7 @@ def take_inventory(
     earlier, tables, computed = _earlier_scan(scan_file), [SCAN_SCHEMA.empty_table()], 0
     for sources, is_listed in ((listed, True), (embedded, False)):
         for source, files in sources:
-            scan = Scan(source, _records_of(earlier, source), attachments, workers, give)
+            scan = SourceScan(source, _records_of(earlier, source), attachments, workers, on_image)
             records = scan.run(files, follow_paths=is_listed and source.follows_paths)
             if is_listed and not pc.any(is_image(records)).as_py():
                 raise InputError(f"'{source.label}' holds no images. Correct 'images', or name its 'image_column'.")

@@ -17,9 +17,9 @@ from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.store.files import file_stamp, remote_stamp
 from curation_pipeline.core.store.workdir import LOCK_FILE
 from curation_pipeline.core.urls import without_secrets
-from curation_pipeline.images.exported import MARK, exports_among, is_by_product
+from curation_pipeline.images.export_marks import MARK, exports_among, is_by_product
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size
 from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, split_query, with_retries
-from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"
@@ -37,7 +37,7 @@ class File(NamedTuple):
         return int(size) if size.isdigit() else 0
 
 
-def is_litter(path: str) -> bool:
+def is_system_litter(path: str) -> bool:
     """Whether an operating system or a tool left this file behind, or it lies in a hidden folder."""
     *folders, name = path.lower().split("/")
     hidden = any(part in _LITTER or (part.startswith(".") and part not in (".", "..")) for part in folders)
@@ -70,7 +70,7 @@ def stem(name: str) -> str:
     return posixpath.splitext(name)[0]
 
 
-def join(base: str, name: str) -> str:
+def join_location(base: str, name: str) -> str:
     if is_url(name):
         return name
     if is_url(base):
@@ -141,9 +141,9 @@ class FileSet:
         if is_url(path):
             self.location = fixed if self._query else fixed.rstrip("/")
         else:
-            self.location = join(str(root), str(resolve_path(root, fixed)))
+            self.location = join_location(str(root), str(resolve_path(root, fixed)))
         self._base: str | None = self.location if is_glob else None
-        self.passed_exports: list[str] = []  # the exported files and folders that the last listing left out
+        self.skipped_exports: list[str] = []  # the exported files and folders that the last listing left out
 
     @property
     def base(self) -> str:
@@ -158,7 +158,7 @@ class FileSet:
         return self.base == self.location and suffix(self._pattern) in ("", ".*")
 
     def locate(self, name: str) -> str:
-        return self.location if self._query and name == file_name(self.location) else join(self.base, name)
+        return self.location if self._query and name == file_name(self.location) else join_location(self.base, name)
 
     def files(self) -> list[File]:
         """Returns the files sorted by name. A missing source is an error, never an empty list."""
@@ -185,7 +185,7 @@ class FileSet:
         others = [file for file in files if file.name not in exports and not file.name.startswith(folders)]
         if not any(suffix(file.name) in _WITH_IMAGES or not self.is_folder for file in others):
             return files
-        self.passed_exports = sorted(exports)
+        self.skipped_exports = sorted(exports)
         return others
 
     def companions(self, names: Collection[str], suffixes: Sequence[str]) -> list[File]:
@@ -227,9 +227,9 @@ class FileSet:
                 name = prefix + entry.name
                 try:
                     if entry.is_dir():
-                        if not is_litter(entry.name + "/") and (depth is None or prefix.count("/") < depth):
+                        if not is_system_litter(entry.name + "/") and (depth is None or prefix.count("/") < depth):
                             pending.append((name + "/", above | {real}))
-                    elif matches(name) and not is_litter(entry.name) and (entry.is_file() or entry.is_symlink()):
+                    elif matches(name) and not is_system_litter(entry.name) and (entry.is_file() or entry.is_symlink()):
                         yield File(name, file_stamp(entry.stat()))
                 except OSError:
                     yield File(name, _MISSING)  # a broken link, which is then listed as unreadable
@@ -241,7 +241,7 @@ class FileSet:
         options = {"on_error": "raise"} if _walks(system) else {}
         for full, info in with_retries(lambda: system.find(path, detail=True, **options), self.base).items():
             name = full.removeprefix(path.rstrip("/")).lstrip("/")
-            if name and not name.endswith("/") and matches(name) and not is_litter(name):
+            if name and not name.endswith("/") and matches(name) and not is_system_litter(name):
                 known = info.get("size") is not None and not lacks_version(remote_stamp(info))
                 yield File(name, remote_stamp(info) if known else stamp_of(self.locate(name)))
 

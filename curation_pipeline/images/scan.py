@@ -16,15 +16,23 @@ from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.images.links import shown_name
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size, looks_like_image
 from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, stem, suffix
-from curation_pipeline.images.records import RECORD_SCHEMA, ContainerScan, Record, hand_on, inspect, is_image, to_table
-from curation_pipeline.images.relay import BLOCK_BYTES, Give
 from curation_pipeline.images.remote import is_url
+from curation_pipeline.images.scan_records import (
+    RECORD_SCHEMA,
+    ContainerScan,
+    ScanRecord,
+    hand_on,
+    inspect,
+    is_image,
+    to_table,
+)
+from curation_pipeline.images.secret_urls import display_name
+from curation_pipeline.images.single_read import BLOCK_BYTES, ImageCallback
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import IMAGE_SUFFIXES, check_size, looks_like_image
 
-NEVER_IMAGES = frozenset(
+NON_IMAGE_SUFFIXES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}
 )
 _FEWEST_FOR_PROCESSES = 3000
@@ -32,7 +40,7 @@ _ROWS_VERSION = 4  # raise it when an unchanged container would give other recor
 _CAPTION_VERSION = 2  # the same for a caption file
 
 
-class Scan:
+class SourceScan:
     """One source's scan. `earlier` holds the records of the last one, from which unchanged files are taken over.
 
     `give` gets each sound image that is read.
@@ -44,27 +52,27 @@ class Scan:
         earlier: pa.Table | None = None,
         attachments: Collection[str] = (),
         workers: int = 4,
-        give: Give | None = None,
+        on_image: ImageCallback | None = None,
     ) -> None:
-        self._source, self._attachments, self._workers, self._give = source, attachments, workers, give
+        self._source, self._attachments, self._workers, self._on_image = source, attachments, workers, on_image
         self._earlier = _EarlierScan(RECORD_SCHEMA.empty_table() if earlier is None else earlier)
         self.computed = 0
 
     def run(self, files: Sequence[File], *, follow_paths: bool) -> pa.Table:
-        """Returns a row for each `Record`: first those of the containers, then one for each plain file."""
+        """Returns a row for each `ScanRecord`: first those of the containers, then one for each plain file."""
         containers = [file for file in files if self._source.is_container(file.name)]
         in_containers = pa.concat_tables([RECORD_SCHEMA.empty_table(), *self._containers(containers, follow_paths)])
         links = in_containers.select(["path", "caption"]).filter(pc.equal(in_containers["status"], "link"))
         linked = dict(zip(links["path"].to_pylist()[::-1], links["caption"].to_pylist()[::-1], strict=True))
         names = {file.name for file in containers} | set(linked)
-        plain = [file for file in files if file.name not in names and suffix(file.name) not in NEVER_IMAGES]
+        plain = [file for file in files if file.name not in names and suffix(file.name) not in NON_IMAGE_SUFFIXES]
         plain = plain[: self._source.settings.limit]
         plain += [File(name, stamp_of(self._source.locate(name))) for name in sorted(linked)]
         return pa.concat_tables([in_containers, self._plain_files(plain, files, linked)])
 
     def _containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[pa.Table]:
         settings, left = self._source.settings, self._source.settings.limit
-        reader = ContainerScan(self._source, self._attachments, follow_paths=follow_paths, give=self._give)
+        reader = ContainerScan(self._source, self._attachments, follow_paths=follow_paths, on_image=self._on_image)
         columns = (settings.image_column, settings.caption_column, sorted(self._attachments))
         options = (DECODER_VERSION, _ROWS_VERSION, *columns)
         for file, number in zip(files, self._earlier.numbers(files), strict=True):
@@ -96,23 +104,23 @@ class Scan:
 
     def _job(self, file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> "_Job":
         stamp = _stamp(file, captions, linked)
-        record = Record(file.name, stamp, "other", shown_name(file.name), caption=linked.get(file.name))
+        record = ScanRecord(file.name, stamp, "other", display_name(file.name), caption=linked.get(file.name))
         caption = captions.get(stem(file.name))
         sidecar = caption and File(self._source.locate(caption.name), caption.stamp)
         return _Job(record, self._source.locate(file.name), file.size, sidecar, file.name in linked)
 
-    def _read_all(self, jobs: Iterator["_Job"], count: int) -> Iterator[Record]:
+    def _read_all(self, jobs: Iterator["_Job"], count: int) -> Iterator[ScanRecord]:
         with progress("Hashing", count, "files") as advance:
             for block in self._read_blocks(jobs, count) if count else ():
                 for record, data in block:
-                    hand_on(record, data, self._give)
+                    hand_on(record, data, self._on_image)
                     yield record
                 advance(len(block))
 
-    def _read_blocks(self, jobs: Iterator["_Job"], count: int) -> Iterator[list[tuple[Record, bytes]]]:
+    def _read_blocks(self, jobs: Iterator["_Job"], count: int) -> Iterator[list[tuple[ScanRecord, bytes]]]:
         """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
         first, workers = next(jobs), self._workers
-        jobs, read = chain([first], jobs), partial(_read_files, keep=bool(self._give))
+        jobs, read = chain([first], jobs), partial(_read_files, keep=bool(self._on_image))
         if count < _FEWEST_FOR_PROCESSES or workers < 3 or is_url(first.location):
             yield from map_ahead(read, self._blocks(jobs, 8), workers=workers, ahead=4 * workers)
             return
@@ -122,7 +130,7 @@ class Scan:
     def _blocks(self, jobs: Iterator["_Job"], most: int) -> Iterator[list["_Job"]]:
         """Smaller where files are large and their contents wait to be handed on."""
         for block in batched(jobs, most):
-            parts = 1 + sum(job.size for job in block) // BLOCK_BYTES if self._give else 1
+            parts = 1 + sum(job.size for job in block) // BLOCK_BYTES if self._on_image else 1
             yield from batched(block, max(len(block) // parts, 1))
 
 
@@ -164,19 +172,21 @@ def _stamp(file: File, captions: Mapping[str, File], linked: Mapping[str, str | 
 
 
 class _Job(NamedTuple):
-    record: Record
+    record: ScanRecord
     location: str
     size: int
     caption: File | None  # named by its location
     linked: bool
 
 
-def _read_files(jobs: Sequence[_Job], *, keep: bool) -> list[tuple[Record, bytes]]:
+def _read_files(jobs: Sequence[_Job], *, keep: bool) -> list[tuple[ScanRecord, bytes]]:
     """Each file's record, and with `keep` its content."""
     return [(record, data if keep else b"") for record, data in starmap(_read_file, jobs)]
 
 
-def _read_file(record: Record, location: str, size: int, caption: File | None, linked: bool) -> tuple[Record, bytes]:
+def _read_file(
+    record: ScanRecord, location: str, size: int, caption: File | None, linked: bool
+) -> tuple[ScanRecord, bytes]:
     if suffix(record.file) not in IMAGE_SUFFIXES and not linked and not starts_like_image(location):
         return record, b""
     try:

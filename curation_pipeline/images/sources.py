@@ -11,9 +11,9 @@ from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.containers import CONTAINERS, parquet
-from curation_pipeline.images.containers.base import Row, Wanted
-from curation_pipeline.images.links import is_link_name, secret_links
+from curation_pipeline.images.containers.base import Row, WantedRows
 from curation_pipeline.images.locations import File, FileSet, stem, suffix
+from curation_pipeline.images.secret_urls import secret_links, stands_for_secret_url
 
 _HUB_SETTINGS = ("config", "split", "revision", "streaming")
 
@@ -33,7 +33,7 @@ class ImageSource:
 
     def locate(self, name: str) -> str:
         """The location may hold a password or a signature, so it is for reading and never for storing."""
-        return self._secret_links.get(name, name) if is_link_name(name) else self.file_set.locate(name)
+        return self._secret_links.get(name, name) if stands_for_secret_url(name) else self.file_set.locate(name)
 
     @cached_property
     def _secret_links(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class ImageSource:
         if self.is_folder:
             found = [file for file in listed if suffix(file.name) in CAPTION_SUFFIXES]
         else:
-            names = [name for name in images if not is_link_name(name)]
+            names = [name for name in images if not stands_for_secret_url(name)]
             found = self.file_set.companions(names, CAPTION_SUFFIXES) if names else []
         found.sort(key=lambda file: -CAPTION_SUFFIXES.index(suffix(file.name)))
         return {stem(file.name): file for file in found}
@@ -73,7 +73,7 @@ class ImageSource:
         """Whether rows may point to image files. Not in a walked folder, where those files are found anyway."""
         return not self.is_folder
 
-    def rows(self, name: str, wanted: Wanted | None = None) -> Iterator[Row]:
+    def rows(self, name: str, wanted: WantedRows | None = None) -> Iterator[Row]:
         return CONTAINERS[suffix(name)](self.locate(name), wanted)
 
 

@@ -10,12 +10,12 @@ from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.containers.base import Row
-from curation_pipeline.images.links import shown_name
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, stem, suffix
-from curation_pipeline.images.records import ContainerScan, Record, linked_name, members
-from curation_pipeline.images.scan import NEVER_IMAGES, starts_like_image
+from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES, starts_like_image
+from curation_pipeline.images.scan_records import ContainerScan, ScanRecord, linked_name, members
+from curation_pipeline.images.secret_urls import display_name
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 FILES_IN_PART = 64
 
@@ -31,21 +31,21 @@ class StreamedRow:
     problem: str | None = None
 
 
-class Part(Protocol):
+class SourcePart(Protocol):
     def count(self) -> int: ...
 
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
         """Those whose positions are in `wanted`, which may reach past the end."""
 
 
-def source_parts(source: ImageSource) -> list[Part]:
+def source_parts(source: ImageSource) -> list[SourcePart]:
     listed = source.files()
-    names, parts, left = [file.name for file in listed], list[Part](), source.settings.limit
+    names, parts, left = [file.name for file in listed], list[SourcePart](), source.settings.limit
     for name in filter(source.is_container, names):
         if left != 0:
             parts.append(_Container(source, name, left))
             left = left and left - parts[-1].count()
-    plain = [name for name in names if not source.is_container(name) and suffix(name) not in NEVER_IMAGES]
+    plain = [name for name in names if not source.is_container(name) and suffix(name) not in NON_IMAGE_SUFFIXES]
     plain = [name for name in plain if suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))]
     plain = plain[: source.settings.limit]
     captions = {key: file.name for key, file in source.caption_files(plain, listed).items()}
@@ -89,9 +89,11 @@ class _Container:
             if row.index >= wanted.stop:
                 return
             if row.index in wanted:
-                yield self._streamed(row, scan.row_records(row, Record(self.name, "", "row", row=row.index), columns))
+                yield self._streamed(
+                    row, scan.row_records(row, ScanRecord(self.name, "", "row", row=row.index), columns)
+                )
 
-    def _streamed(self, row: Row, records: Sequence[Record]) -> StreamedRow:
+    def _streamed(self, row: Row, records: Sequence[ScanRecord]) -> StreamedRow:
         streamed = StreamedRow(f"{self.name}#{row.index}", fields=json.loads(records[0].fields or "{}"))
         values: Mapping[str, Any] = {member: value for _, member, value in members(row)}
         try:
@@ -101,7 +103,7 @@ class _Container:
                 value = values[record.member or ""]
                 linked = record.status == "link"
                 data = read_location(self.source.locate(linked_name(self.name, value))) if linked else value.data
-                streamed.images.append((shown_name(record.path), data))
+                streamed.images.append((display_name(record.path), data))
                 streamed.prompt = prompt_from_caption(record.caption)
             if not streamed.images:
                 raise Rejected("the row has no image")

@@ -18,7 +18,7 @@ from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.evaluation.report.previews import has_previews, previews_of
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
 
@@ -63,7 +63,7 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
         path = self.store.work.path / output.asset / "pictures.json"
         stored, version = read_record(path, WORK_FORMAT), [output.version, module_version(previews_of.__module__)]
         if stored is None or stored["version"] != version:
-            images = TableStore(self.project).load("raw_images", Images)
+            images = TableStore(self.project).load("raw_images", RawImages)
             stored = {"version": version, "pictures": previews_of(output, images, Inputs(self.project).sources)}
             write_record(path, stored, WORK_FORMAT)
         return stored["pictures"]

@@ -13,7 +13,7 @@ from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_im
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.tasks import Items, Task
 
@@ -25,7 +25,7 @@ class CheckpointVectors:
     frozen: Embeddings | None  # the project's own
     has_prompts: bool
     embedder: CachingEmbedder
-    images: Images
+    images: RawImages
 
     def is_projects(self, checkpoint: Checkpoint) -> bool:
         """Whether the project's vectors are all that the checkpoint reads.

@@ -25,8 +25,8 @@ from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tensor_preprocessing import check_pixels, to_sheets
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
-from curation_pipeline.images.decoding import as_viewed
 from curation_pipeline.images.locations import read_location
+from curation_pipeline.images.pillow_decoding import to_upright_rgb
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.heads import Head
 
@@ -232,7 +232,7 @@ class RewardModel(torch.nn.Module):
 
     def _sheets(self, images: Sequence[ImageInput]) -> Iterator[list[torch.Tensor]]:
         # A PIL image that is still backed by its file cannot be loaded from two threads.
-        loaded = (as_viewed(image) if isinstance(image, Image.Image) else image for image in images)
+        loaded = (to_upright_rgb(image) if isinstance(image, Image.Image) else image for image in images)
         prepared = map_ahead(self._prepare, loaded, workers=min(os.cpu_count() or 1, 8), ahead=2 * self.batch_size)
         for batch in batched(prepared, self.batch_size):
             by_encoder = zip(*(image.sheets for image in batch), strict=True)

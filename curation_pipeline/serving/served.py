@@ -8,7 +8,7 @@ from curation_pipeline.core.errors import ConfigError, Rejected, first_line, sug
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.checkpoints import find_checkpoint, version_of
 from curation_pipeline.core.store.held_back import announce_held_back
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY

@@ -20,9 +20,9 @@ from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.layout import SCAN_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.feedback.splits.assignment import SPLITS
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, suffix
 from curation_pipeline.images.remote import is_url
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 _REASONS_SHOWN = 10
 

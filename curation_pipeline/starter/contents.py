@@ -12,8 +12,8 @@ from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import LOCK_FILE
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import FileSet, stem, suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 from curation_pipeline.starter.ratings import listed
 
 SHARDS = (".parquet", ".tar")
@@ -34,8 +34,8 @@ class Contents:
         self.captions, self.tables, shards = list[str](), list[str](), list[str]()
         beside = set(map(stem, self.pictures))
         anywhere, passed = set(map(posixpath.basename, beside)), defaultdict(list)
-        if file_set.passed_exports:
-            passed["an export is read only where the project file names it"] = file_set.passed_exports
+        if file_set.skipped_exports:
+            passed["an export is read only where the project file names it"] = file_set.skipped_exports
         for name in names:
             ending = suffix(name)
             if ending in IMAGE_SUFFIXES or name in _PROJECT_FILES:

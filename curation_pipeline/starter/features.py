@@ -11,7 +11,7 @@ from curation_pipeline.core.compute.accelerator import pick_device
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.openvino_runtime import has_vnni
 from curation_pipeline.encoders.phrases import split_into_phrases
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 
 _SAMPLE = 20
 _SIDE_WITH_DETAIL = 448  # twice the default encoder's input

@@ -19,8 +19,8 @@ from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.splits.names import split_from_file_name
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words
 from curation_pipeline.images.containers.base import Blob
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 from curation_pipeline.starter.columns import Entry, Guess
 from curation_pipeline.starter.contents import SHARDS, Contents
 from curation_pipeline.starter.features import propose_features

@@ -9,7 +9,7 @@ from curation_pipeline.feedback.readers.base import Table, TableRow
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.containers.tar_index import open_tar
-from curation_pipeline.images.locations import is_litter, suffix
+from curation_pipeline.images.locations import is_system_litter, suffix
 
 ROWS_READ = 300
 
@@ -27,7 +27,9 @@ def look_into(file: str, name: str) -> Shard:
         captions += row.captions.values()
     if suffix(name) == ".tar":
         with open_tar(file) as archive:
-            members = [own.name.removeprefix("./") for own in archive if not (own.isdir() or is_litter(own.name))]
+            members = [
+                own.name.removeprefix("./") for own in archive if not (own.isdir() or is_system_litter(own.name))
+            ]
     return Shard(Table.of(name, rows), captions, members)
 
 

@@ -25,7 +25,7 @@ from curation_pipeline.encoders import batch_embedding as engine
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.images import scan
-from curation_pipeline.images.relay import relay
+from curation_pipeline.images.single_read import scan_with_consumers
 from curation_pipeline.orchestration import io_managers
 from curation_pipeline_tests.support.projects import encoded, picture, read_rows
 
@@ -193,7 +193,9 @@ def test_each_taker_gets_the_images_in_order_for_as_long_as_it_listens(large, sm
             block for _, block in zip(range(999 if most is None else most), blocks, strict=False)
         )
 
-    assert relay(lambda give: len([give(*image) for image in images]), list(map(taker, taken, patience))) == len(images)
+    assert scan_with_consumers(
+        lambda give: len([give(*image) for image in images]), list(map(taker, taken, patience))
+    ) == len(images)
     for blocks, most in zip(taken, patience, strict=True):
         got = [image for block in blocks for image in block]
         assert got == images[: len(got)]
@@ -207,7 +209,7 @@ def test_a_failure_on_either_side_ends_the_relay_and_its_threads():
 
     before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
-        relay(endless, [lambda _: 1 / 0, lambda blocks: sum(map(len, blocks))])
+        scan_with_consumers(endless, [lambda _: 1 / 0, lambda blocks: sum(map(len, blocks))])
     with pytest.raises(ZeroDivisionError):
-        relay(lambda _: 1 / 0, [list, list])
+        scan_with_consumers(lambda _: 1 / 0, [list, list])
     assert set(threading.enumerate()) <= before

@@ -21,7 +21,7 @@ from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.images import remote
 from curation_pipeline.images.catalog import read_images
-from curation_pipeline.images.records import image_id
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.orchestration.definitions import project_definitions
 from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
 from curation_pipeline_tests.support.projects import Sandbox
@@ -151,7 +151,7 @@ def test_rows_that_point_to_signed_urls(box, container):
         pq.write_table(pa.Table.from_pylist(rows), box.root / "rows.parquet")
         images = box.set(images=[container], feedback=[{"kind": "rating"}]).run("judgements").table("raw_images")
         assert images["path"].to_pylist() == [f"{url}/a.png", f"{url}/get", f"{url}/get"]
-        assert [row["image_ids"] for row in box.rows("judgements")] == [[image_id(data)] for data in files.values()]
+        assert [row["image_ids"] for row in box.rows("judgements")] == [[image_id_of(data)] for data in files.values()]
         read = read_images({container: source_at(box.root, container)}, images, images["image_id"].to_pylist())
         assert {image.read() for image in read} == set(files.values())
         assert [row.images[0][1] for row in streamed(box.root, container)] == list(files.values())
@@ -190,7 +190,7 @@ def test_signing_again_keeps_ids_and_decisions(box):
 def test_the_releases_ids_resolve_also_after_signing_again(box, monkeypatch, known_from):
     with serving({f"/r.csv{signed(number)}": RATINGS for number in (1, 2, 3)}) as url:
         first, second, third = (f"{url}/r.csv{signed(number)}" for number in (1, 2, 3))
-        released = digest(digest(first, "rating", "reward", [image_id(png(1))], None, None), 1)
+        released = digest(digest(first, "rating", "reward", [image_id_of(png(1))], None, None), 1)
         if known_from == "the work folder":
             with monkeypatch.context() as as_released:
                 as_released.setattr(input_settings, "without_secrets", str)

@@ -14,7 +14,7 @@ from curation_pipeline.evaluation.headlines import headlines, matching_row
 from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.assembly import tasks_of
 from curation_pipeline.reward.evaluation_set import cross_validated_exams
 from curation_pipeline.reward.folds import Folds
@@ -88,7 +88,7 @@ class Study:
         """Returns the figures and the verdict of a model that gives each picture this score."""
         config = self.box.run("judgements").config
         judgements = store_of(config, "judgements").load("judgements", Judgements)
-        images = store_of(config, "raw_images").load("raw_images", Images)
+        images = store_of(config, "raw_images").load("raw_images", RawImages)
         (task,) = tasks_of(judgements, config.feedback, None)
         path_of = {row["image_id"]: row["path"] for row in images.table().to_pylist()}
         scores = np.array([score(self._by_path[path_of[image]]) for image in unpack_ids(task.items.image_ids)])

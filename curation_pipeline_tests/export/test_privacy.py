@@ -23,7 +23,7 @@ from curation_pipeline.export.privacy import without_private_metadata
 from curation_pipeline.export.privacy.exif import clean_exif
 from curation_pipeline.export.privacy.xmp import clean_xmp
 from curation_pipeline.images.decoding import decode_image
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture
 
 PRIVATE = b"PRIVATE"

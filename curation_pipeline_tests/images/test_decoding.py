@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.images.decoding import as_viewed, decode_image
-from curation_pipeline.images.structure import check_structure
+from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.images.file_checks import check_structure
+from curation_pipeline.images.pillow_decoding import to_upright_rgb
 from curation_pipeline_tests.support.projects import STORED, encoded, picture, rotated
 
 PHOTO = picture(0, size=(64, 40))
@@ -44,7 +45,7 @@ def test_exif_rotation_is_applied_once(format, turn):
     data = rotated(PHOTO, turn, format, **({} if format == "TIFF" else {"quality": 98}))
     assert check_structure(data)[:2] == PHOTO.size
     assert distance(data, PHOTO) < 2.5
-    assert as_viewed(decode_image(data)).size == PHOTO.size
+    assert to_upright_rgb(decode_image(data)).size == PHOTO.size
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF"])
@@ -85,7 +86,7 @@ def test_sixteen_bit_colour_palette_cmyk_and_animation():
 def test_the_faster_decoders_give_pillows_pixels(format, options, mode):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (33, 47, len(mode)), np.uint8))
     data = encoded(noise, format, **options)
-    assert distance(data, as_viewed(Image.open(io.BytesIO(data)))) == 0
+    assert distance(data, to_upright_rgb(Image.open(io.BytesIO(data)))) == 0
 
 
 @pytest.mark.parametrize("format", FORMATS)

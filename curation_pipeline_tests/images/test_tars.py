@@ -7,10 +7,10 @@ from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
-from curation_pipeline.images.catalog import Place, read_images, read_places
+from curation_pipeline.images.catalog import ImageAddress, read_at_addresses, read_images
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.containers.tar import read_rows
-from curation_pipeline.images.records import image_id
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline_tests.support.servers import http_server
 from curation_pipeline_tests.support.sources import captions, inventory, pack, png, source_at, streamed, write_files
 
@@ -47,7 +47,7 @@ def test_a_tar_gives_what_its_folder_gives(tmp_path, name, order):
     assert found == seen(tmp_path, "folder")
     assert len(found[0]) == len(streamed(tmp_path, name)) == len(CAPTIONED) + len(BARE) + 1
 
-    wanted = {image_id(FOLDER[own]): FOLDER[own] for own in ("day 3.15.png", "dog.2.png", "no_suffix")}
+    wanted = {image_id_of(FOLDER[own]): FOLDER[own] for own in ("day 3.15.png", "dog.2.png", "no_suffix")}
     read = read_images({name: source_at(tmp_path, name)}, inventory(tmp_path, name).table, wanted)
     assert {image.image_id: image.read() for image in read} == wanted
 
@@ -93,7 +93,7 @@ def test_links_are_followed_and_what_cannot_be_read_is_listed(tmp_path):
     found = {
         row["path"]: row["image_id"] or row["reason"] for row in inventory(tmp_path, "set.tar.gz").table.to_pylist()
     }
-    assert [found.pop(f"set/{name}.png") for name in ("a", "hard", "soft")] == [image_id(png(0))] * 3
+    assert [found.pop(f"set/{name}.png") for name in ("a", "hard", "soft")] == [image_id_of(png(0))] * 3
     assert {path: reason[:11] for path, reason in found.items()} == {
         "set/inner.tar": "a container",
         "set/out.png": "a link or s",
@@ -103,8 +103,8 @@ def test_links_are_followed_and_what_cannot_be_read_is_listed(tmp_path):
 def test_a_place_that_the_release_stored_is_still_read(tmp_path):
     pack(tmp_path / "set.tar", [("b.txt", b"b"), ("a.png", png(0)), ("b.png", png(1)), ("c 1.5.png", png(2))])
     stored = [(1, "image", "a.png"), (2, "image", "b.png"), (3, "5", "c 1.5.png")]
-    places = [Place(image_id(png(seed)), "set.tar", "set.tar", *place) for seed, place in enumerate(stored)]
-    read = read_places({"set.tar": source_at(tmp_path, "set.tar")}, places)
+    places = [ImageAddress(image_id_of(png(seed)), "set.tar", "set.tar", *place) for seed, place in enumerate(stored)]
+    read = read_at_addresses({"set.tar": source_at(tmp_path, "set.tar")}, places)
     assert [image.read() for image in read] == [png(0), png(1), png(2)]
 
 

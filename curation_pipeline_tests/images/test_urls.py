@@ -7,7 +7,7 @@ import pytest
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.images import remote
 from curation_pipeline.images.locations import open_location
-from curation_pipeline.images.records import image_id
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline_tests.support.projects import Sandbox
 from curation_pipeline_tests.support.sources import inventory, pack, png, source_at, streamed, write_files
 from curation_pipeline_tests.support.web import serving
@@ -39,7 +39,7 @@ def test_images_behind_a_query_or_in_a_chunked_reply(tmp_path, query, chunked):
         for name in files:
             path = f"{url}/set/{name}{query}"
             table = inventory(tmp_path, path).table
-            assert (table["file"].to_pylist(), table["image_id"].to_pylist()) == ([name], [image_id(png(0))])
+            assert (table["file"].to_pylist(), table["image_id"].to_pylist()) == ([name], [image_id_of(png(0))])
             assert [row.images[0][1] for row in streamed(tmp_path, path)] == [png(0)]
 
 

@@ -16,7 +16,7 @@ from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.feedback.inputs import Inputs
-from curation_pipeline.images.relay import Taker
+from curation_pipeline.images.single_read import ImageConsumer
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Context:
     _run: Run
     _accelerator: Accelerator
     _uses_device: bool
-    head_starts: Callable[[], Sequence[Taker]] = tuple  # work of later assets in this run, on the images that it reads
+    head_starts: Callable[[], Sequence[ImageConsumer]] = (
+        tuple  # work of later assets in this run, on the images that it reads
+    )
 
     @property
     def project(self) -> str:

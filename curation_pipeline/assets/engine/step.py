@@ -23,7 +23,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.images.relay import Taker
+from curation_pipeline.images.single_read import ImageConsumer
 
 
 def run_step(
@@ -33,7 +33,7 @@ def run_step(
     accelerator: Accelerator,
     inputs: Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
-    head_starts: Callable[[], Sequence[Taker]] = tuple,
+    head_starts: Callable[[], Sequence[ImageConsumer]] = tuple,
 ) -> Output:
     """The output, not yet published. `inputs` are as the asset's annotations ask."""
     started, effective = time.monotonic(), _with_overrides(run, asset.overrides, overrides)

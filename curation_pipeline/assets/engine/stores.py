@@ -22,7 +22,7 @@ from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult, StoredEmbeddings
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.stored import Trained
 
 Files = dict[str, pa.Table | bytes | Path]
@@ -82,11 +82,11 @@ class TableStore(Store):
         return {MAIN_TABLE: value.table}
 
     def loaders(self, asset: str) -> Loaders:
-        reader: Any = {"raw_images": Images, "judgements": Judgements}.get(asset)
+        reader: Any = {"raw_images": RawImages, "judgements": Judgements}.get(asset)
         if reader is None:
             return {_name(pa.Table): Output.table}
 
-        def opened(output: Output) -> Images | Judgements:
+        def opened(output: Output) -> RawImages | Judgements:
             return reader(output, read_undecodable(self.work))
 
         return {_name(pa.Table): lambda output: opened(output).table(), _name(reader): opened}

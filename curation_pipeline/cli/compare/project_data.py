@@ -21,7 +21,7 @@ from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.feedback.versions import picture_numbers
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.mining.image_issues.trained_versions import seen_with_versions
 from curation_pipeline.project import Project
 from curation_pipeline.reward.assembly import tasks_of
@@ -37,8 +37,8 @@ class ProjectData:
         self.config, self.accelerator, self._run = run.config, accelerator, run
 
     @cached_property
-    def images(self) -> Images:
-        return _load(self.config, "raw_images", Images)
+    def images(self) -> RawImages:
+        return _load(self.config, "raw_images", RawImages)
 
     @cached_property
     def judgements(self) -> Judgements:
@@ -62,9 +62,9 @@ class ProjectData:
     def with_versions(self, seen: Seen | None, checkpoint: Path) -> Seen | None:
         """What a checkpoint has `seen`, with the versions of that among this project's labelled images."""
         labelled = np.concatenate([task.items.image_ids for task in self.tasks])
-        least_likeness = self.config.review.duplicate_cosine
+        min_similarity = self.config.review.duplicate_cosine
         memo = self._run.work.path / TRAINED_VERSION_SEARCH
-        return seen_with_versions(seen, checkpoint, labelled, self._run.cache, least_likeness, memo)
+        return seen_with_versions(seen, checkpoint, labelled, self._run.cache, min_similarity, memo)
 
     def pictures(self, image_ids: Iterable[str]) -> np.ndarray:
         """[n]: a number that the versions of one picture share."""

@@ -24,7 +24,7 @@ from curation_pipeline.evaluation.report.page import Gallery, Page, TextTable
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 
 _LISTED = 100
 
@@ -32,7 +32,7 @@ _LISTED = 100
 def report_page(
     project: str,
     outputs: Mapping[str, Output],
-    images: Images,
+    images: RawImages,
     judgements: Judgements,
     galleries: Galleries,
     heat_maps: Gallery | None,

@@ -16,8 +16,8 @@ from curation_pipeline.evaluation.report.previews import top
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.stored import Images
 
 if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
@@ -35,7 +35,7 @@ class Galleries:
     """Cards name their pictures; `pictures` then reads every image that was named, in one pass over the sources."""
 
     def __init__(
-        self, outputs: Mapping[str, Output], images: Images, items: ReviewItems, sources: Mapping[str, ImageSource]
+        self, outputs: Mapping[str, Output], images: RawImages, items: ReviewItems, sources: Mapping[str, ImageSource]
     ) -> None:
         self._outputs, self._images, self.items, self._sources = outputs, images, items, sources
         self._wanted: list[tuple[str, Drawing | None]] = []

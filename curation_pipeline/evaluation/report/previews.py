@@ -13,9 +13,9 @@ from curation_pipeline.evaluation.headlines import arm_figures
 from curation_pipeline.evaluation.report import plots
 from curation_pipeline.evaluation.report.drawing import MOST_ON_SHEET, contact_sheet, load_thumbnails
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.images.catalog import usable
+from curation_pipeline.images.catalog import usable_images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.stored import Images
 
 Sheet = Callable[[pa.Table, str], str | None]  # from rows, and a format for their captions, to Markdown
 Pictures = Mapping[str, str | None]
@@ -25,7 +25,7 @@ def has_previews(output: Output) -> bool:
     return output.asset in _DRAWERS and not output.is_empty
 
 
-def previews_of(output: Output, images: Images, sources: Mapping[str, ImageSource]) -> dict[str, str]:
+def previews_of(output: Output, images: RawImages, sources: Mapping[str, ImageSource]) -> dict[str, str]:
     """Markdown, by title."""
 
     def sheet(table: pa.Table, caption: str) -> str | None:
@@ -109,7 +109,7 @@ def _evaluation(output: Output, _: Sheet) -> Pictures:
 
 
 _DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
-    "raw_images": lambda output, sheet: {"first_images": sheet(usable(output.table()), "{width} x {height}")},
+    "raw_images": lambda output, sheet: {"first_images": sheet(usable_images(output.table()), "{width} x {height}")},
     "sample_losses": _losses,
     "review_queue": _suspects,
     "hard_subset": lambda output, sheet: {"first_chosen": sheet(output.table(), "{label}")},

@@ -16,7 +16,7 @@ from curation_pipeline.core.store.schemas import ROWS
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normalise_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.tasks import Task
 
 Record = dict[str, Any]
@@ -38,7 +38,7 @@ class Fact(NamedTuple):
 
 
 class FactReader:
-    def __init__(self, judgements: Judgements, images: Images) -> None:
+    def __init__(self, judgements: Judgements, images: RawImages) -> None:
         self._judgements = judgements
         self._images = images
 

@@ -20,7 +20,7 @@ from curation_pipeline.evaluation.shortcut.facts import Fact, FactReader
 from curation_pipeline.evaluation.shortcut.label_leakage import answer_columns, is_disguise
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.stored import Images
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.evaluation_set import Exam, cross_validated_exams
 from curation_pipeline.reward.folds import Folds
 from curation_pipeline.reward.intervals import Figure
@@ -74,7 +74,7 @@ class Search(NamedTuple):
 class ShortcutFinder:
     """Finds one fact for each source, so that all of its splits speak of the same one."""
 
-    def __init__(self, judgements: Judgements, images: Images, feedback: Sequence[FeedbackSettings]) -> None:
+    def __init__(self, judgements: Judgements, images: RawImages, feedback: Sequence[FeedbackSettings]) -> None:
         self._reader = FactReader(judgements, images)
         self._answer_columns = answer_columns(feedback)
 

@@ -13,8 +13,8 @@ from curation_pipeline.encoders.geometry import Framing
 from curation_pipeline.encoders.phrases import texts_and_weights
 from curation_pipeline.export.portable.tokens import Tokenizer
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
-from curation_pipeline.images.structure import open_image, orientation
-from curation_pipeline.images.viewing import as_viewed, decode_with_pillow
+from curation_pipeline.images.file_checks import open_image, read_orientation
+from curation_pipeline.images.pillow_decoding import decode_with_pillow, to_upright_rgb
 
 MANIFEST, TOKENIZER_FOLDER = "export.json", "tokenizer"
 IMAGE_GRAPH, TEXT_GRAPH, HEADS_GRAPH = "image", "text", "heads"
@@ -58,12 +58,12 @@ class EncoderInputs:
 
     def _sheet(self, image: ImageInput) -> np.ndarray:
         if isinstance(image, Image.Image):
-            return self.framing.sheet(as_viewed(image))
+            return self.framing.sheet(to_upright_rgb(image))
         try:
             data = image if isinstance(image, bytes) else Path(image).read_bytes()
             opened, size = open_image(data), None
             if opened.format in ("JPEG", "MPO"):
-                size = (opened.height, opened.width) if orientation(opened) > 4 else opened.size
+                size = (opened.height, opened.width) if read_orientation(opened) > 4 else opened.size
             return self.framing.sheet(decode_with_pillow(opened, data, self.framing.least_decoded_side), size)
         except Exception as error:
             name = "the given bytes" if isinstance(image, bytes) else image

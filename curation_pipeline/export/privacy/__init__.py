@@ -8,7 +8,7 @@ from curation_pipeline.export.privacy.boxes import clean_boxes
 from curation_pipeline.export.privacy.chunks import clean_gif, clean_png, clean_webp
 from curation_pipeline.export.privacy.exif import clean_tiff
 from curation_pipeline.export.privacy.jpeg import clean_jpeg
-from curation_pipeline.images.structure import open_image
+from curation_pipeline.images.file_checks import open_image
 
 # By Pillow's name for the format. BMP and PPM have no place for such metadata.
 _CLEANERS = {

@@ -10,7 +10,7 @@ from curation_pipeline.core.store.files import refuse_newer
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table
-from curation_pipeline.images.records import IMAGE_REFERENCE
+from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
 
 # By kind: the roles that hold its images, and last the role of its answer.
 ROLES_BY_KIND = {
@@ -35,6 +35,6 @@ class CurationUi(Format):
         if len(ids) != len(paths):
             raise Rejected(f"it has {len(ids)} images but {len(paths)} paths")
         images = [
-            {IMAGE_REFERENCE: str(own), "name": path, "reason": None} for own, path in zip(ids, paths, strict=True)
+            {IMAGE_REFERENCE_KEY: str(own), "name": path, "reason": None} for own, path in zip(ids, paths, strict=True)
         ]
         return {**cells.values, **(dict(zip(roles, images, strict=True)) if roles else {"images": images})}

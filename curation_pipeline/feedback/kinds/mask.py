@@ -14,10 +14,10 @@ from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
 from curation_pipeline.feedback.names.lookup import KnownImage
-from curation_pipeline.images.decoding import turn_upright
-from curation_pipeline.images.locations import join, read_location, stamp_of
-from curation_pipeline.images.records import ATTACHMENT
-from curation_pipeline.images.structure import open_image, orientation
+from curation_pipeline.images.file_checks import open_image, read_orientation
+from curation_pipeline.images.locations import join_location, read_location, stamp_of
+from curation_pipeline.images.pillow_decoding import turn_upright
+from curation_pipeline.images.scan_records import ATTACHMENT_KEY
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,9 +37,9 @@ class Mask(Kind):
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
         given = cells.raw("mask")
-        if isinstance(given, dict) and ATTACHMENT in given:
-            return Label("", attachment=base64.b64decode(given[ATTACHMENT]))
-        location = join(context.folder, cells.text("mask").replace("\\", "/"))
+        if isinstance(given, dict) and ATTACHMENT_KEY in given:
+            return Label("", attachment=base64.b64decode(given[ATTACHMENT_KEY]))
+        location = join_location(context.folder, cells.text("mask").replace("\\", "/"))
         context.attachments[location] = stamp_of(location)
         try:
             return Label("", attachment=read_location(location))
@@ -55,7 +55,7 @@ class Mask(Kind):
             raise Rejected(f"the mask is unusable: {first_line(error)}") from None
         image = images[0]
         # A mask was drawn on the stored pixels, unless its own EXIF or its shape says otherwise.
-        turns = [orientation(file)] if orientation(file) != 1 else [image.orientation, 1]
+        turns = [read_orientation(file)] if read_orientation(file) != 1 else [image.orientation, 1]
         for upright in (turn_upright(mask, turn) for turn in turns):
             if abs(upright.width * image.height / (upright.height * image.width) - 1) <= _SHAPE_TOLERANCE:
                 buffer = io.BytesIO()

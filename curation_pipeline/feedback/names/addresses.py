@@ -5,8 +5,8 @@ import unicodedata
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 _URL = re.compile(
     r"(?:(?P<scheme>[a-z][a-z0-9+.-]+:)?//(?:[^/?#]*@)?(?P<host>[^/?#]*))?(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?.*",

@@ -30,8 +30,8 @@ from curation_pipeline.feedback.names.addresses import Address, address_of, show
 from curation_pipeline.feedback.names.downloads import Downloads, rivals
 from curation_pipeline.feedback.splits.stated import StatedSplits
 from curation_pipeline.feedback.texts import as_text, is_empty
-from curation_pipeline.images.locations import join, stem
-from curation_pipeline.images.records import IMAGE_REFERENCE
+from curation_pipeline.images.locations import join_location, stem
+from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
 from curation_pipeline.images.sources import ImageSource
 
 REMOVED = "has been changed or removed"  # of an image that an answer in the app names by its content
@@ -63,8 +63,8 @@ def written_name(value: Any) -> str:
 def name_key(value: Any) -> str:
     """Returns one text that holds all that `ImageNames` needs of a cell. For an ordinary cell, that is its name."""
     name = written_name(value)
-    if isinstance(value, dict) and IMAGE_REFERENCE in value:
-        return _SPECIAL + json.dumps({"name": name, "id": value[IMAGE_REFERENCE], "reason": value["reason"]})
+    if isinstance(value, dict) and IMAGE_REFERENCE_KEY in value:
+        return _SPECIAL + json.dumps({"name": name, "id": value[IMAGE_REFERENCE_KEY], "reason": value["reason"]})
     if is_empty(value) or name.startswith(_SPECIAL):
         return _SPECIAL + json.dumps({"name": name, "empty": is_empty(value)})
     return name
@@ -252,7 +252,7 @@ class _Search:
         return found
 
     def _candidates(self, name: str, folder: str) -> Iterator[Sequence[KnownImage]]:
-        beside, path = _composed(join(folder, name)), _composed(posixpath.normpath(name))
+        beside, path = _composed(join_location(folder, name)), _composed(posixpath.normpath(name))
         base = posixpath.basename(path).casefold()
         # Exact spelling first: files whose names differ only in letter case are different files.
         for fold in (str, str.casefold):

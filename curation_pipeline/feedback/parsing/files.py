@@ -33,7 +33,7 @@ from curation_pipeline.feedback.readers.column_rows import is_plain
 from curation_pipeline.feedback.readers.tables import read_columnar_table, read_parquet_columns
 from curation_pipeline.feedback.secrets import holds_secrets
 from curation_pipeline.images.locations import folder_of, stamp_of, stem, suffix
-from curation_pipeline.images.records import IMAGE_REFERENCE
+from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
 from curation_pipeline.images.sources import ImageSource
 
 
@@ -209,7 +209,7 @@ class FeedbackParser:
             location = inputs.sources[image["source"]].locate(image["file"])
             if covered is None or stem(location) in covered:
                 own = json.loads(fields.get((image["source"], image["file"], image["row"]), "{}"))
-                reference = {IMAGE_REFERENCE: image["image_id"], "name": image["path"], "reason": None}
+                reference = {IMAGE_REFERENCE_KEY: image["image_id"], "name": image["path"], "reason": None}
                 record = image | {"location": location, "caption": image["caption"] and image["caption"].strip()} | own
                 rows.append(TableRow({"image": reference, "record": record, "prompt": image["prompt"]}, image["path"]))
         return Table.of(entry.source, rows)

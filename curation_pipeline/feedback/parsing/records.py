@@ -39,7 +39,7 @@ from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
 from curation_pipeline.feedback.splits.names import split_from_cell
-from curation_pipeline.images.records import ATTACHMENT
+from curation_pipeline.images.scan_records import ATTACHMENT_KEY
 
 _LABEL_TYPES = {"label": pa.string(), "target": pa.list_(pa.float64()), "attachment": pa.large_binary()}
 # A record's columns are filled as far as it was read, which is up to its first problem.
@@ -145,7 +145,7 @@ def _start_by_row(
 
 def _json(values: Mapping[str, Any]) -> str:
     ours = ("record", OCCASION)
-    kept = {k: v for k, v in values.items() if k not in ours and not (isinstance(v, dict) and ATTACHMENT in v)}
+    kept = {k: v for k, v in values.items() if k not in ours and not (isinstance(v, dict) and ATTACHMENT_KEY in v)}
     return json.dumps(kept, default=str)
 
 

@@ -10,8 +10,8 @@ from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table, TableRow
 from curation_pipeline.feedback.texts import as_text, is_empty
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 ROWS_ABOVE_HEADER = 30
 NUMBER = re.compile(r"[+\-\N{MINUS SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")

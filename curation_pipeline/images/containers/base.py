@@ -24,8 +24,8 @@ class Row:
     problem: str | None = None
 
 
-Wanted = Set[int] | range
-Container = Callable[[str, Wanted | None], Iterator[Row]]
+WantedRows = Set[int] | range
+Container = Callable[[str, WantedRows | None], Iterator[Row]]
 """Takes a location and the rows that are wanted (None: all). It may yield others too."""
 
 

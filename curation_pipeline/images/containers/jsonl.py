@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator
 
 from curation_pipeline.core.errors import InputError, first_line
-from curation_pipeline.images.containers.base import Row, Wanted
+from curation_pipeline.images.containers.base import Row, WantedRows
 from curation_pipeline.images.locations import open_location
 
 
-def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
+def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
     try:
         with open_location(location) as stream:
             lines = (line for line in io.TextIOWrapper(stream, "utf-8-sig") if line.strip())

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.core.errors import InputError, first_line
-from curation_pipeline.images.containers.base import Row, Wanted, to_blobs
+from curation_pipeline.images.containers.base import Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import open_location
 
 _BATCH_BYTES = 16 << 20
 
 
-def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
+def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
     try:
         with open_location(location) as stream:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)

@@ -14,15 +14,15 @@ from typing import BinaryIO, cast
 from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import InputError, Rejected, first_line
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
-from curation_pipeline.images.containers.base import Blob, Row, Wanted
+from curation_pipeline.images.containers.base import Blob, Row, WantedRows
+from curation_pipeline.images.containers.tar_grouping import Member, MemberGroup, field_of
 from curation_pipeline.images.containers.tar_index import NESTED_SUFFIXES, indexed_samples, open_tar, passing_samples
-from curation_pipeline.images.containers.tar_samples import Member, Sample, field_of
+from curation_pipeline.images.file_checks import check_size
 from curation_pipeline.images.locations import stem, suffix
 from curation_pipeline.images.remote import is_url
-from curation_pipeline.images.structure import check_size
 
 
-def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
+def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
     try:
         samples = indexed_samples(location)
         read = [own for index, own in enumerate(samples or ()) if wanted is None or index in wanted]
@@ -35,7 +35,7 @@ def read_rows(location: str, wanted: Wanted | None) -> Iterator[Row]:
 
 
 @contextmanager
-def _open_for(location: str, samples: Sequence[Sample]) -> Iterator[tarfile.TarFile]:
+def _open_for(location: str, samples: Sequence[MemberGroup]) -> Iterator[tarfile.TarFile]:
     """Going back in a compressed or remote tar reads it again, so one that is out of order is read from a copy."""
     offsets = (member.info.offset_data for sample in samples for member in sample.members)
     with open_tar(location) as archive:
@@ -52,7 +52,7 @@ def _open_for(location: str, samples: Sequence[Sample]) -> Iterator[tarfile.TarF
                 yield copied
 
 
-def _row(index: int, sample: Sample, archive: tarfile.TarFile) -> Row:
+def _row(index: int, sample: MemberGroup, archive: tarfile.TarFile) -> Row:
     row, texts = Row(index, {"__key__": sample.key}), _texts(sample)
     columns = _image_columns(sample)
     too_long = {stem(m.name) for m in texts if suffix(m.name) in CAPTION_SUFFIXES and m.info.size > MAX_CAPTION_BYTES}
@@ -75,7 +75,7 @@ def _row(index: int, sample: Sample, archive: tarfile.TarFile) -> Row:
     return row
 
 
-def _texts(sample: Sample) -> list[Member]:
+def _texts(sample: MemberGroup) -> list[Member]:
     """All but a caption file that gives way to another for the same image."""
     texts = [member for member in sample.members if not member.is_image]
     present = {(stem(member.name), suffix(member.name)) for member in texts}
@@ -87,7 +87,7 @@ def _texts(sample: Sample) -> list[Member]:
     return [member for member in texts if not gives_way(member.name)]
 
 
-def _image_columns(sample: Sample) -> dict[str, str]:
+def _image_columns(sample: MemberGroup) -> dict[str, str]:
     """By the image's name. No other value may take one of these columns."""
     columns: dict[str, str] = {}
     for name in (member.name for member in sample.members if member.is_image):

@@ -9,10 +9,16 @@ from functools import lru_cache
 from itertools import groupby, islice
 
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
-from curation_pipeline.images.containers.tar_samples import RECORD_SUFFIXES, Member, Sample, family_name, samples_of
-from curation_pipeline.images.locations import is_litter, lacks_version, open_location, quick_stamp_of, suffix
+from curation_pipeline.images.containers.tar_grouping import (
+    RECORD_SUFFIXES,
+    Member,
+    MemberGroup,
+    family_name,
+    group_members,
+)
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, MAX_FILE_BYTES, looks_like_image
+from curation_pipeline.images.locations import is_system_litter, lacks_version, open_location, quick_stamp_of, suffix
 from curation_pipeline.images.remote import is_url
-from curation_pipeline.images.structure import IMAGE_SUFFIXES, MAX_FILE_BYTES, looks_like_image
 
 NESTED_SUFFIXES = (".tar", ".parquet")
 _TEXT_SUFFIXES = (*CAPTION_SUFFIXES, *RECORD_SUFFIXES)
@@ -25,20 +31,20 @@ def open_tar(location: str) -> Iterator[tarfile.TarFile]:
         yield archive
 
 
-def indexed_samples(location: str) -> list[Sample] | None:
+def indexed_samples(location: str) -> list[MemberGroup] | None:
     """All of a tar's samples. None for a remote WebDataset shard, which is not fetched twice to learn its order."""
     stamp = quick_stamp_of(location)
     return _index(location, object() if lacks_version(stamp) else stamp)
 
 
-def passing_samples(archive: tarfile.TarFile) -> Iterator[Sample]:
+def passing_samples(archive: tarfile.TarFile) -> Iterator[MemberGroup]:
     """The samples that neighbours make, with their contents."""
     for _, family in groupby(_members(archive, with_data=True), lambda member: family_name(member.name)):
-        yield from samples_of(list(family))
+        yield from group_members(list(family))
 
 
 @lru_cache(2)  # readers come back to a tar for each batch of its images
-def _index(location: str, stamp: object) -> list[Sample] | None:
+def _index(location: str, stamp: object) -> list[MemberGroup] | None:
     with open_tar(location) as archive:
         families = (list(own) for _, own in groupby(_members(archive), lambda member: family_name(member.name)))
         first = list(islice(families, _SAMPLES_THAT_SHOW_ORDER))
@@ -46,7 +52,7 @@ def _index(location: str, stamp: object) -> list[Sample] | None:
             return None
         members = [member for own in (first, families) for family in own for member in family]
     files = {posixpath.normpath(member.name): member.info for member in members if member.info.isfile()}
-    samples = samples_of([_followed(member, files) for member in members])
+    samples = group_members([_followed(member, files) for member in members])
     # As in a folder, a caption without an image is nothing.
     return [own for own in samples if any(suffix(member.name) not in CAPTION_SUFFIXES for member in own.members)]
 
@@ -59,7 +65,7 @@ def _members(archive: tarfile.TarFile, *, with_data: bool = False) -> Iterator[M
     while (info := archive.next()) is not None:
         archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
         name = _printable(info.name)
-        if info.isdir() or is_litter(name):
+        if info.isdir() or is_system_litter(name):
             continue
         file, ending = archive.extractfile(info) if info.isfile() else None, suffix(name)
         is_text = ending in _TEXT_SUFFIXES

@@ -19,7 +19,7 @@ _ENOUGH_DETAIL = 100
 _STRETCHES = torch.tensor([(start, start + size) for size in range(8, 21, 2) for start in range(21 - size)]) / 20
 
 
-def likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def aligned_similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Returns the cosine of the edges of each pair of pictures where they fit best, or 0 if they fit nowhere.
 
     Takes two arrays of square grey pictures [n, side, side] with values from 0 to 255, and gives float32 [n]. Either

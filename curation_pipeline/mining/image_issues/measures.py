@@ -15,11 +15,11 @@ from curation_pipeline.core.parallel import batched, map_on, process_pool
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
-from curation_pipeline.images.arrivals import Arrivals, Extent
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
-from curation_pipeline.images.relay import Block
+from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.images.uncached import ListedAmount, UncachedImages
 
 MEASURES = ("contrast", "highlights", "shadows", "clipped", "sharpness")
 LAYOUT_SIDE, MINIATURE_SIDE = 8, 32
@@ -34,7 +34,7 @@ _WHITE = 250
 _IMAGES_IN_SHARD, _FEWEST_FOR_PROCESSES = 8192, 3000
 
 
-class Measured(NamedTuple):
+class CachedMeasures(NamedTuple):
     """`values` holds the `MEASURES` and then a tiny grey layout; `miniatures` a larger one; `colours` a histogram."""
 
     values: VectorSpace
@@ -44,8 +44,8 @@ class Measured(NamedTuple):
     failures: dict[str, Rejected]
 
 
-def measure(image: Image.Image) -> tuple[np.ndarray, ...]:
-    """One row for each space of `Measured`."""
+def measure_image(image: Image.Image) -> tuple[np.ndarray, ...]:
+    """One row for each space of `CachedMeasures`."""
     image.thumbnail((_MEASURED_SIDE, _MEASURED_SIDE), Image.Resampling.BILINEAR)
     grey = image.convert("L")
     # Averaging removes a sensor's noise, which is all that a picture of a lens cap holds.
@@ -88,7 +88,7 @@ def measure_missing(
     ids: np.ndarray,
     workers: int,
     begun: Set[str],
-) -> Measured:
+) -> CachedMeasures:
     """Decodes only those of the packed `ids` that the cache lacks. `owner` is the work folder that needs them.
 
     Those `begun` earlier in this run count as computed.
@@ -108,14 +108,14 @@ def measure_missing(
         with progress("Checking", len(missing), "images") as advance:
             failures |= _measure_into(spaces, contents(), len(missing), workers, advance)
     fresh = pack_ids({*begun, *missing} - failures.keys())
-    return Measured(spaces[0], spaces[1], spaces[2], set(unpack_ids(fresh[np.isin(fresh, ids)])), failures)
+    return CachedMeasures(spaces[0], spaces[1], spaces[2], set(unpack_ids(fresh[np.isin(fresh, ids)])), failures)
 
 
-def measure_arriving(
-    cache: VectorCache, owner: Path, blocks: Iterable[Block], extent: Extent, workers: int
+def measure_during_scan(
+    cache: VectorCache, owner: Path, blocks: Iterable[ImageBlock], extent: ListedAmount, workers: int
 ) -> set[str]:
     """Of the images that a scan hands on. Returns the ids of those that lacked measures."""
-    with Arrivals(blocks, extent, cache, owner, _USE, SPACES) as arrivals:
+    with UncachedImages(blocks, extent, cache, owner, _USE, SPACES) as arrivals:
         if first := next(images := iter(arrivals), None):
             spaces, count = list(map(cache.space, SPACES)), arrivals.expected() or _FEWEST_FOR_PROCESSES
             _measure_into(spaces, chain([first], images), count, workers)
@@ -149,7 +149,7 @@ def _measure_all(images: Sequence[tuple[str, bytes]]) -> list[_Result]:
     results = list[_Result]()
     for image_id, data in images:
         try:
-            results.append((image_id, measure(decode_image(data, at_least=_MEASURED_SIDE))))
+            results.append((image_id, measure_image(decode_image(data, at_least=_MEASURED_SIDE))))
         except Rejected as problem:
             results.append((image_id, problem))
     return results

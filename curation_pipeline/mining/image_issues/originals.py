@@ -13,13 +13,15 @@ from PIL import Image, ImageChops, ImageStat
 
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.store.files import digest
-from curation_pipeline.images.catalog import StoredImage, first_places, with_images
+from curation_pipeline.images.catalog import StoredImage, first_addresses, rows_with_images
 from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import open_image
 from curation_pipeline.mining.image_issues.measures import sharpness
 
-ORIGINALS = pa.schema({"versions": pa.string(), "originals": pa.list_(pa.string())})  # by a digest of the versions
+ORIGINALS_SCHEMA = pa.schema(
+    {"versions": pa.string(), "originals": pa.list_(pa.string())}
+)  # by a digest of the versions
 _LONGEST_COMPARED = 1536  # pixels
 _SAME_SIZE = 1.02
 # How much finer a version's edges must be for it to win. A reduced copy is often sharpened, and so needs more.
@@ -38,7 +40,7 @@ _ENLARGING = {
 _LOSSLESS = ("PNG", "TIFF", "BMP")
 
 
-class Originals:
+class OriginalFinder:
     """Finds the originals in groups of versions. Groups that are in `known` are not read again."""
 
     def __init__(self, sources: Mapping[str, ImageSource], files: pa.Table, known: pa.Table) -> None:
@@ -53,7 +55,7 @@ class Originals:
         keys = [digest(sorted(group)) for group in groups]
         new = {key: group for key, group in zip(keys, groups, strict=True) if key not in self._known}
         wanted = {image for group in new.values() for image in group}
-        place_of = {place.image_id: place for place in first_places(self._files, wanted)}
+        place_of = {place.image_id: place for place in first_addresses(self._files, wanted)}
         files = self._files.filter(pc.is_in(self._files["image_id"], pa.array(list(wanted), pa.string())))
         sizes = files.select(["image_id", "width", "height"]).to_pylist()
         area = {file["image_id"]: file["width"] * file["height"] for file in sizes}
@@ -61,7 +63,7 @@ class Originals:
             (key, [place_of[image] for image in sorted(group, key=area.__getitem__, reverse=True)])
             for key, group in new.items()
         )
-        for key, images in with_images(self._sources, largest_first):
+        for key, images in rows_with_images(self._sources, largest_first):
             try:
                 self._known[key] = best_versions(images)
             except Rejected as problem:
@@ -70,7 +72,7 @@ class Originals:
         return [self._known[key] for key in keys]
 
     def table(self) -> pa.Table:
-        return pa.table([list(self._found), list(self._found.values())], schema=ORIGINALS)
+        return pa.table([list(self._found), list(self._found.values())], schema=ORIGINALS_SCHEMA)
 
 
 def best_versions(largest_first: Sequence[StoredImage]) -> list[str]:

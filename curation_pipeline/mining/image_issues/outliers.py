@@ -12,7 +12,7 @@ MOST_COMPARED_WITH, FEWEST_IMAGES = 2048, 30
 _NEIGHBOURS, _BLOCK, _MOST_COLUMNS = 15, 2048, 768
 
 
-def isolation(embeddings: Embeddings, ids: np.ndarray) -> np.ndarray:
+def isolation_scores(embeddings: Embeddings, ids: np.ndarray) -> np.ndarray:
     """[n]: how far each image is from its nearest others, in robust standard deviations above the usual.
 
     The packed `ids` are sorted hashes, so their first ones are a sample that new images hardly change.

@@ -10,7 +10,7 @@ import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import ID
-from curation_pipeline.mining.image_issues.measures import SPACES, Measured
+from curation_pipeline.mining.image_issues.measures import SPACES, CachedMeasures
 from curation_pipeline.mining.image_issues.versions import version_clusters
 from curation_pipeline.reward.hashing import id_keys
 from curation_pipeline.reward.seen import Seen
@@ -19,7 +19,7 @@ _IMAGES_IN_SHARD = 8192
 
 
 def seen_with_versions(
-    seen: Seen | None, checkpoint: Path, ids: np.ndarray, cache: VectorCache, least_likeness: float, memo_folder: Path
+    seen: Seen | None, checkpoint: Path, ids: np.ndarray, cache: VectorCache, min_similarity: float, memo_folder: Path
 ) -> Seen | None:
     """Returns what a checkpoint has `seen`, and with it those of the packed `ids` that are versions of that.
 
@@ -32,7 +32,9 @@ def seen_with_versions(
     values, miniatures, colours = map(cache.space, SPACES)
     measured = _measured_ids(cache)
     compared = measured[seen.has_images(measured) | np.isin(measured, ids)]
-    cluster = version_clusters(Measured(values, miniatures, colours, set(), {}), compared, least_likeness, memo_folder)
+    cluster = version_clusters(
+        CachedMeasures(values, miniatures, colours, set(), {}), compared, min_similarity, memo_folder
+    )
     versions = compared[np.isin(cluster, cluster[seen.has_images(compared)])]
     return seen._replace(images=np.union1d(seen.images, id_keys(versions)))
 

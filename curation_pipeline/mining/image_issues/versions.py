@@ -17,8 +17,8 @@ from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.progress import progress
 from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.mining.image_issues.alignment import likeness
-from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, Measured
+from curation_pipeline.mining.image_issues.alignment import aligned_similarity
+from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, CachedMeasures
 from curation_pipeline.mining.image_issues.neighbours import nearest_pairs
 from curation_pipeline.reward.hashing import id_keys, mixed_keys
 
@@ -28,27 +28,27 @@ _NEIGHBOURS_BY_LAYOUT, _LEAST_LAYOUT_COSINE = 2, 0.6
 _NEIGHBOURS_BY_COLOUR, _LEAST_COLOUR_COSINE = 2, 0.7
 
 
-def version_clusters(measured: Measured, ids: np.ndarray, least_likeness: float, memo_folder: Path) -> np.ndarray:
+def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: float, memo_folder: Path) -> np.ndarray:
     """Returns a number for each image [n] that the versions of one picture share.
 
     `ids` are packed, sorted and distinct. The result, and each pair that was aligned, are kept in `memo_folder`.
     """
-    if len(ids) < 2 or least_likeness >= 1:
+    if len(ids) < 2 or min_similarity >= 1:
         return np.arange(len(ids))
     memo = Memo(memo_folder, module_version(__name__))
 
     def search() -> pa.Table:
         earlier = memo.get("compared pairs", None)
         known = earlier[0] if earlier else _COMPARED.empty_table()
-        clusters, compared = _aligned_clusters(measured, ids, _proposed_pairs(measured, ids), least_likeness, known)
+        clusters, compared = _aligned_clusters(measured, ids, _proposed_pairs(measured, ids), min_similarity, known)
         memo.put("compared pairs", None, compared, {})
         return pa.table({"cluster": clusters})
 
-    version = [hashlib.sha256(ids.tobytes()).hexdigest(), least_likeness]
+    version = [hashlib.sha256(ids.tobytes()).hexdigest(), min_similarity]
     return memo.get_or_compute("clusters", version, search)["cluster"].to_numpy()
 
 
-def _proposed_pairs(measured: Measured, ids: np.ndarray) -> np.ndarray:
+def _proposed_pairs(measured: CachedMeasures, ids: np.ndarray) -> np.ndarray:
     """Returns pairs [n, 2] of indices into `ids`. A recolouring keeps the layout, and a crop most of the colours."""
     values = measured.values.read(measured.values.require(ids))
     # All blank pictures look alike, and are still no versions of each other.
@@ -72,7 +72,7 @@ def _of_length_one(read: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.nda
 
 
 def _aligned_clusters(
-    measured: Measured, ids: np.ndarray, pairs: np.ndarray, least_likeness: float, known: pa.Table
+    measured: CachedMeasures, ids: np.ndarray, pairs: np.ndarray, min_similarity: float, known: pa.Table
 ) -> tuple[np.ndarray, pa.Table]:
     """Returns each image's cluster, and the likeness of every pair. Only pairs that are not `known` are aligned."""
     pairs = np.sort(pairs, axis=1)
@@ -88,7 +88,7 @@ def _aligned_clusters(
         for start in range(0, len(new), _PAIRS_AT_ONCE):
             block = new[start : start + _PAIRS_AT_ONCE]
             first, second = (measured.miniatures.read(positions[images]) for images in pairs[block].T)
-            likenesses[block] = likeness(first, second)
+            likenesses[block] = aligned_similarity(first, second)
             advance(len(block))
-    clusters = component_numbers(len(ids), *pairs[likenesses >= least_likeness].T)
+    clusters = component_numbers(len(ids), *pairs[likenesses >= min_similarity].T)
     return clusters, pa.table([keys, likenesses], schema=_COMPARED)

@@ -22,22 +22,16 @@ from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSE
 from curation_pipeline.core.store.undecodable import with_failures
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.catalog import (
-    Changed,
-    Place,
-    StoredImage,
-    first_places,
-    with_images,
-)
+from curation_pipeline.images.catalog import FileChanged, ImageAddress, StoredImage, first_addresses, rows_with_images
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
+from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.stored import Images
 from curation_pipeline.mining.losses.cache import LossCache
 from curation_pipeline.mining.losses.user_function import Sample, scorer_code, scorer_version, user_scorer
 
 _MOST_IN_JOB = 1024
 _Row = dict[str, Any]
-_Job = tuple[_Row, Sequence[Place]]
+_Job = tuple[_Row, Sequence[ImageAddress]]
 
 
 class _Scored(NamedTuple):
@@ -82,7 +76,7 @@ class RowScorer:
         self, score: Callable[[Sequence[Sample]], list[float]], jobs: Sequence[_Job], workers: int, watch: Watch
     ) -> Iterator[_Scored]:
         size = self.settings.batch_size
-        read = with_images(self.sources, ((job, job[1]) for job in jobs))
+        read = rows_with_images(self.sources, ((job, job[1]) for job in jobs))
         for batch in batched(map_ahead(self._sample, read, workers=workers, ahead=2 * size), size):
             samples = [item for item in batch if isinstance(item, Sample)]
             failures = {image: reason for item in batch if isinstance(item, dict) for image, reason in item.items()}
@@ -98,7 +92,7 @@ class RowScorer:
             try:
                 encoded.append(image.read())
                 images.append(decode_image(encoded[-1]))
-            except Changed as problem:
+            except FileChanged as problem:
                 raise InputError(f"{name}: {problem}") from None
             except Rejected as problem:
                 return {image.image_id: str(problem)}
@@ -110,7 +104,7 @@ class RowScorer:
 
 
 def users_losses(
-    scorer: RowScorer, judgements: Judgements, images: Images, accelerator: Accelerator, memo: Path
+    scorer: RowScorer, judgements: Judgements, images: RawImages, accelerator: Accelerator, memo: Path
 ) -> Tables:
     """`memo` has a folder of finished losses for each version of the function."""
     table = judgements.table([*JUDGEMENT_COLUMNS]).append_column("fields", judgements.detail("fields"))
@@ -152,7 +146,7 @@ def users_losses(
 
 
 def _score_missing(
-    scorer: RowScorer, rows: Sequence[_Row], images: Images, accelerator: Accelerator, cache: LossCache, watch: Watch
+    scorer: RowScorer, rows: Sequence[_Row], images: RawImages, accelerator: Accelerator, cache: LossCache, watch: Watch
 ) -> tuple[set[str], dict[str, str]]:
     """Adds to the cache the losses that it lacks.
 
@@ -187,5 +181,5 @@ def _score_missing(
 
 
 def _jobs(rows: Sequence[_Row], images: pa.Table) -> list[_Job]:
-    found = {place.image_id: place for place in first_places(images, {i for row in rows for i in row["image_ids"]})}
+    found = {place.image_id: place for place in first_addresses(images, {i for row in rows for i in row["image_ids"]})}
     return [(row, [found[image] for image in row["image_ids"]]) for row in rows]

@@ -16,7 +16,7 @@ from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX, JOB_IMAGES
 from curation_pipeline.core.store.tables import encode_table, read_table
 from curation_pipeline.encoders.pixel_batches import pixel_batches
 from curation_pipeline.encoders.preprocessing import Preprocessing
-from curation_pipeline.images.catalog import StoredImage, first_places, read_file, read_places
+from curation_pipeline.images.catalog import StoredImage, first_addresses, read_at_addresses, read_verified_file
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 
@@ -26,7 +26,7 @@ _SCHEMA = pa.schema({"image_id": pa.string(), "location": pa.string(), "start": 
 def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]) -> None:
     """Local files are read where they lie. The others cannot be read in random order, and are copied into one file."""
     rows, far = list[dict[str, object]](), []
-    for place in first_places(raw_images, ids):
+    for place in first_addresses(raw_images, ids):
         location = sources[place.source].locate(place.file)
         if place.member is None and not is_url(location):
             rows.append({"image_id": place.image_id, "location": location})
@@ -36,7 +36,7 @@ def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: p
     with (folder / JOB_IMAGES).open("wb") as spool:
         try:
             for image, data in map_ahead(
-                lambda i: (i.image_id, i.read()), read_places(sources, far), workers=8, ahead=32
+                lambda i: (i.image_id, i.read()), read_at_addresses(sources, far), workers=8, ahead=32
             ):
                 rows.append({"image_id": image, "start": spool.tell(), "size": spool.write(data)})
         except Rejected as problem:
@@ -48,7 +48,7 @@ class Pixels:
     def __init__(self, folder: Path, preprocessing: Preprocessing, accelerator: Accelerator) -> None:
         self._preprocessing, self._accelerator = preprocessing, accelerator
         self._readers = {
-            row["image_id"]: partial(read_file, row["location"], row["image_id"])
+            row["image_id"]: partial(read_verified_file, row["location"], row["image_id"])
             if row["location"]
             else partial(_read_part, folder / JOB_IMAGES, row["start"], row["size"])
             for row in read_table(folder / JOB_IMAGE_INDEX).to_pylist()

@@ -16,8 +16,8 @@ from curation_pipeline.feedback.arrays import CodedLists, component_numbers
 from curation_pipeline.feedback.splits.assignment import hashed_split
 from curation_pipeline.feedback.versions import labelled_versions, picture_numbers, with_versions_joined
 from curation_pipeline.mining.image_issues import neighbours
-from curation_pipeline.mining.image_issues.alignment import likeness
-from curation_pipeline.mining.image_issues.measures import measure
+from curation_pipeline.mining.image_issues.alignment import aligned_similarity
+from curation_pipeline.mining.image_issues.measures import measure_image
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline_tests.support.pictures import VERSIONS, burst_frame, drawing
 from curation_pipeline_tests.support.projects import Sandbox, learner_of, write_rows
@@ -26,7 +26,7 @@ THRESHOLD = ReviewSettings().duplicate_cosine
 
 
 def miniatures(images):
-    return np.array([measure(image.copy())[1] for image in images])
+    return np.array([measure_image(image.copy())[1] for image in images])
 
 
 @pytest.mark.parametrize("change", VERSIONS)
@@ -35,8 +35,8 @@ def test_a_version_aligns_with_its_picture_and_with_no_other(change):
     pictures = [drawing(seed) for seed in range(40)]
     versions = miniatures(VERSIONS[change](picture, rng) for picture in pictures)
     originals = miniatures(pictures)
-    assert (likeness(versions, originals) >= THRESHOLD).mean() >= 0.95
-    assert all(likeness(np.roll(versions, shift, 0), originals).max() < THRESHOLD for shift in (1, 2, 3))
+    assert (aligned_similarity(versions, originals) >= THRESHOLD).mean() >= 0.95
+    assert all(aligned_similarity(np.roll(versions, shift, 0), originals).max() < THRESHOLD for shift in (1, 2, 3))
 
 
 def test_two_frames_of_a_burst_align_though_the_subject_has_moved():
@@ -48,14 +48,14 @@ def test_two_frames_of_a_burst_align_though_the_subject_has_moved():
         return burst_frame(scene, rng)
 
     first, second = (miniatures(frame(seed, left) for seed in range(20)) for left in (85, 110))
-    assert (likeness(first, second) >= THRESHOLD).mean() >= 0.8
+    assert (aligned_similarity(first, second) >= THRESHOLD).mean() >= 0.8
 
 
 def test_two_dots_on_black_are_no_versions_of_each_other():
     dots = [Image.new("RGB", (200, 200)) for _ in range(2)]
     ImageDraw.Draw(dots[0]).ellipse((90, 90, 104, 104), "white")
     ImageDraw.Draw(dots[1]).ellipse((80, 95, 100, 113), "yellow")
-    assert likeness(miniatures(dots[:1]), miniatures(dots[1:]))[0] < THRESHOLD
+    assert aligned_similarity(miniatures(dots[:1]), miniatures(dots[1:]))[0] < THRESHOLD
 
 
 def test_the_index_finds_the_pairs_that_an_exact_search_does_and_keeps_a_large_cluster_whole(monkeypatch):

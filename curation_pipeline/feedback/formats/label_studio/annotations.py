@@ -11,7 +11,7 @@ from PIL import Image
 
 from curation_pipeline.core.errors import first_line
 from curation_pipeline.feedback.formats.label_studio.brush import painted_pixels
-from curation_pipeline.images.records import ATTACHMENT
+from curation_pipeline.images.scan_records import ATTACHMENT_KEY
 
 Form = Literal["number", "side", "choices", "order", "brush", "text", "other"]
 _FORMS: dict[str, Form] = {
@@ -96,4 +96,4 @@ def _masks(results: Sequence[Mapping[str, Any]]) -> Iterator[Answer]:
             marked[answer] = marked.get(answer, False) | pixels
     for answer, pixels in marked.items():
         Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
-        yield answer._replace(value={ATTACHMENT: base64.b64encode(buffer.getvalue()).decode()})
+        yield answer._replace(value={ATTACHMENT_KEY: base64.b64encode(buffer.getvalue()).decode()})

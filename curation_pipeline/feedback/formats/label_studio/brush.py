@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from curation_pipeline.images.structure import MAX_PIXELS
+from curation_pipeline.images.file_checks import MAX_PIXELS
 
 
 def painted_pixels(packed: Sequence[int], width: int, height: int) -> np.ndarray:

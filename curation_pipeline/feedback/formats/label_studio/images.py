@@ -15,8 +15,8 @@ from curation_pipeline.feedback.formats.label_studio.annotations import Answer
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES
 from curation_pipeline.feedback.names.addresses import address_of
 from curation_pipeline.feedback.texts import as_text
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 IMAGE_ROLES = ("image", "image_a", "image_b", "images")
 _IMG_SOURCE = re.compile(r"""<img\b[^>]*?\ssrc\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)

@@ -25,7 +25,7 @@ class Member(NamedTuple):
     data: bytes | None = None  # if it was read as it went by
 
 
-class Sample(NamedTuple):
+class MemberGroup(NamedTuple):
     key: str
     members: list[Member]
 
@@ -35,7 +35,7 @@ def family_name(name: str) -> str:
     return posixpath.join(folder, base[:1] + base[1:].partition(".")[0])
 
 
-def samples_of(members: Sequence[Member]) -> list[Sample]:
+def group_members(members: Sequence[Member]) -> list[MemberGroup]:
     """Returns the samples in the order of their first images. Each image is in exactly one."""
     families = defaultdict(list)
     for member in members:
@@ -56,7 +56,7 @@ def _words(key: str, family: Iterable[Member]) -> set[str]:
     return set(filter(_WORD.fullmatch, (field_of(key, member.name) for member in family if member.is_image)))
 
 
-def _split(key: str, family: Sequence[Member], fields: Set[str]) -> Iterator[Sample]:
+def _split(key: str, family: Sequence[Member], fields: Set[str]) -> Iterator[MemberGroup]:
     images = {stem(member.name) for member in family if member.is_image}
     described = {stem(member.name) for member in family if not member.is_image}
     has_record = any(stem(member.name) == key and suffix(member.name) in RECORD_SUFFIXES for member in family)
@@ -77,10 +77,10 @@ def _split(key: str, family: Sequence[Member], fields: Set[str]) -> Iterator[Sam
         while name not in owners and posixpath.splitext(name)[1][1:2].isalpha():
             name = stem(name)
         samples[owners.get(name, name)].append(member)
-    return (Sample(*own) for own in samples.items())
+    return (MemberGroup(*own) for own in samples.items())
 
 
-def _copies(sample: Sample) -> list[Sample]:
+def _copies(sample: MemberGroup) -> list[MemberGroup]:
     """In shards that were joined, a name comes again as another sample. A text alone replaces the earlier one."""
     count = max(Counter(member.name for member in sample.members if member.is_image).values(), default=0)
     count = count or max(Counter(member.name for member in sample.members).values())
@@ -88,4 +88,4 @@ def _copies(sample: Sample) -> list[Sample]:
     for member in sample.members:
         copies[min(seen[member.name], count - 1)][member.name] = member
         seen[member.name] += 1
-    return [Sample(sample.key, list(own.values())) for own in copies]
+    return [MemberGroup(sample.key, list(own.values())) for own in copies]

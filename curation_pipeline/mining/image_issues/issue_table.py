@@ -10,12 +10,14 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.arrays import list_array, offsets_from_sizes
-from curation_pipeline.images.catalog import Changed
-from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, Measured
-from curation_pipeline.mining.image_issues.outliers import FEWEST_IMAGES, MOST_COMPARED_WITH, isolation
+from curation_pipeline.images.catalog import FileChanged
+from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, CachedMeasures
+from curation_pipeline.mining.image_issues.outliers import FEWEST_IMAGES, MOST_COMPARED_WITH, isolation_scores
 
 
-def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embeddings: Embeddings | None) -> Tables:
+def issue_table(
+    files: pa.Table, measured: CachedMeasures, cluster: np.ndarray, embeddings: Embeddings | None
+) -> Tables:
     """`files` are the usable rows of `raw_images`. `cluster` is for the sorted ids of those that decode."""
     failed = pc.is_in(files["image_id"], pa.array(list(measured.failures), pa.string()))
     unread, files = files.filter(failed), files.filter(pc.invert(failed))
@@ -27,7 +29,7 @@ def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embedd
     columns = {name: values[image, number] for number, name in enumerate(MEASURES)} | {
         "side": np.sqrt(width * height),
         "elongation": np.maximum(width / height, height / width),
-        "isolation": (isolation(embeddings, ids) if embeddings else np.full(len(ids), np.nan))[image],
+        "isolation": (isolation_scores(embeddings, ids) if embeddings else np.full(len(ids), np.nan))[image],
     }
     cluster = cluster[image]
     has_copies = np.bincount(cluster)[cluster] > 1
@@ -57,7 +59,7 @@ def issue_table(files: pa.Table, measured: Measured, cluster: np.ndarray, embedd
         table,
         metadata=metadata,
         preview=table.filter(marks.any(1)).select(["path", "issues", "cluster"]),
-        reusable=not any(isinstance(problem, Changed) for problem in measured.failures.values()),
+        reusable=not any(isinstance(problem, FileChanged) for problem in measured.failures.values()),
     )
 
 
@@ -75,7 +77,7 @@ def _faults(of: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def _note(unread: pa.Table, measured: Measured, images: int, *, embedded: bool) -> str:
+def _note(unread: pa.Table, measured: CachedMeasures, images: int, *, embedded: bool) -> str:
     notes = []
     if len(unread):
         why = measured.failures[unread["image_id"][0].as_py()]

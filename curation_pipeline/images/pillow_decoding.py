@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageCms
 
-from curation_pipeline.images.structure import open_image, orientation
+from curation_pipeline.images.file_checks import open_image, read_orientation
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -24,13 +24,13 @@ def decode_with_pillow(image: Image.Image, data: bytes, at_least: int | None = N
         image.draft(None, (at_least, at_least))
     if image.format == "PNG" and "transparency" in image.info:
         image = _with_png_colour_key(image, data)
-    return as_viewed(image)
+    return to_upright_rgb(image)
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
+def to_upright_rgb(image: Image.Image) -> Image.Image:
     """Upright and in RGB, with transparency laid on white."""
     image.load()  # TIFF turns itself upright here, and drops its tag
-    return turn_upright(to_rgb(image), orientation(image))
+    return turn_upright(to_rgb(image), read_orientation(image))
 
 
 def turn_upright(image: Image.Image, exif_orientation: int) -> Image.Image:

@@ -52,7 +52,7 @@ def open_image(data: bytes) -> Image.Image:
     return image
 
 
-def orientation(image: Image.Image) -> int:
+def read_orientation(image: Image.Image) -> int:
     """The EXIF orientation, from 1 (upright) to 8."""
     try:
         value = image.getexif().get(_ORIENTATION_TAG, 1)
@@ -65,7 +65,7 @@ def check_structure(data: bytes) -> tuple[int, int, int]:
     """The upright width and height, and the EXIF orientation. Raises Rejected."""
     image = open_image(data)
     # To look for EXIF that a PNG's header does not have, Pillow would decode it.
-    turn = orientation(image) if image.format != "PNG" or "exif" in image.info else 1
+    turn = read_orientation(image) if image.format != "PNG" or "exif" in image.info else 1
     width, height = image.size[::-1] if turn > 4 and image.format != "TIFF" else image.size
     try:
         image.verify()

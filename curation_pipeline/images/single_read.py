@@ -8,14 +8,14 @@ from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
-Block = list[tuple[str, bytes]]  # images' ids and contents
-Give = Callable[[str, bytes], None]
-Taker = Callable[[Iterable[Block]], object]
+ImageBlock = list[tuple[str, bytes]]  # images' ids and contents
+ImageCallback = Callable[[str, bytes], None]
+ImageConsumer = Callable[[Iterable[ImageBlock]], object]
 BLOCK_IMAGES, BLOCK_BYTES = 64, 4 << 20
 _BLOCKS_AHEAD = 8
 
 
-def relay(scan: Callable[[Give], T], takers: Sequence[Taker]) -> T:
+def scan_with_consumers(scan: Callable[[ImageCallback], T], takers: Sequence[ImageConsumer]) -> T:
     """Runs the scan beside the takers, at the pace of the slowest. A taker may return before it has had every image.
 
     The first taker has the calling thread, whose heap a model is quickest on, and which an interrupt reaches.
@@ -38,40 +38,40 @@ class _Line:
     """A bounded queue to one taker. None ends it."""
 
     def __init__(self) -> None:
-        self._blocks: queue.Queue[Block | None] = queue.Queue(_BLOCKS_AHEAD)
+        self._blocks: queue.Queue[ImageBlock | None] = queue.Queue(_BLOCKS_AHEAD)
         self._taker_left = threading.Event()
 
-    def put(self, block: Block | None) -> None:
+    def put(self, block: ImageBlock | None) -> None:
         while not self._taker_left.is_set():
             with suppress(queue.Full):
                 return self._blocks.put(block, timeout=0.1)
 
-    def feed(self, taker: Taker) -> None:
+    def feed(self, taker: ImageConsumer) -> None:
         try:
             taker(self._arriving())
         finally:
             self._taker_left.set()
 
-    def _arriving(self) -> Iterator[Block]:
+    def _arriving(self) -> Iterator[ImageBlock]:
         while (block := self._blocks.get()) is not None:
             yield block
 
 
 class _Sender:
     def __init__(self, lines: Sequence[_Line]) -> None:
-        self._lines, self._block, self._bytes = lines, Block(), 0
+        self._lines, self._block, self._bytes = lines, ImageBlock(), 0
         self.cancelled = threading.Event()
 
-    def run(self, scan: Callable[[Give], T]) -> T:
+    def run(self, scan: Callable[[ImageCallback], T]) -> T:
         try:
-            result = scan(self._give)
+            result = scan(self._on_image)
             self._send()
             return result
         finally:
             for line in self._lines:
                 line.put(None)
 
-    def _give(self, image_id: str, data: bytes) -> None:
+    def _on_image(self, image_id: str, data: bytes) -> None:
         if self.cancelled.is_set():
             raise CancelledError
         self._block.append((image_id, data))
@@ -82,4 +82,4 @@ class _Sender:
     def _send(self) -> None:
         for line in self._lines if self._block else ():
             line.put(self._block)
-        self._block, self._bytes = Block(), 0
+        self._block, self._bytes = ImageBlock(), 0

@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.store.undecodable import marked
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.images.catalog import usable
+from curation_pipeline.images.catalog import usable_images
 
 
 @dataclass(frozen=True)
-class Images:
+class RawImages:
     output: Output
     undecodable: pa.Table
 
@@ -23,4 +23,4 @@ class Images:
         return marked(table, "rejected", failed["reason"].take(pc.index_in(table["image_id"], failed["image_id"])))
 
     def usable(self) -> pa.Table:
-        return usable(self.table())
+        return usable_images(self.table())

@@ -10,15 +10,15 @@ import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import ID, pack_ids
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import File, suffix
-from curation_pipeline.images.relay import Block
+from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import IMAGE_SUFFIXES
 
 _SECONDS_BETWEEN_RECORDS = 10
 
 
-class Extent(NamedTuple):
+class ListedAmount(NamedTuple):
     """What listings tell of the number of images."""
 
     files: int = 0
@@ -36,7 +36,7 @@ class Extent(NamedTuple):
         return cls(count, sum(sizes), not all(sizes))
 
 
-class Arrivals:
+class UncachedImages:
     """Gives each lacking image once. Use it in a `with`, which records their use in the cache.
 
     `asset` is the one whose work this is, in the work folder `owner`. `spaces` describe what each image needs.
@@ -44,8 +44,8 @@ class Arrivals:
 
     def __init__(
         self,
-        blocks: Iterable[Block],
-        extent: Extent,
+        blocks: Iterable[ImageBlock],
+        extent: ListedAmount,
         cache: VectorCache,
         owner: Path,
         asset: str,
@@ -84,7 +84,7 @@ class Arrivals:
         in_containers = self._extent.container_bytes * self._arrived // max(self._arrived_bytes, 1)
         return max(self._extent.files + in_containers, self._arrived) - self._passed_over
 
-    def _new_in(self, block: Block) -> dict[str, bytes]:
+    def _new_in(self, block: ImageBlock) -> dict[str, bytes]:
         unseen = {image: data for image, data in block if image not in self.given}
         ids = pack_ids(unseen)
         for lacking, space in zip(self.lacking, self._spaces, strict=True):

@@ -11,7 +11,7 @@ from curation_pipeline.images.remote import split_query
 _MARK = re.compile(r"#link-[0-9a-f]{16}$")
 
 
-def link_name(text: str) -> str:
+def storable_name(text: str) -> str:
     """Such a URL without its secrets, and with a mark by which its source finds it again. Other texts stay.
 
     The mark is a hash of the query, since two URLs may differ in nothing but a token.
@@ -21,26 +21,26 @@ def link_name(text: str) -> str:
     return f"{plain}#link-{hashlib.sha256(split_query(text)[1].encode()).hexdigest()[:16]}"
 
 
-def is_link_name(name: str) -> bool:
+def stands_for_secret_url(name: str) -> bool:
     return _MARK.search(name) is not None
 
 
-def shown_name(name: str) -> str:
+def display_name(name: str) -> str:
     """Without a URL's secrets, or the mark that stands for them."""
-    return _MARK.sub("", link_name(name)) if "://" in name else name
+    return _MARK.sub("", storable_name(name)) if "://" in name else name
 
 
-def with_link_names(value: Any) -> Any:
+def with_storable_names(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: with_link_names(own) for key, own in value.items()}
+        return {key: with_storable_names(own) for key, own in value.items()}
     if isinstance(value, list):
-        return list(map(with_link_names, value))
-    return link_name(value) if isinstance(value, str) else value
+        return list(map(with_storable_names, value))
+    return storable_name(value) if isinstance(value, str) else value
 
 
 def secret_links(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yields the name and the URL of each in a row."""
     for value in values.values():
         for cell in value if isinstance(value, list) else [value]:
-            if isinstance(cell, str) and (name := link_name(cell)) != cell:
+            if isinstance(cell, str) and (name := storable_name(cell)) != cell:
                 yield name, cell

@@ -14,20 +14,20 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import InputError, Rejected, suggest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.images.containers.base import Blob, Row
-from curation_pipeline.images.links import link_name, shown_name, with_link_names
+from curation_pipeline.images.file_checks import check_size, check_structure, looks_like_image
 from curation_pipeline.images.locations import read_location, stem
-from curation_pipeline.images.relay import Give
 from curation_pipeline.images.remote import is_url
+from curation_pipeline.images.secret_urls import display_name, storable_name, with_storable_names
+from curation_pipeline.images.single_read import ImageCallback
 from curation_pipeline.images.sources import ImageSource
-from curation_pipeline.images.structure import check_size, check_structure, looks_like_image
 
-IMAGE_REFERENCE = "$image"  # in a row's stored fields: {"$image": id, "name": ..., "reason": ...}
-ATTACHMENT = "$bytes"  # in a row's stored fields: {"$bytes": base64}, for a mask
+IMAGE_REFERENCE_KEY = "$image"  # in a row's stored fields: {"$image": id, "name": ..., "reason": ...}
+ATTACHMENT_KEY = "$bytes"  # in a row's stored fields: {"$bytes": base64}, for a mask
 _IMAGE_COLUMNS = ("image", "images", "img", "jpg", "image_path", "path", "file_name", "filename", "file", "url")
 _CAPTION_COLUMNS = ("caption", "prompt", "text", "txt")
 
 
-class Record(NamedTuple):
+class ScanRecord(NamedTuple):
     """One thing that a scan found. For an image, `status` is ok or rejected.
 
     The other statuses serve the scan: link (a row names a file), row (a row's fields) and other (a file with no image).
@@ -49,11 +49,11 @@ class Record(NamedTuple):
 
 
 _TYPES = {"row": pa.int64(), "width": pa.int32(), "height": pa.int32(), "orientation": pa.int8()}
-RECORD_SCHEMA = pa.schema(dict.fromkeys(Record._fields, pa.string()) | _TYPES | {"fields": pa.large_string()})
+RECORD_SCHEMA = pa.schema(dict.fromkeys(ScanRecord._fields, pa.string()) | _TYPES | {"fields": pa.large_string()})
 _RECORDS_AT_ONCE = 4096
 
 
-def to_table(records: Iterable[Record]) -> pa.Table:
+def to_table(records: Iterable[ScanRecord]) -> pa.Table:
     """Only a few thousand of the records are held as Python objects at a time."""
     columns = (list(zip(*batch, strict=True)) for batch in batched(records, _RECORDS_AT_ONCE))
     return pa.Table.from_batches([pa.record_batch(own, schema=RECORD_SCHEMA) for own in columns], RECORD_SCHEMA)
@@ -63,13 +63,13 @@ def is_image(records: pa.Table) -> pa.ChunkedArray:
     return pc.is_in(records["status"], pa.array(["ok", "rejected"]))
 
 
-def image_id(data: bytes) -> str:
+def image_id_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def inspect(record: Record, data: bytes) -> Record:
+def inspect(record: ScanRecord, data: bytes) -> ScanRecord:
     """Hashes the bytes and checks their structure."""
-    record = record._replace(image_id=image_id(data))
+    record = record._replace(image_id=image_id_of(data))
     try:
         check_size(len(data))
         width, height, orientation = check_structure(data)
@@ -78,9 +78,9 @@ def inspect(record: Record, data: bytes) -> Record:
     return record._replace(status="ok", width=width, height=height, orientation=orientation)
 
 
-def hand_on(record: Record, data: bytes, give: Give | None) -> None:
-    if give and record.status == "ok" and record.image_id:
-        give(record.image_id, data)
+def hand_on(record: ScanRecord, data: bytes, on_image: ImageCallback | None) -> None:
+    if on_image and record.status == "ok" and record.image_id:
+        on_image(record.image_id, data)
 
 
 def members(row: Row) -> Iterator[tuple[str, str, Any]]:
@@ -99,9 +99,14 @@ class ContainerScan:
     """
 
     def __init__(
-        self, source: ImageSource, attachments: Collection[str], *, follow_paths: bool, give: Give | None = None
+        self,
+        source: ImageSource,
+        attachments: Collection[str],
+        *,
+        follow_paths: bool,
+        on_image: ImageCallback | None = None,
     ) -> None:
-        self._source, self._give = source, give
+        self._source, self._on_image = source, on_image
         self._attachments = {column.casefold() for column in attachments}
         self._follow_paths = follow_paths
 
@@ -117,16 +122,16 @@ class ContainerScan:
             for batch in columns
             for path, member, caption in zip(*batch, strict=True)
         )
-        return records.set_column(Record._fields.index("caption"), "caption", pa.array(found, pa.string()))
+        return records.set_column(ScanRecord._fields.index("caption"), "caption", pa.array(found, pa.string()))
 
-    def _read(self, name: str, stamp: str, limit: int | None, captions: dict[str, str]) -> Iterator[Record]:
+    def _read(self, name: str, stamp: str, limit: int | None, captions: dict[str, str]) -> Iterator[ScanRecord]:
         """Also collects the rows' captions in `captions`."""
-        yield Record(name, stamp, "other")
+        yield ScanRecord(name, stamp, "other")
         columns: set[str] = set()
         for row in self._source.rows(name):
             if limit is not None and row.index >= limit:
                 return
-            records = self.row_records(row, Record(name, stamp, "row", row=row.index), columns)
+            records = self.row_records(row, ScanRecord(name, stamp, "row", row=row.index), columns)
             if row.index == 0 and name.lower().endswith(".parquet"):
                 self._require_named_columns(name, row)
                 if len(records) == 1 and not self._may_hold_images(row):
@@ -143,7 +148,7 @@ class ContainerScan:
             if column and column not in row.values and not self._source.is_folder:
                 raise InputError(f"{self._source.locate(name)} has no column '{column}'. {suggest(column, row.values)}")
 
-    def row_records(self, row: Row, base: Record, image_columns: set[str]) -> list[Record]:
+    def row_records(self, row: Row, base: ScanRecord, image_columns: set[str]) -> list[ScanRecord]:
         if row.problem:
             return [base._replace(status="rejected", path=f"{base.file}#{row.index}", reason=row.problem)]
         settings = self._source.settings
@@ -155,26 +160,26 @@ class ContainerScan:
         image = base._replace(caption=text if isinstance(text, str) else None)
         records, stored = [], {}
         for column, member, value in members(row):
-            if column.casefold() in self._attachments and isinstance(value, str) and link_name(value) != value:
+            if column.casefold() in self._attachments and isinstance(value, str) and storable_name(value) != value:
                 with suppress(Rejected):  # the stored row will not say how to fetch it
                     value = Blob(read_location(value))
             if not isinstance(value, Blob):
                 continue
             if column.casefold() in self._attachments:
-                stored[member] = {ATTACHMENT: base64.b64encode(value.data).decode()}
+                stored[member] = {ATTACHMENT_KEY: base64.b64encode(value.data).decode()}
             elif column in image_columns or self._is_image(column, value):
                 image_columns.add(column)
-                path = shown_name(value.name) if value.name else f"{base.file}#{row.index}/{member}"
+                path = display_name(value.name) if value.name else f"{base.file}#{row.index}/{member}"
                 record = image._replace(member=member, path=path)
                 record = record._replace(caption=record.caption or row.captions.get(stem(record.path), record.caption))
                 rejected = record._replace(status="rejected", reason=value.problem)
                 records.append(rejected if value.problem else inspect(record, value.data))
                 stored[member] = _reference(records[-1])
-                hand_on(records[-1], value.data, self._give)
+                hand_on(records[-1], value.data, self._on_image)
         if not records and self._follow_paths and (paths := _first(row, named)):
             for column, member, value in members(row):
                 if column == paths and isinstance(value, str) and value:
-                    path = link_name(linked_name(base.file, value))
+                    path = storable_name(linked_name(base.file, value))
                     records.append(image._replace(status="link", member=member, path=path))
         if not records and (empty := [column for column in image_columns if column in row.values]):
             path = f"{base.file}#{row.index}/{min(empty)}"
@@ -194,8 +199,8 @@ def linked_name(container: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(container), path.replace("\\", "/")))
 
 
-def _reference(record: Record) -> dict[str, Any]:
-    return {IMAGE_REFERENCE: record.image_id, "name": record.path, "reason": record.reason}
+def _reference(record: ScanRecord) -> dict[str, Any]:
+    return {IMAGE_REFERENCE_KEY: record.image_id, "name": record.path, "reason": record.reason}
 
 
 def _first(row: Row, candidates: Collection[str]) -> str | None:
@@ -212,4 +217,4 @@ def _encode_fields(row: Row, stored: dict[str, Any]) -> str:
         else:
             fields[column].append(value)
     encoded = json.dumps(fields, default=str)
-    return json.dumps(with_link_names(fields), default=str) if "://" in encoded else encoded
+    return json.dumps(with_storable_names(fields), default=str) if "://" in encoded else encoded
