@@ -1,14 +1,17 @@
 """Keeping out other users, other machines, and other sites that are open in the same browser."""
 
-import secrets
-
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from curation_pipeline.core.network import names_loopback
+from curation_pipeline.core.access import Access, Denial, WebPages
 
+_MESSAGES = {
+    Denial.FOREIGN_HOST: "This app answers only at a loopback address, such as 127.0.0.1.",
+    Denial.FOREIGN_PAGE: "This app answers only its own page.",
+    Denial.WRONG_TOKEN: "Open the whole address that 'curation ui' printed. It is new at each start.",
+}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "cross-origin-resource-policy": "same-origin",
@@ -27,8 +30,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, token: str, *, any_host: bool) -> None:
         self._app = app
-        self._token = token
-        self._any_host = any_host
+        self._access = Access(token=token, any_host=any_host, web_pages=WebPages.SAME_ORIGIN)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -41,19 +43,13 @@ class Guard:
         await (refusal or self._app)(scope, receive, send_guarded)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
-        host = request.headers.get("host", "")
-        if not (self._any_host or names_loopback(host)):
-            return PlainTextResponse("This app answers only at a loopback address, such as 127.0.0.1.", 403)
-        given_token, _, route = request.scope["path"].removeprefix("/").partition("/")
-        is_foreign_origin = request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}")
-        is_from_another_site = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        if is_foreign_origin or (is_from_another_site and route):  # a link may lead to the page itself
-            return PlainTextResponse("This app answers only its own page.", 403)
-        if self._is_token(given_token):
+        """Returns the response that is sent in the app's place, or None if the request is let in."""
+        token_in_path, _, route = request.scope["path"].removeprefix("/").partition("/")
+        is_start_page = not route
+        denial = self._access.denial(request.headers, token_in_path.encode(), may_be_linked=is_start_page)
+        if denial is None:
             return None
-        if self._is_token(request.query_params.get("token", "")):
-            return RedirectResponse(f"/{self._token}/")
-        return PlainTextResponse("Open the whole address that 'curation ui' printed. It is new at each start.", 403)
-
-    def _is_token(self, given: str) -> bool:
-        return secrets.compare_digest(given.encode(), self._token.encode())
+        token_in_query = request.query_params.get("token", "")
+        if denial is Denial.WRONG_TOKEN and self._access.is_token(token_in_query.encode()):
+            return RedirectResponse(f"/{self._access.token}/")
+        return PlainTextResponse(_MESSAGES[denial], 403)

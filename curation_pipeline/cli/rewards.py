@@ -48,10 +48,10 @@ def serve(
     """Score images over HTTP, for Flow-GRPO, verl-omni, Flow-Factory and any other client."""
     from curation_pipeline.core.network import address_of, listen
     from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
-    from curation_pipeline.serving.access import Access
+    from curation_pipeline.serving.access import server_access
 
-    source, access = _source(checkpoint, project), Access(token, no_token)
-    access.require_safe(host)
+    source = _source(checkpoint, project)
+    access = server_access(host, token, no_token=no_token)
     if follow and not is_project(source):
         raise ConfigError(f"--follow needs a project, and {source} is none. A checkpoint folder never changes.")
     with listen(host, port) as listener:

@@ -9,9 +9,9 @@ import typer
 
 from curation_pipeline.cli.consent import AllowCodeOption, asker
 from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.core.access import is_loopback
 from curation_pipeline.core.config.loading import project_files
 from curation_pipeline.core.consent import asking_before_code
-from curation_pipeline.core.network import is_loopback
 from curation_pipeline.core.progress import log
 from curation_pipeline.starter.demo import DEMO_FOLDER, demo_project
 

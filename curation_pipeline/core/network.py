@@ -1,22 +1,9 @@
-"""What the app and the reward server share: where they listen, and which requests were meant for this machine."""
+"""The socket that the web app or the reward server listens on, and its address."""
 
 import errno
-import ipaddress
 import socket
 
 from curation_pipeline.core.errors import ConfigError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def names_loopback(host_header: str) -> bool:
-    name, _, port = host_header.rpartition(":")
-    return is_loopback((name if port.isdigit() else host_header).strip("[]"))
 
 
 def listen(host: str, port: int, *, or_any: bool = False) -> socket.socket:

@@ -14,12 +14,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from curation_pipeline.core.access import Access
 from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import held_back_notice
 from curation_pipeline.reward.model import Prepared
 from curation_pipeline.serving import requests
-from curation_pipeline.serving.access import Access
+from curation_pipeline.serving.access import require_access
 from curation_pipeline.serving.batching import Batcher, Measure
 from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, Refusal
 from curation_pipeline.serving.served import Served, Serving
@@ -64,7 +65,7 @@ def build_app(serving: Serving, access: Access, max_queue: int) -> Starlette:
     async def reply(answer: Answer, encoding: type[Response], request: Request) -> Response:
         served, status = serving.current, 200
         try:
-            access.check(request.headers)
+            require_access(access, request.headers)
             fields = await answer(request, served)
         except Refusal as refusal:
             fields, status = {"error": str(refusal)}, refusal.status

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import uvicorn
 
+from curation_pipeline.core.access import Access
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
-from curation_pipeline.serving.access import Access
 from curation_pipeline.serving.routes import build_app
 from curation_pipeline.serving.served import Served, Serving
 

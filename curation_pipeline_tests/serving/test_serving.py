@@ -21,7 +21,7 @@ from curation_pipeline import load_reward
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.network import listen
 from curation_pipeline.serving import limits, served
-from curation_pipeline.serving.access import Access
+from curation_pipeline.serving.access import server_access
 from curation_pipeline.serving.plain_pickle import load_plain
 from curation_pipeline.serving.server import build_server, run_server
 from curation_pipeline_tests.support.projects import BIN, REPOSITORY, Sandbox, encoded, picture
@@ -49,10 +49,10 @@ class Client:
 
 
 @contextmanager
-def server(source, access=None, queue=64, follow=False, aspect=None, cautious=False):
+def server(source, token=None, queue=64, follow=False, aspect=None, cautious=False):
     serving = served.Serving(source, aspect, cautious=cautious, device="cpu", batch_size=16)
     with listen("127.0.0.1", 0) as listener:
-        running = build_server(serving, access or Access(), queue)
+        running = build_server(serving, server_access("127.0.0.1", token), queue)
         thread = threading.Thread(target=run_server, args=[running, serving, listener], kwargs={"follow": follow})
         thread.start()
         try:
@@ -239,10 +239,10 @@ def test_who_is_let_in(client, folder, ran):
         assert client.send("/health", headers=headers)[0] == 403
     with pytest.raises(ConfigError, match="--no-token"):
         ran.cli("serve", "--host", "0.0.0.0")
-    with server(folder, Access("sécret")) as own:
+    with server(folder, "sécret") as own:
         assert own.send("/health")[0] == own.send("/health", headers={"Authorization": "Bearer other"})[0] == 401
         assert own.send("/health", headers={"Authorization": "Bearer sécret".encode()})[0] == 200
-    with server(folder, Access("secret")) as own:
+    with server(folder, "secret") as own:
         assert requests.get(own.url.replace("//", "//:secret@"), timeout=60).status_code == 200
 
 
