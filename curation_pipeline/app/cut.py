@@ -14,8 +14,9 @@ from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import CURATED_IMAGES
-from curation_pipeline.export import Options, export_listing
+from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
+from curation_pipeline.export.tables import export_listing
 from curation_pipeline.project import Project
 
 _BINS, _SHOWN = 40, 10

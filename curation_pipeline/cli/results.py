@@ -35,13 +35,14 @@ def export(
     project: ProjectOption = None,
 ) -> None:
     """Write a table with its images, in a form that other tools take."""
-    from curation_pipeline import export as exporting
+    from curation_pipeline.export import Options
+    from curation_pipeline.export.tables import export_table
     from curation_pipeline.project import Project
 
-    options = exporting.Options(min_margin, url_prefix, keep_metadata=keep_metadata)
+    options = Options(min_margin, url_prefix, keep_metadata=keep_metadata)
     results = Project(project_in_use(project))
     tell = partial(typer.echo, err=True)
-    count = exporting.export(results, destination, table=table, format=format, options=options, tell=tell)
+    count = export_table(results, destination, table=table, format=format, options=options, tell=tell)
     typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
     if table == "curated_images" and (note := results.metadata(table).get("note")):
         typer.echo(note, err=True)
@@ -76,7 +77,7 @@ def score(
 ) -> None:
     """Score images to a table. One that cannot be read is listed with its reason."""
     from curation_pipeline.core.store.checkpoints import find_checkpoint
-    from curation_pipeline.export import new_path
+    from curation_pipeline.export.destination import new_destination
     from curation_pipeline.export.parquet import write_rows
     from curation_pipeline.export.scores import SCORES, score_sources
     from curation_pipeline.export.spreadsheet import ENCODING, write_csv
@@ -96,7 +97,7 @@ def score(
     if output is None:
         write_csv(sys.stdout, SCORES.names, rows)
         return
-    with new_path(output.absolute()) as path:
+    with new_destination(output.absolute()) as path:
         if output.suffix.lower() == ".parquet":
             count = write_rows(path, SCORES, ((row, 1024) for row in rows))
         else:

@@ -110,7 +110,7 @@ def compare(
     """Set scorers against this project's held-out feedback, or rank generators. Both with paired intervals."""
     from curation_pipeline.cli.compare import command
     from curation_pipeline.cli.compare.standings import COLUMNS
-    from curation_pipeline.export import new_path
+    from curation_pipeline.export.destination import new_destination
     from curation_pipeline.export.spreadsheet import ENCODING, write_csv
 
     if output and output.suffix.lower() != ".csv":
@@ -119,5 +119,5 @@ def compare(
     outcome = command.compare(contenders or [], lambda: project_in_use(project), options)
     typer.echo(outcome.text())
     if output:
-        with new_path(output.absolute()) as path, path.open("w", newline="", encoding=ENCODING) as file:
+        with new_destination(output.absolute()) as path, path.open("w", newline="", encoding=ENCODING) as file:
             write_csv(file, COLUMNS, (row for own in outcome.standings for row in own.rows()))

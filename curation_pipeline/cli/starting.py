@@ -13,7 +13,7 @@ from curation_pipeline.core.access import is_loopback
 from curation_pipeline.core.config.loading import project_files
 from curation_pipeline.core.consent import asking_before_code
 from curation_pipeline.core.progress import log
-from curation_pipeline.starter.demo import DEMO_FOLDER, demo_project
+from curation_pipeline.starter.demo.project import DEMO_FOLDER, demo_project
 
 app = typer.Typer()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.export import new_path
+from curation_pipeline.export.destination import new_destination
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.imported import OPENAI_ENCODER, read_imported_head
 from curation_pipeline.reward.model import load_reward
@@ -15,7 +15,7 @@ from curation_pipeline.training.model_card import model_card
 
 def import_head(weights: Path, destination: Path, aspect: str = "reward", encoder: str | None = None) -> None:
     head, spec = read_imported_head(weights), EncoderSpec.parse(encoder or OPENAI_ENCODER, Path.cwd())
-    with new_path(destination.absolute()) as folder:
+    with new_destination(destination.absolute()) as folder:
         loaded = spec.load()
         if "quick_gelu" not in loaded.variant:
             raise EncoderError(
@@ -33,5 +33,5 @@ def import_head(weights: Path, destination: Path, aspect: str = "reward", encode
 def export_encoder(checkpoint: Path, destination: Path) -> None:
     from curation_pipeline.encoders.open_clip_backend import save_in_open_clip_layout
 
-    with new_path(destination.absolute()) as folder:
+    with new_destination(destination.absolute()) as folder:
         save_in_open_clip_layout(load_reward(checkpoint, device="cpu").encoder, folder)

@@ -22,7 +22,7 @@ from curation_pipeline.core.store.layout import MODEL_CARD
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import with_encoder_suffix
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
-from curation_pipeline.export import new_path
+from curation_pipeline.export.destination import new_destination
 from curation_pipeline.export.graphs import trace_reward, write_onnx, write_torch
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.export.portable.scoring import MANIFEST, TEXT_GRAPH, TOKENIZER_FOLDER
@@ -54,7 +54,7 @@ def export_reward(checkpoint: Path, destination: Path, runtime: str | None = Non
     if runtime in ("onnx", "both") and not has_onnx:
         raise ConfigError("The ONNX form needs the 'onnx' extra: install curation-pipeline[onnx].")
     runtimes = list(_WRITERS) if runtime == "both" or (runtime is None and has_onnx) else [runtime or "torch"]
-    with new_path(destination.absolute()) as folder:
+    with new_destination(destination.absolute()) as folder:
         reward = load_reward(checkpoint, device="cpu")
         for encoder in reward.encoders:
             encoder.int8 = False  # the graphs are in floats, and are checked against floats

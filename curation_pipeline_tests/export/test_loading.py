@@ -14,8 +14,9 @@ import webdataset
 from PIL import Image
 
 from curation_pipeline.core.store.schemas import CURATED_IMAGES, LABEL_NEXT
-from curation_pipeline.export import Options, export_listing
+from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
+from curation_pipeline.export.tables import export_listing
 from curation_pipeline_tests.support.projects import Sandbox, encoded
 
 TYPES = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP", "avif": "AVIF", "tif": "TIFF", "heic": "HEIF"}

@@ -17,11 +17,12 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from curation_pipeline.core.store.schemas import CURATED_IMAGES, LABEL_NEXT
 from curation_pipeline.evaluation.report.drawing import data_uri
-from curation_pipeline.export import Options, export_listing
+from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
-from curation_pipeline.export.privacy import without_private_metadata
+from curation_pipeline.export.privacy.cleaning import without_private_metadata
 from curation_pipeline.export.privacy.exif import clean_exif
 from curation_pipeline.export.privacy.xmp import clean_xmp
+from curation_pipeline.export.tables import export_listing
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.file_checks import open_image
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture

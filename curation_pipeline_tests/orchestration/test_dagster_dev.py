@@ -9,7 +9,7 @@ import dagster as dg
 import yaml
 
 from curation_pipeline import Project
-from curation_pipeline.starter.demo import demo_project
+from curation_pipeline.starter.demo.project import demo_project
 from curation_pipeline.starter.demo.summary import demo_summary
 from curation_pipeline_tests.support.projects import BIN, REPOSITORY
 from curation_pipeline_tests.support.servers import background, free_port, wait_for

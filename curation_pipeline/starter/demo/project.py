@@ -1,0 +1,28 @@
+"""The built-in demo: a project that is made at run time, with generated labels."""
+
+import shutil
+from pathlib import Path
+
+from curation_pipeline.core.config.loading import PROJECT_FILE
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.store.files import temporary_beside
+
+DEMO_FOLDER = Path("curation-demo")
+
+
+def demo_project(folder: Path = DEMO_FOLDER) -> Path:
+    """The demo's project file. Its data is written the first time, whole or not at all."""
+    file = folder.absolute() / PROJECT_FILE
+    if not file.exists():
+        from curation_pipeline.starter.demo.data import write_demo
+
+        temporary = temporary_beside(folder.absolute())
+        try:
+            write_demo(temporary)
+            temporary.rename(folder)
+        except OSError as error:
+            if not file.exists():  # else another process was quicker
+                raise ConfigError(f"Cannot make the demo in {folder}: {error.strerror}. Choose a new folder.") from None
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+    return file
