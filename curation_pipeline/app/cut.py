@@ -90,7 +90,7 @@ def export_files(scene: AspectSnapshot, files: np.ndarray, wanted: Export) -> Pa
     }
     for name, shown in (("class", "predicted class"), ("novelty", "novelty")):
         columns[name] = scene.column(shown).take(files) if shown in scene.columns else pa.nulls(len(files))
-    columns["class"] = labels_in(scene).classes(columns["image_id"], columns["class"].cast(pa.string()))
+    columns["class"] = labels_in(scene).majority_classes(columns["image_id"], columns["class"].cast(pa.string()))
     suffix = _SUFFIXES[wanted.format]
     destination = results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix) + suffix)
     listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES))

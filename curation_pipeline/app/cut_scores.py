@@ -12,10 +12,10 @@ from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import WAYS
 from curation_pipeline.feedback.arrays import offsets_from_sizes
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
-from curation_pipeline.mining.curation.labels import ANSWER_COLUMNS, Labels, current_consensus
-from curation_pipeline.mining.curation.ranking import Ranking, is_rated
+from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
+from curation_pipeline.mining.curation.ranking import ImageRanking, scores_are_ratings
 
-_ANSWERS = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in ANSWER_COLUMNS])
+_ANSWERS = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in LABEL_COLUMNS])
 
 
 class FileScores(NamedTuple):
@@ -39,27 +39,27 @@ def file_scores(scene: AspectSnapshot) -> FileScores:
     if scene.score:
         in_ratings = scene.score.in_stars
     else:
-        in_ratings = is_rated(scene.aspect, results.outputs["image_scores"].metadata, labels)
-    ranking = Ranking.of(rows.filter(is_scored), labels, is_rated=in_ratings)
+        in_ratings = scores_are_ratings(scene.aspect, results.outputs["image_scores"].metadata, labels)
+    ranking = ImageRanking.from_labels(rows.filter(is_scored), labels, on_rating_scale=in_ratings)
     score[is_scored] = ranking.scores.score
     percentile[is_scored] = ranking.percentile
-    for_cut[is_scored] = ranking.comparable
+    for_cut[is_scored] = ranking.score_for_cut
     return FileScores(score, percentile, for_cut, ranking.within_prompts)
 
 
-def labels_in(scene: AspectSnapshot) -> Labels:
+def labels_in(scene: AspectSnapshot) -> AspectLabels:
     """The app's answers as they are now, and the user's label files as the last run read them."""
     results = scene.ground.results
     parts = [_answers(scene, way) for way, answers in scene.answers.items() if answers]
     consensus = None
     if results.judgements:
-        judged = results.judgements.table(ANSWER_COLUMNS)
+        judged = results.judgements.table(LABEL_COLUMNS)
         parts.append(judged.filter(~pc.field("source").isin(results.app_sources)))
         if scene.score is None:  # the consensus is on the checkpoint's scale, and knows no newer answers
             consensus = current_consensus(results.outputs.get("review_queue"), results.judgements.output)
     answers = pa.concat_tables([_ANSWERS.empty_table(), *parts])
     in_stars = scene.score is not None and scene.score.in_stars
-    return Labels.of(scene.aspect, answers, consensus, frozenset([STARS] if in_stars else []))
+    return AspectLabels.from_tables(scene.aspect, answers, consensus, frozenset([STARS] if in_stars else []))
 
 
 def _answers(scene: AspectSnapshot, way: str) -> pa.Table:

@@ -18,7 +18,7 @@ from curation_pipeline.core.consent import require_consent
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.network import address_of, listen
 from curation_pipeline.encoders.spec import EncoderSpec
-from curation_pipeline.starter.proposal import initialise
+from curation_pipeline.starter.proposal import initialise_project
 
 DEFAULT_PORT = 8765
 Say = Callable[[str], object]
@@ -38,7 +38,7 @@ def project_in(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
     try:
         # A folder of photographs may well have one called "work".
         named = {"encoder": encoder} if encoder else {}
-        proposal = initialise(
+        proposal = initialise_project(
             folder, folder, best_features=False, guess_classes=False, workdir="curation_work", **named
         )
     except OSError as error:

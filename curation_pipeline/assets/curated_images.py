@@ -32,8 +32,8 @@ def curated_images(
     image_issues: Annotated[Output | None, Only(_issues_used)],
 ) -> Tables:
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
-    from curation_pipeline.mining.curation.labels import ANSWER_COLUMNS, Labels, current_consensus
-    from curation_pipeline.mining.curation.table import Screening, curate, curate_unscored
+    from curation_pipeline.mining.curation.curated_images import IssueFindings, curate, curate_unscored
+    from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
     from curation_pipeline.mining.image_issues.originals import ORIGINALS_SCHEMA, OriginalFinder
 
     settings = context.config.curate
@@ -45,10 +45,10 @@ def curated_images(
     if _issues_used(context.config):
         if image_issues is None:
             raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. Materialize it, or select '*'.")
-        screening = Screening(image_issues.table(), originals)
+        screening = IssueFindings(image_issues.table(), originals)
     if image_scores.metadata["rows"]:
         consensus = current_consensus(review_queue, judgements.output)
-        labels_of = partial(Labels.of, judgements=judgements.table(ANSWER_COLUMNS), consensus=consensus)
+        labels_of = partial(AspectLabels.from_tables, judgements=judgements.table(LABEL_COLUMNS), consensus=consensus)
         curated = curate(image_scores, labels_of, settings, screening)
     elif screening:
         curated = curate_unscored(usable, settings, screening)

@@ -24,8 +24,8 @@ def image_scores(
     """A score and a percentile for every file, prompt and aspect, labelled or not."""
     if reward_checkpoint.is_empty:
         return Tables.empty(IMAGE_SCORES, reward_checkpoint.metadata["note"])
-    from curation_pipeline.mining.curation.images import score_table
+    from curation_pipeline.mining.curation.image_scores import score_project_images
 
     vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     earlier = context.earlier if context.earlier_has_this_code else None
-    return score_table(files_and_prompts(raw_images, judgements), reward_checkpoint, vectors, earlier)
+    return score_project_images(files_and_prompts(raw_images, judgements), reward_checkpoint, vectors, earlier)

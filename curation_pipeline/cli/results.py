@@ -78,9 +78,9 @@ def score(
     """Score images to a table. One that cannot be read is listed with its reason."""
     from curation_pipeline.core.store.checkpoints import find_checkpoint
     from curation_pipeline.export.destination import new_destination
-    from curation_pipeline.export.parquet import write_rows
-    from curation_pipeline.export.scores import SCORES, score_sources
-    from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+    from curation_pipeline.export.parquet import write_parquet_rows
+    from curation_pipeline.export.scores import SCORES_SCHEMA, score_sources
+    from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
     from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
 
@@ -95,14 +95,14 @@ def score(
     _say_verdicts(folder, aspect)
     rows = score_sources(reward, paths, prompt, aspect)
     if output is None:
-        write_csv(sys.stdout, SCORES.names, rows)
+        write_csv(sys.stdout, SCORES_SCHEMA.names, rows)
         return
     with new_destination(output.absolute()) as path:
         if output.suffix.lower() == ".parquet":
-            count = write_rows(path, SCORES, ((row, 1024) for row in rows))
+            count = write_parquet_rows(path, SCORES_SCHEMA, ((row, 1024) for row in rows))
         else:
-            with path.open("w", newline="", encoding=ENCODING) as file:
-                count = write_csv(file, SCORES.names, rows)
+            with path.open("w", newline="", encoding=CSV_ENCODING) as file:
+                count = write_csv(file, SCORES_SCHEMA.names, rows)
     typer.echo(f"Wrote {count:,} rows to {output}")
 
 

@@ -55,12 +55,12 @@ def serve(
     if follow and not is_project(source):
         raise ConfigError(f"--follow needs a project, and {source} is none. A checkpoint folder never changes.")
     with listen(host, port) as listener:
-        from curation_pipeline.serving.served import Serving
-        from curation_pipeline.serving.server import build_server, greeting, run_server
+        from curation_pipeline.serving.served import RewardHolder
+        from curation_pipeline.serving.server import build_server, run_server, startup_lines
 
         warn_if_held_back(find_checkpoint(source))
-        serving = Serving(source, aspect, cautious=cautious, device=device, batch_size=batch_size)
-        typer.echo("\n".join(greeting(serving.current, address_of(host, listener), follow=follow)))
+        serving = RewardHolder(source, aspect, cautious=cautious, device=device, batch_size=batch_size)
+        typer.echo("\n".join(startup_lines(serving.current, address_of(host, listener), follow=follow)))
         run_server(build_server(serving, access, max_queue), serving, listener, follow=follow)
 
 
@@ -111,7 +111,7 @@ def compare(
     from curation_pipeline.cli.compare import command
     from curation_pipeline.cli.compare.standings import COLUMNS
     from curation_pipeline.export.destination import new_destination
-    from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+    from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
 
     if output and output.suffix.lower() != ".csv":
         raise ConfigError(f"--output is {output}. End its name with .csv.")
@@ -119,5 +119,5 @@ def compare(
     outcome = command.compare(contenders or [], lambda: project_in_use(project), options)
     typer.echo(outcome.text())
     if output:
-        with new_destination(output.absolute()) as path, path.open("w", newline="", encoding=ENCODING) as file:
+        with new_destination(output.absolute()) as path, path.open("w", newline="", encoding=CSV_ENCODING) as file:
             write_csv(file, COLUMNS, (row for own in outcome.standings for row in own.rows()))

@@ -31,9 +31,9 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to make the demo pro
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(help="Holds your images and label files.")]) -> None:
     """Write curation.yaml, workspace.yaml and dagster.yaml in the current folder."""
-    from curation_pipeline.starter.proposal import initialise
+    from curation_pipeline.starter.proposal import initialise_project
 
-    proposal = initialise(folder, Path.cwd(), best_features=True)
+    proposal = initialise_project(folder, Path.cwd(), best_features=True)
     typer.echo("\n".join(["Wrote curation.yaml. Check its kinds and columns:", "", proposal.text(), *proposal.notes]))
     typer.echo("Next: dagster asset materialize -m curation_pipeline.definitions --select '*'")
 

@@ -18,7 +18,7 @@ from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.parquet import write_rows
+from curation_pipeline.export.parquet import write_parquet_rows
 from curation_pipeline.export.shards import write_webdataset
 
 __all__ = ["plain_fields", "true_suffix", "write_folder", "write_webdataset"]
@@ -53,7 +53,7 @@ def write_folder(listing: Outgoing, folder: Path, options: Options) -> int:
             endings.update(posixpath.splitext(name)[1] for name in files)
             count += 1
     for name in splits.values():
-        write_rows(folder / name / SPLIT_METADATA, _schema(listing, single), _records_within(folder, name))
+        write_parquet_rows(folder / name / SPLIT_METADATA, _schema(listing, single), _records_within(folder, name))
     if "caption" in survey.whole:
         _write_card(folder, listing.name, splits, endings)
     if any(ending.lower() in (".heic", ".heif") for ending in endings):

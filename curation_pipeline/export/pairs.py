@@ -18,12 +18,12 @@ from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.parquet import write_rows
+from curation_pipeline.export.parquet import write_parquet_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.mining.curation.labels import Labels, current_consensus
-from curation_pipeline.mining.curation.ranking import is_rated
-from curation_pipeline.mining.curation.table import curated_aspect, meanings_in
+from curation_pipeline.mining.curation.curated_images import curated_aspect, meanings_in
+from curation_pipeline.mining.curation.labels import AspectLabels, current_consensus
+from curation_pipeline.mining.curation.ranking import scores_are_ratings
 
 _SCHEMA = pa.schema(
     {
@@ -51,9 +51,9 @@ class _Scored(NamedTuple):
 class _Judge:
     """How the images of one aspect compare, by the user's labels and by the model."""
 
-    def __init__(self, rows: pa.Table, labels: Labels, *, is_rated: bool) -> None:
+    def __init__(self, rows: pa.Table, labels: AspectLabels, *, on_rating_scale: bool) -> None:
         """`rows` are those of `image_scores`."""
-        labelled = labels.scores(rows, is_rated=is_rated)
+        labelled = labels.scores(rows, on_rating_scale=on_rating_scale)
         self._votes = labelled.votes
         self._spread = float(labelled.score.std())
         self.by_prompt: dict[str | None, dict[str, _Scored]] = defaultdict(dict)
@@ -92,7 +92,7 @@ def write_pairs(listing: Outgoing, path: Path, options: Options) -> int:
             images = {"jpg_0": for_pillow(left.read()), "jpg_1": for_pillow(right.read())}
             yield row | images, sum(map(len, images.values()))
 
-    return write_rows(path, _SCHEMA, records())
+    return write_parquet_rows(path, _SCHEMA, records())
 
 
 def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
@@ -109,8 +109,10 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
         log.warning("The pairs are those for '%s'. To export another aspect's, name it under curate.aspect.", aspect)
     work = WorkFolder(project.config.work_path)
     consensus = current_consensus(work.latest("review_queue"), work.require("judgements"))
-    labels = Labels.of(aspect, project.table("judgements"), consensus)
-    return aspect, _Judge(scores.filter(pc.field("aspect") == aspect), labels, is_rated=is_rated(aspect, about, labels))
+    labels = AspectLabels.from_tables(aspect, project.table("judgements"), consensus)
+    return aspect, _Judge(
+        scores.filter(pc.field("aspect") == aspect), labels, on_rating_scale=scores_are_ratings(aspect, about, labels)
+    )
 
 
 def _row(pair: _Pair, margin: float, aspect: str, judge: _Judge, listing: Outgoing) -> Row:

@@ -37,12 +37,12 @@ def write_parquet(listing: Listing, path: Path, options: Options) -> int:
                 sum(len(own["bytes"]) for own in images),
             )
 
-    return write_rows(
+    return write_parquet_rows(
         path, pa.schema(columns, {"huggingface": json.dumps({"info": {"features": features}})}), records()
     )
 
 
-def write_rows(path: Path, schema: pa.Schema, rows: Iterable[tuple[Row, int]]) -> int:
+def write_parquet_rows(path: Path, schema: pa.Schema, rows: Iterable[tuple[Row, int]]) -> int:
     """Each row comes with its size in bytes, so that no more than a row group is held."""
     group, held, count = list[Row](), 0, 0
     with pq.ParquetWriter(path, schema) as writer:

@@ -23,10 +23,10 @@ from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import with_encoder_suffix
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.export.destination import new_destination
-from curation_pipeline.export.graphs import trace_reward, write_onnx, write_torch
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.export.portable.scoring import MANIFEST, TEXT_GRAPH, TOKENIZER_FOLDER
-from curation_pipeline.export.tokenizers import libraries_for, write_tokenizer
+from curation_pipeline.export.reward_graphs import trace_reward, write_onnx, write_torch
+from curation_pipeline.export.reward_tokenizers import libraries_for, write_tokenizer
 from curation_pipeline.reward.model import RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
 

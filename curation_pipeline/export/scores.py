@@ -16,7 +16,7 @@ from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import source_parts
 from curation_pipeline.reward.model import Prepared, RewardModel
 
-SCORES = pa.schema(
+SCORES_SCHEMA = pa.schema(
     dict.fromkeys(("path", "prompt", "aspect"), pa.string())
     | dict.fromkeys(("score", "percentile"), pa.float64())
     | dict.fromkeys(("reason", "source", "image_id"), pa.string())
@@ -36,7 +36,7 @@ def score_sources(reward: RewardModel, paths: Sequence[str], prompt: str | None,
     def found() -> Iterator[tuple[Row, bytes]]:
         for source, part in parts:
             for row in part.rows(range(1 << 62)):
-                common = dict.fromkeys(SCORES.names) | {
+                common = dict.fromkeys(SCORES_SCHEMA.names) | {
                     "source": without_secrets(source),
                     "prompt": prompt or row.prompt,
                     "reason": row.problem,

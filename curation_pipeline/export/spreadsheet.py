@@ -10,11 +10,11 @@ from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", *"\uff1d\uff0b\uff0d\uff20")
-ENCODING = "utf-8-sig"  # without the mark, Excel reads UTF-8 as Windows-1252
+CSV_ENCODING = "utf-8-sig"  # without the mark, Excel reads UTF-8 as Windows-1252
 
 
 def write_listing(listing: Listing, path: Path, options: Options) -> int:
-    with path.open("w", newline="", encoding=ENCODING) as file:
+    with path.open("w", newline="", encoding=CSV_ENCODING) as file:
         return write_csv(file, [name for name in listing.table.column_names if name != "mask"], listing.rows())
 
 

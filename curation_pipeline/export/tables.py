@@ -15,7 +15,7 @@ from curation_pipeline.export.freshness import bring_up_to_date
 from curation_pipeline.export.listing import TABLES, Listing
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.spreadsheet import ENCODING, write_csv
+from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
 from curation_pipeline.project import SIDE_TABLES, Project
 
 PLAIN_TABLES = ("raters", "evaluation", "learning_curve", "training", "judgements", "raw_images")
@@ -70,7 +70,7 @@ def _export_plain(table: pa.Table, destination: Path, name: str, format: str) ->
         if format == "parquet":
             pq.write_table(table, path)
         else:
-            with path.open("w", newline="", encoding=ENCODING) as file:
+            with path.open("w", newline="", encoding=CSV_ENCODING) as file:
                 write_csv(
                     file, table.column_names, (row for part in table.to_batches(1024) for row in part.to_pylist())
                 )

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from curation_pipeline.core.access import Access, Denial, WebPages, is_loopback
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.serving.limits import Refusal
+from curation_pipeline.serving.limits import RequestRefused
 
 _MESSAGES = {
     Denial.FOREIGN_HOST: "Without a token, this server answers only at a loopback address, such as 127.0.0.1.",
@@ -41,7 +41,7 @@ def require_access(access: Access, headers: Mapping[str, str]) -> None:
     """Refuses a request that is not let in: with the status 401 for a wrong token, and otherwise with 403."""
     denial = access.denial(headers, _offered_token(headers))
     if denial is not None:
-        raise Refusal(_MESSAGES[denial], 401 if denial is Denial.WRONG_TOKEN else 403)
+        raise RequestRefused(_MESSAGES[denial], 401 if denial is Denial.WRONG_TOKEN else 403)
 
 
 def _offered_token(headers: Mapping[str, str]) -> bytes:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from curation_pipeline.core.parallel import usable_cores
 from curation_pipeline.reward.model import Prepared
 from curation_pipeline.serving.requests import Upload
-from curation_pipeline.serving.served import Served
+from curation_pipeline.serving.served import ServedReward
 
-Measure = Callable[[Served, list[Prepared], list[str | None]], list[Any]]
+Measure = Callable[[ServedReward, list[Prepared], list[str | None]], list[Any]]
 """Gives one result for each image."""
 
 
 class _Job(NamedTuple):
-    served: Served
+    served: ServedReward
     measure: Measure
     images: list[Prepared]
     prompts: list[str | None]
@@ -31,7 +31,7 @@ class Batcher:
         self._waiting = deque[_Job]()
         self._working: asyncio.Task[None] | None = None
 
-    async def results(self, served: Served, measure: Measure, upload: Upload) -> list[Any]:
+    async def results(self, served: ServedReward, measure: Measure, upload: Upload) -> list[Any]:
         """Images are decoded before they join a batch, so that a bad one fails its own request alone."""
         loop = asyncio.get_running_loop()
         decoding = [

@@ -10,7 +10,7 @@ MOST_JSON_VALUES = 1_000_000
 UPLOAD_SECONDS = 300
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """The client's fault, so never a 5xx: Flow-GRPO sends such a request again up to a thousand times."""
 
     def __init__(self, message: str, status: int = 400) -> None:

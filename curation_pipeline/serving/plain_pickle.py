@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from curation_pipeline.serving.limits import MOST_PICKLE_STEPS, Refusal
+from curation_pipeline.serving.limits import MOST_PICKLE_STEPS, RequestRefused
 
 Step = Callable[[Any], None]
 _PLAIN_STEPS = (
@@ -44,9 +44,11 @@ class _CountedSteps:
     def __getitem__(self, code: int) -> Step:
         self._taken += 1
         if self._taken > MOST_PICKLE_STEPS:
-            raise Refusal(f"The pickle takes more than {MOST_PICKLE_STEPS:,} steps to read. Send less metadata.", 413)
+            raise RequestRefused(
+                f"The pickle takes more than {MOST_PICKLE_STEPS:,} steps to read. Send less metadata.", 413
+            )
         if code not in _STEPS:
-            raise Refusal(
+            raise RequestRefused(
                 "The body must be a pickle of plain lists, dicts, strings, numbers and bytes, in protocol 3 or later. "
                 "Send each image as the bytes of its file, and no array or other object."
             )
@@ -59,7 +61,7 @@ def load_plain(data: bytes) -> Any:
     unpickler.dispatch = _CountedSteps()
     try:
         return unpickler.load()
-    except Refusal:
+    except RequestRefused:
         raise
     except Exception:
-        raise Refusal("The body is not a whole pickle of plain data.") from None
+        raise RequestRefused("The body is not a whole pickle of plain data.") from None

@@ -10,7 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.texts import one_prompt_each
-from curation_pipeline.serving.limits import MOST_IMAGES, MOST_JSON_VALUES, MOST_PROMPT_CHARACTERS, Refusal
+from curation_pipeline.serving.limits import MOST_IMAGES, MOST_JSON_VALUES, MOST_PROMPT_CHARACTERS, RequestRefused
 from curation_pipeline.serving.plain_pickle import load_plain
 
 
@@ -25,14 +25,14 @@ def from_pickle(body: bytes) -> Upload:
     fields = _fields(load_plain(body))
     images = _images(fields, "images")
     if not all(isinstance(image, bytes) for image in images):
-        raise Refusal("Each of 'images' must be the bytes of an image file. No path or URL is opened.")
+        raise RequestRefused("Each of 'images' must be the bytes of an image file. No path or URL is opened.")
     return _upload(images, _prompts(fields, "prompts", "prompt"))
 
 
 def from_flow_factory(body: bytes) -> Upload:
     fields = _fields(_json(body))
     if fields.get("video") and not fields.get("image"):
-        raise Refusal("This reward scores images, not videos.")
+        raise RequestRefused("This reward scores images, not videos.")
     return _upload(_from_base64(_images(fields, "image")), _prompts(fields, "prompt", "prompts"))
 
 
@@ -49,13 +49,15 @@ async def from_form(headers: Headers, body: bytes) -> Upload:
     try:
         form = await MultiPartParser(headers, stream(), max_files=MOST_IMAGES, max_fields=MOST_IMAGES).parse()
     except (MultiPartException, ValueError) as error:
-        raise Refusal(f"The form cannot be read: {getattr(error, 'message', error)}") from None
+        raise RequestRefused(f"The form cannot be read: {getattr(error, 'message', error)}") from None
     try:
         _refuse_others(set(form))
         files, prompts = form.getlist("images"), form.getlist("prompts")
         uploaded = [file for file in files if not isinstance(file, str)]
         if not files or len(uploaded) < len(files):
-            raise Refusal("Each of 'images' must be a file, as in: curl -F images=@a.png. No path or URL is opened.")
+            raise RequestRefused(
+                "Each of 'images' must be a file, as in: curl -F images=@a.png. No path or URL is opened."
+            )
         upload = _upload([await file.read() for file in uploaded], prompts[0] if len(prompts) == 1 else prompts or None)
         return upload._replace(names=[file.filename for file in uploaded])
     finally:
@@ -65,30 +67,30 @@ async def from_form(headers: Headers, body: bytes) -> Upload:
 def _refuse_others(names: set[str]) -> None:
     """A misspelt 'prompts' would otherwise give scores without them."""
     if others := sorted(names - {"images", "prompts"}):
-        raise Refusal(f"There is no field {others[0][:60]!r}. The fields are 'images' and 'prompts'.")
+        raise RequestRefused(f"There is no field {others[0][:60]!r}. The fields are 'images' and 'prompts'.")
 
 
 def _json(body: bytes) -> Any:
     # Parsed, a body of empty lists would take thirty times its size.
     if sum(body.count(mark) for mark in b",[{") > MOST_JSON_VALUES:
-        raise Refusal(f"The JSON has more than {MOST_JSON_VALUES:,} values.", 413)
+        raise RequestRefused(f"The JSON has more than {MOST_JSON_VALUES:,} values.", 413)
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
-        raise Refusal("The body is not JSON.") from None
+        raise RequestRefused("The body is not JSON.") from None
 
 
 def _fields(parsed: Any) -> dict[str, Any]:
     if not isinstance(parsed, dict):
-        raise Refusal(f"The body must hold a dict, not a {type(parsed).__name__}.")
+        raise RequestRefused(f"The body must hold a dict, not a {type(parsed).__name__}.")
     return parsed
 
 
 def _images(fields: dict[str, Any], name: str) -> list[Any]:
     if not isinstance(images := fields.get(name), list):
-        raise Refusal(f"'{name}' must be a list of images.")
+        raise RequestRefused(f"'{name}' must be a list of images.")
     if len(images) > MOST_IMAGES:
-        raise Refusal(f"There are {len(images):,} images, over the limit of {MOST_IMAGES} in one request.", 413)
+        raise RequestRefused(f"There are {len(images):,} images, over the limit of {MOST_IMAGES} in one request.", 413)
     return images
 
 
@@ -99,26 +101,26 @@ def _from_base64(texts: list[Any]) -> list[bytes]:
             payload = text.partition(",")[2] if text.startswith("data:") else text
             images.append(base64.b64decode(payload.replace("\n", ""), validate=True))
         except (AttributeError, ValueError):
-            raise Refusal(f"Image {position} is not a file in base64. No path or URL is opened.") from None
+            raise RequestRefused(f"Image {position} is not a file in base64. No path or URL is opened.") from None
     return images
 
 
 def _upload(images: list[bytes], prompts: Any) -> Upload:
     for prompt in prompts if isinstance(prompts, list) else [prompts]:
         if not isinstance(prompt, str | None):
-            raise Refusal(f"A prompt must be a string, not a {type(prompt).__name__}.")
+            raise RequestRefused(f"A prompt must be a string, not a {type(prompt).__name__}.")
         if prompt and len(prompt) > MOST_PROMPT_CHARACTERS:
-            raise Refusal(
+            raise RequestRefused(
                 f"A prompt has {len(prompt):,} characters, over the limit of {MOST_PROMPT_CHARACTERS:,}.", 413
             )
     try:
         return Upload(images, one_prompt_each(prompts or None, len(images)), [None] * len(images))
     except InputError as error:
-        raise Refusal(str(error)) from None
+        raise RequestRefused(str(error)) from None
 
 
 def _prompts(fields: dict[str, Any], key: str, mistaken: str) -> Any:
     """Trainers send other keys too, so only the one that would silently lose the prompts is refused."""
     if mistaken in fields and key not in fields:
-        raise Refusal(f"This route takes '{key}', not '{mistaken}'.")
+        raise RequestRefused(f"This route takes '{key}', not '{mistaken}'.")
     return fields.get(key)

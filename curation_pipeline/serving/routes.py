@@ -22,11 +22,11 @@ from curation_pipeline.reward.model import Prepared
 from curation_pipeline.serving import requests
 from curation_pipeline.serving.access import require_access
 from curation_pipeline.serving.batching import Batcher, Measure
-from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, Refusal
-from curation_pipeline.serving.served import Served, Serving
+from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, RequestRefused
+from curation_pipeline.serving.served import RewardHolder, ServedReward
 
 Fields = dict[str, Any]
-Answer = Callable[[Request, Served], Awaitable[Fields]]
+Answer = Callable[[Request, ServedReward], Awaitable[Fields]]
 CHECKPOINT_HEADER = "x-curation-checkpoint"
 _PARSED_IN_PLACE = 1 << 20  # bytes; for fewer, a thread costs more than it saves
 
@@ -46,9 +46,9 @@ class _Room:
 
     def require(self, amount: int) -> None:
         if amount > self.size:
-            raise Refusal(f"The request has {amount:,} {self.unit}, and the queue holds {self.size:,}.", 413)
+            raise RequestRefused(f"The request has {amount:,} {self.unit}, and the queue holds {self.size:,}.", 413)
         if self.used + amount > self.size:
-            raise Refusal(f"The queue is full: it holds {self.size:,} {self.unit}. Try again shortly.", 429)
+            raise RequestRefused(f"The queue is full: it holds {self.size:,} {self.unit}. Try again shortly.", 429)
 
     def take(self, amount: int, until: ExitStack) -> None:
         self.require(amount)
@@ -59,7 +59,7 @@ class _Room:
         self.used -= amount
 
 
-def build_app(serving: Serving, access: Access, max_queue: int) -> Starlette:
+def build_app(serving: RewardHolder, access: Access, max_queue: int) -> Starlette:
     routes = _Routes(max_queue)
 
     async def reply(answer: Answer, encoding: type[Response], request: Request) -> Response:
@@ -67,7 +67,7 @@ def build_app(serving: Serving, access: Access, max_queue: int) -> Starlette:
         try:
             require_access(access, request.headers)
             fields = await answer(request, served)
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             fields, status = {"error": str(refusal)}, refusal.status
         except Exception as error:
             log.exception("A request failed.")
@@ -92,26 +92,26 @@ class _Routes:
         self._batcher = Batcher()
         self._images, self._bytes = _Room(max_queue, "images"), _Room(MOST_BYTES_HELD, "bytes")
 
-    async def health(self, _: Request, served: Served) -> Fields:
+    async def health(self, _: Request, served: ServedReward) -> Fields:
         about = {"aspects": served.reward.aspects, "encoder": served.reward.checkpoint.encoder.label}
         held_back = held_back_notice(served.folder)
         return {"status": "ok"} | _choice(served) | about | {"queued": self._images.used, "held_back": held_back}
 
-    async def pickled(self, request: Request, served: Served) -> Fields:
+    async def pickled(self, request: Request, served: ServedReward) -> Fields:
         _, scores = await self._results(request, served, requests.from_pickle, _for_trainers)
         return {"outputs": scores, "scores": scores} | _choice(served)  # Flow-GRPO reads one, verl-omni the other
 
-    async def compute(self, request: Request, served: Served) -> Fields:
+    async def compute(self, request: Request, served: ServedReward) -> Fields:
         _, scores = await self._results(request, served, requests.from_flow_factory, _for_trainers)
         return {"rewards": scores} | _choice(served)
 
-    async def score(self, request: Request, served: Served) -> Fields:
+    async def score(self, request: Request, served: ServedReward) -> Fields:
         is_form = request.headers.get("content-type", "").lower().startswith("multipart/")
         upload, found = await self._results(request, served, None if is_form else requests.from_json, _in_full)
         return {"results": [{"name": name, "aspects": own} for name, own in zip(upload.names, found, strict=True)]}
 
     async def _results(
-        self, request: Request, served: Served, parse: Callable[[bytes], requests.Upload] | None, measure: Measure
+        self, request: Request, served: ServedReward, parse: Callable[[bytes], requests.Upload] | None, measure: Measure
     ) -> tuple[requests.Upload, list[Any]]:
         """Without `parse`, the body is a form."""
         self._images.require(1)
@@ -128,29 +128,29 @@ class _Routes:
     async def _read(self, request: Request, answered: ExitStack) -> bytes:
         too_large = f"The request is over the limit of {MOST_BYTES:,} bytes."
         if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-            raise Refusal(too_large, 413)
+            raise RequestRefused(too_large, 413)
         chunks, size = [], 0
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.stream():
                     if (size := size + len(chunk)) > MOST_BYTES:
-                        raise Refusal(too_large, 413)
+                        raise RequestRefused(too_large, 413)
                     self._bytes.take(len(chunk), answered)
                     chunks.append(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(f"The request did not arrive whole within {UPLOAD_SECONDS} seconds.", 408) from None
+            raise RequestRefused(f"The request did not arrive whole within {UPLOAD_SECONDS} seconds.", 408) from None
         return b"".join(chunks)
 
 
-def _choice(served: Served) -> Fields:
+def _choice(served: ServedReward) -> Fields:
     return {"aspect": served.aspect, "cautious": served.cautious}
 
 
-def _for_trainers(served: Served, images: list[Prepared], prompts: list[str | None]) -> list[float]:
+def _for_trainers(served: ServedReward, images: list[Prepared], prompts: list[str | None]) -> list[float]:
     return served.reward.score(images, prompts, served.aspect, cautious=served.cautious).tolist()
 
 
-def _in_full(served: Served, images: list[Prepared], prompts: list[str | None]) -> list[Fields]:
+def _in_full(served: ServedReward, images: list[Prepared], prompts: list[str | None]) -> list[Fields]:
     results: list[Fields] = [{} for _ in images]
     for aspect, assessed in served.reward.assess(images, prompts).items():
         columns = assessed._asdict() | {"percentile": served.reward.percentile(assessed.score, aspect)}

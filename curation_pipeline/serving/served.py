@@ -12,13 +12,13 @@ from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
 from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
-from curation_pipeline.serving.limits import MOST_PIXELS, Refusal
+from curation_pipeline.serving.limits import MOST_PIXELS, RequestRefused
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
+class ServedReward:
     """`aspect` and `cautious` choose the one number that trainers get."""
 
     folder: Path
@@ -40,13 +40,15 @@ class Served:
         try:
             width, height = open_image(data).size
             if width * height > MOST_PIXELS:
-                raise Refusal(f"Image {name} has {width} x {height} pixels, over the limit of {MOST_PIXELS:,}.", 413)
+                raise RequestRefused(
+                    f"Image {name} has {width} x {height} pixels, over the limit of {MOST_PIXELS:,}.", 413
+                )
             return self.reward.prepare(data)
         except Rejected as problem:
-            raise Refusal(f"Image {name} cannot be scored: {problem}.") from None
+            raise RequestRefused(f"Image {name} cannot be scored: {problem}.") from None
 
 
-class Serving:
+class RewardHolder:
     """A request keeps the `current` that it found on arrival, so all its scores are of one checkpoint."""
 
     def __init__(
@@ -71,7 +73,7 @@ class Serving:
                 if complaint != (complaint := first_line(error)):
                     log.warning("Still serving the checkpoint %s. %s", self.current.version, complaint)
 
-    def _load(self, folder: Path, earlier: RewardModel | None) -> Served:
+    def _load(self, folder: Path, earlier: RewardModel | None) -> ServedReward:
         checkpoint = Checkpoint.load(folder)
         if (aspect := self._aspect or checkpoint.aspects[0]) not in checkpoint.aspects:
             raise ConfigError(
@@ -87,4 +89,4 @@ class Serving:
         else:
             reward = load_reward(folder, device=self._device)
         reward.batch_size = self._batch_size
-        return Served(folder, version_of(folder), reward, aspect, cautious)
+        return ServedReward(folder, version_of(folder), reward, aspect, cautious)

@@ -9,10 +9,10 @@ import uvicorn
 from curation_pipeline.core.access import Access
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.serving.routes import build_app
-from curation_pipeline.serving.served import Served, Serving
+from curation_pipeline.serving.served import RewardHolder, ServedReward
 
 
-def build_server(serving: Serving, access: Access, max_queue: int) -> uvicorn.Server:
+def build_server(serving: RewardHolder, access: Access, max_queue: int) -> uvicorn.Server:
     app = build_app(serving, access, max_queue)
     # A trainer's connection is idle while it samples, and one that is closed just as it is reused fails a request.
     return uvicorn.Server(
@@ -20,7 +20,7 @@ def build_server(serving: Serving, access: Access, max_queue: int) -> uvicorn.Se
     )
 
 
-def run_server(server: uvicorn.Server, serving: Serving, listener: socket.socket, *, follow: bool) -> None:
+def run_server(server: uvicorn.Server, serving: RewardHolder, listener: socket.socket, *, follow: bool) -> None:
     stopped = threading.Event()
     if follow:
         threading.Thread(target=serving.follow, args=[stopped], daemon=True).start()
@@ -30,7 +30,7 @@ def run_server(server: uvicorn.Server, serving: Serving, listener: socket.socket
         stopped.set()
 
 
-def greeting(served: Served, address: str, *, follow: bool) -> Iterator[str]:
+def startup_lines(served: ServedReward, address: str, *, follow: bool) -> Iterator[str]:
     yield f"Serving the checkpoint {served.version} at {address}"
     yield served.what_trainers_get
     if others := [aspect for aspect in served.reward.aspects if aspect != served.aspect]:

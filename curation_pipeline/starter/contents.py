@@ -24,7 +24,7 @@ _PROJECT_FILES = (PROJECT_FILE, "workspace.yaml", "dagster.yaml")
 _MOST_TABLES = 50
 
 
-class Contents:
+class FolderContents:
     """Names are relative to the folder. Each file is in one of the lists, or else is named in `notes`."""
 
     def __init__(self, data: Path, here: Path) -> None:

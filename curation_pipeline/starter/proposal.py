@@ -22,7 +22,7 @@ from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
 from curation_pipeline.starter.columns import Entry, Guess
-from curation_pipeline.starter.contents import SHARDS, Contents
+from curation_pipeline.starter.contents import SHARDS, FolderContents
 from curation_pipeline.starter.features import propose_features
 from curation_pipeline.starter.folders import folder_feedback
 from curation_pipeline.starter.ratings import listed
@@ -57,13 +57,13 @@ class Proposal(NamedTuple):
         return "\n".join([*lines, "select: {top_ratio: 0.3}", "curate: {min_percentile: 50}", ""])
 
 
-def initialise(
+def initialise_project(
     data: Path, here: Path, *, best_features: bool = False, guess_classes: bool = True, **settings: str
 ) -> Proposal:
     """Overwrites nothing. Without `best_features`, the features are the defaults."""
     if (here / PROJECT_FILE).exists():
         raise ConfigError(f"{here / PROJECT_FILE} already exists. Edit it, or start in another folder.")
-    proposal = propose(data, here, best_features=best_features, guess_classes=guess_classes)
+    proposal = propose_project(data, here, best_features=best_features, guess_classes=guess_classes)
     proposal = proposal._replace(settings={**proposal.settings, **settings})
     for name, text in (_BESIDE | {PROJECT_FILE: proposal.text()}).items():
         if (here / name).exists():
@@ -73,11 +73,11 @@ def initialise(
     return proposal
 
 
-def propose(data: Path, here: Path, *, best_features: bool = False, guess_classes: bool = True) -> Proposal:
+def propose_project(data: Path, here: Path, *, best_features: bool = False, guess_classes: bool = True) -> Proposal:
     """With `guess_classes`, any folders of images may be taken for classes."""
     if not data.is_dir():
         raise InputError(f"{data} is not a folder. Name the one that holds your images and label files.")
-    contents = Contents(data, here)
+    contents = FolderContents(data, here)
     search = _Search(contents, data, here)
     for written, name in [*contents.shards.items(), *contents.table_globs.items()]:
         search.look_at(name, written)
@@ -102,7 +102,7 @@ def propose(data: Path, here: Path, *, best_features: bool = False, guess_classe
 class _Search:
     """Gathers the feedback in a folder's tables and shards."""
 
-    def __init__(self, contents: Contents, data: Path, here: Path) -> None:
+    def __init__(self, contents: FolderContents, data: Path, here: Path) -> None:
         self.feedback, self.notes, self.prompts = list[Entry](), list[str](), list[str]()
         self.pictures, self.captions = list(contents.pictures), list[str]()  # shards add theirs
         self._contents, self._data = contents, data if data.is_absolute() else here / data

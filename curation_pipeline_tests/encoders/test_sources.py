@@ -13,7 +13,7 @@ from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders import transformers_backend
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.portable.tokens import Tokenizer
-from curation_pipeline.export.tokenizers import write_tokenizer
+from curation_pipeline.export.reward_tokenizers import write_tokenizer
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import picture
 

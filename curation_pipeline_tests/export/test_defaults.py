@@ -13,7 +13,7 @@ from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.images.locations import FileSet
 from curation_pipeline.mining.curation.labels import current_consensus
-from curation_pipeline.starter.contents import Contents
+from curation_pipeline.starter.contents import FolderContents
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, read_rows, write_rows
 from curation_pipeline_tests.support.sources import pack
 
@@ -70,7 +70,7 @@ def test_an_export_among_the_images_is_read_only_when_it_is_named(unlabelled):
     (unlabelled.photos / "kept").rename(unlabelled.photos / "renamed")
     assert {path: listed(path) for path in before} == before
     assert set(unlabelled.cli("status").stdout.splitlines()[0].split()) == {"raw_images", "up", "to", "date"}
-    found = Contents(unlabelled.photos, unlabelled.root)
+    found = FolderContents(unlabelled.photos, unlabelled.root)
     assert (len(found.pictures), found.shards, found.tables) == (len(CAPTIONS), {}, [])
     assert "kept.csv" in " ".join(found.notes)
 

@@ -24,7 +24,7 @@ from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export import reward as exporting
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.export.portable.tokens import Tokenizer
-from curation_pipeline.export.tokenizers import libraries_for, write_tokenizer
+from curation_pipeline.export.reward_tokenizers import libraries_for, write_tokenizer
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox, picture, rotated
 

@@ -6,7 +6,7 @@ import yaml
 
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.splits.names import split_from_cell, split_from_file_name, splits_from_folder_names
-from curation_pipeline.starter.proposal import initialise
+from curation_pipeline.starter.proposal import initialise_project
 from curation_pipeline_tests.feedback.test_reading import read
 from curation_pipeline_tests.support.projects import read_rows, write_rows
 from curation_pipeline_tests.support.sources import png, write_files
@@ -66,7 +66,7 @@ def splits(feedback):
 def test_after_init_each_file_is_its_split(tmp_path):
     tables = {"test.csv": ratings(range(20)), "train.csv": ratings(range(20, 40)), "val.csv": ratings(range(40, 60))}
     write_files(tmp_path / "data", pictures("photos", range(60)) | tables)
-    notes = " ".join(initialise(tmp_path / "data", tmp_path).notes)
+    notes = " ".join(initialise_project(tmp_path / "data", tmp_path).notes)
     assert splits(read(tmp_path)) == ["test"] * 20 + ["train"] * 20 + ["val"] * 20
     assert "test.csv is the test split" in notes
     assert "train one score" not in notes

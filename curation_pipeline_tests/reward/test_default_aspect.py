@@ -14,7 +14,7 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.mining.label_next.table import aspect_without_labels
 from curation_pipeline.reward.aspects import default_aspect, meanings_of
 from curation_pipeline.reward.task_building import build_tasks
-from curation_pipeline.serving.served import Serving
+from curation_pipeline.serving.served import RewardHolder
 from curation_pipeline_tests.reward.generated import hashed
 from curation_pipeline_tests.support.projects import Sandbox
 
@@ -46,7 +46,7 @@ def test_python_the_tables_the_server_and_the_app_agree(box):
     assert first["aspect"] == "quality"
     assert reward.score(box.photos / first["path"]) == pytest.approx([first["score"]], abs=0.01)
     assert {row["aspect"] for table in ("curated_images", "label_next") for row in box.rows(table)} == {"quality"}
-    assert Serving(box.root, None, cautious=None, device="cpu", batch_size=1).current.aspect == "quality"
+    assert RewardHolder(box.root, None, cautious=None, device="cpu", batch_size=1).current.aspect == "quality"
     assert reward.aspects == Workspace(box.project.config).aspects() == ["quality", "tone"]
 
 

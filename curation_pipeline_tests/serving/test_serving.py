@@ -50,7 +50,7 @@ class Client:
 
 @contextmanager
 def server(source, token=None, queue=64, follow=False, aspect=None, cautious=False):
-    serving = served.Serving(source, aspect, cautious=cautious, device="cpu", batch_size=16)
+    serving = served.RewardHolder(source, aspect, cautious=cautious, device="cpu", batch_size=16)
     with listen("127.0.0.1", 0) as listener:
         running = build_server(serving, server_access("127.0.0.1", token), queue)
         thread = threading.Thread(target=run_server, args=[running, serving, listener], kwargs={"follow": follow})
@@ -288,4 +288,4 @@ def test_a_checkpoint_with_no_cautious_score_is_served_plain(tmp_path):
     assert (reply["cautious"], reply["scores"]) == (False, near(current.reward.score(JPEGS)))
     assert "has no cautious one" in current.what_trainers_get
     with pytest.raises(ConfigError, match="must be retrained"):
-        served.Serving(tmp_path, None, cautious=True, device="cpu", batch_size=16)
+        served.RewardHolder(tmp_path, None, cautious=True, device="cpu", batch_size=16)

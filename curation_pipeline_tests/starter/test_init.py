@@ -10,7 +10,7 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.starter.checking import check_project
 from curation_pipeline.starter.columns import Guess, image_key
-from curation_pipeline.starter.proposal import initialise, propose
+from curation_pipeline.starter.proposal import initialise_project, propose_project
 from curation_pipeline_tests.support.projects import encoded, picture
 
 NAMES = [f"photos/p{number}.png" for number in range(6)]
@@ -24,7 +24,7 @@ def init(tmp_path):
         for name, content in ({name: encoded(picture(n)) for n, name in enumerate(pictures)} | files).items():
             (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "data" / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        proposal = initialise(tmp_path / "data", tmp_path)
+        proposal = initialise_project(tmp_path / "data", tmp_path)
         init.checked = "\n".join(verdict[1] for verdict in check_project(load_config(tmp_path)))
         assert "are rejected" not in init.checked
         return [{k: v for k, v in entry.items() if k != "path"} for entry in proposal.feedback], "\n".join(
@@ -260,7 +260,7 @@ def test_class_and_split_folders(init, folders, entries, split):
 
 def test_the_app_takes_no_albums_for_classes(init, tmp_path):
     init({}, ["holiday/1.png", "family/1.png"])
-    assert propose(tmp_path / "data", tmp_path, guess_classes=False).feedback == []
+    assert propose_project(tmp_path / "data", tmp_path, guess_classes=False).feedback == []
 
 
 def test_whatever_is_passed_over_is_named(init):

@@ -8,7 +8,7 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.starter import features
 from curation_pipeline.starter.checking import check_project
-from curation_pipeline.starter.proposal import initialise
+from curation_pipeline.starter.proposal import initialise_project
 from curation_pipeline_tests.images.test_sources import write_parquet
 from curation_pipeline_tests.support.projects import ALL_KINDS, REPOSITORY, picture
 
@@ -22,7 +22,7 @@ def here(tmp_path):
 def test_every_kind_is_recognised_and_the_proposal_checks_out(rated, here):
     rated.with_feedback(*ALL_KINDS)
     (rated.root / "notes.csv").write_text("a,b\n1,2\n")
-    proposal = initialise(rated.root, here)
+    proposal = initialise_project(rated.root, here)
     assert (proposal.images, [entry["kind"] for entry in proposal.feedback]) == ([str(rated.photos)], sorted(ALL_KINDS))
     assert "notes.csv is left out" in proposal.notes[0]
     assert {verdict.level for verdict in check_project(load_config(here))} == {"pass"}
@@ -31,7 +31,7 @@ def test_every_kind_is_recognised_and_the_proposal_checks_out(rated, here):
         (here / name).read_text() == (REPOSITORY / name).read_text() for name in ("dagster.yaml", "workspace.yaml")
     )
     with pytest.raises(ConfigError, match="already exists"):
-        initialise(rated.root, here)
+        initialise_project(rated.root, here)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_features_are_proposed_for_the_images_and_the_machine(here, monkeypatch,
     (here / "0.jpg").write_bytes(b"")
     for number in range(count):
         picture(number, size=(side, side)).save(here / f"a{number}.jpg")
-    notes, config = initialise(here, here, best_features=True).notes, load_config(here)
+    notes, config = initialise_project(here, here, best_features=True).notes, load_config(here)
     assert (config.detail, config.compute.precision) == wanted
     assert len(notes) == (wanted != (0, "auto"))
 
@@ -65,7 +65,7 @@ def test_phrases_are_proposed_for_prompts_that_have_several(rated, here, column,
     for file in rated.photos.glob("*.txt"):
         file.write_text(caption)
     rated.edit("rating.csv", lambda rows: [row | ({"prompt": column} if column else {}) for row in rows])
-    notes = initialise(rated.root, here, best_features=True).notes
+    notes = initialise_project(rated.root, here, best_features=True).notes
     assert load_config(here).phrases == any("'phrases'" in note for note in notes) == wanted
 
 
@@ -84,7 +84,7 @@ def test_columns_with_the_users_own_names(rated, here):
             for n, r in enumerate(rows)
         ],
     )
-    initialise(rated.root, here)
+    initialise_project(rated.root, here)
     feedback = yaml.safe_load((here / "curation.yaml").read_text())["feedback"]
     assert [(entry["aspect"], entry["columns"]) for entry in feedback] == [
         (aspect, {"image": "File Name", "rating": f"mos_{aspect}", "prompt": "caption"})
@@ -97,7 +97,7 @@ def test_shards_with_labels_inside(rated, here):
         write_parquet(
             here / "data" / f"part-{number}.parquet", sorted(rated.photos.glob("*.png"))[:4], label=[0, 1, 1, 0]
         )
-    proposal = initialise(here / "data", here)
+    proposal = initialise_project(here / "data", here)
     assert (proposal.images, proposal.feedback[0]["columns"]["class"]) == (["data/part-*.parquet"], "label")
 
 

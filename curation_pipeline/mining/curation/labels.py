@@ -22,7 +22,7 @@ from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.raters.answers import Answers, tame_range
 from curation_pipeline.feedback.rating_scales import RatingSet, find_ranges
 
-ANSWER_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")
+LABEL_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")
 _LEAST_LEAD = 1e-3  # of a vote's winner over its loser, in standard deviations of the scores
 
 
@@ -36,15 +36,15 @@ class LabelledScores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Labels:
+class AspectLabels:
     """What people said about one aspect."""
 
-    answers: pa.Table  # the usable judgements, with the `ANSWER_COLUMNS`
+    answers: pa.Table  # the usable judgements, with the `LABEL_COLUMNS`
     consensus: pa.Table
     sources_on_scale: frozenset[str] = frozenset()  # those whose ratings are known to be on the scores' scale
 
     @classmethod
-    def of(
+    def from_tables(
         cls,
         aspect: str,
         judgements: pa.Table,
@@ -71,12 +71,12 @@ class Labels:
     def comparisons(self) -> pa.Table:
         return self._of_kinds([name for name in self._kinds if KINDS[name].compares])
 
-    def compare_within_prompts(self, prompts: pa.ChunkedArray, *, is_rated: bool) -> bool:
+    def compare_within_prompts(self, prompts: pa.ChunkedArray, *, on_rating_scale: bool) -> bool:
         """Whether nothing has taught the model how the images of different prompts compare.
 
         `prompts` are those of the scored rows, and `is_rated` says whether the scores are on a rating scale.
         """
-        if is_rated or pc.count_distinct(prompts).as_py() < 2:
+        if on_rating_scale or pc.count_distinct(prompts).as_py() < 2:
             return False
         if len(self.comparisons):
             return self.comparisons["prompt"].null_count < len(self.comparisons) / 2
@@ -84,7 +84,7 @@ class Labels:
         counts = pc.value_counts(prompts.drop_null()).field("counts").to_numpy()
         return bool(counts[counts > 1].sum() > len(prompts) / 2)
 
-    def classes(self, image_ids: pa.ChunkedArray, predicted: pa.ChunkedArray) -> pa.ChunkedArray:
+    def majority_classes(self, image_ids: pa.ChunkedArray, predicted: pa.ChunkedArray) -> pa.ChunkedArray:
         """Each image's commonest label. The `predicted` class decides a tie, and stands in for a missing label."""
         answers = self._of_kinds([name for name in self._kinds if KINDS[name].head == CLASSES])
         given = pa.table({"image_id": pc.list_flatten(answers["image_ids"]), "class": answers["label"]})
@@ -95,7 +95,7 @@ class Labels:
         )
         return pc.coalesce(counts["class"].take(pc.index_in(image_ids, counts["image_id"])), predicted)
 
-    def scores(self, rows: pa.Table, *, is_rated: bool) -> LabelledScores:
+    def scores(self, rows: pa.Table, *, on_rating_scale: bool) -> LabelledScores:
         """For `rows` with an `image_id`, a `prompt` and the model's `score`, which `is_rated` if on a rating scale."""
         model = rows["score"].to_numpy()
         items = _Items(pa.concat_tables([_entries(self.ratings), _entries(self.comparisons)]), rows["image_id"])
@@ -103,10 +103,10 @@ class Labels:
             return LabelledScores(model, model, np.zeros(len(rows), bool), frozenset())
         item_scores = model[_nearest_rows(items.table, rows)]
         agreed = _matching_rows(items.table, self.consensus)
-        if (agreed >= 0).all() and (is_rated or not len(self.ratings)):
+        if (agreed >= 0).all() and (on_rating_scale or not len(self.ratings)):
             estimate, lowest, highest = _from_consensus(self.consensus.take(agreed), item_scores)
         else:
-            values = self._scaled_ratings(model, is_rated=is_rated)
+            values = self._scaled_ratings(model, on_rating_scale=on_rating_scale)
             estimate, lowest, highest = _from_ratings(items.of(self.ratings), values, item_scores)
         winners, losers = _majorities(self.comparisons, items)
         ordered = _in_order_of_votes(estimate, winners, losers, _LEAST_LEAD * (model.std() or 1.0))
@@ -121,12 +121,12 @@ class Labels:
             frozenset(zip(ids.take(winners).to_pylist(), ids.take(losers).to_pylist(), strict=True)),
         )
 
-    def _scaled_ratings(self, scores: np.ndarray, *, is_rated: bool) -> np.ndarray:
+    def _scaled_ratings(self, scores: np.ndarray, *, on_rating_scale: bool) -> np.ndarray:
         """[ratings]: on the scale of these scores, and NaN for one that cannot be put there."""
         values = as_numpy(pc.list_flatten(self.ratings["target"])).copy()
         for rows in positions_by_group(self.ratings, ["source"]):
             if self.ratings["source"][int(rows[0])].as_py() not in self.sources_on_scale:
-                values[rows] = _on_scale_of_scores(values[rows], scores, is_rated=is_rated)
+                values[rows] = _on_scale_of_scores(values[rows], scores, on_rating_scale=on_rating_scale)
         return values
 
     @cached_property
@@ -152,7 +152,7 @@ class _Items:
         self.table = scored.group_by(["image_id", "prompt"], use_threads=False).aggregate([])
         self.count = len(self.table)
 
-    def of(self, answers: pa.Table) -> np.ndarray:
+    def from_tables(self, answers: pa.Table) -> np.ndarray:
         """[entries]: the item of each image of each answer, or -1."""
         return _matching_rows(_entries(answers), self.table)
 
@@ -207,11 +207,11 @@ def _from_ratings(
     return totals / (1 + np.bincount(item, minlength=count)), lowest, highest
 
 
-def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, is_rated: bool) -> np.ndarray:
+def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, on_rating_scale: bool) -> np.ndarray:
     """One source's ratings as they are, if they fit the scores' scale. Otherwise stretched over the scores' range."""
     low, high = tame_range(ratings)
     ratings = np.where((ratings >= low) & (ratings <= high), ratings, np.nan)
-    if is_rated and _share_a_range(scores, ratings[~np.isnan(ratings)]):
+    if on_rating_scale and _share_a_range(scores, ratings[~np.isnan(ratings)]):
         return ratings
     least, most = np.nanmin(ratings), np.nanmax(ratings)
     if least == most:

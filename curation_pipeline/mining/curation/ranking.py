@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.mining.curation.labels import LabelledScores, Labels
+from curation_pipeline.mining.curation.labels import AspectLabels, LabelledScores
 
 
 @dataclass(frozen=True)
-class Ranking:
+class ImageRanking:
     """All arrays are [rows]. A *pool* is a set of rows whose scores compare: one prompt's, or all."""
 
     rows: pa.Table  # with an `image_id`, a `prompt` and the model's `score`
@@ -21,10 +21,10 @@ class Ranking:
     within_prompts: bool
 
     @classmethod
-    def of(cls, rows: pa.Table, labels: Labels, *, is_rated: bool) -> Self:
+    def from_labels(cls, rows: pa.Table, labels: AspectLabels, *, on_rating_scale: bool) -> Self:
         """`is_rated` says whether the model's scores are on a rating scale."""
-        within_prompts = labels.compare_within_prompts(rows["prompt"], is_rated=is_rated)
-        return cls(rows, labels.scores(rows, is_rated=is_rated), within_prompts)
+        within_prompts = labels.compare_within_prompts(rows["prompt"], on_rating_scale=on_rating_scale)
+        return cls(rows, labels.scores(rows, on_rating_scale=on_rating_scale), within_prompts)
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -50,7 +50,7 @@ class Ranking:
         return 100 * (mean_rank - in_earlier_pools[self.pool]) / sizes[self.pool]
 
     @cached_property
-    def comparable(self) -> np.ndarray:
+    def score_for_cut(self) -> np.ndarray:
         """A score that one threshold can cut. Within prompts, it is the lead over the prompt's median."""
         score = self.scores.score
         if not self.within_prompts:
@@ -64,9 +64,9 @@ class Ranking:
     @cached_property
     def best_first(self) -> np.ndarray:
         """The positions of the rows."""
-        return np.lexsort((-self.scores.estimate, -self.comparable, -self.percentile))
+        return np.lexsort((-self.scores.estimate, -self.score_for_cut, -self.percentile))
 
 
-def is_rated(aspect: str, about: Mapping[str, Any], labels: Labels) -> bool:
+def scores_are_ratings(aspect: str, about: Mapping[str, Any], labels: AspectLabels) -> bool:
     """Whether the aspect's scores are on a rating scale. `about` is the metadata of `image_scores`."""
     return aspect in about["rated"] if "rated" in about else bool(len(labels.ratings))

@@ -10,8 +10,8 @@ import pytest
 from curation_pipeline.core.config.learning import CurateSettings
 from curation_pipeline.core.store.schemas import CONFIDENCE, CONSENSUS, IMAGE_ISSUES, IMAGE_SCORES, WORTH
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.mining.curation.labels import Labels
-from curation_pipeline.mining.curation.table import Screening, curate
+from curation_pipeline.mining.curation.curated_images import IssueFindings, curate
+from curation_pipeline.mining.curation.labels import AspectLabels
 
 
 def answer(kind, images, target, prompt=None, **more):
@@ -46,7 +46,7 @@ def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=
     }
     output = SimpleNamespace(table=partial(pa.Table.from_pylist, rows, IMAGE_SCORES), metadata=about)
     labels_of = partial(
-        Labels.of,
+        AspectLabels.from_tables,
         judgements=pa.Table.from_pylist(list(answers), JUDGEMENTS_SCHEMA),
         consensus=pa.Table.from_pylist(list(consensus), CONSENSUS),
     )
@@ -120,7 +120,7 @@ def test_a_labelled_class_overrules_the_predicted_one():
 
 def versions(group, originals):
     rows = [{"image_id": name, "issues": [], "cluster": 0 if name in group else None} for name in SCORES]
-    return Screening(
+    return IssueFindings(
         pa.Table.from_pylist(rows, IMAGE_ISSUES),
         lambda groups: [[name for name in names if name in originals] or names for names in groups],
     )

@@ -13,8 +13,8 @@ from curation_pipeline.core.errors import ConfigError, StoreError, suggest
 from curation_pipeline.core.store.schemas import CONFIDENCE, CURATED_IMAGES, SHARE, WORTH
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.mining.curation.labels import LabelledScores, Labels
-from curation_pipeline.mining.curation.ranking import Ranking, is_rated
+from curation_pipeline.mining.curation.labels import AspectLabels, LabelledScores
+from curation_pipeline.mining.curation.ranking import ImageRanking, scores_are_ratings
 from curation_pipeline.mining.curation.versions import FindOriginals, one_version_each
 from curation_pipeline.reward.aspects import default_aspect
 
@@ -23,7 +23,7 @@ _NEAR_DUPLICATE = "near_duplicate"
 
 
 @dataclass(frozen=True)
-class Screening:
+class IssueFindings:
     """What it takes to leave out faults and copies."""
 
     issues: pa.Table  # the table `image_issues`
@@ -31,7 +31,10 @@ class Screening:
 
 
 def curate(
-    image_scores: Output, labels_of: Callable[[str], Labels], settings: CurateSettings, screening: Screening | None
+    image_scores: Output,
+    labels_of: Callable[[str], AspectLabels],
+    settings: CurateSettings,
+    screening: IssueFindings | None,
 ) -> Tables:
     """`labels_of` gives an aspect's labels. `screening` is None unless the settings drop issues or copies."""
     scores, about = image_scores.table(), image_scores.metadata
@@ -55,9 +58,9 @@ def curate(
         settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
     if meanings[aspect] == WORTH:
         labels = labels_of(aspect)
-        ranking = Ranking.of(rows, labels, is_rated=is_rated(aspect, about, labels))
+        ranking = ImageRanking.from_labels(rows, labels, on_rating_scale=scores_are_ratings(aspect, about, labels))
     else:
-        ranking = Ranking(rows, _without_labels(rows["score"].to_numpy()), within_prompts=False)
+        ranking = ImageRanking(rows, _without_labels(rows["score"].to_numpy()), within_prompts=False)
 
     is_familiar = _is_familiar(rows, settings.max_novelty, about)
     is_sound = _is_sound(rows, settings, screening)
@@ -87,7 +90,7 @@ def curate(
     return Tables(table, metadata=metadata, preview=table.select(["path", "prompt", "score", "percentile"]))
 
 
-def curate_unscored(files: pa.Table, settings: CurateSettings, screening: Screening) -> Tables:
+def curate_unscored(files: pa.Table, settings: CurateSettings, screening: IssueFindings) -> Tables:
     """Before there is a model: every one of the usable `files` that has none of the issues, and is no copy."""
     is_sound = _is_sound(files, settings, screening)
     is_chosen, _ = _chosen_versions(files, is_sound, _without_labels(np.zeros(len(files))), settings, screening)
@@ -128,9 +131,9 @@ def _aspect_of_class(classes: Mapping[str, list[str]], settings: CurateSettings)
     return settings.aspect if settings.aspect in having else having[0]
 
 
-def _of_class(rows: pa.Table, classified: pa.Table, labels: Labels, wanted: str | None) -> pa.Table:
+def _of_class(rows: pa.Table, classified: pa.Table, labels: AspectLabels, wanted: str | None) -> pa.Table:
     """The rows whose image is labelled as the class, or has no label and is predicted as it in `classified`."""
-    classes = labels.classes(classified["image_id"], classified["class"])
+    classes = labels.majority_classes(classified["image_id"], classified["class"])
     rows = rows.filter(pc.is_in(rows["image_id"], classified["image_id"].filter(pc.equal(classes, wanted))))
     # Where a label overrules the model, the model's confidence in this class is at most what it left for the others.
     is_overruled = pc.not_equal(rows["class"], wanted).fill_null(False)
@@ -148,7 +151,7 @@ def _with_column(table: pa.Table, name: str, values: np.ndarray | pa.ChunkedArra
     )
 
 
-def _passes_cut(ranking: Ranking, settings: CurateSettings) -> np.ndarray:
+def _passes_cut(ranking: ImageRanking, settings: CurateSettings) -> np.ndarray:
     passes = np.ones(len(ranking.rows), bool)
     if settings.min_score is not None:
         passes &= ranking.scores.score >= settings.min_score
@@ -165,7 +168,7 @@ def _is_familiar(rows: pa.Table, max_novelty: float | None, about: Mapping[str, 
     return rows["novelty"].to_numpy() <= max_novelty
 
 
-def _is_sound(rows: pa.Table, settings: CurateSettings, screening: Screening | None) -> np.ndarray:
+def _is_sound(rows: pa.Table, settings: CurateSettings, screening: IssueFindings | None) -> np.ndarray:
     """[rows]: whether the image has none of the faults to be dropped."""
     if screening is None:
         return np.ones(len(rows), bool)
@@ -176,7 +179,11 @@ def _is_sound(rows: pa.Table, settings: CurateSettings, screening: Screening | N
 
 
 def _chosen_versions(
-    rows: pa.Table, eligible: np.ndarray, scores: LabelledScores, settings: CurateSettings, screening: Screening | None
+    rows: pa.Table,
+    eligible: np.ndarray,
+    scores: LabelledScores,
+    settings: CurateSettings,
+    screening: IssueFindings | None,
 ) -> tuple[np.ndarray, LabelledScores]:
     """The version is chosen before any cut by score, which could else leave only a copy to choose."""
     if screening is None or not (settings.drop_near_duplicates or _NEAR_DUPLICATE in settings.drop_issues):
@@ -203,7 +210,7 @@ def _best_of_each_prompt(table: pa.Table, count: int) -> pa.Table:
     return table.filter((place < count) | table["prompt"].is_null().to_numpy())
 
 
-def _notes_on_cut(ranking: Ranking, settings: CurateSettings, passed: int, total: int) -> list[str]:
+def _notes_on_cut(ranking: ImageRanking, settings: CurateSettings, passed: int, total: int) -> list[str]:
     notes = []
     if settings.topk is not None and passed < settings.topk:
         why = f"there are only {total:,}" if passed == total else f"the other rules leave only {passed:,} of {total:,}"

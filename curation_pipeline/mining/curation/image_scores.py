@@ -19,7 +19,7 @@ from curation_pipeline.reward.tasks import Items, codes
 _SHOWN = 8
 
 
-def score_table(files: pa.Table, stored: Output, vectors: CheckpointVectors, earlier: Output | None) -> Tables:
+def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVectors, earlier: Output | None) -> Tables:
     """`files` has each file under each of its prompts. Scores that the same head gave `earlier` are taken over."""
     checkpoint = Checkpoint.load(stored.folder)
     # Identical files are run once, and so score exactly alike.
