@@ -8,10 +8,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.feedback.kinds.rating import rank_correlation
-from curation_pipeline.feedback.raters.answers import scores_items
-from curation_pipeline.feedback.raters.panel import own_panel
-from curation_pipeline.feedback.raters.skill import other_raters_classes
+from curation_pipeline.feedback.kinds.correlation import rank_correlation
+from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
+from curation_pipeline.feedback.raters.latent_scores import fit_latent_scores
+from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
 from curation_pipeline.reward.evaluation_set import PLCC_MEANS, SRCC_MEANS, Exam, Means
 from curation_pipeline.reward.intervals import Figure
 from curation_pipeline.reward.tasks import Task
@@ -36,8 +36,8 @@ class Crowd:
         repeated = np.bincount(self._answers.item).max() > 1
         # Comparisons with no rater and no repeat may all be one person's, or derived from scores.
         by_several = task.has_repeats or (self._answers.rater >= 0).any()
-        if repeated and scores_items(kind, self._answers.sizes) and (kind.has_scale or by_several):
-            self._panel, self._voice = own_panel(self._answers)
+        if repeated and is_rating_or_comparison(kind, self._answers.sizes) and (kind.has_scale or by_several):
+            self._panel, self._voice = fit_latent_scores(self._answers)
 
     def ceiling(self, exam: Exam) -> tuple[list[Figure], str]:
         """No figure where too few people answered the same questions."""
@@ -47,9 +47,9 @@ class Crowd:
             return self._of_ratings(exam), OF_RATINGS
         outputs, others = self._task.empty_outputs(), np.zeros(len(self._task.item))
         if self._panel:
-            outputs[self._entries, 0, 0], _, others[self._entries] = self._panel.left_out(self._voice)
+            outputs[self._entries, 0, 0], _, others[self._entries] = self._panel.leave_rater_out(self._voice)
         elif exam.kind.head == CLASSES and self._task.has_repeats:
-            votes = other_raters_classes(self._answers, np.ones(len(self._rows)))
+            votes = other_raters_class_votes(self._answers, np.ones(len(self._rows)))
             coin = np.random.default_rng(0).random(votes.shape) / 2  # settles a tie, which would count as wrong
             outputs[self._entries, 0, : votes.shape[1]], others[self._entries] = votes + coin, votes.sum(1)
         covered = np.minimum.reduceat(others, self._task.offsets[:-1])[exam.rows] >= _FEWEST_OTHERS
@@ -60,16 +60,16 @@ class Crowd:
         answers, items = self._answers, len(self._task.items)
         if not answers.kind.compares or np.median(np.unique(answers.item, return_counts=True)[1]) < _FEWEST_MEETINGS:
             return None
-        first, second = answers.item[answers.duels.first], answers.item[answers.duels.second]
+        first, second = answers.item[answers.pairwise.first], answers.item[answers.pairwise.second]
         graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(items, items))
         tied, entries = connected_components(graph, directed=False)[1], self._task.entries_of(exam.rows)
         item, place = np.unique(self._task.item[entries], return_index=True)
         if len(np.unique(tied[item])) > 1:
             return None
-        return Means(entries[place], (self._panel or own_panel(answers)[0]).score[item], item)
+        return Means(entries[place], (self._panel or fit_latent_scores(answers)[0]).score[item], item)
 
     def _of_ratings(self, exam: Exam) -> list[Figure]:
-        if not (exam.means and self._panel) or self._answers.are_copies:
+        if not (exam.means and self._panel) or self._answers.repeats_are_copies:
             return []
         task, place = self._task, np.searchsorted(self._rows, exam.rows)
         question = np.unique(task.question[exam.rows], return_inverse=True)[1]

@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
-from curation_pipeline.feedback.kinds.rating import rank_correlation
-from curation_pipeline.feedback.raters.answers import scores_items
+from curation_pipeline.feedback.kinds.correlation import rank_correlation
+from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.reward.evaluation_set import CV, WIDER_FOR_CV, Exam
 from curation_pipeline.reward.intervals import Figure, Measure, bootstrap
 
@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
 def has_pairs(exam: Exam) -> bool:
     """Whether the exam's labels tell whole images apart. Masks do not, and an added kind may not."""
     sizes = exam.task.sizes[exam.rows]
-    return scores_items(exam.kind, sizes) or bool(exam.task.classes and (sizes == 1).all())
+    return is_rating_or_comparison(exam.kind, sizes) or bool(exam.task.classes and (sizes == 1).all())
 
 
 @dataclass(frozen=True)
@@ -155,11 +155,11 @@ class Points:
     @cached_property
     def _votes(self) -> Pairs:
         task = self.exam.task
-        duels = task.answers(self.exam.rows, np.full(len(task.source), -1)).duels
-        first_wins = duels.share > 0.5
-        winner = np.where(first_wins, duels.first, duels.second)
-        loser = np.where(first_wins, duels.second, duels.first)
-        return Pairs(winner, loser).take(duels.share != 0.5)
+        pairwise = task.answers(self.exam.rows, np.full(len(task.source), -1)).pairwise
+        first_wins = pairwise.win_share > 0.5
+        winner = np.where(first_wins, pairwise.first, pairwise.second)
+        loser = np.where(first_wins, pairwise.second, pairwise.first)
+        return Pairs(winner, loser).take(pairwise.win_share != 0.5)
 
     def _units(self, pairs: Pairs) -> np.ndarray:
         return np.column_stack([self.unit[pairs.first], self.unit[pairs.second]])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.feedback.kinds.base import Kind, log_softmax
-from curation_pipeline.feedback.kinds.rating import correlation, rank_correlation
+from curation_pipeline.feedback.kinds.correlation import correlation, rank_correlation
 from curation_pipeline.reward.folds import FEWEST_GROUPS, Folds, ends_of, image_units
 from curation_pipeline.reward.indexing import distinct
 from curation_pipeline.reward.intervals import LEAD, Figure, Measure, bootstrap

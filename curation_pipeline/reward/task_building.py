@@ -15,7 +15,7 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.kinds.mask import patch_targets
-from curation_pipeline.feedback.raters.answers import tame_range
+from curation_pipeline.feedback.raters.answers import outlier_bounds
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.reward.hashing import mixed_keys
 from curation_pipeline.reward.scale_ends import stated_ratings
@@ -141,6 +141,6 @@ def _wild(task: Task) -> np.ndarray:
         if source.kind.has_scale and not source.stated_ratings:
             own = task.source == number
             ratings, trained = task.target[task.offsets[:-1][own], 0], task.split[own] == SPLITS.index(TRAIN)
-            low, high = tame_range(ratings[trained] if trained.any() else ratings)
+            low, high = outlier_bounds(ratings[trained] if trained.any() else ratings)
             wild[own] = (ratings < low) | (ratings > high)
     return wild

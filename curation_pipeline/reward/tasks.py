@@ -12,7 +12,7 @@ import torch
 
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.kinds.base import Kind, Predictions
-from curation_pipeline.feedback.raters.answers import Answers
+from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.rating_scales import Anchor
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.versions import Versions
@@ -216,11 +216,11 @@ class Task:
         """The rows that are not wild."""
         return rows[~np.isin(rows, self.wild_rows)] if len(self.wild_rows) else rows.copy()
 
-    def answers(self, rows: np.ndarray, raters: np.ndarray) -> Answers:
+    def answers(self, rows: np.ndarray, raters: np.ndarray) -> SourceAnswers:
         """Rows of one source. `raters` has a number, or -1, for every row of the task."""
         entries, offsets = self.entries_of(rows), np.concatenate([[0], np.cumsum(self.sizes[rows])])
         kind = self.sources[self.source[rows[0]]].kind
-        return Answers(kind, offsets, self.item[entries], self.target[entries, 0], raters[rows])
+        return SourceAnswers(kind, offsets, self.item[entries], self.target[entries, 0], raters[rows])
 
     def rows_of(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.split == SPLITS.index(split))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.raters.answers import Answers
-from curation_pipeline.feedback.raters.panel import Panel, Voice
-from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
+from curation_pipeline.feedback.raters.answers import SourceAnswers
+from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
+from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 from curation_pipeline.feedback.rating_scales import RatingSet, find_anchor, find_ranges, find_scales
 
 WORTH = np.random.default_rng(0).normal(size=400)
@@ -108,7 +108,7 @@ def ratings_by(*raters):
     """Each rater is their items and their ratings."""
     item, target = (np.concatenate(column) for column in zip(*raters, strict=True))
     rater = np.repeat(np.arange(len(raters)), [len(items) for items, _ in raters])
-    return Answers(KINDS["rating"], np.arange(len(item) + 1), item, target, rater)
+    return SourceAnswers(KINDS["rating"], np.arange(len(item) + 1), item, target, rater)
 
 
 def study(biases, rng):
@@ -116,8 +116,8 @@ def study(biases, rng):
 
 
 def biases_beside_a_model(answers, prediction):
-    voice = Voice(answers, np.ones(len(answers)), 1.0, 3.0)
-    Panel([voice], len(prediction), prediction)
+    voice = SourceLikelihood(answers, np.ones(len(answers)), 1.0, 3.0)
+    LatentScoreModel([voice], len(prediction), prediction)
     return np.bincount(answers.rater, voice.bias) / np.bincount(answers.rater)
 
 
@@ -147,5 +147,5 @@ def test_one_star_for_images_that_all_find_bad_is_neither_harsh_nor_unreliable()
     standing = judge_raters(ratings_by(*crowd, (spoilt, np.ones(40)), (np.arange(40), np.ones(40))))
     assert standing.bias[4] == pytest.approx(0, abs=0.05)
     assert standing.bias[5] < -1.5
-    assert (standing.blind >= UNRELIABLE_FROM).tolist() == [False] * 5 + [True]
+    assert (standing.blind >= UNRELIABLE_THRESHOLD).tolist() == [False] * 5 + [True]
     assert np.isnan(standing.blind[4])

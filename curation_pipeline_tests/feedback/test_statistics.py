@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from curation_pipeline.feedback.kinds import KINDS, likelihoods
-from curation_pipeline.feedback.raters.answers import Answers, tame_range
-from curation_pipeline.feedback.raters.panel import Panel, Voice, own_panel
-from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
+from curation_pipeline.feedback.raters.answers import SourceAnswers, outlier_bounds
+from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
+from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 
 SCALES = {
     "likes": lambda seen: (seen > 1.6) * 1.0,
@@ -22,11 +22,11 @@ SCALES = {
 
 
 def singles(kind, item, target, rater):
-    return Answers(KINDS[kind], np.arange(len(item) + 1), item, target, rater)
+    return SourceAnswers(KINDS[kind], np.arange(len(item) + 1), item, target, rater)
 
 
 def votes(pairs, won, rater):
-    return Answers(
+    return SourceAnswers(
         KINDS["pair"], 2 * np.arange(len(won) + 1), pairs.ravel(), np.column_stack([won, 1 - won]).ravel(), rater
     )
 
@@ -73,21 +73,21 @@ def test_the_gradients_are_those_of_the_densities(scale):
 @given(seed=st.integers(0, 1000), scale=st.sampled_from(list(SCALES)), wild=st.sampled_from([999, -999, 1e12]))
 def test_only_the_wild_value_is_wild(seed, scale, wild):
     ratings = SCALES[scale](np.append(np.random.default_rng(seed).normal(size=40), [2, -2]))
-    low, high = tame_range(np.append(ratings, wild))
+    low, high = outlier_bounds(np.append(ratings, wild))
     assert (low <= ratings.min(), ratings.max() <= high, low <= wild <= high) == (True, True, False)
 
 
 def test_a_rare_one_and_a_long_tail_of_counts_are_not_wild():
-    assert tame_range(np.array([9, 10] * 20 + [1]))[0] <= 1
+    assert outlier_bounds(np.array([9, 10] * 20 + [1]))[0] <= 1
     for ratings in (np.append(np.zeros(999), 1), np.append(np.random.default_rng(0).pareto(1, 500).round(), 1e5)):
-        assert tame_range(ratings)[1] >= ratings.max()
+        assert outlier_bounds(ratings)[1] >= ratings.max()
 
 
 def test_the_panel_of_votes_is_penalised_bradley_terry():
     rng = np.random.default_rng(0)
     truth, pairs = rng.normal(size=30), np.array([rng.choice(30, 2, replace=False) for _ in range(1500)])
     won = (truth[pairs[:, 0]] - truth[pairs[:, 1]] > rng.logistic(size=1500)) * 1.0
-    panel, _ = own_panel(votes(pairs, won, np.full(1500, -1)))
+    panel, _ = fit_latent_scores(votes(pairs, won, np.full(1500, -1)))
     features = np.eye(30)[pairs[:, 0]] - np.eye(30)[pairs[:, 1]]
     expected = LogisticRegression(C=panel._prior_variance, fit_intercept=False, tol=1e-8).fit(features, won).coef_[0]
     np.testing.assert_allclose(panel.score - panel.score.mean(), expected, atol=0.01)
@@ -99,14 +99,14 @@ def test_the_panel_of_ratings_beats_the_mean_covers_the_truth_and_leaves_a_ratin
     predicted, item, rater = rng.normal(0, 0.8, 500), np.repeat(np.arange(500), 3), rng.permutation(1500) % 30
     truth = predicted + rng.normal(0, 0.5, 500)
     ratings = truth[item] + rng.normal(0, 0.5, 30)[rater] + rng.normal(size=1500)
-    voice = Voice(singles("rating", item, ratings, rater), np.ones(1500))
-    panel = Panel([voice], 500, predicted)
+    voice = SourceLikelihood(singles("rating", item, ratings, rater), np.ones(1500))
+    panel = LatentScoreModel([voice], 500, predicted)
     assert (panel.score - truth).std() < 0.7 * (ratings.reshape(500, 3).mean(1) - truth).std()
     assert 0.92 < (np.abs(panel.score - truth) < 1.96 * np.sqrt(panel.variance + voice.level_variance)).mean() < 0.98
     others = np.flatnonzero((item == 0) & (rater != rater[0]))
     weights = np.append(1 / voice.noise[others], 1 / panel._prior_variance)
     expected = np.average(np.append((ratings - voice.bias)[others], panel._prior[0]), weights=weights)
-    assert panel.left_out(voice)[0][0] == pytest.approx(expected)
+    assert panel.leave_rater_out(voice)[0][0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("kind", ["rating", "pair", "class"])
@@ -125,7 +125,7 @@ def test_raters_who_do_not_look_are_found_and_honest_ones_are_not(kind):
         stars = np.where(rater == 1, 2, SCALES["stars"](seen + bias[rater] * (kind == "rating")))
         standing = judge_raters(singles(kind, item, stars, rater))
         assert kind == "class" or np.corrcoef(standing.bias[2:], bias[2:])[0, 1] > 0.9
-    assert np.flatnonzero(standing.blind >= UNRELIABLE_FROM).tolist() == [0, 1]
+    assert np.flatnonzero(standing.blind >= UNRELIABLE_THRESHOLD).tolist() == [0, 1]
     assert roc_auc_score(np.arange(20) > 1, np.nan_to_num(standing.agreement)) == 1
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from curation_pipeline.feedback.kinds.rating import rank_correlation
+from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.reward.intervals import bootstrap
 
 

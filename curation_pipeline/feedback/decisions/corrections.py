@@ -18,7 +18,7 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind, Label, ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.raters.answers import tame_range
+from curation_pipeline.feedback.raters.answers import outlier_bounds
 
 CORRECTION_COLUMNS = [
     "aspect",
@@ -89,7 +89,7 @@ class Corrections:
 
 def _scale(kind: Kind, ratings: np.ndarray, stated: tuple[float, float] | None) -> AllowedCorrections:
     if not stated:
-        low, high = tame_range(ratings)
+        low, high = outlier_bounds(ratings)
         ratings = ratings[(low <= ratings) & (ratings <= high)]
         if len(ratings) < _FEWEST_FOR_SCALE or not np.ptp(ratings):
             return AllowedCorrections(kind)

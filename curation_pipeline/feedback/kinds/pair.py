@@ -24,7 +24,7 @@ from curation_pipeline.feedback.kinds.base import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-WINNERS = {
+P_A_BY_WINNER_WORD = {
     **dict.fromkeys(("a", "left", "image_a"), 1.0),
     **dict.fromkeys(("b", "right", "image_b"), 0.0),
     **dict.fromkeys(("tie", "draw", "equal", "same"), 0.5),
@@ -137,8 +137,8 @@ def _probability(cells: Cells) -> float:
             raise Rejected(f"'p_a' is {p_a:g}, not between 0 and 1")
         return p_a
     winner = cells.text("winner")
-    if winner.casefold() in WINNERS:
-        return WINNERS[winner.casefold()]
+    if winner.casefold() in P_A_BY_WINNER_WORD:
+        return P_A_BY_WINNER_WORD[winner.casefold()]
     if winner in (cells.text("image_a"), cells.text("image_b")):
         return float(winner == cells.text("image_a"))
     raise Rejected(f"'winner' is {winner[:60]!r}, not a, b, left, right or tie. For 1 and 0, use the role p_a")

@@ -20,18 +20,18 @@ _FEWEST_FOR_WILD = 8
 _LONG_TAIL = 5.0  # in standard deviations
 
 
-class Duels(NamedTuple):
+class PairwiseOutcomes(NamedTuple):
     """Comparisons taken apart into pairs of entries. `share` is how much of the win goes to the first."""
 
     row: np.ndarray
     first: np.ndarray
     second: np.ndarray
-    share: np.ndarray
+    win_share: np.ndarray
     weight: np.ndarray
 
 
 @dataclass(frozen=True)
-class Answers:
+class SourceAnswers:
     """Row i has the entries offsets[i] to offsets[i + 1]: one for each of its images."""
 
     kind: Kind
@@ -60,7 +60,7 @@ class Answers:
         return own, np.bincount(met % items)[self.item] - 1
 
     @cached_property
-    def are_copies(self) -> bool:
+    def repeats_are_copies(self) -> bool:
         """For single images: whether every repeat is a row that was pasted again, and no second opinion."""
         one_row = np.zeros(self.item.max(initial=0) + 1, int)
         one_row[self.item] = np.arange(len(self))
@@ -68,7 +68,7 @@ class Answers:
         return bool((self.target == self.target[alike]).all() and (self.rater == self.rater[alike]).all())
 
     @cached_property
-    def duels(self) -> Duels:
+    def pairwise(self) -> PairwiseOutcomes:
         """A group's pairs are not independent, so together they count as one pair less than it has images."""
         parts = []
         for size in np.unique(self.sizes).tolist():
@@ -83,15 +83,15 @@ class Answers:
             weight = np.minimum((size - 1) / np.maximum(told.sum(1, keepdims=True), 1), 1) * np.ones_like(share)
             columns = (np.broadcast_to(rows[:, None], told.shape), entries[:, left], entries[:, right], share, weight)
             parts.append([column[told] for column in columns])
-        return Duels(*map(np.concatenate, zip(*parts, strict=True)))
+        return PairwiseOutcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def scores_items(kind: Kind, sizes: np.ndarray) -> bool:
+def is_rating_or_comparison(kind: Kind, sizes: np.ndarray) -> bool:
     """Whether judgements of so many images each are plain ratings or comparisons. An added kind may be neither."""
     return kind.compares or (kind.has_scale and bool((sizes == 1).all()))
 
 
-def tame_range(ratings: np.ndarray) -> tuple[float, float]:
+def outlier_bounds(ratings: np.ndarray) -> tuple[float, float]:
     """The bounds beyond which a rating is *wild*: on no scale with the rest, as 999 is among stars.
 
     A rare value next to the others is not wild, nor is the end of a long tail, as counts of likes have.

@@ -25,7 +25,7 @@ from curation_pipeline.feedback.judgements import OK, set_aside
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
 from curation_pipeline.feedback.memo import Memo, table_digest
-from curation_pipeline.feedback.raters.answers import Answers, scores_items, tame_range
+from curation_pipeline.feedback.raters.answers import SourceAnswers, is_rating_or_comparison, outlier_bounds
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
 from curation_pipeline.feedback.texts import as_text
 
@@ -88,14 +88,14 @@ def _standings(used: pa.Table, images: CodedLists, kind: Kind, named: set[str]) 
     ]
     counted = _counted(used, kind, np.array([row["rater"] not in named for row in rows])[rater])
     judged, number = np.unique(rater[counted], return_inverse=True)
-    if len(judged) > 1 and (kind.head == CLASSES or scores_items(kind, images.sizes[counted])):
-        from curation_pipeline.feedback.raters.skill import UNRELIABLE_FROM, judge_raters
+    if len(judged) > 1 and (kind.head == CLASSES or is_rating_or_comparison(kind, images.sizes[counted])):
+        from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 
         standing = judge_raters(_as_answers(used.take(counted), images.take(counted), kind, number))
         for position, own in enumerate(judged.tolist()):
             found = {key: values[position].item() for key, values in standing._asdict().items()}
             rows[own] |= {key: None if np.isnan(value) else round(value, 6) for key, value in found.items()}
-            rows[own]["unreliable"] = found["blind"] >= UNRELIABLE_FROM
+            rows[own]["unreliable"] = found["blind"] >= UNRELIABLE_THRESHOLD
     return pa.Table.from_pylist(rows, STANDINGS_SCHEMA)
 
 
@@ -107,14 +107,14 @@ def _counted(used: pa.Table, kind: Kind, included: np.ndarray) -> np.ndarray:
     if not (kind.has_scale and len(counted)):
         return counted
     ratings = as_numpy(pc.list_element(used["target"].take(counted), 0))
-    low, high = tame_range(ratings)
+    low, high = outlier_bounds(ratings)
     return counted[(low <= ratings) & (ratings <= high)]
 
 
-def _as_answers(judgements: pa.Table, images: CodedLists, kind: Kind, rater: np.ndarray) -> Answers:
+def _as_answers(judgements: pa.Table, images: CodedLists, kind: Kind, rater: np.ndarray) -> SourceAnswers:
     item = group_numbers(len(images.codes), [images.codes, factorise(judgements["prompt"])[0][images.row_of_entry]])
     if kind.head == CLASSES:
         target = factorise_sorted(pc.fill_null(judgements["label"], ""))[0]
     else:
         target = as_numpy(pc.list_flatten(judgements["target"]))
-    return Answers(kind, images.offsets, item, target, rater)
+    return SourceAnswers(kind, images.offsets, item, target, rater)

@@ -19,7 +19,7 @@ from curation_pipeline.feedback.arrays import as_numpy, list_sizes, offsets_from
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.feedback.raters.answers import Answers, tame_range
+from curation_pipeline.feedback.raters.answers import SourceAnswers, outlier_bounds
 from curation_pipeline.feedback.rating_scales import RatingSet, find_ranges
 
 LABEL_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")
@@ -209,7 +209,7 @@ def _from_ratings(
 
 def _on_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, on_rating_scale: bool) -> np.ndarray:
     """One source's ratings as they are, if they fit the scores' scale. Otherwise stretched over the scores' range."""
-    low, high = tame_range(ratings)
+    low, high = outlier_bounds(ratings)
     ratings = np.where((ratings >= low) & (ratings <= high), ratings, np.nan)
     if on_rating_scale and _share_a_range(scores, ratings[~np.isnan(ratings)]):
         return ratings
@@ -233,10 +233,12 @@ def _majorities(comparisons: pa.Table, items: _Items) -> tuple[np.ndarray, np.nd
         item = items.of(answers)
         offsets = offsets_from_sizes(list_sizes(answers["image_ids"]))
         targets = as_numpy(pc.list_flatten(answers["target"]))
-        duels = Answers(KINDS[answers["kind"][0].as_py()], offsets, item, targets, np.full(len(rows), -1)).duels
-        first, second = item[duels.first], item[duels.second]
+        pairwise = SourceAnswers(
+            KINDS[answers["kind"][0].as_py()], offsets, item, targets, np.full(len(rows), -1)
+        ).pairwise
+        first, second = item[pairwise.first], item[pairwise.second]
         is_known = (first >= 0) & (second >= 0)
-        wins += coo_array((duels.share[is_known] - 0.5, (first[is_known], second[is_known])), shape=wins.shape)
+        wins += coo_array((pairwise.win_share[is_known] - 0.5, (first[is_known], second[is_known])), shape=wins.shape)
     return ((wins - wins.T) > 1e-9).nonzero()
 
 

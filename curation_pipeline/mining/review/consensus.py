@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.raters.panel import Panel, Voice
+from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
 from curation_pipeline.reward.indexing import distinct, renumber
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.linear import with_one_level
@@ -57,8 +57,11 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
         log_gain, offset = gains[task.link[source]].tolist() if task.link[source] else (0.0, 0.0)
         level, unit = _level_and_unit(task, source)
         given = task.answers(rows, _raters_apart(task, rows, raters))
-        voices.append(Voice(given, weights[rows], unit * np.exp(log_gain), level + unit * offset))
-    panel, (level, unit) = Panel(voices, len(task.items), predicted), _level_and_unit(task, int(task.link.argmin()))
+        voices.append(SourceLikelihood(given, weights[rows], unit * np.exp(log_gain), level + unit * offset))
+    panel, (level, unit) = (
+        LatentScoreModel(voices, len(task.items), predicted),
+        _level_and_unit(task, int(task.link.argmin())),
+    )
     answers = np.bincount(task.item[task.entries_of(everything)], minlength=len(task.items))
     if any(voice.answers.kind.has_scale for voice in voices):
         mean = _typed_mean(task, everything)
@@ -124,7 +127,7 @@ def _same_range(task: Task, number: int) -> np.ndarray:
     return np.array([source.first_of_range == first for source in task.sources])
 
 
-def _rating_extremes(voices: list[Voice], items: int) -> np.ndarray:
+def _rating_extremes(voices: list[SourceLikelihood], items: int) -> np.ndarray:
     """[2, items]: each item's lowest and highest rating on the panel's scale. NaN for an item with no rating."""
     extremes = np.full((2, items), np.nan)
     for voice in voices:
@@ -140,16 +143,18 @@ def _level_and_unit(task: Task, source: int) -> tuple[float, float]:
     return (scale.ratings[0], scale.ratings[1] - scale.ratings[0]) if scale else (0.0, 1.0)
 
 
-def _mean_rating(voices: list[Voice], items: int) -> np.ndarray:
+def _mean_rating(voices: list[SourceLikelihood], items: int) -> np.ndarray:
     rated = [voice for voice in voices if voice.answers.kind.has_scale]
     values = [(voice.answers.target - voice.offset) / voice.gain for voice in rated]
     return _mean_by_item(np.concatenate([voice.answers.item for voice in rated]), np.concatenate(values), items)
 
 
-def _share_won(voices: list[Voice], items: int) -> np.ndarray:
-    duels = [(voice.answers.item, voice.answers.duels) for voice in voices]
-    item = np.concatenate([own[entries] for own, duel in duels for entries in (duel.first, duel.second)])
-    return _mean_by_item(item, np.concatenate([won for _, d in duels for won in (d.share, 1 - d.share)]), items)
+def _share_won(voices: list[SourceLikelihood], items: int) -> np.ndarray:
+    pairwise = [(voice.answers.item, voice.answers.pairwise) for voice in voices]
+    item = np.concatenate([own[entries] for own, duel in pairwise for entries in (duel.first, duel.second)])
+    return _mean_by_item(
+        item, np.concatenate([won for _, d in pairwise for won in (d.win_share, 1 - d.win_share)]), items
+    )
 
 
 def _mean_by_item(item: np.ndarray, values: np.ndarray, items: int) -> np.ndarray:

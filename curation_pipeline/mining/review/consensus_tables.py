@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.store.schemas import CONSENSUS, OPEN_QUESTIONS
-from curation_pipeline.feedback.raters.answers import scores_items, steps_of
+from curation_pipeline.feedback.raters.answers import is_rating_or_comparison, steps_of
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus import Consensus, find_consensus
 from curation_pipeline.mining.review.open_questions import open_questions
@@ -24,7 +24,10 @@ def consensus_tables(judgements: Judgements, reviewed: Sequence[tuple[Learner, R
     paths, agreed, still_open = judgements.detail("paths"), [CONSENSUS.empty_table()], [OPEN_QUESTIONS.empty_table()]
     for learner, reviewer in reviewed:
         task, found = learner.task, None
-        if all(scores_items(own.kind, task.sizes[task.source == number]) for number, own in enumerate(task.sources)):
+        if all(
+            is_rating_or_comparison(own.kind, task.sizes[task.source == number])
+            for number, own in enumerate(task.sources)
+        ):
             found = find_consensus(learner, reviewer.raters[0], 1 - 0.95 * np.nan_to_num(reviewer.blind))
             agreed.append(_by_item(judgements, task, found, paths))
         rows, answers = (values[:_MOST_OPEN] for values in open_questions(task, found))

@@ -8,9 +8,9 @@ import torch
 
 from curation_pipeline.feedback.kinds.base import log_softmax
 from curation_pipeline.feedback.kinds.mixture import CLEAR_GAIN
-from curation_pipeline.feedback.raters.answers import Answers
-from curation_pipeline.feedback.raters.panel import Panel, Voice
-from curation_pipeline.feedback.raters.skill import other_raters_classes
+from curation_pipeline.feedback.raters.answers import SourceAnswers
+from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
+from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
 from curation_pipeline.reward.descent import descend_finely, descend_quickly
 from curation_pipeline.reward.hashing import mixed_keys
 from curation_pipeline.reward.learner import Learner
@@ -24,13 +24,17 @@ _EFFECT_FOLDS, _EFFECT_STEPS = 10, 10
 _HEAD_VOTES, _SLIPS = np.geomspace(0.5, 64, 15), np.linspace(0.02, 0.3, 8)
 
 
-def with_other_ratings(answers: Answers, predicted: np.ndarray, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def with_other_ratings(
+    answers: SourceAnswers, predicted: np.ndarray, trust: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each rating: what its rater would be expected to say, by the head and the other raters, and the spread."""
     if np.bincount(answers.item).max() < 2 and len(np.unique(answers.rater)) < 2:
         return predicted.astype(np.float64), np.ones(len(answers))
-    voice = Voice(answers, trust, float(answers.target.std()) or 1.0, float(answers.target.mean()))
+    voice = SourceLikelihood(answers, trust, float(answers.target.std()) or 1.0, float(answers.target.mean()))
     by_item = np.bincount(answers.item, predicted) / np.bincount(answers.item).clip(1)
-    score, variance, _ = Panel([voice], len(by_item), (by_item - voice.offset) / voice.gain).left_out(voice)
+    score, variance, _ = LatentScoreModel([voice], len(by_item), (by_item - voice.offset) / voice.gain).leave_rater_out(
+        voice
+    )
     return voice.offset + voice.bias + voice.gain * score, np.sqrt(voice.noise + voice.gain**2 * variance)
 
 
@@ -43,7 +47,7 @@ def with_other_classes(task: Task, outputs: np.ndarray, raters: np.ndarray, trus
     outputs = outputs.copy()
     for _, rows in by_source(task, task.train):
         answers, entries = task.answers(rows, raters), task.offsets[rows]
-        votes, cast = np.zeros((len(rows), task.outputs)), other_raters_classes(answers, trust[rows])
+        votes, cast = np.zeros((len(rows), task.outputs)), other_raters_class_votes(answers, trust[rows])
         votes[:, : cast.shape[1]] = cast
         outputs[entries, 0] = _joined(log_softmax(outputs[entries, 0]), votes, answers.target.astype(int))
     return outputs

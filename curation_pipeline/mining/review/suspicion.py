@@ -20,7 +20,7 @@ from curation_pipeline.feedback.kinds.mixture import (
     average_accounts,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.raters.skill import FEWEST_COMPARED, UNRELIABLE_FROM
+from curation_pipeline.feedback.raters.reliability import MIN_COMPARED_ANSWERS, UNRELIABLE_THRESHOLD
 from curation_pipeline.mining.review.mistake_shares import (
     SHARPENINGS,
     MixtureFit,
@@ -95,7 +95,7 @@ class _Judge:
             np.zeros(rows, bool),
             np.nan_to_num(self.blind),
             outputs.copy(),
-            self.blind >= UNRELIABLE_FROM,
+            self.blind >= UNRELIABLE_THRESHOLD,
         )
         for source, own in by_source(task, task.tame(task.train)):
             if isinstance(task.sources[source].kind, Rating):
@@ -187,11 +187,11 @@ class _Judge:
         first, counts = first_places(rater), np.bincount(rater)
         by_record = rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
         poor = by_record > max(_POOR_RECORD, 2 * np.quantile(by_record[first], 0.5, method="lower"))
-        poor &= (counts[rater] >= FEWEST_COMPARED) & (raters >= 0)
+        poor &= (counts[rater] >= MIN_COMPARED_ANSWERS) & (raters >= 0)
         at_random = np.maximum(by_record, task.sources[task.source[rows[0]]].kind.mistakes_at_random)
         return (
             np.where(np.isnan(blind), by_record, overall + blind * (at_random - overall)),
-            np.where(np.isnan(blind), poor, blind >= UNRELIABLE_FROM),
+            np.where(np.isnan(blind), poor, blind >= UNRELIABLE_THRESHOLD),
         )
 
     def _beats_chance(self, rows: np.ndarray, outputs: np.ndarray) -> bool:

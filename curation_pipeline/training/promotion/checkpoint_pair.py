@@ -10,7 +10,7 @@ import numpy as np
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
-from curation_pipeline.feedback.kinds.rating import rank_correlation
+from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors

@@ -12,7 +12,7 @@ from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.label_studio.annotations import Annotation, Answer
 from curation_pipeline.feedback.formats.label_studio.images import TaskImages
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, NUMBER_PATTERN
-from curation_pipeline.feedback.kinds.pair import WINNERS
+from curation_pipeline.feedback.kinds.pair import P_A_BY_WINNER_WORD
 
 # By kind: the role of its answer. A file's main control is that of the first of these kinds.
 ANSWER_ROLES = {
@@ -109,7 +109,7 @@ def _is_number(value: Any) -> bool:
 
 def _picks_an_image(answer: Answer, images: TaskImages, kind: str | None) -> bool:
     first = answer.value[0] if isinstance(answer.value, list) else answer.value
-    is_side = str(first).casefold() in WINNERS
+    is_side = str(first).casefold() in P_A_BY_WINNER_WORD
     return is_side or images.field_named(first) is not None or (kind == "choice" and str(first).isdecimal())
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import expit
 
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.feedback.raters.answers import Answers
-from curation_pipeline.feedback.raters.panel import own_panel
+from curation_pipeline.feedback.raters.answers import SourceAnswers
+from curation_pipeline.feedback.raters.latent_scores import fit_latent_scores
 
-FEWEST_COMPARED = 10
-UNRELIABLE_FROM = 0.9
+MIN_COMPARED_ANSWERS = 10
+UNRELIABLE_THRESHOLD = 0.9
 _ROUNDS = 3
 _BLIND_SHARE_RANGE = (0.02, 0.3)
 _LEAST_HONEST_SPREAD = 0.25  # of skill
@@ -24,7 +24,7 @@ _BINS = 8
 _TINY = 1e-12
 
 
-class Standing(NamedTuple):
+class RaterStatistics(NamedTuple):
     """Each array has a value for each rater, which is NaN where it does not apply or the others cannot tell."""
 
     compared: np.ndarray  # how many of their answers are about items that others judged too
@@ -43,7 +43,7 @@ class _Meetings(NamedTuple):
     bias: np.ndarray  # by rater
 
 
-def judge_raters(answers: Answers) -> Standing:
+def judge_raters(answers: SourceAnswers) -> RaterStatistics:
     """Judges a source of ratings, classes or comparisons in which every row has a rater."""
     rater = answers.rater
     meet = _compared if answers.kind.compares else _classified if answers.kind.head == CLASSES else _rated
@@ -55,14 +55,14 @@ def judge_raters(answers: Answers) -> Standing:
         doubt = np.nan_to_num(blind)
         meetings = meet(answers, 1 - 0.95 * doubt[rater])
         compared = np.bincount(rater, meetings.square > 0).astype(int)
-        blind = _blindness(meetings, rater, (compared >= FEWEST_COMPARED) & ~rightly_alike, habit)
+        blind = _blindness(meetings, rater, (compared >= MIN_COMPARED_ANSWERS) & ~rightly_alike, habit)
         if np.array_equal(np.nan_to_num(blind), doubt):
             break  # another round would weigh the answers as this one did
     agreement, bias = (np.where(compared > 2, values, np.nan) for values in meetings[2:])
-    return Standing(compared, agreement, bias, left_share, blind)
+    return RaterStatistics(compared, agreement, bias, left_share, blind)
 
 
-def other_raters_classes(answers: Answers, weight: np.ndarray) -> np.ndarray:
+def other_raters_class_votes(answers: SourceAnswers, weight: np.ndarray) -> np.ndarray:
     """Returns [rows, classes]: the other raters' votes for each class of the row's item."""
     given, items = answers.target.astype(int), int(answers.item.max()) + 1
     own = np.unique(answers.voter * items + answers.item, return_inverse=True)[1]
@@ -82,7 +82,7 @@ def _mean_by(rater: np.ndarray, values: np.ndarray, counted: np.ndarray) -> np.n
     return np.bincount(rater, values * counted) / np.maximum(np.bincount(rater, counted), _TINY)
 
 
-def _others_mean(answers: Answers, weight: np.ndarray) -> np.ndarray:
+def _others_mean(answers: SourceAnswers, weight: np.ndarray) -> np.ndarray:
     """[rows]: the mean of the other raters' ratings of each row's item, or zero where there are none."""
     meeting, _ = answers.meetings
 
@@ -92,9 +92,9 @@ def _others_mean(answers: Answers, weight: np.ndarray) -> np.ndarray:
     return others_sum(weight * answers.target) / np.maximum(others_sum(weight), _TINY)
 
 
-def _rated(answers: Answers, weight: np.ndarray) -> _Meetings:
-    panel, voice = own_panel(answers, weight)
-    score, _, others = panel.left_out(voice)
+def _rated(answers: SourceAnswers, weight: np.ndarray) -> _Meetings:
+    panel, voice = fit_latent_scores(answers, weight)
+    score, _, others = panel.leave_rater_out(voice)
     rater, met = answers.rater, others > 0
     given, expected = (answers.target - voice.offset) / voice.gain, score
     bias = _mean_by(rater, answers.target - _others_mean(answers, weight), met)
@@ -108,10 +108,10 @@ def _rated(answers: Answers, weight: np.ndarray) -> _Meetings:
     return _Meetings(given * expected, expected**2, agreement, bias)
 
 
-def _compared(answers: Answers, weight: np.ndarray) -> _Meetings:
-    panel, voice = own_panel(answers, weight)
-    score, _, others = panel.left_out(voice)
-    row, first, second, share, own_weight = answers.duels
+def _compared(answers: SourceAnswers, weight: np.ndarray) -> _Meetings:
+    panel, voice = fit_latent_scores(answers, weight)
+    score, _, others = panel.leave_rater_out(voice)
+    row, first, second, share, own_weight = answers.pairwise
     expected = np.where((others[first] > 0) & (others[second] > 0), expit(score[first] - score[second]) - 0.5, 0)
     product, square = (np.bincount(row, own_weight * expected * v, len(answers)) for v in (share - 0.5, expected))
     alike, told = (
@@ -121,8 +121,8 @@ def _compared(answers: Answers, weight: np.ndarray) -> _Meetings:
     return _Meetings(product, square, np.where(told > 0, alike / np.maximum(told, _TINY), np.nan), told * np.nan)
 
 
-def _classified(answers: Answers, weight: np.ndarray) -> _Meetings:
-    votes, given = other_raters_classes(answers, weight), answers.target.astype(int)
+def _classified(answers: SourceAnswers, weight: np.ndarray) -> _Meetings:
+    votes, given = other_raters_class_votes(answers, weight), answers.target.astype(int)
     usual, total = np.bincount(given) / len(given), votes.sum(1, keepdims=True)
     met, rows = total[:, 0] > 1e-3, np.arange(len(given))
     expected = met[:, None] * (votes - total * usual) / (total + 1)
@@ -131,15 +131,15 @@ def _classified(answers: Answers, weight: np.ndarray) -> _Meetings:
     return _Meetings(expected[rows, given] - expected @ usual, (expected**2).sum(1), agreement, agreement * np.nan)
 
 
-def _sides(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+def _sides(answers: SourceAnswers) -> tuple[np.ndarray, np.ndarray]:
     """Each rater's share of votes for the first of two images, and the log-odds that this adds to a blind rater's."""
     nothing = np.zeros(answers.rater.max() + 1)
     if not answers.kind.compares or (answers.sizes != 2).any():
         return nothing * np.nan, nothing
-    rater, left = answers.rater[answers.duels.row], answers.duels.share
+    rater, left = answers.rater[answers.pairwise.row], answers.pairwise.win_share
     votes = np.bincount(rater, minlength=len(nothing)).clip(1)
     share = np.bincount(rater, left, len(nothing)) / votes
-    typical = np.median(share[votes >= FEWEST_COMPARED]) if (votes >= FEWEST_COMPARED).any() else 0
+    typical = np.median(share[votes >= MIN_COMPARED_ANSWERS]) if (votes >= MIN_COMPARED_ANSWERS).any() else 0
     if abs(typical - 0.5) > 0.25:
         return share, nothing  # the file's order is not the screen's: it may always name the winner first
     honest = _log_normal(share, typical, np.sqrt(_SIDE_SPREAD**2 + 0.25 / votes))
@@ -147,7 +147,7 @@ def _sides(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
     return share, np.logaddexp(0, -honest) - np.log(2)
 
 
-def _one_note(answers: Answers) -> np.ndarray:
+def _one_note(answers: SourceAnswers) -> np.ndarray:
     """For each rater, log-odds for having given one answer throughout, unless that is most answers anyway."""
     value, raters = np.unique(answers.target, return_inverse=True)[1], answers.rater.max() + 1
     lowest, highest = np.full(raters, len(value)), np.zeros(raters, int)
@@ -157,7 +157,7 @@ def _one_note(answers: Answers) -> np.ndarray:
     return np.where((lowest == highest) & (usual < 0.6), np.bincount(answers.rater) / 5, 0)
 
 
-def _rightly_alike(answers: Answers) -> np.ndarray:
+def _rightly_alike(answers: SourceAnswers) -> np.ndarray:
     """For each rater: whether their images are much alike and unlike the rest, at the level at which they rate them.
 
     One star for each of a batch of spoilt images says nothing of whether the rater looks.

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from curation_pipeline.feedback.raters.answers import Answers
+from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.bias import Residuals, fit_biases
 
 _ROUNDS = 6
@@ -25,13 +25,13 @@ _DUELS_AT_ONCE = 8192
 
 
 @dataclass
-class Voice:
+class SourceLikelihood:
     """One source in a panel. It sees an item's score times `gain`, and for ratings plus `offset`.
 
     Fitting fills in each row's `bias` and `noise` (a variance), in the source's own units.
     """
 
-    answers: Answers
+    answers: SourceAnswers
     weight: np.ndarray
     gain: float = 1.0
     offset: float = 0.0
@@ -48,7 +48,7 @@ class Voice:
         if not answers.kind.compares:
             precision = self.weight / self.noise
             return self.gain * precision * self._residual(score), self.gain**2 * precision
-        (_, first, second, share, _), (one, other, weight) = answers.duels, self._duels
+        (_, first, second, share, _), (one, other, weight) = answers.pairwise, self._duels
         wins, size = expit(self.gain * (score[one] - score[other])), len(answers.item)
         slope, curvature = self.gain * weight * (share - wins), self.gain**2 * weight * wins * (1 - wins)
         return (
@@ -62,9 +62,9 @@ class Voice:
             residual, precision = self._residual(score), self.weight / self.noise
             by_item = np.bincount(self.answers.item, self.gain * precision * residual, len(score))
             return -float(precision @ residual**2) / 2, by_item
-        total, slope = 0.0, np.empty(len(self.answers.duels.row))
+        total, slope = 0.0, np.empty(len(self.answers.pairwise.row))
         for part, lead in self._leads(score):
-            share, weight = self.answers.duels.share[part], self._duels[2][part]
+            share, weight = self.answers.pairwise.win_share[part], self._duels[2][part]
             # One exponential serves both results, in a fraction of the time of `logaddexp` and `expit`.
             favourite = 1 / (1 + np.exp(-np.abs(lead)))
             total += weight @ (share * lead - np.maximum(lead, 0) + np.log(favourite))
@@ -89,7 +89,7 @@ class Voice:
     @cached_property
     def _duels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each duel's two items and its weight."""
-        row, first, second, _, weight = self.answers.duels
+        row, first, second, _, weight = self.answers.pairwise
         item = self.answers.item.astype(np.intp, copy=False)
         return item[first], item[second], weight * self.weight[row]
 
@@ -101,10 +101,10 @@ class Voice:
             yield part, self.gain * (score.take(one[part]) - score.take(other[part]))
 
 
-class Panel:
+class LatentScoreModel:
     """`score` and `variance` are each item's posterior. With no `prediction`, only the answers count."""
 
-    def __init__(self, voices: Sequence[Voice], items: int, prediction: np.ndarray | None = None) -> None:
+    def __init__(self, voices: Sequence[SourceLikelihood], items: int, prediction: np.ndarray | None = None) -> None:
         self.voices, self._items = voices, items
         self._prediction = np.zeros(items) if prediction is None else prediction
         self._prior, self._prior_variance = self._prediction, 1.0
@@ -121,7 +121,7 @@ class Panel:
                 self._fit_prior()
             self._solve()
 
-    def left_out(self, voice: Voice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def leave_rater_out(self, voice: SourceLikelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each entry: its item's score and variance without that voter's answers, and how many others answered.
 
         The result is exact for ratings, and takes one Newton step for comparisons.
@@ -180,13 +180,13 @@ class Panel:
         fits = np.log(_VARIANCES) - misfits
         self._prior_variance = float(_VARIANCES[fits.argmax()])
 
-    def _fit_biases(self, voice: Voice) -> None:
+    def _fit_biases(self, voice: SourceLikelihood) -> None:
         answers = voice.answers
         named = answers.rater >= 0
         raters = len(np.unique(answers.rater[named]))
         if raters < 2:
             return
-        score, variance, others = self.left_out(voice)
+        score, variance, others = self.leave_rater_out(voice)
         prior = self._prior[answers.item]
         models_part = variance / self._prior_variance
         residuals = Residuals(
@@ -199,13 +199,13 @@ class Panel:
         voice.bias[named], bias_variance = fit_biases(Residuals(*(values[named] for values in residuals)))
         voice.level_variance = bias_variance / raters / voice.gain**2
 
-    def _fit_noise(self, voice: Voice) -> None:
+    def _fit_noise(self, voice: SourceLikelihood) -> None:
         """The noise is the spread among an item's answers, or without repeats half of what the model misses."""
         answers, counted = voice.answers, (voice.weight > 0) * 1.0
         values, floor = answers.target - voice.offset - voice.bias, 1e-4 * voice.gain**2
         count = np.bincount(answers.item, counted).clip(1)[answers.item]
         freedom = counted * (1 - 1 / count)
-        if freedom.sum() < _FEWEST_REPEATS or answers.are_copies:
+        if freedom.sum() < _FEWEST_REPEATS or answers.repeats_are_copies:
             missed = counted @ (values - voice.gain * self._prior[answers.item]) ** 2 / max(counted.sum(), 1)
             voice.noise = max(float(missed) / 2, floor) * count  # so that an item's few repeats count as one
             return
@@ -215,11 +215,13 @@ class Panel:
         voice.noise = (own / (np.bincount(answers.rater + 1, freedom) + _RATER_PRIOR_ROWS))[answers.rater + 1]
 
 
-def own_panel(answers: Answers, weight: np.ndarray | None = None) -> tuple[Panel, Voice]:
+def fit_latent_scores(
+    answers: SourceAnswers, weight: np.ndarray | None = None
+) -> tuple[LatentScoreModel, SourceLikelihood]:
     """Fits a panel to one source's answers by themselves, with no model."""
     weight = np.ones(len(answers)) if weight is None else weight
     if answers.kind.compares:
-        voice = Voice(answers, weight)
+        voice = SourceLikelihood(answers, weight)
     else:
-        voice = Voice(answers, weight, float(answers.target.std()) or 1.0, float(answers.target.mean()))
-    return Panel([voice], int(answers.item.max()) + 1), voice
+        voice = SourceLikelihood(answers, weight, float(answers.target.std()) or 1.0, float(answers.target.mean()))
+    return LatentScoreModel([voice], int(answers.item.max()) + 1), voice
