@@ -14,7 +14,7 @@ from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.mining.hard_subset import build_pool
-from curation_pipeline.mining.strategies.selection import select
+from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.reward.metrics import main_metric
 
 SHARES = (0.1, 0.3)
@@ -56,7 +56,7 @@ def measure(config: ProjectConfig) -> Iterator[tuple[str, float]]:
             settings = SelectSettings(strategy=strategy, top_ratio=share)
             yield (
                 f"{strategy} {share:.0%}",
-                np.mean([test_metric(select(pool, settings, s).taken) for s in range(seeds)]),
+                np.mean([test_metric(select_subset(pool, settings, s).taken) for s in range(seeds)]),
             )
 
 

@@ -11,7 +11,7 @@ from curation_pipeline.core.store.schemas import HARD_SUBSET
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.strategies.registry import strategy_of
+from curation_pipeline.mining.strategies.dispatch import strategy_name
 
 
 @asset(
@@ -30,7 +30,7 @@ def hard_subset(
 ) -> Tables:
     """The judgements most worth training on, each with the reason why it was chosen."""
     config = context.config
-    settings = config.select.override({"strategy": strategy_of(config.select, users_loss=config.losses.is_users_own)})
+    settings = config.select.override({"strategy": strategy_name(config.select, users_loss=config.losses.is_users_own)})
     if not sample_losses.metadata["rows"]:
         note = sample_losses.metadata.get("note", "There are no losses to select by.")
         return Tables.empty(HARD_SUBSET, note, settings=settings.model_dump())

@@ -30,18 +30,20 @@ def label_next(
         return Tables.empty(LABEL_NEXT, "The budget is 0.")
     if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
         return Tables.empty(LABEL_NEXT, "No image is embedded.")
-    from curation_pipeline.mining.label_next.batch import Advisor
+    from curation_pipeline.mining.label_next.chooser import QuestionChooser
     from curation_pipeline.mining.label_next.table import (
         aspect_without_labels,
-        checkpoint_to_advise_by,
-        questions_to_ask,
-        task_to_teach,
+        checkpoint_if_same_encoder,
+        label_next_table,
+        task_to_ask_about,
     )
     from curation_pipeline.reward.checkpoint import Checkpoint
 
     in_use = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
-    task = task_to_teach(learners_for(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
+    task = task_to_ask_about(learners_for(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
     aspect = task.aspect if task else aspect_without_labels(config, in_use)
-    checkpoint = checkpoint_to_advise_by(in_use, embeddings.info) if task else None
-    advisor = Advisor(embeddings, task, checkpoint, prompts=prompt_embeddings.encoder is not None, seed=config.seed)
-    return questions_to_ask(advisor, aspect, candidates, judgements, review_queue, config)
+    checkpoint = checkpoint_if_same_encoder(in_use, embeddings.info) if task else None
+    chooser = QuestionChooser(
+        embeddings, task, checkpoint, prompts=prompt_embeddings.encoder is not None, seed=config.seed
+    )
+    return label_next_table(chooser, aspect, candidates, judgements, review_queue, config)

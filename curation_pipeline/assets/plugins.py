@@ -10,7 +10,8 @@ from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.sources import SOURCES
-from curation_pipeline.mining.strategies.registry import STRATEGIES, strategy_of
+from curation_pipeline.mining.strategies import STRATEGIES
+from curation_pipeline.mining.strategies.dispatch import strategy_name
 
 Used = Iterator[tuple[Registry[Any], str]]
 
@@ -37,7 +38,7 @@ def back_end(run: Run) -> Used:
 
 
 def strategy(run: Run) -> Used:
-    yield STRATEGIES, strategy_of(run.config.select, users_loss=run.config.losses.is_users_own)
+    yield STRATEGIES, strategy_name(run.config.select, users_loss=run.config.losses.is_users_own)
 
 
 def rival_strategies(_: Run) -> Used:

@@ -16,7 +16,7 @@ from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.single_read import scan_with_consumers
 from curation_pipeline.images.sources import SOURCES
-from curation_pipeline.mining.strategies.registry import STRATEGIES
+from curation_pipeline.mining.strategies import STRATEGIES
 
 
 def _check_names(run: Run) -> None:

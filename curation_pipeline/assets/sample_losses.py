@@ -43,10 +43,10 @@ def sample_losses(
     """Each training judgement's loss under a head that never saw its group, or under your own function."""
     config = context.config
     if config.losses.is_users_own:
-        from curation_pipeline.mining.losses.score_file import RowScorer, users_losses
+        from curation_pipeline.mining.losses.score_file import RowScorer, losses_from_user_function
 
         scorer = RowScorer(config.losses, config.root, context.inputs.sources)
-        return users_losses(scorer, judgements, raw_images, context.accelerator, context.memo(SCORED))
+        return losses_from_user_function(scorer, judgements, raw_images, context.accelerator, context.memo(SCORED))
     if why := nothing_to_learn(context, judgements, image_embeddings):
         return Tables.empty(SAMPLE_LOSSES, why)
     from curation_pipeline.mining.losses.table import losses_out_of_fold, losses_under_checkpoint

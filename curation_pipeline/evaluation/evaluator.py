@@ -160,7 +160,7 @@ class Evaluator:
         for sitting in self._sittings_of(arms.learner.task):
             exam = sitting.exam
             wanted = ARMS if self._settings.compare else ("all",) if exam.split == CV else ()
-            runs = {arm: found for arm in wanted if (found := arms.outputs(arm, exam.split))}
+            runs = {arm: found for arm in wanted if (found := arms.held_out_outputs(arm, exam.split))}
             for arm, own in runs.items():
                 yield from self._of_outputs(arm, sitting, own)
                 for rival in (rival for rival in _RIVALS.get(arm, ()) if rival in runs):

@@ -20,16 +20,16 @@ def learning_curve(arms: Arms, exams: Sequence[Exam]) -> Iterator[dict[str, Any]
     """
     learner, split = arms.learner, exams[0].split
     task, folds = learner.task, learner.partition
-    starts = [folds.outside(arms.sample, fold) for fold in folds.numbers] if split == CV else [arms.sample]
+    starts = [folds.outside(arms.sampled_rows, fold) for fold in folds.numbers] if split == CV else [arms.sampled_rows]
     before: list[np.ndarray] = []
-    for parts in (*_PARTS, 1) if arms.fits("all") else ():
+    for parts in (*_PARTS, 1) if arms.fitted_heads("all") else ():
         draws = [[_part(arms, rows, parts, draw) for rows in starts] for draw in range(min(parts, _DRAWS))]
         if not all(len(rows) > 1 for draw in draws for rows in draw):
             continue
         if parts == 1:
-            runs = arms.outputs("all", split)
+            runs = arms.held_out_outputs("all", split)
         elif split == CV:
-            runs = [arms.across_folds("all", draw) for draw in draws]
+            runs = [arms.cross_validated_outputs("all", draw) for draw in draws]
         else:
             runs = [arms.fit("all", draw[0]).predict(learner.design, arms.scored_rows) for draw in draws]
         sizes = np.mean([(len(rows), len(distinct(task.image[task.entries_of(rows)]))) for d in draws for rows in d], 0)

@@ -16,7 +16,7 @@ def skill_of(arms: Arms, data: str, on_validation: np.ndarray | None) -> dict[st
 
     A linear head is judged by its arm. Any other may also show its skill by its own outputs, `on_validation`.
     """
-    trials = [(exam, arms.outputs(data, exam.split)) for exam in arms.deciding_exams]
+    trials = [(exam, arms.held_out_outputs(data, exam.split)) for exam in arms.deciding_exams]
     if on_validation is not None:
         own = [(exam, [on_validation]) for exam in held_out_exams(arms.learner.task, VAL, _RESAMPLES)]
         trials = own + [trial for trial in trials if trial[0].split == CV]

@@ -50,8 +50,10 @@ def evaluation_tables(
         task, compared = arms.learner.task, list(evaluator.of_arms(arms))
         if settings.compare and not given and (exams := evaluator.leading_exams(task)):
             points += learning_curve(arms, exams)
-        if compared and len(arms.sample) < len(task.train):
-            evaluator.notes.add(f"The arms and the folds are trained on a sample of {len(arms.sample):,} judgements.")
+        if compared and len(arms.sampled_rows) < len(task.train):
+            evaluator.notes.add(
+                f"The arms and the folds are trained on a sample of {len(arms.sampled_rows):,} judgements."
+            )
         rows += compared
     rows += [row for task in evaluator.tasks for row in evaluator.of_raters(task)]
     table = pa.Table.from_pylist([*rows, *evaluator.of_retrieval()], EVALUATION)

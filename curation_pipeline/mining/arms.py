@@ -9,8 +9,9 @@ import numpy as np
 from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import VAL
-from curation_pipeline.mining.review.suspicion import Assessment
-from curation_pipeline.mining.strategies.selection import Pool, select
+from curation_pipeline.mining.review.suspicion import LabelReview
+from curation_pipeline.mining.strategies.dispatch import select_subset
+from curation_pipeline.mining.strategies.selection import Pool
 from curation_pipeline.reward.evaluation_set import CV, Exam, cross_validated_exams, held_out_exams, is_enough
 from curation_pipeline.reward.hashing import array_digest
 from curation_pipeline.reward.indexing import distinct, mask_of
@@ -33,12 +34,14 @@ class Arms:
     select_settings: SelectSettings
     settings: EvaluationSettings
     weighting: Weighting
-    review: Callable[[Learner], Assessment] | None = None
+    review: Callable[[Learner], LabelReview] | None = None
     _tuned: dict[str, Regularisation] = field(default_factory=dict)
     _fits: dict[str, list[LinearFit]] = field(default_factory=dict)
     _outputs: dict[tuple[str, bool], list[np.ndarray]] = field(default_factory=dict)
 
-    def rows(self, arm: str, within: np.ndarray | None = None, seed: int = 0, pool: Pool | None = None) -> np.ndarray:
+    def training_rows(
+        self, arm: str, within: np.ndarray | None = None, seed: int = 0, pool: Pool | None = None
+    ) -> np.ndarray:
         """The arm's training rows. `within` narrows the pool, and the subset is then chosen anew at the same share."""
         task = self.learner.task
         within = task.train if within is None else within
@@ -52,11 +55,11 @@ class Arms:
         settings = self.select_settings if arm == "subset" else SelectSettings(strategy=arm)
         pool = pool if arm == "subset" else replace(pool, quota_part=None)
         count = len(self._subset_rows) * len(within) // len(task.train)
-        selection = select(pool, settings, self.learner.seed + seed, count)
+        selection = select_subset(pool, settings, self.learner.seed + seed, count)
         return within[np.isin(task.table_rows[within], pool.table_rows[selection.positions])]
 
     @cached_property
-    def sample(self) -> np.ndarray:
+    def sampled_rows(self) -> np.ndarray:
         """The training rows that the comparison runs on: every answer to at most `max_rows` questions.
 
         Where that is only part of a large task, the next runs keep these very rows while the data changes little.
@@ -73,9 +76,9 @@ class Arms:
     @cached_property
     def scored_rows(self) -> np.ndarray:
         """The rows that cross-validation scores: the sample's, and all that are held out."""
-        return distinct(np.concatenate([self.sample, self._held_out]))
+        return distinct(np.concatenate([self.sampled_rows, self._held_out]))
 
-    def fits(self, arm: str) -> Sequence[LinearFit]:
+    def fitted_heads(self, arm: str) -> Sequence[LinearFit]:
         """One head, or for `random` one for each seed. None if the arm has no rows."""
         arm = self._distinct(arm)
         if arm not in self._fits:
@@ -91,18 +94,18 @@ class Arms:
         """A head on these rows, under the regularisation that `fits` chose for the arm."""
         return self.learner.fit(rows, self._tuned[arm], self.weighting.loss_weights(self.learner.task, rows))
 
-    def outputs(self, arm: str, split: str) -> list[np.ndarray]:
+    def held_out_outputs(self, arm: str, split: str) -> list[np.ndarray]:
         """The held-out rows' outputs from each of `fits`. For `cv`, the arm is made again without each fold."""
         arm, learner = self._distinct(arm), self.learner
         if (key := (arm, split == CV)) not in self._outputs:
             if split == CV:
-                seeds = self._seeds(arm) if self.fits(arm) else ()
-                self._outputs[key] = [self.across_folds(arm, self._fold_rows(arm, seed)) for seed in seeds]
+                seeds = self._seeds(arm) if self.fitted_heads(arm) else ()
+                self._outputs[key] = [self.cross_validated_outputs(arm, self._fold_rows(arm, seed)) for seed in seeds]
             else:
-                self._outputs[key] = [fit.predict(learner.design, self._held_out) for fit in self.fits(arm)]
+                self._outputs[key] = [fit.predict(learner.design, self._held_out) for fit in self.fitted_heads(arm)]
         return self._outputs[key]
 
-    def across_folds(self, arm: str, rows_by_fold: Sequence[np.ndarray]) -> np.ndarray:
+    def cross_validated_outputs(self, arm: str, rows_by_fold: Sequence[np.ndarray]) -> np.ndarray:
         fits = [self.fit(arm, rows) for rows in rows_by_fold]
         return self.learner.across_folds(
             with_one_level(fits) if self.learner.task.head == SCORE else fits, self.scored_rows
@@ -114,7 +117,7 @@ class Arms:
         task, folds = self.learner.task, self.learner.partition
         if is_enough(folds, VAL) or len(folds.numbers) < 2:
             return list(held_out_exams(task, VAL, _RESAMPLES))
-        return list(cross_validated_exams(folds, np.union1d(self.sample, task.rows_of(VAL)), _RESAMPLES))
+        return list(cross_validated_exams(folds, np.union1d(self.sampled_rows, task.rows_of(VAL)), _RESAMPLES))
 
     def best_training_data(self) -> tuple[str, dict[str, float]]:
         """`all`, unless another arm is clearly ahead of it on some source and behind it on none.
@@ -123,12 +126,12 @@ class Arms:
         """
         best, best_lead, figures = "all", 0.0, {}
         for arm in ("all", "cleaned", "subset") if self._distinct("cleaned") != "all" else ("all",):
-            exams = [(exam, runs) for exam in self.deciding_exams if (runs := self.outputs(arm, exam.split))]
+            exams = [(exam, runs) for exam in self.deciding_exams if (runs := self.held_out_outputs(arm, exam.split))]
             values = [value for exam, runs in exams if np.isfinite(value := exam.headline_value(runs))]
             if not values:
                 continue
             figures[arm] = float(np.mean(values))
-            leads = [exam.lead(self.outputs("all", exam.split), runs) for exam, runs in exams if arm != "all"]
+            leads = [exam.lead(self.held_out_outputs("all", exam.split), runs) for exam, runs in exams if arm != "all"]
             clear = max((lead.low or 0.0 for lead in leads), default=0.0)
             if clear > best_lead and all((lead.value or 0) >= 0 for lead in leads):
                 best, best_lead = arm, clear
@@ -166,7 +169,7 @@ class Arms:
             *(list(pool.quota_names), pool.references.get(name), pool.tuned.get(name), self.review is None),
             *(
                 self.learner.task.table_rows,
-                self.sample,
+                self.sampled_rows,
                 self._subset_rows,
                 self.weighting.column,
                 self._settings_of_rows,
@@ -178,9 +181,9 @@ class Arms:
     def _purpose(self) -> str:
         """A digest of the settings and of the sample's own rows and folds, but not of the rest of the data."""
         learner, task = self.learner, self.learner.task
-        entries, given = task.entries_of(self.sample), self.pool.references.get(task.name)
+        entries, given = task.entries_of(self.sampled_rows), self.pool.references.get(task.name)
         return learner.purpose(
-            *(task.content_keys[self.sample], learner.partition.fold[entries], learner.regularisation),
+            *(task.content_keys[self.sampled_rows], learner.partition.fold[entries], learner.regularisation),
             *(
                 None if given is None else given[task.item[entries]],
                 self.pool.tuned.get(task.name),
@@ -193,7 +196,7 @@ class Arms:
     def _flagged(self) -> np.ndarray:
         """The positions of the flagged rows within the sample."""
         flagged = self.pool.table_rows[self.pool.flagged]
-        return np.flatnonzero(np.isin(self.learner.task.table_rows[self.sample], flagged)).astype(np.int32)
+        return np.flatnonzero(np.isin(self.learner.task.table_rows[self.sampled_rows], flagged)).astype(np.int32)
 
     def _recall_rows(self, arm: str, seed: int, fold: int | None, choose: Callable[[], np.ndarray]) -> np.ndarray:
         """Rows among the sample, which are stored as one bit for each of its rows.
@@ -205,7 +208,7 @@ class Arms:
         memo, key = self.learner.memo, array_digest(self._key, arm, seed, fold)
 
         def compute() -> Entry:
-            return {"rows": np.packbits(np.isin(self.sample, choose()))}
+            return {"rows": np.packbits(np.isin(self.sampled_rows, choose()))}
 
         def flags_stand(earlier: Entry) -> bool:
             return len(np.setxor1d(earlier["flagged"], self._flagged)) <= MOST_DRIFT * len(self._flagged)
@@ -215,17 +218,17 @@ class Arms:
             entry = memo.choose(key, purpose, lambda: compute() | {"flagged": self._flagged}, flags_stand)
         else:
             entry = memo.recall(key, compute)
-        return self.sample[np.unpackbits(entry["rows"], count=len(self.sample)).astype(bool)]
+        return self.sampled_rows[np.unpackbits(entry["rows"], count=len(self.sampled_rows)).astype(bool)]
 
     def _sample_rows(self, arm: str, seed: int) -> np.ndarray:
-        return self._recall_rows(arm, seed, None, lambda: self.rows(arm, self.sample, seed))
+        return self._recall_rows(arm, seed, None, lambda: self.training_rows(arm, self.sampled_rows, seed))
 
     def _fold_rows(self, arm: str, seed: int) -> list[np.ndarray]:
         folds = self.learner.partition
 
         def choose(fold: int) -> np.ndarray:
             pool = self._fold_pools[fold] if arm in ("cleaned", "subset") else None
-            return self.rows(arm, folds.outside(self.sample, fold), seed, pool)
+            return self.training_rows(arm, folds.outside(self.sampled_rows, fold), seed, pool)
 
         return [self._recall_rows(arm, seed, fold, partial(choose, fold)) for fold in folds.numbers]
 
@@ -233,8 +236,8 @@ class Arms:
     def _fold_pools(self) -> list[Pool]:
         """Flagged anew without each fold, or its labels would have helped to choose the rows that it then tests."""
         learner, pools, believed = self.learner, [], self._distinct("cleaned")
-        tuned = {learner.task.name: self._tuned[believed]} if self.fits(believed) else {}
-        for rows in (learner.partition.outside(self.sample, fold) for fold in learner.partition.numbers):
+        tuned = {learner.task.name: self._tuned[believed]} if self.fitted_heads(believed) else {}
+        for rows in (learner.partition.outside(self.sampled_rows, fold) for fold in learner.partition.numbers):
             pool = replace(self.pool.part(learner, rows), tuned=tuned)
             if self.review and believed == "cleaned" and len(rows):
                 found, (own, positions) = self.review(learner.within(rows)), pool.rows_of(learner)

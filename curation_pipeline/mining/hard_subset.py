@@ -17,7 +17,8 @@ from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.mining.review.reviewer import Reviewer
-from curation_pipeline.mining.strategies.selection import Pool, Selection, select
+from curation_pipeline.mining.strategies.dispatch import select_subset
+from curation_pipeline.mining.strategies.selection import Pool, Selection
 from curation_pipeline.reward.assembly import trainable, weighting_of
 from curation_pipeline.reward.fits import encode_fits
 from curation_pipeline.reward.learner import Learner
@@ -26,7 +27,7 @@ from curation_pipeline.reward.tasks import codes
 
 
 def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, seed: int, loss_field: str) -> Tables:
-    selection = select(pool, settings, seed)
+    selection = select_subset(pool, settings, seed)
     chosen = np.array(selection.positions, int)
     table = judgements.table_of_rows(
         pool.table_rows[chosen], HARD_SUBSET, loss=pool.loss[chosen], reason=selection.reasons

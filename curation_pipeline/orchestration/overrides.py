@@ -7,7 +7,7 @@ import dagster as dg
 
 from curation_pipeline.core.config.base import Settings
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.mining.strategies.registry import STRATEGIES
+from curation_pipeline.mining.strategies import STRATEGIES
 
 
 def override_schema(config: ProjectConfig, section: str) -> dict[str, dg.Field]:

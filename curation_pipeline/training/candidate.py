@@ -118,7 +118,7 @@ def _train_task(
 ) -> Iterator[tuple[TrainedHead, Rows]]:
     task = arms.learner.task
     data, validation = arms.best_training_data() if settings.training_data == "auto" else (settings.training_data, {})
-    rows, held_out = arms.rows(data), np.zeros(0, int)
+    rows, held_out = arms.training_rows(data), np.zeros(0, int)
     if not len(rows):
         raise ConfigError(
             f"train.data is '{data}', which holds no judgement for '{task.name}'. Select more, "

@@ -5,7 +5,7 @@ from curation_pipeline.assets.graph import run_stages, store_of
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.label_next.table import task_to_teach
+from curation_pipeline.mining.label_next.table import task_to_ask_about
 from curation_pipeline.reward.assembly import build_learners
 from curation_pipeline_tests.feedback.test_label_studio import ENTRY, result, task
 from curation_pipeline_tests.support.projects import Sandbox
@@ -26,4 +26,4 @@ def test_label_studio_controls_are_aspects_to_label_too(tmp_path, resnet):
     assert PipelineResults(config, outputs).heads == [("good", "score"), ("sharp", "score")]
     embedded = (store_of(config, name).load(name, StoredEmbeddings) for name in INPUTS[2:])
     learners = build_learners(config, store_of(config, "judgements").load("judgements", Judgements), *embedded, None)
-    assert task_to_teach(learners, config).aspect == "sharp"
+    assert task_to_ask_about(learners, config).aspect == "sharp"

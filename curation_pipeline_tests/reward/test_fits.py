@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings, TrainSettings
 from curation_pipeline.mining import arms as arms_module
 from curation_pipeline.mining.arms import ARMS, Arms
-from curation_pipeline.mining.review.suspicion import assess
+from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.mining.strategies.selection import Pool
 from curation_pipeline.reward import design, learner, projected, tasks
 from curation_pipeline.reward.checkpoint import Checkpoint
@@ -59,7 +59,7 @@ def arms_of(own, flag_every=20, most=20_000):
     subset = pool.table_rows[: len(pool) // 20]
 
     def review(inner):
-        return assess(inner, np.full(len(task.source), -1))
+        return review_labels(inner, np.full(len(task.source), -1))
 
     return Arms(own, pool, subset, select, settings, Weighting(TrainSettings()), review)
 
@@ -106,7 +106,7 @@ def test_restored_fits_give_the_same_bits_and_nothing_is_fitted_twice(study, tmp
 
     def results(own):
         arms = arms_of(own, most=600)
-        return [own.held_out_outputs, *(arms.outputs(arm, split)[0] for arm in ARMS for split in (CV, "val"))]
+        return [own.held_out_outputs, *(arms.held_out_outputs(arm, split)[0] for arm in ARMS for split in (CV, "val"))]
 
     expected = results(first)
     restore_fits([second], saved(tmp_path / "fits", first))
@@ -163,17 +163,17 @@ def test_no_head_starts_from_one_that_saw_a_row_now_held_out_from_it(study, tmp_
 def test_the_arms_keep_their_sample_and_selections_unless_its_flags_or_labels_change(
     study, tmp_path, large, monkeypatch
 ):
-    rows, selections, select = study.rows(3020), [], arms_module.select
-    monkeypatch.setattr(arms_module, "select", lambda *given: selections.append(given) or select(*given))
-    (first := arms_of(study.learner(rows[:3000]), most=500)).outputs("subset", CV)
+    rows, selections, select = study.rows(3020), [], arms_module.select_subset
+    monkeypatch.setattr(arms_module, "select_subset", lambda *given: selections.append(given) or select(*given))
+    (first := arms_of(study.learner(rows[:3000]), most=500)).held_out_outputs("subset", CV)
     saved(tmp_path / "fits", first.learner)
-    turned = first.learner.task.table_rows[first.sample[0]]
+    turned = first.learner.task.table_rows[first.sampled_rows[0]]
     edited = [row | {"target": row["target"][::-1]} if number == turned else row for number, row in enumerate(rows)]
     for own_rows, flag_every, expected in ((rows, 20, 0), (rows, 7, 3), (edited, 20, 3)):
         selections.clear()
         warm_start([own := study.learner(own_rows)], tmp_path / "fits")
-        (arms := arms_of(own, flag_every, most=500)).outputs("subset", CV)
-        assert set(own.task.row_keys[arms.sample]) == set(first.learner.task.row_keys[first.sample])
+        (arms := arms_of(own, flag_every, most=500)).held_out_outputs("subset", CV)
+        assert set(own.task.row_keys[arms.sampled_rows]) == set(first.learner.task.row_keys[first.sampled_rows])
         assert len(selections) == expected
 
 

@@ -7,8 +7,8 @@ import torch
 
 from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.app.taste.head import TasteHead
-from curation_pipeline.mining.label_next.batch import most_telling
-from curation_pipeline.mining.products import gram
+from curation_pipeline.mining.gram import gram_matrix
+from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
 
 _CANDIDATES, _MOST_KNOWN = 700, 2000
 _NOISE = 0.3  # of an answer; set low, or the questions would dwell on a few strong directions
@@ -44,7 +44,9 @@ class Chooser:
             return candidates[np.argsort(self.answers[candidates], kind="stable")[:count]]
         known = np.r_[self.rng.permutation(np.flatnonzero(self.answers))[:_MOST_KNOWN], beside]
         new, old = (torch.from_numpy(self.features.columns[rows]) for rows in (candidates, known))
-        precision = gram(old.T) / _NOISE + torch.eye(old.shape[1])
+        precision = gram_matrix(old.T) / _NOISE + torch.eye(old.shape[1])
         spread = torch.linalg.solve_triangular(torch.linalg.cholesky(precision), new.T, upper=False)
-        picks, _ = most_telling(gram(spread.T), torch.full((len(new),), _NOISE), list(range(len(new))), count)
+        picks, _ = greedy_variance_reduction(
+            gram_matrix(spread.T), torch.full((len(new),), _NOISE), list(range(len(new))), count
+        )
         return candidates[picks]

@@ -17,7 +17,7 @@ from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.label_next.batch import Advisor, count_pairs, most_candidates
+from curation_pipeline.mining.label_next.chooser import QuestionChooser, count_pairs, most_candidates
 from curation_pipeline.reward.aspects import default_aspect, meanings_of
 from curation_pipeline.reward.assembly import trainable
 from curation_pipeline.reward.checkpoint import Checkpoint
@@ -28,7 +28,7 @@ _REPEATS = 0.25  # of the budget, where questions are already put to several peo
 _ANSWERS_FOR_REPEATS = 1.2  # for each question
 
 
-def task_to_teach(
+def task_to_ask_about(
     learners: Sequence[Learner], config: ProjectConfig, checkpoint: Checkpoint | None = None
 ) -> Task | None:
     """Returns the task of the aspect that the settings name, or of the default one. None before it has any label."""
@@ -56,16 +56,21 @@ def aspect_without_labels(config: ProjectConfig, checkpoint: Checkpoint | None) 
     return "reward"
 
 
-def checkpoint_to_advise_by(checkpoint: Checkpoint | None, encoder: EncoderInfo) -> Checkpoint | None:
+def checkpoint_if_same_encoder(checkpoint: Checkpoint | None, encoder: EncoderInfo) -> Checkpoint | None:
     """Not one whose heads read other features than the `encoder`'s, in which the advice is worked out."""
     return checkpoint if checkpoint and checkpoint.encoder.same_as(encoder) else None
 
 
-def questions_to_ask(
-    advisor: Advisor, aspect: str, files: pa.Table, judgements: Judgements, review_queue: Output, config: ProjectConfig
+def label_next_table(
+    chooser: QuestionChooser,
+    aspect: str,
+    files: pa.Table,
+    judgements: Judgements,
+    review_queue: Output,
+    config: ProjectConfig,
 ) -> Tables:
     """`files` has every usable file under each of its prompts."""
-    settings, task = config.label_next, advisor.task
+    settings, task = config.label_next, chooser.task
     only_compares = task is not None and all(source.kind.compares for source in task.sources)
     kind = settings.kind if settings.kind != "auto" else "pair" if only_compares else "image"
     if kind == "pair" and task and task.head != SCORE:
@@ -82,7 +87,7 @@ def questions_to_ask(
     share = _share_of_repeats(settings.repeats, task)
     again = _open_questions(review_queue, aspect, kind)[: settings.budget if share else 0]
     room = settings.budget - min(len(again), round(share * settings.budget))
-    chosen, gains = (advisor.pairs if kind == "pair" else advisor.images)(items, room)
+    chosen, gains = (chooser.pairs if kind == "pair" else chooser.images)(items, room)
     rows = [
         {
             "kind": kind,

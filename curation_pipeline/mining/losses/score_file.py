@@ -27,7 +27,7 @@ from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.mining.losses.cache import LossCache
-from curation_pipeline.mining.losses.user_function import Sample, scorer_code, scorer_version, user_scorer
+from curation_pipeline.mining.losses.user_function import DecodedRow, scorer_code, scorer_version, user_scorer
 
 _MOST_IN_JOB = 1024
 _Row = dict[str, Any]
@@ -73,19 +73,19 @@ class RowScorer:
         return Watch(users_code(*scorer_code(self.settings, self.root)))
 
     def batches(
-        self, score: Callable[[Sequence[Sample]], list[float]], jobs: Sequence[_Job], workers: int, watch: Watch
+        self, score: Callable[[Sequence[DecodedRow]], list[float]], jobs: Sequence[_Job], workers: int, watch: Watch
     ) -> Iterator[_Scored]:
         size = self.settings.batch_size
         read = rows_with_images(self.sources, ((job, job[1]) for job in jobs))
         for batch in batched(map_ahead(self._sample, read, workers=workers, ahead=2 * size), size):
-            samples = [item for item in batch if isinstance(item, Sample)]
+            samples = [item for item in batch if isinstance(item, DecodedRow)]
             failures = {image: reason for item in batch if isinstance(item, dict) for image, reason in item.items()}
             # A row's own images are in its key.
             paths = {path for sample in samples for path in sample.record[self.settings.image_key]}
             watch.passes_over = paths.__contains__
             yield _Scored([sample.key for sample in samples], score(samples) if samples else [], failures, {}, "")
 
-    def _sample(self, read: tuple[_Job, list[StoredImage]]) -> Sample | dict[str, str]:
+    def _sample(self, read: tuple[_Job, list[StoredImage]]) -> DecodedRow | dict[str, str]:
         (row, found), stored = read
         name, encoded, images = f"{row['source']}, row {row['row']}", [], []
         for image in stored:
@@ -100,10 +100,10 @@ class RowScorer:
         record[self.settings.image_key] = [self.sources[place.source].locate(place.file) for place in found]
         if self.settings.image_bytes_key in record or any(place.member for place in found):
             record[self.settings.image_bytes_key] = encoded
-        return Sample(row["key"], name, record, images)
+        return DecodedRow(row["key"], name, record, images)
 
 
-def users_losses(
+def losses_from_user_function(
     scorer: RowScorer, judgements: Judgements, images: RawImages, accelerator: Accelerator, memo: Path
 ) -> Tables:
     """`memo` has a folder of finished losses for each version of the function."""

@@ -20,7 +20,7 @@ from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.user_code import function_in, load_module, read_source
 
 
-class Sample(NamedTuple):
+class DecodedRow(NamedTuple):
     key: str  # a hash of the row's content
     name: str  # for messages
     record: dict[str, Any]
@@ -69,7 +69,7 @@ class LoadedScorer:
         self._code = users_code(score, settings.score_kwargs, but_constructors_of=held)
         self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `model_version` cannot show
 
-    def __call__(self, batch: Sequence[Sample]) -> list[float]:
+    def __call__(self, batch: Sequence[DecodedRow]) -> list[float]:
         with Watch(self._code) as watch:
             losses = _score_batch(self._score, self._held, batch, self._device, self._settings)
         self.reads_unseen |= bool(watch.unseen)
@@ -138,7 +138,7 @@ def _blame(who: str) -> Iterator[None]:
 
 
 def _score_batch(
-    score: Callable[..., Any], held: list[Any], batch: Sequence[Sample], device: str, settings: LossSettings
+    score: Callable[..., Any], held: list[Any], batch: Sequence[DecodedRow], device: str, settings: LossSettings
 ) -> list[float]:
     import torch
 

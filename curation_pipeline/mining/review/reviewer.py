@@ -13,7 +13,7 @@ from curation_pipeline.core.store.schemas import STANDINGS
 from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.raters.exclusions import STANDINGS_SCHEMA
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.review.suspicion import Assessment, assess
+from curation_pipeline.mining.review.suspicion import LabelReview, review_labels
 from curation_pipeline.reward.assembly import raters_of, tasks_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline.reward.metrics import by_source
@@ -51,8 +51,8 @@ class Reviewer:
         self._judgements, self._task, self._threshold = judgements, task, threshold
         self._rejected = None if rejected is None else rejected[task.table_rows]
 
-    def __call__(self, learner: Learner) -> Assessment:
-        found = assess(learner, self.raters[0], self._threshold, self.blind, self._rejected)
+    def __call__(self, learner: Learner) -> LabelReview:
+        found = review_labels(learner, self.raters[0], self._threshold, self.blind, self._rejected)
         # A person has looked at these, and is not asked again.
         decided = self._judgements["decision"].is_valid().to_numpy()[self._task.table_rows]
         found.suspicion[decided], found.flagged[decided] = 0, False

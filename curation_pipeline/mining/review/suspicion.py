@@ -57,7 +57,7 @@ _ODDS_OF_A_REJECTION = 3.0  # how many times as likely a reviewer is to fix or d
 
 
 @dataclass
-class Assessment:
+class LabelReview:
     """Arrays over all of a task's rows, filled for the training ones."""
 
     suspicion: np.ndarray
@@ -84,12 +84,12 @@ class _Judge:
         task = self.learner.task
         return task.head == CLASSES and task.count_questions(task.train) < 0.9 * len(task.train)
 
-    def __call__(self, outputs: np.ndarray, trust: np.ndarray) -> Assessment:
+    def __call__(self, outputs: np.ndarray, trust: np.ndarray) -> LabelReview:
         task, rows = self.learner.task, len(self.raters)
         if self.by_votes:
             # Discounting suspect votes would make the rest look more unanimous than people are.
             outputs = with_other_classes(task, outputs, self.raters, 1 - np.nan_to_num(self.blind))
-        result = Assessment(
+        result = LabelReview(
             np.zeros(rows),
             np.zeros(rows, bool),
             np.zeros(rows, bool),
@@ -206,13 +206,13 @@ class _Judge:
         return (low := exam.headline_figure([outputs]).low) is not None and low > exam.chance
 
 
-def assess(
+def review_labels(
     learner: Learner,
     raters: np.ndarray,
     threshold: float | None = None,
     blind: np.ndarray | None = None,
     rejected: np.ndarray | None = None,
-) -> Assessment:
+) -> LabelReview:
     """Judges every training label; a higher suspicion is likelier wrong. With no `threshold`, each source gets one.
 
     For each row of the task, `raters` has a number or -1, and `blind` the probability that its rater does not look, or

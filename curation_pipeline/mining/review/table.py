@@ -32,7 +32,7 @@ from curation_pipeline.mining.review.consensus_tables import consensus_tables
 from curation_pipeline.mining.review.consistency import conflicts, cycles
 from curation_pipeline.mining.review.directions import opposite_sources
 from curation_pipeline.mining.review.reviewer import Reviewer, learners_as_written, standings_of
-from curation_pipeline.mining.review.suspicion import Assessment
+from curation_pipeline.mining.review.suspicion import LabelReview
 from curation_pipeline.mining.suggestions import suggested_labels
 from curation_pipeline.reward.assembly import trainable
 from curation_pipeline.reward.fits import encode_fits
@@ -140,7 +140,7 @@ _RaterKey = tuple[str, str, str, str]  # the aspect, source, kind and rater
 
 
 def _records(
-    reviewer: Reviewer, task: Task, rows: np.ndarray, assessment: Assessment
+    reviewer: Reviewer, task: Task, rows: np.ndarray, assessment: LabelReview
 ) -> Iterator[tuple[_RaterKey, dict[str, Any]]]:
     """What review found of each rater of one source's rows."""
     rater, names = reviewer.raters

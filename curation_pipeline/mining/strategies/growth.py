@@ -13,7 +13,7 @@ import torch
 
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.progress import progress
-from curation_pipeline.mining.products import gram
+from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.reward.indexing import renumber
@@ -124,7 +124,7 @@ class GrowingHead:
             self._precision += self._information(self.probes(part, self.fit))
 
     def _information(self, probes: Probes) -> torch.Tensor:
-        return gram(probes.direction.double().mul_(self.weight_in_precision(probes).double().sqrt()[:, None]).T)
+        return gram_matrix(probes.direction.double().mul_(self.weight_in_precision(probes).double().sqrt()[:, None]).T)
 
     def _spread(self, rows: np.ndarray) -> torch.Tensor:
         total, count = torch.zeros(len(self._penalties), len(self._penalties), dtype=torch.float64), 0
@@ -136,7 +136,7 @@ class GrowingHead:
                     -1, 1, 1, 1
                 )
             slots = features[valid].flatten(0, 1).double()
-            total, count = total + gram(slots.T), count + len(slots)
+            total, count = total + gram_matrix(slots.T), count + len(slots)
         return _covariance_root(total / count)
 
 

@@ -7,7 +7,7 @@ nothing left to add.
 import numpy as np
 import torch
 
-from curation_pipeline.mining.products import gram
+from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.growth import GrowingHead, grow
 from curation_pipeline.mining.strategies.selection import Selection
 
@@ -42,7 +42,7 @@ def _best_steps(head: GrowingHead, solved: torch.Tensor, push: torch.Tensor, cou
     gain = 2 * ((moves @ gap) * push).sum(1) - moves.square().sum(1) * push.square().sum(1)
     gains, shortlist = gain.topk(min(_SHORTLIST * count + 32, len(push)))
     moves, push = moves[shortlist], push[shortlist]
-    overlap = (gram(moves * push) if push.shape[1] == 1 else gram(moves).mul_(gram(push))).numpy()
+    overlap = (gram_matrix(moves * push) if push.shape[1] == 1 else gram_matrix(moves).mul_(gram_matrix(push))).numpy()
     remaining, picks = gains.numpy(), []
     for _ in range(count):
         picks.append(int(remaining.argmax()))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import Limit, apportion, prompt_limit, quota_limit
-from curation_pipeline.mining.strategies.registry import STRATEGIES
 from curation_pipeline.reward.indexing import places_of
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import Regularisation
+
+if TYPE_CHECKING:  # these import torch
+    from curation_pipeline.reward.learner import Learner
+    from curation_pipeline.reward.linear import Regularisation
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,22 @@ class Pool:
     suspicion: np.ndarray
     flagged: np.ndarray
     prompt: np.ndarray
-    learners: Sequence[Learner]
+    learners: Sequence["Learner"]
     quota_part: np.ndarray | None = None
     quota_names: Sequence[str] = ()
     references: Mapping[str, np.ndarray] = field(default_factory=dict)
-    tuned: Mapping[str, Regularisation] = field(default_factory=dict)
+    tuned: Mapping[str, "Regularisation"] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.table_rows)
 
-    def rows_of(self, learner: Learner) -> tuple[np.ndarray, np.ndarray]:
+    def rows_of(self, learner: "Learner") -> tuple[np.ndarray, np.ndarray]:
         """The task's rows that are in the pool, and their positions."""
         rows = learner.task.train[np.isin(learner.task.table_rows[learner.task.train], self.table_rows)]
         own = learner.task.table_rows[rows]
         return rows, places_of(self.table_rows, self.table_rows.max(initial=-1) + 1)[own]
 
-    def part(self, learner: Learner, rows: np.ndarray) -> "Pool":
+    def part(self, learner: "Learner", rows: np.ndarray) -> "Pool":
         """The pool of some rows of one task."""
         kept = np.isin(self.table_rows, learner.task.table_rows[rows])
         arrays: dict[str, Any] = {
@@ -107,7 +108,7 @@ class Selection:
         kept = self.taken[self.positions].tolist()
         self.positions, self.reasons = list(compress(self.positions, kept)), list(compress(self.reasons, kept))
 
-    def believed_by_task(self) -> Iterator[tuple[Learner, np.ndarray, np.ndarray, int]]:
+    def believed_by_task(self) -> Iterator[tuple["Learner", np.ndarray, np.ndarray, int]]:
         """Each task with its unflagged rows, their positions, and its part of the budget."""
         if len(self.pool) and not self.pool.learners:
             raise ConfigError(f"The strategy '{self.settings.strategy}' needs feedback. Use top_loss or random.")
@@ -144,12 +145,3 @@ class Selection:
             kept = quota.room / np.maximum(np.bincount(quota.part, minlength=len(quota.room)), 1)
             shares = np.array([kept[quota.part[own]].sum() for own in positions])
         return apportion(self.count, shares, sizes).tolist()
-
-
-def select(pool: Pool, settings: SelectSettings, seed: int, count: int | None = None) -> Selection:
-    assert settings.strategy is not None
-    selection = Selection(pool, settings, settings.count(len(pool)) if count is None else count, seed)
-    if selection.left:
-        STRATEGIES[settings.strategy](selection)
-        selection.fill()
-    return selection

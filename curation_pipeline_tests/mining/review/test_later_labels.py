@@ -17,7 +17,7 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.review.consensus import find_consensus
-from curation_pipeline.mining.review.suspicion import assess
+from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.reward.assembly import raters_of, tasks_of
 from curation_pipeline.reward.learner import Learner
 from curation_pipeline_tests.reward.generated import hashed, stored
@@ -65,7 +65,7 @@ class World:
 
     def flags(self, rows):
         learner, raters = self.learn(rows)
-        return {rows[row]["sample_id"] for row in learner.task.table_rows[assess(learner, raters).flagged]}
+        return {rows[row]["sample_id"] for row in learner.task.table_rows[review_labels(learner, raters).flagged]}
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_spoilt_images_with_the_worst_rating_end_at_the_bottom(world, source, ra
     consensus = find_consensus(learner, raters, np.ones(len(rows)))
     assert world.by_image(learner, consensus.mean).tolist() == [*world.stars[ORDINARY], *[rating] * 12]
     assert world.by_image(learner, consensus.score)[SPOILT].max() < 1.6
-    assessment = assess(learner, raters)
+    assessment = review_labels(learner, raters)
     assert not assessment.flagged.any()
     assert not assessment.unreliable.any()
 

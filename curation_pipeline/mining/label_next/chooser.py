@@ -13,8 +13,9 @@ import torch
 
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
+from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.label_next.herding import herd
-from curation_pipeline.mining.products import gram
+from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
 from curation_pipeline.reward.checkpoint import Checkpoint
 from curation_pipeline.reward.design import Design
 from curation_pipeline.reward.features import CachedViews
@@ -40,7 +41,7 @@ class _Described(NamedTuple):
 
 
 @dataclass
-class Advisor:
+class QuestionChooser:
     """A *question* is two indices into items: a pair to compare, or one image and -1.
 
     With no task, nothing is known.
@@ -88,7 +89,7 @@ class Advisor:
         # A large budget is spent over several draws of candidates, since the work grows with the square of one draw.
         for draw in np.array_split(np.arange(len(questions)), -(-len(questions) // _CANDIDATES)):
             for part in np.array_split(picks, len(picks) // _CANDIDATES + 1):
-                precision += gram(direction[part].double().mul_(weights[part].sqrt()[:, None]).T)
+                precision += gram_matrix(direction[part].double().mul_(weights[part].sqrt()[:, None]).T)
             spread = torch.linalg.solve_triangular(
                 torch.linalg.cholesky(precision), direction[known + draw].double().T, upper=False
             ).float()
@@ -97,7 +98,7 @@ class Advisor:
                 labelled_share = (labelled_items + len(chosen)) / (labelled_items + len(items))
                 new, labelled = (direction[own][:, of_image] for own in (known + draw, np.r_[rated, known + chosen]))
                 among = herd(new, labelled, count, labelled_share)
-            own, own_gains = most_telling(gram(spread.T), 1 / curvature[known + draw], among, count)
+            own, own_gains = greedy_variance_reduction(gram_matrix(spread.T), 1 / curvature[known + draw], among, count)
             picks, gains, chosen = known + draw[own], gains + own_gains, np.r_[chosen, draw[own]]
         return questions[chosen], np.array(gains)
 
@@ -155,26 +156,6 @@ class Advisor:
             return (1 - outputs.softmax(-1).square().sum(-1))[first].clamp(min=1e-3) / 2
         wins = (outputs[first, 0] - outputs[second, 0]).sigmoid()
         return torch.where(second == _NONE, _RATING_CURVATURE, (wins * (1 - wins)).clamp(min=1e-3))
-
-
-def most_telling(
-    covariance: torch.Tensor, noise: torch.Tensor, among: list[int], count: int
-) -> tuple[list[int], list[float]]:
-    """Greedy picks by how much each answer tells about the others.
-
-    Counting what it tells of itself favours outliers.
-    """
-    picks, gains, total = list[int](), [], max(float(covariance.trace()), 1e-12)
-    closed = torch.ones(len(noise), dtype=torch.bool)
-    closed[among] = False
-    for _ in range(min(count, len(among))):
-        own = covariance.diagonal().clamp(min=0)
-        gain = (torch.linalg.vector_norm(covariance, dim=1).square() - own.square()).clamp(min=0) / (own + noise)
-        picks.append(best := int(gain.masked_fill(closed, -1).argmax()))
-        closed[best] = True
-        gains.append(float(gain[best]) / total)
-        covariance.addr_(covariance[best].clone(), covariance[best] / (own[best] + noise[best]), alpha=-1)
-    return picks, gains
 
 
 def most_candidates(budget: int) -> int:
