@@ -23,8 +23,8 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.reward.assembly import build_learners
-from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import build_learners
 
 Rows = list[dict[str, Any]]
 INPUT_ASSETS = ("raw_images", "judgements", "image_embeddings", "prompt_embeddings")

@@ -11,7 +11,7 @@ import common
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.project import DEFAULT_ENCODER
 from curation_pipeline.feedback.splits.assignment import TEST
-from curation_pipeline.reward.metrics import main_metric
+from curation_pipeline.reward.figures.metrics import main_metric
 
 INT8 = {"compute": {"precision": "int8"}}
 TWO = [DEFAULT_ENCODER, "hf:google/siglip2-base-patch16-224"]

@@ -13,9 +13,9 @@ from scipy.stats import spearmanr
 from curation_pipeline import Project, load_reward
 from curation_pipeline.assets.graph import ASSETS, run_stages, store_of
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
-from curation_pipeline.reward.features import CachedViews
+from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.model import RewardModel
-from curation_pipeline.reward.tasks import Items
+from curation_pipeline.reward.tasks.task import Items
 
 BOUND, STEP = 8 / 255, 1 / 255
 IMAGES = 4

@@ -12,11 +12,11 @@ import torch
 
 from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.feedback.splits.assignment import TEST
-from curation_pipeline.reward.evaluation_set import held_out_exams
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import predict_rows
-from curation_pipeline.reward.training import train_head
-from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.reward.figures.evaluation_set import held_out_sets
+from curation_pipeline.reward.fitting.head_training import train_head
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.weighting import RowWeighting
 
 
 def learner_of(args: argparse.Namespace, kind: str) -> Learner:
@@ -34,16 +34,18 @@ def learner_of(args: argparse.Namespace, kind: str) -> Learner:
 
 def compare(learner: Learner) -> str:
     task, runs, said = learner.task, [], []
-    exam = next(held_out_exams(task, TEST, 500))
+    eval_set = next(held_out_sets(task, TEST, 500))
     for architecture in ("linear", "residual_mlp"):
-        started, weighting = time.process_time(), Weighting(TrainSettings(head=architecture))
+        started, weighting = time.process_time(), RowWeighting(TrainSettings(head=architecture))
         trained = train_head(learner, task.train, weighting, torch.device("cpu"))
         seconds, head = time.process_time() - started, trained.head
-        runs.append([predict_rows(trained.links, lambda i, h=head: h.on_cached(learner.design.views, i), exam.rows)])
-        said.append(f"{architecture} {exam.headline_value(runs[-1]):.4f} in {seconds:.0f} s")
-    lead = exam.lead(*runs)
+        runs.append(
+            [predict_rows(trained.calibration, lambda i, h=head: h.on_cached(learner.design.views, i), eval_set.rows)]
+        )
+        said.append(f"{architecture} {eval_set.headline_value(runs[-1]):.4f} in {seconds:.0f} s")
+    lead = eval_set.lead(*runs)
     return (
-        f"{len(task.train):,} rows, {exam.headline}: {', '.join(said)}; "
+        f"{len(task.train):,} rows, {eval_set.headline_metric}: {', '.join(said)}; "
         f"the network leads by {lead.value:+.4f} ({lead.low:+.4f} to {lead.high:+.4f})"
     )
 

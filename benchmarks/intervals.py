@@ -13,8 +13,8 @@ import studies
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.evaluation.headlines import main_figures
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.metrics import main_metric
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.figures.metrics import main_metric
 
 SIZES, SAMPLES = (30, 100, 300), 200
 ASSETS = list(ASSETS)[: list(ASSETS).index("evaluation") + 1]

@@ -13,7 +13,7 @@ import common
 import numpy as np
 
 from curation_pipeline.assets.graph import ASSETS, run_stages
-from curation_pipeline.reward.metrics import main_metric
+from curation_pipeline.reward.figures.metrics import main_metric
 
 ROUNDS = (140, 140)
 RANDOM_COUNTS, RANDOM_DRAWS = (280, 400), 5

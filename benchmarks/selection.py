@@ -15,7 +15,7 @@ from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.mining.hard_subset import build_pool
 from curation_pipeline.mining.strategies.dispatch import select_subset
-from curation_pipeline.reward.metrics import main_metric
+from curation_pipeline.reward.figures.metrics import main_metric
 
 SHARES = (0.1, 0.3)
 STRATEGIES = {"learnable": 1, "coverage": 1, "top_loss": 1, "random": 3}  # with the number of seeds

@@ -18,7 +18,7 @@ from sklearn.metrics import average_precision_score, f1_score, log_loss
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.fitting.learner import Learner
 
 Findings = tuple[np.ndarray, np.ndarray]  # a suspicion and a flag for each row
 
@@ -40,7 +40,7 @@ def planted(args: argparse.Namespace, kind: str, seed: int) -> tuple[common.Rows
 def cleanlab(learner: Learner, kind: str, seed: int) -> Findings:
     """On the features that our head sees, with its model's penalty chosen by cross-validation too."""
     task, design = learner.task, learner.design
-    entries, used = task.offsets[task.train], np.isin(design.block, ["image"])
+    entries, used = task.offsets[task.train], np.isin(design.block_of_column, ["image"])
     features, labels = design.rows(task.item[entries])[:, 0].numpy()[:, used], task.target[entries, 0]
     if kind == "rating":
         alpha = min(

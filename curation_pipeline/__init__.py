@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     )
     from curation_pipeline.orchestration.resources import GPUResource
     from curation_pipeline.project import Project
-    from curation_pipeline.reward.checkpoint import Checkpoint
+    from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
     from curation_pipeline.reward.model import RewardModel, load_reward
 
 __all__ = [

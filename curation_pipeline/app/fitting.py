@@ -14,7 +14,7 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.rating_scales import RatingSet, find_scales
-from curation_pipeline.reward.bounds import near_scale
+from curation_pipeline.reward.scales.bounds import bound_to_scale
 
 ByWay = Mapping[str, Sequence[Answer]]
 CLASSES, STARS = "classes", "stars"
@@ -42,7 +42,7 @@ def fit_score(features: ImageFeatures, answers: ByWay, priors: Sequence[PriorSco
     if in_stars := len(np.unique(stars.target)) > 1:
         given = np.append(stars.target, head.problem.ratings_of_an_average_image)
         mean_score = scores[stars.first].sum() / len(given)  # an average image scores zero
-        scores = near_scale(given.mean() + given.std() * (scores - mean_score), WAYS[STARS]["range"])
+        scores = bound_to_scale(given.mean() + given.std() * (scores - mean_score), WAYS[STARS]["range"])
     return Fit(head, lessons, (), scores, in_stars)
 
 

@@ -26,7 +26,7 @@ from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.feedback.decisions.saved import project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head
-from curation_pipeline.reward.aspects import default_first, meanings_of
+from curation_pipeline.reward.aspects import default_first, score_meanings
 
 _WEIGHT_OF_WORDS, _WEIGHT_OF_CHECKPOINT = 0.3, 0.8
 _GROWTH_WORTH_READING = 1.2  # while embedding goes on
@@ -76,7 +76,7 @@ class Workspace:
         """The aspects to choose from. The first is the default, as it is for the checkpoint in use."""
         results = self.ground.results
         answered = [(file.aspect, expected_head(file.entry(self.config.answers))) for file in self.answers.files()]
-        meanings = meanings_of([*results.heads, *answered])
+        meanings = score_meanings([*results.heads, *answered])
         scores = results.outputs.get("image_scores")
         in_use = scores.metadata.get("meanings", {}) if scores else {}
         if not self.config.checkpoint:  # an aspect may have left the project since the last run

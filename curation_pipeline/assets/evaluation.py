@@ -54,8 +54,8 @@ def evaluation(
     from curation_pipeline.evaluation.tables import evaluation_tables
     from curation_pipeline.mining.hard_subset import build_arms
     from curation_pipeline.mining.image_issues.trained_versions import seen_with_versions
-    from curation_pipeline.reward.checkpoint import Checkpoint
-    from curation_pipeline.reward.seen import seen_by
+    from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+    from curation_pipeline.reward.checkpoints.training_keys import training_keys_of
 
     config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
     mined, train = (sample_losses, review_queue, hard_subset), TrainSettings(**checkpoint.lineage.get("train", {}))
@@ -71,7 +71,7 @@ def evaluation(
     seen = None
     if given or not evaluator.has_todays_judgements(checkpoint):
         seen = seen_with_versions(
-            seen_by(reward_checkpoint.folder),
+            training_keys_of(reward_checkpoint.folder),
             context.given_checkpoint or reward_checkpoint.folder,
             np.concatenate([task.items.image_ids for task in evaluator.tasks]),
             context.cache,

@@ -37,7 +37,7 @@ def label_next(
         label_next_table,
         task_to_ask_about,
     )
-    from curation_pipeline.reward.checkpoint import Checkpoint
+    from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
     in_use = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
     task = task_to_ask_about(learners_for(context, judgements, image_embeddings, prompt_embeddings), config, in_use)

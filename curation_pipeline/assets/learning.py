@@ -13,8 +13,8 @@ from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 
 if TYPE_CHECKING:
-    from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-    from curation_pipeline.reward.learner import Learner
+    from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+    from curation_pipeline.reward.fitting.learner import Learner
 
 LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
 JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS}.parquet"]  # what tasks are built from
@@ -43,8 +43,8 @@ def learners_for(
     context: Context, judgements: Judgements, images: StoredEmbeddings, prompts: StoredEmbeddings, *upstream: Output
 ) -> list["Learner"]:
     """One for each task, with what the `upstream` assets have fitted, and with this asset's last fits to start from."""
-    from curation_pipeline.reward.assembly import build_learners
-    from curation_pipeline.reward.fits import restore_fits, warm_start
+    from curation_pipeline.reward.fitting.fit_files import restore_fits, warm_start
+    from curation_pipeline.reward.project_learners import build_learners
 
     learners = build_learners(context.config, judgements, images, prompts, context.memo(FEATURES_FOLDER))
     restore_fits(learners, *filter(None, (output.file(FITS_FILE) for output in upstream)))
@@ -56,6 +56,6 @@ def learners_for(
 def vectors_for(
     context: Context, files: RawImages, images: StoredEmbeddings, prompts: StoredEmbeddings
 ) -> "CheckpointVectors":
-    from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
+    from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 
     return CheckpointVectors(images.open(prompts), prompts.encoder is not None, context.embedder, files)

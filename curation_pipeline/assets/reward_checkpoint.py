@@ -32,7 +32,7 @@ from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
-from curation_pipeline.reward.stored import Trained
+from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint
 from curation_pipeline.training.promotion.label_counts import count_labels
 from curation_pipeline.training.promotion.promoter import Promoter, training_basis
 
@@ -126,7 +126,7 @@ def reward_checkpoint(
     judgements: Annotated[Judgements, Only(_read_of_judgements)],
     image_embeddings: Vectors,
     prompt_embeddings: Vectors,
-) -> Trained:
+) -> TrainedCheckpoint:
     """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
     if given := context.given_checkpoint:
         from curation_pipeline.training.given_checkpoint import given_checkpoint
@@ -134,7 +134,7 @@ def reward_checkpoint(
         copies = context.memo(ENCODER_COPIES)
         return given_checkpoint(context.config, given, context.embedder, image_embeddings.encoder, copies)
     if why := nothing_to_learn(context, judgements, image_embeddings):
-        return Trained(metadata={"note": why})
+        return TrainedCheckpoint(metadata={"note": why})
     from curation_pipeline.evaluation.evaluator import Evaluator
     from curation_pipeline.mining.hard_subset import build_arms
     from curation_pipeline.training.candidate import train_candidate

@@ -8,7 +8,7 @@ from curation_pipeline.evaluation.verdict.stored import load_verdicts
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 
 if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
-    from curation_pipeline.reward.checkpoint import Checkpoint
+    from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
 _MEANINGS = {CLASSES: "how sure the model is of an image's class", REGIONS: "the share of an image that is marked"}
 

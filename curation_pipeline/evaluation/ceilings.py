@@ -12,9 +12,9 @@ from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.feedback.raters.latent_scores import fit_latent_scores
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
-from curation_pipeline.reward.evaluation_set import PLCC_MEANS, SRCC_MEANS, Exam, Means
-from curation_pipeline.reward.intervals import Figure
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.evaluation_set import PLCC_MEANS, SRCC_MEANS, EvaluationSet, MeanLabels
+from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.tasks.task import Task
 
 OF_RATINGS = "estimated from the spread of each image's ratings: what a model that knew the true means would reach"
 OF_TIES = "what a perfect order would reach, given how many of the labels tie"
@@ -30,7 +30,7 @@ class Crowd:
     """All the answers of one source, in every split. `raters` has a number, or -1, for each row of the task."""
 
     def __init__(self, task: Task, source: int, raters: np.ndarray) -> None:
-        self._task, self._rows = task, task.tame(np.flatnonzero(task.source == source))
+        self._task, self._rows = task, task.without_outliers(np.flatnonzero(task.source == source))
         self._answers, self._entries = task.answers(self._rows, raters), task.entries_of(self._rows)
         kind, self._panel = self._answers.kind, None
         repeated = np.bincount(self._answers.item).max() > 1
@@ -39,53 +39,59 @@ class Crowd:
         if repeated and is_rating_or_comparison(kind, self._answers.sizes) and (kind.has_scale or by_several):
             self._panel, self._voice = fit_latent_scores(self._answers)
 
-    def ceiling(self, exam: Exam) -> tuple[list[Figure], str]:
+    def ceiling(self, eval_set: EvaluationSet) -> tuple[list[Figure], str]:
         """No figure where too few people answered the same questions."""
-        if exam.kind.has_scale and not exam.means:
-            return _under_ties(exam), OF_TIES
-        if exam.kind.has_scale:
-            return self._of_ratings(exam), OF_RATINGS
+        if eval_set.kind.has_scale and not eval_set.mean_ratings:
+            return _under_ties(eval_set), OF_TIES
+        if eval_set.kind.has_scale:
+            return self._of_ratings(eval_set), OF_RATINGS
         outputs, others = self._task.empty_outputs(), np.zeros(len(self._task.item))
         if self._panel:
             outputs[self._entries, 0, 0], _, others[self._entries] = self._panel.leave_rater_out(self._voice)
-        elif exam.kind.head == CLASSES and self._task.has_repeats:
+        elif eval_set.kind.head == CLASSES and self._task.has_repeats:
             votes = other_raters_class_votes(self._answers, np.ones(len(self._rows)))
             coin = np.random.default_rng(0).random(votes.shape) / 2  # settles a tie, which would count as wrong
             outputs[self._entries, 0, : votes.shape[1]], others[self._entries] = votes + coin, votes.sum(1)
-        covered = np.minimum.reduceat(others, self._task.offsets[:-1])[exam.rows] >= _FEWEST_OTHERS
-        return [exam.headline_figure([outputs])] if covered.mean() >= _LEAST_COVERED else [], OF_VOTES
+        covered = np.minimum.reduceat(others, self._task.offsets[:-1])[eval_set.rows] >= _FEWEST_OTHERS
+        return [eval_set.headline_figure([outputs])] if covered.mean() >= _LEAST_COVERED else [], OF_VOTES
 
-    def strengths(self, exam: Exam) -> Means | None:
+    def strengths(self, eval_set: EvaluationSet) -> MeanLabels | None:
         """Each image's Bradley-Terry score, where comparisons tie the images into one pool and each has many."""
         answers, items = self._answers, len(self._task.items)
         if not answers.kind.compares or np.median(np.unique(answers.item, return_counts=True)[1]) < _FEWEST_MEETINGS:
             return None
         first, second = answers.item[answers.pairwise.first], answers.item[answers.pairwise.second]
         graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(items, items))
-        tied, entries = connected_components(graph, directed=False)[1], self._task.entries_of(exam.rows)
+        tied, entries = connected_components(graph, directed=False)[1], self._task.entries_of(eval_set.rows)
         item, place = np.unique(self._task.item[entries], return_index=True)
         if len(np.unique(tied[item])) > 1:
             return None
-        return Means(entries[place], (self._panel or fit_latent_scores(answers)[0]).score[item], item)
+        return MeanLabels(entries[place], (self._panel or fit_latent_scores(answers)[0]).score[item], item)
 
-    def _of_ratings(self, exam: Exam) -> list[Figure]:
-        if not (exam.means and self._panel) or self._answers.repeats_are_copies:
+    def _of_ratings(self, eval_set: EvaluationSet) -> list[Figure]:
+        if not (eval_set.mean_ratings and self._panel) or self._answers.repeats_are_copies:
             return []
-        task, place = self._task, np.searchsorted(self._rows, exam.rows)
-        question = np.unique(task.question[exam.rows], return_inverse=True)[1]
+        task, place = self._task, np.searchsorted(self._rows, eval_set.rows)
+        question = np.unique(task.question[eval_set.rows], return_inverse=True)[1]
         count, bias, given = np.bincount(question), self._voice.bias[place], self._answers.target[place]
         if (count - 1).sum() < _FEWEST_REPEATS:
             return []
         lean = np.bincount(question, bias) / count
-        within = np.bincount(question, (given - bias - (exam.means.value - lean)[question]) ** 2)
-        return exam.resampled(partial(_attainable, exam.means.value, lean, within, count), exam.means)
+        within = np.bincount(question, (given - bias - (eval_set.mean_ratings.value - lean)[question]) ** 2)
+        return eval_set.bootstrap(
+            partial(_attainable, eval_set.mean_ratings.value, lean, within, count), eval_set.mean_ratings
+        )
 
 
-def _under_ties(exam: Exam) -> list[Figure]:
+def _under_ties(eval_set: EvaluationSet) -> list[Figure]:
     """Likes of which few are given cannot correlate highly with any score."""
-    given = np.sort(exam.task.target[exam.task.offsets[exam.rows], 0])
+    given = np.sort(eval_set.task.target[eval_set.task.offsets[eval_set.rows], 0])
     cap = rank_correlation(np.arange(len(given)), given)
-    return [Figure("srcc", cap, None, None, len(given))] if exam.headline == "srcc" and cap < _WORTH_STATING else []
+    return (
+        [Figure("srcc", cap, None, None, len(given))]
+        if eval_set.headline_metric == "srcc" and cap < _WORTH_STATING
+        else []
+    )
 
 
 def _attainable(

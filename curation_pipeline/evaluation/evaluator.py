@@ -22,25 +22,25 @@ from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import ARMS, Arms
-from curation_pipeline.reward.agreement import between_raters
-from curation_pipeline.reward.assembly import raters_of
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.evaluation_set import (
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.figures.evaluation_set import (
     CV,
-    Exam,
-    Runs,
-    cross_validated_exams,
-    held_out_exams,
-    is_enough,
-    outsiders_exam,
+    EvaluationSet,
+    OutputsByHead,
+    cross_validated_sets,
+    held_out_sets,
+    is_split_large_enough,
+    outside_scorer_set,
 )
-from curation_pipeline.reward.folds import ONE_PICTURE
-from curation_pipeline.reward.intervals import Figure, bootstrap
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.seen import Seen
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import raters_of
+from curation_pipeline.reward.tasks.agreement import agreement_between_raters
+from curation_pipeline.reward.tasks.folds import ONE_PICTURE
+from curation_pipeline.reward.tasks.task import Task
 
 Row = dict[str, Any]
 _MOST_SLICES = 100
@@ -55,7 +55,7 @@ _OF_MEANS = {
 class _Sitting(NamedTuple):
     """An exam without its leaked rows. `remarks` follow the protocol in each of its figures."""
 
-    exam: Exam
+    eval_set: EvaluationSet
     leaked: int
     remarks: str
 
@@ -72,7 +72,7 @@ class Evaluator:
         self.tasks, self._arms = [learner.task for learner in learners], {own.learner.task.name: own for own in arms}
         self._judgements, self._vectors, self._settings = judgements, vectors, settings
         self._seen_images = judgements.output.metadata["splits_share_images"]
-        self._trained_today = Seen.in_training(self.tasks)
+        self._trained_today = TrainingSetKeys.of_tasks(self.tasks)
         self._columns_seen: set[str] = set()
         self._sittings: dict[str, list[_Sitting]] = {}
         self._crowds: dict[tuple[str, int], Crowd] = {}
@@ -81,10 +81,10 @@ class Evaluator:
     def held_out(self, task: Task) -> np.ndarray:
         return np.sort(np.concatenate([task.rows_of(VAL), task.rows_of(TEST)]))
 
-    def leading_exams(self, task: Task) -> list[Exam]:
+    def leading_sets(self, task: Task) -> list[EvaluationSet]:
         """The exams of the split that the headline comes from."""
-        exams = [sitting.exam for sitting in self._sittings_of(task)]
-        return [exam for exam in exams if exam.split == exams[-1].split]
+        eval_sets = [sitting.eval_set for sitting in self._sittings_of(task)]
+        return [eval_set for eval_set in eval_sets if eval_set.split == eval_sets[-1].split]
 
     def of_checkpoint(
         self,
@@ -92,7 +92,7 @@ class Evaluator:
         folder: Path,
         shortcuts: ShortcutFinder,
         by: Sequence[str] = (),
-        seen: Seen | None = None,
+        seen: TrainingSetKeys | None = None,
     ) -> list[Row]:
         """The checkpoint's figures, with chance, the ceiling and the shortcut beside them.
 
@@ -109,7 +109,7 @@ class Evaluator:
             scored = []
             for sitting in self._sittings_for(task, seen):
                 runs = [outputs]
-                if sitting.exam.split == CV:
+                if sitting.eval_set.split == CV:
                     runs = self._arms[task.name].outputs(arm, CV) if arm else []
                 if runs:
                     found += self._of_outputs("checkpoint", sitting, runs, by)
@@ -120,7 +120,12 @@ class Evaluator:
         return found
 
     def of_given(
-        self, checkpoint: Checkpoint, folder: Path, seen: Seen | None, shortcuts: ShortcutFinder, by: Sequence[str] = ()
+        self,
+        checkpoint: Checkpoint,
+        folder: Path,
+        seen: TrainingSetKeys | None,
+        shortcuts: ShortcutFinder,
+        by: Sequence[str] = (),
     ) -> list[Row]:
         """The same for another project's checkpoint, to which all splits are new but for what it has `seen`."""
         found = list[Row]()
@@ -136,13 +141,15 @@ class Evaluator:
                 continue
             trained = seen.has_pictures(task) if seen else np.zeros(len(task.item), bool)
             leaked = task.any_entry(trained)
-            for source, own in by_source(task, task.tame(rows)):
+            for source, own in split_by_source(task, task.without_outliers(rows)):
                 if leaked[own].all():
                     name = task.sources[source].name
                     self.notes.add(f"The checkpoint was trained on the images of {name}, so that cannot test it.")
                     continue
-                exam = outsiders_exam(task, UNSEEN, own[~leaked[own]], self._settings.bootstrap, self._seen_images)
-                sitting = _Sitting(exam, int(leaked[own].sum()), "")
+                eval_set = outside_scorer_set(
+                    task, UNSEEN, own[~leaked[own]], self._settings.bootstrap, self._seen_images
+                )
+                sitting = _Sitting(eval_set, int(leaked[own].sum()), "")
                 found += [*self._of_outputs("checkpoint", sitting, [outputs], by), *self._bounds(sitting)]
                 found += self._of_shortcuts(shortcuts, [(sitting, outputs)])
         self._require_columns(by, found)
@@ -158,14 +165,14 @@ class Evaluator:
     def of_arms(self, arms: Arms) -> Iterator[Row]:
         """Without the comparison only `all` under cross-validation, so that there is a figure for unseen images."""
         for sitting in self._sittings_of(arms.learner.task):
-            exam = sitting.exam
-            wanted = ARMS if self._settings.compare else ("all",) if exam.split == CV else ()
-            runs = {arm: found for arm in wanted if (found := arms.held_out_outputs(arm, exam.split))}
+            eval_set = sitting.eval_set
+            wanted = ARMS if self._settings.compare else ("all",) if eval_set.split == CV else ()
+            runs = {arm: found for arm in wanted if (found := arms.held_out_outputs(arm, eval_set.split))}
             for arm, own in runs.items():
                 yield from self._of_outputs(arm, sitting, own)
                 for rival in (rival for rival in _RIVALS.get(arm, ()) if rival in runs):
-                    lead = exam.lead(runs[rival], own)._replace(metric=f"lead_over_{rival}")
-                    protocol = f"the difference in {exam.headline}, with both arms on the same resamples"
+                    lead = eval_set.lead(runs[rival], own)._replace(metric=f"lead_over_{rival}")
+                    protocol = f"the difference in {eval_set.headline_metric}, with both arms on the same resamples"
                     yield from _rows(self._described(arm, sitting, protocol), [lead])
 
     def has_todays_judgements(self, checkpoint: Checkpoint) -> bool:
@@ -175,7 +182,7 @@ class Evaluator:
         """The arm whose cross-validation stands for this head: only a linear one, trained on these very judgements."""
         summary = checkpoint.lineage.get("heads", {}).get(task.name, {})
         current = self.has_todays_judgements(checkpoint)
-        if current and self._vectors.is_projects(checkpoint) and summary.get("architecture") == "linear":
+        if current and self._vectors.reads_project_vectors(checkpoint) and summary.get("architecture") == "linear":
             return summary["data"]
         return None
 
@@ -185,92 +192,100 @@ class Evaluator:
             resamples = self._settings.bootstrap
             one_picture = f"; {ONE_PICTURE}" if self._judgements.output.metadata.get("mostly_one_picture") else ""
             remarks = f"; {SEEN_IMAGES}{one_picture}" if self._seen_images else one_picture
-            leaks = self._trained_today.leaks(task, self._trained_today)
-            exams = [exam for split in (VAL, TEST) for exam in held_out_exams(task, split, resamples)]
-            found = self._without_leaks((_Sitting(exam, 0, remarks) for exam in exams), leaks)
+            leaks = self._trained_today.leaked_rows(task, self._trained_today)
+            eval_sets = [eval_set for split in (VAL, TEST) for eval_set in held_out_sets(task, split, resamples)]
+            found = self._without_leaks((_Sitting(eval_set, 0, remarks) for eval_set in eval_sets), leaks)
             arms = self._arms.get(task.name)
-            if arms and len((folds := arms.learner.partition).numbers) > 1 and not is_enough(folds, TEST):
+            if arms and len((folds := arms.learner.folds).numbers) > 1 and not is_split_large_enough(folds, TEST):
                 remarks = (
                     f"; {len(folds.numbers)} {BY_IMAGE if folds.by_image else 'folds by group'}, each scored by a head "
                     f"trained in the same way on the training rows of the others{one_picture}"
                 )
-                exams = list(cross_validated_exams(folds, arms.scored_rows, resamples))
-                found += self._without_leaks((_Sitting(exam, 0, remarks) for exam in exams), folds.leaks())
+                eval_sets = list(cross_validated_sets(folds, arms.scored_rows, resamples))
+                found += self._without_leaks(
+                    (_Sitting(eval_set, 0, remarks) for eval_set in eval_sets), folds.leaked_rows()
+                )
             self._sittings[task.name] = found
         return self._sittings[task.name]
 
-    def _sittings_for(self, task: Task, seen: Seen | None) -> list[_Sitting]:
+    def _sittings_for(self, task: Task, seen: TrainingSetKeys | None) -> list[_Sitting]:
         """The sittings without what one checkpoint has seen, which may have been trained under other splits."""
         sittings = self._sittings_of(task)
         if seen is None:
             return sittings
-        stored = [sitting for sitting in sittings if sitting.exam.split != CV]
-        cross_validated = [sitting for sitting in sittings if sitting.exam.split == CV]
-        return self._without_leaks(stored, seen.leaks(task, self._trained_today)) + cross_validated
+        stored = [sitting for sitting in sittings if sitting.eval_set.split != CV]
+        cross_validated = [sitting for sitting in sittings if sitting.eval_set.split == CV]
+        return self._without_leaks(stored, seen.leaked_rows(task, self._trained_today)) + cross_validated
 
     def _without_leaks(self, sittings: Iterable[_Sitting], leaks: np.ndarray) -> list[_Sitting]:
         """Leaves out the rows that `leaks` [rows of the task] marks, and any sitting that has no others."""
         kept = []
-        for exam, leaked_before, remarks in sittings:
-            leaked = leaks[exam.rows]
+        for eval_set, leaked_before, remarks in sittings:
+            leaked = leaks[eval_set.rows]
             if leaked.all():
-                source = exam.task.sources[exam.source].name
+                source = eval_set.task.sources[eval_set.source].name
                 self.notes.add(
-                    f"There is no '{exam.split}' figure for {source}: each of those judgements has an image that was "
+                    f"There is no '{eval_set.split}' figure for {source}: each of those judgements has an image that was "
                     "trained on, or a version of one."
                 )
             else:
-                kept.append(_Sitting(exam.part(~leaked), leaked_before + int(leaked.sum()), remarks))
+                kept.append(_Sitting(eval_set.subset(~leaked), leaked_before + int(leaked.sum()), remarks))
         return kept
 
-    def _of_outputs(self, arm: str, sitting: _Sitting, runs: Runs, by: Sequence[str] = ()) -> Iterator[Row]:
-        exam = sitting.exam
-        common = self._described(arm, sitting, exam.kind.protocol)
-        figures = exam.figures(runs)
-        if arm == "checkpoint" and (gain := exam.gain(runs)):
+    def _of_outputs(self, arm: str, sitting: _Sitting, runs: OutputsByHead, by: Sequence[str] = ()) -> Iterator[Row]:
+        eval_set = sitting.eval_set
+        common = self._described(arm, sitting, eval_set.kind.protocol)
+        figures = eval_set.figures(runs)
+        if arm == "checkpoint" and (gain := eval_set.gain_over_base_rates(runs)):
             yield from _rows(
                 self._described(arm, sitting, "the log-loss of the classes' base rates, less the model's"), [gain]
             )
-        if exam.split == CV and exam.kind.compares and (strengths := self._crowd(exam).strengths(exam)):
-            figures += exam.against(strengths, runs)
+        if eval_set.split == CV and eval_set.kind.compares and (strengths := self._crowd(eval_set).strengths(eval_set)):
+            figures += eval_set.correlations_with(strengths, runs)
         for row in _rows(common, figures):
             of_means = row["metric"].endswith("_means")
-            yield row | {"protocol": _OF_MEANS[exam.kind.compares] + sitting.remarks} if of_means else row
+            yield row | {"protocol": _OF_MEANS[eval_set.kind.compares] + sitting.remarks} if of_means else row
         for column in by:
-            for value, kept in self._slices(exam.task, exam.rows, column):
-                own = exam.part(kept, _SLICE_RESAMPLES)
+            for value, kept in self._slices(eval_set.task, eval_set.rows, column):
+                own = eval_set.subset(kept, _SLICE_RESAMPLES)
                 counts = {"by": column, "slice": value, "leaked": None, "images": own.images, "groups": own.groups}
                 yield from _rows(common | counts, own.figures(runs))
 
     def _of_shortcuts(self, shortcuts: ShortcutFinder, scored: Sequence[tuple[_Sitting, np.ndarray]]) -> Iterator[Row]:
         """`scored` holds one task's sittings, each with the checkpoint's outputs."""
-        findings = shortcuts.findings([(sitting.exam, outputs) for sitting, outputs in scored])
+        findings = shortcuts.findings([(sitting.eval_set, outputs) for sitting, outputs in scored])
         for (sitting, _), of_sitting in zip(scored, findings, strict=True):
             for arm, figure, protocol, fact in of_sitting:
                 yield from _rows(self._described(arm, sitting, protocol) | {"fact": fact}, [figure])
 
     def _bounds(self, sitting: _Sitting) -> Iterator[Row]:
-        exam = sitting.exam
-        metrics = dict.fromkeys([exam.kind.main_metric, exam.headline, *(["plcc_means"] if exam.means else [])])
-        chance = [Figure(metric, exam.chance, None, None, len(exam.rows)) for metric in metrics]
+        eval_set = sitting.eval_set
+        metrics = dict.fromkeys(
+            [eval_set.kind.main_metric, eval_set.headline_metric, *(["plcc_means"] if eval_set.mean_ratings else [])]
+        )
+        chance = [Figure(metric, eval_set.chance, None, None, len(eval_set.rows)) for metric in metrics]
         yield from _rows(self._described("chance", sitting, "the best guess that ignores the images"), chance)
-        ceiling, protocol = self._crowd(exam).ceiling(exam)
+        ceiling, protocol = self._crowd(eval_set).ceiling(eval_set)
         yield from _rows(self._described("ceiling", sitting._replace(remarks=""), protocol), ceiling)
 
-    def _crowd(self, exam: Exam) -> Crowd:
-        if (key := (exam.task.name, exam.source)) not in self._crowds:
-            self._crowds[key] = Crowd(exam.task, exam.source, raters_of(self._judgements, exam.task)[0])
+    def _crowd(self, eval_set: EvaluationSet) -> Crowd:
+        if (key := (eval_set.task.name, eval_set.source)) not in self._crowds:
+            self._crowds[key] = Crowd(eval_set.task, eval_set.source, raters_of(self._judgements, eval_set.task)[0])
         return self._crowds[key]
 
     def _described(self, arm: str, sitting: _Sitting, protocol: str) -> Row:
-        exam = sitting.exam
-        counts = {"leaked": sitting.leaked, "images": exam.images, "groups": exam.groups}
-        return self._common(arm, exam.split, exam.task, exam.source) | counts | {"protocol": protocol + sitting.remarks}
+        eval_set = sitting.eval_set
+        counts = {"leaked": sitting.leaked, "images": eval_set.image_count, "groups": eval_set.unit_count}
+        return (
+            self._common(arm, eval_set.split, eval_set.task, eval_set.source)
+            | counts
+            | {"protocol": protocol + sitting.remarks}
+        )
 
     def of_raters(self, task: Task) -> Iterator[Row]:
         answers = self._judgements.detail(OTHER_ANSWERS).take(task.table_rows)
         listed = answers.to_pylist() if len(pc.list_flatten(answers)) else []
-        rows, agreements = between_raters(task, raters_of(self._judgements, task)[0], listed)
+        rows, agreements = agreement_between_raters(task, raters_of(self._judgements, task)[0], listed)
         for source in np.unique(task.source[rows]):
             own = task.source[rows] == source
             figures = bootstrap(
@@ -285,14 +300,14 @@ class Evaluator:
         if (
             task is None
             or not self._vectors.has_prompts
-            or not (self._vectors.frozen and self._vectors.frozen.info.has_text)
+            or not (self._vectors.project_embeddings and self._vectors.project_embeddings.info.has_text)
         ):
             return
-        which = "first encoder" if self._vectors.frozen.info.beside else "encoder"
+        which = "first encoder" if self._vectors.project_embeddings.info.beside else "encoder"
         protocol = f"the {which}'s cosine, among the split's own images and prompts; ties count against the match"
         for split in (VAL, TEST):
             among = np.unique(task.item[task.entries_of(task.rows_of(split))])
-            figures = retrieval_figures(self._vectors.frozen, task.items, among, self._settings.bootstrap)
+            figures = retrieval_figures(self._vectors.project_embeddings, task.items, among, self._settings.bootstrap)
             yield from _rows(
                 {"arm": "encoder", "split": split, "aspect": task.aspect, "kind": "retrieval", "protocol": protocol},
                 figures,

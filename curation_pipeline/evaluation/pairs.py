@@ -14,8 +14,8 @@ from scipy.sparse.linalg import lsqr
 from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
-from curation_pipeline.reward.evaluation_set import CV, WIDER_FOR_CV, Exam
-from curation_pipeline.reward.intervals import Figure, Measure, bootstrap
+from curation_pipeline.reward.figures.evaluation_set import CV, CV_WIDENING, EvaluationSet
+from curation_pipeline.reward.figures.intervals import Figure, MetricsFunction, bootstrap
 
 _MOST_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
 _PAIRS_WORTH_OF_AN_IMAGE = 2  # all the pairs of n images vary as much as about 2n independent pairs do
@@ -34,10 +34,10 @@ class Pairs(NamedTuple):
         return Pairs(self.first[kept], self.second[kept])
 
 
-def has_pairs(exam: Exam) -> bool:
+def has_pairs(eval_set: EvaluationSet) -> bool:
     """Whether the exam's labels tell whole images apart. Masks do not, and an added kind may not."""
-    sizes = exam.task.sizes[exam.rows]
-    return is_rating_or_comparison(exam.kind, sizes) or bool(exam.task.classes and (sizes == 1).all())
+    sizes = eval_set.task.sizes[eval_set.rows]
+    return is_rating_or_comparison(eval_set.kind, sizes) or bool(eval_set.task.classes and (sizes == 1).all())
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,32 @@ class Points:
     A *point* is a rated image with its mean rating, one answer about an image's class, or one image of a comparison.
     """
 
-    exam: Exam
+    eval_set: EvaluationSet
     entry: np.ndarray  # [points], into the task's entries
     label: np.ndarray  # [points]: the mean rating, the class's index, or the comparison's target
     unit: np.ndarray  # [points]: what is resampled as a whole
 
     @classmethod
-    def of(cls, exam: Exam) -> "Points":
-        task, rows = exam.task, exam.rows
-        units = exam.units.reshape(len(rows), -1)
-        if exam.kind.has_scale:
+    def of(cls, eval_set: EvaluationSet) -> "Points":
+        task, rows = eval_set.task, eval_set.rows
+        units = eval_set.units.reshape(len(rows), -1)
+        if eval_set.kind.has_scale:
             _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
             means = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
-            return cls(exam, task.offsets[rows[first]], means, units[first, 0])
+            return cls(eval_set, task.offsets[rows[first]], means, units[first, 0])
         entries = task.entries_of(rows)
         unit = np.repeat(units[:, 0], task.sizes[rows])
         unit[np.cumsum(task.sizes[rows]) - 1] = units[:, -1]
-        return cls(exam, entries, task.target[entries, 0], unit)
+        return cls(eval_set, entries, task.target[entries, 0], unit)
 
     @cached_property
     def item(self) -> np.ndarray:
-        return self.exam.task.item[self.entry]
+        return self.eval_set.task.item[self.entry]
 
     @cached_property
     def prompt(self) -> np.ndarray:
         """[points]: a number from 0 for each prompt. Images without one share a number."""
-        return np.unique(self.exam.task.items.prompt[self.item], return_inverse=True)[1]
+        return np.unique(self.eval_set.task.items.prompt[self.item], return_inverse=True)[1]
 
     @cached_property
     def all_pairs(self) -> Pairs:
@@ -80,7 +80,7 @@ class Points:
 
     def pairs_sharing(self, stratum: np.ndarray) -> Pairs:
         """Returns the pairs whose labels differ and whose `stratum` [points] is the same, or a sample of them."""
-        if self.exam.kind.compares:
+        if self.eval_set.kind.compares:
             votes = self._votes
             votes = votes.take(stratum[votes.first] == stratum[votes.second])
             return votes.take(_sample(len(votes.first)))
@@ -95,7 +95,7 @@ class Points:
         For classes they agree if, told the two classes, they give each to the right image.
         """
         outputs = outputs.astype(np.float64)
-        if self.exam.task.classes:
+        if self.eval_set.task.classes:
             first_class = self.label[pairs.first].astype(int)
             second_class = self.label[pairs.second].astype(int)
             as_labelled = outputs[pairs.first, first_class] + outputs[pairs.second, second_class]
@@ -154,8 +154,8 @@ class Points:
 
     @cached_property
     def _votes(self) -> Pairs:
-        task = self.exam.task
-        pairwise = task.answers(self.exam.rows, np.full(len(task.source), -1)).pairwise
+        task = self.eval_set.task
+        pairwise = task.answers(self.eval_set.rows, np.full(len(task.source), -1)).pairwise
         first_wins = pairwise.win_share > 0.5
         winner = np.where(first_wins, pairwise.first, pairwise.second)
         loser = np.where(first_wins, pairwise.second, pairwise.first)
@@ -166,9 +166,9 @@ class Points:
 
     def _worth(self, pairs: Pairs) -> float:
         """Returns how many independent pairs these are worth at most."""
-        task, rows = self.exam.task, self.exam.rows
-        if self.exam.kind.compares:
-            most = float(task.discount(rows) @ self.exam.kind.decisions(task.sizes[rows]))
+        task, rows = self.eval_set.task, self.eval_set.rows
+        if self.eval_set.kind.compares:
+            most = float(task.discount(rows) @ self.eval_set.kind.decisions(task.sizes[rows]))
         else:
             paired = np.unique(np.concatenate(pairs))
             labels, counts = np.unique(self.label[paired], return_counts=True)
@@ -184,9 +184,9 @@ class Points:
         figure = self._figure(lambda drawn: {"accuracy": float(credit[drawn].mean())}, units, worth)
         return figure._replace(metric=metric)
 
-    def _figure(self, measure: Measure, units: np.ndarray, worth: float) -> Figure:
-        widen = WIDER_FOR_CV if self.exam.split == CV else (1.0, 1.0)
-        return bootstrap(measure, units, self.exam.resamples, worth, widen)[0]
+    def _figure(self, measure: MetricsFunction, units: np.ndarray, worth: float) -> Figure:
+        widen = CV_WIDENING if self.eval_set.split == CV else (1.0, 1.0)
+        return bootstrap(measure, units, self.eval_set.resamples, worth, widen)[0]
 
 
 def _sample(count: int) -> np.ndarray:

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import POOLED, TEXT
-from curation_pipeline.reward.features import CachedViews, FeatureLayout
-from curation_pipeline.reward.intervals import Figure, bootstrap
-from curation_pipeline.reward.tasks import Items
+from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
+from curation_pipeline.reward.tasks.task import Items
 
 _MOST_ITEMS = 5000
 

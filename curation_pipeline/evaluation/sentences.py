@@ -23,7 +23,7 @@ from curation_pipeline.evaluation.headlines import (
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
-from curation_pipeline.reward.aspects import default_first, meanings_of, opened_with_aspect
+from curation_pipeline.reward.aspects import default_first, score_meanings, sentence_for_aspect
 
 _SMALL_GAIN = 0.01
 _NEAR_CEILING = 0.02
@@ -52,7 +52,7 @@ def figure_text(row: Row) -> str:
 def leading_headlines(table: pa.Table) -> list[Headline]:
     """Returns one for each aspect, the default aspect first. Of several sources, the one that can tell most leads."""
     found = headlines(table)
-    meanings = meanings_of((headline.row["aspect"], head_of(headline.row)) for headline in found)
+    meanings = score_meanings((headline.row["aspect"], head_of(headline.row)) for headline in found)
     return [
         max((headline for headline in found if headline.row["aspect"] == aspect), key=_weight)
         for aspect in default_first(meanings)
@@ -62,7 +62,7 @@ def leading_headlines(table: pa.Table) -> list[Headline]:
 def about_aspect(table: pa.Table, aspect: str, text: str) -> str:
     """Makes a sentence of a `text` that starts in lower case, and names the aspect where that says something."""
     aspects = {row["aspect"] for row in main_figures(table, "checkpoint", undefined=True)}
-    return opened_with_aspect(aspect, aspects, text)
+    return sentence_for_aspect(aspect, aspects, text)
 
 
 def head_of(row: Row) -> str:

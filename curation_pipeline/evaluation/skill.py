@@ -6,7 +6,7 @@ import numpy as np
 
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.evaluation_set import CV, held_out_exams
+from curation_pipeline.reward.figures.evaluation_set import CV, held_out_sets
 
 _RESAMPLES = 200
 
@@ -16,20 +16,20 @@ def skill_of(arms: Arms, data: str, on_validation: np.ndarray | None) -> dict[st
 
     A linear head is judged by its arm. Any other may also show its skill by its own outputs, `on_validation`.
     """
-    trials = [(exam, arms.held_out_outputs(data, exam.split)) for exam in arms.deciding_exams]
+    trials = [(eval_set, arms.held_out_outputs(data, eval_set.split)) for eval_set in arms.deciding_sets]
     if on_validation is not None:
-        own = [(exam, [on_validation]) for exam in held_out_exams(arms.learner.task, VAL, _RESAMPLES)]
+        own = [(eval_set, [on_validation]) for eval_set in held_out_sets(arms.learner.task, VAL, _RESAMPLES)]
         trials = own + [trial for trial in trials if trial[0].split == CV]
     found: list[dict[str, Any]] = []
-    for exam, runs in (trial for trial in trials if trial[1]):
-        figure, chance = exam.headline_figure(runs), exam.chance
+    for eval_set, runs in (trial for trial in trials if trial[1]):
+        figure, chance = eval_set.headline_figure(runs), eval_set.chance
         margin = -1.0 if figure.low is None else figure.low - chance
-        if (gain := exam.gain(runs)) and gain.low is not None:
+        if (gain := eval_set.gain_over_base_rates(runs)) and gain.low is not None:
             figure, chance, margin = gain, 0.0, max(margin, gain.low)
         found.append(
             {
-                "source": exam.task.sources[exam.source].name,
-                "split": exam.split,
+                "source": eval_set.task.sources[eval_set.source].name,
+                "split": eval_set.split,
                 "metric": figure.metric,
                 "value": round(chance if figure.value is None else figure.value, 4),
                 "chance": round(chance, 4),

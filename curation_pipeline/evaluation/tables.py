@@ -20,9 +20,9 @@ from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
 from curation_pipeline.evaluation.verdict.stored import encode_verdicts, with_training_verdicts
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.fits import encode_fits
-from curation_pipeline.reward.seen import Seen
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
+from curation_pipeline.reward.fitting.fit_files import encode_fits
 
 
 def evaluation_tables(
@@ -32,7 +32,7 @@ def evaluation_tables(
     checkpoint: Checkpoint,
     stored: Output,
     settings: EvaluationSettings,
-    seen: Seen | None,
+    seen: TrainingSetKeys | None,
 ) -> Tables:
     """`stored` is the output that `checkpoint` was loaded from.
 
@@ -48,8 +48,8 @@ def evaluation_tables(
         evaluator.notes.add("There are too few judgements to hold any out, so there are no figures.")
     for arms in every_arms:
         task, compared = arms.learner.task, list(evaluator.of_arms(arms))
-        if settings.compare and not given and (exams := evaluator.leading_exams(task)):
-            points += learning_curve(arms, exams)
+        if settings.compare and not given and (eval_sets := evaluator.leading_sets(task)):
+            points += learning_curve(arms, eval_sets)
         if compared and len(arms.sampled_rows) < len(task.train):
             evaluator.notes.add(
                 f"The arms and the folds are trained on a sample of {len(arms.sampled_rows):,} judgements."

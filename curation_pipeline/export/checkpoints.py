@@ -7,8 +7,8 @@ from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.destination import new_destination
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.imported import OPENAI_ENCODER, read_imported_head
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.heads.imported import OPENAI_ENCODER, read_imported_head
 from curation_pipeline.reward.model import load_reward
 from curation_pipeline.training.model_card import model_card
 

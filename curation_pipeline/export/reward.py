@@ -27,8 +27,8 @@ from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.export.portable.scoring import MANIFEST, TEXT_GRAPH, TOKENIZER_FOLDER
 from curation_pipeline.export.reward_graphs import trace_reward, write_onnx, write_torch
 from curation_pipeline.export.reward_tokenizers import libraries_for, write_tokenizer
+from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY
 from curation_pipeline.reward.model import RewardModel, load_reward
-from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
 
 EXPORT_FORMAT = 1
 _PACKAGE = Path(__file__).parents[1]

@@ -16,7 +16,7 @@ from torch.export import Dim, ExportedProgram
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import TEXT, split_encoder_suffix, with_encoder_suffix
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, IMAGE_GRAPH, TEXT_GRAPH
-from curation_pipeline.reward.model import RewardModel, as_cached, assess_views
+from curation_pipeline.reward.model import RewardModel, assess_views, rounded_like_cache
 
 Tensors = dict[str, torch.Tensor]
 _EXAMPLES = 3  # a batch of one would be taken for a constant
@@ -51,7 +51,9 @@ def trace_reward(reward: RewardModel) -> dict[str, Graph]:
             run = partial(_run_tower, encoder, number, names - {TEXT})
             graphs[with_encoder_suffix(graph, number)] = _trace(encoder, run, examples)
             views |= run(examples)
-    graphs[HEADS_GRAPH] = _trace(reward.heads, lambda own: {"assessed": assess_views(heads, as_cached(own))}, views)
+    graphs[HEADS_GRAPH] = _trace(
+        reward.heads, lambda own: {"assessed": assess_views(heads, rounded_like_cache(own))}, views
+    )
     return graphs
 
 

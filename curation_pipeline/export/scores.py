@@ -14,7 +14,7 @@ from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import source_parts
-from curation_pipeline.reward.model import Prepared, RewardModel
+from curation_pipeline.reward.model import EncoderInputs, RewardModel
 
 SCORES_SCHEMA = pa.schema(
     dict.fromkeys(("path", "prompt", "aspect"), pa.string())
@@ -43,7 +43,7 @@ def score_sources(reward: RewardModel, paths: Sequence[str], prompt: str | None,
                 }
                 yield from ((common | {"path": path}, data) for path, data in row.images or [(row.id, b"")])
 
-    def prepare(job: tuple[Row, bytes]) -> tuple[Row, Prepared | None]:
+    def prepare(job: tuple[Row, bytes]) -> tuple[Row, EncoderInputs | None]:
         row, data = job
         try:
             if not row["reason"]:

@@ -12,13 +12,19 @@ from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.review.suspicion import LabelReview
 from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.mining.strategies.selection import Pool
-from curation_pipeline.reward.evaluation_set import CV, Exam, cross_validated_exams, held_out_exams, is_enough
-from curation_pipeline.reward.hashing import array_digest
-from curation_pipeline.reward.indexing import distinct, mask_of
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import LinearFit, Regularisation, with_one_level
-from curation_pipeline.reward.memo import MOST_DRIFT, Entry
-from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.reward.arrays.hashing import array_digest
+from curation_pipeline.reward.arrays.indexing import distinct, mask_of
+from curation_pipeline.reward.figures.evaluation_set import (
+    CV,
+    EvaluationSet,
+    cross_validated_sets,
+    held_out_sets,
+    is_split_large_enough,
+)
+from curation_pipeline.reward.fitting.fit_cache import MAX_CHANGED_SHARE, NamedArrays
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import LinearFit, Regularisation, with_shared_bias
+from curation_pipeline.reward.fitting.weighting import RowWeighting
 
 ARMS = ("subset", "random", "top_loss", "cleaned", "all")
 _RESAMPLES = 200
@@ -33,7 +39,7 @@ class Arms:
     subset: np.ndarray
     select_settings: SelectSettings
     settings: EvaluationSettings
-    weighting: Weighting
+    weighting: RowWeighting
     review: Callable[[Learner], LabelReview] | None = None
     _tuned: dict[str, Regularisation] = field(default_factory=dict)
     _fits: dict[str, list[LinearFit]] = field(default_factory=dict)
@@ -69,8 +75,10 @@ class Arms:
         drawn = task.train[np.isin(task.question[task.train], questions[:most])]
         if len(questions) <= most or not task.is_large:
             return drawn
-        purpose = learner.purpose("the arms' sample", most)
-        kept = learner.memo.choose(learner.key(purpose), purpose, lambda: {"row_keys": task.row_keys[drawn]})
+        purpose = learner.settings_key("the arms' sample", most)
+        kept = learner.fit_cache.reuse_or_compute(
+            learner.data_key(purpose), purpose, lambda: {"row_keys": task.row_keys[drawn]}
+        )
         return task.train[np.isin(task.row_keys[task.train], kept["row_keys"])]
 
     @cached_property
@@ -86,7 +94,7 @@ class Arms:
             if len(draws[0]):
                 weights = self.weighting.loss_weights(self.learner.task, draws[0])
                 use = f"the arm {arm} within {self.settings.max_rows} questions, {self._settings_of_rows}"
-                self._tuned[arm] = self.learner.tune(draws[0], weights, self.weighting.settings.l2, use=use)
+                self._tuned[arm] = self.learner.tune(draws[0], weights, self.weighting.settings.l2, reuse_as=use)
             self._fits[arm] = [self.fit(arm, rows) for rows in draws if len(rows)]
         return self._fits[arm]
 
@@ -107,17 +115,17 @@ class Arms:
 
     def cross_validated_outputs(self, arm: str, rows_by_fold: Sequence[np.ndarray]) -> np.ndarray:
         fits = [self.fit(arm, rows) for rows in rows_by_fold]
-        return self.learner.across_folds(
-            with_one_level(fits) if self.learner.task.head == SCORE else fits, self.scored_rows
+        return self.learner.predict_across_folds(
+            with_shared_bias(fits) if self.learner.task.head == SCORE else fits, self.scored_rows
         )
 
     @cached_property
-    def deciding_exams(self) -> list[Exam]:
+    def deciding_sets(self) -> list[EvaluationSet]:
         """What choices are made on: validation if it is large, or else cross-validation. Test rows play no part."""
-        task, folds = self.learner.task, self.learner.partition
-        if is_enough(folds, VAL) or len(folds.numbers) < 2:
-            return list(held_out_exams(task, VAL, _RESAMPLES))
-        return list(cross_validated_exams(folds, np.union1d(self.sampled_rows, task.rows_of(VAL)), _RESAMPLES))
+        task, folds = self.learner.task, self.learner.folds
+        if is_split_large_enough(folds, VAL) or len(folds.numbers) < 2:
+            return list(held_out_sets(task, VAL, _RESAMPLES))
+        return list(cross_validated_sets(folds, np.union1d(self.sampled_rows, task.rows_of(VAL)), _RESAMPLES))
 
     def best_training_data(self) -> tuple[str, dict[str, float]]:
         """`all`, unless another arm is clearly ahead of it on some source and behind it on none.
@@ -126,12 +134,20 @@ class Arms:
         """
         best, best_lead, figures = "all", 0.0, {}
         for arm in ("all", "cleaned", "subset") if self._distinct("cleaned") != "all" else ("all",):
-            exams = [(exam, runs) for exam in self.deciding_exams if (runs := self.held_out_outputs(arm, exam.split))]
-            values = [value for exam, runs in exams if np.isfinite(value := exam.headline_value(runs))]
+            eval_sets = [
+                (eval_set, runs)
+                for eval_set in self.deciding_sets
+                if (runs := self.held_out_outputs(arm, eval_set.split))
+            ]
+            values = [value for eval_set, runs in eval_sets if np.isfinite(value := eval_set.headline_value(runs))]
             if not values:
                 continue
             figures[arm] = float(np.mean(values))
-            leads = [exam.lead(self.held_out_outputs("all", exam.split), runs) for exam, runs in exams if arm != "all"]
+            leads = [
+                eval_set.lead(self.held_out_outputs("all", eval_set.split), runs)
+                for eval_set, runs in eval_sets
+                if arm != "all"
+            ]
             clear = max((lead.low or 0.0 for lead in leads), default=0.0)
             if clear > best_lead and all((lead.value or 0) >= 0 for lead in leads):
                 best, best_lead = arm, clear
@@ -145,7 +161,7 @@ class Arms:
         if arm != "cleaned":
             return arm
         task, (rows, positions) = self.learner.task, self.pool.rows_of(self.learner)
-        return arm if len(task.tame(rows[self.pool.flagged[positions]])) else "all"
+        return arm if len(task.without_outliers(rows[self.pool.flagged[positions]])) else "all"
 
     @cached_property
     def _held_out(self) -> np.ndarray:
@@ -158,13 +174,13 @@ class Arms:
 
     @property
     def _settings_of_rows(self) -> str:
-        return f"{self.select_settings.model_dump_json()} {self.weighting.use}"
+        return f"{self.select_settings.model_dump_json()} {self.weighting.settings_label}"
 
     @cached_property
     def _key(self) -> str:
         """A digest of all that the arms' rows depend on. The pool's flags and suspicions stand for `review`."""
         pool, name = self.pool, self.learner.task.name
-        return self.learner.key(
+        return self.learner.data_key(
             *(pool.table_rows, pool.loss, pool.suspicion, pool.flagged, pool.prompt, pool.quota_part),
             *(list(pool.quota_names), pool.references.get(name), pool.tuned.get(name), self.review is None),
             *(
@@ -182,8 +198,8 @@ class Arms:
         """A digest of the settings and of the sample's own rows and folds, but not of the rest of the data."""
         learner, task = self.learner, self.learner.task
         entries, given = task.entries_of(self.sampled_rows), self.pool.references.get(task.name)
-        return learner.purpose(
-            *(task.content_keys[self.sampled_rows], learner.partition.fold[entries], learner.regularisation),
+        return learner.settings_key(
+            *(task.content_keys[self.sampled_rows], learner.folds.fold[entries], learner.regularisation),
             *(
                 None if given is None else given[task.item[entries]],
                 self.pool.tuned.get(task.name),
@@ -205,30 +221,30 @@ class Arms:
         """
         if arm == "all":
             return choose()
-        memo, key = self.learner.memo, array_digest(self._key, arm, seed, fold)
+        memo, key = self.learner.fit_cache, array_digest(self._key, arm, seed, fold)
 
-        def compute() -> Entry:
+        def compute() -> NamedArrays:
             return {"rows": np.packbits(np.isin(self.sampled_rows, choose()))}
 
-        def flags_stand(earlier: Entry) -> bool:
-            return len(np.setxor1d(earlier["flagged"], self._flagged)) <= MOST_DRIFT * len(self._flagged)
+        def flags_stand(earlier: NamedArrays) -> bool:
+            return len(np.setxor1d(earlier["flagged"], self._flagged)) <= MAX_CHANGED_SHARE * len(self._flagged)
 
         if self.learner.task.is_large and (arm == "subset" or (arm == "cleaned" and fold is not None)):
             purpose = array_digest(self._purpose, arm, fold)
-            entry = memo.choose(key, purpose, lambda: compute() | {"flagged": self._flagged}, flags_stand)
+            entry = memo.reuse_or_compute(key, purpose, lambda: compute() | {"flagged": self._flagged}, flags_stand)
         else:
-            entry = memo.recall(key, compute)
+            entry = memo.get_or_compute(key, compute)
         return self.sampled_rows[np.unpackbits(entry["rows"], count=len(self.sampled_rows)).astype(bool)]
 
     def _sample_rows(self, arm: str, seed: int) -> np.ndarray:
         return self._recall_rows(arm, seed, None, lambda: self.training_rows(arm, self.sampled_rows, seed))
 
     def _fold_rows(self, arm: str, seed: int) -> list[np.ndarray]:
-        folds = self.learner.partition
+        folds = self.learner.folds
 
         def choose(fold: int) -> np.ndarray:
             pool = self._fold_pools[fold] if arm in ("cleaned", "subset") else None
-            return self.training_rows(arm, folds.outside(self.sampled_rows, fold), seed, pool)
+            return self.training_rows(arm, folds.rows_outside(self.sampled_rows, fold), seed, pool)
 
         return [self._recall_rows(arm, seed, fold, partial(choose, fold)) for fold in folds.numbers]
 
@@ -237,10 +253,10 @@ class Arms:
         """Flagged anew without each fold, or its labels would have helped to choose the rows that it then tests."""
         learner, pools, believed = self.learner, [], self._distinct("cleaned")
         tuned = {learner.task.name: self._tuned[believed]} if self.fitted_heads(believed) else {}
-        for rows in (learner.partition.outside(self.sampled_rows, fold) for fold in learner.partition.numbers):
+        for rows in (learner.folds.rows_outside(self.sampled_rows, fold) for fold in learner.folds.numbers):
             pool = replace(self.pool.part(learner, rows), tuned=tuned)
             if self.review and believed == "cleaned" and len(rows):
-                found, (own, positions) = self.review(learner.within(rows)), pool.rows_of(learner)
+                found, (own, positions) = self.review(learner.restricted_to(rows)), pool.rows_of(learner)
                 pool.flagged[positions], pool.suspicion[positions] = found.flagged[own], found.suspicion[own]
             pools.append(pool)
         return pools

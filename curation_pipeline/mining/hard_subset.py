@@ -19,11 +19,11 @@ from curation_pipeline.mining.arms import Arms
 from curation_pipeline.mining.review.reviewer import Reviewer
 from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.mining.strategies.selection import Pool, Selection
-from curation_pipeline.reward.assembly import trainable, weighting_of
-from curation_pipeline.reward.fits import encode_fits
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import codes
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.fit_files import encode_fits
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import trainable, weighting_of
+from curation_pipeline.reward.tasks.task import factorise
 
 
 def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, seed: int, loss_field: str) -> Tables:
@@ -87,7 +87,7 @@ def build_pool(
         sample_losses.table(columns=["loss"])["loss"].to_numpy(),
         suspicion[table_rows],
         flagged[table_rows],
-        codes(judgements["prompt"].take(table_rows))[0],
+        factorise(judgements["prompt"].take(table_rows))[0],
         learners,
         part,
         names,
@@ -129,10 +129,10 @@ def _quota_parts(
 ) -> tuple[np.ndarray, list[str]]:
     """For each of the table rows, an index into the parts' names, or -1; and those names."""
     if by == "source":
-        return codes(judgements["source"].take(table_rows))
+        return factorise(judgements["source"].take(table_rows))
     names = np.full(len(judgements), None, object)
     for task in (learner.task for learner in learners):
-        for source, rows in by_source(task, task.tame(task.train)):
+        for source, rows in split_by_source(task, task.without_outliers(task.train)):
             kind, targets = task.sources[source].kind, task.target[task.offsets[rows], 0]
             if by == "class" and kind.name == CLASS.name:
                 names[task.table_rows[rows]] = judgements["label"].take(task.table_rows[rows]).to_pylist()
@@ -141,7 +141,7 @@ def _quota_parts(
                     low, high = targets[bins == number].min(), targets[bins == number].max()
                     span = f"{low:g}" if low == high else f"{low:g} to {high:g}"
                     names[task.table_rows[rows[bins == number]]] = task.classes[number] if task.classes else span
-    part, found = codes(pa.array(names[table_rows], pa.string()))
+    part, found = factorise(pa.array(names[table_rows], pa.string()))
     if len(table_rows) and not found:
         raise ConfigError(f"select.quota_by is '{by}', but no training judgement has one. Remove it.")
     return part, found

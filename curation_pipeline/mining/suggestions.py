@@ -4,9 +4,9 @@ import numpy as np
 
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.rating_steps import discrete_steps
-from curation_pipeline.reward.indexing import distinct
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.arrays.indexing import distinct
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.tasks.task import Task
 
 _MOST_DECIMALS = 3
 
@@ -16,7 +16,7 @@ def predicted_labels(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[
     labels, sorts = np.empty(len(rows), object), task.sizes[rows] * len(task.sources) + task.source[rows]
     for sort in distinct(sorts).tolist():
         own, kind = np.flatnonzero(sorts == sort), task.sources[sort % len(task.sources)].kind
-        alike = outputs.take(task.entries_of(rows[own]), 0).reshape(len(own), -1, task.outputs)
+        alike = outputs.take(task.entries_of(rows[own]), 0).reshape(len(own), -1, task.output_count)
         labels[own] = kind.suggestions(alike, task.classes)
     return labels.tolist()
 
@@ -24,9 +24,9 @@ def predicted_labels(task: Task, rows: np.ndarray, outputs: np.ndarray) -> list[
 def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:
     """[training rows]: the outputs as labels that a rater could have given, such as whole stars within the scale."""
     labels = np.full(len(task.source), None, object)
-    for source, rows in by_source(task, task.train):
+    for source, rows in split_by_source(task, task.train):
         if isinstance(kind := task.sources[source].kind, Rating):
-            given = task.target[task.offsets[task.tame(rows)], 0]
+            given = task.target[task.offsets[task.without_outliers(rows)], 0]
             values, index = np.unique(_on_the_scale(outputs[task.offsets[rows], 0, 0], given), return_inverse=True)
             labels[rows] = np.array([kind.written(value) for value in values.tolist()], object)[index]
         else:

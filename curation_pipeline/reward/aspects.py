@@ -11,7 +11,7 @@ _MEANING_OF_HEAD = {SCORE: WORTH, CLASSES: CONFIDENCE, REGIONS: SHARE}
 _UNNAMED = FeedbackSettings.model_fields["aspect"].default
 
 
-def meanings_of(heads: Iterable[tuple[str, str]]) -> dict[str, str]:
+def score_meanings(heads: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Returns what the score of each aspect means, given pairs of an aspect and a head. Aspects keep their order."""
     heads_by_aspect: dict[str, set[str]] = {}
     for aspect, head in heads:
@@ -36,11 +36,11 @@ def default_first(meanings: Mapping[str, str]) -> list[str]:
     return sorted(meanings, key=lambda aspect: aspect != default)
 
 
-def for_aspect(aspect: str, aspects: Collection[str]) -> str:
+def aspect_suffix(aspect: str, aspects: Collection[str]) -> str:
     """Returns " for quality", to follow a noun. It is empty for a project's only aspect, if that was given no name."""
     return "" if set(aspects) == {_UNNAMED} else f" for {aspect}"
 
 
-def opened_with_aspect(aspect: str, aspects: Collection[str], text: str) -> str:
+def sentence_for_aspect(aspect: str, aspects: Collection[str], text: str) -> str:
     """Makes a sentence of a `text` that starts in lower case, with "For quality," in front if that is needed."""
-    return f"For {aspect}, {text}" if for_aspect(aspect, aspects) else text[0].upper() + text[1:]
+    return f"For {aspect}, {text}" if aspect_suffix(aspect, aspects) else text[0].upper() + text[1:]

@@ -27,18 +27,18 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.pillow_decoding import to_upright_rgb
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.heads import Head
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.heads.head import Head
 
 
 @dataclass(frozen=True)
-class Prepared:
+class EncoderInputs:
     """An image as each of a reward's encoders takes it: uint8 [height, width, 3]."""
 
     sheets: list[np.ndarray]
 
 
-ImageInput = str | os.PathLike[str] | bytes | Image.Image | Prepared
+ImageInput = str | os.PathLike[str] | bytes | Image.Image | EncoderInputs
 Images = ImageInput | Iterable[ImageInput]
 
 
@@ -194,7 +194,7 @@ class RewardModel(torch.nn.Module):
             found = self._image_views(encoder, pixels, names - {TEXT}) if names else {}
             found |= {TEXT: encoder.prompt_vectors(prompts)} if TEXT in names else {}
             views |= {with_encoder_suffix(name, number): own for name, own in found.items()}
-        return as_cached(views)
+        return rounded_like_cache(views)
 
     def _image_views(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
         on_cpu = encoder.device.type == "cpu"
@@ -222,7 +222,9 @@ class RewardModel(torch.nn.Module):
     ) -> np.ndarray:
         if isinstance(images, torch.Tensor):
             raise InputError("This takes paths, bytes or PIL images. For a tensor, call reward(pixels, prompts).")
-        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image | Prepared) else list(images)
+        listed = (
+            [images] if isinstance(images, str | os.PathLike | bytes | Image.Image | EncoderInputs) else list(images)
+        )
         texts, results = batched(one_prompt_each(prompts, len(listed)), self.batch_size), []
         for sheets, batch in zip(self._sheets(listed), texts, strict=True):
             views = self._views(heads, sheets, batch, novelty=novelty)
@@ -238,15 +240,15 @@ class RewardModel(torch.nn.Module):
             by_encoder = zip(*(image.sheets for image in batch), strict=True)
             yield [stack_on_device(own, self.encoder.device).float() / 255 for own in by_encoder]
 
-    def prepare(self, data: bytes) -> Prepared:
+    def prepare(self, data: bytes) -> EncoderInputs:
         """Decodes a file ahead of its scoring, from any thread. Raises Rejected."""
-        return Prepared([prepare_bytes(DecodeOptions(own.preprocessing), "", data).data for own in self.encoders])
+        return EncoderInputs([prepare_bytes(DecodeOptions(own.preprocessing), "", data).data for own in self.encoders])
 
-    def _prepare(self, image: ImageInput) -> Prepared:
-        if isinstance(image, Prepared):
+    def _prepare(self, image: ImageInput) -> EncoderInputs:
+        if isinstance(image, EncoderInputs):
             return image
         if isinstance(image, Image.Image):
-            return Prepared([own.preprocessing.sheet(image) for own in self.encoders])
+            return EncoderInputs([own.preprocessing.sheet(image) for own in self.encoders])
         try:
             return self.prepare(image if isinstance(image, bytes) else read_location(os.fspath(image)))
         except Rejected as problem:
@@ -254,7 +256,7 @@ class RewardModel(torch.nn.Module):
             raise InputError(f"Cannot score {name}: {problem}") from None
 
 
-def as_cached(views: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def rounded_like_cache(views: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Rounded as the cache rounds them, so that scores match the pipeline's. The gradient passes straight through."""
     return {name: view + (view.half().float() - view).detach() for name, view in views.items()}
 

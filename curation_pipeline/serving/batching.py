@@ -7,18 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from curation_pipeline.core.parallel import usable_cores
-from curation_pipeline.reward.model import Prepared
+from curation_pipeline.reward.model import EncoderInputs
 from curation_pipeline.serving.requests import Upload
 from curation_pipeline.serving.served import ServedReward
 
-Measure = Callable[[ServedReward, list[Prepared], list[str | None]], list[Any]]
+Measure = Callable[[ServedReward, list[EncoderInputs], list[str | None]], list[Any]]
 """Gives one result for each image."""
 
 
 class _Job(NamedTuple):
     served: ServedReward
     measure: Measure
-    images: list[Prepared]
+    images: list[EncoderInputs]
     prompts: list[str | None]
     done: "asyncio.Future[list[Any]]"
 

@@ -18,7 +18,7 @@ from curation_pipeline.core.access import Access
 from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import held_back_notice
-from curation_pipeline.reward.model import Prepared
+from curation_pipeline.reward.model import EncoderInputs
 from curation_pipeline.serving import requests
 from curation_pipeline.serving.access import require_access
 from curation_pipeline.serving.batching import Batcher, Measure
@@ -146,11 +146,11 @@ def _choice(served: ServedReward) -> Fields:
     return {"aspect": served.aspect, "cautious": served.cautious}
 
 
-def _for_trainers(served: ServedReward, images: list[Prepared], prompts: list[str | None]) -> list[float]:
+def _for_trainers(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[float]:
     return served.reward.score(images, prompts, served.aspect, cautious=served.cautious).tolist()
 
 
-def _in_full(served: ServedReward, images: list[Prepared], prompts: list[str | None]) -> list[Fields]:
+def _in_full(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[Fields]:
     results: list[Fields] = [{} for _ in images]
     for aspect, assessed in served.reward.assess(images, prompts).items():
         columns = assessed._asdict() | {"percentile": served.reward.percentile(assessed.score, aspect)}

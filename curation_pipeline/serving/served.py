@@ -9,9 +9,9 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.checkpoints import find_checkpoint, version_of
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.images.file_checks import open_image
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.model import Prepared, RewardModel, load_reward
-from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY
+from curation_pipeline.reward.model import EncoderInputs, RewardModel, load_reward
 from curation_pipeline.serving.limits import MOST_PIXELS, RequestRefused
 
 _SECONDS_BETWEEN_LOOKS = 2.0
@@ -36,7 +36,7 @@ class ServedReward:
             return f"Trainers get the plain score for {self.aspect}."
         return f"Trainers get the plain score for {self.aspect}, which has no cautious one. {WHY_NO_NOVELTY}"
 
-    def prepare(self, name: str, data: bytes) -> Prepared:
+    def prepare(self, name: str, data: bytes) -> EncoderInputs:
         try:
             width, height = open_image(data).size
             if width * height > MOST_PIXELS:

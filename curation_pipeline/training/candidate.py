@@ -27,15 +27,15 @@ from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.reward.assembly import class_name_tasks, learner_like
-from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.fits import encode_fits
-from curation_pipeline.reward.seen import Seen
-from curation_pipeline.reward.stored import Trained
-from curation_pipeline.reward.tasks import Task
-from curation_pipeline.reward.training import TrainedHead, train_head
-from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint, calibration_records
+from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.fitting.fit_files import encode_fits
+from curation_pipeline.reward.fitting.head_training import TrainedHead, train_head
+from curation_pipeline.reward.fitting.weighting import RowWeighting
+from curation_pipeline.reward.project_learners import class_name_tasks, learner_for_task
+from curation_pipeline.reward.tasks.task import Task
 from curation_pipeline.training.encoder_files import encoder_files
 from curation_pipeline.training.finetune.job import Rows, fine_tune
 from curation_pipeline.training.model_card import model_card
@@ -51,18 +51,18 @@ def train_candidate(
     lineage: dict[str, Any],
     jobs: Path,
     encoder_copies: Path,
-) -> Trained:
+) -> TrainedCheckpoint:
     """`jobs` and `encoder_copies` are folders to work in."""
     encoder, device = every_arms[0].learner.embeddings.info, vectors.embedder.accelerator.device
     named = class_name_tasks(judgements, config.feedback, encoder)
     trained = [own for arms in every_arms for own in _train_task(arms, named, config.train, device)]
-    heads = {head.links.task.name: head for head, _ in trained}
+    heads = {head.calibration.task.name: head for head, _ in trained}
     summaries = {name: head.summary for name, head in heads.items()}
-    calibration = [entry for head in heads.values() for entry in calibrations(head.links)]
+    calibration = [entry for head in heads.values() for entry in calibration_records(head.calibration)]
     checkpoint = Checkpoint(encoder, [own.head for own in heads.values()], calibration, lineage | {"heads": summaries})
     curves = [{"head": name} | point for name, head in heads.items() for point in head.curve]
     beside: dict[str, Any] = encoder_files(vectors.embedder, encoder, encoder_copies)
-    beside[SEEN_FILE] = Seen.in_training(arms.learner.task for arms in every_arms).encode()
+    beside[SEEN_FILE] = TrainingSetKeys.of_tasks(arms.learner.task for arms in every_arms).encode()
     folder, metadata = jobs, dict[str, Any]()
     if config.train.mode == "finetune":
         tuned = fine_tune(config, judgements, checkpoint, [rows for _, rows in trained], vectors, jobs)
@@ -101,7 +101,9 @@ def train_candidate(
     ]
     beside[FITS_FILE] = encode_fits([arms.learner for arms in every_arms])
     curve = pa.Table.from_pylist(curves, TRAINING)
-    return Trained(checkpoint, card, curve, metadata=metadata, beside=beside, preview=pa.Table.from_pylist(shown))
+    return TrainedCheckpoint(
+        checkpoint, card, curve, metadata=metadata, beside=beside, preview=pa.Table.from_pylist(shown)
+    )
 
 
 def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: CheckpointVectors) -> None:
@@ -125,13 +127,15 @@ def _train_task(
             "or set train.data to auto or all."
         )
     if settings.mode == "finetune":
-        rows, held_out = arms.learner.hold_out(rows)
+        rows, held_out = arms.learner.early_stopping_split(rows)
     head = train_head(arms.learner, rows, arms.weighting, device)
     head.summary |= {"data": data, "validation": validation}
     yield head, (task, rows, held_out)
     if task.head == SCORE and (named := class_names.get(task.aspect)):
         own, held_out = (np.flatnonzero(np.isin(named.table_rows, task.table_rows[part])) for part in (rows, held_out))
         if len(own):
-            head = train_head(learner_like(arms.learner, named), own, Weighting(TrainSettings(head="linear")), device)
+            head = train_head(
+                learner_for_task(arms.learner, named), own, RowWeighting(TrainSettings(head="linear")), device
+            )
             head.summary |= {"data": data, "validation": {}, "derived": "the class's name"}
             yield head, (named, own, held_out)

@@ -10,14 +10,14 @@ from curation_pipeline.core.store.checkpoints import files_of
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, LAST
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.stored import Trained
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint
 from curation_pipeline.training.encoder_files import encoder_files
 
 
 def given_checkpoint(
     config: ProjectConfig, folder: Path, embedder: CachingEmbedder, encoder: EncoderInfo | None, encoder_copies: Path
-) -> Trained:
+) -> TrainedCheckpoint:
     """A whole copy, which keeps the original's version and outlasts it."""
     checkpoint = Checkpoint.load(folder)
     if encoder is None:
@@ -37,4 +37,4 @@ def given_checkpoint(
         "heads": checkpoint.lineage.get("heads", {}),
         "audit": checkpoint.audit,
     }
-    return Trained(metadata=metadata, beside=dict(files), preview=pa.table({"aspect": checkpoint.aspects}))
+    return TrainedCheckpoint(metadata=metadata, beside=dict(files), preview=pa.table({"aspect": checkpoint.aspects}))

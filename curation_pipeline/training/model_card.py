@@ -8,7 +8,7 @@ from curation_pipeline.encoders.info import DETAIL, EncoderInfo, split_encoder_s
 from curation_pipeline.evaluation.audit.sentences import AUDIT_COLUMNS, exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.verdict.stored import decode_verdicts
-from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
 
 def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> str:

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.features import CachedViews, FeatureLayout
-from curation_pipeline.reward.hashing import array_digest
-from curation_pipeline.reward.indexing import renumber
-from curation_pipeline.reward.novelty import FEWEST_IMAGES, Novelty, NoveltySpec, fit_novelty
-from curation_pipeline.reward.tasks import Items, Task
+from curation_pipeline.reward.arrays.hashing import array_digest
+from curation_pipeline.reward.arrays.indexing import renumber
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
+from curation_pipeline.reward.heads.novelty import MIN_NOVELTY_IMAGES, Novelty, NoveltySpec, fit_novelty
+from curation_pipeline.reward.tasks.task import Items, Task
 
 _MOST_IMAGES = 1280
 _USUAL_LIFT = 0.98  # a quantile
@@ -22,7 +22,7 @@ _USUAL_LIFT = 0.98  # a quantile
 @torch.no_grad()
 def add_novelty(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vectors: CheckpointVectors) -> None:
     """`tasks` has for each aspect the task of its scoring head."""
-    samples = {aspect: own for aspect, task in tasks.items() if len((own := _sample(task))[0]) >= FEWEST_IMAGES}
+    samples = {aspect: own for aspect, task in tasks.items() if len((own := _sample(task))[0]) >= MIN_NOVELTY_IMAGES}
     embeddings = vectors.for_items(checkpoint, folder, "novelty", [(items, False) for items, *_ in samples.values()])
     fitted: dict[str, tuple[Novelty, NoveltySpec]] = {}
     for aspect, (items, groups, pictures) in samples.items():

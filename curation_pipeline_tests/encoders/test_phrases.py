@@ -13,7 +13,7 @@ from curation_pipeline import load_reward
 from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.portable.__main__ import import_folder
-from curation_pipeline.reward.features import CROSSED, FeatureMap
+from curation_pipeline.reward.heads.features import CROSSED, FeatureMap
 from curation_pipeline_tests.support.projects import Sandbox, write_rows
 
 LONG = ", ".join(["a photo of a scene"] * 6)

@@ -15,10 +15,10 @@ from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
-from curation_pipeline.reward.assembly import tasks_of
-from curation_pipeline.reward.evaluation_set import cross_validated_exams
-from curation_pipeline.reward.folds import Folds
-from curation_pipeline.reward.intervals import Figure
+from curation_pipeline.reward.figures.evaluation_set import cross_validated_sets
+from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.project_learners import tasks_of
+from curation_pipeline.reward.tasks.folds import Folds
 from curation_pipeline_tests.support.projects import picture, write_rows
 
 GENERATORS = ("alpha", "bravo", "coda", "delta")
@@ -95,11 +95,17 @@ class Study:
         outputs = task.empty_outputs()
         outputs[:, 0, -1] = (scores - np.median(scores))[task.item]
 
-        (exam,) = cross_validated_exams(Folds.of(task, 5, 0), np.arange(len(task.source)), 100)
-        (findings,) = ShortcutFinder(judgements, images, config.feedback).findings([(exam, outputs)])
-        chance = Figure(exam.headline, exam.chance, None, None, len(exam.rows))
-        findings += [("checkpoint", exam.headline_figure([outputs]), "", None), ("chance", chance, "", None)]
-        common = {"split": "cv", "aspect": "quality", "kind": exam.kind.name, "source": "s", "images": exam.images}
+        (eval_set,) = cross_validated_sets(Folds.of(task, 5, 0), np.arange(len(task.source)), 100)
+        (findings,) = ShortcutFinder(judgements, images, config.feedback).findings([(eval_set, outputs)])
+        chance = Figure(eval_set.headline_metric, eval_set.chance, None, None, len(eval_set.rows))
+        findings += [("checkpoint", eval_set.headline_figure([outputs]), "", None), ("chance", chance, "", None)]
+        common = {
+            "split": "cv",
+            "aspect": "quality",
+            "kind": eval_set.kind.name,
+            "source": "s",
+            "images": eval_set.image_count,
+        }
         rows = [
             common | figure._asdict() | {"arm": arm, "protocol": protocol, "fact": fact}
             for arm, figure, protocol, fact in findings

@@ -22,7 +22,7 @@ defs = dg.Definitions.merge(build_definitions(), dg.Definitions(executor=executo
 # Notes each fit by its rows and penalty. Every process that runs a step loads the definitions.
 COUNTING = """
 import hashlib
-from curation_pipeline.reward.linear import LinearProblem
+from curation_pipeline.reward.fitting.linear import LinearProblem
 plain_start, plain_fit = LinearProblem.__init__, LinearProblem.fit
 def start(self, design, task, rows, weights):
     self.noted = hashlib.sha256(rows.tobytes()).hexdigest()
@@ -41,7 +41,7 @@ def materialize(box, selection, more=""):
 
 
 def test_it_gives_the_same_results_and_fits_no_more(rated, tmp_path, monkeypatch):
-    from curation_pipeline.reward.linear import LinearProblem
+    from curation_pipeline.reward.fitting.linear import LinearProblem
 
     rated.with_feedback("rating", wrong_every=9).run("prompt_embeddings")
     apart, learning = rated.copy_to(tmp_path / "apart" / "pets"), list(ASSETS)[4:9]
@@ -60,14 +60,14 @@ def test_it_gives_the_same_results_and_fits_no_more(rated, tmp_path, monkeypatch
 
 
 def test_a_later_asset_fits_nothing_that_an_earlier_one_has(rated, monkeypatch):
-    from curation_pipeline.reward.memo import Memo
+    from curation_pipeline.reward.fitting.fit_cache import FitCache
 
-    computed, recall = Counter(), Memo.recall
+    computed, recall = Counter(), FitCache.get_or_compute
 
     def counting(self, key, compute):
         return recall(self, key, lambda: computed.update([key]) or compute())
 
-    monkeypatch.setattr(Memo, "recall", counting)
+    monkeypatch.setattr(FitCache, "get_or_compute", counting)
     rated.with_feedback("rating", wrong_every=9).run()
     assert len(computed) > 20
     assert [key for key, count in computed.items() if count > 1] == []

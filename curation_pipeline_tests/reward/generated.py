@@ -12,8 +12,8 @@ from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED, EncoderInfo
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.task_building import build_tasks
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.tasks.building import build_tasks
 
 PREPROCESSING = Preprocessing(
     resize=(8, 8), crop=(8, 8), fit="squash", interpolation="bicubic", mean=(0.5,) * 3, std=(0.5,) * 3

@@ -15,11 +15,12 @@ from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.kinds.base import Label
-from curation_pipeline.reward.bounds import near_scale
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.imported import ImportedHead, ImportedSpec
-from curation_pipeline.reward.scale_ends import add_scale_ends, stated_ratings
-from curation_pipeline.reward.scales import Scale
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.old_formats import add_scale_ends
+from curation_pipeline.reward.heads.imported import ImportedHead, ImportedSpec
+from curation_pipeline.reward.scales.bounds import bound_to_scale
+from curation_pipeline.reward.scales.ends import stated_ratings
+from curation_pipeline.reward.scales.scale import Scale
 from curation_pipeline_tests.reward.generated import Study, hashed
 from curation_pipeline_tests.reward.test_trust import as_pixels
 from curation_pipeline_tests.support.projects import picture, read_rows
@@ -27,7 +28,7 @@ from curation_pipeline_tests.support.projects import picture, read_rows
 
 def test_ratings_on_the_scale_are_unchanged():
     ratings = torch.linspace(1, 5, 1001, requires_grad=True)
-    bounded = near_scale(ratings, (1, 5))
+    bounded = bound_to_scale(ratings, (1, 5))
     assert torch.equal(bounded, ratings)
     assert torch.equal(torch.autograd.grad(bounded.sum(), ratings)[0], torch.ones(1001))
 
@@ -35,18 +36,20 @@ def test_ratings_on_the_scale_are_unchanged():
 def test_far_out_ratings_keep_their_order_and_their_gradient_in_float32():
     distances = torch.logspace(-3, 6, 500)
     ratings = torch.cat([1 - distances.flip(0), 5 + distances]).requires_grad_()
-    bounded = near_scale(ratings, (1, 5))
+    bounded = bound_to_scale(ratings, (1, 5))
     assert 0 < bounded.min() < 0.01
     assert 5.99 < bounded.max() < 6
     assert (bounded.diff() > 0).all()
     assert (torch.autograd.grad(bounded.sum(), ratings)[0] > 0).all()
-    assert near_scale(ratings.detach().numpy(), (1, 5)) == pytest.approx(bounded.detach().numpy(), abs=1e-6)
+    assert bound_to_scale(ratings.detach().numpy(), (1, 5)) == pytest.approx(bounded.detach().numpy(), abs=1e-6)
 
 
 def test_the_slope_has_no_step_at_the_ends():
     ratings = torch.tensor([0.9999, 5.0001], dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda values: near_scale(values, (1, 5)), ratings)
-    assert torch.autograd.grad(near_scale(ratings, (1, 5)).sum(), ratings)[0].tolist() == pytest.approx([1, 1], 1e-3)
+    assert torch.autograd.gradcheck(lambda values: bound_to_scale(values, (1, 5)), ratings)
+    assert torch.autograd.grad(bound_to_scale(ratings, (1, 5)).sum(), ratings)[0].tolist() == pytest.approx(
+        [1, 1], 1e-3
+    )
 
 
 @pytest.mark.parametrize("cautious", [False, True])

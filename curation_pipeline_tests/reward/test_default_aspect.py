@@ -12,8 +12,8 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.mining.label_next.table import aspect_without_labels
-from curation_pipeline.reward.aspects import default_aspect, meanings_of
-from curation_pipeline.reward.task_building import build_tasks
+from curation_pipeline.reward.aspects import default_aspect, score_meanings
+from curation_pipeline.reward.tasks.building import build_tasks
 from curation_pipeline.serving.served import RewardHolder
 from curation_pipeline_tests.reward.generated import hashed
 from curation_pipeline_tests.support.projects import Sandbox
@@ -36,7 +36,7 @@ def box(tmp_path_factory, resnet):
     ],
 )
 def test_the_default_is_the_first_that_says_how_good_an_image_is(heads, default):
-    assert default_aspect(meanings_of(heads)) == default
+    assert default_aspect(score_meanings(heads)) == default
 
 
 def test_python_the_tables_the_server_and_the_app_agree(box):

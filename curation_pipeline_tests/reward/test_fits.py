@@ -10,13 +10,16 @@ from curation_pipeline.mining import arms as arms_module
 from curation_pipeline.mining.arms import ARMS, Arms
 from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.mining.strategies.selection import Pool
-from curation_pipeline.reward import design, learner, projected, tasks
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.evaluation_set import CV
-from curation_pipeline.reward.fits import encode_fits, restore_fits, warm_start
-from curation_pipeline.reward.linear import LinearProblem, Regularisation
-from curation_pipeline.reward.training import train_head
-from curation_pipeline.reward.weighting import Weighting
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.figures.evaluation_set import CV
+from curation_pipeline.reward.fitting import design_matrix as design
+from curation_pipeline.reward.fitting import learner
+from curation_pipeline.reward.fitting import projected_features as projected
+from curation_pipeline.reward.fitting.fit_files import encode_fits, restore_fits, warm_start
+from curation_pipeline.reward.fitting.head_training import train_head
+from curation_pipeline.reward.fitting.linear import LinearProblem, Regularisation
+from curation_pipeline.reward.fitting.weighting import RowWeighting
+from curation_pipeline.reward.tasks import task as tasks
 from curation_pipeline.training.model_card import model_card
 from curation_pipeline_tests.reward.generated import Study
 
@@ -28,7 +31,7 @@ def study(tmp_path):
 
 @pytest.fixture
 def large(monkeypatch):
-    monkeypatch.setattr(tasks, "LARGE_TASK", 1000)
+    monkeypatch.setattr(tasks, "LARGE_TASK_ROWS", 1000)
 
 
 @pytest.fixture
@@ -61,7 +64,7 @@ def arms_of(own, flag_every=20, most=20_000):
     def review(inner):
         return review_labels(inner, np.full(len(task.source), -1))
 
-    return Arms(own, pool, subset, select, settings, Weighting(TrainSettings()), review)
+    return Arms(own, pool, subset, select, settings, RowWeighting(TrainSettings()), review)
 
 
 @pytest.mark.parametrize("kind", ["pair", "rating"])
@@ -69,7 +72,7 @@ def test_a_fit_that_is_streamed_from_disk_learns_from_every_row(study, large, mo
     monkeypatch.setattr(projected, "MEMORY_BYTES", 0)
     monkeypatch.setattr(projected, "_VALUES_IN_BLOCK", 5000)
     monkeypatch.setattr(design, "_MOST_COPIED", 1000)
-    monkeypatch.setattr("curation_pipeline.reward.linear._MOST_IN_A_LARGE_TASK", 0)
+    monkeypatch.setattr("curation_pipeline.reward.fitting.linear._MOST_IN_A_LARGE_TASK", 0)
     own = study.learner(study.rows(5000, kind))
     task, entries = own.task, own.task.offsets[own.task.train]
     outputs = own.fit(task.train, Regularisation(l2=2)).predict(own.design, task.train)[:, 0, 0]
@@ -88,7 +91,7 @@ def test_the_model_card_states_what_was_sampled(study, monkeypatch):
     monkeypatch.setattr(learner, "_TUNING_VALUES", 30_000)
     monkeypatch.setattr(design, "_SAMPLE_SLOTS", 500)
     own = study.learner(study.rows(3000))
-    trained = train_head(own, own.task.train, Weighting(TrainSettings()), torch.device("cpu"))
+    trained = train_head(own, own.task.train, RowWeighting(TrainSettings()), torch.device("cpu"))
     heads = {own.task.name: trained.summary | {"data": "all"}}
     card = model_card(Checkpoint(study.embeddings.info, [trained.head], lineage={"heads": heads}), [])
     tuned_on = trained.summary["sampling"]["regularisation_rows"]
@@ -142,7 +145,7 @@ def test_a_warm_start_keeps_the_choices_until_small_changes_add_up(study, tmp_pa
         outputs = own.held_out_outputs
         if earlier:
             kept.append(own.design.digest == earlier.design.digest)
-            assert kept[-1] == (len(starts) == len(own.partition.numbers) and all(starts))
+            assert kept[-1] == (len(starts) == len(own.folds.numbers) and all(starts))
         np.testing.assert_allclose(outputs, study.learner(rows[:count]).held_out_outputs, atol=0.15)
         saved(tmp_path / "fits", earlier := own)
     assert kept == [True, True, False]
@@ -179,9 +182,16 @@ def test_the_arms_keep_their_sample_and_selections_unless_its_flags_or_labels_ch
 
 def test_kept_features_are_not_projected_again_and_change_no_bit(study, tmp_path, large, monkeypatch):
     monkeypatch.setattr(design, "_FEWEST_KEPT", 0)
-    rows, scratch, projected_items, project = study.rows(2030), tmp_path / "scratch", [], design.Design._projections
+    rows, scratch, projected_items, project = (
+        study.rows(2030),
+        tmp_path / "scratch",
+        [],
+        design.DesignMatrix._projections,
+    )
     monkeypatch.setattr(
-        design.Design, "_projections", lambda self, items, m: projected_items.extend(items) or project(self, items, m)
+        design.DesignMatrix,
+        "_projections",
+        lambda self, items, m: projected_items.extend(items) or project(self, items, m),
     )
     (first := study.learner(rows[:2000], scratch=scratch)).out_of_fold()
 

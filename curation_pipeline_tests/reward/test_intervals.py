@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
-from curation_pipeline.reward.intervals import bootstrap
+from curation_pipeline.reward.figures.intervals import bootstrap
 
 
 def accuracy(right, groups, name="accuracy"):

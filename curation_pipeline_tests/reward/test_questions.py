@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from curation_pipeline.reward.linear import Regularisation
+from curation_pipeline.reward.fitting.linear import Regularisation
 from curation_pipeline_tests.support.projects import learner_of, one_pool, study
 
 
@@ -50,7 +50,7 @@ def test_in_one_pool_no_vote_on_an_image_moves_its_out_of_fold_score(rated):
     other.regularisation = learner.regularisation
     after = other.out_of_fold()
     np.testing.assert_allclose(after[own], before[own], atol=1e-6)
-    assert learner.partition.one_pool
+    assert learner.folds.one_pool
     assert np.abs(after - before).max() > 0.01
 
 

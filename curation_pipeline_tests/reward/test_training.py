@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from curation_pipeline import load_reward
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.arms import ARMS
-from curation_pipeline.reward.linear import LinearProblem, Regularisation
+from curation_pipeline.reward.fitting.linear import LinearProblem, Regularisation
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox, figure, learner_of, read_rows, write_rows
 
 
@@ -32,12 +32,12 @@ def test_the_linear_fit_is_ridge_regression_and_its_losses_are_out_of_fold(rated
     found = learner.fit(task.train, Regularisation(l2=3)).predict(learner.design, task.train)[entries, 0, 0]
     np.testing.assert_allclose(found, Ridge(1.5).fit(features, ratings).predict(features), atol=0.01)
     expected = np.zeros(len(ratings))
-    for inside in (learner.folds[task.train] == fold for fold in range(3)):
+    for inside in (learner.folds.of_rows(task.train) == fold for fold in range(3)):
         expected[inside] = (
             Ridge(learner.regularisation.l2 / 2).fit(features[~inside], ratings[~inside]).predict(features[inside])
         )
     np.testing.assert_allclose(learner.held_out_outputs[entries, 0, 0], expected, atol=0.08)  # folds share one scale
-    assert len(set(zip(task.group[task.train], learner.folds[task.train], strict=True))) == len(
+    assert len(set(zip(task.group[task.train], learner.folds.of_rows(task.train), strict=True))) == len(
         set(task.group[task.train])
     )
 
@@ -88,7 +88,7 @@ def test_rating_sources_on_different_scales_do_not_fight(rated):
 def test_a_fit_that_starts_at_an_overflowing_gain_stays_finite(rated):
     learner = learner_of(rated.with_feedback("rating", "pair"))
     task, start = learner.task, learner.fit(learner.task.train)
-    start.links.values[1, 0] = 100
+    start.calibration.values[1, 0] = 100
     fit = LinearProblem(learner.design, task, task.train, task.weight).fit(learner.regularisation, start)
     assert np.isfinite(fit.predict(learner.design, task.train)).all()
 

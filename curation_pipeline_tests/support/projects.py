@@ -76,7 +76,7 @@ def figure(project, kind, arm="checkpoint"):
 
 
 def learner_of(box):
-    from curation_pipeline.reward.assembly import build_learners
+    from curation_pipeline.reward.project_learners import build_learners
 
     config = box.run("prompt_embeddings").config
     wanted = {"judgements": Judgements, "image_embeddings": StoredEmbeddings, "prompt_embeddings": StoredEmbeddings}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.app.taste.head import TasteHead, TrainingRows
-from curation_pipeline.reward.hashing import mixed_keys
+from curation_pipeline.reward.arrays.hashing import hash_columns
 
 FEWEST_ANSWERS = 12
 _FOLDS, _ROUNDS, _DRAWS = 5, 2, 300
@@ -60,7 +60,7 @@ def _questions(lessons: TrainingRows, picture: np.ndarray) -> np.ndarray:
     second = np.where(lessons.second < 0, -1, picture[lessons.second])
     images = np.unique(np.r_[np.c_[answer, picture[lessons.first]], np.c_[answer, second]], axis=0)
     keys = np.zeros(answer.max() + 1, np.uint64)
-    np.add.at(keys, images[:, 0], mixed_keys(images[:, 1]))
+    np.add.at(keys, images[:, 0], hash_columns(images[:, 1]))
     return np.unique(keys, return_inverse=True)[1][answer]
 
 

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
 from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.reward.axes import principal_axes
-from curation_pipeline.reward.features import FeatureMap
+from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.heads.features import FeatureMap
 
 ReadTexts = Callable[[Sequence[str]], np.ndarray]  # to unit vectors [n, d]
 _AXES, _SAMPLE, _BLOCK = 512, 2048, 1024

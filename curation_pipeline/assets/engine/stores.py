@@ -23,7 +23,7 @@ from curation_pipeline.encoders.asset_outputs import EmbeddingsResult, StoredEmb
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
-from curation_pipeline.reward.stored import Trained
+from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint
 
 Files = dict[str, pa.Table | bytes | Path]
 Loaders = Mapping[str, Callable[[Output], Any]]  # by the class's full name, so that offering a class imports no torch
@@ -119,7 +119,7 @@ class EmbeddingStore(Store):
 class CheckpointStore(Store):
     """A folder of safetensors weights, with its manifest and model card."""
 
-    def files(self, value: Trained) -> Files:
+    def files(self, value: TrainedCheckpoint) -> Files:
         if value.checkpoint is None:
             return {}
         return {**value.checkpoint.files(), MODEL_CARD: value.model_card.encode(), TRAINING_TABLE: value.curves}
@@ -127,7 +127,7 @@ class CheckpointStore(Store):
     def loaders(self, asset: str) -> Loaders:
         return {
             "curation_pipeline.reward.model.RewardModel": self._reward,
-            "curation_pipeline.reward.checkpoint.Checkpoint": self._checkpoint,
+            "curation_pipeline.reward.checkpoints.checkpoint.Checkpoint": self._checkpoint,
             _name(Path): self._folder,
         }
 
@@ -137,7 +137,7 @@ class CheckpointStore(Store):
         return output.folder
 
     def _checkpoint(self, output: Output) -> Any:
-        from curation_pipeline.reward.checkpoint import Checkpoint
+        from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
         return Checkpoint.load(self._folder(output))
 
@@ -175,7 +175,7 @@ class PageStore(Store):
 STORES: dict[str, type[Store]] = {
     Tables.stored_in: TableStore,
     EmbeddingsResult.stored_in: EmbeddingStore,
-    Trained.stored_in: CheckpointStore,
+    TrainedCheckpoint.stored_in: CheckpointStore,
     Html.stored_in: PageStore,
 }
 

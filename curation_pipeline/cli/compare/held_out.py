@@ -13,9 +13,9 @@ from curation_pipeline.evaluation.headlines import METRIC_NAMES
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
-from curation_pipeline.reward.evaluation_set import Exam, outsiders_exam
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.evaluation_set import EvaluationSet, outside_scorer_set
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.tasks.task import Task
 
 ALL = "all"
 _RESAMPLES = 1000
@@ -62,7 +62,7 @@ def _compare_on(
             )
     if len(able) < min(2, len(scorers)):
         return
-    rows = task.tame(np.arange(len(task.source)) if split == ALL else task.rows_of(split))
+    rows = task.without_outliers(np.arange(len(task.source)) if split == ALL else task.rows_of(split))
     if not len(rows):
         outcome.notes.append(f"For {what}, the split {split} is empty. Try --split {ALL}.")
         return
@@ -70,13 +70,13 @@ def _compare_on(
     kept = rows[~np.any(list(refused.values()), 0)[rows]]
     outputs = {scorer.name: scorer.outputs(study, task, kept) for scorer in able} if len(kept) else {}
     unscored = {name: task.any_entry(np.isnan(own).any((1, 2))) for name, own in outputs.items()}
-    for source, own in by_source(task, rows):
+    for source, own in split_by_source(task, rows):
         notes, usable = _left_out(own, refused, unscored, seen_images)
         if len(usable):
             one_pool = study.judgements.output.metadata["splits_share_images"]
-            exam = outsiders_exam(task, split, usable, _RESAMPLES, one_pool)
+            eval_set = outside_scorer_set(task, split, usable, _RESAMPLES, one_pool)
             notes += _stand_ins(study, task, able)
-            outcome.standings.append(_standings(exam, {n: np.nan_to_num(v) for n, v in outputs.items()}, notes))
+            outcome.standings.append(_standings(eval_set, {n: np.nan_to_num(v) for n, v in outputs.items()}, notes))
             continue
         outcome.notes += [f"For {what}, no row of {task.sources[source].name} is left.", *notes]
         if task.sources[source].kind.compares and not seen_images:
@@ -110,22 +110,25 @@ def _stand_ins(study: ProjectData, task: Task, scorers: Sequence[Scorer]) -> lis
     return [f"For {name}, this is its score for {own}." for name, own in used.items() if own and own != task.aspect]
 
 
-def _standings(exam: Exam, outputs: dict[str, np.ndarray], notes: list[str]) -> Standings:
-    figures = {name: Estimate(*exam.headline_figure([own])[1:]) for name, own in outputs.items()}
+def _standings(eval_set: EvaluationSet, outputs: dict[str, np.ndarray], notes: list[str]) -> Standings:
+    figures = {name: Estimate(*eval_set.headline_figure([own])[1:]) for name, own in outputs.items()}
     figures = dict(sorted(figures.items(), key=lambda pair: -(pair[1].value or 0.0)))
-    leads = {(a, b): Estimate(*exam.lead([outputs[b]], [outputs[a]])[1:]) for a, b in combinations(figures, 2)}
+    leads = {(a, b): Estimate(*eval_set.lead([outputs[b]], [outputs[a]])[1:]) for a, b in combinations(figures, 2)}
     for name, own in figures.items():
         if own.value is None:
-            why = "there is one image" if exam.images < 2 else "its scores, or the labels, are all alike here"
+            why = "there is one image" if eval_set.image_count < 2 else "its scores, or the labels, are all alike here"
             notes.append(f"The figure of {name} is undefined: {why}.")
             leads |= {pair: Estimate(None, None, None, own.n) for pair in leads if name in pair}
-        elif exam.task.head == SCORE and own.high is not None and own.high < exam.chance:
+        elif eval_set.task.head == SCORE and own.high is not None and own.high < eval_set.chance:
             advice = "" if ":-" in name else " For a file in which lower is better, write FILE:-COLUMN."
             notes.append(f"The order of {name} is backwards.{advice}")
-    if exam.images < _FEW_IMAGES and exam.split != ALL:
+    if eval_set.image_count < _FEW_IMAGES and eval_set.split != ALL:
         notes.append(f"So few images show only large differences. --split {ALL} takes all that none was trained on.")
-    source, metric = exam.task.sources[exam.source].name, METRIC_NAMES.get(exam.headline, exam.headline)
-    split = {TEST: " of the test split", VAL: " of the validation split"}.get(exam.split, "")
-    basis = f"{counted(len(exam.rows), 'row')}{split}, with {counted(exam.images, 'image')}"
-    title = f"{exam.task.aspect}, {source}: {metric}, on {basis}. Chance gives {exam.chance:z.2f}."
-    return Standings(exam.task.aspect, f"{exam.headline} on {source}", title, figures, leads, notes)
+    source, metric = (
+        eval_set.task.sources[eval_set.source].name,
+        METRIC_NAMES.get(eval_set.headline_metric, eval_set.headline_metric),
+    )
+    split = {TEST: " of the test split", VAL: " of the validation split"}.get(eval_set.split, "")
+    basis = f"{counted(len(eval_set.rows), 'row')}{split}, with {counted(eval_set.image_count, 'image')}"
+    title = f"{eval_set.task.aspect}, {source}: {metric}, on {basis}. Chance gives {eval_set.chance:z.2f}."
+    return Standings(eval_set.task.aspect, f"{eval_set.headline_metric} on {source}", title, figures, leads, notes)

@@ -24,10 +24,10 @@ from curation_pipeline.feedback.versions import picture_numbers
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.mining.image_issues.trained_versions import seen_with_versions
 from curation_pipeline.project import Project
-from curation_pipeline.reward.assembly import tasks_of
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.seen import Seen
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.project_learners import tasks_of
+from curation_pipeline.reward.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -56,10 +56,10 @@ class ProjectData:
 
     @cached_property
     def tasks(self) -> list[Task]:
-        frozen = self.vectors.frozen
+        frozen = self.vectors.project_embeddings
         return tasks_of(self.judgements, self.config.feedback, frozen.info) if frozen and len(self.judgements) else []
 
-    def with_versions(self, seen: Seen | None, checkpoint: Path) -> Seen | None:
+    def with_versions(self, seen: TrainingSetKeys | None, checkpoint: Path) -> TrainingSetKeys | None:
         """What a checkpoint has `seen`, with the versions of that among this project's labelled images."""
         labelled = np.concatenate([task.items.image_ids for task in self.tasks])
         min_similarity = self.config.review.duplicate_cosine

@@ -15,15 +15,15 @@ from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.scoring import score_items
-from curation_pipeline.reward.seen import Seen, seen_by
-from curation_pipeline.reward.tasks import Items, Task
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.scoring import score_items
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys, training_keys_of
+from curation_pipeline.reward.tasks.task import Items, Task
 
 
 class Scorer(ABC):
     name: str
-    seen: Seen | None = None  # None where it cannot be told what it was trained on
+    seen: TrainingSetKeys | None = None  # None where it cannot be told what it was trained on
 
     @property
     @abstractmethod
@@ -59,7 +59,7 @@ class Model(Scorer):
     def __init__(self, name: str, folder: Path, project: Path | None = None) -> None:
         """`project` is the one that has it in use, whose cache may spare embedding."""
         self.name, self.folder, self._project = name, folder, project
-        self.checkpoint, self.seen = Checkpoint.load(folder), seen_by(folder)
+        self.checkpoint, self.seen = Checkpoint.load(folder), training_keys_of(folder)
 
     @property
     def aspects(self) -> Sequence[str]:
@@ -72,7 +72,7 @@ class Model(Scorer):
     def can_answer(self, study: ProjectData, task: Task) -> bool:
         if task.head == SCORE:
             return super().can_answer(study, task)
-        fits = task.head != REGIONS or study.vectors.fits_masks(self.checkpoint)
+        fits = task.head != REGIONS or study.vectors.has_same_patch_grid(self.checkpoint)
         return fits and self.checkpoint.head(task.aspect, task.head) is not None
 
     def outputs(self, study: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:

@@ -23,11 +23,11 @@ from curation_pipeline.evaluation.audit.sentences import WRONG_PROMPT
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.images.catalog import StoredImage, read_images
 from curation_pipeline.images.thumbnails import thumbnail
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.features import CachedViews
-from curation_pipeline.reward.heads import Head
-from curation_pipeline.reward.tasks import Items, Task
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.head import Head
+from curation_pipeline.reward.tasks.task import Items, Task
 
 Row = dict[str, Any]
 _IMAGES, _FEWEST_IMAGES = 12, 4
@@ -45,7 +45,7 @@ def audit(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vecto
     embeddings = (
         vectors.embedder_for(checkpoint, folder)
         .embed_generated(
-            "audit" if vectors.is_projects(checkpoint) else f"{TUNED_USE}audit",
+            "audit" if vectors.reads_project_vectors(checkpoint) else f"{TUNED_USE}audit",
             partial(_changed_pictures, vectors, originals),
             want_image_views(ids),
         )

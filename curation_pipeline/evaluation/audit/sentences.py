@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from curation_pipeline.reward.aspects import for_aspect
+from curation_pipeline.reward.aspects import aspect_suffix
 
 Row = Mapping[str, Any]
 WRONG_PROMPT = "wrong prompt"
@@ -32,7 +32,7 @@ def exploit_sentences(audit: Sequence[Row]) -> list[str]:
     paragraphs = []
     for aspect in aspects:
         rows = {row["change"]: row for row in audit if row["aspect"] == aspect}
-        paragraphs.append(" ".join(_of_score(f"the score{for_aspect(aspect, aspects)}", rows)))
+        paragraphs.append(" ".join(_of_score(f"the score{aspect_suffix(aspect, aspects)}", rows)))
     if paragraphs:
         advice = _CAUTIOUS if audit[0]["cautious_shift"] is not None else "watch the images"
         paragraphs.append(f"A trainer that follows the score's gradients can find gains that no eye sees; {advice}.")

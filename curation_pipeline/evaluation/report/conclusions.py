@@ -19,7 +19,7 @@ from curation_pipeline.evaluation.sentences import (
     subset_sentence,
 )
 from curation_pipeline.evaluation.verdict.stored import Verdict, current_verdicts
-from curation_pipeline.reward.aspects import for_aspect
+from curation_pipeline.reward.aspects import aspect_suffix
 
 FIRST_SCREEN = ("How good is the model?", "What to do next", "The other aspects", "What changed?")
 _MANY_NOVEL = 0.2  # with few labels, several per cent of ordinary images pass the held-out ones by chance
@@ -85,7 +85,7 @@ def _novelty(scores: Output) -> Iterator[str]:
         yield note
     for aspect, share in scores.metadata.get("very_novel", {}).items():
         if share > _MANY_NOVEL:
-            model = f"the model{for_aspect(aspect, scores.metadata['very_novel'])}"
+            model = f"the model{aspect_suffix(aspect, scores.metadata['very_novel'])}"
             yield (
                 f"{share:.0%} of the images are unlike those that {model} learned from (their novelty "
                 "is over 99), so their scores may be far off."

@@ -20,8 +20,8 @@ from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
 
 if TYPE_CHECKING:
-    from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-    from curation_pipeline.reward.tasks import Task
+    from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+    from curation_pipeline.reward.tasks.task import Task
 
 _REVIEWED, _SHOWN, _ASPECTS, _IMAGES_ON_CARD = 300, 12, 6, 12
 _MEANINGS = {
@@ -118,7 +118,7 @@ class Galleries:
         return Gallery("Masks and heat maps", "The label beside the model's heat map, held-out images first.", cards)
 
     def _heat_map_cards(self, tasks: Sequence["Task"], vectors: "CheckpointVectors") -> Iterator[Card]:
-        from curation_pipeline.reward.checkpoint import Checkpoint
+        from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
         checkpoint = Checkpoint.load(folder := self._outputs["reward_checkpoint"].folder)
         for task in (task for task in tasks if task.head == REGIONS):

@@ -11,7 +11,7 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import Exploit, open_exploits
 from curation_pipeline.evaluation.sentences import Advice, counted, leading_headlines
 from curation_pipeline.evaluation.verdict.stored import CHANCE, FAIR, GOOD, UNTESTED, WEAK, Verdict
-from curation_pipeline.reward.aspects import for_aspect
+from curation_pipeline.reward.aspects import aspect_suffix
 
 Outputs = Mapping[str, Output]
 _MANY_REJECTED = 0.05
@@ -72,7 +72,7 @@ def _to_get_a_model(outputs: Outputs) -> Iterator[str]:
 def _of_aspect(outputs: Outputs, aspect: str, verdicts: Mapping[str, Verdict]) -> Iterator[str]:
     """Yields a step for each way in which the aspect's scores could mislead, the worst first."""
     verdict = verdicts[aspect]
-    for_it = for_aspect(aspect, verdicts)
+    for_it = aspect_suffix(aspect, verdicts)
     checkpoint = outputs["reward_checkpoint"].metadata
     exploits = [exploit for exploit in open_exploits(checkpoint.get("audit", ())) if exploit.aspect == aspect]
     damage = [exploit for exploit in exploits if exploit.is_damage]
@@ -138,7 +138,7 @@ def _to_improve(outputs: Outputs, verdicts: Mapping[str, Verdict], advice: Seque
         aspect = headline.row["aspect"]
         if aspect not in verdicts or verdicts[aspect].grade not in (FAIR, GOOD):
             continue
-        for_it = for_aspect(aspect, verdicts)
+        for_it = aspect_suffix(aspect, verdicts)
         if aspect in helped:
             yield f"Label more images{for_it}, {'of the same kind' if position else _where_to_start(outputs)}."
         elif headline.is_unsure:

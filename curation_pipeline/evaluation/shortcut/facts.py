@@ -17,7 +17,7 @@ from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normalise_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.tasks.task import Task
 
 Record = dict[str, Any]
 _RECORDS_READ_OF_AN_ITEM = 3

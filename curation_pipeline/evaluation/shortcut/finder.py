@@ -21,10 +21,10 @@ from curation_pipeline.evaluation.shortcut.label_leakage import answer_columns, 
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
-from curation_pipeline.reward.evaluation_set import Exam, cross_validated_exams
-from curation_pipeline.reward.folds import Folds
-from curation_pipeline.reward.intervals import Figure
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.evaluation_set import EvaluationSet, cross_validated_sets
+from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.tasks.folds import Folds
+from curation_pipeline.reward.tasks.task import Task
 
 _MOST_QUESTIONS = 3000  # of an exam, and of the training rows, since facts are read one image at a time
 _FOLDS = 5
@@ -78,23 +78,25 @@ class ShortcutFinder:
         self._reader = FactReader(judgements, images)
         self._answer_columns = answer_columns(feedback)
 
-    def findings(self, scored: Sequence[tuple[Exam, np.ndarray]]) -> Iterator[list[Finding]]:
+    def findings(self, scored: Sequence[tuple[EvaluationSet, np.ndarray]]) -> Iterator[list[Finding]]:
         """Yields a list for each of one task's exams, given with the model's outputs [entries, 1, outputs]."""
-        exams = [_bounded(exam) for exam, _ in scored]
-        paired = [exam for exam in exams if has_pairs(exam)]
+        eval_sets = [_bounded(eval_set) for eval_set, _ in scored]
+        paired = [eval_set for eval_set in eval_sets if has_pairs(eval_set)]
         searches = {}
         if paired:
             folds = _folds_of(paired[0].task)
-            for source in {exam.source for exam in paired}:
-                searches[source] = self._search(folds, [exam for exam in paired if exam.source == source])
-        for exam, (_, outputs) in zip(exams, scored, strict=True):
-            yield list(_findings(Points.of(exam), outputs, searches[exam.source])) if has_pairs(exam) else []
+            for source in {eval_set.source for eval_set in paired}:
+                searches[source] = self._search(folds, [eval_set for eval_set in paired if eval_set.source == source])
+        for eval_set, (_, outputs) in zip(eval_sets, scored, strict=True):
+            yield (
+                list(_findings(Points.of(eval_set), outputs, searches[eval_set.source])) if has_pairs(eval_set) else []
+            )
 
-    def _search(self, folds: Folds, exams: Sequence[Exam]) -> Search | None:
+    def _search(self, folds: Folds, eval_sets: Sequence[EvaluationSet]) -> Search | None:
         task = folds.task
-        trained = _sample_of(task, task.train[task.source[task.train] == exams[0].source])
-        rows = np.unique(np.concatenate([trained, *(exam.rows for exam in exams)]))
-        points = Points.of(next(cross_validated_exams(folds, rows, _MOST_RESAMPLES)))
+        trained = _sample_of(task, task.train[task.source[task.train] == eval_sets[0].source])
+        rows = np.unique(np.concatenate([trained, *(eval_set.rows for eval_set in eval_sets)]))
+        points = Points.of(next(cross_validated_sets(folds, rows, _MOST_RESAMPLES)))
         pairs = points.all_pairs
         if not len(pairs.first):
             return None
@@ -113,7 +115,7 @@ class ShortcutFinder:
         """Yields one for each fact that divides the images in a way of its own, and is not their label."""
         items, item_of_point = np.unique(points.item, return_inverse=True)
         divisions = set()
-        for fact in self._reader.read(folds.task, points.exam.rows):
+        for fact in self._reader.read(folds.task, points.eval_set.rows):
             value, texts, common = _numbered(fact.values)
             # A fact tells nothing if all its values are alike, or if most are rare, as ids are.
             if common < 2 or (value < common).mean() < 0.5 or value.tobytes() in divisions:
@@ -128,7 +130,7 @@ class ShortcutFinder:
 
 
 def _findings(points: Points, outputs: np.ndarray, search: Search | None) -> Iterator[Finding]:
-    exam, model = points.exam, outputs[points.entry, 0]
+    eval_set, model = points.eval_set, outputs[points.entry, 0]
     fact = search.best.fact if search and search.is_clear else None
     yield Finding("checkpoint", points.in_order(PAIRS_IN_ORDER, points.all_pairs, model), _PAIRS, None)
     if search:
@@ -139,13 +141,13 @@ def _findings(points: Points, outputs: np.ndarray, search: Search | None) -> Ite
         yield Finding(SHORTCUT, _headline_figure(points, guessed), protocol, fact)
         yield Finding(SHORTCUT, points.in_order(PAIRS_IN_ORDER, points.all_pairs, guessed), protocol, fact)
     if not (search and fact):
-        if (exam.task.items.prompt[points.item] >= 0).any():
+        if (eval_set.task.items.prompt[points.item] >= 0).any():
             alike = points.in_order(PAIRS_ALIKE, points.pairs_sharing(points.prompt), model)
             yield Finding("checkpoint", alike, f"of those that share their prompt, {_PAIRS}", None)
         return
 
     value = search.best.values_of(points)
-    prompts_divide = points.prompt.any() and not exam.kind.compares
+    prompts_divide = points.prompt.any() and not eval_set.kind.compares
     if prompts_divide:
         same_fact = points.in_order(PAIRS_SAME_FACT, points.pairs_sharing(value), model)
         yield Finding("checkpoint", same_fact, f"of those that share {fact}, {_PAIRS}", fact)
@@ -153,26 +155,26 @@ def _findings(points: Points, outputs: np.ndarray, search: Search | None) -> Ite
     yield Finding("checkpoint", alike, f"of those that share their prompt, if any, and {fact}, {_PAIRS}", fact)
     if alike.n >= ENOUGH_PAIRS:
         return
-    if exam.kind.compares and (adjusted := points.adjusted_votes(value, model[:, 0])):
+    if eval_set.kind.compares and (adjusted := points.adjusted_votes(value, model[:, 0])):
         protocol = f"of two votes with opposite outcomes between the same values of {fact}, which is which"
         yield Finding("checkpoint", adjusted, protocol, fact)
-    elif exam.kind.has_scale and prompts_divide and (adjusted := points.adjusted_ratings(value, model[:, 0])):
+    elif eval_set.kind.has_scale and prompts_divide and (adjusted := points.adjusted_ratings(value, model[:, 0])):
         protocol = f"with the effects of the prompt and of {fact} taken out of scores and ratings, by least squares"
         yield Finding("checkpoint", adjusted, protocol, fact)
 
 
 def _headline_figure(points: Points, guessed: np.ndarray) -> Figure:
     """Returns the guess's figure in the metric that the model's is given in. `guessed` is [points, outputs]."""
-    exam, task = points.exam, points.exam.task
+    eval_set, task = points.eval_set, points.eval_set.task
     outputs = task.empty_outputs()
-    if exam.kind.has_scale:
+    if eval_set.kind.has_scale:
         by_item = np.zeros(len(task.items))
         by_item[points.item] = guessed[:, 0]
         outputs[:, 0, 0] = by_item[task.item]
     else:
         # Accuracy counts a tie as wrong, and a fact ties often. Someone who guessed would toss a coin.
         outputs[points.entry, 0] = guessed + _TIE_BREAK * np.random.default_rng(0).random(guessed.shape)
-    return exam.headline_figure([outputs])
+    return eval_set.headline_figure([outputs])
 
 
 def _is_clear(figure: Figure, tried: int) -> bool:
@@ -189,12 +191,12 @@ def _fit(points: Points, value: np.ndarray, count: int, known: np.ndarray) -> np
     A score is given as the value's rank. Its effect would differ a little from fold to fold, always against the fold
     that was left out, and so would put images that share a value in the wrong order.
     """
-    if classes := points.exam.task.classes:
+    if classes := points.eval_set.task.classes:
         counts = np.zeros((count, len(classes)))
         np.add.at(counts, (value[known], points.label[known].astype(int)), 1)
         base_rates = (counts.sum(0) + 1) / (counts.sum() + len(classes))
         return np.log(counts + base_rates)
-    if points.exam.kind.compares:
+    if points.eval_set.kind.compares:
         pairs = points.all_pairs
         pairs = pairs.take(known[pairs.first] & known[pairs.second])
         wins = np.zeros((count, count))
@@ -234,8 +236,8 @@ def _folds_of(task: Task) -> Folds:
     return Folds.of(task, _FOLDS, seed=0)
 
 
-def _bounded(exam: Exam) -> Exam:
-    return exam.part(np.isin(exam.rows, _sample_of(exam.task, exam.rows)), _MOST_RESAMPLES)
+def _bounded(eval_set: EvaluationSet) -> EvaluationSet:
+    return eval_set.subset(np.isin(eval_set.rows, _sample_of(eval_set.task, eval_set.rows)), _MOST_RESAMPLES)
 
 
 def _sample_of(task: Task, rows: np.ndarray) -> np.ndarray:

@@ -71,11 +71,11 @@ def is_disguise(fact: Fact, value: np.ndarray, texts: Sequence[str], points: Poi
         return True
     if fact.origin == "column" and _may_be_a_rating(filled, points):
         return True
-    if points.exam.kind.compares:
+    if points.eval_set.kind.compares:
         return False
     if _spells_the_label(names, value, points):
         return True
-    if points.exam.kind.name == "class":  # with scores or without
+    if points.eval_set.kind.name == "class":  # with scores or without
         return _share_determined(points.label, by=value) >= _NEARLY_ALL
     return fact.origin == "column" and _are_bins_of(points.label, value)
 
@@ -92,14 +92,14 @@ def _may_be_a_rating(names: Sequence[str], points: Points) -> bool:
     if np.isnan(numbers).mean() > 0.5:
         return False
     numbers = numbers[~np.isnan(numbers)]
-    top_of_scale = max(_MOST_POINTS_OF_A_SCALE, points.label.max() if points.exam.kind.has_scale else 0)
+    top_of_scale = max(_MOST_POINTS_OF_A_SCALE, points.label.max() if points.eval_set.kind.has_scale else 0)
     is_setting = len(numbers) <= _MOST_VALUES_OF_A_SETTING and (numbers % 1 == 0).all() and numbers.max() > top_of_scale
     return not is_setting
 
 
 def _spells_the_label(names: Sequence[str], value: np.ndarray, points: Points) -> bool:
     """Whether most images' value is their class's name, or their rating."""
-    if classes := points.exam.task.classes:
+    if classes := points.eval_set.task.classes:
         labels = np.array([normalise_name(name) for name in classes])[points.label.astype(int)]
         return bool((np.array(names)[value] == labels).mean() > 0.5)
     return bool((np.abs(_numbers(names)[value] - points.label) < 1).mean() > 0.9)

@@ -38,7 +38,7 @@ from curation_pipeline.evaluation.verdict.stored import (
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.splits.assignment import VAL
-from curation_pipeline.reward.folds import ONE_PICTURE
+from curation_pipeline.reward.tasks.folds import ONE_PICTURE
 
 _COIN = 0.5
 _GUESSING = "Guessing gives 50."

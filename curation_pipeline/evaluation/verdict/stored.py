@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.history import CHECKPOINTS
 from curation_pipeline.core.store.workdir import Output, WorkFolder
-from curation_pipeline.reward.aspects import opened_with_aspect
+from curation_pipeline.reward.aspects import sentence_for_aspect
 
 UNTESTED, CHANCE, WEAK, FAIR, GOOD = GRADES = ("untested", "chance", "weak", "fair", "good")  # the worst first
 _FAIR_FROM, _GOOD_FROM = 0.4, 0.6  # of the way from chance to perfect, so 70 and 80 of 100 pairs
@@ -101,4 +101,4 @@ def _from_training(lineage: Mapping[str, Any]) -> dict[str, Verdict]:
     aspects = [name.rpartition("/")[0] for name in failed]
     every_aspect = [name.rpartition("/")[0] for name in heads]
     text = "the model is not shown to be better than chance."
-    return {name: Verdict(CHANCE, opened_with_aspect(name, every_aspect, text)) for name in aspects}
+    return {name: Verdict(CHANCE, sentence_for_aspect(name, every_aspect, text)) for name in aspects}

@@ -10,11 +10,11 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.mining.curation.marked_shares import head_version, marked_shares
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.novelty import WHY_NO_NOVELTY
-from curation_pipeline.reward.scoring import score_items
-from curation_pipeline.reward.tasks import Items, codes
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.scoring import score_items
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY
+from curation_pipeline.reward.tasks.task import Items, factorise
 
 _SHOWN = 8
 
@@ -25,7 +25,7 @@ def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVec
     # Identical files are run once, and so score exactly alike.
     keys = _keys(files)
     first, copy_of = np.unique(pc.index_in(keys, keys).to_numpy(), return_inverse=True)
-    items, keys = Items(pack_ids(files["image_id"]), *codes(files["prompt"])).take(first), keys.take(first)
+    items, keys = Items(pack_ids(files["image_id"]), *factorise(files["prompt"])).take(first), keys.take(first)
     embeddings = vectors.for_items(checkpoint, stored.folder, "image_scores", [(items, False)])
     meanings = {aspect: checkpoint.meanings[aspect] for aspect in checkpoint.aspects}
     scorer = digest(stored.version, embeddings.variant, *embeddings.codes)[:16]

@@ -17,7 +17,7 @@ from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.images.catalog import read_images
-from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.model import load_reward
 
 _READ_TOGETHER = 64

@@ -12,15 +12,20 @@ from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import ID
 from curation_pipeline.mining.image_issues.measures import SPACES, CachedMeasures
 from curation_pipeline.mining.image_issues.versions import version_clusters
-from curation_pipeline.reward.hashing import id_keys
-from curation_pipeline.reward.seen import Seen
+from curation_pipeline.reward.arrays.hashing import hash_ids
+from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
 
 _IMAGES_IN_SHARD = 8192
 
 
 def seen_with_versions(
-    seen: Seen | None, checkpoint: Path, ids: np.ndarray, cache: VectorCache, min_similarity: float, memo_folder: Path
-) -> Seen | None:
+    seen: TrainingSetKeys | None,
+    checkpoint: Path,
+    ids: np.ndarray,
+    cache: VectorCache,
+    min_similarity: float,
+    memo_folder: Path,
+) -> TrainingSetKeys | None:
     """Returns what a checkpoint has `seen`, and with it those of the packed `ids` that are versions of that.
 
     `checkpoint` is its folder in the project that trained it, and `cache` is this project's.
@@ -36,10 +41,10 @@ def seen_with_versions(
         CachedMeasures(values, miniatures, colours, set(), {}), compared, min_similarity, memo_folder
     )
     versions = compared[np.isin(cluster, cluster[seen.has_images(compared)])]
-    return seen._replace(images=np.union1d(seen.images, id_keys(versions)))
+    return seen._replace(images=np.union1d(seen.images, hash_ids(versions)))
 
 
-def _copy_measures(seen: Seen, source: VectorCache, target: VectorCache) -> None:
+def _copy_measures(seen: TrainingSetKeys, source: VectorCache, target: VectorCache) -> None:
     """Copies the measures of the seen images that the `target` lacks."""
     available = _measured_ids(source)
     wanted = np.setdiff1d(available[seen.has_images(available)], _measured_ids(target))

@@ -20,7 +20,7 @@ from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.mining.image_issues.alignment import aligned_similarity
 from curation_pipeline.mining.image_issues.measures import BLANK_CONTRAST, MEASURES, CachedMeasures
 from curation_pipeline.mining.image_issues.neighbours import nearest_pairs
-from curation_pipeline.reward.hashing import id_keys, mixed_keys
+from curation_pipeline.reward.arrays.hashing import hash_columns, hash_ids
 
 _COMPARED = pa.schema({"pair": pa.uint64(), "likeness": pa.float32()})
 _PAIRS_AT_ONCE = 64
@@ -76,7 +76,7 @@ def _aligned_clusters(
 ) -> tuple[np.ndarray, pa.Table]:
     """Returns each image's cluster, and the likeness of every pair. Only pairs that are not `known` are aligned."""
     pairs = np.sort(pairs, axis=1)
-    keys, first_mention = np.unique(mixed_keys(*id_keys(ids)[pairs.T]), return_index=True)
+    keys, first_mention = np.unique(hash_columns(*hash_ids(ids)[pairs.T]), return_index=True)
     pairs = pairs[first_mention]
     likenesses = np.full(len(pairs), np.nan, np.float32)
     _, here, there = np.intersect1d(keys, known["pair"].to_numpy(), assume_unique=True, return_indices=True)

@@ -16,13 +16,13 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.label_next.herding import herd
 from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.design import Design
-from curation_pipeline.reward.features import CachedViews
-from curation_pipeline.reward.hashing import id_keys
-from curation_pipeline.reward.indexing import distinct, first_places
-from curation_pipeline.reward.linear import Regularisation
-from curation_pipeline.reward.tasks import Items, Task
+from curation_pipeline.reward.arrays.hashing import hash_ids
+from curation_pipeline.reward.arrays.indexing import distinct, first_occurrences
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
+from curation_pipeline.reward.fitting.linear import Regularisation
+from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.tasks.task import Items, Task
 
 _COLUMNS = 1536
 _CANDIDATES = 2500
@@ -68,7 +68,7 @@ class QuestionChooser:
         seen, task = set[tuple[bytes, ...]](), self.task
         if task is not None:
             ids = task.items.image_ids
-            offered = np.isin(id_keys(ids), id_keys(pairs.ravel()))[task.item]
+            offered = np.isin(hash_ids(ids), hash_ids(pairs.ravel()))[task.item]
             for row in np.flatnonzero(np.add.reduceat(offered.astype(int), task.offsets[:-1]) > 1).tolist():
                 seen.update(combinations(sorted(ids[task.item[task.offsets[row] : task.offsets[row + 1]]].tolist()), 2))
         return np.array([tuple(sorted(pair)) in seen for pair in pairs.tolist()], bool)
@@ -108,9 +108,9 @@ class QuestionChooser:
         used, renumbered = np.unique(np.concatenate([[[_NONE, _NONE]], answered, asked]), return_inverse=True)
         everything = renumbered.reshape(-1, 2)[1:] - 1
         items = (self.task.items.joined(items) if self.task else items).take(used[1:])
-        design = Design(self.embeddings, items, SCORE, np.arange(len(items)), prompts=self.prompts)
+        design = DesignMatrix(self.embeddings, items, SCORE, np.arange(len(items)), prompts=self.prompts)
         penalties = self._regularisation().penalties(design)
-        columns = (design.variance / penalties).topk(min(_COLUMNS, len(penalties))).indices.sort().values
+        columns = (design.column_variance / penalties).topk(min(_COLUMNS, len(penalties))).indices.sort().values
         direction, paired = torch.empty(len(everything), len(columns)), torch.from_numpy(everything[:, 1:] != _NONE)
         for part in np.array_split(np.arange(len(everything)), len(everything) // _CANDIDATES + 1):
             first, second = (design.rows(own.clip(0))[:, 0] for own in everything[part].T)
@@ -119,14 +119,14 @@ class QuestionChooser:
             direction,
             self._curvature(items, everything),
             penalties[columns],
-            torch.from_numpy(np.isin(design.block, design.features.layout.image_blocks))[columns],
+            torch.from_numpy(np.isin(design.block_of_column, design.features.layout.image_blocks))[columns],
         )
 
     def _answered(self) -> tuple[np.ndarray, float]:
         """The training questions, a group as a chain of pairs, and how many answers each one stands for."""
         if (task := self.task) is None:
             return np.zeros((0, 2), int), 1.0
-        rows = task.train[np.sort(first_places(task.question[task.train]))]
+        rows = task.train[np.sort(first_occurrences(task.question[task.train]))]
         worth = task.discount(task.train).sum() / len(rows)
         entries, alone = task.entries_of(rows), np.repeat(task.sizes[rows] == 1, task.sizes[rows])
         chained = entries[~alone & ~np.isin(entries, task.offsets)]

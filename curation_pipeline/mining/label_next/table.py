@@ -18,11 +18,11 @@ from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.label_next.chooser import QuestionChooser, count_pairs, most_candidates
-from curation_pipeline.reward.aspects import default_aspect, meanings_of
-from curation_pipeline.reward.assembly import trainable
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.tasks import Items, Task, codes
+from curation_pipeline.reward.aspects import default_aspect, score_meanings
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import trainable
+from curation_pipeline.reward.tasks.task import Items, Task, factorise
 
 _REPEATS = 0.25  # of the budget, where questions are already put to several people
 _ANSWERS_FOR_REPEATS = 1.2  # for each question
@@ -37,7 +37,7 @@ def task_to_ask_about(
     if aspect and tasks and aspect not in known:
         raise ConfigError(f"label_next.aspect: there is no aspect '{aspect}'. {suggest(aspect, known)}")
     if tasks and not aspect:
-        meanings = meanings_of((task.aspect, task.head) for task in tasks)
+        meanings = score_meanings((task.aspect, task.head) for task in tasks)
         # A pinned or a given checkpoint may have its aspects in another order than the project file.
         in_use = {name: meanings[name] for name in checkpoint.aspects if name in meanings} if checkpoint else {}
         aspect = default_aspect(in_use | meanings)
@@ -52,7 +52,7 @@ def aspect_without_labels(config: ProjectConfig, checkpoint: Checkpoint | None) 
     if checkpoint:
         return checkpoint.aspects[0]
     if config.feedback:
-        return default_aspect(meanings_of((entry.aspect, expected_head(entry)) for entry in config.feedback))
+        return default_aspect(score_meanings((entry.aspect, expected_head(entry)) for entry in config.feedback))
     return "reward"
 
 
@@ -83,7 +83,9 @@ def label_next_table(
         judged = judged.filter((pc.field("aspect") == aspect) & pc.field("status").isin([OK, SET_ASIDE]))
         files = files.filter(pc.invert(pc.is_in(files["image_id"], pc.list_flatten(judged["image_ids"]))))
     files = _first_of_each(files, ["image_id", "prompt"] if kind == "pair" and not across else ["image_id"])
-    items = Items(pack_ids(files["image_id"]), *codes(pa.nulls(len(files), pa.string()) if across else files["prompt"]))
+    items = Items(
+        pack_ids(files["image_id"]), *factorise(pa.nulls(len(files), pa.string()) if across else files["prompt"])
+    )
     share = _share_of_repeats(settings.repeats, task)
     again = _open_questions(review_queue, aspect, kind)[: settings.budget if share else 0]
     room = settings.budget - min(len(again), round(share * settings.budget))

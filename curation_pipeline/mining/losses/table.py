@@ -14,12 +14,12 @@ from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.suggestions import predicted_labels
-from curation_pipeline.reward.assembly import trainable
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.features import CachedViews
-from curation_pipeline.reward.fits import encode_fits
-from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.fitting.fit_files import encode_fits
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.project_learners import trainable
 
 _SHOWN = 8
 
@@ -58,7 +58,7 @@ def _losses(
     for learner in learners:
         task, own, outputs = learner.task, learner.task.table_rows[learner.task.train], predict(learner)
         assert outputs is not None
-        loss[own], fold[own] = task.losses(task.train, outputs), learner.folds[task.train]
+        loss[own], fold[own] = task.losses(task.train, outputs), learner.folds.of_rows(task.train)
         prediction[own] = predicted_labels(task, task.train, outputs)
     folds = fold[rows] if in_folds else [None] * len(rows)
     table = judgements.table_of_rows(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)

@@ -8,11 +8,11 @@ import torch
 
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
-from curation_pipeline.reward.indexing import distinct, renumber
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import with_one_level
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.arrays.indexing import distinct, renumber
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import with_shared_bias
+from curation_pipeline.reward.tasks.task import Task
 
 _FOLDS, _FEW_ITEMS = 20, 2000  # with few items, each fold's head gains by missing only a twentieth of them
 _LEAST_L2 = 0.1
@@ -34,23 +34,25 @@ class Consensus(NamedTuple):
 def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> Consensus:
     """`raters` and `trust` are for the task's rows. Every split takes part, since nothing is trained on the result."""
     task, weights = learner.task, learner.task.weight * trust
-    everything = task.tame(np.arange(len(task.source)))
+    everything = task.without_outliers(np.arange(len(task.source)))
     teaching = everything[np.array([source.ratio != 0 for source in task.sources])[task.source[everything]]]
-    whole = learner.within(teaching, _FOLDS if len(task.items) < _FEW_ITEMS else None)
+    whole = learner.restricted_to(teaching, _FOLDS if len(task.items) < _FEW_ITEMS else None)
     if len(task.items) < _FEW_ITEMS:
         # The axes of few training items do not span the held-out ones, and a fit to those could then go wild.
         del whole.design
     whole.regularisation = replace(learner.regularisation, l2=max(learner.regularisation.l2, _LEAST_L2))
-    folds, predicted = whole.partition, np.zeros(len(task.items))
+    folds, predicted = whole.folds, np.zeros(len(task.items))
     # Under the same folds, the heads behind the losses saw nothing that these must not.
-    same_folds = task.is_large and np.array_equal(folds.fold, learner.partition.fold)
-    starts = learner.fold_heads if same_folds else [None] * len(folds.numbers)
-    fits = [whole.fit(folds.outside(teaching, fold), weights=weights, start=own) for fold, own in enumerate(starts)]
-    fits = with_one_level(fits)
+    same_folds = task.is_large and np.array_equal(folds.fold, learner.folds.fold)
+    starts = learner.fold_fits if same_folds else [None] * len(folds.numbers)
+    fits = [
+        whole.fit(folds.rows_outside(teaching, fold), weights=weights, start=own) for fold, own in enumerate(starts)
+    ]
+    fits = with_shared_bias(fits)
     for fold, fit in enumerate(fits):
         items = distinct(task.item[folds.fold == fold])
         predicted[items] = whole.design.outputs(items, fit.weights)[:, 0, 0].numpy()
-    gains = torch.stack([fit.links.values for fit in fits]).mean(0).numpy()
+    gains = torch.stack([fit.calibration.values for fit in fits]).mean(0).numpy()
     voices = []
     for rows in _rows_by_voice(task, everything):
         source = int(task.source[rows[0]])
@@ -88,7 +90,7 @@ def _rows_by_voice(task: Task, rows: np.ndarray) -> list[np.ndarray]:
     Alone, a small file that the head predicts badly would be taken for noise.
     """
     voices: dict[str | int, list[np.ndarray]] = {}
-    for number, of_source in by_source(task, rows):
+    for number, of_source in split_by_source(task, rows):
         source = task.sources[number]
         voices.setdefault(source.link if source.kind.has_scale else number, []).append(of_source)
     return [np.concatenate(parts) for parts in voices.values()]
@@ -107,7 +109,7 @@ def _typed_mean(task: Task, rows: np.ndarray) -> np.ndarray:
     Stars and percentages have no mean, so only the ratings in the range of the item's first source count.
     """
     mean = np.full(len(task.items), np.nan)
-    for number, of_source in by_source(task, rows):
+    for number, of_source in split_by_source(task, rows):
         kind = task.sources[number].kind
         if not kind.has_scale:
             continue

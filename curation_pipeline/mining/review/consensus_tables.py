@@ -12,8 +12,8 @@ from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus import Consensus, find_consensus
 from curation_pipeline.mining.review.open_questions import open_questions
 from curation_pipeline.mining.review.reviewer import Reviewer
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.tasks.task import Task
 
 _Z = 1.96
 _DECIMALS = 5  # ratings have been through float32, and equal ones should stay equal
@@ -64,6 +64,6 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
 
 def _ends_of_scale(task: Task) -> tuple[float, float]:
     """A mean of stars or likes cannot lie beyond them."""
-    rows = task.tame(np.flatnonzero(task.link[task.source] == 0))
+    rows = task.without_outliers(np.flatnonzero(task.link[task.source] == 0))
     steps = steps_of(task.target[task.offsets[rows], 0]) if task.linear_scales[int(task.link.argmin())] else None
     return (-np.inf, np.inf) if steps is None or len(steps) < 2 else (steps[0], steps[-1])

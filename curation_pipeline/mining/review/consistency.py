@@ -4,14 +4,14 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from curation_pipeline.reward.agreement import repeated_pairs
-from curation_pipeline.reward.indexing import mask_of
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.arrays.indexing import mask_of
+from curation_pipeline.reward.tasks.agreement import repeated_judgements
+from curation_pipeline.reward.tasks.task import Task
 
 
 def conflicts(task: Task, rows: np.ndarray) -> np.ndarray:
     """For each row of the task: whether another of `rows` gives identical images a clearly different label."""
-    first, second, agreement = repeated_pairs(task, rows, any_prompt=True)
+    first, second, agreement = repeated_judgements(task, rows, any_prompt=True)
     return mask_of(np.concatenate([first[agreement < 0.5], second[agreement < 0.5]]), len(task.source))
 
 

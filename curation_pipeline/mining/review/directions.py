@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from curation_pipeline.reward.evaluation_set import CV, Exam
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import predict_rows
-from curation_pipeline.reward.links import Links
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.calibration import SourceCalibration
+from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.tasks.task import Task
 
 _MOST_TEACHERS = 4
 _MOST_ROWS = 5000
@@ -24,10 +24,10 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
     task, rng, found = learner.task, np.random.default_rng(0), set[frozenset[int]]()
     if len(task.sources) < 2:
         return
-    trained = dict(by_source(task, task.tame(task.train)))
+    trained = dict(split_by_source(task, task.without_outliers(task.train)))
     samples = {
         source: np.sort(rng.permutation(trained.get(source, rows))[:_MOST_ROWS])
-        for source, rows in by_source(task, task.tame(np.arange(len(task.source))))
+        for source, rows in split_by_source(task, task.without_outliers(np.arange(len(task.source))))
     }
     teachers = [source for source in trained if _has_an_order(task, samples[source])]
     for teacher in sorted(teachers, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS]:
@@ -36,11 +36,11 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
             is_larger = len(trained.get(pupil, ())) > len(trained[teacher])
             if pupil == teacher or is_larger or frozenset((teacher, pupil)) in found:
                 continue
-            links = Links(task, task.linear_scales)
-            outputs = predict_rows(links, partial(learner.design.outputs, weights=weights), rows)
+            calibration = SourceCalibration(task, task.linear_scales)
+            outputs = predict_rows(calibration, partial(learner.design.outputs, weights=weights), rows)
             # Turned round, the head must be clearly better than chance. Merely tied scores are not.
-            exam = Exam(task, CV, rows, learner.partition.units_of(rows), resamples=100)
-            if (low := exam.headline_figure([-outputs]).low) is not None and low > exam.chance:
+            eval_set = EvaluationSet(task, CV, rows, learner.folds.units_of(rows), resamples=100)
+            if (low := eval_set.headline_figure([-outputs]).low) is not None and low > eval_set.chance:
                 found.add(frozenset((teacher, pupil)))
                 yield teacher, pupil
 

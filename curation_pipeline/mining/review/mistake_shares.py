@@ -15,8 +15,8 @@ from curation_pipeline.feedback.kinds.mixture import (
     mistake_log_odds,
     share_log_prior,
 )
-from curation_pipeline.reward.indexing import renumber
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.arrays.indexing import renumber
+from curation_pipeline.reward.tasks.task import Task
 
 SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
 _SHARE_RANGE = (LEAST_SHARE, MOST_SHARE)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from curation_pipeline.mining.review.consensus import Consensus
-from curation_pipeline.reward.indexing import first_places, renumber
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.arrays.indexing import first_occurrences, renumber
+from curation_pipeline.reward.tasks.task import Task
 
 _SETTLED_RATING = 0.25  # the consensus's deviation, as a share of the spread among all items
 _SETTLED_LEAD = 2  # votes by which one class is ahead
@@ -13,15 +13,15 @@ _SETTLED_TIE = 0.1  # the deviation of a gap, as a share of the spread, below wh
 
 def open_questions(task: Task, consensus: Consensus | None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each open question, the one that another answer would settle most first, and its count of answers."""
-    rows = task.tame(np.arange(len(task.source)))
+    rows = task.without_outliers(np.arange(len(task.source)))
     question = renumber(task.question[rows])[1]
-    first = first_places(question)
+    first = first_occurrences(question)
     answers, doubt = np.bincount(question), np.zeros(len(first))
     if task.classes:
         cast, counts = np.unique(
-            question * task.outputs + task.target[task.offsets[rows], 0].astype(int), return_counts=True
+            question * task.output_count + task.target[task.offsets[rows], 0].astype(int), return_counts=True
         )
-        best, second = _top_two(cast // task.outputs, counts)
+        best, second = _top_two(cast // task.output_count, counts)
         rival = np.where(second < 0, 0, counts[second])
         doubt = (counts[best] - rival < _SETTLED_LEAD) * (1 + (rival > 0) + 1 / answers) / (1 + counts[best] - rival)
     elif consensus is not None:

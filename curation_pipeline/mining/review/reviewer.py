@@ -14,10 +14,10 @@ from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.raters.exclusions import STANDINGS_SCHEMA
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.suspicion import LabelReview, review_labels
-from curation_pipeline.reward.assembly import raters_of, tasks_of
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import raters_of, tasks_of
+from curation_pipeline.reward.tasks.task import Task
 
 
 def standings_of(judgements: Judgements) -> pa.Table:
@@ -67,7 +67,7 @@ class Reviewer:
         """For each row, the probability that its rater does not look. NaN where other raters cannot tell."""
         task, (rater, names) = self._task, self.raters
         blind, standings = np.full(len(rater), np.nan), standings_of(self._judgements)
-        for source, rows in by_source(task, np.flatnonzero(rater >= 0)):
+        for source, rows in split_by_source(task, np.flatnonzero(rater >= 0)):
             origin, field = task.sources[source], pc.field
             own = standings.filter(
                 (field("aspect") == task.aspect)

@@ -11,13 +11,13 @@ from curation_pipeline.feedback.kinds.mixture import CLEAR_GAIN
 from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
-from curation_pipeline.reward.descent import descend_finely, descend_quickly
-from curation_pipeline.reward.hashing import mixed_keys
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.pooling import Pooled
-from curation_pipeline.reward.tasks import Batch, Source, Task
-from curation_pipeline.reward.terms import loss_term
+from curation_pipeline.reward.arrays.hashing import hash_columns
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.lbfgs import descend_finely, descend_quickly
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.repeats import MergedRows
+from curation_pipeline.reward.fitting.summed_loss import summed_loss
+from curation_pipeline.reward.tasks.task import Batch, Source, Task
 
 _EFFECT_VARIANCE = 2.0  # in squared log-odds
 _EFFECT_FOLDS, _EFFECT_STEPS = 10, 10
@@ -45,9 +45,9 @@ def with_other_classes(task: Task, outputs: np.ndarray, raters: np.ndarray, trus
     In a matter of fact, an image has one class, and every vote is that class or now and then a slip.
     """
     outputs = outputs.copy()
-    for _, rows in by_source(task, task.train):
+    for _, rows in split_by_source(task, task.train):
         answers, entries = task.answers(rows, raters), task.offsets[rows]
-        votes, cast = np.zeros((len(rows), task.outputs)), other_raters_class_votes(answers, trust[rows])
+        votes, cast = np.zeros((len(rows), task.output_count)), other_raters_class_votes(answers, trust[rows])
         votes[:, : cast.shape[1]] = cast
         outputs[entries, 0] = _joined(log_softmax(outputs[entries, 0]), votes, answers.target.astype(int))
     return outputs
@@ -78,7 +78,7 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     if not len(rows) or np.bincount(task.item[entries]).max() < 2:
         return outputs
     # By each row's key, so that it keeps its fold as other rows come and go.
-    folds = (mixed_keys(task.row_keys[rows], np.full(len(rows), seed)) % np.uint64(_EFFECT_FOLDS)).astype(int)
+    folds = (hash_columns(task.row_keys[rows], np.full(len(rows), seed)) % np.uint64(_EFFECT_FOLDS)).astype(int)
     moved = outputs.copy()
     fold_of = np.full(len(task.source), -1)
     fold_of[rows] = folds
@@ -94,20 +94,20 @@ class _Comparisons(NamedTuple):
     """A batch, with the scores [n, images] that the effects are added to and each row's fold [n]."""
 
     source: Source
-    rows: Pooled
+    rows: MergedRows
     scores: torch.Tensor
     fold: np.ndarray
 
     @classmethod
     def of(cls, task: Task, batch: Batch, outputs: np.ndarray, weights: np.ndarray, fold: np.ndarray) -> "_Comparisons":
         labels = task.standard_labels(batch, task.linear_scales)
-        rows = Pooled(task.item[batch.entries], *labels, torch.from_numpy(weights[batch.rows]))
+        rows = MergedRows(task.item[batch.entries], *labels, torch.from_numpy(weights[batch.rows]))
         return cls(task.sources[batch.source], rows, torch.from_numpy(outputs[batch.entries, 0, 0]), fold[batch.rows])
 
     def outside(self, fold: int) -> "_Comparisons":
         kept = np.flatnonzero(self.fold != fold)
         scores, *rest = (torch.from_numpy(own.numpy().take(kept, 0)) for own in (self.scores, *self.rows[1:]))
-        return _Comparisons(self.source, Pooled(self.rows.items.take(kept, 0), *rest), scores, self.fold[kept])
+        return _Comparisons(self.source, MergedRows(self.rows.items.take(kept, 0), *rest), scores, self.fold[kept])
 
 
 def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
@@ -115,7 +115,9 @@ def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
     met = np.concatenate([own.rows.items[own.rows.valid.numpy()] for own in batches])
     unit = torch.from_numpy((0.15 * np.bincount(met, minlength=len(task.items)) + 1 / _EFFECT_VARIANCE) ** -0.5).float()
     terms = [
-        loss_term(own.source.kind, own.source.kind.losses[0], own.rows, own.scores) for own in batches if len(own.fold)
+        summed_loss(own.source.kind, own.source.kind.losses[0], own.rows, own.scores)
+        for own in batches
+        if len(own.fold)
     ]
 
     @torch.enable_grad()
@@ -140,7 +142,7 @@ def with_kernel_opinion(learner: Learner, outputs: np.ndarray, suspicion: np.nda
     entries = task.offsets[task.train]
     features = learner.design.rows(task.item[entries])[:, 0]
     given = task.target[entries, 0].astype(int)
-    one_hot = torch.eye(task.outputs)[given]
+    one_hot = torch.eye(task.output_count)[given]
     kernel = torch.cdist(features, features).square_().mul_(-0.25).exp_()
     kernel.diagonal().add_(torch.from_numpy(0.3 / (1 - suspicion[task.train]).clip(0.02)).float())
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))

@@ -38,10 +38,10 @@ from curation_pipeline.mining.review.second_opinions import (
     with_other_classes,
     with_other_ratings,
 )
-from curation_pipeline.reward.evaluation_set import CV, Exam
-from curation_pipeline.reward.indexing import first_places, renumber
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
+from curation_pipeline.reward.arrays.indexing import first_occurrences, renumber
+from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.learner import Learner
 
 _FEWEST_ROWS, _FEWEST_OF_SOURCE = 20, 10
 _REFITS = 2
@@ -97,7 +97,7 @@ class _Judge:
             outputs.copy(),
             self.blind >= UNRELIABLE_THRESHOLD,
         )
-        for source, own in by_source(task, task.tame(task.train)):
+        for source, own in split_by_source(task, task.without_outliers(task.train)):
             if isinstance(task.sources[source].kind, Rating):
                 evidence, share, astray, is_telling = self._of_ratings(own, result.outputs, trust)
                 belief = 0.0
@@ -118,7 +118,7 @@ class _Judge:
                 evidence = self._with_confusions(own, outputs, evidence, shares, belief)
             result.suspicion[own] = suspicion = posterior(evidence, shares) * astray
             result.flagged[own] = suspicion >= (self.threshold or _best_threshold(suspicion))
-        wild = np.intersect1d(task.wild_rows, task.train)
+        wild = np.intersect1d(task.outlier_rows, task.train)
         result.suspicion[wild], result.flagged[wild] = 1.0, True
         return result
 
@@ -184,7 +184,7 @@ class _Judge:
         """
         blind, raters, task = self.blind[rows], self.raters[rows], self.learner.task
         rater = renumber(raters + 1)[1]
-        first, counts = first_places(rater), np.bincount(rater)
+        first, counts = first_occurrences(rater), np.bincount(rater)
         by_record = rater_shares(evidence, overall, raters) if len(counts) > 1 else np.full(len(rows), overall)
         poor = by_record > max(_POOR_RECORD, 2 * np.quantile(by_record[first], 0.5, method="lower"))
         poor &= (counts[rater] >= MIN_COMPARED_ANSWERS) & (raters >= 0)
@@ -202,8 +202,8 @@ class _Judge:
             # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
             gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
-        exam = Exam(task, CV, rows, task.question[rows], resamples=60)
-        return (low := exam.headline_figure([outputs]).low) is not None and low > exam.chance
+        eval_set = EvaluationSet(task, CV, rows, task.question[rows], resamples=60)
+        return (low := eval_set.headline_figure([outputs]).low) is not None and low > eval_set.chance
 
 
 def review_labels(
@@ -246,7 +246,7 @@ def _refined(judge: _Judge) -> tuple[np.ndarray, np.ndarray]:
     trust = task.weight * (1 - np.nan_to_num(judge.blind))
     for _ in range(_REFITS):
         suspicion = judge(outputs, trust).suspicion
-        if suspicion[task.tame(task.train)].max(initial=0) <= _LOWEST_THRESHOLD / 2:
+        if suspicion[task.without_outliers(task.train)].max(initial=0) <= _LOWEST_THRESHOLD / 2:
             break
         trust = task.weight * (1 - suspicion)
         outputs = learner.out_of_fold(trust)

@@ -34,11 +34,11 @@ from curation_pipeline.mining.review.directions import opposite_sources
 from curation_pipeline.mining.review.reviewer import Reviewer, learners_as_written, standings_of
 from curation_pipeline.mining.review.suspicion import LabelReview
 from curation_pipeline.mining.suggestions import suggested_labels
-from curation_pipeline.reward.assembly import trainable
-from curation_pipeline.reward.fits import encode_fits
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.fit_files import encode_fits
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import trainable
+from curation_pipeline.reward.tasks.task import Task
 
 LIKELY_WRONG, AMBIGUOUS, HARD = "likely_wrong", "ambiguous", "hard"
 _ISSUES = ("conflict", "cycle", "unreliable_rater", "near_duplicate", "leak", "wild_value")
@@ -68,11 +68,11 @@ def review_tables(
         suggested[at[task.train]] = suggested_labels(task, assessment.outputs)
         marks["unreliable_rater"][at] = assessment.unreliable
         marks[AMBIGUOUS][at] = assessment.unsure
-        for source, rows in by_source(task, task.train):
+        for source, rows in split_by_source(task, task.train):
             in_use = int(np.isin(at[rows], judgements.train_rows).sum())
             if source in assessment.unjudged and in_use:
                 unjudged.append({"aspect": task.aspect, "source": task.sources[source].name, "rows": in_use})
-            records |= dict(_records(reviewer, task, task.tame(rows), assessment))
+            records |= dict(_records(reviewer, task, task.without_outliers(rows), assessment))
 
     reviewed = [(learner, Reviewer(judgements, learner.task, threshold)) for learner in trainable(learners)]
     for learner, _ in reviewed:
@@ -118,12 +118,12 @@ def review_tables(
 
 def _mark_odd_labels(task: Task, loss: np.ndarray, marks: dict[str, np.ndarray]) -> None:
     """Marks the labels that are wild, contradict others or have a high loss. All arrays are [table rows]."""
-    at, believable = task.table_rows, task.tame(task.train)
-    marks["wild_value"][at[task.wild_rows]] = True
+    at, believable = task.table_rows, task.without_outliers(task.train)
+    marks["wild_value"][at[task.outlier_rows]] = True
     marks["conflict"][at] = conflicts(task, believable)
     marks["cycle"][at] = cycles(task, believable)
     marks[AMBIGUOUS][at] |= marks["conflict"][at]
-    for _, rows in by_source(task, task.train):
+    for _, rows in split_by_source(task, task.train):
         marks[HARD][at[rows]] = loss[at[rows]] > np.quantile(loss[at[rows]], _HARD_QUANTILE)
 
 

@@ -16,9 +16,9 @@ from curation_pipeline.core.progress import progress
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
-from curation_pipeline.reward.indexing import renumber
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import LinearFit, LinearProblem, Regularisation, sample_rows
+from curation_pipeline.reward.arrays.indexing import renumber
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, Regularisation, sample_within_budget
 
 _COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000
 _CANDIDATES = 4096
@@ -49,13 +49,13 @@ class GrowingHead:
     ) -> None:
         self.task, self._regularisation = learner.task, regularisation
         penalties = self._regularisation.penalties(learner.design)
-        freedom = learner.design.variance / penalties
+        freedom = learner.design.column_variance / penalties
         # By the task and not the pool, so that the arms select from their sample just as the subset was selected.
         count = min(_COLUMNS_AT_SCALE if self.task.is_large else _COLUMNS, int((freedom > 1e-7).sum()))
         columns = freedom.topk(count).indices.sort().values
-        self.design, self._penalties = learner.design.narrowed(columns), penalties[columns]
-        self.reference = LinearFit(reference.weights[columns], reference.links)
-        self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.links)
+        self.design, self._penalties = learner.design.with_columns(columns), penalties[columns]
+        self.reference = LinearFit(reference.weights[columns], reference.calibration)
+        self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.calibration)
         self._precision = torch.diag(self._penalties).double()
         self._rows: list[int] = []
         self._refitted_at = 0
@@ -71,19 +71,21 @@ class GrowingHead:
         """The direction, gradient and curvature of each of the sorted rows' losses, at the given weights."""
         task = self.task
         probes = Probes(
-            torch.empty(len(rows), len(self._penalties)), torch.empty(len(rows), task.outputs), torch.empty(len(rows))
+            torch.empty(len(rows), len(self._penalties)),
+            torch.empty(len(rows), task.output_count),
+            torch.empty(len(rows)),
         )
         for batch in task.batches(rows):
             features = self.design.rows(task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
             outputs = (features @ fit.weights).requires_grad_()
-            loss = fit.links.loss(outputs, batch.source, task.standard_labels(batch, fit.links.scales))
+            loss = fit.calibration.loss(outputs, batch.source, task.standard_labels(batch, fit.calibration.scales))
             weighted = (loss * loss.new_tensor(task.weight[batch.rows])).sum()
             gradient = torch.autograd.grad(weighted, outputs, create_graph=True)[0].flatten(1, 2)
             size = gradient.detach().flatten(1).norm(dim=1)
             unit = gradient.detach() / size.clamp(min=1e-20)[:, None, None]
             bend = torch.autograd.grad((gradient * unit).sum(), outputs, materialize_grads=True)[0].flatten(1, 2)
             place = np.searchsorted(rows, batch.rows)
-            if task.outputs == 1:
+            if task.output_count == 1:
                 direction = np.einsum("ns,nsc->nc", unit[..., 0].numpy(), features.flatten(1, 2).numpy())
                 probes.direction.numpy()[place], probes.gradient[place] = direction, size[:, None]
             else:
@@ -105,7 +107,7 @@ class GrowingHead:
             self._precision += self._information(probes)
             if learn:
                 step = self.covariance() @ (probes.direction.T @ probes.gradient)
-                self.fit = LinearFit(self.fit.weights - step, self.fit.links)
+                self.fit = LinearFit(self.fit.weights - step, self.fit.calibration)
 
     def remove(self, rows: np.ndarray) -> None:
         self._rows = np.setdiff1d(self._rows, rows).tolist()
@@ -113,7 +115,7 @@ class GrowingHead:
 
     def weight_in_precision(self, probes: Probes) -> torch.Tensor:
         """A class label's curvature is spread over all classes, which share one matrix."""
-        return probes.curvature * min(2 / self.task.outputs, 1)
+        return probes.curvature * min(2 / self.task.output_count, 1)
 
     def _refit(self) -> None:
         chosen, self._refitted_at = np.sort(self._rows), len(self._rows)
@@ -159,7 +161,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
         for learner, rows, positions, budget in selection.believed_by_task():
             task = learner.task
             use = f"a reference on {len(rows) / len(task.train):.0%} of the rows"
-            tuned = selection.pool.tuned.get(task.name) or learner.tune(rows, task.weight, use=use)
+            tuned = selection.pool.tuned.get(task.name) or learner.tune(rows, task.weight, reuse_as=use)
             tuned = replace(tuned, confidence=1.0)
             head = GrowingHead(
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
@@ -276,8 +278,8 @@ def _reference(selection: Selection, learner: Learner, rows: np.ndarray, tuned: 
         few = all(source.kind.has_scale for source in task.sources) and len(task.items_of(rows)) < _FEW_ITEMS
         return replace(fit, weights=fit.weights * _FURTHER) if few else fit
     # The nearest linear head to the given model, on the same items.
-    entries = task.entries_of(sample_rows(learner.design, task, rows, _VALUES_IMITATED))
+    entries = task.entries_of(sample_within_budget(learner.design, task, rows, _VALUES_IMITATED))
     features = learner.design.rows(task.item[entries]).flatten(0, 1).double()
     outputs = torch.from_numpy(given[task.item[entries]]).flatten(0, 1).double()
     ridge = torch.diag(learner.regularisation.penalties(learner.design)) * 0.01
-    return LinearFit(torch.linalg.solve(features.T @ features + ridge, features.T @ outputs).float(), fit.links)
+    return LinearFit(torch.linalg.solve(features.T @ features + ridge, features.T @ outputs).float(), fit.calibration)

@@ -57,6 +57,6 @@ def _gap(head: GrowingHead) -> torch.Tensor:
     A head on a few class labels cannot be as sure as one on all, and need not be: it aims only a little bolder.
     """
     aim, own = head.spread @ head.reference.weights, head.spread @ head.fit.weights
-    if head.task.outputs > 1:
+    if head.task.output_count > 1:
         aim *= min(_BOLDER * float(own.norm() / aim.norm().clamp(min=1e-9)) + _LEAST_SCALE, 1)
     return aim - own

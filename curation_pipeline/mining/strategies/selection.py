@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import Limit, apportion, prompt_limit, quota_limit
-from curation_pipeline.reward.indexing import places_of
+from curation_pipeline.reward.arrays.indexing import positions_of
 
 if TYPE_CHECKING:  # these import torch
-    from curation_pipeline.reward.learner import Learner
-    from curation_pipeline.reward.linear import Regularisation
+    from curation_pipeline.reward.fitting.learner import Learner
+    from curation_pipeline.reward.fitting.linear import Regularisation
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Pool:
         """The task's rows that are in the pool, and their positions."""
         rows = learner.task.train[np.isin(learner.task.table_rows[learner.task.train], self.table_rows)]
         own = learner.task.table_rows[rows]
-        return rows, places_of(self.table_rows, self.table_rows.max(initial=-1) + 1)[own]
+        return rows, positions_of(self.table_rows, self.table_rows.max(initial=-1) + 1)[own]
 
     def part(self, learner: "Learner", rows: np.ndarray) -> "Pool":
         """The pool of some rows of one task."""

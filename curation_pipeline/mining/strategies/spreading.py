@@ -3,9 +3,9 @@
 import numpy as np
 
 from curation_pipeline.feedback.rating_steps import discrete_steps
-from curation_pipeline.reward.metrics import by_source
-from curation_pipeline.reward.pooling import in_item_order
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.figures.metrics import split_by_source
+from curation_pipeline.reward.fitting.repeats import in_item_order
+from curation_pipeline.reward.tasks.task import Task
 
 _FEWEST_IN_BULK = 2
 
@@ -35,7 +35,7 @@ def typical_answers(task: Task, rows: np.ndarray, budget: int, rng: np.random.Ge
 def label_values(task: Task, rows: np.ndarray) -> np.ndarray:
     """For each of the sorted rows, a number for its source and its class or step; -1 where labels have neither."""
     values = np.full(len(rows), -1)
-    for source, own in by_source(task, rows):
+    for source, own in split_by_source(task, rows):
         kind, targets = task.sources[source].kind, task.target[task.offsets[own], 0]
         if task.classes or (kind.has_scale and discrete_steps(targets) is not None):
             values[np.searchsorted(rows, own)] = values.max() + 1 + np.unique(targets, return_inverse=True)[1]

@@ -40,12 +40,12 @@ from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 from curation_pipeline.encoders.tuned_weights import parameter_hashes, serialise_tuned_weights
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.reward.assembly import class_name_tasks, tasks_of, weighting_of
-from curation_pipeline.reward.checkpoint import Checkpoint, calibrations
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.features import CachedViews
-from curation_pipeline.reward.tasks import Task
-from curation_pipeline.reward.training import set_quantiles
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint, calibration_records
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.fitting.head_training import set_quantiles
+from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.project_learners import class_name_tasks, tasks_of, weighting_of
+from curation_pipeline.reward.tasks.task import Task
 from curation_pipeline.training.finetune import ranks
 from curation_pipeline.training.finetune.image_stream import Pixels, index_images
 from curation_pipeline.training.finetune.model import Tunable
@@ -169,7 +169,7 @@ class FinetuneJob:
     def trainer(self) -> Trainer:
         lessons = [
             Lesson(
-                weighting_of(self._judgements, task, self._settings).feeds(
+                weighting_of(self._judgements, task, self._settings).source_batches(
                     task, rows, self._settings.finetune.batch_size, self._seed
                 ),
                 held_out,
@@ -222,14 +222,14 @@ class FinetuneJob:
         heads = model.finished_heads()
         for head in heads:
             head.spec = head.spec.model_copy(update={"quantiles": ()})
-        calibration = [entry for links in model.links for entry in calibrations(links)]
+        calibration = [entry for links in model.links for entry in calibration_records(links)]
         return replace(
             self._start, encoder=model.encoder.info, heads=heads, calibration=calibration, base=self._start.encoder
         )
 
     def _model(self, encoder: Encoder) -> tuple[Tunable, Callable[[], None]]:
         heads = copy.deepcopy(self._start.heads)
-        links = [self._start.links(task, head) for task, head in zip(self._tasks, heads, strict=True)]
+        links = [self._start.source_calibration(task, head) for task, head in zip(self._tasks, heads, strict=True)]
         for own in links:
             own.fixed = 0
         with torch.random.fork_rng(devices=[]):

@@ -11,9 +11,9 @@ from torch import nn
 from curation_pipeline.core.config.learning import FinetuneSettings
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.reward.features import COSINE
-from curation_pipeline.reward.heads import Head
-from curation_pipeline.reward.links import Links
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
+from curation_pipeline.reward.heads.features import COSINE
+from curation_pipeline.reward.heads.head import Head
 
 MAX_LOGIT_SCALE = math.log(100)
 _TRANSFORMER_RATE, _RATE_BY_WEIGHT = 2e-5, 0.005
@@ -26,7 +26,7 @@ class Tunable(nn.Module):
         self,
         encoder: Encoder,
         heads: Sequence[Head],
-        links: Sequence[Links],
+        links: Sequence[SourceCalibration],
         autocast: Callable[[], AbstractContextManager[object]],
     ) -> None:
         super().__init__()

@@ -18,9 +18,9 @@ from torch.nn.parallel import DistributedDataParallel
 from curation_pipeline.core.config.learning import FinetuneSettings, TrainSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.vectors import unpack_ids
-from curation_pipeline.reward.linear import predict_rows
-from curation_pipeline.reward.metrics import main_metric
-from curation_pipeline.reward.weighting import Feed, Schedule
+from curation_pipeline.reward.figures.metrics import main_metric
+from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.weighting import BatchSchedule, SourceBatches
 from curation_pipeline.training.finetune.image_stream import Pixels, PixelStream
 from curation_pipeline.training.finetune.model import Tunable
 from curation_pipeline.training.finetune.monitor import Monitor
@@ -37,7 +37,7 @@ _IMAGES_EVALUATED_AT_ONCE = 64
 class Lesson:
     """What one head is trained on and judged by."""
 
-    feeds: Sequence[Feed]
+    feeds: Sequence[SourceBatches]
     held_out: np.ndarray
 
 
@@ -77,7 +77,7 @@ class Trainer:
         self.model, self._lessons, self._pixels, self._settings = model, lessons, pixels, settings.finetune
         self._seed, self._flip, self._device = seed, flip, model.encoder.device
         self._heads = [number for number, lesson in enumerate(lessons) for _ in lesson.feeds]
-        self._schedule = Schedule([feed for lesson in lessons for feed in lesson.feeds], settings, seed)
+        self._schedule = BatchSchedule([feed for lesson in lessons for feed in lesson.feeds], settings, seed)
         self.total = self._settings.steps or math.ceil(self._settings.epochs * self._schedule.steps_in_epoch)
         self.optimiser = torch.optim.AdamW(
             model.groups(self._settings), betas=(0.9, 0.98), eps=1e-6, fused=self._device.type == "cuda"

@@ -12,13 +12,19 @@ from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.splits.assignment import VAL
-from curation_pipeline.reward.checkpoint import Checkpoint
-from curation_pipeline.reward.checkpoint_vectors import CheckpointVectors
-from curation_pipeline.reward.evaluation_set import CV, Exam, cross_validated_exams, held_out_exams, is_enough
-from curation_pipeline.reward.learner import Learner
-from curation_pipeline.reward.linear import with_one_level
-from curation_pipeline.reward.seen import seen_by
-from curation_pipeline.reward.tasks import Task
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.training_keys import training_keys_of
+from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
+from curation_pipeline.reward.figures.evaluation_set import (
+    CV,
+    EvaluationSet,
+    cross_validated_sets,
+    held_out_sets,
+    is_split_large_enough,
+)
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import with_shared_bias
+from curation_pipeline.reward.tasks.task import Task
 
 _RESAMPLES = 400
 _ROWS_FOR_DIRECTION, _FEWEST_FOR_DIRECTION = 500, 10
@@ -58,7 +64,9 @@ class CheckpointPair:
 
     def can_keep(self) -> bool:
         """Whether the checkpoint in use can stay. Its heat maps must lie on the patches of the project's encoder."""
-        return self.vectors.fits_masks(self._in_use) or all(head.spec.head != REGIONS for head in self._in_use.heads)
+        return self.vectors.has_same_patch_grid(self._in_use) or all(
+            head.spec.head != REGIONS for head in self._in_use.heads
+        )
 
     def has_other_classes(self) -> bool:
         return any(_shares_no_class(self._in_use, learner.task) for learner in self.learners)
@@ -86,8 +94,8 @@ class CheckpointPair:
             rows = _all_but_test(learner.task)
             before = self._predict(self._in_use, task_in_use, rows)
             after = _out_of_fold(learner, rows)
-            for exam in cross_validated_exams(learner.partition, rows, _RESAMPLES):
-                yield from (contest for contest in _contest(exam, before, after) if contest.sign > 0)
+            for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
+                yield from (contest for contest in _contest(eval_set, before, after) if contest.sign > 0)
 
     def reversed_aspects(self) -> Iterator[str]:
         """Yields the aspects for which the two order the labelled images in opposite ways."""
@@ -143,17 +151,17 @@ class CheckpointPair:
         before = self._predict(self._in_use, task_in_use, rows)
         after = self._predict(self._candidate, task, rows)
         is_fair = self._is_fair(task)
-        for exam in held_out_exams(task, VAL, _RESAMPLES, these_prompts=True):
-            if is_fair[exam.rows].any():
-                yield from _contest(exam.part(is_fair[exam.rows]), before, after)
+        for eval_set in held_out_sets(task, VAL, _RESAMPLES, these_prompts=True):
+            if is_fair[eval_set.rows].any():
+                yield from _contest(eval_set.subset(is_fair[eval_set.rows]), before, after)
 
     def _is_fair(self, task: Task) -> np.ndarray:
         """[rows]: False where only one of the two saw a row's images, or the one in use saw a version of them."""
-        seen_before = seen_by(self.in_use.folder)
-        seen_now = seen_by(self.candidate.folder)
+        seen_before = training_keys_of(self.in_use.folder)
+        seen_now = training_keys_of(self.candidate.folder)
         if seen_before is None or seen_now is None:
             return np.ones(len(task.source), bool)
-        return ~seen_before.leaks(task, seen_now) & (seen_before.has_rows(task) == seen_now.has_rows(task))
+        return ~seen_before.leaked_rows(task, seen_now) & (seen_before.has_rows(task) == seen_now.has_rows(task))
 
     def _between_encoders(self, learner: Learner) -> Iterator[Contest]:
         """Fits plain linear heads on each encoder, so that nothing else differs."""
@@ -166,8 +174,8 @@ class CheckpointPair:
             prompts = any(head.spec.prompts for head in checkpoint.heads)
             plain = replace(learner, embeddings=embeddings, prompts=prompts, flip=False, imported=None, scratch=None)
             outputs.append(_out_of_fold(plain, rows))
-        for exam in cross_validated_exams(learner.partition, rows, _RESAMPLES):
-            yield from (contest._replace(of_encoders=True) for contest in _contest(exam, *outputs))
+        for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
+            yield from (contest._replace(of_encoders=True) for contest in _contest(eval_set, *outputs))
 
     def _predict(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> np.ndarray:
         outputs = checkpoint.predict(task, self._embeddings(checkpoint, task, rows), rows)
@@ -190,7 +198,7 @@ def _needs_folds(learner: Learner) -> bool:
     """Whether the task's validation rows are too few to speak for themselves, and it can be cross-validated."""
     if learner.task.head == REGIONS or learner.task.is_large:
         return False
-    return len(learner.partition.numbers) > 1 and not is_enough(learner.partition, VAL)
+    return len(learner.folds.numbers) > 1 and not is_split_large_enough(learner.folds, VAL)
 
 
 def _all_but_test(task: Task) -> np.ndarray:
@@ -199,13 +207,13 @@ def _all_but_test(task: Task) -> np.ndarray:
 
 def _out_of_fold(learner: Learner, rows: np.ndarray) -> np.ndarray:
     """[entries, slots of one image, outputs]: for the rows, each from a linear head that saw nothing of its fold."""
-    heads = with_one_level(learner.fold_heads) if learner.task.head == SCORE else learner.fold_heads
-    return learner.across_folds(heads, rows)
+    heads = with_shared_bias(learner.fold_fits) if learner.task.head == SCORE else learner.fold_fits
+    return learner.predict_across_folds(heads, rows)
 
 
-def _contest(exam: Exam, before: np.ndarray, after: np.ndarray) -> Iterator[Contest]:
+def _contest(eval_set: EvaluationSet, before: np.ndarray, after: np.ndarray) -> Iterator[Contest]:
     """Yields nothing where the rows are too few for an interval."""
-    lead = exam.lead([before], [after])
+    lead = eval_set.lead([before], [after])
     if lead.low is None or lead.high is None:
         return
     sign = 0
@@ -214,12 +222,12 @@ def _contest(exam: Exam, before: np.ndarray, after: np.ndarray) -> Iterator[Cont
     elif lead.high < 0:
         sign = -1
     yield Contest(
-        aspect=exam.task.aspect,
-        source=exam.task.sources[exam.source].name,
-        metric=exam.headline,
-        candidate_value=exam.headline_value([after]),
-        in_use_value=exam.headline_value([before]),
+        aspect=eval_set.task.aspect,
+        source=eval_set.task.sources[eval_set.source].name,
+        metric=eval_set.headline_metric,
+        candidate_value=eval_set.headline_value([after]),
+        in_use_value=eval_set.headline_value([before]),
         sign=sign,
-        images=exam.images,
-        by_folds=exam.split == CV,
+        images=eval_set.image_count,
+        by_folds=eval_set.split == CV,
     )

@@ -18,7 +18,7 @@ from curation_pipeline.feedback.versions import labelled_versions, picture_numbe
 from curation_pipeline.mining.image_issues import neighbours
 from curation_pipeline.mining.image_issues.alignment import aligned_similarity
 from curation_pipeline.mining.image_issues.measures import measure_image
-from curation_pipeline.reward.checkpoint import Checkpoint
+from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline_tests.support.pictures import VERSIONS, burst_frame, drawing
 from curation_pipeline_tests.support.projects import Sandbox, learner_of, write_rows
 

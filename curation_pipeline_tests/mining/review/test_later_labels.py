@@ -18,8 +18,8 @@ from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.review.consensus import find_consensus
 from curation_pipeline.mining.review.suspicion import review_labels
-from curation_pipeline.reward.assembly import raters_of, tasks_of
-from curation_pipeline.reward.learner import Learner
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.project_learners import raters_of, tasks_of
 from curation_pipeline_tests.reward.generated import hashed, stored
 from curation_pipeline_tests.support.projects import study
 

@@ -1,0 +1,16 @@
+"""The two ends of a rating scale."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from curation_pipeline.reward.scales.bounds import Ends
+
+
+def stated_ratings(stated_range: Sequence[float] | None, class_scores: Mapping[str, float] | None) -> tuple[float, ...]:
+    """Returns the ratings that a feedback entry says are on its scale, given its `range` and its `scores`."""
+    return (*(stated_range or ()), *(class_scores or {}).values())
+
+
+def scale_ends_of(ratings: Iterable[float]) -> Ends | None:
+    """Returns the lowest and the highest rating, or None unless two of them differ."""
+    distinct = set(map(float, ratings))
+    return (min(distinct), max(distinct)) if len(distinct) > 1 else None
