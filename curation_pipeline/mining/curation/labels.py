@@ -152,7 +152,7 @@ class _Items:
         self.table = scored.group_by(["image_id", "prompt"], use_threads=False).aggregate([])
         self.count = len(self.table)
 
-    def from_tables(self, answers: pa.Table) -> np.ndarray:
+    def of(self, answers: pa.Table) -> np.ndarray:
         """[entries]: the item of each image of each answer, or -1."""
         return _matching_rows(_entries(answers), self.table)
 
