@@ -19,7 +19,7 @@ import torch
 from app_client import Client, running_app
 
 from curation_pipeline import Embeddings, Project
-from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.encoders.info import MID, POOLED
 
@@ -68,7 +68,7 @@ def timed(action: Callable[[int], object], repeats: int = 15) -> list[float]:
 
 
 def bare_scans(project: Project) -> tuple[float, float]:
-    embeddings = store_of(project.config, "image_embeddings").load("image_embeddings", Embeddings)
+    embeddings = store_for(project.config, "image_embeddings").load("image_embeddings", Embeddings)
     spaces = [embeddings.space(View(name)) for name in (POOLED, MID)]
     everything = np.arange(project.metadata("image_embeddings")["rows"])
     pooled = spaces[0].read(everything).astype(np.float32)

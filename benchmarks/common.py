@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from curation_pipeline import Project
-from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
@@ -139,12 +139,12 @@ def materialize(config: ProjectConfig) -> Project:
 def first_learner(config: ProjectConfig) -> Learner:
     """Materializes what learning starts from."""
     run_stages(config, INPUT_ASSETS)
-    embedded = (store_of(config, name).load(name, StoredEmbeddings) for name in INPUT_ASSETS[2:])
+    embedded = (store_for(config, name).load(name, StoredEmbeddings) for name in INPUT_ASSETS[2:])
     return build_learners(config, stored_judgements(config), *embedded, None)[0]
 
 
 def stored_judgements(config: ProjectConfig) -> Judgements:
-    return store_of(config, "judgements").load("judgements", Judgements)
+    return store_for(config, "judgements").load("judgements", Judgements)
 
 
 def summary(values: Sequence[float]) -> str:

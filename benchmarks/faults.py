@@ -23,7 +23,7 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.store.vectors import VectorSpace
 
 IMAGES = 400
-TABLES = [name for name, stage in ASSETS.items() if stage.stores == "tables"]
+TABLES = [name for name, stage in ASSETS.items() if stage.io_manager_name == "tables"]
 FULL_DISK = 3  # an exit code
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from scipy.stats import spearmanr
 
 from curation_pipeline import Project, load_reward
-from curation_pipeline.assets.graph import ASSETS, run_stages, store_of
+from curation_pipeline.assets.graph import ASSETS, run_stages, store_for
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.model import RewardModel
@@ -35,7 +35,7 @@ def from_cache(project: Project, reward: RewardModel, rows: list[dict]) -> dict[
         Items.of([ids[row["image"]] for row in rows], [row["prompt"] for row in rows]),
         reward.checkpoint.heads[0],
     )
-    embeddings = store_of(project.config, "image_embeddings").load("image_embeddings", StoredEmbeddings).open()
+    embeddings = store_for(project.config, "image_embeddings").load("image_embeddings", StoredEmbeddings).open()
     views = CachedViews(embeddings, items, head.features.layout).read(np.arange(len(rows)))
     novelty = head.spec.novelty.percentile(head.distances(views).numpy())
     return {

@@ -18,7 +18,7 @@ import synthetic
 import torch
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.values import Tables
@@ -79,7 +79,7 @@ def generate(folder: Path, count: int) -> None:
         "image_embeddings": EmbeddingsResult(nothing, embeddings),
         "prompt_embeddings": EmbeddingsResult(nothing),
     }.items():
-        store = store_of(run.config, asset)
+        store = store_for(run.config, asset)
         store.publish(store.serialise(asset, value))
 
 

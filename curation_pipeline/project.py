@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.assets.graph import ASSETS, store_of
+from curation_pipeline.assets.graph import ASSETS, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import StoreError, suggest
@@ -85,4 +85,4 @@ class Project:
     def _load(self, asset: str, annotation: type[T]) -> T:
         if asset not in ASSETS:
             raise StoreError(f"There is no asset or table '{asset}'. {suggest(asset, [*ASSETS, *SIDE_TABLES])}")
-        return store_of(self.config, asset).load(asset, annotation)
+        return store_for(self.config, asset).load(asset, annotation)

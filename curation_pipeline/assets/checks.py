@@ -14,7 +14,7 @@ from curation_pipeline.evaluation.sentences import subset_sentence
 from curation_pipeline.evaluation.verdict.stored import decode_verdicts
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     level: Literal["pass", "warn", "block"]
     message: str
 
@@ -23,7 +23,7 @@ class Check(NamedTuple):
     asset: str
     name: str
     description: str
-    judge: Callable[[Output], Verdict]
+    evaluate: Callable[[Output], CheckResult]
     may_block: bool = False
 
 
@@ -58,39 +58,41 @@ def checks_of(config: ProjectConfig) -> list[Check]:
     ]
 
 
-def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> Verdict:
+def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
     rejected, total, limit = output.metadata["rejected"], output.metadata["rows"], config.checks.max_rejected
     if not rejected:
-        return Verdict("pass", f"None of {total:,} {noun} is rejected.")
+        return CheckResult("pass", f"None of {total:,} {noun} is rejected.")
     message = f"{rejected:,} of {total:,} {noun} are rejected; the '{table}' table gives each one's reason."
     if example := output.metadata.get("first_rejection"):
         message += f" The first: {example}."
     # Deleting the images that one has rated badly is no mistake.
     if (rejected - output.metadata.get("about_removed_images", 0)) / total <= limit:
-        return Verdict("warn", message)
-    return Verdict("block", f"{message} That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit.")
+        return CheckResult("warn", message)
+    return CheckResult(
+        "block", f"{message} That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit."
+    )
 
 
-def sources_agree(review: Output) -> Verdict:
+def sources_agree(review: Output) -> CheckResult:
     if warnings := review.metadata.get("opposite_sources"):
-        return Verdict("warn", " ".join(warnings))
-    return Verdict("pass", "No two sources of one aspect clearly run opposite ways.")
+        return CheckResult("warn", " ".join(warnings))
+    return CheckResult("pass", "No two sources of one aspect clearly run opposite ways.")
 
 
-def promotion_verdict(checkpoint: Output) -> Verdict:
+def promotion_verdict(checkpoint: Output) -> CheckResult:
     if held_back := held_back_sentences(checkpoint.version, checkpoint.metadata):
-        return Verdict("warn", held_back)
-    return Verdict("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
+        return CheckResult("warn", held_back)
+    return CheckResult("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
 
 
-def subset_against_random(table: pa.Table) -> Verdict:
+def subset_against_random(table: pa.Table) -> CheckResult:
     compared = subset_comparisons(table)
     if not compared:
-        return Verdict("pass", "The subset was not compared with a random one.")
-    return Verdict("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
+        return CheckResult("pass", "The subset was not compared with a random one.")
+    return CheckResult("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
 
 
-def better_than_chance(evaluation: Output) -> Verdict:
+def better_than_chance(evaluation: Output) -> CheckResult:
     verdicts = decode_verdicts(evaluation.metadata).values()
     level: Literal["pass", "warn"] = "pass" if all(verdict.beats_chance for verdict in verdicts) else "warn"
-    return Verdict(level, " ".join(verdict.text for verdict in verdicts) or "No model was evaluated.")
+    return CheckResult(level, " ".join(verdict.text for verdict in verdicts) or "No model was evaluated.")

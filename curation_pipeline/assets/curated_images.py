@@ -37,7 +37,7 @@ def curated_images(
     from curation_pipeline.mining.image_issues.originals import ORIGINALS_SCHEMA, OriginalFinder
 
     settings = context.config.curate
-    earlier = context.earlier if context.earlier_has_this_code else None
+    earlier = context.previous_output if context.previous_has_same_code else None
     known = earlier.table_or_empty(_ORIGINALS_TABLE, ORIGINALS_SCHEMA) if earlier else ORIGINALS_SCHEMA.empty_table()
     usable = raw_images.usable()
     originals = OriginalFinder(context.inputs.sources, usable, known)

@@ -10,10 +10,10 @@ from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import (
     LEARNING_FILES,
     LEARNING_SETTINGS,
-    Vectors,
-    learners_for,
-    nothing_to_learn,
-    vectors_for,
+    EmbeddingsInput,
+    checkpoint_vectors_for,
+    load_learners,
+    why_nothing_to_learn,
 )
 from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.errors import StoreError
@@ -39,12 +39,12 @@ def evaluation(
     hard_subset: Output,
     raw_images: Annotated[RawImages, Only((f"{ROWS}.parquet",))],  # of the files, only the containers' columns count
     judgements: Judgements,
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """Held-out figures with intervals: the checkpoint against chance and the raters, and the subset against others."""
     given = bool(reward_checkpoint.metadata.get("given"))
-    if why := nothing_to_learn(context, judgements, image_embeddings):
+    if why := why_nothing_to_learn(context, judgements, image_embeddings):
         untested = given and not len(judgements)
         return Tables.empty(EVALUATION, "This project has no feedback to test it on." if untested else why)
     if reward_checkpoint.is_empty:
@@ -63,9 +63,9 @@ def evaluation(
         train = TrainSettings()
     # An earlier checkpoint that stays in use may hold the fits of other code.
     fitted = (*mined, reward_checkpoint) if reward_checkpoint.metadata.get("promoted") else mined
-    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *fitted)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, *fitted)
     arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
-    vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+    vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
     shortcuts = ShortcutFinder(judgements, raw_images, config.feedback)
     seen = None
@@ -76,6 +76,6 @@ def evaluation(
             np.concatenate([task.items.image_ids for task in evaluator.tasks]),
             context.cache,
             config.review.duplicate_cosine,
-            context.memo(TRAINED_VERSION_SEARCH),
+            context.memo_path(TRAINED_VERSION_SEARCH),
         )
     return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, seen)

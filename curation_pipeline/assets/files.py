@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from curation_pipeline.assets.engine.declaration import Files, Stamps
+from curation_pipeline.assets.engine.declaration import ExternalFiles, Stamps
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.hashing.code import helper_files
 from curation_pipeline.core.store.files import file_digest, read_record
@@ -112,19 +112,19 @@ def _contents(files: list[Path]) -> Stamps:
     return ((file.name, file_digest(file) if file.is_file() else "missing") for file in files)
 
 
-IMAGES = Files("the image files", _images)
-FEEDBACK_WITH_IMAGES = Files("the feedback files that may hold images", _feedback_with_images)
-LINKED_IMAGES = Files("the images that rows point to", _linked_images, found_by_reading=True)
-FEEDBACK = Files("the feedback files", _feedback, code=_rating_functions)
-DECISIONS = Files("the review decisions", _decisions)
-TAKEN_BACK = Files("the answers that were taken back", _taken_back)
-MASKS = Files("the mask files", _masks, found_by_reading=True)
-UNDECODABLE = Files("the list of images that fail to decode", _undecodable, found_by_reading=True)
-ENCODER = Files("the encoder's files", _encoder)
-SCORER = Files("the scorer's files", _scorer, code=lambda run: scorer_code(run.config.losses, run.config.root))
-STARTING_HEAD = Files("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
-GIVEN_CHECKPOINT = Files("the checkpoint to score with", _given_checkpoint)
-PIN = Files("the choice of checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
-TEMPLATES = Files(
+IMAGES = ExternalFiles("the image files", _images)
+FEEDBACK_WITH_IMAGES = ExternalFiles("the feedback files that may hold images", _feedback_with_images)
+LINKED_IMAGES = ExternalFiles("the images that rows point to", _linked_images, found_by_reading=True)
+FEEDBACK = ExternalFiles("the feedback files", _feedback, code=_rating_functions)
+DECISIONS = ExternalFiles("the review decisions", _decisions)
+TAKEN_BACK = ExternalFiles("the answers that were taken back", _taken_back)
+MASKS = ExternalFiles("the mask files", _masks, found_by_reading=True)
+UNDECODABLE = ExternalFiles("the list of images that fail to decode", _undecodable, found_by_reading=True)
+ENCODER = ExternalFiles("the encoder's files", _encoder)
+SCORER = ExternalFiles("the scorer's files", _scorer, code=lambda run: scorer_code(run.config.losses, run.config.root))
+STARTING_HEAD = ExternalFiles("the head to start from", lambda run: _checkpoint(run, run.config.start_from))
+GIVEN_CHECKPOINT = ExternalFiles("the checkpoint to score with", _given_checkpoint)
+PIN = ExternalFiles("the choice of checkpoint", lambda run: [("", str(History.load(run.work).by_hand))], in_key=False)
+TEMPLATES = ExternalFiles(
     "its templates", lambda _: _contents(sorted(Path(__file__).parents[1].glob("evaluation/report/templates/*")))
 )

@@ -10,7 +10,6 @@ from curation_pipeline.assets.engine.step import run_step
 from curation_pipeline.assets.engine.stores import STORES, Store
 from curation_pipeline.assets.evaluation import evaluation
 from curation_pipeline.assets.hard_subset import hard_subset
-from curation_pipeline.assets.head_start import head_starts
 from curation_pipeline.assets.image_embeddings import image_embeddings
 from curation_pipeline.assets.image_issues import image_issues
 from curation_pipeline.assets.image_scores import image_scores
@@ -22,6 +21,7 @@ from curation_pipeline.assets.report import report
 from curation_pipeline.assets.review_queue import review_queue
 from curation_pipeline.assets.reward_checkpoint import reward_checkpoint
 from curation_pipeline.assets.sample_losses import sample_losses
+from curation_pipeline.assets.single_read import single_read_jobs
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
@@ -48,8 +48,8 @@ ASSETS: dict[str, Asset] = {
 }
 
 
-def store_of(config: ProjectConfig, asset: str) -> Store:
-    return STORES[ASSETS[asset].stores](config)
+def store_for(config: ProjectConfig, asset: str) -> Store:
+    return STORES[ASSETS[asset].io_manager_name](config)
 
 
 def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> dict[str, Output]:
@@ -57,7 +57,7 @@ def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> di
     run, wanted, outputs = Run(config), set(ASSETS if assets is None else assets), {}
     with run.locked(), Accelerator(config.compute) as accelerator:
         for asset in (asset for asset in ASSETS.values() if asset.name in wanted):
-            store, early = store_of(config, asset.name), partial(head_starts, run, accelerator, wanted)
+            store, early = store_for(config, asset.name), partial(single_read_jobs, run, accelerator, wanted)
             # Not held in a variable, so that the inputs and the unpublished files are freed before the next asset.
             outputs[asset.name] = store.publish(
                 run_step(asset, run, store, accelerator, _inputs(config, asset), None, early)
@@ -65,15 +65,15 @@ def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> di
     return outputs
 
 
-def preview_stage(config: ProjectConfig, name: str) -> Output:
+def preview_asset(config: ProjectConfig, name: str) -> Output:
     """Returns what materializing one asset would give, and publishes nothing."""
     run, asset = Run(config), ASSETS[name]
     with run.locked(), Accelerator(config.compute) as accelerator:
-        return run_step(asset, run, store_of(config, name), accelerator, _inputs(config, asset))
+        return run_step(asset, run, store_for(config, name), accelerator, _inputs(config, asset))
 
 
 def _inputs(config: ProjectConfig, asset: Asset) -> dict[str, object]:
     return {
-        name: store_of(config, name).load(name, wanted.annotation, optional=wanted.optional)
+        name: store_for(config, name).load(name, wanted.annotation, optional=wanted.optional)
         for name, wanted in asset.inputs.items()
     }

@@ -5,7 +5,7 @@ from typing import Annotated
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
-from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, EmbeddingsInput, load_learners
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.schemas import HARD_SUBSET
 from curation_pipeline.core.store.values import Tables
@@ -25,8 +25,8 @@ def hard_subset(
     sample_losses: Output,
     review_queue: Annotated[Output, Only((TABLE_FILE,))],
     judgements: Annotated[Judgements, Only((TABLE_FILE,))],
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """The judgements most worth training on, each with the reason why it was chosen."""
     config = context.config
@@ -36,6 +36,6 @@ def hard_subset(
         return Tables.empty(HARD_SUBSET, note, settings=settings.model_dump())
     from curation_pipeline.mining.hard_subset import build_pool, subset_table
 
-    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue)
     pool = build_pool(judgements, learners, sample_losses, review_queue, settings)
     return subset_table(judgements, pool, settings, config.seed, config.losses.loss_field)

@@ -47,7 +47,7 @@ def image_embeddings(
     config = context.config
     if not needs_embeddings(config):
         return skip_image_embedding(raw_images, _NOT_NEEDED)
-    begun = context.begun_early("image_embeddings")
+    begun = context.pop_early_work("image_embeddings")
     return embed_all_images(context.embedder, raw_images, _masked_images(judgements), begun, flip=config.flip)
 
 

@@ -3,14 +3,14 @@
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
-from curation_pipeline.assets.learning import Vectors
-from curation_pipeline.assets.screening import measure_and_cluster
+from curation_pipeline.assets.learning import EmbeddingsInput
+from curation_pipeline.assets.picture_versions import measure_and_cluster
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.images.raw_images_output import RawImages
 
 
 @asset(settings=["cache", "review.duplicate_cosine"], files=[files.UNDECODABLE])
-def image_issues(context: Context, raw_images: RawImages, image_embeddings: Vectors) -> Tables:
+def image_issues(context: Context, raw_images: RawImages, image_embeddings: EmbeddingsInput) -> Tables:
     """Blank, dark, bright, blurry, small, oddly shaped and outlying images, and copies. It needs no labels."""
     from curation_pipeline.mining.image_issues.issue_table import issue_table
 

@@ -3,7 +3,7 @@
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
-from curation_pipeline.assets.learning import Vectors, vectors_for
+from curation_pipeline.assets.learning import EmbeddingsInput, checkpoint_vectors_for
 from curation_pipeline.core.store.schemas import IMAGE_SCORES
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
@@ -18,14 +18,14 @@ def image_scores(
     reward_checkpoint: Output,
     raw_images: RawImages,
     judgements: Judgements,
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """A score and a percentile for every file, prompt and aspect, labelled or not."""
     if reward_checkpoint.is_empty:
         return Tables.empty(IMAGE_SCORES, reward_checkpoint.metadata["note"])
     from curation_pipeline.mining.curation.image_scores import score_project_images
 
-    vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
-    earlier = context.earlier if context.earlier_has_this_code else None
+    vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+    earlier = context.previous_output if context.previous_has_same_code else None
     return score_project_images(files_and_prompts(raw_images, judgements), reward_checkpoint, vectors, earlier)

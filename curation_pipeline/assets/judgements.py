@@ -10,7 +10,7 @@ from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.screening import measure_and_cluster
+from curation_pipeline.assets.picture_versions import measure_and_cluster
 from curation_pipeline.core.store.files import write_record
 from curation_pipeline.core.store.layout import MASK_LIST, PARSED_FEEDBACK
 from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
@@ -51,7 +51,7 @@ def judgements(context: Context, raw_images: Output) -> Tables:
 
     def find_clusters() -> tuple[np.ndarray, np.ndarray]:
         measured, ids, clusters = measure_and_cluster(context, usable_images(raw_images.table()))
-        context.hand_on("image_issues", measured.computed)
+        context.record_early_work("image_issues", measured.computed)
         unread_files.extend(measured.failures.values())
         return ids, clusters
 
@@ -64,13 +64,13 @@ def judgements(context: Context, raw_images: Output) -> Tables:
         decisions=project_decision_files(config),
         root=config.root,
         unlabelled_samples=config.losses.is_users_own,
-        memo=context.memo(PARSED_FEEDBACK),
-        code=context.code,
-        earlier_records=_records_by_file(context.earlier),
-        earlier=context.earlier,
+        memo=context.memo_path(PARSED_FEEDBACK),
+        code=context.code_version,
+        earlier_records=_records_by_file(context.previous_output),
+        earlier=context.previous_output,
         find_clusters=find_clusters if config.review.duplicate_cosine < 1 else None,
     )
-    write_record(context.memo(MASK_LIST), {"locations": sorted(read.attachments)}, WORK_FORMAT)
+    write_record(context.memo_path(MASK_LIST), {"locations": sorted(read.attachments)}, WORK_FORMAT)
     shown = read.table.select(_SHOWN)
     return Tables(
         read.table,

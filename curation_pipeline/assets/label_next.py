@@ -5,7 +5,7 @@ from typing import Annotated
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
-from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for
+from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, EmbeddingsInput, load_learners
 from curation_pipeline.core.store.schemas import LABEL_NEXT, OPEN_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
@@ -21,8 +21,8 @@ def label_next(
     review_queue: Annotated[Output, Only((f"{OPEN_TABLE}.parquet",))],
     raw_images: RawImages,
     judgements: Judgements,
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """The new images or pairs that would teach the model most, and the questions that need another vote."""
     config, embeddings = context.config, image_embeddings.open(prompt_embeddings)
@@ -40,7 +40,7 @@ def label_next(
     from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
     in_use = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
-    task = task_to_ask_about(learners_for(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
+    task = task_to_ask_about(load_learners(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
     aspect = task.aspect if task else aspect_without_labels(config, in_use)
     checkpoint = checkpoint_if_same_encoder(in_use, embeddings.info) if task else None
     chooser = QuestionChooser(

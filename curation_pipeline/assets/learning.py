@@ -20,12 +20,12 @@ LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
 JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS}.parquet"]  # what tasks are built from
 LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 # Which other images are embedded plays no part, so new images without labels train nothing.
-Vectors = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
+EmbeddingsInput = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
 # Images are named by their content, so where they lie plays no part.
-ImageFiles = Annotated[RawImages, Only()]
+ImageContents = Annotated[RawImages, Only()]
 
 
-def nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmbeddings) -> str | None:
+def why_nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmbeddings) -> str | None:
     """The reason, if there is nothing."""
     if not context.config.feedback or not len(judgements):
         return "There is no feedback to learn from. Add a 'feedback' entry to the project file."
@@ -39,21 +39,21 @@ def nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmb
     return None
 
 
-def learners_for(
+def load_learners(
     context: Context, judgements: Judgements, images: StoredEmbeddings, prompts: StoredEmbeddings, *upstream: Output
 ) -> list["Learner"]:
     """One for each task, with what the `upstream` assets have fitted, and with this asset's last fits to start from."""
     from curation_pipeline.reward.fitting.fit_files import restore_fits, warm_start
     from curation_pipeline.reward.project_learners import build_learners
 
-    learners = build_learners(context.config, judgements, images, prompts, context.memo(FEATURES_FOLDER))
+    learners = build_learners(context.config, judgements, images, prompts, context.memo_path(FEATURES_FOLDER))
     restore_fits(learners, *filter(None, (output.file(FITS_FILE) for output in upstream)))
-    if context.earlier and context.earlier_has_this_code and (file := context.earlier.file(FITS_FILE)):
+    if context.previous_output and context.previous_has_same_code and (file := context.previous_output.file(FITS_FILE)):
         warm_start(learners, file)
     return learners
 
 
-def vectors_for(
+def checkpoint_vectors_for(
     context: Context, files: RawImages, images: StoredEmbeddings, prompts: StoredEmbeddings
 ) -> "CheckpointVectors":
     from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors

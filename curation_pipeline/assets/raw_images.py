@@ -46,10 +46,10 @@ def raw_images(context: Context) -> Tables:
         attachments={column for format in inputs.formats for column in format.attachment_columns},
         workers=context.workers,
         # The scan is no part of the output: it holds file times, which would change the version of unchanged images.
-        scan_file=context.memo(SCAN_FILE),
-        readers=context.added_code(CONTAINERS, SOURCES),
+        scan_file=context.memo_path(SCAN_FILE),
+        readers=context.plugins_version(CONTAINERS, SOURCES),
     )
-    takers = [] if context.earlier else context.head_starts()
+    takers = [] if context.previous_output else context.single_read_jobs()
     table, rows, computed, settled = (
         scan_with_consumers(lambda on_image: scan(on_image=on_image), takers) if takers else scan()
     )

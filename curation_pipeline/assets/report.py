@@ -3,7 +3,13 @@
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
-from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for, vectors_for
+from curation_pipeline.assets.learning import (
+    LEARNING_FILES,
+    LEARNING_SETTINGS,
+    EmbeddingsInput,
+    checkpoint_vectors_for,
+    load_learners,
+)
 from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
@@ -29,7 +35,7 @@ def report(
     hard_subset: Output,
     judgements: Judgements,
     image_embeddings: StoredEmbeddings,
-    prompt_embeddings: Vectors,
+    prompt_embeddings: EmbeddingsInput,
     image_issues: Output | None,
 ) -> Html:
     """One HTML file with conclusions, plots and galleries, in which flagged labels can be kept, fixed or dropped."""
@@ -44,6 +50,8 @@ def report(
     items = ReviewItems(judgements, config.feedback, config.root)
     galleries, heat_maps = Galleries(outputs, raw_images, items, context.inputs.sources), None
     if not reward_checkpoint.is_empty and image_embeddings.output.metadata.get("with_patch_tokens"):
-        tasks = [learner.task for learner in learners_for(context, judgements, image_embeddings, prompt_embeddings)]
-        heat_maps = galleries.heat_maps(tasks, vectors_for(context, raw_images, image_embeddings, prompt_embeddings))
+        tasks = [learner.task for learner in load_learners(context, judgements, image_embeddings, prompt_embeddings)]
+        heat_maps = galleries.heat_maps(
+            tasks, checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        )
     return report_page(config.key_prefix, outputs, raw_images, judgements, galleries, heat_maps, config.curate.class_)

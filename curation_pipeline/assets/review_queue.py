@@ -3,7 +3,13 @@
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
-from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, Vectors, learners_for, nothing_to_learn
+from curation_pipeline.assets.learning import (
+    LEARNING_FILES,
+    LEARNING_SETTINGS,
+    EmbeddingsInput,
+    load_learners,
+    why_nothing_to_learn,
+)
 from curation_pipeline.core.store.schemas import REVIEW_QUEUE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
@@ -19,15 +25,15 @@ def review_queue(
     context: Context,
     sample_losses: Output,
     judgements: Judgements,
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """Training judgements by how likely their label is wrong, with a suggested label; also raters and the consensus."""
-    if why := nothing_to_learn(context, judgements, image_embeddings):
+    if why := why_nothing_to_learn(context, judgements, image_embeddings):
         return Tables.empty(REVIEW_QUEUE, why)
     from curation_pipeline.mining.review.table import review_tables
 
-    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
     config = context.config
     tables = review_tables(judgements, learners, sample_losses, config.feedback, config.review.threshold)
     tables.metadata["judgements_version"] = judgements.output.table_version()

@@ -9,11 +9,11 @@ from curation_pipeline.assets.learning import (
     JUDGEMENT_FILES,
     LEARNING_FILES,
     LEARNING_SETTINGS,
-    ImageFiles,
-    Vectors,
-    learners_for,
-    nothing_to_learn,
-    vectors_for,
+    EmbeddingsInput,
+    ImageContents,
+    checkpoint_vectors_for,
+    load_learners,
+    why_nothing_to_learn,
 )
 from curation_pipeline.core.config.learning import EvaluationSettings
 from curation_pipeline.core.config.project import ProjectConfig
@@ -93,8 +93,8 @@ def _checkpoint_in_use(
     def validation(in_use: Output) -> "CheckpointPair":
         from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair
 
-        learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
-        vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)
+        vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
         return CheckpointPair(in_use, candidate, learners, vectors)
 
     selection = hard_subset.metadata["settings"] if _uses_subset(config) else None
@@ -122,31 +122,31 @@ def reward_checkpoint(
     sample_losses: Annotated[Output, Only(_read_of_losses)],
     review_queue: Annotated[Output, Only(_read_of_review)],
     hard_subset: Annotated[Output, Only(_read_of_subset)],
-    raw_images: ImageFiles,
+    raw_images: ImageContents,
     judgements: Annotated[Judgements, Only(_read_of_judgements)],
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> TrainedCheckpoint:
     """The reward model: a head for each aspect, in a folder that `load_reward` opens on any machine."""
     if given := context.given_checkpoint:
         from curation_pipeline.training.given_checkpoint import given_checkpoint
 
-        copies = context.memo(ENCODER_COPIES)
+        copies = context.memo_path(ENCODER_COPIES)
         return given_checkpoint(context.config, given, context.embedder, image_embeddings.encoder, copies)
-    if why := nothing_to_learn(context, judgements, image_embeddings):
+    if why := why_nothing_to_learn(context, judgements, image_embeddings):
         return TrainedCheckpoint(metadata={"note": why})
     from curation_pipeline.evaluation.evaluator import Evaluator
     from curation_pipeline.mining.hard_subset import build_arms
     from curation_pipeline.training.candidate import train_candidate
 
     config, mined = context.config, (sample_losses, review_queue, hard_subset)
-    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings, *mined)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, *mined)
     evaluation = EvaluationSettings(max_rows=config.evaluation.max_rows, bootstrap=config.evaluation.bootstrap)
     arms = build_arms(judgements, learners, *mined, config.train, evaluation, config.review.threshold)
-    vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+    vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     used = {"all": [], "cleaned": [review_queue], "subset": [hard_subset]}.get(config.train.training_data, mined)
     lineage = {
-        "project": context.project,
+        "project": context.project_name,
         "feedback": [entry.described() for entry in config.feedback],
         "inputs": {"judgements": judgements.output.table_version()} | {own.asset: own.version for own in used},
         "train": config.train.model_dump(exclude={"finetune"} if config.train.mode == "head" else None),
@@ -154,5 +154,5 @@ def reward_checkpoint(
         "seed": config.seed,
     }
     evaluator = Evaluator(judgements, learners, arms, vectors, evaluation)
-    memos = context.memo(JOBS_FOLDER), context.memo(ENCODER_COPIES)
+    memos = context.memo_path(JOBS_FOLDER), context.memo_path(ENCODER_COPIES)
     return train_candidate(config, judgements, arms, vectors, evaluator, lineage, *memos)

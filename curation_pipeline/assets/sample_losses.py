@@ -9,11 +9,11 @@ from curation_pipeline.assets.learning import (
     JUDGEMENT_FILES,
     LEARNING_FILES,
     LEARNING_SETTINGS,
-    ImageFiles,
-    Vectors,
-    learners_for,
-    nothing_to_learn,
-    vectors_for,
+    EmbeddingsInput,
+    ImageContents,
+    checkpoint_vectors_for,
+    load_learners,
+    why_nothing_to_learn,
 )
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import SCORED
@@ -35,10 +35,10 @@ def _read_of_judgements(config: ProjectConfig) -> list[str]:
 )
 def sample_losses(
     context: Context,
-    raw_images: ImageFiles,
+    raw_images: ImageContents,
     judgements: Annotated[Judgements, Only(_read_of_judgements)],
-    image_embeddings: Vectors,
-    prompt_embeddings: Vectors,
+    image_embeddings: EmbeddingsInput,
+    prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """Each training judgement's loss under a head that never saw its group, or under your own function."""
     config = context.config
@@ -46,13 +46,13 @@ def sample_losses(
         from curation_pipeline.mining.losses.score_file import RowScorer, losses_from_user_function
 
         scorer = RowScorer(config.losses, config.root, context.inputs.sources)
-        return losses_from_user_function(scorer, judgements, raw_images, context.accelerator, context.memo(SCORED))
-    if why := nothing_to_learn(context, judgements, image_embeddings):
+        return losses_from_user_function(scorer, judgements, raw_images, context.accelerator, context.memo_path(SCORED))
+    if why := why_nothing_to_learn(context, judgements, image_embeddings):
         return Tables.empty(SAMPLE_LOSSES, why)
     from curation_pipeline.mining.losses.table import losses_out_of_fold, losses_under_checkpoint
 
-    learners = learners_for(context, judgements, image_embeddings, prompt_embeddings)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)
     if config.losses.checkpoint:
-        vectors = vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
         return losses_under_checkpoint(judgements, learners, config.resolve(config.losses.checkpoint), vectors)
     return losses_out_of_fold(judgements, learners)

@@ -14,7 +14,7 @@ app = typer.Typer()
 def status(project: ProjectOption = None) -> None:
     """Say what is stale, and why."""
     from curation_pipeline.assets.engine.run import Run
-    from curation_pipeline.assets.engine.status import staleness
+    from curation_pipeline.assets.engine.staleness import staleness
     from curation_pipeline.assets.graph import ASSETS
 
     run = Run(project_in_use(project))

@@ -6,9 +6,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.status import Staleness, staleness
-from curation_pipeline.assets.engine.versions import CODE, REPLACED_IN, code_version, input_versions, setting_versions
-from curation_pipeline.assets.graph import ASSETS, preview_stage, run_stages
+from curation_pipeline.assets.engine.staleness import Staleness, staleness
+from curation_pipeline.assets.engine.versions import (
+    CODE_LABEL,
+    REPLACED_SETTINGS_LABEL,
+    code_version,
+    input_versions,
+    setting_versions,
+)
+from curation_pipeline.assets.graph import ASSETS, preview_asset, run_stages
 from curation_pipeline.core.config.loading import project_file_version
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, StoreError
@@ -77,13 +83,15 @@ def _has_other_settings(config: ProjectConfig, output: Output) -> bool:
 
 def _is_override(config: ProjectConfig, output: Output) -> bool:
     """Whether `materialize` replaced settings of this asset, in a project file that has not been edited since."""
-    if REPLACED_IN not in output.made_from:
+    if REPLACED_SETTINGS_LABEL not in output.made_from:
         return False
-    return output.made_from[REPLACED_IN] == project_file_version(config.file) and _has_other_settings(config, output)
+    return output.made_from[REPLACED_SETTINGS_LABEL] == project_file_version(config.file) and _has_other_settings(
+        config, output
+    )
 
 
 def _has_this_code(output: Output) -> bool:
-    return output.made_from.get(CODE) == code_version(ASSETS[output.asset])
+    return output.made_from.get(CODE_LABEL) == code_version(ASSETS[output.asset])
 
 
 def _has_older_inputs(config: ProjectConfig, curated: Output) -> bool:
@@ -108,7 +116,7 @@ def _labels_changed(config: ProjectConfig, state: Staleness) -> bool:
     if not os.access(config.work_path, os.W_OK):
         return False  # reading feedback writes memos. The export says that the table is stale
     _refuse_during_a_run(config)
-    return not _labels_in(preview_stage(config, _JUDGEMENTS)).equals(_labels_in(stored))
+    return not _labels_in(preview_asset(config, _JUDGEMENTS)).equals(_labels_in(stored))
 
 
 def _labels_in(judgements: Output) -> pa.Table:

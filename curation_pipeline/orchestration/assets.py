@@ -10,7 +10,7 @@ from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.step import run_step
 from curation_pipeline.assets.engine.versions import code_version
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.assets.head_start import head_starts
+from curation_pipeline.assets.single_read import single_read_jobs
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.orchestration.io_managers import OPTIONAL
@@ -37,12 +37,12 @@ def _selected(config: ProjectConfig, context: dg.AssetExecutionContext) -> set[s
 
 def _bind(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
     """Gives the asset's function the project's keys and resources, and runs it only if its key is new."""
-    keys = [resource_key(config, name) for name in ("project", asset.stores, "gpu")]
+    keys = [resource_key(config, name) for name in ("project", asset.io_manager_name, "gpu")]
 
     def materialize(context: dg.AssetExecutionContext, **inputs: Any) -> dg.Output[Output]:
         run, io_manager, accelerator = (getattr(context.resources, key) for key in keys)
         overrides = context.op_execution_context.op_config
-        early = partial(head_starts, run, accelerator, _selected(config, context))
+        early = partial(single_read_jobs, run, accelerator, _selected(config, context))
         with logging_to(context.log), plain_failures():
             # Serialised within the step, since the data version is a hash of the files.
             output = run_step(asset, run, io_manager.store, accelerator, inputs, overrides, early)
@@ -64,7 +64,7 @@ def _bind(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
             )
             for name, wanted in asset.inputs.items()
         },
-        io_manager_key=resource_key(config, asset.stores),
+        io_manager_key=resource_key(config, asset.io_manager_name),
         required_resource_keys=set(keys),
         config_schema=override_schema(config, asset.overrides) if asset.overrides else None,
         code_version=code_version(asset),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from curation_pipeline.assets.checks import Check, checks_of
+from curation_pipeline.assets.checks import Check, project_checks
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.orchestration.assets import asset_key
@@ -13,11 +13,11 @@ from curation_pipeline.orchestration.resources import resource_key
 
 
 def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
-    return [_bind(config, check) for check in checks_of(config)]
+    return [_bind(config, check) for check in project_checks(config)]
 
 
 def _bind(config: ProjectConfig, check: Check) -> dg.AssetChecksDefinition:
-    io_manager = resource_key(config, ASSETS[check.asset].stores)
+    io_manager = resource_key(config, ASSETS[check.asset].io_manager_name)
 
     @dg.asset_check(  # type: ignore[arg-type]
         asset=asset_key(config, check.asset),
@@ -29,7 +29,7 @@ def _bind(config: ProjectConfig, check: Check) -> dg.AssetChecksDefinition:
     )
     def run(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         with plain_failures():
-            level, message = check.judge(getattr(context.resources, io_manager).store.load(check.asset))
+            level, message = check.evaluate(getattr(context.resources, io_manager).store.load(check.asset))
         if level == "warn":
             context.log.warning(message)
         severity = dg.AssetCheckSeverity.ERROR if level == "block" else dg.AssetCheckSeverity.WARN

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.status import file_versions
+from curation_pipeline.assets.engine.staleness import file_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.compute.parcel import pack, unpack
 from curation_pipeline.core.config.loading import read_config

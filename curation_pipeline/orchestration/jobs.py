@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.status import held_overrides, staleness
+from curation_pipeline.assets.engine.staleness import active_overrides, staleness
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
@@ -75,5 +75,5 @@ def _held_overrides(config: ProjectConfig) -> dict[str, Any]:
     """The run configuration that keeps overrides in force. Files are listed only if there is one."""
     if any(output.overrides for output in filter(None, map(WorkFolder(config.work_path).latest, ASSETS))):
         with suppress(CurationError):  # the run will meet the same error, and report it
-            return run_config(config, held_overrides(staleness(ASSETS, Run(load_config(config.file)))))
+            return run_config(config, active_overrides(staleness(ASSETS, Run(load_config(config.file)))))
     return {}

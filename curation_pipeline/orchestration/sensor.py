@@ -7,7 +7,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.status import held_overrides, reasons_to_run, staleness
+from curation_pipeline.assets.engine.staleness import active_overrides, reasons_to_run, staleness
 from curation_pipeline.assets.engine.versions import code_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import load_config
@@ -59,7 +59,7 @@ def look(config: ProjectConfig, listing: Listing) -> Look:
     files = {what: own for what, own in listing.versions.items() if what not in unknown or f"{what} changed" in reasons}
     version = digest(files, config.model_dump_json(), [code_versions(asset, run) for asset in ASSETS.values()])[:16]
     first = next((f"{asset} is stale: {reason}" for reason, asset in reasons.items()), "")
-    return Look(version, first, listing.started, held_overrides(found))
+    return Look(version, first, listing.started, active_overrides(found))
 
 
 class Watcher:

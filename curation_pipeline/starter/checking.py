@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from curation_pipeline.assets.checks import Verdict, rejected_share
+from curation_pipeline.assets.checks import CheckResult, check_rejected_share
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.engine.step import run_step
 from curation_pipeline.assets.engine.stores import TableStore
@@ -38,7 +38,7 @@ class _Trial(TableStore):
         return self._project.latest(asset)
 
 
-def check_project(config: ProjectConfig) -> list[Verdict]:
+def check_project(config: ProjectConfig) -> list[CheckResult]:
     """Raises the error that a run would stop with."""
     with tempfile.TemporaryDirectory() as scratch:
         # Looking for versions of a picture would decode every image.
@@ -50,9 +50,9 @@ def check_project(config: ProjectConfig) -> list[Verdict]:
         run, store = Run(trial), _Trial(trial, config)
         images = store.publish(run_step(raw_images, run, store, Accelerator(config.compute), {}))
         feedback = store.publish(run_step(judgements, run, store, Accelerator(config.compute), {"raw_images": images}))
-        found, files, rows = list[Verdict](), images.table().to_pylist(), feedback.table().to_pylist()
-        found.append(rejected_share(config, images, "image files", "raw_images"))
-        found += [Verdict("warn", f"{row['path']}: {row['reason']}") for row in files if row["reason"]][
+        found, files, rows = list[CheckResult](), images.table().to_pylist(), feedback.table().to_pylist()
+        found.append(check_rejected_share(config, images, "image files", "raw_images"))
+        found += [CheckResult("warn", f"{row['path']}: {row['reason']}") for row in files if row["reason"]][
             1:_REASONS_SHOWN
         ]
         found += _not_unicode(run)
@@ -60,36 +60,41 @@ def check_project(config: ProjectConfig) -> list[Verdict]:
             about = (
                 f"The checkpoint {config.checkpoint} gives the scores, with its own encoder {run.encoder_spec.text}."
             )
-            found.append(Verdict("pass", about))
+            found.append(CheckResult("pass", about))
         if config.checkpoint and not rows:
             return found
         if not rows:
-            return [*found, Verdict("warn", "There is no feedback, so images will be embedded and nothing trained.")]
-        found.append(rejected_share(config, feedback, "feedback records", "judgements"))
-        found += [Verdict("warn", row["reason"]) for row in rows if row["status"] == "rejected"][1:_REASONS_SHOWN]
+            return [
+                *found,
+                CheckResult("warn", "There is no feedback, so images will be embedded and nothing trained."),
+            ]
+        found.append(check_rejected_share(config, feedback, "feedback records", "judgements"))
+        found += [CheckResult("warn", row["reason"]) for row in rows if row["status"] == "rejected"][1:_REASONS_SHOWN]
     used = Counter((row["source"], row["kind"], row["aspect"], row["split"]) for row in rows if row["status"] == "ok")
     for source, kind, aspect in dict.fromkeys(key[:3] for key in used):
         counts = ", ".join(f"{used[source, kind, aspect, split]:,} {split}" for split in SPLITS)
-        found.append(Verdict("pass", f"{source} ({kind}, {aspect}): {counts}"))
+        found.append(CheckResult("pass", f"{source} ({kind}, {aspect}): {counts}"))
     if feedback.metadata["hashed_splits"]:
-        found.append(Verdict("pass", "A run keeps the versions of one picture in one split, which can move some rows."))
+        found.append(
+            CheckResult("pass", "A run keeps the versions of one picture in one split, which can move some rows.")
+        )
     for reason, count in Counter(row["reason"] for row in rows if row["status"] == "set_aside").items():
-        found.append(Verdict("pass", f"{count:,} set aside: {reason}"))
+        found.append(CheckResult("pass", f"{count:,} set aside: {reason}"))
     if note := feedback.metadata.get("note"):
-        found.append(Verdict("warn", note))
+        found.append(CheckResult("warn", note))
     if not feedback.metadata["train"]:
-        found.append(Verdict("warn", "No judgement is in the training split, so nothing will be trained."))
+        found.append(CheckResult("warn", "No judgement is in the training split, so nothing will be trained."))
     return found
 
 
-def _not_unicode(run: Run) -> list[Verdict]:
+def _not_unicode(run: Run) -> list[CheckResult]:
     """Feedback files speak for themselves, in the note of `judgements`."""
     by_encoding = defaultdict(list)
     for location in _text_files(run):
         with suppress(Rejected):
             by_encoding[encoding_of(read_location(location))].append(location)
     return [
-        Verdict(
+        CheckResult(
             "warn",
             f"{files[0]}{f', like {len(files) - 1:,} more,' * (len(files) > 1)} is not Unicode and was read as "
             f"{encoding}. If that is wrong, save it as UTF-8.",

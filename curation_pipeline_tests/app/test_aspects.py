@@ -1,7 +1,7 @@
 import json
 
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
@@ -24,6 +24,6 @@ def test_label_studio_controls_are_aspects_to_label_too(tmp_path, resnet):
     config = load_config(box.set(feedback=[ENTRY], label_next={"aspect": "sharp"}).file)
     outputs = run_stages(config, INPUTS)
     assert PipelineResults(config, outputs).heads == [("good", "score"), ("sharp", "score")]
-    embedded = (store_of(config, name).load(name, StoredEmbeddings) for name in INPUTS[2:])
-    learners = build_learners(config, store_of(config, "judgements").load("judgements", Judgements), *embedded, None)
+    embedded = (store_for(config, name).load(name, StoredEmbeddings) for name in INPUTS[2:])
+    learners = build_learners(config, store_for(config, "judgements").load("judgements", Judgements), *embedded, None)
     assert task_to_ask_about(learners, config).aspect == "sharp"

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from curation_pipeline.assets.engine.context import only_declared
+from curation_pipeline.assets.engine.context import restrict_to_declared
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline_tests.support.projects import REPOSITORY
@@ -65,7 +65,7 @@ def test_no_asset_that_status_calls_fresh_does_any_work(ran, tmp_path, change):
 
 
 def test_an_asset_cannot_read_a_setting_that_it_does_not_declare(rated):
-    config = only_declared(rated.project.config, ["evaluation.bootstrap"])
+    config = restrict_to_declared(rated.project.config, ["evaluation.bootstrap"])
     assert config.evaluation.bootstrap == 20
     with pytest.raises(AssertionError, match=r"does not declare 'evaluation\.max_rows'"):
         _ = config.evaluation.max_rows

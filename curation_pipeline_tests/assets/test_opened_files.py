@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from curation_pipeline.assets.engine.opened_files import OPENED, OpenedFiles
+from curation_pipeline.assets.engine.opened_files import OPENED_FILES_LABEL, OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.sample_losses import sample_losses
 from curation_pipeline.core.hashing.opened import Watch, present_stamps, users_code
@@ -155,9 +155,9 @@ def test_the_first_format_of_the_record_is_read(box):
     run = Run(box.set(losses={"score_file": "loss.py"}).project.config)
     record = (REPOSITORY / "curation_pipeline_tests" / "released" / "opened-1.json").read_text()
     write_files(run.work.path, {"sample_losses/opened.json": record.replace("ROOT", box.root.as_posix()).encode()})
-    assert OpenedFiles(sample_losses, run).versions == {OPENED: "5f1d0c2b9a7e4436"}
+    assert OpenedFiles(sample_losses, run).versions == {OPENED_FILES_LABEL: "5f1d0c2b9a7e4436"}
     (box.root / "weights.npy").touch()
-    assert OpenedFiles(sample_losses, run).versions != {OPENED: "5f1d0c2b9a7e4436"}
+    assert OpenedFiles(sample_losses, run).versions != {OPENED_FILES_LABEL: "5f1d0c2b9a7e4436"}
 
 
 BACK_END = """

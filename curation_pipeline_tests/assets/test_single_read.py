@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from curation_pipeline import build_definitions
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.graph import run_stages, store_of
+from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.vectors import pack_ids
@@ -63,7 +63,7 @@ def test_a_first_run_opens_each_file_once_and_stores_what_separate_reads_store(r
         assert all(outputs[name].metadata[key] == expected[name].metadata[key] for key in ("computed", "reused"))
     ids = pack_ids(outputs["image_embeddings"].table()["image_id"])
     both = [
-        store_of(box.project.config, "image_embeddings").load("image_embeddings", StoredEmbeddings)
+        store_for(box.project.config, "image_embeddings").load("image_embeddings", StoredEmbeddings)
         for box in (rated, apart)
     ]
     for view in (View("pooled"), View("mid", True), View("detail")):
@@ -163,7 +163,7 @@ def test_what_a_broken_run_began_counts_as_reused_in_the_next(rated, monkeypatch
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Run, "take_head_start", interrupted)
+    monkeypatch.setattr(Run, "pop_early_work", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(rated)
     monkeypatch.undo()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.assets.graph import store_of
+from curation_pipeline.assets.graph import store_for
 from curation_pipeline.core.store.schemas import EVALUATION
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.headlines import headlines, matching_row
@@ -87,8 +87,8 @@ class Study:
     def judged(self, score=lambda image: image.rating):
         """Returns the figures and the verdict of a model that gives each picture this score."""
         config = self.box.run("judgements").config
-        judgements = store_of(config, "judgements").load("judgements", Judgements)
-        images = store_of(config, "raw_images").load("raw_images", RawImages)
+        judgements = store_for(config, "judgements").load("judgements", Judgements)
+        images = store_for(config, "raw_images").load("raw_images", RawImages)
         (task,) = tasks_of(judgements, config.feedback, None)
         path_of = {row["image_id"]: row["path"] for row in images.table().to_pylist()}
         scores = np.array([score(self._by_path[path_of[image]]) for image in unpack_ids(task.items.image_ids)])

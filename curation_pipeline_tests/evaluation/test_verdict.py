@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.assets.checks import better_than_chance
+from curation_pipeline.assets.checks import check_better_than_chance
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.core.store.schemas import RATERS, RATERS_TABLE
@@ -62,7 +62,7 @@ def said_everywhere(box, tmp_path):
         PipelineResults(box.project.config, outputs).verdicts["quality"],
         outputs["report"].metadata["conclusions"][0],
         html.unescape(box.project.report().read_text()),
-        better_than_chance(outputs["evaluation"]).message,
+        check_better_than_chance(outputs["evaluation"]).message,
         box.cli("export", tmp_path / "kept.csv").stderr,
         box.cli("score", box.photos / "s0_0.png").stderr,
         box.cli("history").stdout,
@@ -87,7 +87,7 @@ def test_a_pinned_model_that_todays_labels_refute_is_good_nowhere(ran, tmp_path)
     verdict = load_verdicts(box.project.checkpoint())["quality"]
     assert verdict.grade == "chance"
     assert all(verdict.text in said for said in said_everywhere(box, tmp_path))
-    assert better_than_chance(outputs_of(box)["evaluation"]).level == "warn"
+    assert check_better_than_chance(outputs_of(box)["evaluation"]).level == "warn"
 
 
 def test_the_verdict_from_training_stands_in_only_where_todays_labels_cannot_tell():

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from curation_pipeline import load_reward
-from curation_pipeline.assets.checks import sources_agree
+from curation_pipeline.assets.checks import check_sources_agree
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.splits.assignment import hashed_split
@@ -90,7 +90,7 @@ def test_opposite_sources_are_named_until_one_is_lower_is_better(rated):
     def verdict(**keys):
         feedback = [{"kind": "rating", "path": "mos.csv"}, {"kind": "rating", "path": "dmos.csv", **keys}]
         project = rated.run("image_scores", feedback=feedback, evaluation={"compare": False})
-        return sources_agree(WorkFolder(project.config.work_path).require("review_queue"))
+        return check_sources_agree(WorkFolder(project.config.work_path).require("review_queue"))
 
     level, message = verdict()
     assert (level, "mos.csv and" in message, "dmos.csv" in message) == ("warn", True, True)

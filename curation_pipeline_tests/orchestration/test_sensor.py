@@ -6,7 +6,7 @@ import pytest
 
 from curation_pipeline import build_definitions
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.status import file_versions
+from curation_pipeline.assets.engine.staleness import file_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor

@@ -15,7 +15,7 @@ import yaml
 from PIL import Image
 
 from curation_pipeline import Project
-from curation_pipeline.assets.graph import ASSETS, run_stages, store_of
+from curation_pipeline.assets.graph import ASSETS, run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.evaluation.headlines import main_figures
@@ -80,7 +80,7 @@ def learner_of(box):
 
     config = box.run("prompt_embeddings").config
     wanted = {"judgements": Judgements, "image_embeddings": StoredEmbeddings, "prompt_embeddings": StoredEmbeddings}
-    return build_learners(config, *(store_of(config, name).load(name, kind) for name, kind in wanted.items()), None)[0]
+    return build_learners(config, *(store_for(config, name).load(name, kind) for name, kind in wanted.items()), None)[0]
 
 
 class Sandbox:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
-from curation_pipeline.assets.engine.opened_files import OPENED
+from curation_pipeline.assets.engine.opened_files import OPENED_FILES_LABEL
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
@@ -24,22 +24,22 @@ class Context:
     """Other assets' outputs are not within its reach: they come as parameters, through the IO managers."""
 
     config: ProjectConfig  # only the settings that the asset declares, with this run's overrides
-    earlier: Output | None  # the asset's own latest output
-    earlier_has_this_code: bool
+    previous_output: Output | None  # the asset's own latest output
+    previous_has_same_code: bool
     _code_versions: Mapping[str, str]  # what cannot be hashed has a new one in every run
     _run: Run
     _accelerator: Accelerator
     _uses_device: bool
-    head_starts: Callable[[], Sequence[ImageConsumer]] = (
+    single_read_jobs: Callable[[], Sequence[ImageConsumer]] = (
         tuple  # work of later assets in this run, on the images that it reads
     )
 
     @property
-    def project(self) -> str:
+    def project_name(self) -> str:
         return self._run.config.key_prefix
 
     @property
-    def code(self) -> str:
+    def code_version(self) -> str:
         """A version of its code and plug-ins, which a memo must match."""
         return digest(self._code_versions)[:16]
 
@@ -73,25 +73,25 @@ class Context:
     def embedder(self) -> CachingEmbedder:
         return self._run.embedder(self.accelerator)
 
-    def begun_early(self, asset: str) -> set[str]:
-        return self._run.take_head_start(asset)
+    def pop_early_work(self, asset: str) -> set[str]:
+        return self._run.pop_early_work(asset)
 
-    def hand_on(self, asset: str, images: Set[str]) -> None:
+    def record_early_work(self, asset: str, images: Set[str]) -> None:
         """Notes the images on which this step has done a later asset's work, for its `begun_early`."""
-        self._run.note_head_start(asset, images)
+        self._run.record_early_work(asset, images)
 
-    def added_code(self, *registries: Registry[Any]) -> str:
+    def plugins_version(self, *registries: Registry[Any]) -> str:
         """A version of the plug-ins from outside that it uses of these registries. Empty if there are none."""
         labels = {registry.label(name) for registry in registries for name in registry}
         versions = sorted(version for label, version in self._code_versions.items() if label in labels)
-        return " ".join([*versions, self._code_versions.get(OPENED, "")]).strip() if versions else ""
+        return " ".join([*versions, self._code_versions.get(OPENED_FILES_LABEL, "")]).strip() if versions else ""
 
-    def memo(self, name: str) -> Path:
+    def memo_path(self, name: str) -> Path:
         """A place for files that only save work. `store.layout` has the names."""
         return self._run.work.path / name
 
 
-def only_declared(config: ProjectConfig, paths: Collection[str]) -> ProjectConfig:
+def restrict_to_declared(config: ProjectConfig, paths: Collection[str]) -> ProjectConfig:
     """A view in which reading an undeclared setting fails, so that a key cannot leave one out."""
     return cast(ProjectConfig, _Declared(config, {*paths, "root", "resolve"}, ""))
 

@@ -24,7 +24,7 @@ Plugins = Callable[[Run], Iterable[tuple[Registry[Any], str]]]  # names the regi
 
 
 @dataclass(frozen=True)
-class Files:
+class ExternalFiles:
     """Files outside the graph, known by their listing alone. `label` completes the sentence "... changed"."""
 
     label: str
@@ -52,7 +52,7 @@ class Input(NamedTuple):
 class Asset:
     function: Callable[..., Value]
     settings: Sequence[str] = ()  # such as "seed" or "evaluation.max_rows"
-    files: Sequence[Files] = ()
+    files: Sequence[ExternalFiles] = ()
     plugins: Sequence[Plugins] = ()
     overrides: str | None = None  # the section of the project file that one run may override
     uses_device: bool = False
@@ -75,7 +75,7 @@ class Asset:
         return {parameter.name: _input(parameter.annotation) for parameter in parameters}
 
     @property
-    def stores(self) -> str:
+    def io_manager_name(self) -> str:
         """The name of its IO manager."""
         return inspect.signature(self.function).return_annotation.stored_in
 

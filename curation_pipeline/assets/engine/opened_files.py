@@ -16,7 +16,7 @@ from curation_pipeline.encoders.spec import BACKENDS
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.sources import SOURCES
 
-OPENED = "a file that your code reads"
+OPENED_FILES_LABEL = "a file that your code reads"
 
 
 class OpenedFiles:
@@ -62,8 +62,8 @@ class OpenedFiles:
         if not (self._code or self._containers):
             return {}
         if self._unseen:  # every run starts a new generation, but the result is not known to be stale
-            return {OPENED: digest(self._files, self._unseen)[:16]}
-        return {OPENED: self._generation}
+            return {OPENED_FILES_LABEL: digest(self._files, self._unseen)[:16]}
+        return {OPENED_FILES_LABEL: self._generation}
 
     def begin(self) -> None:
         """Starts a new generation unless all that earlier runs read is known."""

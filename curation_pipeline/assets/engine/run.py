@@ -12,7 +12,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.checkpoints import find_checkpoint
 from curation_pipeline.core.store.files import read_record, write_record
-from curation_pipeline.core.store.layout import HEAD_START_FILE
+from curation_pipeline.core.store.layout import EARLY_WORK_FILE
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -47,13 +47,13 @@ class Run:
     def embedder(self, accelerator: Accelerator) -> CachingEmbedder:
         return CachingEmbedder(self.encoder_spec, self.cache, accelerator, self.inputs.sources, self.work.path)
 
-    def note_head_start(self, asset: str, images: Set[str]) -> None:
+    def record_early_work(self, asset: str, images: Set[str]) -> None:
         """The images on which an earlier step did the asset's work. On disk, since a step may have its own process."""
-        write_record(self.work.path / asset / HEAD_START_FILE, {"run": self._id, "ids": list(images)}, WORK_FORMAT)
+        write_record(self.work.path / asset / EARLY_WORK_FILE, {"run": self._id, "ids": list(images)}, WORK_FORMAT)
 
-    def take_head_start(self, asset: str) -> set[str]:
+    def pop_early_work(self, asset: str) -> set[str]:
         """What a broken run left is not this one's work."""
-        record = read_record(path := self.work.path / asset / HEAD_START_FILE, WORK_FORMAT)
+        record = read_record(path := self.work.path / asset / EARLY_WORK_FILE, WORK_FORMAT)
         path.unlink(missing_ok=True)
         return set(record["ids"]) if record and record["run"] == self._id else set()
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from curation_pipeline.assets.engine.context import Context, only_declared
+from curation_pipeline.assets.engine.context import Context, restrict_to_declared
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.opened_files import OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.engine.stores import Store
 from curation_pipeline.assets.engine.versions import (
-    REPLACED_IN,
-    UNHASHABLE,
+    REPLACED_SETTINGS_LABEL,
+    UNHASHABLE_PREFIX,
     code_versions,
     input_versions,
     setting_versions,
@@ -33,7 +33,7 @@ def run_step(
     accelerator: Accelerator,
     inputs: Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
-    head_starts: Callable[[], Sequence[ImageConsumer]] = tuple,
+    single_read_jobs: Callable[[], Sequence[ImageConsumer]] = tuple,
 ) -> Output:
     """The output, not yet published. `inputs` are as the asset's annotations ask."""
     started, effective = time.monotonic(), _with_overrides(run, asset.overrides, overrides)
@@ -46,7 +46,7 @@ def run_step(
     opened.begin()
     code = code_versions(asset, effective, opened)
     versions = code | setting_versions(asset, effective.config) | input_versions(asset, effective.config, outputs)
-    unhashable = {what: why for what, why in versions.items() if why.startswith(UNHASHABLE)}
+    unhashable = {what: why for what, why in versions.items() if why.startswith(UNHASHABLE_PREFIX)}
     for what, why in unhashable.items():
         log.warning("%s is computed anew in every run, since %s is %s.", asset.name, what, why)
 
@@ -56,14 +56,14 @@ def run_step(
 
     earlier = store.latest(asset.name)
     context = Context(
-        only_declared(effective.config, asset.settings),
+        restrict_to_declared(effective.config, asset.settings),
         earlier,
         earlier is not None and code.items() <= earlier.made_from.items() and not unhashable,
         code | {what: uuid.uuid4().hex for what in unhashable.keys() & code.keys()},
         run,
         accelerator,
         asset.uses_device,
-        head_starts,
+        single_read_jobs,
     )
     try:
         if not asset.always_runs and (output := store.find(asset.name, key())):
@@ -86,7 +86,7 @@ def run_step(
         versions = code_versions(asset, run) | setting_versions(asset, run.config)
         versions |= input_versions(asset, run.config, outputs)
     if run.config.replaced_in:
-        versions = versions | {REPLACED_IN: run.config.replaced_in}
+        versions = versions | {REPLACED_SETTINGS_LABEL: run.config.replaced_in}
     metadata = output.metadata | {"seconds": round(time.monotonic() - started, 3)}
     return replace(output, metadata=metadata, made_from=files | versions, overrides=dict(overrides or {}))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from curation_pipeline.assets.engine.context import only_declared
+from curation_pipeline.assets.engine.context import restrict_to_declared
 from curation_pipeline.assets.engine.declaration import Asset, Only, Stamps
 from curation_pipeline.assets.engine.opened_files import OpenedFiles
 from curation_pipeline.assets.engine.run import Run
@@ -18,9 +18,9 @@ from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 
-CODE, BUILT_IN = "its code", "the code of a built-in plug-in"
-REPLACED_IN = "the project file whose settings were replaced"
-UNHASHABLE = "unhashable: "  # starts what stands in place of a version, and the reason follows
+CODE_LABEL, BUILT_IN_PLUGINS_LABEL = "its code", "the code of a built-in plug-in"
+REPLACED_SETTINGS_LABEL = "the project file whose settings were replaced"
+UNHASHABLE_PREFIX = "unhashable: "  # starts what stands in place of a version, and the reason follows
 _OF_ONE_RUN = ("computed", "reused", "seconds", "preview")  # metadata that no asset may read
 
 
@@ -37,7 +37,7 @@ def code_versions(asset: Asset, run: Run, opened: OpenedFiles | None = None) -> 
             versions[registry.label(name)] = _hashed(partial(registry.version, name))
         else:
             built_in.append(registry.version(name))
-    return versions | {CODE: code_version(asset), BUILT_IN: digest(sorted(set(built_in)))[:16]}
+    return versions | {CODE_LABEL: code_version(asset), BUILT_IN_PLUGINS_LABEL: digest(sorted(set(built_in)))[:16]}
 
 
 def setting_versions(asset: Asset, config: ProjectConfig) -> dict[str, str]:
@@ -50,7 +50,7 @@ def setting_versions(asset: Asset, config: ProjectConfig) -> dict[str, str]:
 
 
 def input_versions(asset: Asset, config: ProjectConfig, outputs: Mapping[str, Output | None]) -> dict[str, str]:
-    settings = only_declared(config, asset.settings)
+    settings = restrict_to_declared(config, asset.settings)
     return {name: _part_version(outputs[name], wanted.only, settings) for name, wanted in asset.inputs.items()}
 
 
@@ -84,4 +84,4 @@ def _hashed(version: Callable[[], str]) -> str:
     try:
         return version()
     except Unhashable as error:
-        return f"{UNHASHABLE}{error}"
+        return f"{UNHASHABLE_PREFIX}{error}"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.graph import store_of
+from curation_pipeline.assets.graph import store_for
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH
@@ -91,4 +91,4 @@ def embeddings_of(config: ProjectConfig) -> Embeddings | None:
 
 
 def _load(config: ProjectConfig, asset: str, annotation: type[T]) -> T:
-    return store_of(config, asset).load(asset, annotation)
+    return store_for(config, asset).load(asset, annotation)

@@ -15,7 +15,7 @@ FITS_FILE, REFERENCES_FILE = "fits.safetensors", "references.safetensors"
 JOBS_FOLDER, ENCODER_COPIES, FEATURES_FOLDER = "finetune", "encoders", "features"
 SCAN_FILE, SCORED = "raw_images/scan.parquet", "sample_losses/scored"
 VERSION_SEARCH, TRAINED_VERSION_SEARCH = "image_issues/versions", "evaluation/versions"
-HEAD_START_FILE = "head_start.json"  # in an asset's folder
+EARLY_WORK_FILE = "head_start.json"  # in an asset's folder
 MASK_LIST, PARSED_FEEDBACK = "judgements/attachments.json", "judgements/parsed"
 
 # In a job's folder.

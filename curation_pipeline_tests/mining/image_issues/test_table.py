@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageFilter
 
-from curation_pipeline.assets.graph import store_of
+from curation_pipeline.assets.graph import store_for
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
@@ -54,7 +54,7 @@ def test_each_fault_is_named_and_sound_images_are_not(box):
 
 @pytest.mark.parametrize("view", [POOLED, MID])
 def test_an_image_that_is_far_from_all_others_in_either_view_is_an_outlier(ran, tmp_path, view):
-    info = store_of(ran.project.config, "image_embeddings").load("image_embeddings", Embeddings).info
+    info = store_for(ran.project.config, "image_embeddings").load("image_embeddings", Embeddings).info
     embeddings, rng = Embeddings(VectorCache(tmp_path), info), np.random.default_rng(0)
     ids = np.sort(pack_ids(rng.bytes(32).hex() for _ in range(2500)))
     for name in (POOLED, MID):

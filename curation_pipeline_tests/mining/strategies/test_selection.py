@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.assets.checks import subset_against_random
+from curation_pipeline.assets.checks import check_subset_beats_random
 from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import apportion
@@ -75,7 +75,7 @@ def test_the_check_warns_when_the_subset_loses(rated):
     rated.with_images(10).with_feedback("pair", wrong_every=5).run(
         "evaluation", select={"strategy": "top_loss", "top_ratio": 0.1}
     )
-    assert subset_against_random(rated.project.table("evaluation")).level == "warn"
+    assert check_subset_beats_random(rated.project.table("evaluation")).level == "warn"
     assert rated.project.metadata("reward_checkpoint")["data"] != "subset"
 
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.assets.checks import better_than_chance, promotion_verdict
+from curation_pipeline.assets.checks import check_better_than_chance, check_promotion
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, InputError, StoreError
@@ -50,7 +50,7 @@ def test_a_clearly_worse_candidate_is_kept_but_not_used(rated):
     first, scores = version(rated), rated.rows("image_scores")
     spoil(rated)
     project = rated.materialize()
-    level, message = promotion_verdict(WorkFolder(project.config.work_path).require("reward_checkpoint"))
+    level, message = check_promotion(WorkFolder(project.config.work_path).require("reward_checkpoint"))
     assert (level, project.checkpoint().name, rated.rows("image_scores")) == ("warn", first, scores)
     assert "clearly worse on validation: quality srcc" in message
     assert (version(rated), rated.computed("reward_checkpoint")) == (first, 0)
@@ -242,7 +242,7 @@ def test_a_model_no_better_than_chance_is_said_to_be_so_and_replaces_no_working_
     assert "The new one is not shown to be better than chance" in " ".join(project.metadata("report")["conclusions"])
     fresh = rated.run(workdir="fresh")
     assert "the model is no better than chance" in fresh.metadata("report")["conclusions"][0]
-    assert better_than_chance(WorkFolder(fresh.config.work_path).require("evaluation")).level == "warn"
+    assert check_better_than_chance(WorkFolder(fresh.config.work_path).require("evaluation")).level == "warn"
 
 
 def test_feedback_that_trains_nothing_leaves_the_model_in_use(rated):

@@ -22,9 +22,9 @@ def measure_and_cluster(context: Context, files: pa.Table) -> tuple["CachedMeasu
     from curation_pipeline.mining.image_issues.versions import version_clusters
 
     ids = np.unique(pack_ids(files["image_id"]))
-    begun = context.begun_early("image_issues")
+    begun = context.pop_early_work("image_issues")
     sources = context.inputs.sources
     measured = measure_missing(context.cache, context.cache_user, sources, files, ids, context.workers, begun)
     decoded = ids[~np.isin(ids, pack_ids(measured.failures))]
     min_similarity = context.config.review.duplicate_cosine
-    return measured, decoded, version_clusters(measured, decoded, min_similarity, context.memo(VERSION_SEARCH))
+    return measured, decoded, version_clusters(measured, decoded, min_similarity, context.memo_path(VERSION_SEARCH))

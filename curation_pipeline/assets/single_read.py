@@ -16,7 +16,7 @@ from curation_pipeline.images.single_read import ImageBlock, ImageConsumer
 from curation_pipeline.images.uncached import ListedAmount
 
 
-def head_starts(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[ImageConsumer]:
+def single_read_jobs(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[ImageConsumer]:
     """For the `selected` assets of this run. There are none if an error in the feedback might have to wait for them."""
     config, inputs = run.config, run.inputs
     if "image_embeddings" not in selected or not needs_embeddings(config) or not config.compute.read_once:
@@ -46,6 +46,6 @@ def _without_failing(
     """A lasting fault comes up again in the asset that it belongs to."""
     try:
         if begun := taker(blocks):
-            run.note_head_start(asset, begun)
+            run.record_early_work(asset, begun)
     except Exception as error:
         log.info("%s will read the files itself: %s", asset, first_line(error))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.engine.versions import (
-    BUILT_IN,
-    CODE,
+    BUILT_IN_PLUGINS_LABEL,
+    CODE_LABEL,
     code_versions,
     input_versions,
     setting_versions,
@@ -42,13 +42,13 @@ def staleness(assets: Mapping[str, Asset], run: Run, files: Mapping[str, str] | 
             damaged = (run.work.path / name / "latest.json").exists()
             found[name] = Staleness([], ["its files are damaged" if damaged else "it has not been materialized"], {})
             continue
-        if CODE not in output.made_from:
+        if CODE_LABEL not in output.made_from:
             found[name] = Staleness(["an earlier release made it"], [], {})
             continue
         outside = {own.label: files[own.label] for own in asset.files} | setting_versions(asset, run.config)
         changed = _changed(outside | code_versions(asset, run), output.made_from)
         # Other settings name other built-in plug-ins, and that is no change of code.
-        changes = [f"{what} changed" for what in changed if what != BUILT_IN or len(changed) == 1]
+        changes = [f"{what} changed" for what in changed if what != BUILT_IN_PLUGINS_LABEL or len(changed) == 1]
         moved = [] if changes else _changed(input_versions(asset, run.config, latest), output.made_from)
         lags = [f"{upstream} changed" for upstream in moved if latest[upstream]]
         if not (changes or lags):
@@ -57,7 +57,7 @@ def staleness(assets: Mapping[str, Asset], run: Run, files: Mapping[str, str] | 
     return found
 
 
-def held_overrides(found: Mapping[str, Staleness]) -> dict[str, Mapping[str, Any]]:
+def active_overrides(found: Mapping[str, Staleness]) -> dict[str, Mapping[str, Any]]:
     """By asset. An override holds until a file or a setting changes, or its own asset is stale."""
     if any(own.changes for own in found.values()):
         return {}
@@ -69,7 +69,7 @@ def reasons_to_run(assets: Mapping[str, Asset], found: Mapping[str, Staleness]) 
 
     An asset that lags only behind an overridden one gives none: a person is trying something out.
     """
-    below = set(held_overrides(found))
+    below = set(active_overrides(found))
     for name, asset in assets.items():
         if below.intersection(asset.inputs):
             below.add(name)
