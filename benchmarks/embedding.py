@@ -122,10 +122,10 @@ class Bench:
         spaces = {View(name): into.space(View(name)) for name in (POOLED, MID)}
 
         def embed(blocks: Iterable[ImageBlock]) -> None:
-            described, extent = list(map(into.description, spaces)), ListedAmount.of([(source, files)])
-            with UncachedImages(blocks, extent, into.cache, cache, "benchmark", described) as arrivals:
-                stored = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
-                self.embedder.embed(stored, dict(zip(spaces, arrivals.lacking, strict=True)), spaces)
+            described, extent = list(map(into.cache_key, spaces)), ListedAmount.from_listings([(source, files)])
+            with UncachedImages(blocks, extent, into.cache, cache, "benchmark", described) as uncached:
+                stored = (StoredImage(image, partial(bytes, data)) for image, data in uncached)
+                self.embedder.embed(stored, dict(zip(spaces, uncached.missing_by_space, strict=True)), spaces)
 
         workers = self.accelerator.workers
         scan_with_consumers(

@@ -38,9 +38,9 @@ PROCESSES.set_forkserver_preload(
 
 
 def child(file: Path, largest_file: int | None) -> None:
-    from curation_pipeline.encoders import shard_writer as shards
+    from curation_pipeline.encoders import shard_writer
 
-    shards.SHARD_SECONDS = 0.03  # many shards, so that kills fall between them too
+    shard_writer.SHARD_SECONDS = 0.03  # many shards, so that kills fall between them too
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))

@@ -94,7 +94,7 @@ def find_planted(args: argparse.Namespace) -> None:
             planted.setdefault(label, []).append((photo.name, name))
     names = [path.name for path in photos] + [name for pairs in planted.values() for _, name in pairs]
     for search, most_exact in (("exact", len(names)), ("index", 0)):
-        neighbours._MOST_EXACT = most_exact
+        neighbours._MAX_VECTORS_FOR_EXACT_SEARCH = most_exact
         groups, _ = groups_of(args, [*folders, planted_folder], names)
         print(f"{search}: {len(photos)} photographs in {len({groups[path.name] for path in photos})} groups")
         for label, pairs in planted.items():

@@ -26,7 +26,7 @@ def single_read_jobs(run: Run, accelerator: Accelerator, selected: Collection[st
         return []
     if not feedback_looks_valid(inputs, config):
         return []
-    extent = ListedAmount.of((source, inputs.files(source)) for source in inputs.image_sources)
+    extent = ListedAmount.from_listings((source, inputs.files(source)) for source in inputs.image_sources)
 
     def embed(blocks: Iterable[ImageBlock]) -> set[str]:
         return run.embedder(accelerator).embed_during_scan("image_embeddings", blocks, extent, flip=config.flip)

@@ -49,7 +49,7 @@ class ImageEmbedder:
         with self._accelerator.running_batches(), ShardWriter(spaces) as writer, closing(batches):
             for batch in batches:
                 self._runner.expect(left)
-                running.append(self._start(batch, missing))
+                running.append(self._start_batch(batch, missing))
                 if len(running) > behind:
                     writer.add(running.pop(0)())
                 failures.update(batch.failed)
@@ -59,7 +59,7 @@ class ImageEmbedder:
                 writer.add(finish())
         return failures
 
-    def _start(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> Callable[[], _ByView]:
+    def _start_batch(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> Callable[[], _ByView]:
         started = []
         for mirrored in (False, True):
             lacking = {

@@ -52,8 +52,8 @@ class CachingEmbedder:
     cache: VectorCache
     accelerator: Accelerator
     sources: Mapping[str, ImageSource]
-    owner: Path
-    expected: EncoderInfo | None = None  # what a checkpoint says of the encoder, which may spare loading it
+    workdir: Path
+    expected_info: EncoderInfo | None = None  # what a checkpoint says of the encoder, which may spare loading it
 
     @property
     def known_info(self) -> EncoderInfo | None:
@@ -87,12 +87,14 @@ class CachingEmbedder:
         save_encoder_info(self.cache.path, spec, info, code)
         into = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code)
         views = [View(name, mirrored) for name in info.image_views for mirrored in (False, True)[: 1 + flip]]
-        with UncachedImages(blocks, extent, self.cache, self.owner, use, list(map(into.cache_key, views))) as arrivals:
+        with UncachedImages(
+            blocks, extent, self.cache, self.workdir, use, list(map(into.cache_key, views))
+        ) as arrivals:
             images = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
             if first := next(images, None):
                 from curation_pipeline.encoders.worker_jobs import embed_scanned_images
 
-                missing = dict(zip(views, arrivals.lacking, strict=True))
+                missing = dict(zip(views, arrivals.missing_by_space, strict=True))
                 embed_scanned_images(spec, self.accelerator, chain([first], images), missing, into, arrivals.expected)
         return arrivals.given
 
@@ -144,8 +146,8 @@ class CachingEmbedder:
         return [back_end_variant(self.cache.path, spec) for spec in self.spec.members]
 
     def _recalled(self) -> list[EncoderInfo | None]:
-        if self.expected:
-            return list(self.expected.members)
+        if self.expected_info:
+            return list(self.expected_info.members)
         return [
             read_encoder_info(self.cache.path, spec, code)
             for spec, code in zip(self.spec.members, self._codes, strict=True)
@@ -167,7 +169,7 @@ class CachingEmbedder:
             embeddings, missing = self._embeddings(EncoderInfo.side_by_side(*members)), [_Missing() for _ in specs]
             # Before the work, so that cleaning spares what a killed run has finished.
             ids = wanted(embeddings.info)
-            self.cache.record_use(self.owner, use, [(embeddings.cache_key(view), own) for view, own in ids.items()])
+            self.cache.record_use(self.workdir, use, [(embeddings.cache_key(view), own) for view, own in ids.items()])
             for view, own in ids.items():
                 if lacking := embeddings.missing(view, own):
                     name, number = split_encoder_suffix(view.name)
@@ -175,7 +177,7 @@ class CachingEmbedder:
             return embeddings, missing
 
         known = [
-            info if info and (self.expected or not needs_loading(specs[number], info)) else loaded(number)
+            info if info and (self.expected_info or not needs_loading(specs[number], info)) else loaded(number)
             for number, info in enumerate(self._recalled())
         ]
         embeddings, missing = look(known)

@@ -93,7 +93,7 @@ def embed_all_prompts(embedder: CachingEmbedder, prompts: Sequence[str]) -> Embe
 
 
 def skip_prompt_embedding(embedder: CachingEmbedder, why: str) -> EmbeddingsResult:
-    embedder.cache.record_use(embedder.owner, "prompt_embeddings", [])
+    embedder.cache.record_use(embedder.workdir, "prompt_embeddings", [])
     return EmbeddingsResult(
         PROMPTS.empty_table(), metadata={"note": f"{why}, so images are scored alone.", "truncated": 0}
     )

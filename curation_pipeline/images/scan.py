@@ -35,7 +35,7 @@ from curation_pipeline.images.sources import ImageSource
 NON_IMAGE_SUFFIXES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}
 )
-_FEWEST_FOR_PROCESSES = 3000
+_MIN_FILES_FOR_PROCESSES = 3000
 _ROWS_VERSION = 4  # raise it when an unchanged container would give other records
 _CAPTION_VERSION = 2  # the same for a caption file
 
@@ -121,7 +121,7 @@ class SourceScan:
         """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
         first, workers = next(jobs), self._workers
         jobs, read = chain([first], jobs), partial(_read_files, keep=bool(self._on_image))
-        if count < _FEWEST_FOR_PROCESSES or workers < 3 or is_url(first.location):
+        if count < _MIN_FILES_FOR_PROCESSES or workers < 3 or is_url(first.location):
             yield from map_ahead(read, self._blocks(jobs, 8), workers=workers, ahead=4 * workers)
             return
         with process_pool(workers) as pool:

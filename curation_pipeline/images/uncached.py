@@ -26,7 +26,7 @@ class ListedAmount(NamedTuple):
     is_open: bool = False  # whether there are more, in containers of which an unknown part is read
 
     @classmethod
-    def of(cls, listed: Iterable[tuple[ImageSource, Sequence[File]]]) -> Self:
+    def from_listings(cls, listed: Iterable[tuple[ImageSource, Sequence[File]]]) -> Self:
         count, sizes = 0, list[int]()
         for source, files in listed:
             count += len([file for file in files if suffix(file.name) in IMAGE_SUFFIXES][: source.settings.limit])
@@ -53,7 +53,7 @@ class UncachedImages:
     ) -> None:
         self._blocks, self._extent, self._cache, self._owner, self._asset = blocks, extent, cache, owner, asset
         self._described, self._spaces = spaces, [cache.space(description) for description in spaces]
-        self.lacking = [set[str]() for _ in spaces]  # so far, by space
+        self.missing_by_space = [set[str]() for _ in spaces]  # so far, by space
         self.given, self._packed = set[str](), bytearray()
         self._arrived = self._arrived_bytes = self._passed_over = 0
         self._has_ended = False
@@ -87,9 +87,9 @@ class UncachedImages:
     def _new_in(self, block: ImageBlock) -> dict[str, bytes]:
         unseen = {image: data for image, data in block if image not in self.given}
         ids = pack_ids(unseen)
-        for lacking, space in zip(self.lacking, self._spaces, strict=True):
+        for lacking, space in zip(self.missing_by_space, self._spaces, strict=True):
             lacking.update(compress(unseen, space.locate(ids) < 0))
-        new = {image: data for image, data in unseen.items() if any(image in own for own in self.lacking)}
+        new = {image: data for image, data in unseen.items() if any(image in own for own in self.missing_by_space)}
         self.given.update(new)
         self._packed += pack_ids(new).tobytes()
         self._arrived += len(block)

@@ -7,14 +7,14 @@ import os
 import pytest
 
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.encoders import shard_writer as shards
+from curation_pipeline.encoders import shard_writer
 
 TABLES = ("sample_losses", "hard_subset", "image_scores")
 
 
 @pytest.mark.parametrize("failing_write", [1, 9, 12, 30, 62, 75])
 def test_after_a_full_disk_at_any_write_the_next_run_gives_an_unbroken_runs_results(rated, monkeypatch, failing_write):
-    monkeypatch.setattr(shards, "SHARD_SECONDS", 0)
+    monkeypatch.setattr(shard_writer, "SHARD_SECONDS", 0)
     rated.set(evaluation={"compare": False, "bootstrap": 0}, train={"data": "all"})
     unbroken, writes, fsync = rated.run("image_scores", workdir="unbroken"), itertools.count(1), os.fsync
 

@@ -33,10 +33,12 @@ def test_only_what_changed_is_done_again(rated, tmp_path):
 
 
 def test_a_mirrored_view_costs_no_second_decode_and_meets_no_other_file(rated, monkeypatch):
-    from curation_pipeline.encoders import image_loading as feeding
+    from curation_pipeline.encoders import image_loading
 
     decodes = []
-    monkeypatch.setattr(feeding, "decode_opened", lambda *given: decodes.append(1) or decoding.decode_opened(*given))
+    monkeypatch.setattr(
+        image_loading, "decode_opened", lambda *given: decodes.append(1) or decoding.decode_opened(*given)
+    )
     plain = rated.run("image_embeddings", workdir="plain")
     flipped = rated.run("image_embeddings", flip=True)
     ids = plain.table("image_embeddings")["image_id"].to_pylist()

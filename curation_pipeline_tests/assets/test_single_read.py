@@ -21,7 +21,7 @@ from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders import batch_embedding as engine
+from curation_pipeline.encoders import batch_embedding
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.images import scan
@@ -106,7 +106,7 @@ def test_a_tar_with_votes_in_parquet_is_read_once(rated, request, monkeypatch):
 
 
 def test_a_scan_in_processes_hands_on_every_image(rated, monkeypatch, request):
-    monkeypatch.setattr(scan, "_FEWEST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(scan, "_MIN_FILES_FOR_PROCESSES", 1)
     opened = request.getfixturevalue("opened")
     assert run(rated, compute={"workers": 3})["image_embeddings"].metadata["computed"] == 60
     assert not opened(".png")
@@ -142,7 +142,7 @@ def test_an_encoder_that_cannot_be_loaded_fails_its_own_asset(rated):
 
 
 def test_an_interrupt_keeps_the_finished_vectors_through_cleaning(rated, monkeypatch):
-    start, batches = engine.ImageEmbedder._start, []
+    start, batches = batch_embedding.ImageEmbedder._start_batch, []
 
     def interrupted(self, batch, missing):
         if len(batches) == 3:
@@ -150,7 +150,7 @@ def test_an_interrupt_keeps_the_finished_vectors_through_cleaning(rated, monkeyp
         batches.append(batch.ids)
         return start(self, batch, missing)
 
-    monkeypatch.setattr(engine.ImageEmbedder, "_start", interrupted)
+    monkeypatch.setattr(batch_embedding.ImageEmbedder, "_start_batch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(rated)
     monkeypatch.undo()

@@ -13,8 +13,7 @@ from PIL import Image
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.encoders import image_loading as feeding
-from curation_pipeline.encoders import pixel_batches as resizing
+from curation_pipeline.encoders import image_loading, pixel_batches
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.preprocessing import Preprocessing
@@ -85,7 +84,9 @@ def test_resizing_on_the_device_is_pillows(device, fit, interpolation):
     images = [
         rng.integers(0, 256, (*size, 3), np.uint8) for size in [(61, 90), (300, 47), (36, 36), (20, 25), (700, 530)]
     ]
-    found = resizing.resize_and_crop([torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe)
+    found = pixel_batches.resize_and_crop(
+        [torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe
+    )
     difference = found.cpu().permute(0, 2, 3, 1).numpy().astype(int) - [
         recipe.pixels(Image.fromarray(i)) for i in images
     ]
@@ -97,10 +98,12 @@ def test_every_form_arrives_upright_and_as_the_plain_path_gives_it(device):
     recipe = Preprocessing(
         resize=(64, 64), crop=(64, 64), fit="shortest", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
     )
-    prepared = [feeding.prepare(feeding.DecodeOptions(recipe, on_device=True), image) for image in stored(FILES)]
-    assert {item.form for item in prepared} == {feeding.JPEG, feeding.FULL_SIZE, feeding.FITTED}
+    prepared = [
+        image_loading.prepare(image_loading.DecodeOptions(recipe, on_device=True), image) for image in stored(FILES)
+    ]
+    assert {item.form for item in prepared} == {image_loading.JPEG, image_loading.FULL_SIZE, image_loading.FITTED}
     pixels = (
-        resizing.DevicePreprocessor(recipe, torch.device(device))
+        pixel_batches.DevicePreprocessor(recipe, torch.device(device))
         ._fit(prepared)
         .pixels.cpu()
         .permute(0, 2, 3, 1)
@@ -128,7 +131,7 @@ def test_a_failing_device_decoder_is_logged_and_done_without(device, tmp_path, c
     def broken(*_):
         raise RuntimeError("no nvJPEG")
 
-    monkeypatch.setattr(resizing, "decode_jpegs", broken)
+    monkeypatch.setattr(pixel_batches, "decode_jpegs", broken)
     assert_faithful(embed(tmp_path, clip, FILES, device=device)[0], exact)
     assert "no nvJPEG" in caplog.text
 
@@ -165,23 +168,23 @@ def test_a_batch_that_overflows_half_precision_is_run_again(device, tmp_path, cl
     assert_faithful(embed(tmp_path, clip, FILES, prepare, device=device, precision="float16")[0], exact)
 
 
-@pytest.mark.parametrize("slot_bytes", [feeding._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
+@pytest.mark.parametrize("slot_bytes", [image_loading._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
 def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
-    monkeypatch.setattr(feeding, "_SLOT_BYTES", slot_bytes)
-    monkeypatch.setattr(feeding, "_FEWEST_FOR_PROCESSES", 1)
-    monkeypatch.setattr(feeding, "_until", lambda done, images: islice(images, 5))
-    recipe = feeding.DecodeOptions(
+    monkeypatch.setattr(image_loading, "_SLOT_BYTES", slot_bytes)
+    monkeypatch.setattr(image_loading, "_FEWEST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(image_loading, "_until", lambda done, images: islice(images, 5))
+    recipe = image_loading.DecodeOptions(
         Preprocessing(
             resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
         ),
         on_device=True,
     )
     images = stored([*FILES, CUT_OFF] * 12)
-    allocate = resizing._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
+    allocate = pixel_batches._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
     for found, expected in zip(
-        list(feeding.prepare_images(recipe, images, 2, allocate)),
-        feeding.prepare_images(recipe, images, 1),
+        list(image_loading.prepare_images(recipe, images, 2, allocate)),
+        image_loading.prepare_images(recipe, images, 1),
         strict=True,
     ):
         assert (type(found), found.image_id) == (type(expected), expected.image_id)
-        assert isinstance(found, feeding.FailedImage) or np.array_equal(found.data, expected.data)
+        assert isinstance(found, image_loading.FailedImage) or np.array_equal(found.data, expected.data)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-_MOST_EXACT = 20_000
+_MAX_VECTORS_FOR_EXACT_SEARCH = 20_000
 _BLOCK = 512
 _NEIGHBOURS = 8
 _VECTORS_IN_CELL = 320
@@ -24,7 +24,7 @@ def nearest_pairs(read: Callable[[np.ndarray], np.ndarray], count: int, most: in
     """
     if count < 2:
         return np.zeros((0, 2), int)
-    if count > _MOST_EXACT:
+    if count > _MAX_VECTORS_FOR_EXACT_SEARCH:
         # The index may find each vector itself, which it marks as no neighbour.
         nearest = _earlier_neighbours(read, count, least_cosine)[:, : most + 1]
     else:

@@ -46,7 +46,7 @@ class CheckpointVectors:
 
     def embedder_for(self, checkpoint: Checkpoint, folder: Path) -> CachingEmbedder:
         if self.project_embeddings is None or not checkpoint.is_based_on(self.project_embeddings.info):
-            return replace(self.embedder, spec=EncoderSpec.of_checkpoint(folder), expected=checkpoint.encoder)
+            return replace(self.embedder, spec=EncoderSpec.of_checkpoint(folder), expected_info=checkpoint.encoder)
         tuned = folder / TUNED_WEIGHTS if checkpoint.base else None
         return replace(self.embedder, spec=replace(self.embedder.spec, tuned=tuned))
 

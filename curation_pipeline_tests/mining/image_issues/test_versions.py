@@ -66,7 +66,7 @@ def test_the_index_finds_the_pairs_that_an_exact_search_does_and_keeps_a_large_c
     order = rng.permutation(count)
     shuffled = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)[order]
     for most_exact in (count, 0):
-        monkeypatch.setattr(neighbours, "_MOST_EXACT", most_exact)
+        monkeypatch.setattr(neighbours, "_MAX_VECTORS_FOR_EXACT_SEARCH", most_exact)
         pairs = order[neighbours.nearest_pairs(shuffled.__getitem__, count, 2, 0.95)]
         cluster = component_numbers(count, *pairs.T)
         assert (cluster[:copies] == cluster[copies : 2 * copies]).mean() > 0.97
