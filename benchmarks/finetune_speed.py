@@ -15,7 +15,7 @@ import torch
 from curation_pipeline.assets.graph import ASSETS, run_stages
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.store.files import read_record, write_record
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.training.finetune.job import FinetuneJob
 from curation_pipeline.training.finetune.trainer import Step, Trainer

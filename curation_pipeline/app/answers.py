@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, WAYS, AnswerFile, answer_files
 from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import Rejected, StoreError
-from curation_pipeline.core.store.files import encode_record, file_stamp, refuse_newer, write_atomically
+from curation_pipeline.core.store.atomic import write_atomically
+from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.records import encode_record, refuse_newer_format
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
@@ -124,7 +126,7 @@ class AnswerFolder:
             return {}
         if not (found := _record(decode_file(path.read_bytes(), str(path)))):
             raise StoreError(f"{path} is not a valid JSON object. Correct it, or move it away.")
-        refuse_newer(path, own if isinstance(own := found.pop("format_version", 1), int) else 1, version)
+        refuse_newer_format(path, own if isinstance(own := found.pop("format_version", 1), int) else 1, version)
         return found
 
     @contextmanager
@@ -157,7 +159,7 @@ def _parsed(path: Path, way: str, stamp: str) -> Contents:
     contents = Contents(stamp, decode_file(path.read_bytes(), str(path)), [], [])
     for number, line in numbered_lines(contents.text):
         record = _record(line)
-        refuse_newer(path, own if isinstance(own := record.get("format_version"), int) else 1, ANSWERS_FORMAT)
+        refuse_newer_format(path, own if isinstance(own := record.get("format_version"), int) else 1, ANSWERS_FORMAT)
         try:
             if not record:
                 raise Rejected("not a JSON object")

@@ -7,9 +7,10 @@ import pyarrow.compute as pc
 from curation_pipeline.assets.engine.declaration import ExternalFiles, Stamps
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.hashing.code import helper_files
-from curation_pipeline.core.store.files import file_digest, read_record
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.tables import read_memo
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.workdir import WORK_FORMAT

@@ -11,8 +11,8 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.picture_versions import measure_and_cluster
-from curation_pipeline.core.store.files import write_record
 from curation_pipeline.core.store.layout import MASK_LIST, PARSED_FEEDBACK
+from curation_pipeline.core.store.records import write_record
 from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output

@@ -17,7 +17,7 @@ from curation_pipeline.assets.learning import (
 )
 from curation_pipeline.core.config.learning import EvaluationSettings
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.layout import (
     ENCODER_COPIES,
@@ -85,7 +85,7 @@ def _checkpoint_in_use(
         History.load(work),
         labels=count_labels(read.folder / TABLE_FILE, config.feedback, config, read.metadata.get("taken_back", {})),
         data=read.table_version(),
-        feedback=digest([read.made_from.get(source) for source in _LABELS_ARE_READ_FROM])[:16],
+        feedback=json_digest([read.made_from.get(source) for source in _LABELS_ARE_READ_FROM])[:16],
     )
     if candidate.is_empty:
         return promotion.without_candidate(candidate, image_embeddings.encoder)

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.files import read_record
 from curation_pipeline.core.store.layout import ENCODER_FILE
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.values import Value
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.encoders.embeddings import Embeddings

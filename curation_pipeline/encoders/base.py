@@ -9,8 +9,8 @@ from contextlib import suppress
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, EncoderInfo
 from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
 from curation_pipeline.encoders.preprocessing import Preprocessing
@@ -152,7 +152,7 @@ class Encoder(torch.nn.Module, ABC):
             patch_dim=views[PATCHES].shape[3],
             grid=(views[PATCHES].shape[1], views[PATCHES].shape[2]),
             logit_scale=scale,
-            tokenizer=tokens and digest(tokens)[:16],
+            tokenizer=tokens and json_digest(tokens)[:16],
             revision=self.revision,
             detail_dim=views[DETAIL].shape[1] if DETAIL in views else 0,
         )
@@ -160,7 +160,7 @@ class Encoder(torch.nn.Module, ABC):
     def _hash_weights(self) -> str:
         """By value alone, since libraries rename their parameters between releases."""
         tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
-        return digest(sorted(map(tensor_hash, tensors)), self.variant + ("+tuned" if self.tuned else ""))
+        return json_digest(sorted(map(tensor_hash, tensors)), self.variant + ("+tuned" if self.tuned else ""))
 
 
 class MapLayout:

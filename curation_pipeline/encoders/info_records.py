@@ -3,8 +3,9 @@
 import uuid
 from pathlib import Path
 
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable
-from curation_pipeline.core.store.files import digest, read_record, read_sound_record, write_record
+from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
 from curation_pipeline.core.store.vectors import CACHE_FORMAT
 from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
@@ -43,9 +44,9 @@ def back_end_variant(cache: Path, spec: EncoderSpec) -> str:
         version = BACKENDS.version(spec.backend)
     except Unhashable:
         return EDITED_BACK_END + uuid.uuid4().hex[:16]
-    path = cache / "encoders" / f"back-end-{digest(spec.backend)[:12]}.json"
+    path = cache / "encoders" / f"back-end-{json_digest(spec.backend)[:12]}.json"
     remedy = f"It says which code of '{spec.backend}' made the cached vectors. Restore it, or use a new cache."
-    if (first := read_sound_record(path, CACHE_FORMAT, ["version"], remedy)) is None:
+    if (first := read_irreplaceable_record(path, CACHE_FORMAT, ["version"], remedy)) is None:
         write_record(path, first := {"version": version}, CACHE_FORMAT)
     return "" if first["version"] == version else EDITED_BACK_END + version
 

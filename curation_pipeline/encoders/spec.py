@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, EncoderError, first_line
+from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.files import digest, file_digest, file_stamp
+from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
 from curation_pipeline.encoders.info import with_encoder_suffix
 
@@ -110,7 +111,9 @@ class EncoderSpec:
         files = [(path.name, file_stamp(path.stat())) for path in self.local_files()]
         recorded = self.tuned and file_digest(self.tuned), self.revision, self.tokenizer, self.detail
         options = "int8" * self.int8, "phrases" * self.phrases
-        return digest(self.text, files, *filter(None, (*recorded, *options)), *(own.stamp() for own in self.beside))
+        return json_digest(
+            self.text, files, *filter(None, (*recorded, *options)), *(own.stamp() for own in self.beside)
+        )
 
     def load(self) -> "Encoder":
         """The first encoder: on the CPU, in float32, frozen."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.workers import spread
 from curation_pipeline.core.errors import EncoderError, Rejected
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings, View
@@ -42,7 +42,9 @@ class _Setup:
 
         def work(job: _Job) -> tuple[int, dict[str, Rejected]]:
             # Shards carry the job's name, so that a worker which takes over from a dead one doubles nothing.
-            own = Embeddings(target.cache, target.info, target.variant, digest([p.image_id for p in job.places])[:16])
+            own = Embeddings(
+                target.cache, target.info, target.variant, json_digest([p.image_id for p in job.places])[:16]
+            )
             missing = {view: own.missing(view, pack_ids(ids)) for view, ids in job.missing.items()}
             places = [place for place in job.places if any(place.image_id in ids for ids in missing.values())]
             spaces = {view: own.space(view) for view in missing}

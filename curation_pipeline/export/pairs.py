@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.schemas import CONFIDENCE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.export.contents import for_pillow
@@ -117,7 +117,7 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
 
 def _row(pair: _Pair, margin: float, aspect: str, judge: _Judge, listing: Outgoing) -> Row:
     """The caption is the winner's. Its side follows from a hash, or a trainer could learn that the first one wins."""
-    winner_is_first = int(digest((aspect, *pair)), 16) % 2
+    winner_is_first = int(json_digest((aspect, *pair)), 16) % 2
     sides = [pair.winner, pair.loser] if winner_is_first else [pair.loser, pair.winner]
     path = judge.by_prompt[pair.prompt][pair.winner].path
     return {

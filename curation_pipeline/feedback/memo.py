@@ -8,14 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.store.files import (
-    TEMPORARY_NAME,
-    digest,
-    encode_record,
-    file_digest,
-    read_record,
-    write_atomically,
-)
+from curation_pipeline.core.hashing.digests import file_digest, json_digest
+from curation_pipeline.core.store.atomic import TEMPORARY_NAME, write_atomically
+from curation_pipeline.core.store.records import encode_record, read_record
 from curation_pipeline.core.store.tables import encode_table, read_memo
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
 
@@ -38,17 +33,17 @@ class Memo:
         """Returns the table and the notes that were put for this version."""
         table_file, record_file = self._files(subject)
         record = read_record(record_file, MEMO_FORMAT) or {}
-        if record.get("version") != digest(self._code, version) or not table_file.is_file():
+        if record.get("version") != json_digest(self._code, version) or not table_file.is_file():
             return None
-        if record.get("checksum") != digest(file_digest(table_file), record.get("notes")):
+        if record.get("checksum") != json_digest(file_digest(table_file), record.get("notes")):
             return None
         table = read_memo(table_file)
         return None if table is None else (table.replace_schema_metadata(), record["notes"])
 
     def put(self, subject: Any, version: Any, table: pa.Table, notes: dict[str, Any]) -> None:
         (table_file, record_file), data = self._files(subject), encode_table(table)
-        checksum = digest(hashlib.sha256(data).hexdigest(), notes)
-        record = {"version": digest(self._code, version), "checksum": checksum, "notes": notes}
+        checksum = json_digest(hashlib.sha256(data).hexdigest(), notes)
+        record = {"version": json_digest(self._code, version), "checksum": checksum, "notes": notes}
         write_atomically(table_file, data)
         write_atomically(record_file, encode_record(record, MEMO_FORMAT))
 
@@ -65,7 +60,7 @@ class Memo:
                 path.unlink(missing_ok=True)
 
     def _files(self, subject: Any) -> tuple[Path, Path]:
-        self._used.add(name := digest(MEMO_FORMAT, subject)[:32])
+        self._used.add(name := json_digest(MEMO_FORMAT, subject)[:32])
         return self._folder / f"{name}.parquet", self._folder / f"{name}.json"
 
 

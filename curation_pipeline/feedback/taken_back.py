@@ -8,7 +8,7 @@ from pathlib import Path
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.core.store.files import read_sound_record, write_record
+from curation_pipeline.core.store.records import read_irreplaceable_record, write_record
 
 TAKEN_BACK_FILE = "taken_back.json"
 TAKEN_BACK_FORMAT = 1
@@ -17,7 +17,7 @@ TAKEN_BACK_FORMAT = 1
 def read_taken_back(folder: Path) -> dict[str, int]:
     """Returns how many answers were ever taken back, by the name of their file in this folder of answers."""
     remedy = "It counts the answers that were taken back. Restore it, or delete it."
-    record = read_sound_record(folder / TAKEN_BACK_FILE, TAKEN_BACK_FORMAT, ["answers"], remedy)
+    record = read_irreplaceable_record(folder / TAKEN_BACK_FILE, TAKEN_BACK_FORMAT, ["answers"], remedy)
     return record["answers"] if record else {}
 
 

@@ -6,12 +6,12 @@ a listing then shows every export, and no file has to be opened.
 
 import glob
 import posixpath
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from curation_pipeline.core.store.atomic import TEMPORARY_NAME
+
 MARK = ".curation-export"
-_UNFINISHED = re.compile(r"(^|/)\.[^/]+\.[0-9a-f]{8}\.tmp$")  # as `store.files.temporary_beside` names them
 _TEXT = "This marks an export of curation-pipeline, which is then not read back as input. Delete it to have it read.\n"
 
 
@@ -28,7 +28,7 @@ def mark_export(written: Path, destination: Path) -> None:
 
 def is_by_product(name: str) -> bool:
     """Whether this is a mark, or an export that is still being written."""
-    return name.endswith(MARK) or (name.endswith(".tmp") and bool(_UNFINISHED.search(name)))
+    return name.endswith(MARK) or (name.endswith(".tmp") and bool(TEMPORARY_NAME.fullmatch(posixpath.basename(name))))
 
 
 def exports_among(sizes: Mapping[str, int]) -> set[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line, suggest
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import File, stamp_of, suffix
@@ -54,7 +54,7 @@ class HubDataset(ImageSource):
     def files(self) -> list[File]:
         splits = self._data_files()
         # Classes are named by the card, or numbered by the folders of every split, also of those that are not read.
-        card = f":{digest(self._card_classes)[:8]}" if self._card_classes else ""
+        card = f":{json_digest(self._card_classes)[:8]}" if self._card_classes else ""
         folders = sorted({posixpath.dirname(self._name(url)) for urls in splits.values() for url in urls})
         splits = self._chosen(splits)
         self._shards, self._several_splits, found = {}, len(splits) > 1, []
@@ -66,7 +66,7 @@ class HubDataset(ImageSource):
                     found.append(File(self._name(url), stamps[url] + card))
             else:
                 self._shards[split] = split, None
-                found.append(File(split, digest([(self._name(url), stamps[url]) for url in urls], folders) + card))
+                found.append(File(split, json_digest([(self._name(url), stamps[url]) for url in urls], folders) + card))
         return found
 
     def locate(self, name: str) -> str:

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.core.store.files import read_record, write_atomically, write_record
+from curation_pipeline.core.store.atomic import write_atomically
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read_memo
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA

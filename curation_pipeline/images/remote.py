@@ -1,6 +1,5 @@
 """Reading from fsspec URLs, riding out passing faults."""
 
-import hashlib
 import io
 import re
 import tempfile
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import fsspec
 
 from curation_pipeline.core.errors import CurationError, InputError, first_line
+from curation_pipeline.core.hashing.digests import stream_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.urls import without_secrets
 
@@ -70,7 +70,7 @@ def with_retries(action: Callable[[], T], url: str) -> T:
 
 def content_hash(url: str) -> str:
     with io.BufferedReader(RemoteFile(url)) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return stream_digest(file)
 
 
 class RemoteFile(io.RawIOBase):

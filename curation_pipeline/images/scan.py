@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched, map_ahead, map_on, process_pool
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size, looks_like_image
@@ -78,7 +78,7 @@ class SourceScan:
         for file, number in zip(files, self._earlier.numbers(files), strict=True):
             if left == 0:
                 return
-            stamp = f"{file.stamp}:{digest(options, follow_paths, left)[:8]}"
+            stamp = f"{file.stamp}:{json_digest(options, follow_paths, left)[:8]}"
             if self._earlier.unchanged(np.array([number]), [stamp])[0]:
                 records = self._earlier.all_records(number)
             else:
@@ -168,7 +168,7 @@ def _stamp(file: File, captions: Mapping[str, File], linked: Mapping[str, str | 
     """A plain file's record also depends on the decoder, and on its caption in a row or in a file beside it."""
     caption, given = captions.get(stem(file.name)) if captions else None, linked.get(file.name)
     beside = caption and f"{caption.stamp}:{_CAPTION_VERSION}"
-    return f"{file.stamp}:{DECODER_VERSION}:{digest(given)[:16] if given else beside}"
+    return f"{file.stamp}:{DECODER_VERSION}:{json_digest(given)[:16] if given else beside}"
 
 
 class _Job(NamedTuple):

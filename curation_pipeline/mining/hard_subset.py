@@ -8,8 +8,8 @@ import safetensors.numpy
 
 from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings, TrainSettings
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.store.files import encode_record
 from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE, SUBSET_SETTINGS
+from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.core.store.schemas import HARD_SUBSET, with_loss_field
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output

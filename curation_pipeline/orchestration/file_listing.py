@@ -18,8 +18,9 @@ from curation_pipeline.core.compute.parcel import pack, unpack
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, first_line
-from curation_pipeline.core.store.files import digest, read_record, write_record
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.locks import hold, is_held
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 
 _RESULT, _LOCK = "sensor/listing.json", "sensor/listing.lock"
@@ -61,7 +62,7 @@ def _start(config: ProjectConfig) -> subprocess.Popen[bytes]:
 
 
 def _settings_version(config: ProjectConfig) -> str:
-    return digest(config.model_dump_json())[:16]
+    return json_digest(config.model_dump_json())[:16]
 
 
 def _list(file: Path, work: Path) -> None:

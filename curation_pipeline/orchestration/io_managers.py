@@ -10,8 +10,8 @@ from pydantic import Field
 
 from curation_pipeline.assets.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
 from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.store.files import read_record, write_record
 from curation_pipeline.core.store.layout import MODEL_CARD
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
 from curation_pipeline.core.urls import without_secrets

@@ -13,7 +13,7 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration.file_listing import Listing, listing_of
 from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
@@ -57,7 +57,9 @@ def look(config: ProjectConfig, listing: Listing) -> Look:
     # Files that only a run finds count while they are stale, or a failed run would set off another by finding them.
     unknown = {files.label for asset in ASSETS.values() for files in asset.files if files.found_by_reading}
     files = {what: own for what, own in listing.versions.items() if what not in unknown or f"{what} changed" in reasons}
-    version = digest(files, config.model_dump_json(), [code_versions(asset, run) for asset in ASSETS.values()])[:16]
+    version = json_digest(files, config.model_dump_json(), [code_versions(asset, run) for asset in ASSETS.values()])[
+        :16
+    ]
     first = next((f"{asset} is stale: {reason}" for reason, asset in reasons.items()), "")
     return Look(version, first, listing.started, active_overrides(found))
 

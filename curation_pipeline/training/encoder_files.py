@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.errors import EncoderError
-from curation_pipeline.core.store.files import digest, temporary_beside
+from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.store.atomic import atomic_path
 from curation_pipeline.core.store.layout import ENCODER_FOLDER
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo, with_encoder_suffix
@@ -28,11 +29,10 @@ def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies: Path) ->
 
 
 def _copied(spec: EncoderSpec, info: EncoderInfo, copies: Path) -> list[Path]:
-    copy = copies / digest(info.model_dump(mode="json", exclude=_NOT_IN_ITS_FILES))[:16]
+    copy = copies / json_digest(info.model_dump(mode="json", exclude=_NOT_IN_ITS_FILES))[:16]
     if not copy.exists():
-        temporary = temporary_beside(copy)
-        temporary.mkdir()
-        for path in spec.local_files():
-            shutil.copyfile(path, temporary / path.name)
-        temporary.rename(copy)
+        with atomic_path(copy) as temporary:
+            temporary.mkdir()
+            for path in spec.local_files():
+                shutil.copyfile(path, temporary / path.name)
     return sorted(copy.iterdir())

@@ -14,7 +14,7 @@ from curation_pipeline.app.review import decide
 from curation_pipeline.core.config import inputs as input_settings
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError, InputError
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
@@ -190,7 +190,7 @@ def test_signing_again_keeps_ids_and_decisions(box):
 def test_the_releases_ids_resolve_also_after_signing_again(box, monkeypatch, known_from):
     with serving({f"/r.csv{signed(number)}": RATINGS for number in (1, 2, 3)}) as url:
         first, second, third = (f"{url}/r.csv{signed(number)}" for number in (1, 2, 3))
-        released = digest(digest(first, "rating", "reward", [image_id_of(png(1))], None, None), 1)
+        released = json_digest(json_digest(first, "rating", "reward", [image_id_of(png(1))], None, None), 1)
         if known_from == "the work folder":
             with monkeypatch.context() as as_released:
                 as_released.setattr(input_settings, "without_secrets", str)

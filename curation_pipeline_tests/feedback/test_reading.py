@@ -10,7 +10,7 @@ import yaml
 
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError, Rejected
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.feedback.decisions.saved import decision_files
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
@@ -106,8 +106,8 @@ def test_sample_ids_are_the_released_digests(tmp_path, seed):
     repeats = {}
     for row, paths in sorted(rows, key=lambda pair: pair[1]):
         images = sorted(row["image_ids"]) or paths
-        identity = digest(row["source"], row["kind"], row["aspect"], images, row["prompt"], row["rater"])
-        assert row["sample_id"] == digest(identity, next(repeats.setdefault(identity, itertools.count())))
+        identity = json_digest(row["source"], row["kind"], row["aspect"], images, row["prompt"], row["rater"])
+        assert row["sample_id"] == json_digest(identity, next(repeats.setdefault(identity, itertools.count())))
 
 
 def test_only_changed_files_are_parsed(small, monkeypatch):

@@ -10,9 +10,9 @@ from curation_pipeline.assets.engine.opened_files import OPENED_FILES_LABEL
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.feedback.inputs import Inputs
@@ -41,7 +41,7 @@ class Context:
     @property
     def code_version(self) -> str:
         """A version of its code and plug-ins, which a memo must match."""
-        return digest(self._code_versions)[:16]
+        return json_digest(self._code_versions)[:16]
 
     @property
     def inputs(self) -> Inputs:

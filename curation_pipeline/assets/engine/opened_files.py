@@ -8,10 +8,11 @@ from typing import Any
 
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.opened import Watch, present_stamps, report_reads, users_code
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import digest, read_record, write_record
 from curation_pipeline.core.store.opened import OPENED_FILE, OPENED_FORMAT
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.encoders.spec import BACKENDS
 from curation_pipeline.images.containers import CONTAINERS
 from curation_pipeline.images.sources import SOURCES
@@ -54,7 +55,7 @@ class OpenedFiles:
         if present == record["files"]:
             self._files = present
         else:
-            self._generation = digest(self._generation, present)[:16]
+            self._generation = json_digest(self._generation, present)[:16]
 
     @property
     def versions(self) -> dict[str, str]:
@@ -62,7 +63,7 @@ class OpenedFiles:
         if not (self._code or self._containers):
             return {}
         if self._unseen:  # every run starts a new generation, but the result is not known to be stale
-            return {OPENED_FILES_LABEL: digest(self._files, self._unseen)[:16]}
+            return {OPENED_FILES_LABEL: json_digest(self._files, self._unseen)[:16]}
         return {OPENED_FILES_LABEL: self._generation}
 
     def begin(self) -> None:

@@ -11,8 +11,8 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.checkpoints import find_checkpoint
-from curation_pipeline.core.store.files import read_record, write_record
 from curation_pipeline.core.store.layout import EARLY_WORK_FILE
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.spec import EncoderSpec

@@ -20,8 +20,8 @@ from curation_pipeline.assets.engine.versions import (
     stamps_version,
 )
 from curation_pipeline.core.compute.accelerator import Accelerator
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.images.single_read import ImageConsumer
 
@@ -52,7 +52,7 @@ def run_step(
 
     def key(reusable: bool = True) -> str:
         in_key = {own.label: files[own.label] for own in asset.files if own.in_key}
-        return digest(versions, in_key)[:32] if reusable and not unhashable else uuid.uuid4().hex
+        return json_digest(versions, in_key)[:32] if reusable and not unhashable else uuid.uuid4().hex
 
     earlier = store.latest(asset.name)
     context = Context(

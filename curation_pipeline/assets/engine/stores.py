@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, StoreError
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.markdown import markdown_table
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.files import encode_record, file_digest, write_atomically
 from curation_pipeline.core.store.layout import ENCODER_FILE, MODEL_CARD, REPORT_FILE
+from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.core.store.schemas import TRAINING_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable, write_undecodable
 from curation_pipeline.core.store.values import Html, Tables, Value

@@ -14,8 +14,8 @@ from curation_pipeline.assets.engine.opened_files import OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.hashing.code import module_version
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.workdir import Output
 
 CODE_LABEL, BUILT_IN_PLUGINS_LABEL = "its code", "the code of a built-in plug-in"
@@ -37,7 +37,7 @@ def code_versions(asset: Asset, run: Run, opened: OpenedFiles | None = None) -> 
             versions[registry.label(name)] = _hashed(partial(registry.version, name))
         else:
             built_in.append(registry.version(name))
-    return versions | {CODE_LABEL: code_version(asset), BUILT_IN_PLUGINS_LABEL: digest(sorted(set(built_in)))[:16]}
+    return versions | {CODE_LABEL: code_version(asset), BUILT_IN_PLUGINS_LABEL: json_digest(sorted(set(built_in)))[:16]}
 
 
 def setting_versions(asset: Asset, config: ProjectConfig) -> dict[str, str]:
@@ -65,8 +65,8 @@ def _part_version(output: Output | None, only: Only | None, config: ProjectConfi
     if output is None:
         return ""
     if only is None:
-        return digest(output.version, {k: v for k, v in output.metadata.items() if k not in _OF_ONE_RUN})[:16]
-    return digest(
+        return json_digest(output.version, {k: v for k, v in output.metadata.items() if k not in _OF_ONE_RUN})[:16]
+    return json_digest(
         [output.checksums.get(name) for name in (only.files(config) if callable(only.files) else only.files)]
     )[:16]
 

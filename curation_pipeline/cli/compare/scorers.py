@@ -11,7 +11,7 @@ import numpy as np
 from curation_pipeline.cli.compare.project_data import ProjectData, embeddings_of
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.errors import CurationError
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
@@ -91,7 +91,7 @@ class Model(Scorer):
     def _embeddings(self, study: ProjectData, items: Items, purpose: str, patches: bool) -> Embeddings:
         if not patches and (own := self._from_own_project(items)):
             return own
-        use = f"compared-{digest(self.checkpoint.encoder.identity, purpose)[:12]}"
+        use = f"compared-{json_digest(self.checkpoint.encoder.identity, purpose)[:12]}"
         return study.vectors.for_items(self.checkpoint, self.folder, use, [(items, patches)])
 
     def _from_own_project(self, items: Items) -> Embeddings | None:

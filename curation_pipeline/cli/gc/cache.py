@@ -10,7 +10,8 @@ import numpy as np
 from curation_pipeline.cli.gc.sweep import Sweep
 from curation_pipeline.core.errors import DISK_IS_FULL
 from curation_pipeline.core.store.cache import USE_FORMAT, VectorCache, needed_ids
-from curation_pipeline.core.store.files import is_remote, read_record
+from curation_pipeline.core.store.files import is_remote
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.vectors import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard, VectorSpace
 
 _SMALL_SHARD = SHARD_BYTES // 4

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from curation_pipeline.core.store.files import TEMPORARY_NAME
+from curation_pipeline.core.store.atomic import TEMPORARY_NAME
 
 
 @dataclass

@@ -11,8 +11,8 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.cli.gc.sweep import Sweep
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.cache import USE_FORMAT
-from curation_pipeline.core.store.files import digest, file_digest, read_record
 from curation_pipeline.core.store.history import CHECKPOINTS, History
 from curation_pipeline.core.store.layout import (
     ENCODER_COPIES,
@@ -24,6 +24,7 @@ from curation_pipeline.core.store.layout import (
     TUNED_WEIGHTS,
 )
 from curation_pipeline.core.store.opened import OPENED_FILE
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
@@ -92,7 +93,7 @@ def _clean_asset(folder: Path, kept: set[str], sweep: Sweep) -> None:
         own = folder / version
         found = {path.relative_to(own).as_posix(): file_digest(path) for path in own.rglob("*") if path.is_file()}
         # A folder with no record is ours if its name is the hash of what it holds.
-        written = checksums.get(version, found if digest(found).startswith(version) else {})
+        written = checksums.get(version, found if json_digest(found).startswith(version) else {})
         sweep.remove(
             "earlier outputs", [*records[version], *(own / name for name in found if written.get(name) == found[name])]
         )

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import usable_cores
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.locks import hold
 
 if TYPE_CHECKING:
@@ -163,4 +163,4 @@ def _lock_path(device: "torch.device") -> Path:
     # By the card's own id, since CUDA_VISIBLE_DEVICES renumbers the cards.
     card = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else device.type
     user = os.getuid() if hasattr(os, "getuid") else ""
-    return Path(tempfile.gettempdir()) / f"curation-device-{digest(card, user)[:12]}.lock"
+    return Path(tempfile.gettempdir()) / f"curation-device-{json_digest(card, user)[:12]}.lock"

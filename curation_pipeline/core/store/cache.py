@@ -15,8 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.core.store.files import digest, is_remote, read_record, write_atomically, write_record
+from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.store.atomic import write_atomically
+from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.vectors import ID, VectorSpace
 
 USE_FORMAT = 2  # in format 1, the ids stood in the record itself, in hexadecimal
@@ -30,7 +33,7 @@ class VectorCache:
         return VectorSpace(self.path / "vectors" / space_name(description), description, job)
 
     def uses_folder(self, workdir: Path) -> Path:
-        return self.path / "projects" / digest(self.address(workdir))[:16]
+        return self.path / "projects" / json_digest(self.address(workdir))[:16]
 
     def address(self, workdir: Path) -> str:
         """Relative for a cache inside the work folder, so that the two can move together."""
@@ -93,7 +96,7 @@ class VectorCache:
 
 
 def space_name(description: Mapping[str, Any]) -> str:
-    return f"{description['view']}-{digest(description)[:20]}"
+    return f"{description['view']}-{json_digest(description)[:20]}"
 
 
 def needed_ids(record: Path, need: Mapping[str, Any]) -> np.ndarray | None:

@@ -5,9 +5,10 @@ from typing import Any
 
 from curation_pipeline.core.config.loading import PROJECT_FILE, read_config
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.store.files import digest, file_digest, read_record
+from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.history import CHECKPOINTS
 from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, MANIFEST, TABLE_FILE
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.core.urls import record_without_secrets
 
@@ -44,7 +45,7 @@ def files_of(folder: Path) -> dict[str, Path]:
 
 def version_of(folder: Path) -> str:
     """As `curation history` lists it, wherever the folder has been copied to."""
-    return digest({name: file_digest(path) for name, path in files_of(folder).items()})[:16]
+    return json_digest({name: file_digest(path) for name, path in files_of(folder).items()})[:16]
 
 
 def judgements_behind(checkpoint: Path) -> Path | None:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import read_record
 from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
 
 _announced: set[str] = set()

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from curation_pipeline.core.errors import ConfigError, StoreError
-from curation_pipeline.core.store.files import read_record, read_sound_record, write_record
+from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT, Output, WorkFolder
 
 CHECKPOINTS = "reward_checkpoint"
@@ -78,7 +78,7 @@ class History(BaseModel):
         )
         # Asked first, since a run that is going on writes the history before it publishes a checkpoint.
         is_expected = _has_published(folder)
-        record = read_sound_record(path, HISTORY_FORMAT, ["entries", "current", "pinned"], remedy)
+        record = read_irreplaceable_record(path, HISTORY_FORMAT, ["entries", "current", "pinned"], remedy)
         if record is None:
             if is_expected:
                 raise StoreError(f"{path} is missing. {remedy}")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curation_pipeline.core.errors import NewerFormat, StoreError, first_line
-from curation_pipeline.core.store.files import refuse_newer
+from curation_pipeline.core.store.records import refuse_newer_format
 
 TABLE_FORMAT = 1
 _VERSION_KEY = b"curation_format_version"
@@ -24,7 +24,7 @@ def encode_table(table: pa.Table) -> bytes:
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path) as file:
-            refuse_newer(path, int((file.schema_arrow.metadata or {}).get(_VERSION_KEY, 0)), TABLE_FORMAT)
+            refuse_newer_format(path, int((file.schema_arrow.metadata or {}).get(_VERSION_KEY, 0)), TABLE_FORMAT)
             return file.read(columns=None if columns is None else list(columns))
     except (OSError, pa.ArrowInvalid) as error:
         raise StoreError(f"Cannot read {path}: {first_line(error)}. Materialize its asset again.") from None

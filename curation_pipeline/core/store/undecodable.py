@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.files import write_atomically
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.tables import encode_table, read_memo
 from curation_pipeline.core.store.workdir import WorkFolder
 

@@ -24,17 +24,11 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.errors import StoreError
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import (
-    file_digest,
-    file_stamp,
-    is_remote,
-    read_record,
-    remote_stamp,
-    set_aside,
-    write_atomically,
-    write_record,
-)
+from curation_pipeline.core.store.atomic import write_atomically
+from curation_pipeline.core.store.files import file_stamp, is_remote, remote_stamp, rename_as_damaged
+from curation_pipeline.core.store.records import read_record, write_record
 
 CACHE_FORMAT = 1
 SHARD_BYTES = 64 << 20
@@ -173,7 +167,7 @@ class VectorSpace:
                 log.warning("%s fails its checksum. It is set aside and its vectors are computed again.", path)
                 checks.pop(path.name, None)
                 with suppress(OSError):
-                    set_aside(path)
+                    rename_as_damaged(path)
                 continue
             self.shape = tuple(manifest["shape"])
             shards.append(Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), ID), manifest["offset"]))

@@ -17,17 +17,11 @@ from typing import Any
 import pyarrow as pa
 
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.store.files import (
-    digest,
-    file_digest,
-    file_stamp,
-    read_record,
-    set_aside,
-    temporary_beside,
-    write_atomically,
-    write_record,
-)
+from curation_pipeline.core.hashing.digests import file_digest, json_digest
+from curation_pipeline.core.store.atomic import atomic_path, write_atomically
+from curation_pipeline.core.store.files import file_stamp, rename_as_damaged
 from curation_pipeline.core.store.locks import hold, is_held
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import encode_table, read_table
 
 WORK_FORMAT = 1
@@ -102,7 +96,7 @@ class WorkFolder:
             name: file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
             for name, content in pending.items()
         }
-        return Output(asset, key, self.path / asset / digest(checksums)[:16], checksums, metadata, pending)
+        return Output(asset, key, self.path / asset / json_digest(checksums)[:16], checksums, metadata, pending)
 
     def store(self, output: Output) -> Output:
         """Keeps the output for `find`, without making it the latest."""
@@ -165,18 +159,14 @@ def _intact(output: Output, stamps: Mapping[str, str]) -> bool:
 
 
 def _write_folder(output: Output) -> None:
-    temporary = temporary_beside(output.folder)
-    try:
+    with atomic_path(output.folder) as temporary:
         for name, content in output.pending.items():
             if isinstance(content, Path):
                 _link_or_copy(content, temporary / name)
             else:
                 write_atomically(temporary / name, content)
         if output.folder.exists():
-            set_aside(output.folder)
-        temporary.rename(output.folder)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+            rename_as_damaged(output.folder)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

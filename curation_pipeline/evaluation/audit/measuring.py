@@ -12,8 +12,8 @@ from PIL import Image
 from scipy.special import stdtrit
 
 from curation_pipeline.core.errors import Rejected
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.layout import TUNED_USE
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.encoders.caching_embedder import want_image_views
@@ -62,7 +62,7 @@ def _sample(task: Task) -> Items:
 
 
 def _changed_id(image: str, change: str) -> str:
-    return digest(image, change, CHANGES_VERSION)
+    return json_digest(image, change, CHANGES_VERSION)
 
 
 def _changed_pictures(vectors: CheckpointVectors, originals: Sequence[str], missing: set[str]) -> Iterator[StoredImage]:

@@ -15,7 +15,7 @@ from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import InputError, Rejected, first_line
-from curation_pipeline.core.store.files import refuse_newer
+from curation_pipeline.core.store.records import refuse_newer_format
 from curation_pipeline.feedback.arrays import as_numpy, rows_equal, with_values
 from curation_pipeline.feedback.decisions.corrections import Corrections
 from curation_pipeline.feedback.formats.label_studio.format import answers
@@ -114,7 +114,9 @@ def _read_file(file: Path) -> Iterator[Decision]:
         return
     if not (isinstance(document, dict) and isinstance(document.get("decisions"), list)):
         raise InputError(f"{file.name} has no list of 'decisions'. Save it from the report again.")
-    refuse_newer(file, version if isinstance(version := document.get("format_version"), int) else 1, DECISIONS_FORMAT)
+    refuse_newer_format(
+        file, version if isinstance(version := document.get("format_version"), int) else 1, DECISIONS_FORMAT
+    )
     for number, entry in enumerate(document["decisions"]):
         where = f"{file.name}, decision {number}"
         try:

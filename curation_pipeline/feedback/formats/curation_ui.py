@@ -6,7 +6,7 @@ from typing import Any
 
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.core.store.files import refuse_newer
+from curation_pipeline.core.store.records import refuse_newer_format
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table
@@ -26,7 +26,9 @@ class CurationUi(Format):
 
     def prepare(self, table: Table) -> Table:
         versions = (row.values.get("format_version") for row in table.rows)
-        refuse_newer(Path(table.name), max((v for v in versions if isinstance(v, int)), default=1), ANSWERS_FORMAT)
+        refuse_newer_format(
+            Path(table.name), max((v for v in versions if isinstance(v, int)), default=1), ANSWERS_FORMAT
+        )
         return table
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:

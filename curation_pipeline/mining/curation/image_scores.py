@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.schemas import IMAGE_SCORES, SHARE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
@@ -28,7 +28,7 @@ def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVec
     items, keys = Items(pack_ids(files["image_id"]), *factorise(files["prompt"])).take(first), keys.take(first)
     embeddings = vectors.for_items(checkpoint, stored.folder, "image_scores", [(items, False)])
     meanings = {aspect: checkpoint.meanings[aspect] for aspect in checkpoint.aspects}
-    scorer = digest(stored.version, embeddings.variant, *embeddings.codes)[:16]
+    scorer = json_digest(stored.version, embeddings.variant, *embeddings.codes)[:16]
     scorers = {aspect: head_version(checkpoint, aspect) if own == SHARE else scorer for aspect, own in meanings.items()}
     known = {aspect: _earlier_scores(earlier, aspect, version, keys) for aspect, version in scorers.items()}
     from_pixels, from_cache = np.zeros(len(items), bool), np.zeros(len(items), bool)

@@ -12,9 +12,9 @@ import pyarrow as pa
 import safetensors.torch
 
 from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ def head_version(checkpoint: Checkpoint, aspect: str) -> str:
     """Stays the same when only other aspects are trained anew."""
     tensors = {name: tensor.contiguous() for name, tensor in checkpoint.scoring_head(aspect).state_dict().items()}
     weights = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()
-    return digest(weights, checkpoint.encoder.model_dump(mode="json", exclude={"name", "revision"}))[:16]
+    return json_digest(weights, checkpoint.encoder.model_dump(mode="json", exclude={"name", "revision"}))[:16]
 
 
 def marked_shares(

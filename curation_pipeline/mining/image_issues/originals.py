@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from PIL import Image, ImageChops, ImageStat
 
 from curation_pipeline.core.errors import InputError, Rejected
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.images.catalog import StoredImage, first_addresses, rows_with_images
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.file_checks import open_image
@@ -52,7 +52,7 @@ class OriginalFinder:
 
     def __call__(self, groups: Sequence[Sequence[str]]) -> list[list[str]]:
         """For each group of image ids, those that no other is better than: several, for a burst of sharp frames."""
-        keys = [digest(sorted(group)) for group in groups]
+        keys = [json_digest(sorted(group)) for group in groups]
         new = {key: group for key, group in zip(keys, groups, strict=True) if key not in self._known}
         wanted = {image for group in new.values() for image in group}
         place_of = {place.image_id: place for place in first_addresses(self._files, wanted)}

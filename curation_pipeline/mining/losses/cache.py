@@ -8,8 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from curation_pipeline.core.hashing.opened import Watch, present_stamps, report_reads
-from curation_pipeline.core.store.files import read_record, write_atomically, write_record
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.opened import OPENED_FILE, OPENED_FORMAT
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import encode_table, read_memo
 from curation_pipeline.mining.losses.user_function import LoadedScorer
 

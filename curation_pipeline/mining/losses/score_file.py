@@ -14,10 +14,10 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.workers import spread
 from curation_pipeline.core.config.learning import LossSettings
 from curation_pipeline.core.errors import CurationError, InputError, Rejected
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.opened import Watch, report_reads, users_code
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES, with_loss_field
 from curation_pipeline.core.store.undecodable import with_failures
 from curation_pipeline.core.store.values import Tables
@@ -111,7 +111,7 @@ def losses_from_user_function(
     table = table.take(judgements.train_rows)
     rows = table.select(["source", "row", "image_ids", "fields"]).to_pylist()
     for row in rows:
-        row["key"] = digest(row["image_ids"], row["fields"])
+        row["key"] = json_digest(row["image_ids"], row["fields"])
 
     def folder() -> Path | None:
         version = scorer_version(scorer.settings, scorer.root)

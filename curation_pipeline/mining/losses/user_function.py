@@ -14,9 +14,9 @@ from curation_pipeline.core.config.learning import LossSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.hashing.opened import Watch, users_code
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.user_code import function_in, load_module, read_source
 
 
@@ -40,7 +40,7 @@ def scorer_version(settings: LossSettings, root: Path) -> str | None:
         arguments = [sorted(map(_identify, given.items())) for given in (settings.model_kwargs, settings.score_kwargs)]
     except Unhashable:
         return None
-    return digest(source, functions, arguments, settings.image_key, settings.image_bytes_key, *helpers)[:20]
+    return json_digest(source, functions, arguments, settings.image_key, settings.image_bytes_key, *helpers)[:20]
 
 
 def _identify(value: Any) -> str:

@@ -20,8 +20,8 @@ from pydantic import BaseModel
 
 from curation_pipeline.core.errors import EncoderError, StoreError, first_line
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.files import encode_record
 from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, MANIFEST, WEIGHTS
+from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE

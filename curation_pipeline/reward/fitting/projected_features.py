@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 import torch
 
-from curation_pipeline.core.store.files import temporary_beside
+from curation_pipeline.core.store.atomic import atomic_path
 from curation_pipeline.reward.arrays.hashing import array_digest
 
 MEMORY_BYTES = 5 << 28
@@ -98,8 +98,7 @@ def project_and_keep(shape: Shape, project: Project, path: Path, axes: str, keys
     place = np.full(len(keys), -1)
     place[known] = places
     with suppress(OSError):  # a full or read-only folder only costs time
-        temporary = temporary_beside(path)
-        try:
+        with atomic_path(path) as temporary:
             with temporary.open("wb") as file:
                 file.write(len(keys).to_bytes(8, "little") + _stamp(axes, shape))
                 if kept and len(known):
@@ -110,10 +109,7 @@ def project_and_keep(shape: Shape, project: Project, path: Path, axes: str, keys
                 file.flush()
                 os.fsync(file.fileno())
             projected = Projected(shape, temporary.open("rb"))
-            temporary.replace(path)
-            return projected
-        finally:
-            temporary.unlink(missing_ok=True)
+        return projected
     return project_all(shape, project)
 
 

@@ -1,11 +1,10 @@
 """The built-in demo: a project that is made at run time, with generated labels."""
 
-import shutil
 from pathlib import Path
 
 from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.store.files import temporary_beside
+from curation_pipeline.core.store.atomic import atomic_path
 
 DEMO_FOLDER = Path("curation-demo")
 
@@ -16,13 +15,10 @@ def demo_project(folder: Path = DEMO_FOLDER) -> Path:
     if not file.exists():
         from curation_pipeline.starter.demo.data import write_demo
 
-        temporary = temporary_beside(folder.absolute())
         try:
-            write_demo(temporary)
-            temporary.rename(folder)
+            with atomic_path(folder.absolute()) as temporary:
+                write_demo(temporary)
         except OSError as error:
             if not file.exists():  # else another process was quicker
                 raise ConfigError(f"Cannot make the demo in {folder}: {error.strerror}. Choose a new folder.") from None
-        finally:
-            shutil.rmtree(temporary, ignore_errors=True)
     return file

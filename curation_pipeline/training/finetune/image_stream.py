@@ -11,7 +11,7 @@ import torch
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import map_ahead
-from curation_pipeline.core.store.files import write_atomically
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX, JOB_IMAGES
 from curation_pipeline.core.store.tables import encode_table, read_table
 from curation_pipeline.encoders.pixel_batches import pixel_batches

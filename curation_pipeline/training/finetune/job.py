@@ -27,10 +27,12 @@ from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.config.project import INT8_IS_NOT_TUNED, ONE_ENCODER_IS_TUNED, ProjectConfig
 from curation_pipeline.core.errors import ConfigError, EncoderError, StoreError
 from curation_pipeline.core.hashing.code import module_version
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.parallel import exit_with
-from curation_pipeline.core.store.files import digest, read_record, write_atomically, write_record
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import BEST, JOB_FILE, LAST, START, TUNED_WEIGHTS
+from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.schemas import DETAILS
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import unpack_ids
@@ -132,7 +134,7 @@ def _job_key(
     code = module_version(__name__), kinds, back_end
     encoder = start.encoder.model_dump(mode="json", exclude={"revision"})
     others = encoder, imported, [head.spec.prompts for head in start.heads]
-    return digest(record, data, judgements.undecodable.to_pylist(), code, others, config.losses.folds)[:32]
+    return json_digest(record, data, judgements.undecodable.to_pylist(), code, others, config.losses.folds)[:32]
 
 
 def _write_start(folder: Path, start: Checkpoint, rows: Sequence[Rows], vectors: CheckpointVectors) -> None:

@@ -10,8 +10,9 @@ import safetensors.torch
 import torch
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.files import refuse_newer, write_atomically
+from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import JOB_STATE
+from curation_pipeline.core.store.records import refuse_newer_format
 
 STATE_FORMAT = 1
 
@@ -50,7 +51,7 @@ def load_state(
     try:
         with safetensors.safe_open(folder / JOB_STATE, "pt") as file:
             metadata = file.metadata()
-            refuse_newer(folder / JOB_STATE, int(metadata["format_version"]), STATE_FORMAT)
+            refuse_newer_format(folder / JOB_STATE, int(metadata["format_version"]), STATE_FORMAT)
             for key in file.keys():  # noqa: SIM118
                 part, _, name = key.partition("/")
                 if optimiser or part != "optimiser":

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.checkpoints import judgements_behind, read_manifest
-from curation_pipeline.core.store.files import digest
 from curation_pipeline.core.store.history import Labels, SourceLabels
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
@@ -57,7 +57,7 @@ def count_labels(
             continue
         entries = [entry for entry in feedback if entry.source == source]
         settings = [entry.model_dump(include=_SETTINGS_THAT_CHOOSE_ROWS) for entry in entries]
-        sources[source] = SourceLabels(by_aspect=by_aspect, selection=digest(settings)[:16])
+        sources[source] = SourceLabels(by_aspect=by_aspect, selection=json_digest(settings)[:16])
     return Labels(sources=sources, taken_back=dict(taken_back))
 
 

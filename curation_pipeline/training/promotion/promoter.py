@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, StoreError
-from curation_pipeline.core.store.files import digest
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.history import Entry, History, Labels, now
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.info import EncoderInfo
@@ -29,15 +29,15 @@ def training_basis(
 ) -> dict[str, str]:
     """Returns a version of all that a checkpoint depends on beside its labels. It is stored, so it must not change."""
     meaning = {"ratio", "loss", "scale", "lower_is_better", "scores"}
-    entries = {digest(entry.model_dump(include=meaning, exclude_defaults=True)) for entry in config.feedback}
+    entries = {json_digest(entry.model_dump(include=meaning, exclude_defaults=True)) for entry in config.feedback}
     others = {name: getattr(config, name) for name in ("flip", "prompts", "start_from", "seed")}
     others["split"] = config.split.model_dump()
     train = config.train.model_dump()
     train["finetune"]["learning_rate"] = train["finetune"]["learning_rate"] or _STORED_DEFAULT_RATE
     return {
         "encoder": _encoder_version(encoder),
-        "aspects": digest(sorted(candidate.metadata["heads"]))[:16],
-        "training settings": digest([train, selection], sorted(entries), others, prompts)[:16],
+        "aspects": json_digest(sorted(candidate.metadata["heads"]))[:16],
+        "training settings": json_digest([train, selection], sorted(entries), others, prompts)[:16],
     }
 
 
@@ -183,4 +183,4 @@ def _adds_nothing(entry: Entry, earlier: Entry) -> bool:
 
 
 def _encoder_version(encoder: EncoderInfo | None) -> str:
-    return digest(*encoder.identity)[:16] if encoder else ""
+    return json_digest(*encoder.identity)[:16] if encoder else ""

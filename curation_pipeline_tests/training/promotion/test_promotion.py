@@ -12,7 +12,7 @@ from curation_pipeline.assets.checks import check_better_than_chance, check_prom
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, InputError, StoreError
-from curation_pipeline.core.store.files import file_digest
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.training.promotion.decision import find_lost_skills
 from curation_pipeline.training.promotion.promoter import training_basis
