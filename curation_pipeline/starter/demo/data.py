@@ -1,4 +1,4 @@
-"""Crops of the public-domain and CC0 photographs that scikit-image ships, degraded by known amounts.
+"""Crops of the public-domain and CC0 photographs in `photos/`, degraded by known amounts.
 
 A program then plays the raters: each has a bias and some noise, and one clicks at random.
 """
@@ -8,7 +8,6 @@ import io
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,14 +17,14 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 PLANTED_FILE = "planted.json"
 _PHOTOS = {
-    "astronaut.png": "an astronaut",
-    "chelsea.png": "a cat",
-    "coffee.png": "a cup of coffee",
+    "astronaut.jpg": "an astronaut",
+    "chelsea.jpg": "a cat",
+    "coffee.jpg": "a cup of coffee",
     "rocket.jpg": "a rocket on its launch pad",
-    "camera.png": "a man with a camera",
-    "brick.png": "a brick wall",
-    "gravel.png": "gravel",
-    "grass.png": "grass",
+    "camera.jpg": "a man with a camera",
+    "brick.jpg": "a brick wall",
+    "gravel.jpg": "gravel",
+    "grass.jpg": "grass",
     "hubble_deep_field.jpg": "distant galaxies",
     "retina.jpg": "a retina",
 }
@@ -99,10 +98,8 @@ def write_demo(folder: Path) -> None:
 
 
 def _scenes() -> Iterator[tuple[str, str, Image.Image]]:
-    package = find_spec("skimage")
-    assert package is not None and package.origin is not None  # noqa: PT018
     for file, subject in _PHOTOS.items():
-        photo = Image.open(Path(package.origin).parent / "data" / file).convert("RGB")
+        photo = Image.open(Path(__file__).with_name("photos") / file).convert("RGB")
         for number, (view, (x, y, zoom)) in enumerate(_VIEWS.items()):
             side = min(photo.size) * zoom
             left, top = x * (photo.width - side), y * (photo.height - side)
