@@ -1,8 +1,5 @@
 """The asset `judgements`."""
 
-from collections import Counter
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow.compute as pc
 
@@ -16,9 +13,9 @@ from curation_pipeline.core.store.records import write_record
 from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
-from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.judgements import REJECTED
-from curation_pipeline.feedback.reading import read_feedback
+from curation_pipeline.feedback.memo import Memo
+from curation_pipeline.feedback.reading import ReadingSettings, read_feedback, records_by_file
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
 from curation_pipeline.images.catalog import FileChanged, usable_images
 
@@ -26,7 +23,7 @@ _SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status
 
 
 def _check_answers(run: Run) -> None:
-    refuse_missing_answers(run.config, _records_by_file(run.work.latest("judgements")))
+    refuse_missing_answers(run.config, records_by_file(run.work.latest("judgements")))
 
 
 @asset(
@@ -59,14 +56,8 @@ def judgements(context: Context, raw_images: Output) -> Tables:
         context.inputs,
         raw_images.table(),
         raw_images.table(ROWS),
-        feedback=config.feedback,
-        split=config.split,
-        decisions=project_decision_files(config),
-        root=config.root,
-        unlabelled_samples=config.losses.is_users_own,
-        memo=context.memo_path(PARSED_FEEDBACK),
-        code=context.code_version,
-        earlier_records=_records_by_file(context.previous_output),
+        ReadingSettings.from_config(config),
+        Memo(context.memo_path(PARSED_FEEDBACK), context.code_version),
         earlier=context.previous_output,
         find_clusters=find_clusters if config.review.duplicate_cosine < 1 else None,
     )
@@ -79,16 +70,9 @@ def judgements(context: Context, raw_images: Output) -> Tables:
             DETAILS: read.details,
             STANDINGS: read.standings,
             VERSIONS: read.versions.table(),
-            **read.former.tables(),
+            **read.migration.tables(),
         },
         preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
         stamps={files.MASKS.label: read.attachments},
         reusable=not any(isinstance(problem, FileChanged) for problem in unread_files),
     )
-
-
-def _records_by_file(earlier: Output | None) -> Mapping[str, int]:
-    """An earlier release did not count them, so there the rows of each source stand in."""
-    if earlier is None:
-        return {}
-    return earlier.metadata.get("records_by_file") or Counter(earlier.table(columns=["source"])["source"].to_pylist())

@@ -11,16 +11,16 @@ import yaml
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError, Rejected
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.feedback.decisions.saved import decision_files
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.feedback.names.lookup import ImageFinder, _Search
 from curation_pipeline.feedback.parsing import files
-from curation_pipeline.feedback.reading import read_feedback
+from curation_pipeline.feedback.reading import ReadingSettings, read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline_tests.feedback.messy import MessyProject
@@ -38,14 +38,8 @@ def read(root, work="work", code=""):
         inputs,
         found.table,
         found.rows,
-        feedback=config.feedback,
-        split=config.split,
-        decisions=decision_files(root, config.review.decisions),
-        root=root,
-        unlabelled_samples=False,
-        memo=root / work / "memo",
-        code=code,
-        earlier_records={},
+        ReadingSettings.from_config(config),
+        Memo(root / work / "memo", code),
     )
 
 

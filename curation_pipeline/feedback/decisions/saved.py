@@ -6,27 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.text import decode_file
-from curation_pipeline.core.errors import InputError, Rejected, first_line
+from curation_pipeline.core.errors import InputError, first_line
 from curation_pipeline.core.store.records import refuse_newer_format
-from curation_pipeline.feedback.arrays import as_numpy, rows_equal, with_values
-from curation_pipeline.feedback.decisions.corrections import Corrections
-from curation_pipeline.feedback.formats.label_studio.format import answers
-from curation_pipeline.feedback.judgements import DROPPED, OK, SET_ASIDE
-from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import Label
+from curation_pipeline.feedback.formats.label_studio.review import review_decisions
 from curation_pipeline.feedback.readers.tables import read_bytes
 
 DECISIONS_FORMAT = 2  # format 1 had no `undo`, and one time for the whole file
 APP_DECISIONS_FILE = "review_decisions.json"  # in the folder of answers
-_CHANGED = ("decision", "status", "reason", "label", "target", "written_label", "written_target")
 
 
 class Decision(BaseModel):
@@ -71,37 +61,6 @@ def read_decisions(files: Sequence[Path], *, with_undone: bool = False) -> dict[
     return {sample: decision for sample, decision in last.items() if with_undone or decision.action != "undo"}
 
 
-def apply_decisions(
-    judgements: pa.Table, decisions: dict[str, Decision], feedback: Sequence[FeedbackSettings] = (), root: Path = Path()
-) -> pa.Table:
-    """Returns the judgements with the decisions that still hold, each named in the column `decision`."""
-    if not decisions:
-        return judgements
-    named = as_numpy(pc.is_in(judgements["sample_id"], pa.array(list(decisions), pa.string())))
-    rows = np.flatnonzero(named & rows_equal(judgements["status"], OK))
-    decided = judgements.select(["sample_id", "aspect", "source", "kind", "image_ids", "paths", *_CHANGED])
-    decided, corrections = decided.take(rows).to_pylist(), Corrections(judgements, feedback, root)
-    for judgement in decided:
-        decision = decisions[judgement["sample_id"]]
-        if not decision.holds_for(judgement):
-            continue
-        judgement["decision"] = decision.action
-        if decision.action == "drop":
-            judgement |= {"status": SET_ASIDE, "reason": DROPPED}
-        elif decision.action == "fix":
-            label = _corrected(judgement, decision, corrections)
-            judgement |= {"written_label": judgement["label"], "written_target": judgement["target"]}
-            judgement |= {"label": label.text, "target": label.target}
-    return with_values(judgements, rows, {name: [judgement[name] for judgement in decided] for name in _CHANGED})
-
-
-def _corrected(judgement: Mapping[str, Any], decision: Decision, corrections: Corrections) -> Label:
-    try:
-        return corrections.parse_label(judgement, decision.label)
-    except Rejected as problem:
-        raise InputError(f"{decision.where}: {problem}. Correct or remove that decision.") from None
-
-
 def _read_file(file: Path) -> Iterator[Decision]:
     try:
         document = json.loads(decode_file(read_bytes(str(file), file.name), file.name))
@@ -110,7 +69,7 @@ def _read_file(file: Path) -> Iterator[Decision]:
             f"{file.name} is not valid JSON: {first_line(error)}. Save it from the report again."
         ) from None
     if isinstance(document, list):
-        yield from _from_label_studio(document, file.name)
+        yield from (Decision(**fields) for fields in review_decisions(document, file.name))
         return
     if not (isinstance(document, dict) and isinstance(document.get("decisions"), list)):
         raise InputError(f"{file.name} has no list of 'decisions'. Save it from the report again.")
@@ -127,18 +86,3 @@ def _read_file(file: Path) -> Iterator[Decision]:
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
-
-
-def _from_label_studio(tasks: list[object], name: str) -> Iterator[Decision]:
-    """Reads an export of review tasks: each answer takes the place of the label that the task was made from."""
-    for row in answers(tasks):
-        values, where = row.values, f"{name}, {row.where}"
-        if row.problem or "sample_id" not in values:
-            raise InputError(f"{where}: {row.problem or 'it was not exported from review_queue'}.")
-        role = KINDS[values["kind"]].label_role if values.get("kind") in KINDS else None
-        seen = {"sample_id": values["sample_id"], "was": values.get("was"), "image_ids": values.get("image_ids")}
-        seen |= {"saved": values.get("answered") or "", "where": where}
-        if values.get("review") in ("keep", "drop"):
-            yield Decision(action=values["review"], **seen)
-        elif (answer := values.get(role or "")) is not None:
-            yield Decision(action="fix", label=json.dumps(answer) if isinstance(answer, list) else answer, **seen)

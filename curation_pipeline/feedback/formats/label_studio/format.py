@@ -1,7 +1,7 @@
 """Label Studio's JSON export: a task's inputs are under `data`, and its answers under `annotations[].result[]`."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -67,7 +67,7 @@ class LabelStudio(FormatInParts):
         if tasks and not any(own.answers for own in annotations):
             problems = (f"{name}, {own.where}: {own.problem}." for own in annotations if own.problem)
             raise InputError(next(problems, f"{name} has no answers yet. Label some tasks, and export it again."))
-        table = Table.of(name, (_record(own, self.settings.columns) for own in annotations))
+        table = Table.of(name, (annotation_as_row(own, self.settings.columns) for own in annotations))
         return _Export(name, table.columns, table.rows, notes=file.notes, annotations=annotations)
 
     def parts(self, table: Table, *, is_listed_once: bool) -> tuple[list[Part], list[str]]:
@@ -125,12 +125,7 @@ class LabelStudio(FormatInParts):
         return Part(format, replace(table, columns=names, rows=rows), records, control.name)
 
 
-def answers(tasks: Sequence[Any]) -> Iterator[TableRow]:
-    """Yields each annotation with its task's data, its images and answers by role, and its answers by control."""
-    return (_record(annotation, {}) for annotation in annotations_of(tasks))
-
-
-def _record(annotation: Annotation, columns: Mapping[str, str]) -> TableRow:
+def annotation_as_row(annotation: Annotation, columns: Mapping[str, str]) -> TableRow:
     if annotation.problem:
         return TableRow({}, annotation.where, annotation.problem)
     data, images = annotation.data, TaskImages(annotation.data, columns)
