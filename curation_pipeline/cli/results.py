@@ -78,9 +78,9 @@ def score(
     """Score images to a table. One that cannot be read is listed with its reason."""
     from curation_pipeline.core.store.checkpoints import find_checkpoint
     from curation_pipeline.export.destination import new_destination
-    from curation_pipeline.export.parquet import write_parquet_rows
     from curation_pipeline.export.scores import SCORES_SCHEMA, score_sources
-    from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
+    from curation_pipeline.export.writers.parquet import write_parquet_rows
+    from curation_pipeline.export.writers.spreadsheet import CSV_ENCODING, write_csv
     from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
 

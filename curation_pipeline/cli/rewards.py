@@ -111,7 +111,7 @@ def compare(
     from curation_pipeline.cli.compare import command
     from curation_pipeline.cli.compare.standings import COLUMNS
     from curation_pipeline.export.destination import new_destination
-    from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
+    from curation_pipeline.export.writers.spreadsheet import CSV_ENCODING, write_csv
 
     if output and output.suffix.lower() != ".csv":
         raise ConfigError(f"--output is {output}. End its name with .csv.")

@@ -15,11 +15,11 @@ Writer = Callable[[Listing, Path, Options], int]
 WRITERS: Registry[Writer] = Registry(
     "export format",
     {
-        "folder": f"{__name__}.files:write_folder",
-        "webdataset": f"{__name__}.shards:write_webdataset",
-        "csv": f"{__name__}.spreadsheet:write_listing",
-        "parquet": f"{__name__}.parquet:write_parquet",
-        "pickapic": f"{__name__}.pairs:write_pairs",
+        "folder": f"{__name__}.writers.folder:write_folder",
+        "webdataset": f"{__name__}.writers.webdataset:write_webdataset",
+        "csv": f"{__name__}.writers.spreadsheet:write_listing",
+        "parquet": f"{__name__}.writers.parquet:write_parquet",
+        "pickapic": f"{__name__}.writers.pairs:write_pairs",
         "label_studio": f"{__name__}.label_studio:write_tasks",
     },
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from curation_pipeline.core.errors import ConfigError, InputError
-from curation_pipeline.export.files import true_suffix
+from curation_pipeline.export.contents import true_suffix
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
 from curation_pipeline.feedback.formats.label_studio.tasks import TaskCollection

@@ -12,7 +12,7 @@ from curation_pipeline.export.privacy.cleaning import without_private_metadata
 from curation_pipeline.images.catalog import StoredImage
 
 
-class Outgoing(Listing):
+class OutgoingListing(Listing):
     """Rows also have a `caption`, and images lack their locations and serial numbers unless `keep_metadata`."""
 
     def __init__(self, listing: Listing, *, keep_metadata: bool) -> None:

@@ -14,8 +14,8 @@ from curation_pipeline.export.destination import new_destination
 from curation_pipeline.export.freshness import bring_up_to_date
 from curation_pipeline.export.listing import TABLES, Listing
 from curation_pipeline.export.options import Options
-from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.spreadsheet import CSV_ENCODING, write_csv
+from curation_pipeline.export.outgoing import OutgoingListing
+from curation_pipeline.export.writers.spreadsheet import CSV_ENCODING, write_csv
 from curation_pipeline.project import SIDE_TABLES, Project
 
 PLAIN_TABLES = ("raters", "evaluation", "learning_curve", "training", "judgements", "raw_images")
@@ -52,7 +52,7 @@ def export_table(
 
 def export_listing(listing: Listing, destination: Path, format: str, options: Options = _DEFAULTS) -> int:
     with new_destination(destination) as temporary:
-        outgoing = Outgoing(listing, keep_metadata=options.keep_metadata)
+        outgoing = OutgoingListing(listing, keep_metadata=options.keep_metadata)
         return WRITERS[format](outgoing, temporary, replace(options, name=destination.name))
 
 

@@ -16,7 +16,6 @@ from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import stem
 from curation_pipeline.starter.ratings import find_ratings, is_rank, listed, scores_of
 from curation_pipeline.starter.sample import Sample, known
-from curation_pipeline.starter.vocabulary import HEADER_WORDS as HEADER_WORDS
 from curation_pipeline.starter.vocabulary import (
     IMAGES,
     REFERENCE,

@@ -12,21 +12,19 @@ import pyarrow as pa
 import yaml
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.export.contents import plain_fields, true_suffix
-from curation_pipeline.export.first_rows import Survey
+from curation_pipeline.export.contents import plain_fields
 from curation_pipeline.export.listing import Listing, Row
-from curation_pipeline.export.names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
 from curation_pipeline.export.options import Options
-from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.parquet import write_parquet_rows
-from curation_pipeline.export.shards import write_webdataset
+from curation_pipeline.export.outgoing import OutgoingListing
+from curation_pipeline.export.writers.file_names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
+from curation_pipeline.export.writers.first_rows import Survey
+from curation_pipeline.export.writers.parquet import write_parquet_rows
 
-__all__ = ["plain_fields", "true_suffix", "write_folder", "write_webdataset"]
 # `datasets` takes the columns' types from the first 10 MiB of the metadata, of which file names may be a half.
 _BYTES_SURELY_SEEN = 4 << 20
 
 
-def write_folder(listing: Outgoing, folder: Path, options: Options) -> int:
+def write_folder(listing: OutgoingListing, folder: Path, options: Options) -> int:
     """With `metadata.jsonl`, as the `imagefolder` loader of `datasets` reads it, and each caption beside its image."""
     folder.mkdir()
     survey, splits = Survey(listing), split_folders(listing.rows())

@@ -17,8 +17,8 @@ from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
-from curation_pipeline.export.outgoing import Outgoing
-from curation_pipeline.export.parquet import write_parquet_rows
+from curation_pipeline.export.outgoing import OutgoingListing
+from curation_pipeline.export.writers.parquet import write_parquet_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.mining.curation.curated_images import curated_aspect, meanings_in
@@ -72,7 +72,7 @@ class _Judge:
         return lead if lead > least * self._spread else None
 
 
-def write_pairs(listing: Outgoing, path: Path, options: Options) -> int:
+def write_pairs(listing: OutgoingListing, path: Path, options: Options) -> int:
     """A file holds one aspect, since two aspects can name different winners for one pair."""
     if "aspect" not in listing.table.column_names:
         raise InputError(f"'{listing.name}' holds no preferences to make pairs from. Name another --table.")
@@ -115,7 +115,7 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
     )
 
 
-def _row(pair: _Pair, margin: float, aspect: str, judge: _Judge, listing: Outgoing) -> Row:
+def _row(pair: _Pair, margin: float, aspect: str, judge: _Judge, listing: OutgoingListing) -> Row:
     """The caption is the winner's. Its side follows from a hash, or a trainer could learn that the first one wins."""
     winner_is_first = int(json_digest((aspect, *pair)), 16) % 2
     sides = [pair.winner, pair.loser] if winner_is_first else [pair.loser, pair.winner]
