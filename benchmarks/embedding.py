@@ -81,7 +81,7 @@ def rate(count: int, work: Callable[[], object]) -> float:
 class Bench:
     def __init__(self, name: str, settings: ComputeSettings) -> None:
         self.accelerator = Accelerator(settings)
-        self.encoder = self.accelerator.encoder(EncoderSpec.parse(name, Path.cwd()))
+        self.encoder = self.accelerator.load_encoder(EncoderSpec.parse(name, Path.cwd()))
         self.device, self.size = self.accelerator.device, self.accelerator.batch_size
         self.dtype = torch.float32 if self.device.type == "cpu" else torch.float16
         self.model = bare_model(self.encoder, self.dtype)

@@ -10,7 +10,7 @@ import time
 import common
 import torch
 
-from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.feedback.splits.assignment import TEST
 from curation_pipeline.reward.figures.evaluation_set import held_out_sets
 from curation_pipeline.reward.fitting.head_training import train_head

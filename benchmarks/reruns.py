@@ -18,7 +18,7 @@ import numpy as np
 import synthetic
 
 from curation_pipeline import Project
-from curation_pipeline.core.store.vectors import ID, VectorSpace
+from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, VectorSpace
 
 MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "*"]
 EMPTY = (
@@ -116,7 +116,7 @@ def report(folder: Path, images: int = 10_000, raters: int = 100) -> None:
 
 def store(folder: Path, count: int = 1_000_000, width: int = 768, shard: int = 3125) -> None:
     rng = np.random.default_rng(0)
-    ids = np.frombuffer(b"".join(hashlib.sha256(b"%d" % n).digest() for n in range(count)), ID)
+    ids = np.frombuffer(b"".join(hashlib.sha256(b"%d" % n).digest() for n in range(count)), PACKED_ID_DTYPE)
     block, space = (
         rng.standard_normal((shard, width)).astype(np.float16),
         VectorSpace(folder / "space", {"view": "pooled"}),

@@ -20,7 +20,7 @@ import torch
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
@@ -72,7 +72,7 @@ def generate(folder: Path, count: int) -> None:
     columns |= {"sample_id": ids, "group": ids, "row": np.arange(count), "image_ids": [[i] for i in ids]}
     columns |= {"label": [f"{rating:.3f}" for rating in ratings], "target": ratings[:, None].tolist()}
     nothing = pa.table({"image_id": pa.array([], pa.string())})
-    details = {DETAILS: pa.table({"paths": columns["image_ids"]})}
+    details = {DETAILS_TABLE: pa.table({"paths": columns["image_ids"]})}
     for asset, value in {
         "raw_images": Tables(nothing),
         "judgements": Tables(pa.table(columns, JUDGEMENTS_SCHEMA), beside=details),

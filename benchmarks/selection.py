@@ -11,7 +11,7 @@ import common
 import numpy as np
 
 from curation_pipeline.assets.graph import run_stages
-from curation_pipeline.core.config.learning import SelectSettings
+from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.mining.hard_subset import build_pool
 from curation_pipeline.mining.strategies.dispatch import select_subset

@@ -11,18 +11,18 @@ import pyarrow as pa
 from curation_pipeline.assets.graph import ASSETS, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import StoreError, suggest
+from curation_pipeline.core.errors import StoreError, did_you_mean
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.store.schemas import (
-    CONSENSUS,
+    CONSENSUS_SCHEMA,
     CONSENSUS_TABLE,
-    CURVE_TABLE,
-    DUPLICATES_TABLE,
-    LEARNING_CURVE,
-    NEAR_DUPLICATES,
-    RATERS,
+    LEARNING_CURVE_SCHEMA,
+    LEARNING_CURVE_TABLE,
+    NEAR_DUPLICATES_SCHEMA,
+    NEAR_DUPLICATES_TABLE,
+    RATERS_SCHEMA,
     RATERS_TABLE,
-    TRAINING,
+    TRAINING_SCHEMA,
     TRAINING_TABLE,
 )
 from curation_pipeline.core.store.workdir import MAIN_TABLE, Output
@@ -30,11 +30,11 @@ from curation_pipeline.encoders.embeddings import Embeddings
 
 T = TypeVar("T")
 SIDE_TABLES = {
-    RATERS_TABLE: ("review_queue", RATERS),
-    DUPLICATES_TABLE: ("review_queue", NEAR_DUPLICATES),
-    CONSENSUS_TABLE: ("review_queue", CONSENSUS),
-    CURVE_TABLE: ("evaluation", LEARNING_CURVE),
-    TRAINING_TABLE: ("reward_checkpoint", TRAINING),
+    RATERS_TABLE: ("review_queue", RATERS_SCHEMA),
+    NEAR_DUPLICATES_TABLE: ("review_queue", NEAR_DUPLICATES_SCHEMA),
+    CONSENSUS_TABLE: ("review_queue", CONSENSUS_SCHEMA),
+    LEARNING_CURVE_TABLE: ("evaluation", LEARNING_CURVE_SCHEMA),
+    TRAINING_TABLE: ("reward_checkpoint", TRAINING_SCHEMA),
 }
 
 
@@ -84,5 +84,5 @@ class Project:
 
     def _load(self, asset: str, annotation: type[T]) -> T:
         if asset not in ASSETS:
-            raise StoreError(f"There is no asset or table '{asset}'. {suggest(asset, [*ASSETS, *SIDE_TABLES])}")
+            raise StoreError(f"There is no asset or table '{asset}'. {did_you_mean(asset, [*ASSETS, *SIDE_TABLES])}")
         return store_for(self.config, asset).load(asset, annotation)

@@ -19,7 +19,7 @@ for name in ("CURATION_PROJECT", "DAGSTER_HOME", "RAY_ADDRESS"):
 import pytest
 from hypothesis import HealthCheck, settings
 
-from curation_pipeline.core.registry import ADDED
+from curation_pipeline.core.registry import REGISTERED_PLUGINS
 from curation_pipeline_tests.support import encoders, projects, servers
 
 settings.register_profile(
@@ -51,7 +51,7 @@ def _state_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _forget_plugins():
     yield
-    ADDED.clear()
+    REGISTERED_PLUGINS.clear()
 
 
 @pytest.fixture(scope="session")

@@ -12,12 +12,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from curation_pipeline.core.config.answers import ANSWERS_FORMAT, WAYS, AnswerFile, answer_files
+from curation_pipeline.core.config.answers import ANSWERS_FORMAT, LABELLING_WAYS, AnswerFile, answer_files
 from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import Rejected, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import file_stamp
-from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import encode_record, refuse_newer_format
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.cells import Cells
@@ -57,7 +57,7 @@ def now() -> str:
 def parse_answer(way: str, record: dict[str, Any]) -> Answer:
     """As the pipeline reads it. Raises Rejected."""
     entry, cells = AnswerFile("-", way).entry(""), Cells(record)
-    kind = KINDS[WAYS[way]["kind"]].for_source(entry)
+    kind = KINDS[LABELLING_WAYS[way]["kind"]].for_source(entry)
     images = tuple(map(str, kind.images(cells)))
     try:
         if len(pack_ids(images)) != len(images):
@@ -87,7 +87,7 @@ class AnswerFolder:
 
     def add(self, file: AnswerFile, id: str, rater: str, images: list[str], answer: Any, **about: Any) -> None:
         """Returns once it is on disk. An answer that is sent twice is kept once."""
-        *roles, answer_role = ROLES_BY_KIND[WAYS[file.way]["kind"]]
+        *roles, answer_role = ROLES_BY_KIND[LABELLING_WAYS[file.way]["kind"]]
         if roles != ["images"] and len(roles) != len(images):
             raise Rejected(f"an answer in {file.way} is about {len(roles)} image(s), not {len(images)}")
         named = {"images": images} if roles == ["images"] else dict(zip(roles, images, strict=True))
@@ -138,7 +138,7 @@ class AnswerFolder:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """Against other threads and other apps. The folder is synced too, or a power cut could undo a rename."""
-        with self._lock, hold(self.path / ".lock", str(self.path)):
+        with self._lock, hold_lock(self.path / ".lock", str(self.path)):
             yield
             if os.name == "posix":
                 descriptor = os.open(self.path, os.O_RDONLY)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.core.store.schemas import ROWS, WORTH
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE, SCORE_MEANS_WORTH
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
@@ -52,10 +52,10 @@ def _scores(results: PipelineResults, aspect: str) -> Iterator[tuple[str, Callab
         return
     meanings = results.outputs["image_scores"].metadata.get("meanings", {})
     for name in scores["aspect"].unique().to_pylist():
-        own, meaning = scores.filter(pc.field("aspect") == name), meanings.get(name, WORTH)
-        title = f"{name}: {'score' if meaning == WORTH else meaning}"
+        own, meaning = scores.filter(pc.field("aspect") == name), meanings.get(name, SCORE_MEANS_WORTH)
+        title = f"{name}: {'score' if meaning == SCORE_MEANS_WORTH else meaning}"
         score = partial(over_each, results, own["image_id"], own["score"], "mean")
-        yield CHECKPOINT_SCORE if (name, meaning) == (aspect, WORTH) else title, score
+        yield CHECKPOINT_SCORE if (name, meaning) == (aspect, SCORE_MEANS_WORTH) else title, score
         if name == aspect and "novelty" in own.column_names and own["novelty"].null_count < len(own):
             yield "novelty", partial(first_of_each, results, own["image_id"], own["novelty"])
         if own["class"].null_count < len(own):
@@ -104,7 +104,7 @@ def _users_own(results: PipelineResults) -> Iterator[tuple[str, Callable[[], Col
     """The columns of containers' rows, and of feedback records about one image, by each source's first row."""
     parts = []
     if images := results.outputs.get("raw_images"):
-        rows = images.table(ROWS).filter(pc.field("fields").is_valid())
+        rows = images.table(CONTAINER_ROWS_TABLE).filter(pc.field("fields").is_valid())
         files = results.files.select(["source", "file", "row", "image_id"])
         parts.append(
             rows.select(["source", "file", "row", "fields"]).join(files, ["source", "file", "row"], join_type="inner")

@@ -13,7 +13,7 @@ from curation_pipeline.app.requests import Name
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.core.store.schemas import CURATED_IMAGES
+from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.tables import export_listing
@@ -93,6 +93,6 @@ def export_files(scene: AspectSnapshot, files: np.ndarray, wanted: Export) -> Pa
     columns["class"] = labels_in(scene).majority_classes(columns["image_id"], columns["class"].cast(pa.string()))
     suffix = _SUFFIXES[wanted.format]
     destination = results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix) + suffix)
-    listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES))
+    listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES_SCHEMA))
     export_listing(listing, destination, wanted.format, Options(keep_metadata=wanted.keep_metadata))
     return destination

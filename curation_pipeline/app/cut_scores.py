@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.fitting import STARS
 from curation_pipeline.app.snapshots import AspectSnapshot
-from curation_pipeline.core.config.answers import WAYS
+from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.feedback.arrays import offsets_from_sizes
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
 from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
@@ -68,7 +68,7 @@ def _answers(scene: AspectSnapshot, way: str) -> pa.Table:
     images = results.images([image for answer in answers for image in answer.images])
     prompts = results.prompts.take(pa.array(results.first_file[images], mask=images < 0)).to_pylist()
     starts = offsets_from_sizes(np.array([len(answer.images) for answer in answers]))
-    common = {"aspect": scene.aspect, "status": OK, "weight": 1.0, "source": way, "kind": WAYS[way]["kind"]}
+    common = {"aspect": scene.aspect, "status": OK, "weight": 1.0, "source": way, "kind": LABELLING_WAYS[way]["kind"]}
     rows = []
     for answer, start in zip(answers, starts, strict=False):
         shared = set(prompts[start : start + len(answer.images)])

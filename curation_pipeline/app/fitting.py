@@ -8,7 +8,7 @@ import numpy as np
 from curation_pipeline.app.answers import Answer, parse_answer
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, TrainingRows
-from curation_pipeline.core.config.answers import WAYS
+from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.decisions.saved import Decision
@@ -18,7 +18,7 @@ from curation_pipeline.reward.scales.bounds import bound_to_scale
 
 ByWay = Mapping[str, Sequence[Answer]]
 CLASSES, STARS = "classes", "stars"
-_MIDDLE_STAR = sum(WAYS[STARS]["range"]) / 2
+_MIDDLE_STAR = sum(LABELLING_WAYS[STARS]["range"]) / 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def fit_score(features: ImageFeatures, answers: ByWay, priors: Sequence[PriorSco
     if in_stars := len(np.unique(stars.target)) > 1:
         given = np.append(stars.target, head.problem.ratings_of_an_average_image)
         mean_score = scores[stars.first].sum() / len(given)  # an average image scores zero
-        scores = bound_to_scale(given.mean() + given.std() * (scores - mean_score), WAYS[STARS]["range"])
+        scores = bound_to_scale(given.mean() + given.std() * (scores - mean_score), LABELLING_WAYS[STARS]["range"])
     return Fit(head, lessons, (), scores, in_stars)
 
 
@@ -65,7 +65,7 @@ def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decisio
         if decision is None or decision.action == "keep":
             yield answer
         elif decision.action == "fix":
-            *_, role = ROLES_BY_KIND[WAYS[way]["kind"]]
+            *_, role = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]]
             images = {"image": answer.images[0], "image_a": answer.images[0], "image_b": answer.images[-1]}
             try:
                 yield answer._replace(
@@ -100,7 +100,7 @@ def _lessons(features: ImageFeatures, answers: ByWay, classes: Sequence[str]) ->
     first, second, rater, answer_numbers = np.array(found, int).reshape(-1, 4).T
     values = np.array(targets, float).reshape(-1, max(len(classes), 1))
     by_rater = [
-        RatingSet(first[rater == number], values[rater == number, 0], WAYS[way]["range"])
+        RatingSet(first[rater == number], values[rater == number, 0], LABELLING_WAYS[way]["range"])
         for (way, _), number in raters.items()
     ]
     scale = np.array(find_scales(by_rater))[rater] if by_rater else rater

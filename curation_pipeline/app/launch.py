@@ -16,7 +16,7 @@ from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, rea
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import require_consent
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.network import address_of, listen
+from curation_pipeline.core.network import open_listener, server_url
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.starter.proposal import initialise_project
 
@@ -55,9 +55,9 @@ def serve(
 ) -> None:
     """Serves the app until it is stopped, to those who have the address that is said."""
     workspace = Workspace(config)
-    listener = listen(host, DEFAULT_PORT if port is None else port, or_any=port is None)
+    listener = open_listener(host, DEFAULT_PORT if port is None else port, or_any_port=port is None)
     token = secrets.token_urlsafe(24)
-    address = f"{address_of(host, listener)}?token={token}"
+    address = f"{server_url(host, listener)}?token={token}"
     if run and not workspace.runs.obstacle:
         workspace.runs.start()
     about_answers = (

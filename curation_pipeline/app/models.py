@@ -48,7 +48,7 @@ class Models:
     def _encode(self, text: str) -> np.ndarray:
         with self._lock, torch.no_grad():
             encoder, known = (
-                self._embedder.accelerator.encoder(self._embedder.spec.members[0]),
+                self._embedder.accelerator.load_encoder(self._embedder.spec.members[0]),
                 self._embedder.known_info,
             )
             if not encoder.info.has_text:

@@ -17,7 +17,7 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
@@ -97,7 +97,7 @@ class PipelineResults:
 
     def consensus(self) -> pa.Table:
         review = self.outputs.get("review_queue")
-        return review.table_or_empty(CONSENSUS_TABLE, CONSENSUS) if review else CONSENSUS.empty_table()
+        return review.table_or_empty(CONSENSUS_TABLE, CONSENSUS_SCHEMA) if review else CONSENSUS_SCHEMA.empty_table()
 
     @cached_property
     def heads(self) -> list[tuple[str, str]]:

@@ -19,7 +19,7 @@ from curation_pipeline.app.fitting import CLASSES, ByWay, Fit
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.taste.curve import Curve, learning_curve
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
-from curation_pipeline.core.errors import Rejected, suggest
+from curation_pipeline.core.errors import Rejected, did_you_mean
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.versions import picture_numbers
 
@@ -80,7 +80,7 @@ class AspectSnapshot:
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
-            raise Rejected(f"There is no column '{name}'. {suggest(name, self.columns)}")
+            raise Rejected(f"There is no column '{name}'. {did_you_mean(name, self.columns)}")
         return self.columns[name]()
 
     @cached_property

@@ -9,7 +9,7 @@ from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.layout import TABLE_FILE
-from curation_pipeline.core.store.schemas import CURATED_IMAGES
+from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
@@ -53,6 +53,6 @@ def curated_images(
     elif screening:
         curated = curate_unscored(usable, settings, screening)
     else:
-        return Tables.empty(CURATED_IMAGES, image_scores.metadata.get("note", "No image is scored."))
+        return Tables.empty(CURATED_IMAGES_SCHEMA, image_scores.metadata.get("note", "No image is scored."))
     curated.beside[_ORIGINALS_TABLE] = originals.table()
     return curated

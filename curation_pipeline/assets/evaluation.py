@@ -15,10 +15,10 @@ from curation_pipeline.assets.learning import (
     load_learners,
     why_nothing_to_learn,
 )
-from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH
-from curation_pipeline.core.store.schemas import EVALUATION, ROWS
+from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH_FOLDER
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE, EVALUATION_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
@@ -37,7 +37,9 @@ def evaluation(
     sample_losses: Output,
     review_queue: Output,
     hard_subset: Output,
-    raw_images: Annotated[RawImages, Only((f"{ROWS}.parquet",))],  # of the files, only the containers' columns count
+    raw_images: Annotated[
+        RawImages, Only((f"{CONTAINER_ROWS_TABLE}.parquet",))
+    ],  # of the files, only the containers' columns count
     judgements: Judgements,
     image_embeddings: EmbeddingsInput,
     prompt_embeddings: EmbeddingsInput,
@@ -46,7 +48,7 @@ def evaluation(
     given = bool(reward_checkpoint.metadata.get("given"))
     if why := why_nothing_to_learn(context, judgements, image_embeddings):
         untested = given and not len(judgements)
-        return Tables.empty(EVALUATION, "This project has no feedback to test it on." if untested else why)
+        return Tables.empty(EVALUATION_SCHEMA, "This project has no feedback to test it on." if untested else why)
     if reward_checkpoint.is_empty:
         raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
     from curation_pipeline.evaluation.evaluator import Evaluator
@@ -76,6 +78,6 @@ def evaluation(
             np.concatenate([task.items.image_ids for task in evaluator.tasks]),
             context.cache,
             config.review.duplicate_cosine,
-            context.memo_path(TRAINED_VERSION_SEARCH),
+            context.memo_path(TRAINED_VERSION_SEARCH_FOLDER),
         )
     return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, seen)

@@ -9,9 +9,9 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.hashing.code import helper_files
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.store.history import History
-from curation_pipeline.core.store.layout import MANIFEST, MASK_LIST, SCAN_FILE, WEIGHTS
+from curation_pipeline.core.store.layout import HEAD_WEIGHTS_FILE, MANIFEST_FILE, MASK_LIST_FILE, SCAN_FILE
 from curation_pipeline.core.store.records import read_record
-from curation_pipeline.core.store.tables import read_memo
+from curation_pipeline.core.store.tables import read_table_or_none
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -45,7 +45,7 @@ def _feedback_with_images(run: Run) -> Stamps:
 
 
 def _linked_images(run: Run) -> Stamps:
-    scan = read_memo(run.work.path / SCAN_FILE, ["source", "path", "status"])
+    scan = read_table_or_none(run.work.path / SCAN_FILE, ["source", "path", "status"])
     for row in scan.filter(pc.field("status") == "link").to_pylist() if scan else ():
         if source := run.inputs.sources.get(row["source"]):
             yield row["path"], stamp_of(source.locate(row["path"]))
@@ -82,7 +82,7 @@ def _encoder(run: Run) -> Stamps:
 
 
 def _masks(run: Run) -> Stamps:
-    listed = (read_record(run.work.path / MASK_LIST, WORK_FORMAT) or {}).get("locations", [])
+    listed = (read_record(run.work.path / MASK_LIST_FILE, WORK_FORMAT) or {}).get("locations", [])
     return ((location, stamp_of(run.inputs.with_login(location))) for location in listed)
 
 
@@ -98,7 +98,9 @@ def _scorer(run: Run) -> Stamps:
 
 def _checkpoint(run: Run, folder: str | None) -> Stamps:
     """By content, so that a copy retrains nothing. The manifest holds the hash of a fine-tuned encoder."""
-    return _contents([run.config.resolve(folder) / name for name in (MANIFEST, WEIGHTS)] if folder else [])
+    return _contents(
+        [run.config.resolve(folder) / name for name in (MANIFEST_FILE, HEAD_WEIGHTS_FILE)] if folder else []
+    )
 
 
 def _given_checkpoint(run: Run) -> Stamps:

@@ -7,7 +7,7 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, EmbeddingsInput, load_learners
 from curation_pipeline.core.store.layout import TABLE_FILE
-from curation_pipeline.core.store.schemas import HARD_SUBSET
+from curation_pipeline.core.store.schemas import HARD_SUBSET_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
@@ -15,7 +15,7 @@ from curation_pipeline.mining.strategies.dispatch import strategy_name
 
 
 @asset(
-    settings=[*LEARNING_SETTINGS, "select", "losses.is_users_own", "losses.loss_field"],
+    settings=[*LEARNING_SETTINGS, "select", "losses.uses_score_function", "losses.loss_field"],
     files=LEARNING_FILES,
     plugins=[plugins.kinds, plugins.strategy],
     overrides="select",
@@ -30,10 +30,12 @@ def hard_subset(
 ) -> Tables:
     """The judgements most worth training on, each with the reason why it was chosen."""
     config = context.config
-    settings = config.select.override({"strategy": strategy_name(config.select, users_loss=config.losses.is_users_own)})
+    settings = config.select.override(
+        {"strategy": strategy_name(config.select, users_loss=config.losses.uses_score_function)}
+    )
     if not sample_losses.metadata["rows"]:
         note = sample_losses.metadata.get("note", "There are no losses to select by.")
-        return Tables.empty(HARD_SUBSET, note, settings=settings.model_dump())
+        return Tables.empty(HARD_SUBSET_SCHEMA, note, settings=settings.model_dump())
     from curation_pipeline.mining.hard_subset import build_pool, subset_table
 
     learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, sample_losses, review_queue)

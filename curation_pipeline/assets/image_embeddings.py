@@ -31,7 +31,7 @@ _NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score fil
         "cache",
         "compute.cache_variant",
         "compute.is_int8",
-        "losses.is_users_own",
+        "losses.uses_score_function",
         "feedback",
         "checkpoint",
     ],
@@ -52,7 +52,7 @@ def image_embeddings(
 
 
 def needs_embeddings(config: ProjectConfig) -> bool:
-    return bool(config.feedback or config.checkpoint or not config.losses.is_users_own)
+    return bool(config.feedback or config.checkpoint or not config.losses.uses_score_function)
 
 
 def _masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:

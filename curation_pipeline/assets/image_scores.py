@@ -4,7 +4,7 @@ from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import EmbeddingsInput, checkpoint_vectors_for
-from curation_pipeline.core.store.schemas import IMAGE_SCORES
+from curation_pipeline.core.store.schemas import IMAGE_SCORES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
@@ -23,7 +23,7 @@ def image_scores(
 ) -> Tables:
     """A score and a percentile for every file, prompt and aspect, labelled or not."""
     if reward_checkpoint.is_empty:
-        return Tables.empty(IMAGE_SCORES, reward_checkpoint.metadata["note"])
+        return Tables.empty(IMAGE_SCORES_SCHEMA, reward_checkpoint.metadata["note"])
     from curation_pipeline.mining.curation.image_scores import score_project_images
 
     vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)

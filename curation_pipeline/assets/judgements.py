@@ -8,9 +8,9 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.picture_versions import measure_and_cluster
-from curation_pipeline.core.store.layout import MASK_LIST, PARSED_FEEDBACK
+from curation_pipeline.core.store.layout import MASK_LIST_FILE, PARSED_FEEDBACK_FOLDER
 from curation_pipeline.core.store.records import write_record
-from curation_pipeline.core.store.schemas import DETAILS, ROWS, STANDINGS, VERSIONS
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE, DETAILS_TABLE, STANDINGS_TABLE, VERSIONS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.feedback.judgements import REJECTED
@@ -34,7 +34,7 @@ def _check_answers(run: Run) -> None:
         "answers",
         "review.decisions",
         "review.duplicate_cosine",
-        "losses.is_users_own",
+        "losses.uses_score_function",
     ],
     files=[files.FEEDBACK, files.DECISIONS, files.TAKEN_BACK, files.MASKS],
     plugins=[plugins.readers, plugins.formats, plugins.kinds],
@@ -55,21 +55,21 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     read = read_feedback(
         context.inputs,
         raw_images.table(),
-        raw_images.table(ROWS),
+        raw_images.table(CONTAINER_ROWS_TABLE),
         ReadingSettings.from_config(config),
-        Memo(context.memo_path(PARSED_FEEDBACK), context.code_version),
+        Memo(context.memo_path(PARSED_FEEDBACK_FOLDER), context.code_version),
         earlier=context.previous_output,
         find_clusters=find_clusters if config.review.duplicate_cosine < 1 else None,
     )
-    write_record(context.memo_path(MASK_LIST), {"locations": sorted(read.attachments)}, WORK_FORMAT)
+    write_record(context.memo_path(MASK_LIST_FILE), {"locations": sorted(read.attachments)}, WORK_FORMAT)
     shown = read.table.select(_SHOWN)
     return Tables(
         read.table,
         metadata=read.metadata | ({"taken_back": taken_back} if taken_back else {}),
         beside={
-            DETAILS: read.details,
-            STANDINGS: read.standings,
-            VERSIONS: read.versions.table(),
+            DETAILS_TABLE: read.details,
+            STANDINGS_TABLE: read.standings,
+            VERSIONS_TABLE: read.versions.table(),
             **read.migration.tables(),
         },
         preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,

@@ -6,7 +6,7 @@ from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.assets.learning import LEARNING_FILES, LEARNING_SETTINGS, EmbeddingsInput, load_learners
-from curation_pipeline.core.store.schemas import LABEL_NEXT, OPEN_TABLE
+from curation_pipeline.core.store.schemas import LABEL_NEXT_SCHEMA, OPEN_QUESTIONS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.prompts import files_and_prompts
@@ -18,7 +18,7 @@ from curation_pipeline.images.raw_images_output import RawImages
 def label_next(
     context: Context,
     reward_checkpoint: Output,
-    review_queue: Annotated[Output, Only((f"{OPEN_TABLE}.parquet",))],
+    review_queue: Annotated[Output, Only((f"{OPEN_QUESTIONS_TABLE}.parquet",))],
     raw_images: RawImages,
     judgements: Judgements,
     image_embeddings: EmbeddingsInput,
@@ -27,9 +27,9 @@ def label_next(
     """The new images or pairs that would teach the model most, and the questions that need another vote."""
     config, embeddings = context.config, image_embeddings.open(prompt_embeddings)
     if not config.label_next.budget:
-        return Tables.empty(LABEL_NEXT, "The budget is 0.")
+        return Tables.empty(LABEL_NEXT_SCHEMA, "The budget is 0.")
     if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
-        return Tables.empty(LABEL_NEXT, "No image is embedded.")
+        return Tables.empty(LABEL_NEXT_SCHEMA, "No image is embedded.")
     from curation_pipeline.mining.label_next.chooser import QuestionChooser
     from curation_pipeline.mining.label_next.table import (
         aspect_without_labels,

@@ -6,7 +6,7 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only
 from curation_pipeline.assets.files import STARTING_HEAD, UNDECODABLE
 from curation_pipeline.core.store.layout import ENCODER_FILE, FEATURES_FOLDER, FITS_FILE, TABLE_FILE
-from curation_pipeline.core.store.schemas import VERSIONS
+from curation_pipeline.core.store.schemas import VERSIONS_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from curation_pipeline.reward.fitting.learner import Learner
 
 LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
-JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS}.parquet"]  # what tasks are built from
+JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS_TABLE}.parquet"]  # what tasks are built from
 LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 # Which other images are embedded plays no part, so new images without labels train nothing.
 EmbeddingsInput = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.engine.context import Context
-from curation_pipeline.core.store.layout import VERSION_SEARCH
+from curation_pipeline.core.store.layout import VERSION_SEARCH_FOLDER
 from curation_pipeline.core.store.vectors import pack_ids
 
 if TYPE_CHECKING:
@@ -27,4 +27,8 @@ def measure_and_cluster(context: Context, files: pa.Table) -> tuple["CachedMeasu
     measured = measure_missing(context.cache, context.cache_user, sources, files, ids, context.workers, begun)
     decoded = ids[~np.isin(ids, pack_ids(measured.failures))]
     min_similarity = context.config.review.duplicate_cosine
-    return measured, decoded, version_clusters(measured, decoded, min_similarity, context.memo_path(VERSION_SEARCH))
+    return (
+        measured,
+        decoded,
+        version_clusters(measured, decoded, min_similarity, context.memo_path(VERSION_SEARCH_FOLDER)),
+    )

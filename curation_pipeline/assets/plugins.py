@@ -38,7 +38,7 @@ def back_end(run: Run) -> Used:
 
 
 def strategy(run: Run) -> Used:
-    yield STRATEGIES, strategy_name(run.config.select, users_loss=run.config.losses.is_users_own)
+    yield STRATEGIES, strategy_name(run.config.select, users_loss=run.config.losses.uses_score_function)
 
 
 def rival_strategies(_: Run) -> Used:

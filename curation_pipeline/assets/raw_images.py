@@ -9,7 +9,7 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.store.layout import SCAN_FILE
-from curation_pipeline.core.store.schemas import ROWS
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.user_code import read_source
 from curation_pipeline.images.containers import CONTAINERS
@@ -31,7 +31,7 @@ def _check_names(run: Run) -> None:
 
 @asset(
     # The feedback's settings say which columns of a container hold masks, and not images.
-    settings=["images", "feedback", "losses.is_users_own", "losses.image_key"],
+    settings=["images", "feedback", "losses.uses_score_function", "losses.image_key"],
     files=[files.IMAGES, files.FEEDBACK_WITH_IMAGES, files.LINKED_IMAGES],
     plugins=[plugins.readers, plugins.formats, plugins.kinds],
     check_first=_check_names,
@@ -62,4 +62,4 @@ def raw_images(context: Context) -> Tables:
         "first_rejection": f"{rejected['path'][0]}: {rejected['reason'][0]}" if len(rejected) else "",
     }
     preview = (rejected if len(rejected) else table).select(["path", "status", "reason", "width", "height", "prompt"])
-    return Tables(table, metadata=metadata, beside={ROWS: rows}, preview=preview, reusable=settled)
+    return Tables(table, metadata=metadata, beside={CONTAINER_ROWS_TABLE: rows}, preview=preview, reusable=settled)

@@ -10,7 +10,7 @@ from curation_pipeline.assets.learning import (
     load_learners,
     why_nothing_to_learn,
 )
-from curation_pipeline.core.store.schemas import REVIEW_QUEUE
+from curation_pipeline.core.store.schemas import REVIEW_QUEUE_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
@@ -30,7 +30,7 @@ def review_queue(
 ) -> Tables:
     """Training judgements by how likely their label is wrong, with a suggested label; also raters and the consensus."""
     if why := why_nothing_to_learn(context, judgements, image_embeddings):
-        return Tables.empty(REVIEW_QUEUE, why)
+        return Tables.empty(REVIEW_QUEUE_SCHEMA, why)
     from curation_pipeline.mining.review.table import review_tables
 
     learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, sample_losses)

@@ -15,19 +15,19 @@ from curation_pipeline.assets.learning import (
     load_learners,
     why_nothing_to_learn,
 )
-from curation_pipeline.core.config.learning import EvaluationSettings
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.config.training import EvaluationSettings
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.layout import (
-    ENCODER_COPIES,
+    ENCODER_COPIES_FOLDER,
     FITS_FILE,
     JOBS_FOLDER,
     REFERENCES_FILE,
-    SUBSET_SETTINGS,
+    SUBSET_SETTINGS_FILE,
     TABLE_FILE,
 )
-from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
@@ -48,7 +48,7 @@ def _uses_subset(config: ProjectConfig) -> bool:
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
     """`train.weights` may name another column of the user's rows."""
-    return [*JUDGEMENT_FILES, f"{DETAILS}.parquet"] if config.train.weights else JUDGEMENT_FILES
+    return [*JUDGEMENT_FILES, f"{DETAILS_TABLE}.parquet"] if config.train.weights else JUDGEMENT_FILES
 
 
 def _read_of_losses(config: ProjectConfig) -> list[str]:
@@ -60,7 +60,7 @@ def _read_of_review(config: ProjectConfig) -> list[str]:
 
 
 def _read_of_subset(config: ProjectConfig) -> list[str]:
-    return [TABLE_FILE, SUBSET_SETTINGS] if _uses_subset(config) else []
+    return [TABLE_FILE, SUBSET_SETTINGS_FILE] if _uses_subset(config) else []
 
 
 def _checkpoint_in_use(
@@ -131,7 +131,7 @@ def reward_checkpoint(
     if given := context.given_checkpoint:
         from curation_pipeline.training.given_checkpoint import given_checkpoint
 
-        copies = context.memo_path(ENCODER_COPIES)
+        copies = context.memo_path(ENCODER_COPIES_FOLDER)
         return given_checkpoint(context.config, given, context.embedder, image_embeddings.encoder, copies)
     if why := why_nothing_to_learn(context, judgements, image_embeddings):
         return TrainedCheckpoint(metadata={"note": why})
@@ -147,12 +147,12 @@ def reward_checkpoint(
     used = {"all": [], "cleaned": [review_queue], "subset": [hard_subset]}.get(config.train.training_data, mined)
     lineage = {
         "project": context.project_name,
-        "feedback": [entry.described() for entry in config.feedback],
+        "feedback": [entry.dump_without_secrets() for entry in config.feedback],
         "inputs": {"judgements": judgements.output.table_version()} | {own.asset: own.version for own in used},
         "train": config.train.model_dump(exclude={"finetune"} if config.train.mode == "head" else None),
         "select": hard_subset.metadata["settings"] if _uses_subset(config) else None,
         "seed": config.seed,
     }
     evaluator = Evaluator(judgements, learners, arms, vectors, evaluation)
-    memos = context.memo_path(JOBS_FOLDER), context.memo_path(ENCODER_COPIES)
+    memos = context.memo_path(JOBS_FOLDER), context.memo_path(ENCODER_COPIES_FOLDER)
     return train_candidate(config, judgements, arms, vectors, evaluator, lineage, *memos)

@@ -16,15 +16,15 @@ from curation_pipeline.assets.learning import (
     why_nothing_to_learn,
 )
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.layout import SCORED
-from curation_pipeline.core.store.schemas import DETAILS, SAMPLE_LOSSES
+from curation_pipeline.core.store.layout import CACHED_LOSSES_FOLDER
+from curation_pipeline.core.store.schemas import DETAILS_TABLE, SAMPLE_LOSSES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.feedback.stored import Judgements
 
 
 def _read_of_judgements(config: ProjectConfig) -> list[str]:
     """The user's own function also sees the other columns of their rows."""
-    return [*JUDGEMENT_FILES, f"{DETAILS}.parquet"] if config.losses.is_users_own else JUDGEMENT_FILES
+    return [*JUDGEMENT_FILES, f"{DETAILS_TABLE}.parquet"] if config.losses.uses_score_function else JUDGEMENT_FILES
 
 
 @asset(
@@ -42,13 +42,15 @@ def sample_losses(
 ) -> Tables:
     """Each training judgement's loss under a head that never saw its group, or under your own function."""
     config = context.config
-    if config.losses.is_users_own:
+    if config.losses.uses_score_function:
         from curation_pipeline.mining.losses.score_file import RowScorer, losses_from_user_function
 
         scorer = RowScorer(config.losses, config.root, context.inputs.sources)
-        return losses_from_user_function(scorer, judgements, raw_images, context.accelerator, context.memo_path(SCORED))
+        return losses_from_user_function(
+            scorer, judgements, raw_images, context.accelerator, context.memo_path(CACHED_LOSSES_FOLDER)
+        )
     if why := why_nothing_to_learn(context, judgements, image_embeddings):
-        return Tables.empty(SAMPLE_LOSSES, why)
+        return Tables.empty(SAMPLE_LOSSES_SCHEMA, why)
     from curation_pipeline.mining.losses.table import losses_out_of_fold, losses_under_checkpoint
 
     learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)

@@ -11,7 +11,7 @@ import typer
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
 from curation_pipeline.cli.consent import AllowCodeOption, asker
 from curation_pipeline.core.consent import asking_before_code
-from curation_pipeline.core.errors import CurationError, full_disk_explained
+from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with full_disk_explained():
+        with explaining_full_disk():
             app(prog_name="curation")
     except CurationError as error:
         sys.exit(f"Error: {error}")

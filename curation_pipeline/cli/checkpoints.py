@@ -8,6 +8,7 @@ import typer
 
 from curation_pipeline.cli.options import ProjectOption, chosen_project
 from curation_pipeline.core.store import history as stored
+from curation_pipeline.core.store import pinning
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 
 app = typer.Typer()
@@ -41,7 +42,7 @@ def history(project: ProjectOption = None) -> None:
         typer.echo(f"Runs use {given} instead, which the project file names under 'checkpoint'.")
 
 
-def _about(entry: stored.Entry, output: Output | None) -> Iterator[str]:
+def _about(entry: stored.HistoryEntry, output: Output | None) -> Iterator[str]:
     """An entry of an earlier release has no figures, but its checkpoint may have those that it was chosen by."""
     from curation_pipeline.evaluation.verdict.stored import load_verdicts
 
@@ -64,20 +65,20 @@ def pin(
     project: ProjectOption = None,
 ) -> None:
     """Use this checkpoint, whatever later runs train."""
-    typer.echo(f"Pinned {stored.pin(_work(project), version)}. {_NEXT}")
+    typer.echo(f"Pinned {pinning.pin(_work(project), version)}. {_NEXT}")
 
 
 @app.command()
 def unpin(project: ProjectOption = None) -> None:
     """Let candidates be promoted again."""
-    stored.unpin(_work(project))
+    pinning.unpin(_work(project))
     typer.echo("No checkpoint is pinned. The next run uses the newest one, unless it is worse or was rolled back.")
 
 
 @app.command()
 def rollback(project: ProjectOption = None) -> None:
     """Return to the checkpoint that was in use before."""
-    typer.echo(f"Now using {stored.roll_back(_work(project))}. {_NEXT}")
+    typer.echo(f"Now using {pinning.roll_back(_work(project))}. {_NEXT}")
 
 
 @app.command()

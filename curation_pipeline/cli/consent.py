@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.core.consent import Ask
+from curation_pipeline.core.consent import AskForConsent
 
 AllowCodeOption = Annotated[
     bool, typer.Option("--allow-code", help="Run the code that the project names without asking, and remember that.")
 ]
 
 
-def asker(*, allow_code: bool) -> Ask | None:
+def asker(*, allow_code: bool) -> AskForConsent | None:
     """Returns how to get the user's yes, or None if there is nobody to ask."""
     if allow_code:
         return _allow

@@ -10,7 +10,7 @@ from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, pro
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.held_back import announce_held_back
-from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.workdir import WorkFolder
 
 ProjectOption = Annotated[
@@ -33,7 +33,7 @@ def chosen_project(path: Path | None) -> ProjectConfig:
 def project_in_use(path: Path | None) -> ProjectConfig:
     """Returns the chosen project, for a command that uses its model. It warns if a newer checkpoint is held back."""
     config = chosen_project(path)
-    if in_use := WorkFolder(config.work_path).latest(CHECKPOINTS):
+    if in_use := WorkFolder(config.work_path).latest(CHECKPOINT_ASSET):
         warn_if_held_back(in_use.folder)
     return config
 

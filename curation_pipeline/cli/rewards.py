@@ -46,7 +46,7 @@ def serve(
     project: ProjectOption = None,
 ) -> None:
     """Score images over HTTP, for Flow-GRPO, verl-omni, Flow-Factory and any other client."""
-    from curation_pipeline.core.network import address_of, listen
+    from curation_pipeline.core.network import open_listener, server_url
     from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
     from curation_pipeline.serving.access import server_access
 
@@ -54,13 +54,13 @@ def serve(
     access = server_access(host, token, no_token=no_token)
     if follow and not is_project(source):
         raise ConfigError(f"--follow needs a project, and {source} is none. A checkpoint folder never changes.")
-    with listen(host, port) as listener:
+    with open_listener(host, port) as listener:
         from curation_pipeline.serving.served import RewardHolder
         from curation_pipeline.serving.server import build_server, run_server, startup_lines
 
         warn_if_held_back(find_checkpoint(source))
         serving = RewardHolder(source, aspect, cautious=cautious, device=device, batch_size=batch_size)
-        typer.echo("\n".join(startup_lines(serving.current, address_of(host, listener), follow=follow)))
+        typer.echo("\n".join(startup_lines(serving.current, server_url(host, listener), follow=follow)))
         run_server(build_server(serving, access, max_queue), serving, listener, follow=follow)
 
 

@@ -8,7 +8,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator, pick_device
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.training.finetune import ranks
 from curation_pipeline.training.finetune.job import FinetuneJob
 
@@ -22,7 +22,7 @@ def train_under_torchrun(config: ProjectConfig) -> None:
     compute = config.compute.override({"device": device, "processes": 1, "workers": workers})
     with Accelerator(compute) as accelerator, ranks.process_group(accelerator.device):
         if ranks.rank() == 0:
-            output = run_stages(config.model_copy(update={"compute": compute}), [CHECKPOINTS])[CHECKPOINTS]
+            output = run_stages(config.model_copy(update={"compute": compute}), [CHECKPOINT_ASSET])[CHECKPOINT_ASSET]
             log.info("The checkpoint in use is %s. Materialize the rest as usual.", output.folder)
             ranks.broadcast_text("")
         while ranks.rank() and (folder := ranks.broadcast_text("")):

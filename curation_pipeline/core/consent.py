@@ -19,12 +19,12 @@ GUARDED_ENVIRONMENT = {"CURATION_ALLOWED_CODE_ONLY": "1", "PYTHONSAFEPATH": "1"}
 _RECORD_FORMAT = 1
 _MOST_NEIGHBOURS_SHOWN = 20
 
-Ask = Callable[[str], bool]
+AskForConsent = Callable[[str], bool]
 """Shows the user a description of some code, and returns whether they allow it."""
-_askers: list[Ask | None] = [None]
+_askers: list[AskForConsent | None] = [None]
 
 
-class Code(NamedTuple):
+class RunnableCode(NamedTuple):
     """Something that can run as the user. A neighbour is not named by the project, but could be imported."""
 
     name: str
@@ -33,7 +33,7 @@ class Code(NamedTuple):
 
 
 @contextmanager
-def asking_before_code(ask: Ask | None) -> Iterator[None]:
+def asking_before_code(ask: AskForConsent | None) -> Iterator[None]:
     """Meanwhile, code that is not yet allowed needs a yes from `ask`. With no `ask`, and in children, it is refused."""
     _askers.append(ask)
     try:
@@ -43,7 +43,7 @@ def asking_before_code(ask: Ask | None) -> Iterator[None]:
         _askers.pop()
 
 
-def require_consent(code: Iterable[Code]) -> None:
+def require_consent(code: Iterable[RunnableCode]) -> None:
     """Call this before running the code. Raises ConfigError if it may not run."""
     allowed = _allowed_lines()
     new = [item for item in code if _line(item) not in allowed]
@@ -66,34 +66,34 @@ def require_consent(code: Iterable[Code]) -> None:
         _remember(new)
     except OSError as error:
         raise ConfigError(
-            f"Cannot remember your yes in {record_file()}: {error.strerror}. Set XDG_STATE_HOME to a folder of yours."
+            f"Cannot remember your yes in {allowed_code_file()}: {error.strerror}. Set XDG_STATE_HOME to a folder of yours."
         ) from None
 
 
-def record_file() -> Path:
+def allowed_code_file() -> Path:
     """Lists the allowed code, one file to a line. It lies outside every project, so that none can bring its own."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     return state / "curation-pipeline" / "allowed_code.jsonl"
 
 
-def _line(item: Code) -> str:
+def _line(item: RunnableCode) -> str:
     return json.dumps({"format_version": _RECORD_FORMAT, "name": item.name, "sha256": item.digest})
 
 
 def _allowed_lines() -> set[str]:
     try:
-        return set(record_file().read_text(errors="replace").splitlines())
+        return set(allowed_code_file().read_text(errors="replace").splitlines())
     except OSError:
         return set()
 
 
-def _remember(code: Sequence[Code]) -> None:
-    record_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with record_file().open("a") as record:
+def _remember(code: Sequence[RunnableCode]) -> None:
+    allowed_code_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with allowed_code_file().open("a") as record:
         record.writelines(f"{line}\n" for line in dict.fromkeys(map(_line, code)))
 
 
-def _described(code: Sequence[Code]) -> str:
+def _described(code: Sequence[RunnableCode]) -> str:
     named = list(dict.fromkeys(item.name for item in code if not item.is_neighbour))
     neighbours = list(dict.fromkeys(item.name for item in code if item.name not in named))
     entries = [*named, *(f"{name} (beside the project's code)" for name in neighbours[:_MOST_NEIGHBOURS_SHOWN])]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from curation_pipeline.core.urls import without_secrets
 
-DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LONGEST_LINE = 1500
 _MOST_LINES = 200
 
@@ -45,7 +45,7 @@ class StoreError(CurationError):
     """A stored output is missing, damaged, or from a newer release."""
 
 
-class NewerFormat(StoreError):
+class NewerFormatError(StoreError):
     """A file was written by a later release. It is never taken for damaged, and never replaced."""
 
 
@@ -53,7 +53,7 @@ class Rejected(CurationError):
     """One image or one feedback row is unusable. The pipeline lists it with this reason and goes on."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or failing that all of them."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
@@ -67,11 +67,11 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def full_disk_explained() -> Iterator[None]:
+def explaining_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in DISK_IS_FULL:
+        if error.errno not in DISK_FULL_ERRNOS:
             raise
         raise StoreError(
             f"Cannot write {error.filename or 'to the work folder or the cache'}: {error.strerror}. "

@@ -26,12 +26,12 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], *, workers: int, a
     """Like `map`, in order, with at most `ahead` results waiting."""
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from map_on(pool, function, items, ahead)
+        yield from map_ahead_on(pool, function, items, ahead)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def map_on(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+def map_ahead_on(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
     running: deque[Future[R]] = deque()
     for item in items:
         running.append(pool.submit(function, item))
@@ -54,20 +54,20 @@ def in_background(items: Iterable[T], ahead: int) -> Iterator[T]:
 
 
 def process_pool(
-    workers: int, *, polite: bool = False, env: dict[str, str] | None = None, start: Callable[[], object] = tuple
+    workers: int, *, low_priority: bool = False, env: dict[str, str] | None = None, start: Callable[[], object] = tuple
 ) -> Any:
     """Fresh interpreters that, unlike multiprocessing's, do not run the caller's script again.
 
-    `polite` ones give way to the threads that drive a GPU. `start` runs first in each, also in one that the pool
+    `low_priority` ones give way to the threads that drive a GPU. `start` runs first in each, also in one that the pool
     starts to replace another whose memory has grown.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
     env = {"PYTHONSAFEPATH": "1", **(env or {})}  # or each would import from the current folder as it starts
-    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), polite, start), env=env)
+    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), low_priority, start), env=env)
 
 
-def exit_with(parent: int) -> None:
+def exit_with_parent(parent: int) -> None:
     """Ends this process when its parent is killed, so that it holds no device or memory for ever."""
 
     def watch() -> None:
@@ -78,8 +78,8 @@ def exit_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _start_worker(parent: int, polite: bool, start: Callable[[], object]) -> None:
+def _start_worker(parent: int, low_priority: bool, start: Callable[[], object]) -> None:
     if os.name == "posix":
-        exit_with(parent)
-        os.nice(5 if polite else 0)
+        exit_with_parent(parent)
+        os.nice(5 if low_priority else 0)
     start()

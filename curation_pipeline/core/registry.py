@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.hashing.objects import object_version
 
 T = TypeVar("T")
-ADDED: dict[str, dict[str, Any]] = defaultdict(dict)  # what was registered from outside, by its registry's noun
+REGISTERED_PLUGINS: dict[str, dict[str, Any]] = defaultdict(
+    dict
+)  # what was registered from outside, by its registry's noun
 _imported = cache(pkgutil.resolve_name)
 
 
@@ -23,17 +25,17 @@ class Registry(Generic[T]):
         self._built_in = dict(entries)
 
     def register(self, name: str, entry: T | str) -> None:
-        ADDED[self.noun][name] = entry
+        REGISTERED_PLUGINS[self.noun][name] = entry
 
     def require(self, name: str) -> None:
         if name not in self:
-            raise ConfigError(f"Unknown {self.noun} '{name}'. {suggest(name, self)}")
+            raise ConfigError(f"Unknown {self.noun} '{name}'. {did_you_mean(name, self)}")
 
     def label(self, name: str) -> str:
         return f"the {self.noun} '{name}'"
 
     def is_added(self, name: str) -> bool:
-        return name in ADDED[self.noun]
+        return name in REGISTERED_PLUGINS[self.noun]
 
     def version(self, name: str) -> str:
         """Changes with the plug-in's code and data. Raises Unhashable."""
@@ -44,14 +46,14 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> T:
         self.require(name)
-        return loaded(ADDED[self.noun][name] if self.is_added(name) else self._built_in[name])
+        return import_entry(REGISTERED_PLUGINS[self.noun][name] if self.is_added(name) else self._built_in[name])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._built_in | ADDED[self.noun])
+        return iter(self._built_in | REGISTERED_PLUGINS[self.noun])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._built_in or name in ADDED[self.noun]
+        return name in self._built_in or name in REGISTERED_PLUGINS[self.noun]
 
 
-def loaded(entry: Any) -> Any:
+def import_entry(entry: Any) -> Any:
     return _imported(entry) if isinstance(entry, str) else entry

@@ -9,10 +9,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from curation_pipeline.core.consent import Code, require_consent
-from curation_pipeline.core.errors import ConfigError, first_line, suggest
+from curation_pipeline.core.consent import RunnableCode, require_consent
+from curation_pipeline.core.errors import ConfigError, did_you_mean, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
-from curation_pipeline.core.hashing.opened import Watch, present_stamps, report_reads, users_code
+from curation_pipeline.core.hashing.file_reads import (
+    ReadTracker,
+    current_stamps,
+    find_user_code,
+    report_reads_to_trackers,
+)
 
 MODULE_PREFIX = "curation_user_"
 _versions_run: dict[Path, str] = {}  # of the plug-in files and helpers that this process has run
@@ -30,7 +35,7 @@ def read_source(path: Path) -> bytes:
 def load_module(path: Path) -> ModuleType:
     """Runs the file from its source, since cached bytecode can miss an edit made within a second."""
     source = read_source(path)
-    require_consent(code_of(path))
+    require_consent(code_loaded_by(path))
     helpers = helper_files(path)
     _forget_outdated(helpers)
     module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(source).hexdigest()[:12]}")
@@ -39,9 +44,9 @@ def load_module(path: Path) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     try:
-        with Watch(users_code(path)) as watch:
+        with ReadTracker(find_user_code(path)) as watch:
             for helper in helpers:  # one that Python has kept reads nothing this time
-                report_reads(_read_while_loading.get(helper, {}))
+                report_reads_to_trackers(_read_while_loading.get(helper, {}))
             exec(compile(source, str(path), "exec"), module.__dict__)
     except Exception as error:
         raise ConfigError(f"{path} failed to load: {type(error).__name__}: {first_line(error)}") from error
@@ -51,7 +56,7 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
-def code_of(path: Path) -> list[Code]:
+def code_loaded_by(path: Path) -> list[RunnableCode]:
     """Returns what loading this file can run: itself, the user's files that it imports, and the modules beside it.
 
     Its folder joins `sys.path`, where any library's optional import would find a module of the right name.
@@ -59,7 +64,7 @@ def code_of(path: Path) -> list[Code]:
     used = [path, *helper_files(path)]
     neighbours = [file for file in _modules_in(path.parent) if file not in used and os.access(file, os.R_OK)]
     return [
-        Code(str(file.resolve()), hashlib.sha256(read_source(file)).hexdigest(), is_neighbour=file not in used)
+        RunnableCode(str(file.resolve()), hashlib.sha256(read_source(file)).hexdigest(), is_neighbour=file not in used)
         for file in [*used, *sorted(neighbours)]
     ]
 
@@ -86,7 +91,7 @@ def load_plugin(path: Path) -> None:
 
 def _has_outdated_data(file: Path) -> bool:
     read = _read_while_loading.get(file, {})
-    return present_stamps(read) != read
+    return current_stamps(read) != read
 
 
 def _forget_outdated(helpers: list[Path]) -> None:
@@ -103,9 +108,11 @@ def _forget_outdated(helpers: list[Path]) -> None:
     _versions_run.update(versions)
 
 
-def function_in(module: ModuleType, name: str) -> Callable[..., Any]:
+def get_function(module: ModuleType, name: str) -> Callable[..., Any]:
     function = getattr(module, name, None)
     if not callable(function):
         defined = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise ConfigError(f"{module.__file__} has no function '{name}'. {suggest(name, defined) if defined else ''}")
+        raise ConfigError(
+            f"{module.__file__} has no function '{name}'. {did_you_mean(name, defined) if defined else ''}"
+        )
     return function

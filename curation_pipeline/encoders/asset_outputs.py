@@ -10,14 +10,14 @@ from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.layout import ENCODER_FILE
 from curation_pipeline.core.store.records import read_record
-from curation_pipeline.core.store.values import Value
+from curation_pipeline.core.store.values import AssetValue
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
 
 
 @dataclass
-class EmbeddingsResult(Value):
+class EmbeddingsResult(AssetValue):
     """`table` lists what has vectors. They are in the cache already, since shards are written as they fill."""
 
     stored_in = "embeddings"

@@ -83,7 +83,7 @@ class CachingEmbedder:
         It leaves them all to several processes.
         """
         spec, code, known = self.spec.members[0], self._codes[0], self._recalled()[0]
-        info = known if known and not needs_loading(spec, known) else self.accelerator.encoder(spec).info
+        info = known if known and not needs_loading(spec, known) else self.accelerator.load_encoder(spec).info
         save_encoder_info(self.cache.path, spec, info, code)
         into = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code)
         views = [View(name, mirrored) for name in info.image_views for mirrored in (False, True)[: 1 + flip]]
@@ -106,7 +106,7 @@ class CachingEmbedder:
         def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
             from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 
-            embedder = ImageEmbedder(self.accelerator.encoder(spec), self.accelerator)
+            embedder = ImageEmbedder(self.accelerator.load_encoder(spec), self.accelerator)
             ids = set[str]().union(*missing.values())
             with progress("Embedding", len(ids), "pictures") as advance:
                 return embedder.embed(make(ids), missing, {v: into.space(v) for v in missing}, advance)
@@ -120,7 +120,7 @@ class CachingEmbedder:
             from curation_pipeline.encoders.batch_embedding import embed_prompts
 
             texts = [by_id[key] for key in sorted(missing[View(TEXT)])]
-            embed_prompts(self.accelerator.encoder(spec), self.accelerator, texts, into.space(View(TEXT)))
+            embed_prompts(self.accelerator.load_encoder(spec), self.accelerator, texts, into.space(View(TEXT)))
             return {}
 
         return self._fill(use, lambda info: {View(name): pack_ids(by_id) for name in info.text_views}, embed)
@@ -161,7 +161,7 @@ class CachingEmbedder:
         specs = self.spec.members
 
         def loaded(number: int) -> EncoderInfo:
-            info = self.accelerator.encoder(specs[number]).info
+            info = self.accelerator.load_encoder(specs[number]).info
             save_encoder_info(self.cache.path, specs[number], info, self._codes[number])
             return info
 

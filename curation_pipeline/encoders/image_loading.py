@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from curation_pipeline.core.errors import Rejected, first_line
-from curation_pipeline.core.parallel import batched, map_ahead, map_on, process_pool
+from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.catalog import StoredImage
@@ -126,14 +126,16 @@ def _in_processes(
         try:
             path = _shared_file(slots * _SLOT_BYTES, held)
             memory = held.enter_context(open(path, "rb", buffering=0))
-            pool = process_pool(workers, polite=True, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+            pool = process_pool(workers, low_priority=True, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
             held.callback(pool.shutdown, kill_workers=True)
             # Processes take seconds to start. Until then, threads keep the device busy.
             threads = held.enter_context(ThreadPoolExecutor(_THREADS_MEANWHILE + 1))
             starting = threads.submit(lambda: list(pool.map(partial(_fill_slot, recipe, path), [(0, [])] * workers)))
-            yield from map_on(threads, partial(prepare, recipe), _until(starting.done, images), 4 * _THREADS_MEANWHILE)
+            yield from map_ahead_on(
+                threads, partial(prepare, recipe), _until(starting.done, images), 4 * _THREADS_MEANWHILE
+            )
             for number, (used, results) in enumerate(
-                map_on(pool, partial(_fill_slot, recipe, path), jobs(), slots - 1)
+                map_ahead_on(pool, partial(_fill_slot, recipe, path), jobs(), slots - 1)
             ):
                 memory.seek(number % slots * _SLOT_BYTES)
                 memory.readinto((copy := allocate(used)).data)

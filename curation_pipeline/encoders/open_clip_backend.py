@@ -11,7 +11,7 @@ import open_clip
 import safetensors.torch
 import torch
 
-from curation_pipeline.core.errors import EncoderError, suggest
+from curation_pipeline.core.errors import EncoderError, did_you_mean
 from curation_pipeline.encoders.base import Encoder, MapLayout, spread_blocks
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import WEIGHT_FILE_ENDINGS
@@ -76,11 +76,11 @@ def _split(name: str) -> tuple[str, str]:
     architecture, _, tag = name.partition("/")
     if architecture not in open_clip.list_models():
         raise EncoderError(
-            f"there is no architecture '{architecture}'. {suggest(architecture, open_clip.list_models())}"
+            f"there is no architecture '{architecture}'. {did_you_mean(architecture, open_clip.list_models())}"
         )
     tags = [*open_clip.list_pretrained_tags_by_model(architecture), "random"]
     if tag not in tags and not _is_file(tag):
-        raise EncoderError(f"{architecture} has no pretrained tag '{tag}'. {suggest(tag, tags)}")
+        raise EncoderError(f"{architecture} has no pretrained tag '{tag}'. {did_you_mean(tag, tags)}")
     return architecture, tag
 
 

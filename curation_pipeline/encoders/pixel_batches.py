@@ -57,7 +57,7 @@ def pixel_batches(
     """Batches of `size` images, in order, made ahead of their use."""
     device, exact = accelerator.device, accelerator.settings.exact
     # A GPU's decoder upsamples colour more crudely, which would show in crops of detail.
-    on_device = accelerator.fits_on_device and not preprocessing.detail
+    on_device = accelerator.decodes_on_device and not preprocessing.detail
     on_device = on_device and preprocessing.interpolation in ("bicubic", "bilinear")
     allocate = _pinned if device.type == "cuda" else None
     # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.

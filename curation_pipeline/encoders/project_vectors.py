@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.undecodable import with_failures
+from curation_pipeline.core.store.undecodable import with_decoding_failures
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
@@ -38,7 +38,7 @@ def embed_all_images(
         reasons = {
             image: str(problem) for image, problem in failed.items() if isinstance(problem, FileChanged) == changed
         }
-        failures = with_failures(failures, reasons, decoder).sort_by("image_id")
+        failures = with_decoding_failures(failures, reasons, decoder).sort_by("image_id")
     preview = _with_paths(failures, images) if len(failures) else None
     metadata = {
         "computed": len(computed - failed.keys()),

@@ -12,7 +12,7 @@ from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.files import file_stamp
-from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS
+from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS_FILE
 from curation_pipeline.encoders.info import with_encoder_suffix
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class EncoderSpec:
             revision, detail = None if place else own.get("revision"), own["preprocessing"].get("detail", 0)
             spec = replace(spec, revision=revision, tokenizer=own.get("tokenizer"))
             specs.append(replace(spec, detail=detail, int8=own.get("int8", False), phrases=own.get("phrases", False)))
-        tuned = checkpoint / TUNED_WEIGHTS if manifest.get("base_encoder") else None
+        tuned = checkpoint / TUNED_WEIGHTS_FILE if manifest.get("base_encoder") else None
         return replace(specs[0], tuned=tuned, beside=tuple(specs[1:]))
 
     def local_files(self) -> list[Path]:

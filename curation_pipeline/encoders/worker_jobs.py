@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.workers import spread
+from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.core.errors import EncoderError, Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import progress
@@ -35,7 +35,7 @@ class _Setup:
     target: Embeddings
 
     def __call__(self, accelerator: Accelerator) -> Callable[[_Job], tuple[int, dict[str, Rejected]]]:
-        encoder, target = accelerator.encoder(self.spec), self.target
+        encoder, target = accelerator.load_encoder(self.spec), self.target
         if not encoder.info.same_as(target.info):
             raise EncoderError(f"A worker has other weights for '{self.spec.text}'. Give every machine the same ones.")
         embedder = ImageEmbedder(encoder, accelerator)
@@ -68,17 +68,19 @@ def embed_missing(
     with progress("Embedding", len(places), "images") as advance:
         if not _worth_spreading(accelerator, len(places)):
             spaces = {view: embeddings.space(view) for view in missing}
-            embedder = ImageEmbedder(accelerator.encoder(spec), accelerator)
+            embedder = ImageEmbedder(accelerator.load_encoder(spec), accelerator)
             return embedder.embed(read_at_addresses(sources, places), missing, spaces, advance)
 
         def job(part: slice) -> _Job:
             ids = {place.image_id for place in places[part]}
-            left = (len(places) - part.start) // (accelerator.settings.ray.actors or len(accelerator.shares()))
+            left = (len(places) - part.start) // (
+                accelerator.settings.ray.actors or len(accelerator.process_settings())
+            )
             return _Job(places[part], {view: ids & lacking for view, lacking in missing.items()}, left)
 
         embeddings.reload_manifests()
-        for count, failed in spread(
-            accelerator, _Setup(spec, sources, embeddings), job, len(places), most=_MOST_IN_JOB
+        for count, failed in map_on_workers(
+            accelerator, _Setup(spec, sources, embeddings), job, len(places), max_job_size=_MOST_IN_JOB
         ):
             failures |= failed
             advance(count)
@@ -96,7 +98,7 @@ def embed_scanned_images(
     """For images that are still being found, as `missing` grows. It does nothing that workers would do sooner."""
     if _worth_spreading(accelerator, expected() or sys.maxsize):
         return
-    encoder = accelerator.encoder(spec)
+    encoder = accelerator.load_encoder(spec)
     if encoder.info.same_as(embeddings.info):  # its name may stand for new weights by now
         spaces = {view: embeddings.space(view) for view in missing}
         with progress("Embedding", expected, "images") as advance:
@@ -108,4 +110,4 @@ def _worth_spreading(accelerator: Accelerator, images: int) -> bool:
     settings = accelerator.settings
     if settings.engine == "ray":
         return True
-    return len(accelerator.shares()) > 1 and (settings.processes is not None or images >= 2 * _MOST_IN_JOB)
+    return len(accelerator.process_settings()) > 1 and (settings.processes is not None or images >= 2 * _MOST_IN_JOB)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.learning import EvaluationSettings
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.config.training import EvaluationSettings
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.evaluation.ceilings import Crowd
 from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
 from curation_pipeline.evaluation.retrieval import retrieval_figures
@@ -159,7 +159,7 @@ class Evaluator:
         for column in by:
             if self._columns_seen and not any(row["by"] == column for row in found):
                 raise ConfigError(
-                    f"evaluation.by: the feedback has no column '{column}'. {suggest(column, self._columns_seen)}"
+                    f"evaluation.by: the feedback has no column '{column}'. {did_you_mean(column, self._columns_seen)}"
                 )
 
     def of_arms(self, arms: Arms) -> Iterator[Row]:

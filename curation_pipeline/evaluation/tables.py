@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.config.learning import EvaluationSettings
+from curation_pipeline.core.config.training import EvaluationSettings
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.core.store.layout import FITS_FILE
-from curation_pipeline.core.store.schemas import CURVE_TABLE, EVALUATION, LEARNING_CURVE
+from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, LEARNING_CURVE_SCHEMA, LEARNING_CURVE_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.evaluator import Evaluator
@@ -56,8 +56,8 @@ def evaluation_tables(
             )
         rows += compared
     rows += [row for task in evaluator.tasks for row in evaluator.of_raters(task)]
-    table = pa.Table.from_pylist([*rows, *evaluator.of_retrieval()], EVALUATION)
-    curve = pa.Table.from_pylist(points, LEARNING_CURVE)
+    table = pa.Table.from_pylist([*rows, *evaluator.of_retrieval()], EVALUATION_SCHEMA)
+    curve = pa.Table.from_pylist(points, LEARNING_CURVE_SCHEMA)
 
     published, stored_splits = main_figures(table, "checkpoint"), main_figures(table, "checkpoint", (UNSEEN, TEST, VAL))
     is_earlier = not stored.metadata.get("promoted", True)
@@ -74,6 +74,6 @@ def evaluation_tables(
     if evaluator.notes:
         metadata["note"] = " ".join(sorted(evaluator.notes))
     shown = ["aspect", "source", "split", "metric", "value", "low", "high", "images", "groups"]
-    beside = {CURVE_TABLE: curve, FITS_FILE: encode_fits([arms.learner for arms in every_arms])}
-    preview = pa.Table.from_pylist(published, EVALUATION).select(shown)
+    beside = {LEARNING_CURVE_TABLE: curve, FITS_FILE: encode_fits([arms.learner for arms in every_arms])}
+    preview = pa.Table.from_pylist(published, EVALUATION_SCHEMA).select(shown)
     return Tables(table, metadata=metadata, beside=beside, preview=preview)

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from curation_pipeline.core.errors import EncoderError
-from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD
+from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD_FILE
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.destination import new_destination
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
@@ -23,7 +23,7 @@ def import_head(weights: Path, destination: Path, aspect: str = "reward", encode
             )
         checkpoint = Checkpoint.from_imported(head, loaded.info, aspect)
         folder.mkdir()
-        for name, content in (checkpoint.files() | {MODEL_CARD: model_card(checkpoint, []).encode()}).items():
+        for name, content in (checkpoint.files() | {MODEL_CARD_FILE: model_card(checkpoint, []).encode()}).items():
             (folder / name).write_bytes(content)
         for path in spec.local_files():
             (folder / ENCODER_FOLDER).mkdir(exist_ok=True)

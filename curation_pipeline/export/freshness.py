@@ -18,7 +18,7 @@ from curation_pipeline.assets.graph import ASSETS, preview_asset, run_stages
 from curation_pipeline.core.config.loading import project_file_version
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, StoreError
-from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.project import SIDE_TABLES
@@ -63,7 +63,7 @@ def _refuse_scores_of_another_checkpoint(work: WorkFolder) -> None:
     """A pin or a rollback changes the checkpoint at once, and the scores only with the next run."""
     scores = work.latest(_SCORES)
     scored_by = scores.metadata.get("checkpoint") if scores else None
-    in_use = work.latest(CHECKPOINTS)
+    in_use = work.latest(CHECKPOINT_ASSET)
     if scored_by and in_use and scored_by != in_use.version:
         raise StoreError(
             f"The images were scored by {scored_by}, and the checkpoint in use is {in_use.version}. {_RUN}"

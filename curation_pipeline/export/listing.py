@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import ConfigError, StoreError, suggest
-from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.errors import ConfigError, StoreError, did_you_mean
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, rows_with_images, usable_images
@@ -34,7 +34,7 @@ class Listing:
     def __init__(self, project: Project, name: str, table: pa.Table | None = None) -> None:
         """`table` takes the place of the stored one, whose columns it has."""
         if name not in TABLES:
-            raise ConfigError(f"'{name}' is not a table of images or judgements. {suggest(name, TABLES)}")
+            raise ConfigError(f"'{name}' is not a table of images or judgements. {did_you_mean(name, TABLES)}")
         self.project, self.name = project, name
         self.sources = Inputs(project.config).sources
         self.table = project.table(name) if table is None else table
@@ -83,7 +83,7 @@ class Listing:
 
     def _with_judgements(self, table: pa.Table) -> pa.Table:
         stored = WorkFolder(self.project.config.work_path).require("judgements")
-        judgements, details = stored.table(), stored.table(DETAILS, ["paths", "attachment"])
+        judgements, details = stored.table(), stored.table(DETAILS_TABLE, ["paths", "attachment"])
         positions = pc.index_in(table["sample_id"], judgements["sample_id"])
         if positions.null_count:
             raise StoreError(

@@ -17,8 +17,8 @@ from PIL import Image
 from curation_pipeline.core.errors import ConfigError, EncoderError, first_line
 from curation_pipeline.core.markdown import markdown_sentences, markdown_text
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.checkpoints import version_of
-from curation_pipeline.core.store.layout import MODEL_CARD
+from curation_pipeline.core.store.checkpoints import checkpoint_version
+from curation_pipeline.core.store.layout import MODEL_CARD_FILE
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import with_encoder_suffix
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
@@ -59,14 +59,14 @@ def export_reward(checkpoint: Path, destination: Path, runtime: str | None = Non
         for encoder in reward.encoders:
             encoder.int8 = False  # the graphs are in floats, and are checked against floats
         folder.mkdir()
-        manifest = {"format": EXPORT_FORMAT, "checkpoint": version_of(checkpoint), "runtimes": runtimes}
+        manifest = {"format": EXPORT_FORMAT, "checkpoint": checkpoint_version(checkpoint), "runtimes": runtimes}
         manifest |= _write_graphs(reward, folder, runtimes) | _described(reward)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         _write_code(folder)
         to_know = _cautions(reward, checkpoint)
         _write_instructions(reward, manifest, to_know, folder, destination.absolute().name)
-        if (checkpoint / MODEL_CARD).is_file():
-            shutil.copyfile(checkpoint / MODEL_CARD, folder / "MODEL_CARD.md")
+        if (checkpoint / MODEL_CARD_FILE).is_file():
+            shutil.copyfile(checkpoint / MODEL_CARD_FILE, folder / "MODEL_CARD.md")
         _require_same_scores(reward, folder, runtimes)
     said = [f"Wrote the checkpoint {manifest['checkpoint']} to {destination}, for {' and '.join(runtimes)}."]
     said += ["For an ONNX form too, install curation-pipeline[onnx]."] * (runtime is None and not has_onnx)

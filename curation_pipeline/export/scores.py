@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
-from curation_pipeline.core.errors import ConfigError, Rejected, suggest
+from curation_pipeline.core.errors import ConfigError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched, map_ahead, usable_cores
 from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.images.scan_records import image_id_of
@@ -28,7 +28,7 @@ Row = dict[str, Any]
 def score_sources(reward: RewardModel, paths: Sequence[str], prompt: str | None, aspect: str | None) -> Iterator[Row]:
     """A row for each image and aspect. An unreadable image has one row, with its `reason`."""
     if aspect and aspect not in reward.aspects:
-        raise ConfigError(f"This checkpoint has no aspect '{aspect}'. {suggest(aspect, reward.aspects)}")
+        raise ConfigError(f"This checkpoint has no aspect '{aspect}'. {did_you_mean(aspect, reward.aspects)}")
     parts = [
         (path, part) for path in paths for part in source_parts(open_source(ImageSourceSettings(path=path), Path.cwd()))
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.core.progress import log
 from curation_pipeline.export import WRITERS
 from curation_pipeline.export.destination import new_destination
@@ -39,7 +39,7 @@ def export_table(
     format, destination = format or _BY_SUFFIX.get(destination.suffix.lower(), "folder"), destination.absolute()
     WRITERS.require(format)
     if table not in (*TABLES, *PLAIN_TABLES):
-        raise ConfigError(f"There is no table '{table}' to export. {suggest(table, [*TABLES, *PLAIN_TABLES])}")
+        raise ConfigError(f"There is no table '{table}' to export. {did_you_mean(table, [*TABLES, *PLAIN_TABLES])}")
     follows_labels = table == "curated_images" or format == "pickapic"
     for note in bring_up_to_date(project.config, table, follows_labels=follows_labels):
         tell(note)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.kinds import KINDS
@@ -23,7 +23,7 @@ def expected_head(entry: FeedbackSettings) -> str:
 def loss_name(kind: Kind, settings: FeedbackSettings) -> str:
     if settings.loss is not None and settings.loss not in kind.losses:
         raise ConfigError(
-            f"feedback '{settings.source}': unknown loss '{settings.loss}'. {suggest(settings.loss, kind.losses)}"
+            f"feedback '{settings.source}': unknown loss '{settings.loss}'. {did_you_mean(settings.loss, kind.losses)}"
         )
     return settings.loss or kind.losses[0]
 

@@ -92,7 +92,7 @@ class Inputs:
 
     def _open(self, settings: ImageSourceSettings) -> ImageSource:
         config = self._config
-        if config.losses.is_users_own and suffix(settings.path) == ".jsonl" and not settings.image_column:
+        if config.losses.uses_score_function and suffix(settings.path) == ".jsonl" and not settings.image_column:
             settings = settings.model_copy(update={"image_column": config.losses.image_key})
         ours = [config.work_path, Path(str(config.cache_path)), config.answers_path, config.root / EXPORTS_FOLDER]
         return open_source(settings, config.root, ours)

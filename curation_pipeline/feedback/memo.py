@@ -11,7 +11,7 @@ import pyarrow as pa
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.atomic import TEMPORARY_NAME, write_atomically
 from curation_pipeline.core.store.records import encode_record, read_record
-from curation_pipeline.core.store.tables import encode_table, read_memo
+from curation_pipeline.core.store.tables import encode_table, read_table_or_none
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE
 
 MEMO_FORMAT = 1
@@ -37,7 +37,7 @@ class Memo:
             return None
         if record.get("checksum") != json_digest(file_digest(table_file), record.get("notes")):
             return None
-        table = read_memo(table_file)
+        table = read_table_or_none(table_file)
         return None if table is None else (table.replace_schema_metadata(), record["notes"])
 
     def put(self, subject: Any, version: Any, table: pa.Table, notes: dict[str, Any]) -> None:

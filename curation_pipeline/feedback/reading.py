@@ -53,7 +53,7 @@ class ReadingSettings(NamedTuple):
     def from_config(cls, config: ProjectConfig) -> Self:
         """Picks these settings out of a project's."""
         decision_files = project_decision_files(config)
-        return cls(config.feedback, config.split, decision_files, config.root, config.losses.is_users_own)
+        return cls(config.feedback, config.split, decision_files, config.root, config.losses.uses_score_function)
 
 
 class Feedback(NamedTuple):

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.store.schemas import DETAILS, JUDGEMENT_COLUMNS, VERSIONS, VERSIONS_SCHEMA
-from curation_pipeline.core.store.undecodable import marked
+from curation_pipeline.core.store.schemas import DETAILS_TABLE, JUDGEMENT_COLUMNS, VERSIONS_SCHEMA, VERSIONS_TABLE
+from curation_pipeline.core.store.undecodable import mark_failed_rows
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE
@@ -41,7 +41,7 @@ class Judgements:
 
     def detail(self, column: str) -> pa.ChunkedArray:
         """A column of the table `details`, which few readers need."""
-        return self.output.table(DETAILS, [column])[column]
+        return self.output.table(DETAILS_TABLE, [column])[column]
 
     def records(self, table_rows: np.ndarray) -> Iterator[dict[str, Any]]:
         """The user's own rows, by normalised column name."""
@@ -51,7 +51,7 @@ class Judgements:
     @cached_property
     def versions(self) -> Versions:
         """Which labelled images are versions of one picture."""
-        return Versions.from_table(self.output.table_or_empty(VERSIONS, VERSIONS_SCHEMA))
+        return Versions.from_table(self.output.table_or_empty(VERSIONS_TABLE, VERSIONS_SCHEMA))
 
     @cached_property
     def train_rows(self) -> np.ndarray:
@@ -81,4 +81,4 @@ class Judgements:
         np.maximum.at(failure, pc.list_parent_indices(lists).to_numpy(), found)
         reasons = failed["reason"].take(pa.array(failure, mask=failure < 0))
         reasons = pc.binary_join_element_wise("one of its images is rejected", reasons, ": ")
-        return marked(self.output.table(columns=["status", "reason"]), SET_ASIDE, reasons)
+        return mark_failed_rows(self.output.table(columns=["status", "reason"]), SET_ASIDE, reasons)

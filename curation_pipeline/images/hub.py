@@ -10,7 +10,7 @@ from typing import Any
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import CurationError, InputError, first_line, suggest
+from curation_pipeline.core.errors import CurationError, InputError, did_you_mean, first_line
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows, to_blobs
@@ -140,7 +140,7 @@ class HubDataset(ImageSource):
 
     def _chosen(self, splits: dict[str, list[str]]) -> dict[str, list[str]]:
         if (split := self.settings.split) and split not in splits:
-            raise InputError(f"'{self.settings.path}' has no split '{split}'. {suggest(split, splits)}")
+            raise InputError(f"'{self.settings.path}' has no split '{split}'. {did_you_mean(split, splits)}")
         return {split: splits[split]} if split else splits
 
     def _stamps(self, urls: list[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.records import read_record, write_record
-from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read_memo
+from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read_table_or_none
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.locations import File
@@ -75,7 +75,7 @@ def take_inventory(
 
 
 def _earlier_scan(file: Path) -> pa.Table:
-    table = read_memo(file)
+    table = read_table_or_none(file)
     return table if table is not None and table.schema.equals(SCAN_SCHEMA) else SCAN_SCHEMA.empty_table()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.undecodable import marked
+from curation_pipeline.core.store.undecodable import mark_failed_rows
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.images.catalog import usable_images
 
@@ -20,7 +20,9 @@ class RawImages:
         table, failed = self.output.table(), self.undecodable
         if not len(failed):
             return table
-        return marked(table, "rejected", failed["reason"].take(pc.index_in(table["image_id"], failed["image_id"])))
+        return mark_failed_rows(
+            table, "rejected", failed["reason"].take(pc.index_in(table["image_id"], failed["image_id"]))
+        )
 
     def usable(self) -> pa.Table:
         return usable_images(self.table())

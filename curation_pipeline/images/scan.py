@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.parallel import batched, map_ahead, map_on, process_pool
+from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
@@ -125,7 +125,7 @@ class SourceScan:
             yield from map_ahead(read, self._blocks(jobs, 8), workers=workers, ahead=4 * workers)
             return
         with process_pool(workers) as pool:
-            yield from map_on(pool, read, self._blocks(jobs, 64), 4 * workers)
+            yield from map_ahead_on(pool, read, self._blocks(jobs, 64), 4 * workers)
 
     def _blocks(self, jobs: Iterator["_Job"], most: int) -> Iterator[list["_Job"]]:
         """Smaller where files are large and their contents wait to be handed on."""

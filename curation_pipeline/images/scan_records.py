@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import InputError, Rejected, suggest
+from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.images.containers.base import Blob, Row
 from curation_pipeline.images.file_checks import check_size, check_structure, looks_like_image
@@ -146,7 +146,9 @@ class ContainerScan:
         settings = self._source.settings
         for column in (settings.image_column, settings.caption_column):
             if column and column not in row.values and not self._source.is_folder:
-                raise InputError(f"{self._source.locate(name)} has no column '{column}'. {suggest(column, row.values)}")
+                raise InputError(
+                    f"{self._source.locate(name)} has no column '{column}'. {did_you_mean(column, row.values)}"
+                )
 
     def row_records(self, row: Row, base: ScanRecord, image_columns: set[str]) -> list[ScanRecord]:
         if row.problem:

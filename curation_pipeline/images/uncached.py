@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.vectors import ID, pack_ids
+from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, pack_ids
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import File, suffix
 from curation_pipeline.images.single_read import ImageBlock
@@ -99,5 +99,5 @@ class UncachedImages:
 
     def _record_use(self) -> None:
         """So that cleaning spares what a killed run has finished. The asset replaces the record with its own."""
-        ids = np.frombuffer(bytes(self._packed), ID)
+        ids = np.frombuffer(bytes(self._packed), PACKED_ID_DTYPE)
         self._cache.record_use(self._owner, self._asset, [(description, ids) for description in self._described])

@@ -6,7 +6,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings
+from curation_pipeline.core.config.mining import SelectSettings
+from curation_pipeline.core.config.training import EvaluationSettings
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.review.suspicion import LabelReview

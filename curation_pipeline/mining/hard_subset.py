@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings, TrainSettings
+from curation_pipeline.core.config.mining import SelectSettings
+from curation_pipeline.core.config.training import EvaluationSettings, TrainSettings
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE, SUBSET_SETTINGS
+from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE, SUBSET_SETTINGS_FILE
 from curation_pipeline.core.store.records import encode_record
-from curation_pipeline.core.store.schemas import HARD_SUBSET, with_loss_field
+from curation_pipeline.core.store.schemas import HARD_SUBSET_SCHEMA, with_loss_field
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.feedback.kinds.classes import CLASS
@@ -30,7 +31,7 @@ def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, s
     selection = select_subset(pool, settings, seed)
     chosen = np.array(selection.positions, int)
     table = judgements.table_of_rows(
-        pool.table_rows[chosen], HARD_SUBSET, loss=pool.loss[chosen], reason=selection.reasons
+        pool.table_rows[chosen], HARD_SUBSET_SCHEMA, loss=pool.loss[chosen], reason=selection.reasons
     )
     metadata = {
         "strategy": settings.strategy,
@@ -43,7 +44,7 @@ def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, s
         metadata=metadata | ({"note": note} if (note := _why_fewer(selection)) else {}),
         # The settings are part of the version, since the comparison selects again with them.
         beside={
-            SUBSET_SETTINGS: encode_record(settings.model_dump(), WORK_FORMAT),
+            SUBSET_SETTINGS_FILE: encode_record(settings.model_dump(), WORK_FORMAT),
             FITS_FILE: encode_fits(pool.learners),
         },
         preview=table.select(["source", "row", "kind", "aspect", "label", "loss", "reason"]),

@@ -9,7 +9,7 @@ import dagster as dg
 
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig, key_prefix
-from curation_pipeline.core.errors import ConfigError, CurationError, suggest
+from curation_pipeline.core.errors import ConfigError, CurationError, did_you_mean
 from curation_pipeline.core.markdown import markdown_text
 from curation_pipeline.core.progress import log
 from curation_pipeline.orchestration.assets import build_assets
@@ -48,7 +48,7 @@ def _resources(config: ProjectConfig, given: Mapping[str, Any]) -> dict[str, Any
     names = {resource_key(config, name): name for name in defaults}
     given, found = {names.get(key, key): resource for key, resource in given.items()}, {}
     for name in given.keys() - defaults.keys():
-        raise ConfigError(f"There is no resource '{name}' to replace. {suggest(name, defaults)}")
+        raise ConfigError(f"There is no resource '{name}' to replace. {did_you_mean(name, defaults)}")
     for name, default in defaults.items():
         key, resource = resource_key(config, name), given.get(name) or default()
         if isinstance(resource, default):

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.engine.staleness import file_versions
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.core.compute.parcel import pack, unpack
+from curation_pipeline.core.compute.pickling import pickle_with_plugins, unpickle_with_plugins
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.store.locks import hold, is_held
+from curation_pipeline.core.store.locks import hold_lock, is_lock_held
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 
@@ -45,7 +45,7 @@ def listing_of(config: ProjectConfig, since: float, seconds: float) -> Listing |
             process = None
         elif process and ended:
             raise CurationError(f"The process that lists the files ended with the code {process.returncode}.")
-        if process is None and not is_held(config.work_path / _LOCK):
+        if process is None and not is_lock_held(config.work_path / _LOCK):
             process = _start(config)
         if time.monotonic() > deadline:
             return None
@@ -57,7 +57,7 @@ def _start(config: ProjectConfig) -> subprocess.Popen[bytes]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet)  # type: ignore[call-overload]
     with suppress(BrokenPipeError), process.stdin as plugins:
-        plugins.write(pack(_settings_version(config)))
+        plugins.write(pickle_with_plugins(_settings_version(config)))
     return process
 
 
@@ -67,8 +67,8 @@ def _settings_version(config: ProjectConfig) -> str:
 
 def _list(file: Path, work: Path) -> None:
     parcel = sys.stdin.buffer.read()
-    with hold(work / _LOCK, "the listing"):
-        found = {"started": time.time(), "settings": unpack(parcel), "problem": ""}
+    with hold_lock(work / _LOCK, "the listing"):
+        found = {"started": time.time(), "settings": unpickle_with_plugins(parcel), "problem": ""}
         try:
             found["versions"] = file_versions(ASSETS, Run(read_config(file)))
         except Exception as error:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from curation_pipeline.assets.engine.stores import CheckpointStore, EmbeddingStore, PageStore, Store, TableStore
 from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.store.layout import MODEL_CARD
+from curation_pipeline.core.store.layout import MODEL_CARD_FILE
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
@@ -104,7 +104,7 @@ class CheckpointIOManager(WorkFolderIOManager):
     exported_as = Path
 
     def describe(self, output: Output) -> dict[str, Any]:
-        card = output.file(MODEL_CARD)
+        card = output.file(MODEL_CARD_FILE)
         return {"model_card": dg.MetadataValue.md(card.read_text(encoding="utf-8"))} if card else {}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from curation_pipeline.core.errors import CurationError, full_disk_explained
+from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.workdir import Output
 
@@ -16,7 +16,7 @@ from curation_pipeline.core.store.workdir import Output
 def plain_failures() -> Iterator[None]:
     """A mistake in the user's input ends the run with its one message, and is not retried."""
     try:
-        with full_disk_explained():
+        with explaining_full_disk():
             yield
     except CurationError as error:
         raise dg.Failure(str(error), allow_retries=False) from None

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.store.schemas import CONFIDENCE, SHARE, WORTH
+from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE, SCORE_MEANS_WORTH
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 
 # Of an aspect's heads, the first in this order gives its score.
-_MEANING_OF_HEAD = {SCORE: WORTH, CLASSES: CONFIDENCE, REGIONS: SHARE}
+_MEANING_OF_HEAD = {SCORE: SCORE_MEANS_WORTH, CLASSES: SCORE_MEANS_CONFIDENCE, REGIONS: SCORE_MEANS_MARKED_SHARE}
 _UNNAMED = FeedbackSettings.model_fields["aspect"].default
 
 
@@ -32,7 +32,7 @@ def default_aspect(meanings: Mapping[str, str]) -> str:
 
 def default_first(meanings: Mapping[str, str]) -> list[str]:
     """Returns the aspects with the default one in front. The others keep their order."""
-    default = next((aspect for aspect, meaning in meanings.items() if meaning == WORTH), None)
+    default = next((aspect for aspect, meaning in meanings.items() if meaning == SCORE_MEANS_WORTH), None)
     return sorted(meanings, key=lambda aspect: aspect != default)
 
 

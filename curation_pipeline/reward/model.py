@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from curation_pipeline.core.compute.accelerator import pick_device
-from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
@@ -175,7 +175,7 @@ class RewardModel(torch.nn.Module):
             raise ConfigError(f"This checkpoint has no head for {name}: it was trained on no such feedback.")
         if aspect is not None and aspect not in able:
             raise ConfigError(
-                f"This checkpoint has no aspect '{aspect}'{f' with {name}' if name else ''}. {suggest(aspect, able)}"
+                f"This checkpoint has no aspect '{aspect}'{f' with {name}' if name else ''}. {did_you_mean(aspect, able)}"
             )
         aspect = aspect or able[0]
         head = self.checkpoint.head(aspect, name or "") or self.checkpoint.scoring_head(aspect)

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, InputError, Rejected, suggest
+from curation_pipeline.core.config.training import TrainSettings
+from curation_pipeline.core.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.cells import Cells, normalise_name
@@ -92,7 +92,7 @@ def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) ->
     for row, record in zip(task.train, judgements.records(task.table_rows[task.train]), strict=True):
         where = f"{task.sources[task.source[row]].name}, row {judgements['row'][task.table_rows[row]]}"
         if column not in record:
-            raise ConfigError(f"train.weights: {where} has no column '{column}'. {suggest(column, record)}")
+            raise ConfigError(f"train.weights: {where} has no column '{column}'. {did_you_mean(column, record)}")
         try:
             values[row] = Cells(record).number(column)
             if values[row] < 0:
@@ -118,7 +118,7 @@ def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -
     if len(aspects) > 1 and head.spec.aspect not in aspects:
         raise ConfigError(
             f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. "
-            f"{suggest(head.spec.aspect, aspects)}"
+            f"{did_you_mean(head.spec.aspect, aspects)}"
         )
     return {
         task.name: head.features.imported for task in scored if len(aspects) == 1 or task.aspect == head.spec.aspect

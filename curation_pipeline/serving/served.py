@@ -4,9 +4,9 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from curation_pipeline.core.errors import ConfigError, Rejected, first_line, suggest
+from curation_pipeline.core.errors import ConfigError, Rejected, did_you_mean, first_line
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.checkpoints import find_checkpoint, version_of
+from curation_pipeline.core.store.checkpoints import checkpoint_version, find_checkpoint
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
@@ -77,7 +77,7 @@ class RewardHolder:
         checkpoint = Checkpoint.load(folder)
         if (aspect := self._aspect or checkpoint.aspects[0]) not in checkpoint.aspects:
             raise ConfigError(
-                f"The checkpoint {folder} has no aspect '{aspect}'. {suggest(aspect, checkpoint.aspects)}"
+                f"The checkpoint {folder} has no aspect '{aspect}'. {did_you_mean(aspect, checkpoint.aspects)}"
             )
         spec = checkpoint.scoring_head(aspect).spec
         cautious = spec.novelty is not None if self._cautious is None else self._cautious
@@ -89,4 +89,4 @@ class RewardHolder:
         else:
             reward = load_reward(folder, device=self._device)
         reward.batch_size = self._batch_size
-        return ServedReward(folder, version_of(folder), reward, aspect, cautious)
+        return ServedReward(folder, checkpoint_version(folder), reward, aspect, cautious)

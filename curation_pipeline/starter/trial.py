@@ -63,4 +63,4 @@ class Trial:
 
     def _config(self, feedback: Sequence[Entry]) -> ProjectConfig:
         settings = {"images": self._images, "feedback": feedback}
-        return ProjectConfig.parse(settings, "the proposal").at(self._here / PROJECT_FILE)
+        return ProjectConfig.parse(settings, "the proposal").located_at(self._here / PROJECT_FILE)

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from curation_pipeline.core.config.learning import TrainSettings
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.layout import BEST, FITS_FILE, LAST, SEEN_FILE, TUNED_WEIGHTS
-from curation_pipeline.core.store.schemas import EVALUATION, TRAINING
+from curation_pipeline.core.store.layout import BEST_FOLDER, FITS_FILE, LAST_FOLDER, SEEN_FILE, TUNED_WEIGHTS_FILE
+from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, TRAINING_SCHEMA
 from curation_pipeline.evaluation.audit.measuring import audit
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator
@@ -71,9 +71,11 @@ def train_candidate(
             log.warning(sentence)
         lineage = checkpoint.lineage | {"finetune": progress}
         checkpoint, last = replace(tuned.best, lineage=lineage), replace(tuned.last, lineage=lineage)
-        curves, folder = [{"head": "fine-tuning"} | point for point in tuned.curve], tuned.folder / BEST
-        of_last = {**last.files(), **beside, TUNED_WEIGHTS: tuned.folder / LAST / TUNED_WEIGHTS}
-        beside |= {TUNED_WEIGHTS: folder / TUNED_WEIGHTS} | {f"{LAST}/{name}": own for name, own in of_last.items()}
+        curves, folder = [{"head": "fine-tuning"} | point for point in tuned.curve], tuned.folder / BEST_FOLDER
+        of_last = {**last.files(), **beside, TUNED_WEIGHTS_FILE: tuned.folder / LAST_FOLDER / TUNED_WEIGHTS_FILE}
+        beside |= {TUNED_WEIGHTS_FILE: folder / TUNED_WEIGHTS_FILE} | {
+            f"{LAST_FOLDER}/{name}": own for name, own in of_last.items()
+        }
         metadata = progress | {"job": tuned.folder.name}
     for arms in every_arms:
         _record_skill(arms, checkpoint, folder, vectors)
@@ -82,7 +84,7 @@ def train_candidate(
     add_novelty(checkpoint, scoring, folder, vectors)
     checkpoint.audit = audit(checkpoint, scoring, folder, vectors)
     figures = evaluator.of_checkpoint(checkpoint, folder, ShortcutFinder(judgements, vectors.images, config.feedback))
-    evaluation = pa.Table.from_pylist(figures, EVALUATION)
+    evaluation = pa.Table.from_pylist(figures, EVALUATION_SCHEMA)
     judged = verdicts_from_table(evaluation)
     checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(judged)}
     card = model_card(checkpoint, figures)
@@ -100,7 +102,7 @@ def train_candidate(
         {"head": name} | {k: own[k] for k in ("data", "rows", "architecture", "l2")} for name, own in summaries.items()
     ]
     beside[FITS_FILE] = encode_fits([arms.learner for arms in every_arms])
-    curve = pa.Table.from_pylist(curves, TRAINING)
+    curve = pa.Table.from_pylist(curves, TRAINING_SCHEMA)
     return TrainedCheckpoint(
         checkpoint, card, curve, metadata=metadata, beside=beside, preview=pa.Table.from_pylist(shown)
     )

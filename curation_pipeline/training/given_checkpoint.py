@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, StoreError
-from curation_pipeline.core.store.checkpoints import files_of
-from curation_pipeline.core.store.layout import ENCODER_FOLDER, LAST
+from curation_pipeline.core.store.checkpoints import checkpoint_files
+from curation_pipeline.core.store.layout import ENCODER_FOLDER, LAST_FOLDER
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
@@ -27,7 +27,8 @@ def given_checkpoint(
         raise ConfigError(f"The checkpoint {config.checkpoint} reads prompts. Remove 'prompts: false'.")
     bundled = encoder_files(embedder, encoder, encoder_copies) if any(folder.glob(f"{ENCODER_FOLDER}*/")) else {}
     files = {
-        name: bundled.get(name.removeprefix(f"{LAST}/")) or path.read_bytes() for name, path in files_of(folder).items()
+        name: bundled.get(name.removeprefix(f"{LAST_FOLDER}/")) or path.read_bytes()
+        for name, path in checkpoint_files(folder).items()
     }
     metadata = {
         "given": config.checkpoint,

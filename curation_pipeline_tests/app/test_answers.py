@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from curation_pipeline.core.errors import NewerFormat
+from curation_pipeline.core.errors import NewerFormatError
 from curation_pipeline_tests.support.apps import Refused, serving
 from curation_pipeline_tests.support.projects import Sandbox
 
@@ -91,7 +91,7 @@ def test_a_file_that_was_edited_keeps_every_line_and_a_newer_one_is_not_touched(
         with pytest.raises(Refused, match="Upgrade"):
             app.answer("stars", [b], 5)
     assert file.read_text() == newer
-    with pytest.raises(NewerFormat):
+    with pytest.raises(NewerFormatError):
         bare.run("judgements")
 
 

@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from curation_pipeline.assets.engine.opened_files import OPENED_FILES_LABEL, OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.sample_losses import sample_losses
-from curation_pipeline.core.hashing.opened import Watch, present_stamps, users_code
+from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps, find_user_code
 from curation_pipeline.core.user_code import load_module
 from curation_pipeline.images.locations import FileSet, stamp_of
 from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox
@@ -109,7 +109,7 @@ def test_a_plug_in_whose_work_was_remembered(box, at_the_top, weight_of_row):
 )
 def test_code_that_may_read_unseen_is_recognised(tmp_path, body, unseen):
     (file := tmp_path / "mine.py").write_text(body)
-    with Watch(users_code(file)) as watch:
+    with ReadTracker(find_user_code(file)) as watch:
         load_module(file)
     assert (watch.unseen, watch.files) == (unseen, {})
 
@@ -124,13 +124,13 @@ def test_a_watch_sees_folders_and_missing_files_but_not_logs_or_other_code(tmp_p
             return
 
     (tmp_path / "weights").mkdir()
-    with Watch(users_code(work)) as watch:
+    with ReadTracker(find_user_code(work)) as watch:
         work()
         (tmp_path / "log").read_text()
     read = watch.files
     assert set(read) == {str(tmp_path / "weights"), str(tmp_path / "optional")}
     write_files(tmp_path, {"weights/new": b"", "optional": b""})
-    assert not read.items() & present_stamps(read).items()
+    assert not read.items() & current_stamps(read).items()
 
 
 def test_a_large_file_from_a_server_without_versions(tmp_path):

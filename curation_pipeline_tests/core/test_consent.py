@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from curation_pipeline import Project
-from curation_pipeline.core.consent import record_file
+from curation_pipeline.core.consent import allowed_code_file
 from curation_pipeline.core.errors import ConfigError, CurationError
 from curation_pipeline_tests.support.apps import Refused, started_app
 from curation_pipeline_tests.support.projects import BIN, Sandbox, picture
@@ -146,8 +146,8 @@ def test_a_yes_that_was_stored_in_the_first_format_holds(downloaded, marks, tmp_
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     file = downloaded.set(plugins=["mine.py"]).root / "mine.py"
     record = {"format_version": 1, "name": str(file), "sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
-    record_file().parent.mkdir(parents=True)
-    record_file().write_text(json.dumps(record) + "\n")
+    allowed_code_file().parent.mkdir(parents=True)
+    allowed_code_file().write_text(json.dumps(record) + "\n")
     downloaded.cli("history")
     assert (marks / "mine.py").exists()
 

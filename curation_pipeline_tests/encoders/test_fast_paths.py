@@ -43,7 +43,7 @@ def stored(files):
 
 def embed(folder, name, files, prepare=None, **settings):
     with Accelerator(ComputeSettings(**settings)) as accelerator:
-        encoder, images = accelerator.encoder(EncoderSpec.parse(name, Path())), stored(files)
+        encoder, images = accelerator.load_encoder(EncoderSpec.parse(name, Path())), stored(files)
         if prepare:
             prepare(encoder)
         embeddings, ids = Embeddings(VectorCache(folder), encoder.info), [image.image_id for image in images]
@@ -59,7 +59,7 @@ def exact(tmp_path, clip):
 
 @pytest.fixture
 def _on_device(monkeypatch):
-    monkeypatch.setattr(Accelerator, "fits_on_device", property(lambda self: not self.settings.exact))
+    monkeypatch.setattr(Accelerator, "decodes_on_device", property(lambda self: not self.settings.exact))
 
 
 def assert_faithful(vectors, exact):

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from curation_pipeline.core.compute import accelerator
+from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.core.compute.ray_workers import plan_actors, ray_on_loopback
-from curation_pipeline.core.compute.workers import spread
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline_tests.support.servers import wait_for
@@ -136,7 +136,7 @@ def what_it_is_given(own):
 
 def ask_an_actor(compute):
     with accelerator.Accelerator(ComputeSettings(**compute)) as own:
-        return [found for _ in range(2) for found in spread(own, what_it_is_given, str, 1, most=1)]
+        return [found for _ in range(2) for found in map_on_workers(own, what_it_is_given, str, 1, max_job_size=1)]
 
 
 def test_a_gpu_of_rays_is_not_taken_for_cuda(cluster):
@@ -169,7 +169,7 @@ def test_a_ray_of_its_own_listens_on_loopback_and_imports_nothing_from_the_curre
     older_sockets = set(this.net_connections("tcp"))
     sockets = set()
     with accelerator.Accelerator(ComputeSettings(engine="ray", device="cpu", ray={"actors": 1})) as compute:
-        for folder, import_path in spread(compute, where_it_imports_from, str, 1, most=1):
+        for folder, import_path in map_on_workers(compute, where_it_imports_from, str, 1, max_job_size=1):
             started = {this, *this.children(recursive=True)} - older_processes
             for process in started:
                 with suppress(psutil.NoSuchProcess):  # Ray ends workers that are idle

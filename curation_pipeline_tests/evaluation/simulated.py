@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.assets.graph import store_for
-from curation_pipeline.core.store.schemas import EVALUATION
+from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.headlines import headlines, matching_row
 from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
@@ -110,7 +110,7 @@ class Study:
             common | figure._asdict() | {"arm": arm, "protocol": protocol, "fact": fact}
             for arm, figure, protocol, fact in findings
         ]
-        return Judged(pa.Table.from_pylist(rows, EVALUATION))
+        return Judged(pa.Table.from_pylist(rows, EVALUATION_SCHEMA))
 
 
 class Judged:

@@ -11,7 +11,7 @@ from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.assets.checks import check_better_than_chance
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.markdown import markdown_sentences
-from curation_pipeline.core.store.schemas import RATERS, RATERS_TABLE
+from curation_pipeline.core.store.schemas import RATERS_SCHEMA, RATERS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.evaluation.headlines import SubsetComparison
 from curation_pipeline.evaluation.report.next_steps import next_steps
@@ -123,7 +123,7 @@ def exploit(change):
 def test_one_unreliable_rater_comes_after_all_that_makes_the_scores_mislead(ran, tmp_path, checkpoint, verdict, step):
     outputs = outputs_of(ran)
     rater = {"rater": "x", "unreliable": True, "excluded": False, "judged_against": "raters"}
-    raters = {RATERS_TABLE: pa.Table.from_pylist([rater], RATERS)}
+    raters = {RATERS_TABLE: pa.Table.from_pylist([rater], RATERS_SCHEMA)}
     work = WorkFolder(tmp_path)
     outputs["review_queue"] = work.store(work.draft("review_queue", "key", raters, outputs["review_queue"].metadata))
     stored = outputs["reward_checkpoint"]

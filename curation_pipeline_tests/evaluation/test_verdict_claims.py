@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.core.store.schemas import EVALUATION
+from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA
 from curation_pipeline.evaluation.report.conclusions import summary
 from curation_pipeline.evaluation.report.next_steps import next_steps
 from curation_pipeline.evaluation.sentences import statistics_sentences
@@ -40,7 +40,7 @@ def held_out_file(split, pairs, images=40):
 
 def verdict_of(*parts):
     (verdict,) = verdicts_from_table(
-        pa.Table.from_pylist([each for part in parts for each in part], EVALUATION)
+        pa.Table.from_pylist([each for part in parts for each in part], EVALUATION_SCHEMA)
     ).values()
     return verdict
 
@@ -119,7 +119,7 @@ def test_an_only_aspect_that_was_given_no_name_is_not_named(ran):
     unnamed = figures((0.55, 0.6, 0.65), aspect="reward")
     verdict = verdict_of(unnamed)
     assert verdict.text.startswith("The model is weak")
-    assert next(statistics_sentences(pa.Table.from_pylist(unnamed, EVALUATION))).startswith("The model's rank")
+    assert next(statistics_sentences(pa.Table.from_pylist(unnamed, EVALUATION_SCHEMA))).startswith("The model's rank")
 
     outputs = outputs_of(ran)
     audit = [exploit("noise")["audit"][0] | {"aspect": "reward"}]
@@ -129,7 +129,7 @@ def test_an_only_aspect_that_was_given_no_name_is_not_named(ran):
     assert "noise raises the score." in steps[0]
     assert steps[1].startswith("Label more images, ")
 
-    among_others = verdicts_from_table(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION))
+    among_others = verdicts_from_table(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION_SCHEMA))
     assert among_others["reward"].text.startswith("For reward, ")
 
 

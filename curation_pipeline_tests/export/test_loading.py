@@ -13,7 +13,7 @@ import pytest
 import webdataset
 from PIL import Image
 
-from curation_pipeline.core.store.schemas import CURATED_IMAGES, LABEL_NEXT
+from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA, LABEL_NEXT_SCHEMA
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.tables import export_listing
@@ -57,7 +57,9 @@ class Photos:
         ]
 
     def export(self, rows, name, format, **options):
-        table, schema = ("curated_images", CURATED_IMAGES) if "path" in rows[0] else ("label_next", LABEL_NEXT)
+        table, schema = (
+            ("curated_images", CURATED_IMAGES_SCHEMA) if "path" in rows[0] else ("label_next", LABEL_NEXT_SCHEMA)
+        )
         listing = Listing(self.project, table, pa.Table.from_pylist(rows, schema))
         assert export_listing(listing, self.root / name, format, Options(**options)) == len(rows)
         return self.root / name

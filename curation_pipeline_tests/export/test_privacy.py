@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
-from curation_pipeline.core.store.schemas import CURATED_IMAGES, LABEL_NEXT
+from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA, LABEL_NEXT_SCHEMA
 from curation_pipeline.evaluation.report.drawing import data_uri
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
@@ -161,11 +161,11 @@ def test_no_format_of_export_leaks_unless_asked(tmp_path):
         (box.photos / f"{seed}.{format.lower()}").write_bytes(photograph(format, seed))
     project = box.run("judgements")
     files = box.rows("raw_images")
-    kept = Listing(project, "curated_images", pa.Table.from_pylist(files, CURATED_IMAGES))
+    kept = Listing(project, "curated_images", pa.Table.from_pylist(files, CURATED_IMAGES_SCHEMA))
     questions = [
         {"kind": "rating", "aspect": "quality", "image_ids": [f["image_id"]], "paths": [f["path"]]} for f in files
     ]
-    asked = Listing(project, "label_next", pa.Table.from_pylist(questions, LABEL_NEXT))
+    asked = Listing(project, "label_next", pa.Table.from_pylist(questions, LABEL_NEXT_SCHEMA))
     exports = {"a": "folder", "a.tar": "webdataset", "a.parquet": "parquet", "tasks": "label_studio"}
     for name, format in exports.items():
         export_listing(asked if format == "label_studio" else kept, tmp_path / name, format)

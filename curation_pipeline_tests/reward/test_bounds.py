@@ -111,7 +111,7 @@ def test_what_an_earlier_format_reveals_of_its_scale(fit, stated, ends):
     entry = FeedbackSettings(kind="rating", path="a.csv", **stated)
     other = FeedbackSettings(kind="rating", path="a.csv", aspect="other", range=(0, 100))
     manifest = {
-        "lineage": {"feedback": [other.described(), entry.described()]},
+        "lineage": {"feedback": [other.dump_without_secrets(), entry.dump_without_secrets()]},
         "calibration": [{"head": "reward/score", "link": f"rating:{entry.scale or 'a.csv'}", "scale": dict(stored)}],
         "heads": [{"aspect": "reward", "head": "score", "scale": dict(stored)}],
     }

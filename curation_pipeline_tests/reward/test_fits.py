@@ -5,7 +5,8 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from curation_pipeline.core.config.learning import EvaluationSettings, SelectSettings, TrainSettings
+from curation_pipeline.core.config.mining import SelectSettings
+from curation_pipeline.core.config.training import EvaluationSettings, TrainSettings
 from curation_pipeline.mining import arms as arms_module
 from curation_pipeline.mining.arms import ARMS, Arms
 from curation_pipeline.mining.review.suspicion import review_labels

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import CurationError, EncoderError, InputError, NewerFormat
+from curation_pipeline.core.errors import CurationError, EncoderError, InputError, NewerFormatError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import REPOSITORY, figure
 
@@ -83,7 +83,7 @@ def test_mistakes_are_named(mixed, reward, tmp_path):
         with pytest.raises(CurationError, match=message):
             call()
     (tmp_path / "reward.json").write_text('{"format_version": 99}')
-    with pytest.raises(NewerFormat):
+    with pytest.raises(NewerFormatError):
         load_reward(tmp_path)
 
 

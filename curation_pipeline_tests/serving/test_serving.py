@@ -19,7 +19,7 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.network import listen
+from curation_pipeline.core.network import open_listener
 from curation_pipeline.serving import limits, served
 from curation_pipeline.serving.access import server_access
 from curation_pipeline.serving.plain_pickle import load_plain
@@ -51,7 +51,7 @@ class Client:
 @contextmanager
 def server(source, token=None, queue=64, follow=False, aspect=None, cautious=False):
     serving = served.RewardHolder(source, aspect, cautious=cautious, device="cpu", batch_size=16)
-    with listen("127.0.0.1", 0) as listener:
+    with open_listener("127.0.0.1", 0) as listener:
         running = build_server(serving, server_access("127.0.0.1", token), queue)
         thread = threading.Thread(target=run_server, args=[running, serving, listener], kwargs={"follow": follow})
         thread.start()

@@ -16,7 +16,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.registry import Registry
-from curation_pipeline.core.store.values import Value
+from curation_pipeline.core.store.values import AssetValue
 from curation_pipeline.core.store.workdir import Output
 
 Stamps = Iterable[tuple[str, str]]  # each file's name, and something that changes whenever the file does
@@ -50,7 +50,7 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True)
 class Asset:
-    function: Callable[..., Value]
+    function: Callable[..., AssetValue]
     settings: Sequence[str] = ()  # such as "seed" or "evaluation.max_rows"
     files: Sequence[ExternalFiles] = ()
     plugins: Sequence[Plugins] = ()
@@ -80,7 +80,7 @@ class Asset:
         return inspect.signature(self.function).return_annotation.stored_in
 
 
-def asset(**declared: Any) -> Callable[[Callable[..., Value]], Asset]:
+def asset(**declared: Any) -> Callable[[Callable[..., AssetValue]], Asset]:
     """Takes the fields of `Asset`."""
     return lambda function: Asset(function, **declared)
 

@@ -9,9 +9,14 @@ from typing import Any
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.opened import Watch, present_stamps, report_reads, users_code
+from curation_pipeline.core.hashing.file_reads import (
+    ReadTracker,
+    current_stamps,
+    find_user_code,
+    report_reads_to_trackers,
+)
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.opened import OPENED_FILE, OPENED_FORMAT
+from curation_pipeline.core.store.layout import OPENED_FILE, OPENED_FORMAT
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.encoders.spec import BACKENDS
 from curation_pipeline.images.containers import CONTAINERS
@@ -51,7 +56,7 @@ class OpenedFiles:
             return
         self._generation = record["generation"]
         self._unseen = record["unseen"]
-        present = present_stamps(record["files"])
+        present = current_stamps(record["files"])
         if present == record["files"]:
             self._files = present
         else:
@@ -82,13 +87,13 @@ class OpenedFiles:
             yield
             return
         # A container may use any library on the file that it is given, whose changes are noticed anyway.
-        code = users_code(*self._code, *self._containers)._replace(unseen=users_code(*self._code).unseen)
+        code = find_user_code(*self._code, *self._containers)._replace(unseen=find_user_code(*self._code).unseen)
         write_record(self._path, {"generation": ""}, OPENED_FORMAT)  # which is what a killed run leaves
         if self._reads_inputs:
             self._inputs = self._list_inputs()
-        with Watch(code) as watch:
-            watch.passes_over = self._is_known_otherwise
-            report_reads(self._files)
+        with ReadTracker(code) as watch:
+            watch.ignores = self._is_known_otherwise
+            report_reads_to_trackers(self._files)
             try:
                 yield
             finally:

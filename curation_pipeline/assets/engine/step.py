@@ -85,8 +85,8 @@ def run_step(
     if overrides:  # staleness is judged against the project file, so that an override holds until that changes
         versions = code_versions(asset, run) | setting_versions(asset, run.config)
         versions |= input_versions(asset, run.config, outputs)
-    if run.config.replaced_in:
-        versions = versions | {REPLACED_SETTINGS_LABEL: run.config.replaced_in}
+    if run.config.overridden_file_version:
+        versions = versions | {REPLACED_SETTINGS_LABEL: run.config.overridden_file_version}
     metadata = output.metadata | {"seconds": round(time.monotonic() - started, 3)}
     return replace(output, metadata=metadata, made_from=files | versions, overrides=dict(overrides or {}))
 

@@ -15,11 +15,11 @@ from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.markdown import markdown_table
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.layout import ENCODER_FILE, MODEL_CARD, REPORT_FILE
+from curation_pipeline.core.store.layout import ENCODER_FILE, MODEL_CARD_FILE, REPORT_FILE
 from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.core.store.schemas import TRAINING_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable, write_undecodable
-from curation_pipeline.core.store.values import Html, Tables, Value
+from curation_pipeline.core.store.values import AssetValue, Html, Tables
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output, WorkFolder
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult, StoredEmbeddings
 from curation_pipeline.encoders.embeddings import Embeddings
@@ -41,7 +41,7 @@ class Store:
     def loaders(self, asset: str) -> Loaders:
         raise NotImplementedError
 
-    def serialise(self, asset: str, value: Value) -> Output:
+    def serialise(self, asset: str, value: AssetValue) -> Output:
         """An output that has no key yet, and whose files are not yet written."""
         files, metadata = self.files(value) | value.beside, {"computed": 0, "reused": 0, "rejected": 0}
         if isinstance(table := files.get(MAIN_TABLE), pa.Table):
@@ -124,7 +124,7 @@ class CheckpointStore(Store):
     def files(self, value: TrainedCheckpoint) -> Files:
         if value.checkpoint is None:
             return {}
-        return {**value.checkpoint.files(), MODEL_CARD: value.model_card.encode(), TRAINING_TABLE: value.curves}
+        return {**value.checkpoint.files(), MODEL_CARD_FILE: value.model_card.encode(), TRAINING_TABLE: value.curves}
 
     def loaders(self, asset: str) -> Loaders:
         return {

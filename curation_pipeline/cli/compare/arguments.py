@@ -9,15 +9,15 @@ from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
 from curation_pipeline.core.store.held_back import announce_held_back
-from curation_pipeline.core.store.history import CHECKPOINTS, History
-from curation_pipeline.core.store.layout import MANIFEST
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET, History
+from curation_pipeline.core.store.layout import MANIFEST_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
 
 IN_USE = "the checkpoint in use"
 
 
 def is_image_folder(argument: str) -> bool:
-    return (path := Path(argument)).is_dir() and not (is_project(path) or (path / MANIFEST).exists())
+    return (path := Path(argument)).is_dir() and not (is_project(path) or (path / MANIFEST_FILE).exists())
 
 
 def scorer_named(argument: str, study: Callable[[], ProjectData]) -> Scorer:
@@ -46,5 +46,5 @@ def scorer_named(argument: str, study: Callable[[], ProjectData]) -> Scorer:
 
 
 def model_in_use(study: ProjectData) -> Model | None:
-    current = WorkFolder(study.config.work_path).latest(CHECKPOINTS)
+    current = WorkFolder(study.config.work_path).latest(CHECKPOINT_ASSET)
     return Model(IN_USE, current.folder) if current and not current.is_empty else None

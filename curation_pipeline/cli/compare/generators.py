@@ -14,7 +14,7 @@ from curation_pipeline.cli.compare.origins import GeneratedImage
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Outcome, Standings
-from curation_pipeline.core.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.evaluation.sentences import counted
@@ -110,7 +110,7 @@ def _aspects(scorer: Scorer, aspect: str | None) -> Sequence[str]:
     if aspect and (own := scorer.aspect_for(aspect, ())) is not None:
         return [own]
     if aspect:
-        raise ConfigError(f"There is no score for '{aspect}' in {scorer.name}. {suggest(aspect, scorer.aspects)}")
+        raise ConfigError(f"There is no score for '{aspect}' in {scorer.name}. {did_you_mean(aspect, scorer.aspects)}")
     return scorer.aspects
 
 

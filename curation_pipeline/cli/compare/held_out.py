@@ -8,7 +8,7 @@ import numpy as np
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Model, Scorer
 from curation_pipeline.cli.compare.standings import Estimate, Outcome, Standings
-from curation_pipeline.core.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.evaluation.headlines import METRIC_NAMES
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -29,7 +29,7 @@ def compare_scorers(
     if not study.tasks:
         raise InputError("This project has no feedback to compare them on. To rank generators, give --by or folders.")
     if aspect and aspect not in (known := {task.aspect for task in study.tasks}):
-        raise ConfigError(f"The feedback has no aspect '{aspect}'. {suggest(aspect, known)}")
+        raise ConfigError(f"The feedback has no aspect '{aspect}'. {did_you_mean(aspect, known)}")
     for model in (scorer for scorer in scorers if isinstance(scorer, Model)):
         model.seen = study.with_versions(model.seen, model.folder)
     outcome = Outcome()

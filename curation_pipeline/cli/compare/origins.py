@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.cli.compare.project_data import ProjectData
-from curation_pipeline.core.errors import ConfigError, InputError, suggest
-from curation_pipeline.core.store.schemas import ROWS
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE
 from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.judgements import OK
@@ -37,7 +37,7 @@ def made_by(study: ProjectData, column: str) -> list[GeneratedImage]:
         found = list(_from_paths(study, wanted))
     if not found:
         problem = f"the column '{column}' is empty." if wanted in columns else f"there is no column '{column}'."
-        raise ConfigError(f"--by: {problem} {suggest(wanted, columns - {wanted})}")
+        raise ConfigError(f"--by: {problem} {did_you_mean(wanted, columns - {wanted})}")
     made = list(dict.fromkeys(found))
     return named_by_picture(made, study.pictures(image.image_id for image in made))
 
@@ -72,7 +72,9 @@ def _from_feedback(study: ProjectData, column: str, columns: set[str]) -> Iterat
 
 def _from_containers(study: ProjectData, column: str, columns: set[str]) -> Iterator[GeneratedImage]:
     keys = ["source", "file", "row"]
-    rows = study.images.output.table(ROWS).filter(pc.field("fields").is_valid()).select([*keys, "fields"])
+    rows = (
+        study.images.output.table(CONTAINER_ROWS_TABLE).filter(pc.field("fields").is_valid()).select([*keys, "fields"])
+    )
     files = study.images.usable().select([*keys, "image_id", "prompt"])
     alone = files.group_by(keys).aggregate([([], "count_all")]).filter(pc.field("count_all") == 1)
     for batch in rows.join(files.join(alone, keys, join_type="inner"), keys, join_type="inner").to_batches(1024):

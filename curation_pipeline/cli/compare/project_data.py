@@ -13,8 +13,8 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import store_for
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH
-from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH_FOLDER
+from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.embeddings import Embeddings
@@ -63,7 +63,7 @@ class ProjectData:
         """What a checkpoint has `seen`, with the versions of that among this project's labelled images."""
         labelled = np.concatenate([task.items.image_ids for task in self.tasks])
         min_similarity = self.config.review.duplicate_cosine
-        memo = self._run.work.path / TRAINED_VERSION_SEARCH
+        memo = self._run.work.path / TRAINED_VERSION_SEARCH_FOLDER
         return seen_with_versions(seen, checkpoint, labelled, self._run.cache, min_similarity, memo)
 
     def pictures(self, image_ids: Iterable[str]) -> np.ndarray:
@@ -74,7 +74,7 @@ class ProjectData:
     @cached_property
     def consensus(self) -> pa.Table:
         is_reviewed = self._run.work.latest("review_queue")
-        return Project(self.config).table(CONSENSUS_TABLE) if is_reviewed else CONSENSUS.empty_table()
+        return Project(self.config).table(CONSENSUS_TABLE) if is_reviewed else CONSENSUS_SCHEMA.empty_table()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Scorer
-from curation_pipeline.core.errors import InputError, Rejected, suggest
+from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.cells import Cells, detect_decimal_mark, normalise_name
@@ -83,7 +83,7 @@ class ScoreFile(Scorer):
 
     def _score_column(self, wanted: str) -> str:
         if wanted and wanted not in self._columns:
-            raise InputError(f"{self._path} has no column '{wanted}'. {suggest(wanted, self._columns)}")
+            raise InputError(f"{self._path} has no column '{wanted}'. {did_you_mean(wanted, self._columns)}")
         named = [wanted] if wanted else [name for name in _SCORE_COLUMNS if name in self._columns]
         others = [name for name in self._columns if name not in (*_IMAGE_COLUMNS, self._image, "prompt", "aspect")]
         if len(found := named or others) != 1:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.store.layout import TABLE_FILE
-from curation_pipeline.core.store.tables import read_memo
+from curation_pipeline.core.store.tables import read_table_or_none
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.encoders.embeddings import prompt_id
 
@@ -39,7 +39,7 @@ def find_absent_images(work: WorkFolder) -> AbsentImages:
         & ~pc.field("image_id").isin(present["image_id"].unique())
     )
     for table_file in _newest_first(work):
-        listing = read_memo(table_file, _COLUMNS)
+        listing = read_table_or_none(table_file, _COLUMNS)
         if listing is None:
             continue
         images = _with_folders(listing).filter(is_absent)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.cli.gc.sweep import Sweep
-from curation_pipeline.core.errors import DISK_IS_FULL
-from curation_pipeline.core.store.cache import USE_FORMAT, VectorCache, needed_ids
+from curation_pipeline.core.errors import DISK_FULL_ERRNOS
+from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.vectors import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard, VectorSpace
@@ -62,7 +62,7 @@ def _needed(
     needed = defaultdict(list)
     missing = set()
     for path in sorted((cache.path / "projects").glob("*/*.json")):
-        record = read_record(path, USE_FORMAT)
+        record = read_record(path, USE_RECORD_FORMAT)
         assert record is not None, "the records were checked"
         workdir = Path(record["workdir"])
         is_gone = workdir.is_absolute() and not workdir.exists()
@@ -155,7 +155,7 @@ def _replace_shards(space: VectorSpace, group: Sequence[_ShardUse], sweep: Sweep
         try:
             space.add(ids, vectors)
         except OSError as error:
-            if error.errno not in DISK_IS_FULL:
+            if error.errno not in DISK_FULL_ERRNOS:
                 raise
             _remove_lone_files(space.folder, Sweep(dry_run=False))  # what was just written is not counted as freed
             return False

@@ -6,7 +6,7 @@ from pathlib import Path
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.store.cache import USE_FORMAT, VectorCache, needed_ids
+from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.layout import ENCODER_FILE
 from curation_pipeline.core.store.records import read_irreplaceable_record
@@ -32,7 +32,7 @@ def require_sound_records(run: Run) -> None:
 def work_folders(cache: VectorCache) -> Iterator[Path]:
     """Yields the work folder of each project that uses the cache, whether or not it is on this machine."""
     for path in sorted(cache.path.glob("projects/*/image_embeddings.json")):
-        if record := read_irreplaceable_record(path, USE_FORMAT, ["workdir"], _remedy_for_use(path)):
+        if record := read_irreplaceable_record(path, USE_RECORD_FORMAT, ["workdir"], _remedy_for_use(path)):
             workdir = Path(record["workdir"])
             yield workdir if workdir.is_absolute() else (cache.path / workdir).resolve()
 
@@ -65,7 +65,7 @@ def _check_cache(cache: VectorCache) -> None:
     records |= {ids.with_name(f"{ids.name.rsplit('.', 2)[0]}.json") for ids in cache.path.glob("projects/*/*.ids")}
     for path in sorted(records):
         remedy = _remedy_for_use(path)
-        record = read_irreplaceable_record(path, USE_FORMAT, ["workdir", "needs"], remedy)
+        record = read_irreplaceable_record(path, USE_RECORD_FORMAT, ["workdir", "needs"], remedy)
         if record is None:
             raise StoreError(f"{path} is missing. {remedy}")
         if any(needed_ids(path, need) is None for need in record["needs"]):

@@ -14,7 +14,7 @@ from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import usable_cores
-from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.locks import hold_lock
 
 if TYPE_CHECKING:
     import torch
@@ -50,14 +50,14 @@ class Accelerator:
     def device(self) -> "torch.device":
         device = pick_device(self._local_name)
         for name, path in self.lock_files(device).items() if self._locks else ():
-            self._held.enter_context(hold(path, f"the device {name}"))
+            self._held.enter_context(hold_lock(path, f"the device {name}"))
         return device
 
     def lock_files(self, device: "torch.device") -> dict[str, Path]:
         """For each card that will be used, in one order for all runs. The CPU needs no lock."""
         if device.type == "cpu":
             return {}
-        names = {str(device)} if device.index is not None else {share.device for share in self.shares()}
+        names = {str(device)} if device.index is not None else {share.device for share in self.process_settings()}
         return {name: _lock_path(pick_device(name)) for name in sorted(names)}
 
     @property
@@ -86,11 +86,11 @@ class Accelerator:
         return self.settings.workers or min(usable_cores(), 32)
 
     @property
-    def fits_on_device(self) -> bool:
+    def decodes_on_device(self) -> bool:
         """Whether JPEG decoding and resizing are left to the device."""
         return self.device.type == "cuda" and not self.settings.exact
 
-    def shares(self) -> list[ComputeSettings]:
+    def process_settings(self) -> list[ComputeSettings]:
         """Settings for each local process: one for every visible GPU, unless a device or a count is named."""
         import torch
 
@@ -118,7 +118,7 @@ class Accelerator:
         """Held while a model runs batch after batch."""
         return keeping_freed_memory() if self.device.type == "cpu" else nullcontext()
 
-    def encoder(self, spec: ModelSpec[M]) -> M:
+    def load_encoder(self, spec: ModelSpec[M]) -> M:
         """Loaded once, and on the device."""
         stamp, device = spec.stamp(), self.device
         if stamp not in self._encoders:

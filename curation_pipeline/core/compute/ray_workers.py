@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.parcel import pack
+from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.worker import J, R, Setup, Worker
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.consent import Code, require_consent
+from curation_pipeline.core.consent import RunnableCode, require_consent
 from curation_pipeline.core.environment import with_variables
 from curation_pipeline.core.errors import ConfigError, CurationError, first_line
 from curation_pipeline.core.urls import without_secrets
@@ -36,7 +36,7 @@ def on_ray(
         {"device": device, "engine": "local", "processes": 1, "workers": settings.workers or cores}
     )
     actor = ray.remote(Worker).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
-    packed = ray.put(pack(setup))
+    packed = ray.put(pickle_with_plugins(setup))
     folder = Path.cwd() if _own_cards else None  # a cluster's nodes may lack this folder
     actors = [actor.remote(packed, share, folder) for _ in range(count)]
     pool = ray.util.ActorPool(actors)
@@ -84,11 +84,11 @@ def plan_actors(
     return settings.ray.actors or sum(int(own // each) for own in cpus), {"num_cpus": each}, max(int(each), 1)
 
 
-def cluster_code(settings: ComputeSettings) -> list[Code]:
+def cluster_code(settings: ComputeSettings) -> list[RunnableCode]:
     """A cluster that a project names counts as its code: Ray's replies are pickles, which run as they are read."""
     if settings.engine != "ray" or not settings.ray.address:
         return []
-    return [Code(f"whatever the Ray cluster at {without_secrets(settings.ray.address)} sends back", digest="")]
+    return [RunnableCode(f"whatever the Ray cluster at {without_secrets(settings.ray.address)} sends back", digest="")]
 
 
 def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:

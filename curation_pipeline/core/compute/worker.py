@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.parcel import unpack
+from curation_pipeline.core.compute.pickling import unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import CurationError
 
@@ -29,7 +29,7 @@ class Worker(Generic[J, R]):
         """A user's mistake is returned, so that it reaches them as its one message and is not retried."""
         try:
             if self._work is None:
-                self._work = unpack(self._setup)(Accelerator(self._settings, locks=False))
+                self._work = unpickle_with_plugins(self._setup)(Accelerator(self._settings, locks=False))
             return self._work(job)
         except CurationError as error:
             return error

@@ -14,7 +14,7 @@ ANSWERS_FORMAT = 1
 EXPORTS_FOLDER = "curation_exports"
 _NO_TIME = "unknown"  # it sorts after every date
 # Each way of labelling, and the feedback entry that reads its file.
-WAYS: dict[str, dict[str, Any]] = {
+LABELLING_WAYS: dict[str, dict[str, Any]] = {
     "stars": {"kind": "rating", "range": (1, 5)},
     "likes": {"kind": "rating", "range": (0, 1)},
     "pairs": {"kind": "pair"},
@@ -33,13 +33,13 @@ class AnswerFile(NamedTuple):
 
     def entry(self, folder: str) -> FeedbackSettings:
         path = posixpath.join(folder, self.name)
-        return FeedbackSettings(path=path, format="curation_ui", aspect=self.aspect, **WAYS[self.way])
+        return FeedbackSettings(path=path, format="curation_ui", aspect=self.aspect, **LABELLING_WAYS[self.way])
 
 
 def answer_files(folder: Path) -> list[AnswerFile]:
     """Returns the folder's files of answers, the oldest aspect's first, so that a new one never becomes the default."""
     parts = (path.stem.rpartition(".") for path in sorted(folder.glob("*.jsonl")))
-    found = (AnswerFile(unquote(aspect), way) for aspect, _, way in parts if aspect and way in WAYS)
+    found = (AnswerFile(unquote(aspect), way) for aspect, _, way in parts if aspect and way in LABELLING_WAYS)
     files = [file for file in found if (folder / file.name).exists() and not file.name.startswith("._")]
     started: dict[str, str] = {}
     for file in files:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.urls import without_secrets
 
 _PROBLEMS_SHOWN = 5
@@ -35,7 +35,7 @@ class Settings(BaseModel):
         if isinstance(given, Mapping):
             for key in given:
                 if key not in cls.attributes_by_key():
-                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.attributes_by_key())}")
+                    raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.attributes_by_key())}")
         return given
 
     @classmethod

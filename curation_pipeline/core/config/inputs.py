@@ -96,7 +96,7 @@ class FeedbackSettings(Settings):
             raise ValueError("give a 'kind' (such as rating) or a 'format' (such as pickapic)")
         return self
 
-    def described(self, mode: str = "python") -> dict[str, Any]:
+    def dump_without_secrets(self, mode: str = "python") -> dict[str, Any]:
         """The settings that were given, fit to be stored and shown."""
         return self.model_dump(mode=mode, exclude_defaults=True) | ({"path": self.source} if self.path else {})
 

@@ -43,7 +43,9 @@ def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
     if not isinstance(given, dict):
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
     config = ProjectConfig.parse(merged(given, changes or {}), str(file))
-    return with_answers(config.at(file, replaced_in=project_file_version(file) if changes else None))
+    return with_answers(
+        config.located_at(file, overridden_file_version=project_file_version(file) if changes else None)
+    )
 
 
 def project_file_version(file: Path) -> str:

@@ -13,19 +13,20 @@ from curation_pipeline.core.config.automation import AutomationSettings
 from curation_pipeline.core.config.base import Settings
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.config.inputs import CheckSettings, FeedbackSettings, ImageSourceSettings, SplitSettings
-from curation_pipeline.core.config.learning import (
+from curation_pipeline.core.config.mining import (
     CurateSettings,
-    EvaluationSettings,
     LabelNextSettings,
     LossSettings,
     ReviewSettings,
     SelectSettings,
-    TrainSettings,
 )
+from curation_pipeline.core.config.training import EvaluationSettings, TrainSettings
 
 DEFAULT_ENCODER = "hf:google/siglip-base-patch16-224"
-ONE_ENCODER_IS_TUNED = "Fine-tuning takes one encoder. Name only one under 'encoder', or set train.mode to head."
-INT8_IS_NOT_TUNED = "An encoder in int8 cannot be fine-tuned. Remove compute.precision, or set train.mode to head."
+CANNOT_FINETUNE_SEVERAL_ENCODERS = (
+    "Fine-tuning takes one encoder. Name only one under 'encoder', or set train.mode to head."
+)
+CANNOT_FINETUNE_INT8 = "An encoder in int8 cannot be fine-tuned. Remove compute.precision, or set train.mode to head."
 DEFAULT_CROPS, _MOST_CROPS = 1, 16
 
 
@@ -58,7 +59,7 @@ class ProjectConfig(Settings):
     plugins: list[str] = []
 
     _file: Path = PrivateAttr(default_factory=lambda: Path("curation.yaml").absolute())
-    _replaced_in: str | None = PrivateAttr(None)
+    _overridden_file_version: str | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -104,26 +105,26 @@ class ProjectConfig(Settings):
     def _can_be_tuned(self) -> Self:
         if self.train.mode == "finetune" and not self.checkpoint:
             if len(self.encoders) > 1:
-                raise ValueError(ONE_ENCODER_IS_TUNED)
+                raise ValueError(CANNOT_FINETUNE_SEVERAL_ENCODERS)
             if self.compute.is_int8:
-                raise ValueError(INT8_IS_NOT_TUNED)
+                raise ValueError(CANNOT_FINETUNE_INT8)
         return self
 
     @property
     def encoders(self) -> tuple[str, ...]:
         return (self.encoder,) if isinstance(self.encoder, str) else self.encoder
 
-    def at(self, file: Path, replaced_in: str | None = None) -> Self:
+    def located_at(self, file: Path, overridden_file_version: str | None = None) -> Self:
         """The same settings, with their paths relative to this file."""
         moved = self.model_copy()
         moved._file = file
-        moved._replaced_in = replaced_in
+        moved._overridden_file_version = overridden_file_version
         return moved
 
     @property
-    def replaced_in(self) -> str | None:
+    def overridden_file_version(self) -> str | None:
         """The version of the project file, if a program replaced some of its settings for one run."""
-        return self._replaced_in
+        return self._overridden_file_version
 
     @property
     def file(self) -> Path:

@@ -33,7 +33,7 @@ def object_version(value: Any) -> str:
     return hasher.hashed.hexdigest()[:16]
 
 
-def reached_from(value: Any, *, with_constructors: bool = True) -> tuple[list[CodeType], list[Any]]:
+def reachable_code(value: Any, *, with_constructors: bool = True) -> tuple[list[CodeType], list[Any]]:
     """The code of the user's functions that a value reaches, and the modules, classes and functions that they name."""
     walker = _Walker(with_constructors=with_constructors)
     walker.add(value)

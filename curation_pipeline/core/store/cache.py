@@ -18,11 +18,11 @@ import numpy as np
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import is_remote
-from curation_pipeline.core.store.locks import hold
+from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import read_record, write_record
-from curation_pipeline.core.store.vectors import ID, VectorSpace
+from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, VectorSpace
 
-USE_FORMAT = 2  # in format 1, the ids stood in the record itself, in hexadecimal
+USE_RECORD_FORMAT = 2  # in format 1, the ids stood in the record itself, in hexadecimal
 
 
 class VectorCache:
@@ -66,8 +66,8 @@ class VectorCache:
     def _record(self, workdir: Path, use: str, content: dict[str, Any]) -> bool:
         """Returns whether the record changed."""
         path, record = self.uses_folder(workdir) / f"{use}.json", {"workdir": self.address(workdir), **content}
-        if changed := read_record(path, USE_FORMAT) != record:
-            write_record(path, record, USE_FORMAT)
+        if changed := read_record(path, USE_RECORD_FORMAT) != record:
+            write_record(path, record, USE_RECORD_FORMAT)
         return changed
 
     @contextmanager
@@ -75,9 +75,9 @@ class VectorCache:
         """Keeps cleaning away. Runs of different projects do not wait for each other."""
         with ExitStack() as held:
             if self._lockable:
-                with hold(self.path / "locks" / "gate.lock", f"cleaning {self.path}"):
+                with hold_lock(self.path / "locks" / "gate.lock", f"cleaning {self.path}"):
                     held.enter_context(
-                        hold(self.path / "locks" / f"{self.uses_folder(workdir).name}.lock", str(workdir))
+                        hold_lock(self.path / "locks" / f"{self.uses_folder(workdir).name}.lock", str(workdir))
                     )
             yield
 
@@ -85,9 +85,9 @@ class VectorCache:
     def exclusively(self) -> Iterator[None]:
         with ExitStack() as held:
             if self._lockable:
-                held.enter_context(hold(self.path / "locks" / "gate.lock", str(self.path)))
+                held.enter_context(hold_lock(self.path / "locks" / "gate.lock", str(self.path)))
                 for path in sorted((self.path / "locks").glob("*.lock")):
-                    held.enter_context(hold(path, str(self.path)))
+                    held.enter_context(hold_lock(path, str(self.path)))
             yield
 
     @property
@@ -102,7 +102,7 @@ def space_name(description: Mapping[str, Any]) -> str:
 def needed_ids(record: Path, need: Mapping[str, Any]) -> np.ndarray | None:
     """The packed ids of one need in a record of use. None if their file is missing or damaged."""
     if "ids" in need:
-        return np.frombuffer(bytes.fromhex(need["ids"]), ID)
+        return np.frombuffer(bytes.fromhex(need["ids"]), PACKED_ID_DTYPE)
     file = record.parent / need["file"]
     data = file.read_bytes() if file.exists() else b"missing"
-    return np.frombuffer(data, ID) if hashlib.sha256(data).hexdigest()[:32] in need["file"] else None
+    return np.frombuffer(data, PACKED_ID_DTYPE) if hashlib.sha256(data).hexdigest()[:32] in need["file"] else None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
 
@@ -28,7 +28,7 @@ def held_back_sentences(version: str, metadata: Mapping[str, Any]) -> str | None
 def held_back_notice(checkpoint: Path) -> str | None:
     """Returns the same for a checkpoint folder. None for a copy, and for one that its project does not have in use."""
     folder = checkpoint.resolve()
-    if folder.parent.name != CHECKPOINTS:
+    if folder.parent.name != CHECKPOINT_ASSET:
         return None
     latest = read_record(folder.parent / LATEST_FILE, WORK_FORMAT)
     if latest is None or latest["version"] != folder.name:

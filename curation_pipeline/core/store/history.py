@@ -1,28 +1,27 @@
 """Every checkpoint that a project has trained, and which of them is in use."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from curation_pipeline.core.errors import ConfigError, StoreError
+from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT, Output, WorkFolder
 
-CHECKPOINTS = "reward_checkpoint"
+CHECKPOINT_ASSET = "reward_checkpoint"
 HISTORY_FILE = "history.json"
 HISTORY_FORMAT = 2  # the entries of format 1 have neither `feedback` nor `labels`
-ROLLED_BACK = "It was rolled back."
-PINNED = "The checkpoint in use was pinned."
+ROLLED_BACK_REASON = "It was rolled back."
+PINNED_REASON = "The checkpoint in use was pinned."
 
 
-def now() -> str:
+def utc_timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-class SourceLabels(BaseModel):
+class SourceLabelCounts(BaseModel):
     """How many labels one source of feedback has for each aspect."""
 
     by_aspect: dict[str, int]
@@ -30,10 +29,10 @@ class SourceLabels(BaseModel):
     selection: str = ""  # a version of the project file's settings that choose its rows
 
 
-class Labels(BaseModel):
+class LabelCounts(BaseModel):
     """How many labels a project had at one time. The app's files of answers go by their names alone."""
 
-    sources: dict[str, SourceLabels]
+    sources: dict[str, SourceLabelCounts]
     taken_back: dict[str, int] = {}  # by file of answers, in all until then
 
     @property
@@ -41,7 +40,7 @@ class Labels(BaseModel):
         return sum(sum(source.by_aspect.values()) for source in self.sources.values())
 
 
-class Entry(BaseModel):
+class HistoryEntry(BaseModel):
     """A checkpoint and the decision on it. `basis` has a version of its encoder, its aspects and its settings."""
 
     version: str
@@ -53,7 +52,7 @@ class Entry(BaseModel):
     change: str = ""  # how it differs from the checkpoint that was in use
     data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
     feedback: str = ""  # a version of the files and settings that its labels were read from
-    labels: Labels | None = None
+    labels: LabelCounts | None = None
     replaced: str = ""  # the version that was in use before it, if that is known
     encoder: str = ""
     figures: list[str] = []  # its headline for each aspect, on the feedback that the project had then
@@ -62,7 +61,7 @@ class Entry(BaseModel):
 class History(BaseModel):
     """`by_hand` counts the changes that a person made, so that a sensor notices them."""
 
-    entries: list[Entry] = []
+    entries: list[HistoryEntry] = []
     current: str | None = None
     pinned: bool = False
     by_hand: int = 0
@@ -70,7 +69,7 @@ class History(BaseModel):
     @classmethod
     def load(cls, work: WorkFolder) -> Self:
         """Returns the stored history. It alone knows of pins and refusals, so a damaged or lost one is an error."""
-        folder = work.path / CHECKPOINTS
+        folder = work.path / CHECKPOINT_ASSET
         path = folder / HISTORY_FILE
         remedy = (
             "It records which checkpoint is in use, pinned or refused. Restore it from a backup. Or move the folder "
@@ -92,34 +91,34 @@ class History(BaseModel):
         return history
 
     def save(self, work: WorkFolder) -> None:
-        write_record(work.path / CHECKPOINTS / HISTORY_FILE, self.model_dump(), HISTORY_FORMAT)
+        write_record(work.path / CHECKPOINT_ASSET / HISTORY_FILE, self.model_dump(), HISTORY_FORMAT)
 
-    def record(self, entry: Entry, work: WorkFolder) -> None:
+    def record(self, entry: HistoryEntry, work: WorkFolder) -> None:
         """Adds the decision on a candidate, and saves. It replaces the last entry if that is of the same version."""
         if self.entries and self.entries[-1].version == entry.version:
             entry.trained = self.entries.pop().trained
         self.entries.append(entry)
         self.save(work)
 
-    def choice(self) -> dict[str, Any]:
+    def promotion_metadata(self) -> dict[str, Any]:
         """Returns the metadata with which the checkpoint in use is published: what became of the newest one."""
         newest = self.entries[-1]
         promoted = newest.version == self.current
-        is_passed_over = self.pinned and not promoted and newest.reason != ROLLED_BACK
+        is_passed_over = self.pinned and not promoted and newest.reason != ROLLED_BACK_REASON
         return {
             "candidate": newest.version,
             "promoted": promoted,
-            "promotion": PINNED if is_passed_over else newest.reason,
+            "promotion": PINNED_REASON if is_passed_over else newest.reason,
             "change": newest.change,
             "pinned": self.pinned,
         }
 
-    def rolled_back(self) -> list[Entry]:
+    def rolled_back(self) -> list[HistoryEntry]:
         """Returns the checkpoints that were rolled back, and have not been pinned since."""
         newest_by_version = {entry.version: entry for entry in self.entries}
-        return [entry for entry in newest_by_version.values() if entry.reason == ROLLED_BACK]
+        return [entry for entry in newest_by_version.values() if entry.reason == ROLLED_BACK_REASON]
 
-    def entry(self, version: str | None) -> Entry | None:
+    def entry(self, version: str | None) -> HistoryEntry | None:
         return next((entry for entry in reversed(self.entries) if entry.version == version), None)
 
     def output(self, work: WorkFolder, version: str | None) -> Output | None:
@@ -127,7 +126,7 @@ class History(BaseModel):
         entry = self.entry(version)
         if entry is None:
             return None
-        found = work.find(CHECKPOINTS, entry.key)
+        found = work.find(CHECKPOINT_ASSET, entry.key)
         return found if found and found.version == version else None
 
 
@@ -135,62 +134,3 @@ def _has_published(folder: Path) -> bool:
     """Whether the project has put a checkpoint in use that it trained itself."""
     latest = read_record(folder / LATEST_FILE, WORK_FORMAT) or {}
     return bool(latest.get("checksums")) and "given" not in latest["metadata"]
-
-
-def pin(work: WorkFolder, version: str | None = None) -> str:
-    """Keeps a checkpoint in use, by default the current one, whatever later runs train. A unique prefix will do."""
-    with work.lock():
-        history = History.load(work)
-        matches = {
-            e.version
-            for e in history.entries
-            if (e.version.startswith(version) if version else e.version == history.current)
-        }
-        if len(matches) != 1:
-            found = f"{len(matches)} checkpoints match" if matches else "No checkpoint matches"
-            raise ConfigError(f"{found} '{version or 'the current one'}'. See 'curation history'.")
-        history.pinned, chosen = True, matches.pop()
-        if chosen != history.current and (entry := history.entry(chosen)):
-            entry.reason = entry.reason if entry.promoted else "It was chosen with 'curation pin'."
-            entry.promoted, entry.replaced = True, history.current or ""
-        return _switch(work, history, chosen)
-
-
-def unpin(work: WorkFolder) -> None:
-    with work.lock():
-        history = History.load(work)
-        history.pinned, history.by_hand = False, history.by_hand + 1
-        if history.entries and history.entries[-1].reason != ROLLED_BACK:
-            history.entries[-1].data = ""  # the next run compares the newest candidate with the one in use
-        history.save(work)
-
-
-def roll_back(work: WorkFolder) -> str:
-    """Returns to the checkpoint that was in use before. Later candidates are compared with that one."""
-    with work.lock():
-        history = History.load(work)
-        leaving = history.entry(history.current)
-        earlier = history.entries[: history.entries.index(leaving)] if leaving else []
-        earlier += filter(None, [leaving and history.entry(leaving.replaced)])
-        usable = [e for e in earlier if e.promoted and e.version != history.current and history.output(work, e.version)]
-        if not (leaving and usable):
-            raise ConfigError("There is no earlier checkpoint to return to. See 'curation history'.")
-        leaving.promoted, leaving.reason = False, ROLLED_BACK
-        return _switch(work, history, usable[-1].version)
-
-
-def _switch(work: WorkFolder, history: History, version: str) -> str:
-    output, entry = history.output(work, version), history.entry(version)
-    if output is None or entry is None:
-        raise StoreError(
-            f"The checkpoint {version} is no longer in {work.path}. Choose another from 'curation history'."
-        )
-    has_masks = any(name.endswith("/regions") for name in output.metadata.get("heads", {}))
-    if has_masks and version != history.current and entry.basis["encoder"] != history.entries[-1].basis["encoder"]:
-        raise ConfigError(
-            f"The checkpoint {version} has heat maps on another encoder's patches. Set 'encoder' back and run first."
-        )
-    history.current, history.by_hand = version, history.by_hand + 1
-    history.save(work)
-    work.publish(replace(output, metadata=output.metadata | history.choice()))
-    return version

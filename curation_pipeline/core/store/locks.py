@@ -14,7 +14,7 @@ _READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 @contextmanager
-def hold(path: Path, what: str, waiting: Callable[[], object] = tuple) -> Iterator[None]:
+def hold_lock(path: Path, what: str, waiting: Callable[[], object] = tuple) -> Iterator[None]:
     """Waits for the lock, saying so if another process has it. A thread may take its own lock again.
 
     `waiting` is called every few seconds of the wait. Raises StoreError where the lock's folder is read-only.
@@ -41,7 +41,7 @@ def hold(path: Path, what: str, waiting: Callable[[], object] = tuple) -> Iterat
         lock.release()
 
 
-def is_held(path: Path) -> bool:
+def is_lock_held(path: Path) -> bool:
     """Whether another process or thread has the lock. False where it is read-only, and so cannot be tried."""
     if not path.exists():
         return False

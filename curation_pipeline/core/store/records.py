@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.core.errors import NewerFormat, StoreError
+from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import rename_as_damaged
 
@@ -62,6 +62,6 @@ def read_irreplaceable_record(path: Path, version: int, fields: Collection[str],
 def refuse_newer_format(path: Path, stored: int, supported: int) -> None:
     """Raises NewerFormat if the format version that is `stored` in the file is later than the `supported` one."""
     if stored > supported:
-        raise NewerFormat(
+        raise NewerFormatError(
             f"{path} has format version {stored}, but this release reads up to {supported}. Upgrade curation-pipeline."
         )

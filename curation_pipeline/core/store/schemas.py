@@ -3,14 +3,14 @@
 import pyarrow as pa
 
 # What is stored beside an asset's own table.
-ROWS = "rows"  # of `raw_images`: the containers' rows, and the images that they name
-DETAILS, STANDINGS = "details", "standings"  # of `judgements`, as the next is
-VERSIONS = "versions"
-RATERS_TABLE, DUPLICATES_TABLE = "raters", "near_duplicates"  # of `review_queue`, as the next two are
-CONSENSUS_TABLE, OPEN_TABLE = "consensus", "open_questions"
-TRAINING_TABLE, CURVE_TABLE = "training", "learning_curve"  # of `reward_checkpoint`, and of `evaluation`
+CONTAINER_ROWS_TABLE = "rows"  # of `raw_images`: the containers' rows, and the images that they name
+DETAILS_TABLE, STANDINGS_TABLE = "details", "standings"  # of `judgements`, as the next is
+VERSIONS_TABLE = "versions"
+RATERS_TABLE, NEAR_DUPLICATES_TABLE = "raters", "near_duplicates"  # of `review_queue`, as the next two are
+CONSENSUS_TABLE, OPEN_QUESTIONS_TABLE = "consensus", "open_questions"
+TRAINING_TABLE, LEARNING_CURVE_TABLE = "training", "learning_curve"  # of `reward_checkpoint`, and of `evaluation`
 # What an aspect's score means: how good an image is, how sure its class is, or how much of it is marked.
-WORTH, CONFIDENCE, SHARE = "worth", "confidence", "marked share"
+SCORE_MEANS_WORTH, SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE = "worth", "confidence", "marked share"
 
 _TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
 JUDGEMENT_COLUMNS = {
@@ -22,8 +22,8 @@ JUDGEMENT_COLUMNS = {
     "image_ids": pa.list_(_TEXT),
     "label": _TEXT,
 }
-SAMPLE_LOSSES = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "prediction": _TEXT, "fold": _COUNT})
-REVIEW_QUEUE = pa.schema(
+SAMPLE_LOSSES_SCHEMA = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "prediction": _TEXT, "fold": _COUNT})
+REVIEW_QUEUE_SCHEMA = pa.schema(
     JUDGEMENT_COLUMNS
     | {
         "suspicion": _NUMBER,
@@ -33,7 +33,7 @@ REVIEW_QUEUE = pa.schema(
         "issues": pa.list_(_TEXT),
     }
 )
-RATERS = pa.schema(
+RATERS_SCHEMA = pa.schema(
     {
         "rater": _TEXT,
         "source": _TEXT,
@@ -50,36 +50,38 @@ RATERS = pa.schema(
         "excluded": pa.bool_(),
     }
 )
-CONSENSUS = pa.schema(
+CONSENSUS_SCHEMA = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
     | {"n": _COUNT}
     | dict.fromkeys(("mean", "consensus", "low", "high", "predicted", "lowest_rating", "highest_rating"), _NUMBER)
     | {"scaled_mean": _NUMBER}
 )
-OPEN_QUESTIONS = pa.schema(
+OPEN_QUESTIONS_SCHEMA = pa.schema(
     {"kind": _TEXT, "aspect": _TEXT, "image_ids": pa.list_(_TEXT), "paths": pa.list_(_TEXT)}
     | {"prompt": _TEXT, "answers": _COUNT}
 )
-LEARNING_CURVE = pa.schema(
+LEARNING_CURVE_SCHEMA = pa.schema(
     dict.fromkeys(("aspect", "source", "kind", "split", "metric"), _TEXT)
     | {"share": _NUMBER, "judgements": _COUNT, "images": _COUNT}
     | dict.fromkeys(("value", "low", "high", "gain", "gain_low", "gain_high"), _NUMBER)
 )
 VERSIONS_SCHEMA = pa.schema({"image_id": _TEXT, "picture": _TEXT})
-NEAR_DUPLICATES = pa.schema({"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()})
-HARD_SUBSET = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
-TRAINING = pa.schema({"head": _TEXT, "step": _COUNT, "loss": _NUMBER, "held_out_loss": _NUMBER})
-EVALUATION = pa.schema(
+NEAR_DUPLICATES_SCHEMA = pa.schema(
+    {"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()}
+)
+HARD_SUBSET_SCHEMA = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
+TRAINING_SCHEMA = pa.schema({"head": _TEXT, "step": _COUNT, "loss": _NUMBER, "held_out_loss": _NUMBER})
+EVALUATION_SCHEMA = pa.schema(
     dict.fromkeys(("arm", "split", "aspect", "kind", "metric"), _TEXT)
     | dict.fromkeys(("value", "low", "high"), _NUMBER)
     | {"n": _COUNT, "source": _TEXT, "by": _TEXT, "slice": _TEXT, "leaked": _COUNT, "protocol": _TEXT}
     | {"images": _COUNT, "groups": _COUNT, "fact": _TEXT}
 )
-IMAGE_SCORES = pa.schema(
+IMAGE_SCORES_SCHEMA = pa.schema(
     dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
     | {"score": _NUMBER, "percentile": _NUMBER, "class": _TEXT, "source": _TEXT, "novelty": _NUMBER}
 )
-LABEL_NEXT = pa.schema(
+LABEL_NEXT_SCHEMA = pa.schema(
     {
         "rank": _COUNT,
         "kind": _TEXT,
@@ -91,8 +93,8 @@ LABEL_NEXT = pa.schema(
         "answers": _COUNT,
     }
 )
-CURATED_IMAGES = IMAGE_SCORES
-IMAGE_ISSUES = pa.schema(
+CURATED_IMAGES_SCHEMA = IMAGE_SCORES_SCHEMA
+IMAGE_ISSUES_SCHEMA = pa.schema(
     dict.fromkeys(("image_id", "path", "source"), _TEXT)
     | {"issues": pa.list_(_TEXT), "cluster": _COUNT}
     | dict.fromkeys(("contrast", "highlights", "shadows", "clipped", "sharpness"), _NUMBER)

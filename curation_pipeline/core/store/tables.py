@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import NewerFormat, StoreError, first_line
+from curation_pipeline.core.errors import NewerFormatError, StoreError, first_line
 from curation_pipeline.core.store.records import refuse_newer_format
 
 TABLE_FORMAT = 1
@@ -30,11 +30,11 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         raise StoreError(f"Cannot read {path}: {first_line(error)}. Materialize its asset again.") from None
 
 
-def read_memo(path: Path, columns: Sequence[str] | None = None) -> pa.Table | None:
+def read_table_or_none(path: Path, columns: Sequence[str] | None = None) -> pa.Table | None:
     """A table that only saves work: None if it is missing or damaged."""
     try:
         return read_table(path, columns)
-    except NewerFormat:
+    except NewerFormatError:
         raise
     except StoreError:
         return None

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 
 @dataclass(kw_only=True)
-class Value:
+class AssetValue:
     stored_in: ClassVar[str]  # the name of its IO manager
     metadata: dict[str, Any] = field(default_factory=dict)
     beside: dict[str, pa.Table | bytes | Path] = field(default_factory=dict)  # more tables and files, by name
@@ -20,7 +20,7 @@ class Value:
 
 
 @dataclass
-class Tables(Value):
+class Tables(AssetValue):
     stored_in = "tables"
     table: pa.Table
 
@@ -31,6 +31,6 @@ class Tables(Value):
 
 
 @dataclass
-class Html(Value):
+class Html(AssetValue):
     stored_in = "pages"
     text: str

@@ -33,7 +33,7 @@ from curation_pipeline.core.store.records import read_record, write_record
 CACHE_FORMAT = 1
 SHARD_BYTES = 64 << 20
 SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}\.(h5|json)")
-ID = np.dtype("S32")
+PACKED_ID_DTYPE = np.dtype("S32")
 _SECONDS_BETWEEN_CHECKSUMS = 30 * 24 * 3600  # a failing disk changes no file's stamp
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -41,14 +41,14 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 def pack_ids(ids: Iterable[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
     """SHA-256 ids in hexadecimal, as an array that sorts and searches quickly."""
     if isinstance(ids, pa.Array | pa.ChunkedArray):
-        digits = ids.cast(pa.binary(2 * ID.itemsize))
+        digits = ids.cast(pa.binary(2 * PACKED_ID_DTYPE.itemsize))
         parts = (
             binascii.unhexlify(part.buffers()[1].slice(64 * part.offset, 64 * len(part)))
             for part in getattr(digits, "chunks", [digits])
             if len(part)
         )
-        return np.frombuffer(b"".join(parts), ID)
-    return np.frombuffer(b"".join(map(bytes.fromhex, ids)), ID)
+        return np.frombuffer(b"".join(parts), PACKED_ID_DTYPE)
+    return np.frombuffer(b"".join(map(bytes.fromhex, ids)), PACKED_ID_DTYPE)
 
 
 def unpack_ids(ids: np.ndarray) -> list[str]:
@@ -170,7 +170,9 @@ class VectorSpace:
                     rename_as_damaged(path)
                 continue
             self.shape = tuple(manifest["shape"])
-            shards.append(Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), ID), manifest["offset"]))
+            shards.append(
+                Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), PACKED_ID_DTYPE), manifest["offset"])
+            )
         if checks != before and not self._job:
             with suppress(OSError):  # a read-only cache is still usable
                 write_record(checks_path, {"shards": checks}, CACHE_FORMAT)
@@ -183,7 +185,7 @@ def _encode_shard(ids: np.ndarray, vectors: np.ndarray) -> tuple[memoryview, int
     options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with h5py.File(outline, "w") as file:
         file.attrs["format_version"] = CACHE_FORMAT
-        file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, ID.itemsize))
+        file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, PACKED_ID_DTYPE.itemsize))
         offset = file.create_dataset("vectors", vectors.shape, "<f2", dcpl=options, fill_time="never").id.get_offset()
     written = np.frombuffer(outline.getbuffer(), np.uint8)
     content = np.zeros(max(len(written), offset + vectors.nbytes), np.uint8)

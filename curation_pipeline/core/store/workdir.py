@@ -20,7 +20,7 @@ from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.atomic import atomic_path, write_atomically
 from curation_pipeline.core.store.files import file_stamp, rename_as_damaged
-from curation_pipeline.core.store.locks import hold, is_held
+from curation_pipeline.core.store.locks import hold_lock, is_lock_held
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import encode_table, read_table
 
@@ -77,10 +77,10 @@ class WorkFolder:
         self.path = path
 
     def lock(self, waiting: Callable[[], object] = tuple) -> AbstractContextManager[None]:
-        return hold(self.path / LOCK_FILE, str(self.path), waiting)
+        return hold_lock(self.path / LOCK_FILE, str(self.path), waiting)
 
     def is_locked(self) -> bool:
-        return is_held(self.path / LOCK_FILE)
+        return is_lock_held(self.path / LOCK_FILE)
 
     def draft(
         self, asset: str, key: str, files: Mapping[str, pa.Table | bytes | Path], metadata: dict[str, Any]

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.layout import TUNED_USE
+from curation_pipeline.core.store.layout import TUNED_USE_PREFIX
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.encoders.caching_embedder import want_image_views
 from curation_pipeline.encoders.embeddings import Embeddings, View
@@ -45,7 +45,7 @@ def audit(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vecto
     embeddings = (
         vectors.embedder_for(checkpoint, folder)
         .embed_generated(
-            "audit" if vectors.reads_project_vectors(checkpoint) else f"{TUNED_USE}audit",
+            "audit" if vectors.reads_project_vectors(checkpoint) else f"{TUNED_USE_PREFIX}audit",
             partial(_changed_pictures, vectors, originals),
             want_image_views(ids),
         )

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.store.held_back import held_back_sentences
-from curation_pipeline.core.store.schemas import CURVE_TABLE, LEARNING_CURVE
+from curation_pipeline.core.store.schemas import LEARNING_CURVE_SCHEMA, LEARNING_CURVE_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
@@ -30,7 +30,7 @@ def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, lis
     """Returns sentences under their headings. Those of the first screen take no statistics to read."""
     checkpoint, evaluation = outputs["reward_checkpoint"], outputs["evaluation"]
     figures = evaluation.table()
-    advice = list(more_labels_advice(figures, evaluation.table_or_empty(CURVE_TABLE, LEARNING_CURVE)))
+    advice = list(more_labels_advice(figures, evaluation.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)))
     verdicts = {} if checkpoint.is_empty else current_verdicts(checkpoint.folder, evaluation)
     steps = next_steps(outputs, verdicts, advice, curated_class)
     texts = [verdict.text for verdict in verdicts.values()]

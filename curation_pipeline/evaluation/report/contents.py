@@ -13,7 +13,13 @@ import yaml
 
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.schemas import CURVE_TABLE, LEARNING_CURVE, RATERS, RATERS_TABLE, TRAINING_TABLE
+from curation_pipeline.core.store.schemas import (
+    LEARNING_CURVE_SCHEMA,
+    LEARNING_CURVE_TABLE,
+    RATERS_SCHEMA,
+    RATERS_TABLE,
+    TRAINING_TABLE,
+)
 from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import SHORTCUT, arm_figures, headlines
@@ -53,18 +59,18 @@ def report_page(
         {name: own.row.get(name) for name in ("source", *figures)} | {"chance": own.chance, "ceiling": own.ceiling}
         for own in headlines(evaluation)
     ]
-    raters = review.table_or_empty(RATERS_TABLE, RATERS).filter(pc.field("unreliable"))
+    raters = review.table_or_empty(RATERS_TABLE, RATERS_SCHEMA).filter(pc.field("unreliable"))
     listings = [
         TextTable("The model against chance and the ceiling", leading),
         listing("Metrics", published.filter(pc.field("by").is_null()), ["source", "arm", *figures]),
         listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
         TextTable("How the score moves when images are changed", checkpoint.metadata.get("audit", [])),
-        listing("Unreliable raters", raters, RATERS.names),
+        listing("Unreliable raters", raters, RATERS_SCHEMA.names),
         listing("Rejected files", images.table().filter(pc.field("status") != OK), ["source", "path", "reason"]),
         _unused(judgements, galleries.items),
     ]
     sections, compared = summary(outputs, curated_class), arm_figures(evaluation)
-    curve = outputs["evaluation"].table_or_empty(CURVE_TABLE, LEARNING_CURVE)
+    curve = outputs["evaluation"].table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
     page = Page(
         project=project,
         date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from PIL import Image
 
-from curation_pipeline.core.store.schemas import CONFIDENCE, SHARE
+from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.drawing import data_uri, load_thumbnails, tinted, with_mask_shown
 from curation_pipeline.evaluation.report.page import Card, Gallery, Review
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 _REVIEWED, _SHOWN, _ASPECTS, _IMAGES_ON_CARD = 300, 12, 6, 12
 _MEANINGS = {
-    CONFIDENCE: "The score is how sure the model is of the class, not how good the image is.",
-    SHARE: "The score is the share of the image that the model marks.",
+    SCORE_MEANS_CONFIDENCE: "The score is how sure the model is of the class, not how good the image is.",
+    SCORE_MEANS_MARKED_SHARE: "The score is the share of the image that the model marks.",
 }
 Drawing = Callable[[Image.Image], Image.Image]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.history import ROLLED_BACK
-from curation_pipeline.core.store.schemas import CONFIDENCE, RATERS, RATERS_TABLE
+from curation_pipeline.core.store.history import ROLLED_BACK_REASON
+from curation_pipeline.core.store.schemas import RATERS_SCHEMA, RATERS_TABLE, SCORE_MEANS_CONFIDENCE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import Exploit, open_exploits
 from curation_pipeline.evaluation.sentences import Advice, counted, leading_headlines
@@ -41,9 +41,9 @@ def next_steps(
 
 def unreliable_raters(outputs: Outputs) -> pa.Table:
     """Returns the rows of the table `raters` that are marked unreliable, and not yet left out."""
-    raters = outputs["review_queue"].table_or_empty(RATERS_TABLE, RATERS)
+    raters = outputs["review_queue"].table_or_empty(RATERS_TABLE, RATERS_SCHEMA)
     known = "excluded" in raters.column_names
-    return raters.filter(pc.field("unreliable") & ~pc.field("excluded")) if known else RATERS.empty_table()
+    return raters.filter(pc.field("unreliable") & ~pc.field("excluded")) if known else RATERS_SCHEMA.empty_table()
 
 
 def _where_to_start(outputs: Outputs) -> str:
@@ -62,7 +62,7 @@ def _to_get_a_model(outputs: Outputs) -> Iterator[str]:
         yield f"Label some images{first} and list the file under 'feedback' in the project file."
     if review.get("opposite_sources"):
         yield "Make the opposite sources point the same way. A model trained on both may be upside down."
-    by_hand = checkpoint.metadata.get("pinned") or checkpoint.metadata.get("promotion") == ROLLED_BACK
+    by_hand = checkpoint.metadata.get("pinned") or checkpoint.metadata.get("promotion") == ROLLED_BACK_REASON
     if not checkpoint.metadata.get("promoted", True) and not by_hand:
         yield "Check what last changed in the feedback or the settings, since the new model was not taken into use."
     for source in review.get("all_alike", ()):
@@ -147,6 +147,6 @@ def _to_improve(outputs: Outputs, verdicts: Mapping[str, Verdict], advice: Seque
 
 def _to_use(outputs: Outputs, curated_class: str | None) -> str:
     meanings = outputs["image_scores"].metadata.get("meanings", {})
-    if meanings and set(meanings.values()) == {CONFIDENCE} and not curated_class:
+    if meanings and set(meanings.values()) == {SCORE_MEANS_CONFIDENCE} and not curated_class:
         return "Say which class to keep with 'curate.class', or which are better with 'scores', and export the images."
     return "Use the model: 'curation export kept' writes the images that it keeps."

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.markdown import markdown_rows
-from curation_pipeline.core.store.schemas import CURVE_TABLE, LEARNING_CURVE, TRAINING_TABLE
+from curation_pipeline.core.store.schemas import LEARNING_CURVE_SCHEMA, LEARNING_CURVE_TABLE, TRAINING_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import arm_figures
 from curation_pipeline.evaluation.report import plots
@@ -101,7 +101,7 @@ def _kept(output: Output, sheet: Sheet) -> Pictures:
 
 
 def _evaluation(output: Output, _: Sheet) -> Pictures:
-    figures, curve = arm_figures(output.table()), output.table_or_empty(CURVE_TABLE, LEARNING_CURVE)
+    figures, curve = arm_figures(output.table()), output.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
     return {
         "learning_curve": _plot(plots.learning_curves(curve, figures)),
         "subset_against_random": _plot(plots.arms_plot(figures)),

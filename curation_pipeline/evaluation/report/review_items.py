@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.feedback.decisions.corrections import CORRECTION_COLUMNS, Corrections
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.stored import Judgements
@@ -73,5 +73,5 @@ class ReviewItems:
     @cached_property
     def _details(self) -> pa.Table:
         return self._judgements.output.table(
-            DETAILS, ["paths", "attachment", "where", "written_label", "written_target"]
+            DETAILS_TABLE, ["paths", "attachment", "where", "written_label", "written_target"]
         )

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.schemas import ROWS
+from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.cells import PAIR_SUFFIXES, normalise_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements
@@ -92,7 +92,7 @@ class FactReader:
     @cached_property
     def _rows(self) -> pa.Table:
         """The rows of Parquet files, tars and JSON Lines files among the images, and the files that they link to."""
-        return self._images.output.table(ROWS)
+        return self._images.output.table(CONTAINER_ROWS_TABLE)
 
     def _container_records(self, files: Sequence[Record]) -> list[Record]:
         """Returns for each file the cells of the row that holds or names it, which are empty if none does."""

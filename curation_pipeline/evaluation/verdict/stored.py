@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.history import CHECKPOINTS
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.reward.aspects import sentence_for_aspect
 
@@ -63,7 +63,9 @@ def decode_verdicts(record: Mapping[str, Any]) -> dict[str, Verdict]:
 def load_verdicts(folder: Path) -> dict[str, Verdict]:
     """Returns a checkpoint's verdict for each aspect. In a project's work folder, that is the report's."""
     folder = folder.resolve()
-    evaluation = WorkFolder(folder.parent.parent).latest("evaluation") if folder.parent.name == CHECKPOINTS else None
+    evaluation = (
+        WorkFolder(folder.parent.parent).latest("evaluation") if folder.parent.name == CHECKPOINT_ASSET else None
+    )
     return current_verdicts(folder, evaluation)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import ConfigError, InputError, first_line, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean, first_line
 from curation_pipeline.encoders.geometry import Framing
 from curation_pipeline.encoders.phrases import texts_and_weights
 from curation_pipeline.export.portable.tokens import Tokenizer
@@ -119,7 +119,7 @@ class Reward:
 
     def _place(self, aspect: str | None, *, novelty: bool) -> int:
         if (aspect := aspect or self.aspects[0]) not in self.aspects:
-            raise ConfigError(f"This reward has no aspect '{aspect}'. {suggest(aspect, self.aspects)}")
+            raise ConfigError(f"This reward has no aspect '{aspect}'. {did_you_mean(aspect, self.aspects)}")
         if novelty and not self._manifest["aspects"][aspect]["distances"]:
             raise ConfigError(f"There is no novelty for '{aspect}'. {self._manifest['why_no_novelty']}")
         return self.aspects.index(aspect)

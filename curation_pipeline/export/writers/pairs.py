@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.schemas import CONFIDENCE
+from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.listing import Listing, Row
@@ -103,7 +103,7 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
     if not meanings:
         raise InputError(f"No image is scored for {', '.join(listed)}, so there are no confident pairs.")
     aspect = curated_aspect(meanings, project.config.curate.aspect if len(listed) > 1 else None)
-    if meanings[aspect] == CONFIDENCE:
+    if meanings[aspect] == SCORE_MEANS_CONFIDENCE:
         raise InputError(f"The score for '{aspect}' is only how sure a class is, so it prefers no image to another.")
     if len(listed) > 1:
         log.warning("The pairs are those for '%s'. To export another aspect's, name it under curate.aspect.", aspect)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import Rejected, suggest
+from curation_pipeline.core.errors import Rejected, did_you_mean
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.entries import find_entry
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
@@ -59,7 +59,7 @@ class Corrections:
         values = {"images": images, "image_a": images[0], "image_b": images[-1], kind.label_role: typed}
         label = kind.label(Cells(values), ReadContext("", allowed_for.class_map))
         if allowed_for.classes and label.text not in allowed_for.classes:
-            hint = suggest(label.text, allowed_for.classes)
+            hint = did_you_mean(label.text, allowed_for.classes)
             raise Rejected(f"no label has the class {label.text[:60]!r}. {hint} A new class needs a 'class_map'")
         if allowed_for.ends and not allowed_for.ends[0] <= float(label.text) <= allowed_for.ends[1]:
             raise Rejected(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, InputError, suggest
+from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, Kind
@@ -51,7 +51,7 @@ class Format:
         for role in settings.columns:
             if role not in roles:
                 raise ConfigError(
-                    f"feedback '{settings.source}': unknown role '{role}' in columns. {suggest(role, roles)}"
+                    f"feedback '{settings.source}': unknown role '{role}' in columns. {did_you_mean(role, roles)}"
                 )
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import ConfigError, Rejected, first_line
-from curation_pipeline.core.user_code import function_in, load_module
+from curation_pipeline.core.user_code import get_function, load_module
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.images.captions import quality_words
@@ -58,7 +58,7 @@ class RatingFunction(_FromImages):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        return function_in(load_module(self.file), self._parts[1])
+        return get_function(load_module(self.file), self._parts[1])
 
     def rate(self, record: Mapping[str, Any]) -> Any:
         function = self._function

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from curation_pipeline.core.errors import InputError, suggest
+from curation_pipeline.core.errors import InputError, did_you_mean
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.readers.base import Table, TableRow
@@ -50,6 +50,8 @@ def _matching(table: Table, patterns: Sequence[str], taken: set[str]) -> dict[st
     for written in patterns:
         pattern = normalise_name(written).replace("[", "[[]")
         if not (own := {column for column, name in free.items() if fnmatchcase(name, pattern)}):
-            raise InputError(f"{table.name} has no column '{written}' for 'rater_columns'. {suggest(written, free)}")
+            raise InputError(
+                f"{table.name} has no column '{written}' for 'rater_columns'. {did_you_mean(written, free)}"
+            )
         found |= own
     return dict.fromkeys(column for column in free if column in found)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError, suggest
+from curation_pipeline.core.errors import InputError, did_you_mean
 from curation_pipeline.feedback.arrays import is_null, iter_values
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import Table
@@ -56,7 +56,7 @@ def _spelled(column: str, present: Collection[str], file: str) -> str:
     """Returns the column's name as the file spells it."""
     names = {normalise_name(name): name for name in present}
     if normalise_name(column) not in names:
-        raise InputError(f"{file} has no column '{column}' for 'where'. {suggest(column, names.values())}")
+        raise InputError(f"{file} has no column '{column}' for 'where'. {did_you_mean(column, names.values())}")
     return column if column in present else names[normalise_name(column)]
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.feedback.arrays import (
     CodedLists,
     as_numpy,
@@ -74,7 +74,7 @@ def _named_raters(entry: FeedbackSettings, known: set[str]) -> set[str]:
         )
     named = set() if entry.exclude_raters == "unreliable" else set(map(as_text, entry.exclude_raters))
     for name in sorted(named - known):
-        hint = suggest(name, known)[:300]
+        hint = did_you_mean(name, known)[:300]
         raise ConfigError(f"exclude_raters: '{entry.source}' has no rater '{name}' (quote a name such as 007). {hint}")
     return named
 

@@ -8,9 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.learning import CurateSettings
-from curation_pipeline.core.errors import ConfigError, StoreError, suggest
-from curation_pipeline.core.store.schemas import CONFIDENCE, CURATED_IMAGES, SHARE, WORTH
+from curation_pipeline.core.config.mining import CurateSettings
+from curation_pipeline.core.errors import ConfigError, StoreError, did_you_mean
+from curation_pipeline.core.store.schemas import (
+    CURATED_IMAGES_SCHEMA,
+    SCORE_MEANS_CONFIDENCE,
+    SCORE_MEANS_MARKED_SHARE,
+    SCORE_MEANS_WORTH,
+)
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.mining.curation.labels import AspectLabels, LabelledScores
@@ -41,12 +46,12 @@ def curate(
     classified = _aspect_of_class(about.get("classes", {}), settings) if settings.class_ else None
     meanings = meanings_in(scores, about)
     aspect = curated_aspect(meanings, settings.aspect, classified)
-    if meanings[aspect] == CONFIDENCE and classified != aspect:
+    if meanings[aspect] == SCORE_MEANS_CONFIDENCE and classified != aspect:
         note = (
             f"The score for '{aspect}' is only how sure the model is of an image's class, so nothing is kept by it. "
             f"Set curate.class to one of {', '.join(about['classes'][aspect][:20])}, or give the feedback 'scores'."
         )
-        return Tables.empty(CURATED_IMAGES, note, aspect=aspect)
+        return Tables.empty(CURATED_IMAGES_SCHEMA, note, aspect=aspect)
     rows = scores.filter(pc.field("aspect") == aspect)
     total = len(rows)
     if classified:
@@ -56,7 +61,7 @@ def curate(
         rule is None for rule in (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
     ):
         settings = settings.override({"min_percentile": _DEFAULT_PERCENTILE})
-    if meanings[aspect] == WORTH:
+    if meanings[aspect] == SCORE_MEANS_WORTH:
         labels = labels_of(aspect)
         ranking = ImageRanking.from_labels(rows, labels, on_rating_scale=scores_are_ratings(aspect, about, labels))
     else:
@@ -82,7 +87,7 @@ def curate(
         "settings": settings.model_dump(exclude_none=True),
     }
     notes = _notes_on_cut(ranking, settings, len(table), total)
-    if meanings[aspect] == SHARE:
+    if meanings[aspect] == SCORE_MEANS_MARKED_SHARE:
         notes.append(f"The score for '{aspect}' is the marked share, so the most marked images are kept.")
     if notes:
         metadata["note"] = " ".join(notes)
@@ -96,7 +101,9 @@ def curate_unscored(files: pa.Table, settings: CurateSettings, screening: IssueF
     is_chosen, _ = _chosen_versions(files, is_sound, _without_labels(np.zeros(len(files))), settings, screening)
     kept = files.filter(is_sound & is_chosen).sort_by([("source", "ascending"), ("path", "ascending")])
     known = {name: kept[name] for name in ("image_id", "path", "prompt", "source")}
-    table = pa.table({field.name: known.get(field.name, pa.nulls(len(kept), field.type)) for field in CURATED_IMAGES})
+    table = pa.table(
+        {field.name: known.get(field.name, pa.nulls(len(kept), field.type)) for field in CURATED_IMAGES_SCHEMA}
+    )
     metadata = {
         "out_of": len(files),
         "near_duplicates_dropped": int((~is_chosen).sum()),
@@ -108,15 +115,18 @@ def curate_unscored(files: pa.Table, settings: CurateSettings, screening: IssueF
 
 def meanings_in(scores: pa.Table, about: Mapping[str, Any]) -> dict[str, str]:
     """What the score of each aspect in `image_scores` means, from that table and its metadata."""
-    return {aspect: about.get("meanings", {}).get(aspect, WORTH) for aspect in pc.unique(scores["aspect"]).to_pylist()}
+    return {
+        aspect: about.get("meanings", {}).get(aspect, SCORE_MEANS_WORTH)
+        for aspect in pc.unique(scores["aspect"]).to_pylist()
+    }
 
 
 def curated_aspect(meanings: Mapping[str, str], named: str | None, classified: str | None = None) -> str:
     """The aspect that `curate.aspect` names, or the default. `classified` is the one that has `curate.class`."""
     aspect = named or default_aspect(meanings)
     if aspect not in meanings:
-        raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {suggest(aspect, meanings)}")
-    if classified and not named and meanings[aspect] != WORTH:
+        raise ConfigError(f"curate.aspect: there is no aspect '{aspect}'. {did_you_mean(aspect, meanings)}")
+    if classified and not named and meanings[aspect] != SCORE_MEANS_WORTH:
         return classified
     return aspect
 
@@ -126,7 +136,7 @@ def _aspect_of_class(classes: Mapping[str, list[str]], settings: CurateSettings)
     having = [aspect for aspect, names in classes.items() if settings.class_ in names]
     if not having:
         known = {name for names in classes.values() for name in names}
-        hint = suggest(settings.class_ or "", known) if known else "No feedback has classes."
+        hint = did_you_mean(settings.class_ or "", known) if known else "No feedback has classes."
         raise ConfigError(f"curate.class: there is no class '{settings.class_}'. {hint}")
     return settings.aspect if settings.aspect in having else having[0]
 

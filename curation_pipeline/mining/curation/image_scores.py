@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.store.schemas import IMAGE_SCORES, SHARE
+from curation_pipeline.core.store.schemas import IMAGE_SCORES_SCHEMA, SCORE_MEANS_MARKED_SHARE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
@@ -29,26 +29,29 @@ def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVec
     embeddings = vectors.for_items(checkpoint, stored.folder, "image_scores", [(items, False)])
     meanings = {aspect: checkpoint.meanings[aspect] for aspect in checkpoint.aspects}
     scorer = json_digest(stored.version, embeddings.variant, *embeddings.codes)[:16]
-    scorers = {aspect: head_version(checkpoint, aspect) if own == SHARE else scorer for aspect, own in meanings.items()}
+    scorers = {
+        aspect: head_version(checkpoint, aspect) if own == SCORE_MEANS_MARKED_SHARE else scorer
+        for aspect, own in meanings.items()
+    }
     known = {aspect: _earlier_scores(earlier, aspect, version, keys) for aspect, version in scorers.items()}
     from_pixels, from_cache = np.zeros(len(items), bool), np.zeros(len(items), bool)
     for aspect, meaning in meanings.items():
         unknown = known[aspect]["score"].is_null().to_numpy()
         from_cache |= unknown
-        from_pixels |= unknown & (meaning == SHARE)
+        from_pixels |= unknown & (meaning == SCORE_MEANS_MARKED_SHARE)
     scored = score_items(checkpoint, embeddings, items.take(np.flatnonzero(from_cache)), vectors.embedder.accelerator)
     ids, tables, computed = files["image_id"].take(first[from_pixels]).to_pylist(), [], 0
     shares = marked_shares(vectors.embedder, stored.folder, vectors.images.usable(), ids) if ids else {}
     for aspect, own in known.items():
         found = {column: own[column].to_numpy().copy() for column in own.column_names}
-        for column in found.keys() - ({"score"} if meanings[aspect] == SHARE else set()):
+        for column in found.keys() - ({"score"} if meanings[aspect] == SCORE_MEANS_MARKED_SHARE else set()):
             found[column][from_cache] = scored[aspect][column]
-        if meanings[aspect] == SHARE:
+        if meanings[aspect] == SCORE_MEANS_MARKED_SHARE:
             found["score"][from_pixels] = shares.get(aspect, [])
-        computed += int((from_pixels if meanings[aspect] == SHARE else from_cache)[copy_of].sum())
+        computed += int((from_pixels if meanings[aspect] == SCORE_MEANS_MARKED_SHARE else from_cache)[copy_of].sum())
         columns = {column: pa.array(values[copy_of], from_pandas=True) for column, values in found.items()}
         columns |= {"aspect": pa.repeat(aspect, len(files)), "percentile": _percentiles(found["score"][copy_of])}
-        tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES))
+        tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES_SCHEMA))
     table = pa.concat_tables(tables)
     metadata = {
         "checkpoint": stored.version,
@@ -73,7 +76,7 @@ def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVec
 
 def _earlier_scores(earlier: Output | None, aspect: str, scorer: str, keys: pa.ChunkedArray) -> pa.Table:
     """A score, a class and a novelty for each key, which are null where this scorer has given none."""
-    known = IMAGE_SCORES.empty_table()
+    known = IMAGE_SCORES_SCHEMA.empty_table()
     if earlier and earlier.metadata.get("scorers", {}).get(aspect) == scorer:
         known = earlier.table(columns=["aspect", "image_id", "prompt", "score", "class", "novelty"])
         known = known.filter(pc.field("aspect") == aspect)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from curation_pipeline.core.store.schemas import CONSENSUS, CONSENSUS_TABLE
+from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.arrays import as_numpy, list_sizes, offsets_from_sizes, positions_by_group
 from curation_pipeline.feedback.judgements import OK
@@ -53,7 +53,7 @@ class AspectLabels:
     ) -> Self:
         """From the tables `judgements` and `consensus`. A project that trains no model has no consensus."""
         if consensus is None:
-            consensus = CONSENSUS.empty_table()
+            consensus = CONSENSUS_SCHEMA.empty_table()
         is_usable = (pc.field("status") == OK) & (pc.field("weight") > 0) & pc.field("kind").isin(list(KINDS))
         is_of_aspect = pc.field("aspect") == aspect
         return cls(judgements.filter(is_of_aspect & is_usable), consensus.filter(is_of_aspect), sources_on_scale)
@@ -141,7 +141,7 @@ def current_consensus(review_queue: Output | None, judgements: Output) -> pa.Tab
     """The table `consensus`, unless it was made from other judgements than these."""
     if review_queue is None or review_queue.metadata.get("judgements_version") != judgements.table_version():
         return None
-    return review_queue.table_or_empty(CONSENSUS_TABLE, CONSENSUS)
+    return review_queue.table_or_empty(CONSENSUS_TABLE, CONSENSUS_SCHEMA)
 
 
 class _Items:

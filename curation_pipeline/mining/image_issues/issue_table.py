@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.learning import IMAGE_ISSUE_NAMES
-from curation_pipeline.core.store.schemas import IMAGE_ISSUES
+from curation_pipeline.core.config.mining import IMAGE_ISSUE_NAMES
+from curation_pipeline.core.store.schemas import IMAGE_ISSUES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings
@@ -22,7 +22,7 @@ def issue_table(
     failed = pc.is_in(files["image_id"], pa.array(list(measured.failures), pa.string()))
     unread, files = files.filter(failed), files.filter(pc.invert(failed))
     if not len(files):
-        return Tables.empty(IMAGE_ISSUES, "No image could be decoded.", rejected=len(unread))
+        return Tables.empty(IMAGE_ISSUES_SCHEMA, "No image could be decoded.", rejected=len(unread))
     ids, image = np.unique(pack_ids(files["image_id"]), return_inverse=True)
     values = measured.values.read(measured.values.require(ids)).astype(np.float32)
     width, height = (files[name].to_numpy().astype(float) for name in ("width", "height"))
@@ -45,7 +45,7 @@ def issue_table(
         }
         | {"cluster": pa.array(numbered, mask=~has_copies)}
         | {name: pa.array(own.astype(float).round(3), from_pandas=True) for name, own in columns.items()},
-        IMAGE_ISSUES,
+        IMAGE_ISSUES_SCHEMA,
     )
     metadata = {
         "computed": len(measured.computed),

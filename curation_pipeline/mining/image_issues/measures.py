@@ -11,7 +11,7 @@ import pyarrow as pa
 from PIL import Image, ImageChops, ImageFilter
 
 from curation_pipeline.core.errors import Rejected
-from curation_pipeline.core.parallel import batched, map_on, process_pool
+from curation_pipeline.core.parallel import batched, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
@@ -133,7 +133,7 @@ def _measure_into(
     failures = dict[str, Rejected]()
     make_pool = process_pool if count >= _FEWEST_FOR_PROCESSES and workers > 2 else ThreadPoolExecutor
     with make_pool(workers) as pool:
-        results = _counted(map_on(pool, _measure_all, batched(images, 8), 2 * workers), advance)
+        results = _counted(map_ahead_on(pool, _measure_all, batched(images, 8), 2 * workers), advance)
         for shard in batched(results, _IMAGES_IN_SHARD):
             failures.update((image, found) for image, found in shard if isinstance(found, Rejected))
             sound = {image: found for image, found in shard if not isinstance(found, Rejected)}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.vectors import ID
+from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE
 from curation_pipeline.mining.image_issues.measures import SPACES, CachedMeasures
 from curation_pipeline.mining.image_issues.versions import version_clusters
 from curation_pipeline.reward.arrays.hashing import hash_ids
@@ -58,5 +58,5 @@ def _copy_measures(seen: TrainingSetKeys, source: VectorCache, target: VectorCac
 def _measured_ids(cache: VectorCache) -> np.ndarray:
     """Returns the sorted, packed ids of the images that have all their measures in the cache."""
     first, *others = map(cache.space, SPACES)
-    ids = np.unique(np.concatenate([np.zeros(0, ID), *(shard.ids for shard in first.shards)]))
+    ids = np.unique(np.concatenate([np.zeros(0, PACKED_ID_DTYPE), *(shard.ids for shard in first.shards)]))
     return ids[np.all([space.locate(ids) >= 0 for space in others], axis=0)]

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, suggest
-from curation_pipeline.core.store.schemas import LABEL_NEXT, OPEN_QUESTIONS, OPEN_TABLE
+from curation_pipeline.core.errors import ConfigError, did_you_mean
+from curation_pipeline.core.store.schemas import LABEL_NEXT_SCHEMA, OPEN_QUESTIONS_SCHEMA, OPEN_QUESTIONS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
@@ -35,7 +35,7 @@ def task_to_ask_about(
     tasks, aspect = [learner.task for learner in trainable(learners)], config.label_next.aspect
     known = {entry.aspect for entry in config.feedback} | {learner.task.aspect for learner in learners}
     if aspect and tasks and aspect not in known:
-        raise ConfigError(f"label_next.aspect: there is no aspect '{aspect}'. {suggest(aspect, known)}")
+        raise ConfigError(f"label_next.aspect: there is no aspect '{aspect}'. {did_you_mean(aspect, known)}")
     if tasks and not aspect:
         meanings = score_meanings((task.aspect, task.head) for task in tasks)
         # A pinned or a given checkpoint may have its aspects in another order than the project file.
@@ -111,7 +111,7 @@ def label_next_table(
     elif not rows:
         more = "" if share else " Set label_next.repeats to ask for second opinions."
         metadata = {"note": f"Every {kind} already has a label for '{aspect}'.{more}"}
-    table = pa.Table.from_pylist([row | {"rank": rank} for rank, row in enumerate(rows, 1)], LABEL_NEXT)
+    table = pa.Table.from_pylist([row | {"rank": rank} for rank, row in enumerate(rows, 1)], LABEL_NEXT_SCHEMA)
     return Tables(table, metadata=metadata, preview=table.drop_columns("image_ids"))
 
 
@@ -131,7 +131,7 @@ def _share_of_repeats(setting: float | None, task: Task | None) -> float:
 
 
 def _open_questions(review_queue: Output, aspect: str, kind: str) -> pa.Table:
-    table = review_queue.table_or_empty(OPEN_TABLE, OPEN_QUESTIONS)
+    table = review_queue.table_or_empty(OPEN_QUESTIONS_TABLE, OPEN_QUESTIONS_SCHEMA)
     single = pc.list_value_length(pc.field("image_ids")) == 1
     return table.filter((pc.field("aspect") == aspect) & (single if kind == "image" else ~single))
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from curation_pipeline.core.hashing.opened import Watch, present_stamps, report_reads
+from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps, report_reads_to_trackers
 from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.opened import OPENED_FILE, OPENED_FORMAT
+from curation_pipeline.core.store.layout import OPENED_FILE, OPENED_FORMAT
 from curation_pipeline.core.store.records import read_record, write_record
-from curation_pipeline.core.store.tables import encode_table, read_memo
+from curation_pipeline.core.store.tables import encode_table, read_table_or_none
 from curation_pipeline.mining.losses.user_function import LoadedScorer
 
 _SECONDS_BETWEEN_WRITES = 10
@@ -24,7 +24,7 @@ class LossCache:
     once its model has been loaded and found to be the same. With no folder, nothing is stored.
     """
 
-    def __init__(self, folder: Path | None, root: Path, watch: Watch) -> None:
+    def __init__(self, folder: Path | None, root: Path, watch: ReadTracker) -> None:
         self._folder, self._root, self._watch = folder, str(root), watch
         self._unwritten: dict[str, float] = {}
         self._written_at = time.monotonic()
@@ -32,7 +32,7 @@ class LossCache:
         self._model: str | None = None
         self.losses: dict[str, float] = {}
         record = (folder and read_record(folder / OPENED_FILE, OPENED_FORMAT)) or {}
-        is_unchanged = record.get("root") == self._root and present_stamps(record["files"]) == record["files"]
+        is_unchanged = record.get("root") == self._root and current_stamps(record["files"]) == record["files"]
         self._awaits = record if is_unchanged and record["unseen"] and record["model"] else None
         if is_unchanged and not record["unseen"]:
             self._take_over(record["files"])
@@ -43,7 +43,7 @@ class LossCache:
         if self._watch.unseen or self._awaits:
             self._model = scorer.model_version()
         if self._awaits and self._awaits["model"] == self._model:
-            report_reads({}, self._awaits["unseen"])
+            report_reads_to_trackers({}, self._awaits["unseen"])
             self._take_over(self._awaits["files"])
 
     def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
@@ -67,9 +67,9 @@ class LossCache:
 
     def _take_over(self, files: dict[str, str]) -> None:
         assert self._folder
-        report_reads(files)
+        report_reads_to_trackers(files)
         for path in sorted(self._folder.glob("*.parquet")):
-            if (part := read_memo(path)) is not None:
+            if (part := read_table_or_none(path)) is not None:
                 self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
 
     def _clear(self, folder: Path | None) -> None:

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.workers import spread
-from curation_pipeline.core.config.learning import LossSettings
+from curation_pipeline.core.compute.dispatch import map_on_workers
+from curation_pipeline.core.config.mining import LossSettings
 from curation_pipeline.core.errors import CurationError, InputError, Rejected
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.opened import Watch, report_reads, users_code
+from curation_pipeline.core.hashing.file_reads import ReadTracker, find_user_code, report_reads_to_trackers
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES, with_loss_field
-from curation_pipeline.core.store.undecodable import with_failures
+from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES_SCHEMA, with_loss_field
+from curation_pipeline.core.store.undecodable import with_decoding_failures
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.catalog import FileChanged, ImageAddress, StoredImage, first_addresses, rows_with_images
@@ -69,11 +69,15 @@ class RowScorer:
 
         return work
 
-    def watch(self) -> Watch:
-        return Watch(users_code(*scorer_code(self.settings, self.root)))
+    def watch(self) -> ReadTracker:
+        return ReadTracker(find_user_code(*scorer_code(self.settings, self.root)))
 
     def batches(
-        self, score: Callable[[Sequence[DecodedRow]], list[float]], jobs: Sequence[_Job], workers: int, watch: Watch
+        self,
+        score: Callable[[Sequence[DecodedRow]], list[float]],
+        jobs: Sequence[_Job],
+        workers: int,
+        watch: ReadTracker,
     ) -> Iterator[_Scored]:
         size = self.settings.batch_size
         read = rows_with_images(self.sources, ((job, job[1]) for job in jobs))
@@ -82,7 +86,7 @@ class RowScorer:
             failures = {image: reason for item in batch if isinstance(item, dict) for image, reason in item.items()}
             # A row's own images are in its key.
             paths = {path for sample in samples for path in sample.record[self.settings.image_key]}
-            watch.passes_over = paths.__contains__
+            watch.ignores = paths.__contains__
             yield _Scored([sample.key for sample in samples], score(samples) if samples else [], failures, {}, "")
 
     def _sample(self, read: tuple[_Job, list[StoredImage]]) -> DecodedRow | dict[str, str]:
@@ -131,8 +135,8 @@ def losses_from_user_function(
     columns = {name: table[name] for name in JUDGEMENT_COLUMNS} | dict.fromkeys(
         ("prediction", "fold"), pa.nulls(len(rows))
     )
-    scored = pa.table(columns | {"loss": loss}, SAMPLE_LOSSES).filter(loss.is_valid())
-    undecodable = with_failures(judgements.undecodable, failed, DECODER_VERSION)
+    scored = pa.table(columns | {"loss": loss}, SAMPLE_LOSSES_SCHEMA).filter(loss.is_valid())
+    undecodable = with_decoding_failures(judgements.undecodable, failed, DECODER_VERSION)
     metadata = {
         "computed": len(scored) - reused,
         "reused": reused,
@@ -146,7 +150,12 @@ def losses_from_user_function(
 
 
 def _score_missing(
-    scorer: RowScorer, rows: Sequence[_Row], images: RawImages, accelerator: Accelerator, cache: LossCache, watch: Watch
+    scorer: RowScorer,
+    rows: Sequence[_Row],
+    images: RawImages,
+    accelerator: Accelerator,
+    cache: LossCache,
+    watch: ReadTracker,
 ) -> tuple[set[str], dict[str, str]]:
     """Adds to the cache the losses that it lacks.
 
@@ -168,12 +177,12 @@ def _score_missing(
         if is_here:
             batches = scorer.batches(score, jobs, accelerator.workers, watch)
         else:
-            done = spread(accelerator, scorer, jobs.__getitem__, len(jobs), most=_MOST_IN_JOB)
+            done = map_on_workers(accelerator, scorer, jobs.__getitem__, len(jobs), max_job_size=_MOST_IN_JOB)
             batches = chain.from_iterable(held.enter_context(closing(done)))
         for batch in batches:
             if isinstance(batch, CurationError):
                 raise batch
-            report_reads(batch.files, batch.unseen)
+            report_reads_to_trackers(batch.files, batch.unseen)
             cache.add(batch.keys, batch.losses)
             failures |= batch.failures
             advance(len(batch.keys))

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE
-from curation_pipeline.core.store.schemas import SAMPLE_LOSSES
+from curation_pipeline.core.store.schemas import SAMPLE_LOSSES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.feedback.kinds.base import REGIONS
@@ -61,7 +61,9 @@ def _losses(
         loss[own], fold[own] = task.losses(task.train, outputs), learner.folds.of_rows(task.train)
         prediction[own] = predicted_labels(task, task.train, outputs)
     folds = fold[rows] if in_folds else [None] * len(rows)
-    table = judgements.table_of_rows(rows, SAMPLE_LOSSES, loss=loss[rows], prediction=prediction[rows], fold=folds)
+    table = judgements.table_of_rows(
+        rows, SAMPLE_LOSSES_SCHEMA, loss=loss[rows], prediction=prediction[rows], fold=folds
+    )
     hardest = table.select(["source", "row", "kind", "aspect", "label", "prediction", "loss"])
     return Tables(
         table,

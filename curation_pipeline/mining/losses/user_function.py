@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.config.learning import LossSettings
+from curation_pipeline.core.config.mining import LossSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
 from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.hashing.file_reads import ReadTracker, find_user_code
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
-from curation_pipeline.core.hashing.opened import Watch, users_code
-from curation_pipeline.core.user_code import function_in, load_module, read_source
+from curation_pipeline.core.user_code import get_function, load_module, read_source
 
 
 class DecodedRow(NamedTuple):
@@ -58,7 +58,7 @@ def scorer_code(settings: LossSettings, root: Path) -> list[Any]:
     """The score file's path, and whatever was passed from Python."""
     file = [resolve_path(root, settings.score_file)] if settings.score_file else []
     given = [settings.score_function, settings.model_function, settings.model_kwargs, settings.score_kwargs]
-    return [*file, *given] if settings.is_users_own else []
+    return [*file, *given] if settings.uses_score_function else []
 
 
 class LoadedScorer:
@@ -66,11 +66,11 @@ class LoadedScorer:
 
     def __init__(self, score: Callable[..., Any], held: list[Any], device: str, settings: LossSettings) -> None:
         self._score, self._held, self._device, self._settings = score, held, device, settings
-        self._code = users_code(score, settings.score_kwargs, but_constructors_of=held)
+        self._code = find_user_code(score, settings.score_kwargs, already_constructed=held)
         self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `model_version` cannot show
 
     def __call__(self, batch: Sequence[DecodedRow]) -> list[float]:
-        with Watch(self._code) as watch:
+        with ReadTracker(self._code) as watch:
             losses = _score_batch(self._score, self._held, batch, self._device, self._settings)
         self.reads_unseen |= bool(watch.unseen)
         return losses
@@ -98,11 +98,11 @@ def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], 
         assert callable(score)
         return score, factory if callable(factory) else None
     module = load_module(resolve_path(root, settings.score_file))
-    score = score if callable(score) else function_in(module, score)
+    score = score if callable(score) else get_function(module, score)
     if callable(factory):
         return score, factory
     optional = factory == LossSettings().model_function and not hasattr(module, factory)
-    return score, None if optional else function_in(module, factory)
+    return score, None if optional else get_function(module, factory)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.schemas import CONSENSUS, OPEN_QUESTIONS
+from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, OPEN_QUESTIONS_SCHEMA
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison, steps_of
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus import Consensus, find_consensus
@@ -21,7 +21,11 @@ _MOST_OPEN = 100_000  # for each aspect
 
 
 def consensus_tables(judgements: Judgements, reviewed: Sequence[tuple[Learner, Reviewer]]) -> tuple[pa.Table, pa.Table]:
-    paths, agreed, still_open = judgements.detail("paths"), [CONSENSUS.empty_table()], [OPEN_QUESTIONS.empty_table()]
+    paths, agreed, still_open = (
+        judgements.detail("paths"),
+        [CONSENSUS_SCHEMA.empty_table()],
+        [OPEN_QUESTIONS_SCHEMA.empty_table()],
+    )
     for learner, reviewer in reviewed:
         task, found = learner.task, None
         if all(
@@ -33,7 +37,7 @@ def consensus_tables(judgements: Judgements, reviewed: Sequence[tuple[Learner, R
         rows, answers = (values[:_MOST_OPEN] for values in open_questions(task, found))
         asked = judgements.table(["kind", "aspect", "image_ids", "prompt"]).take(task.table_rows[rows])
         columns = {"paths": paths.take(task.table_rows[rows]), "answers": answers}
-        still_open.append(pa.table(columns | {name: asked[name] for name in asked.column_names}, OPEN_QUESTIONS))
+        still_open.append(pa.table(columns | {name: asked[name] for name in asked.column_names}, OPEN_QUESTIONS_SCHEMA))
     return pa.concat_tables(agreed), pa.concat_tables(still_open)
 
 
@@ -59,7 +63,7 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
         "lowest_rating": pa.array(found.lowest.round(_DECIMALS), from_pandas=True),
         "highest_rating": pa.array(found.highest.round(_DECIMALS), from_pandas=True),
     }
-    return pa.table(columns, CONSENSUS).take(np.argsort(-found.score, kind="stable"))
+    return pa.table(columns, CONSENSUS_SCHEMA).take(np.argsort(-found.score, kind="stable"))
 
 
 def _ends_of_scale(task: Task) -> tuple[float, float]:

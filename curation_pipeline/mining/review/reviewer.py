@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.store.schemas import STANDINGS
+from curation_pipeline.core.store.schemas import STANDINGS_TABLE
 from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.raters.exclusions import STANDINGS_SCHEMA
 from curation_pipeline.feedback.stored import Judgements
@@ -22,7 +22,7 @@ from curation_pipeline.reward.tasks.task import Task
 
 def standings_of(judgements: Judgements) -> pa.Table:
     """How each rater stands with the others."""
-    return judgements.output.table_or_empty(STANDINGS, STANDINGS_SCHEMA)
+    return judgements.output.table_or_empty(STANDINGS_TABLE, STANDINGS_SCHEMA)
 
 
 def learners_as_written(

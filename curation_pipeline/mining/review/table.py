@@ -11,12 +11,12 @@ from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.layout import FITS_FILE
 from curation_pipeline.core.store.schemas import (
     CONSENSUS_TABLE,
-    DUPLICATES_TABLE,
-    NEAR_DUPLICATES,
-    OPEN_TABLE,
-    RATERS,
+    NEAR_DUPLICATES_SCHEMA,
+    NEAR_DUPLICATES_TABLE,
+    OPEN_QUESTIONS_TABLE,
+    RATERS_SCHEMA,
     RATERS_TABLE,
-    REVIEW_QUEUE,
+    REVIEW_QUEUE_SCHEMA,
 )
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import unpack_ids
@@ -89,7 +89,7 @@ def review_tables(
     offsets = np.concatenate([[0], np.cumsum(has_issue.sum(1))])
     table = judgements.table_of_rows(
         rows,
-        REVIEW_QUEUE,
+        REVIEW_QUEUE_SCHEMA,
         suspicion=suspicion[rows],
         flagged=marks[LIKELY_WRONG][rows],
         verdict=pa.array([*verdicts, "ok"]).take(verdict),
@@ -110,8 +110,12 @@ def review_tables(
     if unjudged:
         names = ", ".join(f"{own['source']} ({own['aspect']})" for own in unjudged)
         metadata["note"] = f"There are too few labels, or the model knows too little, to find wrong ones in {names}."
-    beside = {RATERS_TABLE: _raters(judgements, records), DUPLICATES_TABLE: duplicates}
-    beside |= {CONSENSUS_TABLE: consensus, OPEN_TABLE: still_open, FITS_FILE: encode_fits(trainable(learners))}
+    beside = {RATERS_TABLE: _raters(judgements, records), NEAR_DUPLICATES_TABLE: duplicates}
+    beside |= {
+        CONSENSUS_TABLE: consensus,
+        OPEN_QUESTIONS_TABLE: still_open,
+        FITS_FILE: encode_fits(trainable(learners)),
+    }
     shown = ["source", "row", "kind", "aspect", "label", "suggested_label", "suspicion", "verdict"]
     return Tables(table, metadata=metadata, beside=beside, preview=table.select(shown))
 
@@ -161,7 +165,7 @@ def _raters(judgements: Judgements, records: dict[_RaterKey, dict[str, Any]]) ->
             at_random = KINDS[standing["kind"]].mistakes_at_random
             row = {"mistake_share": standing["blind"] * at_random} | row | {"judged_against": "raters"}
         rows.append(row)
-    return pa.Table.from_pylist(rows, RATERS)
+    return pa.Table.from_pylist(rows, RATERS_SCHEMA)
 
 
 def _wild_values(judgements: Judgements, wild: np.ndarray) -> dict[str, Any]:
@@ -214,5 +218,5 @@ def _near_duplicates(learners: Sequence[Learner], versions: Versions, marks: dic
         [[split for split, has in zip(SPLITS, splits, strict=True) if has] for splits in in_split[listed]],
         leaked[listed],
     ]
-    table = pa.table(columns, schema=NEAR_DUPLICATES)
+    table = pa.table(columns, schema=NEAR_DUPLICATES_SCHEMA)
     return table.take(pc.sort_indices(table["cluster"]))

@@ -1,6 +1,6 @@
 """Runs the selection strategy that the settings name."""
 
-from curation_pipeline.core.config.learning import SelectSettings
+from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.mining.strategies import STRATEGIES
 from curation_pipeline.mining.strategies.selection import Pool, Selection
 
@@ -23,7 +23,7 @@ def select_subset(pool: Pool, settings: SelectSettings, seed: int, count: int | 
     """
     assert settings.strategy is not None
     if count is None:
-        count = settings.count(len(pool))
+        count = settings.subset_size(len(pool))
     selection = Selection(pool, settings, count, seed)
     if selection.left:
         STRATEGIES[settings.strategy](selection)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation_pipeline.core.errors import ConfigError, suggest
+from curation_pipeline.core.errors import ConfigError, did_you_mean
 
 
 @dataclass
@@ -37,7 +37,7 @@ def quota_limit(part: np.ndarray, names: Sequence[str], quotas: Mapping[str, flo
     """
     for name in quotas:
         if name not in names:
-            raise ConfigError(f"select.quotas: no training judgement falls under '{name}'. {suggest(name, names)}")
+            raise ConfigError(f"select.quotas: no training judgement falls under '{name}'. {did_you_mean(name, names)}")
     sizes = np.bincount(part + 1, minlength=len(names) + 1)
     outside = count * sizes[0] // max(len(part), 1)
     shares = np.array([quotas.get(name, 1.0) for name in names])

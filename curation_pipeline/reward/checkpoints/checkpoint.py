@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from curation_pipeline.core.errors import EncoderError, StoreError, first_line
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, MANIFEST, WEIGHTS
+from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, HEAD_WEIGHTS_FILE, MANIFEST_FILE
 from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
@@ -130,7 +130,10 @@ class Checkpoint:
         }
         tensors = torch.nn.ModuleList(self.heads).state_dict()  # aspects may share their novelty, hence the copies
         weights = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
-        return {MANIFEST: encode_record(manifest, CHECKPOINT_FORMAT), WEIGHTS: safetensors.torch.save(weights)}
+        return {
+            MANIFEST_FILE: encode_record(manifest, CHECKPOINT_FORMAT),
+            HEAD_WEIGHTS_FILE: safetensors.torch.save(weights),
+        }
 
     @classmethod
     def from_imported(cls, imported: ImportedHead, encoder: EncoderInfo, aspect: str) -> Self:
@@ -155,7 +158,7 @@ class Checkpoint:
             with torch.random.fork_rng(devices=[]):
                 heads = [Head(HeadSpec.model_validate(spec), encoder) for spec in manifest["heads"]]
             modules = torch.nn.ModuleList(heads).eval().requires_grad_(False)
-            modules.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+            modules.load_state_dict(safetensors.torch.load_file(folder / HEAD_WEIGHTS_FILE))
             base = manifest["base_encoder"] and EncoderInfo.model_validate(manifest["base_encoder"])
             calibration = [CalibrationRecord(**entry) for entry in manifest["calibration"]]
             return cls(encoder, heads, calibration, manifest["lineage"], base, manifest.get("audit", ()))

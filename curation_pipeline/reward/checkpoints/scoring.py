@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.workers import spread
+from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
@@ -30,7 +30,7 @@ def score_items(checkpoint: Checkpoint, embeddings: Embeddings, items: Items, ac
     setup = _Setup(
         checkpoint, Embeddings(embeddings.cache, embeddings.info, embeddings.variant, codes=embeddings.codes)
     )
-    parts = dict(spread(accelerator, setup, job, len(items), most=_MOST_IN_JOB, gpu=False))
+    parts = dict(map_on_workers(accelerator, setup, job, len(items), max_job_size=_MOST_IN_JOB, gpu=False))
     ordered = [parts[start] for start in sorted(parts)]
     return {
         aspect: {column: np.concatenate([part[aspect][column] for part in ordered]) for column in columns}

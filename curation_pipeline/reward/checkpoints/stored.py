@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from curation_pipeline.core.store.values import Value
+from curation_pipeline.core.store.values import AssetValue
 
 if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
 
 @dataclass
-class TrainedCheckpoint(Value):
+class TrainedCheckpoint(AssetValue):
     """`checkpoint` is None if there was nothing to train on, or if `beside` has the files of a given one."""
 
     stored_in = "checkpoints"

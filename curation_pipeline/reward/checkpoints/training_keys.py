@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 import safetensors.numpy
 
-from curation_pipeline.core.store.checkpoints import judgements_behind
+from curation_pipeline.core.store.checkpoints import find_training_judgements
 from curation_pipeline.core.store.layout import SEEN_FILE
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.core.store.vectors import pack_ids
@@ -77,7 +77,7 @@ def training_keys_of(checkpoint: Path) -> TrainingSetKeys | None:
     """None if it cannot be told. For a checkpoint of an earlier format, its work folder may still tell."""
     if (checkpoint / SEEN_FILE).is_file():
         return TrainingSetKeys.decode((checkpoint / SEEN_FILE).read_bytes())
-    if (table := judgements_behind(checkpoint)) is None:
+    if (table := find_training_judgements(checkpoint)) is None:
         return None
     trained = (pc.field("status") == OK) & (pc.field("split") == TRAIN)
     lists = read_table(table, ["status", "split", "image_ids"]).filter(trained)["image_ids"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from curation_pipeline.core.errors import InputError
-from curation_pipeline.core.store.layout import TUNED_USE, TUNED_WEIGHTS
-from curation_pipeline.core.store.vectors import ID
+from curation_pipeline.core.store.layout import TUNED_USE_PREFIX, TUNED_WEIGHTS_FILE
+from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -47,7 +47,7 @@ class CheckpointVectors:
     def embedder_for(self, checkpoint: Checkpoint, folder: Path) -> CachingEmbedder:
         if self.project_embeddings is None or not checkpoint.is_based_on(self.project_embeddings.info):
             return replace(self.embedder, spec=EncoderSpec.of_checkpoint(folder), expected_info=checkpoint.encoder)
-        tuned = folder / TUNED_WEIGHTS if checkpoint.base else None
+        tuned = folder / TUNED_WEIGHTS_FILE if checkpoint.base else None
         return replace(self.embedder, spec=replace(self.embedder.spec, tuned=tuned))
 
     def for_rows(
@@ -64,15 +64,15 @@ class CheckpointVectors:
             return self.project_embeddings
         embedder = self.embedder_for(checkpoint, folder)
         ids, masked = _ids_of(items for items, _ in parts), _ids_of(items for items, patches in parts if patches)
-        filled = embedder.embed_images(TUNED_USE + use, self.images.usable, want_image_views(ids, masked))
+        filled = embedder.embed_images(TUNED_USE_PREFIX + use, self.images.usable, want_image_views(ids, masked))
         checkpoint.require_encoder(filled.embeddings.info)
         for image, problem in filled.failures.items():
             raise InputError(f"The image {image} cannot be embedded with {checkpoint.encoder.label}: {problem}")
         if any(head.spec.prompts for head in checkpoint.heads):
             prompts = {items.prompts[index] for items, _ in parts for index in np.unique(items.prompt) if index >= 0}
-            embedder.embed_prompts(f"{TUNED_USE}{use}-prompts", sorted(prompts))
+            embedder.embed_prompts(f"{TUNED_USE_PREFIX}{use}-prompts", sorted(prompts))
         return filled.embeddings
 
 
 def _ids_of(parts: Iterable[Items]) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, ID), *(items.image_ids for items in parts)]))
+    return np.unique(np.concatenate([np.zeros(0, PACKED_ID_DTYPE), *(items.image_ids for items in parts)]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.core.config.learning import TrainSettings
+from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.samplers import (
     BatchSampler,

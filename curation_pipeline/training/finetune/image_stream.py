@@ -12,7 +12,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import map_ahead
 from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX, JOB_IMAGES
+from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX_FILE, JOB_IMAGES_FILE
 from curation_pipeline.core.store.tables import encode_table, read_table
 from curation_pipeline.encoders.pixel_batches import pixel_batches
 from curation_pipeline.encoders.preprocessing import Preprocessing
@@ -33,7 +33,7 @@ def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: p
         else:
             far.append(place)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / JOB_IMAGES).open("wb") as spool:
+    with (folder / JOB_IMAGES_FILE).open("wb") as spool:
         try:
             for image, data in map_ahead(
                 lambda i: (i.image_id, i.read()), read_at_addresses(sources, far), workers=8, ahead=32
@@ -41,7 +41,7 @@ def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: p
                 rows.append({"image_id": image, "start": spool.tell(), "size": spool.write(data)})
         except Rejected as problem:
             raise InputError(f"An image cannot be read for fine-tuning: {problem}") from None
-    write_atomically(folder / JOB_IMAGE_INDEX, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
+    write_atomically(folder / JOB_IMAGE_INDEX_FILE, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
 
 
 class Pixels:
@@ -50,8 +50,8 @@ class Pixels:
         self._readers = {
             row["image_id"]: partial(read_verified_file, row["location"], row["image_id"])
             if row["location"]
-            else partial(_read_part, folder / JOB_IMAGES, row["start"], row["size"])
-            for row in read_table(folder / JOB_IMAGE_INDEX).to_pylist()
+            else partial(_read_part, folder / JOB_IMAGES_FILE, row["start"], row["size"])
+            for row in read_table(folder / JOB_IMAGE_INDEX_FILE).to_pylist()
         }
 
     def stream(self, ids: Iterable[str]) -> "PixelStream":

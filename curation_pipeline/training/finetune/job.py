@@ -20,20 +20,20 @@ import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.memory import is_out_of_memory
-from curation_pipeline.core.compute.parcel import pack, unpack
+from curation_pipeline.core.compute.pickling import pickle_with_plugins, unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.config.learning import TrainSettings
-from curation_pipeline.core.config.project import INT8_IS_NOT_TUNED, ONE_ENCODER_IS_TUNED, ProjectConfig
+from curation_pipeline.core.config.project import CANNOT_FINETUNE_INT8, CANNOT_FINETUNE_SEVERAL_ENCODERS, ProjectConfig
+from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.core.errors import ConfigError, EncoderError, StoreError
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
-from curation_pipeline.core.parallel import exit_with
+from curation_pipeline.core.parallel import exit_with_parent
 from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.layout import BEST, JOB_FILE, LAST, START, TUNED_WEIGHTS
+from curation_pipeline.core.store.layout import BEST_FOLDER, JOB_FILE, LAST_FOLDER, START_FOLDER, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.records import read_record, write_record
-from curation_pipeline.core.store.schemas import DETAILS
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
@@ -81,12 +81,12 @@ def fine_tune(
 ) -> Tuned:
     """From the trained heads of `start`. A job that would train the same way is picked up where it stopped."""
     if start.encoder.beside or start.encoder.int8:
-        raise ConfigError(ONE_ENCODER_IS_TUNED if start.encoder.beside else INT8_IS_NOT_TUNED)
+        raise ConfigError(CANNOT_FINETUNE_SEVERAL_ENCODERS if start.encoder.beside else CANNOT_FINETUNE_INT8)
     accelerator, rng = vectors.embedder.accelerator, np.random.default_rng(0)
     rows = [(task, train, np.sort(rng.permutation(held_out)[:_MOST_HELD_OUT])) for task, train, held_out in rows]
     record = {
         "encoder": vectors.embedder.spec.text,
-        "feedback": [entry.described("json") for entry in config.feedback],
+        "feedback": [entry.dump_without_secrets("json") for entry in config.feedback],
         "train": config.train.model_dump(),
         "seed": config.seed,
         "flip": config.flip,
@@ -98,13 +98,13 @@ def fine_tune(
     if (stored or {}).get("root") != str(config.root):  # the project may have moved since
         write_record(folder / JOB_FILE, record | {"root": str(config.root)}, WORK_FORMAT)
     _ = accelerator.device  # takes every card's lock on the other ranks' behalf
-    first, *others = accelerator.shares()
+    first, *others = accelerator.process_settings()
     job = FinetuneJob(folder, Accelerator(first, locks=False), judgements)
     if ranks.world_size() > 1:
         ranks.broadcast_text(str(folder))  # the ranks that torchrun started are waiting for it
     try:
         with tempfile.NamedTemporaryFile() as plugins:
-            plugins.write(pack() if others else b"")
+            plugins.write(pickle_with_plugins() if others else b"")
             plugins.flush()
             commands = [
                 [sys.executable, "-P", "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others
@@ -130,7 +130,7 @@ def _job_key(
     except Unhashable:
         return uuid.uuid4().hex
     imported = object_version([head.features.imported and head.features.imported.state_dict() for head in start.heads])
-    data = judgements.output.table_version(), config.train.weights and judgements.output.table_version(DETAILS)
+    data = judgements.output.table_version(), config.train.weights and judgements.output.table_version(DETAILS_TABLE)
     code = module_version(__name__), kinds, back_end
     encoder = start.encoder.model_dump(mode="json", exclude={"revision"})
     others = encoder, imported, [head.spec.prompts for head in start.heads]
@@ -139,7 +139,7 @@ def _job_key(
 
 def _write_start(folder: Path, start: Checkpoint, rows: Sequence[Rows], vectors: CheckpointVectors) -> None:
     for name, content in start.files().items():
-        write_atomically(folder / START / name, content)
+        write_atomically(folder / START_FOLDER / name, content)
     packed = [task.items.image_ids[task.items_of(np.concatenate(own))] for task, *own in rows]
     ids = unpack_ids(np.unique(np.concatenate(packed)))
     index_images(folder, vectors.embedder.sources, vectors.images.usable(), ids)
@@ -156,7 +156,7 @@ class FinetuneJob:
             work = WorkFolder(folder.parents[1])
             judgements = Judgements(work.require("judgements"), read_undecodable(work))
         self.folder, self.accelerator, self._judgements = folder, accelerator, judgements
-        self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / START)
+        self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / START_FOLDER)
         self._seed, self._flip = record["seed"], record["flip"]
         self._rows = [tuple(np.array(rows, int) for rows in own) for own in record["rows"]]
         about = judgements, [FeedbackSettings(**entry) for entry in record["feedback"]], self._start.encoder
@@ -201,15 +201,15 @@ class FinetuneJob:
         names = parameter_hashes(self._encoder)
         tuned = Tuned(
             self.folder,
-            self._result(BEST, best, names),
-            self._result(LAST, last, names),
+            self._result(BEST_FOLDER, best, names),
+            self._result(LAST_FOLDER, last, names),
             progress.curve,
             progress.step,
             progress.best_step,
         )
         rng = np.random.default_rng(0)
         samples = [(task, rng.permutation(task.train)[:_MOST_FOR_QUANTILES]) for task in self._tasks]
-        embeddings = vectors.for_rows(tuned.best, self.folder / BEST, "quantiles", samples)
+        embeddings = vectors.for_rows(tuned.best, self.folder / BEST_FOLDER, "quantiles", samples)
         for head, (task, rows) in zip(tuned.best.heads, samples, strict=True):
             set_quantiles(head, task, CachedViews(embeddings, task.items, head.features.layout), rows)
         return tuned
@@ -218,7 +218,7 @@ class FinetuneJob:
         model, restore = self._model(copy.deepcopy(self._encoder))
         copy_weights(weights, model.trained_parameters())
         restore()
-        write_atomically(self.folder / name / TUNED_WEIGHTS, serialise_tuned_weights(model.encoder, base_names))
+        write_atomically(self.folder / name / TUNED_WEIGHTS_FILE, serialise_tuned_weights(model.encoder, base_names))
         model.encoder.tuned = True
         model.encoder.identify(self._encoder.info.name)
         heads = model.finished_heads()
@@ -253,9 +253,9 @@ class FinetuneJob:
 
 
 def _serve(plugins: str, folder: str, compute: str, meeting: str, rank: str, count: str) -> None:
-    exit_with(os.getppid())
+    exit_with_parent(os.getppid())
     signal, sys.stdout = sys.stdout, sys.stderr
-    unpack(Path(plugins).read_bytes())
+    unpickle_with_plugins(Path(plugins).read_bytes())
     job = FinetuneJob(Path(folder), Accelerator(ComputeSettings.model_validate_json(compute), locks=False))
     print("ready", file=signal, flush=True)
     with ranks.process_group(job.accelerator.device, meeting, int(rank), int(count)):

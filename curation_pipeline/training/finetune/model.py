@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from curation_pipeline.core.config.learning import FinetuneSettings
+from curation_pipeline.core.config.training import FinetuneSettings
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration

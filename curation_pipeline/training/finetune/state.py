@@ -11,7 +11,7 @@ import torch
 
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.layout import JOB_STATE
+from curation_pipeline.core.store.layout import JOB_STATE_FILE
 from curation_pipeline.core.store.records import refuse_newer_format
 
 STATE_FORMAT = 1
@@ -40,7 +40,7 @@ def save_state(
         tensors |= {f"optimiser/{index}/{name}": value for name, value in moments.items()}
     metadata = {"format_version": str(STATE_FORMAT), "progress": json.dumps(asdict(progress))}
     on_cpu = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    write_atomically(folder / JOB_STATE, safetensors.torch.save(on_cpu, metadata))
+    write_atomically(folder / JOB_STATE_FILE, safetensors.torch.save(on_cpu, metadata))
 
 
 def load_state(
@@ -49,9 +49,9 @@ def load_state(
     """The progress, and the last and the best weights. Restores the optimiser."""
     parts: dict[str, dict[str, torch.Tensor]] = {"last": {}, "best": {}, "optimiser": {}}
     try:
-        with safetensors.safe_open(folder / JOB_STATE, "pt") as file:
+        with safetensors.safe_open(folder / JOB_STATE_FILE, "pt") as file:
             metadata = file.metadata()
-            refuse_newer_format(folder / JOB_STATE, int(metadata["format_version"]), STATE_FORMAT)
+            refuse_newer_format(folder / JOB_STATE_FILE, int(metadata["format_version"]), STATE_FORMAT)
             for key in file.keys():  # noqa: SIM118
                 part, _, name = key.partition("/")
                 if optimiser or part != "optimiser":
@@ -59,7 +59,7 @@ def load_state(
     except FileNotFoundError:
         return None
     except safetensors.SafetensorError:
-        log.warning("%s is damaged, so fine-tuning starts again.", folder / JOB_STATE)
+        log.warning("%s is damaged, so fine-tuning starts again.", folder / JOB_STATE_FILE)
         return None
     if optimiser:
         moments: dict[int, dict[str, torch.Tensor]] = {}

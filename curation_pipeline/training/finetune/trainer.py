@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from curation_pipeline.core.config.learning import FinetuneSettings, TrainSettings
+from curation_pipeline.core.config.training import FinetuneSettings, TrainSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.reward.figures.metrics import main_metric

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from curation_pipeline.core.config.learning import FinetuneSettings
+from curation_pipeline.core.config.training import FinetuneSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import POOLED

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.store.checkpoints import judgements_behind, read_manifest
-from curation_pipeline.core.store.history import Labels, SourceLabels
+from curation_pipeline.core.store.checkpoints import find_training_judgements, read_manifest
+from curation_pipeline.core.store.history import LabelCounts, SourceLabelCounts
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 
@@ -39,7 +39,7 @@ class LabelChanges:
 
 def count_labels(
     table_file: Path, feedback: Sequence[FeedbackSettings], config: ProjectConfig, taken_back: Mapping[str, int]
-) -> Labels:
+) -> LabelCounts:
     """Counts the labels in a stored `judgements` table, which was read from the entries `feedback`.
 
     Labels that a review or a setting has set aside count, since that was meant. Those whose images are gone do not.
@@ -53,17 +53,17 @@ def count_labels(
         by_aspect = {row["aspect"]: row["count_all"] for row in counts if row["source"] == source}
         path = config.resolve(source)
         if path.parent == config.resolve(config.answers):
-            sources[path.name] = SourceLabels(by_aspect=by_aspect, from_app=True)
+            sources[path.name] = SourceLabelCounts(by_aspect=by_aspect, from_app=True)
             continue
         entries = [entry for entry in feedback if entry.source == source]
         settings = [entry.model_dump(include=_SETTINGS_THAT_CHOOSE_ROWS) for entry in entries]
-        sources[source] = SourceLabels(by_aspect=by_aspect, selection=json_digest(settings)[:16])
-    return Labels(sources=sources, taken_back=dict(taken_back))
+        sources[source] = SourceLabelCounts(by_aspect=by_aspect, selection=json_digest(settings)[:16])
+    return LabelCounts(sources=sources, taken_back=dict(taken_back))
 
 
-def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> Labels | None:
+def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> LabelCounts | None:
     """Counts them for a checkpoint of a history of format 1. None once its `judgements` table has been cleaned away."""
-    table_file = judgements_behind(checkpoint)
+    table_file = find_training_judgements(checkpoint)
     if table_file is None:
         return None
     entries = read_manifest(checkpoint)["lineage"]["feedback"]
@@ -71,7 +71,7 @@ def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> Labels
     return count_labels(table_file, feedback, config, {})
 
 
-def label_changes(then: Labels | None, now: Labels) -> LabelChanges:
+def label_changes(then: LabelCounts | None, now: LabelCounts) -> LabelChanges:
     """Sets the labels that a checkpoint was trained with, if they are known, against today's."""
     if then is None:
         return LabelChanges()

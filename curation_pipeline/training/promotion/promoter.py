@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.store.history import Entry, History, Labels, now
+from curation_pipeline.core.store.history import History, HistoryEntry, LabelCounts, utc_timestamp
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import REGIONS
@@ -48,7 +48,7 @@ class Promoter:
     config: ProjectConfig
     work: WorkFolder
     history: History
-    labels: Labels  # today's
+    labels: LabelCounts  # today's
     data: str  # a version of today's `judgements` table
     feedback: str  # a version of the files and settings that it was read from
 
@@ -84,7 +84,7 @@ class Promoter:
             self._decide_and_record(in_use, candidate, basis, validation)
         used = candidate if in_use is None or history.current == candidate.version else in_use
         work_done = {name: candidate.metadata[name] for name in ("computed", "reused")}
-        return replace(used, metadata=used.metadata | work_done | history.choice())
+        return replace(used, metadata=used.metadata | work_done | history.promotion_metadata())
 
     def _decide_and_record(
         self,
@@ -94,10 +94,10 @@ class Promoter:
         validation: Callable[[Output], "CheckpointPair"],
     ) -> None:
         history = self.history
-        entry = Entry(
+        entry = HistoryEntry(
             version=candidate.version,
             key=candidate.key,
-            trained=now(),
+            trained=utc_timestamp(),
             basis=basis,
             promoted=False,
             reason="",
@@ -132,7 +132,7 @@ class Promoter:
         history.record(entry, self.work)
 
     def _decide(
-        self, in_use: Output | None, entry: Entry, validation: Callable[[Output], "CheckpointPair"]
+        self, in_use: Output | None, entry: HistoryEntry, validation: Callable[[Output], "CheckpointPair"]
     ) -> Decision:
         """What a person has chosen comes before the rule."""
         if in_use is None:
@@ -155,7 +155,7 @@ class Promoter:
         return judge(validation(in_use), self._label_changes(in_use))
 
     @property
-    def _entry_in_use(self) -> Entry:
+    def _entry_in_use(self) -> HistoryEntry:
         entry = self.history.entry(self.history.current)
         assert entry is not None, "a history that names a checkpoint in use has its entry"
         return entry
@@ -172,7 +172,7 @@ class Promoter:
             raise StoreError(f"The checkpoint in use, {self.history.current}, is missing or damaged. {remedy}")
 
 
-def _adds_nothing(entry: Entry, earlier: Entry) -> bool:
+def _adds_nothing(entry: HistoryEntry, earlier: HistoryEntry) -> bool:
     """Whether a checkpoint has an earlier one's settings, and its labels or those of them whose images are there."""
     if entry.basis != earlier.basis:
         return False

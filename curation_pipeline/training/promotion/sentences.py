@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from curation_pipeline.core.store.history import PINNED, ROLLED_BACK
+from curation_pipeline.core.store.history import PINNED_REASON, ROLLED_BACK_REASON
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.training.promotion.decision import Decision, LostSkill, Outcome
 from curation_pipeline.training.promotion.label_counts import Shortfall
@@ -22,9 +22,9 @@ def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> 
         return "There was no checkpoint to compare it with."
     match decision.outcome:
         case Outcome.PINNED:
-            return PINNED
+            return PINNED_REASON
         case Outcome.ROLLED_BACK:
-            return ROLLED_BACK
+            return ROLLED_BACK_REASON
         case Outcome.LIKE_ROLLED_BACK:
             return f"It has no labels or training settings beyond those of {decision.detail}, which was rolled back."
         case Outcome.OTHER_CLASSES:

@@ -1,7 +1,7 @@
 import pytest
 
-from curation_pipeline.core.config.learning import SelectSettings
 from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.core.errors import ConfigError
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.errors import NewerFormat, StoreError
+from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
 
 
@@ -74,7 +74,7 @@ def test_a_shard_counts_only_once_its_manifest_is_written(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     space(tmp_path).add(ids([1]), vectors([1]))
     next(tmp_path.glob("*-*.json")).write_text('{"format_version": 99}')
-    with pytest.raises(NewerFormat, match=r"format version 99.*Upgrade"):
+    with pytest.raises(NewerFormatError, match=r"format version 99.*Upgrade"):
         space(tmp_path)
 
 

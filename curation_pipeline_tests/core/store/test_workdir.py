@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.core.errors import NewerFormat, StoreError
+from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.workdir import WorkFolder
 
 
@@ -37,5 +37,5 @@ def test_a_newer_record_is_neither_read_nor_replaced(tmp_path):
     publish(work, "a", [1])
     (tmp_path / "asset" / "latest.json").write_text('{"format_version": 2}')
     for action in (lambda: work.latest("asset"), lambda: publish(work, "b", [2])):
-        with pytest.raises(NewerFormat):
+        with pytest.raises(NewerFormatError):
             action()

@@ -7,8 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.core.config.learning import CurateSettings
-from curation_pipeline.core.store.schemas import CONFIDENCE, CONSENSUS, IMAGE_ISSUES, IMAGE_SCORES, WORTH
+from curation_pipeline.core.config.mining import CurateSettings
+from curation_pipeline.core.store.schemas import (
+    CONSENSUS_SCHEMA,
+    IMAGE_ISSUES_SCHEMA,
+    IMAGE_SCORES_SCHEMA,
+    SCORE_MEANS_CONFIDENCE,
+    SCORE_MEANS_WORTH,
+)
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.mining.curation.curated_images import IssueFindings, curate
 from curation_pipeline.mining.curation.labels import AspectLabels
@@ -40,15 +46,15 @@ def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=
         for name, score in scores.items()
     ]
     about = {
-        "meanings": {"quality": CONFIDENCE if classes else WORTH},
+        "meanings": {"quality": SCORE_MEANS_CONFIDENCE if classes else SCORE_MEANS_WORTH},
         "classes": {"quality": ["cat", "dog", "owl"]} if classes else {},
         "rated": ["quality"] if rated else [],
     }
-    output = SimpleNamespace(table=partial(pa.Table.from_pylist, rows, IMAGE_SCORES), metadata=about)
+    output = SimpleNamespace(table=partial(pa.Table.from_pylist, rows, IMAGE_SCORES_SCHEMA), metadata=about)
     labels_of = partial(
         AspectLabels.from_tables,
         judgements=pa.Table.from_pylist(list(answers), JUDGEMENTS_SCHEMA),
-        consensus=pa.Table.from_pylist(list(consensus), CONSENSUS),
+        consensus=pa.Table.from_pylist(list(consensus), CONSENSUS_SCHEMA),
     )
     return curate(output, labels_of, CurateSettings(**rules), screening).table["path"].to_pylist()
 
@@ -121,7 +127,7 @@ def test_a_labelled_class_overrules_the_predicted_one():
 def versions(group, originals):
     rows = [{"image_id": name, "issues": [], "cluster": 0 if name in group else None} for name in SCORES]
     return IssueFindings(
-        pa.Table.from_pylist(rows, IMAGE_ISSUES),
+        pa.Table.from_pylist(rows, IMAGE_ISSUES_SCHEMA),
         lambda groups: [[name for name in names if name in originals] or names for names in groups],
     )
 

@@ -10,7 +10,7 @@ from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.app.taste.head import Regression, TasteHead, TrainingRows
 from curation_pipeline.cli.compare.origins import GeneratedImage, named_by_picture
 from curation_pipeline.core.config.inputs import SplitSettings
-from curation_pipeline.core.config.learning import ReviewSettings
+from curation_pipeline.core.config.mining import ReviewSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.arrays import CodedLists, component_numbers
 from curation_pipeline.feedback.splits.assignment import hashed_split

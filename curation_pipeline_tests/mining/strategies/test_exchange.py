@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from curation_pipeline.core.config.learning import SelectSettings
+from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.mining.strategies.growth import GrowingHead
 from curation_pipeline.mining.strategies.learnable import _least_missed
 from curation_pipeline.mining.strategies.selection import Pool, Selection

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.config.learning import FinetuneSettings
+from curation_pipeline.core.config.training import FinetuneSettings
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.training.finetune.job import FinetuneJob
 from curation_pipeline.training.finetune.model import default_learning_rate

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.parcel import pack
+from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.ray_workers import on_ray
 from curation_pipeline.core.compute.worker import J, R, Setup, Worker
 from curation_pipeline.core.errors import CurationError
@@ -16,25 +16,25 @@ from curation_pipeline.core.parallel import process_pool
 _JOBS_FOR_EACH_WORKER = 4
 
 
-def spread(
+def map_on_workers(
     accelerator: Accelerator,
     setup: Setup[J, R],
     make_job: Callable[[slice], J],
     count: int,
     *,
-    most: int,
+    max_job_size: int,
     gpu: bool = True,
 ) -> Generator[R, None, None]:
-    """Cuts `count` things into jobs of at most `most`. Results come in any order."""
+    """Cuts `count` things into jobs of at most `max_job_size`. Results come in any order."""
 
     def jobs(workers: int) -> Iterator[J]:
-        size = min(max(-(-count // (workers * _JOBS_FOR_EACH_WORKER)), 8), most)
+        size = min(max(-(-count // (workers * _JOBS_FOR_EACH_WORKER)), 8), max_job_size)
         return (make_job(slice(start, start + size)) for start in range(0, count, size))
 
     if accelerator.settings.engine == "ray":
         results = on_ray(accelerator, setup, jobs, gpu=gpu)
     else:
-        results = _in_processes(accelerator, setup, jobs(len(accelerator.shares())))
+        results = _in_processes(accelerator, setup, jobs(len(accelerator.process_settings())))
     with closing(results):  # or an error's traceback would keep the workers alive
         for result in results:
             if isinstance(result, CurationError):
@@ -58,8 +58,8 @@ def _in_processes(
 ) -> Generator[R | CurationError, None, None]:
     _ = accelerator.device  # takes every card's lock on the workers' behalf
     with ExitStack() as held:
-        idle, running, packed = [], dict[Future[Any], Any](), pack(setup)
-        for share in accelerator.shares():
+        idle, running, packed = [], dict[Future[Any], Any](), pickle_with_plugins(setup)
+        for share in accelerator.process_settings():
             start = partial(_become, Worker(packed, share))
             idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}, start=start))
             held.callback(idle[-1].shutdown, kill_workers=True)

@@ -17,7 +17,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple, Self
 
 from curation_pipeline.core.hashing.code import PACKAGE, helper_files, is_installed, user_module_files
-from curation_pipeline.core.hashing.objects import nested_code, reached_from
+from curation_pipeline.core.hashing.objects import nested_code, reachable_code
 
 # Libraries that open files through Python, but for the parts that `_READS_UNSEEN` names.
 _OPENS_THROUGH_PYTHON = frozenset(
@@ -39,18 +39,18 @@ _FILE_EVENTS = ("open", "os.listdir", "os.scandir")
 _NOT_DATA = ("/dev/", "/proc/", "/sys/")
 
 
-class UsersCode(NamedTuple):
+class UserCode(NamedTuple):
     places: frozenset[tuple[str, int]]  # the file and the first line of each function
     unseen: str  # how it may read files unseen, as in "uses safetensors". Empty if it cannot
 
 
-def users_code(*values: Any, but_constructors_of: Any = None) -> UsersCode:
+def find_user_code(*values: Any, already_constructed: Any = None) -> UserCode:
     """The user's code that the values can reach. A `Path` stands for a Python file and those that it imports.
 
-    `but_constructors_of` is one more value, whose `__init__` methods have run already.
+    `already_constructed` is one more value, whose `__init__` methods have run already.
     """
-    codes, named = reached_from([value for value in values if not isinstance(value, Path)])
-    made_codes, made_named = reached_from(but_constructors_of, with_constructors=False)
+    codes, named = reachable_code([value for value in values if not isinstance(value, Path)])
+    made_codes, made_named = reachable_code(already_constructed, with_constructors=False)
     files = [value for value in values if isinstance(value, Path) and value.is_file()]
     files += [helper for file in files for helper in helper_files(file)]
     for file in files:
@@ -61,7 +61,7 @@ def users_code(*values: Any, but_constructors_of: Any = None) -> UsersCode:
     # A value may itself be a library's function.
     named += [getattr(value, "func", value) for value in values if not isinstance(value, Path)]
     unseen = min(_unseen_readers(codes, [*named, *made_named]), default="")
-    return UsersCode(places, unseen and f"uses {unseen}")
+    return UserCode(places, unseen and f"uses {unseen}")
 
 
 def _unseen_readers(codes: Iterable[CodeType], named: Iterable[Any]) -> Iterator[str]:
@@ -85,13 +85,13 @@ def _unseen_readers(codes: Iterable[CodeType], named: Iterable[Any]) -> Iterator
             yield library
 
 
-class Watch:
+class ReadTracker:
     """Notes what some code reads, on any thread, while this context lasts. Watches may be nested."""
 
-    def __init__(self, code: UsersCode) -> None:
+    def __init__(self, code: UserCode) -> None:
         self.unseen = code.unseen
         # True of files whose changes are noticed in another way.
-        self.passes_over: Callable[[str], bool] = lambda _: False
+        self.ignores: Callable[[str], bool] = lambda _: False
         self._places = code.places
         self._stamps: dict[str, str] = {}  # when each file was first read
         self._written: set[str] = set()
@@ -120,7 +120,7 @@ class Watch:
         if isinstance(arguments[0], int):
             return  # a file that is open already
         path = os.fsdecode(arguments[0] or ".")
-        if self.passes_over(path) or path.startswith(_NOT_DATA) or is_installed(path):
+        if self.ignores(path) or path.startswith(_NOT_DATA) or is_installed(path):
             return
         flags = arguments[2] if event == "open" else os.O_RDONLY
         if flags & (os.O_WRONLY | os.O_RDWR):
@@ -130,10 +130,10 @@ class Watch:
             self._stamps[path] = "" if os.path.isdir(path) else _stamp(path)
 
 
-_watches: list[Watch] = []
+_watches: list[ReadTracker] = []
 
 
-def report_reads(files: Mapping[str, str], unseen: str = "") -> None:
+def report_reads_to_trackers(files: Mapping[str, str], unseen: str = "") -> None:
     """Tells all watches of reads that they cannot see: those of a worker, or those behind a reused result."""
     for watch in _watches:
         for path, stamp in files.items():
@@ -141,7 +141,7 @@ def report_reads(files: Mapping[str, str], unseen: str = "") -> None:
         watch.unseen = watch.unseen or unseen
 
 
-def present_stamps(files: Iterable[str]) -> dict[str, str]:
+def current_stamps(files: Iterable[str]) -> dict[str, str]:
     """Equals an earlier `Watch.files` if none of those has changed."""
     return {path: _stamp(path) for path in files}
 

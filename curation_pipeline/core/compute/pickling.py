@@ -12,13 +12,17 @@ import cloudpickle
 from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.hashing.code import PACKAGE, is_installed
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.registry import ADDED, loaded
+from curation_pipeline.core.registry import REGISTERED_PLUGINS, import_entry
 from curation_pipeline.core.user_code import MODULE_PREFIX
 
 
-def pack(content: Any = None) -> bytes:
+def pickle_with_plugins(content: Any = None) -> bytes:
     """The user's plug-ins travel as code, so that the other process need not be able to import them."""
-    plugins = {(noun, name): loaded(entry) for noun, entries in ADDED.items() for name, entry in entries.items()}
+    plugins = {
+        (noun, name): import_entry(entry)
+        for noun, entries in REGISTERED_PLUGINS.items()
+        for name, entry in entries.items()
+    }
     packed = {}
     with _sent_as_code(list(plugins.values())):
         for (noun, name), plugin in plugins.items():
@@ -35,12 +39,12 @@ def pack(content: Any = None) -> bytes:
             ) from None
 
 
-def unpack(parcel: bytes) -> Any:
+def unpickle_with_plugins(parcel: bytes) -> Any:
     """Registers the plug-ins here, and returns the content."""
     folders, plugins, content = pickle.loads(parcel)
     sys.path += [folder for folder in folders if folder not in sys.path]
     for (noun, name), plugin in plugins.items():
-        ADDED[noun][name] = pickle.loads(plugin)
+        REGISTERED_PLUGINS[noun][name] = pickle.loads(plugin)
     return pickle.loads(content)
 
 
