@@ -97,9 +97,9 @@ def map_distinct(function: Callable[[Any], str | None], column: Column) -> pa.Ar
 def factorise_sorted(column: Column) -> tuple[np.ndarray, pa.Array]:
     """Like `distinct`, but the values are sorted, as Python would sort them."""
     codes, values = factorise(column)
-    order, codes = as_numpy(pc.sort_indices(values)), np.empty(len(values), np.int64)
-    codes[order] = np.arange(len(values))
-    return codes[codes], values.take(order)
+    order, ranks = as_numpy(pc.sort_indices(values)), np.empty(len(values), np.int64)
+    ranks[order] = np.arange(len(values))
+    return ranks[codes], values.take(order)
 
 
 def positions_by_group(table: pa.Table, columns: Sequence[str]) -> list[np.ndarray]:
