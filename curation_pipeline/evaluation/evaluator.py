@@ -17,7 +17,7 @@ from curation_pipeline.evaluation.headlines import BY_IMAGE, SEEN_IMAGES, UNSEEN
 from curation_pipeline.evaluation.retrieval import retrieval_figures
 from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.feedback.cells import normalise_name, values_by_image
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
+from curation_pipeline.feedback.judgements import OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
 from curation_pipeline.feedback.stored import Judgements

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.feedback.arrays import Column, with_values
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
 
 OK, REJECTED, UNLABELLED, SET_ASIDE = "ok", "rejected", "unlabelled", "set_aside"
 DROPPED = "dropped in review"  # a reason for being set aside
+OTHER_ANSWERS = "other_answers"  # a role that formats may fill: each single rater's target, beside their consensus
 JUDGEMENTS_SCHEMA = pa.schema(
     {
         "sample_id": pa.string(),

@@ -15,7 +15,6 @@ from curation_pipeline.feedback.readers.header import is_named_by_position
 from curation_pipeline.feedback.readers.tables import read_table
 
 OCCASION = "answer_occasion"  # a role that formats may fill: the values of the two columns below
-OTHER_ANSWERS = "other_answers"  # a role that formats may fill: each single rater's target, beside their consensus
 
 
 @dataclass(frozen=True)

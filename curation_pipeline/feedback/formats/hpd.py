@@ -6,7 +6,8 @@ from typing import Any
 
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS, Format, Layout
+from curation_pipeline.feedback.formats.base import Format, Layout
+from curation_pipeline.feedback.judgements import OTHER_ANSWERS
 
 _PATHS = ("file_path", "image_path")
 _RANKS = ("rank", "annotation")

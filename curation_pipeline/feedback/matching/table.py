@@ -24,8 +24,15 @@ from curation_pipeline.feedback.arrays import (
     rows_equal,
     take_or_null,
 )
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
-from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCHEMA, OK, REJECTED, UNLABELLED, set_aside
+from curation_pipeline.feedback.judgements import (
+    DETAILS_SCHEMA,
+    JUDGEMENTS_SCHEMA,
+    OK,
+    OTHER_ANSWERS,
+    REJECTED,
+    UNLABELLED,
+    set_aside,
+)
 from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder
 from curation_pipeline.feedback.parsing.files import ParsedFile
 from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA

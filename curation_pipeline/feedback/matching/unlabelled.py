@@ -8,8 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.feedback.formats.base import OTHER_ANSWERS
-from curation_pipeline.feedback.judgements import OK, REJECTED
+from curation_pipeline.feedback.judgements import OK, OTHER_ANSWERS, REJECTED
 from curation_pipeline.feedback.matching.table import MATCHED_SCHEMA
 from curation_pipeline.feedback.splits.assignment import TRAIN
 

@@ -21,8 +21,8 @@ from curation_pipeline.feedback.arrays import (
 )
 from curation_pipeline.feedback.cells import Cells, detect_decimal_mark
 from curation_pipeline.feedback.entries import loss_name
-from curation_pipeline.feedback.formats.base import OCCASION, OTHER_ANSWERS, Format
-from curation_pipeline.feedback.judgements import DETAILS_SCHEMA
+from curation_pipeline.feedback.formats.base import OCCASION, Format
+from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import Kind, ReadContext
 from curation_pipeline.feedback.kinds.pair import Pair
 from curation_pipeline.feedback.names.lookup import ImageFinder, KnownImage, name_key
