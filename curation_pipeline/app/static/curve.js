@@ -1,31 +1,87 @@
-// Accuracy on answers that the head had not seen, as the answers grow.
-import { $, app, draw, latestOnly, svg } from "./state.js";
+/** @file The learning curve in the Label tab: the accuracy of the app's quick model on unseen answers, as they grow. */
+import { byId, drawIfChanged, svg } from "./dom.js";
+import { app, latestCallOnly } from "./server.js";
 
-const askCurve = latestOnly(), SECONDS_BETWEEN = 4;
-let asked = {}, curve = {};
+const MIN_MILLISECONDS_BETWEEN_FETCHES = 4000; // each curve costs the server a cross-validation
+// The plot's area within the SVG, whose size is 280 by 136.
+const PLOT = { left: 36, width: 228, top: 8, height: 96 };
+const RIGHT_EDGE = 272;
 
-export async function showCurve(way, count) {
-  const about = `${app.aspect} ${way === "classes"}`, { version } = app.state;
-  if (about !== asked.about) curve = {};
-  if (about !== asked.about || (version !== asked.version && Date.now() - asked.at > 1000 * SECONDS_BETWEEN)) {
-    asked = { about, version, at: Date.now() };
-    curve = await askCurve("curve", { way }).catch(() => ({})) ?? curve;
+const fetchCurve = latestCallOnly();
+let lastFetch = {}; // its `subject`, the `version` of the server's state, and its `time`
+let curve = {}; // empty while there are too few answers
+
+/**
+ * Draws the learning curve of the aspect being judged, and fetches it again if it is outdated.
+ * @param {string} way The way of labelling. Classes have a curve of their own, and all other ways share the score's.
+ * @param {string} answerCount How many answers there are, in words.
+ */
+export async function showCurve(way, answerCount) {
+  const learned = way === "classes" ? "classes" : "score";
+  const subject = `${app.aspect} ${learned}`;
+  const { version } = app.state;
+  const isNewSubject = subject !== lastFetch.subject;
+  const isDue = version !== lastFetch.version && Date.now() - lastFetch.time > MIN_MILLISECONDS_BETWEEN_FETCHES;
+  if (isNewSubject) curve = {};
+  if (isNewSubject || isDue) {
+    lastFetch = { subject, version, time: Date.now() };
+    const reply = await fetchCurve("curve", { way }).catch(() => ({}));
+    curve = reply ?? curve;
   }
-  draw($("curve"), [curve, count, about], () => [el("h3", {}, `${count} for the ${way === "classes" ? "classes" : "score"}`), curve.points ? [
-    plot(curve), el("p", {}, el("b", {}, percent(curve.points.at(-1)[1])), ` ${curve.measure}. ${curve.verdict}`),
-    el("p", { class: "quiet" }, "This is a quick model, to guide your labelling. Update results trains the real one, and Browse says how good that is."),
-  ] : el("p", { class: "quiet" }, "A curve of accuracy shows here after about a dozen varied answers on embedded images.")]);
+  const heading = `${answerCount} for the ${learned}`;
+  drawIfChanged(byId("curve"), [curve, answerCount, subject], () => [el("h3", {}, heading), curveWithCaption()]);
 }
 
-const percent = (share) => `${Math.round(100 * share)}%`;
+/** Makes the plot and the sentences below it, or a note that there is no curve yet. */
+function curveWithCaption() {
+  if (!curve.points) {
+    const note = "A curve of accuracy shows here after about a dozen varied answers on embedded images.";
+    return el("p", { class: "quiet" }, note);
+  }
+  const [, lastAccuracy] = curve.points.at(-1);
+  const caveat =
+    "This is a quick model, to guide your labelling. " +
+    "Update results trains the real one, and Browse says how good that is.";
+  return [
+    plot(curve),
+    el("p", {}, el("b", {}, percent(lastAccuracy)), ` ${curve.measure}. ${curve.verdict}`),
+    el("p", { class: "quiet" }, caveat),
+  ];
+}
 
+function percent(share) {
+  return `${Math.round(100 * share)}%`;
+}
+
+/**
+ * Plots the accuracy against the number of answers, with a dashed line at the accuracy of guessing.
+ * @param {{points: Array<[number, number]>, chance: number}} curve A point is a number of answers and an accuracy.
+ * @returns {SVGElement}
+ */
 function plot({ points, chance }) {
-  const lowest = Math.min(chance, ...points.map(([, share]) => share)) - 0.03, most = points.at(-1)[0];
-  const x = (size) => 36 + 228 * size / most, y = (share) => 8 + 96 * (1 - share) / (1 - lowest);
-  const text = (words, left, top, anchor) => svg("text", { x: left, y: top, "text-anchor": anchor }, words);
-  return svg("svg", { viewBox: "0 0 280 136", role: "img", "aria-label": "Accuracy by the number of answers" },
-    svg("line", { x1: 36, x2: 272, y1: y(chance), y2: y(chance) }), text(percent(chance), 30, y(chance) + 4, "end"), text("guessing", 272, y(chance) - 3, "end"),
-    chance < 0.9 && text("100%", 30, 12, "end"), svg("polyline", { points: points.map(([size, share]) => `${x(size)},${y(share)}`).join(" ") }),
-    points.map(([size, share]) => [svg("circle", { cx: x(size), cy: y(share), r: 3 }), text(String(size), x(size), 119, "middle")]),
-    text("answers learned from", 150, 133, "middle"));
+  const accuracies = points.map(([, accuracy]) => accuracy);
+  const bottomAccuracy = Math.min(chance, ...accuracies) - 0.03;
+  const [mostAnswers] = points.at(-1);
+  const xOf = (answers) => PLOT.left + (PLOT.width * answers) / mostAnswers;
+  const yOf = (accuracy) => PLOT.top + (PLOT.height * (1 - accuracy)) / (1 - bottomAccuracy);
+  const label = (words, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, words);
+
+  const chanceY = yOf(chance);
+  const hasRoomForTopLabel = chance < 0.9;
+  const line = points.map(([answers, accuracy]) => `${xOf(answers)},${yOf(accuracy)}`).join(" ");
+  const dots = points.map(([answers, accuracy]) => [
+    svg("circle", { cx: xOf(answers), cy: yOf(accuracy), r: 3 }),
+    label(String(answers), xOf(answers), 119, "middle"),
+  ]);
+  return svg(
+    "svg",
+    { viewBox: "0 0 280 136", role: "img", "aria-label": "Accuracy by the number of answers" },
+    svg("line", { x1: PLOT.left, x2: RIGHT_EDGE, y1: chanceY, y2: chanceY }),
+    label(percent(chance), 30, chanceY + 4, "end"),
+    label("guessing", RIGHT_EDGE, chanceY - 3, "end"),
+    hasRoomForTopLabel && label("100%", 30, 12, "end"),
+    svg("polyline", { points: line }),
+    dots,
+    label("answers learned from", 150, 133, "middle"),
+  );
 }

@@ -1,68 +1,110 @@
-// One image at full size, with all that is known of it.
-import { $, counted, latestOnly, ask, plain } from "./state.js";
+/** @file The viewer: a dialog with one image at full size, and beside it all that is known of the image. */
+import { byId } from "./dom.js";
+import { callApi, latestCallOnly } from "./server.js";
+import { counted, formatValue, withCommas } from "./text.js";
+import { zoomableImage } from "./zoom.js";
 
-const askImage = latestOnly();
-let keys = null;
+const ZOOM_STEP = 1.5;
 
-// `search` is given the changes to the grid's query, and is left out where no prediction may show.
-export function openViewer(ids, place, search) {
-  const id = ids[place], go = (by) => { if (place + by in ids) openViewer(ids, place + by, search); };
-  const close = () => $("viewer").close();
-  const similar = () => { close(); search({ like: id }); };
-  const { canvas, zoomBy, toggle } = zoomable(`image/${id}/full`), about = el("div");
-  keys = { ArrowLeft: () => go(-1), ArrowRight: () => go(1), "+": () => zoomBy(1.5), "=": () => zoomBy(1.5), "-": () => zoomBy(1 / 1.5), z: toggle, ...(search && { m: similar }) };
-  fill($("viewer"), canvas, el("aside", {}, el("div", { class: "row" },
-    button("Close", "Esc", close), ids.length > 1 && [button("←", null, () => go(-1), { "aria-label": "Previous" }), button("→", null, () => go(1), { "aria-label": "Next" })],
-    el("button", { onclick: () => zoomBy(1.5), "aria-label": "Zoom in" }, "+"), el("button", { onclick: () => zoomBy(1 / 1.5), "aria-label": "Zoom out" }, "−"),
-    search && button("More like this", "m", similar, { id: "similar" })), about));
-  if (!$("viewer").open) $("viewer").showModal();
-  if (search) describe(id, about);
+const fetchDetails = latestCallOnly();
+let actionsByKey = null;
+
+/**
+ * Opens the viewer on one of several images, which the arrow keys step through.
+ * @param {string[]} imageIds
+ * @param {number} index Of the image to show.
+ * @param {(changes: object) => void} [changeQuery] Changes the grid's search, for "More like this". The Label tab
+ *   gives none, and then nothing but the image is shown, since a score could sway the rater.
+ */
+export function openViewer(imageIds, index, changeQuery) {
+  const viewer = byId("viewer");
+  const imageId = imageIds[index];
+  const { frame, zoomBy, toggleZoom } = zoomableImage(`image/${imageId}/full`);
+
+  function showImageAt(newIndex) {
+    if (newIndex in imageIds) openViewer(imageIds, newIndex, changeQuery);
+  }
+  function showSimilar() {
+    viewer.close();
+    changeQuery({ like: imageId });
+  }
+  const previous = () => showImageAt(index - 1);
+  const next = () => showImageAt(index + 1);
+  const zoomIn = () => zoomBy(ZOOM_STEP);
+  const zoomOut = () => zoomBy(1 / ZOOM_STEP);
+
+  actionsByKey = { ArrowLeft: previous, ArrowRight: next, "+": zoomIn, "=": zoomIn, "-": zoomOut, z: toggleZoom };
+  if (changeQuery) actionsByKey.m = showSimilar;
+
+  const toolbar = el(
+    "div",
+    { class: "row" },
+    button("Close", "Esc", () => viewer.close()),
+    imageIds.length > 1 && [
+      button("←", null, previous, { "aria-label": "Previous" }),
+      button("→", null, next, { "aria-label": "Next" }),
+    ],
+    // Not made by `button`, which takes a double click for one.
+    el("button", { onclick: zoomIn, "aria-label": "Zoom in" }, "+"),
+    el("button", { onclick: zoomOut, "aria-label": "Zoom out" }, "−"),
+    changeQuery && button("More like this", "m", showSimilar, { id: "similar" }),
+  );
+  const detailsPanel = el("div");
+  fill(viewer, frame, el("aside", {}, toolbar, detailsPanel));
+  if (!viewer.open) viewer.showModal();
+  if (changeQuery) showDetails(imageId, detailsPanel);
 }
 
-async function describe(id, node) {
-  const failed = (error) => { node.append(el("p", { class: "problem" }, error.message)); };
-  const image = await askImage("image", { image: id }).catch(failed);
-  if (!image) return;
-  const takeBack = ({ aspect, way, id: answer }) => ask("undo", { aspect, way, id: answer }).then(() => describe(id, node), failed);
-  fill(node,
-    el("h3", {}, image.paths[0]), image.paths.length > 1 && el("p", { class: "quiet" }, `The same file: ${image.paths.slice(1).join(", ")}`),
-    image.prompt && el("p", { class: "prompt" }, image.prompt),
-    facts({ size: image.size.join(" × "), ...Object.fromEntries(Object.entries(image.values).map(([name, value]) => [name, plain(value)])) }),
-    image.consensus.length > 0 && el("h3", {}, "Consensus, as of the last run"),
-    image.consensus.map((own) => el("p", {}, `${own.aspect}: ${plain(own.consensus)} (95% interval ${plain(own.low)} to ${plain(own.high)}), from ${counted(own.n, "answer")}`)),
-    Object.entries(image.heat_maps).map(([aspect, src]) => [el("h3", {}, `Heat map for ${aspect}, as the encoder sees it`), el("img", { src, alt: "" })]),
-    image.answers.length > 0 && el("h3", {}, "Answers"),
-    image.answers.map((own) => el("p", {}, `${own.aspect}: ${own.said} `, el("span", { class: "quiet" }, [own.rater, own.where].filter(Boolean).join(", ")), " ",
-      own.id && button("Take back", null, () => takeBack(own)))),
-    image.more_answers > 0 && el("p", { class: "quiet" }, `and ${image.more_answers.toLocaleString("en")} more`));
-}
-
-function zoomable(src) {
-  const image = el("img", { src, alt: "", draggable: false }), canvas = el("div", { id: "canvas" }, image);
-  const fitting = () => Math.min(canvas.offsetWidth / image.naturalWidth, canvas.offsetHeight / image.naturalHeight);
-  let scale = 1, dragged = 0;
-
-  // The point under the pointer, or else the centre, stays where it is.
-  function zoomTo(wanted, at) {
-    const frame = canvas.getBoundingClientRect(), before = image.getBoundingClientRect();
-    const [x, y] = at ? [at.clientX, at.clientY] : [frame.x + frame.width / 2, frame.y + frame.height / 2];
-    scale = Math.min(Math.max(wanted, Math.min(fitting(), 1)), Math.max(16, 4 * fitting()));
-    image.style.width = `${Math.floor(image.naturalWidth * scale)}px`;
-    canvas.classList.toggle("zoomed", scale > fitting());
-    const after = image.getBoundingClientRect(), grown = after.width / before.width;
-    canvas.scrollBy(after.x + (x - before.x) * grown - x, after.y + (y - before.y) * grown - y);
+/** Fetches an image's paths, prompt, scores, consensus, heat maps and answers, and draws them in `panel`. */
+async function showDetails(imageId, panel) {
+  function showError(error) {
+    panel.append(el("p", { class: "problem" }, error.message));
+  }
+  function takeBack({ aspect, way, id }) {
+    callApi("undo", { aspect, way, id }).then(() => showDetails(imageId, panel), showError);
   }
 
-  const toggle = (at) => zoomTo(scale > fitting() ? fitting() : Math.max(1, 2 * fitting()), at);
-  image.addEventListener("load", () => zoomTo(fitting()));
-  image.addEventListener("error", () => fill(canvas, el("p", { class: "problem" }, "This file has changed or cannot be read. Update the results.")));
-  image.addEventListener("pointerdown", () => { dragged = 0; });
-  image.addEventListener("mousemove", ({ buttons, movementX, movementY }) => {
-    if (buttons) { dragged += Math.hypot(movementX, movementY); canvas.scrollBy(-movementX, -movementY); }
-  });
-  image.addEventListener("click", (event) => dragged < 5 && toggle(event));
-  canvas.addEventListener("wheel", (event) => { event.preventDefault(); zoomTo(scale * Math.exp(-event.deltaY / 400), event); }, { passive: false });
-  return { canvas, toggle: () => toggle(), zoomBy: (factor) => zoomTo(scale * factor) };
+  const details = await fetchDetails("image", { image: imageId }).catch(showError);
+  if (!details) return;
+  const [path, ...pathsOfCopies] = details.paths;
+  const values = { size: details.size.join(" × ") };
+  for (const [column, value] of Object.entries(details.values)) values[column] = formatValue(value);
+  fill(
+    panel,
+    el("h3", {}, path),
+    pathsOfCopies.length > 0 && el("p", { class: "quiet" }, `The same file: ${pathsOfCopies.join(", ")}`),
+    details.prompt && el("p", { class: "prompt" }, details.prompt),
+    facts(values),
+    details.consensus.length > 0 && el("h3", {}, "Consensus, as of the last run"),
+    details.consensus.map(consensusLine),
+    Object.entries(details.heat_maps).map(heatMap),
+    details.answers.length > 0 && el("h3", {}, "Answers"),
+    details.answers.map((answer) => answerLine(answer, takeBack)),
+    details.more_answers > 0 && el("p", { class: "quiet" }, `and ${withCommas(details.more_answers)} more`),
+  );
 }
 
-onKeys(() => $("viewer").open && keys);
+/** Makes the line for the raters' consensus on one aspect of the image. */
+function consensusLine({ aspect, consensus, low, high, n }) {
+  const interval = `95% interval ${formatValue(low)} to ${formatValue(high)}`;
+  return el("p", {}, `${aspect}: ${formatValue(consensus)} (${interval}), from ${counted(n, "answer")}`);
+}
+
+function heatMap([aspect, src]) {
+  return [el("h3", {}, `Heat map for ${aspect}, as the encoder sees it`), el("img", { src, alt: "" })];
+}
+
+/** Makes the line for one answer. Only those that were given in the app have an `id`, and can be taken back. */
+function answerLine(answer, takeBack) {
+  const origin = [answer.rater, answer.where].filter(Boolean).join(", ");
+  return el(
+    "p",
+    {},
+    `${answer.aspect}: ${answer.said} `,
+    el("span", { class: "quiet" }, origin),
+    " ",
+    answer.id && button("Take back", null, () => takeBack(answer)),
+  );
+}
+
+onKeys(() => (byId("viewer").open ? actionsByKey : null));
