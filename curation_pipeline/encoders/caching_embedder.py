@@ -17,7 +17,12 @@ from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, split_encoder_suffix
-from curation_pipeline.encoders.known_info import back_end_variant, needs_loading, read_encoder_info, save_encoder_info
+from curation_pipeline.encoders.info_records import (
+    back_end_variant,
+    needs_loading,
+    read_encoder_info,
+    save_encoder_info,
+)
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.single_read import ImageBlock
