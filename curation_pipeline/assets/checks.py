@@ -27,38 +27,45 @@ class Check(NamedTuple):
     may_block: bool = False
 
 
-def checks_of(config: ProjectConfig) -> list[Check]:
+def project_checks(config: ProjectConfig) -> list[Check]:
     def few_rejected(asset: str, noun: str, table: str) -> Check:
         description = f"Warns if any {noun} are rejected, and stops the run above checks.max_rejected."
-        return Check(asset, "few_rejected", description, partial(rejected_share, config, noun=noun, table=table), True)
+        return Check(
+            asset, "few_rejected", description, partial(check_rejected_share, config, noun=noun, table=table), True
+        )
 
     return [
         few_rejected("raw_images", "image files", "raw_images"),
         few_rejected("judgements", "feedback records", "judgements"),
         few_rejected("image_embeddings", "images to decode", "raw_images"),
-        Check("review_queue", "sources_agree", "Warns if two sources of one aspect run opposite ways.", sources_agree),
+        Check(
+            "review_queue",
+            "sources_agree",
+            "Warns if two sources of one aspect run opposite ways.",
+            check_sources_agree,
+        ),
         Check(
             "evaluation",
             "better_than_chance",
             "Warns if the model is not clearly better than chance for some aspect.",
-            better_than_chance,
+            check_better_than_chance,
         ),
         Check(
             "reward_checkpoint",
             "candidate_promoted",
             "Warns if the newly trained candidate is not used, and says why.",
-            promotion_verdict,
+            check_promotion,
         ),
         Check(
             "evaluation",
             "subset_beats_random",
             "Warns if a head trained on the subset does clearly worse than one trained on as many random judgements.",
-            lambda output: subset_against_random(output.table()),
+            lambda output: check_subset_beats_random(output.table()),
         ),
     ]
 
 
-def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
+def check_rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
     rejected, total, limit = output.metadata["rejected"], output.metadata["rows"], config.checks.max_rejected
     if not rejected:
         return CheckResult("pass", f"None of {total:,} {noun} is rejected.")
@@ -73,26 +80,26 @@ def rejected_share(config: ProjectConfig, output: Output, noun: str, table: str)
     )
 
 
-def sources_agree(review: Output) -> CheckResult:
+def check_sources_agree(review: Output) -> CheckResult:
     if warnings := review.metadata.get("opposite_sources"):
         return CheckResult("warn", " ".join(warnings))
     return CheckResult("pass", "No two sources of one aspect clearly run opposite ways.")
 
 
-def promotion_verdict(checkpoint: Output) -> CheckResult:
+def check_promotion(checkpoint: Output) -> CheckResult:
     if held_back := held_back_sentences(checkpoint.version, checkpoint.metadata):
         return CheckResult("warn", held_back)
     return CheckResult("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
 
 
-def subset_against_random(table: pa.Table) -> CheckResult:
+def check_subset_beats_random(table: pa.Table) -> CheckResult:
     compared = subset_comparisons(table)
     if not compared:
         return CheckResult("pass", "The subset was not compared with a random one.")
     return CheckResult("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
 
 
-def better_than_chance(evaluation: Output) -> CheckResult:
+def check_better_than_chance(evaluation: Output) -> CheckResult:
     verdicts = decode_verdicts(evaluation.metadata).values()
     level: Literal["pass", "warn"] = "pass" if all(verdict.beats_chance for verdict in verdicts) else "warn"
     return CheckResult(level, " ".join(verdict.text for verdict in verdicts) or "No model was evaluated.")
