@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, OPEN_QUESTIONS_SCHEMA
-from curation_pipeline.feedback.raters.answers import is_rating_or_comparison, steps_of
+from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
+from curation_pipeline.feedback.rating_steps import discrete_steps
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus import Consensus, find_consensus
 from curation_pipeline.mining.review.open_questions import open_questions
@@ -69,5 +70,5 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
 def _ends_of_scale(task: Task) -> tuple[float, float]:
     """A mean of stars or likes cannot lie beyond them."""
     rows = task.without_outliers(np.flatnonzero(task.link[task.source] == 0))
-    steps = steps_of(task.target[task.offsets[rows], 0]) if task.linear_scales[int(task.link.argmin())] else None
+    steps = discrete_steps(task.target[task.offsets[rows], 0]) if task.linear_scales[int(task.link.argmin())] else None
     return (-np.inf, np.inf) if steps is None or len(steps) < 2 else (steps[0], steps[-1])

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from curation_pipeline.reward.calibration import SourceCalibration
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.tasks.task import Task
 
 _MOST_TEACHERS = 4

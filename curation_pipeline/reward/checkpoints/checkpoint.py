@@ -26,9 +26,9 @@ from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, score_meanings
-from curation_pipeline.reward.calibration import SourceCalibration
 from curation_pipeline.reward.checkpoints.old_formats import add_scale_ends
 from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.heads.features import IMPORTED, CachedViews
 from curation_pipeline.reward.heads.head import Head, HeadSpec
 from curation_pipeline.reward.heads.imported import SCALE_ENDS, ImportedHead

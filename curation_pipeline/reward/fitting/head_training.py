@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from curation_pipeline.core.progress import progress
-from curation_pipeline.reward.calibration import SourceCalibration
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import predict_rows, sample_within_budget
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, RowWeighting
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.heads.head import Architecture, Head, HeadSpec

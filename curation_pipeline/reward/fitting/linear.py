@@ -11,11 +11,11 @@ import torch
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.reward.arrays.indexing import positions_of
-from curation_pipeline.reward.calibration import SourceCalibration
 from curation_pipeline.reward.fitting.design_matrix import BIAS, DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.lbfgs import descend_finely, descend_quickly
 from curation_pipeline.reward.fitting.repeats import MergedRows, merge_repeats
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.fitting.summed_loss import summed_loss
 from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT
 from curation_pipeline.reward.scales.scale import Scale
