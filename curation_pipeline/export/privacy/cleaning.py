@@ -1,13 +1,11 @@
-"""Taking locations and serial numbers out of an image file, without touching its compressed pixels.
-
-A file that holds nothing to take out comes back as it is. The Python libraries for this either encode the picture
-again, cover only JPEG and WebP, or are under the GPL.
-"""
+"""Choosing the function that takes the private metadata out of an image file, by the file's type."""
 
 from curation_pipeline.export.privacy.boxes import clean_boxes
-from curation_pipeline.export.privacy.chunks import clean_gif, clean_png, clean_webp
 from curation_pipeline.export.privacy.exif import clean_tiff
+from curation_pipeline.export.privacy.gif import clean_gif
 from curation_pipeline.export.privacy.jpeg import clean_jpeg
+from curation_pipeline.export.privacy.png import clean_png
+from curation_pipeline.export.privacy.webp import clean_webp
 from curation_pipeline.images.file_checks import open_image
 
 # By Pillow's name for the format. BMP and PPM have no place for such metadata.
@@ -25,6 +23,13 @@ _CLEANERS = {
 
 
 def without_private_metadata(data: bytes) -> bytes:
-    """The orientation, the colour profile, the exposure, credits and the texts that people wrote all stay."""
+    """Returns an image file's bytes without the metadata that can tell where it was taken, or with whose camera.
+
+    The pixels are not encoded again. The orientation, the colour profile, the exposure, credits and the texts that
+    people wrote all stay, and a file that holds nothing to take out comes back as it is.
+
+    Raises:
+        Rejected: If the bytes are no image, or are a TIFF file whose metadata cannot be told from its pixels.
+    """
     clean = _CLEANERS.get(open_image(data).format or "")
     return clean(data) if clean else data

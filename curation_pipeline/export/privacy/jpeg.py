@@ -1,4 +1,8 @@
-"""JPEG files: a row of segments, each after a marker, with the compressed pixels between them."""
+"""Taking private metadata out of JPEG files.
+
+A JPEG file is a row of segments, with the compressed pixels between them. A segment is a marker (0xFF and a code), its
+length in two bytes that count themselves, and its content. Metadata lies in the *application* segments.
+"""
 
 import re
 
@@ -7,30 +11,44 @@ from curation_pipeline.export.privacy.xmp import clean_xmp
 
 # Within the pixels, 0xFF is followed by 0 or by a restart marker. Those and the start of the file have no length.
 _MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])")
-_END = 0xD9
-_APPLICATIONS = range(0xE0, 0xF0)
+_LENGTH_SIZE = 2
+_END_OF_IMAGE = 0xD9
+_APPLICATION_CODES = range(0xE0, 0xF0)
+_EXIF_OR_XMP = 0xE1
+_ADOBE_RESOURCES = 0xED  # it holds IPTC, and may start with "Adobe" as the segment about colours does
 _XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
-_ABOUT_COLOURS = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
-_EXIF_OR_XMP, _ADOBE_RESOURCES = 0xE1, 0xED
+_COLOUR_PREFIXES = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
 
 
 def clean_jpeg(data: bytes) -> bytes:
-    """The file ends with its first picture. Previews, other views and videos follow it, with metadata of their own."""
-    parts = []
+    """Returns a JPEG file with cleaned EXIF and XMP, and no other metadata than that about its colours.
+
+    The file is cut off after its first picture: previews, other views and videos follow it, with their own metadata.
+    """
+    kept = []
     position = 0
-    while (marker := _MARKER.search(data, position)) and marker[1][0] != _END:
-        start = marker.end() + 2
-        end = marker.end() + max(int.from_bytes(data[marker.end() : start]), 2)
-        parts.append(data[position : marker.start()])
-        if (content := _cleaned_segment(marker[1][0], data[start:end])) is not None:
-            parts += [data[marker.start() : start], content]
-        position = end
-    return b"".join([*parts, data[position : marker.end() if marker else None]])
+    while marker := _MARKER.search(data, position):
+        code = marker[1][0]
+        if code == _END_OF_IMAGE:
+            break
+        content_start = marker.end() + _LENGTH_SIZE
+        length = int.from_bytes(data[marker.end() : content_start])
+        content_end = marker.end() + max(length, _LENGTH_SIZE)
+        kept.append(data[position : marker.start()])
+        content = _clean_segment(code, data[content_start:content_end])
+        if content is not None:
+            kept += [data[marker.start() : content_start], content]
+        position = content_end
+    picture_end = marker.end() if marker else len(data)
+    kept.append(data[position:picture_end])
+    return b"".join(kept)
 
 
-def _cleaned_segment(code: int, content: bytes) -> bytes | None:
-    """Content of the same length, or None for a segment that is left out."""
-    if code not in _APPLICATIONS or (content.startswith(_ABOUT_COLOURS) and code != _ADOBE_RESOURCES):
+def _clean_segment(code: int, content: bytes) -> bytes | None:
+    """Returns a segment's cleaned content, which has the same length, or None if the segment is left out."""
+    if code not in _APPLICATION_CODES:
+        return content
+    if content.startswith(_COLOUR_PREFIXES) and code != _ADOBE_RESOURCES:
         return content
     if code == _EXIF_OR_XMP and content.startswith(EXIF_PREFIX):
         return clean_exif(content)

@@ -1,12 +1,15 @@
-"""XMP packets. Any program may add properties to one, so only those that are known to be harmless stay."""
+"""Taking private properties out of XMP packets, which are metadata in XML.
+
+Any program may add properties to a packet, so only those that are known to be harmless stay.
+"""
 
 import re
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
 
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
-_STRUCTURE = (_RDF, "http://www.w3.org/2000/xmlns/", "http://www.w3.org/XML/1998/namespace")
-_WHOLE_NAMESPACES = (
+_STRUCTURAL_NAMESPACES = (_RDF, "http://www.w3.org/2000/xmlns/", "http://www.w3.org/XML/1998/namespace")
+_HARMLESS_NAMESPACES = (
     "http://ns.adobe.com/xap/1.0/rights/",
     "http://creativecommons.org/ns#",
     "http://ns.google.com/photos/1.0/panorama/",
@@ -14,7 +17,8 @@ _WHOLE_NAMESPACES = (
     "http://ns.apple.com/HDRGainMap/1.0/",
     "http://ns.apple.com/pixeldatainfo/1.0/",
 )
-_PROPERTIES = {
+# In these namespaces, only some properties are harmless.
+_HARMLESS_PROPERTIES = {
     "http://purl.org/dc/elements/1.1/": ("creator", "rights", "title", "description", "subject", "format"),
     "http://ns.adobe.com/xap/1.0/": ("Rating", "Label", "CreatorTool", "CreateDate", "ModifyDate", "MetadataDate"),
     "http://ns.adobe.com/tiff/1.0/": ("Orientation", "Make", "Model"),
@@ -23,37 +27,59 @@ _PROPERTIES = {
     "http://ns.useplus.org/ldf/xmp/1.0/": ("DataMining",),
 }
 _ORIENTATION = re.compile(rb"tiff:Orientation(?:=\"|>)([1-8])")
-_EMPTY = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="' + _RDF.encode() + b'">%b</rdf:RDF></x:xmpmeta>'
-_ORIENTATION_ALONE = b'<rdf:Description xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="%b"/>'
+_PACKET_TEMPLATE = (
+    b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="' + _RDF.encode() + b'">%b</rdf:RDF></x:xmpmeta>'
+)
+_ORIENTATION_TEMPLATE = b'<rdf:Description xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="%b"/>'
 
 
 def clean_xmp(packet: bytes) -> bytes:
-    """Returns a packet of the same length, padded with spaces. Of one that is not valid XML, the orientation stays."""
-    cleaned = _harmless_part(packet)
+    """Returns an XMP packet with only its harmless properties, padded with spaces to the length that it had.
+
+    If the packet is not valid XML, or would grow by being written anew, only the picture's orientation stays. If even
+    that does not fit, the result is all spaces.
+    """
+    cleaned = _without_private_properties(packet)
     if cleaned is None or len(cleaned) > len(packet):
-        turn = _ORIENTATION.search(packet)
-        cleaned = _EMPTY % (_ORIENTATION_ALONE % turn[1] if turn else b"")
-    return cleaned.ljust(len(packet)) if len(cleaned) <= len(packet) else b" " * len(packet)
+        cleaned = _with_orientation_alone(packet)
+    if len(cleaned) > len(packet):
+        cleaned = b""
+    return cleaned.ljust(len(packet))
 
 
-def _harmless_part(packet: bytes) -> bytes | None:
-    if b"<!DOCTYPE" in packet or b"\0" in packet.rstrip(b"\0"):  # entities could swell without bound
+def _with_orientation_alone(packet: bytes) -> bytes:
+    """Returns a new packet that states this one's orientation, if it has one, and nothing else."""
+    orientation = _ORIENTATION.search(packet)
+    description = _ORIENTATION_TEMPLATE % orientation[1] if orientation else b""
+    return _PACKET_TEMPLATE % description
+
+
+def _without_private_properties(packet: bytes) -> bytes | None:
+    """Returns the packet without its private properties, or None if it cannot safely be parsed."""
+    xml = packet.rstrip(b"\0")
+    # A DOCTYPE can define entities that swell without bound. In UTF-16, which has zero bytes, one would go unseen.
+    if b"<!DOCTYPE" in xml or b"\0" in xml:
         return None
     try:
-        document = minidom.parseString(packet.rstrip(b"\0"))
+        document = minidom.parseString(xml)
         roots = document.getElementsByTagNameNS(_RDF, "RDF")
-        removed = sum(_remove_private(description) for root in roots for description in _elements(root))
         if not roots:
             return None
-        return b"".join(node.toxml().encode() for node in document.childNodes) if removed else packet
+        removed = 0
+        for root in roots:
+            removed += sum(map(_remove_private_properties, _child_elements(root)))
+        if not removed:
+            return packet
+        return b"".join(node.toxml().encode() for node in document.childNodes)
     except (ExpatError, LookupError, RecursionError, ValueError):
         return None
 
 
-def _remove_private(description: minidom.Element) -> int:
-    """A property is an attribute or a child. Returns how many were removed."""
+def _remove_private_properties(description: minidom.Element) -> int:
+    """Removes the private properties of an `rdf:Description`, which are attributes or children. Returns how many."""
     attributes = [node for node in description.attributes.values() if not _is_harmless(node)]
-    children = [node for node in _elements(description) if not _is_harmless(node) or node.namespaceURI == _RDF]
+    # A child that is itself RDF could nest any property.
+    children = [node for node in _child_elements(description) if not _is_harmless(node) or node.namespaceURI == _RDF]
     for attribute in attributes:
         description.removeAttribute(attribute.name)
     for child in children:
@@ -63,8 +89,10 @@ def _remove_private(description: minidom.Element) -> int:
 
 def _is_harmless(node: minidom.Attr | minidom.Element) -> bool:
     namespace = node.namespaceURI or ""
-    return namespace in (*_STRUCTURE, *_WHOLE_NAMESPACES) or node.localName in _PROPERTIES.get(namespace, ())
+    if namespace in _STRUCTURAL_NAMESPACES or namespace in _HARMLESS_NAMESPACES:
+        return True
+    return node.localName in _HARMLESS_PROPERTIES.get(namespace, ())
 
 
-def _elements(parent: minidom.Element) -> list[minidom.Element]:
+def _child_elements(parent: minidom.Element) -> list[minidom.Element]:
     return [node for node in parent.childNodes if isinstance(node, minidom.Element)]
