@@ -20,6 +20,6 @@ WRITERS: Registry[Writer] = Registry(
         "csv": f"{__name__}.writers.spreadsheet:write_listing",
         "parquet": f"{__name__}.writers.parquet:write_parquet",
         "pickapic": f"{__name__}.writers.pairs:write_pairs",
-        "label_studio": f"{__name__}.label_studio:write_tasks",
+        "label_studio": f"{__name__}.writers.label_studio:write_tasks",
     },
 )

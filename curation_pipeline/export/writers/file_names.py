@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from curation_pipeline.export.contents import true_suffix
 from curation_pipeline.export.listing import Row
+from curation_pipeline.export.writers.contents import true_suffix
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import suffix
 

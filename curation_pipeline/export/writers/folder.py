@@ -12,10 +12,10 @@ import pyarrow as pa
 import yaml
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.export.contents import plain_fields
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import OutgoingListing
+from curation_pipeline.export.writers.contents import plain_fields
 from curation_pipeline.export.writers.file_names import CARD, METADATA, SPLIT_METADATA, Names, split_folders
 from curation_pipeline.export.writers.first_rows import Survey
 from curation_pipeline.export.writers.parquet import write_parquet_rows

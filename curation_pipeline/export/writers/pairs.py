@@ -14,10 +14,10 @@ from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import OutgoingListing
+from curation_pipeline.export.writers.contents import for_pillow
 from curation_pipeline.export.writers.parquet import write_parquet_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES

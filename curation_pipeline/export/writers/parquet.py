@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.export.contents import for_pillow
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.writers.contents import for_pillow
 
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _BYTES_IN_GROUP = 64 << 20

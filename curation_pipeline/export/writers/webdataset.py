@@ -11,9 +11,9 @@ from pathlib import Path
 from PIL import Image
 
 from curation_pipeline.core.progress import log
-from curation_pipeline.export.contents import for_pillow, plain_fields, true_suffix
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.writers.contents import for_pillow, plain_fields, true_suffix
 from curation_pipeline.export.writers.first_rows import Shape, Survey
 
 _SAMPLES_COMPARED = 5  # `datasets` takes its columns from so many, which must all have the same members

@@ -5,9 +5,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from curation_pipeline.core.errors import ConfigError, InputError
-from curation_pipeline.export.contents import true_suffix
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
+from curation_pipeline.export.writers.contents import true_suffix
 from curation_pipeline.feedback.formats.label_studio.tasks import TaskCollection
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
