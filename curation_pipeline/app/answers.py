@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, LABELLING_WAYS, AnswerFile, answer_files
-from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import Rejected, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import encode_record, refuse_newer_format
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.kinds import KINDS
@@ -124,7 +124,7 @@ class AnswerFolder:
         """One of the folder's JSON files. One that cannot be read is an error, so that it is never written over."""
         if not (path := self.path / name).exists():
             return {}
-        if not (found := _record(decode_file(path.read_bytes(), str(path)))):
+        if not (found := _record(decode_text(path.read_bytes(), str(path)).text)):
             raise StoreError(f"{path} is not a valid JSON object. Correct it, or move it away.")
         refuse_newer_format(path, own if isinstance(own := found.pop("format_version", 1), int) else 1, version)
         return found
@@ -156,7 +156,7 @@ def _record(text: str) -> dict[str, Any]:
 
 
 def _parsed(path: Path, way: str, stamp: str) -> Contents:
-    contents = Contents(stamp, decode_file(path.read_bytes(), str(path)), [], [])
+    contents = Contents(stamp, decode_text(path.read_bytes(), str(path)).text, [], [])
     for number, line in numbered_lines(contents.text):
         record = _record(line)
         refuse_newer_format(path, own if isinstance(own := record.get("format_version"), int) else 1, ANSWERS_FORMAT)

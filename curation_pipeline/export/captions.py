@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.text import decode_text
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.export.listing import Row
 from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, prompt_from_caption
@@ -46,7 +46,7 @@ class Captions:
             location = self._sources[file["source"]].locate(file["file"])
             beside = [] if is_url(location) else [Path(stem(location) + ending) for ending in CAPTION_SUFFIXES]
             for content in (candidate.read_bytes() for candidate in beside if candidate.is_file()):
-                if decode_text(content).strip() == file["caption"].strip():
+                if decode_text(content, errors="replace").text.strip() == file["caption"].strip():
                     return content
         return file["caption"].encode()
 

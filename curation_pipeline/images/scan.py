@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size, looks_like_image
@@ -194,7 +194,7 @@ def _read_file(
         if caption and not record.caption:
             if caption.size > MAX_CAPTION_BYTES:
                 raise Rejected(f"its caption file is over the limit of {MAX_CAPTION_BYTES:,} bytes")
-            record = record._replace(caption=decode_text(read_location(caption.name)))
+            record = record._replace(caption=decode_text(read_location(caption.name), errors="replace").text)
         return inspect(record, data := read_location(location)), data
     except Rejected as problem:
         return record._replace(status="rejected", reason=str(problem)), b""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.containers.base import Row
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
@@ -67,7 +67,9 @@ class _Files:
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
         for name, caption_file in self.names[wanted.start : wanted.stop : wanted.step]:
             try:
-                caption = caption_file and decode_text(read_location(self.source.locate(caption_file)))
+                caption = (
+                    caption_file and decode_text(read_location(self.source.locate(caption_file)), errors="replace").text
+                )
                 yield StreamedRow(name, [(name, read_location(self.source.locate(name)))], prompt_from_caption(caption))
             except Rejected as problem:
                 yield StreamedRow(name, problem=str(problem))

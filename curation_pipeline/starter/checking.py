@@ -15,10 +15,10 @@ from curation_pipeline.assets.judgements import judgements
 from curation_pipeline.assets.raw_images import raw_images
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.config.text import encoding_of, is_unicode
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.layout import SCAN_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.feedback.splits.assignment import SPLITS
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, suffix
@@ -92,7 +92,9 @@ def _not_unicode(run: Run) -> list[CheckResult]:
     by_encoding = defaultdict(list)
     for location in _text_files(run):
         with suppress(Rejected):
-            by_encoding[encoding_of(read_location(location))].append(location)
+            decoded = decode_text(read_location(location), errors="replace")
+            if not decoded.is_unicode:
+                by_encoding[decoded.encoding].append(location)
     return [
         CheckResult(
             "warn",
@@ -100,7 +102,6 @@ def _not_unicode(run: Run) -> list[CheckResult]:
             f"{encoding}. If that is wrong, save it as UTF-8.",
         )
         for encoding, files in by_encoding.items()
-        if not is_unicode(encoding)
     ]
 
 

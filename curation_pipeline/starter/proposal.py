@@ -11,8 +11,8 @@ import yaml
 
 from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import DEFAULT_ENCODER
-from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import ConfigError, CurationError, InputError
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.tables import read_columnar_table
 from curation_pipeline.feedback.splits.assignment import TRAIN
@@ -226,7 +226,11 @@ def _in_one_line(value: Any) -> str:
 
 def _sample_of(data: Path, captions: Sequence[str]) -> list[str]:
     files = (data / name for name in captions[:: len(captions) // ROWS_READ + 1])
-    return [decode_text(f.read_bytes()) for f in files if f.is_file() and f.stat().st_size <= MAX_CAPTION_BYTES]
+    return [
+        decode_text(f.read_bytes(), errors="replace").text
+        for f in files
+        if f.is_file() and f.stat().st_size <= MAX_CAPTION_BYTES
+    ]
 
 
 def _has_quality_tags(captions: Sequence[str]) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import yaml
 from yaml.composer import Composer
 
-from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import ConfigError, first_line
+from curation_pipeline.core.text import decode_text
 
 MAX_YAML_BYTES = 4 << 20
 MAX_YAML_VALUES = 100_000
@@ -113,7 +113,7 @@ def read_yaml_text(file: Path, what: str) -> str:
         raise ConfigError(f"Cannot read {what} {file}: {error.strerror}. Check its path.") from None
     if len(data) > MAX_YAML_BYTES:
         raise ConfigError(f"{file} is over the limit of {MAX_YAML_BYTES >> 20} MiB for {what}. Check its path.")
-    return decode_file(data, str(file))
+    return decode_text(data, str(file)).text
 
 
 def parse_yaml(text: str, file: Path, loader: type[TextLoader | SettingsLoader]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.config.text import decode_file
 from curation_pipeline.core.errors import InputError, first_line
 from curation_pipeline.core.store.records import refuse_newer_format
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.feedback.formats.label_studio.review import review_decisions
 from curation_pipeline.feedback.readers.tables import read_bytes
 
@@ -63,7 +63,7 @@ def read_decisions(files: Sequence[Path], *, with_undone: bool = False) -> dict[
 
 def _read_file(file: Path) -> Iterator[Decision]:
     try:
-        document = json.loads(decode_file(read_bytes(str(file), file.name), file.name))
+        document = json.loads(decode_text(read_bytes(str(file), file.name), file.name).text)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{file.name} is not valid JSON: {first_line(error)}. Save it from the report again."

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from curation_pipeline.core.config.text import decode_table
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table, TableRow, numbered_lines
+from curation_pipeline.feedback.readers.encoding import text_and_notes
 from curation_pipeline.feedback.readers.tables import read_bytes
 
 _COLUMNS = ("index", "image", "votes", "tag_1", "tag_2", "challenge")
@@ -18,7 +18,7 @@ class Ava(Format):
     layouts = (Layout("rating", {"image": ["image"], "votes": ["votes"]}),)
 
     def read(self, location: str, name: str) -> Table:
-        rows, (text, notes) = [], decode_table(read_bytes(location, name), name, self.settings.encoding)
+        rows, (text, notes) = [], text_and_notes(read_bytes(location, name), name, self.settings.encoding)
         for number, line in numbered_lines(text):
             if len(fields := line.split()) == _FIELDS:
                 values = [fields[0], f"{fields[1]}.jpg", fields[2:12], *fields[12:]]

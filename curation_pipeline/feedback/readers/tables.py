@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.config.text import decode_table
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.arrays import Column, concat_texts
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow
 from curation_pipeline.feedback.readers.column_rows import ColumnRows, is_plain
 from curation_pipeline.feedback.readers.delimited import read_delimited, require_short_lines
+from curation_pipeline.feedback.readers.encoding import text_and_notes
 from curation_pipeline.feedback.readers.json_records import read_json
 from curation_pipeline.feedback.readers.workbook import read_workbook
 from curation_pipeline.images.containers import CONTAINERS, parquet
@@ -43,7 +43,7 @@ def read_columnar_table(location: str, name: str, expected: Collection[str], enc
     is_json = suffix(location) in (".json", ".jsonl", ".ndjson")
     if not is_json:
         require_short_lines(data, name)
-    text, notes = decode_table(data.removesuffix(b"\x1a"), name, encoding)  # old Windows tools end files with it
+    text, notes = text_and_notes(data.removesuffix(b"\x1a"), name, encoding)  # old Windows tools end files with it
     if not text.strip():
         raise InputError(f"{name} is empty, as a failed export leaves it. Save it again, or give it its header.")
     if is_json:

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import BinaryIO, cast
 
-from curation_pipeline.core.config.text import decode_text
 from curation_pipeline.core.errors import InputError, Rejected, first_line
+from curation_pipeline.core.text import decode_text
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows
 from curation_pipeline.images.containers.tar_grouping import Member, MemberGroup, field_of
@@ -60,7 +60,7 @@ def _row(index: int, sample: MemberGroup, archive: tarfile.TarFile) -> Row:
         if member.is_image:
             row.values[columns[member.name]] = _blob(archive, member, stem(member.name) in too_long)
         elif member in texts and member.info.isfile() and member.info.size <= MAX_CAPTION_BYTES:
-            whole_text = decode_text(_read(archive, member))
+            whole_text = decode_text(_read(archive, member), errors="replace").text
             text = whole_text.strip()
             ending = suffix(member.name)
             if ending in CAPTION_SUFFIXES:

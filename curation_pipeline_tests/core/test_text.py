@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.config.text import decode_file, decode_table, decode_text
 from curation_pipeline.core.errors import InputError
+from curation_pipeline.core.text import decode_text
+from curation_pipeline.feedback.readers.encoding import text_and_notes
 
 
 def table(*prompts):
@@ -24,7 +25,7 @@ def table(*prompts):
     ],
 )
 def test_an_encoding_that_is_not_unicode_is_read_and_named(encoding, prompts):
-    text, (note,) = decode_table(table(*prompts).encode(encoding), "a.csv", None)
+    text, (note,) = text_and_notes(table(*prompts).encode(encoding), "a.csv", None)
     assert text == table(*prompts)
     assert note.startswith("a.csv is not Unicode")
     assert prompts[0] in note
@@ -32,29 +33,40 @@ def test_an_encoding_that_is_not_unicode_is_read_and_named(encoding, prompts):
 
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
 def test_utf8_is_never_taken_for_another_encoding(text):
-    assert decode_text(text.encode()) == text
-    assert decode_table(table(text).encode(), "a.csv", None) == (table(text), [])
+    assert decode_text(text.encode()).text == text
+    assert text_and_notes(table(text).encode(), "a.csv", None) == (table(text), [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_unicode_needs_no_note(encoding):
-    assert decode_table(table("café", "猫").encode(encoding), "a.csv", None) == (table("café", "猫"), [])
+    assert text_and_notes(table("café", "猫").encode(encoding), "a.csv", None) == (table("café", "猫"), [])
 
 
 def test_a_named_encoding_wins():
-    assert decode_table(table("żółć").encode("cp1250"), "a.csv", "cp1250") == (table("żółć"), [])
-    assert decode_table(table("щенок").encode("cp1251"), "a.csv", "cp1251") == (table("щенок"), [])
-    assert decode_table(table("é").encode("utf-8-sig"), "a.csv", "utf-8") == (table("é"), [])
+    assert text_and_notes(table("żółć").encode("cp1250"), "a.csv", "cp1250") == (table("żółć"), [])
+    assert text_and_notes(table("щенок").encode("cp1251"), "a.csv", "cp1251") == (table("щенок"), [])
+    assert text_and_notes(table("é").encode("utf-8-sig"), "a.csv", "utf-8") == (table("é"), [])
 
 
-def test_a_stray_byte_garbles_nothing():
-    data = table("café", "na?ve", "über").encode().replace(b"?", b"\xef")
+WITH_A_STRAY_BYTE = table("café", "na?ve", "über").encode().replace(b"?", b"\xef")
+
+
+def test_a_byte_that_does_not_fit_the_encoding_is_named_with_its_line():
     with pytest.raises(InputError, match=r"a.csv, line 3: the byte 0xef after .*na' is not valid utf-8\."):
-        decode_table(data, "a.csv", None)
+        decode_text(WITH_A_STRAY_BYTE, "a.csv", encoding="utf-8")
     with pytest.raises(InputError, match=r"curation.yaml, line 3: .* save it as UTF-8\."):
-        decode_file(data, "curation.yaml")
+        decode_text(b"\xef\xbb\xbf" + WITH_A_STRAY_BYTE, "curation.yaml")
+
+
+def test_a_caption_is_never_refused():
+    assert decode_text(b"\xef\xbb\xbfna\xefve", errors="replace").text == "na\ufffdve"
+
+
+def test_utf8_with_a_stray_byte_is_not_misread_in_silence():
+    _, (note,) = text_and_notes(WITH_A_STRAY_BYTE, "a.csv", None)
+    assert note.startswith("a.csv is not Unicode")
 
 
 def test_an_accent_far_down_a_file_counts():
     text = table(*["a cat"] * 20_000, "café")
-    assert decode_table(text.encode("cp1252"), "a.csv", None)[0] == text
+    assert decode_text(text.encode("cp1252"), "a.csv").text == text
