@@ -19,7 +19,7 @@ _ORIGINALS_TABLE = "originals"
 
 
 def _issues_used(config: ProjectConfig) -> list[str]:
-    return [TABLE_FILE] if config.curate.drop_issues or config.curate.drop_near_duplicates else []
+    return [TABLE_FILE] if config.curate.drop_issues else []
 
 
 @asset(settings=["curate"], files=[files.UNDECODABLE], plugins=[plugins.kinds], overrides="curate")

@@ -60,7 +60,10 @@ def evaluation(
     from curation_pipeline.reward.checkpoints.training_keys import training_keys_of
 
     config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
-    mined, train = (sample_losses, review_queue, hard_subset), TrainSettings(**checkpoint.lineage.get("train", {}))
+    mined, train = (
+        (sample_losses, review_queue, hard_subset),
+        TrainSettings.from_stored(checkpoint.lineage.get("train", {})),
+    )
     if given:
         train = TrainSettings()
     # An earlier checkpoint that stays in use may hold the fits of other code.

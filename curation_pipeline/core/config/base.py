@@ -1,7 +1,7 @@
 """The base of all settings, and validation errors put into plain words."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -22,6 +22,8 @@ class Settings(BaseModel):
         hide_input_in_errors=True,  # it may be a URL with a password
     )
 
+    removed_keys: ClassVar[dict[str, str]] = {}
+
     @classmethod
     def attributes_by_key(cls) -> dict[str, str]:
         """Each key as users write it, with its attribute. They differ where the key is a Python keyword."""
@@ -34,6 +36,8 @@ class Settings(BaseModel):
             return {}
         if isinstance(given, Mapping):
             for key in given:
+                if key in cls.removed_keys:
+                    raise ValueError(f"'{key}' has been removed. {cls.removed_keys[key]}")
                 if key not in cls.attributes_by_key():
                     raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.attributes_by_key())}")
         return given

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -94,9 +94,12 @@ class CurateSettings(Settings):
     max_novelty: float | None = Field(None, ge=0, le=100, description="The highest novelty to keep.")
     best_per_prompt: int | None = Field(None, ge=1, description="The most images of one prompt.")
     topk: int | None = Field(None, ge=0, description="The most images to keep, of those that the other rules leave.")
-    drop_near_duplicates: bool = Field(False, description="Whether only the original of a picture is kept.")
     class_: str | None = Field(None, alias="class", description="The class to keep.")
     drop_issues: list[str] = Field([], description="Issues from image_issues. Of versions, the original is kept.")
+
+    removed_keys: ClassVar[dict[str, str]] = {
+        "drop_near_duplicates": "In place of 'true', write 'drop_issues: [near_duplicate]'. 'false' needs nothing"
+    }
 
     @field_validator("drop_issues", mode="before")
     @classmethod

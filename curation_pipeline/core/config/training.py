@@ -38,7 +38,7 @@ class TrainSettings(Settings):
     mode: Literal["head", "finetune"] = Field("head", description="Whether the encoder is trained too.")
     data: Literal["auto", "subset", "cleaned", "all"] | None = Field(None, description="Which judgements to train on.")
     finetune: FinetuneSettings = Field(FinetuneSettings(), description="Settings for the mode finetune.")
-    head: Literal["auto", "linear", "mlp", "residual_mlp"] = Field("auto", description="The head's architecture.")
+    head: Literal["linear", "mlp", "residual_mlp"] = Field("linear", description="The head's architecture.")
     l2: float | None = Field(None, gt=0, description="The ridge penalty. Unset, it is chosen on held-out rows.")
     balance_ratings: bool = Field(False, description="Whether rare ratings are drawn more often.")
     balance_target: int | None = Field(None, ge=1, description="The count that each bin of ratings is brought up to.")
@@ -54,6 +54,20 @@ class TrainSettings(Settings):
     n_pool: int = Field(50, ge=1, description="How many batches are sorted together by the size of their groups.")
     num_samples: int | None = Field(None, ge=1, description="Draws in an epoch.")
     drop_last: bool = Field(False, description="Whether an epoch's last, smaller batch is left out.")
+
+    @field_validator("head", mode="before")
+    @classmethod
+    def _refuse_auto_head(cls, given: Any) -> Any:
+        if given == "auto":
+            raise ValueError("'auto' has been removed. It always meant linear, which is the default: leave 'head' out")
+        return given
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        """Returns the settings that a checkpoint recorded. Earlier releases wrote the default head as `auto`."""
+        if stored.get("head") == "auto":
+            stored = stored | {"head": "linear"}
+        return cls(**stored)
 
     @property
     def training_data(self) -> str:

@@ -196,7 +196,7 @@ def _chosen_versions(
     screening: IssueFindings | None,
 ) -> tuple[np.ndarray, LabelledScores]:
     """The version is chosen before any cut by score, which could else leave only a copy to choose."""
-    if screening is None or not (settings.drop_near_duplicates or _NEAR_DUPLICATE in settings.drop_issues):
+    if screening is None or _NEAR_DUPLICATE not in settings.drop_issues:
         return np.ones(len(rows), bool), scores
     cluster = screening.issues["cluster"].fill_null(-1).to_numpy()[_issue_rows(rows, screening.issues)]
     return one_version_each(rows, np.where(eligible, cluster, -1), scores, screening.find_originals)

@@ -35,7 +35,7 @@ class TrainedHead:
 
 def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, device: torch.device) -> TrainedHead:
     task, design, settings = learner.task, learner.design, weighting.settings
-    architecture: Architecture = "linear" if settings.head == "auto" else settings.head
+    architecture: Architecture = settings.head
     in_steps = architecture != "linear"
     rows, held_out = learner.early_stopping_split(rows) if in_steps else (rows, rows[:0])
     weights = weighting.loss_weights(task, rows)

@@ -34,6 +34,8 @@ def training_basis(
     others["split"] = config.split.model_dump()
     train = config.train.model_dump()
     train["finetune"]["learning_rate"] = train["finetune"]["learning_rate"] or _STORED_DEFAULT_RATE
+    if "head" not in config.train.model_fields_set:
+        train["head"] = "auto"  # how stored histories spell an unset head
     return {
         "encoder": _encoder_version(encoder),
         "aspects": json_digest(sorted(candidate.metadata["heads"]))[:16],

@@ -29,7 +29,7 @@ def test_each_rule_follows_the_ratings(rated, keep):
     assert set(keep(min_score=4)) == {name for name in ranked if rating[name] >= 4}
     assert (len(keep()), len(keep(min_percentile=90))) == (31, 6)
     assert ratings(keep(best_per_prompt=1)) == sorted((max(scene.values()) for scene in rated.scenes), reverse=True)
-    distinct = keep(topk=99, drop_near_duplicates=True)
+    distinct = keep(topk=99, drop_issues=["near_duplicate"])
     picture = {
         row["path"]: row["path"] if row["cluster"] is None else row["cluster"] for row in rated.rows("image_issues")
     }

@@ -132,7 +132,7 @@ def versions(group, originals):
     )
 
 
-@pytest.mark.parametrize("rule", [{"drop_near_duplicates": True}, {"drop_issues": ["near_duplicate"]}], ids=str)
+@pytest.mark.parametrize("rule", [{"drop_issues": "near_duplicate"}, {"drop_issues": ["near_duplicate"]}], ids=str)
 def test_the_original_stays_unless_a_label_says_otherwise(rule):
     one_of = partial(kept, SCORES, screening=versions("ac", originals="c"), **rule)
     assert one_of(min_percentile=0) == ["b", "c", "d"]
@@ -144,4 +144,8 @@ def test_the_original_stays_unless_a_label_says_otherwise(rule):
 
 
 def test_of_equally_good_versions_the_best_scored_stays():
-    assert kept(SCORES, screening=versions("bc", originals="bc"), drop_near_duplicates=True, topk=4) == ["a", "b", "d"]
+    assert kept(SCORES, screening=versions("bc", originals="bc"), drop_issues=["near_duplicate"], topk=4) == [
+        "a",
+        "b",
+        "d",
+    ]
