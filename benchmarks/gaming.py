@@ -15,7 +15,7 @@ from curation_pipeline.assets.graph import ASSETS, run_stages, store_for
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.model import RewardModel
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 BOUND, STEP = 8 / 255, 1 / 255
 IMAGES = 4

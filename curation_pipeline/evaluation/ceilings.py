@@ -14,6 +14,7 @@ from curation_pipeline.feedback.raters.latent_scores import fit_latent_scores
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
 from curation_pipeline.reward.figures.evaluation_set import PLCC_MEANS, SRCC_MEANS, EvaluationSet, MeanLabels
 from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.tasks.agreement import answers_of
 from curation_pipeline.reward.tasks.task import Task
 
 OF_RATINGS = "estimated from the spread of each image's ratings: what a model that knew the true means would reach"
@@ -31,11 +32,11 @@ class Crowd:
 
     def __init__(self, task: Task, source: int, raters: np.ndarray) -> None:
         self._task, self._rows = task, task.without_outliers(np.flatnonzero(task.source == source))
-        self._answers, self._entries = task.answers(self._rows, raters), task.entries_of(self._rows)
+        self._answers, self._entries = answers_of(task, self._rows, raters), task.entries_of(self._rows)
         kind, self._panel = self._answers.kind, None
         repeated = np.bincount(self._answers.item).max() > 1
         # Comparisons with no rater and no repeat may all be one person's, or derived from scores.
-        by_several = task.has_repeats or (self._answers.rater >= 0).any()
+        by_several = task.questions.has_repeats or (self._answers.rater >= 0).any()
         if repeated and is_rating_or_comparison(kind, self._answers.sizes) and (kind.has_scale or by_several):
             self._panel, self._voice = fit_latent_scores(self._answers)
 
@@ -48,7 +49,7 @@ class Crowd:
         outputs, others = self._task.empty_outputs(), np.zeros(len(self._task.item))
         if self._panel:
             outputs[self._entries, 0, 0], _, others[self._entries] = self._panel.leave_rater_out(self._voice)
-        elif eval_set.kind.head == CLASSES and self._task.has_repeats:
+        elif eval_set.kind.head == CLASSES and self._task.questions.has_repeats:
             votes = other_raters_class_votes(self._answers, np.ones(len(self._rows)))
             coin = np.random.default_rng(0).random(votes.shape) / 2  # settles a tie, which would count as wrong
             outputs[self._entries, 0, : votes.shape[1]], others[self._entries] = votes + coin, votes.sum(1)
@@ -72,7 +73,7 @@ class Crowd:
         if not (eval_set.mean_ratings and self._panel) or self._answers.repeats_are_copies:
             return []
         task, place = self._task, np.searchsorted(self._rows, eval_set.rows)
-        question = np.unique(task.question[eval_set.rows], return_inverse=True)[1]
+        question = np.unique(task.questions.of_row[eval_set.rows], return_inverse=True)[1]
         count, bias, given = np.bincount(question), self._voice.bias[place], self._answers.target[place]
         if (count - 1).sum() < _FEWEST_REPEATS:
             return []

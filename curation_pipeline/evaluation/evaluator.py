@@ -248,7 +248,13 @@ class Evaluator:
         for column in by:
             for value, kept in self._slices(eval_set.task, eval_set.rows, column):
                 own = eval_set.subset(kept, _SLICE_RESAMPLES)
-                counts = {"by": column, "slice": value, "leaked": None, "images": own.images, "groups": own.groups}
+                counts = {
+                    "by": column,
+                    "slice": value,
+                    "leaked": None,
+                    "images": own.image_count,
+                    "groups": own.unit_count,
+                }
                 yield from _rows(common | counts, own.figures(runs))
 
     def _of_shortcuts(self, shortcuts: ShortcutFinder, scored: Sequence[tuple[_Sitting, np.ndarray]]) -> Iterator[Row]:

@@ -14,8 +14,9 @@ from scipy.sparse.linalg import lsqr
 from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
-from curation_pipeline.reward.figures.evaluation_set import CV, CV_WIDENING, EvaluationSet
+from curation_pipeline.reward.figures.evaluation_set import EvaluationSet
 from curation_pipeline.reward.figures.intervals import Figure, MetricsFunction, bootstrap
+from curation_pipeline.reward.tasks.agreement import answers_of
 
 _MOST_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
 _PAIRS_WORTH_OF_AN_IMAGE = 2  # all the pairs of n images vary as much as about 2n independent pairs do
@@ -57,9 +58,8 @@ class Points:
         task, rows = eval_set.task, eval_set.rows
         units = eval_set.units.reshape(len(rows), -1)
         if eval_set.kind.has_scale:
-            _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
-            means = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
-            return cls(eval_set, task.offsets[rows[first]], means, units[first, 0])
+            means = eval_set.means_by_question()
+            return cls(eval_set, means.entry, means.value, means.unit.reshape(len(means.entry), -1)[:, 0])
         entries = task.entries_of(rows)
         unit = np.repeat(units[:, 0], task.sizes[rows])
         unit[np.cumsum(task.sizes[rows]) - 1] = units[:, -1]
@@ -155,7 +155,7 @@ class Points:
     @cached_property
     def _votes(self) -> Pairs:
         task = self.eval_set.task
-        pairwise = task.answers(self.eval_set.rows, np.full(len(task.source), -1)).pairwise
+        pairwise = answers_of(task, self.eval_set.rows, np.full(len(task.source), -1)).pairwise
         first_wins = pairwise.win_share > 0.5
         winner = np.where(first_wins, pairwise.first, pairwise.second)
         loser = np.where(first_wins, pairwise.second, pairwise.first)
@@ -168,7 +168,7 @@ class Points:
         """Returns how many independent pairs these are worth at most."""
         task, rows = self.eval_set.task, self.eval_set.rows
         if self.eval_set.kind.compares:
-            most = float(task.discount(rows) @ self.eval_set.kind.decisions(task.sizes[rows]))
+            most = float(task.questions.discounts(rows) @ self.eval_set.kind.decisions(task.sizes[rows]))
         else:
             paired = np.unique(np.concatenate(pairs))
             labels, counts = np.unique(self.label[paired], return_counts=True)
@@ -185,7 +185,7 @@ class Points:
         return figure._replace(metric=metric)
 
     def _figure(self, measure: MetricsFunction, units: np.ndarray, worth: float) -> Figure:
-        widen = CV_WIDENING if self.eval_set.split == CV else (1.0, 1.0)
+        widen = self.eval_set.widening
         return bootstrap(measure, units, self.eval_set.resamples, worth, widen)[0]
 
 

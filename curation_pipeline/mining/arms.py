@@ -26,6 +26,7 @@ from curation_pipeline.reward.fitting.fit_cache import MAX_CHANGED_SHARE, NamedA
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import LinearFit, Regularisation, with_shared_bias
 from curation_pipeline.reward.fitting.weighting import RowWeighting
+from curation_pipeline.reward.tasks.digests import row_content_keys
 
 ARMS = ("subset", "random", "top_loss", "cleaned", "all")
 _RESAMPLES = 200
@@ -72,8 +73,8 @@ class Arms:
         Where that is only part of a large task, the next runs keep these very rows while the data changes little.
         """
         learner, task, most = self.learner, self.learner.task, self.settings.max_rows
-        questions = np.random.default_rng(learner.seed).permutation(distinct(task.question[task.train]))
-        drawn = task.train[np.isin(task.question[task.train], questions[:most])]
+        questions = np.random.default_rng(learner.seed).permutation(distinct(task.questions.of_row[task.train]))
+        drawn = task.train[np.isin(task.questions.of_row[task.train], questions[:most])]
         if len(questions) <= most or not task.is_large:
             return drawn
         purpose = learner.settings_key("the arms' sample", most)
@@ -200,7 +201,7 @@ class Arms:
         learner, task = self.learner, self.learner.task
         entries, given = task.entries_of(self.sampled_rows), self.pool.references.get(task.name)
         return learner.settings_key(
-            *(task.content_keys[self.sampled_rows], learner.folds.fold[entries], learner.regularisation),
+            *(row_content_keys(task)[self.sampled_rows], learner.folds.fold[entries], learner.regularisation),
             *(
                 None if given is None else given[task.item[entries]],
                 self.pool.tuned.get(task.name),

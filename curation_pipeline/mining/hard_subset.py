@@ -20,11 +20,11 @@ from curation_pipeline.mining.arms import Arms
 from curation_pipeline.mining.review.reviewer import Reviewer
 from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.mining.strategies.selection import Pool, Selection
+from curation_pipeline.reward.arrays.factorising import factorise
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.fit_files import encode_fits
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import trainable, weighting_of
-from curation_pipeline.reward.tasks.task import factorise
 
 
 def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, seed: int, loss_field: str) -> Tables:

@@ -19,13 +19,14 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.reward.arrays.factorising import factorise
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.building import build_tasks
 from curation_pipeline.reward.tasks.scale_matching import with_scales_matched
-from curation_pipeline.reward.tasks.task import Task, factorise
+from curation_pipeline.reward.tasks.task import Task
 
 _READ_BY_TASKS = [name for name in JUDGEMENTS_SCHEMA.names if name not in ("row", "reason", "rater")]
 

@@ -13,7 +13,8 @@ from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
 from curation_pipeline.reward.heads.novelty import MIN_NOVELTY_IMAGES, Novelty, NoveltySpec, fit_novelty
-from curation_pipeline.reward.tasks.task import Items, Task
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 _MOST_IMAGES = 1280
 _USUAL_LIFT = 0.98  # a quantile

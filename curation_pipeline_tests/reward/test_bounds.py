@@ -81,7 +81,7 @@ def test_the_scale_is_that_of_the_training_ratings_widened_by_a_stated_one(ran, 
     study = Study(tmp_path, images=40)
     task = study.learner(study.rows(60, "rating")).task
     task.sources[0] = replace(task.sources[0], stated_ratings=stated_ratings((-50, 50), None))
-    assert [task.scales(by_rank=by_rank)[0].ends for by_rank in (False, True)] == [(-50, 50)] * 2
+    assert [replace(task).scales.linear[0].ends, replace(task).scales.by_rank[0].ends] == [(-50, 50)] * 2
 
 
 def test_an_imported_head_is_bounded_where_its_scale_is_known(tmp_path):

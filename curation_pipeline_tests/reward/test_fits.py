@@ -77,7 +77,7 @@ def test_a_fit_that_is_streamed_from_disk_learns_from_every_row(study, large, mo
     own = study.learner(study.rows(5000, kind))
     task, entries = own.task, own.task.offsets[own.task.train]
     outputs = own.fit(task.train, Regularisation(l2=2)).predict(own.design, task.train)[:, 0, 0]
-    features, weights = own.design.rows(task.item)[:, 0, :-1].numpy(), task.discount(task.train)
+    features, weights = own.design.rows(task.item)[:, 0, :-1].numpy(), task.questions.discounts(task.train)
     if kind == "pair":
         gaps, found = features[entries] - features[entries + 1], outputs[entries] - outputs[entries + 1]
         reference = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-8)

@@ -32,7 +32,7 @@ def test_votes_are_pooled_whichever_side_an_image_was_on(rated):
     task, entries = learner.task, learner.task.offsets[learner.task.train]
     pairs = np.sort(np.column_stack([task.item[entries], task.item[entries + 1]]))
     _, question, answers = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
-    assert task.count_questions(task.train) == len(answers) < len(entries)
+    assert task.questions.count(task.train) == len(answers) < len(entries)
     gap = features(learner) - features(learner, 1)
     expected = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-6)
     expected.fit(gap, task.target[entries, 0], 1 / (0.8 + 0.2 * answers[question]))

@@ -13,6 +13,7 @@ from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.info import MID, POOLED
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.arrays.percentiles import rank_percentiles
 from curation_pipeline.reward.heads.features import FeatureMap
 
 ReadTexts = Callable[[Sequence[str]], np.ndarray]  # to unit vectors [n, d]
@@ -71,7 +72,7 @@ class ImageFeatures:
         for part, into in zip(self._leading.split(4096), distance.split(4096), strict=True):
             into[:] = torch.addmm(known.square().sum(1), part, known.T, alpha=-2).amin(1) + part.square().sum(1)
         distance[labelled] = 0
-        return 100 * np.searchsorted(np.sort(distance.numpy()), distance.numpy()) / len(distance)
+        return rank_percentiles(distance.numpy(), tie_share=0)
 
     @cached_property
     def _leading(self) -> torch.Tensor:

@@ -20,7 +20,7 @@ from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.export.scores import score_sources
 from curation_pipeline.reward.model import load_reward
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 _MOST_GENERATORS = 100
 _VERY_NOVEL, _SHARE_WORTH_A_WORD = 99, 0.1

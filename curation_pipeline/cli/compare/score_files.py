@@ -19,7 +19,7 @@ from curation_pipeline.feedback.names.lookup import name_key
 from curation_pipeline.feedback.readers.base import TableRow
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.feedback.texts import as_text, is_empty
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 ANY_ASPECT = ""

@@ -18,7 +18,8 @@ from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.scoring import score_items
 from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys, training_keys_of
-from curation_pipeline.reward.tasks.task import Items, Task
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 
 class Scorer(ABC):

@@ -27,7 +27,8 @@ from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.heads.head import Head
-from curation_pipeline.reward.tasks.task import Items, Task
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 Row = dict[str, Any]
 _IMAGES, _FEWEST_IMAGES = 12, 4

@@ -242,10 +242,10 @@ def _bounded(eval_set: EvaluationSet) -> EvaluationSet:
 
 def _sample_of(task: Task, rows: np.ndarray) -> np.ndarray:
     """Returns the rows of a bounded number of questions, by whole groups so that pairs within a prompt remain."""
-    questions, first = np.unique(task.question[rows], return_index=True)
+    questions, first = np.unique(task.questions.of_row[rows], return_index=True)
     rng = np.random.default_rng(0)
     order = rng.permutation(len(questions))
     groups, group = np.unique(task.group[rows[first]], return_inverse=True)
     if len(groups) >= _GROUPS_FOR_A_SAMPLE:
         order = np.argsort(rng.permutation(len(groups))[group], kind="stable")
-    return rows[np.isin(task.question[rows], questions[order[:_MOST_QUESTIONS]])]
+    return rows[np.isin(task.questions.of_row[rows], questions[order[:_MOST_QUESTIONS]])]

@@ -10,11 +10,13 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.mining.curation.marked_shares import head_version, marked_shares
+from curation_pipeline.reward.arrays.factorising import factorise
+from curation_pipeline.reward.arrays.percentiles import rank_percentiles
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.scoring import score_items
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY
-from curation_pipeline.reward.tasks.task import Items, factorise
+from curation_pipeline.reward.tasks.items import Items
 
 _SHOWN = 8
 
@@ -50,7 +52,7 @@ def score_project_images(files: pa.Table, stored: Output, vectors: CheckpointVec
             found["score"][from_pixels] = shares.get(aspect, [])
         computed += int((from_pixels if meanings[aspect] == SCORE_MEANS_MARKED_SHARE else from_cache)[copy_of].sum())
         columns = {column: pa.array(values[copy_of], from_pandas=True) for column, values in found.items()}
-        columns |= {"aspect": pa.repeat(aspect, len(files)), "percentile": _percentiles(found["score"][copy_of])}
+        columns |= {"aspect": pa.repeat(aspect, len(files)), "percentile": rank_percentiles(found["score"][copy_of])}
         tables.append(pa.table(columns | {column: files[column] for column in files.column_names}, IMAGE_SCORES_SCHEMA))
     table = pa.concat_tables(tables)
     metadata = {
@@ -81,12 +83,6 @@ def _earlier_scores(earlier: Output | None, aspect: str, scorer: str, keys: pa.C
         known = earlier.table(columns=["aspect", "image_id", "prompt", "score", "class", "novelty"])
         known = known.filter(pc.field("aspect") == aspect)
     return known.select(["score", "class", "novelty"]).take(pc.index_in(keys, _keys(known)))
-
-
-def _percentiles(scores: np.ndarray) -> np.ndarray:
-    """Equal scores share their mean rank."""
-    _, place, counts = np.unique(scores, return_inverse=True, return_counts=True)
-    return 100 * (np.cumsum(counts) - counts / 2)[place] / max(len(scores), 1)
 
 
 def _keys(table: pa.Table) -> pa.ChunkedArray:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.mining.curation.labels import AspectLabels, LabelledScores
+from curation_pipeline.reward.arrays.percentiles import rank_percentiles
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,8 @@ class ImageRanking:
         score, estimate, is_labelled, _ = self.scores
         labelled = score[is_labelled]
         at_an_end = is_labelled & np.isin(score, [labelled.min(initial=np.inf), labelled.max(initial=-np.inf)])
-        keys = np.column_stack([self.pool, score, np.where(at_an_end, score, estimate)])
-        _, place, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
-        mean_rank = (np.cumsum(counts) - counts / 2)[place]
-        sizes = np.bincount(self.pool)
-        in_earlier_pools = np.cumsum(sizes) - sizes
-        return 100 * (mean_rank - in_earlier_pools[self.pool]) / sizes[self.pool]
+        keys = np.column_stack([score, np.where(at_an_end, score, estimate)])
+        return rank_percentiles(keys, self.pool)
 
     @cached_property
     def score_for_cut(self) -> np.ndarray:

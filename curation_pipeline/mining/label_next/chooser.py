@@ -22,7 +22,8 @@ from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.linear import Regularisation
 from curation_pipeline.reward.heads.features import CachedViews
-from curation_pipeline.reward.tasks.task import Items, Task
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 _COLUMNS = 1536
 _CANDIDATES = 2500
@@ -126,8 +127,8 @@ class QuestionChooser:
         """The training questions, a group as a chain of pairs, and how many answers each one stands for."""
         if (task := self.task) is None:
             return np.zeros((0, 2), int), 1.0
-        rows = task.train[np.sort(first_occurrences(task.question[task.train]))]
-        worth = task.discount(task.train).sum() / len(rows)
+        rows = task.train[np.sort(first_occurrences(task.questions.of_row[task.train]))]
+        worth = task.questions.discounts(task.train).sum() / len(rows)
         entries, alone = task.entries_of(rows), np.repeat(task.sizes[rows] == 1, task.sizes[rows])
         chained = entries[~alone & ~np.isin(entries, task.offsets)]
         singles = np.column_stack([task.item[entries[alone]], np.full(alone.sum(), _NONE)])

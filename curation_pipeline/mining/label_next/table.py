@@ -18,11 +18,13 @@ from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.label_next.chooser import QuestionChooser, count_pairs, most_candidates
+from curation_pipeline.reward.arrays.factorising import factorise
 from curation_pipeline.reward.aspects import default_aspect, score_meanings
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import trainable
-from curation_pipeline.reward.tasks.task import Items, Task, factorise
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 _REPEATS = 0.25  # of the budget, where questions are already put to several people
 _ANSWERS_FOR_REPEATS = 1.2  # for each question
@@ -127,7 +129,7 @@ def _pairs_cross_prompts(setting: str, files: pa.Table, task: Task | None) -> bo
 def _share_of_repeats(setting: float | None, task: Task | None) -> float:
     if setting is not None or task is None:
         return setting or 0.0
-    return _REPEATS if len(task.question) >= _ANSWERS_FOR_REPEATS * (task.question.max() + 1) else 0.0
+    return _REPEATS if len(task.questions.of_row) >= _ANSWERS_FOR_REPEATS * (task.questions.of_row.max() + 1) else 0.0
 
 
 def _open_questions(review_queue: Output, aspect: str, kind: str) -> pa.Table:

@@ -20,6 +20,7 @@ from curation_pipeline.reward.fitting.fit_files import encode_fits
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.project_learners import trainable
+from curation_pipeline.reward.tasks.losses import row_losses
 
 _SHOWN = 8
 
@@ -58,7 +59,7 @@ def _losses(
     for learner in learners:
         task, own, outputs = learner.task, learner.task.table_rows[learner.task.train], predict(learner)
         assert outputs is not None
-        loss[own], fold[own] = task.losses(task.train, outputs), learner.folds.of_rows(task.train)
+        loss[own], fold[own] = row_losses(task, task.train, outputs), learner.folds.of_rows(task.train)
         prediction[own] = predicted_labels(task, task.train, outputs)
     folds = fold[rows] if in_folds else [None] * len(rows)
     table = judgements.table_of_rows(

@@ -12,6 +12,7 @@ from curation_pipeline.reward.arrays.indexing import distinct, renumber
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import with_shared_bias
+from curation_pipeline.reward.tasks.agreement import answers_of
 from curation_pipeline.reward.tasks.task import Task
 
 _FOLDS, _FEW_ITEMS = 20, 2000  # with few items, each fold's head gains by missing only a twentieth of them
@@ -56,13 +57,13 @@ def find_consensus(learner: Learner, raters: np.ndarray, trust: np.ndarray) -> C
     voices = []
     for rows in _rows_by_voice(task, everything):
         source = int(task.source[rows[0]])
-        log_gain, offset = gains[task.link[source]].tolist() if task.link[source] else (0.0, 0.0)
+        log_gain, offset = gains[task.scales.numbers[source]].tolist() if task.scales.numbers[source] else (0.0, 0.0)
         level, unit = _level_and_unit(task, source)
-        given = task.answers(rows, _raters_apart(task, rows, raters))
+        given = answers_of(task, rows, _raters_apart(task, rows, raters))
         voices.append(SourceLikelihood(given, weights[rows], unit * np.exp(log_gain), level + unit * offset))
     panel, (level, unit) = (
         LatentScoreModel(voices, len(task.items), predicted),
-        _level_and_unit(task, int(task.link.argmin())),
+        _level_and_unit(task, task.scales.reference_source),
     )
     answers = np.bincount(task.item[task.entries_of(everything)], minlength=len(task.items))
     if any(voice.answers.kind.has_scale for voice in voices):
@@ -92,7 +93,7 @@ def _rows_by_voice(task: Task, rows: np.ndarray) -> list[np.ndarray]:
     voices: dict[str | int, list[np.ndarray]] = {}
     for number, of_source in split_by_source(task, rows):
         source = task.sources[number]
-        voices.setdefault(source.link if source.kind.has_scale else number, []).append(of_source)
+        voices.setdefault(source.scale_name if source.kind.has_scale else number, []).append(of_source)
     return [np.concatenate(parts) for parts in voices.values()]
 
 
@@ -141,7 +142,7 @@ def _rating_extremes(voices: list[SourceLikelihood], items: int) -> np.ndarray:
 
 
 def _level_and_unit(task: Task, source: int) -> tuple[float, float]:
-    scale = task.linear_scales[source]
+    scale = task.scales.linear[source]
     return (scale.ratings[0], scale.ratings[1] - scale.ratings[0]) if scale else (0.0, 1.0)
 
 

@@ -69,6 +69,8 @@ def _by_item(judgements: Judgements, task: Task, found: Consensus, paths: pa.Chu
 
 def _ends_of_scale(task: Task) -> tuple[float, float]:
     """A mean of stars or likes cannot lie beyond them."""
-    rows = task.without_outliers(np.flatnonzero(task.link[task.source] == 0))
-    steps = discrete_steps(task.target[task.offsets[rows], 0]) if task.linear_scales[int(task.link.argmin())] else None
+    rows = task.without_outliers(np.flatnonzero(task.scales.numbers[task.source] == 0))
+    steps = (
+        discrete_steps(task.target[task.offsets[rows], 0]) if task.scales.linear[task.scales.reference_source] else None
+    )
     return (-np.inf, np.inf) if steps is None or len(steps) < 2 else (steps[0], steps[-1])

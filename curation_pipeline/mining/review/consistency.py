@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from curation_pipeline.reward.arrays.indexing import mask_of
 from curation_pipeline.reward.tasks.agreement import repeated_judgements
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 
@@ -18,10 +19,10 @@ def conflicts(task: Task, rows: np.ndarray) -> np.ndarray:
 def cycles(task: Task, rows: np.ndarray) -> np.ndarray:
     """For each row of the task: whether it is part of a circle of preferences among three or more images."""
     edges = []
-    for batch in task.batches(rows):
+    for batch in batches_of(task, rows):
         kind = task.sources[batch.source].kind
         if kind.compares:
-            targets, valid = task.labels(batch)
+            targets, valid = batch.labels()
             liking, items = kind.preference(targets), task.item[batch.entries]
             row, better, worse = np.nonzero((liking[:, :, None] > liking[:, None]) & valid[:, :, None] & valid[:, None])
             edges.append(np.stack([batch.rows[row], items[row, better], items[row, worse]]))

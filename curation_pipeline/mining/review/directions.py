@@ -36,7 +36,7 @@ def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
             is_larger = len(trained.get(pupil, ())) > len(trained[teacher])
             if pupil == teacher or is_larger or frozenset((teacher, pupil)) in found:
                 continue
-            calibration = SourceCalibration(task, task.linear_scales)
+            calibration = SourceCalibration(task, task.scales.linear)
             outputs = predict_rows(calibration, partial(learner.design.outputs, weights=weights), rows)
             # Turned round, the head must be clearly better than chance. Merely tied scores are not.
             eval_set = EvaluationSet(task, CV, rows, learner.folds.units_of(rows), resamples=100)

@@ -16,6 +16,7 @@ from curation_pipeline.feedback.kinds.mixture import (
     share_log_prior,
 )
 from curation_pipeline.reward.arrays.indexing import renumber
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
@@ -29,8 +30,8 @@ class Witness:
 
     def __init__(self, task: Task, rows: np.ndarray, outputs: np.ndarray, hints: np.ndarray) -> None:
         self._hints = hints[rows]
-        batches, self._kind = list(task.batches(rows)), task.sources[task.source[rows[0]]].kind
-        self._predictions = [task.predictions(batch, outputs) for batch in batches]
+        batches, self._kind = list(batches_of(task, rows)), task.sources[task.source[rows[0]]].kind
+        self._predictions = [batch.predictions(outputs) for batch in batches]
         self._order = np.argsort(np.concatenate([batch.rows for batch in batches]), kind="stable")
         self._near_tie = np.concatenate([self._kind.near_tie(own) for own in self._predictions])[self._order]
 

@@ -14,7 +14,7 @@ _SETTLED_TIE = 0.1  # the deviation of a gap, as a share of the spread, below wh
 def open_questions(task: Task, consensus: Consensus | None) -> tuple[np.ndarray, np.ndarray]:
     """A row for each open question, the one that another answer would settle most first, and its count of answers."""
     rows = task.without_outliers(np.arange(len(task.source)))
-    question = renumber(task.question[rows])[1]
+    question = renumber(task.questions.of_row[rows])[1]
     first = first_occurrences(question)
     answers, doubt = np.bincount(question), np.zeros(len(first))
     if task.classes:

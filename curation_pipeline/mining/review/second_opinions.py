@@ -11,13 +11,16 @@ from curation_pipeline.feedback.kinds.mixture import CLEAR_GAIN
 from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
-from curation_pipeline.reward.arrays.hashing import hash_columns
 from curation_pipeline.reward.figures.metrics import split_by_source
-from curation_pipeline.reward.fitting.lbfgs import descend_finely, descend_quickly
+from curation_pipeline.reward.fitting.lbfgs import minimise
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.repeats import MergedRows
 from curation_pipeline.reward.fitting.summed_loss import summed_loss
-from curation_pipeline.reward.tasks.task import Batch, Source, Task
+from curation_pipeline.reward.tasks.agreement import answers_of
+from curation_pipeline.reward.tasks.batches import Batch, batches_of
+from curation_pipeline.reward.tasks.folds import folds_from_keys
+from curation_pipeline.reward.tasks.sources import Source
+from curation_pipeline.reward.tasks.task import Task
 
 _EFFECT_VARIANCE = 2.0  # in squared log-odds
 _EFFECT_FOLDS, _EFFECT_STEPS = 10, 10
@@ -46,7 +49,7 @@ def with_other_classes(task: Task, outputs: np.ndarray, raters: np.ndarray, trus
     """
     outputs = outputs.copy()
     for _, rows in split_by_source(task, task.train):
-        answers, entries = task.answers(rows, raters), task.offsets[rows]
+        answers, entries = answers_of(task, rows, raters), task.offsets[rows]
         votes, cast = np.zeros((len(rows), task.output_count)), other_raters_class_votes(answers, trust[rows])
         votes[:, : cast.shape[1]] = cast
         outputs[entries, 0] = _joined(log_softmax(outputs[entries, 0]), votes, answers.target.astype(int))
@@ -78,11 +81,11 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     if not len(rows) or np.bincount(task.item[entries]).max() < 2:
         return outputs
     # By each row's key, so that it keeps its fold as other rows come and go.
-    folds = (hash_columns(task.row_keys[rows], np.full(len(rows), seed)) % np.uint64(_EFFECT_FOLDS)).astype(int)
+    folds = folds_from_keys(task.row_keys[rows], _EFFECT_FOLDS, seed)
     moved = outputs.copy()
     fold_of = np.full(len(task.source), -1)
     fold_of[rows] = folds
-    batches = [_Comparisons.of(task, batch, outputs, weights, fold_of) for batch in task.batches(rows)]
+    batches = [_Comparisons.of(task, batch, outputs, weights, fold_of) for batch in batches_of(task, rows)]
     for fold in range(_EFFECT_FOLDS):
         effects = _fit_effects(task, [own.outside(fold) for own in batches])
         own = task.entries_of(rows[folds == fold])
@@ -100,7 +103,7 @@ class _Comparisons(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, batch: Batch, outputs: np.ndarray, weights: np.ndarray, fold: np.ndarray) -> "_Comparisons":
-        labels = task.standard_labels(batch, task.linear_scales)
+        labels = batch.standard_labels(task.scales.linear)
         rows = MergedRows(task.item[batch.entries], *labels, torch.from_numpy(weights[batch.rows]))
         return cls(task.sources[batch.source], rows, torch.from_numpy(outputs[batch.entries, 0, 0]), fold[batch.rows])
 
@@ -128,9 +131,7 @@ def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
         return total.item(), torch.autograd.grad(total, effects)[0] * unit
 
     start = torch.zeros(len(task.items))
-    if task.is_large:
-        return descend_quickly(objective, start, _EFFECT_STEPS) * unit
-    return descend_finely(objective, start, _EFFECT_STEPS, history_size=5) * unit
+    return minimise(objective, start, _EFFECT_STEPS, is_large=task.is_large) * unit
 
 
 def with_kernel_opinion(learner: Learner, outputs: np.ndarray, suspicion: np.ndarray) -> np.ndarray:

@@ -42,6 +42,8 @@ from curation_pipeline.reward.arrays.indexing import first_occurrences, renumber
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.tasks.agreement import answers_of
+from curation_pipeline.reward.tasks.batches import Batch
 
 _FEWEST_ROWS, _FEWEST_OF_SOURCE = 20, 10
 _REFITS = 2
@@ -82,7 +84,7 @@ class _Judge:
     def by_votes(self) -> bool:
         """Whether these are classes of which images have several."""
         task = self.learner.task
-        return task.head == CLASSES and task.count_questions(task.train) < 0.9 * len(task.train)
+        return task.head == CLASSES and task.questions.count(task.train) < 0.9 * len(task.train)
 
     def __call__(self, outputs: np.ndarray, trust: np.ndarray) -> LabelReview:
         task, rows = self.learner.task, len(self.raters)
@@ -126,7 +128,7 @@ class _Judge:
         """Moves `outputs` to what each rater would be expected to say."""
         task, entries = self.learner.task, self.learner.task.offsets[rows]
         honest = 1 - np.nan_to_num(self.blind[rows])
-        expected, spread = with_other_ratings(task.answers(rows, self.raters), outputs[entries, 0, 0], trust[rows])
+        expected, spread = with_other_ratings(answers_of(task, rows, self.raters), outputs[entries, 0, 0], trust[rows])
         outputs[entries, 0, 0] = expected
         return rating_likelihood(
             expected, task.target[entries, 0], spread, honest, self.hints[rows], self.prior_log_odds
@@ -165,8 +167,8 @@ class _Judge:
     ) -> Evidence:
         """Moves the evidence toward the share that confused classes explain, as far as mistakes are believed in."""
         task = self.learner.task
-        sample = task.batch(rows[:: len(rows) // _MOST_SAMPLED + 1])
-        confused = confusion_share(task.predictions(sample, outputs))
+        sample = Batch.of(task, rows[:: len(rows) // _MOST_SAMPLED + 1])
+        confused = confusion_share(sample.predictions(outputs))
         if confused is None:
             return evidence
         total = belief * confused + (1 - belief) * posterior(evidence, shares).mean()
@@ -202,7 +204,7 @@ class _Judge:
             # A tenth is left to mistakes, or a few of them would outweigh all that a sure head gets right.
             gain = np.logaddexp(np.log(0.9) + evidence.if_right - evidence.if_wrong, np.log(0.1))
             return bool(gain.mean() > 2 * gain.std() / len(rows) ** 0.5)
-        eval_set = EvaluationSet(task, CV, rows, task.question[rows], resamples=60)
+        eval_set = EvaluationSet(task, CV, rows, task.questions.of_row[rows], resamples=60)
         return (low := eval_set.headline_figure([outputs]).low) is not None and low > eval_set.chance
 
 

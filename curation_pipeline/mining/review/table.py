@@ -136,7 +136,7 @@ def _rating_scales(task: Task) -> list[dict[str, Any]]:
     sources_by_link: dict[str, list[str]] = {}
     for source in task.sources:
         if source.kind.has_scale:
-            sources_by_link.setdefault(source.link, []).append(source.name)
+            sources_by_link.setdefault(source.scale_name, []).append(source.name)
     return [{"aspect": task.aspect, "sources": names} for names in sources_by_link.values()]
 
 

@@ -19,6 +19,7 @@ from curation_pipeline.mining.strategies.spreading import label_values, typical_
 from curation_pipeline.reward.arrays.indexing import renumber
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, Regularisation, sample_within_budget
+from curation_pipeline.reward.tasks.batches import batches_of
 
 _COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000
 _CANDIDATES = 4096
@@ -75,10 +76,10 @@ class GrowingHead:
             torch.empty(len(rows), task.output_count),
             torch.empty(len(rows)),
         )
-        for batch in task.batches(rows):
+        for batch in batches_of(task, rows):
             features = self.design.rows(task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
             outputs = (features @ fit.weights).requires_grad_()
-            loss = fit.calibration.loss(outputs, batch.source, task.standard_labels(batch, fit.calibration.scales))
+            loss = fit.calibration.loss(outputs, batch.source, batch.standard_labels(fit.calibration.scales))
             weighted = (loss * loss.new_tensor(task.weight[batch.rows])).sum()
             gradient = torch.autograd.grad(weighted, outputs, create_graph=True)[0].flatten(1, 2)
             size = gradient.detach().flatten(1).norm(dim=1)
@@ -130,7 +131,7 @@ class GrowingHead:
 
     def _spread(self, rows: np.ndarray) -> torch.Tensor:
         total, count = torch.zeros(len(self._penalties), len(self._penalties), dtype=torch.float64), 0
-        for batch in self.task.batches(np.sort(rows)):
+        for batch in batches_of(self.task, np.sort(rows)):
             features = self.design.rows(self.task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
             valid = torch.from_numpy(batch.valid)
             if self.task.sources[batch.source].kind.compares:
@@ -167,7 +168,7 @@ def grow(selection: Selection, choose: Chooser, reason: str, *, learn: bool, spa
                 learner, rows, _reference(selection, learner, rows, tuned), replace(tuned, l2=tuned.l2 * _LIGHTER)
             )
             part = _Part(selection, head, rows, positions, budget)
-            if learner.task.has_repeats:
+            if learner.task.questions.has_repeats:
                 in_bulk = typical_answers(learner.task, rows, budget, selection.rng)
                 advance(part.take(in_bulk, "one of an even spread of the answers to its question", learn=learn))
             advance(part.take_rare_values(choose, learn=learn))
@@ -191,7 +192,7 @@ class _Part:
         self._selection, self._head = selection, head
         self._rows, self._positions, self._budget = rows, positions, budget
         self._waiting, self._chosen = selection.rng.permutation(len(rows)), 0
-        self._question = renumber(head.task.question[rows])[1]
+        self._question = renumber(head.task.questions.of_row[rows])[1]
         self._answers = np.zeros(len(rows), int)  # in the subset, by question
         self._values, self._stays = label_values(head.task, rows), np.zeros(len(rows), bool)
 
@@ -259,7 +260,7 @@ class _Part:
 
     def _next_in_line(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The first of the waiting rows whose questions have the fewest answers in the subset, and all the others."""
-        if not self._head.task.has_repeats:
+        if not self._head.task.questions.has_repeats:
             return self._waiting[:most], self._waiting[most:]
         answers = self._answers[self._question[self._waiting]]
         front = np.flatnonzero(answers == answers.min())[:most]

@@ -4,6 +4,7 @@ import numpy as np
 
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.strategies.selection import Selection
+from curation_pipeline.reward.tasks.losses import row_losses
 
 
 def top_loss(selection: Selection) -> None:
@@ -18,7 +19,7 @@ def top_loss(selection: Selection) -> None:
         for learner in pool.learners if number < rounds else ():
             rows, positions = pool.rows_of(learner)
             outputs = learner.fit(rows[selection.taken[positions]]).predict(learner.design, rows)
-            loss[positions] = learner.task.losses(rows, outputs)
+            loss[positions] = row_losses(learner.task, rows, outputs)
 
 
 def random(selection: Selection) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from curation_pipeline.feedback.rating_steps import discrete_steps
 from curation_pipeline.reward.figures.metrics import split_by_source
-from curation_pipeline.reward.fitting.repeats import in_item_order
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 _FEWEST_IN_BULK = 2
@@ -15,7 +15,7 @@ def typical_answers(task: Task, rows: np.ndarray, budget: int, rng: np.random.Ge
 
     They lie evenly through each question's sorted answers, and so have its mean, its spread and its rare values.
     """
-    question = np.unique(task.question[rows], return_inverse=True)[1]
+    question = np.unique(task.questions.of_row[rows], return_inverse=True)[1]
     sizes = np.bincount(question)
     # How many rows it takes to give every question 1, 2, 3 and so on answers, as far as it has them.
     needed = np.cumsum(len(sizes) - np.cumsum(np.bincount(sizes))[:-1])
@@ -23,8 +23,8 @@ def typical_answers(task: Task, rows: np.ndarray, budget: int, rng: np.random.Ge
     if each < _FEWEST_IN_BULK:
         return np.zeros(0, int)
     value = np.zeros(len(task.source))
-    for batch in task.batches(rows):
-        value[batch.rows] = task.target[in_item_order(task, batch).entries[:, 0]].mean(1)
+    for batch in batches_of(task, rows):
+        value[batch.rows] = task.target[batch.in_item_order().entries[:, 0]].mean(1)
     order, taken = np.lexsort((rng.random(len(rows)), value[rows], question)), np.minimum(sizes, each)
     owner = np.repeat(np.arange(len(sizes)), taken)
     turn = np.arange(taken.sum()) - (np.cumsum(taken) - taken)[owner]

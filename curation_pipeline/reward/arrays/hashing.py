@@ -37,3 +37,8 @@ def hash_ids(packed_ids: np.ndarray) -> np.ndarray:
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
     """uint64 [n]: a key for each text."""
     return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts), "<u8")
+
+
+def random_keys(rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
+    """A random 64-bit key for each number, so that a sum of keys stands for a set of numbers."""
+    return rng.integers(0, 2**64, numbers.max() + 1, np.uint64)[numbers]

@@ -49,9 +49,9 @@ class CalibrationRecord(BaseModel):
 def calibration_records(calibration: SourceCalibration) -> list[CalibrationRecord]:
     task = calibration.task
     return [
-        CalibrationRecord(head=task.name, link=source.link, log_gain=gain, offset=offset, scale=scale)
+        CalibrationRecord(head=task.name, link=source.scale_name, log_gain=gain, offset=offset, scale=scale)
         for source, (gain, offset), scale in zip(
-            task.sources, calibration.values[task.link].tolist(), calibration.scales, strict=True
+            task.sources, calibration.values[task.scales.numbers].tolist(), calibration.scales, strict=True
         )
     ]
 
@@ -109,13 +109,15 @@ class Checkpoint:
         """Ratings from a source that training never saw are taken to be on the head's own scale."""
         known = {entry.link: entry for entry in self.calibration if entry.head == task.name}
         scales = [
-            known[source.link].scale if source.link in known else own and (head.spec.scale or own)
-            for source, own in zip(task.sources, task.linear_scales, strict=True)
+            known[source.scale_name].scale if source.scale_name in known else own and (head.spec.scale or own)
+            for source, own in zip(task.sources, task.scales.linear, strict=True)
         ]
         calibration = SourceCalibration(task, scales)
-        for source, link in zip(task.sources, task.link, strict=True):
-            if source.link in known:
-                calibration.values[link] = torch.tensor([known[source.link].log_gain, known[source.link].offset])
+        for source, link in zip(task.sources, task.scales.numbers, strict=True):
+            if source.scale_name in known:
+                calibration.values[link] = torch.tensor(
+                    [known[source.scale_name].log_gain, known[source.scale_name].offset]
+                )
         calibration.fixed = None  # the first link may be another one than in training
         return calibration
 

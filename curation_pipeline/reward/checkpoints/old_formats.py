@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from curation_pipeline.feedback.rating_scales import Ends
 from curation_pipeline.reward.heads.imported import SCALE_ENDS
-from curation_pipeline.reward.scales.bounds import Ends
 from curation_pipeline.reward.scales.ends import scale_ends_of, stated_ratings
 
 

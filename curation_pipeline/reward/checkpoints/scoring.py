@@ -12,7 +12,7 @@ from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 Scores = dict[str, dict[str, np.ndarray]]  # by aspect, the columns `score`, `class` and `novelty`
 _MOST_IN_JOB = 1 << 18

@@ -15,7 +15,8 @@ from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
-from curation_pipeline.reward.tasks.task import Items, Task
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.task import Task
 
 
 @dataclass(frozen=True)

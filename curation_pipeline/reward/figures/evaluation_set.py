@@ -13,6 +13,7 @@ from curation_pipeline.feedback.kinds.correlation import correlation, rank_corre
 from curation_pipeline.reward.arrays.indexing import distinct
 from curation_pipeline.reward.figures.intervals import LEAD, Figure, MetricsFunction, bootstrap
 from curation_pipeline.reward.figures.metrics import averaged_metrics, split_by_source
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.folds import MIN_GROUPS, Folds, first_and_last, image_units
 from curation_pipeline.reward.tasks.task import Task
 
@@ -70,18 +71,28 @@ class EvaluationSet:
         task, rows = self.task, self.rows
         if not self.kind.has_scale or task.sizes[rows].max() > 1:
             return None
-        _, first, question = np.unique(task.question[rows], return_index=True, return_inverse=True)
-        if len(rows) < _REPEATS_FOR_MEANS * len(first):
-            return None
-        values = np.bincount(question, task.target[task.offsets[rows], 0]) / np.bincount(question)
-        return MeanLabels(task.offsets[rows[first]], values, self.units[first])
+        means = self.means_by_question()
+        return means if len(rows) >= _REPEATS_FOR_MEANS * len(means.entry) else None
+
+    def means_by_question(self) -> MeanLabels:
+        """Returns the mean rating of each question: each image, or set of images, that the rows are about."""
+        task = self.task
+        _, first, question = np.unique(task.questions.of_row[self.rows], return_index=True, return_inverse=True)
+        ratings = task.target[task.offsets[self.rows], 0]
+        means = np.bincount(question, ratings) / np.bincount(question)
+        return MeanLabels(task.offsets[self.rows[first]], means, self.units[first])
+
+    @property
+    def widening(self) -> tuple[float, float]:
+        """The factors by which this set's intervals are widened, below a figure and above it."""
+        return CV_WIDENING if self.split == CV else (1.0, 1.0)
 
     @cached_property
     def chance(self) -> float:
         """The headline figure of the best guess that ignores the images."""
-        batches, blank = list(self.task.batches(self.rows)), self.task.empty_outputs()
+        batches, blank = list(batches_of(self.task, self.rows)), self.task.empty_outputs()
         blank += np.random.default_rng(0).random(blank.shape, np.float32)
-        values = [self.kind.chance(self.task.predictions(batch, blank)) for batch in batches]
+        values = [self.kind.chance(batch.predictions(blank)) for batch in batches]
         return float(np.average(values, weights=[len(batch.rows) for batch in batches]))
 
     def subset(self, kept: np.ndarray, resamples: int | None = None) -> "EvaluationSet":
@@ -132,10 +143,10 @@ class EvaluationSet:
 
     def bootstrap(self, measure: MetricsFunction, means: MeanLabels | None = None) -> list[Figure]:
         """`measure` takes positions among the rows, or among the `means`."""
-        widen = CV_WIDENING if self.split == CV else (1.0, 1.0)
+        widen = self.widening
         if means:
             return bootstrap(measure, means.unit, self.resamples, widen=widen)
-        worth = float(self.task.discount(self.rows) @ self.kind.decisions(self.task.sizes[self.rows]))
+        worth = float(self.task.questions.discounts(self.rows) @ self.kind.decisions(self.task.sizes[self.rows]))
         return bootstrap(measure, self.units, self.resamples, worth, widen)
 
     def _headline_measure(self, runs: OutputsByHead) -> MetricsFunction:
@@ -197,7 +208,7 @@ def is_split_large_enough(folds: Folds, split: str) -> bool:
         if source not in held_out and any(task.sources[other].ratio == 0 for other in held_out):
             continue  # the project file sets another source apart to test it
         rows = held_out.get(source, stand_in)
-        if task.count_questions(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_pictures) > 0.1:
+        if task.questions.count(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_pictures) > 0.1:
             return False
         if len(distinct(folds.units_of(rows))) < _ENOUGH_GROUPS:
             return False

@@ -7,13 +7,14 @@ import numpy as np
 
 from curation_pipeline.reward.arrays.indexing import distinct
 from curation_pipeline.reward.figures.intervals import MetricsFunction
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 
 def statistics(task: Task, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """[n, m]: the kind's statistics of sorted rows of one source, in their order."""
-    batches = list(task.batches(rows))
-    parts = [task.sources[batch.source].kind.statistics(task.predictions(batch, outputs)) for batch in batches]
+    batches = list(batches_of(task, rows))
+    parts = [task.sources[batch.source].kind.statistics(batch.predictions(outputs)) for batch in batches]
     if len(parts) == 1:
         return parts[0].astype(np.float64)
     return np.concatenate(parts)[np.argsort(np.concatenate([batch.rows for batch in batches]))].astype(np.float64)

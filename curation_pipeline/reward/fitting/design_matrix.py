@@ -16,7 +16,7 @@ from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.projected_features import MEMORY_BYTES, Projected, project_all, project_and_keep
 from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, CachedViews, FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 BIAS = "bias"
 _SAMPLE_SLOTS = 3072

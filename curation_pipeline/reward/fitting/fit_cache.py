@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from curation_pipeline.reward.tasks.digests import data_digest, row_content_keys
 from curation_pipeline.reward.tasks.task import Task
 
 NamedArrays = dict[str, np.ndarray]
@@ -24,6 +25,11 @@ class FitCache:
         self.fitted: dict[str, NamedArrays] = {}  # in this process
         self._restored: dict[str, NamedArrays] = {}
         self._earlier: dict[str, NamedArrays] = {}  # by purpose
+
+    @cached_property
+    def task_digest(self) -> str:
+        """A digest of everything in the task that a fit can depend on."""
+        return data_digest(self._task)
 
     def restore(self, entries: Mapping[str, NamedArrays]) -> None:
         self._restored |= entries
@@ -68,7 +74,7 @@ class FitCache:
     @cached_property
     def _sketch(self) -> np.ndarray:
         """The smallest hashes of the rows' content: a sample that two versions of the data draw alike."""
-        return np.unique(np.sort(self._task.content_keys)[:_SKETCH_ROWS])
+        return np.unique(np.sort(row_content_keys(self._task))[:_SKETCH_ROWS])
 
 
 def _drift(before: np.ndarray, after: np.ndarray) -> float:

@@ -16,6 +16,8 @@ from curation_pipeline.reward.fitting.source_calibration import SourceCalibratio
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, RowWeighting
 from curation_pipeline.reward.heads.features import CachedViews
 from curation_pipeline.reward.heads.head import Architecture, Head, HeadSpec
+from curation_pipeline.reward.tasks.batches import Batch
+from curation_pipeline.reward.tasks.losses import row_losses
 from curation_pipeline.reward.tasks.task import Task
 
 _VALUES_SCORED = 1 << 26  # in the features of the rows that a network scores, for a check or for its quantiles
@@ -50,11 +52,11 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, devi
         prompts=design.features.uses_prompts,
         imported=learner.imported and learner.imported.spec,
         classes=tuple(task.classes),
-        scale=fit.calibration.scales[int(task.link.argmin())],
+        scale=fit.calibration.scales[task.scales.reference_source],
     )
     summary = {"architecture": architecture, "rows": len(task.without_outliers(rows)), **asdict(regularisation)}
     summary |= {"beside": list(regularisation.beside), "shares": regularisation.shares(design)}
-    summary |= {"questions": task.count_questions(rows), "items": len(task.items_of(rows))}
+    summary |= {"questions": task.questions.count(rows), "items": len(task.items_of(rows))}
     scored = task.items_of(sample_within_budget(design, task, task.train, _VALUES_SCORED) if in_steps else task.train)
     summary["sampling"] = {
         "regularisation_rows": len(task.without_outliers(learner.tuning_sample(rows))),
@@ -147,7 +149,7 @@ class StepTrainer:
 
     def _loss(self, rows: np.ndarray) -> torch.Tensor:
         task, design, calibration = self._learner.task, self._learner.design, self._trained.calibration
-        batch = task.batch(rows)
+        batch = Batch.of(task, rows)
         items, place = np.unique(task.item[batch.entries], return_inverse=True)
         mirrored = self._rng.integers(len(design.mirrors), size=len(items)).astype(bool)
         views = design.views.read(items)
@@ -158,13 +160,13 @@ class StepTrainer:
         gathered = outputs.index_select(0, torch.from_numpy(place.ravel()).to(self._device)).unflatten(
             0, batch.entries.shape
         )
-        labels = [label.to(self._device) for label in task.standard_labels(batch, calibration.scales)]
+        labels = [label.to(self._device) for label in batch.standard_labels(calibration.scales)]
         return (calibration.loss(gathered, batch.source, labels) * outputs.new_tensor(task.weight[rows])).mean()
 
     def _held_out_loss(self, rows: np.ndarray) -> float:
         head, views = self._trained.head.eval(), self._learner.design.views
         outputs = predict_rows(self._trained.calibration, lambda items: head.on_cached(views, items), rows)
-        return float(self._learner.task.losses(rows, outputs).mean()) if len(rows) else 0.0
+        return float(row_losses(self._learner.task, rows, outputs).mean()) if len(rows) else 0.0
 
     def _state(self) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
         return copy.deepcopy(self._trained.head.state_dict()), self._trained.calibration.values.detach().clone()

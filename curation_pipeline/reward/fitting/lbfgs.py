@@ -72,3 +72,10 @@ def _newton_direction(gradient: np.ndarray, history: deque[tuple[np.ndarray, np.
     for (moved, turned), share in zip(history, reversed(shares), strict=True):
         direction += (share - turned @ direction / (moved @ turned)) * moved
     return direction
+
+
+def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_large: bool) -> torch.Tensor:
+    """Returns the point [n] at which L-BFGS ends. For a large task it stops as soon as steps gain next to nothing."""
+    if is_large:
+        return descend_quickly(objective, start, max_steps)
+    return descend_finely(objective, start, max_steps, history_size=5)

@@ -11,16 +11,18 @@ from scipy.optimize import minimize_scalar
 
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.feedback.splits.assignment import SPLITS, TEST, VAL
+from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.reward.arrays.hashing import array_digest
-from curation_pipeline.reward.arrays.indexing import distinct, mask_of, renumber
+from curation_pipeline.reward.arrays.indexing import distinct, renumber
 from curation_pipeline.reward.figures.metrics import main_metric
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import FitCache, NamedArrays
 from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, Regularisation, sample_within_budget
 from curation_pipeline.reward.heads.features import CROSSED, PRODUCT
 from curation_pipeline.reward.heads.imported import ImportedHead
+from curation_pipeline.reward.tasks.digests import definition_digest
 from curation_pipeline.reward.tasks.folds import Folds
+from curation_pipeline.reward.tasks.losses import row_losses
 from curation_pipeline.reward.tasks.task import Task
 
 _ENOUGH_VALIDATION_QUESTIONS = 1000
@@ -56,8 +58,8 @@ class Learner:
         task = self.task
 
         def recall(space: str, find: Callable[[], NamedArrays]) -> NamedArrays:
-            purpose = array_digest("axes", task.terms, space)
-            return self.fit_cache.reuse_or_compute(array_digest(purpose, task.digest), purpose, find)
+            purpose = array_digest("axes", definition_digest(task), space)
+            return self.fit_cache.reuse_or_compute(array_digest(purpose, self.fit_cache.task_digest), purpose, find)
 
         return DesignMatrix(
             self.embeddings,
@@ -73,11 +75,13 @@ class Learner:
 
     def settings_key(self, *parts: object) -> str:
         """A digest of these values together with the features and the settings, but not the data."""
-        return array_digest(self.task.terms, self.design.digest, self.fold_count, self.seed, self.steady_folds, *parts)
+        return array_digest(
+            definition_digest(self.task), self.design.digest, self.fold_count, self.seed, self.steady_folds, *parts
+        )
 
     def data_key(self, *parts: object) -> str:
         """A digest of these values together with all that the learner was given."""
-        return self.settings_key(self.task.digest, *parts)
+        return self.settings_key(self.fit_cache.task_digest, *parts)
 
     @cached_property
     def folds(self) -> Folds:
@@ -95,12 +99,9 @@ class Learner:
 
     def restricted_to(self, rows: np.ndarray, fold_count: int | None = None) -> "Learner":
         """The same features and regularisation, with these rows to train on and no validation."""
-        split = np.where(mask_of(rows, len(self.task.split)), 0, SPLITS.index(TEST))
-        task = replace(self.task, split=split)
+        task = self.task.with_training_rows(rows)
         learner = replace(self, task=task, fold_count=fold_count or self.fold_count, scratch=None)
         learner.design, learner.regularisation = self.design, self.regularisation
-        for name in ("link", "linear_scales", "rank_scales", "question", "image", "by_item", "sizes", "is_large"):
-            vars(learner.task)[name] = getattr(self.task, name)  # so that outputs mean the same in both
         return learner
 
     @cached_property
@@ -174,7 +175,7 @@ class Learner:
         # Ranks nearly always order images better, so plain ratings have to win by more than chance.
         ranked, chance = replace(start, by_rank=True), _METRIC_NOISE / max(search.held_out_rows, 1) ** 0.5
         # A mean of ranks does not map back to the mean of several raters' answers.
-        may_rank = any(self.task.linear_scales) and len(rows) < _REPEATS_FOR_MEANS * self.task.count_questions(rows)
+        may_rank = any(self.task.scales.linear) and len(rows) < _REPEATS_FOR_MEANS * self.task.questions.count(rows)
         if may_rank and not search.metric(start) > search.metric(ranked) + chance:
             start = ranked
         best = start if l2 else search.best_l2(start)
@@ -206,7 +207,7 @@ class Learner:
     def fold_fits(self) -> list[LinearFit]:
         """For each fold, the head on the training rows outside it. In a large task, an earlier run's may start it."""
         task, folds, regularisation = self.task, self.folds, self.regularisation
-        purpose = self.settings_key("fold heads", regularisation, len(folds.numbers), task.link)
+        purpose = self.settings_key("fold heads", regularisation, len(folds.numbers), task.scales.numbers)
 
         def unpack(entry: NamedArrays) -> list[LinearFit]:
             return [
@@ -265,7 +266,7 @@ class Search:
         self._learner, folds = learner, learner.folds
         validation = task.without_outliers(task.rows_of(VAL))
         held_out = [] if folds.one_pool else [(rows, validation)]
-        if folds.one_pool or task.count_questions(validation) < _ENOUGH_VALIDATION_QUESTIONS:
+        if folds.one_pool or task.questions.count(validation) < _ENOUGH_VALIDATION_QUESTIONS:
             train = task.without_outliers(task.train)
             train = learner.tuning_sample(train) if folds.one_pool else train
             for fold in folds.numbers[: None if folds.one_pool else _TUNING_FOLDS]:
@@ -274,8 +275,8 @@ class Search:
             held_out = [(fit, learner.tuning_sample(held)) for fit, held in held_out if len(fit) and len(held)]
         self._trials = [(LinearProblem(design, task, fit, weights), held) for fit, held in held_out]
         self._rows = distinct(np.concatenate([held for _, held in held_out] or [rows[:0]]))
-        self._weights = task.weight[self._rows] * task.discount(self._rows)
-        self._question = renumber(task.question[self._rows])[1]
+        self._weights = task.weight[self._rows] * task.questions.discounts(self._rows)
+        self._question = renumber(task.questions.of_row[self._rows])[1]
         with_logits = np.array([tempered and source.kind.has_logits for source in task.sources])
         self._tempered = task.entries_of(self._rows[with_logits[task.source[self._rows]]])
         self._starts: list[LinearFit | None] = [None] * len(self._trials)
@@ -284,7 +285,7 @@ class Search:
     @property
     def held_out_rows(self) -> int:
         """How many questions the settings are scored on."""
-        return self._task.count_questions(self._rows)
+        return self._task.questions.count(self._rows)
 
     def metric(self, candidate: Regularisation) -> float:
         return self._try(candidate).metric
@@ -356,7 +357,7 @@ class Search:
 
         def losses(log_scale: float) -> np.ndarray:
             outputs[self._tempered] = logits * np.exp(log_scale)
-            weighted = task.losses(self._rows, outputs, by_rank=candidate.by_rank) * self._weights
+            weighted = row_losses(task, self._rows, outputs, by_rank=candidate.by_rank) * self._weights
             return np.bincount(self._question, weighted)
 
         best = 0.0

@@ -19,6 +19,7 @@ from curation_pipeline.reward.fitting.source_calibration import SourceCalibratio
 from curation_pipeline.reward.fitting.summed_loss import summed_loss
 from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT
 from curation_pipeline.reward.scales.scale import Scale
+from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 _PRIOR_PENALTY = 4.0
@@ -46,7 +47,7 @@ class Regularisation:
 
     def scales(self, task: Task) -> list[Scale | None]:
         """For each source, the scale on which its ratings are fitted."""
-        return task.rank_scales if self.by_rank else task.linear_scales
+        return task.scales.by_rank if self.by_rank else task.scales.linear
 
     def to_entry(self) -> NamedArrays:
         *others, crossed = astuple(self)
@@ -116,7 +117,7 @@ def predict_rows(
         return into
     items = task.items_of(rows)
     outputs, place = run_head(items).numpy(), positions_of(items, len(task.items))
-    for batch in task.batches(rows):
+    for batch in batches_of(task, rows):
         calibration.write(torch.from_numpy(outputs.take(place[task.item[batch.entries]], 0)), batch, into)
     return into
 
@@ -148,11 +149,11 @@ class LinearProblem:
         rows = rows[weights[rows] > 0]
         self._features, items = design.covering(task.items_of(rows))
         self._place, self._mirrors = positions_of(items, len(task.items)), len(design.mirrors)
-        self._batches, self._weights = list(task.batches(rows)), np.zeros(len(weights))
-        self._weights[rows] = own = weights[rows] * task.discount(rows)
+        self._batches, self._weights = list(batches_of(task, rows)), np.zeros(len(weights))
+        self._weights[rows] = own = weights[rows] * task.questions.discounts(rows)
         curvatures = np.array([source.kind.curvature for source in task.sources])
         self._curvature = float(own @ curvatures[task.source[rows]]) / np.sqrt(task.output_count)
-        by_link = np.bincount(task.link[task.source[rows]], own, minlength=task.link.max() + 1)
+        by_link = np.bincount(task.scales.numbers[task.source[rows]], own, minlength=task.scales.count)
         self._rows_by_link = torch.from_numpy(by_link).float()
         self._pooled: dict[bool, list[MergedRows]] = {}
 
@@ -163,7 +164,7 @@ class LinearProblem:
         task, prior = self._task, prior_weights(self._design, self._task)
         scales = regularisation.scales(task)
         if not self._batches:
-            return LinearFit(prior * (scales[int(task.link.argmin())] is None), SourceCalibration(task, scales))
+            return LinearFit(prior * (scales[task.scales.reference_source] is None), SourceCalibration(task, scales))
         if regularisation.by_rank not in self._pooled:
             self._pooled[regularisation.by_rank] = [
                 own._replace(items=self._place[own.items], weights=own.weights / self._mirrors)
@@ -180,7 +181,9 @@ class LinearProblem:
 
     @property
     def _is_ridge(self) -> bool:
-        sources = [(self._task.sources[batch.source], self._task.link[batch.source]) for batch in self._batches]
+        sources = [
+            (self._task.sources[batch.source], self._task.scales.numbers[batch.source]) for batch in self._batches
+        ]
         return all(
             type(source.kind).loss is Rating.loss and source.loss in source.kind.averaged_losses and link == 0
             for source, link in sources
@@ -244,7 +247,11 @@ class LinearProblem:
         curve = np.minimum.accumulate(totals) / max(float(self._rows_by_link.sum()), 1e-9)
         weights, calibration = unpack(point)
         with_logits = sorted(
-            {int(link) for source, link in zip(task.sources, task.link, strict=True) if source.kind.has_logits}
+            {
+                int(link)
+                for source, link in zip(task.sources, task.scales.numbers, strict=True)
+                if source.kind.has_logits
+            }
         )
         if 0 in with_logits:
             weights *= regularisation.confidence

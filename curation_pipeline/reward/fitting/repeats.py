@@ -7,7 +7,8 @@ import torch
 
 from curation_pipeline.reward.arrays.indexing import first_occurrences, renumber
 from curation_pipeline.reward.scales.scale import Scale
-from curation_pipeline.reward.tasks.task import Batch, Task
+from curation_pipeline.reward.tasks.batches import Batch
+from curation_pipeline.reward.tasks.task import Task
 
 
 class MergedRows(NamedTuple):
@@ -23,12 +24,12 @@ def merge_repeats(task: Task, batch: Batch, weights: np.ndarray, scales: list[Sc
     Answers are averaged where the loss allows that. Otherwise only those that are alike are joined.
     """
     source = task.sources[batch.source]
-    if task.has_repeats and source.kind.compares:
-        batch = in_item_order(task, batch)
-    items, (targets, valid) = task.item[batch.entries], task.standard_labels(batch, scales)
-    if not task.has_repeats:
+    if task.questions.has_repeats and source.kind.compares:
+        batch = batch.in_item_order()
+    items, (targets, valid) = task.item[batch.entries], batch.standard_labels(scales)
+    if not task.questions.has_repeats:
         return MergedRows(items, targets, valid, torch.from_numpy(weights).float())
-    keys = task.question[batch.rows]
+    keys = task.questions.of_row[batch.rows]
     if source.loss in source.kind.averaged_losses:
         joined = renumber(keys)[1]
     else:
@@ -43,8 +44,3 @@ def merge_repeats(task: Task, batch: Batch, weights: np.ndarray, scales: list[Sc
     return MergedRows(
         items.take(first, 0), means, torch.from_numpy(valid.numpy().take(first, 0)), torch.from_numpy(totals).float()
     )
-
-
-def in_item_order(task: Task, batch: Batch) -> Batch:
-    """Each row's entries sorted by item, with the padding still last, so that answers line up."""
-    return batch._replace(entries=np.where(batch.valid, task.by_item[batch.entries], batch.entries))

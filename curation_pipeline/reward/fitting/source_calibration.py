@@ -8,7 +8,8 @@ import torch
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.rating_scales import ANCHOR_WEIGHT
 from curation_pipeline.reward.scales.scale import Scale
-from curation_pipeline.reward.tasks.task import Batch, Task
+from curation_pipeline.reward.tasks.batches import Batch
+from curation_pipeline.reward.tasks.task import Task
 
 _MOST_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
 
@@ -20,10 +21,10 @@ class SourceCalibration:
         self.task = task
         self.scales = scales
         self.fixed: int | None = 0  # the link that is the head's own scale
-        self.values = torch.zeros(int(task.link.max()) + 1, 2) if values is None else values
+        self.values = torch.zeros(task.scales.count, 2) if values is None else values
 
     def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
-        link = self.task.link[source]
+        link = self.task.scales.numbers[source]
         if link == self.fixed or self.task.head != SCORE:
             return outputs
         log_gain, offset = self.values[link].to(outputs.device)
@@ -36,11 +37,13 @@ class SourceCalibration:
         grows with the rows: pairs all in order would drive a gain up for ever.
         """
         rated = torch.zeros(len(rows_by_link), dtype=torch.bool)
-        rated[[int(link) for link, scale in zip(self.task.link, self.scales, strict=True) if scale]] = True
+        rated[[int(link) for link, scale in zip(self.task.scales.numbers, self.scales, strict=True) if scale]] = True
         log_gain, offset = self.values.T
         on_gain = torch.where(rated, 1.0, 1 + 0.02 * rows_by_link)
         on_offset = torch.full_like(on_gain, 0.1)
-        anchored = [int(link) for link, source in zip(self.task.link, self.task.sources, strict=True) if source.anchor]
+        anchored = [
+            int(link) for link, source in zip(self.task.scales.numbers, self.task.sources, strict=True) if source.anchor
+        ]
         on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
         return (on_gain * log_gain.square() + on_offset * offset.square()).sum() / 2
 

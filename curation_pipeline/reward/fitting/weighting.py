@@ -51,7 +51,7 @@ class RowWeighting:
         draws[rows] = 1.0 if self.column is None else square_root_weights(self.column[rows])
         draws[task.outlier_rows] = 0
         worth = np.zeros(len(draws))
-        worth[rows] = task.discount(rows)
+        worth[rows] = task.questions.discounts(rows)
         if settings.weights == "inverse_source_size":
             draws[rows] *= inverse_size_weights(task.source[rows])
         by_ratio = any(source.ratio for source in task.sources)
@@ -72,7 +72,7 @@ class RowWeighting:
         draws, feeds = self.draws(task, rows), []
         for source, own in split_by_source(task, rows):
             if draws[own].any():
-                worth = task.discount(own)
+                worth = task.questions.discounts(own)
                 draws[own] *= worth
                 batches = BatchSampler(
                     WeightedSampler(draws[own], num_samples=round(worth.sum()), seed=seed + source),

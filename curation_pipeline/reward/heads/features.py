@@ -22,7 +22,7 @@ from curation_pipeline.encoders.info import (
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.heads.crossing import CROSSED_WIDTH, Crossing
 from curation_pipeline.reward.heads.imported import ImportedHead
-from curation_pipeline.reward.tasks.task import Items
+from curation_pipeline.reward.tasks.items import Items
 
 IMAGE, IMPORTED, PRODUCT, COSINE = "image", "imported", "product", "cosine"  # with TEXT, the blocks of a feature vector
 CROSSED = "crossed"  # one more, for an encoder that reads phrases

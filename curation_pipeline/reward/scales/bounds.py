@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, TypeVar
 
+from curation_pipeline.feedback.rating_scales import Ends
+
 if TYPE_CHECKING:
     import numpy as np
     import torch
 
 Values = TypeVar("Values", "np.ndarray", "torch.Tensor")
-Ends = tuple[float, float]  # the lowest and the highest rating of a scale
 _MARGIN = 0.25  # of the scale's range
 
 

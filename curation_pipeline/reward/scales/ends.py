@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from curation_pipeline.reward.scales.bounds import Ends
+from curation_pipeline.feedback.rating_scales import Ends
 
 
 def stated_ratings(stated_range: Sequence[float] | None, class_scores: Mapping[str, float] | None) -> tuple[float, ...]:

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from curation_pipeline.reward.scales.bounds import Ends, bound_to_scale
+from curation_pipeline.feedback.rating_scales import Ends
+from curation_pipeline.reward.scales.bounds import bound_to_scale
 
 _MAX_KNOTS = 33
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.feedback.raters.answers import SourceAnswers
+from curation_pipeline.reward.arrays.hashing import random_keys
 from curation_pipeline.reward.arrays.indexing import distinct
-from curation_pipeline.reward.tasks.task import Task, random_keys
+from curation_pipeline.reward.tasks.task import Task
 
 _NEIGHBOURS = 5  # each judgement meets this many others at most, so that the cost stays linear
 _VALUES_AT_ONCE = 1 << 22
@@ -71,7 +73,15 @@ def agreement_between_raters(
 
 def _standard_targets(task: Task) -> np.ndarray:
     targets, sources = task.target.copy(), np.repeat(task.source, task.sizes)
-    for source, scale in enumerate(task.linear_scales):
+    for source, scale in enumerate(task.scales.linear):
         if scale:
             targets[sources == source] = scale.to_standard(torch.from_numpy(targets[sources == source])).numpy()
     return targets
+
+
+def answers_of(task: Task, rows: np.ndarray, raters: np.ndarray) -> SourceAnswers:
+    """Returns rows of one source as the raters' statistics take them. `raters` has a number, or -1, for every row."""
+    entries = task.entries_of(rows)
+    offsets = np.concatenate([[0], np.cumsum(task.sizes[rows])])
+    kind = task.sources[task.source[rows[0]]].kind
+    return SourceAnswers(kind, offsets, task.item[entries], task.target[entries, 0], raters[rows])

@@ -17,9 +17,12 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.kinds.mask import patch_targets
 from curation_pipeline.feedback.raters.answers import outlier_bounds
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
+from curation_pipeline.reward.arrays.factorising import factorise, factorise_to_arrow
 from curation_pipeline.reward.arrays.hashing import hash_columns
 from curation_pipeline.reward.scales.ends import stated_ratings
-from curation_pipeline.reward.tasks.task import Items, Source, Task, factorise, factorise_to_arrow
+from curation_pipeline.reward.tasks.items import Items
+from curation_pipeline.reward.tasks.sources import Source
+from curation_pipeline.reward.tasks.task import Task
 
 # The columns of the judgements that `build_tasks` reads.
 TASK_COLUMNS = [

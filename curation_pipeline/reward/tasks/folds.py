@@ -107,7 +107,12 @@ class Folds:
 def _hashed_folds(task: Task, unit: np.ndarray, by_image: bool, count: int, seed: int) -> np.ndarray:
     """[entries]: a fold that depends only on the entry's unit and the seed."""
     keys = _unit_keys(task, unit, by_image)
-    return (hash_columns(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)[unit]
+    return folds_from_keys(keys, count, seed)[unit]
+
+
+def folds_from_keys(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Returns [n]: a fold for each 64-bit key, which it keeps as other keys come and go."""
+    return (hash_columns(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)
 
 
 def _unit_keys(task: Task, unit: np.ndarray, by_image: bool) -> np.ndarray:

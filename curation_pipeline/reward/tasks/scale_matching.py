@@ -29,13 +29,13 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
     sources = list(task.sources)
     for number, scale, first_of_range in zip(numbers, scales, find_ranges(sets), strict=True):
         first = task.sources[numbers[scale]]
-        sets_the_score = task.link[numbers[scale]] == 0
+        sets_the_score = task.scales.numbers[numbers[scale]] == 0
         # Scores of classes are no ends: the worst class need not be the worst rating.
         has_range = find_entry(feedback, task.aspect, first.name, first.kind.name).range is not None
-        may_anchor = has_range and not sets_the_score and task.link[numbers[0]] == 0
+        may_anchor = has_range and not sets_the_score and task.scales.numbers[numbers[0]] == 0
         sources[number] = replace(
             sources[number],
-            link=first.link,
+            scale_name=first.scale_name,
             first_of_range=numbers[first_of_range],
             anchor=find_anchor(by_scale[0], by_scale[scale]) if may_anchor else None,
         )
@@ -62,7 +62,7 @@ def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> tupl
             task.item[entries],
             task.target[entries, 0],
             stated_ends=scale_ends_of(source.stated_ratings),
-            stated_scale=source.link if entry.scale else None,
+            stated_scale=source.scale_name if entry.scale else None,
             unit=f"-{source.kind.name}" if is_negated else source.kind.name,
         )
     return [*trained, *held_out], [*trained.values(), *held_out.values()]

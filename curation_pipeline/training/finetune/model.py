@@ -14,6 +14,7 @@ from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.heads.features import COSINE
 from curation_pipeline.reward.heads.head import Head
+from curation_pipeline.reward.tasks.batches import Batch
 
 MAX_LOGIT_SCALE = math.log(100)
 _TRANSFORMER_RATE, _RATE_BY_WEIGHT = 2e-5, 0.005
@@ -63,7 +64,7 @@ class Tunable(nn.Module):
     ) -> torch.Tensor:
         """Each row's weighted loss. `items` are sorted and hold the rows' own; the other two go with them."""
         links = self.links[number]
-        task, batch = links.task, links.task.batch(rows)
+        task, batch = links.task, Batch.of(links.task, rows)
         needed, place = np.unique(np.searchsorted(items, task.item[batch.entries]), return_inverse=True)
         given = pixels if len(needed) == len(items) else pixels[self._moved(needed)]
         flipped = self._moved(mirrored[needed])[:, None, None, None] if mirrored[needed].any() else None
@@ -74,7 +75,7 @@ class Tunable(nn.Module):
             on_grid = outputs.unflatten(1, self.encoder.info.grid)
             outputs = on_grid.flip(2).where(flipped, on_grid).flatten(1, 2)
         gathered = outputs.index_select(0, self._moved(place.ravel())).unflatten(0, batch.entries.shape)
-        labels = [self._moved(label.numpy()) for label in task.standard_labels(batch, links.scales)]
+        labels = [self._moved(label.numpy()) for label in batch.standard_labels(links.scales)]
         return links.loss(gathered, batch.source, labels) * self._moved(task.weight[rows].astype(np.float32))
 
     def groups(self, settings: FinetuneSettings) -> list[dict[str, object]]:

@@ -21,6 +21,7 @@ from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.reward.figures.metrics import main_metric
 from curation_pipeline.reward.fitting.linear import predict_rows
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, SourceBatches
+from curation_pipeline.reward.tasks.losses import row_losses
 from curation_pipeline.training.finetune.image_stream import Pixels, PixelStream
 from curation_pipeline.training.finetune.model import Tunable
 from curation_pipeline.training.finetune.monitor import Monitor
@@ -166,7 +167,7 @@ class Trainer:
                 links = self.model.links[head]
                 own = predict_rows(links, partial(self._outputs, head), rows[rank() :: world_size()])
                 outputs = summed(own)
-                losses.append(links.task.losses(rows, outputs).mean())
+                losses.append(row_losses(links.task, rows, outputs).mean())
                 metrics += [value for value in [main_metric(links.task, rows, outputs)] if math.isfinite(value)]
         return {"held_out_loss": float(np.mean(losses or [0])), "held_out_metric": float(np.mean(metrics or [0]))}
 

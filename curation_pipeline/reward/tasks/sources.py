@@ -1,0 +1,31 @@
+"""Where a task's judgements come from."""
+
+from dataclasses import dataclass
+
+from curation_pipeline.feedback.kinds.base import Kind
+from curation_pipeline.feedback.rating_scales import Anchor
+
+
+@dataclass(frozen=True)
+class Source:
+    """One origin of judgements of one kind, such as a file of ratings.
+
+    Attributes:
+        name: As in the column `source` of the table `judgements`.
+        kind: The form of its answers, such as ratings or pairs, with their loss and metrics.
+        loss: The name of the kind's loss that it is trained with.
+        scale_name: Sources that have the same one are taken to be on one scale.
+        ratio: Its share of the training draws, if the project file states one.
+        stated_ratings: The ratings that its `range` or `scores` name. With any, none of its ratings is an outlier.
+        first_of_range: The index of the first source whose ratings have the same range.
+        anchor: How its scale lies over the head's own, where the ends of their ranges say that.
+    """
+
+    name: str
+    kind: Kind
+    loss: str
+    scale_name: str
+    ratio: float | None = None
+    stated_ratings: tuple[float, ...] = ()
+    first_of_range: int | None = None
+    anchor: Anchor | None = None
