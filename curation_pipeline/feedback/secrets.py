@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.urls import has_secrets, without_secrets
+from curation_pipeline.core.urls import has_secrets, stands_for_secret_url, storable_name, without_secrets
 from curation_pipeline.feedback.arrays import (
     Column,
     as_array,
@@ -21,7 +21,6 @@ from curation_pipeline.feedback.arrays import (
 )
 from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder, name_key
 from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
-from curation_pipeline.images.secret_urls import stands_for_secret_url, storable_name
 
 # Prompts, raters and labels are the user's own words, and part of ids and decisions.
 _MAY_HOLD_URLS = ("fields", "group", "reason")

@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.core.urls import display_name, without_secrets
 from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.scan_records import image_id_of, members
-from curation_pipeline.images.secret_urls import display_name
 from curation_pipeline.images.sources import ImageSource
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, did_you_mean, first_line
 from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.urls import stands_for_secret_url
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import File, stamp_of, suffix
 from curation_pipeline.images.remote import is_url, with_retries
-from curation_pipeline.images.secret_urls import stands_for_secret_url
 from curation_pipeline.images.sources import ImageSource, count_rows
 
 _SHARD_SUFFIXES = (".parquet", ".tar")

@@ -16,10 +16,10 @@ from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.store.files import file_stamp, remote_stamp
 from curation_pipeline.core.store.workdir import LOCK_FILE
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.core.urls import split_query, without_secrets
 from curation_pipeline.images.export_marks import MARK, exports_among, is_by_product
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size
-from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, split_query, with_retries
+from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, with_retries
 
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "__pycache__", ".ds_store"})
 _MISSING = "missing"

@@ -13,23 +13,16 @@ import fsspec
 from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.digests import stream_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.core.urls import split_query, without_secrets
 
 T = TypeVar("T")
 RETRY_SECONDS = (0.25, 1.0, 4.0, 8.0)
 _PASSING_STATUSES = (408, 429)
-_WEB_URL_WITH_QUERY = re.compile(r"(https?://[^?]*)(\?.*)", re.DOTALL)
 _QUOTED = re.compile(r"(?:[\w.~:/?#\[\]@!$&'()*+,;=-]|%[0-9a-fA-F]{2})+", re.ASCII)
 
 
 def is_url(path: str) -> bool:
     return "://" in path
-
-
-def split_query(location: str) -> tuple[str, str]:
-    """The query keeps its question mark. Only web addresses have one: elsewhere that mark is part of a name."""
-    match = _WEB_URL_WITH_QUERY.fullmatch(location)
-    return (match[1], match[2]) if match else (location, "")
 
 
 def filesystem(url: str) -> tuple[Any, str]:

@@ -14,6 +14,7 @@ from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.core.urls import display_name
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size, looks_like_image
@@ -28,7 +29,6 @@ from curation_pipeline.images.scan_records import (
     is_image,
     to_table,
 )
-from curation_pipeline.images.secret_urls import display_name
 from curation_pipeline.images.single_read import BLOCK_BYTES, ImageCallback
 from curation_pipeline.images.sources import ImageSource
 

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched
+from curation_pipeline.core.urls import display_name, storable_name, with_storable_names
 from curation_pipeline.images.containers.base import Blob, Row
 from curation_pipeline.images.file_checks import check_size, check_structure, looks_like_image
 from curation_pipeline.images.locations import read_location, stem
 from curation_pipeline.images.remote import is_url
-from curation_pipeline.images.secret_urls import display_name, storable_name, with_storable_names
 from curation_pipeline.images.single_read import ImageCallback
 from curation_pipeline.images.sources import ImageSource
 

@@ -8,13 +8,13 @@ from typing import Any, Protocol
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.core.urls import display_name
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.containers.base import Row
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, stem, suffix
 from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES, starts_like_image
 from curation_pipeline.images.scan_records import ContainerScan, ScanRecord, linked_name, members
-from curation_pipeline.images.secret_urls import display_name
 from curation_pipeline.images.sources import ImageSource
 
 FILES_IN_PART = 64
