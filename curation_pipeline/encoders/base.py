@@ -1,6 +1,5 @@
 """What every back end provides, and the views that are made from it."""
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -9,7 +8,7 @@ from contextlib import suppress
 import torch
 import torch.nn.functional as F
 
-from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.hashing.digests import bytes_digest, json_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, EncoderInfo
 from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
@@ -180,7 +179,7 @@ class MapLayout:
 
 
 def tensor_hash(tensor: torch.Tensor) -> str:
-    return hashlib.sha256(tensor.detach().cpu().float().contiguous().reshape(-1).numpy().data).hexdigest()
+    return bytes_digest(tensor.detach().cpu().float().contiguous().reshape(-1).numpy().data)
 
 
 def _block_summary(tokens: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:

@@ -1,11 +1,11 @@
 """Reading cached vectors."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
 from curation_pipeline.encoders.info import POOLED, EncoderInfo, split_encoder_suffix
@@ -17,7 +17,7 @@ class View(NamedTuple):
 
 
 def prompt_id(prompt: str) -> str:
-    return hashlib.sha256(prompt.encode()).hexdigest()
+    return bytes_digest(prompt.encode())
 
 
 class Embeddings:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.hashing.digests import file_digest, json_digest
+from curation_pipeline.core.hashing.digests import bytes_digest, file_digest, json_digest
 from curation_pipeline.core.store.atomic import TEMPORARY_NAME, write_atomically
 from curation_pipeline.core.store.records import encode_record, read_record
 from curation_pipeline.core.store.tables import encode_table, read_table_or_none
@@ -42,7 +42,7 @@ class Memo:
 
     def put(self, subject: Any, version: Any, table: pa.Table, notes: dict[str, Any]) -> None:
         (table_file, record_file), data = self._files(subject), encode_table(table)
-        checksum = json_digest(hashlib.sha256(data).hexdigest(), notes)
+        checksum = json_digest(bytes_digest(data), notes)
         record = {"version": json_digest(self._code, version), "checksum": checksum, "notes": notes}
         write_atomically(table_file, data)
         write_atomically(record_file, encode_record(record, MEMO_FORMAT))

@@ -1,7 +1,6 @@
 """Turning a file, or a container's rows, into one record for each image."""
 
 import base64
-import hashlib
 import json
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
+from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.urls import display_name, storable_name, with_storable_names
 from curation_pipeline.images.containers.base import Blob, Row
@@ -64,7 +64,7 @@ def is_image(records: pa.Table) -> pa.ChunkedArray:
 
 
 def image_id_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+    return bytes_digest(data)
 
 
 def inspect(record: ScanRecord, data: bytes) -> ScanRecord:

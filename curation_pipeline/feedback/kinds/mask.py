@@ -1,7 +1,6 @@
 """A region of an image. Its slots are the encoder's patches, each positive if any pixel in it is."""
 
 import base64
-import hashlib
 import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from curation_pipeline.core.errors import Rejected, first_line
+from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
@@ -60,7 +60,7 @@ class Mask(Kind):
             if abs(upright.width * image.height / (upright.height * image.width) - 1) <= _SHAPE_TOLERANCE:
                 buffer = io.BytesIO()
                 upright.save(buffer, "PNG")
-                return Label(hashlib.sha256(upright.tobytes()).hexdigest()[:16], attachment=buffer.getvalue())
+                return Label(bytes_digest(upright.tobytes())[:16], attachment=buffer.getvalue())
         raise Rejected(f"the mask is {mask.width} x {mask.height}, but its image is {image.width} x {image.height}")
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":

@@ -3,7 +3,6 @@
 Patch tokens are too large to cache for every image, so the encoder runs again for those whose share is not known.
 """
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 import safetensors.torch
 
 from curation_pipeline.core.errors import InputError, Rejected
-from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.hashing.digests import bytes_digest, json_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
@@ -26,7 +25,7 @@ _READ_TOGETHER = 64
 def head_version(checkpoint: Checkpoint, aspect: str) -> str:
     """Stays the same when only other aspects are trained anew."""
     tensors = {name: tensor.contiguous() for name, tensor in checkpoint.scoring_head(aspect).state_dict().items()}
-    weights = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()
+    weights = bytes_digest(safetensors.torch.save(tensors))
     return json_digest(weights, checkpoint.encoder.model_dump(mode="json", exclude={"name", "revision"}))[:16]
 
 

@@ -4,7 +4,6 @@ This is the one grouping that splits, folds, comparisons and curation share. Tin
 pairs, and aligning their pixels decides. No encoder takes part, so that changing it moves no split.
 """
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from curation_pipeline.core.hashing.code import module_version
+from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.progress import progress
 from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.memo import Memo
@@ -44,7 +44,7 @@ def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: 
         memo.put("compared pairs", None, compared, {})
         return pa.table({"cluster": clusters})
 
-    version = [hashlib.sha256(ids.tobytes()).hexdigest(), min_similarity]
+    version = [bytes_digest(ids.tobytes()), min_similarity]
     return memo.get_or_compute("clusters", version, search)["cluster"].to_numpy()
 
 
