@@ -1,99 +1,246 @@
-"""Reading the `evaluation` table: the figure to lead with, what it is held against, and paired leads."""
+"""Picking figures out of the table `evaluation`: the one to lead with, and those to hold it against.
+
+Each row of that table is one figure: a `metric` with its `value` and 95% interval (`low` to `high`), measured on one
+`split` of one `source` of feedback. Its `arm` says whose figure it is: that of the model in use (`checkpoint`), a bound
+(`chance`, `ceiling`), or that of a head trained on part of the data (`all`, `subset`, `random` and others).
+"""
 
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.feedback.kinds import KINDS
+from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import TEST, VAL
+from curation_pipeline.reward.aspects import default_first, score_meanings
 
 Row = dict[str, Any]
-UNSEEN = "unseen"  # in place of a split, for another project's checkpoint: every row that it was not trained on
-SPLITS_BY_PREFERENCE = (UNSEEN, "cv", TEST, VAL)  # there is a `cv` only where the test split cannot speak for itself
+
+# In the column `split`, for another project's checkpoint: every judgement that it was not trained on.
+UNSEEN = "unseen"
+# The table has cross-validated figures (`cv`) only where the test split is too small to be relied on.
+SPLITS_BY_PREFERENCE = (UNSEEN, "cv", TEST, VAL)
+SPLIT_NAMES = {"cv": "cross-validation", TEST: "the test split", VAL: "the validation split", UNSEEN: "all splits"}
+
+# Phrases in the column `protocol`, which readers of a stored table look for.
 SEEN_IMAGES = "tests unseen votes on seen images"
 BY_IMAGE = "folds by image"
-SHORTCUT = "shortcut"  # the arm that guesses from one fact which is not the picture
-PAIRS_IN_ORDER, PAIRS_ALIKE, PAIRS_SAME_FACT = "pairs_in_order", "pairs_alike", "pairs_same_fact"
-SRCC_ADJUSTED, PAIRS_ADJUSTED = "srcc_adjusted", "pairs_adjusted"  # without the effects of prompt and fact
-ENOUGH_PAIRS = 50  # that share prompt and fact, for their figure to stand by itself
+
+# The arm that guesses the labels from one fact that is not the picture, such as the folder.
+SHORTCUT = "shortcut"
+
+# Metrics. The first three are the share of pairs of images that are put in the labels' order.
+PAIRS_IN_ORDER = "pairs_in_order"  # among all pairs
+PAIRS_ALIKE = "pairs_alike"  # among pairs that share their prompt and the shortcut's fact
+PAIRS_SAME_FACT = "pairs_same_fact"  # among pairs that share that fact
+SRCC_ADJUSTED = "srcc_adjusted"  # for ratings: the rank correlation without the effects of prompt and fact
+PAIRS_ADJUSTED = "pairs_adjusted"  # for votes: a share of pairs without the effect of the fact
 METRIC_NAMES = {
     "srcc": "rank correlation (SRCC)",
     "srcc_means": "rank correlation (SRCC) with the images' mean ratings",
     "iou": "overlap (IoU)",
 }
-SPLIT_NAMES = {"cv": "cross-validation", TEST: "the test split", VAL: "the validation split", UNSEEN: "all splits"}
-_FEWEST_TO_TELL = 10
-_WIDE = 0.3  # an interval
-source_of = itemgetter("aspect", "source", "kind")
+
+ENOUGH_PAIRS = 50  # with fewer pairs, `pairs_alike` is not relied on
+_MIN_ROWS_TO_JUDGE = 10
+_WIDE_INTERVAL = 0.3
+_NEAR_CEILING = 0.02
+_ENOUGH_TEST_IMAGES = 100  # for a test file to lead in place of a larger, cross-validated source
 
 
 class Headline(NamedTuple):
-    """The model's figure for one source, with the same metric's bounds on the same rows."""
+    """The checkpoint's main figure for one source of feedback, with its bounds on the same judgements.
+
+    Attributes:
+        row: The figure, as a row of the table `evaluation`.
+        chance: What the best guess that ignores the images reaches.
+        ceiling: The most that a model could reach, given the raters' disagreement. None if that is not known.
+        beats_base_rates: For classes, whether the model's probabilities are clearly better than the classes' shares.
+    """
 
     row: Row
     chance: float | None
     ceiling: float | None
-    beats_base_rates: bool = False  # for classes: whether its probabilities are clearly better than those
+    beats_base_rates: bool = False
 
     @property
     def figure_beats_chance(self) -> bool | None:
-        """None where there is too little to tell by."""
-        row = self.row
-        if self.chance is None or (row["low"] is None and (row["value"] is not None or row["n"] < _FEWEST_TO_TELL)):
+        """Whether the figure's whole interval lies above chance. None if there is too little data to tell."""
+        if self.chance is None:
             return None
-        return row["value"] is not None and row["low"] > self.chance
+        if self.row["value"] is None:
+            # With enough judgements, an undefined figure is a result in itself: all scores or all labels tie.
+            is_too_small = self.row["low"] is None and self.row["n"] < _MIN_ROWS_TO_JUDGE
+            return None if is_too_small else False
+        if self.row["low"] is None:
+            return None
+        return self.row["low"] > self.chance
 
     @property
     def beats_chance(self) -> bool | None:
+        """Whether the figure, or for classes the probabilities, clearly beat chance. None if that cannot be told."""
         return self.beats_base_rates or self.figure_beats_chance
 
     @property
-    def is_unsure(self) -> bool:
-        return self.row["low"] is not None and self.row["high"] - self.row["low"] > _WIDE
+    def has_wide_interval(self) -> bool:
+        """Whether the figure's interval is too wide to say how good the model is."""
+        return self.row["low"] is not None and self.row["high"] - self.row["low"] > _WIDE_INTERVAL
 
     @property
-    def too_few_held_out(self) -> bool:
-        """Whether only a small split speaks for the model, as where cross-validation cannot stand for it."""
-        return not self.beats_chance and self.row["split"] != "cv" and (self.is_unsure or self.beats_chance is None)
+    def has_too_few_held_out(self) -> bool:
+        """Whether the figure is from a validation or test split that is too small to show that the model works."""
+        if self.beats_chance or self.row["split"] == "cv":
+            return False
+        return self.has_wide_interval or self.beats_chance is None
+
+    @property
+    def is_at_ceiling(self) -> bool:
+        """Whether the model beats chance, and comes about as high as these labels allow."""
+        return bool(self.beats_chance and self.ceiling and self.row["value"] > self.ceiling - _NEAR_CEILING)
+
+
+class SubsetComparison(NamedTuple):
+    """A head trained on the hard subset, against heads trained on random subsets of the same size, for one source.
+
+    Attributes:
+        subset: The row with the main figure of the hard subset's head.
+        random: The mean of the same figure over the random subsets.
+        lead: The row with the difference between the two, and its paired interval. Empty if there is none.
+    """
+
+    subset: Row
+    random: float
+    lead: Row
+
+    @property
+    def sign(self) -> int:
+        """1 if the subset is clearly ahead, -1 if it is clearly behind, and otherwise 0.
+
+        The interval is rounded as it is shown, so that "clearly" never stands beside an end of 0.000.
+        """
+        low = self.lead.get("low")
+        high = self.lead.get("high")
+        if low is None or high is None:
+            return 0
+        if round(low, 3) > 0:
+            return 1
+        return -1 if round(high, 3) < 0 else 0
+
+
+def source_key(row: Row) -> tuple[str, str, str]:
+    """Returns what identifies the feedback that a row was measured on: its aspect, source and kind."""
+    return row["aspect"], row["source"], row["kind"]
+
+
+def head_of(row: Row) -> str:
+    """Returns which type of head (score, classes or regions) a main figure measures.
+
+    Classes that were given scores are learned and measured as ratings are.
+    """
+    return SCORE if row["metric"].startswith("srcc") else KINDS[row["kind"]].head
+
+
+def matching_row(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:
+    """Returns the row of `arm` with the same source and split as `row`, or an empty dict if there is none.
+
+    Its metric is `metric`, by default that of `row`.
+    """
+    wanted = (source_key(row), row["split"], metric or row["metric"])
+    for other in _unsliced_rows(table, arm):
+        if (source_key(other), other["split"], other["metric"]) == wanted:
+            return other
+    return {}
 
 
 def main_figures(
-    table: pa.Table, arm: str, splits: Sequence[str] = SPLITS_BY_PREFERENCE, *, undefined: bool = False
+    table: pa.Table, arm: str, splits: Sequence[str] = SPLITS_BY_PREFERENCE, *, include_undefined: bool = False
 ) -> list[Row]:
-    """An arm's leading figure for each source, from the first of the splits that has one."""
-    ranked = [
-        (row["value"] is None, splits.index(row["split"]), _metrics(row).index(row["metric"]), position, row)
-        for position, row in enumerate(_whole(table, arm))
-        if row["split"] in splits and row["metric"] in _metrics(row) and (undefined or row["value"] is not None)
-    ]
-    best = {source_of(row): row for *_, row in sorted(ranked, reverse=True)}
-    return [best[source] for source in dict.fromkeys(source_of(row) for *_, row in ranked)]
+    """Returns one row of `arm` for each source: its main metric, on the first of the `splits` that has a value.
+
+    With `include_undefined`, a source whose figures are all undefined gets a row too.
+    """
+
+    def preference(row: Row) -> tuple[bool, int, int]:
+        return row["value"] is None, splits.index(row["split"]), _main_metrics(row).index(row["metric"])
+
+    rows_by_source: dict[tuple[str, str, str], list[Row]] = {}
+    for row in _unsliced_rows(table, arm):
+        is_main = row["split"] in splits and row["metric"] in _main_metrics(row)
+        if is_main and (include_undefined or row["value"] is not None):
+            rows_by_source.setdefault(source_key(row), []).append(row)
+    return [min(rows, key=preference) for rows in rows_by_source.values()]
 
 
 def headlines(table: pa.Table) -> list[Headline]:
-    rows = [_of_stored_split(table, row) for row in main_figures(table, "checkpoint", undefined=True)]
+    """Returns the checkpoint's main figure for each source, with chance and the ceiling."""
     return [
-        Headline(
-            row,
-            matching_row(table, row, "chance").get("value"),
-            matching_row(table, row, "ceiling").get("value"),
-            (matching_row(table, row, "checkpoint", "lead_over_base_rates").get("low") or 0) > 0,
-        )
-        for row in rows
+        _headline(table, _prefer_stored_split(table, row))
+        for row in main_figures(table, "checkpoint", include_undefined=True)
     ]
 
 
-def _of_stored_split(table: pa.Table, row: Row) -> Row:
+def leading_headlines(table: pa.Table) -> list[Headline]:
+    """Returns one headline for each aspect, that of its most informative source. The default aspect comes first."""
+    all_headlines = headlines(table)
+    meanings = score_meanings((headline.row["aspect"], head_of(headline.row)) for headline in all_headlines)
+    leading = []
+    for aspect in default_first(meanings):
+        of_aspect = [headline for headline in all_headlines if headline.row["aspect"] == aspect]
+        leading.append(max(of_aspect, key=_informativeness))
+    return leading
+
+
+def other_headlines(table: pa.Table, leading: Headline) -> list[Headline]:
+    """Returns the headlines of the other sources of the same aspect."""
+    return [other for other in headlines(table) if other.row["aspect"] == leading.row["aspect"] and other != leading]
+
+
+def arm_figures(table: pa.Table) -> list[Row]:
+    """Returns every arm's main figure for each source, all on one split, so that they can be plotted together.
+
+    The split is that of the arm `all`, or failing that the checkpoint's.
+    """
+    arms = [arm for arm in pc.unique(table["arm"]).to_pylist() if arm not in ("raters", "encoder")]
+    references = {source_key(row): row for row in main_figures(table, "checkpoint")}
+    references |= {source_key(row): row for row in main_figures(table, "all")}
+    rows = [matching_row(table, reference, arm) for reference in references.values() for arm in arms]
+    return [row for row in rows if row.get("value") is not None]
+
+
+def subset_comparisons(table: pa.Table) -> list[SubsetComparison]:
+    """Returns the hard subset against random subsets, for each source on which both were measured."""
+    comparisons = []
+    for row in main_figures(table, "subset"):
+        random = matching_row(table, row, "random").get("value")
+        if random is not None:
+            lead = matching_row(table, row, "subset", "lead_over_random")
+            comparisons.append(SubsetComparison(row, random, lead))
+    return comparisons
+
+
+def _headline(table: pa.Table, row: Row) -> Headline:
+    """Looks up the bounds that belong to one of the checkpoint's figures."""
+    lead_over_base_rates = matching_row(table, row, "checkpoint", "lead_over_base_rates")
+    return Headline(
+        row,
+        chance=matching_row(table, row, "chance").get("value"),
+        ceiling=matching_row(table, row, "ceiling").get("value"),
+        beats_base_rates=(lead_over_base_rates.get("low") or 0) > 0,
+    )
+
+
+def _prefer_stored_split(table: pa.Table, row: Row) -> Row:
     """For a test or validation file, returns the checkpoint's own figure in place of the cross-validated one.
 
     Cross-validation adds no rows to a source that lies wholly in one held-out split. Other rows come back unchanged.
     """
+    if row["split"] != "cv":
+        return row
     for split in (TEST, VAL):
         stored = matching_row(table, row | {"split": split}, "checkpoint")
-        if row["split"] != "cv" or stored.get("value") is None:
+        if stored.get("value") is None:
             continue
         has_same_rows = stored["n"] + stored["leaked"] == row["n"] + row["leaked"]
         is_flattering_test = split == TEST and SEEN_IMAGES in stored["protocol"]
@@ -102,56 +249,38 @@ def _of_stored_split(table: pa.Table, row: Row) -> Row:
     return row
 
 
-def matching_row(table: pa.Table, row: Row, arm: str, metric: str | None = None) -> Row:
-    """Another arm's row, or another metric's, for the same source and split. Empty if there is none."""
-    wanted = source_of(row), row["split"], metric or row["metric"]
-    return next((own for own in _whole(table, arm) if (source_of(own), own["split"], own["metric"]) == wanted), {})
+def _informativeness(headline: Headline) -> tuple[int, ...]:
+    """Returns a sort key, by which the greatest of an aspect's headlines leads.
+
+    How well the model does plays no part, or a small source that flatters it would hide a large one. Validation rows
+    helped to choose the model, so they lead only where nothing else has a figure.
+    """
+    row = headline.row
+    has_figure = row["value"] is not None
+    image_count = row.get("images") or row["n"]
+    is_test = row["split"] == TEST
+    return (
+        head_of(row) == SCORE,
+        has_figure,
+        row["split"] != VAL,
+        is_test and image_count >= _ENOUGH_TEST_IMAGES,
+        not headline.has_too_few_held_out,
+        image_count,
+        is_test,
+        headline.ceiling is not None,
+    )
 
 
-def arm_figures(table: pa.Table) -> list[Row]:
-    """For each source, every arm's figure on the rows that the comparison leads with."""
-    arms = [arm for arm in pc.unique(table["arm"]).to_pylist() if arm not in ("raters", "encoder")]
-    leading = {source_of(row): row for arm in ("checkpoint", "all") for row in main_figures(table, arm)}
-    found = (matching_row(table, row, arm) for row in leading.values() for arm in arms)
-    return [row for row in found if row.get("value") is not None]
-
-
-class SubsetComparison(NamedTuple):
-    subset: Row
-    random: float
-    lead: Row
-
-    @property
-    def sign(self) -> int:
-        """1 or -1 where the whole paired interval lies on that side of zero, to the digits that are shown."""
-        low, high = self.lead.get("low"), self.lead.get("high")
-        return 0 if low is None or high is None else (round(low, 3) > 0) - (round(high, 3) < 0)
-
-    def __str__(self) -> str:
-        row, lead = self.subset, self.lead
-        text = f"{row['aspect']} ({row['source']}): {row['metric']} {row['value']:z.3f} against {self.random:z.3f}"
-        if lead.get("low") is None:
-            return f"{text}, with no interval"
-        return f"{text}, a lead of {lead['value']:+z.3f} (95% interval {lead['low']:+z.3f} to {lead['high']:+z.3f})"
-
-
-def subset_comparisons(table: pa.Table) -> list[SubsetComparison]:
-    """Each main figure of the subset, with that of random subsets of its size."""
-    pairs = ((row, matching_row(table, row, "random").get("value")) for row in main_figures(table, "subset"))
-    return [
-        SubsetComparison(row, random, matching_row(table, row, "subset", "lead_over_random"))
-        for row, random in pairs
-        if random is not None
-    ]
-
-
-def _whole(table: pa.Table, arm: str) -> list[Row]:
+def _unsliced_rows(table: pa.Table, arm: str) -> list[Row]:
+    """Returns an arm's rows, without those that break a figure down by a column of the feedback."""
     return table.filter((pc.field("arm") == arm) & pc.field("by").is_null()).to_pylist()
 
 
-def _metrics(row: Row) -> list[str]:
-    """In order of preference. Classes that have scores are measured as ratings are."""
+def _main_metrics(row: Row) -> list[str]:
+    """Returns the metrics that can be the main one for the row's kind of feedback, the preferred one first."""
     if row["kind"] not in KINDS:
         return []
     kind = KINDS[row["kind"]]
-    return [kind.main_metric] if kind.compares else ["srcc_means", kind.main_metric, "srcc"]
+    if kind.compares:
+        return [kind.main_metric]
+    return ["srcc_means", kind.main_metric, "srcc"]  # classes that have scores are measured as ratings are

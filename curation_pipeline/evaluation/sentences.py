@@ -1,4 +1,7 @@
-"""The statistics behind the verdict, in sentences. Each claims only what an interval supports."""
+"""The statistics of the table `evaluation`, in sentences. Each claims only what its interval supports.
+
+A `row` here is one figure of that table, and a `Headline` is the checkpoint's main figure for one source of feedback.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,198 +18,220 @@ from curation_pipeline.evaluation.headlines import (
     Headline,
     Row,
     SubsetComparison,
-    headlines,
+    leading_headlines,
     main_figures,
     matching_row,
-    source_of,
+    other_headlines,
+    source_key,
 )
-from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.feedback.splits.assignment import TEST, VAL
-from curation_pipeline.reward.aspects import default_first, score_meanings, sentence_for_aspect
+from curation_pipeline.reward.aspects import sentence_for_aspect
 
-_SMALL_GAIN = 0.01
-_NEAR_CEILING = 0.02
-_OTHERS_SHOWN = 4
-_ENOUGH_TEST_IMAGES = 100  # for a test file to speak in place of a larger, cross-validated source
+_NEGLIGIBLE_GAIN = 0.01
+_MAX_OTHER_SOURCES_SHOWN = 4
+_ADVICE = {
+    True: "labelling more images is likely to help",
+    False: "labelling more images like these would add little",
+    None: "it is not clear whether labelling more images would help",
+}
 
 
-class Advice(NamedTuple):
+class MoreLabelsAdvice(NamedTuple):
+    """Whether labelling more images would improve the model for one aspect, and a sentence that says why."""
+
     aspect: str
     helps: bool | None  # None where it cannot be told
     sentence: str
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun, in the plural where needed: "1 image", "1,200 images"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def figure_text(row: Row) -> str:
-    """A row of the table `evaluation`, on one line."""
+    """Returns a figure on one line, as in "quality: srcc 0.812 (0.750 to 0.860), on 300 images in the test split"."""
     value = "undefined" if row["value"] is None else f"{row['value']:z.3f}"
     interval = "" if row["low"] is None else f" ({row['low']:z.3f} to {row['high']:z.3f})"
-    basis = f"{counted(row['images'], 'image')} in {SPLIT_NAMES[row['split']]}"
-    return f"{row['aspect']}: {row['metric']} {value}{interval}, on {basis}"
+    measured_on = f"{counted(row['images'], 'image')} in {SPLIT_NAMES[row['split']]}"
+    return f"{row['aspect']}: {row['metric']} {value}{interval}, on {measured_on}"
 
 
-def leading_headlines(table: pa.Table) -> list[Headline]:
-    """Returns one for each aspect, the default aspect first. Of several sources, the one that can tell most leads."""
-    found = headlines(table)
-    meanings = score_meanings((headline.row["aspect"], head_of(headline.row)) for headline in found)
-    return [
-        max((headline for headline in found if headline.row["aspect"] == aspect), key=_weight)
-        for aspect in default_first(meanings)
-    ]
+def sentence_about_aspect(table: pa.Table, aspect: str, text: str) -> str:
+    """Makes a sentence of a `text` that starts in lower case, by putting "For <aspect>," in front.
 
-
-def about_aspect(table: pa.Table, aspect: str, text: str) -> str:
-    """Makes a sentence of a `text` that starts in lower case, and names the aspect where that says something."""
-    aspects = {row["aspect"] for row in main_figures(table, "checkpoint", undefined=True)}
+    If the table has only one aspect, and the user gave it no name, the text is just capitalised.
+    """
+    aspects = {row["aspect"] for row in main_figures(table, "checkpoint", include_undefined=True)}
     return sentence_for_aspect(aspect, aspects, text)
 
 
-def head_of(row: Row) -> str:
-    """Returns the head that a main figure is of. Classes that have scores are measured, and learned, as ratings."""
-    return SCORE if row["metric"].startswith("srcc") else KINDS[row["kind"]].head
-
-
 def statistics_sentences(table: pa.Table) -> Iterator[str]:
-    """Yields a paragraph of figures for each aspect. What they amount to is for the verdict to say."""
+    """Yields a paragraph for each aspect: the main figure, its bounds, and what it was measured on.
+
+    It gives no grade. That is left to the verdict.
+    """
     for headline in leading_headlines(table):
         row = headline.row
-        others = [own for own in headlines(table) if own.row["aspect"] == row["aspect"] and own != headline]
-        parts = [_main_figure(headline, f" in {row['source']}" if others else ""), _ceiling(headline)]
-        parts += [_basis(table, row), _shortcut(table, row)]
-        measured = [own.row for own in others if own.row["value"] is not None][:_OTHERS_SHOWN]
-        if measured:
-            listed = ", ".join(f"{own['metric']} {own['value']:z.2f} on {own['source']}" for own in measured)
-            parts.append(f"It also has {listed}.")
-        yield about_aspect(table, row["aspect"], " ".join(filter(None, parts)))
+        others = other_headlines(table, headline)
+        sentences = [
+            _main_figure_sentence(headline, name_source=bool(others)),
+            _ceiling_sentence(headline),
+            _measured_on_sentence(row),
+            _second_figure_sentence(table, row),
+            _shortcut_sentence(table, row),
+            _other_sources_sentence(others),
+        ]
+        yield sentence_about_aspect(table, row["aspect"], " ".join(filter(None, sentences)))
 
 
-def more_labels_advice(table: pa.Table, curve: pa.Table) -> Iterator[Advice]:
+def more_labels_advice(table: pa.Table, curve: pa.Table) -> Iterator[MoreLabelsAdvice]:
+    """Yields for each aspect whether more labels would help, going by `curve`, the table `learning_curve`.
+
+    It yields nothing if no learning curve was measured.
+    """
+    if not len(curve):
+        return
     for headline in leading_headlines(table):
         aspect = headline.row["aspect"]
-        points = [point for point in curve.to_pylist() if source_of(point) == source_of(headline.row)]
-        if len(points) < 2 or points[-1]["gain_low"] is None:
-            if len(curve):
-                text = "there are too few labels to tell whether more would help."
-                yield Advice(aspect, None, about_aspect(table, aspect, text))
-            continue
-        if headline.row["metric"] == "srcc_means" and is_at_ceiling(headline):
-            text = (
-                "the model is about at the ceiling, so these ratings could show little further gain. "
-                "More ratings of each image would raise the ceiling."
-            )
-            yield Advice(aspect, False, about_aspect(table, aspect, text))
-            continue
-        half, whole = points[-2:]
-        helps = True if round(whole["gain_low"], 3) > 0 else None
-        if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _SMALL_GAIN:
-            helps = False
-        verdict = {
-            True: "labelling more images is likely to help",
-            False: "labelling more images like these would add little",
-            None: "it is not clear whether labelling more images would help",
-        }[helps]
-        interval = f"{whole['gain_low']:+z.3f} to {whole['gain_high']:+z.3f}"
-        text = (
-            f"{verdict}: training on {whole['images']:,} images in place of {half['images']:,} changed "
-            f"the figure by {whole['gain']:+z.3f} (95% interval {interval})."
-        )
-        yield Advice(aspect, helps, about_aspect(table, aspect, text))
+        points = [point for point in curve.to_pylist() if source_key(point) == source_key(headline.row)]
+        helps, text = _read_learning_curve(headline, points)
+        yield MoreLabelsAdvice(aspect, helps, sentence_about_aspect(table, aspect, text))
 
 
-def subset_sentence(compared: Sequence[SubsetComparison]) -> str:
-    ahead, behind = ([own for own in compared if own.sign == sign] for sign in (1, -1))
+def subset_sentence(comparisons: Sequence[SubsetComparison]) -> str:
+    """Says whether training on the hard subset beat training on a random one. There is a comparison for each source."""
+    ahead = [comparison for comparison in comparisons if comparison.sign > 0]
+    behind = [comparison for comparison in comparisons if comparison.sign < 0]
     if ahead and behind:
-        verdict = "the results are mixed"
+        outcome = "the results are mixed"
+    elif ahead:
+        outcome = "it helped"
+    elif behind:
+        outcome = "it did not help"
     else:
-        verdict = "it helped" if ahead else "it did not help" if behind else "there is no clear difference"
-    if len(compared) > 1 and (ahead or behind):
-        verdict += f" (clearly ahead on {len(ahead)} of {len(compared)} sources, and clearly behind on {len(behind)})"
-    telling = max(behind or ahead or compared, key=lambda own: own.subset["n"])
-    return f"Against as many judgements drawn at random, {verdict}. For {telling}."
+        outcome = "there is no clear difference"
+    if len(comparisons) > 1 and (ahead or behind):
+        outcome += (
+            f" (clearly ahead on {len(ahead)} of {len(comparisons)} sources, and clearly behind on {len(behind)})"
+        )
+    # Bad news comes first, and among equals the largest source.
+    example = max(behind or ahead or comparisons, key=lambda comparison: comparison.subset["n"])
+    return f"Compared with the same number of judgements drawn at random, {outcome}. For {_subset_figures(example)}."
 
 
-def is_at_ceiling(headline: Headline) -> bool:
-    return bool(headline.beats_chance and headline.ceiling and headline.row["value"] > headline.ceiling - _NEAR_CEILING)
+def _subset_figures(comparison: SubsetComparison) -> str:
+    """Returns the figures of the hard subset and of the random ones, and the difference between them."""
+    row, random, lead = comparison
+    text = f"{row['aspect']} ({row['source']}): {row['metric']} {row['value']:z.3f} against {random:z.3f}"
+    if lead.get("low") is None:
+        return f"{text}, with no interval"
+    return f"{text}, a lead of {lead['value']:+z.3f} (95% interval {lead['low']:+z.3f} to {lead['high']:+z.3f})"
 
 
-def _weight(headline: Headline) -> tuple[int, ...]:
-    """How well the model does plays no part, or a small source that flatters it would hide a large one.
-
-    Validation rows helped to choose the model, so they speak only where nothing else has a figure.
-    """
-    row = headline.row
-    has_figure = row["value"] is not None
-    images = row.get("images") or row["n"]
-    is_test = row["split"] == TEST
-    return (
-        head_of(row) == SCORE,
-        has_figure,
-        row["split"] != VAL,
-        is_test and images >= _ENOUGH_TEST_IMAGES,
-        not headline.too_few_held_out,
-        images,
-        is_test,
-        headline.ceiling is not None,
+def _read_learning_curve(headline: Headline, points: Sequence[Row]) -> tuple[bool | None, str]:
+    """Returns whether more labels would help, and why, from what the last doubling of the labels gained."""
+    if len(points) < 2 or points[-1]["gain_low"] is None:
+        return None, "there are too few labels to tell whether more would help."
+    if headline.row["metric"] == "srcc_means" and headline.is_at_ceiling:
+        return False, (
+            "the model is about at the ceiling, so these ratings could show little further gain. "
+            "More ratings of each image would raise the ceiling."
+        )
+    half, whole = points[-2:]
+    helps = None
+    if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _NEGLIGIBLE_GAIN:
+        helps = False
+    elif round(whole["gain_low"], 3) > 0:
+        helps = True
+    interval = f"{whole['gain_low']:+z.3f} to {whole['gain_high']:+z.3f}"
+    return helps, (
+        f"{_ADVICE[helps]}: training on {whole['images']:,} images in place of {half['images']:,} changed "
+        f"the figure by {whole['gain']:+z.3f} (95% interval {interval})."
     )
 
 
-def _figure(row: Row) -> str:
+def _value_and_interval(row: Row) -> str:
     interval = "" if row["low"] is None else f" (95% interval {row['low']:z.2f} to {row['high']:z.2f})"
     return f"{row['value']:z.2f}{interval}"
 
 
-def _main_figure(headline: Headline, where: str) -> str:
+def _main_figure_sentence(headline: Headline, *, name_source: bool) -> str:
+    """Gives the figure and what chance reaches. It starts in lower case, so that the aspect can be put in front."""
     row = headline.row
-    opening = f"the model's {METRIC_NAMES.get(row['metric'], row['metric'])}{where}"
+    subject = f"the model's {METRIC_NAMES.get(row['metric'], row['metric'])}"
+    if name_source:
+        subject += f" in {row['source']}"
     if row["value"] is None:
-        return f"{opening} is undefined."
+        return f"{subject} is undefined."
     chance = "" if headline.chance is None else f", where chance gives {headline.chance:z.2f}"
-    return f"{opening} is {_figure(row)}{chance}."
+    return f"{subject} is {_value_and_interval(row)}{chance}."
 
 
-def _shortcut(table: pa.Table, row: Row) -> str:
-    guess = matching_row(table, row, SHORTCUT)
-    if not guess.get("fact") or guess["value"] is None:
-        return ""
-    return f"A guess from {guess['fact']} alone reaches {_figure(guess)}."
-
-
-def _ceiling(headline: Headline) -> str:
-    if headline.ceiling is None:
+def _ceiling_sentence(headline: Headline) -> str:
+    """Says how high the figure could go at best. Empty if that is not known."""
+    ceiling = headline.ceiling
+    if ceiling is None:
         return ""
     if headline.row["metric"] == "srcc_means":
-        return f"The raters' own disagreement puts the ceiling at about {headline.ceiling:z.2f}."
+        return f"The raters' own disagreement puts the ceiling at about {ceiling:z.2f}."
     if headline.row["metric"] == "srcc":
-        return f"So many labels tie that a perfect model would reach only {headline.ceiling:z.2f}."
-    passed = "; that runs low where the raters are few" if (headline.row["value"] or 0) > headline.ceiling else ""
-    return f"The human ceiling, each answer predicted from the other raters', is {headline.ceiling:z.2f}{passed}."
+        return f"So many labels tie that a perfect model would reach only {ceiling:z.2f}."
+    sentence = f"The human ceiling, from predicting each answer by the other raters' answers, is {ceiling:z.2f}."
+    if (headline.row["value"] or 0) > ceiling:
+        sentence += " A model can pass it where the raters are few."
+    return sentence
 
 
-def _basis(table: pa.Table, row: Row) -> str:
-    """What lies behind a figure, and for one on seen images, the nearest thing on unseen ones."""
-    seen, images = SEEN_IMAGES in row["protocol"], row.get("images")
+def _measured_on_sentence(row: Row) -> str:
+    """Says which split and how many images a figure is from, and which judgements were left out."""
     text = f"That is from {SPLIT_NAMES[row['split']]}"
-    if images:
-        text += f"{' by image' if BY_IMAGE in row['protocol'] else ''}, on {counted(images, 'image')}"
-        text += (
-            "" if row["groups"] == images or BY_IMAGE in row["protocol"] else f" in {counted(row['groups'], 'group')}"
-        )
-    text += ", with new votes on images that the model was trained on" if seen else ""
+    if image_count := row.get("images"):
+        is_by_image = BY_IMAGE in row["protocol"]
+        if is_by_image:
+            text += " by image"
+        text += f", on {counted(image_count, 'image')}"
+        if not is_by_image and row["groups"] != image_count:
+            text += f" in {counted(row['groups'], 'group')}"
+    if SEEN_IMAGES in row["protocol"]:
+        text += ", with new votes on images that the model was trained on"
     if row["leaked"]:
         why = "with a version of their image in training"
         if row["split"] == UNSEEN:
             why = "on images that it was trained on"
         text += f", leaving out {counted(row['leaked'], 'judgement')} {why}"
-    text += "."
-    if row["split"] == "cv" and row["metric"] == "accuracy":
+    return f"{text}."
+
+
+def _second_figure_sentence(table: pa.Table, row: Row) -> str:
+    """Gives a figure that supports the main one. Empty if there is none.
+
+    Beside a figure from a stored split, that is a cross-validated one. Beside the cross-validated accuracy on votes, it
+    is the correlation with the scores that the votes imply.
+    """
+    if row["split"] != "cv":
+        for cross_validated in main_figures(table, "all", ["cv"]):
+            if source_key(cross_validated) == source_key(row):
+                figure = _value_and_interval(cross_validated)
+                return f"A new linear head reaches {figure} on unseen images, under cross-validation."
+    elif row["metric"] == "accuracy":
         pearson = matching_row(table, row, "checkpoint", "plcc_means")
         if pearson.get("value") is not None:
-            text += f" Its Pearson correlation with the images' Bradley-Terry scores is {_figure(pearson)}."
-    elif row["split"] != "cv":
-        for own in (own for own in main_figures(table, "all", ["cv"]) if source_of(own) == source_of(row)):
-            text += f" A new linear head reaches {_figure(own)} on unseen images, under cross-validation."
-    return text
+            return f"Its Pearson correlation with the images' Bradley-Terry scores is {_value_and_interval(pearson)}."
+    return ""
+
+
+def _shortcut_sentence(table: pa.Table, row: Row) -> str:
+    """Says what a guess that ignores the picture reaches. Empty unless some fact clearly predicts the labels."""
+    guess = matching_row(table, row, SHORTCUT)
+    if not guess.get("fact") or guess["value"] is None:
+        return ""
+    return f"A guess from {guess['fact']} alone reaches {_value_and_interval(guess)}."
+
+
+def _other_sources_sentence(others: Sequence[Headline]) -> str:
+    """Lists the figures on the aspect's other sources of feedback. Empty if they have none."""
+    rows = [other.row for other in others if other.row["value"] is not None][:_MAX_OTHER_SOURCES_SHOWN]
+    if not rows:
+        return ""
+    figures = ", ".join(f"{row['metric']} {row['value']:z.2f} on {row['source']}" for row in rows)
+    return f"It also has {figures}."

@@ -18,7 +18,8 @@ from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, TRAINING_SCH
 from curation_pipeline.evaluation.audit.measuring import audit
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator
-from curation_pipeline.evaluation.sentences import figure_text, leading_headlines
+from curation_pipeline.evaluation.headlines import leading_headlines
+from curation_pipeline.evaluation.sentences import figure_text
 from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
 from curation_pipeline.evaluation.skill import skill_of
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table

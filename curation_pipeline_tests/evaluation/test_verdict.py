@@ -15,9 +15,10 @@ from curation_pipeline.core.store.schemas import RATERS_SCHEMA, RATERS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.evaluation.headlines import SubsetComparison
 from curation_pipeline.evaluation.report.next_steps import next_steps
+from curation_pipeline.evaluation.sentences import subset_sentence
+from curation_pipeline.evaluation.verdict.grades import grade_of_accuracy
 from curation_pipeline.evaluation.verdict.stored import (
     Verdict,
-    grade_of_accuracy,
     load_verdicts,
     with_training_verdicts,
 )
@@ -134,5 +135,6 @@ def test_one_unreliable_rater_comes_after_all_that_makes_the_scores_mislead(ran,
 
 
 def test_a_figure_that_rounds_to_zero_has_no_minus_sign():
-    subset = {"aspect": "a", "source": "s", "metric": "srcc", "value": -1e-5}
-    assert "-0.000" not in str(SubsetComparison(subset, -1e-5, {"value": -1e-5, "low": -2e-4, "high": -1e-6}))
+    subset = {"aspect": "a", "source": "s", "metric": "srcc", "value": -1e-5, "n": 10}
+    comparison = SubsetComparison(subset, -1e-5, {"value": -1e-5, "low": -2e-4, "high": -1e-6})
+    assert "-0.000" not in subset_sentence([comparison])

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA
-from curation_pipeline.evaluation.report.conclusions import summary
+from curation_pipeline.evaluation.report.conclusions import conclusion_sections
 from curation_pipeline.evaluation.report.next_steps import next_steps
 from curation_pipeline.evaluation.sentences import statistics_sentences
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
@@ -144,7 +144,7 @@ def test_figures_from_training_are_not_said_to_be_of_the_present_labels(ran, tod
     }
     for name, change in changes.items():
         outputs[name] = replace(outputs[name], metadata=outputs[name].metadata | change)
-    said = " ".join(summary(outputs)["How good is the model?"])
+    said = " ".join(conclusion_sections(outputs)["How good is the model?"])
     assert ("present labels" in said) == is_of_present_labels
     assert ("labels of that time" in said) != is_of_present_labels
 

@@ -1,1 +1,12 @@
-"""The conclusions, the galleries and plots, and the HTML page that holds them."""
+"""The HTML report, and the previews of each asset in Dagster's UI.
+
+contents      gathers all that the report holds
+conclusions   its sentences, under their headings
+next_steps    what the user should do, the most pressing first
+galleries     its cards of images
+review_items  flagged labels, as the review in the report and in the app shows them
+plots         its plots
+drawing       thumbnails under masks, on contact sheets and as data URIs
+page          the parts of the page, and rendering them with `templates/`. The app shares some of those
+previews      contact sheets and plots for Dagster's UI
+"""

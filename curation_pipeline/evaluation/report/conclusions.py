@@ -1,6 +1,10 @@
-"""The results in plain sentences, in the order in which a newcomer needs them."""
+"""The report's conclusions: the results in plain sentences, in the order in which a newcomer needs them.
 
-from collections.abc import Iterator
+Throughout, `outputs` holds the stored output of each asset of a run, by the asset's name.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,138 +16,164 @@ from curation_pipeline.evaluation.audit.sentences import exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.headlines import subset_comparisons
 from curation_pipeline.evaluation.report.next_steps import Outputs, next_steps, unreliable_raters
-from curation_pipeline.evaluation.sentences import (
-    counted,
-    more_labels_advice,
-    statistics_sentences,
-    subset_sentence,
-)
+from curation_pipeline.evaluation.sentences import counted, more_labels_advice, statistics_sentences, subset_sentence
 from curation_pipeline.evaluation.verdict.stored import Verdict, current_verdicts
 from curation_pipeline.reward.aspects import aspect_suffix
 
-FIRST_SCREEN = ("How good is the model?", "What to do next", "The other aspects", "What changed?")
-_MANY_NOVEL = 0.2  # with few labels, several per cent of ordinary images pass the held-out ones by chance
-_NAMES_SHOWN = 5
+_HOW_GOOD = "How good is the model?"
+_WHAT_NEXT = "What to do next"
+_OTHER_ASPECTS = "The other aspects"
+_WHAT_CHANGED = "What changed?"
+FIRST_SCREEN = (_HOW_GOOD, _WHAT_NEXT, _OTHER_ASPECTS, _WHAT_CHANGED)  # these sections take no statistics to read
+
+# With few labels, several per cent of ordinary images come out as very novel by chance.
+_MAX_ORDINARY_NOVEL_SHARE = 0.2
+_MAX_RATERS_NAMED = 5
 
 
-def summary(outputs: Outputs, curated_class: str | None = None) -> dict[str, list[str]]:
-    """Returns sentences under their headings. Those of the first screen take no statistics to read."""
-    checkpoint, evaluation = outputs["reward_checkpoint"], outputs["evaluation"]
+def conclusion_sections(outputs: Outputs, curated_class: str | None = None) -> dict[str, list[str]]:
+    """Returns the report's paragraphs by heading. A heading with nothing under it is left out.
+
+    `curated_class` is the setting `curate.class`.
+    """
+    checkpoint = outputs["reward_checkpoint"]
+    evaluation = outputs["evaluation"]
     figures = evaluation.table()
     advice = list(more_labels_advice(figures, evaluation.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)))
     verdicts = {} if checkpoint.is_empty else current_verdicts(checkpoint.folder, evaluation)
+    default_verdict = next(iter(verdicts.values()), None)
     steps = next_steps(outputs, verdicts, advice, curated_class)
-    texts = [verdict.text for verdict in verdicts.values()]
-    how_good, what_next, other_aspects, what_changed = FIRST_SCREEN
     sections = {
-        how_good: list(_model(outputs, next(iter(verdicts.values()), None))),
-        what_next: steps[:1],
-        other_aspects: texts[1:],
-        what_changed: list(_changes(checkpoint)),
+        _HOW_GOOD: list(_model_sentences(outputs, default_verdict)),
+        _WHAT_NEXT: steps[:1],
+        _OTHER_ASPECTS: [verdict.text for verdict in verdicts.values()][1:],
+        _WHAT_CHANGED: list(_change_sentences(checkpoint)),
         "What could a generator exploit?": exploit_sentences(checkpoint.metadata.get("audit", ())),
-        "The labels": [*_labels(outputs), *_inputs(outputs)],
-        "Would more labels help?": [own.sentence for own in advice],
-        "The statistics": [] if checkpoint.is_empty else list(_statistics(evaluation, figures)),
-        "The hard subset": list(_subset(outputs["hard_subset"], figures)),
+        "The labels": [*_review_sentences(outputs), *_input_sentences(outputs)],
+        "Would more labels help?": [of_aspect.sentence for of_aspect in advice],
+        "The statistics": [] if checkpoint.is_empty else list(_statistics_with_note(evaluation, figures)),
+        "The hard subset": list(_subset_sentences(outputs["hard_subset"], figures)),
         "What to do after that": steps[1:],
     }
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 
 
-def _model(outputs: Outputs, verdict: Verdict | None) -> Iterator[str]:
-    """`verdict` is that of the default aspect, if there is one."""
+def _model_sentences(outputs: Outputs, verdict: Verdict | None) -> Iterator[str]:
+    """Yields the `verdict` on the default aspect, and then every reason not to take it at face value."""
     checkpoint = outputs["reward_checkpoint"]
+    metadata = checkpoint.metadata
     if checkpoint.is_empty:
-        why = outputs["judgements"].metadata.get("why_untrained") or checkpoint.metadata["note"]
+        why = outputs["judgements"].metadata.get("why_untrained") or metadata["note"]
         yield f"No model was trained. {why}"
         return
-    if given := checkpoint.metadata.get("given"):
+    given = metadata.get("given")  # the name of another project's checkpoint, if that is used
+    if given:
         yield f"Nothing was trained here: the scores are those of {given}. Its model card has its own figures."
     if verdict:
         yield verdict.text
     elif not given:
         yield "Too few images are held out to tell whether the model works."
-    if checkpoint.metadata["untrained"]:
-        yield f"The encoder is {checkpoint.metadata['encoder']}. These figures say little about a real one."
-    yield from finetuning_caveats(checkpoint.metadata)
+    if metadata["untrained"]:
+        yield f"The encoder is {metadata['encoder']}. These figures say little about a real one."
+    yield from finetuning_caveats(metadata)
     yield from outputs["review_queue"].metadata.get("opposite_sources", ())
-    if not checkpoint.metadata.get("promoted", True):
+    if not metadata.get("promoted", True):
         yield "The checkpoint in use is an earlier one."
         if verdict and not verdict.is_from_training:
-            yield "This verdict tests it against the present labels, so it is only as good as those."
-    yield from _novelty(outputs["image_scores"])
+            yield "This verdict tests it against the present labels, so a mistake in those would mislead it."
+    yield from _novelty_sentences(outputs["image_scores"])
 
 
-def _statistics(evaluation: Output, figures: pa.Table) -> Iterator[str]:
+def _novelty_sentences(scores: Output) -> Iterator[str]:
+    """Yields the note of `image_scores`, and a warning where many scored images are unlike the training images."""
+    note = scores.metadata.get("note")
+    if scores.metadata["rows"] and note:
+        yield note
+    shares = scores.metadata.get("very_novel", {})
+    for aspect, share in shares.items():
+        if share > _MAX_ORDINARY_NOVEL_SHARE:
+            yield (
+                f"{share:.0%} of the images are unlike those that the model{aspect_suffix(aspect, shares)} learned "
+                "from (their novelty is over 99), so their scores may be far off."
+            )
+
+
+def _change_sentences(checkpoint: Output) -> Iterator[str]:
+    """Yields why the newest checkpoint is held back, or else how it differs from the one that it replaced."""
+    change = held_back_sentences(checkpoint.version, checkpoint.metadata) or checkpoint.metadata.get("change")
+    if change:
+        yield change
+
+
+def _review_sentences(outputs: Outputs) -> Iterator[str]:
+    """Yields what the search for wrong labels found: flagged labels, ratings off the scale, and unreliable raters."""
+    review = outputs["review_queue"].metadata
+    unchecked_count = sum(source["rows"] for source in review.get("unjudged", ()))
+    if review["rows"] > unchecked_count:
+        yield _flagged_sentence(review, checked_count=review["rows"] - unchecked_count)
+    if unchecked_count:
+        yield f"{review['note']} No label there is flagged just because the model did not expect it."
+    if outliers := review.get("wild_values"):
+        verb = "is" if outliers["count"] == 1 else "are"
+        yield (
+            f"{counted(outliers['count'], 'rating')} far outside the scale {verb} neither learned from nor tested on, "
+            f"such as {outliers['label']} for {outliers['path']} in {outliers['source']}."
+        )
+    if raters := pc.unique(unreliable_raters(outputs)["rater"]).to_pylist():
+        names = ", ".join(raters[:_MAX_RATERS_NAMED])
+        if len(raters) > _MAX_RATERS_NAMED:
+            names += " and more"
+        verb = "is" if len(raters) == 1 else "are"
+        yield f"{counted(len(raters), 'rater')} {verb} marked unreliable, for not agreeing with the others: {names}."
+
+
+def _flagged_sentence(review: Mapping[str, Any], checked_count: int) -> str:
+    """Says how many labels look wrong. `review` is the metadata of `review_queue`."""
+    flagged = review["flagged"]
+    if flagged:
+        sentence = f"{flagged:,} of {review['rows']:,} training labels look wrong ({flagged / review['rows']:.1%})"
+    else:
+        sentence = f"None of the {checked_count:,} training labels that could be checked looks wrong"
+    if by_unreliable := review.get("flagged_by_unreliable_raters"):
+        how_many = "all" if by_unreliable == flagged else f"{by_unreliable:,}"
+        sentence += f"; {how_many} of them are from unreliable raters"
+    return f"{sentence}."
+
+
+def _input_sentences(outputs: Outputs) -> Iterator[str]:
+    """Yields what was left out or changed as the images and the feedback were read."""
+    judgements = outputs["judgements"].metadata
+    if excluded := judgements.get("excluded_raters"):
+        yield f"'exclude_raters' leaves out {counted(excluded, 'rater')}."
+    if judgements["rows"] and judgements.get("note"):
+        yield judgements["note"]
+    if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
+        sentence = f"Review decisions applied: {judgements['decisions_applied']:,}"
+        if lapsed := judgements["decisions_lapsed"]:
+            sentence += f"; not applied, since their labels have changed or gone: {lapsed:,}"
+        yield f"{sentence}."
+
+    undecodable_count = outputs["image_embeddings"].metadata["rejected"]
+    rejected_images = outputs["raw_images"].metadata["rejected"] + undecodable_count
+    if rejected_images or judgements["rejected"]:
+        rejected = f"{counted(rejected_images, 'image')} and {counted(judgements['rejected'], 'feedback record')}"
+        sentence = f"{rejected} were rejected; the report's last tables say why."
+        if undecodable_count:
+            sentence += " Any feedback on an image that failed to decode is set aside."
+        yield sentence
+
+
+def _statistics_with_note(evaluation: Output, figures: pa.Table) -> Iterator[str]:
     yield from statistics_sentences(figures)
     if note := evaluation.metadata.get("note"):
         yield note
 
 
-def _novelty(scores: Output) -> Iterator[str]:
-    if scores.metadata["rows"] and (note := scores.metadata.get("note")):
-        yield note
-    for aspect, share in scores.metadata.get("very_novel", {}).items():
-        if share > _MANY_NOVEL:
-            model = f"the model{aspect_suffix(aspect, scores.metadata['very_novel'])}"
-            yield (
-                f"{share:.0%} of the images are unlike those that {model} learned from (their novelty "
-                "is over 99), so their scores may be far off."
-            )
-
-
-def _changes(checkpoint: Output) -> Iterator[str]:
-    if change := held_back_sentences(checkpoint.version, checkpoint.metadata) or checkpoint.metadata.get("change"):
-        yield change
-
-
-def _labels(outputs: Outputs) -> Iterator[str]:
-    review = outputs["review_queue"].metadata
-    unjudged = sum(own["rows"] for own in review.get("unjudged", ()))
-    if review["rows"] > unjudged:
-        flagged, rows = review["flagged"], review["rows"]
-        sentence = f"{flagged:,} of {rows:,} training labels look wrong ({flagged / rows:.1%})"
-        sentence = (
-            sentence
-            if flagged
-            else f"None of the {rows - unjudged:,} training labels that could be checked looks wrong"
-        )
-        if by_marked := review.get("flagged_by_unreliable_raters"):
-            sentence += f"; {'all' if by_marked == flagged else f'{by_marked:,}'} of them are from unreliable raters"
-        yield f"{sentence}."
-    if unjudged:
-        yield f"{review['note']} None there is flagged for being unexpected."
-    if wild := review.get("wild_values"):
-        yield (
-            f"{counted(wild['count'], 'rating')} far outside the scale {'is' if wild['count'] == 1 else 'are'} neither "
-            f"learned from nor tested on, such as {wild['label']} for {wild['path']} in {wild['source']}."
-        )
-    if names := pc.unique(unreliable_raters(outputs)["rater"]).to_pylist():
-        listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
-        verb = "is" if len(names) == 1 else "are"
-        yield f"{counted(len(names), 'rater')} {verb} marked unreliable, for not agreeing with the others: {listed}."
-
-
-def _inputs(outputs: Outputs) -> Iterator[str]:
-    judgements = outputs["judgements"].metadata
-    if excluded := judgements.get("excluded_raters"):
-        yield f"'exclude_raters' leaves out {counted(excluded, 'rater')}."
-    if judgements["rows"] and (note := judgements.get("note")):
-        yield note
-    if judgements["decisions_applied"] or judgements["decisions_lapsed"]:
-        lapsed = judgements["decisions_lapsed"]
-        more = f"; lapsed, since their labels have changed or gone: {lapsed:,}" if lapsed else ""
-        yield f"Review decisions applied: {judgements['decisions_applied']:,}{more}."
-    undecodable = outputs["image_embeddings"].metadata["rejected"]
-    images = outputs["raw_images"].metadata["rejected"] + undecodable
-    if images or judgements["rejected"]:
-        more = " Any feedback on an image that failed to decode is set aside." if undecodable else ""
-        rejected = f"{counted(images, 'image')} and {counted(judgements['rejected'], 'feedback record')}"
-        yield f"{rejected} were rejected; the report's last tables say why.{more}"
-
-
-def _subset(subset: Output, figures: pa.Table) -> Iterator[str]:
-    if rows := subset.metadata["rows"]:
-        compared = subset_comparisons(figures)
-        verdict = f" {subset_sentence(compared)}" if compared else ""
-        yield f"The hard subset holds {rows:,} of {subset.metadata['out_of']:,} training judgements.{verdict}"
+def _subset_sentences(subset: Output, figures: pa.Table) -> Iterator[str]:
+    """Yields the size of the hard subset, the judgements selected as worth training on, and whether it helped."""
+    if not subset.metadata["rows"]:
+        return
+    text = f"The hard subset holds {subset.metadata['rows']:,} of {subset.metadata['out_of']:,} training judgements."
+    if comparisons := subset_comparisons(figures):
+        text += f" {subset_sentence(comparisons)}"
+    yield text

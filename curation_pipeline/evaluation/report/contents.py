@@ -24,7 +24,7 @@ from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import SHORTCUT, arm_figures, headlines
 from curation_pipeline.evaluation.report import plots
-from curation_pipeline.evaluation.report.conclusions import FIRST_SCREEN, summary
+from curation_pipeline.evaluation.report.conclusions import FIRST_SCREEN, conclusion_sections
 from curation_pipeline.evaluation.report.galleries import Galleries
 from curation_pipeline.evaluation.report.page import Gallery, Page, TextTable
 from curation_pipeline.evaluation.report.review_items import ReviewItems
@@ -69,7 +69,7 @@ def report_page(
         listing("Rejected files", images.table().filter(pc.field("status") != OK), ["source", "path", "reason"]),
         _unused(judgements, galleries.items),
     ]
-    sections, compared = summary(outputs, curated_class), arm_figures(evaluation)
+    sections, compared = conclusion_sections(outputs, curated_class), arm_figures(evaluation)
     curve = outputs["evaluation"].table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
     page = Page(
         project=project,
