@@ -53,7 +53,7 @@ def main() -> None:
                 (config.root / "0.json").write_text(json.dumps(drawn))
                 (config.work_path / "reward_checkpoint" / "history.json").unlink(missing_ok=True)  # each is a first run
                 outputs = run_stages(config, ASSETS)
-                (figure,) = main_figures(outputs["evaluation"].table(), "checkpoint", undefined=True)
+                (figure,) = main_figures(outputs["evaluation"].table(), "checkpoint", include_undefined=True)
                 unseen = np.flatnonzero(~np.isin(prompts[task.table_rows], [row["prompt"] for row in drawn]))
                 checkpoint = Checkpoint.load(outputs["reward_checkpoint"].folder)
                 truth = main_metric(task, unseen, checkpoint.predict(task, learner.embeddings, unseen))
