@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 from curation_pipeline import Project, load_reward
 from curation_pipeline.assets.graph import ASSETS, run_stages, store_for
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.model import RewardModel
 from curation_pipeline.reward.tasks.items import Items
 

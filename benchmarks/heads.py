@@ -15,7 +15,7 @@ from curation_pipeline.feedback.splits.assignment import TEST
 from curation_pipeline.reward.figures.evaluation_set import held_out_sets
 from curation_pipeline.reward.fitting.head_training import train_head
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.source_calibration import predict_rows
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 
 

@@ -39,7 +39,7 @@ from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import raters_of
 from curation_pipeline.reward.tasks.agreement import agreement_between_raters
-from curation_pipeline.reward.tasks.folds import ONE_PICTURE
+from curation_pipeline.reward.tasks.folds import ONE_PICTURE_REMARK
 from curation_pipeline.reward.tasks.task import Task
 
 Row = dict[str, Any]
@@ -190,7 +190,9 @@ class Evaluator:
         """Validation, test, and where the test split cannot speak for itself, cross-validation."""
         if task.name not in self._sittings:
             resamples = self._settings.bootstrap
-            one_picture = f"; {ONE_PICTURE}" if self._judgements.output.metadata.get("mostly_one_picture") else ""
+            one_picture = (
+                f"; {ONE_PICTURE_REMARK}" if self._judgements.output.metadata.get("mostly_one_picture") else ""
+            )
             remarks = f"; {SEEN_IMAGES}{one_picture}" if self._seen_images else one_picture
             leaks = self._trained_today.leaked_rows(task, self._trained_today)
             eval_sets = [eval_set for split in (VAL, TEST) for eval_set in held_out_sets(task, split, resamples)]

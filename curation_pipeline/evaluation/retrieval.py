@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import POOLED, TEXT
 from curation_pipeline.reward.figures.intervals import Figure, bootstrap
-from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
 
 _MOST_ITEMS = 5000

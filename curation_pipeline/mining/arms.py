@@ -24,7 +24,8 @@ from curation_pipeline.reward.figures.evaluation_set import (
 )
 from curation_pipeline.reward.fitting.fit_cache import MAX_CHANGED_SHARE, NamedArrays
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import LinearFit, Regularisation, with_shared_bias
+from curation_pipeline.reward.fitting.linear import LinearFit, with_shared_bias
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.tasks.digests import row_content_keys
 

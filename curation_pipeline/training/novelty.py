@@ -11,7 +11,8 @@ from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.arrays.indexing import renumber
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
-from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.heads.novelty import MIN_NOVELTY_IMAGES, Novelty, NoveltySpec, fit_novelty
 from curation_pipeline.reward.tasks.items import Items
 from curation_pipeline.reward.tasks.task import Task

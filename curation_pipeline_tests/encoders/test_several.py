@@ -13,7 +13,7 @@ from curation_pipeline.core.errors import ConfigError, EncoderError
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.export.portable.__main__ import import_folder
-from curation_pipeline.reward.fitting.linear import Regularisation
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, learner_of
 

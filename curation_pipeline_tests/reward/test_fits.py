@@ -18,7 +18,8 @@ from curation_pipeline.reward.fitting import learner
 from curation_pipeline.reward.fitting import projected_features as projected
 from curation_pipeline.reward.fitting.fit_files import encode_fits, restore_fits, warm_start
 from curation_pipeline.reward.fitting.head_training import train_head
-from curation_pipeline.reward.fitting.linear import LinearProblem, Regularisation
+from curation_pipeline.reward.fitting.linear import LinearProblem
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.tasks import task as tasks
 from curation_pipeline.training.model_card import model_card

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from curation_pipeline.reward.fitting.linear import Regularisation
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import learner_of, one_pool, study
 
 

@@ -5,7 +5,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from curation_pipeline import load_reward
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.arms import ARMS
-from curation_pipeline.reward.fitting.linear import LinearProblem, Regularisation
+from curation_pipeline.reward.fitting.linear import LinearProblem
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox, figure, learner_of, read_rows, write_rows
 
 

@@ -25,7 +25,7 @@ from curation_pipeline.images.catalog import StoredImage, read_images
 from curation_pipeline.images.thumbnails import thumbnail
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.head import Head
 from curation_pipeline.reward.tasks.items import Items
 from curation_pipeline.reward.tasks.task import Task

@@ -47,7 +47,7 @@ from curation_pipeline.evaluation.verdict.stored import Verdict
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
 from curation_pipeline.feedback.splits.assignment import VAL
-from curation_pipeline.reward.tasks.folds import ONE_PICTURE
+from curation_pipeline.reward.tasks.folds import ONE_PICTURE_REMARK
 
 _MIN_GAP_TO_MENTION = 0.03  # between two shares of pairs
 
@@ -181,7 +181,7 @@ def _measured_on_sentences(main: Row, in_source: str) -> str:
         text = f"This was measured on {images}{in_source}, each one new to the model when it was scored."
     if main["split"] == VAL:
         text += " These validation labels also helped to choose the model, so expect a little less on others."
-    if ONE_PICTURE in protocol:
+    if ONE_PICTURE_REMARK in protocol:
         text += " Nearly all are versions of one picture, so it holds only for more versions of that picture."
     return text
 

@@ -20,8 +20,8 @@ from curation_pipeline.reward.arrays.hashing import hash_ids
 from curation_pipeline.reward.arrays.indexing import distinct, first_occurrences
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
-from curation_pipeline.reward.fitting.linear import Regularisation
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.fitting.regularisation import Regularisation
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.tasks.items import Items
 from curation_pipeline.reward.tasks.task import Task
 

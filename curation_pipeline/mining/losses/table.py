@@ -18,7 +18,7 @@ from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.fitting.fit_files import encode_fits
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.project_learners import trainable
 from curation_pipeline.reward.tasks.losses import row_losses
 

@@ -8,8 +8,7 @@ import numpy as np
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import predict_rows
-from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
 from curation_pipeline.reward.tasks.task import Task
 
 _MOST_TEACHERS = 4

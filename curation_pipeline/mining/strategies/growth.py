@@ -18,7 +18,8 @@ from curation_pipeline.mining.strategies.selection import Selection
 from curation_pipeline.mining.strategies.spreading import label_values, typical_answers
 from curation_pipeline.reward.arrays.indexing import renumber
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, Regularisation, sample_within_budget
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, sample_within_budget
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.tasks.batches import batches_of
 
 _COLUMNS, _COLUMNS_AT_SCALE, _LARGE_POOL = 768, 256, 20_000

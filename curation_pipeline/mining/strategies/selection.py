@@ -15,7 +15,7 @@ from curation_pipeline.reward.arrays.indexing import positions_of
 
 if TYPE_CHECKING:  # these import torch
     from curation_pipeline.reward.fitting.learner import Learner
-    from curation_pipeline.reward.fitting.linear import Regularisation
+    from curation_pipeline.reward.fitting.regularisation import Regularisation
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,9 @@ from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, score_meanings
 from curation_pipeline.reward.checkpoints.old_formats import add_scale_ends
-from curation_pipeline.reward.fitting.linear import predict_rows
-from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
-from curation_pipeline.reward.heads.features import IMPORTED, CachedViews
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import IMPORTED
 from curation_pipeline.reward.heads.head import Head, HeadSpec
 from curation_pipeline.reward.heads.imported import SCALE_ENDS, ImportedHead
 from curation_pipeline.reward.scales.scale import Scale

@@ -11,7 +11,8 @@ from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
-from curation_pipeline.reward.heads.features import CachedViews, FeatureLayout
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
 
 Scores = dict[str, dict[str, np.ndarray]]  # by aspect, the columns `score`, `class` and `novelty`

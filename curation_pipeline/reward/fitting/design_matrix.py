@@ -14,7 +14,8 @@ from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.arrays.pca import principal_axes
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.projected_features import MEMORY_BYTES, Projected, project_all, project_and_keep
-from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, CachedViews, FeatureMap
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.items import Items
 

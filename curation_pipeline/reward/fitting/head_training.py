@@ -11,10 +11,10 @@ import torch
 
 from curation_pipeline.core.progress import progress
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import predict_rows, sample_within_budget
-from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
+from curation_pipeline.reward.fitting.linear import sample_within_budget
+from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, RowWeighting
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.head import Architecture, Head, HeadSpec
 from curation_pipeline.reward.tasks.batches import Batch
 from curation_pipeline.reward.tasks.losses import row_losses

@@ -17,7 +17,8 @@ from curation_pipeline.reward.arrays.indexing import distinct, renumber
 from curation_pipeline.reward.figures.metrics import main_metric
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import FitCache, NamedArrays
-from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, Regularisation, sample_within_budget
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, sample_within_budget
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.heads.features import CROSSED, PRODUCT
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.digests import definition_digest

@@ -1,14 +1,15 @@
 """From a head's one score to each source's own terms, so that sources on different scales do not fight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.rating_scales import ANCHOR_WEIGHT
+from curation_pipeline.reward.arrays.indexing import positions_of
 from curation_pipeline.reward.scales.scale import Scale
-from curation_pipeline.reward.tasks.batches import Batch
+from curation_pipeline.reward.tasks.batches import Batch, batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 _MOST_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
@@ -60,3 +61,21 @@ class SourceCalibration:
             into[batch.entries] = values
         else:
             into[batch.entries[batch.valid]] = values[batch.valid]
+
+
+def predict_rows(
+    calibration: SourceCalibration,
+    run_head: Callable[[np.ndarray], torch.Tensor],
+    rows: np.ndarray,
+    into: np.ndarray | None = None,
+) -> np.ndarray:
+    """Fills the rows' part of an array of outputs for the whole task. `run_head` gives the items' outputs."""
+    task = calibration.task
+    into = task.empty_outputs() if into is None else into
+    if not len(rows):
+        return into
+    items = task.items_of(rows)
+    outputs, place = run_head(items).numpy(), positions_of(items, len(task.items))
+    for batch in batches_of(task, rows):
+        calibration.write(torch.from_numpy(outputs.take(place[task.item[batch.entries]], 0)), batch, into)
+    return into

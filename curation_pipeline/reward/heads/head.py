@@ -11,7 +11,8 @@ from torch import nn
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import REGIONS
-from curation_pipeline.reward.heads.features import COSINE, PRIORS, CachedViews, FeatureMap
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.heads.features import COSINE, PRIORS, FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY, Novelty, NoveltySpec
 from curation_pipeline.reward.scales.bounds import Values, bound_to_scale, saturate

@@ -13,7 +13,7 @@ from curation_pipeline.reward.arrays.indexing import distinct, mask_of, position
 from curation_pipeline.reward.tasks.task import Task
 
 MIN_GROUPS = 5
-ONE_PICTURE = "nearly all images are versions of one picture"  # in a protocol
+ONE_PICTURE_REMARK = "nearly all images are versions of one picture"  # in a protocol
 _MOST_SHARED = 0.1  # of the entries, whose picture is in more than one group
 _FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
 _UNITS_FOR_EACH_HASHED_FOLD, _LARGEST_HASHED_UNIT = 200, 0.01  # or chance would make the folds unequal

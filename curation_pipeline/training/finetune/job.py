@@ -45,7 +45,7 @@ from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint, calibration_records
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.fitting.head_training import set_quantiles
-from curation_pipeline.reward.heads.features import CachedViews
+from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.project_learners import class_name_tasks, tasks_of, weighting_of
 from curation_pipeline.reward.tasks.task import Task
 from curation_pipeline.training.finetune import ranks

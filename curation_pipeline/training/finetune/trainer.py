@@ -19,7 +19,7 @@ from curation_pipeline.core.config.training import FinetuneSettings, TrainSettin
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.reward.figures.metrics import main_metric
-from curation_pipeline.reward.fitting.linear import predict_rows
+from curation_pipeline.reward.fitting.source_calibration import predict_rows
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, SourceBatches
 from curation_pipeline.reward.tasks.losses import row_losses
 from curation_pipeline.training.finetune.image_stream import Pixels, PixelStream

@@ -5,7 +5,7 @@ from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.mining.strategies.growth import GrowingHead
 from curation_pipeline.mining.strategies.learnable import _least_missed
 from curation_pipeline.mining.strategies.selection import Pool, Selection
-from curation_pipeline.reward.fitting.linear import Regularisation
+from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import learner_of
 
 
