@@ -1,4 +1,4 @@
-"""One thread runs the model, on the images of all the requests that have come in while it was busy."""
+"""Scoring in batches: one thread runs the model, on the images of all the requests that came in while it was busy."""
 
 import asyncio
 from collections import deque
@@ -11,67 +11,103 @@ from curation_pipeline.reward.model import EncoderInputs
 from curation_pipeline.serving.requests import Upload
 from curation_pipeline.serving.served import ServedReward
 
-Measure = Callable[[ServedReward, list[EncoderInputs], list[str | None]], list[Any]]
-"""Gives one result for each image."""
+ScoreBatch = Callable[[ServedReward, list[EncoderInputs], list[str | None]], list[Any]]
+"""Runs a reward on decoded images and their prompts, and returns one result for each image."""
+
+_MAX_DECODING_THREADS = 8
 
 
 class _Job(NamedTuple):
+    """One request's decoded images, waiting for the model."""
+
     served: ServedReward
-    measure: Measure
+    score_batch: ScoreBatch
     images: list[EncoderInputs]
     prompts: list[str | None]
-    done: "asyncio.Future[list[Any]]"
+    results: "asyncio.Future[list[Any]]"
 
 
 class Batcher:
-    """Its state is touched from the event loop alone."""
+    """Gathers the requests that are waiting into batches, and runs the model on one batch at a time.
+
+    It needs no lock, since its state is touched from the event loop alone.
+    """
 
     def __init__(self) -> None:
-        self._decoders, self._model = ThreadPoolExecutor(min(usable_cores(), 8)), ThreadPoolExecutor(1)
+        self._decoding_threads = ThreadPoolExecutor(min(usable_cores(), _MAX_DECODING_THREADS))
+        self._model_thread = ThreadPoolExecutor(1)
         self._waiting = deque[_Job]()
-        self._working: asyncio.Task[None] | None = None
+        self._worker: asyncio.Task[None] | None = None
 
-    async def results(self, served: ServedReward, measure: Measure, upload: Upload) -> list[Any]:
-        """Images are decoded before they join a batch, so that a bad one fails its own request alone."""
+    async def score(self, served: ServedReward, score_batch: ScoreBatch, upload: Upload) -> list[Any]:
+        """Returns what `score_batch` gives for each of a request's images, once the model has got to them.
+
+        Images are decoded before they join a batch, so that a bad one fails its own request alone.
+        """
+        images = await self._decode(served, upload)
         loop = asyncio.get_running_loop()
-        decoding = [
-            loop.run_in_executor(self._decoders, served.prepare, f"{name!r}" if name else str(position), data)
-            for position, (name, data) in enumerate(zip(upload.names, upload.images, strict=True))
-        ]
+        job = _Job(served, score_batch, images, upload.prompts, loop.create_future())
+        self._waiting.append(job)
+        if self._worker is None or self._worker.done():
+            self._worker = loop.create_task(self._run_waiting_jobs())
+        return await job.results
+
+    async def _decode(self, served: ServedReward, upload: Upload) -> list[EncoderInputs]:
+        """Decodes a request's images in several threads. If one fails, those that have not started are given up."""
+        loop = asyncio.get_running_loop()
+        decodings = []
+        for position, (file_name, data) in enumerate(zip(upload.file_names, upload.images, strict=True)):
+            name = repr(file_name) if file_name else str(position)
+            decodings.append(loop.run_in_executor(self._decoding_threads, served.decode, name, data))
         try:
-            images = await asyncio.gather(*decoding)
+            return await asyncio.gather(*decodings)
         finally:
-            for future in decoding:
-                future.cancel()
-        self._waiting.append(job := _Job(served, measure, images, upload.prompts, loop.create_future()))
-        if self._working is None or self._working.done():
-            self._working = loop.create_task(self._work())
-        return await job.done
+            for decoding in decodings:
+                decoding.cancel()
 
-    async def _work(self) -> None:
+    async def _run_waiting_jobs(self) -> None:
         while self._waiting:
-            first = self._waiting.popleft()
-            jobs, room = [first], first.served.reward.batch_size - len(first.images)
-            for job in list(self._waiting):
-                if (job.served, job.measure) == (first.served, first.measure) and len(job.images) <= room:
-                    jobs.append(job)
-                    room -= len(job.images)
-            taken = set(map(id, jobs))
-            self._waiting = deque(job for job in self._waiting if id(job) not in taken)
-            await self._run(jobs)
+            await self._run_batch(self._take_batch())
 
-    async def _run(self, jobs: Sequence[_Job]) -> None:
-        images, prompts = [i for job in jobs for i in job.images], [p for job in jobs for p in job.prompts]
+    def _take_batch(self) -> list[_Job]:
+        """Takes from the queue its oldest job, and the later ones that ask for the same and fit into its batch."""
+        oldest = self._waiting.popleft()
+        batch = [oldest]
+        free_places = oldest.served.reward.batch_size - len(oldest.images)
+        still_waiting = deque[_Job]()
+        for job in self._waiting:
+            asks_for_the_same = job.served == oldest.served and job.score_batch == oldest.score_batch
+            if asks_for_the_same and len(job.images) <= free_places:
+                batch.append(job)
+                free_places -= len(job.images)
+            else:
+                still_waiting.append(job)
+        self._waiting = still_waiting
+        return batch
+
+    async def _run_batch(self, jobs: Sequence[_Job]) -> None:
+        """Scores the jobs' images together, and hands each job its results.
+
+        If that fails, each job is tried alone, so that only the one at fault gets the error. A job whose request has
+        been cancelled gets nothing.
+        """
+        first = jobs[0]
+        images = [image for job in jobs for image in job.images]
+        prompts = [prompt for job in jobs for prompt in job.prompts]
         try:
-            found = await asyncio.wrap_future(self._model.submit(jobs[0].measure, jobs[0].served, images, prompts))
+            results = await asyncio.wrap_future(
+                self._model_thread.submit(first.score_batch, first.served, images, prompts)
+            )
         except Exception as error:
             if len(jobs) > 1:
                 for job in jobs:
-                    await self._run([job])
-            elif not jobs[0].done.cancelled():
-                jobs[0].done.set_exception(error)
+                    await self._run_batch([job])
+            elif not first.results.cancelled():
+                first.results.set_exception(error)
             return
+        start = 0
         for job in jobs:
-            own, found = found[: len(job.images)], found[len(job.images) :]
-            if not job.done.cancelled():
-                job.done.set_result(own)
+            end = start + len(job.images)
+            if not job.results.cancelled():
+                job.results.set_result(results[start:end])
+            start = end

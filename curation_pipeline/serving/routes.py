@@ -1,11 +1,10 @@
-"""The routes, and the room that their requests share."""
+"""The reward server's routes: one for each protocol, and one for its health."""
 
 import asyncio
 import math
 import pickle
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,144 +18,163 @@ from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import held_back_notice
 from curation_pipeline.reward.model import EncoderInputs
-from curation_pipeline.serving import requests
 from curation_pipeline.serving.access import require_access
-from curation_pipeline.serving.batching import Batcher, Measure
-from curation_pipeline.serving.limits import MOST_BYTES, MOST_BYTES_HELD, UPLOAD_SECONDS, RequestRefused
+from curation_pipeline.serving.batching import Batcher, ScoreBatch
+from curation_pipeline.serving.limits import (
+    MAX_QUEUED_BYTES,
+    MAX_REQUEST_BYTES,
+    MAX_UPLOAD_SECONDS,
+    QueueCapacity,
+    RequestRefused,
+)
+from curation_pipeline.serving.requests import Upload, parse_flow_factory, parse_form, parse_json, parse_pickle
 from curation_pipeline.serving.served import RewardHolder, ServedReward
 
-Fields = dict[str, Any]
-Answer = Callable[[Request, ServedReward], Awaitable[Fields]]
-CHECKPOINT_HEADER = "x-curation-checkpoint"
-_PARSED_IN_PLACE = 1 << 20  # bytes; for fewer, a thread costs more than it saves
+_Reply = dict[str, Any]  # before it is encoded as JSON or as a pickle
+_Handler = Callable[[Request, ServedReward], Awaitable[_Reply]]
+_CHECKPOINT_HEADER = "x-curation-checkpoint"
+_MIN_BYTES_PARSED_IN_A_THREAD = 1 << 20  # for fewer, a thread costs more than it saves
 
 
 class _PickleResponse(Response):
     media_type = "application/octet-stream"
 
     def render(self, content: Any) -> bytes:
+        """Returns the content as a pickle."""
         return pickle.dumps(content, protocol=4)
 
 
-@dataclass
-class _Room:
-    size: int
-    unit: str
-    used: int = 0
+def build_app(holder: RewardHolder, access: Access, max_queue: int) -> Starlette:
+    """Returns the web application that scores images with the holder's reward. `max_queue` images may wait at once."""
+    handlers = _Handlers(max_queue)
 
-    def require(self, amount: int) -> None:
-        if amount > self.size:
-            raise RequestRefused(f"The request has {amount:,} {self.unit}, and the queue holds {self.size:,}.", 413)
-        if self.used + amount > self.size:
-            raise RequestRefused(f"The queue is full: it holds {self.size:,} {self.unit}. Try again shortly.", 429)
-
-    def take(self, amount: int, until: ExitStack) -> None:
-        self.require(amount)
-        self.used += amount
-        until.callback(self._give_back, amount)
-
-    def _give_back(self, amount: int) -> None:
-        self.used -= amount
-
-
-def build_app(serving: RewardHolder, access: Access, max_queue: int) -> Starlette:
-    routes = _Routes(max_queue)
-
-    async def reply(answer: Answer, encoding: type[Response], request: Request) -> Response:
-        served, status = serving.current, 200
+    async def respond(handler: _Handler, response_type: type[Response], request: Request) -> Response:
+        """Checks access, runs the handler, and turns any error into a reply. Whoever is let in is told the version."""
+        served = holder.current
+        status = 200
         try:
             require_access(access, request.headers)
-            fields = await answer(request, served)
+            reply = await handler(request, served)
         except RequestRefused as refusal:
-            fields, status = {"error": str(refusal)}, refusal.status
+            reply = {"error": str(refusal)}
+            status = refusal.status
         except Exception as error:
             log.exception("A request failed.")
-            fields, status = {"error": f"The server failed: {first_line(error)}"}, 500
+            reply = {"error": f"The server failed: {first_line(error)}"}
+            status = 500
         if status in (401, 403):
-            return encoding(fields, status)
-        headers = {CHECKPOINT_HEADER: served.version} | ({"retry-after": "1"} if status == 429 else {})
-        return encoding(fields | {"checkpoint": served.version}, status, headers)
+            return response_type(reply, status)
+        headers = {_CHECKPOINT_HEADER: served.version}
+        if status == 429:
+            headers["retry-after"] = "1"
+        return response_type(reply | {"checkpoint": served.version}, status, headers)
 
     return Starlette(
         routes=[
-            Route("/", partial(reply, routes.pickled, _PickleResponse), methods=["POST"]),
-            Route("/compute", partial(reply, routes.compute, JSONResponse), methods=["POST"]),
-            Route("/score", partial(reply, routes.score, JSONResponse), methods=["POST"]),
-            *(Route(path, partial(reply, routes.health, JSONResponse)) for path in ("/health", "/")),
+            Route("/", partial(respond, handlers.flow_grpo, _PickleResponse), methods=["POST"]),
+            Route("/compute", partial(respond, handlers.flow_factory, JSONResponse), methods=["POST"]),
+            Route("/score", partial(respond, handlers.score, JSONResponse), methods=["POST"]),
+            Route("/health", partial(respond, handlers.health, JSONResponse)),
+            Route("/", partial(respond, handlers.health, JSONResponse)),
         ]
     )
 
 
-class _Routes:
+class _Handlers:
+    """What each route replies. Their requests share one queue for the model, and the limits on its size."""
+
     def __init__(self, max_queue: int) -> None:
         self._batcher = Batcher()
-        self._images, self._bytes = _Room(max_queue, "images"), _Room(MOST_BYTES_HELD, "bytes")
+        self._image_capacity = QueueCapacity(max_queue, "images")
+        self._byte_capacity = QueueCapacity(MAX_QUEUED_BYTES, "bytes")
 
-    async def health(self, _: Request, served: ServedReward) -> Fields:
-        about = {"aspects": served.reward.aspects, "encoder": served.reward.checkpoint.encoder.label}
-        held_back = held_back_notice(served.folder)
-        return {"status": "ok"} | _choice(served) | about | {"queued": self._images.used, "held_back": held_back}
+    async def health(self, _: Request, served: ServedReward) -> _Reply:
+        """Replies with what is served, how many images wait, and why a newer checkpoint is not in use, if so."""
+        return {
+            "status": "ok",
+            **_which_score(served),
+            "aspects": served.reward.aspects,
+            "encoder": served.reward.checkpoint.encoder.label,
+            "queued": self._image_capacity.used,
+            "held_back": held_back_notice(served.folder),
+        }
 
-    async def pickled(self, request: Request, served: ServedReward) -> Fields:
-        _, scores = await self._results(request, served, requests.from_pickle, _for_trainers)
-        return {"outputs": scores, "scores": scores} | _choice(served)  # Flow-GRPO reads one, verl-omni the other
+    async def flow_grpo(self, request: Request, served: ServedReward) -> _Reply:
+        """Replies to a pickle with one score for each image. Flow-GRPO reads `outputs`, and verl-omni `scores`."""
+        _, scores = await self._parse_and_score(request, served, parse_pickle, _trainer_scores)
+        return {"outputs": scores, "scores": scores} | _which_score(served)
 
-    async def compute(self, request: Request, served: ServedReward) -> Fields:
-        _, scores = await self._results(request, served, requests.from_flow_factory, _for_trainers)
-        return {"rewards": scores} | _choice(served)
+    async def flow_factory(self, request: Request, served: ServedReward) -> _Reply:
+        """Replies to Flow-Factory's JSON with one score for each image."""
+        _, scores = await self._parse_and_score(request, served, parse_flow_factory, _trainer_scores)
+        return {"rewards": scores} | _which_score(served)
 
-    async def score(self, request: Request, served: ServedReward) -> Fields:
+    async def score(self, request: Request, served: ServedReward) -> _Reply:
+        """Replies to a form or to JSON with every figure of every aspect, for each image."""
         is_form = request.headers.get("content-type", "").lower().startswith("multipart/")
-        upload, found = await self._results(request, served, None if is_form else requests.from_json, _in_full)
-        return {"results": [{"name": name, "aspects": own} for name, own in zip(upload.names, found, strict=True)]}
+        upload, figures = await self._parse_and_score(request, served, None if is_form else parse_json, _all_figures)
+        named = zip(upload.file_names, figures, strict=True)
+        return {"results": [{"name": name, "aspects": by_aspect} for name, by_aspect in named]}
 
-    async def _results(
-        self, request: Request, served: ServedReward, parse: Callable[[bytes], requests.Upload] | None, measure: Measure
-    ) -> tuple[requests.Upload, list[Any]]:
-        """Without `parse`, the body is a form."""
-        self._images.require(1)
-        with ExitStack() as answered:
-            body = await self._read(request, answered)
+    async def _parse_and_score(
+        self, request: Request, served: ServedReward, parse: Callable[[bytes], Upload] | None, score_batch: ScoreBatch
+    ) -> tuple[Upload, list[Any]]:
+        """Returns what the request holds, and the result for each of its images. Without `parse`, it is a form."""
+        self._image_capacity.require(1)  # a full queue refuses before anything is read
+        with ExitStack() as until_answered:
+            body = await self._read_body(request, until_answered)
             if parse is None:
-                upload = await requests.from_form(request.headers, body)
+                upload = await parse_form(request.headers, body)
+            elif len(body) < _MIN_BYTES_PARSED_IN_A_THREAD:
+                upload = parse(body)
             else:
-                upload = parse(body) if len(body) < _PARSED_IN_PLACE else await asyncio.to_thread(parse, body)
-            del body
-            self._images.take(len(upload.images), answered)
-            return upload, await self._batcher.results(served, measure, upload) if upload.images else []
+                upload = await asyncio.to_thread(parse, body)
+            del body  # so that a request that waits does not hold its images twice
+            self._image_capacity.reserve(len(upload.images), until_answered)
+            if not upload.images:
+                return upload, []
+            return upload, await self._batcher.score(served, score_batch, upload)
 
-    async def _read(self, request: Request, answered: ExitStack) -> bytes:
-        too_large = f"The request is over the limit of {MOST_BYTES:,} bytes."
-        if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+    async def _read_body(self, request: Request, until_answered: ExitStack) -> bytes:
+        """Reads the body within the limits on its size and time. It counts against the queue until it is answered."""
+        too_large = f"The request is over the limit of {MAX_REQUEST_BYTES:,} bytes."
+        if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             raise RequestRefused(too_large, 413)
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
+            async with asyncio.timeout(MAX_UPLOAD_SECONDS):
                 async for chunk in request.stream():
-                    if (size := size + len(chunk)) > MOST_BYTES:
+                    size += len(chunk)
+                    if size > MAX_REQUEST_BYTES:
                         raise RequestRefused(too_large, 413)
-                    self._bytes.take(len(chunk), answered)
+                    self._byte_capacity.reserve(len(chunk), until_answered)
                     chunks.append(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise RequestRefused(f"The request did not arrive whole within {UPLOAD_SECONDS} seconds.", 408) from None
+            raise RequestRefused(
+                f"The request did not arrive whole within {MAX_UPLOAD_SECONDS} seconds.", 408
+            ) from None
         return b"".join(chunks)
 
 
-def _choice(served: ServedReward) -> Fields:
+def _which_score(served: ServedReward) -> _Reply:
+    """Returns the fields that tell a trainer which score it gets."""
     return {"aspect": served.aspect, "cautious": served.cautious}
 
 
-def _for_trainers(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[float]:
+def _trainer_scores(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[float]:
+    """Returns the one number that a trainer gets for each image."""
     return served.reward.score(images, prompts, served.aspect, cautious=served.cautious).tolist()
 
 
-def _in_full(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[Fields]:
-    results: list[Fields] = [{} for _ in images]
-    for aspect, assessed in served.reward.assess(images, prompts).items():
-        columns = assessed._asdict() | {"percentile": served.reward.percentile(assessed.score, aspect)}
-        for place, result in enumerate(results):
-            result[aspect] = {
-                name: None if own is None or math.isnan(own[place]) else float(own[place])
-                for name, own in columns.items()
+def _all_figures(served: ServedReward, images: list[EncoderInputs], prompts: list[str | None]) -> list[_Reply]:
+    """Returns for each image, by aspect, its `score`, `cautious`, `novelty` and `percentile`, or None where unknown."""
+    by_image: list[_Reply] = [{} for _ in images]
+    for aspect, assessment in served.reward.assess(images, prompts).items():
+        columns = assessment._asdict() | {"percentile": served.reward.percentile(assessment.score, aspect)}
+        for position, by_aspect in enumerate(by_image):
+            by_aspect[aspect] = {
+                name: None if values is None or math.isnan(values[position]) else float(values[position])
+                for name, values in columns.items()
             }
-    return results
+    return by_image

@@ -202,7 +202,7 @@ def test_bad_input_is_a_4xx_that_names_the_cause(client, path, body, status, cau
 
 
 def test_a_body_over_the_limit_is_refused_before_it_is_sent(client):
-    assert client.send("/", b"", {"Content-Length": str(limits.MOST_BYTES + 1)})[0] == 413
+    assert client.send("/", b"", {"Content-Length": str(limits.MAX_REQUEST_BYTES + 1)})[0] == 413
 
 
 def test_a_pickle_calls_nothing(client, tmp_path):
@@ -247,7 +247,7 @@ def test_who_is_let_in(client, folder, ran):
 
 
 def test_only_a_following_server_changes_its_checkpoint(rated, monkeypatch):
-    monkeypatch.setattr(served, "_SECONDS_BETWEEN_LOOKS", 0.05)
+    monkeypatch.setattr(served, "_POLL_SECONDS", 0.05)
     first = rated.run("reward_checkpoint").checkpoint()
     with server(rated.root) as staying, server(rated.root, follow=True) as following:
         nudge(rated)
