@@ -24,7 +24,7 @@ DEFAULT_PORT = 8765
 Say = Callable[[str], object]
 
 
-def project_in(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
+def open_or_create_project(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
     """The project of this folder or file. A folder that has none gets one."""
     folder = folder.expanduser().resolve()
     if folder.is_file() or (folder / PROJECT_FILE).exists():
@@ -50,15 +50,15 @@ def project_in(folder: Path, encoder: str | None, say: Say) -> ProjectConfig:
     return load_config(folder)
 
 
-def serve(
-    config: ProjectConfig, host: str, port: int | None, say: Say, *, any_host: bool, browser: bool, run: bool
+def serve_app(
+    config: ProjectConfig, host: str, port: int | None, say: Say, *, any_host: bool, open_browser: bool, start_run: bool
 ) -> None:
     """Serves the app until it is stopped, to those who have the address that is said."""
     workspace = Workspace(config)
     listener = open_listener(host, DEFAULT_PORT if port is None else port, or_any_port=port is None)
     token = secrets.token_urlsafe(24)
     address = f"{server_url(host, listener)}?token={token}"
-    if run and not workspace.runs.obstacle:
+    if start_run and not workspace.runs.obstacle:
         workspace.runs.start()
     about_answers = (
         why_answers_cannot_be_saved(config) or f"Answers are saved in {config.answers_path} as you give them."
@@ -67,7 +67,7 @@ def serve(
     app = build_app(workspace, token, any_host=any_host)
     settings = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
     with ExitStack() as held:
-        if browser:
+        if open_browser:
             with suppress(OSError):  # with no home folder to write to, the user opens the printed address
                 held.enter_context(opened_in_browser(address))
         uvicorn.Server(settings).run([listener])

@@ -1,6 +1,16 @@
-"""The `curation` command: what Dagster has no command for.
+"""The `curation` command, for all that is done beside a run. The pipeline itself is run by Dagster.
 
-Commands import what they need, so that it starts quickly.
+Each command imports what it needs in its own body, so that `curation` starts quickly. A command's docstring is its
+`--help` text, and docs/commands.md lists every command and option.
+
+    starting      demo, init, ui, check
+    results       export, score, report
+    checkpoints   history, pin, unpin, rollback, import-head, export-encoder
+    rewards       serve, export-reward, compare
+    operations    status, gc, finetune
+    options       the options that several commands share, and finding the project
+    consent       asking before a project's own code is run
+    compare/, gc/, torchrun   the work behind compare, gc and finetune
 """
 
 import logging
@@ -9,7 +19,7 @@ import sys
 import typer
 
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
-from curation_pipeline.cli.consent import AllowCodeOption, asker
+from curation_pipeline.cli.consent import AllowCodeOption, consent_asker
 from curation_pipeline.core.consent import asking_before_code
 from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
@@ -21,17 +31,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (starting, results, checkpoints, rewards, operations):
-    app.add_typer(commands.app)
+for module in (starting, results, checkpoints, rewards, operations):
+    app.add_typer(module.app)
 
 
 @app.callback()
-def _guard_against_code(context: typer.Context, allow_code: AllowCodeOption = False) -> None:
-    if context.invoked_subcommand != "finetune":  # like Dagster, it is an order to run the project
-        context.with_resource(asking_before_code(asker(allow_code=allow_code)))
+def _require_consent_to_project_code(context: typer.Context, allow_code: AllowCodeOption = False) -> None:
+    # This runs before every command. Like a Dagster run, `finetune` is itself an order to run the project's code.
+    if context.invoked_subcommand != "finetune":
+        context.with_resource(asking_before_code(consent_asker(allow_code=allow_code)))
 
 
 def main() -> None:
+    """Runs the command that the process was started with. An expected error is printed without a traceback."""
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -1,56 +1,76 @@
-"""Commands for a project that keeps running."""
+"""The commands for a project that keeps running: status, gc and finetune."""
 
 import json
 from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, chosen_project, project_in_use
+from curation_pipeline.cli.options import ProjectOption, load_project, load_project_and_warn
 
 app = typer.Typer()
 
 
 @app.command()
 def status(project: ProjectOption = None) -> None:
-    """Say what is stale, and why."""
+    """Say which results are out of date, and why.
+
+    It prints a line for each asset of the pipeline, and changes nothing.
+    """
     from curation_pipeline.assets.engine.run import Run
     from curation_pipeline.assets.engine.staleness import staleness
     from curation_pipeline.assets.graph import ASSETS
 
-    run = Run(project_in_use(project))
-    for asset, found in staleness(ASSETS, run).items():
-        state = f"stale: {'; '.join(found.reasons)}" if found.reasons else "up to date"
-        overridden = f" (made with the override {json.dumps(found.overrides)})" if found.overrides else ""
-        typer.echo(f"{asset:18} {state}{overridden}")
+    run = Run(load_project_and_warn(project))
+    for asset, asset_status in staleness(ASSETS, run).items():
+        state = "up to date"
+        if asset_status.reasons:
+            state = f"stale: {'; '.join(asset_status.reasons)}"
+        if asset_status.overrides:
+            state += f" (made with the override {json.dumps(asset_status.overrides)})"
+        typer.echo(f"{asset:18} {state}")
     if run.work.is_locked():
         typer.echo("A run is in progress.")
 
 
 @app.command()
 def gc(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    keep: Annotated[int, typer.Option(min=0, help="Earlier checkpoints to keep for rolling back.")] = 5,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
+    keep: Annotated[int, typer.Option(min=0, help="How many earlier checkpoints to keep for rolling back.")] = 5,
     forget_missing: Annotated[
         bool,
-        typer.Option("--forget-missing", help="Stop sparing the vectors of projects and subfolders that are not here."),
+        typer.Option(
+            "--forget-missing",
+            help="Also remove the vectors of projects and of subfolders of images that cannot be found. They are "
+            "otherwise kept, since their drive may only be unmounted.",
+        ),
     ] = False,
     project: ProjectOption = None,
 ) -> None:
-    """Join small shards, and remove what nothing refers to."""
+    """Free disk space in the work folder and the cache.
+
+    It removes earlier outputs, unfinished writes and vectors that no project uses, and joins the cache's small files.
+    """
     from rich.filesize import decimal
 
-    from curation_pipeline.cli.gc import collect_garbage
+    from curation_pipeline.cli.gc.collection import collect_garbage
 
-    sweep = collect_garbage(chosen_project(project), dry_run=dry_run, keep=keep, forget_missing=forget_missing)
-    lines = [f"{what}: {decimal(size)}" for what, size in sweep.freed.items() if size]
-    typer.echo(
-        "\n".join([*lines, *sweep.notes, f"{'Would free' if dry_run else 'Freed'} {decimal(sweep.freed.total())}."])
-    )
+    sweep = collect_garbage(load_project(project), dry_run=dry_run, keep=keep, forget_missing=forget_missing)
+    for category, size in sweep.freed_bytes.items():
+        if size:
+            typer.echo(f"{category}: {decimal(size)}")
+    for note in sweep.notes:
+        typer.echo(note)
+    verb = "Would free" if dry_run else "Freed"
+    typer.echo(f"{verb} {decimal(sweep.freed_bytes.total())}.")
 
 
 @app.command()
 def finetune(project: ProjectOption = None) -> None:
-    """Under torchrun: materialize reward_checkpoint across machines, from its stored inputs."""
+    """Fine-tune the encoder across machines, under torchrun.
+
+    Set train.mode to finetune, run the pipeline as far as hard_subset, and start 'torchrun ... -m curation_pipeline
+    finetune' on each machine. It writes reward_checkpoint, which the next run uses.
+    """
     from curation_pipeline.cli.torchrun import train_under_torchrun
 
-    train_under_torchrun(chosen_project(project))
+    train_under_torchrun(load_project(project))

@@ -1,4 +1,4 @@
-"""What most commands share: the choice of project, and the word on a checkpoint that is held back."""
+"""The options that several commands share, and finding the project that a command is about."""
 
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,25 @@ from curation_pipeline.core.store.workdir import WorkFolder
 
 ProjectOption = Annotated[
     Path | None,
-    typer.Option("--project", "-p", help="The project file. Default: CURATION_PROJECT, else ./curation.yaml."),
+    typer.Option(
+        "--project",
+        "-p",
+        help="The project file, or its folder. Default: the one that CURATION_PROJECT names, or else ./curation.yaml.",
+    ),
+]
+CheckpointOption = Annotated[
+    Path | None,
+    typer.Option(help="A checkpoint folder, or another project. Default: the checkpoint in use in this project."),
+]
+DeviceOption = Annotated[
+    str, typer.Option(help="Where the model runs: cpu, cuda, cuda:1, mps, or auto for a GPU if there is one.")
 ]
 
+print_to_stderr = partial(typer.echo, err=True)
 
-def chosen_project(path: Path | None) -> ProjectConfig:
+
+def load_project(path: Path | None) -> ProjectConfig:
+    """Loads the project given by --project, or else the one named by CURATION_PROJECT or lying in this folder."""
     files = [path] if path else project_files()
     if not files:
         raise ConfigError(
@@ -30,14 +44,15 @@ def chosen_project(path: Path | None) -> ProjectConfig:
     return load_config(files[0])
 
 
-def project_in_use(path: Path | None) -> ProjectConfig:
-    """Returns the chosen project, for a command that uses its model. It warns if a newer checkpoint is held back."""
-    config = chosen_project(path)
-    if in_use := WorkFolder(config.work_path).latest(CHECKPOINT_ASSET):
-        warn_if_held_back(in_use.folder)
+def load_project_and_warn(path: Path | None) -> ProjectConfig:
+    """Loads the project as `load_project` does, and warns if its newest checkpoint is not the one in use."""
+    config = load_project(path)
+    checkpoint_in_use = WorkFolder(config.work_path).latest(CHECKPOINT_ASSET)
+    if checkpoint_in_use:
+        warn_if_held_back(checkpoint_in_use.folder)
     return config
 
 
 def warn_if_held_back(checkpoint: Path) -> None:
-    """Says on standard error if the project of this checkpoint folder holds back a newer one."""
-    announce_held_back(checkpoint, partial(typer.echo, err=True))
+    """Warns on standard error if this checkpoint's project has trained a newer one, and refused to put it in use."""
+    announce_held_back(checkpoint, print_to_stderr)

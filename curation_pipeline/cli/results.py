@@ -1,114 +1,152 @@
-"""Commands that use a project's results."""
+"""The commands that use a project's results: export, score and report."""
 
 import sys
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, project_in_use, warn_if_held_back
+from curation_pipeline.cli.options import (
+    CheckpointOption,
+    DeviceOption,
+    ProjectOption,
+    load_project_and_warn,
+    print_to_stderr,
+    warn_if_held_back,
+)
 from curation_pipeline.core.errors import ConfigError
 
 app = typer.Typer()
 
+_BYTES_PER_SCORE_ROW = 1024  # an estimate, by which the rows of a Parquet file are grouped
+
 
 @app.command()
 def export(
-    destination: Annotated[Path, typer.Argument(help="A new folder, or a new .parquet, .tar or .csv file.")],
+    destination: Annotated[
+        Path, typer.Argument(help="The folder, or the .parquet, .tar or .csv file, to write. It must not exist yet.")
+    ],
     table: Annotated[
-        str, typer.Option(help="Any table, such as hard_subset, image_scores, review_queue, consensus or raters.")
+        str,
+        typer.Option(help="The table to write, such as hard_subset, image_scores, review_queue, consensus or raters."),
     ] = "curated_images",
     format: Annotated[
         str | None,
-        typer.Option(help="folder, parquet, webdataset, csv, pickapic or label_studio. Default: by the suffix."),
+        typer.Option(
+            help="One of folder, parquet, webdataset, csv, pickapic (pairs for Diffusion-DPO) and label_studio. "
+            "Default: the one that the destination's suffix stands for, or else folder."
+        ),
     ] = None,
     min_margin: Annotated[
-        float, typer.Option(min=0, help="For pickapic: the least gap in score, in standard deviations.")
+        float,
+        typer.Option(
+            min=0, help="For pickapic: write a pair only if its scores differ by this many standard deviations."
+        ),
     ] = 0.5,
     url_prefix: Annotated[
-        str, typer.Option(help="For label_studio: put before '<destination name>/images/'.")
+        str,
+        typer.Option(
+            help="For label_studio: the start of each image's address, which goes on with '<destination name>/images/'."
+        ),
     ] = "/data/local-files/?d=",
     keep_metadata: Annotated[
         bool, typer.Option("--keep-metadata", help="Leave GPS positions and serial numbers in the image files.")
     ] = False,
     project: ProjectOption = None,
 ) -> None:
-    """Write a table with its images, in a form that other tools take."""
+    """Write a table with its images, for other tools.
+
+    By default it writes curated_images, the images that the project keeps, as a folder.
+    """
     from curation_pipeline.export import Options
     from curation_pipeline.export.tables import export_table
     from curation_pipeline.project import Project
 
     options = Options(min_margin, url_prefix, keep_metadata=keep_metadata)
-    results = Project(project_in_use(project))
-    tell = partial(typer.echo, err=True)
-    count = export_table(results, destination, table=table, format=format, options=options, tell=tell)
-    typer.echo(f"Wrote {count:,} rows from {table} to {destination}")
-    if table == "curated_images" and (note := results.metadata(table).get("note")):
-        typer.echo(note, err=True)
-    if table == "curated_images" and (aspect := results.metadata(table).get("aspect")):
-        _say_verdicts(results.checkpoint(), aspect)
-    elif table == "image_scores" and count:
-        _say_verdicts(results.checkpoint())
-
-
-def _say_verdicts(checkpoint: Path, aspect: str | None = None) -> None:
-    """Prints how good the scores are, for one aspect or for all, apart from the command's own output."""
-    from curation_pipeline.evaluation.verdict.stored import load_verdicts
-
-    for name, verdict in load_verdicts(checkpoint).items():
-        if aspect in (None, name):
-            typer.echo(verdict.text, err=True)
+    results = Project(load_project_and_warn(project))
+    row_count = export_table(results, destination, table=table, format=format, options=options, tell=print_to_stderr)
+    typer.echo(f"Wrote {row_count:,} rows from {table} to {destination}")
+    if table == "curated_images":
+        metadata = results.metadata(table)
+        if metadata.get("note"):
+            print_to_stderr(metadata["note"])
+        if metadata.get("aspect"):
+            _print_verdicts(results.checkpoint(), metadata["aspect"])
+    elif table == "image_scores" and row_count:
+        _print_verdicts(results.checkpoint())
 
 
 @app.command()
 def score(
-    paths: Annotated[list[str], typer.Argument(help="Files, folders, globs, shards or URLs.")],
-    checkpoint: Annotated[
-        Path | None, typer.Option(help="A checkpoint folder, or a project. Default: this project's.")
-    ] = None,
+    paths: Annotated[
+        list[str], typer.Argument(help="The images: files, folders, globs, tar or Parquet files, or URLs.")
+    ],
+    checkpoint: CheckpointOption = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A new .csv or .parquet file. Default: CSV, printed.")
+        Path | None,
+        typer.Option("--output", "-o", help="The new .csv or .parquet file to write. Default: print the table as CSV."),
     ] = None,
-    prompt: Annotated[str | None, typer.Option(help="For every image. Default: each one's caption.")] = None,
-    aspect: Annotated[str | None, typer.Option(help="Default: all of them.")] = None,
-    device: str = "auto",
+    prompt: Annotated[
+        str | None, typer.Option(help="The prompt under which every image is scored. Default: each image's caption.")
+    ] = None,
+    aspect: Annotated[str | None, typer.Option(help="Score only this aspect. Default: all of them.")] = None,
+    device: DeviceOption = "auto",
     project: ProjectOption = None,
 ) -> None:
-    """Score images to a table. One that cannot be read is listed with its reason."""
+    """Score any images with a checkpoint.
+
+    The table has a row for each image and aspect. An image that cannot be read is listed with the reason.
+    """
     from curation_pipeline.core.store.checkpoints import find_checkpoint
-    from curation_pipeline.export.destination import new_destination
     from curation_pipeline.export.scores import SCORES_SCHEMA, score_sources
-    from curation_pipeline.export.writers.parquet import write_parquet_rows
-    from curation_pipeline.export.writers.spreadsheet import CSV_ENCODING, write_csv
+    from curation_pipeline.export.writers.spreadsheet import write_csv
     from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
 
     if output and output.suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError(f"--output is {output}. End its name with .csv or .parquet.")
     if checkpoint:
-        folder = find_checkpoint(checkpoint)
-        warn_if_held_back(folder)
+        checkpoint_folder = find_checkpoint(checkpoint)
+        warn_if_held_back(checkpoint_folder)
     else:
-        folder = Project(project_in_use(project)).checkpoint()
-    reward = load_reward(folder, device=device)
-    _say_verdicts(folder, aspect)
+        checkpoint_folder = Project(load_project_and_warn(project)).checkpoint()
+    reward = load_reward(checkpoint_folder, device=device)
+    _print_verdicts(checkpoint_folder, aspect)
     rows = score_sources(reward, paths, prompt, aspect)
     if output is None:
         write_csv(sys.stdout, SCORES_SCHEMA.names, rows)
-        return
-    with new_destination(output.absolute()) as path:
-        if output.suffix.lower() == ".parquet":
-            count = write_parquet_rows(path, SCORES_SCHEMA, ((row, 1024) for row in rows))
-        else:
-            with path.open("w", newline="", encoding=CSV_ENCODING) as file:
-                count = write_csv(file, SCORES_SCHEMA.names, rows)
-    typer.echo(f"Wrote {count:,} rows to {output}")
+    else:
+        row_count = _write_score_file(output, rows)
+        typer.echo(f"Wrote {row_count:,} rows to {output}")
 
 
 @app.command()
 def report(project: ProjectOption = None) -> None:
-    """Print the path of the latest report."""
+    """Print the path of the last run's HTML report."""
     from curation_pipeline.project import Project
 
-    typer.echo(Project(project_in_use(project)).report())
+    typer.echo(Project(load_project_and_warn(project)).report())
+
+
+def _write_score_file(output: Path, rows: Iterable[dict[str, Any]]) -> int:
+    """Writes scored rows to a new Parquet or CSV file, as its suffix says, and returns how many there were."""
+    from curation_pipeline.export.destination import new_destination
+    from curation_pipeline.export.scores import SCORES_SCHEMA
+    from curation_pipeline.export.writers.parquet import write_parquet_rows
+    from curation_pipeline.export.writers.spreadsheet import CSV_ENCODING, write_csv
+
+    with new_destination(output.absolute()) as path:
+        if output.suffix.lower() == ".parquet":
+            return write_parquet_rows(path, SCORES_SCHEMA, ((row, _BYTES_PER_SCORE_ROW) for row in rows))
+        with path.open("w", newline="", encoding=CSV_ENCODING) as file:
+            return write_csv(file, SCORES_SCHEMA.names, rows)
+
+
+def _print_verdicts(checkpoint: Path, only_aspect: str | None = None) -> None:
+    """Prints to standard error how good the checkpoint's scores are, for one aspect or for all."""
+    from curation_pipeline.evaluation.verdict.stored import load_verdicts
+
+    for aspect, verdict in load_verdicts(checkpoint).items():
+        if only_aspect in (None, aspect):
+            print_to_stderr(verdict.text)

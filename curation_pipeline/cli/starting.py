@@ -1,14 +1,14 @@
-"""Commands for a first run."""
+"""The commands for a first run: demo, init, ui and check."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.consent import AllowCodeOption, asker
-from curation_pipeline.cli.options import ProjectOption, chosen_project
+from curation_pipeline.cli.consent import AllowCodeOption, consent_asker
+from curation_pipeline.cli.options import ProjectOption, load_project
 from curation_pipeline.core.access import is_loopback
 from curation_pipeline.core.config.loading import project_files
 from curation_pipeline.core.consent import asking_before_code
@@ -17,64 +17,119 @@ from curation_pipeline.starter.demo.project import DEMO_FOLDER, demo_project
 
 app = typer.Typer()
 
+_WORD_FOR_LEVEL = {"pass": "ok", "warn": "warning", "block": "error"}
+
 
 @app.command()
-def demo(folder: Annotated[Path, typer.Argument(help="Where to make the demo project.")] = DEMO_FOLDER) -> None:
-    """Run the whole graph on images and labels that are generated here."""
+def demo(
+    folder: Annotated[Path, typer.Argument(help="The folder in which to make the demo project.")] = DEMO_FOLDER,
+) -> None:
+    """Run the whole pipeline on a demo project.
+
+    Its images are made on this machine, and its labels are simulated. The run ends with a summary of what was found.
+    """
     from curation_pipeline.orchestration.definitions import materialize
     from curation_pipeline.starter.demo.summary import demo_summary
 
     log.handlers.clear()  # Dagster shows the log
-    typer.echo("\n" + demo_summary(materialize(demo_project(folder))))
+    project = materialize(demo_project(folder))
+    typer.echo("\n" + demo_summary(project))
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(help="Holds your images and label files.")]) -> None:
-    """Write curation.yaml, workspace.yaml and dagster.yaml in the current folder."""
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder that holds your images and any label files.")],
+) -> None:
+    """Write a project file for a folder of images and labels.
+
+    It guesses what each label file holds, and writes curation.yaml in the current folder, beside Dagster's
+    workspace.yaml and dagster.yaml. No file is overwritten.
+    """
     from curation_pipeline.starter.proposal import initialise_project
 
     proposal = initialise_project(folder, Path.cwd(), best_features=True)
-    typer.echo("\n".join(["Wrote curation.yaml. Check its kinds and columns:", "", proposal.text(), *proposal.notes]))
+    typer.echo("Wrote curation.yaml. Check its kinds and columns:\n")
+    typer.echo(proposal.text())
+    for note in proposal.notes:
+        typer.echo(note)
     typer.echo("Next: dagster asset materialize -m curation_pipeline.definitions --select '*'")
 
 
 @app.command()
 def ui(
     folder: Annotated[
-        Path | None, typer.Argument(help="A project, or a folder of images to make one in. Default: the one here.")
+        Path | None,
+        typer.Argument(
+            help="A project, or a folder of images in which to make one. Default: the project that CURATION_PROJECT "
+            "names, or else the current folder."
+        ),
     ] = None,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8765, or any free one.")] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="The port to listen on; 0 takes any free one. Default: 8765, or any free one if that is taken.",
+        ),
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in your browser.")] = True,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. At the default, only this machine can reach the app.")
+    ] = "127.0.0.1",
     token: Annotated[
-        bool, typer.Option("--token", help="Let the token in under any host name, as via a proxy.")
+        bool,
+        typer.Option(
+            "--token",
+            help="Accept requests under any host name, as a proxy needs. They must still carry the secret token of "
+            "the printed address.",
+        ),
     ] = False,
-    run: Annotated[bool, typer.Option(help="Bring the results up to date at the start.")] = True,
-    encoder: Annotated[str | None, typer.Option(help="For a new project.")] = None,
+    run: Annotated[bool, typer.Option(help="Run the pipeline at the start, to bring the results up to date.")] = True,
+    encoder: Annotated[
+        str | None,
+        typer.Option(help="For a new project: an image encoder in place of the default, as in timm:resnet18.a1_in1k."),
+    ] = None,
     allow_code: AllowCodeOption = False,
 ) -> None:
-    """Browse, search, label and review in a local web app."""
-    from curation_pipeline.app.launch import project_in, serve
+    """Browse, search, label and review in a local web app.
+
+    It prints the address to open, and runs until you press Ctrl+C. A folder that has no project file gets one.
+    """
+    from curation_pipeline.app.launch import open_or_create_project, serve_app
 
     log.setLevel(logging.WARNING)  # the page shows the progress
-    with asking_before_code(asker(allow_code=True)) if allow_code else nullcontext():
-        named = folder or (chosen_project(None).file if project_files() else Path.cwd())
-        config = project_in(named, encoder, typer.echo)
-    with asking_before_code(None):  # a yes at the start is none to code that turns up later
-        serve(config, host, port, typer.echo, any_host=token or not is_loopback(host), browser=browser, run=run)
+    with ExitStack() as consent:
+        if allow_code:
+            consent.enter_context(asking_before_code(consent_asker(allow_code=True)))
+        config = open_or_create_project(folder or _default_project_or_folder(), encoder, typer.echo)
+    any_host = token or not is_loopback(host)
+    with asking_before_code(None):  # consent at the start does not cover code that turns up later
+        serve_app(config, host, port, typer.echo, any_host=any_host, open_browser=browser, start_run=run)
+
+
+def _default_project_or_folder() -> Path:
+    """Returns the file of the project that the other commands would use, or without one the current folder."""
+    if not project_files():
+        return Path.cwd()
+    return load_project(None).file
 
 
 @app.command()
 def check(project: ProjectOption = None) -> None:
-    """Check the settings, the images and the feedback. Loads no model and stores nothing."""
+    """Check the settings, images and feedback before a run.
+
+    It reads them as a run would, but loads no model and stores nothing. The exit status is 1 if it finds an error that
+    would stop a run.
+    """
     from curation_pipeline.starter.checking import check_project
 
-    config = chosen_project(project)
+    config = load_project(project)
     if config.automation.schedule:
         from curation_pipeline.orchestration.jobs import build_schedules
 
-        build_schedules(config)
-    verdicts = check_project(config)
-    for level, message in verdicts:
-        typer.echo(f"{ {'pass': 'ok', 'warn': 'warning', 'block': 'error'}[level] }: {message}")
-    raise typer.Exit(any(level == "block" for level, _ in verdicts))
+        build_schedules(config)  # it raises if Dagster cannot use the schedule
+    findings = check_project(config)
+    for level, message in findings:
+        typer.echo(f"{_WORD_FOR_LEVEL[level]}: {message}")
+    has_error = any(level == "block" for level, _ in findings)
+    raise typer.Exit(1 if has_error else 0)

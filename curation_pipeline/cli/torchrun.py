@@ -1,4 +1,4 @@
-"""Fine-tuning across machines: torchrun starts every rank, and the first one runs the stage."""
+"""`curation finetune`: fine-tuning across machines, in the processes (ranks) that torchrun has started."""
 
 import os
 from pathlib import Path
@@ -12,18 +12,41 @@ from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.training.finetune import ranks
 from curation_pipeline.training.finetune.job import FinetuneJob
 
+_NO_MORE_JOBS = ""
+
 
 def train_under_torchrun(config: ProjectConfig) -> None:
+    """Does this rank's part in computing the asset `reward_checkpoint`.
+
+    Rank 0 runs the asset from its stored inputs. Whenever that starts a fine-tuning job it broadcasts the job's folder,
+    and the other ranks join in the training.
+    """
     if "LOCAL_RANK" not in os.environ or config.train.mode != "finetune":
         raise ConfigError("Set train.mode to finetune, and start this as 'torchrun ... -m curation_pipeline finetune'.")
-    on_gpu, on_machine = pick_device(config.compute.device).type == "cuda", int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    device = f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu"
-    workers = config.compute.workers or max(Accelerator().workers // on_machine, 1)
-    compute = config.compute.override({"device": device, "processes": 1, "workers": workers})
-    with Accelerator(compute) as accelerator, ranks.process_group(accelerator.device):
+    config = _with_this_ranks_hardware(config)
+    with Accelerator(config.compute) as accelerator, ranks.process_group(accelerator.device):
         if ranks.rank() == 0:
-            output = run_stages(config.model_copy(update={"compute": compute}), [CHECKPOINT_ASSET])[CHECKPOINT_ASSET]
-            log.info("The checkpoint in use is %s. Materialize the rest as usual.", output.folder)
-            ranks.broadcast_text("")
-        while ranks.rank() and (folder := ranks.broadcast_text("")):
-            FinetuneJob(Path(folder), accelerator).train()
+            checkpoint = run_stages(config, [CHECKPOINT_ASSET])[CHECKPOINT_ASSET]
+            log.info("The checkpoint in use is %s. Materialize the rest as usual.", checkpoint.folder)
+            ranks.broadcast_text(_NO_MORE_JOBS)
+        else:
+            _join_jobs_of_first_rank(accelerator)
+
+
+def _with_this_ranks_hardware(config: ProjectConfig) -> ProjectConfig:
+    """Returns the settings with one GPU for this rank, if there are GPUs, and its share of the machine's cores."""
+    has_gpu = pick_device(config.compute.device).type == "cuda"
+    device = f"cuda:{os.environ['LOCAL_RANK']}" if has_gpu else "cpu"
+    ranks_on_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    workers = config.compute.workers or max(Accelerator().workers // ranks_on_machine, 1)
+    compute = config.compute.override({"device": device, "processes": 1, "workers": workers})
+    return config.model_copy(update={"compute": compute})
+
+
+def _join_jobs_of_first_rank(accelerator: Accelerator) -> None:
+    """Trains in each job whose folder rank 0 broadcasts, until it says that there are no more."""
+    while True:
+        job_folder = ranks.broadcast_text("")  # only rank 0's text is sent
+        if job_folder == _NO_MORE_JOBS:
+            return
+        FinetuneJob(Path(job_folder), accelerator).train()

@@ -22,7 +22,7 @@ from curation_pipeline.feedback.splits.assignment import TEST
 
 
 @dataclass(frozen=True)
-class Options:
+class CompareOptions:
     by: str | None = None
     aspect: str | None = None
     split: str | None = None
@@ -30,7 +30,7 @@ class Options:
     device: str | None = None
 
 
-def compare(arguments: Sequence[str], project: Callable[[], ProjectConfig], options: Options) -> Outcome:
+def run_comparison(arguments: Sequence[str], project: Callable[[], ProjectConfig], options: CompareOptions) -> Outcome:
     """The project is asked for only if it is needed: a checkpoint and folders of images need none."""
     if len(set(arguments)) < len(arguments):
         raise ConfigError(f"'{max(arguments, key=arguments.count)}' is given twice.")
@@ -75,7 +75,7 @@ def _of_generators(column: str, scorers: Sequence[Scorer], study: ProjectData, a
 
 
 def _of_folders(
-    folders: Sequence[str], scorers: Sequence[Scorer], study: Callable[[], ProjectData], options: Options
+    folders: Sequence[str], scorers: Sequence[Scorer], study: Callable[[], ProjectData], options: CompareOptions
 ) -> Outcome:
     if len(folders) < 2 or options.by:
         raise ConfigError(

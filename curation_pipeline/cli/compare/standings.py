@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-COLUMNS = ("aspect", "measure", "name", "against", "value", "low", "high", "n")
+CSV_COLUMNS = ("aspect", "measure", "name", "against", "value", "low", "high", "n")
 _MOST_FOR_ALL_PAIRS = 4
 
 
@@ -49,7 +49,7 @@ class Standings:
     def rows(self) -> Iterator[dict[str, Any]]:
         named = [*(((name, None), own) for name, own in self.figures.items()), *self.leads.items()]
         for names, own in named:
-            yield dict(zip(COLUMNS, (self.aspect, self.measure, *names, *own[:4]), strict=True))
+            yield dict(zip(CSV_COLUMNS, (self.aspect, self.measure, *names, *own[:4]), strict=True))
 
 
 @dataclass
@@ -67,3 +67,6 @@ class Outcome:
             + " Between equals, about one comparison in twenty looks clear by chance." * several
         )
         return "\n\n".join([*("\n".join(own.lines()) for own in self.standings), "\n".join(notes)])
+
+    def csv_rows(self) -> Iterator[dict[str, Any]]:
+        return (row for own in self.standings for row in own.rows())

@@ -1,4 +1,7 @@
-"""The images of a subfolder that has gone or is empty. Its drive may only be unmounted, so their vectors are spared."""
+"""Finding the images of a subfolder that has gone or is empty.
+
+Its drive may only be unmounted, so `curation gc` spares their vectors.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,13 +19,21 @@ _COLUMNS = ["image_id", "source", "file", "prompt"]
 
 @dataclass
 class AbsentImages:
-    vector_ids: set[str] = field(default_factory=set)  # of the images, and of their captions
+    """What must stay so that a project's absent images need not be embedded again.
+
+    Attributes:
+        vector_ids: The ids of the images, and of their captions.
+        folders: The folders in which they lay.
+        raw_images_versions: The earlier outputs of `raw_images` that list them, by which the next cleaning finds them.
+    """
+
+    vector_ids: set[str] = field(default_factory=set)
     folders: set[str] = field(default_factory=set)
-    listings: set[str] = field(default_factory=set)  # the versions of `raw_images` that tell of them
+    raw_images_versions: set[str] = field(default_factory=set)
 
 
 def find_absent_images(work: WorkFolder) -> AbsentImages:
-    """Finds them in the earlier outputs of `raw_images`.
+    """Finds the images that an earlier output of `raw_images` lists in a subfolder of which the latest lists nothing.
 
     An image is not absent if it was moved within the project, if its folder still holds others, or if its source was
     taken out of the project file.
@@ -31,34 +42,36 @@ def find_absent_images(work: WorkFolder) -> AbsentImages:
     latest = work.latest("raw_images")
     if latest is None:
         return absent
-    present = _with_folders(latest.table(columns=_COLUMNS))
+    present = _readable_images_with_folders(latest.table(columns=_COLUMNS))
     is_absent = (
         pc.field("source").isin(present["source"].unique())
         & (pc.field("subfolder") != "")
         & ~pc.field("folder").isin(present["folder"].unique())
         & ~pc.field("image_id").isin(present["image_id"].unique())
     )
-    for table_file in _newest_first(work):
-        listing = read_table_or_none(table_file, _COLUMNS)
-        if listing is None:
+    for table_file in _raw_images_tables_newest_first(work):
+        raw_images = read_table_or_none(table_file, _COLUMNS)
+        if raw_images is None:
             continue
-        images = _with_folders(listing).filter(is_absent)
+        images = _readable_images_with_folders(raw_images).filter(is_absent)
         image_ids = set(images["image_id"].to_pylist())
-        if not image_ids <= absent.vector_ids:
-            absent.listings.add(table_file.parent.name)
-            absent.folders.update(images["folder"].unique().to_pylist())
-            absent.vector_ids.update(image_ids, map(prompt_id, images["prompt"].drop_null().unique().to_pylist()))
+        if image_ids <= absent.vector_ids:
+            continue  # newer outputs list them all
+        prompts = images["prompt"].drop_null().unique().to_pylist()
+        absent.vector_ids.update(image_ids, map(prompt_id, prompts))
+        absent.folders.update(images["folder"].unique().to_pylist())
+        absent.raw_images_versions.add(table_file.parent.name)
     return absent
 
 
-def _newest_first(work: WorkFolder) -> list[Path]:
+def _raw_images_tables_newest_first(work: WorkFolder) -> list[Path]:
     tables = work.path.glob(f"raw_images/*/{TABLE_FILE}")
     return sorted(tables, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
 
-def _with_folders(listing: pa.Table) -> pa.Table:
-    """Returns the images that could be read, each with its `subfolder`, and its `folder`, which includes the source."""
-    images = listing.filter(pc.field("image_id").is_valid())
+def _readable_images_with_folders(raw_images: pa.Table) -> pa.Table:
+    """Returns the rows that have an image, with two more columns: `subfolder` within the source, and whole `folder`."""
+    images = raw_images.filter(pc.field("image_id").is_valid())
     subfolders = pc.replace_substring_regex(images["file"], "/?[^/]*$", "")
     folders = pc.binary_join_element_wise(images["source"], subfolders, "/")
     return images.append_column("subfolder", subfolders).append_column("folder", folders)

@@ -1,4 +1,4 @@
-"""Deleting files, or only counting them."""
+"""Deleting files, or in a dry run only counting them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,28 +11,39 @@ from curation_pipeline.core.store.atomic import TEMPORARY_NAME
 
 @dataclass
 class Sweep:
-    """`freed` holds bytes, by what they were."""
+    """One cleaning: it removes what it is given, and keeps account for the user.
+
+    Attributes:
+        dry_run: If set, files are counted as usual, but stay.
+        freed_bytes: By category, such as "earlier outputs".
+        notes: Sentences on what was spared or could not be done.
+    """
 
     dry_run: bool
-    freed: Counter[str] = field(default_factory=Counter)
+    freed_bytes: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
-    def remove(self, what: str, files: Iterable[Path]) -> None:
+    def remove(self, category: str, files: Iterable[Path]) -> None:
+        """Deletes those of the files that exist, and counts their sizes under the category."""
         for path in files:
             with suppress(FileNotFoundError):
-                self.freed[what] += path.stat().st_size
+                self.freed_bytes[category] += path.stat().st_size
                 if not self.dry_run:
                     path.unlink()
 
-    def prune(self, folder: Path) -> None:
-        """Removes the folder as far as it is empty."""
-        for path in () if self.dry_run else [*sorted(folder.rglob("*"), reverse=True), folder]:
-            with suppress(OSError):
+    def remove_empty_folders(self, folder: Path) -> None:
+        """Removes the empty folders within this one, and then this one if that leaves it empty."""
+        if self.dry_run:
+            return
+        deepest_first = sorted(folder.rglob("*"), reverse=True)
+        for path in [*deepest_first, folder]:
+            with suppress(OSError):  # a file, or a folder that still holds one
                 path.rmdir()
 
-    def remove_unfinished(self, folder: Path) -> None:
-        """What a killed run was writing."""
-        for path in sorted(folder.rglob(".*.tmp")):
-            if TEMPORARY_NAME.fullmatch(path.name):
-                self.remove("unfinished writes", [own for own in [path, *path.rglob("*")] if own.is_file()])
-                self.prune(path)
+    def remove_unfinished_writes(self, folder: Path) -> None:
+        """Removes the temporary files and folders that a killed run left anywhere within this folder."""
+        for temporary in sorted(folder.rglob(".*.tmp")):
+            if TEMPORARY_NAME.fullmatch(temporary.name):
+                files = [path for path in [temporary, *temporary.rglob("*")] if path.is_file()]
+                self.remove("unfinished writes", files)
+                self.remove_empty_folders(temporary)

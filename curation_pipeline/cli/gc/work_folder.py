@@ -1,10 +1,15 @@
-"""Cleaning a work folder."""
+"""Cleaning a project's work folder of earlier outputs, and of what finished or killed runs left behind.
+
+An asset's folder holds a subfolder for each *version* of its output, named by the hash of its files. A record in
+`keys/` says which inputs gave which version, and has the checksum of each file.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
@@ -27,83 +32,154 @@ from curation_pipeline.core.store.layout import (
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
 
-_VERSION = re.compile(r"[0-9a-f]{16}")
-_LOSS_FILE = re.compile(rf"[0-9a-f]{{32}}\.parquet|{re.escape(OPENED_FILE)}")
+_VERSION_NAME = re.compile(r"[0-9a-f]{16}")
+_LOSS_FILE_NAME = re.compile(rf"[0-9a-f]{{32}}\.parquet|{re.escape(OPENED_FILE)}")
 
 
-def clean_work_folder(run: Run, sweep: Sweep, keep: int, spared: Collection[str]) -> list[Path]:
-    """Returns this project's records in the cache that no longer hold. The outputs of the `spared` versions stay."""
-    checkpoints = _kept_checkpoints(run, keep)
-    records = {
-        path.stem: read_record(path, WORK_FORMAT) for path in run.work.path.glob(f"{CHECKPOINT_ASSET}/keys/*.json")
-    }
-    finished = {(record or {}).get("metadata", {}).get("job", key) for key, record in records.items()}
+def clean_work_folder(run: Run, sweep: Sweep, keep: int, spared_versions: Collection[str]) -> None:
+    """Removes earlier outputs, the losses of earlier score files, old fine-tuning jobs and unfinished writes.
+
+    Args:
+        run: The project, whose work folder the caller has locked.
+        sweep: Deletes and keeps account.
+        keep: How many earlier checkpoints stay for rolling back.
+        spared_versions: Versions of outputs that stay although they are not the latest.
+    """
+    kept_versions = {*_checkpoint_versions_to_keep(run, keep), *spared_versions}
+    finished_jobs = _finished_fine_tuning_jobs(run)  # before their records are removed
     for asset in ASSETS:
-        latest = read_record(run.work.path / asset / LATEST_FILE, WORK_FORMAT)
-        _clean_asset(run.work.path / asset, {latest["version"] if latest else "", *checkpoints, *spared}, sweep)
-    losses = run.work.latest("sample_losses")
-    for folder in _all_but_newest(run.work.path / CACHED_LOSSES_FOLDER):
-        if not losses or folder.name != losses.metadata.get("scorer_version"):
-            sweep.remove("losses of earlier score files", [p for p in folder.iterdir() if _LOSS_FILE.fullmatch(p.name)])
-            sweep.prune(folder)
-    jobs = run.work.path / JOBS_FOLDER
-    for folder in {*_all_but_newest(jobs), *(job for job in jobs.glob("*") if job.name in finished)}:
-        sweep.remove("fine-tuning state", [folder / name for name in JOB_FILES if (folder / name).is_file()])
-        sweep.prune(folder)
+        _remove_earlier_outputs(run.work.path / asset, kept_versions, sweep)
+    _remove_losses_of_earlier_scorers(run, sweep)
+    _remove_fine_tuning_jobs(run.work.path / JOBS_FOLDER, finished_jobs, sweep)
     for name in (*ASSETS, JOBS_FOLDER, ENCODER_COPIES_FOLDER, FEATURES_FOLDER):
-        sweep.remove_unfinished(run.work.path / name)
-    current, embedded = run.work.latest(CHECKPOINT_ASSET), run.work.latest("image_embeddings")
-    tuned = (
-        (current and TUNED_WEIGHTS_FILE in current.checksums)
-        or (current and not current.metadata.get("promoted", True))
-        or (current and embedded and current.metadata.get("encoder") != embedded.metadata.get("encoder"))
-        or run.config.losses.checkpoint
-        or run.config.train.mode == "finetune"
-    )
-    return [] if tuned else list(run.cache.uses_folder(run.work.path).glob(f"{TUNED_USE_PREFIX}*.json"))
+        sweep.remove_unfinished_writes(run.work.path / name)
 
 
-def _kept_checkpoints(run: Run, keep: int) -> set[str]:
+def obsolete_use_records(run: Run) -> list[Path]:
+    """Returns the cache's records of this project's vectors from a checkpoint's own encoder, if it needs none."""
+    if _may_need_a_checkpoints_encoder(run):
+        return []
+    return list(run.cache.uses_folder(run.work.path).glob(f"{TUNED_USE_PREFIX}*.json"))
+
+
+def _may_need_a_checkpoints_encoder(run: Run) -> bool:
+    """Whether the project may embed with an encoder other than the one that its project file names."""
+    if run.config.losses.checkpoint or run.config.train.mode == "finetune":
+        return True
+    in_use = run.work.latest(CHECKPOINT_ASSET)
+    if not in_use:
+        return False
+    is_fine_tuned = TUNED_WEIGHTS_FILE in in_use.checksums
+    newest_is_held_back = not in_use.metadata.get("promoted", True)
+    embeddings = run.work.latest("image_embeddings")
+    has_other_encoder = embeddings is not None and embeddings.metadata.get("encoder") != in_use.metadata.get("encoder")
+    return is_fine_tuned or newest_is_held_back or has_other_encoder
+
+
+def _checkpoint_versions_to_keep(run: Run, keep: int) -> set[str]:
+    """Returns the checkpoint in use, the newest, the last `keep` that were in use, and any that a project names."""
     history = History.load(run.work)
-    promoted = [entry.version for entry in history.entries if entry.promoted and entry.version != history.current]
-    named = [path.resolve() for path in (*run.config.named_checkpoints, *_named_by_others(run))]
-    newest = [entry.version for entry in history.entries[-1:]]
-    return {history.current or "", *newest, *promoted[::-1][:keep], *(part for path in named for part in path.parts)}
+    once_in_use = [entry.version for entry in history.entries if entry.promoted and entry.version != history.current]
+    versions = set(once_in_use[::-1][:keep])
+    if history.current:
+        versions.add(history.current)
+    if history.entries:
+        versions.add(history.entries[-1].version)
+    for path in (*run.config.named_checkpoints, *_checkpoints_named_by_other_projects(run)):
+        versions.update(path.resolve().parts)  # the version is the name of one of these folders
+    return versions
 
 
-def _named_by_others(run: Run) -> Iterator[Path]:
-    """The checkpoints that the projects on this cache named when they last ran, and those that they name now."""
+def _checkpoints_named_by_other_projects(run: Run) -> Iterator[Path]:
+    """Yields the checkpoints that the cache's other projects named when they last ran, and those that they name now."""
     for folder in run.cache.path.glob("projects/*"):
-        record = read_record(folder / "project.json", USE_RECORD_FORMAT)
-        # A project that has not run under this release left only the address of its work folder.
-        record = record or next(
-            filter(None, (read_record(path, USE_RECORD_FORMAT) for path in folder.glob("*.json"))), None
-        )
-        if record and folder != run.cache.uses_folder(run.work.path):
-            yield from map(Path, record.get("checkpoints", ()))
-            with suppress(ConfigError):
-                yield from read_config(record.get("file") or Path(record["workdir"]).parent).named_checkpoints
+        record = _read_project_record(folder)
+        if not record or folder == run.cache.uses_folder(run.work.path):
+            continue
+        yield from map(Path, record.get("checkpoints", ()))
+        project = record.get("file") or Path(record["workdir"]).parent
+        with suppress(ConfigError):  # the project file may be gone or broken
+            yield from read_config(project).named_checkpoints
 
 
-def _clean_asset(folder: Path, kept: set[str], sweep: Sweep) -> None:
-    records: dict[str, list[Path]] = defaultdict(list)
+def _read_project_record(folder: Path) -> dict[str, Any] | None:
+    """Reads what a project has written about itself into its folder in the cache."""
+    # A project that has not run under this release has no project.json, but any of its records names its work folder.
+    for path in [folder / "project.json", *folder.glob("*.json")]:
+        record = read_record(path, USE_RECORD_FORMAT)
+        if record:
+            return record
+    return None
+
+
+def _remove_earlier_outputs(asset_folder: Path, kept_versions: set[str], sweep: Sweep) -> None:
+    """Removes one asset's outputs with their records, except for the latest and the `kept_versions`."""
+    records_by_version: dict[str, list[Path]] = defaultdict(list)
+    checksums_by_version = {}
+    for path in sorted(asset_folder.glob("keys/*.json")):
+        record = read_record(path, WORK_FORMAT)
+        if record and "checksums" in record:
+            records_by_version[record["version"]].append(path)
+            checksums_by_version[record["version"]] = record["checksums"]
+
+    stored_versions = {path.name for path in asset_folder.glob("*") if _is_version_folder(path)}
+    unwanted_versions = (stored_versions | set(records_by_version)) - kept_versions
+    latest = read_record(asset_folder / LATEST_FILE, WORK_FORMAT)
+    if latest:
+        unwanted_versions.discard(latest["version"])
+    for version in sorted(unwanted_versions):
+        files = _files_as_we_wrote_them(asset_folder / version, checksums_by_version.get(version))
+        sweep.remove("earlier outputs", [*records_by_version[version], *files])
+        sweep.remove_empty_folders(asset_folder / version)
+
+
+def _is_version_folder(path: Path) -> bool:
+    return path.is_dir() and _VERSION_NAME.fullmatch(path.name) is not None
+
+
+def _files_as_we_wrote_them(version_folder: Path, recorded_checksums: dict[str, str] | None) -> list[Path]:
+    """Returns the files of an output that the pipeline wrote and nobody has changed. Any others are the user's."""
     checksums = {}
-    for path in sorted(folder.glob("keys/*.json")):
-        if (record := read_record(path, WORK_FORMAT)) and "checksums" in record:
-            records[record["version"]].append(path)
-            checksums[record["version"]] = record["checksums"]
-    versions = {path.name for path in folder.glob("*") if path.is_dir() and _VERSION.fullmatch(path.name)}
-    for version in sorted((versions | set(records)) - kept):
-        own = folder / version
-        found = {path.relative_to(own).as_posix(): file_digest(path) for path in own.rglob("*") if path.is_file()}
+    for path in version_folder.rglob("*"):
+        if path.is_file():
+            checksums[path.relative_to(version_folder).as_posix()] = file_digest(path)
+    if recorded_checksums is None:
         # A folder with no record is ours if its name is the hash of what it holds.
-        written = checksums.get(version, found if json_digest(found).startswith(version) else {})
-        sweep.remove(
-            "earlier outputs", [*records[version], *(own / name for name in found if written.get(name) == found[name])]
-        )
-        sweep.prune(own)
+        is_ours = json_digest(checksums).startswith(version_folder.name)
+        recorded_checksums = checksums if is_ours else {}
+    return [version_folder / name for name, checksum in checksums.items() if recorded_checksums.get(name) == checksum]
 
 
-def _all_but_newest(parent: Path) -> list[Path]:
-    """The newest may be that of a run which is yet to be resumed."""
-    return sorted((path for path in parent.glob("*") if path.is_dir()), key=lambda path: path.stat().st_mtime_ns)[:-1]
+def _remove_losses_of_earlier_scorers(run: Run, sweep: Sweep) -> None:
+    """Removes the losses that were cached for earlier versions of the user's score file."""
+    losses = run.work.latest("sample_losses")
+    version_in_use = losses.metadata.get("scorer_version") if losses else None
+    for folder in _subfolders_but_the_newest(run.work.path / CACHED_LOSSES_FOLDER):
+        if folder.name != version_in_use:
+            files = [path for path in folder.iterdir() if _LOSS_FILE_NAME.fullmatch(path.name)]
+            sweep.remove("losses of earlier score files", files)
+            sweep.remove_empty_folders(folder)
+
+
+def _finished_fine_tuning_jobs(run: Run) -> set[str]:
+    """Returns the names of the jobs that gave a checkpoint. One whose record names no job was named by its key."""
+    names = set()
+    for path in run.work.path.glob(f"{CHECKPOINT_ASSET}/keys/*.json"):
+        record = read_record(path, WORK_FORMAT) or {}
+        names.add(record.get("metadata", {}).get("job", path.stem))
+    return names
+
+
+def _remove_fine_tuning_jobs(jobs_folder: Path, finished_jobs: Collection[str], sweep: Sweep) -> None:
+    """Removes the saved state of every job, except for the newest if that has not finished."""
+    finished_folders = [folder for folder in jobs_folder.glob("*") if folder.name in finished_jobs]
+    for folder in {*_subfolders_but_the_newest(jobs_folder), *finished_folders}:
+        sweep.remove("fine-tuning state", [folder / name for name in JOB_FILES if (folder / name).is_file()])
+        sweep.remove_empty_folders(folder)
+
+
+def _subfolders_but_the_newest(parent: Path) -> list[Path]:
+    """Returns all subfolders but the last one changed, which may belong to a run that is yet to be resumed."""
+    subfolders = [path for path in parent.glob("*") if path.is_dir()]
+    oldest_first = sorted(subfolders, key=lambda path: path.stat().st_mtime_ns)
+    return oldest_first[:-1]
