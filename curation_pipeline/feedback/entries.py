@@ -1,4 +1,4 @@
-"""Which head a feedback entry will teach, as far as that can be told without reading its files."""
+"""Questions about the entries of `feedback` in the project file, which need none of their files to be read."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from curation_pipeline.feedback.kinds.base import SCORE, Kind
 
 
 def expected_head(entry: FeedbackSettings) -> str:
-    """Returns the head of the entry's kind, or of its format's first kind. Classes with `scores` teach a score."""
+    """Returns which output of the model an entry will train: "score", "classes" or "regions".
+
+    That is the head of the entry's kind, or of its format's first kind. Classes with `scores` train a score.
+    """
     kind = entry.kind
     if kind is None and entry.format and entry.format in FORMATS:
         kind = next((layout.kind for layout in FORMATS[entry.format].layouts), None)
@@ -21,6 +24,7 @@ def expected_head(entry: FeedbackSettings) -> str:
 
 
 def loss_name(kind: Kind, settings: FeedbackSettings) -> str:
+    """Returns the loss that an entry asks for, or else its kind's default. Raises ConfigError for an unknown one."""
     if settings.loss is not None and settings.loss not in kind.losses:
         raise ConfigError(
             f"feedback '{settings.source}': unknown loss '{settings.loss}'. {did_you_mean(settings.loss, kind.losses)}"
@@ -29,7 +33,14 @@ def loss_name(kind: Kind, settings: FeedbackSettings) -> str:
 
 
 def find_entry(feedback: Sequence[FeedbackSettings], aspect: str, source: str, kind: str) -> FeedbackSettings:
-    """Returns the entry that a judgement came from. One file may be listed once for each aspect and kind."""
-    own = [entry for entry in feedback if (entry.aspect, entry.source) == (aspect, without_secrets(source))]
-    named = [entry for entry in own if entry.kind == kind] or [entry for entry in own if entry.kind is None]
-    return named[0] if named else FeedbackSettings(kind=kind)
+    """Returns the entry that a judgement with this aspect, source and kind came from, or else default settings.
+
+    One file may be listed once for each aspect and kind. An entry that names the kind comes before one that leaves it
+    to its format.
+    """
+    candidates = [entry for entry in feedback if entry.aspect == aspect and entry.source == without_secrets(source)]
+    for stated_kind in (kind, None):
+        for entry in candidates:
+            if entry.kind == stated_kind:
+                return entry
+    return FeedbackSettings(kind=kind)

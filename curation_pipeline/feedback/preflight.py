@@ -1,14 +1,16 @@
-"""Matching the feedback to a listing of files, to find its mistakes before any image is read."""
+"""Tries the feedback against a mere listing of the image files, to find its mistakes before any image is read."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError
+from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
 from curation_pipeline.feedback.matching.table import match_to_images
@@ -24,58 +26,84 @@ from curation_pipeline.images.locations import suffix
 from curation_pipeline.images.sources import ImageSource
 
 
-def feedback_looks_valid(inputs: Inputs, config: ProjectConfig) -> bool:
-    """False if the feedback would stop a run, and also if it lies in rows that only the scan of the images reads.
+class _ListedImage(NamedTuple):
+    """The columns of `raw_images` that are known without decoding an image."""
 
-    Names are not tried against containers, since a listing does not show what they hold.
+    source: str
+    file: str
+    path: str
+    member: str | None  # its column, if the file is a container such as a Parquet shard
+
+
+def feedback_looks_valid(inputs: Inputs, config: ProjectConfig) -> bool:
+    """Whether the feedback is likely to pass: it can be read, and at most `checks.max_rejected` of it is rejected.
+
+    Also False if that cannot be told yet, because the feedback lies in files that may hold the images too. Where images
+    lie in containers (tar, Parquet, ...), their names are not checked, since a listing does not show them.
     """
     formats = [format for format in inputs.formats if not format.reads_images]
     if not formats:
         return True
-    holds_containers = any(
+    has_containers = any(
         source.is_container(file.name) for source in inputs.image_sources for file in inputs.files(source)
     )
     try:
-        named = (own for format in formats for own in inputs.feedback_files(format.settings))
-        if any(_may_hold_images(inputs, source, file.name) for source, file in named):
+        if _feedback_may_hold_images(inputs, formats):
             return False
         images = placeholder_images(inputs)
-        names = ImageFinder(images, inputs.sources)
+        finder = ImageFinder(images, inputs.sources)
         with tempfile.TemporaryDirectory() as scratch:
-            files = FeedbackParser(inputs, images, SCAN_SCHEMA.empty_table(), names, Memo(Path(scratch), ""))
-            parsed = list(files.parse(config.root, formats))
+            parser = FeedbackParser(inputs, images, SCAN_SCHEMA.empty_table(), finder, Memo(Path(scratch), ""))
+            files = list(parser.parse(config.root, formats))
     except CurationError:
         return False
-    if holds_containers:
-        faults = [file.parsed.table["problem"].is_valid() for file in parsed]
+
+    if has_containers:
+        record_count = sum(len(file.parsed.table) for file in files)
+        fault_count = sum(pc.count(file.parsed.table["problem"]).as_py() for file in files)
     else:
-        faults = [pc.equal(match_to_images(parsed, names, config.split)[0]["status"], REJECTED)]
-    return sum(pc.sum(own, min_count=0).as_py() for own in faults) <= config.checks.max_rejected * sum(map(len, faults))
-
-
-def _may_hold_images(inputs: Inputs, source: ImageSource, name: str) -> bool:
-    if source in inputs.image_sources:
-        return True
-    return source.is_container(name) and _may_be_shard(source, name)
+        judgements, _ = match_to_images(files, finder, config.split)
+        record_count = len(judgements)
+        fault_count = pc.sum(pc.equal(judgements["status"], REJECTED), min_count=0).as_py()
+    return fault_count <= config.checks.max_rejected * record_count
 
 
 def placeholder_images(inputs: Inputs, *, open_containers: bool = False) -> pa.Table:
-    """A `raw_images` table in which every file with an image's suffix is sound, and unlike the others."""
-    listed = [place for source in inputs.image_sources for place in _places(inputs, source, open_containers)]
-    known = {name: [place[at] for place in listed] for at, name in enumerate(("source", "file", "path", "member"))}
-    known |= {"status": [OK] * len(listed), "image_id": [f"{number:064x}" for number in range(len(listed))]}
-    columns = [known.get(field.name, pa.nulls(len(listed), field.type)) for field in RAW_IMAGES_SCHEMA]
+    """Returns a stand-in for `raw_images`, in which every file with an image's suffix is usable and has a made-up id.
+
+    With `open_containers`, the named images inside tar, Parquet and similar files are listed too.
+    """
+    images = [image for source in inputs.image_sources for image in _list_images(inputs, source, open_containers)]
+    known = {name: [getattr(image, name) for image in images] for name in _ListedImage._fields}
+    known["status"] = [OK] * len(images)
+    known["image_id"] = [f"{number:064x}" for number in range(len(images))]
+    columns = [known.get(field.name, pa.nulls(len(images), field.type)) for field in RAW_IMAGES_SCHEMA]
     return pa.table(columns, schema=RAW_IMAGES_SCHEMA)
 
 
-def _places(inputs: Inputs, source: ImageSource, open_containers: bool) -> Iterator[tuple[str | None, ...]]:
+def _list_images(inputs: Inputs, source: ImageSource, open_containers: bool) -> Iterator[_ListedImage]:
+    """Yields a source's image files, and with `open_containers` the images that have names inside its other files."""
     for file in inputs.files(source):
         if suffix(file.name) in IMAGE_SUFFIXES:
-            yield source.label, file.name, file.name, None
-        elif open_containers and source.is_container(file.name) and _may_be_shard(source, file.name):
-            cells = (cell for row in source.rows(file.name) for cell in row.values.items())
-            yield from ((source.label, file.name, v.name, c) for c, v in cells if isinstance(v, Blob) and v.name)
+            yield _ListedImage(source.label, file.name, file.name, None)
+        elif open_containers and _may_hold_images(source, file.name):
+            for row in source.rows(file.name):
+                for column, cell in row.values.items():
+                    if isinstance(cell, Blob) and cell.name:
+                        yield _ListedImage(source.label, file.name, cell.name, column)
 
 
-def _may_be_shard(source: ImageSource, name: str) -> bool:
-    return suffix(name) != ".jsonl" and not is_parquet_without_images(source.locate(name))
+def _feedback_may_hold_images(inputs: Inputs, formats: Sequence[Format]) -> bool:
+    """Whether any of these formats reads a file that belongs to an image source, or that may have images inside."""
+    return any(
+        source in inputs.image_sources or _may_hold_images(source, file.name)
+        for format in formats
+        for source, file in inputs.feedback_files(format.settings)
+    )
+
+
+def _may_hold_images(source: ImageSource, name: str) -> bool:
+    """Whether a file is a container that may have images' bytes inside. JSON Lines only point to images."""
+    if not source.is_container(name) or suffix(name) == ".jsonl":
+        return False
+    return not is_parquet_without_images(source.locate(name))
