@@ -28,7 +28,7 @@ def suggested_labels(task: Task, outputs: np.ndarray) -> np.ndarray:
         if isinstance(kind := task.sources[source].kind, Rating):
             given = task.target[task.offsets[task.without_outliers(rows)], 0]
             values, index = np.unique(_on_the_scale(outputs[task.offsets[rows], 0, 0], given), return_inverse=True)
-            labels[rows] = np.array([kind.written(value) for value in values.tolist()], object)[index]
+            labels[rows] = np.array([kind.label_text(value) for value in values.tolist()], object)[index]
         else:
             labels[rows] = predicted_labels(task, rows, outputs)
     return labels[task.train]

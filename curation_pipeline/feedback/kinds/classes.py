@@ -1,4 +1,4 @@
-"""One class for an image."""
+"""The kind `class`: one class for an image. Also classes that stand for scores, and the file that names classes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 
 
 class Class(Kind):
+    """A class for one image, modelled as a softmax over the head's logits (multinomial logistic regression).
+
+    The outputs are [n, 1, classes], and the targets [n, 1] hold the index of each given class.
+    """
+
     name = "class"
     head = CLASSES
     layouts = (("image", "class"),)
@@ -39,11 +44,15 @@ class Class(Kind):
     protocol = "top-1, pooled over images; a tie for the top counts as wrong"
 
     def for_source(self, settings: FeedbackSettings) -> Kind:
+        """Returns this kind, or a `ScoredClass` if the feedback entry gives its classes `scores`."""
         refuse_settings(settings, self.name, "range", "lower_is_better")
         return ScoredClass(settings.scores) if settings.scores else self
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        """The target is left for training to fill in, since a class's index depends on the other classes."""
+        """Reads the `class` cell, through the class map if there is one.
+
+        The target is left for training to fill in, since a class's index depends on the other classes.
+        """
         if isinstance(cells.raw("class"), list | dict):
             raise Rejected("'class' should be one name or number")
         name = cells.text("class")
@@ -52,43 +61,62 @@ class Class(Kind):
         return Label(context.class_map[name] if context.class_map else name)
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
-        return -outputs[:, 0].float().log_softmax(-1).gather(1, targets.long())[:, 0]
+        """Returns [n] the cross-entropy: minus the log-probability of the given class."""
+        log_p = outputs[:, 0].float().log_softmax(-1)
+        return -log_p.gather(1, targets.long())[:, 0]
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
-        log_p, own = _log_probabilities(predictions)
-        return np.column_stack([(log_p >= own[:, None]).sum(1) == 1, -own])
+        """Returns [n, 2]: whether the given class is strictly the likeliest, and the cross-entropy."""
+        log_p, log_p_given = _log_probabilities(predictions)
+        is_correct = (log_p >= log_p_given[:, None]).sum(1) == 1
+        return np.column_stack([is_correct, -log_p_given])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
-        return dict(zip(("accuracy", "log_loss"), statistics.mean(0).tolist(), strict=True))
+        """Returns the top-1 accuracy and the mean log loss."""
+        accuracy, log_loss = statistics.mean(0).tolist()
+        return {"accuracy": accuracy, "log_loss": log_loss}
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        log_p, own = _log_probabilities(predictions)
-        given = predictions.targets[:, 0].astype(int)
-        # A mistake falls where the labels at large do, so that a rare class is not suspect for being rare.
-        return Evidence(own, np.log(np.bincount(given)[given] / len(given)), close_call(log_p))
+        """Takes an honest class to follow the head's probabilities, and a mistake the classes' overall frequencies.
+
+        A rare class is therefore not suspect merely for being rare.
+        """
+        log_p, log_p_given = _log_probabilities(predictions)
+        given_class = predictions.targets[:, 0].astype(int)
+        frequency = np.bincount(given_class)[given_class] / len(given_class)
+        return Evidence(if_right=log_p_given, if_wrong=np.log(frequency), unsure=close_call(log_p))
 
     def chance(self, predictions: Predictions) -> float:
-        """Always answering the commonest class."""
-        return float(np.bincount(predictions.targets[:, 0].astype(int)).max() / len(predictions.targets))
+        """Returns the accuracy of always answering the commonest class."""
+        class_counts = np.bincount(predictions.targets[:, 0].astype(int))
+        return float(class_counts.max() / len(predictions.targets))
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
+        """Returns the name of the likeliest class, from logits [1, classes]."""
         return classes[int(outputs[0].argmax())]
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Returns [n] the name of each judgement's likeliest class, from logits [n, 1, classes]."""
         return np.array(classes, object)[outputs[:, 0].argmax(1)]
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Returns 1 if two targets [1] are the same class, and otherwise 0."""
         return float(first[0] == second[0])
 
     def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return (first[:, 0] == second[:, 0]) * 1.0
+        """Returns `agreement` [n] between the rows of two arrays of targets [n, 1]."""
+        return (first[:, 0] == second[:, 0]).astype(float)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
+        """Returns [n] the class indices: each class is a bin of its own."""
         return targets.astype(int)
 
 
 class ScoredClass(Rating):
-    """Classes that mean worse and better: read and shown by name, and learned as ratings of their scores."""
+    """Classes that mean worse and better, such as "bad" and "good": shown by name, and learned as ratings.
+
+    `scores` maps each class's name to its rating.
+    """
 
     name = Class.name
     layouts = Class.layouts
@@ -101,43 +129,56 @@ class ScoredClass(Rating):
     def __init__(self, scores: Mapping[str, float]) -> None:
         super().__init__()
         self._scores = scores
-        self._names = {normalise_name(name): name for name in scores}
+        self._name_by_normalised = {normalise_name(name): name for name in scores}
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        given = CLASS.label(cells, context).text
-        name = given if given in self._scores else self._names.get(normalise_name(given))
+        """Reads the `class` cell, in any letter case, and takes that class's score as the target."""
+        written = CLASS.label(cells, context).text
+        name = written if written in self._scores else self._name_by_normalised.get(normalise_name(written))
         if name is None:
-            raise Rejected(f"the class {given[:60]!r} is not in 'scores' ({', '.join(self._scores)})")
+            raise Rejected(f"the class {written[:60]!r} is not in 'scores' ({', '.join(self._scores)})")
         return Label(name, [self._scores[name]])
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
+        """Returns the class whose score is nearest to the predicted one, from outputs [1, 1]."""
         return min(self._scores, key=lambda name: abs(self._scores[name] - outputs[0, 0]))
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
-        names, scores = list(self._scores), np.array(list(self._scores.values()), outputs.dtype)
-        return [names[nearest] for nearest in np.abs(scores - outputs[:, 0]).argmin(1).tolist()]
+        """Returns the class with the nearest score for each judgement, from outputs [n, 1, 1]."""
+        names = list(self._scores)
+        scores = np.array(list(self._scores.values()), outputs.dtype)
+        nearest = np.abs(scores - outputs[:, 0]).argmin(1)
+        return [names[index] for index in nearest.tolist()]
 
-    def written(self, target: float) -> str:
+    def label_text(self, target: float) -> str:
+        """Returns the class whose score is nearest to the target."""
         return self.suggest(np.array([[target]]), ())
 
 
 def _log_probabilities(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """Of every class, and of the given one."""
+    """Returns the log-probability of every class [n, classes], and that of the given class [n]."""
     log_p = log_softmax(predictions.outputs[:, 0].astype(np.float64))
     return log_p, np.take_along_axis(log_p, predictions.targets.astype(int), 1)[:, 0]
 
 
 def read_class_map(path: Path) -> dict[str, str]:
-    """Label to name, from a JSON or YAML mapping or list, or from one name a line. A name maps to itself."""
+    """Reads a class map, and returns the name of the class for each way in which a label may be written.
+
+    The file is a JSON or YAML mapping from label to name, or lists the names, as JSON, YAML or one on each line. In a
+    list, a name's label is its index. Every name also maps to itself.
+    """
     text = read_yaml_text(path, "the class map")
-    names: object = [line for _, line in numbered_lines(text)]
+    names: object
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
-        names = parse_yaml(text.replace("\t", " "), path, TextLoader)  # or a class called "no" would become False
+        # Every value is loaded as text, or a class called "no" would become False.
+        names = parse_yaml(text.replace("\t", " "), path, TextLoader)
+    else:
+        names = [line for _, line in numbered_lines(text)]
     if not (names and isinstance(names, list | dict)):
         raise InputError(f"The class map {path} should be a list of names, or a mapping from label to name.")
-    pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    mapping = {as_text(label): as_text(name) for label, name in pairs}
-    return {name: name for name in mapping.values()} | mapping
+    labels_and_names = names.items() if isinstance(names, dict) else enumerate(names)
+    name_by_label = {as_text(label): as_text(name) for label, name in labels_and_names}
+    return {name: name for name in name_by_label.values()} | name_by_label
 
 
 CLASS = Class()

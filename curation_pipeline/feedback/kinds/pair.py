@@ -1,4 +1,4 @@
-"""Which of two images is better: a winner, a tie, a probability or vote counts."""
+"""The kind `pair`: which of two images is better, given as a winner, a tie, a probability or counts of votes."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,31 +8,39 @@ import numpy as np
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.kinds.base import (
-    CLOSE_CALL,
+    CLOSE_CALL_LOG_ODDS,
     Evidence,
     Form,
     Kind,
     Label,
     Predictions,
     ReadContext,
-    order_agreement,
-    order_agreements,
     ratio,
     softplus,
 )
+from curation_pipeline.feedback.kinds.correlation import order_agreement, order_agreements
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+# What a `winner` cell may say, and the probability that this gives to image a being the better one.
 P_A_BY_WINNER_WORD = {
     **dict.fromkeys(("a", "left", "image_a"), 1.0),
     **dict.fromkeys(("b", "right", "image_b"), 0.0),
     **dict.fromkeys(("tie", "draw", "equal", "same"), 0.5),
 }
+_TEXT_BY_P_A = {1.0: "a", 0.0: "b", 0.5: "tie"}
 _CALIBRATION_BINS = 10
+_NEAR_TIE_FROM_EVEN = 1 / 6 + 1e-9  # how far p_a is from a half at two votes to one
 
 
 class Pair(Kind):
+    """A comparison of images a and b, under the Bradley-Terry model: P(a wins) = sigmoid(score a - score b).
+
+    That difference of scores is the *margin*. The targets [n, 2] are (p_a, 1 - p_a), where p_a is the label's
+    probability that a is better: 1, 0, a half for a tie, or a share of votes.
+    """
+
     name = "pair"
     layouts = (
         ("image_a", "image_b", "winner"),
@@ -49,98 +57,135 @@ class Pair(Kind):
     averaged_losses = losses
 
     def image_names(self, count: int) -> list[str]:
+        """Returns "a" and "b"."""
         return ["a", "b"]
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        """Offers a choice of a, b or tie."""
         return Form("options", ("a", "b", "tie"), "a|b|tie", "Type a, b or tie.")
 
     def images(self, cells: Cells) -> list[Any]:
+        """Returns the cells `image_a` and `image_b`."""
         return [cells.raw("image_a"), cells.raw("image_b")]
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        p_a = _probability(cells)
-        return Label({1.0: "a", 0.0: "b", 0.5: "tie"}.get(p_a, f"p_a={p_a:.3g}"), [p_a, 1 - p_a])
+        """Reads the row's votes, probability or winner. The text is "a", "b", "tie", or such as "p_a=0.7"."""
+        p_a = _read_p_a(cells)
+        return Label(_TEXT_BY_P_A.get(p_a, f"p_a={p_a:.3g}"), [p_a, 1 - p_a])
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
-        margin, (p_a, p_b) = outputs[:, 0, 0].float() - outputs[:, 1, 0].float(), targets.unbind(1)
+        """Returns [n] the KL divergence from the label to the Bradley-Terry probabilities.
+
+        That is the cross-entropy less the label's own entropy, without which every tie would look hard.
+        """
+        margin = outputs[:, 0, 0].float() - outputs[:, 1, 0].float()
+        p_a, p_b = targets.unbind(1)
         zero = margin.new_zeros(())
-        # Less the label's own entropy, or every tie would look hard.
-        return p_a * (-margin).logaddexp(zero) + p_b * margin.logaddexp(zero) + p_a.xlogy(p_a) + p_b.xlogy(p_b)
+        cross_entropy = p_a * (-margin).logaddexp(zero) + p_b * margin.logaddexp(zero)
+        return cross_entropy + p_a.xlogy(p_a) + p_b.xlogy(p_b)
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
+        """Returns [n, 2]: each pair's margin and p_a."""
         return np.column_stack([_margin(predictions.outputs), predictions.targets[:, 0]])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
+        """Returns the accuracy, the mean log loss, and the expected calibration error (ECE)."""
         margin, p_a = statistics.T
-        size, towards_a = np.abs(margin), np.sign(margin)
-        confidence, outcome = 1 / (1 + np.exp(-size)), 0.5 + towards_a * (p_a - 0.5)
+        lead = np.abs(margin)
+        # The probability that the image with the higher score wins: by the model, and by the label.
+        confidence = 1 / (1 + np.exp(-lead))
+        outcome = 0.5 + np.sign(margin) * (p_a - 0.5)
+        log_losses = lead * (1 - outcome) - np.log(confidence)
+        # The bins divide the range of confidence, 0.5 to 1, evenly.
         bins = np.minimum((confidence - 0.5) * 2 * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).clip(0).astype(int)
+        overconfidence_by_bin = np.bincount(bins, confidence - outcome)
         return {
             "accuracy": _accuracy(statistics),
-            "log_loss": float((size * (1 - outcome) - np.log(confidence)).sum() / len(margin)),
-            "calibration_error": float(np.abs(np.bincount(bins, confidence - outcome)).sum() / len(margin)),
+            "log_loss": float(log_losses.sum() / len(margin)),
+            "calibration_error": float(np.abs(overconfidence_by_bin).sum() / len(margin)),
         }
 
     def main_value(self, statistics: np.ndarray) -> float:
+        """Returns the main metric without computing the others, unless a subclass has chosen another one."""
         return _accuracy(statistics) if self.main_metric == "accuracy" else super().main_value(statistics)
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        margin, p_a = _margin(predictions.outputs), predictions.targets[:, 0]
-        log_p_b = -softplus(margin)
-        return Evidence(log_p_b + p_a * margin, log_p_b + (1 - p_a) * margin, np.abs(margin) < CLOSE_CALL)
+        """Takes an honest vote to follow Bradley-Terry, and a mistake to be such a vote with its sides swapped."""
+        margin = _margin(predictions.outputs)
+        p_a = predictions.targets[:, 0]
+        log_p_b_wins = -softplus(margin)  # and log P(a wins) is this plus the margin
+        return Evidence(
+            if_right=log_p_b_wins + p_a * margin,
+            if_wrong=log_p_b_wins + (1 - p_a) * margin,
+            unsure=np.abs(margin) < CLOSE_CALL_LOG_ODDS,
+        )
 
     def chance(self, predictions: Predictions) -> float:
+        """Returns the accuracy of tossing a coin."""
         return 0.5
 
     def near_tie(self, predictions: Predictions) -> np.ndarray:
-        return np.abs(predictions.targets[:, 0] - 0.5) <= 1 / 6 + 1e-9  # two votes to one, or closer
+        """Returns bool [n]: whether each label is split two votes to one, or more evenly."""
+        return np.abs(predictions.targets[:, 0] - 0.5) <= _NEAR_TIE_FROM_EVEN
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return _winners(outputs[None])[0]
+        """Returns "a", "b", or "tie" for a close call, from outputs [2, 1]."""
+        return _predicted_winners(outputs[None])[0]
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        return _winners(outputs)
+        """Returns [n] "a", "b" or "tie" for each pair, from outputs [n, 2, 1]."""
+        return _predicted_winners(outputs)
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Returns 1 if two targets [2] favour the same image, 0 if they differ, and NaN if either is a tie."""
         return order_agreement(first, second)
 
     def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Returns `agreement` [n] between the rows of two arrays of targets [n, 2]."""
         return order_agreements(first, second)
 
 
 def _margin(outputs: np.ndarray) -> np.ndarray:
-    """[n]: by how much the first image's score leads."""
+    """Returns float64 [n]: the score of image a less that of image b, from outputs [n, 2, 1]."""
     return outputs[:, 0, 0].astype(np.float64) - outputs[:, 1, 0]
 
 
-def _winners(outputs: np.ndarray) -> np.ndarray:
+def _predicted_winners(outputs: np.ndarray) -> np.ndarray:
     margin = _margin(outputs)
-    return np.array(["a", "b", "tie"], object)[np.where(np.abs(margin) < CLOSE_CALL, 2, margin < 0)]
+    winners = np.full(len(margin), "a", object)
+    winners[margin < 0] = "b"
+    winners[np.abs(margin) < CLOSE_CALL_LOG_ODDS] = "tie"
+    return winners
 
 
 def _accuracy(statistics: np.ndarray) -> float:
+    """Returns, among the pairs whose label is no tie, the share in which the better image scores strictly higher."""
     margin, p_a = statistics.T
-    return ratio(int(np.count_nonzero(margin * (p_a - 0.5) > 0)), int(np.count_nonzero(p_a != 0.5)))
+    correct = int(np.count_nonzero(margin * (p_a - 0.5) > 0))
+    return ratio(correct, int(np.count_nonzero(p_a != 0.5)))
 
 
-def _probability(cells: Cells) -> float:
-    """From the finest form that the row has."""
+def _read_p_a(cells: Cells) -> float:
+    """Returns the probability that image a is better, from the most exact that a row has of votes, p_a and winner."""
     if cells.has_number("votes_a") or cells.has_number("votes_b"):
-        votes_a, votes_b = cells.number("votes_a"), cells.number("votes_b")
+        votes_a = cells.number("votes_a")
+        votes_b = cells.number("votes_b")
         if min(votes_a, votes_b) < 0:
             raise Rejected("a vote count is negative")
         if votes_a + votes_b == 0:
             raise Unlabelled("it has no votes")
         return votes_a / (votes_a + votes_b)
-    if cells.has_number("p_a") or ("p_a" in cells.values and "winner" not in cells.values):
-        if not 0 <= (p_a := cells.number("p_a")) <= 1:
+    has_only_p_a_column = "p_a" in cells.values and "winner" not in cells.values
+    if cells.has_number("p_a") or has_only_p_a_column:
+        p_a = cells.number("p_a")
+        if not 0 <= p_a <= 1:
             raise Rejected(f"'p_a' is {p_a:g}, not between 0 and 1")
         return p_a
     winner = cells.text("winner")
     if winner.casefold() in P_A_BY_WINNER_WORD:
         return P_A_BY_WINNER_WORD[winner.casefold()]
-    if winner in (cells.text("image_a"), cells.text("image_b")):
-        return float(winner == cells.text("image_a"))
+    if winner in (cells.text("image_a"), cells.text("image_b")):  # the cell names the winning file
+        return 1.0 if winner == cells.text("image_a") else 0.0
     raise Rejected(f"'winner' is {winner[:60]!r}, not a, b, left, right or tie. For 1 and 0, use the role p_a")
 
 

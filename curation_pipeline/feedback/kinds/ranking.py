@@ -1,4 +1,4 @@
-"""A group of images in order. A lower rank is better, and equal ranks tie."""
+"""The kind `ranking`: a group of images put in order."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import (
+    CLOSE_CALL_LOG_ODDS,
     FAR_BELOW,
     NUMBER_PATTERN,
     Evidence,
@@ -18,18 +19,22 @@ from curation_pipeline.feedback.kinds.base import (
     Predictions,
     ReadContext,
     group_of_images,
-    order_agreement,
-    order_agreements,
     ratio,
 )
+from curation_pipeline.feedback.kinds.correlation import order_agreement, order_agreements
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MARGIN = 1.0
+_HINGE_MARGIN = 1.0
 
 
 class Ranking(Kind):
+    """An order of images, under the Plackett-Luce model: the best is picked by a softmax, then the next, and so on.
+
+    The targets [n, images] are the ranks. A lower rank is better, and equal ranks tie.
+    """
+
     name = "ranking"
     layouts = (("images", "ranks"), ("group", "image", "rank"))
     number_roles = ("rank",)
@@ -43,92 +48,128 @@ class Ranking(Kind):
     compares = True
 
     def assemble(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[int, Mapping[str, Any]]]:
-        """Rows of one image each make one ranking for each group and rater."""
+        """Gathers rows that have one image each into one ranking for each group and rater.
+
+        A row that holds a whole ranking stays as it is. Returns each ranking's values by role, after the index of its
+        first row.
+        """
         judgements: list[tuple[int, Mapping[str, Any]]] = []
-        groups: dict[tuple[str, str | None], dict[str, Any]] = {}
-        for position, row in enumerate(rows):
+        rankings: dict[tuple[str, str | None], dict[str, Any]] = {}
+        for index, row in enumerate(rows):
             cells = Cells(row)
             if "ranks" in row or not cells.has("group"):
-                judgements.append((position, row))
+                judgements.append((index, row))
                 continue
-            key = cells.text("group"), cells.optional_text("rater")
-            if key not in groups:
-                groups[key] = {**row, "images": [], "ranks": [], "weights": []}
-                judgements.append((position, groups[key]))
-            groups[key]["weights"].append(row.get("weight"))
-            groups[key]["images"].append(row.get("image"))
-            groups[key]["ranks"].append(row.get("rank"))
+            group_and_rater = (cells.text("group"), cells.optional_text("rater"))
+            if group_and_rater not in rankings:
+                rankings[group_and_rater] = {**row, "images": [], "ranks": [], "weights": []}
+                judgements.append((index, rankings[group_and_rater]))
+            ranking = rankings[group_and_rater]
+            ranking["weights"].append(row.get("weight"))
+            ranking["images"].append(row.get("image"))
+            ranking["ranks"].append(row.get("rank"))
         return judgements
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
+        """Asks for the images to be put in order, and accepts a list of `count` ranks when typed."""
         pattern = rf"\[\s*{NUMBER_PATTERN}(\s*,\s*{NUMBER_PATTERN}){{{count - 1}}}\s*\]"
         return Form("order", pattern=pattern, hint=f"Type {count} ranks in square brackets, one for each image.")
 
     def images(self, cells: Cells) -> list[Any]:
-        if "images" not in cells.values:
+        """Returns the two or more images of the ranking."""
+        if "images" not in cells.values:  # a row of one image, which `assemble` could not put in any group
             raise Rejected("'group' is empty")
         return group_of_images(cells)
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        ranks, size = cells.numbers("ranks"), len(self.images(cells))
-        if len(ranks) != size:
-            raise Rejected(f"it has {size} images but {len(ranks)} ranks")
+        """Reads the `ranks` cell, which must have a number for each image. The text is those ranks as a JSON list."""
+        ranks = cells.numbers("ranks")
+        image_count = len(self.images(cells))
+        if len(ranks) != image_count:
+            raise Rejected(f"it has {image_count} images but {len(ranks)} ranks")
+        # Of an assembled ranking only the first row's weight is used, but an unusable one in any row rejects it.
         for weight in cells.values.get("weights", ()):
-            Cells({"weight": weight}, cells.mark).weight()  # the first row's holds, but none may be unusable
+            Cells({"weight": weight}, cells.mark).weight()
         return Label(json.dumps([int(rank) if rank.is_integer() else rank for rank in ranks]), ranks)
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
+        """Returns [n] the Plackett-Luce loss averaged over picks, or for "hinge" that loss averaged over pairs."""
         scores = outputs[..., 0].float()
-        beats = (targets[:, :, None] < targets[:, None, :]) & valid[:, :, None] & valid[:, None, :]
+        # Both are [n, i, j]: whether image i is ranked above image j, and by how much its score leads.
+        is_above = (targets[:, :, None] < targets[:, None, :]) & valid[:, :, None] & valid[:, None, :]
         lead = scores[:, :, None] - scores[:, None, :]
         if name == "hinge":
-            return ((_MARGIN - lead).relu() * beats).sum((1, 2)) / beats.sum((1, 2)).clamp(min=1)
+            return ((_HINGE_MARGIN - lead).relu() * is_above).sum((1, 2)) / is_above.sum((1, 2)).clamp(min=1)
         # Each image is picked from among itself and those ranked strictly below it, so ties are not ordered.
-        rivals = (-lead).masked_fill(~beats, FAR_BELOW).logsumexp(-1)
-        return rivals.logaddexp(rivals.new_zeros(())).sum(-1) / beats.any(-1).sum(-1).clamp(min=1)
+        log_odds_against = (-lead).masked_fill(~is_above, FAR_BELOW).logsumexp(-1)
+        pick_losses = log_odds_against.logaddexp(log_odds_against.new_zeros(()))
+        pick_counts = is_above.any(-1).sum(-1)
+        return pick_losses.sum(-1) / pick_counts.clamp(min=1)
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
-        beats, lead = _pairs(predictions)
-        size = predictions.valid.sum(1)
-        right, ordered = (beats & (lead > 0)).sum((1, 2)), beats.sum((1, 2))
-        return np.column_stack([right, ordered, 1 - (ordered - right) / (size * (size - 1) / 2)])
+        """Returns [n, 3]: each ranking's correctly scored pairs, its untied pairs, and its inversion score."""
+        is_above, lead = _pairwise_order(predictions)
+        image_counts = predictions.valid.sum(1)
+        all_pairs = image_counts * (image_counts - 1) / 2
+        untied_pairs = is_above.sum((1, 2))
+        correct_pairs = (is_above & (lead > 0)).sum((1, 2))
+        return np.column_stack([correct_pairs, untied_pairs, 1 - (untied_pairs - correct_pairs) / all_pairs])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
-        right, ordered, inversion_score = statistics.T
-        return {"accuracy": ratio(right.sum(), ordered.sum()), "inversion_score": float(inversion_score.mean())}
+        """Returns the accuracy over the untied pairs of all rankings, and the mean inversion score."""
+        correct_pairs, untied_pairs, inversion_scores = statistics.T
+        return {
+            "accuracy": ratio(correct_pairs.sum(), untied_pairs.sum()),
+            "inversion_score": float(inversion_scores.mean()),
+        }
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """By its pairs, which count as only as many as there are independent choices in the ranking."""
-        beats, lead = _pairs(predictions)
-        choices, pairs = beats.any(2).sum(1), np.maximum(beats.sum((1, 2)), 1)
-        mean_log_p = -(np.logaddexp(0, -lead) * beats).sum((1, 2)) / pairs
-        mean_gap = (np.abs(lead) * beats).sum((1, 2)) / pairs
-        return Evidence(choices * mean_log_p, choices * np.log(0.5), mean_gap < np.log(1.5))
+        """Takes the pairs of an honest ranking to follow Bradley-Terry, and those of a mistake to be coin tosses.
+
+        Pairs of one ranking are not independent. So their mean log-probability counts only once for each pick, that
+        is, for each image that is ranked above another.
+        """
+        is_above, lead = _pairwise_order(predictions)
+        pick_counts = is_above.any(2).sum(1)
+        pair_counts = np.maximum(is_above.sum((1, 2)), 1)
+        mean_log_p = -(np.logaddexp(0, -lead) * is_above).sum((1, 2)) / pair_counts
+        mean_gap = (np.abs(lead) * is_above).sum((1, 2)) / pair_counts
+        return Evidence(
+            if_right=pick_counts * mean_log_p, if_wrong=pick_counts * np.log(0.5), unsure=mean_gap < CLOSE_CALL_LOG_ODDS
+        )
 
     def chance(self, predictions: Predictions) -> float:
+        """Returns the pairwise accuracy of a random order."""
         return 0.5
 
     def decisions(self, sizes: np.ndarray) -> np.ndarray:
+        """Returns [n] one less than each ranking's number of images, since the last place is no decision."""
         return sizes - 1
 
     def preference(self, targets: np.ndarray) -> np.ndarray:
+        """Returns the ranks [n, images] negated, so that higher is better."""
         return -targets
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return json.dumps((1 + (outputs[:, 0] > outputs[:, :1]).sum(1)).tolist())
+        """Returns the images' ranks by score as a JSON list, with 1 for the best, from outputs [images, 1]."""
+        scores = outputs[:, 0]
+        better_images = (scores > scores[:, None]).sum(1)
+        return json.dumps((1 + better_images).tolist())
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Returns the share of untied pairs that two lists of ranks [images] put in the same order."""
         return order_agreement(first, second)
 
     def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Returns `agreement` [n] between the rows of two arrays of ranks [n, images]."""
         return order_agreements(first, second)
 
 
-def _pairs(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """[n, i, j]: whether i is ranked above j, and by how much its score leads."""
+def _pairwise_order(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Returns two arrays [n, i, j]: whether image i is ranked above image j, and by how much its score leads."""
     outputs, ranks, valid = predictions
-    beats = (ranks[:, :, None] < ranks[:, None, :]) & valid[:, :, None] & valid[:, None, :]
-    return beats, outputs[:, :, None, 0] - outputs[:, None, :, 0]
+    is_above = (ranks[:, :, None] < ranks[:, None, :]) & valid[:, :, None] & valid[:, None, :]
+    return is_above, outputs[:, :, None, 0] - outputs[:, None, :, 0]
 
 
 RANKING = Ranking()

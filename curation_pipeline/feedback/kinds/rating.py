@@ -1,4 +1,4 @@
-"""A number for one image."""
+"""The kind `rating`: a number for one image, such as stars or a mean opinion score."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,10 +21,16 @@ from curation_pipeline.feedback.kinds.correlation import correlation, rank_corre
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BINS = 10
+_MAX_STRATA = 10
 
 
 class Rating(Kind):
+    """A rating of one image, learned by regression.
+
+    The outputs are [n, 1, 1] and the targets [n, 1]. A higher target is always better: where `lower_is_better`, a
+    rating is mirrored as it is read. `ends` are the lowest and the highest rating allowed, if the user stated them.
+    """
+
     name = "rating"
     layouts = (("image", "rating"),)
     number_roles: Sequence[str] = ("rating",)
@@ -38,73 +44,96 @@ class Rating(Kind):
     averaged_losses: Sequence[str] = ("squared",)
 
     def __init__(self, ends: tuple[float, float] | None = None, *, lower_is_better: bool = False) -> None:
-        self._ends, self._lower_is_better = ends, lower_is_better
+        self._ends = ends
+        self._lower_is_better = lower_is_better
 
     def for_source(self, settings: FeedbackSettings) -> Kind:
+        """Returns a rating kind with the feedback entry's `range` and `lower_is_better`."""
         refuse_settings(settings, self.name, "scores")
         if settings.range or settings.lower_is_better:
             return Rating(settings.range, lower_is_better=settings.lower_is_better)
         return self
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
+        """Reads the `rating` cell. Raises Rejected if it is no number, or lies outside the stated range."""
         rating = cells.number("rating")
         if self._ends and not self._ends[0] <= rating <= self._ends[1]:
             raise Rejected(f"the rating {rating:g} is outside the range {self._ends[0]:g} to {self._ends[1]:g}")
-        return Label(f"{rating:.10g}", [self.turned(rating)])
+        return Label(f"{rating:.10g}", [self.mirror_if_lower_is_better(rating)])
 
-    def written(self, target: float) -> str:
-        """A target as the source's own file would have it."""
-        return f"{self.turned(target):.10g}"
+    def label_text(self, target: float) -> str:
+        """Returns a target as the rating that the source's file would have for it."""
+        return f"{self.mirror_if_lower_is_better(target):.10g}"
 
-    def turned(self, value: Any) -> Any:
-        """From a rating to a target, of which higher is better, and back again."""
-        return sum(self._ends or (0.0,)) - value if self._lower_is_better else value
+    def mirror_if_lower_is_better(self, value: Any) -> Any:
+        """Converts ratings to targets, or targets back to ratings. `value` is a number or an array.
+
+        Where lower is better, it swaps the ends of the stated range, or without a range changes the sign.
+        """
+        if not self._lower_is_better:
+            return value
+        low, high = self._ends or (0.0, 0.0)
+        return low + high - value
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
+        """Returns [n] the squared error, or for "huber" the Huber loss, of standardised ratings."""
         error = (outputs[:, 0, 0] - targets[:, 0]).abs()
-        # Huber is scaled to equal the squared error within one standard deviation.
-        return error.square().where(error < 1, 2 * error - 1) if name == "huber" else error.square()
+        if name == "huber":
+            # Scaled to equal the squared error within one standard deviation.
+            return error.square().where(error < 1, 2 * error - 1)
+        return error.square()
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
+        """Returns [n, 2]: each image's predicted score and its target."""
         return np.column_stack([predictions.scores[:, 0], predictions.targets[:, 0]])
 
     def metrics(self, statistics: np.ndarray) -> dict[str, float]:
-        predicted, given = statistics.T
+        """Returns Spearman's correlation (srcc), Pearson's (plcc), and the root mean squared error."""
+        predicted, ratings = statistics.T
         return {
-            "srcc": rank_correlation(predicted, given),
-            "plcc": correlation(predicted, given),
-            "rmse": float(np.sqrt(np.mean((predicted - given) ** 2))),
+            "srcc": rank_correlation(predicted, ratings),
+            "plcc": correlation(predicted, ratings),
+            "rmse": float(np.sqrt(np.mean((predicted - ratings) ** 2))),
         }
 
     def main_value(self, statistics: np.ndarray) -> float:
+        """Returns the main metric without computing the others, unless a subclass has chosen another one."""
         return rank_correlation(*statistics.T) if self.main_metric == "srcc" else super().main_value(statistics)
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        from curation_pipeline.feedback.kinds.likelihoods import rating_likelihood
+        """Fits how honest ratings spread around the predictions, and takes a mistake to be another image's rating."""
+        from curation_pipeline.feedback.kinds.likelihoods import rating_likelihood  # scipy is slow to import
 
-        return rating_likelihood(*self.statistics(predictions).T).evidence
+        predicted, ratings = self.statistics(predictions).T
+        return rating_likelihood(predicted, ratings).evidence
 
     def chance(self, predictions: Predictions) -> float:
+        """Returns the rank correlation of a random guess."""
         return 0.0
 
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str:
-        return f"{self.turned(outputs[0, 0]):.4g}"
+        """Returns the predicted rating to four digits, from outputs [1, 1] on the scale of the targets."""
+        return f"{self.mirror_if_lower_is_better(outputs[0, 0]):.4g}"
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> list[str]:
-        return [f"{rating:.4g}" for rating in self.turned(outputs[:, 0, 0]).tolist()]
+        """Returns each predicted rating to four digits, from outputs [n, 1, 1]."""
+        return [f"{rating:.4g}" for rating in self.mirror_if_lower_is_better(outputs[:, 0, 0]).tolist()]
 
     def agreement(self, first: np.ndarray, second: np.ndarray) -> float:
-        return float(abs(first[0] - second[0]) <= 1)  # within one standard deviation of the scale
+        """Returns 1 if two standardised targets [1] are within one standard deviation of each other, or else 0."""
+        return float(abs(first[0] - second[0]) <= 1)
 
     def agreements(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return (np.abs(first[:, 0] - second[:, 0]) <= 1) * 1.0
+        """Returns `agreement` [n] between the rows of two arrays of standardised targets [n, 1]."""
+        return (np.abs(first[:, 0] - second[:, 0]) <= 1).astype(float)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Each value if there are few, else bins of equal width."""
-        values, index = np.unique(targets, return_inverse=True)
-        return (
-            index if len(values) <= _BINS else np.digitize(targets, np.linspace(values[0], values[-1], _BINS + 1)[1:-1])
-        )
+        """Returns a bin [n] for each rating: one for each value if there are few, or else ten of equal width."""
+        values, value_index = np.unique(targets, return_inverse=True)
+        if len(values) <= _MAX_STRATA:
+            return value_index
+        inner_edges = np.linspace(values[0], values[-1], _MAX_STRATA + 1)[1:-1]
+        return np.digitize(targets, inner_edges)
 
 
 RATING = Rating()

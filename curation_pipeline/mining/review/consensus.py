@@ -118,7 +118,7 @@ def _typed_mean(task: Task, rows: np.ndarray) -> np.ndarray:
         means = _mean_by_item(task.item[entries], task.target[entries, 0], len(task.items))
         items = task.item[task.offsets[of_source]]
         items = items[np.isnan(mean[items])]
-        mean[items] = kind.turned(means[items]) if isinstance(kind, Rating) else means[items]
+        mean[items] = kind.mirror_if_lower_is_better(means[items]) if isinstance(kind, Rating) else means[items]
     return mean
 
 

@@ -8,10 +8,10 @@ from scipy.special import expit
 
 from curation_pipeline.feedback.kinds.base import Evidence, Predictions, log_softmax, softplus
 from curation_pipeline.feedback.kinds.mixture import (
-    LEAST_SHARE,
-    MOST_SHARE,
-    PRIOR_ROWS,
-    PRIOR_SHARE,
+    MAX_MISTAKE_SHARE,
+    MIN_MISTAKE_SHARE,
+    PRIOR_LABEL_COUNT,
+    PRIOR_MISTAKE_SHARE,
     mistake_log_odds,
     share_log_prior,
 )
@@ -20,7 +20,7 @@ from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 SHARPENINGS = (1.0, 1.25, 1.6, 2.0, 2.6, 3.4)
-_SHARE_RANGE = (LEAST_SHARE, MOST_SHARE)
+_SHARE_RANGE = (MIN_MISTAKE_SHARE, MAX_MISTAKE_SHARE)
 _RATER_PRIOR_ROWS = 10
 _ROWS_FOR_EACH_CONFUSION = 10
 
@@ -67,8 +67,8 @@ def fit_mixture(evidence: Evidence) -> tuple[float, float]:
     share, odds = 0.1, _odds_of_right(evidence)
     for _ in range(40):
         prior = share / (1 - share)
-        mistakes = prior * float(np.reciprocal(prior + odds).sum()) + PRIOR_ROWS * PRIOR_SHARE
-        share = min(max(mistakes / (len(odds) + PRIOR_ROWS), LEAST_SHARE), MOST_SHARE)
+        mistakes = prior * float(np.reciprocal(prior + odds).sum()) + PRIOR_LABEL_COUNT * PRIOR_MISTAKE_SHARE
+        share = min(max(mistakes / (len(odds) + PRIOR_LABEL_COUNT), MIN_MISTAKE_SHARE), MAX_MISTAKE_SHARE)
     return share, _likelihood(evidence, share) + share_log_prior(share)
 
 
@@ -76,10 +76,10 @@ def fit_clean(witness: Witness, most_sharpening: float) -> MixtureFit:
     """Returns the best account with next to no mistakes."""
 
     def cost(log_factor: float) -> float:
-        return -_likelihood(witness.evidence(np.exp(log_factor)), LEAST_SHARE)
+        return -_likelihood(witness.evidence(np.exp(log_factor)), MIN_MISTAKE_SHARE)
 
     found = minimize_scalar(cost, bounds=(-2, np.log(most_sharpening)), options={"xatol": 0.01})
-    return MixtureFit(float(np.exp(found.x)), LEAST_SHARE, -found.fun)
+    return MixtureFit(float(np.exp(found.x)), MIN_MISTAKE_SHARE, -found.fun)
 
 
 def _likelihood(evidence: Evidence, share: float) -> float:
@@ -127,5 +127,5 @@ def rater_shares(evidence: Evidence, overall: float, raters: np.ndarray) -> np.n
     for _ in range(20):
         prior = (shares / (1 - shares))[index]
         mistakes = np.bincount(index, prior / (prior + odds)) + _RATER_PRIOR_ROWS * overall
-        shares = (mistakes / (counts + _RATER_PRIOR_ROWS)).clip(LEAST_SHARE, 0.95)
+        shares = (mistakes / (counts + _RATER_PRIOR_ROWS)).clip(MIN_MISTAKE_SHARE, 0.95)
     return shares[index]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.base import log_softmax
-from curation_pipeline.feedback.kinds.mixture import CLEAR_GAIN
+from curation_pipeline.feedback.kinds.mixture import CLEAR_LOG_LIKELIHOOD_GAIN
 from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
@@ -71,7 +71,7 @@ def _joined(log_p: np.ndarray, votes: np.ndarray, given: np.ndarray) -> np.ndarr
         for slips in _SLIPS
         for factor in (1.0, 3.0)
     )
-    return as_fact(*best) if fact > taste + CLEAR_GAIN else as_taste(head_votes)
+    return as_fact(*best) if fact > taste + CLEAR_LOG_LIKELIHOOD_GAIN else as_taste(head_votes)
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:

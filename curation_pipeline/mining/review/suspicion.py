@@ -14,10 +14,10 @@ from scipy.special import expit, softmax
 from curation_pipeline.feedback.kinds.base import CLASSES, Evidence
 from curation_pipeline.feedback.kinds.likelihoods import RatingLikelihood, rating_likelihood
 from curation_pipeline.feedback.kinds.mixture import (
-    LEAST_SHARE,
-    MISTAKES_LOG_ODDS,
-    Account,
-    average_accounts,
+    MIN_MISTAKE_SHARE,
+    PRIOR_LOG_ODDS_OF_MISTAKES,
+    Hypothesis,
+    average_hypotheses,
 )
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.raters.reliability import MIN_COMPARED_ANSWERS, UNRELIABLE_THRESHOLD
@@ -78,7 +78,7 @@ class _Judge:
     blind: np.ndarray
     hints: np.ndarray  # for each row, the log-odds of a mistake that a reviewer's decision adds
     threshold: float | None
-    prior_log_odds: float = MISTAKES_LOG_ODDS  # that a source has mistakes to speak of
+    prior_log_odds: float = PRIOR_LOG_ODDS_OF_MISTAKES  # that a source has mistakes to speak of
 
     @cached_property
     def by_votes(self) -> bool:
@@ -111,7 +111,10 @@ class _Judge:
             too_few = len(own) < _FEWEST_OF_SOURCE or len(task.train) < _FEWEST_ROWS
             if too_few or not (is_telling or self._beats_chance(own, result.outputs)):
                 result.unjudged.append(source)
-                result.suspicion[own], result.flagged[own] = LEAST_SHARE, (self.threshold or 1) <= LEAST_SHARE
+                result.suspicion[own], result.flagged[own] = (
+                    MIN_MISTAKE_SHARE,
+                    (self.threshold or 1) <= MIN_MISTAKE_SHARE,
+                )
                 continue
             result.mistake_share[own], result.unreliable[own] = self._by_rater(own, evidence, share)
             # A rater who is merely unlike most keeps the benefit of the doubt.
@@ -156,11 +159,11 @@ class _Judge:
             weights = np.append(weights, 1 - belief)
         witness = Witness(task, rows, outputs, self.hints)
         accounts = [
-            Account(witness.evidence(fit.sharpening), fit.share, np.log(weight))
+            Hypothesis(witness.evidence(fit.sharpening), fit.share, np.log(weight))
             for fit, weight in zip(fits, weights, strict=True)
             if weight > _NEGLIGIBLE
         ]
-        return *average_accounts(accounts), belief
+        return *average_hypotheses(accounts), belief
 
     def _with_confusions(
         self, rows: np.ndarray, outputs: np.ndarray, evidence: Evidence, shares: np.ndarray, belief: float

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods
+from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
 from curation_pipeline.feedback.raters.answers import SourceAnswers, outlier_bounds
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
 from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
@@ -33,7 +33,7 @@ def votes(pairs, won, rater):
 
 def suspicion(predicted, ratings):
     found = likelihoods.rating_likelihood(predicted, ratings)
-    return expit(found.evidence.if_wrong - found.evidence.if_right + logit(found.share)) * found.astray
+    return expit(found.evidence.if_wrong - found.evidence.if_right + logit(found.mistake_share)) * found.p_harmful
 
 
 @pytest.mark.parametrize("scale", SCALES)
@@ -62,9 +62,9 @@ def test_the_gradients_are_those_of_the_densities(scale):
     truth, spread, weight = rng.normal(size=200), rng.uniform(0.7, 1.4, 200), rng.random(200)
     ratings = SCALES[scale](truth + rng.normal(size=200))
     own = (
-        likelihoods._continuous(truth, ratings, spread)
+        rating_noise.logistic_model(truth, ratings, spread)
         if scale == "continuous"
-        else likelihoods._stepped(truth, ratings, spread, np.unique(ratings))
+        else rating_noise.ordered_logit_model(truth, ratings, spread, np.unique(ratings))
     )
     expected = approx_fprime(own.start, lambda values: weight @ own.honest(values, slice(None))[0])
     np.testing.assert_allclose(own.honest(own.start, slice(None))[1](weight), expected, rtol=1e-3, atol=1e-3)
