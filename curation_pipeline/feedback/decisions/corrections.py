@@ -18,7 +18,7 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind, Label, ReadContext
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.raters.answers import outlier_bounds
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 
 CORRECTION_COLUMNS = [
     "aspect",

@@ -11,13 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.feedback.kinds.base import Kind
-from curation_pipeline.feedback.rating_steps import discrete_steps
-
-_WILD_GAP = 3.0  # times the other ratings' range, or their size if that is more
-_WILD_AMONG_WHOLE = 10.0  # the least gap, so that no value of a ten-point scale is wild
-_MOST_WILD_SHARE = 0.1
-_FEWEST_FOR_WILD = 8
-_LONG_TAIL = 5.0  # in standard deviations
 
 
 class PairwiseOutcomes(NamedTuple):
@@ -89,27 +82,3 @@ class SourceAnswers:
 def is_rating_or_comparison(kind: Kind, sizes: np.ndarray) -> bool:
     """Whether judgements of so many images each are plain ratings or comparisons. An added kind may be neither."""
     return kind.compares or (kind.has_scale and bool((sizes == 1).all()))
-
-
-def outlier_bounds(ratings: np.ndarray) -> tuple[float, float]:
-    """The bounds beyond which a rating is *wild*: on no scale with the rest, as 999 is among stars.
-
-    A rare value next to the others is not wild, nor is the end of a long tail, as counts of likes have.
-    """
-    ordered = np.sort(ratings)
-    if len(ordered) < _FEWEST_FOR_WILD:
-        return -np.inf, np.inf
-    spare = max(int(_MOST_WILD_SHARE * len(ordered)), 1)
-    values, core = np.unique(ordered), ordered[spare:-spare]
-    low, high = np.searchsorted(values, [core[0], core[-1]])
-    least = _WILD_AMONG_WHOLE if (core % 1 == 0).all() else 0.0
-    while True:
-        reach = max(_WILD_GAP * max(values[high] - values[low], abs(values[low]), abs(values[high])), least)
-        bounds = float(values[low] - reach), float(values[high] + reach)
-        wider = np.searchsorted(values, bounds[0], "left"), np.searchsorted(values, bounds[1], "right") - 1
-        if wider == (low, high):
-            break
-        low, high = wider
-    tame = ordered[(ordered >= values[low]) & (ordered <= values[high])]
-    long_tail = discrete_steps(tame) is None and np.abs(tame - tame.mean()).max() > _LONG_TAIL * tame.std()
-    return (-np.inf, np.inf) if long_tail or low == high else bounds

@@ -25,7 +25,8 @@ from curation_pipeline.feedback.judgements import OK, set_aside
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, Kind
 from curation_pipeline.feedback.memo import Memo, table_digest
-from curation_pipeline.feedback.raters.answers import SourceAnswers, is_rating_or_comparison, outlier_bounds
+from curation_pipeline.feedback.raters.answers import SourceAnswers, is_rating_or_comparison
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
 from curation_pipeline.feedback.texts import as_text
 

@@ -19,7 +19,8 @@ from curation_pipeline.feedback.arrays import as_numpy, list_sizes, offsets_from
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.feedback.raters.answers import SourceAnswers, outlier_bounds
+from curation_pipeline.feedback.raters.answers import SourceAnswers
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.rating_scales import RatingSet, find_ranges
 
 LABEL_COLUMNS = ("aspect", "status", "weight", "source", "kind", "image_ids", "prompt", "label", "target")

@@ -15,7 +15,7 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.kinds.mask import patch_targets
-from curation_pipeline.feedback.raters.answers import outlier_bounds
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 from curation_pipeline.reward.arrays.factorising import factorise, factorise_to_arrow
 from curation_pipeline.reward.arrays.hashing import hash_columns

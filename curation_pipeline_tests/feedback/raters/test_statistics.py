@@ -10,8 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
-from curation_pipeline.feedback.raters.answers import SourceAnswers, outlier_bounds
+from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 
 SCALES = {
