@@ -21,7 +21,7 @@ from curation_pipeline.export.writers.contents import for_pillow
 from curation_pipeline.export.writers.parquet import write_parquet_rows
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
-from curation_pipeline.mining.curation.curated_images import curated_aspect, meanings_in
+from curation_pipeline.mining.curation.aspects import curated_aspect, score_meanings
 from curation_pipeline.mining.curation.labels import AspectLabels, current_consensus
 from curation_pipeline.mining.curation.ranking import scores_are_ratings
 
@@ -53,7 +53,7 @@ class _Judge:
 
     def __init__(self, rows: pa.Table, labels: AspectLabels, *, on_rating_scale: bool) -> None:
         """`rows` are those of `image_scores`."""
-        labelled = labels.scores(rows, on_rating_scale=on_rating_scale)
+        labelled = labels.apply_to_scores(rows, on_rating_scale=on_rating_scale)
         self._votes = labelled.votes
         self._spread = float(labelled.score.std())
         self.by_prompt: dict[str | None, dict[str, _Scored]] = defaultdict(dict)
@@ -99,7 +99,7 @@ def _aspect_and_judge(listing: Listing) -> tuple[str, _Judge]:
     project = listing.project
     scores, about = project.table("image_scores"), project.metadata("image_scores")
     listed = pc.unique(listing.table["aspect"]).to_pylist()
-    meanings = {aspect: meaning for aspect, meaning in meanings_in(scores, about).items() if aspect in listed}
+    meanings = {aspect: meaning for aspect, meaning in score_meanings(scores, about).items() if aspect in listed}
     if not meanings:
         raise InputError(f"No image is scored for {', '.join(listed)}, so there are no confident pairs.")
     aspect = curated_aspect(meanings, project.config.curate.aspect if len(listed) > 1 else None)

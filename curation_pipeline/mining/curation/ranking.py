@@ -1,4 +1,4 @@
-"""One aspect's scored rows in the order in which they are kept, by the user's labels and else by the model."""
+"""Ordering one aspect's scored images: by the user's labels where there are some, and otherwise by the model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,55 +15,70 @@ from curation_pipeline.reward.arrays.percentiles import rank_percentiles
 
 @dataclass(frozen=True)
 class ImageRanking:
-    """All arrays are [rows]. A *pool* is a set of rows whose scores compare: one prompt's, or all."""
+    """The order in which scored rows are kept. A *pool* is a set of rows whose scores can be compared.
 
-    rows: pa.Table  # with an `image_id`, a `prompt` and the model's `score`
+    Attributes:
+        rows: Images under their prompts, with an `image_id`, a `prompt` and the model's `score`.
+        scores: The rows' scores, with the user's labels in the model's place.
+        within_prompts: Whether each prompt's rows are a pool of their own. Otherwise all rows are one pool.
+    """
+
+    rows: pa.Table
     scores: LabelledScores
     within_prompts: bool
 
     @classmethod
     def from_labels(cls, rows: pa.Table, labels: AspectLabels, *, on_rating_scale: bool) -> Self:
-        """`is_rated` says whether the model's scores are on a rating scale."""
-        within_prompts = labels.compare_within_prompts(rows["prompt"], on_rating_scale=on_rating_scale)
-        return cls(rows, labels.scores(rows, on_rating_scale=on_rating_scale), within_prompts)
+        """Ranks the rows under these labels. `on_rating_scale` says whether the model's scores are ratings."""
+        within_prompts = labels.compare_only_within_prompts(rows["prompt"], on_rating_scale=on_rating_scale)
+        return cls(rows, labels.apply_to_scores(rows, on_rating_scale=on_rating_scale), within_prompts)
 
     @cached_property
     def pool(self) -> np.ndarray:
+        """int [rows]: the number of each row's pool, from 0."""
         if not self.within_prompts:
             return np.zeros(len(self.rows), int)
         return pc.index_in(self.rows["prompt"], pc.unique(self.rows["prompt"])).to_numpy()
 
     @cached_property
     def percentile(self) -> np.ndarray:
-        """From 0 to 100, within the row's pool. Equal rows share their mean rank.
+        """float [rows]: each row's rank within its pool, from 0 to 100. Equal rows share their mean rank.
 
-        The consensus tells equal ratings apart, except at the two ends of the scale: a cut takes all the likes or
-        none, and no dislike is kept for being the best of its kind.
+        The estimate, which also draws on the model, tells equal ratings apart, except for the lowest and the highest
+        label. So a cut takes all the likes or none, and no dislike is kept for being the best of the dislikes.
         """
         score, estimate, is_labelled, _ = self.scores
-        labelled = score[is_labelled]
-        at_an_end = is_labelled & np.isin(score, [labelled.min(initial=np.inf), labelled.max(initial=-np.inf)])
-        keys = np.column_stack([score, np.where(at_an_end, score, estimate)])
-        return rank_percentiles(keys, self.pool)
+        lowest_label = score[is_labelled].min(initial=np.inf)
+        highest_label = score[is_labelled].max(initial=-np.inf)
+        has_extreme_label = is_labelled & np.isin(score, [lowest_label, highest_label])
+        tie_break = np.where(has_extreme_label, score, estimate)
+        return rank_percentiles(np.column_stack([score, tie_break]), self.pool)
 
     @cached_property
     def score_for_cut(self) -> np.ndarray:
-        """A score that one threshold can cut. Within prompts, it is the lead over the prompt's median."""
+        """float [rows]: a score that one threshold can cut. Within prompts, it is the lead over the prompt's median."""
         score = self.scores.score
         if not self.within_prompts:
             return score
-        ordered = score[np.lexsort((score, self.pool))]
-        sizes = np.bincount(self.pool)
-        starts = np.cumsum(sizes) - sizes
-        medians = (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2
+        sorted_in_pools = score[np.lexsort((score, self.pool))]
+        pool_sizes = np.bincount(self.pool)
+        pool_starts = np.cumsum(pool_sizes) - pool_sizes
+        lower_middles = sorted_in_pools[pool_starts + (pool_sizes - 1) // 2]
+        upper_middles = sorted_in_pools[pool_starts + pool_sizes // 2]
+        medians = (lower_middles + upper_middles) / 2
         return score - medians[self.pool]
 
     @cached_property
     def best_first(self) -> np.ndarray:
-        """The positions of the rows."""
+        """int [rows]: the rows' positions, by falling percentile, then `score_for_cut`, then estimate."""
         return np.lexsort((-self.scores.estimate, -self.score_for_cut, -self.percentile))
 
 
-def scores_are_ratings(aspect: str, about: Mapping[str, Any], labels: AspectLabels) -> bool:
-    """Whether the aspect's scores are on a rating scale. `about` is the metadata of `image_scores`."""
-    return aspect in about["rated"] if "rated" in about else bool(len(labels.ratings))
+def scores_are_ratings(aspect: str, scores_metadata: Mapping[str, Any], labels: AspectLabels) -> bool:
+    """Returns whether the model's scores for an aspect are on a rating scale, such as 1 to 5 stars.
+
+    The metadata of `image_scores` says so. For a table from before it did, they are if the labels include ratings.
+    """
+    if "rated" in scores_metadata:
+        return aspect in scores_metadata["rated"]
+    return len(labels.ratings) > 0

@@ -1,0 +1,87 @@
+"""The rules under `curate` that go by an image's score, novelty, class or prompt.
+
+`rows` are always rows of the table `image_scores` for one aspect.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curation_pipeline.core.config.mining import CurateSettings
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.mining.curation.labels import AspectLabels
+from curation_pipeline.mining.curation.ranking import ImageRanking
+
+_DEFAULT_MIN_PERCENTILE = 50
+
+
+def with_default_cut(settings: CurateSettings) -> CurateSettings:
+    """Returns the settings, changed to keep the better half if they say nothing of which or how many to keep."""
+    limits = (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
+    if settings.class_ or any(limit is not None for limit in limits):
+        return settings
+    return settings.override({"min_percentile": _DEFAULT_MIN_PERCENTILE})
+
+
+def passes_cut(ranking: ImageRanking, settings: CurateSettings) -> np.ndarray:
+    """Returns bool [rows]: whether each row reaches `min_score` and `min_percentile`, where those are set."""
+    passes = np.ones(len(ranking.rows), bool)
+    if settings.min_score is not None:
+        passes &= ranking.scores.score >= settings.min_score
+    if settings.min_percentile is not None:
+        passes &= ranking.percentile >= settings.min_percentile
+    return passes
+
+
+def passes_novelty_limit(rows: pa.Table, max_novelty: float | None, scores_metadata: Mapping[str, Any]) -> np.ndarray:
+    """Returns bool [rows]: whether each row's novelty, how unlike the training images it is, is within the limit.
+
+    Raises:
+        ConfigError: If there is a limit and the rows have no novelty. The metadata of `image_scores` says why.
+    """
+    if max_novelty is None:
+        return np.ones(len(rows), bool)
+    if "novelty" not in rows.column_names or rows["novelty"].null_count:
+        raise ConfigError(f"curate.max_novelty: {scores_metadata.get('note', 'Materialize image_scores again first.')}")
+    return rows["novelty"].to_numpy() <= max_novelty
+
+
+def rows_of_class(rows: pa.Table, class_rows: pa.Table, labels: AspectLabels, wanted: str | None) -> pa.Table:
+    """Returns the rows whose image is labelled as the wanted class, or has no label and is predicted as it.
+
+    Args:
+        rows: Those of the aspect to curate by.
+        class_rows: Those of the aspect that has the class, with the model's predictions. They may be the same.
+        labels: The user's labels for that second aspect.
+        wanted: The name of the class.
+    """
+    classes = labels.majority_classes(class_rows["image_id"], class_rows["class"])
+    ids_in_class = class_rows["image_id"].filter(pc.equal(classes, wanted))
+    rows = rows.filter(pc.is_in(rows["image_id"], ids_in_class))
+    # Where a label overrules the model, the model's confidence in this class is at most what it left for the others.
+    is_overruled = pc.not_equal(rows["class"], wanted).fill_null(False)
+    scores = pc.if_else(is_overruled, pc.subtract(1, rows["score"]), rows["score"])
+    return with_columns(rows, {"score": scores, "class": pc.if_else(is_overruled, wanted, rows["class"])})
+
+
+def best_of_each_prompt(best_first: pa.Table, count: int) -> pa.Table:
+    """Returns the first `count` rows of each prompt, in the table's order. Rows with no prompt all stay."""
+    prompt_numbers = pc.index_in(best_first["prompt"], pc.unique(best_first["prompt"])).to_numpy()
+    by_prompt = np.argsort(prompt_numbers, kind="stable")
+    sorted_numbers = prompt_numbers[by_prompt]
+    start_of_prompt = np.searchsorted(sorted_numbers, sorted_numbers)
+    rank_in_prompt = np.empty(len(best_first), int)
+    rank_in_prompt[by_prompt] = np.arange(len(best_first)) - start_of_prompt
+    has_no_prompt = best_first["prompt"].is_null().to_numpy()
+    return best_first.filter((rank_in_prompt < count) | has_no_prompt)
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:
+    """Returns the table with new values in some of its columns, which keep their places."""
+    for name, values in columns.items():
+        chunks = [values] if isinstance(values, np.ndarray) else values
+        table = table.set_column(table.column_names.index(name), name, chunks)
+    return table
