@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.feedback.raters.answers import outlier_bounds
+from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.rating_scales import RatingSet, find_ranges
 
 
