@@ -32,7 +32,8 @@ def curated_images(
     image_issues: Annotated[Output | None, Only(_issues_used)],
 ) -> Tables:
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
-    from curation_pipeline.mining.curation.curated_images import IssueFindings, curate, curate_unscored
+    from curation_pipeline.mining.curation.curated_images import curate, curate_unscored
+    from curation_pipeline.mining.curation.issues import IssueFindings
     from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
     from curation_pipeline.mining.image_issues.originals import ORIGINALS_SCHEMA, OriginalFinder
 

@@ -16,7 +16,8 @@ from curation_pipeline.core.store.schemas import (
     SCORE_MEANS_WORTH,
 )
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.mining.curation.curated_images import IssueFindings, curate
+from curation_pipeline.mining.curation.curated_images import curate
+from curation_pipeline.mining.curation.issues import IssueFindings
 from curation_pipeline.mining.curation.labels import AspectLabels
 
 
