@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 @contextmanager
 def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
-    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    """Sets these environment variables while the block lasts, and then restores or removes each."""
+    earlier_values = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:
         yield
     finally:
         for name in variables:
             os.environ.pop(name, None)
-        os.environ.update(earlier)
+        os.environ.update(earlier_values)

@@ -1,29 +1,40 @@
-"""Working ahead of a consumer, in threads or processes."""
+"""Working ahead of a consumer, in threads or processes, with a bound on the results that wait in memory."""
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_SECONDS_BETWEEN_PARENT_CHECKS = 0.5
+_LOW_PRIORITY_NICENESS = 5
+
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yields the items in lists of `size`. The last list may be shorter."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many CPU cores this process may run on, which can be fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], *, workers: int, ahead: int) -> Iterator[R]:
-    """Like `map`, in order, with at most `ahead` results waiting."""
+    """Yields `function(item)` for each item, in order, computed on `workers` threads.
+
+    At most `ahead` items are in work beyond the one that was last yielded. If the consumer stops early, those that
+    have not begun are cancelled.
+    """
     pool = ThreadPoolExecutor(workers)
     try:
         yield from map_ahead_on(pool, function, items, ahead)
@@ -32,54 +43,75 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], *, workers: int, a
 
 
 def map_ahead_on(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    running: deque[Future[R]] = deque()
+    """Yields `function(item)` for each item, in order, computed on the caller's pool at most `ahead` items in advance."""
+    submitted: deque[Future[R]] = deque()
     for item in items:
-        running.append(pool.submit(function, item))
-        if len(running) > ahead:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+        submitted.append(pool.submit(function, item))
+        if len(submitted) > ahead:
+            yield submitted.popleft().result()
+    while submitted:
+        yield submitted.popleft().result()
 
 
 def in_background(items: Iterable[T], ahead: int) -> Iterator[T]:
-    """The same items, made in another thread."""
-    iterator, end = iter(items), object()
-    results: Any = map_ahead(lambda _: next(iterator, end), iter(int, 1), workers=1, ahead=ahead)
+    """Yields the same items, which another thread draws from the iterable up to `ahead` in advance.
+
+    If `items` is a generator, it is closed when this one ends.
+    """
+    iterator = iter(items)
+    exhausted = object()
+    drawn: Any = map_ahead(lambda _: next(iterator, exhausted), repeat(None), workers=1, ahead=ahead)
     try:
-        while (item := next(results)) is not end:
+        while (item := next(drawn)) is not exhausted:
             yield item
     finally:
-        results.close()
-        getattr(iterator, "close", tuple)()
+        drawn.close()  # first, since a generator cannot be closed while the thread is running it
+        if hasattr(iterator, "close"):
+            iterator.close()
 
 
 def process_pool(
-    workers: int, *, low_priority: bool = False, env: dict[str, str] | None = None, start: Callable[[], object] = tuple
+    workers: int,
+    *,
+    low_priority: bool = False,
+    env: dict[str, str] | None = None,
+    initializer: Callable[[], object] | None = None,
 ) -> Any:
-    """Fresh interpreters that, unlike multiprocessing's, do not run the caller's script again.
+    """Returns an executor of fresh interpreters that, unlike multiprocessing's, do not run the caller's script again.
 
-    `low_priority` ones give way to the threads that drive a GPU. `start` runs first in each, also in one that the pool
-    starts to replace another whose memory has grown.
+    The workers end when this process dies.
+
+    Args:
+        low_priority: Whether they give way to other work, such as the threads that drive a GPU.
+        env: Environment variables to set in each worker.
+        initializer: Runs first in each worker, also in one that the pool starts to replace one whose memory has grown.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
     env = {"PYTHONSAFEPATH": "1", **(env or {})}  # or each would import from the current folder as it starts
-    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(), low_priority, start), env=env)
+    arguments = (os.getpid(), low_priority, initializer)
+    return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=env)
 
 
 def exit_with_parent(parent: int) -> None:
-    """Ends this process when its parent is killed, so that it holds no device or memory for ever."""
+    """Makes this process end once the one with the id `parent` is no longer its parent, as when that is killed.
+
+    An orphan would hold its device and its memory for ever.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:
-            threading.Event().wait(0.5)
+            threading.Event().wait(_SECONDS_BETWEEN_PARENT_CHECKS)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _start_worker(parent: int, low_priority: bool, start: Callable[[], object]) -> None:
+def _start_worker(parent: int, low_priority: bool, initializer: Callable[[], object] | None) -> None:
+    """Runs first in each process of a `process_pool`."""
     if os.name == "posix":
         exit_with_parent(parent)
-        os.nice(5 if low_priority else 0)
-    start()
+        if low_priority:
+            os.nice(_LOW_PRIORITY_NICENESS)
+    if initializer is not None:
+        initializer()

@@ -61,7 +61,7 @@ def _in_processes(
         idle, running, packed = [], dict[Future[Any], Any](), pickle_with_plugins(setup)
         for share in accelerator.process_settings():
             start = partial(_become, Worker(packed, share))
-            idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}, start=start))
+            idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}, initializer=start))
             held.callback(idle[-1].shutdown, kill_workers=True)
         waiting = iter(jobs)
         try:
