@@ -43,7 +43,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], *, workers: int, a
 
 
 def map_ahead_on(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    """Yields `function(item)` for each item, in order, computed on the caller's pool at most `ahead` items in advance."""
+    """Yields `function(item)` for each item, in order, computed on this pool at most `ahead` items in advance."""
     submitted: deque[Future[R]] = deque()
     for item in items:
         submitted.append(pool.submit(function, item))

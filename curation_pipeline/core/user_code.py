@@ -90,7 +90,7 @@ def get_function(module: ModuleType, name: str) -> Callable[..., Any]:
 
 
 def code_loaded_by(path: Path) -> list[RunnableCode]:
-    """Returns all that loading this file could run: itself, the user's files that it imports, and the modules beside it.
+    """Returns what loading this file could run: itself, the user's files that it imports, and the modules beside it.
 
     Those beside it count since its folder joins `sys.path`, where any library's optional import would find a module of
     the right name.
