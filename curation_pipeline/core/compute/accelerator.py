@@ -1,4 +1,4 @@
-"""The device: chosen on first use, locked against other runs, and emptied afterwards."""
+"""The device that models run on: chosen on first use, locked against other runs, and emptied afterwards."""
 
 import gc
 import os
@@ -21,24 +21,36 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", covariant=True)
 
+_BATCH_SIZE_BY_DEVICE_TYPE = {"cpu": 8, "mps": 32}
+_CUDA_BATCH_SIZE = 256
+_MAX_DEFAULT_WORKERS = 32
+
 
 class ModelSpec(Protocol[M]):
-    def stamp(self) -> str: ...
+    """Says which model is wanted, and can load it."""
 
-    def load(self) -> M: ...
+    def stamp(self) -> str:
+        """Returns a text that is equal for two specs only if they load the same model."""
+
+    def load(self) -> M:
+        """Loads the model."""
 
 
 class Accelerator:
-    """Imports no torch until a device or a model is asked for.
+    """One process's device, with the precision and batch size to use on it and the encoders that it has loaded.
 
-    Workers, whose device is held for them, take no `locks`.
+    It imports no torch until a device or a model is asked for. As a context manager, it frees everything on exit.
+
+    Args:
+        settings: The project's `compute` section.
+        locks: Whether to lock the GPUs against other runs. A worker does not, since its parent holds the locks.
     """
 
     def __init__(self, settings: ComputeSettings | None = None, *, locks: bool = True) -> None:
-        self._locks = locks
         self.settings = settings or ComputeSettings()
-        self._encoders: dict[str, Any] = {}
-        self._held = ExitStack()
+        self._takes_locks = locks
+        self._encoders_by_stamp: dict[str, Any] = {}
+        self._held_with_device = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -48,26 +60,27 @@ class Accelerator:
 
     @cached_property
     def device(self) -> "torch.device":
-        device = pick_device(self._local_name)
-        for name, path in self.lock_files(device).items() if self._locks else ():
-            self._held.enter_context(hold_lock(path, f"the device {name}"))
+        """The torch device. Asking for it locks every GPU that will be used, after waiting for any other run."""
+        device = pick_device(self._local_device_name)
+        if self._takes_locks:
+            for name, path in self.lock_files(device).items():
+                self._held_with_device.enter_context(hold_lock(path, f"the device {name}"))
         return device
 
     def lock_files(self, device: "torch.device") -> dict[str, Path]:
-        """For each card that will be used, in one order for all runs. The CPU needs no lock."""
+        """Returns the lock file of each GPU that will be used, by the GPU's name. The CPU needs no lock.
+
+        They are sorted, so that two runs take them in the same order and cannot deadlock.
+        """
         if device.type == "cpu":
             return {}
-        names = {str(device)} if device.index is not None else {share.device for share in self.process_settings()}
+        is_one_card = device.index is not None
+        names = {str(device)} if is_one_card else {settings.device for settings in self.process_settings()}
         return {name: _lock_path(pick_device(name)) for name in sorted(names)}
 
     @property
-    def _local_name(self) -> str:
-        """Under Ray the GPUs may all be on other machines."""
-        name = "cpu" if self.settings.is_int8 else self.settings.device
-        return "auto" if self.settings.engine == "ray" and name == "cuda" else name
-
-    @property
     def dtype(self) -> "torch.dtype":
+        """The type that models compute in: the one that is set, or else float32 on a CPU and float16 on a GPU."""
         import torch
 
         if self.settings.exact or self.settings.is_int8:  # only the image tower's linear layers are in int8
@@ -79,85 +92,113 @@ class Accelerator:
 
     @property
     def batch_size(self) -> int:
-        return self.settings.batch_size or {"cpu": 8, "mps": 32}.get(self.device.type, 256)
+        """How many images go through a model at once: the number that is set, or else one that suits the device."""
+        return self.settings.batch_size or _BATCH_SIZE_BY_DEVICE_TYPE.get(self.device.type, _CUDA_BATCH_SIZE)
 
     @property
     def workers(self) -> int:
-        return self.settings.workers or min(usable_cores(), 32)
+        """How many threads or processes decode images: the number that is set, or else one for each core, up to 32."""
+        return self.settings.workers or min(usable_cores(), _MAX_DEFAULT_WORKERS)
 
     @property
     def decodes_on_device(self) -> bool:
-        """Whether JPEG decoding and resizing are left to the device."""
+        """Whether JPEG decoding and resizing are left to the GPU."""
         return self.device.type == "cuda" and not self.settings.exact
 
     def process_settings(self) -> list[ComputeSettings]:
-        """Settings for each local process: one for every visible GPU, unless a device or a count is named."""
+        """Returns the settings of each local process that is to run a copy of the model.
+
+        There is one for every visible GPU, unless one card or a number of processes is set. They share the decoding
+        workers equally.
+        """
         import torch
 
-        device = pick_device(self._local_name)
-        cards = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 1
-        count = self.settings.processes or cards
-        if device.type != "cpu" and count > cards:
+        device = pick_device(self._local_device_name)
+        means_every_gpu = device.type == "cuda" and device.index is None
+        card_count = torch.cuda.device_count() if means_every_gpu else 1
+        process_count = self.settings.processes or card_count
+        if device.type != "cpu" and process_count > card_count:
             raise ConfigError(
-                f"compute.processes is {count}, but '{self.settings.device}' stands for {cards} device(s). Lower it."
+                f"compute.processes is {process_count}, but '{self.settings.device}' stands for {card_count} "
+                "device(s). Lower it."
             )
-        names = [f"cuda:{index}" if cards > 1 else str(device) for index in range(count)]
-        workers = max(self.workers // count, 1)
+        names = [f"cuda:{index}" if card_count > 1 else str(device) for index in range(process_count)]
+        workers_each = max(self.workers // process_count, 1)
         return [
-            self.settings.override({"device": name, "processes": 1, "workers": workers, "engine": "local"})
+            self.settings.override({"device": name, "processes": 1, "workers": workers_each, "engine": "local"})
             for name in names
         ]
 
     def autocast(self) -> AbstractContextManager[object]:
+        """Returns torch's context for mixed precision in `dtype`. With float32 it does nothing."""
         import torch
 
-        mixed = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+        is_mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if is_mixed else None, enabled=is_mixed)
 
     def running_batches(self) -> AbstractContextManager[None]:
-        """Held while a model runs batch after batch."""
+        """Returns a context to hold while a model runs batch after batch. On a CPU it keeps freed memory for reuse."""
         return keeping_freed_memory() if self.device.type == "cpu" else nullcontext()
 
     def load_encoder(self, spec: ModelSpec[M]) -> M:
-        """Loaded once, and on the device."""
-        stamp, device = spec.stamp(), self.device
-        if stamp not in self._encoders:
-            self._encoders[stamp] = spec.load()
-        return self._encoders[stamp].to(device)
+        """Returns the spec's model, on the device. It is loaded only the first time."""
+        stamp = spec.stamp()
+        device = self.device  # waits for the lock before the model takes up memory
+        if stamp not in self._encoders_by_stamp:
+            self._encoders_by_stamp[stamp] = spec.load()
+        return self._encoders_by_stamp[stamp].to(device)
 
-    def keep(self, held: ExitStack) -> None:
-        """Closes it when the device is left."""
-        self._held.enter_context(held)
+    def close_with_device(self, contexts: ExitStack) -> None:
+        """Takes over these open contexts, and closes them at the next `leave_device`."""
+        self._held_with_device.enter_context(contexts)
 
     def leave_device(self) -> None:
-        """Frees the device and its lock, as every step must: Dagster gives the pool's slot to another run next.
+        """Frees the device and its lock. Every step must, since Dagster may next give the GPU to another run.
 
-        Encoders wait in the machine's own memory, and the next use takes the device again.
+        The encoders wait in the machine's main memory, and the next use takes the device again.
         """
-        if (device := self.__dict__.pop("device", None)) is not None and device.type != "cpu":
-            for encoder in self._encoders.values():
+        device = self.__dict__.pop("device", None)  # where `cached_property` keeps it, if it was ever asked for
+        if device is not None and device.type != "cpu":
+            for encoder in self._encoders_by_stamp.values():
                 encoder.to("cpu")
             gc.collect()
-            getattr(sys.modules["torch"], device.type).empty_cache()
-        self._held.close()
+            backend = getattr(sys.modules["torch"], device.type)  # torch.cuda or torch.mps
+            backend.empty_cache()
+        self._held_with_device.close()
 
     def release(self) -> None:
-        """Drops the encoders too."""
-        self._encoders.clear()
+        """Drops the loaded encoders, and frees the device and its lock."""
+        self._encoders_by_stamp.clear()
         self.leave_device()
+
+    @property
+    def _local_device_name(self) -> str:
+        """The device that this process itself is to use."""
+        if self.settings.is_int8:
+            return "cpu"
+        if self.settings.engine == "ray" and self.settings.device == "cuda":
+            return "auto"  # the cluster's GPUs may all be on other machines
+        return self.settings.device
 
 
 def pick_device(name: str) -> "torch.device":
+    """Returns the torch device of this name. `auto` is the first that this machine has of CUDA, MPS and the CPU.
+
+    Raises:
+        ConfigError: This machine has no such device.
+    """
     import torch
 
-    available = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    device = torch.device(next(kind for kind, count in available.items() if count) if name == "auto" else name)
-    if (device.index or 0) >= available.get(device.type, 1):
+    count_by_type = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    best_type = next(device_type for device_type, count in count_by_type.items() if count)
+    device = torch.device(best_type if name == "auto" else name)
+    if (device.index or 0) >= count_by_type.get(device.type, 1):
         raise ConfigError(f"The device '{name}' is not available on this machine. Set compute.device to auto or cpu.")
     return device
 
 
 def _lock_path(device: "torch.device") -> Path:
+    """Returns the file that all of this user's runs lock while they use this GPU."""
     import torch
 
     # By the card's own id, since CUDA_VISIBLE_DEVICES renumbers the cards.

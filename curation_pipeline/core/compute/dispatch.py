@@ -1,40 +1,56 @@
-"""Spreading jobs over local processes, one for each GPU, or over Ray actors."""
+"""Spreading jobs over workers: local processes, one for each GPU, or Ray actors."""
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import pickle_with_plugins
-from curation_pipeline.core.compute.ray_workers import on_ray
-from curation_pipeline.core.compute.worker import J, R, Setup, Worker
+from curation_pipeline.core.compute.ray_workers import run_on_ray
+from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.parallel import process_pool
 
-_JOBS_FOR_EACH_WORKER = 4
+_JOBS_PER_WORKER = 4  # several, so that a worker which finishes early can take over from a slow one
+_MIN_JOB_SIZE = 8
+
+_worker_of_this_process: list[Worker[Any, Any]] = []  # empty, except in a worker process
 
 
 def map_on_workers(
     accelerator: Accelerator,
-    setup: Setup[J, R],
-    make_job: Callable[[slice], J],
+    setup: Setup[JobT, ResultT],
+    make_job: Callable[[slice], JobT],
     count: int,
     *,
     max_job_size: int,
     gpu: bool = True,
-) -> Generator[R, None, None]:
-    """Cuts `count` things into jobs of at most `max_job_size`. Results come in any order."""
+) -> Generator[ResultT, None, None]:
+    """Cuts `count` items into jobs, has workers do them, and yields the results as they finish, in any order.
 
-    def jobs(workers: int) -> Iterator[J]:
-        size = min(max(-(-count // (workers * _JOBS_FOR_EACH_WORKER)), 8), max_job_size)
+    Args:
+        accelerator: Its settings say whether the workers are local processes or Ray actors, and how many there are.
+        setup: Runs once in each worker, and returns the function that does one job.
+        make_job: Returns the job for a slice of the items.
+        max_job_size: The most items in one job.
+        gpu: Whether Ray is to give the actors GPUs, if it has any.
+
+    Raises:
+        CurationError: A job raised it, or a worker died.
+    """
+
+    def make_jobs(worker_count: int) -> Iterator[JobT]:
+        even_size = math.ceil(count / (worker_count * _JOBS_PER_WORKER))
+        size = min(max(even_size, _MIN_JOB_SIZE), max_job_size)
         return (make_job(slice(start, start + size)) for start in range(0, count, size))
 
     if accelerator.settings.engine == "ray":
-        results = on_ray(accelerator, setup, jobs, gpu=gpu)
+        results = run_on_ray(accelerator, setup, make_jobs, gpu=gpu)
     else:
-        results = _in_processes(accelerator, setup, jobs(len(accelerator.process_settings())))
+        results = _run_in_processes(accelerator, setup, make_jobs(len(accelerator.process_settings())))
     with closing(results):  # or an error's traceback would keep the workers alive
         for result in results:
             if isinstance(result, CurationError):
@@ -42,39 +58,47 @@ def map_on_workers(
             yield result
 
 
-_worker: list[Worker[Any, Any]] = []  # in a worker process, its own
-
-
-def _become(worker: Worker[Any, Any]) -> None:
-    _worker.append(worker)
-
-
-def _run(job: Any) -> Any:
-    return _worker[0].run(job)
-
-
-def _in_processes(
-    accelerator: Accelerator, setup: Setup[J, R], jobs: Iterable[J]
-) -> Generator[R | CurationError, None, None]:
+def _run_in_processes(
+    accelerator: Accelerator, setup: Setup[JobT, ResultT], jobs: Iterable[JobT]
+) -> Generator[ResultT | CurationError, None, None]:
+    """Starts the local worker processes, yields each job's result as it finishes, and kills them at the end."""
     _ = accelerator.device  # takes every card's lock on the workers' behalf
-    with ExitStack() as held:
-        idle, running, packed = [], dict[Future[Any], Any](), pickle_with_plugins(setup)
-        for share in accelerator.process_settings():
-            start = partial(_become, Worker(packed, share))
-            idle.append(process_pool(1, env={"OMP_NUM_THREADS": str(share.workers)}, initializer=start))
-            held.callback(idle[-1].shutdown, kill_workers=True)
-        waiting = iter(jobs)
+    pickled_setup = pickle_with_plugins(setup)
+    with ExitStack() as cleanup:
+        pools = []  # of one process each, since each has a device of its own
+        for settings in accelerator.process_settings():
+            initializer = partial(_install_worker, Worker(pickled_setup, settings))
+            pool = process_pool(1, env={"OMP_NUM_THREADS": str(settings.workers)}, initializer=initializer)
+            cleanup.callback(pool.shutdown, kill_workers=True)
+            pools.append(pool)
         try:
-            while True:
-                while idle and (job := next(waiting, None)) is not None:
-                    running[idle[-1].submit(_run, job)] = idle[-1]
-                    idle.pop()
-                if not running:
-                    return
-                for finished in wait(running, return_when=FIRST_COMPLETED).done:
-                    idle.append(running.pop(finished))
-                    yield finished.result()
+            yield from _keep_busy(pools, iter(jobs))
         except BrokenExecutor:
             raise CurationError(
                 "A worker process died, perhaps for lack of memory. Finished work is kept: run again."
             ) from None
+
+
+def _keep_busy(pools: list[Executor], jobs: Iterator[Any]) -> Iterator[Any]:
+    """Gives each pool one job at a time, until all are done, and yields the results as they finish."""
+    idle_pools = list(pools)
+    pool_by_future: dict[Future[Any], Executor] = {}
+    while True:
+        while idle_pools and (job := next(jobs, None)) is not None:
+            pool = idle_pools.pop()
+            pool_by_future[pool.submit(_run_job, job)] = pool
+        if not pool_by_future:
+            return
+        for future in wait(pool_by_future, return_when=FIRST_COMPLETED).done:
+            idle_pools.append(pool_by_future.pop(future))
+            yield future.result()
+
+
+def _install_worker(worker: Worker[Any, Any]) -> None:
+    """Runs in a worker process as it starts."""
+    _worker_of_this_process.append(worker)
+
+
+def _run_job(job: Any) -> Any:
+    """Runs in a worker process."""
+    return _worker_of_this_process[0].run(job)

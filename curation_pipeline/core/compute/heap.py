@@ -1,6 +1,6 @@
-"""Keeping a CPU model's freed activations for its next layer.
+"""Keeping the memory that a CPU model frees, for its next layer.
 
-Left alone, glibc hands them back to the system, and the next layer pays a page fault for every 4 KB of them.
+Left alone, glibc hands freed activations back to the system, and the next layer pays a page fault for every 4 KB.
 """
 
 import ctypes
@@ -8,22 +8,29 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
-_LARGEST_ON_HEAP = 32 << 20  # glibc's own ceiling, which it also reaches by itself
-_KEPT = 1 << 30
+# The parameters of glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1  # how much free memory the heap may hold before it gives some back
+_M_MMAP_THRESHOLD = -3  # from which size a block is mapped by itself, and so given back as soon as it is freed
+
+_MAX_BLOCK_BYTES_ON_HEAP = 32 << 20  # glibc's own ceiling, which it also reaches by itself
+_MAX_FREE_BYTES_KEPT = 1 << 30
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Does nothing with other C libraries."""
-    if platform.libc_ver()[0] != "glibc":
+    """Makes glibc keep up to 1 GiB of freed memory while the block lasts, and then gives it back to the system.
+
+    It does nothing with other C libraries.
+    """
+    library, _ = platform.libc_ver()
+    if library != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
-    libc.mallopt(_TRIM_THRESHOLD, _KEPT)
+    libc.mallopt(_M_MMAP_THRESHOLD, _MAX_BLOCK_BYTES_ON_HEAP)
+    libc.mallopt(_M_TRIM_THRESHOLD, _MAX_FREE_BYTES_KEPT)
     try:
         yield
     finally:
-        libc.mallopt(_TRIM_THRESHOLD, 2 * _LARGEST_ON_HEAP)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _MAX_BLOCK_BYTES_ON_HEAP)  # the ratio that glibc keeps by itself
         libc.malloc_trim(0)

@@ -1,50 +1,59 @@
-"""Jobs on Ray actors. Ray places them, restarts one that dies, and gives it its job again."""
+"""Running jobs on Ray actors. Ray places the actors, restarts one that dies, and gives it its job again."""
 
-import logging
 import math
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import pickle_with_plugins
-from curation_pipeline.core.compute.worker import J, R, Setup, Worker
+from curation_pipeline.core.compute.ray_connection import connect_to_ray, is_ray_started_here
+from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.consent import RunnableCode, require_consent
-from curation_pipeline.core.environment import with_variables
 from curation_pipeline.core.errors import ConfigError, CurationError, first_line
-from curation_pipeline.core.urls import without_secrets
 
-_RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop
-_CORES_FOR_A_CPU_ACTOR = 4
-_VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
-_own_cards: set[str] = set()  # the card that a Ray which was started here is kept to, while it runs
+_MAX_RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop
+_CORES_PER_CPU_ACTOR = 4
+
+NodeResources = dict[str, float]
+"""What Ray says that one machine has, such as `{"CPU": 16, "GPU": 2}`."""
 
 
-def on_ray(
-    accelerator: Accelerator, setup: Setup[J, R], jobs: Callable[[int], Iterable[J]], *, gpu: bool
-) -> Generator[R | CurationError, None, None]:
-    """`jobs` takes the number of actors."""
-    ray, settings = _connect(accelerator, gpu=gpu), accelerator.settings
+class ActorPlan(NamedTuple):
+    """How many actors to start, what each reserves from Ray, and on how many cores each may decode images."""
+
+    actor_count: int
+    resources: dict[str, float]
+    cores: int
+
+
+def run_on_ray(
+    accelerator: Accelerator, setup: Setup[JobT, ResultT], make_jobs: Callable[[int], Iterable[JobT]], *, gpu: bool
+) -> Generator[ResultT | CurationError, None, None]:
+    """Starts actors, yields each job's result or user error as it finishes, and kills the actors at the end.
+
+    Args:
+        accelerator: Holds the settings, and keeps the connection to Ray for the rest of the step.
+        setup: Runs once in each actor, and returns the function that does one job.
+        make_jobs: Returns the jobs, given the number of actors.
+        gpu: Whether the actors are to have GPUs, if the cluster has any.
+    """
+    ray = connect_to_ray(accelerator, gpu=gpu)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    count, resources, cores = plan_actors(nodes, settings, gpu=gpu)
-    # An actor sees only the card that it is given. With `auto` it finds out whether that is NVIDIA's or Apple's.
-    device = settings.device.partition(":")[0] if "num_gpus" in resources else "cpu"
-    share = settings.override(
-        {"device": device, "engine": "local", "processes": 1, "workers": settings.workers or cores}
+    plan = plan_actors(nodes, accelerator.settings, gpu=gpu)
+    settings = _settings_of_one_actor(accelerator.settings, plan)
+    actor_class = ray.remote(Worker).options(
+        max_restarts=_MAX_RESTARTS, max_task_retries=_MAX_RESTARTS, **plan.resources
     )
-    actor = ray.remote(Worker).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
-    packed = ray.put(pickle_with_plugins(setup))
-    folder = Path.cwd() if _own_cards else None  # a cluster's nodes may lack this folder
-    actors = [actor.remote(packed, share, folder) for _ in range(count)]
+    pickled_setup = ray.put(pickle_with_plugins(setup))
+    folder = Path.cwd() if is_ray_started_here() else None  # a cluster's nodes may lack this folder
+    actors = [actor_class.remote(pickled_setup, settings, folder) for _ in range(plan.actor_count)]
     pool = ray.util.ActorPool(actors)
     try:
-        for job in jobs(count):
+        for job in make_jobs(plan.actor_count):
             if not pool.has_free():
                 yield pool.get_next_unordered()
-            pool.submit(lambda worker, own: worker.run.remote(own), job)
+            pool.submit(lambda actor, its_job: actor.run.remote(its_job), job)
         while pool.has_next():
             yield pool.get_next_unordered()
     except ray.exceptions.RayActorError as error:
@@ -52,110 +61,57 @@ def on_ray(
             f"A Ray worker keeps dying: {first_line(error)} Finished work is kept: run again."
         ) from None
     finally:
-        for worker in actors:
-            ray.kill(worker)
+        for actor in actors:
+            ray.kill(actor)
 
 
-def plan_actors(
-    nodes: list[dict[str, float]], settings: ComputeSettings, *, gpu: bool
-) -> tuple[int, dict[str, float], int]:
-    """How many actors, what each reserves, and how many cores each may decode on. All of them fit at once."""
-    on_cpus = settings.device == "cpu" or settings.is_int8
-    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1] if gpu and not on_cpus else []
-    if with_gpus:
-        cards = sum(int(node["GPU"]) for node in with_gpus)
-        count = settings.ray.actors or cards
-        on_each = math.ceil(count / cards)
-        cores = min(node.get("CPU", 1) / node["GPU"] for node in with_gpus) / on_each
-        return count, {"num_gpus": math.floor(1000 / on_each) / 1000, "num_cpus": 0}, max(int(cores), 1)
+def plan_actors(nodes: list[NodeResources], settings: ComputeSettings, *, gpu: bool) -> ActorPlan:
+    """Returns a plan under which all actors fit on the cluster at once: on its GPUs if wanted, and else on its CPUs.
+
+    Raises:
+        ConfigError: The settings demand CUDA and the cluster has no GPU, or it has no CPUs.
+    """
+    must_use_cpus = not gpu or settings.device == "cpu" or settings.is_int8
+    gpu_nodes = [node for node in nodes if node.get("GPU", 0) >= 1]
+    if gpu_nodes and not must_use_cpus:
+        return _plan_on_gpus(gpu_nodes, settings.ray.actors)
     if gpu and settings.device.startswith("cuda"):
         raise ConfigError(
             f"compute.device is {settings.device}, but the Ray cluster has no GPU. Set it to auto or cpu."
         )
-    cpus = [node["CPU"] for node in nodes if node.get("CPU")]
-    if not cpus:
+    cores_by_node = [node["CPU"] for node in nodes if node.get("CPU")]
+    if not cores_by_node:
         raise ConfigError("The Ray cluster has no CPUs to work on. Start its worker nodes first.")
-    each = (
-        min(cpus) / math.ceil(settings.ray.actors / len(cpus))
-        if settings.ray.actors
-        else min(*cpus, _CORES_FOR_A_CPU_ACTOR)
-    )
-    each = int(each) or math.floor(each * 1000) / 1000
-    return settings.ray.actors or sum(int(own // each) for own in cpus), {"num_cpus": each}, max(int(each), 1)
+    return _plan_on_cpus(cores_by_node, settings.ray.actors)
 
 
-def cluster_code(settings: ComputeSettings) -> list[RunnableCode]:
-    """A cluster that a project names counts as its code: Ray's replies are pickles, which run as they are read."""
-    if settings.engine != "ray" or not settings.ray.address:
-        return []
-    return [RunnableCode(f"whatever the Ray cluster at {without_secrets(settings.ray.address)} sends back", digest="")]
+def _plan_on_gpus(nodes: list[NodeResources], wanted_actors: int | None) -> ActorPlan:
+    """Plans one actor for each card, or the wanted number on equal fractions of the cards."""
+    card_count = sum(int(node["GPU"]) for node in nodes)
+    actor_count = wanted_actors or card_count
+    actors_per_card = math.ceil(actor_count / card_count)
+    cores_per_card = min(node.get("CPU", 1) / node["GPU"] for node in nodes)
+    card_share = math.floor(1000 / actors_per_card) / 1000  # rounded down, so that the shares fit on one card
+    cores = max(int(cores_per_card / actors_per_card), 1)
+    return ActorPlan(actor_count, {"num_gpus": card_share, "num_cpus": 0}, cores)
 
 
-def _connect(accelerator: Accelerator, *, gpu: bool) -> Any:
-    """Connects for the rest of the step. A Ray that the caller has started is used, and left running."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        import ray
-    except ImportError:
-        raise ConfigError(
-            "compute.engine is ray, which needs the 'ray' extra: install curation-pipeline[ray]."
-        ) from None
-    address = accelerator.settings.ray.address or os.environ.get("RAY_ADDRESS")
-    card = accelerator.settings.device.partition(":")[2]
-    if gpu and card and card not in _own_cards and (address or ray.is_initialized()):
-        raise ConfigError(
-            f"compute.device is cuda:{card}, but a running Ray hands out its own cards. Set it to cuda or auto, "
-            f"and to keep Ray to one card, start Ray with CUDA_VISIBLE_DEVICES={card}."
-        )
-    if ray.is_initialized():
-        return ray
-    require_consent(cluster_code(accelerator.settings))
-    local: dict[str, Any] = {} if address else {"include_dashboard": False}
-    if not address:
-        _ = accelerator.device  # a Ray of our own knows nothing of other runs on this machine's cards
-    with ExitStack() as held:
-        if not address:
-            held.enter_context(ray_on_loopback())
-        held.callback(ray.shutdown)
-        try:
-            with _seeing_only(int(card)) if card and not address else nullcontext(), _keeping_the_safe_path():
-                ray.init(address or "local", logging_level=logging.WARNING, **local)
-        except (ConnectionError, ValueError) as error:
-            raise ConfigError(
-                f"Cannot reach Ray at '{address or 'local'}': {first_line(error)} Check compute.ray.address."
-            ) from None
-        if not address:
-            _own_cards.add(card)
-            held.callback(_own_cards.clear)
-        accelerator.keep(held.pop_all())
-    return ray
+def _plan_on_cpus(cores_by_node: list[float], wanted_actors: int | None) -> ActorPlan:
+    """Plans an actor for every four cores, or the wanted number with as many cores as the smallest node allows."""
+    if wanted_actors:
+        actors_per_node = math.ceil(wanted_actors / len(cores_by_node))
+        available = min(cores_by_node) / actors_per_node
+    else:
+        available = min(*cores_by_node, _CORES_PER_CPU_ACTOR)
+    # Ray reserves whole cores, or a fraction of one.
+    reserved = int(available) if available >= 1 else math.floor(available * 1000) / 1000
+    actor_count = wanted_actors or sum(int(cores // reserved) for cores in cores_by_node)
+    return ActorPlan(actor_count, {"num_cpus": reserved}, max(int(reserved), 1))
 
 
-@contextmanager
-def ray_on_loopback() -> Iterator[None]:
-    """A Ray that starts meanwhile listens on loopback only.
-
-    Ray replaces a node address of 127.0.0.1 with the machine's outside address, unless it is told that it forms no
-    cluster. That switch works on Linux too, despite its name. Each of Ray's processes reads it as it imports Ray,
-    which this one has already done.
-    """
-    from ray._private import ray_constants
-
-    earlier = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
-        with with_variables({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}):
-            yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = earlier
-
-
-def _keeping_the_safe_path() -> AbstractContextManager[None]:
-    """Ray's workers import from the folder that `ray.init` is called in, even where Python is told not to."""
-    return chdir(Path.cwd().anchor) if os.environ.get("PYTHONSAFEPATH") else nullcontext()
-
-
-def _seeing_only(card: int) -> AbstractContextManager[None]:
-    """A Ray that starts meanwhile hands out this card alone. `card` counts among those that are visible now."""
-    visible = os.environ.get(_VISIBLE_CARDS)
-    return with_variables({_VISIBLE_CARDS: visible.split(",")[card].strip() if visible else str(card)})
+def _settings_of_one_actor(settings: ComputeSettings, plan: ActorPlan) -> ComputeSettings:
+    """Returns the settings with which an actor works by itself, on what Ray has reserved for it."""
+    # An actor sees only the card that it is given. With `auto` it finds out whether that is NVIDIA's or Apple's.
+    device = settings.device.partition(":")[0] if "num_gpus" in plan.resources else "cpu"
+    workers = settings.workers or plan.cores
+    return settings.override({"device": device, "engine": "local", "processes": 1, "workers": workers})

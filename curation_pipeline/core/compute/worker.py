@@ -10,26 +10,39 @@ from curation_pipeline.core.compute.pickling import unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import CurationError
 
-J = TypeVar("J")
-R = TypeVar("R")
-Setup = Callable[[Accelerator], Callable[[J], R]]
+JobT = TypeVar("JobT")
+ResultT = TypeVar("ResultT")
+
+Setup = Callable[[Accelerator], Callable[[JobT], ResultT]]
 """Runs once in each worker, loads its model, and returns the function that does one job. A job may be done twice."""
 
 
-class Worker(Generic[J, R]):
-    """`setup` is a packed `Setup`. `folder` becomes the current one, for user code that opens relative paths."""
+class Worker(Generic[JobT, ResultT]):
+    """Does one job after another with one loaded model.
+
+    Args:
+        setup: A `Setup`, from `pickle_with_plugins`. It is called before the first job.
+        settings: The device and the number of decoding workers of this worker alone.
+        folder: Becomes the current folder, for user code that opens relative paths.
+    """
 
     def __init__(self, setup: bytes, settings: ComputeSettings, folder: Path | None = None) -> None:
         if folder:
             os.chdir(folder)
-        self._setup, self._settings = setup, settings
-        self._work: Callable[[J], R] | None = None
+        self._pickled_setup = setup
+        self._settings = settings
+        self._do_job: Callable[[JobT], ResultT] | None = None
 
-    def run(self, job: J) -> R | CurationError:
-        """A user's mistake is returned, so that it reaches them as its one message and is not retried."""
+    def run(self, job: JobT) -> ResultT | CurationError:
+        """Does the job and returns its result.
+
+        An error about the user's input is returned, not raised, so that it reaches them as its one message and the
+        job is not retried.
+        """
         try:
-            if self._work is None:
-                self._work = unpickle_with_plugins(self._setup)(Accelerator(self._settings, locks=False))
-            return self._work(job)
+            if self._do_job is None:
+                setup = unpickle_with_plugins(self._pickled_setup)
+                self._do_job = setup(Accelerator(self._settings, locks=False))
+            return self._do_job(job)
         except CurationError as error:
             return error
