@@ -1,6 +1,6 @@
 """The code that a run of a project would execute, found without executing any of it."""
 
-from curation_pipeline.core.compute.ray_workers import cluster_code
+from curation_pipeline.core.compute.ray_connection import cluster_code
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import RunnableCode
 from curation_pipeline.core.user_code import code_loaded_by

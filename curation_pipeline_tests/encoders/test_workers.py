@@ -13,7 +13,8 @@ import pytest
 
 from curation_pipeline.core.compute import accelerator
 from curation_pipeline.core.compute.dispatch import map_on_workers
-from curation_pipeline.core.compute.ray_workers import plan_actors, ray_on_loopback
+from curation_pipeline.core.compute.ray_connection import ray_on_loopback
+from curation_pipeline.core.compute.ray_workers import plan_actors
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline_tests.support.servers import wait_for
