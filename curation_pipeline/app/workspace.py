@@ -129,7 +129,7 @@ class Workspace:
             return
         views = list(map(View, embeddings.info.image_views))
         ids = results.ids[np.all([embeddings.space(view).locate(results.ids) >= 0 for view in views], 0)]
-        old, space = self.ground.features, list(map(embeddings.description, views))
+        old, space = self.ground.features, list(map(embeddings.cache_key, views))
         if old and space == self._space:
             growing = len(ids) < len(results.ids) and self.runs.is_going
             if np.array_equal(ids, old.ids) or (
