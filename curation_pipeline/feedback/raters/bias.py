@@ -1,45 +1,52 @@
-"""How much higher or lower than the others each rater rates.
+"""Estimates how much higher or lower than the others each rater rates, as a random effect (empirical Bayes).
 
 A rater whose ratings are low may be harsh, or may have been given bad images. Other raters of the same images can tell
-which. A model can only in part: it expects too little difference from any set of images that is unlike the rest.
+which. A model can tell only in part, since it underestimates how far an unusual set of images differs from the rest.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-_MISSED_OF_A_DIFFERENCE = 2.0  # how far a model may be off for a set of images, in times the difference that it sees
+# For a set of images that the model sees as d better or worse than average, its error has a deviation of this times d.
+_MODEL_ERROR_PER_SHIFT = 2.0
 _TINY = 1e-9
 
 
 class Residuals(NamedTuple):
-    """Arrays [n], for ratings that have a rater. Values are in the units of the ratings."""
+    """How far each of n ratings lies from what was expected. All arrays are [n], in the units of the ratings."""
 
-    rater: np.ndarray
+    rater: np.ndarray  # the rater's number, from zero
     residual: np.ndarray  # the rating, less what the model and the other raters expect
-    precision: np.ndarray  # of the residual
+    precision: np.ndarray  # one over the residual's variance
     is_shared: np.ndarray  # whether another rater rated the image
-    lean: np.ndarray  # how far the model alone moves that expectation from an average image's
+    model_shift: np.ndarray  # how far the model alone moves the expectation from that for an average image
 
 
 def fit_biases(residuals: Residuals) -> tuple[np.ndarray, float]:
     """Returns [n] the bias of each rating's rater, and the variance of biases among raters.
 
-    That variance is learned from raters who share images. Where none do, nobody has a bias.
+    A bias is the rater's mean residual, shrunk towards zero by variance / (variance + that mean's own variance). The
+    variance of biases is estimated by the method of moments from raters who share images. Where none do, it is zero,
+    and nobody has a bias.
     """
-    rater, residual, precision, is_shared, lean = residuals
+    rater, residual, precision, is_shared, model_shift = residuals
     total_precision = np.bincount(rater, precision) + _TINY
 
-    def by_rater(values: np.ndarray) -> np.ndarray:
+    def mean_by_rater(values: np.ndarray) -> np.ndarray:
         return np.bincount(rater, precision * values) / total_precision
 
-    mean_lean = by_rater(lean)
-    lean_by_chance = by_rater((lean - mean_lean[rater]) ** 2) / np.bincount(rater).clip(1)
-    selection = (mean_lean**2 - lean_by_chance).clip(0)
-    error = 1 / total_precision + _MISSED_OF_A_DIFFERENCE**2 * selection  # the variance of each rater's mean residual
+    # How far each rater's images differ from the average by the model, beyond what a random draw would.
+    mean_shift = mean_by_rater(model_shift)
+    squared_shift_by_chance = mean_by_rater((model_shift - mean_shift[rater]) ** 2) / np.bincount(rater).clip(1)
+    excess_squared_shift = (mean_shift**2 - squared_shift_by_chance).clip(0)
 
-    apparent = by_rater(residual)
-    apparent -= np.average(apparent, weights=1 / error)
-    say = by_rater(is_shared) / error
-    variance = max(float(say @ (apparent**2 - error) / (say.sum() + _TINY)), 0.0)
-    return (apparent * variance / (variance + error))[rater], variance
+    mean_residual = mean_by_rater(residual)
+    error_variance = 1 / total_precision + _MODEL_ERROR_PER_SHIFT**2 * excess_squared_shift  # of that mean
+    mean_residual -= np.average(mean_residual, weights=1 / error_variance)
+
+    rater_weight = mean_by_rater(is_shared) / error_variance
+    excess_variance = rater_weight @ (mean_residual**2 - error_variance) / (rater_weight.sum() + _TINY)
+    bias_variance = max(float(excess_variance), 0.0)
+    bias = mean_residual * bias_variance / (bias_variance + error_variance)
+    return bias[rater], bias_variance

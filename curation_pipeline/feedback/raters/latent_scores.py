@@ -1,13 +1,20 @@
-"""Each item's score from all the answers about it, and from a model's prediction where there is one.
+"""Estimates a latent score for each item (an image under a prompt) from all the ratings and comparisons of it.
 
-An item's score is its prediction plus a normal deviation. A rating is the score plus its rater's bias plus normal
-noise, and a comparison follows Bradley and Terry. The variances are estimated from the answers. The posterior is
-Laplace's, with the items taken as independent.
+The model is hierarchical:
+
+    score[item]   ~ Normal(a line through a head's prediction for the item, prior variance)
+    rating        ~ Normal(offset + gain * score[item] + bias[rater], noise[rater])
+    P(a beats b)  = sigmoid(gain * (score[a] - score[b]))                              (Bradley-Terry)
+
+Each source has its own gain and offset, which are given. The line, the variances and the biases are estimated from the
+answers (empirical Bayes), in turn with the scores. The posterior of the scores is a Laplace approximation that takes
+the items as independent. *Curvature* here is minus the second derivative of a log-likelihood.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,18 +24,47 @@ from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.bias import Residuals, fit_biases
 
 _ROUNDS = 6
-_FEWEST_REPEATS = 5  # degrees of freedom, for the noise to be told from the items' own deviations
-_RATER_PRIOR_ROWS = 20  # a rater's noise is shrunk to the usual one as if by this many answers
-_VARIANCES = np.geomspace(1e-3, 4, 37)
+_MIN_DEGREES_OF_FREEDOM = 5  # among repeated ratings, for the noise to be told from the items' own deviations
+_NOISE_PRIOR_ANSWERS = 20  # a rater's noise is shrunk towards the usual noise as if by this many answers
+_MIN_NOISE = 1e-4  # a variance, in the units of the score
+_PRIOR_VARIANCE_GRID = np.geomspace(1e-3, 4, 37)
+_MIN_ITEMS_TO_FIT_PRIOR = 3
+_MAX_ITEMS_TO_FIT_VARIANCE = 20_000
+_MAX_PRIOR_SLOPE = 3
+_PAIRS_PER_BLOCK = 8192  # so that a block stays in the processor's cache
 _TINY = 1e-9
-_DUELS_AT_ONCE = 8192
+
+
+class _ItemPairs(NamedTuple):
+    """A source's pairwise outcomes in terms of items. All arrays are [pairs]."""
+
+    first: np.ndarray
+    second: np.ndarray
+    weight: np.ndarray  # the pair's weight times its row's
+
+
+class LeftOutEstimate(NamedTuple):
+    """What is known of each entry's item without the answers of that entry's rater. All arrays are [entries]."""
+
+    score: np.ndarray
+    variance: np.ndarray
+    other_rater_counts: np.ndarray
 
 
 @dataclass
 class SourceLikelihood:
-    """One source in a panel. It sees an item's score times `gain`, and for ratings plus `offset`.
+    """The likelihood of one source's answers as a function of the items' scores [items].
 
-    Fitting fills in each row's `bias` and `noise` (a variance), in the source's own units.
+    `LatentScoreModel` fills in the last three attributes as it fits.
+
+    Attributes:
+        answers: The source's ratings or comparisons.
+        weight: [rows], how much each answer counts.
+        gain: How many units of this source's ratings, or of its log-odds, one unit of score makes.
+        offset: For ratings, the rating that a score of zero stands for.
+        bias: [rows], the bias of each rating's rater, in the source's units.
+        noise: [rows], the variance of each rating, in the source's units.
+        level_variance: The variance that all scores share, since other raters would be a little kinder or harsher.
     """
 
     answers: SourceAnswers
@@ -37,191 +73,263 @@ class SourceLikelihood:
     offset: float = 0.0
     bias: np.ndarray = field(init=False)
     noise: np.ndarray = field(init=False)
-    level_variance: float = 0.0  # of all scores together: other raters would be a little kinder or harsher
+    level_variance: float = 0.0
 
     def __post_init__(self) -> None:
-        self.bias, self.noise = np.zeros(len(self.weight)), np.full(len(self.weight), self.gain**2 / 2)
+        self.bias = np.zeros(len(self.weight))
+        self.noise = np.full(len(self.weight), self.gain**2 / 2)
 
-    def pulls(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns for each entry the slope and the curvature of the log-likelihood in its item's score."""
-        answers = self.answers
-        if not answers.kind.compares:
+    def derivatives_by_entry(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what each entry adds to the gradient and to the curvature in its item's score. Both are [entries]."""
+        if not self.answers.kind.compares:
             precision = self.weight / self.noise
-            return self.gain * precision * self._residual(score), self.gain**2 * precision
-        (_, first, second, share, _), (one, other, weight) = answers.pairwise, self._duels
-        wins, size = expit(self.gain * (score[one] - score[other])), len(answers.item)
-        slope, curvature = self.gain * weight * (share - wins), self.gain**2 * weight * wins * (1 - wins)
+            return self.gain * precision * self._residuals(score), self.gain**2 * precision
+        outcomes = self.answers.pairwise
+        pairs = self._item_pairs
+        p_first_wins = expit(self.gain * (score[pairs.first] - score[pairs.second]))
+        gradient = self.gain * pairs.weight * (outcomes.win_share - p_first_wins)
+        curvature = self.gain**2 * pairs.weight * p_first_wins * (1 - p_first_wins)
+        entry_count = len(self.answers.item)
         return (
-            np.bincount(first, slope, size) - np.bincount(second, slope, size),
-            np.bincount(first, curvature, size) + np.bincount(second, curvature, size),
+            np.bincount(outcomes.first, gradient, entry_count) - np.bincount(outcomes.second, gradient, entry_count),
+            np.bincount(outcomes.first, curvature, entry_count) + np.bincount(outcomes.second, curvature, entry_count),
         )
 
-    def likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
-        """Returns the log-likelihood, and its slope in each item's score."""
+    def log_likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns the log-likelihood of the answers up to a constant, and its gradient [items] in the scores."""
         if not self.answers.kind.compares:
-            residual, precision = self._residual(score), self.weight / self.noise
-            by_item = np.bincount(self.answers.item, self.gain * precision * residual, len(score))
-            return -float(precision @ residual**2) / 2, by_item
-        total, slope = 0.0, np.empty(len(self.answers.pairwise.row))
-        for part, lead in self._leads(score):
-            share, weight = self.answers.pairwise.win_share[part], self._duels[2][part]
+            residuals = self._residuals(score)
+            precision = self.weight / self.noise
+            gradient = np.bincount(self.answers.item, self.gain * precision * residuals, len(score))
+            return -float(precision @ residuals**2) / 2, gradient
+        pairs = self._item_pairs
+        total = 0.0
+        d_margin = np.empty(len(pairs.weight))
+        for block, margin in self._margins_in_blocks(score):
+            win_share = self.answers.pairwise.win_share[block]
+            weight = pairs.weight[block]
             # One exponential serves both results, in a fraction of the time of `logaddexp` and `expit`.
-            favourite = 1 / (1 + np.exp(-np.abs(lead)))
-            total += weight @ (share * lead - np.maximum(lead, 0) + np.log(favourite))
-            slope[part] = weight * (share - 0.5 - np.copysign(favourite - 0.5, lead))
-        one, other, _ = self._duels
-        return float(total), self.gain * (np.bincount(one, slope, len(score)) - np.bincount(other, slope, len(score)))
+            p_leader_wins = 1 / (1 + np.exp(-np.abs(margin)))
+            total += weight @ (win_share * margin - np.maximum(margin, 0) + np.log(p_leader_wins))
+            d_margin[block] = weight * (win_share - 0.5 - np.copysign(p_leader_wins - 0.5, margin))
+        by_item = np.bincount(pairs.first, d_margin, len(score)) - np.bincount(pairs.second, d_margin, len(score))
+        return float(total), self.gain * by_item
 
     def curvature(self, score: np.ndarray) -> np.ndarray:
-        """Returns the curvature of the log-likelihood in each item's score."""
+        """Returns [items] the curvature of the log-likelihood in each item's score."""
         if not self.answers.kind.compares:
-            return np.bincount(self.answers.item, self.pulls(score)[1], len(score))
-        one, other, weight = self._duels
-        bend = np.empty(len(weight))
-        for part, lead in self._leads(score):
-            odds = np.exp(-np.abs(lead))
-            bend[part] = weight[part] * odds / (1 + odds) ** 2
-        return self.gain**2 * (np.bincount(one, bend, len(score)) + np.bincount(other, bend, len(score)))
+            _, by_entry = self.derivatives_by_entry(score)
+            return np.bincount(self.answers.item, by_entry, len(score))
+        pairs = self._item_pairs
+        by_pair = np.empty(len(pairs.weight))
+        for block, margin in self._margins_in_blocks(score):
+            odds = np.exp(-np.abs(margin))
+            by_pair[block] = pairs.weight[block] * odds / (1 + odds) ** 2
+        by_item = np.bincount(pairs.first, by_pair, len(score)) + np.bincount(pairs.second, by_pair, len(score))
+        return self.gain**2 * by_item
 
-    def _residual(self, score: np.ndarray) -> np.ndarray:
+    def _residuals(self, score: np.ndarray) -> np.ndarray:
         return self.answers.target - self.offset - self.bias - self.gain * score[self.answers.item]
 
     @cached_property
-    def _duels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each duel's two items and its weight."""
-        row, first, second, _, weight = self.answers.pairwise
+    def _item_pairs(self) -> _ItemPairs:
+        outcomes = self.answers.pairwise
         item = self.answers.item.astype(np.intp, copy=False)
-        return item[first], item[second], weight * self.weight[row]
+        return _ItemPairs(item[outcomes.first], item[outcomes.second], outcomes.weight * self.weight[outcomes.row])
 
-    def _leads(self, score: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yields by how much each duel's first item leads, in parts that stay in the processor's cache."""
-        one, other, _ = self._duels
-        for start in range(0, len(one), _DUELS_AT_ONCE):
-            part = slice(start, start + _DUELS_AT_ONCE)
-            yield part, self.gain * (score.take(one[part]) - score.take(other[part]))
+    def _margins_in_blocks(self, score: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yields a slice of the pairs at a time, with the log-odds that each one's first item wins."""
+        pairs = self._item_pairs
+        for start in range(0, len(pairs.first), _PAIRS_PER_BLOCK):
+            block = slice(start, start + _PAIRS_PER_BLOCK)
+            yield block, self.gain * (score.take(pairs.first[block]) - score.take(pairs.second[block]))
 
 
 class LatentScoreModel:
-    """`score` and `variance` are each item's posterior. With no `prediction`, only the answers count."""
+    """The posterior of each item's score, given the answers of some sources. Creating it fits it.
 
-    def __init__(self, voices: Sequence[SourceLikelihood], items: int, prediction: np.ndarray | None = None) -> None:
-        self.voices, self._items = voices, items
-        self._prediction = np.zeros(items) if prediction is None else prediction
-        self._prior, self._prior_variance = self._prediction, 1.0
-        self.score, self.variance = self._prediction.copy(), np.ones(items)
-        rated = [voice for voice in voices if not voice.answers.kind.compares]
-        for turn in range(_ROUNDS):
-            for voice in rated:
-                if turn:
-                    self._fit_biases(voice)
-                self._fit_noise(voice)
-            if rated or not turn:
-                self._measure_curvature()
-            if turn:
-                self._fit_prior()
-            self._solve()
+    Args:
+        sources: The likelihood of each source. Their biases and noise are fitted in place.
+        item_count: How many items the sources' item numbers refer to.
+        prediction: [items], a head's prediction of each score. Without it, only the answers count.
 
-    def leave_rater_out(self, voice: SourceLikelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each entry: its item's score and variance without that voter's answers, and how many others answered.
+    Attributes:
+        score: [items], the posterior mode.
+        variance: [items], the posterior variance.
+    """
+
+    def __init__(
+        self, sources: Sequence[SourceLikelihood], item_count: int, prediction: np.ndarray | None = None
+    ) -> None:
+        self._sources = sources
+        self._item_count = item_count
+        self._prediction = np.zeros(item_count) if prediction is None else prediction
+        self._prior_mean = self._prediction
+        self._prior_variance = 1.0
+        self.score = self._prediction.copy()
+        self.variance = np.ones(item_count)
+
+        # Biases and the prior are judged against scores, so they wait until a first round has given some.
+        rating_sources = [source for source in sources if not source.answers.kind.compares]
+        for source in rating_sources:
+            self._fit_noise(source)
+        self._update_curvature()
+        self._fit_scores()
+        for _ in range(_ROUNDS - 1):
+            for source in rating_sources:
+                self._fit_biases(source)
+                self._fit_noise(source)
+            if rating_sources:  # their noise has changed
+                self._update_curvature()
+            self._fit_prior()
+            self._fit_scores()
+
+    def leave_rater_out(self, source: SourceLikelihood) -> LeftOutEstimate:
+        """Returns, for each entry of a source, its item's posterior without that rater's answers about the item.
 
         The result is exact for ratings, and takes one Newton step for comparisons.
         """
-        answers = voice.answers
-        slope, curvature = voice.pulls(self.score)
-        own, others = answers.meetings
-        precision = 1 / self.variance[answers.item] - np.bincount(own, curvature)[own]
+        answers = source.answers
+        group = answers.rater_and_item
+        gradient, curvature = source.derivatives_by_entry(self.score)
+        precision = 1 / self.variance[answers.item] - np.bincount(group, curvature)[group]
         variance = 1 / np.maximum(precision, 1 / self._prior_variance)
-        return self.score[answers.item] - np.bincount(own, slope)[own] * variance, variance, others
+        score = self.score[answers.item] - np.bincount(group, gradient)[group] * variance
+        return LeftOutEstimate(score, variance, answers.other_rater_counts)
 
-    def _likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
-        found = [voice.likelihood(score) for voice in self.voices]
-        return sum(total for total, _ in found), sum((slope for _, slope in found), np.zeros(self._items))
+    def _log_likelihood(self, score: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns the log-likelihood of all sources' answers, and its gradient [items]."""
+        total = 0.0
+        gradient = np.zeros(self._item_count)
+        for source in self._sources:
+            source_total, source_gradient = source.log_likelihood(score)
+            total += source_total
+            gradient += source_gradient
+        return total, gradient
 
-    def _solve(self) -> None:
+    def _update_curvature(self) -> None:
+        self._curvature = sum((source.curvature(self.score) for source in self._sources), np.zeros(self._item_count))
+
+    def _fit_scores(self) -> None:
+        """Moves `score` to the posterior mode under the present prior, biases and noise, and updates `variance`."""
         start = self.score
-        unit = (self._curvature + 1 / self._prior_variance) ** -0.5
+        # The solver steps in posterior standard deviations, in which the objective is about equally curved all round.
+        step_unit = (self._curvature + 1 / self._prior_variance) ** -0.5
 
-        def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
-            score = start + step * unit
-            likelihood, slope = self._likelihood(score)
-            away = (score - self._prior) / self._prior_variance
-            return float(away @ (score - self._prior)) / 2 - likelihood, (away - slope) * unit
+        def negative_log_posterior(step: np.ndarray) -> tuple[float, np.ndarray]:
+            score = start + step * step_unit
+            log_likelihood, gradient = self._log_likelihood(score)
+            from_prior = score - self._prior_mean
+            penalty_gradient = from_prior / self._prior_variance
+            penalty = float(penalty_gradient @ from_prior) / 2
+            return penalty - log_likelihood, (penalty_gradient - gradient) * step_unit
 
-        step = np.zeros(self._items)
-        if any(voice.answers.kind.compares for voice in self.voices):
-            step = minimize(objective, step, jac=True, method="L-BFGS-B", options={"maxiter": 25, "maxcor": 5}).x
+        no_step = np.zeros(self._item_count)
+        if any(source.answers.kind.compares for source in self._sources):
+            options = {"maxiter": 25, "maxcor": 5}
+            step = minimize(negative_log_posterior, no_step, jac=True, method="L-BFGS-B", options=options).x
         else:
-            step = -objective(step)[1]  # in these units the objective is exactly round
-        self.score = start + step * unit
-        self._measure_curvature()
+            # With only ratings the Hessian is the identity, so one step against the gradient reaches the optimum.
+            _, gradient = negative_log_posterior(no_step)
+            step = -gradient
+        self.score = start + step * step_unit
+        self._update_curvature()
         self.variance = 1 / (self._curvature + 1 / self._prior_variance)
 
-    def _measure_curvature(self) -> None:
-        self._curvature = sum((voice.curvature(self.score) for voice in self.voices), np.zeros(self._items))
-
     def _fit_prior(self) -> None:
-        """How far the prediction can be believed: a line through it, and the variance that is left about that."""
-        slope, curvature = self._likelihood(self.score)[1], self._curvature
-        seen = curvature > _TINY
-        if seen.sum() < 3:
+        """Fits how far the prediction can be believed: a line through it, and the variance that is left around that."""
+        has_answers = self._curvature > _TINY
+        if has_answers.sum() < _MIN_ITEMS_TO_FIT_PRIOR:
             return
-        alone, noise = self.score[seen] + slope[seen] / curvature[seen], 1 / curvature[seen]
-        weight = 1 / (noise + self._prior_variance)
-        centre, level = (np.average(values, weights=weight) for values in (self._prediction[seen], alone))
-        centred = self._prediction[seen] - centre
-        # Two items' worth of belief in the prediction's own scale steadies a few items' slope.
-        belief = 2 * float(weight.mean() * centred.var()) + _TINY
-        gain = np.clip(((weight * centred) @ (alone - level) + belief) / (weight @ centred**2 + belief), 0, 3)
-        self._prior = level + gain * (self._prediction - centre)
-        step = len(alone) // 20_000 + 1
-        squares, noise = (alone - self._prior[seen])[::step] ** 2, noise[::step].copy()
-        misfits = [(np.log(total) + squares / total).sum() for total in (noise + value for value in _VARIANCES)]
-        # The log term keeps the estimate off zero, where the answers would count for nothing and intervals vanish.
-        fits = np.log(_VARIANCES) - misfits
-        self._prior_variance = float(_VARIANCES[fits.argmax()])
+        # Each item's score by its answers alone (one Newton step on the likelihood), and that estimate's variance.
+        _, gradient = self._log_likelihood(self.score)
+        observed = self.score[has_answers] + gradient[has_answers] / self._curvature[has_answers]
+        observed_variance = 1 / self._curvature[has_answers]
 
-    def _fit_biases(self, voice: SourceLikelihood) -> None:
-        answers = voice.answers
-        named = answers.rater >= 0
-        raters = len(np.unique(answers.rater[named]))
-        if raters < 2:
+        # Weighted least squares. Two items' worth of belief in a slope of one steadies the slope of a few items.
+        weight = 1 / (observed_variance + self._prior_variance)
+        mean_prediction = np.average(self._prediction[has_answers], weights=weight)
+        mean_observed = np.average(observed, weights=weight)
+        centred = self._prediction[has_answers] - mean_prediction
+        shrinkage = 2 * float(weight.mean() * centred.var()) + _TINY
+        slope = ((weight * centred) @ (observed - mean_observed) + shrinkage) / (weight @ centred**2 + shrinkage)
+        self._prior_mean = mean_observed + np.clip(slope, 0, _MAX_PRIOR_SLOPE) * (self._prediction - mean_prediction)
+        self._prior_variance = _likeliest_prior_variance(observed - self._prior_mean[has_answers], observed_variance)
+
+    def _fit_biases(self, source: SourceLikelihood) -> None:
+        """Sets a rating source's `bias` and `level_variance`, by how each rater differs from what others expect."""
+        answers = source.answers
+        has_rater = answers.rater >= 0
+        rater_count = len(np.unique(answers.rater[has_rater]))
+        if rater_count < 2:
             return
-        score, variance, others = self.leave_rater_out(voice)
-        prior = self._prior[answers.item]
-        models_part = variance / self._prior_variance
+        others = self.leave_rater_out(source)
+        prior_mean = self._prior_mean[answers.item]
+        share_from_prior = others.variance / self._prior_variance
         residuals = Residuals(
             rater=answers.rater,
-            residual=answers.target - voice.offset - voice.gain * score,
-            precision=voice.weight / (voice.noise + voice.gain**2 * variance),
-            is_shared=others > 0,
-            lean=voice.gain * models_part * (prior - prior.mean()),
+            residual=answers.target - source.offset - source.gain * others.score,
+            precision=source.weight / (source.noise + source.gain**2 * others.variance),
+            is_shared=others.other_rater_counts > 0,
+            model_shift=source.gain * share_from_prior * (prior_mean - prior_mean.mean()),
         )
-        voice.bias[named], bias_variance = fit_biases(Residuals(*(values[named] for values in residuals)))
-        voice.level_variance = bias_variance / raters / voice.gain**2
+        source.bias[has_rater], bias_variance = fit_biases(Residuals(*(values[has_rater] for values in residuals)))
+        source.level_variance = bias_variance / rater_count / source.gain**2
 
-    def _fit_noise(self, voice: SourceLikelihood) -> None:
-        """The noise is the spread among an item's answers, or without repeats half of what the model misses."""
-        answers, counted = voice.answers, (voice.weight > 0) * 1.0
-        values, floor = answers.target - voice.offset - voice.bias, 1e-4 * voice.gain**2
-        count = np.bincount(answers.item, counted).clip(1)[answers.item]
-        freedom = counted * (1 - 1 / count)
-        if freedom.sum() < _FEWEST_REPEATS or answers.repeats_are_copies:
-            missed = counted @ (values - voice.gain * self._prior[answers.item]) ** 2 / max(counted.sum(), 1)
-            voice.noise = max(float(missed) / 2, floor) * count  # so that an item's few repeats count as one
+    def _fit_noise(self, source: SourceLikelihood) -> None:
+        """Sets a rating source's `noise`: each rater's variance around the mean ratings of their items.
+
+        Without repeated ratings, noise cannot be told from what the prediction misses, and is taken as half of both.
+        """
+        answers = source.answers
+        ratings = answers.target - source.offset - source.bias
+        min_noise = _MIN_NOISE * source.gain**2
+        counted = (source.weight > 0).astype(float)
+        ratings_of_item = np.bincount(answers.item, counted).clip(1)[answers.item]
+        degrees_of_freedom = counted * (1 - 1 / ratings_of_item)
+        if degrees_of_freedom.sum() < _MIN_DEGREES_OF_FREEDOM or answers.repeats_are_copies:
+            errors = ratings - source.gain * self._prior_mean[answers.item]
+            mean_squared_error = counted @ errors**2 / max(counted.sum(), 1)
+            # Times the number of ratings, so that an item's few repeats count as one.
+            source.noise = max(float(mean_squared_error) / 2, min_noise) * ratings_of_item
             return
-        squares = counted * (values - np.bincount(answers.item, counted * values)[answers.item] / count) ** 2
-        usual = max(float(squares.sum() / freedom.sum()), floor)
-        own = np.bincount(answers.rater + 1, squares) + _RATER_PRIOR_ROWS * usual
-        voice.noise = (own / (np.bincount(answers.rater + 1, freedom) + _RATER_PRIOR_ROWS))[answers.rater + 1]
+        item_means = np.bincount(answers.item, counted * ratings)[answers.item] / ratings_of_item
+        squares = counted * (ratings - item_means) ** 2
+        usual_noise = max(float(squares.sum() / degrees_of_freedom.sum()), min_noise)
+        rater = answers.rater + 1  # rows with no rater share the number zero
+        squares_by_rater = np.bincount(rater, squares) + _NOISE_PRIOR_ANSWERS * usual_noise
+        source.noise = (squares_by_rater / (np.bincount(rater, degrees_of_freedom) + _NOISE_PRIOR_ANSWERS))[rater]
+
+
+def _likeliest_prior_variance(residuals: np.ndarray, noise: np.ndarray) -> float:
+    """Returns the variance v on a grid under which residuals [n] ~ Normal(0, v + noise [n]) are likeliest."""
+    stride = len(residuals) // _MAX_ITEMS_TO_FIT_VARIANCE + 1
+    squares = residuals[::stride] ** 2
+    noise = noise[::stride].copy()  # contiguous, which is quicker to pass over
+    deviances = []
+    for variance in _PRIOR_VARIANCE_GRID:
+        total_variance = noise + variance
+        deviances.append((np.log(total_variance) + squares / total_variance).sum())
+    # The log term keeps the estimate off zero, where the answers would count for nothing and intervals vanish.
+    penalised_fits = np.log(_PRIOR_VARIANCE_GRID) - deviances
+    return float(_PRIOR_VARIANCE_GRID[penalised_fits.argmax()])
+
+
+def standardised_likelihood(answers: SourceAnswers, weight: np.ndarray) -> SourceLikelihood:
+    """Returns the likelihood of one source, with scores in log-odds, or in standard deviations of its ratings."""
+    if answers.kind.compares:
+        return SourceLikelihood(answers, weight)
+    return SourceLikelihood(
+        answers, weight, gain=float(answers.target.std()) or 1.0, offset=float(answers.target.mean())
+    )
 
 
 def fit_latent_scores(
     answers: SourceAnswers, weight: np.ndarray | None = None
 ) -> tuple[LatentScoreModel, SourceLikelihood]:
-    """Fits a panel to one source's answers by themselves, with no model."""
-    weight = np.ones(len(answers)) if weight is None else weight
-    if answers.kind.compares:
-        voice = SourceLikelihood(answers, weight)
-    else:
-        voice = SourceLikelihood(answers, weight, float(answers.target.std()) or 1.0, float(answers.target.mean()))
-    return LatentScoreModel([voice], int(answers.item.max()) + 1), voice
+    """Fits the items' scores to one source's answers alone, with no prediction. `weight` is [rows], by default 1.
+
+    Returns the fitted model, and the source's likelihood, which holds its raters' biases and noise.
+    """
+    source = standardised_likelihood(answers, np.ones(len(answers)) if weight is None else weight)
+    return LatentScoreModel([source], int(answers.item.max()) + 1), source

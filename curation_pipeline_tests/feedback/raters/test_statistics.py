@@ -106,7 +106,7 @@ def test_the_panel_of_ratings_beats_the_mean_covers_the_truth_and_leaves_a_ratin
     assert 0.92 < (np.abs(panel.score - truth) < 1.96 * np.sqrt(panel.variance + voice.level_variance)).mean() < 0.98
     others = np.flatnonzero((item == 0) & (rater != rater[0]))
     weights = np.append(1 / voice.noise[others], 1 / panel._prior_variance)
-    expected = np.average(np.append((ratings - voice.bias)[others], panel._prior[0]), weights=weights)
+    expected = np.average(np.append((ratings - voice.bias)[others], panel._prior_mean[0]), weights=weights)
     assert panel.leave_rater_out(voice)[0][0] == pytest.approx(expected)
 
 
