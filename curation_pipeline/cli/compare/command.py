@@ -1,4 +1,4 @@
-"""From the arguments of `curation compare` to one of its comparisons."""
+"""Choosing and running the comparison that the arguments of `curation compare` ask for."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -8,13 +8,13 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.cli.compare.arguments import is_image_folder, model_in_use, scorer_named
-from curation_pipeline.cli.compare.generators import folder_rewards, project_rewards, rank_generators
+from curation_pipeline.cli.compare.arguments import is_image_folder, scorer_in_use, scorer_named
+from curation_pipeline.cli.compare.generators import rank_generators, score_folders, score_project_images
 from curation_pipeline.cli.compare.held_out import compare_scorers
-from curation_pipeline.cli.compare.origins import made_by
-from curation_pipeline.cli.compare.project_data import ProjectData, open_study
-from curation_pipeline.cli.compare.scorers import Model, Scorer
-from curation_pipeline.cli.compare.standings import Outcome
+from curation_pipeline.cli.compare.origins import images_by_generator
+from curation_pipeline.cli.compare.project_data import ProjectData, open_project_data
+from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
+from curation_pipeline.cli.compare.standings import Comparison
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.evaluation.sentences import counted
@@ -23,6 +23,16 @@ from curation_pipeline.feedback.splits.assignment import TEST
 
 @dataclass(frozen=True)
 class CompareOptions:
+    """The command's options. None stands for one that was not given.
+
+    Attributes:
+        by: The column, or the part of the path, that names each image's generator.
+        aspect: The only aspect to compare on.
+        split: The feedback on which scorers are tested: test, val or all.
+        seen_images: Whether new votes between images that a scorer was trained on may test it.
+        device: Where the models run.
+    """
+
     by: str | None = None
     aspect: str | None = None
     split: str | None = None
@@ -30,63 +40,100 @@ class CompareOptions:
     device: str | None = None
 
 
-def run_comparison(arguments: Sequence[str], project: Callable[[], ProjectConfig], options: CompareOptions) -> Outcome:
-    """The project is asked for only if it is needed: a checkpoint and folders of images need none."""
+def run_comparison(
+    arguments: Sequence[str], load_config: Callable[[], ProjectConfig], options: CompareOptions
+) -> Comparison:
+    """Ranks folders of images or the project's generators, or else tests scorers on the project's feedback.
+
+    Args:
+        arguments: Each names a scorer, or a folder of one generator's images.
+        load_config: Returns the project's settings. It is called only if the project is needed: a checkpoint and
+            folders of images need none.
+        options: The command's options.
+    """
     if len(set(arguments)) < len(arguments):
         raise ConfigError(f"'{max(arguments, key=arguments.count)}' is given twice.")
     folders = [argument for argument in arguments if is_image_folder(argument)]
     if (folders or options.by) and (options.split or options.seen_images):
         raise ConfigError("--split and --seen-images are for comparing scorers. Generators are ranked on all images.")
-    with ExitStack() as held:
+
+    with ExitStack() as cleanup:
 
         @cache
-        def study() -> ProjectData:
-            config = project()
-            compute = config.compute.model_copy(update={"device": options.device or config.compute.device})
-            return held.enter_context(open_study(config.model_copy(update={"compute": compute})))
+        def open_project() -> ProjectData:
+            config = _on_device(load_config(), options.device)
+            return cleanup.enter_context(open_project_data(config))
 
-        scorers = [scorer_named(argument, study) for argument in arguments if argument not in folders]
+        scorers = [scorer_named(argument, open_project) for argument in arguments if argument not in folders]
         if folders:
-            return _of_folders(folders, scorers, study, options)
+            return _rank_folders(folders, scorers, open_project, options)
         if options.by:
-            return _of_generators(options.by, scorers, study(), options.aspect)
-        if len(scorers) < 2 and (own := model_in_use(study())):
-            scorers += [] if any(_is_same(own, other) for other in scorers) else [own]
-        if not scorers:
-            raise ConfigError("Name what to compare: checkpoints, projects, files of scores, or folders of images.")
-        return compare_scorers(study(), scorers, options.split or TEST, options.aspect, seen_images=options.seen_images)
+            return _rank_project_generators(options.by, scorers, open_project(), options.aspect)
+        return _test_scorers(scorers, open_project(), options)
 
 
-def _is_same(model: Model, other: Scorer) -> bool:
-    return isinstance(other, Model) and other.folder.samefile(model.folder)
+def _on_device(config: ProjectConfig, device: str | None) -> ProjectConfig:
+    compute = config.compute.model_copy(update={"device": device or config.compute.device})
+    return config.model_copy(update={"compute": compute})
 
 
-def _consensus(study: ProjectData, aspect: str | None) -> pa.Table:
-    return study.consensus.filter(pc.field("aspect") == aspect) if aspect else study.consensus
+def _test_scorers(scorers: list[Scorer], project: ProjectData, options: CompareOptions) -> Comparison:
+    """Tests the scorers on the project's feedback. If fewer than two were named, the checkpoint in use joins them."""
+    if len(scorers) < 2:
+        in_use = scorer_in_use(project)
+        if in_use and not any(_is_same_checkpoint(in_use, scorer) for scorer in scorers):
+            scorers = [*scorers, in_use]
+    if not scorers:
+        raise ConfigError("Name what to compare: checkpoints, projects, files of scores, or folders of images.")
+    return compare_scorers(project, scorers, options.split or TEST, options.aspect, seen_images=options.seen_images)
 
 
-def _of_generators(column: str, scorers: Sequence[Scorer], study: ProjectData, aspect: str | None) -> Outcome:
-    made, chosen = made_by(study, column), scorers or [own for own in [model_in_use(study)] if own]
-    rewards = [own for scorer in chosen for own in project_rewards(study, made, scorer, aspect)]
-    outcome = rank_generators(made, rewards, _consensus(study, aspect))
-    if unnamed := set(study.images.usable()["image_id"].to_pylist()) - {own.image_id for own in made}:
-        outcome.notes.append(f"Left out: {counted(len(unnamed), 'image')} with no value for '{column}'.")
-    return outcome
+def _is_same_checkpoint(checkpoint: CheckpointScorer, other: Scorer) -> bool:
+    return isinstance(other, CheckpointScorer) and other.folder.samefile(checkpoint.folder)
 
 
-def _of_folders(
-    folders: Sequence[str], scorers: Sequence[Scorer], study: Callable[[], ProjectData], options: CompareOptions
-) -> Outcome:
+def _rank_project_generators(
+    column: str, scorers: Sequence[Scorer], project: ProjectData, aspect: str | None
+) -> Comparison:
+    """Ranks the generators that `column` names: by the scorers, or else the checkpoint in use, and by the feedback."""
+    images = images_by_generator(project, column)
+    if not scorers:
+        in_use = scorer_in_use(project)
+        scorers = [in_use] if in_use else []
+    scores = []
+    for scorer in scorers:
+        scores += score_project_images(project, images, scorer, aspect)
+    comparison = rank_generators(images, scores, _consensus_on(project, aspect))
+
+    all_ids = set(project.images.usable()["image_id"].to_pylist())
+    ids_without_generator = all_ids - {image.image_id for image in images}
+    if ids_without_generator:
+        left_out = counted(len(ids_without_generator), "image")
+        comparison.notes.append(f"Left out: {left_out} with no value for '{column}'.")
+    return comparison
+
+
+def _rank_folders(
+    folders: Sequence[str], scorers: Sequence[Scorer], open_project: Callable[[], ProjectData], options: CompareOptions
+) -> Comparison:
+    """Ranks folders of images by the one checkpoint named, or else by the project's and by the project's feedback."""
     if len(folders) < 2 or options.by:
         raise ConfigError(
             f"{folders[0]} is neither a checkpoint nor a project. To rank folders of images, give two or more, "
             "without --by."
         )
-    model = scorers[0] if scorers else model_in_use(study())
-    if len(scorers) > 1 or not isinstance(model, Model):
+    scorer = scorers[0] if scorers else scorer_in_use(open_project())
+    if len(scorers) > 1 or not isinstance(scorer, CheckpointScorer):
         raise ConfigError("Folders of images are ranked by one checkpoint: this project's, or one named beside them.")
-    notes: list[str] = []
-    made, rewards = folder_rewards(folders, model, options.aspect, options.device or "auto", notes)
-    outcome = rank_generators(made, rewards, None if scorers else _consensus(study(), options.aspect))
-    outcome.notes += notes
-    return outcome
+    scored = score_folders(folders, scorer, options.aspect, options.device or "auto")
+    consensus = None if scorers else _consensus_on(open_project(), options.aspect)
+    comparison = rank_generators(scored.images, scored.scores, consensus)
+    comparison.notes += scored.notes
+    return comparison
+
+
+def _consensus_on(project: ProjectData, aspect: str | None) -> pa.Table:
+    """Returns the raters' consensus on each judged image, for one aspect or for all."""
+    if aspect:
+        return project.consensus.filter(pc.field("aspect") == aspect)
+    return project.consensus

@@ -1,13 +1,17 @@
-"""Scorers against a project's feedback, on the same rows, none of which any of them was trained on."""
+"""Testing scorers on a project's feedback: all on the same rows, none of which any of them was trained on.
 
-from collections.abc import Sequence
+A *task* holds the judgements of one aspect that one head predicts. Each judgement is a *row*, and each image of a row
+is an *entry*.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from curation_pipeline.cli.compare.project_data import ProjectData
-from curation_pipeline.cli.compare.scorers import Model, Scorer
-from curation_pipeline.cli.compare.standings import Estimate, Outcome, Standings
+from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
+from curation_pipeline.cli.compare.standings import Comparison, Estimate, Standings
 from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.evaluation.headlines import METRIC_NAMES
 from curation_pipeline.evaluation.sentences import counted
@@ -17,118 +21,208 @@ from curation_pipeline.reward.figures.evaluation_set import EvaluationSet, outsi
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.tasks.task import Task
 
-ALL = "all"
-_RESAMPLES = 1000
+_ALL_SPLITS = "all"
+_BOOTSTRAP_RESAMPLES = 1000
 _FEW_IMAGES = 30
 
 
 def compare_scorers(
-    study: ProjectData, scorers: Sequence[Scorer], split: str, aspect: str | None, *, seen_images: bool
-) -> Outcome:
-    """With `seen_images`, a new comparison of images that were trained on counts as held out."""
-    if not study.tasks:
+    project: ProjectData, scorers: Sequence[Scorer], split: str, aspect: str | None, *, seen_images: bool
+) -> Comparison:
+    """Ranks the scorers by how well they predict the feedback, once for each aspect, head and source of feedback.
+
+    Args:
+        project: Has the feedback.
+        scorers: What each checkpoint among them was trained on is widened here, to copies and crops of those images.
+        split: The rows to test on: "test", "val" or "all".
+        aspect: The only aspect to test on, or None for all.
+        seen_images: Whether a new comparison between images that a scorer was trained on counts as held out.
+    """
+    if not project.tasks:
         raise InputError("This project has no feedback to compare them on. To rank generators, give --by or folders.")
-    if aspect and aspect not in (known := {task.aspect for task in study.tasks}):
-        raise ConfigError(f"The feedback has no aspect '{aspect}'. {did_you_mean(aspect, known)}")
-    for model in (scorer for scorer in scorers if isinstance(scorer, Model)):
-        model.seen = study.with_versions(model.seen, model.folder)
-    outcome = Outcome()
-    for task in (task for task in study.tasks if aspect in (None, task.aspect)):
-        _compare_on(task, study, scorers, split, seen_images, outcome)
-    if not outcome.standings:
-        raise InputError(" ".join(["There is nothing to compare them on.", *dict.fromkeys(outcome.notes)]))
+    if aspect and aspect not in project.aspects:
+        raise ConfigError(f"The feedback has no aspect '{aspect}'. {did_you_mean(aspect, project.aspects)}")
+    checkpoints = [scorer for scorer in scorers if isinstance(scorer, CheckpointScorer)]
+    for checkpoint in checkpoints:
+        checkpoint.trained_on = project.with_other_versions(checkpoint.trained_on, checkpoint.folder)
+
+    comparison = Comparison()
+    for task in project.tasks:
+        if aspect in (None, task.aspect):
+            of_task = _compare_on_task(task, project, scorers, split, seen_images=seen_images)
+            comparison.standings += of_task.standings
+            comparison.notes += of_task.notes
+    if not comparison.standings:
+        distinct_notes = dict.fromkeys(comparison.notes)
+        raise InputError(" ".join(["There is nothing to compare them on.", *distinct_notes]))
+
     for scorer in scorers:
-        outcome.notes += scorer.notes()
-        if scorer.seen is None:
-            outcome.notes.append(
-                f"What {scorer.name} was trained on is not known. If on these images, it is flattered."
+        comparison.notes += scorer.notes()
+        if scorer.trained_on is None:
+            comparison.notes.append(
+                f"What {scorer.name} was trained on is not known. If it saw these images, its figure is too high."
             )
-    if split != TEST and any(isinstance(scorer, Model) for scorer in scorers):
-        outcome.notes.append("A project's validation rows help to choose its checkpoints, which may flatter those.")
-    return outcome
+    if split != TEST and checkpoints:
+        comparison.notes.append("A project's validation rows help to choose its checkpoints, which may flatter those.")
+    return comparison
 
 
-def _compare_on(
-    task: Task, study: ProjectData, scorers: Sequence[Scorer], split: str, seen_images: bool, outcome: Outcome
-) -> None:
-    able = [scorer for scorer in scorers if scorer.can_answer(study, task)]
-    what = task.aspect if task.head == SCORE else f"the {task.head} of {task.aspect}"
-    for unable in (own for own in scorers if own not in able):
-        outcome.notes.append(f"There is no figure of {unable.name} for {what}.")
-        if task.head == SCORE and unable.aspects and not any(unable.can_answer(study, other) for other in study.tasks):
-            outcome.notes.append(
-                f"Its aspects are {', '.join(unable.aspects)}. If one of them means the same, give this project's "
-                "feedback that name under 'aspect', and run the project again."
-            )
-    if len(able) < min(2, len(scorers)):
-        return
-    rows = task.without_outliers(np.arange(len(task.source)) if split == ALL else task.rows_of(split))
+def _compare_on_task(
+    task: Task, project: ProjectData, all_scorers: Sequence[Scorer], split: str, *, seen_images: bool
+) -> Comparison:
+    """Returns a ranking for each of the task's sources that has rows to test on, and notes on why others have none."""
+    comparison = Comparison()
+    scorers = []
+    for scorer in all_scorers:
+        if scorer.can_predict(project, task):
+            scorers.append(scorer)
+        else:
+            comparison.notes += _notes_on_missing_figure(scorer, project, task)
+    if len(scorers) < min(2, len(all_scorers)):
+        return comparison
+    rows_of_split = np.arange(len(task.source)) if split == _ALL_SPLITS else task.rows_of(split)
+    rows = task.without_outliers(rows_of_split)
     if not len(rows):
-        outcome.notes.append(f"For {what}, the split {split} is empty. Try --split {ALL}.")
+        comparison.notes.append(f"For {_subject(task)}, the split {split} is empty. Try --split {_ALL_SPLITS}.")
+        return comparison
+
+    was_trained_on = {scorer.name: _rows_trained_on(task, scorer, seen_images=seen_images) for scorer in scorers}
+    any_was_trained_on = np.any(list(was_trained_on.values()), axis=0)
+    unseen_rows = rows[~any_was_trained_on[rows]]
+    outputs = {}
+    lacks_score = {}
+    if len(unseen_rows):
+        for scorer in scorers:
+            predicted = scorer.predict(project, task, unseen_rows)
+            lacks_score[scorer.name] = task.any_entry(np.isnan(predicted).any((1, 2)))
+            outputs[scorer.name] = np.nan_to_num(predicted)
+
+    for source, rows_of_source in split_by_source(task, rows):
+        usable_rows, notes = _leave_out_rows(rows_of_source, was_trained_on, lacks_score, seen_images=seen_images)
+        if len(usable_rows):
+            splits_share_images = project.judgements.output.metadata["splits_share_images"]
+            eval_set = outside_scorer_set(task, split, usable_rows, _BOOTSTRAP_RESAMPLES, splits_share_images)
+            notes += _notes_on_other_aspects(project, task, scorers)
+            comparison.standings.append(_rank_scorers(eval_set, outputs, notes))
+        else:
+            comparison.notes += [f"For {_subject(task)}, no row of {task.sources[source].name} is left.", *notes]
+            if task.sources[source].kind.compares and not seen_images:
+                comparison.notes.append("--seen-images allows new votes on images that were trained on.")
+    return comparison
+
+
+def _subject(task: Task) -> str:
+    """Returns what a task predicts, as in "quality" or "the classes of tone"."""
+    return task.aspect if task.head == SCORE else f"the {task.head} of {task.aspect}"
+
+
+def _notes_on_missing_figure(scorer: Scorer, project: ProjectData, task: Task) -> Iterator[str]:
+    """Yields that a scorer cannot be tested on this task, and if it can be on none, how to make the aspects match."""
+    yield f"There is no figure of {scorer.name} for {_subject(task)}."
+    if task.head != SCORE or not scorer.aspects:
         return
-    refused = {scorer.name: _trained_rows(task, scorer, seen_images) for scorer in able}
-    kept = rows[~np.any(list(refused.values()), 0)[rows]]
-    outputs = {scorer.name: scorer.outputs(study, task, kept) for scorer in able} if len(kept) else {}
-    unscored = {name: task.any_entry(np.isnan(own).any((1, 2))) for name, own in outputs.items()}
-    for source, own in split_by_source(task, rows):
-        notes, usable = _left_out(own, refused, unscored, seen_images)
-        if len(usable):
-            one_pool = study.judgements.output.metadata["splits_share_images"]
-            eval_set = outside_scorer_set(task, split, usable, _RESAMPLES, one_pool)
-            notes += _stand_ins(study, task, able)
-            outcome.standings.append(_standings(eval_set, {n: np.nan_to_num(v) for n, v in outputs.items()}, notes))
-            continue
-        outcome.notes += [f"For {what}, no row of {task.sources[source].name} is left.", *notes]
-        if task.sources[source].kind.compares and not seen_images:
-            outcome.notes.append("--seen-images allows new votes on images that were trained on.")
+    if not any(scorer.can_predict(project, other) for other in project.tasks):
+        yield (
+            f"Its aspects are {', '.join(scorer.aspects)}. If one of them means the same, give this project's "
+            "feedback that name under 'aspect', and run the project again."
+        )
 
 
-def _trained_rows(task: Task, scorer: Scorer, seen_images: bool) -> np.ndarray:
-    if scorer.seen is None:
+def _rows_trained_on(task: Task, scorer: Scorer, *, seen_images: bool) -> np.ndarray:
+    """Returns [rows]: whether the scorer was trained on one of the row's images, or on another version of it.
+
+    With `seen_images`, a comparison counts only if the scorer was trained on those same images together.
+    """
+    if scorer.trained_on is None:
         return np.zeros(len(task.source), bool)
-    by_image = task.any_entry(scorer.seen.has_pictures(task))
-    return np.where(task.sizes > 1, scorer.seen.has_rows(task), by_image) if seen_images else by_image
+    has_seen_image = task.any_entry(scorer.trained_on.has_pictures(task))
+    if not seen_images:
+        return has_seen_image
+    is_comparison = task.sizes > 1
+    return np.where(is_comparison, scorer.trained_on.has_rows(task), has_seen_image)
 
 
-def _left_out(
-    rows: np.ndarray, refused: dict[str, np.ndarray], unscored: dict[str, np.ndarray], seen_images: bool
-) -> tuple[list[str], np.ndarray]:
-    """Why rows are left out for everyone, and the rows that remain. Each row is counted once."""
-    notes, total = [], len(rows)
-    trained = "the same judgements" if seen_images else "their images, or other versions of them"
-    for reasons, why in ((refused, f"was trained on {trained}"), (unscored, "has no score for them")):
-        for name, out in reasons.items():
-            if count := int(out[rows].sum()):
-                notes.append(f"Left out for all: {count:,} of {counted(total, 'row')}, since {name} {why}.")
-                rows = rows[~out[rows]]
-    return notes, rows
+def _leave_out_rows(
+    rows: np.ndarray,
+    was_trained_on: Mapping[str, np.ndarray],
+    lacks_score: Mapping[str, np.ndarray],
+    *,
+    seen_images: bool,
+) -> tuple[np.ndarray, list[str]]:
+    """Returns the rows that every scorer can be tested on, and notes that count each of the others once, by reason.
+
+    The two mappings have a boolean for each of the task's rows, by the name of the scorer.
+    """
+    training_data = "the same judgements" if seen_images else "their images, or other versions of them"
+    exclusions = {f"{name} was trained on {training_data}": flags for name, flags in was_trained_on.items()}
+    exclusions |= {f"{name} has no score for them": flags for name, flags in lacks_score.items()}
+    all_rows = counted(len(rows), "row")
+    notes = []
+    for reason, is_excluded in exclusions.items():
+        excluded_count = int(is_excluded[rows].sum())
+        if excluded_count:
+            notes.append(f"Left out for all: {excluded_count:,} of {all_rows}, since {reason}.")
+            rows = rows[~is_excluded[rows]]
+    return rows, notes
 
 
-def _stand_ins(study: ProjectData, task: Task, scorers: Sequence[Scorer]) -> list[str]:
-    known = [own.aspect for own in study.tasks]
-    used = {own.name: own.aspect_for(task.aspect, known) for own in scorers if task.head == SCORE}
-    return [f"For {name}, this is its score for {own}." for name, own in used.items() if own and own != task.aspect]
+def _notes_on_other_aspects(project: ProjectData, task: Task, scorers: Sequence[Scorer]) -> Iterator[str]:
+    """Yields a note for each scorer whose score for an aspect of another name is being tested."""
+    if task.head != SCORE:
+        return
+    for scorer in scorers:
+        aspect = scorer.aspect_for(task.aspect, project.aspects)
+        if aspect and aspect != task.aspect:
+            yield f"For {scorer.name}, this is its score for {aspect}."
 
 
-def _standings(eval_set: EvaluationSet, outputs: dict[str, np.ndarray], notes: list[str]) -> Standings:
-    figures = {name: Estimate(*eval_set.headline_figure([own])[1:]) for name, own in outputs.items()}
-    figures = dict(sorted(figures.items(), key=lambda pair: -(pair[1].value or 0.0)))
-    leads = {(a, b): Estimate(*eval_set.lead([outputs[b]], [outputs[a]])[1:]) for a, b in combinations(figures, 2)}
-    for name, own in figures.items():
-        if own.value is None:
-            why = "there is one image" if eval_set.image_count < 2 else "its scores, or the labels, are all alike here"
-            notes.append(f"The figure of {name} is undefined: {why}.")
-            leads |= {pair: Estimate(None, None, None, own.n) for pair in leads if name in pair}
-        elif eval_set.task.head == SCORE and own.high is not None and own.high < eval_set.chance:
-            advice = "" if ":-" in name else " For a file in which lower is better, write FILE:-COLUMN."
-            notes.append(f"The order of {name} is backwards.{advice}")
-    if eval_set.image_count < _FEW_IMAGES and eval_set.split != ALL:
-        notes.append(f"So few images show only large differences. --split {ALL} takes all that none was trained on.")
-    source, metric = (
-        eval_set.task.sources[eval_set.source].name,
-        METRIC_NAMES.get(eval_set.headline_metric, eval_set.headline_metric),
-    )
-    split = {TEST: " of the test split", VAL: " of the validation split"}.get(eval_set.split, "")
-    basis = f"{counted(len(eval_set.rows), 'row')}{split}, with {counted(eval_set.image_count, 'image')}"
-    title = f"{eval_set.task.aspect}, {source}: {metric}, on {basis}. Chance gives {eval_set.chance:z.2f}."
-    return Standings(eval_set.task.aspect, f"{eval_set.headline_metric} on {source}", title, figures, leads, notes)
+def _rank_scorers(eval_set: EvaluationSet, outputs: Mapping[str, np.ndarray], notes: Sequence[str]) -> Standings:
+    """Ranks scorers by the main metric on held-out rows of one source, with a paired interval for each lead.
+
+    Args:
+        eval_set: The rows, and how they are resampled.
+        outputs: By the scorer's name, its predictions [entries, slots, outputs] for the whole task.
+        notes: Sentences to print below the ranking.
+    """
+    figures = {}
+    for name, predicted in outputs.items():
+        figure = eval_set.headline_figure([predicted])
+        figures[name] = Estimate(figure.value, figure.low, figure.high, figure.n)
+    best_first = sorted(figures, key=lambda name: -(figures[name].value or 0.0))
+    figures = {name: figures[name] for name in best_first}
+
+    leads = {}
+    for ahead, behind in combinations(best_first, 2):
+        lead = eval_set.lead([outputs[behind]], [outputs[ahead]])
+        leads[ahead, behind] = Estimate(lead.value, lead.low, lead.high, lead.n)
+    for name, estimate in figures.items():
+        if estimate.value is None:
+            leads |= {pair: Estimate(None, None, None, estimate.n) for pair in leads if name in pair}
+
+    source = eval_set.task.sources[eval_set.source].name
+    measure = f"{eval_set.headline_metric} on {source}"
+    notes = [*notes, *_notes_on_figures(eval_set, figures)]
+    return Standings(eval_set.task.aspect, measure, _title(eval_set, source), figures, leads, notes)
+
+
+def _notes_on_figures(eval_set: EvaluationSet, figures: Mapping[str, Estimate]) -> Iterator[str]:
+    """Yields a note for each figure that is undefined or clearly below chance, and one if there are few images."""
+    for name, figure in figures.items():
+        if figure.value is None:
+            has_one_image = eval_set.image_count < 2
+            reason = "there is one image" if has_one_image else "its scores, or the labels, are all alike here"
+            yield f"The figure of {name} is undefined: {reason}."
+        elif eval_set.task.head == SCORE and figure.high is not None and figure.high < eval_set.chance:
+            is_turned_round = ":-" in name
+            advice = "" if is_turned_round else " For a file in which lower is better, write FILE:-COLUMN."
+            yield f"The order of {name} is backwards.{advice}"
+    if eval_set.image_count < _FEW_IMAGES and eval_set.split != _ALL_SPLITS:
+        yield f"So few images show only large differences. --split {_ALL_SPLITS} takes all that none was trained on."
+
+
+def _title(eval_set: EvaluationSet, source: str) -> str:
+    """Returns a ranking's first line: the aspect, the source, the metric, the rows, and what chance would give."""
+    metric = METRIC_NAMES.get(eval_set.headline_metric, eval_set.headline_metric)
+    of_split = {TEST: " of the test split", VAL: " of the validation split"}.get(eval_set.split, "")
+    rows = f"{counted(len(eval_set.rows), 'row')}{of_split}, with {counted(eval_set.image_count, 'image')}"
+    return f"{eval_set.task.aspect}, {source}: {metric}, on {rows}. Chance gives {eval_set.chance:z.2f}."

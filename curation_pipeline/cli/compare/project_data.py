@@ -1,4 +1,4 @@
-"""What a project has stored, as a comparison reads it."""
+"""What a project's last run has stored, as a comparison reads it. Each part is loaded when first needed."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,62 +33,86 @@ T = TypeVar("T")
 
 
 class ProjectData:
+    """A project's stored images, feedback and vectors, with a device on which to compute any vectors that it lacks."""
+
     def __init__(self, run: Run, accelerator: Accelerator) -> None:
-        self.config, self.accelerator, self._run = run.config, accelerator, run
+        self.config = run.config
+        self.accelerator = accelerator
+        self._run = run
 
     @cached_property
     def images(self) -> RawImages:
-        return _load(self.config, "raw_images", RawImages)
+        """The project's image files."""
+        return _load_output(self.config, "raw_images", RawImages)
 
     @cached_property
     def judgements(self) -> Judgements:
-        return _load(self.config, "judgements", Judgements)
+        """The project's feedback, with a row for each record."""
+        return _load_output(self.config, "judgements", Judgements)
 
     @cached_property
-    def names(self) -> ImageFinder:
+    def image_finder(self) -> ImageFinder:
+        """Finds the project's images by the names that a table gives them."""
         return ImageFinder(self.images.table(), self._run.inputs.sources)
 
     @cached_property
     def vectors(self) -> CheckpointVectors:
-        prompts = _load(self.config, "prompt_embeddings", StoredEmbeddings)
+        """Gives the vectors that any checkpoint needs of these images, and embeds them if it has another encoder."""
+        prompt_embeddings = _load_output(self.config, "prompt_embeddings", StoredEmbeddings)
+        has_prompt_vectors = prompt_embeddings.encoder is not None
         embedder = self._run.embedder(self.accelerator)
-        return CheckpointVectors(embeddings_of(self.config), prompts.encoder is not None, embedder, self.images)
+        return CheckpointVectors(stored_embeddings(self.config), has_prompt_vectors, embedder, self.images)
 
     @cached_property
     def tasks(self) -> list[Task]:
-        frozen = self.vectors.project_embeddings
-        return tasks_of(self.judgements, self.config.feedback, frozen.info) if frozen and len(self.judgements) else []
+        """The usable feedback as arrays, for each aspect and each head that predicts it."""
+        embeddings = self.vectors.project_embeddings
+        if not embeddings or not len(self.judgements):
+            return []
+        return tasks_of(self.judgements, self.config.feedback, embeddings.info)
 
-    def with_versions(self, seen: TrainingSetKeys | None, checkpoint: Path) -> TrainingSetKeys | None:
-        """What a checkpoint has `seen`, with the versions of that among this project's labelled images."""
-        labelled = np.concatenate([task.items.image_ids for task in self.tasks])
-        min_similarity = self.config.review.duplicate_cosine
-        memo = self._run.work.path / TRAINED_VERSION_SEARCH_FOLDER
-        return seen_with_versions(seen, checkpoint, labelled, self._run.cache, min_similarity, memo)
-
-    def pictures(self, image_ids: Iterable[str]) -> np.ndarray:
-        """[n]: a number that the versions of one picture share."""
-        issues = self._run.work.latest("image_issues")
-        return picture_numbers(pack_ids(image_ids), issues.table() if issues else None)
+    @property
+    def aspects(self) -> set[str]:
+        """The aspects that have usable feedback."""
+        return {task.aspect for task in self.tasks}
 
     @cached_property
     def consensus(self) -> pa.Table:
-        is_reviewed = self._run.work.latest("review_queue")
-        return Project(self.config).table(CONSENSUS_TABLE) if is_reviewed else CONSENSUS_SCHEMA.empty_table()
+        """The raters' consensus on each judged image, prompt and aspect. It is empty until `review_queue` has run."""
+        if not self._run.work.latest("review_queue"):
+            return CONSENSUS_SCHEMA.empty_table()
+        return Project(self.config).table(CONSENSUS_TABLE)
+
+    def with_other_versions(self, trained_on: TrainingSetKeys | None, checkpoint: Path) -> TrainingSetKeys | None:
+        """Adds to a checkpoint's training images those of this project's labelled images that are copies or crops."""
+        labelled_ids = np.concatenate([task.items.image_ids for task in self.tasks])
+        min_similarity = self.config.review.duplicate_cosine
+        search_folder = self._run.work.path / TRAINED_VERSION_SEARCH_FOLDER
+        return seen_with_versions(trained_on, checkpoint, labelled_ids, self._run.cache, min_similarity, search_folder)
+
+    def picture_numbers(self, image_ids: Iterable[str]) -> np.ndarray:
+        """Returns a number for each image, which the versions of one picture share, such as its copies and crops."""
+        issues = self._run.work.latest("image_issues")
+        return picture_numbers(pack_ids(image_ids), issues.table() if issues else None)
 
 
 @contextmanager
-def open_study(config: ProjectConfig) -> Iterator[ProjectData]:
-    """Waits for a run of the project, and keeps cleaning away from what other encoders add to its cache."""
+def open_project_data(config: ProjectConfig) -> Iterator[ProjectData]:
+    """Locks a project as a run does, and yields its data.
+
+    So it waits for a run that is going, and `curation gc` cannot remove the vectors that a comparison adds meanwhile.
+    """
     run = Run(config)
     with run.locked(), Accelerator(config.compute) as accelerator:
         yield ProjectData(run, accelerator)
 
 
-def embeddings_of(config: ProjectConfig) -> Embeddings | None:
-    images, prompts = (_load(config, name, StoredEmbeddings) for name in ("image_embeddings", "prompt_embeddings"))
-    return images.open(prompts)
+def stored_embeddings(config: ProjectConfig) -> Embeddings | None:
+    """Opens the vectors of a project's images and prompts as its last run left them, or returns None if it has none."""
+    image_embeddings = _load_output(config, "image_embeddings", StoredEmbeddings)
+    prompt_embeddings = _load_output(config, "prompt_embeddings", StoredEmbeddings)
+    return image_embeddings.open(prompt_embeddings)
 
 
-def _load(config: ProjectConfig, asset: str, annotation: type[T]) -> T:
-    return store_for(config, asset).load(asset, annotation)
+def _load_output(config: ProjectConfig, asset: str, as_type: type[T]) -> T:
+    return store_for(config, asset).load(asset, as_type)

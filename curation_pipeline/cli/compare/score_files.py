@@ -1,4 +1,4 @@
-"""Another scorer's scores, from a table with a row for each image."""
+"""Another tool's scores, read from a table with a row for each image."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,105 +21,155 @@ from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.feedback.texts import as_text, is_empty
 from curation_pipeline.reward.tasks.items import Items
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-ANY_ASPECT = ""
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_UNNAMED_ASPECT = ""
 _IMAGE_COLUMNS = ("image", "path", "image_path", "file", "file_name", "filename", "img", "name", "image_id")
 _SCORE_COLUMNS = ("score", "reward")
 
 
-class _Score(NamedTuple):
+class _ListedScore(NamedTuple):
     value: float
     prompt: str | None
-    where: str
+    where: str  # in the file, such as "line 12"
 
 
-class ScoreFile(Scorer):
-    def __init__(self, name: str, path: Path, column: str, study: ProjectData) -> None:
-        """`column` may be empty. A minus before it says that lower is better."""
-        self.name, self._path, self._sign = name, path, -1 if column.startswith("-") else 1
-        wanted = normalise_name(column.removeprefix("-"))
-        expected = [*_IMAGE_COLUMNS, *([wanted] if wanted else _SCORE_COLUMNS), "prompt", "aspect"]
-        self._table = read_table(str(path.absolute()), str(path), expected)
-        self._columns = {normalise_name(own): own for own in self._table.columns}
-        self._image = self._image_column()
-        self._score = self._score_column(wanted)
-        self._scores: dict[str, dict[str, list[_Score]]] = defaultdict(lambda: defaultdict(list))  # by aspect and id
-        self._unmatched: list[str] = []
-        self._match(study)
+class FileScorer(Scorer):
+    """A table of scores, whose rows are matched to the project's images by name as those of feedback are.
+
+    Optional columns `prompt` and `aspect` tell apart several scores of one image.
+    """
+
+    def __init__(self, name: str, path: Path, column: str, project: ProjectData) -> None:
+        """Reads the table, and raises InputError if it has no scores for the project's images.
+
+        Args:
+            name: What to call it in the output.
+            path: The file.
+            column: The column of scores, or "" to guess it. A minus before it says that lower is better.
+            project: Has the images that the table names.
+        """
+        self.name = name
+        self._path = path
+        self._lower_is_better = column.startswith("-")
+        wanted_column = normalise_name(column.removeprefix("-"))
+        score_columns = [wanted_column] if wanted_column else _SCORE_COLUMNS
+        self._table = read_table(str(path.absolute()), str(path), [*_IMAGE_COLUMNS, *score_columns, "prompt", "aspect"])
+        self._column_by_normal_name = {normalise_name(column): column for column in self._table.columns}
+        self._image_column = self._find_image_column()
+        self._score_column = self._find_score_column(wanted_column)
+        # By aspect, and then by the image's id.
+        self._scores: dict[str, dict[str, list[_ListedScore]]] = defaultdict(lambda: defaultdict(list))
+        self._unmatched_rows: list[str] = []  # where each is, and why it names no image
+        self._match_rows_to_images(project)
 
     @property
     def aspects(self) -> Sequence[str]:
+        """The values of the column `aspect`. Rows without one count under the empty name."""
         return list(self._scores)
 
     def notes(self) -> Iterator[str]:
-        if self._unmatched:
-            rows = counted(len(self._unmatched), "row")
-            yield f"{self._path} has {rows} without an image of this project. The first is {self._unmatched[0]}."
+        """Yields a note if some rows name no image of the project."""
+        if self._unmatched_rows:
+            rows = counted(len(self._unmatched_rows), "row")
+            yield f"{self._path} has {rows} without an image of this project. The first is {self._unmatched_rows[0]}."
 
-    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
-        prompts = (items.prompts[index] if index >= 0 else None for index in items.prompt.tolist())
-        listed = (self._scores[aspect].get(image, []) for image in unpack_ids(items.image_ids))
-        return np.array(list(map(self._one_of, listed, prompts)), float), np.full(len(items), np.nan)
+    def scores_and_novelty(self, project: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the listed score [items] of each image under its prompt, or NaN, and a novelty that is all NaN."""
+        scores = []
+        for image_id, prompt_index in zip(unpack_ids(items.image_ids), items.prompt.tolist(), strict=True):
+            prompt = items.prompts[prompt_index] if prompt_index >= 0 else None
+            scores.append(self._score_under(prompt, self._scores[aspect].get(image_id, [])))
+        return np.array(scores, float), np.full(len(items), np.nan)
 
-    def _one_of(self, scores: Sequence[_Score], prompt: str | None) -> float:
-        """An image's score under the prompt, or else under none. An item without a prompt takes any."""
-        fitting = [own for own in scores if own.prompt == prompt] or [s for s in scores if not (prompt and s.prompt)]
-        for other in fitting:
-            if not np.isclose(other.value, fitting[0].value, rtol=1e-3, atol=1e-5):
+    def _score_under(self, prompt: str | None, listed: Sequence[_ListedScore]) -> float:
+        """Returns the one of an image's listed scores that applies under a prompt, with higher for better, or NaN.
+
+        A score under the same prompt comes first, and then one under none. With no prompt to match, any will do.
+        """
+        applicable = [score for score in listed if score.prompt == prompt]
+        if not applicable:
+            applicable = [score for score in listed if not prompt or not score.prompt]
+        if not applicable:
+            return np.nan
+        first = applicable[0]
+        for other in applicable:
+            if not np.isclose(other.value, first.value, rtol=1e-3, atol=1e-5):
                 raise InputError(
-                    f"{self._path}: {fitting[0].where} and {other.where} give the same picture different scores. "
+                    f"{self._path}: {first.where} and {other.where} give the same picture different scores. "
                     "Keep one of them, or tell them apart with a column 'prompt' or 'aspect'."
                 )
-        return self._sign * fitting[0].value if fitting else np.nan
+        return -first.value if self._lower_is_better else first.value
 
-    def _image_column(self) -> str:
-        if found := next((self._columns[name] for name in _IMAGE_COLUMNS if name in self._columns), None):
-            return found
-        if len(unnamed := self._table.image_columns or ()) == 1:
-            return unnamed[0]
+    def _find_image_column(self) -> str:
+        """Returns the first column with a usual name for images, or else the only one that the reader took for them."""
+        for name in _IMAGE_COLUMNS:
+            if name in self._column_by_normal_name:
+                return self._column_by_normal_name[name]
+        guessed_columns = self._table.image_columns or ()
+        if len(guessed_columns) == 1:
+            return guessed_columns[0]
         raise InputError(
             f"{self._path} has no column that names the images. Give it a header, and call that column 'image'."
         )
 
-    def _score_column(self, wanted: str) -> str:
-        if wanted and wanted not in self._columns:
-            raise InputError(f"{self._path} has no column '{wanted}'. {did_you_mean(wanted, self._columns)}")
-        named = [wanted] if wanted else [name for name in _SCORE_COLUMNS if name in self._columns]
-        others = [name for name in self._columns if name not in (*_IMAGE_COLUMNS, self._image, "prompt", "aspect")]
-        if len(found := named or others) != 1:
-            listed = f" Its columns are: {', '.join(self._table.columns)}."
-            raise InputError(f"It is not clear which column of {self._path} has the scores. Write FILE:COLUMN.{listed}")
-        return self._columns[found[0]]
+    def _find_score_column(self, wanted: str) -> str:
+        """Returns the wanted column, or else the one named `score` or `reward`, or else the only one left."""
+        columns = self._column_by_normal_name
+        if wanted:
+            if wanted not in columns:
+                raise InputError(f"{self._path} has no column '{wanted}'. {did_you_mean(wanted, columns)}")
+            return columns[wanted]
+        candidates = [name for name in _SCORE_COLUMNS if name in columns]
+        if not candidates:
+            other_uses = (*_IMAGE_COLUMNS, self._image_column, "prompt", "aspect")
+            candidates = [name for name in columns if name not in other_uses]
+        if len(candidates) != 1:
+            raise InputError(
+                f"It is not clear which column of {self._path} has the scores. Write FILE:COLUMN. "
+                f"Its columns are: {', '.join(self._table.columns)}."
+            )
+        return columns[candidates[0]]
+
+    def _match_rows_to_images(self, project: ProjectData) -> None:
+        """Files each row's score under its aspect and image, or the row among the unmatched ones."""
+        rows = []
+        values = []
+        for row in self._table.rows:
+            value = self._read_score(row)
+            if value is not None:
+                rows.append(row)
+                values.append(value)
+        if not rows:
+            raise InputError(f"{self._path} has no scores in its column '{self._score_column}'.")
+
+        names = pa.array([name_key(row.values.get(self._image_column)) for row in rows], pa.string())
+        table_folder = self._path.absolute().parent.as_posix()
+        matches = project.image_finder.find(names, pa.repeat(table_folder, len(rows)))
+        image_ids = project.image_finder.describe(matches)["image_id"].to_pylist()
+        for row, value, image_id, problem in zip(rows, values, image_ids, matches.problems.to_pylist(), strict=True):
+            if image_id is None:
+                self._unmatched_rows.append(f"{row.where}: {problem}")
+            else:
+                aspect = self._read_text(row, "aspect") or _UNNAMED_ASPECT
+                self._scores[aspect][image_id].append(_ListedScore(value, self._read_text(row, "prompt"), row.where))
+        if not self._scores:
+            raise InputError(f"{self._path} names none of this project's images. See {self._unmatched_rows[0]}.")
 
     @cached_property
-    def _mark(self) -> str | None:
-        return detect_decimal_mark((row.values.get(self._score) for row in self._table.rows), self._table.delimiter)
+    def _decimal_mark(self) -> str | None:
+        written_scores = (row.values.get(self._score_column) for row in self._table.rows)
+        return detect_decimal_mark(written_scores, self._table.delimiter)
 
-    def _value(self, row: TableRow) -> float | None:
-        cells = Cells(row.values, self._mark)
+    def _read_score(self, row: TableRow) -> float | None:
+        """Returns a row's score, or None if that cell is empty. A broken row, or a score that is no number, raises."""
+        cells = Cells(row.values, self._decimal_mark)
         try:
             if row.problem:
                 raise Rejected(row.problem)
-            return cells.number(self._score) if cells.has(self._score) else None
+            return cells.number(self._score_column) if cells.has(self._score_column) else None
         except Rejected as problem:
             raise InputError(f"{self._path}, {row.where}: {problem}.") from None
 
-    def _match(self, study: ProjectData) -> None:
-        rows = [(row, value) for row in self._table.rows if (value := self._value(row)) is not None]
-        if not rows:
-            raise InputError(f"{self._path} has no scores in its column '{self._score}'.")
-        keys = pa.array([name_key(row.values.get(self._image)) for row, _ in rows], pa.string())
-        found = study.names.find(keys, pa.repeat(self._path.absolute().parent.as_posix(), len(rows)))
-        ids = study.names.describe(found)["image_id"].to_pylist()
-        for (row, value), image, problem in zip(rows, ids, found.problems.to_pylist(), strict=True):
-            if image is None:
-                self._unmatched.append(f"{row.where}: {problem}")
-            else:
-                score = _Score(value, self._text(row, "prompt"), row.where)
-                self._scores[self._text(row, "aspect") or ANY_ASPECT][image].append(score)
-        if not self._scores:
-            raise InputError(f"{self._path} names none of this project's images. See {self._unmatched[0]}.")
-
-    def _text(self, row: TableRow, column: str) -> str | None:
-        value = row.values.get(self._columns.get(column, ""))
+    def _read_text(self, row: TableRow, normal_name: str) -> str | None:
+        value = row.values.get(self._column_by_normal_name.get(normal_name, ""))
         return None if is_empty(value) else as_text(value)

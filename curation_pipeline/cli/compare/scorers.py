@@ -1,4 +1,8 @@
-"""What is compared: anything that gives images scores."""
+"""The interface of a scorer, which is anything that gives images scores, and a checkpoint as one.
+
+A *task* holds the judgements of one aspect that one head predicts: a score, classes or marked regions. An *item* is
+an image under a prompt or none.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from curation_pipeline.cli.compare.project_data import ProjectData, embeddings_of
+from curation_pipeline.cli.compare.project_data import ProjectData, stored_embeddings
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.hashing.digests import json_digest
@@ -23,85 +27,133 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 class Scorer(ABC):
+    """Something that gives images scores, of which higher is better.
+
+    Attributes:
+        name: What to call it in the output.
+        trained_on: Hashes of the images and comparisons that it was trained on, or None if that cannot be told.
+    """
+
     name: str
-    seen: TrainingSetKeys | None = None  # None where it cannot be told what it was trained on
+    trained_on: TrainingSetKeys | None = None
 
     @property
     @abstractmethod
     def aspects(self) -> Sequence[str]:
-        """Those whose scores say how good an image is."""
+        """The aspects for which it has a score that says how good an image is."""
 
     @abstractmethod
-    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
-        """Both [items]: the score for one of its own aspects, and the novelty. NaN where it has none."""
+    def scores_and_novelty(self, project: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns its scores of a project's items for one of its own aspects, and how unlike its training data each is.
+
+        Both are [items], with NaN where it has no value.
+        """
 
     def notes(self) -> Iterator[str]:
+        """Yields what the user should know about this scorer, whatever it is compared on."""
         yield from ()
 
-    def aspect_for(self, aspect: str, known: Collection[str]) -> str | None:
-        """Its own name for a project's aspect. An only aspect that the project does not know stands for any."""
+    def aspect_for(self, aspect: str, project_aspects: Collection[str]) -> str | None:
+        """Returns the aspect of its own that stands for one of the project's, or None if there is none.
+
+        That is the one of the same name. If it has only one aspect, and the project has none of that name, that one
+        stands for any.
+        """
         if aspect in self.aspects:
             return aspect
-        return self.aspects[0] if len(self.aspects) == 1 and self.aspects[0] not in known else None
+        if len(self.aspects) == 1 and self.aspects[0] not in project_aspects:
+            return self.aspects[0]
+        return None
 
-    def can_answer(self, study: ProjectData, task: Task) -> bool:
-        return task.head == SCORE and self.aspect_for(task.aspect, [own.aspect for own in study.tasks]) is not None
+    def can_predict(self, project: ProjectData, task: Task) -> bool:
+        """Whether it can be tested on this task: the task predicts a score, of an aspect that it has."""
+        return task.head == SCORE and self.aspect_for(task.aspect, project.aspects) is not None
 
-    def outputs(self, study: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
-        """For all of the task's entries, with NaN where these rows have no score. Only the order counts."""
-        aspect, wanted = self.aspect_for(task.aspect, [own.aspect for own in study.tasks]), task.items_of(rows)
-        assert aspect is not None
-        scores, ranks = self.scores(study, task.items.take(wanted), aspect)[0], np.zeros(len(task.items), np.float32)
-        ranks[wanted] = np.where(np.isnan(scores), np.nan, np.unique(scores, return_inverse=True)[1])
-        return ranks[task.item, None, None]
+    def predict(self, project: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
+        """Returns the rank of its score [entries, 1, 1] for each image of each of the task's judgements.
+
+        Only the images of the given `rows` are scored. One for which it has no score gets NaN.
+        """
+        aspect = self.aspect_for(task.aspect, project.aspects)
+        assert aspect is not None, "`can_predict` was asked first"
+        wanted_items = task.items_of(rows)
+        scores, _ = self.scores_and_novelty(project, task.items.take(wanted_items), aspect)
+        _, ranks = np.unique(scores, return_inverse=True)
+        rank_of_item = np.zeros(len(task.items), np.float32)
+        rank_of_item[wanted_items] = np.where(np.isnan(scores), np.nan, ranks)
+        return rank_of_item[task.item, None, None]
 
 
-class Model(Scorer):
-    def __init__(self, name: str, folder: Path, project: Path | None = None) -> None:
-        """`project` is the one that has it in use, whose cache may spare embedding."""
-        self.name, self.folder, self._project = name, folder, project
-        self.checkpoint, self.seen = Checkpoint.load(folder), training_keys_of(folder)
+class CheckpointScorer(Scorer):
+    """A trained reward model as a scorer. It can also be tested on classes and masks, if it has heads for them."""
+
+    def __init__(self, name: str, folder: Path, home_project: Path | None = None) -> None:
+        """Loads the checkpoint in `folder`. The cache of `home_project`, which has it in use, may spare embedding."""
+        self.name = name
+        self.folder = folder
+        self.checkpoint = Checkpoint.load(folder)
+        self.trained_on = training_keys_of(folder)
+        self._home_project = home_project
 
     @property
     def aspects(self) -> Sequence[str]:
+        """The aspects for which the checkpoint has a head that predicts a score."""
         return [aspect for aspect in self.checkpoint.aspects if self.checkpoint.head(aspect, SCORE)]
 
     def notes(self) -> Iterator[str]:
+        """Yields a warning if the checkpoint's encoder was never trained."""
         if self.checkpoint.encoder.untrained:
             yield f"The encoder of {self.name} has random weights."
 
-    def can_answer(self, study: ProjectData, task: Task) -> bool:
+    def can_predict(self, project: ProjectData, task: Task) -> bool:
+        """Whether it has a head for this task. For masks, its encoder must also have the project's grid of patches."""
         if task.head == SCORE:
-            return super().can_answer(study, task)
-        fits = task.head != REGIONS or study.vectors.has_same_patch_grid(self.checkpoint)
-        return fits and self.checkpoint.head(task.aspect, task.head) is not None
+            return super().can_predict(project, task)
+        if task.head == REGIONS and not project.vectors.has_same_patch_grid(self.checkpoint):
+            return False
+        return self.checkpoint.head(task.aspect, task.head) is not None
 
-    def outputs(self, study: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
+    def predict(self, project: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
+        """Returns [entries, slots, outputs] for the `rows`: ranks of scores, or the outputs for classes or masks."""
         if task.head == SCORE:
-            return super().outputs(study, task, rows)
-        embeddings = self._embeddings(study, task.items.take(task.items_of(rows)), task.name, task.head == REGIONS)
+            return super().predict(project, task, rows)
+        items = task.items.take(task.items_of(rows))
+        embeddings = self._embeddings(project, items, task.name, with_patches=task.head == REGIONS)
         outputs = self.checkpoint.predict(task, embeddings, rows)
-        assert outputs is not None, "`can_answer` was asked first"
+        assert outputs is not None, "`can_predict` was asked first"
         return outputs
 
-    def scores(self, study: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
-        one_head = replace(self.checkpoint, heads=[self.checkpoint.scoring_head(aspect)])
-        found = score_items(one_head, self._embeddings(study, items, aspect, False), items, study.accelerator)[aspect]
-        return found["score"], found["novelty"]
+    def scores_and_novelty(self, project: ProjectData, items: Items, aspect: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the checkpoint's score and novelty, both [items]. It embeds any items that no cache has."""
+        with_one_head = replace(self.checkpoint, heads=[self.checkpoint.scoring_head(aspect)])
+        embeddings = self._embeddings(project, items, aspect, with_patches=False)
+        columns = score_items(with_one_head, embeddings, items, project.accelerator)[aspect]
+        return columns["score"], columns["novelty"]
 
-    def _embeddings(self, study: ProjectData, items: Items, purpose: str, patches: bool) -> Embeddings:
-        if not patches and (own := self._from_own_project(items)):
-            return own
+    def _embeddings(self, project: ProjectData, items: Items, purpose: str, *, with_patches: bool) -> Embeddings:
+        """Returns the items' vectors from the checkpoint's encoder: its home project's, or else made in this project.
+
+        `purpose` names the record by which this project's cache keeps those vectors.
+        """
+        if not with_patches:
+            embeddings = self._embeddings_of_home_project(items)
+            if embeddings:
+                return embeddings
         use = f"compared-{json_digest(self.checkpoint.encoder.identity, purpose)[:12]}"
-        return study.vectors.for_items(self.checkpoint, self.folder, use, [(items, patches)])
+        return project.vectors.for_items(self.checkpoint, self.folder, use, [(items, with_patches)])
 
-    def _from_own_project(self, items: Items) -> Embeddings | None:
-        wanted = dict.fromkeys(self.checkpoint.encoder.image_views, items.image_ids)
+    def _embeddings_of_home_project(self, items: Items) -> Embeddings | None:
+        """Returns the home project's vectors, if they are from the checkpoint's encoder and cover all the items."""
+        if self._home_project is None:
+            return None
+        encoder = self.checkpoint.encoder
+        ids_by_view = dict.fromkeys(encoder.image_views, items.image_ids)
         if any(head.spec.prompts for head in self.checkpoint.heads):
-            prompts = pack_ids(prompt_id(items.prompts[index]) for index in np.unique(items.prompt) if index >= 0)
-            wanted |= dict.fromkeys(self.checkpoint.encoder.text_views, prompts)
-        with suppress(CurationError):
-            found = embeddings_of(read_config(self._project)) if self._project else None
-            if found and found.info.same_as(self.checkpoint.encoder):
-                return None if any(found.missing(View(view), ids) for view, ids in wanted.items()) else found
+            prompts = [items.prompts[index] for index in np.unique(items.prompt) if index >= 0]
+            ids_by_view |= dict.fromkeys(encoder.text_views, pack_ids(map(prompt_id, prompts)))
+        with suppress(CurationError):  # the vectors can be made again, so nothing about that project is an error here
+            embeddings = stored_embeddings(read_config(self._home_project))
+            if embeddings and embeddings.info.same_as(encoder):
+                lacks_some = any(embeddings.missing(View(view), ids) for view, ids in ids_by_view.items())
+                return None if lacks_some else embeddings
         return None
