@@ -1,4 +1,4 @@
-"""What the two embeddings assets return, and how later assets read them."""
+"""What the assets `image_embeddings` and `prompt_embeddings` return, and how later assets read it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,13 @@ from curation_pipeline.encoders.info import EncoderInfo
 
 @dataclass
 class EmbeddingsResult(AssetValue):
-    """`table` lists what has vectors. They are in the cache already, since shards are written as they fill."""
+    """What an embeddings asset returns. The vectors are in the cache already, since shards are written as they fill.
+
+    Attributes:
+        table: A row for each image or prompt that has vectors.
+        embeddings: Those vectors. None if nothing was embedded.
+        flip: Whether the mirror images were embedded too.
+    """
 
     stored_in = "embeddings"
     table: pa.Table
@@ -28,20 +34,28 @@ class EmbeddingsResult(AssetValue):
 
 @dataclass(frozen=True)
 class StoredEmbeddings:
+    """The stored output of an embeddings asset. It names the encoder, whose vectors are in the `cache`."""
+
     output: Output
     cache: VectorCache
 
     @cached_property
     def encoder(self) -> EncoderInfo | None:
-        """None if nothing was embedded."""
+        """The encoder that made the vectors. None if nothing was embedded."""
         return EncoderInfo.model_validate(self._record["encoder"]) if self._record else None
 
     @property
     def has_mirrored(self) -> bool:
+        """Whether the mirror images were embedded too. Ask only if there is an `encoder`."""
         return self._record["flip"]
 
     def open(self, prompts: "StoredEmbeddings | None" = None) -> Embeddings | None:
-        """The vectors, with those of `prompts`, which must come from the same weights."""
+        """Returns the cached vectors, or None if nothing was embedded.
+
+        Args:
+            prompts: The output of `prompt_embeddings`, if its vectors will be read through the result too. It is an
+                error if they come from other weights.
+        """
         if self.encoder and prompts and prompts.encoder and not self.encoder.same_as(prompts.encoder):
             raise EncoderError(
                 "image_embeddings and prompt_embeddings come from different weights. Materialize both again."

@@ -1,4 +1,8 @@
-"""What every back end provides, and the views that are made from it."""
+"""`Encoder`, the base class of every back end, and how the views of an image are computed from a model's layers.
+
+A *view* is one kind of vector for an image: `POOLED` is the library's own, `MID` summarises the middle layers,
+`PATCHES` keeps a token for each patch, and `DETAIL` summarises crops at the image's own resolution.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,21 +18,37 @@ from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, Encode
 from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
 from curation_pipeline.encoders.preprocessing import Preprocessing
 
-_TOKENIZER_PROBE = "A Café's 12 quick, brown foxes: 猫!"
-_MAX_GRID_SIDE = 32
-_MAX_BLOCKS = 12
-_PHRASES_AT_ONCE = 64
-_DETAIL_DEPTH = 2 / 3  # of the blocks, for crops: the last ones cost as much and add nothing
+_TOKENIZER_PROBE = "A Café's 12 quick, brown foxes: 猫!"  # a tokenizer is identified by how it splits this
+_MAX_PATCH_GRID_SIDE = 32
+_MAX_TAPPED_BLOCKS = 12
+_MIN_PHRASE_BATCH_SIZE = 64
+_SHARE_OF_BLOCKS_FOR_DETAIL = 2 / 3  # on crops, the last blocks cost as much as the others and add nothing
 
 
 def spread_blocks(count: int) -> list[int]:
-    """The blocks, from 0, whose outputs are read: all of them, or twelve evenly spaced."""
-    taps = min(count, _MAX_BLOCKS)
-    return [round(count * (tap + 1) / taps) - 1 for tap in range(taps)]
+    """Returns the indices of the blocks to tap in a model of `count` blocks: all, or twelve evenly spaced."""
+    tap_count = min(count, _MAX_TAPPED_BLOCKS)
+    return [round(count * (tap + 1) / tap_count) - 1 for tap in range(tap_count)]
 
 
 class Encoder(torch.nn.Module, ABC):
-    """A back end sets `preprocessing` and implements `run_image_tower`; with a text tower, the text methods too."""
+    """A pretrained model with an image tower, and perhaps a text tower.
+
+    A back end sets `preprocessing` and implements `run_image_tower`. With a text tower it also implements
+    `logit_scale`, `tokenize`, `cut_short` and `run_text_tower`. The loader then calls `identify`.
+
+    Attributes:
+        preprocessing: How the model wants its images resized, cropped and normalised.
+        info: The encoder's identity and the widths of its views. Set by `identify`.
+        pixel_mean, pixel_std: [3, 1, 1], from `preprocessing`. Set by `identify`.
+        untrained: Whether the weights are random.
+        tuned: Whether fine-tuned weights were laid over the pretrained ones.
+        int8: Whether its image features are to be computed in 8 bits, by OpenVINO.
+        phrases: Whether a prompt's vector is mixed with the vectors of the prompt's phrases.
+        variant: Whatever changes the output but is not in the weights, such as the activation function.
+        revision: The commit of its repository on the Hugging Face Hub, if it came from there.
+        lowers_prompts: Whether prompts are put in lower case before the tokenizer gets them.
+    """
 
     preprocessing: Preprocessing
     info: EncoderInfo
@@ -36,164 +56,238 @@ class Encoder(torch.nn.Module, ABC):
     pixel_std: torch.Tensor
     untrained = False
     tuned = False
-    int8 = False  # whether its image features are those of `int8_tower`
-    phrases = False  # whether a prompt's vector draws on its phrases too
-    variant = ""  # whatever changes the output but is not in the weights, such as the activation
+    int8 = False
+    phrases = False
+    variant = ""
     revision: str | None = None
-    lowers_prompts = False  # before its tokenizer gets them
+    lowers_prompts = False
 
     @abstractmethod
     def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The library's own pooled vector [n, d], and the maps [n, h, w, c] after the `spread_blocks`."""
+        """Runs the model on normalised images [n, 3, height, width].
+
+        Returns:
+            The library's own pooled vectors [n, pooled_dim], and a feature map [n, rows, columns, channels] for each
+            tapped block, from first to last. `spread_blocks` chooses the blocks to tap.
+        """
 
     def run_early_blocks(self, normalised: torch.Tensor, count: int) -> list[torch.Tensor]:
-        """The first of those maps. A back end saves time by stopping there."""
-        return self.run_image_tower(normalised)[1][:count]
+        """Returns the first `count` feature maps of `run_image_tower`. A back end saves time by stopping there."""
+        _, feature_maps = self.run_image_tower(normalised)
+        return feature_maps[:count]
 
     def logit_scale(self) -> float | None:
+        """Returns the factor that turns a cosine of image and text into a logit, or None without a text tower."""
         return None
 
     def tokenize(self, prompts: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Returns the text tower's inputs by name, each [n, tokens]. One of them must be `input_ids`."""
         raise NotImplementedError
 
     def cut_short(self, prompts: Sequence[str]) -> list[bool]:
-        """Whether each prompt has more tokens than the text tower takes."""
+        """Returns whether each prompt has more tokens than the text tower takes."""
         raise NotImplementedError
 
     def run_text_tower(self, tokens: dict[str, torch.Tensor]) -> torch.Tensor:
+        """Returns the text vectors [n, pooled_dim], not normalised, for the result of `tokenize`."""
         raise NotImplementedError
 
     @property
     def device(self) -> torch.device:
+        """The device that the weights are on."""
         return next(self.parameters()).device
 
     @property
     def dtype(self) -> torch.dtype:
+        """The type of the weights."""
         return next(self.parameters()).dtype
 
     def encode_images(self, pixels: torch.Tensor, views: Collection[str] = (POOLED, MID)) -> dict[str, torch.Tensor]:
-        """The views, and with any but `DETAIL` also `POOLED`. `pixels` are sheets: float [n, 3, h, w] in 0..1."""
-        normalised, height = ((pixels - self.pixel_mean) / self.pixel_std).to(self.dtype), self.preprocessing.crop[0]
+        """Computes views of a batch of images.
+
+        Args:
+            pixels: Float [n, 3, height, width] in 0..1. Each is a *sheet*: the resized and cropped image, with its
+                crops of detail stacked below it if the encoder takes any.
+            views: The names of the wanted views.
+
+        Returns:
+            float32 tensors by view: [n, rows, columns, patch_dim] for `PATCHES`, and [n, width] for the others.
+            `POOLED` costs nothing more, so it is there too whenever the whole image was run.
+        """
+        normalised = ((pixels - self.pixel_mean) / self.pixel_std).to(self.dtype)
         if not self.preprocessing.detail:
             return self._whole_image_views(normalised, views)
-        result = self._whole_image_views(normalised[:, :, :height], views) if set(views) != {DETAIL} else {}
-        return result | ({DETAIL: self._detail_view(normalised[:, :, height:])} if DETAIL in views else {})
 
-    def _detail_view(self, normalised: torch.Tensor) -> torch.Tensor:
-        count = self.preprocessing.detail
-        crops = normalised.unflatten(2, (count, -1)).transpose(1, 2).flatten(0, 1)
-        maps = self.run_early_blocks(crops, self._detail_blocks)
-        return torch.cat(list(map(_block_summary, maps, [None, *maps])), dim=1).unflatten(0, (-1, count)).mean(1)
+        crop_height = self.preprocessing.crop[0]
+        vectors = {}
+        if set(views) != {DETAIL}:
+            vectors = self._whole_image_views(normalised[:, :, :crop_height], views)
+        if DETAIL in views:
+            vectors[DETAIL] = self._detail_view(normalised[:, :, crop_height:])
+        return vectors
 
     def _whole_image_views(self, normalised: torch.Tensor, views: Collection[str]) -> dict[str, torch.Tensor]:
-        pooled, maps = self.run_image_tower(normalised)
-        result = {POOLED: pooled.float()}
+        """Returns `POOLED`, and `MID` and `PATCHES` if they are among the `views`."""
+        pooled, feature_maps = self.run_image_tower(normalised)
+        vectors = {POOLED: pooled.float()}
         if MID in views:
-            result[MID] = torch.cat(list(map(_block_summary, maps, [None, *maps])), dim=1)
+            vectors[MID] = _summarise_blocks(feature_maps)
         if PATCHES in views:
-            result[PATCHES] = _patch_tokens([maps[math.ceil(len(maps) * third / 3) - 1] for third in (1, 2)])
-        return result
+            vectors[PATCHES] = _patch_tokens(feature_maps)
+        return vectors
+
+    def _detail_view(self, stacked_crops: torch.Tensor) -> torch.Tensor:
+        """Returns [n, detail_dim], the mean of the crops' summaries, from [n, 3, crops * height, width]."""
+        crop_count = self.preprocessing.detail
+        crops = stacked_crops.unflatten(2, (crop_count, -1)).transpose(1, 2).flatten(0, 1)
+        summaries = _summarise_blocks(self.run_early_blocks(crops, self._detail_block_count))
+        return summaries.unflatten(0, (-1, crop_count)).mean(1)
 
     def encode_prompts(self, prompts: Sequence[str]) -> torch.Tensor:
+        """Returns float32 [n, pooled_dim]. With `phrases`, half of each is the mean vector of the prompt's phrases."""
         if not self.phrases:
             return self._encode_texts(prompts)
         texts, weights = texts_and_weights(prompts, by_phrase=True)
-        vectors = torch.cat([self._encode_texts(own) for own in batched(texts, max(len(prompts), _PHRASES_AT_ONCE))])
+        batch_size = max(len(prompts), _MIN_PHRASE_BATCH_SIZE)
+        text_vectors = torch.cat([self._encode_texts(batch) for batch in batched(texts, batch_size)])
         with torch.autocast(self.device.type, enabled=False):
-            return vectors.new_tensor(weights) @ vectors
+            return text_vectors.new_tensor(weights) @ text_vectors
 
     def encode_tokens(self, tokens: dict[str, torch.Tensor]) -> torch.Tensor:
-        """Of unit length where vectors are to be mixed."""
+        """Returns float32 [n, pooled_dim] for tokenised texts. With `phrases` they have length 1, to be mixed."""
         vectors = self.run_text_tower(tokens).float()
         return F.normalize(vectors, dim=1) if self.phrases else vectors
 
     def _encode_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        return self.encode_tokens({name: own.to(self.device) for name, own in self.tokenize(texts).items()})
+        tokens = {name: tensor.to(self.device) for name, tensor in self.tokenize(texts).items()}
+        return self.encode_tokens(tokens)
 
     def partly_unread(self, prompts: Sequence[str]) -> list[bool]:
-        """Whether some of each prompt never reaches the text tower."""
-        cut = self.cut_short(prompts)
+        """Returns whether some of each prompt never reaches the text tower, not even as one of its `phrases`."""
+        is_too_long = self.cut_short(prompts)
         if not self.phrases:
-            return cut
+            return is_too_long
         return [
-            is_cut and any(self.cut_short(split_into_phrases(own))) for own, is_cut in zip(prompts, cut, strict=True)
+            too_long and any(self.cut_short(split_into_phrases(prompt)))
+            for prompt, too_long in zip(prompts, is_too_long, strict=True)
         ]
 
     def prompt_vectors(self, prompts: Sequence[str | None]) -> torch.Tensor:
-        """Each distinct prompt is run once. No prompt gives zeros."""
+        """Returns [n, pooled_dim], with zeros where the prompt is None or empty. Each distinct prompt is run once."""
         distinct = list(dict.fromkeys(prompt for prompt in prompts if prompt))
-        text = torch.zeros(1, self.info.pooled_dim, device=self.device)
-        text = torch.cat([self.encode_prompts(distinct), text]) if distinct else text
-        return text[[distinct.index(prompt) if prompt else -1 for prompt in prompts]]
+        vectors = torch.zeros(1, self.info.pooled_dim, device=self.device)
+        if distinct:
+            vectors = torch.cat([self.encode_prompts(distinct), vectors])
+        row_of_zeros = -1
+        rows = [distinct.index(prompt) if prompt else row_of_zeros for prompt in prompts]
+        return vectors[rows]
 
     def identify(self, name: str) -> None:
-        """Freezes the model and sets `info`."""
+        """Freezes the model and sets `info`, by hashing the weights and running a blank image.
+
+        Args:
+            name: The encoder's name as the user wrote it.
+        """
         self.eval().requires_grad_(False)
         for buffer, values in (("pixel_mean", self.preprocessing.mean), ("pixel_std", self.preprocessing.std)):
             self.register_buffer(buffer, torch.tensor(values, device=self.device).view(3, 1, 1), persistent=False)
+
         blank = torch.zeros(1, 3, *self.preprocessing.sheet_size, device=self.device)
         if self.preprocessing.detail:
-            depth = len(self.run_image_tower(blank[:, :, : self.preprocessing.crop[0]])[1])
-            self._detail_blocks = math.ceil(depth * _DETAIL_DEPTH)
+            _, feature_maps = self.run_image_tower(blank[:, :, : self.preprocessing.crop[0]])
+            self._detail_block_count = math.ceil(len(feature_maps) * _SHARE_OF_BLOCKS_FOR_DETAIL)
         views = self.encode_images(blank, (POOLED, MID, PATCHES, DETAIL))
-        scale = self.logit_scale()
-        tokens = None if scale is None else self.tokenize([_TOKENIZER_PROBE])["input_ids"].tolist()
+        _, grid_rows, grid_columns, patch_dim = views[PATCHES].shape
+
+        logit_scale = self.logit_scale()
+        has_text_tower = logit_scale is not None
         self.info = EncoderInfo(
             name=name,
             weights=self._hash_weights(),
             untrained=self.untrained,
             tuned=self.tuned,
             int8=self.int8,
-            phrases=self.phrases and scale is not None,
+            phrases=self.phrases and has_text_tower,
             preprocessing=self.preprocessing,
             pooled_dim=views[POOLED].shape[1],
             mid_dim=views[MID].shape[1],
-            patch_dim=views[PATCHES].shape[3],
-            grid=(views[PATCHES].shape[1], views[PATCHES].shape[2]),
-            logit_scale=scale,
-            tokenizer=tokens and json_digest(tokens)[:16],
+            patch_dim=patch_dim,
+            grid=(grid_rows, grid_columns),
+            logit_scale=logit_scale,
+            tokenizer=self._hash_tokenizer() if has_text_tower else None,
             revision=self.revision,
             detail_dim=views[DETAIL].shape[1] if DETAIL in views else 0,
         )
 
     def _hash_weights(self) -> str:
-        """By value alone, since libraries rename their parameters between releases."""
+        """Hashes the weights by value alone, since libraries rename their parameters between releases."""
         tensors = (tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
-        return json_digest(sorted(map(tensor_hash, tensors)), self.variant + ("+tuned" if self.tuned else ""))
+        variant = f"{self.variant}+tuned" if self.tuned else self.variant
+        return json_digest(sorted(map(tensor_hash, tensors)), variant)
+
+    def _hash_tokenizer(self) -> str:
+        return json_digest(self.tokenize([_TOKENIZER_PROBE])["input_ids"].tolist())[:16]
 
 
 class MapLayout:
-    """Asks timm and open_clip for a transformer's tokens as they lie, since turning them into NCHW copies them all."""
+    """Chooses the form in which timm or open_clip is asked for its feature maps, and brings them to one shape.
+
+    A transformer's tokens are taken as they lie ("NLC"), since having them turned into "NCHW" copies them all.
+
+    Attributes:
+        format: What to pass to the library as `output_fmt`.
+    """
 
     def __init__(self, intermediates: Callable[[str], Sequence[torch.Tensor]]) -> None:
-        """`intermediates` runs the model on one image, in the given `output_fmt`."""
-        self.format, self._grids = "NCHW", [tuple(own.shape[2:]) for own in intermediates("NCHW")]
-        with suppress(AssertionError, ValueError, RuntimeError):
-            if [tuple(own.shape[1:-1]) for own in intermediates("NLC")] == [(h * w,) for h, w in self._grids]:
+        """`intermediates` runs the model on one image, and returns the maps in the `output_fmt` that it is given."""
+        self.format = "NCHW"
+        self._grids = [tuple(feature_map.shape[2:]) for feature_map in intermediates("NCHW")]
+        with suppress(AssertionError, ValueError, RuntimeError):  # how models without tokens refuse "NLC"
+            token_counts = [tuple(tokens.shape[1:-1]) for tokens in intermediates("NLC")]
+            if token_counts == [(rows * columns,) for rows, columns in self._grids]:
                 self.format = "NLC"
 
     def maps(self, intermediates: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the library's maps, which are in `format`, as [n, rows, columns, channels]."""
         if self.format == "NCHW":
-            return [own.permute(0, 2, 3, 1) for own in intermediates]
-        return [own.unflatten(1, grid) for own, grid in zip(intermediates, self._grids, strict=False)]
+            return [feature_map.permute(0, 2, 3, 1) for feature_map in intermediates]
+        return [tokens.unflatten(1, grid) for tokens, grid in zip(intermediates, self._grids, strict=False)]
 
 
 def tensor_hash(tensor: torch.Tensor) -> str:
-    return bytes_digest(tensor.detach().cpu().float().contiguous().reshape(-1).numpy().data)
+    """Returns the SHA-256 of a tensor's values in float32. Cache keys depend on it, so it must never change."""
+    values = tensor.detach().cpu().float().contiguous().reshape(-1)
+    return bytes_digest(values.numpy().data)
 
 
-def _block_summary(tokens: torch.Tensor, before: torch.Tensor | None) -> torch.Tensor:
-    """How strongly each channel fires in what a block adds, averaged over the image.
+def _summarise_blocks(feature_maps: list[torch.Tensor]) -> torch.Tensor:
+    """Returns float32 [n, all blocks' channels]: how strongly each channel fires in what its block adds, on average.
 
     Outputs of successive blocks are nearly copies; their differences are not. Rectifying keeps local faults from
-    cancelling out in the mean.
+    cancelling out in the mean over the image.
     """
-    added = tokens - before if before is not None and before.shape == tokens.shape else tokens
-    return F.layer_norm(added, added.shape[-1:]).relu().mean((1, 2), dtype=torch.float32)
+    summaries = []
+    previous = None
+    for output in feature_maps:
+        added = output
+        if previous is not None and previous.shape == output.shape:
+            added = output - previous
+        summaries.append(F.layer_norm(added, added.shape[-1:]).relu().mean((1, 2), dtype=torch.float32))
+        previous = output
+    return torch.cat(summaries, dim=1)
 
 
-def _patch_tokens(maps: list[torch.Tensor]) -> torch.Tensor:
-    """Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge."""
-    grid = min(maps[-1].shape[1], _MAX_GRID_SIDE), min(maps[-1].shape[2], _MAX_GRID_SIDE)
-    on_grid = [F.adaptive_avg_pool2d(tokens.float().permute(0, 3, 1, 2), grid).permute(0, 2, 3, 1) for tokens in maps]
-    return torch.cat([F.layer_norm(tokens, tokens.shape[-1:]) for tokens in on_grid], dim=-1)
+def _patch_tokens(feature_maps: list[torch.Tensor]) -> torch.Tensor:
+    """Returns [n, rows, columns, channels]: the tokens at a third and at two thirds of the depth, side by side.
+
+    Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge.
+    """
+    chosen = [feature_maps[math.ceil(len(feature_maps) * thirds / 3) - 1] for thirds in (1, 2)]
+    _, rows, columns, _ = chosen[-1].shape
+    grid = min(rows, _MAX_PATCH_GRID_SIDE), min(columns, _MAX_PATCH_GRID_SIDE)
+    normalised = []
+    for feature_map in chosen:
+        channels_first = feature_map.float().permute(0, 3, 1, 2)
+        tokens = F.adaptive_avg_pool2d(channels_first, grid).permute(0, 2, 3, 1)
+        normalised.append(F.layer_norm(tokens, tokens.shape[-1:]))
+    return torch.cat(normalised, dim=-1)

@@ -1,7 +1,10 @@
-"""The batched engine: reading, decoding, transfer, the model and shard writes, all at once."""
+"""The loop over batches on one device. Reading, decoding, transfer, the model and writing all overlap."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,19 +17,30 @@ from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.vectors import VectorSpace
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.embeddings import View, prompt_id
-from curation_pipeline.encoders.image_tower_runner import NOT_FINITE, ImageTowerRunner
+from curation_pipeline.encoders.image_tower_runner import NOT_FINITE_MESSAGE, ImageTowerRunner, VectorsByName
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.pixel_batches import PixelBatch, pixel_batches
 from curation_pipeline.encoders.shard_writer import ShardWriter
 from curation_pipeline.images.catalog import StoredImage
 
-_QUEUED_ON_A_GPU = 2  # batches, so that it has work while Python is busy elsewhere
-_ByView = dict[View, tuple[Sequence[str], np.ndarray]]
+_BATCHES_QUEUED_ON_GPU = 2  # so that it has work while Python is busy elsewhere
+_PROMPTS_PER_IMAGE_IN_BATCH = 4  # a batch of prompts is this many times the size of a batch of images
+
+
+class _ForwardPass(NamedTuple):
+    """A pass of the model, over some images of a batch, that may still be running on the device."""
+
+    image_ids: list[str]
+    lacks_view: dict[View, np.ndarray]  # bool [images]: which of them lack each view
+    wait_for_vectors: Callable[[], VectorsByName]
 
 
 class ImageEmbedder:
+    """Runs one loaded encoder over images, and writes their vectors to the cache."""
+
     def __init__(self, encoder: Encoder, accelerator: Accelerator) -> None:
-        self._preprocessing, self._accelerator = encoder.preprocessing, accelerator
+        self._preprocessing = encoder.preprocessing
+        self._accelerator = accelerator
         self._runner = ImageTowerRunner(encoder, accelerator)
 
     def embed(
@@ -34,83 +48,103 @@ class ImageEmbedder:
         images: Iterable[StoredImage],
         missing: Mapping[View, Set[str]],
         spaces: Mapping[View, VectorSpace],
-        advance: Callable[[int], object] = int,
-        left: int | None = None,
+        advance: Callable[[int], object] = lambda count: None,
+        images_left: int | None = None,
     ) -> dict[str, Rejected]:
-        """Stores each view of the images that lack it, decoding each once. Returns those that could not be decoded.
+        """Computes and stores each view for the images that lack it. Each image is decoded once.
 
-        `left` is how many images this device has ahead of it, these included, if more calls are to follow.
+        Args:
+            images: The images to embed.
+            missing: The ids of the images that lack each view.
+            spaces: Where each view's vectors are stored.
+            advance: Is called with the number of newly finished images.
+            images_left: How many images this device has ahead of it, these included, if more calls are to follow.
+                It decides whether compiling the model pays.
+
+        Returns:
+            Why each failed image could not be read or decoded, by its id.
         """
         failures: dict[str, Rejected] = {}
-        left = left or max(map(len, missing.values()), default=0)
+        images_left = images_left or max(map(len, missing.values()), default=0)
         batches = pixel_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
-        behind = _QUEUED_ON_A_GPU if self._accelerator.device.type == "cuda" else 0
-        running: list[Callable[[], _ByView]] = []
+        max_queued = _BATCHES_QUEUED_ON_GPU if self._accelerator.device.type == "cuda" else 0
+        queued: deque[list[_ForwardPass]] = deque()
         with self._accelerator.running_batches(), ShardWriter(spaces) as writer, closing(batches):
             for batch in batches:
-                self._runner.expect(left)
-                running.append(self._start_batch(batch, missing))
-                if len(running) > behind:
-                    writer.add(running.pop(0)())
+                self._runner.compile_if_worthwhile(images_left)
+                queued.append(self._start_batch(batch, missing))
+                if len(queued) > max_queued:
+                    writer.add(_collect_vectors(queued.popleft()))
                 failures.update(batch.failed)
-                left -= len(batch.ids)
+                images_left -= len(batch.ids)
                 advance(len(batch.ids) + len(batch.failed))
-            for finish in running:
-                writer.add(finish())
+            for passes in queued:
+                writer.add(_collect_vectors(passes))
         return failures
 
-    def _start_batch(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> Callable[[], _ByView]:
-        started = []
+    def _start_batch(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> list[_ForwardPass]:
+        """Starts a pass for the batch's images that lack a plain view, and one for those that lack a mirrored view."""
+        passes = []
         for mirrored in (False, True):
-            lacking = {
-                view: np.array([key in keys for key in batch.ids], bool)
-                for view, keys in missing.items()
-                if view.mirrored == mirrored
-            }
-            if lacking := {view: rows for view, rows in lacking.items() if rows.any()}:
-                needed = np.logical_or.reduce(list(lacking.values()))
-                pixels = batch.pixels if needed.all() else batch.pixels[np.flatnonzero(needed).tolist()]
-                started.append(
-                    (lacking, needed, self._runner.start(pixels, [view.name for view in lacking], mirrored=mirrored))
-                )
+            lacks_view = {}
+            for view, missing_ids in missing.items():
+                if view.mirrored == mirrored and any(image_id in missing_ids for image_id in batch.ids):
+                    lacks_view[view] = np.array([image_id in missing_ids for image_id in batch.ids], bool)
+            if lacks_view:
+                passes.append(self._start_pass(batch, lacks_view, mirrored=mirrored))
+        return passes
 
-        def finish() -> _ByView:
-            found: _ByView = {}
-            for lacking, needed, result in started:
-                vectors = result()
-                for view, rows in lacking.items():
-                    values = vectors[view.name] if rows[needed].all() else vectors[view.name][rows[needed]]
-                    found[view] = [batch.ids[row] for row in np.flatnonzero(rows)], values
-            return found
+    def _start_pass(self, batch: PixelBatch, lacks_view: Mapping[View, np.ndarray], *, mirrored: bool) -> _ForwardPass:
+        """Starts the model on the batch's images that lack any of the views. `lacks_view` holds bool [batch size]."""
+        is_needed = np.logical_or.reduce(list(lacks_view.values()))
+        rows = np.flatnonzero(is_needed).tolist()
+        pixels = batch.pixels if is_needed.all() else batch.pixels[rows]
+        return _ForwardPass(
+            image_ids=[batch.ids[row] for row in rows],
+            lacks_view={view: lacks[is_needed] for view, lacks in lacks_view.items()},
+            wait_for_vectors=self._runner.start(pixels, [view.name for view in lacks_view], mirrored=mirrored),
+        )
 
-        return finish
+
+def _collect_vectors(passes: Iterable[_ForwardPass]) -> dict[View, tuple[Sequence[str], np.ndarray]]:
+    """Waits for the passes, and returns for each view the ids of the images that lacked it, and their vectors."""
+    collected: dict[View, tuple[Sequence[str], np.ndarray]] = {}
+    for forward_pass in passes:
+        vectors_by_name = forward_pass.wait_for_vectors()
+        for view, lacks in forward_pass.lacks_view.items():
+            ids = [forward_pass.image_ids[row] for row in np.flatnonzero(lacks)]
+            vectors = vectors_by_name[view.name]
+            collected[view] = ids, vectors if lacks.all() else vectors[lacks]
+    return collected
 
 
 @torch.no_grad()
 def embed_prompts(encoder: Encoder, accelerator: Accelerator, prompts: Sequence[str], space: VectorSpace) -> None:
-    """Stores each prompt's vector, followed by one value: 1 if the prompt was cut short, else 0.
+    """Stores each prompt's vector in `space`, followed by one value: 1 if the prompt was cut short, else 0.
 
-    Always in float32: prompts are few beside images, and so one vector serves every precision.
+    It always computes in float32: prompts are few beside images, and so one vector serves every precision.
     """
     with (
         accelerator.running_batches(),
         ShardWriter({View(TEXT): space}) as writer,
         progress("Embedding", len(prompts), "prompts") as advance,
     ):
-        for batch in batched(prompts, 4 * accelerator.batch_size):
-            vectors = _encode_prompts(encoder, batch).cpu().numpy()
+        for batch in batched(prompts, _PROMPTS_PER_IMAGE_IN_BATCH * accelerator.batch_size):
+            vectors = _encode_within_memory(encoder, batch).cpu().numpy()
             if not np.isfinite(vectors).all():
-                raise EncoderError(NOT_FINITE)
-            writer.add(
-                {View(TEXT): (list(map(prompt_id, batch)), np.column_stack([vectors, encoder.partly_unread(batch)]))}
-            )
+                raise EncoderError(NOT_FINITE_MESSAGE)
+            ids = [prompt_id(prompt) for prompt in batch]
+            rows = np.column_stack([vectors, encoder.partly_unread(batch)])
+            writer.add({View(TEXT): (ids, rows)})
             advance(len(batch))
 
 
-def _encode_prompts(encoder: Encoder, prompts: list[str]) -> torch.Tensor:
+def _encode_within_memory(encoder: Encoder, prompts: list[str]) -> torch.Tensor:
+    """Returns the prompts' vectors [n, width], halving the batch whenever the device runs out of memory."""
     try:
         return encoder.encode_prompts(prompts)
     except RuntimeError as error:
         if len(prompts) == 1 or not is_out_of_memory(error):
             raise
-    return torch.cat([_encode_prompts(encoder, half) for half in batched(prompts, -(-len(prompts) // 2))])
+    halves = batched(prompts, math.ceil(len(prompts) / 2))
+    return torch.cat([_encode_within_memory(encoder, half) for half in halves])

@@ -1,4 +1,7 @@
-"""Bringing the cache up to what an asset needs of a project's encoders."""
+"""Finding which vectors the cache lacks, and having those computed.
+
+The modules that run a model are imported only once something is missing, so a run with nothing to do imports no torch.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,8 +21,8 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.encoders.info import PATCHES, TEXT, EncoderInfo, split_encoder_suffix
 from curation_pipeline.encoders.info_records import (
-    back_end_variant,
     needs_loading,
+    plugin_code_variant,
     read_encoder_info,
     save_encoder_info,
 )
@@ -29,21 +32,47 @@ from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.uncached import ListedAmount, UncachedImages
 
-WantedViews = Callable[[EncoderInfo], Mapping[View, np.ndarray]]  # packed ids
-_Missing = dict[View, set[str]]
+WantedViews = Callable[[EncoderInfo], Mapping[View, np.ndarray]]
+"""Returns the packed ids that need each view. It is a function, since the encoder decides which views there are."""
+
+_MissingIds = dict[View, set[str]]
+# Computes and stores what one encoder lacks, and returns the images that could not be decoded.
+_Compute = Callable[[EncoderSpec, _MissingIds, Embeddings], Mapping[str, Rejected]]
 
 
 def want_image_views(ids: np.ndarray, masked: np.ndarray | None = None, *, flip: bool = False) -> WantedViews:
-    """Every image view of the packed ids, and the patch tokens of the `masked` ones."""
-    patches = {PATCHES: masked} if masked is not None and len(masked) else {}
-    return lambda info: {
-        View(name, mirrored): own
-        for name, own in (dict.fromkeys(info.image_views, ids) | patches).items()
-        for mirrored in ((False, True) if flip else (False,))
-    }
+    """Returns a request for all the views that heads read of some images.
+
+    Args:
+        ids: The packed ids of the images.
+        masked: The packed ids of the images that have a mask. Only they need patch tokens, which are large.
+        flip: Whether each view of the mirror image is wanted too.
+    """
+
+    def wanted(info: EncoderInfo) -> dict[View, np.ndarray]:
+        ids_by_name = dict.fromkeys(info.image_views, ids)
+        if masked is not None and len(masked):
+            ids_by_name[PATCHES] = masked
+        return {view: ids_by_name[view.name] for view in _views(ids_by_name, flip=flip)}
+
+    return wanted
+
+
+def _views(names: Iterable[str], *, flip: bool) -> list[View]:
+    """Returns the view of each name, and with `flip` the mirrored one after it."""
+    mirrorings = (False, True) if flip else (False,)
+    return [View(name, mirrored) for name in names for mirrored in mirrorings]
 
 
 class FillResult(NamedTuple):
+    """The result of filling the cache.
+
+    Attributes:
+        embeddings: The cached vectors, old and new.
+        computed: The ids that lacked a vector, including those that then failed.
+        failures: Why each failed image could not be read or decoded, by its id.
+    """
+
     embeddings: Embeddings
     computed: set[str]
     failures: Mapping[str, Rejected] = {}
@@ -51,140 +80,199 @@ class FillResult(NamedTuple):
 
 @dataclass(frozen=True)
 class CachingEmbedder:
-    """`owner` is the project's work folder. A call's `use` names the record that spares its vectors from cleaning."""
+    """Embeds a project's images and prompts, computing only what the cache lacks.
+
+    Each `embed_` method takes a `use`: a name, such as that of an asset, under which the cache records that this
+    project needs these vectors. `curation gc` spares what is so recorded.
+
+    Attributes:
+        spec: The project's encoder, or several side by side.
+        cache: Where vectors are stored.
+        accelerator: The device, which is taken only if a model must be loaded.
+        sources: The project's image sources, by label.
+        workdir: The project's work folder, by which the cache knows the project.
+        expected_info: What a checkpoint says of the encoder, which may spare loading it.
+    """
 
     spec: EncoderSpec
     cache: VectorCache
     accelerator: Accelerator
     sources: Mapping[str, ImageSource]
     workdir: Path
-    expected_info: EncoderInfo | None = None  # what a checkpoint says of the encoder, which may spare loading it
+    expected_info: EncoderInfo | None = None
 
     @property
     def known_info(self) -> EncoderInfo | None:
-        """What the encoder was when it was last loaded, unless its files or its code have changed since."""
-        known = [own for own in self._recalled() if own]
-        return EncoderInfo.side_by_side(*known) if len(known) == len(self.spec.members) else None
+        """What the encoders were when last loaded. None if one never was, or its files or code have changed since."""
+        infos = [info for info in self._recorded_infos() if info]
+        if len(infos) < len(self.spec.members):
+            return None
+        return EncoderInfo.side_by_side(*infos)
 
     def cached_embeddings(self) -> Embeddings | None:
-        """The vectors that are there so far, also those of a run that is still going."""
-        return self._embeddings(known) if (known := self.known_info) else None
+        """Returns the vectors that are there so far, also from a run that is still going. None without `known_info`."""
+        info = self.known_info
+        return self._open_embeddings(info) if info else None
 
     def embed_images(self, use: str, images: Callable[[], pa.Table], wanted: WantedViews) -> FillResult:
-        """`images` gives the usable rows of `raw_images`, and is called only if something is missing."""
+        """Computes the `wanted` views of the project's images where the cache lacks them.
 
-        def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
+        `images` returns the usable rows of `raw_images`. It is called only if something is missing.
+        """
+
+        def compute(spec: EncoderSpec, missing: _MissingIds, target: Embeddings) -> Mapping[str, Rejected]:
             from curation_pipeline.encoders.worker_jobs import embed_missing
 
-            return embed_missing(spec, self.accelerator, self.sources, images(), missing, into)
+            return embed_missing(spec, self.accelerator, self.sources, images(), missing, target)
 
-        return self._fill(use, wanted, embed)
-
-    def embed_during_scan(
-        self, use: str, blocks: Iterable[ImageBlock], extent: ListedAmount, *, flip: bool
-    ) -> set[str]:
-        """The first encoder's views of the images that a scan hands on. Returns the ids of those that lacked them.
-
-        It leaves them all to several processes.
-        """
-        spec, code, known = self.spec.members[0], self._codes[0], self._recalled()[0]
-        info = known if known and not needs_loading(spec, known) else self.accelerator.load_encoder(spec).info
-        save_encoder_info(self.cache.path, spec, info, code)
-        into = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code)
-        views = [View(name, mirrored) for name in info.image_views for mirrored in (False, True)[: 1 + flip]]
-        with UncachedImages(
-            blocks, extent, self.cache, self.workdir, use, list(map(into.cache_key, views))
-        ) as arrivals:
-            images = (StoredImage(image, partial(bytes, data)) for image, data in arrivals)
-            if first := next(images, None):
-                from curation_pipeline.encoders.worker_jobs import embed_scanned_images
-
-                missing = dict(zip(views, arrivals.missing_by_space, strict=True))
-                embed_scanned_images(spec, self.accelerator, chain([first], images), missing, into, arrivals.expected)
-        return arrivals.given
+        return self._fill(use, wanted, compute)
 
     def embed_generated(
         self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: WantedViews
     ) -> FillResult:
-        """For a few pictures that are in no source. `make` gives those with the ids that are missing."""
+        """Computes the `wanted` views of a few pictures that are in no source, such as the audit's spoilt copies.
 
-        def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
+        `make` is given the ids that the cache lacks, and returns those pictures.
+        """
+
+        def compute(spec: EncoderSpec, missing: _MissingIds, target: Embeddings) -> Mapping[str, Rejected]:
             from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 
             embedder = ImageEmbedder(self.accelerator.load_encoder(spec), self.accelerator)
             ids = set[str]().union(*missing.values())
             with progress("Embedding", len(ids), "pictures") as advance:
-                return embedder.embed(make(ids), missing, {v: into.space(v) for v in missing}, advance)
+                pictures = make(ids)
+                spaces = {view: target.space(view) for view in missing}
+                return embedder.embed(pictures, missing, spaces, advance)
 
-        return self._fill(use, wanted, embed)
+        return self._fill(use, wanted, compute)
 
     def embed_prompts(self, use: str, prompts: Sequence[str]) -> FillResult:
-        by_id = {prompt_id(prompt): prompt for prompt in prompts}
+        """Computes the prompts' vectors that the cache lacks, under each encoder that has a text tower."""
+        prompts_by_id = {prompt_id(prompt): prompt for prompt in prompts}
 
-        def embed(spec: EncoderSpec, missing: _Missing, into: Embeddings) -> Mapping[str, Rejected]:
+        def wanted(info: EncoderInfo) -> dict[View, np.ndarray]:
+            return {View(name): pack_ids(prompts_by_id) for name in info.text_views}
+
+        def compute(spec: EncoderSpec, missing: _MissingIds, target: Embeddings) -> Mapping[str, Rejected]:
             from curation_pipeline.encoders.batch_embedding import embed_prompts
 
-            texts = [by_id[key] for key in sorted(missing[View(TEXT)])]
-            embed_prompts(self.accelerator.load_encoder(spec), self.accelerator, texts, into.space(View(TEXT)))
+            texts = [prompts_by_id[missing_id] for missing_id in sorted(missing[View(TEXT)])]
+            embed_prompts(self.accelerator.load_encoder(spec), self.accelerator, texts, target.space(View(TEXT)))
             return {}
 
-        return self._fill(use, lambda info: {View(name): pack_ids(by_id) for name in info.text_views}, embed)
+        return self._fill(use, wanted, compute)
 
-    def _fill(
-        self,
-        use: str,
-        wanted: WantedViews,
-        embed: Callable[[EncoderSpec, _Missing, Embeddings], Mapping[str, Rejected]],
-    ) -> FillResult:
-        """One encoder after another, each for what it lacks."""
-        embeddings, missing = self._find_missing(use, wanted)
+    def embed_during_scan(
+        self, use: str, blocks: Iterable[ImageBlock], amount: ListedAmount, *, flip: bool
+    ) -> set[str]:
+        """Embeds images with the first encoder while `raw_images` reads them, so that they are not read twice.
+
+        It returns early, and leaves the work to `embed_images`, where several processes would be quicker.
+
+        Args:
+            use: The name under which the cache records the need for these vectors.
+            blocks: The ids and bytes of the images, as the scan hands them on.
+            amount: How much the sources' listings hold, for the progress bar.
+            flip: Whether the mirror images are embedded too.
+
+        Returns:
+            The ids of the images that were seen to lack a vector.
+        """
+        spec = self.spec.members[0]
+        code_variant = self._code_variants[0]
+        info = self._recorded_infos()[0]
+        if info is None or needs_loading(spec, info):
+            info = self.accelerator.load_encoder(spec).info
+        save_encoder_info(self.cache.path, spec, info, code_variant)
+
+        target = Embeddings(self.cache, info, self.accelerator.settings.cache_variant + code_variant)
+        views = _views(info.image_views, flip=flip)
+        cache_keys = [target.cache_key(view) for view in views]
+        with UncachedImages(blocks, amount, self.cache, self.workdir, use, cache_keys) as uncached:
+            images = (StoredImage(image_id, partial(bytes, data)) for image_id, data in uncached)
+            first_image = next(images, None)
+            if first_image:
+                from curation_pipeline.encoders.worker_jobs import embed_scanned_images
+
+                missing = dict(zip(views, uncached.missing_by_space, strict=True))
+                all_images = chain([first_image], images)
+                embed_scanned_images(spec, self.accelerator, all_images, missing, target, uncached.expected_count)
+        return uncached.ids
+
+    def _fill(self, use: str, wanted: WantedViews, compute: _Compute) -> FillResult:
+        """Calls `compute` for one encoder after another, each with what it lacks of the `wanted` views."""
+        embeddings, missing_by_encoder = self._find_missing(use, wanted)
+        computed: set[str] = set()
         failures: dict[str, Rejected] = {}
-        for number, (spec, own) in enumerate(zip(self.spec.members, missing, strict=True)):
-            if own:
-                failures |= embed(spec, own, part := embeddings.for_encoder(number))
-                if part is not embeddings:
-                    embeddings.reload_manifests()
-        return FillResult(embeddings, set[str]().union(*(ids for own in missing for ids in own.values())), failures)
+        for index, (spec, missing) in enumerate(zip(self.spec.members, missing_by_encoder, strict=True)):
+            if not missing:
+                continue
+            target = embeddings.for_encoder(index)
+            failures |= compute(spec, missing, target)
+            computed.update(*missing.values())
+            if target is not embeddings:
+                embeddings.reload_manifests()
+        return FillResult(embeddings, computed, failures)
 
-    @cached_property
-    def _codes(self) -> list[str]:
-        return [back_end_variant(self.cache.path, spec) for spec in self.spec.members]
+    def _find_missing(self, use: str, wanted: WantedViews) -> tuple[Embeddings, list[_MissingIds]]:
+        """Returns the cached vectors, and what each encoder lacks of the `wanted` views.
 
-    def _recalled(self) -> list[EncoderInfo | None]:
+        An encoder is loaded only if its record in the cache is absent or cannot be trusted, or if it lacks something.
+        """
+        infos = []
+        for index, recorded in enumerate(self._recorded_infos()):
+            if recorded and (self.expected_info or not needs_loading(self.spec.members[index], recorded)):
+                infos.append(recorded)
+            else:
+                infos.append(self._load_info(index))
+        embeddings, missing_by_encoder = self._compare_with_cache(use, wanted, infos)
+
+        # An encoder that lacks something must be loaded anyway, and its name may stand for new weights by now.
+        fresh_infos = [
+            self._load_info(index) if missing_by_encoder[index] else info for index, info in enumerate(infos)
+        ]
+        if fresh_infos != infos:
+            return self._compare_with_cache(use, wanted, fresh_infos)
+        return embeddings, missing_by_encoder
+
+    def _compare_with_cache(
+        self, use: str, wanted: WantedViews, infos: Sequence[EncoderInfo]
+    ) -> tuple[Embeddings, list[_MissingIds]]:
+        """Records the `use`, and returns the cached vectors and what each encoder lacks, by plain view names."""
+        embeddings = self._open_embeddings(EncoderInfo.side_by_side(*infos))
+        ids_by_view = wanted(embeddings.info)
+        # Recorded before the work, so that cleaning spares what a killed run has finished.
+        needs = [(embeddings.cache_key(view), ids) for view, ids in ids_by_view.items()]
+        self.cache.record_use(self.workdir, use, needs)
+
+        missing_by_encoder = [_MissingIds() for _ in self.spec.members]
+        for view, ids in ids_by_view.items():
+            if missing_ids := embeddings.missing(view, ids):
+                plain_name, index = split_encoder_suffix(view.name)
+                missing_by_encoder[index][View(plain_name, view.mirrored)] = missing_ids
+        return embeddings, missing_by_encoder
+
+    def _load_info(self, index: int) -> EncoderInfo:
+        """Loads one of the encoders, records its info in the cache, and returns that info."""
+        spec = self.spec.members[index]
+        info = self.accelerator.load_encoder(spec).info
+        save_encoder_info(self.cache.path, spec, info, self._code_variants[index])
+        return info
+
+    def _recorded_infos(self) -> list[EncoderInfo | None]:
+        """Returns each encoder's info as the checkpoint or the cache recorded it, or None where neither did."""
         if self.expected_info:
             return list(self.expected_info.members)
         return [
-            read_encoder_info(self.cache.path, spec, code)
-            for spec, code in zip(self.spec.members, self._codes, strict=True)
+            read_encoder_info(self.cache.path, spec, code_variant)
+            for spec, code_variant in zip(self.spec.members, self._code_variants, strict=True)
         ]
 
-    def _embeddings(self, info: EncoderInfo) -> Embeddings:
-        return Embeddings(self.cache, info, self.accelerator.settings.cache_variant, codes=self._codes)
+    def _open_embeddings(self, info: EncoderInfo) -> Embeddings:
+        return Embeddings(self.cache, info, self.accelerator.settings.cache_variant, codes=self._code_variants)
 
-    def _find_missing(self, use: str, wanted: WantedViews) -> tuple[Embeddings, list[_Missing]]:
-        """By encoder, under the views' plain names. Loads one only if it is new to this cache, or lacks something."""
-        specs = self.spec.members
-
-        def loaded(number: int) -> EncoderInfo:
-            info = self.accelerator.load_encoder(specs[number]).info
-            save_encoder_info(self.cache.path, specs[number], info, self._codes[number])
-            return info
-
-        def look(members: Sequence[EncoderInfo]) -> tuple[Embeddings, list[_Missing]]:
-            embeddings, missing = self._embeddings(EncoderInfo.side_by_side(*members)), [_Missing() for _ in specs]
-            # Before the work, so that cleaning spares what a killed run has finished.
-            ids = wanted(embeddings.info)
-            self.cache.record_use(self.workdir, use, [(embeddings.cache_key(view), own) for view, own in ids.items()])
-            for view, own in ids.items():
-                if lacking := embeddings.missing(view, own):
-                    name, number = split_encoder_suffix(view.name)
-                    missing[number][View(name, view.mirrored)] = lacking
-            return embeddings, missing
-
-        known = [
-            info if info and (self.expected_info or not needs_loading(specs[number], info)) else loaded(number)
-            for number, info in enumerate(self._recalled())
-        ]
-        embeddings, missing = look(known)
-        found = [loaded(number) if missing[number] else info for number, info in enumerate(known)]
-        return (embeddings, missing) if found == known else look(found)  # a name may stand for new weights by now
+    @cached_property
+    def _code_variants(self) -> list[str]:
+        """For each encoder, what its cache keys gain if it is a plug-in whose code was edited. Otherwise empty."""
+        return [plugin_code_variant(self.cache.path, spec) for spec in self.spec.members]

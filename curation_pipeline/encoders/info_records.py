@@ -1,4 +1,4 @@
-"""What the cache knows of each encoder, so that a run with nothing to do loads no model."""
+"""The cache's record of each encoder, which lets a run with nothing to do find its vectors without loading a model."""
 
 import uuid
 from pathlib import Path
@@ -7,49 +7,59 @@ from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable
 from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
 from curation_pipeline.core.store.vectors import CACHE_FORMAT
-from curation_pipeline.encoders.info import EDITED_BACK_END, EncoderInfo
+from curation_pipeline.encoders.info import EDITED_PLUGIN_MARK, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 
 
-def read_encoder_info(cache: Path, spec: EncoderSpec, code: str = "") -> EncoderInfo | None:
-    record = read_record(_memo(cache, spec, code), CACHE_FORMAT)
+def read_encoder_info(cache: Path, spec: EncoderSpec, code_variant: str = "") -> EncoderInfo | None:
+    """Returns what the encoder was when it was last loaded, or None if the `cache` folder has no record of it.
+
+    `code_variant` is the result of `plugin_code_variant`.
+    """
+    record = read_record(_record_path(cache, spec, code_variant), CACHE_FORMAT)
     return None if record is None else EncoderInfo.model_validate(record)
 
 
-def save_encoder_info(cache: Path, spec: EncoderSpec, info: EncoderInfo, code: str = "") -> None:
-    known = read_encoder_info(cache, spec, code)
-    if known is None or known != info or needs_loading(spec, known):
-        write_record(_memo(cache, spec, code), info.model_dump(mode="json"), CACHE_FORMAT)
+def save_encoder_info(cache: Path, spec: EncoderSpec, info: EncoderInfo, code_variant: str = "") -> None:
+    """Records a loaded encoder's info in the `cache` folder, unless a sound record there says the same."""
+    recorded = read_encoder_info(cache, spec, code_variant)
+    if recorded is None or recorded != info or needs_loading(spec, recorded):
+        write_record(_record_path(cache, spec, code_variant), info.model_dump(mode="json"), CACHE_FORMAT)
 
 
-def needs_loading(spec: EncoderSpec, known: EncoderInfo) -> bool:
-    """Whether the encoder has to be loaded to learn what it is.
+def needs_loading(spec: EncoderSpec, recorded: EncoderInfo) -> bool:
+    """Whether the `recorded` info cannot be trusted, so that the encoder has to be loaded to learn what it is.
 
     A plug-in may take its weights from anywhere. An early record of an `hf` encoder lacks its revision, and may be of
     SigLIP 2 reading capital letters.
     """
     if BACKENDS.is_added(spec.backend):
         return True
-    return spec.backend == "hf" and "revision" not in known.model_fields_set
+    return spec.backend == "hf" and "revision" not in recorded.model_fields_set
 
 
-def back_end_variant(cache: Path, spec: EncoderSpec) -> str:
-    """Keeps apart the vectors of a plug-in back end whose code was edited. Empty for the code that the cache met first.
+def plugin_code_variant(cache: Path, spec: EncoderSpec) -> str:
+    """Returns a text for cache keys that keeps apart the vectors of a plug-in back end whose code was edited.
 
-    The vectors of a built-in back end stay valid in every release, so its code plays no part.
+    It is empty for the version of the plug-in that the `cache` folder met first, which is recorded there. It is also
+    empty for a built-in back end, whose vectors stay valid in every release. A plug-in that cannot be hashed gets a
+    new text each time.
     """
     if not BACKENDS.is_added(spec.backend):
         return ""
     try:
         version = BACKENDS.version(spec.backend)
     except Unhashable:
-        return EDITED_BACK_END + uuid.uuid4().hex[:16]
+        return EDITED_PLUGIN_MARK + uuid.uuid4().hex[:16]
+
     path = cache / "encoders" / f"back-end-{json_digest(spec.backend)[:12]}.json"
     remedy = f"It says which code of '{spec.backend}' made the cached vectors. Restore it, or use a new cache."
-    if (first := read_irreplaceable_record(path, CACHE_FORMAT, ["version"], remedy)) is None:
-        write_record(path, first := {"version": version}, CACHE_FORMAT)
-    return "" if first["version"] == version else EDITED_BACK_END + version
+    first_met = read_irreplaceable_record(path, CACHE_FORMAT, ["version"], remedy)
+    if first_met is None:
+        first_met = {"version": version}
+        write_record(path, first_met, CACHE_FORMAT)
+    return "" if first_met["version"] == version else EDITED_PLUGIN_MARK + version
 
 
-def _memo(cache: Path, spec: EncoderSpec, code: str) -> Path:
-    return cache / "encoders" / f"{spec.stamp()[:20]}{code}.json"
+def _record_path(cache: Path, spec: EncoderSpec, code_variant: str) -> Path:
+    return cache / "encoders" / f"{spec.stamp()[:20]}{code_variant}.json"

@@ -1,4 +1,7 @@
-"""Decoding, turning and resizing on the device, in torch that also runs on a CPU."""
+"""Turning a stream of images into batches of pixels on the device, at the size that the model takes.
+
+On CUDA, the GPU decodes JPEGs and resizes images. The same code also runs on a CPU, where it is tested.
+"""
 
 import threading
 import warnings
@@ -13,26 +16,28 @@ from PIL import Image
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.errors import Rejected, first_line
-from curation_pipeline.core.parallel import batched, in_background, map_ahead
+from curation_pipeline.core.parallel import in_background, map_ahead
 from curation_pipeline.core.progress import log
+from curation_pipeline.encoders.device_resizing import resize_and_crop_batch
 from curation_pipeline.encoders.image_loading import (
-    FITTED,
     JPEG,
+    MODEL_SIZE,
     DecodeOptions,
     FailedImage,
     PreparedImage,
     prepare_bytes,
-    prepare_images,
 )
+from curation_pipeline.encoders.parallel_loading import prepare_images
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.images.catalog import StoredImage
 
-_PIXELS_AT_ONCE, _BYTES_AT_ONCE = 1 << 28, 1 << 27
-_PIXELS_RESIZED_AT_ONCE = 1 << 26
-_SIZE_STEP = 256  # images whose sides round up alike are resized together
-_FAILURES_BEFORE_GIVING_UP = 8
-# For each EXIF orientation: whether rows and columns swap, and which axes then flip.
-_TURNS = {
+# A *group* is what goes to the device at once: a whole batch, or a part of one where the images are large.
+_Group = Sequence[PreparedImage | FailedImage]
+_MAX_PIXELS_PER_GROUP = 1 << 28
+_MAX_BYTES_PER_GROUP = 1 << 27
+_MAX_FAILURES_IN_A_ROW = 8  # after these, the device is no longer asked to decode or resize
+# For each EXIF orientation: whether rows and columns swap, and which axes of [3, height, width] then flip.
+_STEPS_TO_UPRIGHT = {
     2: (False, [2]),
     3: (False, [1, 2]),
     4: (False, [1]),
@@ -46,142 +51,198 @@ warnings.filterwarnings("ignore", "The image decoding and encoding capabilities 
 
 
 class PixelBatch(NamedTuple):
+    """Images that are ready for the model.
+
+    Attributes:
+        ids: The id of each image in `pixels`.
+        pixels: uint8 [n, 3, height, width], on the device: each resized image, with any crops of detail below it.
+        failed: The batch's other images, which could not be read or decoded.
+    """
+
     ids: list[str]
-    pixels: torch.Tensor  # uint8 sheets [n, 3, height, width], on the device
+    pixels: torch.Tensor
     failed: list[FailedImage]
 
 
 def pixel_batches(
     preprocessing: Preprocessing, accelerator: Accelerator, images: Iterable[StoredImage], size: int
 ) -> Generator[PixelBatch, None, None]:
-    """Batches of `size` images, in order, made ahead of their use."""
-    device, exact = accelerator.device, accelerator.settings.exact
-    # A GPU's decoder upsamples colour more crudely, which would show in crops of detail.
-    on_device = accelerator.decodes_on_device and not preprocessing.detail
-    on_device = on_device and preprocessing.interpolation in ("bicubic", "bilinear")
-    allocate = _pinned if device.type == "cuda" else None
-    # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.
-    workers = accelerator.settings.workers or max(accelerator.workers // (2 if device.type == "cpu" else 1), 1)
-    prepared = prepare_images(DecodeOptions(preprocessing, exact, on_device), images, workers, allocate)
-    groups = in_background(_groups(prepared, size), 2)
-    fitter = DevicePreprocessor(preprocessing, device)
-    parts = map_ahead(fitter.fit, groups, workers=2, ahead=2) if device.type == "cuda" else map(fitter.fit, groups)
-    waiting: list[PixelBatch] = []
+    """Yields the images in order, in batches of `size` that are made ahead of their use. Failed images count too.
+
+    Close the generator if you leave it early: that stops its threads and processes.
+    """
+    device = accelerator.device
+    is_cuda = device.type == "cuda"
+    options = DecodeOptions(preprocessing, accelerator.settings.exact, _should_use_device(preprocessing, accelerator))
+    allocate = _allocate_pinned if is_cuda else None
+    prepared = prepare_images(options, images, _decoding_workers(accelerator), allocate)
+    groups = in_background(_split_into_groups(prepared, size), 2)
+
+    preprocessor = DevicePreprocessor(preprocessing, device)
+    if is_cuda:
+        parts = map_ahead(preprocessor.preprocess, groups, workers=2, ahead=2)
+    else:
+        parts = (preprocessor.preprocess(group) for group in groups)
+
+    parts_of_batch: list[PixelBatch] = []
     try:
         for part in parts:
-            if device.type == "cuda":
+            if is_cuda:
+                # The pixels were made on another stream, which must not reuse their memory while this one reads it.
                 part.pixels.record_stream(torch.cuda.current_stream(device))
-            waiting.append(part)
-            if sum(len(part.ids) + len(part.failed) for part in waiting) == size:
-                yield _joined(waiting)
-                waiting = []
-        if waiting:
-            yield _joined(waiting)
+            parts_of_batch.append(part)
+            if sum(len(part.ids) + len(part.failed) for part in parts_of_batch) == size:
+                yield _concatenate(parts_of_batch)
+                parts_of_batch = []
+        if parts_of_batch:
+            yield _concatenate(parts_of_batch)
     finally:
-        getattr(parts, "close", tuple)()
+        parts.close()  # type: ignore[attr-defined]
         groups.close()  # type: ignore[attr-defined]
 
 
-def _pinned(size: int) -> np.ndarray:
+def _should_use_device(preprocessing: Preprocessing, accelerator: Accelerator) -> bool:
+    """Whether decoding and resizing are left to the device."""
+    return (
+        accelerator.decodes_on_device
+        and not preprocessing.detail  # a GPU's decoder upsamples colour more crudely, which would show in those crops
+        and preprocessing.interpolation in ("bicubic", "bilinear")
+    )
+
+
+def _decoding_workers(accelerator: Accelerator) -> int:
+    """Returns how many threads or processes are to decode images."""
+    if accelerator.settings.workers:
+        return accelerator.settings.workers
+    if accelerator.device.type == "cpu":
+        # A model on the CPU waits for its slowest thread, so decoding takes at most half of the cores from it.
+        return max(accelerator.workers // 2, 1)
+    return max(accelerator.workers, 1)
+
+
+def _allocate_pinned(size: int) -> np.ndarray:
     return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
-def _groups(prepared: Iterable[PreparedImage | FailedImage], size: int) -> Iterator[list[PreparedImage | FailedImage]]:
-    """Whole batches, or parts of one where the images are large."""
+def _split_into_groups(images: Iterable[PreparedImage | FailedImage], batch_size: int) -> Iterator[_Group]:
+    """Yields the images in groups that end with each batch, or sooner where they hold too many pixels or bytes."""
     group: list[PreparedImage | FailedImage] = []
-    pixels = held = 0
-    for count, item in enumerate(prepared, 1):
-        group.append(item)
-        if isinstance(item, PreparedImage):
-            pixels, held = pixels + item.size[0] * item.size[1], held + item.data.size
-        if count % size == 0 or pixels >= _PIXELS_AT_ONCE or held >= _BYTES_AT_ONCE:
+    pixel_count = 0
+    byte_count = 0
+    for count, image in enumerate(images, 1):
+        group.append(image)
+        if isinstance(image, PreparedImage):
+            width, height = image.size
+            pixel_count += width * height
+            byte_count += image.data.size
+        ends_batch = count % batch_size == 0
+        if ends_batch or pixel_count >= _MAX_PIXELS_PER_GROUP or byte_count >= _MAX_BYTES_PER_GROUP:
             yield group
-            group, pixels, held = [], 0, 0
+            group = []
+            pixel_count = 0
+            byte_count = 0
     if group:
         yield group
 
 
-def _joined(parts: Sequence[PixelBatch]) -> PixelBatch:
-    ids, failed = [i for part in parts for i in part.ids], [f for part in parts for f in part.failed]
-    return PixelBatch(ids, torch.cat([part.pixels for part in parts]), failed)
+def _concatenate(parts: Sequence[PixelBatch]) -> PixelBatch:
+    return PixelBatch(
+        ids=[image_id for part in parts for image_id in part.ids],
+        pixels=torch.cat([part.pixels for part in parts]),
+        failed=[failure for part in parts for failure in part.failed],
+    )
 
 
 class DevicePreprocessor:
-    """What the device cannot take goes the plain way, image by image."""
+    """Finishes decoding and resizing on the device. An image that the device fails on is done on the CPU."""
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
-        self._preprocessing, self._device = preprocessing, device
-        self._local = threading.local()
-        self._failures = 0
+        self._preprocessing = preprocessing
+        self._device = device
+        self._per_thread = threading.local()
+        self._failures_in_a_row = 0
 
-    def fit(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
-        if self._device.type == "cuda" and not hasattr(self._local, "stream"):
-            self._local.stream = torch.cuda.Stream(self._device, priority=-1)
-        stream = getattr(self._local, "stream", None)
+    def preprocess(self, group: _Group) -> PixelBatch:
+        """Returns the group's images at the model's size, on the device, once the device has finished them.
+
+        On CUDA each calling thread works on a stream of its own, beside the model's and with priority over it.
+        """
+        if self._device.type == "cuda" and not hasattr(self._per_thread, "stream"):
+            self._per_thread.stream = torch.cuda.Stream(self._device, priority=-1)
+        stream = getattr(self._per_thread, "stream", None)
         with torch.cuda.stream(stream) if stream else nullcontext():
-            fitted = self._fit_or_fall_back(group)
+            batch = self._preprocess_or_fall_back(group)
         if stream:
             stream.synchronize()
-        return fitted
+        return batch
 
-    def _fit_or_fall_back(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
-        if self._failures < _FAILURES_BEFORE_GIVING_UP:
+    def _preprocess_or_fall_back(self, group: _Group) -> PixelBatch:
+        """Tries the device. After an error it halves the group, until the image at fault is alone for the CPU."""
+        if self._failures_in_a_row < _MAX_FAILURES_IN_A_ROW:
             try:
-                fitted = self._fit(group)
+                batch = self._preprocess_on_device(group)
             except Exception as error:
                 if len(group) > 1:
-                    return _joined(
-                        [self._fit_or_fall_back(half) for half in (group[: len(group) // 2], group[len(group) // 2 :])]
-                    )
-                self._failures += 1
+                    middle = len(group) // 2
+                    halves = (group[:middle], group[middle:])
+                    return _concatenate([self._preprocess_or_fall_back(half) for half in halves])
+                self._failures_in_a_row += 1
                 log.warning(
                     "The device could not prepare image %s (%s). Using the CPU.",
                     group[0].image_id[:12],
                     first_line(error),
                 )
             else:
-                self._failures = 0
-                return fitted
-        return self._fit([self._on_cpu(item) for item in group])
+                self._failures_in_a_row = 0
+                return batch
+        return self._preprocess_on_device([self._finish_on_cpu(image) for image in group])
 
-    def _on_cpu(self, item: PreparedImage | FailedImage) -> PreparedImage | FailedImage:
-        if isinstance(item, FailedImage) or item.form == FITTED:
-            return item
-        if item.form != JPEG:
-            return PreparedImage(item.image_id, FITTED, self._preprocessing.pixels(Image.fromarray(item.data)))
+    def _finish_on_cpu(self, image: PreparedImage | FailedImage) -> PreparedImage | FailedImage:
+        """Decodes and resizes with Pillow what was left to the device, which then only has to take a copy."""
+        if isinstance(image, FailedImage) or image.form == MODEL_SIZE:
+            return image
+        if image.form != JPEG:
+            return PreparedImage(image.image_id, MODEL_SIZE, self._preprocessing.pixels(Image.fromarray(image.data)))
         try:
-            return prepare_bytes(DecodeOptions(self._preprocessing), item.image_id, item.data.tobytes())
+            return prepare_bytes(DecodeOptions(self._preprocessing), image.image_id, image.data.tobytes())
         except Rejected as problem:
-            return FailedImage(item.image_id, problem)
+            return FailedImage(image.image_id, problem)
 
-    def _fit(self, group: Sequence[PreparedImage | FailedImage]) -> PixelBatch:
-        items = [item for item in group if isinstance(item, PreparedImage)]
-        pixels = torch.empty(len(items), 3, *self._preprocessing.sheet_size, dtype=torch.uint8, device=self._device)
-        rows = defaultdict(list)
-        for row, item in enumerate(items):
-            rows[item.form].append(row)
-        if ready := rows.pop(FITTED, None):
-            pixels[ready] = stack_on_device([items[row].data for row in ready], self._device)
-        for form, own in rows.items():
-            given = [_as_tensor(items[row].data) for row in own]
+    def _preprocess_on_device(self, group: _Group) -> PixelBatch:
+        """Brings the images to the device, and there decodes and resizes those that still need it."""
+        images = [image for image in group if isinstance(image, PreparedImage)]
+        failed = [image for image in group if isinstance(image, FailedImage)]
+        pixels = torch.empty(len(images), 3, *self._preprocessing.sheet_size, dtype=torch.uint8, device=self._device)
+        rows_by_form = defaultdict(list)
+        for row, image in enumerate(images):
+            rows_by_form[image.form].append(row)
+
+        if ready_rows := rows_by_form.pop(MODEL_SIZE, None):
+            pixels[ready_rows] = stack_on_device([images[row].data for row in ready_rows], self._device)
+        for form, rows in rows_by_form.items():
+            contents = [_as_tensor(images[row].data) for row in rows]
             if form == JPEG:
-                images = list(map(_upright, decode_jpegs(given, self._device), (items[row].turn for row in own)))
+                orientations = [images[row].orientation for row in rows]
+                full_size = list(map(_turn_upright, decode_jpegs(contents, self._device), orientations))
             else:
-                images = [image.to(self._device, non_blocking=True).permute(2, 0, 1) for image in given]
-            pixels[own] = resize_and_crop(images, self._preprocessing)
-        return PixelBatch(
-            [item.image_id for item in items], pixels, [item for item in group if isinstance(item, FailedImage)]
-        )
+                full_size = [content.to(self._device, non_blocking=True).permute(2, 0, 1) for content in contents]
+            pixels[rows] = resize_and_crop_batch(full_size, self._preprocessing)
+        return PixelBatch([image.image_id for image in images], pixels, failed)
 
 
 def stack_on_device(images: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
-    """uint8 [n, 3, height, width], by way of pinned memory."""
-    batch = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    """Stacks uint8 images [height, width, 3] of one size into [n, 3, height, width] on the device.
+
+    For CUDA they go through pinned memory, so that the copy does not hold up the caller.
+    """
+    is_cuda = device.type == "cuda"
+    batch = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=is_cuda)
     np.stack(images, out=batch.numpy())
-    return batch.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+    return batch.to(device, non_blocking=is_cuda).permute(0, 3, 1, 2)
 
 
 def decode_jpegs(files: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    """Decodes the bytes of JPEG files on the device, each to uint8 [3, height, width] as it is stored."""
     from torchvision.io import decode_jpeg
 
     if device.type == "cuda":
@@ -191,54 +252,13 @@ def decode_jpegs(files: list[torch.Tensor], device: torch.device) -> list[torch.
 
 
 def _as_tensor(data: np.ndarray) -> torch.Tensor:
+    """Shares the array's memory, unless it is read-only, which torch warns of."""
     return torch.from_numpy(data if data.flags.writeable else data.copy())
 
 
-def _upright(image: torch.Tensor, turn: int) -> torch.Tensor:
-    swap, flips = _TURNS.get(turn, (False, []))
-    image = image.mT if swap else image
-    return image.flip(flips) if flips else image
-
-
-def resize_and_crop(images: Sequence[torch.Tensor], preprocessing: Preprocessing) -> torch.Tensor:
-    """`Preprocessing.pixels` for uint8 [3, h, w] of any sizes: PIL's two filter passes, as batched matrix products."""
-    device = images[0].device
-    dtype = torch.float16 if device.type == "cuda" else torch.float32
-    result = torch.empty(len(images), 3, *preprocessing.crop, dtype=torch.uint8, device=device)
-    fill = torch.tensor(preprocessing.fill, dtype=dtype, device=device).view(3, 1, 1)
-    alike = defaultdict(list)
-    for row, image in enumerate(images):
-        alike[tuple(-(-side // _SIZE_STEP) for side in image.shape[1:])].append(row)
-    for (down, across), members in alike.items():
-        for rows in batched(members, max(_PIXELS_RESIZED_AT_ONCE // (down * across * _SIZE_STEP**2), 1)):
-            sizes = [(images[row].shape[2], images[row].shape[1]) for row in rows]
-            width, height = (-(-max(sides) // 8) * 8 for sides in zip(*sizes, strict=True))
-            padded = torch.zeros(len(rows), 3, height, width, dtype=dtype, device=device)
-            for place, (row, (w, h)) in enumerate(zip(rows, sizes, strict=True)):
-                padded[place, :, :h, :w] = images[row]
-            layout = np.array([(*size, *preprocessing.geometry(*size)) for size in sizes], np.float32)
-            columns = _filters(layout[:, 0::2], width, preprocessing.crop[1], preprocessing.interpolation, padded)
-            lines = _filters(layout[:, 1::2], height, preprocessing.crop[0], preprocessing.interpolation, padded)
-            narrow = (padded.flatten(1, 2) @ columns.mT).round_().clamp_(0, 255).unflatten(1, (3, height))
-            fitted = (lines[:, None] @ narrow).round_().clamp_(0, 255)
-            inside = lines.any(2)[:, None, :, None] & columns.any(2)[:, None, None, :]
-            result[rows] = fitted.where(inside, fill).to(torch.uint8)
-    return result
-
-
-def _filters(layout: np.ndarray, padded: int, cropped: int, interpolation: str, like: torch.Tensor) -> torch.Tensor:
-    """[n, cropped, padded] along one axis. `layout` is [n, 3]: the length, the resized length, and the crop's start."""
-    distinct, which = np.unique(layout, axis=0, return_inverse=True)
-    length, resized, start = torch.from_numpy(distinct).to(like.device).T[..., None, None]
-    source = torch.arange(padded, device=like.device) + 0.5
-    target = torch.arange(cropped, device=like.device)[:, None] + 0.5 + start
-    distance = ((source - target * (length / resized)) / (length / resized).clamp(min=1)).abs_()
-    if interpolation == "bilinear":
-        weights = (1 - distance).clamp_(min=0)
-    else:
-        far = distance.clamp(max=2)
-        weights = torch.where(distance < 1, (1.5 * far - 2.5) * far * far + 1, ((-0.5 * far + 2.5) * far - 4) * far + 2)
-    weights *= (source < length) & (target > 0) & (target < resized)
-    return (weights / weights.sum(2, keepdim=True).clamp(min=1e-9)).to(like.dtype)[
-        torch.from_numpy(which).to(like.device)
-    ]
+def _turn_upright(image: torch.Tensor, orientation: int) -> torch.Tensor:
+    """Applies an EXIF orientation to an image [3, height, width]."""
+    swaps_axes, flipped_axes = _STEPS_TO_UPRIGHT.get(orientation, (False, []))
+    if swaps_axes:
+        image = image.mT
+    return image.flip(flipped_axes) if flipped_axes else image

@@ -1,15 +1,15 @@
-"""One description of how an encoder takes its images, as cache keys and checkpoints hold it."""
+"""How an encoder takes its images, in the form that cache keys and checkpoints store."""
 
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from curation_pipeline.encoders.geometry import Framing, Geometry
-
-__all__ = ["Geometry", "Preprocessing"]
+from curation_pipeline.encoders.geometry import Framing
 
 
-class _Settings(BaseModel):
+class _StoredFields(BaseModel):
+    """The fields stand apart from `Framing`, which exported rewards must be able to run without pydantic."""
+
     model_config = ConfigDict(frozen=True)
 
     resize: tuple[int, int]
@@ -19,12 +19,24 @@ class _Settings(BaseModel):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     fill: tuple[int, int, int] = (0, 0, 0)
-    round_crop_down: bool = False  # transformers floors an odd margin; torchvision rounds it
-    detail: int = 0  # crops at the image's own resolution
+    round_crop_down: bool = False
+    detail: int = 0
 
 
-class Preprocessing(_Settings, Framing):
-    """See `Framing` for the sizes. `mean` and `std` normalise values in 0..1."""
+class Preprocessing(_StoredFields, Framing):
+    """An encoder's resize, centre crop and normalisation. The methods that resize and crop come from `Framing`.
+
+    Attributes:
+        resize: The (height, width) to resize to.
+        crop: The (height, width) that is then cut from the middle: the model's input size.
+        fit: Which side of the image is made to meet `resize`: "shortest" or "longest". "squash" stretches both.
+        interpolation: The name of Pillow's filter, such as "bicubic".
+        mean, std: For each colour channel, what normalises values in 0..1.
+        fill: The colour that pads an image which is smaller than the crop.
+        round_crop_down: Whether half of an odd margin is floored, as transformers does. torchvision rounds it.
+        detail: The number of further crops that are taken at the image's own resolution.
+    """
 
     def with_detail(self, crops: int) -> Self:
+        """Returns a copy that takes this many crops of detail."""
         return self.model_copy(update={"detail": crops})

@@ -1,4 +1,4 @@
-"""Collecting vectors into shards, which are written in the background."""
+"""Collecting batches of vectors into shards, the cache's files, and writing those in the background."""
 
 import time
 from collections import defaultdict
@@ -14,64 +14,78 @@ from curation_pipeline.encoders.embeddings import View
 # A killed run loses what was not yet written, so shards are bounded in time as well as in size.
 SHARD_SECONDS = 60.0
 # Thousands of small arrays, left among the model's large ones, would keep the heap from being used again.
-_MOST_LOOSE_BATCHES = 32
+_MAX_UNMERGED_BATCHES = 32
 
 
-class _Rows:
-    """One view's part of a shard."""
+class _Buffer:
+    """The ids and vectors of one view that wait to be written."""
 
     def __init__(self) -> None:
         self.ids: list[str] = []
-        self.blocks: list[np.ndarray] = []
-        self._loose = 0
+        self._merged: list[np.ndarray] = []
+        self._unmerged: list[np.ndarray] = []
 
-    def add(self, ids: Sequence[str], values: np.ndarray) -> None:
+    def add(self, ids: Sequence[str], vectors: np.ndarray) -> None:
+        """Appends a batch, and now and then merges the latest batches into one array."""
         self.ids += ids
-        self.blocks.append(values)
-        self._loose += 1
-        if self._loose == _MOST_LOOSE_BATCHES:
-            self.blocks[-self._loose :], self._loose = [np.concatenate(self.blocks[-self._loose :])], 0
+        self._unmerged.append(vectors)
+        if len(self._unmerged) == _MAX_UNMERGED_BATCHES:
+            self._merged.append(np.concatenate(self._unmerged))
+            self._unmerged = []
+
+    def vectors(self) -> np.ndarray:
+        """Returns all the vectors as one array, in the order of `ids`."""
+        return np.concatenate(self._merged + self._unmerged)
 
 
 class ShardWriter:
-    """All views are cut at the same images, so that an image is never redone for one view's sake."""
+    """Takes batches of vectors and writes them as shards, in a thread. Use it in a `with`, which writes the last one.
+
+    All views are cut into shards at the same images, so that after a kill no image is redone for one view's sake.
+    """
 
     def __init__(self, spaces: Mapping[View, VectorSpace]) -> None:
+        """`spaces` says where each view's vectors are stored."""
         self._spaces = spaces
         self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
-        self._reset()
+        self._pending_write: Future[None] | None = None
+        self._start_new_shard()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Also after an error, so that finished work is kept."""
+        """Writes what is left, also after an error, so that finished work is kept."""
         with self._thread:
             self._flush()
-            self._wait()
+            self._wait_for_write()
 
-    def add(self, vectors: Mapping[View, tuple[Sequence[str], np.ndarray]]) -> None:
-        for view, (ids, values) in vectors.items():
-            self._waiting[view].add(ids, values)
-            self._bytes += values.nbytes
-        if self._bytes >= SHARD_BYTES or time.monotonic() - self._flushed >= SHARD_SECONDS:
+    def add(self, batch: Mapping[View, tuple[Sequence[str], np.ndarray]]) -> None:
+        """Adds, for each view, some ids and their vectors [n, ...]. Starts a write if the shard is full or old."""
+        for view, (ids, vectors) in batch.items():
+            self._buffers[view].add(ids, vectors)
+            self._buffered_bytes += vectors.nbytes
+        if self._buffered_bytes >= SHARD_BYTES or time.monotonic() - self._shard_started >= SHARD_SECONDS:
             self._flush()
 
-    def _reset(self) -> None:
-        self._waiting: dict[View, _Rows] = defaultdict(_Rows)
-        self._bytes, self._flushed = 0, time.monotonic()
+    def _start_new_shard(self) -> None:
+        self._buffers: dict[View, _Buffer] = defaultdict(_Buffer)
+        self._buffered_bytes = 0
+        self._shard_started = time.monotonic()
 
     def _flush(self) -> None:
-        self._wait()
-        self._writing = self._thread.submit(self._write, self._waiting)
-        self._reset()
+        """Hands the buffers to the thread, once it has finished the write before."""
+        self._wait_for_write()
+        self._pending_write = self._thread.submit(self._write, self._buffers)
+        self._start_new_shard()
 
-    def _wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+    def _wait_for_write(self) -> None:
+        """Waits for the write that is under way, and raises its error, but only once."""
+        pending_write = self._pending_write
+        self._pending_write = None
+        if pending_write:
+            pending_write.result()
 
-    def _write(self, waiting: Mapping[View, _Rows]) -> None:
-        for view, rows in waiting.items():
-            self._spaces[view].add(pack_ids(rows.ids), np.concatenate(rows.blocks))
+    def _write(self, buffers: Mapping[View, _Buffer]) -> None:
+        for view, buffer in buffers.items():
+            self._spaces[view].add(pack_ids(buffer.ids), buffer.vectors())

@@ -1,4 +1,7 @@
-"""Pixels as a trainer has them: float tensors, through which gradients flow. Exported rewards carry this file."""
+"""Resizing and cropping pixels as a trainer has them: float tensors, through which gradients flow.
+
+Exported rewards carry this file, so it runs on Python 3.10 and imports only other files that they carry.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -6,40 +9,61 @@ import torch.nn.functional as F
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.encoders.geometry import Framing
 
-# A VAE overshoots 0..1 a little in places. An image is on another scale if this share of it is far outside.
-_FAR_BELOW, _FAR_ABOVE, _MOST_OUTSIDE = -0.2, 2.0, 0.02
+# A VAE overshoots 0..1 a little in places. An image is on another scale only if much of it is far outside.
+_FAR_BELOW = -0.2
+_FAR_ABOVE = 2.0
+_MAX_SHARE_FAR_OUTSIDE = 0.02
 
 
 def check_pixels(pixels: torch.Tensor) -> None:
+    """Raises an InputError that says what to pass, unless `pixels` are float [n, 3, height, width] in about 0..1."""
     if pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.is_floating_point():
         raise InputError(f"pixels must be float [n, 3, h, w] in 0..1, not {pixels.dtype} {list(pixels.shape)}.")
-    outside = torch.stack([pixels > _FAR_ABOVE, pixels < _FAR_BELOW]).flatten(2)
-    above, below = (outside.sum(2) > _MOST_OUTSIDE * outside.shape[2]).any(1).tolist()
-    if above or below:
-        span = f"run from {float(pixels.detach().min()):.3g} to {float(pixels.detach().max()):.3g}"
-        advice = "If they are in -1..1, pass (pixels + 1) / 2" if below else "If they are in 0..255, pass pixels / 255"
-        raise InputError(f"pixels must be in 0..1, but these {span}. {advice}.")
-
-
-def resize_and_crop(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
-    """`Framing.pixels` in torch. Like PIL, it resizes across and then down, rounding to 8 bits after each."""
-    width, height, left, top = preprocessing.geometry(pixels.shape[3], pixels.shape[2])
-    mode = "bilinear" if preprocessing.interpolation == "bilinear" else "bicubic"
-    for size in ((pixels.shape[2], width), (height, width)):
-        if size != pixels.shape[2:]:
-            pixels = F.interpolate(pixels, size, mode=mode, antialias=True)
-            pixels = pixels + ((pixels.clamp(0, 1) * 255).round() / 255 - pixels).detach()
-    fill = pixels.new_tensor(preprocessing.fill).view(3, 1, 1) / 255
-    margins = (-left, preprocessing.crop[1] + left - width, -top, preprocessing.crop[0] + top - height)
-    return F.pad(pixels - fill, margins) + fill
+    is_far_outside = torch.stack([pixels > _FAR_ABOVE, pixels < _FAR_BELOW]).flatten(2)  # [2, n, values]
+    values_per_image = is_far_outside.shape[2]
+    is_off_scale = is_far_outside.sum(2) > _MAX_SHARE_FAR_OUTSIDE * values_per_image
+    too_high, too_low = is_off_scale.any(1).tolist()
+    if not (too_high or too_low):
+        return
+    lowest = float(pixels.detach().min())
+    highest = float(pixels.detach().max())
+    advice = "If they are in -1..1, pass (pixels + 1) / 2" if too_low else "If they are in 0..255, pass pixels / 255"
+    raise InputError(f"pixels must be in 0..1, but these run from {lowest:.3g} to {highest:.3g}. {advice}.")
 
 
 def to_sheets(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
-    """`Framing.sheet` in torch."""
-    crops = [
-        pixels.index_select(2, torch.as_tensor(rows, device=pixels.device)).index_select(
-            3, torch.as_tensor(columns, device=pixels.device)
-        )
-        for rows, columns in preprocessing.detail_crops(pixels.shape[3], pixels.shape[2])
-    ]
+    """Returns the encoder's input: each image resized and cropped, with any crops of detail stacked below it.
+
+    Takes float [n, 3, height, width] in 0..1, and gives [n, 3, *preprocessing.sheet_size].
+    """
+    _, _, height, width = pixels.shape
+    crops = []
+    for rows, columns in preprocessing.detail_crops(width, height):
+        band = pixels.index_select(2, torch.as_tensor(rows, device=pixels.device))
+        crops.append(band.index_select(3, torch.as_tensor(columns, device=pixels.device)))
     return torch.cat([resize_and_crop(pixels, preprocessing), *crops], dim=2)
+
+
+def resize_and_crop(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
+    """Returns float pixels [n, 3, height, width] in 0..1 at the model's input size, as Pillow would give them.
+
+    Like Pillow, it resizes across and then down, and rounds to 8 bits after each pass.
+    """
+    _, _, height, width = pixels.shape
+    resized_width, resized_height, left, top = preprocessing.geometry(width, height)
+    mode = "bilinear" if preprocessing.interpolation == "bilinear" else "bicubic"
+    for size in ((height, resized_width), (resized_height, resized_width)):
+        if size != pixels.shape[2:]:
+            pixels = _round_to_8_bits(F.interpolate(pixels, size, mode=mode, antialias=True))
+
+    # A negative margin crops, and a positive one pads with zeros, which the shift by `fill` turns into that colour.
+    crop_height, crop_width = preprocessing.crop
+    margins = (-left, crop_width + left - resized_width, -top, crop_height + top - resized_height)
+    fill = pixels.new_tensor(preprocessing.fill).view(3, 1, 1) / 255
+    return F.pad(pixels - fill, margins) + fill
+
+
+def _round_to_8_bits(pixels: torch.Tensor) -> torch.Tensor:
+    """Rounds and clamps the values, while gradients pass as if it had not: a straight-through estimator."""
+    rounded = (pixels.clamp(0, 1) * 255).round() / 255
+    return pixels + (rounded - pixels).detach()

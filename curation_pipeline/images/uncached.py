@@ -54,7 +54,7 @@ class UncachedImages:
         self._blocks, self._extent, self._cache, self._owner, self._asset = blocks, extent, cache, owner, asset
         self._described, self._spaces = spaces, [cache.space(description) for description in spaces]
         self.missing_by_space = [set[str]() for _ in spaces]  # so far, by space
-        self.given, self._packed = set[str](), bytearray()
+        self.ids, self._packed = set[str](), bytearray()
         self._arrived = self._arrived_bytes = self._passed_over = 0
         self._has_ended = False
 
@@ -75,22 +75,22 @@ class UncachedImages:
             yield from new.items()
         self._has_ended = True
 
-    def expected(self) -> int | None:
+    def expected_count(self) -> int | None:
         """About how many it will give in all. Containers are taken to hold images of the mean size so far."""
         if self._has_ended:
-            return len(self.given)
+            return len(self.ids)
         if self._extent.is_open:
             return None
         in_containers = self._extent.container_bytes * self._arrived // max(self._arrived_bytes, 1)
         return max(self._extent.files + in_containers, self._arrived) - self._passed_over
 
     def _new_in(self, block: ImageBlock) -> dict[str, bytes]:
-        unseen = {image: data for image, data in block if image not in self.given}
+        unseen = {image: data for image, data in block if image not in self.ids}
         ids = pack_ids(unseen)
         for lacking, space in zip(self.missing_by_space, self._spaces, strict=True):
             lacking.update(compress(unseen, space.locate(ids) < 0))
         new = {image: data for image, data in unseen.items() if any(image in own for own in self.missing_by_space)}
-        self.given.update(new)
+        self.ids.update(new)
         self._packed += pack_ids(new).tobytes()
         self._arrived += len(block)
         self._arrived_bytes += sum(len(data) for _, data in block)

@@ -1,4 +1,4 @@
-"""The device's decoding and resizing, and the engine's ways of going on. Each runs on CUDA too, where there is one."""
+"""Decoding and resizing on the device, and recovering from faults. Each test runs on CUDA too, where there is one."""
 
 import hashlib
 from functools import partial
@@ -13,8 +13,9 @@ from PIL import Image
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.encoders import image_loading, pixel_batches
+from curation_pipeline.encoders import image_loading, parallel_loading, pixel_batches
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
+from curation_pipeline.encoders.device_resizing import resize_and_crop_batch
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
@@ -52,9 +53,9 @@ def embed(folder, name, files, prepare=None, **settings):
     return torch.from_numpy(embeddings.pooled(i for i in ids if i not in failed)), list(map(str, failed.values()))
 
 
-@pytest.fixture
-def exact(tmp_path, clip):
-    return embed(tmp_path / "exact", clip, FILES, device="cpu", exact=True)[0]
+@pytest.fixture(scope="module")
+def exact(tmp_path_factory, clip):
+    return embed(tmp_path_factory.mktemp("exact"), clip, FILES, device="cpu", exact=True)[0]
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def assert_faithful(vectors, exact):
 @pytest.mark.parametrize("fit", ["shortest", "longest", "squash"])
 @pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
 def test_resizing_on_the_device_is_pillows(device, fit, interpolation):
-    recipe = Preprocessing(
+    preprocessing = Preprocessing(
         resize=(36, 36),
         crop=(32, 32),
         fit=fit,
@@ -84,33 +85,35 @@ def test_resizing_on_the_device_is_pillows(device, fit, interpolation):
     images = [
         rng.integers(0, 256, (*size, 3), np.uint8) for size in [(61, 90), (300, 47), (36, 36), (20, 25), (700, 530)]
     ]
-    found = pixel_batches.resize_and_crop(
-        [torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], recipe
+    found = resize_and_crop_batch(
+        [torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images], preprocessing
     )
     difference = found.cpu().permute(0, 2, 3, 1).numpy().astype(int) - [
-        recipe.pixels(Image.fromarray(i)) for i in images
+        preprocessing.pixels(Image.fromarray(i)) for i in images
     ]
     assert np.quantile(np.abs(difference), 0.99) <= 1
     assert np.abs(difference).mean() < 0.2
 
 
 def test_every_form_arrives_upright_and_as_the_plain_path_gives_it(device):
-    recipe = Preprocessing(
+    preprocessing = Preprocessing(
         resize=(64, 64), crop=(64, 64), fit="shortest", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
     )
     prepared = [
-        image_loading.prepare(image_loading.DecodeOptions(recipe, on_device=True), image) for image in stored(FILES)
+        image_loading.prepare_image(image_loading.DecodeOptions(preprocessing, on_device=True), image)
+        for image in stored(FILES)
     ]
-    assert {item.form for item in prepared} == {image_loading.JPEG, image_loading.FULL_SIZE, image_loading.FITTED}
+    assert {item.form for item in prepared} == {image_loading.JPEG, image_loading.FULL_SIZE, image_loading.MODEL_SIZE}
     pixels = (
-        pixel_batches.DevicePreprocessor(recipe, torch.device(device))
-        ._fit(prepared)
+        pixel_batches.DevicePreprocessor(preprocessing, torch.device(device))
+        ._preprocess_on_device(prepared)
         .pixels.cpu()
         .permute(0, 2, 3, 1)
         .numpy()
     )
     assert (
-        np.abs(pixels.astype(int) - [recipe.pixels(decode_image(data)) for data in FILES]).mean((1, 2, 3)).max() < 1.5
+        np.abs(pixels.astype(int) - [preprocessing.pixels(decode_image(data)) for data in FILES]).mean((1, 2, 3)).max()
+        < 1.5
     )
 
 
@@ -168,22 +171,23 @@ def test_a_batch_that_overflows_half_precision_is_run_again(device, tmp_path, cl
     assert_faithful(embed(tmp_path, clip, FILES, prepare, device=device, precision="float16")[0], exact)
 
 
-@pytest.mark.parametrize("slot_bytes", [image_loading._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
+@pytest.mark.slow
+@pytest.mark.parametrize("slot_bytes", [parallel_loading._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
 def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
-    monkeypatch.setattr(image_loading, "_SLOT_BYTES", slot_bytes)
-    monkeypatch.setattr(image_loading, "_FEWEST_FOR_PROCESSES", 1)
-    monkeypatch.setattr(image_loading, "_until", lambda done, images: islice(images, 5))
-    recipe = image_loading.DecodeOptions(
+    monkeypatch.setattr(parallel_loading, "_SLOT_BYTES", slot_bytes)
+    monkeypatch.setattr(parallel_loading, "_MIN_IMAGES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(parallel_loading, "_take_until", lambda done, images: islice(images, 5))
+    options = image_loading.DecodeOptions(
         Preprocessing(
             resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
         ),
         on_device=True,
     )
     images = stored([*FILES, CUT_OFF] * 12)
-    allocate = pixel_batches._pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
+    allocate = pixel_batches._allocate_pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
     for found, expected in zip(
-        list(image_loading.prepare_images(recipe, images, 2, allocate)),
-        image_loading.prepare_images(recipe, images, 1),
+        list(parallel_loading.prepare_images(options, images, 2, allocate)),
+        parallel_loading.prepare_images(options, images, 1),
         strict=True,
     ):
         assert (type(found), found.image_id) == (type(expected), expected.image_id)

@@ -70,7 +70,7 @@ def test_siglip_2_gets_lower_case_in_an_export_too(siglip2, clip, tmp_path):
 
 def test_a_project_from_before_keeps_its_checkpoint_and_its_image_vectors(rated, siglip2, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(transformers_backend, "_leaves_lowering_to_us", lambda _: False)
+        earlier.setattr(transformers_backend, "_ignores_its_lower_case_setting", lambda _: False)
         checkpoint = rated.set(encoder=siglip2).run("reward_checkpoint").checkpoint()
         tokens = load_reward(checkpoint).encoder.tokenize(["A Photo"])["input_ids"]
     for path in (rated.project.config.cache_path / "encoders").glob("*.json"):

@@ -117,9 +117,9 @@ def measure_during_scan(
     """Of the images that a scan hands on. Returns the ids of those that lacked measures."""
     with UncachedImages(blocks, extent, cache, owner, _USE, SPACES) as arrivals:
         if first := next(images := iter(arrivals), None):
-            spaces, count = list(map(cache.space, SPACES)), arrivals.expected() or _FEWEST_FOR_PROCESSES
+            spaces, count = list(map(cache.space, SPACES)), arrivals.expected_count() or _FEWEST_FOR_PROCESSES
             _measure_into(spaces, chain([first], images), count, workers)
-    return arrivals.given
+    return arrivals.ids
 
 
 def _measure_into(
