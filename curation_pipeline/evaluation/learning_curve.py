@@ -1,58 +1,91 @@
-"""Whether more labels would help: the same head, trained on less and less of the data."""
+"""The learning curve, which shows whether more labels would help: one linear head, trained on more and more of them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from curation_pipeline.evaluation.held_out import source_columns
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.arrays.indexing import distinct
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
+from curation_pipeline.reward.tasks.task import Task
 
-_PARTS = (8, 4, 2)
-_DRAWS = 2
+_DIVISORS = (8, 4, 2, 1)  # the head is trained on an eighth of the data, a quarter, a half, and all of it
+_MAX_DRAWS = 2  # a point is the mean over this many different parts of that size
+
+# The training rows of one draw: an array for each fold under cross-validation, and otherwise just one.
+_Draw = list[np.ndarray]
 
 
 def learning_curve(arms: Arms, eval_sets: Sequence[EvaluationSet]) -> Iterator[dict[str, Any]]:
-    """A point for each exam and share of the groups. `gain` is its paired lead over the point with half as many.
+    """Yields the rows of the table `learning_curve`: a point for each evaluation set and each share of the data.
 
-    The exams are all of one split.
+    A point's `gain` is its lead over the point before, which had half of the data, with a paired interval.
+
+    Args:
+        arms: Fits linear heads to parts of one task's training rows.
+        eval_sets: The held-out judgements to measure on, one set for each source, all of one split.
     """
-    learner, split = arms.learner, eval_sets[0].split
-    task, folds = learner.task, learner.folds
-    starts = (
-        [folds.rows_outside(arms.sampled_rows, fold) for fold in folds.numbers] if split == CV else [arms.sampled_rows]
-    )
-    before: list[np.ndarray] = []
-    for parts in (*_PARTS, 1) if arms.fitted_heads("all") else ():
-        draws = [[_part(arms, rows, parts, draw) for rows in starts] for draw in range(min(parts, _DRAWS))]
-        if not all(len(rows) > 1 for draw in draws for rows in draw):
+    if not arms.fitted_heads("all"):
+        return
+    task = arms.learner.task
+    split = eval_sets[0].split
+    previous_outputs: list[np.ndarray] = []
+    for divisor in _DIVISORS:
+        draws = _draw_training_rows(arms, split, divisor)
+        training_sets = [rows for draw in draws for rows in draw]
+        if any(len(rows) < 2 for rows in training_sets):
             continue
-        if parts == 1:
-            runs = arms.held_out_outputs("all", split)
-        elif split == CV:
-            runs = [arms.cross_validated_outputs("all", draw) for draw in draws]
+        if divisor == 1:
+            outputs = arms.held_out_outputs("all", split)
         else:
-            runs = [arms.fit("all", draw[0]).predict(learner.design, arms.scored_rows) for draw in draws]
-        sizes = np.mean([(len(rows), len(distinct(task.image[task.entries_of(rows)]))) for d in draws for rows in d], 0)
+            outputs = [_fit_and_predict(arms, split, draw) for draw in draws]
+        size = {
+            "share": 1 / divisor,
+            "judgements": round(np.mean([len(rows) for rows in training_sets])),
+            "images": round(np.mean([_count_images(task, rows) for rows in training_sets])),
+        }
         for eval_set in eval_sets:
-            origin, figure = task.sources[eval_set.source], eval_set.headline_figure(runs)
-            point: dict[str, Any] = {
-                "aspect": task.aspect,
-                "source": origin.name,
-                "kind": origin.kind.name,
-                "split": split,
-            }
-            point |= figure._asdict() | {"share": 1 / parts, "judgements": round(sizes[0]), "images": round(sizes[1])}
-            if before:
-                point |= dict(zip(("gain", "gain_low", "gain_high"), eval_set.lead(before, runs)[1:4], strict=True))
+            point = source_columns(task, eval_set.source) | {"split": split} | size
+            point |= eval_set.headline_figure(outputs)._asdict()
+            if previous_outputs:
+                gain = eval_set.lead(previous_outputs, outputs)
+                point |= {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
             yield point
-        before = runs
+        previous_outputs = outputs
 
 
-def _part(arms: Arms, rows: np.ndarray, parts: int, draw: int) -> np.ndarray:
-    """The rows that lie wholly within one of so many equal parts of the units."""
-    folds, entries = arms.learner.folds, arms.learner.task.entries_of(rows)
-    units = np.random.default_rng(arms.learner.seed).permutation(distinct(folds.unit[entries]))
-    inside, sizes = np.isin(folds.unit[entries], units[draw::parts]), folds.task.sizes[rows]
-    return rows[np.logical_and.reduceat(inside, np.cumsum(sizes) - sizes)] if len(rows) else rows
+def _draw_training_rows(arms: Arms, split: str, divisor: int) -> list[_Draw]:
+    """Returns a few draws that do not overlap, each with about 1 / `divisor` of the training rows."""
+    folds = arms.learner.folds
+    if split == CV:
+        full_sets = [folds.rows_outside(arms.sampled_rows, fold) for fold in folds.numbers]
+    else:
+        full_sets = [arms.sampled_rows]
+    return [[_one_part(arms, rows, divisor, part) for rows in full_sets] for part in range(min(divisor, _MAX_DRAWS))]
+
+
+def _one_part(arms: Arms, rows: np.ndarray, part_count: int, part: int) -> np.ndarray:
+    """Deals the rows' units (groups, or pictures) into equal parts, and returns the rows that lie wholly in one."""
+    if not len(rows):
+        return rows
+    learner = arms.learner
+    unit_of_image = learner.folds.unit[learner.task.entries_of(rows)]  # [the rows' images, end to end]
+    shuffled_units = np.random.default_rng(learner.seed).permutation(distinct(unit_of_image))
+    is_image_inside = np.isin(unit_of_image, shuffled_units[part::part_count])
+    images_per_row = learner.task.sizes[rows]
+    row_starts = np.cumsum(images_per_row) - images_per_row
+    return rows[np.logical_and.reduceat(is_image_inside, row_starts)]
+
+
+def _fit_and_predict(arms: Arms, split: str, draw: _Draw) -> np.ndarray:
+    """Returns the outputs for the held-out rows of a head, or of one head for each fold, trained on a draw."""
+    if split == CV:
+        return arms.cross_validated_outputs("all", draw)
+    (rows,) = draw
+    return arms.fit("all", rows).predict(arms.learner.design, arms.scored_rows)
+
+
+def _count_images(task: Task, rows: np.ndarray) -> int:
+    return len(distinct(task.image[task.entries_of(rows)]))

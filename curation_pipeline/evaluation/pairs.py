@@ -1,72 +1,82 @@
-"""Pairs of images that the labels tell apart, and how many of them a model puts in the labels' order.
+"""Pairs of images that the labels tell apart, and the share of them that a model puts in the labels' order.
 
-This is the one figure that needs no statistics, and it reads alike for ratings, comparisons and classes.
+This is the one figure that needs no statistics to read, and it means the same for ratings, comparisons and classes.
+An `EvaluationSet` is the held-out judgements of one source of feedback.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
-from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
-from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.reward.figures.evaluation_set import EvaluationSet
 from curation_pipeline.reward.figures.intervals import Figure, MetricsFunction, bootstrap
 from curation_pipeline.reward.tasks.agreement import answers_of
 
-_MOST_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
-_PAIRS_WORTH_OF_AN_IMAGE = 2  # all the pairs of n images vary as much as about 2n independent pairs do
-_PAIRS_WORTH_OF_A_RARE_IMAGE = 3  # and those of m images against very many with one label, as 3m do
-_FEWEST_DEGREES = 10  # of freedom, for an adjusted correlation
-_ROUNDING = 1e-5  # a residual below this share of the values' spread is none
+_MAX_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
+_INDEPENDENT_PAIRS_PER_IMAGE = 2  # all the pairs of n images vary as much as about 2n independent pairs do
+_INDEPENDENT_PAIRS_PER_RARE_IMAGE = 3  # and those of m images against very many with one label, as 3m do
 
 
 class Pairs(NamedTuple):
-    """Each array is [pairs] and holds points. Unless they are of two classes, the labels prefer the first."""
+    """Pairs of points, as two arrays [pairs] of their indices. Except for classes, the labels prefer the first."""
 
     first: np.ndarray
     second: np.ndarray
 
     def take(self, kept: np.ndarray) -> "Pairs":
+        """Returns the pairs that a boolean mask or an array of positions selects."""
         return Pairs(self.first[kept], self.second[kept])
 
 
 def has_pairs(eval_set: EvaluationSet) -> bool:
-    """Whether the exam's labels tell whole images apart. Masks do not, and an added kind may not."""
-    sizes = eval_set.task.sizes[eval_set.rows]
-    return is_rating_or_comparison(eval_set.kind, sizes) or bool(eval_set.task.classes and (sizes == 1).all())
+    """Whether the set's labels tell whole images apart. Masks do not, and a plug-in's kind of feedback may not."""
+    images_per_row = eval_set.task.sizes[eval_set.rows]
+    if is_rating_or_comparison(eval_set.kind, images_per_row):
+        return True
+    return bool(eval_set.task.classes and (images_per_row == 1).all())
 
 
 @dataclass(frozen=True)
 class Points:
-    """What an exam's pairs are made of.
+    """The labelled images of an evaluation set, from which pairs are formed.
 
     A *point* is a rated image with its mean rating, one answer about an image's class, or one image of a comparison.
+
+    Attributes:
+        eval_set: The judgements that the points come from.
+        entry: [points], where each one's image stands among the task's entries, and so in a model's outputs.
+        label: [points], the mean rating, the class's index, or the comparison's target.
+        unit: [points], the group or picture that the bootstrap resamples as a whole.
     """
 
     eval_set: EvaluationSet
-    entry: np.ndarray  # [points], into the task's entries
-    label: np.ndarray  # [points]: the mean rating, the class's index, or the comparison's target
-    unit: np.ndarray  # [points]: what is resampled as a whole
+    entry: np.ndarray
+    label: np.ndarray
+    unit: np.ndarray
 
     @classmethod
-    def of(cls, eval_set: EvaluationSet) -> "Points":
-        task, rows = eval_set.task, eval_set.rows
-        units = eval_set.units.reshape(len(rows), -1)
+    def of(cls, eval_set: EvaluationSet) -> Self:
+        """Returns the points of an evaluation set."""
         if eval_set.kind.has_scale:
             means = eval_set.means_by_question()
-            return cls(eval_set, means.entry, means.value, means.unit.reshape(len(means.entry), -1)[:, 0])
-        entries = task.entries_of(rows)
-        unit = np.repeat(units[:, 0], task.sizes[rows])
-        unit[np.cumsum(task.sizes[rows]) - 1] = units[:, -1]
+            units = means.unit.reshape(len(means.entry), -1)
+            return cls(eval_set, means.entry, means.value, units[:, 0])
+        task = eval_set.task
+        entries = task.entries_of(eval_set.rows)
+        images_per_row = task.sizes[eval_set.rows]
+        # A judgement has one unit, or two: those of its first image and of its last.
+        units = eval_set.units.reshape(len(eval_set.rows), -1)
+        unit = np.repeat(units[:, 0], images_per_row)
+        last_images = np.cumsum(images_per_row) - 1
+        unit[last_images] = units[:, -1]
         return cls(eval_set, entries, task.target[entries, 0], unit)
 
     @cached_property
     def item(self) -> np.ndarray:
+        """[points]: each one's index among the task's items, which are its distinct images under their prompts."""
         return self.eval_set.task.item[self.entry]
 
     @cached_property
@@ -76,141 +86,114 @@ class Points:
 
     @cached_property
     def all_pairs(self) -> Pairs:
+        """The pairs that the labels tell apart, or a sample of them where they are very many."""
         return self.pairs_sharing(np.zeros(len(self.entry), int))
 
     def pairs_sharing(self, stratum: np.ndarray) -> Pairs:
-        """Returns the pairs whose labels differ and whose `stratum` [points] is the same, or a sample of them."""
+        """Returns the pairs whose labels differ and whose `stratum` [points] is the same, or a sample of them.
+
+        For comparisons, only images that were compared with each other make a pair.
+        """
         if self.eval_set.kind.compares:
             votes = self._votes
             votes = votes.take(stratum[votes.first] == stratum[votes.second])
-            return votes.take(_sample(len(votes.first)))
-        left, right = _pairs_within(stratum)
+            return votes.take(_bounded_sample(len(votes.first)))
+        left, right = pairs_of_equal_values(stratum)
         left_is_higher = self.label[left] > self.label[right]
         pairs = Pairs(np.where(left_is_higher, left, right), np.where(left_is_higher, right, left))
-        return pairs.take((self.label[left] != self.label[right]) & (self.item[left] != self.item[right]))
+        labels_differ = self.label[left] != self.label[right]
+        images_differ = self.item[left] != self.item[right]
+        return pairs.take(labels_differ & images_differ)
 
     def credit(self, pairs: Pairs, outputs: np.ndarray) -> np.ndarray:
         """Returns [pairs]: 1 where `outputs` [points, outputs] agree with the labels, 0 where not, and 0.5 for a tie.
 
-        For classes they agree if, told the two classes, they give each to the right image.
+        For classes they agree if, told the pair's two classes, they give each to the right image.
         """
         outputs = outputs.astype(np.float64)
-        if self.eval_set.task.classes:
-            first_class = self.label[pairs.first].astype(int)
-            second_class = self.label[pairs.second].astype(int)
-            as_labelled = outputs[pairs.first, first_class] + outputs[pairs.second, second_class]
-            swapped = outputs[pairs.first, second_class] + outputs[pairs.second, first_class]
-            lead = as_labelled - swapped
-        else:
-            lead = outputs[pairs.first, 0] - outputs[pairs.second, 0]
-        return (1 + np.sign(lead)) / 2
+        if not self.eval_set.task.classes:
+            return credit_for(outputs[pairs.first, 0] - outputs[pairs.second, 0])
+        first_class = self.label[pairs.first].astype(int)
+        second_class = self.label[pairs.second].astype(int)
+        as_labelled = outputs[pairs.first, first_class] + outputs[pairs.second, second_class]
+        swapped = outputs[pairs.first, second_class] + outputs[pairs.second, first_class]
+        return credit_for(as_labelled - swapped)
 
-    def in_order(self, metric: str, pairs: Pairs, outputs: np.ndarray) -> Figure:
-        """Returns the share of the pairs that `outputs` [points, outputs] put in order. Its `n` counts the pairs."""
+    def share_in_order(self, metric: str, pairs: Pairs, outputs: np.ndarray) -> Figure:
+        """Returns the share of the pairs that `outputs` [points, outputs] put in order, as a figure named `metric`."""
         if not len(pairs.first):
             return Figure(metric, None, None, None, 0)
-        return self._share(metric, self.credit(pairs, outputs), self._units(pairs), self._worth(pairs))
+        return self.mean_credit(metric, self.credit(pairs, outputs), pairs, self.effective_size(pairs))
 
-    def adjusted_votes(self, fact: np.ndarray, scores: np.ndarray) -> Figure | None:
-        """Returns how often the scores tell which way a vote went, where the fact cannot. Both arrays are [points].
-
-        It takes two votes between the same two values of the fact, which went opposite ways. The scores are right if
-        they favour each value more in the vote that it won. None if there are no such votes.
-        """
-        winner, loser = self.all_pairs.take(fact[self.all_pairs.first] != fact[self.all_pairs.second])
-        lower_value = np.minimum(fact[winner], fact[loser])
-        higher_value = np.maximum(fact[winner], fact[loser])
-        one, other = _pairs_within(lower_value * (fact.max() + 1) + higher_value)
-        opposite = fact[winner[one]] != fact[winner[other]]
-        if not opposite.any():
-            return None
-        one, other = one[opposite], other[opposite]
-        lead = scores[winner].astype(np.float64) - scores[loser]
-        credit = (1 + np.sign(lead[one] + lead[other])) / 2
-        worth = min(len(np.unique(np.concatenate([one, other]))), self._worth(self.all_pairs))
-        return self._share(PAIRS_ADJUSTED, credit, self._units(Pairs(winner[one], winner[other])), worth)
-
-    def adjusted_ratings(self, fact: np.ndarray, scores: np.ndarray) -> Figure | None:
-        """Returns the rank correlation of scores and ratings, once both are rid of the effects of prompt and fact.
-
-        `fact` and `scores` are [points]. The effects are fitted by least squares. None if too little is left over.
-        """
-        kept = np.flatnonzero(np.bincount(self.prompt)[self.prompt] > 1)
-        degrees = len(kept) - len(np.unique(self.prompt[kept])) - len(np.unique(fact[kept])) + 1
-        if degrees < _FEWEST_DEGREES:
-            return None
-        design = sparse.hstack([_one_hot(self.prompt), _one_hot(fact)], format="csr")[kept]
-        labels = _residuals(design, self.label[kept])
-        scores = _residuals(design, scores[kept].astype(np.float64))
-        if not labels.any():
-            return None
-        if not scores.any():
-            return Figure(SRCC_ADJUSTED, 0.0, 0.0, 0.0, len(labels))
+    def mean_credit(self, metric: str, credit: np.ndarray, pairs: Pairs, effective_size: float) -> Figure:
+        """Returns the mean of `credit` [pairs] with its interval, as a figure named `metric`. Its `n` counts pairs."""
 
         def measure(drawn: np.ndarray) -> dict[str, float]:
-            return {SRCC_ADJUSTED: rank_correlation(scores[drawn], labels[drawn])}
+            return {"accuracy": float(credit[drawn].mean())}  # the name tells `bootstrap` that this is a share
 
-        return self._figure(measure, self.unit[kept], degrees)
+        units = np.column_stack([self.unit[pairs.first], self.unit[pairs.second]])
+        return self.bootstrap(measure, units, effective_size)._replace(metric=metric)
+
+    def bootstrap(self, measure: MetricsFunction, units: np.ndarray, effective_size: float) -> Figure:
+        """Returns the one metric that `measure` gives, with an interval from resampling `units` [n] or [n, 2].
+
+        The interval is never narrower than `effective_size` independent observations allow.
+        """
+        (figure,) = bootstrap(measure, units, self.eval_set.resamples, effective_size, self.eval_set.widening)
+        return figure
+
+    def effective_size(self, pairs: Pairs) -> float:
+        """Returns how many independent pairs these are worth at most, given that they share their images."""
+        if self.eval_set.kind.compares:
+            task = self.eval_set.task
+            rows = self.eval_set.rows
+            limit = float(task.questions.discounts(rows) @ self.eval_set.kind.decisions(task.sizes[rows]))
+        else:
+            paired_points = np.unique(np.concatenate(pairs))
+            labels, counts = np.unique(self.label[paired_points], return_counts=True)
+            commonest_label = labels[counts.argmax()]
+            rare_points = paired_points[self.label[paired_points] != commonest_label]
+            limit = min(
+                _INDEPENDENT_PAIRS_PER_IMAGE * len(np.unique(self.item[paired_points])),
+                _INDEPENDENT_PAIRS_PER_RARE_IMAGE * len(np.unique(self.item[rare_points])),
+            )
+        return min(len(pairs.first), limit)
 
     @cached_property
     def _votes(self) -> Pairs:
+        """For comparisons: each winner and loser, without the ties."""
         task = self.eval_set.task
-        pairwise = answers_of(task, self.eval_set.rows, np.full(len(task.source), -1)).pairwise
+        no_raters = np.full(len(task.source), -1)
+        pairwise = answers_of(task, self.eval_set.rows, no_raters).pairwise
         first_wins = pairwise.win_share > 0.5
         winner = np.where(first_wins, pairwise.first, pairwise.second)
         loser = np.where(first_wins, pairwise.second, pairwise.first)
         return Pairs(winner, loser).take(pairwise.win_share != 0.5)
 
-    def _units(self, pairs: Pairs) -> np.ndarray:
-        return np.column_stack([self.unit[pairs.first], self.unit[pairs.second]])
 
-    def _worth(self, pairs: Pairs) -> float:
-        """Returns how many independent pairs these are worth at most."""
-        task, rows = self.eval_set.task, self.eval_set.rows
-        if self.eval_set.kind.compares:
-            most = float(task.questions.discounts(rows) @ self.eval_set.kind.decisions(task.sizes[rows]))
-        else:
-            paired = np.unique(np.concatenate(pairs))
-            labels, counts = np.unique(self.label[paired], return_counts=True)
-            rare = paired[self.label[paired] != labels[counts.argmax()]]
-            most = min(
-                _PAIRS_WORTH_OF_AN_IMAGE * len(np.unique(self.item[paired])),
-                _PAIRS_WORTH_OF_A_RARE_IMAGE * len(np.unique(self.item[rare])),
-            )
-        return min(len(pairs.first), most)
-
-    def _share(self, metric: str, credit: np.ndarray, units: np.ndarray, worth: float) -> Figure:
-        # The name tells `bootstrap` that this is a share.
-        figure = self._figure(lambda drawn: {"accuracy": float(credit[drawn].mean())}, units, worth)
-        return figure._replace(metric=metric)
-
-    def _figure(self, measure: MetricsFunction, units: np.ndarray, worth: float) -> Figure:
-        widen = self.eval_set.widening
-        return bootstrap(measure, units, self.eval_set.resamples, worth, widen)[0]
+def credit_for(margin: np.ndarray) -> np.ndarray:
+    """Returns 1 where the margin is positive, 0 where it is negative, and 0.5 where it is zero."""
+    return (1 + np.sign(margin)) / 2
 
 
-def _sample(count: int) -> np.ndarray:
-    if count <= _MOST_PAIRS:
-        return np.arange(count)
-    return np.random.default_rng(0).integers(count, size=_MOST_PAIRS)
+def pairs_of_equal_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the two positions in `values` of each pair of equal ones, or of a sample where they are very many.
 
-
-def _pairs_within(stratum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the two positions of each pair of equal values, or of a sample of them, without listing all."""
-    order = np.argsort(stratum, kind="stable")
-    ordered = stratum[order]
-    later_partners = np.searchsorted(ordered, ordered, "right") - np.arange(len(order)) - 1
-    first_pair = np.cumsum(later_partners) - later_partners
-    drawn = _sample(int(later_partners.sum()))
-    left = np.searchsorted(first_pair, drawn, "right") - 1
-    right = left + 1 + drawn - first_pair[left]
+    The pairs are never all listed. They are numbered in sorted order, and each drawn number is turned into its pair.
+    """
+    order = np.argsort(values, kind="stable")
+    ordered = values[order]
+    end_of_run = np.searchsorted(ordered, ordered, "right")
+    later_partners = end_of_run - np.arange(len(order)) - 1
+    first_pair_number = np.cumsum(later_partners) - later_partners
+    pair_numbers = _bounded_sample(int(later_partners.sum()))
+    left = np.searchsorted(first_pair_number, pair_numbers, "right") - 1
+    right = left + 1 + pair_numbers - first_pair_number[left]
     return order[left], order[right]
 
 
-def _one_hot(codes: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-
-
-def _residuals(design: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    left_over = values - design @ lsqr(design, values, atol=1e-12, btol=1e-12)[0]
-    return np.where(np.abs(left_over) > _ROUNDING * values.std(), left_over, 0)
+def _bounded_sample(count: int) -> np.ndarray:
+    """Returns all the numbers below `count`, or if they are too many a fixed sample of them, with replacement."""
+    if count <= _MAX_PAIRS:
+        return np.arange(count)
+    return np.random.default_rng(0).integers(count, size=_MAX_PAIRS)

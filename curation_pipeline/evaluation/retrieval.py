@@ -1,4 +1,4 @@
-"""How well the encoder's cosine matches images with their prompts, both ways."""
+"""Retrieval: how well the encoder's cosine similarity, with no head, matches images with their prompts."""
 
 import numpy as np
 import torch.nn.functional as F
@@ -10,38 +10,58 @@ from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
 
-_MOST_ITEMS = 5000
+_MAX_ITEMS = 5000  # since every image is compared with every prompt
 
 
-def retrieval_figures(embeddings: Embeddings, items: Items, among: np.ndarray, resamples: int) -> list[Figure]:
-    among = np.random.default_rng(0).permutation(among[items.prompt[among] >= 0])[:_MOST_ITEMS]
-    _, first_of_prompt, prompt = np.unique(items.prompt[among], return_index=True, return_inverse=True)
-    if len(first_of_prompt) < 2:
+def retrieval_figures(embeddings: Embeddings, items: Items, indices: np.ndarray, resamples: int) -> list[Figure]:
+    """Returns recalls and ranks for finding each image's prompt, and each prompt's image. Empty under two prompts.
+
+    Args:
+        embeddings: The cached vectors of the images and prompts.
+        items: Images, each under a prompt or none.
+        indices: Which of the items take part. Those with no prompt are skipped, and very many are sampled.
+        resamples: How many bootstrap resamples an interval takes.
+    """
+    prompted = indices[items.prompt[indices] >= 0]
+    sampled = np.random.default_rng(0).permutation(prompted)[:_MAX_ITEMS]
+    _, first_with_prompt, prompt_of_item = np.unique(items.prompt[sampled], return_index=True, return_inverse=True)
+    if len(first_with_prompt) < 2:
         return []
-    _, first_of_image, image = np.unique(items.image_ids[among], return_index=True, return_inverse=True)
-    views = CachedViews(embeddings, items, FeatureLayout((POOLED, TEXT), {}, 1, 1)).read(among)
-    images, texts = (
-        F.normalize(views[v][rows].float(), dim=1) for v, rows in ((POOLED, first_of_image), (TEXT, first_of_prompt))
-    )
-    similarity = (images @ texts.T).numpy()
-    matches = np.zeros(similarity.shape, bool)
-    matches[image, prompt] = True
-    figures = []
-    for name, ranks, groups in (
-        ("image_to_prompt", best_ranks(similarity, matches), prompt[first_of_image]),
-        ("prompt_to_image", best_ranks(similarity.T, matches.T), np.arange(len(texts))),
-    ):
-        found = bootstrap(lambda rows, ranks=ranks: rank_metrics(ranks[rows]), groups, resamples)  # type: ignore[misc]
-        figures += [figure._replace(metric=f"{name}_{figure.metric}") for figure in found]
-    return figures
+    _, first_with_image, image_of_item = np.unique(items.image_ids[sampled], return_index=True, return_inverse=True)
+
+    vectors = CachedViews(embeddings, items, FeatureLayout((POOLED, TEXT), {}, 1, 1)).read(sampled)
+    image_vectors = F.normalize(vectors[POOLED][first_with_image].float(), dim=1)
+    prompt_vectors = F.normalize(vectors[TEXT][first_with_prompt].float(), dim=1)
+    similarity = (image_vectors @ prompt_vectors.T).numpy()  # [images, prompts]
+    is_match = np.zeros(similarity.shape, bool)
+    is_match[image_of_item, prompt_of_item] = True
+
+    # In both directions, the bootstrap resamples whole prompts.
+    image_units = prompt_of_item[first_with_image]
+    prompt_units = np.arange(len(prompt_vectors))
+    return [
+        *_figures_of_ranks("image_to_prompt", best_ranks(similarity, is_match), image_units, resamples),
+        *_figures_of_ranks("prompt_to_image", best_ranks(similarity.T, is_match.T), prompt_units, resamples),
+    ]
 
 
-def best_ranks(similarity: np.ndarray, matches: np.ndarray) -> np.ndarray:
-    """For each query, the rank from 1 of its best match. A tie with a wrong candidate counts against it."""
-    best = np.where(matches, similarity, -np.inf).max(1, keepdims=True)
-    return 1 + ((similarity >= best) & ~matches).sum(1)
+def best_ranks(similarity: np.ndarray, is_match: np.ndarray) -> np.ndarray:
+    """Returns [queries]: the rank, from 1, of each query's best match. A tie with a wrong candidate counts against it.
+
+    Both arrays are [queries, candidates].
+    """
+    best_match = np.where(is_match, similarity, -np.inf).max(1, keepdims=True)
+    is_wrong_and_ahead = (similarity >= best_match) & ~is_match
+    return 1 + is_wrong_and_ahead.sum(1)
 
 
 def rank_metrics(ranks: np.ndarray) -> dict[str, float]:
+    """Returns the recall at 1, 5 and 10, and the mean and median, of `ranks` [queries]."""
     recalls = {f"recall_at_{k}": float((ranks <= k).mean()) for k in (1, 5, 10)}
     return recalls | {"mean_rank": float(ranks.mean()), "median_rank": float(np.median(ranks))}
+
+
+def _figures_of_ranks(direction: str, ranks: np.ndarray, units: np.ndarray, resamples: int) -> list[Figure]:
+    """Returns the `rank_metrics` with their intervals, each with the direction in front of its name."""
+    figures = bootstrap(lambda drawn: rank_metrics(ranks[drawn]), units, resamples)
+    return [figure._replace(metric=f"{direction}_{figure.metric}") for figure in figures]

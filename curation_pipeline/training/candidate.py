@@ -15,13 +15,13 @@ from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import BEST_FOLDER, FITS_FILE, LAST_FOLDER, SEEN_FILE, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, TRAINING_SCHEMA
-from curation_pipeline.evaluation.audit.measuring import audit
+from curation_pipeline.evaluation.audit.measuring import run_audit
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator
 from curation_pipeline.evaluation.headlines import leading_headlines
 from curation_pipeline.evaluation.sentences import figure_text
 from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
-from curation_pipeline.evaluation.skill import skill_of
+from curation_pipeline.evaluation.skill import measure_skill
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
 from curation_pipeline.evaluation.verdict.stored import encode_verdicts
 from curation_pipeline.feedback.kinds.base import SCORE
@@ -83,8 +83,10 @@ def train_candidate(
     tasks = {task.name: task for _, (task, _, _) in trained}
     scoring = {aspect: tasks[f"{aspect}/{checkpoint.scoring_head(aspect).spec.head}"] for aspect in checkpoint.aspects}
     add_novelty(checkpoint, scoring, folder, vectors)
-    checkpoint.audit = audit(checkpoint, scoring, folder, vectors)
-    figures = evaluator.of_checkpoint(checkpoint, folder, ShortcutFinder(judgements, vectors.images, config.feedback))
+    checkpoint.audit = run_audit(checkpoint, scoring, folder, vectors)
+    figures = evaluator.measure_checkpoint(
+        checkpoint, folder, ShortcutFinder(judgements, vectors.images, config.feedback)
+    )
     evaluation = pa.Table.from_pylist(figures, EVALUATION_SCHEMA)
     judged = verdicts_from_table(evaluation)
     checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(judged)}
@@ -115,7 +117,7 @@ def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: Che
     if checkpoint.base or summary["architecture"] != "linear":
         embeddings = vectors.for_rows(checkpoint, folder, "skill", [(task, validation)])
         outputs = checkpoint.predict(task, embeddings, validation)
-    summary["skill"] = skill_of(arms, summary["data"], outputs)
+    summary["skill"] = measure_skill(arms, summary["data"], outputs)
 
 
 def _train_task(

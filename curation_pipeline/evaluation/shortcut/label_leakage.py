@@ -1,4 +1,8 @@
-"""Telling a fact about an image from its label in disguise, which predicts the label and is no shortcut."""
+"""Telling a fact about an image, such as its generator, from a copy of its label, such as a folder named "good".
+
+Both predict the label without the picture, but only the first is a shortcut that a model could be taking. `Points` are
+the labelled images of one source of feedback.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,12 +19,12 @@ from curation_pipeline.feedback.splits.names import splits_from_folder_names
 
 
 def _any_word(words: str) -> re.Pattern[str]:
-    """Matches a name in which one of the words stands by itself, in the plural, or before "id" or a number."""
+    """Returns a pattern that finds one of the words by itself, in the plural, or before "id" or a number."""
     return re.compile(rf"(?<![a-z])({'|'.join(words.split())})(s|id)?(?![a-z])")
 
 
 # In a column's name: what people said of an image, who said it and when.
-_ABOUT_ANSWERS = _any_word(
+_ANSWER_WORDS = _any_word(
     "label class rating rated score mos dmos mean median avg average std stdev sd var variance spread rank ranking "
     "vote star like liked favou?rite grade tier quality aesthetic verdict decision answer response winner loser "
     "chosen rejected accepted preferred preference best worst truth target prediction confidence count comment note "
@@ -28,22 +32,27 @@ _ABOUT_ANSWERS = _any_word(
     "time duration split fold weight"
 )
 # In a column's name: how an image was made, or where it is from.
-_ABOUT_ORIGIN = _any_word(
+_ORIGIN_WORDS = _any_word(
     "generator model checkpoint lora version method system engine pipeline algorithm sampler scheduler step cfg "
     "guidance seed epoch camera device lens iso year width height resolution source dataset origin site batch style"
 )
-_JUDGING = _any_word(
+# In a value: an opinion of the image.
+_OPINION_WORDS = _any_word(
     "good bad best worst better worse great poor fair excellent terrible awful ok okay high low medium keep kept "
     "keeper reject rejected accepted discard trash pass fail like liked dislike disliked winner loser win lose chosen "
     "positive negative pos neg yes no true false star favou?rite ugly beautiful"
 )
-_NEARLY_ALL = 0.98
-_MOST_POINTS_OF_A_SCALE = 10
-_MOST_VALUES_OF_A_SETTING = 12
+_MIN_SHARE_FOR_A_CLASS_ALIAS = 0.98  # of each class's images, whose class their value must give away
+_MIN_SHARE_NEAR_THE_RATING = 0.9
+_TOP_OF_USUAL_SCALES = 10
+_MAX_VALUES_OF_A_SETTING = 12
 
 
 def answer_columns(feedback: Sequence[FeedbackSettings]) -> set[str]:
-    """Returns the columns that any feedback entry reads as part of an answer. A group is a fact like any other."""
+    """Returns the normalised names of the columns that any kind or feedback entry reads as part of an answer.
+
+    The column that groups images is not among them: it is a fact like any other.
+    """
     columns = {role for kind in KINDS for role in KINDS[kind].roles} - {"group"}
     for entry in feedback:
         columns.update(column for role, column in entry.columns.items() if role != "group")
@@ -51,70 +60,96 @@ def answer_columns(feedback: Sequence[FeedbackSettings]) -> set[str]:
     return {normalise_name(column) for column in columns}
 
 
-def is_disguise(fact: Fact, value: np.ndarray, texts: Sequence[str], points: Points, answers: Collection[str]) -> bool:
+def leaks_label(
+    fact: Fact, codes: np.ndarray, texts: Sequence[str], points: Points, answer_columns: Collection[str]
+) -> bool:
     """Whether a fact was most likely written down from the label, or from another judgement of the image.
 
-    `value` [points] indexes `texts`, which are the fact's distinct values. `answers` is from `answer_columns`.
+    Args:
+        fact: The fact, of which the origin and the column's name count here.
+        codes: [points], each point's value as an index into `texts`.
+        texts: The fact's distinct values.
+        points: The images with their labels.
+        answer_columns: The columns that are known to hold part of an answer.
     """
     if fact.origin in ("picture", "prompt"):
         return False
-    if fact.column in answers or _ABOUT_ANSWERS.search(fact.column):
+    if fact.column in answer_columns or _ANSWER_WORDS.search(fact.column):
         return True
-    if _ABOUT_ORIGIN.search(fact.column):
+    if _ORIGIN_WORDS.search(fact.column):
         return False
+
     names = [normalise_name(text) for text in texts]
-    filled = list({name for name in names if name})
-    if (
-        len(splits_from_folder_names(filled)) == len(filled)
-        or np.mean([bool(_JUDGING.search(name)) for name in filled]) > 0.5
-    ):
+    distinct_names = list({name for name in names if name})
+    if _are_names_of_splits(distinct_names) or _are_mostly_opinions(distinct_names):
         return True
-    if fact.origin == "column" and _may_be_a_rating(filled, points):
+    if fact.origin == "column" and _may_be_ratings(distinct_names, points):
         return True
-    if points.eval_set.kind.compares:
+
+    # The remaining signs set each image's value against its own label, which a comparison does not give it.
+    kind = points.eval_set.kind
+    if kind.compares:
         return False
-    if _spells_the_label(names, value, points):
+    if _spells_the_label(names, codes, points):
         return True
-    if points.eval_set.kind.name == "class":  # with scores or without
-        return _share_determined(points.label, by=value) >= _NEARLY_ALL
-    return fact.origin == "column" and _are_bins_of(points.label, value)
+    if kind.name == "class":  # with scores or without
+        return _is_an_alias_of_the_class(codes, points.label)
+    return fact.origin == "column" and _are_bands_of_the_scale(codes, points.label)
 
 
-def _numbers(names: Sequence[str]) -> np.ndarray:
-    """Returns NaN for a text that is no number."""
-    plain = [name.replace(",", ".") for name in names]
-    return np.array([float(text) if re.fullmatch(NUMBER_PATTERN, text) else np.nan for text in plain])
+def _are_names_of_splits(names: Sequence[str]) -> bool:
+    return len(splits_from_folder_names(names)) == len(names)
 
 
-def _may_be_a_rating(names: Sequence[str], points: Points) -> bool:
-    """Whether a column's values are numbers, other than a few whole ones that lie on no usual scale."""
-    numbers = _numbers(names)
+def _are_mostly_opinions(names: Sequence[str]) -> bool:
+    return bool(np.mean([bool(_OPINION_WORDS.search(name)) for name in names]) > 0.5)
+
+
+def _as_numbers(names: Sequence[str]) -> np.ndarray:
+    """Returns each text as a number, or NaN if it is none. A comma counts as a decimal point."""
+    with_points = [name.replace(",", ".") for name in names]
+    return np.array([float(text) if re.fullmatch(NUMBER_PATTERN, text) else np.nan for text in with_points])
+
+
+def _may_be_ratings(names: Sequence[str], points: Points) -> bool:
+    """Whether a column's values are mostly numbers, and do not look like those of a setting.
+
+    A setting, such as a count of steps, has a few whole values that go beyond any scale of ratings.
+    """
+    numbers = _as_numbers(names)
     if np.isnan(numbers).mean() > 0.5:
         return False
     numbers = numbers[~np.isnan(numbers)]
-    top_of_scale = max(_MOST_POINTS_OF_A_SCALE, points.label.max() if points.eval_set.kind.has_scale else 0)
-    is_setting = len(numbers) <= _MOST_VALUES_OF_A_SETTING and (numbers % 1 == 0).all() and numbers.max() > top_of_scale
-    return not is_setting
+    highest_rating = points.label.max() if points.eval_set.kind.has_scale else 0
+    is_beyond_scale = numbers.max() > max(_TOP_OF_USUAL_SCALES, highest_rating)
+    are_whole = (numbers % 1 == 0).all()
+    looks_like_setting = len(numbers) <= _MAX_VALUES_OF_A_SETTING and are_whole and is_beyond_scale
+    return not looks_like_setting
 
 
-def _spells_the_label(names: Sequence[str], value: np.ndarray, points: Points) -> bool:
-    """Whether most images' value is their class's name, or their rating."""
+def _spells_the_label(names: Sequence[str], codes: np.ndarray, points: Points) -> bool:
+    """Whether most images' value is the name of their class, or nearly all have one within 1 of their rating."""
     if classes := points.eval_set.task.classes:
-        labels = np.array([normalise_name(name) for name in classes])[points.label.astype(int)]
-        return bool((np.array(names)[value] == labels).mean() > 0.5)
-    return bool((np.abs(_numbers(names)[value] - points.label) < 1).mean() > 0.9)
+        class_names = np.array([normalise_name(name) for name in classes])
+        is_class_name = np.array(names)[codes] == class_names[points.label.astype(int)]
+        return bool(is_class_name.mean() > 0.5)
+    is_near_rating = np.abs(_as_numbers(names)[codes] - points.label) < 1
+    return bool(is_near_rating.mean() > _MIN_SHARE_NEAR_THE_RATING)
 
 
-def _share_determined(labels: np.ndarray, by: np.ndarray) -> float:
-    """Returns the least share of any label's images that have the commonest label of their value."""
-    label = np.unique(labels, return_inverse=True)[1]
-    counts = np.zeros((by.max() + 1, label.max() + 1))
-    np.add.at(counts, (by, label), 1)
-    return float((np.bincount(label, counts.argmax(1)[by] == label) / np.bincount(label)).min())
+def _is_an_alias_of_the_class(codes: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the value gives away the class, for nearly all images of every class. Both arrays are [points]."""
+    _, class_of_point = np.unique(labels, return_inverse=True)
+    counts = np.zeros((codes.max() + 1, class_of_point.max() + 1))  # [values, classes]
+    np.add.at(counts, (codes, class_of_point), 1)
+    commonest_class_of_value = counts.argmax(1)
+    is_given_away = commonest_class_of_value[codes] == class_of_point
+    share_by_class = np.bincount(class_of_point, weights=is_given_away) / np.bincount(class_of_point)
+    return bool(share_by_class.min() >= _MIN_SHARE_FOR_A_CLASS_ALIAS)
 
 
-def _are_bins_of(ratings: np.ndarray, value: np.ndarray) -> bool:
+def _are_bands_of_the_scale(codes: np.ndarray, ratings: np.ndarray) -> bool:
     """Whether each value has a stretch of the scale to itself, as "A", "B" and "C" would if cut from the ratings."""
-    stretches = sorted((ratings[value == code].min(), ratings[value == code].max()) for code in np.unique(value))
-    lowest, highest = np.array(stretches).T
+    bands = sorted((ratings[codes == code].min(), ratings[codes == code].max()) for code in np.unique(codes))
+    lowest, highest = np.array(bands).T
     return bool((lowest[1:] > highest[:-1]).all())
