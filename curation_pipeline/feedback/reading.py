@@ -27,7 +27,7 @@ from curation_pipeline.feedback.memo import Memo, table_digest
 from curation_pipeline.feedback.parsing.class_names import NamedFile, parse_with_class_names
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
-from curation_pipeline.feedback.secrets import NamesWithLinks, judgements_without_secrets
+from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
 from curation_pipeline.feedback.summary import ReadingEvents, summarise
 from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
 
@@ -100,7 +100,7 @@ def read_feedback(
         find_clusters: Finds the images that are versions of one picture. Without it, only identical files are.
     """
     _refuse_unknown_sources(raw_images, inputs)
-    finder = NamesWithLinks(raw_images, inputs.sources)
+    finder = SecretUrlFinder(raw_images, inputs.sources)
     parser = FeedbackParser(inputs, raw_images, container_rows, finder, memo)
     files = list(parse_with_class_names(parser, inputs, settings.root, memo))
     parsed_files = [named.file for named in files]

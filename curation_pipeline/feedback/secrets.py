@@ -1,4 +1,4 @@
-"""Keeping the passwords and signatures of the URLs in feedback files out of what is stored."""
+"""Keeps the passwords and signatures of the URLs in feedback files out of everything that is stored."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,58 +19,66 @@ from curation_pipeline.feedback.arrays import (
     map_texts,
     offsets_from_sizes,
 )
-from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder, name_key
-from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
+from curation_pipeline.feedback.names.keys import image_reference, name_key
+from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder
 
-# Prompts, raters and labels are the user's own words, and part of ids and decisions.
-_MAY_HOLD_URLS = ("fields", "group", "reason")
+# Prompts, raters and labels stay as they are: they are the user's own words, and part of ids and decisions.
+_COLUMNS_TO_CLEAN = ("fields", "group", "reason")
+_URL_THAT_MAY_HOLD_SECRETS = "://.*[?#@]"
 
 
-class NamesWithLinks(ImageFinder):
-    """Also finds the images that rows point to by a URL with a secret, which `raw_images` holds by its `link_name`."""
+class SecretUrlFinder(ImageFinder):
+    """An `ImageFinder` that also finds the images that rows point to by a URL with a password or a signature.
+
+    `raw_images` holds such an image under a stand-in name without the secret, so the URL itself would match nothing.
+    """
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
-        if self._linked:
-            keys = map_texts(lambda key: self._linked.get(storable_name(key), key), keys)
+        """Looks up names as `ImageFinder.find` does, after replacing each such URL with its image's id."""
+        if self._keys_by_stand_in:
+            keys = map_texts(lambda key: self._keys_by_stand_in.get(storable_name(key), key), keys)
         return super().find(keys, folders)
 
     @cached_property
-    def _linked(self) -> dict[str, str]:
-        """For each such name, a key that names the image by its content."""
-        images = self.images.take(_with_urls(self.images["file"]))
+    def _keys_by_stand_in(self) -> dict[str, str]:
+        """For each stand-in name, a key that names the image by its id."""
+        images = self.images.take(_rows_that_may_hold_secrets(self.images["file"]))
         return {
-            image["file"]: name_key(
-                {IMAGE_REFERENCE_KEY: image["image_id"], "name": image["path"], "reason": image["reason"]}
-            )
+            image["file"]: name_key(image_reference(image["image_id"], image["path"], image["reason"]))
             for image in images.to_pylist()
             if stands_for_secret_url(image["file"])
         }
 
 
 def holds_secrets(parsed: pa.Table, attachments: Iterable[str]) -> bool:
-    """Whether a file's parsed records do, whose `fields` hold every cell, or the locations of its masks."""
-    return any(map(has_secrets, chain(attachments, iter_values(parsed["fields"].take(_with_urls(parsed["fields"]))))))
+    """Whether a URL with a secret is in any cell of a file's parsed records, or among the locations of its masks."""
+    records = parsed["fields"]  # each with all of its cells, as JSON
+    suspects = iter_values(records.take(_rows_that_may_hold_secrets(records)))
+    return any(map(has_secrets, chain(attachments, suspects)))
 
 
 def judgements_without_secrets(table: pa.Table) -> pa.Table:
-    columns = {name: _cleaned(table[name]) for name in _MAY_HOLD_URLS}
-    if len(_with_urls(paths := pc.list_flatten(table["paths"]))):
-        columns["paths"] = list_array(offsets_from_sizes(list_sizes(table["paths"])), _cleaned(paths))
+    """Returns the judgements with no password or signature in their records, groups, reasons and images' paths."""
+    columns = {name: _texts_without_secrets(table[name]) for name in _COLUMNS_TO_CLEAN}
+    paths = pc.list_flatten(table["paths"])
+    if len(_rows_that_may_hold_secrets(paths)):
+        columns["paths"] = list_array(offsets_from_sizes(list_sizes(table["paths"])), _texts_without_secrets(paths))
     for name, column in columns.items():
         table = table.set_column(table.schema.get_field_index(name), table.schema.field(name), column)
     return table
 
 
-def _with_urls(texts: Column) -> np.ndarray:
-    return np.flatnonzero(as_numpy(pc.fill_null(pc.match_substring_regex(texts, "://.*[?#@]"), False)))
+def _rows_that_may_hold_secrets(texts: Column) -> np.ndarray:
+    """Returns the positions of the texts with a URL that has a login, a query or a fragment. It is a quick filter."""
+    return np.flatnonzero(as_numpy(pc.fill_null(pc.match_substring_regex(texts, _URL_THAT_MAY_HOLD_SECRETS), False)))
 
 
-def _cleaned(texts: Column) -> Column:
-    if not len(rows := _with_urls(texts)):
+def _texts_without_secrets(texts: Column) -> Column:
+    """Returns the column with the secrets taken out of every URL in it."""
+    rows = _rows_that_may_hold_secrets(texts)
+    if not len(rows):
         return texts
-    cleaned, chosen = (
-        pa.array(map(without_secrets, iter_values(texts.take(rows))), texts.type),
-        np.zeros(len(texts), bool),
-    )
-    chosen[rows] = True
-    return pc.replace_with_mask(as_array(texts), pa.array(chosen), cleaned)
+    cleaned = pa.array(map(without_secrets, iter_values(texts.take(rows))), texts.type)
+    is_replaced = np.zeros(len(texts), bool)
+    is_replaced[rows] = True
+    return pc.replace_with_mask(as_array(texts), pa.array(is_replaced), cleaned)

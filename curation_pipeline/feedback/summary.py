@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.feedback.arrays import rows_equal
 from curation_pipeline.feedback.judgements import OK, REJECTED, SET_ASIDE, UNLABELLED
-from curation_pipeline.feedback.names.lookup import REMOVED
+from curation_pipeline.feedback.names.search import REMOVED
 from curation_pipeline.feedback.parsing.files import FeedbackParser, ParsedFile
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 

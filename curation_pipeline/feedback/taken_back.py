@@ -1,6 +1,6 @@
-"""Telling answers that were taken back in the app from answers that have gone missing.
+"""Tells answers that the user took back in the app from answers that have gone missing.
 
-The app removes such an answer from its file, and counts it in `taken_back.json` in the same folder.
+The app removes such an answer from its file, and counts it in `taken_back.json` in the same folder of answers.
 """
 
 from collections.abc import Mapping
@@ -22,21 +22,21 @@ def read_taken_back(folder: Path) -> dict[str, int]:
 
 
 def record_taken_back(folder: Path, file_name: str, answers: int) -> None:
-    """Adds to a file's count. The caller holds the folder's lock."""
+    """Notes that so many more answers were taken back from a file in the folder. The caller holds the folder's lock."""
     counts = read_taken_back(folder)
     counts[file_name] = counts.get(file_name, 0) + answers
     write_record(folder / TAKEN_BACK_FILE, {"answers": counts}, TAKEN_BACK_FORMAT)
 
 
 def refuse_missing_answers(config: ProjectConfig, earlier_records: Mapping[str, int]) -> None:
-    """Raises InputError if the folder of answers is gone, and the last run read some from it.
+    """Raises InputError if the app's folder of answers is gone, and the last run read some from it.
 
     `earlier_records` is the number of records that the last run read from each file.
     """
     folder = config.answers_path
-    answers = sum(count for name, count in earlier_records.items() if config.resolve(name).parent == folder)
-    if answers and not folder.exists():
+    answer_count = sum(count for name, count in earlier_records.items() if config.resolve(name).parent == folder)
+    if answer_count and not folder.exists():
         raise InputError(
-            f"The folder {folder} is missing, and it held {answers:,} of your answers. Nothing was retrained. "
+            f"The folder {folder} is missing, and it held {answer_count:,} of your answers. Nothing was retrained. "
             "Restore it, or make an empty folder there to go on without them."
         )

@@ -18,7 +18,8 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names.lookup import ImageFinder, _Search
+from curation_pipeline.feedback.names.lookup import ImageFinder
+from curation_pipeline.feedback.names.search import ImageSearch
 from curation_pipeline.feedback.parsing import files
 from curation_pipeline.feedback.reading import ReadingSettings, read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
@@ -85,9 +86,11 @@ def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     quick = outcome(tmp_path, "quick")
     monkeypatch.setattr(files, "_takes_columns", lambda format: False)
     CONTAINERS.register(".parquet", lambda *arguments: parquet.read_rows(*arguments))
-    monkeypatch.setattr(ImageFinder, "_only_candidates", lambda self, paths, bases: np.full(len(paths), -1))
+    monkeypatch.setattr(ImageFinder, "_find_easy_cases", lambda self, paths, bases: np.full(len(paths), -1))
     monkeypatch.setattr(
-        ImageFinder, "_search", lambda self, *_: _Search(self.images, np.arange(len(self.images)), self._sources)
+        ImageFinder,
+        "_search_among_candidates",
+        lambda self, *_: ImageSearch(self.images, np.arange(len(self.images)), self._sources),
     )
     assert quick == outcome(tmp_path, "slow")
 

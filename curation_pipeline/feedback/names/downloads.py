@@ -1,4 +1,4 @@
-"""Which downloaded or uploaded file a URL stands for."""
+"""Finds the local file that a URL stands for: the one that was downloaded from it, or uploaded to Label Studio."""
 
 import posixpath
 import unicodedata
@@ -8,62 +8,92 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from curation_pipeline.feedback.names.addresses import Address, as_uploaded
+from curation_pipeline.feedback.names.addresses import Address, upload_names
 from curation_pipeline.images.locations import stem
 
 
-class Fit(NamedTuple):
-    files: Sequence[int]  # the positions of those that fit best
-    depth: int = 1  # how many of the URL's last parts their locations end with
+class UrlFit(NamedTuple):
+    """The files that fit a URL best, by position, and how many of the URL's last parts their locations end with."""
+
+    files: Sequence[int]
+    depth: int = 1
+
+
+class Claim(NamedTuple):
+    """A URL that has led to a file, and how many of its last parts the file's location ends with."""
+
+    address: Address
+    depth: int
 
 
 class Downloads:
-    """`folder_names` gives the names of all folders that hold images, of which `paths` may be only a few."""
+    """Matches URLs to local files. A *file* is a position in `paths`.
+
+    Args:
+        paths: Each file's path within its source. They may be only a few of the project's images.
+        locations: Each file's full path.
+        folder_names: Gives the names of all folders that hold any of the project's images.
+    """
 
     def __init__(
         self, paths: Sequence[str], locations: Sequence[str], folder_names: Callable[[], Collection[str]]
     ) -> None:
         self._names = [posixpath.basename(path) for path in paths]
-        self._folders = [unquote(location).split("/")[-2::-1] for location in locations]  # the innermost first
-        self._is_nested = ["/" in path for path in paths]
+        self._folders = [_folders_inside_out(unquote(location).split("/")) for location in locations]
+        self._is_in_subfolder = ["/" in path for path in paths]
         self._folder_names = folder_names
-        self._by_folder: dict[tuple[object, ...], dict[str, list[int]]] = {}
+        # For a name and the folders that have matched so far: its files by their next folder outwards.
+        self._by_next_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
 
-    def best(self, address: Address) -> Fit:
-        """Of the files with the URL's name, those that share most of its folders."""
+    def best_fit(self, address: Address) -> UrlFit:
+        """Returns, of the files with the URL's name, those that share most of its folders."""
         for spelling in address.spellings:
-            for by_stem, index in enumerate((self._by_name, self._by_stem)):
+            for index_name, index in (("name", self._by_name), ("stem", self._by_stem)):
                 if files := index.get(_folded(spelling)):
-                    return self._narrowed((by_stem, _folded(spelling)), files, spelling, address.parts[-2::-1])
-        return Fit(self._uploaded(address) if address.upload else [])
+                    return self._narrow_by_folders(files, spelling, _folders_inside_out(address.parts), index_name)
+        return UrlFit(self._uploaded_files(address) if address.upload else [])
 
-    def _narrowed(self, key: tuple[object, ...], files: Sequence[int], name: str, folders: Sequence[str]) -> Fit:
-        depth = 1
-        for folder in map(_folded, folders):
-            if key not in self._by_folder:
-                self._by_folder[key] = self._by_folder_at(files, depth)
-            if folder not in self._by_folder[key]:
+    def _narrow_by_folders(
+        self, files: Sequence[int], name: str, url_folders: Sequence[str], index_name: str
+    ) -> UrlFit:
+        """Keeps those of the files called `name` whose folders, from the innermost, agree longest with the URL's."""
+        matched: tuple[str, ...] = (index_name, _folded(name))
+        shared_folders = 0
+        for folder in map(_folded, url_folders):
+            if matched not in self._by_next_folder:
+                self._by_next_folder[matched] = self._by_folder(files, level=shared_folders)
+            if folder not in self._by_next_folder[matched]:
                 break
-            key, files, depth = (*key, folder), self._by_folder[key][folder], depth + 1
-        if depth == 1 and folders and self._is_nested[files[0]] and _folded(folders[0]) in self._all_folders:
-            return Fit([])  # cats/1.png was not downloaded, and dogs/1.png must not stand in for it
-        # Files whose names differ only in letter case are different files.
-        exact = [file for file in files if _composed(self._names[file]) == _composed(name)] or files
-        spelled = [_composed(folder) for folder in folders[: depth - 1]]
-        return Fit([file for file in exact if self._folders[file][: depth - 1] == spelled] or exact, depth)
+            files = self._by_next_folder[matched][folder]
+            matched = (*matched, folder)
+            shared_folders += 1
 
-    def _by_folder_at(self, files: Sequence[int], depth: int) -> dict[str, list[int]]:
-        return _index(files, lambda file: self._folders[file][depth - 1 : depth])
+        lies_in_other_folder = not shared_folders and url_folders and self._is_in_subfolder[files[0]]
+        if lies_in_other_folder and _folded(url_folders[0]) in self._all_folders:
+            return UrlFit([])  # cats/1.png was not downloaded, and dogs/1.png must not stand in for it
 
-    def _uploaded(self, address: Address) -> list[int]:
-        """A file that has the very name is no likelier than one whose name was rewritten to it."""
+        # Files whose names differ only in letter case are different files, so the exact spelling wins.
+        files = [file for file in files if _composed(self._names[file]) == _composed(name)] or files
+        exact_folders = [_composed(folder) for folder in url_folders[:shared_folders]]
+        files = [file for file in files if self._folders[file][:shared_folders] == exact_folders] or files
+        return UrlFit(files, depth=shared_folders + 1)
+
+    def _by_folder(self, files: Sequence[int], level: int) -> dict[str, list[int]]:
+        """Indexes files by one of their folders. Level 0 is the innermost."""
+        return _index(files, lambda file: self._folders[file][level : level + 1])
+
+    def _uploaded_files(self, address: Address) -> list[int]:
+        """Returns the files whose names Label Studio would have rewritten, or cut short, to that of this upload.
+
+        A file that has the very name is no likelier than one whose name was rewritten to it.
+        """
         name = _composed(address.upload or "")
-        files = self._by_upload.get(_folded(name), [])
+        files = self._by_upload_name.get(_folded(name), [])
         if address.cut_short and not files:
             start, end = map(_folded, address.cut_short)
-            longer = (own for key, own in self._by_upload.items() if key.startswith(start) and key.endswith(end))
-            return sorted({file for own in longer for file in own})
-        return [file for file in files if name in as_uploaded(self._names[file])] or files
+            full_names = [full for full in self._by_upload_name if full.startswith(start) and full.endswith(end)]
+            return sorted({file for full in full_names for file in self._by_upload_name[full]})
+        return [file for file in files if name in upload_names(self._names[file])] or files
 
     @cached_property
     def _all_folders(self) -> set[str]:
@@ -78,33 +108,41 @@ class Downloads:
         return _index(range(len(self._names)), lambda file: [stem(self._names[file])])
 
     @cached_property
-    def _by_upload(self) -> dict[str, list[int]]:
-        return _index(range(len(self._names)), lambda file: as_uploaded(self._names[file]))
+    def _by_upload_name(self) -> dict[str, list[int]]:
+        return _index(range(len(self._names)), lambda file: upload_names(self._names[file]))
 
 
-def rivals(claims: Mapping[str, tuple[Address, int]]) -> Iterator[tuple[str, str]]:
-    """Takes the URLs that led to one file, each with its depth. Yields those that another one fits as well, with it."""
-    deepest = max(depth for _, depth in claims.values())
-    best = {address._replace(spellings=()): url for url, (address, depth) in claims.items() if depth == deepest}
-    for url, (address, _) in claims.items():
-        if rival := next((other for own, other in best.items() if _differ(address, own)), None):
+def rival_urls(claims: Mapping[str, Claim]) -> Iterator[tuple[str, str]]:
+    """Takes the URLs that led to one file. Yields each that a different URL fits at least as well, with that rival."""
+    deepest = max(claim.depth for claim in claims.values())
+    best_urls = {claim.address._replace(spellings=()): url for url, claim in claims.items() if claim.depth == deepest}
+    for url, claim in claims.items():
+        rivals = (other for address, other in best_urls.items() if _are_different_files(claim.address, address))
+        if rival := next(rivals, None):
             yield url, rival
 
 
-def _differ(one: Address, other: Address) -> bool:
+def _are_different_files(one: Address, other: Address) -> bool:
+    """Whether two URLs differ in their paths, or in the value of a parameter that both have."""
     if one.upload or other.upload or one.local_path or other.local_path:
         return False  # these were made from the user's own files, so they compete with no download
-    chosen = dict(one.parameters)
-    return one.parts != other.parts or any(
-        chosen.get(key, value) != value for key, value in dict(other.parameters).items()
-    )
+    if one.parts != other.parts:
+        return True
+    parameters = dict(one.parameters)
+    return any(parameters.get(key, value) != value for key, value in dict(other.parameters).items())
 
 
-def _index(files: Sequence[int], keys: Callable[[int], Collection[str]]) -> dict[str, list[int]]:
+def _folders_inside_out(parts: Sequence[str]) -> list[str]:
+    """Takes the parts of a path, and returns its folders with the innermost first."""
+    return list(reversed(parts[:-1]))
+
+
+def _index(files: Sequence[int], names_of_file: Callable[[int], Collection[str]]) -> dict[str, list[int]]:
+    """Returns the files under each of their names, in lower case."""
     index = defaultdict(list)
     for file in files:
-        for key in set(map(_folded, keys(file))):
-            index[key].append(file)
+        for name in set(map(_folded, names_of_file(file))):
+            index[name].append(file)
     return index
 
 

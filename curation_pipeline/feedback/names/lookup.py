@@ -1,12 +1,13 @@
-"""Finding the image that a feedback record names."""
+"""Finds the images that a whole column of feedback cells name.
 
-import json
+Most names are an easy case: only one image has that file name. Those are matched in Arrow. Each of the rest goes
+through `ImageSearch`, which is given only the images that could match.
+"""
+
 import posixpath
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,327 +27,215 @@ from curation_pipeline.feedback.arrays import (
     rows_equal,
     take_or_null,
 )
-from curation_pipeline.feedback.names.addresses import Address, address_of, shown_name
-from curation_pipeline.feedback.names.downloads import Downloads, rivals
+from curation_pipeline.feedback.judgements import OK
+from curation_pipeline.feedback.names.addresses import address_of, shortened_url
+from curation_pipeline.feedback.names.keys import JSON_KEY_PREFIX, parse_key
+from curation_pipeline.feedback.names.keys import name_key as name_key
+from curation_pipeline.feedback.names.search import ImageSearch, KnownImage, folded_file_name, normalise_text
 from curation_pipeline.feedback.splits.stated import StatedSplits
-from curation_pipeline.feedback.texts import as_text, is_empty
-from curation_pipeline.images.locations import join_location, stem
-from curation_pipeline.images.scan_records import IMAGE_REFERENCE_KEY
+from curation_pipeline.images.locations import stem
 from curation_pipeline.images.sources import ImageSource
 
-REMOVED = "has been changed or removed"  # of an image that an answer in the app names by its content
-_ID_LENGTH = 64
-_SPECIAL = "\0"  # starts the key of a cell that is more than a name
 # A simple path is ASCII without backslashes, and none of its parts is empty or starts with a dot.
-_SIMPLE_PATH = r"^{0}(/{0})*$".format(r"[ -\-0-\[\]-~][ -.0-\[\]-~]*")
-_FEW = 4  # with more files of one name, such as a 0.png in every folder, an index beats a search
-
-
-class KnownImage(NamedTuple):
-    image_id: str
-    path: str
-    source: str
-    file: str
-    member: str | None
-    status: str
-    reason: str | None
-    prompt: str | None
-    width: int
-    height: int
-    orientation: int
-
-
-def written_name(value: Any) -> str:
-    return str(value.get("name")) if isinstance(value, dict) else as_text(value)
-
-
-def name_key(value: Any) -> str:
-    """Returns one text that holds all that `ImageNames` needs of a cell. For an ordinary cell, that is its name."""
-    name = written_name(value)
-    if isinstance(value, dict) and IMAGE_REFERENCE_KEY in value:
-        return _SPECIAL + json.dumps({"name": name, "id": value[IMAGE_REFERENCE_KEY], "reason": value["reason"]})
-    if is_empty(value) or name.startswith(_SPECIAL):
-        return _SPECIAL + json.dumps({"name": name, "empty": is_empty(value)})
-    return name
-
-
-def _unpacked(key: str) -> dict[str, Any]:
-    return json.loads(key[1:]) if key.startswith(_SPECIAL) else {"name": key}
+_SIMPLE_PART = r"[ -\-0-\[\]-~][ -.0-\[\]-~]*"
+_SIMPLE_PATH = rf"^{_SIMPLE_PART}(/{_SIMPLE_PART})*$"
 
 
 class FoundImages(NamedTuple):
-    """For each name: its image's row in `raw_images`, or -1 and a problem."""
+    """The result of looking up n names. Each attribute is [n].
+
+    Attributes:
+        rows: The image's row in `raw_images`, or -1 if the name has none.
+        problems: Why it has none, or null.
+        written: The name as the record gives it, with a URL shortened to what names its file.
+        paths: The path under which the image is shown, or null.
+    """
 
     rows: np.ndarray
     problems: Column
-    written: Column  # the name as the record gives it
-    paths: Column  # the path under which the image is shown
+    written: Column
+    paths: Column
 
 
 class ImageFinder:
-    """Finds the images of many names. The plain cases need no search, and the rest search only likely images."""
+    """Finds images by the names that feedback gives them: paths, file names, names without a suffix, URLs or ids.
+
+    Args:
+        raw_images: The table of the project's images.
+        sources: The image sources by label, which know where each file lies.
+
+    Attributes:
+        images: The columns of `raw_images` that a `KnownImage` has.
+    """
 
     def __init__(self, raw_images: pa.Table, sources: Mapping[str, ImageSource]) -> None:
         self.images = raw_images.select(KnownImage._fields).combine_chunks()
         self._sources = sources
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
-        """`keys` come from `name_key`. `folders` has for each the location of its feedback file's folder.
+        """Looks up n names. URLs of different files that lead to one image are rejected, so give all in one call.
 
-        URLs of different files that lead to one image are rejected, so give all names in one call.
+        Args:
+            keys: [n]. The cells that name the images, as `name_key` gives them.
+            folders: [n]. The location of the folder of each one's feedback file, to which a path may be relative.
         """
-        special = np.flatnonzero(as_numpy(pc.starts_with(keys, _SPECIAL)))
-        written = replace_rows(keys, special, map_texts(lambda key: _unpacked(key)["name"], keys.take(special)))
-        paths = _mapped_unless_simple(_as_path, written)
-        bases = _base_names(paths)
-        rows = self._only_candidates(paths, bases)
-        rows[special] = -1
-        rest = np.flatnonzero(rows < 0)
-        problems, referred = [], []
-        if len(rest):
-            ids = map_texts(lambda key: _unpacked(key).get("id"), keys.take(special))
-            addresses = [address for name in iter_values(written.take(rest)) if (address := address_of(name))]
-            spelled = pa.array([_base_name(name) for own in addresses for name in own.spellings], pa.string())
-            likely = pa.concat_arrays([bases.take(rest), spelled])
-            if any(address.upload for address in addresses):
-                likely = self._bases  # any file's name may have been rewritten to an upload's
-            search = self._search(likely, pa.concat_arrays([ids, paths.take(rest)]))
-            for position, key, folder in zip(
-                rest, iter_values(keys.take(rest)), iter_values(folders.take(rest)), strict=True
-            ):
-                cell, problem = _unpacked(key), None
-                try:
-                    rows[position] = search.rows[search.find(cell, folder)]
-                    referred += [position] if "id" in cell else []
-                except Rejected as rejection:
-                    problem = str(rejection)
-                problems.append(problem)
-            if addresses:
-                contested, names = search.contested(), written.take(rest).to_pylist()
-                rows[rest[[name in contested for name in names]]] = -1
-                problems = [contested.get(name, problem) for name, problem in zip(names, problems, strict=True)]
-                written = replace_rows(written, rest, list(map(shown_name, names)))
-        by_id = np.array(referred, int)
-        shown = replace_rows(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
-        return FoundImages(rows, replace_rows(pa.nulls(len(keys), pa.string()), rest, problems), written, shown)
+        json_keys = np.flatnonzero(as_numpy(pc.starts_with(keys, JSON_KEY_PREFIX)))  # references and blank cells
+        written = replace_rows(keys, json_keys, map_texts(lambda key: parse_key(key).name, keys.take(json_keys)))
+        paths = _map_unless_simple(_normalise_path, written, lambda simple_paths: simple_paths)
+        file_names = _folded_file_names(paths)
+        rows = self._find_easy_cases(paths, file_names)
+        rows[json_keys] = -1
+        problems = pa.nulls(len(keys), pa.string())
+        hard = np.flatnonzero(rows < 0)
+        if not len(hard):
+            return FoundImages(rows, problems, written, take_or_null(self.images["path"], rows))
+
+        hard_names = written.take(hard).to_pylist()
+        ids = map_texts(lambda key: parse_key(key).image_id, keys.take(json_keys))
+        search = self._search_among_candidates(
+            self._possible_file_names(hard_names, file_names.take(hard)),
+            pa.concat_arrays([ids, paths.take(hard)]),  # a plain name may be an id too
+        )
+        rows[hard], hard_problems = _search_each(search, keys.take(hard), folders.take(hard))
+        problems = replace_rows(problems, hard, hard_problems)
+        written = replace_rows(written, hard, list(map(shortened_url, hard_names)))
+
+        # Identical files share an id, so an image that was named by its id is shown under the name that came with it.
+        by_id = json_keys[~is_null(ids) & (rows[json_keys] >= 0)]
+        shown_paths = replace_rows(take_or_null(self.images["path"], rows), by_id, written.take(by_id))
+        return FoundImages(rows, problems, written, shown_paths)
+
+    def describe(self, results: FoundImages) -> pa.Table:
+        """Returns the fields of `KnownImage` for each name that was looked up. They are null where it has no image."""
+        images = take_or_null(self.images, results.rows)
+        return images.set_column(KnownImage._fields.index("path"), "path", results.paths)
 
     @cached_property
     def stated_splits(self) -> StatedSplits:
+        """The splits that the names of these images' folders and containers state."""
         return StatedSplits(self.images, self._sources)
 
-    def describe(self, found: FoundImages) -> pa.Table:
-        """Returns the fields of `KnownImage` for each name, which are null where it has no image."""
-        images = take_or_null(self.images, found.rows)
-        return images.set_column(KnownImage._fields.index("path"), "path", found.paths)
+    def _find_easy_cases(self, paths: pa.Array, file_names: pa.Array) -> np.ndarray:
+        """Returns [n]: the row of each path's image where no search is needed, and otherwise -1.
 
-    def _only_candidates(self, paths: pa.Array, bases: pa.Array) -> np.ndarray:
-        """Returns the rows of images that alone have a name's last part, and that end with all of it. Others get -1."""
-        rows, matches = _look_up(bases, self._bases)
-        by_stem = matches == 0
+        That is so if one usable image alone has its file name, or has it as its stem, and lies at a location that ends
+        with the whole path.
+        """
+        rows, match_counts = _find_and_count(file_names, self._file_names)
+        by_stem = match_counts == 0
         if by_stem.any():
-            rows[by_stem], matches[by_stem] = _look_up(bases.filter(by_stem), self._stems)
-        alone = np.flatnonzero(matches == 1)
-        ends, wanted = self._location_ends.take(rows[alone]), paths.take(alone)
-        fits = np.zeros(len(rows), bool)
-        fits[alone] = [
-            end is not None and path[:1] not in "./" and (stem(end) if stemmed else end).endswith("/" + path)
-            for end, path, stemmed in zip(iter_values(ends), iter_values(wanted), by_stem[alone].tolist(), strict=True)
-        ]
-        fits[alone] &= rows_equal(self.images["status"], "ok")[rows[alone]]
-        return np.where(fits, rows, -1)
+            rows[by_stem], match_counts[by_stem] = _find_and_count(file_names.filter(by_stem), self._stems)
+        unique = np.flatnonzero(match_counts == 1)
+        locations = iter_values(self._location_ends.take(rows[unique]))
+        is_easy = np.zeros(len(rows), bool)
+        is_easy[unique] = list(map(_ends_with_path, locations, iter_values(paths.take(unique)), by_stem[unique]))
+        is_easy[unique] &= rows_equal(self.images["status"], OK)[rows[unique]]
+        return np.where(is_easy, rows, -1)
 
-    def _search(self, bases: pa.Array, ids: pa.Array) -> "_Search":
-        """Returns a search among all the images that names with these last parts, or these ids, could match."""
-        numbers = pc.utf8_ltrim(bases.filter(pc.ascii_is_decimal(bases)), "0")
-        keys = [(self._bases, bases), (self._stems, bases), (pc.utf8_ltrim(self._stems, "0"), numbers)]
-        keys.append((self.images["image_id"], ids.drop_null()))
-        likely = np.any([is_null(self._location_ends), *(as_numpy(pc.is_in(own, given)) for own, given in keys)], 0)
-        return _Search(self.images, np.flatnonzero(likely), self._sources)
+    def _possible_file_names(self, names: list[str], file_names: pa.Array) -> pa.Array:
+        """Returns the file names that these names may stand for: their own, and those that a URL may be saved under."""
+        addresses = [address for address in map(address_of, names) if address]
+        if any(address.upload for address in addresses):
+            return self._file_names  # any file's name may have been rewritten to an upload's
+        saved_names = [folded_file_name(spelling) for address in addresses for spelling in address.spellings]
+        return pa.concat_arrays([file_names, pa.array(saved_names, pa.string())])
+
+    def _search_among_candidates(self, file_names: pa.Array, ids: pa.Array) -> ImageSearch:
+        """Returns a search among all the images that these file names or ids could match."""
+        numbers = pc.utf8_ltrim(file_names.filter(pc.ascii_is_decimal(file_names)), "0")
+        reasons_to_include = [
+            is_null(self._location_ends),
+            as_numpy(pc.is_in(self._file_names, file_names)),
+            as_numpy(pc.is_in(self._stems, file_names)),
+            as_numpy(pc.is_in(pc.utf8_ltrim(self._stems, "0"), numbers)),
+            as_numpy(pc.is_in(self.images["image_id"], ids.drop_null())),
+        ]
+        return ImageSearch(self.images, np.flatnonzero(np.any(reasons_to_include, axis=0)), self._sources)
 
     @cached_property
-    def _bases(self) -> pa.Array:
-        return _base_names(as_array(self.images["path"]))
+    def _file_names(self) -> pa.Array:
+        """[images]: the last part of each path, in lower case."""
+        return _folded_file_names(as_array(self.images["path"]))
 
     @cached_property
     def _stems(self) -> pa.Array:
-        return _mapped_unless_simple(stem, self._bases, lambda name: pc.replace_substring_regex(name, r"\.[^.]*$", ""))
+        """[images]: the same without its suffix."""
+        return _map_unless_simple(
+            stem, self._file_names, lambda names: pc.replace_substring_regex(names, r"\.[^.]*$", "")
+        )
 
     @cached_property
     def _location_ends(self) -> Column:
-        """A text that ends as each image's location does, or null where only its source can tell."""
-        images, (source, labels) = self.images, factorise(self.images["source"])
+        """[images]: a text that ends as each image's location does, or null where only its source can tell."""
+        images = self.images
+        source_of_image, labels = factorise(images["source"])
         sources = [self._sources[label] for label in labels.to_pylist()]
-        bases = [own.file_set.base if type(own).locate is ImageSource.locate else None for own in sources]
-        loose = pc.and_(images["member"].is_null(), pc.equal(images["file"], images["path"]))
-        of_files = pc.if_else(loose, concat_texts(pa.array(bases, pa.string()).take(source), "/", images["file"]), None)
-        return pc.if_else(images["member"].is_null(), of_files, concat_texts("/", images["path"]))
+        # A source from a plug-in may locate its files in a way of its own.
+        bases = [source.file_set.base if type(source).locate is ImageSource.locate else None for source in sources]
+        file_locations = concat_texts(pa.array(bases, pa.string()).take(source_of_image), "/", images["file"])
+        is_loose_file = pc.and_(images["member"].is_null(), pc.equal(images["file"], images["path"]))
+        of_files = pc.if_else(is_loose_file, file_locations, None)
+        of_container_members = concat_texts("/", images["path"])
+        return pc.if_else(images["member"].is_null(), of_files, of_container_members)
 
 
-class _Search:
-    """Tries a path relative to the feedback file, a path relative to a source, a file name, a stem and an id.
-
-    A URL stands for the file that it was downloaded to.
-    """
-
-    def __init__(self, raw_images: pa.Table, rows: np.ndarray, sources: Mapping[str, ImageSource]) -> None:
-        self.images = list(map(KnownImage, *map(iter_values, raw_images.take(rows).columns)))
-        self.rows = dict(zip(self.images, rows.tolist(), strict=True))
-        self._sources, self._all_paths = sources, raw_images["path"]
-        self._claims: dict[KnownImage, dict[str, tuple[Address, int]]] = defaultdict(dict)
-
-    def find(self, cell: Mapping[str, Any], folder: str) -> KnownImage:
-        """`folder` is the location of the feedback file's folder. Raises Rejected."""
-        if cell.get("empty"):
-            raise Rejected("an image's name is empty")
-        name = cell["name"]
-        if "id" in cell:
-            if cell["reason"]:
-                raise Rejected(f"the image '{name}' is rejected: {cell['reason']}")
-            if cell["id"] not in self._by_id:
-                raise Rejected(f"the image '{name[:200]}' {REMOVED}")
-            return self._by_id[cell["id"]]
-        address = address_of(name)
-        matches = self._by_address(name, address, folder) if address else self._by_ordinary_name(name, folder)
-        name = shown_name(name) if address else name
-        if not matches:
-            advice = ". Nothing is fetched: put the file among the images, under its own name" if "://" in name else ""
-            raise Rejected(f"no image is named '{name[:200]}'{advice}")
-        if len({image.image_id for image in matches}) > 1:
-            listed = ", ".join(self.location(image) for image in matches[:3])
-            advice = "Write the right one's path in its place" if address else "Give more of its path"
-            raise Rejected(f"'{name}' matches {len(matches)} different files ({listed}). {advice}")
-        if matches[0].status != "ok":
-            raise Rejected(f"the image '{name}' is rejected: {matches[0].reason}")
-        return matches[0]
-
-    def contested(self) -> dict[str, str]:
-        """Returns a problem for each URL so far whose image may as well be another URL's."""
-        problems = {}
-        for image, claims in self._claims.items():
-            for url, rival in rivals(claims):
-                own, other = shown_name(url), shown_name(rival)
-                also = "the same URL with another query" if own == other else f"'{other}'"
-                problems[url] = (
-                    f"'{own}' and {also} both lead to the file '{image.path}', which can be only one of them. "
-                    "Keep the URLs' folders when you download, or write the files' paths in their place"
-                )
-        return problems
-
-    def location(self, image: KnownImage) -> str:
-        location = self._sources[image.source].locate(image.file)
-        return _composed(location if image.member is None else f"{location}/{image.path}")
-
-    def _by_ordinary_name(self, name: str, folder: str) -> Sequence[KnownImage]:
-        return next((found for found in self._candidates(name.replace("\\", "/"), folder) if found), [])
-
-    def _by_address(self, name: str, address: Address, folder: str) -> Sequence[KnownImage]:
-        if at_the_url := self._by_location.get(_composed(name)):
-            return at_the_url
-        may_be_path = address.local_path or "://" not in name
-        if may_be_path and (found := self._by_ordinary_name(address.local_path or name, folder)):
-            return found
-        files, depth = self._downloads.best(address)
-        found = [self.images[file] for file in files]
-        if len({image.image_id for image in found}) == 1:
-            self._claims[found[0]][name] = address, depth
-        return found
-
-    def _candidates(self, name: str, folder: str) -> Iterator[Sequence[KnownImage]]:
-        beside, path = _composed(join_location(folder, name)), _composed(posixpath.normpath(name))
-        base = posixpath.basename(path).casefold()
-        # Exact spelling first: files whose names differ only in letter case are different files.
-        for fold in (str, str.casefold):
-            if len(named := self._by_name.get(base, [])) > _FEW:
-                yield self._by_location.get(beside, [])
-                yield self._by_path.get(path, [])
-            yield [image for image in named if fold(self.location(image)) == fold(beside)]
-            yield [image for image in named if fold(_composed(image.path)) == fold(path)]
-            yield [image for image in named if self._ends_alike(image, path, fold)]
-        stems = self._by_stem.get(base, [])
-        for fold in (str, str.casefold):
-            yield [image for image in stems if fold(stem(self.location(image))).endswith(fold(f"/{path}"))]
-        if len(path) == _ID_LENGTH and path in self._by_id:
-            yield [self._by_id[path]]
-        if path.isascii() and path.isdigit():
-            yield self._by_number.get(path.lstrip("0"), [])  # a spreadsheet turns 007 into 7
-
-    def _ends_alike(self, image: KnownImage, path: str, fold: Callable[[str], str]) -> bool:
-        """Whether `path` is the image's file name, the end of its path, or its whole path on another machine."""
-        location = fold(self.location(image))
-        with_source_folder = "/".join(location.split("/")[-image.path.count("/") - 2 :])
-        return location.endswith(fold(f"/{path}")) or fold(path).endswith(f"/{with_source_folder}")
-
-    def _index(self, key: Callable[[KnownImage], str]) -> dict[str, list[KnownImage]]:
-        index = defaultdict(list)
-        for image in self.images:
-            index[key(image)].append(image)
-        return index
-
-    @cached_property
-    def _downloads(self) -> Downloads:
-        def folder_names() -> list[str]:
-            nested = self._all_paths.filter(pc.match_substring(self._all_paths, "/"))
-            return pc.replace_substring_regex(nested, r"^(?:.*/)?([^/]*)/[^/]*$", r"\1").unique().to_pylist()
-
-        return Downloads([image.path for image in self.images], list(map(self.location, self.images)), folder_names)
-
-    @cached_property
-    def _by_id(self) -> dict[str, KnownImage]:
-        return {image.image_id: image for image in reversed(self.images)}
-
-    @cached_property
-    def _by_location(self) -> dict[str, list[KnownImage]]:
-        return self._index(self.location)
-
-    @cached_property
-    def _by_path(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: _composed(image.path))
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: _base_name(image.path))
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: stem(_base_name(image.path)))
-
-    @cached_property
-    def _by_number(self) -> dict[str, list[KnownImage]]:
-        return self._index(lambda image: stem(_base_name(image.path)).lstrip("0"))
+def _search_each(search: ImageSearch, keys: pa.Array, folders: Column) -> tuple[list[int], list[str | None]]:
+    """Returns for each key its image's row in `raw_images` and None, or -1 and why it has no image."""
+    rows: list[int] = []
+    problems: list[str | None] = []
+    names = []
+    for key, folder in zip(iter_values(keys), iter_values(folders), strict=True):
+        cell = parse_key(key)
+        names.append(cell.name)
+        try:
+            rows.append(search.find_row(cell, folder))
+            problems.append(None)
+        except Rejected as rejection:
+            rows.append(-1)
+            problems.append(str(rejection))
+    contested = search.contested_urls()  # known only once all have been searched for
+    for position, name in enumerate(names):
+        if name in contested:
+            rows[position] = -1
+            problems[position] = contested[name]
+    return rows, problems
 
 
-def _look_up(keys: pa.Array, among: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Returns for each key a position at which it occurs, and how often it does."""
+def _ends_with_path(location: str | None, path: str, ignores_suffix: bool) -> bool:
+    """Whether a location ends with a path that is relative and goes only downwards."""
+    if location is None or path[:1] in "./":
+        return False
+    return (stem(location) if ignores_suffix else location).endswith("/" + path)
+
+
+def _find_and_count(keys: pa.Array, among: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each key a position at which it occurs in `among`, and how often it does."""
     codes, values = factorise(pa.concat_arrays([among, keys]))
-    own, wanted, position = codes[: len(among)], codes[len(among) :], np.zeros(len(values), int)
-    position[own] = np.arange(len(among))
-    return position[wanted], np.bincount(own, minlength=len(values))[wanted]
+    among_codes = codes[: len(among)]
+    key_codes = codes[len(among) :]
+    position_of_code = np.zeros(len(values), int)
+    position_of_code[among_codes] = np.arange(len(among))
+    return position_of_code[key_codes], np.bincount(among_codes, minlength=len(values))[key_codes]
 
 
-def _mapped_unless_simple(
-    function: Callable[[str], str], paths: pa.Array, of_simple: Callable[[pa.Array], pa.Array] = lambda same: same
+def _map_unless_simple(
+    function: Callable[[str], str], paths: pa.Array, for_simple_paths: Callable[[pa.Array], pa.Array]
 ) -> pa.Array:
-    """`of_simple` does for a whole column of simple paths what `function` does for any one path."""
+    """Applies `function` to each path. Simple ASCII paths skip Python: `for_simple_paths` does the same in Arrow."""
     others = np.flatnonzero(~as_numpy(pc.match_substring_regex(paths, _SIMPLE_PATH)))
-    return replace_rows(of_simple(paths), others, map_texts(function, paths.take(others)))
+    return replace_rows(for_simple_paths(paths), others, map_texts(function, paths.take(others)))
 
 
-def _as_path(name: str) -> str:
-    return _composed(posixpath.normpath(name.replace("\\", "/")))
+def _normalise_path(name: str) -> str:
+    return normalise_text(posixpath.normpath(name.replace("\\", "/")))
 
 
-def _base_names(paths: pa.Array) -> pa.Array:
-    def of_simple(simple: pa.Array) -> pa.Array:
-        parts = pc.split_pattern(simple, "/", max_splits=1, reverse=True)
-        return pc.ascii_lower(parts.values.take(as_numpy(parts.offsets)[1:] - 1))
+def _folded_file_names(paths: pa.Array) -> pa.Array:
+    """Returns the last part of each path, in lower case."""
 
-    return _mapped_unless_simple(_base_name, paths, of_simple)
+    def for_simple_paths(simple_paths: pa.Array) -> pa.Array:
+        parts = pc.split_pattern(simple_paths, "/", max_splits=1, reverse=True)
+        last_parts = parts.values.take(as_numpy(parts.offsets)[1:] - 1)
+        return pc.ascii_lower(last_parts)
 
-
-def _base_name(path: str) -> str:
-    return _composed(posixpath.basename(path)).casefold()
-
-
-def _composed(text: str) -> str:
-    """Also replaces no-break spaces, which text that was pasted from a page often has."""
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    return _map_unless_simple(folded_file_name, paths, for_simple_paths)

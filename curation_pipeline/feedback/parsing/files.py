@@ -29,7 +29,7 @@ from curation_pipeline.feedback.parsing.rater_columns import by_answer
 from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA, Parsed, inherits, named_images, parse
 from curation_pipeline.feedback.parsing.where import matching_rows, nothing_matches
 from curation_pipeline.feedback.readers.base import Table, TableRow
-from curation_pipeline.feedback.readers.column_rows import is_plain
+from curation_pipeline.feedback.readers.column_rows import is_scalar_type
 from curation_pipeline.feedback.readers.tables import read_columnar_table, read_parquet_columns
 from curation_pipeline.feedback.secrets import holds_secrets
 from curation_pipeline.images.locations import folder_of, stamp_of, stem, suffix
@@ -192,7 +192,7 @@ class FeedbackParser:
         whole_file = (
             type(holder) is ImageSource and holder not in self._inputs.image_sources and suffix(location) == ".parquet"
         )
-        if whole_file and _takes_columns(format) and (table := read_parquet_columns(location, name, is_plain)):
+        if whole_file and _takes_columns(format) and (table := read_parquet_columns(location, name, is_scalar_type)):
             return table
         listed = zip(iter_values(rows["fields"]), iter_values(rows["row"]), strict=True)
         return Table.of(name, (TableRow(json.loads(fields), f"row {row}") for fields, row in listed))

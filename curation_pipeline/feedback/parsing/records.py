@@ -36,7 +36,7 @@ from curation_pipeline.feedback.parsing.roles import (
     problem_of,
 )
 from curation_pipeline.feedback.readers.base import Table
-from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
+from curation_pipeline.feedback.readers.column_rows import ColumnRows, factorise_cells
 from curation_pipeline.feedback.splits.assignment import TEST, TRAIN
 from curation_pipeline.feedback.splits.names import split_from_cell
 from curation_pipeline.images.scan_records import ATTACHMENT_KEY
@@ -109,7 +109,7 @@ def _start_by_column(
     rows = table.rows if len(kept) == len(table.rows) else table.rows.take(kept)
     texts = (rows.cells[name] for name in _number_columns(kind, columns) if rows.cells[name].type == pa.string())
     mark = detect_decimal_mark(
-        (cell for column in texts for cell in iter_values(distinct_cells(column)[1])), table.delimiter
+        (cell for column in texts for cell in iter_values(factorise_cells(column)[1])), table.delimiter
     )
     fields = rows.as_json([name for name in rows.cells.column_names if name != "record"])
     known = {"row": pa.array(kept), "where": rows.where, "fields": fields, "problem": rows.problems}

@@ -12,7 +12,7 @@ from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, group_numbers, iter_values, take_or_null
 from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
-from curation_pipeline.feedback.readers.column_rows import distinct_cells
+from curation_pipeline.feedback.readers.column_rows import factorise_cells
 
 Question = Callable[[Cells], Mapping[str, Any]]
 PROBLEM_TYPES = {"problem": pa.string(), "unlabelled": pa.bool_()}
@@ -92,7 +92,7 @@ class RolesByColumn(Roles):
         pending: list[tuple[np.ndarray, tuple[str, ...]]] = [(rows, ())] if len(rows) else []
         while pending:
             rows, compared = pending.pop()
-            group = group_numbers(len(rows), (distinct_cells(self._columns[role].take(rows))[0] for role in compared))
+            group = group_numbers(len(rows), (factorise_cells(self._columns[role].take(rows))[0] for role in compared))
             sizes = np.bincount(group)
             examples, found = np.empty(len(sizes), int), np.full(len(sizes), -1)
             examples[group[::-1]] = rows[::-1]

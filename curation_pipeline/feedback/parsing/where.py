@@ -10,7 +10,7 @@ from curation_pipeline.core.errors import InputError, did_you_mean
 from curation_pipeline.feedback.arrays import is_null, iter_values
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import Table
-from curation_pipeline.feedback.readers.column_rows import ColumnRows, distinct_cells
+from curation_pipeline.feedback.readers.column_rows import ColumnRows, factorise_cells
 from curation_pipeline.feedback.texts import as_text, is_empty
 
 _VALUES_SHOWN = 12
@@ -36,7 +36,7 @@ def matching_rows(table: Table, where: Mapping[str, Sequence[str]]) -> np.ndarra
 def column_values(table: Table, column: str) -> tuple[np.ndarray, Iterable[Any]]:
     """Returns for each row a position among the column's values, and those values."""
     if isinstance(table.rows, ColumnRows):
-        codes, values = distinct_cells(table.rows.cells[_spelled(column, table.rows.names, table.name)])
+        codes, values = factorise_cells(table.rows.cells[_spelled(column, table.rows.names, table.name)])
         return codes, iter_values(values)
     # Feedback that is made from the images keeps each image's own columns under `record`.
     records = [own if isinstance(own := row.values.get("record"), dict) else row.values for row in table.rows]

@@ -1,4 +1,4 @@
-"""xlsx workbooks."""
+"""Reads an xlsx workbook as a table, with openpyxl."""
 
 import io
 import zipfile
@@ -8,35 +8,39 @@ from itertools import islice
 from typing import Any
 
 from curation_pipeline.core.errors import CurationError, InputError, first_line
-from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow, require_filled
-from curation_pipeline.feedback.readers.header import ROWS_ABOVE_HEADER, NumberedCells, best_header, find_header
+from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow, refuse_mostly_empty
+from curation_pipeline.feedback.readers.header import ROWS_SEARCHED_FOR_HEADER, NumberedCells, best_header, find_header
 from curation_pipeline.feedback.texts import is_empty
 
-_MOST_ROWS = 1 << 20  # as in Excel
-# Beyond the first figure, a workbook may unpack to the second times its size. Real ones reach about 20.
-_BYTES_ALWAYS_UNPACKED = 16 << 20
-_MOST_TIMES_LARGER = 200
+_MAX_ROWS = 1 << 20  # as in Excel
+# A workbook may unpack to this many bytes, or to so many times its size if that is more. Real ones reach about 20.
+_UNPACKED_BYTES_ALWAYS_ALLOWED = 16 << 20
+_MAX_COMPRESSION_RATIO = 200
 
 
 def read_workbook(data: bytes, name: str, wanted: Collection[str]) -> Table:
-    """The sheet that has the most wanted columns."""
+    """Reads the sheet whose header has the most of the `wanted` (normalised) column names. A tie is an InputError."""
     import openpyxl
 
     with _faults_explained(name):
-        size = _unpacked_size(data, name)
+        unpacked_bytes = _checked_unpacked_size(data, name)
         sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
-        tops = {sheet: list(islice(_filled_rows(sheet), ROWS_ABOVE_HEADER)) for sheet in sheets}
-        found = {sheet: best_header(top, wanted)[1][0] for sheet, top in tops.items() if top}
-        best = [sheet for sheet in found if found[sheet] == max(found.values())]
-        if len(best) > 1 and found[best[0]]:
-            titles = [sheet.title for sheet in best]
+        top_rows = {sheet: list(islice(_filled_rows(sheet), ROWS_SEARCHED_FOR_HEADER)) for sheet in sheets}
+        wanted_counts = {sheet: best_header(rows, wanted).wanted_count for sheet, rows in top_rows.items() if rows}
+        if not wanted_counts:
+            return Table(name, [], [])
+        highest_count = max(wanted_counts.values())
+        best_sheets = [sheet for sheet, count in wanted_counts.items() if count == highest_count]
+        if len(best_sheets) > 1 and highest_count:
+            titles = [sheet.title for sheet in best_sheets]
             raise InputError(f"{name}: the sheets {titles} all look like feedback. Save each as a file of its own.")
-        return _read_sheet(best[0], tops[best[0]], name, wanted, size) if best else Table(name, [], [])
+        return _read_sheet(best_sheets[0], top_rows[best_sheets[0]], name, wanted, unpacked_bytes)
 
 
-def _unpacked_size(data: bytes, name: str) -> int:
+def _checked_unpacked_size(data: bytes, name: str) -> int:
+    """Returns how many bytes the workbook unpacks to. Raises InputError if that is far more than its size."""
     size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
-    limit = min(MAX_TEXT_BYTES, max(_BYTES_ALWAYS_UNPACKED, _MOST_TIMES_LARGER * len(data)))
+    limit = min(MAX_TEXT_BYTES, max(_UNPACKED_BYTES_ALWAYS_ALLOWED, _MAX_COMPRESSION_RATIO * len(data)))
     if size > limit:
         raise InputError(
             f"{name} unpacks to {size:,} bytes, over the limit of {limit:,} for a workbook of its size. Delete its "
@@ -45,39 +49,50 @@ def _unpacked_size(data: bytes, name: str) -> int:
     return size
 
 
-def _read_sheet(sheet: Any, top: list[NumberedCells], name: str, wanted: Collection[str], size: int) -> Table:
-    """Reads no further right than the header. A formatted empty cell may lie in the last of 16,384 columns."""
-    header = find_header(top, name, wanted)
-    named = header.named
-    written = header.written and [header.written[position] for position in named]
-    start = top[header.first_record][0] if header.first_record < len(top) else top[-1][0] + 1
-    rows = sheet.iter_rows(start, _MOST_ROWS + 1, max_col=len(header.columns), values_only=True)
+def _read_sheet(
+    sheet: Any, top_rows: list[NumberedCells], name: str, wanted: Collection[str], unpacked_bytes: int
+) -> Table:
+    """Reads the records of a sheet, given its first rows that are not blank.
+
+    It reads no further right than the header. A formatted empty cell may lie in the last of 16,384 columns.
+    """
+    header = find_header(top_rows, name, wanted)
+    columns = header.named
+    header_cells = header.written and [header.written[position] for position in columns]
+    if header.first_record < len(top_rows):
+        first_number, _ = top_rows[header.first_record]
+    else:
+        first_number = top_rows[-1][0] + 1
+
+    rows = sheet.iter_rows(first_number, _MAX_ROWS + 1, max_col=len(header.columns), values_only=True)
     records: list[TableRow] = []
-    for number, row in enumerate(rows, start):
-        if number > _MOST_ROWS:
-            raise InputError(f"{name} has over {_MOST_ROWS:,} rows, the limit for a sheet. Save it as CSV.")
+    for number, row in enumerate(rows, first_number):
+        if number > _MAX_ROWS:
+            raise InputError(f"{name} has over {_MAX_ROWS:,} rows, the limit for a sheet. Save it as CSV.")
         if row.count(None) == len(row):
             continue
-        cells = [row[position] for position in named]
-        require_filled(name, len(records), len(named), size)
-        if cells != written and not all(map(is_empty, cells)):
+        cells = [row[position] for position in columns]
+        refuse_mostly_empty(name, len(records), len(columns), unpacked_bytes)
+        if cells != header_cells and not all(map(is_empty, cells)):
             where = f"line {number} of sheet '{sheet.title}'"
-            records.append(TableRow(dict(zip(named.values(), cells, strict=True)), where))
-    return Table(name, list(named.values()), records, image_columns=header.image_columns)
+            records.append(TableRow(dict(zip(columns.values(), cells, strict=True)), where))
+    return Table(name, list(columns.values()), records, image_columns=header.image_columns)
 
 
 def _filled_rows(sheet: Any) -> Iterator[NumberedCells]:
-    """The rows that are not blank, each up to its last value."""
+    """Yields the number and the cells of each row that is not blank, up to its last value."""
     sheet.reset_dimensions()  # some writers state a wrong size
-    for number, row in enumerate(sheet.iter_rows(max_row=_MOST_ROWS, values_only=True), 1):
-        if row.count(None) < len(row):
-            filled = [position for position, cell in enumerate(row) if not is_empty(cell)]
-            if filled:
-                yield number, row[: filled[-1] + 1]
+    for number, row in enumerate(sheet.iter_rows(max_row=_MAX_ROWS, values_only=True), 1):
+        if row.count(None) == len(row):  # the quick test, for rows of thousands of cells
+            continue
+        filled_positions = [position for position, cell in enumerate(row) if not is_empty(cell)]
+        if filled_positions:
+            yield number, row[: filled_positions[-1] + 1]
 
 
 @contextmanager
 def _faults_explained(name: str) -> Iterator[None]:
+    """Turns any error of the libraries into an InputError that names the file."""
     try:
         yield
     except CurationError:

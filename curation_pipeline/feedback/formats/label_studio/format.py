@@ -24,7 +24,7 @@ from curation_pipeline.feedback.formats.label_studio.controls import (
 from curation_pipeline.feedback.formats.label_studio.images import IMAGE_ROLES, TaskImages, Untold, plain
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline.feedback.names.addresses import shown_name
+from curation_pipeline.feedback.names.addresses import shortened_url
 from curation_pipeline.feedback.readers.base import Table, TableRow
 from curation_pipeline.feedback.readers.tables import read_table
 
@@ -135,7 +135,7 @@ def annotation_as_row(annotation: Annotation, columns: Mapping[str, str]) -> Tab
         values |= {"image": names[0]} if len(names) == 1 else {"images": names}
         values |= {"image_a": names[0], "image_b": names[1]} if len(names) == 2 else {}
     values |= {"rater": annotation.rater, "answered": annotation.answered}
-    shown = sorted(shown_name(str(name)) for name in names)
+    shown = sorted(shortened_url(str(name)) for name in names)
     values[OCCASION] = f"{annotation.occasion} {shown}", annotation.recency
     own_role = KINDS[data["kind"]].answer_role if str(data.get("kind")) in KINDS else None
     for answer in annotation.answers:
