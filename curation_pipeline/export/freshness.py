@@ -1,4 +1,8 @@
-"""Whether a stored table still is what the project file and the labels ask for, before it is exported."""
+"""Checking, before a stored table is exported, that it still is what the project file and the labels ask for.
+
+A stored output records in `made_from` the version of everything that it was made from: its asset's code, its settings
+and its inputs. Those are compared with what they are at present.
+"""
 
 import os
 
@@ -23,116 +27,152 @@ from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.project import SIDE_TABLES
 
-_CURATED, _SCORES, _JUDGEMENTS = "curated_images", "image_scores", "judgements"
-_LABEL_COLUMNS = ["sample_id", "status", "label", "weight"]
-_RUN = "Run the pipeline again, then export: dagster asset materialize -m curation_pipeline.definitions --select '*'"
+_CURATED = "curated_images"
+_SCORES = "image_scores"
+_JUDGEMENTS = "judgements"
+_COMPARED_LABEL_COLUMNS = ["sample_id", "status", "label", "weight"]
+_RUN_AGAIN = (
+    "Run the pipeline again, then export: dagster asset materialize -m curation_pipeline.definitions --select '*'"
+)
 
 
-def bring_up_to_date(config: ProjectConfig, table: str, *, follows_labels: bool) -> list[str]:
+def bring_up_to_date(config: ProjectConfig, table: str, *, depends_on_labels: bool) -> list[str]:
     """Makes `curated_images` again if that is all it takes, and refuses a table that would be wrong.
 
-    `follows_labels` says whether what is exported depends on the labels. Returns what to tell the user.
+    Args:
+        config: The project's settings.
+        table: The name of the table that is to be exported.
+        depends_on_labels: Whether what is exported could go against labels that the last run has not seen.
+
+    Returns:
+        Sentences for the user: that the table was made again, is stale, or was made with overridden settings.
+
+    Raises:
+        StoreError: If the pipeline has to be run first.
     """
-    asset = SIDE_TABLES[table][0] if table in SIDE_TABLES else table
-    output = WorkFolder(config.work_path).require(asset)
-    is_outdated = _settings_changed(config, output)
-    if is_outdated and asset != _CURATED:
+    work = WorkFolder(config.work_path)
+    asset = SIDE_TABLES[table][0] if table in SIDE_TABLES else table  # a side table is stored with an asset's own
+    output = work.require(asset)
+    settings_changed = _settings_changed(config, output)
+    if settings_changed and asset != _CURATED:
         raise StoreError(
-            f"The settings or the label files behind '{table}' are not those that it was made with. {_RUN}"
+            f"The settings or the label files behind '{table}' have changed since it was made. {_RUN_AGAIN}"
         )
     if asset in (_CURATED, _SCORES):
-        _refuse_scores_of_another_checkpoint(WorkFolder(config.work_path))
-    found = _staleness(config)
-    if follows_labels and _JUDGEMENTS in found and _labels_changed(config, found[_JUDGEMENTS]):
-        raise StoreError(f"Your labels have changed since the last run, and the export could go against them. {_RUN}")
-    is_override = _is_override(config, output)
+        _refuse_scores_of_another_checkpoint(work)
+    staleness_by_asset = _staleness_by_asset(config)
+    if depends_on_labels and _labels_changed(config, staleness_by_asset.get(_JUDGEMENTS)):
+        raise StoreError(
+            f"Your labels have changed since the last run, and the export could go against them. {_RUN_AGAIN}"
+        )
+
+    was_overridden = _was_overridden(config, output)
     notes = []
-    if asset == _CURATED and not is_override and (is_outdated or _has_older_inputs(config, output)):
+    if asset == _CURATED and not was_overridden and (settings_changed or _has_newer_inputs(config, output)):
         _refuse_during_a_run(config)
         run_stages(config, [_CURATED])
         notes.append(f"'{_CURATED}' was out of date, and has been made again.")
-        found = _staleness(config)
-    elif is_override or output.overrides:
+        staleness_by_asset = _staleness_by_asset(config)
+    elif was_overridden or output.overrides:
         return [f"'{table}' was made with settings that were overridden for one run."]
-    if found and (cause := _first_cause(asset, found)):
+    cause = _root_cause(asset, staleness_by_asset) if staleness_by_asset else None
+    if cause:
         notes.append(f"'{table}' is stale ({cause}). It is exported without that change.")
     return notes
 
 
 def _refuse_scores_of_another_checkpoint(work: WorkFolder) -> None:
-    """A pin or a rollback changes the checkpoint at once, and the scores only with the next run."""
+    """Refuses scores from before a pin or a rollback: the checkpoint changes at once, they only with the next run."""
     scores = work.latest(_SCORES)
     scored_by = scores.metadata.get("checkpoint") if scores else None
     in_use = work.latest(CHECKPOINT_ASSET)
     if scored_by and in_use and scored_by != in_use.version:
         raise StoreError(
-            f"The images were scored by {scored_by}, and the checkpoint in use is {in_use.version}. {_RUN}"
+            f"The images were scored by {scored_by}, and the checkpoint in use is {in_use.version}. {_RUN_AGAIN}"
         )
 
 
 def _settings_changed(config: ProjectConfig, output: Output) -> bool:
-    """Another release may have had other settings, except for `curate`. The first release recorded none."""
-    is_comparable = output.asset == _CURATED or _has_this_code(output)
-    return is_comparable and _has_other_settings(config, output) and not _is_override(config, output)
+    """Returns whether the user has changed the settings that an output was made with.
+
+    An output of another release is not judged, since that may have had other settings. `curated_images` always is.
+    """
+    is_comparable = output.asset == _CURATED or _made_by_this_code(output)
+    return is_comparable and _made_with_other_settings(config, output) and not _was_overridden(config, output)
 
 
-def _has_other_settings(config: ProjectConfig, output: Output) -> bool:
-    now = setting_versions(ASSETS[output.asset], config)
-    return any(output.made_from.get(name, version) != version for name, version in now.items())
+def _made_with_other_settings(config: ProjectConfig, output: Output) -> bool:
+    """Returns whether any setting that the output recorded is different at present. The first release recorded none."""
+    present = setting_versions(ASSETS[output.asset], config)
+    return any(output.made_from.get(name, version) != version for name, version in present.items())
 
 
-def _is_override(config: ProjectConfig, output: Output) -> bool:
-    """Whether `materialize` replaced settings of this asset, in a project file that has not been edited since."""
+def _was_overridden(config: ProjectConfig, output: Output) -> bool:
+    """Returns whether `materialize` replaced this asset's settings, of a project file that is unedited since."""
     if REPLACED_SETTINGS_LABEL not in output.made_from:
         return False
-    return output.made_from[REPLACED_SETTINGS_LABEL] == project_file_version(config.file) and _has_other_settings(
-        config, output
-    )
+    file_is_unedited = output.made_from[REPLACED_SETTINGS_LABEL] == project_file_version(config.file)
+    return file_is_unedited and _made_with_other_settings(config, output)
 
 
-def _has_this_code(output: Output) -> bool:
+def _made_by_this_code(output: Output) -> bool:
     return output.made_from.get(CODE_LABEL) == code_version(ASSETS[output.asset])
 
 
-def _has_older_inputs(config: ProjectConfig, curated: Output) -> bool:
-    asset, work = ASSETS[_CURATED], WorkFolder(config.work_path)
-    now = input_versions(asset, config, {name: work.latest(name) for name in asset.inputs})
-    return _has_this_code(curated) and not now.items() <= curated.made_from.items()
+def _has_newer_inputs(config: ProjectConfig, curated: Output) -> bool:
+    """Returns whether an asset that `curated_images` reads has another output than the one that it was made from."""
+    asset = ASSETS[_CURATED]
+    work = WorkFolder(config.work_path)
+    present = input_versions(asset, config, {name: work.latest(name) for name in asset.inputs})
+    all_are_as_recorded = present.items() <= curated.made_from.items()
+    return _made_by_this_code(curated) and not all_are_as_recorded
 
 
-def _staleness(config: ProjectConfig) -> dict[str, Staleness]:
-    """Empty where the input files are out of reach: a table alone can be exported without them."""
+def _staleness_by_asset(config: ProjectConfig) -> dict[str, Staleness]:
+    """Returns why each asset is stale, or nothing if the input files are out of reach: a bare table needs none."""
     try:
         return staleness(ASSETS, Run(config))
     except CurationError:
         return {}
 
 
-def _labels_changed(config: ProjectConfig, state: Staleness) -> bool:
-    """The labels are read again and compared, since a project that was only copied has new file times."""
+def _labels_changed(config: ProjectConfig, staleness_of_judgements: Staleness | None) -> bool:
+    """Returns whether the label files and review decisions now give other labels than the last run read.
+
+    They are read again and compared, since a project that was only copied has new file times.
+    """
+    if staleness_of_judgements is None or not staleness_of_judgements.changes:
+        return False
     stored = WorkFolder(config.work_path).latest(_JUDGEMENTS)
-    if stored is None or not state.changes or not _has_this_code(stored) or _is_override(config, stored):
+    if stored is None or not _made_by_this_code(stored) or _was_overridden(config, stored):
         return False
     if not os.access(config.work_path, os.W_OK):
-        return False  # reading feedback writes memos. The export says that the table is stale
+        return False  # reading feedback writes to the work folder. The export still says that the table is stale
     _refuse_during_a_run(config)
-    return not _labels_in(preview_asset(config, _JUDGEMENTS)).equals(_labels_in(stored))
+    present = preview_asset(config, _JUDGEMENTS)
+    return not _comparable_labels(present).equals(_comparable_labels(stored))
 
 
-def _labels_in(judgements: Output) -> pa.Table:
-    pending = judgements.pending.get(TABLE_FILE)
-    table = pq.read_table(pa.BufferReader(pending)) if isinstance(pending, bytes) else judgements.table()
-    return table.select(_LABEL_COLUMNS).sort_by("sample_id")
+def _comparable_labels(judgements: Output) -> pa.Table:
+    """Returns the labels in a fixed order, from a stored output or from a preview, whose table is still in memory."""
+    unwritten = judgements.pending.get(TABLE_FILE)
+    table = pq.read_table(pa.BufferReader(unwritten)) if isinstance(unwritten, bytes) else judgements.table()
+    return table.select(_COMPARED_LABEL_COLUMNS).sort_by("sample_id")
 
 
 def _refuse_during_a_run(config: ProjectConfig) -> None:
     if WorkFolder(config.work_path).is_locked():
-        raise StoreError("The results are out of date, and a run is going. Export when it has ended.")
+        raise StoreError("The results are out of date, and a run is in progress. Export when it has ended.")
 
 
-def _first_cause(asset: str, found: dict[str, Staleness]) -> str | None:
-    """Why the asset is stale, by the earliest asset that it needs."""
-    if not found[asset].reasons:
+def _root_cause(asset: str, staleness_by_asset: dict[str, Staleness]) -> str | None:
+    """Returns why an asset is stale, as the reason of the earliest stale asset that it needs; None if it is not."""
+    reasons = staleness_by_asset[asset].reasons
+    if not reasons:
         return None
-    inputs = [name for name in found if name in ASSETS[asset].inputs and not ASSETS[asset].inputs[name].optional]
-    return next(filter(None, (_first_cause(name, found) for name in inputs)), found[asset].reasons[0])
+    inputs = ASSETS[asset].inputs
+    for name in staleness_by_asset:  # which is in the order of a run
+        is_needed = name in inputs and not inputs[name].optional
+        if is_needed and (cause := _root_cause(name, staleness_by_asset)):
+            return cause
+    return reasons[0]

@@ -14,7 +14,7 @@ from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, rows_with_images, usable_images
 from curation_pipeline.project import Project
 
-TABLES = (
+TABLES_WITH_IMAGES = (
     "curated_images",
     "image_scores",
     "image_issues",
@@ -26,74 +26,119 @@ TABLES = (
     "near_duplicates",
 )
 Row = dict[str, Any]
+_ROWS_CONVERTED_AT_ONCE = 1024
 
 
 class Listing:
-    """Every row has the lists `image_ids` and `paths`, and a `prompt`. A mask's is under `mask`, as PNG bytes."""
+    """One of a project's tables, whose rows can be read together with their images.
+
+    Every row is a dict of the table's columns, and has the lists `image_ids` and `paths`, and a `prompt`. A row that
+    is a judgement also has its `target`, `rater` and `weight`, and any mask under `mask`, as the bytes of a PNG file.
+
+    Attributes:
+        project: The project that the table is of.
+        name: The table's name, such as "curated_images".
+        table: The table, with the columns that it is given here.
+        sources: The project's image sources, by their labels.
+    """
 
     def __init__(self, project: Project, name: str, table: pa.Table | None = None) -> None:
-        """`table` takes the place of the stored one, whose columns it has."""
-        if name not in TABLES:
-            raise ConfigError(f"'{name}' is not a table of images or judgements. {did_you_mean(name, TABLES)}")
-        self.project, self.name = project, name
+        """Lists the stored table of this name; or `table` in its place, which must have the same columns."""
+        if name not in TABLES_WITH_IMAGES:
+            hint = did_you_mean(name, TABLES_WITH_IMAGES)
+            raise ConfigError(f"'{name}' is not a table of images or judgements. {hint}")
+        self.project = project
+        self.name = name
         self.sources = Inputs(project.config).sources
         self.table = project.table(name) if table is None else table
         if "sample_id" in self.table.column_names:
-            self.table = self._with_judgements(self.table)
+            self.table = self._with_columns_of_judgements(self.table)
         elif name in ("near_duplicates", "image_issues"):
-            images = project.table("raw_images")
-            found = images.select(["path", "prompt"]).take(pc.index_in(self.table["image_id"], images["image_id"]))
-            for column in (column for column in found.column_names if column not in self.table.column_names):
-                self.table = self.table.append_column(column, found[column])
+            self.table = self._with_columns_of_images(self.table)
 
     def rows(self) -> Iterator[Row]:
-        for batch in self.table.to_batches(1024):
-            for row in batch.to_pylist():
-                yield row if "image_ids" in row else row | {"image_ids": [row["image_id"]], "paths": [row["path"]]}
+        """Yields the rows in the table's order, without reading an image."""
+        for row in iterate_rows(self.table):
+            if "image_ids" in row:
+                yield row
+            else:
+                yield row | {"image_ids": [row["image_id"]], "paths": [row["path"]]}
 
     def placed_rows(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[ImageAddress]]]:
+        """Yields the table's rows, or others that have `image_ids`, each with where its images are stored."""
         for row in self.rows() if rows is None else rows:
-            if not all(image in self._places for image in row["image_ids"]):
+            if not all(image_id in self._addresses for image_id in row["image_ids"]):
                 raise StoreError(
                     f"'{self.name}' names an image that the project no longer has. Materialize everything again."
                 )
-            yield row, [self._places[image] for image in row["image_ids"]]
+            yield row, [self._addresses[image_id] for image_id in row["image_ids"]]
 
     def read(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[StoredImage]]]:
-        """The table's rows, or others like them, with their images.
+        """Yields the table's rows, or others that have `image_ids`, each with its images. `read()` on one gives bytes.
 
-        Rows from containers come in the containers' order.
+        If the project has images inside containers, such as tars, rows come in the order in which their first images
+        are stored, so that a container need not be searched again and again.
         """
         return rows_with_images(self.sources, self._in_reading_order(rows))
 
     def rows_as_read(self) -> Iterator[Row]:
-        """In the order of `read`, without reading an image."""
+        """Yields the rows in the order that `read` gives them, without reading an image."""
         return (row for row, _ in self._in_reading_order(None))
 
     def _in_reading_order(self, rows: Iterator[Row] | None) -> Iterator[tuple[Row, list[ImageAddress]]]:
+        """Returns `placed_rows`, sorted by where each row's first image is stored if any image is in a container."""
         placed = self.placed_rows(rows)
-        if any(place.member for place in self._places.values()):
-            return iter(sorted(placed, key=lambda own: [(p.source, p.file, p.row or 0) for p in own[1][:1]]))
+        has_containers = any(address.member for address in self._addresses.values())
+        if has_containers:
+            return iter(sorted(placed, key=_place_of_first_image))
         return placed
 
     @cached_property
-    def _places(self) -> dict[str, ImageAddress]:
+    def _addresses(self) -> dict[str, ImageAddress]:
+        """Where each usable image is stored, by its id. Of identical files, it is the first."""
         images = usable_images(self.project.table("raw_images"))
-        return {place.image_id: place for place in first_addresses(images, pc.unique(images["image_id"]).to_pylist())}
+        image_ids = pc.unique(images["image_id"]).to_pylist()
+        return {address.image_id: address for address in first_addresses(images, image_ids)}
 
-    def _with_judgements(self, table: pa.Table) -> pa.Table:
+    def _with_columns_of_images(self, table: pa.Table) -> pa.Table:
+        """Returns a table of images with their `path` and `prompt` from `raw_images`, where it lacks those."""
+        images = self.project.table("raw_images")
+        positions = pc.index_in(table["image_id"], images["image_id"])
+        return _with_missing_columns(table, {"path": images["path"], "prompt": images["prompt"]}, positions)
+
+    def _with_columns_of_judgements(self, table: pa.Table) -> pa.Table:
+        """Returns a table that names judgements by `sample_id` with the columns that only `judgements` has."""
         stored = WorkFolder(self.project.config.work_path).require("judgements")
-        judgements, details = stored.table(), stored.table(DETAILS_TABLE, ["paths", "attachment"])
+        judgements = stored.table()
+        details = stored.table(DETAILS_TABLE, ["paths", "attachment"])
         positions = pc.index_in(table["sample_id"], judgements["sample_id"])
         if positions.null_count:
             raise StoreError(
                 f"'{self.name}' was made from other judgements than the stored ones. Materialize it again."
             )
-        columns = {name: judgements[name] for name in ("prompt", "target", "rater", "weight")} | {
-            "paths": details["paths"]
-        }
-        if details["attachment"].null_count < len(details):
+        columns = {name: judgements[name] for name in ("prompt", "target", "rater", "weight")}
+        columns["paths"] = details["paths"]
+        has_masks = details["attachment"].null_count < len(details)
+        if has_masks:
             columns["mask"] = details["attachment"]
-        for name, column in columns.items():
-            table = table if name in table.column_names else table.append_column(name, column.take(positions))
-        return table
+        return _with_missing_columns(table, columns, positions)
+
+
+def iterate_rows(table: pa.Table) -> Iterator[Row]:
+    """Yields a table's rows as dicts, without converting the whole table at once."""
+    for batch in table.to_batches(_ROWS_CONVERTED_AT_ONCE):
+        yield from batch.to_pylist()
+
+
+def _with_missing_columns(table: pa.Table, columns: dict[str, pa.ChunkedArray], positions: pa.ChunkedArray) -> pa.Table:
+    """Adds those of another table's columns that `table` lacks. `positions` has each row's place in that other one."""
+    for name, column in columns.items():
+        if name not in table.column_names:
+            table = table.append_column(name, column.take(positions))
+    return table
+
+
+def _place_of_first_image(placed_row: tuple[Row, list[ImageAddress]]) -> list[tuple[str, str, int]]:
+    """Returns a key that sorts rows as their first images are stored."""
+    _, addresses = placed_row
+    return [(first.source, first.file, first.row or 0) for first in addresses[:1]]

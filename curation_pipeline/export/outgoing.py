@@ -1,4 +1,7 @@
-"""A listing as it leaves the project. Every format is written from one, so none can forget what it adds or removes."""
+"""A table as it leaves the project: with the user's captions, and without its images' private metadata.
+
+Every format's writer is given this, so that none can forget either.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,20 +16,29 @@ from curation_pipeline.images.catalog import StoredImage
 
 
 class OutgoingListing(Listing):
-    """Rows also have a `caption`, and images lack their locations and serial numbers unless `keep_metadata`."""
+    """A listing whose rows also have a `caption`, and whose images lack their locations and serial numbers.
+
+    Attributes:
+        captions: The user's caption of each image file.
+    """
 
     def __init__(self, listing: Listing, *, keep_metadata: bool) -> None:
+        """Takes over a listing's table. With `keep_metadata`, its images are given as they are."""
         super().__init__(listing.project, listing.name, listing.table)
         self._keep_metadata = keep_metadata
         self.captions = Captions(self.project.table("raw_images"), self.sources)
-        self.table = self.table.append_column("caption", pa.array(map(self.captions.of_row, self.rows()), pa.string()))
+        caption_column = pa.array(map(self.captions.for_row, self.rows()), pa.string())
+        self.table = self.table.append_column("caption", caption_column)
 
     def read(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[StoredImage]]]:
+        """Yields the table's rows, or the given ones, each with its images, whose `read()` gives cleaned bytes."""
         for row, images in super().read(rows):
-            yield row, [image._replace(read=partial(self._content, image)) for image in images]
+            yield row, [image._replace(read=partial(self._read_cleaned, image)) for image in images]
 
-    def _content(self, image: StoredImage) -> bytes:
+    def _read_cleaned(self, image: StoredImage) -> bytes:
+        """Returns the bytes to export. An image that cannot be read or cleaned stops the export, with its path."""
         try:
-            return image.read() if self._keep_metadata else without_private_metadata(image.read())
+            data = image.read()
+            return data if self._keep_metadata else without_private_metadata(data)
         except Rejected as problem:
-            raise InputError(f"{self._places[image.image_id].path} cannot be exported: {problem}.") from None
+            raise InputError(f"{self._addresses[image.image_id].path} cannot be exported: {problem}.") from None

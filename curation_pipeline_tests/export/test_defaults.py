@@ -101,7 +101,7 @@ def test_changed_rules_are_applied_and_an_override_holds_until_the_file_is_edite
     rows, said = exported(box)
     assert (len(rows), "overridden for one run" in said) == (5, True)
     assert len(exported(box.set(curate={"topk": 4}))[0]) == 4
-    with pytest.raises(StoreError, match="behind 'hard_subset' are not those"):
+    with pytest.raises(StoreError, match="behind 'hard_subset' have changed"):
         exported(box.set(select={"topk": 2}), "--table", "hard_subset")
 
 

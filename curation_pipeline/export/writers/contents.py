@@ -1,4 +1,4 @@
-"""What an export holds of an image and of a row."""
+"""What the export formats write of an image file, and of a row."""
 
 import io
 
@@ -6,24 +6,26 @@ from curation_pipeline.export.listing import Row
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.file_checks import open_image
 
-
-def true_suffix(data: bytes) -> str:
-    name = (open_image(data).format or "").lower()
-    return {"jpeg": ".jpg", "mpo": ".jpg", "jpeg2000": ".jp2"}.get(name, f".{name}")
+_USUAL_SUFFIXES = {"jpeg": ".jpg", "mpo": ".jpg", "jpeg2000": ".jp2"}  # by Pillow's name, where it is not that name
 
 
-def for_pillow(data: bytes) -> bytes:
-    """The file's own bytes, except that HEIC becomes PNG: loaders decode with Pillow, which does not read it."""
-    if true_suffix(data) != ".heif":
+def suffix_by_content(data: bytes) -> str:
+    """Returns the suffix that suits an image file's bytes, such as ".jpg", whatever the file was called."""
+    format_name = (open_image(data).format or "").lower()
+    return _USUAL_SUFFIXES.get(format_name, f".{format_name}")
+
+
+def readable_by_pillow(data: bytes) -> bytes:
+    """Returns an image file's own bytes, except that HEIC becomes PNG: loaders decode with Pillow, which lacks it."""
+    if suffix_by_content(data) != ".heif":
         return data
-    decode_image(data).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue()
+    png = io.BytesIO()
+    decode_image(data).save(png, "PNG", compress_level=1)
+    return png.getvalue()
 
 
-def plain_fields(row: Row) -> Row:
-    """Without the mask's bytes, and without lists that only repeat a single image's id and path."""
-    return {
-        name: value
-        for name, value in row.items()
-        if name not in ("mask", *(("image_ids", "paths") if "path" in row else ()))
-    }
+def json_fields(row: Row) -> Row:
+    """Returns the row without a mask's bytes, and without lists that only repeat a single image's id and path."""
+    is_of_one_image = "path" in row
+    left_out = ("mask", "image_ids", "paths") if is_of_one_image else ("mask",)
+    return {name: value for name, value in row.items() if name not in left_out}

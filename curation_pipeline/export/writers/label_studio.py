@@ -7,7 +7,7 @@ from urllib.parse import quote
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
-from curation_pipeline.export.writers.contents import true_suffix
+from curation_pipeline.export.writers.contents import suffix_by_content
 from curation_pipeline.feedback.formats.label_studio.tasks import TaskCollection
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
@@ -28,7 +28,7 @@ def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
     image_folder = folder / "images"
     image_folder.mkdir(parents=True)
     for row, images in listing.read(row for row in listing.rows() if row.get("flagged", True)):
-        file_names = [_save(image, image_folder) for image in images]
+        file_names = [_save_for_browsers(image, image_folder) for image in images]
         tasks.add(row, [options.url_prefix + quote(f"{options.name}/images/{name}") for name in file_names])
     if not tasks:
         raise InputError("No judgement is flagged, so there is nothing to review.")
@@ -37,10 +37,15 @@ def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
     return len(tasks)
 
 
-def _save(image: StoredImage, folder: Path) -> str:
+def _save_for_browsers(image: StoredImage, folder: Path) -> str:
+    """Writes an image under its id, as PNG if browsers cannot show its own type. Returns the file's name."""
     data = image.read()
-    if (ending := true_suffix(data)) not in _SHOWN_BY_BROWSERS:
-        decode_image(data).save(buffer := io.BytesIO(), "PNG")
-        data, ending = buffer.getvalue(), ".png"
-    (folder / (image.image_id + ending)).write_bytes(data)
-    return image.image_id + ending
+    suffix = suffix_by_content(data)
+    if suffix not in _SHOWN_BY_BROWSERS:
+        png = io.BytesIO()
+        decode_image(data).save(png, "PNG")
+        data = png.getvalue()
+        suffix = ".png"
+    name = image.image_id + suffix
+    (folder / name).write_bytes(data)
+    return name

@@ -1,4 +1,8 @@
-"""WebDataset tars. A member's ending is its column, so every sample must use the same endings."""
+"""The export format `webdataset`: tar files in which each row is a few members with one number as their name.
+
+A member's ending is its *key*, such as `jpg`, `txt` or `json`. Loaders make a column of each key, so every row must use
+the same keys.
+"""
 
 import io
 import json
@@ -13,100 +17,129 @@ from PIL import Image
 from curation_pipeline.core.progress import log
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
-from curation_pipeline.export.writers.contents import for_pillow, plain_fields, true_suffix
-from curation_pipeline.export.writers.first_rows import Shape, Survey
+from curation_pipeline.export.writers.contents import json_fields, readable_by_pillow, suffix_by_content
+from curation_pipeline.export.writers.first_rows import RowShape, RowShapes
 
-_SAMPLES_COMPARED = 5  # `datasets` takes its columns from so many, which must all have the same members
-_ROWS_POLLED = 64  # for the images' ending
-_MASK = "mask.png"
+_ROWS_COMPARED = 5  # `datasets` takes its columns from so many first rows, which must all have the same members
+_ROWS_THAT_CHOOSE_THE_KEY = 64
+_MASK_KEY = "mask.png"
 
 
-def write_webdataset(listing: Listing, target: Path, options: Options) -> int:
-    """One tar if the destination is named so, else a folder of shards."""
-    one_file, count, shards = options.name.lower().endswith(".tar"), 0, 0
-    if not one_file:
-        target.mkdir()
-    survey = Survey(listing, _SAMPLES_COMPARED)
-    first, samples = _first_samples(survey), _Samples(survey.whole, _usual_type(listing))
-    with ExitStack() as held:
+def write_webdataset(listing: Listing, path: Path, options: Options) -> int:
+    """Writes one tar if the destination's name ends with `.tar`, and else a folder of shards. Returns how many rows."""
+    is_one_file = options.name.lower().endswith(".tar")
+    if not is_one_file:
+        path.mkdir()
+    shapes = RowShapes(listing, _ROWS_COMPARED)
+    first_rows = _rows_to_put_first(shapes)
+    builder = _MemberBuilder(shapes.combined, _commonest_image_type(listing))
+    count = 0
+    shard_count = 0
+    with ExitStack() as open_shard:
         archive = None
-        for row, images in survey.read(first):
-            if archive is None or (archive.offset >= options.shard_bytes and not one_file and count >= len(first)):
-                held.close()
-                archive = held.enter_context(
-                    tarfile.open(target if one_file else target / f"shard-{shards:05}.tar", "w")
-                )
-                shards += 1
-            members = samples.members(row, [for_pillow(image.read()) for image in images], count < len(first))
-            for ending, content in members.items():
-                info = tarfile.TarInfo(f"{count:09}.{ending}")
-                info.size = len(content)
-                archive.addfile(info, io.BytesIO(content))
+        for row, images in shapes.read_starting_with(first_rows):
+            is_among_first = count < len(first_rows)
+            may_start_shard = not is_one_file and not is_among_first  # the first rows must stay together
+            if archive is None or (may_start_shard and archive.offset >= options.shard_bytes):
+                open_shard.close()
+                shard_path = path if is_one_file else path / f"shard-{shard_count:05}.tar"
+                archive = open_shard.enter_context(tarfile.open(shard_path, "w"))
+                shard_count += 1
+            files = [readable_by_pillow(image.read()) for image in images]
+            for key, content in builder.members(row, files, pad=is_among_first).items():
+                member = tarfile.TarInfo(f"{count:09}.{key}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
             count += 1
-    samples.log_what_is_unusual()
+    builder.log_what_is_unusual()
     return count
 
 
-def _usual_type(listing: Listing) -> str:
-    """The commonest among the first images. AVIF comes last, since the loaders do not decode a member named so."""
-    polled = listing.read(islice(listing.rows_as_read(), _ROWS_POLLED))
-    suffixes = (true_suffix(image.read()) for _, images in polled for image in images)
-    counts = Counter("png" if suffix == ".heif" else suffix[1:] for suffix in suffixes)
-    return max(counts, key=lambda name: (name != "avif", counts[name]), default="png")
+def _commonest_image_type(listing: Listing) -> str:
+    """Returns the type that most of the first rows' images are written in, such as "jpg", to be the key of all.
+
+    It is "avif" only if there is no other, since the loaders do not decode a member that is named so.
+    """
+    counts = Counter[str]()
+    for _, images in listing.read(islice(listing.rows_as_read(), _ROWS_THAT_CHOOSE_THE_KEY)):
+        for image in images:
+            image_type = suffix_by_content(image.read()).removeprefix(".")
+            counts["png" if image_type == "heif" else image_type] += 1
+    return max(counts, key=lambda image_type: (image_type != "avif", counts[image_type]), default="png")
 
 
-def _image_members(shape: Shape) -> Shape:
-    return frozenset(part for part in shape if isinstance(part, int) or part == "mask")
+def _rows_to_put_first(shapes: RowShapes) -> list[int]:
+    """Returns the positions of the rows to move to the start; none, if the first rows will do as they are.
 
-
-def _first_samples(survey: Survey) -> list[int]:
-    """The rows to move to the start: none if the first will do, and otherwise those that need the least padding."""
-    wanted = _image_members(survey.whole)
-    full = [shape for shape in survey.positions if wanted <= shape]
-    if survey.is_shown_by_first(_SAMPLES_COMPARED) and set(survey.first_shapes(_SAMPLES_COMPARED)) <= set(full):
+    They will if they show every column, and each has every image and mask that any row has. Otherwise rows that show
+    every column are chosen, and after them those that need the least padding.
+    """
+    images_and_mask = frozenset(part for part in shapes.combined if isinstance(part, int) or part == "mask")
+    complete_shapes = [shape for shape in shapes.positions if images_and_mask <= shape]
+    first_are_complete = set(shapes.among_first(_ROWS_COMPARED)) <= set(complete_shapes)
+    if first_are_complete and shapes.first_rows_show_all(_ROWS_COMPARED):
         return []
-    fullest = sorted(survey.positions, key=lambda shape: len(wanted - shape))
-    more = (position for shape in fullest for position in survey.positions[shape])
-    return list(dict.fromkeys([*survey.showing_all(full), *more]))[:_SAMPLES_COMPARED]
+    candidates = shapes.rows_that_show_all(preferred=complete_shapes)
+    for shape in sorted(shapes.positions, key=lambda shape: len(images_and_mask - shape)):
+        candidates += shapes.positions[shape]
+    return list(dict.fromkeys(candidates))[:_ROWS_COMPARED]
 
 
-class _Samples:
-    """Makes each row's members. `whole` is the shape of all rows together."""
+class _MemberBuilder:
+    """Makes each row's members under the same keys, and counts the rows and images that had to be fitted to those."""
 
-    def __init__(self, whole: Shape, image_type: str) -> None:
-        most = sum(isinstance(part, int) for part in whole)
-        self._images = [f"{position}.{image_type}" for position in range(most)] if most > 1 else [image_type]
-        self._masks = [_MASK] if "mask" in whole else []
-        self._has_captions = "caption" in whole
-        self._type, self._of_other_types, self._padded = image_type, 0, 0
+    def __init__(self, combined: RowShape, image_type: str) -> None:
+        """`combined` is all that any row has. Images get the key `image_type`, after a number if a row has several."""
+        max_images = sum(isinstance(part, int) for part in combined)
+        if max_images > 1:
+            self._image_keys = [f"{position}.{image_type}" for position in range(max_images)]
+        else:
+            self._image_keys = [image_type]
+        self._mask_keys = [_MASK_KEY] if "mask" in combined else []
+        self._has_captions = "caption" in combined
+        self._image_type = image_type
+        self._images_of_other_types = 0
+        self._padded_rows = 0
 
-    def members(self, row: Row, images: list[bytes], padded: bool) -> dict[str, bytes]:
-        """By their endings. With `padded`, a black pixel stands for each image that only other rows have."""
-        self._of_other_types += sum(true_suffix(data) != f".{self._type}" for data in images)
-        members, fields = dict(zip(self._images, images, strict=False)), plain_fields(row)
+    def members(self, row: Row, images: list[bytes], *, pad: bool) -> dict[str, bytes]:
+        """Returns the content of a row's members, by their keys.
+
+        With `pad`, a black pixel stands for each image or mask that only other rows have.
+        """
+        self._images_of_other_types += sum(suffix_by_content(data) != f".{self._image_type}" for data in images)
+        members = dict(zip(self._image_keys, images, strict=False))
+        fields = json_fields(row)
         if row.get("mask"):
-            members[_MASK] = row["mask"]
-        if padded and (lacking := [name for name in (*self._images, *self._masks) if name not in members]):
-            Image.new("L", (1, 1)).save(blank := io.BytesIO(), "PNG")
-            members |= dict.fromkeys(lacking, blank.getvalue())
-            fields["padding"] = lacking
-            self._padded += 1
+            members[_MASK_KEY] = row["mask"]
+        missing_keys = [key for key in (*self._image_keys, *self._mask_keys) if key not in members]
+        if pad and missing_keys:
+            members |= dict.fromkeys(missing_keys, _black_pixel())
+            fields["padding"] = missing_keys
+            self._padded_rows += 1
         if self._has_captions:
             members["txt"] = (row["caption"] or "").encode()
-        return members | {"json": json.dumps(fields).encode()}
+        members["json"] = json.dumps(fields).encode()
+        return members
 
     def log_what_is_unusual(self) -> None:
-        if self._of_other_types:
+        """Warns of images that are under another type's key, and of padded rows."""
+        if self._images_of_other_types:
             log.warning(
                 "Every image is under the key '%s', since loaders need one key. %s of them are of other types, and "
                 "keep their own bytes.",
-                self._type,
-                f"{self._of_other_types:,}",
+                self._image_type,
+                f"{self._images_of_other_types:,}",
             )
-        if self._padded:
+        if self._padded_rows:
             log.warning(
                 "The rows differ in their images or masks, and `datasets` needs the first %d alike. In %d of those a "
                 "black pixel stands for what the row lacks; `padding` in its JSON names those members.",
-                _SAMPLES_COMPARED,
-                self._padded,
+                _ROWS_COMPARED,
+                self._padded_rows,
             )
+
+
+def _black_pixel() -> bytes:
+    png = io.BytesIO()
+    Image.new("L", (1, 1)).save(png, "PNG")
+    return png.getvalue()
