@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.config.project import ProjectConfig, key_prefix
+from curation_pipeline.core.config.project import ProjectConfig, to_key_prefix
 from curation_pipeline.core.errors import ConfigError, CurationError, did_you_mean
 from curation_pipeline.core.markdown import markdown_text
 from curation_pipeline.core.progress import log
@@ -85,7 +85,7 @@ def code_location(paths: Sequence[Path]) -> dg.Definitions:
     taken = {config.key_prefix for config in loaded}
     for path, problem in problems.items():
         log.error("%s", problem)
-        name = key_prefix((path if path.is_dir() else path.parent).resolve().name)
+        name = to_key_prefix((path if path.is_dir() else path.parent).resolve().name)
         while name in taken:
             name += "_"
         taken.add(name)

@@ -1,4 +1,4 @@
-"""The base of all settings, and validation errors put into plain words."""
+"""The base class of all settings, and validation errors put into plain words."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -8,11 +8,17 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.urls import without_secrets
 
-_PROBLEMS_SHOWN = 5
-_LONGEST_QUOTE = 100
+_MAX_PROBLEMS_SHOWN = 5
+_MAX_QUOTE_LENGTH = 100
 
 
 class Settings(BaseModel):
+    """An immutable section of the project file. An unknown key is an error that suggests the nearest known one.
+
+    Attributes:
+        removed_keys: Keys that an earlier release took, each with a sentence on what to write instead.
+    """
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -26,12 +32,34 @@ class Settings(BaseModel):
 
     @classmethod
     def attributes_by_key(cls) -> dict[str, str]:
-        """Each key as users write it, with its attribute. They differ where the key is a Python keyword."""
+        """Returns the attribute for each key as users write it. They differ where the key is a Python keyword."""
         return {field.alias or name: name for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def parse(cls, given: Any, where: str) -> Self:
+        """Returns the settings from plain values, such as those of a YAML file.
+
+        Raises:
+            ConfigError: Something is wrong. The message begins with `where`, and names the first few problems.
+        """
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = error.errors()
+        # Raised outside the handler, since Dagster would also show pydantic's error.
+        explanations = [_explain(problem) for problem in problems[:_MAX_PROBLEMS_SHOWN]]
+        if len(problems) > _MAX_PROBLEMS_SHOWN:
+            explanations.append(f"and {len(problems) - _MAX_PROBLEMS_SHOWN:,} more")
+        raise ConfigError(f"{where}: {'; '.join(explanations)}")
+
+    def override(self, changes: Mapping[str, Any]) -> Self:
+        """Returns a validated copy with the changes. None unsets a setting, as `null` does in the project file."""
+        return self.parse(merge_settings(self.model_dump(exclude_unset=True), changes), "Run configuration")
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys_only(cls, given: Any) -> Any:
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """Also takes a section with nothing under it, which YAML reads as None, for an empty one."""
         if given is None:
             return {}
         if isinstance(given, Mapping):
@@ -42,44 +70,31 @@ class Settings(BaseModel):
                     raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.attributes_by_key())}")
         return given
 
-    @classmethod
-    def parse(cls, given: Any, where: str) -> Self:
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            problems = error.errors()
-        shown = [_explain(problem) for problem in problems[:_PROBLEMS_SHOWN]]
-        if len(problems) > len(shown):
-            shown.append(f"and {len(problems) - len(shown):,} more")
-        raise ConfigError(f"{where}: {'; '.join(shown)}")
 
-    def override(self, changes: Mapping[str, Any]) -> Self:
-        """A validated copy with the changes. None unsets a setting, as `null` does in the project file."""
-        return self.parse(merged(self.model_dump(exclude_unset=True), changes), "Run configuration")
-
-
-def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A section is changed key by key."""
-    sections = {
-        k: merged(settings[k], v)
-        for k, v in changes.items()
-        if isinstance(v, dict) and isinstance(settings.get(k), dict)
-    }
-    return {**settings, **changes, **sections}
-
-
-def _brief(value: Any) -> str:
-    text = without_secrets(repr(value))  # first, since half a URL would keep its password
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings with the changes laid over them. A section that both have is merged key by key."""
+    merged = dict(settings)
+    for key, change in changes.items():
+        if isinstance(change, dict) and isinstance(settings.get(key), dict):
+            merged[key] = merge_settings(settings[key], change)
+        else:
+            merged[key] = change
+    return merged
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
+    """Returns one of pydantic's errors in plain words, after its place, such as `feedback[0].ratio`."""
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     if problem["type"] == "missing":
         return f"'{place}' is required. Add it."
-    if problem["type"] == "value_error":
+    if problem["type"] == "value_error":  # from a validator of ours, and so in plain words already
         message = problem["msg"].removeprefix("Value error, ")
     else:
-        wanted = problem["msg"].replace("Input should", "should").partition(" or instance of ")[0]
-        message = f"{wanted}, not {_brief(problem['input'])}"
+        expectation = problem["msg"].replace("Input should", "should").partition(" or instance of ")[0]
+        message = f"{expectation}, not {_quote(problem['input'])}"
     return f"{place}: {message}" if place else message
+
+
+def _quote(value: Any) -> str:
+    text = without_secrets(repr(value))  # before it is cut, since half a URL would keep its password
+    return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."

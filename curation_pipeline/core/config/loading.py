@@ -1,6 +1,5 @@
 """Finding and reading project files."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -8,23 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.answers import with_answers
-from curation_pipeline.core.config.base import merged
+from curation_pipeline.core.config.base import merge_settings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.yaml_files import SettingsLoader, parse_yaml, read_yaml_text
 from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.user_code import load_plugin
 
 PROJECT_FILE = "curation.yaml"
+_INDENTATION = re.compile(r"^[ \t]+", re.MULTILINE)
 
 
 def project_files() -> list[Path]:
-    """The files that CURATION_PROJECT names, else ./curation.yaml, else none."""
+    """Returns the project files that CURATION_PROJECT names, or else ./curation.yaml if it exists, or else none."""
     named = [Path(part) for part in os.environ.get("CURATION_PROJECT", "").split(os.pathsep) if part]
-    return named or [path for path in [Path(PROJECT_FILE)] if path.exists()]
+    if named:
+        return named
+    default = Path(PROJECT_FILE)
+    return [default] if default.exists() else []
 
 
 def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
-    """`changes` replace the file's settings; those of a section do so key by key. Runs the files under `plugins`."""
+    """Returns a project's settings, after running the Python files that it lists under `plugins`.
+
+    Args:
+        path: The project file, or the folder that holds `curation.yaml`.
+        changes: Settings that replace the file's. Those of a section do so key by key.
+    """
     config = read_config(path, changes)
     for plugin in config.plugins:
         load_plugin(config.resolve(plugin))
@@ -32,22 +41,32 @@ def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
 
 
 def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
-    """The settings alone: none of the project's code is run."""
+    """Returns a project's settings without running any of its code. The app's answers are added to its feedback.
+
+    Args:
+        path: The project file, or the folder that holds `curation.yaml`.
+        changes: Settings that replace the file's. Those of a section do so key by key.
+
+    Raises:
+        ConfigError: The file cannot be read, or a setting is wrong.
+    """
     file = Path(path).expanduser().absolute()
     if file.is_dir():
         file /= PROJECT_FILE
-    text = read_yaml_text(file, "the project file")
-    # YAML forbids tabs as indentation, but Notepad's Tab key types them.
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].replace("\t", "  "), text)
+    text = _indented_with_spaces(read_yaml_text(file, "the project file"))
     given = parse_yaml(text, file, SettingsLoader)
     if not isinstance(given, dict):
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
-    config = ProjectConfig.parse(merged(given, changes or {}), str(file))
-    return with_answers(
-        config.located_at(file, overridden_file_version=project_file_version(file) if changes else None)
-    )
+    config = ProjectConfig.parse(merge_settings(given, changes or {}), str(file))
+    overridden_file_version = project_file_version(file) if changes else None
+    return with_answers(config.located_at(file, overridden_file_version))
 
 
 def project_file_version(file: Path) -> str:
-    """Changes with every edit."""
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    """Returns a short hash of the file's bytes, which changes with every edit."""
+    return file_digest(file)[:16]
+
+
+def _indented_with_spaces(text: str) -> str:
+    """YAML forbids tabs as indentation, but Notepad's Tab key types them."""
+    return _INDENTATION.sub(lambda indent: indent[0].replace("\t", "  "), text)

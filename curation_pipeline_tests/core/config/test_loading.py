@@ -56,4 +56,4 @@ def test_a_mistake_names_its_place_and_cause(tmp_path, text, message):
     ],
 )
 def test_subset_size_is_exact(settings, total, count):
-    assert SelectSettings(**settings).count(total) == count
+    assert SelectSettings(**settings).subset_size(total) == count
