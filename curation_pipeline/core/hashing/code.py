@@ -1,10 +1,9 @@
-"""Versions of source files, together with the files that they import.
+"""Versions of source files: hashes that change when the code does, or the code of a file that it imports.
 
-Comments, docstrings and layout play no part. Nothing is imported to find a version.
+They are made from syntax trees, so comments, docstrings and layout play no part, and nothing is imported for them.
 """
 
 import ast
-import hashlib
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,101 +11,133 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from curation_pipeline.core.hashing.digests import bytes_digest
+
 PACKAGE = __name__.partition(".")[0]
-_ROOT = Path(__file__).parents[3]
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_FOLDER_ABOVE_PACKAGE = Path(__file__).parents[3]
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+_FIELDS_WITH_STATEMENTS = ("body", "orelse", "finalbody", "handlers", "cases")  # of the nodes of a syntax tree
 
 
-class _Source(NamedTuple):
+class _Import(NamedTuple):
+    """One imported name. `from ..a import b` has the level 2 and the name "a.b"."""
+
+    level: int
+    name: str
+
+
+class _ParsedFile(NamedTuple):
     version: str
-    imports: list[tuple[int, str]]  # how many dots each name starts with, and the rest of it
+    imports: list[_Import]
 
 
 @cache
 def module_version(*modules: str) -> str:
-    """For modules of this package, with every module of it that they import, in functions too."""
-    files = _with_imports((file for module in modules for file in _files_of(module, [_ROOT])), [_ROOT], _own_source)
-    return _joined(_own_source(file).version for file in files)
-
-
-def helper_files(file: Path) -> list[Path]:
-    """The user's own files that this one imports, directly or through others. Installed libraries are left out."""
-    return [found for found in _with_imports([file], _user_folders(file.parent), _source) if found != file]
+    """Returns one version for these modules of this package, and all of its modules that they import, even lazily."""
+    folders = [_FOLDER_ABOVE_PACKAGE]
+    files = [file for module in modules for file in _files_run_by_import(module, folders)]
+    files = _with_imported_files(files, folders, _parse_package_file)
+    return _combined_version(_parse_package_file(file).version for file in files)
 
 
 def files_version(files: Iterable[Path]) -> str:
-    return _joined(_source(file).version for file in files)
+    """Returns one version for the present code of these Python files. Their imports are not followed."""
+    return _combined_version(_parse(file).version for file in files)
+
+
+def helper_files(file: Path) -> list[Path]:
+    """Returns the user's own files that this one imports, directly or through others. Libraries are left out."""
+    reached = _with_imported_files([file], _user_folders(file.parent), _parse_user_file)
+    return [other for other in reached if other != file]
 
 
 def user_module_files(name: str, beside: Path) -> list[Path]:
-    """The user's own files that `import name` would run. Empty for an installed library."""
+    """Returns the user's own files that `import name` would run from the folder `beside`. Empty for a library."""
     folders = _user_folders(beside)
-    return _with_imports(_files_of(name, folders), folders, _source)
+    return _with_imported_files(_files_run_by_import(name, folders), folders, _parse_user_file)
 
 
 def is_installed(file: str) -> bool:
-    """Whether the file belongs to Python or to an installed library."""
-    return file.startswith((*_LIBRARIES, "<frozen")) or "site-packages" in file or "dist-packages" in file
+    """Returns whether the path belongs to Python or to an installed library, as against the user's own files."""
+    return file.startswith((*_LIBRARY_FOLDERS, "<frozen")) or "site-packages" in file or "dist-packages" in file
 
 
 def _user_folders(first: Path) -> list[Path]:
-    return [folder for folder in (first, *map(Path, sys.path)) if not is_installed(str(folder.absolute()))]
+    """Returns where the user's own modules may lie: in this folder, and in those of `sys.path` that are theirs."""
+    folders = [first, *map(Path, sys.path)]
+    return [folder for folder in folders if not is_installed(str(folder.absolute()))]
 
 
-def _with_imports(files: Iterable[Path], folders: Sequence[Path], read: Callable[[Path], _Source]) -> list[Path]:
-    found = list(dict.fromkeys(files))
-    seen = set(found)
-    for file in found:
-        for dots, name in read(file).imports:
-            if read is _source and name.partition(".")[0] == PACKAGE:
-                continue
-            new = [own for own in _files_of(name, [file.parents[dots - 1]] if dots else folders) if own not in seen]
-            seen.update(new)
-            found += new
-    return found
+def _with_imported_files(
+    files: Iterable[Path], folders: Sequence[Path], parse: Callable[[Path], _ParsedFile]
+) -> list[Path]:
+    """Returns the files, followed by every file within the folders that they import, directly or through others."""
+    reached = list(dict.fromkeys(files))
+    seen = set(reached)
+    for file in reached:  # the list grows as it is walked
+        for level, name in parse(file).imports:
+            search_folders = [file.parents[level - 1]] if level else folders
+            new_files = [other for other in _files_run_by_import(name, search_folders) if other not in seen]
+            seen.update(new_files)
+            reached += new_files
+    return reached
 
 
-def _files_of(module: str, folders: Sequence[Path]) -> list[Path]:
-    """A module's file and those of the packages above it. The last part of the name may be an attribute."""
-    parts = module.split(".")
+def _files_run_by_import(name: str, folders: Sequence[Path]) -> list[Path]:
+    """Returns a module's file and those of the packages above it, from the first folder that has any of them.
+
+    The last part of the dotted name may be an attribute of the module, which has no file.
+    """
+    parts = name.split(".")
     for folder in folders:
-        places = (folder.joinpath(*parts[:end]) for end in range(1, len(parts) + 1))
-        if files := [f for place in places for f in (place / "__init__.py", Path(f"{place}.py")) if f.is_file()]:
+        files = []
+        for depth in range(1, len(parts) + 1):
+            stem = folder.joinpath(*parts[:depth])
+            files += [file for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()]
+        if files:
             return files
     return []
 
 
-def _source(file: Path) -> _Source:
-    text = file.read_bytes()
+def _parse(file: Path) -> _ParsedFile:
+    """Returns a hash of the file's syntax tree without its docstrings, and the names that it imports."""
+    source = file.read_bytes()
     try:
-        tree = ast.parse(text)
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # running the file will say what is wrong with it
-        return _Source(hashlib.sha256(text).hexdigest(), [])
+        return _ParsedFile(bytes_digest(source), [])
     imports = []
-    for statement in _statements(tree):
+    for statement in _runnable_statements(tree):
         if isinstance(statement, ast.Import):
-            imports += [(0, alias.name) for alias in statement.names]
+            imports += [_Import(0, alias.name) for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):
-            package = f"{statement.module}." if statement.module else ""
-            imports += [(statement.level, package + alias.name) for alias in statement.names]
+            prefix = f"{statement.module}." if statement.module else ""
+            imports += [_Import(statement.level, prefix + alias.name) for alias in statement.names]
         elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-            statement.value.value = None
-    return _Source(hashlib.sha256(ast.dump(tree, annotate_fields=False).encode()).hexdigest(), imports)
+            statement.value.value = None  # blanks a docstring
+    return _ParsedFile(bytes_digest(ast.dump(tree, annotate_fields=False).encode()), imports)
 
 
-_own_source = cache(_source)
+_parse_package_file = cache(_parse)  # unlike the user's files, ours do not change while a process runs
 
 
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """All that can run, which those under `if TYPE_CHECKING` cannot."""
-    for block in _BLOCKS:
-        if block == "body" and isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
+def _parse_user_file(file: Path) -> _ParsedFile:
+    """Parses a user's file, leaving out its imports of this package, which is no helper of theirs."""
+    parsed = _parse(file)
+    imports = [imported for imported in parsed.imports if imported.name.partition(".")[0] != PACKAGE]
+    return _ParsedFile(parsed.version, imports)
+
+
+def _runnable_statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields all statements within the node, at any depth, except those under `if TYPE_CHECKING`."""
+    is_for_type_checkers = isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
+    for field in _FIELDS_WITH_STATEMENTS:
+        if field == "body" and is_for_type_checkers:
             continue
-        for statement in getattr(node, block, ()):
+        for statement in getattr(node, field, ()):
             yield statement
-            yield from _statements(statement)
+            yield from _runnable_statements(statement)
 
 
-def _joined(versions: Iterable[str]) -> str:
-    return hashlib.sha256(" ".join(sorted(versions)).encode()).hexdigest()[:16]
+def _combined_version(versions: Iterable[str]) -> str:
+    return bytes_digest(" ".join(sorted(versions)).encode())[:16]
