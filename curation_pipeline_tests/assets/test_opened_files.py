@@ -7,7 +7,8 @@ from safetensors.numpy import save_file
 from curation_pipeline.assets.engine.opened_files import OPENED_FILES_LABEL, OpenedFiles
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.sample_losses import sample_losses
-from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps, find_user_code
+from curation_pipeline.core.hashing.code_inspection import find_user_code
+from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps
 from curation_pipeline.core.user_code import load_module
 from curation_pipeline.images.locations import FileSet, stamp_of
 from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox

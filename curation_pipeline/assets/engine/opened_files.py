@@ -8,13 +8,9 @@ from typing import Any
 
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.file_reads import (
-    ReadTracker,
-    current_stamps,
-    find_user_code,
-    report_reads_to_trackers,
-)
+from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps, report_reads_to_trackers
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import OPENED_FILE, OPENED_FORMAT
 from curation_pipeline.core.store.records import read_record, write_record

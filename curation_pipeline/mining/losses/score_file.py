@@ -14,8 +14,9 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.core.config.mining import LossSettings
 from curation_pipeline.core.errors import CurationError, InputError, Rejected
+from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.file_reads import ReadTracker, find_user_code, report_reads_to_trackers
+from curation_pipeline.core.hashing.file_reads import ReadTracker, report_reads_to_trackers
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES_SCHEMA, with_loss_field

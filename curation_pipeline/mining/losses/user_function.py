@@ -14,8 +14,9 @@ from curation_pipeline.core.config.mining import LossSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
+from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.file_reads import ReadTracker, find_user_code
+from curation_pipeline.core.hashing.file_reads import ReadTracker
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.user_code import get_function, load_module, read_source
 
