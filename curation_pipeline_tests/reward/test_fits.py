@@ -14,7 +14,6 @@ from curation_pipeline.mining.strategies.selection import Pool
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.figures.evaluation_set import CV
 from curation_pipeline.reward.fitting import design_matrix as design
-from curation_pipeline.reward.fitting import learner
 from curation_pipeline.reward.fitting import projected_features as projected
 from curation_pipeline.reward.fitting.fit_files import encode_fits, restore_fits, warm_start
 from curation_pipeline.reward.fitting.head_training import train_head
@@ -73,8 +72,8 @@ def arms_of(own, flag_every=20, most=20_000):
 def test_a_fit_that_is_streamed_from_disk_learns_from_every_row(study, large, monkeypatch, kind):
     monkeypatch.setattr(projected, "MEMORY_BYTES", 0)
     monkeypatch.setattr(projected, "_VALUES_IN_BLOCK", 5000)
-    monkeypatch.setattr(design, "_MOST_COPIED", 1000)
-    monkeypatch.setattr("curation_pipeline.reward.fitting.linear._MOST_IN_A_LARGE_TASK", 0)
+    monkeypatch.setattr(design, "_MAX_COPIED_VALUES", 1000)
+    monkeypatch.setattr("curation_pipeline.reward.fitting.linear._MAX_SOLVED_VALUES_IF_LARGE", 0)
     own = study.learner(study.rows(5000, kind))
     task, entries = own.task, own.task.offsets[own.task.train]
     outputs = own.fit(task.train, Regularisation(l2=2)).predict(own.design, task.train)[:, 0, 0]
@@ -90,8 +89,8 @@ def test_a_fit_that_is_streamed_from_disk_learns_from_every_row(study, large, mo
 
 
 def test_the_model_card_states_what_was_sampled(study, monkeypatch):
-    monkeypatch.setattr(learner, "_TUNING_VALUES", 30_000)
-    monkeypatch.setattr(design, "_SAMPLE_SLOTS", 500)
+    monkeypatch.setattr("curation_pipeline.reward.fitting.regularisation_search._MAX_TUNING_VALUES", 30_000)
+    monkeypatch.setattr(design, "_MAX_SAMPLED_IMAGES", 500)
     own = study.learner(study.rows(3000))
     trained = train_head(own, own.task.train, RowWeighting(TrainSettings()), torch.device("cpu"))
     heads = {own.task.name: trained.summary | {"data": "all"}}
@@ -183,16 +182,16 @@ def test_the_arms_keep_their_sample_and_selections_unless_its_flags_or_labels_ch
 
 
 def test_kept_features_are_not_projected_again_and_change_no_bit(study, tmp_path, large, monkeypatch):
-    monkeypatch.setattr(design, "_FEWEST_KEPT", 0)
+    monkeypatch.setattr(design, "_MIN_VALUES_WORTH_KEEPING", 0)
     rows, scratch, projected_items, project = (
         study.rows(2030),
         tmp_path / "scratch",
         [],
-        design.DesignMatrix._projections,
+        design.DesignMatrix._project_items,
     )
     monkeypatch.setattr(
         design.DesignMatrix,
-        "_projections",
+        "_project_items",
         lambda self, items, m: projected_items.extend(items) or project(self, items, m),
     )
     (first := study.learner(rows[:2000], scratch=scratch)).out_of_fold()

@@ -3,9 +3,9 @@
 import numpy as np
 
 
-def quantiles_of(values: np.ndarray) -> list[float]:
+def quantiles_of(values: np.ndarray) -> tuple[float, ...]:
     """Returns 101 numbers: the value at each percentile from 0 to 100."""
-    return np.quantile(values, np.linspace(0, 1, 101)).tolist()
+    return tuple(np.quantile(values, np.linspace(0, 1, 101)).tolist())
 
 
 def percentiles_against(values: np.ndarray, quantiles: np.ndarray | tuple[float, ...]) -> np.ndarray:

@@ -1,0 +1,15 @@
+"""Fitting heads to a task's judgements.
+
+learner                 a task with its features and folds: the way in for the rest of the pipeline
+head_training           trains the head that goes into a checkpoint
+network_training        the gradient steps that an MLP head takes after its linear fit
+weighting               how much each judgement counts, and the batches that follow from that
+design_matrix           a task's features in their principal axes, which `feature_basis` finds
+projected_features      where those are held: in memory or in a file
+linear                  fits a linear head, with `repeats`, `summed_loss` and `lbfgs`
+source_calibration      a gain and an offset from a head's score to each source's scale
+regularisation          the ridge penalty
+tuning                  chooses that penalty, with `regularisation_search`
+cross_validation        one head for each fold, and their outputs
+fit_cache, fit_files    keep fits for later assets and later runs
+"""

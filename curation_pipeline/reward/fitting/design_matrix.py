@@ -1,4 +1,4 @@
-"""Features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
+"""A task's features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,36 +9,50 @@ import torch
 import torch.nn.functional as F
 
 from curation_pipeline.encoders.embeddings import Embeddings, View
-from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.reward.arrays.hashing import array_digest
-from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.fitting.feature_basis import COLUMN_VARIANCE, find_basis, project
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
-from curation_pipeline.reward.fitting.projected_features import MEMORY_BYTES, Projected, project_all, project_and_keep
+from curation_pipeline.reward.fitting.projected_features import (
+    MEMORY_BYTES,
+    FeatureShape,
+    ProjectedFeatures,
+    project_all,
+    project_and_keep,
+)
 from curation_pipeline.reward.heads.cached_views import CachedViews
-from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, FeatureMap
+from curation_pipeline.reward.heads.features import FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.items import Items
 
-BIAS = "bias"
-_SAMPLE_SLOTS = 3072
-_SAMPLE_PATCHES = 32_768
-_MOST_AXES = 1536
-_MOST_PATCH_AXES = 512
-_FEWEST_AXES = 192
-_MOST_IN_FULL_PRECISION = 1 << 20  # values in a block's axes; more are rounded to half precision, since they are stored
-_FEWEST_KEPT = 1 << 23  # values in all items' full features; fewer are projected again in no time
-_MOST_COPIED = 1 << 26
-_PROMPT_AXES = {TEXT: 1 / 6, PRODUCT: 1 / 6, CROSSED: 1 / 6}  # as shares of those of an image's block
+BIAS = "bias"  # the block of the last column, which holds ones
+# The sample from which the scaling and the axes are found.
+_MAX_SAMPLED_IMAGES = 3072
+_MAX_SAMPLED_PATCHES = 32_768
+_MIN_VALUES_WORTH_KEEPING = 1 << 23  # in all items' full features. Fewer are projected again in no time
+_MAX_COPIED_VALUES = 1 << 26
+_MAX_COPIED_SHARE = 0.6  # of the items. A copy of more would spare too little of each pass
+
+CachedBasis = Callable[[str, Callable[[], NamedArrays]], NamedArrays]
+"""Returns the features' scaling and axes, given a digest of what the features are and a function that finds them."""
 
 
 class DesignMatrix:
-    """`rows` gives [n, slots, columns]: each block's axes, the cosine, and a column of ones.
+    """The inputs of a linear head for each *item*: an image, under a prompt or none.
 
-    The axes come from the `fit_on` items' features, never from labels. While those number fewer than the axes
-    allowed, nothing is lost: a linear head fitted here is the one that the full features would give.
+    The features come in blocks, such as the image's and the prompt's. The columns are each block's principal axes, and
+    last a column of ones. The axes come from the training items' features, never from labels. While those items number
+    fewer than the axes allowed, nothing is lost: a head fitted here is the one that the full features would give.
 
-    `recall` may supply the scaling and the axes from a store. It is given a digest of the feature space, and the
-    function that finds them. `scratch` is a file in which large projected features may be kept.
+    Attributes:
+        items: What the rows of the matrix stand for.
+        mirrors: `(False,)`, or `(False, True)` where each image is also seen mirrored.
+        features: The map from the encoder's vectors to the full, standardised features.
+        views: Reads the items' vectors from the cache.
+        axes: For each block, [its width, its columns].
+        block_of_column: [columns] the name of each column's block.
+        column_variance: [columns] each column's mean square over the sampled items.
+        sampled_items: How many items the scaling and the axes are found from.
+        digest: Stands for the whole way from an item to its row.
     """
 
     def __init__(
@@ -46,163 +60,175 @@ class DesignMatrix:
         embeddings: Embeddings,
         items: Items,
         head: str,
-        fit_on: np.ndarray,
+        training_items: np.ndarray,
         *,
         prompts: bool,
         flip: bool = False,
         imported: ImportedHead | None = None,
-        recall: Callable[[str, Callable[[], NamedArrays]], NamedArrays] = lambda _, find: find(),
-        scratch: Path | None = None,
+        cached_basis: CachedBasis = lambda _digest, find: find(),
+        scratch_file: Path | None = None,
     ) -> None:
-        self.items, self._scratch = items, scratch
+        """Finds the scaling and the axes from the `training_items`. Items are projected at their first use.
+
+        Args:
+            head: What is predicted: a score, classes, or marked regions.
+            prompts: Whether to include the prompt's features, if any training item has a prompt.
+            flip: Whether each image is also seen mirrored.
+            imported: A head that was trained elsewhere, whose score becomes a column.
+            cached_basis: May supply the scaling and the axes from a store. By default they are always found anew.
+            scratch_file: Where large projected features may be kept for the next process.
+        """
+        self.items = items
         self.mirrors = (False, True) if flip else (False,)
-        self.features = FeatureMap(embeddings.info, head, prompts and bool((items.prompt[fit_on] >= 0).any()), imported)
+        self._scratch_file = scratch_file
+        uses_prompts = prompts and bool((items.prompt[training_items] >= 0).any())
+        self.features = FeatureMap(embeddings.info, head, uses_prompts, imported)
         layout = self.features.layout
         self.views = CachedViews(embeddings, items, layout)
-        described = [embeddings.cache_key(View(name)) for name in layout.views]
-        of_imported = [imported.spec, *(own.numpy() for own in imported.state_dict().values())] if imported else []
-        space = array_digest(described, layout, embeddings.info.logit_scale, flip, *of_imported)
-        basis = recall(space, lambda: self._find_basis(fit_on))
+        max_sampled = _MAX_SAMPLED_IMAGES if self.slots == 1 else _MAX_SAMPLED_PATCHES // self.slots
+        self.sampled_items = min(len(training_items), max(max_sampled // len(self.mirrors), 1))
+
+        features_digest = _digest_of_features(embeddings, self.features, flip)
+        basis = cached_basis(features_digest, lambda: self._find_basis(training_items))
         fitted = self.features.fitted()
-        self.digest = array_digest(space, *(basis[name] for name in (*fitted, *layout.blocks)))
         for name, values in fitted.items():
             values.copy_(torch.tensor(basis[name]))
+        self.digest = array_digest(features_digest, *(basis[name] for name in (*fitted, *layout.blocks)))
         self.axes = {name: torch.tensor(basis[name]).float() for name in layout.blocks}
-        self.block_of_column = np.array(
-            [name for name, axes in self.axes.items() for _ in range(axes.shape[1])] + [BIAS]
-        )
-        self.column_variance = torch.tensor(basis["variance"])
-        self.sampled_items = min(len(fit_on), self._most_sampled)
+        self.column_variance = torch.tensor(basis[COLUMN_VARIANCE])
+        block_names = [name for name, axes in self.axes.items() for _ in range(axes.shape[1])]
+        self.block_of_column = np.array([*block_names, BIAS])
 
     @property
     def slots(self) -> int:
+        """How many rows each item has: one, or for a head that marks regions one for each patch."""
         return self.features.layout.slots
 
-    def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
-        return self._held.rows(items, int(mirrored))
+    def value_count(self, item_count: int) -> int:
+        """Returns how many numbers the rows of so many items hold, mirrored ones included."""
+        return len(self.mirrors) * item_count * self.slots * len(self.block_of_column)
 
-    def covering(self, items: np.ndarray) -> tuple[Projected, np.ndarray]:
-        """Features to pass over many times, and the items that they are of: these sorted ones, or all.
+    def rows(self, items: np.ndarray) -> torch.Tensor:
+        """Returns [n, slots, columns]: a copy of these items' rows, unmirrored."""
+        return self._projected.rows(items, mirror=0)
+
+    def covering(self, items: np.ndarray) -> tuple[ProjectedFeatures, np.ndarray]:
+        """Returns features to pass over many times, and the items that they are of: these sorted ones, or all.
 
         A copy is made only where it is small and spares much of each pass. Otherwise all are read in place, in blocks.
         """
-        if self._values(items) <= _MOST_COPIED and len(items) <= 0.6 * len(self.items):
-            return self._held.part(items), items
-        return self._held, np.arange(len(self.items))
+        if self.value_count(len(items)) <= _MAX_COPIED_VALUES and len(items) <= _MAX_COPIED_SHARE * len(self.items):
+            return self._projected.copy_of(items), items
+        return self._projected, np.arange(len(self.items))
 
     def outputs(self, items: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
-        """[n, slots, outputs]: a linear head's, for the unmirrored items."""
+        """Returns [n, slots, outputs] for these items, unmirrored, from a linear head's weights [columns, outputs]."""
+        # From a quarter of all rows, one pass over everything is quicker than gathering.
         if 4 * len(items) > len(self.items) * len(self.mirrors):
-            return self._held.times(weights)[0].index_select(0, torch.from_numpy(items))
-        parts = np.array_split(items, 8 * self._values(items) // _MOST_COPIED + 1)
+            return self._projected.times(weights)[0].index_select(0, torch.from_numpy(items))
+        parts = self._split(items, _MAX_COPIED_VALUES / 8)
         return torch.cat([self.rows(part) @ weights for part in parts])
 
     def with_columns(self, columns: torch.Tensor) -> "DesignMatrix":
-        """Some of the columns, unmirrored, for work whose cost grows with the square of their number."""
-        return (
-            self if len(columns) == len(self.block_of_column) and len(self.mirrors) == 1 else _Narrowed(self, columns)
-        )
+        """Returns only these columns, unmirrored, for work whose cost grows with the square of their number."""
+        if len(columns) == len(self.block_of_column) and len(self.mirrors) == 1:
+            return self
+        return _ColumnSubset(self, columns)
 
     def to_feature_weights(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The same linear map on the full features: its weights [outputs, width] and bias."""
-        parts = weights[:-1].split([axes.shape[1] for axes in self.axes.values()])
-        return torch.cat([axes @ part for axes, part in zip(self.axes.values(), parts, strict=True)]).T, weights[-1]
+        """Turns weights [columns, outputs] into the same map on the full features: [outputs, width], and the bias."""
+        by_block = weights[:-1].split([axes.shape[1] for axes in self.axes.values()])
+        on_features = [axes @ block_weights for axes, block_weights in zip(self.axes.values(), by_block, strict=True)]
+        return torch.cat(on_features).T, weights[-1]
 
-    @property
-    def _columns_in_memory(self) -> int:
-        return MEMORY_BYTES // (4 * len(self.items) * self.slots * len(self.mirrors))
+    def _split(self, items: np.ndarray, max_values: float) -> list[np.ndarray]:
+        """Cuts the items into equal parts whose rows hold at most about so many numbers."""
+        return np.array_split(items, int(self.value_count(len(items)) / max_values) + 1)
 
-    def _find_basis(self, fit_on: np.ndarray) -> NamedArrays:
-        """What the features fitted, each block's axes under its name, and each column's `variance`."""
-        layout, sample = self.features.layout, self._sample(fit_on)
-        self.features.fit(sample)
-        standard = self.features(sample).flatten(0, 1)
-        most = min(_MOST_AXES if layout.slots == 1 else _MOST_PATCH_AXES, max(self._columns_in_memory, _FEWEST_AXES))
-        shares = dict.fromkeys(layout.image_blocks, 1.0) | _PROMPT_AXES
-        share = sum(shares.get(name, 0) for name in layout.blocks) if most < _MOST_AXES else 1
-        axes = {
-            name: torch.eye(block.stop - block.start)
-            if name in PRIORS
-            else principal_axes(standard[:, block], int(most * shares[name] / share))
-            for name, block in layout.blocks.items()
-        }
-        axes = {name: own.half() if own.numel() > _MOST_IN_FULL_PRECISION else own for name, own in axes.items()}
-        self.axes = {name: own.float() for name, own in axes.items()}
-        found = {name: values.clone() for name, values in self.features.fitted().items()}
-        found |= axes | {"variance": self._project(standard).square().mean(0)}
-        return {name: values.contiguous().numpy() for name, values in found.items()}
-
-    def _values(self, items: np.ndarray) -> int:
-        return len(self.mirrors) * len(items) * self.slots * len(self.block_of_column)
+    def _find_basis(self, training_items: np.ndarray) -> NamedArrays:
+        """Finds the features' scaling and axes from a sample of the training items, mirrored ones included."""
+        sampled = np.random.default_rng(0).permutation(training_items)[: self.sampled_items]
+        by_mirror = [self.views.read(sampled, mirrored=mirrored) for mirrored in self.mirrors]
+        sample = {name: torch.cat([views[name] for views in by_mirror]) for name in by_mirror[0]}
+        bytes_per_column = 4 * len(self.items) * self.slots * len(self.mirrors)
+        return find_basis(self.features, sample, MEMORY_BYTES // bytes_per_column)
 
     @cached_property
-    def _held(self) -> Projected:
-        shape = (len(self.mirrors), len(self.items), self.slots, len(self.block_of_column))
-        if self._scratch and self._is_dear:
-            return project_and_keep(shape, self._projections, self._scratch, self.digest, self.items.keys)
-        return project_all(shape, self._projections)
+    def _projected(self) -> ProjectedFeatures:
+        shape = FeatureShape(len(self.mirrors), len(self.items), self.slots, len(self.block_of_column))
+        if self._scratch_file and self._is_expensive:
+            return project_and_keep(shape, self._project_items, self._scratch_file, self.digest, self.items.keys)
+        return project_all(shape, self._project_items)
 
     @property
-    def _is_dear(self) -> bool:
-        return len(self.items) * self.slots * self.features.layout.width >= _FEWEST_KEPT
+    def _is_expensive(self) -> bool:
+        return len(self.items) * self.slots * self.features.layout.width >= _MIN_VALUES_WORTH_KEEPING
 
-    def _projections(self, items: np.ndarray, mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    def _project_items(self, items: np.ndarray, mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """Yields some of the items at a time, with their rows [n, slots, columns]."""
         for block in self.views.blocks(items):
-            standard = self.features(self.views.read(items[block], mirrored=mirrored))
-            if self._is_dear and len(block) < self.views.block_size:
+            standardised = self.features(self.views.read(items[block], mirrored=mirrored))
+            if self._is_expensive and len(block) < self.views.block_size:
                 # BLAS rounds by the shape of a product, and a kept row must equal one that is projected anew.
-                standard = F.pad(standard, (0, 0, 0, 0, 0, self.views.block_size - len(block)))
-            yield items[block], self._project(standard)[: len(block)]
-
-    def _project(self, standard: torch.Tensor) -> torch.Tensor:
-        parts = [standard[..., self.features.layout.blocks[name]] @ axes for name, axes in self.axes.items()]
-        return torch.cat([*parts, torch.ones(*standard.shape[:-1], 1)], dim=-1)
-
-    @property
-    def _most_sampled(self) -> int:
-        return max((_SAMPLE_SLOTS if self.slots == 1 else _SAMPLE_PATCHES // self.slots) // len(self.mirrors), 1)
-
-    def _sample(self, items: np.ndarray) -> dict[str, torch.Tensor]:
-        chosen = np.random.default_rng(0).permutation(items)[: self._most_sampled]
-        views = [self.views.read(chosen, mirrored=mirrored) for mirrored in self.mirrors]
-        return {name: torch.cat([view[name] for view in views]) for name in views[0]}
+                standardised = F.pad(standardised, (0, 0, 0, 0, 0, self.views.block_size - len(block)))
+            yield items[block], project(standardised, self.features.layout, self.axes)[: len(block)]
 
 
-class _Narrowed(DesignMatrix):
+def _digest_of_features(embeddings: Embeddings, features: FeatureMap, flip: bool) -> str:
+    """Returns a digest of what the features are before anything is fitted: their vectors, layout and imported head."""
+    view_keys = [embeddings.cache_key(View(name)) for name in features.layout.views]
+    imported_parts = []
+    if imported := features.imported:
+        imported_parts = [imported.spec, *(tensor.numpy() for tensor in imported.state_dict().values())]
+    return array_digest(view_keys, features.layout, embeddings.info.logit_scale, flip, *imported_parts)
+
+
+class _ColumnSubset(DesignMatrix):
+    """Some columns of another design matrix, unmirrored. They are copied if they are few, and otherwise read from it.
+
+    It serves linear fits only, and has no axes or views of its own.
+    """
+
     def __init__(self, whole: DesignMatrix, columns: torch.Tensor) -> None:
-        self._whole, self._columns = whole, columns
-        self.items, self.features, self.mirrors = whole.items, whole.features, (False,)
-        self.block_of_column, self.column_variance = (
-            whole.block_of_column[columns.numpy()],
-            whole.column_variance[columns],
-        )
+        self._whole = whole
+        self._columns = columns
+        self.items = whole.items
+        self.features = whole.features
+        self.mirrors = (False,)
+        self.block_of_column = whole.block_of_column[columns.numpy()]
+        self.column_variance = whole.column_variance[columns]
 
-    def rows(self, items: np.ndarray, *, mirrored: bool = False) -> torch.Tensor:
-        return self._held.rows(items, 0) if self._is_copied else self._from_whole(items)
+    def rows(self, items: np.ndarray) -> torch.Tensor:
+        """Returns [n, slots, columns]: a copy of these items' rows."""
+        return super().rows(items) if self._is_copied else self._rows_from_whole(items)
 
-    def covering(self, items: np.ndarray) -> tuple[Projected, np.ndarray]:
+    def covering(self, items: np.ndarray) -> tuple[ProjectedFeatures, np.ndarray]:
+        """Returns features to pass over many times, and the items that they are of: these sorted ones, or all."""
         if self._is_copied:
             return super().covering(items)
-        return self._copy(items), items
+        return self._copy_of(items), items
 
     def outputs(self, items: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
-        widened = torch.zeros(len(self._whole.block_of_column), weights.shape[1]).index_copy_(0, self._columns, weights)
-        return self._whole.outputs(items, widened)
+        """Returns [n, slots, outputs] for these items, from weights [columns, outputs] on the subset's columns."""
+        on_all_columns = torch.zeros(len(self._whole.block_of_column), weights.shape[1])
+        return self._whole.outputs(items, on_all_columns.index_copy_(0, self._columns, weights))
 
     @property
     def _is_copied(self) -> bool:
-        return len(self.items) * self.slots * len(self.block_of_column) <= _MOST_COPIED
+        return self.value_count(len(self.items)) <= _MAX_COPIED_VALUES
 
     @cached_property
-    def _held(self) -> Projected:
-        return self._copy(np.arange(len(self.items)))
+    def _projected(self) -> ProjectedFeatures:
+        return self._copy_of(np.arange(len(self.items)))
 
-    def _copy(self, items: np.ndarray) -> Projected:
-        def project(places: np.ndarray, _: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-            parts = np.array_split(places, 64 * self._whole._values(places) // _MOST_COPIED + 1)
-            return ((part, self._from_whole(items[part])) for part in parts)
+    def _copy_of(self, items: np.ndarray) -> ProjectedFeatures:
+        """Copies these items' rows from the whole matrix, a few at a time."""
 
-        return project_all((1, len(items), self.slots, len(self.block_of_column)), project)
+        def read_parts(positions: np.ndarray, _mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+            for part in self._whole._split(positions, _MAX_COPIED_VALUES / 64):
+                yield part, self._rows_from_whole(items[part])
 
-    def _from_whole(self, items: np.ndarray) -> torch.Tensor:
+        return project_all(FeatureShape(1, len(items), self.slots, len(self.block_of_column)), read_parts)
+
+    def _rows_from_whole(self, items: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self._whole.rows(items).numpy().take(self._columns.numpy(), -1))

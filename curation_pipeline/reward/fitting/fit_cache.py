@@ -1,4 +1,4 @@
-"""What a learner has fitted, as named arrays under digests of all that they depend on."""
+"""A cache of what has been fitted to one task, so that no asset or later run fits the same again."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -9,22 +9,30 @@ from curation_pipeline.reward.tasks.digests import data_digest, row_content_keys
 from curation_pipeline.reward.tasks.task import Task
 
 NamedArrays = dict[str, np.ndarray]
-_PURPOSE, _ORIGIN = "purpose", "origin"
-MAX_CHANGED_SHARE = 0.03  # the share of rows that were added, removed or changed
-_SKETCH_ROWS = 2048  # enough to tell such a share to within an eighth of itself
+"""One entry of the cache, such as a head's weights or a chosen penalty."""
+
+MAX_CHANGED_SHARE = 0.03  # of the rows, added, removed or changed, up to which an earlier run's choice stands
+_SKETCH_SIZE = 2048  # rows; enough to tell such a share to within an eighth of itself
+# The names of the two arrays by which a later run finds an entry, and judges whether the data is still alike.
+_SETTINGS_KEY = "purpose"
+_SKETCH = "origin"
 
 
 class FitCache:
-    """A *key* stands for the exact inputs of an entry, which is therefore never stale.
+    """Results of fitting, each under a digest of what it depends on.
 
-    A *purpose* stands for the same inputs less the data. By it a large task finds what an earlier run chose.
+    A *data key* stands for all the inputs of an entry, so an entry that is found by it is never stale. A *settings
+    key* stands for the same inputs without the judgements. By that, a large task finds what an earlier run chose.
+
+    Attributes:
+        fitted: The entries that were made in this process, by data key.
     """
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self.fitted: dict[str, NamedArrays] = {}  # in this process
-        self._restored: dict[str, NamedArrays] = {}
-        self._earlier: dict[str, NamedArrays] = {}  # by purpose
+        self.fitted: dict[str, NamedArrays] = {}
+        self._restored: dict[str, NamedArrays] = {}  # by data key
+        self._from_earlier_run: dict[str, NamedArrays] = {}  # by settings key
 
     @cached_property
     def task_digest(self) -> str:
@@ -32,52 +40,68 @@ class FitCache:
         return data_digest(self._task)
 
     def restore(self, entries: Mapping[str, NamedArrays]) -> None:
+        """Adds entries that other assets made, to be found by their data keys."""
         self._restored |= entries
 
-    def inherit(self, entries: Mapping[str, NamedArrays]) -> None:
-        """Takes an earlier run's entries, to be found by their purposes."""
-        if self._task.is_large:
-            self._earlier |= {own[_PURPOSE].tobytes().hex(): own for own in entries.values() if _PURPOSE in own}
+    def add_earlier_run(self, entries: Mapping[str, NamedArrays]) -> None:
+        """Adds an earlier run's entries, to be found by their settings keys. A small task ignores them."""
+        if not self._task.is_large:
+            return
+        for entry in entries.values():
+            if _SETTINGS_KEY in entry:
+                self._from_earlier_run[entry[_SETTINGS_KEY].tobytes().hex()] = entry
 
-    def get_or_compute(self, key: str, compute: Callable[[], NamedArrays]) -> NamedArrays:
-        """The entry under this key, which is computed only if there is none."""
-        if key not in self.fitted and key not in self._restored:
-            self.fitted[key] = compute()
-        return self.fitted[key] if key in self.fitted else self._restored[key]
+    def get_or_compute(self, data_key: str, compute: Callable[[], NamedArrays]) -> NamedArrays:
+        """Returns the entry under this key, which is computed only if there is none."""
+        if data_key in self.fitted:
+            return self.fitted[data_key]
+        if data_key in self._restored:
+            return self._restored[data_key]
+        self.fitted[data_key] = compute()
+        return self.fitted[data_key]
 
     def reuse_or_compute(
         self,
-        key: str,
-        purpose: str,
+        data_key: str,
+        settings_key: str,
         compute: Callable[[], NamedArrays],
-        still_holds: Callable[[NamedArrays], bool] = bool,
+        still_holds: Callable[[NamedArrays], bool] = lambda _: True,
     ) -> NamedArrays:
-        """As `recall`, but an earlier choice stands while the data is nearly that on which it was first made."""
+        """Returns the entry under the data key, or else an earlier run's under the settings key, or else a new one.
 
-        def keep_or_compute() -> NamedArrays:
-            earlier = self.earlier(purpose)
-            return earlier if earlier and still_holds(earlier) else self.lasting(purpose, compute())
+        An earlier run's choice stands while the data is nearly that on which it was first made, and `still_holds`
+        accepts it.
+        """
 
-        return self.get_or_compute(key, keep_or_compute)
+        def earlier_or_new() -> NamedArrays:
+            earlier = self.from_earlier_run(settings_key)
+            if earlier and still_holds(earlier):
+                return earlier
+            return self.marked_for_reuse(settings_key, compute())
 
-    def earlier(self, purpose: str) -> NamedArrays | None:
-        """An earlier run's entry, unless the data has moved too far since that was made."""
-        entry = self._earlier.get(purpose)
-        return entry if entry and _drift(entry[_ORIGIN], self._sketch) <= MAX_CHANGED_SHARE else None
+        return self.get_or_compute(data_key, earlier_or_new)
 
-    def lasting(self, purpose: str, entry: NamedArrays) -> NamedArrays:
-        """The entry, with what a later run needs to find it and to judge it."""
+    def from_earlier_run(self, settings_key: str) -> NamedArrays | None:
+        """Returns an earlier run's entry, unless too many rows have changed since that was made."""
+        entry = self._from_earlier_run.get(settings_key)
+        if entry and _changed_share(entry[_SKETCH], self._sketch) <= MAX_CHANGED_SHARE:
+            return entry
+        return None
+
+    def marked_for_reuse(self, settings_key: str, entry: NamedArrays) -> NamedArrays:
+        """Returns the entry with what a later run needs to find it and to judge it. A small task's stays as it is."""
         if not self._task.is_large:
             return entry
-        return entry | {_PURPOSE: np.frombuffer(bytes.fromhex(purpose), np.uint8), _ORIGIN: self._sketch}
+        return entry | {_SETTINGS_KEY: np.frombuffer(bytes.fromhex(settings_key), np.uint8), _SKETCH: self._sketch}
 
     @cached_property
     def _sketch(self) -> np.ndarray:
-        """The smallest hashes of the rows' content: a sample that two versions of the data draw alike."""
-        return np.unique(np.sort(row_content_keys(self._task))[:_SKETCH_ROWS])
+        """The smallest hashes of the rows' content (MinHash): a sample that two versions of the data draw alike."""
+        return np.unique(np.sort(row_content_keys(self._task))[:_SKETCH_SIZE])
 
 
-def _drift(before: np.ndarray, after: np.ndarray) -> float:
-    """From two sketches, the share of all their rows that only one version of the data has."""
-    sample = np.union1d(before, after)[:_SKETCH_ROWS]
-    return 1 - float((np.isin(sample, before) & np.isin(sample, after)).mean())
+def _changed_share(before: np.ndarray, after: np.ndarray) -> float:
+    """Estimates from two sketches the share of all their rows that only one version of the data has."""
+    sample = np.union1d(before, after)[:_SKETCH_SIZE]
+    is_in_both = np.isin(sample, before) & np.isin(sample, after)
+    return 1 - float(is_in_both.mean())

@@ -17,43 +17,50 @@ _METADATA = {"format_version": str(FITS_FORMAT)}
 
 
 def encode_fits(learners: Iterable[Learner]) -> bytes:
-    """What these learners have fitted in this process. Equal content gives equal bytes."""
-    tensors = {
-        f"{key}/{name}": np.ascontiguousarray(values)
-        for learner in learners
-        for key, entry in learner.fit_cache.fitted.items()
-        for name, values in entry.items()
-    }
+    """Returns a file of what these learners have fitted in this process. Equal content gives equal bytes."""
+    tensors = {}
+    for learner in learners:
+        for key, entry in learner.fit_cache.fitted.items():
+            for name, values in entry.items():
+                tensors[f"{key}/{name}"] = np.ascontiguousarray(values)
     return safetensors.numpy.save(tensors, _METADATA)
 
 
 def restore_fits(learners: Iterable[Learner], *files: Path) -> None:
-    """Takes over the fits of upstream assets. A missing, damaged, stale or foreign file is not used."""
-    entries = {key: entry for file in files for key, entry in _read(file).items()}
+    """Gives the learners the fits of upstream assets. A missing, damaged, stale or foreign file is not used."""
+    entries: dict[str, NamedArrays] = {}
+    for file in files:
+        entries |= _read_entries(file)
     for learner in learners:
         learner.fit_cache.restore(entries)
 
 
 def warm_start(learners: Iterable[Learner], file: Path) -> None:
-    """Offers the same asset's fits from the previous run, which only a large task takes.
+    """Offers the learners the same asset's fits from the previous run, which only a large task takes.
 
     It keeps the axes and the regularisation while its data is within a few percent of that on which they were chosen,
     and starts its folds' heads from the earlier weights if those saw no row that is now held out from them.
-    The arms keep their sample, and what they selected from it while that is unchanged.
+    The comparison of training sets keeps its sample, and what it selected from that while the sample is unchanged.
     """
     large = [learner for learner in learners if learner.task.is_large]
-    entries = _read(file) if large else {}
+    if not large:
+        return
+    entries = _read_entries(file)
     for learner in large:
-        learner.fit_cache.inherit(entries)
+        learner.fit_cache.add_earlier_run(entries)
 
 
-def _read(file: Path) -> dict[str, NamedArrays]:
+def _read_entries(file: Path) -> dict[str, NamedArrays]:
+    """Returns a file's entries by key, or none if it cannot be read or is of another format."""
     entries: dict[str, NamedArrays] = {}
     try:
         with safetensors.safe_open(file, "numpy") as stored:
-            for tensor in stored.keys() if stored.metadata() == _METADATA else ():
-                key, _, name = tensor.partition("/")
-                entries.setdefault(key, {})[name] = stored.get_tensor(tensor)
+            if stored.metadata() != _METADATA:
+                return {}
+            tensor_names = stored.keys()
+            for tensor_name in tensor_names:
+                key, _, name = tensor_name.partition("/")
+                entries.setdefault(key, {})[name] = stored.get_tensor(tensor_name)
     except (OSError, safetensors.SafetensorError):
         return {}
     return entries

@@ -1,6 +1,10 @@
-"""Where the projected features of a task's items are held: in memory, or in a file.
+"""Holding the rows of a design matrix: in memory, or in a file if they are too many or are to be kept.
 
-The file has a stamp of its format, axes and shape, then float32 [mirrors, items, slots, columns], then each item's key.
+A kept file has three parts:
+
+header   the number of items, and a digest of the format, the projection and the shape
+values   float32 [mirrors, items, slots, columns]
+keys     uint64 [items], by which a later run finds the items that it need not project again
 """
 
 import math
@@ -10,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
@@ -18,141 +22,175 @@ import torch
 from curation_pipeline.core.store.atomic import atomic_path
 from curation_pipeline.reward.arrays.hashing import array_digest
 
-MEMORY_BYTES = 5 << 28
-_FORMAT = 1
+MEMORY_BYTES = 5 << 28  # 1.25 GiB, for one task's projected features
+_MEMORY_SLACK = 1.1  # the axes are counted to fill that budget, and a few more columns and items may come on top
+_FILE_FORMAT = 1
 _HEADER_BYTES = 4096
+_COUNT_BYTES = 8
+_KEY_BYTES = 8
 _VALUES_IN_BLOCK = 1 << 23
 
-Shape = tuple[int, int, int, int]  # mirrors, items, slots, columns
-Project = Callable[[np.ndarray, bool], Iterator[tuple[np.ndarray, torch.Tensor]]]
-"""Takes items and whether they are mirrored, and gives some of them at a time with their [n, slots, columns]."""
+
+class FeatureShape(NamedTuple):
+    """The size of projected features: one or two mirrorings, the items, the patches of each or 1, and the columns."""
+
+    mirrors: int
+    items: int
+    slots: int
+    columns: int
+
+    @property
+    def byte_count(self) -> int:
+        """How many bytes the features take in float32."""
+        return 4 * math.prod(self)
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether the features may stay in memory."""
+        return self.byte_count <= _MEMORY_SLACK * MEMORY_BYTES
 
 
-class Projected:
-    """Features that do not fit in memory are mapped anew for each read, so that none of them stays resident."""
+ProjectItems = Callable[[np.ndarray, bool], Iterator[tuple[np.ndarray, torch.Tensor]]]
+"""Takes items and whether they are mirrored, and yields some of them at a time with their [n, slots, columns]."""
 
-    def __init__(self, shape: Shape, source: torch.Tensor | IO[bytes]) -> None:
-        self.shape, self._source = shape, source
-        if not isinstance(source, torch.Tensor):
-            weakref.finalize(self, source.close)
-            if _fits_in_memory(shape):
-                self._source = self._values()
 
-    @classmethod
-    def of(cls, values: torch.Tensor) -> "Projected":
-        mirrors, items, slots, columns = values.shape
-        return cls((mirrors, items, slots, columns), values)
+class ProjectedFeatures:
+    """An array [mirrors, items, slots, columns], and the two products with it that a linear fit needs.
+
+    A file that does not fit in memory is mapped anew for each read, so that none of it stays resident.
+    """
+
+    def __init__(self, shape: FeatureShape, storage: torch.Tensor | IO[bytes]) -> None:
+        """`storage` is the array, or an open file that has it after the header. That is closed with this object."""
+        self.shape = shape
+        self._storage = storage
+        if not isinstance(storage, torch.Tensor):
+            weakref.finalize(self, storage.close)
+            if shape.fits_in_memory:
+                self._storage = self._values()
 
     def rows(self, items: np.ndarray, mirror: int) -> torch.Tensor:
-        """[n, slots, columns]: a copy of these items' features."""
+        """Returns [n, slots, columns]: a copy of these items' features. `mirror` is 1 for the mirrored ones."""
         return torch.from_numpy(self._values()[mirror].numpy().take(items, 0))
 
-    def part(self, items: np.ndarray) -> "Projected":
-        """A copy of these items' features, in memory."""
-        return Projected.of(torch.from_numpy(self._values().numpy().take(items, 1)))
+    def copy_of(self, items: np.ndarray) -> "ProjectedFeatures":
+        """Returns a copy of these items' features, in memory."""
+        values = torch.from_numpy(self._values().numpy().take(items, 1))
+        return ProjectedFeatures(self.shape._replace(items=len(items)), values)
 
     def times(self, weights: torch.Tensor) -> torch.Tensor:
-        """[mirrors, items, slots, outputs], for weights [columns, outputs]."""
+        """Returns [mirrors, items, slots, outputs]: the features times the weights [columns, outputs]."""
         outputs = np.concatenate([block @ weights.numpy() for block in self._blocks()])
-        return torch.from_numpy(outputs).view(*self.shape[:3], -1)
+        return torch.from_numpy(outputs).view(self.shape.mirrors, self.shape.items, self.shape.slots, -1)
 
-    def transposed_times(self, slopes: torch.Tensor) -> torch.Tensor:
-        """[columns, outputs]: the gradient in the weights, from that in the result of `times`."""
-        flat, total, start = slopes.flatten(0, 2).numpy(), np.zeros((slopes.shape[-1], self.shape[3])), 0
+    def transposed_times(self, output_gradient: torch.Tensor) -> torch.Tensor:
+        """Returns [columns, outputs]: the gradient in the weights, from that in the result of `times`."""
+        gradient_rows = output_gradient.flatten(0, 2).numpy()
+        total = np.zeros((output_gradient.shape[-1], self.shape.columns))
+        start = 0
         for block in self._blocks():
-            total += flat[start : start + len(block)].T @ block
+            total += gradient_rows[start : start + len(block)].T @ block
             start += len(block)
         return torch.from_numpy(total.T).float()
 
     def _blocks(self) -> Iterator[np.ndarray]:
-        """All the features in their order, as matrices of `columns` columns."""
-        vectors, step = math.prod(self.shape[:3]), max(_VALUES_IN_BLOCK // self.shape[3], 1)
-        return (self._values().flatten(0, 2)[start : start + step].numpy() for start in range(0, vectors, step))
+        """Yields all the features in their order, as matrices [some rows, columns]."""
+        row_count = self.shape.mirrors * self.shape.items * self.shape.slots
+        block_size = max(_VALUES_IN_BLOCK // self.shape.columns, 1)
+        for start in range(0, row_count, block_size):
+            yield self._values().flatten(0, 2)[start : start + block_size].numpy()
 
     def _values(self) -> torch.Tensor:
-        if isinstance(self._source, torch.Tensor):
-            return self._source
-        mapped = np.memmap(self._source, np.float32, "c", _HEADER_BYTES, self.shape)
+        if isinstance(self._storage, torch.Tensor):
+            return self._storage
+        # Copy-on-write, since torch does not take read-only arrays.
+        mapped = np.memmap(self._storage, np.float32, mode="c", offset=_HEADER_BYTES, shape=tuple(self.shape))
         return torch.from_numpy(mapped)
 
 
-def project_all(shape: Shape, project: Project) -> Projected:
+def project_all(shape: FeatureShape, project_items: ProjectItems) -> ProjectedFeatures:
     """Projects every item into memory, or where that is too small, into a temporary file."""
-    if not _fits_in_memory(shape):
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        _write_new(file, shape, np.arange(shape[1]), project)
-        return Projected(shape, file)
-    values = torch.empty(shape)
-    for mirror in range(shape[0]):
-        for items, rows in project(np.arange(shape[1]), bool(mirror)):
+    all_items = np.arange(shape.items)
+    if not shape.fits_in_memory:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 (the result closes it)
+        _write_projected(file, shape, all_items, project_items)
+        return ProjectedFeatures(shape, file)
+    values = torch.empty(tuple(shape))
+    for mirror in range(shape.mirrors):
+        for items, rows in project_items(all_items, bool(mirror)):
             values[mirror, items] = rows
-    return Projected(shape, values)
+    return ProjectedFeatures(shape, values)
 
 
-def project_and_keep(shape: Shape, project: Project, path: Path, axes: str, keys: np.ndarray) -> Projected:
-    """Projects only the items whose `keys` the file lacks, and replaces it. `axes` is a digest of the projection."""
-    kept, kept_keys = _open(path, axes, shape)
-    if kept and np.array_equal(kept_keys, keys):
+def project_and_keep(
+    shape: FeatureShape, project_items: ProjectItems, path: Path, projection_digest: str, item_keys: np.ndarray
+) -> ProjectedFeatures:
+    """Returns all items' features, projecting only those that the file at `path` lacks, and brings it up to date.
+
+    Args:
+        projection_digest: Stands for the way from an item to its features. A file made in another way is not used.
+        item_keys: uint64 [items], which tell the same items in the file.
+    """
+    kept, kept_keys = _open_kept(path, projection_digest, shape)
+    if kept and np.array_equal(kept_keys, item_keys):
         return kept
-    _, known, places = np.intersect1d(keys, kept_keys, return_indices=True)
-    place = np.full(len(keys), -1)
-    place[known] = places
+    _, known_items, known_positions = np.intersect1d(item_keys, kept_keys, return_indices=True)
+    position_in_kept = np.full(len(item_keys), -1)
+    position_in_kept[known_items] = known_positions
+
     with suppress(OSError):  # a full or read-only folder only costs time
         with atomic_path(path) as temporary:
             with temporary.open("wb") as file:
-                file.write(len(keys).to_bytes(8, "little") + _stamp(axes, shape))
-                if kept and len(known):
-                    _write_known(file, kept, place)
-                _write_new(file, shape, np.flatnonzero(place < 0), project)
-                file.seek(_end_of_values(shape))
-                file.write(keys.tobytes())
+                file.write(len(item_keys).to_bytes(_COUNT_BYTES, "little") + _stamp(projection_digest, shape))
+                if kept and len(known_items):
+                    _write_kept(file, kept, position_in_kept)
+                _write_projected(file, shape, np.flatnonzero(position_in_kept < 0), project_items)
+                file.seek(_HEADER_BYTES + shape.byte_count)
+                file.write(item_keys.tobytes())
                 file.flush()
                 os.fsync(file.fileno())
-            projected = Projected(shape, temporary.open("rb"))
+            projected = ProjectedFeatures(shape, temporary.open("rb"))
         return projected
-    return project_all(shape, project)
+    return project_all(shape, project_items)
 
 
-def _open(path: Path, axes: str, like: Shape) -> tuple[Projected | None, np.ndarray]:
-    """The file's features and its items' keys, if it is whole and was projected on these axes."""
+def _open_kept(path: Path, projection_digest: str, wanted: FeatureShape) -> tuple[ProjectedFeatures | None, np.ndarray]:
+    """Returns a file's features and its items' keys, if it is whole and differs from `wanted` only in its items."""
     with suppress(OSError):
         file = path.open("rb")
-        shape = (like[0], int.from_bytes(file.read(8), "little"), like[2], like[3])
-        stamp, size = _stamp(axes, shape), os.fstat(file.fileno()).st_size
-        if file.read(len(stamp)) == stamp and size == _end_of_values(shape) + 8 * shape[1]:
-            file.seek(_end_of_values(shape))
+        shape = wanted._replace(items=int.from_bytes(file.read(_COUNT_BYTES), "little"))
+        stamp = _stamp(projection_digest, shape)
+        end_of_values = _HEADER_BYTES + shape.byte_count
+        is_whole = os.fstat(file.fileno()).st_size == end_of_values + _KEY_BYTES * shape.items
+        if is_whole and file.read(len(stamp)) == stamp:
+            file.seek(end_of_values)
             keys = np.frombuffer(file.read(), np.uint64)
-            return Projected(shape, file), keys
+            return ProjectedFeatures(shape, file), keys
         file.close()
     return None, np.zeros(0, np.uint64)
 
 
-def _write_known(file: IO[bytes], kept: Projected, place: np.ndarray) -> None:
-    """Copies each item from its `place` in the earlier file. A new one gets the first item's values for now."""
-    step = max(_VALUES_IN_BLOCK // math.prod(kept.shape[2:]), 1)
+def _write_kept(file: IO[bytes], kept: ProjectedFeatures, position_in_kept: np.ndarray) -> None:
+    """Copies each item from its position in the earlier file. A new one, at -1, gets the first item's for now."""
+    block_size = max(_VALUES_IN_BLOCK // (kept.shape.slots * kept.shape.columns), 1)
     file.seek(_HEADER_BYTES)
-    for mirror in range(kept.shape[0]):
-        for start in range(0, len(place), step):
-            file.write(kept.rows(place[start : start + step].clip(0), mirror).numpy().data)
+    for mirror in range(kept.shape.mirrors):
+        for start in range(0, len(position_in_kept), block_size):
+            positions = position_in_kept[start : start + block_size].clip(min=0)
+            file.write(kept.rows(positions, mirror).numpy().data)
 
 
-def _write_new(file: IO[bytes], shape: Shape, items: np.ndarray, project: Project) -> None:
-    for mirror in range(shape[0] if len(items) else 0):
-        for own, rows in project(items, bool(mirror)):
-            for item, row in zip(own.tolist(), rows.numpy(), strict=True):
-                file.seek(_HEADER_BYTES + (mirror * shape[1] + item) * row.nbytes)
+def _write_projected(file: IO[bytes], shape: FeatureShape, items: np.ndarray, project_items: ProjectItems) -> None:
+    """Projects these items, and writes each at its own place in the file."""
+    if not len(items):
+        return
+    for mirror in range(shape.mirrors):
+        for block_items, rows in project_items(items, bool(mirror)):
+            for item, row in zip(block_items.tolist(), rows.numpy(), strict=True):
+                file.seek(_HEADER_BYTES + (mirror * shape.items + item) * row.nbytes)
                 file.write(row.data)
     file.flush()
 
 
-def _fits_in_memory(shape: Shape) -> bool:
-    # The axes are counted to fill the budget, and a few more columns and items may come on top.
-    return 4 * math.prod(shape) <= 1.1 * MEMORY_BYTES
-
-
-def _end_of_values(shape: Shape) -> int:
-    return _HEADER_BYTES + 4 * math.prod(shape)
-
-
-def _stamp(axes: str, shape: Shape) -> bytes:
-    return array_digest(_FORMAT, axes, shape).encode()
+def _stamp(projection_digest: str, shape: FeatureShape) -> bytes:
+    return array_digest(_FILE_FORMAT, projection_digest, tuple(shape)).encode()

@@ -1,6 +1,6 @@
-"""The ridge penalty of a linear head."""
+"""The ridge penalty of a linear head, with the other settings that are chosen on held-out rows."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,18 +13,24 @@ from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT
 from curation_pipeline.reward.scales.scale import Scale
 from curation_pipeline.reward.tasks.task import Task
 
-_PRIOR_PENALTY = 4.0
-
-_SWITCHED_OFF = 1e9
+_PRIOR_SCORE_PENALTY = 4.0  # on the weights of the cosine and of an imported head, which it holds near one
+_SWITCHED_OFF = 1e9  # a penalty that holds a block's weights at zero
+_BIAS_PENALTY = 0.01  # at most
 
 
 @dataclass(frozen=True)
 class Regularisation:
-    """`text`, `product` and `crossed` are those blocks' prior variances beside the image's.
+    """How a linear head is fitted. Features come in blocks, and each block's weights have a prior variance.
 
-    `l2` holds for the summed loss. `confidence` scales the fitted log-odds, to calibrate them. Where the image has
-    several blocks, they share its variance: the first in proportion to 1, and the others to their number in `beside`,
-    by default also 1.
+    Attributes:
+        l2: The ridge penalty on the image's features, against the summed loss.
+        text: The prior variance of the prompt's own vector, where the image's is 1. Zero switches a block off.
+        product: The same for the product of the image's and the prompt's vectors.
+        by_rank: Whether ratings are fitted as ranks.
+        confidence: A factor on the fitted log-odds, which calibrates them.
+        beside: Where the image has several blocks, for more encoders or for detail, they share its variance: the first
+            in proportion to 1, and the others to these numbers, by default also 1.
+        crossed: The prior variance of the crossed features of image and prompt.
     """
 
     l2: float = 2.0
@@ -36,29 +42,33 @@ class Regularisation:
     crossed: float = 0.0
 
     def scales(self, task: Task) -> list[Scale | None]:
-        """For each source, the scale on which its ratings are fitted."""
+        """Returns for each source the map from its ratings to what the head is fitted to, or None if it has none."""
         return task.scales.by_rank if self.by_rank else task.scales.linear
 
-    def to_entry(self) -> NamedArrays:
-        *others, crossed = astuple(self)
-        return {"regularisation": np.hstack(others, dtype=np.float64), CROSSED: np.array([crossed])}
-
-    @classmethod
-    def from_entry(cls, entry: NamedArrays) -> Self:
-        l2, text, product, by_rank, confidence, *beside = entry["regularisation"].tolist()
-        return cls(l2, text, product, bool(by_rank), confidence, tuple(beside), float(entry.get(CROSSED, [0])[0]))
-
     def shares(self, design: DesignMatrix) -> dict[str, float]:
-        """Of the image's variance, by block."""
+        """Returns the share of the image's prior variance that each of its blocks gets, by the block's name."""
         blocks = design.features.layout.image_blocks
         weights = (1.0, *(self.beside or [1.0] * (len(blocks) - 1)))
         return {name: weight / sum(weights) for name, weight in zip(blocks, weights, strict=True)}
 
     def penalties(self, design: DesignMatrix) -> torch.Tensor:
-        """[columns]: the ridge penalty on each weight. Higher holds it closer to its prior."""
+        """Returns [columns]: the ridge penalty on each weight. A higher one holds it closer to its prior."""
         variances = self.shares(design) | {TEXT: self.text, PRODUCT: self.product, CROSSED: self.crossed}
         by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
+        by_block |= dict.fromkeys(PRIORS, _PRIOR_SCORE_PENALTY)
         # The bias must stay freer than the weights. Features and labels are centred on all training rows, so weights
         # that stood in for it would give away the mean label of a held-out fold.
-        by_block |= dict.fromkeys(PRIORS, _PRIOR_PENALTY) | {BIAS: 0.01 * min(self.l2, 1)}
+        by_block[BIAS] = _BIAS_PENALTY * min(self.l2, 1)
         return torch.tensor([by_block[name] for name in design.block_of_column.tolist()])
+
+    def to_arrays(self) -> NamedArrays:
+        """Returns the settings as arrays, for the cache of fits."""
+        values = [self.l2, self.text, self.product, self.by_rank, self.confidence, *self.beside]
+        return {"regularisation": np.array(values, np.float64), CROSSED: np.array([self.crossed])}
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays) -> Self:
+        """Reads what `to_arrays` wrote."""
+        l2, text, product, by_rank, confidence, *beside = arrays["regularisation"].tolist()
+        crossed = float(arrays[CROSSED][0]) if CROSSED in arrays else 0.0
+        return cls(l2, text, product, bool(by_rank), confidence, tuple(beside), crossed)

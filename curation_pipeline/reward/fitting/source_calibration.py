@@ -1,4 +1,4 @@
-"""From a head's one score to each source's own terms, so that sources on different scales do not fight."""
+"""From a head's one score to each source's scale, so that sources on different scales do not fight."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,55 +12,73 @@ from curation_pipeline.reward.scales.scale import Scale
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 from curation_pipeline.reward.tasks.task import Task
 
-_MOST_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
+_MAX_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
+_GAIN_PENALTY = 1.0
+_GAIN_PENALTY_PER_COMPARISON = 0.02
+_OFFSET_PENALTY = 0.1
 
 
 class SourceCalibration:
-    """A gain for each link but the first, and for ratings an offset. `values` is [links, 2]: log gain and offset."""
+    """A learned gain for each of a task's scales, and for a rating scale also an offset.
+
+    A *source* is one origin of judgements, such as a file. Several sources may share a scale.
+
+    Attributes:
+        task: The judgements that the head is fitted to.
+        scales: For each source, the map between its ratings and the standard scale, or None if it has no ratings.
+        values: [scales, 2] the logarithm of each gain, and each offset.
+        fixed: The number of the scale that is the head's own and so is not calibrated, or None if all are.
+    """
 
     def __init__(self, task: Task, scales: Sequence[Scale | None], values: torch.Tensor | None = None) -> None:
         self.task = task
         self.scales = scales
-        self.fixed: int | None = 0  # the link that is the head's own scale
         self.values = torch.zeros(task.scales.count, 2) if values is None else values
+        self.fixed: int | None = 0
 
     def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
-        link = self.task.scales.numbers[source]
-        if link == self.fixed or self.task.head != SCORE:
+        """Returns a head's outputs, of any shape, under this source's gain and offset. Only scores are changed."""
+        scale_number = self.task.scales.numbers[source]
+        if scale_number == self.fixed or self.task.head != SCORE:
             return outputs
-        log_gain, offset = self.values[link].to(outputs.device)
-        return outputs * log_gain.clamp(-_MOST_LOG_GAIN, _MOST_LOG_GAIN).exp() + (offset if self.scales[source] else 0)
+        log_gain, offset = self.values[scale_number].to(outputs.device)
+        scaled = outputs * log_gain.clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN).exp()
+        return scaled + offset if self.scales[source] else scaled
 
-    def penalty(self, rows_by_link: torch.Tensor) -> torch.Tensor:
-        """The penalty that holds gains at one and offsets at zero. It is light for ratings, unless anchored.
+    def penalty(self, weight_by_scale: torch.Tensor) -> torch.Tensor:
+        """Returns the penalty that holds gains at one and offsets at zero, given the rows' summed weight [scales].
 
-        An anchored link must not explain away a batch of bad images as a harsh scale. For comparisons the penalty
-        grows with the rows: pairs all in order would drive a gain up for ever.
+        It is light for ratings, unless their scale is *anchored*: laid end to end over the head's own. An anchored
+        scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows with the
+        rows, since pairs that are all in order would drive a gain up for ever.
         """
-        rated = torch.zeros(len(rows_by_link), dtype=torch.bool)
-        rated[[int(link) for link, scale in zip(self.task.scales.numbers, self.scales, strict=True) if scale]] = True
-        log_gain, offset = self.values.T
-        on_gain = torch.where(rated, 1.0, 1 + 0.02 * rows_by_link)
-        on_offset = torch.full_like(on_gain, 0.1)
-        anchored = [
-            int(link) for link, source in zip(self.task.scales.numbers, self.task.sources, strict=True) if source.anchor
-        ]
+        on_gain = _GAIN_PENALTY + _GAIN_PENALTY_PER_COMPARISON * weight_by_scale
+        on_offset = torch.full_like(on_gain, _OFFSET_PENALTY)
+        numbers = self.task.scales.numbers.tolist()
+        rated = [number for number, scale in zip(numbers, self.scales, strict=True) if scale]
+        anchored = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.anchor]
+        on_gain[rated] = _GAIN_PENALTY
         on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
+        log_gain, offset = self.values.T
         return (on_gain * log_gain.square() + on_offset * offset.square()).sum() / 2
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
-        """[n], from a head's outputs [n, images, slots of one image, outputs] and `Task.standard_labels`."""
-        origin = self.task.sources[source]
-        return origin.kind.loss(self.apply(outputs.flatten(1, 2), source), labels[0], labels[1], origin.loss)
+        """Returns [n]: the loss of each judgement in a batch of this source, after calibration.
 
-    def write(self, outputs: torch.Tensor, batch: Batch, into: np.ndarray) -> None:
-        """Puts a head's outputs for a batch into the task's array, ratings on the user's scale."""
-        linked, scale = self.apply(outputs, batch.source), self.scales[batch.source]
-        values = (scale.to_ratings(linked) if scale else linked).detach().numpy()
-        if batch.valid.all():
-            into[batch.entries] = values
-        else:
-            into[batch.entries[batch.valid]] = values[batch.valid]
+        Args:
+            outputs: [n, images, slots of one image, outputs] from the head.
+            labels: The targets on the standard scale, and which of them are not padding. Both are [n, slots].
+        """
+        targets, valid = labels
+        calibrated = self.apply(outputs.flatten(1, 2), source)
+        return self.task.sources[source].kind.loss(calibrated, targets, valid, self.task.sources[source].loss)
+
+    def to_user_scale(self, outputs: torch.Tensor, source: int) -> np.ndarray:
+        """Returns a head's outputs, of any shape, as this source's ratings or log-odds."""
+        calibrated = self.apply(outputs, source)
+        if scale := self.scales[source]:
+            calibrated = scale.to_ratings(calibrated)
+        return calibrated.detach().numpy()
 
 
 def predict_rows(
@@ -69,13 +87,27 @@ def predict_rows(
     rows: np.ndarray,
     into: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Fills the rows' part of an array of outputs for the whole task. `run_head` gives the items' outputs."""
+    """Returns the task's outputs [entries, slots, outputs], filled in for these rows on each source's own scale.
+
+    Args:
+        run_head: Gives the head's outputs [n, slots, outputs] for some of the task's items [n].
+        into: The array to fill in. By default it is a new one of zeros.
+    """
     task = calibration.task
-    into = task.empty_outputs() if into is None else into
+    outputs = task.empty_outputs() if into is None else into
     if not len(rows):
-        return into
+        return outputs
     items = task.items_of(rows)
-    outputs, place = run_head(items).numpy(), positions_of(items, len(task.items))
+    item_outputs = run_head(items).numpy()
+    position_of_item = positions_of(items, len(task.items))
     for batch in batches_of(task, rows):
-        calibration.write(torch.from_numpy(outputs.take(place[task.item[batch.entries]], 0)), batch, into)
-    return into
+        batch_outputs = item_outputs.take(position_of_item[task.item[batch.entries]], 0)
+        _write_without_padding(calibration.to_user_scale(torch.from_numpy(batch_outputs), batch.source), batch, outputs)
+    return outputs
+
+
+def _write_without_padding(values: np.ndarray, batch: Batch, outputs: np.ndarray) -> None:
+    if batch.valid.all():  # the usual case, which spares two copies
+        outputs[batch.entries] = values
+    else:
+        outputs[batch.entries[batch.valid]] = values[batch.valid]

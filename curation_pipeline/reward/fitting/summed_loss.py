@@ -1,4 +1,4 @@
-"""The summed loss of some judgements, as a function of their items' outputs that torch can differentiate."""
+"""The summed loss of some judgements, as a function of a head's outputs that torch can differentiate."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,49 +15,71 @@ SummedLoss = Callable[[torch.Tensor], torch.Tensor]
 """From outputs [items, slots of one image, outputs] to one number, in double precision."""
 
 
-def summed_loss(kind: Kind, loss: str, rows: MergedRows, shift: torch.Tensor | None = None) -> SummedLoss:
-    """`rows.items` index the outputs. `shift` [n, images] is added to each image's score in that row."""
+def summed_loss(kind: Kind, loss_name: str, rows: MergedRows, shift: torch.Tensor | None = None) -> SummedLoss:
+    """Returns the function from all items' outputs to the weighted sum of these rows' losses.
+
+    Args:
+        kind: The rows' kind of feedback, such as ratings or pairs.
+        loss_name: Which of the kind's losses to take.
+        rows: The judgements. Their `items` index the outputs.
+        shift: [n, images] a fixed amount that is added to each image's score in each row.
+    """
     if type(kind).loss is Pair.loss:
-        return _Votes(rows, shift)
-    places = torch.from_numpy(rows.items)
+        return _PairLoss(rows, shift)
+    items = torch.from_numpy(rows.items)
 
-    def term(outputs: torch.Tensor) -> torch.Tensor:
-        gathered = outputs.index_select(0, places.flatten()).unflatten(0, places.shape).flatten(1, 2)
-        gathered = gathered if shift is None else gathered + shift[..., None]
-        return (kind.loss(gathered, rows.targets, rows.valid, loss) * rows.weights).sum(dtype=torch.float64)
+    def total_loss(outputs: torch.Tensor) -> torch.Tensor:
+        row_outputs = outputs.index_select(0, items.flatten()).unflatten(0, items.shape).flatten(1, 2)
+        if shift is not None:
+            row_outputs = row_outputs + shift[..., None]
+        losses = kind.loss(row_outputs, rows.targets, rows.valid, loss_name)
+        return (losses * rows.weights).sum(dtype=torch.float64)
 
-    return term
+    return total_loss
 
 
-class _Votes:
-    """The loss of pairs with its gradient written out, since autograd is several times slower on millions of them."""
+class _PairLoss:
+    """The Bradley-Terry loss with its gradient written out, since autograd is several times slower on many pairs."""
 
     def __init__(self, rows: MergedRows, shift: torch.Tensor | None) -> None:
-        self._first, self._second = np.ascontiguousarray(rows.items.T)
-        self._weights, self._won = rows.weights.float(), rows.targets[:, 0].contiguous()
-        self._lead = 0.0 if shift is None else shift[:, 0] - shift[:, 1]
-        soft = torch.from_numpy(np.flatnonzero((self._won * (1 - self._won)).numpy()))
-        targets = rows.targets[soft]
-        self._entropy = -float((targets.xlogy(targets).sum(1) * self._weights[soft]).sum(dtype=torch.float64))
+        self._first_item, self._second_item = np.ascontiguousarray(rows.items.T)
+        self._weights = rows.weights.float()
+        self._first_share = rows.targets[:, 0].contiguous()  # of the votes
+        self._margin_shift = 0.0 if shift is None else shift[:, 0] - shift[:, 1]
+
+        # As in the kind's own loss, the entropy of ties and of split votes is taken off.
+        undecided = torch.from_numpy(np.flatnonzero((self._first_share * (1 - self._first_share)).numpy()))
+        shares = rows.targets[undecided]
+        entropies = -shares.xlogy(shares).sum(1)
+        self._label_entropy = float((entropies * self._weights[undecided]).sum(dtype=torch.float64))
 
     def __call__(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Returns the summed loss, given the items' scores [items, 1, 1]."""
         scores = outputs.detach().numpy().reshape(-1)
-        margin = torch.from_numpy(scores.take(self._first) - scores.take(self._second)).add_(self._lead)
-        losses = F.softplus(margin).addcmul_(self._won, margin, value=-1).mul_(self._weights)
-        slopes = margin.sigmoid_().sub_(self._won).mul_(self._weights).numpy().astype(np.float64)
-        gradient = np.bincount(self._first, slopes, len(scores)) - np.bincount(self._second, slopes, len(scores))
-        total = float(losses.numpy().sum(dtype=np.float64)) - self._entropy
-        return _WithGradient.apply(outputs, total, torch.from_numpy(gradient).float().view(outputs.shape))
+        margins = torch.from_numpy(scores.take(self._first_item) - scores.take(self._second_item))
+        margins.add_(self._margin_shift)
+
+        # In place, for speed: weight * (softplus(margin) - share * margin), and its slope in the margin.
+        losses = F.softplus(margins).addcmul_(self._first_share, margins, value=-1).mul_(self._weights)
+        slopes = margins.sigmoid_().sub_(self._first_share).mul_(self._weights).numpy().astype(np.float64)
+
+        as_first = np.bincount(self._first_item, slopes, len(scores))
+        as_second = np.bincount(self._second_item, slopes, len(scores))
+        gradient = torch.from_numpy(as_first - as_second).float().view(outputs.shape)
+        total = float(losses.numpy().sum(dtype=np.float64)) - self._label_entropy
+        return _WithKnownGradient.apply(outputs, total, gradient)
 
 
-class _WithGradient(torch.autograd.Function):
-    """A value of the outputs whose gradient is known already."""
+class _WithKnownGradient(torch.autograd.Function):
+    """Puts a value into autograd's graph, as a function of `outputs` whose gradient has been computed already."""
 
     @staticmethod
     def forward(ctx: Any, outputs: torch.Tensor, value: float, gradient: torch.Tensor) -> torch.Tensor:
+        """Returns the value, and keeps its gradient."""
         ctx.gradient = gradient
         return torch.tensor(value, dtype=torch.float64)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        """Returns the gradient in the outputs. The other two arguments have none."""
         return ctx.gradient * float(upstream), None, None

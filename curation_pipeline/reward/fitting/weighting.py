@@ -1,4 +1,4 @@
-"""How often each row is drawn in training."""
+"""How much each judgement counts in training: as a weight in the loss, or as how often it is drawn."""
 
 import itertools
 import math
@@ -22,86 +22,120 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 class SourceBatches(NamedTuple):
+    """The batches that training draws from one source of judgements.
+
+    Attributes:
+        rows: The source's training rows.
+        batches: Yields positions within `rows`.
+        draws: How many of its rows an epoch is expected to draw.
+        ratio: Its share of the steps, if the project file states one.
+    """
+
     rows: np.ndarray
-    batches: BatchSampler  # of positions within `rows`
+    batches: BatchSampler
     draws: float
     ratio: float | None
 
 
 @dataclass(frozen=True)
 class RowWeighting:
-    """`column` holds, for each row of the task, the value that `weights: sqrt:<column>` names."""
+    """The settings that make some judgements count more than others.
+
+    Attributes:
+        settings: The project's section `train`.
+        column: For each row of the task, its value in the column that `weights: sqrt:<column>` names.
+    """
 
     settings: TrainSettings
     column: np.ndarray | None = None
 
     @property
     def settings_label(self) -> str:
-        """Names the settings on which `loss_weights` depends."""
+        """A text that changes with the settings on which `loss_weights` depends, for the keys of cached fits."""
         settings = self.settings
         return repr((settings.weights, settings.balance_ratings, settings.balance_target, float(settings.max_repeats)))
 
-    def draws(self, task: Task, rows: np.ndarray) -> np.ndarray:
-        """For each row of the task, its expected draws in an epoch: one on average over `rows`, zero elsewhere.
-
-        Where no source states a ratio, every judgement counts the same. Otherwise a ratio that is left out is 1.
-        The shares hold once repeated answers have been discounted, which is left to the solver or the feed.
-        """
-        settings, draws = self.settings, np.zeros(len(task.source))
-        draws[rows] = 1.0 if self.column is None else square_root_weights(self.column[rows])
-        draws[task.outlier_rows] = 0
-        worth = np.zeros(len(draws))
-        worth[rows] = task.questions.discounts(rows)
-        if settings.weights == "inverse_source_size":
-            draws[rows] *= inverse_size_weights(task.source[rows])
-        by_ratio = any(source.ratio for source in task.sources)
-        for index, own in split_by_source(task, rows):
-            source, share = task.sources[index], draws[own] @ worth[own]
-            if settings.balance_ratings and source.kind.has_scale and len(tame := task.without_outliers(own)):
-                ratings = task.target[task.offsets[tame], 0]
-                draws[tame] *= balancing_repeats(ratings, settings.balance_target, settings.max_repeats)
-            draws[own] *= ((source.ratio or 1.0) if by_ratio else share) / (draws[own] @ worth[own] or 1)
-        return draws * (worth.sum() / (draws @ worth or 1))
-
     def loss_weights(self, task: Task, rows: np.ndarray) -> np.ndarray:
-        """For a solver that sees every row at once: the exact mean of drawing them."""
-        return self.draws(task, rows) * task.weight
+        """Returns a weight for every row of the task, zero outside `rows`, for a solver that sees all rows at once.
+
+        The weighted loss is the exact mean of what drawing batches would give.
+        """
+        return self._expected_draws(task, rows) * task.weight
 
     def source_batches(self, task: Task, rows: np.ndarray, batch_size: int, seed: int) -> list[SourceBatches]:
-        """For a trainer that takes steps: a feed for each source. An epoch draws a question five times at most."""
-        draws, feeds = self.draws(task, rows), []
-        for source, own in split_by_source(task, rows):
-            if draws[own].any():
-                worth = task.questions.discounts(own)
-                draws[own] *= worth
-                batches = BatchSampler(
-                    WeightedSampler(draws[own], num_samples=round(worth.sum()), seed=seed + source),
-                    batch_size,
-                    sizes=task.sizes[own],
-                    n_pool=self.settings.n_pool,
-                    drop_last=self.settings.drop_last,
-                )
-                feeds.append(SourceBatches(own, batches, float(draws[own].sum()), task.sources[source].ratio))
-        return feeds
+        """Returns each source's batches of these rows, for a trainer that takes gradient steps.
+
+        Repeated answers are discounted: an epoch draws from all answers to one question about five times at most.
+        """
+        draws = self._expected_draws(task, rows)
+        by_source = []
+        for source, source_rows in split_by_source(task, rows):
+            if not draws[source_rows].any():
+                continue
+            discounts = task.questions.discounts(source_rows)
+            discounted_draws = draws[source_rows] * discounts
+            batches = BatchSampler(
+                WeightedSampler(discounted_draws, num_samples=round(discounts.sum()), seed=seed + source),
+                batch_size,
+                sizes=task.sizes[source_rows],
+                n_pool=self.settings.n_pool,
+                drop_last=self.settings.drop_last,
+            )
+            ratio = task.sources[source].ratio
+            by_source.append(SourceBatches(source_rows, batches, float(discounted_draws.sum()), ratio))
+        return by_source
+
+    def _expected_draws(self, task: Task, rows: np.ndarray) -> np.ndarray:
+        """Returns for each row of the task its expected draws in an epoch: one on average over `rows`, else zero.
+
+        Where no source states a ratio, every judgement counts the same. Otherwise a ratio that is left out is 1.
+        The shares hold once repeated answers have been discounted, which is left to the caller.
+        """
+        settings = self.settings
+        draws = np.zeros(len(task.source))
+        draws[rows] = 1.0 if self.column is None else square_root_weights(self.column[rows])
+        draws[task.outlier_rows] = 0
+        if settings.weights == "inverse_source_size":
+            draws[rows] *= inverse_size_weights(task.source[rows])
+        discounts = np.zeros(len(draws))
+        discounts[rows] = task.questions.discounts(rows)
+
+        has_ratios = any(source.ratio for source in task.sources)
+        for index, source_rows in split_by_source(task, rows):
+            source = task.sources[index]
+            # Balancing moves draws between a source's rows, and must leave its total as it is.
+            wanted_total = (source.ratio or 1.0) if has_ratios else draws[source_rows] @ discounts[source_rows]
+            if settings.balance_ratings and source.kind.has_scale:
+                rated = task.without_outliers(source_rows)
+                ratings = task.target[task.offsets[rated], 0]
+                draws[rated] *= balancing_repeats(ratings, settings.balance_target, settings.max_repeats)
+            total = draws[source_rows] @ discounts[source_rows]
+            draws[source_rows] *= wanted_total / (total or 1)
+        return draws * (discounts.sum() / (draws @ discounts or 1))
 
 
 class BatchSchedule:
-    """The rows of every step, epoch after epoch. Each step draws one feed: by ratio if any has one, else by size."""
+    """The batch of every training step, epoch after epoch.
 
-    def __init__(self, feeds: Sequence[SourceBatches], settings: TrainSettings, seed: int) -> None:
-        self._feeds = feeds
-        samplers, by_ratio = [feed.batches for feed in feeds], any(feed.ratio for feed in feeds)
-        steps = (
-            math.ceil(settings.num_samples / samplers[0].batch_size)
-            if settings.num_samples
-            else sum(map(len, samplers))
-        )
-        shares = [(feed.ratio or 1.0) if by_ratio else feed.draws for feed in feeds]
-        self._mixer = SourceMixer(samplers, shares, steps=steps, seed=seed)
-        self.steps_in_epoch = steps
+    Each step takes its batch from one source. Sources are drawn by their ratios if any has one, and else by their size.
+    """
+
+    def __init__(self, sources: Sequence[SourceBatches], settings: TrainSettings, seed: int) -> None:
+        self._sources = sources
+        samplers = [source.batches for source in sources]
+        if settings.num_samples:
+            self.steps_in_epoch = math.ceil(settings.num_samples / samplers[0].batch_size)
+        else:
+            self.steps_in_epoch = sum(len(sampler) for sampler in samplers)
+        if any(source.ratio for source in sources):
+            shares = [source.ratio or 1.0 for source in sources]
+        else:
+            shares = [source.draws for source in sources]
+        self._mixer = SourceMixer(samplers, shares, steps=self.steps_in_epoch, seed=seed)
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Endless: a feed's index and its rows."""
+        """Yields without end the index of a source among those given, and the rows of its next batch."""
         for epoch in itertools.count():
             self._mixer.set_epoch(epoch)
-            yield from ((index, self._feeds[index].rows[positions]) for index, positions in self._mixer)
+            for index, positions in self._mixer:
+                yield index, self._sources[index].rows[positions]

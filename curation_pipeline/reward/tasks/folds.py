@@ -93,7 +93,7 @@ class Folds:
         elsewhere = in_fold.sum(1)[task.picture] > in_fold[task.picture, self.fold]
         return task.any_entry(elsewhere)
 
-    def placements(self) -> np.ndarray:
+    def placement_keys(self) -> np.ndarray:
         """uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
         task = self.task
         by_row = np.add.reduceat(hash_columns(task.items.keys[task.item], self.fold), task.offsets[:-1])

@@ -1,0 +1,67 @@
+"""Finding the principal axes of a head's features, block by block, and projecting features onto them."""
+
+from collections.abc import Mapping
+
+import torch
+
+from curation_pipeline.encoders.info import TEXT
+from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.fitting.fit_cache import NamedArrays
+from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, FeatureLayout, FeatureMap
+
+COLUMN_VARIANCE = "variance"  # the name of that array in a basis
+# For a block of an image's features.
+_MAX_AXES = 1536
+_MAX_PATCH_AXES = 512
+_MIN_AXES_ALLOWED = 192  # however little memory there is
+_PROMPT_AXES_SHARES = {TEXT: 1 / 6, PRODUCT: 1 / 6, CROSSED: 1 / 6}  # of the axes of an image's block
+_MAX_FLOAT32_VALUES = 1 << 20  # in a block's axes. More are rounded to half precision, since they are stored
+
+
+def find_basis(features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int) -> NamedArrays:
+    """Fits the feature map to a sample of items, and finds the principal axes of each block of its features.
+
+    Args:
+        sample: The encoder's vectors for the sampled items, by the name of the view.
+        affordable_columns: How many values for each item would fit in memory.
+
+    Returns:
+        What the feature map has fitted, under its own names; each block's axes [block's width, axes], under the
+        block's name; and each projected column's mean square, under `COLUMN_VARIANCE`.
+    """
+    layout = features.layout
+    features.fit(sample)
+    standardised = features(sample).flatten(0, 1)
+    axis_counts = _axis_counts(layout, affordable_columns)
+    stored_axes = {}
+    for name, block in layout.blocks.items():
+        if name in PRIORS:  # these are scores already, and stay as they are
+            axes = torch.eye(block.stop - block.start)
+        else:
+            axes = principal_axes(standardised[:, block], axis_counts[name])
+        stored_axes[name] = axes.half() if axes.numel() > _MAX_FLOAT32_VALUES else axes
+
+    projected = project(standardised, layout, {name: axes.float() for name, axes in stored_axes.items()})
+    basis = {name: values.clone() for name, values in features.fitted().items()}
+    basis |= stored_axes
+    basis[COLUMN_VARIANCE] = projected.square().mean(0)
+    return {name: values.contiguous().numpy() for name, values in basis.items()}
+
+
+def project(standardised: torch.Tensor, layout: FeatureLayout, axes: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """Returns [..., columns] from features [..., width]: each block along its axes, and then a column of ones."""
+    blocks = [standardised[..., layout.blocks[name]] @ block_axes for name, block_axes in axes.items()]
+    ones = torch.ones(*standardised.shape[:-1], 1)
+    return torch.cat([*blocks, ones], dim=-1)
+
+
+def _axis_counts(layout: FeatureLayout, affordable_columns: int) -> dict[str, int]:
+    """Returns the most axes that each block may have.
+
+    Where memory allows the full number, each block of the image gets it. Otherwise all blocks share what there is.
+    """
+    max_axes = _MAX_AXES if layout.slots == 1 else _MAX_PATCH_AXES
+    budget = min(max_axes, max(affordable_columns, _MIN_AXES_ALLOWED))
+    shares = dict.fromkeys(layout.image_blocks, 1.0) | _PROMPT_AXES_SHARES
+    total_share = sum(shares.get(name, 0) for name in layout.blocks) if budget < _MAX_AXES else 1
+    return {name: int(budget * share / total_share) for name, share in shares.items()}
