@@ -1,81 +1,83 @@
-"""Minimising a smooth objective by L-BFGS, in units in which its curvature is about one."""
+"""Minimising a smooth objective with SciPy's L-BFGS."""
 
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.optimize import OptimizeResult, minimize
 
 Objective = Callable[[torch.Tensor], tuple[float, torch.Tensor]]
-"""From a point [n] to the value there, a summed loss in nats, and its gradient [n]."""
+"""From a float32 point [n] on the CPU to the value there, a summed loss in nats, and its gradient [n]."""
 
-_HISTORY = 10
-# A gain in nats. Sampling noise alone is worth half a nat for each weight, and a large sum is not exact to much less.
-_NEGLIGIBLE = 2e-3
-_SUFFICIENT, _MOST_TRIALS = 1e-4, 12
-
-
-def descend_quickly(objective: Objective, start: torch.Tensor, steps: int) -> torch.Tensor:
-    """For large tasks: nearly always one evaluation a step, and none once the next step promises next to nothing."""
-    point, (value, gradient) = start.numpy(), _evaluate(objective, start.numpy())
-    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_HISTORY)
-    for _ in range(steps):
-        direction = _newton_direction(gradient, history)
-        slope, length = float(gradient @ direction), 1.0
-        if not -slope / 2 > _NEGLIGIBLE:
-            break
-        for _ in range(_MOST_TRIALS):
-            new_value, new_gradient = _evaluate(objective, point + length * direction)
-            if new_value <= value + _SUFFICIENT * length * slope:
-                break
-            # To the lowest point of a parabola through what is known.
-            excess = new_value - value - length * slope
-            length *= max(-slope * length / (2 * excess), 0.1) if np.isfinite(excess) else 0.1
-            if -slope * length < _NEGLIGIBLE:
-                return torch.from_numpy(point)
-        else:
-            break
-        moved, turned = length * direction, new_gradient - gradient
-        if moved @ turned > 1e-10:
-            history.append((moved, turned))
-        point, value, gradient = point + moved, new_value, new_gradient
-    return torch.from_numpy(point)
-
-
-def descend_finely(objective: Objective, start: torch.Tensor, steps: int, **options: float) -> torch.Tensor:
-    """For small tasks, where a light penalty can leave the objective far from round. `options` are torch's."""
-    point = start.clone()
-    optimiser = torch.optim.LBFGS([point], max_iter=steps, line_search_fn="strong_wolfe", **options)  # type: ignore[arg-type]
-
-    def evaluate() -> float:
-        value, point.grad = objective(point)
-        return value
-
-    optimiser.step(evaluate)
-    return point
-
-
-def _evaluate(objective: Objective, point: np.ndarray) -> tuple[float, np.ndarray]:
-    value, gradient = objective(torch.from_numpy(point))
-    return value, gradient.numpy()
-
-
-def _newton_direction(gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The two-loop recursion, over pairs of a step and the change in the gradient that came with it."""
-    direction, shares = -gradient, []
-    for moved, turned in reversed(history):
-        shares.append(moved @ direction / (moved @ turned))
-        direction -= shares[-1] * turned
-    if history:
-        moved, turned = history[-1]
-        direction *= moved @ turned / (turned @ turned)
-    for (moved, turned), share in zip(history, reversed(shares), strict=True):
-        direction += (share - turned @ direction / (moved @ turned)) * moved
-    return direction
+# Gains in nats, below which the search ends. Sampling noise alone is worth half a nat for each weight.
+_MIN_GAIN = 1e-4
+_MIN_GAIN_IF_LARGE = 2e-3  # a large sum of float32 losses is not exact to much less
+_GRADIENT_TOLERANCE = 2e-3  # a small problem also ends when no element of its gradient is larger
+_MAX_LINE_SEARCH_TRIALS = 12
 
 
 def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_large: bool) -> torch.Tensor:
-    """Returns the point [n] at which L-BFGS ends. For a large task it stops as soon as steps gain next to nothing."""
-    if is_large:
-        return descend_quickly(objective, start, max_steps)
-    return descend_finely(objective, start, max_steps, history_size=5)
+    """Returns the point [n] at which L-BFGS ends, setting out from `start` [n].
+
+    The objective should be in units in which its curvature is about one. Most steps then take one evaluation.
+
+    Args:
+        is_large: Whether each evaluation is a costly pass over many rows. The search then ends as soon as the next
+            step promises next to nothing. Otherwise it goes on until a step has in fact gained next to nothing, since
+            with few rows a light penalty can leave the curvature far from one.
+    """
+    min_gain = _MIN_GAIN_IF_LARGE if is_large else _MIN_GAIN
+    problem = _RescaledProblem(objective, start)
+    if not problem.step_unit**2 / 2 > min_gain:  # what a Newton step would gain
+        return start
+    last_value = problem.start_value
+    last_squared_gradient = problem.squared_gradient
+
+    def stop_if_converged(intermediate_result: OptimizeResult) -> None:  # SciPy looks for this argument's name
+        nonlocal last_value, last_squared_gradient
+        gain = last_value - intermediate_result.fun
+        if is_large:  # what a step can gain shrinks with the square of the gradient
+            gain *= min(problem.squared_gradient / last_squared_gradient, 1)
+        if gain < min_gain:
+            raise StopIteration
+        last_value = intermediate_result.fun
+        last_squared_gradient = problem.squared_gradient
+
+    options = {
+        "maxiter": max_steps,
+        "maxls": _MAX_LINE_SEARCH_TRIALS,
+        "gtol": 0 if is_large else _GRADIENT_TOLERANCE * problem.step_unit,
+        "ftol": 0,  # SciPy's test is relative to the value, which grows with the rows
+    }
+    result = minimize(
+        problem.evaluate, np.zeros(len(start)), jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
+    )
+    return problem.point_at(result.x)
+
+
+class _RescaledProblem:
+    """An objective as a function of the distance from its start, in units of the gradient's length there.
+
+    SciPy's first trial step always has a length of one. In these units that is the Newton step for a curvature of one.
+    """
+
+    def __init__(self, objective: Objective, start: torch.Tensor) -> None:
+        self._objective = objective
+        self._start = start
+        self.start_value, self._start_gradient = objective(start)
+        self.step_unit = float(self._start_gradient.norm())
+        self.squared_gradient = self.step_unit**2  # at the latest evaluation, in the objective's own units
+
+    def point_at(self, distance: np.ndarray) -> torch.Tensor:
+        """Returns the objective's own point [n] for one of SciPy's."""
+        return self._start + torch.from_numpy(self.step_unit * distance).float()
+
+    def evaluate(self, distance: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns the value and the gradient [n] for SciPy. The start is not evaluated a second time."""
+        if distance.any():
+            value, gradient = self._objective(self.point_at(distance))
+        else:
+            value = self.start_value
+            gradient = self._start_gradient
+        self.squared_gradient = float(gradient.square().sum())
+        return value, gradient.numpy().astype(np.float64) * self.step_unit
