@@ -1,9 +1,12 @@
-"""The matrix product on which selection and advice spend most of their time."""
+"""The Gram matrix, on which selecting a subset and choosing what to label spend most of their time."""
 
 import torch
 
 
 def gram_matrix(rows: torch.Tensor) -> torch.Tensor:
-    """[n, n]: each row's product with each. numpy sees the symmetry and works out only half, which torch does not."""
+    """Returns [n, n] the dot product of each of the rows [n, d] with each.
+
+    It goes through numpy, which sees the symmetry and computes only half of the result. Torch does not.
+    """
     values = rows.numpy()
     return torch.from_numpy(values @ values.T)

@@ -1,9 +1,14 @@
-"""The losses that the user's function has given, kept for as long as all that it read is unchanged."""
+"""Keeps the losses that the user's function has given, for as long as all that it read is unchanged.
+
+Files that the function opens through Python are tracked. Some code can also read files *unseen*, as a library written
+in C or Rust does, and then its losses cannot be trusted merely because the tracked files are the same.
+"""
 
 import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,69 +23,98 @@ _SECONDS_BETWEEN_WRITES = 10
 
 
 class LossCache:
-    """Small Parquet files of row key and loss, so that finished batches outlive a failed run.
+    """The loss of each row that has been scored, saved as small Parquet files so that it outlives a failed run.
 
-    A record beside them has the files that the function read. If it may have read others unseen, the losses count only
-    once its model has been loaded and found to be the same. With no folder, nothing is stored.
+    A record beside those files lists what the function read. Saved losses are loaded if none of that has changed. If
+    the function may have read files unseen, they are loaded only once `attach_scorer` finds its model to be the same.
+
+    Args:
+        folder: Where the losses of this version of the function are saved. With None, nothing is saved.
+        root: The project's folder. Losses that were saved under another one are not used.
+        tracker: Notes the files that the function reads in this run.
+
+    Attributes:
+        losses: The loss by row key, which is a hash of the row's content.
     """
 
-    def __init__(self, folder: Path | None, root: Path, watch: ReadTracker) -> None:
-        self._folder, self._root, self._watch = folder, str(root), watch
-        self._unwritten: dict[str, float] = {}
-        self._written_at = time.monotonic()
+    def __init__(self, folder: Path | None, root: Path, tracker: ReadTracker) -> None:
+        self._folder = folder
+        self._root = str(root)
+        self._tracker = tracker
+        self._unsaved_losses: dict[str, float] = {}
+        self._flushed_at = time.monotonic()
         self._scorer: LoadedScorer | None = None
-        self._model: str | None = None
+        self._model_version: str | None = None
+        self._record_awaiting_model: dict[str, Any] | None = None
         self.losses: dict[str, float] = {}
-        record = (folder and read_record(folder / OPENED_FILE, OPENED_FORMAT)) or {}
-        is_unchanged = record.get("root") == self._root and current_stamps(record["files"]) == record["files"]
-        self._awaits = record if is_unchanged and record["unseen"] and record["model"] else None
-        if is_unchanged and not record["unseen"]:
-            self._take_over(record["files"])
 
-    def use_scorer(self, scorer: LoadedScorer) -> None:
-        """Takes over the stored losses if they were waiting for this very model."""
+        record = read_record(folder / OPENED_FILE, OPENED_FORMAT) if folder else None
+        if not record or record.get("root") != self._root or current_stamps(record["files"]) != record["files"]:
+            return
+        if not record["unseen"]:
+            self._load_saved_losses(record["files"])
+        elif record["model"]:
+            self._record_awaiting_model = record
+
+    def attach_scorer(self, scorer: LoadedScorer) -> None:
+        """Notes the loaded function and model, and loads any saved losses that were waiting for this very model."""
         self._scorer = scorer
-        if self._watch.unseen or self._awaits:
-            self._model = scorer.model_version()
-        if self._awaits and self._awaits["model"] == self._model:
-            report_reads_to_trackers({}, self._awaits["unseen"])
-            self._take_over(self._awaits["files"])
+        record = self._record_awaiting_model
+        if self._tracker.unseen or record:
+            self._model_version = scorer.model_version()
+        if record and record["model"] == self._model_version:
+            report_reads_to_trackers({}, record["unseen"])
+            self._load_saved_losses(record["files"])
 
     def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
-        if not self.losses:
-            self._clear(self._folder)
-        for store in (self.losses, self._unwritten):
-            store.update(zip(keys, losses, strict=True))
-        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
+        """Adds a batch's losses under their rows' keys. What has been added is saved every few seconds."""
+        if self._folder and not self.losses:
+            _delete_losses(self._folder)
+        new_losses = dict(zip(keys, losses, strict=True))
+        self.losses.update(new_losses)
+        self._unsaved_losses.update(new_losses)
+        if time.monotonic() - self._flushed_at > _SECONDS_BETWEEN_WRITES:
             self.flush()
 
     def flush(self) -> None:
+        """Saves the losses that have not been saved yet."""
         if self._folder and self.losses:
-            self._write(self._folder, self._unwritten)
-        self._unwritten = {}
-        self._written_at = time.monotonic()
+            self._save(self._folder, self._unsaved_losses)
+        self._unsaved_losses = {}
+        self._flushed_at = time.monotonic()
 
     def copy_to(self, folder: Path) -> None:
+        """Saves all the losses in another folder too, in place of those that it has."""
         if folder != self._folder and self.losses:
-            self._clear(folder)
-            self._write(folder, self.losses)
+            _delete_losses(folder)
+            self._save(folder, self.losses)
 
-    def _take_over(self, files: dict[str, str]) -> None:
+    def _load_saved_losses(self, file_stamps: dict[str, str]) -> None:
+        """Loads the saved losses. The files that they came from then count as read in this run too."""
         assert self._folder
-        report_reads_to_trackers(files)
+        report_reads_to_trackers(file_stamps)
         for path in sorted(self._folder.glob("*.parquet")):
-            if (part := read_table_or_none(path)) is not None:
-                self.losses.update(zip(part["key"].to_pylist(), part["loss"].to_pylist(), strict=True))
+            table = read_table_or_none(path)
+            if table is not None:
+                self.losses.update(zip(table["key"].to_pylist(), table["loss"].to_pylist(), strict=True))
 
-    def _clear(self, folder: Path | None) -> None:
-        """Losses from other weights must not come under the new record."""
-        for path in folder.glob("*.parquet") if folder else ():
-            path.unlink()
-
-    def _write(self, folder: Path, losses: dict[str, float]) -> None:
-        model = self._model if self._scorer and not self._scorer.reads_unseen else None
-        record = {"root": self._root, "files": self._watch.files, "unseen": self._watch.unseen, "model": model}
+    def _save(self, folder: Path, losses: dict[str, float]) -> None:
+        """Writes the record of what has been read so far, and these losses as one more Parquet file."""
+        # The model's version vouches for the losses only if nothing was read unseen during the scoring itself.
+        model_vouches = self._scorer is not None and not self._scorer.reads_unseen
+        record = {
+            "root": self._root,
+            "files": self._tracker.files,
+            "unseen": self._tracker.unseen,
+            "model": self._model_version if model_vouches else None,
+        }
         write_record(folder / OPENED_FILE, record, OPENED_FORMAT)
         if losses:
             table = pa.table({"key": list(losses), "loss": list(losses.values())})
             write_atomically(folder / f"{uuid.uuid4().hex}.parquet", encode_table(table))
+
+
+def _delete_losses(folder: Path) -> None:
+    """Deletes a folder's saved losses, since those of other weights must not come under a new record."""
+    for path in folder.glob("*.parquet"):
+        path.unlink()

@@ -1,9 +1,9 @@
-"""The table `sample_losses` from the user's own function, for the rows that it has not scored yet."""
+"""Builds the table `sample_losses` by calling the user's own function on the rows that it has not scored yet."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,168 +28,230 @@ from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.mining.losses.cache import LossCache
-from curation_pipeline.mining.losses.user_function import DecodedRow, scorer_code, scorer_version, user_scorer
+from curation_pipeline.mining.losses.user_function import (
+    DecodedRow,
+    LoadedScorer,
+    load_scorer,
+    scorer_code,
+    scorer_version,
+)
 
-_MOST_IN_JOB = 1024
+_MAX_ROWS_PER_JOB = 1024  # on Ray
+
 _Row = dict[str, Any]
-_Job = tuple[_Row, Sequence[ImageAddress]]
+"""A training judgement's `source`, `row`, `image_ids` and `fields` (its columns, as JSON), and its cache `key`."""
 
 
-class _Scored(NamedTuple):
+class _LocatedRow(NamedTuple):
+    row: _Row
+    addresses: Sequence[ImageAddress]  # where each of its images is stored
+
+
+class _UndecodableImage(NamedTuple):
+    image_id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class _ScoredBatch:
+    """The result of one call of the user's function.
+
+    Attributes:
+        keys: The keys of the rows that were scored.
+        losses: Their losses.
+        failures: Why an image could not be decoded, by its id. Its row has no loss.
+        file_stamps: From a worker, the files that the user's code has read there so far.
+        unseen: From a worker, how that code may have read files that are not tracked. Empty if it cannot have.
+    """
+
     keys: list[str]
     losses: list[float]
     failures: dict[str, str]
-    files: dict[str, str]  # the stamps of those that a worker has read so far, and how it may have read others
-    unseen: str
+    file_stamps: dict[str, str] = field(default_factory=dict)
+    unseen: str = ""
 
 
 @dataclass(frozen=True)
 class RowScorer:
-    """The user's function with what it needs to read its rows, in a form that can be sent to a worker."""
+    """Decodes rows' images and scores them with the user's function. It holds no model, so it can be sent to a worker.
+
+    Attributes:
+        settings: The section `losses`, which names the function.
+        root: The project's folder.
+        sources: The sources of images, by name.
+    """
 
     settings: LossSettings
     root: Path
     sources: Mapping[str, ImageSource]
 
-    def __call__(self, accelerator: Accelerator) -> Callable[[Sequence[_Job]], list[_Scored | CurationError]]:
-        """In a worker, whose model lasts as long as it does. An error follows the batches that were finished."""
-        context = user_scorer(self.settings, self.root, accelerator)
-        with self.watch() as watch:
-            score = context.__enter__()
+    def __call__(
+        self, accelerator: Accelerator
+    ) -> Callable[[Sequence[_LocatedRow]], list[_ScoredBatch | CurationError]]:
+        """Sets up a worker: loads the user's model for the worker's lifetime, and returns the function for one job.
 
-        def work(jobs: Sequence[_Job], _alive: object = context) -> list[_Scored | CurationError]:
-            done: list[_Scored | CurationError] = []
+        That function returns an error after the batches that it had finished, in place of raising, so they are kept.
+        """
+        scorer_context = load_scorer(self.settings, self.root, accelerator)
+        with self.new_read_tracker() as tracker:
+            scorer = scorer_context.__enter__()
+
+        # The default argument keeps the context alive. Were it collected, it would release the model.
+        def score_job(
+            rows: Sequence[_LocatedRow], _keep_alive: object = scorer_context
+        ) -> list[_ScoredBatch | CurationError]:
+            results: list[_ScoredBatch | CurationError] = []
             try:
-                with watch:
-                    done.extend(self.batches(score, jobs, accelerator.workers, watch))
+                with tracker:
+                    results.extend(self.score_in_batches(scorer, rows, accelerator.workers, tracker))
             except CurationError as error:
-                done.append(error)
-            if isinstance(first := done[0], _Scored):
-                done[0] = first._replace(files=watch.files, unseen=watch.unseen)
-            return done
+                results.append(error)
+            # The reads go with the first batch, so that they are known before any of the losses is saved.
+            if isinstance(results[0], _ScoredBatch):
+                results[0] = replace(results[0], file_stamps=tracker.files, unseen=tracker.unseen)
+            return results
 
-        return work
+        return score_job
 
-    def watch(self) -> ReadTracker:
+    def new_read_tracker(self) -> ReadTracker:
+        """Returns a context that notes the files which the user's code reads."""
         return ReadTracker(find_user_code(*scorer_code(self.settings, self.root)))
 
-    def batches(
-        self,
-        score: Callable[[Sequence[DecodedRow]], list[float]],
-        jobs: Sequence[_Job],
-        workers: int,
-        watch: ReadTracker,
-    ) -> Iterator[_Scored]:
-        size = self.settings.batch_size
-        read = rows_with_images(self.sources, ((job, job[1]) for job in jobs))
-        for batch in batched(map_ahead(self._sample, read, workers=workers, ahead=2 * size), size):
-            samples = [item for item in batch if isinstance(item, DecodedRow)]
-            failures = {image: reason for item in batch if isinstance(item, dict) for image, reason in item.items()}
-            # A row's own images are in its key.
-            paths = {path for sample in samples for path in sample.record[self.settings.image_key]}
-            watch.ignores = paths.__contains__
-            yield _Scored([sample.key for sample in samples], score(samples) if samples else [], failures, {}, "")
+    def score_in_batches(
+        self, scorer: LoadedScorer, rows: Sequence[_LocatedRow], decoding_threads: int, tracker: ReadTracker
+    ) -> Iterator[_ScoredBatch]:
+        """Decodes the rows' images ahead of the scorer, and yields the losses of one batch of rows at a time."""
+        batch_size = self.settings.batch_size
+        with_images = rows_with_images(self.sources, ((row, row.addresses) for row in rows))
+        decoded = map_ahead(self._decode, with_images, workers=decoding_threads, ahead=2 * batch_size)
+        for batch in batched(decoded, batch_size):
+            usable = [result for result in batch if isinstance(result, DecodedRow)]
+            failures = {result.image_id: result.reason for result in batch if isinstance(result, _UndecodableImage)}
+            # The function may open a row's own images, but those are in the row's key and need no tracking.
+            image_paths = {path for row in usable for path in row.record[self.settings.image_key]}
+            tracker.ignores = image_paths.__contains__
+            losses = scorer(usable) if usable else []
+            yield _ScoredBatch([row.key for row in usable], losses, failures)
 
-    def _sample(self, read: tuple[_Job, list[StoredImage]]) -> DecodedRow | dict[str, str]:
-        (row, found), stored = read
-        name, encoded, images = f"{row['source']}, row {row['row']}", [], []
-        for image in stored:
+    def _decode(self, row_with_images: tuple[_LocatedRow, list[StoredImage]]) -> DecodedRow | _UndecodableImage:
+        """Returns a row as the user's function takes it, or else the first of its images that cannot be decoded."""
+        (row, addresses), stored_images = row_with_images
+        name = f"{row['source']}, row {row['row']}"
+        image_bytes = []
+        images = []
+        for stored_image in stored_images:
             try:
-                encoded.append(image.read())
-                images.append(decode_image(encoded[-1]))
+                image_bytes.append(stored_image.read())
+                images.append(decode_image(image_bytes[-1]))
             except FileChanged as problem:
                 raise InputError(f"{name}: {problem}") from None
             except Rejected as problem:
-                return {image.image_id: str(problem)}
+                return _UndecodableImage(stored_image.image_id, str(problem))
         record = json.loads(row["fields"])
-        record[self.settings.image_key] = [self.sources[place.source].locate(place.file) for place in found]
-        if self.settings.image_bytes_key in record or any(place.member for place in found):
-            record[self.settings.image_bytes_key] = encoded
+        record[self.settings.image_key] = [self.sources[address.source].locate(address.file) for address in addresses]
+        is_in_container = any(address.member for address in addresses)
+        if self.settings.image_bytes_key in record or is_in_container:
+            record[self.settings.image_bytes_key] = image_bytes
         return DecodedRow(row["key"], name, record, images)
 
 
 def losses_from_user_function(
-    scorer: RowScorer, judgements: Judgements, images: RawImages, accelerator: Accelerator, memo: Path
+    row_scorer: RowScorer, judgements: Judgements, images: RawImages, accelerator: Accelerator, cache_root: Path
 ) -> Tables:
-    """`memo` has a folder of finished losses for each version of the function."""
-    table = judgements.table([*JUDGEMENT_COLUMNS]).append_column("fields", judgements.detail("fields"))
-    table = table.take(judgements.train_rows)
-    rows = table.select(["source", "row", "image_ids", "fields"]).to_pylist()
+    """Returns the table of each training judgement's loss under the user's function.
+
+    `cache_root` has a folder of finished losses for each version of the function, and only the missing ones are
+    computed. Rows with an image that cannot be decoded are left out.
+    """
+    training = judgements.table([*JUDGEMENT_COLUMNS]).append_column("fields", judgements.detail("fields"))
+    training = training.take(judgements.train_rows)
+    rows = training.select(["source", "row", "image_ids", "fields"]).to_pylist()
     for row in rows:
         row["key"] = json_digest(row["image_ids"], row["fields"])
 
-    def folder() -> Path | None:
-        version = scorer_version(scorer.settings, scorer.root)
-        return memo / f"{version}-{DECODER_VERSION}" if version else None
-
-    first = folder()
-    with scorer.watch() as watch:
-        cache = LossCache(first, scorer.root, watch)
+    cache_folder = _cache_folder(row_scorer, cache_root)
+    with row_scorer.new_read_tracker() as tracker:
+        cache = LossCache(cache_folder, row_scorer.root, tracker)
         try:
-            known, failed = _score_missing(scorer, rows, images, accelerator, cache, watch)
+            cached_keys, failures = _score_missing_rows(row_scorer, rows, images, accelerator, cache, tracker)
         finally:
-            # A function that counts its calls, or loads its model on the first, is still the same function afterwards.
-            if first and (last := folder()):
-                cache.copy_to(last)
-    reused = sum(row["key"] in known for row in rows)
+            # A function that counts its calls, or loads its model on the first, has another version afterwards. It is
+            # still the same function, so its losses are saved under that version too.
+            if cache_folder and (folder_afterwards := _cache_folder(row_scorer, cache_root)):
+                cache.copy_to(folder_afterwards)
+
     loss = pa.array([cache.losses.get(row["key"]) for row in rows], pa.float64())
-    columns = {name: table[name] for name in JUDGEMENT_COLUMNS} | dict.fromkeys(
-        ("prediction", "fold"), pa.nulls(len(rows))
+    columns = {name: training[name] for name in JUDGEMENT_COLUMNS}
+    columns |= {"prediction": pa.nulls(len(rows)), "fold": pa.nulls(len(rows)), "loss": loss}
+    table = pa.table(columns, SAMPLE_LOSSES_SCHEMA).filter(loss.is_valid())
+    reused_count = sum(row["key"] in cached_keys for row in rows)
+    return Tables(
+        with_loss_field(table, row_scorer.settings.loss_field),
+        metadata={
+            "computed": len(table) - reused_count,
+            "reused": reused_count,
+            "rejected": loss.null_count,
+            "scorer": "score file",
+            "scorer_version": cache_folder.name if cache_folder else "",
+        },
+        preview=table.select(["source", "row", "label", "loss"]).sort_by([("loss", "descending")]),
+        undecodable=with_decoding_failures(judgements.undecodable, failures, DECODER_VERSION),
     )
-    scored = pa.table(columns | {"loss": loss}, SAMPLE_LOSSES_SCHEMA).filter(loss.is_valid())
-    undecodable = with_decoding_failures(judgements.undecodable, failed, DECODER_VERSION)
-    metadata = {
-        "computed": len(scored) - reused,
-        "reused": reused,
-        "rejected": loss.null_count,
-        "scorer": "score file",
-        "scorer_version": first.name if first else "",
-    }
-    hardest = scored.select(["source", "row", "label", "loss"]).sort_by([("loss", "descending")])
-    scored = with_loss_field(scored, scorer.settings.loss_field)
-    return Tables(scored, metadata=metadata, preview=hardest, undecodable=undecodable)
 
 
-def _score_missing(
-    scorer: RowScorer,
+def _cache_folder(row_scorer: RowScorer, cache_root: Path) -> Path | None:
+    """Returns the folder for the function's present version, or None if the function cannot be hashed."""
+    version = scorer_version(row_scorer.settings, row_scorer.root)
+    return cache_root / f"{version}-{DECODER_VERSION}" if version else None
+
+
+def _score_missing_rows(
+    row_scorer: RowScorer,
     rows: Sequence[_Row],
     images: RawImages,
     accelerator: Accelerator,
     cache: LossCache,
-    watch: ReadTracker,
+    tracker: ReadTracker,
 ) -> tuple[set[str], dict[str, str]]:
-    """Adds to the cache the losses that it lacks.
+    """Adds to the cache the losses that it lacks, computed in this process or on Ray.
 
-    Returns the keys that it had already, and the reason for each image that could not be decoded.
+    Returns the keys that the cache had already, and by image id the reason why an image could not be decoded.
     """
     if all(row["key"] in cache.losses for row in rows):
         return set(cache.losses), {}
-    failures: dict[str, str] = {}
-    with ExitStack() as held:
-        held.callback(cache.flush)
-        is_here = accelerator.settings.engine != "ray"
-        if is_here:
-            score = held.enter_context(user_scorer(scorer.settings, scorer.root, accelerator))
-            cache.use_scorer(score)
-        known = set(cache.losses)
-        jobs = _jobs(list({row["key"]: row for row in rows if row["key"] not in known}.values()), images.usable())
-        advance = held.enter_context(progress("Scoring", len(jobs), "rows"))
-        batches: Iterator[_Scored | CurationError]
-        if is_here:
-            batches = scorer.batches(score, jobs, accelerator.workers, watch)
+    with ExitStack() as stack:
+        stack.callback(cache.flush)
+        runs_locally = accelerator.settings.engine != "ray"
+        if runs_locally:
+            scorer = stack.enter_context(load_scorer(row_scorer.settings, row_scorer.root, accelerator))
+            cache.attach_scorer(scorer)  # which may load more of the saved losses
+        cached_keys = set(cache.losses)
+        missing_by_key = {row["key"]: row for row in rows if row["key"] not in cached_keys}
+        missing = _locate_images(list(missing_by_key.values()), images.usable())
+        advance = stack.enter_context(progress("Scoring", len(missing), "rows"))
+
+        batches: Iterator[_ScoredBatch | CurationError]
+        if runs_locally:
+            batches = row_scorer.score_in_batches(scorer, missing, accelerator.workers, tracker)
         else:
-            done = map_on_workers(accelerator, scorer, jobs.__getitem__, len(jobs), max_job_size=_MOST_IN_JOB)
-            batches = chain.from_iterable(held.enter_context(closing(done)))
+            jobs = map_on_workers(
+                accelerator, row_scorer, missing.__getitem__, len(missing), max_job_size=_MAX_ROWS_PER_JOB
+            )
+            batches = chain.from_iterable(stack.enter_context(closing(jobs)))
+
+        failures: dict[str, str] = {}
         for batch in batches:
             if isinstance(batch, CurationError):
                 raise batch
-            report_reads_to_trackers(batch.files, batch.unseen)
+            report_reads_to_trackers(batch.file_stamps, batch.unseen)
             cache.add(batch.keys, batch.losses)
             failures |= batch.failures
             advance(len(batch.keys))
-    return known, failures
+    return cached_keys, failures
 
 
-def _jobs(rows: Sequence[_Row], images: pa.Table) -> list[_Job]:
-    found = {place.image_id: place for place in first_addresses(images, {i for row in rows for i in row["image_ids"]})}
-    return [(row, [found[image] for image in row["image_ids"]]) for row in rows]
+def _locate_images(rows: Sequence[_Row], images: pa.Table) -> list[_LocatedRow]:
+    """Returns each row with the addresses of its images, from the table `raw_images`."""
+    image_ids = {image_id for row in rows for image_id in row["image_ids"]}
+    address_by_id = {address.image_id: address for address in first_addresses(images, image_ids)}
+    return [_LocatedRow(row, [address_by_id[image_id] for image_id in row["image_ids"]]) for row in rows]

@@ -1,4 +1,7 @@
-"""The table `sample_losses`: how hard each training judgement is, for a head that never saw it."""
+"""Builds the table `sample_losses` from heads: each training judgement's loss, and the label predicted for it.
+
+A *learner* holds one task (the judgements that one head learns from) with its features, and fits linear heads to it.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,53 +25,77 @@ from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.project_learners import trainable
 from curation_pipeline.reward.tasks.losses import row_losses
 
-_SHOWN = 8
+_PREVIEW_ROWS = 8
 
 
 def losses_out_of_fold(judgements: Judgements, learners: Sequence[Learner]) -> Tables:
-    return _losses(judgements, trainable(learners), lambda learner: learner.held_out_outputs, in_folds=True)
+    """Returns the table with each judgement's loss under a linear head that saw nothing of its fold."""
+    return _loss_table(judgements, trainable(learners), lambda learner: learner.held_out_outputs, is_out_of_fold=True)
 
 
 def losses_under_checkpoint(
     judgements: Judgements, learners: Sequence[Learner], folder: Path, vectors: CheckpointVectors
 ) -> Tables:
-    """The checkpoint's outputs for every item are stored too, since selection then believes those."""
-    checkpoint, learners, references = Checkpoint.load(folder), trainable(learners), {}
+    """Returns the table with each judgement's loss under the checkpoint in `folder`, whose features `vectors` gives.
+
+    The checkpoint's outputs for every item are stored beside the table, since selection then takes them as its
+    reference. Raises ConfigError if the checkpoint lacks a head for one of the tasks.
+    """
+    checkpoint = Checkpoint.load(folder)
+    learners = trainable(learners)
     tasks = [learner.task for learner in learners]
     embeddings = vectors.for_items(checkpoint, folder, "scorer", [(task.items, task.head == REGIONS) for task in tasks])
+    reference_outputs = {}
     for task in tasks:
-        if (head := checkpoint.head(task.aspect, task.head)) is None:
+        head = checkpoint.head(task.aspect, task.head)
+        if head is None:
             raise ConfigError(f"losses.checkpoint has no head for '{task.name}'. Pin a checkpoint that has, or none.")
         if list(head.spec.classes) == list(task.classes) and task.head != REGIONS:
             views = CachedViews(embeddings, task.items, head.features.layout)
-            references[task.name] = head.on_cached(views, np.arange(len(task.items))).numpy()
-    found = _losses(judgements, learners, lambda own: checkpoint.predict(own.task, embeddings, own.task.train))
-    found.beside[REFERENCES_FILE] = safetensors.numpy.save(references, {"format_version": str(WORK_FORMAT)})
-    return found
+            reference_outputs[task.name] = head.on_cached(views, np.arange(len(task.items))).numpy()
+
+    def predict(learner: Learner) -> np.ndarray | None:
+        return checkpoint.predict(learner.task, embeddings, learner.task.train)
+
+    tables = _loss_table(judgements, learners, predict, is_out_of_fold=False)
+    tables.beside[REFERENCES_FILE] = safetensors.numpy.save(reference_outputs, {"format_version": str(WORK_FORMAT)})
+    return tables
 
 
-def _losses(
+def _loss_table(
     judgements: Judgements,
     learners: Sequence[Learner],
     predict: Callable[[Learner], np.ndarray | None],
     *,
-    in_folds: bool = False,
+    is_out_of_fold: bool,
 ) -> Tables:
-    size, rows = len(judgements), judgements.train_rows
-    loss, fold, prediction = np.zeros(size), np.zeros(size, int), np.full(size, None, object)
+    """Builds the table. `predict` returns the outputs [entries, slots, outputs] for a learner's task."""
+    # These three have a place for every row of the table `judgements`.
+    loss = np.zeros(len(judgements))
+    fold = np.zeros(len(judgements), int)
+    prediction = np.full(len(judgements), None, object)
     for learner in learners:
-        task, own, outputs = learner.task, learner.task.table_rows[learner.task.train], predict(learner)
+        task = learner.task
+        outputs = predict(learner)
         assert outputs is not None
-        loss[own], fold[own] = row_losses(task, task.train, outputs), learner.folds.of_rows(task.train)
-        prediction[own] = predicted_labels(task, task.train, outputs)
-    folds = fold[rows] if in_folds else [None] * len(rows)
+        table_rows = task.table_rows[task.train]
+        loss[table_rows] = row_losses(task, task.train, outputs)
+        fold[table_rows] = learner.folds.of_rows(task.train)
+        prediction[table_rows] = predicted_labels(task, task.train, outputs)
+
+    rows = judgements.train_rows
     table = judgements.table_of_rows(
-        rows, SAMPLE_LOSSES_SCHEMA, loss=loss[rows], prediction=prediction[rows], fold=folds
+        rows,
+        SAMPLE_LOSSES_SCHEMA,
+        loss=loss[rows],
+        prediction=prediction[rows],
+        fold=fold[rows] if is_out_of_fold else [None] * len(rows),
     )
-    hardest = table.select(["source", "row", "kind", "aspect", "label", "prediction", "loss"])
+    hardest = np.argsort(-loss[rows], kind="stable")[:_PREVIEW_ROWS]
+    scorer = "out of fold" if is_out_of_fold else "pinned checkpoint"
     return Tables(
         table,
-        metadata={"mean_loss": float(loss[rows].mean()), "scorer": "out of fold" if in_folds else "pinned checkpoint"},
+        metadata={"mean_loss": float(loss[rows].mean()), "scorer": scorer},
         beside={FITS_FILE: encode_fits(learners)},
-        preview=hardest.take(np.argsort(-loss[rows], kind="stable")[:_SHOWN]),
+        preview=table.select(["source", "row", "kind", "aspect", "label", "prediction", "loss"]).take(hardest),
     )

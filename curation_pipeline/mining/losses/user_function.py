@@ -1,4 +1,10 @@
-"""Losses from the user's own function, written as for Data-Juicer's `image_ohem_selector`."""
+"""Loads, calls and versions the user's own loss function, which is written as for Data-Juicer's `image_ohem_selector`:
+
+    model_factory(**model_kwargs) -> model                                       (optional)
+    score_fn(model, samples, images, device, **score_kwargs) -> a loss for each sample
+
+The functions come from the Python file `losses.score_file`, or are passed as callables.
+"""
 
 import gc
 import traceback
@@ -20,146 +26,213 @@ from curation_pipeline.core.hashing.file_reads import ReadTracker
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.user_code import get_function, load_module, read_source
 
+_MAX_ROWS_NAMED = 8  # in a message
+
 
 class DecodedRow(NamedTuple):
+    """One row, ready for the user's function."""
+
     key: str  # a hash of the row's content
-    name: str  # for messages
-    record: dict[str, Any]
-    images: list[Any]
+    name: str  # its file and row number, for messages
+    record: dict[str, Any]  # its columns: one of the function's `samples`
+    images: list[Any]  # its PIL images
 
 
 def scorer_version(settings: LossSettings, root: Path) -> str | None:
-    """Changes with the score file, the user's files that it imports, the functions and all that they can reach.
+    """Returns a hash of the user's functions and their arguments, or None if any of that cannot be hashed.
 
-    None if any of that cannot be hashed.
+    It covers the score file, the user's files that it imports, and all that callables can reach. `root` is the
+    project's folder.
     """
-    file = resolve_path(root, settings.score_file) if settings.score_file else None
-    source = read_source(file).hex() if file else None
-    helpers = [files_version(found)] if file and (found := helper_files(file)) else []
+    source = None
+    helper_versions = []
+    if settings.score_file:
+        score_file = resolve_path(root, settings.score_file)
+        source = read_source(score_file).hex()
+        if helpers := helper_files(score_file):
+            helper_versions.append(files_version(helpers))
     try:
-        functions = [_identify(function) for function in (settings.score_function, settings.model_function)]
-        arguments = [sorted(map(_identify, given.items())) for given in (settings.model_kwargs, settings.score_kwargs)]
+        functions = [_version_of(settings.score_function), _version_of(settings.model_function)]
+        model_arguments = sorted(map(_version_of, settings.model_kwargs.items()))
+        score_arguments = sorted(map(_version_of, settings.score_kwargs.items()))
     except Unhashable:
         return None
-    return json_digest(source, functions, arguments, settings.image_key, settings.image_bytes_key, *helpers)[:20]
+    arguments = [model_arguments, score_arguments]
+    return json_digest(source, functions, arguments, settings.image_key, settings.image_bytes_key, *helper_versions)[
+        :20
+    ]
 
 
-def _identify(value: Any) -> str:
-    """What a project file can hold goes by its repr, under which earlier losses are stored."""
-    return repr(value) if _is_plain(value) else object_version(value)
+def _version_of(value: Any) -> str:
+    """Returns a text that changes with the value. For plain data it is the repr, as in stored losses."""
+    return repr(value) if _is_plain_data(value) else object_version(value)
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+def _is_plain_data(value: Any) -> bool:
+    """Returns whether a project file could hold this value."""
+    if type(value) is dict:
+        return all(map(_is_plain_data, value.items()))
+    if type(value) in (list, tuple):
+        return all(map(_is_plain_data, value))
     return value is None or type(value) in (str, int, float, bool)
 
 
 def scorer_code(settings: LossSettings, root: Path) -> list[Any]:
-    """The score file's path, and whatever was passed from Python."""
-    file = [resolve_path(root, settings.score_file)] if settings.score_file else []
-    given = [settings.score_function, settings.model_function, settings.model_kwargs, settings.score_kwargs]
-    return [*file, *given] if settings.uses_score_function else []
+    """Returns all that may hold the user's code: the score file's path, the functions, and their arguments.
+
+    The list is empty if the project has no loss function of its own.
+    """
+    score_files = [resolve_path(root, settings.score_file)] if settings.score_file else []
+    if not settings.uses_score_function:
+        return []
+    return [
+        *score_files,
+        settings.score_function,
+        settings.model_function,
+        settings.model_kwargs,
+        settings.score_kwargs,
+    ]
 
 
 class LoadedScorer:
-    """The user's function with its model. Calling it gives a batch's losses."""
+    """The user's score function with its loaded model.
 
-    def __init__(self, score: Callable[..., Any], held: list[Any], device: str, settings: LossSettings) -> None:
-        self._score, self._held, self._device, self._settings = score, held, device, settings
-        self._code = find_user_code(score, settings.score_kwargs, already_constructed=held)
-        self.reads_unseen = bool(self._code.unseen)  # while it scores, which its `model_version` cannot show
+    `model_holder` is a list whose only element is the model, or None if there is no model function.
+
+    Attributes:
+        reads_unseen: Whether the function, while it scores, may read files in a way that cannot be tracked.
+            `model_version` would not show a change in those.
+    """
+
+    def __init__(
+        self, score_function: Callable[..., Any], model_holder: list[Any], device: str, settings: LossSettings
+    ) -> None:
+        self._score_function = score_function
+        self._model_holder = model_holder
+        self._device = device
+        self._settings = settings
+        self._scoring_code = find_user_code(score_function, settings.score_kwargs, already_constructed=model_holder)
+        self.reads_unseen = bool(self._scoring_code.unseen)
 
     def __call__(self, batch: Sequence[DecodedRow]) -> list[float]:
-        with ReadTracker(self._code) as watch:
-            losses = _score_batch(self._score, self._held, batch, self._device, self._settings)
-        self.reads_unseen |= bool(watch.unseen)
+        """Returns the loss of each row. Raises InputError, naming the rows, if the function or its result is faulty."""
+        with ReadTracker(self._scoring_code) as tracker:
+            losses = _checked_losses(self._call_function(batch), batch)
+        self.reads_unseen |= bool(tracker.unseen)
         return losses
 
     def model_version(self) -> str | None:
-        """Changes with the model's weights, wherever they came from. None if they cannot be hashed."""
+        """Returns a hash of the function and the model's weights, wherever those came from. None if that fails."""
         try:
-            return object_version([self._score, self._held])
+            return object_version([self._score_function, self._model_holder])
         except Unhashable:
             return None
 
+    def _call_function(self, batch: Sequence[DecodedRow]) -> Any:
+        """Calls the score function without gradients, and returns whatever it returns."""
+        import torch
+
+        records = [row.record for row in batch]
+        images = [row.images for row in batch]
+        with _as_input_error(f"On {_name_rows(batch)}, the score function"), torch.no_grad():
+            return self._score_function(
+                self._model_holder[0], records, images, self._device, **self._settings.score_kwargs
+            )
+
 
 @contextmanager
-def user_scorer(settings: LossSettings, root: Path, accelerator: Accelerator) -> Iterator[LoadedScorer]:
-    """The user's model is made once, and released afterwards."""
-    score, factory = _functions(settings, root)
+def load_scorer(settings: LossSettings, root: Path, accelerator: Accelerator) -> Iterator[LoadedScorer]:
+    """Loads the user's function, makes its model once on the accelerator's device, and releases that afterwards."""
+    score_function, model_function = _load_functions(settings, root)
     device = str(accelerator.device)
-    with accelerator.running_batches(), _model(factory, settings, device) as held:
-        yield LoadedScorer(score, held, device, settings)
+    with accelerator.running_batches(), _loaded_model(model_function, settings, device) as model_holder:
+        yield LoadedScorer(score_function, model_holder, device, settings)
 
 
-def _functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
-    score, factory = settings.score_function, settings.model_function
+def _load_functions(settings: LossSettings, root: Path) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
+    """Returns the score function, and the model function if there is one. A name is looked up in the score file."""
+    score_function = settings.score_function
+    model_function = settings.model_function
     if settings.score_file is None:
-        assert callable(score)
-        return score, factory if callable(factory) else None
+        assert callable(score_function)
+        return score_function, model_function if callable(model_function) else None
     module = load_module(resolve_path(root, settings.score_file))
-    score = score if callable(score) else get_function(module, score)
-    if callable(factory):
-        return score, factory
-    optional = factory == LossSettings().model_function and not hasattr(module, factory)
-    return score, None if optional else get_function(module, factory)
+    if not callable(score_function):
+        score_function = get_function(module, score_function)
+    if callable(model_function):
+        return score_function, model_function
+    has_default_name = model_function == LossSettings().model_function
+    if has_default_name and not hasattr(module, model_function):
+        return score_function, None
+    return score_function, get_function(module, model_function)
 
 
 @contextmanager
-def _model(factory: Callable[..., Any] | None, settings: LossSettings, device: str) -> Iterator[list[Any]]:
-    """In a list that is emptied afterwards, so that no frame of a traceback keeps the model on the device."""
-    held: list[Any] = [None]
+def _loaded_model(
+    model_function: Callable[..., Any] | None, settings: LossSettings, device: str
+) -> Iterator[list[Any]]:
+    """Makes the model, moves it to the device and puts it in eval mode. Yields it as the only element of a list.
+
+    No variable refers to the model itself, and the list is emptied afterwards, so that no frame of a traceback keeps
+    the model on the device.
+    """
+    holder: list[Any] = [None]
     try:
-        with _blame("The model function"):
-            held[0] = factory(**settings.model_kwargs) if factory else None
-            if hasattr(held[0], "to"):
-                held[0] = moved if (moved := held[0].to(device)) is not None else held[0]
+        with _as_input_error("The model function"):
+            if model_function:
+                holder[0] = model_function(**settings.model_kwargs)
+            if hasattr(holder[0], "to"):
+                moved = holder[0].to(device)
+                if moved is not None:  # some models move in place, and return nothing
+                    holder[0] = moved
                 del moved
-            if hasattr(held[0], "eval"):
-                held[0].eval()
-        yield held
+            if hasattr(holder[0], "eval"):
+                holder[0].eval()
+        yield holder
     finally:
-        held.clear()
+        holder.clear()
         gc.collect()
 
 
 @contextmanager
-def _blame(who: str) -> Iterator[None]:
+def _as_input_error(culprit: str) -> Iterator[None]:
+    """Turns an exception from the user's code into an InputError that names the `culprit`, the file and the line."""
     try:
         yield
     except CurationError:
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        traceback.clear_frames(error.__traceback__)
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        traceback.clear_frames(error.__traceback__)  # their variables may hold the model
         raise InputError(
-            f"{who} raised {type(error).__name__} at {place.filename}, line {place.lineno}: {first_line(error)}"
+            f"{culprit} raised {type(error).__name__} at {frame.filename}, line {frame.lineno}: {first_line(error)}"
         ) from None
 
 
-def _score_batch(
-    score: Callable[..., Any], held: list[Any], batch: Sequence[DecodedRow], device: str, settings: LossSettings
-) -> list[float]:
-    import torch
-
-    rows = "; ".join(sample.name for sample in batch[:8]) + ("; ..." if len(batch) > 8 else "")
-    with _blame(f"On {rows}, the score function"), torch.no_grad():
-        result = score(held[0], [s.record for s in batch], [s.images for s in batch], device, **settings.score_kwargs)
+def _checked_losses(result: Any, batch: Sequence[DecodedRow]) -> list[float]:
+    """Returns the score function's result as a list. Raises InputError unless it has one finite number for each row."""
     try:
-        losses = np.array(
-            result.tolist() if hasattr(result, "tolist") else [float(value) for value in result], np.float64
-        )
+        values = result.tolist() if hasattr(result, "tolist") else [float(value) for value in result]
+        losses = np.array(values, np.float64).ravel()
     except (TypeError, ValueError):
         raise InputError(
-            f"The score function returned {type(result).__name__} for {rows}. Return one number a row."
+            f"The score function returned {type(result).__name__} for {_name_rows(batch)}. Return one number a row."
         ) from None
-    if losses.size != len(batch):
+    if len(losses) != len(batch):
         raise InputError(
-            f"The score function returned {losses.size} losses for {len(batch)} rows ({rows}). Return one a row."
+            f"The score function returned {len(losses)} losses for {len(batch)} rows ({_name_rows(batch)}). "
+            "Return one a row."
         )
-    if bad := [sample.name for sample, loss in zip(batch, losses.ravel(), strict=True) if not np.isfinite(loss)]:
+    if bad_rows := [row.name for row, loss in zip(batch, losses, strict=True) if not np.isfinite(loss)]:
         raise InputError(
-            f"The score function returned a loss that is not finite for {'; '.join(bad)}. Finished batches are kept."
+            f"The score function returned a loss that is not finite for {'; '.join(bad_rows)}. "
+            "Finished batches are kept."
         )
-    return losses.ravel().tolist()
+    return losses.tolist()
+
+
+def _name_rows(batch: Sequence[DecodedRow]) -> str:
+    names = [row.name for row in batch[:_MAX_ROWS_NAMED]]
+    if len(batch) > _MAX_ROWS_NAMED:
+        names.append("...")
+    return "; ".join(names)
