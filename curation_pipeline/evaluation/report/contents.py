@@ -1,11 +1,10 @@
-"""What the report holds.
+"""Gathering all that the report holds.
 
-It shows a bounded number of everything, so a large project opens as quickly as a small one.
+It shows a bounded number of everything, so that a large project's report opens as quickly as a small one's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from curation_pipeline.core.store.schemas import (
 )
 from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.evaluation.headlines import SHORTCUT, arm_figures, headlines
+from curation_pipeline.evaluation.headlines import SHORTCUT, Row, arm_figures, headlines
 from curation_pipeline.evaluation.report import plots
 from curation_pipeline.evaluation.report.conclusions import FIRST_SCREEN, conclusion_sections
 from curation_pipeline.evaluation.report.galleries import Galleries
@@ -32,7 +31,8 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 
-_LISTED = 100
+_MAX_TABLE_ROWS = 100
+_FIGURE_COLUMNS = ["aspect", "kind", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked"]
 
 
 def report_page(
@@ -44,79 +44,120 @@ def report_page(
     heat_maps: Gallery | None,
     curated_class: str | None,
 ) -> Html:
-    def listing(title: str, table: pa.Table, columns: list[str]) -> TextTable:
-        filled = [name for name in columns if name in table.column_names and table[name].null_count < len(table)]
-        return TextTable(title, table.slice(0, _LISTED).select(filled).to_pylist(), len(table))
+    """Returns the report as one HTML file, with its conclusions also in the metadata.
 
-    checkpoint, review, evaluation = (
-        outputs["reward_checkpoint"],
-        outputs["review_queue"],
-        outputs["evaluation"].table(),
-    )
-    published = evaluation.filter(pc.field("arm").isin(["checkpoint", SHORTCUT, "raters"]))
-    figures = ["aspect", "kind", "split", "metric", "value", "low", "high", "n", "images", "groups", "leaked"]
-    leading = [
-        {name: own.row.get(name) for name in ("source", *figures)} | {"chance": own.chance, "ceiling": own.ceiling}
-        for own in headlines(evaluation)
-    ]
-    raters = review.table_or_empty(RATERS_TABLE, RATERS_SCHEMA).filter(pc.field("unreliable"))
-    listings = [
-        TextTable("The model against chance and the ceiling", leading),
-        listing("Metrics", published.filter(pc.field("by").is_null()), ["source", "arm", *figures]),
-        listing("Metrics by slice", published.filter(pc.field("by").is_valid()), ["by", "slice", *figures]),
-        TextTable("How the score moves when images are changed", checkpoint.metadata.get("audit", [])),
-        listing("Unreliable raters", raters, RATERS_SCHEMA.names),
-        listing("Rejected files", images.table().filter(pc.field("status") != OK), ["source", "path", "reason"]),
-        _unused(judgements, galleries.items),
-    ]
-    sections, compared = conclusion_sections(outputs, curated_class), arm_figures(evaluation)
+    Args:
+        project: The project's name, for the title.
+        outputs: The stored output of each asset of the run, by the asset's name.
+        images: The project's image files, of which the rejected ones are listed.
+        judgements: Its feedback, of which the unused records are listed.
+        galleries: Makes the cards of images.
+        heat_maps: A further gallery, for a model that learned from masks.
+        curated_class: The setting `curate.class`.
+    """
+    sections = conclusion_sections(outputs, curated_class)
+    conclusions = [sentence for sentences in sections.values() for sentence in sentences]
+    figures_by_arm = arm_figures(outputs["evaluation"].table())
     curve = outputs["evaluation"].table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
+    review = galleries.flagged_labels()
+    shown_galleries = [
+        galleries.highest_losses(),
+        *galleries.highest_and_lowest_scores(),
+        *([heat_maps] if heat_maps else []),
+        galleries.images_with_issues(),
+        galleries.images_to_label(),
+    ]
     page = Page(
         project=project,
         date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        conclusions=[sentence for sentences in sections.values() for sentence in sentences],
-        summary=sections,
+        sections=sections,
         first_screen=FIRST_SCREEN,
-        opening_plots={"Learning curves": plots.learning_curves(curve, compared)},
-        plots={
-            "The subset against other choices of training data": plots.arms_plot(compared),
-            "Losses of the training judgements": plots.loss_histogram(
-                outputs["sample_losses"].table(columns=["aspect", "kind", "loss"])
-            ),
-            "Training": plots.training_curves(checkpoint.table(TRAINING_TABLE))
-            if checkpoint.has_table(TRAINING_TABLE)
-            else None,
-        },
-        review=galleries.review(),
-        galleries=[
-            galleries.hardest(),
-            *galleries.best_and_worst(),
-            *filter(None, [heat_maps]),
-            galleries.with_issues(),
-            galleries.to_label(),
+        opening_plots={"Learning curves": plots.learning_curves(curve, figures_by_arm)},
+        review=review,
+        plots=_later_plots(outputs, figures_by_arm),
+        galleries=shown_galleries,
+        tables=[
+            *_figure_tables(outputs),
+            _unreliable_raters_table(outputs["review_queue"]),
+            _rejected_files_table(images),
+            _unused_feedback_table(judgements, galleries.review_items),
         ],
-        listings=listings,
-        pictures=galleries.pictures(),
-        lineage=yaml.safe_dump(_lineage(checkpoint), sort_keys=False, allow_unicode=True, default_flow_style=None)
-        if not checkpoint.is_empty
-        else "",
+        lineage=_lineage_yaml(outputs["reward_checkpoint"]),
+        pictures=galleries.draw_pictures(),  # only now has every card asked for its pictures
     )
-    opening = "\n\n".join(f"**{heading}**\n\n{markdown_sentences(own)}" for heading, own in sections.items())
-    metadata = {"computed": 1, "summary": opening, "conclusions": page.conclusions, "sections": sections}
-    return Html(page.render(), metadata=metadata, preview=pa.table({"conclusion": page.conclusions}))
+    summary = "\n\n".join(f"**{heading}**\n\n{markdown_sentences(text)}" for heading, text in sections.items())
+    metadata = {"computed": 1, "summary": summary, "conclusions": conclusions, "sections": sections}
+    return Html(page.render(), metadata=metadata, preview=pa.table({"conclusion": conclusions}))
 
 
-def _unused(judgements: Judgements, items: ReviewItems) -> TextTable:
-    rows = pc.indices_nonzero(pc.not_equal(judgements["status"], OK).combine_chunks())
-    first = rows.take(pc.sort_indices(judgements["status"].take(rows)))[:_LISTED].to_numpy()
+def _later_plots(outputs: Mapping[str, Output], figures_by_arm: Sequence[Row]) -> dict[str, str | None]:
+    """Returns by title the plots that follow the review, as data URIs. One with nothing to show is None."""
+    checkpoint = outputs["reward_checkpoint"]
+    losses = outputs["sample_losses"].table(columns=["aspect", "kind", "loss"])
+    by_title = {
+        "The subset against other choices of training data": plots.arms_plot(figures_by_arm),
+        "Losses of the training judgements": plots.loss_histogram(losses),
+    }
+    if checkpoint.has_table(TRAINING_TABLE):
+        by_title["Training"] = plots.training_curves(checkpoint.table(TRAINING_TABLE))
+    return by_title
+
+
+def _figure_tables(outputs: Mapping[str, Output]) -> list[TextTable]:
+    """Returns the tables of the model's figures: the main ones, all of them, those by slice, and the audit's."""
+    evaluation = outputs["evaluation"].table()
+    main_rows = []
+    for headline in headlines(evaluation):
+        cells = {name: headline.row.get(name) for name in ("source", *_FIGURE_COLUMNS)}
+        main_rows.append(cells | {"chance": headline.chance, "ceiling": headline.ceiling})
+    shown = evaluation.filter(pc.field("arm").isin(["checkpoint", SHORTCUT, "raters"]))
+    is_slice = pc.field("by").is_valid()
+    return [
+        TextTable("The model against chance and the ceiling", main_rows),
+        _text_table("Metrics", shown.filter(~is_slice), ["source", "arm", *_FIGURE_COLUMNS]),
+        _text_table("Metrics by slice", shown.filter(is_slice), ["by", "slice", *_FIGURE_COLUMNS]),
+        TextTable(
+            "How the score moves when images are changed", outputs["reward_checkpoint"].metadata.get("audit", [])
+        ),
+    ]
+
+
+def _unreliable_raters_table(review_queue: Output) -> TextTable:
+    raters = review_queue.table_or_empty(RATERS_TABLE, RATERS_SCHEMA)
+    return _text_table("Unreliable raters", raters.filter(pc.field("unreliable")), RATERS_SCHEMA.names)
+
+
+def _rejected_files_table(images: RawImages) -> TextTable:
+    rejected = images.table().filter(pc.field("status") != OK)
+    return _text_table("Rejected files", rejected, ["source", "path", "reason"])
+
+
+def _unused_feedback_table(judgements: Judgements, review_items: ReviewItems) -> TextTable:
+    """Returns the first few records that were rejected or set aside, sorted by that status, each with its reason."""
+    statuses = judgements["status"]
+    unused_rows = pc.indices_nonzero(pc.not_equal(statuses, OK).combine_chunks())
+    by_status = unused_rows.take(pc.sort_indices(statuses.take(unused_rows)))
     shown = [
         {"where": row["where"], "status": row["status"], "reason": row["reason"].removeprefix(f"{row['where']}: ")}
-        for row in items.rows(first)
+        for row in review_items.rows(by_status[:_MAX_TABLE_ROWS].to_numpy())
     ]
-    return TextTable("Feedback that is not used", shown, len(rows))
+    return TextTable("Feedback that is not used", shown, total_rows=len(unused_rows))
 
 
-def _lineage(checkpoint: Output) -> dict[str, Any]:
+def _text_table(title: str, table: pa.Table, columns: Sequence[str]) -> TextTable:
+    """Returns the table's first rows, with those of the `columns` that it has and that are not empty."""
+    filled = [name for name in columns if name in table.column_names and table[name].null_count < len(table)]
+    return TextTable(title, table.slice(0, _MAX_TABLE_ROWS).select(filled).to_pylist(), total_rows=len(table))
+
+
+def _lineage_yaml(checkpoint: Output) -> str:
+    """Returns as YAML what the checkpoint was made from: its encoder, inputs and settings. Empty if there is none."""
+    if checkpoint.is_empty:
+        return ""
     manifest = read_manifest(checkpoint.folder)
-    encoder = {"encoder": checkpoint.metadata["encoder"], "encoder_weights": manifest["encoder"]["weights"][:16]}
-    return {"checkpoint": checkpoint.version} | encoder | manifest["lineage"]
+    identity = {
+        "checkpoint": checkpoint.version,
+        "encoder": checkpoint.metadata["encoder"],
+        "encoder_weights": manifest["encoder"]["weights"][:16],
+    }
+    return yaml.safe_dump(identity | manifest["lineage"], sort_keys=False, allow_unicode=True, default_flow_style=None)

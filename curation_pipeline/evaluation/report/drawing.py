@@ -1,9 +1,11 @@
-"""Small pictures of a project's images, alone, under masks, or on a contact sheet."""
+"""Drawing a project's images for a page: as thumbnails, under masks, or together on a contact sheet."""
 
 import base64
 import io
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,66 +17,114 @@ from curation_pipeline.images.catalog import read_images
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.thumbnails import image_bytes, thumbnail
 
-SIDE = 224
-_CELL, _GAP, _LINE, _SHEET_CELLS, _SHEET_ROWS = 112, 6, 13, 8, 3
-_LETTERS_IN_CELL, _MOST_LINES = 17, 4
-MOST_ON_SHEET = _SHEET_CELLS * _SHEET_ROWS
+_THUMBNAIL_SIDE = 224
+_JPEG_QUALITY = 78
+_TINT_COLOUR = (255, 0, 80)
+_MAX_TINT_OPACITY = 150  # out of 255
+
+# A contact sheet is a grid of square cells with captions below them. Lengths are in pixels.
+_SHEET_COLUMNS = 8
+_SHEET_ROWS = 3
+MAX_IMAGES_ON_SHEET = _SHEET_COLUMNS * _SHEET_ROWS
+_CELL_SIDE = 112
+_CELL_COLOUR = "#eeeeee"
+_GAP = 6
+_FONT_SIZE = 11
+_LINE_HEIGHT = 13
+_LETTERS_PER_CELL = 17
+_MAX_CAPTION_LINES = 4
+
+
+class _Tile(NamedTuple):
+    """Images that stand side by side on a contact sheet, from the cell at `row` and `column`, with their caption."""
+
+    row: int
+    column: int
+    cell_count: int
+    images: Sequence[Image.Image]
+    caption_lines: list[str]
 
 
 def load_thumbnails(
-    sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Iterable[str]
+    sources: Mapping[str, ImageSource], raw_images: pa.Table, image_ids: Iterable[str]
 ) -> dict[str, Image.Image]:
-    """A picture is only a courtesy, so one that cannot be read now is grey, and fails nothing."""
-    thumbnails = dict.fromkeys(ids, Image.new("RGB", (SIDE, SIDE), "#d9d9d9"))
+    """Returns a thumbnail for each id, reading the files that the table `raw_images` lists for them.
+
+    A picture is only a courtesy, so one that cannot be read now is plain grey, and fails nothing.
+    """
+    grey = Image.new("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), "#d9d9d9")
+    thumbnails = dict.fromkeys(image_ids, grey)
     try:
-        for stored in read_images(sources, raw_images, list(thumbnails)):
-            try:
-                thumbnails[stored.image_id] = thumbnail(stored.read(), SIDE)
-            except CurationError:
-                continue
-    except CurationError as error:
+        for image in read_images(sources, raw_images, list(thumbnails)):
+            with suppress(CurationError):
+                thumbnails[image.image_id] = thumbnail(image.read(), _THUMBNAIL_SIDE)
+    except CurationError as error:  # a whole source has failed
         log.warning("Some images are not shown: %s", error)
     return thumbnails
 
 
-def data_uri(image: Image.Image) -> str:
-    return encoded_uri(image_bytes(image, "JPEG", quality=78), "jpeg")
+def data_uri(data: bytes, media_type: str) -> str:
+    """Returns a file's bytes as a URI, for a page to hold inline."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def encoded_uri(data: bytes, subtype: str) -> str:
-    return f"data:image/{subtype};base64,{base64.b64encode(data).decode()}"
+def jpeg_uri(image: Image.Image) -> str:
+    """Returns the image as a data URI, compressed as JPEG."""
+    return data_uri(image_bytes(image, "JPEG", quality=_JPEG_QUALITY), "image/jpeg")
 
 
 def tinted(image: Image.Image, strength: np.ndarray) -> Image.Image:
-    """Tints the image where `strength` (0 to 1, any size) is high."""
-    alpha = Image.fromarray((strength * 150).astype(np.uint8)).resize(image.size, Image.Resampling.BOX)
-    return Image.composite(Image.new("RGB", image.size, (255, 0, 80)), image, alpha)
+    """Returns the image tinted red where `strength` is high. That is [height, width] of any size, from 0 to 1."""
+    opacity = Image.fromarray((strength * _MAX_TINT_OPACITY).astype(np.uint8))
+    opacity = opacity.resize(image.size, Image.Resampling.BOX)
+    return Image.composite(Image.new("RGB", image.size, _TINT_COLOUR), image, opacity)
 
 
 def with_mask_shown(mask: bytes, image: Image.Image) -> Image.Image:
+    """Returns the image tinted red where the mask, the bytes of a one-bit image file, is set."""
     return tinted(image, np.asarray(Image.open(io.BytesIO(mask))))
 
 
 def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[str, int]:
-    """Each group's images side by side above its number and caption. Also returns how many groups fit."""
-    font, placed, row, column = ImageFont.load_default(11), [], 0, 0
+    """Draws groups of images on one sheet, each group side by side above its number and its caption.
+
+    Returns:
+        The sheet as a data URI, and how many of the groups fit on it.
+    """
+    tiles = _lay_out(groups)
+    most_lines = max(len(tile.caption_lines) for tile in tiles)
+    tile_height = _CELL_SIDE + _LINE_HEIGHT * most_lines + _GAP
+    column_step = _CELL_SIDE + _GAP
+    row_step = tile_height + _GAP
+    row_count = tiles[-1].row + 1
+    sheet = Image.new("RGB", (_SHEET_COLUMNS * column_step, row_count * row_step), "white")
+    font = ImageFont.load_default(_FONT_SIZE)
+    for tile in tiles:
+        canvas = Image.new("RGB", (tile.cell_count * _CELL_SIDE, tile_height), _CELL_COLOUR)
+        for position, image in enumerate(tile.images):
+            cell = ImageOps.pad(image, (_CELL_SIDE, _CELL_SIDE), color=_CELL_COLOUR)
+            canvas.paste(cell, (position * _CELL_SIDE, 0))
+        caption = "\n".join(tile.caption_lines)
+        ImageDraw.Draw(canvas).multiline_text((3, _CELL_SIDE + 2), caption, "black", font, spacing=2)
+        sheet.paste(canvas, (tile.column * column_step, tile.row * row_step))
+    return jpeg_uri(sheet), len(tiles)
+
+
+def _lay_out(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> list[_Tile]:
+    """Places the groups from left to right, never dividing one between rows, until the sheet is full."""
+    tiles = []
+    row = 0
+    column = 0
     for number, (images, caption) in enumerate(groups, 1):
-        cells = min(max(len(images), 1), _SHEET_CELLS)
-        if column + cells > _SHEET_CELLS:
-            if row + 1 == _SHEET_ROWS:
-                break
-            row, column = row + 1, 0
-        lines = textwrap.wrap(
-            f"{number}. {caption}", cells * _LETTERS_IN_CELL, max_lines=_MOST_LINES, placeholder="..."
-        )
-        placed.append((row, column, cells, images, "\n".join(lines)))
-        column += cells
-    tall = _CELL + _LINE * (1 + max(text.count("\n") for *_, text in placed)) + _GAP
-    sheet = Image.new("RGB", (_SHEET_CELLS * (_CELL + _GAP), (row + 1) * (tall + _GAP)), "white")
-    for row, column, cells, images, text in placed:
-        tile = Image.new("RGB", (cells * _CELL, tall), "#eeeeee")
-        for position, image in enumerate(images[:cells]):
-            tile.paste(ImageOps.pad(image, (_CELL, _CELL), color="#eeeeee"), (position * _CELL, 0))
-        ImageDraw.Draw(tile).multiline_text((3, _CELL + 2), text, "black", font, spacing=2)
-        sheet.paste(tile, (column * (_CELL + _GAP), row * (tall + _GAP)))
-    return data_uri(sheet), len(placed)
+        shown = images[:_SHEET_COLUMNS]
+        cell_count = max(len(shown), 1)
+        if column + cell_count > _SHEET_COLUMNS:
+            row += 1
+            column = 0
+        if row == _SHEET_ROWS:
+            break
+        width = cell_count * _LETTERS_PER_CELL
+        lines = textwrap.wrap(f"{number}. {caption}", width, max_lines=_MAX_CAPTION_LINES, placeholder="...")
+        tiles.append(_Tile(row, column, cell_count, shown, lines))
+        column += cell_count
+    return tiles

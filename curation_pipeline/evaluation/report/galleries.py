@@ -1,4 +1,4 @@
-"""The report's galleries."""
+"""The report's galleries: cards that show images with their labels, scores or issues."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,9 +10,9 @@ from PIL import Image
 
 from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.evaluation.report.drawing import data_uri, load_thumbnails, tinted, with_mask_shown
-from curation_pipeline.evaluation.report.page import Card, Gallery, Review
-from curation_pipeline.evaluation.report.previews import top
+from curation_pipeline.evaluation.report.drawing import jpeg_uri, load_thumbnails, tinted, with_mask_shown
+from curation_pipeline.evaluation.report.page import Card, CardPicture, Gallery, Review
+from curation_pipeline.evaluation.report.previews import top_rows
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
@@ -20,142 +20,194 @@ from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
 
 if TYPE_CHECKING:
+    from curation_pipeline.encoders.info import EncoderInfo
     from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
     from curation_pipeline.reward.tasks.task import Task
 
-_REVIEWED, _SHOWN, _ASPECTS, _IMAGES_ON_CARD = 300, 12, 6, 12
-_MEANINGS = {
+_MAX_LABELS_TO_REVIEW = 300
+_MAX_CARDS = 12
+_MAX_CARDS_PER_END_OF_SCALE = 6
+_MAX_CARDS_PER_ISSUE = 4
+_MAX_HEAT_MAPS_PER_TASK = 6
+_MAX_ASPECTS = 6
+_MAX_IMAGES_PER_CARD = 12
+_SCORE_EXPLANATIONS = {
     SCORE_MEANS_CONFIDENCE: "The score is how sure the model is of the class, not how good the image is.",
     SCORE_MEANS_MARKED_SHARE: "The score is the share of the image that the model marks.",
 }
-Drawing = Callable[[Image.Image], Image.Image]
+
+_Drawing = Callable[[Image.Image], Image.Image]  # from a thumbnail to the picture that is shown
 
 
 class Galleries:
-    """Cards name their pictures; `pictures` then reads every image that was named, in one pass over the sources."""
+    """Makes the galleries of one run's report.
+
+    A card only asks for its pictures, and gets a key for each. `draw_pictures` then reads every image that was asked
+    for in one pass, since a tar or a remote source cannot be read cheaply in any order.
+    """
 
     def __init__(
-        self, outputs: Mapping[str, Output], images: RawImages, items: ReviewItems, sources: Mapping[str, ImageSource]
+        self,
+        outputs: Mapping[str, Output],
+        images: RawImages,
+        review_items: ReviewItems,
+        sources: Mapping[str, ImageSource],
     ) -> None:
-        self._outputs, self._images, self.items, self._sources = outputs, images, items, sources
-        self._wanted: list[tuple[str, Drawing | None]] = []
+        """`outputs` holds each asset's stored output by its name, and `sources` are where the images are read from."""
+        self.review_items = review_items
+        self._outputs = outputs
+        self._images = images
+        self._sources = sources
+        self._requests: list[tuple[str, _Drawing | None]] = []  # an image's id, and what to draw on it
 
-    def pictures(self) -> dict[str, str]:
-        loaded = load_thumbnails(self._sources, self._images.table(), (image for image, _ in self._wanted))
-        return {
-            str(key): data_uri(draw(loaded[image]) if draw else loaded[image])
-            for key, (image, draw) in enumerate(self._wanted)
-        }
+    def draw_pictures(self) -> dict[str, str]:
+        """Returns by key the data URI of every picture that has been asked for."""
+        image_ids = [image_id for image_id, _ in self._requests]
+        thumbnails = load_thumbnails(self._sources, self._images.table(), image_ids)
+        pictures = {}
+        for key, (image_id, draw) in enumerate(self._requests):
+            thumbnail = thumbnails[image_id]
+            pictures[str(key)] = jpeg_uri(draw(thumbnail) if draw else thumbnail)
+        return pictures
 
-    def review(self) -> Review:
-        flagged, items = self._outputs["review_queue"].table().filter(pc.field("flagged")), []
-        doubts = flagged.slice(0, _REVIEWED).to_pylist()
-        judgements = self.items.judgements_by_id([doubt["sample_id"] for doubt in doubts])
-        for doubt in doubts:
-            item = self.items.item(judgement := judgements[doubt["sample_id"]], doubt)
-            item["pictures"] = [own | {"src": self._picture(own["image_id"])} for own in item["pictures"]]
+    def flagged_labels(self) -> Review:
+        """Returns the labels that most look wrong, for the user to keep, fix or drop."""
+        flagged = self._outputs["review_queue"].table().filter(pc.field("flagged"))
+        queue_rows = flagged.slice(0, _MAX_LABELS_TO_REVIEW).to_pylist()
+        judgements = self.review_items.judgements_by_id([row["sample_id"] for row in queue_rows])
+        items = []
+        for queue_row in queue_rows:
+            judgement = judgements[queue_row["sample_id"]]
+            item = self.review_items.item(judgement, queue_row)
+            for picture in item["pictures"]:
+                picture["src"] = self._request(picture["image_id"])
             if item["is_mask"]:
-                marked = self._picture(item["image_ids"][0], partial(with_mask_shown, judgement["attachment"]))
-                item["pictures"].append({"src": marked, "path": "The mask, in red"})
+                key = self._request(item["image_ids"][0], partial(with_mask_shown, judgement["attachment"]))
+                item["pictures"].append({"src": key, "path": "The mask, in red"})
             items.append(item)
-        return Review(items, len(flagged))
+        return Review(items, flagged_count=len(flagged))
 
-    def hardest(self) -> Gallery:
-        rows, cards = top(self._outputs["sample_losses"].table(), "loss", _SHOWN).to_pylist(), []
-        judgements = self.items.judgements_by_id([row["sample_id"] for row in rows])
+    def highest_losses(self) -> Gallery:
+        """Returns the training judgements that the model disagrees with most."""
+        rows = top_rows(self._outputs["sample_losses"].table(), "loss", _MAX_CARDS).to_pylist()
+        judgements = self.review_items.judgements_by_id([row["sample_id"] for row in rows])
+        cards = []
         for row in rows:
-            card = self._card(judgements[row["sample_id"]])
+            card = self._judgement_card(judgements[row["sample_id"]])
             card.facts = {**card.facts, "model": row["prediction"], "loss": row["loss"]}
             cards.append(card)
-        return Gallery("Highest losses", "Hard or wrong: worth a look, but a poor set to train on alone.", cards)
+        explanation = (
+            "The labels that the model disagrees with most. Each is either hard or wrong: worth a look, but a poor set "
+            "to train on alone."
+        )
+        return Gallery("Highest losses", explanation, cards)
 
-    def best_and_worst(self) -> Iterator[Gallery]:
-        scores = self._outputs["image_scores"].table()
-        for aspect in pc.unique(scores["aspect"]).to_pylist()[:_ASPECTS]:
-            own = scores.filter(pc.field("aspect") == aspect)
-            meaning = self._outputs["image_scores"].metadata.get("meanings", {}).get(aspect)
-            for name, order in (("Highest", "descending"), ("Lowest", "ascending")):
+    def highest_and_lowest_scores(self) -> Iterator[Gallery]:
+        """Yields two galleries for each of the first few aspects: its best images, and its worst."""
+        output = self._outputs["image_scores"]
+        all_scores = output.table()
+        for aspect in pc.unique(all_scores["aspect"]).to_pylist()[:_MAX_ASPECTS]:
+            scores = all_scores.filter(pc.field("aspect") == aspect)
+            meaning = output.metadata.get("meanings", {}).get(aspect)
+            for end, order in (("Highest", "descending"), ("Lowest", "ascending")):
+                rows = top_rows(scores, "score", _MAX_CARDS_PER_END_OF_SCALE, order).to_pylist()
                 cards = [
-                    Card(
-                        [(self._picture(row["image_id"]), row["path"])],
-                        f"{row['score']:.3g}",
-                        {"class": row["class"]},
-                        row["prompt"],
-                    )
-                    for row in top(own, "score", _SHOWN // 2, order).to_pylist()
+                    Card([self._picture_of(row)], f"{row['score']:.3g}", {"class": row["class"]}, row["prompt"])
+                    for row in rows
                 ]
-                yield Gallery(f"{name} scores for {aspect}", _MEANINGS.get(meaning, ""), cards)
+                yield Gallery(f"{end} scores for {aspect}", _SCORE_EXPLANATIONS.get(meaning, ""), cards)
 
-    def to_label(self) -> Gallery:
-        cards = [
-            Card(
-                [(self._picture(i), path) for i, path in zip(row["image_ids"], row["paths"], strict=True)],
-                str(row["rank"]),
-                {"answers so far": row.get("answers") or None},
-                row["prompt"],
+    def images_to_label(self) -> Gallery:
+        """Returns the first questions of the table `label_next`."""
+        cards = []
+        for row in self._outputs["label_next"].table().slice(0, _MAX_CARDS).to_pylist():
+            pictures = [
+                CardPicture(self._request(image_id), path)
+                for image_id, path in zip(row["image_ids"], row["paths"], strict=True)
+            ]
+            cards.append(
+                Card(pictures, str(row["rank"]), {"answers so far": row.get("answers") or None}, row["prompt"])
             )
-            for row in self._outputs["label_next"].table().slice(0, _SHOWN).to_pylist()
-        ]
         return Gallery("Label these next", "", cards)
 
-    def with_issues(self) -> Gallery:
-        output, cards = self._outputs.get("image_issues"), list[Card]()
+    def images_with_issues(self) -> Gallery:
+        """Returns a few images with each issue that was found, such as blur or being a near-duplicate."""
+        title = "Images with issues"
+        output = self._outputs.get("image_issues")
         if output is None or not output.metadata.get("with_issues"):
-            return Gallery("Images with issues", "", cards)
+            return Gallery(title, "", [])
+        # Sorted so that versions of one picture stand together.
         table = output.table(columns=["image_id", "path", "issues", "cluster"]).sort_by("cluster")
-        counts = {name: count for name, count in output.metadata["issues"].items() if count}
-        for name in counts:
-            rows = pc.list_parent_indices(table["issues"]).filter(pc.equal(pc.list_flatten(table["issues"]), name))
-            cards += [
-                Card([(self._picture(row["image_id"]), row["path"])], name, {"cluster": row["cluster"]})
-                for row in table.take(rows[: _SHOWN // 3]).to_pylist()
-            ]
-        found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-        return Gallery("Images with issues", f"Marked among {len(table):,} files: {found}. A few of each:", cards)
+        issues_end_to_end = pc.list_flatten(table["issues"])
+        row_of_issue = pc.list_parent_indices(table["issues"])
+        counts = {issue: count for issue, count in output.metadata["issues"].items() if count}
+        cards = []
+        for issue in counts:
+            rows_with_issue = row_of_issue.filter(pc.equal(issues_end_to_end, issue))
+            for row in table.take(rows_with_issue[:_MAX_CARDS_PER_ISSUE]).to_pylist():
+                cards.append(Card([self._picture_of(row)], issue, {"cluster": row["cluster"]}))
+        totals = ", ".join(f"{count:,} {issue}" for issue, count in counts.items())
+        return Gallery(title, f"Marked among {len(table):,} files: {totals}. A few of each:", cards)
 
     def heat_maps(self, tasks: Sequence["Task"], vectors: "CheckpointVectors") -> Gallery:
-        cards = list(self._heat_map_cards(tasks, vectors))
-        return Gallery("Masks and heat maps", "The label beside the model's heat map, held-out images first.", cards)
-
-    def _heat_map_cards(self, tasks: Sequence["Task"], vectors: "CheckpointVectors") -> Iterator[Card]:
+        """Returns a few masks of each task that has any, each beside the area that the model marks."""
+        # Imported here, since it brings torch, which no other gallery needs.
         from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
-        checkpoint = Checkpoint.load(folder := self._outputs["reward_checkpoint"].folder)
-        for task in (task for task in tasks if task.head == REGIONS):
-            rows = np.argsort(-task.split, kind="stable")[: _SHOWN // 2]
-            outputs = checkpoint.predict(task, vectors.for_rows(checkpoint, folder, "report", [(task, rows)]), rows)
+        folder = self._outputs["reward_checkpoint"].folder
+        checkpoint = Checkpoint.load(folder)
+        cards = []
+        for task in tasks:
+            if task.head != REGIONS:
+                continue
+            rows = np.argsort(-task.split, kind="stable")[:_MAX_HEAT_MAPS_PER_TASK]  # test first, and training last
+            embeddings = vectors.for_rows(checkpoint, folder, "report", [(task, rows)])
+            outputs = checkpoint.predict(task, embeddings, rows)
             if outputs is None:
                 continue
-            cards = ((own, self._card(own)) for own in self.items.rows(task.table_rows[rows]))
-            for row, (judgement, card) in zip(rows, cards, strict=True):
-                heat = np.exp(-np.logaddexp(0, -outputs[task.offsets[row]])).reshape(checkpoint.encoder.grid)
+            for row, judgement in zip(rows, self.review_items.rows(task.table_rows[rows]), strict=True):
+                cards.append(self._heat_map_card(judgement, outputs[task.offsets[row]], checkpoint.encoder))
+        return Gallery("Masks and heat maps", "The label beside the model's heat map, held-out images first.", cards)
 
-                def draw(image: Image.Image, heat: np.ndarray = heat) -> Image.Image:
-                    return tinted(Image.fromarray(checkpoint.encoder.preprocessing.pixels(image)), heat)
+    def _heat_map_card(self, judgement: Mapping[str, Any], logits: np.ndarray, encoder: "EncoderInfo") -> Card:
+        """Returns the card of a mask, with the model's `logits` [patches, 1] drawn over a second copy of its image."""
+        probabilities = np.exp(-np.logaddexp(0, -logits)).reshape(encoder.grid)  # the sigmoid, without overflow
 
-                card.pictures = [
-                    *card.pictures,
-                    (self._picture(judgement["image_ids"][0], draw), "heat map, as the encoder sees it"),
-                ]
-                card.facts = {"split": judgement["split"]}
-                yield card
+        def draw(thumbnail: Image.Image) -> Image.Image:
+            as_the_encoder_sees_it = Image.fromarray(encoder.preprocessing.pixels(thumbnail))
+            return tinted(as_the_encoder_sees_it, probabilities)
 
-    def _card(self, judgement: Mapping[str, Any]) -> Card:
-        ids, name = judgement["image_ids"][:_IMAGES_ON_CARD], judgement["kind"]
-        kind = KINDS[name] if name in list(KINDS) else None  # a sample for a score file has no kind
-        names = kind.image_names(len(ids)) if kind else [""] * len(ids)
-        mask = judgement["attachment"] if kind and kind.head == REGIONS else None
+        card = self._judgement_card(judgement)
+        heat_map = CardPicture(self._request(judgement["image_ids"][0], draw), "heat map, as the encoder sees it")
+        card.pictures = [*card.pictures, heat_map]
+        card.facts = {"split": judgement["split"]}
+        return card
+
+    def _judgement_card(self, judgement: Mapping[str, Any]) -> Card:
+        """Returns a card with a judgement's images and label, titled with where the user's file has it."""
+        image_ids = judgement["image_ids"][:_MAX_IMAGES_PER_CARD]
+        kind_name = judgement["kind"]
+        roles = [""] * len(image_ids)  # what the kind calls each image, such as "a" and "b"
+        mask = None
+        if kind_name in list(KINDS):  # a sample for a user's score file has no kind
+            kind = KINDS[kind_name]
+            roles = list(kind.image_names(len(image_ids)))
+            mask = judgement["attachment"] if kind.head == REGIONS else None
+
+        draw = partial(with_mask_shown, mask) if mask else None
         pictures = [
-            (
-                self._picture(image, partial(with_mask_shown, mask) if mask else None),
-                f"{name}: {path}" if name else path,
-            )
-            for image, name, path in zip(ids, names, judgement["paths"] or [], strict=False)
+            CardPicture(self._request(image_id, draw), f"{role}: {path}" if role else path)
+            for image_id, role, path in zip(image_ids, roles, judgement["paths"] or [], strict=False)
         ]
         label = "shown in red" if mask else judgement["label"]
-        facts = {"aspect": judgement["aspect"], judgement["kind"]: label, "rater": judgement["rater"]}
+        facts = {"aspect": judgement["aspect"], kind_name: label, "rater": judgement["rater"]}
         return Card(pictures, judgement["where"], facts, judgement["prompt"])
 
-    def _picture(self, image_id: str, draw: Drawing | None = None) -> str:
-        self._wanted.append((image_id, draw))
-        return str(len(self._wanted) - 1)
+    def _picture_of(self, row: Mapping[str, Any]) -> CardPicture:
+        """Asks for the picture of a table's row, and captions it with its path."""
+        return CardPicture(self._request(row["image_id"]), row["path"])
+
+    def _request(self, image_id: str, draw: _Drawing | None = None) -> str:
+        """Asks for an image's thumbnail, changed by `draw`, and returns the key that it will have."""
+        self._requests.append((image_id, draw))
+        return str(len(self._requests) - 1)

@@ -1,10 +1,10 @@
-"""The report's page."""
+"""The parts that the report's page is made of, and rendering them into one HTML file."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -13,11 +13,18 @@ from curation_pipeline.feedback.decisions.saved import DECISIONS_FORMAT
 TEMPLATES = Path(__file__).parent / "templates"
 
 
+class CardPicture(NamedTuple):
+    """One picture on a card. `key` finds it in `Page.pictures`."""
+
+    key: str
+    caption: str
+
+
 @dataclass
 class Card:
-    """Images side by side. `pictures` holds a key into the page's pictures and a caption for each."""
+    """Images side by side, above a title, their prompt and a few named facts. Empty facts are not shown."""
 
-    pictures: Sequence[tuple[str, str]]
+    pictures: Sequence[CardPicture]
     title: str
     facts: Mapping[str, Any]
     prompt: str | None = None
@@ -25,6 +32,8 @@ class Card:
 
 @dataclass
 class Gallery:
+    """A section of cards. One without cards is not shown."""
+
     title: str
     explanation: str
     cards: Sequence[Card]
@@ -32,54 +41,86 @@ class Gallery:
 
 @dataclass
 class Review:
-    """`items` come from `ReviewItems`, with a key into the page's pictures as each `src`."""
+    """The section in which the user keeps, fixes or drops the labels that look wrong.
+
+    Attributes:
+        items: The labels to show, as `review.js` takes them. Each picture's `src` is a key into `Page.pictures`.
+        flagged_count: How many labels look wrong in all, which may be more than are shown.
+    """
 
     items: Sequence[Mapping[str, Any]]
-    flagged: int
+    flagged_count: int
 
 
 @dataclass
 class TextTable:
-    """A table of text. `total` counts the rows that it stands for."""
+    """A table, which is not shown if it has no rows. `total_rows` counts those of which these are the first."""
 
     title: str
     rows: Sequence[Mapping[str, Any]]
-    total: int | None = None
+    total_rows: int | None = None
 
 
 @dataclass
 class Page:
+    """All that the report shows, from top to bottom.
+
+    Attributes:
+        project: The project's name.
+        date: When the report was written.
+        sections: Paragraphs of conclusions, by heading.
+        first_screen: Those of the headings that stand above all else.
+        opening_plots: By title, the plots that come before the review, as data URIs. None is not shown.
+        review: The labels that look wrong.
+        plots: The plots that come after it.
+        galleries: Cards of images.
+        tables: Figures, and what was rejected.
+        lineage: What the checkpoint was made from, as YAML.
+        pictures: The data URI of every picture in the review and the galleries, by its key.
+    """
+
     project: str
-    conclusions: Sequence[str]
-    plots: Mapping[str, str | None] = field(default_factory=dict)
-    review: Review | None = None
-    galleries: Sequence[Gallery] = ()
-    listings: Sequence[TextTable] = ()
-    pictures: Mapping[str, str] = field(default_factory=dict)
-    lineage: str = ""
-    summary: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the conclusions, under headings
-    first_screen: Sequence[str] = ()  # those of the headings that stand above all else
-    opening_plots: Mapping[str, str | None] = field(default_factory=dict)
-    date: str = ""
+    date: str
+    sections: Mapping[str, Sequence[str]]
+    first_screen: Sequence[str]
+    opening_plots: Mapping[str, str | None]
+    review: Review
+    plots: Mapping[str, str | None]
+    galleries: Sequence[Gallery]
+    tables: Sequence[TextTable]
+    lineage: str
+    pictures: Mapping[str, str]
 
     @property
     def review_pictures(self) -> dict[str, str]:
-        items = self.review.items if self.review else ()
-        return {picture["src"]: self.pictures[picture["src"]] for item in items for picture in item["pictures"]}
+        """The data URIs of just those pictures that the review's script needs, by key."""
+        keys = [picture["src"] for item in self.review.items for picture in item["pictures"]]
+        return {key: self.pictures[key] for key in keys}
 
     def render(self) -> str:
+        """Returns the page as HTML that needs no other file. The user's own text is escaped."""
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
             autoescape=True,
             trim_blocks=True,
             undefined=jinja2.StrictUndefined,
         )
-        environment.filters["plain"] = _plain
-        environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower()).strip("-")
+        environment.filters["cell_text"] = _cell_text
+        environment.filters["anchor"] = _anchor
         return environment.get_template("report.html").render(page=self, decisions_format=DECISIONS_FORMAT)
 
 
-def _plain(value: Any) -> str:
+def _anchor(title: str) -> str:
+    """Returns the id by which a link finds the section with this title."""
+    return re.sub(r"\W+", "-", title.lower()).strip("-")
+
+
+def _cell_text(value: Any) -> str:
+    """Returns a value as a table shows it: a float to three digits, a list with commas, and None as nothing."""
+    if value is None:
+        return ""
     if isinstance(value, list):
-        return ", ".join(map(_plain, value))
-    return "" if value is None else f"{value:z.3g}" if isinstance(value, float) else str(value)
+        return ", ".join(map(_cell_text, value))
+    if isinstance(value, float):
+        return f"{value:z.3g}"
+    return str(value)

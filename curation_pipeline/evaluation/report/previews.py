@@ -1,6 +1,7 @@
-"""The contact sheets and plots that an asset shows in Dagster's UI."""
+"""The contact sheets and plots that an asset shows in Dagster's UI, as Markdown."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -11,114 +12,158 @@ from curation_pipeline.core.store.schemas import LEARNING_CURVE_SCHEMA, LEARNING
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import arm_figures
 from curation_pipeline.evaluation.report import plots
-from curation_pipeline.evaluation.report.drawing import MOST_ON_SHEET, contact_sheet, load_thumbnails
+from curation_pipeline.evaluation.report.drawing import MAX_IMAGES_ON_SHEET, contact_sheet, load_thumbnails
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import usable_images
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.images.sources import ImageSource
 
-Sheet = Callable[[pa.Table, str], str | None]  # from rows, and a format for their captions, to Markdown
-Pictures = Mapping[str, str | None]
+_Previews = Mapping[str, str | None]  # Markdown by title, or None where there is nothing to show
 
 
 def has_previews(output: Output) -> bool:
-    return output.asset in _DRAWERS and not output.is_empty
+    """Whether the output is of an asset that shows pictures, and is not empty."""
+    return output.asset in _PREVIEWS_BY_ASSET and not output.is_empty
 
 
 def previews_of(output: Output, images: RawImages, sources: Mapping[str, ImageSource]) -> dict[str, str]:
-    """Markdown, by title."""
-
-    def sheet(table: pa.Table, caption: str) -> str | None:
-        if not (rows := table.slice(0, MOST_ON_SHEET).to_pylist()):
-            return None
-        ids = [row["image_ids"] if "image_ids" in row else [row["image_id"]] for row in rows]
-        wanted = pa.array([image for group in ids for image in group], pa.string())
-        files = images.table().filter(pc.field("image_id").isin(wanted))
-        loaded = load_thumbnails(sources, files, wanted.to_pylist())
-        captions = [caption.format(**row | _shown_label(row)) for row in rows]
-        uri, count = contact_sheet([([loaded[i] for i in own], text) for own, text in zip(ids, captions, strict=True)])
-        paths = {file["image_id"]: file["path"] for file in reversed(files.select(["image_id", "path"]).to_pylist())}
-        legend = [
-            {"number": number + 1, "files": _paths(rows[number], ids[number], paths), "caption": captions[number]}
-            for number in range(count)
-        ]
-        return f"![contact sheet]({uri})\n\n{markdown_rows(legend, whole=True)}"
-
-    return {title: text for title, text in _DRAWERS[output.asset](output, sheet).items() if text}
+    """Returns by title the Markdown of an asset's contact sheets and plots. Images are read from the `sources`."""
+    previews = _PREVIEWS_BY_ASSET[output.asset](output, _ContactSheets(images, sources))
+    return {title: markdown for title, markdown in previews.items() if markdown}
 
 
-def top(table: pa.Table, column: str, count: int, order: Any = "descending") -> pa.Table:
+def top_rows(table: pa.Table, column: str, count: int, order: str = "descending") -> pa.Table:
+    """Returns the first `count` rows once the table is sorted by a column, "descending" or "ascending"."""
     return table.take(pc.sort_indices(table, [(column, order)])[:count])
 
 
-def _shown_label(row: dict[str, Any]) -> dict[str, str]:
-    """A label that is a file is stored as its hash, which tells a person nothing."""
+@dataclass(frozen=True)
+class _ContactSheets:
+    """Draws the images that a table's rows name."""
+
+    images: RawImages
+    sources: Mapping[str, ImageSource]
+
+    def of(self, table: pa.Table, caption_format: str) -> str | None:
+        """Returns a sheet of the table's first rows with a legend, or None if it has no rows.
+
+        The table has a column `image_id` or `image_ids`. `caption_format` names columns in braces.
+        """
+        rows = table.slice(0, MAX_IMAGES_ON_SHEET).to_pylist()
+        if not rows:
+            return None
+        ids_by_row = [row["image_ids"] if "image_ids" in row else [row["image_id"]] for row in rows]
+        all_ids = [image_id for image_ids in ids_by_row for image_id in image_ids]
+        files = self.images.table().filter(pc.field("image_id").isin(pa.array(all_ids, pa.string())))
+        thumbnails = load_thumbnails(self.sources, files, all_ids)
+        first_path_by_id: dict[str, str] = {}
+        for file in files.select(["image_id", "path"]).to_pylist():
+            first_path_by_id.setdefault(file["image_id"], file["path"])
+
+        groups = []
+        legend = []
+        for number, (row, image_ids) in enumerate(zip(rows, ids_by_row, strict=True), 1):
+            caption = caption_format.format(**_with_readable_label(row))
+            groups.append(([thumbnails[image_id] for image_id in image_ids], caption))
+            legend.append({"number": number, "files": _paths(row, image_ids, first_path_by_id), "caption": caption})
+        uri, shown_count = contact_sheet(groups)
+        return f"![contact sheet]({uri})\n\n{markdown_rows(legend[:shown_count], whole=True)}"
+
+
+def _with_readable_label(row: dict[str, Any]) -> dict[str, Any]:
+    """Words the row's label for a caption. One that is a file is stored as a hash, so its kind is named instead."""
     if "label" not in row:
-        return {}
+        return row
     is_file = row["kind"] in KINDS and KINDS[row["kind"]].attachment_roles
-    return {"label": row["kind"] if is_file or row["label"] is None else f"labelled {row['label']}"}
+    if is_file or row["label"] is None:
+        return row | {"label": row["kind"]}
+    return row | {"label": f"labelled {row['label']}"}
 
 
-def _paths(row: dict[str, Any], ids: Sequence[str], paths: Mapping[str, str]) -> list[str]:
-    return [row["path"]] if "path" in row else row.get("paths") or [paths.get(image, image) for image in ids]
+def _paths(row: dict[str, Any], image_ids: Sequence[str], path_by_id: Mapping[str, str]) -> list[str]:
+    """Returns the paths that the row itself gives, or else a path for each of its images."""
+    if "path" in row:
+        return [row["path"]]
+    return row.get("paths") or [path_by_id.get(image_id, image_id) for image_id in image_ids]
 
 
-def _plot(uri: str | None) -> str | None:
-    return uri and f"![plot]({uri})"
+def _plot_markdown(uri: str | None) -> str | None:
+    return f"![plot]({uri})" if uri else None
 
 
-def _losses(output: Output, sheet: Sheet) -> Pictures:
+def _raw_images(output: Output, sheets: _ContactSheets) -> _Previews:
+    return {"first_images": sheets.of(usable_images(output.table()), "{width} x {height}")}
+
+
+def _image_issues(output: Output, sheets: _ContactSheets) -> _Previews:
+    table = output.table(columns=["image_id", "path", "issues", "cluster"])
+    with_issues = table.filter(pc.list_value_length(pc.field("issues")) > 0)
+    shown = top_rows(with_issues, "cluster", MAX_IMAGES_ON_SHEET, "ascending")
+    shown = shown.append_column("issue_names", pc.binary_join(shown["issues"], ", "))
+    return {"with_issues": sheets.of(shown, "{issue_names}")}
+
+
+def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
     table = output.table(columns=["kind", "aspect", "image_ids", "label", "loss"])
     return {
-        "hardest": sheet(top(table, "loss", MOST_ON_SHEET), "{label}, loss {loss:.3g}"),
-        "loss_histogram": _plot(plots.loss_histogram(table)),
+        "hardest": sheets.of(top_rows(table, "loss", MAX_IMAGES_ON_SHEET), "{label}, loss {loss:.3g}"),
+        "loss_histogram": _plot_markdown(plots.loss_histogram(table)),
     }
 
 
-def _suspects(output: Output, sheet: Sheet) -> Pictures:
+def _review_queue(output: Output, sheets: _ContactSheets) -> _Previews:
     table = output.table(columns=["kind", "image_ids", "label", "suggested_label", "flagged"])
-    return {"suspects": sheet(table.filter(pc.field("flagged")), "{label}, model: {suggested_label}")}
+    return {"suspects": sheets.of(table.filter(pc.field("flagged")), "{label}, model: {suggested_label}")}
 
 
-def _scores(output: Output, sheet: Sheet) -> Pictures:
+def _hard_subset(output: Output, sheets: _ContactSheets) -> _Previews:
+    return {"first_chosen": sheets.of(output.table(), "{label}")}
+
+
+def _reward_checkpoint(output: Output, _: _ContactSheets) -> _Previews:
+    return {"training_curve": _plot_markdown(plots.training_curves(output.table(TRAINING_TABLE)))}
+
+
+def _evaluation(output: Output, _: _ContactSheets) -> _Previews:
+    figures = arm_figures(output.table())
+    curve = output.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
+    return {
+        "learning_curve": _plot_markdown(plots.learning_curves(curve, figures)),
+        "subset_against_random": _plot_markdown(plots.arms_plot(figures)),
+    }
+
+
+def _image_scores(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows the best and the worst images of the table's first aspect."""
     table = output.table(columns=["aspect", "image_id", "path", "score"])
-    table = table.filter(pc.field("aspect") == table["aspect"][0]) if len(table) else table
-    orders = {"best": "descending", "worst": "ascending"}
+    if len(table):
+        table = table.filter(pc.field("aspect") == table["aspect"][0])
+    caption = "{aspect} {score:.3g}"
     return {
-        name: sheet(top(table, "score", MOST_ON_SHEET, order), "{aspect} {score:.3g}") for name, order in orders.items()
+        "best": sheets.of(top_rows(table, "score", MAX_IMAGES_ON_SHEET, "descending"), caption),
+        "worst": sheets.of(top_rows(table, "score", MAX_IMAGES_ON_SHEET, "ascending"), caption),
     }
 
 
-def _issues(output: Output, sheet: Sheet) -> Pictures:
-    table = output.table(columns=["image_id", "path", "issues", "cluster"])
-    table = top(table.filter(pc.list_value_length(pc.field("issues")) > 0), "cluster", MOST_ON_SHEET, "ascending")
-    return {"with_issues": sheet(table.append_column("found", pc.binary_join(table["issues"], ", ")), "{found}")}
+def _label_next(output: Output, sheets: _ContactSheets) -> _Previews:
+    return {"to_label": sheets.of(output.table(), "{kind}")}
 
 
-def _kept(output: Output, sheet: Sheet) -> Pictures:
+def _curated_images(output: Output, sheets: _ContactSheets) -> _Previews:
     table = output.table()
-    return {"kept": sheet(table, "no score" if table["score"].null_count else "score {score:.3g}")}
+    return {"kept": sheets.of(table, "no score" if table["score"].null_count else "score {score:.3g}")}
 
 
-def _evaluation(output: Output, _: Sheet) -> Pictures:
-    figures, curve = arm_figures(output.table()), output.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
-    return {
-        "learning_curve": _plot(plots.learning_curves(curve, figures)),
-        "subset_against_random": _plot(plots.arms_plot(figures)),
-    }
-
-
-_DRAWERS: dict[str, Callable[[Output, Sheet], Pictures]] = {
-    "raw_images": lambda output, sheet: {"first_images": sheet(usable_images(output.table()), "{width} x {height}")},
-    "sample_losses": _losses,
-    "review_queue": _suspects,
-    "hard_subset": lambda output, sheet: {"first_chosen": sheet(output.table(), "{label}")},
-    "reward_checkpoint": lambda output, _: {
-        "training_curve": _plot(plots.training_curves(output.table(TRAINING_TABLE)))
-    },
+# Each function returns the previews of the asset that it is named after.
+_PREVIEWS_BY_ASSET: dict[str, Callable[[Output, _ContactSheets], _Previews]] = {
+    "raw_images": _raw_images,
+    "image_issues": _image_issues,
+    "sample_losses": _sample_losses,
+    "review_queue": _review_queue,
+    "hard_subset": _hard_subset,
+    "reward_checkpoint": _reward_checkpoint,
     "evaluation": _evaluation,
-    "image_scores": _scores,
-    "label_next": lambda output, sheet: {"to_label": sheet(output.table(), "{kind}")},
-    "curated_images": _kept,
-    "image_issues": _issues,
+    "image_scores": _image_scores,
+    "label_next": _label_next,
+    "curated_images": _curated_images,
 }

@@ -1,54 +1,88 @@
-// The report has no server: its decisions wait in the browser's storage until they are saved as a file.
+// The review within the report. It has no server, so decisions wait in the browser's storage until the user saves them
+// as a file. The braces keep these names out of the global scope.
 {
-  const [items, pictures] = ["items", "pictures"].map((id) => JSON.parse(document.getElementById(id).textContent));
-  const { project, format } = document.body.dataset, key = `curation review of ${project}`;
+  const readJson = (id) => JSON.parse(document.getElementById(id).textContent);
+  const items = readJson("items");
+  const pictureUris = readJson("pictures");
+  const { project, format } = document.body.dataset;
+  const storageKey = `curation review of ${project}`;
   const status = document.getElementById("status");
-  let kept = { decisions: {}, unsaved: false }, remembers = true;
 
-  function recall() {
-    try { kept = JSON.parse(localStorage.getItem(key)) ?? kept; } catch { remembers = false; }
+  // The decisions by sample id, and whether any was made since the last file was saved.
+  let stored = { decisions: {}, unsaved: false };
+  let hasStorage = true;  // a browser may refuse it to a local file
+
+  function readStorage() {
+    try {
+      stored = JSON.parse(localStorage.getItem(storageKey)) ?? stored;
+    } catch {
+      hasStorage = false;
+    }
   }
 
-  function remember() {
-    try { localStorage.setItem(key, JSON.stringify(kept)); } catch { remembers = false; }
+  function writeStorage() {
+    try {
+      localStorage.setItem(storageKey, JSON.stringify(stored));
+    } catch {
+      hasStorage = false;
+    }
   }
 
-  // An undo is kept too, so that the next file withdraws what an earlier one said.
-  function record({ sample_id, source, row, rater, image_ids, was }, decision) {
+  // Stores a decision on an item, and returns its time.
+  // An undo is stored too, so that the next file withdraws what an earlier one said.
+  function recordDecision({ sample_id, source, row, rater, image_ids, was }, decision) {
     const saved = new Date().toISOString();
-    if (remembers) recall();  // another tab may have added some
-    kept.decisions[sample_id] = { sample_id, source, row, rater, image_ids, was, ...decision, saved };
-    kept.unsaved = true;
-    remember();
+    if (hasStorage) readStorage();  // another tab may have added some
+    stored.decisions[sample_id] = { sample_id, source, row, rater, image_ids, was, ...decision, saved };
+    stored.unsaved = true;
+    writeStorage();
     return saved;
   }
 
-  function count() {
-    status.textContent = `${reviewer.decided.length} of ${items.length} decided${kept.unsaved ? ", not yet saved to a file" : ""}`;
+  // Returns the decision on an item from an earlier visit, unless it was undone or the label has changed since.
+  function earlierDecision(item) {
+    const decision = stored.decisions[item.sample_id];
+    const stillHolds = decision && decision.action !== "undo" && decision.was === item.was;
+    return stillHolds ? decision : null;
   }
 
-  function save() {
-    if (!reviewer.isSettled()) { status.textContent = "Not saved: a fix is not confirmed."; return; }
-    const decisions = Object.values(kept.decisions), saved = new Date().toISOString();
-    if (!decisions.length) { status.textContent = "Nothing is decided yet."; return; }
-    const text = JSON.stringify({ format_version: Number(format), project, saved, decisions }, null, 1);
-    const download = `review_decisions-${saved.replace(/\D/g, "")}.json`;
-    el("a", { download, href: URL.createObjectURL(new Blob([text], { type: "application/json" })) }).click();
-    kept.unsaved = false;
-    remember();
-    status.textContent = `Saved ${download}. Put it beside the project file and run again.`;
+  function showProgress() {
+    const reminder = stored.unsaved ? ", not yet saved to a file" : "";
+    status.textContent = `${reviewer.decided.length} of ${items.length} decided${reminder}`;
   }
 
-  recall();
+  function downloadDecisions() {
+    if (reviewer.warnOfUnconfirmedFix()) {
+      status.textContent = "Not saved: a fix is not confirmed.";
+      return;
+    }
+    const decisions = Object.values(stored.decisions);
+    if (!decisions.length) {
+      status.textContent = "Nothing is decided yet.";
+      return;
+    }
+    const saved = new Date().toISOString();
+    const json = JSON.stringify({ format_version: Number(format), project, saved, decisions }, null, 1);
+    const fileName = `review_decisions-${saved.replace(/\D/g, "")}.json`;
+    const href = URL.createObjectURL(new Blob([json], { type: "application/json" }));
+    el("a", { download: fileName, href }).click();
+    stored.unsaved = false;
+    writeStorage();
+    status.textContent = `Saved ${fileName}. Put it beside the project file and run again.`;
+  }
+
+  readStorage();
   for (const item of items) {
-    const earlier = kept.decisions[item.sample_id];
-    item.decision = earlier && earlier.action !== "undo" && earlier.was === item.was ? earlier : null;
-    for (const picture of item.pictures) picture.src = pictures[picture.src];
+    item.decision = earlierDecision(item);
+    for (const picture of item.pictures) picture.src = pictureUris[picture.src];
   }
-  const reviewer = new Reviewer(document.getElementById("reviewer"), record, count);
+  const reviewer = new Reviewer(document.getElementById("reviewer"), recordDecision, showProgress);
   reviewer.load(items);
-  count();
-  document.getElementById("save").addEventListener("click", save);
-  onKeys(() => isOnScreen(document.querySelector(".reviewing")) && { s: save });
-  window.addEventListener("beforeunload", (event) => { if (kept.unsaved && !remembers) event.preventDefault(); });
+  showProgress();
+
+  document.getElementById("save").addEventListener("click", downloadDecisions);
+  onKeys(() => isOnScreen(document.querySelector(".reviewing")) && { s: downloadDecisions });
+  window.addEventListener("beforeunload", (event) => {
+    if (stored.unsaved && !hasStorage) event.preventDefault();
+  });
 }

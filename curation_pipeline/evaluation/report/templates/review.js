@@ -1,200 +1,370 @@
-// Reviewing labels, one at a time. An item's `decision` is null, or has an `action`, a `label` and when it was `saved`.
+// Reviewing labels one at a time: the user keeps, fixes or drops each. The report and the app share this.
+//
+// An item is one label, as review_items.py makes it. `was` is the label as the user's file has it, and `control` says
+// how another is entered. Its `decision` is null, or has an `action`, for a fix a `label`, and when it was `saved`.
+// An item without pictures is a decision on a label that has since changed or gone, and can only be taken back.
 
+// Returns why `label` cannot be the item's corrected label, or "" if it can.
 function problemWithFix(item, label) {
   if (!new RegExp(`^(?:${item.pattern})$`, "i").test(label)) return item.hint;
-  const [low, high] = item.ends ?? [];
-  return item.ends && !(low <= Number(label) && Number(label) <= high) ? `Type a rating from ${low} to ${high}.` : "";
+  if (!item.ends) return "";
+  const [lowest, highest] = item.ends;
+  const isInRange = lowest <= Number(label) && Number(label) <= highest;
+  return isInRange ? "" : `Type a rating from ${lowest} to ${highest}.`;
+}
+
+// Whether the model suggests another label, which the item could be fixed to.
+function hasSuggestedFix(item) {
+  return item.suggested != null && item.suggested !== item.was && !problemWithFix(item, item.suggested);
+}
+
+// Returns [option, key] for each label that the item can be fixed to. The key is null if the option has none.
+// Digits stand for themselves where any option is a number, and otherwise for the options' places.
+function optionsWithKeys(item) {
+  const hasNumbers = item.options.some((option) => /^-?\d+$/.test(option));
+  return item.options.map((option, place) => {
+    if (/^[0-9ab]$/.test(option)) return [option, option];
+    if (!hasNumbers && place < 9) return [option, String(place + 1)];
+    return [option, null];
+  });
+}
+
+// Returns a decided item's decision in words, such as "fixed 1 to 4".
+function decisionInWords({ decision, was, is_mask, pictures }) {
+  const oldLabel = is_mask || was == null ? "" : ` ${was}`;
+  const words = {
+    keep: `kept${oldLabel}`,
+    drop: `dropped${oldLabel}`,
+    fix: `fixed${oldLabel} to ${decision.label}`,
+  }[decision.action];
+  return pictures.length ? words : `${words}. This no longer applies, since the label has changed or gone.`;
+}
+
+// Returns a small copy of the item's first picture, if it has any.
+function itemThumbnail(item) {
+  const [picture] = item.pictures;
+  return picture && el("img", { src: picture.thumbnail ?? picture.src, alt: "", loading: "lazy" });
+}
+
+// Returns the list of what is known of an item's label.
+function itemFacts(item) {
+  const label = item.is_mask ? {} : { [item.kind]: item.was };
+  // No label is certainly wrong, so this stops at 99.
+  const suspicion = item.suspicion == null ? null : `${Math.min(Math.round(100 * item.suspicion), 99)}%`;
+  return facts({
+    ...label,
+    suggested: item.suggested,
+    aspect: item.aspect,
+    rater: item.rater,
+    "chance that it is wrong": suspicion,
+    issues: item.issues.join(", "),
+  });
 }
 
 class Reviewer {
-  // `record(item, decision)` keeps a decision, or for the action "undo" withdraws one, and resolves to its time.
-  constructor(root, record, changed = () => {}) {
-    Object.assign(this, { root, record, changed, items: [], current: null, draft: null, busy: false });
-    onKeys(() => (document.querySelector("dialog[open]") ? null : this.keys()));
-    window.addEventListener("beforeunload", (event) => { if (this.draft != null) event.preventDefault(); });
-  }
-
-  load(items) {
-    this.items = items;
-    const same = items.find((item) => item.sample_id === this.current?.sample_id && !item.decision);
-    if (!same) this.draft = null;
-    this.current = same ?? items.find((item) => !item.decision) ?? null;
-    this.draw();
-  }
-
-  get decided() {
-    return this.items.filter((item) => item.decision).sort((a, b) => (a.decision.saved < b.decision.saved ? 1 : -1));
-  }
-
-  keys() {
-    if (!isOnScreen(this.root.querySelector(".reviewing"))) return null;
-    const item = this.current, keys = { u: () => this.takeBack(this.decided[0]), ArrowLeft: () => this.move(-1), ArrowRight: () => this.move(1) };
-    if (!item || !isOnScreen(this.root.querySelector(".stage"))) return item ? null : keys;
-    for (const [option, key] of this.optionKeys(item)) if (key) keys[key] = () => this.decide("fix", option);
-    if (this.hasSuggestion(item)) keys.f = () => this.decide("fix", item.suggested);
-    return Object.assign(keys, {
-      k: () => this.decide("keep"), d: () => this.decide("drop"), e: () => this.root.querySelector("input")?.focus(),
-      Enter: () => this.confirm(), Escape: () => this.discard(),
+  // `root` is the element to draw in.
+  // `record(item, decision)` stores a decision, or for the action "undo" withdraws one, and resolves to its time.
+  // `onChange()` is called after each.
+  constructor(root, record, onChange = () => {}) {
+    this.root = root;
+    this.record = record;
+    this.onChange = onChange;
+    this.items = [];
+    this.current = null;  // the item on show, or null once all are decided
+    this.draft = null;  // a fix that has been typed or dragged, but not confirmed
+    this.busy = false;  // whether a decision is being stored
+    onKeys(() => (document.querySelector("dialog[open]") ? null : this.actionsByKey()));
+    window.addEventListener("beforeunload", (event) => {
+      if (this.draft != null) event.preventDefault();
     });
   }
 
-  // Digits stand for themselves where the options are numbers, and otherwise for their places.
-  optionKeys(item) {
-    const numeric = item.options.some((option) => /^-?\d+$/.test(option));
-    return item.options.map((option, place) => [option, /^[0-9ab]$/.test(option) ? option : !numeric && place < 9 ? String(place + 1) : null]);
+  // Replaces the items. The one on show stays, with its draft, if it is among them and still undecided.
+  load(items) {
+    this.items = items;
+    const undecided = items.filter((item) => !item.decision);
+    const stillOnShow = undecided.find((item) => item.sample_id === this.current?.sample_id);
+    if (!stillOnShow) this.draft = null;
+    this.current = stillOnShow ?? undecided[0] ?? null;
+    this.draw();
   }
 
-  hasSuggestion(item) {
-    return item.suggested != null && item.suggested !== item.was && !problemWithFix(item, item.suggested);
+  // The items that have a decision, the latest first.
+  get decided() {
+    const latestFirst = (one, other) => (one.decision.saved < other.decision.saved ? 1 : -1);
+    return this.items.filter((item) => item.decision).sort(latestFirst);
   }
 
-  // A fix that is typed but not confirmed is never dropped without a word.
-  isSettled() {
-    if (this.draft != null) this.say("Your fix is not confirmed. Confirm it with Enter, or discard it with Esc.");
-    return this.draft == null;
+  // Returns what each key does now. Keys do nothing while the user cannot see what they would act on.
+  actionsByKey() {
+    if (!isOnScreen(this.root.querySelector(".reviewing"))) return null;
+    const actions = {
+      u: () => this.takeBack(this.decided[0]),
+      ArrowLeft: () => this.move(-1),
+      ArrowRight: () => this.move(1),
+    };
+    const item = this.current;
+    if (!item) return actions;
+    if (!isOnScreen(this.root.querySelector(".stage"))) return null;
+
+    for (const [option, key] of optionsWithKeys(item)) {
+      if (key) actions[key] = () => this.decide("fix", option);
+    }
+    if (hasSuggestedFix(item)) actions.f = () => this.decide("fix", item.suggested);
+    return {
+      ...actions,
+      k: () => this.decide("keep"),
+      d: () => this.decide("drop"),
+      e: () => this.root.querySelector("input")?.focus(),
+      Enter: () => this.confirmDraft(),
+      Escape: () => this.discardDraft(),
+    };
   }
 
-  say(text) {
+  // Returns whether a fix is waiting to be confirmed, and if so says that. One is never dropped without a word.
+  warnOfUnconfirmedFix() {
+    if (this.draft == null) return false;
+    this.showProblem("Your fix is not confirmed. Confirm it with Enter, or discard it with Esc.");
+    return true;
+  }
+
+  showProblem(text) {
     this.root.querySelector("[role=alert]").textContent = text;
   }
 
   show(item) {
-    if (this.busy || !this.isSettled()) return;
+    if (this.busy || this.warnOfUnconfirmedFix()) return;
     this.current = item;
     this.draw();
   }
 
-  move(by) {
-    const next = this.items.at(this.current ? this.items.indexOf(this.current) + by : Math.min(by, 0));
-    if (next) this.show(next);
+  // Shows the next item for a step of 1, and the previous one for -1. With none on show, those are the first and last.
+  move(step) {
+    const index = this.current ? this.items.indexOf(this.current) + step : Math.min(step, 0);
+    const item = this.items.at(index);
+    if (item) this.show(item);
   }
 
-  confirm() {
+  confirmDraft() {
     if (this.draft != null) this.decide("fix", this.draft.trim());
   }
 
-  discard() {
+  discardDraft() {
     this.draft = null;
     this.draw();
   }
 
+  // Keeps, drops or fixes the item on show, and goes on to the next undecided one. A fix to the same label keeps it.
   async decide(action, label) {
-    const item = this.current, problem = action === "fix" && problemWithFix(item, label);
-    if (problem) return this.say(problem);
-    if (action === "fix" && label === item.was) [action, label] = ["keep", undefined];
-    await this.store(item, { action, label }, () => {
-      const place = this.items.indexOf(item);
-      return [...this.items.slice(place), ...this.items.slice(0, place)].find((other) => !other.decision) ?? null;
-    });
+    const item = this.current;
+    let decision = { action, label };
+    if (action === "fix") {
+      const problem = problemWithFix(item, label);
+      if (problem) return this.showProblem(problem);
+      if (label === item.was) decision = { action: "keep" };
+    }
+    await this.store(item, decision, () => this.nextUndecided(item));
   }
 
+  // Returns the first undecided item from this one on, going round to the start, or null.
+  nextUndecided(item) {
+    const index = this.items.indexOf(item);
+    const fromHereOn = [...this.items.slice(index), ...this.items.slice(0, index)];
+    return fromHereOn.find((other) => !other.decision) ?? null;
+  }
+
+  // Withdraws the decision on an item, and shows that item again.
   async takeBack(item) {
-    if (item && this.isSettled()) await this.store(item, { action: "undo" }, () => (item.pictures.length ? item : this.current));
+    if (!item || this.warnOfUnconfirmedFix()) return;
+    await this.store(item, { action: "undo" }, () => (item.pictures.length ? item : this.current));
   }
 
-  async store(item, decision, next) {
+  // Records a decision, and then shows the item that `chooseNext()` returns. A failure is shown, and changes nothing.
+  async store(item, decision, chooseNext) {
     if (this.busy) return;
     this.busy = true;
     try {
       const saved = await this.record(item, decision);
       item.decision = decision.action === "undo" ? null : { ...decision, saved };
       this.items = this.items.filter((other) => other.decision || other.pictures.length);
-      this.current = next();
-      this.discard();
-      this.changed();
+      this.current = chooseNext();
+      this.discardDraft();
+      this.onChange();
     } catch (error) {
-      this.say(`Not saved. ${error.message}`);
+      this.showProblem(`Not saved. ${error.message}`);
     } finally {
       this.busy = false;
     }
   }
 
+  // Draws everything anew: the item on show, a strip of all items, and the list of decisions.
   draw() {
-    const decided = this.decided, item = this.current, open = this.items.length - decided.length;
-    const alert = el("p", { role: "alert", class: "problem" });
-    const card = item ? this.card(item) : el("p", {}, this.items.length ? "Every label here is decided." : "");
-    const strip = el("div", { class: "strip" }, this.items.filter((own) => own.pictures.length).map((own) => el("button", {
-      "aria-current": own === item, "data-decision": own.decision?.action, "aria-label": own.where, onclick: () => this.show(own),
-    }, this.thumbnail(own))));
-    const list = el("ul", { class: "decided" }, decided.map((own) => el("li", {}, this.thumbnail(own),
-      el("span", {}, `${own.where}: ${this.outcome(own)}`), button("Take back", null, () => this.takeBack(own)))));
-    fill(this.root, el("div", { class: "reviewing" }, card, alert), strip, decided.length > 0 && [el("h3", {}, `${decided.length} decided, ${open} to go`), list]);
-    strip.scrollLeft = (strip.querySelector("[aria-current=true]")?.offsetLeft ?? 0) - strip.clientWidth / 2;
+    const allDone = this.items.length ? "Every label here is decided." : "";
+    const card = this.current ? this.card(this.current) : el("p", {}, allDone);
+    const problem = el("p", { role: "alert", class: "problem" });
+    const strip = this.strip();
+    fill(this.root, el("div", { class: "reviewing" }, card, problem), strip, this.decisionList());
+    const currentOffset = strip.querySelector("[aria-current=true]")?.offsetLeft ?? 0;
+    strip.scrollLeft = currentOffset - strip.clientWidth / 2;
   }
 
-  thumbnail(item) {
-    return item.pictures[0] && el("img", { src: item.pictures[0].thumbnail ?? item.pictures[0].src, alt: "", loading: "lazy" });
-  }
-
-  outcome({ decision, was, is_mask, pictures }) {
-    const label = is_mask || was == null ? "" : ` ${was}`;
-    const done = { keep: `kept${label}`, drop: `dropped${label}`, fix: `fixed${label} to ${decision.label}` }[decision.action];
-    return pictures.length ? done : `${done}. This no longer applies, since the label has changed or gone.`;
-  }
-
-  card(item) {
-    if (!item.pictures.length) return el("p", {}, `${item.where}: ${this.outcome(item)}`);
-    const about = {
-      [item.is_mask ? "" : item.kind]: item.is_mask ? null : item.was, suggested: item.suggested, aspect: item.aspect, rater: item.rater,
-      "chance that it is wrong": item.suspicion == null ? null : `${Math.min(Math.round(100 * item.suspicion), 99)}%`, issues: item.issues.join(", "),
+  // Returns a row of thumbnails, each of which shows its item when it is clicked.
+  strip() {
+    const thumbnailButton = (item) => {
+      const attributes = {
+        "aria-current": item === this.current,
+        "data-decision": item.decision?.action,
+        "aria-label": item.where,
+        onclick: () => this.show(item),
+      };
+      return el("button", attributes, itemThumbnail(item));
     };
+    return el("div", { class: "strip" }, this.items.filter((item) => item.pictures.length).map(thumbnailButton));
+  }
+
+  // Returns the decisions under a heading, each with a button to take it back, or null if there are none.
+  decisionList() {
+    const decided = this.decided;
+    if (!decided.length) return null;
+    const lines = decided.map((item) => el("li", {},
+      itemThumbnail(item),
+      el("span", {}, `${item.where}: ${decisionInWords(item)}`),
+      button("Take back", null, () => this.takeBack(item)),
+    ));
+    const heading = el("h3", {}, `${decided.length} decided, ${this.items.length - decided.length} to go`);
+    return [heading, el("ul", { class: "decided" }, lines)];
+  }
+
+  // Returns an item's pictures, with the buttons that decide on it and what is known of its label.
+  card(item) {
+    if (!item.pictures.length) return el("p", {}, `${item.where}: ${decisionInWords(item)}`);
+    const figures = item.control === "order"
+      ? this.rankedFigures(item)
+      : item.pictures.map((picture) => this.figure(item, picture));
     return [
-      el("div", { class: "row" }, el("h3", {}, item.where), item.decision && el("b", {}, `Decided: ${this.outcome(item)}`)),
-      item.prompt && el("p", { class: "prompt" }, item.prompt),
-      stage(item.control === "order" ? this.ordered(item) : item.pictures.map((picture) => this.figure(item, picture))),
       el("div", { class: "row" },
-        button(item.is_mask ? "Keep" : `Keep ${item.was}`, "k", () => this.decide("keep"), { "data-action": "keep" }),
-        this.hasSuggestion(item) && button(`Fix to ${item.suggested}`, "f", () => this.decide("fix", item.suggested), { "data-action": "fix" }),
-        button("Drop", "d", () => this.decide("drop"), { "data-action": "drop" }),
-        button("Previous", "←", () => this.move(-1)), button("Next", "→", () => this.move(1)),
-        this.decided.length > 0 && button("Undo", "u", () => this.takeBack(this.decided[0]))),
-      el("div", { class: "row" }, this.control(item)),
-      facts(about),
+        el("h3", {}, item.where),
+        item.decision && el("b", {}, `Decided: ${decisionInWords(item)}`),
+      ),
+      item.prompt && el("p", { class: "prompt" }, item.prompt),
+      stage(figures),
+      el("div", { class: "row" }, this.decisionButtons(item)),
+      el("div", { class: "row" }, this.fixControls(item)),
+      itemFacts(item),
     ];
   }
 
-  figure(item, picture) {
-    const pickable = item.options.includes(picture.name);
-    const caption = [picture.name, picture.chosen && "chosen", picture.path].filter(Boolean).join(" · ");
-    const onclick = (event) => { if (pickable && event.detail < 2) this.decide("fix", picture.name); };
-    return el("figure", { class: [picture.chosen && "chosen", pickable && "pickable"].filter(Boolean).join(" ") },
-      el("img", { src: picture.src, alt: picture.path, onclick }), el("figcaption", { title: caption }, caption));
+  decisionButtons(item) {
+    const decisionButton = (text, key, action, label) =>
+      button(text, key, () => this.decide(action, label), { "data-action": action });
+    return [
+      decisionButton(item.is_mask ? "Keep" : `Keep ${item.was}`, "k", "keep"),
+      hasSuggestedFix(item) && decisionButton(`Fix to ${item.suggested}`, "f", "fix", item.suggested),
+      decisionButton("Drop", "d", "drop"),
+      button("Previous", "←", () => this.move(-1)),
+      button("Next", "→", () => this.move(1)),
+      this.decided.length > 0 && button("Undo", "u", () => this.takeBack(this.decided[0])),
+    ];
   }
 
-  // The label is each picture's rank, in the order of the user's own record.
-  ordered(item) {
+  // Returns one picture with its caption. Where the label names a winner, a click makes this picture the winner.
+  figure(item, picture) {
+    const canWin = item.options.includes(picture.name);
+    const onclick = (event) => {
+      if (canWin && !isRepeatedClick(event)) this.decide("fix", picture.name);
+    };
+    const classes = [picture.chosen && "chosen", canWin && "pickable"].filter(Boolean).join(" ");
+    const caption = [picture.name, picture.chosen && "chosen", picture.path].filter(Boolean).join(" · ");
+    return el("figure", { class: classes },
+      el("img", { src: picture.src, alt: picture.path, onclick }),
+      el("figcaption", { title: caption }, caption),
+    );
+  }
+
+  // Returns a ranking's pictures, the best first, to be reordered by dragging or with buttons.
+  // Its label is a JSON list of each picture's rank, in the order in which the user's record has the pictures.
+  rankedFigures(item) {
     const ranks = JSON.parse(this.draft ?? item.decision?.label ?? item.was);
-    const order = item.pictures.map((_, index) => index).sort((a, b) => ranks[a] - ranks[b]);
-    const move = (from, to) => {
-      if (!(from in order && to in order)) return;
-      order.splice(to, 0, ...order.splice(from, 1));
-      this.draft = JSON.stringify(item.pictures.map((_, index) => order.indexOf(index) + 1));
+    const indices = item.pictures.map((_, index) => index);
+    const bestFirst = [...indices].sort((one, other) => ranks[one] - ranks[other]);
+    const isPlace = (place) => place >= 0 && place < bestFirst.length;
+
+    const movePicture = (from, to) => {
+      if (!isPlace(from) || !isPlace(to)) return;
+      const [moved] = bestFirst.splice(from, 1);
+      bestFirst.splice(to, 0, moved);
+      this.draft = JSON.stringify(indices.map((index) => bestFirst.indexOf(index) + 1));
       this.draw();
     };
-    return order.map((index, place) => el("figure", {
-      draggable: true, ondragstart: (event) => event.dataTransfer.setData("text/place", place), ondragover: (event) => event.preventDefault(),
-      ondrop: (event) => { event.preventDefault(); move(parseInt(event.dataTransfer.getData("text/place")), place); },
-    }, el("img", { src: item.pictures[index].src, alt: item.pictures[index].path, draggable: false }),
-    el("figcaption", {}, `rank ${ranks[index]} · ${item.pictures[index].path}`),
-    el("div", { class: "row" }, ["Better", "Worse"].map((text, worse) => el("button", {
-      disabled: (place + 2 * worse - 1) in order ? null : "", onclick: () => move(place, place + 2 * worse - 1),
-    }, text)))));
+    const moveButton = (text, from, to) =>
+      el("button", { disabled: isPlace(to) ? null : "", onclick: () => movePicture(from, to) }, text);
+
+    return bestFirst.map((index, place) => {
+      const { src, path } = item.pictures[index];
+      const dragging = {
+        draggable: true,
+        ondragstart: (event) => event.dataTransfer.setData("text/place", place),
+        ondragover: (event) => event.preventDefault(),  // which allows a drop here
+        ondrop: (event) => {
+          event.preventDefault();
+          movePicture(parseInt(event.dataTransfer.getData("text/place")), place);
+        },
+      };
+      return el("figure", dragging,
+        el("img", { src, alt: path, draggable: false }),
+        el("figcaption", {}, `rank ${ranks[index]} · ${path}`),
+        el("div", { class: "row" }, moveButton("Better", place, place - 1), moveButton("Worse", place, place + 1)),
+      );
+    });
   }
 
-  control(item) {
-    if (item.control === "options") {
-      return ["Or fix it to", this.optionKeys(item).map(([option, key]) => button(option, key !== option && key, () => this.decide("fix", option), { "data-option": option }))];
+  // Returns the controls with which another label is entered, or null where the label cannot be fixed.
+  fixControls(item) {
+    switch (item.control) {
+      case "none": return null;
+      case "options": return this.optionButtons(item);
+      case "order": return this.orderButtons();
+      default: return this.labelField(item);
     }
-    if (item.control === "order") {
-      if (this.draft == null) return "To fix the order, drag the pictures or move them with their buttons. The best is first.";
-      return [button("Use this order", "Enter", () => this.confirm(), { class: "main" }), button("Discard", "Esc", () => this.discard())];
-    }
-    if (item.control === "none") return null;
-    const input = el("input", {
-      value: this.draft, size: 10, "aria-label": "Corrected label", inputmode: item.control === "number" ? "decimal" : null,
-      oninput: () => { this.draft = input.value || null; },
-      onkeydown: (event) => { if (!event.repeat) ({ Enter: () => this.confirm(), Escape: () => this.discard() })[event.key]?.(); },
+  }
+
+  optionButtons(item) {
+    const buttons = optionsWithKeys(item).map(([option, key]) => {
+      const shownKey = key === option ? null : key;
+      return button(option, shownKey, () => this.decide("fix", option), { "data-option": option });
     });
-    return [el("span", {}, "Or type a label ", el("kbd", {}, "e")), input, button("Confirm", "Enter", () => this.confirm())];
+    return ["Or fix it to", buttons];
+  }
+
+  orderButtons() {
+    if (this.draft == null) {
+      return "To fix the order, drag the pictures or move them with their buttons. The best is first.";
+    }
+    return [
+      button("Use this order", "Enter", () => this.confirmDraft(), { class: "main" }),
+      button("Discard", "Esc", () => this.discardDraft()),
+    ];
+  }
+
+  labelField(item) {
+    const input = el("input", {
+      value: this.draft,
+      size: 10,
+      "aria-label": "Corrected label",
+      inputmode: item.control === "number" ? "decimal" : null,
+      oninput: () => {
+        this.draft = input.value || null;
+      },
+      onkeydown: (event) => {
+        if (event.repeat) return;
+        if (event.key === "Enter") this.confirmDraft();
+        if (event.key === "Escape") this.discardDraft();
+      },
+    });
+    return [
+      el("span", {}, "Or type a label ", el("kbd", {}, "e")),
+      input,
+      button("Confirm", "Enter", () => this.confirmDraft()),
+    ];
   }
 }
