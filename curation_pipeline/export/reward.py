@@ -1,4 +1,8 @@
-"""`curation export-reward`: a checkpoint as a Python package that needs nothing of this one."""
+"""`curation export-reward`: writing a checkpoint as a Python package that needs nothing of this one.
+
+The package holds the model as graphs for each *runtime* ("torch" or "onnx"), its tokenizers, a copy of the code in
+`export/portable` with the few modules that this imports, and a *manifest*: a JSON file that tells that code the rest.
+"""
 
 import json
 import keyword
@@ -6,8 +10,10 @@ import re
 import shutil
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jinja2
@@ -24,15 +30,16 @@ from curation_pipeline.encoders.info import with_encoder_suffix
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.export.destination import new_destination
 from curation_pipeline.export.portable.__main__ import import_folder
-from curation_pipeline.export.portable.scoring import MANIFEST, TEXT_GRAPH, TOKENIZER_FOLDER
-from curation_pipeline.export.reward_graphs import trace_reward, write_onnx, write_torch
+from curation_pipeline.export.portable.scoring import MANIFEST_FILE, TEXT_GRAPH, TOKENIZER_FOLDER
+from curation_pipeline.export.reward_graphs import Graph, trace_reward, write_onnx, write_torch
 from curation_pipeline.export.reward_tokenizers import libraries_for, write_tokenizer
 from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY
 from curation_pipeline.reward.model import RewardModel, load_reward
 
-EXPORT_FORMAT = 1
-_PACKAGE = Path(__file__).parents[1]
-_SHARED = (
+_MANIFEST_FORMAT = 1
+_PACKAGE_FOLDER = Path(__file__).parents[1]
+# What `export/portable` imports from the rest of this package. All of it must run on Python 3.10.
+_SHARED_MODULES = (
     "core/errors",
     "encoders/geometry",
     "encoders/phrases",
@@ -42,144 +49,206 @@ _SHARED = (
     "images/pillow_decoding",
     "core/urls",
 )
-_WRITERS = {"torch": write_torch, "onnx": write_onnx}
-_LIBRARIES = {"torch": ["torch>=2.6", "safetensors"], "onnx": ["onnxruntime>=1.20"]}
-_TOLERANCE = 0.01  # of the range of the scores
-_PROMPTS = ("A red barn, at dusk", None, "a photo of 2 cats", "a scene")
+_GRAPH_WRITERS = {"torch": write_torch, "onnx": write_onnx}
+_RUNTIME_REQUIREMENTS = {"torch": ["torch>=2.6", "safetensors"], "onnx": ["onnxruntime>=1.20"]}
+# How far an exported score may be from the checkpoint's: this share of the scores' range, or at least this much.
+_RELATIVE_TOLERANCE = 0.01
+_ABSOLUTE_TOLERANCE = 1e-4
+_TEST_PROMPTS = ("A red barn, at dusk", None, "a photo of 2 cats", "a scene")
 
 
 def export_reward(checkpoint: Path, destination: Path, runtime: str | None = None) -> list[str]:
-    """The folder appears only once it has given the checkpoint's own scores. Returns what to tell the user."""
-    has_onnx = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))
-    if runtime in ("onnx", "both") and not has_onnx:
-        raise ConfigError("The ONNX form needs the 'onnx' extra: install curation-pipeline[onnx].")
-    runtimes = list(_WRITERS) if runtime == "both" or (runtime is None and has_onnx) else [runtime or "torch"]
+    """Writes a checkpoint as a package of its own, and returns sentences for the user.
+
+    The folder appears only once it has been loaded, and has given the checkpoint's own scores.
+
+    Args:
+        checkpoint: The checkpoint's folder.
+        destination: A new folder. Its name is what the user will import.
+        runtime: "torch", "onnx" or "both". With None it is both, or torch alone if ONNX is not installed.
+    """
+    runtimes = _choose_runtimes(runtime)
     with new_destination(destination.absolute()) as folder:
         reward = load_reward(checkpoint, device="cpu")
         for encoder in reward.encoders:
             encoder.int8 = False  # the graphs are in floats, and are checked against floats
         folder.mkdir()
-        manifest = {"format": EXPORT_FORMAT, "checkpoint": checkpoint_version(checkpoint), "runtimes": runtimes}
-        manifest |= _write_graphs(reward, folder, runtimes) | _described(reward)
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        _write_code(folder)
-        to_know = _cautions(reward, checkpoint)
-        _write_instructions(reward, manifest, to_know, folder, destination.absolute().name)
+        graphs = _write_graphs(reward, folder, runtimes)
+        manifest = {
+            "format": _MANIFEST_FORMAT,
+            "checkpoint": checkpoint_version(checkpoint),
+            "runtimes": runtimes,
+            "graphs": {name: {"inputs": graph.inputs, "outputs": graph.outputs} for name, graph in graphs.items()},
+            "encoders": [
+                _export_encoder_inputs(encoder, number, graphs, folder)
+                for number, encoder in enumerate(reward.encoders)
+            ],
+            "why_no_novelty": WHY_NO_NOVELTY,
+            "aspects": _describe_aspects(reward),
+        }
+        (folder / MANIFEST_FILE).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        _copy_code(folder)
+        caveats = _caveats(reward, checkpoint)
+        _write_requirements(manifest, folder)
+        _write_readme(reward, manifest, caveats, folder, package_name=destination.absolute().name)
         if (checkpoint / MODEL_CARD_FILE).is_file():
             shutil.copyfile(checkpoint / MODEL_CARD_FILE, folder / "MODEL_CARD.md")
         _require_same_scores(reward, folder, runtimes)
-    said = [f"Wrote the checkpoint {manifest['checkpoint']} to {destination}, for {' and '.join(runtimes)}."]
-    said += ["For an ONNX form too, install curation-pipeline[onnx]."] * (runtime is None and not has_onnx)
-    return [*said, *to_know, f"{destination / 'README.md'} says how to use it."]
+
+    sentences = [f"Wrote the checkpoint {manifest['checkpoint']} to {destination}, for {' and '.join(runtimes)}."]
+    if runtime is None and "onnx" not in runtimes:
+        sentences.append("For an ONNX form too, install curation-pipeline[onnx].")
+    return [*sentences, *caveats, f"{destination / 'README.md'} says how to use it."]
 
 
-def _cautions(reward: RewardModel, checkpoint: Path) -> list[str]:
-    found = [text for aspect in reward.aspects for text in verdict_and_caveats(reward.checkpoint, checkpoint, aspect)]
-    if lacking := [aspect for aspect in reward.aspects if not reward.checkpoint.scoring_head(aspect).spec.novelty]:
-        found.append(f"There is no novelty for {', '.join(lacking)}. {WHY_NO_NOVELTY}")
-    if reward.checkpoint.encoder.int8:
-        found.append(
-            "The checkpoint was trained on int8 features and this form computes in float32, so its scores differ a "
-            "little. For the very same ones use 'curation serve', or train without compute.precision."
-        )
-    return list(dict.fromkeys(found))
+def _choose_runtimes(requested: str | None) -> list[str]:
+    """Returns the runtimes to export for, from the option `--runtime` and from what is installed."""
+    has_onnx = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))
+    if requested is None:
+        requested = "both" if has_onnx else "torch"
+    if requested in ("onnx", "both") and not has_onnx:
+        raise ConfigError("The ONNX form needs the 'onnx' extra: install curation-pipeline[onnx].")
+    return list(_GRAPH_WRITERS) if requested == "both" else [requested]
 
 
-def _write_graphs(reward: RewardModel, folder: Path, runtimes: Sequence[str]) -> dict[str, Any]:
+def _write_graphs(reward: RewardModel, folder: Path, runtimes: Sequence[str]) -> dict[str, Graph]:
+    """Traces the reward, writes its graphs for each runtime, and returns them by name."""
     try:
         graphs = trace_reward(reward)
         for runtime in runtimes:
             log.info("Writing the %s form", runtime)
             for name, graph in graphs.items():
-                _WRITERS[runtime](graph, folder, name)
-    except OSError:
+                _GRAPH_WRITERS[runtime](graph, folder, name)
+    except OSError:  # such as a full disk, which is not the encoder's fault
         raise
     except Exception as error:
-        other = "Try --runtime torch, or use" if "onnx" in runtimes else "Use"
+        advice = "Try --runtime torch, or use 'curation serve'." if "onnx" in runtimes else "Use 'curation serve'."
         raise EncoderError(
-            f"{reward.checkpoint.encoder.label} cannot be exported: {first_line(error)} {other} 'curation serve'."
+            f"{reward.checkpoint.encoder.label} cannot be exported: {first_line(error)} {advice}"
         ) from error
-    return {
-        "graphs": {name: {"inputs": graph.inputs, "outputs": graph.outputs} for name, graph in graphs.items()},
-        "encoders": [_write_inputs(own, number, graphs, folder) for number, own in enumerate(reward.encoders)],
-    }
+    return graphs
 
 
-def _write_inputs(encoder: Encoder, number: int, graphs: Collection[str], folder: Path) -> dict[str, Any]:
-    """How an encoder takes images and prompts. Its graphs' and views' names end in its `suffix`."""
-    tokenizer, place = None, folder / with_encoder_suffix(TOKENIZER_FOLDER, number)
-    if with_encoder_suffix(TEXT_GRAPH, number) in graphs:
-        place.mkdir()
-        tokenizer = write_tokenizer(encoder, place)
-    framing = encoder.preprocessing.model_dump(exclude={"mean", "std"})
+def _export_encoder_inputs(encoder: Encoder, number: int, graph_names: Collection[str], folder: Path) -> dict[str, Any]:
+    """Writes an encoder's tokenizer if prompts are read, and returns the manifest's entry on how it takes its inputs.
+
+    `number` is its place among the reward's encoders. The names of its graphs and features end in the entry's `suffix`.
+    """
+    tokenizer_spec = None
+    if with_encoder_suffix(TEXT_GRAPH, number) in graph_names:
+        tokenizer_folder = folder / with_encoder_suffix(TOKENIZER_FOLDER, number)
+        tokenizer_folder.mkdir()
+        tokenizer_spec = write_tokenizer(encoder, tokenizer_folder)
     return {
         "suffix": with_encoder_suffix("", number),
-        "framing": framing,
-        "tokenizer": tokenizer,
+        "framing": encoder.preprocessing.model_dump(exclude={"mean", "std"}),  # the graph normalises the pixels
+        "tokenizer": tokenizer_spec,
         "phrases": encoder.info.phrases,
         "width": encoder.info.pooled_dim,
     }
 
 
-def _described(reward: RewardModel) -> dict[str, Any]:
-    specs = [reward.checkpoint.scoring_head(aspect).spec for aspect in reward.aspects]
-    return {
-        "why_no_novelty": WHY_NO_NOVELTY,
-        "aspects": {spec.aspect: {"distances": spec.novelty and spec.novelty.distances} for spec in specs},
-    }
+def _describe_aspects(reward: RewardModel) -> dict[str, Any]:
+    """Returns the manifest's entry for each aspect: the `distances` that turn into novelty, or None if it has none."""
+    entries = {}
+    for aspect in reward.aspects:
+        novelty = reward.checkpoint.scoring_head(aspect).spec.novelty
+        entries[aspect] = {"distances": novelty.distances if novelty else None}
+    return entries
 
 
-def _write_code(folder: Path) -> None:
-    """The very files that this package runs, side by side in one folder."""
-    for source in [*(_PACKAGE / "export/portable").glob("*.py"), *(_PACKAGE / f"{name}.py" for name in _SHARED)]:
+def _copy_code(folder: Path) -> None:
+    """Copies the very files that this package runs into one folder, and makes their imports of each other relative."""
+    portable = (_PACKAGE_FOLDER / "export/portable").glob("*.py")
+    shared = (_PACKAGE_FOLDER / f"{name}.py" for name in _SHARED_MODULES)
+    for source in [*portable, *shared]:
         code = re.sub(r"from curation_pipeline[\w.]*(\.\w+) import", r"from \1 import", source.read_text("utf-8"))
         (folder / source.name).write_text(code, encoding="utf-8")
 
 
-def _write_instructions(
-    reward: RewardModel, manifest: dict[str, Any], to_know: list[str], folder: Path, name: str
-) -> None:
-    tokenizers = [own["tokenizer"] for own in manifest["encoders"] if own["tokenizer"]]
-    helpers = dict.fromkeys(["numpy", "pillow>=10.1", *(name for own in tokenizers for name in libraries_for(own))])
+def _caveats(reward: RewardModel, checkpoint: Path) -> list[str]:
+    """Returns what to know before training against the reward: how good each score is, and what it lacks."""
+    sentences: list[str] = []
+    for aspect in reward.aspects:
+        sentences += verdict_and_caveats(reward.checkpoint, checkpoint, aspect)
+    if lacking := [aspect for aspect in reward.aspects if not reward.checkpoint.scoring_head(aspect).spec.novelty]:
+        sentences.append(f"There is no novelty for {', '.join(lacking)}. {WHY_NO_NOVELTY}")
+    if reward.checkpoint.encoder.int8:
+        sentences.append(
+            "The checkpoint was trained on int8 features and this form computes in float32, so its scores differ a "
+            "little. For the very same ones use 'curation serve', or train without compute.precision."
+        )
+    return list(dict.fromkeys(sentences))
+
+
+def _write_requirements(manifest: dict[str, Any], folder: Path) -> None:
+    """Writes a requirements file for each runtime, with the libraries that the images and the tokenizers need."""
+    common = ["numpy", "pillow>=10.1"]
+    for encoder in manifest["encoders"]:
+        if encoder["tokenizer"]:
+            common += libraries_for(encoder["tokenizer"])
     for runtime in manifest["runtimes"]:
-        (folder / f"requirements-{runtime}.txt").write_text("\n".join([*_LIBRARIES[runtime], *helpers, ""]))
-    template = jinja2.Template((_PACKAGE / "export/templates/README.md.jinja").read_text("utf-8"), trim_blocks=True)
-    text = template.render(
+        requirements = [*_RUNTIME_REQUIREMENTS[runtime], *dict.fromkeys(common)]
+        (folder / f"requirements-{runtime}.txt").write_text("\n".join(requirements) + "\n")
+
+
+def _write_readme(
+    reward: RewardModel, manifest: dict[str, Any], caveats: list[str], folder: Path, *, package_name: str
+) -> None:
+    """Writes the package's own instructions, with the caveats."""
+    template_text = (_PACKAGE_FOLDER / "export/templates/README.md.jinja").read_text("utf-8")
+    is_importable = package_name.isidentifier() and not keyword.iskeyword(package_name)
+    text = jinja2.Template(template_text, trim_blocks=True).render(
         manifest,
-        name=name if name.isidentifier() and not keyword.iskeyword(name) else None,
+        name=package_name if is_importable else None,
         encoder=markdown_text(reward.checkpoint.encoder.label),
-        tokenizer=bool(tokenizers),
+        reads_prompts=any(encoder["tokenizer"] for encoder in manifest["encoders"]),
         aspects=", ".join(map(markdown_text, reward.aspects)),
         has_novelty=reward.checkpoint.scoring_head(reward.aspects[0]).spec.novelty is not None,
-        cautions=markdown_sentences(to_know),
+        caveats=markdown_sentences(caveats),
     )
     (folder / "README.md").write_text(text, encoding="utf-8")
 
 
 def _require_same_scores(reward: RewardModel, folder: Path, runtimes: Sequence[str]) -> None:
-    pictures = list(_made_up_pictures())
-    wanted, name = reward.assess(pictures, _PROMPTS), f"_exported_{id(folder)}"
-    try:
-        package = import_folder(folder, name)
+    """Loads the written package under each runtime, and raises unless it scores a few pictures as the reward does."""
+    pictures = list(_test_pictures())
+    expected = reward.assess(pictures, _TEST_PROMPTS)
+    with _temporarily_imported(folder) as package:
         for runtime in runtimes:
             exported = package.load(runtime)
             exported.batch_size = len(pictures) - 1  # a batch of one is tried too
-            for aspect, found in exported.assess(pictures, _PROMPTS).items():
-                span = np.ptp(reward.checkpoint.scoring_head(aspect).spec.quantiles or [0, 1])
-                gaps = [np.abs(a - b).max() for a, b in zip(found[:2], wanted[aspect], strict=False) if a is not None]
-                if not np.max(gaps) <= max(_TOLERANCE * span, 1e-4):
+            for aspect, assessment in exported.assess(pictures, _TEST_PROMPTS).items():
+                differences = [assessment.score - expected[aspect].score]
+                if assessment.cautious is not None:
+                    differences.append(assessment.cautious - expected[aspect].cautious)
+                largest_difference = np.abs(differences).max()
+                score_range = np.ptp(reward.checkpoint.scoring_head(aspect).spec.quantiles or [0, 1])
+                tolerance = max(_RELATIVE_TOLERANCE * score_range, _ABSOLUTE_TOLERANCE)
+                if not largest_difference <= tolerance:  # written so, it also refuses NaN
                     raise EncoderError(
-                        f"The {runtime} form is off by {np.max(gaps):.3g} for {aspect}, so nothing was written. "
+                        f"The {runtime} form is off by {largest_difference:.3g} for {aspect}, so nothing was written. "
                         "Try another --runtime, or use 'curation serve'."
                     )
+
+
+@contextmanager
+def _temporarily_imported(folder: Path) -> Iterator[ModuleType]:
+    """Yields the package in the folder, and afterwards leaves no trace of it: no module loaded, and no bytecode."""
+    name = f"_exported_{id(folder)}"
+    try:
+        yield import_folder(folder, name)
     finally:
-        for module in [module for module in sys.modules if module.partition(".")[0] == name]:
-            del sys.modules[module]
+        for module in list(sys.modules):
+            if module.partition(".")[0] == name:
+                del sys.modules[module]
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)
 
 
-def _made_up_pictures() -> Iterator[Image.Image]:
+def _test_pictures() -> Iterator[Image.Image]:
+    """Yields a picture of random colours for each test prompt. Each is finer and taller than the last."""
     rng = np.random.default_rng(0)
-    for number in range(len(_PROMPTS)):
-        coarse = Image.fromarray(rng.integers(0, 256, (4 << number, 4 << number, 3), np.uint8))
+    for number in range(len(_TEST_PROMPTS)):
+        side = 4 * 2**number
+        coarse = Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8))
         yield coarse.resize((300, 200 + 50 * number), Image.Resampling.BICUBIC)

@@ -144,7 +144,7 @@ def test_nothing_is_overwritten_and_a_form_that_scores_otherwise_is_not_written(
 
     with pytest.raises(ConfigError, match="already exists"):
         ran.cli("export-reward", ran.photos)
-    monkeypatch.setitem(exporting._WRITERS, "torch", spoiled)
+    monkeypatch.setitem(exporting._GRAPH_WRITERS, "torch", spoiled)
     with pytest.raises(EncoderError, match="The torch form is off by"):
         ran.cli("export-reward", tmp_path / "wrong", "--runtime", "torch")
     assert not list(tmp_path.iterdir())

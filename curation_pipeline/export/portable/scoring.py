@@ -1,4 +1,9 @@
-"""What both runtimes share: from files and prompts to scores. Higher is better."""
+"""What both runtimes of an exported reward share: the way from files and prompts to scores. Higher is better.
+
+A reward scores one or more *aspects*, such as "quality". It is made of traced graphs: one for each encoder's image
+tower, one for its text tower if prompts are read, and one for the heads. The *manifest* is the JSON file that describes
+them.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -16,124 +21,180 @@ from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.file_checks import open_image, read_orientation
 from curation_pipeline.images.pillow_decoding import decode_with_pillow, to_upright_rgb
 
-MANIFEST, TOKENIZER_FOLDER = "export.json", "tokenizer"
-IMAGE_GRAPH, TEXT_GRAPH, HEADS_GRAPH = "image", "text", "heads"
-PLAIN, CAUTIOUS, DISTANCE = range(3)  # what the heads give for each aspect
+MANIFEST_FILE = "export.json"
+TOKENIZER_FOLDER = "tokenizer"
+IMAGE_GRAPH = "image"
+TEXT_GRAPH = "text"
+HEADS_GRAPH = "heads"
+# What the heads give for each image and aspect. The distance is that from the training images, and turns into novelty.
+_PLAIN_COLUMN = 0
+_CAUTIOUS_COLUMN = 1
+_DISTANCE_COLUMN = 2
+_FIRST_SIDEWAYS_ORIENTATION = 5  # from this EXIF orientation on, a picture is stored with its width and height swapped
+
 ImageInput = str | os.PathLike[str] | bytes | Image.Image
 Images = ImageInput | Iterable[ImageInput]
 
 
 class Assessment(NamedTuple):
-    """Each is [n]. The last two are None for a checkpoint that must be retrained to offer them."""
+    """What a reward says of some images, for one aspect. The last two are None if the checkpoint has no novelty.
+
+    Attributes:
+        score: float [n], the plain score.
+        cautious: float [n], the score with a ceiling, and lowered for an image that is unlike the training images.
+        novelty: float [n], from 0 to 100: how unlike the training images each is.
+    """
 
     score: np.ndarray
     cautious: np.ndarray | None
     novelty: np.ndarray | None
 
 
-class EncoderInputs:
-    """How one of the reward's encoders takes images and prompts."""
+class Preprocessor:
+    """Turns images and prompts into the arrays that one of the reward's encoders takes.
+
+    Attributes:
+        image_graph: The name of the encoder's image graph.
+        text_graph: The name of its text graph, and of that graph's output.
+        text_width: The length of a prompt's vector.
+        framing: How it resizes and crops an image.
+        tokenizer: None if no head reads prompts through this encoder.
+    """
 
     def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
-        self.image_graph, self.text_graph = IMAGE_GRAPH + spec["suffix"], TEXT_GRAPH + spec["suffix"]
-        self.width: int = spec["width"]
-        self._phrases: bool = spec["phrases"]
+        """`spec` is the encoder's entry in the manifest of the reward in `folder`."""
+        self.image_graph = IMAGE_GRAPH + spec["suffix"]
+        self.text_graph = TEXT_GRAPH + spec["suffix"]
+        self.text_width: int = spec["width"]
+        self._reads_phrases: bool = spec["phrases"]
         self.framing = Framing()
-        vars(self.framing).update({k: tuple(v) if isinstance(v, list) else v for k, v in spec["framing"].items()})
-        self.tokenizer = spec["tokenizer"] and Tokenizer(
-            folder / (TOKENIZER_FOLDER + spec["suffix"]), spec["tokenizer"]
-        )
+        for name, value in spec["framing"].items():
+            setattr(self.framing, name, tuple(value) if isinstance(value, list) else value)  # JSON has no tuples
+        tokenizer_folder = folder / (TOKENIZER_FOLDER + spec["suffix"])
+        self.tokenizer = Tokenizer(tokenizer_folder, spec["tokenizer"]) if spec["tokenizer"] else None
 
-    def tokens(self, prompts: Sequence[str | None]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The tokens of the texts to read, and [images, texts]: their weights in each image's prompt."""
-        texts, weights = texts_and_weights(
-            [own if self.tokenizer else None for own in prompts], by_phrase=self._phrases
-        )
-        return self.tokenizer(texts) if texts else {}, weights
+    def tokenize(self, prompts: Sequence[str | None]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the tokens of the distinct texts to read, and how to mix their vectors into each image's prompt.
 
-    def sheets(self, images: Sequence[ImageInput]) -> np.ndarray:
-        """float32 [n, 3, h, w] in 0..1."""
-        pixels = np.stack([self._sheet(image) for image in images]).transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(pixels, np.float32) / 255
+        The texts are the prompts, and their phrases if the encoder reads those too.
 
-    def _sheet(self, image: ImageInput) -> np.ndarray:
+        Returns:
+            The text graph's inputs, each int64 [texts, length], or none if there is no text; and float [images, texts],
+            each text's weight in each image's prompt.
+        """
+        readable_prompts = prompts if self.tokenizer else [None] * len(prompts)
+        texts, weights = texts_and_weights(readable_prompts, by_phrase=self._reads_phrases)
+        tokens = self.tokenizer(texts) if self.tokenizer and texts else {}
+        return tokens, weights
+
+    def pixels(self, images: Sequence[ImageInput]) -> np.ndarray:
+        """Returns the images, resized and cropped as the encoder takes them: float32 [n, 3, height, width] in 0..1."""
+        channels_last = np.stack([self._framed(image) for image in images])
+        return np.ascontiguousarray(channels_last.transpose(0, 3, 1, 2), np.float32) / 255
+
+    def _framed(self, image: ImageInput) -> np.ndarray:
+        """Returns one image upright, resized and cropped, as uint8 [height, width, 3]."""
         if isinstance(image, Image.Image):
             return self.framing.sheet(to_upright_rgb(image))
         try:
             data = image if isinstance(image, bytes) else Path(image).read_bytes()
-            opened, size = open_image(data), None
-            if opened.format in ("JPEG", "MPO"):
-                size = (opened.height, opened.width) if read_orientation(opened) > 4 else opened.size
-            return self.framing.sheet(decode_with_pillow(opened, data, self.framing.least_decoded_side), size)
+            opened = open_image(data)
+            full_size = None
+            if opened.format in ("JPEG", "MPO"):  # these may be decoded at a reduced size
+                is_sideways = read_orientation(opened) >= _FIRST_SIDEWAYS_ORIENTATION
+                full_size = (opened.height, opened.width) if is_sideways else opened.size
+            decoded = decode_with_pillow(opened, data, self.framing.least_decoded_side)
+            return self.framing.sheet(decoded, full_size)
         except Exception as error:
             name = "the given bytes" if isinstance(image, bytes) else image
             raise InputError(f"Cannot score {name}: {first_line(error)}") from None
 
 
 class Reward:
-    """Scores images. `prompts` is one for all, or one for each image. The first of `aspects` is the default."""
+    """Scores images, which may be paths, encoded bytes or PIL images. Each runtime's subclass runs the graphs.
+
+    In every method, `prompts` is one for all images, one for each, or None.
+
+    Attributes:
+        version: The version of the checkpoint that was exported.
+        aspects: What it scores. The first is the default.
+        batch_size: The most images in one pass of the model.
+    """
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
         self.version: str = manifest["checkpoint"]
         self.aspects: list[str] = list(manifest["aspects"])
         self.batch_size = 16
         self._manifest = manifest
-        self._encoders = [EncoderInputs(folder, own) for own in manifest["encoders"]]
+        self._preprocessors = [Preprocessor(folder, spec) for spec in manifest["encoders"]]
 
     def score(
         self, images: Images, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool | None = None
     ) -> np.ndarray:
-        """The reward [n] for a trainer to optimise, for paths, encoded bytes or PIL images.
+        """Returns the reward [n] for a trainer to optimise.
 
         It is the cautious score if the aspect has one, which has a ceiling and subtracts for novelty.
         `cautious=False` gives the plain score, and `cautious=True` is an error where there is no cautious one.
         """
-        place, column = self._choose(aspect, cautious)
-        return self._over_images(images, prompts)[:, place, column]
+        position, column = self._locate_score(aspect, cautious)
+        return self._run_in_batches(images, prompts)[:, position, column]
 
     def novelty(self, images: Images, prompts: Prompts = None, aspect: str | None = None) -> np.ndarray:
-        """[n], from 0 to 100: how unlike the training images each is, as a percentile of held-out ones."""
-        place = self._place(aspect, novelty=True)
-        return self._percentiles(self.aspects[place], self._over_images(images, prompts)[:, place, DISTANCE])
+        """Returns [n], from 0 to 100: how unlike the training images each is, as a percentile of held-out ones."""
+        aspect = self._checked_aspect(aspect, needs_novelty=True)
+        distances = self._run_in_batches(images, prompts)[:, self.aspects.index(aspect), _DISTANCE_COLUMN]
+        return self._novelty_from(distances, aspect)
 
     def assess(self, images: Images, prompts: Prompts = None) -> dict[str, Assessment]:
-        """For every aspect, the plain score, the cautious score and the novelty, from one pass through the encoder."""
-        found = self._over_images(images, prompts).transpose(1, 2, 0)
-        return {
-            aspect: Assessment(own[PLAIN], own[CAUTIOUS], self._percentiles(aspect, own[DISTANCE]))
-            if self._manifest["aspects"][aspect]["distances"]
-            else Assessment(own[PLAIN], None, None)
-            for aspect, own in zip(self.aspects, found, strict=True)
-        }
+        """Returns for every aspect the plain score, the cautious score and the novelty, from one pass of the model."""
+        outputs = self._run_in_batches(images, prompts)
+        assessments = {}
+        for position, aspect in enumerate(self.aspects):
+            plain = outputs[:, position, _PLAIN_COLUMN]
+            if self._has_novelty(aspect):
+                novelty = self._novelty_from(outputs[:, position, _DISTANCE_COLUMN], aspect)
+                assessments[aspect] = Assessment(plain, outputs[:, position, _CAUTIOUS_COLUMN], novelty)
+            else:
+                assessments[aspect] = Assessment(plain, None, None)
+        return assessments
 
-    def _run(self, sheets: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
-        """[n, aspects, 3], from each encoder's sheets."""
+    def _run_batch(self, pixels_by_encoder: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
+        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width]."""
         raise NotImplementedError
 
-    def _choose(self, aspect: str | None, cautious: bool | None) -> tuple[int, int]:
-        """Returns where the wanted score lies in what the heads give: the aspect's place, and the column."""
-        place = self._place(aspect, novelty=bool(cautious))
-        if cautious is None:
-            cautious = bool(self._manifest["aspects"][self.aspects[place]]["distances"])
-        return place, CAUTIOUS if cautious else PLAIN
-
-    def _place(self, aspect: str | None, *, novelty: bool) -> int:
-        if (aspect := aspect or self.aspects[0]) not in self.aspects:
-            raise ConfigError(f"This reward has no aspect '{aspect}'. {did_you_mean(aspect, self.aspects)}")
-        if novelty and not self._manifest["aspects"][aspect]["distances"]:
-            raise ConfigError(f"There is no novelty for '{aspect}'. {self._manifest['why_no_novelty']}")
-        return self.aspects.index(aspect)
-
-    def _percentiles(self, aspect: str, distances: np.ndarray) -> np.ndarray:
-        known = self._manifest["aspects"][aspect]["distances"]
-        return np.interp(distances, known, np.linspace(0, 100, len(known)))
-
-    def _over_images(self, images: Images, prompts: Prompts) -> np.ndarray:
+    def _run_in_batches(self, images: Images, prompts: Prompts) -> np.ndarray:
+        """Returns what the heads give, float [n, aspects, 3], for one image or any number of them."""
         if hasattr(images, "ndim") and images.ndim > 1:
             raise InputError("This takes paths, bytes or PIL images. For a tensor, call reward(pixels, prompts).")
-        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
-        texts, results = one_prompt_each(prompts, len(listed)), [np.zeros((0, len(self.aspects), 3), np.float32)]
-        for start in range(0, len(listed), self.batch_size):
+        image_list = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
+        prompt_list = one_prompt_each(prompts, len(image_list))
+        outputs = [np.zeros((0, len(self.aspects), 3), np.float32)]  # which is the result for no images
+        for start in range(0, len(image_list), self.batch_size):
             batch = slice(start, start + self.batch_size)
-            results.append(self._run([own.sheets(listed[batch]) for own in self._encoders], texts[batch]))
-        return np.concatenate(results)
+            pixels_by_encoder = [preprocessor.pixels(image_list[batch]) for preprocessor in self._preprocessors]
+            outputs.append(self._run_batch(pixels_by_encoder, prompt_list[batch]))
+        return np.concatenate(outputs)
+
+    def _locate_score(self, aspect: str | None, cautious: bool | None) -> tuple[int, int]:
+        """Returns where the wanted score lies in what the heads give: the aspect's position, and the column."""
+        aspect = self._checked_aspect(aspect, needs_novelty=bool(cautious))
+        if cautious is None:
+            cautious = self._has_novelty(aspect)
+        return self.aspects.index(aspect), _CAUTIOUS_COLUMN if cautious else _PLAIN_COLUMN
+
+    def _checked_aspect(self, aspect: str | None, *, needs_novelty: bool) -> str:
+        """Returns the named aspect or the default one. It is an error if that is unknown, or lacks needed novelty."""
+        aspect = aspect or self.aspects[0]
+        if aspect not in self.aspects:
+            raise ConfigError(f"This reward has no aspect '{aspect}'. {did_you_mean(aspect, self.aspects)}")
+        if needs_novelty and not self._has_novelty(aspect):
+            raise ConfigError(f"There is no novelty for '{aspect}'. {self._manifest['why_no_novelty']}")
+        return aspect
+
+    def _has_novelty(self, aspect: str) -> bool:
+        return bool(self._manifest["aspects"][aspect]["distances"])
+
+    def _novelty_from(self, distances: np.ndarray, aspect: str) -> np.ndarray:
+        """Returns each distance [n] as a percentile of the held-out images' distances, which the manifest has."""
+        quantiles = self._manifest["aspects"][aspect]["distances"]
+        return np.interp(distances, quantiles, np.linspace(0, 100, len(quantiles)))

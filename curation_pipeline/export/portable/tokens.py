@@ -1,4 +1,4 @@
-"""From prompts to the tokens that the encoder's own tokenizer gives."""
+"""Turning prompts into the tokens that the encoder's own tokenizer gives, without the library that it came from."""
 
 import html
 import re
@@ -9,29 +9,40 @@ from typing import Any
 
 import numpy as np
 
-TOKENIZERS_FILE, SENTENCEPIECE_FILE = "tokenizer.json", "tokenizer.model"
+TOKENIZERS_FILE = "tokenizer.json"
+SENTENCEPIECE_FILE = "tokenizer.model"
 
 
-def _repaired(text: str) -> str:
+def _repair(text: str) -> str:
+    """Returns the text with garbled characters and HTML entities mended, as CLIP's tokenizer does."""
     import ftfy
 
     return html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
-_CLEANING: dict[str, Callable[[str], str]] = {
-    "repair": _repaired,
+_CLEANING_STEPS: dict[str, Callable[[str], str]] = {
+    "repair": _repair,
     "underscores": lambda text: text.replace("_", " "),
-    "punctuation": lambda text: "".join(mark for mark in text if mark not in string.punctuation),
+    "punctuation": lambda text: "".join(character for character in text if character not in string.punctuation),
     "lower": str.lower,
     "spaces": lambda text: " ".join(text.split()),
 }
 
 
 class Tokenizer:
+    """An exported tokenizer, which runs on the library tokenizers or on SentencePiece."""
+
     def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
+        """Loads the tokenizer's file from the folder.
+
+        `spec` has the name of that `file`, the `cleaning` steps for a text, the `length` in tokens, the token to `pad`
+        with, whether it `pads_left`, and the names of the text tower's `inputs`. For SentencePiece it also has the
+        token that marks the `end`, and the `special` tokens by their texts.
+        """
         self._spec = spec
+        self._uses_sentencepiece = spec["file"] == SENTENCEPIECE_FILE
         self._model: Any
-        if spec["file"] == SENTENCEPIECE_FILE:
+        if self._uses_sentencepiece:
             import sentencepiece
 
             self._model = sentencepiece.SentencePieceProcessor(model_proto=(folder / SENTENCEPIECE_FILE).read_bytes())
@@ -41,29 +52,41 @@ class Tokenizer:
             self._model = tokenizers.Tokenizer.from_file(str(folder / TOKENIZERS_FILE))
 
     def __call__(self, prompts: Sequence[str]) -> dict[str, np.ndarray]:
-        """Each input of the text tower, as int64 [n, length]."""
-        spec = self._spec
-        ids = np.full((len(prompts), spec["length"]), spec["pad"], np.int64)
-        mask = np.zeros_like(ids)
+        """Returns each input of the text tower by its name, as int64 [prompts, length]."""
+        input_ids = np.full((len(prompts), self._spec["length"]), self._spec["pad"], np.int64)
+        attention_mask = np.zeros_like(input_ids)
         for row, prompt in enumerate(prompts):
-            own = self._ids(prompt)
-            filled = slice(-len(own), None) if spec["pads_left"] else slice(len(own))
-            ids[row, filled], mask[row, filled] = own, 1
-        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        return {name: inputs[name] for name in spec["inputs"]}
+            ids = self._encode(prompt)
+            filled = slice(-len(ids), None) if self._spec["pads_left"] else slice(len(ids))
+            input_ids[row, filled] = ids
+            attention_mask[row, filled] = 1
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": np.zeros_like(input_ids)}
+        return {name: inputs[name] for name in self._spec["inputs"]}
 
-    def _ids(self, prompt: str) -> list[int]:
-        if self._spec["file"] != SENTENCEPIECE_FILE:
-            return self._model.encode(self._cleaned(prompt)).ids
-        special, end, ids = self._spec["special"], self._spec["end"], list[int]()
-        for place, part in enumerate(re.split(f"({'|'.join(map(re.escape, special))})", prompt)):
-            before = "<unk>" if place else ""  # text after a special token does not start a new word
-            skipped = len(self._model.encode(before))
-            ids += [special[part]] if part in special else self._model.encode(before + self._cleaned(part))[skipped:]
+    def _encode(self, prompt: str) -> list[int]:
+        """Returns a prompt's tokens, cut to the length and not padded."""
+        if self._uses_sentencepiece:
+            return self._encode_with_sentencepiece(prompt)
+        return self._model.encode(self._cleaned(prompt)).ids
+
+    def _encode_with_sentencepiece(self, prompt: str) -> list[int]:
+        """Does what transformers does around SentencePiece: it keeps special tokens whole, and ends with the end."""
+        special_ids = self._spec["special"]
+        any_special_token = "|".join(map(re.escape, special_ids))
+        ids: list[int] = []
+        for position, part in enumerate(re.split(f"({any_special_token})", prompt)):
+            if part in special_ids:
+                ids.append(special_ids[part])
+                continue
+            # Text after a special token does not start a new word, so it is encoded behind a prefix that is cut off.
+            prefix = "<unk>" if position else ""
+            prefix_length = len(self._model.encode(prefix))
+            ids += self._model.encode(prefix + self._cleaned(part))[prefix_length:]
         ids = ids[: self._spec["length"] - 1]
+        end = self._spec["end"]
         return ids if ids[-1:] == [end] else [*ids, end]
 
     def _cleaned(self, text: str) -> str:
         for step in self._spec["cleaning"]:
-            text = _CLEANING[step](text)
+            text = _CLEANING_STEPS[step](text)
         return text

@@ -1,4 +1,4 @@
-"""The reward under ONNX Runtime."""
+"""An exported reward under ONNX Runtime, which needs no torch and gives no gradients."""
 
 import os
 from collections.abc import Sequence
@@ -10,34 +10,45 @@ import numpy as np
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Reward
 
+_CUDA_PROVIDER = "CUDAExecutionProvider"
+
 
 class OnnxReward(Reward):
+    """Scores images by running the exported graphs in ONNX Runtime."""
+
     def __init__(self, folder: Path, manifest: dict[str, Any], device: str) -> None:
+        """Opens a session for each graph in the folder, on "cpu", or on "cuda" with any number, as in "cuda:1"."""
         super().__init__(folder, manifest)
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
         import onnxruntime
 
-        kind, _, index = device.partition(":")
-        if kind != "cpu" and (kind != "cuda" or "CUDAExecutionProvider" not in onnxruntime.get_available_providers()):
+        device_type, _, device_number = device.partition(":")
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device_type == "cuda" and _CUDA_PROVIDER in onnxruntime.get_available_providers():
+            providers.insert(0, (_CUDA_PROVIDER, {"device_id": int(device_number or 0)}))
+        elif device_type != "cpu":
             raise ConfigError(f"ONNX Runtime cannot use '{device}' here. Choose cpu, or cuda with onnxruntime-gpu.")
-        providers = [("CUDAExecutionProvider", {"device_id": int(index or 0)})] if kind == "cuda" else []
         self._sessions = {
-            name: onnxruntime.InferenceSession(
-                str(folder / f"{name}.onnx"), providers=[*providers, "CPUExecutionProvider"]
-            )
+            name: onnxruntime.InferenceSession(str(folder / f"{name}.onnx"), providers=providers)
             for name in manifest["graphs"]
         }
 
-    def _run(self, sheets: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
-        views: dict[str, np.ndarray] = {}
-        for encoder, pixels in zip(self._encoders, sheets, strict=True):
-            (tokens, weights), text = encoder.tokens(prompts), np.zeros((len(pixels), encoder.width), np.float32)
+    def _run_batch(self, pixels_by_encoder: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
+        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width]."""
+        features: dict[str, np.ndarray] = {}
+        for preprocessor, pixels in zip(self._preprocessors, pixels_by_encoder, strict=True):
+            tokens, text_weights = preprocessor.tokenize(prompts)
             if tokens:
-                text = weights @ self._call(encoder.text_graph, tokens)[encoder.text_graph]
-            views |= self._call(encoder.image_graph, {"pixels": pixels}) | {encoder.text_graph: text}
-        return self._call(HEADS_GRAPH, views)["assessed"]
+                text_vectors = self._run_graph(preprocessor.text_graph, tokens)[preprocessor.text_graph]
+                prompt_vectors = text_weights @ text_vectors
+            else:
+                prompt_vectors = np.zeros((len(pixels), preprocessor.text_width), np.float32)
+            features |= self._run_graph(preprocessor.image_graph, {"pixels": pixels})
+            features[preprocessor.text_graph] = prompt_vectors
+        return self._run_graph(HEADS_GRAPH, features)["assessed"]
 
-    def _call(self, graph: str, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        session = self._sessions[graph]
-        found = session.run(None, {own.name: values[own.name] for own in session.get_inputs()})
-        return dict(zip(self._manifest["graphs"][graph]["outputs"], found, strict=True))
+    def _run_graph(self, name: str, available: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Runs a graph on those of the `available` arrays that it takes, and returns its outputs by name."""
+        session = self._sessions[name]
+        inputs = {needed.name: available[needed.name] for needed in session.get_inputs()}
+        return dict(zip(self._manifest["graphs"][name]["outputs"], session.run(None, inputs), strict=True))
