@@ -1,7 +1,6 @@
 """The docs name every setting, and name nothing that does not exist."""
 
 import re
-from typing import get_args
 
 import pytest
 
