@@ -1,10 +1,13 @@
 """Minimising a smooth objective with SciPy's L-BFGS."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.optimize import OptimizeResult, minimize
+from threadpoolctl import ThreadpoolController
 
 Objective = Callable[[torch.Tensor], tuple[float, torch.Tensor]]
 """From a float32 point [n] on the CPU to the value there, a summed loss in nats, and its gradient [n]."""
@@ -49,10 +52,24 @@ def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_la
         "gtol": 0 if is_large else _GRADIENT_TOLERANCE * problem.step_unit,
         "ftol": 0,  # SciPy's test is relative to the value, which grows with the rows
     }
-    result = minimize(
-        problem.evaluate, np.zeros(len(start)), jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
-    )
+    origin = np.zeros(len(start))
+    with _scipys_own_blas().limit(limits=1):
+        result = minimize(
+            problem.evaluate, origin, jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
+        )
     return problem.point_at(result.x)
+
+
+@cache
+def _scipys_own_blas() -> ThreadpoolController:
+    """Returns the thread pool of the BLAS library that SciPy's wheels bring, if they do.
+
+    Its threads have nothing to do in L-BFGS, but spin between steps, and so take the cores from those of NumPy's BLAS,
+    which evaluate the objective. That can nearly double the time of a fit.
+    """
+    controller = ThreadpoolController()
+    paths = [library["filepath"] for library in controller.info()]
+    return controller.select(filepath=[path for path in paths if {"scipy", "scipy.libs"} & set(Path(path).parts[-3:])])
 
 
 class _RescaledProblem:
