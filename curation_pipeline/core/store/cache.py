@@ -1,13 +1,13 @@
 """The embedding cache, which several projects may share.
 
-vectors/<space>/          see `vectors`
-projects/<project>/       for each use, the spaces and ids that the project needs, so that cleaning can spare them
-encoders/                 what is known of each encoder name, so that a run with nothing to do loads no model
-locks/                    one for each running project; cleaning takes them all
+vectors/<space>/       a *space*: the vectors of one view of the images, or of the prompts, under one encoder
+projects/<project>/    a record for each *use*, such as an asset, of the vectors that it needs. Cleaning spares those
+encoders/              what is known of each encoder name, so that a run with nothing to do loads no model
+locks/                 one for each running project; cleaning takes them all
 """
 
-import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.hashing.digests import bytes_digest, json_digest
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.locks import hold_lock
@@ -26,83 +26,126 @@ USE_RECORD_FORMAT = 2  # in format 1, the ids stood in the record itself, in hex
 
 
 class VectorCache:
+    """The embedding cache in the folder `path`, which may be remote. A project is known to it by its work folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def space(self, description: Mapping[str, Any], job: str | None = None) -> VectorSpace:
+        """Opens the vectors that fit a description: of the encoder's weights, the preprocessing and the view.
+
+        With `job`, 16 hexadecimal digits, only the vectors that this job has written are seen.
+        """
         return VectorSpace(self.path / "vectors" / space_name(description), description, job)
 
     def uses_folder(self, workdir: Path) -> Path:
+        """Returns the folder with the records of which vectors a project needs."""
         return self.path / "projects" / json_digest(self.address(workdir))[:16]
 
     def address(self, workdir: Path) -> str:
-        """Relative for a cache inside the work folder, so that the two can move together."""
-        inside = not is_remote(self.path) and self.path.resolve().is_relative_to(workdir.resolve())
-        return os.path.relpath(workdir.resolve(), self.path.resolve()) if inside else str(workdir.resolve())
+        """Returns the path by which the cache knows a project's work folder.
+
+        It is relative to the cache if that lies inside the work folder, so that the two can be moved together.
+        """
+        cache_is_inside = not is_remote(self.path) and self.path.resolve().is_relative_to(workdir.resolve())
+        if cache_is_inside:
+            return os.path.relpath(workdir.resolve(), self.path.resolve())
+        return str(workdir.resolve())
 
     def record_use(self, workdir: Path, use: str, needed: Sequence[tuple[Mapping[str, Any], np.ndarray]]) -> None:
-        """`needed` holds a description of each space and its packed ids. It replaces the last record of this `use`.
+        """Records which vectors a project needs for one purpose, in place of its last record for that purpose.
 
-        Each list of ids is a file named by its hash, so an unchanged list is not written again.
+        Each list of ids is a file that is named by its hash, so an unchanged list is not written again.
+
+        Args:
+            use: Names the purpose, such as an asset.
+            needed: Pairs of a space's description and the packed ids [n] that are needed of it.
         """
-        folder, lists = self.uses_folder(workdir), dict[str, list[str]]()
+        folder = self.uses_folder(workdir)
+        spaces_by_ids_file = defaultdict(list)
         for description, ids in needed:
             data = ids.tobytes()
-            name = f"{use}.{hashlib.sha256(data).hexdigest()[:32]}.ids"
-            if not ((folder / name).exists() and (folder / name).read_bytes() == data):
-                write_atomically(folder / name, data)
-            lists.setdefault(name, []).append(space_name(description))
-        if self._record(workdir, use, {"needs": [{"spaces": s, "file": name} for name, s in lists.items()]}):
-            for path in folder.glob(f"{use}.*.ids"):
-                if path.name not in lists:
-                    path.unlink()
+            ids_file = folder / f"{use}.{_ids_checksum(data)}.ids"
+            if not ids_file.exists() or ids_file.read_bytes() != data:
+                write_atomically(ids_file, data)
+            spaces_by_ids_file[ids_file.name].append(space_name(description))
+        needs = [{"spaces": spaces, "file": name} for name, spaces in spaces_by_ids_file.items()]
+        has_changed = self._update_record(workdir, use, {"needs": needs})
+        if has_changed:
+            for ids_file in folder.glob(f"{use}.*.ids"):
+                if ids_file.name not in spaces_by_ids_file:
+                    ids_file.unlink()
 
     def record_project(self, workdir: Path, file: Path, checkpoints: Sequence[Path]) -> None:
-        """So that cleaning another project spares the checkpoints that this one names."""
-        if self._lockable or is_remote(self.path):
-            named = [str(path.resolve()) for path in checkpoints]
-            self._record(workdir, "project", {"needs": [], "file": str(file), "checkpoints": named})
+        """Records a project's file and the checkpoints that it names, so that cleaning another project spares them.
 
-    def _record(self, workdir: Path, use: str, content: dict[str, Any]) -> bool:
-        """Returns whether the record changed."""
-        path, record = self.uses_folder(workdir) / f"{use}.json", {"workdir": self.address(workdir), **content}
-        if changed := read_record(path, USE_RECORD_FORMAT) != record:
-            write_record(path, record, USE_RECORD_FORMAT)
-        return changed
+        It does nothing in a local cache that is read-only.
+        """
+        if self._can_be_locked or is_remote(self.path):
+            named = [str(path.resolve()) for path in checkpoints]
+            self._update_record(workdir, "project", {"needs": [], "file": str(file), "checkpoints": named})
 
     @contextmanager
     def in_use(self, workdir: Path) -> Iterator[None]:
-        """Keeps cleaning away. Runs of different projects do not wait for each other."""
-        with ExitStack() as held:
-            if self._lockable:
-                with hold_lock(self.path / "locks" / "gate.lock", f"cleaning {self.path}"):
-                    held.enter_context(
-                        hold_lock(self.path / "locks" / f"{self.uses_folder(workdir).name}.lock", str(workdir))
-                    )
+        """Holds this project's lock on the cache, which keeps cleaning away. Other projects' runs need not wait."""
+        with ExitStack() as locks:
+            if self._can_be_locked:
+                project_lock = self.path / "locks" / f"{self.uses_folder(workdir).name}.lock"
+                with hold_lock(self._gate_lock, f"cleaning {self.path}"):
+                    locks.enter_context(hold_lock(project_lock, str(workdir)))
             yield
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
-        with ExitStack() as held:
-            if self._lockable:
-                held.enter_context(hold_lock(self.path / "locks" / "gate.lock", str(self.path)))
+        """Waits until no project is running on the cache, and lets none start while the block lasts."""
+        with ExitStack() as locks:
+            if self._can_be_locked:
+                locks.enter_context(hold_lock(self._gate_lock, str(self.path)))
                 for path in sorted((self.path / "locks").glob("*.lock")):
-                    held.enter_context(hold_lock(path, str(self.path)))
+                    locks.enter_context(hold_lock(path, str(self.path)))
             yield
 
+    def _update_record(self, workdir: Path, use: str, content: dict[str, Any]) -> bool:
+        """Writes the record of one use if it differs from the stored one, and returns whether it did."""
+        path = self.uses_folder(workdir) / f"{use}.json"
+        record = {"workdir": self.address(workdir), **content}
+        if read_record(path, USE_RECORD_FORMAT) == record:
+            return False
+        write_record(path, record, USE_RECORD_FORMAT)
+        return True
+
     @property
-    def _lockable(self) -> bool:
+    def _gate_lock(self) -> Path:
+        """Cleaning holds it throughout, and a run only while it takes its project's lock."""
+        return self.path / "locks" / "gate.lock"
+
+    @property
+    def _can_be_locked(self) -> bool:
+        """A remote cache has no locks, and a read-only one needs none."""
         return not is_remote(self.path) and (os.access(self.path, os.W_OK) or not self.path.exists())
 
 
 def space_name(description: Mapping[str, Any]) -> str:
+    """Returns the name of the folder for the vectors with this description. It is their key, and must not change."""
     return f"{description['view']}-{json_digest(description)[:20]}"
 
 
 def needed_ids(record: Path, need: Mapping[str, Any]) -> np.ndarray | None:
-    """The packed ids of one need in a record of use. None if their file is missing or damaged."""
-    if "ids" in need:
+    """Returns the packed ids [n] that a project needs, or None if their file is missing or damaged.
+
+    Args:
+        record: The JSON file of one use of the cache.
+        need: One entry of its list `needs`.
+    """
+    if "ids" in need:  # format 1
         return np.frombuffer(bytes.fromhex(need["ids"]), PACKED_ID_DTYPE)
-    file = record.parent / need["file"]
-    data = file.read_bytes() if file.exists() else b"missing"
-    return np.frombuffer(data, PACKED_ID_DTYPE) if hashlib.sha256(data).hexdigest()[:32] in need["file"] else None
+    ids_file = record.parent / need["file"]
+    if not ids_file.exists():
+        return None
+    data = ids_file.read_bytes()
+    is_intact = _ids_checksum(data) in need["file"]
+    return np.frombuffer(data, PACKED_ID_DTYPE) if is_intact else None
+
+
+def _ids_checksum(data: bytes) -> str:
+    return bytes_digest(data)[:32]

@@ -1,4 +1,4 @@
-"""Finding a checkpoint folder and reading its manifest, without torch."""
+"""Finding a checkpoint folder, and reading its manifest and its version, without importing torch."""
 
 from pathlib import Path
 from typing import Any
@@ -14,44 +14,57 @@ from curation_pipeline.core.urls import record_without_secrets
 
 
 def is_project(path: Path) -> bool:
-    is_file = path.is_file() and path.suffix.lower() in (".yaml", ".yml")
-    return is_file or ((path / PROJECT_FILE).is_file() and not (path / MANIFEST_FILE).is_file())
+    """Returns whether the path is a project file, or a folder that holds one and is not itself a checkpoint."""
+    if path.is_file():
+        return path.suffix.lower() in (".yaml", ".yml")
+    return (path / PROJECT_FILE).is_file() and not (path / MANIFEST_FILE).is_file()
 
 
 def find_checkpoint(path: Path) -> Path:
-    """A checkpoint folder stands for itself, and a project for the checkpoint that it has in use."""
+    """Returns the checkpoint folder that a path stands for: itself, or for a project the one that it has in use.
+
+    None of that project's code is run. Raises StoreError if there is no such checkpoint.
+    """
     if not is_project(path):
-        read_manifest(path)
+        read_manifest(path)  # for its error, if this is no checkpoint
         return path
-    current = WorkFolder(read_config(path).work_path).latest(CHECKPOINT_ASSET)
-    if current is None or current.is_empty:
+    in_use = WorkFolder(read_config(path).work_path).latest(CHECKPOINT_ASSET)
+    if in_use is None or in_use.is_empty:
         raise StoreError(f"The project {path} has no checkpoint. Give it feedback, and materialize it first.")
-    return current.folder
+    return in_use.folder
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Returns a checkpoint's `reward.json`, which describes its encoder and heads. Raises StoreError if it has none."""
     manifest = read_record(folder / MANIFEST_FILE, CHECKPOINT_FORMAT) if folder.is_dir() else None
     if manifest is None or "encoder" not in manifest:
-        why = f"it has no readable {MANIFEST_FILE}" if folder.exists() else "there is no such folder"
-        raise StoreError(f"{folder} is not a checkpoint: {why}. Give the folder that project.checkpoint() returns.")
+        reason = f"it has no readable {MANIFEST_FILE}" if folder.exists() else "there is no such folder"
+        raise StoreError(f"{folder} is not a checkpoint: {reason}. Give the folder that project.checkpoint() returns.")
     return record_without_secrets(manifest)  # the first release stored its sources' URLs whole
 
 
 def checkpoint_files(folder: Path) -> dict[str, Path]:
-    """By their names within the folder. Hidden ones, which file managers and git leave, are no part of it."""
-    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    return {name: path for name, path in found.items() if "/." not in f"/{name}"}
+    """Returns a checkpoint's files, by relative path, without hidden ones such as git or a file manager leaves."""
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in relative.parts)
+        if path.is_file() and not is_hidden:
+            files[relative.as_posix()] = path
+    return files
 
 
 def checkpoint_version(folder: Path) -> str:
-    """As `curation history` lists it, wherever the folder has been copied to."""
-    return json_digest({name: file_digest(path) for name, path in checkpoint_files(folder).items()})[:16]
+    """Returns the hash of a checkpoint's files by which `curation history` lists it, wherever it has been copied to."""
+    checksums = {name: file_digest(path) for name, path in checkpoint_files(folder).items()}
+    return json_digest(checksums)[:16]
 
 
 def find_training_judgements(checkpoint: Path) -> Path | None:
-    """Returns the `judgements` table that a checkpoint was trained on, while that is still in its work folder."""
-    version = read_manifest(checkpoint).get("lineage", {}).get("inputs", {}).get("judgements")
-    if not version:
+    """Returns the `judgements` table that a checkpoint was trained on, while both are still in their work folder."""
+    table_version = read_manifest(checkpoint).get("lineage", {}).get("inputs", {}).get("judgements")
+    if not table_version:
         return None
-    tables = checkpoint.resolve().parent.parent.glob(f"judgements/*/{TABLE_FILE}")
-    return next((path for path in tables if file_digest(path).startswith(version)), None)
+    work_folder = checkpoint.resolve().parent.parent
+    tables = work_folder.glob(f"judgements/*/{TABLE_FILE}")
+    return next((path for path in tables if file_digest(path).startswith(table_version)), None)

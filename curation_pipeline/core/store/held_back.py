@@ -1,4 +1,4 @@
-"""Telling whoever uses a checkpoint that a newer one was trained and is held back, and how to take it."""
+"""Telling whoever uses a checkpoint that a newer one was trained but *held back*, that is, not put in use."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,24 +9,33 @@ from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
 
-_announced: set[str] = set()
+_announced: set[str] = set()  # the notices that this process has given
 
 
 def held_back_sentences(version: str, metadata: Mapping[str, Any]) -> str | None:
-    """Returns why the checkpoint with this version and metadata stays in use. None if it is the newest."""
+    """Returns why a checkpoint stays in use although a later run has tried to replace it. None if it is the newest.
+
+    Args:
+        version: That of the checkpoint in use.
+        metadata: That of its output, which says what became of the newest candidate.
+    """
     if metadata.get("promoted", True):
         return None
     candidate = metadata["candidate"]
+    reason = metadata["promotion"]
     if not candidate:
-        return f"Nothing was trained, and the checkpoint {version} stays in use. {metadata['promotion']}"
+        return f"Nothing was trained, and the checkpoint {version} stays in use. {reason}"
     return (
-        f"The checkpoint {version} stays in use, and the newest, {candidate}, is held back. {metadata['promotion']} "
+        f"The checkpoint {version} stays in use, and the newest, {candidate}, is held back. {reason} "
         f"To use the newest anyway, run 'curation pin {candidate}' and then 'curation unpin'."
     )
 
 
 def held_back_notice(checkpoint: Path) -> str | None:
-    """Returns the same for a checkpoint folder. None for a copy, and for one that its project does not have in use."""
+    """Returns why the checkpoint in this folder stays in use in place of a newer one, and how to take that instead.
+
+    It is None if there is no newer one, if the project has another in use, or if the folder is a copy elsewhere.
+    """
     folder = checkpoint.resolve()
     if folder.parent.name != CHECKPOINT_ASSET:
         return None
@@ -37,7 +46,11 @@ def held_back_notice(checkpoint: Path) -> str | None:
 
 
 def announce_held_back(checkpoint: Path, say: Callable[[str], object] | None = None) -> None:
-    """Passes the folder's notice, if it has one, to `say`. By default it is logged, unless this process has said it."""
+    """Tells the user if a newer checkpoint than the one in this folder is held back.
+
+    Args:
+        say: Is given the notice. Without it, the notice is logged as a warning, once in a process.
+    """
     notice = held_back_notice(checkpoint)
     if notice is None:
         return

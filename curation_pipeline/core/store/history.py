@@ -1,4 +1,8 @@
-"""Every checkpoint that a project has trained, and which of them is in use."""
+"""The history of a project's checkpoints: each one that was trained, what was decided on it, and which is in use.
+
+A newly trained checkpoint is a *candidate*. It is either *promoted*, and so put in use, or held back. The field names
+here are those of `history.json`.
+"""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,35 +17,64 @@ from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT, Outpu
 CHECKPOINT_ASSET = "reward_checkpoint"
 HISTORY_FILE = "history.json"
 HISTORY_FORMAT = 2  # the entries of format 1 have neither `feedback` nor `labels`
-ROLLED_BACK_REASON = "It was rolled back."
+ROLLED_BACK_REASON = "It was rolled back."  # stored entries are recognised by this text, so it must not change
 PINNED_REASON = "The checkpoint in use was pinned."
 
 
 def utc_timestamp() -> str:
+    """Returns the present time in ISO format, in UTC and to the second."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class SourceLabelCounts(BaseModel):
-    """How many labels one source of feedback has for each aspect."""
+    """How many labels one source of feedback had.
+
+    Attributes:
+        by_aspect: The count for each aspect.
+        from_app: Whether the source is one of the app's files of answers.
+        selection: A hash of the settings that choose its rows, which shows whether they were narrowed on purpose.
+    """
 
     by_aspect: dict[str, int]
     from_app: bool = False
-    selection: str = ""  # a version of the project file's settings that choose its rows
+    selection: str = ""
 
 
 class LabelCounts(BaseModel):
-    """How many labels a project had at one time. The app's files of answers go by their names alone."""
+    """How many labels a project had at one time, so that a later run can notice that many have gone missing.
+
+    Attributes:
+        sources: By the source's name. For the app's files of answers, that is the file's name without its folder.
+        taken_back: How many answers had been taken back in the app until then, by file of answers.
+    """
 
     sources: dict[str, SourceLabelCounts]
-    taken_back: dict[str, int] = {}  # by file of answers, in all until then
+    taken_back: dict[str, int] = {}
 
     @property
     def total(self) -> int:
+        """The number of labels in all sources and aspects."""
         return sum(sum(source.by_aspect.values()) for source in self.sources.values())
 
 
 class HistoryEntry(BaseModel):
-    """A checkpoint and the decision on it. `basis` has a version of its encoder, its aspects and its settings."""
+    """One checkpoint, and the decision on it.
+
+    Attributes:
+        version: The hash of its files, which is also its folder's name.
+        key: The hash of its inputs, under which the work folder finds it.
+        trained: When, in ISO format.
+        basis: A hash each of its "encoder", its "aspects" and its "training settings".
+        promoted: Whether it was put in use, and has not been rolled back.
+        reason: The sentences that explain that.
+        change: How it differs from the checkpoint that was in use.
+        data: A hash of the data that the decision was made on. Empty if it is to be made again.
+        feedback: A hash of the files and settings that its labels were read from.
+        labels: How many labels the project had then.
+        replaced: The version that was in use before it, if that is known.
+        encoder: The name of its encoder.
+        figures: Its main figure for each aspect, in words, on the feedback that the project had then.
+    """
 
     version: str
     key: str
@@ -49,17 +82,24 @@ class HistoryEntry(BaseModel):
     basis: dict[str, str]
     promoted: bool
     reason: str
-    change: str = ""  # how it differs from the checkpoint that was in use
-    data: str = ""  # a version of the data that the decision was made on; empty if it is to be made again
-    feedback: str = ""  # a version of the files and settings that its labels were read from
+    change: str = ""
+    data: str = ""
+    feedback: str = ""
     labels: LabelCounts | None = None
-    replaced: str = ""  # the version that was in use before it, if that is known
+    replaced: str = ""
     encoder: str = ""
-    figures: list[str] = []  # its headline for each aspect, on the feedback that the project had then
+    figures: list[str] = []
 
 
 class History(BaseModel):
-    """`by_hand` counts the changes that a person made, so that a sensor notices them."""
+    """All that a project has trained.
+
+    Attributes:
+        entries: The oldest first. One version may occur more than once.
+        current: The version in use.
+        pinned: Whether that stays in use whatever later runs train.
+        by_hand: Counts the user's pins, unpins and rollbacks, so that the sensor notices each.
+    """
 
     entries: list[HistoryEntry] = []
     current: str | None = None
@@ -68,7 +108,11 @@ class History(BaseModel):
 
     @classmethod
     def load(cls, work: WorkFolder) -> Self:
-        """Returns the stored history. It alone knows of pins and refusals, so a damaged or lost one is an error."""
+        """Returns the work folder's history, which is empty before the first checkpoint.
+
+        Raises:
+            StoreError: It is damaged or lost. It alone knows of pins and refusals, so it is not simply begun anew.
+        """
         folder = work.path / CHECKPOINT_ASSET
         path = folder / HISTORY_FILE
         remedy = (
@@ -76,10 +120,10 @@ class History(BaseModel):
             f"{folder} elsewhere, where its checkpoints still load, and the next run starts a new history."
         )
         # Asked first, since a run that is going on writes the history before it publishes a checkpoint.
-        is_expected = _has_published(folder)
+        should_exist = _has_published_trained_checkpoint(folder)
         record = read_irreplaceable_record(path, HISTORY_FORMAT, ["entries", "current", "pinned"], remedy)
         if record is None:
-            if is_expected:
+            if should_exist:
                 raise StoreError(f"{path} is missing. {remedy}")
             return cls()
         try:
@@ -91,24 +135,30 @@ class History(BaseModel):
         return history
 
     def save(self, work: WorkFolder) -> None:
+        """Writes the history to the work folder."""
         write_record(work.path / CHECKPOINT_ASSET / HISTORY_FILE, self.model_dump(), HISTORY_FORMAT)
 
     def record(self, entry: HistoryEntry, work: WorkFolder) -> None:
-        """Adds the decision on a candidate, and saves. It replaces the last entry if that is of the same version."""
-        if self.entries and self.entries[-1].version == entry.version:
-            entry.trained = self.entries.pop().trained
+        """Adds the decision on a candidate, and saves the history.
+
+        If the last entry is of the same version, the new one replaces it and takes over its time of training.
+        """
+        is_decided_again = self.entries and self.entries[-1].version == entry.version
+        if is_decided_again:
+            replaced = self.entries.pop()
+            entry.trained = replaced.trained
         self.entries.append(entry)
         self.save(work)
 
     def promotion_metadata(self) -> dict[str, Any]:
-        """Returns the metadata with which the checkpoint in use is published: what became of the newest one."""
+        """Returns what became of the newest candidate and why, as metadata for the checkpoint in use."""
         newest = self.entries[-1]
-        promoted = newest.version == self.current
-        is_passed_over = self.pinned and not promoted and newest.reason != ROLLED_BACK_REASON
+        is_in_use = newest.version == self.current
+        is_blocked_by_pin = self.pinned and not is_in_use and newest.reason != ROLLED_BACK_REASON
         return {
             "candidate": newest.version,
-            "promoted": promoted,
-            "promotion": PINNED_REASON if is_passed_over else newest.reason,
+            "promoted": is_in_use,
+            "promotion": PINNED_REASON if is_blocked_by_pin else newest.reason,
             "change": newest.change,
             "pinned": self.pinned,
         }
@@ -119,18 +169,19 @@ class History(BaseModel):
         return [entry for entry in newest_by_version.values() if entry.reason == ROLLED_BACK_REASON]
 
     def entry(self, version: str | None) -> HistoryEntry | None:
+        """Returns the newest entry of this version, or None if there is none."""
         return next((entry for entry in reversed(self.entries) if entry.version == version), None)
 
     def output(self, work: WorkFolder, version: str | None) -> Output | None:
-        """None if it has been cleaned away or damaged."""
+        """Returns the stored checkpoint of this version. None if it is unknown, cleaned away or damaged."""
         entry = self.entry(version)
         if entry is None:
             return None
-        found = work.find(CHECKPOINT_ASSET, entry.key)
-        return found if found and found.version == version else None
+        output = work.find(CHECKPOINT_ASSET, entry.key)
+        return output if output and output.version == version else None
 
 
-def _has_published(folder: Path) -> bool:
-    """Whether the project has put a checkpoint in use that it trained itself."""
+def _has_published_trained_checkpoint(folder: Path) -> bool:
+    """Returns whether the checkpoint in use is one that the project trained, as against none or one it was given."""
     latest = read_record(folder / LATEST_FILE, WORK_FORMAT) or {}
     return bool(latest.get("checksums")) and "given" not in latest["metadata"]

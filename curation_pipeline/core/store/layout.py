@@ -1,31 +1,47 @@
-"""The names of stored files, for the code that writes them, the code that reads them, and the code that cleans."""
+"""The names of stored files, shared by the code that writes, reads and cleans them."""
 
-# In a checkpoint folder. Format 2 has no novelty, audit or record of what was seen. In format 1, an aspect of masks
-# alone also had a head that guessed the marked share.
+# In a checkpoint's folder. Format 2 has no novelty, audit or record of its training set. In format 1, an aspect of
+# masks alone also had a head that guessed the marked share.
 CHECKPOINT_FORMAT = 4
-MANIFEST_FILE, HEAD_WEIGHTS_FILE, MODEL_CARD_FILE = "reward.json", "heads.safetensors", "README.md"
-TUNED_WEIGHTS_FILE, ENCODER_FOLDER, SEEN_FILE = "tuned.safetensors", "encoder", "seen.safetensors"
+MANIFEST_FILE = "reward.json"  # describes the encoder, the heads, and what they were trained on
+HEAD_WEIGHTS_FILE = "heads.safetensors"
+MODEL_CARD_FILE = "README.md"
+TUNED_WEIGHTS_FILE = "tuned.safetensors"  # those of the encoder's weights that fine-tuning has changed
+ENCODER_FOLDER = "encoder"  # a copy of an encoder that came from a local folder
+SEEN_FILE = "seen.safetensors"  # hashes of what it was trained on, so that evaluation can leave that out
 
-# In other outputs.
+# In the folder of any other asset's output.
 TABLE_FILE = "table.parquet"
-ENCODER_FILE, REPORT_FILE, SUBSET_SETTINGS_FILE = "encoder.json", "report.html", "settings.json"
-FITS_FILE, REFERENCES_FILE = "fits.safetensors", "references.safetensors"
+ENCODER_FILE = "encoder.json"  # which encoder made the embeddings
+REPORT_FILE = "report.html"
+SUBSET_SETTINGS_FILE = "settings.json"  # the `select` settings that the hard subset was chosen with
+FITS_FILE = "fits.safetensors"  # the heads that the asset fitted, for later assets to reuse
+REFERENCES_FILE = "references.safetensors"  # what the scoring model predicted, for selection to compare with
 
-# In the work folder: memos, which only save work.
-JOBS_FOLDER, ENCODER_COPIES_FOLDER, FEATURES_FOLDER = "finetune", "encoders", "features"
-SCAN_FILE, CACHED_LOSSES_FOLDER = "raw_images/scan.parquet", "sample_losses/scored"
-VERSION_SEARCH_FOLDER, TRAINED_VERSION_SEARCH_FOLDER = "image_issues/versions", "evaluation/versions"
-EARLY_WORK_FILE = "head_start.json"  # in an asset's folder
-MASK_LIST_FILE, PARSED_FEEDBACK_FOLDER = "judgements/attachments.json", "judgements/parsed"
+# In an asset's own folder, beside its outputs.
+EARLY_WORK_FILE = "head_start.json"  # the images that an earlier step of this run has already processed for it
+OPENED_FILE = "opened.json"  # the files that the user's code read
+OPENED_FORMAT = 1
 
-# In a job's folder.
-JOB_FILE, JOB_STATE_FILE, JOB_IMAGE_INDEX_FILE, JOB_IMAGES_FILE = (
-    "job.json",
-    "state.safetensors",
-    "images.parquet",
-    "images.bin",
-)
-START_FOLDER, BEST_FOLDER, LAST_FOLDER = "start", "best", "last"
+# Relative to the work folder. These only save work, and are made again if they are lost.
+JOBS_FOLDER = "finetune"  # a folder for each fine-tuning job
+ENCODER_COPIES_FOLDER = "encoders"  # one copy of each local encoder, to which checkpoints link
+FEATURES_FOLDER = "features"  # the projected features of large training sets
+SCAN_FILE = "raw_images/scan.parquet"  # what is known of each image file, by its stamp
+CACHED_LOSSES_FOLDER = "sample_losses/scored"  # the losses from the user's own function
+VERSION_SEARCH_FOLDER = "image_issues/versions"  # the search for copies, crops and other versions of one picture
+TRAINED_VERSION_SEARCH_FOLDER = "evaluation/versions"  # the same, for versions of a checkpoint's training images
+MASK_LIST_FILE = "judgements/attachments.json"  # the mask files that the feedback names, so that they can be watched
+PARSED_FEEDBACK_FOLDER = "judgements/parsed"
+
+# In a fine-tuning job's folder.
+JOB_FILE = "job.json"  # its settings
+JOB_STATE_FILE = "state.safetensors"  # all that it needs to resume
+JOB_IMAGE_INDEX_FILE = "images.parquet"  # where each training image is
+JOB_IMAGES_FILE = "images.bin"  # the images that are not files of their own, end to end
+START_FOLDER = "start"  # the checkpoint that it starts from
+BEST_FOLDER = "best"  # the weights that did best on validation
+LAST_FOLDER = "last"  # the weights after the last step
 JOB_FILES = (
     JOB_FILE,
     JOB_STATE_FILE,
@@ -37,9 +53,5 @@ JOB_FILES = (
     f"{LAST_FOLDER}/{TUNED_WEIGHTS_FILE}",
 )
 
-TUNED_USE_PREFIX = (
-    "tuned-"  # starts the name of each cache record for the vectors of an encoder other than the project's
-)
-
-OPENED_FILE = "opened.json"
-OPENED_FORMAT = 1
+# In the cache, this starts the name of each record of use for the vectors of an encoder other than the project's.
+TUNED_USE_PREFIX = "tuned-"

@@ -1,4 +1,4 @@
-"""Locks that the operating system frees when their process dies."""
+"""File locks, which the operating system frees when their process dies."""
 
 import errno
 from collections.abc import Callable, Iterator
@@ -10,14 +10,23 @@ from filelock import FileLock, Timeout
 from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.progress import log
 
-_READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
+_READ_ONLY_ERRNOS = (errno.EROFS, errno.EACCES, errno.EPERM)
+_SECONDS_BETWEEN_CALLBACKS = 5
+_SECONDS_BETWEEN_ATTEMPTS = 0.25
 
 
 @contextmanager
-def hold_lock(path: Path, what: str, waiting: Callable[[], object] = tuple) -> Iterator[None]:
-    """Waits for the lock, saying so if another process has it. A thread may take its own lock again.
+def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None) -> Iterator[None]:
+    """Holds the lock file while the block lasts, waiting first if another process or thread has it.
 
-    `waiting` is called every few seconds of the wait. Raises StoreError where the lock's folder is read-only.
+    A thread may take a lock that it holds already.
+
+    Args:
+        what: What the lock guards, for the log line that says why the run is waiting.
+        waiting: Is called every few seconds of the wait.
+
+    Raises:
+        StoreError: The lock's folder is read-only.
     """
     lock = FileLock(path, is_singleton=True)
     try:
@@ -26,15 +35,16 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] = tuple) -> I
     except Timeout:
         log.info("Waiting for another run or step to finish with %s", what)
     except OSError as error:
-        if error.errno not in _READ_ONLY:
+        if error.errno not in _READ_ONLY_ERRNOS:
             raise
         raise StoreError(
             f"Cannot write to {path.parent}: {error.strerror}. Make it writable, or work on a copy."
         ) from None
     while not lock.is_locked:
-        waiting()
+        if waiting is not None:
+            waiting()
         with suppress(Timeout):
-            lock.acquire(timeout=5, poll_interval=0.25)
+            lock.acquire(timeout=_SECONDS_BETWEEN_CALLBACKS, poll_interval=_SECONDS_BETWEEN_ATTEMPTS)
     try:
         yield
     finally:
@@ -42,7 +52,7 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] = tuple) -> I
 
 
 def is_lock_held(path: Path) -> bool:
-    """Whether another process or thread has the lock. False where it is read-only, and so cannot be tried."""
+    """Returns whether another process or thread has the lock. False where it is read-only, and so cannot be tried."""
     if not path.exists():
         return False
     try:
@@ -51,6 +61,6 @@ def is_lock_held(path: Path) -> bool:
     except Timeout:
         return True
     except OSError as error:
-        if error.errno not in _READ_ONLY:
+        if error.errno not in _READ_ONLY_ERRNOS:
             raise
         return False

@@ -1,66 +1,100 @@
-"""Choosing the checkpoint in use by hand."""
+"""Choosing the checkpoint in use by hand: the work of `curation pin`, `unpin` and `rollback`."""
 
 from dataclasses import replace
 
 from curation_pipeline.core.errors import ConfigError, StoreError
-from curation_pipeline.core.store.history import ROLLED_BACK_REASON, History
+from curation_pipeline.core.store.history import ROLLED_BACK_REASON, History, HistoryEntry
 from curation_pipeline.core.store.workdir import WorkFolder
 
 
 def pin(work: WorkFolder, version: str | None = None) -> str:
-    """Keeps a checkpoint in use, by default the current one, whatever later runs train. A unique prefix will do."""
+    """Puts a checkpoint in use and keeps it there, whatever later runs train. Returns its full version.
+
+    Args:
+        version: Its version, or a prefix that only it has. By default, the checkpoint that is in use.
+    """
     with work.lock():
         history = History.load(work)
-        matches = {
-            e.version
-            for e in history.entries
-            if (e.version.startswith(version) if version else e.version == history.current)
-        }
-        if len(matches) != 1:
-            found = f"{len(matches)} checkpoints match" if matches else "No checkpoint matches"
-            raise ConfigError(f"{found} '{version or 'the current one'}'. See 'curation history'.")
-        history.pinned, chosen = True, matches.pop()
-        if chosen != history.current and (entry := history.entry(chosen)):
-            entry.reason = entry.reason if entry.promoted else "It was chosen with 'curation pin'."
-            entry.promoted, entry.replaced = True, history.current or ""
-        return _switch(work, history, chosen)
+        chosen = _find_entry(history, version)
+        history.pinned = True
+        if chosen.version != history.current:
+            if not chosen.promoted:
+                chosen.reason = "It was chosen with 'curation pin'."
+            chosen.promoted = True
+            chosen.replaced = history.current or ""
+        _put_in_use(work, history, chosen.version)
+        return chosen.version
 
 
 def unpin(work: WorkFolder) -> None:
+    """Lets runs replace the checkpoint in use again. The next one compares it with the newest candidate."""
     with work.lock():
         history = History.load(work)
-        history.pinned, history.by_hand = False, history.by_hand + 1
+        history.pinned = False
+        history.by_hand += 1
         if history.entries and history.entries[-1].reason != ROLLED_BACK_REASON:
-            history.entries[-1].data = ""  # the next run compares the newest candidate with the one in use
+            history.entries[-1].data = ""  # marks the decision on it as one to be made again
         history.save(work)
 
 
 def roll_back(work: WorkFolder) -> str:
-    """Returns to the checkpoint that was in use before. Later candidates are compared with that one."""
+    """Puts the previous checkpoint back in use, and returns its version. Later candidates are compared with that one.
+
+    Raises:
+        ConfigError: No checkpoint that was in use earlier is still stored.
+    """
     with work.lock():
         history = History.load(work)
         leaving = history.entry(history.current)
-        earlier = history.entries[: history.entries.index(leaving)] if leaving else []
-        earlier += filter(None, [leaving and history.entry(leaving.replaced)])
-        usable = [e for e in earlier if e.promoted and e.version != history.current and history.output(work, e.version)]
-        if not (leaving and usable):
+        previous = _previous_checkpoint(work, history, leaving) if leaving else None
+        if leaving is None or previous is None:
             raise ConfigError("There is no earlier checkpoint to return to. See 'curation history'.")
-        leaving.promoted, leaving.reason = False, ROLLED_BACK_REASON
-        return _switch(work, history, usable[-1].version)
+        leaving.promoted = False
+        leaving.reason = ROLLED_BACK_REASON
+        _put_in_use(work, history, previous.version)
+        return previous.version
 
 
-def _switch(work: WorkFolder, history: History, version: str) -> str:
-    output, entry = history.output(work, version), history.entry(version)
+def _find_entry(history: History, prefix: str | None) -> HistoryEntry:
+    """Returns the newest entry of the one version that begins with the prefix, or with no prefix of the one in use."""
+    if prefix:
+        matches = [entry for entry in history.entries if entry.version.startswith(prefix)]
+    else:
+        matches = [entry for entry in history.entries if entry.version == history.current]
+    version_count = len({entry.version for entry in matches})
+    if version_count != 1:
+        problem = f"{version_count} checkpoints match" if matches else "No checkpoint matches"
+        raise ConfigError(f"{problem} '{prefix or 'the current one'}'. See 'curation history'.")
+    return matches[-1]
+
+
+def _previous_checkpoint(work: WorkFolder, history: History, leaving: HistoryEntry) -> HistoryEntry | None:
+    """Returns the one that `leaving` replaced, or else the last before it, of those promoted and still stored."""
+    candidates = history.entries[: history.entries.index(leaving)]
+    replaced = history.entry(leaving.replaced)
+    if replaced:
+        candidates.append(replaced)
+    for entry in reversed(candidates):
+        if entry.promoted and entry.version != leaving.version and history.output(work, entry.version):
+            return entry
+    return None
+
+
+def _put_in_use(work: WorkFolder, history: History, version: str) -> None:
+    """Saves the history with this version as the current one, and publishes it as the asset's latest output."""
+    output = history.output(work, version)
+    entry = history.entry(version)
     if output is None or entry is None:
         raise StoreError(
             f"The checkpoint {version} is no longer in {work.path}. Choose another from 'curation history'."
         )
-    has_masks = any(name.endswith("/regions") for name in output.metadata.get("heads", {}))
-    if has_masks and version != history.current and entry.basis["encoder"] != history.entries[-1].basis["encoder"]:
+    has_heat_maps = any(head.endswith("/regions") for head in output.metadata.get("heads", {}))
+    has_another_encoder = entry.basis["encoder"] != history.entries[-1].basis["encoder"]
+    if has_heat_maps and has_another_encoder and version != history.current:
         raise ConfigError(
             f"The checkpoint {version} has heat maps on another encoder's patches. Set 'encoder' back and run first."
         )
-    history.current, history.by_hand = version, history.by_hand + 1
+    history.current = version
+    history.by_hand += 1
     history.save(work)
     work.publish(replace(output, metadata=output.metadata | history.promotion_metadata()))
-    return version

@@ -1,106 +1,243 @@
-"""The tables that assets write, and what their columns mean."""
+"""The tables that assets write: their names, their columns, and what the columns mean."""
 
 import pyarrow as pa
 
-# What is stored beside an asset's own table.
-CONTAINER_ROWS_TABLE = "rows"  # of `raw_images`: the containers' rows, and the images that they name
-DETAILS_TABLE, STANDINGS_TABLE = "details", "standings"  # of `judgements`, as the next is
-VERSIONS_TABLE = "versions"
-RATERS_TABLE, NEAR_DUPLICATES_TABLE = "raters", "near_duplicates"  # of `review_queue`, as the next two are
-CONSENSUS_TABLE, OPEN_QUESTIONS_TABLE = "consensus", "open_questions"
-TRAINING_TABLE, LEARNING_CURVE_TABLE = "training", "learning_curve"  # of `reward_checkpoint`, and of `evaluation`
-# What an aspect's score means: how good an image is, how sure its class is, or how much of it is marked.
-SCORE_MEANS_WORTH, SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE = "worth", "confidence", "marked share"
+# The names of the tables that are stored beside an asset's main one.
+CONTAINER_ROWS_TABLE = "rows"  # of `raw_images`: the rows of tar, Parquet and similar files, with their images
+DETAILS_TABLE = "details"  # of `judgements`: each row's other columns, paths and mask
+STANDINGS_TABLE = "standings"  # of `judgements`: how each rater compared with the others
+VERSIONS_TABLE = "versions"  # of `judgements`: which images are copies, crops or the like of one picture
+RATERS_TABLE = "raters"  # of `review_queue`
+NEAR_DUPLICATES_TABLE = "near_duplicates"  # of `review_queue`
+CONSENSUS_TABLE = "consensus"  # of `review_queue`
+OPEN_QUESTIONS_TABLE = "open_questions"  # of `review_queue`
+TRAINING_TABLE = "training"  # of `reward_checkpoint`
+LEARNING_CURVE_TABLE = "learning_curve"  # of `evaluation`
 
-_TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
+# What an aspect's score can mean.
+SCORE_MEANS_WORTH = "worth"  # how good the image is
+SCORE_MEANS_CONFIDENCE = "confidence"  # how sure its class is
+SCORE_MEANS_MARKED_SHARE = "marked share"  # how much of it a mask would mark
+
+_TEXT = pa.string()
+_TEXTS = pa.list_(pa.string())
+_NUMBER = pa.float64()
+_INTEGER = pa.int64()
+_FLAG = pa.bool_()
+
+# The first columns of every table that has a row for each judgement.
 JUDGEMENT_COLUMNS = {
     "sample_id": _TEXT,
     "source": _TEXT,
-    "row": _COUNT,
+    "row": _INTEGER,
     "kind": _TEXT,
     "aspect": _TEXT,
-    "image_ids": pa.list_(_TEXT),
+    "image_ids": _TEXTS,
     "label": _TEXT,
 }
-SAMPLE_LOSSES_SCHEMA = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "prediction": _TEXT, "fold": _COUNT})
+
+# How hard each judgement is for a model that was not trained on it.
+SAMPLE_LOSSES_SCHEMA = pa.schema(
+    JUDGEMENT_COLUMNS
+    | {
+        "loss": _NUMBER,
+        "prediction": _TEXT,
+        "fold": _INTEGER,
+    }
+)
+
+# How likely each judgement's label is to be wrong.
 REVIEW_QUEUE_SCHEMA = pa.schema(
     JUDGEMENT_COLUMNS
     | {
         "suspicion": _NUMBER,
-        "flagged": pa.bool_(),
+        "flagged": _FLAG,
         "verdict": _TEXT,
         "suggested_label": _TEXT,
-        "issues": pa.list_(_TEXT),
+        "issues": _TEXTS,
     }
 )
+
+# The judgements that were selected for training, and why.
+HARD_SUBSET_SCHEMA = pa.schema(
+    JUDGEMENT_COLUMNS
+    | {
+        "loss": _NUMBER,
+        "reason": _TEXT,
+    }
+)
+
+# How reliable each rater is.
 RATERS_SCHEMA = pa.schema(
     {
         "rater": _TEXT,
         "source": _TEXT,
         "aspect": _TEXT,
-        "judgements": _COUNT,
+        "judgements": _INTEGER,
         "mistake_share": _NUMBER,
-        "unreliable": pa.bool_(),
+        "unreliable": _FLAG,
         "kind": _TEXT,
-        "compared": _COUNT,
+        "compared": _INTEGER,
         "agreement": _NUMBER,
         "bias": _NUMBER,
         "left_share": _NUMBER,
         "judged_against": _TEXT,
-        "excluded": pa.bool_(),
+        "excluded": _FLAG,
     }
 )
+
+# What the raters together think of each image.
 CONSENSUS_SCHEMA = pa.schema(
-    dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
-    | {"n": _COUNT}
-    | dict.fromkeys(("mean", "consensus", "low", "high", "predicted", "lowest_rating", "highest_rating"), _NUMBER)
-    | {"scaled_mean": _NUMBER}
-)
-OPEN_QUESTIONS_SCHEMA = pa.schema(
-    {"kind": _TEXT, "aspect": _TEXT, "image_ids": pa.list_(_TEXT), "paths": pa.list_(_TEXT)}
-    | {"prompt": _TEXT, "answers": _COUNT}
-)
-LEARNING_CURVE_SCHEMA = pa.schema(
-    dict.fromkeys(("aspect", "source", "kind", "split", "metric"), _TEXT)
-    | {"share": _NUMBER, "judgements": _COUNT, "images": _COUNT}
-    | dict.fromkeys(("value", "low", "high", "gain", "gain_low", "gain_high"), _NUMBER)
-)
-VERSIONS_SCHEMA = pa.schema({"image_id": _TEXT, "picture": _TEXT})
-NEAR_DUPLICATES_SCHEMA = pa.schema(
-    {"image_id": _TEXT, "cluster": _COUNT, "splits": pa.list_(_TEXT), "leaked": pa.bool_()}
-)
-HARD_SUBSET_SCHEMA = pa.schema(JUDGEMENT_COLUMNS | {"loss": _NUMBER, "reason": _TEXT})
-TRAINING_SCHEMA = pa.schema({"head": _TEXT, "step": _COUNT, "loss": _NUMBER, "held_out_loss": _NUMBER})
-EVALUATION_SCHEMA = pa.schema(
-    dict.fromkeys(("arm", "split", "aspect", "kind", "metric"), _TEXT)
-    | dict.fromkeys(("value", "low", "high"), _NUMBER)
-    | {"n": _COUNT, "source": _TEXT, "by": _TEXT, "slice": _TEXT, "leaked": _COUNT, "protocol": _TEXT}
-    | {"images": _COUNT, "groups": _COUNT, "fact": _TEXT}
-)
-IMAGE_SCORES_SCHEMA = pa.schema(
-    dict.fromkeys(("image_id", "path", "prompt", "aspect"), _TEXT)
-    | {"score": _NUMBER, "percentile": _NUMBER, "class": _TEXT, "source": _TEXT, "novelty": _NUMBER}
-)
-LABEL_NEXT_SCHEMA = pa.schema(
     {
-        "rank": _COUNT,
+        "image_id": _TEXT,
+        "path": _TEXT,
+        "prompt": _TEXT,
+        "aspect": _TEXT,
+        "n": _INTEGER,
+        "mean": _NUMBER,
+        "consensus": _NUMBER,
+        "low": _NUMBER,
+        "high": _NUMBER,
+        "predicted": _NUMBER,
+        "lowest_rating": _NUMBER,
+        "highest_rating": _NUMBER,
+        "scaled_mean": _NUMBER,
+    }
+)
+
+# The questions on which another answer would help.
+OPEN_QUESTIONS_SCHEMA = pa.schema(
+    {
         "kind": _TEXT,
         "aspect": _TEXT,
-        "image_ids": pa.list_(_TEXT),
-        "paths": pa.list_(_TEXT),
+        "image_ids": _TEXTS,
+        "paths": _TEXTS,
         "prompt": _TEXT,
+        "answers": _INTEGER,
+    }
+)
+
+# The picture that each image is a version of.
+VERSIONS_SCHEMA = pa.schema(
+    {
+        "image_id": _TEXT,
+        "picture": _TEXT,
+    }
+)
+
+# The versions of one picture among the judged images, and whether they lie in several splits.
+NEAR_DUPLICATES_SCHEMA = pa.schema(
+    {
+        "image_id": _TEXT,
+        "cluster": _INTEGER,
+        "splits": _TEXTS,
+        "leaked": _FLAG,
+    }
+)
+
+# Each head's loss as it was trained.
+TRAINING_SCHEMA = pa.schema(
+    {
+        "head": _TEXT,
+        "step": _INTEGER,
+        "loss": _NUMBER,
+        "held_out_loss": _NUMBER,
+    }
+)
+
+# A row for each figure: one metric of one model, on one part of the feedback.
+EVALUATION_SCHEMA = pa.schema(
+    {
+        "arm": _TEXT,
+        "split": _TEXT,
+        "aspect": _TEXT,
+        "kind": _TEXT,
+        "metric": _TEXT,
+        "value": _NUMBER,
+        "low": _NUMBER,
+        "high": _NUMBER,
+        "n": _INTEGER,
+        "source": _TEXT,
+        "by": _TEXT,
+        "slice": _TEXT,
+        "leaked": _INTEGER,
+        "protocol": _TEXT,
+        "images": _INTEGER,
+        "groups": _INTEGER,
+        "fact": _TEXT,
+    }
+)
+
+# The figures of heads that were trained on growing shares of the judgements.
+LEARNING_CURVE_SCHEMA = pa.schema(
+    {
+        "aspect": _TEXT,
+        "source": _TEXT,
+        "kind": _TEXT,
+        "split": _TEXT,
+        "metric": _TEXT,
+        "share": _NUMBER,
+        "judgements": _INTEGER,
+        "images": _INTEGER,
+        "value": _NUMBER,
+        "low": _NUMBER,
+        "high": _NUMBER,
         "gain": _NUMBER,
-        "answers": _COUNT,
+        "gain_low": _NUMBER,
+        "gain_high": _NUMBER,
+    }
+)
+
+# A score for each image, prompt and aspect. The curated images are some of these rows.
+IMAGE_SCORES_SCHEMA = pa.schema(
+    {
+        "image_id": _TEXT,
+        "path": _TEXT,
+        "prompt": _TEXT,
+        "aspect": _TEXT,
+        "score": _NUMBER,
+        "percentile": _NUMBER,
+        "class": _TEXT,
+        "source": _TEXT,
+        "novelty": _NUMBER,
     }
 )
 CURATED_IMAGES_SCHEMA = IMAGE_SCORES_SCHEMA
-IMAGE_ISSUES_SCHEMA = pa.schema(
-    dict.fromkeys(("image_id", "path", "source"), _TEXT)
-    | {"issues": pa.list_(_TEXT), "cluster": _COUNT}
-    | dict.fromkeys(("contrast", "highlights", "shadows", "clipped", "sharpness"), _NUMBER)
-    | dict.fromkeys(("side", "elongation", "isolation"), _NUMBER)
+
+# The questions to ask next, the most useful first.
+LABEL_NEXT_SCHEMA = pa.schema(
+    {
+        "rank": _INTEGER,
+        "kind": _TEXT,
+        "aspect": _TEXT,
+        "image_ids": _TEXTS,
+        "paths": _TEXTS,
+        "prompt": _TEXT,
+        "gain": _NUMBER,
+        "answers": _INTEGER,
+    }
 )
 
+# What is wrong with each image, and the measurements behind that.
+IMAGE_ISSUES_SCHEMA = pa.schema(
+    {
+        "image_id": _TEXT,
+        "path": _TEXT,
+        "source": _TEXT,
+        "issues": _TEXTS,
+        "cluster": _INTEGER,
+        "contrast": _NUMBER,
+        "highlights": _NUMBER,
+        "shadows": _NUMBER,
+        "clipped": _NUMBER,
+        "sharpness": _NUMBER,
+        "side": _NUMBER,
+        "elongation": _NUMBER,
+        "isolation": _NUMBER,
+    }
+)
+
+# Shown beside each column in Dagster's UI.
 COLUMN_MEANINGS = {
     "image_id": "SHA-256 of the file's bytes",
     "sample_id": "Stays the same when rows are sorted or a label is corrected",
@@ -139,5 +276,5 @@ COLUMN_MEANINGS = {
 
 
 def with_loss_field(table: pa.Table, name: str) -> pa.Table:
-    """The loss under the user's own column name too."""
+    """Returns the table with a copy of its column `loss` under the user's name for it, unless that name is taken."""
     return table if name in table.column_names else table.append_column(name, table["loss"])

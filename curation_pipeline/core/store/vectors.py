@@ -1,227 +1,225 @@
-"""One space of the embedding cache: half-precision matrices in immutable HDF5 shards.
+"""One *space* of the embedding cache: the vectors of one view under one encoder, looked up by id.
 
-space.json      what the vectors are: encoder weights, decoder, preprocessing, view
-<shard>.h5      the datasets `vectors` and `ids`
-<shard>.json    ids and checksum. Written last: a shard counts once this exists
-checked.json    when each shard last passed its checksum
+An id is the SHA-256 of an image or a prompt. Here ids are *packed*: a NumPy array with 32 bytes for each.
+
+space.json       what the vectors are: encoder weights, decoder, preprocessing, view
+<shard>.h5       some of the vectors, with their manifest in <shard>.json
+checked.json     when each shard last passed its checksum
 """
 
 import binascii
-import hashlib
-import io
-import re
 import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.files import file_stamp, is_remote, remote_stamp, rename_as_damaged
+from curation_pipeline.core.store.files import is_remote, rename_as_damaged
 from curation_pipeline.core.store.records import read_record, write_record
+from curation_pipeline.core.store.shards import (
+    CACHE_FORMAT,
+    SHARD_NAME,
+    STORED_DTYPE,
+    Shard,
+    is_manifest_intact,
+    shard_stamp,
+    write_shard,
+)
 
-CACHE_FORMAT = 1
-SHARD_BYTES = 64 << 20
-SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}\.(h5|json)")
 PACKED_ID_DTYPE = np.dtype("S32")
-_SECONDS_BETWEEN_CHECKSUMS = 30 * 24 * 3600  # a failing disk changes no file's stamp
-_HALF_MAX = float(np.finfo(np.float16).max)
+_HEX_DIGITS_PER_ID = 2 * PACKED_ID_DTYPE.itemsize
+_SECONDS_BETWEEN_CHECKSUMS = 30 * 24 * 3600  # even of an untouched file, since a failing disk changes no file's times
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+_FLOAT16_EXPONENT_BITS = 0x7C00  # all of them are set only in infinity and NaN
 
 
 def pack_ids(ids: Iterable[str] | pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """SHA-256 ids in hexadecimal, as an array that sorts and searches quickly."""
-    if isinstance(ids, pa.Array | pa.ChunkedArray):
-        digits = ids.cast(pa.binary(2 * PACKED_ID_DTYPE.itemsize))
-        parts = (
-            binascii.unhexlify(part.buffers()[1].slice(64 * part.offset, 64 * len(part)))
-            for part in getattr(digits, "chunks", [digits])
-            if len(part)
-        )
-        return np.frombuffer(b"".join(parts), PACKED_ID_DTYPE)
-    return np.frombuffer(b"".join(map(bytes.fromhex, ids)), PACKED_ID_DTYPE)
+    """Returns hexadecimal SHA-256 ids as an array [n] of 32 bytes each, which sorts and searches quickly."""
+    if not isinstance(ids, pa.Array | pa.ChunkedArray):
+        return np.frombuffer(b"".join(map(bytes.fromhex, ids)), PACKED_ID_DTYPE)
+    # At a fixed width, the digits lie end to end in each chunk's data buffer, and are converted in one call.
+    fixed_width = ids.cast(pa.binary(_HEX_DIGITS_PER_ID))
+    parts = []
+    for chunk in getattr(fixed_width, "chunks", [fixed_width]):
+        if len(chunk):
+            _, data = chunk.buffers()
+            digits = data.slice(_HEX_DIGITS_PER_ID * chunk.offset, _HEX_DIGITS_PER_ID * len(chunk))
+            parts.append(binascii.unhexlify(digits))
+    return np.frombuffer(b"".join(parts), PACKED_ID_DTYPE)
 
 
 def unpack_ids(ids: np.ndarray) -> list[str]:
-    digits = ids.tobytes().hex()
-    return [digits[start : start + 64] for start in range(0, len(digits), 64)]
+    """Returns packed ids [n] in hexadecimal."""
+    digits = ids.tobytes().hex()  # not id by id, since NumPy would drop an id's trailing zero bytes
+    return [digits[start : start + _HEX_DIGITS_PER_ID] for start in range(0, len(digits), _HEX_DIGITS_PER_ID)]
 
 
-@dataclass(frozen=True)
-class Shard:
-    path: Path
-    ids: np.ndarray
-    offset: int  # of the contiguous matrix within the file
+def all_finite(halves: np.ndarray) -> bool:
+    """Returns whether a float16 array has no infinity or NaN. Testing bits is far quicker than `np.isfinite`."""
+    if not halves.size:
+        return True
+    exponents = halves.view(np.uint16) & _FLOAT16_EXPONENT_BITS
+    return int(exponents.max()) != _FLOAT16_EXPONENT_BITS
 
 
 class VectorSpace:
-    """The vectors of one view under one encoder. Opening reads manifests only.
+    """The cached vectors of one view under one encoder. Opening it reads the shards' manifests, and no vectors.
 
-    With `job`, 16 hexadecimal digits, it holds that job's shards alone: a worker that takes over sees what is done.
+    A vector's *position* counts the rows of all shards, end to end. Find it with `locate` or `require`, then `read`.
+
+    Args:
+        description: What the vectors are. It is stored beside them, and its "view" is named in errors.
+        job: 16 hexadecimal digits. With it, only that job's shards are seen and written, so that a worker which takes
+            over the job can tell what is done.
+
+    Attributes:
+        shape: That of one vector, or () while there is none.
+        shards: The intact ones. Any that fails its checksum is renamed on opening, and its vectors count as missing.
     """
 
     def __init__(self, folder: Path, description: Mapping[str, Any], job: str | None = None) -> None:
         self.folder = folder
         self.description = dict(description)
         self.shape: tuple[int, ...] = ()
+        self.shards: list[Shard] = []
         self._job = job
-        self.shards = self._sound_shards()
-        self._sorted: tuple[np.ndarray, np.ndarray] | None = None
+        self._index: tuple[np.ndarray, np.ndarray] | None = None  # all ids in sorted order, and the position of each
+        self._open_shards()
 
     def locate(self, ids: np.ndarray) -> np.ndarray:
-        """The position of each packed id, or -1 where it is not stored."""
+        """Returns the position [n] of each packed id, or -1 where it is not stored."""
         if not self.shards:
             return np.full(len(ids), -1)
-        if self._sorted is None:
-            stored = np.concatenate([shard.ids for shard in self.shards])
-            order = np.argsort(stored, kind="stable")
-            self._sorted = stored[order], order
-        stored, order = self._sorted
-        nearest = np.searchsorted(stored, ids).clip(max=len(stored) - 1)
-        return np.where(stored[nearest] == ids, order[nearest], -1)
+        if self._index is None:
+            stored_ids = np.concatenate([shard.ids for shard in self.shards])
+            order = np.argsort(stored_ids, kind="stable")
+            self._index = (stored_ids[order], order)
+        sorted_ids, positions = self._index
+        nearest = np.searchsorted(sorted_ids, ids).clip(max=len(sorted_ids) - 1)
+        return np.where(sorted_ids[nearest] == ids, positions[nearest], -1)
 
     def require(self, ids: np.ndarray) -> np.ndarray:
+        """Returns the position [n] of each packed id. Raises StoreError if any is not stored."""
         positions = self.locate(ids)
-        if (absent := np.flatnonzero(positions < 0)).size:
+        absent = np.flatnonzero(positions < 0)
+        if absent.size:
+            (example,) = unpack_ids(ids[absent[:1]])
             raise StoreError(
                 f"{absent.size} '{self.description['view']}' vectors are not in {self.folder}, "
-                f"such as {ids[absent[:1]].tobytes().hex()}. Materialize the embeddings again, or select '*'."
+                f"such as {example}. Materialize the embeddings again, or select '*'."
             )
         return positions
 
     def read(self, positions: np.ndarray) -> np.ndarray:
-        """float16 [n, *shape]. Plain reads, since HDF5's point selection is slow and a mapping counts as memory."""
-        ordered = bool((positions[1:] > positions[:-1]).all())
-        wanted, inverse = (positions, None) if ordered else np.unique(positions, return_inverse=True)
-        rows = np.empty((len(wanted), *self.shape), "<f2")
-        if not len(wanted):
-            return rows
-        raw, row_bytes = rows.reshape(-1).view(np.uint8).data, rows[0].nbytes
-        starts = np.cumsum([0] + [len(shard.ids) for shard in self.shards])
-        owner = np.searchsorted(starts, wanted, side="right") - 1
-        # A run is a stretch of neighbouring rows within one shard, which one read fetches.
-        runs = np.flatnonzero(np.concatenate([[True], (np.diff(wanted) != 1) | (np.diff(owner) != 0)]))
-        offsets = ((wanted - starts[owner])[runs] * row_bytes).tolist()
-        targets = [raw[begin:end] for begin, end in pairwise([*(runs * row_bytes).tolist(), len(raw)])]
-        indices, firsts = np.unique(owner[runs], return_index=True)
-        read_ranges = _read_remote if is_remote(self.folder) else _read_local
-        for index, (first, end) in zip(indices.tolist(), pairwise([*firsts.tolist(), len(runs)]), strict=True):
-            if not read_ranges(self.shards[index], offsets[first:end], targets[first:end]):
-                raise StoreError(f"{self.shards[index].path} is cut off. Materialize the embeddings again.")
-        return rows if inverse is None else rows[inverse]
+        """Returns the float16 vectors [n, *shape] at these positions [n], which may repeat and be in any order."""
+        is_ascending = (positions[1:] > positions[:-1]).all()
+        if is_ascending:
+            return self._read_ascending(positions)
+        distinct, inverse = np.unique(positions, return_inverse=True)
+        return self._read_ascending(distinct)[inverse]
 
     def add(self, ids: np.ndarray, vectors: np.ndarray) -> None:
-        """Writes one shard. Its name is unique, so writers need no lock."""
+        """Stores finite vectors [n, *shape] under their packed ids [n], as one new shard in float16.
+
+        Values beyond float16's range are clipped. The shard's name is unique, so writers need no lock.
+        """
         if not len(ids):
             return
         if vectors.dtype != np.float16 and np.isfinite(vectors).all():
-            vectors = vectors.clip(-_HALF_MAX, _HALF_MAX)
-        vectors = vectors.astype("<f2", copy=False)
+            vectors = vectors.clip(-_FLOAT16_MAX, _FLOAT16_MAX)
+        vectors = vectors.astype(STORED_DTYPE, copy=False)
         if len(ids) != len(vectors) or not all_finite(vectors):
             raise ValueError("A shard needs one finite vector for each id")
-        content, offset = _encode_shard(ids, vectors)
-        if read_record(self.folder / "space.json", CACHE_FORMAT) is None:
-            write_record(self.folder / "space.json", self.description, CACHE_FORMAT)
-        path = self.folder / f"{self._job or format(time.time_ns(), '016x')}-{uuid.uuid4().hex[:8]}.h5"
-        write_atomically(path, content)
-        manifest = {
-            "sha256": hashlib.sha256(content).hexdigest(),
-            "stamp": _stamp(path),
-            "written": time.time(),
-            "shape": vectors.shape[1:],
-            "offset": offset,
-            "ids": ids.tobytes().hex(),
-        }
-        manifest["seal"] = _seal(manifest)
-        write_record(path.with_suffix(".json"), manifest, CACHE_FORMAT)
-        self.shards.append(Shard(path, ids.copy(), offset))
-        self.shape, self._sorted = vectors.shape[1:], None
+        description_file = self.folder / "space.json"
+        if read_record(description_file, CACHE_FORMAT) is None:
+            write_record(description_file, self.description, CACHE_FORMAT)
+        prefix = self._job or f"{time.time_ns():016x}"
+        self.shards.append(write_shard(self.folder / f"{prefix}-{uuid.uuid4().hex[:8]}.h5", ids, vectors))
+        self.shape = vectors.shape[1:]
+        self._index = None
 
-    def _sound_shards(self) -> list[Shard]:
+    def _read_ascending(self, positions: np.ndarray) -> np.ndarray:
+        """Reads distinct, ascending positions, with one read for each *run* of neighbouring rows within a shard."""
+        vectors = np.empty((len(positions), *self.shape), STORED_DTYPE)
+        if not len(positions):
+            return vectors
+        shard_starts = np.cumsum([0] + [len(shard.ids) for shard in self.shards])
+        shard_of_position = np.searchsorted(shard_starts, positions, side="right") - 1
+        row_in_shard = positions - shard_starts[shard_of_position]
+
+        breaks_run = (np.diff(positions) != 1) | (np.diff(shard_of_position) != 0)
+        run_starts = np.flatnonzero(np.concatenate([[True], breaks_run]))
+        # For each run: where it begins in its shard, and the part of the result that it fills, both in bytes.
+        row_bytes = vectors[0].nbytes
+        result_bytes = vectors.reshape(-1).view(np.uint8).data
+        offsets = (row_in_shard[run_starts] * row_bytes).tolist()
+        bounds = [*(run_starts * row_bytes).tolist(), len(result_bytes)]
+        targets = [result_bytes[start:end] for start, end in pairwise(bounds)]
+
+        shard_numbers, first_runs = np.unique(shard_of_position[run_starts], return_index=True)
+        runs_of_each_shard = pairwise([*first_runs.tolist(), len(run_starts)])
+        for number, (first, end) in zip(shard_numbers.tolist(), runs_of_each_shard, strict=True):
+            shard = self.shards[number]
+            if not shard.read_into(offsets[first:end], targets[first:end]):
+                raise StoreError(f"{shard.path} is cut off. Materialize the embeddings again.")
+        return vectors
+
+    def _open_shards(self) -> None:
+        """Fills in `shards` and `shape` from the manifests, and moves each damaged shard out of the way."""
         if is_remote(self.folder):
             self.folder.fs.invalidate_cache()  # type: ignore[attr-defined]
-        checks_path = self.folder / "checked.json"
-        before = (read_record(checks_path, CACHE_FORMAT) or {}).get("shards", {})
-        checks, shards = {}, []
-        for manifest_path in sorted(self.folder.glob(f"{self._job or '*'}-*.json")):
-            path = manifest_path.with_suffix(".h5")
-            manifest = read_record(manifest_path, CACHE_FORMAT) if SHARD_NAME.fullmatch(path.name) else None
+        checksums = _ChecksumLog(self.folder / "checked.json")
+        for manifest_file in sorted(self.folder.glob(f"{self._job or '*'}-*.json")):
+            if not SHARD_NAME.fullmatch(manifest_file.name):
+                continue
+            manifest = read_record(manifest_file, CACHE_FORMAT)
+            path = manifest_file.with_suffix(".h5")
             if manifest is None or not path.exists():
                 continue
-            stamp, sound = _stamp(path), manifest.get("seal", _seal(manifest)) == _seal(manifest)
-            checked = before.get(path.name, [manifest.get("stamp"), manifest.get("written", 0)])
-            if sound and (stamp != checked[0] or time.time() - checked[1] > _SECONDS_BETWEEN_CHECKSUMS):
-                sound, checks[path.name] = file_digest(path) == manifest["sha256"], [stamp, time.time()]
-            elif path.name in before:
-                checks[path.name] = checked
-            if not sound:
+            if is_manifest_intact(manifest) and checksums.passes(path, manifest):
+                ids = np.frombuffer(bytes.fromhex(manifest["ids"]), PACKED_ID_DTYPE)
+                self.shards.append(Shard(path, ids, manifest["offset"]))
+                self.shape = tuple(manifest["shape"])
+            else:
                 log.warning("%s fails its checksum. It is set aside and its vectors are computed again.", path)
-                checks.pop(path.name, None)
                 with suppress(OSError):
                     rename_as_damaged(path)
-                continue
-            self.shape = tuple(manifest["shape"])
-            shards.append(
-                Shard(path, np.frombuffer(bytes.fromhex(manifest["ids"]), PACKED_ID_DTYPE), manifest["offset"])
-            )
-        if checks != before and not self._job:
+        if not self._job:  # a job sees too few of the shards to replace the log of all
+            checksums.save()
+
+
+class _ChecksumLog:
+    """Notes when each shard last passed its checksum, and its stamp then, so that it need not be hashed every time."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stored = (read_record(file, CACHE_FORMAT) or {}).get("shards", {})
+        self._current: dict[str, list[Any]] = {}  # [stamp, time] by file name, of the shards that have passed now
+
+    def passes(self, path: Path, manifest: Mapping[str, Any]) -> bool:
+        """Returns whether a shard is intact. It is hashed only if it has changed, or has not been for 30 days."""
+        when_written = [manifest.get("stamp"), manifest.get("written", 0)]
+        stamp_then, checked_at = self._stored.get(path.name, when_written)
+        stamp = shard_stamp(path)
+        if stamp == stamp_then and time.time() - checked_at <= _SECONDS_BETWEEN_CHECKSUMS:
+            if path.name in self._stored:
+                self._current[path.name] = self._stored[path.name]
+            return True
+        if file_digest(path) != manifest["sha256"]:
+            return False
+        self._current[path.name] = [stamp, time.time()]
+        return True
+
+    def save(self) -> None:
+        """Writes the log if it has changed, without the shards that are gone."""
+        if self._current != self._stored:
             with suppress(OSError):  # a read-only cache is still usable
-                write_record(checks_path, {"shards": checks}, CACHE_FORMAT)
-        return shards
-
-
-def _encode_shard(ids: np.ndarray, vectors: np.ndarray) -> tuple[memoryview, int]:
-    """The file, and where its matrix starts. HDF5 only lays it out: its own copying would hold up every thread."""
-    outline, options = io.BytesIO(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    with h5py.File(outline, "w") as file:
-        file.attrs["format_version"] = CACHE_FORMAT
-        file.create_dataset("ids", data=np.frombuffer(ids.tobytes(), np.uint8).reshape(-1, PACKED_ID_DTYPE.itemsize))
-        offset = file.create_dataset("vectors", vectors.shape, "<f2", dcpl=options, fill_time="never").id.get_offset()
-    written = np.frombuffer(outline.getbuffer(), np.uint8)
-    content = np.zeros(max(len(written), offset + vectors.nbytes), np.uint8)
-    content[: len(written)] = written
-    content[offset : offset + vectors.nbytes] = vectors.reshape(-1).view(np.uint8)
-    return content.data, offset
-
-
-def all_finite(halves: np.ndarray) -> bool:
-    """By the exponent's bits, which is many times quicker than numpy's own test on float16."""
-    return not halves.size or int((halves.view(np.uint16) & 0x7C00).max()) != 0x7C00
-
-
-def _seal(manifest: Mapping[str, Any]) -> str:
-    """The manifest's own checksum: a damaged id or offset would give one image the vector of another."""
-    fields = [manifest.get("sha256"), *manifest.get("shape", ()), manifest.get("offset"), manifest.get("ids")]
-    return hashlib.sha256(" ".join(map(str, fields)).encode()).hexdigest()
-
-
-def _stamp(path: Any) -> str:
-    return remote_stamp(path.fs.info(path.path)) if is_remote(path) else file_stamp(path.stat())
-
-
-def _read_local(shard: Shard, offsets: list[int], targets: list[memoryview]) -> bool:
-    """Whether every target was filled."""
-    with io.FileIO(str(shard.path)) as file:
-        for offset, target in zip(offsets, targets, strict=True):
-            file.seek(shard.offset + offset)
-            if file.readinto(target) != len(target):
-                return False
-    return True
-
-
-def _read_remote(shard: Shard, offsets: list[int], targets: list[memoryview]) -> bool:
-    path: Any = shard.path
-    starts = [shard.offset + offset for offset in offsets]
-    ends = [start + len(target) for start, target in zip(starts, targets, strict=True)]
-    parts = path.fs.cat_ranges([path.path] * len(ends), starts, ends, on_error="raise")
-    return all(io.BytesIO(part).readinto(target) == len(target) for part, target in zip(parts, targets, strict=True))
+                write_record(self._file, {"shards": self._current}, CACHE_FORMAT)

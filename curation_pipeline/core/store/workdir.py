@@ -1,11 +1,13 @@
-"""The work folder: each asset's outputs, immutable and named by their content.
+"""The work folder: each asset's outputs, which never change and are named by their content.
+
+An output's *version* is a hash of its files. Its *key* is a hash of all that it was made from, so an asset whose key is
+known need not run.
 
 <asset>/<version>/...      the files of one output
-<asset>/keys/<key>.json    which output a set of inputs gave
+<asset>/keys/<key>.json    which output those inputs gave
 <asset>/latest.json        the current output, replaced atomically
 """
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +19,7 @@ from typing import Any
 import pyarrow as pa
 
 from curation_pipeline.core.errors import StoreError
-from curation_pipeline.core.hashing.digests import file_digest, json_digest
+from curation_pipeline.core.hashing.digests import bytes_digest, file_digest, json_digest
 from curation_pipeline.core.store.atomic import atomic_path, write_atomically
 from curation_pipeline.core.store.files import file_stamp, rename_as_damaged
 from curation_pipeline.core.store.locks import hold_lock, is_lock_held
@@ -32,9 +34,17 @@ LATEST_FILE = "latest.json"
 
 @dataclass(frozen=True)
 class Output:
-    """One materialization of an asset. Until it is published, `pending` holds its files.
+    """One result of an asset: a folder of files, and what is known about them.
 
-    `made_from` holds a version of each input, setting and watched file, to tell later what has changed.
+    Attributes:
+        asset: The asset's name.
+        key: A hash of all that it was made from.
+        folder: Where its files are, or will be.
+        checksums: The SHA-256 of each file, by its name within the folder.
+        metadata: Counts and notes, as Dagster shows them.
+        pending: The content of each file, until the output is stored.
+        made_from: A version of each input, setting and watched file, to tell later what has changed.
+        overrides: The settings that were changed for the one run that made it.
     """
 
     asset: str
@@ -44,48 +54,62 @@ class Output:
     metadata: dict[str, Any]
     pending: Mapping[str, bytes | Path] = field(default_factory=dict, repr=False)
     made_from: Mapping[str, str] = field(default_factory=dict)
-    overrides: Mapping[str, Any] = field(default_factory=dict)  # the run configuration that it was made with
+    overrides: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def version(self) -> str:
+        """A hash of its files, which is also its folder's name."""
         return self.folder.name
 
     @property
     def is_empty(self) -> bool:
-        """True of a checkpoint when there was nothing to train on."""
+        """Whether it has no files, as a checkpoint has none when there was nothing to train on."""
         return not self.checksums
 
     def file(self, name: str) -> Path | None:
+        """Returns the path of one of its files, or None if it has no file of this name."""
         return self.folder / name if name in self.checksums else None
 
     def table_version(self, name: str = MAIN_TABLE) -> str:
+        """Returns a hash of one of its tables alone."""
         return self.checksums[f"{name}.parquet"][:16]
 
     def has_table(self, name: str) -> bool:
+        """Returns whether it has a table of this name."""
         return f"{name}.parquet" in self.checksums
 
     def table(self, name: str = MAIN_TABLE, columns: Sequence[str] | None = None) -> pa.Table:
+        """Reads one of its tables, by default the main one, or only these of its columns."""
         return read_table(self.folder / f"{name}.parquet", columns)
 
     def table_or_empty(self, name: str, schema: pa.Schema) -> pa.Table:
-        """A table beside the main one, which an empty output or an earlier release's does not have."""
+        """Reads a table beside the main one, or returns no rows if it is absent, as from an earlier release's output."""
         return self.table(name) if self.has_table(name) else schema.empty_table()
 
 
 class WorkFolder:
+    """A project's stored outputs. An output is first drafted in memory, then stored, then published as the latest."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def lock(self, waiting: Callable[[], object] = tuple) -> AbstractContextManager[None]:
+    def lock(self, waiting: Callable[[], object] | None = None) -> AbstractContextManager[None]:
+        """Returns a context that keeps other runs of the project out. `waiting` is called now and then as it waits."""
         return hold_lock(self.path / LOCK_FILE, str(self.path), waiting)
 
     def is_locked(self) -> bool:
+        """Returns whether another process or thread holds the lock, as a run does throughout."""
         return is_lock_held(self.path / LOCK_FILE)
 
     def draft(
         self, asset: str, key: str, files: Mapping[str, pa.Table | bytes | Path], metadata: dict[str, Any]
     ) -> Output:
-        """An unpublished output. A table is stored as `<name>.parquet`; a Path is linked, so it must be our own."""
+        """Returns an output with these files, and with its version, without writing anything.
+
+        Args:
+            files: By name. A table becomes `<name>.parquet`. A Path will be hard-linked, so it must be a file of ours
+                that never changes.
+        """
         pending: dict[str, bytes | Path] = {}
         for name, content in files.items():
             if isinstance(content, bytes | Path):
@@ -93,49 +117,63 @@ class WorkFolder:
             else:
                 pending[f"{name}.parquet"] = encode_table(content)
         checksums = {
-            name: file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+            name: file_digest(content) if isinstance(content, Path) else bytes_digest(content)
             for name, content in pending.items()
         }
-        return Output(asset, key, self.path / asset / json_digest(checksums)[:16], checksums, metadata, pending)
+        version = json_digest(checksums)[:16]
+        return Output(asset, key, self.path / asset / version, checksums, metadata, pending)
 
     def store(self, output: Output) -> Output:
-        """Keeps the output for `find`, without making it the latest."""
-        if output.pending and not _intact(output, {}):
+        """Writes the output so that `find` gives it for its key, without making it the latest. Returns it as stored."""
+        if output.pending and not _has_intact_files(output, known_stamps={}):
             _write_folder(output)
-        write_record(self.path / output.asset / "keys" / f"{output.key}.json", _record(output), WORK_FORMAT)
+        write_record(self._key_file(output.asset, output.key), _as_record(output), WORK_FORMAT)
         return replace(output, pending={})
 
     def publish(self, output: Output) -> Output:
-        """Makes the output its asset's latest. Readers see the old one or the new one, never a part."""
+        """Stores the output and makes it its asset's latest. Readers see the old one or the new one, never a part."""
         stored = self.store(output)
-        write_record(self.path / output.asset / LATEST_FILE, _record(stored), WORK_FORMAT)
+        write_record(self.path / output.asset / LATEST_FILE, _as_record(stored), WORK_FORMAT)
         return stored
 
     def find(self, asset: str, key: str) -> Output | None:
-        """The output that these inputs gave before, if it is still whole."""
-        return self._read(asset, self.path / asset / "keys" / f"{key}.json")
+        """Returns the output that the inputs with this key gave before. None if there is none, or it is damaged."""
+        return self._read_output(asset, self._key_file(asset, key))
 
     def latest(self, asset: str) -> Output | None:
-        return self._read(asset, self.path / asset / LATEST_FILE)
+        """Returns the asset's current output. None if there is none, or it is damaged."""
+        return self._read_output(asset, self.path / asset / LATEST_FILE)
 
     def require(self, asset: str) -> Output:
+        """Returns the asset's current output, or raises a StoreError that says how to make it."""
         output = self.latest(asset)
         if output is None:
             state = "is damaged" if (self.path / asset / LATEST_FILE).exists() else "has not been materialized"
             raise StoreError(f"'{asset}' {state} in {self.path}. Materialize it, or select '*'.")
         return output
 
-    def _read(self, asset: str, path: Path) -> Output | None:
-        record = read_record(path, WORK_FORMAT)
+    def _key_file(self, asset: str, key: str) -> Path:
+        return self.path / asset / "keys" / f"{key}.json"
+
+    def _read_output(self, asset: str, record_file: Path) -> Output | None:
+        """Returns the output that a record names, if the record and all the output's files are intact."""
+        record = read_record(record_file, WORK_FORMAT)
         if record is None:
             return None
-        folder = self.path / asset / record["version"]
-        origin = record["made_from"], record.get("overrides", {})
-        output = Output(asset, record["key"], folder, record["checksums"], record["metadata"], {}, *origin)
-        return output if _intact(output, record["stamps"]) else None
+        output = Output(
+            asset=asset,
+            key=record["key"],
+            folder=self.path / asset / record["version"],
+            checksums=record["checksums"],
+            metadata=record["metadata"],
+            made_from=record["made_from"],
+            overrides=record.get("overrides", {}),
+        )
+        return output if _has_intact_files(output, record["stamps"]) else None
 
 
-def _record(output: Output) -> dict[str, Any]:
+def _as_record(output: Output) -> dict[str, Any]:
+    """Returns what is written of a stored output under its key, and in `latest.json`."""
     return {
         "key": output.key,
         "version": output.version,
@@ -147,18 +185,21 @@ def _record(output: Output) -> dict[str, Any]:
     }
 
 
-def _intact(output: Output, stamps: Mapping[str, str]) -> bool:
+def _has_intact_files(output: Output, known_stamps: Mapping[str, str]) -> bool:
+    """Returns whether all files are there with their checksums. One whose size and times are as known is not read."""
     try:
-        return all(
-            file_stamp((output.folder / name).stat()) == stamps.get(name)
-            or file_digest(output.folder / name) == checksum
-            for name, checksum in output.checksums.items()
-        )
+        for name, checksum in output.checksums.items():
+            path = output.folder / name
+            is_untouched = file_stamp(path.stat()) == known_stamps.get(name)
+            if not is_untouched and file_digest(path) != checksum:
+                return False
     except FileNotFoundError:
         return False
+    return True
 
 
 def _write_folder(output: Output) -> None:
+    """Writes the pending files as the output's folder, whole or not at all. A damaged one is moved out of the way."""
     with atomic_path(output.folder) as temporary:
         for name, content in output.pending.items():
             if isinstance(content, Path):
@@ -173,5 +214,5 @@ def _link_or_copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
-    except OSError:
+    except OSError:  # not every file system has hard links
         shutil.copyfile(source, target)
