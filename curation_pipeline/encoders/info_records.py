@@ -6,7 +6,7 @@ from pathlib import Path
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable
 from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
-from curation_pipeline.core.store.vectors import CACHE_FORMAT
+from curation_pipeline.core.store.shards import CACHE_FORMAT
 from curation_pipeline.encoders.info import EDITED_PLUGIN_MARK, EncoderInfo
 from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
 

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from curation_pipeline.core.store.vectors import SHARD_BYTES, VectorSpace, pack_ids
+from curation_pipeline.core.store.shards import SHARD_BYTES
+from curation_pipeline.core.store.vectors import VectorSpace, pack_ids
 from curation_pipeline.encoders.embeddings import View
 
 # A killed run loses what was not yet written, so shards are bounded in time as well as in size.

@@ -16,7 +16,8 @@ from curation_pipeline.core.errors import DISK_FULL_ERRNOS
 from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.records import read_record
-from curation_pipeline.core.store.vectors import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard, VectorSpace
+from curation_pipeline.core.store.shards import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard
+from curation_pipeline.core.store.vectors import VectorSpace
 
 _BYTES_PER_NUMBER = 2  # vectors are stored as float16
 
