@@ -16,7 +16,7 @@ ENCODER_FILE = "encoder.json"  # which encoder made the embeddings
 REPORT_FILE = "report.html"
 SUBSET_SETTINGS_FILE = "settings.json"  # the `select` settings that the hard subset was chosen with
 FITS_FILE = "fits.safetensors"  # the heads that the asset fitted, for later assets to reuse
-REFERENCES_FILE = "references.safetensors"  # what the scoring model predicted, for selection to compare with
+REFERENCES_FILE = "references.safetensors"  # the outputs of `losses.checkpoint`, for selection to go by
 
 # In an asset's own folder, beside its outputs.
 EARLY_WORK_FILE = "head_start.json"  # the images that an earlier step of this run has already processed for it

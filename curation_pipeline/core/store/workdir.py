@@ -83,7 +83,7 @@ class Output:
         return read_table(self.folder / f"{name}.parquet", columns)
 
     def table_or_empty(self, name: str, schema: pa.Schema) -> pa.Table:
-        """Reads a table beside the main one, or returns no rows if it is absent, as from an earlier release's output."""
+        """Reads a table beside the main one. If it is absent, as in an earlier release's output, it has no rows."""
         return self.table(name) if self.has_table(name) else schema.empty_table()
 
 
