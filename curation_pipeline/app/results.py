@@ -183,7 +183,7 @@ def first_look(config: ProjectConfig) -> pa.Table:
     """The first few images of the first source, to show while the run hashes all of them."""
     first = config.images[0]
     few = first.model_copy(update={"limit": min(first.limit or _FIRST_LOOK, _FIRST_LOOK)})
-    source = Inputs(config.model_copy(update={"images": [few]})).listed[0]
+    source = Inputs(config.model_copy(update={"images": [few]})).image_sources[0]
     with tempfile.TemporaryDirectory() as scratch:
         scan_file = Path(scratch, "scan.parquet")
         return take_inventory([(source, source.files())], [], attachments=(), workers=4, scan_file=scan_file).table

@@ -22,7 +22,7 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
     scales = find_scales(sets)
     by_scale = {
         first: reduce(
-            RatingSet.joined, [ratings for ratings, scale in zip(sets, scales, strict=True) if scale == first]
+            RatingSet.merged_with, [ratings for ratings, scale in zip(sets, scales, strict=True) if scale == first]
         )
         for first in set(scales)
     }
