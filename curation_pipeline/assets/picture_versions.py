@@ -24,7 +24,7 @@ def measure_and_cluster(context: Context, files: pa.Table) -> tuple["CachedMeasu
     ids = np.unique(pack_ids(files["image_id"]))
     begun = context.pop_early_work("image_issues")
     sources = context.inputs.sources
-    measured = measure_missing(context.cache, context.cache_user, sources, files, ids, context.workers, begun)
+    measured = measure_missing(context.cache, context.work_path, sources, files, ids, context.workers, begun)
     decoded = ids[~np.isin(ids, pack_ids(measured.failures))]
     min_similarity = context.config.review.duplicate_cosine
     return (

@@ -115,7 +115,7 @@ def _checkpoint_in_use(
     plugins=[plugins.kinds, plugins.back_end, lambda run: plugins.strategy(run) if _uses_subset(run.config) else ()],
     overrides="train",
     uses_device=True,
-    choose=_checkpoint_in_use,
+    choose_output=_checkpoint_in_use,
 )
 def reward_checkpoint(
     context: Context,

@@ -1,10 +1,10 @@
-"""How an asset says what it reads. Its key, its staleness and Dagster's edges all follow from this.
+"""How an asset says what it reads. Its cache key, its staleness and its edges in Dagster all follow from this.
 
     @asset(settings=["curate"], overrides="curate")
     def curated_images(context: Context, image_scores: Output) -> Tables: ...
 
-Each parameter after the first is the asset of that name, loaded as its annotation asks. The return annotation picks
-the IO manager.
+Each parameter after the first is the output of the asset of that name, loaded as its annotation asks. The return
+annotation says how the result is stored.
 """
 
 import inspect
@@ -19,74 +19,123 @@ from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.values import AssetValue
 from curation_pipeline.core.store.workdir import Output
 
-Stamps = Iterable[tuple[str, str]]  # each file's name, and something that changes whenever the file does
-Plugins = Callable[[Run], Iterable[tuple[Registry[Any], str]]]  # names the registered plug-ins that an asset uses
+# Each file's name with its *stamp*: any text that changes whenever the file does, such as its size and time.
+Stamps = Iterable[tuple[str, str]]
+# Yields each plug-in that an asset uses in a run, as its registry and its name there.
+Plugins = Callable[[Run], Iterable[tuple[Registry[Any], str]]]
 
 
 @dataclass(frozen=True)
 class ExternalFiles:
-    """Files outside the graph, known by their listing alone. `label` completes the sentence "... changed"."""
+    """Files that an asset reads and that no asset makes, such as the user's images.
+
+    Attributes:
+        label: What they are, as the start of the sentence "... changed".
+        stamps: Lists the files with their stamps.
+        found_by_reading: True if only running the asset shows which files these are, as with masks that a label file
+            names. They are then listed again afterwards.
+        in_key: False if they cannot change the computed result, only which stored result is published.
+        user_code: Returns the user's functions and Python files among them. The files that those open are tracked too.
+    """
 
     label: str
     stamps: Callable[[Run], Stamps]
-    found_by_reading: bool = False  # which files these are is known only once the asset has run
-    in_key: bool = True  # False if they bear only on `choose`
-    # The user's functions and Python files among them. What those read is watched.
-    code: Callable[[Run], Iterable[Any]] = lambda _: ()
+    found_by_reading: bool = False
+    in_key: bool = True
+    user_code: Callable[[Run], Iterable[Any]] = lambda _: ()
 
 
 @dataclass(frozen=True)
 class Only:
-    """In an input's annotation: the files of it that the result depends on. Without it, all do, and its metadata."""
+    """Narrows an input to those of its files on which the result depends: `Annotated[Output, Only(["a.parquet"])]`.
 
-    files: Collection[str] | Callable[[Any], Collection[str]] = ()  # or a function of the settings
+    Without it, a change to any of the input's files, or to its metadata, makes the asset run again.
+
+    Attributes:
+        files: The files' names, or a function from the asset's settings to those.
+    """
+
+    files: Collection[str] | Callable[[Any], Collection[str]] = ()
 
 
 class Input(NamedTuple):
+    """One parameter of an asset's function, which stands for another asset's output.
+
+    Attributes:
+        annotation: The type that the output is loaded as.
+        only: The part of the output that matters, or None for all of it.
+        optional: Whether the function accepts None, for an asset that has not been materialized.
+    """
+
     annotation: type
     only: Only | None
-    optional: bool  # None is passed if it has not been materialized
+    optional: bool
 
 
 @dataclass(frozen=True)
 class Asset:
+    """A step of the pipeline: a function, with all that it reads.
+
+    Attributes:
+        function: Computes the asset's value from a `Context` and the outputs of other assets.
+        settings: The settings that it may read, such as "seed" or "evaluation.max_rows".
+        files: The files outside the pipeline that it reads.
+        plugins: Functions that name the kinds, formats, strategies and the like that it uses.
+        overrides: The section of the project file that may be overridden for one run of it.
+        uses_device: Whether it may run a model, and so take the GPU.
+        always_runs: True if the function itself finds out what is new, so that no stored output is reused in its place.
+        check_first: Raises an error for bad input. It is called even when the stored output is reused.
+        choose_output: Returns the output to publish, where that may differ from the one just computed. It takes the
+            context, the work folder, the computed output, and the function's inputs by name.
+    """
+
     function: Callable[..., AssetValue]
-    settings: Sequence[str] = ()  # such as "seed" or "evaluation.max_rows"
+    settings: Sequence[str] = ()
     files: Sequence[ExternalFiles] = ()
     plugins: Sequence[Plugins] = ()
-    overrides: str | None = None  # the section of the project file that one run may override
+    overrides: str | None = None
     uses_device: bool = False
-    always_runs: bool = False  # for an asset that finds out for itself what is new
-    check_first: Callable[[Run], None] | None = None  # runs even if the result is stored
-    # From the context, the work folder, the stored result and the inputs, to the output that is published.
-    choose: Callable[..., Output] | None = None
+    always_runs: bool = False
+    check_first: Callable[[Run], None] | None = None
+    choose_output: Callable[..., Output] | None = None
 
     @property
     def name(self) -> str:
+        """The asset's name, which is its function's."""
         return self.function.__name__
 
     @property
     def description(self) -> str:
+        """The function's docstring, which Dagster's UI shows."""
         return inspect.getdoc(self.function) or ""
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
-        _, *parameters = inspect.signature(self.function).parameters.values()
-        return {parameter.name: _input(parameter.annotation) for parameter in parameters}
+        """The assets that this one reads, by name."""
+        _context, *parameters = inspect.signature(self.function).parameters.values()
+        return {parameter.name: _parse_annotation(parameter.annotation) for parameter in parameters}
 
     @property
     def io_manager_name(self) -> str:
-        """The name of its IO manager."""
+        """The name of the IO manager that stores its value, such as "tables"."""
         return inspect.signature(self.function).return_annotation.stored_in
 
+    def plugins_used(self, run: Run) -> list[tuple[Registry[Any], str]]:
+        """Returns each plug-in that the asset uses in this run, as its registry and its name there."""
+        return [plugin for list_plugins in self.plugins for plugin in list_plugins(run)]
 
-def asset(**declared: Any) -> Callable[[Callable[..., AssetValue]], Asset]:
-    """Takes the fields of `Asset`."""
-    return lambda function: Asset(function, **declared)
+
+def asset(**declaration: Any) -> Callable[[Callable[..., AssetValue]], Asset]:
+    """A decorator that makes a function an `Asset`. It takes that class's fields as keyword arguments."""
+    return lambda function: Asset(function, **declaration)
 
 
-def _input(annotation: Any) -> Input:
-    annotation, only = get_args(annotation) if get_origin(annotation) is Annotated else (annotation, None)
+def _parse_annotation(annotation: Any) -> Input:
+    """Takes apart an annotation of the form `T`, `T | None`, or either of those in `Annotated[..., Only(...)]`."""
+    only = None
+    if get_origin(annotation) is Annotated:
+        annotation, only = get_args(annotation)
     if get_origin(annotation) is UnionType:
-        return Input(next(part for part in get_args(annotation) if part is not NoneType), only, True)
-    return Input(annotation, only, False)
+        loaded_type = next(member for member in get_args(annotation) if member is not NoneType)
+        return Input(loaded_type, only, optional=True)
+    return Input(annotation, only, optional=False)

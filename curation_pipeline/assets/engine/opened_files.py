@@ -1,10 +1,9 @@
-"""The files that the user's code has read while computing an asset, as a part of that code's version."""
+"""Tracks the files that the user's code opens while an asset runs, so that a change to one makes the asset stale."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.run import Run
@@ -22,97 +21,129 @@ OPENED_FILES_LABEL = "a file that your code reads"
 
 
 class OpenedFiles:
-    """An asset's record of those files, and of a *generation* that changes whenever one of them does.
+    """One asset's record of the files that the user's functions and plug-ins have opened, such as a model's weights.
 
-    Memos spare an asset from calling the user's code again, so the record gathers the files of all the runs of one
-    generation. Sources and back ends take no part: the first give their own stamps, and the second are known by
-    their weights.
+    The record has a *generation*: an id that stays the same until one of those files changes. The generation is part
+    of the asset's cache key. An asset may reuse earlier results in place of calling the user's code, which then opens
+    nothing, so the record gathers the files of all the runs of one generation.
+
+    Image sources and encoder back ends are not tracked: the former report changes to their files themselves, and the
+    latter are known by their weights.
     """
 
     def __init__(self, asset: Asset, run: Run) -> None:
-        self._asset = asset.name
+        self._asset_name = asset.name
         self._run = run
-        self._path = run.work.path / asset.name / OPENED_FILE
-        used = [plugin for plugins in asset.plugins for plugin in plugins(run)]
-        added = [(registry, name) for registry, name in used if registry.is_added(name)]
-        self._reads_inputs = any(registry is CONTAINERS for registry, _ in used)
-        self._containers = [CONTAINERS[name] for registry, name in added if registry is CONTAINERS]
-        self._code = [registry[name] for registry, name in added if registry not in (CONTAINERS, SOURCES, BACKENDS)]
-        self._functions = [code for files in asset.files for code in files.code(run)]
-        self._code += self._functions
-        self._files: dict[str, str] = {}
-        self._inputs: set[str] = set()
-        self._generation = ""  # empty while nothing is known of earlier runs
-        self._unseen = ""  # how the code may have read files unseen, as in "uses safetensors"
-        if (self._code or self._containers) and (record := read_record(self._path, OPENED_FORMAT)):
-            self._recall(record)
+        self._record_path = run.work.path / asset.name / OPENED_FILE
 
-    def _recall(self, record: dict[str, Any]) -> None:
-        if not record.get("generation") or record["root"] != str(self._run.config.root):
-            return
-        self._generation = record["generation"]
-        self._unseen = record["unseen"]
-        present = current_stamps(record["files"])
-        if present == record["files"]:
-            self._files = present
-        else:
-            self._generation = json_digest(self._generation, present)[:16]
+        plugins = asset.plugins_used(run)
+        user_plugins = [(registry, name) for registry, name in plugins if registry.is_added(name)]
+        self._asset_reads_containers = any(registry is CONTAINERS for registry, _ in plugins)
+        self._container_readers = [registry[name] for registry, name in user_plugins if registry is CONTAINERS]
+        self._functions = [function for files in asset.files for function in files.user_code(run)]
+        other_plugins = [
+            registry[name] for registry, name in user_plugins if registry not in (CONTAINERS, SOURCES, BACKENDS)
+        ]
+        self._other_code = [*other_plugins, *self._functions]
+
+        self._stamps: dict[str, str] = {}  # by path, for each file that was opened
+        self._input_paths: set[str] = set()
+        self._generation = ""  # empty while nothing is known of earlier runs
+        self._untracked_reads = ""  # how the code may have read files unseen, as in "uses safetensors"
+        if self._has_user_code:
+            self._load_record()
+
+    @property
+    def _has_user_code(self) -> bool:
+        return bool(self._other_code or self._container_readers)
 
     @property
     def versions(self) -> dict[str, str]:
-        """Empty for an asset that runs none of the user's code."""
-        if not (self._code or self._containers):
+        """This record's part of the asset's cache key, by label. Empty if the asset runs none of the user's code."""
+        if not self._has_user_code:
             return {}
-        if self._unseen:  # every run starts a new generation, but the result is not known to be stale
-            return {OPENED_FILES_LABEL: json_digest(self._files, self._unseen)[:16]}
+        if self._untracked_reads:
+            # Every run then starts a new generation, though its result is not known to be stale.
+            return {OPENED_FILES_LABEL: json_digest(self._stamps, self._untracked_reads)[:16]}
         return {OPENED_FILES_LABEL: self._generation}
 
-    def begin(self) -> None:
-        """Starts a new generation unless all that earlier runs read is known."""
-        if self._unseen:
-            log.info("%s is not reused whole: your code %s, and so may read files unseen.", self._asset, self._unseen)
-        if self._unseen or not self._generation:
+    def begin_run(self) -> None:
+        """Starts a new generation, unless all the files that earlier runs read are known."""
+        if self._untracked_reads:
+            log.info(
+                "%s is not reused whole: your code %s, and so may read files unseen.",
+                self._asset_name,
+                self._untracked_reads,
+            )
+        if self._untracked_reads or not self._generation:
             self._generation = uuid.uuid4().hex[:16]
-            self._unseen = ""
-            self._files = {}
+            self._untracked_reads = ""
+            self._stamps = {}
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around the asset's function. Afterwards, `versions` are those of its result."""
-        if not self.versions:
+    def tracking(self) -> Iterator[None]:
+        """Notes the files that the user's code opens within the block, and then saves the record."""
+        if not self._has_user_code:
             yield
             return
-        # A container may use any library on the file that it is given, whose changes are noticed anyway.
-        code = find_user_code(*self._code, *self._containers)._replace(unseen=find_user_code(*self._code).unseen)
-        write_record(self._path, {"generation": ""}, OPENED_FORMAT)  # which is what a killed run leaves
-        if self._reads_inputs:
-            self._inputs = self._list_inputs()
-        with ReadTracker(code) as watch:
-            watch.ignores = self._is_known_otherwise
-            report_reads_to_trackers(self._files)
+        all_code = find_user_code(*self._other_code, *self._container_readers)
+        # A container's reader may use any library on the file that it is given, whose changes are noticed anyway.
+        tracked_code = all_code._replace(unseen=find_user_code(*self._other_code).unseen)
+        # If the run is killed, this empty record makes the next one start a new generation.
+        write_record(self._record_path, {"generation": ""}, OPENED_FORMAT)
+        if self._asset_reads_containers:
+            self._input_paths = self._list_input_paths()
+        with ReadTracker(tracked_code) as tracker:
+            tracker.ignores = self._is_already_in_key
+            report_reads_to_trackers(self._stamps)
             try:
                 yield
             finally:
-                self._files = watch.files
-                self._unseen = watch.unseen
-                record = {"generation": self._generation, "root": str(self._run.config.root)}
-                write_record(self._path, record | {"files": self._files, "unseen": self._unseen}, OPENED_FORMAT)
+                self._stamps = tracker.files
+                self._untracked_reads = tracker.unseen
+                self._save_record()
 
-    def _is_known_otherwise(self, path: str) -> bool:
-        """A plug-in is handed the project's inputs and stored results, which are in the asset's key already."""
-        if path in self._inputs:
+    def _load_record(self) -> None:
+        """Takes over the stored generation, or moves on from it if one of its files has changed."""
+        record = read_record(self._record_path, OPENED_FORMAT)
+        if not record or not record.get("generation"):
+            return
+        if record["root"] != str(self._run.config.root):  # the project has moved, and the paths are absolute
+            return
+        self._generation = record["generation"]
+        self._untracked_reads = record["unseen"]
+        stamps_now = current_stamps(record["files"])
+        if stamps_now == record["files"]:
+            self._stamps = stamps_now
+        else:
+            self._generation = json_digest(self._generation, stamps_now)[:16]
+
+    def _save_record(self) -> None:
+        """Writes the generation and its files to the asset's folder."""
+        record = {
+            "generation": self._generation,
+            "root": str(self._run.config.root),
+            "files": self._stamps,
+            "unseen": self._untracked_reads,
+        }
+        write_record(self._record_path, record, OPENED_FORMAT)
+
+    def _is_already_in_key(self, path: str) -> bool:
+        """Whether the file is one of the project's inputs or stored results, which are handed to plug-ins."""
+        if path in self._input_paths:
             return True
-        ours = (self._run.work.path, Path(str(self._run.config.cache_path)))
-        return not self._functions and any(map(Path(path).is_relative_to, ours))
+        if self._functions:  # a function is handed no stored result, so one that it opens is its own choice
+            return False
+        cache_path = Path(str(self._run.config.cache_path))
+        return Path(path).is_relative_to(self._run.work.path) or Path(path).is_relative_to(cache_path)
 
-    def _list_inputs(self) -> set[str]:
-        """The containers and the feedback files."""
+    def _list_input_paths(self) -> set[str]:
+        """Returns the paths of the project's containers and feedback files, both as located and as normalised."""
         inputs = self._run.inputs
-        files = [(source, file) for source in inputs.image_sources for file in inputs.files(source)]
-        files = [(source, file) for source, file in files if source.is_container(file.name)]
-        files += [found for entry in self._run.config.feedback if entry.path for found in inputs.feedback_files(entry)]
-        return {spelling for source, file in files for spelling in _spellings(source.locate(file.name))}
-
-
-def _spellings(location: str) -> tuple[str, str]:
-    return location, str(Path(location))
+        locations = []
+        for source in inputs.image_sources:
+            locations += [source.locate(file.name) for file in inputs.files(source) if source.is_container(file.name)]
+        for entry in self._run.config.feedback:
+            if entry.path:
+                locations += [source.locate(file.name) for source, file in inputs.feedback_files(entry)]
+        return {*locations, *(str(Path(location)) for location in locations)}

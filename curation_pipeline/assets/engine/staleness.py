@@ -1,6 +1,6 @@
-"""What is stale, and why. It lists files, but reads none and loads no model."""
+"""Tells which assets are out of date, and why. It lists the user's files, but loads no model and runs no asset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from curation_pipeline.assets.engine.declaration import Asset
@@ -13,75 +13,113 @@ from curation_pipeline.assets.engine.versions import (
     setting_versions,
     stamps_version,
 )
+from curation_pipeline.core.store.workdir import LATEST_FILE, Output
 
 
 class Staleness(NamedTuple):
-    """An asset is up to date if it has no reasons."""
+    """Why an asset is out of date, as phrases for the user. With no reasons, it is up to date.
 
-    changes: list[str]  # outside the graph: of files, settings and code
-    lags: list[str]  # within it: it is missing, or an input has moved on
-    overrides: Mapping[str, Any]  # the run configuration that its latest output was made with
+    Attributes:
+        changes: Reasons from outside the pipeline: a file, a setting or code has changed.
+        lags: Reasons from within it: the asset has no output, or an asset that it reads has changed or is stale.
+        overrides: The settings that were overridden in the run that made its latest output.
+    """
+
+    changes: list[str]
+    lags: list[str]
+    overrides: Mapping[str, Any]
 
     @property
     def reasons(self) -> list[str]:
+        """All the reasons, those from outside first."""
         return self.changes + self.lags
 
 
 def file_versions(assets: Mapping[str, Asset], run: Run) -> dict[str, str]:
-    """The part of `staleness` that lists files, which can take minutes."""
-    declared = {files.label: files for asset in assets.values() for files in asset.files}
-    return {label: stamps_version(files.stamps(run)) for label, files in declared.items()}
+    """Returns a hash of each set of outside files that the assets declare, by its label. Listing can take minutes."""
+    files_by_label = {files.label: files for asset in assets.values() for files in asset.files}
+    return {label: stamps_version(files.stamps(run)) for label, files in files_by_label.items()}
 
 
 def staleness(assets: Mapping[str, Asset], run: Run, files: Mapping[str, str] | None = None) -> dict[str, Staleness]:
-    """For each asset, in the graph's order. `files` are the `file_versions`, if those have been found already."""
-    files = file_versions(assets, run) if files is None else files
-    latest, found = {name: run.work.latest(name) for name in assets}, dict[str, Staleness]()
-    for name, asset in assets.items():
-        if (output := latest[name]) is None:
-            damaged = (run.work.path / name / "latest.json").exists()
-            found[name] = Staleness([], ["its files are damaged" if damaged else "it has not been materialized"], {})
-            continue
-        if CODE_LABEL not in output.made_from:
-            found[name] = Staleness(["an earlier release made it"], [], {})
-            continue
-        outside = {own.label: files[own.label] for own in asset.files} | setting_versions(asset, run.config)
-        changed = _changed(outside | code_versions(asset, run), output.made_from)
-        # Other settings name other built-in plug-ins, and that is no change of code.
-        changes = [f"{what} changed" for what in changed if what != BUILT_IN_PLUGINS_LABEL or len(changed) == 1]
-        moved = [] if changes else _changed(input_versions(asset, run.config, latest), output.made_from)
-        lags = [f"{upstream} changed" for upstream in moved if latest[upstream]]
-        if not (changes or lags):
-            lags = [f"{upstream} is stale" for upstream in _needed(asset) if found[upstream].reasons][:1]
-        found[name] = Staleness(changes, lags, output.overrides)
-    return found
+    """Returns each asset's staleness, by name.
 
-
-def active_overrides(found: Mapping[str, Staleness]) -> dict[str, Mapping[str, Any]]:
-    """By asset. An override holds until a file or a setting changes, or its own asset is stale."""
-    if any(own.changes for own in found.values()):
-        return {}
-    return {name: own.overrides for name, own in found.items() if own.overrides and not own.reasons}
-
-
-def reasons_to_run(assets: Mapping[str, Asset], found: Mapping[str, Staleness]) -> dict[str, str]:
-    """Each with the first asset that gives it.
-
-    An asset that lags only behind an overridden one gives none: a person is trying something out.
+    Args:
+        assets: By name, each after the assets that it reads.
+        run: The project as it is now.
+        files: The result of `file_versions`, if the caller has it already.
     """
-    below = set(active_overrides(found))
+    if files is None:
+        files = file_versions(assets, run)
+    latest_outputs = {name: run.work.latest(name) for name in assets}
+    states: dict[str, Staleness] = {}
     for name, asset in assets.items():
-        if below.intersection(asset.inputs):
-            below.add(name)
-    reasons: dict[str, str] = {}
-    for name in (name for name in found if name not in below):
-        reasons |= {reason: name for reason in found[name].reasons if reason not in reasons}
-    return reasons
+        output = latest_outputs[name]
+        if output is None:
+            is_damaged = (run.work.path / name / LATEST_FILE).exists()
+            reason = "its files are damaged" if is_damaged else "it has not been materialized"
+            states[name] = Staleness(changes=[], lags=[reason], overrides={})
+        elif CODE_LABEL not in output.made_from:
+            states[name] = Staleness(changes=["an earlier release made it"], lags=[], overrides={})
+        else:
+            changes = _outside_changes(asset, output, run, files)
+            lags = [] if changes else _upstream_reasons(asset, output, run, latest_outputs, states)
+            states[name] = Staleness(changes, lags, output.overrides)
+    return states
 
 
-def _changed(now: Mapping[str, str], then: Mapping[str, str]) -> list[str]:
-    return [what for what, version in now.items() if then.get(what) != version]
+def active_overrides(states: Mapping[str, Staleness]) -> dict[str, Mapping[str, Any]]:
+    """Returns, by asset, the settings that were overridden for one run and that automatic runs should keep.
+
+    An override is kept until any file, setting or code changes, or until its own asset is stale.
+    """
+    if any(state.changes for state in states.values()):
+        return {}
+    return {name: state.overrides for name, state in states.items() if state.overrides and not state.reasons}
 
 
-def _needed(asset: Asset) -> Sequence[str]:
-    return [name for name, wanted in asset.inputs.items() if not wanted.optional]
+def reasons_to_run(assets: Mapping[str, Asset], states: Mapping[str, Staleness]) -> dict[str, str]:
+    """Returns each reason to start an automatic run, with the name of the first asset that gives it.
+
+    Assets downstream of an overridden one give no reason, since a person is trying something out there.
+    """
+    overridden_or_downstream = set(active_overrides(states))
+    for name, asset in assets.items():
+        if overridden_or_downstream.intersection(asset.inputs):
+            overridden_or_downstream.add(name)
+
+    first_asset_by_reason: dict[str, str] = {}
+    for name, state in states.items():
+        if name not in overridden_or_downstream:
+            for reason in state.reasons:
+                first_asset_by_reason.setdefault(reason, name)
+    return first_asset_by_reason
+
+
+def _outside_changes(asset: Asset, output: Output, run: Run, file_versions: Mapping[str, str]) -> list[str]:
+    """Says which of the asset's files, settings and code have changed since `output` was made."""
+    versions = {files.label: file_versions[files.label] for files in asset.files}
+    versions |= setting_versions(asset, run.config)
+    versions |= code_versions(asset, run)
+    labels = _changed_labels(versions, output)
+    if len(labels) > 1:
+        # A changed setting may name another built-in plug-in, and that is no change of code.
+        labels = [label for label in labels if label != BUILT_IN_PLUGINS_LABEL]
+    return [f"{label} changed" for label in labels]
+
+
+def _upstream_reasons(
+    asset: Asset, output: Output, run: Run, latest_outputs: Mapping[str, Output | None], states: Mapping[str, Staleness]
+) -> list[str]:
+    """Says which inputs have changed since `output` was made, or failing that, the first required one that is stale."""
+    changed_inputs = _changed_labels(input_versions(asset, run.config, latest_outputs), output)
+    if reasons := [f"{name} changed" for name in changed_inputs if latest_outputs[name]]:
+        return reasons
+    for name, declared in asset.inputs.items():
+        if not declared.optional and states[name].reasons:
+            return [f"{name} is stale"]
+    return []
+
+
+def _changed_labels(versions_now: Mapping[str, str], output: Output) -> list[str]:
+    return [label for label, version in versions_now.items() if output.made_from.get(label) != version]
