@@ -1,4 +1,8 @@
-"""The `raw_images` table, and reading images back through it."""
+"""The table `raw_images`, and reading images back from where it says they lie.
+
+Every read is checked against the image's id, which is the hash of its bytes. So a file that has changed since the scan
+is never taken for the image that it was.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,28 +15,30 @@ import pyarrow.compute as pc
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.urls import display_name, without_secrets
-from curation_pipeline.images.containers.base import Blob
+from curation_pipeline.images.containers.base import Blob, row_members
 from curation_pipeline.images.locations import read_location
-from curation_pipeline.images.scan_records import image_id_of, members
+from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import ImageSource
 
 T = TypeVar("T")
 _ROWS_READ_TOGETHER = 256
+_ADDRESSES_CONVERTED_TOGETHER = 4096
+
 RAW_IMAGES_SCHEMA = pa.schema(
     {
-        "image_id": pa.string(),
-        "path": pa.string(),
-        "status": pa.string(),
-        "reason": pa.string(),
-        "source": pa.string(),
+        "image_id": pa.string(),  # the SHA-256 of the image file's bytes
+        "path": pa.string(),  # its name, as users see it and as feedback gives it
+        "status": pa.string(),  # "ok" or "rejected"
+        "reason": pa.string(),  # why it was rejected
+        "source": pa.string(),  # this and the next three say where it lies: see `ImageAddress`
         "file": pa.string(),
         "row": pa.int64(),
         "member": pa.string(),
-        "width": pa.int32(),
+        "width": pa.int32(),  # once it is turned upright
         "height": pa.int32(),
-        "orientation": pa.int8(),
-        "caption": pa.string(),
-        "prompt": pa.string(),
+        "orientation": pa.int8(),  # EXIF's, from 1 to 8
+        "caption": pa.string(),  # the user's text, untouched
+        "prompt": pa.string(),  # the caption without its quality tags
     }
 )
 
@@ -42,16 +48,29 @@ class FileChanged(Rejected):
 
 
 class StoredImage(NamedTuple):
+    """An image whose bytes can be had on demand.
+
+    Attributes:
+        image_id: The hash of those bytes.
+        read: Returns them, and may be called from any thread. Raises FileChanged if they are gone or have changed.
+    """
+
     image_id: str
-    read: Callable[[], bytes]  # safe to call from any thread; raises Changed
-
-
-def usable_images(raw_images: pa.Table) -> pa.Table:
-    is_ok = pc.equal(raw_images["status"], "ok")
-    return raw_images if pc.all(is_ok).as_py() else raw_images.filter(is_ok)
+    read: Callable[[], bytes]
 
 
 class ImageAddress(NamedTuple):
+    """Where an image lies. The fields are columns of `raw_images`.
+
+    Attributes:
+        image_id: The hash of its bytes.
+        source: The label of its source.
+        file: The name, within that source, of the image file or of the container that holds it.
+        row: Its row in the container. None for a plain file.
+        member: Its column in that row, as "image", or as "images/2" in a list. None for a plain file.
+        path: Its name as users see it.
+    """
+
     image_id: str
     source: str
     file: str
@@ -60,83 +79,116 @@ class ImageAddress(NamedTuple):
     path: str | None = None
 
 
-def image_addresses(table: pa.Table) -> Iterator[ImageAddress]:
-    for batch in table.select(ImageAddress._fields).to_batches(4096):
-        yield from map(ImageAddress, *(column.to_pylist() for column in batch.columns))
+def usable_images(raw_images: pa.Table) -> pa.Table:
+    """Returns the rows of `raw_images` that are not rejected."""
+    is_ok = pc.equal(raw_images["status"], "ok")
+    return raw_images if pc.all(is_ok).as_py() else raw_images.filter(is_ok)  # filtering copies the table
+
+
+def image_addresses(raw_images: pa.Table) -> Iterator[ImageAddress]:
+    """Yields the address in each row of `raw_images`."""
+    for batch in raw_images.select(ImageAddress._fields).to_batches(_ADDRESSES_CONVERTED_TOGETHER):
+        columns = [column.to_pylist() for column in batch.columns]
+        yield from map(ImageAddress, *columns)
 
 
 def first_addresses(raw_images: pa.Table, ids: Collection[str]) -> list[ImageAddress]:
-    """Where each wanted image first appears, in the table's order, so that a container is streamed once."""
-    found: dict[str, ImageAddress] = {}
-    for place in image_addresses(raw_images.filter(pc.is_in(raw_images["image_id"], pa.array(list(ids), pa.string())))):
-        found.setdefault(place.image_id, place)
-    return list(found.values())
+    """Returns where each of the images first appears, in the table's order, so that a container is streamed once."""
+    is_wanted = pc.is_in(raw_images["image_id"], pa.array(list(ids), pa.string()))
+    address_by_id: dict[str, ImageAddress] = {}
+    for address in image_addresses(raw_images.filter(is_wanted)):
+        address_by_id.setdefault(address.image_id, address)
+    return list(address_by_id.values())
 
 
 def read_images(
     sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]
 ) -> Iterator[StoredImage]:
+    """Yields each image that has one of the `ids`, once, in the order of `raw_images`. `sources` are by label."""
     return read_at_addresses(sources, first_addresses(raw_images, ids))
 
 
-def read_at_addresses(sources: Mapping[str, ImageSource], wanted: Iterable[ImageAddress]) -> Iterator[StoredImage]:
-    for (label, name), group in groupby(wanted, lambda place: (place.source, place.file)):
+def read_at_addresses(sources: Mapping[str, ImageSource], addresses: Iterable[ImageAddress]) -> Iterator[StoredImage]:
+    """Yields the image at each address. `sources` are by label.
+
+    Neighbouring addresses in one container are read in one pass over it, and come in the container's order.
+    """
+    for (label, file), in_one_file in groupby(addresses, lambda address: (address.source, address.file)):
         label = without_secrets(label)  # the first release stored it whole
         if label not in sources:
             raise InputError(f"The source '{label}' is no longer in the project file. Materialize raw_images again.")
-        yield from _read_within(sources[label], name, list(group))
+        yield from _read_from_file(sources[label], file, list(in_one_file))
 
 
 def rows_with_images(
     sources: Mapping[str, ImageSource], rows: Iterable[tuple[T, Sequence[ImageAddress]]]
 ) -> Iterator[tuple[T, list[StoredImage]]]:
-    """Rows in their order, each with its images. Those in containers are held for a window of rows at a time."""
+    """Takes pairs of any value and some addresses, and yields each value, in order, with the images at its addresses.
+
+    It reads for a few hundred rows at a time, and holds the bytes of those of their images that lie in containers.
+    """
     for window in batched(rows, _ROWS_READ_TOGETHER):
-        wanted = sorted({place for _, own in window for place in own}, key=lambda p: (p.source, p.file, p.row or 0))
-        found = {image.image_id: image for image in read_at_addresses(sources, wanted)}
-        yield from ((row, [found[place.image_id] for place in own]) for row, own in window)
+        distinct = {address for _, addresses in window for address in addresses}
+        in_file_order = sorted(distinct, key=lambda address: (address.source, address.file, address.row or 0))
+        image_by_id = {image.image_id: image for image in read_at_addresses(sources, in_file_order)}
+        for row, addresses in window:
+            yield row, [image_by_id[address.image_id] for address in addresses]
 
 
-def _read_within(source: ImageSource, name: str, wanted: Sequence[ImageAddress]) -> Iterator[StoredImage]:
-    if wanted[0].member is None:
-        for place in wanted:
-            yield StoredImage(place.image_id, partial(read_verified_file, source.locate(name), place.image_id))
-        return
-    left = {(place.row, place.member): place for place in wanted}
-    for row in source.rows(name, {place.row or 0 for place in wanted}):
-        for _, member, value in members(row):
-            if (key := (row.index, member)) in left and isinstance(value, Blob) and _may_be_at(value, left[key]):
-                expected = left.pop(key).image_id
-                yield StoredImage(expected, partial(_checked, value.data, expected))
-        if not left:
-            return
-    yield from _look_for(source, name, {place.image_id for place in left.values()})
-
-
-def _may_be_at(blob: Blob, place: ImageAddress) -> bool:
-    return not (blob.name and place.path) or place.path in (blob.name, display_name(blob.name))
-
-
-def _look_for(source: ImageSource, name: str, ids: set[str]) -> Iterator[StoredImage]:
-    """Finds images by their content, since an earlier release numbered the rows of some tars in another way."""
-    for row in source.rows(name):
-        for blob in (value for _, _, value in members(row) if isinstance(value, Blob)):
-            if (found := image_id_of(blob.data)) in ids:
-                ids.remove(found)
-                yield StoredImage(found, partial(bytes, blob.data))
-        if not ids:
-            return
-    yield from (StoredImage(expected, partial(_checked, b"", expected)) for expected in sorted(ids))
-
-
-def read_verified_file(location: str, expected: str) -> bytes:
+def read_verified_file(location: str, image_id: str) -> bytes:
+    """Returns the bytes of the image file at a path or URL. Raises FileChanged if it is unreadable or another image."""
     try:
-        return _checked(read_location(location), expected)
+        return _verified(read_location(location), image_id)
     except Rejected as problem:
         raise FileChanged(str(problem)) from None
 
 
-def _checked(data: bytes, expected: str) -> bytes:
-    if image_id_of(data) != expected:
+def _read_from_file(source: ImageSource, file: str, addresses: Sequence[ImageAddress]) -> Iterator[StoredImage]:
+    """Yields the images at addresses that all name one file: a plain image file, or a container."""
+    if addresses[0].member is None:
+        for address in addresses:
+            yield StoredImage(address.image_id, partial(read_verified_file, source.locate(file), address.image_id))
+        return
+
+    remaining = {(address.row, address.member): address for address in addresses}
+    for row in source.rows(file, {address.row or 0 for address in addresses}):
+        for _, member, value in row_members(row):
+            address_here = remaining.get((row.index, member))
+            if address_here and isinstance(value, Blob) and _names_agree(value, address_here):
+                del remaining[row.index, member]
+                yield StoredImage(address_here.image_id, partial(_verified, value.data, address_here.image_id))
+        if not remaining:
+            return
+    yield from _search_by_content(source, file, {address.image_id for address in remaining.values()})
+
+
+def _names_agree(blob: Blob, address: ImageAddress) -> bool:
+    """Whether the blob has the name that the address expects, as far as both have one."""
+    if not (blob.name and address.path):
+        return True
+    return address.path in (blob.name, display_name(blob.name))
+
+
+def _search_by_content(source: ImageSource, container: str, ids: set[str]) -> Iterator[StoredImage]:
+    """Finds images by hashing a whole container, since an earlier release numbered the rows of some tars otherwise.
+
+    An image that is not there is yielded too, and raises FileChanged when it is read.
+    """
+    for row in source.rows(container):
+        for _, _, value in row_members(row):
+            if not isinstance(value, Blob):
+                continue
+            image_id = image_id_of(value.data)
+            if image_id in ids:
+                ids.remove(image_id)
+                yield StoredImage(image_id, partial(bytes, value.data))
+        if not ids:
+            return
+    for image_id in sorted(ids):
+        yield StoredImage(image_id, partial(_verified, b"", image_id))
+
+
+def _verified(data: bytes, image_id: str) -> bytes:
+    if image_id_of(data) != image_id:
         raise FileChanged("the file changed after raw_images read it; the next full run takes it up")
     return data

@@ -11,38 +11,47 @@ from pathlib import Path
 
 from curation_pipeline.core.store.atomic import TEMPORARY_NAME
 
-MARK = ".curation-export"
-_TEXT = "This marks an export of curation-pipeline, which is then not read back as input. Delete it to have it read.\n"
+MARK = ".curation-export"  # the name of a folder's mark, and the ending of a file's
+_MARK_TEXT = (
+    "This marks an export of curation-pipeline, which is then not read back as input. Delete it to have it read.\n"
+)
 
 
 def mark_export(written: Path, destination: Path) -> None:
-    """Marks the file or folder `written`, which is about to be moved to `destination`."""
+    """Marks the file or folder `written` as an export. It is about to be moved to `destination`."""
     if written.is_dir():
-        (written / MARK).write_text(_TEXT)
+        (written / MARK).write_text(_MARK_TEXT)
         return
-    for mark in destination.parent.glob(f".*.{glob.escape(destination.name)}{MARK}"):
-        if mark.name.split(".", 2)[2] == destination.name + MARK:  # that of an earlier export, which was removed
-            mark.unlink()
-    destination.with_name(_mark_of_file(destination.name, written.stat().st_size)).write_text(_TEXT)
+    # An earlier export of this name, since removed, may have left its mark.
+    for old_mark in destination.parent.glob(f".*.{glob.escape(destination.name)}{MARK}"):
+        _, _size, marked_name = old_mark.name.split(".", 2)
+        if marked_name == destination.name + MARK:
+            old_mark.unlink()
+    destination.with_name(_mark_of_file(destination.name, written.stat().st_size)).write_text(_MARK_TEXT)
 
 
-def is_by_product(name: str) -> bool:
-    """Whether this is a mark, or an export that is still being written."""
-    return name.endswith(MARK) or (name.endswith(".tmp") and bool(TEMPORARY_NAME.fullmatch(posixpath.basename(name))))
+def is_mark_or_unfinished(name: str) -> bool:
+    """Whether a listed file is an export's mark, or an export that is still being written under a temporary name."""
+    if name.endswith(MARK):
+        return True
+    return name.endswith(".tmp") and bool(TEMPORARY_NAME.fullmatch(posixpath.basename(name)))
 
 
 def exports_among(sizes: Mapping[str, int]) -> set[str]:
-    """Returns the exported files and folders, given the size of each file below one folder, marks included.
+    """Returns the names of the exported files and folders. A folder's name ends with a slash.
 
-    A folder's name ends with a slash. The top folder's mark does not count: whoever names an export wants it read.
+    Args:
+        sizes: The size of each file below one folder, marks included, by its relative name. That folder's own mark
+            does not count: whoever names an export as a source wants it read.
     """
     marks = {name for name in sizes if name.endswith(MARK)}
     if not marks:
         return set()
-    folders = {name.removesuffix(MARK) for name in marks if name.endswith(f"/{MARK}")}
-    return folders | {name for name, size in sizes.items() if _mark_of_file(name, size) in marks}
+    folders = {mark.removesuffix(MARK) for mark in marks if mark.endswith(f"/{MARK}")}
+    files = {name for name, size in sizes.items() if _mark_of_file(name, size) in marks}
+    return folders | files
 
 
 def _mark_of_file(name: str, size: int) -> str:
-    folder, base = posixpath.split(name)
-    return posixpath.join(folder, f".{size}.{base}{MARK}")
+    folder, base_name = posixpath.split(name)
+    return posixpath.join(folder, f".{size}.{base_name}{MARK}")

@@ -1,4 +1,4 @@
-"""Taking stock of all of a project's images, and remembering each file's scan for the next time."""
+"""Scanning all of a project's sources into the table `raw_images`, and keeping the scan for the next run."""
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -14,25 +14,36 @@ from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.locations import File
-from curation_pipeline.images.scan import SourceScan, is_transient
-from curation_pipeline.images.scan_records import RECORD_SCHEMA, is_image
+from curation_pipeline.images.scan import SourceScan
+from curation_pipeline.images.scan_records import RECORD_SCHEMA, is_image_record, is_transient_rejection
 from curation_pipeline.images.single_read import ImageCallback
 from curation_pipeline.images.sources import ImageSource
 
 SCAN_SCHEMA = RECORD_SCHEMA.insert(0, pa.field("source", pa.string()))
-SourceFiles = Iterable[tuple[ImageSource, Sequence[File]]]
+"""The stored scan: the `ScanRecord`s of every source, each with its source's label."""
+
+SourceListings = Iterable[tuple[ImageSource, Sequence[File]]]
 
 
 class Inventory(NamedTuple):
-    table: pa.Table  # `raw_images`
-    rows: pa.Table  # the containers' rows, and the image files that they name
-    computed: int  # how many images were read
-    settled: bool  # whether the same listings are sure to give the same result again
+    """The result of scanning a project.
+
+    Attributes:
+        table: `raw_images`, with a row for each image, usable or rejected.
+        rows: The containers' rows with their `fields` in JSON, and the image files that those rows name.
+        computed: How many images were read, and not taken over from the last scan.
+        is_reusable: Whether the same listings are sure to give the same result again.
+    """
+
+    table: pa.Table
+    rows: pa.Table
+    computed: int
+    is_reusable: bool
 
 
 def take_inventory(
-    listed: SourceFiles,
-    embedded: SourceFiles,
+    listed: SourceListings,
+    embedded: SourceListings,
     *,
     attachments: Collection[str],
     workers: int,
@@ -40,45 +51,68 @@ def take_inventory(
     readers: str = "",
     on_image: ImageCallback | None = None,
 ) -> Inventory:
-    """Hashes and checks every image, reading only the files that `scan_file` does not hold as they are now.
+    """Hashes and checks every image of a project, reading only the files that changed since the last scan.
 
-    `listed` are the project's image sources, each of which must hold an image. `embedded` are feedback files that
-    may hold some. `attachments` are the columns whose images are labels. `readers` is a version of the plug-ins that
-    read images, and a scan that others made is not used. `give` gets each sound image that is read.
+    Args:
+        listed: The sources under `images` in the project file, with their files. Each must hold an image.
+        embedded: The feedback files whose rows may hold images, likewise as sources with their files.
+        attachments: The columns whose images are labels, such as masks, and not images to be scored.
+        workers: How many threads or processes read files.
+        scan_file: Where the last scan is kept. It is replaced by this one.
+        readers: A version of the plug-ins that read images. A scan that other versions made is not used.
+        on_image: Is called with the id and bytes of each sound image that is read.
     """
-    readers_file = scan_file.with_suffix(".readers.json")
-    if (read_record(readers_file, TABLE_FORMAT) or {}).get("readers", "") != readers:
-        scan_file.unlink(missing_ok=True)
-        write_record(readers_file, {"readers": readers}, TABLE_FORMAT)
-    earlier, tables, computed = _earlier_scan(scan_file), [SCAN_SCHEMA.empty_table()], 0
-    for sources, is_listed in ((listed, True), (embedded, False)):
-        for source, files in sources:
-            scan = SourceScan(source, _records_of(earlier, source), attachments, workers, on_image)
-            records = scan.run(files, follow_paths=is_listed and source.follows_paths)
-            if is_listed and not pc.any(is_image(records)).as_py():
+    _discard_scan_of_other_readers(scan_file, readers)
+    previous = _read_previous_scan(scan_file)
+    tables = [SCAN_SCHEMA.empty_table()]
+    computed = 0
+    for listings, is_image_source in ((listed, True), (embedded, False)):
+        for source, files in listings:
+            scan = SourceScan(source, _records_of_source(previous, source), attachments, workers, on_image)
+            records = scan.run(files, follow_paths=is_image_source and source.follows_paths)
+            if is_image_source and not pc.any(is_image_record(records)).as_py():
                 raise InputError(f"'{source.label}' holds no images. Correct 'images', or name its 'image_column'.")
             tables.append(records.add_column(0, "source", pa.repeat(source.label, len(records))))
-            computed += scan.computed
+            computed += scan.images_read
     scanned = pa.concat_tables(tables)
-    if not scanned.equals(earlier):
+    if not scanned.equals(previous):
         write_atomically(scan_file, encode_table(scanned))
 
-    images = scanned.select([name for name in RAW_IMAGES_SCHEMA.names if name != "prompt"]).filter(is_image(scanned))
-    captions = images["caption"].unique()
-    prompts = pa.array((prompt_from_caption(caption.as_py()) for caption in captions), pa.string())
-    table = images.append_column("prompt", prompts.take(pc.index_in(images["caption"], captions)))
-    is_row = pc.is_in(scanned["status"], pa.array(["row", "link"]))
-    rows = scanned.select(["source", "file", "row", "path", "fields"]).filter(is_row)
-    # The listings say nothing of files that rows point to, or of a cause that lies outside a file.
-    settled = not rows["fields"].null_count and not any(map(is_transient, table["reason"].unique().to_pylist()))
-    return Inventory(table.select(RAW_IMAGES_SCHEMA.names), rows, computed, settled)
+    table = _raw_images_table(scanned)
+    is_row_or_link = pc.is_in(scanned["status"], pa.array(["row", "link"]))
+    rows = scanned.select(["source", "file", "row", "path", "fields"]).filter(is_row_or_link)
+    # The listings say nothing of the files that rows point to, or of a cause of rejection that lies outside a file.
+    has_links = rows["fields"].null_count > 0
+    has_transient_rejections = any(map(is_transient_rejection, table["reason"].unique().to_pylist()))
+    return Inventory(table, rows, computed, is_reusable=not (has_links or has_transient_rejections))
 
 
-def _earlier_scan(file: Path) -> pa.Table:
-    table = read_table_or_none(file)
+def _discard_scan_of_other_readers(scan_file: Path, readers: str) -> None:
+    """Deletes the stored scan if other plug-ins made it, and records the present ones beside it."""
+    readers_file = scan_file.with_suffix(".readers.json")
+    recorded = read_record(readers_file, TABLE_FORMAT) or {}
+    if recorded.get("readers", "") != readers:
+        scan_file.unlink(missing_ok=True)
+        write_record(readers_file, {"readers": readers}, TABLE_FORMAT)
+
+
+def _read_previous_scan(scan_file: Path) -> pa.Table:
+    """Returns the stored scan, or an empty one if it is missing, damaged or of another schema."""
+    table = read_table_or_none(scan_file)
     return table if table is not None and table.schema.equals(SCAN_SCHEMA) else SCAN_SCHEMA.empty_table()
 
 
-def _records_of(scanned: pa.Table, source: ImageSource) -> pa.Table:
-    own, records = pc.equal(scanned["source"], source.label), scanned.drop_columns("source")
-    return records if pc.all(own).as_py() else records.filter(own)
+def _records_of_source(scanned: pa.Table, source: ImageSource) -> pa.Table:
+    is_of_source = pc.equal(scanned["source"], source.label)
+    records = scanned.drop_columns("source")
+    return records if pc.all(is_of_source).as_py() else records.filter(is_of_source)  # filtering copies the table
+
+
+def _raw_images_table(scanned: pa.Table) -> pa.Table:
+    """Returns the scan's records of images, with the prompt that each caption gives."""
+    scanned_columns = [name for name in RAW_IMAGES_SCHEMA.names if name != "prompt"]
+    images = scanned.select(scanned_columns).filter(is_image_record(scanned))
+    distinct_captions = images["caption"].unique()
+    prompts = pa.array((prompt_from_caption(caption.as_py()) for caption in distinct_captions), pa.string())
+    prompt_of_image = prompts.take(pc.index_in(images["caption"], distinct_captions))
+    return images.append_column("prompt", prompt_of_image).select(RAW_IMAGES_SCHEMA.names)

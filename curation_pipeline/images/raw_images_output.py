@@ -1,4 +1,4 @@
-"""The stored `raw_images`, as later assets read it."""
+"""The stored output of `raw_images`, as later assets read it."""
 
 from dataclasses import dataclass
 
@@ -12,17 +12,24 @@ from curation_pipeline.images.catalog import usable_images
 
 @dataclass(frozen=True)
 class RawImages:
+    """The project's images. The scan checks only a file's structure, so some turn out to be bad when they are decoded.
+
+    Attributes:
+        output: The files that `raw_images` stored.
+        undecodable: The `image_id` and `reason` of each image that has failed to decode since.
+    """
+
     output: Output
     undecodable: pa.Table
 
     def table(self) -> pa.Table:
-        """A row for each file. Those that failed to decode are rejected."""
-        table, failed = self.output.table(), self.undecodable
-        if not len(failed):
+        """Returns `raw_images`, with a row for each image file. Those that failed to decode are marked as rejected."""
+        table = self.output.table()
+        if not len(self.undecodable):
             return table
-        return mark_failed_rows(
-            table, "rejected", failed["reason"].take(pc.index_in(table["image_id"], failed["image_id"]))
-        )
+        failure_of_row = pc.index_in(table["image_id"], self.undecodable["image_id"])
+        return mark_failed_rows(table, "rejected", self.undecodable["reason"].take(failure_of_row))
 
     def usable(self) -> pa.Table:
+        """Returns the rows of `table` that are not rejected."""
         return usable_images(self.table())

@@ -1,8 +1,11 @@
-"""Listing every image of a source, reading only the files that changed since the last scan."""
+"""Scanning one source: hashing and checking its images, and reading only the files that changed since the last scan.
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+A *plain file* is one that is not a container. A *stamp* is a text that changes whenever a file may have.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, starmap
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,201 +16,250 @@ from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.text import decode_text
 from curation_pipeline.core.urls import display_name
-from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
+from curation_pipeline.images.captions import CAPTION_SUFFIXES, CAPTION_TOO_LONG, MAX_CAPTION_BYTES, decode_caption
+from curation_pipeline.images.container_scan import ContainerScan
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, check_size, looks_like_image
+from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, looks_like_image
 from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, stem, suffix
+from curation_pipeline.images.previous_scan import PreviousScan
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.scan_records import (
     RECORD_SCHEMA,
-    ContainerScan,
     ScanRecord,
-    hand_on,
-    inspect,
-    is_image,
-    to_table,
+    check_image,
+    hand_on_if_usable,
+    is_image_record,
+    records_table,
 )
-from curation_pipeline.images.single_read import BLOCK_BYTES, ImageCallback
+from curation_pipeline.images.single_read import MAX_BLOCK_BYTES, ImageCallback
 from curation_pipeline.images.sources import ImageSource
 
 NON_IMAGE_SUFFIXES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}
 )
+"""Files with these suffixes are never opened to see whether they are images."""
+
 _MIN_FILES_FOR_PROCESSES = 3000
+_MIN_WORKERS_FOR_PROCESSES = 3
+_FILES_PER_THREAD_JOB = 8
+_FILES_PER_PROCESS_JOB = 64
 _ROWS_VERSION = 4  # raise it when an unchanged container would give other records
-_CAPTION_VERSION = 2  # the same for a caption file
+_CAPTION_VERSION = 2  # raise it when an unchanged caption file would give another text
+
+
+class _FileToRead(NamedTuple):
+    """All that a worker needs to scan one plain file.
+
+    Attributes:
+        record: Its record so far, with the status "other".
+        location: Its absolute path or URL.
+        size: Its size by the listing, or 0 if that is unknown.
+        caption_file: Its caption file, if it has one. The `name` of that is an absolute path or URL.
+        is_linked: Whether a container's row names it, so that it is meant as an image whatever it looks like.
+    """
+
+    record: ScanRecord
+    location: str
+    size: int
+    caption_file: File | None
+    is_linked: bool
 
 
 class SourceScan:
-    """One source's scan. `earlier` holds the records of the last one, from which unchanged files are taken over.
+    """The scan of one source.
 
-    `give` gets each sound image that is read.
+    Attributes:
+        images_read: How many images it has read, and not taken over from the previous scan.
     """
 
     def __init__(
         self,
         source: ImageSource,
-        earlier: pa.Table | None = None,
+        previous: pa.Table | None = None,
         attachments: Collection[str] = (),
         workers: int = 4,
         on_image: ImageCallback | None = None,
     ) -> None:
-        self._source, self._attachments, self._workers, self._on_image = source, attachments, workers, on_image
-        self._earlier = _EarlierScan(RECORD_SCHEMA.empty_table() if earlier is None else earlier)
-        self.computed = 0
+        """Reads nothing yet.
+
+        Args:
+            source: The source to scan.
+            previous: The records of its last scan, from which those of unchanged files are taken over.
+            attachments: The columns of containers whose images are labels, such as masks.
+            workers: How many threads or processes read plain files.
+            on_image: Is called with the id and bytes of each sound image that is read.
+        """
+        self.images_read = 0
+        self._source = source
+        self._previous = PreviousScan(RECORD_SCHEMA.empty_table() if previous is None else previous)
+        self._attachments = attachments
+        self._workers = workers
+        self._on_image = on_image
 
     def run(self, files: Sequence[File], *, follow_paths: bool) -> pa.Table:
-        """Returns a row for each `ScanRecord`: first those of the containers, then one for each plain file."""
-        containers = [file for file in files if self._source.is_container(file.name)]
-        in_containers = pa.concat_tables([RECORD_SCHEMA.empty_table(), *self._containers(containers, follow_paths)])
-        links = in_containers.select(["path", "caption"]).filter(pc.equal(in_containers["status"], "link"))
-        linked = dict(zip(links["path"].to_pylist()[::-1], links["caption"].to_pylist()[::-1], strict=True))
-        names = {file.name for file in containers} | set(linked)
-        plain = [file for file in files if file.name not in names and suffix(file.name) not in NON_IMAGE_SUFFIXES]
-        plain = plain[: self._source.settings.limit]
-        plain += [File(name, stamp_of(self._source.locate(name))) for name in sorted(linked)]
-        return pa.concat_tables([in_containers, self._plain_files(plain, files, linked)])
+        """Returns a table of `ScanRecord`s: first those of the containers, then one for each plain file.
 
-    def _containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[pa.Table]:
-        settings, left = self._source.settings, self._source.settings.limit
-        reader = ContainerScan(self._source, self._attachments, follow_paths=follow_paths, on_image=self._on_image)
+        Args:
+            files: The source's listing.
+            follow_paths: Whether the image files that containers' rows name are scanned too.
+        """
+        containers = [file for file in files if self._source.is_container(file.name)]
+        tables = [RECORD_SCHEMA.empty_table(), *self._scan_containers(containers, follow_paths)]
+        container_records = pa.concat_tables(tables)
+        linked_captions = _captions_of_linked_files(container_records)
+
+        handled_names = {file.name for file in containers} | set(linked_captions)
+        plain_files = [
+            file for file in files if file.name not in handled_names and suffix(file.name) not in NON_IMAGE_SUFFIXES
+        ]
+        plain_files = plain_files[: self._source.settings.limit]
+        plain_files += [File(name, stamp_of(self._source.locate(name))) for name in sorted(linked_captions)]
+        return pa.concat_tables([container_records, self._scan_plain_files(plain_files, files, linked_captions)])
+
+    def _scan_containers(self, files: Sequence[File], follow_paths: bool) -> Iterator[pa.Table]:
+        """Yields each container's records, until the source's `limit` of rows is reached."""
+        settings = self._source.settings
+        scan = ContainerScan(self._source, self._attachments, follow_paths=follow_paths, on_image=self._on_image)
         columns = (settings.image_column, settings.caption_column, sorted(self._attachments))
         options = (DECODER_VERSION, _ROWS_VERSION, *columns)
-        for file, number in zip(files, self._earlier.numbers(files), strict=True):
-            if left == 0:
+        rows_left = settings.limit
+        for file, file_index in zip(files, self._previous.file_indices(files), strict=True):
+            if rows_left == 0:
                 return
-            stamp = f"{file.stamp}:{json_digest(options, follow_paths, left)[:8]}"
-            if self._earlier.unchanged(np.array([number]), [stamp])[0]:
-                records = self._earlier.all_records(number)
+            stamp = f"{file.stamp}:{json_digest(options, follow_paths, rows_left)[:8]}"
+            (is_unchanged,) = self._previous.are_unchanged(np.array([file_index]), [stamp])
+            if is_unchanged:
+                records = self._previous.records_of_file(file_index)
             else:
-                records = reader.records(file.name, stamp, left)
-                self.computed += pc.sum(is_image(records)).as_py()
-            if left is not None:
-                left -= pc.count_distinct(records["row"]).as_py()
+                records = scan.records(file.name, stamp, rows_left)
+                self.images_read += pc.sum(is_image_record(records)).as_py()
+            if rows_left is not None:
+                rows_left -= pc.count_distinct(records["row"]).as_py()
             yield records
 
-    def _plain_files(self, files: Sequence[File], listed: Sequence[File], linked: Mapping[str, str | None]) -> pa.Table:
-        captions = self._source.caption_files([file.name for file in files], listed)
-        numbers = self._earlier.numbers(files)
-        unchanged = self._earlier.unchanged(numbers, map(partial(_stamp, captions=captions, linked=linked), files))
-        changed = np.flatnonzero(~unchanged)
-        read = to_table(self._read_all((self._job(files[int(own)], captions, linked) for own in changed), len(changed)))
-        self.computed += pc.sum(is_image(read), min_count=0).as_py()
+    def _scan_plain_files(
+        self, files: Sequence[File], listing: Sequence[File], linked_captions: Mapping[str, str | None]
+    ) -> pa.Table:
+        """Returns one record for each of the `files`, in their order. Only the changed ones are read.
+
+        Args:
+            files: The plain files to scan.
+            listing: All the source's files, among which are the caption files.
+            linked_captions: The names of the files that rows point to, each with its row's caption.
+        """
+        caption_files = self._source.caption_files([file.name for file in files], listing)
+        file_indices = self._previous.file_indices(files)
+        stamps = (_plain_file_stamp(file, caption_files, linked_captions) for file in files)
+        is_unchanged = self._previous.are_unchanged(file_indices, stamps)
+        changed = np.flatnonzero(~is_unchanged)
+
+        to_read = (self._file_to_read(files[int(index)], caption_files, linked_captions) for index in changed)
+        new_records = records_table(self._read_files(to_read, len(changed)))
+        self.images_read += pc.sum(is_image_record(new_records), min_count=0).as_py()
         if len(changed) == len(files):
-            return read
-        earlier, order = self._earlier.records, np.empty(len(files), int)
-        order[unchanged] = self._earlier.first_rows(numbers[unchanged])
-        order[changed] = len(earlier) + np.arange(len(changed))
-        return pa.concat_tables([earlier, read]).take(order)
+            return new_records
 
-    def _job(self, file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> "_Job":
-        stamp = _stamp(file, captions, linked)
-        record = ScanRecord(file.name, stamp, "other", display_name(file.name), caption=linked.get(file.name))
-        caption = captions.get(stem(file.name))
-        sidecar = caption and File(self._source.locate(caption.name), caption.stamp)
-        return _Job(record, self._source.locate(file.name), file.size, sidecar, file.name in linked)
+        old_records = self._previous.records
+        row_of_file = np.empty(len(files), int)  # in the old records, followed by the new
+        row_of_file[is_unchanged] = self._previous.first_rows(file_indices[is_unchanged])
+        row_of_file[changed] = len(old_records) + np.arange(len(changed))
+        return pa.concat_tables([old_records, new_records]).take(row_of_file)
 
-    def _read_all(self, jobs: Iterator["_Job"], count: int) -> Iterator[ScanRecord]:
+    def _file_to_read(
+        self, file: File, caption_files: Mapping[str, File], linked_captions: Mapping[str, str | None]
+    ) -> _FileToRead:
+        """Gathers what a worker, which has no source, needs to scan the file."""
+        stamp = _plain_file_stamp(file, caption_files, linked_captions)
+        record = ScanRecord(file.name, stamp, "other", display_name(file.name), caption=linked_captions.get(file.name))
+        caption_file = caption_files.get(stem(file.name))
+        if caption_file:
+            caption_file = File(self._source.locate(caption_file.name), caption_file.stamp)
+        is_linked = file.name in linked_captions
+        return _FileToRead(record, self._source.locate(file.name), file.size, caption_file, is_linked)
+
+    def _read_files(self, files: Iterator[_FileToRead], count: int) -> Iterator[ScanRecord]:
+        """Yields the record of each of `count` files, in order, while it shows progress and hands on the images."""
         with progress("Hashing", count, "files") as advance:
-            for block in self._read_blocks(jobs, count) if count else ():
-                for record, data in block:
-                    hand_on(record, data, self._on_image)
+            if not count:
+                return
+            for results in self._read_in_parallel(files, count):
+                for record, data in results:
+                    hand_on_if_usable(record, data, self._on_image)
                     yield record
-                advance(len(block))
+                advance(len(results))
 
-    def _read_blocks(self, jobs: Iterator["_Job"], count: int) -> Iterator[list[tuple[ScanRecord, bytes]]]:
-        """Headers are parsed in Python, so threads gain little: many local files are spread over processes."""
-        first, workers = next(jobs), self._workers
-        jobs, read = chain([first], jobs), partial(_read_files, keep=bool(self._on_image))
-        if count < _MIN_FILES_FOR_PROCESSES or workers < 3 or is_url(first.location):
-            yield from map_ahead(read, self._blocks(jobs, 8), workers=workers, ahead=4 * workers)
+    def _read_in_parallel(self, files: Iterator[_FileToRead], count: int) -> Iterator[list[tuple[ScanRecord, bytes]]]:
+        """Yields, job by job, the files' records with their bytes if those are to be handed on.
+
+        Headers are parsed in Python, so threads gain little. Many local files are therefore spread over processes.
+        """
+        first_file = next(files)
+        files = chain([first_file], files)
+        workers = self._workers
+        read_job = partial(_read_job, keep_data=bool(self._on_image))
+        if count < _MIN_FILES_FOR_PROCESSES or workers < _MIN_WORKERS_FOR_PROCESSES or is_url(first_file.location):
+            jobs = self._split_into_jobs(files, _FILES_PER_THREAD_JOB)
+            yield from map_ahead(read_job, jobs, workers=workers, ahead=4 * workers)
             return
         with process_pool(workers) as pool:
-            yield from map_ahead_on(pool, read, self._blocks(jobs, 64), 4 * workers)
+            yield from map_ahead_on(pool, read_job, self._split_into_jobs(files, _FILES_PER_PROCESS_JOB), 4 * workers)
 
-    def _blocks(self, jobs: Iterator["_Job"], most: int) -> Iterator[list["_Job"]]:
-        """Smaller where files are large and their contents wait to be handed on."""
-        for block in batched(jobs, most):
-            parts = 1 + sum(job.size for job in block) // BLOCK_BYTES if self._on_image else 1
-            yield from batched(block, max(len(block) // parts, 1))
-
-
-class _EarlierScan:
-    """The last scan's records, found by the *number* of their file. A file that it did not see has the number -1."""
-
-    def __init__(self, records: pa.Table) -> None:
-        self.records, self._names = records, records["file"].unique()
-        file = pc.index_in(records["file"], self._names).to_numpy()
-        self._order = np.argsort(file, kind="stable")
-        self._starts = np.searchsorted(file[self._order], np.arange(len(self._names) + 1))
-        transient = pa.array(filter(is_transient, records["reason"].unique().to_pylist()), pa.string())
-        unsettled = np.bincount(file[pc.is_in(records["reason"], transient).to_numpy()], minlength=len(self._names))
-        stamps = records["stamp"].take(pa.array(self._order[self._starts[:-1]], mask=unsettled > 0))
-        self._stamps = stamps.combine_chunks()
-
-    def numbers(self, files: Sequence[File]) -> np.ndarray:
-        names = pa.array([file.name for file in files], pa.string())
-        return pc.index_in(names, self._names).fill_null(-1).to_numpy()
-
-    def unchanged(self, numbers: np.ndarray, stamps: Iterable[str]) -> np.ndarray:
-        """Whether each file had this stamp then, and no rejection that may have passed since."""
-        then = self._stamps.take(pa.array(numbers, mask=numbers < 0))
-        return pc.equal(then, pa.array(stamps, pa.string())).fill_null(False).to_numpy(zero_copy_only=False)
-
-    def first_rows(self, numbers: np.ndarray) -> np.ndarray:
-        return self._order[self._starts[numbers]]
-
-    def all_records(self, number: int) -> pa.Table:
-        rows = self._order[self._starts[number] : self._starts[number + 1]]
-        return self.records.slice(rows[0], len(rows)) if rows[-1] - rows[0] < len(rows) else self.records.take(rows)
-
-
-def _stamp(file: File, captions: Mapping[str, File], linked: Mapping[str, str | None]) -> str:
-    """A plain file's record also depends on the decoder, and on its caption in a row or in a file beside it."""
-    caption, given = captions.get(stem(file.name)) if captions else None, linked.get(file.name)
-    beside = caption and f"{caption.stamp}:{_CAPTION_VERSION}"
-    return f"{file.stamp}:{DECODER_VERSION}:{json_digest(given)[:16] if given else beside}"
-
-
-class _Job(NamedTuple):
-    record: ScanRecord
-    location: str
-    size: int
-    caption: File | None  # named by its location
-    linked: bool
-
-
-def _read_files(jobs: Sequence[_Job], *, keep: bool) -> list[tuple[ScanRecord, bytes]]:
-    """Each file's record, and with `keep` its content."""
-    return [(record, data if keep else b"") for record, data in starmap(_read_file, jobs)]
-
-
-def _read_file(
-    record: ScanRecord, location: str, size: int, caption: File | None, linked: bool
-) -> tuple[ScanRecord, bytes]:
-    if suffix(record.file) not in IMAGE_SUFFIXES and not linked and not starts_like_image(location):
-        return record, b""
-    try:
-        check_size(size)
-        if caption and not record.caption:
-            if caption.size > MAX_CAPTION_BYTES:
-                raise Rejected(f"its caption file is over the limit of {MAX_CAPTION_BYTES:,} bytes")
-            record = record._replace(caption=decode_text(read_location(caption.name), errors="replace").text)
-        return inspect(record, data := read_location(location)), data
-    except Rejected as problem:
-        return record._replace(status="rejected", reason=str(problem)), b""
-
-
-def is_transient(reason: str | None) -> bool:
-    """Whether a rejection's cause lies outside the file, so that it can pass while the file stays as it is."""
-    return reason is not None and reason.startswith(("cannot be read", "HEIC needs"))
+    def _split_into_jobs(self, files: Iterator[_FileToRead], max_files: int) -> Iterator[list[_FileToRead]]:
+        """Yields lists of up to `max_files`: fewer where the files are large and their bytes wait to be handed on."""
+        for batch in batched(files, max_files):
+            job_count = 1
+            if self._on_image:
+                job_count += sum(file.size for file in batch) // MAX_BLOCK_BYTES
+            yield from batched(batch, max(len(batch) // job_count, 1))
 
 
 def starts_like_image(location: str) -> bool:
+    """Whether the file at a path or URL can be read, and starts with the signature of an image format."""
     try:
         with open_location(location) as file:
-            return looks_like_image(file.read(16))
+            return looks_like_image(file.read(SIGNATURE_BYTES))
     except OSError:
         return False
+
+
+def _captions_of_linked_files(container_records: pa.Table) -> dict[str, str | None]:
+    """Returns the name of each image file that a row points to, with the caption of the first row that does."""
+    links = container_records.select(["path", "caption"]).filter(pc.equal(container_records["status"], "link"))
+    captions: dict[str, str | None] = {}
+    for path, caption in zip(links["path"].to_pylist(), links["caption"].to_pylist(), strict=True):
+        captions.setdefault(path, caption)
+    return captions
+
+
+def _plain_file_stamp(file: File, caption_files: Mapping[str, File], linked_captions: Mapping[str, str | None]) -> str:
+    """Returns a stamp of all that a plain file's record depends on: the file, the decoder, and its caption."""
+    caption_stamp = None
+    if row_caption := linked_captions.get(file.name):
+        caption_stamp = json_digest(row_caption)[:16]
+    elif caption_files and (caption_file := caption_files.get(stem(file.name))):
+        caption_stamp = f"{caption_file.stamp}:{_CAPTION_VERSION}"
+    return f"{file.stamp}:{DECODER_VERSION}:{caption_stamp}"
+
+
+def _read_job(files: Sequence[_FileToRead], *, keep_data: bool) -> list[tuple[ScanRecord, bytes]]:
+    """In a worker: returns each file's record, with its bytes if `keep_data` is set, and with none otherwise."""
+    return [(record, data if keep_data else b"") for record, data in map(_read_file, files)]
+
+
+def _read_file(file: _FileToRead) -> tuple[ScanRecord, bytes]:
+    """Reads and checks a file and its caption. Returns its record and its bytes, which are empty if it was not read."""
+    record = file.record
+    is_image = suffix(record.file) in IMAGE_SUFFIXES or file.is_linked or starts_like_image(file.location)
+    if not is_image:
+        return record, b""
+    try:
+        check_size(file.size)
+        if file.caption_file and not record.caption:
+            if file.caption_file.size > MAX_CAPTION_BYTES:
+                raise Rejected(CAPTION_TOO_LONG)
+            record = record._replace(caption=decode_caption(read_location(file.caption_file.name)))
+        data = read_location(file.location)
+        return check_image(record, data), data
+    except Rejected as problem:
+        return record.rejected(str(problem)), b""

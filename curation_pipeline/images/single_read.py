@@ -1,4 +1,4 @@
-"""Handing the bytes that a scan reads to other work, so that it need not read the files again."""
+"""Handing the bytes that a scan reads to other work, such as embedding, so that it need not read the files again."""
 
 import queue
 import threading
@@ -8,78 +8,98 @@ from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
-ImageBlock = list[tuple[str, bytes]]  # images' ids and contents
+
+ImageBlock = list[tuple[str, bytes]]
+"""The ids and bytes of some images. They travel in blocks, since a queue is slow for one image at a time."""
 ImageCallback = Callable[[str, bytes], None]
+"""What a scan calls with the id and bytes of each sound image."""
 ImageConsumer = Callable[[Iterable[ImageBlock]], object]
-BLOCK_IMAGES, BLOCK_BYTES = 64, 4 << 20
-_BLOCKS_AHEAD = 8
+"""Work that takes the images as they arrive. It may return before it has had them all."""
+
+MAX_BLOCK_BYTES = 4 << 20  # a block is sent once it has reached this
+_MAX_BLOCK_IMAGES = 64
+_MAX_QUEUED_BLOCKS = 8
 
 
-def scan_with_consumers(scan: Callable[[ImageCallback], T], takers: Sequence[ImageConsumer]) -> T:
-    """Runs the scan beside the takers, at the pace of the slowest. A taker may return before it has had every image.
+def scan_with_consumers(scan: Callable[[ImageCallback], T], consumers: Sequence[ImageConsumer]) -> T:
+    """Runs a scan and its consumers side by side, at the pace of the slowest, and returns the scan's result.
 
-    The first taker has the calling thread, whose heap a model is quickest on, and which an interrupt reaches.
+    Args:
+        scan: Reads the images, and calls the function that it is given with each.
+        consumers: Each gets every image. The first runs in the calling thread, whose heap a model is quickest on, and
+            which an interrupt reaches.
     """
-    lines = [_Line() for _ in takers]
-    sender = _Sender(lines)
-    with ThreadPoolExecutor(len(takers)) as threads:
-        scanning = threads.submit(sender.run, scan)
-        others = [threads.submit(line.feed, taker) for line, taker in zip(lines[1:], takers[1:], strict=True)]
+    queues = [_ConsumerQueue(consumer) for consumer in consumers]
+    broadcaster = _Broadcaster(queues)
+    with ThreadPoolExecutor(len(consumers)) as threads:
+        running_scan = threads.submit(broadcaster.run_scan, scan)
+        other_consumers = [threads.submit(consumer_queue.run_consumer) for consumer_queue in queues[1:]]
         try:
-            lines[0].feed(takers[0])
-            for other in others:
+            queues[0].run_consumer()
+            for other in other_consumers:
                 other.result()
-            return scanning.result()
+            return running_scan.result()
         finally:
-            sender.cancelled.set()
+            broadcaster.cancelled.set()
 
 
-class _Line:
-    """A bounded queue to one taker. None ends it."""
+class _ConsumerQueue:
+    """A bounded queue of blocks to one consumer. None ends it."""
 
-    def __init__(self) -> None:
-        self._blocks: queue.Queue[ImageBlock | None] = queue.Queue(_BLOCKS_AHEAD)
-        self._taker_left = threading.Event()
+    def __init__(self, consumer: ImageConsumer) -> None:
+        self._consumer = consumer
+        self._blocks: queue.Queue[ImageBlock | None] = queue.Queue(_MAX_QUEUED_BLOCKS)
+        self._consumer_returned = threading.Event()
 
     def put(self, block: ImageBlock | None) -> None:
-        while not self._taker_left.is_set():
+        """Waits until there is room for the block. It is dropped if the consumer has returned."""
+        while not self._consumer_returned.is_set():
             with suppress(queue.Full):
-                return self._blocks.put(block, timeout=0.1)
+                self._blocks.put(block, timeout=0.1)
+                return
 
-    def feed(self, taker: ImageConsumer) -> None:
+    def run_consumer(self) -> None:
+        """Runs the consumer, in the calling thread, on the blocks as they arrive."""
         try:
-            taker(self._arriving())
+            self._consumer(self._arriving_blocks())
         finally:
-            self._taker_left.set()
+            self._consumer_returned.set()
 
-    def _arriving(self) -> Iterator[ImageBlock]:
+    def _arriving_blocks(self) -> Iterator[ImageBlock]:
         while (block := self._blocks.get()) is not None:
             yield block
 
 
-class _Sender:
-    def __init__(self, lines: Sequence[_Line]) -> None:
-        self._lines, self._block, self._bytes = lines, ImageBlock(), 0
-        self.cancelled = threading.Event()
+class _Broadcaster:
+    """Gathers a scan's images into blocks, and puts each block in every queue. Setting `cancelled` stops the scan."""
 
-    def run(self, scan: Callable[[ImageCallback], T]) -> T:
+    def __init__(self, queues: Sequence[_ConsumerQueue]) -> None:
+        self.cancelled = threading.Event()
+        self._queues = queues
+        self._block: ImageBlock = []
+        self._block_bytes = 0
+
+    def run_scan(self, scan: Callable[[ImageCallback], T]) -> T:
+        """Returns the scan's result, and ends the queues whether it succeeds or fails."""
         try:
-            result = scan(self._on_image)
-            self._send()
+            result = scan(self._add_image)
+            self._send_block()
             return result
         finally:
-            for line in self._lines:
-                line.put(None)
+            for consumer_queue in self._queues:
+                consumer_queue.put(None)
 
-    def _on_image(self, image_id: str, data: bytes) -> None:
+    def _add_image(self, image_id: str, data: bytes) -> None:
         if self.cancelled.is_set():
             raise CancelledError
         self._block.append((image_id, data))
-        self._bytes += len(data)
-        if len(self._block) == BLOCK_IMAGES or self._bytes >= BLOCK_BYTES:
-            self._send()
+        self._block_bytes += len(data)
+        if len(self._block) == _MAX_BLOCK_IMAGES or self._block_bytes >= MAX_BLOCK_BYTES:
+            self._send_block()
 
-    def _send(self) -> None:
-        for line in self._lines if self._block else ():
-            line.put(self._block)
-        self._block, self._bytes = ImageBlock(), 0
+    def _send_block(self) -> None:
+        if self._block:
+            for consumer_queue in self._queues:
+                consumer_queue.put(self._block)
+        self._block = []
+        self._block_bytes = 0

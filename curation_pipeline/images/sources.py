@@ -1,4 +1,4 @@
-"""Image sources: a set of files, each an image or a container of images."""
+"""Image sources, which are the entries under `images` in a project file, and the registry of their URL schemes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
@@ -12,81 +12,121 @@ from curation_pipeline.core.urls import secret_links, stands_for_secret_url, wit
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Row, WantedRows
-from curation_pipeline.images.locations import File, FileSet, stem, suffix
+from curation_pipeline.images.file_set import FileSet
+from curation_pipeline.images.locations import File, stem, suffix
 
-_HUB_SETTINGS = ("config", "split", "revision", "streaming")
+_SETTINGS_ONLY_FOR_HUB = ("config", "split", "revision", "streaming")
 
 
 class ImageSource:
-    """Files at a path, glob or fsspec URL. Subclasses list or read them in their own way."""
+    """The files at a path, glob or fsspec URL. Each is an image, or a *container* of images, such as a tar.
+
+    A subclass lists or reads them in its own way. The methods take a file's `name` as `files` gives it.
+
+    Attributes:
+        settings: The source's entry in the project file.
+        file_set: Lists and locates its files.
+        label: Its name in tables and messages: the path, without a URL's password or signature.
+    """
 
     def __init__(self, settings: ImageSourceSettings, root: Path, exclude: Collection[Path] = ()) -> None:
+        """`root` is the folder that a relative path starts from. A listing does not enter the folders in `exclude`."""
         self.settings = settings
         self.file_set = FileSet(settings.path, root, exclude)
         self.label = without_secrets(settings.path)
 
     def files(self) -> list[File]:
-        if given := [name for name in _HUB_SETTINGS if name in self.settings.model_fields_set]:
-            raise ConfigError(f"images: '{given[0]}' is for hf:// data sets, not for '{self.label}'. Remove it.")
+        """Returns the files, sorted by name, each with a stamp that changes whenever its content may have."""
+        for setting in _SETTINGS_ONLY_FOR_HUB:
+            if setting in self.settings.model_fields_set:
+                raise ConfigError(f"images: '{setting}' is for hf:// data sets, not for '{self.label}'. Remove it.")
         return self.file_set.files()
 
     def locate(self, name: str) -> str:
-        """The location may hold a password or a signature, so it is for reading and never for storing."""
-        return self._secret_links.get(name, name) if stands_for_secret_url(name) else self.file_set.locate(name)
+        """Returns a file's absolute path or URL. That may hold a password or a signature, so it is never stored."""
+        if stands_for_secret_url(name):
+            return self._secret_urls.get(name, name)
+        return self.file_set.locate(name)
 
     @cached_property
-    def _secret_links(self) -> dict[str, str]:
-        """The URLs of the images that rows point to, which only the rows themselves hold in full."""
+    def _secret_urls(self) -> dict[str, str]:
+        """The whole URLs of the images that rows point to, by their stored names. Only the rows hold the secrets."""
         containers = (file.name for file in self.files() if self.is_container(file.name))
-        rows = islice((row for name in containers for row in self.rows(name)), self.settings.limit)
-        return dict(link for row in rows for link in secret_links(row.values))
+        rows = (row for container in containers for row in self.rows(container))
+        urls: dict[str, str] = {}
+        for row in islice(rows, self.settings.limit):
+            urls.update(secret_links(row.values))
+        return urls
 
     def is_container(self, name: str) -> bool:
+        """Whether a file is read as rows, and not as one image."""
+        if suffix(name) not in CONTAINERS:
+            return False
         # A JSON Lines file that merely lies among the images holds labels or notes.
-        return suffix(name) in CONTAINERS and not (suffix(name) == ".jsonl" and self.is_folder)
+        return not (suffix(name) == ".jsonl" and self.is_folder)
 
     @property
     def is_folder(self) -> bool:
+        """Whether files of every type are listed, as of a folder or `photos/*`, so that some may be of no concern."""
         return self.file_set.is_folder
-
-    def caption_files(self, images: Collection[str], listed: Iterable[File]) -> dict[str, File]:
-        """By name without its suffix. A folder's are among the `listed` files; a glob's have to be looked for."""
-        if self.is_folder:
-            found = [file for file in listed if suffix(file.name) in CAPTION_SUFFIXES]
-        else:
-            names = [name for name in images if not stands_for_secret_url(name)]
-            found = self.file_set.companions(names, CAPTION_SUFFIXES) if names else []
-        found.sort(key=lambda file: -CAPTION_SUFFIXES.index(suffix(file.name)))
-        return {stem(file.name): file for file in found}
-
-    def count(self, name: str) -> int:
-        """A container's rows, without reading its images."""
-        return count_rows(self.locate(name))
-
-    def class_names(self, name: str) -> dict[str, list[str]]:
-        """For each of a container's columns that holds classes as numbers: their names."""
-        return parquet.class_names(self.locate(name)) if suffix(name) == ".parquet" else {}
 
     @property
     def follows_paths(self) -> bool:
-        """Whether rows may point to image files. Not in a walked folder, where those files are found anyway."""
+        """Whether rows may point to image files. Not in a folder, where those files are listed anyway."""
         return not self.is_folder
 
+    def caption_files(self, images: Collection[str], listed: Iterable[File]) -> dict[str, File]:
+        """Returns the caption files, by their names without the suffix, which are their images' too.
+
+        Args:
+            images: The names of the image files. For a glob, captions have to be looked for beside them.
+            listed: The result of `files`. For a folder, the captions are among them.
+        """
+        if self.is_folder:
+            captions = [file for file in listed if suffix(file.name) in CAPTION_SUFFIXES]
+        else:
+            names = [name for name in images if not stands_for_secret_url(name)]
+            captions = self.file_set.companions(names, CAPTION_SUFFIXES) if names else []
+        # Of two files for one image, that with the preferred suffix comes last, and so stays.
+        captions.sort(key=lambda file: -CAPTION_SUFFIXES.index(suffix(file.name)))
+        return {stem(file.name): file for file in captions}
+
+    def count(self, name: str) -> int:
+        """Returns the number of rows in a container, without checking its images."""
+        return count_rows(self.locate(name))
+
+    def class_names(self, name: str) -> dict[str, list[str]]:
+        """Returns the names of the classes in each of a container's columns that holds classes as numbers."""
+        return parquet.class_names(self.locate(name)) if suffix(name) == ".parquet" else {}
+
     def rows(self, name: str, wanted: WantedRows | None = None) -> Iterator[Row]:
-        return CONTAINERS[suffix(name)](self.locate(name), wanted)
+        """Yields a container's rows in order: all of them, or at least those whose indices are `wanted`."""
+        read_rows = CONTAINERS[suffix(name)]
+        return read_rows(self.locate(name), wanted)
 
 
 SourceFactory = Callable[[ImageSourceSettings, Path, Collection[Path]], ImageSource]
 SOURCES: Registry[SourceFactory] = Registry("URL scheme", {"hf": "curation_pipeline.images.hub:hub_source"})
+"""The schemes that fsspec does not cover. An entry is called with the arguments of `ImageSource`."""
 
 
 def open_source(settings: ImageSourceSettings, root: Path, exclude: Collection[Path] = ()) -> ImageSource:
+    """Returns the source for an entry under `images`: that of its URL's registered scheme, or a plain `ImageSource`.
+
+    Args:
+        settings: The entry.
+        root: The folder that a relative path starts from.
+        exclude: Folders that a listing must not enter.
+    """
     scheme, separator, _ = settings.path.partition("://")
     factory = SOURCES[scheme] if separator and scheme in SOURCES else ImageSource
     return factory(settings, root, exclude)
 
 
 def count_rows(location: str) -> int:
+    """Returns the number of rows in the container at a path or URL, reading as little of it as its format allows."""
     if suffix(location) == ".parquet":
         return parquet.count_rows(location)
-    return sum(1 for _ in CONTAINERS[suffix(location)](location, frozenset()))
+    read_rows = CONTAINERS[suffix(location)]
+    no_rows_wanted: frozenset[int] = frozenset()
+    return sum(1 for _ in read_rows(location, no_rows_wanted))

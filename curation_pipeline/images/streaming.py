@@ -1,20 +1,21 @@
-"""A source as parts that can be read independently, row by row, with nothing stored."""
+"""A source as parts that ranks and workers can read independently, row by row. Nothing is scanned first or stored."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.core.text import decode_text
 from curation_pipeline.core.urls import display_name
-from curation_pipeline.images.captions import prompt_from_caption
-from curation_pipeline.images.containers.base import Row
+from curation_pipeline.images.captions import decode_caption, prompt_from_caption
+from curation_pipeline.images.container_scan import ContainerScan, linked_name
+from curation_pipeline.images.containers.base import Row, row_members
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
-from curation_pipeline.images.locations import read_location, stem, suffix
+from curation_pipeline.images.locations import File, read_location, stem, suffix
 from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES, starts_like_image
-from curation_pipeline.images.scan_records import ContainerScan, ScanRecord, linked_name, members
+from curation_pipeline.images.scan_records import ScanRecord
 from curation_pipeline.images.sources import ImageSource
 
 FILES_IN_PART = 64
@@ -22,7 +23,15 @@ FILES_IN_PART = 64
 
 @dataclass
 class StreamedRow:
-    """`images` holds each image's path and bytes. `problem` says why there are none."""
+    """One image file, or one row of a container, with its images still encoded.
+
+    Attributes:
+        id: The file's name, or `<container>#<index of the row>`.
+        images: The name and the bytes of each of its images.
+        prompt: Its caption, without quality tags.
+        fields: The values of a container's row, with references in place of images.
+        problem: Why there are no images, if there are none.
+    """
 
     id: str
     images: list[tuple[str, bytes]] = field(default_factory=list)
@@ -32,83 +41,120 @@ class StreamedRow:
 
 
 class SourcePart(Protocol):
-    def count(self) -> int: ...
+    """Some rows that can be read without reading any others: a container, or a few image files."""
+
+    def count(self) -> int:
+        """Returns the number of rows."""
 
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
-        """Those whose positions are in `wanted`, which may reach past the end."""
+        """Yields the rows whose positions in the part are in `wanted`, which may reach past the end."""
 
 
 def source_parts(source: ImageSource) -> list[SourcePart]:
-    listed = source.files()
-    names, parts, left = [file.name for file in listed], list[SourcePart](), source.settings.limit
-    for name in filter(source.is_container, names):
-        if left != 0:
-            parts.append(_Container(source, name, left))
-            left = left and left - parts[-1].count()
-    plain = [name for name in names if not source.is_container(name) and suffix(name) not in NON_IMAGE_SUFFIXES]
-    plain = [name for name in plain if suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))]
-    plain = plain[: source.settings.limit]
-    captions = {key: file.name for key, file in source.caption_files(plain, listed).items()}
-    files = ((name, captions.get(stem(name))) for name in plain)
-    parts += [_Files(source, own) for own in batched(files, FILES_IN_PART)]
+    """Lists a source, and returns its parts: one for each container, then the image files in groups of 64."""
+    listing = source.files()
+    parts = [*_container_parts(source, listing), *_image_file_parts(source, listing)]
     if not parts:
         raise InputError(f"'{source.label}' holds no images.")
     return parts
 
 
+def _container_parts(source: ImageSource, listing: Sequence[File]) -> Iterator[SourcePart]:
+    """Yields a part for each container, until the source's `limit` of rows is reached."""
+    rows_left = source.settings.limit
+    for file in listing:
+        if rows_left == 0:
+            return
+        if source.is_container(file.name):
+            part = _ContainerPart(source, file.name, rows_left)
+            if rows_left is not None:
+                rows_left -= part.count()
+            yield part
+
+
+def _image_file_parts(source: ImageSource, listing: Sequence[File]) -> Iterator[SourcePart]:
+    """Yields the source's image files, up to its `limit`, in groups."""
+    names = [file.name for file in listing if _is_image_file(source, file.name)][: source.settings.limit]
+    caption_name_by_stem = {image_stem: file.name for image_stem, file in source.caption_files(names, listing).items()}
+    images_and_captions = ((name, caption_name_by_stem.get(stem(name))) for name in names)
+    for group in batched(images_and_captions, FILES_IN_PART):
+        yield _ImageFilesPart(source, group)
+
+
+def _is_image_file(source: ImageSource, name: str) -> bool:
+    if source.is_container(name) or suffix(name) in NON_IMAGE_SUFFIXES:
+        return False
+    return suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))
+
+
 @dataclass(frozen=True)
-class _Files:
+class _ImageFilesPart:
+    """Image files, each of which is a row. `names` holds each one's name, with that of its caption file or None."""
+
     source: ImageSource
-    names: Sequence[tuple[str, str | None]]  # with their caption files
+    names: Sequence[tuple[str, str | None]]
 
     def count(self) -> int:
+        """Returns the number of files."""
         return len(self.names)
 
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
-        for name, caption_file in self.names[wanted.start : wanted.stop : wanted.step]:
+        """Yields the files at the `wanted` positions. One that cannot be read has a `problem`."""
+        for name, caption_name in self.names[wanted.start : wanted.stop : wanted.step]:
             try:
-                caption = (
-                    caption_file and decode_text(read_location(self.source.locate(caption_file)), errors="replace").text
-                )
-                yield StreamedRow(name, [(name, read_location(self.source.locate(name)))], prompt_from_caption(caption))
+                caption = decode_caption(self._read(caption_name)) if caption_name else None
+                yield StreamedRow(name, [(name, self._read(name))], prompt_from_caption(caption))
             except Rejected as problem:
                 yield StreamedRow(name, problem=str(problem))
 
+    def _read(self, name: str) -> bytes:
+        return read_location(self.source.locate(name))
+
 
 @dataclass(frozen=True)
-class _Container:
+class _ContainerPart:
+    """The rows of the container `name`, or only the first `limit` of them."""
+
     source: ImageSource
     name: str
     limit: int | None
 
     def count(self) -> int:
-        return min(self.source.count(self.name), self.limit or 1 << 62)
+        """Returns the number of rows, up to the limit."""
+        return min(self.source.count(self.name), self.limit or sys.maxsize)
 
     def rows(self, wanted: range) -> Iterator[StreamedRow]:
-        scan, columns = ContainerScan(self.source, (), follow_paths=True), set[str]()
-        wanted = range(wanted.start, min(wanted.stop, self.limit or wanted.stop), wanted.step)
+        """Yields the rows at the `wanted` positions, whose images are found and checked as a scan does it."""
+        scan = ContainerScan(self.source, attachments=(), follow_paths=True)
+        image_columns: set[str] = set()
+        if self.limit:
+            wanted = range(wanted.start, min(wanted.stop, self.limit), wanted.step)
         for row in self.source.rows(self.name, wanted):
             if row.index >= wanted.stop:
                 return
             if row.index in wanted:
-                yield self._streamed(
-                    row, scan.row_records(row, ScanRecord(self.name, "", "row", row=row.index), columns)
-                )
+                row_record = ScanRecord(self.name, "", "row", row=row.index)
+                yield self._streamed_row(row, scan.row_records(row, row_record, image_columns))
 
-    def _streamed(self, row: Row, records: Sequence[ScanRecord]) -> StreamedRow:
+    def _streamed_row(self, row: Row, records: Sequence[ScanRecord]) -> StreamedRow:
+        """Returns the row with the images that its scan `records` found. If any is bad, it has a `problem` and none."""
         streamed = StreamedRow(f"{self.name}#{row.index}", fields=json.loads(records[0].fields or "{}"))
-        values: Mapping[str, Any] = {member: value for _, member, value in members(row)}
+        value_by_member = {member: value for _, member, value in row_members(row)}
+        image_records = [record for record in records if record.status != "row"]
         try:
-            for record in (record for record in records if record.status != "row"):
+            if not image_records:
+                raise Rejected("the row has no image")
+            for record in image_records:
                 if record.status == "rejected":
                     raise Rejected(record.reason)
-                value = values[record.member or ""]
-                linked = record.status == "link"
-                data = read_location(self.source.locate(linked_name(self.name, value))) if linked else value.data
+                value = value_by_member[record.member or ""]
+                if record.status == "link":
+                    data = read_location(self.source.locate(linked_name(self.name, value)))
+                else:
+                    data = value.data
                 streamed.images.append((display_name(record.path), data))
                 streamed.prompt = prompt_from_caption(record.caption)
-            if not streamed.images:
-                raise Rejected("the row has no image")
         except Rejected as problem:
-            streamed.images, streamed.problem = [], str(problem)
+            streamed.images = []
+            streamed.problem = str(problem)
         return streamed

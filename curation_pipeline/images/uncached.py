@@ -1,4 +1,4 @@
-"""Of the images that a scan hands on, those that the cache lacks."""
+"""Picking out, from the images that a running scan hands on, those whose vectors the cache lacks."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,89 +15,138 @@ from curation_pipeline.images.locations import File, suffix
 from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource
 
-_SECONDS_BETWEEN_RECORDS = 10
+_SECONDS_BETWEEN_USE_RECORDS = 10
 
 
 class ListedAmount(NamedTuple):
-    """What listings tell of the number of images."""
+    """What the sources' listings tell of the number of images, before any file is read.
 
-    files: int = 0
+    Attributes:
+        image_files: The number of plain image files.
+        container_bytes: The total size of the containers that hold their images, and are read whole.
+        has_unknown_part: Whether there are other containers, whose size says nothing of their number of images.
+    """
+
+    image_files: int = 0
     container_bytes: int = 0
-    is_open: bool = False  # whether there are more, in containers of which an unknown part is read
+    has_unknown_part: bool = False
 
     @classmethod
-    def from_listings(cls, listed: Iterable[tuple[ImageSource, Sequence[File]]]) -> Self:
-        count, sizes = 0, list[int]()
-        for source, files in listed:
-            count += len([file for file in files if suffix(file.name) in IMAGE_SUFFIXES][: source.settings.limit])
-            for file in (file for file in files if source.is_container(file.name)):
-                holds_all_it_gives = not source.settings.limit and suffix(file.name) != ".jsonl"
-                sizes.append(file.size * holds_all_it_gives)
-        return cls(count, sum(sizes), not all(sizes))
+    def from_listings(cls, listings: Iterable[tuple[ImageSource, Sequence[File]]]) -> Self:
+        """Adds up the listed files of each source."""
+        image_files = 0
+        container_bytes = 0
+        has_unknown_part = False
+        for source, files in listings:
+            limit = source.settings.limit
+            images = [file for file in files if suffix(file.name) in IMAGE_SUFFIXES]
+            image_files += len(images[:limit])
+            for file in files:
+                if not source.is_container(file.name):
+                    continue
+                # A limit leaves rows unread, and JSON Lines only names its images.
+                if limit or suffix(file.name) == ".jsonl" or not file.size:
+                    has_unknown_part = True
+                else:
+                    container_bytes += file.size
+        return cls(image_files, container_bytes, has_unknown_part)
 
 
 class UncachedImages:
-    """Gives each lacking image once. Use it in a `with`, which records their use in the cache.
+    """Iterates over the id and bytes of each arriving image that lacks a vector in some space of the cache, once.
 
-    `asset` is the one whose work this is, in the work folder `owner`. `spaces` describe what each image needs.
+    Use it in a `with`, at whose end it records in the cache that the project needs these images' vectors.
+
+    Attributes:
+        ids: The ids of the images that were found to lack a vector so far.
+        missing_by_space: For each of the spaces, the ids that it was found to lack so far.
     """
 
     def __init__(
         self,
         blocks: Iterable[ImageBlock],
-        extent: ListedAmount,
+        amount: ListedAmount,
         cache: VectorCache,
-        owner: Path,
-        asset: str,
-        spaces: Sequence[Mapping[str, Any]],
+        workdir: Path,
+        use: str,
+        cache_keys: Sequence[Mapping[str, Any]],
     ) -> None:
-        self._blocks, self._extent, self._cache, self._owner, self._asset = blocks, extent, cache, owner, asset
-        self._described, self._spaces = spaces, [cache.space(description) for description in spaces]
-        self.missing_by_space = [set[str]() for _ in spaces]  # so far, by space
-        self.ids, self._packed = set[str](), bytearray()
-        self._arrived = self._arrived_bytes = self._passed_over = 0
+        """Opens the spaces, and reads no block yet.
+
+        Args:
+            blocks: The ids and bytes of the images, as the scan hands them on.
+            amount: How much the sources' listings hold, for `expected_count`.
+            cache: The cache of vectors.
+            workdir: The project's work folder, by which the cache knows the project.
+            use: The name of the asset that needs the vectors.
+            cache_keys: The key of each space in which every image should have a vector.
+        """
+        self._blocks = blocks
+        self._amount = amount
+        self._cache = cache
+        self._workdir = workdir
+        self._use = use
+        self._cache_keys = cache_keys
+        self._spaces = [cache.space(key) for key in cache_keys]
+
+        self.ids: set[str] = set()
+        self.missing_by_space = [set[str]() for _ in cache_keys]
+        self._packed_ids = bytearray()
+        self._arrived_count = 0
+        self._arrived_bytes = 0
+        self._skipped_count = 0
         self._has_ended = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._packed:
+        if self._packed_ids:
             self._record_use()
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
-        due = 0.0
+        next_record_time = 0.0
         for block in self._blocks:
-            new = self._new_in(block)
-            if new and time.monotonic() >= due:
+            uncached = self._take_uncached(block)
+            if uncached and time.monotonic() >= next_record_time:
                 self._record_use()
-                due = time.monotonic() + _SECONDS_BETWEEN_RECORDS
-            yield from new.items()
+                next_record_time = time.monotonic() + _SECONDS_BETWEEN_USE_RECORDS
+            yield from uncached.items()
         self._has_ended = True
 
     def expected_count(self) -> int | None:
-        """About how many it will give in all. Containers are taken to hold images of the mean size so far."""
+        """Returns about how many images this will yield in all, or None if the listings cannot tell.
+
+        Containers are taken to hold images of the mean size so far.
+        """
         if self._has_ended:
             return len(self.ids)
-        if self._extent.is_open:
+        if self._amount.has_unknown_part:
             return None
-        in_containers = self._extent.container_bytes * self._arrived // max(self._arrived_bytes, 1)
-        return max(self._extent.files + in_containers, self._arrived) - self._passed_over
+        in_containers = self._amount.container_bytes * self._arrived_count // max(self._arrived_bytes, 1)
+        total = max(self._amount.image_files + in_containers, self._arrived_count)
+        return total - self._skipped_count
 
-    def _new_in(self, block: ImageBlock) -> dict[str, bytes]:
-        unseen = {image: data for image, data in block if image not in self.ids}
-        ids = pack_ids(unseen)
-        for lacking, space in zip(self.missing_by_space, self._spaces, strict=True):
-            lacking.update(compress(unseen, space.locate(ids) < 0))
-        new = {image: data for image, data in unseen.items() if any(image in own for own in self.missing_by_space)}
-        self.ids.update(new)
-        self._packed += pack_ids(new).tobytes()
-        self._arrived += len(block)
+    def _take_uncached(self, block: ImageBlock) -> dict[str, bytes]:
+        """Counts a block in, and returns the bytes, by id, of its images that lack a vector and did not come before."""
+        unseen = {image_id: data for image_id, data in block if image_id not in self.ids}
+        packed_unseen = pack_ids(unseen)
+        for missing_ids, space in zip(self.missing_by_space, self._spaces, strict=True):
+            is_missing = space.locate(packed_unseen) < 0
+            missing_ids.update(compress(unseen, is_missing))
+        uncached = {
+            image_id: data
+            for image_id, data in unseen.items()
+            if any(image_id in missing_ids for missing_ids in self.missing_by_space)
+        }
+        self.ids.update(uncached)
+        self._packed_ids += pack_ids(uncached).tobytes()
+        self._arrived_count += len(block)
         self._arrived_bytes += sum(len(data) for _, data in block)
-        self._passed_over += len(block) - len(new)
-        return new
+        self._skipped_count += len(block) - len(uncached)
+        return uncached
 
     def _record_use(self) -> None:
-        """So that cleaning spares what a killed run has finished. The asset replaces the record with its own."""
-        ids = np.frombuffer(bytes(self._packed), PACKED_ID_DTYPE)
-        self._cache.record_use(self._owner, self._asset, [(description, ids) for description in self._described])
+        """Records the ids so far, so that cleaning spares what a killed run has finished. The asset replaces this."""
+        ids = np.frombuffer(bytes(self._packed_ids), PACKED_ID_DTYPE)
+        self._cache.record_use(self._workdir, self._use, [(key, ids) for key in self._cache_keys])

@@ -13,7 +13,8 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import LOCK_FILE
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
-from curation_pipeline.images.locations import FileSet, stem, suffix
+from curation_pipeline.images.file_set import FileSet
+from curation_pipeline.images.locations import stem, suffix
 from curation_pipeline.starter.ratings import listed
 
 SHARDS = (".parquet", ".tar")

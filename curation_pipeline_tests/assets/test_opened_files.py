@@ -10,7 +10,8 @@ from curation_pipeline.assets.sample_losses import sample_losses
 from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps
 from curation_pipeline.core.user_code import load_module
-from curation_pipeline.images.locations import FileSet, stamp_of
+from curation_pipeline.images.file_set import FileSet
+from curation_pipeline.images.locations import stamp_of
 from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox
 from curation_pipeline_tests.support.sources import png, write_files
 from curation_pipeline_tests.support.web import serving

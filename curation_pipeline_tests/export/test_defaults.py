@@ -11,7 +11,7 @@ from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.images.locations import FileSet
+from curation_pipeline.images.file_set import FileSet
 from curation_pipeline.mining.curation.labels import current_consensus
 from curation_pipeline.starter.contents import FolderContents
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, read_rows, write_rows

@@ -1,4 +1,7 @@
-"""Tar files: a folder that was packed in any order, or a WebDataset shard. Each sample is a row."""
+"""Reading tar files: a folder that was packed in any order, or a WebDataset shard.
+
+Each group of files that belong together, such as `001.jpg`, `001.txt` and `001.json`, makes one row.
+"""
 
 import io
 import json
@@ -12,104 +15,133 @@ from itertools import pairwise
 from typing import BinaryIO, cast
 
 from curation_pipeline.core.errors import InputError, Rejected, first_line
-from curation_pipeline.core.text import decode_text
-from curation_pipeline.images.captions import CAPTION_SUFFIXES, MAX_CAPTION_BYTES
+from curation_pipeline.images.captions import CAPTION_SUFFIXES, CAPTION_TOO_LONG, MAX_CAPTION_BYTES, decode_caption
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows
 from curation_pipeline.images.containers.tar_grouping import Member, MemberGroup, field_of
-from curation_pipeline.images.containers.tar_index import NESTED_SUFFIXES, indexed_samples, open_tar, passing_samples
+from curation_pipeline.images.containers.tar_index import NESTED_SUFFIXES, indexed_groups, open_tar, streamed_groups
 from curation_pipeline.images.file_checks import check_size
 from curation_pipeline.images.locations import stem, suffix
 from curation_pipeline.images.remote import is_url
 
+_KEY_COLUMN = "__key__"  # WebDataset's name for what the names of a row's files share
+
 
 def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
+    """Yields every row of the tar at a path or URL. One that is not `wanted` has only its key; None wants all."""
+
+    def is_wanted(index: int) -> bool:
+        return wanted is None or index in wanted
+
     try:
-        samples = indexed_samples(location)
-        read = [own for index, own in enumerate(samples or ()) if wanted is None or index in wanted]
-        with _open_for(location, read) as archive:
-            for index, sample in enumerate(passing_samples(archive) if samples is None else samples):
-                is_wanted = wanted is None or index in wanted
-                yield _row(index, sample, archive) if is_wanted else Row(index, {"__key__": sample.key})
+        indexed = indexed_groups(location)
+        groups_to_read = [group for index, group in enumerate(indexed or ()) if is_wanted(index)]
+        with _open_for_reading(location, groups_to_read) as archive:
+            groups = streamed_groups(archive) if indexed is None else indexed
+            for index, group in enumerate(groups):
+                yield _read_row(index, group, archive) if is_wanted(index) else Row(index, {_KEY_COLUMN: group.key})
     except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
         raise InputError(f"{location} is not a whole tar file: {first_line(error)}. Replace or remove it.") from None
 
 
 @contextmanager
-def _open_for(location: str, samples: Sequence[MemberGroup]) -> Iterator[tarfile.TarFile]:
-    """Going back in a compressed or remote tar reads it again, so one that is out of order is read from a copy."""
-    offsets = (member.info.offset_data for sample in samples for member in sample.members)
+def _open_for_reading(location: str, groups: Sequence[MemberGroup]) -> Iterator[tarfile.TarFile]:
+    """Opens the tar, or a temporary copy of it, so that the files of `groups` can be read quickly in that order.
+
+    Going back in a compressed or remote tar reads it again from its start, so one that is out of order is copied.
+    """
+    offsets = (member.info.offset_data for group in groups for member in group.members)
     with open_tar(location) as archive:
         assert archive.fileobj is not None
-        is_plain = not is_url(location) and isinstance(archive.fileobj, io.BufferedReader)
-        if is_plain or all(first < second for first, second in pairwise(offsets)):
+        is_local_and_uncompressed = not is_url(location) and isinstance(archive.fileobj, io.BufferedReader)
+        if is_local_and_uncompressed or all(earlier < later for earlier, later in pairwise(offsets)):
             yield archive
             return
         with tempfile.TemporaryFile() as copy:
             archive.fileobj.seek(0)
             shutil.copyfileobj(cast(BinaryIO, archive.fileobj), copy)
             copy.seek(0)
-            with tarfile.open(fileobj=copy, mode="r:") as copied:
-                yield copied
+            with tarfile.open(fileobj=copy, mode="r:") as copied_archive:
+                yield copied_archive
 
 
-def _row(index: int, sample: MemberGroup, archive: tarfile.TarFile) -> Row:
-    row, texts = Row(index, {"__key__": sample.key}), _texts(sample)
-    columns = _image_columns(sample)
-    too_long = {stem(m.name) for m in texts if suffix(m.name) in CAPTION_SUFFIXES and m.info.size > MAX_CAPTION_BYTES}
-    for member in sample.members:
+def _read_row(index: int, group: MemberGroup, archive: tarfile.TarFile) -> Row:
+    """Reads a group's files into a row: images as blobs, texts as columns, and a JSON object's fields as columns."""
+    row = Row(index, {_KEY_COLUMN: group.key})
+    text_members = _text_members(group)
+    column_of_image = _image_columns(group)
+    stems_with_long_caption = {
+        stem(member.name)
+        for member in text_members
+        if suffix(member.name) in CAPTION_SUFFIXES and member.info.size > MAX_CAPTION_BYTES
+    }
+    for member in group.members:
         if member.is_image:
-            row.values[columns[member.name]] = _blob(archive, member, stem(member.name) in too_long)
-        elif member in texts and member.info.isfile() and member.info.size <= MAX_CAPTION_BYTES:
-            whole_text = decode_text(_read(archive, member), errors="replace").text
-            text = whole_text.strip()
-            ending = suffix(member.name)
-            if ending in CAPTION_SUFFIXES:
-                row.captions[stem(member.name)] = whole_text
-                ending = ".txt"
-            if ending == ".json":
-                taken = {*row.values, *columns.values()}
-                row.values.update({key: value for key, value in _fields(text).items() if key not in taken})
-            else:
-                column = field_of(sample.key, member.name) or ending[1:]
-                row.values[column + ending * (column in columns.values())] = text
+            has_long_caption = stem(member.name) in stems_with_long_caption
+            row.values[column_of_image[member.name]] = _read_blob(archive, member, has_long_caption)
+        elif member in text_members and member.info.isfile() and member.info.size <= MAX_CAPTION_BYTES:
+            text = decode_caption(_read_member(archive, member))
+            _add_text(row, group.key, member.name, text, image_columns=set(column_of_image.values()))
     return row
 
 
-def _texts(sample: MemberGroup) -> list[Member]:
-    """All but a caption file that gives way to another for the same image."""
-    texts = [member for member in sample.members if not member.is_image]
-    present = {(stem(member.name), suffix(member.name)) for member in texts}
+def _add_text(row: Row, key: str, name: str, text: str, image_columns: set[str]) -> None:
+    """Adds the text of the file `name` to the row of the group `key`, without taking a column from an image."""
+    ending = suffix(name)
+    if ending == ".json":
+        taken_columns = {*row.values, *image_columns}
+        fields = _json_fields(text.strip())
+        row.values.update({column: value for column, value in fields.items() if column not in taken_columns})
+        return
+    if ending in CAPTION_SUFFIXES:
+        row.captions[stem(name)] = text
+        ending = ".txt"
+    column = field_of(key, name) or ending.removeprefix(".")
+    if column in image_columns:
+        column += ending
+    row.values[column] = text.strip()
+
+
+def _text_members(group: MemberGroup) -> list[Member]:
+    """Returns the group's files that are not images, without a caption file that gives way to a preferred one."""
+    members = [member for member in group.members if not member.is_image]
+    stems_and_suffixes = {(stem(member.name), suffix(member.name)) for member in members}
 
     def gives_way(name: str) -> bool:
-        before = CAPTION_SUFFIXES[: CAPTION_SUFFIXES.index(suffix(name))] if suffix(name) in CAPTION_SUFFIXES else ()
-        return any((stem(name), ending) in present for ending in before)
+        if suffix(name) not in CAPTION_SUFFIXES:
+            return False
+        preferred_suffixes = CAPTION_SUFFIXES[: CAPTION_SUFFIXES.index(suffix(name))]
+        return any((stem(name), preferred) in stems_and_suffixes for preferred in preferred_suffixes)
 
-    return [member for member in texts if not gives_way(member.name)]
+    return [member for member in members if not gives_way(member.name)]
 
 
-def _image_columns(sample: MemberGroup) -> dict[str, str]:
-    """By the image's name. No other value may take one of these columns."""
-    columns: dict[str, str] = {}
-    for name in (member.name for member in sample.members if member.is_image):
-        column = field_of(sample.key, name) or "image"
-        while column in columns.values() or column == "__key__":
+def _image_columns(group: MemberGroup) -> dict[str, str]:
+    """Returns a distinct column for each image, by its name: "mask" for `001.mask.png`, and "image" for `001.png`."""
+    column_of_image: dict[str, str] = {}
+    for member in group.members:
+        if not member.is_image:
+            continue
+        column = field_of(group.key, member.name) or "image"
+        while column in column_of_image.values() or column == _KEY_COLUMN:
             column += "_"
-        columns[name] = column
-    return columns
+        column_of_image[member.name] = column
+    return column_of_image
 
 
-def _blob(archive: tarfile.TarFile, member: Member, caption_is_too_long: bool) -> Blob:
+def _read_blob(archive: tarfile.TarFile, member: Member, has_long_caption: bool) -> Blob:
+    """Returns an image's bytes, or an empty blob that says why the image is rejected."""
+    if suffix(member.name) in NESTED_SUFFIXES:
+        return Blob(b"", member.name, "a container inside a tar is not read; unpack the outer one")
+    if has_long_caption:
+        return Blob(b"", member.name, CAPTION_TOO_LONG)
     try:
-        if suffix(member.name) in NESTED_SUFFIXES:
-            raise Rejected("a container inside a tar is not read; unpack the outer one")
-        if caption_is_too_long:
-            raise Rejected(f"its caption file is over the limit of {MAX_CAPTION_BYTES:,} bytes")
-        return Blob(_read(archive, member), member.name)
+        return Blob(_read_member(archive, member), member.name)
     except Rejected as problem:
         return Blob(b"", member.name, str(problem))
 
 
-def _read(archive: tarfile.TarFile, member: Member) -> bytes:
+def _read_member(archive: tarfile.TarFile, member: Member) -> bytes:
+    """Returns a file's bytes. Raises Rejected if it is too large, or is not a regular file."""
     check_size(member.info.size)
     if member.data is not None:
         return member.data
@@ -119,10 +151,13 @@ def _read(archive: tarfile.TarFile, member: Member) -> bytes:
     return file.read()
 
 
-def _fields(text: str) -> dict[str, object]:
+def _json_fields(text: str) -> dict[str, object]:
+    """Returns the fields of a JSON object. Any other content becomes the one field "json"."""
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError):
         parsed = text
+    if not isinstance(parsed, dict):
+        return {"json": parsed}
     # A field named "image" would be taken for the row's picture.
-    return {k: v for k, v in parsed.items() if k != "image"} if isinstance(parsed, dict) else {"json": parsed}
+    return {name: value for name, value in parsed.items() if name != "image"}
