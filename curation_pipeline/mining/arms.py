@@ -21,7 +21,7 @@ from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.core.config.training import EvaluationSettings
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import VAL
-from curation_pipeline.mining.review.suspicion import LabelReview
+from curation_pipeline.mining.review.label_judge import LabelReview
 from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.mining.strategies.selection import Pool
 from curation_pipeline.reward.arrays.hashing import array_digest

@@ -1,9 +1,10 @@
-"""Sources of one aspect that run opposite ways, as a quality score and a distortion score do."""
+"""Finds feedback sources of one aspect that run opposite ways, as a quality score and a distortion score do."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import torch
 
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet
 from curation_pipeline.reward.figures.metrics import split_by_source
@@ -11,39 +12,55 @@ from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
 from curation_pipeline.reward.tasks.task import Task
 
-_MOST_TEACHERS = 4
-_MOST_ROWS = 5000
+_MAX_REFERENCE_SOURCES = 4
+_MAX_ROWS_PER_SOURCE = 5000
+_BOOTSTRAP_RESAMPLES = 100
 
 
 def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
-    """Pairs of sources where a head that learned only the first orders the second's images clearly backwards.
+    """Yields pairs of sources, by index, where a head fitted to only the first orders the second clearly backwards.
 
-    The larger source teaches. A head from a few labels has a direction of its own, which many rows would only confirm.
+    The first, the *reference*, is never the smaller of the two. A head that is fitted to a few labels has a chance
+    direction of its own, which the many rows of a larger source would only confirm.
     """
-    task, rng, found = learner.task, np.random.default_rng(0), set[frozenset[int]]()
+    task = learner.task
     if len(task.sources) < 2:
         return
-    trained = dict(split_by_source(task, task.without_outliers(task.train)))
-    samples = {
-        source: np.sort(rng.permutation(trained.get(source, rows))[:_MOST_ROWS])
-        for source, rows in split_by_source(task, task.without_outliers(np.arange(len(task.source))))
-    }
-    teachers = [source for source in trained if _has_an_order(task, samples[source])]
-    for teacher in sorted(teachers, key=lambda source: -len(trained[source]))[:_MOST_TEACHERS]:
-        weights = learner.fit(samples[teacher]).weights
-        for pupil, rows in samples.items():
-            is_larger = len(trained.get(pupil, ())) > len(trained[teacher])
-            if pupil == teacher or is_larger or frozenset((teacher, pupil)) in found:
+    training_rows = dict(split_by_source(task, task.without_outliers(task.train)))
+    rng = np.random.default_rng(0)
+    sampled_rows = {}
+    for source, all_rows in split_by_source(task, task.without_outliers(np.arange(len(task.source)))):
+        rows = training_rows.get(source, all_rows)  # a source may be only for evaluation
+        sampled_rows[source] = np.sort(rng.permutation(rows)[:_MAX_ROWS_PER_SOURCE])
+
+    references = [source for source in training_rows if _has_an_order(task, sampled_rows[source])]
+    references.sort(key=lambda source: -len(training_rows[source]))
+    reported: set[frozenset[int]] = set()
+    for reference in references[:_MAX_REFERENCE_SOURCES]:
+        weights = learner.fit(sampled_rows[reference]).weights
+        for other, rows in sampled_rows.items():
+            pair = frozenset((reference, other))
+            is_larger = len(training_rows.get(other, ())) > len(training_rows[reference])
+            if other == reference or is_larger or pair in reported:
                 continue
-            calibration = SourceCalibration(task, task.scales.linear)
-            outputs = predict_rows(calibration, partial(learner.design.outputs, weights=weights), rows)
-            # Turned round, the head must be clearly better than chance. Merely tied scores are not.
-            eval_set = EvaluationSet(task, CV, rows, learner.folds.units_of(rows), resamples=100)
-            if (low := eval_set.headline_figure([-outputs]).low) is not None and low > eval_set.chance:
-                found.add(frozenset((teacher, pupil)))
-                yield teacher, pupil
+            if _orders_backwards(learner, weights, rows):
+                reported.add(pair)
+                yield reference, other
 
 
 def _has_an_order(task: Task, rows: np.ndarray) -> bool:
-    """Whether these rows of one source call any image better than another."""
+    """Returns whether these rows of one source call any image better than another."""
     return bool(np.ptp(task.target[task.entries_of(rows)]))
+
+
+def _orders_backwards(learner: Learner, weights: torch.Tensor, rows: np.ndarray) -> bool:
+    """Returns whether the linear head with these weights, once negated, is clearly better than chance on the rows.
+
+    Being worse than chance would not be enough, since a head whose scores merely tie is that too.
+    """
+    task = learner.task
+    calibration = SourceCalibration(task, task.scales.linear)
+    outputs = predict_rows(calibration, partial(learner.design.outputs, weights=weights), rows)
+    eval_set = EvaluationSet(task, CV, rows, learner.folds.units_of(rows), resamples=_BOOTSTRAP_RESAMPLES)
+    interval_low = eval_set.headline_figure([-outputs]).low
+    return interval_low is not None and interval_low > eval_set.chance

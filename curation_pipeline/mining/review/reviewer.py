@@ -1,4 +1,7 @@
-"""Judging one task's labels, with what is known of their raters."""
+"""Reviews one task's labels with what the stored judgements say of their raters, and of a reviewer's decisions.
+
+A *task* holds the judgements that one head learns from, as *rows*. A *learner* is a task with its features.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +16,8 @@ from curation_pipeline.core.store.schemas import STANDINGS_TABLE
 from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.raters.exclusions import STANDINGS_SCHEMA
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.mining.review.suspicion import LabelReview, review_labels
+from curation_pipeline.mining.review.label_judge import LabelReview
+from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import raters_of, tasks_of
@@ -21,58 +25,84 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 def standings_of(judgements: Judgements) -> pa.Table:
-    """How each rater stands with the others."""
+    """Returns the stored table of how each rater of each source compares with the other raters."""
     return judgements.output.table_or_empty(STANDINGS_TABLE, STANDINGS_SCHEMA)
 
 
 def learners_as_written(
     judgements: JudgementsAsWritten, learners: Sequence[Learner], feedback: Sequence[FeedbackSettings]
 ) -> list[Learner]:
-    """Returns a learner for each one's labels as they were written: itself, unless some were fixed or dropped."""
-    changed = set(judgements["aspect"].filter(judgements.overruled).unique().to_pylist())
-    if not (changed and learners):
+    """Returns each learner with its labels as their raters wrote them, before a reviewer fixed or dropped any.
+
+    A learner whose aspect has no such decision is returned as it is, so that its fits are reused.
+    """
+    changed_aspects = set(judgements["aspect"].filter(judgements.overruled).unique().to_pylist())
+    if not (changed_aspects and learners):
         return list(learners)
-    tasks = {task.name: task for task in tasks_of(judgements, feedback, learners[0].embeddings.info)}
+    task_by_name = {task.name: task for task in tasks_of(judgements, feedback, learners[0].embeddings.info)}
     return [
-        replace(learner, task=tasks[learner.task.name], scratch=None) if learner.task.aspect in changed else learner
+        replace(learner, task=task_by_name[learner.task.name], scratch=None)
+        if learner.task.aspect in changed_aspects
+        else learner
         for learner in learners
     ]
 
 
 class Reviewer:
-    """Call it with a learner of the task, which may train on only some of its rows.
+    """Finds the labels of one task that look wrong.
 
-    `rejected` is [table rows]. It marks the labels of the task that a reviewer has since fixed or dropped.
+    Args:
+        judgements: The stored judgements that the task was built from.
+        task: The labels to review.
+        threshold: The suspicion from which a label is flagged. With None, one is chosen for each source.
+        overruled: bool [rows of `judgements`], the labels that a reviewer has since fixed or dropped.
     """
 
     def __init__(
-        self, judgements: Judgements, task: Task, threshold: float | None, rejected: np.ndarray | None = None
+        self, judgements: Judgements, task: Task, threshold: float | None, overruled: np.ndarray | None = None
     ) -> None:
-        self._judgements, self._task, self._threshold = judgements, task, threshold
-        self._rejected = None if rejected is None else rejected[task.table_rows]
+        self._judgements = judgements
+        self._task = task
+        self._threshold = threshold
+        self._overruled = None if overruled is None else overruled[task.table_rows]
 
     def __call__(self, learner: Learner) -> LabelReview:
-        found = review_labels(learner, self.raters[0], self._threshold, self.blind, self._rejected)
+        """Judges the training labels of a learner of this task, which may train on only some of the task's rows."""
+        review = review_labels(learner, self.rater_of_row, self._threshold, self.p_blind, self._overruled)
         # A person has looked at these, and is not asked again.
-        decided = self._judgements["decision"].is_valid().to_numpy()[self._task.table_rows]
-        found.suspicion[decided], found.flagged[decided] = 0, False
-        return found
+        is_decided = self._judgements["decision"].is_valid().to_numpy()[self._task.table_rows]
+        review.suspicion[is_decided] = 0
+        review.flagged[is_decided] = False
+        return review
+
+    @property
+    def rater_of_row(self) -> np.ndarray:
+        """[rows]: each row's rater as an index into `rater_names`, or -1 if it has none."""
+        return self._raters[0]
+
+    @property
+    def rater_names(self) -> list[str]:
+        """The names of the task's raters."""
+        return self._raters[1]
 
     @cached_property
-    def raters(self) -> tuple[np.ndarray, list[str]]:
-        return raters_of(self._judgements, self._task)
-
-    @cached_property
-    def blind(self) -> np.ndarray:
-        """For each row, the probability that its rater does not look. NaN where other raters cannot tell."""
-        task, (rater, names) = self._task, self.raters
-        blind, standings = np.full(len(rater), np.nan), standings_of(self._judgements)
-        for source, rows in split_by_source(task, np.flatnonzero(rater >= 0)):
-            origin, field = task.sources[source], pc.field
-            own = standings.filter(
-                (field("aspect") == task.aspect)
-                & (field("source") == origin.name)
-                & (field("kind") == origin.kind.name)
+    def p_blind(self) -> np.ndarray:
+        """[rows]: the probability that each row's rater does not look, or NaN where other raters cannot tell."""
+        task = self._task
+        standings = standings_of(self._judgements)
+        p_blind = np.full(len(self.rater_of_row), np.nan)
+        for source_index, rows in split_by_source(task, np.flatnonzero(self.rater_of_row >= 0)):
+            source = task.sources[source_index]
+            source_standings = standings.filter(
+                (pc.field("aspect") == task.aspect)
+                & (pc.field("source") == source.name)
+                & (pc.field("kind") == source.kind.name)
             )
-            blind[rows] = own["blind"].take(pc.index_in(pa.array(names), own["rater"])).to_numpy()[rater[rows]]
-        return blind
+            standing_of_rater = pc.index_in(pa.array(self.rater_names), source_standings["rater"])
+            p_blind_by_rater = source_standings["blind"].take(standing_of_rater).to_numpy()
+            p_blind[rows] = p_blind_by_rater[self.rater_of_row[rows]]
+        return p_blind
+
+    @cached_property
+    def _raters(self) -> tuple[np.ndarray, list[str]]:
+        return raters_of(self._judgements, self._task)
