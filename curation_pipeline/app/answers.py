@@ -1,6 +1,6 @@
-"""The answers on disk: a JSON Lines file for each aspect and way of labelling.
+"""The app's answers on disk: a JSON Lines file for each aspect and way of labelling, such as `reward.stars.jsonl`.
 
-A change replaces its file whole, under a lock, so a reader or a crash never meets half a line.
+A change replaces its file whole, under a lock, so that neither a reader nor a crash ever meets half a line.
 """
 
 import json
@@ -27,10 +27,19 @@ from curation_pipeline.feedback.kinds.base import Label, ReadContext
 from curation_pipeline.feedback.readers.base import numbered_lines
 from curation_pipeline.feedback.taken_back import record_taken_back
 
-SETTINGS_FILE = "settings.json"
+SETTINGS_FILE = "settings.json"  # each aspect's classes, and the words for what the user likes and dislikes
 
 
 class Answer(NamedTuple):
+    """One rater's answer to one question.
+
+    Attributes:
+        id: Made up by the page, so that the answer can be sent again or taken back.
+        rater: The name that was typed in.
+        images: The ids of the images, in the order in which they were shown.
+        label: The answer, as text and as numbers.
+    """
+
     id: str
     rater: str | None
     images: tuple[str, ...]
@@ -38,107 +47,134 @@ class Answer(NamedTuple):
 
     @property
     def as_seen(self) -> tuple[tuple[str, ...], str | None, str | None]:
-        """What a decision about it records."""
+        """The images, the rater and the label's text. A review decision records these, and is matched by them."""
         return self.images, self.rater, self.label.text
 
 
-class Contents(NamedTuple):
+class AnswerFileContents(NamedTuple):
+    """One file of answers, as it was read.
+
+    Attributes:
+        stamp: It changes whenever the file does, and is empty if there is no file.
+        text: The whole file.
+        answers: Those of its lines that can be used.
+        problems: A sentence on each other line. Somebody has edited those, and they stay in the file.
+    """
+
     stamp: str
     text: str
     answers: list[Answer]
-    problems: list[str]  # of lines that somebody has edited, which stay in the file
+    problems: list[str]
 
 
-def now() -> str:
-    """As JavaScript writes it, so that the two sort together."""
+def timestamp_now() -> str:
+    """Returns the time in UTC as JavaScript writes it, so that it sorts together with times from the report's page."""
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def parse_answer(way: str, record: dict[str, Any]) -> Answer:
-    """As the pipeline reads it. Raises Rejected."""
-    entry, cells = AnswerFile("-", way).entry(""), Cells(record)
-    kind = KINDS[LABELLING_WAYS[way]["kind"]].for_source(entry)
+    """Parses one line's JSON object as the pipeline will, and raises Rejected where the pipeline would reject it."""
+    feedback_entry = AnswerFile("-", way).entry("")  # the aspect and the folder play no part in parsing
+    kind = KINDS[LABELLING_WAYS[way]["kind"]].for_source(feedback_entry)
+    cells = Cells(record)
     images = tuple(map(str, kind.images(cells)))
-    try:
-        if len(pack_ids(images)) != len(images):
-            raise ValueError
-    except ValueError:
-        raise Rejected("an image is not named by its id") from None
+    if not _are_image_ids(images):
+        raise Rejected("an image is not named by its id")
     return Answer(str(record.get("id")), cells.optional_text("rater"), images, kind.label(cells, ReadContext("")))
 
 
 class AnswerFolder:
+    """The folder in which the app keeps answers, review decisions and settings. Threads and apps may share it."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, threading.RLock()
-        self._known: dict[AnswerFile, Contents] = {}
+        self.path = path
+        self._thread_lock = threading.RLock()
+        self._cached_contents: dict[AnswerFile, AnswerFileContents] = {}
 
     def files(self) -> list[AnswerFile]:
+        """Returns the aspect and way of each file of answers, with those of the oldest aspect first."""
         return answer_files(self.path)
 
-    def read(self, file: AnswerFile) -> Contents:
-        with self._lock:
+    def read(self, file: AnswerFile) -> AnswerFileContents:
+        """Returns a file's answers, or none if it does not exist. It is parsed again only if it has changed."""
+        with self._thread_lock:
             path = self.path / file.name
             if not path.exists():
-                return Contents("", "", [], [])
+                return AnswerFileContents("", "", [], [])
             stamp = file_stamp(path.stat())
-            if file not in self._known or self._known[file].stamp != stamp:
-                self._known[file] = _parsed(path, file.way, stamp)
-            return self._known[file]
+            if file not in self._cached_contents or self._cached_contents[file].stamp != stamp:
+                self._cached_contents[file] = _parse_file(path, file.way, stamp)
+            return self._cached_contents[file]
 
-    def add(self, file: AnswerFile, id: str, rater: str, images: list[str], answer: Any, **about: Any) -> None:
-        """Returns once it is on disk. An answer that is sent twice is kept once."""
-        *roles, answer_role = ROLES_BY_KIND[LABELLING_WAYS[file.way]["kind"]]
-        if roles != ["images"] and len(roles) != len(images):
-            raise Rejected(f"an answer in {file.way} is about {len(roles)} image(s), not {len(images)}")
-        named = {"images": images} if roles == ["images"] else dict(zip(roles, images, strict=True))
-        record = {"format_version": ANSWERS_FORMAT, answer_role: answer, "rater": rater, **about, **named}
-        record |= {"time": now(), "id": id}
-        parsed = parse_answer(file.way, record)
-        with self.changing():
-            before, path = self.read(file), self.path / file.name
-            if all(own.id != id for own in before.answers):
-                text = "".join(
-                    [
-                        before.text.rstrip(),
-                        "\n" * bool(before.text.strip()),
-                        json.dumps(record, ensure_ascii=False),
-                        "\n",
-                    ]
-                )
-                write_atomically(path, text.encode())
-                self._known[file] = Contents(file_stamp(path.stat()), text, [*before.answers, parsed], before.problems)
+    def add(self, file: AnswerFile, id: str, rater: str, images: list[str], answer: Any, **more_fields: Any) -> None:
+        """Appends an answer, and returns once it is on disk. One that the pipeline would not read raises Rejected.
+
+        Args:
+            file: The aspect and the way of labelling.
+            id: The answer's id. If the file has it already, nothing is added, so sending an answer twice is safe.
+            rater: Who gave it.
+            images: The ids of its images.
+            answer: The rating, the class, or which image won.
+            more_fields: Also written into its line.
+        """
+        record = _new_record(file.way, id, rater, images, answer, more_fields)
+        new_answer = parse_answer(file.way, record)
+        with self._locked_for_writing():
+            before = self.read(file)
+            if any(earlier.id == id for earlier in before.answers):
+                return
+            text = before.text.rstrip()
+            if text:
+                text += "\n"
+            text += json.dumps(record, ensure_ascii=False) + "\n"
+            path = self.path / file.name
+            write_atomically(path, text.encode())
+            answers = [*before.answers, new_answer]
+            self._cached_contents[file] = AnswerFileContents(file_stamp(path.stat()), text, answers, before.problems)
 
     def remove(self, file: AnswerFile, id: str) -> None:
-        """Takes an answer back. It is counted, so that the pipeline does not take it for a lost one."""
-        with self.changing():
-            before = [line + "\n" for _, line in numbered_lines(self.read(file).text)]
-            lines = [line for line in before if _record(line).get("id") != id]
-            if len(lines) < len(before):
-                record_taken_back(self.path, file.name, len(before) - len(lines))
-            if lines:
-                write_atomically(self.path / file.name, "".join(lines).encode())
+        """Takes back the answer with this id. That is recorded, so that the pipeline does not think it lost."""
+        path = self.path / file.name
+        with self._locked_for_writing():
+            lines = [line for _, line in numbered_lines(self.read(file).text)]
+            kept_lines = [line for line in lines if _json_object(line).get("id") != id]
+            if len(kept_lines) < len(lines):
+                record_taken_back(self.path, file.name, len(lines) - len(kept_lines))
+            if kept_lines:
+                write_atomically(path, "".join(f"{line}\n" for line in kept_lines).encode())
             else:  # the pipeline takes an empty file for a failed export
-                (self.path / file.name).unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
 
-    def document(self, name: str, version: int) -> dict[str, Any]:
-        """One of the folder's JSON files. One that cannot be read is an error, so that it is never written over."""
-        if not (path := self.path / name).exists():
+    def read_document(self, name: str, newest_format: int) -> dict[str, Any]:
+        """Returns one of the folder's JSON files, such as its settings, or an empty dict if there is none.
+
+        One that is damaged, or of a format after `newest_format`, is an error, so that it is never written over.
+        """
+        path = self.path / name
+        if not path.exists():
             return {}
-        if not (found := _record(decode_text(path.read_bytes(), str(path)).text)):
+        document = _json_object(_read_text(path))
+        if not document:
             raise StoreError(f"{path} is not a valid JSON object. Correct it, or move it away.")
-        refuse_newer_format(path, own if isinstance(own := found.pop("format_version", 1), int) else 1, version)
-        return found
+        refuse_newer_format(path, _format_of(document), newest_format)
+        document.pop("format_version", None)
+        return document
 
     @contextmanager
-    def editing(self, name: str, version: int) -> Iterator[dict[str, Any]]:
-        with self.changing():
-            yield (document := self.document(name, version))
-            write_atomically(self.path / name, encode_record(document, version))
+    def editing_document(self, name: str, format_version: int) -> Iterator[dict[str, Any]]:
+        """Yields one of the folder's JSON files as a dict to change, under the lock, and then writes it back."""
+        with self._locked_for_writing():
+            document = self.read_document(name, format_version)
+            yield document
+            write_atomically(self.path / name, encode_record(document, format_version))
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Against other threads and other apps. The folder is synced too, or a power cut could undo a rename."""
-        with self._lock, hold_lock(self.path / ".lock", str(self.path)):
+    def _locked_for_writing(self) -> Iterator[None]:
+        """Locks the folder's files against other threads and other running apps.
+
+        Afterwards it syncs the folder, since a power cut could otherwise undo the renaming that replaced a file.
+        """
+        with self._thread_lock, hold_lock(self.path / ".lock", str(self.path)):
             yield
             if os.name == "posix":
                 descriptor = os.open(self.path, os.O_RDONLY)
@@ -148,22 +184,67 @@ class AnswerFolder:
                     os.close(descriptor)
 
 
-def _record(text: str) -> dict[str, Any]:
-    try:
-        return found if isinstance(found := json.loads(text), dict) else {}
-    except ValueError:
-        return {}
+def _new_record(
+    way: str, id: str, rater: str, images: list[str], answer: Any, more_fields: dict[str, Any]
+) -> dict[str, Any]:
+    """Returns an answer's JSON object, with its images and label under the column names of its kind of feedback."""
+    *image_columns, label_column = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]]
+    image_fields: dict[str, Any]
+    if image_columns == ["images"]:
+        image_fields = {"images": images}
+    elif len(image_columns) == len(images):
+        image_fields = dict(zip(image_columns, images, strict=True))
+    else:
+        raise Rejected(f"an answer in {way} is about {len(image_columns)} image(s), not {len(images)}")
+    return {
+        "format_version": ANSWERS_FORMAT,
+        label_column: answer,
+        "rater": rater,
+        **more_fields,
+        **image_fields,
+        "time": timestamp_now(),
+        "id": id,
+    }
 
 
-def _parsed(path: Path, way: str, stamp: str) -> Contents:
-    contents = Contents(stamp, decode_text(path.read_bytes(), str(path)).text, [], [])
-    for number, line in numbered_lines(contents.text):
-        record = _record(line)
-        refuse_newer_format(path, own if isinstance(own := record.get("format_version"), int) else 1, ANSWERS_FORMAT)
+def _parse_file(path: Path, way: str, stamp: str) -> AnswerFileContents:
+    """Reads a file of answers. A bad line is only noted, but one from a newer release is an error."""
+    text = _read_text(path)
+    answers = []
+    problems = []
+    for line_number, line in numbered_lines(text):
+        record = _json_object(line)
+        refuse_newer_format(path, _format_of(record), ANSWERS_FORMAT)
         try:
             if not record:
                 raise Rejected("not a JSON object")
-            contents.answers.append(parse_answer(way, record))
+            answers.append(parse_answer(way, record))
         except Rejected as problem:
-            contents.problems.append(f"{path.name}, line {number} is not used: {problem}.")
-    return contents
+            problems.append(f"{path.name}, line {line_number} is not used: {problem}.")
+    return AnswerFileContents(stamp, text, answers, problems)
+
+
+def _are_image_ids(names: tuple[str, ...]) -> bool:
+    try:
+        return len(pack_ids(names)) == len(names)
+    except ValueError:
+        return False
+
+
+def _read_text(path: Path) -> str:
+    """Returns a file's text in whatever encoding an editor may have saved it."""
+    return decode_text(path.read_bytes(), str(path)).text
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    """Returns the JSON object in the text, or an empty dict if the text is anything else."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _format_of(record: dict[str, Any]) -> int:
+    version = record.get("format_version")
+    return version if isinstance(version, int) else 1

@@ -1,182 +1,226 @@
-"""What the page can ask. Each method is the route `POST /api/<name>`, and takes its argument as JSON."""
+"""What the page can ask. Each public method of `Api` is the route `POST api/<name>`, which takes and gives JSON."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from curation_pipeline.app import cut as cutting
-from curation_pipeline.app import grid as browsing
-from curation_pipeline.app import review as reviewing
-from curation_pipeline.app.answers import SETTINGS_FILE, Contents
-from curation_pipeline.app.grid import Query
-from curation_pipeline.app.image_details import details
-from curation_pipeline.app.next_question import Asking, next_question
-from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_no_export
-from curation_pipeline.app.requests import AboutAnswer, AboutImage, Named, NewAnswer, NewDecision, NewSettings, Way
+from curation_pipeline.app.answers import SETTINGS_FILE, AnswerFileContents
+from curation_pipeline.app.cut import describe_cut, export_files
+from curation_pipeline.app.grid import describe_column, matching_files, tiles_of
+from curation_pipeline.app.image_details import image_details
+from curation_pipeline.app.next_question import next_question
+from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_cannot_export
+from curation_pipeline.app.requests import (
+    AnswerReference,
+    AspectRequest,
+    ColumnRequest,
+    CurveRequest,
+    CutRequest,
+    ExportRequest,
+    GridPageRequest,
+    GridQuery,
+    ImageRequest,
+    NewAnswer,
+    NewDecision,
+    NewSettings,
+    QuestionRequest,
+)
 from curation_pipeline.app.results import PipelineResults
+from curation_pipeline.app.review import decide, labels_to_review, take_back_answer
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.held_back import held_back_notice
+from curation_pipeline.core.store.workdir import LATEST_FILE
 from curation_pipeline.feedback.decisions.saved import project_decision_files
 
 Json = dict[str, Any]
-
-
-class PageOfGrid(Query):
-    offset: int = Field(0, ge=0)
-    limit: int = Field(120, ge=1, le=100_000)
-
-
-class AboutColumn(Named):
-    column: str
-
-
-class AboutWay(Named):
-    way: Way = "stars"
+ContentsByFile = Mapping[AnswerFile, AnswerFileContents]
 
 
 class Api:
-    def __init__(self, workspace: Workspace, seed: int | None = None) -> None:
-        self._workspace, self._rng = workspace, np.random.default_rng(seed)
+    """The page's routes on one open project. A method raises Rejected to refuse a request, with words for the user."""
 
-    def state(self, about: Named) -> Json:
+    def __init__(self, workspace: Workspace, seed: int | None = None) -> None:
+        """`seed` fixes the random part in the choice of questions."""
+        self._workspace = workspace
+        self._rng = np.random.default_rng(seed)
+
+    def state(self, request: AspectRequest) -> Json:
+        """Returns what the page shows around the pictures. It asks for this once a second."""
         workspace = self._workspace
-        scene, files = workspace.scene(about.aspect), workspace.answers.files()
-        results, contents = scene.ground.results, {file: workspace.answers.read(file) for file in files}
+        snapshot = workspace.aspect_snapshot(request.aspect)
+        results = snapshot.results
+        contents_by_file = {file: workspace.answers.read(file) for file in workspace.answers.files()}
+        answer_counts = {
+            file.way: len(contents.answers)
+            for file, contents in contents_by_file.items()
+            if file.aspect == request.aspect
+        }
+        review_inputs = [results.outputs[name] for name in ("judgements", "review_queue") if name in results.outputs]
         return {
             "project": workspace.config.name or workspace.config.root.resolve().name,
             "file": str(workspace.config.file),
-            "version": scene.version,
+            "version": snapshot.version,  # the grid is loaded again when this changes
             "aspects": workspace.aspects(),
             "files": len(results.files),
-            "rejected": results.rejected,
+            "rejected": results.unreadable_count,
             "all_listed": "raw_images" in results.outputs,
-            "images": len(results.ids),
-            "embedded": int((scene.ground.row_of_image >= 0).sum()),
-            "reads_text": scene.ground.features is not None and workspace.models.reads_text,
-            "columns": list(scene.columns),
-            "scored_by": scene.scored_by or ("the checkpoint" if "score" in scene.columns else ""),
-            "in_stars": bool(scene.score and scene.score.in_stars),
-            "answers": {file.way: len(own.answers) for file, own in contents.items() if file.aspect == about.aspect},
-            "settings": workspace.settings(about.aspect) | {"classes": self._classes(scene)},
+            "images": len(results.image_ids),  # identical files count once
+            "embedded": int(snapshot.run.is_embedded.sum()),
+            "reads_text": snapshot.run.features is not None and workspace.models.reads_text,
+            "columns": list(snapshot.columns),
+            "scored_by": snapshot.score_origin,
+            "in_stars": snapshot.score_is_in_stars,
+            "answers": answer_counts,
+            "settings": workspace.settings(request.aspect) | {"classes": self._classes(snapshot)},
             "run": workspace.runs.status(),
             "cannot_save": why_answers_cannot_be_saved(workspace.config),
-            "behind": self._is_behind(results, contents),
-            "review_version": [
-                results.outputs[name].version for name in ("judgements", "review_queue") if name in results.outputs
-            ],
-            "verdict": results.verdicts.get(about.aspect, ""),
+            "behind": _has_unread_answers(results, contents_by_file),
+            "review_version": [output.version for output in review_inputs],
+            "verdict": results.verdicts.get(request.aspect, ""),
             "has_report": "report" in results.outputs,
-            "problems": self._problems(results, contents),
+            "problems": self._problems(results, contents_by_file),
         }
 
-    def run(self, _: Named) -> Json:
+    def run(self, request: AspectRequest) -> Json:
+        """Starts a run of the whole pipeline, unless one that the app started is still going."""
         self._workspace.runs.start()
         return {}
 
-    def images(self, page: PageOfGrid) -> Json:
-        scene, files = self._found(page)
-        shown = [*filter(None, [page.sort]), *(own.column for own in page.filters)]
-        tiles = browsing.tiles(scene, files[page.offset : page.offset + page.limit], shown)
-        return {"version": scene.version, "total": len(files), "tiles": tiles}
+    def images(self, request: GridPageRequest) -> Json:
+        """Returns one page of the grid, and the `total` number of files that match its search and filters."""
+        snapshot, files = self._matching_files(request)
+        columns_in_use = [column_filter.column for column_filter in request.filters]
+        if request.sort:
+            columns_in_use.insert(0, request.sort)
+        page = files[request.offset : request.offset + request.limit]
+        return {"version": snapshot.version, "total": len(files), "tiles": tiles_of(snapshot, page, columns_in_use)}
 
-    def column(self, about: AboutColumn) -> Json:
-        return browsing.describe(self._workspace.scene(about.aspect).column(about.column))
+    def column(self, request: ColumnRequest) -> Json:
+        """Returns a column's kind and commonest values, for the form that adds a filter."""
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        return describe_column(snapshot.column(request.column))
 
-    def image(self, about: AboutImage) -> Json:
-        return details(self._workspace.scene(about.aspect), self._workspace.answers, about.image)
+    def image(self, request: ImageRequest) -> Json:
+        """Returns all that is known of one image, for its large view."""
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        return image_details(snapshot, self._workspace.answers, request.image)
 
-    def cut(self, cut: cutting.Cut) -> Json:
-        return cutting.sides(*self._found(cut), cut.cut)
+    def cut(self, request: CutRequest) -> Json:
+        """Returns the histogram of the grid's scores, and the files on each side of a cut through them."""
+        snapshot, files = self._matching_files(request)
+        return describe_cut(snapshot, files, request.cut)
 
-    def export(self, wanted: cutting.Export) -> Json:
-        if obstacle := why_no_export(self._workspace.config):
+    def export(self, request: ExportRequest) -> Json:
+        """Exports the grid's files, or those on one side of a cut, and returns where to and how many."""
+        obstacle = why_cannot_export(self._workspace.config)
+        if obstacle:
             raise Rejected(obstacle)
-        return {"path": str(cutting.export_files(*self._found(wanted), wanted)), "count": wanted.count}
+        snapshot, files = self._matching_files(request)
+        destination = export_files(snapshot, files, request)
+        return {"path": str(destination), "count": request.count}
 
-    def question(self, asking: Asking) -> Json:
-        """It holds no prediction."""
-        scene = self._workspace.scene(asking.aspect)
-        answers = self._workspace.answers.read(AnswerFile(asking.aspect, asking.way)).answers
-        results = scene.ground.results
-        files = results.first_file[next_question(scene, asking, answers, self._rng)]
-        return {
-            "images": results.files["image_id"].take(files).to_pylist(),
-            "prompt": results.shared_prompt(files),
-        }
+    def question(self, request: QuestionRequest) -> Json:
+        """Returns the next question's images and prompt. Scores are left out, so that they cannot sway the rater."""
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        results = snapshot.results
+        answers = self._workspace.answers.read(AnswerFile(request.aspect, request.way)).answers
+        images = next_question(snapshot, request, answers, self._rng)
+        files = results.first_file_of_image[images]
+        return {"images": results.files["image_id"].take(files).to_pylist(), "prompt": results.shared_prompt(files)}
 
-    def answer(self, new: NewAnswer) -> Json:
-        workspace, results = self._workspace, self._workspace.ground.results
-        files = [results.file(image) for image in new.images]
+    def answer(self, request: NewAnswer) -> Json:
+        """Saves an answer, and returns once it is on disk. The app's model is then fitted again in the background."""
+        workspace = self._workspace
+        results = workspace.results
+        files = [results.first_file_with(image_id) for image_id in request.images]
         if len(set(files)) < len(files):
             raise Rejected("An image cannot be compared with itself.")
-        if new.way == "classes" and new.answer not in self._classes(workspace.scene(new.aspect)):
-            raise Rejected(f"'{new.answer}' is not one of the classes. Add it first.")
-        about = {
-            "paths": results.files["path"].take(files).to_pylist(),
-            "prompt": results.shared_prompt(files),
-        }
-        workspace.answers.add(AnswerFile(new.aspect, new.way), new.id, new.rater, new.images, new.answer, **about)
-        workspace.changed()
+        if request.way == "classes" and request.answer not in self._classes(workspace.aspect_snapshot(request.aspect)):
+            raise Rejected(f"'{request.answer}' is not one of the classes. Add it first.")
+        workspace.answers.add(
+            AnswerFile(request.aspect, request.way),
+            request.id,
+            request.rater,
+            request.images,
+            request.answer,
+            paths=results.files["path"].take(files).to_pylist(),
+            prompt=results.shared_prompt(files),
+        )
+        workspace.refit_soon()
         return {}
 
-    def undo(self, about: AboutAnswer) -> Json:
-        file = AnswerFile(about.aspect, about.way)
-        reviewing.withdraw(self._workspace.ground.results, self._workspace.answers, file, about.id)
-        self._workspace.changed()
+    def undo(self, request: AnswerReference) -> Json:
+        """Takes back an answer, together with any review decision about it."""
+        file = AnswerFile(request.aspect, request.way)
+        take_back_answer(self._workspace.results, self._workspace.answers, file, request.id)
+        self._workspace.refit_soon()
         return {}
 
-    def settings(self, new: NewSettings) -> Json:
-        changes = new.model_dump(exclude={"aspect"}, exclude_none=True)
-        with self._workspace.answers.editing(SETTINGS_FILE, ANSWERS_FORMAT) as document:
-            document.setdefault("aspects", {}).setdefault(new.aspect, {}).update(changes)
-        self._workspace.changed()
+    def settings(self, request: NewSettings) -> Json:
+        """Saves an aspect's classes, or the words for what the user likes and dislikes."""
+        changes = request.model_dump(exclude={"aspect"}, exclude_none=True)
+        with self._workspace.answers.editing_document(SETTINGS_FILE, ANSWERS_FORMAT) as document:
+            settings_by_aspect = document.setdefault("aspects", {})
+            settings_by_aspect.setdefault(request.aspect, {}).update(changes)
+        self._workspace.refit_soon()
         return {}
 
-    def curve(self, about: AboutWay) -> Json:
-        scene = self._workspace.scene(about.aspect)
-        curve = scene.class_curve if about.way == "classes" else scene.score_curve
+    def curve(self, request: CurveRequest) -> Json:
+        """Returns the learning curve of the app's model, or an empty object while there are too few answers."""
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        curve = snapshot.class_curve if request.way == "classes" else snapshot.score_curve
         return curve._asdict() if curve else {}
 
-    def review(self, _: Named) -> Json:
-        return reviewing.review(self._workspace.ground.results, self._workspace.answers)
+    def review(self, request: AspectRequest) -> Json:
+        """Returns the labels that the last run flagged, in every aspect, and the decisions that have been made."""
+        return labels_to_review(self._workspace.results, self._workspace.answers)
 
-    def decide(self, new: NewDecision) -> Json:
-        saved = reviewing.decide(self._workspace.ground.results, self._workspace.answers, new)
-        self._workspace.changed()
-        return {"saved": saved}
+    def decide(self, request: NewDecision) -> Json:
+        """Saves a decision about a flagged label, and returns the time at which it was saved."""
+        saved_at = decide(self._workspace.results, self._workspace.answers, request)
+        self._workspace.refit_soon()
+        return {"saved": saved_at}
 
-    def _found(self, query: Query) -> tuple[AspectSnapshot, np.ndarray]:
-        scene = self._workspace.scene(query.aspect)
-        plain = Query(**{name: getattr(query, name) for name in Query.model_fields})
-        return scene, browsing.found_files(scene, self._workspace.models, plain)
+    def _matching_files(self, request: GridQuery) -> tuple[AspectSnapshot, np.ndarray]:
+        """Returns what is known of the request's aspect, and the indices of the files that it asks for, in order."""
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        # The search is cached by its query, so the page's offset and the cut must not be part of that.
+        query = GridQuery(**{name: getattr(request, name) for name in GridQuery.model_fields})
+        return snapshot, matching_files(snapshot, self._workspace.models, query)
 
-    def _classes(self, scene: AspectSnapshot) -> list[str]:
-        """Those that were typed in keep their places, and so their keys."""
-        given = self._workspace.answers.read(AnswerFile(scene.aspect, "classes")).answers
-        known = {answer.label.text for answer in given} | scene.ground.results.classes.get(scene.aspect, set())
-        return list(dict.fromkeys([*self._workspace.settings(scene.aspect)["classes"], *sorted(known)]))
+    def _classes(self, snapshot: AspectSnapshot) -> list[str]:
+        """Returns the aspect's classes. Those that were typed in come first, so that each keeps its number key."""
+        answers = self._workspace.answers.read(AnswerFile(snapshot.aspect, "classes")).answers
+        in_answers = {answer.label.text for answer in answers}
+        in_label_files = snapshot.results.classes_in_label_files.get(snapshot.aspect, set())
+        typed_in = self._workspace.settings(snapshot.aspect)["classes"]
+        return list(dict.fromkeys([*typed_in, *sorted(in_answers | in_label_files)]))
 
-    def _problems(self, results: PipelineResults, contents: Mapping[AnswerFile, Contents]) -> list[str]:
-        """What the page shows above everything else: errors, unusable answers, and a checkpoint that is held back."""
+    def _problems(self, results: PipelineResults, contents_by_file: ContentsByFile) -> list[str]:
+        """Returns what to show above all else: errors, unusable answers, and a checkpoint that is held back."""
         problems = list(self._workspace.problems.values())
-        problems += [file.problems[0] for file in contents.values() if file.problems]
-        in_use = results.outputs.get("reward_checkpoint")
-        if in_use and (notice := held_back_notice(in_use.folder)):
+        problems += [contents.problems[0] for contents in contents_by_file.values() if contents.problems]
+        checkpoint = results.outputs.get("reward_checkpoint")
+        notice = held_back_notice(checkpoint.folder) if checkpoint else None
+        if notice:
             problems.append(notice)
         return problems
 
-    def _is_behind(self, results: PipelineResults, contents: Mapping[AnswerFile, Contents]) -> bool:
-        """Whether the answers or the decisions have changed since the pipeline last read them."""
-        if "judgements" not in results.outputs:
-            return False
-        config, read = results.config, results.outputs["judgements"].metadata.get("records_by_file", {})
-        counted = sum(read.get(source, 0) for source in results.app_sources.to_pylist())
-        files = [*(config.answers_path / own.name for own in contents), *project_decision_files(config)]
-        then = (config.work_path / "judgements" / "latest.json").stat().st_mtime
-        given = sum(len(own.answers) + len(own.problems) for own in contents.values())
-        return counted != given or any(file.exists() and file.stat().st_mtime > then for file in files)
+
+def _has_unread_answers(results: PipelineResults, contents_by_file: ContentsByFile) -> bool:
+    """Whether the answers or the review decisions have changed since the pipeline last read them."""
+    if "judgements" not in results.outputs:
+        return False
+    records_by_file = results.outputs["judgements"].metadata.get("records_by_file", {})
+    lines_then = sum(records_by_file.get(source, 0) for source in results.app_sources.to_pylist())
+    lines_now = sum(len(contents.answers) + len(contents.problems) for contents in contents_by_file.values())
+    if lines_now != lines_then:
+        return True
+    config = results.config
+    last_read = (config.work_path / "judgements" / LATEST_FILE).stat().st_mtime
+    paths = [config.answers_path / file.name for file in contents_by_file] + project_decision_files(config)
+    return any(path.exists() and path.stat().st_mtime > last_read for path in paths)

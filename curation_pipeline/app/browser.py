@@ -13,15 +13,17 @@ _SECONDS_FOR_A_BROWSER_TO_START = 60
 
 @contextmanager
 def opened_in_browser(address: str) -> Iterator[None]:
-    """Every user can read a process's arguments, so the browser is given a private file that leads to the address.
+    """Opens the address in the user's browser, by way of a private file that redirects to it.
 
-    The file lies in the home folder for a minute, since a browser in a snap can read neither /tmp nor hidden files.
+    The address holds the app's token, and every user of the machine can read a process's arguments. The file is removed
+    after a minute, or on leaving this context. It lies in the home folder, since a browser in a snap can read neither
+    /tmp nor hidden files.
     """
     with tempfile.NamedTemporaryFile("w", prefix="curation-ui-", suffix=".html", dir=Path.home()) as page:
         page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(address)}">\n')
         page.flush()
         threading.Thread(target=webbrowser.open, args=[Path(page.name).as_uri()], daemon=True).start()
-        removal = threading.Timer(_SECONDS_FOR_A_BROWSER_TO_START, page.close)
+        removal = threading.Timer(_SECONDS_FOR_A_BROWSER_TO_START, page.close)  # closing it deletes it
         removal.start()
         try:
             yield

@@ -1,15 +1,18 @@
-"""A cut through the scores of the files that a query finds, and the export of one side."""
+"""Cutting the grid's files in two at a score, and exporting one side.
+
+A *file* here is an index into `PipelineResults.files`.
+"""
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.app.cut_scores import file_scores, labels_in
-from curation_pipeline.app.grid import Query, tiles
-from curation_pipeline.app.requests import Name
+from curation_pipeline.app.cut_scores import current_labels, file_scores
+from curation_pipeline.app.grid import tiles_of
+from curation_pipeline.app.requests import ExportRequest
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.errors import Rejected
@@ -17,82 +20,106 @@ from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.tables import export_listing
+from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.project import Project
 
-_BINS, _SHOWN = 40, 10
-_SUFFIXES = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}
+_HISTOGRAM_BINS = 40
+_TILES_PER_SIDE = 10
+_SUFFIX_OF_FORMAT = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}
 
 
-class Cut(Query):
-    cut: float | None = None  # the median if none is given
+def describe_cut(snapshot: AspectSnapshot, files: np.ndarray, cut: float | None) -> dict[str, Any]:
+    """Returns how a cut divides these files, for the page to draw. Without a `cut`, it lies near their median.
 
-
-class Export(Cut):
-    """With no cut, every file that the query finds. `count` is how many the page has promised."""
-
-    side: Literal["above", "below"] = "above"
-    count: int
-    to: Name
-    format: Literal["folder", "csv", "parquet", "webdataset"] = "folder"
-    keep_metadata: bool = False
-
-
-def sides(scene: AspectSnapshot, files: np.ndarray, cut: float | None) -> dict[str, Any]:
-    ranked = file_scores(scene)
-    scores = ranked.for_cut
-    scored = files[np.argsort(scores[files], kind="stable")[: np.isfinite(scores[files]).sum()]]
-    if not len(scored):
+    Returns:
+        The histogram's `bins`, which span the scores from `low` to `high`, and the `cut`. For the sides `below` and
+        `above`, which includes the cut itself, their `count` and the tiles `nearest` to the cut. `unscored` counts the
+        files on neither side. If no file has a score, there is only that, and `bins` is empty.
+    """
+    all_scores = file_scores(snapshot)
+    scored_files = files[np.isfinite(all_scores.for_cut[files])]
+    if not len(scored_files):
         return {"bins": [], "unscored": len(files)}
-    counts, edges = np.histogram(scores[scored], _BINS)
-    digits = max(2 - int(np.floor(np.log10(edges[-1] - edges[0]))), 0)
-    cut = _default_cut(scores[scored], digits) if cut is None else cut
-    below, above = np.split(scored, [np.searchsorted(scores[scored], cut)])
+    lowest_first = scored_files[np.argsort(all_scores.for_cut[scored_files], kind="stable")]
+    sorted_scores = all_scores.for_cut[lowest_first]
+    counts, edges = np.histogram(sorted_scores, _HISTOGRAM_BINS)
+    if cut is None:
+        cut = _default_cut(sorted_scores, score_range=edges[-1] - edges[0])
+    below, above = np.split(lowest_first, [np.searchsorted(sorted_scores, cut)])
     return {
         "bins": counts.tolist(),
         "low": edges[0],
         "high": edges[-1],
         "cut": cut,
-        "within_prompts": ranked.within_prompts,
-        "unscored": len(files) - len(scored),
-        "below": {"count": len(below), "nearest": tiles(scene, below[::-1][:_SHOWN], [])},
-        "above": {"count": len(above), "nearest": tiles(scene, above[:_SHOWN], [])},
+        "within_prompts": all_scores.within_prompts,
+        "unscored": len(files) - len(scored_files),
+        "below": {"count": len(below), "nearest": tiles_of(snapshot, below[::-1][:_TILES_PER_SIDE])},
+        "above": {"count": len(above), "nearest": tiles_of(snapshot, above[:_TILES_PER_SIDE])},
     }
 
 
-def _default_cut(scores: np.ndarray, digits: int) -> float:
-    """The median. Where half of the files share the lowest score, as dislikes do, the cut lies above them."""
-    cut = round(float(np.median(scores)), digits)
-    if cut > scores.min() or not np.ptp(scores):
-        return cut
-    return float(scores[scores > scores.min()].min())
-
-
-def export_files(scene: AspectSnapshot, files: np.ndarray, wanted: Export) -> Path:
-    results = scene.ground.results
-    ranked = file_scores(scene)
-    scores = ranked.for_cut
-    if wanted.cut is not None:
-        files = files[scores[files] >= wanted.cut if wanted.side == "above" else scores[files] < wanted.cut]
-    if len(files) != wanted.count:
-        raise Rejected(f"The selection has changed from {wanted.count:,} to {len(files):,} files. Look at it again.")
-    if not len(files):
+def export_files(snapshot: AspectSnapshot, files: np.ndarray, request: ExportRequest) -> Path:
+    """Exports those of the files that are on the requested side of the cut, and returns the new file or folder."""
+    results = snapshot.results
+    selected = _on_requested_side(snapshot, files, request)
+    if len(selected) != request.count:
+        raise Rejected(
+            f"The selection has changed from {request.count:,} to {len(selected):,} files. Look at it again."
+        )
+    if not len(selected):
         raise Rejected("No file is selected.")
-    if not re.fullmatch(r"\w[\w .-]*", wanted.to):
+    if not re.fullmatch(r"\w[\w .-]*", request.to):
         raise Rejected("Name the export with letters, digits, spaces, dots and dashes.")
     if "raw_images" not in results.outputs:
         raise Rejected("The files are still being listed. Export them in a moment.")
-    unscored = np.isnan(scores[files])
-    columns = {name: results.files[name].take(files) for name in ("image_id", "path", "source")} | {
-        "prompt": results.prompts.take(files),
-        "aspect": pa.repeat(scene.aspect, len(files)),
-        "score": pa.array(ranked.score[files], mask=unscored),
-        "percentile": pa.array(ranked.percentile[files], mask=unscored),
-    }
-    for name, shown in (("class", "predicted class"), ("novelty", "novelty")):
-        columns[name] = scene.column(shown).take(files) if shown in scene.columns else pa.nulls(len(files))
-    columns["class"] = labels_in(scene).majority_classes(columns["image_id"], columns["class"].cast(pa.string()))
-    suffix = _SUFFIXES[wanted.format]
-    destination = results.config.root / EXPORTS_FOLDER / (wanted.to.removesuffix(suffix) + suffix)
-    listing = Listing(Project(results.config), "curated_images", pa.table(columns, CURATED_IMAGES_SCHEMA))
-    export_listing(listing, destination, wanted.format, Options(keep_metadata=wanted.keep_metadata))
+
+    suffix = _SUFFIX_OF_FORMAT[request.format]
+    destination = results.config.root / EXPORTS_FOLDER / (request.to.removesuffix(suffix) + suffix)
+    listing = Listing(Project(results.config), "curated_images", _as_curated_images(snapshot, selected))
+    export_listing(listing, destination, request.format, Options(keep_metadata=request.keep_metadata))
     return destination
+
+
+def _default_cut(scores: np.ndarray, score_range: float) -> float:
+    """Returns the median, rounded. Where half of the files share the lowest score, as dislikes do, it is above them."""
+    decimals = max(2 - int(np.floor(np.log10(score_range))), 0)  # three significant digits of the range
+    median = round(float(np.median(scores)), decimals)
+    higher_scores = scores[scores > scores.min()]
+    if median > scores.min() or not len(higher_scores):
+        return median
+    return float(higher_scores.min())
+
+
+def _on_requested_side(snapshot: AspectSnapshot, files: np.ndarray, request: ExportRequest) -> np.ndarray:
+    """Returns the files on one side of the cut, in their order. Without a cut it returns all, also unscored ones."""
+    if request.cut is None:
+        return files
+    scores = file_scores(snapshot).for_cut[files]
+    if request.side == "above":
+        return files[scores >= request.cut]
+    return files[scores < request.cut]
+
+
+def _as_curated_images(snapshot: AspectSnapshot, files: np.ndarray) -> pa.Table:
+    """Returns a row for each of the files, with the columns of the table `curated_images`, which the exporters take."""
+    results = snapshot.results
+    scores = file_scores(snapshot)
+    is_unscored = np.isnan(scores.for_cut[files])
+
+    def column_or_nulls(name: str) -> Column:
+        return snapshot.column(name).take(files) if name in snapshot.columns else pa.nulls(len(files))
+
+    image_ids = results.files["image_id"].take(files)
+    predicted_classes = column_or_nulls("predicted class").cast(pa.string())
+    columns = {
+        "image_id": image_ids,
+        "path": results.files["path"].take(files),
+        "source": results.files["source"].take(files),
+        "prompt": results.prompts.take(files),
+        "aspect": pa.repeat(snapshot.aspect, len(files)),
+        "score": pa.array(scores.score[files], mask=is_unscored),
+        "percentile": pa.array(scores.percentile[files], mask=is_unscored),
+        "class": current_labels(snapshot).majority_classes(image_ids, predicted_classes),
+        "novelty": column_or_nulls("novelty"),
+    }
+    return pa.table(columns, CURATED_IMAGES_SCHEMA)

@@ -1,7 +1,11 @@
-"""From one aspect's answers to the app's own score, or to its classes."""
+"""Fitting the app's quick model to one aspect's answers: a score to ratings and comparisons, and classes to classes.
+
+A *feature row* is an embedded image's position in `ImageFeatures`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,92 +20,174 @@ from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.rating_scales import RatingSet, find_scales
 from curation_pipeline.reward.scales.bounds import bound_to_scale
 
-ByWay = Mapping[str, Sequence[Answer]]
-CLASSES, STARS = "classes", "stars"
-_MIDDLE_STAR = sum(LABELLING_WAYS[STARS]["range"]) / 2
+AnswersByWay = Mapping[str, Sequence[Answer]]  # by the way of labelling: stars, likes, pairs, choices or classes
+
+_STAR_RANGE = LABELLING_WAYS["stars"]["range"]
+_MIDDLE_STAR = sum(_STAR_RANGE) / 2
+_NONE = -1  # in place of a second image, a rater or a scale
 
 
 @dataclass(frozen=True)
-class Fit:
+class ScoreFit:
+    """The model of how good an image is.
+
+    Attributes:
+        head: The fitted model.
+        rows: The answers that it was fitted to.
+        scores: [images] for each feature row: in stars if `in_stars`, and otherwise with the mean at about 0.
+        in_stars: Whether the user has given stars that differ, and so a scale for the scores.
+    """
+
     head: TasteHead
-    lessons: TrainingRows
-    classes: Sequence[str]
-    scores: np.ndarray  # for each row: in stars if `in_stars`, and otherwise with the mean at about 0
+    rows: TrainingRows
+    scores: np.ndarray
     in_stars: bool
 
 
-def fit_score(features: ImageFeatures, answers: ByWay, priors: Sequence[PriorScore]) -> Fit | None:
-    """None while nothing tells one image from another."""
-    lessons = _lessons(features, {way: own for way, own in answers.items() if way != CLASSES}, ())
+@dataclass(frozen=True)
+class ClassFit:
+    """The model of an image's class. The `head`, fitted to the `rows`, has an output for each of the `classes`."""
+
+    head: TasteHead
+    rows: TrainingRows
+    classes: Sequence[str]
+
+
+def fit_score(features: ImageFeatures, answers: AnswersByWay, priors: Sequence[PriorScore]) -> ScoreFit | None:
+    """Fits a score to the ratings and comparisons, starting from the prior scores, such as the checkpoint's.
+
+    Returns None while nothing tells one image from another.
+    """
+    rows = _training_rows(features, {way: answers[way] for way in answers if way != "classes"})
+    # Stars that add to label files may all be of bad images, so the scale's middle stands for an average one.
     adds_to_label_files = any(prior.may_know_answers for prior in priors)
-    middle = _MIDDLE_STAR if adds_to_label_files and answers.get(STARS) else None
-    head = TasteHead.fit(Regression(features, priors, middle), lessons)
-    if not np.ptp(scores := head.outputs[:, 0]):
+    average_rating = _MIDDLE_STAR if adds_to_label_files and answers.get("stars") else None
+    head = TasteHead.fit(Regression(features, priors, average_rating), rows)
+    scores = head.outputs[:, 0]
+    if not np.ptp(scores):
         return None
-    stars = _lessons(features, {STARS: answers.get(STARS, ())}, ())
-    if in_stars := len(np.unique(stars.target)) > 1:
-        given = np.append(stars.target, head.problem.ratings_of_an_average_image)
-        mean_score = scores[stars.first].sum() / len(given)  # an average image scores zero
-        scores = bound_to_scale(given.mean() + given.std() * (scores - mean_score), LABELLING_WAYS[STARS]["range"])
-    return Fit(head, lessons, (), scores, in_stars)
+    star_rows = _training_rows(features, {"stars": answers.get("stars", ())})
+    if len(np.unique(star_rows.target)) < 2:
+        return ScoreFit(head, rows, scores, in_stars=False)
+    return ScoreFit(head, rows, _scores_in_stars(head, star_rows), in_stars=True)
 
 
-def fit_classes(features: ImageFeatures, answers: ByWay) -> Fit | None:
-    classes = sorted({answer.label.text for answer in answers.get(CLASSES, ())})
+def fit_classes(features: ImageFeatures, answers: AnswersByWay) -> ClassFit | None:
+    """Fits a classifier to the answers that give classes. Returns None until embedded images are in two classes."""
+    classes = sorted({answer.label.text for answer in answers.get("classes", ())})
     if len(classes) < 2:
         return None
-    lessons = _lessons(features, {CLASSES: answers[CLASSES]}, classes)
-    if lessons.target.any(0).sum() < 2:
+    rows = _training_rows(features, {"classes": answers["classes"]}, classes)
+    has_an_image = rows.target.any(0)
+    if has_an_image.sum() < 2:
         return None
-    head = TasteHead.fit(Regression(features), lessons)
-    return Fit(head, lessons, classes, head.outputs.max(1), in_stars=False)
+    return ClassFit(TasteHead.fit(Regression(features), rows), rows, classes)
 
 
-def as_reviewed(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
-    """`decisions` are those about this file."""
-    decided = {own.as_seen: own for own in decisions}
+def apply_review_decisions(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
+    """Yields one file's answers without those that review dropped, and with the labels that it fixed.
+
+    `decisions` are those about that file. Each applies to the first answer with its images, rater and label.
+    """
+    unused_decisions = {decision.as_seen: decision for decision in decisions}
     for answer in answers:
-        decision = decided.pop(answer.as_seen, None)
+        decision = unused_decisions.pop(answer.as_seen, None)
         if decision is None or decision.action == "keep":
             yield answer
         elif decision.action == "fix":
-            *_, role = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]]
-            images = {"image": answer.images[0], "image_a": answer.images[0], "image_b": answer.images[-1]}
-            try:
-                yield answer._replace(
-                    label=parse_answer(way, images | {"images": answer.images, role: decision.label}).label
-                )
-            except Rejected as problem:
-                raise Rejected(f"{decision.where}: {problem}.") from None
+            yield _with_fixed_label(way, answer, decision)
 
 
-def _lessons(features: ImageFeatures, answers: ByWay, classes: Sequence[str]) -> TrainingRows:
-    """Answers about images that are not embedded yet are left for a later fit.
+def _with_fixed_label(way: str, answer: Answer, decision: Decision) -> Answer:
+    """Returns the answer with the decision's label, which is checked as that of a new answer would be."""
+    label_column = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]][-1]
+    # It has the image columns of every way, and each way reads its own.
+    record = {
+        "image": answer.images[0],
+        "image_a": answer.images[0],
+        "image_b": answer.images[-1],
+        "images": answer.images,
+        label_column: decision.label,
+    }
+    try:
+        return answer._replace(label=parse_answer(way, record).label)
+    except Rejected as problem:
+        raise Rejected(f"{decision.where}: {problem}.") from None
+
+
+def _scores_in_stars(head: TasteHead, star_rows: TrainingRows) -> np.ndarray:
+    """Returns the model's standardised scores [images], moved and stretched to the mean and spread of the stars."""
+    scores = head.outputs[:, 0]
+    stars = np.append(star_rows.target, head.regression.made_up_ratings)
+    mean_score = scores[star_rows.first].sum() / len(stars)  # the made-up ratings are of an image that scores 0
+    return bound_to_scale(stars.mean() + stars.std() * (scores - mean_score), _STAR_RANGE)
+
+
+class _Row(NamedTuple):
+    """One row of `TrainingRows`, with the number of its rater where that has the number of its scale."""
+
+    first: int
+    second: int
+    target: Sequence[float]
+    rater: int
+    answer: int
+
+
+def _training_rows(features: ImageFeatures, answers: AnswersByWay, classes: Sequence[str] = ()) -> TrainingRows:
+    """Turns answers into arrays. Those about images that are not embedded yet are left for a later fit.
+
+    `classes` names the outputs if the answers give classes, and is empty if they teach a score.
+    """
+    stars_first = sorted(answers, key=lambda way: way != "stars")  # so that scale 0 is that of the stars
+    answers_in_order = [(way, answer) for way in stars_first for answer in answers[way]]
+    image_ids = [image_id for _, answer in answers_in_order for image_id in answer.images]
+    feature_row_of = dict(zip(image_ids, positions_in(features.ids, pack_ids(image_ids)).tolist(), strict=True))
+
+    rater_numbers: dict[tuple[str, str | None], int] = {}  # a person's stars and likes count as two raters
+    rows = []
+    for answer_number, (way, answer) in enumerate(answers_in_order):
+        images = [feature_row_of[image_id] for image_id in answer.images]
+        if min(images) < 0:
+            continue
+        if len(images) > 1:
+            rows += _comparison_rows(images, answer.label.target, answer_number)
+        elif classes:
+            one_hot = [float(name == answer.label.text) for name in classes]
+            rows.append(_Row(images[0], _NONE, one_hot, 0, answer_number))
+        else:
+            rater = rater_numbers.setdefault((way, answer.rater), len(rater_numbers))
+            rows.append(_Row(images[0], _NONE, answer.label.target, rater, answer_number))
+
+    first = np.array([row.first for row in rows], int)
+    second = np.array([row.second for row in rows], int)
+    targets = np.array([row.target for row in rows], float).reshape(-1, max(len(classes), 1))
+    rater_of_row = np.array([row.rater for row in rows], int)
+    way_of_rater = [way for way, _ in rater_numbers]
+    scale = _scale_of_each_row(first, targets[:, 0], rater_of_row, way_of_rater)
+    return TrainingRows(first, second, targets, scale, np.array([row.answer for row in rows], int))
+
+
+def _comparison_rows(images: Sequence[int], preference: Sequence[float], answer_number: int) -> Iterator[_Row]:
+    """Yields a row that sets an answer's best image against each other one: 1 if it is preferred, and 0 for a tie."""
+    best = int(np.argmax(preference))
+    for other in range(len(images)):
+        if other != best:
+            target = 1.0 if preference[best] > preference[other] else 0.0
+            yield _Row(images[best], images[other], [target], _NONE, answer_number)
+
+
+def _scale_of_each_row(
+    images: np.ndarray, ratings: np.ndarray, rater_of_row: np.ndarray, way_of_rater: Sequence[str]
+) -> np.ndarray:
+    """Returns [n]: a number that the ratings on one scale share, or -1 for a comparison. The three arrays are [n].
 
     Raters share a scale for each way of rating, unless the images that both rated show that they differ.
     """
-    stars_first = sorted(answers, key=lambda way: way != STARS)  # so that scale 0 is theirs
-    listed = [(way, answer) for way in stars_first for answer in answers[way]]
-    ids = [image for _, answer in listed for image in answer.images]
-    row_of = dict(zip(ids, positions_in(features.ids, pack_ids(ids)).tolist(), strict=True))
-    raters, found, targets = dict[tuple[str, str | None], int](), list[tuple[int, ...]](), list[Sequence[float]]()
-    for number, (way, answer) in enumerate(listed):
-        rows, target = [row_of[image] for image in answer.images], answer.label.target
-        if min(rows) < 0:
-            continue
-        if len(rows) == 1:
-            found.append((rows[0], -1, 0 if classes else raters.setdefault((way, answer.rater), len(raters)), number))
-            targets.append([name == answer.label.text for name in classes] if classes else target)
-            continue
-        best = int(np.argmax(target))
-        for other in (place for place in range(len(rows)) if place != best):
-            found.append((rows[best], rows[other], -1, number))
-            targets.append([float(target[best] > target[other])])
-    first, second, rater, answer_numbers = np.array(found, int).reshape(-1, 4).T
-    values = np.array(targets, float).reshape(-1, max(len(classes), 1))
-    by_rater = [
-        RatingSet(first[rater == number], values[rater == number, 0], LABELLING_WAYS[way]["range"])
-        for (way, _), number in raters.items()
-    ]
-    scale = np.array(find_scales(by_rater))[rater] if by_rater else rater
-    return TrainingRows(first, second, values, np.where(rater < 0, -1, scale), answer_numbers)
+    if not way_of_rater:
+        return rater_of_row  # all are comparisons, or all are classes, which count as scale 0
+    rating_sets = []
+    for rater, way in enumerate(way_of_rater):
+        by_this_rater = rater_of_row == rater
+        rating_sets.append(RatingSet(images[by_this_rater], ratings[by_this_rater], LABELLING_WAYS[way]["range"]))
+    scale_of_rater = np.array(find_scales(rating_sets))
+    return np.where(rater_of_row == _NONE, _NONE, scale_of_rater[rater_of_row])

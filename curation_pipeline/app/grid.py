@@ -1,119 +1,133 @@
-"""Sorting, filtering and searching the files."""
+"""The grid of files: searching, filtering and sorting them, and what each tile shows.
 
+A *file* here is an index into `PipelineResults.files`, and a column has a value for each file.
+"""
+
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict, Field
 
-from curation_pipeline.app.models import Models
-from curation_pipeline.app.requests import ImageId, Named
-from curation_pipeline.app.snapshots import AspectSnapshot
+from curation_pipeline.app.models import CpuModels
+from curation_pipeline.app.requests import Filter, GridQuery
+from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
 
-_MOST_OFFERED = 40
-
-
-class Filter(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    column: str
-    test: Literal["is", "is not", "contains", "at least", "at most", "is empty", "is not empty"]
-    value: str = ""
-
-
-class Query(Named):
-    """A search by `words`, or for images `like` one, keeps the `top` most alike, in that order."""
-
-    sort: str | None = None
-    descending: bool = True
-    filters: tuple[Filter, ...] = ()
-    name: str = ""
-    words: str = ""
-    like: ImageId | None = None
-    top: int = Field(100, ge=1)
+_MAX_SUGGESTED_VALUES = 40
+_COLUMNS_ON_EVERY_TILE = ("path", "score", "stars", "liked", "issues")
+_COMPARISONS = {"at least": pc.greater_equal, "at most": pc.less_equal, "is": pc.equal, "is not": pc.equal}
 
 
 @lru_cache(2)  # so that turning a page costs nothing
-def found_files(scene: AspectSnapshot, models: Models, query: Query) -> np.ndarray:
-    """The files that pass, in order. Those without a value come last."""
-    wanted = np.ones(len(scene.ground.results.files), bool)
-    by_name = [Filter(column="path", test="contains", value=query.name)] if query.name else []
-    for own in (*query.filters, *by_name):
-        wanted &= _passes(scene.column(own.column), own)
+def matching_files(snapshot: AspectSnapshot, models: CpuModels, query: GridQuery) -> np.ndarray:
+    """Returns the files that pass the query's filters, in its order. Those with no value to sort by come last.
+
+    A search by words or by an image returns only the `top` most alike, and no file that is not embedded.
+    """
+    filters = list(query.filters)
+    if query.name:
+        filters.append(Filter(column="path", test="contains", value=query.name))
+    passes = np.ones(len(snapshot.results.files), bool)
+    for column_filter in filters:
+        passes &= _passes_filter(snapshot.column(column_filter.column), column_filter)
+
     if query.words or query.like:
-        order = _order(closeness := _closeness(scene, models, query), descending=True)
-        return order[(wanted & _true(closeness.is_valid()))[order]][: query.top]
-    order = _order(scene.column(query.sort or "path"), descending=query.descending and query.sort is not None)
-    return order[wanted[order]]
+        similarities = _similarities(snapshot.run, models, query)
+        passes &= _as_booleans(similarities.is_valid())
+        most_alike_first = _sort_order(similarities, descending=True)
+        return most_alike_first[passes[most_alike_first]][: query.top]
+    descending = query.descending and query.sort is not None
+    order = _sort_order(snapshot.column(query.sort or "path"), descending=descending)
+    return order[passes[order]]
 
 
-def _closeness(scene: AspectSnapshot, models: Models, query: Query) -> pa.Array:
-    ground = scene.ground
-    if ground.features is None:
+def tiles_of(snapshot: AspectSnapshot, files: np.ndarray, more_columns: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Returns, for each of the files, its image's `id` and its `values` in the usual columns and in `more_columns`."""
+    wanted_columns = dict.fromkeys([*_COLUMNS_ON_EVERY_TILE, *more_columns])
+    columns = {name: snapshot.column(name).take(files) for name in wanted_columns if name in snapshot.columns}
+    image_ids = snapshot.results.files["image_id"].take(files).to_pylist()
+    rows = pa.table(columns).to_pylist()
+    return [{"id": image_id, "values": row} for image_id, row in zip(image_ids, rows, strict=True)]
+
+
+def describe_column(column: Column) -> dict[str, Any]:
+    """Returns a column's `kind`, and unless it holds numbers its commonest `values`, each as [value, count]."""
+    kind = _kind_of(column)
+    if kind == "number":
+        return {"kind": kind, "values": []}
+    values = pc.list_flatten(column) if kind == "list" else column
+    counts = pc.value_counts(values.drop_null())
+    commonest_first = pc.array_sort_indices(counts.field("counts"), "descending")
+    commonest = counts.take(commonest_first[:_MAX_SUGGESTED_VALUES]).to_pylist()
+    return {"kind": kind, "values": [[entry["values"], entry["counts"]] for entry in commonest]}
+
+
+def _similarities(run: RunSnapshot, models: CpuModels, query: GridQuery) -> pa.Array:
+    """Returns each file's cosine with the image or words that the query searches for, or null if it is not embedded."""
+    if run.features is None:
         raise Rejected("This search needs embeddings, and none are ready yet.")
     if query.like:
-        if (row := ground.row_of_image[ground.results.image_of_file[ground.results.file(query.like)]]) < 0:
+        image = run.results.image_of_file[run.results.first_file_with(query.like)]
+        if not run.is_embedded[image]:
             raise Rejected("This image is not embedded yet.")
-        return ground.by_file(ground.features.pooled @ ground.features.pooled[row])
-    return ground.by_file(ground.features.pooled @ models.texts([query.words])[0])
-
-
-def _order(column: Column, *, descending: bool) -> np.ndarray:
-    if pa.types.is_list(column.type):
-        column = pc.binary_join(column, ", ")
-    return pc.sort_indices(pa.table({"key": column}), [("key", "descending" if descending else "ascending")]).to_numpy()
-
-
-def kind_of(column: Column) -> str:
-    return "list" if pa.types.is_list(column.type) else "text" if pa.types.is_string(column.type) else "number"
-
-
-def _passes(column: Column, own: Filter) -> np.ndarray:
-    kind = kind_of(column)
-    if own.test in ("is empty", "is not empty"):
-        filled = pc.greater(pc.list_value_length(column), 0) if kind == "list" else column.is_valid()
-        return _true(filled) == (own.test == "is not empty")
-    values = pc.list_flatten(column) if kind == "list" else column
-    if own.test == "contains":
-        found = pc.match_substring(values.cast(pa.string()), own.value, ignore_case=True)
+        direction = run.features.pooled[run.feature_row_of_image[image]]
     else:
-        compare = {"at least": pc.greater_equal, "at most": pc.less_equal}.get(own.test, pc.equal)
-        found = compare(values, _number(own) if kind == "number" else own.value)
-    passed = _true(found)
-    if kind == "list":
-        passed = np.isin(np.arange(len(column)), np.asarray(pc.list_parent_indices(column))[passed])
-    return passed != (own.test == "is not")
+        direction = models.encode_texts([query.words])[0]
+    return run.by_file(run.features.pooled @ direction)
 
 
-def _number(own: Filter) -> float:
+def _sort_order(column: Column, *, descending: bool) -> np.ndarray:
+    """Returns the indices that sort a column, with nulls last. A list sorts as its items joined by commas."""
+    if _kind_of(column) == "list":
+        column = pc.binary_join(column, ", ")
+    direction = "descending" if descending else "ascending"
+    return pc.sort_indices(pa.table({"key": column}), [("key", direction)]).to_numpy()
+
+
+def _kind_of(column: Column) -> Literal["list", "text", "number"]:
+    if pa.types.is_list(column.type):
+        return "list"
+    if pa.types.is_string(column.type):
+        return "text"
+    return "number"
+
+
+def _passes_filter(column: Column, column_filter: Filter) -> np.ndarray:
+    """Returns [files]: whether each passes. "is not" passes all that "is" does not, so also those with no value."""
+    is_list = _kind_of(column) == "list"
+    if column_filter.test in ("is empty", "is not empty"):
+        has_value = _as_booleans(pc.greater(pc.list_value_length(column), 0) if is_list else column.is_valid())
+        return ~has_value if column_filter.test == "is empty" else has_value
+    if is_list:
+        item_matches = _matches(pc.list_flatten(column), column_filter, are_numbers=False)
+        files_with_match = np.asarray(pc.list_parent_indices(column))[item_matches]
+        matches = np.isin(np.arange(len(column)), files_with_match)
+    else:
+        matches = _matches(column, column_filter, are_numbers=_kind_of(column) == "number")
+    return ~matches if column_filter.test == "is not" else matches
+
+
+def _matches(values: Column, column_filter: Filter, *, are_numbers: bool) -> np.ndarray:
+    """Returns whether each value contains, equals, or is at least or at most the filter's value, as its test says."""
+    if column_filter.test == "contains":
+        return _as_booleans(pc.match_substring(values.cast(pa.string()), column_filter.value, ignore_case=True))
+    compare = _COMPARISONS[column_filter.test]
+    return _as_booleans(compare(values, _value_as_number(column_filter) if are_numbers else column_filter.value))
+
+
+def _value_as_number(column_filter: Filter) -> float:
     try:
-        return float(own.value)
+        return float(column_filter.value)
     except ValueError:
-        raise Rejected(f"'{own.column}' holds numbers, and {own.value!r} is not one. Write it as in 3.5.") from None
+        raise Rejected(
+            f"'{column_filter.column}' holds numbers, and {column_filter.value!r} is not one. Write it as in 3.5."
+        ) from None
 
 
-def _true(flags: Column) -> np.ndarray:
+def _as_booleans(flags: Column) -> np.ndarray:
+    """Returns Arrow booleans as a NumPy array, with False for null."""
     return np.asarray(flags.fill_null(False))
-
-
-def describe(column: Column) -> dict[str, Any]:
-    """Its kind, and its commonest values with their counts."""
-    if (kind := kind_of(column)) == "number":
-        return {"kind": kind, "values": []}
-    counted = pc.value_counts((pc.list_flatten(column) if kind == "list" else column).drop_null())
-    commonest = counted.take(pc.array_sort_indices(counted.field("counts"), "descending")[:_MOST_OFFERED])
-    return {"kind": kind, "values": [list(own.values()) for own in commonest.to_pylist()]}
-
-
-def tiles(scene: AspectSnapshot, files: np.ndarray, more: list[str]) -> list[dict[str, Any]]:
-    """What the grid shows of each file."""
-    names = [
-        name for name in dict.fromkeys(["path", "score", "stars", "liked", "issues", *more]) if name in scene.columns
-    ]
-    rows = pa.table({name: scene.column(name).take(files) for name in names}).to_pylist()
-    ids = scene.ground.results.files["image_id"].take(files).to_pylist()
-    return [{"id": image, "values": row} for image, row in zip(ids, rows, strict=True)]

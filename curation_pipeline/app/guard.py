@@ -12,7 +12,7 @@ _MESSAGES = {
     Denial.FOREIGN_PAGE: "This app answers only its own page.",
     Denial.WRONG_TOKEN: "Open the whole address that 'curation ui' printed. It is new at each start.",
 }
-_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "cross-origin-resource-policy": "same-origin",
     "x-content-type-options": "nosniff",
@@ -22,7 +22,9 @@ _HEADERS = {
 
 
 class Guard:
-    """Lets in requests whose path starts with the token, and leads `/?token=...` to the page at `/<token>/`.
+    """Middleware that lets in only requests whose path starts with the app's secret token.
+
+    It redirects `/?token=...`, the address that the user is given, to the page at `/<token>/`.
 
     The token is never a cookie, which a browser would also send to another user's server on any port of this host.
     Unless `any_host` is set, the `Host` must be a loopback name, since a foreign one may have been pointed here.
@@ -33,14 +35,17 @@ class Guard:
         self._access = Access(token=token, any_host=any_host, web_pages=WebPages.SAME_ORIGIN)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        """Passes a request to the app or refuses it, and adds the security headers to whichever response is sent."""
+
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                for name, value in _HEADERS.items():
+                for name, value in _SECURITY_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
         refusal = self._refusal(HTTPConnection(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send_guarded)
+        responder = refusal or self._app
+        await responder(scope, receive, send_with_headers)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
         """Returns the response that is sent in the app's place, or None if the request is let in."""

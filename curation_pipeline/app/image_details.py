@@ -5,71 +5,110 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.app.fitting import as_reviewed
+from curation_pipeline.app.answers import Answer, AnswerFolder
+from curation_pipeline.app.fitting import apply_review_decisions
 from curation_pipeline.app.pictures import heat_map_links
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.snapshots import AspectSnapshot
+from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 
-_MOST_ANSWERS = 200
-_SHOWN = ("score", "checkpoint score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
+_MAX_ANSWERS_FROM_LABEL_FILES = 200
+_COLUMNS = ("score", "checkpoint score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
 
 
-def details(scene: AspectSnapshot, folder: AnswerFolder, image_id: str) -> dict[str, Any]:
-    results = scene.ground.results
-    file = results.file(image_id)
-    row = results.files.slice(file, 1).to_pylist()[0]
-    answers, count = _answers(scene, folder, image_id)
+def image_details(snapshot: AspectSnapshot, folder: AnswerFolder, image_id: str) -> dict[str, Any]:
+    """Returns an image's paths, size, prompt and scores, and for every aspect its answers, consensus and heat map."""
+    results = snapshot.results
+    file = results.first_file_with(image_id)
+    is_same_image = results.image_of_file == results.image_of_file[file]
+    file_answers, unlisted_count = _answers_in_label_files(results, image_id)
     return {
-        "paths": results.files["path"].filter(results.image_of_file == results.image_of_file[file]).to_pylist(),
-        "size": [row["width"], row["height"]],
+        "paths": results.files["path"].filter(is_same_image).to_pylist(),
+        "size": [results.files["width"][file].as_py(), results.files["height"][file].as_py()],
         "prompt": results.prompts[file].as_py(),
-        "values": {name: scene.column(name)[file].as_py() for name in _SHOWN if name in scene.columns},
-        "answers": answers,
-        "more_answers": count - len(answers),
+        "values": {name: snapshot.column(name)[file].as_py() for name in _COLUMNS if name in snapshot.columns},
+        "answers": [*_answers_in_app(results, folder, image_id), *file_answers],
+        "more_answers": unlisted_count,
         "consensus": results.consensus().filter(pc.field("image_id") == image_id).to_pylist(),
         "heat_maps": heat_map_links(results, image_id),
     }
 
 
-def _answers(scene: AspectSnapshot, folder: AnswerFolder, image_id: str) -> tuple[list[dict[str, Any]], int]:
-    """The app's own, and then those of the user's files as the last run read them."""
-    results, found = scene.ground.results, []
+def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: str) -> list[dict[str, Any]]:
+    """Describes the answers about an image that were given in the app, as they are now and with review's changes."""
     decisions = results.decisions().values()
+    described = []
     for file in folder.files():
-        kind = file.entry("").kind or ""
-        given = [answer for answer in folder.read(file).answers if image_id in answer.images]
-        about_file = [own for own in decisions if own.source == file.entry(results.config.answers).source]
-        reviewed = {answer.id: answer for answer in as_reviewed(file.way, given, about_file)}
-        for written in given:
-            answer = reviewed.get(written.id, written)
-            said = _said(kind, answer.label.text, answer.label.target, answer.images.index(image_id))
-            said = {"stars": f"{said} of 5 stars", "likes": "liked" if said == "1" else "disliked"}.get(file.way, said)
-            said += " (dropped in review)" if written.id not in reviewed else " (corrected)" * (answer != written)
-            found.append({"aspect": file.aspect, "rater": answer.rater, "said": said, "way": file.way, "id": answer.id})
+        answers = [answer for answer in folder.read(file).answers if image_id in answer.images]
+        source = results.source_of(file)
+        decisions_on_file = [decision for decision in decisions if decision.source == source]
+        reviewed_by_id = {answer.id: answer for answer in apply_review_decisions(file.way, answers, decisions_on_file)}
+        for answer in answers:
+            reviewed = reviewed_by_id.get(answer.id)
+            text = _describe_app_answer(file.way, reviewed or answer, image_id)
+            if reviewed is None:
+                text += " (dropped in review)"
+            elif reviewed != answer:
+                text += " (corrected)"
+            described.append(
+                {"aspect": file.aspect, "rater": answer.rater, "said": text, "way": file.way, "id": answer.id}
+            )
+    return described
+
+
+def _answers_in_label_files(results: PipelineResults, image_id: str) -> tuple[list[dict[str, Any]], int]:
+    """Describes the first answers about an image in the user's files, as of the last run, and counts the rest."""
     if not (results.judgements and results.review_items):
-        return found, len(found)
-    ours, lists = results.app_sources.to_pylist(), results.judgements["image_ids"]
-    rows = np.unique(pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), image_id)))
-    rows = rows[~np.isin(results.judgements["source"].take(rows).to_pylist(), ours)]
-    count = len(found) + len(rows)
-    for row in results.review_items.rows(rows[:_MOST_ANSWERS]):
-        said = _said(row["kind"], row["label"], row["target"], row["image_ids"].index(image_id))
-        said += " (not used)" if row["status"] != OK else " (corrected)" * (row["decision"] == "fix")
-        found.append({"aspect": row["aspect"], "rater": row["rater"], "said": said, "where": row["where"]})
-    return found, count
+        return [], 0
+    images_by_row = results.judgements["image_ids"]
+    is_this_image = pc.equal(pc.list_flatten(images_by_row), image_id)
+    rows = np.unique(pc.list_parent_indices(images_by_row).filter(is_this_image))
+    is_from_app = np.isin(results.judgements["source"].take(rows).to_pylist(), results.app_sources.to_pylist())
+    rows = rows[~is_from_app]
+
+    described = []
+    for judgement in results.review_items.rows(rows[:_MAX_ANSWERS_FROM_LABEL_FILES]):
+        position = judgement["image_ids"].index(image_id)
+        text = _describe_label(judgement["kind"], judgement["label"], judgement["target"], position)
+        if judgement["status"] != OK:
+            text += " (not used)"
+        elif judgement["decision"] == "fix":
+            text += " (corrected)"
+        described.append(
+            {"aspect": judgement["aspect"], "rater": judgement["rater"], "said": text, "where": judgement["where"]}
+        )
+    return described, len(rows) - len(described)
 
 
-def _said(name: str, label: str | None, target: Any, place: int) -> str:
-    if name not in KINDS or not label:
+def _describe_app_answer(way: str, answer: Answer, image_id: str) -> str:
+    """Returns what an answer in the app says of one of its images, as in "4 of 5 stars" or "won a pair"."""
+    kind_name = LABELLING_WAYS[way]["kind"]
+    text = _describe_label(kind_name, answer.label.text, answer.label.target, answer.images.index(image_id))
+    if way == "stars":
+        return f"{text} of 5 stars"
+    if way == "likes":
+        return "liked" if text == "1" else "disliked"
+    return text
+
+
+def _describe_label(kind_name: str, label: str | None, target: Any, position: int) -> str:
+    """Returns what a judgement says of the image at `position` among its images. `target` is its label as numbers."""
+    if kind_name not in KINDS or not label:
         return "no label"
-    if KINDS[name].attachment_roles:
-        return f"a {name}"
-    if not KINDS[name].compares:
+    kind = KINDS[kind_name]
+    if kind.attachment_roles:  # the label is a file, such as a mask
+        return f"a {kind_name}"
+    if not kind.compares:
         return label
-    liking = KINDS[name].preference(np.array([target]))[0]
-    better, worse = int((liking > liking[place]).sum()), int((liking < liking[place]).sum())
-    if len(liking) == 2:
-        return "lost a pair" if better else "won a pair" if worse else "tied in a pair"
-    return f"among {len(liking)}, ahead of {worse} and behind {better}"
+    preference = kind.preference(np.array([target]))[0]
+    better_count = int((preference > preference[position]).sum())
+    worse_count = int((preference < preference[position]).sum())
+    if len(preference) != 2:
+        return f"among {len(preference)}, ahead of {worse_count} and behind {better_count}"
+    if better_count:
+        return "lost a pair"
+    if worse_count:
+        return "won a pair"
+    return "tied in a pair"

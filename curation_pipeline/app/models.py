@@ -1,4 +1,4 @@
-"""The encoder and the checkpoint, loaded when first needed. They run on the CPU, which leaves the device to runs."""
+"""The encoder and the checkpoint, as far as the app needs them: for searches by text, and for heat maps."""
 
 import threading
 from collections.abc import Sequence
@@ -19,46 +19,56 @@ from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.evaluation.report.drawing import tinted
 from curation_pipeline.reward.model import RewardModel, load_reward
 
+_MAX_CACHED_TEXTS = 256
+_HEAT_MAP_ENLARGEMENT = 3
 
-class Models:
+
+class CpuModels:
+    """A project's models, each loaded when it is first needed. They run on the CPU, which leaves any GPU to runs."""
+
     def __init__(self, config: ProjectConfig) -> None:
-        run, self._lock = Run(config), threading.Lock()
+        run = Run(config)
         on_cpu = Accelerator(config.compute.override({"device": "cpu"}))
         self._embedder = CachingEmbedder(run.encoder_spec, run.cache, on_cpu, {}, run.work.path)
-        self._text, self._reward = lru_cache(256)(self._encode), lru_cache(1)(_load_on_cpu)
+        self._lock = threading.Lock()  # one request at a time runs a model
+        self._cached_text_vector = lru_cache(_MAX_CACHED_TEXTS)(self._text_vector)
+        self._cached_reward = lru_cache(1)(_load_reward_on_cpu)
 
-    def embeddings(self) -> Embeddings | None:
+    def cached_embeddings(self) -> Embeddings | None:
+        """Opens the image vectors that the cache has so far, without loading the encoder. None before it has run."""
         return self._embedder.cached_embeddings()
 
     @property
     def reads_text(self) -> bool:
-        return (known := self._embedder.known_info) is not None and known.has_text
+        """Whether the encoder has a text tower. That is known only once a run has loaded it, and False until then."""
+        encoder_info = self._embedder.known_info
+        return encoder_info is not None and encoder_info.has_text
 
-    def texts(self, texts: Sequence[str]) -> np.ndarray:
-        """[n, d], of length one."""
-        return np.stack([self._text(text) for text in texts])
+    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """Returns the encoder's vectors of the texts, [texts, dimensions], each of length one."""
+        return np.stack([self._cached_text_vector(text) for text in texts])
 
     def heat_map(self, checkpoint: Path, image: Image.Image, aspect: str | None) -> Image.Image:
-        """Over the image as the encoder sees it."""
+        """Returns the image as the encoder sees it, tinted where a checkpoint that learned from masks would mark it."""
         with self._lock:
-            reward = self._reward(checkpoint)
-            seen = Image.fromarray(reward.encoder.preprocessing.pixels(image))
-            return tinted(seen.resize((3 * seen.width, 3 * seen.height)), reward.heat_map(image, aspect)[0])
+            reward = self._cached_reward(checkpoint)
+            as_encoded = Image.fromarray(reward.encoder.preprocessing.pixels(image))
+            size = (_HEAT_MAP_ENLARGEMENT * as_encoded.width, _HEAT_MAP_ENLARGEMENT * as_encoded.height)
+            return tinted(as_encoded.resize(size), reward.heat_map(image, aspect)[0])
 
-    def _encode(self, text: str) -> np.ndarray:
+    def _text_vector(self, text: str) -> np.ndarray:
+        """Runs the text tower of the project's first encoder, which must be the one that embedded the images."""
         with self._lock, torch.no_grad():
-            encoder, known = (
-                self._embedder.accelerator.load_encoder(self._embedder.spec.members[0]),
-                self._embedder.known_info,
-            )
+            encoder = self._embedder.accelerator.load_encoder(self._embedder.spec.members[0])
             if not encoder.info.has_text:
                 raise EncoderError(f"{encoder.info.name} has no text tower, so it cannot read words.")
-            if known and not encoder.info.same_as(known.members[0]):
+            info_in_cache = self._embedder.known_info
+            if info_in_cache and not encoder.info.same_as(info_in_cache.members[0]):
                 raise EncoderError(
                     "The encoder's weights have changed since the images were embedded. Update the results."
                 )
             return F.normalize(encoder.encode_prompts([text]), dim=1)[0].numpy()
 
 
-def _load_on_cpu(checkpoint: Path) -> RewardModel:
+def _load_reward_on_cpu(checkpoint: Path) -> RewardModel:
     return load_reward(checkpoint, device="cpu")

@@ -1,4 +1,4 @@
-"""The code that a run of a project would execute, found without executing any of it."""
+"""The user's code that a run of a project would execute, found without executing any of it."""
 
 from curation_pipeline.core.compute.ray_connection import cluster_code
 from curation_pipeline.core.config.project import ProjectConfig
@@ -7,9 +7,19 @@ from curation_pipeline.core.user_code import code_loaded_by
 
 
 def project_code(config: ProjectConfig) -> list[RunnableCode]:
-    """Returns all of it, so that the app can ask once, at its start. A file that is missing is left to the run."""
-    names = [*config.plugins, *(entry.function.rpartition(":")[0] for entry in config.feedback if entry.function)]
+    """Lists all code that the project names, with what that imports, so that the app can ask once, at its start.
+
+    That is its plug-ins, its feedback functions, its score file and its Ray cluster. A missing file is left for the
+    run to report.
+    """
+    file_names = list(config.plugins)
+    for entry in config.feedback:
+        if entry.function:
+            file_names.append(entry.function.rpartition(":")[0])  # it is written as file.py:function
     if config.losses.score_file:
-        names.append(config.losses.score_file)
-    files = [file for file in map(config.resolve, names) if file.is_file()]
-    return [*(item for file in files for item in code_loaded_by(file)), *cluster_code(config.compute)]
+        file_names.append(config.losses.score_file)
+    code: list[RunnableCode] = []
+    for file in map(config.resolve, file_names):
+        if file.is_file():
+            code += code_loaded_by(file)
+    return [*code, *cluster_code(config.compute)]

@@ -1,6 +1,7 @@
 """The pipeline's latest outputs, as they stood at one moment.
 
-A *file* here is a row of `Results.files`, and an *image* a position in `Results.ids`: identical files are one image.
+Throughout the app, a *file* is the index of a row of `PipelineResults.files`, and an *image* is an index into
+`PipelineResults.image_ids`. Identical files are one image.
 """
 
 import tempfile
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from curation_pipeline.app.taste.features import positions_in
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
@@ -35,60 +37,109 @@ from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, image_addresses,
 from curation_pipeline.images.inventory import take_inventory
 from curation_pipeline.images.raw_images_output import RawImages
 
-_FIRST_LOOK = 120
+AspectAndHead = tuple[str, str]  # what is judged, and what is predicted of it: a score, classes or regions
+
+_MAX_PREVIEW_FILES = 120
 
 
 def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
+    """Returns the latest output of each of the project's assets that has one, by the asset's name."""
     work = Run(config).work
-    return {name: output for name in ASSETS if (output := work.latest(name))}
+    outputs = {asset: work.latest(asset) for asset in ASSETS}
+    return {asset: output for asset, output in outputs.items() if output}
+
+
+def scan_preview(config: ProjectConfig) -> pa.Table:
+    """Returns rows of `raw_images` for the first few files of the first source, to show while a run scans them all."""
+    first_entry = config.images[0]
+    limit = min(first_entry.limit or _MAX_PREVIEW_FILES, _MAX_PREVIEW_FILES)
+    preview_config = config.model_copy(update={"images": [first_entry.model_copy(update={"limit": limit})]})
+    source = Inputs(preview_config).image_sources[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        scan_file = Path(scratch, "scan.parquet")
+        return take_inventory([(source, source.files())], [], attachments=(), workers=4, scan_file=scan_file).table
 
 
 class PipelineResults:
-    def __init__(self, config: ProjectConfig, outputs: dict[str, Output], files: pa.Table | None = None) -> None:
-        """`files` stands in until `raw_images` is materialized."""
+    """One set of the pipeline's outputs, with the look-ups that the app makes in them.
+
+    Attributes:
+        config: The project's settings.
+        outputs: By the asset's name. One that has not run yet is absent.
+        files: The rows of `raw_images` that hold a usable image.
+        unreadable_count: How many other rows it has.
+        image_ids: [images] the distinct ids, packed and sorted.
+        first_file_of_image: [images] the first file that has each image.
+        image_of_file: [files].
+        judgements: The feedback as the last run read it, or None if none has.
+    """
+
+    def __init__(
+        self, config: ProjectConfig, outputs: dict[str, Output], preview_files: pa.Table | None = None
+    ) -> None:
+        """`preview_files` stands in for the table `raw_images` until that is among the outputs."""
+        self.config = config
+        self.outputs = outputs
         run = Run(config)
-        self.config, self.outputs, self.sources = config, outputs, run.inputs.sources
+        self._image_sources = run.inputs.sources
         undecodable = read_undecodable(run.work)
-        scanned = RawImages(outputs["raw_images"], undecodable).table() if "raw_images" in outputs else files
-        scanned = RAW_IMAGES_SCHEMA.empty_table() if scanned is None else scanned
-        self.files = usable_images(scanned).combine_chunks()
-        self.rejected = len(scanned) - len(self.files)
-        self.ids, self.first_file, self.image_of_file = np.unique(
+        if "raw_images" in outputs:
+            all_files = RawImages(outputs["raw_images"], undecodable).table()
+        elif preview_files is not None:
+            all_files = preview_files
+        else:
+            all_files = RAW_IMAGES_SCHEMA.empty_table()
+        self.files = usable_images(all_files).combine_chunks()
+        self.unreadable_count = len(all_files) - len(self.files)
+        self.image_ids, self.first_file_of_image, self.image_of_file = np.unique(
             pack_ids(self.files["image_id"]), return_index=True, return_inverse=True
         )
         self.judgements = Judgements(outputs["judgements"], undecodable) if "judgements" in outputs else None
 
-    def decisions(self, *, with_undone: bool = False) -> dict[str, Decision]:
-        """The review decisions as they are on disk now, by the ids of these judgements."""
-        saved = read_decisions(project_decision_files(self.config), with_undone=True)
-        return self._former.migrate(saved, with_undone=with_undone)
-
-    @cached_property
-    def _former(self) -> DecisionMigration:
-        return DecisionMigration.of(self.outputs.get("judgements"))
-
     def table(self, asset: str) -> pa.Table | None:
+        """Reads an asset's table, or returns None if the asset has not run."""
         return self.outputs[asset].table() if asset in self.outputs else None
 
-    def images(self, ids: Sequence[str] | pa.ChunkedArray | pa.Array) -> np.ndarray:
-        """-1 for an id that the project does not have."""
-        return positions_in(self.ids, pack_ids(ids))
+    def images_with(self, image_ids: Sequence[str] | pa.ChunkedArray | pa.Array) -> np.ndarray:
+        """Returns the index of the image with each id, or -1 for an id that the project does not have."""
+        return positions_in(self.image_ids, pack_ids(image_ids))
 
-    def file(self, image_id: str) -> int:
-        if (image := self.images([image_id])[0]) < 0:
+    def first_file_with(self, image_id: str) -> int:
+        """Returns the index of the first file that holds this image, and raises Rejected if none does."""
+        image = self.images_with([image_id])[0]
+        if image < 0:
             raise Rejected("The project has no such image.")
-        return int(self.first_file[image])
+        return int(self.first_file_of_image[image])
 
-    def read(self, image_id: str) -> bytes:
-        return next(read_at_addresses(self.sources, image_addresses(self.files.slice(self.file(image_id), 1)))).read()
+    def read_image(self, image_id: str) -> bytes:
+        """Returns the bytes of an image's file, wherever it lies: in a folder, a tar or Parquet file, or at a URL."""
+        file_row = self.files.slice(self.first_file_with(image_id), 1)
+        return next(read_at_addresses(self._image_sources, image_addresses(file_row))).read()
+
+    @cached_property
+    def prompts(self) -> pa.ChunkedArray:
+        """For each file, the prompt of its caption, or else one that it was judged under, or else null."""
+        scores = self.table("image_scores")
+        if scores is None:
+            return self.files["prompt"]
+        scores = scores.filter(scores["prompt"].is_valid())
+        judged_prompts = scores["prompt"].take(pc.index_in(self.files["image_id"], scores["image_id"]))
+        return pc.coalesce(self.files["prompt"], judged_prompts)
+
+    @cached_property
+    def prompt_of_image(self) -> np.ndarray:
+        """[images]: a number that the images of one prompt share, or -1 for none."""
+        prompts = self.prompts.take(self.first_file_of_image)
+        return pc.index_in(prompts, prompts.unique().drop_null()).fill_null(-1).to_numpy()
 
     def shared_prompt(self, files: Sequence[int] | np.ndarray) -> str | None:
+        """Returns the prompt that all these files have, or None if they differ or have none."""
         prompts = set(self.prompts.take(files).to_pylist())
         return prompts.pop() if len(prompts) == 1 else None
 
     @cached_property
     def verdicts(self) -> dict[str, str]:
-        """By aspect, what the report says of the checkpoint in use."""
+        """By aspect, the report's sentences on how good the checkpoint in use is."""
         checkpoint = self.outputs.get("reward_checkpoint")
         if checkpoint is None or checkpoint.is_empty:
             return {}
@@ -96,94 +147,97 @@ class PipelineResults:
         return {aspect: verdict.text for aspect, verdict in verdicts.items()}
 
     def consensus(self) -> pa.Table:
+        """Reads the raters' consensus on each judged image, prompt and aspect. It is empty until review has run."""
         review = self.outputs.get("review_queue")
         return review.table_or_empty(CONSENSUS_TABLE, CONSENSUS_SCHEMA) if review else CONSENSUS_SCHEMA.empty_table()
 
     @cached_property
-    def heads(self) -> list[tuple[str, str]]:
+    def review_items(self) -> ReviewItems | None:
+        """Turns judgements into the cards that a reviewer sees. It is None until the feedback has been read."""
+        if self.judgements is None:
+            return None
+        return ReviewItems(self.judgements, self.config.feedback, self.config.root)
+
+    def decisions(self, *, with_undone: bool = False) -> dict[str, Decision]:
+        """Reads the last review decision on each judgement from disk, by the judgement's id in these results.
+
+        One that was taken back is left out, unless `with_undone` is set.
+        """
+        saved = read_decisions(project_decision_files(self.config), with_undone=True)
+        return self._decision_migration.migrate(saved, with_undone=with_undone)
+
+    @cached_property
+    def _decision_migration(self) -> DecisionMigration:
+        return DecisionMigration.of(self.outputs.get("judgements"))
+
+    def source_of(self, answer_file: AnswerFile) -> str:
+        """Returns the name that one of the app's files of answers has as the `source` of judgements and decisions."""
+        return answer_file.entry(self.config.answers).source
+
+    @cached_property
+    def app_sources(self) -> pa.Array:
+        """The sources of the judgements that the app wrote. It reads those files itself, since they may be newer.
+
+        Every other source is called a *label file*.
+        """
+        sources = self.judgements["source"].unique().to_pylist() if self.judgements else []
+        written_here = [source for source in sources if self.config.resolve(source).parent == self.config.answers_path]
+        return pa.array(written_here, pa.string())
+
+    @cached_property
+    def heads(self) -> list[AspectAndHead]:
         """Each aspect with each head that its feedback teaches, in the project file's order.
 
-        An entry for Label Studio may stand for an aspect of each control, and not for the one that it defaults to.
+        An entry for Label Studio may stand for an aspect of each control, and not for the one that it defaults to. So
+        what was read from an entry comes before what its settings suggest.
         """
         heads = []
         for entry in self.config.feedback:
-            read = self._heads_by_source.get(entry.source, [])
+            heads_read = self._heads_by_source.get(entry.source, [])
             if "aspect" in entry.model_fields_set:
-                read = [(aspect, head) for aspect, head in read if aspect == entry.aspect]
-            heads += read or [(entry.aspect, expected_head(entry))]
+                heads_read = [(aspect, head) for aspect, head in heads_read if aspect == entry.aspect]
+            heads += heads_read or [(entry.aspect, expected_head(entry))]
         return heads
 
+    def has_label_files_for(self, aspect: str, head: str = SCORE) -> bool:
+        """Whether feedback from outside the app teaches this head of the aspect: its score, classes or regions."""
+        return (aspect, head) in self._heads_in_label_files
+
     @cached_property
-    def _heads_by_source(self) -> dict[str, list[tuple[str, str]]]:
+    def classes_in_label_files(self) -> dict[str, set[str]]:
+        """By aspect, the classes that the feedback from outside the app uses."""
+        if not self.judgements:
+            return {}
+        is_usable_class = (pc.field("kind") == "class") & (pc.field("status") == OK)
+        is_from_label_file = ~pc.field("source").isin(self.app_sources)
+        table = self.judgements.table(["aspect", "source", "kind", "status", "label"])
+        distinct = table.filter(is_usable_class & is_from_label_file).group_by(["aspect", "label"]).aggregate([])
+        classes: dict[str, set[str]] = {}
+        for row in distinct.to_pylist():
+            classes.setdefault(row["aspect"], set()).add(row["label"])
+        return classes
+
+    @cached_property
+    def _heads_by_source(self) -> dict[str, list[AspectAndHead]]:
         """The aspects and heads that were read from each source, in the order of its rows."""
         if not self.judgements:
             return {}
         keys = ["aspect", "source", "kind"]
         numbered = self.judgements.table(keys).append_column("position", pa.array(np.arange(len(self.judgements))))
         origins = numbered.group_by(keys).aggregate([("position", "min")]).sort_by("position_min").select(keys)
-        heads: dict[str, list[tuple[str, str]]] = {}
+        heads: dict[str, list[AspectAndHead]] = {}
         for origin in origins.to_pylist():
             if origin["kind"] in KINDS:
-                kind = KINDS[origin["kind"]].for_source(find_entry(self.config.feedback, **origin))
+                entry = find_entry(self.config.feedback, **origin)
+                kind = KINDS[origin["kind"]].for_source(entry)
                 heads.setdefault(origin["source"], []).append((origin["aspect"], kind.head))
         return heads
 
-    def has_other_feedback(self, aspect: str, head: str = SCORE) -> bool:
-        """Whether the user's own label files teach this head of the aspect."""
-        return (aspect, head) in self._taught_elsewhere
-
     @cached_property
-    def _taught_elsewhere(self) -> set[tuple[str, str]]:
-        of_the_app = set(self.app_sources.to_pylist())
-        return {head for source, heads in self._heads_by_source.items() if source not in of_the_app for head in heads}
-
-    @cached_property
-    def review_items(self) -> ReviewItems | None:
-        return None if self.judgements is None else ReviewItems(self.judgements, self.config.feedback, self.config.root)
-
-    @cached_property
-    def classes(self) -> dict[str, set[str]]:
-        """By aspect, those that the user's own files use."""
-        found = dict[str, set[str]]()
-        if self.judgements:
-            wanted = (
-                (pc.field("kind") == "class") & (pc.field("status") == OK) & ~pc.field("source").isin(self.app_sources)
-            )
-            table = self.judgements.table(["aspect", "source", "kind", "status", "label"]).filter(wanted)
-            for row in table.group_by(["aspect", "label"]).aggregate([]).to_pylist():
-                found.setdefault(row["aspect"], set()).add(row["label"])
-        return found
-
-    @cached_property
-    def app_sources(self) -> pa.Array:
-        """The sources of judgements that the app wrote. It reads those files itself, since they may be newer."""
-        sources = self.judgements["source"].unique().to_pylist() if self.judgements else []
-        return pa.array(
-            [own for own in sources if self.config.resolve(own).parent == self.config.answers_path], pa.string()
-        )
-
-    @cached_property
-    def prompts(self) -> pa.ChunkedArray:
-        """For each file: its caption's, or else one that it was judged under."""
-        if (scores := self.table("image_scores")) is None:
-            return self.files["prompt"]
-        scores = scores.filter(scores["prompt"].is_valid())
-        return pc.coalesce(
-            self.files["prompt"], scores["prompt"].take(pc.index_in(self.files["image_id"], scores["image_id"]))
-        )
-
-    @cached_property
-    def prompt_of_image(self) -> np.ndarray:
-        """A number for each prompt, and -1 for none."""
-        prompts = self.prompts.take(self.first_file)
-        return pc.index_in(prompts, prompts.unique().drop_null()).fill_null(-1).to_numpy()
-
-
-def first_look(config: ProjectConfig) -> pa.Table:
-    """The first few images of the first source, to show while the run hashes all of them."""
-    first = config.images[0]
-    few = first.model_copy(update={"limit": min(first.limit or _FIRST_LOOK, _FIRST_LOOK)})
-    source = Inputs(config.model_copy(update={"images": [few]})).image_sources[0]
-    with tempfile.TemporaryDirectory() as scratch:
-        scan_file = Path(scratch, "scan.parquet")
-        return take_inventory([(source, source.files())], [], attachments=(), workers=4, scan_file=scan_file).table
+    def _heads_in_label_files(self) -> set[AspectAndHead]:
+        app_sources = set(self.app_sources.to_pylist())
+        heads: set[AspectAndHead] = set()
+        for source, heads_of_source in self._heads_by_source.items():
+            if source not in app_sources:
+                heads.update(heads_of_source)
+        return heads

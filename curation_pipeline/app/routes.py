@@ -1,4 +1,4 @@
-"""The Starlette application: the page, the pictures, and `Api` as routes."""
+"""The Starlette application: the page, the pictures, the report, and the methods of `Api` as routes."""
 
 import base64
 import hashlib
@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,111 +20,144 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from curation_pipeline.app import pictures
 from curation_pipeline.app.api import Api
 from curation_pipeline.app.guard import Guard
+from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.errors import CurationError, Rejected
 from curation_pipeline.evaluation.report.drawing import with_mask_shown
 from curation_pipeline.evaluation.report.page import TEMPLATES
 from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.images.thumbnails import thumbnail
 from curation_pipeline.project import Project
 
-_STATIC = Path(__file__).parent / "static"
-_FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an id is a hash of the bytes
+_STATIC_FOLDER = Path(__file__).parent / "static"
+_CACHE_FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an image's id is a hash of its bytes
 
 
 def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed: int | None = None) -> Starlette:
-    """Every route lies under `/<token>/`, so the page names them by relative addresses."""
+    """Returns the web application for a project. It starts the workspace's threads, and stops them when it ends.
+
+    Args:
+        workspace: The project.
+        token: The secret. Every route lies under `/<token>/`, so the page names them by relative addresses.
+        any_host: Whether requests may name a host other than a loopback one.
+        seed: Fixes the random part in the choice of questions.
+    """
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        workspace.open()
+        workspace.start()
         yield
-        workspace.close()
+        workspace.stop()
 
-    def content(image_id: str) -> bytes:
-        if not re.fullmatch("[0-9a-f]{64}", image_id):
-            raise Rejected("An image's id is 64 hexadecimal digits.")
-        return workspace.ground.results.read(image_id)
-
-    def image(request: Request) -> Response:
-        if (size := request.path_params["size"]) not in (*pictures.SIDES, "full"):
-            raise Rejected("The size is small, large or full.")
-        data, media_type = pictures.picture(content(request.path_params["id"]), size)
-        return Response(data, headers=_FOR_EVER, media_type=media_type)
-
-    def mask(request: Request) -> Response:
-        items, sample = workspace.ground.results.review_items, request.path_params["sample"]
-        if not (items and (found := items.judgements_by_id([sample]).get(sample)) and found["attachment"]):
-            raise Rejected("The project has no such mask.")
-        data, media_type = pictures.encoded(
-            with_mask_shown(found["attachment"], pictures.reduced(content(found["image_ids"][0]), "large"))
-        )
-        return Response(data, media_type=media_type)
-
-    def heat(request: Request) -> Response:
-        picture, checkpoint = decode_image(content(request.path_params["id"])), Project(workspace.config).checkpoint()
-        data, media_type = pictures.encoded(
-            workspace.models.heat_map(checkpoint, picture, request.query_params.get("aspect"))
-        )
-        return Response(data, media_type=media_type)
-
-    def report(_: Request) -> Response:
-        return FileResponse(Project(workspace.config).report(), headers={"content-security-policy": _report_policy()})
-
-    methods = inspect.getmembers(Api(workspace, seed), inspect.ismethod)
     routes = [
-        Route("/", lambda _: FileResponse(_STATIC / "index.html")),
-        Route("/image/{id}/{size}", image),
-        Route("/mask/{sample}", mask),
-        Route("/heat/{id}", heat),
-        Route("/report", report),
-        *(Route(f"/api/{name}", _endpoint(method), methods=["POST"]) for name, method in methods if name[0] != "_"),
-        Mount("/static", StaticFiles(directory=_STATIC)),
-        Mount("/shared", StaticFiles(directory=TEMPLATES)),
+        Route("/", lambda _: FileResponse(_STATIC_FOLDER / "index.html")),
+        Route("/image/{id}/{size}", partial(_send_image, workspace)),
+        Route("/mask/{sample}", partial(_send_mask, workspace)),
+        Route("/heat/{id}", partial(_send_heat_map, workspace)),
+        Route("/report", partial(_send_report, workspace)),
+        *_api_routes(Api(workspace, seed)),
+        Mount("/static", StaticFiles(directory=_STATIC_FOLDER)),
+        Mount("/shared", StaticFiles(directory=TEMPLATES)),  # the scripts and styles that the report also uses
     ]
-    handlers = dict.fromkeys((CurationError, ValidationError, OSError), _explained)
     return Starlette(
         routes=[Mount(f"/{token}", routes=routes)],
         middleware=[Middleware(Guard, token, any_host=any_host)],
-        exception_handlers=handlers,
+        exception_handlers=dict.fromkeys((CurationError, ValidationError, OSError), _error_response),
         lifespan=lifespan,
     )
 
 
-def _report_policy() -> str:
-    """Lets the report run this release's script and no other: the stored page may have come with the project."""
+def _read_image(workspace: Workspace, image_id: str) -> bytes:
+    if not re.fullmatch("[0-9a-f]{64}", image_id):
+        raise Rejected("An image's id is 64 hexadecimal digits.")
+    return workspace.results.read_image(image_id)
+
+
+def _send_image(workspace: Workspace, request: Request) -> Response:
+    """Responds with one of the project's images, at the size that the address names."""
+    size = request.path_params["size"]
+    if size not in (*LONGEST_SIDE, "full"):
+        raise Rejected("The size is small, large or full.")
+    picture = picture_for_browser(_read_image(workspace, request.path_params["id"]), size)
+    return Response(picture.data, headers=_CACHE_FOR_EVER, media_type=picture.media_type)
+
+
+def _send_mask(workspace: Workspace, request: Request) -> Response:
+    """Responds with the image of a judgement that is a mask, with the mask drawn over it."""
+    sample_id = request.path_params["sample"]
+    review_items = workspace.results.review_items
+    judgement = review_items.judgements_by_id([sample_id]).get(sample_id) if review_items else None
+    if not (judgement and judgement["attachment"]):
+        raise Rejected("The project has no such mask.")
+    image = thumbnail(_read_image(workspace, judgement["image_ids"][0]), LONGEST_SIDE["large"])
+    picture = encode_picture(with_mask_shown(judgement["attachment"], image))
+    return Response(picture.data, media_type=picture.media_type)
+
+
+def _send_heat_map(workspace: Workspace, request: Request) -> Response:
+    """Responds with an image that is tinted where the checkpoint in use would mark it."""
+    image = decode_image(_read_image(workspace, request.path_params["id"]))
+    checkpoint = Project(workspace.config).checkpoint()
+    picture = encode_picture(workspace.models.heat_map(checkpoint, image, request.query_params.get("aspect")))
+    return Response(picture.data, media_type=picture.media_type)
+
+
+def _send_report(workspace: Workspace, request: Request) -> Response:
+    """Responds with the last run's HTML report."""
+    report = Project(workspace.config).report()
+    return FileResponse(report, headers={"content-security-policy": _content_policy_for_report()})
+
+
+def _content_policy_for_report() -> str:
+    """Returns a policy that lets the report run this release's script, by its hash, and no other.
+
+    The stored page may have come with somebody else's project, and it is served at an address that holds the token.
+    """
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
-    (template,) = re.findall("<script>(.*?)</script>", (TEMPLATES / "report.html").read_text("utf-8"), re.DOTALL)
-    digest = hashlib.sha256(environment.from_string(template).render().encode()).digest()
+    page_template = (TEMPLATES / "report.html").read_text("utf-8")
+    (script_template,) = re.findall("<script>(.*?)</script>", page_template, re.DOTALL)
+    script = environment.from_string(script_template).render()
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return (
-        f"default-src 'none'; script-src 'sha256-{base64.b64encode(digest).decode()}'; img-src data:; "
+        f"default-src 'none'; script-src 'sha256-{script_hash}'; img-src data:; "
         "style-src 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
     )
 
 
-def _endpoint(method: Callable[[Any], dict[str, Any]]) -> Callable[[Request], Awaitable[Response]]:
+def _api_routes(api: Api) -> list[Route]:
+    """Returns the route `POST /api/<name>` for each public method."""
+    methods = inspect.getmembers(api, inspect.ismethod)
+    public_methods = [(name, method) for name, method in methods if not name.startswith("_")]
+    return [Route(f"/api/{name}", _json_endpoint(method), methods=["POST"]) for name, method in public_methods]
+
+
+def _json_endpoint(method: Callable[[Any], dict[str, Any]]) -> Callable[[Request], Awaitable[Response]]:
+    """Returns an endpoint that parses the body as the pydantic model of the method's one parameter, and calls it."""
     (parameter,) = inspect.signature(method).parameters.values()
+    request_model = parameter.annotation
 
     async def endpoint(request: Request) -> Response:
-        if request.headers.get("content-type", "").partition(";")[0] != "application/json":
-            return JSONResponse({"error": "Send JSON."}, 415)  # which another site's form cannot
-        return JSONResponse(
-            await run_in_threadpool(method, parameter.annotation.model_validate_json(await request.body()))
-        )
+        media_type = request.headers.get("content-type", "").partition(";")[0]
+        if media_type != "application/json":  # which a form on another site cannot send
+            return JSONResponse({"error": "Send JSON."}, 415)
+        argument = request_model.model_validate_json(await request.body())
+        return JSONResponse(await run_in_threadpool(method, argument))
 
     return endpoint
 
 
-def _explained(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
+    """Returns an expected error as JSON, with a sentence for the user under `error`."""
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
-        return JSONResponse({"error": f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}."}, 400)
+        field = ".".join(map(str, problem["loc"]))
+        return JSONResponse({"error": f"{field}: {problem['msg']}."}, 400)
     if isinstance(error, OSError):
         return JSONResponse({"error": f"Cannot use {error.filename or 'the disk'}: {error.strerror}."}, 500)
-    text = str(error)
-    return JSONResponse(
-        {"error": text[:1].upper() + text[1:].rstrip(".") + "." if isinstance(error, Rejected) else text},
-        404 if request.method == "GET" else 400,
-    )
+    message = str(error)
+    if isinstance(error, Rejected):  # its text may be written as the end of a sentence
+        message = message[:1].upper() + message[1:].rstrip(".") + "."
+    status = 404 if request.method == "GET" else 400
+    return JSONResponse({"error": message}, status)

@@ -1,4 +1,4 @@
-"""The open project. Two threads keep it current: one follows the pipeline, and one fits the heads again."""
+"""The open project, which two threads keep current: one follows the pipeline, and one fits the app's models again."""
 
 import itertools
 import threading
@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from curation_pipeline.app.answers import SETTINGS_FILE, AnswerFolder
-from curation_pipeline.app.columns import CHECKPOINT_SCORE, FROM_LABELLED
-from curation_pipeline.app.fitting import as_reviewed, fit_classes, fit_score
-from curation_pipeline.app.models import Models
-from curation_pipeline.app.results import PipelineResults, first_look, latest_outputs
-from curation_pipeline.app.runs import Runs
-from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
+from curation_pipeline.app.columns import CHECKPOINT_SCORE
+from curation_pipeline.app.fitting import AnswersByWay, apply_review_decisions, fit_classes, fit_score
+from curation_pipeline.app.models import CpuModels
+from curation_pipeline.app.results import PipelineResults, latest_outputs, scan_preview
+from curation_pipeline.app.runs import PipelineRuns
+from curation_pipeline.app.snapshots import DISTANCE_FROM_LABELLED, AspectSnapshot, RunSnapshot
 from curation_pipeline.app.taste.features import ImageFeatures, standardised
 from curation_pipeline.app.taste.head import PriorScore
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT
@@ -23,171 +23,270 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import file_stamp
+from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.feedback.decisions.saved import project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.reward.aspects import default_first, score_meanings
 
-_WEIGHT_OF_WORDS, _WEIGHT_OF_CHECKPOINT = 0.3, 0.8
-_GROWTH_WORTH_READING = 1.2  # while embedding goes on
+_PRIOR_WEIGHT_OF_WORDS = 0.3
+_PRIOR_WEIGHT_OF_CHECKPOINT = 0.8
+_MIN_GROWTH_TO_READ_AGAIN = 1.2  # in the number of embedded images, while a run goes on embedding
+_SETTINGS_OF_THE_ENCODER = ("encoder", "detail", "phrases", "checkpoint", "cache", "compute")
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_TO_STOP = 10
 
 
 class Workspace:
+    """A project as the app has it open.
+
+    Attributes:
+        config: Its settings, as last read from the project file.
+        answers: The folder of the app's answers and decisions.
+        runs: Starts the pipeline.
+        models: The encoder and the checkpoint.
+        problems: The errors that keep a thread from its work, by the name of that work. The page shows them.
+        threads: The two threads, which run from `start` until `stop`.
+    """
+
     def __init__(self, config: ProjectConfig) -> None:
         self.config = config
         self.answers = AnswerFolder(config.answers_path)
-        self.runs = Runs(config)
-        self.models = Models(config)
-        self.ground = RunSnapshot(PipelineResults(config, latest_outputs(config)))
+        self.runs = PipelineRuns(config)
+        self.models = CpuModels(config)
         self.problems: dict[str, str] = {}
-        self._scenes: dict[str, AspectSnapshot] = {}
-        self._fitted_from: dict[str, object] = {}
-        self._space: object = None  # which vectors the features are of
-        self._looked_at: PipelineResults | None = None
-        self._versions = itertools.count(time.time_ns() // 1_000_000)  # so that a restart never repeats one
-        self._wake, self._closed = threading.Event(), threading.Event()
-        self._threads = [
-            threading.Thread(target=self._keep_doing, args=own, daemon=True)
-            for own in ((self._follow_pipeline, self._closed), (self._refit, self._wake))
+
+        self._run_snapshot = RunSnapshot(PipelineResults(config, latest_outputs(config)))
+        self._features_cache_keys: object = None  # of the vectors that its features were made from
+        self._features_checked_for: PipelineResults | None = None
+        self._aspect_snapshots: dict[str, AspectSnapshot] = {}
+        self._inputs_of_last_fit: dict[str, object] = {}  # by aspect
+        self._snapshot_versions = itertools.count(time.time_ns() // 1_000_000)  # so that a restart never repeats one
+
+        self._is_stopping = threading.Event()
+        self._refit_is_due = threading.Event()
+        self.threads = [
+            threading.Thread(target=self._keep_following_pipeline, daemon=True),
+            threading.Thread(target=self._keep_refitting, daemon=True),
         ]
 
-    def open(self) -> None:
-        for thread in self._threads:
+    def start(self) -> None:
+        """Starts the threads that keep the snapshots current."""
+        for thread in self.threads:
             thread.start()
 
-    def close(self) -> None:
-        self._closed.set()
-        self.changed()
+    def stop(self) -> None:
+        """Ends any run that the app started, and waits a little for the threads to finish what they are doing."""
+        self._is_stopping.set()
+        self._refit_is_due.set()  # to wake that thread
         self.runs.stop()
-        for thread in self._threads:
-            thread.join(10)
+        for thread in self.threads:
+            thread.join(_SECONDS_TO_STOP)
 
-    def changed(self) -> None:
-        self._wake.set()
+    def refit_soon(self) -> None:
+        """Wakes the thread that fits the app's models, after a change to the answers, decisions or settings."""
+        self._refit_is_due.set()
 
-    def scene(self, aspect: str) -> AspectSnapshot:
-        """The last one that was fitted, so it may lag the files by a moment."""
-        if aspect not in self._scenes:
-            self._scenes.setdefault(aspect, AspectSnapshot(self.ground, aspect))
-            self.changed()
-        return self._scenes[aspect]
+    @property
+    def results(self) -> PipelineResults:
+        """The pipeline's latest outputs."""
+        return self._run_snapshot.results
+
+    def aspect_snapshot(self, aspect: str) -> AspectSnapshot:
+        """Returns what is known of an aspect as of its last fit, which may lag the files of answers by a moment.
+
+        An aspect is fitted only once it has been asked for, so the first call gives a snapshot without answers.
+        """
+        if aspect not in self._aspect_snapshots:
+            self._aspect_snapshots.setdefault(aspect, AspectSnapshot(self._run_snapshot, aspect))
+            self.refit_soon()
+        return self._aspect_snapshots[aspect]
 
     def aspects(self) -> list[str]:
-        """The aspects to choose from. The first is the default, as it is for the checkpoint in use."""
-        results = self.ground.results
+        """Returns the aspects to choose from. The first is the default, as it is for the checkpoint in use."""
+        results = self.results
         answered = [(file.aspect, expected_head(file.entry(self.config.answers))) for file in self.answers.files()]
-        meanings = score_meanings([*results.heads, *answered])
+        # These two say, by aspect, what its score means. One that says how good an image is will be the default.
+        in_feedback = score_meanings([*results.heads, *answered])
         scores = results.outputs.get("image_scores")
-        in_use = scores.metadata.get("meanings", {}) if scores else {}
+        in_checkpoint = scores.metadata.get("meanings", {}) if scores else {}
         if not self.config.checkpoint:  # an aspect may have left the project since the last run
-            in_use = {aspect: meaning for aspect, meaning in in_use.items() if aspect in meanings}
-        return list(dict.fromkeys([*default_first(in_use | meanings), *self._all_settings()])) or ["reward"]
+            in_checkpoint = {aspect: meaning for aspect, meaning in in_checkpoint.items() if aspect in in_feedback}
+        aspects = [*default_first(in_checkpoint | in_feedback), *self._settings_by_aspect()]
+        return list(dict.fromkeys(aspects)) or ["reward"]
 
     def settings(self, aspect: str) -> dict[str, Any]:
-        return {"like": "", "dislike": "", "classes": []} | self._all_settings().get(aspect, {})
+        """Returns what the user has typed for an aspect: words under `like` and `dislike`, and `classes`."""
+        defaults = {"like": "", "dislike": "", "classes": []}
+        return defaults | self._settings_by_aspect().get(aspect, {})
 
-    def _all_settings(self) -> dict[str, dict[str, Any]]:
-        return self.answers.document(SETTINGS_FILE, ANSWERS_FORMAT).get("aspects", {})
+    def _settings_by_aspect(self) -> dict[str, dict[str, Any]]:
+        return self.answers.read_document(SETTINGS_FILE, ANSWERS_FORMAT).get("aspects", {})
 
-    def _keep_doing(self, work: Callable[[], None], signal: threading.Event) -> None:
-        """An error is shown in the page for as long as it lasts, and labelling goes on."""
-        while not self._closed.is_set():
-            try:
-                work()
-                self.problems.pop(work.__name__, None)
-            except Exception as error:
-                problem = str(error) if isinstance(error, CurationError) else f"Unexpected error: {first_line(error)}"
-                if self.problems.get(work.__name__) != problem:
-                    log.error("%s", problem, exc_info=not isinstance(error, CurationError))
-                self.problems[work.__name__] = problem
-            signal.wait(1)
-            if signal is self._wake:
-                signal.clear()
+    def _run_and_show_errors(self, work: Callable[[], None]) -> None:
+        """Does one round of a thread's work. An error is shown in the page while it lasts, and labelling goes on."""
+        name = work.__name__
+        try:
+            work()
+            self.problems.pop(name, None)
+        except Exception as error:
+            is_expected = isinstance(error, CurationError)
+            problem = str(error) if is_expected else f"Unexpected error: {first_line(error)}"
+            if self.problems.get(name) != problem:
+                log.error("%s", problem, exc_info=not is_expected)
+            self.problems[name] = problem
+
+    # The thread that follows the pipeline.
+
+    def _keep_following_pipeline(self) -> None:
+        while not self._is_stopping.is_set():
+            self._run_and_show_errors(self._follow_pipeline)
+            self._is_stopping.wait(_SECONDS_BETWEEN_LOOKS)
 
     def _follow_pipeline(self) -> None:
-        config, results = load_config(self.config.file), self.ground.results
-        outputs = latest_outputs(config)
-        if "raw_images" not in outputs and not len(results.files):
-            results = PipelineResults(config, outputs, first_look(config))
-        elif _versions(outputs) != _versions(results.outputs) or config != results.config:
-            results = PipelineResults(config, outputs, results.files)
-        features = self.ground.features
-        if any(
-            getattr(config, name) != getattr(self.config, name)
-            for name in ("encoder", "detail", "phrases", "checkpoint", "cache", "compute")
-        ):
-            self.models, features = Models(config), None
+        """Takes up any change to the project file, new outputs of the pipeline, and newly embedded images."""
+        config = load_config(self.config.file)
+        results = self._latest_results(config)
+        features = self._run_snapshot.features
+        if any(getattr(config, name) != getattr(self.config, name) for name in _SETTINGS_OF_THE_ENCODER):
+            self.models = CpuModels(config)
+            features = None
         self.config = config
-        if results is not self.ground.results:
-            self._stand_on(RunSnapshot(results, features))
-        if results is not self._looked_at or (self.runs.is_going and (self.ground.row_of_image < 0).any()):
-            self._read_features(results)
-            self._looked_at = results
+        if results is not self.results:
+            self._replace_run_snapshot(RunSnapshot(results, features))
+        has_new_results = results is not self._features_checked_for
+        if has_new_results or (self.runs.is_running and not self._run_snapshot.is_embedded.all()):
+            self._update_features(results)
+            self._features_checked_for = results
 
-    def _read_features(self, results: PipelineResults) -> None:
-        if (embeddings := self.models.embeddings()) is None:
+    def _latest_results(self, config: ProjectConfig) -> PipelineResults:
+        """Returns the results that are in use if nothing has changed, and otherwise new ones."""
+        current = self.results
+        outputs = latest_outputs(config)
+        if "raw_images" not in outputs and not len(current.files):
+            return PipelineResults(config, outputs, scan_preview(config))
+        if _versions_of(outputs) != _versions_of(current.outputs) or config != current.config:
+            return PipelineResults(config, outputs, preview_files=current.files)
+        return current
+
+    def _update_features(self, results: PipelineResults) -> None:
+        """Reads the features of all images that the cache has vectors for, unless those in use are good enough."""
+        embeddings = self.models.cached_embeddings()
+        if embeddings is None:
             return
-        views = list(map(View, embeddings.info.image_views))
-        ids = results.ids[np.all([embeddings.space(view).locate(results.ids) >= 0 for view in views], 0)]
-        old, space = self.ground.features, list(map(embeddings.cache_key, views))
-        if old and space == self._space:
-            growing = len(ids) < len(results.ids) and self.runs.is_going
-            if np.array_equal(ids, old.ids) or (
-                growing and len(old.ids) <= len(ids) < _GROWTH_WORTH_READING * len(old.ids)
-            ):
-                return
-        texts = self.models.texts if embeddings.info.has_text else None
-        features, self._space = ImageFeatures.read(embeddings, ids, texts) if len(ids) > 1 else None, space
-        if features or old:
-            self._stand_on(RunSnapshot(results, features))
+        views = [View(name) for name in embeddings.info.image_views]
+        is_cached_by_view = [embeddings.space(view).locate(results.image_ids) >= 0 for view in views]
+        embedded_ids = results.image_ids[np.all(is_cached_by_view, axis=0)]
+        cache_keys = [embeddings.cache_key(view) for view in views]
+        in_use = self._run_snapshot.features
+        if in_use and cache_keys == self._features_cache_keys and self._are_good_enough(in_use, embedded_ids, results):
+            return
+        features = None
+        if len(embedded_ids) > 1:
+            encode_texts = self.models.encode_texts if embeddings.info.has_text else None
+            features = ImageFeatures.read(embeddings, embedded_ids, encode_texts)
+        self._features_cache_keys = cache_keys
+        if features or in_use:
+            self._replace_run_snapshot(RunSnapshot(results, features))
 
-    def _stand_on(self, ground: RunSnapshot) -> None:
-        self.ground = ground
-        self.changed()
+    def _are_good_enough(self, features: ImageFeatures, embedded_ids: np.ndarray, results: PipelineResults) -> bool:
+        """Whether the features cover the embedded images, or lack only a few while a run is still adding more."""
+        if np.array_equal(embedded_ids, features.ids):
+            return True
+        is_still_embedding = len(embedded_ids) < len(results.image_ids) and self.runs.is_running
+        has_grown_little = len(features.ids) <= len(embedded_ids) < _MIN_GROWTH_TO_READ_AGAIN * len(features.ids)
+        return is_still_embedding and has_grown_little
 
-    def _refit(self) -> None:
-        ground, files = self.ground, self.answers.files()
-        decisions = [(file, file_stamp(file.stat())) for file in project_decision_files(self.config)]
-        for aspect in list(self._scenes):
-            stamps = [(file, self.answers.read(file).stamp) for file in files if file.aspect == aspect]
-            inputs = (stamps, decisions, self.settings(aspect))
-            if self._scenes[aspect].ground is ground and self._fitted_from.get(aspect) == inputs:
+    def _replace_run_snapshot(self, snapshot: RunSnapshot) -> None:
+        self._run_snapshot = snapshot
+        self.refit_soon()
+
+    # The thread that fits the app's models.
+
+    def _keep_refitting(self) -> None:
+        while not self._is_stopping.is_set():
+            self._run_and_show_errors(self._refit_changed_aspects)
+            self._refit_is_due.wait(_SECONDS_BETWEEN_LOOKS)  # another app's answers are noticed without a call
+            self._refit_is_due.clear()
+
+    def _refit_changed_aspects(self) -> None:
+        """Makes a new snapshot of each aspect whose run, answers, review decisions or settings have changed."""
+        run = self._run_snapshot
+        answer_files = self.answers.files()
+        decision_stamps = [(path, file_stamp(path.stat())) for path in project_decision_files(self.config)]
+        for aspect in list(self._aspect_snapshots):
+            answer_stamps = [(file, self.answers.read(file).stamp) for file in answer_files if file.aspect == aspect]
+            inputs = (answer_stamps, decision_stamps, self.settings(aspect))
+            has_same_run = self._aspect_snapshots[aspect].run is run
+            if has_same_run and self._inputs_of_last_fit.get(aspect) == inputs:
                 continue
             try:
-                self._scenes[aspect] = scene = self._fitted(ground, aspect)
-            except CurationError:  # the pictures are still shown
-                if self._scenes[aspect].ground is not ground:
-                    self._scenes[aspect] = AspectSnapshot(ground, aspect, next(self._versions))
-                self._fitted_from.pop(aspect, None)
+                snapshot = self._fit_aspect(run, aspect)
+            except CurationError:
+                if not has_same_run:  # the new run's pictures are shown all the same
+                    self._aspect_snapshots[aspect] = AspectSnapshot(run, aspect, next(self._snapshot_versions))
+                self._inputs_of_last_fit.pop(aspect, None)
                 raise
-            self._fitted_from[aspect] = inputs
-            if FROM_LABELLED in scene.columns and not self._wake.is_set():
-                scene.column(FROM_LABELLED)
+            self._aspect_snapshots[aspect] = snapshot
+            self._inputs_of_last_fit[aspect] = inputs
+            if DISTANCE_FROM_LABELLED in snapshot.columns and not self._refit_is_due.is_set():
+                snapshot.column(DISTANCE_FROM_LABELLED)  # it is slow, so it is worked out while there is time
 
-    def _fitted(self, ground: RunSnapshot, aspect: str) -> AspectSnapshot:
-        decisions, answers = read_decisions(project_decision_files(self.config)).values(), {}
-        for file in (file for file in self.answers.files() if file.aspect == aspect):
-            own = [decision for decision in decisions if decision.source == file.entry(self.config.answers).source]
-            answers[file.way] = list(as_reviewed(file.way, self.answers.read(file).answers, own))
-        scored = any(own for way, own in answers.items() if way != "classes")
-        if (features := ground.features) is None:
-            return AspectSnapshot(ground, aspect, next(self._versions), answers)
-        priors, settings, stored = dict[str, PriorScore](), self.settings(aspect), ground.stored(aspect)
-        words = [(settings[name], sign) for name, sign in (("like", 1), ("dislike", -1)) if settings[name]]
-        if words and self.models.reads_text:
-            direction = sum(sign * self.models.texts([text])[0] for text, sign in words)
-            priors["your words"] = PriorScore(standardised(features.pooled @ direction), _WEIGHT_OF_WORDS)
-        # Only then does the checkpoint know something that the answers here do not.
-        if (scored or priors) and ground.results.has_other_feedback(aspect) and CHECKPOINT_SCORE in stored:
-            by_row = stored[CHECKPOINT_SCORE]().to_numpy()[ground.results.first_file[ground.image_of_row]]
-            priors["the checkpoint"] = PriorScore(standardised(by_row), _WEIGHT_OF_CHECKPOINT, may_know_answers=True)
-        score = fit_score(features, answers, list(priors.values())) if scored or priors else None
-        count = len(np.unique(score.lessons.answer)) if score else 0
-        scored_by = " and ".join([f"{count:,} answer{'s' * (count > 1)}"] * bool(count) + list(priors)) if score else ""
-        return AspectSnapshot(
-            ground, aspect, next(self._versions), answers, score, fit_classes(features, answers), scored_by
-        )
+    def _fit_aspect(self, run: RunSnapshot, aspect: str) -> AspectSnapshot:
+        """Reads an aspect's answers, and fits its score and its classes if any image is embedded."""
+        answers = self._reviewed_answers(aspect)
+        version = next(self._snapshot_versions)
+        features = run.features
+        if features is None:
+            return AspectSnapshot(run, aspect, version, answers)
+
+        priors = {}
+        from_words = self._prior_from_words(features, aspect)
+        if from_words:
+            priors["your words"] = from_words
+        score = None
+        if from_words or any(answers[way] for way in answers if way != "classes"):
+            from_checkpoint = _prior_from_checkpoint(run, aspect)
+            if from_checkpoint:
+                priors["the checkpoint"] = from_checkpoint
+            score = fit_score(features, answers, list(priors.values()))
+        return AspectSnapshot(run, aspect, version, answers, score, fit_classes(features, answers), tuple(priors))
+
+    def _reviewed_answers(self, aspect: str) -> AnswersByWay:
+        """Reads an aspect's answers, without those that review dropped and with the labels that it fixed."""
+        decisions = read_decisions(project_decision_files(self.config)).values()
+        answers = {}
+        for file in self.answers.files():
+            if file.aspect == aspect:
+                source = file.entry(self.config.answers).source
+                decisions_on_file = [decision for decision in decisions if decision.source == source]
+                as_given = self.answers.read(file).answers
+                answers[file.way] = list(apply_review_decisions(file.way, as_given, decisions_on_file))
+        return answers
+
+    def _prior_from_words(self, features: ImageFeatures, aspect: str) -> PriorScore | None:
+        """Returns how much nearer each image is to the words for what the user likes than to those for dislikes."""
+        settings = self.settings(aspect)
+        if not (settings["like"] or settings["dislike"]) or not self.models.reads_text:
+            return None
+        direction = np.zeros(features.pooled.shape[1], np.float32)
+        if settings["like"]:
+            direction += self.models.encode_texts([settings["like"]])[0]
+        if settings["dislike"]:
+            direction -= self.models.encode_texts([settings["dislike"]])[0]
+        return PriorScore(standardised(features.pooled @ direction), _PRIOR_WEIGHT_OF_WORDS)
 
 
-def _versions(outputs: dict[str, Any]) -> dict[str, str]:
-    return {name: output.version for name, output in outputs.items()}
+def _prior_from_checkpoint(run: RunSnapshot, aspect: str) -> PriorScore | None:
+    """Returns the checkpoint's scores if the aspect has label files. Else it knows only what the app's answers say."""
+    columns = run.stored_columns(aspect)
+    if CHECKPOINT_SCORE not in columns or not run.results.has_label_files_for(aspect):
+        return None
+    score_of_file = columns[CHECKPOINT_SCORE]().to_numpy()
+    file_of_feature_row = run.results.first_file_of_image[run.image_of_feature_row]
+    scores = standardised(score_of_file[file_of_feature_row])
+    return PriorScore(scores, _PRIOR_WEIGHT_OF_CHECKPOINT, may_know_answers=True)
+
+
+def _versions_of(outputs: dict[str, Output]) -> dict[str, str]:
+    return {asset: output.version for asset, output in outputs.items()}

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline.app.answers import parse_answer
-from curation_pipeline.app.cut import Export, export_files, sides
+from curation_pipeline.app.cut import describe_cut, export_files
+from curation_pipeline.app.requests import ExportRequest
 from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline_tests.support.projects import Sandbox, read_rows
@@ -26,8 +27,8 @@ def exported(results, scores, way, answers, *, in_stars):
     scene = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
     scene.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
     files = np.arange(len(scores))
-    shown = sides(scene, files, None)
-    wanted = Export(aspect="reward", cut=shown["cut"], count=shown["above"]["count"], to="kept", format="csv")
+    shown = describe_cut(scene, files, None)
+    wanted = ExportRequest(aspect="reward", cut=shown["cut"], count=shown["above"]["count"], to="kept", format="csv")
     return [row["path"].removesuffix(".png") for row in read_rows(export_files(scene, files, wanted))]
 
 

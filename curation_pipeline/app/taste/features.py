@@ -1,4 +1,4 @@
-"""Every embedded image in a few hundred numbers, held in memory."""
+"""Every embedded image as a few hundred numbers, held in memory, for the app's quick model to learn from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,15 @@ from curation_pipeline.reward.arrays.pca import principal_axes
 from curation_pipeline.reward.arrays.percentiles import rank_percentiles
 from curation_pipeline.reward.heads.features import FeatureMap
 
-ReadTexts = Callable[[Sequence[str]], np.ndarray]  # to unit vectors [n, d]
-_AXES, _SAMPLE, _BLOCK = 512, 2048, 1024
-_STRONG_AXES_FIRST = 0.3  # few labels say most about the strong axes, so the weak ones are shrunk by this power
-# Most tastes follow some of these, and a few answers show which. Each starts with no weight.
+EncodeTexts = Callable[[Sequence[str]], np.ndarray]  # to vectors of length one, [texts, dimensions]
+
+_MAX_AXES = 512
+_MAX_IMAGES_FOR_AXES = 2048
+_IMAGES_PER_READ = 1024
+# A few labels say most about the strong axes, so each axis is scaled by its variance to this power.
+_VARIANCE_EXPONENT = 0.3
+
+# Most tastes follow some of these qualities, and a few answers show which. Each starts with no weight.
 _QUALITIES = (
     ("a sharp photo", "a blurry photo"),
     ("a good photo", "a bad photo"),
@@ -27,66 +32,114 @@ _QUALITIES = (
     ("a high quality image", "a low quality image"),
     ("a well lit photo", "a dark photo"),
 )
-_EACH_QUALITY, _ALL_QUALITIES = 0.2, 0.4  # their spread, where that of all the axes together is 1
+# Standard deviations of those columns, where that of all the axes together is 1.
+_SPREAD_OF_EACH_QUALITY = 0.2
+_SPREAD_OF_SUM_OF_QUALITIES = 0.4
+
+_AXES_FOR_DISTANCES = 48
+_MAX_NEIGHBOURS = 2048
+_IMAGES_PER_DISTANCE_BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    ids: np.ndarray  # packed and sorted
-    columns: np.ndarray  # float32 [n, width]: the principal axes, and then the qualities
-    pooled: np.ndarray  # float32 [n, d], of length one
-    axes: int
+    """The features of the embedded images. All arrays have a row for each image, in the order of `ids`.
+
+    Attributes:
+        ids: [images] their packed ids, sorted.
+        columns: float32 [images, width] what the model learns from: first the coordinates along the principal axes of
+            the encoder's vectors, and then, if the encoder reads text, how far each image has some common qualities.
+        pooled: float32 [images, dimensions] the encoder's own vector, scaled to length one, for searches.
+        axis_count: How many of the columns are principal axes.
+    """
+
+    ids: np.ndarray
+    columns: np.ndarray
+    pooled: np.ndarray
+    axis_count: int
 
     @classmethod
-    def read(cls, embeddings: Embeddings, ids: np.ndarray, texts: ReadTexts | None) -> Self:
-        """`ids` are hashes in their order, so the first ones are a fair sample."""
-        spaces = {name: embeddings.space(View(name)) for name in embeddings.info.image_views}
-        positions = {name: space.require(ids) for name, space in spaces.items()}
+    def read(cls, embeddings: Embeddings, ids: np.ndarray, encode_texts: EncodeTexts | None) -> Self:
+        """Reads images' vectors from the cache, a block at a time, and reduces them to features.
 
-        def views(rows: np.ndarray) -> dict[str, torch.Tensor]:
-            return {name: torch.from_numpy(space.read(positions[name][rows])) for name, space in spaces.items()}
+        Args:
+            embeddings: The cache, which must have every image.
+            ids: [images] packed and sorted. They are hashes, so the first ones are a fair sample to find the axes from.
+            encode_texts: The encoder's text tower, or None if it has none.
+        """
+        spaces = {view: embeddings.space(View(view)) for view in embeddings.info.image_views}
+        cache_positions = {view: space.require(ids) for view, space in spaces.items()}
 
+        def read_vectors(rows: np.ndarray) -> dict[str, torch.Tensor]:
+            return {view: torch.from_numpy(space.read(cache_positions[view][rows])) for view, space in spaces.items()}
+
+        sample = read_vectors(np.arange(min(len(ids), _MAX_IMAGES_FOR_AXES)))
         standardise = FeatureMap(embeddings.info, SCORE, prompts=False)
-        sample = views(np.arange(min(len(ids), _SAMPLE)))
         standardise.fit(sample)
-        axes = principal_axes(standard := standardise(sample)[:, 0], _AXES)
-        axes *= (standard @ axes).square().mean(0) ** _STRONG_AXES_FIRST
-        count = axes.shape[1]
-        columns = np.empty((len(ids), count + (len(_QUALITIES) + 1 if texts else 0)), np.float32)
-        pooled = np.empty((len(ids), embeddings.info.pooled_dim), np.float32)
-        for rows in np.array_split(np.argsort(positions[MID]), len(ids) // _BLOCK + 1):
-            block = views(rows)
-            # Of one length, so that an odd image neither sways the fit nor gets an extreme score.
-            columns[rows, :count] = F.normalize(standardise(block)[:, 0] @ axes, dim=1).numpy()
-            pooled[rows] = F.normalize(block[POOLED].float(), dim=1).numpy()
-        if texts:
-            good, bad = (texts(own) for own in zip(*_QUALITIES, strict=True))
-            qualities = standardised(pooled @ (good - bad).T)
-            columns[:, count:-1] = _EACH_QUALITY * qualities
-            columns[:, -1] = _ALL_QUALITIES * standardised(qualities.sum(1))
-        return cls(ids, columns, pooled, count)
+        axes = _weighted_principal_axes(standardise(sample)[:, 0])
+        axis_count = axes.shape[1]
 
-    def novelty(self, labelled: np.ndarray) -> np.ndarray:
-        """[n]: from 0 to 100, the percentile of each image's distance to the nearest of these rows, or of 2,048."""
-        known, distance = self._leading[labelled[:_SAMPLE]], torch.empty(len(self.ids))
-        for part, into in zip(self._leading.split(4096), distance.split(4096), strict=True):
-            into[:] = torch.addmm(known.square().sum(1), part, known.T, alpha=-2).amin(1) + part.square().sum(1)
-        distance[labelled] = 0
-        return rank_percentiles(distance.numpy(), tie_share=0)
+        quality_count = len(_QUALITIES) + 1 if encode_texts else 0
+        columns = np.empty((len(ids), axis_count + quality_count), np.float32)
+        pooled = np.empty((len(ids), embeddings.info.pooled_dim), np.float32)
+        rows_in_stored_order = np.argsort(cache_positions[MID])
+        for rows in np.array_split(rows_in_stored_order, len(ids) // _IMAGES_PER_READ + 1):
+            vectors = read_vectors(rows)
+            coordinates = standardise(vectors)[:, 0] @ axes
+            # All get one length, so that an odd image neither sways the fit nor gets an extreme score.
+            columns[rows, :axis_count] = F.normalize(coordinates, dim=1).numpy()
+            pooled[rows] = F.normalize(vectors[POOLED].float(), dim=1).numpy()
+        if encode_texts:
+            columns[:, axis_count:] = _quality_columns(pooled, encode_texts)
+        return cls(ids, columns, pooled, axis_count)
+
+    def distance_percentiles(self, labelled_rows: np.ndarray) -> np.ndarray:
+        """Returns [images], from 0 to 100: the percentile of each image's distance to the nearest labelled one.
+
+        Only the first 2,048 of the `labelled_rows` serve as neighbours, but all of them are at a distance of 0.
+        """
+        neighbours = self._leading_coordinates[labelled_rows[:_MAX_NEIGHBOURS]]
+        neighbour_squares = neighbours.square().sum(1)
+        nearest_by_block = []
+        for block in self._leading_coordinates.split(_IMAGES_PER_DISTANCE_BLOCK):
+            # |x - y|² = |y|² - 2 x·y + |x|², whose last term is the same for every neighbour y.
+            nearest = torch.addmm(neighbour_squares, block, neighbours.T, alpha=-2).amin(1)
+            nearest_by_block.append(nearest + block.square().sum(1))
+        squared_distances = torch.cat(nearest_by_block)
+        squared_distances[labelled_rows] = 0
+        return rank_percentiles(squared_distances.numpy(), tie_share=0)
 
     @cached_property
-    def _leading(self) -> torch.Tensor:
-        return torch.from_numpy(self.columns[:, : min(self.axes, 48)].copy())
+    def _leading_coordinates(self) -> torch.Tensor:
+        return torch.from_numpy(self.columns[:, : min(self.axis_count, _AXES_FOR_DISTANCES)].copy())
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
-    """Along the first axis. A missing value becomes the mean."""
-    return np.nan_to_num((values - np.nanmean(values, 0)) / np.nanstd(values, 0).clip(1e-6))
+    """Returns the values with mean 0 and standard deviation 1 along the first axis. A NaN becomes the mean."""
+    deviations = values - np.nanmean(values, 0)
+    return np.nan_to_num(deviations / np.nanstd(values, 0).clip(1e-6))
 
 
-def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where each packed id is among the sorted `known` ones, or -1."""
-    if not len(known):
-        return np.full(len(wanted), -1)
-    nearest = np.searchsorted(known, wanted).clip(max=len(known) - 1)
-    return np.where(known[nearest] == wanted, nearest, -1)
+def positions_in(sorted_ids: np.ndarray, wanted_ids: np.ndarray) -> np.ndarray:
+    """Returns the position of each wanted id among the sorted ones, or -1 if it is not there. All ids are packed."""
+    if not len(sorted_ids):
+        return np.full(len(wanted_ids), -1)
+    nearest = np.searchsorted(sorted_ids, wanted_ids).clip(max=len(sorted_ids) - 1)
+    return np.where(sorted_ids[nearest] == wanted_ids, nearest, -1)
+
+
+def _weighted_principal_axes(vectors: torch.Tensor) -> torch.Tensor:
+    """Returns the principal axes [dimensions, axes] of standardised vectors, with the weak ones shrunk."""
+    axes = principal_axes(vectors, _MAX_AXES)
+    variances = (vectors @ axes).square().mean(0)
+    axes *= variances**_VARIANCE_EXPONENT
+    return axes
+
+
+def _quality_columns(pooled: np.ndarray, encode_texts: EncodeTexts) -> np.ndarray:
+    """Returns [images, qualities + 1]: how much nearer each image is to each good text than to its bad, and the sum."""
+    good_texts = encode_texts([good for good, _ in _QUALITIES])
+    bad_texts = encode_texts([bad for _, bad in _QUALITIES])
+    qualities = standardised(pooled @ (good_texts - bad_texts).T)
+    overall = standardised(qualities.sum(1))
+    return np.column_stack([_SPREAD_OF_EACH_QUALITY * qualities, _SPREAD_OF_SUM_OF_QUALITIES * overall])

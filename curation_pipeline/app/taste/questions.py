@@ -1,6 +1,7 @@
-"""The next question, by `label_next`'s rule of the most telling answer, taken anew after every answer."""
+"""Which embedded images to ask about next: those that teach the model most, or those that may be the best.
 
-from dataclasses import dataclass
+Images are named by their feature rows, which are positions in `ImageFeatures`.
+"""
 
 import numpy as np
 import torch
@@ -10,43 +11,75 @@ from curation_pipeline.app.taste.head import TasteHead
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
 
-_CANDIDATES, _MOST_KNOWN = 700, 2000
-_NOISE = 0.3  # of an answer; set low, or the questions would dwell on a few strong directions
-_WORN_BY_ASKING = 0.25  # in standard deviations of the score, for each time that an image has been shown
+_MAX_CANDIDATES = 700
+_MAX_ANSWERED_IMAGES = 2000  # from which to judge what is known already
+_NOISE_VARIANCE = 0.3  # of an answer; set low, or the questions would dwell on a few strong directions
+_PENALTY_PER_ANSWER = 0.25  # in standard deviations of the score, so that the same images are not shown for ever
 
 
-@dataclass(frozen=True)
-class Chooser:
-    """`answers` counts, for each row, the answers so far. With a `head`, the aim is to find the best images."""
+def most_promising_images(head: TasteHead, answer_counts: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
+    """Returns up to `count` images with the highest score plus its standard error (an upper confidence bound).
 
-    features: ImageFeatures
-    answers: np.ndarray
-    head: TasteHead | None
-    rng: np.random.Generator
+    Args:
+        head: The fitted model.
+        answer_counts: [images] how many answers each has had.
+        allowed: The images to choose from.
+        count: How many to choose.
+    """
+    scores = head.outputs[allowed, 0] - _PENALTY_PER_ANSWER * answer_counts[allowed]
+    best = np.argsort(-scores)[:_MAX_CANDIDATES]
+    candidates = allowed[best]
+    upper_bounds = scores[best] + head.standard_errors(candidates)
+    return candidates[np.argsort(-upper_bounds)[:count]]
 
-    def choose(self, among: np.ndarray, count: int, beside: np.ndarray) -> np.ndarray:
-        """Up to `count` of the rows `among`, to be shown with the rows `beside`."""
-        return self._promising(self.head, among, count) if self.head else self._telling(among, count, beside)
 
-    def _promising(self, head: TasteHead, among: np.ndarray, count: int) -> np.ndarray:
-        score = head.outputs[among, 0] - _WORN_BY_ASKING * self.answers[among]
-        best = np.argsort(-score)[:_CANDIDATES]
-        return among[best[np.argsort(-score[best] - head.deviation(among[best]))[:count]]]
+def most_informative_images(
+    features: ImageFeatures,
+    answer_counts: np.ndarray,
+    allowed: np.ndarray,
+    count: int,
+    shown_with: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Returns up to `count` images whose answers would tell most about the others, as the asset `label_next` chooses.
 
-    def _telling(self, among: np.ndarray, count: int, beside: np.ndarray) -> np.ndarray:
-        """Those whose answers would tell most about the others, among those with the fewest answers."""
-        answers = self.answers[among]
-        # Twice as many as are needed, or the same images would meet again in every round.
-        enough = min(count if count + len(beside) == 1 else 2 * count, len(among))
-        fewest = among[answers <= np.partition(answers, enough - 1)[enough - 1]]
-        candidates = self.rng.choice(fewest, min(len(fewest), _CANDIDATES), replace=False)
-        if self.answers[candidates].any():
-            return candidates[np.argsort(self.answers[candidates], kind="stable")[:count]]
-        known = np.r_[self.rng.permutation(np.flatnonzero(self.answers))[:_MOST_KNOWN], beside]
-        new, old = (torch.from_numpy(self.features.columns[rows]) for rows in (candidates, known))
-        precision = gram_matrix(old.T) / _NOISE + torch.eye(old.shape[1])
-        spread = torch.linalg.solve_triangular(torch.linalg.cholesky(precision), new.T, upper=False)
-        picks, _ = greedy_variance_reduction(
-            gram_matrix(spread.T), torch.full((len(new),), _NOISE), list(range(len(new))), count
-        )
-        return candidates[picks]
+    They come from a random sample of the images with the fewest answers. Once that holds an image with an answer, those
+    with the fewest are simply taken.
+
+    Args:
+        features: Of all images.
+        answer_counts: [images] how many answers each has had.
+        allowed: The images to choose from.
+        count: How many to choose.
+        shown_with: The images that the question has already, which count as answered.
+        rng: For the samples.
+    """
+    # For a comparison take twice as many as are needed, or the same images would meet again in every round.
+    is_about_one_image = count + len(shown_with) == 1
+    least_answered = _least_answered(allowed, answer_counts, at_least=count if is_about_one_image else 2 * count)
+    candidates = rng.choice(least_answered, min(len(least_answered), _MAX_CANDIDATES), replace=False)
+    if answer_counts[candidates].any():
+        return candidates[np.argsort(answer_counts[candidates], kind="stable")[:count]]
+
+    answered = rng.permutation(np.flatnonzero(answer_counts))[:_MAX_ANSWERED_IMAGES]
+    covariance = _posterior_covariance(features, candidates, np.concatenate([answered, shown_with]))
+    noise = torch.full((len(candidates),), _NOISE_VARIANCE)
+    picks, _ = greedy_variance_reduction(covariance, noise, list(range(len(candidates))), count)
+    return candidates[picks]
+
+
+def _least_answered(allowed: np.ndarray, answer_counts: np.ndarray, at_least: int) -> np.ndarray:
+    """Returns the allowed images with the fewest answers: `at_least` of them, and all that tie with the last."""
+    counts = answer_counts[allowed]
+    last = min(at_least, len(allowed)) - 1
+    return allowed[counts <= np.partition(counts, last)[last]]
+
+
+def _posterior_covariance(features: ImageFeatures, candidates: np.ndarray, answered: np.ndarray) -> torch.Tensor:
+    """Returns [candidates, candidates]: how a linear model's scores can still vary, given answers on the `answered`."""
+    candidate_columns = torch.from_numpy(features.columns[candidates])
+    answered_columns = torch.from_numpy(features.columns[answered])
+    weight_precision = gram_matrix(answered_columns.T) / _NOISE_VARIANCE + torch.eye(answered_columns.shape[1])
+    cholesky_factor = torch.linalg.cholesky(weight_precision)
+    whitened = torch.linalg.solve_triangular(cholesky_factor, candidate_columns.T, upper=False)
+    return gram_matrix(whitened.T)

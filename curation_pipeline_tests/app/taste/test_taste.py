@@ -12,24 +12,24 @@ def rated(count, width, noise, seed=0):
     columns = (rng.normal(size=(count, width)) / width**0.5).astype(np.float32)
     ratings = columns @ rng.normal(size=width) + noise * rng.normal(size=count)
     rows = np.arange(count)
-    problem = Regression(ImageFeatures(rows, columns, columns, width))
-    return problem, TrainingRows(rows, np.full(count, -1), ratings[:, None], np.zeros(count, int), rows)
+    regression = Regression(ImageFeatures(rows, columns, columns, width))
+    return regression, TrainingRows(rows, np.full(count, -1), ratings[:, None], np.zeros(count, int), rows)
 
 
-def curve_of(problem, lessons):
-    return learning_curve(TasteHead.fit(problem, lessons), lessons, np.arange(len(problem.features.ids)))
+def curve_of(regression, rows):
+    return learning_curve(TasteHead.fit(regression, rows), rows, np.arange(len(regression.features.ids)))
 
 
 @pytest.mark.parametrize("count", [20, 200])
 def test_the_head_is_ridge_regression_and_ignores_the_level_of_a_second_scale(count):
-    problem, lessons = rated(count, 50, 0.5)
-    head, ratings = TasteHead.fit(problem, lessons), lessons.target[:, 0]
-    ridge = Ridge(head.penalty).fit(problem.features.columns, ratings / ratings.std())
-    assert head.outputs[:, 0] == pytest.approx(problem.features.columns @ ridge.coef_, abs=1e-4)
-    assert problem.weights(lessons, head.penalty)[:, 0] == pytest.approx(ridge.coef_, abs=1e-4)
-    two = lessons._replace(scale=lessons.first % 2)
+    regression, rows = rated(count, 50, 0.5)
+    head, ratings = TasteHead.fit(regression, rows), rows.target[:, 0]
+    ridge = Ridge(head.penalty).fit(regression.features.columns, ratings / ratings.std())
+    assert head.outputs[:, 0] == pytest.approx(regression.features.columns @ ridge.coef_, abs=1e-4)
+    assert regression.ridge_weights(rows, head.penalty)[:, 0] == pytest.approx(ridge.coef_, abs=1e-4)
+    two = rows._replace(scale=rows.first % 2)
     harsher = two._replace(target=two.target - 3 * two.scale[:, None])
-    assert TasteHead.fit(problem, harsher).outputs == pytest.approx(TasteHead.fit(problem, two).outputs, abs=1e-4)
+    assert TasteHead.fit(regression, harsher).outputs == pytest.approx(TasteHead.fit(regression, two).outputs, abs=1e-4)
 
 
 def test_the_curve_says_whether_more_labels_help():
@@ -38,21 +38,21 @@ def test_the_curve_says_whether_more_labels_help():
     flat = curve_of(*rated(600, 5, 1.0))
     assert flat.verdict.startswith("More labels have nearly stopped helping")
     # For normal variables, the share of pairs in order follows from their correlation.
-    _, lessons = rated(600, 5, 1.0)
-    correlation = np.sqrt(1 - 1 / lessons.target.var())
+    _, rows = rated(600, 5, 1.0)
+    correlation = np.sqrt(1 - 1 / rows.target.var())
     assert flat.points[-1] == (480, pytest.approx(0.5 + np.arcsin(correlation) / np.pi, abs=0.03))
 
 
 def test_noise_seldom_looks_like_skill_even_when_each_answer_is_repeated():
     verdicts = []
     for seed in range(20):
-        problem, lessons = rated(40, 60, 1000, seed)
-        repeated = lessons.take(np.tile(np.arange(40), 3))._replace(answer=np.arange(120))
-        verdicts.append(curve_of(problem, repeated).verdict)
+        regression, rows = rated(40, 60, 1000, seed)
+        repeated = rows.take(np.tile(np.arange(40), 3))._replace(answer=np.arange(120))
+        verdicts.append(curve_of(regression, repeated).verdict)
     assert sum("not yet clearly better than guessing" in verdict for verdict in verdicts) >= 17
 
 
 def test_the_curve_leaves_out_a_score_that_has_seen_the_answers():
-    problem, lessons = rated(60, 60, 1000)
-    knowing = PriorScore(lessons.target[:, 0] / lessons.target.std(), 0.8, may_know_answers=True)
-    assert curve_of(Regression(problem.features, [knowing]), lessons).points[-1][1] < 0.65
+    regression, rows = rated(60, 60, 1000)
+    knowing = PriorScore(rows.target[:, 0] / rows.target.std(), 0.8, may_know_answers=True)
+    assert curve_of(Regression(regression.features, [knowing]), rows).points[-1][1] < 0.65
