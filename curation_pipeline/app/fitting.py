@@ -144,7 +144,7 @@ def _training_rows(features: ImageFeatures, answers: AnswersByWay, classes: Sequ
     feature_row_of = dict(zip(image_ids, positions_in(features.ids, pack_ids(image_ids)).tolist(), strict=True))
 
     rater_numbers: dict[tuple[str, str | None], int] = {}  # a person's stars and likes count as two raters
-    rows = []
+    rows: list[_Row] = []
     for answer_number, (way, answer) in enumerate(answers_in_order):
         images = [feature_row_of[image_id] for image_id in answer.images]
         if min(images) < 0:

@@ -213,7 +213,7 @@ def _rank_by(
         novelty: [images] from 0 to 100, if the values are a checkpoint's scores.
     """
     has_value = np.isfinite(values)
-    kept_images = [images[index] for index in np.flatnonzero(has_value)]
+    kept_images = [images[index] for index in np.flatnonzero(has_value).tolist()]
     distinct_names, generator_of_image = np.unique([image.generator for image in kept_images], return_inverse=True)
     names = distinct_names.tolist()
     if len(names) < 2:
