@@ -7,7 +7,7 @@ import ast
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,9 +34,8 @@ class _ParsedFile(NamedTuple):
 @cache
 def module_version(*modules: str) -> str:
     """Returns one version for these modules of this package, and all of its modules that they import, even lazily."""
-    folders = [_FOLDER_ABOVE_PACKAGE]
-    files = [file for module in modules for file in _files_run_by_import(module, folders)]
-    files = _with_imported_files(files, folders, _parse_package_file)
+    files = [file for module in modules for file in _package_files_run_by_import(module)]
+    files = _with_imported_files(files, _package_files_imported_by)
     return _combined_version(_parse_package_file(file).version for file in files)
 
 
@@ -47,14 +46,14 @@ def files_version(files: Iterable[Path]) -> str:
 
 def helper_files(file: Path) -> list[Path]:
     """Returns the user's own files that this one imports, directly or through others. Libraries are left out."""
-    reached = _with_imported_files([file], _user_folders(file.parent), _parse_user_file)
+    reached = _with_imported_files([file], partial(_user_files_imported_by, folders=_user_folders(file.parent)))
     return [other for other in reached if other != file]
 
 
 def user_module_files(name: str, beside: Path) -> list[Path]:
     """Returns the user's own files that `import name` would run from the folder `beside`. Empty for a library."""
     folders = _user_folders(beside)
-    return _with_imported_files(_files_run_by_import(name, folders), folders, _parse_user_file)
+    return _with_imported_files(_files_run_by_import(name, folders), partial(_user_files_imported_by, folders=folders))
 
 
 def is_installed(file: str) -> bool:
@@ -68,19 +67,52 @@ def _user_folders(first: Path) -> list[Path]:
     return [folder for folder in folders if not is_installed(str(folder.absolute()))]
 
 
-def _with_imported_files(
-    files: Iterable[Path], folders: Sequence[Path], parse: Callable[[Path], _ParsedFile]
-) -> list[Path]:
-    """Returns the files, followed by every file within the folders that they import, directly or through others."""
+def _with_imported_files(files: Iterable[Path], imported_by: Callable[[Path], list[Path]]) -> list[Path]:
+    """Returns the files, followed by every file that they import, directly or through others."""
     reached = list(dict.fromkeys(files))
     seen = set(reached)
     for file in reached:  # the list grows as it is walked
-        for level, name in parse(file).imports:
-            search_folders = [file.parents[level - 1]] if level else folders
-            new_files = [other for other in _files_run_by_import(name, search_folders) if other not in seen]
-            seen.update(new_files)
-            reached += new_files
+        for imported in imported_by(file):
+            if imported not in seen:
+                seen.add(imported)
+                reached.append(imported)
     return reached
+
+
+def _user_files_imported_by(file: Path, folders: Sequence[Path]) -> list[Path]:
+    """Returns the files within the folders that a user's file imports directly. This package is no helper of theirs."""
+    files = []
+    for level, name in _parse(file).imports:
+        if name.partition(".")[0] != PACKAGE:
+            files += _files_run_by_import(name, [file.parents[level - 1]] if level else folders)
+    return files
+
+
+# Unlike the user's files, this package's do not change while a process runs. Every run needs the versions of most of
+# them, so each is parsed, and each name looked up, only once.
+
+
+@cache
+def _package_files_imported_by(file: Path) -> list[Path]:
+    """Returns the files of this package that one of its files imports directly."""
+    files = []
+    for level, name in _parse_package_file(file).imports:
+        files += _files_run_by_import(name, [file.parents[level - 1]]) if level else _package_files_run_by_import(name)
+    return list(dict.fromkeys(files))
+
+
+@cache
+def _package_files_run_by_import(name: str) -> list[Path]:
+    """Returns the files of this package that importing a dotted name runs. Empty for a name from anywhere else."""
+    if name.partition(".")[0] != PACKAGE:
+        return []
+    parent, _, _ = name.rpartition(".")
+    return _package_files_run_by_import(parent) + _files_named(name, _FOLDER_ABOVE_PACKAGE)
+
+
+@cache
+def _parse_package_file(file: Path) -> _ParsedFile:
+    return _parse(file)
 
 
 def _files_run_by_import(name: str, folders: Sequence[Path]) -> list[Path]:
@@ -89,14 +121,18 @@ def _files_run_by_import(name: str, folders: Sequence[Path]) -> list[Path]:
     The last part of the dotted name may be an attribute of the module, which has no file.
     """
     parts = name.split(".")
+    names = [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
     for folder in folders:
-        files = []
-        for depth in range(1, len(parts) + 1):
-            stem = folder.joinpath(*parts[:depth])
-            files += [file for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()]
+        files = [file for outer_name in names for file in _files_named(outer_name, folder)]
         if files:
             return files
     return []
+
+
+def _files_named(name: str, folder: Path) -> list[Path]:
+    """Returns those of `a/b/__init__.py` and `a/b.py` that exist in the folder, for the name "a.b"."""
+    stem = folder.joinpath(*name.split("."))
+    return [file for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()]
 
 
 def _parse(file: Path) -> _ParsedFile:
@@ -116,16 +152,6 @@ def _parse(file: Path) -> _ParsedFile:
         elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
             statement.value.value = None  # blanks a docstring
     return _ParsedFile(bytes_digest(ast.dump(tree, annotate_fields=False).encode()), imports)
-
-
-_parse_package_file = cache(_parse)  # unlike the user's files, ours do not change while a process runs
-
-
-def _parse_user_file(file: Path) -> _ParsedFile:
-    """Parses a user's file, leaving out its imports of this package, which is no helper of theirs."""
-    parsed = _parse(file)
-    imports = [imported for imported in parsed.imports if imported.name.partition(".")[0] != PACKAGE]
-    return _ParsedFile(parsed.version, imports)
 
 
 def _runnable_statements(node: ast.AST) -> Iterator[ast.AST]:
