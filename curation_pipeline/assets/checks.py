@@ -1,4 +1,4 @@
-"""The checks of assets' outputs."""
+"""Asset checks: tests of an asset's output that pass, warn, or stop the run."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +15,23 @@ from curation_pipeline.evaluation.verdict.stored import decode_verdicts
 
 
 class CheckResult(NamedTuple):
+    """The outcome of a check, with a message for the user. The level "block" stops the run."""
+
     level: Literal["pass", "warn", "block"]
     message: str
 
 
 class Check(NamedTuple):
+    """A test of one asset's output.
+
+    Attributes:
+        asset: The name of the asset that is tested.
+        name: The check's name in Dagster.
+        description: What it tests, for Dagster's UI.
+        evaluate: Runs the test.
+        may_block: Whether it can stop the run, so that later assets must wait for it.
+    """
+
     asset: str
     name: str
     description: str
@@ -28,16 +40,17 @@ class Check(NamedTuple):
 
 
 def project_checks(config: ProjectConfig) -> list[Check]:
+    """Returns all the checks of a project."""
+
     def few_rejected(asset: str, noun: str, table: str) -> Check:
         description = f"Warns if any {noun} are rejected, and stops the run above checks.max_rejected."
-        return Check(
-            asset, "few_rejected", description, partial(check_rejected_share, config, noun=noun, table=table), True
-        )
+        evaluate = partial(check_rejected_share, config, noun=noun, table=table)
+        return Check(asset, "few_rejected", description, evaluate, may_block=True)
 
     return [
-        few_rejected("raw_images", "image files", "raw_images"),
-        few_rejected("judgements", "feedback records", "judgements"),
-        few_rejected("image_embeddings", "images to decode", "raw_images"),
+        few_rejected("raw_images", noun="image files", table="raw_images"),
+        few_rejected("judgements", noun="feedback records", table="judgements"),
+        few_rejected("image_embeddings", noun="images to decode", table="raw_images"),
         Check(
             "review_queue",
             "sources_agree",
@@ -66,40 +79,57 @@ def project_checks(config: ProjectConfig) -> list[Check]:
 
 
 def check_rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
-    rejected, total, limit = output.metadata["rejected"], output.metadata["rows"], config.checks.max_rejected
+    """Warns if the asset rejected any of its rows, and blocks if their share is over `checks.max_rejected`.
+
+    Args:
+        config: The project's settings.
+        output: The asset's output, whose metadata counts its rows.
+        noun: What the rows are, in the plural, such as "image files".
+        table: The table in which the user finds the reason for each rejection.
+    """
+    rejected = output.metadata["rejected"]
+    total = output.metadata["rows"]
     if not rejected:
         return CheckResult("pass", f"None of {total:,} {noun} is rejected.")
     message = f"{rejected:,} of {total:,} {noun} are rejected; the '{table}' table gives each one's reason."
     if example := output.metadata.get("first_rejection"):
         message += f" The first: {example}."
+
     # Deleting the images that one has rated badly is no mistake.
-    if (rejected - output.metadata.get("about_removed_images", 0)) / total <= limit:
+    mistakes = rejected - output.metadata.get("about_removed_images", 0)
+    limit = config.checks.max_rejected
+    if mistakes / total <= limit:
         return CheckResult("warn", message)
-    return CheckResult(
-        "block", f"{message} That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit."
-    )
+    message += f" That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit."
+    return CheckResult("block", message)
 
 
-def check_sources_agree(review: Output) -> CheckResult:
-    if warnings := review.metadata.get("opposite_sources"):
+def check_sources_agree(review_queue: Output) -> CheckResult:
+    """Warns if review found two feedback sources of one aspect in which a higher label means opposite things."""
+    if warnings := review_queue.metadata.get("opposite_sources"):
         return CheckResult("warn", " ".join(warnings))
     return CheckResult("pass", "No two sources of one aspect clearly run opposite ways.")
 
 
 def check_promotion(checkpoint: Output) -> CheckResult:
+    """Warns if the newest trained checkpoint was held back, so that an earlier one stays in use."""
     if held_back := held_back_sentences(checkpoint.version, checkpoint.metadata):
         return CheckResult("warn", held_back)
     return CheckResult("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
 
 
-def check_subset_beats_random(table: pa.Table) -> CheckResult:
-    compared = subset_comparisons(table)
-    if not compared:
+def check_subset_beats_random(evaluation_table: pa.Table) -> CheckResult:
+    """Warns if training on the hard subset is clearly worse, for some source, than on as many random judgements."""
+    comparisons = subset_comparisons(evaluation_table)
+    if not comparisons:
         return CheckResult("pass", "The subset was not compared with a random one.")
-    return CheckResult("warn" if any(own.sign < 0 for own in compared) else "pass", subset_sentence(compared))
+    is_behind = any(comparison.sign < 0 for comparison in comparisons)
+    return CheckResult("warn" if is_behind else "pass", subset_sentence(comparisons))
 
 
 def check_better_than_chance(evaluation: Output) -> CheckResult:
+    """Warns unless the model is clearly better than chance for every aspect. The message is the verdict."""
     verdicts = decode_verdicts(evaluation.metadata).values()
-    level: Literal["pass", "warn"] = "pass" if all(verdict.beats_chance for verdict in verdicts) else "warn"
-    return CheckResult(level, " ".join(verdict.text for verdict in verdicts) or "No model was evaluated.")
+    message = " ".join(verdict.text for verdict in verdicts) or "No model was evaluated."
+    all_beat_chance = all(verdict.beats_chance for verdict in verdicts)
+    return CheckResult("pass" if all_beat_chance else "warn", message)

@@ -1,4 +1,4 @@
-"""The asset `curated_images`."""
+"""The asset `curated_images`: the images that the settings under `curate` keep, best first."""
 
 from functools import partial
 from typing import Annotated
@@ -15,10 +15,11 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 
-_ORIGINALS_TABLE = "originals"
+_ORIGINALS_TABLE = "originals"  # what was measured to tell each picture's original from its copies
 
 
-def _issues_used(config: ProjectConfig) -> list[str]:
+def _issue_files_read(config: ProjectConfig) -> list[str]:
+    """Returns the files of `image_issues` that the result depends on: none, unless issues are to be dropped."""
     return [TABLE_FILE] if config.curate.drop_issues else []
 
 
@@ -29,7 +30,7 @@ def curated_images(
     raw_images: RawImages,
     judgements: Judgements,
     review_queue: Output | None,
-    image_issues: Annotated[Output | None, Only(_issues_used)],
+    image_issues: Annotated[Output | None, Only(_issue_files_read)],
 ) -> Tables:
     """The images worth keeping, by your labels and else by their scores; optionally without faults or copies."""
     from curation_pipeline.mining.curation.curated_images import curate, curate_unscored
@@ -38,22 +39,27 @@ def curated_images(
     from curation_pipeline.mining.image_issues.originals import ORIGINALS_SCHEMA, OriginalFinder
 
     settings = context.config.curate
-    earlier = context.previous_output if context.previous_has_same_code else None
-    known = earlier.table_or_empty(_ORIGINALS_TABLE, ORIGINALS_SCHEMA) if earlier else ORIGINALS_SCHEMA.empty_table()
-    usable = raw_images.usable()
-    originals = OriginalFinder(context.inputs.sources, usable, known)
-    screening = None
-    if _issues_used(context.config):
+    usable_images = raw_images.usable()
+    measured_before = ORIGINALS_SCHEMA.empty_table()
+    if previous := context.reusable_previous_output:
+        measured_before = previous.table_or_empty(_ORIGINALS_TABLE, ORIGINALS_SCHEMA)
+    original_finder = OriginalFinder(context.inputs.sources, usable_images, measured_before)
+
+    issues = None
+    if settings.drop_issues:
         if image_issues is None:
             raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. Materialize it, or select '*'.")
-        screening = IssueFindings(image_issues.table(), originals)
+        issues = IssueFindings(image_issues.table(), original_finder)
+
     if image_scores.metadata["rows"]:
         consensus = current_consensus(review_queue, judgements.output)
-        labels_of = partial(AspectLabels.from_tables, judgements=judgements.table(LABEL_COLUMNS), consensus=consensus)
-        curated = curate(image_scores, labels_of, settings, screening)
-    elif screening:
-        curated = curate_unscored(usable, settings, screening)
+        labels_for_aspect = partial(
+            AspectLabels.from_tables, judgements=judgements.table(LABEL_COLUMNS), consensus=consensus
+        )
+        curated = curate(image_scores, labels_for_aspect, settings, issues)
+    elif issues:  # with no model, images can still be dropped for their issues
+        curated = curate_unscored(usable_images, settings, issues)
     else:
         return Tables.empty(CURATED_IMAGES_SCHEMA, image_scores.metadata.get("note", "No image is scored."))
-    curated.beside[_ORIGINALS_TABLE] = originals.table()
+    curated.beside[_ORIGINALS_TABLE] = original_finder.table()
     return curated

@@ -1,4 +1,4 @@
-"""The asset `evaluation`."""
+"""The asset `evaluation`: how good the checkpoint in use is, on judgements that it was not trained on."""
 
 from typing import Annotated
 
@@ -37,18 +37,17 @@ def evaluation(
     sample_losses: Output,
     review_queue: Output,
     hard_subset: Output,
-    raw_images: Annotated[
-        RawImages, Only((f"{CONTAINER_ROWS_TABLE}.parquet",))
-    ],  # of the files, only the containers' columns count
+    raw_images: Annotated[RawImages, Only((f"{CONTAINER_ROWS_TABLE}.parquet",))],  # columns that may be a shortcut
     judgements: Judgements,
     image_embeddings: EmbeddingsInput,
     prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """Held-out figures with intervals: the checkpoint against chance and the raters, and the subset against others."""
-    given = bool(reward_checkpoint.metadata.get("given"))
-    if why := why_nothing_to_learn(context, judgements, image_embeddings):
-        untested = given and not len(judgements)
-        return Tables.empty(EVALUATION_SCHEMA, "This project has no feedback to test it on." if untested else why)
+    is_trained_elsewhere = bool(reward_checkpoint.metadata.get("given"))
+    if reason := why_nothing_to_learn(context, judgements, image_embeddings):
+        if is_trained_elsewhere and not len(judgements):
+            reason = "This project has no feedback to test it on."
+        return Tables.empty(EVALUATION_SCHEMA, reason)
     if reward_checkpoint.is_empty:
         raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
     from curation_pipeline.evaluation.evaluator import Evaluator
@@ -59,23 +58,36 @@ def evaluation(
     from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
     from curation_pipeline.reward.checkpoints.training_keys import training_keys_of
 
-    config, checkpoint = context.config, Checkpoint.load(reward_checkpoint.folder)
-    mined, train = (
-        (sample_losses, review_queue, hard_subset),
-        TrainSettings.from_stored(checkpoint.lineage.get("train", {})),
+    config = context.config
+    checkpoint = Checkpoint.load(reward_checkpoint.folder)
+    if is_trained_elsewhere:
+        train_settings = TrainSettings()
+    else:
+        train_settings = TrainSettings.from_stored(checkpoint.lineage.get("train", {}))
+
+    outputs_with_fits = [sample_losses, review_queue, hard_subset]
+    if reward_checkpoint.metadata.get("promoted"):  # an earlier checkpoint may hold the fits of other code
+        outputs_with_fits.append(reward_checkpoint)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, *outputs_with_fits)
+    # Arms are the rival heads, trained on all the data, on the subset, on a random draw, and so on.
+    arms = build_arms(
+        judgements,
+        learners,
+        sample_losses,
+        review_queue,
+        hard_subset,
+        train_settings,
+        config.evaluation,
+        config.review.threshold,
     )
-    if given:
-        train = TrainSettings()
-    # An earlier checkpoint that stays in use may hold the fits of other code.
-    fitted = (*mined, reward_checkpoint) if reward_checkpoint.metadata.get("promoted") else mined
-    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, *fitted)
-    arms = build_arms(judgements, learners, *mined, train, config.evaluation, config.review.threshold)
     vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     evaluator = Evaluator(judgements, learners, arms, vectors, config.evaluation)
     shortcuts = ShortcutFinder(judgements, raw_images, config.feedback)
-    seen = None
-    if given or not evaluator.has_todays_judgements(checkpoint):
-        seen = seen_with_versions(
+
+    # A checkpoint that learned from other judgements than today's may have seen today's held-out images, or copies.
+    trained_on = None
+    if is_trained_elsewhere or not evaluator.has_todays_judgements(checkpoint):
+        trained_on = seen_with_versions(
             training_keys_of(reward_checkpoint.folder),
             context.given_checkpoint or reward_checkpoint.folder,
             np.concatenate([task.items.image_ids for task in evaluator.tasks]),
@@ -83,4 +95,4 @@ def evaluation(
             config.review.duplicate_cosine,
             context.memo_path(TRAINED_VERSION_SEARCH_FOLDER),
         )
-    return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, seen)
+    return evaluation_tables(evaluator, shortcuts, arms, checkpoint, reward_checkpoint, config.evaluation, trained_on)

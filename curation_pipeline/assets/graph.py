@@ -1,6 +1,6 @@
-"""Every asset, and running them without Dagster."""
+"""The list of all assets, and ways to run them without Dagster."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
 from curation_pipeline.assets.curated_images import curated_images
@@ -26,7 +26,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
 
-# By name, each after its inputs.
+# By name. Each comes after the assets that it reads.
 ASSETS: dict[str, Asset] = {
     asset.name: asset
     for asset in (
@@ -49,31 +49,49 @@ ASSETS: dict[str, Asset] = {
 
 
 def store_for(config: ProjectConfig, asset: str) -> Store:
+    """Returns the store that saves and loads the outputs of the asset of this name."""
     return STORES[ASSETS[asset].io_manager_name](config)
 
 
 def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> dict[str, Output]:
-    """Materializes assets without Dagster and without its checks, as benchmarks do."""
-    run, wanted, outputs = Run(config), set(ASSETS if assets is None else assets), {}
+    """Materializes assets in this process, without Dagster and without the asset checks.
+
+    Args:
+        config: The project's settings.
+        assets: The names of the assets, in any order, or None for all. Other inputs are read as they are stored.
+
+    Returns:
+        Each of those assets' outputs, by name.
+    """
+    run = Run(config)
+    selected = set(ASSETS if assets is None else assets)
+    outputs = {}
     with run.locked(), Accelerator(config.compute) as accelerator:
-        for asset in (asset for asset in ASSETS.values() if asset.name in wanted):
-            store, early = store_for(config, asset.name), partial(single_read_jobs, run, accelerator, wanted)
-            # Not held in a variable, so that the inputs and the unpublished files are freed before the next asset.
-            outputs[asset.name] = store.publish(
-                run_step(asset, run, store, accelerator, _inputs(config, asset), None, early)
-            )
+        for name, asset in ASSETS.items():
+            if name in selected:
+                outputs[name] = _materialize(asset, run, accelerator, selected)
     return outputs
 
 
 def preview_asset(config: ProjectConfig, name: str) -> Output:
-    """Returns what materializing one asset would give, and publishes nothing."""
-    run, asset = Run(config), ASSETS[name]
+    """Returns what materializing one asset would give, without making that its current output."""
+    run = Run(config)
+    asset = ASSETS[name]
     with run.locked(), Accelerator(config.compute) as accelerator:
-        return run_step(asset, run, store_for(config, name), accelerator, _inputs(config, asset))
+        return run_step(asset, run, store_for(config, name), accelerator, _load_inputs(config, asset))
 
 
-def _inputs(config: ProjectConfig, asset: Asset) -> dict[str, object]:
+def _materialize(asset: Asset, run: Run, accelerator: Accelerator, selected: Collection[str]) -> Output:
+    """Brings one asset up to date and publishes it. `selected` names all the assets of this run."""
+    store = store_for(run.config, asset.name)
+    inputs = _load_inputs(run.config, asset)
+    jobs = partial(single_read_jobs, run, accelerator, selected)
+    return store.publish(run_step(asset, run, store, accelerator, inputs, single_read_jobs=jobs))
+
+
+def _load_inputs(config: ProjectConfig, asset: Asset) -> dict[str, object]:
+    """Loads the current output of each asset that this one reads, as the type that it asks for."""
     return {
-        name: store_for(config, name).load(name, wanted.annotation, optional=wanted.optional)
-        for name, wanted in asset.inputs.items()
+        name: store_for(config, name).load(name, declared.annotation, optional=declared.optional)
+        for name, declared in asset.inputs.items()
     }

@@ -1,4 +1,4 @@
-"""The asset `hard_subset`."""
+"""The asset `hard_subset`: the part of the training judgements that a selection strategy chooses."""
 
 from typing import Annotated
 
@@ -30,9 +30,8 @@ def hard_subset(
 ) -> Tables:
     """The judgements most worth training on, each with the reason why it was chosen."""
     config = context.config
-    settings = config.select.override(
-        {"strategy": strategy_name(config.select, users_loss=config.losses.uses_score_function)}
-    )
+    strategy = strategy_name(config.select, users_loss=config.losses.uses_score_function)
+    settings = config.select.override({"strategy": strategy})  # so that the output records a default strategy too
     if not sample_losses.metadata["rows"]:
         note = sample_losses.metadata.get("note", "There are no losses to select by.")
         return Tables.empty(HARD_SUBSET_SCHEMA, note, settings=settings.model_dump())

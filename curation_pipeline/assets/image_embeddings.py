@@ -1,4 +1,4 @@
-"""The asset `image_embeddings`."""
+"""The asset `image_embeddings`: puts each image's vectors in the cache, and lists the images that have them."""
 
 from typing import Annotated
 
@@ -18,10 +18,11 @@ from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.raw_images_output import RawImages
 
-_NOT_NEEDED = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
+_NOT_NEEDED_NOTE = "Nothing here needs embeddings: the losses come from the score file, and there is no feedback."
 
 
-# After the judgements, so that a wrong column stops a run early and masked images get patch tokens in one pass.
+# It runs after `judgements`, so that a wrong column name stops a run before the slow part, and so that the images
+# with masks are known, which need more vectors.
 @asset(
     settings=[
         "encoder",
@@ -46,21 +47,27 @@ def image_embeddings(
     """The encoders' features for each image. Computes only what the cache lacks."""
     config = context.config
     if not needs_embeddings(config):
-        return skip_image_embedding(raw_images, _NOT_NEEDED)
-    begun = context.pop_early_work("image_embeddings")
-    return embed_all_images(context.embedder, raw_images, _masked_images(judgements), begun, flip=config.flip)
+        return skip_image_embedding(raw_images, _NOT_NEEDED_NOTE)
+    embedded_during_scan = context.pop_early_work("image_embeddings")
+    masked_ids = _ids_of_masked_images(judgements)
+    return embed_all_images(context.embedder, raw_images, masked_ids, embedded_during_scan, flip=config.flip)
 
 
 def needs_embeddings(config: ProjectConfig) -> bool:
+    """Whether the project uses embeddings at all. One that only selects by the user's own loss function does not."""
     return bool(config.feedback or config.checkpoint or not config.losses.uses_score_function)
 
 
-def _masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:
-    """Images can be embedded before there are judgements."""
-    present = pc.unique(judgements.table(columns=["kind"])["kind"]).to_pylist() if judgements else []
-    kinds = [name for name in present if name in KINDS and KINDS[name].head == REGIONS]
-    if not (judgements and kinds):
-        return pa.array([], pa.string())
+def _ids_of_masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:
+    """Returns the ids of the images that have mask feedback. Those need a vector for each patch."""
+    no_ids = pa.array([], pa.string())
+    if judgements is None:  # images can be embedded before any feedback is read
+        return no_ids
+    kinds_in_use = pc.unique(judgements.table(columns=["kind"])["kind"]).to_pylist()
+    mask_kinds = [name for name in kinds_in_use if name in KINDS and KINDS[name].head == REGIONS]
+    if not mask_kinds:
+        return no_ids
     table = judgements.table(columns=["kind", "status", "reason", "image_ids"])
-    is_reviewed = (pc.field("status") == OK) | pc.field("reason").isin([DROPPED])  # review reads dropped masks too
-    return pc.list_flatten(table.filter(pc.field("kind").isin(kinds) & is_reviewed)["image_ids"])
+    is_mask = pc.field("kind").isin(mask_kinds)
+    is_read_later = (pc.field("status") == OK) | pc.field("reason").isin([DROPPED])  # review reads dropped masks too
+    return pc.list_flatten(table.filter(is_mask & is_read_later)["image_ids"])

@@ -1,4 +1,4 @@
-"""The asset `image_issues`."""
+"""The asset `image_issues`: the faults that can be seen in an image without any label."""
 
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context
@@ -14,6 +14,6 @@ def image_issues(context: Context, raw_images: RawImages, image_embeddings: Embe
     """Blank, dark, bright, blurry, small, oddly shaped and outlying images, and copies. It needs no labels."""
     from curation_pipeline.mining.image_issues.issue_table import issue_table
 
-    usable = raw_images.usable()
-    measured, _, cluster = measure_and_cluster(context, usable)
-    return issue_table(usable, measured, cluster, image_embeddings.open())
+    usable_images = raw_images.usable()
+    pictures = measure_and_cluster(context, usable_images)
+    return issue_table(usable_images, pictures.measures, pictures.clusters, image_embeddings.open())

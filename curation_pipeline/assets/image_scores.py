@@ -1,4 +1,4 @@
-"""The asset `image_scores`."""
+"""The asset `image_scores`: what the checkpoint in use thinks of every image."""
 
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context
@@ -27,5 +27,5 @@ def image_scores(
     from curation_pipeline.mining.curation.image_scores import score_project_images
 
     vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
-    earlier = context.previous_output if context.previous_has_same_code else None
-    return score_project_images(files_and_prompts(raw_images, judgements), reward_checkpoint, vectors, earlier)
+    to_score = files_and_prompts(raw_images, judgements)
+    return score_project_images(to_score, reward_checkpoint, vectors, context.reusable_previous_output)

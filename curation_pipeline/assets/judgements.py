@@ -1,4 +1,4 @@
-"""The asset `judgements`."""
+"""The asset `judgements`: all of the project's feedback, as one table with a row for each answer."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -19,10 +19,11 @@ from curation_pipeline.feedback.reading import ReadingSettings, read_feedback, r
 from curation_pipeline.feedback.taken_back import read_taken_back, refuse_missing_answers
 from curation_pipeline.images.catalog import FileChanged, usable_images
 
-_SHOWN = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
+_PREVIEW_COLUMNS = ["source", "row", "kind", "aspect", "label", "prompt", "split", "status", "reason"]
 
 
 def _check_answers(run: Run) -> None:
+    """Raises an error if answers that were given in the app, and that the last run read, have been lost."""
     refuse_missing_answers(run.config, records_by_file(run.work.latest("judgements")))
 
 
@@ -44,35 +45,45 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     """Every piece of feedback, matched to its images and given a split, or the reason why it is not used."""
     config = context.config
     taken_back = read_taken_back(config.resolve(config.answers))
-    unread_files = list[Exception]()
+    read_failures: list[Exception] = []
 
     def find_clusters() -> tuple[np.ndarray, np.ndarray]:
-        measured, ids, clusters = measure_and_cluster(context, usable_images(raw_images.table()))
-        context.record_early_work("image_issues", measured.computed)
-        unread_files.extend(measured.failures.values())
-        return ids, clusters
+        """Returns image ids, and a cluster for each. The versions of one picture share a cluster, and so a split."""
+        pictures = measure_and_cluster(context, usable_images(raw_images.table()))
+        context.record_early_work("image_issues", pictures.measures.computed)
+        read_failures.extend(pictures.measures.failures.values())
+        return pictures.image_ids, pictures.clusters
 
-    read = read_feedback(
+    looks_for_versions = config.review.duplicate_cosine < 1
+    feedback = read_feedback(
         context.inputs,
         raw_images.table(),
         raw_images.table(CONTAINER_ROWS_TABLE),
         ReadingSettings.from_config(config),
         Memo(context.memo_path(PARSED_FEEDBACK_FOLDER), context.code_version),
         earlier=context.previous_output,
-        find_clusters=find_clusters if config.review.duplicate_cosine < 1 else None,
+        find_clusters=find_clusters if looks_for_versions else None,
     )
-    write_record(context.memo_path(MASK_LIST_FILE), {"locations": sorted(read.attachments)}, WORK_FORMAT)
-    shown = read.table.select(_SHOWN)
+    # So that later runs can tell whether a mask has changed without reading the feedback.
+    write_record(context.memo_path(MASK_LIST_FILE), {"locations": sorted(feedback.attachments)}, WORK_FORMAT)
+
+    metadata = dict(feedback.metadata)
+    if taken_back:
+        metadata["taken_back"] = taken_back
+    preview = feedback.table.select(_PREVIEW_COLUMNS)
+    if metadata[REJECTED]:
+        preview = preview.filter(pc.field("status") == REJECTED)
+    an_image_changed_meanwhile = any(isinstance(failure, FileChanged) for failure in read_failures)
     return Tables(
-        read.table,
-        metadata=read.metadata | ({"taken_back": taken_back} if taken_back else {}),
+        feedback.table,
+        metadata=metadata,
         beside={
-            DETAILS_TABLE: read.details,
-            STANDINGS_TABLE: read.standings,
-            VERSIONS_TABLE: read.versions.table(),
-            **read.migration.tables(),
+            DETAILS_TABLE: feedback.details,
+            STANDINGS_TABLE: feedback.standings,
+            VERSIONS_TABLE: feedback.versions.table(),
+            **feedback.migration.tables(),
         },
-        preview=shown.filter(pc.field("status") == REJECTED) if read.metadata[REJECTED] else shown,
-        stamps={files.MASKS.label: read.attachments},
-        reusable=not any(isinstance(problem, FileChanged) for problem in unread_files),
+        preview=preview,
+        stamps={files.MASKS.label: feedback.attachments},
+        reusable=not an_image_changed_meanwhile,
     )

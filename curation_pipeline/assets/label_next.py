@@ -1,4 +1,4 @@
-"""The asset `label_next`."""
+"""The asset `label_next`: which questions to ask raters next."""
 
 from typing import Annotated
 
@@ -25,10 +25,12 @@ def label_next(
     prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """The new images or pairs that would teach the model most, and the questions that need another vote."""
-    config, embeddings = context.config, image_embeddings.open(prompt_embeddings)
+    config = context.config
+    embeddings = image_embeddings.open(prompt_embeddings)
     if not config.label_next.budget:
         return Tables.empty(LABEL_NEXT_SCHEMA, "The budget is 0.")
-    if embeddings is None or not len(candidates := files_and_prompts(raw_images, judgements)):
+    candidates = files_and_prompts(raw_images, judgements)
+    if embeddings is None or not len(candidates):
         return Tables.empty(LABEL_NEXT_SCHEMA, "No image is embedded.")
     from curation_pipeline.mining.label_next.chooser import QuestionChooser
     from curation_pipeline.mining.label_next.table import (
@@ -39,11 +41,15 @@ def label_next(
     )
     from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 
-    in_use = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
-    task = task_to_ask_about(load_learners(context, judgements, image_embeddings, prompt_embeddings), config, in_use)
-    aspect = task.aspect if task else aspect_without_labels(config, in_use)
-    checkpoint = checkpoint_if_same_encoder(in_use, embeddings.info) if task else None
-    chooser = QuestionChooser(
-        embeddings, task, checkpoint, prompts=prompt_embeddings.encoder is not None, seed=config.seed
-    )
+    checkpoint = None if reward_checkpoint.is_empty else Checkpoint.load(reward_checkpoint.folder)
+    learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)
+    task = task_to_ask_about(learners, config, checkpoint)
+    if task:
+        aspect = task.aspect
+        guiding_checkpoint = checkpoint_if_same_encoder(checkpoint, embeddings.info)
+    else:  # the aspect has no labels yet, so questions are chosen by the embeddings alone
+        aspect = aspect_without_labels(config, checkpoint)
+        guiding_checkpoint = None
+    has_prompts = prompt_embeddings.encoder is not None
+    chooser = QuestionChooser(embeddings, task, guiding_checkpoint, prompts=has_prompts, seed=config.seed)
     return label_next_table(chooser, aspect, candidates, judgements, review_queue, config)

@@ -1,4 +1,4 @@
-"""What every asset that fits heads declares, and how it gets its learners."""
+"""What the assets that fit heads have in common: parts of their declarations, and loading their training data."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,20 +16,23 @@ if TYPE_CHECKING:
     from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
     from curation_pipeline.reward.fitting.learner import Learner
 
+# The settings and the outside files that fitting any head depends on.
 LEARNING_SETTINGS = ("feedback", "losses.folds", "start_from", "seed")
-JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS_TABLE}.parquet"]  # what tasks are built from
 LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
-# Which other images are embedded plays no part, so new images without labels train nothing.
+# The files of the asset `judgements` that training data is built from.
+JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS_TABLE}.parquet"]
+
+# An input of embeddings that counts as changed only if the encoder has, so that new unlabelled images train nothing.
 EmbeddingsInput = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
-# Images are named by their content, so where they lie plays no part.
+# An input of `raw_images` that never counts as changed. It only says where to read an image, whose id is its content.
 ImageContents = Annotated[RawImages, Only()]
 
 
-def why_nothing_to_learn(context: Context, judgements: Judgements, images: StoredEmbeddings) -> str | None:
-    """The reason, if there is nothing."""
+def why_nothing_to_learn(context: Context, judgements: Judgements, image_embeddings: StoredEmbeddings) -> str | None:
+    """Returns a message for the user if no head can be trained, and None if one can."""
     if not context.config.feedback or not len(judgements):
         return "There is no feedback to learn from. Add a 'feedback' entry to the project file."
-    if images.encoder is None:
+    if image_embeddings.encoder is None:
         return "No image is embedded. Materialize image_embeddings again."
     if not len(judgements.train_rows):
         return (
@@ -40,22 +43,35 @@ def why_nothing_to_learn(context: Context, judgements: Judgements, images: Store
 
 
 def load_learners(
-    context: Context, judgements: Judgements, images: StoredEmbeddings, prompts: StoredEmbeddings, *upstream: Output
+    context: Context,
+    judgements: Judgements,
+    image_embeddings: StoredEmbeddings,
+    prompt_embeddings: StoredEmbeddings,
+    *outputs_with_fits: Output,
 ) -> list["Learner"]:
-    """One for each task, with what the `upstream` assets have fitted, and with this asset's last fits to start from."""
+    """Returns a learner for each head of the project. A learner holds one head's judgements and features, and fits it.
+
+    Heads that the earlier assets in `outputs_with_fits` have fitted are not fitted again. Those of this asset's own
+    previous run may serve as starting points.
+    """
     from curation_pipeline.reward.fitting.fit_files import restore_fits, warm_start
     from curation_pipeline.reward.project_learners import build_learners
 
-    learners = build_learners(context.config, judgements, images, prompts, context.memo_path(FEATURES_FOLDER))
-    restore_fits(learners, *filter(None, (output.file(FITS_FILE) for output in upstream)))
-    if context.previous_output and context.previous_has_same_code and (file := context.previous_output.file(FITS_FILE)):
-        warm_start(learners, file)
+    features_folder = context.memo_path(FEATURES_FOLDER)
+    learners = build_learners(context.config, judgements, image_embeddings, prompt_embeddings, features_folder)
+    fit_files = [output.file(FITS_FILE) for output in outputs_with_fits]
+    restore_fits(learners, *(file for file in fit_files if file))
+    previous = context.reusable_previous_output
+    if previous and (previous_fits := previous.file(FITS_FILE)):
+        warm_start(learners, previous_fits)
     return learners
 
 
 def checkpoint_vectors_for(
-    context: Context, files: RawImages, images: StoredEmbeddings, prompts: StoredEmbeddings
+    context: Context, raw_images: RawImages, image_embeddings: StoredEmbeddings, prompt_embeddings: StoredEmbeddings
 ) -> "CheckpointVectors":
+    """Returns an object that gives any checkpoint the vectors it reads, and embeds anew if it has another encoder."""
     from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 
-    return CheckpointVectors(images.open(prompts), prompts.encoder is not None, context.embedder, files)
+    has_prompts = prompt_embeddings.encoder is not None
+    return CheckpointVectors(image_embeddings.open(prompt_embeddings), has_prompts, context.embedder, raw_images)

@@ -1,6 +1,9 @@
-"""What `judgements` and `image_issues` both need of the pixels. Whichever comes first does the work."""
+"""Measures the images' pixels, and finds the versions of each picture: its copies, crops and recolourings.
 
-from typing import TYPE_CHECKING
+The assets `judgements` and `image_issues` both need this. Whichever runs first saves its work for the other.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +16,31 @@ if TYPE_CHECKING:
     from curation_pipeline.mining.image_issues.measures import CachedMeasures
 
 
-def measure_and_cluster(context: Context, files: pa.Table) -> tuple["CachedMeasures", np.ndarray, np.ndarray]:
-    """Returns the measures of these rows of `raw_images`, the sorted ids of those that decode, and each one's cluster.
+class MeasuredPictures(NamedTuple):
+    """What the pixels of a project's images show.
 
-    The versions of one picture share a cluster.
+    Attributes:
+        measures: Each image's sharpness, brightness and the like, and the error of each that failed to decode.
+        image_ids: [images] The sorted, packed ids of the distinct images that decode.
+        clusters: [images] A number for each of those. The versions of one picture have the same number.
     """
+
+    measures: "CachedMeasures"
+    image_ids: np.ndarray
+    clusters: np.ndarray
+
+
+def measure_and_cluster(context: Context, images: pa.Table) -> MeasuredPictures:
+    """Measures and clusters these rows of `raw_images`. It decodes only the images with no cached measures."""
     from curation_pipeline.mining.image_issues.measures import measure_missing
     from curation_pipeline.mining.image_issues.versions import version_clusters
 
-    ids = np.unique(pack_ids(files["image_id"]))
-    begun = context.pop_early_work("image_issues")
-    sources = context.inputs.sources
-    measured = measure_missing(context.cache, context.work_path, sources, files, ids, context.workers, begun)
-    decoded = ids[~np.isin(ids, pack_ids(measured.failures))]
-    min_similarity = context.config.review.duplicate_cosine
-    return (
-        measured,
-        decoded,
-        version_clusters(measured, decoded, min_similarity, context.memo_path(VERSION_SEARCH_FOLDER)),
+    image_ids = np.unique(pack_ids(images["image_id"]))
+    measured_earlier = context.pop_early_work("image_issues")
+    measures = measure_missing(
+        context.cache, context.work_path, context.inputs.sources, images, image_ids, context.workers, measured_earlier
     )
+    decoded_ids = image_ids[~np.isin(image_ids, pack_ids(measures.failures))]
+    min_similarity = context.config.review.duplicate_cosine
+    clusters = version_clusters(measures, decoded_ids, min_similarity, context.memo_path(VERSION_SEARCH_FOLDER))
+    return MeasuredPictures(measures, decoded_ids, clusters)

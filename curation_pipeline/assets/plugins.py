@@ -1,4 +1,7 @@
-"""Which of the registered plug-ins a project uses."""
+"""Which plug-ins a project uses, built in or added by the user.
+
+An asset names these functions in its declaration, and so runs again when the code of one of those plug-ins changes.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,33 +16,44 @@ from curation_pipeline.images.sources import SOURCES
 from curation_pipeline.mining.strategies import STRATEGIES
 from curation_pipeline.mining.strategies.dispatch import strategy_name
 
-Used = Iterator[tuple[Registry[Any], str]]
+# Each plug-in as its registry and its name there.
+PluginNames = Iterator[tuple[Registry[Any], str]]
 
 
-def readers(run: Run) -> Used:
-    """Every container, since which of them are met is known only from the files."""
-    yield from ((CONTAINERS, suffix) for suffix in CONTAINERS)
+def readers(run: Run) -> PluginNames:
+    """Yields the readers of images: one for each URL scheme in use, and one for every type of container.
+
+    Which containers occur is known only from the files, so all of them count.
+    """
+    for suffix in CONTAINERS:
+        yield CONTAINERS, suffix
     schemes = {label.partition("://")[0] for label in run.inputs.sources if "://" in label}
-    yield from ((SOURCES, scheme) for scheme in sorted(schemes) if scheme in SOURCES)
+    for scheme in sorted(schemes):
+        if scheme in SOURCES:
+            yield SOURCES, scheme
 
 
-def formats(run: Run) -> Used:
+def formats(run: Run) -> PluginNames:
+    """Yields the format that each feedback entry names."""
     return ((FORMATS, entry.format) for entry in run.config.feedback if entry.format and not entry.function)
 
 
-def kinds(run: Run) -> Used:
+def kinds(run: Run) -> PluginNames:
+    """Yields each kind of feedback, such as ratings or pairs, that the project's entries can hold."""
     return ((KINDS, layout.kind) for format in run.inputs.formats for layout in format.layouts)
 
 
-def back_end(run: Run) -> Used:
-    """Only one from outside: the vectors of a built-in one stay valid in every release."""
+def back_end(run: Run) -> PluginNames:
+    """Yields the encoders' back ends that the user added. The vectors of built-in ones stay valid in every release."""
     names = dict.fromkeys(spec.backend for spec in run.encoder_spec.members)
     return ((BACKENDS, name) for name in names if BACKENDS.is_added(name))
 
 
-def strategy(run: Run) -> Used:
+def strategy(run: Run) -> PluginNames:
+    """Yields the strategy that selects the hard subset."""
     yield STRATEGIES, strategy_name(run.config.select, users_loss=run.config.losses.uses_score_function)
 
 
-def rival_strategies(_: Run) -> Used:
+def rival_strategies(_: Run) -> PluginNames:
+    """Yields the strategies that the hard subset is compared with."""
     return ((STRATEGIES, name) for name in ("random", "top_loss"))

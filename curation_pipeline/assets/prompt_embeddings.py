@@ -1,4 +1,4 @@
-"""The asset `prompt_embeddings`."""
+"""The asset `prompt_embeddings`: puts each prompt's vector in the cache, and lists the prompts that have one."""
 
 import pyarrow.compute as pc
 
@@ -20,14 +20,15 @@ from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 )
 def prompt_embeddings(context: Context, raw_images: Output, judgements: Output) -> EmbeddingsResult:
     """The text tower's vector for each prompt and caption. Computes only what the cache lacks."""
-    used = judgements.table(columns=["prompt", "status"]).filter(pc.field("status").isin([OK, SET_ASIDE]))
-    captions = raw_images.table(columns=["prompt"])
-    prompts = sorted({*pc.unique(used["prompt"]).to_pylist(), *pc.unique(captions["prompt"]).to_pylist()} - {None})
-    for why, holds in (
-        ("There are no prompts", not prompts),
-        ("There is no feedback", not (context.config.feedback or context.config.checkpoint)),
-        ("Prompts are turned off", not context.config.prompts),
-    ):
-        if holds:
-            return skip_prompt_embedding(context.embedder, why)
+    config = context.config
+    judged = judgements.table(columns=["prompt", "status"]).filter(pc.field("status").isin([OK, SET_ASIDE]))
+    judged_prompts = pc.unique(judged["prompt"]).to_pylist()
+    caption_prompts = pc.unique(raw_images.table(columns=["prompt"])["prompt"]).to_pylist()
+    prompts = sorted({*judged_prompts, *caption_prompts} - {None})
+    if not prompts:
+        return skip_prompt_embedding(context.embedder, "There are no prompts")
+    if not (config.feedback or config.checkpoint):
+        return skip_prompt_embedding(context.embedder, "There is no feedback")
+    if not config.prompts:
+        return skip_prompt_embedding(context.embedder, "Prompts are turned off")
     return embed_all_prompts(context.embedder, prompts)

@@ -1,4 +1,4 @@
-"""The asset `raw_images`."""
+"""The asset `raw_images`: the table of all the image files in the project's sources."""
 
 from functools import partial
 
@@ -18,11 +18,14 @@ from curation_pipeline.images.single_read import scan_with_consumers
 from curation_pipeline.images.sources import SOURCES
 from curation_pipeline.mining.strategies import STRATEGIES
 
+_PREVIEW_COLUMNS = ["path", "status", "reason", "width", "height", "prompt"]
+
 
 def _check_names(run: Run) -> None:
     """Stops a run at its first step for any name or path that can be checked without reading data."""
     config = run.config
-    _ = run.encoder_spec, run.inputs
+    _ = run.encoder_spec  # raises an error for a wrong encoder name
+    _ = run.inputs  # raises one for a wrong image source or feedback entry
     if config.select.strategy:
         STRATEGIES.require(config.select.strategy)
     if config.losses.score_file:
@@ -49,17 +52,24 @@ def raw_images(context: Context) -> Tables:
         scan_file=context.memo_path(SCAN_FILE),
         readers=context.plugins_version(CONTAINERS, SOURCES),
     )
-    takers = [] if context.previous_output else context.single_read_jobs()
-    table, rows, computed, settled = (
-        scan_with_consumers(lambda on_image: scan(on_image=on_image), takers) if takers else scan()
-    )
-    rejected = table.filter(pc.field("status") == "rejected")
+    # In a project's first run, later assets work on each image as it is scanned, so that it is read only once.
+    consumers = [] if context.previous_output else context.single_read_jobs()
+    inventory = scan_with_consumers(lambda on_image: scan(on_image=on_image), consumers) if consumers else scan()
+    images = inventory.table
+
+    rejected = images.filter(pc.field("status") == "rejected")
     metadata = {
-        "computed": computed,
-        "reused": len(table) - computed,
+        "computed": inventory.computed,
+        "reused": len(images) - inventory.computed,
         "rejected": len(rejected),
-        "distinct_images": pc.count_distinct(table["image_id"]).as_py(),
+        "distinct_images": pc.count_distinct(images["image_id"]).as_py(),
         "first_rejection": f"{rejected['path'][0]}: {rejected['reason'][0]}" if len(rejected) else "",
     }
-    preview = (rejected if len(rejected) else table).select(["path", "status", "reason", "width", "height", "prompt"])
-    return Tables(table, metadata=metadata, beside={CONTAINER_ROWS_TABLE: rows}, preview=preview, reusable=settled)
+    preview = rejected if len(rejected) else images
+    return Tables(
+        images,
+        metadata=metadata,
+        beside={CONTAINER_ROWS_TABLE: inventory.rows},
+        preview=preview.select(_PREVIEW_COLUMNS),
+        reusable=inventory.is_reusable,
+    )

@@ -1,4 +1,4 @@
-"""The asset `report`."""
+"""The asset `report`: the HTML page that sums up a run."""
 
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context
@@ -43,15 +43,21 @@ def report(
     from curation_pipeline.evaluation.report.galleries import Galleries
     from curation_pipeline.evaluation.report.review_items import ReviewItems
 
-    given = [reward_checkpoint, evaluation, image_scores, label_next, sample_losses, review_queue, hard_subset]
-    given += [raw_images.output, judgements.output, image_embeddings.output, *filter(None, [image_issues])]
-    outputs = {output.asset: output for output in given}
     config = context.config
-    items = ReviewItems(judgements, config.feedback, config.root)
-    galleries, heat_maps = Galleries(outputs, raw_images, items, context.inputs.sources), None
-    if not reward_checkpoint.is_empty and image_embeddings.output.metadata.get("with_patch_tokens"):
-        tasks = [learner.task for learner in load_learners(context, judgements, image_embeddings, prompt_embeddings)]
-        heat_maps = galleries.heat_maps(
-            tasks, checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
-        )
-    return report_page(config.key_prefix, outputs, raw_images, judgements, galleries, heat_maps, config.curate.class_)
+    outputs = [reward_checkpoint, evaluation, image_scores, label_next, sample_losses, review_queue, hard_subset]
+    outputs += [raw_images.output, judgements.output, image_embeddings.output]
+    if image_issues:
+        outputs.append(image_issues)
+    outputs_by_asset = {output.asset: output for output in outputs}
+    review_items = ReviewItems(judgements, config.feedback, config.root)
+    galleries = Galleries(outputs_by_asset, raw_images, review_items, context.inputs.sources)
+
+    heat_maps = None
+    has_masks = image_embeddings.output.metadata.get("with_patch_tokens")
+    if has_masks and not reward_checkpoint.is_empty:
+        learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)
+        vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
+        heat_maps = galleries.heat_maps([learner.task for learner in learners], vectors)
+    return report_page(
+        config.key_prefix, outputs_by_asset, raw_images, judgements, galleries, heat_maps, config.curate.class_
+    )

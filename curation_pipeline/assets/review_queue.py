@@ -1,4 +1,4 @@
-"""The asset `review_queue`."""
+"""The asset `review_queue`: which labels and raters look wrong, and the consensus on each image."""
 
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context
@@ -29,12 +29,13 @@ def review_queue(
     prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
     """Training judgements by how likely their label is wrong, with a suggested label; also raters and the consensus."""
-    if why := why_nothing_to_learn(context, judgements, image_embeddings):
-        return Tables.empty(REVIEW_QUEUE_SCHEMA, why)
+    if reason := why_nothing_to_learn(context, judgements, image_embeddings):
+        return Tables.empty(REVIEW_QUEUE_SCHEMA, reason)
     from curation_pipeline.mining.review.table import review_tables
 
     learners = load_learners(context, judgements, image_embeddings, prompt_embeddings, sample_losses)
     config = context.config
     tables = review_tables(judgements, learners, sample_losses, config.feedback, config.review.threshold)
+    # By this, curation tells whether the consensus is still that of the current judgements.
     tables.metadata["judgements_version"] = judgements.output.table_version()
     return tables

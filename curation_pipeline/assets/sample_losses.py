@@ -1,4 +1,4 @@
-"""The asset `sample_losses`."""
+"""The asset `sample_losses`: how hard each training judgement is to predict."""
 
 from typing import Annotated
 
@@ -22,8 +22,8 @@ from curation_pipeline.core.store.values import Tables
 from curation_pipeline.feedback.stored import Judgements
 
 
-def _read_of_judgements(config: ProjectConfig) -> list[str]:
-    """The user's own function also sees the other columns of their rows."""
+def _judgement_files_read(config: ProjectConfig) -> list[str]:
+    """Returns the files of `judgements` that the losses depend on. A user's function sees their other columns too."""
     return [*JUDGEMENT_FILES, f"{DETAILS_TABLE}.parquet"] if config.losses.uses_score_function else JUDGEMENT_FILES
 
 
@@ -36,7 +36,7 @@ def _read_of_judgements(config: ProjectConfig) -> list[str]:
 def sample_losses(
     context: Context,
     raw_images: ImageContents,
-    judgements: Annotated[Judgements, Only(_read_of_judgements)],
+    judgements: Annotated[Judgements, Only(_judgement_files_read)],
     image_embeddings: EmbeddingsInput,
     prompt_embeddings: EmbeddingsInput,
 ) -> Tables:
@@ -46,11 +46,10 @@ def sample_losses(
         from curation_pipeline.mining.losses.score_file import RowScorer, losses_from_user_function
 
         scorer = RowScorer(config.losses, config.root, context.inputs.sources)
-        return losses_from_user_function(
-            scorer, judgements, raw_images, context.accelerator, context.memo_path(CACHED_LOSSES_FOLDER)
-        )
-    if why := why_nothing_to_learn(context, judgements, image_embeddings):
-        return Tables.empty(SAMPLE_LOSSES_SCHEMA, why)
+        cache_folder = context.memo_path(CACHED_LOSSES_FOLDER)
+        return losses_from_user_function(scorer, judgements, raw_images, context.accelerator, cache_folder)
+    if reason := why_nothing_to_learn(context, judgements, image_embeddings):
+        return Tables.empty(SAMPLE_LOSSES_SCHEMA, reason)
     from curation_pipeline.mining.losses.table import losses_out_of_fold, losses_under_checkpoint
 
     learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)

@@ -1,6 +1,6 @@
-"""The work that later assets do on the images while `raw_images` reads them, so that a first run reads each once.
+"""Lets later assets work on the images while `raw_images` first reads them, so that a first run reads each file once.
 
-It only fills the cache. Whatever it leaves undone, those assets do from the files.
+This work only fills the cache. Whatever it leaves undone, those assets do from the files when their turn comes.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -15,37 +15,52 @@ from curation_pipeline.feedback.preflight import feedback_looks_valid
 from curation_pipeline.images.single_read import ImageBlock, ImageConsumer
 from curation_pipeline.images.uncached import ListedAmount
 
+# Works on blocks of images as the scan reads them, and returns the ids of those that it computed something for.
+_Job = Callable[[Iterable[ImageBlock]], set[str]]
+
 
 def single_read_jobs(run: Run, accelerator: Accelerator, selected: Collection[str]) -> list[ImageConsumer]:
-    """For the `selected` assets of this run. There are none if an error in the feedback might have to wait for them."""
-    config, inputs = run.config, run.inputs
-    if "image_embeddings" not in selected or not needs_embeddings(config) or not config.compute.read_once:
+    """Returns the functions to hand the scanned images to: one that embeds them, and one that measures their pixels.
+
+    `selected` names the assets of this run, and only their work is done. The list is empty where working during the
+    scan would not help.
+    """
+    if "image_embeddings" not in selected or not _can_embed_during_scan(run):
         return []
-    # Ray's workers read for themselves, and images with masks need patch tokens, which only `judgements` can name.
-    if config.compute.engine == "ray" or any(format.attachment_columns for format in inputs.formats):
-        return []
-    if not feedback_looks_valid(inputs, config):
-        return []
-    extent = ListedAmount.from_listings((source, inputs.files(source)) for source in inputs.image_sources)
+    listings = ((source, run.inputs.files(source)) for source in run.inputs.image_sources)
+    listed_amount = ListedAmount.from_listings(listings)  # for the progress bars
 
     def embed(blocks: Iterable[ImageBlock]) -> set[str]:
-        return run.embedder(accelerator).embed_during_scan("image_embeddings", blocks, extent, flip=config.flip)
+        embedder = run.embedder(accelerator)
+        return embedder.embed_during_scan("image_embeddings", blocks, listed_amount, flip=run.config.flip)
 
     def measure(blocks: Iterable[ImageBlock]) -> set[str]:
         from curation_pipeline.mining.image_issues.measures import measure_during_scan
 
-        return measure_during_scan(run.cache, run.work.path, blocks, extent, accelerator.workers)
+        return measure_during_scan(run.cache, run.work.path, blocks, listed_amount, accelerator.workers)
 
-    takers = {"image_embeddings": embed, "image_issues": measure}
-    return [partial(_without_failing, run, name, taker) for name, taker in takers.items() if name in selected]
+    jobs_by_asset = {"image_embeddings": embed, "image_issues": measure}
+    return [partial(_run_job, run, asset, job) for asset, job in jobs_by_asset.items() if asset in selected]
 
 
-def _without_failing(
-    run: Run, asset: str, taker: Callable[[Iterable[ImageBlock]], set[str]], blocks: Iterable[ImageBlock]
-) -> None:
-    """A lasting fault comes up again in the asset that it belongs to."""
+def _can_embed_during_scan(run: Run) -> bool:
+    """Whether the project wants its images embedded, and that need not wait for the feedback to be read."""
+    config = run.config
+    if not needs_embeddings(config) or not config.compute.read_once:
+        return False
+    if config.compute.engine == "ray":  # whose workers read the files for themselves
+        return False
+    # Images with masks need more vectors, and only `judgements` can say which those are.
+    if any(format.attachment_columns for format in run.inputs.formats):
+        return False
+    # An error in the feedback must not have to wait until all the images are embedded.
+    return feedback_looks_valid(run.inputs, config)
+
+
+def _run_job(run: Run, asset: str, job: _Job, blocks: Iterable[ImageBlock]) -> None:
+    """Runs one asset's early work and notes what it did. An error is only logged: if it lasts, that asset raises it."""
     try:
-        if begun := taker(blocks):
-            run.record_early_work(asset, begun)
+        if computed_ids := job(blocks):
+            run.record_early_work(asset, computed_ids)
     except Exception as error:
         log.info("%s will read the files itself: %s", asset, first_line(error))
