@@ -1,4 +1,4 @@
-"""`curation check`: reads the images and the feedback as a run would, into a scratch folder."""
+"""`curation check`: reading the images and the feedback as a run would, but into a scratch folder."""
 
 import shutil
 import tempfile
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from curation_pipeline.assets.checks import CheckResult, check_rejected_share
 from curation_pipeline.assets.engine.run import Run
@@ -24,89 +25,115 @@ from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, suffix
 from curation_pipeline.images.remote import is_url
 
-_REASONS_SHOWN = 10
-
-
-class _Trial(TableStore):
-    """Writes to the scratch folder, but follows on from the project's own last outputs, as a run would."""
-
-    def __init__(self, trial: ProjectConfig, project: ProjectConfig) -> None:
-        super().__init__(trial)
-        self._project = WorkFolder(project.work_path)
-
-    def latest(self, asset: str) -> Output | None:
-        return self._project.latest(asset)
+_MAX_REASONS_SHOWN = 10
 
 
 def check_project(config: ProjectConfig) -> list[CheckResult]:
-    """Raises the error that a run would stop with."""
+    """Returns what a run would make of the project's images and feedback: counts, warnings and blocking errors.
+
+    It loads no model, and changes nothing in the project. An error that would stop a run is raised.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        # Looking for versions of a picture would decode every image.
-        review = config.review.override({"duplicate_cosine": 1})
-        trial = config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path), "review": review})
-        if (config.work_path / SCAN_FILE).exists():  # so that unchanged files are not hashed again
-            Path(scratch, SCAN_FILE).parent.mkdir()
-            shutil.copyfile(config.work_path / SCAN_FILE, Path(scratch, SCAN_FILE))
-        run, store = Run(trial), _Trial(trial, config)
+        scratch_config = _config_for_scratch_folder(config, scratch)
+        run = Run(scratch_config)
+        store = _ScratchStore(scratch_config, config)
         images = store.publish(run_step(raw_images, run, store, Accelerator(config.compute), {}))
         feedback = store.publish(run_step(judgements, run, store, Accelerator(config.compute), {"raw_images": images}))
-        found, files, rows = list[CheckResult](), images.table().to_pylist(), feedback.table().to_pylist()
-        found.append(check_rejected_share(config, images, "image files", "raw_images"))
-        found += [CheckResult("warn", f"{row['path']}: {row['reason']}") for row in files if row["reason"]][
-            1:_REASONS_SHOWN
-        ]
-        found += _not_unicode(run)
+
+        results = _check_images(config, images) + _check_encodings(run)
         if config.checkpoint:
-            about = (
-                f"The checkpoint {config.checkpoint} gives the scores, with its own encoder {run.encoder_spec.text}."
-            )
-            found.append(CheckResult("pass", about))
-        if config.checkpoint and not rows:
-            return found
-        if not rows:
-            return [
-                *found,
-                CheckResult("warn", "There is no feedback, so images will be embedded and nothing trained."),
-            ]
-        found.append(check_rejected_share(config, feedback, "feedback records", "judgements"))
-        found += [CheckResult("warn", row["reason"]) for row in rows if row["status"] == "rejected"][1:_REASONS_SHOWN]
-    used = Counter((row["source"], row["kind"], row["aspect"], row["split"]) for row in rows if row["status"] == "ok")
-    for source, kind, aspect in dict.fromkeys(key[:3] for key in used):
-        counts = ", ".join(f"{used[source, kind, aspect, split]:,} {split}" for split in SPLITS)
-        found.append(CheckResult("pass", f"{source} ({kind}, {aspect}): {counts}"))
+            encoder = run.encoder_spec.text
+            message = f"The checkpoint {config.checkpoint} gives the scores, with its own encoder {encoder}."
+            results.append(CheckResult("pass", message))
+        if records := feedback.table().to_pylist():
+            results += _check_feedback(config, feedback, records)
+        elif not config.checkpoint:
+            results.append(CheckResult("warn", "There is no feedback, so images will be embedded and nothing trained."))
+    return results
+
+
+class _ScratchStore(TableStore):
+    """Writes to the scratch folder, but follows on from the project's own last outputs, as a run would."""
+
+    def __init__(self, scratch_config: ProjectConfig, project_config: ProjectConfig) -> None:
+        super().__init__(scratch_config)
+        self._project_work = WorkFolder(project_config.work_path)
+
+    def latest(self, asset: str) -> Output | None:
+        """Returns the asset's last output in the project's own work folder, or None."""
+        return self._project_work.latest(asset)
+
+
+def _config_for_scratch_folder(config: ProjectConfig, scratch: str) -> ProjectConfig:
+    """Returns the settings with `scratch` as their work folder, into which it copies the last scan of the images."""
+    last_scan = config.work_path / SCAN_FILE
+    if last_scan.exists():  # so that unchanged files are not hashed again
+        Path(scratch, SCAN_FILE).parent.mkdir()
+        shutil.copyfile(last_scan, Path(scratch, SCAN_FILE))
+    review = config.review.override({"duplicate_cosine": 1})  # looking for near duplicates would decode every image
+    return config.model_copy(update={"workdir": scratch, "cache": str(config.cache_path), "review": review})
+
+
+def _check_images(config: ProjectConfig, images: Output) -> list[CheckResult]:
+    """Says how many image files are rejected, and why the first few are."""
+    summary = check_rejected_share(config, images, "image files", "raw_images")
+    reasons = [f"{file['path']}: {file['reason']}" for file in images.table().to_pylist() if file["reason"]]
+    return [summary, *_further_reasons(reasons)]
+
+
+def _check_feedback(config: ProjectConfig, feedback: Output, records: list[dict[str, Any]]) -> list[CheckResult]:
+    """Says how many feedback records are rejected, set aside and in each split. `records` are the output's rows."""
+    results = [check_rejected_share(config, feedback, "feedback records", "judgements")]
+    results += _further_reasons([record["reason"] for record in records if record["status"] == "rejected"])
+    results += _split_counts(records)
     if feedback.metadata["hashed_splits"]:
-        found.append(
-            CheckResult("pass", "A run keeps the versions of one picture in one split, which can move some rows.")
-        )
-    for reason, count in Counter(row["reason"] for row in rows if row["status"] == "set_aside").items():
-        found.append(CheckResult("pass", f"{count:,} set aside: {reason}"))
+        message = "A run may move some of these to another split, to keep the versions of one picture together."
+        results.append(CheckResult("pass", message))
+    set_aside = Counter(record["reason"] for record in records if record["status"] == "set_aside")
+    results += [CheckResult("pass", f"{count:,} set aside: {reason}") for reason, count in set_aside.items()]
     if note := feedback.metadata.get("note"):
-        found.append(CheckResult("warn", note))
+        results.append(CheckResult("warn", note))
     if not feedback.metadata["train"]:
-        found.append(CheckResult("warn", "No judgement is in the training split, so nothing will be trained."))
-    return found
+        results.append(CheckResult("warn", "No judgement is in the training split, so nothing will be trained."))
+    return results
 
 
-def _not_unicode(run: Run) -> list[CheckResult]:
-    """Feedback files speak for themselves, in the note of `judgements`."""
-    by_encoding = defaultdict(list)
+def _further_reasons(reasons: list[str]) -> list[CheckResult]:
+    """Returns the first few reasons as warnings, but for the very first, which the summary of rejections quotes."""
+    return [CheckResult("warn", reason) for reason in reasons[1:_MAX_REASONS_SHOWN]]
+
+
+def _split_counts(records: list[dict[str, Any]]) -> list[CheckResult]:
+    """Returns a line for each source, kind and aspect, with its usable judgements in each split."""
+    counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    for record in records:
+        if record["status"] == "ok":
+            counts[record["source"], record["kind"], record["aspect"]][record["split"]] += 1
+    results = []
+    for (source, kind, aspect), by_split in counts.items():
+        in_words = ", ".join(f"{by_split[split]:,} {split}" for split in SPLITS)
+        results.append(CheckResult("pass", f"{source} ({kind}, {aspect}): {in_words}"))
+    return results
+
+
+def _check_encodings(run: Run) -> list[CheckResult]:
+    """Warns of text files that are not Unicode. The note of `judgements` does that for feedback files."""
+    files_by_encoding = defaultdict(list)
     for location in _text_files(run):
         with suppress(Rejected):
             decoded = decode_text(read_location(location), errors="replace")
             if not decoded.is_unicode:
-                by_encoding[decoded.encoding].append(location)
-    return [
-        CheckResult(
-            "warn",
-            f"{files[0]}{f', like {len(files) - 1:,} more,' * (len(files) > 1)} is not Unicode and was read as "
-            f"{encoding}. If that is wrong, save it as UTF-8.",
-        )
-        for encoding, files in by_encoding.items()
-    ]
+                files_by_encoding[decoded.encoding].append(location)
+    results = []
+    for encoding, (first, *others) in files_by_encoding.items():
+        subject = f"{first}, like {len(others):,} more," if others else first
+        message = f"{subject} is not Unicode and was read as {encoding}. If that is wrong, save it as UTF-8."
+        results.append(CheckResult("warn", message))
+    return results
 
 
 def _text_files(run: Run) -> Iterator[str]:
-    """The project file, class maps, and the caption files on this machine."""
+    """Yields the locations of the project file, the class maps, and the caption files on this machine."""
     config = run.config
     yield str(config.file)
     yield from dict.fromkeys(str(config.resolve(entry.class_map)) for entry in config.feedback if entry.class_map)

@@ -1,6 +1,9 @@
-"""The features that `curation init` proposes for these images on this machine. docs/benchmarks.md has the figures."""
+"""Proposing the settings that suit these images and this machine: `detail`, `phrases` and int8.
 
-from collections.abc import Iterator, Sequence
+docs/benchmarks.md has the figures behind what the notes say.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,31 +16,36 @@ from curation_pipeline.encoders.openvino_runtime import has_vnni
 from curation_pipeline.encoders.phrases import split_into_phrases
 from curation_pipeline.images.file_checks import open_image
 
-_SAMPLE = 20
-_SIDE_WITH_DETAIL = 448  # twice the default encoder's input
-_SHARE_WITH_PHRASES = 0.25
-_IMAGES_THAT_REPAY_INT8 = 500  # converting the model takes as long as embedding some dozens
+_IMAGES_MEASURED = 20
+_MIN_SIDE_FOR_DETAIL = 448  # twice the default encoder's input
+_MIN_SHARE_WITH_PHRASES = 0.25
+_MIN_IMAGES_FOR_INT8 = 500  # converting the model takes as long as embedding some dozens
 
 
-def propose_features(pictures: Sequence[Path], prompts: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """Settings, and what to say of their costs. `prompts` is a sample."""
+def propose_features(images: Sequence[Path], prompts: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Returns settings for the project file, and a note on the gain and the cost of each.
+
+    `images` are all the image files, of which a few are opened. `prompts` need be only some of the prompts.
+    """
     settings: dict[str, Any] = {}
     notes = []
-    if median(list(_short_sides(pictures[:: len(pictures) // _SAMPLE + 1])) or [0]) >= _SIDE_WITH_DETAIL:
+    if _typical_short_side(images) >= _MIN_SIDE_FOR_DETAIL:
         settings["detail"] = True
         notes.append(
-            "'detail' lets the model see blur and noise that shrinking these images would hide. It helped with "
-            "photographs' quality, but not with generated images. On a CPU embedding takes nearly twice as long, "
-            "and the cache is 60% larger."
+            "'detail' lets the model see blur and noise that shrinking these images would hide. In benchmarks it "
+            "helped with photographs' quality, but not with generated images. On a CPU embedding takes nearly twice as "
+            "long, and the cache is 60% larger."
         )
-    if sum(len(split_into_phrases(prompt)) > 1 for prompt in prompts) > _SHARE_WITH_PHRASES * len(prompts):
+    with_several_phrases = sum(len(split_into_phrases(prompt)) > 1 for prompt in prompts)
+    if with_several_phrases > _MIN_SHARE_WITH_PHRASES * len(prompts):
         settings["phrases"] = True
         notes.append(
-            "'phrases' reads the parts of a prompt by themselves too, so that less of a long one is cut off. It helped "
-            "with ratings of how well images fit their prompts, but not of their quality. Each phrase takes as long "
-            "to embed as a prompt."
+            "'phrases' reads the parts of a prompt by themselves too, so that less of a long one is cut off. In "
+            "benchmarks it helped with ratings of how well images fit their prompts, but not of their quality. Each "
+            "phrase takes as long to embed as a prompt."
         )
-    if len(pictures) >= _IMAGES_THAT_REPAY_INT8 and has_vnni() and pick_device("auto").type == "cpu":
+    # VNNI is a CPU's set of instructions for 8-bit integers.
+    if len(images) >= _MIN_IMAGES_FOR_INT8 and has_vnni() and pick_device("auto").type == "cpu":
         if find_spec("openvino"):
             settings["compute"] = {"precision": "int8"}
             notes.append(
@@ -52,7 +60,11 @@ def propose_features(pictures: Sequence[Path], prompts: Sequence[str]) -> tuple[
     return settings, notes
 
 
-def _short_sides(pictures: Sequence[Path]) -> Iterator[int]:
-    for path in pictures:
+def _typical_short_side(images: Sequence[Path]) -> float:
+    """Returns the median length in pixels of the shorter side of a few evenly spaced images, or 0 if none opens."""
+    step = len(images) // _IMAGES_MEASURED + 1
+    sides = []
+    for path in images[::step]:
         with suppress(Rejected, OSError):  # `check` and the first run name such files
-            yield min(open_image(path.read_bytes()).size)
+            sides.append(min(open_image(path.read_bytes()).size))
+    return median(sides) if sides else 0

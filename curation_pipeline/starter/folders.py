@@ -1,4 +1,4 @@
-"""Whether the folders that images are sorted into are their labels."""
+"""Guessing whether the folders that images are sorted into are their labels."""
 
 import os
 import posixpath
@@ -6,40 +6,54 @@ import re
 from collections.abc import Sequence
 
 from curation_pipeline.feedback.splits.names import splits_from_folder_names
-from curation_pipeline.starter.columns import Entry
-from curation_pipeline.starter.ratings import listed
-from curation_pipeline.starter.vocabulary import WORSE_AND_BETTER
+from curation_pipeline.starter.columns.vocabulary import WORSE_AND_BETTER_FOLDERS
+from curation_pipeline.starter.entries import FeedbackGuess, quote_names
 
 # Dates, a camera's folders, and a trainer's repeats as in 10_fox.
-_NO_CLASS = re.compile(r"(19|20)\d\d($|[\W_]|\d{4}).*|\d{3}[A-Z_]{5}|\d+_.+")
+_NAME_OF_NO_CLASS = re.compile(r"(19|20)\d\d($|[\W_]|\d{4}).*|\d{3}[A-Z_]{5}|\d+_.+")
 
 
-def folder_feedback(pictures: Sequence[str], *, guess: bool) -> tuple[list[Entry], list[str]]:
-    """Entries and notes. Without `guess`, folders are labels only if their names or split folders say so."""
-    paths = _folders(pictures)
-    splits = splits_from_folder_names({part for path in paths for part in path})
-    own = ([part for part in path if part not in splits] for path in paths)
-    classes = sorted({parts[-1] for parts in own if parts})
+def guess_folder_labels(images: Sequence[str], *, guess_classes: bool) -> FeedbackGuess:
+    """Returns an entry of the format `folders` if the images' folders seem to be labels, and a note either way.
+
+    They are labels if they have such names as "good" and "bad", or if there are split folders such as "train" too.
+    With `guess_classes`, any other names will do as well, unless one looks like a date or a camera's folder.
+    """
+    folder_paths = _folders_below_common_one(images)
+    all_names = {name for path in folder_paths for name in path}
+    splits = splits_from_folder_names(all_names)
+    paths_without_splits = [[name for name in path if name not in splits] for path in folder_paths]
+    classes = sorted({path[-1] for path in paths_without_splits if path})
     if len(classes) < 2:
-        above = sorted({part for path in paths for part in path if part not in splits} - {*classes})
-        why = f"The folders {listed(above)} are not taken for classes: a class is the folder that an image is right in."
-        return [], [why] * (len(above) > 1)
-    spelled = {name.casefold(): name for name in classes}
-    for worse, better in WORSE_AND_BETTER:
-        if {worse, better} == set(spelled):
-            scores = {spelled[worse]: 0, spelled[better]: 1}
-            note = f"Images in the folder {spelled[better]!r} are taken to be better than those in {spelled[worse]!r}."
-            return [{"format": "folders", "scores": scores}], [note]
-    if splits or (guess and not any(map(_NO_CLASS.fullmatch, classes))):
-        return [{"format": "folders"}], [
-            f"The folders {listed(classes)} are taken for classes. If they mean worse and better, give each a number "
-            "under 'scores'; if they are no labels, remove that entry."
-        ]
-    return [], [f"If the folders {listed(classes)} are labels, add '{{format: folders}}' under 'feedback'."]
+        outer_folders = sorted(name for name in all_names if name not in splits and name not in classes)
+        if len(outer_folders) < 2:
+            return FeedbackGuess()
+        note = (
+            f"The folders {quote_names(outer_folders)} are not taken for classes: only the folder that directly holds "
+            "an image can be its class."
+        )
+        return FeedbackGuess(notes=[note])
+
+    as_spelled = {name.casefold(): name for name in classes}
+    for worse, better in WORSE_AND_BETTER_FOLDERS:
+        if {worse, better} == set(as_spelled):
+            worse_folder = as_spelled[worse]
+            better_folder = as_spelled[better]
+            note = f"Images in the folder {better_folder!r} are taken to be better than those in {worse_folder!r}."
+            return FeedbackGuess([{"format": "folders", "scores": {worse_folder: 0, better_folder: 1}}], [note])
+    if splits or (guess_classes and not any(map(_NAME_OF_NO_CLASS.fullmatch, classes))):
+        note = (
+            f"The folders {quote_names(classes)} are taken for classes. If they mean worse and better, give each a "
+            "number under 'scores'; if they are no labels, remove that entry."
+        )
+        return FeedbackGuess([{"format": "folders"}], [note])
+    note = f"If the folders {quote_names(classes)} are labels, add '{{format: folders}}' under 'feedback'."
+    return FeedbackGuess(notes=[note])
 
 
-def _folders(pictures: Sequence[str]) -> set[tuple[str, ...]]:
-    """Below the deepest one that holds them all."""
-    names = [name.lstrip("/") for name in pictures]  # a tar may hold absolute names
-    top = os.path.commonpath([posixpath.dirname(name) for name in names]) if names else ""
-    return {tuple(name[len(top) :].strip("/").split("/")[:-1]) for name in names}
+def _folders_below_common_one(images: Sequence[str]) -> set[tuple[str, ...]]:
+    """Returns the names of the folders that lead to each image, from below the deepest one that holds them all."""
+    names = [name.lstrip("/") for name in images]  # a tar may hold absolute names
+    common = os.path.commonpath([posixpath.dirname(name) for name in names]) if names else ""
+    relative_names = (name[len(common) :].strip("/") for name in names)
+    return {tuple(name.split("/")[:-1]) for name in relative_names}

@@ -1,4 +1,4 @@
-"""A look into a Parquet or tar file of images, short of reading it all."""
+"""Looking into a *shard*, a Parquet or tar file of images, without reading all of it."""
 
 import zlib
 from dataclasses import replace
@@ -11,28 +11,41 @@ from curation_pipeline.images.containers.base import Blob
 from curation_pipeline.images.containers.tar_index import open_tar
 from curation_pipeline.images.locations import is_system_litter, suffix
 
-ROWS_READ = 300
+_ROWS_READ = 300
 
 
-class Shard(NamedTuple):
-    table: Table  # of its first rows
-    captions: list[str]  # of those rows
-    members: list[str]  # the names of all the files in a tar
+class ShardPreview(NamedTuple):
+    """What the start of a shard holds.
+
+    Attributes:
+        table: Its first rows. An image's cell keeps no more of its bytes than tells it from others.
+        captions: The captions of those rows.
+        member_names: The names of all the files in a tar. A Parquet file has none.
+    """
+
+    table: Table
+    captions: list[str]
+    member_names: list[str]
 
 
-def look_into(file: str, name: str) -> Shard:
-    rows, captions, members = list[TableRow](), list[str](), list[str]()
-    for row in islice(CONTAINERS[suffix(name)](file, None), ROWS_READ):
-        rows.append(TableRow({column: _light(cell) for column, cell in row.values.items()}, ""))
+def preview_shard(location: str, name: str) -> ShardPreview:
+    """Reads the first few hundred rows of the shard at `location`. `name` is what messages call it."""
+    read_rows = CONTAINERS[suffix(name)]
+    rows = []
+    captions: list[str] = []
+    for row in islice(read_rows(location, None), _ROWS_READ):
+        rows.append(TableRow({column: _without_pixels(cell) for column, cell in row.values.items()}, where=""))
         captions += row.captions.values()
-    if suffix(name) == ".tar":
-        with open_tar(file) as archive:
-            members = [
-                own.name.removeprefix("./") for own in archive if not (own.isdir() or is_system_litter(own.name))
-            ]
-    return Shard(Table.of(name, rows), captions, members)
+    member_names = _files_in_tar(location) if suffix(name) == ".tar" else []
+    return ShardPreview(Table.of(name, rows), captions, member_names)
 
 
-def _light(cell: Any) -> Any:
-    """An image without its bytes, which still differs from other images."""
+def _files_in_tar(location: str) -> list[str]:
+    with open_tar(location) as archive:
+        files = [member for member in archive if not (member.isdir() or is_system_litter(member.name))]
+    return [file.name.removeprefix("./") for file in files]
+
+
+def _without_pixels(cell: Any) -> Any:
+    """Returns an image's cell with a checksum in place of its bytes, to save memory, and any other cell as it is."""
     return replace(cell, data=zlib.crc32(cell.data).to_bytes(4)) if isinstance(cell, Blob) else cell

@@ -9,7 +9,8 @@ import pytest
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.starter.checking import check_project
-from curation_pipeline.starter.columns import Guess, image_key
+from curation_pipeline.starter.columns.guessing import guess_feedback
+from curation_pipeline.starter.columns.profile import TableProfile
 from curation_pipeline.starter.proposal import initialise_project, propose_project
 from curation_pipeline_tests.support.projects import encoded, picture
 
@@ -285,10 +286,11 @@ def test_check_names_each_encoding_that_is_not_unicode(init):
     assert "p0.txt is not Unicode and was read as cp1252" in init.checked
 
 
-def test_a_guess_takes_image_keys(tmp_path):
+def test_a_guess_needs_only_to_be_told_which_texts_name_images(tmp_path):
     (tmp_path / "a.csv").write_text(rows("file,stars", lambda n: f"p{n}.png,{n}"))
-    guess = Guess(read_table(str(tmp_path / "a.csv"), "a.csv", ["file"]), set(map(image_key, NAMES)))
-    assert list(guess.entries()) == [rating(image="file", rating="stars")]
+    table = read_table(str(tmp_path / "a.csv"), "a.csv", ["file"])
+    profile = TableProfile(table, lambda texts: {text for text in texts if f"photos/{text}" in NAMES})
+    assert guess_feedback(profile).entries == [rating(image="file", rating="stars")]
 
 
 @pytest.mark.parametrize("batch", ["a batch.csv", "more.csv"])

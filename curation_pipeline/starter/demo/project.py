@@ -1,4 +1,4 @@
-"""The built-in demo: a project that is made at run time, with generated labels."""
+"""Finding the demo's project, or making it the first time."""
 
 from pathlib import Path
 
@@ -10,15 +10,17 @@ DEMO_FOLDER = Path("curation-demo")
 
 
 def demo_project(folder: Path = DEMO_FOLDER) -> Path:
-    """The demo's project file. Its data is written the first time, whole or not at all."""
-    file = folder.absolute() / PROJECT_FILE
-    if not file.exists():
-        from curation_pipeline.starter.demo.data import write_demo
+    """Returns the path of the demo's project file. If the folder has none, the demo is written, whole or not at all."""
+    project_file = folder.absolute() / PROJECT_FILE
+    if project_file.exists():
+        return project_file
+    from curation_pipeline.starter.demo.data import write_demo
 
-        try:
-            with atomic_path(folder.absolute()) as temporary:
-                write_demo(temporary)
-        except OSError as error:
-            if not file.exists():  # else another process was quicker
-                raise ConfigError(f"Cannot make the demo in {folder}: {error.strerror}. Choose a new folder.") from None
-    return file
+    try:
+        with atomic_path(folder.absolute()) as temporary:
+            write_demo(temporary)
+    except OSError as error:
+        another_process_was_quicker = project_file.exists()
+        if not another_process_was_quicker:
+            raise ConfigError(f"Cannot make the demo in {folder}: {error.strerror}. Choose a new folder.") from None
+    return project_file
