@@ -1,4 +1,9 @@
-"""From images and human feedback to a reward model and better data."""
+"""From images and human feedback to a reward model and better data.
+
+`materialize` runs a project, `Project` reads its results, and `load_reward` loads a trained reward model.
+`build_definitions`, the Component, the IO managers and `GPUResource` put a project into a Dagster code location of your
+own. docs/architecture.md maps the packages.
+"""
 
 import pkgutil
 from typing import TYPE_CHECKING, Any
@@ -37,19 +42,21 @@ __all__ = [
     "load_reward",
     "materialize",
 ]
-# Imported on first use, so that Dagster's definitions import no torch, and a reward no Dagster.
-_HOMES = {
-    "Checkpoint": "reward.checkpoint",
-    "Embeddings": "encoders.embeddings",
-    "GPUResource": "orchestration.resources",
-    "RewardModel": "reward.model",
-    **dict.fromkeys(
-        ("CheckpointIOManager", "EmbeddingIOManager", "PageIOManager", "ParquetIOManager"), "orchestration.io_managers"
-    ),
+
+# Each name is imported on first use, so that Dagster's definitions import no torch, and a reward no Dagster.
+_MODULE_BY_NAME = {
+    "Checkpoint": "reward.checkpoints.checkpoint",
+    "CheckpointIOManager": "orchestration.io_managers",
     "CurationComponent": "orchestration.component",
     "CurationError": "core.errors",
+    "EmbeddingIOManager": "orchestration.io_managers",
+    "Embeddings": "encoders.embeddings",
+    "GPUResource": "orchestration.resources",
     "ImageDataset": "export.dataset",
+    "PageIOManager": "orchestration.io_managers",
+    "ParquetIOManager": "orchestration.io_managers",
     "Project": "project",
+    "RewardModel": "reward.model",
     "build_definitions": "orchestration.definitions",
     "load_reward": "reward.model",
     "materialize": "orchestration.definitions",
@@ -57,6 +64,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Imports a public name when it is asked for."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}:{name}")
+    return pkgutil.resolve_name(f"{__name__}.{_MODULE_BY_NAME[name]}:{name}")

@@ -1,3 +1,5 @@
+"""`python -m curation_pipeline`, which is the same as the command `curation`."""
+
 import sys
 
 if not sys.flags.safe_path:

@@ -1,4 +1,7 @@
-"""Dagster's entry point: the projects in CURATION_PROJECT, else ./curation.yaml, else the demo."""
+"""Dagster's entry point, as in `dagster dev -m curation_pipeline.definitions`.
+
+It defines the projects that CURATION_PROJECT names, or else the one in ./curation.yaml, or else the demo.
+"""
 
 from curation_pipeline.core.config.loading import project_files
 from curation_pipeline.orchestration.definitions import code_location

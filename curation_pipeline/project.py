@@ -1,4 +1,4 @@
-"""Reading a project's results from its work folder. Needs no Dagster history, and takes no lock."""
+"""Reading a project's results from its work folder. It needs no Dagster, and takes no lock."""
 
 import os
 from collections.abc import Iterable
@@ -29,6 +29,7 @@ from curation_pipeline.core.store.workdir import MAIN_TABLE, Output
 from curation_pipeline.encoders.embeddings import Embeddings
 
 T = TypeVar("T")
+
 SIDE_TABLES = {
     RATERS_TABLE: ("review_queue", RATERS_SCHEMA),
     NEAR_DUPLICATES_TABLE: ("review_queue", NEAR_DUPLICATES_SCHEMA),
@@ -36,53 +37,66 @@ SIDE_TABLES = {
     LEARNING_CURVE_TABLE: ("evaluation", LEARNING_CURVE_SCHEMA),
     TRAINING_TABLE: ("reward_checkpoint", TRAINING_SCHEMA),
 }
+"""The tables that are stored beside an asset's main one: for each name, that asset and the table's schema."""
 
 
 class Project:
+    """The results of a project's latest run. Each call reads them anew, and raises StoreError if they are not there."""
+
     def __init__(self, config: ProjectConfig) -> None:
         self.config = config
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] = "curation.yaml") -> Self:
-        """From a project file, or the folder that holds `curation.yaml`."""
+        """Opens a project from its project file, or the folder that holds `curation.yaml`. Its plug-ins are run."""
         return cls(load_config(path))
 
     def table(self, name: str) -> pa.Table:
-        """An asset's latest table, or one that is stored beside it, such as `consensus` or `raters`."""
+        """Returns an asset's table, such as `image_scores`, or one that is stored beside it, such as `consensus`."""
         if name in SIDE_TABLES:
             asset, schema = SIDE_TABLES[name]
-            return self._output(asset).table_or_empty(name, schema)
-        if not (output := self._output(name)).has_table(MAIN_TABLE):
+            return self._load(asset, Output).table_or_empty(name, schema)
+        output = self._load(name, Output)
+        if not output.has_table(MAIN_TABLE):
             raise StoreError(f"'{name}' is not a table. Its files are in {output.folder}.")
         return self._load(name, pa.Table)
 
     def metadata(self, asset: str) -> dict[str, Any]:
-        """Of the asset's latest materialization: `computed`, `reused`, `rejected`, `seconds` and more."""
-        output = self._output(asset)
+        """Returns what an asset said of its latest run, with its output's `version` and `path`.
+
+        Every asset counts the items that it `computed`, `reused` and `rejected`, and the `seconds` that it took.
+        """
+        output = self._load(asset, Output)
         return output.metadata | {"version": output.version, "path": str(output.folder)}
 
     def embeddings(self, image_ids: Iterable[str]) -> np.ndarray:
-        """float32 [n, d]: the encoder's pooled vectors, not normalised."""
+        """Returns float32 [n, d]: the encoder's pooled vector of each image, not normalised.
+
+        Args:
+            image_ids: From the column `image_id` of any table. A single id may be given by itself.
+        """
         embeddings = self._load("image_embeddings", Embeddings)
+        ids = [image_ids] if isinstance(image_ids, str) else map(str, image_ids)
         try:
-            return embeddings.pooled([image_ids] if isinstance(image_ids, str) else map(str, image_ids))
+            return embeddings.pooled(ids)
         except ValueError:
             raise StoreError("An image id is 64 hexadecimal digits. Take them from the 'raw_images' table.") from None
 
     def checkpoint(self) -> Path:
-        """The folder to pass to `load_reward`. It logs a warning if a newer checkpoint is held back."""
+        """Returns the folder of the checkpoint in use, to pass to `load_reward`.
+
+        It logs a warning if a newer checkpoint was trained but is held back.
+        """
         folder = self._load("reward_checkpoint", Path)
         announce_held_back(folder)
         return folder
 
     def report(self) -> Path:
-        """The HTML file."""
+        """Returns the path of the report, a self-contained HTML file."""
         return self._load("report", Path)
 
-    def _output(self, asset: str) -> Output:
-        return self._load(asset, Output)
-
-    def _load(self, asset: str, annotation: type[T]) -> T:
+    def _load(self, asset: str, as_type: type[T]) -> T:
+        """Returns an asset's latest output as this type."""
         if asset not in ASSETS:
             raise StoreError(f"There is no asset or table '{asset}'. {did_you_mean(asset, [*ASSETS, *SIDE_TABLES])}")
-        return store_for(self.config, asset).load(asset, annotation)
+        return store_for(self.config, asset).load(asset, as_type)

@@ -1,1 +1,10 @@
-"""The Dagster side: assets, checks, resources, IO managers and the sensor. Nothing else imports Dagster."""
+"""The Dagster side of the pipeline. Nothing else imports Dagster.
+
+definitions   puts a project together from the rest, and runs one; `component` and `app_run` are other ways in
+assets        wraps each declared asset; `checks` each check; `overrides` gives them their run configuration
+io_managers   store and load their values
+resources     the device and the locked work folder
+jobs          the three jobs and the schedule
+sensor        starts a run when files change; `file_listing` lists them for it
+reporting     errors, logs and metadata as Dagster shows them; `webhook` posts failures
+"""

@@ -16,24 +16,28 @@ from curation_pipeline.core.errors import CurationError
 from curation_pipeline.orchestration.definitions import run_everything
 
 
-def _instance(config: ProjectConfig) -> dg.DagsterInstance:
-    """Keeps the run's history where `dagster dev` shows it, given the `dagster.yaml` that `curation init` writes."""
+def main(project_file: str) -> None:
+    """Runs the project's whole graph. If that fails on the user's input, it exits with the error's one message."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Dagster records a stopped run as ended
+    try:
+        config = load_config(project_file)
+        with _open_instance(config) as instance:
+            run_everything(config, instance)
+    except CurationError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _open_instance(config: ProjectConfig) -> dg.DagsterInstance:
+    """Returns the Dagster instance that keeps the run's history: that of DAGSTER_HOME, or else one in `.dagster`.
+
+    `dagster dev` shows the latter too, given the `dagster.yaml` that `curation init` writes.
+    """
     if os.environ.get("DAGSTER_HOME"):
         return dg.DagsterInstance.get()
     settings: dict[str, object] = {"telemetry": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
     if os.access(config.root, os.W_OK):
         settings["storage"] = {"sqlite": {"base_dir": str(config.root / ".dagster")}}
     return dg.DagsterInstance.local_temp(overrides=settings)
-
-
-def main(project_file: str) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Dagster records a stopped run as ended
-    try:
-        config = load_config(project_file)
-        with _instance(config) as instance:
-            run_everything(config, instance)
-    except CurationError as error:
-        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Each declared asset as a Dagster asset of one project."""
+"""Each asset that `curation_pipeline.assets` declares, as a Dagster asset of one project."""
 
 import warnings
 from functools import partial
@@ -13,41 +13,41 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.assets.single_read import single_read_jobs
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.orchestration.io_managers import OPTIONAL
+from curation_pipeline.orchestration.io_managers import IS_OPTIONAL_KEY
 from curation_pipeline.orchestration.overrides import override_schema
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures, shown_metadata
 from curation_pipeline.orchestration.resources import resource_key
 
-GPU_POOL = "gpu"
+GPU_POOL = "gpu"  # the Dagster concurrency pool of every asset that may use the device
 
 
 def asset_key(config: ProjectConfig, name: str) -> dg.AssetKey:
+    """Returns the Dagster key of one of the project's assets, such as `pets/hard_subset`."""
     return dg.AssetKey([config.key_prefix, name])
 
 
 def build_assets(config: ProjectConfig) -> list[dg.AssetsDefinition]:
-    return [_bind(config, asset) for asset in ASSETS.values()]
+    """Returns a Dagster asset of this project for each declared asset."""
+    return [_build_asset(config, asset) for asset in ASSETS.values()]
 
 
-def _selected(config: ProjectConfig, context: dg.AssetExecutionContext) -> set[str]:
-    """The project's assets in this run."""
-    in_job, chosen = context.job_def.asset_layer.selected_asset_keys, context.run.asset_selection
-    return {name for name in ASSETS if asset_key(config, name) in (chosen or in_job)}
-
-
-def _bind(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
-    """Gives the asset's function the project's keys and resources, and runs it only if its key is new."""
-    keys = [resource_key(config, name) for name in ("project", asset.io_manager_name, "gpu")]
+def _build_asset(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
+    """Wraps a declared asset for Dagster. It always materializes, but computes only if what it reads has changed."""
+    project_key = resource_key(config, "project")
+    io_manager_key = resource_key(config, asset.io_manager_name)
+    gpu_key = resource_key(config, "gpu")
 
     def materialize(context: dg.AssetExecutionContext, **inputs: Any) -> dg.Output[Output]:
-        run, io_manager, accelerator = (getattr(context.resources, key) for key in keys)
+        run = getattr(context.resources, project_key)
+        store = getattr(context.resources, io_manager_key).store
+        accelerator = getattr(context.resources, gpu_key)
         overrides = context.op_execution_context.op_config
-        early = partial(single_read_jobs, run, accelerator, _selected(config, context))
+        # Lets the first scan do the work of this run's later assets on each image while it has the file open.
+        jobs_during_scan = partial(single_read_jobs, run, accelerator, _assets_in_run(config, context))
         with logging_to(context.log), plain_failures():
-            # Serialised within the step, since the data version is a hash of the files.
-            output = run_step(asset, run, io_manager.store, accelerator, inputs, overrides, early)
-        counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
-        context.log.info(f"{asset.name}: {counts}. {output.metadata.get('note', '')}".strip())
+            # The value is serialised here and not in the IO manager, since the data version is a hash of its files.
+            output = run_step(asset, run, store, accelerator, inputs, overrides, jobs_during_scan)
+        context.log.info(_summary_line(output))
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             return dg.Output(output, metadata=shown_metadata(output), data_version=dg.DataVersion(output.version))
 
@@ -56,17 +56,34 @@ def _bind(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
         key=asset_key(config, asset.name),
         description=asset.description,
         group_name=config.key_prefix,
-        ins={
-            name: dg.AssetIn(
-                asset_key(config, name),
-                metadata={OPTIONAL: wanted.optional},
-                dagster_type=object if wanted.optional else wanted.annotation,
-            )
-            for name, wanted in asset.inputs.items()
-        },
-        io_manager_key=resource_key(config, asset.io_manager_name),
-        required_resource_keys=set(keys),
+        ins=_dagster_inputs(config, asset),
+        io_manager_key=io_manager_key,
+        required_resource_keys={project_key, io_manager_key, gpu_key},
         config_schema=override_schema(config, asset.overrides) if asset.overrides else None,
         code_version=code_version(asset),
         pool=GPU_POOL if asset.uses_device else None,
     )(materialize)
+
+
+def _dagster_inputs(config: ProjectConfig, asset: Asset) -> dict[str, dg.AssetIn]:
+    """Returns the asset's inputs, each with the type that the IO manager is to load it as."""
+    return {
+        name: dg.AssetIn(
+            asset_key(config, name),
+            metadata={IS_OPTIONAL_KEY: declared.optional},
+            dagster_type=object if declared.optional else declared.annotation,  # an optional one may be None
+        )
+        for name, declared in asset.inputs.items()
+    }
+
+
+def _assets_in_run(config: ProjectConfig, context: dg.AssetExecutionContext) -> set[str]:
+    """Returns the names of the project's assets that this run materializes."""
+    selected_keys = context.run.asset_selection or context.job_def.asset_layer.selected_asset_keys
+    return {name for name in ASSETS if asset_key(config, name) in selected_keys}
+
+
+def _summary_line(output: Output) -> str:
+    """Returns a log line such as "image_embeddings: 60 computed, 0 reused, 0 rejected.", with the asset's note."""
+    counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
+    return f"{output.asset}: {counts}. {output.metadata.get('note', '')}".strip()

@@ -1,4 +1,4 @@
-"""Asset checks."""
+"""Each check that `curation_pipeline.assets.checks` declares, as a Dagster asset check of one project."""
 
 from collections.abc import Iterator
 
@@ -13,23 +13,29 @@ from curation_pipeline.orchestration.resources import resource_key
 
 
 def build_checks(config: ProjectConfig) -> list[dg.AssetChecksDefinition]:
-    return [_bind(config, check) for check in project_checks(config)]
+    """Returns a Dagster asset check for each of the project's checks."""
+    return [_build_check(config, check) for check in project_checks(config)]
 
 
-def _bind(config: ProjectConfig, check: Check) -> dg.AssetChecksDefinition:
-    io_manager = resource_key(config, ASSETS[check.asset].io_manager_name)
+def _build_check(config: ProjectConfig, check: Check) -> dg.AssetChecksDefinition:
+    """Wraps a check for Dagster. It judges its asset's latest output, and passes, warns, or stops the run."""
+    io_manager_key = resource_key(config, ASSETS[check.asset].io_manager_name)
+    resource_keys = {io_manager_key}
+    if check.may_block:
+        # The project's resource is what tells the webhook, when a check that fails has a process of its own.
+        resource_keys.add(resource_key(config, "project"))
 
     @dg.asset_check(  # type: ignore[arg-type]
         asset=asset_key(config, check.asset),
         name=check.name,
         description=check.description,
         blocking=check.may_block,
-        # The project's resource is what tells the webhook, when a check that fails has a process of its own.
-        required_resource_keys={io_manager, *([resource_key(config, "project")] if check.may_block else [])},
+        required_resource_keys=resource_keys,
     )
     def run(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        store = getattr(context.resources, io_manager_key).store
         with plain_failures():
-            level, message = check.evaluate(getattr(context.resources, io_manager).store.load(check.asset))
+            level, message = check.evaluate(store.load(check.asset))
         if level == "warn":
             context.log.warning(message)
         severity = dg.AssetCheckSeverity.ERROR if level == "block" else dg.AssetCheckSeverity.WARN

@@ -14,4 +14,5 @@ class CurationComponent(dg.Component, dg.Model, dg.Resolvable):
     project: str
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Loads the project file, and returns the project's definitions."""
         return build_definitions(context.path / self.project)

@@ -1,4 +1,4 @@
-"""Dagster definitions for one project or several."""
+"""Putting together the Dagster definitions of one project or several, and running a project in this process."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -22,104 +22,68 @@ from curation_pipeline.orchestration.webhook import failure_message
 from curation_pipeline.project import Project
 
 
+def build_definitions(
+    path: str | os.PathLike[str] = "curation.yaml", resources: Mapping[str, Any] | None = None
+) -> dg.Definitions:
+    """Returns one project's assets, checks, jobs, sensor and schedule, to merge into a code location of your own.
+
+    Args:
+        path: The project file, or the folder that holds `curation.yaml`.
+        resources: Replacements for any of `gpu`, `project`, `tables`, `embeddings`, `checkpoints` and `pages`.
+    """
+    return project_definitions(load_config(path), resources)
+
+
 def project_definitions(config: ProjectConfig, resources: Mapping[str, Any] | None = None) -> dg.Definitions:
+    """Returns the assets, checks, jobs, sensor and schedule for these settings. `resources` replace the defaults."""
     return dg.Definitions(
         assets=build_assets(config),
         asset_checks=build_checks(config),
         jobs=build_jobs(config),
         sensors=[build_sensor(config)],
         schedules=build_schedules(config),
-        resources=_resources(config, resources or {}),
+        resources=_bind_resources(config, resources or {}),
     )
-
-
-def build_definitions(
-    path: str | os.PathLike[str] = "curation.yaml", resources: Mapping[str, Any] | None = None
-) -> dg.Definitions:
-    """One project's assets, checks, jobs, sensor and schedule, to merge into a code location of your own.
-
-    `resources` replaces any of `gpu`, `project`, `tables`, `embeddings`, `checkpoints` and `pages`.
-    """
-    return project_definitions(load_config(path), resources)
-
-
-def _resources(config: ProjectConfig, given: Mapping[str, Any]) -> dict[str, Any]:
-    defaults: dict[str, Any] = {"gpu": GPUResource, "project": ProjectResource, **IO_MANAGERS}
-    names = {resource_key(config, name): name for name in defaults}
-    given, found = {names.get(key, key): resource for key, resource in given.items()}, {}
-    for name in given.keys() - defaults.keys():
-        raise ConfigError(f"There is no resource '{name}' to replace. {did_you_mean(name, defaults)}")
-    for name, default in defaults.items():
-        key, resource = resource_key(config, name), given.get(name) or default()
-        if isinstance(resource, default):
-            found[key] = type(resource)(**{**dict(resource), "project": config})
-        elif isinstance(resource, WorkFolderIOManager):
-            raise ConfigError(f"The resource '{name}' needs a {default.__name__}, not a {type(resource).__name__}.")
-        elif name in IO_MANAGERS:
-            found |= {key: _copying(default(project=config), f"{key}_copy"), f"{key}_copy": resource}
-        else:
-            found[key] = resource
-    return found
-
-
-def _copying(own: WorkFolderIOManager, their_key: str) -> dg.IOManagerDefinition:
-    @dg.io_manager(required_resource_keys={their_key}, description=CopyingIOManager.__doc__)
-    def copying(context: dg.InitResourceContext) -> CopyingIOManager:
-        return CopyingIOManager(own, getattr(context.resources, their_key))
-
-    return copying
 
 
 def code_location(paths: Sequence[Path]) -> dg.Definitions:
-    """A broken project among others becomes the asset `project_file` and a sensor, which fail with the reason."""
-    parts, problems, loaded = [], dict[Path, ConfigError](), list[ProjectConfig]()
+    """Returns the definitions of all these project files together.
+
+    A project that does not load leaves the others working. In its place come an asset `project_file` and a sensor,
+    which both fail with the reason. If no project loads, that is a ConfigError.
+    """
+    definitions = []
+    loaded: list[ProjectConfig] = []
+    error_by_path: dict[Path, ConfigError] = {}
     for path in dict.fromkeys(paths):
         try:
-            _refuse_clash(config := load_config(path), loaded)
-            parts.append(project_definitions(config))
+            config = load_config(path)
+            _refuse_same_name_or_workdir(config, loaded)
+            definitions.append(project_definitions(config))
             loaded.append(config)
         except ConfigError as error:
-            problems[path] = error
-    if not parts:
-        raise ConfigError(" ".join(map(str, problems.values())))
-    taken = {config.key_prefix for config in loaded}
-    for path, problem in problems.items():
+            error_by_path[path] = error
+    if not loaded:
+        raise ConfigError(" ".join(map(str, error_by_path.values())))
+
+    names_taken = {config.key_prefix for config in loaded}
+    for path, problem in error_by_path.items():
         log.error("%s", problem)
-        name = to_key_prefix((path if path.is_dir() else path.parent).resolve().name)
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        parts.append(
-            dg.Definitions(assets=[_broken_project(name, str(problem))], sensors=[broken_sensor(name, str(problem))])
-        )
+        name = _unused_name(path, names_taken)
+        names_taken.add(name)
+        definitions.append(_broken_project_definitions(name, str(problem)))
     # In one process, a run loads its model once and holds its lock throughout.
-    return dg.Definitions.merge(*parts, dg.Definitions(executor=dg.in_process_executor))
-
-
-def _refuse_clash(config: ProjectConfig, others: Sequence[ProjectConfig]) -> None:
-    for other in others:
-        same = {
-            "name": config.key_prefix == other.key_prefix,
-            "workdir": config.work_path.resolve() == other.work_path.resolve(),
-        }
-        for setting in filter(same.get, same):
-            raise ConfigError(f"{config.file} and {other.file} have the same '{setting}'. Give each its own.")
-
-
-def _broken_project(name: str, problem: str) -> dg.AssetsDefinition:
-    @dg.asset(
-        key=[name, "project_file"], group_name=name, description=f"This project does not load: {markdown_text(problem)}"
-    )
-    def broken() -> None:
-        raise dg.Failure(problem, allow_retries=False)
-
-    return broken
+    return dg.Definitions.merge(*definitions, dg.Definitions(executor=dg.in_process_executor))
 
 
 def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any) -> Project:
-    """Runs the whole graph in this process. Keywords replace the project file's settings, a section's key by key.
+    """Runs a project's whole graph in this process, and returns the `Project` from which to read the results.
 
-    This is how callables reach `losses`: `materialize("curation.yaml", losses={"score_function": my_loss})`.
+    Keywords replace the project file's settings for this run, those of a section key by key. This is also how a
+    callable reaches `losses`: `materialize("curation.yaml", losses={"score_function": my_loss})`.
+
+    Raises:
+        CurationError: The run failed. The message is that of the first step that did.
     """
     config = load_config(path, settings)
     run_everything(config)
@@ -127,10 +91,94 @@ def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any)
 
 
 def run_everything(config: ProjectConfig, instance: dg.DagsterInstance | None = None) -> None:
-    """Runs the whole graph in this process, and raises the first failure. With no `instance`, no history is kept."""
+    """Runs the whole graph in this process, and raises its first failure as a CurationError.
+
+    Args:
+        instance: Keeps the run's history. Without it, none is kept.
+    """
     job = project_definitions(config).resolve_job_def(job_name(config, EVERYTHING))
     run_config = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
     result = job.execute_in_process(run_config, instance, raise_on_error=False)
-    if not result.success:
-        errors = [e.message for event in result.all_events if (e := getattr(event.event_specific_data, "error", None))]
-        raise CurationError(next(map(failure_message, result.get_step_failure_events()), " ".join(errors)))
+    if result.success:
+        return
+    failed_steps = result.get_step_failure_events()
+    if failed_steps:
+        raise CurationError(failure_message(failed_steps[0]))
+    # The run failed outside any step, as when a resource cannot start.
+    errors = [getattr(event.event_specific_data, "error", None) for event in result.all_events]
+    raise CurationError(" ".join(error.message for error in errors if error))
+
+
+def _bind_resources(config: ProjectConfig, replacements: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the project's resources by their Dagster keys: the user's replacements, and for the rest the defaults.
+
+    A replacement goes by its short name, such as `gpu`, or by its full key, such as `gpu_pets`.
+    """
+    default_classes: dict[str, Any] = {"gpu": GPUResource, "project": ProjectResource, **IO_MANAGERS}
+    name_by_key = {resource_key(config, name): name for name in default_classes}
+    replacement_by_name = {name_by_key.get(key, key): resource for key, resource in replacements.items()}
+    for name in replacement_by_name:
+        if name not in default_classes:
+            raise ConfigError(f"There is no resource '{name}' to replace. {did_you_mean(name, default_classes)}")
+
+    resources = {}
+    for name, default_class in default_classes.items():
+        key = resource_key(config, name)
+        resource = replacement_by_name.get(name) or default_class()
+        if isinstance(resource, default_class):  # one of ours, or a subclass: a copy is made that knows the project
+            fields = dict(resource) | {"project": config}
+            resources[key] = type(resource)(**fields)
+        elif isinstance(resource, WorkFolderIOManager):
+            raise ConfigError(
+                f"The resource '{name}' needs a {default_class.__name__}, not a {type(resource).__name__}."
+            )
+        elif name in IO_MANAGERS:  # any other IO manager works beside ours, not in its place
+            users_key = f"{key}_copy"
+            resources[key] = _copying_io_manager(default_class(project=config), users_key)
+            resources[users_key] = resource
+        else:
+            resources[key] = resource
+    return resources
+
+
+def _copying_io_manager(ours: WorkFolderIOManager, users_key: str) -> dg.IOManagerDefinition:
+    """Returns an IO manager that stores each value with ours, and also with the resource at `users_key`."""
+
+    @dg.io_manager(required_resource_keys={users_key}, description=CopyingIOManager.__doc__)
+    def copying(context: dg.InitResourceContext) -> CopyingIOManager:
+        return CopyingIOManager(ours, getattr(context.resources, users_key))
+
+    return copying
+
+
+def _refuse_same_name_or_workdir(config: ProjectConfig, others: Sequence[ProjectConfig]) -> None:
+    """Raises ConfigError if the project would share its asset keys or its work folder with one of the others."""
+    for other in others:
+        if config.key_prefix == other.key_prefix:
+            setting = "name"
+        elif config.work_path.resolve() == other.work_path.resolve():
+            setting = "workdir"
+        else:
+            continue
+        raise ConfigError(f"{config.file} and {other.file} have the same '{setting}'. Give each its own.")
+
+
+def _unused_name(path: Path, names_taken: set[str]) -> str:
+    """Returns a name for a project whose file does not load: its folder's, with underscores until that is free."""
+    folder = path if path.is_dir() else path.parent
+    name = to_key_prefix(folder.resolve().name)
+    while name in names_taken:
+        name += "_"
+    return name
+
+
+def _broken_project_definitions(name: str, problem: str) -> dg.Definitions:
+    """Returns an asset and a sensor that stand in for a project that does not load, and fail with the reason."""
+
+    @dg.asset(
+        key=[name, "project_file"], group_name=name, description=f"This project does not load: {markdown_text(problem)}"
+    )
+    def broken() -> None:
+        raise dg.Failure(problem, allow_retries=False)
+
+    return dg.Definitions(assets=[broken], sensors=[broken_sensor(name, problem)])

@@ -1,7 +1,7 @@
-"""The sensor's listing of a project's files, in a process of its own.
+"""Listing a project's files for the sensor, in a process of its own, which leaves its result in the work folder.
 
-It can take longer than a tick, and `dagster-daemon run` replaces the code server every minute, so neither the work
-nor its result can be kept in the sensor's memory.
+A listing can take longer than a sensor's tick may, and `dagster-daemon run` replaces the process that runs the ticks
+every minute. So neither the work nor its result can be kept in the sensor's memory.
 """
 
 import subprocess
@@ -23,41 +23,65 @@ from curation_pipeline.core.store.locks import hold_lock, is_lock_held
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 
-_RESULT, _LOCK = "sensor/listing.json", "sensor/listing.lock"
+_RESULT_FILE = "sensor/listing.json"
+_LOCK_FILE = "sensor/listing.lock"  # held while a listing is going on
+_SECONDS_BETWEEN_POLLS = 0.05
 
 
-class Listing(NamedTuple):
+class FileListing(NamedTuple):
+    """The state of a project's input files at one time.
+
+    Attributes:
+        versions: For each set of files, such as "the image files", a hash of their names, sizes and times.
+        started: When the listing began, in seconds since the epoch.
+    """
+
     versions: dict[str, str]
     started: float
 
 
-def listing_of(config: ProjectConfig, since: float, seconds: float) -> Listing | None:
-    """One that began after `since`, or None if there is none within so many `seconds`. Each is given out once."""
-    result, deadline, process = config.work_path / _RESULT, time.monotonic() + seconds, None
+def wait_for_listing(config: ProjectConfig, since: float, seconds: float) -> FileListing | None:
+    """Returns a listing that began at or after the time `since`, or None if none is ready within so many `seconds`.
+
+    It starts one unless one is going on. That continues after a timeout, for a later call to collect. Each listing is
+    given out once, and one that was made with other settings is thrown away.
+
+    Raises:
+        CurationError: The files could not be listed.
+    """
+    result_file = config.work_path / _RESULT_FILE
+    deadline = time.monotonic() + seconds
+    process = None
     while True:
-        ended = process is not None and process.poll() is not None
-        if (found := read_record(result, WORK_FORMAT)) is not None:
-            result.unlink()
-            if found["started"] >= since and found["settings"] == _settings_version(config):
-                if found["problem"]:
-                    raise CurationError(found["problem"])
-                return Listing(found["versions"], found["started"])
+        # Asked before the file is read, since the process may write it and end in between.
+        has_ended = process is not None and process.poll() is not None
+        result = read_record(result_file, WORK_FORMAT)
+        if result is not None:
+            result_file.unlink()
+            is_current = result["started"] >= since and result["settings"] == _settings_version(config)
+            if is_current and result["problem"]:
+                raise CurationError(result["problem"])
+            if is_current:
+                return FileListing(result["versions"], result["started"])
             process = None
-        elif process and ended:
+        elif process and has_ended:
             raise CurationError(f"The process that lists the files ended with the code {process.returncode}.")
-        if process is None and not is_lock_held(config.work_path / _LOCK):
-            process = _start(config)
+        if process is None and not is_lock_held(config.work_path / _LOCK_FILE):
+            process = _start_listing_process(config)
         if time.monotonic() > deadline:
             return None
-        time.sleep(0.05)
+        time.sleep(_SECONDS_BETWEEN_POLLS)
 
 
-def _start(config: ProjectConfig) -> subprocess.Popen[bytes]:
+def _start_listing_process(config: ProjectConfig) -> subprocess.Popen[bytes]:
+    """Runs this module in a process that outlives this one, and sends it the plug-ins and the settings' version."""
     command = [sys.executable, "-P", "-m", __name__, str(config.file), str(config.work_path)]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet)  # type: ignore[call-overload]
-    with suppress(BrokenPipeError), process.stdin as plugins:
-        plugins.write(pickle_with_plugins(_settings_version(config)))
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+    assert process.stdin is not None
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(pickle_with_plugins(_settings_version(config)))
     return process
 
 
@@ -65,18 +89,19 @@ def _settings_version(config: ProjectConfig) -> str:
     return json_digest(config.model_dump_json())[:16]
 
 
-def _list(file: Path, work: Path) -> None:
-    parcel = sys.stdin.buffer.read()
-    with hold_lock(work / _LOCK, "the listing"):
-        found = {"started": time.time(), "settings": unpickle_with_plugins(parcel), "problem": ""}
+def _list_files(project_file: Path, work_path: Path) -> None:
+    """Runs in the listing's process: writes the files' versions, or else what went wrong, to the result file."""
+    message = sys.stdin.buffer.read()
+    with hold_lock(work_path / _LOCK_FILE, "the listing"):
+        result = {"started": time.time(), "settings": unpickle_with_plugins(message), "problem": ""}
         try:
-            found["versions"] = file_versions(ASSETS, Run(read_config(file)))
+            result["versions"] = file_versions(ASSETS, Run(read_config(project_file)))
+        except CurationError as error:
+            result["problem"] = str(error)
         except Exception as error:
-            found["problem"] = (
-                str(error) if isinstance(error, CurationError) else f"{type(error).__name__}: {first_line(error)}"
-            )
-        write_record(work / _RESULT, found, WORK_FORMAT)
+            result["problem"] = f"{type(error).__name__}: {first_line(error)}"
+        write_record(work_path / _RESULT_FILE, result, WORK_FORMAT)
 
 
 if __name__ == "__main__":
-    _list(*map(Path, sys.argv[1:]))
+    _list_files(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,4 +1,4 @@
-"""IO managers. They write an asset's value to the work folder, and load it as an input's annotation asks."""
+"""IO managers, which write an asset's output to the work folder, and load it as an input's annotation asks."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,118 +22,144 @@ from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
 
-OPTIONAL = "curation/optional"  # in an input's metadata: it is None if its asset has not been materialized
+IS_OPTIONAL_KEY = "curation/optional"
+"""In the metadata of each input of our own assets: whether it is None when its asset has not been materialized."""
 
 
 class WorkFolderIOManager(dg.ConfigurableIOManager):
-    """An input with no annotation gets a handle, whose `table()` and `folder` read nothing until they are used."""
+    """Stores outputs in a project's work folder. Each subclass handles one kind of value.
 
-    store_class: ClassVar[type[Store]]
-    exported_as: ClassVar[type]  # what another IO manager is given, where one is swapped in
+    An input with no annotation gets a handle, whose `table()` and `folder` read nothing until they are used.
+    """
+
+    store_class: ClassVar[type[Store]]  # does the reading and writing, without Dagster
+    exported_as: ClassVar[type]  # the type in which an IO manager of the user's is given the value
 
     pictures: bool = Field(True, description="Whether to draw contact sheets and plots for Dagster's UI.")
     project: dg.ResourceDependency[Any] = UNBOUND
 
     @property
     def store(self) -> Store:
+        """The reader and writer of this kind of value in the project's work folder."""
         return self.store_class(self.project)
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
+        """Makes the output its asset's latest, and shows it in Dagster's UI."""
         context.add_output_metadata(self.publish(obj))
 
+    def load_input(self, context: dg.InputContext) -> Any:
+        """Returns the upstream asset's latest output, as the type that the input is annotated with."""
+        asset = context.asset_key.path[-1]
+        is_optional = bool((context.definition_metadata or {}).get(IS_OPTIONAL_KEY))
+        with plain_failures():
+            return self.store.load(asset, context.dagster_type.typing_type, optional=is_optional)
+
     def publish(self, output: Output) -> dict[str, Any]:
-        """Returns the metadata for the UI."""
+        """Makes the output its asset's latest. Returns metadata for the UI: any pictures, its path, and `describe`."""
         with plain_failures():
             published = self.store.publish(output)
-            pictures = self._pictures(published) if self.pictures and has_previews(published) else {}
-        shown = {title: dg.MetadataValue.md(text) for title, text in pictures.items()}
-        return shown | {"path": dg.MetadataValue.path(published.folder)} | self.describe(published)
-
-    def load_input(self, context: dg.InputContext) -> Any:
-        optional = bool((context.definition_metadata or {}).get(OPTIONAL))
-        with plain_failures():
-            return self.store.load(context.asset_key.path[-1], context.dagster_type.typing_type, optional=optional)
+            pictures = self._draw_pictures(published) if self.pictures and has_previews(published) else {}
+        metadata: dict[str, Any] = {title: dg.MetadataValue.md(markdown) for title, markdown in pictures.items()}
+        metadata["path"] = dg.MetadataValue.path(published.folder)
+        return metadata | self.describe(published)
 
     def describe(self, output: Output) -> dict[str, Any]:
-        """More metadata for the UI."""
+        """Returns the metadata for the UI that is particular to this kind of value."""
         return {}
 
-    def _pictures(self, output: Output) -> dict[str, str]:
-        """Drawn once for each version of the output."""
+    def _draw_pictures(self, output: Output) -> dict[str, str]:
+        """Returns the output's contact sheets and plots as Markdown, by title.
+
+        They are kept in a file, and drawn again only if the output or the code that draws them has changed.
+        """
         path = self.store.work.path / output.asset / "pictures.json"
-        stored, version = read_record(path, WORK_FORMAT), [output.version, module_version(previews_of.__module__)]
-        if stored is None or stored["version"] != version:
+        version = [output.version, module_version(previews_of.__module__)]
+        record = read_record(path, WORK_FORMAT)
+        if record is None or record["version"] != version:
             images = TableStore(self.project).load("raw_images", RawImages)
-            stored = {"version": version, "pictures": previews_of(output, images, Inputs(self.project).sources)}
-            write_record(path, stored, WORK_FORMAT)
-        return stored["pictures"]
+            record = {"version": version, "pictures": previews_of(output, images, Inputs(self.project).sources)}
+            write_record(path, record, WORK_FORMAT)
+        return record["pictures"]
 
 
 class ParquetIOManager(WorkFolderIOManager):
-    """Tables, as immutable Parquet files. Loads `pyarrow.Table`."""
+    """Stores tables, as immutable Parquet files. Loads `pyarrow.Table`."""
 
     store_class = TableStore
     exported_as = pa.Table
 
     def describe(self, output: Output) -> dict[str, Any]:
-        table = pq.read_metadata(output.folder / f"{MAIN_TABLE}.parquet")
+        """Returns the table's number of rows and its columns, with what each means."""
+        footer = pq.read_metadata(output.folder / f"{MAIN_TABLE}.parquet")
         columns = [
-            dg.TableColumn(f.name, str(f.type), COLUMN_MEANINGS.get(f.name)) for f in table.schema.to_arrow_schema()
+            dg.TableColumn(field.name, str(field.type), COLUMN_MEANINGS.get(field.name))
+            for field in footer.schema.to_arrow_schema()
         ]
-        return {"dagster/row_count": table.num_rows, "dagster/column_schema": dg.TableSchema(columns)}
+        return {"dagster/row_count": footer.num_rows, "dagster/column_schema": dg.TableSchema(columns)}
 
 
 class EmbeddingIOManager(WorkFolderIOManager):
-    """Vectors in the HDF5 cache. Loads `Embeddings`, or the list of what is embedded as `pyarrow.Table`."""
+    """Stores which vectors of the HDF5 cache a project has. Loads `Embeddings`, or their list as `pyarrow.Table`."""
 
     store_class = EmbeddingStore
     exported_as = pa.Table
 
     def describe(self, output: Output) -> dict[str, Any]:
-        encoder, shown = (
-            StoredEmbeddings(output, self.store.cache).encoder,
-            dg.MetadataValue.path(without_secrets(str(self.store.cache.path))),
-        )
-        return {"cache": shown} | ({"weights": encoder.weights} if encoder else {})
+        """Returns where the cache is and, if anything was embedded, the fingerprint of the encoder's weights."""
+        cache = self.store.cache
+        metadata: dict[str, Any] = {"cache": dg.MetadataValue.path(without_secrets(str(cache.path)))}
+        encoder = StoredEmbeddings(output, cache).encoder
+        if encoder:
+            metadata["weights"] = encoder.weights
+        return metadata
 
 
 class CheckpointIOManager(WorkFolderIOManager):
-    """A folder of safetensors weights, a manifest and a model card. Loads `RewardModel`, `Checkpoint` or `Path`."""
+    """Stores a folder with the weights, a manifest and a model card. Loads `RewardModel`, `Checkpoint` or `Path`."""
 
     store_class = CheckpointStore
     exported_as = Path
 
     def describe(self, output: Output) -> dict[str, Any]:
+        """Returns the checkpoint's model card, if anything was trained."""
         card = output.file(MODEL_CARD_FILE)
-        return {"model_card": dg.MetadataValue.md(card.read_text(encoding="utf-8"))} if card else {}
+        if card is None:
+            return {}
+        return {"model_card": dg.MetadataValue.md(card.read_text(encoding="utf-8"))}
 
 
 class PageIOManager(WorkFolderIOManager):
-    """A self-contained HTML file. Loads `str` or `Path`."""
+    """Stores a self-contained HTML file. Loads `str` or `Path`."""
 
     store_class = PageStore
     exported_as = str
 
     def describe(self, output: Output) -> dict[str, Any]:
+        """Returns the path of the page itself, in place of its folder's."""
         return {"path": dg.MetadataValue.path(self.store.load(output.asset, Path))}
 
 
 class CopyingIOManager(dg.IOManager):
-    """Gives each value to an IO manager of the user's too. Reuse, pins and `Project` still need the work folder."""
+    """Stores each value in the work folder, which reuse, pins and `Project` need, and with the user's IO manager."""
 
-    def __init__(self, own: WorkFolderIOManager, theirs: dg.IOManager) -> None:
-        self.store, self._own, self._theirs = own.store, own, theirs
+    def __init__(self, ours: WorkFolderIOManager, users: dg.IOManager) -> None:
+        self.store = ours.store
+        self._ours = ours
+        self._users = users
 
     def handle_output(self, context: dg.OutputContext, obj: Output) -> None:
-        shown = self._own.publish(obj)
+        """Publishes the output in the work folder, and gives the user's IO manager its table, path or page."""
+        our_metadata = self._ours.publish(obj)
         if not obj.is_empty:
-            self._theirs.handle_output(context, self.store.load(obj.asset, self._own.exported_as))
-        theirs = context.get_logged_metadata()  # Dagster refuses a key that is given twice
-        context.add_output_metadata({key: own for key, own in shown.items() if key not in theirs})
+            self._users.handle_output(context, self.store.load(obj.asset, self._ours.exported_as))
+        already_logged = context.get_logged_metadata()  # Dagster refuses a key that is given twice
+        context.add_output_metadata({key: value for key, value in our_metadata.items() if key not in already_logged})
 
     def load_input(self, context: dg.InputContext) -> Any:
-        is_ours = OPTIONAL in (context.definition_metadata or {})
-        return (self._own if is_ours else self._theirs).load_input(context)
+        """Loads from the work folder for the project's own assets, and with the user's IO manager for any other."""
+        is_for_our_asset = IS_OPTIONAL_KEY in (context.definition_metadata or {})
+        io_manager = self._ours if is_for_our_asset else self._users
+        return io_manager.load_input(context)
 
 
 IO_MANAGERS = {

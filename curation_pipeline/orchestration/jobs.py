@@ -1,7 +1,6 @@
-"""A project's jobs, and its schedule."""
+"""A project's three jobs, and its schedule."""
 
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
@@ -17,9 +16,18 @@ from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.resources import PROJECT_TAG
 
 EVERYTHING = "everything"
-_JOBS = {
-    EVERYTHING: ("Every asset. Each does only new work.", list(ASSETS)),
-    "embed_and_score": (
+
+
+class _Job(NamedTuple):
+    name: str
+    description: str
+    assets: list[str]
+
+
+_JOBS = [
+    _Job(EVERYTHING, "Every asset. Each does only new work.", list(ASSETS)),
+    _Job(
+        "embed_and_score",
         "Takes up new images and scores them with the checkpoint in use. Trains nothing.",
         [
             "raw_images",
@@ -31,28 +39,39 @@ _JOBS = {
             "curated_images",
         ],
     ),
-    "retrain": ("Reads the feedback again and retrains, on the images as they were last listed.", list(ASSETS)[1:]),
-}
+    _Job(
+        "retrain",
+        "Reads the feedback again and retrains, on the images as they were last listed.",
+        [asset for asset in ASSETS if asset != "raw_images"],
+    ),
+]
 
 
 def job_name(config: ProjectConfig, job: str) -> str:
+    """Returns the name in Dagster of one of the project's jobs, its sensor or its schedule, as in `pets_retrain`."""
     return f"{config.key_prefix}_{job}"
 
 
-def build_jobs(config: ProjectConfig) -> list:
+def build_jobs(config: ProjectConfig) -> list[Any]:
+    """Returns the project's jobs. Each runs in one process, and tags its runs with the project."""
     return [
         dg.define_asset_job(
-            job_name(config, job),
-            [asset_key(config, asset) for asset in assets],
-            description=description,
+            job_name(config, job.name),
+            [asset_key(config, asset) for asset in job.assets],
+            description=job.description,
             tags={PROJECT_TAG: config.key_prefix},
             executor_def=dg.in_process_executor,
         )
-        for job, (description, assets) in _JOBS.items()
+        for job in _JOBS
     ]
 
 
 def build_schedules(config: ProjectConfig) -> list[dg.ScheduleDefinition]:
+    """Returns the schedule that `automation.schedule` asks for, or none. It skips a time at which a run is going.
+
+    Raises:
+        ConfigError: The cron line or the time zone is wrong.
+    """
     settings = config.automation
     if not settings.schedule:
         return []
@@ -63,7 +82,7 @@ def build_schedules(config: ProjectConfig) -> list[dg.ScheduleDefinition]:
             cron_schedule=settings.schedule,
             execution_timezone=settings.timezone,
             should_execute=lambda _: not WorkFolder(config.work_path).is_locked(),
-            run_config_fn=lambda _: _held_overrides(config),
+            run_config_fn=lambda _: _run_config_that_keeps_overrides(config),
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError as error:
@@ -71,9 +90,14 @@ def build_schedules(config: ProjectConfig) -> list[dg.ScheduleDefinition]:
     return [schedule]
 
 
-def _held_overrides(config: ProjectConfig) -> dict[str, Any]:
-    """The run configuration that keeps overrides in force. Files are listed only if there is one."""
-    if any(output.overrides for output in filter(None, map(WorkFolder(config.work_path).latest, ASSETS))):
-        with suppress(CurationError):  # the run will meet the same error, and report it
-            return run_config(config, active_overrides(staleness(ASSETS, Run(load_config(config.file)))))
-    return {}
+def _run_config_that_keeps_overrides(config: ProjectConfig) -> dict[str, Any]:
+    """Returns a run configuration that repeats the settings a user overrode by hand, while nothing else has changed."""
+    work = WorkFolder(config.work_path)
+    outputs = (work.latest(asset) for asset in ASSETS)
+    if not any(output and output.overrides for output in outputs):
+        return {}  # without listing the files, which can take minutes
+    try:
+        staleness_by_asset = staleness(ASSETS, Run(load_config(config.file)))
+    except CurationError:
+        return {}  # the run will meet the same error, and report it
+    return run_config(config, active_overrides(staleness_by_asset))

@@ -1,9 +1,10 @@
-"""Run configuration: a section of the project file, for one run."""
+"""Overrides: a section of the project file as an asset's run configuration, with which it is changed for one run."""
 
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 import dagster as dg
+from pydantic.fields import FieldInfo
 
 from curation_pipeline.core.config.base import Settings
 from curation_pipeline.core.config.project import ProjectConfig
@@ -11,46 +12,65 @@ from curation_pipeline.mining.strategies import STRATEGIES
 
 
 def override_schema(config: ProjectConfig, section: str) -> dict[str, dg.Field]:
-    """Every field is optional. Its values are checked by the settings' own rules when the asset runs.
+    """Returns Dagster's configuration schema for a section of the settings, such as "select".
 
-    The help names no present value, since the code location outlives edits to the project file.
+    Every field is optional, and its value is checked by the settings' own rules when the asset runs. The help names no
+    present value, since the definitions outlive edits to the project file.
     """
-    return _fields(type(getattr(config, section)), section)
-
-
-def _fields(settings: type[Settings], path: str) -> dict[str, dg.Field]:
-    fields = {}
-    for key, attribute in settings.attributes_by_key().items():
-        field = settings.model_fields[attribute]
-        parts = get_args(field.annotation) if get_origin(field.annotation) in (Union, UnionType) else [field.annotation]
-        kind = next(part for part in parts if part is not NoneType)
-        choices = list(STRATEGIES) if key == "strategy" else get_args(kind) if get_origin(kind) is Literal else []
-        sentences = [
-            field.description,
-            f"One of: {', '.join(choices)}." if choices else None,
-            f"Left out, the project file's `{path}.{key}` applies"
-            + ("; null unsets it." if NoneType in parts else "."),
-        ]
-        kind = _config_type(kind, f"{path}.{key}")
-        fields[key] = dg.Field(
-            dg.Noneable(kind) if NoneType in parts else kind,
-            is_required=False,
-            description=" ".join(filter(None, sentences)),
-        )
-    return fields
-
-
-def _config_type(annotation: Any, path: str) -> Any:
-    origin = get_origin(annotation)
-    if origin is None and issubclass(annotation, Settings):
-        return dg.Shape(_fields(annotation, path))
-    return str if origin is Literal else dict if origin is dict else [str] if origin is list else annotation
+    return _dagster_fields(type(getattr(config, section)), section)
 
 
 def run_config(config: ProjectConfig, overrides: dict[str, Any]) -> dict[str, Any]:
-    """From each asset's overrides."""
-    return (
-        {"ops": {f"{config.key_prefix}__{name}": {"config": own} for name, own in overrides.items()}}
-        if overrides
-        else {}
-    )
+    """Returns Dagster's run configuration for the overridden settings of each asset, given by the asset's name."""
+    if not overrides:
+        return {}
+    return {"ops": {f"{config.key_prefix}__{asset}": {"config": settings} for asset, settings in overrides.items()}}
+
+
+def _dagster_fields(settings_class: type[Settings], section_path: str) -> dict[str, dg.Field]:
+    """Returns a field for each key of the section at this dotted path."""
+    return {
+        key: _dagster_field(settings_class.model_fields[attribute], f"{section_path}.{key}")
+        for key, attribute in settings_class.attributes_by_key().items()
+    }
+
+
+def _dagster_field(field: FieldInfo, path: str) -> dg.Field:
+    """Returns an optional Dagster field, with its help, for the pydantic field of the setting at this dotted path."""
+    is_union = get_origin(field.annotation) in (Union, UnionType)
+    allowed_types = get_args(field.annotation) if is_union else (field.annotation,)
+    value_type = next(allowed for allowed in allowed_types if allowed is not NoneType)
+    can_be_unset = NoneType in allowed_types
+
+    sentences = [field.description] if field.description else []
+    choices = _choices(value_type, path)
+    if choices:
+        sentences.append(f"One of: {', '.join(choices)}.")
+    ending = "; null unsets it." if can_be_unset else "."
+    sentences.append(f"Left out, the project file's `{path}` applies{ending}")
+
+    dagster_type = _dagster_type(value_type, path)
+    if can_be_unset:
+        dagster_type = dg.Noneable(dagster_type)
+    return dg.Field(dagster_type, is_required=False, description=" ".join(sentences))
+
+
+def _choices(value_type: Any, path: str) -> list[str]:
+    """Returns the values that a setting can take, if they can be listed."""
+    if path == "select.strategy":
+        return list(STRATEGIES)
+    return list(get_args(value_type)) if get_origin(value_type) is Literal else []
+
+
+def _dagster_type(annotation: Any, path: str) -> Any:
+    """Returns the configuration type that stands for a setting's annotation. Every list of settings holds strings."""
+    origin = get_origin(annotation)
+    if origin is Literal:
+        return str
+    if origin is dict:
+        return dict
+    if origin is list:
+        return [str]
+    if origin is None and issubclass(annotation, Settings):
+        return dg.Shape(_dagster_fields(annotation, path))
+    return annotation

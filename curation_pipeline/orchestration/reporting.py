@@ -11,10 +11,12 @@ from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.workdir import Output
 
+_MARKDOWN_ENTRIES = ("summary", "preview")
+
 
 @contextmanager
 def plain_failures() -> Iterator[None]:
-    """A mistake in the user's input ends the run with its one message, and is not retried."""
+    """Turns an error about the user's input, or a full disk, into a Dagster failure with one message and no retry."""
     try:
         with explaining_full_disk():
             yield
@@ -23,31 +25,27 @@ def plain_failures() -> Iterator[None]:
 
 
 def shown_metadata(output: Output) -> dict[str, Any]:
-    """With the summary first, and figures to four digits. `Project.metadata` has them in full."""
-    shown = {name: _rounded(value) for name, value in output.metadata.items() if value != ""}
-    shown |= {name: dg.MetadataValue.md(shown[name]) for name in ("summary", "preview") if name in shown}
-    shown |= {"overrides": dict(output.overrides)} if output.overrides else {}
-    return {name: shown[name] for name in sorted(shown, key=lambda name: name != "summary")}
+    """Returns an output's metadata for Dagster's UI: the summary first, no empty texts, and figures to four digits.
 
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _rounded(own) for name, own in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_rounded, value))
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+    `Project.metadata` has the figures in full.
+    """
+    metadata = {name: _rounded(value) for name, value in output.metadata.items() if value != ""}
+    for name in _MARKDOWN_ENTRIES:
+        if name in metadata:
+            metadata[name] = dg.MetadataValue.md(metadata[name])
+    if output.overrides:
+        metadata["overrides"] = dict(output.overrides)
+    if "summary" in metadata:
+        return {"summary": metadata["summary"], **metadata}
+    return metadata
 
 
 @contextmanager
-def logging_to(target: logging.Logger | None) -> Iterator[None]:
-    """Sends progress and warnings from the layers below into the run's log."""
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if target is not None:
-                target.log(record.levelno, record.getMessage())
-
-    handler, level, propagates = Forward(), log.level, log.propagate
+def logging_to(run_log: logging.Logger | None) -> Iterator[None]:
+    """Sends the package's progress and warnings to a run's log while the block lasts, and to no parent logger."""
+    handler = _ForwardingHandler(run_log)
+    earlier_level = log.level
+    was_propagating = log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -55,5 +53,27 @@ def logging_to(target: logging.Logger | None) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
-        log.propagate = propagates
+        log.setLevel(earlier_level)
+        log.propagate = was_propagating
+
+
+class _ForwardingHandler(logging.Handler):
+    """Passes each message on to another logger, or drops it if there is none."""
+
+    def __init__(self, target: logging.Logger | None) -> None:
+        super().__init__()
+        self._target = target
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Logs the record's text at its level."""
+        if self._target is not None:
+            self._target.log(record.levelno, record.getMessage())
+
+
+def _rounded(value: Any) -> Any:
+    """Returns the value with every float in it, at any depth, rounded to four significant digits."""
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.4g}") if isinstance(value, float) else value

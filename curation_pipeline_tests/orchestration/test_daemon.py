@@ -25,7 +25,7 @@ HERE = Path(__file__).parent
 # The daemon reloads this code every minute. A project file that a test has broken for a tick must not stop that.
 while "imges" in (HERE / "second" / "curation.yaml").read_text():
     time.sleep(0.2)
-sensor.SECONDS_TO_LOOK = 5
+sensor.SECONDS_TO_WAIT_FOR_LISTING = 5
 
 class OneCard(Accelerator):
     def lock_files(self, device):

@@ -10,7 +10,7 @@ from curation_pipeline.assets.engine.staleness import file_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor
-from curation_pipeline.orchestration.file_listing import Listing
+from curation_pipeline.orchestration.file_listing import FileListing
 from curation_pipeline_tests.support.projects import picture
 from curation_pipeline_tests.training.promotion.test_promotion import nudge
 from curation_pipeline_tests.training.test_given_checkpoint import borrowing
@@ -34,11 +34,11 @@ class Ticker:
 
 @pytest.fixture
 def ticker(rated, monkeypatch):
-    def listing_of(config, since, seconds):
+    def wait_for_listing(config, since, seconds):
         """In this process, which is much quicker. test_daemon.py has the real one."""
-        return Listing(file_versions(ASSETS, Run(config)), started=time.time())
+        return FileListing(file_versions(ASSETS, Run(config)), started=time.time())
 
-    monkeypatch.setattr(sensor, "listing_of", listing_of)
+    monkeypatch.setattr(sensor, "wait_for_listing", wait_for_listing)
     rated.set(automation={"settle_seconds": 1e-9}, evaluation={"compare": False}).run()
     return Ticker(rated)
 
