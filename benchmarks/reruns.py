@@ -143,8 +143,8 @@ def store(folder: Path, count: int = 1_000_000, width: int = 768, shard: int = 3
 
 def sensor(folder: Path, count: int = 1_000_000) -> None:
     from curation_pipeline.assets.graph import run_stages
-    from curation_pipeline.orchestration.file_listing import listing_of
-    from curation_pipeline.orchestration.sensor import look
+    from curation_pipeline.orchestration.file_listing import wait_for_listing
+    from curation_pipeline.orchestration.sensor import project_state
 
     synthetic.write_images(folder / "photos", [0])
     config = Project.load(synthetic.write_project(folder)).config
@@ -153,7 +153,10 @@ def sensor(folder: Path, count: int = 1_000_000) -> None:
         if number % 1000 == 0:
             (parent := folder / "photos" / f"more{number}").mkdir()
         os.close(os.open(f"{parent}/{number}.jpg", os.O_CREAT))
-    tick, bare = seconds(lambda: look(config, listing_of(config, 0, 3600))), seconds(lambda: walk(folder / "photos"))
+    tick, bare = (
+        seconds(lambda: project_state(config, wait_for_listing(config, 0, 3600))),
+        seconds(lambda: walk(folder / "photos")),
+    )
     print(f"the sensor's look at {count:,} files: {tick:.1f} s, {tick / bare:.1f} times a bare walk")
 
 
