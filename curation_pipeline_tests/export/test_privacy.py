@@ -16,7 +16,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
 from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA, LABEL_NEXT_SCHEMA
-from curation_pipeline.evaluation.report.drawing import data_uri
+from curation_pipeline.evaluation.report.drawing import jpeg_uri
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.privacy.cleaning import without_private_metadata
@@ -142,7 +142,7 @@ def test_damaged_metadata_is_no_error_and_keeps_its_length(data):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_reports_thumbnails_hold_no_metadata(format):
-    thumbnail = base64.b64decode(data_uri(decode_image(photograph(format))).partition(",")[2])
+    thumbnail = base64.b64decode(jpeg_uri(decode_image(photograph(format))).partition(",")[2])
     assert PRIVATE not in thumbnail
 
 
