@@ -1,9 +1,13 @@
-"""Training a checkpoint: a head for each task, then the encoder if it is to be fine-tuned."""
+"""Training a candidate checkpoint: a head for each task, and then the encoder if it is to be fine-tuned.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+A *task* is the judgements that one head learns from. Its `Arms` are the ways to choose training rows among them: all,
+those that review has not flagged, or the hard subset.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +19,7 @@ from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import BEST_FOLDER, FITS_FILE, LAST_FOLDER, SEEN_FILE, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, TRAINING_SCHEMA
+from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.evaluation.audit.measuring import run_audit
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator
@@ -38,60 +43,187 @@ from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.project_learners import class_name_tasks, learner_for_task
 from curation_pipeline.reward.tasks.task import Task
 from curation_pipeline.training.encoder_files import encoder_files
-from curation_pipeline.training.finetune.job import Rows, fine_tune
+from curation_pipeline.training.finetune.job import FinetuneResult
+from curation_pipeline.training.finetune.launch import HeadRows, fine_tune
 from curation_pipeline.training.model_card import model_card
 from curation_pipeline.training.novelty import add_novelty
+
+_PREVIEW_COLUMNS = ("data", "rows", "architecture", "l2")
+
+
+class _HeadWithRows(NamedTuple):
+    """A head that was trained on frozen features, and the rows that fine-tuning would go on with."""
+
+    trained: TrainedHead
+    rows: HeadRows
+
+
+@dataclass
+class _Draft:
+    """A checkpoint that is trained but not yet measured, with what is to be stored beside it.
+
+    Attributes:
+        checkpoint: The model.
+        folder: Holds its encoder's fine-tuned weights, if it has any.
+        curve: The rows of the table `training`: the losses by step.
+        files: Further files of the checkpoint's folder by name, as bytes or as a path to link to.
+        metadata: Further metadata of the asset.
+    """
+
+    checkpoint: Checkpoint
+    folder: Path
+    curve: list[dict[str, Any]]
+    files: dict[str, Any]
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def train_candidate(
     config: ProjectConfig,
     judgements: Judgements,
-    every_arms: Sequence[Arms],
+    arms_by_task: Sequence[Arms],
     vectors: CheckpointVectors,
     evaluator: Evaluator,
     lineage: dict[str, Any],
-    jobs: Path,
+    jobs_folder: Path,
     encoder_copies: Path,
 ) -> TrainedCheckpoint:
-    """`jobs` and `encoder_copies` are folders to work in."""
-    encoder, device = every_arms[0].learner.embeddings.info, vectors.embedder.accelerator.device
-    named = class_name_tasks(judgements, config.feedback, encoder)
-    trained = [own for arms in every_arms for own in _train_task(arms, named, config.train, device)]
-    heads = {head.calibration.task.name: head for head, _ in trained}
-    summaries = {name: head.summary for name, head in heads.items()}
-    calibration = [entry for head in heads.values() for entry in calibration_records(head.calibration)]
-    checkpoint = Checkpoint(encoder, [own.head for own in heads.values()], calibration, lineage | {"heads": summaries})
-    curves = [{"head": name} | point for name, head in heads.items() for point in head.curve]
-    beside: dict[str, Any] = encoder_files(vectors.embedder, encoder, encoder_copies)
-    beside[SEEN_FILE] = TrainingSetKeys.of_tasks(arms.learner.task for arms in every_arms).encode()
-    folder, metadata = jobs, dict[str, Any]()
+    """Trains a checkpoint, measures it, and returns it with its model card, ready to be stored.
+
+    Args:
+        config: The project's settings.
+        judgements: Its feedback.
+        arms_by_task: For each task, its features and the choices of training rows.
+        vectors: Gives a checkpoint the cached vectors of its own encoder.
+        evaluator: Measures the result on held-out judgements.
+        lineage: What the checkpoint is to record of its inputs and settings.
+        jobs_folder: Where fine-tuning keeps its state.
+        encoder_copies: Where copies of local encoders are kept.
+    """
+    learners = [arms.learner for arms in arms_by_task]
+    encoder = learners[0].embeddings.info
+    class_name_task_by_aspect = class_name_tasks(judgements, config.feedback, encoder)
+    heads: list[_HeadWithRows] = []
+    for arms in arms_by_task:
+        heads += _train_heads(arms, class_name_task_by_aspect, config.train, vectors.embedder.accelerator.device)
+
+    files: dict[str, Any] = encoder_files(vectors.embedder, encoder, encoder_copies)
+    files[SEEN_FILE] = TrainingSetKeys.of_tasks(learner.task for learner in learners).encode()
+    curve = [{"head": rows.task.name} | point for trained, rows in heads for point in trained.curve]
+    draft = _Draft(_checkpoint_of(heads, encoder, lineage), jobs_folder, curve, files)
     if config.train.mode == "finetune":
-        tuned = fine_tune(config, judgements, checkpoint, [rows for _, rows in trained], vectors, jobs)
-        progress = {"steps": tuned.steps, "best_step": tuned.best_step}
-        for sentence in finetuning_caveats(progress):
-            log.warning(sentence)
-        lineage = checkpoint.lineage | {"finetune": progress}
-        checkpoint, last = replace(tuned.best, lineage=lineage), replace(tuned.last, lineage=lineage)
-        curves, folder = [{"head": "fine-tuning"} | point for point in tuned.curve], tuned.folder / BEST_FOLDER
-        of_last = {**last.files(), **beside, TUNED_WEIGHTS_FILE: tuned.folder / LAST_FOLDER / TUNED_WEIGHTS_FILE}
-        beside |= {TUNED_WEIGHTS_FILE: folder / TUNED_WEIGHTS_FILE} | {
-            f"{LAST_FOLDER}/{name}": own for name, own in of_last.items()
-        }
-        metadata = progress | {"job": tuned.folder.name}
-    for arms in every_arms:
-        _record_skill(arms, checkpoint, folder, vectors)
-    tasks = {task.name: task for _, (task, _, _) in trained}
-    scoring = {aspect: tasks[f"{aspect}/{checkpoint.scoring_head(aspect).spec.head}"] for aspect in checkpoint.aspects}
-    add_novelty(checkpoint, scoring, folder, vectors)
-    checkpoint.audit = run_audit(checkpoint, scoring, folder, vectors)
-    figures = evaluator.measure_checkpoint(
-        checkpoint, folder, ShortcutFinder(judgements, vectors.images, config.feedback)
-    )
+        result = fine_tune(config, judgements, draft.checkpoint, [head.rows for head in heads], vectors, jobs_folder)
+        draft = _with_tuned_encoder(draft, result)
+
+    checkpoint = draft.checkpoint
+    for arms in arms_by_task:
+        _record_skill(arms, checkpoint, draft.folder, vectors)
+    scoring_tasks = _scoring_task_by_aspect(checkpoint, [head.rows.task for head in heads])
+    add_novelty(checkpoint, scoring_tasks, draft.folder, vectors)
+    checkpoint.audit = run_audit(checkpoint, scoring_tasks, draft.folder, vectors)
+    shortcuts = ShortcutFinder(judgements, vectors.images, config.feedback)
+    figures = evaluator.measure_checkpoint(checkpoint, draft.folder, shortcuts)
     evaluation = pa.Table.from_pylist(figures, EVALUATION_SCHEMA)
-    judged = verdicts_from_table(evaluation)
-    checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(judged)}
-    card = model_card(checkpoint, figures)
-    metadata |= {
+    checkpoint.lineage = checkpoint.lineage | {"verdicts": encode_verdicts(verdicts_from_table(evaluation))}
+
+    return TrainedCheckpoint(
+        checkpoint,
+        model_card(checkpoint, figures),
+        pa.Table.from_pylist(draft.curve, TRAINING_SCHEMA),
+        metadata=draft.metadata | _metadata(checkpoint, evaluation),
+        beside=draft.files | {FITS_FILE: encode_fits(learners)},
+        preview=_preview(checkpoint),
+    )
+
+
+def _train_heads(
+    arms: Arms, class_name_task_by_aspect: Mapping[str, Task], settings: TrainSettings, device: torch.device
+) -> Iterator[_HeadWithRows]:
+    """Yields the head of one task. Classes that were given scores get a second head, which names the class."""
+    task = arms.learner.task
+    arm = settings.training_data
+    figure_by_arm: dict[str, float] = {}
+    if arm == "auto":
+        arm, figure_by_arm = arms.best_training_data()
+    rows = arms.training_rows(arm)
+    if not len(rows):
+        raise ConfigError(
+            f"train.data is '{arm}', which holds no judgement for '{task.name}'. Select more, "
+            "or set train.data to auto or all."
+        )
+    held_out = np.zeros(0, int)
+    if settings.mode == "finetune":
+        rows, held_out = arms.learner.early_stopping_split(rows)
+    trained = train_head(arms.learner, rows, arms.weighting, device)
+    trained.summary |= {"data": arm, "validation": figure_by_arm}
+    yield _HeadWithRows(trained, HeadRows(task, rows, held_out))
+
+    naming_task = class_name_task_by_aspect.get(task.aspect)
+    if task.head != SCORE or not naming_task:
+        return
+    naming_rows = _same_judgements(task, rows, naming_task)
+    if len(naming_rows):
+        learner = learner_for_task(arms.learner, naming_task)
+        trained = train_head(learner, naming_rows, RowWeighting(TrainSettings(head="linear")), device)
+        trained.summary |= {"data": arm, "validation": {}, "derived": "the class's name"}
+        yield _HeadWithRows(trained, HeadRows(naming_task, naming_rows, _same_judgements(task, held_out, naming_task)))
+
+
+def _same_judgements(task: Task, rows: np.ndarray, other_task: Task) -> np.ndarray:
+    """Returns the rows of `other_task` that come from the same judgements as these rows of `task`."""
+    return np.flatnonzero(np.isin(other_task.table_rows, task.table_rows[rows]))
+
+
+def _checkpoint_of(heads: Sequence[_HeadWithRows], encoder: EncoderInfo, lineage: dict[str, Any]) -> Checkpoint:
+    """Puts the heads together, and adds a summary of each one's training to the lineage."""
+    summaries = {rows.task.name: trained.summary for trained, rows in heads}
+    calibration = [record for trained, _ in heads for record in calibration_records(trained.calibration)]
+    return Checkpoint(encoder, [trained.head for trained, _ in heads], calibration, lineage | {"heads": summaries})
+
+
+def _with_tuned_encoder(start: _Draft, result: FinetuneResult) -> _Draft:
+    """Returns the checkpoint of fine-tuning's best step, with that of its last step as a whole folder within it."""
+    progress = {"steps": result.steps, "best_step": result.best_step}
+    for sentence in finetuning_caveats(progress):
+        log.warning(sentence)
+    lineage = start.checkpoint.lineage | {"finetune": progress}
+    best_folder = result.folder / BEST_FOLDER
+
+    last_weights = {TUNED_WEIGHTS_FILE: result.folder / LAST_FOLDER / TUNED_WEIGHTS_FILE}
+    files_of_last = {**replace(result.last, lineage=lineage).files(), **start.files, **last_weights}
+    files = start.files | {TUNED_WEIGHTS_FILE: best_folder / TUNED_WEIGHTS_FILE}
+    files |= {f"{LAST_FOLDER}/{name}": content for name, content in files_of_last.items()}
+    return _Draft(
+        checkpoint=replace(result.best, lineage=lineage),
+        folder=best_folder,
+        curve=[{"head": "fine-tuning"} | point for point in result.curve],
+        files=files,
+        metadata=progress | {"job": result.folder.name},
+    )
+
+
+def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: CheckpointVectors) -> None:
+    """Adds to the lineage whether the task's head is clearly better than chance, which promotion goes by."""
+    task = arms.learner.task
+    summary = checkpoint.lineage["heads"][task.name]
+    validation_outputs = None
+    is_plain_linear_head = not checkpoint.base and summary["architecture"] == "linear"
+    if not is_plain_linear_head:
+        rows = task.rows_of(VAL)
+        embeddings = vectors.for_rows(checkpoint, folder, "skill", [(task, rows)])
+        validation_outputs = checkpoint.predict(task, embeddings, rows)
+    summary["skill"] = measure_skill(arms, summary["data"], validation_outputs)
+
+
+def _scoring_task_by_aspect(checkpoint: Checkpoint, tasks: Sequence[Task]) -> dict[str, Task]:
+    """Returns for each aspect the task of the head that gives its score. An aspect may have other heads too."""
+    by_name = {task.name: task for task in tasks}
+    return {aspect: by_name[f"{aspect}/{checkpoint.scoring_head(aspect).spec.head}"] for aspect in checkpoint.aspects}
+
+
+def _metadata(checkpoint: Checkpoint, evaluation: pa.Table) -> dict[str, Any]:
+    """Returns what promotion, the history and the report need to know of a checkpoint without loading it."""
+    summaries = checkpoint.lineage["heads"]
+    return {
         "computed": len(checkpoint.heads),
         "encoder": checkpoint.encoder.label,
         "untrained": checkpoint.encoder.untrained,
@@ -101,46 +233,11 @@ def train_candidate(
         "audit": checkpoint.audit,
         "figures": [figure_text(headline.row) for headline in leading_headlines(evaluation)],
     }
-    shown = [
-        {"head": name} | {k: own[k] for k in ("data", "rows", "architecture", "l2")} for name, own in summaries.items()
-    ]
-    beside[FITS_FILE] = encode_fits([arms.learner for arms in every_arms])
-    curve = pa.Table.from_pylist(curves, TRAINING_SCHEMA)
-    return TrainedCheckpoint(
-        checkpoint, card, curve, metadata=metadata, beside=beside, preview=pa.Table.from_pylist(shown)
-    )
 
 
-def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: CheckpointVectors) -> None:
-    task, outputs = arms.learner.task, None
-    summary, validation = checkpoint.lineage["heads"][task.name], task.rows_of(VAL)
-    if checkpoint.base or summary["architecture"] != "linear":
-        embeddings = vectors.for_rows(checkpoint, folder, "skill", [(task, validation)])
-        outputs = checkpoint.predict(task, embeddings, validation)
-    summary["skill"] = measure_skill(arms, summary["data"], outputs)
-
-
-def _train_task(
-    arms: Arms, class_names: dict[str, Task], settings: TrainSettings, device: torch.device
-) -> Iterator[tuple[TrainedHead, Rows]]:
-    task = arms.learner.task
-    data, validation = arms.best_training_data() if settings.training_data == "auto" else (settings.training_data, {})
-    rows, held_out = arms.training_rows(data), np.zeros(0, int)
-    if not len(rows):
-        raise ConfigError(
-            f"train.data is '{data}', which holds no judgement for '{task.name}'. Select more, "
-            "or set train.data to auto or all."
-        )
-    if settings.mode == "finetune":
-        rows, held_out = arms.learner.early_stopping_split(rows)
-    head = train_head(arms.learner, rows, arms.weighting, device)
-    head.summary |= {"data": data, "validation": validation}
-    yield head, (task, rows, held_out)
-    if task.head == SCORE and (named := class_names.get(task.aspect)):
-        own, held_out = (np.flatnonzero(np.isin(named.table_rows, task.table_rows[part])) for part in (rows, held_out))
-        if len(own):
-            head = train_head(
-                learner_for_task(arms.learner, named), own, RowWeighting(TrainSettings(head="linear")), device
-            )
-            head.summary |= {"data": data, "validation": {}, "derived": "the class's name"}
-            yield head, (named, own, held_out)
+def _preview(checkpoint: Checkpoint) -> pa.Table:
+    """Returns a row for each head, for Dagster's UI."""
+    rows = []
+    for name, summary in checkpoint.lineage["heads"].items():
+        rows.append({"head": name} | {column: summary[column] for column in _PREVIEW_COLUMNS})
+    return pa.Table.from_pylist(rows)

@@ -1,4 +1,4 @@
-"""The files that go into a checkpoint folder from elsewhere."""
+"""Bundling an encoder from a local folder with a checkpoint, so that the checkpoint loads on any machine."""
 
 import shutil
 from pathlib import Path
@@ -12,24 +12,46 @@ from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo, with_encoder_suffix
 from curation_pipeline.encoders.spec import EncoderSpec
 
-_NOT_IN_ITS_FILES: Any = dict.fromkeys(("name", "revision", "detail_dim", "beside", "int8", "phrases"), True) | {
-    "preprocessing": {"detail"}
+# The fields of `EncoderInfo` that say how an encoder is named or used. They can differ while its files are the same.
+_FIELDS_NOT_IN_ITS_FILES: Any = {
+    "name": True,
+    "revision": True,
+    "detail_dim": True,
+    "beside": True,
+    "int8": True,
+    "phrases": True,
+    "preprocessing": {"detail"},
 }
 
 
-def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies: Path) -> dict[str, Path]:
-    """A local encoder travels with the checkpoint. It is copied once, and every checkpoint links to that copy."""
-    if any(spec.folder for spec in embedder.spec.members) and embedder.known_info != info:
+def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies_folder: Path) -> dict[str, Path]:
+    """Returns the files of the project's local encoders, by the name that each gets within a checkpoint's folder.
+
+    An encoder is copied once, and every checkpoint links to that copy. One from a model hub adds no files.
+
+    Args:
+        embedder: Knows where each of the project's encoders comes from.
+        info: Describes the encoders as they were when the images were embedded.
+        copies_folder: Where the copies are kept.
+
+    Raises:
+        EncoderError: A local encoder has changed since the images were embedded.
+    """
+    specs = embedder.spec.members
+    if any(spec.folder for spec in specs) and embedder.known_info != info:
         raise EncoderError(f"The encoder {info.label} changed since image_embeddings ran. Materialize that again.")
-    return {
-        f"{with_encoder_suffix(ENCODER_FOLDER, number)}/{path.name}": path
-        for number, spec in enumerate(embedder.spec.members)
-        for path in (_copied(spec, info.members[number], copies) if spec.folder else ())
-    }
+    files = {}
+    for number, spec in enumerate(specs):
+        if spec.folder:
+            for path in _copy_once(spec, info.members[number], copies_folder):
+                files[f"{with_encoder_suffix(ENCODER_FOLDER, number)}/{path.name}"] = path
+    return files
 
 
-def _copied(spec: EncoderSpec, info: EncoderInfo, copies: Path) -> list[Path]:
-    copy = copies / json_digest(info.model_dump(mode="json", exclude=_NOT_IN_ITS_FILES))[:16]
+def _copy_once(spec: EncoderSpec, info: EncoderInfo, copies_folder: Path) -> list[Path]:
+    """Copies a local encoder into a folder named after its weights, unless that exists, and returns the copies."""
+    name = json_digest(info.model_dump(mode="json", exclude=_FIELDS_NOT_IN_ITS_FILES))[:16]
+    copy = copies_folder / name
     if not copy.exists():
         with atomic_path(copy) as temporary:
             temporary.mkdir()

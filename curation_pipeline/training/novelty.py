@@ -1,7 +1,8 @@
-"""Fitting each aspect's novelty to the images that it was trained on."""
+"""Fitting each aspect's *novelty*: the measure of how unlike its training images an image is."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,39 +14,71 @@ from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import FeatureLayout
+from curation_pipeline.reward.heads.head import Head
 from curation_pipeline.reward.heads.novelty import MIN_NOVELTY_IMAGES, Novelty, NoveltySpec, fit_novelty
 from curation_pipeline.reward.tasks.items import Items
 from curation_pipeline.reward.tasks.task import Task
 
-_MOST_IMAGES = 1280
-_USUAL_LIFT = 0.98  # a quantile
+_MAX_IMAGES = 1280
+_USUAL_LIFT_QUANTILE = 0.98
+
+
+class _TrainingImages(NamedTuple):
+    """Distinct training images, with a number from 0 for each one's group and picture, both [images].
+
+    Copies and crops of an image are one *picture*.
+    """
+
+    items: Items
+    groups: np.ndarray
+    pictures: np.ndarray
 
 
 @torch.no_grad()
 def add_novelty(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path, vectors: CheckpointVectors) -> None:
-    """`tasks` has for each aspect the task of its scoring head."""
-    samples = {aspect: own for aspect, task in tasks.items() if len((own := _sample(task))[0]) >= MIN_NOVELTY_IMAGES}
-    embeddings = vectors.for_items(checkpoint, folder, "novelty", [(items, False) for items, *_ in samples.values()])
-    fitted: dict[str, tuple[Novelty, NoveltySpec]] = {}
+    """Gives each aspect's scoring head a measure of novelty, in place, unless it has too few training images.
+
+    Args:
+        checkpoint: The model.
+        tasks: For each aspect, the judgements that its score was learned from.
+        folder: Holds the encoder's fine-tuned weights, if it has any.
+        vectors: Gives the cached vectors of the checkpoint's encoder.
+    """
+    samples = {aspect: _sample_training_images(task) for aspect, task in tasks.items()}
+    samples = {aspect: sample for aspect, sample in samples.items() if len(sample.items) >= MIN_NOVELTY_IMAGES}
+    embeddings = vectors.for_items(
+        checkpoint, folder, "novelty", [(sample.items, False) for sample in samples.values()]
+    )
+    fits: dict[str, tuple[Novelty, NoveltySpec]] = {}  # aspects with the same images share one
     for aspect, (items, groups, pictures) in samples.items():
         head = checkpoint.scoring_head(aspect)
+        # A head for masks reads patches, but novelty is always that of the whole image.
         layout = FeatureLayout.of_images(checkpoint.encoder) if head.spec.head == REGIONS else head.features.layout
         views = CachedViews(embeddings, items, layout).read(np.arange(len(items)))
-        if (key := array_digest(items.image_ids, groups, pictures)) not in fitted:
-            fitted[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
-        novelty, spec = fitted[key]
-        head.novelty = novelty
-        lift = 0.0 if head.spec.head == REGIONS else float(head.lift(views).quantile(_USUAL_LIFT))
-        head.spec = head.spec.model_copy(update={"novelty": spec.model_copy(update={"usual_lift": max(lift, 0.0)})})
+        key = array_digest(items.image_ids, groups, pictures)
+        if key not in fits:
+            fits[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
+        head.novelty, spec = fits[key]
+        spec = spec.model_copy(update={"usual_lift": _usual_lift(head, views)})
+        head.spec = head.spec.model_copy(update={"novelty": spec})
 
 
-def _sample(task: Task) -> tuple[Items, np.ndarray, np.ndarray]:
-    """Returns distinct training images, with a number for each one's group and picture.
+def _usual_lift(head: Head, views: Mapping[str, torch.Tensor]) -> float:
+    """Returns the lift that few training images exceed, above which the cautious score subtracts a penalty.
 
-    Ids are hashes, so the lowest are a fair sample.
+    An image's *lift* is what its score gains from features outside the training images' strongest axes.
     """
-    entries = task.entries_of(task.train)
-    first = np.unique(task.image[entries], return_index=True)[1][:_MOST_IMAGES]
-    groups = np.repeat(task.group[task.train], task.sizes[task.train])[first]
-    pictures = task.picture[entries[first]]
-    return task.items.take(task.item[entries[first]]), renumber(groups)[1], renumber(pictures)[1]
+    if head.spec.head == REGIONS:
+        return 0.0
+    return max(float(head.lift(views).quantile(_USUAL_LIFT_QUANTILE)), 0.0)
+
+
+def _sample_training_images(task: Task) -> _TrainingImages:
+    """Returns the training images with the lowest ids. Ids are hashes, so those are a fair sample."""
+    entries = task.entries_of(task.train)  # an entry is one image of one judgement
+    group_of_entry = np.repeat(task.group[task.train], task.sizes[task.train])
+    _, first_of_image = np.unique(task.image[entries], return_index=True)
+    chosen = first_of_image[:_MAX_IMAGES]
+    _, groups = renumber(group_of_entry[chosen])
+    _, pictures = renumber(task.picture[entries[chosen]])
+    return _TrainingImages(task.items.take(task.item[entries[chosen]]), groups, pictures)

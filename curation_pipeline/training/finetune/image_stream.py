@@ -1,6 +1,6 @@
-"""Images in any order, again and again, as training needs them."""
+"""Reading a fine-tuning job's images in any order, again and again, and decoding them ahead of training."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -20,73 +20,92 @@ from curation_pipeline.images.catalog import StoredImage, first_addresses, read_
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource
 
-_SCHEMA = pa.schema({"image_id": pa.string(), "location": pa.string(), "start": pa.int64(), "size": pa.int64()})
+# An image has either a `location`, which is its own file, or a `start` and a `size` within the job's file of copies.
+_INDEX_SCHEMA = pa.schema({"image_id": pa.string(), "location": pa.string(), "start": pa.int64(), "size": pa.int64()})
 
 
-def index_images(folder: Path, sources: Mapping[str, ImageSource], raw_images: pa.Table, ids: Collection[str]) -> None:
-    """Local files are read where they lie. The others cannot be read in random order, and are copied into one file."""
-    rows, far = list[dict[str, object]](), []
-    for place in first_addresses(raw_images, ids):
-        location = sources[place.source].locate(place.file)
-        if place.member is None and not is_url(location):
-            rows.append({"image_id": place.image_id, "location": location})
+def index_images(
+    folder: Path, sources: Mapping[str, ImageSource], raw_images: pa.Table, image_ids: Collection[str]
+) -> None:
+    """Writes into a job's folder where each image can be read. The table `raw_images` says where they are now.
+
+    Local files are read where they lie. Images in containers or at URLs cannot be read in random order, so they are
+    copied end to end into one file.
+    """
+    index: list[dict[str, object]] = []
+    addresses_to_copy = []
+    for address in first_addresses(raw_images, image_ids):
+        location = sources[address.source].locate(address.file)
+        is_local_file = address.member is None and not is_url(location)
+        if is_local_file:
+            index.append({"image_id": address.image_id, "location": location})
         else:
-            far.append(place)
+            addresses_to_copy.append(address)
+
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / JOB_IMAGES_FILE).open("wb") as spool:
+    with (folder / JOB_IMAGES_FILE).open("wb") as copies:
         try:
-            for image, data in map_ahead(
-                lambda i: (i.image_id, i.read()), read_at_addresses(sources, far), workers=8, ahead=32
-            ):
-                rows.append({"image_id": image, "start": spool.tell(), "size": spool.write(data)})
+            images = read_at_addresses(sources, addresses_to_copy)
+            for image_id, data in map_ahead(lambda image: (image.image_id, image.read()), images, workers=8, ahead=32):
+                index.append({"image_id": image_id, "start": copies.tell(), "size": len(data)})
+                copies.write(data)
         except Rejected as problem:
             raise InputError(f"An image cannot be read for fine-tuning: {problem}") from None
-    write_atomically(folder / JOB_IMAGE_INDEX_FILE, encode_table(pa.Table.from_pylist(rows, _SCHEMA)))
+    write_atomically(folder / JOB_IMAGE_INDEX_FILE, encode_table(pa.Table.from_pylist(index, _INDEX_SCHEMA)))
 
 
-class Pixels:
+class JobImages:
+    """The images that `index_images` has listed in a job's folder."""
+
     def __init__(self, folder: Path, preprocessing: Preprocessing, accelerator: Accelerator) -> None:
-        self._preprocessing, self._accelerator = preprocessing, accelerator
-        self._readers = {
-            row["image_id"]: partial(read_verified_file, row["location"], row["image_id"])
-            if row["location"]
-            else partial(_read_part, folder / JOB_IMAGES_FILE, row["start"], row["size"])
-            for row in read_table(folder / JOB_IMAGE_INDEX_FILE).to_pylist()
-        }
+        self._preprocessing = preprocessing
+        self._accelerator = accelerator
+        self._readers: dict[str, Callable[[], bytes]] = {}
+        for row in read_table(folder / JOB_IMAGE_INDEX_FILE).to_pylist():
+            image_id = row["image_id"]
+            if row["location"]:
+                self._readers[image_id] = partial(read_verified_file, row["location"], image_id)
+            else:
+                self._readers[image_id] = partial(_read_range, folder / JOB_IMAGES_FILE, row["start"], row["size"])
 
-    def stream(self, ids: Iterable[str]) -> "PixelStream":
-        stored = (StoredImage(image, self._readers[image]) for image in ids)
-        return PixelStream(self._batches(stored))
+    def stream(self, image_ids: Iterable[str]) -> "PixelStream":
+        """Returns the pixels of these images in this order, resized for the encoder. Close it when done."""
+        images = (StoredImage(image_id, self._readers[image_id]) for image_id in image_ids)
+        return PixelStream(self._decoded_batches(images))
 
-    def _batches(self, stored: Iterable[StoredImage]) -> Iterator[torch.Tensor]:
-        batches = pixel_batches(self._preprocessing, self._accelerator, stored, self._accelerator.batch_size)
+    def _decoded_batches(self, images: Iterable[StoredImage]) -> Generator[torch.Tensor, None, None]:
+        """Yields the pixels in batches. Raises InputError at an image that cannot be read, since no row may be lost."""
+        batches = pixel_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
         with closing(batches):
             for batch in batches:
-                for image, problem in batch.failed:
-                    raise InputError(f"The image {image} cannot be read for fine-tuning: {problem}")
+                if batch.failed:
+                    image_id, problem = batch.failed[0]
+                    raise InputError(f"The image {image_id} cannot be read for fine-tuning: {problem}")
                 yield batch.pixels
 
 
 class PixelStream:
-    """Decodes ahead, and hands the images out in whatever portions are asked for."""
+    """Images that are decoded ahead in batches of one size, and handed out in portions of any size."""
 
-    def __init__(self, batches: Iterator[torch.Tensor]) -> None:
+    def __init__(self, batches: Generator[torch.Tensor, None, None]) -> None:
         self._batches = batches
-        self._waiting: Sequence[torch.Tensor] = []
+        self._left_over: list[torch.Tensor] = []
 
     def take(self, count: int) -> torch.Tensor:
-        parts = list(self._waiting)
-        while sum(map(len, parts)) < count:
-            parts.append(next(self._batches))
-        joined = torch.cat(parts) if len(parts) > 1 else parts[0]
-        self._waiting = [joined[count:]]
-        return joined[:count]
+        """Returns the next images, as uint8 [count, 3, height, width]."""
+        batches = list(self._left_over)
+        while sum(map(len, batches)) < count:
+            batches.append(next(self._batches))
+        available = torch.cat(batches) if len(batches) > 1 else batches[0]
+        self._left_over = [available[count:]]
+        return available[:count]
 
     def close(self) -> None:
-        self._batches.close()  # type: ignore[attr-defined]
+        """Stops the decoding."""
+        self._batches.close()
 
 
-def _read_part(path: Path, start: int, size: int) -> bytes:
+def _read_range(path: Path, start: int, size: int) -> bytes:
     with path.open("rb") as file:
         file.seek(start)
         return file.read(size)

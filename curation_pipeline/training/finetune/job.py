@@ -1,16 +1,13 @@
-"""Fine-tuning as a job folder that every rank opens, and that a killed run picks up again.
+"""A fine-tuning job: a folder that every process (*rank*) opens, and from which a killed run goes on.
 
-finetune/<key>/job.json      the settings, and each head's rows. Written last
-finetune/<key>/start/        the trained heads that it starts from
-finetune/<key>/...           the images' index, and the trainer's state
+finetune/<key>/job.json       the settings, and each head's rows
+finetune/<key>/start/         the trained heads that it starts from
+finetune/<key>/best/, last/   the encoder's tuned weights, once it has finished
+finetune/<key>/...            the images' index, and the trainer's state
 """
 
 import copy
-import os
-import sys
-import tempfile
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,28 +16,17 @@ import numpy as np
 import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.memory import is_out_of_memory
-from curation_pipeline.core.compute.pickling import pickle_with_plugins, unpickle_with_plugins
-from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.config.project import CANNOT_FINETUNE_INT8, CANNOT_FINETUNE_SEVERAL_ENCODERS, ProjectConfig
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import ConfigError, EncoderError, StoreError
-from curation_pipeline.core.hashing.code import module_version
-from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.hashing.objects import Unhashable, object_version
-from curation_pipeline.core.parallel import exit_with_parent
+from curation_pipeline.core.errors import EncoderError, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import BEST_FOLDER, JOB_FILE, LAST_FOLDER, START_FOLDER, TUNED_WEIGHTS_FILE
-from curation_pipeline.core.store.records import read_record, write_record
-from curation_pipeline.core.store.schemas import DETAILS_TABLE
+from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.undecodable import read_undecodable
-from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
 from curation_pipeline.encoders.base import Encoder
-from curation_pipeline.encoders.spec import BACKENDS, EncoderSpec
+from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tuned_weights import parameter_hashes, serialise_tuned_weights
-from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint, calibration_records
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
@@ -48,20 +34,27 @@ from curation_pipeline.reward.fitting.head_training import set_quantiles
 from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.project_learners import class_name_tasks, tasks_of, weighting_of
 from curation_pipeline.reward.tasks.task import Task
-from curation_pipeline.training.finetune import ranks
-from curation_pipeline.training.finetune.image_stream import Pixels, index_images
-from curation_pipeline.training.finetune.model import Tunable
-from curation_pipeline.training.finetune.state import copy_weights, load_state
-from curation_pipeline.training.finetune.trainer import Lesson, Trainer
+from curation_pipeline.training.finetune.image_stream import JobImages
+from curation_pipeline.training.finetune.model import TunableModel
+from curation_pipeline.training.finetune.state import Weights, copy_weights, load_state
+from curation_pipeline.training.finetune.trainer import HeadData, Trainer
 from curation_pipeline.training.finetune.unfreezing import unfreeze
 
-_MOST_HELD_OUT = _MOST_FOR_QUANTILES = 2000
-Rows = tuple[Task, np.ndarray, np.ndarray]  # a head's task, its training rows and its held-out rows
+_MAX_ROWS_FOR_QUANTILES = 2000
 
 
 @dataclass(frozen=True)
-class Tuned:
-    """`best` and `last` are checkpoints whose encoder weights are in the job's folders of those names."""
+class FinetuneResult:
+    """A finished job.
+
+    Attributes:
+        folder: The job's folder. Its subfolders `best` and `last` hold those checkpoints' encoder weights.
+        best: The checkpoint of the step that did best on the held-out rows.
+        last: The checkpoint of the last step.
+        curve: The losses by step.
+        steps: How many steps were trained.
+        best_step: Which was best. It is 0 if none was better than the start.
+    """
 
     folder: Path
     best: Checkpoint
@@ -71,196 +64,135 @@ class Tuned:
     best_step: int
 
 
-def fine_tune(
-    config: ProjectConfig,
-    judgements: Judgements,
-    start: Checkpoint,
-    rows: Sequence[Rows],
-    vectors: CheckpointVectors,
-    jobs: Path,
-) -> Tuned:
-    """From the trained heads of `start`. A job that would train the same way is picked up where it stopped."""
-    if start.encoder.beside or start.encoder.int8:
-        raise ConfigError(CANNOT_FINETUNE_SEVERAL_ENCODERS if start.encoder.beside else CANNOT_FINETUNE_INT8)
-    accelerator, rng = vectors.embedder.accelerator, np.random.default_rng(0)
-    rows = [(task, train, np.sort(rng.permutation(held_out)[:_MOST_HELD_OUT])) for task, train, held_out in rows]
-    record = {
-        "encoder": vectors.embedder.spec.text,
-        "feedback": [entry.dump_without_secrets("json") for entry in config.feedback],
-        "train": config.train.model_dump(),
-        "seed": config.seed,
-        "flip": config.flip,
-        "rows": [[train.tolist(), held_out.tolist()] for _, train, held_out in rows],
-    }
-    folder = jobs / _job_key(record, config, judgements, start, [task for task, _, _ in rows])
-    if (stored := read_record(folder / JOB_FILE, WORK_FORMAT)) is None:
-        _write_start(folder, start, rows, vectors)
-    if (stored or {}).get("root") != str(config.root):  # the project may have moved since
-        write_record(folder / JOB_FILE, record | {"root": str(config.root)}, WORK_FORMAT)
-    _ = accelerator.device  # takes every card's lock on the other ranks' behalf
-    first, *others = accelerator.process_settings()
-    job = FinetuneJob(folder, Accelerator(first, locks=False), judgements)
-    if ranks.world_size() > 1:
-        ranks.broadcast_text(str(folder))  # the ranks that torchrun started are waiting for it
-    try:
-        with tempfile.NamedTemporaryFile() as plugins:
-            plugins.write(pickle_with_plugins() if others else b"")
-            plugins.flush()
-            commands = [
-                [sys.executable, "-P", "-m", __name__, plugins.name, str(folder), s.model_dump_json()] for s in others
-            ]
-            with ranks.local_ranks(job.accelerator.device, commands, first.workers or 1):
-                job.train()
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        raise ConfigError(
-            "Fine-tuning ran out of memory. Raise train.finetune.accumulate, or set gradient_checkpointing."
-        ) from None
-    return job.finish(vectors)
-
-
-def _job_key(
-    record: dict[str, Any], config: ProjectConfig, judgements: Judgements, start: Checkpoint, tasks: Sequence[Task]
-) -> str:
-    """Narrower than the asset's key, so that a change which leaves the training as it is costs no training."""
-    try:
-        kinds = [KINDS.version(source.kind.name) for task in tasks for source in task.sources]
-        back_end = BACKENDS.version(record["encoder"].partition(":")[0])
-    except Unhashable:
-        return uuid.uuid4().hex
-    imported = object_version([head.features.imported and head.features.imported.state_dict() for head in start.heads])
-    data = judgements.output.table_version(), config.train.weights and judgements.output.table_version(DETAILS_TABLE)
-    code = module_version(__name__), kinds, back_end
-    encoder = start.encoder.model_dump(mode="json", exclude={"revision"})
-    others = encoder, imported, [head.spec.prompts for head in start.heads]
-    return json_digest(record, data, judgements.undecodable.to_pylist(), code, others, config.losses.folds)[:32]
-
-
-def _write_start(folder: Path, start: Checkpoint, rows: Sequence[Rows], vectors: CheckpointVectors) -> None:
-    for name, content in start.files().items():
-        write_atomically(folder / START_FOLDER / name, content)
-    packed = [task.items.image_ids[task.items_of(np.concatenate(own))] for task, *own in rows]
-    ids = unpack_ids(np.unique(np.concatenate(packed)))
-    index_images(folder, vectors.embedder.sources, vectors.images.usable(), ids)
-
-
 class FinetuneJob:
-    """One rank's view of a job. The first is given the `judgements`, and the others open them under its lock."""
+    """One rank's view of a job's folder."""
 
     def __init__(self, folder: Path, accelerator: Accelerator, judgements: Judgements | None = None) -> None:
+        """Reads the job, and loads its encoder.
+
+        The first rank passes its `judgements`. The others open them from the work folder, which the first has locked.
+        """
         record = read_record(folder / JOB_FILE, WORK_FORMAT)
         if record is None:
             raise StoreError(f"{folder} is not on this machine. Put the work folder on storage that all of them share.")
+        self.folder = folder
+        self.accelerator = accelerator
+        self._work_path = folder.parents[1]
         if judgements is None:
-            work = WorkFolder(folder.parents[1])
+            work = WorkFolder(self._work_path)
             judgements = Judgements(work.require("judgements"), read_undecodable(work))
-        self.folder, self.accelerator, self._judgements = folder, accelerator, judgements
-        self._settings, self._start = TrainSettings(**record["train"]), Checkpoint.load(folder / START_FOLDER)
-        self._seed, self._flip = record["seed"], record["flip"]
-        self._rows = [tuple(np.array(rows, int) for rows in own) for own in record["rows"]]
-        about = judgements, [FeedbackSettings(**entry) for entry in record["feedback"]], self._start.encoder
-        by_name = {task.name: task for task in [*class_name_tasks(*about).values(), *tasks_of(*about)]}
-        self._tasks = [by_name[f"{head.spec.aspect}/{head.spec.head}"] for head in self._start.heads]
-        detail, phrases = self._start.encoder.preprocessing.detail, self._start.encoder.phrases
-        spec = EncoderSpec.side_by_side([record["encoder"]], Path(record["root"]), detail, phrases=phrases)
-        self._encoder = spec.load()
-        if not self._encoder.info.same_as(self._start.encoder):
-            raise EncoderError("The encoder changed since image_embeddings ran, or differs between machines.")
+        self._judgements = judgements
+        self._settings = TrainSettings(**record["train"])
+        self._seed = record["seed"]
+        self._flip = record["flip"]
+        self._rows_by_head = record["rows"]
+        self._start = Checkpoint.load(folder / START_FOLDER)
+        self._tasks = self._task_of_each_head(record)
+        self._base_encoder = self._load_base_encoder(record)
+
+    def train(self) -> None:
+        """Trains to the last step, from the saved state if there is one. All ranks call it together."""
+        with self.accelerator.running_batches():
+            self.trainer().run(self.folder, self._work_path / "tensorboard" / self.folder.name)
 
     def trainer(self) -> Trainer:
-        lessons = [
-            Lesson(
-                weighting_of(self._judgements, task, self._settings).source_batches(
-                    task, rows, self._settings.finetune.batch_size, self._seed
-                ),
-                held_out,
-            )
-            for task, (rows, held_out) in zip(self._tasks, self._rows, strict=True)
-        ]
-        model, _ = self._model(copy.deepcopy(self._encoder).to(self.accelerator.device))
-        pixels = Pixels(self.folder, self._encoder.preprocessing, self.accelerator)
+        """Returns a trainer at step 0, with its own copy of the encoder on this rank's device."""
+        batch_size = self._settings.finetune.batch_size
+        data_by_head = []
+        for task, (training, held_out) in zip(self._tasks, self._rows_by_head, strict=True):
+            weighting = weighting_of(self._judgements, task, self._settings)
+            batches = weighting.source_batches(task, np.array(training, int), batch_size, self._seed)
+            data_by_head.append(HeadData(batches, np.array(held_out, int)))
+        model, _ = self._tunable_model(copy.deepcopy(self._base_encoder).to(self.accelerator.device))
         return Trainer(
             model,
-            lessons,
-            pixels,
+            data_by_head,
+            JobImages(self.folder, self._base_encoder.preprocessing, self.accelerator),
             self._settings,
             seed=self._seed,
             flip=self._flip,
-            scaled=self._dtype == torch.float16,
+            scale_losses=self._compute_dtype == torch.float16,
         )
 
-    def train(self) -> None:
-        with self.accelerator.running_batches():
-            self.trainer().run(self.folder, self.folder.parents[1] / "tensorboard" / self.folder.name)
-
-    def finish(self, vectors: CheckpointVectors) -> Tuned:
+    def finish(self, vectors: CheckpointVectors) -> FinetuneResult:
+        """Turns the saved best and last weights into checkpoints. The first rank calls it, after `train`."""
         state = load_state(self.folder)
-        assert state is not None
-        progress, last, best = state
-        names = parameter_hashes(self._encoder)
-        tuned = Tuned(
-            self.folder,
-            self._result(BEST_FOLDER, best, names),
-            self._result(LAST_FOLDER, last, names),
-            progress.curve,
-            progress.step,
-            progress.best_step,
-        )
-        rng = np.random.default_rng(0)
-        samples = [(task, rng.permutation(task.train)[:_MOST_FOR_QUANTILES]) for task in self._tasks]
-        embeddings = vectors.for_rows(tuned.best, self.folder / BEST_FOLDER, "quantiles", samples)
-        for head, (task, rows) in zip(tuned.best.heads, samples, strict=True):
-            set_quantiles(head, task, CachedViews(embeddings, task.items, head.features.layout), rows)
-        return tuned
+        assert state is not None, "training saves its state at the last step"
+        base_hashes = parameter_hashes(self._base_encoder)
+        best = self._export_checkpoint(BEST_FOLDER, state.best_weights, base_hashes)
+        last = self._export_checkpoint(LAST_FOLDER, state.last_weights, base_hashes)
+        self._measure_score_quantiles(best, vectors)
+        progress = state.progress
+        return FinetuneResult(self.folder, best, last, progress.curve, progress.step, progress.best_step)
 
-    def _result(self, name: str, weights: dict[str, torch.Tensor], base_names: dict[str, str]) -> Checkpoint:
-        model, restore = self._model(copy.deepcopy(self._encoder))
-        copy_weights(weights, model.trained_parameters())
-        restore()
-        write_atomically(self.folder / name / TUNED_WEIGHTS_FILE, serialise_tuned_weights(model.encoder, base_names))
-        model.encoder.tuned = True
-        model.encoder.identify(self._encoder.info.name)
-        heads = model.finished_heads()
-        for head in heads:
-            head.spec = head.spec.model_copy(update={"quantiles": ()})
-        calibration = [entry for links in model.links for entry in calibration_records(links)]
-        return replace(
-            self._start, encoder=model.encoder.info, heads=heads, calibration=calibration, base=self._start.encoder
-        )
+    def _task_of_each_head(self, record: dict[str, Any]) -> list[Task]:
+        """Returns the judgements of each starting head as arrays, in the order of the heads."""
+        feedback = [FeedbackSettings(**entry) for entry in record["feedback"]]
+        tasks = [
+            *class_name_tasks(self._judgements, feedback, self._start.encoder).values(),
+            *tasks_of(self._judgements, feedback, self._start.encoder),
+        ]
+        by_name = {task.name: task for task in tasks}
+        return [by_name[f"{head.spec.aspect}/{head.spec.head}"] for head in self._start.heads]
 
-    def _model(self, encoder: Encoder) -> tuple[Tunable, Callable[[], None]]:
+    def _load_base_encoder(self, record: dict[str, Any]) -> Encoder:
+        """Loads the encoder as it is before fine-tuning, and checks that the heads were trained on that very one."""
+        expected = self._start.encoder
+        root = Path(record["root"])
+        spec = EncoderSpec.side_by_side(
+            [record["encoder"]], root, expected.preprocessing.detail, phrases=expected.phrases
+        )
+        encoder = spec.load()
+        if not encoder.info.same_as(expected):
+            raise EncoderError("The encoder changed since image_embeddings ran, or differs between machines.")
+        return encoder
+
+    def _tunable_model(self, encoder: Encoder) -> tuple[TunableModel, Callable[[], None]]:
+        """Unfreezes the encoder, in place, and joins it with copies of the starting heads.
+
+        Returns:
+            The model, and a function that gives the encoder back its own structure, with any LoRA adapters merged in.
+        """
         heads = copy.deepcopy(self._start.heads)
-        links = [self._start.source_calibration(task, head) for task, head in zip(self._tasks, heads, strict=True)]
-        for own in links:
-            own.fixed = 0
+        calibrations = []
+        for task, head in zip(self._tasks, heads, strict=True):
+            calibration = self._start.source_calibration(task, head)
+            calibration.fixed = 0  # the first scale is the head's own, so it learns no gain or offset
+            calibrations.append(calibration)
+        # Every rank must start its adapters from the same random weights.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._seed)
             restore = unfreeze(encoder, self._settings.finetune, prompts=any(head.spec.prompts for head in heads))
-        mixed = self._dtype != torch.float32
-        return Tunable(
-            encoder, heads, links, lambda: torch.autocast(encoder.device.type, self._dtype if mixed else None, mixed)
-        ), restore
+        return TunableModel(encoder, heads, calibrations, self._compute_dtype), restore
+
+    def _export_checkpoint(self, subfolder: str, weights: Weights, base_hashes: dict[str, str]) -> Checkpoint:
+        """Returns the checkpoint with these trained weights, and writes those of its encoder to the subfolder."""
+        model, restore = self._tunable_model(copy.deepcopy(self._base_encoder))
+        copy_weights(weights, into=model.trained_parameters())
+        restore()
+        encoder = model.encoder
+        write_atomically(self.folder / subfolder / TUNED_WEIGHTS_FILE, serialise_tuned_weights(encoder, base_hashes))
+        encoder.tuned = True
+        encoder.identify(self._base_encoder.info.name)  # its new weights give it a cache key of its own
+        heads = model.finished_heads()
+        for head in heads:
+            head.spec = head.spec.model_copy(update={"quantiles": ()})  # those were of the scores before tuning
+        records = [record for calibration in model.calibrations for record in calibration_records(calibration)]
+        return replace(self._start, encoder=encoder.info, heads=heads, calibration=records, base=self._start.encoder)
+
+    def _measure_score_quantiles(self, best: Checkpoint, vectors: CheckpointVectors) -> None:
+        """Records in each head, in place, how its scores are spread over a sample of its training rows."""
+        rng = np.random.default_rng(0)
+        samples = [(task, rng.permutation(task.train)[:_MAX_ROWS_FOR_QUANTILES]) for task in self._tasks]
+        embeddings = vectors.for_rows(best, self.folder / BEST_FOLDER, "quantiles", samples)
+        for head, (task, rows) in zip(best.heads, samples, strict=True):
+            set_quantiles(head, task, CachedViews(embeddings, task.items, head.features.layout), rows)
 
     @property
-    def _dtype(self) -> torch.dtype:
-        """bfloat16 where it is native, since it needs no loss scaling."""
+    def _compute_dtype(self) -> torch.dtype:
+        """The precision of the encoder's passes. Left to choose, it prefers bfloat16, which needs no loss scaling."""
         accelerator = self.accelerator
-        if accelerator.settings.precision == "auto" and accelerator.dtype == torch.float16:
-            native = accelerator.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-            return torch.bfloat16 if native else torch.float16
-        return accelerator.dtype
-
-
-def _serve(plugins: str, folder: str, compute: str, meeting: str, rank: str, count: str) -> None:
-    exit_with_parent(os.getppid())
-    signal, sys.stdout = sys.stdout, sys.stderr
-    unpickle_with_plugins(Path(plugins).read_bytes())
-    job = FinetuneJob(Path(folder), Accelerator(ComputeSettings.model_validate_json(compute), locks=False))
-    print("ready", file=signal, flush=True)
-    with ranks.process_group(job.accelerator.device, meeting, int(rank), int(count)):
-        job.train()
-
-
-if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+        if accelerator.settings.precision != "auto" or accelerator.dtype != torch.float16:
+            return accelerator.dtype
+        has_bfloat16 = accelerator.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if has_bfloat16 else torch.float16

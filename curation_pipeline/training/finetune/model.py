@@ -1,8 +1,11 @@
-"""An encoder with its heads and links, as one module whose forward pass is a batch's losses."""
+"""An encoder with its heads, as one module whose forward pass gives a batch's losses.
+
+Each head has a *task*, the judgements that it learns from. Those are its *rows*, and the task's *items* are their
+distinct images, each under its prompt. A head's *calibration* maps its score to the scale of each source of feedback.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -16,123 +19,193 @@ from curation_pipeline.reward.heads.features import COSINE
 from curation_pipeline.reward.heads.head import Head
 from curation_pipeline.reward.tasks.batches import Batch
 
-MAX_LOGIT_SCALE = math.log(100)
-_TRANSFORMER_RATE, _RATE_BY_WEIGHT = 2e-5, 0.005
+_MAX_LOGIT_SCALE = math.log(100)  # as in CLIP
+_TRANSFORMER_LEARNING_RATE = 2e-5
+_LEARNING_RATE_PER_WEIGHT_SIZE = 0.005  # for a convolutional encoder
 
 
-class Tunable(nn.Module):
-    """It stays in eval mode: with dropout or batch statistics, a loss would depend on how a batch is split up."""
+class TunableModel(nn.Module):
+    """All that fine-tuning trains.
+
+    It stays in eval mode: with dropout or batch statistics, a loss would depend on how a batch is split up.
+
+    Attributes:
+        encoder: With only its unfrozen weights requiring gradients.
+        heads: Their standardisation of the features stays fixed.
+        calibrations: One for each head.
+        link_values: The calibrations' gains and offsets, as parameters. Saved states know them by this name.
+        logit_scales: For each head, the logarithm of the factor on the cosine of image and prompt: CLIP's temperature.
+    """
 
     def __init__(
         self,
         encoder: Encoder,
         heads: Sequence[Head],
-        links: Sequence[SourceCalibration],
-        autocast: Callable[[], AbstractContextManager[object]],
+        calibrations: Sequence[SourceCalibration],
+        compute_dtype: torch.dtype,
     ) -> None:
+        """Takes its parts over, and moves them to the encoder's device. The encoder is run in `compute_dtype`."""
         super().__init__()
-        self.encoder, self.links, self._autocast = encoder, links, autocast
+        self.encoder = encoder
+        self.calibrations = calibrations
+        self._compute_dtype = compute_dtype
         self.heads = nn.ModuleList(heads)
-        self.link_values = nn.ParameterList(own.values for own in links)
-        self.logit_scales = nn.ParameterList(map(_take_logit_scale, heads))
+        self.link_values = nn.ParameterList(calibration.values for calibration in calibrations)
+        self.logit_scales = nn.ParameterList(map(_extract_logit_scale, heads))
         for head in heads:
             for name, parameter in head.named_parameters():
                 parameter.requires_grad_(not name.startswith("features."))
         self.to(encoder.device).eval()
-        for own, values in zip(links, self.link_values, strict=True):
-            own.values = values
+        # Each calibration must compute with the very parameter that is trained.
+        for calibration, values in zip(calibrations, self.link_values, strict=True):
+            calibration.values = values
 
-    def head(self, number: int) -> Head:
-        return self.heads[number]  # type: ignore[return-value]
+    def forward(
+        self, head_number: int, rows: np.ndarray, items: np.ndarray, pixels: torch.Tensor, is_mirrored: np.ndarray
+    ) -> torch.Tensor:
+        """Returns [rows]: each judgement's loss, times its weight.
 
-    def outputs(self, number: int, items: np.ndarray, pixels: torch.Tensor) -> torch.Tensor:
-        """[n, slots, outputs] of one head, for items of its task and their uint8 pixels."""
-        head, known = self.head(number), self.links[number].task.items
-        replaced = {}
+        Args:
+            head_number: Which head is run.
+            rows: [rows], judgements of that head's task, all from one source.
+            items: [items], sorted. They include all of the rows' items, and may have others.
+            pixels: [items, 3, height, width], uint8.
+            is_mirrored: [items], whether each image is to be flipped from left to right.
+        """
+        calibration = self.calibrations[head_number]
+        task = calibration.task
+        batch = Batch.of(task, rows)
+        position_in_items = np.searchsorted(items, task.item[batch.entries])  # [rows, images]
+        # An image that is in several rows goes through the encoder once.
+        needed, position_in_needed = np.unique(position_in_items, return_inverse=True)
+        if len(needed) < len(items):
+            pixels = pixels[self._to_device(needed)]
+        outputs = self._outputs_with_mirroring(head_number, items[needed], pixels, is_mirrored[needed])
+
+        outputs_by_row = outputs.index_select(0, self._to_device(position_in_needed.ravel()))
+        outputs_by_row = outputs_by_row.unflatten(0, batch.entries.shape)  # [rows, images, slots, outputs]
+        labels = [self._to_device(label.numpy()) for label in batch.standard_labels(calibration.scales)]
+        losses = calibration.loss(outputs_by_row, batch.source, labels)
+        return losses * self._to_device(task.weight[rows].astype(np.float32))
+
+    def outputs(self, head_number: int, items: np.ndarray, pixels: torch.Tensor) -> torch.Tensor:
+        """Returns one head's outputs [items, slots, outputs], for `pixels` [items, 3, height, width] in uint8.
+
+        A head for masks has a slot for each patch of the image, and any other has one slot.
+        """
+        head = self._head(head_number)
+        replaced_parameters = {}
         with self._autocast():
             views = self.encoder.encode_images(pixels.float() / 255, head.features.layout.views)
             if head.features.uses_prompts:
-                views[TEXT] = self.encoder.prompt_vectors(
-                    [known.prompts[p] if p >= 0 else None for p in known.prompt[items]]
-                )
-                # The cosine is the last feature.
-                replaced["features.scale"] = torch.cat([head.features.scale[:-1], self.logit_scales[number].exp()])
-        return torch.func.functional_call(head, replaced, (views,))
-
-    def forward(
-        self, number: int, rows: np.ndarray, items: np.ndarray, pixels: torch.Tensor, mirrored: np.ndarray
-    ) -> torch.Tensor:
-        """Each row's weighted loss. `items` are sorted and hold the rows' own; the other two go with them."""
-        links = self.links[number]
-        task, batch = links.task, Batch.of(links.task, rows)
-        needed, place = np.unique(np.searchsorted(items, task.item[batch.entries]), return_inverse=True)
-        given = pixels if len(needed) == len(items) else pixels[self._moved(needed)]
-        flipped = self._moved(mirrored[needed])[:, None, None, None] if mirrored[needed].any() else None
-        outputs = self.outputs(
-            number, items[needed], given if flipped is None else given.flip(-1).where(flipped, given)
-        )
-        if flipped is not None and outputs.shape[1] > 1:  # patches go back in place, to meet their mask
-            on_grid = outputs.unflatten(1, self.encoder.info.grid)
-            outputs = on_grid.flip(2).where(flipped, on_grid).flatten(1, 2)
-        gathered = outputs.index_select(0, self._moved(place.ravel())).unflatten(0, batch.entries.shape)
-        labels = [self._moved(label.numpy()) for label in batch.standard_labels(links.scales)]
-        return links.loss(gathered, batch.source, labels) * self._moved(task.weight[rows].astype(np.float32))
-
-    def groups(self, settings: FinetuneSettings) -> list[dict[str, object]]:
-        """For AdamW. Norms, biases, links and the temperature are not decayed."""
-        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-        encoder_rate = settings.learning_rate or default_learning_rate(self.encoder)
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad:
-                rate = encoder_rate if name.startswith("encoder.") else settings.head_learning_rate
-                decayed = parameter.squeeze().ndim > 1 or (name.startswith("heads.") and parameter.ndim > 1)
-                decay = settings.weight_decay if decayed and not name.startswith("link_values.") else 0.0
-                groups.setdefault((rate, decay), []).append(parameter)
-        return [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items()]
+                views[TEXT] = self.encoder.prompt_vectors(self._prompts(head_number, items))
+                # The cosine is the last feature, and its scale is the only one that is trained.
+                cosine_scale = self.logit_scales[head_number].exp()
+                replaced_parameters["features.scale"] = torch.cat([head.features.scale[:-1], cosine_scale])
+        return torch.func.functional_call(head, replaced_parameters, (views,))
 
     def trained_parameters(self) -> dict[str, torch.Tensor]:
+        """Returns by name the parameters that are not frozen."""
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def parameter_groups(self, settings: FinetuneSettings) -> list[dict[str, object]]:
+        """Returns the trained parameters as groups for AdamW, one for each learning rate and weight decay."""
+        encoder_rate = settings.learning_rate or default_learning_rate(self.encoder)
+        groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+        for name, parameter in self.trained_parameters().items():
+            rate = encoder_rate if name.startswith("encoder.") else settings.head_learning_rate
+            decay = settings.weight_decay if _is_decayed(name, parameter) else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+        return [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
 
     @torch.no_grad()
     def clamp_logit_scales(self) -> None:
-        for scale in self.logit_scales:
-            scale.clamp_(0, MAX_LOGIT_SCALE)
+        """Keeps the factor on each head's cosine between 1 and 100."""
+        for logit_scale in self.logit_scales:
+            logit_scale.clamp_(0, _MAX_LOGIT_SCALE)
 
     @torch.no_grad()
     def finished_heads(self) -> list[Head]:
-        """With the temperature back in their features."""
-        heads = [self.head(number) for number in range(len(self.heads))]
-        for head, scale in zip(heads, self.logit_scales, strict=True):
+        """Returns the heads frozen and on the CPU, each with its trained logit scale put back into its features."""
+        heads = [self._head(number) for number in range(len(self.heads))]
+        for head, logit_scale in zip(heads, self.logit_scales, strict=True):
             if head.features.uses_prompts:
-                head.features.scale[-1:] = scale.exp()
+                head.features.scale[-1:] = logit_scale.exp()
         return [head.cpu().requires_grad_(False) for head in heads]
 
-    def _moved(self, values: np.ndarray) -> torch.Tensor:
-        """From pinned memory, since a plain copy would wait for all the work that is queued on a GPU."""
-        tensor, device = torch.from_numpy(np.ascontiguousarray(values)), self.encoder.device
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    def _outputs_with_mirroring(
+        self, head_number: int, items: np.ndarray, pixels: torch.Tensor, is_mirrored: np.ndarray
+    ) -> torch.Tensor:
+        """Like `outputs`, with some of the images flipped from left to right."""
+        if not is_mirrored.any():
+            return self.outputs(head_number, items, pixels)
+        mirror = self._to_device(is_mirrored)[:, None, None, None]
+        outputs = self.outputs(head_number, items, torch.where(mirror, pixels.flip(-1), pixels))
+        has_patches = outputs.shape[1] > 1
+        if has_patches:  # they are flipped back, to meet the mask, which was not flipped
+            on_grid = outputs.unflatten(1, self.encoder.info.grid)  # [items, patch rows, patch columns, outputs]
+            outputs = torch.where(mirror, on_grid.flip(2), on_grid).flatten(1, 2)
+        return outputs
+
+    def _head(self, number: int) -> Head:
+        return self.heads[number]  # type: ignore[return-value]
+
+    def _prompts(self, head_number: int, items: np.ndarray) -> list[str | None]:
+        all_items = self.calibrations[head_number].task.items
+        return [all_items.prompts[index] if index >= 0 else None for index in all_items.prompt[items]]
+
+    def _autocast(self) -> torch.autocast:
+        is_mixed = self._compute_dtype != torch.float32
+        return torch.autocast(self.encoder.device.type, self._compute_dtype if is_mixed else None, enabled=is_mixed)
+
+    def _to_device(self, values: np.ndarray) -> torch.Tensor:
+        """Copies an array to the device. A GPU gets it from pinned memory, or the copy would wait for queued work."""
+        tensor = torch.from_numpy(np.ascontiguousarray(values))
+        device = self.encoder.device
+        if device.type == "cuda":
+            return tensor.pin_memory().to(device, non_blocking=True)
+        return tensor.to(device)
 
 
 @torch.no_grad()
 def default_learning_rate(encoder: nn.Module) -> float:
-    """AdamW moves each weight by about the rate, and a convolution's weights may be ten times a transformer's.
+    """Returns a fixed rate for a transformer, and for a convolutional encoder one in step with its unfrozen weights.
 
-    It is rounded to one digit, so that every rank and device gets the same.
+    AdamW moves each weight by about the rate, and a convolution's weights may be ten times a transformer's. The rate is
+    rounded to one digit, so that every rank and device gets the same.
     """
-    tuned = [own for own in encoder.parameters() if own.requires_grad and own.ndim > 1 and own.any()]
-    # A transformer has one convolution, which cuts the patches.
-    if sum(own.ndim == 4 for own in tuned) < 2:
-        return _TRANSFORMER_RATE
-    return float(f"{_RATE_BY_WEIGHT * np.median([float(own.square().mean().sqrt()) for own in tuned]):.0e}")
+    weights = [
+        parameter
+        for parameter in encoder.parameters()
+        if parameter.requires_grad and parameter.ndim > 1 and parameter.any()  # half of a new LoRA adapter is zero
+    ]
+    convolution_count = sum(weight.ndim == 4 for weight in weights)
+    if convolution_count < 2:  # a transformer has one, which cuts the patches
+        return _TRANSFORMER_LEARNING_RATE
+    typical_size = np.median([float(weight.square().mean().sqrt()) for weight in weights])
+    return float(f"{_LEARNING_RATE_PER_WEIGHT_SIZE * typical_size:.0e}")
+
+
+def _is_decayed(name: str, parameter: torch.Tensor) -> bool:
+    """Whether weight decay applies: to matrices and kernels, but not to norms, biases, calibrations or logit scales."""
+    if name.startswith("link_values."):
+        return False
+    if name.startswith("heads."):
+        return parameter.ndim > 1  # a head with one output has a matrix of one row
+    return parameter.squeeze().ndim > 1
 
 
 @torch.no_grad()
-def _take_logit_scale(head: Head) -> torch.Tensor:
-    """Within its bounds from the start. What it gives up goes to the weights, so that no score changes."""
+def _extract_logit_scale(head: Head) -> torch.Tensor:
+    """Returns [1]: the logarithm of the head's factor on the cosine of image and prompt, clamped to its bounds.
+
+    What the clamping takes from the factor goes into the head's weights, in place, so that no score changes.
+    """
     if not head.features.uses_prompts:
         return torch.zeros(1)
     column = head.features.layout.blocks[COSINE]
-    scale = head.features.scale[column].log().clamp(0, MAX_LOGIT_SCALE)
-    for layer in (head.linear, *(head.network[:1] if head.network else ())):
-        layer.weight[:, column] *= head.features.scale[column] / scale.exp()
-    return scale
+    logit_scale = head.features.scale[column].log().clamp(0, _MAX_LOGIT_SCALE)
+    input_layers = [head.linear, *(head.network[:1] if head.network else ())]
+    for layer in input_layers:
+        layer.weight[:, column] *= head.features.scale[column] / logit_scale.exp()
+    return logit_scale

@@ -1,4 +1,4 @@
-"""Loss, rate and timing, to the run's log and to TensorBoard."""
+"""Reporting fine-tuning's loss, learning rate and timing, to the run's log and to TensorBoard."""
 
 import time
 from pathlib import Path
@@ -7,21 +7,27 @@ from curation_pipeline.core.progress import SECONDS_BETWEEN_LINES, log
 
 
 class Monitor:
-    def __init__(self, folder: Path, first_step: int, total: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+    """Writes every figure to TensorBoard, and a line to the log at each evaluation and every so often between."""
 
-        # Steps that a killed run logged after its last save are done again.
-        self._writer = SummaryWriter(str(folder), purge_step=first_step + 1)
-        self._total, self._logged = total, 0.0
+    def __init__(self, tensorboard_folder: Path, steps_done: int, total_steps: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter  # slow to import
+
+        # Steps that a killed run logged after its last save are done again, so they are purged.
+        self._writer = SummaryWriter(str(tensorboard_folder), purge_step=steps_done + 1)
+        self._total_steps = total_steps
+        self._last_logged = 0.0
 
     def record(self, step: int, figures: dict[str, float]) -> None:
+        """Reports the named figures of a step."""
         for name, value in figures.items():
             self._writer.add_scalar(name, value, step)
-        if "held_out_loss" in figures or time.monotonic() - self._logged > SECONDS_BETWEEN_LINES:
-            self._logged = time.monotonic()
-            shown = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in figures.items())
-            log.info("Fine-tuning step %d of %d: %s", step, self._total, shown)
+        is_evaluation = "held_out_loss" in figures
+        if is_evaluation or time.monotonic() - self._last_logged > SECONDS_BETWEEN_LINES:
+            self._last_logged = time.monotonic()
+            text = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in figures.items())
+            log.info("Fine-tuning step %d of %d: %s", step, self._total_steps, text)
             self._writer.flush()
 
     def close(self) -> None:
+        """Writes out what is still buffered, and closes TensorBoard's file."""
         self._writer.close()

@@ -1,4 +1,7 @@
-"""The processes of a data-parallel run: starting them on this machine, and what they do together."""
+"""The processes (*ranks*) of a data-parallel run: starting them on this machine, and what they do together.
+
+Outside such a run there is one rank, number 0, and everything here works as it would for that.
+"""
 
 import os
 import subprocess
@@ -17,18 +20,21 @@ from curation_pipeline.core.errors import CurationError, first_line
 
 # Under torchrun the others wait while the first rank trains the heads and embeds with the result.
 _TIMEOUT = timedelta(hours=12)
+_SECONDS_TO_WAIT_FOR_AN_EXIT = 2
 
 
 def rank() -> int:
+    """Returns this process's number, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def world_size() -> int:
+    """Returns how many ranks there are."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def summed(values: np.ndarray) -> np.ndarray:
-    """Over all ranks."""
+def sum_over_ranks(values: np.ndarray) -> np.ndarray:
+    """Returns the element-wise sum of every rank's array. All must call it together, with the same shape."""
     if world_size() == 1:
         return values
     tensor = torch.from_numpy(values.copy())
@@ -37,21 +43,26 @@ def summed(values: np.ndarray) -> np.ndarray:
 
 
 def broadcast_text(text: str) -> str:
-    """The first rank's text, on every rank."""
+    """Returns the first rank's text on every rank. All must call it together, and the others' texts are ignored."""
+    # The others add zeros to the first rank's bytes, which needs no pickle.
     data = np.frombuffer(text.encode() if rank() == 0 else b"", np.uint8)
-    size = int(summed(np.array([len(data)]))[0])
-    return summed(data if rank() == 0 else np.zeros(size, np.uint8)).tobytes().decode() if size else ""
+    (size,) = sum_over_ranks(np.array([len(data)]))
+    if not size:
+        return ""
+    if rank() != 0:
+        data = np.zeros(size, np.uint8)
+    return sum_over_ranks(data).tobytes().decode()
 
 
 @contextmanager
 def process_group(
-    device: torch.device, rendezvous: str = "env://", own_rank: int = -1, count: int = -1
+    device: torch.device, rendezvous: str = "env://", rank_number: int = -1, rank_count: int = -1
 ) -> Iterator[None]:
-    """By default as torchrun says."""
+    """Joins the other ranks for the length of the block. With the defaults, torchrun's environment says how."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, rendezvous, _TIMEOUT, count, own_rank)
+    dist.init_process_group(backend, init_method=rendezvous, timeout=_TIMEOUT, world_size=rank_count, rank=rank_number)
     try:
         yield
     finally:
@@ -60,39 +71,51 @@ def process_group(
 
 @contextmanager
 def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads: int) -> Iterator[None]:
-    """This process is the first rank. Each command is another, and gets the rendezvous file, its rank and the count."""
+    """Runs further ranks on this machine for the length of the block, with this process as the first.
+
+    It does nothing if there are no commands, or if torchrun has started the ranks already.
+
+    Args:
+        device: This process's device.
+        commands: One for each further rank. It gets three more arguments: the rendezvous, its rank and the number of
+            ranks. It must print one line once it is ready to join.
+        threads: How many CPU threads each rank may use.
+
+    Raises:
+        CurationError: Another rank has died.
+    """
     if not commands or dist.is_initialized():
         yield
         return
     loopback = "lo" if sys.platform == "linux" else "lo0"
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(name, loopback)
-    with ExitStack() as held:
-        meeting, count = Path(held.enter_context(tempfile.TemporaryDirectory()), "ranks").as_uri(), len(commands) + 1
-        held.callback(torch.set_num_threads, torch.get_num_threads())
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(variable, loopback)
+    rank_count = len(commands) + 1
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    with ExitStack() as stack:
+        rendezvous = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_uri()
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        others = []
-        for number, command in enumerate(commands, 1):
-            environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-            others.append(
-                subprocess.Popen([*command, meeting, str(number), str(count)], stdout=subprocess.PIPE, env=environment)
-            )
-            held.enter_context(others[-1])
-            held.callback(others[-1].kill)
+        processes = []
+        for rank_number, command in enumerate(commands, 1):
+            arguments = [*command, rendezvous, str(rank_number), str(rank_count)]
+            process = stack.enter_context(subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment))
+            stack.callback(process.kill)
+            processes.append(process)
         try:
             # A rank that cannot start would leave this one waiting at the rendezvous.
-            if not all(other.stdout and other.stdout.readline() for other in others):
+            if not all(process.stdout and process.stdout.readline() for process in processes):
                 raise RuntimeError("it could not start")
-            with process_group(device, meeting, 0, count):
+            with process_group(device, rendezvous, 0, rank_count):
                 yield
         except RuntimeError as error:
-            if not any(map(_has_failed, others)):
+            if not any(map(_has_failed, processes)):
                 raise
             raise CurationError(f"A training process died ({first_line(error)}). Run again to resume.") from None
 
 
 def _has_failed(process: subprocess.Popen[bytes]) -> bool:
     try:
-        return process.wait(2) != 0
+        return process.wait(_SECONDS_TO_WAIT_FOR_AN_EXIT) != 0
     except subprocess.TimeoutExpired:
         return False

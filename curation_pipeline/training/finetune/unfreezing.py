@@ -1,9 +1,14 @@
-"""Choosing what to train in an encoder of any back end, by watching it run."""
+"""Choosing which of an encoder's weights to train.
 
+An encoder has an image *tower* and perhaps a text tower, each a stack of *blocks*, such as a transformer's layers.
+Every library names those differently, so they are found by watching the encoder run.
+"""
+
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -14,95 +19,134 @@ from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import POOLED
 
-_CONTAINERS = (nn.ModuleList, nn.Sequential)
-Tower = Callable[[], torch.Tensor]
+_MODULE_LISTS = (nn.ModuleList, nn.Sequential)
+
+
+class _Tower(NamedTuple):
+    """A function that runs one tower on a dummy input, and how many of its last blocks are to be trained."""
+
+    run: Callable[[], torch.Tensor]
+    block_count: int
 
 
 def unfreeze(encoder: Encoder, settings: FinetuneSettings, *, prompts: bool) -> Callable[[], None]:
-    """The last blocks of each tower and all that follows them; with LoRA, adapters in those blocks alone.
+    """Makes the last blocks of each tower trainable, in place, with all that follows them.
 
-    Returns a function that gives the encoder back its own structure, with any adapters merged in.
+    With `lora_rank`, only new adapters within those blocks are trainable. The text tower counts only with `prompts`.
+
+    Returns:
+        A function that gives the encoder back its own structure, with any adapters merged in.
     """
-    pixels = torch.zeros(1, 3, *encoder.preprocessing.crop, device=encoder.device)
-    towers: list[tuple[Tower, int]] = [
-        (lambda: encoder.encode_images(pixels, (POOLED,))[POOLED], settings.image_blocks)
-    ]
-    if prompts:
-        towers.append((lambda: encoder.encode_prompts(["a photo"]), settings.text_blocks))
-    elif not settings.image_blocks:
-        raise ConfigError("train.finetune: only text blocks are unfrozen, but no score uses prompts. Set image_blocks.")
-    blocks, trained, layers = list[nn.Module](), list[nn.Parameter](), list[nn.Module]()
-    for tower, count in towers:
-        if not count:
-            continue
-        if not (own := _called(_blocks(encoder), tower)[-count:]):
+    blocks: list[nn.Module] = []
+    parameters: list[nn.Parameter] = []
+    adaptable_layers: list[nn.Module] = []
+    for tower in _towers_to_train(encoder, settings, prompts=prompts):
+        last_blocks = _modules_run_by(tower, _all_blocks(encoder))[-tower.block_count :]
+        if not last_blocks:
             raise ConfigError(f"'{encoder.info.name}' is not built of blocks, so it cannot be fine-tuned.")
-        blocks += own
-        trained += _from_block_on(encoder, own[0], tower)
-        layers += _called([layer for block in own for layer in block.modules() if _takes_adapter(layer)], tower)
-    merge = _add_adapters(encoder, layers, settings.lora_rank) if settings.lora_rank else None
-    for parameter in () if merge else trained:
-        parameter.requires_grad_()
-    for block in blocks if settings.gradient_checkpointing else ():
-        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        blocks += last_blocks
+        parameters += _parameters_from_block_on(encoder, last_blocks[0], tower)
+        layers = [layer for block in last_blocks for layer in block.modules() if _can_take_adapter(layer)]
+        adaptable_layers += _modules_run_by(tower, layers)
+
+    merge_adapters = None
+    if settings.lora_rank:
+        merge_adapters = _add_adapters(encoder, adaptable_layers, settings.lora_rank)
+    else:
+        for parameter in parameters:
+            parameter.requires_grad_()
+    if settings.gradient_checkpointing:
+        for block in blocks:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
     def restore() -> None:
         for block in blocks:
-            vars(block).pop("forward", None)
-        if merge:
-            merge()
+            vars(block).pop("forward", None)  # which uncovers the class's own
+        if merge_adapters:
+            merge_adapters()
 
     return restore
 
 
-def _blocks(encoder: nn.Module) -> list[nn.Module]:
-    """The innermost members of lists that are themselves made of layers."""
-    members = (member for parent in encoder.modules() if isinstance(parent, _CONTAINERS) for member in parent)
-    found = [
-        m
-        for m in members
-        if not isinstance(m, _CONTAINERS) and sum(any(True for _ in c.parameters()) for c in m.children()) > 1
-    ]
-    return [block for block in found if not any(inner is not block and inner in found for inner in block.modules())]
+def _towers_to_train(encoder: Encoder, settings: FinetuneSettings, *, prompts: bool) -> list[_Tower]:
+    """Returns the towers of which any block is to be trained. Raises ConfigError if prompts are needed and unused."""
+    if not prompts and not settings.image_blocks:
+        raise ConfigError("train.finetune: only text blocks are unfrozen, but no score uses prompts. Set image_blocks.")
+    towers = []
+    if settings.image_blocks:
+        black_image = torch.zeros(1, 3, *encoder.preprocessing.crop, device=encoder.device)
+        towers.append(_Tower(lambda: encoder.encode_images(black_image, (POOLED,))[POOLED], settings.image_blocks))
+    if prompts and settings.text_blocks:
+        towers.append(_Tower(lambda: encoder.encode_prompts(["a photo"]), settings.text_blocks))
+    return towers
 
 
-def _called(modules: Sequence[nn.Module], tower: Tower) -> list[nn.Module]:
-    """Those that the tower runs, in its order."""
-    order: dict[nn.Module, None] = {}
+def _all_blocks(encoder: nn.Module) -> list[nn.Module]:
+    """Returns the members of lists of modules that are themselves made of several layers with weights.
+
+    Where those nest, as a ResNet's stages hold its residual blocks, only the innermost count.
+    """
+    candidates = []
+    for module in encoder.modules():
+        if isinstance(module, _MODULE_LISTS):
+            candidates += [member for member in module if _has_several_weighted_layers(member)]
+
+    def holds_another(block: nn.Module) -> bool:
+        return any(inner is not block and inner in candidates for inner in block.modules())
+
+    return [block for block in candidates if not holds_another(block)]
+
+
+def _has_several_weighted_layers(module: nn.Module) -> bool:
+    if isinstance(module, _MODULE_LISTS):
+        return False
+    weighted_children = [child for child in module.children() if list(child.parameters())]
+    return len(weighted_children) > 1
+
+
+def _modules_run_by(tower: _Tower, modules: Sequence[nn.Module]) -> list[nn.Module]:
+    """Returns those of the modules that the tower calls, in the order of their first calls."""
+    called: list[nn.Module] = []
     with ExitStack() as hooks, torch.enable_grad():
         for module in modules:
-            hooks.enter_context(module.register_forward_pre_hook(lambda called, _: order.setdefault(called)))
-        tower()
-    return list(order)
+            hooks.enter_context(module.register_forward_pre_hook(lambda module, _: called.append(module)))
+        tower.run()
+    return list(dict.fromkeys(called))
 
 
-def _from_block_on(encoder: Encoder, first: nn.Module, tower: Tower) -> list[nn.Parameter]:
-    """The parameters that still get a gradient when the block's input is cut off."""
+def _parameters_from_block_on(encoder: Encoder, block: nn.Module, tower: _Tower) -> list[nn.Parameter]:
+    """Returns the parameters of a block and of all that follows it, and leaves the whole encoder frozen.
 
-    def cut(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        def detached(value: Any) -> Any:
-            return value.detach() if isinstance(value, torch.Tensor) else value
-
-        return tuple(map(detached, args)), {name: detached(value) for name, value in kwargs.items()}
-
+    They are those that still get a gradient when the block's inputs are detached.
+    """
     parameters = list(encoder.requires_grad_().parameters())
-    with first.register_forward_pre_hook(cut, with_kwargs=True), torch.enable_grad():
-        gradients = torch.autograd.grad(tower().sum(), parameters, allow_unused=True)
+    with block.register_forward_pre_hook(_detach_inputs, with_kwargs=True), torch.enable_grad():
+        gradients = torch.autograd.grad(tower.run().sum(), parameters, allow_unused=True)
     encoder.requires_grad_(False)
     return [parameter for parameter, gradient in zip(parameters, gradients, strict=True) if gradient is not None]
 
 
-def _takes_adapter(layer: nn.Module) -> bool:
+def _detach_inputs(
+    _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A forward pre-hook that keeps gradients from flowing back through a module's inputs."""
+
+    def detached(value: Any) -> Any:
+        return value.detach() if isinstance(value, torch.Tensor) else value
+
+    return tuple(map(detached, args)), {name: detached(value) for name, value in kwargs.items()}
+
+
+def _can_take_adapter(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
 
 
 def _add_adapters(encoder: Encoder, layers: Sequence[nn.Module], rank: int) -> Callable[[], object]:
+    """Adds a LoRA adapter of this rank to each layer, in place. Returns a function that merges them into the layers."""
     try:
         import peft
     except ImportError:
         raise ConfigError("train.finetune.lora_rank needs the 'lora' extra: install curation-pipeline[lora].") from None
     names = [name for name, layer in encoder.named_modules() if layer in layers]
-    config = peft.LoraConfig(
-        r=rank, lora_alpha=rank, target_modules="|".join(name.replace(".", r"\.") for name in names)
-    )
+    config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="|".join(map(re.escape, names)))
     return peft.LoraModel(encoder, config, "default").eval().merge_and_unload

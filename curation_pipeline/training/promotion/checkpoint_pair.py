@@ -1,4 +1,8 @@
-"""The checkpoint in use and a candidate against each other, on today's labels. Test rows play no part."""
+"""Measuring the checkpoint in use and a candidate against each other, on today's labels. Test rows play no part.
+
+A *task* is the judgements that one head learns from. Its `Learner` fits linear heads to them, with and without each
+fold of cross-validation.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,22 +31,31 @@ from curation_pipeline.reward.fitting.linear import with_shared_bias
 from curation_pipeline.reward.tasks.task import Task
 
 _RESAMPLES = 400
-_ROWS_FOR_DIRECTION, _FEWEST_FOR_DIRECTION = 500, 10
-_OPPOSITE = -0.3  # a rank correlation between two models' scores
+# Two models order images in opposite ways if the rank correlation of their scores is below this, over so many rows.
+_MAX_OPPOSITE_CORRELATION = -0.3
+_MIN_ROWS_FOR_CORRELATION = 10
+_MAX_ROWS_FOR_CORRELATION = 500
 
 
-class Contest(NamedTuple):
-    """The outcome on the rows of one source."""
+class PairedResult(NamedTuple):
+    """Both checkpoints' main figures on the same judgements, of one source of feedback.
+
+    Attributes:
+        sign: 1 if the candidate is clearly ahead, -1 if it is clearly behind, and otherwise 0. It is clearly so if the
+            whole 95% interval of the difference lies on one side of zero.
+        is_cross_validated: Whether the judgements are those of training and validation, or only of validation.
+        compares_encoders: Whether the figures are of new heads on their two encoders, and not of the checkpoints.
+    """
 
     aspect: str
     source: str
     metric: str
     candidate_value: float
     in_use_value: float
-    sign: int  # of the candidate's lead, where its whole 95% interval lies on one side of zero, and otherwise 0
-    images: int
-    by_folds: bool = False
-    of_encoders: bool = False  # between new heads on their two encoders, and not the checkpoints themselves
+    sign: int
+    image_count: int
+    is_cross_validated: bool = False
+    compares_encoders: bool = False
 
     @property
     def lead(self) -> float:
@@ -52,6 +65,15 @@ class Contest(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckpointPair:
+    """Two checkpoints, and today's judgements to measure them on. Nothing is loaded until it is needed.
+
+    Attributes:
+        in_use: The stored checkpoint that the project uses.
+        candidate: The stored checkpoint that was just trained.
+        learners: One for each of today's tasks.
+        vectors: Gives each checkpoint the cached vectors of its own encoder.
+    """
+
     in_use: Output
     candidate: Output
     learners: Sequence[Learner]
@@ -59,55 +81,57 @@ class CheckpointPair:
 
     @property
     def encoders_differ(self) -> bool:
-        """Whether they are built on different encoders, before any fine-tuning."""
+        """Whether the two are built on different encoders, before any fine-tuning."""
         return not self._in_use.is_based_on(self._candidate.base or self._candidate.encoder)
 
-    def can_keep(self) -> bool:
-        """Whether the checkpoint in use can stay. Its heat maps must lie on the patches of the project's encoder."""
-        return self.vectors.has_same_patch_grid(self._in_use) or all(
-            head.spec.head != REGIONS for head in self._in_use.heads
-        )
+    def in_use_can_stay(self) -> bool:
+        """Whether the checkpoint in use still works. Any heat maps must lie on the patches of the project's encoder."""
+        has_heat_maps = any(head.spec.head == REGIONS for head in self._in_use.heads)
+        return not has_heat_maps or self.vectors.has_same_patch_grid(self._in_use)
 
     def has_other_classes(self) -> bool:
+        """Whether any of today's tasks has classes of which the checkpoint in use knows none."""
         return any(_shares_no_class(self._in_use, learner.task) for learner in self.learners)
 
-    def contests(self) -> Iterator[Contest]:
-        """Yields a contest for each source with validation rows.
+    def results(self) -> Iterator[PairedResult]:
+        """Yields a result for each source with enough validation rows for an interval.
 
-        Where those are few and the encoders differ, it also yields one between the encoders, by cross-validation.
+        Where those rows are few and the encoders differ, it also yields one between the encoders, by cross-validation.
         """
-        is_tuned = self._in_use.base or self._candidate.base
+        is_either_tuned = self._in_use.base or self._candidate.base
         for learner, task_in_use in self._shared_tasks:
-            yield from self._on_validation(learner.task, task_in_use)
-            if self.encoders_differ and not is_tuned and _needs_folds(learner):
-                yield from self._between_encoders(learner)
+            yield from self._results_on_validation(learner.task, task_in_use)
+            if self.encoders_differ and not is_either_tuned and _needs_cross_validation(learner):
+                yield from self._results_between_encoders(learner)
 
-    def wins_on_all_rows(self, aspects: Collection[str]) -> Iterator[Contest]:
-        """Yields the contests that the candidate clearly wins on the training and validation rows of small tasks.
+    def wins_on_all_rows(self, aspects: Collection[str]) -> Iterator[PairedResult]:
+        """Yields the candidate's clear wins on the training and validation rows of these aspects' small tasks.
 
         For each row, a linear head that has not seen it stands in for the candidate. The checkpoint in use may have
-        been trained on the row, which can only flatter it. So a win is sound, and any other outcome says nothing.
+        been trained on the row, which can only flatter it. So a win is sound, and any other result says nothing.
         """
         for learner, task_in_use in self._shared_tasks:
-            if learner.task.aspect not in aspects or not _needs_folds(learner):
+            if learner.task.aspect not in aspects or not _needs_cross_validation(learner):
                 continue
             rows = _all_but_test(learner.task)
-            before = self._predict(self._in_use, task_in_use, rows)
-            after = _out_of_fold(learner, rows)
+            in_use_outputs = self._predict(self._in_use, task_in_use, rows)
+            candidate_outputs = _out_of_fold_outputs(learner, rows)
             for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
-                yield from (contest for contest in _contest(eval_set, before, after) if contest.sign > 0)
+                result = _paired_result(eval_set, in_use_outputs, candidate_outputs)
+                if result and result.sign > 0:
+                    yield result
 
     def reversed_aspects(self) -> Iterator[str]:
         """Yields the aspects for which the two order the labelled images in opposite ways."""
         for learner, task_in_use in self._shared_tasks:
             task = learner.task
-            rows = _all_but_test(task)[:_ROWS_FOR_DIRECTION]  # rows are in the order of hashes, so this is a sample
-            if task.head != SCORE or len(rows) < _FEWEST_FOR_DIRECTION:
+            rows = _all_but_test(task)[:_MAX_ROWS_FOR_CORRELATION]  # rows are ordered by hash, so this is a sample
+            if task.head != SCORE or len(rows) < _MIN_ROWS_FOR_CORRELATION:
                 continue
             entries = task.entries_of(rows)
-            before = self._predict(self._in_use, task_in_use, rows)[entries, 0, 0]
-            after = self._predict(self._candidate, task, rows)[entries, 0, 0]
-            if rank_correlation(before, after) < _OPPOSITE:
+            in_use_scores = self._predict(self._in_use, task_in_use, rows)[entries, 0, 0]
+            candidate_scores = self._predict(self._candidate, task, rows)[entries, 0, 0]
+            if rank_correlation(in_use_scores, candidate_scores) < _MAX_OPPOSITE_CORRELATION:
                 yield task.aspect
 
     @cached_property
@@ -120,11 +144,13 @@ class CheckpointPair:
 
     @cached_property
     def _shared_tasks(self) -> list[tuple[Learner, Task]]:
-        """The learners that both checkpoints can answer, each with its task as the one in use names it."""
+        """The learner of each task that both can be measured on, with that task under its name in the one in use."""
         shared = []
         for learner in self.learners:
             task = learner.task
-            if not self._candidate.head(task.aspect, task.head) or (task.head == REGIONS and not self.can_keep()):
+            if not self._candidate.head(task.aspect, task.head):
+                continue
+            if task.head == REGIONS and not self.in_use_can_stay():
                 continue
             aspect = self._aspect_in_use(task)
             if aspect is None:
@@ -135,47 +161,56 @@ class CheckpointPair:
         return shared
 
     def _aspect_in_use(self, task: Task) -> str | None:
-        """Returns the task's aspect, or the one that it was renamed from. None if the checkpoint in use has neither."""
+        """Returns the task's aspect, or the one that it was renamed from. None if the checkpoint in use has neither.
+
+        An aspect counts as renamed if exactly one with such a head has gone, and it was learned from the same file.
+        """
         if self._in_use.head(task.aspect, task.head):
             return task.aspect
         aspects_gone = set(self._in_use.aspects) - set(self._candidate.aspects)
-        renamed = [aspect for aspect in aspects_gone if self._in_use.head(aspect, task.head)]
-        sources_then = {entry.get("path") for entry in self._in_use.lineage.get("feedback", ())}
-        has_same_sources = any(source.name in sources_then for source in task.sources)
-        return renamed[0] if len(renamed) == 1 and has_same_sources else None
+        former_names = [aspect for aspect in aspects_gone if self._in_use.head(aspect, task.head)]
+        earlier_files = {entry.get("path") for entry in self._in_use.lineage.get("feedback", ())}
+        shares_a_file = any(source.name in earlier_files for source in task.sources)
+        return former_names[0] if len(former_names) == 1 and shares_a_file else None
 
-    def _on_validation(self, task: Task, task_in_use: Task) -> Iterator[Contest]:
+    def _results_on_validation(self, task: Task, task_in_use: Task) -> Iterator[PairedResult]:
+        """Yields a result for each source, on those of its validation rows that favour neither checkpoint."""
         rows = task.rows_of(VAL)
         if not len(rows):
             return
-        before = self._predict(self._in_use, task_in_use, rows)
-        after = self._predict(self._candidate, task, rows)
-        is_fair = self._is_fair(task)
+        in_use_outputs = self._predict(self._in_use, task_in_use, rows)
+        candidate_outputs = self._predict(self._candidate, task, rows)
+        is_fair = self._fair_rows(task)
         for eval_set in held_out_sets(task, VAL, _RESAMPLES, these_prompts=True):
-            if is_fair[eval_set.rows].any():
-                yield from _contest(eval_set.subset(is_fair[eval_set.rows]), before, after)
+            kept = is_fair[eval_set.rows]
+            if kept.any() and (result := _paired_result(eval_set.subset(kept), in_use_outputs, candidate_outputs)):
+                yield result
 
-    def _is_fair(self, task: Task) -> np.ndarray:
-        """[rows]: False where only one of the two saw a row's images, or the one in use saw a version of them."""
-        seen_before = training_keys_of(self.in_use.folder)
-        seen_now = training_keys_of(self.candidate.folder)
-        if seen_before is None or seen_now is None:
+    def _fair_rows(self, task: Task) -> np.ndarray:
+        """Returns [rows]: False where only one was trained on the row's images, or the one in use on a version."""
+        in_use_keys = training_keys_of(self.in_use.folder)
+        candidate_keys = training_keys_of(self.candidate.folder)
+        if in_use_keys is None or candidate_keys is None:
             return np.ones(len(task.source), bool)
-        return ~seen_before.leaked_rows(task, seen_now) & (seen_before.has_rows(task) == seen_now.has_rows(task))
+        both_or_neither_saw_it = in_use_keys.has_rows(task) == candidate_keys.has_rows(task)
+        return both_or_neither_saw_it & ~in_use_keys.leaked_rows(task, candidate_keys)
 
-    def _between_encoders(self, learner: Learner) -> Iterator[Contest]:
-        """Fits plain linear heads on each encoder, so that nothing else differs."""
-        task = learner.task
-        rows = _all_but_test(task)
-        outputs = []
-        for checkpoint in (self._in_use, self._candidate):
-            # A learner projects all of its task's images, also those of rows that it never looks at.
-            embeddings = self._embeddings(checkpoint, task, np.arange(len(task.source)))
-            prompts = any(head.spec.prompts for head in checkpoint.heads)
-            plain = replace(learner, embeddings=embeddings, prompts=prompts, flip=False, imported=None, scratch=None)
-            outputs.append(_out_of_fold(plain, rows))
+    def _results_between_encoders(self, learner: Learner) -> Iterator[PairedResult]:
+        """Yields a result for each source, from plain linear heads on each encoder, so that nothing else differs."""
+        rows = _all_but_test(learner.task)
+        in_use_outputs = _out_of_fold_outputs(self._plain_learner(self._in_use, learner), rows)
+        candidate_outputs = _out_of_fold_outputs(self._plain_learner(self._candidate, learner), rows)
         for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
-            yield from (contest._replace(of_encoders=True) for contest in _contest(eval_set, *outputs))
+            if result := _paired_result(eval_set, in_use_outputs, candidate_outputs):
+                yield result._replace(compares_encoders=True)
+
+    def _plain_learner(self, checkpoint: Checkpoint, learner: Learner) -> Learner:
+        """Returns the learner on a checkpoint's encoder, without mirrored images or an imported head."""
+        # A learner projects all of its task's images, also those of rows that it never looks at.
+        all_rows = np.arange(len(learner.task.source))
+        embeddings = self._embeddings(checkpoint, learner.task, all_rows)
+        reads_prompts = any(head.spec.prompts for head in checkpoint.heads)
+        return replace(learner, embeddings=embeddings, prompts=reads_prompts, flip=False, imported=None, scratch=None)
 
     def _predict(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> np.ndarray:
         outputs = checkpoint.predict(task, self._embeddings(checkpoint, task, rows), rows)
@@ -189,13 +224,13 @@ class CheckpointPair:
 
 
 def _shares_no_class(checkpoint: Checkpoint, task: Task) -> bool:
-    """Once the classes are renamed, every answer of the earlier checkpoint would count as wrong."""
+    """Whether the task's classes were all renamed, so that every answer of the checkpoint would count as wrong."""
     head = checkpoint.head(task.aspect, task.head)
     return bool(head and task.classes and set(task.classes).isdisjoint(head.spec.classes))
 
 
-def _needs_folds(learner: Learner) -> bool:
-    """Whether the task's validation rows are too few to speak for themselves, and it can be cross-validated."""
+def _needs_cross_validation(learner: Learner) -> bool:
+    """Whether the task's validation rows are too few to be relied on, and it can be cross-validated."""
     if learner.task.head == REGIONS or learner.task.is_large:
         return False
     return len(learner.folds.numbers) > 1 and not is_split_large_enough(learner.folds, VAL)
@@ -205,29 +240,31 @@ def _all_but_test(task: Task) -> np.ndarray:
     return np.union1d(task.train, task.rows_of(VAL))
 
 
-def _out_of_fold(learner: Learner, rows: np.ndarray) -> np.ndarray:
-    """[entries, slots of one image, outputs]: for the rows, each from a linear head that saw nothing of its fold."""
-    heads = with_shared_bias(learner.fold_fits) if learner.task.head == SCORE else learner.fold_fits
-    return learner.predict_across_folds(heads, rows)
+def _out_of_fold_outputs(learner: Learner, rows: np.ndarray) -> np.ndarray:
+    """Returns [entries, slots, outputs], filled in for each of the rows by a linear head that never saw its fold."""
+    fits = with_shared_bias(learner.fold_fits) if learner.task.head == SCORE else learner.fold_fits
+    return learner.predict_across_folds(fits, rows)
 
 
-def _contest(eval_set: EvaluationSet, before: np.ndarray, after: np.ndarray) -> Iterator[Contest]:
-    """Yields nothing where the rows are too few for an interval."""
-    lead = eval_set.lead([before], [after])
+def _paired_result(
+    eval_set: EvaluationSet, in_use_outputs: np.ndarray, candidate_outputs: np.ndarray
+) -> PairedResult | None:
+    """Measures both outputs on one source's held-out judgements. None if those are too few for an interval."""
+    lead = eval_set.lead([in_use_outputs], [candidate_outputs])
     if lead.low is None or lead.high is None:
-        return
+        return None
     sign = 0
     if lead.low > 0:
         sign = 1
     elif lead.high < 0:
         sign = -1
-    yield Contest(
+    return PairedResult(
         aspect=eval_set.task.aspect,
         source=eval_set.task.sources[eval_set.source].name,
         metric=eval_set.headline_metric,
-        candidate_value=eval_set.headline_value([after]),
-        in_use_value=eval_set.headline_value([before]),
+        candidate_value=eval_set.headline_value([candidate_outputs]),
+        in_use_value=eval_set.headline_value([in_use_outputs]),
         sign=sign,
-        images=eval_set.image_count,
-        by_folds=eval_set.split == CV,
+        image_count=eval_set.image_count,
+        is_cross_validated=eval_set.split == CV,
     )

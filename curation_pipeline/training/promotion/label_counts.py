@@ -1,4 +1,8 @@
-"""What has become of the labels that a checkpoint was trained with: still there, taken back, or missing."""
+"""What has become of the labels that a checkpoint was trained with: still there, taken back, or missing.
+
+An answer is *taken back* when the user withdraws it in the app, which keeps a count. Labels that are gone in any other
+way are *missing*, which may be an accident.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,14 +20,14 @@ from curation_pipeline.core.store.history import LabelCounts, SourceLabelCounts
 from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 
-# Losing fewer labels than this, as a share and as a number, is ordinary editing.
-_ORDINARY_SHARE = 0.2
-_FEWEST_MISSING = 5
+# Losing a smaller share of the labels than this, or a smaller number, is ordinary editing.
+_MAX_ORDINARY_SHARE = 0.2
+_MIN_LABELS_IN_A_SHORTFALL = 5
 _SETTINGS_THAT_CHOOSE_ROWS = {"aspect", "kind", "where", "rater_columns"}
 
 
 class Shortfall(NamedTuple):
-    """A source that has lost many labels of one aspect, which were not taken back."""
+    """A source of feedback that `had` so many labels for an aspect, of which many are now `missing`."""
 
     source: str
     aspect: str
@@ -33,17 +37,29 @@ class Shortfall(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelChanges:
+    """How today's labels fall short of those that a checkpoint was trained with.
+
+    Attributes:
+        shortfalls: Where many labels are missing.
+        taken_back_aspects: The aspects of which the user has taken back many answers.
+    """
+
     shortfalls: Sequence[Shortfall] = ()
-    taken_back_aspects: frozenset[str] = frozenset()  # those of which many answers were taken back
+    taken_back_aspects: frozenset[str] = frozenset()
 
 
 def count_labels(
     table_file: Path, feedback: Sequence[FeedbackSettings], config: ProjectConfig, taken_back: Mapping[str, int]
 ) -> LabelCounts:
-    """Counts the labels in a stored `judgements` table, which was read from the entries `feedback`.
+    """Counts the labels of each source and aspect in a stored table `judgements`.
 
     Labels that a review or a setting has set aside count, since that was meant. Those whose images are gone do not.
-    `taken_back` has the app's count for each file of answers.
+
+    Args:
+        table_file: The table.
+        feedback: The project file's entries that it was read from.
+        config: The project's settings, which say where the app keeps its answers.
+        taken_back: For each of the app's files, how many answers have ever been taken back.
     """
     table = read_table(table_file, ["source", "aspect", "status"])
     present = table.filter(pc.field("status").isin([OK, SET_ASIDE]))
@@ -52,45 +68,50 @@ def count_labels(
     for source in dict.fromkeys(entry.source for entry in feedback):
         by_aspect = {row["aspect"]: row["count_all"] for row in counts if row["source"] == source}
         path = config.resolve(source)
-        if path.parent == config.resolve(config.answers):
+        is_from_app = path.parent == config.resolve(config.answers)
+        if is_from_app:
             sources[path.name] = SourceLabelCounts(by_aspect=by_aspect, from_app=True)
-            continue
-        entries = [entry for entry in feedback if entry.source == source]
-        settings = [entry.model_dump(include=_SETTINGS_THAT_CHOOSE_ROWS) for entry in entries]
-        sources[source] = SourceLabelCounts(by_aspect=by_aspect, selection=json_digest(settings)[:16])
+        else:
+            entries = [entry for entry in feedback if entry.source == source]
+            row_choices = [entry.model_dump(include=_SETTINGS_THAT_CHOOSE_ROWS) for entry in entries]
+            sources[source] = SourceLabelCounts(by_aspect=by_aspect, selection=json_digest(row_choices)[:16])
     return LabelCounts(sources=sources, taken_back=dict(taken_back))
 
 
 def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> LabelCounts | None:
-    """Counts them for a checkpoint of a history of format 1. None once its `judgements` table has been cleaned away."""
+    """Counts the labels that the checkpoint in this folder was trained with, for a history that did not store them.
+
+    Returns None once the table `judgements` of that time has been cleaned away.
+    """
     table_file = find_training_judgements(checkpoint)
     if table_file is None:
         return None
     entries = read_manifest(checkpoint)["lineage"]["feedback"]
     feedback = [FeedbackSettings.model_construct(**entry) for entry in entries]
-    return count_labels(table_file, feedback, config, {})
+    return count_labels(table_file, feedback, config, taken_back={})
 
 
 def label_changes(then: LabelCounts | None, now: LabelCounts) -> LabelChanges:
-    """Sets the labels that a checkpoint was trained with, if they are known, against today's."""
+    """Returns where many labels have gone missing, or were taken back, between two counts. `then` may be unknown."""
     if then is None:
         return LabelChanges()
     shortfalls = []
     had_by_aspect = Counter[str]()
     taken_back_by_aspect = Counter[str]()
-    for name, earlier in then.sources.items():
-        current = now.sources.get(name)
-        if not earlier.from_app and (current is None or current.selection != earlier.selection):
+    for source, earlier in then.sources.items():
+        current = now.sources.get(source)
+        is_read_as_before = current is not None and current.selection == earlier.selection
+        if not earlier.from_app and not is_read_as_before:
             continue  # the project file was changed to leave those labels out
-        taken_back = max(now.taken_back.get(name, 0) - then.taken_back.get(name, 0), 0)
+        taken_back = max(now.taken_back.get(source, 0) - then.taken_back.get(source, 0), 0)
         for aspect, had in earlier.by_aspect.items():
             had_by_aspect[aspect] += had
             taken_back_by_aspect[aspect] += taken_back
-            left = current.by_aspect.get(aspect, 0) if current else 0
-            missing = had - left - taken_back
-            if missing >= _FEWEST_MISSING and missing > _ORDINARY_SHARE * had:
-                shortfalls.append(Shortfall(name, aspect, had, missing))
+            remaining = current.by_aspect.get(aspect, 0) if current else 0
+            missing = had - remaining - taken_back
+            if missing >= _MIN_LABELS_IN_A_SHORTFALL and missing > _MAX_ORDINARY_SHARE * had:
+                shortfalls.append(Shortfall(source, aspect, had, missing))
     taken_back_aspects = frozenset(
-        aspect for aspect, had in had_by_aspect.items() if taken_back_by_aspect[aspect] > _ORDINARY_SHARE * had
+        aspect for aspect, had in had_by_aspect.items() if taken_back_by_aspect[aspect] > _MAX_ORDINARY_SHARE * had
     )
     return LabelChanges(shortfalls, taken_back_aspects)

@@ -1,4 +1,7 @@
-"""A decision on a candidate in sentences, for the history, the check and the report."""
+"""Every sentence about a decision on a candidate, for the history, the check, the report and errors.
+
+In all of them, "it" is the candidate: the checkpoint that was just trained.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,98 +12,128 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.training.promotion.decision import Decision, LostSkill, Outcome
 from curation_pipeline.training.promotion.label_counts import Shortfall
 
-if TYPE_CHECKING:
-    from curation_pipeline.training.promotion.checkpoint_pair import Contest
+if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
+    from curation_pipeline.training.promotion.checkpoint_pair import PairedResult
 
-_LARGE_GAP = 0.1  # between two figures
-_VERDICTS = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}
+_FIXED_REASONS = {
+    Outcome.FIRST: "There was no checkpoint to compare it with.",
+    Outcome.IN_USE_IS_LOST: "The checkpoint in use was missing or damaged, so it was not compared.",
+    Outcome.OTHER_CLASSES: "The classes have other names, so it was not compared.",
+    Outcome.PINNED: PINNED_REASON,
+    Outcome.ROLLED_BACK: ROLLED_BACK_REASON,
+}
+_WORDS_FOR_SIGN = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}
+_LARGE_GAP = 0.1  # between two figures: too large to be called "no clear difference", however wide its interval
 
 
 def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> str:
-    """Returns why the candidate is used or held back."""
-    if in_use is None:
-        return "There was no checkpoint to compare it with."
+    """Returns why the candidate is used or held back. `in_use` is the checkpoint that it was set against, if any."""
+    if decision.outcome in _FIXED_REASONS:
+        return _FIXED_REASONS[decision.outcome]
+    assert in_use is not None, "every other outcome has a checkpoint in use"
     match decision.outcome:
-        case Outcome.PINNED:
-            return PINNED_REASON
-        case Outcome.ROLLED_BACK:
-            return ROLLED_BACK_REASON
         case Outcome.LIKE_ROLLED_BACK:
-            return f"It has no labels or training settings beyond those of {decision.detail}, which was rolled back."
-        case Outcome.OTHER_CLASSES:
-            return "The classes have other names, so it was not compared."
+            version = decision.rolled_back_version
+            return f"It has no labels or training settings beyond those of {version}, which was rolled back."
         case Outcome.ENCODER_GONE:
-            return f"The encoder changed, and the earlier one could not be run to compare them. {decision.detail}"
+            return (
+                f"The encoder changed, and the earlier one could not be run to compare them. {decision.encoder_error}"
+            )
         case Outcome.OTHER_PATCHES:
-            comparison = _comparison(decision.contests, in_use, candidate)
+            comparison = _comparison_sentence(decision.results, in_use, candidate)
             return f"The earlier checkpoint cannot stay, since its heat maps do not fit this encoder. {comparison}"
         case Outcome.SUSPECT:
-            signs = [missing_labels(decision.shortfalls), _no_better_than_chance(decision.lost_skills)]
+            signs = [missing_labels(decision.shortfalls), _lost_skills_sentence(decision.lost_skills)]
             return " ".join(filter(None, signs))
         case Outcome.REVERSED:
-            return f"{_opposite_order(decision)}, and is behind on validation: {_figures(decision.contests[0])}."
+            return f"{_opposite_order(decision)}, and is behind on validation: {_both_figures(decision.results[0])}."
         case Outcome.NOT_WORSE if decision.reversed_aspects:
             return (
-                f"{_comparison(decision.contests, in_use, candidate)} {_opposite_order(decision)}. If the labels were "
-                "turned round by mistake, restore them, or run 'curation rollback'."
+                f"{_comparison_sentence(decision.results, in_use, candidate)} {_opposite_order(decision)}. If the "
+                "labels were turned round by mistake, restore them, or run 'curation rollback'."
             )
         case _:
-            return _comparison(decision.contests, in_use, candidate)
+            return _comparison_sentence(decision.results, in_use, candidate)
 
 
-def change_made(reason: str, in_use: Output, candidate: Output) -> str:
-    """Returns how a promoted candidate differs from the checkpoint that it replaces."""
-    rows_before = in_use.metadata["training_rows"]
+def change_made(reason: str, replaced: Output | None, candidate: Output, *, is_first_ever: bool) -> str:
+    """Returns how a promoted candidate differs from the checkpoint that it `replaced`, and the `reason` for it."""
+    if replaced is None:
+        return "This is the project's first checkpoint." if is_first_ever else reason
     rows = candidate.metadata["training_rows"]
+    rows_before = replaced.metadata["training_rows"]
     earlier = "as that one did" if rows == rows_before else f"and that one from {rows_before:,}"
-    return f"This checkpoint replaces {in_use.version}. It learned from {rows:,} judgements, {earlier}. {reason}"
+    return f"This checkpoint replaces {replaced.version}. It learned from {rows:,} judgements, {earlier}. {reason}"
 
 
 def missing_labels(shortfalls: Sequence[Shortfall]) -> str:
-    """Returns an empty text if there are none."""
+    """Says how many labels are missing from each source. Returns an empty text if none are."""
     if not shortfalls:
         return ""
     losses = "; ".join(f"{lost.missing:,} of {lost.had:,} for {lost.aspect} in {lost.source}" for lost in shortfalls)
     return f"Labels or their images are missing: {losses}. If that was an accident, restore them and run again."
 
 
+def lost_checkpoint_message(lost_version: str | None, candidate: Output | None = None) -> str:
+    """Returns the error for a checkpoint in use whose files are gone. It offers the `candidate`, if there is one."""
+    problem = f"The checkpoint in use, {lost_version}, is missing or damaged."
+    if candidate is None:
+        return f"{problem} Restore it, or choose another with 'curation pin VERSION'."
+    return f"{problem} Restore it. Or use the newest one: 'curation pin {candidate.version}' and then 'curation unpin'."
+
+
+def unusable_pin_message(pinned_version: str | None) -> str:
+    """Returns the error for a pinned checkpoint whose heat maps do not fit the project's new encoder."""
+    return f"The pinned checkpoint {pinned_version} needs another encoder. Run 'curation unpin', or set 'encoder' back."
+
+
 def _opposite_order(decision: Decision) -> str:
     return f"For {' and '.join(decision.reversed_aspects)}, it orders images the opposite way to the earlier checkpoint"
 
 
-def _no_better_than_chance(lost_skills: Sequence[LostSkill]) -> str:
+def _lost_skills_sentence(lost_skills: Sequence[LostSkill]) -> str:
+    """Gives the figures of the heads that have stopped working. Returns an empty text if none has."""
+    if not lost_skills:
+        return ""
     parts = []
     for aspect, in_use, candidate in lost_skills:
-        part = f"{aspect} has too few labels to show otherwise"
         if candidate:
             figure = f"{candidate['metric']} {candidate['value']:z.3f}"
             part = f"{aspect} has {figure}, where chance gives {candidate['chance']:z.3f}"
+        else:
+            part = f"{aspect} has too few labels to show that it is"
         if in_use:
             part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:z.3f}"
         parts.append(part)
-    return f"The new one is not shown to be better than chance: {'; '.join(parts)}." if parts else ""
+    return f"The new one is not shown to be better than chance: {'; '.join(parts)}."
 
 
-def _comparison(contests: Sequence["Contest"], in_use: Output, candidate: Output) -> str:
-    """Tells of the losses if there are any, or else of the clearest and largest contest."""
-    if not contests:
+def _comparison_sentence(results: Sequence["PairedResult"], in_use: Output, candidate: Output) -> str:
+    """Tells of the candidate's clear losses if it has any, or else of its clearest result on the most images."""
+    if not results:
         return "There are too few validation labels to compare the two."
-    losses = [contest for contest in contests if contest.sign < 0]
-    leading = max(losses or contests, key=lambda contest: (contest.sign, contest.images))
-    shown = [loss for loss in losses if loss.by_folds == leading.by_folds] or [leading]
-    where = "in cross-validation" if leading.by_folds else "on validation"
-    sentence = f"{_VERDICTS[leading.sign]} {where}: {'; '.join(map(_figures, shown))}."
-    if leading.sign == 0 and abs(leading.lead) > _LARGE_GAP:
-        sentence = f"there are too few labels {where} to be sure which is better: {_figures(leading)}."
+    losses = [result for result in results if result.sign < 0]
+    main = max(losses or results, key=lambda result: (result.sign, result.image_count))
+    where = "in cross-validation" if main.is_cross_validated else "on validation"
+    if main.sign == 0 and abs(main.lead) > _LARGE_GAP:
+        text = f"there are too few labels {where} to be sure which is better: {_both_figures(main)}."
+    else:
+        shown = [loss for loss in losses if loss.is_cross_validated == main.is_cross_validated] or [main]
+        text = f"{_WORDS_FOR_SIGN[main.sign]} {where}: {'; '.join(map(_both_figures, shown))}."
+
     encoder = candidate.metadata["encoder"]
     earlier_encoder = in_use.metadata["encoder"]
     if encoder != earlier_encoder:
-        return f"With {encoder} in place of {earlier_encoder}, {sentence}"
-    return sentence[0].upper() + sentence[1:]
+        return f"With {encoder} in place of {earlier_encoder}, {text}"
+    return text[0].upper() + text[1:]
 
 
-def _figures(contest: "Contest") -> str:
-    values = (contest.candidate_value, contest.in_use_value)
-    candidate, in_use = ("undefined" if math.isnan(value) else f"{value:z.3f}" for value in values)
-    metric = f"{contest.aspect} {contest.metric} ({contest.source})"
-    return f"{metric} is {candidate} against {in_use}, on {contest.images:,} images"
+def _both_figures(result: "PairedResult") -> str:
+    """Returns the two figures, as in "quality srcc (a.csv) is 0.810 against the earlier 0.790, on 60 images"."""
+    metric = f"{result.aspect} {result.metric} ({result.source})"
+    figures = f"{_figure(result.candidate_value)} against the earlier {_figure(result.in_use_value)}"
+    return f"{metric} is {figures}, on {result.image_count:,} images"
+
+
+def _figure(value: float) -> str:
+    return "undefined" if math.isnan(value) else f"{value:z.3f}"

@@ -90,7 +90,7 @@ def test_a_killed_run_resumes(box, expected):
     )
     with background([sys.executable, "-c", script], box.root / "log.txt", cwd=box.root, env=os.environ):
         state = wait_for(lambda: next(box.root.glob("work/finetune/*/state.safetensors"), None), every=0.002)
-    assert 0 < load_state(state.parent)[0].step < 24
+    assert 0 < load_state(state.parent).progress.step < 24
     job = (state.parent / "job.json").stat().st_mtime_ns
     project = box.run("reward_checkpoint")
     assert_same(project, expected)
