@@ -42,7 +42,7 @@ class Wide(Encoder):
 
     def run_image_tower(self, normalised):
         pooled, *maps = self.image(normalised.flatten(1)).split(768, dim=1)
-        return pooled, [own[:, None, None] for own in maps]
+        return pooled, [block[:, None, None] for block in maps]
 
     def logit_scale(self):
         return 10.0

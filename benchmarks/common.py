@@ -69,7 +69,8 @@ def five_folds(rows: Rows, key: str, seed: int) -> Iterable[tuple[Rows, Rows]]:
     folds = assign_folds(np.array([row[key] for row in rows]), 5, seed)
     for fold in range(5):
         yield tuple(
-            [row for row, own in zip(rows, folds, strict=True) if (own == fold) == test] for test in (False, True)
+            [row for row, row_fold in zip(rows, folds, strict=True) if (row_fold == fold) == test]
+            for test in (False, True)
         )
 
 

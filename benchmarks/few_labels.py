@@ -47,7 +47,7 @@ def one_rater(client: Client, arm: str, truth: Truth, rng: np.random.Generator) 
             client.wait_until(lambda state, count=count: state["scored_by"].startswith(f"{count} "))
         if count in AFTER:
             values = [tile["values"] for tile in client.ask("images", limit=100_000)["tiles"]]
-            srcc = spearmanr([own["score"] for own in values], [truth[own["path"]][0] for own in values]).statistic
+            srcc = spearmanr([tile["score"] for tile in values], [truth[tile["path"]][0] for tile in values]).statistic
             figures.append((srcc, len(shown & best_tenth) / len(best_tenth)))
     return figures
 
@@ -62,7 +62,7 @@ def measure(args: argparse.Namespace, name: str) -> None:
                 client.aspect = f"{arm} {rater}"  # so that each starts with no answers
                 found[arm].append(one_rater(client, arm, truth, np.random.default_rng([args.seed, rater])))
             srcc, best = np.transpose(found[arm])
-            parts = (f"{count}: {common.summary(own)}" for count, own in zip(AFTER, srcc, strict=True))
+            parts = (f"{count}: {common.summary(draws)}" for count, draws in zip(AFTER, srcc, strict=True))
             print(f"{name}, {arm}: SRCC after {', '.join(parts)}; best tenth shown {best[-1].mean():.2f}", flush=True)
 
 

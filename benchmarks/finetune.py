@@ -41,7 +41,9 @@ def compare(
     for fold in range(len(folds)):
         splits = itertools.chain(["test", "val"], itertools.repeat("train"))
         turned = zip(folds[fold:] + folds[:fold], splits, strict=False)
-        feedback = [({"kind": "rating"}, [row | {"split": split} for own, split in turned for row in own])]
+        feedback = [
+            ({"kind": "rating"}, [row | {"split": split} for rows_of_split, split in turned for row in rows_of_split])
+        ]
         file = common.make_project(args, f"finetune-{part}", feedback, evaluation={"compare": False}, **settings).file
         for arm, changes in (FROZEN | dict(arms)).items():
             outputs = run_stages(load_config(file, changes), UP_TO_EVALUATION)

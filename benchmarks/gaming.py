@@ -51,7 +51,7 @@ def cost(args: argparse.Namespace) -> None:
         project = trained(args, train, test)
         scores = from_cache(project, load_reward(project.checkpoint()), test)
         for name in ("plain", "cautious"):
-            groups = by_prompt([row | {"score": own} for row, own in zip(test, scores[name], strict=True)])
+            groups = by_prompt([row | {"score": score} for row, score in zip(test, scores[name], strict=True)])
             picked = [max(group, key=lambda row: row["score"])["rating"] for group in groups]
             found.setdefault(f"{name} SRCC", []).append(spearmanr(scores[name], [row["rating"] for row in test])[0])
             found.setdefault(f"{name} best of N, the pick's mean rating", []).append(np.mean(picked))
@@ -91,7 +91,7 @@ def ascent(args: argparse.Namespace) -> None:
     start = torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2) / 255
 
     def assessed(pixels: torch.Tensor) -> np.ndarray:
-        files = [Image.fromarray(own) for own in (255 * pixels).round().byte().permute(0, 2, 3, 1).numpy()]
+        files = [Image.fromarray(image) for image in (255 * pixels).round().byte().permute(0, 2, 3, 1).numpy()]
         return np.array(reward.assess(files, prompts)[reward.aspects[0]])
 
     before, gains = assessed(start), {}

@@ -67,7 +67,7 @@ def faults(rng: np.random.Generator, pages: list[Path]) -> dict[tuple[str, str],
 def plant(data: Path, folder: Path, seed: int) -> tuple[dict[str, tuple[str, str]], list[str]]:
     """Returns each planted file's fault, and the sound files. The original of a copy is neither."""
     rng, planted = np.random.default_rng(seed), {}
-    photos, pages = (list(rng.permutation(sorted((data / own / "images").iterdir()))) for own in ("oasis", "calista"))
+    photos, pages = (list(rng.permutation(sorted((data / name / "images").iterdir()))) for name in ("oasis", "calista"))
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for (issue, manner), fault in faults(rng, pages).items():
@@ -87,7 +87,7 @@ def cleanvision(folder: Path) -> dict[str, list[str]]:
     lab.find_issues(n_jobs=1, verbose=False)
     return {
         os.path.basename(path): [
-            own for own, names in IN_CLEANVISION.items() if any(row[f"is_{n}_issue"] for n in names)
+            issue for issue, names in IN_CLEANVISION.items() if any(row[f"is_{n}_issue"] for n in names)
         ]
         for path, row in lab.issues.iterrows()
     }
@@ -112,8 +112,8 @@ def main() -> None:
         print(f"  {np.mean([bool(found[name]) for name in planted]):.3f} of them marked with any issue")
         print(f"  {len(marked)} of {len(sound)} sound photographs marked: {marked}")
         for fault in dict.fromkeys(planted.values()):
-            own = [hit for name, hit in hits.items() if planted[name] == fault]
-            print(f"  {fault[0]}, {fault[1]}: {sum(own)} of {len(own)}")
+            hits_of_fault = [hit for name, hit in hits.items() if planted[name] == fault]
+            print(f"  {fault[0]}, {fault[1]}: {sum(hits_of_fault)} of {len(hits_of_fault)}")
     checking, embedding = seconds["image_issues"], seconds["image_embeddings"]
     print(f"An image: {1000 * checking:.1f} ms, {checking / embedding:.3f} of the {1000 * embedding:.0f} ms to embed")
 

@@ -134,7 +134,7 @@ def raters(args: argparse.Namespace) -> Figures:
         for row in rows:
             sittings[row["rater"]].append(row)
         role, values = ("winner", ["a", "b"]) if data == "calista" else ("rating", list(range(1, 8)))
-        full = [own for own in sittings.values() if len(own) >= 25]
+        full = [votes for votes in sittings.values() if len(votes) >= 25]
         for number in range(len(sittings) // 10):
             habit = ("random", "left")[number % 2]
             rows += [
@@ -144,12 +144,12 @@ def raters(args: argparse.Namespace) -> Figures:
             ]
         table = studies.run(args, data, rows, **QUICK, train={"data": "all"}).table("raters").to_pylist()
         for habit in ("random", "left"):
-            own = [row for row in table if row["rater"] in sittings or row["rater"].startswith(habit)]
-            planted = [row["rater"] not in sittings for row in own]
-            yield f"{data}, {habit}: AUC", roc_auc_score(planted, [row["mistake_share"] or 0 for row in own])
+            compared = [row for row in table if row["rater"] in sittings or row["rater"].startswith(habit)]
+            planted = [row["rater"] not in sittings for row in compared]
+            yield f"{data}, {habit}: AUC", roc_auc_score(planted, [row["mistake_share"] or 0 for row in compared])
             yield (
                 f"{data}, {habit}: marked",
-                np.mean([row["unreliable"] for row in own if row["rater"] not in sittings]),
+                np.mean([row["unreliable"] for row in compared if row["rater"] not in sittings]),
             )
 
 

@@ -80,14 +80,14 @@ def reruns(folder: Path, count: int, encoder: str | None) -> None:
 def memory(folder: Path) -> None:
     peaks, encoder = [], synthetic.tiny_encoder(folder / "encoder")
     for count in (10_000, 100_000):
-        synthetic.write_project(own := folder / str(count), range(1000), images=["*.tar"], encoder=encoder)
+        synthetic.write_project(project := folder / str(count), range(1000), images=["*.tar"], encoder=encoder)
         for start in range(0, count, 5000):
-            with tarfile.open(own / f"{start:06}.tar", "w") as archive:
+            with tarfile.open(project / f"{start:06}.tar", "w") as archive:
                 for number in range(start, start + 5000):
                     info, data = tarfile.TarInfo(f"{number}.jpg"), synthetic.small_image(number)
                     info.size = len(data)
                     archive.addfile(info, io.BytesIO(data))
-        peaks.append(run(own)[1])
+        peaks.append(run(project)[1])
     print(
         f"peak memory of the whole graph: {peaks[0]:,.0f} MB at 10,000 streamed images, "
         f"{peaks[1]:,.0f} MB at 100,000, {peaks[1] / peaks[0]:.2f} times"

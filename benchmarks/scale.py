@@ -54,8 +54,8 @@ def generate(folder: Path, count: int) -> None:
     width, factors = ENCODER.pooled_dim + ENCODER.mid_dim, torch.randn(count, FACTORS)
     mixing, noise = torch.randn(FACTORS, width) / FACTORS**0.5, torch.randn(SHARD, width)
     for start in range(0, count, SHARD):
-        own = factors[start : start + SHARD]
-        vectors = torch.addmm(noise[: len(own)].roll(start // SHARD, 1), own, mixing).half()
+        shard_factors = factors[start : start + SHARD]
+        vectors = torch.addmm(noise[: len(shard_factors)].roll(start // SHARD, 1), shard_factors, mixing).half()
         for view, part in zip((POOLED, MID), vectors.split([ENCODER.pooled_dim, ENCODER.mid_dim], 1), strict=True):
             embeddings.space(View(view)).add(pack_ids(ids[start : start + SHARD]), part.contiguous().numpy())
     ratings = factors[:, :9].sum(1).numpy() / 3 + rng.normal(0, 0.3, count)

@@ -56,7 +56,10 @@ def prepared(args: argparse.Namespace, **settings: str) -> tuple[Path, list[Samp
 def rate(args: argparse.Namespace) -> None:
     checkpoint, samples = prepared(args)
     reward, seconds = load_reward(checkpoint), np.zeros((ROUNDS, 2))
-    ways = (lambda own: reward.score(*zip(*own, strict=True), cautious=True), lambda own: ask(port, own))
+    ways = (
+        lambda requests: reward.score(*zip(*requests, strict=True), cautious=True),
+        lambda requests: ask(port, requests),
+    )
     with server(checkpoint) as (port, _):
         for way in ways:
             way(samples[:CLIENTS])

@@ -39,7 +39,7 @@ def mean_ratings(rows: common.Rows) -> dict[str, float]:
     given = defaultdict(list)
     for row in rows:
         given[row["image"]].append(row["rating"])
-    return {image: float(np.mean(own)) for image, own in given.items()}
+    return {image: float(np.mean(ratings)) for image, ratings in given.items()}
 
 
 def bradley_terry(votes: common.Rows) -> dict[str, float]:

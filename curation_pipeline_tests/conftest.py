@@ -1,4 +1,5 @@
 import os
+import pickle
 
 # Before any import reads them. Nothing in the tests may reach beyond this machine.
 os.environ.update(
@@ -17,6 +18,7 @@ for name in ("CURATION_PROJECT", "DAGSTER_HOME", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from curation_pipeline.core.registry import REGISTERED_PLUGINS
@@ -54,10 +56,22 @@ def _forget_plugins():
     REGISTERED_PLUGINS.clear()
 
 
+def _once_for_all_workers(tmp_path_factory, name, build):
+    """Returns `build(folder)`. Of pytest-xdist's worker processes, only the first that asks calls it."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    result_file = shared / f"{name}.pickle"
+    with FileLock(shared / f"{name}.lock"):
+        if not result_file.exists():
+            result_file.write_bytes(pickle.dumps(build(tmp_path_factory.mktemp(name))))
+    return pickle.loads(result_file.read_bytes())
+
+
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
     """A tiny encoder with a text tower."""
-    return encoders.transformers_clip(tmp_path_factory.mktemp("clip"))
+    return _once_for_all_workers(tmp_path_factory, "clip", encoders.transformers_clip)
 
 
 @pytest.fixture(scope="session")
@@ -83,9 +97,13 @@ def ran(tmp_path_factory, resnet):
 @pytest.fixture(scope="session")
 def mixed(tmp_path_factory, clip):
     """A finished project with every kind of feedback. Tests must not change it."""
-    box = projects.Sandbox(tmp_path_factory.mktemp("mixed") / "mixed", clip).with_images(30, unlabelled=3)
-    box.with_feedback(*projects.ALL_KINDS, wrong_every=12).set(label_next={"budget": 5}, flip=True).materialize()
-    return box
+
+    def build(folder):
+        box = projects.Sandbox(folder / "mixed", clip).with_images(30, unlabelled=3)
+        box.with_feedback(*projects.ALL_KINDS, wrong_every=12).set(label_next={"budget": 5}, flip=True).materialize()
+        return box
+
+    return _once_for_all_workers(tmp_path_factory, "mixed", build)
 
 
 @pytest.fixture(scope="session")

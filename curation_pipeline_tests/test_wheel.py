@@ -12,6 +12,8 @@ import pytest
 from curation_pipeline import Project
 from curation_pipeline_tests.support.projects import MATERIALIZE, REPOSITORY
 
+pytestmark = pytest.mark.slow
+
 
 def call(*command, cwd):
     finished = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)

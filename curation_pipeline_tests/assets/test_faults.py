@@ -8,15 +8,29 @@ import pytest
 
 from curation_pipeline.core.errors import CurationError
 from curation_pipeline.encoders import shard_writer
+from curation_pipeline_tests.support.projects import Sandbox
+
+pytestmark = pytest.mark.slow
 
 TABLES = ("sample_losses", "hard_subset", "image_scores")
+SETTINGS = {"evaluation": {"compare": False, "bootstrap": 0}, "train": {"data": "all"}}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, resnet):
+    """The project `rated`, after a run that nothing disturbed."""
+    box = Sandbox(tmp_path_factory.mktemp("unbroken") / "pets", resnet).with_images(15).with_feedback("rating")
+    return box.set(**SETTINGS).run("image_scores")
 
 
 @pytest.mark.parametrize("failing_write", [1, 9, 12, 30, 62, 75])
-def test_after_a_full_disk_at_any_write_the_next_run_gives_an_unbroken_runs_results(rated, monkeypatch, failing_write):
+def test_after_a_full_disk_at_any_write_the_next_run_gives_an_unbroken_runs_results(
+    rated, unbroken, monkeypatch, failing_write
+):
     monkeypatch.setattr(shard_writer, "SHARD_SECONDS", 0)
-    rated.set(evaluation={"compare": False, "bootstrap": 0}, train={"data": "all"})
-    unbroken, writes, fsync = rated.run("image_scores", workdir="unbroken"), itertools.count(1), os.fsync
+    rated.set(**SETTINGS)
+    writes = itertools.count(1)
+    fsync = os.fsync
 
     def full(descriptor):
         if next(writes) >= failing_write:

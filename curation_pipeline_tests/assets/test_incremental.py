@@ -8,7 +8,9 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.errors import CurationError, StoreError
 from curation_pipeline.images import decoding
 from curation_pipeline_tests.support import encoders
-from curation_pipeline_tests.support.projects import encoded, picture
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, encoded, picture
+
+pytestmark = pytest.mark.slow
 
 
 def work_done(box, **settings):
@@ -93,7 +95,7 @@ def test_status_says_what_is_stale_and_why(rated):
         return dict(line.split(None, 1) for line in rated.cli("status").stdout.splitlines())
 
     assert status()["report"] == "stale: it has not been materialized"
-    rated.with_feedback("rating", "mask").run()
+    rated.with_feedback("rating", "mask").set(**QUICK_TRAINING).run()
     assert set(status().values()) == {"up to date"}
     picture(0).convert("1").save(rated.root / "masks" / "0.png")
     rated.set(select={"topk": 3})
@@ -108,14 +110,11 @@ def test_status_says_what_is_stale_and_why(rated):
 
 def test_a_mask_aspect_scores_the_marked_share_and_is_not_scored_again_for_another_aspect(rated, clip):
     rated.set(encoder=clip)
-    project = (
-        rated.with_feedback("rating", "mask")
-        .set(evaluation={"compare": False}, train={"data": "all"})
-        .run("image_scores")
-    )
+    project = rated.with_feedback("rating", "mask").set(**QUICK_TRAINING).run("image_scores")
     shares = {row["path"]: row["score"] for row in rated.rows("image_scores") if row["aspect"] == "stain"}
     stained, clean = (
-        [share for path, share in shares.items() if path.endswith("_0.png") == own] for own in (True, False)
+        [share for path, share in shares.items() if path.endswith("_0.png") == is_stained]
+        for is_stained in (True, False)
     )
     assert min(stained) > max(clean)
     heat = load_reward(project.checkpoint()).heat_map(rated.photos / "s4_0.png")

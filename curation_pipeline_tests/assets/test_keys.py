@@ -24,6 +24,7 @@ print(json.dumps({name: code_version(asset) for name, asset in ASSETS.items()}))
 """
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_package_reaches_only_the_assets_that_import_it(tmp_path):
     package = shutil.copytree(REPOSITORY / "curation_pipeline", tmp_path / "curation_pipeline")
 
@@ -33,10 +34,10 @@ def test_an_edit_to_the_package_reaches_only_the_assets_that_import_it(tmp_path)
         return json.loads(subprocess.check_output([sys.executable, "-c", VERSIONS], cwd=tmp_path)).items()
 
     first = versions()
-    beside = [(file, "MORE = 1") for file in ("cli/results.py", "export/files.py", "orchestration/sensor.py")]
-    assert versions(*beside, ("reward/linear.py", "# A comment.")) == first
-    assert {name for name, _ in versions(("report/galleries.py", "MORE = 1")) - first} == {"report"}
-    changed = {name for name, _ in versions(("reward/linear.py", "MORE = 1")) - first}
+    beside = [(file, "MORE = 1") for file in ("cli/results.py", "export/tables.py", "orchestration/sensor.py")]
+    assert versions(*beside, ("reward/fitting/linear.py", "# A comment.")) == first
+    assert {name for name, _ in versions(("evaluation/report/galleries.py", "MORE = 1")) - first} == {"report"}
+    changed = {name for name, _ in versions(("reward/fitting/linear.py", "MORE = 1")) - first}
     assert {"sample_losses", "reward_checkpoint"} <= changed <= set(list(ASSETS)[4:])
 
 
@@ -55,12 +56,12 @@ def test_an_edit_to_the_package_reaches_only_the_assets_that_import_it(tmp_path)
 def test_no_asset_that_status_calls_fresh_does_any_work(ran, tmp_path, change):
     box = ran.copy_to(tmp_path / "pets")
     box.run()  # the copies have other file times
-    box.set(**{section: box.settings.get(section, {}) | own for section, own in change.items()})
+    box.set(**{section: box.settings.get(section, {}) | settings for section, settings in change.items()})
     status = dict(line.split(None, 1) for line in box.cli("status").stdout.splitlines())
     box.run()
     worked = {asset for asset in ASSETS if box.computed(asset)}
     assert not [asset for asset in worked if status[asset] == "up to date"]
-    assert any(own != "up to date" for own in status.values()) == ("compute" not in change)
+    assert any(state != "up to date" for state in status.values()) == ("compute" not in change)
     assert set(box.cli("status").stdout.split()) == {*ASSETS, "up", "to", "date"}
 
 
@@ -76,6 +77,7 @@ def losses(box, **settings):
     return project.metadata("sample_losses")["computed"], project.table("sample_losses")["loss"][0].as_py()
 
 
+@pytest.mark.slow
 def test_what_a_score_function_captures_is_part_of_its_key(rated):
     offsets, layer = {"all": 1.0}, torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
     layer.weight.fill_(10)
@@ -90,6 +92,7 @@ def test_what_a_score_function_captures_is_part_of_its_key(rated):
     assert losses(rated, score_function=score) == (60, 22)
 
 
+@pytest.mark.slow
 def test_a_file_that_a_score_file_imports_is_part_of_its_key(rated):
     (rated.root / "loss.py").write_text(
         "import level_of_loss\n\ndef score_fn(model, samples, images, device):\n"
@@ -100,6 +103,7 @@ def test_a_file_that_a_score_file_imports_is_part_of_its_key(rated):
         assert losses(rated, score_file="loss.py") == (computed, level)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_hashed_is_not_cached_and_that_is_said(rated, caplog):
     lock = threading.Lock()
 
@@ -111,6 +115,7 @@ def test_what_cannot_be_hashed_is_not_cached_and_that_is_said(rated, caplog):
     assert "sample_losses is computed anew in every run" in caplog.text
 
 
+@pytest.mark.slow
 def test_object_versions_tell_values_apart_and_agree_between_processes():
     def adding(step):
         return lambda value: value + step
@@ -142,6 +147,7 @@ def test_object_versions_tell_values_apart_and_agree_between_processes():
         object_version({"lock": threading.Lock()})
 
 
+@pytest.mark.slow
 def test_a_project_file_among_the_images_is_no_image_file(rated):
     rated.set(images=["."]).run("raw_images")
     assert rated.set(curate={"topk": 3}).run("raw_images").metadata("raw_images")["computed"] == 0

@@ -49,6 +49,7 @@ def status(box, asset):
     return next(line for line in box.cli("status").stdout.splitlines() if line.startswith(asset))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reads", SCORE_FILES)
 def test_new_weights_give_new_losses(box, reads):
     source, computed_unchanged = SCORE_FILES[reads]
@@ -69,6 +70,7 @@ def test_new_weights_give_new_losses(box, reads):
     assert run() == (4, {2.0})
 
 
+@pytest.mark.slow
 def test_a_rating_function_and_its_table(box):
     (box.root / "rate.py").write_text(HEAD + "def rate(record):\n    return float(np.load(HERE / 'w.npy')[0])\n")
     box.set(feedback=[{"function": "rate.py:rate"}])
@@ -80,6 +82,7 @@ def test_a_rating_function_and_its_table(box):
     assert "stale: a file that your code reads changed" in status(box, "judgements")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("at_the_top", "weight_of_row"), [("None", WEIGHT), (WEIGHT, "W")])
 def test_a_plug_in_whose_work_was_remembered(box, at_the_top, weight_of_row):
     (box.root / "mine.py").write_text(
@@ -135,6 +138,7 @@ def test_a_watch_sees_folders_and_missing_files_but_not_logs_or_other_code(tmp_p
     assert not read.items() & current_stamps(read).items()
 
 
+@pytest.mark.slow
 def test_a_large_file_from_a_server_without_versions(tmp_path):
     files = {"/a.tar": bytes(65 << 20)}
     with serving(files) as url:
@@ -185,6 +189,7 @@ BACKENDS.register("loaded", Loaded)
 """
 
 
+@pytest.mark.slow
 def test_a_back_end_with_new_weights_gives_new_vectors(box):
     (box.root / "mine.py").write_text(HEAD + SAFETENSORS + BACK_END)
     box.set(plugins=["mine.py"], encoder="loaded:any")

@@ -31,7 +31,9 @@ from curation_pipeline_tests.support.projects import encoded, picture, read_rows
 
 READERS = ["raw_images", "judgements", "image_embeddings", "image_issues"]
 _counters = []
-sys.addaudithook(lambda event, details: event == "open" and [own.update([str(details[0])]) for own in _counters])
+sys.addaudithook(
+    lambda event, details: event == "open" and [counter.update([str(details[0])]) for counter in _counters]
+)
 
 
 @pytest.fixture
@@ -50,6 +52,7 @@ def shards(box):
     return list((box.project.config.cache_path / "vectors").glob("*/*.h5"))
 
 
+@pytest.mark.slow
 def test_a_first_run_opens_each_file_once_and_stores_what_separate_reads_store(rated, tmp_path, request):
     (rated.photos / "copy.png").write_bytes((rated.photos / "s0_0.png").read_bytes())
     (rated.photos / "cut.png").write_bytes(encoded(picture(1))[:99])
@@ -67,12 +70,13 @@ def test_a_first_run_opens_each_file_once_and_stores_what_separate_reads_store(r
         for box in (rated, apart)
     ]
     for view in (View("pooled"), View("mid", True), View("detail")):
-        once, twice = (space.read(space.require(ids)) for space in (own.open().space(view) for own in both))
+        once, twice = (space.read(space.require(ids)) for space in (stored.open().space(view) for stored in both))
         np.testing.assert_allclose(once, twice, atol=2e-3)
         assert sum(len(shard.ids) for shard in both[0].open().space(view).shards) == 60
     assert [output.metadata["computed"] for output in run(rated).values()] == [0, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_dagster_reads_once_and_embeds_only_if_asked_to(rated, tmp_path, request, monkeypatch):
     monkeypatch.setattr(io_managers, "draws_pictures", lambda _: False)  # contact sheets read their few images
 
@@ -89,6 +93,7 @@ def test_dagster_reads_once_and_embeds_only_if_asked_to(rated, tmp_path, request
     assert rated.computed("image_embeddings") == rated.computed("image_issues") == 60
 
 
+@pytest.mark.slow
 def test_a_tar_with_votes_in_parquet_is_read_once(rated, request, monkeypatch):
     with tarfile.open(rated.root / "all.tar", "w") as tar:
         for file in sorted(rated.photos.iterdir()):
@@ -105,6 +110,7 @@ def test_a_tar_with_votes_in_parquet_is_read_once(rated, request, monkeypatch):
     assert opened(".tar") == {"all.tar": 2}  # first for its headers alone, since a caption may lie anywhere
 
 
+@pytest.mark.slow
 def test_a_scan_in_processes_hands_on_every_image(rated, monkeypatch, request):
     monkeypatch.setattr(scan, "_MIN_FILES_FOR_PROCESSES", 1)
     opened = request.getfixturevalue("opened")
@@ -112,6 +118,7 @@ def test_a_scan_in_processes_hands_on_every_image(rated, monkeypatch, request):
     assert not opened(".png")
 
 
+@pytest.mark.slow
 def test_only_what_a_shared_cache_lacks_is_embedded(rated, tmp_path):
     run(rated.set(cache=str(tmp_path / "cache")))
     shutil.rmtree(rated.project.config.work_path)
@@ -121,6 +128,7 @@ def test_only_what_a_shared_cache_lacks_is_embedded(rated, tmp_path):
     ] * 2
 
 
+@pytest.mark.slow
 def test_a_wrong_column_stops_the_run_before_anything_is_embedded(rated):
     rated.set(feedback=[{"kind": "rating", "path": "rating.csv", "columns": {"rating": "stars"}}])
     with pytest.raises(CurationError, match="stars"):
@@ -128,6 +136,7 @@ def test_a_wrong_column_stops_the_run_before_anything_is_embedded(rated):
     assert not shards(rated)
 
 
+@pytest.mark.slow
 def test_names_that_match_no_image_stop_the_run_before_anything_is_embedded(rated):
     rated.edit("rating.csv", lambda rows: [row | {"image": f"other_{row['image']}"} for row in rows])
     with pytest.raises(Exception, match="max_rejected"):
@@ -135,12 +144,14 @@ def test_names_that_match_no_image_stop_the_run_before_anything_is_embedded(rate
     assert not shards(rated)
 
 
+@pytest.mark.slow
 def test_an_encoder_that_cannot_be_loaded_fails_its_own_asset(rated):
     with pytest.raises(CurationError, match="nowhere"):
         run(rated, encoder="timm:nowhere")
     assert len(rated.rows("raw_images")) == 60
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_finished_vectors_through_cleaning(rated, monkeypatch):
     start, batches = batch_embedding.ImageEmbedder._start_batch, []
 
@@ -159,6 +170,7 @@ def test_an_interrupt_keeps_the_finished_vectors_through_cleaning(rated, monkeyp
     assert (metadata["computed"], metadata["reused"]) == (36, 24)
 
 
+@pytest.mark.slow
 def test_what_a_broken_run_began_counts_as_reused_in_the_next(rated, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
@@ -171,6 +183,7 @@ def test_what_a_broken_run_began_counts_as_reused_in_the_next(rated, monkeypatch
     assert [(outputs[n].metadata["computed"], outputs[n].metadata["reused"]) for n in READERS[2:]] == [(0, 60)] * 2
 
 
+@pytest.mark.slow
 def test_progress_ends_at_the_number_of_distinct_sound_images(rated, caplog):
     (rated.photos / "copy.png").write_bytes((rated.photos / "s0_0.png").read_bytes())
     (rated.photos / "cut.png").write_bytes(encoded(picture(1))[:99])
@@ -188,8 +201,8 @@ def test_each_taker_gets_the_images_in_order_for_as_long_as_it_listens(large, sm
     images = [(str(number), bytes(size)) for number, size in enumerate([*large, *[1] * small])]
     taken = [[] for _ in patience]
 
-    def taker(own, most):
-        return lambda blocks: own.extend(
+    def taker(received, most):
+        return lambda blocks: received.extend(
             block for _, block in zip(range(999 if most is None else most), blocks, strict=False)
         )
 

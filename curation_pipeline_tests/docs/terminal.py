@@ -83,8 +83,8 @@ class Terminal:
 
     def _open_app(self, words):
         options = ["--no-browser", "--no-run", "--encoder", self._encoder]
-        self.app_address = self._start_server([*words, *options])
-        with urllib.request.urlopen(self.app_address, timeout=60) as page:
+        address = self._start_server([*words, *options])
+        with urllib.request.urlopen(address, timeout=60) as page:
             assert b"Label" in page.read()
 
     def _start_reward_server(self, words):

@@ -42,9 +42,11 @@ REGISTRIES = [
 
 
 def _arguments(path, function):
-    for place, own in enumerate(inspect.signature(function).parameters.values()):
-        if own.name not in ("self", "cls"):
-            yield f"argument {path} {own.name}" + (f" {place}" if own.kind == own.POSITIONAL_OR_KEYWORD else "")
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name not in ("self", "cls"):
+            yield f"argument {path} {parameter.name}" + (
+                f" {place}" if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
+            )
 
 
 def _calls():
@@ -68,12 +70,14 @@ def _flags():
 
     for name, command in typer.main.get_command(app).commands.items():
         yield f"command {name}"
-        for place, own in enumerate(own for own in command.params if own.param_type_name == "argument"):
-            yield f"command {name} {place} {own.name}"
+        for place, parameter in enumerate(
+            parameter for parameter in command.params if parameter.param_type_name == "argument"
+        ):
+            yield f"command {name} {place} {parameter.name}"
         yield from (
             f"command {name} {flag}"
-            for own in command.params
-            for flag in own.opts + own.secondary_opts
+            for parameter in command.params
+            for flag in parameter.opts + parameter.secondary_opts
             if flag[0] == "-"
         )
 
@@ -95,7 +99,7 @@ def _dagster():
     graph = definitions.resolve_asset_graph()
     yield from (f"asset {key.to_user_string()}" for key in (*graph.get_all_asset_keys(), *graph.asset_check_keys))
     for kind in ("jobs", "sensors", "schedules"):
-        yield from (f"{kind} {own.name}" for own in getattr(definitions, kind))
+        yield from (f"{kind} {definition.name}" for definition in getattr(definitions, kind))
     yield from (f"resource {key}" for key in definitions.resources)
 
 

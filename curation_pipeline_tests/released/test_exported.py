@@ -34,6 +34,7 @@ def assert_scores_as_released(reward, stored):
         assert assessed[aspect].novelty == pytest.approx([novelty], abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_the_exported_folder_runs(stored, runtime):
     reward = import_folder(stored / "my_reward", "released_reward").load(runtime)
@@ -44,6 +45,7 @@ def test_the_exported_folder_runs(stored, runtime):
         assert pixels.grad.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ["exported-1.tar.xz", "checkpoint-4.tar.xz"])
 def test_a_checkpoint_scores_the_same_and_takes_todays_defaults(archive, tmp_path):
     stored = unpack(archive, tmp_path)

@@ -15,10 +15,13 @@ from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.released.names import names
 from curation_pipeline_tests.released.write import assessed
+from curation_pipeline_tests.support.projects import QUICK_TRAINING
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.xz"))
+LATEST_RELEASE = "format-5.tar.xz"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_released_work_folder(archive, tmp_path):
     with tarfile.open(archive) as tar:
@@ -31,14 +34,14 @@ def test_a_released_work_folder(archive, tmp_path):
         found = load_reward(project.checkpoint().with_name(version)).score_aspects(
             tmp_path / "photos" / "s0_0.png", "a scene 0"
         )
-        assert [own[0] for own in found.values()] == pytest.approx(scores, abs=0.02)
+        assert [scores_of_aspect[0] for scores_of_aspect in found.values()] == pytest.approx(scores, abs=0.02)
     for version, values in expected.get("assessed", {}).items():
         found = assessed(project.checkpoint().with_name(version), tmp_path / "photos" / "s0_0.png")
         assert found == pytest.approx(values, abs=0.02, rel=0.01)
     in_the_app = stored_columns(results := PipelineResults(project.config, latest_outputs(project.config)), "quality")
     assert {len(column()) for column in in_the_app.values()} == {len(results.files)}
 
-    materialize(tmp_path)
+    materialize(tmp_path, **({} if archive.name == LATEST_RELEASE else QUICK_TRAINING))
     assert [project.metadata(asset)["computed"] for asset in ("image_embeddings", "prompt_embeddings")] == [0, 0]
     kept = ["sample_id", "split", "label", "decision"]
     assert project.table("judgements").select(kept).to_pylist() == [
@@ -46,6 +49,7 @@ def test_a_released_work_folder(archive, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_released_history_is_read_whole_and_gc_spares_what_a_released_project_needs(archive, tmp_path):
     with tarfile.open(archive) as tar:

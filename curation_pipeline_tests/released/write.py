@@ -46,7 +46,7 @@ def answer_in_the_app(box):
 
 def assessed(checkpoint, image):
     """The score, the cautious score and the novelty for quality."""
-    return [float(own[0]) for own in load_reward(checkpoint).assess(image, "a scene 0")["quality"]]
+    return [float(values[0]) for values in load_reward(checkpoint).assess(image, "a scene 0")["quality"]]
 
 
 def write(archive):

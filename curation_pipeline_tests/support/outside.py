@@ -37,7 +37,7 @@ class Worst(Kind):
     def label(self, cells, context):
         if (place := cells.text("worst")) not in PLACES:
             raise Rejected(f"'worst' is {place!r}")
-        return Label(place, [float(own == place) for own in PLACES])
+        return Label(place, [float(other == place) for other in PLACES])
 
     def preference(self, targets):
         return -targets

@@ -92,7 +92,7 @@ class Store:
         output = self.latest(asset) if optional else self.work.require(asset)
         if output is None or annotation in (Any, object, Output):
             return output
-        loaders = {_full_name(Path): attrgetter("folder"), **self.loaders(asset)}
+        loaders: Loaders = {_full_name(Path): attrgetter("folder"), **self.loaders(asset)}
         wanted_type = _full_name(annotation)
         if wanted_type not in loaders:
             offered_types = ", ".join(loaders).replace("pyarrow.lib", "pyarrow")
