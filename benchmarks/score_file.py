@@ -31,7 +31,7 @@ def model_factory():
 
 def score_fn(model, samples, images, device):
     with torch.no_grad():
-        return model(torch.stack([PREPARE(row_images[0]) for row_images in images]).to(device)).square().mean(1).tolist()
+        return model(torch.stack([PREPARE(row[0]) for row in images]).to(device)).square().mean(1).tolist()
 """
 THEIRS = """
 import json, time, torchvision
