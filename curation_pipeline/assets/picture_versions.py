@@ -13,7 +13,7 @@ from curation_pipeline.core.store.layout import VERSION_SEARCH_FOLDER
 from curation_pipeline.core.store.vectors import pack_ids
 
 if TYPE_CHECKING:
-    from curation_pipeline.mining.image_issues.measures import CachedMeasures
+    from curation_pipeline.mining.image_issues.measure_cache import CachedMeasures
 
 
 class MeasuredPictures(NamedTuple):
@@ -32,7 +32,7 @@ class MeasuredPictures(NamedTuple):
 
 def measure_and_cluster(context: Context, images: pa.Table) -> MeasuredPictures:
     """Measures and clusters these rows of `raw_images`. It decodes only the images with no cached measures."""
-    from curation_pipeline.mining.image_issues.measures import measure_missing
+    from curation_pipeline.mining.image_issues.measure_cache import measure_missing
     from curation_pipeline.mining.image_issues.versions import version_clusters
 
     image_ids = np.unique(pack_ids(images["image_id"]))

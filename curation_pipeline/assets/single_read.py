@@ -35,7 +35,7 @@ def single_read_jobs(run: Run, accelerator: Accelerator, selected: Collection[st
         return embedder.embed_during_scan("image_embeddings", blocks, listed_amount, flip=run.config.flip)
 
     def measure(blocks: Iterable[ImageBlock]) -> set[str]:
-        from curation_pipeline.mining.image_issues.measures import measure_during_scan
+        from curation_pipeline.mining.image_issues.measure_cache import measure_during_scan
 
         return measure_during_scan(run.cache, run.work.path, blocks, listed_amount, accelerator.workers)
 

@@ -1,4 +1,4 @@
-"""Finding, among this project's images, versions of the images that a checkpoint was trained on.
+"""Finding, among a project's images, the copies, crops and other versions of those that a checkpoint was trained on.
 
 A checkpoint holds only hashes of its training images, since small pictures of them would travel with every copy of it.
 Their measures are taken from the cache of the project that trained it, where that is at hand.
@@ -10,12 +10,10 @@ import numpy as np
 
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE
-from curation_pipeline.mining.image_issues.measures import SPACES, CachedMeasures
+from curation_pipeline.mining.image_issues.measure_cache import IMAGES_PER_SHARD, CachedMeasures, open_measure_spaces
 from curation_pipeline.mining.image_issues.versions import version_clusters
 from curation_pipeline.reward.arrays.hashing import hash_ids
 from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
-
-_IMAGES_IN_SHARD = 8192
 
 
 def seen_with_versions(
@@ -26,37 +24,45 @@ def seen_with_versions(
     min_similarity: float,
     memo_folder: Path,
 ) -> TrainingSetKeys | None:
-    """Returns what a checkpoint has `seen`, and with it those of the packed `ids` that are versions of that.
+    """Returns a checkpoint's training set, widened by the images that are versions of those in it.
 
-    `checkpoint` is its folder in the project that trained it, and `cache` is this project's.
+    Args:
+        seen: The hashes of what the checkpoint was trained on. None, if that is unknown, is returned as it is.
+        checkpoint: Its folder, in the work folder of the project that trained it.
+        ids: The packed ids of the images that may be such versions.
+        cache: This project's cache, which has their measures. The training images' measures are copied into it.
+        min_similarity: The cosine of aligned edges from which two images are versions of each other.
+        memo_folder: Where the comparisons are remembered.
     """
     if seen is None:
         return None
-    its_work_folder = checkpoint.resolve().parent.parent
-    _copy_measures(seen, VectorCache(its_work_folder / "cache"), cache)
-    values, miniatures, colours = map(cache.space, SPACES)
-    measured = _measured_ids(cache)
-    compared = measured[seen.has_images(measured) | np.isin(measured, ids)]
-    cluster = version_clusters(
-        CachedMeasures(values, miniatures, colours, set(), {}), compared, min_similarity, memo_folder
-    )
-    versions = compared[np.isin(cluster, cluster[seen.has_images(compared)])]
-    return seen._replace(images=np.union1d(seen.images, hash_ids(versions)))
+    training_workdir = checkpoint.resolve().parent.parent
+    _copy_training_measures(seen, VectorCache(training_workdir / "cache"), cache)
+
+    values, miniatures, colours = open_measure_spaces(cache)
+    measures = CachedMeasures(values, miniatures, colours, computed=set(), failures={})
+    measured_ids = _measured_ids(cache)
+    compared_ids = measured_ids[seen.has_images(measured_ids) | np.isin(measured_ids, ids)]
+    cluster = version_clusters(measures, compared_ids, min_similarity, memo_folder)
+    trained_clusters = cluster[seen.has_images(compared_ids)]
+    version_ids = compared_ids[np.isin(cluster, trained_clusters)]
+    return seen._replace(images=np.union1d(seen.images, hash_ids(version_ids)))
 
 
-def _copy_measures(seen: TrainingSetKeys, source: VectorCache, target: VectorCache) -> None:
-    """Copies the measures of the seen images that the `target` lacks."""
-    available = _measured_ids(source)
-    wanted = np.setdiff1d(available[seen.has_images(available)], _measured_ids(target))
-    for description in SPACES:
-        origin, destination = source.space(description), target.space(description)
-        for start in range(0, len(wanted), _IMAGES_IN_SHARD):
-            shard = wanted[start : start + _IMAGES_IN_SHARD]
-            destination.add(shard, origin.read(origin.require(shard)))
+def _copy_training_measures(seen: TrainingSetKeys, source: VectorCache, target: VectorCache) -> None:
+    """Copies the measures of the training images that the `source` cache has and the `target` lacks."""
+    available_ids = _measured_ids(source)
+    wanted_ids = np.setdiff1d(available_ids[seen.has_images(available_ids)], _measured_ids(target))
+    for source_space, target_space in zip(open_measure_spaces(source), open_measure_spaces(target), strict=True):
+        for start in range(0, len(wanted_ids), IMAGES_PER_SHARD):
+            shard_ids = wanted_ids[start : start + IMAGES_PER_SHARD]
+            target_space.add(shard_ids, source_space.read(source_space.require(shard_ids)))
 
 
 def _measured_ids(cache: VectorCache) -> np.ndarray:
     """Returns the sorted, packed ids of the images that have all their measures in the cache."""
-    first, *others = map(cache.space, SPACES)
-    ids = np.unique(np.concatenate([np.zeros(0, PACKED_ID_DTYPE), *(shard.ids for shard in first.shards)]))
-    return ids[np.all([space.locate(ids) >= 0 for space in others], axis=0)]
+    first_space, *other_spaces = open_measure_spaces(cache)
+    no_ids = np.zeros(0, PACKED_ID_DTYPE)
+    ids = np.unique(np.concatenate([no_ids, *(shard.ids for shard in first_space.shards)]))
+    is_in_all_spaces = np.all([space.locate(ids) >= 0 for space in other_spaces], axis=0)
+    return ids[is_in_all_spaces]
