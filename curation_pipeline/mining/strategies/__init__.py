@@ -2,6 +2,16 @@
 
 A strategy is a function that is given a `Selection` and calls its `take`. It is registered by name in `STRATEGIES`.
 Importing this package does not import torch: a built-in strategy is imported when it is first used.
+
+selection             `Pool` and `Selection`, which every strategy works with
+limits                quotas and the cap per prompt
+dispatch              runs the strategy that the settings name
+plain                 the strategies `top_loss` and `random`
+learnable, coverage   the strategies of those names, which share the following
+growth                grows a subset batch by batch
+growing_head          a linear head on the subset so far
+reference             the head that it is to approach
+spreading             spreads a subset over questions and label values
 """
 
 from collections.abc import Callable

@@ -1,33 +1,54 @@
-"""`coverage`: the judgements that most reduce the variance of the head's predictions over the pool."""
+"""The strategy `coverage`: the judgements that most reduce the variance of a linear head's outputs over the pool.
+
+This is greedy I-optimal (or V-optimal) experimental design. With S the covariance of the weights, and F a square root
+of the second moments of the pool's features, a judgement whose loss has the direction x in feature space and the
+curvature c removes the variance
+
+    norm(F @ S @ x)² / (1 / c + x @ S @ x)
+"""
 
 import numpy as np
 import torch
 
-from curation_pipeline.mining.strategies.growth import GrowingHead, grow
+from curation_pipeline.mining.strategies.growing_head import GrowingHead
+from curation_pipeline.mining.strategies.growth import grow_subset
 from curation_pipeline.mining.strategies.selection import Selection
+
+_REASON = "coverage: unlike the subset so far, and like many other judgements"
+# A batch is picked from a shortlist of so many times its size, and so many more.
+_SHORTLIST_FACTOR = 2
+_SHORTLIST_EXTRA = 64
 
 
 def coverage(selection: Selection) -> None:
-    grow(selection, _least_covered, "coverage: unlike the subset so far, and like many other judgements", learn=False)
+    """Fills the selection with unflagged judgements whose images together cover the pool best."""
+    grow_subset(selection, _pick_least_covered, _REASON, update_weights=False)
 
 
-def _least_covered(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    direction = head.probes(rows, head.reference).direction
-    # The same curvature for all: one that followed the loss would favour the labels that the reference doubts.
-    curvature = torch.tensor([source.kind.curvature for source in head.task.sources])[head.task.source[rows]]
-    solved, spread = direction @ head.covariance(), head.spread
-    moves = solved @ spread.T
-    noise = 1 / curvature + (solved * direction).sum(1)
-    kept = (moves.square().sum(1) / noise).topk(min(2 * count + 64, len(noise))).indices
-    direction, solved, moves, noise = direction[kept], solved[kept], moves[kept], noise[kept]
-    picks = list[int]()  # each lowers the worth of those like it
-    for _ in range(min(count, len(kept))):
-        gain = torch.linalg.vector_norm(moves, dim=1).square() / noise.clamp(min=1e-9)
-        gain[picks] = -1
-        picks.append(best := int(gain.argmax()))
-        shared = solved @ direction[best]
-        share = shared / noise[best]
-        solved.addr_(share, solved[best].clone(), alpha=-1)
-        moves.addr_(share, moves[best].clone(), alpha=-1)
-        noise = noise - share * shared
-    return kept.numpy()[picks]
+def _pick_least_covered(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of the `count` rows that greedily remove the most variance, best first."""
+    task = head.task
+    x = head.quadratic_losses(rows, head.reference).direction
+    # One curvature for all rows of a kind. One that followed the loss would favour labels that the reference doubts.
+    curvature = torch.tensor([source.kind.curvature for source in task.sources])[task.source[rows]]
+    s_x = x @ head.weight_covariance()  # [n, columns]: S @ x for each row
+    f_s_x = s_x @ head.pool_factor.T  # [n, columns]: F @ S @ x
+    label_variance = 1 / curvature + (s_x * x).sum(1)
+
+    shortlist_size = min(_SHORTLIST_FACTOR * count + _SHORTLIST_EXTRA, len(rows))
+    shortlist = (f_s_x.square().sum(1) / label_variance).topk(shortlist_size).indices
+    x, s_x, f_s_x, label_variance = (values[shortlist] for values in (x, s_x, f_s_x, label_variance))
+
+    picks: list[int] = []
+    for _ in range(min(count, len(shortlist))):
+        gains = torch.linalg.vector_norm(f_s_x, dim=1).square() / label_variance.clamp(min=1e-9)
+        gains[picks] = -1
+        best = int(gains.argmax())
+        picks.append(best)
+        # A rank-one update of S for the new pick, which lowers the gain of the rows that are like it.
+        covariance_with_best = s_x @ x[best]
+        regression_on_best = covariance_with_best / label_variance[best]
+        s_x.addr_(regression_on_best, s_x[best].clone(), alpha=-1)
+        f_s_x.addr_(regression_on_best, f_s_x[best].clone(), alpha=-1)
+        label_variance = label_variance - regression_on_best * covariance_with_best
+    return shortlist.numpy()[picks]

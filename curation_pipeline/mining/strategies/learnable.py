@@ -1,62 +1,96 @@
-"""`learnable`: the judgements that move the subset's own head closest to a reference fitted on all believed ones.
+"""The strategy `learnable`: the judgements that bring the subset's own head closest to a reference head.
 
-One that the head already gets right moves it little, a wrong one moves it away, and a copy of one just taken has
-nothing left to add.
+The reference is fitted to all unflagged judgements. The distance between two heads is the mean squared difference of
+their outputs over the pool. A judgement that the subset's head already gets right moves it little, a wrong one moves it
+away, and a copy of one just taken has nothing left to add.
+
+No head is refitted to try a candidate. To second order, adding a judgement whose loss has the direction x, the gradient
+g and the curvature c changes the weights by one Newton step (by the Sherman-Morrison formula):
+
+    outer(S @ x, -g / (1 + c * x @ S @ x))        where S is the covariance of the weights
 """
 
 import numpy as np
 import torch
 
 from curation_pipeline.mining.gram import gram_matrix
-from curation_pipeline.mining.strategies.growth import GrowingHead, grow
+from curation_pipeline.mining.strategies.growing_head import GrowingHead
+from curation_pipeline.mining.strategies.growth import grow_subset
 from curation_pipeline.mining.strategies.selection import Selection
 
-_SHORTLIST = 4  # times the batch
-_MOST_LEVERAGE = 0.95
-_BOLDER, _LEAST_SCALE = 1.2, 0.05
+_REASON = "learnable: hard for the subset so far, believed by the reference model, and not redundant"
+# A batch is picked from a shortlist of so many times its size, and so many more.
+_SHORTLIST_FACTOR = 4
+_SHORTLIST_EXTRA = 32
+_MAX_LEVERAGE = 0.95
+# With classes, the reference is scaled down to this factor times the size of the subset's head, plus a minimum.
+_AIM_FACTOR = 1.2
+_MIN_AIM_SCALE = 0.05
 
 
 def learnable(selection: Selection) -> None:
-    reason = "learnable: hard for the subset so far, believed by the reference model, and not redundant"
-    grow(selection, _closest_to_reference, reason, learn=True, spare=_least_missed)
+    """Fills the selection with the unflagged judgements that teach a head most of what all of them would."""
+    grow_subset(selection, _pick_to_add, _REASON, update_weights=True, pick_for_removal=_pick_to_remove)
 
 
-def _closest_to_reference(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    direction, gradient, curvature = head.probes(rows, head.fit)
-    solved = direction @ head.covariance()
-    return _best_steps(head, solved, -gradient / (1 + curvature * (solved * direction).sum(1))[:, None], count)
+def _pick_to_add(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of the `count` rows whose addition brings the head closest to the reference, best first."""
+    losses = head.quadratic_losses(rows, head.fit)
+    step_directions = losses.direction @ head.weight_covariance()
+    output_variance = (step_directions * losses.direction).sum(1)
+    step_sizes = -losses.gradient / (1 + losses.curvature * output_variance)[:, None]
+    return _pick_best_steps(head, step_directions, step_sizes, count)
 
 
-def _least_missed(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    """Indices of the subset's rows whose removal would bring its head closest to the reference, best first."""
-    probes = head.probes(rows, head.fit)
-    solved = probes.direction @ head.covariance()
-    leverage = head.weight_in_precision(probes) * (solved * probes.direction).sum(1)
-    return _best_steps(head, solved, probes.gradient / (1 - leverage.clamp(max=_MOST_LEVERAGE))[:, None], count)
+def _pick_to_remove(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns the indices of the `count` rows of the subset whose removal brings the head closest to the reference."""
+    losses = head.quadratic_losses(rows, head.fit)
+    step_directions = losses.direction @ head.weight_covariance()
+    leverage = head.curvature_in_precision(losses) * (step_directions * losses.direction).sum(1)
+    step_sizes = losses.gradient / (1 - leverage.clamp(max=_MAX_LEVERAGE))[:, None]  # the leave-one-out formula
+    return _pick_best_steps(head, step_directions, step_sizes, count)
 
 
-def _best_steps(head: GrowingHead, solved: torch.Tensor, push: torch.Tensor, count: int) -> np.ndarray:
-    """A Newton step for one judgement changes the weights by the outer product of its `solved` and its `push`."""
-    moves = solved @ head.spread.T
-    gap = _gap(head)
-    gain = 2 * ((moves @ gap) * push).sum(1) - moves.square().sum(1) * push.square().sum(1)
-    gains, shortlist = gain.topk(min(_SHORTLIST * count + 32, len(push)))
-    moves, push = moves[shortlist], push[shortlist]
-    overlap = (gram_matrix(moves * push) if push.shape[1] == 1 else gram_matrix(moves).mul_(gram_matrix(push))).numpy()
-    remaining, picks = gains.numpy(), []
+def _pick_best_steps(head: GrowingHead, directions: torch.Tensor, sizes: torch.Tensor, count: int) -> np.ndarray:
+    """Greedily picks `count` of n steps so that their sum brings the head closest to the reference. Returns indices.
+
+    Step i changes the weights by the outer product of directions[i] and sizes[i], which are [n, columns] and
+    [n, outputs].
+    """
+    # In these coordinates the distance is Euclidean, and a step gains norm(gap)² - norm(gap - step)².
+    moves = directions @ head.pool_factor.T
+    alignment = ((moves @ _gap_to_reference(head)) * sizes).sum(1)
+    squared_length = moves.square().sum(1) * sizes.square().sum(1)
+    shortlist_size = min(_SHORTLIST_FACTOR * count + _SHORTLIST_EXTRA, len(sizes))
+    shortlist_gains, shortlist = (2 * alignment - squared_length).topk(shortlist_size)
+
+    # The inner products of the steps with each other.
+    moves = moves[shortlist]
+    sizes = sizes[shortlist]
+    if sizes.shape[1] == 1:
+        overlaps = gram_matrix(moves * sizes).numpy()
+    else:
+        overlaps = gram_matrix(moves).mul_(gram_matrix(sizes)).numpy()
+
+    gains = shortlist_gains.numpy()
+    picks = []
     for _ in range(count):
-        picks.append(int(remaining.argmax()))
-        remaining -= 2 * overlap[picks[-1]]
-        remaining[picks[-1]] = -np.inf
+        best = int(gains.argmax())
+        picks.append(best)
+        gains -= 2 * overlaps[best]  # this part of the gap is now closed
+        gains[best] = -np.inf
     return shortlist.numpy()[picks]
 
 
-def _gap(head: GrowingHead) -> torch.Tensor:
-    """[columns, outputs]: the way from the head's predictions to the reference's.
+def _gap_to_reference(head: GrowingHead) -> torch.Tensor:
+    """Returns [columns, outputs] the reference's weights less the head's, both multiplied by `pool_factor`.
 
-    A head on a few class labels cannot be as sure as one on all, and need not be: it aims only a little bolder.
+    A head on a few class labels cannot be as confident as one on all, and need not be. So it aims at a reference that
+    is only a little more confident than itself.
     """
-    aim, own = head.spread @ head.reference.weights, head.spread @ head.fit.weights
+    aim = head.pool_factor @ head.reference.weights
+    current = head.pool_factor @ head.fit.weights
     if head.task.output_count > 1:
-        aim *= min(_BOLDER * float(own.norm() / aim.norm().clamp(min=1e-9)) + _LEAST_SCALE, 1)
-    return aim - own
+        relative_size = float(current.norm() / aim.norm().clamp(min=1e-9))
+        aim *= min(_AIM_FACTOR * relative_size + _MIN_AIM_SCALE, 1)
+    return aim - current

@@ -1,9 +1,13 @@
-"""Choosing the hard subset: the pool to choose from, and the rules that every strategy obeys."""
+"""What a strategy works with: the `Pool` of judgements to choose from, and the `Selection` that enforces the rules.
+
+A *position* is an index into the pool's arrays. A *task* holds the judgements that one head learns from, as *rows*, and
+a *learner* is a task with its features.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,10 +24,20 @@ if TYPE_CHECKING:  # these import torch
 
 @dataclass(frozen=True)
 class Pool:
-    """Training judgements in the order of their table. A *position* is an index into these arrays.
+    """The training judgements of all tasks, in the order of the table `sample_losses`.
 
-    `references` may hold, by task name, outputs to believe in place of a head fitted to the unflagged judgements.
-    `tuned` may hold a task's regularisation, to spare choosing it again.
+    Attributes:
+        table_rows: [pool] each one's row in the table `judgements`.
+        loss: [pool] its loss.
+        suspicion: [pool] the probability that its label is wrong.
+        flagged: bool [pool], whether review has flagged its label as likely wrong.
+        prompt: [pool] a number for its prompt, or -1 for none.
+        learners: One for each task. There are none if the losses are the user's own and there is no feedback.
+        quota_part: [pool] an index into `quota_names`, or -1. None without quotas.
+        quota_names: The names of the parts that have quotas, such as sources or classes.
+        references: By task name, a checkpoint's outputs [items, slots, outputs] to aim at, in place of those of a head
+            fitted to the unflagged judgements.
+        tuned: By task name, a regularisation that need not be chosen again.
     """
 
     table_rows: np.ndarray
@@ -41,107 +55,171 @@ class Pool:
         return len(self.table_rows)
 
     def rows_of(self, learner: "Learner") -> tuple[np.ndarray, np.ndarray]:
-        """The task's rows that are in the pool, and their positions."""
-        rows = learner.task.train[np.isin(learner.task.table_rows[learner.task.train], self.table_rows)]
-        own = learner.task.table_rows[rows]
-        return rows, positions_of(self.table_rows, self.table_rows.max(initial=-1) + 1)[own]
+        """Returns the rows of the learner's task that are in the pool, and their positions."""
+        task = learner.task
+        rows = task.train[np.isin(task.table_rows[task.train], self.table_rows)]
+        position_by_table_row = positions_of(self.table_rows, self.table_rows.max(initial=-1) + 1)
+        return rows, position_by_table_row[task.table_rows[rows]]
 
     def part(self, learner: "Learner", rows: np.ndarray) -> "Pool":
-        """The pool of some rows of one task."""
-        kept = np.isin(self.table_rows, learner.task.table_rows[rows])
-        arrays: dict[str, Any] = {
-            name: value[kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        return replace(self, learners=[learner], **arrays)
+        """Returns a smaller pool of only these rows of one learner's task. Its arrays are copies."""
+        is_kept = np.isin(self.table_rows, learner.task.table_rows[rows])
+        return replace(
+            self,
+            table_rows=self.table_rows[is_kept],
+            loss=self.loss[is_kept],
+            suspicion=self.suspicion[is_kept],
+            flagged=self.flagged[is_kept],
+            prompt=self.prompt[is_kept],
+            learners=[learner],
+            quota_part=None if self.quota_part is None else self.quota_part[is_kept],
+        )
+
+
+class TaskCandidates(NamedTuple):
+    """The judgements of one task that a strategy may believe, and how many of them it is to take."""
+
+    learner: "Learner"
+    rows: np.ndarray  # in the task
+    positions: np.ndarray  # of the same judgements, in the pool
+    budget: int
 
 
 class Selection:
-    """A subset in the making. A strategy calls `take` until `left` is zero."""
+    """A subset in the making. A strategy calls `take` until `left` is zero, or it has no more to offer.
+
+    Attributes:
+        pool: The judgements to choose from.
+        settings: The section `select`.
+        count: The size that the subset is to have.
+        rng: A seeded generator, for the strategy's random draws.
+        positions: The positions taken so far, in order.
+        reasons: Why each of those was taken.
+        taken: bool [pool], whether each judgement is taken.
+    """
 
     def __init__(self, pool: Pool, settings: SelectSettings, count: int, seed: int) -> None:
-        self.pool, self.settings, self.count = pool, settings, count
+        self.pool = pool
+        self.settings = settings
+        self.count = count
         self.rng = np.random.default_rng(seed)
         self.positions: list[int] = []
         self.reasons: list[str] = []
         self.taken = np.zeros(len(pool), bool)
+
+        self._quota: Limit | None = None
         self._limits: list[Limit] = []
         if pool.quota_part is not None:
-            self._limits.append(quota_limit(pool.quota_part, pool.quota_names, settings.quotas, count))
+            self._quota = quota_limit(pool.quota_part, pool.quota_names, settings.quotas, count)
+            self._limits.append(self._quota)
         if settings.max_per_prompt:
             self._limits.append(prompt_limit(pool.prompt, settings.max_per_prompt))
 
     @property
     def left(self) -> int:
+        """How many more judgements the subset needs."""
         return self.count - len(self.positions)
 
     def admits(self, positions: np.ndarray) -> np.ndarray:
-        admitted = ~self.taken[positions]
+        """Returns for each position whether it is still free, and its quota and its prompt have room for it."""
+        is_admitted = ~self.taken[positions]
         for limit in self._limits:
-            admitted &= limit.admits(positions)
-        return admitted
+            is_admitted &= limit.admits(positions)
+        return is_admitted
 
     def take(self, positions: ArrayLike, reason: str, most: int | None = None) -> np.ndarray:
-        """Takes them in order, each once, as far as the limits allow. Returns whether each was taken."""
-        positions, most = self._checked(positions), self.left if most is None else min(most, self.left)
-        took = np.zeros(len(positions), bool)
+        """Adds judgements to the subset in the given order, each once, as far as its size and the limits allow.
+
+        Args:
+            positions: [n] indices into the pool, the most wanted first.
+            reason: Why they are taken, for the subset's column `reason`.
+            most: The most to take in this call.
+
+        Returns:
+            bool [n]: whether each was taken by this call.
+        """
+        positions = self._checked_positions(positions)
+        max_count = max(self.left if most is None else min(most, self.left), 0)
         admitted = np.flatnonzero(self.admits(positions))
-        admitted = admitted[np.sort(np.unique(positions[admitted], return_index=True)[1])]
-        if not self._limits:
-            took[admitted[: max(most, 0)]] = True
-        for index in admitted.tolist() if self._limits else ():
-            if most <= 0:
-                break
-            if all(limit.room[limit.part[positions[index]]] > 0 for limit in self._limits):
-                took[index], most = True, most - 1
-                for limit in self._limits:
-                    limit.room[limit.part[positions[index]]] -= 1
-        self.taken[positions[took]] = True
-        self.positions += positions[took].tolist()
-        self.reasons += [reason] * int(took.sum())
-        return took
+        _, first_mentions = np.unique(positions[admitted], return_index=True)
+        admitted = admitted[np.sort(first_mentions)]
+
+        was_taken = np.zeros(len(positions), bool)
+        if self._limits:
+            taken_count = 0
+            for index in admitted.tolist():
+                if taken_count >= max_count:
+                    break
+                if self._claim_room(positions[index]):
+                    was_taken[index] = True
+                    taken_count += 1
+        else:
+            was_taken[admitted[:max_count]] = True
+        self.taken[positions[was_taken]] = True
+        self.positions += positions[was_taken].tolist()
+        self.reasons += [reason] * int(was_taken.sum())
+        return was_taken
 
     def give_back(self, positions: np.ndarray) -> None:
-        """Undoes `take` for these."""
+        """Removes these taken positions from the subset, which frees their room in the limits."""
         self.taken[positions] = False
         for limit in self._limits:
             np.add.at(limit.room, limit.part[positions], 1)
-        kept = self.taken[self.positions].tolist()
-        self.positions, self.reasons = list(compress(self.positions, kept)), list(compress(self.reasons, kept))
+        is_kept = self.taken[self.positions].tolist()
+        self.positions = list(compress(self.positions, is_kept))
+        self.reasons = list(compress(self.reasons, is_kept))
 
-    def believed_by_task(self) -> Iterator[tuple["Learner", np.ndarray, np.ndarray, int]]:
-        """Each task with its unflagged rows, their positions, and its part of the budget."""
+    def believed_by_task(self) -> Iterator[TaskCandidates]:
+        """Yields for each task its unflagged judgements of positive weight, with its part of the subset's size.
+
+        Raises ConfigError if the pool has no tasks, as with the user's own losses and no feedback.
+        """
         if len(self.pool) and not self.pool.learners:
             raise ConfigError(f"The strategy '{self.settings.strategy}' needs feedback. Use top_loss or random.")
-        owned = [self.pool.rows_of(learner) for learner in self.pool.learners]
-        budgets = self._budgets([positions for _, positions in owned])
-        for learner, (rows, positions), budget in zip(self.pool.learners, owned, budgets, strict=True):
-            believed = ~self.pool.flagged[positions] & (learner.task.weight[rows] > 0)
-            if budget and believed.any():
-                yield learner, rows[believed], positions[believed], min(budget, int(believed.sum()))
+        rows_and_positions = [self.pool.rows_of(learner) for learner in self.pool.learners]
+        budgets = self._budgets([positions for _, positions in rows_and_positions])
+        for learner, (rows, positions), budget in zip(self.pool.learners, rows_and_positions, budgets, strict=True):
+            is_believed = ~self.pool.flagged[positions] & (learner.task.weight[rows] > 0)
+            believed_count = int(is_believed.sum())
+            if budget and believed_count:
+                yield TaskCandidates(learner, rows[is_believed], positions[is_believed], min(budget, believed_count))
 
     def fill(self) -> None:
-        """Makes up the count where a strategy ran out of judgements that it would choose."""
+        """Fills the places that a strategy has left open with the least suspect judgements, flagged ones last."""
         if not self.left:
             return
-        order = np.argsort(self.pool.suspicion, kind="stable")
-        self.take(order[~self.pool.flagged[order]], "fills the subset to its size")
-        self.take(order, "flagged, but needed to fill the subset to its size")
+        by_suspicion = np.argsort(self.pool.suspicion, kind="stable")
+        self.take(by_suspicion[~self.pool.flagged[by_suspicion]], "fills the subset to its size")
+        self.take(by_suspicion, "flagged, but needed to fill the subset to its size")
 
-    def _checked(self, given: ArrayLike) -> np.ndarray:
+    def _claim_room(self, position: int) -> bool:
+        """Uses up one place for the position in every limit if all have room, and returns whether they had."""
+        if not all(limit.room[limit.part[position]] > 0 for limit in self._limits):
+            return False
+        for limit in self._limits:
+            limit.room[limit.part[position]] -= 1
+        return True
+
+    def _checked_positions(self, given: ArrayLike) -> np.ndarray:
+        """Returns what a strategy gave as an array of positions. Raises ConfigError if it is not one."""
         positions = np.asarray(given)
-        is_whole = positions.dtype.kind in "iu" or not positions.size
-        if positions.ndim != 1 or not is_whole or ((positions < 0) | (positions >= len(self.pool))).any():
+        are_integers = positions.dtype.kind in "iu" or not positions.size
+        if positions.ndim != 1 or not are_integers or ((positions < 0) | (positions >= len(self.pool))).any():
             raise ConfigError(
                 f"The strategy '{self.settings.strategy}' must give 'take' a list of positions in the pool: whole "
                 f"numbers from 0 to {len(self.pool) - 1}."
             )
         return positions.astype(int, copy=False)
 
-    def _budgets(self, positions: Sequence[np.ndarray]) -> list[int]:
-        sizes = np.array([len(own) for own in positions])
-        shares = sizes.astype(float)
-        if self.pool.quota_part is not None:
-            quota = self._limits[0]
-            kept = quota.room / np.maximum(np.bincount(quota.part, minlength=len(quota.room)), 1)
-            shares = np.array([kept[quota.part[own]].sum() for own in positions])
+    def _budgets(self, positions_by_task: Sequence[np.ndarray]) -> list[int]:
+        """Divides the subset's size among the tasks: by their sizes, or by what the quotas let each one give."""
+        sizes = np.array([len(positions) for positions in positions_by_task])
+        if self._quota is None:
+            shares = sizes.astype(float)
+        else:
+            part_sizes = np.bincount(self._quota.part, minlength=len(self._quota.room))
+            taken_share_by_part = self._quota.room / np.maximum(part_sizes, 1)
+            shares = np.array(
+                [taken_share_by_part[self._quota.part[positions]].sum() for positions in positions_by_task]
+            )
         return apportion(self.count, shares, sizes).tolist()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from curation_pipeline.core.config.mining import SelectSettings
-from curation_pipeline.mining.strategies.growth import GrowingHead
-from curation_pipeline.mining.strategies.learnable import _least_missed
+from curation_pipeline.mining.strategies.growing_head import GrowingHead
+from curation_pipeline.mining.strategies.learnable import _pick_to_remove
 from curation_pipeline.mining.strategies.selection import Pool, Selection
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import learner_of
@@ -16,15 +16,15 @@ def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(ra
 
     def head_on(rows):
         head = GrowingHead(learner, train, reference, penalty)
-        head.add(rows, learn=True)
+        head.add(rows, update_weights=True)
         return head
 
     def distance(head):
-        return float((head.spread @ (head.reference.weights - head.fit.weights)).norm())
+        return float((head.pool_factor @ (head.reference.weights - head.fit.weights)).norm())
 
     without = [distance(head_on(np.delete(held, index))) for index in range(len(held))]
     head = head_on(held)
-    spared = _least_missed(head, held, 1)
+    spared = _pick_to_remove(head, held, 1)
     head.remove(held[spared])
     assert distance(head) == pytest.approx(min(without), rel=0.02)
     assert distance(head) < np.median(without)

@@ -1,0 +1,201 @@
+"""A linear head that is fitted to the subset so far, with the algebra to tell what one more judgement would do to it.
+
+To second order, a judgement's loss depends on the weights W [columns, outputs] only along one *direction* x in feature
+space, with a gradient g and a curvature c along it. That is exact for ratings, and lets one piece of algebra serve
+every kind of feedback. Under the Laplace approximation the weights then have
+
+    precision = diag(penalties) + the sum of c * outer(x, x) over the subset
+
+A *task* holds the judgements that one head learns from, as *rows*.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from curation_pipeline.mining.gram import gram_matrix
+from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
+from curation_pipeline.reward.fitting.regularisation import Regularisation
+from curation_pipeline.reward.tasks.batches import Batch, batches_of
+
+_MAX_COLUMNS = 768
+_MAX_COLUMNS_IN_LARGE_TASK = 256
+_MIN_COLUMN_VARIANCE = 1e-7  # that a column adds to the outputs under the prior; below it, the column is switched off
+_MAX_FEATURE_VALUES_AT_ONCE = 1 << 24
+_MIN_ROWS_AT_ONCE = 16
+_MAX_ROWS_FOR_POOL_COVARIANCE = 4096
+_MIN_CURVATURE = 1e-4
+# Below the first size, the head is fitted anew after every batch. Up to the second, it is whenever the subset has grown
+# by the factor. Otherwise the weights take a Newton step.
+ALWAYS_REFIT_BELOW_ROWS = 2000
+_NEVER_REFIT_FROM_ROWS = 20_000
+_REFIT_GROWTH_FACTOR = 1.25
+_REFIT_STEPS = 25
+
+
+class QuadraticLosses(NamedTuple):
+    """The second-order expansions of n judgements' losses around some weights."""
+
+    direction: torch.Tensor  # [n, columns]: the combination of the images' features on which the loss depends
+    gradient: torch.Tensor  # [n, outputs]: of the loss, in the outputs along that direction
+    curvature: torch.Tensor  # [n]: the second derivative there
+
+
+class GrowingHead:
+    """A linear head on a subset that starts empty, beside the reference head that it is to approach.
+
+    It works on only those feature columns that vary most under the prior, since the cost grows with their square.
+
+    Args:
+        learner: The task with its features.
+        pool_rows: The rows that the subset is chosen from.
+        reference: The head to approach, on all of the learner's columns.
+        regularisation: That of the subset's own head.
+
+    Attributes:
+        fit: The subset's head, with weights [columns, outputs].
+        reference: The reference head on the same columns.
+        pool_factor: [columns, columns] a square root of the second moments of the pool's features. A change w of the
+            weights moves the pool's outputs by norm(pool_factor @ w), as a root mean square.
+        max_rows_at_once: How many rows' features fit in the memory budget.
+    """
+
+    def __init__(
+        self, learner: Learner, pool_rows: np.ndarray, reference: LinearFit, regularisation: Regularisation
+    ) -> None:
+        self.task = learner.task
+        self._regularisation = regularisation
+        penalties = regularisation.penalties(learner.design)
+        prior_variance = learner.design.column_variance / penalties
+        # By the task and not the pool, so that the arms select from their sample just as the subset was selected.
+        max_columns = _MAX_COLUMNS_IN_LARGE_TASK if self.task.is_large else _MAX_COLUMNS
+        column_count = min(max_columns, int((prior_variance > _MIN_COLUMN_VARIANCE).sum()))
+        columns = prior_variance.topk(column_count).indices.sort().values
+        self._design = learner.design.with_columns(columns)
+        self._penalties = penalties[columns]
+
+        self.reference = LinearFit(reference.weights[columns], reference.calibration)
+        self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.calibration)
+        self._precision = torch.diag(self._penalties).double()
+        self._subset_rows: list[int] = []
+        self._size_at_last_refit = 0
+
+        values_per_row = column_count * self._design.slots * self.task.sizes.mean()
+        self.max_rows_at_once = max(int(_MAX_FEATURE_VALUES_AT_ONCE / values_per_row), _MIN_ROWS_AT_ONCE)
+        sample_size = min(self.max_rows_at_once, _MAX_ROWS_FOR_POOL_COVARIANCE)
+        pool_sample = np.random.default_rng(0).permutation(pool_rows)[:sample_size]
+        self.pool_factor = _covariance_factor(self._feature_moments(np.sort(pool_sample)))
+
+    def weight_covariance(self) -> torch.Tensor:
+        """Returns [columns, columns] the posterior covariance of the weights, given the subset so far."""
+        return torch.cholesky_inverse(torch.linalg.cholesky(self._precision)).float()
+
+    @torch.enable_grad()
+    def quadratic_losses(self, rows: np.ndarray, fit: LinearFit) -> QuadraticLosses:
+        """Returns the second-order expansion of each of the sorted rows' weighted losses, around a head's weights."""
+        task = self.task
+        direction = torch.empty(len(rows), len(self._penalties))
+        gradient = torch.empty(len(rows), task.output_count)
+        curvature = torch.empty(len(rows))
+        for batch in batches_of(task, rows):
+            features = self._features(batch)
+            outputs = (features @ fit.weights).requires_grad_()
+            losses = fit.calibration.loss(outputs, batch.source, batch.standard_labels(fit.calibration.scales))
+            total_loss = (losses * losses.new_tensor(task.weight[batch.rows])).sum()
+            # The gradient in the outputs [n, slots of all images, outputs], and the Hessian times its unit vector.
+            slope = torch.autograd.grad(total_loss, outputs, create_graph=True)[0].flatten(1, 2)
+            slope_norm = slope.detach().flatten(1).norm(dim=1)
+            unit_slope = slope.detach() / slope_norm.clamp(min=1e-20)[:, None, None]
+            hessian_product = torch.autograd.grad((slope * unit_slope).sum(), outputs, materialize_grads=True)[0]
+
+            indices = np.searchsorted(rows, batch.rows)
+            if task.output_count == 1:
+                # The images' features, mixed as the gradient mixes their scores: for a pair, their difference.
+                slot_features = features.flatten(1, 2).numpy()
+                direction.numpy()[indices] = np.einsum("ns,nsc->nc", unit_slope[..., 0].numpy(), slot_features)
+                gradient[indices] = slope_norm[:, None]
+            else:  # classes, of one image
+                direction[indices] = features[:, 0, 0]
+                gradient[indices] = slope.detach()[:, 0]
+            exact_curvature = (hessian_product.flatten(1, 2) * unit_slope).sum((1, 2)).nan_to_num()
+            # The floor stands in for the curvature that a step from a flat part of the loss would meet.
+            curvature[indices] = torch.maximum(exact_curvature, slope_norm / 4).clamp(min=_MIN_CURVATURE)
+        return QuadraticLosses(direction, gradient, curvature)
+
+    def add(self, rows: np.ndarray, *, update_weights: bool) -> None:
+        """Adds sorted rows to the subset, and updates the weights' covariance.
+
+        With `update_weights`, `fit` follows too: by a full fit while that is cheap, and otherwise by a Newton step.
+        Without, it stays at zero, and curvatures are taken at the reference.
+        """
+        was_empty = not self._subset_rows
+        self._subset_rows += rows.tolist()
+        size = len(self._subset_rows)
+        has_grown_enough = self._size_at_last_refit * _REFIT_GROWTH_FACTOR < size < _NEVER_REFIT_FROM_ROWS
+        if update_weights and (was_empty or size < ALWAYS_REFIT_BELOW_ROWS or has_grown_enough):
+            self._refit()
+            return
+        for chunk in self._in_chunks(rows):
+            losses = self.quadratic_losses(chunk, self.fit if update_weights else self.reference)
+            self._precision += self._precision_from(losses)
+            if update_weights:
+                newton_step = self.weight_covariance() @ (losses.direction.T @ losses.gradient)
+                self.fit = LinearFit(self.fit.weights - newton_step, self.fit.calibration)
+
+    def remove(self, rows: np.ndarray) -> None:
+        """Removes rows from the subset, and fits the head to the rest."""
+        self._subset_rows = np.setdiff1d(self._subset_rows, rows).tolist()
+        self._refit()
+
+    def curvature_in_precision(self, losses: QuadraticLosses) -> torch.Tensor:
+        """Returns [n] the factor c with which each judgement enters the precision matrix.
+
+        It is the curvature, except that a class label's is spread over all the classes, since they share one matrix.
+        """
+        return losses.curvature * min(2 / self.task.output_count, 1)
+
+    def _refit(self) -> None:
+        """Fits the head to the whole subset, starting from its present weights, and rebuilds the precision."""
+        rows = np.sort(self._subset_rows)
+        self._size_at_last_refit = len(rows)
+        problem = LinearProblem(self._design, self.task, rows, self.task.weight)
+        self.fit = problem.fit(self._regularisation, self.fit, steps=_REFIT_STEPS)
+        self._precision = torch.diag(self._penalties).double()
+        for chunk in self._in_chunks(rows):
+            self._precision += self._precision_from(self.quadratic_losses(chunk, self.fit))
+
+    def _precision_from(self, losses: QuadraticLosses) -> torch.Tensor:
+        """Returns float64 [columns, columns]: what these judgements add to the precision matrix."""
+        root_curvature = self.curvature_in_precision(losses).double().sqrt()
+        return gram_matrix(losses.direction.double().mul_(root_curvature[:, None]).T)
+
+    def _feature_moments(self, rows: np.ndarray) -> torch.Tensor:
+        """Returns float64 [columns, columns]: the mean of outer(x, x) over the features x of sorted rows' images."""
+        column_count = len(self._penalties)
+        total = torch.zeros(column_count, column_count, dtype=torch.float64)
+        slot_count = 0
+        for batch in batches_of(self.task, rows):
+            features = self._features(batch)
+            valid = torch.from_numpy(batch.valid)
+            if self.task.sources[batch.source].kind.compares:  # only differences within a judgement matter
+                sums = features.where(valid[..., None, None], 0).sum(1, keepdim=True)
+                features = features - sums / valid.sum(1).view(-1, 1, 1, 1)
+            slot_features = features[valid].flatten(0, 1).double()
+            total += gram_matrix(slot_features.T)
+            slot_count += len(slot_features)
+        return total / slot_count
+
+    def _features(self, batch: Batch) -> torch.Tensor:
+        """Returns [n, images, slots, columns]. An image has one slot, or for a mask one for each patch."""
+        return self._design.rows(self.task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
+
+    def _in_chunks(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, len(rows) // self.max_rows_at_once + 1)
+
+
+def _covariance_factor(covariance: torch.Tensor) -> torch.Tensor:
+    """Returns the upper Cholesky factor F of a covariance [d, d], so that F.T @ F is that, with a little jitter."""
+    jitter = 1e-9 * (1 + covariance.trace()) * torch.eye(len(covariance))
+    return torch.linalg.cholesky(covariance.double() + jitter).T.float()
