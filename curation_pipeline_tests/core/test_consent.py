@@ -41,6 +41,7 @@ def plant(file, marks, more=""):
     file.write_text(f"open({str(marks / file.name)!r}, 'w').close()\n{more}")
 
 
+@pytest.mark.slow
 def test_modules_and_dagsters_files_beside_the_photographs_are_never_used(tmp_path, resnet, marks):
     folder = tmp_path / "photos"
     for name in ("random", "signal", "dagster", "joblib", "numpy", "sitecustomize", "brotli", "launcher"):
@@ -65,6 +66,7 @@ def test_modules_and_dagsters_files_beside_the_photographs_are_never_used(tmp_pa
     assert (folder / ".dagster" / "history").is_dir()
 
 
+@pytest.mark.slow
 def test_python_m_does_not_import_from_the_current_folder(downloaded, marks):
     plant(downloaded.root / "typer.py", marks)
     assert downloaded.command([sys.executable, "-m", "curation_pipeline", "history"]).returncode == 0
@@ -93,6 +95,7 @@ def test_other_commands_refuse_too(downloaded, marks, command):
     assert not list(marks.iterdir())
 
 
+@pytest.mark.slow
 def test_check_calls_a_rating_function_only_after_a_yes(downloaded, marks):
     downloaded.set(**WAYS_TO_NAME_CODE["function"])
     refused = subprocess.run(
@@ -105,6 +108,7 @@ def test_check_calls_a_rating_function_only_after_a_yes(downloaded, marks):
     assert (marks / "mine.py").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "runs"), [("y\n", True), ("\n", False)])
 def test_a_terminal_is_asked_and_the_default_is_no(downloaded, marks, typed, runs):
     downloaded.set(plugins=["mine.py"])
@@ -119,6 +123,7 @@ def test_a_terminal_is_asked_and_the_default_is_no(downloaded, marks, typed, run
     assert (asked.returncode == 0) == (marks / "mine.py").exists() == runs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["mine.py", "helpers/deep.py", "brotli.py", "package/__init__.py"])
 def test_a_yes_holds_for_the_code_that_was_shown_where_it_was_shown(downloaded, marks, tmp_path, changed):
     plant(downloaded.root / "helpers" / "deep.py", marks)
@@ -136,6 +141,7 @@ def test_a_yes_holds_for_the_code_that_was_shown_where_it_was_shown(downloaded, 
         downloaded.cli("ui")
 
 
+@pytest.mark.slow
 def test_code_that_the_user_has_run_from_python_needs_no_yes(downloaded, marks):
     Project.load(downloaded.set(plugins=["mine.py"]).root)
     assert (marks / "mine.py").exists()
@@ -165,6 +171,7 @@ def test_using_another_projects_checkpoint_or_data_runs_none_of_its_code(ran, tm
     assert not list(marks.iterdir())
 
 
+@pytest.mark.slow
 def test_an_encoders_folder_cannot_bring_code(clip, downloaded, marks, monkeypatch):
     folder = shutil.copytree(clip.removeprefix("hf:"), downloaded.root / "encoder")
     plant(folder / "custom.py", marks)

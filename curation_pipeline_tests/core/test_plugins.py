@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 from curation_pipeline.export import WRITERS
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline_tests.support.projects import MATERIALIZE, REPOSITORY, figure, read_rows, write_rows
+
+pytestmark = pytest.mark.slow
 
 PLACES = ["left", "middle", "right"]
 
@@ -32,6 +35,7 @@ def box(rated):
         encoder="patchwork:./ran",
         feedback=[{"kind": "worst", "path": "worst.csv"}],
         select={"strategy": "easiest"},
+        evaluation={"compare": False, "bootstrap": 20},
     )
 
 
@@ -41,8 +45,7 @@ def rewrite(file, old, new):
 
 
 def test_a_kind_a_strategy_and_a_back_end_reach_the_report_and_every_export(box, tmp_path):
-    finished = box.set(review={"threshold": 1e-30}).command(MATERIALIZE)
-    assert finished.returncode == 0, finished.stderr
+    box.set(review={"threshold": 1e-30}).materialize()
     assert figure(box.project, "worst") > 0.9
     assert {row["reason"] for row in box.rows("hard_subset")} == {"lowest loss"}
     assert "middle: s" in box.project.report().read_text()
@@ -64,15 +67,29 @@ def test_a_kind_a_strategy_and_a_back_end_reach_the_report_and_every_export(box,
     assert [row["label"] for row in rows if row["decision"] or row["source"] == entry["path"]] == [other] * 2
 
 
-@pytest.mark.parametrize("compute", [{"processes": 2}, {"engine": "ray", "ray": {"actors": 1}}], ids=["workers", "ray"])
-def test_a_back_end_reaches_other_processes(box, compute):
-    spread = box.run("image_embeddings", compute=compute | {"device": "cpu"})
-    ran = {int(file.name[1:]) for file in (box.root / "ran").iterdir()}
-    assert ran
-    assert os.getpid() not in ran
-    ids = spread.table("image_embeddings")["image_id"].to_pylist()
-    here = box.run("image_embeddings", workdir="here", compute={"device": "cpu"})
-    np.testing.assert_allclose(spread.embeddings(ids), here.embeddings(ids), atol=1e-3)
+def assert_embedded_by_workers(box, main_process):
+    """The back end leaves a file named for each process that runs it. Their vectors must equal this process's."""
+    processes = {int(file.name[1:]) for file in (box.root / "ran").iterdir()}
+    assert processes
+    assert main_process not in processes
+    ids = box.project.table("image_embeddings")["image_id"].to_pylist()
+    here = box.run("image_embeddings", workdir="here", compute={"device": "cpu", "processes": 1, "engine": "local"})
+    np.testing.assert_allclose(box.project.embeddings(ids), here.embeddings(ids), atol=1e-3)
+
+
+def test_a_back_end_reaches_worker_processes(box):
+    box.set(compute={"device": "cpu", "processes": 2}).run("image_embeddings")
+    assert_embedded_by_workers(box, os.getpid())
+
+
+def test_a_back_end_reaches_ray_from_dagsters_command(box):
+    """Ray is started in another process, since its native threads and signal handler outlive `ray.shutdown`."""
+    box.set(compute={"device": "cpu", "engine": "ray", "ray": {"actors": 1}})
+    command = [*MATERIALIZE[:-1], '+key:"pets/image_embeddings"']
+    with subprocess.Popen(command, cwd=box.root, env=box.environment(), stderr=subprocess.PIPE, text=True) as process:
+        _, log = process.communicate()
+    assert process.returncode == 0, log
+    assert_embedded_by_workers(box, process.pid)
 
 
 def test_an_edit_redoes_what_uses_that_plug_in_and_nothing_before_it(box):

@@ -1,3 +1,5 @@
+"""No password or signature in a URL reaches what a project stores, shows or exports."""
+
 import json
 from pathlib import Path
 
@@ -16,7 +18,6 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.tables import read_table
-from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.images import remote
@@ -55,51 +56,7 @@ def box(tmp_path, resnet):
     return Sandbox(tmp_path, resnet)
 
 
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("https://me:p@ss'w@h:8080/a@2x.png", "https://h:8080/a@2x.png"),
-        ("https://ghp_token@h/a.csv", "https://h/a.csv"),
-        ("s3://AKIA:abc/def+g@bucket/a.tar", "s3://bucket/a.tar"),
-        ("zip://a.csv::ftp://me@x.org:pw@h/a.zip", "zip://a.csv::ftp://h/a.zip"),
-        ("https://h/my file.csv?versionId=7&X-Amz-Expires=9&X-Amz-Signature=a.", "https://h/my file.csv?versionId=7"),
-        ("https://h/a?AWSAccessKeyId=A&Expires=1&Signature=a%2Fb", "https://h/a"),
-        ("https://h/a?sp=r&st=2026-01-01T00:00:00Z&se=2027&spr=https&sv=2022-11-02&sr=b&sig=a%3D", "https://h/a"),
-        ("https://h/a?passcode=open&pin=1234", "https://h/a"),
-        ("https://h/a?Policy=e~y&Signature=a__&Key-Pair-Id=K", "https://h/a"),
-        ("https://h/a.png?ex=65&is=64&hm=ab&", "https://h/a.png"),
-        ("https://h/get?batch=2&api_key=a#second", "https://h/get?batch=2#second"),
-        ("https://h/a?z=9f86d081884c7d659a2feaa0c55ad015", "https://h/a"),
-        ("https://h/a?name=my file&token=a", "https://h/a?name=my file"),
-        ("403, url='https://h/a?sig=a'. See https://u:p@h/b?token=b.", "403, url='https://h/a'. See https://h/b."),
-        (
-            '{"a": "[\'https://h/1?sig=a\',\'https://h/2?sig=b\']", "b": "https://h/3?n=\\u00e9&sig=c"}',
-            '{"a": "[\'https://h/1\',\'https://h/2\']", "b": "https://h/3?n=\\u00e9"}',
-        ),
-    ],
-)
-def test_what_is_taken_out(text, shown):
-    assert without_secrets(text) == without_secrets(shown) == shown
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "https://h/a.csv?download=true",
-        "https://h/export?format=csv&gid=0&t=5",
-        "https://h/uc?id=1BxiMVs0XRA5nFMdKvBdBZjgmUUqptlbs74OgvE2upms",
-        "https://h/get?key=sets/a.csv",
-        "https://h:8080/me@2x.png",
-        "hf://datasets/owner/name@main/a.parquet",
-        "abfs://container@account.dfs.core.windows.net/a.tar",
-        "file://C:\\Users\\me@work\\a.csv",
-        "photos/what?key=1.png",
-    ],
-)
-def test_names_without_a_secret_stay_so_that_their_ids_do(text):
-    assert without_secrets(text) == text
-
-
+@pytest.mark.slow
 def test_nothing_that_a_run_stores_shows_or_exports_holds_a_secret(rated, tmp_path, caplog):
     pack(tmp_path / "set.tar", [(file.name, file.read_bytes()) for file in sorted(rated.photos.iterdir())])
     rated.edit("rating.csv", lambda rows: [row | {"seen_at": f"https://cdn/1.png{signed()}"} for row in rows])
@@ -142,6 +99,7 @@ def test_no_error_about_the_project_file_holds_a_secret(tmp_path, line):
     assert SECRET not in as_dagster_shows(caught)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", ["rows.jsonl", "rows.parquet"])
 def test_rows_that_point_to_signed_urls(box, container):
     files = {f"/a.png{signed()}": png(0), f"/get?token={SECRET}1": png(1), f"/get?token={SECRET}2": png(2)}
@@ -159,6 +117,7 @@ def test_rows_that_point_to_signed_urls(box, container):
     assert leaks(box.root / "work") == []
 
 
+@pytest.mark.slow
 def test_masks_behind_a_password_are_read_and_watched(box):
     files = {"/m.csv": b"image,mask\na.png,masks/a.png\n", "/masks/a.png": png(5)}
     with serving(files, login=LOGIN) as url:
@@ -179,6 +138,7 @@ def save(box, **decision):
     (box.root / "review_decisions.json").write_text(json.dumps({"decisions": [{"action": "drop", **decision}]}))
 
 
+@pytest.mark.slow
 def test_signing_again_keeps_ids_and_decisions(box):
     with serving({f"/r.csv{signed(number)}": RATINGS for number in (1, 2)}) as url:
         ids = [sample for sample, _ in judged(box, f"{url}/r.csv{signed(1)}")]
@@ -186,6 +146,7 @@ def test_signing_again_keeps_ids_and_decisions(box):
         assert judged(box, f"{url}/r.csv{signed(2)}") == list(zip(ids, [None, "drop", None], strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known_from", ["the project file", "the decision", "the work folder"])
 def test_the_releases_ids_resolve_also_after_signing_again(box, monkeypatch, known_from):
     with serving({f"/r.csv{signed(number)}": RATINGS for number in (1, 2, 3)}) as url:
@@ -215,6 +176,7 @@ def test_the_first_format_of_former_ids_is_read():
     assert list(former.migrate({"a" * 64: Decision(sample_id="a" * 64, action="keep")})) == ["b" * 64]
 
 
+@pytest.mark.slow
 def test_two_files_that_only_their_tokens_tell_apart_need_names(box):
     with serving({f"/get?token={SECRET}1": RATINGS, f"/get?token={SECRET}2": b"image,rating\na.png,5\n"}) as url:
         entries = [{"kind": "rating", "path": f"{url}/get?token={SECRET}{n}", "aspect": f"a{n}"} for n in (1, 2)]

@@ -49,17 +49,18 @@ def test_a_named_encoding_wins():
 
 
 WITH_A_STRAY_BYTE = table("café", "na?ve", "über").encode().replace(b"?", b"\xef")
+CUT_OFF_IN_A_CHARACTER = "images: [photos]\nworkdir: café\nname: é".encode()[:-1]
 
 
 def test_a_byte_that_does_not_fit_the_encoding_is_named_with_its_line():
     with pytest.raises(InputError, match=r"a.csv, line 3: the byte 0xef after .*na' is not valid utf-8\."):
         decode_text(WITH_A_STRAY_BYTE, "a.csv", encoding="utf-8")
     with pytest.raises(InputError, match=r"curation.yaml, line 3: .* save it as UTF-8\."):
-        decode_text(b"\xef\xbb\xbf" + WITH_A_STRAY_BYTE, "curation.yaml")
+        decode_text(CUT_OFF_IN_A_CHARACTER, "curation.yaml")
 
 
 def test_a_caption_is_never_refused():
-    assert decode_text(b"\xef\xbb\xbfna\xefve", errors="replace").text == "na\ufffdve"
+    assert decode_text(CUT_OFF_IN_A_CHARACTER, errors="replace").text.endswith("name: \ufffd")
 
 
 def test_utf8_with_a_stray_byte_is_not_misread_in_silence():

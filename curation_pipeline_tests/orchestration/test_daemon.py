@@ -6,12 +6,15 @@ import subprocess
 from types import SimpleNamespace
 
 import dagster as dg
+import psutil
 import pytest
 import yaml
 
+from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating, sensor_ticks
 from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
-from curation_pipeline_tests.training.promotion.test_promotion import nudge
+
+pytestmark = pytest.mark.slow
 
 DEFINITIONS = """
 import time
@@ -75,7 +78,7 @@ def daemon(tmp_path_factory, resnet):
         automation, boxes = {"interval_seconds": 5, "settle_seconds": 0.01, "webhook": url}, {}
         for name in ("first", "second", "slow"):
             boxes[name] = Sandbox(home / name, resnet).with_images(10).with_feedback("rating")
-            boxes[name].set(automation=automation, evaluation={"compare": False, "bootstrap": 20})
+            boxes[name].set(automation=automation, evaluation=QUICK_EVALUATION)
         (home / "slow" / "mine.py").write_text(SLOW_SOURCE)
         boxes["slow"].set(
             plugins=["mine.py"], images=["slow://photos"], automation=automation | {"settle_seconds": 1e6}
@@ -87,20 +90,9 @@ def daemon(tmp_path_factory, resnet):
                 (home / "slow" / "gate").touch()
 
 
-def ticks(daemon, name):
-    """What each finished tick said, oldest first."""
-    states = [own for own in daemon.instance.all_instigator_state() if own.instigator_name == f"{name}_changes"]
-    found = [tick for own in states for tick in daemon.instance.get_ticks(own.instigator_origin_id, own.selector_id)]
-    return [
-        f"FAILURE {tick.error.to_string()}" if tick.error else tick.skip_reason or "launched"
-        for tick in reversed(found)
-        if tick.status.value != "STARTED"
-    ]
-
-
 def wait_for_ticks(daemon, name, text, count=1):
-    before = len(ticks(daemon, name))
-    wait_for(lambda: sum(text in said for said in ticks(daemon, name)[before:]) >= count, 300, 0.5)
+    before = len(sensor_ticks(daemon.instance, name))
+    wait_for(lambda: sum(text in tick for tick in sensor_ticks(daemon.instance, name)[before:]) >= count, 300, 0.5)
 
 
 def runs(daemon, name):
@@ -120,11 +112,11 @@ def test_a_project_that_cannot_be_watched_fails_its_ticks_until_it_is_mended(dae
     wait_for_ticks(daemon, "second", UP_TO_DATE)
     (box.root / "rating.csv").rename(box.root / "away.csv")
     wait_for_ticks(daemon, "second", "FAILURE", 2)
-    assert "rating.csv" in ticks(daemon, "second")[-1]
-    assert [list(own["failures"]) for own in daemon.received] == [["sensor"]]
+    assert "rating.csv" in sensor_ticks(daemon.instance, "second")[-1]
+    assert [list(message["failures"]) for message in daemon.received] == [["sensor"]]
     box.file.write_text("imges: []")
     wait_for_ticks(daemon, "second", "Did you mean 'images'")
-    assert ticks(daemon, "second")[-1].startswith("FAILURE")
+    assert sensor_ticks(daemon.instance, "second")[-1].startswith("FAILURE")
     (box.root / "away.csv").rename(box.root / "rating.csv")
     box.set()
     wait_for_ticks(daemon, "second", UP_TO_DATE)
@@ -137,18 +129,23 @@ def test_an_override_holds_until_the_data_changes(daemon):
     subprocess.run([*command, "--config-json", json.dumps(config)], cwd=daemon.home, env=daemon.environment, check=True)
     wait_for_ticks(daemon, "first", "The override of hard_subset holds", 2)
     assert (len(box.rows("hard_subset")), len(runs(daemon, "first"))) == (2, 1)
-    nudge(box)
+    change_a_rating(box)
     wait_for_ticks(daemon, "first", UP_TO_DATE)
     assert (len(box.rows("hard_subset")), len(runs(daemon, "first"))) == (7, 2)
-    assert not [said for said in ticks(daemon, "first") if "did not finish" in said]
+    assert not [tick for tick in sensor_ticks(daemon.instance, "first") if "did not finish" in tick]
+
+
+def has_ended(process_id):
+    try:
+        return psutil.Process(process_id).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_a_long_listing_outlives_the_code_server(daemon):
-    import psutil
-
     listings = daemon.slow.root / "listings.txt"
     (server,) = wait_for(lambda: listings.exists() and listings.read_text().split())
-    wait_for(lambda: not psutil.pid_exists(int(server)) or psutil.Process(int(server)).status() == "zombie", 300, 0.5)
+    wait_for(lambda: has_ended(int(server)), 300, 0.5)
     wait_for_ticks(daemon, "slow", "Still listing files.")
     assert listings.read_text().split() == [server]
     (daemon.slow.root / "gate").touch()

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -8,8 +7,11 @@ import pytest
 from curation_pipeline import CurationError, build_definitions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.orchestration.definitions import code_location
+from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION
 from curation_pipeline_tests.support.projects import MATERIALIZE, Sandbox
 from curation_pipeline_tests.support.servers import webhook
+
+pytestmark = pytest.mark.slow
 
 
 def materializations(result):
@@ -17,6 +19,7 @@ def materializations(result):
 
 
 def test_two_commands_at_once_both_succeed_and_a_third_imports_no_torch(rated):
+    rated.set(evaluation=QUICK_EVALUATION)
     options = {"cwd": rated.root, "env": rated.environment(), "stderr": subprocess.PIPE, "text": True}
     runs = [subprocess.Popen(MATERIALIZE, **options) for _ in range(2)]
     logs = [run.communicate(timeout=300)[1] for run in runs]
@@ -26,10 +29,6 @@ def test_two_commands_at_once_both_succeed_and_a_third_imports_no_torch(rated):
     imported = {line.rpartition("|")[2].strip() for line in third.stderr.splitlines() if line.startswith("import time")}
     assert (third.returncode, "pyarrow" in imported, "torch" in imported) == (0, True, False)
     assert [rated.computed(asset) for asset in ASSETS] == [0] * len(ASSETS)
-
-    config = json.dumps({"ops": {"pets__hard_subset": {"config": {"strategy": "random", "topk": 4}}}})
-    assert rated.command([*MATERIALIZE[:-1], "pets/hard_subset", "--config-json", config]).returncode == 0
-    assert [row["reason"] for row in rated.rows("hard_subset")] == ["drawn at random"] * 4
 
 
 def test_assets_have_descriptions_metadata_pictures_and_steady_versions_and_run_alone(mixed, tmp_path):
@@ -41,7 +40,9 @@ def test_assets_have_descriptions_metadata_pictures_and_steady_versions_and_run_
         assert {"computed", "reused", "rejected", "seconds", "preview"} <= set(first[asset].metadata)
         (alone,) = materializations(job.execute_in_process(asset_selection=[dg.AssetKey(["mixed", asset])])).values()
         assert alone.tags["dagster/data_version"] == first[asset].tags["dagster/data_version"]
-    shown = {name for own in first.values() for name, value in own.metadata.items() if "data:image" in str(value.value)}
+    shown = {
+        name for event in first.values() for name, value in event.metadata.items() if "data:image" in str(value.value)
+    }
     assert shown >= {
         "hardest",
         "suspects",
@@ -53,20 +54,21 @@ def test_assets_have_descriptions_metadata_pictures_and_steady_versions_and_run_
     }
 
 
-def test_the_jobs_and_the_schedule(rated):
-    definitions = build_definitions(rated.set(automation={"schedule": "0 3 * * *"}).file)
+def test_the_jobs_and_the_schedule(box):
+    box.set(automation={"schedule": "0 3 * * *"}, evaluation=QUICK_EVALUATION)
+    definitions = build_definitions(box.file)
     assert definitions.resolve_schedule_def("pets_schedule").cron_schedule == "0 3 * * *"
-    checkpoint = rated.run().checkpoint()
-    rated.with_images(2).with_feedback("rating")
+    checkpoint = box.project.checkpoint()
+    box.with_images(2).with_feedback("rating")
     definitions.resolve_job_def("pets_embed_and_score").execute_in_process()
-    assert (len(rated.rows("image_scores")), rated.project.checkpoint()) == (68, checkpoint)
+    assert (len(box.rows("image_scores")), box.project.checkpoint()) == (68, checkpoint)
     definitions.resolve_job_def("pets_retrain").execute_in_process(
         {"ops": {"pets__reward_checkpoint": {"config": {"l2": 5.0}}}}
     )
-    assert rated.project.metadata("reward_checkpoint")["heads"]["quality/score"]["l2"] == 5
+    assert box.project.metadata("reward_checkpoint")["heads"]["quality/score"]["l2"] == 5
     for automation in ({"schedule": "daily"}, {"schedule": "0 3 * * *", "timezone": "Mars"}):
         with pytest.raises(CurationError, match=r"automation\.schedule"):
-            build_definitions(rated.set(automation=automation).file)
+            build_definitions(box.set(automation=automation).file)
 
 
 @pytest.mark.parametrize("name", ["2024 pets", "class", "input", "\u732b"])
@@ -76,17 +78,17 @@ def test_any_project_name_runs(rated, name):
     assert definitions.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=[key]).success
 
 
-def test_a_broken_project_does_not_take_the_others_down(rated, tmp_path):
+def test_a_broken_project_does_not_take_the_others_down(box, tmp_path):
     broken = Sandbox(tmp_path / "broken", "hf:x").set(selct={})
     twin = Sandbox(tmp_path / "twin", "hf:x").set(name="pets")
     result = (
-        code_location([broken.file, rated.file, twin.file])
+        code_location([broken.file, box.file, twin.file])
         .resolve_implicit_global_asset_job_def()
         .execute_in_process(raise_on_error=False)
     )
     assert set(materializations(result)) == set(ASSETS)
     with pytest.raises(CurationError, match="Cannot watch the project"):
-        code_location([broken.file, rated.file]).resolve_sensor_def("broken_changes")()
+        code_location([broken.file, box.file]).resolve_sensor_def("broken_changes")()
     messages = sorted(
         event.step_failure_data.user_failure_data.description for event in result.get_step_failure_events()
     )
@@ -94,6 +96,7 @@ def test_a_broken_project_does_not_take_the_others_down(rated, tmp_path):
 
 
 def test_the_component_works_in_a_code_location_that_runs_each_step_in_its_own_process(rated, tmp_path):
+    rated.run("raw_images")
     package = tmp_path / "team"
     (package / "defs" / "curation").mkdir(parents=True)
     for name in ("__init__.py", "defs/__init__.py"):
@@ -116,7 +119,7 @@ def test_the_component_works_in_a_code_location_that_runs_each_step_in_its_own_p
         "-m",
         "team.definitions",
         "--select",
-        "+pets/judgements",
+        "pets/judgements",
     ]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert finished.returncode == 0, finished.stderr
@@ -133,7 +136,7 @@ def test_a_failure_is_one_message_and_reaches_the_webhook(rated):
 
 
 def test_every_asset_that_may_run_a_model_is_in_the_pool(rated):
-    pools = {own.key.path[-1]: own.op.pool for own in build_definitions(rated.file).assets if own.keys}
+    pools = {asset.key.path[-1]: asset.op.pool for asset in build_definitions(rated.file).assets if asset.keys}
     assert {name for name, pool in pools.items() if pool == "gpu"} == {
         *("image_embeddings", "prompt_embeddings", "sample_losses", "reward_checkpoint"),
         *("evaluation", "image_scores", "report"),

@@ -6,11 +6,7 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import CurationError, build_definitions
-
-
-@pytest.fixture
-def box(ran, tmp_path):
-    return ran.copy_to(tmp_path / "pets")
+from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION
 
 
 def materialize(box, asset, config=None):
@@ -19,7 +15,7 @@ def materialize(box, asset, config=None):
     run_config = {"ops": {f"pets__{asset}": {"config": config}}} if config else {}
     result = job.execute_in_process(run_config, asset_selection=[dg.AssetKey(["pets", asset])])
     (event,) = result.get_asset_materialization_events()
-    return {name: own.value for name, own in event.materialization.metadata.items()}
+    return {name: entry.value for name, entry in event.materialization.metadata.items()}
 
 
 def test_null_unsets_a_setting_and_a_capped_topk_is_said(box):
@@ -28,6 +24,11 @@ def test_null_unsets_a_setting_and_a_capped_topk_is_said(box):
     assert (capped["rows"], capped["overrides"]) == (10, {"topk": 30})
     assert capped["note"].startswith("topk is 30, but top_ratio (0.3) allows only 10 of the 36")
     assert materialize(box, "hard_subset", {"topk": 30, "top_ratio": None})["rows"] == 30
+
+
+def test_an_override_changes_the_strategy(box):
+    materialize(box, "hard_subset", {"strategy": "random", "topk": 4})
+    assert [row["reason"] for row in box.rows("hard_subset")] == ["drawn at random"] * 4
 
 
 def test_the_help_lists_the_strategies_and_names_no_value_that_could_go_stale(box):
@@ -43,12 +44,13 @@ def test_the_help_lists_the_strategies_and_names_no_value_that_could_go_stale(bo
 
 def test_a_contact_sheet_names_its_files_with_whole_captions_and_figures_are_rounded(box):
     aspect = "how well the picture would do on the cover of a magazine about pets"
-    box.set(feedback=[{"kind": "rating", "path": "rating.csv", "aspect": aspect}]).run()
+    box.set(feedback=[{"kind": "rating", "path": "rating.csv", "aspect": aspect}])
+    box.set(evaluation=QUICK_EVALUATION).run("image_scores")
     best = max(box.rows("image_scores"), key=lambda row: row["score"])
     legend = materialize(box, "image_scores")["best"].partition(")")[2]
     assert f"| 1 | `{best['path']}` | `{aspect} {best['score']:.3g}` |" in legend
     shown, whole = materialize(box, "reward_checkpoint")["heads"], box.project.metadata("reward_checkpoint")["heads"]
-    assert [bool(re.search(r"\.0*[1-9]\d{4}", str(own))) for own in (shown, whole)] == [False, True]
+    assert [bool(re.search(r"\.0*[1-9]\d{4}", str(heads))) for heads in (shown, whole)] == [False, True]
 
 
 def test_a_blocking_check_says_why(box):

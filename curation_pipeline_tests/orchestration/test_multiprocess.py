@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack
 
 import dagster as dg
+import pytest
 
 from curation_pipeline import build_definitions
 from curation_pipeline.assets.graph import ASSETS
@@ -12,10 +13,14 @@ from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.support.projects import BIN
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
 
+pytestmark = pytest.mark.slow
+
 DEFINITIONS = """
 import dagster as dg
 from curation_pipeline import build_definitions
-executor = dg.multiprocess_executor.configured({{"max_concurrent": 2}})
+# Each step is forked from a server that has only imported these, which spares it some seconds of imports.
+start_method = {{"forkserver": {{"preload_modules": {preloaded!r}}}}}
+executor = dg.multiprocess_executor.configured({{"max_concurrent": 2, "start_method": start_method}})
 defs = dg.Definitions.merge(build_definitions(), dg.Definitions(executor=executor))
 {more}
 """
@@ -35,8 +40,12 @@ LinearProblem.__init__, LinearProblem.fit = start, fit
 """
 
 
-def materialize(box, selection, more=""):
-    (box.root / "team.py").write_text(DEFINITIONS.format(more=more))
+def write_definitions(box, more="", preloaded=()):
+    preloaded = ["curation_pipeline.definitions", *preloaded]
+    (box.root / "team.py").write_text(DEFINITIONS.format(more=more, preloaded=preloaded))
+
+
+def materialize(box, selection):
     return box.command([BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", selection])
 
 
@@ -50,7 +59,8 @@ def test_it_gives_the_same_results_and_fits_no_more(rated, tmp_path, monkeypatch
     monkeypatch.chdir(rated.root)
     exec(COUNTING, {})
     rated.run(learning[-1])
-    finished = materialize(apart, " or ".join(f'key:"pets/{name}"' for name in learning), COUNTING)
+    write_definitions(apart, COUNTING, preloaded=[LinearProblem.__module__, "curation_pipeline.training.candidate"])
+    finished = materialize(apart, " or ".join(f'key:"pets/{name}"' for name in learning))
     assert finished.returncode == 0, finished.stderr
     for table in ("sample_losses", "review_queue", "hard_subset", "evaluation"):
         assert json.dumps(apart.rows(table)) == json.dumps(rated.rows(table))
@@ -78,6 +88,7 @@ def test_the_webhook_hears_of_a_failed_run_once(rated):
     (rated.root / "work" / "judgements" / "latest.json").unlink()
     with webhook() as (url, received):
         rated.set(automation={"webhook": url})
+        write_definitions(rated)
         finished = materialize(
             rated, 'key:"pets/prompt_embeddings" or key:"pets/image_scores" or key:"pets/raw_images"'
         )
@@ -85,9 +96,8 @@ def test_the_webhook_hears_of_a_failed_run_once(rated):
     assert [list(message["failures"]) for message in received] == [["prompt_embeddings"]]
 
 
-def test_a_step_that_waits_for_the_project_frees_the_slot_that_the_locks_holder_needs(ran, tmp_path):
-    box = ran.copy_to(tmp_path / "pets")
-    (box.root / "team.py").write_text(DEFINITIONS.format(more=""))
+def test_a_step_that_waits_for_the_project_frees_the_slot_that_the_locks_holder_needs(box, tmp_path):
+    write_definitions(box)
     (tmp_path / "dagster.yaml").write_text("{telemetry: {enabled: false}, concurrency: {pools: {default_limit: 1}}}")
     command = [BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", "pets/prompt_embeddings"]
     options, log = {"cwd": box.root, "env": box.environment(DAGSTER_HOME=str(tmp_path))}, tmp_path / "log.txt"

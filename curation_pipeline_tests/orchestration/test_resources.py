@@ -18,11 +18,6 @@ from curation_pipeline import (
 from curation_pipeline.core.store.workdir import Output
 
 
-@pytest.fixture
-def box(ran, tmp_path):
-    return ran.copy_to(tmp_path / "pets")
-
-
 def materialize(definitions, *names, **options):
     keys = [dg.AssetKey.from_user_string(name) for name in names]
     return definitions.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=keys, **options)

@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 
 import dagster as dg
 import pytest
@@ -11,12 +12,15 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor
 from curation_pipeline.orchestration.file_listing import FileListing
-from curation_pipeline_tests.support.projects import picture
-from curation_pipeline_tests.training.promotion.test_promotion import nudge
-from curation_pipeline_tests.training.test_given_checkpoint import borrowing
+from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating
+from curation_pipeline_tests.support.projects import Sandbox, picture
+
+pytestmark = pytest.mark.slow
 
 
 class Ticker:
+    """Calls a project's sensor as Dagster's daemon would."""
+
     def __init__(self, box):
         self.instance, self.cursor = dg.DagsterInstance.ephemeral(), sensor.Cursor()
         self.box, self.watcher = box, sensor.Watcher(box.project.config)
@@ -27,25 +31,36 @@ class Ticker:
     def requests(self, ticks=3):
         return [outcome for _ in range(ticks) if isinstance(outcome := self.tick(), dg.RunRequest)]
 
+    @cached_property
+    def job(self):
+        return build_definitions(self.box.file).resolve_job_def("pets_everything")
+
     def start(self, request, status):
-        job = build_definitions(self.box.file).resolve_job_def("pets_everything")
-        return self.instance.create_run_for_job(job, tags=job.tags | request.tags, status=status)
+        return self.instance.create_run_for_job(self.job, tags=self.job.tags | request.tags, status=status)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, resnet):
+    box = Sandbox(tmp_path_factory.mktemp("sensor") / "pets", resnet).with_images(10).with_feedback("rating")
+    box.set(automation={"settle_seconds": 1e-9}, evaluation=QUICK_EVALUATION).run()
+    return box
 
 
 @pytest.fixture
-def ticker(rated, monkeypatch):
+def ticker(finished, tmp_path, monkeypatch):
     def wait_for_listing(config, since, seconds):
         """In this process, which is much quicker. test_daemon.py has the real one."""
         return FileListing(file_versions(ASSETS, Run(config)), started=time.time())
 
     monkeypatch.setattr(sensor, "wait_for_listing", wait_for_listing)
-    rated.set(automation={"settle_seconds": 1e-9}, evaluation={"compare": False}).run()
-    return Ticker(rated)
+    box = finished.copy_to(tmp_path / "pets")
+    box.run()  # takes note of the copies' new file times, and reuses all else
+    return Ticker(box)
 
 
 CHANGES = {
     "the image files": lambda box: picture(0).save(box.photos / "new.png"),
-    "the feedback files": nudge,
+    "the feedback files": change_a_rating,
     "the review decisions": lambda box: (box.root / "review_decisions-1.json").write_text('{"decisions": []}'),
     "the setting 'select'": lambda box: box.set(select={"topk": 3}),
     "the choice of checkpoint": lambda box: box.cli("pin"),
@@ -71,16 +86,16 @@ def test_a_copy_in_progress_is_waited_for(ticker):
 def test_changes_during_a_run_give_exactly_one_more_after_it(ticker):
     with ThreadPoolExecutor(1) as elsewhere, WorkFolder(ticker.box.root / "work").lock():
         for _ in range(2):
-            nudge(ticker.box)
+            change_a_rating(ticker.box)
             assert not elsewhere.submit(ticker.requests).result()
     (request,) = ticker.requests()
     ticker.start(request, dg.DagsterRunStatus.NOT_STARTED)
-    nudge(ticker.box)
+    change_a_rating(ticker.box)
     assert not ticker.requests()
 
 
 def test_a_crashed_run_is_marked_failed_and_tried_again_but_not_for_ever(ticker, monkeypatch):
-    nudge(ticker.box)
+    change_a_rating(ticker.box)
     runs = [ticker.start(*ticker.requests(), dg.DagsterRunStatus.STARTED)]
     assert not ticker.requests()
     monkeypatch.setitem(sensor.SECONDS_UNTIL_CRASHED, dg.DagsterRunStatus.STARTED, 0)
@@ -90,7 +105,7 @@ def test_a_crashed_run_is_marked_failed_and_tried_again_but_not_for_ever(ticker,
 
 
 def test_a_run_that_succeeded_is_never_said_not_to_have_finished(ticker):
-    nudge(ticker.box)
+    change_a_rating(ticker.box)
     ticker.start(*ticker.requests(), dg.DagsterRunStatus.SUCCESS)
     ticker.box.run()
     (ticker.box.root / "work" / "report" / "latest.json").unlink()
@@ -111,12 +126,18 @@ def test_an_override_ends_with_a_change_to_the_project_file_and_a_schedule_keeps
 
 
 def test_a_project_with_a_given_checkpoint_follows_its_images_and_that_checkpoint(ticker, tmp_path):
-    box = borrowing(tmp_path / "new", ticker.box.root).set(automation={"settle_seconds": 1e-9})
-    box.run()
-    own = Ticker(box)
-    assert not own.requests()
-    for change in (lambda: picture(0).save(box.photos / "new.png"), lambda: nudge(ticker.box) or ticker.box.run()):
+    box = Sandbox(tmp_path / "new", encoder=None)
+    for seed in range(10):
+        picture([999, seed], seed / 10).save(box.photos / f"{seed}.png")
+    box.settings = {}
+    box.set(images=["photos"], checkpoint=str(ticker.box.root), automation={"settle_seconds": 1e-9}).run()
+    borrower = Ticker(box)
+    assert not borrower.requests()
+    for change in (
+        lambda: picture(0).save(box.photos / "new.png"),
+        lambda: change_a_rating(ticker.box) or ticker.box.run(),
+    ):
         change()
-        assert len(own.requests()) == 1
+        assert len(borrower.requests()) == 1
         assert box.run().checkpoint().name == ticker.box.project.checkpoint().name
-        assert (len(box.rows("image_scores")), own.requests()) == (11, [])
+        assert (len(box.rows("image_scores")), borrower.requests()) == (11, [])

@@ -38,6 +38,8 @@ def test_a_file_from_notepad(tmp_path, encoding):
         ("images: [a]\nsplit: {val: 0.5, test: 0.5}", "nothing is left to train on"),
         ("images: [a]\nfeedback: [{path: x.csv}]", r"feedback\[0\]: give a 'kind'"),
         ("", "expected settings"),
+        ("images: [a]\ncurate: {drop_near_duplicates: true}", r"removed.*write 'drop_issues: \[near_duplicate\]'"),
+        ("images: [a]\ntrain: {head: auto}", "train.head: 'auto' has been removed.*leave 'head' out"),
     ],
 )
 def test_a_mistake_names_its_place_and_cause(tmp_path, text, message):
