@@ -15,7 +15,7 @@ def guess_pair(profile: TableProfile, image_columns: Sequence[str]) -> FeedbackG
     """
     winner = profile.column_for("winner")
     loser = profile.column_for("loser")
-    if winner in image_columns and loser in image_columns:
+    if winner and loser and {winner, loser} <= set(image_columns):
         return FeedbackGuess([profile.entry("pair", {"image_a": winner, "image_b": loser, "winner": winner})])
 
     # Of three columns of images, the winner's only repeats one of the other two.
