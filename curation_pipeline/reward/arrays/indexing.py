@@ -4,32 +4,38 @@ import numpy as np
 
 
 def mask_of(indices: np.ndarray, size: int) -> np.ndarray:
-    """[size]: True at the indices."""
+    """Returns bool [size]: True at the indices."""
     mask = np.zeros(size, bool)
     mask[indices] = True
     return mask
 
 
 def distinct(indices: np.ndarray) -> np.ndarray:
-    """Each index once, in rising order."""
-    return np.flatnonzero(mask_of(indices, indices.max(initial=-1) + 1))
+    """Returns each index once, in rising order."""
+    return np.flatnonzero(mask_of(indices, _size_for(indices)))
 
 
 def positions_of(indices: np.ndarray, size: int) -> np.ndarray:
-    """[size]: where each index stands among these distinct ones, or -1."""
-    place = np.full(size, -1)
-    place[indices] = np.arange(len(indices))
-    return place
+    """Returns [size]: for each number below `size`, its position among these distinct indices, or -1."""
+    positions = np.full(size, -1)
+    positions[indices] = np.arange(len(indices))
+    return positions
 
 
 def renumber(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct indices in rising order, and for each given one its place among those."""
+    """Returns the distinct indices in rising order, and for each given index its position among those."""
     present = distinct(indices)
-    return present, positions_of(present, indices.max(initial=-1) + 1)[indices]
+    return present, positions_of(present, _size_for(indices))[indices]
 
 
 def first_occurrences(indices: np.ndarray) -> np.ndarray:
-    """For each distinct index in rising order, where it first occurs."""
-    first = np.full(indices.max(initial=-1) + 1, len(indices))
+    """Returns for each distinct index, in rising order, the position at which it first occurs."""
+    absent = len(indices)
+    first = np.full(_size_for(indices), absent)
     np.minimum.at(first, indices, np.arange(len(indices)))
-    return first[first < len(indices)]
+    return first[first != absent]
+
+
+def _size_for(indices: np.ndarray) -> int:
+    """Returns the length of the shortest array that these indices fit."""
+    return indices.max(initial=-1) + 1

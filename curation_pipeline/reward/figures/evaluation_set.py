@@ -1,8 +1,8 @@
-"""Held-out rows of one source, and what can be said of a head's outputs for them."""
+"""Held-out judgements of one source, and the figures that a head's outputs get on them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,19 +17,31 @@ from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.folds import MIN_GROUPS, Folds, first_and_last, image_units
 from curation_pipeline.reward.tasks.task import Task
 
+OutputsByHead = Sequence[np.ndarray]
+"""The outputs [entries, slots, outputs] for a whole task, of one head or of several whose figures are averaged."""
+
 CV = "cv"  # in place of a split: every row, each scored by a head that saw nothing of its fold
-SRCC_MEANS, PLCC_MEANS = "srcc_means", "plcc_means"
-GAIN = "lead_over_base_rates"
-OutputsByHead = Sequence[np.ndarray]  # the outputs of one head, or of several whose figures are averaged
-_ENOUGH_QUESTIONS, _ENOUGH_GROUPS = 300, 30
-_REPEATS_FOR_MEANS = 1.2  # answers for each question
-# The folds' heads share most of their training rows, which resampling the scored rows cannot show. And each has fewer
-# of them than the checkpoint, whose own figure thus tends to lie higher.
-CV_WIDENING = (1.15, 1.5)
+SRCC_MEANS = "srcc_means"  # Spearman's correlation with each image's mean rating
+PLCC_MEANS = "plcc_means"  # and Pearson's
+_GAIN_OVER_BASE_RATES = "lead_over_base_rates"
+_MIN_ANSWERS_PER_QUESTION_FOR_MEANS = 1.2
+# Below a figure, and above it. The folds' heads share most of their training rows, which resampling the scored rows
+# cannot show. And each has fewer of them than the checkpoint, whose own figure thus tends to lie higher.
+_CV_WIDENING = (1.15, 1.5)
+# What a stored split needs, to make cross-validation unnecessary.
+_ENOUGH_QUESTIONS = 300
+_ENOUGH_UNITS = 30
+_MAX_SEEN_SHARE = 0.1
 
 
 class MeanLabels(NamedTuple):
-    """For each image: one of its entries, what its answers come to, and its unit."""
+    """What all the answers about each image come to.
+
+    Attributes:
+        entry: [n] one of the image's positions in the task's outputs.
+        value: [n] its mean rating, or another summary of its answers.
+        unit: [n] or [n, 2] what it is resampled with.
+    """
 
     entry: np.ndarray
     value: np.ndarray
@@ -38,27 +50,46 @@ class MeanLabels(NamedTuple):
 
 @dataclass(frozen=True)
 class EvaluationSet:
+    """Judgements of one source on which heads are scored. Every `Figure` is a value with its 95% interval.
+
+    Attributes:
+        task: All the judgements of the aspect.
+        split: The name of the split that the rows are from, or `CV`.
+        rows: The judgements to score, in rising order.
+        units: What each row is resampled with, such as its prompt: [rows], or [rows, 2] where a row joins two.
+        resamples: How many the bootstrap draws.
+    """
+
     task: Task
     split: str
-    rows: np.ndarray  # sorted
-    units: np.ndarray  # [rows] or [rows, 2], as `bootstrap` takes them
+    rows: np.ndarray
+    units: np.ndarray
     resamples: int
 
     @property
     def source(self) -> int:
+        """The index of the rows' source in the task."""
         return int(self.task.source[self.rows[0]])
 
     @property
     def kind(self) -> Kind:
+        """The rows' kind of feedback, such as ratings or pairs."""
         return self.task.sources[self.source].kind
 
     @cached_property
     def image_count(self) -> int:
+        """How many different images the rows have."""
         return len(distinct(self.task.image[self.task.entries_of(self.rows)]))
 
     @cached_property
     def unit_count(self) -> int:
+        """How many different units the bootstrap draws from."""
         return len(distinct(self.units))
+
+    @property
+    def widening(self) -> tuple[float, float]:
+        """The factors by which this set's intervals are widened, below a figure and above it."""
+        return _CV_WIDENING if self.split == CV else (1.0, 1.0)
 
     @property
     def headline_metric(self) -> str:
@@ -68,152 +99,186 @@ class EvaluationSet:
     @cached_property
     def mean_ratings(self) -> MeanLabels | None:
         """Each image's mean rating, where images have several ratings. Otherwise None."""
-        task, rows = self.task, self.rows
-        if not self.kind.has_scale or task.sizes[rows].max() > 1:
+        if not self.kind.has_scale or self.task.sizes[self.rows].max() > 1:
             return None
         means = self.means_by_question()
-        return means if len(rows) >= _REPEATS_FOR_MEANS * len(means.entry) else None
+        return means if len(self.rows) >= _MIN_ANSWERS_PER_QUESTION_FOR_MEANS * len(means.entry) else None
 
     def means_by_question(self) -> MeanLabels:
-        """Returns the mean rating of each question: each image, or set of images, that the rows are about."""
+        """Returns the mean rating of each image that the rows are about, under each prompt, however few it has."""
         task = self.task
         _, first, question = np.unique(task.questions.of_row[self.rows], return_index=True, return_inverse=True)
         ratings = task.target[task.offsets[self.rows], 0]
         means = np.bincount(question, ratings) / np.bincount(question)
         return MeanLabels(task.offsets[self.rows[first]], means, self.units[first])
 
-    @property
-    def widening(self) -> tuple[float, float]:
-        """The factors by which this set's intervals are widened, below a figure and above it."""
-        return CV_WIDENING if self.split == CV else (1.0, 1.0)
-
     @cached_property
     def chance(self) -> float:
-        """The headline figure of the best guess that ignores the images."""
-        batches, blank = list(batches_of(self.task, self.rows)), self.task.empty_outputs()
-        blank += np.random.default_rng(0).random(blank.shape, np.float32)
-        values = [self.kind.chance(batch.predictions(blank)) for batch in batches]
+        """The headline metric's value for the best guess that ignores the images."""
+        random_outputs = self.task.empty_outputs()
+        random_outputs += np.random.default_rng(0).random(random_outputs.shape, np.float32)
+        batches = list(batches_of(self.task, self.rows))
+        values = [self.kind.chance(batch.predictions(random_outputs)) for batch in batches]
         return float(np.average(values, weights=[len(batch.rows) for batch in batches]))
 
     def subset(self, kept: np.ndarray, resamples: int | None = None) -> "EvaluationSet":
+        """Returns the rows that `kept` selects, as a mask or as positions, with at most so many `resamples`."""
         resamples = self.resamples if resamples is None else min(resamples, self.resamples)
-        return EvaluationSet(self.task, self.split, self.rows[kept], self.units[kept], resamples)
+        return replace(self, rows=self.rows[kept], units=self.units[kept], resamples=resamples)
 
-    def figures(self, runs: OutputsByHead) -> list[Figure]:
-        found = self.bootstrap(averaged_metrics(self.task, self.rows, runs))
-        return found + (self.correlations_with(self.mean_ratings, runs) if self.mean_ratings else [])
+    def figures(self, outputs_by_head: OutputsByHead) -> list[Figure]:
+        """Returns all the kind's metrics, and the correlations with the mean ratings where there are those."""
+        figures = self.bootstrap(averaged_metrics(self.task, self.rows, outputs_by_head))
+        if self.mean_ratings:
+            figures += self.correlations_with(self.mean_ratings, outputs_by_head)
+        return figures
 
-    def correlations_with(self, means: MeanLabels, runs: OutputsByHead) -> list[Figure]:
-        return self.bootstrap(_against_means(means, runs), means)
+    def correlations_with(self, means: MeanLabels, outputs_by_head: OutputsByHead) -> list[Figure]:
+        """Returns Spearman's and Pearson's correlation of the heads' scores with one value for each image."""
+        return self.bootstrap(_correlations_function(means, outputs_by_head), means)
 
-    def headline_figure(self, runs: OutputsByHead) -> Figure:
-        measure = self._headline_measure(runs)
-        return self.bootstrap(
-            lambda positions: {self.headline_metric: measure(positions)[self.headline_metric]}, self.mean_ratings
-        )[0]
+    def headline_figure(self, outputs_by_head: OutputsByHead) -> Figure:
+        """Returns the headline metric, with its interval."""
+        headline_at = self._headline_function(outputs_by_head)
+        return self._bootstrap_headline(self.headline_metric, headline_at)
 
-    def headline_value(self, runs: OutputsByHead) -> float:
-        return self._headline_measure(runs)(
-            np.arange(len(self.mean_ratings.entry if self.mean_ratings else self.rows))
-        )[self.headline_metric]
+    def headline_value(self, outputs_by_head: OutputsByHead) -> float:
+        """Returns the headline metric without an interval, which is much quicker. NaN if it is undefined."""
+        count = len(self.mean_ratings.entry) if self.mean_ratings else len(self.rows)
+        return self._headline_function(outputs_by_head)(np.arange(count))
 
     def lead(self, before: OutputsByHead, after: OutputsByHead) -> Figure:
-        """By how much `after` is ahead in the headline. Both meet the same resamples, so the interval is paired."""
-        measures, name = [self._headline_measure(runs) for runs in (before, after)], f"{LEAD}_{self.headline_metric}"
+        """Returns by how much `after` is ahead in the headline metric. Both meet the same resamples: it is paired."""
+        before_at = self._headline_function(before)
+        after_at = self._headline_function(after)
 
-        def measure(positions: np.ndarray) -> dict[str, float]:
-            old, new = (own(positions)[self.headline_metric] for own in measures)
-            # Scores that are all equal correlate with nothing.
-            return {name: new if math.isnan(old) else -old if math.isnan(new) else new - old}
+        def difference_at(positions: np.ndarray) -> float:
+            old = before_at(positions)
+            new = after_at(positions)
+            # Scores that are all equal correlate with nothing, and count as zero against others that do.
+            if math.isnan(old):
+                return new
+            if math.isnan(new):
+                return -old
+            return new - old
 
-        return self.bootstrap(measure, self.mean_ratings)[0]
+        return self._bootstrap_headline(f"{LEAD}_{self.headline_metric}", difference_at)
 
-    def gain_over_base_rates(self, runs: OutputsByHead) -> Figure | None:
-        """For classes: by how much the log-loss is below that of always giving their base rates.
+    def gain_over_base_rates(self, outputs_by_head: OutputsByHead) -> Figure | None:
+        """Returns by how much the log-loss is below that of always giving the classes' base rates.
 
-        Accuracy cannot show what a head knows of a rare class.
+        Accuracy cannot show what a head knows of a rare class. None if the labels are not classes.
         """
         if not self.task.classes:
             return None
         entries = self.task.offsets[self.rows]
-        given = self.task.target[entries, 0].astype(int)
-        own = np.mean([log_softmax(outputs[entries, 0])[np.arange(len(given)), given] for outputs in runs], 0)
-        gains = own - np.log(np.bincount(given)[given] / len(given))
-        return self.bootstrap(lambda positions: {GAIN: float(gains[positions].mean())})[0]
+        labels = self.task.target[entries, 0].astype(int)
+        log_likelihoods = [
+            log_softmax(outputs[entries, 0])[np.arange(len(labels)), labels] for outputs in outputs_by_head
+        ]
+        base_rates = np.bincount(labels)[labels] / len(labels)
+        gains = np.mean(log_likelihoods, 0) - np.log(base_rates)
+        return self.bootstrap(lambda positions: {_GAIN_OVER_BASE_RATES: float(gains[positions].mean())})[0]
 
-    def bootstrap(self, measure: MetricsFunction, means: MeanLabels | None = None) -> list[Figure]:
-        """`measure` takes positions among the rows, or among the `means`."""
-        widen = self.widening
+    def bootstrap(self, metrics_of: MetricsFunction, means: MeanLabels | None = None) -> list[Figure]:
+        """Returns a figure for each metric that `metrics_of` computes from positions among the rows, or the `means`."""
         if means:
-            return bootstrap(measure, means.unit, self.resamples, widen=widen)
-        worth = float(self.task.questions.discounts(self.rows) @ self.kind.decisions(self.task.sizes[self.rows]))
-        return bootstrap(measure, self.units, self.resamples, worth, widen)
+            return bootstrap(metrics_of, means.unit, self.resamples, widening=self.widening)
+        decisions = self.kind.decisions(self.task.sizes[self.rows])
+        effective_rows = float(self.task.questions.discounts(self.rows) @ decisions)
+        return bootstrap(metrics_of, self.units, self.resamples, effective_rows, self.widening)
 
-    def _headline_measure(self, runs: OutputsByHead) -> MetricsFunction:
-        return (
-            _against_means(self.mean_ratings, runs)
-            if self.mean_ratings
-            else averaged_metrics(self.task, self.rows, runs, main_only=True)
-        )
+    def _headline_function(self, outputs_by_head: OutputsByHead) -> Callable[[np.ndarray], float]:
+        """Returns the headline metric as a function of positions among the mean ratings, or else among the rows."""
+        if self.mean_ratings:
+            metrics_of = _correlations_function(self.mean_ratings, outputs_by_head)
+        else:
+            metrics_of = averaged_metrics(self.task, self.rows, outputs_by_head, main_only=True)
+        return lambda positions: metrics_of(positions)[self.headline_metric]
+
+    def _bootstrap_headline(self, name: str, value_at: Callable[[np.ndarray], float]) -> Figure:
+        return self.bootstrap(lambda positions: {name: value_at(positions)}, self.mean_ratings)[0]
 
 
-def _against_means(means: MeanLabels, runs: OutputsByHead) -> MetricsFunction:
-    scores = [outputs[means.entry, 0, 0].astype(np.float64) for outputs in runs]
+def _correlations_function(means: MeanLabels, outputs_by_head: OutputsByHead) -> MetricsFunction:
+    """Returns the function from positions among the `means` to both correlations, each averaged over the heads."""
+    scores_by_head = [outputs[means.entry, 0, 0].astype(np.float64) for outputs in outputs_by_head]
 
-    def measure(positions: np.ndarray) -> dict[str, float]:
+    def correlations_at(positions: np.ndarray) -> dict[str, float]:
+        labels = means.value[positions]
+        drawn = [scores[positions] for scores in scores_by_head]
         return {
-            name: sum(between(own[positions], means.value[positions]) for own in scores) / len(scores)
-            for name, between in ((SRCC_MEANS, rank_correlation), (PLCC_MEANS, correlation))
+            SRCC_MEANS: sum(rank_correlation(scores, labels) for scores in drawn) / len(drawn),
+            PLCC_MEANS: sum(correlation(scores, labels) for scores in drawn) / len(drawn),
         }
 
-    return measure
+    return correlations_at
 
 
 def held_out_sets(task: Task, split: str, resamples: int, *, these_prompts: bool = False) -> Iterator[EvaluationSet]:
-    """One for each source with rows in a stored split. Its units are its groups, if those are new to the head.
+    """Yields a set for each source that has rows in the named split, without outlying ratings.
 
-    `these_prompts` asks only about more images like these, which a few groups are enough to tell.
+    Its units are its groups, unless most of its groups or pictures were trained on. They are then sets of pictures.
+
+    Args:
+        these_prompts: Whether the question is only about more images for the same prompts. A few groups are enough to
+            tell that, so with few groups the units are sets of pictures too.
     """
     trained_pictures = task.picture[task.entries_of(task.train)]
     for _, rows in split_by_source(task, task.without_outliers(task.rows_of(split))):
         groups = task.group[rows]
-        seen = max(np.isin(groups, task.group[task.train]).mean(), _share_in(task, rows, trained_pictures)) > 0.5
-        by_image = seen or (these_prompts and len(np.unique(groups)) < MIN_GROUPS)
-        yield EvaluationSet(
-            task, split, rows, first_and_last(task, image_units(task)[0], rows) if by_image else groups, resamples
-        )
+        seen_group_share = np.isin(groups, task.group[task.train]).mean()
+        is_mostly_seen = max(seen_group_share, _share_among(task, rows, trained_pictures)) > 0.5
+        by_image = is_mostly_seen or (these_prompts and len(np.unique(groups)) < MIN_GROUPS)
+        yield EvaluationSet(task, split, rows, _picture_units(task, rows) if by_image else groups, resamples)
 
 
 def outside_scorer_set(task: Task, split: str, rows: np.ndarray, resamples: int, one_pool: bool) -> EvaluationSet:
-    """For a scorer that need not have been trained on this task. The rows are of one source."""
-    by_image = one_pool or len(np.unique(task.group[rows])) < MIN_GROUPS
-    units = first_and_last(task, image_units(task)[0], rows) if by_image else task.group[rows]
-    return EvaluationSet(task, split, rows, units, resamples)
+    """Returns these rows of one source as a set, for a scorer that need not have been trained on this task.
+
+    Its units are its groups, or sets of pictures if the groups are few or any image may meet any other (`one_pool`).
+    """
+    groups = task.group[rows]
+    by_image = one_pool or len(np.unique(groups)) < MIN_GROUPS
+    return EvaluationSet(task, split, rows, _picture_units(task, rows) if by_image else groups, resamples)
 
 
 def cross_validated_sets(folds: Folds, rows: np.ndarray, resamples: int) -> Iterator[EvaluationSet]:
-    for _, own in split_by_source(folds.task, folds.task.without_outliers(rows)):
-        yield EvaluationSet(folds.task, CV, own, folds.units_of(own), resamples)
+    """Yields a set for each source among these rows, for out-of-fold outputs. Its units are those of the folds."""
+    for _, source_rows in split_by_source(folds.task, folds.task.without_outliers(rows)):
+        yield EvaluationSet(folds.task, CV, source_rows, folds.units_of(source_rows), resamples)
 
 
 def is_split_large_enough(folds: Folds, split: str) -> bool:
-    """Whether a stored split can speak for itself: every trained source has many unseen images and groups in it."""
-    task, held_out = folds.task, dict(split_by_source(folds.task, folds.task.rows_of(split)))
+    """Whether the named split can speak for itself: every trained source has many unseen images and units in it."""
+    task = folds.task
+    held_out = dict(split_by_source(task, task.rows_of(split)))
     trained_pictures = task.picture[task.entries_of(task.train)]
     trained_sources = set(task.source[task.train].tolist())
+    has_source_for_testing = any(task.sources[source].ratio == 0 for source in held_out)
     # A train.csv has no such rows of its own. A test.csv, which trains nothing, stands in for them.
-    set_apart = [rows for source, rows in held_out.items() if source not in trained_sources]
-    stand_in = max(set_apart, key=len, default=task.train[:0])
+    untrained = [rows for source, rows in held_out.items() if source not in trained_sources]
+    stand_in = max(untrained, key=len, default=task.train[:0])
+
     for source in trained_sources:
-        if source not in held_out and any(task.sources[other].ratio == 0 for other in held_out):
+        if source not in held_out and has_source_for_testing:
             continue  # the project file sets another source apart to test it
         rows = held_out.get(source, stand_in)
-        if task.questions.count(rows) < _ENOUGH_QUESTIONS or _share_in(task, rows, trained_pictures) > 0.1:
-            return False
-        if len(distinct(folds.units_of(rows))) < _ENOUGH_GROUPS:
+        if (
+            task.questions.count(rows) < _ENOUGH_QUESTIONS
+            or _share_among(task, rows, trained_pictures) > _MAX_SEEN_SHARE
+            or len(distinct(folds.units_of(rows))) < _ENOUGH_UNITS
+        ):
             return False
     return True
 
 
-def _share_in(task: Task, rows: np.ndarray, pictures: np.ndarray) -> float:
+def _picture_units(task: Task, rows: np.ndarray) -> np.ndarray:
+    """Returns [n, 2]: the sets of pictures that each row's first and last image are in."""
+    unit_of_entry, _ = image_units(task)
+    return first_and_last(task, unit_of_entry, rows)
+
+
+def _share_among(task: Task, rows: np.ndarray, pictures: np.ndarray) -> float:
+    """Returns the share of these rows' images that are versions of one of the pictures."""
     return float(np.isin(task.picture[task.entries_of(rows)], pictures).mean())

@@ -1,7 +1,8 @@
 """95% intervals that stay honest for few rows and few groups.
 
-Resampling whole units gives a standard error. That is widened by Student's t for the number of units, and is never
-taken to be smaller than theory allows for so many rows: four right answers out of four resample to no error at all.
+A cluster bootstrap, which resamples whole *units* of rows, gives a standard error. That is widened by Student's t for
+the number of units, and is never taken to be smaller than theory allows for so many rows: four right answers out of
+four resample to no error at all. A metric's name tells which theory holds for it.
 """
 
 import math
@@ -15,96 +16,171 @@ MetricsFunction = Callable[[np.ndarray], dict[str, float]]
 """From positions of rows, which may repeat, to metrics by name. NaN where one is undefined."""
 
 LEAD = "lead"  # a metric whose name starts so is a difference between two others
-_ROWS_RESAMPLED = 2_000_000  # large sets get fewer resamples, which still fix a standard error to a tenth
-_FEWEST_RESAMPLES = 50
-_CORRELATIONS = ("srcc", "plcc")
-_SHARES = ("accuracy", "agreement", "recall_at")
-_OVERLAPS = ("iou", "inversion_score")
-_POSITIVE = ("rmse", "log_loss", "calibration_error", "_rank")
+_CORRELATION_PREFIXES = ("srcc", "plcc")
+_SHARE_WORDS = ("accuracy", "agreement", "recall_at")  # shares of rows, which vary as a binomial does
+_OVERLAP_WORDS = ("iou", "inversion_score")  # means of values from 0 to 1, which may vary less
+_ERROR_SUFFIXES = ("rmse", "log_loss", "calibration_error", "_rank")  # positive, and lower is better
+
+_MAX_RESAMPLED_ROWS = 2_000_000  # large sets get fewer resamples
+_MIN_RESAMPLES = 50  # which still fix a standard error to a tenth
 _NEARLY_ONE = 1 - 1e-6
+_NORMAL_95 = 1.96  # standard deviations on either side that hold 95%
+_NORMAL_80_WIDTH = 2.563  # standard deviations from the 10th percentile to the 90th
+_RANK_ERROR_FACTOR = 1.03  # Fieller's, on the standard error of Fisher's z for a correlation of ranks
+_MAX_LOG_FACTOR = 20
 
 
 class Figure(NamedTuple):
+    """A metric's value with its 95% interval.
+
+    Attributes:
+        metric: Its name.
+        value: None where it is undefined, as a correlation is when all ratings tie.
+        low: The interval's lower end. None where there is no interval, as with only one unit.
+        high: Its upper end.
+        n: How many rows it was measured on.
+    """
+
     metric: str
-    value: float | None  # None where it is undefined, as a correlation is when all ratings tie
+    value: float | None
     low: float | None
     high: float | None
     n: int
 
 
 def bootstrap(
-    measure: MetricsFunction,
-    groups: np.ndarray,
+    metrics_of: MetricsFunction,
+    units: np.ndarray,
     resamples: int,
-    worth: float | None = None,
-    widen: tuple[float, float] = (1, 1),
+    effective_rows: float | None = None,
+    widening: tuple[float, float] = (1, 1),
 ) -> list[Figure]:
-    """`groups` has each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
+    """Returns each metric on all the rows, with its 95% interval. The resamples are the same in every call.
 
-    `worth` is how many independent rows these are worth at most. `widen` multiplies the standard error below the value,
-    and above it for a metric of which more is better.
+    Args:
+        metrics_of: Computes the metrics on the rows at some positions.
+        units: Each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
+        resamples: How many to draw, unless the rows are very many.
+        effective_rows: How many independent rows these are worth at most. By default, their number.
+        widening: Two factors on the standard error. The second holds above a metric of which more is better, and the
+            first everywhere else.
     """
-    rows = len(groups)
-    ends = np.unique(groups, return_inverse=True)[1].reshape(rows, -1)
-    sizes = np.bincount(ends.ravel())
-    rng, draws, positions = np.random.default_rng(0), [], np.arange(rows)
-    first, joining = ends[:, 0].copy(), np.flatnonzero(ends[:, 0] != ends[:, -1])
-    second = ends[joining, -1]
-    for _ in range(min(resamples, max(_ROWS_RESAMPLED // rows, _FEWEST_RESAMPLES)) if len(sizes) > 1 else 0):
-        drawn = np.bincount(rng.integers(len(sizes), size=len(sizes)), minlength=len(sizes))
-        times = drawn[first]
-        times[joining] *= drawn[second]
-        if times.any():
-            draws.append(measure(positions.repeat(times)))
-    # A few large units among small ones are fewer than they number.
-    t = float(stdtrit(max(sizes.sum() ** 2 / (sizes**2).sum() - 1, 1), 0.975))
+    row_count = len(units)
+    units = np.unique(units, return_inverse=True)[1].reshape(row_count, -1)
+    unit_sizes = np.bincount(units.ravel())
+    unit_count = len(unit_sizes)
+    resampled = _resample(metrics_of, units, unit_count, resamples)
+    # Kish's effective number: a few large units among small ones are fewer than they number.
+    effective_units = unit_sizes.sum() ** 2 / (unit_sizes**2).sum()
+    t = float(stdtrit(max(effective_units - 1, 1), 0.975))
+
     figures = []
-    for name, value in measure(np.arange(rows)).items():
-        defined = np.array([draw[name] for draw in draws if not math.isnan(draw[name])])
-        if math.isnan(value) or len(defined) < 2:
-            figures.append(Figure(name, None if math.isnan(value) else float(value), None, None, rows))
+    for name, value in metrics_of(np.arange(row_count)).items():
+        draws = np.array([metrics[name] for metrics in resampled if not math.isnan(metrics[name])])
+        if math.isnan(value):
+            figures.append(Figure(name, None, None, None, row_count))
+        elif len(draws) < 2:
+            figures.append(Figure(name, float(value), None, None, row_count))
         else:
-            unbias = math.sqrt(len(sizes) / (len(sizes) - 1))
-            above = widen[0] if name.startswith(LEAD) or name.endswith(_POSITIVE) else widen[1]
-            low, high = (
-                _interval(name, value, defined, unbias, t * factor, worth or rows)[end]
-                for end, factor in enumerate((widen[0], above))
-            )
-            figures.append(Figure(name, float(value), float(min(low, value)), float(max(high, value)), rows))
+            bessel = math.sqrt(unit_count / (unit_count - 1))
+            estimate = _Estimate(name, value, draws, bessel, effective_rows or row_count)
+            below, above = widening
+            if name.startswith(LEAD) or name.endswith(_ERROR_SUFFIXES):
+                above = below
+            low = min(estimate.interval(t * below)[0], value)
+            high = max(estimate.interval(t * above)[1], value)
+            figures.append(Figure(name, float(value), float(low), float(high), row_count))
     return figures
 
 
-def _interval(name: str, value: float, draws: np.ndarray, unbias: float, t: float, rows: float) -> tuple[float, float]:
-    error = unbias * float(draws.std())
-    if name.startswith(LEAD):
-        # Rows that all lean one way, or two heads that happen to agree on every row, resample to no error at all.
-        of_shares = any(share in name for share in _SHARES)
-        least = math.sqrt(((abs(value) if of_shares else value**2) + 2 * of_shares / rows) / rows)
-        half = max(t * error, 1.96 * least)
-        return value - half, value + half
-    if name.startswith(_CORRELATIONS):
-        if rows <= 3:
+def _resample(
+    metrics_of: MetricsFunction, units: np.ndarray, unit_count: int, resamples: int
+) -> list[dict[str, float]]:
+    """Returns the metrics on each resample of the `units` [n, 1 or 2], which are numbered from 0.
+
+    A row comes as often as its unit was drawn. If it joins two units, it comes once for each pair of their draws.
+    """
+    if unit_count < 2:
+        return []
+    rng = np.random.default_rng(0)
+    positions = np.arange(len(units))
+    first_unit = units[:, 0].copy()
+    joining_rows = np.flatnonzero(units[:, 0] != units[:, -1])
+    second_unit = units[joining_rows, -1]
+    resampled = []
+    for _ in range(min(resamples, max(_MAX_RESAMPLED_ROWS // len(units), _MIN_RESAMPLES))):
+        times_drawn = np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
+        repeats = times_drawn[first_unit]
+        repeats[joining_rows] *= times_drawn[second_unit]
+        if repeats.any():
+            resampled.append(metrics_of(positions.repeat(repeats)))
+    return resampled
+
+
+class _Estimate(NamedTuple):
+    """One metric's value, with its values in the resamples."""
+
+    name: str
+    value: float
+    draws: np.ndarray
+    bessel: float  # Bessel's correction: the spread of resamples understates that of new samples
+    rows: float  # how many independent rows it rests on at most
+
+    @property
+    def standard_error(self) -> float:
+        """The standard error that the resamples show."""
+        return self.bessel * float(self.draws.std())
+
+    def interval(self, t: float) -> tuple[float, float]:
+        """Returns the interval of `t` standard errors on either side, in the way that suits the metric."""
+        if self.name.startswith(LEAD):
+            return self._difference_interval(t)
+        if self.name.startswith(_CORRELATION_PREFIXES):
+            return self._correlation_interval(t)
+        if any(word in self.name for word in _SHARE_WORDS + _OVERLAP_WORDS):
+            return self._wilson_interval(t)
+        if self.name.endswith(_ERROR_SUFFIXES) and self.value > 0:
+            return self._logarithmic_interval(t)
+        return self.value - t * self.standard_error, self.value + t * self.standard_error
+
+    def _difference_interval(self, t: float) -> tuple[float, float]:
+        """Rows that all lean one way, or two heads that agree on every row, resample to no error. Hence a floor."""
+        if any(word in self.name for word in _SHARE_WORDS):
+            # The heads differ on at least this share of the rows, and two more such rows are assumed.
+            min_row_variance = abs(self.value) + 2 / self.rows
+        else:
+            min_row_variance = self.value**2
+        half_width = max(t * self.standard_error, _NORMAL_95 * math.sqrt(min_row_variance / self.rows))
+        return self.value - half_width, self.value + half_width
+
+    def _correlation_interval(self, t: float) -> tuple[float, float]:
+        """The interval is symmetric in Fisher's z, the inverse hyperbolic tangent."""
+        if self.rows <= 3:
             return -1.0, 1.0
-        centre, *scattered = np.arctanh(np.clip([value, *draws], -_NEARLY_ONE, _NEARLY_ONE))
+        centre, *draws = np.arctanh(np.clip([self.value, *self.draws], -_NEARLY_ONE, _NEARLY_ONE))
         # By quantiles, since a resample in perfect order lies at infinity.
-        spread = float(np.diff(np.quantile(scattered, [0.1, 0.9]))[0]) / 2.563
-        half = t * max(unbias * spread, 1.03 / math.sqrt(rows - 3))
-        return math.tanh(min(centre, _surest(rows)) - half), math.tanh(centre + half)
-    if any(share in name for share in _SHARES + _OVERLAPS):
-        by_error = value * (1 - value) / error**2 if error > 1e-9 and 0 < value < 1 else rows
-        return _wilson(value, by_error if name in _OVERLAPS else min(by_error, rows), t)
-    if name.endswith(_POSITIVE) and value > 0:
-        factor = math.exp(min(t * error / value, 20))
-        return max(value / factor, float(name.endswith("_rank"))), value * factor
-    return value - t * error, value + t * error
+        lowest_tenth, highest_tenth = np.quantile(draws, [0.1, 0.9])
+        deviation = float(highest_tenth - lowest_tenth) / _NORMAL_80_WIDTH
+        half_width = t * max(self.bessel * deviation, _RANK_ERROR_FACTOR / math.sqrt(self.rows - 3))
+        # Perfect order shows no more than the correlation of ranks that one swap of neighbours leaves.
+        after_one_swap = math.atanh(1 - 12 / (self.rows * (self.rows**2 - 1)))
+        return math.tanh(min(centre, after_one_swap) - half_width), math.tanh(centre + half_width)
 
+    def _wilson_interval(self, t: float) -> tuple[float, float]:
+        """Wilson's score interval, for as many independent rows as would give the standard error that was found."""
+        share = self.value
+        trials = self.rows
+        if self.standard_error > 1e-9 and 0 < share < 1:
+            trials = share * (1 - share) / self.standard_error**2
+            if self.name not in _OVERLAP_WORDS:
+                trials = min(trials, self.rows)
+        pull = t**2 / trials  # towards a half
+        centre = (share + pull / 2) / (1 + pull)
+        half_width = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+        return max(centre - half_width, 0.0), min(centre + half_width, 1.0)
 
-def _surest(rows: float) -> float:
-    """In Fisher's z, the correlation of ranks that one swap of neighbours leaves. Perfect order shows no more."""
-    return math.atanh(1 - 12 / (rows * (rows**2 - 1)))
-
-
-def _wilson(share: float, rows: float, t: float) -> tuple[float, float]:
-    pull = t**2 / rows
-    centre, half = (share + pull / 2) / (1 + pull), math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(centre - half, 0.0), min(centre + half, 1.0)
+    def _logarithmic_interval(self, t: float) -> tuple[float, float]:
+        """The interval is symmetric in the logarithm, and so stays positive. A rank stays at 1 or more."""
+        factor = math.exp(min(t * self.standard_error / self.value, _MAX_LOG_FACTOR))
+        lowest = 1.0 if self.name.endswith("_rank") else 0.0
+        return max(self.value / factor, lowest), self.value * factor

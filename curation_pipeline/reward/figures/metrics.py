@@ -1,4 +1,8 @@
-"""Metrics on a task's rows."""
+"""Metrics of a head's outputs on some of a task's rows.
+
+*Outputs* are [entries, slots, outputs] for the whole task: a prediction for each image of each judgement, with ratings
+on the user's scale. Each kind of feedback defines its own metrics, and names one of them as its main one.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,41 +15,49 @@ from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
 
-def statistics(task: Task, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """[n, m]: the kind's statistics of sorted rows of one source, in their order."""
-    batches = list(batches_of(task, rows))
-    parts = [task.sources[batch.source].kind.statistics(batch.predictions(outputs)) for batch in batches]
-    if len(parts) == 1:
-        return parts[0].astype(np.float64)
-    return np.concatenate(parts)[np.argsort(np.concatenate([batch.rows for batch in batches]))].astype(np.float64)
-
-
 def split_by_source(task: Task, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields the index of each source that has any of these rows, with its rows in rising order."""
     for source in distinct(task.source[rows]).tolist():
         yield source, np.sort(rows[task.source[rows] == source])
 
 
 def main_metric(task: Task, rows: np.ndarray, outputs: np.ndarray) -> float:
-    """Each source's main metric, weighted by its rows. Minus infinity if none is defined."""
-    values, counts = [], []
-    for source, own in split_by_source(task, rows):
-        kind = task.sources[source].kind
-        if not math.isnan(value := kind.main_value(statistics(task, own, outputs))):
+    """Returns the mean of each source's main metric, weighted by its rows. Minus infinity if none is defined."""
+    values = []
+    row_counts = []
+    for source, source_rows in split_by_source(task, rows):
+        value = task.sources[source].kind.main_value(_row_statistics(task, source_rows, outputs))
+        if not math.isnan(value):
             values.append(value)
-            counts.append(len(own))
-    return float(np.average(values, weights=counts)) if values else -math.inf
+            row_counts.append(len(source_rows))
+    return float(np.average(values, weights=row_counts)) if values else -math.inf
 
 
 def averaged_metrics(
-    task: Task, rows: np.ndarray, runs: Sequence[np.ndarray], *, main_only: bool = False
+    task: Task, rows: np.ndarray, outputs_by_head: Sequence[np.ndarray], *, main_only: bool = False
 ) -> MetricsFunction:
-    """A measure for `bootstrap`: the metrics of one source's sorted rows, averaged over several heads' outputs."""
+    """Returns a function from positions among the rows to their metrics by name, each averaged over the heads.
+
+    The rows are of one source, in rising order. With `main_only`, it computes only the kind's main metric.
+    """
     kind = task.sources[task.source[rows[0]]].kind
-    each = [statistics(task, rows, outputs) for outputs in runs]
+    statistics_by_head = [_row_statistics(task, rows, outputs) for outputs in outputs_by_head]
 
-    def measure(positions: np.ndarray) -> dict[str, float]:
-        drawn = (values.take(positions, 0) for values in each)
-        results = [{kind.main_metric: kind.main_value(own)} if main_only else kind.metrics(own) for own in drawn]
-        return {name: sum(result[name] for result in results) / len(results) for name in results[0]}
+    def metrics_of(statistics: np.ndarray) -> dict[str, float]:
+        return {kind.main_metric: kind.main_value(statistics)} if main_only else kind.metrics(statistics)
 
-    return measure
+    def mean_over_heads(positions: np.ndarray) -> dict[str, float]:
+        by_head = [metrics_of(statistics.take(positions, 0)) for statistics in statistics_by_head]
+        return {name: sum(metrics[name] for metrics in by_head) / len(by_head) for name in by_head[0]}
+
+    return mean_over_heads
+
+
+def _row_statistics(task: Task, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Returns [n, m]: all that the kind's metrics need of each row. The rows are of one source, in rising order."""
+    batches = list(batches_of(task, rows))
+    parts = [task.sources[batch.source].kind.statistics(batch.predictions(outputs)) for batch in batches]
+    if len(parts) == 1:
+        return parts[0].astype(np.float64)
+    in_row_order = np.argsort(np.concatenate([batch.rows for batch in batches]))
+    return np.concatenate(parts)[in_row_order].astype(np.float64)

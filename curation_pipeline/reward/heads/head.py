@@ -15,7 +15,7 @@ from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import COSINE, PRIORS, FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY, Novelty, NoveltySpec
-from curation_pipeline.reward.scales.bounds import Values, bound_to_scale, saturate
+from curation_pipeline.reward.scales.bounds import ArrayOrTensor, bound_to_scale, saturate
 from curation_pipeline.reward.scales.scale import Scale
 
 Architecture = Literal["linear", "mlp", "residual_mlp"]
@@ -53,7 +53,7 @@ class HeadSpec(BaseModel):
         """The quantiles of the training images' scores as users get them, evenly spaced from 0 to 1."""
         return self.bounded(np.array(self.quantiles))
 
-    def bounded(self, scores: Values) -> Values:
+    def bounded(self, scores: ArrayOrTensor) -> ArrayOrTensor:
         """Returns ratings near their scale, and scores of any other kind as they are."""
         return bound_to_scale(scores, self.scale.ends) if self.scale else scores
 

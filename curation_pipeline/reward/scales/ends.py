@@ -1,4 +1,4 @@
-"""The two ends of a rating scale."""
+"""The two ends of a rating scale, from the ratings that are known to be on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from curation_pipeline.feedback.rating_scales import Ends
 
 
 def stated_ratings(stated_range: Sequence[float] | None, class_scores: Mapping[str, float] | None) -> tuple[float, ...]:
-    """Returns the ratings that a feedback entry says are on its scale, given its `range` and its `scores`."""
+    """Returns the ratings that a feedback entry says are on its scale, given its settings `range` and `scores`."""
     return (*(stated_range or ()), *(class_scores or {}).values())
 
 

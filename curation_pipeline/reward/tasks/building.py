@@ -1,7 +1,9 @@
-"""Building tasks from the table `judgements`."""
+"""Building tasks from the table `judgements`. A task has the judgements of one aspect that one head learns from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +26,7 @@ from curation_pipeline.reward.tasks.items import Items
 from curation_pipeline.reward.tasks.sources import Source
 from curation_pipeline.reward.tasks.task import Task
 
-# The columns of the judgements that `build_tasks` reads.
-TASK_COLUMNS = [
+_COLUMNS_READ = [
     "sample_id",
     "kind",
     "aspect",
@@ -40,110 +41,164 @@ TASK_COLUMNS = [
     "weight",
     "decision",
 ]
+_HASHED_ID_BYTES = 16
 
 
-def _sample_keys(sample_ids: pa.ChunkedArray) -> np.ndarray:
-    """uint64 [n], from the first 16 characters of each id."""
-    starts = (
-        pc.binary_slice(pc.ascii_rpad(sample_ids, 16).cast(pa.binary()), 0, 16).cast(pa.binary(16)).combine_chunks()
-    )
-    words = np.frombuffer(starts.buffers()[1], "<u8", 2 * len(starts), 16 * starts.offset)
-    return hash_columns(words[::2], words[1::2])
+class _SourceRows(NamedTuple):
+    source: Source
+    table_rows: np.ndarray
 
 
 def build_tasks(
     judgements: pa.Table,
-    attachments: Callable[[], pa.ChunkedArray],
+    read_attachments: Callable[[], pa.ChunkedArray],
     feedback: Sequence[FeedbackSettings],
     encoder: EncoderInfo,
 ) -> list[Task]:
-    """A task for each aspect and head that has judgements. Its rows are in the order of their sample ids."""
-    table = judgements.select(TASK_COLUMNS)
-    usable = pc.and_(pc.equal(table["status"], OK), pc.is_in(table["kind"], pa.array(list(KINDS))))
-    origins = table.select(["aspect", "source", "kind"]).append_column("row", pa.array(np.arange(len(table))))
-    by_origin = origins.filter(usable).group_by(["aspect", "source", "kind"], use_threads=False)
+    """Returns a task for each aspect and head that has usable judgements, in the order of the table.
+
+    A task's rows are in the order of their sample ids, so that the order within the label files plays no part.
+
+    Args:
+        read_attachments: Gives the file that is the label of each row of the table. It is called only for masks.
+        feedback: The project file's entries, which give each source's loss, scale and ratio.
+        encoder: Masks are pooled to its grid of patches.
+    """
+    table = judgements.select(_COLUMNS_READ)
+    return [
+        _build_task(table, aspect, head, sources, read_attachments, encoder)
+        for (aspect, head), sources in _sources_by_task(table, feedback).items()
+    ]
+
+
+def _sources_by_task(table: pa.Table, feedback: Sequence[FeedbackSettings]) -> dict[tuple[str, str], list[_SourceRows]]:
+    """Returns for each aspect and head its sources, each with its usable rows of the table."""
+    is_usable = pc.and_(pc.equal(table["status"], OK), pc.is_in(table["kind"], pa.array(list(KINDS))))
+    key_columns = ["aspect", "source", "kind"]
+    numbered = table.select(key_columns).append_column("row", pa.array(np.arange(len(table))))
+    grouped = numbered.filter(is_usable).group_by(key_columns, use_threads=False)
     # Groups come in no fixed order. The default aspect and a head's scale follow that of the project file.
-    present = by_origin.aggregate([("row", "list"), ("row", "min")]).sort_by("row_min")
-    rows: dict[tuple[str, str], list[np.ndarray]] = {}
-    sources: dict[tuple[str, str], list[Source]] = {}
-    for found, own in zip(present.drop_columns("row_list").to_pylist(), present["row_list"], strict=True):
-        name, entry = found["source"], find_entry(feedback, found["aspect"], found["source"], found["kind"])
-        kind = KINDS[found["kind"]].for_source(entry)
-        link = f"{kind.name}:{entry.scale or name}"
+    origins = grouped.aggregate([("row", "list"), ("row", "min")]).sort_by("row_min")
+
+    by_task = defaultdict(list)
+    for origin, rows in zip(origins.select(key_columns).to_pylist(), origins["row_list"], strict=True):
+        entry = find_entry(feedback, origin["aspect"], origin["source"], origin["kind"])
+        kind = KINDS[origin["kind"]].for_source(entry)
         source = Source(
-            name, kind, loss_name(kind, entry), link, entry.ratio, stated_ratings(entry.range, entry.scores)
+            name=origin["source"],
+            kind=kind,
+            loss=loss_name(kind, entry),
+            scale_name=f"{kind.name}:{entry.scale or origin['source']}",
+            ratio=entry.ratio,
+            stated_ratings=stated_ratings(entry.range, entry.scores),
         )
-        sources.setdefault((found["aspect"], kind.head), []).append(source)
-        rows.setdefault((found["aspect"], kind.head), []).append(own.values.to_numpy())
-    return [_build_task(table, *key, own, rows[key], attachments, encoder) for key, own in sources.items()]
+        by_task[origin["aspect"], kind.head].append(_SourceRows(source, rows.values.to_numpy()))
+    return by_task
 
 
 def _build_task(
     table: pa.Table,
     aspect: str,
     head: str,
-    sources: list[Source],
-    rows_by_source: list[np.ndarray],
-    attachments: Callable[[], pa.ChunkedArray],
+    sources: list[_SourceRows],
+    read_attachments: Callable[[], pa.ChunkedArray],
     encoder: EncoderInfo,
 ) -> Task:
-    source = np.full(len(table), -1, np.int32)
-    for number, own in enumerate(rows_by_source):
-        source[own] = number
-    kept = source >= 0
+    """Turns these sources' rows of the table into arrays, and gives no weight to outlying ratings."""
+    source_of_table_row = np.full(len(table), -1, np.int32)
+    for index, source_rows in enumerate(sources):
+        source_of_table_row[source_rows.table_rows] = index
+    is_in_task = source_of_table_row >= 0
 
     def column(name: str) -> pa.ChunkedArray:
-        return table[name] if kept.all() else table[name].filter(kept)
+        return table[name] if is_in_task.all() else table[name].filter(is_in_task)
 
     # Text becomes numbers in the table's own order, and only the numbers are sorted.
-    order = pc.sort_indices(column("sample_id")).to_numpy().astype(np.int64)
-    table_rows, sizes = (
-        np.flatnonzero(kept)[order],
-        pc.list_value_length(column("image_ids")).to_numpy().astype(np.int64),
-    )
-    offsets = np.concatenate([[0], np.cumsum(sizes[order])])
-    entries = np.repeat((np.cumsum(sizes) - sizes)[order] - offsets[:-1], sizes[order]) + np.arange(offsets[-1])
-    image, image_ids = factorise(pc.list_flatten(column("image_ids")))
-    prompt, prompts = factorise(column("prompt"))
-    pairs, item = np.unique(image * (len(prompts) + 1) + np.repeat(prompt, sizes) + 1, return_inverse=True)
+    row_order = pc.sort_indices(column("sample_id")).to_numpy().astype(np.int64)
+    table_rows = np.flatnonzero(is_in_task)[row_order]
+    sizes = pc.list_value_length(column("image_ids")).to_numpy().astype(np.int64)
+    offsets, entry_order = _sort_entries(sizes, row_order)
+    items, item_of_entry = _distinct_items(column("image_ids"), column("prompt"), sizes)
     group, group_names = factorise_to_arrow(column("group"))
+
     classes: list[str] = []
     if head == CLASSES:
-        index, classes = factorise(column("label"))
-        target = index[order, None].astype(np.float64)
+        class_index, classes = factorise(column("label"))
+        target = class_index[row_order, None].astype(np.float64)
     elif head == REGIONS:
-        masks = attachments()
+        masks = read_attachments()
         target = np.stack([patch_targets(masks[row].as_py(), encoder) for row in table_rows])
     else:
-        target = pc.list_flatten(column("target")).to_numpy()[entries, None]
+        target = pc.list_flatten(column("target")).to_numpy()[entry_order, None]
+
     task = Task(
         aspect=aspect,
         head=head,
-        sources=sources,
-        items=Items(pack_ids(image_ids)[pairs // (len(prompts) + 1)], pairs % (len(prompts) + 1) - 1, prompts),
+        sources=[source_rows.source for source_rows in sources],
+        items=items,
         table_rows=table_rows,
-        source=source[table_rows],
-        split=pc.index_in(column("split"), pa.array(SPLITS)).to_numpy()[order],
-        group=group[order],
-        weight=column("weight").to_numpy()[order],
+        source=source_of_table_row[table_rows],
+        split=pc.index_in(column("split"), pa.array(SPLITS)).to_numpy()[row_order],
+        group=group[row_order],
+        weight=column("weight").to_numpy()[row_order],
         offsets=offsets,
-        item=item[entries],
+        item=item_of_entry[entry_order],
         target=target,
         classes=classes,
-        sample_keys=_sample_keys(column("sample_id"))[order],
+        sample_keys=_hash_sample_ids(column("sample_id"))[row_order],
         group_names=group_names,
     )
-    wild = _wild(task) & ~column("decision").is_valid().to_numpy()[order]
-    return replace(task, weight=task.weight * ~wild, outlier_rows=np.flatnonzero(wild))
+    was_reviewed = column("decision").is_valid().to_numpy()[row_order]
+    is_outlier = _is_far_off_scale(task) & ~was_reviewed
+    return replace(task, weight=np.where(is_outlier, 0, task.weight), outlier_rows=np.flatnonzero(is_outlier))
 
 
-def _wild(task: Task) -> np.ndarray:
-    """[rows]: whether each is a rating far off its scale, which is read from the training rows where there are any."""
-    wild = np.zeros(len(task.source), bool)
-    for number, source in enumerate(task.sources):
-        if source.kind.has_scale and not source.stated_ratings:
-            own = task.source == number
-            ratings, trained = task.target[task.offsets[:-1][own], 0], task.split[own] == SPLITS.index(TRAIN)
-            low, high = outlier_bounds(ratings[trained] if trained.any() else ratings)
-            wild[own] = (ratings < low) | (ratings > high)
-    return wild
+def _sort_entries(sizes: np.ndarray, row_order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Reorders rows whose images lie end to end, given how many images [rows] each has.
+
+    Returns:
+        Where each reordered row starts [rows + 1], and the order [entries] that this gives to their images.
+    """
+    sorted_sizes = sizes[row_order]
+    offsets = np.concatenate([[0], np.cumsum(sorted_sizes)])
+    starts_before = (np.cumsum(sizes) - sizes)[row_order]
+    return offsets, np.repeat(starts_before - offsets[:-1], sorted_sizes) + np.arange(offsets[-1])
+
+
+def _distinct_items(
+    image_lists: pa.ChunkedArray, row_prompts: pa.ChunkedArray, sizes: np.ndarray
+) -> tuple[Items, np.ndarray]:
+    """Returns the distinct pairs of an image and a prompt, and for each image of each row the index of its pair."""
+    image, image_ids = factorise(pc.list_flatten(image_lists))
+    prompt, prompts = factorise(row_prompts)
+    # Each pair becomes one number. Prompts count from 1 in it, since -1 stands for none.
+    prompt_choices = len(prompts) + 1
+    pairs, item_of_entry = np.unique(image * prompt_choices + np.repeat(prompt, sizes) + 1, return_inverse=True)
+    image_of_item, prompt_choice_of_item = np.divmod(pairs, prompt_choices)
+    return Items(pack_ids(image_ids)[image_of_item], prompt_choice_of_item - 1, prompts), item_of_entry
+
+
+def _hash_sample_ids(sample_ids: pa.ChunkedArray) -> np.ndarray:
+    """Returns uint64 [n], from the first 16 characters of each id, without making Python strings of them."""
+    padded = pc.ascii_rpad(sample_ids, _HASHED_ID_BYTES).cast(pa.binary())
+    prefixes = pc.binary_slice(padded, 0, _HASHED_ID_BYTES).cast(pa.binary(_HASHED_ID_BYTES)).combine_chunks()
+    data = prefixes.buffers()[1]
+    words = np.frombuffer(data, "<u8", count=2 * len(prefixes), offset=_HASHED_ID_BYTES * prefixes.offset)
+    return hash_columns(words[::2], words[1::2])
+
+
+def _is_far_off_scale(task: Task) -> np.ndarray:
+    """Returns [rows]: whether each is a rating far off its source's scale, unless the project file states that scale.
+
+    The scale is read from the source's training rows where it has any.
+    """
+    is_far_off = np.zeros(len(task.source), bool)
+    for index, source in enumerate(task.sources):
+        if not source.kind.has_scale or source.stated_ratings:
+            continue
+        rows = np.flatnonzero(task.source == index)
+        ratings = task.target[task.offsets[rows], 0]
+        is_training = task.split[rows] == SPLITS.index(TRAIN)
+        low, high = outlier_bounds(ratings[is_training] if is_training.any() else ratings)
+        is_far_off[rows] = (ratings < low) | (ratings > high)
+    return is_far_off

@@ -1,4 +1,9 @@
-"""Folds that keep what a head is tested on unseen: whole groups, or pictures where groups cannot do that."""
+"""Folds for cross-validation that keep what a head is tested on unseen.
+
+A *unit* is what is never divided between folds. It is a group of judgements, such as those of one prompt. Where the
+groups are few or share their images, it is a set of pictures instead. A *picture* is an image with its copies and
+crops, and an *entry* is one image of one judgement.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,126 +17,166 @@ from curation_pipeline.reward.arrays.hashing import hash_columns, hash_ids, hash
 from curation_pipeline.reward.arrays.indexing import distinct, mask_of, positions_of
 from curation_pipeline.reward.tasks.task import Task
 
-MIN_GROUPS = 5
-ONE_PICTURE_REMARK = "nearly all images are versions of one picture"  # in a protocol
-_MOST_SHARED = 0.1  # of the entries, whose picture is in more than one group
-_FOLDS_FOR_EACH_IMAGE, _MOST_FOLDS = 2.5, 25
-_UNITS_FOR_EACH_HASHED_FOLD, _LARGEST_HASHED_UNIT = 200, 0.01  # or chance would make the folds unequal
-_MOST_LEFT_OUT_IN_TURN = 12  # units; a hash could put most of so few into one fold
+MIN_GROUPS = 5  # with fewer, groups cannot be the units
+ONE_PICTURE_REMARK = "nearly all images are versions of one picture"  # in a figure's protocol
+_MAX_SHARED_ENTRIES = 0.1  # the share whose picture is in several groups, beyond which groups cannot be the units
+# In one pool.
+_FOLDS_PER_IMAGE_OF_A_ROW = 2.5
+_MAX_POOL_FOLDS = 25
+# Folds come from hashes only if there are enough units, and none is large. Otherwise chance would make them unequal.
+_MIN_UNITS_PER_HASHED_FOLD = 200
+_MAX_SHARE_OF_A_HASHED_UNIT = 0.01
+_MAX_UNITS_LEFT_OUT_IN_TURN = 12  # a hash could put most of so few into one fold
 
 
 @dataclass(frozen=True)
 class Folds:
-    """A fold for every entry of a task, held-out ones included. A *unit* is what is never divided between folds.
+    """A fold for every image of every judgement of a task, held-out ones included.
 
-    In *one pool* any image may meet any other, so that a comparison's images can be in different folds. A large task's
-    folds follow from hashes, so that a unit stays in its fold as data is added.
+    Attributes:
+        task: The judgements.
+        unit: [entries] the number of each image's unit.
+        fold: [entries] the number of its fold.
+        by_image: Whether the units are sets of pictures, and not groups.
+        one_pool: Whether any image may be compared with any other. Each picture is then a unit of its own, so that a
+            comparison's images can be in different folds.
     """
 
     task: Task
-    unit: np.ndarray  # [entries]
-    fold: np.ndarray  # [entries]
+    unit: np.ndarray
+    fold: np.ndarray
     by_image: bool = False
     one_pool: bool = False
 
     @classmethod
     def of(cls, task: Task, count: int, seed: int) -> Self:
-        trained, group = task.entries_of(task.train), np.repeat(task.group, task.sizes)
-        picture, a_group = task.picture[trained], np.zeros(task.picture.max() + 1, int)
-        a_group[picture] = group[trained]
-        shared = mask_of(picture[a_group[picture] != group[trained]], len(a_group))[picture].mean() > _MOST_SHARED
-        by_image = bool(shared or len(distinct(group[trained])) < MIN_GROUPS)
-        unit, one_pool = image_units(task) if by_image else (group, False)
+        """Returns `count` folds, or fewer if there are fewer units, or more in one pool.
+
+        A large task's folds follow from hashes, so that a unit stays in its fold as data is added.
+        """
+        training_entries = task.entries_of(task.train)
+        group_of_entry = np.repeat(task.group, task.sizes)
+        by_image = not _can_hold_out_groups(task.picture[training_entries], group_of_entry[training_entries])
+        unit, one_pool = image_units(task) if by_image else (group_of_entry, False)
         if one_pool:
-            # A judgement cannot be trained on if any of its images is held out, so large groups need small folds.
-            count = max(count, min(round(_FOLDS_FOR_EACH_IMAGE * float(np.median(task.sizes))), _MOST_FOLDS))
-        sizes = np.bincount(unit[trained])
-        even = np.count_nonzero(sizes) >= _UNITS_FOR_EACH_HASHED_FOLD * count
-        if task.is_large and even and sizes.max() <= _LARGEST_HASHED_UNIT * len(trained):
+            # A judgement cannot be trained on if any of its images is held out, so large ones need small folds.
+            needed = round(_FOLDS_PER_IMAGE_OF_A_ROW * float(np.median(task.sizes)))
+            count = max(count, min(needed, _MAX_POOL_FOLDS))
+
+        unit_sizes = np.bincount(unit[training_entries])
+        unit_count = int(np.count_nonzero(unit_sizes))
+        if (
+            task.is_large
+            and unit_count >= _MIN_UNITS_PER_HASHED_FOLD * count
+            and unit_sizes.max() <= _MAX_SHARE_OF_A_HASHED_UNIT * len(training_entries)
+        ):
             return cls(task, unit, _hashed_folds(task, unit, by_image, count, seed), by_image, one_pool)
-        by_unit = np.full(unit.max() + 1, -1)
-        for entries in (trained if one_pool else task.offsets[task.train], np.arange(len(unit))):
-            new = unit[entries][by_unit[unit[entries]] < 0]
-            by_unit[new] = assign_folds(new, min(count, int(np.count_nonzero(sizes))), seed)
-        return cls(task, unit, by_unit[unit], by_image, one_pool)
+
+        # The training units are dealt out first and alone, so that held-out rows have no say in their folds.
+        fold_of_unit = np.full(unit.max() + 1, -1)
+        training_units = unit[training_entries if one_pool else task.offsets[task.train]]
+        for units in (training_units, unit):
+            unplaced = units[fold_of_unit[units] < 0]
+            fold_of_unit[unplaced] = assign_folds(unplaced, min(count, unit_count), seed)
+        return cls(task, unit, fold_of_unit[unit], by_image, one_pool)
 
     def steady(self, seed: int) -> Self:
-        """Returns folds in which a unit keeps its place as others come and go, at the price of unequal sizes."""
-        trained = distinct(self.unit[self.task.entries_of(self.task.train)])
-        if len(trained) <= _MOST_LEFT_OUT_IN_TURN:
-            return replace(self, fold=positions_of(trained, self.unit.max() + 1).clip(0)[self.unit])
+        """Returns folds in which a unit keeps its place as others come and go, at the price of unequal sizes.
+
+        If there are few training units, each gets a fold of its own.
+        """
+        training_units = distinct(self.unit[self.task.entries_of(self.task.train)])
+        if len(training_units) <= _MAX_UNITS_LEFT_OUT_IN_TURN:
+            fold_of_unit = positions_of(training_units, self.unit.max() + 1).clip(min=0)
+            return replace(self, fold=fold_of_unit[self.unit])
         return replace(self, fold=_hashed_folds(self.task, self.unit, self.by_image, len(self.numbers), seed))
 
     @cached_property
     def numbers(self) -> range:
+        """The folds' numbers, from 0."""
         return range(int(self.fold.max()) + 1)
 
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
         """Returns [n]: the fold of each row's first image."""
         return self.fold[self.task.offsets[rows]]
 
+    def units_of(self, rows: np.ndarray) -> np.ndarray:
+        """Returns [n, 2]: the units of each row's first and last image."""
+        return first_and_last(self.task, self.unit, rows)
+
     def touches(self, rows: np.ndarray, fold: int) -> np.ndarray:
-        """[n]: whether any of each row's images is in the fold."""
+        """Returns [n]: whether any of each row's images is in the fold."""
         return self._touched[fold, rows]
+
+    def rows_outside(self, rows: np.ndarray, fold: int) -> np.ndarray:
+        """Returns those of the rows that have no image in the fold, which the fold's head may be trained on."""
+        return rows[~self.touches(rows, fold)]
+
+    def leaked_rows(self) -> np.ndarray:
+        """Returns [rows]: whether an image of the row, or another version of it, is trained on in another fold."""
+        task = self.task
+        training_entries = task.entries_of(task.train)
+        is_trained_in = np.zeros((task.picture.max() + 1, len(self.numbers)), bool)  # [pictures, folds]
+        is_trained_in[task.picture[training_entries], self.fold[training_entries]] = True
+        fold_count = np.count_nonzero(is_trained_in, axis=1)[task.picture]
+        is_trained_in_own_fold = is_trained_in[task.picture, self.fold]
+        return task.any_entry(np.where(is_trained_in_own_fold, fold_count > 1, fold_count > 0))
+
+    def placement_keys(self) -> np.ndarray:
+        """Returns uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
+        task = self.task
+        entry_keys = hash_columns(task.items.keys[task.item], self.fold)
+        row_keys = hash_columns(task.row_keys, np.add.reduceat(entry_keys, task.offsets[:-1]))
+        return np.sort(row_keys[task.train].astype(np.uint32))
 
     @cached_property
     def _touched(self) -> np.ndarray:
         """[folds, rows]: whether any of the row's images is in the fold."""
-        touched = np.zeros((len(self.numbers), len(self.task.source)), bool)
-        touched[self.fold, np.repeat(np.arange(len(self.task.source)), self.task.sizes)] = True
+        row_count = len(self.task.source)
+        touched = np.zeros((len(self.numbers), row_count), bool)
+        touched[self.fold, np.repeat(np.arange(row_count), self.task.sizes)] = True
         return touched
-
-    def rows_outside(self, rows: np.ndarray, fold: int) -> np.ndarray:
-        return rows[~self.touches(rows, fold)]
-
-    def leaked_rows(self) -> np.ndarray:
-        """[rows]: whether an image of the row, or another version of its picture, is trained on in another fold."""
-        task = self.task
-        trained = task.entries_of(task.train)
-        in_fold = np.zeros((task.picture.max() + 1, len(self.numbers)), bool)
-        in_fold[task.picture[trained], self.fold[trained]] = True
-        elsewhere = in_fold.sum(1)[task.picture] > in_fold[task.picture, self.fold]
-        return task.any_entry(elsewhere)
-
-    def placement_keys(self) -> np.ndarray:
-        """uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
-        task = self.task
-        by_row = np.add.reduceat(hash_columns(task.items.keys[task.item], self.fold), task.offsets[:-1])
-        return np.sort(hash_columns(task.row_keys, by_row)[task.train].astype(np.uint32))
-
-    def units_of(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, 2]: the units of each row's first and last image."""
-        return first_and_last(self.task, self.unit, rows)
-
-
-def _hashed_folds(task: Task, unit: np.ndarray, by_image: bool, count: int, seed: int) -> np.ndarray:
-    """[entries]: a fold that depends only on the entry's unit and the seed."""
-    keys = _unit_keys(task, unit, by_image)
-    return folds_from_keys(keys, count, seed)[unit]
-
-
-def folds_from_keys(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Returns [n]: a fold for each 64-bit key, which it keeps as other keys come and go."""
-    return (hash_columns(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)
-
-
-def _unit_keys(task: Task, unit: np.ndarray, by_image: bool) -> np.ndarray:
-    """uint64 [units]: from a group's name, or else from the images in the unit."""
-    if not by_image and task.group_names is not None:
-        return hash_texts(task.group_names.to_pylist())
-    keys = np.zeros(unit.max() + 1, np.uint64)
-    np.maximum.at(keys, unit, hash_ids(task.items.image_ids)[task.item])
-    return keys
 
 
 def image_units(task: Task) -> tuple[np.ndarray, bool]:
-    """For each entry, the set of pictures that judgements tie together; or its picture, if they make one pool."""
-    pictures = int(task.picture.max()) + 1
-    first_of_row = np.repeat(task.picture[task.offsets[:-1]], task.sizes)
-    tied = component_numbers(pictures, first_of_row, task.picture)
-    one_pool = bool(np.bincount(tied).max() > max(pictures / MIN_GROUPS, task.sizes.max()))
-    return (task.picture if one_pool else tied[task.picture]), one_pool
+    """Returns a unit for each entry that keeps pictures apart, and whether the pictures make one pool.
+
+    A unit is a set of pictures that comparisons tie together. If one such set has over a fifth of all pictures, and
+    more than one judgement holds, they make one pool, and each picture is a unit.
+    """
+    picture_count = int(task.picture.max()) + 1
+    first_picture_of_row = np.repeat(task.picture[task.offsets[:-1]], task.sizes)
+    set_of_picture = component_numbers(picture_count, first_picture_of_row, task.picture)
+    largest_set = np.bincount(set_of_picture).max()
+    if largest_set > max(picture_count / MIN_GROUPS, task.sizes.max()):
+        return task.picture, True
+    return set_of_picture[task.picture], False
 
 
 def first_and_last(task: Task, by_entry: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns [n, 2]: the values of `by_entry` [entries] at each row's first and last image."""
     return np.column_stack([by_entry[task.offsets[rows]], by_entry[task.offsets[rows + 1] - 1]])
+
+
+def folds_from_keys(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Returns [n]: one of `count` folds for each 64-bit key, which it keeps as other keys come and go."""
+    return (hash_columns(keys, np.full(len(keys), seed)) % np.uint64(count)).astype(np.int64)
+
+
+def _can_hold_out_groups(picture: np.ndarray, group: np.ndarray) -> bool:
+    """Whether there are enough groups, and few pictures are in several. Both arrays are [training entries]."""
+    picture_count = picture.max(initial=-1) + 1
+    any_group_of_picture = np.zeros(picture_count, int)
+    any_group_of_picture[picture] = group
+    is_in_several_groups = mask_of(picture[any_group_of_picture[picture] != group], picture_count)
+    return len(distinct(group)) >= MIN_GROUPS and bool(is_in_several_groups[picture].mean() <= _MAX_SHARED_ENTRIES)
+
+
+def _hashed_folds(task: Task, unit: np.ndarray, by_image: bool, count: int, seed: int) -> np.ndarray:
+    """Returns [entries]: a fold that depends only on the seed, and on the unit's group name or else its images."""
+    if not by_image and task.group_names is not None:
+        unit_keys = hash_texts(task.group_names.to_pylist())
+    else:
+        unit_keys = np.zeros(unit.max() + 1, np.uint64)
+        np.maximum.at(unit_keys, unit, hash_ids(task.items.image_ids)[task.item])
+    return folds_from_keys(unit_keys, count, seed)[unit]

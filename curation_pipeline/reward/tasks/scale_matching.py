@@ -1,8 +1,7 @@
-"""Puts a task's rating sources on the scales that their ratings and their feedback entries show."""
+"""Finding which of a task's rating sources share a scale, from their ratings and their entries in the project file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -15,54 +14,68 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Task:
-    """Returns the task with each rating source's `link`, `first_of_range` and `anchor` set."""
+    """Returns the task with each rating source's `scale_name`, `first_of_range` and `anchor` set.
+
+    Sources that turn out to be on one scale all take the `scale_name` of the first. A scale with a stated range, other
+    than the head's own, may be *anchored*: laid end to end over the head's own.
+    """
     if sum(source.kind.has_scale for source in task.sources) < 2:
         return task
-    numbers, sets = _ratings_by_source(task, feedback)
-    scales = find_scales(sets)
-    by_scale = {
-        first: reduce(
-            RatingSet.merged_with, [ratings for ratings, scale in zip(sets, scales, strict=True) if scale == first]
-        )
-        for first in set(scales)
-    }
+    ratings_by_source = _ratings_by_source(task, feedback)
+    # Below, a position counts among these rating sources, and an index among all the task's sources.
+    source_indices = list(ratings_by_source)
+    rating_sets = list(ratings_by_source.values())
+    first_on_scale = find_scales(rating_sets)
+    first_of_range = find_ranges(rating_sets)
+
+    all_on_scale: dict[int, RatingSet] = {}  # by the position of the scale's first source
+    for first, ratings in zip(first_on_scale, rating_sets, strict=True):
+        all_on_scale[first] = all_on_scale[first].joined(ratings) if first in all_on_scale else ratings
+
+    def is_on_heads_scale(position: int) -> bool:
+        return task.scales.numbers[source_indices[position]] == 0
+
     sources = list(task.sources)
-    for number, scale, first_of_range in zip(numbers, scales, find_ranges(sets), strict=True):
-        first = task.sources[numbers[scale]]
-        sets_the_score = task.scales.numbers[numbers[scale]] == 0
+    for position, index in enumerate(source_indices):
+        first = first_on_scale[position]
+        first_source = task.sources[source_indices[first]]
         # Scores of classes are no ends: the worst class need not be the worst rating.
-        has_range = find_entry(feedback, task.aspect, first.name, first.kind.name).range is not None
-        may_anchor = has_range and not sets_the_score and task.scales.numbers[numbers[0]] == 0
-        sources[number] = replace(
-            sources[number],
-            scale_name=first.scale_name,
-            first_of_range=numbers[first_of_range],
-            anchor=find_anchor(by_scale[0], by_scale[scale]) if may_anchor else None,
+        has_range = find_entry(feedback, task.aspect, first_source.name, first_source.kind.name).range is not None
+        may_anchor = has_range and is_on_heads_scale(0) and not is_on_heads_scale(first)
+        sources[index] = replace(
+            sources[index],
+            scale_name=first_source.scale_name,
+            first_of_range=source_indices[first_of_range[position]],
+            anchor=find_anchor(all_on_scale[0], all_on_scale[first]) if may_anchor else None,
         )
     return replace(task, sources=sources)
 
 
-def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> tuple[list[int], list[RatingSet]]:
-    """Returns the numbers of the sources that rate single images, those that train first, and each one's ratings.
+def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> dict[int, RatingSet]:
+    """Returns the ratings of each source that rates single images, by its index. Those that train come first.
 
     Held-out ratings count only for a source that has no others.
     """
-    is_trained = mask_of(task.train, len(task.source))
-    trained: dict[int, RatingSet] = {}
+    is_training = mask_of(task.train, len(task.source))
+    training: dict[int, RatingSet] = {}
     held_out: dict[int, RatingSet] = {}
-    for number, source in enumerate(task.sources):
-        rows = task.without_outliers(np.flatnonzero(task.source == number))
+    for index, source in enumerate(task.sources):
+        rows = task.without_outliers(np.flatnonzero(task.source == index))
         if not (source.kind.has_scale and len(rows) and (task.sizes[rows] == 1).all()):
             continue
-        trains = is_trained[rows].any()
-        entries = task.offsets[rows[is_trained[rows]] if trains else rows]
-        entry = find_entry(feedback, task.aspect, source.name, source.kind.name)
-        is_negated = entry.lower_is_better and not entry.range
-        (trained if trains else held_out)[number] = RatingSet(
+        training_rows = rows[is_training[rows]]
+        entries = task.offsets[training_rows if len(training_rows) else rows]
+        settings = find_entry(feedback, task.aspect, source.name, source.kind.name)
+        is_negated = settings.lower_is_better and not settings.range
+        ratings = RatingSet(
             task.item[entries],
             task.target[entries, 0],
             stated_ends=scale_ends_of(source.stated_ratings),
-            stated_scale=source.scale_name if entry.scale else None,
+            stated_scale=source.scale_name if settings.scale else None,
             unit=f"-{source.kind.name}" if is_negated else source.kind.name,
         )
-    return [*trained, *held_out], [*trained.values(), *held_out.values()]
+        if len(training_rows):
+            training[index] = ratings
+        else:
+            held_out[index] = ratings
+    return training | held_out
