@@ -30,7 +30,7 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
 
     all_on_scale: dict[int, RatingSet] = {}  # by the position of the scale's first source
     for first, ratings in zip(first_on_scale, rating_sets, strict=True):
-        all_on_scale[first] = all_on_scale[first].joined(ratings) if first in all_on_scale else ratings
+        all_on_scale[first] = all_on_scale[first].merged_with(ratings) if first in all_on_scale else ratings
 
     def is_on_heads_scale(position: int) -> bool:
         return task.scales.numbers[source_indices[position]] == 0
