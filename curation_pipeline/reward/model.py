@@ -27,13 +27,22 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.pillow_decoding import to_upright_rgb
+from curation_pipeline.reward.arrays.percentiles import percentiles_against
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.heads.features import Views
 from curation_pipeline.reward.heads.head import Head
+
+_MAX_DECODING_THREADS = 8
 
 
 @dataclass(frozen=True)
 class EncoderInputs:
-    """An image as each of a reward's encoders takes it: uint8 [height, width, 3]."""
+    """An image that is decoded and resized already.
+
+    Attributes:
+        sheets: For each of a reward's encoders, uint8 [height, width, 3]: the image as that takes it, together with
+            any crops of detail.
+    """
 
     sheets: list[np.ndarray]
 
@@ -43,7 +52,13 @@ Images = ImageInput | Iterable[ImageInput]
 
 
 class Assessment(NamedTuple):
-    """Each is [n]. The last two are None for a checkpoint that must be retrained to offer them."""
+    """What `RewardModel.assess` finds for one aspect. The last two are None for a checkpoint that has no novelty.
+
+    Attributes:
+        score: [n] the plain score.
+        cautious: [n] the score under a ceiling, and lowered for images that are unlike the training images.
+        novelty: [n] how unlike those each image is, from 0 to 100.
+    """
 
     score: np.ndarray
     cautious: np.ndarray | None
@@ -53,20 +68,33 @@ class Assessment(NamedTuple):
 def load_reward(
     path: str | os.PathLike[str], *, device: str | torch.device = "auto", encoder: str | Sequence[str] | None = None
 ) -> "RewardModel":
-    """Loads a checkpoint folder. `encoder` says where to find the same encoder's weights; any other is refused."""
+    """Loads a checkpoint folder with its encoder, as a frozen module that scores images.
+
+    Args:
+        device: By default a GPU if there is one, or the CPU for a checkpoint that was trained on int8 features.
+        encoder: Where to find the same encoder's weights on this machine, or a list of places if it has several.
+            Any other encoder is refused.
+    """
     folder = Path(path)
     checkpoint = Checkpoint.load(folder)
     announce_held_back(folder)
-    loaded = [spec.load() for spec in EncoderSpec.of_checkpoint(folder, encoder).members]
-    checkpoint.require_encoder(EncoderInfo.side_by_side(*(own.info for own in loaded)))
-    name = "cpu" if checkpoint.encoder.int8 and device == "auto" else str(device)
-    return RewardModel(checkpoint, *loaded).to(pick_device(name))
+    encoders = [spec.load() for spec in EncoderSpec.of_checkpoint(folder, encoder).members]
+    checkpoint.require_encoder(EncoderInfo.side_by_side(*(loaded.info for loaded in encoders)))
+    device_name = "cpu" if checkpoint.encoder.int8 and device == "auto" else str(device)
+    return RewardModel(checkpoint, *encoders).to(pick_device(device_name))
 
 
 class RewardModel(torch.nn.Module):
-    """Scores images; higher is better. `prompts` is one for all, or one for each image.
+    """Scores images; higher is better. `load_reward` makes one from a checkpoint folder.
 
-    Without `aspect`, a method takes the default one: the first that says how good an image is.
+    Its methods share three arguments. `images` is one or more paths, encoded files or PIL images. `prompts` is one for
+    all, or one for each image. `aspect` says what to score, by default the first that says how good an image is.
+
+    Attributes:
+        checkpoint: The heads, and how they were trained.
+        encoder: The first encoder.
+        beside: Any further encoders.
+        batch_size: How many images pass through the encoders at a time, in all methods but `forward`.
     """
 
     def __init__(self, checkpoint: Checkpoint, encoder: Encoder, *beside: Encoder) -> None:
@@ -76,7 +104,7 @@ class RewardModel(torch.nn.Module):
         self.beside = torch.nn.ModuleList(beside)
         self.heads = torch.nn.ModuleList(checkpoint.heads)
         self.batch_size = 16
-        self._warned_of_int8 = False
+        self._has_warned_of_int8 = False
         self.eval()
 
     def train(self, mode: bool = True) -> "RewardModel":
@@ -85,6 +113,7 @@ class RewardModel(torch.nn.Module):
 
     @property
     def encoders(self) -> list[Encoder]:
+        """All the encoders, in the order of the project file."""
         return [self.encoder, *cast(Iterable[Encoder], self.beside)]
 
     @property
@@ -95,182 +124,223 @@ class RewardModel(torch.nn.Module):
     def forward(
         self, pixels: torch.Tensor, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool | None = None
     ) -> torch.Tensor:
-        """The reward [n] for a trainer to optimise, with gradients, from float [n, 3, h, w] in 0..1.
+        """Returns the reward [n] for a trainer to optimise, with gradients, from float pixels [n, 3, h, w] in 0..1.
 
-        It is the cautious score if the aspect has one. `cautious=False` gives the plain score, and `cautious=True`
-        is an error where there is no cautious one.
+        It is the cautious score if the aspect has one: under a ceiling, and lower for an image that is unlike the
+        training images. `cautious=False` gives the plain score, and `cautious=True` is an error where there is no
+        cautious one.
         """
         check_pixels(pixels)
         if cautious is None:
-            cautious = self._head(aspect).spec.novelty is not None
-        head = self._head(aspect, novelty=cautious)
-        sheets = [to_sheets(pixels.to(own.device, torch.float32), own.preprocessing) for own in self.encoders]
-        views = self._views([head], sheets, one_prompt_each(prompts, len(pixels)), novelty=cautious)
-        return _scores(head, views, cautious)
+            cautious = self._find_head(aspect).spec.novelty is not None
+        head = self._find_head(aspect, needs_novelty=cautious)
+        sheets = [
+            to_sheets(pixels.to(encoder.device, torch.float32), encoder.preprocessing) for encoder in self.encoders
+        ]
+        views = self._encode([head], sheets, one_prompt_each(prompts, len(pixels)), needs_novelty=cautious)
+        return _scores_of(head, views, cautious)
 
     def score(
         self, images: Images, prompts: Prompts = None, aspect: str | None = None, *, cautious: bool = False
     ) -> np.ndarray:
-        """[n], for paths, encoded bytes or PIL images. On the rating scale, if the aspect has one.
+        """Returns a score [n] for each image, on the rating scale if the aspect has one.
 
-        It is the plain score, as in `image_scores`. A `cautious` one has a ceiling, and is lower for an image that is
-        unlike the training images.
+        It is the plain score, as in the table `image_scores`. A `cautious` one has a ceiling, and is lower for an image
+        that is unlike the training images.
         """
-        head = self._head(aspect, novelty=cautious)
-        return self._over_images([head], images, prompts, partial(_scores, head, cautious=cautious), novelty=cautious)
+        head = self._find_head(aspect, needs_novelty=cautious)
+        compute = partial(_scores_of, head, cautious=cautious)
+        return self._map_batches(compute, [head], images, prompts, needs_novelty=cautious)
 
     def score_aspects(self, images: Images, prompts: Prompts = None) -> dict[str, np.ndarray]:
-        """`score` for every aspect, from one pass through the encoder."""
-        heads = [self._head(aspect) for aspect in self.aspects]
-        found = self._over_images(
-            heads, images, prompts, lambda views: torch.stack([_scores(h, views) for h in heads], 1)
-        )
-        return dict(zip(self.aspects, found.reshape(-1, len(heads)).T, strict=True))
+        """Returns the plain scores [n] for every aspect, from one pass through the encoder."""
+        heads = [self._find_head(aspect) for aspect in self.aspects]
+
+        def score_all(views: Views) -> torch.Tensor:
+            return torch.stack([_scores_of(head, views) for head in heads], dim=1)
+
+        scores = self._map_batches(score_all, heads, images, prompts).reshape(-1, len(heads))
+        return dict(zip(self.aspects, scores.T, strict=True))
 
     def novelty(self, images: Images, prompts: Prompts = None, aspect: str | None = None) -> np.ndarray:
-        """[n], from 0 to 100: how unlike the aspect's training images each is, as a percentile of held-out ones.
+        """Returns [n]: how unlike the aspect's training images each is, as a percentile of held-out ones.
 
         It takes `prompts` as `score` does, but depends on the image alone.
         """
-        head = self._head(aspect, novelty=True)
-        distances = self._over_images([], images, prompts, head.distances, novelty=True)
+        head = self._find_head(aspect, needs_novelty=True)
+        distances = self._map_batches(head.distances, [], images, prompts, needs_novelty=True)
         return head.spec.require_novelty().percentile(distances)
 
     def assess(self, images: Images, prompts: Prompts = None) -> dict[str, Assessment]:
-        """For every aspect, the score, the cautious score and the novelty, from one pass through the encoder."""
-        heads = [self._head(aspect) for aspect in self.aspects]
-        found = self._over_images(heads, images, prompts, partial(assess_views, heads), novelty=True)
-        return {
-            head.spec.aspect: Assessment(own[0], own[1], head.spec.novelty.percentile(own[2]))
-            if head.spec.novelty
-            else Assessment(own[0], None, None)
-            for head, own in zip(heads, found.reshape(-1, len(heads), 3).transpose(1, 2, 0), strict=True)
-        }
+        """Returns for every aspect the score, the cautious score and the novelty, from one pass through the encoder."""
+        heads = [self._find_head(aspect) for aspect in self.aspects]
+        results = self._map_batches(partial(assess_views, heads), heads, images, prompts, needs_novelty=True)
+        results_by_head = results.reshape(-1, len(heads), 3).transpose(1, 2, 0)  # [heads, 3, n]
+        assessments = {}
+        for head, (scores, cautious_scores, distances) in zip(heads, results_by_head, strict=True):
+            if novelty := head.spec.novelty:
+                assessments[head.spec.aspect] = Assessment(scores, cautious_scores, novelty.percentile(distances))
+            else:
+                assessments[head.spec.aspect] = Assessment(scores, None, None)
+        return assessments
 
     def percentile(self, scores: np.ndarray, aspect: str | None = None) -> np.ndarray:
-        """Where scores fall among those of the training images, from 0 to 100."""
-        quantiles = self._head(aspect).spec.score_quantiles
+        """Returns where scores fall among those of the training images, from 0 to 100. NaN for an imported head."""
+        quantiles = self._find_head(aspect).spec.score_quantiles
         if not len(quantiles):
             return np.full(np.shape(scores), np.nan)
-        return np.interp(scores, quantiles, np.linspace(0, 100, len(quantiles)))
+        return percentiles_against(scores, quantiles)
 
     def classes(self, aspect: str | None = None) -> list[str]:
-        return list(self._head(aspect, CLASSES).spec.classes)
+        """Returns the names of the aspect's classes. By default it is the first aspect that has any."""
+        return list(self._find_head(aspect, CLASSES).spec.classes)
 
     def class_probabilities(self, images: Images, aspect: str | None = None) -> np.ndarray:
-        """[n, classes], in the order of `classes()`."""
-        head = self._head(aspect, CLASSES)
-        found = self._over_images([head], images, None, lambda views: head(views)[:, 0].softmax(-1))
-        return found.reshape(-1, len(head.spec.classes))
+        """Returns [n, classes]: the probability of each class, in the order of `classes()`."""
+        head = self._find_head(aspect, CLASSES)
+        probabilities = self._map_batches(lambda views: head(views)[:, 0].softmax(-1), [head], images)
+        return probabilities.reshape(-1, len(head.spec.classes))
 
     def heat_map(self, images: Images, aspect: str | None = None) -> np.ndarray:
-        """[n, rows, columns]: for each patch of the encoder's crop, the probability that it is in the mask."""
-        head = self._head(aspect, REGIONS)
-        found = self._over_images([head], images, None, lambda views: head(views).sigmoid())
-        return found.reshape(-1, *self.encoder.info.grid)
-
-    def _head(self, aspect: str | None, name: str | None = None, *, novelty: bool = False) -> Head:
-        able = [known for known in self.aspects if name is None or self.checkpoint.head(known, name)]
-        if not able:
-            raise ConfigError(f"This checkpoint has no head for {name}: it was trained on no such feedback.")
-        if aspect is not None and aspect not in able:
-            raise ConfigError(
-                f"This checkpoint has no aspect '{aspect}'{f' with {name}' if name else ''}. {did_you_mean(aspect, able)}"
-            )
-        aspect = aspect or able[0]
-        head = self.checkpoint.head(aspect, name or "") or self.checkpoint.scoring_head(aspect)
-        if novelty:
-            head.spec.require_novelty()
-        return head.float()
-
-    def _views(
-        self, heads: Sequence[Head], sheets: Sequence[torch.Tensor], prompts: Sequence[str | None], *, novelty: bool
-    ) -> dict[str, torch.Tensor]:
-        needed = {view for head in heads for view in head.features.layout.views}
-        needed.update(self.checkpoint.encoder.image_views if novelty else ())
-        views: dict[str, torch.Tensor] = {}
-        for number, (encoder, pixels) in enumerate(zip(self.encoders, sheets, strict=True)):
-            names = {name for name, member in map(split_encoder_suffix, needed) if member == number}
-            found = self._image_views(encoder, pixels, names - {TEXT}) if names else {}
-            found |= {TEXT: encoder.prompt_vectors(prompts)} if TEXT in names else {}
-            views |= {with_encoder_suffix(name, number): own for name, own in found.items()}
-        return rounded_like_cache(views)
-
-    def _image_views(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
-        on_cpu = encoder.device.type == "cpu"
-        if encoder.int8 and not (on_cpu or self._warned_of_int8):
-            log.warning("This checkpoint was trained on int8 features, which need a CPU. Scores here differ a little.")
-            self._warned_of_int8 = True
-        if not (encoder.int8 and on_cpu):
-            return encoder.encode_images(pixels, names)
-        found = int8_tower(encoder)(pixels, names)
-        if not (pixels.requires_grad and torch.is_grad_enabled()):
-            return found
-        # Rounding has no gradient, so that of the tower in floats stands in.
-        smooth = encoder.encode_images(pixels, names)
-        return {name: own + (smooth[name] - smooth[name].detach()) for name, own in found.items()}
-
-    @torch.no_grad()
-    def _over_images(
-        self,
-        heads: Sequence[Head],
-        images: Images,
-        prompts: Prompts,
-        finish: Callable[[dict[str, torch.Tensor]], torch.Tensor],
-        *,
-        novelty: bool = False,
-    ) -> np.ndarray:
-        if isinstance(images, torch.Tensor):
-            raise InputError("This takes paths, bytes or PIL images. For a tensor, call reward(pixels, prompts).")
-        listed = (
-            [images] if isinstance(images, str | os.PathLike | bytes | Image.Image | EncoderInputs) else list(images)
-        )
-        texts, results = batched(one_prompt_each(prompts, len(listed)), self.batch_size), []
-        for sheets, batch in zip(self._sheets(listed), texts, strict=True):
-            views = self._views(heads, sheets, batch, novelty=novelty)
-            with torch.autocast(self.encoder.device.type, enabled=False):
-                results.append(finish(views).cpu())
-        return torch.cat(results or [torch.zeros(0)]).numpy()
-
-    def _sheets(self, images: Sequence[ImageInput]) -> Iterator[list[torch.Tensor]]:
-        # A PIL image that is still backed by its file cannot be loaded from two threads.
-        loaded = (to_upright_rgb(image) if isinstance(image, Image.Image) else image for image in images)
-        prepared = map_ahead(self._prepare, loaded, workers=min(os.cpu_count() or 1, 8), ahead=2 * self.batch_size)
-        for batch in batched(prepared, self.batch_size):
-            by_encoder = zip(*(image.sheets for image in batch), strict=True)
-            yield [stack_on_device(own, self.encoder.device).float() / 255 for own in by_encoder]
+        """Returns [n, rows, columns]: for each patch of the encoder's crop, the probability that it is in the mask."""
+        head = self._find_head(aspect, REGIONS)
+        probabilities = self._map_batches(lambda views: head(views).sigmoid(), [head], images)
+        return probabilities.reshape(-1, *self.encoder.info.grid)
 
     def prepare(self, data: bytes) -> EncoderInputs:
-        """Decodes a file ahead of its scoring, from any thread. Raises Rejected."""
-        return EncoderInputs([prepare_bytes(DecodeOptions(own.preprocessing), "", data).data for own in self.encoders])
+        """Decodes and resizes an image file ahead of its scoring, from any thread. Raises Rejected if it cannot."""
+        options = [DecodeOptions(encoder.preprocessing) for encoder in self.encoders]
+        return EncoderInputs([prepare_bytes(encoder_options, "", data).data for encoder_options in options])
 
-    def _prepare(self, image: ImageInput) -> EncoderInputs:
+    def _find_head(self, aspect: str | None, name: str | None = None, *, needs_novelty: bool = False) -> Head:
+        """Returns the aspect's head for classes or regions, or without a `name` the one that gives its score.
+
+        Without an `aspect`, it takes the first that has such a head.
+        """
+        candidates = [candidate for candidate in self.aspects if not name or self.checkpoint.head(candidate, name)]
+        if not candidates:
+            raise ConfigError(f"This checkpoint has no head for {name}: it was trained on no such feedback.")
+        if aspect is None:
+            aspect = candidates[0]
+        elif aspect not in candidates:
+            wanted = f"'{aspect}' with {name}" if name else f"'{aspect}'"
+            raise ConfigError(f"This checkpoint has no aspect {wanted}. {did_you_mean(aspect, candidates)}")
+        head = self.checkpoint.head(aspect, name) if name else self.checkpoint.scoring_head(aspect)
+        assert head is not None, "every candidate has one"
+        if needs_novelty:
+            head.spec.require_novelty()
+        return head.float()  # even if a trainer has cast the whole module to half precision
+
+    @torch.no_grad()
+    def _map_batches(
+        self,
+        compute: Callable[[Views], torch.Tensor],
+        heads: Sequence[Head],
+        images: Images,
+        prompts: Prompts = None,
+        *,
+        needs_novelty: bool = False,
+    ) -> np.ndarray:
+        """Encodes the images a batch at a time as the `heads` need, and joins what `compute` makes of each batch."""
+        if isinstance(images, torch.Tensor):
+            raise InputError("This takes paths, bytes or PIL images. For a tensor, call reward(pixels, prompts).")
+        if isinstance(images, str | os.PathLike | bytes | Image.Image | EncoderInputs):
+            images = [images]
+        images = list(images)
+        prompt_batches = batched(one_prompt_each(prompts, len(images)), self.batch_size)
+        results = []
+        for sheets, batch_prompts in zip(self._pixel_batches(images), prompt_batches, strict=True):
+            views = self._encode(heads, sheets, batch_prompts, needs_novelty=needs_novelty)
+            with torch.autocast(self.encoder.device.type, enabled=False):
+                results.append(compute(views).cpu())
+        return torch.cat(results or [torch.zeros(0)]).numpy()
+
+    def _pixel_batches(self, images: Sequence[ImageInput]) -> Iterator[list[torch.Tensor]]:
+        """Yields each batch as pixels [n, 3, h, w] in 0..1 for each encoder, while threads decode the next ones."""
+        # A PIL image that is still backed by its file cannot be loaded from two threads.
+        loaded = (to_upright_rgb(image) if isinstance(image, Image.Image) else image for image in images)
+        thread_count = min(os.cpu_count() or 1, _MAX_DECODING_THREADS)
+        prepared = map_ahead(self._prepare_any, loaded, workers=thread_count, ahead=2 * self.batch_size)
+        for batch in batched(prepared, self.batch_size):
+            sheets_by_encoder = zip(*(image.sheets for image in batch), strict=True)
+            yield [stack_on_device(sheets, self.encoder.device).float() / 255 for sheets in sheets_by_encoder]
+
+    def _prepare_any(self, image: ImageInput) -> EncoderInputs:
+        """As `prepare`, for an image in any form. Raises InputError, which names it."""
         if isinstance(image, EncoderInputs):
             return image
         if isinstance(image, Image.Image):
-            return EncoderInputs([own.preprocessing.sheet(image) for own in self.encoders])
+            return EncoderInputs([encoder.preprocessing.sheet(image) for encoder in self.encoders])
         try:
             return self.prepare(image if isinstance(image, bytes) else read_location(os.fspath(image)))
         except Rejected as problem:
             name = "the given bytes" if isinstance(image, bytes) else image
             raise InputError(f"Cannot score {name}: {problem}") from None
 
+    def _encode(
+        self,
+        heads: Sequence[Head],
+        sheets: Sequence[torch.Tensor],
+        prompts: Sequence[str | None],
+        *,
+        needs_novelty: bool,
+    ) -> Views:
+        """Runs each encoder on its pixels, and returns the vectors that the heads, and novelty, read."""
+        needed = {view for head in heads for view in head.features.layout.views}
+        if needs_novelty:
+            needed.update(self.checkpoint.encoder.image_views)
+        views = {}
+        for number, (encoder, pixels) in enumerate(zip(self.encoders, sheets, strict=True)):
+            names = {name for name, encoder_number in map(split_encoder_suffix, needed) if encoder_number == number}
+            if not names:
+                continue
+            for name, vectors in self._encode_images(encoder, pixels, names - {TEXT}).items():
+                views[with_encoder_suffix(name, number)] = vectors
+            if TEXT in names:
+                views[with_encoder_suffix(TEXT, number)] = encoder.prompt_vectors(prompts)
+        return rounded_like_cache(views)
 
-def rounded_like_cache(views: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Rounded as the cache rounds them, so that scores match the pipeline's. The gradient passes straight through."""
-    return {name: view + (view.half().float() - view).detach() for name, view in views.items()}
+    def _encode_images(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
+        """Returns one encoder's named views of the pixels, in int8 if the heads were trained so and this is a CPU."""
+        if not encoder.int8:
+            return encoder.encode_images(pixels, names)
+        if encoder.device.type != "cpu":
+            if not self._has_warned_of_int8:
+                log.warning(
+                    "This checkpoint was trained on int8 features, which need a CPU. Scores here differ a little."
+                )
+                self._has_warned_of_int8 = True
+            return encoder.encode_images(pixels, names)
+
+        quantised = int8_tower(encoder)(pixels, names)
+        if not (pixels.requires_grad and torch.is_grad_enabled()):
+            return quantised
+        # Rounding has no gradient, so that of the tower in floats stands in (a straight-through estimator).
+        smooth = encoder.encode_images(pixels, names)
+        return {name: vectors + (smooth[name] - smooth[name].detach()) for name, vectors in quantised.items()}
 
 
-def assess_views(heads: Sequence[Head], views: dict[str, torch.Tensor]) -> torch.Tensor:
-    """[n, heads, 3]: the score, the cautious score and the novelty's distance. Without novelty, the score thrice."""
-    rows = []
+def rounded_like_cache(views: Views) -> dict[str, torch.Tensor]:
+    """Rounds vectors to float16 as the cache does, so that scores match the pipeline's. Gradients pass through."""
+    return {name: vectors + (vectors.half().float() - vectors).detach() for name, vectors in views.items()}
+
+
+def assess_views(heads: Sequence[Head], views: Views) -> torch.Tensor:
+    """Returns [n, heads, 3] from the encoder's vectors: the score, the cautious score and novelty's distance.
+
+    A head without novelty gives its score three times.
+    """
+    by_head = []
     for head in heads:
         scores = head.scores(head(views))
-        trusted = [head.cautious_scores(views), head.distances(views)] if head.novelty else [scores, scores]
-        rows.append(torch.stack([scores, *trusted], 1))
-    return torch.stack(rows, 1)
+        if head.novelty:
+            by_head.append(torch.stack([scores, head.cautious_scores(views), head.distances(views)], dim=1))
+        else:
+            by_head.append(torch.stack([scores, scores, scores], dim=1))
+    return torch.stack(by_head, dim=1)
 
 
-def _scores(head: Head, views: dict[str, torch.Tensor], cautious: bool = False) -> torch.Tensor:
+def _scores_of(head: Head, views: Views, cautious: bool = False) -> torch.Tensor:
+    """Returns the head's scores [n] in full precision, whatever autocast the caller has switched on."""
     with torch.autocast(head.linear.weight.device.type, enabled=False):
         return head.cautious_scores(views) if cautious else head.scores(head(views))

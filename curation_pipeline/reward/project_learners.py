@@ -1,4 +1,7 @@
-"""From a project's stored judgements and embeddings to its learners."""
+"""From a project's stored judgements and embeddings to its tasks and learners.
+
+A *task* is the judgements of one aspect that one head learns from. A *learner* is a task with its features and folds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +31,8 @@ from curation_pipeline.reward.tasks.building import build_tasks
 from curation_pipeline.reward.tasks.scale_matching import with_scales_matched
 from curation_pipeline.reward.tasks.task import Task
 
-_READ_BY_TASKS = [name for name in JUDGEMENTS_SCHEMA.names if name not in ("row", "reason", "rater")]
+_TASK_COLUMNS = [name for name in JUDGEMENTS_SCHEMA.names if name not in ("row", "reason", "rater")]
+_SQUARE_ROOT_PREFIX = "sqrt:"  # in `train.weights`, before the name of a column
 
 
 def build_learners(
@@ -38,89 +42,128 @@ def build_learners(
     prompts: StoredEmbeddings,
     scratch: Path | None,
 ) -> list[Learner]:
-    """One for each task, even for one that has only held-out rows. Nothing is fitted yet."""
-    if (embeddings := images.open(prompts)) is None:
+    """Returns a learner for each task, even for one that has only held-out rows. Nothing is fitted yet.
+
+    Args:
+        images: What the asset `image_embeddings` gave. If it embedded nothing, there are no learners.
+        prompts: What `prompt_embeddings` gave.
+        scratch: A folder in which large features may be kept between processes.
+    """
+    embeddings = images.open(prompts)
+    if embeddings is None:
         return []
     tasks = tasks_of(judgements, config.feedback, embeddings.info)
     imported = _imported_heads(config.resolve(config.start_from), tasks, embeddings.info) if config.start_from else {}
-    options = prompts.encoder is not None, images.has_mirrored, config.losses.folds, config.seed
-    return [Learner(task, embeddings, *options, imported.get(task.name), scratch) for task in tasks]
+    return [
+        Learner(
+            task,
+            embeddings,
+            prompts=prompts.encoder is not None,
+            flip=images.has_mirrored,
+            fold_count=config.losses.folds,
+            seed=config.seed,
+            imported=imported.get(task.name),
+            scratch=scratch,
+        )
+        for task in tasks
+    ]
 
 
 def trainable(learners: Sequence[Learner]) -> list[Learner]:
+    """Returns the learners that have any training rows."""
     return [learner for learner in learners if len(learner.task.train)]
 
 
+def learner_for_task(learner: Learner, task: Task) -> Learner:
+    """Returns a new learner for another task, with this one's vectors and settings, but no imported head."""
+    return Learner(task, learner.embeddings, learner.prompts, learner.flip, learner.fold_count, learner.seed)
+
+
 def tasks_of(judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo) -> list[Task]:
-    return _tasks_in(judgements.table(_READ_BY_TASKS), judgements, feedback, encoder)
-
-
-def _tasks_in(
-    table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
-) -> list[Task]:
-    tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
-    return [replace(with_scales_matched(task, feedback), versions=judgements.versions) for task in tasks]
+    """Returns a task for each aspect and head, in the order of the project file's `feedback` entries."""
+    return _tasks_from_table(judgements.table(_TASK_COLUMNS), judgements, feedback, encoder)
 
 
 def class_name_tasks(
     judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
 ) -> dict[str, Task]:
-    """By aspect: classes that have scores, once more as plain classes, for a head that names them."""
+    """Returns by aspect the classes that have `scores` once more, as plain classes, for a head that names them.
+
+    Such classes otherwise teach only a score. An aspect that has a task of plain classes already is left out.
+    """
     if not any(entry.scores for entry in feedback):
         return {}
-    plain = [entry.model_copy(update={"scores": None, "loss": None}) for entry in feedback]
-    table, taken = judgements.table(_READ_BY_TASKS), {task.name for task in tasks_of(judgements, feedback, encoder)}
-    status = pc.if_else(pc.equal(table["kind"], CLASS.name), table["status"], SET_ASIDE)
-    table = table.set_column(table.column_names.index("status"), "status", status)
-    tasks = _tasks_in(table, judgements, plain, encoder)
-    return {task.aspect: task for task in tasks if task.name not in taken}
-
-
-def learner_for_task(learner: Learner, task: Task) -> Learner:
-    """For another task, with the same features and folds."""
-    return Learner(task, learner.embeddings, learner.prompts, learner.flip, learner.fold_count, learner.seed)
+    existing_names = {task.name for task in tasks_of(judgements, feedback, encoder)}
+    table = judgements.table(_TASK_COLUMNS)
+    only_classes = pc.if_else(pc.equal(table["kind"], CLASS.name), table["status"], SET_ASIDE)
+    table = table.set_column(table.column_names.index("status"), "status", only_classes)
+    without_scores = [entry.model_copy(update={"scores": None, "loss": None}) for entry in feedback]
+    tasks = _tasks_from_table(table, judgements, without_scores, encoder)
+    return {task.aspect: task for task in tasks if task.name not in existing_names}
 
 
 def raters_of(judgements: Judgements, task: Task) -> tuple[np.ndarray, list[str]]:
-    """For each row of the task, an index into the raters' names, or -1 where it has no rater; and those names."""
+    """Returns for each row of the task an index into the raters' names, or -1 for no rater; and those names."""
     return factorise(judgements["rater"].take(task.table_rows))
 
 
 def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) -> RowWeighting:
-    if not (settings.weights or "").startswith("sqrt:"):
+    """Returns how the task's rows are weighted, with the values of the column that `train.weights` may name."""
+    if not settings.weights or not settings.weights.startswith(_SQUARE_ROOT_PREFIX):
         return RowWeighting(settings)
-    column, values = normalise_name((settings.weights or "").removeprefix("sqrt:")), np.ones(len(task.source))
+    column = normalise_name(settings.weights.removeprefix(_SQUARE_ROOT_PREFIX))
+    values = np.ones(len(task.source))
     for row, record in zip(task.train, judgements.records(task.table_rows[task.train]), strict=True):
         where = f"{task.sources[task.source[row]].name}, row {judgements['row'][task.table_rows[row]]}"
         if column not in record:
             raise ConfigError(f"train.weights: {where} has no column '{column}'. {did_you_mean(column, record)}")
         try:
             values[row] = Cells(record).number(column)
-            if values[row] < 0:
-                raise Rejected(f"'{column}' is negative")
         except Rejected as problem:
             raise InputError(f"train.weights: {where}: {problem}.") from None
+        if values[row] < 0:
+            raise InputError(f"train.weights: {where}: '{column}' is negative.")
     return RowWeighting(settings, values)
 
 
+def _tasks_from_table(
+    table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
+) -> list[Task]:
+    """Builds tasks from a table that has the rows of `judgements`, with their scales and their pictures' versions."""
+    tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
+    return [replace(with_scales_matched(task, feedback), versions=judgements.versions) for task in tasks]
+
+
 def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -> dict[str, ImportedHead | None]:
-    """By task name. The head starts the aspect of its own name, or the project's only one."""
-    if not (scored := [task for task in tasks if task.head == SCORE]):
+    """Returns the head that `start_from` names, under the name of the task that starts from it.
+
+    That is the task that learns a score for the head's own aspect, or the only task that learns a score.
+    """
+    score_tasks = {task.aspect: task for task in tasks if task.head == SCORE}
+    if not score_tasks:
         return {}
     checkpoint = Checkpoint.load(folder)
-    # An imported head reads only the first encoder's pooled vector.
-    plain = {"beside": (), "preprocessing": encoder.preprocessing.with_detail(0), "detail_dim": 0, "int8": False}
-    checkpoint.require_encoder(encoder.model_copy(update=plain | {"phrases": False}))
-    head, aspects = checkpoint.heads[0], {task.aspect for task in scored}
+    checkpoint.require_encoder(_plain_first_encoder(encoder))
     if "imported" not in checkpoint.lineage:
         raise ConfigError(
             "start_from takes a folder made by 'curation import-head'. To mine with another, use losses.checkpoint."
         )
-    if len(aspects) > 1 and head.spec.aspect not in aspects:
+    head = checkpoint.heads[0]
+    aspect = head.spec.aspect if len(score_tasks) > 1 else next(iter(score_tasks))
+    if aspect not in score_tasks:
         raise ConfigError(
-            f"start_from is for the aspect '{head.spec.aspect}'. Import it with --aspect. "
-            f"{did_you_mean(head.spec.aspect, aspects)}"
+            f"start_from is for the aspect '{aspect}'. Import it with --aspect. {did_you_mean(aspect, score_tasks)}"
         )
-    return {
-        task.name: head.features.imported for task in scored if len(aspects) == 1 or task.aspect == head.spec.aspect
+    return {score_tasks[aspect].name: head.features.imported}
+
+
+def _plain_first_encoder(encoder: EncoderInfo) -> EncoderInfo:
+    """Returns the first encoder without detail, phrases or int8: an imported head reads only its pooled vector."""
+    plain = {
+        "beside": (),
+        "preprocessing": encoder.preprocessing.with_detail(0),
+        "detail_dim": 0,
+        "int8": False,
+        "phrases": False,
     }
+    return encoder.model_copy(update=plain)

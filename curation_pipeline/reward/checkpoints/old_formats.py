@@ -1,4 +1,4 @@
-"""The ends of rating scales: as a feedback entry states them, and as far as earlier checkpoints reveal them."""
+"""Finding the ends of the rating scales in a checkpoint of format 1 to 3, which stored none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,31 +9,33 @@ from curation_pipeline.reward.scales.ends import scale_ends_of, stated_ratings
 
 
 def add_scale_ends(manifest: dict[str, Any]) -> None:
-    """Gives its `ends` to each scale in the manifest of a checkpoint of format 1 to 3, which stored none."""
+    """Gives `ends` to each scale in a checkpoint's manifest that lacks them: its lowest and highest rating, or None."""
     feedback = manifest["lineage"].get("feedback", [])
     for calibration in manifest["calibration"]:
-        if (scale := calibration["scale"]) and "ends" not in scale:
-            scale["ends"] = scale_ends_of([*_trained_on(scale), *_stated_for(calibration, feedback)])
+        scale = calibration["scale"]
+        if scale and "ends" not in scale:
+            # The inner knots of a scale by rank run from the lowest training rating to the highest. A linear scale
+            # has none.
+            training_ratings = scale["ratings"][1:-1]
+            scale["ends"] = scale_ends_of([*training_ratings, *_stated_ratings_of(calibration, feedback)])
     for head in manifest["heads"]:
-        if (scale := head.get("scale")) and "ends" not in scale:
+        scale = head.get("scale")
+        if scale and "ends" not in scale:
             scale["ends"] = _ends_of_head(head, manifest)
 
 
-def _trained_on(scale: Mapping[str, Any]) -> Sequence[float]:
-    """The inner knots of a scale by rank run from the lowest training rating to the highest. A linear one has none."""
-    return scale["ratings"][1:-1]
-
-
-def _stated_for(calibration: Mapping[str, Any], feedback: Sequence[Mapping[str, Any]]) -> Iterator[float]:
-    aspect = calibration["head"].rpartition("/")[0]
-    scale_name = calibration["link"].partition(":")[2]
+def _stated_ratings_of(calibration: Mapping[str, Any], feedback: Sequence[Mapping[str, Any]]) -> Iterator[float]:
+    """Yields the ratings that the `range` and `scores` of the feedback entries on this calibration's scale name."""
+    aspect = calibration["head"].rpartition("/")[0]  # from "aspect/head"
+    scale_name = calibration["link"].partition(":")[2]  # from "kind:name"
     for entry in feedback:
-        name = next((entry[key] for key in ("scale", "path", "function", "format") if entry.get(key)), "images")
+        name = entry.get("scale") or entry.get("path") or entry.get("function") or entry.get("format") or "images"
         if name == scale_name and entry.get("aspect", "reward") == aspect:
             yield from stated_ratings(entry.get("range"), entry.get("scores"))
 
 
 def _ends_of_head(head: Mapping[str, Any], manifest: Mapping[str, Any]) -> Ends | None:
+    """Returns the published ends for an imported head, or else those of the source that is on the head's own scale."""
     if published_name := manifest["lineage"].get("imported"):
         return SCALE_ENDS.get(published_name)
     for calibration in manifest["calibration"]:

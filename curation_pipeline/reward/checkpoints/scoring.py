@@ -1,7 +1,8 @@
-"""Scoring items from cached vectors, here or on Ray."""
+"""Scoring many images with a checkpoint from their cached vectors, in this process or on Ray."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,62 +16,89 @@ from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
 
-Scores = dict[str, dict[str, np.ndarray]]  # by aspect, the columns `score`, `class` and `novelty`
-_MOST_IN_JOB = 1 << 18
+ColumnsByAspect = dict[str, dict[str, np.ndarray]]
+_MAX_ITEMS_PER_JOB = 1 << 18
 
 
-def score_items(checkpoint: Checkpoint, embeddings: Embeddings, items: Items, accelerator: Accelerator) -> Scores:
-    """An aspect of masks alone gets no `score`, since its head reads patch tokens that are not cached."""
+def score_items(
+    checkpoint: Checkpoint, embeddings: Embeddings, items: Items, accelerator: Accelerator
+) -> ColumnsByAspect:
+    """Returns for each aspect the columns `score`, `class` and `novelty`, each with a value for every item.
+
+    What an aspect does not have is NaN, or None for `class`. An aspect of masks alone gets no `score`, since its head
+    reads patch tokens, which are not cached for every image.
+    """
     if accelerator.settings.engine != "ray" or not len(items):
-        return _score(checkpoint, embeddings, items)
+        return _score_here(checkpoint, embeddings, items)
 
-    def job(part: slice) -> tuple[int, Items]:
-        used, prompt = np.unique(np.append(items.prompt[part], -1), return_inverse=True)
-        return part.start, Items(items.image_ids[part], prompt[:-1] - 1, [items.prompts[index] for index in used[1:]])
-
-    setup = _Setup(
-        checkpoint, Embeddings(embeddings.cache, embeddings.info, embeddings.variant, codes=embeddings.codes)
+    # A new object, so that nothing that this process has opened is sent along.
+    unopened = Embeddings(embeddings.cache, embeddings.info, embeddings.variant, codes=embeddings.codes)
+    results = map_on_workers(
+        accelerator,
+        _WorkerSetup(checkpoint, unopened),
+        lambda part: _Job(part.start, _slice_with_own_prompts(items, part)),
+        len(items),
+        max_job_size=_MAX_ITEMS_PER_JOB,
+        gpu=False,
     )
-    parts = dict(map_on_workers(accelerator, setup, job, len(items), max_job_size=_MOST_IN_JOB, gpu=False))
-    ordered = [parts[start] for start in sorted(parts)]
-    return {
-        aspect: {column: np.concatenate([part[aspect][column] for part in ordered]) for column in columns}
-        for aspect, columns in ordered[0].items()
-    }
+    by_start = dict(results)
+    parts = [by_start[start] for start in sorted(by_start)]
+    joined: ColumnsByAspect = {}
+    for aspect, columns in parts[0].items():
+        joined[aspect] = {name: np.concatenate([part[aspect][name] for part in parts]) for name in columns}
+    return joined
+
+
+class _Job(NamedTuple):
+    start: int  # the position of its first item among all
+    items: Items
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _WorkerSetup:
+    """What each worker is sent once."""
+
     checkpoint: Checkpoint
     embeddings: Embeddings
 
-    def __call__(self, _: Accelerator) -> Callable[[tuple[int, Items]], tuple[int, Scores]]:
-        return lambda job: (job[0], _score(self.checkpoint, self.embeddings, job[1]))
+    def __call__(self, _: Accelerator) -> Callable[[_Job], tuple[int, ColumnsByAspect]]:
+        """Returns the function that does a job, and gives its start with its scores."""
+        return lambda job: (job.start, _score_here(self.checkpoint, self.embeddings, job.items))
+
+
+def _slice_with_own_prompts(items: Items, part: slice) -> Items:
+    """Returns some items with only the prompts that they use, so that a job does not carry all of them."""
+    # With -1, for no prompt, always among them, it is number 0 and the prompts follow.
+    used, renumbered = np.unique(np.append(items.prompt[part], -1), return_inverse=True)
+    return Items(items.image_ids[part], renumbered[:-1] - 1, [items.prompts[index] for index in used[1:]])
 
 
 @torch.no_grad()
-def _score(checkpoint: Checkpoint, embeddings: Embeddings, items: Items) -> Scores:
-    """Each vector is read once for all heads."""
-    heads, count = [checkpoint.scoring_head(aspect) for aspect in checkpoint.aspects], len(items)
+def _score_here(checkpoint: Checkpoint, embeddings: Embeddings, items: Items) -> ColumnsByAspect:
+    """Scores the items in this process. Each vector is read once for all heads."""
+    count = len(items)
+    heads = {aspect: checkpoint.scoring_head(aspect) for aspect in checkpoint.aspects}
     scores = {
         aspect: {
             "score": np.full(count, np.nan),
             "class": np.full(count, None, object),
             "novelty": np.full(count, np.nan),
         }
-        for aspect in checkpoint.aspects
+        for aspect in heads
     }
-    layouts = [FeatureLayout.of_images(checkpoint.encoder), *(head.features.layout for head in heads)]
-    cached = CachedViews(embeddings, items, max(layouts, key=lambda own: len(own.views)))
+    # The layout with the most views has the whole image's, and the prompt's too if any head reads that.
+    layouts = [FeatureLayout.of_images(checkpoint.encoder), *(head.features.layout for head in heads.values())]
+    cached = CachedViews(embeddings, items, max(layouts, key=lambda layout: len(layout.views)))
+
     for block in cached.blocks(np.arange(count)):
         views = cached.read(block)
-        for head, columns in zip(heads, scores.values(), strict=True):
+        for aspect, head in heads.items():
+            columns = scores[aspect]
             if head.spec.head != REGIONS:
                 columns["score"][block] = head.scores(head(views)).numpy()
-            if classes := checkpoint.head(head.spec.aspect, CLASSES):
-                columns["class"][block] = np.array(classes.spec.classes, object)[
-                    classes(views)[:, 0].argmax(-1).numpy()
-                ]
+            if class_head := checkpoint.head(aspect, CLASSES):
+                likeliest = class_head(views)[:, 0].argmax(-1).numpy()
+                columns["class"][block] = np.array(class_head.spec.classes, object)[likeliest]
             if head.spec.novelty:
                 columns["novelty"][block] = head.spec.novelty.percentile(head.distances(views).numpy())
     return scores

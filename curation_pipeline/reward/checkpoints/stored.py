@@ -1,4 +1,4 @@
-"""What `reward_checkpoint` returns."""
+"""What the asset `reward_checkpoint` returns. It imports no torch, since a run with nothing to do loads it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,7 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class TrainedCheckpoint(AssetValue):
-    """`checkpoint` is None if there was nothing to train on, or if `beside` has the files of a given one."""
+    """A checkpoint with its documents, ready to be stored.
+
+    Attributes:
+        checkpoint: None if there was nothing to train on, or if the project uses a checkpoint from elsewhere. The
+            inherited field `beside` then has that one's files.
+        model_card: The text of the folder's README.
+        curves: The losses during training.
+    """
 
     stored_in = "checkpoints"
     checkpoint: "Checkpoint | None" = None

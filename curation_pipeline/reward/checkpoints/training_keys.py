@@ -19,67 +19,90 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 class TrainingSetKeys(NamedTuple):
-    """Sorted uint64 keys, which depend on the images' content alone and so hold in any project."""
+    """Sorted uint64 hashes of a model's training data. They follow from the images' content, so hold in any project.
+
+    Attributes:
+        images: One for each image.
+        comparisons: One for each set of images that were judged together.
+    """
 
     images: np.ndarray
-    comparisons: np.ndarray  # of the sets of images that were judged together
+    comparisons: np.ndarray
 
     @classmethod
     def of_tasks(cls, tasks: Iterable[Task]) -> Self:
-        images, comparisons = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
+        """Returns the keys of these tasks' training judgements."""
+        images = [np.zeros(0, np.uint64)]
+        comparisons = [np.zeros(0, np.uint64)]
         for task in tasks:
             images.append(hash_ids(task.items.image_ids[task.items_of(task.train)]))
-            comparisons.append(_row_keys(task)[task.train[task.sizes[task.train] > 1]])
+            comparing_rows = task.train[task.sizes[task.train] > 1]
+            comparisons.append(_image_set_keys(task)[comparing_rows])
         return cls(np.unique(np.concatenate(images)), np.unique(np.concatenate(comparisons)))
+
+    def encode(self) -> bytes:
+        """Returns the keys as a safetensors file."""
+        return safetensors.numpy.save(self._asdict())
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
+        """Reads what `encode` wrote."""
         return cls(**safetensors.numpy.load(data))
 
-    def encode(self) -> bytes:
-        return safetensors.numpy.save(self._asdict())
-
     def has_images(self, packed_ids: np.ndarray) -> np.ndarray:
+        """Returns [n]: whether each image, given by the 32 bytes of its id, was trained on."""
         return np.isin(hash_ids(packed_ids), self.images)
 
     def has_pictures(self, task: Task) -> np.ndarray:
-        """[entries]: whether each image, or another version of its picture, was trained on."""
+        """Returns [entries]: whether each image of each judgement, or a copy or crop of it, was trained on."""
         versions = task.versions
-        seen_pictures = versions.pictures[self.has_images(versions.image_ids)]
-        ids = task.items.image_ids
-        return (self.has_images(ids) | np.isin(versions.picture_of(ids), seen_pictures))[task.item]
+        trained_pictures = versions.pictures[self.has_images(versions.image_ids)]
+        image_ids = task.items.image_ids
+        by_item = self.has_images(image_ids) | np.isin(versions.picture_of(image_ids), trained_pictures)
+        return by_item[task.item]
+
+    def has_rows(self, task: Task) -> np.ndarray:
+        """Returns [rows]: whether a judgement's image was trained on, or for a comparison the same images together."""
+        first_item = task.item[task.offsets[:-1]]
+        has_image = self.has_images(task.items.image_ids)[first_item]
+        has_comparison = np.isin(_image_set_keys(task), self.comparisons)
+        return np.where(task.sizes > 1, has_comparison, has_image)
 
     def leaked_rows(self, task: Task, trained_today: "TrainingSetKeys") -> np.ndarray:
-        """[rows]: whether a held-out row would flatter a model that has seen this, and so must not test it.
+        """Returns [rows]: whether a held-out judgement would flatter a model with these keys, and so must not test it.
 
         Groups join and rules change, so an earlier model may have seen what is held out today. Images that are in
         `trained_today` too are excused: the splits then share them on purpose, as in one pool of votes, and say so.
         """
-        is_new_today = ~trained_today.has_images(task.items.image_ids)[task.item]
-        by_picture = task.any_entry(self.has_pictures(task) & is_new_today)
-        return by_picture | (self.has_rows(task) & ~trained_today.has_rows(task))
-
-    def has_rows(self, task: Task) -> np.ndarray:
-        """[rows]: whether the same image was judged in training, or for a comparison the same images together."""
-        alone = self.has_images(task.items.image_ids)[task.item[task.offsets[:-1]]]
-        return np.where(task.sizes > 1, np.isin(_row_keys(task), self.comparisons), alone)
-
-
-def _row_keys(task: Task) -> np.ndarray:
-    return _set_keys(hash_ids(task.items.image_ids)[task.item], task.offsets[:-1])
-
-
-def _set_keys(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    return hash_columns(np.add.reduceat(keys, starts))
+        is_untrained_today = ~trained_today.has_images(task.items.image_ids)[task.item]
+        has_leaked_picture = task.any_entry(self.has_pictures(task) & is_untrained_today)
+        is_leaked_itself = self.has_rows(task) & ~trained_today.has_rows(task)
+        return has_leaked_picture | is_leaked_itself
 
 
 def training_keys_of(checkpoint: Path) -> TrainingSetKeys | None:
-    """None if it cannot be told. For a checkpoint of an earlier format, its work folder may still tell."""
+    """Returns what the checkpoint in this folder was trained on, or None if that cannot be told.
+
+    Early formats did not store it, but the work folder that such a checkpoint lies in may still have its judgements.
+    """
     if (checkpoint / SEEN_FILE).is_file():
         return TrainingSetKeys.decode((checkpoint / SEEN_FILE).read_bytes())
-    if (table := find_training_judgements(checkpoint)) is None:
+    judgements_file = find_training_judgements(checkpoint)
+    if judgements_file is None:
         return None
-    trained = (pc.field("status") == OK) & (pc.field("split") == TRAIN)
-    lists = read_table(table, ["status", "split", "image_ids"]).filter(trained)["image_ids"]
-    keys, sizes = hash_ids(pack_ids(pc.list_flatten(lists))), pc.list_value_length(lists).to_numpy()
-    return TrainingSetKeys(np.unique(keys), np.unique(_set_keys(keys, np.cumsum(sizes) - sizes)[sizes > 1]))
+    is_trained = (pc.field("status") == OK) & (pc.field("split") == TRAIN)
+    image_lists = read_table(judgements_file, ["status", "split", "image_ids"]).filter(is_trained)["image_ids"]
+    image_keys = hash_ids(pack_ids(pc.list_flatten(image_lists)))
+    sizes = pc.list_value_length(image_lists).to_numpy()
+    set_keys = _hash_sets(image_keys, starts=np.cumsum(sizes) - sizes)
+    return TrainingSetKeys(np.unique(image_keys), np.unique(set_keys[sizes > 1]))
+
+
+def _image_set_keys(task: Task) -> np.ndarray:
+    """Returns uint64 [rows]: a key for each judgement's set of images."""
+    return _hash_sets(hash_ids(task.items.image_ids)[task.item], starts=task.offsets[:-1])
+
+
+def _hash_sets(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Returns one key for each run of keys from one start to the next, whatever the order within it."""
+    return hash_columns(np.add.reduceat(keys, starts))

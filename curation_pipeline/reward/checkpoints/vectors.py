@@ -1,4 +1,4 @@
-"""The cached vectors that a checkpoint's heads read: the project's own, or those of its own encoder."""
+"""The cached vectors that a checkpoint's heads read: the project's, or those of the checkpoint's own encoder."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +21,16 @@ from curation_pipeline.reward.tasks.task import Task
 
 @dataclass(frozen=True)
 class CheckpointVectors:
-    """In each call, `folder` holds the checkpoint's files, and `use` names the record that spares its vectors."""
+    """Gives any checkpoint the vectors of a project's images, and embeds them first if it has another encoder.
 
-    project_embeddings: Embeddings | None  # the project's own
+    Attributes:
+        project_embeddings: The vectors of the project's own, frozen encoder, if it has embedded anything.
+        has_prompts: Whether the project embeds its prompts.
+        embedder: Embeds with the project's encoder. Its copies embed with others.
+        images: The project's images.
+    """
+
+    project_embeddings: Embeddings | None
     has_prompts: bool
     embedder: CachingEmbedder
     images: RawImages
@@ -33,47 +40,67 @@ class CheckpointVectors:
 
         They are not if it has a fine-tuned or another encoder, or reads prompts that the project does not embed.
         """
-        if not self.has_prompts and any(head.spec.prompts for head in checkpoint.heads):
+        if _reads_prompts(checkpoint) and not self.has_prompts:
             return False
         return self.project_embeddings is not None and checkpoint.encoder.same_as(self.project_embeddings.info)
 
     def has_same_patch_grid(self, checkpoint: Checkpoint) -> bool:
-        """Whether its patches lie where the project's encoder has them, for which the masks are pooled."""
-        own, projects = (
-            checkpoint.encoder,
-            self.project_embeddings.info if self.project_embeddings else checkpoint.encoder,
-        )
-        return own.grid == projects.grid and own.preprocessing.with_detail(0) == projects.preprocessing.with_detail(0)
+        """Whether the checkpoint's patches lie where the project's encoder has them, for which the masks are pooled."""
+        if self.project_embeddings is None:
+            return True
+        project_encoder = self.project_embeddings.info
+        crops_alike = checkpoint.encoder.preprocessing.with_detail(0) == project_encoder.preprocessing.with_detail(0)
+        return crops_alike and checkpoint.encoder.grid == project_encoder.grid
 
     def embedder_for(self, checkpoint: Checkpoint, folder: Path) -> CachingEmbedder:
+        """Returns an embedder with the encoder of the checkpoint, whose files are in `folder`."""
         if self.project_embeddings is None or not checkpoint.is_based_on(self.project_embeddings.info):
             return replace(self.embedder, spec=EncoderSpec.of_checkpoint(folder), expected_info=checkpoint.encoder)
-        tuned = folder / TUNED_WEIGHTS_FILE if checkpoint.base else None
-        return replace(self.embedder, spec=replace(self.embedder.spec, tuned=tuned))
+        tuned_weights = folder / TUNED_WEIGHTS_FILE if checkpoint.base else None
+        return replace(self.embedder, spec=replace(self.embedder.spec, tuned=tuned_weights))
 
     def for_rows(
         self, checkpoint: Checkpoint, folder: Path, use: str, rows: Iterable[tuple[Task, np.ndarray]]
     ) -> Embeddings:
-        parts = ((task.items.take(task.items_of(own)), task.head == REGIONS) for task, own in rows)
-        return self.for_items(checkpoint, folder, use, [] if self.reads_project_vectors(checkpoint) else list(parts))
+        """Returns vectors that cover some rows of some tasks. The other arguments are those of `for_items`."""
+        if self.project_embeddings and self.reads_project_vectors(checkpoint):
+            return self.project_embeddings
+        parts = [(task.items.take(task.items_of(task_rows)), task.head == REGIONS) for task, task_rows in rows]
+        return self.for_items(checkpoint, folder, use, parts)
 
     def for_items(
         self, checkpoint: Checkpoint, folder: Path, use: str, parts: Sequence[tuple[Items, bool]]
     ) -> Embeddings:
-        """Each part is some items, and whether they need patch tokens. Another encoder embeds what is missing."""
+        """Returns the project's vectors if the checkpoint reads those. Otherwise its encoder embeds what is missing.
+
+        Args:
+            folder: Holds the checkpoint's files.
+            use: Names the record that keeps new vectors from being cleaned out of the cache.
+            parts: Each is some images under their prompts, and whether those need their patch tokens too.
+        """
         if self.project_embeddings and self.reads_project_vectors(checkpoint):
             return self.project_embeddings
         embedder = self.embedder_for(checkpoint, folder)
-        ids, masked = _ids_of(items for items, _ in parts), _ids_of(items for items, patches in parts if patches)
-        filled = embedder.embed_images(TUNED_USE_PREFIX + use, self.images.usable, want_image_views(ids, masked))
-        checkpoint.require_encoder(filled.embeddings.info)
-        for image, problem in filled.failures.items():
+        image_ids = _distinct_image_ids(items for items, _ in parts)
+        ids_with_patches = _distinct_image_ids(items for items, needs_patches in parts if needs_patches)
+        wanted_views = want_image_views(image_ids, ids_with_patches)
+        embedded = embedder.embed_images(TUNED_USE_PREFIX + use, self.images.usable, wanted_views)
+        checkpoint.require_encoder(embedded.embeddings.info)
+        if embedded.failures:
+            image, problem = next(iter(embedded.failures.items()))
             raise InputError(f"The image {image} cannot be embedded with {checkpoint.encoder.label}: {problem}")
-        if any(head.spec.prompts for head in checkpoint.heads):
-            prompts = {items.prompts[index] for items, _ in parts for index in np.unique(items.prompt) if index >= 0}
+
+        if _reads_prompts(checkpoint):
+            prompts: set[str] = set()
+            for items, _ in parts:
+                prompts.update(items.prompts[index] for index in np.unique(items.prompt) if index >= 0)
             embedder.embed_prompts(f"{TUNED_USE_PREFIX}{use}-prompts", sorted(prompts))
-        return filled.embeddings
+        return embedded.embeddings
 
 
-def _ids_of(parts: Iterable[Items]) -> np.ndarray:
+def _reads_prompts(checkpoint: Checkpoint) -> bool:
+    return any(head.spec.prompts for head in checkpoint.heads)
+
+
+def _distinct_image_ids(parts: Iterable[Items]) -> np.ndarray:
     return np.unique(np.concatenate([np.zeros(0, PACKED_ID_DTYPE), *(items.image_ids for items in parts)]))

@@ -10,46 +10,59 @@ from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
 
-_VALUES_IN_BLOCK = 1 << 22
+_MAX_VALUES_IN_BLOCK = 1 << 22
 
 
 class CachedViews:
-    """Reads items' views from the cache, a block at a time."""
+    """Reads items' *views* from the cache: the vectors that an encoder gave for each image and for its prompt.
+
+    Attributes:
+        block_size: How many items are read at a time, to bound the memory.
+    """
 
     def __init__(self, embeddings: Embeddings, items: Items, layout: FeatureLayout) -> None:
+        """The `layout` names the views to read."""
         self._embeddings = embeddings
         self._items = items
         self._layout = layout
-        self.block_size = max(_VALUES_IN_BLOCK // (layout.width * layout.slots), 1)
-        self._positions: dict[View, tuple[np.ndarray, np.ndarray]] = {}
+        self.block_size = max(_MAX_VALUES_IN_BLOCK // (layout.width * layout.slots), 1)
+        self._ids_and_positions: dict[View, tuple[np.ndarray, np.ndarray]] = {}
 
     def blocks(self, indices: np.ndarray) -> Iterator[np.ndarray]:
-        """Positions within `indices`, in blocks of bounded memory that follow the cache's order."""
-        order = np.argsort(self._located(View(self._layout.views[0]), indices), kind="stable")
-        return (order[start : start + self.block_size] for start in range(0, len(order), self.block_size))
+        """Yields positions within `indices`, a block at a time, in the order in which those items lie in the cache."""
+        order = np.argsort(self._locate(View(self._layout.views[0]), indices), kind="stable")
+        for start in range(0, len(order), self.block_size):
+            yield order[start : start + self.block_size]
 
     def read(self, indices: np.ndarray, *, mirrored: bool = False) -> dict[str, torch.Tensor]:
+        """Returns the float16 vectors [n, ...] of the items at these indices, by the name of the view."""
         views = {}
         for name in self._layout.views:
             if name in self._layout.text_views:
-                views[name] = self._text(View(name), self._items.prompt[indices])
+                views[name] = self._read_prompts(View(name), self._items.prompt[indices])
             else:
                 view = View(name, mirrored)
-                views[name] = torch.from_numpy(self._embeddings.space(view).read(self._located(view, indices)))
+                views[name] = torch.from_numpy(self._embeddings.space(view).read(self._locate(view, indices)))
         return views
 
-    def _text(self, view: View, prompts: np.ndarray) -> torch.Tensor:
-        text = np.zeros((len(prompts), self._embeddings.info.text_views[view.name]), np.float16)
-        if (given := prompts >= 0).any():
-            text[given] = self._embeddings.space(view).read(self._located(view, prompts[given]))[:, :-1]
-        return torch.from_numpy(text)
+    def _read_prompts(self, view: View, prompts: np.ndarray) -> torch.Tensor:
+        """Returns [n, width] for these indices of prompts, with zeros for -1, which is no prompt."""
+        vectors = np.zeros((len(prompts), self._embeddings.info.text_views[view.name]), np.float16)
+        has_prompt = prompts >= 0
+        if has_prompt.any():
+            stored = self._embeddings.space(view).read(self._locate(view, prompts[has_prompt]))
+            vectors[has_prompt] = stored[:, :-1]  # the last value only says whether the prompt was cut short
+        return torch.from_numpy(vectors)
 
-    def _located(self, view: View, indices: np.ndarray) -> np.ndarray:
-        """[n]: where these items or prompts are in the cache. Only those that are asked for need be there."""
-        if view not in self._positions:
+    def _locate(self, view: View, indices: np.ndarray) -> np.ndarray:
+        """Returns [n]: where these items, or prompts, are in the cache. Only those that are asked for need be there."""
+        space = self._embeddings.space(view)
+        if view not in self._ids_and_positions:
             is_text = view.name in self._layout.text_views
             ids = pack_ids(map(prompt_id, self._items.prompts)) if is_text else self._items.image_ids
-            self._positions[view] = ids, self._embeddings.space(view).locate(ids)
-        ids, positions = self._positions[view]
-        found = positions[indices]
-        return self._embeddings.space(view).require(ids[indices]) if (found < 0).any() else found
+            self._ids_and_positions[view] = ids, space.locate(ids)
+        ids, all_positions = self._ids_and_positions[view]
+        positions = all_positions[indices]
+        if (positions < 0).any():
+            return space.require(ids[indices])
+        return positions

@@ -1,10 +1,19 @@
-"""What a head sees: the encoder's views, and the prompt's, side by side and standardised."""
+"""What a head sees: the encoder's vectors for an image and its prompt, side by side and standardised.
+
+A *view* is one such vector, such as the pooled one or that of the middle layers. Features come in *blocks*:
+
+image      the whole image's views. Each further encoder, and each encoder's detail, has a block of its own
+imported   the score of a head that was trained elsewhere
+text       the prompt's vector
+product    that times the image's pooled vector, element by element
+crossed    the products of the image's and the prompt's strongest features, for an encoder that reads phrases
+cosine     the cosine between image and prompt, for each encoder that reads text
+"""
 
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -21,141 +30,192 @@ from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.heads.crossing import CROSSED_WIDTH, Crossing
 from curation_pipeline.reward.heads.imported import ImportedHead
 
-IMAGE, IMPORTED, PRODUCT, COSINE = "image", "imported", "product", "cosine"  # with TEXT, the blocks of a feature vector
-CROSSED = "crossed"  # one more, for an encoder that reads phrases
-PRIORS = (IMPORTED, COSINE)  # scores in their own right: a head starts as their sum
-_POOLED_SHARE = 0.2  # of the image block's variance
+Views = Mapping[str, torch.Tensor]
+"""The encoder's vectors [n, ...] for some images and their prompts, by the name of the view."""
+
+IMAGE = "image"
+IMPORTED = "imported"
+PRODUCT = "product"
+CROSSED = "crossed"
+COSINE = "cosine"
+PRIORS = (IMPORTED, COSINE)  # blocks that are scores in their own right: a head starts as their sum
+_POOLED_SHARE = 0.2  # of an image block's variance. The middle layers have the rest
+_VARIANCE_FLOOR = 0.01  # times a block's mean variance. It keeps a nearly constant channel from being blown up
 
 
 class FeatureLayout(NamedTuple):
+    """Which views a head reads, and where each block lies among its features.
+
+    Attributes:
+        views: The names of the views.
+        blocks: Each block's columns, by its name, in their order.
+        width: The number of features.
+        slots: How many feature vectors an image has: one, or for a head that marks regions one for each patch.
+    """
+
     views: tuple[str, ...]
     blocks: dict[str, slice]
     width: int
-    slots: int  # for each image
+    slots: int
 
     @classmethod
     def of(cls, encoder: EncoderInfo, head: str, prompts: bool, imported: bool) -> "FeatureLayout":
+        """Returns the layout for a `head` that predicts a score, classes or regions. Only a score reads prompts."""
         if head == REGIONS:
-            return cls((PATCHES,), {IMAGE: slice(0, encoder.patch_dim)}, encoder.patch_dim, int(np.prod(encoder.grid)))
+            grid_rows, grid_columns = encoder.grid
+            return cls((PATCHES,), {IMAGE: slice(0, encoder.patch_dim)}, encoder.patch_dim, grid_rows * grid_columns)
+
         widths: Counter[str] = Counter()
         for view, width in encoder.image_views.items():
             widths[_block_of(view)] += width
-        widths.update({IMPORTED: 1} if imported else {})
-        if texts := encoder.text_views if prompts and head == SCORE else {}:
-            widths.update(dict.fromkeys((TEXT, PRODUCT), sum(texts.values())))
-            widths.update(({CROSSED: CROSSED_WIDTH} if encoder.reads_phrases else {}) | {COSINE: len(texts)})
-        ends = np.cumsum(list(widths.values())).tolist()
-        blocks = {name: slice(end - widths[name], end) for name, end in zip(widths, ends, strict=True)}
-        return cls((*encoder.image_views, *texts), blocks, ends[-1], 1)
+        if imported:
+            widths[IMPORTED] = 1
+        text_views = encoder.text_views if prompts and head == SCORE else {}
+        if text_views:
+            widths[TEXT] = widths[PRODUCT] = sum(text_views.values())
+            if encoder.reads_phrases:
+                widths[CROSSED] = CROSSED_WIDTH
+            widths[COSINE] = len(text_views)
+
+        blocks = {}
+        end = 0
+        for name, width in widths.items():
+            blocks[name] = slice(end, end + width)
+            end += width
+        return cls((*encoder.image_views, *text_views), blocks, width=end, slots=1)
 
     @classmethod
     def of_images(cls, encoder: EncoderInfo) -> "FeatureLayout":
-        """The whole image's views alone, which are cached for every image."""
+        """Returns the layout of the whole image's views alone, which are cached for every image."""
         return cls.of(encoder, SCORE, prompts=False, imported=False)
 
     @property
     def image_blocks(self) -> list[str]:
-        """They come first: for each encoder, that of the whole image, and any of its detail."""
+        """The blocks that describe the image alone. They come first: each encoder's whole image, and its detail."""
         return [name for name in self.blocks if name not in (*PRIORS, TEXT, PRODUCT, CROSSED)]
 
     @property
     def text_views(self) -> list[str]:
+        """The views that are of the prompt: one for each encoder that reads text."""
         return [view for view in self.views if split_encoder_suffix(view)[0] == TEXT]
 
 
-def _block_of(view: str) -> str:
-    name, member = split_encoder_suffix(view)
-    return view if name == DETAIL else with_encoder_suffix(IMAGE, member)
+def _block_of(image_view: str) -> str:
+    name, encoder_number = split_encoder_suffix(image_view)
+    return image_view if name == DETAIL else with_encoder_suffix(IMAGE, encoder_number)
 
 
 class FeatureMap(torch.nn.Module):
-    """Each block has a mean of zero and a squared length of about one. The cosine keeps the encoder's own scale.
+    """Turns views into features in which each block has a mean of zero and a squared length of about one.
 
-    A missing prompt, given as a zero vector, leaves the prompt's blocks at zero: the image alone then counts.
+    The cosine keeps the encoder's own scale, and so does an imported score. A missing prompt, given as a zero vector,
+    leaves the prompt's blocks at zero: the image alone then counts.
     """
 
     mean: torch.Tensor
     scale: torch.Tensor
 
     def __init__(self, encoder: EncoderInfo, head: str, prompts: bool, imported: ImportedHead | None = None) -> None:
+        """`head` is what is predicted: a score, classes or regions. Nothing is standardised until `fit` is called."""
         super().__init__()
         self.encoder = encoder
         self.layout = FeatureLayout.of(encoder, head, prompts, imported is not None)
         self.imported = imported
         self.register_buffer("mean", torch.zeros(self.layout.width))
         self.register_buffer("scale", torch.ones(self.layout.width))
-        crosses = CROSSED in self.layout.blocks
-        self.crossing = Crossing(*map(len, self._crossed_parts(self.mean))) if crosses else None
+        self.crossing: Crossing | None = None
+        if CROSSED in self.layout.blocks:
+            self.crossing = Crossing(*(len(block) for block in self._blocks_to_cross(self.mean)))
 
     @property
     def uses_prompts(self) -> bool:
+        """Whether any feature depends on the prompt."""
         return TEXT in self.layout.blocks
 
-    def forward(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """[n, slots, width]: the standardised features, from the views by name."""
-        features = self._joined(views).sub_(self.mean)
+    def forward(self, views: Views) -> torch.Tensor:
+        """Returns the standardised features [n, slots, width]."""
+        features = self._raw_features(views).sub_(self.mean)
         if self.crossing:
-            block, crossed = self.layout.blocks[CROSSED], self.crossing(*self._crossed_parts(features))
+            block = self.layout.blocks[CROSSED]
+            crossed = self.crossing(*self._blocks_to_cross(features))
             features = features + F.pad(crossed, (block.start, self.layout.width - block.stop))
         features = features.mul_(self.scale)
         if self.uses_prompts:
-            features[..., self.layout.blocks[TEXT].start :].masked_fill_(~self._prompted(views)[:, None, None], 0)
+            prompt_features = features[..., self.layout.blocks[TEXT].start :]
+            prompt_features.masked_fill_(~self._has_prompt(views)[:, None, None], 0)
         return features
 
-    def fit(self, views: Mapping[str, torch.Tensor]) -> None:
-        features, members = self._joined(views).flatten(0, 1), self.encoder.members
+    def fit(self, views: Views) -> None:
+        """Sets each feature's mean and scale, and the axes of the crossed features, from a sample of items."""
+        features = self._raw_features(views).flatten(0, 1)
         for name, block in self.layout.blocks.items():
-            values = features[self._prompted(views), block] if name in (TEXT, PRODUCT, COSINE) else features[:, block]
+            is_of_prompt = name in (TEXT, PRODUCT, COSINE)
+            values = features[self._has_prompt(views), block] if is_of_prompt else features[:, block]
             if not len(values):
                 continue
             self.mean[block] = values.mean(0)
-            plain, member = split_encoder_suffix(name)
-            if name == COSINE:
-                scales = torch.tensor([own.logit_scale or 1.0 for own in members if own.has_text])
-                self.scale[block] = scales / len(scales)  # a head starts as their mean
-            elif name in (IMPORTED, CROSSED):
-                continue
-            elif plain == IMAGE and POOLED in views:
-                pooled, mid = values.split([members[member].pooled_dim, members[member].mid_dim], dim=1)
-                self.scale[block] = torch.cat([_scale(pooled, _POOLED_SHARE), _scale(mid, 1 - _POOLED_SHARE)])
-            else:
-                self.scale[block] = _scale(values, 1.0)
-        if self.crossing and (prompted := self._prompted(views)).any():
-            parts = self._crossed_parts(features[prompted] - self.mean)
-            self.crossing.fit(parts, self._crossed_parts(self.scale))
-            self.mean[self.layout.blocks[CROSSED]] = self.crossing(*parts).mean(0)
+            if name not in (IMPORTED, CROSSED):
+                self.scale[block] = self._scale_of_block(name, values)
+
+        if self.crossing and self._has_prompt(views).any():
+            centred_blocks = self._blocks_to_cross(features[self._has_prompt(views)] - self.mean)
+            self.crossing.fit(centred_blocks, self._blocks_to_cross(self.scale))
+            self.mean[self.layout.blocks[CROSSED]] = self.crossing(*centred_blocks).mean(0)
 
     def fitted(self) -> dict[str, torch.Tensor]:
-        """What `fit` sets, by name."""
-        return {"mean": self.mean, "scale": self.scale} | dict(self.crossing.named_buffers() if self.crossing else ())
+        """Returns the tensors that `fit` sets, by name. They are the module's own, and not copies."""
+        tensors = {"mean": self.mean, "scale": self.scale}
+        if self.crossing:
+            tensors.update(self.crossing.named_buffers())
+        return tensors
 
-    def _crossed_parts(self, features: torch.Tensor) -> list[torch.Tensor]:
-        return [features[..., self.layout.blocks[name]] for name in (IMAGE, TEXT, COSINE)]
+    def _scale_of_block(self, name: str, values: torch.Tensor) -> torch.Tensor:
+        """Returns the factor on each of a block's features, given their `values` [n, block's width]."""
+        encoders = self.encoder.members
+        if name == COSINE:
+            logit_scales = torch.tensor([encoder.logit_scale or 1.0 for encoder in encoders if encoder.has_text])
+            return logit_scales / len(logit_scales)  # a head starts as the mean of the encoders' logits
+        plain_name, encoder_number = split_encoder_suffix(name)
+        if plain_name == IMAGE and POOLED in self.layout.views:
+            encoder = encoders[encoder_number]
+            pooled, mid = values.split([encoder.pooled_dim, encoder.mid_dim], dim=1)
+            return torch.cat([_scale_to_variance(pooled, _POOLED_SHARE), _scale_to_variance(mid, 1 - _POOLED_SHARE)])
+        return _scale_to_variance(values, 1.0)
 
-    def _prompted(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        return views[self.layout.text_views[0]].any(1)
-
-    def _joined(self, views: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    def _raw_features(self, views: Views) -> torch.Tensor:
+        """Returns a new tensor [n, slots, width] of all blocks before standardising, with zeros for the crossed one."""
         if PATCHES in self.layout.views:
             return views[PATCHES].flatten(1, 2).to(torch.float32, copy=True)
-        parts = {
-            view: F.normalize(own, dim=1) if split_encoder_suffix(view)[0] in (POOLED, TEXT) else own
-            for view in self.layout.views
-            for own in [views[view].float()]
-        }
-        texts = {view: parts.pop(view) for view in self.layout.text_views}
-        products = [
-            parts[with_encoder_suffix(POOLED, split_encoder_suffix(view)[1])] * text for view, text in texts.items()
-        ]
-        imported = [self.imported(parts[POOLED])] if self.imported else []
+
+        images = {}
+        texts = {}
+        for view in self.layout.views:
+            vectors = views[view].float()
+            name = split_encoder_suffix(view)[0]
+            if name == TEXT:
+                texts[view] = F.normalize(vectors, dim=1)
+            else:
+                images[view] = F.normalize(vectors, dim=1) if name == POOLED else vectors
+
+        products = []
+        for view, text in texts.items():
+            encoder_number = split_encoder_suffix(view)[1]
+            products.append(images[with_encoder_suffix(POOLED, encoder_number)] * text)
+        imported = [self.imported(images[POOLED])] if self.imported else []
         cosines = [product.sum(1, keepdim=True) for product in products]
-        room = [cosines[0].new_zeros(cosines[0].shape[0], CROSSED_WIDTH)] if self.crossing else []
-        return torch.cat([*parts.values(), *imported, *texts.values(), *products, *room, *cosines], dim=1)[:, None]
+        crossed = [cosines[0].new_zeros(cosines[0].shape[0], CROSSED_WIDTH)] if self.crossing else []
+        return torch.cat([*images.values(), *imported, *texts.values(), *products, *crossed, *cosines], dim=1)[:, None]
+
+    def _blocks_to_cross(self, features: torch.Tensor) -> list[torch.Tensor]:
+        return [features[..., self.layout.blocks[name]] for name in (IMAGE, TEXT, COSINE)]
+
+    def _has_prompt(self, views: Views) -> torch.Tensor:
+        return views[self.layout.text_views[0]].any(1)
 
 
-def _scale(values: torch.Tensor, share: float) -> torch.Tensor:
+def _scale_to_variance(values: torch.Tensor, total_variance: float) -> torch.Tensor:
+    """Returns factors [width] that give the columns of `values` [n, width] about equal parts of a total variance."""
     variance = values.var(0, correction=0)
     if variance.mean() <= 1e-8 * values.square().mean():
         return torch.zeros_like(variance)  # one image or one prompt throughout: only rounding would be left
-    # The floor keeps a nearly constant channel from being blown up.
-    return (share / len(variance) / (variance + 0.01 * variance.mean())).sqrt()
+    return (total_variance / len(variance) / (variance + _VARIANCE_FLOOR * variance.mean())).sqrt()
