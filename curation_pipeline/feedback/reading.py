@@ -20,11 +20,11 @@ from curation_pipeline.feedback.decisions.saved import Decision, project_decisio
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, JUDGEMENTS_SCHEMA
 from curation_pipeline.feedback.matching.final_splits import set_aside_overlaps, split_by_image_where_nothing_trains
-from curation_pipeline.feedback.matching.sample_ids import IDENTITY, sample_ids
+from curation_pipeline.feedback.matching.sample_ids import IDENTITY_COLUMNS, sample_ids
 from curation_pipeline.feedback.matching.table import match_to_images
 from curation_pipeline.feedback.matching.unlabelled import unlabelled_samples
 from curation_pipeline.feedback.memo import Memo, table_digest
-from curation_pipeline.feedback.parsing.class_names import NamedFile, parse_with_class_names
+from curation_pipeline.feedback.parsing.class_names import FileWithClasses, parse_with_class_names
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
@@ -179,7 +179,7 @@ def _refuse_emptied_files(record_counts: Mapping[str, int], earlier_counts: Mapp
 
 def _with_sample_ids(table: pa.Table, images: CodedLists, memo: Memo) -> pa.Table:
     """Fills the column `sample_id`. The ids come from the memo while the columns that they hash are unchanged."""
-    version = table_digest(table.select(IDENTITY))
+    version = table_digest(table.select(IDENTITY_COLUMNS))
     ids = memo.get_or_compute("sample ids", version, lambda: pa.table({"sample_id": sample_ids(table, images)}))
     return table.set_column(table.schema.get_field_index("sample_id"), "sample_id", ids["sample_id"])
 
@@ -187,7 +187,7 @@ def _with_sample_ids(table: pa.Table, images: CodedLists, memo: Memo) -> pa.Tabl
 def _find_migration(
     table: pa.Table,
     images: CodedLists,
-    files: Sequence[NamedFile],
+    files: Sequence[FileWithClasses],
     decisions: Mapping[str, Decision],
     inputs: Inputs,
     earlier: Output | None,

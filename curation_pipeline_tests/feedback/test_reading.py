@@ -20,7 +20,7 @@ from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.names.search import ImageSearch
-from curation_pipeline.feedback.parsing import files
+from curation_pipeline.feedback.parsing import origins
 from curation_pipeline.feedback.reading import ReadingSettings, read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.inventory import take_inventory
@@ -84,7 +84,7 @@ def test_an_incremental_read_equals_a_fresh_one(tmp_path, seed):
 def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     MessyProject(tmp_path, seed)
     quick = outcome(tmp_path, "quick")
-    monkeypatch.setattr(files, "_takes_columns", lambda format: False)
+    monkeypatch.setattr(origins, "_accepts_columns", lambda format: False)
     CONTAINERS.register(".parquet", lambda *arguments: parquet.read_rows(*arguments))
     monkeypatch.setattr(ImageFinder, "_find_easy_cases", lambda self, paths, bases: np.full(len(paths), -1))
     monkeypatch.setattr(
@@ -108,8 +108,8 @@ def test_sample_ids_are_the_released_digests(tmp_path, seed):
 
 
 def test_only_changed_files_are_parsed(small, monkeypatch):
-    opened, read_file = [], files._read_file
-    monkeypatch.setattr(files, "_read_file", lambda *given: opened.append(given[-1]) or read_file(*given))
+    opened, read_file = [], origins._read_file
+    monkeypatch.setattr(origins, "_read_file", lambda *given: opened.append(given[-1]) or read_file(*given))
 
     def work(**options):
         opened.clear()

@@ -1,4 +1,4 @@
-"""A reviewer's decisions, laid over the feedback. The user's own label files are never changed."""
+"""Reads a reviewer's decisions from their files: saved by the report or the app, or exported from Label Studio."""
 
 import glob
 import json
@@ -20,7 +20,19 @@ APP_DECISIONS_FILE = "review_decisions.json"  # in the folder of answers
 
 
 class Decision(BaseModel):
-    """`was` and `image_ids` are what the reviewer saw. If the feedback has changed since, the decision has lapsed."""
+    """What a reviewer decided about one judgement. It lapses if the judgement's label or images change afterwards.
+
+    Attributes:
+        sample_id: The judgement.
+        action: "undo" takes back an earlier decision.
+        label: For "fix", the corrected label.
+        was: The label that the reviewer saw.
+        image_ids: The images that the reviewer saw.
+        source: The judgement's feedback file.
+        rater: The judgement's rater.
+        saved: When it was decided, as an ISO time.
+        where: Its file and position, for messages.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -36,32 +48,42 @@ class Decision(BaseModel):
 
     @property
     def as_seen(self) -> tuple[tuple[str, ...], str | None, str | None]:
-        """The images, the rater and the label that it is about."""
+        """The images, the rater and the label that it is about. An answer in the app is recognised by these."""
         return tuple(self.image_ids or ()), self.rater, self.was
 
     def holds_for(self, judgement: Mapping[str, Any]) -> bool:
-        """`judgement` has the label of the user's own file."""
+        """Whether the judgement, with the label of the user's own file, is still what the reviewer saw."""
         return self.was in (None, judgement["label"]) and self.image_ids in (None, judgement["image_ids"])
 
 
-def decision_files(root: Path, pattern: str) -> list[Path]:
-    return sorted(root / name for name in glob.glob(pattern.replace("\\", "/"), root_dir=root))
-
-
 def project_decision_files(config: ProjectConfig) -> list[Path]:
-    """Those that were saved from the report, and last the app's."""
-    own = [file for file in [config.resolve(config.answers) / APP_DECISIONS_FILE] if file.exists()]
-    return [file for file in decision_files(config.root, config.review.decisions) if file not in own] + own
+    """Returns a project's files of decisions: those that match `review.decisions`, and last the app's."""
+    pattern = config.review.decisions.replace("\\", "/")
+    files = sorted(config.root / name for name in glob.glob(pattern, root_dir=config.root))
+    app_file = config.resolve(config.answers) / APP_DECISIONS_FILE
+    if not app_file.exists():
+        return files
+    return [*(file for file in files if file != app_file), app_file]
 
 
 def read_decisions(files: Sequence[Path], *, with_undone: bool = False) -> dict[str, Decision]:
-    """Returns the decisions by sample id. Of several for one judgement the last holds, and `undo` leaves none."""
-    decisions = sorted((decision for file in files for decision in _read_file(file)), key=lambda d: d.saved)
-    last = {decision.sample_id: decision for decision in decisions}
-    return {sample: decision for sample, decision in last.items() if with_undone or decision.action != "undo"}
+    """Returns the latest decision about each judgement, by sample id. Raises InputError for a malformed file.
+
+    A judgement whose latest decision is "undo" is left out, unless `with_undone` is set.
+    """
+    decisions = [decision for file in files for decision in _read_file(file)]
+    decisions.sort(key=lambda decision: decision.saved)
+    latest = {decision.sample_id: decision for decision in decisions}
+    return latest if with_undone else without_undone(latest)
+
+
+def without_undone(decisions: Mapping[str, Decision]) -> dict[str, Decision]:
+    """Leaves out the decisions whose action is "undo"."""
+    return {sample_id: decision for sample_id, decision in decisions.items() if decision.action != "undo"}
 
 
 def _read_file(file: Path) -> Iterator[Decision]:
+    """Yields the decisions of one file: an object with a list of `decisions`, or Label Studio's list of tasks."""
     try:
         document = json.loads(decode_text(read_bytes(str(file), file.name), file.name).text)
     except (ValueError, RecursionError) as error:
@@ -73,16 +95,15 @@ def _read_file(file: Path) -> Iterator[Decision]:
         return
     if not (isinstance(document, dict) and isinstance(document.get("decisions"), list)):
         raise InputError(f"{file.name} has no list of 'decisions'. Save it from the report again.")
-    refuse_newer_format(
-        file, version if isinstance(version := document.get("format_version"), int) else 1, DECISIONS_FORMAT
-    )
-    for number, entry in enumerate(document["decisions"]):
+    version = document.get("format_version")
+    refuse_newer_format(file, version if isinstance(version, int) else 1, DECISIONS_FORMAT)
+
+    file_saved = str(document.get("saved", ""))
+    for number, fields in enumerate(document["decisions"]):
         where = f"{file.name}, decision {number}"
         try:
-            decision = Decision.model_validate(entry)
-            yield decision.model_copy(
-                update={"saved": decision.saved or str(document.get("saved", "")), "where": where}
-            )
+            decision = Decision.model_validate(fields)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        yield decision.model_copy(update={"saved": decision.saved or file_saved, "where": where})

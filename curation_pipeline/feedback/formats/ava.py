@@ -1,4 +1,4 @@
-"""AVA.txt: an index, an image id, ten vote counts, two tags and a challenge, with no header."""
+"""The AVA data set of photographs, each with a histogram of votes from 1 to 10."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,26 +11,34 @@ from curation_pipeline.feedback.readers.encoding import text_and_notes
 from curation_pipeline.feedback.readers.tables import read_bytes
 
 _COLUMNS = ("index", "image", "votes", "tag_1", "tag_2", "challenge")
-_FIELDS = 15
+_FIELDS_PER_LINE = 15
 
 
 class Ava(Format):
+    """`AVA.txt`. Each line has an index, an image id, ten vote counts, two tags and a challenge. There is no header."""
+
     layouts = (Layout("rating", {"image": ["image"], "votes": ["votes"]}),)
 
     def read(self, location: str, name: str) -> Table:
-        rows, (text, notes) = [], text_and_notes(read_bytes(location, name), name, self.settings.encoding)
-        for number, line in numbered_lines(text):
-            if len(fields := line.split()) == _FIELDS:
-                values = [fields[0], f"{fields[1]}.jpg", fields[2:12], *fields[12:]]
-                rows.append(TableRow(dict(zip(_COLUMNS, values, strict=True)), f"line {number}"))
-            else:
-                rows.append(TableRow({}, f"line {number}", f"it has {len(fields)} fields, not {_FIELDS}"))
+        """Returns a record for each line, with its ten counts as the list `votes`."""
+        text, notes = text_and_notes(read_bytes(location, name), name, self.settings.encoding)
+        rows = [_row(line.split(), f"line {number}") for number, line in numbered_lines(text)]
         return Table(name, _COLUMNS, rows, notes=notes)
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        votes = cells.numbers("votes")
-        if min(votes) < 0:
+        """Adds the mean vote as the rating."""
+        counts = cells.numbers("votes")
+        if min(counts) < 0:
             raise Rejected("a vote count is negative")
-        if not sum(votes):
+        if not sum(counts):
             raise Unlabelled("it has no votes")
-        return {**cells.values, "rating": sum(score * count for score, count in enumerate(votes, 1)) / sum(votes)}
+        mean_vote = sum(vote * count for vote, count in enumerate(counts, 1)) / sum(counts)
+        return {**cells.values, "rating": mean_vote}
+
+
+def _row(fields: list[str], where: str) -> TableRow:
+    if len(fields) != _FIELDS_PER_LINE:
+        return TableRow({}, where, f"it has {len(fields)} fields, not {_FIELDS_PER_LINE}")
+    index, image_id, *counts, tag_1, tag_2, challenge = fields
+    cells = (index, f"{image_id}.jpg", counts, tag_1, tag_2, challenge)
+    return TableRow(dict(zip(_COLUMNS, cells, strict=True)), where)

@@ -1,4 +1,8 @@
-"""How a file's columns become a kind's roles."""
+"""`Format`, which says how a feedback file's columns become the values that a kind of feedback needs.
+
+A *kind* is a type of answer, such as "rating" or "pair". A *role* is a value that a kind reads from each record: a
+rating needs `image` and `rating`. Every kind may also have `prompt`, `group`, `split`, `rater` and `weight`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +18,21 @@ from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.header import is_named_by_position
 from curation_pipeline.feedback.readers.tables import read_table
 
-OCCASION = "answer_occasion"  # a role that formats may fill: the values of the two columns below
+# A role for formats in which one answer may be saved several times. Its value is two texts: one that is equal for the
+# repeats of an answer, and one by which the latest of them sorts last.
+OCCASION = "answer_occasion"
+_MAX_COLUMNS_SHOWN = 40
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One shape that a format's files come in. `columns` maps each needed role to the names it may have."""
+    """One shape that a format's files come in.
+
+    Attributes:
+        kind: The kind of feedback that such a file holds, such as "rating".
+        columns: For each role that the file must have, the names that its column may go by, the preferred first.
+        optional: The same for roles that it may lack.
+    """
 
     kind: str
     columns: Mapping[str, Sequence[str]]
@@ -27,117 +40,171 @@ class Layout:
 
 
 class Format:
-    """On its own, the plain format: columns named for their roles, or mapped by `columns`."""
+    """Reads the files of one entry of `feedback`. For each file it is asked to `read`, `prepare`, `bind` and `convert`.
+
+    A subclass usually sets `layouts` and overrides `convert`. The class itself is the plain format, which an entry with
+    only a `kind` gets: its columns are named for their roles, or mapped by the entry's `columns`.
+
+    Attributes:
+        layouts: The shapes that its files come in. A file has the first whose columns are all there.
+        reads_images: Whether there is no file, and each image of the project is a record instead.
+        settings: The entry of `feedback`.
+        root: The project's folder.
+    """
 
     layouts: Sequence[Layout] = ()
-    reads_images = False  # whether its records are the images' own, and not a file's
+    reads_images = False
 
     def __init__(self, settings: FeedbackSettings, root: Path) -> None:
+        """Keeps the layouts that have the entry's kind. Raises ConfigError if the entry does not suit the format."""
         self.settings = settings
         self.root = root
         if settings.kind:
             KINDS.require(settings.kind)
-        known = self.layouts or [Layout(settings.kind or "", {r: [r] for r in roles}) for roles in self._kind().layouts]
-        self.layouts = [layout for layout in known if settings.kind in (None, layout.kind)]
+        all_layouts = self.layouts or _plain_layouts(settings.kind or "")
+        self.layouts = [layout for layout in all_layouts if settings.kind in (None, layout.kind)]
         if not self.layouts:
             raise ConfigError(f"feedback '{settings.source}' holds no '{settings.kind}' feedback. Remove its 'kind'.")
-        roles = {role for layout in self.layouts for role in self._names(layout)}
-        if settings.rater_columns and (settings.format or {"rater", self.kinds[0].answer_role} & set(settings.columns)):
-            raise ConfigError(
-                f"feedback '{settings.source}': 'rater_columns' names the raters and their answers. It goes with a "
-                f"'kind', and without 'format', or 'rater' or '{self.kinds[0].answer_role}' in 'columns'."
-            )
-        for role in settings.columns:
-            if role not in roles:
-                raise ConfigError(
-                    f"feedback '{settings.source}': unknown role '{role}' in columns. {did_you_mean(role, roles)}"
-                )
+        _check_rater_columns(self)
+        _check_roles(self)
 
     @property
     def kinds(self) -> list[Kind]:
+        """The kind of each layout."""
         return [KINDS[layout.kind] for layout in self.layouts]
 
     @property
     def attachment_columns(self) -> set[str]:
+        """The columns that hold a label that is a file, such as a mask. Images in them are not the project's images."""
         return {self.settings.columns.get(role, role) for kind in self.kinds for role in kind.attachment_roles}
 
     def read(self, location: str, name: str) -> Table:
+        """Returns the records of a file. By default that may be CSV, JSON, JSON Lines, Parquet or xlsx.
+
+        `location` is the file's full path or URL, and `name` is what messages call it. Raises InputError if the file
+        as a whole cannot be read.
+        """
         return read_table(location, name, expected_columns(self), self.settings.encoding)
 
     def prepare(self, table: Table) -> Table:
-        """Looks at the whole table, before its rows are converted one by one."""
+        """Checks or changes the whole table, before its rows are converted one by one. By default it does nothing."""
         return table
 
-    def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Returns the kind's roles, given the layout's. Raises Rejected."""
-        return cells.values
-
     def bind(self, table: Table) -> tuple[Kind, dict[str, str]]:
-        """Returns the file's kind, and its column for each role."""
+        """Chooses the table's layout. Returns its kind, and the table's column for each role.
+
+        Raises:
+            InputError: No layout fits. The message names a column that the nearest one lacks.
+        """
         for role, column in self.settings.columns.items():
-            if _find(table, [column]) is None:
-                raise self._missing(table, role, [column])
-        named = set(self.settings.columns)
-        nearest: tuple[list[str], Layout] | None = None
-        for layout in sorted(self.layouts, key=lambda layout: -len(named & set(layout.columns))):
-            found = {role: match for role, names in self._names(layout).items() if (match := _find(table, names))}
-            found |= _by_position(table, layout, found)
-            absent = [role for role in layout.columns if role not in found]
-            if not absent:
-                # A column that the user gave one role does not also take the role of its own name.
-                taken = {found[role] for role in named & set(found)}
-                return KINDS[layout.kind].for_source(self.settings), {
-                    r: c for r, c in found.items() if r in named or r in layout.columns or c not in taken
-                }
-            if nearest is None or len(absent) < len(nearest[0]):
-                nearest = absent, layout
-        assert nearest is not None
-        raise self._missing(table, nearest[0][0], nearest[1].columns[nearest[0][0]])
+            if _find_column(table, [column]) is None:
+                raise _missing_column(table, role, column)
+        mapped_roles = set(self.settings.columns)
+        # The layouts that use most of the roles which the user has mapped are tried first.
+        layouts = sorted(self.layouts, key=lambda layout: -len(mapped_roles & set(layout.columns)))
+        misses = []
+        for layout in layouts:
+            columns = _columns_by_role(table, layout, self.settings)
+            absent_roles = [role for role in layout.columns if role not in columns]
+            if not absent_roles:
+                return KINDS[layout.kind].for_source(self.settings), _without_reuse(columns, layout, mapped_roles)
+            misses.append((absent_roles, layout))
+        absent_roles, nearest = min(misses, key=lambda miss: len(miss[0]))
+        raise _missing_column(table, absent_roles[0], nearest.columns[absent_roles[0]][0])
 
-    def _kind(self) -> Kind:
-        return KINDS[self.settings.kind or ""]
+    def convert(self, cells: Cells) -> Mapping[str, Any]:
+        """Takes one record's cells by the layout's roles, and returns them by the kind's. By default they are the same.
 
-    def _names(self, layout: Layout) -> dict[str, Sequence[str]]:
-        names = {**{role: [role] for role in COMMON_ROLES}, **(layout.optional or {}), **layout.columns}
-        return {
-            role: [self.settings.columns[role]] if role in self.settings.columns else n for role, n in names.items()
-        }
-
-    def _missing(self, table: Table, role: str, names: Sequence[str]) -> InputError:
-        columns, advice = table.columns[:40], f"'columns: {{{role}: <your column>}}'"
-        if role in ("rating", "class") and len(columns) > 2:
-            advice += ", or if each rater has one, list them under 'rater_columns'"
-        if table.image_columns is not None and table.rows:
-            columns = [f"{column} ({str(table.rows[0].values.get(column, ''))[:40]})" for column in columns]
-            cause = f"has no header that says which column is '{role}'"
-        else:
-            cause = f"has no column '{names[0]}'"
-        return InputError(
-            f"{table.name} {cause}. Its columns are: {', '.join(columns) or 'none'}. "
-            f"Name the right one in the project file, as in {advice}."
-        )
+        Raises:
+            Rejected: The record is faulty.
+            Unlabelled: It is in order, but holds no judgement.
+        """
+        return cells.values
 
 
 def expected_columns(format: Format) -> set[str]:
-    """The column names that may appear in a format's files."""
-    named = {name for layout in format.layouts for names in format._names(layout).values() for name in names}
-    return named | {*format.settings.where, *format.settings.rater_columns}
+    """Returns every column name that a format's layouts or its entry mention. A header is recognised by these."""
+    expected = {*format.settings.where, *format.settings.rater_columns}
+    for layout in format.layouts:
+        for names in _column_names(layout, format.settings).values():
+            expected.update(names)
+    return expected
 
 
-def _by_position(table: Table, layout: Layout, found: Mapping[str, str]) -> dict[str, str]:
-    """Without a header, the roles that are left take the columns that are left, if there are just as many."""
-    if table.image_columns is None:
-        return {}
-    free = [column for column in table.columns if is_named_by_position(column) and column not in found.values()]
-    absent, given = [role for role in layout.columns if role not in found], dict[str, str]()
-    for of_images in (True, False):
-        roles = [role for role in absent if role.startswith("image") == of_images]
-        columns = [column for column in free if (column in table.image_columns) == of_images]
-        given |= dict(zip(roles, columns, strict=True)) if len(roles) == len(columns) else {}
-    return given
+def _plain_layouts(kind: str) -> list[Layout]:
+    """Returns the layouts of a kind in which every column is named for its role."""
+    return [Layout(kind, {role: [role] for role in roles}) for roles in KINDS[kind].layouts]
 
 
-def _find(table: Table, names: Collection[str]) -> str | None:
+def _column_names(layout: Layout, settings: FeedbackSettings) -> dict[str, Sequence[str]]:
+    """Returns the names that the column of each role may have. The entry's `columns` overrule the layout."""
+    names = {**{role: [role] for role in COMMON_ROLES}, **(layout.optional or {}), **layout.columns}
+    return names | {role: [column] for role, column in settings.columns.items() if role in names}
+
+
+def _check_rater_columns(format: Format) -> None:
+    """Raises ConfigError if `rater_columns` stands beside another setting that says where the answers are."""
+    settings = format.settings
+    if not settings.rater_columns:
+        return
+    answer_role = format.kinds[0].answer_role
+    if settings.format or "rater" in settings.columns or answer_role in settings.columns:
+        raise ConfigError(
+            f"feedback '{settings.source}': 'rater_columns' names the raters and their answers. It goes with a "
+            f"'kind', and without 'format', or 'rater' or '{answer_role}' in 'columns'."
+        )
+
+
+def _check_roles(format: Format) -> None:
+    """Raises ConfigError if the entry's `columns` maps a role that no layout has."""
+    settings = format.settings
+    roles = {role for layout in format.layouts for role in _column_names(layout, settings)}
+    for role in settings.columns:
+        if role not in roles:
+            raise ConfigError(
+                f"feedback '{settings.source}': unknown role '{role}' in columns. {did_you_mean(role, roles)}"
+            )
+
+
+def _columns_by_role(table: Table, layout: Layout, settings: FeedbackSettings) -> dict[str, str]:
+    """Returns the table's column for each of the layout's roles that has one."""
+    columns = {}
+    for role, names in _column_names(layout, settings).items():
+        if column := _find_column(table, names):
+            columns[role] = column
+    has_header = table.image_columns is None
+    return columns if has_header else columns | _columns_by_position(table, layout, columns)
+
+
+def _columns_by_position(table: Table, layout: Layout, assigned: Mapping[str, str]) -> dict[str, str]:
+    """Gives the roles that are left the columns that are left, in order, if there are just as many.
+
+    Roles for images take the columns that seem to name images, and the other roles take the others.
+    """
+    free_columns = [name for name in table.columns if is_named_by_position(name) and name not in assigned.values()]
+    free_roles = [role for role in layout.columns if role not in assigned]
+    image_columns = table.image_columns or ()
+    by_position: dict[str, str] = {}
+    for for_images in (True, False):
+        roles = [role for role in free_roles if role.startswith("image") == for_images]
+        columns = [column for column in free_columns if (column in image_columns) == for_images]
+        if len(roles) == len(columns):
+            by_position.update(zip(roles, columns, strict=True))
+    return by_position
+
+
+def _without_reuse(columns: Mapping[str, str], layout: Layout, mapped_roles: set[str]) -> dict[str, str]:
+    """Leaves out each optional role whose column the user has mapped to another, as in `columns: {class: group}`."""
+    mapped_columns = {column for role, column in columns.items() if role in mapped_roles}
+    return {
+        role: column
+        for role, column in columns.items()
+        if role in mapped_roles or role in layout.columns or column not in mapped_columns
+    }
+
+
+def _find_column(table: Table, names: Collection[str]) -> str | None:
+    """Returns the column with the first of these names that the table has, spelled exactly so or in another case."""
     for name in names:
         exact = [column for column in table.columns if column == name]
         matches = exact or [column for column in table.columns if normalise_name(column) == normalise_name(name)]
@@ -146,3 +213,21 @@ def _find(table: Table, names: Collection[str]) -> str | None:
         if matches:
             return matches[0]
     return None
+
+
+def _missing_column(table: Table, role: str, expected_name: str) -> InputError:
+    """Returns the error for a role that has no column. It lists the columns that there are."""
+    columns = table.columns[:_MAX_COLUMNS_SHOWN]
+    advice = f"'columns: {{{role}: <your column>}}'"
+    if role in ("rating", "class") and len(columns) > 2:
+        advice += ", or if each rater has one, list them under 'rater_columns'"
+    if table.image_columns is not None and table.rows:
+        first_record = table.rows[0].values
+        columns = [f"{column} ({str(first_record.get(column, ''))[:40]})" for column in columns]
+        cause = f"has no header that says which column is '{role}'"
+    else:
+        cause = f"has no column '{expected_name}'"
+    return InputError(
+        f"{table.name} {cause}. Its columns are: {', '.join(columns) or 'none'}. "
+        f"Name the right one in the project file, as in {advice}."
+    )

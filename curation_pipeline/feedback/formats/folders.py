@@ -1,8 +1,8 @@
-"""Images sorted into folders: the folder's name is the class."""
+"""`format: folders`, for images that are sorted into folders: the folder's name is the class."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from itertools import compress, takewhile
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -10,56 +10,85 @@ from curation_pipeline.feedback.cells import Cells, Unlabelled, normalise_name
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.splits.names import splits_from_folder_names
+from curation_pipeline.feedback.splits.stated import common_prefix
 
 
 class Folders(Format):
-    """Folders named for a split, as in `train/good/1.png`, give the split and are no class."""
+    """Gives each image the class of its innermost folder.
+
+    A folder that is named for a split, as in `train/good/1.png`, gives the split and is no class.
+    """
 
     layouts = (Layout("class", {"image": ["image"], "record": ["record"]}, {"folders": ["folders"]}),)
     reads_images = True
-    _classes_like_splits: Set[str] = frozenset()  # such as valid beside invalid
-    _splits: Mapping[str, str] = {}  # by folder name
+    # `prepare` sets these two.
+    _split_by_folder_name: Mapping[str, str] = {}
+    _always_classes: Set[str] = frozenset()  # even if they look like splits, as `valid` does beside `invalid`
 
     def prepare(self, table: Table) -> Table:
-        records = [row.values["record"] for row in table.rows]
-        # A row's own columns may hide the record's path.
-        folders = [PurePosixPath(row.values["image"]["name"]).parts[:-1] for row in table.rows]
-        sources = {name: _folders_in(name) for name in {record["source"] for record in records}}
-        # With `images: [good, bad]` the sources themselves are the class folders.
-        named = set(map(normalise_name, self.settings.scores or ()))
-        flat = not any(folders) and len(sources) > 1
-        shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*sources.values(), strict=False))))
-        self._splits = splits_from_folder_names({name for parts in (*folders, *sources.values()) for name in parts})
-        above = {}
-        for name, parts in sources.items():
-            # With `images: [data/train, data/test]` they are the split folders.
-            above[name] = [part for part in parts[shared:] if flat or part in self._splits]
-            above[name] += [part for part in parts[-1:] if normalise_name(part) in named]
-        folders = [(*above[record["source"]], *own) for record, own in zip(records, folders, strict=True)]
-        has_invalid = any(name.casefold() == "invalid" for own in folders for name in own[-1:])
-        self._classes_like_splits = named | ({"valid"} if has_invalid else set())
+        """Adds the column `folders`, with each image's folders from the outermost, and notes which name splits."""
+        sources = [row.values["record"]["source"] for row in table.rows]
+        # The path is taken from `image`, since in `record` a column of the image's own row may hide it.
+        inner_folders = [PurePosixPath(row.values["image"]["name"]).parts[:-1] for row in table.rows]
+        source_folders = {source: _folders_in_source_path(source) for source in set(sources)}
+        all_names = {name for folders in (*inner_folders, *source_folders.values()) for name in folders}
+        self._split_by_folder_name = splits_from_folder_names(all_names)
+
+        sources_are_classes = not any(inner_folders) and len(source_folders) > 1  # as with `images: [good, bad]`
+        outer_folders = self._meaningful_source_folders(source_folders, sources_are_classes)
+        image_folders = [(*outer_folders[source], *inner) for source, inner in zip(sources, inner_folders, strict=True)]
+        has_invalid = any(folders and folders[-1].casefold() == "invalid" for folders in image_folders)
+        self._always_classes = self._scored_classes() | ({"valid"} if has_invalid else set())
+
         rows = [
-            row._replace(values=row.values | {"folders": own}) for row, own in zip(table.rows, folders, strict=True)
+            row._replace(values=row.values | {"folders": folders})
+            for row, folders in zip(table.rows, image_folders, strict=True)
         ]
         return replace(table, columns=[*table.columns, "folders"], rows=rows)
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
+        """Adds the image's `class` and `split`. With `scores`, its class is the innermost folder named there."""
         folders = cells.values["folders"]
-        is_class = [name not in self._splits for name in folders]
-        if folders and normalise_name(folders[-1]) in self._classes_like_splits:
-            is_class[-1] = True
-        classes = list(compress(folders, is_class))
+        classes = []
+        splits = []
+        for depth, name in enumerate(folders, 1):
+            is_surely_class = depth == len(folders) and normalise_name(name) in self._always_classes
+            if name in self._split_by_folder_name and not is_surely_class:
+                splits.append(self._split_by_folder_name[name])
+            else:
+                classes.append(name)
         if not classes:
             raise Unlabelled("it is in no class folder")
         if self.settings.scores and not self.settings.class_map:
-            scored = [name for name in classes if normalise_name(name) in map(normalise_name, self.settings.scores)]
+            scored = [name for name in classes if normalise_name(name) in self._scored_classes()]
             if not scored:
                 raise Unlabelled(f"its folder '{classes[-1]}' is not in 'scores'")
             classes = scored
-        split = next((self._splits[name] for name, kept in zip(folders, is_class, strict=True) if not kept), None)
-        return {**cells.values, "class": classes[-1], "split": split}
+        return {**cells.values, "class": classes[-1], "split": splits[0] if splits else None}
+
+    def _scored_classes(self) -> set[str]:
+        return set(map(normalise_name, self.settings.scores or ()))
+
+    def _meaningful_source_folders(
+        self, source_folders: Mapping[str, Sequence[str]], sources_are_classes: bool
+    ) -> dict[str, list[str]]:
+        """Returns for each source those folders of its own path that give its images a class or a split.
+
+        With `images: [data/train, data/test]`, that is `train` and `test`. Folders that all sources share say nothing,
+        unless the last is named in `scores`.
+        """
+        shared_count = len(common_prefix(list(source_folders.values())))
+        meaningful = {}
+        for source, folders in source_folders.items():
+            unshared = folders[shared_count:]
+            meaningful[source] = [
+                name for name in unshared if sources_are_classes or name in self._split_by_folder_name
+            ]
+            if folders and normalise_name(folders[-1]) in self._scored_classes():
+                meaningful[source].append(folders[-1])
+        return meaningful
 
 
-def _folders_in(source: str) -> list[str]:
-    """The parts of its path, up to any pattern."""
+def _folders_in_source_path(source: str) -> list[str]:
+    """Returns the parts of a source's path, up to any pattern."""
     return list(takewhile(lambda part: "*" not in part, PurePosixPath(source.replace("\\", "/")).parts))

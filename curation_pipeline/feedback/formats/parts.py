@@ -1,4 +1,4 @@
-"""Formats whose files hold the answers to several questions, each of which is read by itself."""
+"""Formats whose files hold the answers to several questions, each of which is read by itself as a *part*."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,13 +8,27 @@ from curation_pipeline.feedback.readers.base import Table
 
 
 class Part(NamedTuple):
-    format: Format  # its settings have the part's aspect
+    """The answers to one question of a file.
+
+    Attributes:
+        format: The format that reads them. Its settings have the part's aspect.
+        table: Their rows.
+        records: For each row, the position of its record in the file. None if the rows are the file's own.
+        question: What the file calls the question.
+    """
+
+    format: Format
     table: Table
-    records: Sequence[int] | None = None  # for each row, its record's position in the file, if that is another
+    records: Sequence[int] | None = None
     question: str = ""
 
 
 class FormatInParts(Format):
+    """A format that divides each file into parts, after `read` and before `prepare`."""
+
     def parts(self, table: Table, *, is_listed_once: bool) -> tuple[list[Part], list[str]]:
-        """Returns the parts of a table that `read` gave, and notes for the user on how it was divided."""
+        """Returns the parts of a table that `read` gave, and notes for the user on how it was divided.
+
+        `is_listed_once` is False if the project file has several entries for this file, each for one of its questions.
+        """
         raise NotImplementedError

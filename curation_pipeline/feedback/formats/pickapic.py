@@ -1,4 +1,4 @@
-"""Pick-a-Pic: Parquet files that hold both images of each vote."""
+"""Pick-a-Pic: users' votes between two images generated from one prompt."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,8 @@ from curation_pipeline.feedback.formats.base import Format, Layout
 
 
 class PickAPic(Format):
+    """Parquet files that hold both images of each vote. The labels are 1 and 0, or 0.5 each for a tie."""
+
     layouts = (
         Layout(
             "pair",
@@ -17,7 +19,14 @@ class PickAPic(Format):
     )
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        for role, reason in (("has_label", "it has no label"), ("different", "its two images are the same")):
-            if role in cells.values and (cells.optional_text(role) or "0").casefold() in ("0", "false"):
-                raise Unlabelled(reason)
+        """Passes a vote on, unless the data set flags it as having no label or two identical images."""
+        if _is_switched_off(cells, "has_label"):
+            raise Unlabelled("it has no label")
+        if _is_switched_off(cells, "different"):
+            raise Unlabelled("its two images are the same")
         return cells.values
+
+
+def _is_switched_off(cells: Cells, role: str) -> bool:
+    """Whether the file has this flag, and it is blank, 0 or false."""
+    return role in cells.values and (cells.optional_text(role) or "0").casefold() in ("0", "false")

@@ -1,10 +1,9 @@
-"""Samples with no label, for a user's own loss: each image, or each row of a container."""
+"""Makes rows of `judgements` that have no label, for a project with no feedback whose own function gives the loss."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,36 +14,71 @@ from curation_pipeline.feedback.splits.assignment import TRAIN
 SAMPLE = "sample"  # in the `kind` column; no head learns from it
 
 
+class _Record(NamedTuple):
+    """What the user's function will be given: a record as JSON, and the rows of `raw_images` that belong to it."""
+
+    source: str
+    fields: str
+    images: Sequence[dict[str, Any]]
+
+
 def unlabelled_samples(raw_images: pa.Table, container_rows: pa.Table) -> pa.Table:
-    files, held, fields = {}, defaultdict(list), {}
-    for image in raw_images.to_pylist():
-        if image["row"] is None:
-            files[image["source"], image["file"]] = image
-        else:
-            held[image["source"], image["file"], image["row"]].append(image)
-    linked = set()
-    for row in container_rows.to_pylist():
-        place = row["source"], row["file"], row["row"]
-        if row["fields"]:
-            fields[place] = row["fields"]
-        else:
-            held[place].append(files[row["source"], row["path"]])
-            linked.add((row["source"], row["path"]))
-    samples = [(place[0], fields.get(place, "{}"), held[place]) for place in sorted(held.keys() | fields.keys())]
-    for (source, path), image in files.items():
-        if (source, path) not in linked:
-            samples.append((source, json.dumps({"text": image["caption"] and image["caption"].strip()}), [image]))
-    counts: dict[str, Iterator[int]] = defaultdict(count)
-    rows = [_sample(source, next(counts[source]), record, images) for source, record, images in samples]
+    """Returns a training row for each row of a container (Parquet, JSON Lines, ...), and for each other image file."""
+    rows = []
+    counts = Counter[str]()
+    for record in _records(raw_images, container_rows):
+        rows.append(_as_judgement(record, row=counts[record.source]))
+        counts[record.source] += 1
     return pa.Table.from_pylist(rows, MATCHED_SCHEMA)
 
 
-def _sample(source: str, row: int, fields: str, images: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    sample = {"kind": SAMPLE, "aspect": "reward", "source": source, "row": row, "fields": fields, "weight": 1.0}
-    sample |= {"paths": [image["path"] for image in images], "target": [], OTHER_ANSWERS: [], "split_is_hashed": False}
-    if bad := next((image for image in images if image["status"] != OK), None):
-        reason = f"{source}, row {row}: the image '{bad['path']}' is rejected: {bad['reason']}"
-        return sample | {"status": REJECTED, "reason": reason, "image_ids": []}
-    image_ids, prompt = [image["image_id"] for image in images], images[0]["prompt"] if images else None
+def _records(raw_images: pa.Table, container_rows: pa.Table) -> Iterator[_Record]:
+    """Yields the containers' rows in order, each with its images, and then the image files that no row points to."""
+    image_files = {}  # by source and file
+    images_of_row = defaultdict(list)  # by source, container and row number
+    for image in raw_images.to_pylist():
+        if image["row"] is None:
+            image_files[image["source"], image["file"]] = image
+        else:
+            images_of_row[image["source"], image["file"], image["row"]].append(image)
+
+    # `container_rows` has a line with the `fields` of each row, and one with a `path` for each file that it points to.
+    fields_of_row = {}
+    pointed_to = set()
+    for line in container_rows.to_pylist():
+        row = (line["source"], line["file"], line["row"])
+        if line["fields"]:
+            fields_of_row[row] = line["fields"]
+        else:
+            images_of_row[row].append(image_files[line["source"], line["path"]])
+            pointed_to.add((line["source"], line["path"]))
+
+    for row in sorted(images_of_row.keys() | fields_of_row.keys()):
+        yield _Record(row[0], fields_of_row.get(row, "{}"), images_of_row[row])
+    for (source, path), image in image_files.items():
+        if (source, path) not in pointed_to:
+            caption = image["caption"] and image["caption"].strip()
+            yield _Record(source, json.dumps({"text": caption}), [image])
+
+
+def _as_judgement(record: _Record, row: int) -> dict[str, Any]:
+    """Returns a record as a row of `judgements`, which is rejected if one of its images is."""
+    judgement = {
+        "kind": SAMPLE,
+        "aspect": "reward",
+        "source": record.source,
+        "row": row,
+        "fields": record.fields,
+        "weight": 1.0,
+        "paths": [image["path"] for image in record.images],
+        "target": [],
+        OTHER_ANSWERS: [],
+        "split_is_hashed": False,
+    }
+    if bad_image := next((image for image in record.images if image["status"] != OK), None):
+        reason = f"{record.source}, row {row}: the image '{bad_image['path']}' is rejected: {bad_image['reason']}"
+        return judgement | {"status": REJECTED, "reason": reason, "image_ids": []}
+    image_ids = [image["image_id"] for image in record.images]
+    prompt = record.images[0]["prompt"] if record.images else None
     group = prompt or min(image_ids, default="")
-    return sample | {"status": OK, "image_ids": image_ids, "prompt": prompt, "group": group, "split": TRAIN}
+    return judgement | {"status": OK, "image_ids": image_ids, "prompt": prompt, "group": group, "split": TRAIN}

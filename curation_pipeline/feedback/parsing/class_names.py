@@ -1,6 +1,6 @@
-"""Classes that a data set stores as numbers, with their names beside them, as `datasets` does with a ClassLabel.
+"""Names the classes that a data set stores as numbers, as Hugging Face's `datasets` does with a ClassLabel.
 
-Rows keep the numbers, so `where`, `class_map` and other roles mean what they did. Only the class that is read is named.
+Rows keep the numbers, so `where`, `class_map` and other roles see those. Only the class that is read is named.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,76 +22,90 @@ from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.feedback.parsing.files import FeedbackParser, ParsedFile
 from curation_pipeline.feedback.parsing.records import PARSED_SCHEMA
-from curation_pipeline.feedback.parsing.roles import PROBLEM_TYPES, problem_of
+from curation_pipeline.feedback.parsing.roles import PROBLEM_TYPES, problem_columns
 from curation_pipeline.feedback.texts import as_text
 from curation_pipeline.images.sources import ImageSource
 
-_NO_CLASS = "-1"
+_NO_CLASS = "-1"  # how `datasets` marks a row without a label
 
 
-class NamedFile(NamedTuple):
+class FileWithClasses(NamedTuple):
+    """A parsed file, and the names of its classes by number. There are none where the file's own labels stand."""
+
     file: ParsedFile
-    classes: Sequence[str] = ()  # by number; empty where the file's own labels stand
+    classes: Sequence[str] = ()
 
 
-def parse_with_class_names(files: FeedbackParser, inputs: Inputs, root: Path, memo: Memo) -> Iterator[NamedFile]:
-    """All of a project's feedback files. Each has its own names, since two may number their classes differently."""
+def parse_with_class_names(parser: FeedbackParser, inputs: Inputs, root: Path, memo: Memo) -> Iterator[FileWithClasses]:
+    """Parses all of a project's feedback files, with names in place of class numbers where a file stores names.
+
+    Each file has its own names, since two may number their classes differently. `root` is the project's folder.
+    """
     for format in inputs.formats:
         entry = format.settings
-        names = list(_names_by_file(entry, inputs, memo)) if _may_be_numbered(entry) else []
-        if not any(names) or _scores_numbers(entry, names):
-            yield from map(NamedFile, files.parse(root, [format]))
+        names_by_file = list(_class_names_by_file(entry, inputs, memo)) if _may_be_numbered(entry) else []
+        if not any(names_by_file) or _scores_are_by_number(entry, names_by_file):
+            yield from map(FileWithClasses, parser.parse(root, [format]))
             continue
-        unscored = Format(entry.model_copy(update={"scores": None, "loss": None}), root)
-        for file, own in zip(files.parse(root, [unscored]), names, strict=True):
-            parsed = file.parsed._replace(table=_named(file.parsed.table, entry, own))
-            yield NamedFile(file._replace(entry=entry, parsed=parsed), own)
+        # `scores` goes by name, so it is left out until the numbers have been read.
+        without_scores = Format(entry.model_copy(update={"scores": None, "loss": None}), root)
+        for file, names in zip(parser.parse(root, [without_scores]), names_by_file, strict=True):
+            parsed = file.parsed._replace(table=_with_named_labels(file.parsed.table, entry, names))
+            yield FileWithClasses(file._replace(entry=entry, parsed=parsed), names)
 
 
 def _may_be_numbered(entry: FeedbackSettings) -> bool:
     return entry.kind == CLASS.name and not (entry.format or entry.function or entry.class_map)
 
 
-def _scores_numbers(entry: FeedbackSettings, names: Sequence[Sequence[str]]) -> bool:
-    """Whether `scores` gives the classes by their numbers, which then stay."""
+def _scores_are_by_number(entry: FeedbackSettings, names_by_file: Sequence[Sequence[str]]) -> bool:
+    """Whether `scores` gives the classes by their numbers, which then stay. Names may be digits too."""
     scored = set(entry.scores or ())
-    return all(map(str.isdigit, scored)) and not scored <= {name for own in names for name in own}
+    all_names = {name for names in names_by_file for name in names}
+    return all(map(str.isdigit, scored)) and not scored <= all_names
 
 
-def _names_by_file(entry: FeedbackSettings, inputs: Inputs, memo: Memo) -> Iterator[list[str]]:
+def _class_names_by_file(entry: FeedbackSettings, inputs: Inputs, memo: Memo) -> Iterator[list[str]]:
+    """Yields for each of an entry's files the names that it stores for its column of classes, if any."""
     column = normalise_name(entry.columns.get("class", "class"))
     for source, file in inputs.feedback_files(entry):
         if not source.is_container(file.name):
             yield []
             continue
-        read = partial(_read_names, source, file.name, column)
-        yield memo.get_or_compute(["classes", source.label, file.name, column], file.stamp, read)["name"].to_pylist()
+        subject = ["classes", source.label, file.name, column]
+        table = memo.get_or_compute(subject, file.stamp, partial(_read_class_names, source, file.name, column))
+        yield table["name"].to_pylist()
 
 
-def _read_names(source: ImageSource, file: str, column: str) -> pa.Table:
-    names = next((own for name, own in source.class_names(file).items() if normalise_name(name) == column), [])
+def _read_class_names(source: ImageSource, file: str, column: str) -> pa.Table:
+    names_by_column = source.class_names(file)
+    names = next((names_by_column[name] for name in names_by_column if normalise_name(name) == column), [])
     return pa.table({"name": pa.array(map(as_text, names), pa.string())})
 
 
-def _named(parsed: pa.Table, entry: FeedbackSettings, names: Sequence[str]) -> pa.Table:
-    kind, by_number = CLASS.for_source(entry), {str(number): name for number, name in enumerate(names)}
-    context = ReadContext("", {name: name for name in names} | by_number if names else None)
+def _with_named_labels(parsed: pa.Table, entry: FeedbackSettings, names: Sequence[str]) -> pa.Table:
+    """Reads the labels of parsed records again: a number becomes its name, and the entry's `scores` apply."""
+    kind = CLASS.for_source(entry)
+    class_map = {name: name for name in names} | {str(number): name for number, name in enumerate(names)}
+    context = ReadContext("", class_map or None)
 
-    def read(label: str | None) -> dict[str, Any]:
+    def read_label(written: str | None) -> dict[str, Any]:
+        if not written:
+            return {}
         try:
-            if names and label == _NO_CLASS:
+            if names and written == _NO_CLASS:
                 raise Unlabelled("the data set gives it no class")
-            if context.class_map and label and label not in context.class_map:
-                raise Rejected(f"the class {label[:60]!r} is not one of the {len(names):,} that the data set names")
-            found = label and kind.label(Cells({"class": label}), context)
+            if names and written not in class_map:
+                raise Rejected(f"the class {written[:60]!r} is not one of the {len(names):,} that the data set names")
+            label = kind.label(Cells({"class": written}), context)
         except Rejected as problem:
-            return problem_of(problem)
-        return {"label": found.text, "target": found.target} if found else {}
+            return problem_columns(problem)
+        return {"label": label.text, "target": label.target}
 
-    codes, labels = factorise(parsed["label"])
+    codes, distinct_labels = factorise(parsed["label"])
     schema = pa.schema(map(PARSED_SCHEMA.field, ("label", "target", *PROBLEM_TYPES)))
-    found = pa.Table.from_pylist(list(map(read, iter_values(labels))), schema).take(codes)
+    named = pa.Table.from_pylist(list(map(read_label, iter_values(distinct_labels))), schema).take(codes)
     for name in schema.names:
-        column = pc.coalesce(found[name], parsed[name]) if name in PROBLEM_TYPES else found[name]
+        column = pc.coalesce(named[name], parsed[name]) if name in PROBLEM_TYPES else named[name]
         parsed = parsed.set_column(PARSED_SCHEMA.get_field_index(name), name, column)
     return parsed

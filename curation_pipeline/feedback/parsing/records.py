@@ -1,7 +1,12 @@
-"""What one file's records say, before their images are looked for."""
+"""Parses the records of one feedback file: the names of their images, their labels, raters, weights and splits.
+
+A *role* is a value that a record may have, such as `image` or `rating`. A record's first *problem* ends its parsing.
+It keeps its row, so that it can be listed with that reason.
+"""
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,15 +30,17 @@ from curation_pipeline.feedback.formats.base import OCCASION, Format
 from curation_pipeline.feedback.judgements import DETAILS_SCHEMA, OTHER_ANSWERS
 from curation_pipeline.feedback.kinds.base import Kind, ReadContext
 from curation_pipeline.feedback.kinds.pair import Pair
-from curation_pipeline.feedback.names.lookup import ImageFinder, KnownImage, name_key
+from curation_pipeline.feedback.names.keys import name_key
+from curation_pipeline.feedback.names.lookup import ImageFinder
+from curation_pipeline.feedback.names.search import KnownImage
 from curation_pipeline.feedback.parsing.repeats import OCCASION_TYPES
 from curation_pipeline.feedback.parsing.roles import (
     PROBLEM_TYPES,
-    Question,
-    Roles,
-    RolesByColumn,
-    RolesByRow,
-    problem_of,
+    ColumnRecords,
+    RecordReader,
+    Records,
+    RowRecords,
+    problem_columns,
 )
 from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.column_rows import ColumnRows, factorise_cells
@@ -45,12 +52,12 @@ _LABEL_TYPES = {"label": pa.string(), "target": pa.list_(pa.float64()), "attachm
 # A record's columns are filled as far as it was read, which is up to its first problem.
 PARSED_SCHEMA = pa.schema(
     {
-        "row": pa.int64(),  # within the file
-        "where": pa.string(),
-        "fields": pa.large_string(),
+        "row": pa.int64(),  # its position within the file
+        "where": pa.string(),  # its file and line
+        "fields": pa.large_string(),  # all of its cells, as JSON
         "prompt": pa.string(),
         "rater": pa.string(),
-        "names": pa.list_(pa.string()),  # see `name_key`; null if the record failed before it named its images
+        "names": pa.list_(pa.string()),  # of its images, as `name_key` gives them
         **_LABEL_TYPES,
         OTHER_ANSWERS: DETAILS_SCHEMA.field(OTHER_ANSWERS).type,
         "weight": pa.float64(),
@@ -61,178 +68,231 @@ PARSED_SCHEMA = pa.schema(
         **PROBLEM_TYPES,
     }
 )
-# These methods only return the cells of some roles, so whole columns can stand in for calling them.
-_IMAGE_ROLES: dict[Any, tuple[str, ...]] = {Kind.images: ("image",), Pair.images: ("image_a", "image_b")}
+# These `images` methods only return the cells of some roles, so whole columns can stand in for calling them.
+_IMAGE_ROLES_BY_METHOD: dict[Any, tuple[str, ...]] = {Kind.images: ("image",), Pair.images: ("image_a", "image_b")}
 
 
-class Parsed(NamedTuple):
-    """`saw_images` says whether the labels were fitted to their images, and so depend on them."""
+class ParsedRecords(NamedTuple):
+    """The parsed records of one file.
+
+    Attributes:
+        table: A row for each, in `PARSED_SCHEMA`.
+        kind: The name of their kind of feedback, such as "rating".
+        compares: Whether that kind compares images with each other.
+        depends_on_images: Whether the labels were fitted to their images, as masks are.
+    """
 
     table: pa.Table
     kind: str = ""
     compares: bool = False
-    saw_images: bool = False
+    depends_on_images: bool = False
 
 
-def inherits(own: object, base: type, *methods: str) -> bool:
-    """Whether an object leaves these methods as the base class defines them."""
-    return all(getattr(getattr(own, name), "__func__", None) is getattr(base, name) for name in methods)
+def parse_records(
+    table: Table, rows: np.ndarray, format: Format, context: ReadContext, finder: ImageFinder
+) -> ParsedRecords:
+    """Parses some rows of a file's table.
 
-
-def parse(table: Table, kept: np.ndarray, format: Format, context: ReadContext, names: ImageFinder) -> Parsed:
-    """`kept` holds the positions of the rows to read."""
+    Args:
+        table: The file's records.
+        rows: The positions of those to parse.
+        format: Says the file's kind of feedback, and which column has which role.
+        context: What a kind needs to read a label: the file's folder and the entry's class map.
+        finder: Finds the images, if labels must be fitted to them.
+    """
     if not table.rows and not table.columns:
-        return Parsed(PARSED_SCHEMA.empty_table())
+        return ParsedRecords(PARSED_SCHEMA.empty_table())
     table = format.prepare(table)
-    kind, columns = format.bind(table)
-    loss_name(kind, format.settings)
-    by_column = inherits(format, Format, "convert") and inherits(kind, Kind, "assemble")
-    start = _start_by_column if by_column and isinstance(table.rows, ColumnRows) else _start_by_row
-    roles, known = start(table, kept, format, kind, columns)
-    known["where"] = concat_texts(f"{table.name}, ", known["where"])
-    saw_images = not inherits(kind, Kind, "fit_to_images")
-    reading = _Reading(roles, known)
-    reading.read_names(kind)
-    reading.read_labels(kind, context, names if saw_images else None)
-    reading.read_the_rest(evaluates_only=format.settings.ratio == 0)
-    return Parsed(pa.table(known).select(PARSED_SCHEMA.names).cast(PARSED_SCHEMA), kind.name, kind.compares, saw_images)
+    kind, column_by_role = format.bind(table)
+    loss_name(kind, format.settings)  # raises ConfigError for a loss that this kind does not have
+
+    needs_no_rows = inherits_unchanged(format, Format, "convert") and inherits_unchanged(kind, Kind, "assemble")
+    if needs_no_rows and isinstance(table.rows, ColumnRows):
+        records, columns = _start_by_column(table, rows, kind, column_by_role)
+    else:
+        records, columns = _start_by_row(table, rows, format, kind, column_by_role)
+    columns["where"] = concat_texts(f"{table.name}, ", columns["where"])
+
+    depends_on_images = not inherits_unchanged(kind, Kind, "fit_to_images")
+    steps = _ParsingSteps(records, columns)
+    steps.read_prompts_and_raters()
+    steps.read_image_names(kind)
+    steps.read_labels(kind, context, finder if depends_on_images else None)
+    steps.read_optional_roles(never_trains=format.settings.ratio == 0)
+    parsed = pa.table(steps.columns).select(PARSED_SCHEMA.names).cast(PARSED_SCHEMA)
+    return ParsedRecords(parsed, kind.name, kind.compares, depends_on_images)
 
 
-def _number_columns(kind: Kind, columns: Mapping[str, str]) -> list[str]:
-    return [columns[role] for role in (*kind.number_roles, "weight") if role in columns]
+def inherits_unchanged(instance: object, base: type, *methods: str) -> bool:
+    """Whether an object leaves all of these methods as the base class defines them."""
+    return all(getattr(getattr(instance, name), "__func__", None) is getattr(base, name) for name in methods)
+
+
+def look_up_named_images(names: Column, folder: str, finder: ImageFinder) -> tuple[pa.Array, pa.Table]:
+    """Returns the distinct keys in a parsed column `names`, and the image of each. `folder` is the feedback file's."""
+    _, keys = factorise(pc.list_flatten(names))
+    return keys, finder.describe(finder.find(keys, pa.repeat(folder, len(keys))))
 
 
 def _start_by_column(
-    table: Table, kept: np.ndarray, format: Format, kind: Kind, columns: Mapping[str, str]
-) -> tuple[Roles, dict[str, Column]]:
+    table: Table, positions: np.ndarray, kind: Kind, column_by_role: Mapping[str, str]
+) -> tuple[Records, dict[str, Column]]:
+    """Returns the records at `positions` as Arrow columns by role, and the first columns of their parsed table."""
     assert isinstance(table.rows, ColumnRows)
-    rows = table.rows if len(kept) == len(table.rows) else table.rows.take(kept)
-    texts = (rows.cells[name] for name in _number_columns(kind, columns) if rows.cells[name].type == pa.string())
-    mark = detect_decimal_mark(
-        (cell for column in texts for cell in iter_values(factorise_cells(column)[1])), table.delimiter
-    )
-    fields = rows.as_json([name for name in rows.cells.column_names if name != "record"])
-    known = {"row": pa.array(kept), "where": rows.where, "fields": fields, "problem": rows.problems}
-    roles = RolesByColumn({role: rows.cells[name] for role, name in columns.items()}, len(rows), mark)
-    return roles, known | {"unlabelled": pa.nulls(len(rows), pa.bool_())}
+    rows = table.rows if len(positions) == len(table.rows) else table.rows.take(positions)
+    number_columns = [rows.cells[name] for name in _number_columns(kind, column_by_role)]
+    distinct_texts = (factorise_cells(column)[1] for column in number_columns if column.type == pa.string())
+    mark = detect_decimal_mark((text for texts in distinct_texts for text in iter_values(texts)), table.delimiter)
+    records = ColumnRecords({role: rows.cells[name] for role, name in column_by_role.items()}, len(rows), mark)
+    return records, {
+        "row": pa.array(positions),
+        "where": rows.where,
+        "fields": rows.as_json([name for name in rows.cells.column_names if name != "record"]),
+        "problem": rows.problems,
+        "unlabelled": pa.nulls(len(rows), pa.bool_()),
+    }
 
 
 def _start_by_row(
-    table: Table, kept: np.ndarray, format: Format, kind: Kind, columns: Mapping[str, str]
-) -> tuple[Roles, dict[str, Column]]:
-    listed, numeric = list(table.rows), _number_columns(kind, columns)
-    rows = [listed[position] for position in kept]
-    mark = detect_decimal_mark((row.values.get(column) for row in rows for column in numeric), table.delimiter)
-    by_role = [{} if row.problem else {r: row.values.get(c) for r, c in columns.items()} for row in rows]
+    table: Table, positions: np.ndarray, format: Format, kind: Kind, column_by_role: Mapping[str, str]
+) -> tuple[Records, dict[str, Column]]:
+    """Returns the records at `positions` as mappings by role, and the first columns of their parsed table.
+
+    On the way, the kind may assemble several rows into one record, and the format converts each record.
+    """
+    all_rows = list(table.rows)
+    rows = [all_rows[position] for position in positions]
+    number_columns = _number_columns(kind, column_by_role)
+    mark = detect_decimal_mark((row.values.get(name) for row in rows for name in number_columns), table.delimiter)
+
+    def cells_by_role(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {role: values.get(column) for role, column in column_by_role.items()}
+
     records: list[Mapping[str, Any]] = []
-    known: dict[str, list[Any]] = {name: [] for name in ("row", "where", "fields", *PROBLEM_TYPES)}
-    for index, values in kind.assemble(by_role):
+    columns: dict[str, list[Any]] = {name: [] for name in ("row", "where", "fields", *PROBLEM_TYPES)}
+    for index, values in kind.assemble([{} if row.problem else cells_by_role(row.values) for row in rows]):
         row = rows[index]
-        found = {"row": kept[index], "where": str(row.where), "fields": _json(row.values)}
+        parsed_row = {"row": positions[index], "where": str(row.where), "fields": _users_cells_as_json(row.values)}
         try:
             if row.problem:
                 raise Rejected(row.problem)
             records.append(format.convert(Cells(values, mark)))
         except Rejected as problem:
             records.append({})
-            found |= problem_of(problem)
-        for name, column in known.items():
-            column.append(found.get(name))
-    return RolesByRow(records, mark), {
-        name: pa.array(own, PARSED_SCHEMA.field(name).type) for name, own in known.items()
-    }
+            parsed_row |= problem_columns(problem)
+        for name, column in columns.items():
+            column.append(parsed_row.get(name))
+    arrays = {name: pa.array(column, PARSED_SCHEMA.field(name).type) for name, column in columns.items()}
+    return RowRecords(records, mark), arrays
 
 
-def _json(values: Mapping[str, Any]) -> str:
-    ours = ("record", OCCASION)
-    kept = {k: v for k, v in values.items() if k not in ours and not (isinstance(v, dict) and ATTACHMENT_KEY in v)}
+def _number_columns(kind: Kind, column_by_role: Mapping[str, str]) -> list[str]:
+    return [column_by_role[role] for role in (*kind.number_roles, "weight") if role in column_by_role]
+
+
+def _users_cells_as_json(values: Mapping[str, Any]) -> str:
+    """Returns a record as JSON, without the columns that a format added and without the bytes of masks."""
+    kept = {}
+    for column, cell in values.items():
+        is_attachment = isinstance(cell, dict) and ATTACHMENT_KEY in cell
+        if column not in ("record", OCCASION) and not is_attachment:
+            kept[column] = cell
     return json.dumps(kept, default=str)
 
 
-class _Reading:
-    """Adds columns to `known` step by step. A record takes part in the steps up to its first problem."""
+class _ParsingSteps:
+    """Adds the columns of `PARSED_SCHEMA` to `columns`, step by step. A record takes part up to its first problem."""
 
-    def __init__(self, roles: Roles, known: dict[str, Column]) -> None:
-        self._roles, self._known = roles, known
+    def __init__(self, records: Records, columns: dict[str, Column]) -> None:
+        self._records = records
+        self.columns = columns
 
-    def read_names(self, kind: Kind) -> None:
+    def read_prompts_and_raters(self) -> None:
+        """Adds `prompt` and `rater`."""
         for role in ("prompt", "rater"):
-            self._known[role] = self._texts(role, lambda cells, role=role: cells.optional_text(role))
-        image_roles = _IMAGE_ROLES.get(getattr(kind.images, "__func__", None))
+            self.columns[role] = self._read_texts(role, Cells.optional_text)
+
+    def read_image_names(self, kind: Kind) -> None:
+        """Adds `names`: the list of each record's images, or null if it fails before it has named them."""
+        image_roles = _IMAGE_ROLES_BY_METHOD.get(getattr(kind.images, "__func__", None))
         if image_roles is None:
-            self._add(lambda cells: {"names": [name_key(value) for value in kind.images(cells)]}, "names")
+            self._add_columns(lambda cells: {"names": [name_key(cell) for cell in kind.images(cells)]}, "names")
             return
-        keys = [self._texts(role, lambda cells, role=role: name_key(cells.raw(role))) for role in image_roles]
-        named, count = self._sound, self._roles.count
-        entries = (np.flatnonzero(named)[:, None] + count * np.arange(len(keys))).ravel()
-        lists = list_array(
-            offsets_from_sizes(named * len(keys)), pa.concat_arrays([as_array(key) for key in keys]).take(entries)
-        )
-        self._known["names"] = lists if named.all() else pc.if_else(named, lists, None)
+        keys_by_role = [self._read_texts(role, lambda cells, role: name_key(cells.raw(role))) for role in image_roles]
+        has_names = self._has_no_problem
+        # The roles' columns are laid end to end, and each record picks its own row from each of them.
+        all_keys = pa.concat_arrays([as_array(keys) for keys in keys_by_role])
+        role_starts = self._records.count * np.arange(len(image_roles))
+        picks = (np.flatnonzero(has_names)[:, None] + role_starts).ravel()
+        sizes = np.where(has_names, len(image_roles), 0)
+        names = list_array(offsets_from_sizes(sizes), all_keys.take(picks))
+        self.columns["names"] = names if has_names.all() else pc.if_else(has_names, names, None)
 
-    def read_labels(self, kind: Kind, context: ReadContext, names: ImageFinder | None) -> None:
-        """With `names`, each label is also fitted to its images."""
-        images = {} if names is None else _known_images(self._known["names"], context.folder, names)
+    def read_labels(self, kind: Kind, context: ReadContext, finder: ImageFinder | None) -> None:
+        """Adds `label`, `target` and `attachment`. With a `finder`, each label is also fitted to its images."""
+        images = None if finder is None else _images_by_key(self.columns["names"], context.folder, finder)
+        self._add_columns(partial(_read_label, kind=kind, context=context, images=images), *_LABEL_TYPES)
 
-        def read(cells: Cells) -> dict[str, Any]:
-            label = kind.label(cells, context)
-            found = {"label": label.text, "target": label.target}
-            if names is not None:
-                keys = [name_key(value) for value in kind.images(cells)]
-                if not all(key in images for key in keys):
-                    return found  # matching the record to its images will reject it
-                try:
-                    label = kind.fit_to_images(label, [images[key] for key in keys])
-                except Rejected as problem:
-                    return found | problem_of(problem)
-            return found | {"label": label.text, "attachment": label.attachment}
+    def read_optional_roles(self, *, never_trains: bool) -> None:
+        """Adds the weight, the group, the split and what only formats give. With `never_trains`, train becomes test."""
 
-        self._add(read, *_LABEL_TYPES)
+        def read_split(cells: Cells) -> dict[str, Any]:
+            split = split_from_cell(cells.text("split")) if cells.has("split") else None
+            return {"split": TEST if never_trains and split in (None, TRAIN) else split}
 
-    def read_the_rest(self, *, evaluates_only: bool) -> None:
-        def split(cells: Cells) -> dict[str, Any]:
-            named = split_from_cell(cells.text("split")) if cells.has("split") else None
-            return {"split": TEST if evaluates_only and named in (None, TRAIN) else named}
+        def read_roles_from_format(cells: Cells) -> dict[str, Any]:
+            occasion_and_recency = dict(zip(OCCASION_TYPES, cells.values.get(OCCASION) or (), strict=False))
+            return {OTHER_ANSWERS: cells.values.get(OTHER_ANSWERS), **occasion_and_recency}
 
-        def from_format(cells: Cells) -> dict[str, Any]:
-            occasion = dict(zip(OCCASION_TYPES, cells.values.get(OCCASION) or (), strict=False))
-            return {OTHER_ANSWERS: cells.values.get(OTHER_ANSWERS), **occasion}
-
-        self._add(from_format, OTHER_ANSWERS, *OCCASION_TYPES)
-        self._add(lambda cells: {"weight": cells.weight()}, "weight")
-        self._known["has_group"] = pa.array(self._sound)
-        self._known["group"] = self._texts("group", lambda cells: cells.optional_text("group"))
-        self._add(split, "split")
+        self._add_columns(read_roles_from_format, OTHER_ANSWERS, *OCCASION_TYPES)
+        self._add_columns(lambda cells: {"weight": cells.weight()}, "weight")
+        self.columns["has_group"] = pa.array(self._has_no_problem)
+        self.columns["group"] = self._read_texts("group", Cells.optional_text)
+        self._add_columns(read_split, "split")
 
     @property
-    def _sound(self) -> np.ndarray:
-        return is_null(self._known["problem"])
+    def _has_no_problem(self) -> np.ndarray:
+        return is_null(self.columns["problem"])
 
-    def _add(self, question: Question, *names: str) -> None:
-        answers = self._ask(question, {name: PARSED_SCHEMA.field(name).type for name in names}, self._sound)
-        self._known.update({name: answers[name] for name in names})
+    def _add_columns(self, read: RecordReader, *names: str) -> None:
+        """Adds these columns, as `read` gives them for each record that has no problem so far."""
+        results = self._read_all(read, {name: PARSED_SCHEMA.field(name).type for name in names}, self._has_no_problem)
+        self.columns.update({name: results[name] for name in names})
 
-    def _texts(self, role: str, read: Callable[..., str | None]) -> Column:
-        """`read` must give a clean text as it is, since it is asked only about the other cells."""
-        sound = self._sound
-        clean = pc.if_else(sound, self._roles.clean_texts(role), None)
-        answers = self._ask(lambda cells: {"text": read(cells)}, {"text": pa.string()}, sound & is_null(clean))
-        return pc.coalesce(clean, answers["text"])
+    def _read_texts(self, role: str, read: Callable[[Cells, str], str | None]) -> Column:
+        """Returns `read(cells, role)` for each record. A cell of plain ASCII text skips the call and is kept."""
+        has_no_problem = self._has_no_problem
+        clean_texts = pc.if_else(has_no_problem, self._records.clean_texts(role), None)
+        needs_reading = has_no_problem & is_null(clean_texts)
+        results = self._read_all(lambda cells: {"text": read(cells, role)}, {"text": pa.string()}, needs_reading)
+        return pc.coalesce(clean_texts, results["text"])
 
-    def _ask(self, question: Question, types: Mapping[str, pa.DataType], wanted: np.ndarray) -> pa.Table:
-        answers = self._roles.ask(question, types, wanted)
-        if answers["problem"].null_count < len(answers):
-            self._known |= {name: pc.coalesce(answers[name], self._known[name]) for name in PROBLEM_TYPES}
-        return answers
-
-
-def named_images(lists: Column, folder: str, names: ImageFinder) -> tuple[pa.Array, pa.Table]:
-    """Returns the distinct keys in a column of `names`, and the image of each."""
-    keys = factorise(pc.list_flatten(lists))[1]
-    return keys, names.describe(names.find(keys, pa.repeat(folder, len(keys))))
+    def _read_all(self, read: RecordReader, types: Mapping[str, pa.DataType], is_wanted: np.ndarray) -> pa.Table:
+        """Reads the wanted records, and notes any new problems."""
+        results = self._records.read_all(read, types, is_wanted)
+        if results["problem"].null_count < len(results):
+            self.columns |= {name: pc.coalesce(results[name], self.columns[name]) for name in PROBLEM_TYPES}
+        return results
 
 
-def _known_images(lists: Column, folder: str, names: ImageFinder) -> dict[str, KnownImage]:
-    keys, table = named_images(lists, folder, names)
-    images = map(KnownImage, *map(iter_values, table.columns))
+def _read_label(
+    cells: Cells, kind: Kind, context: ReadContext, images: Mapping[str, KnownImage] | None
+) -> dict[str, Any]:
+    """Returns a record's label columns. With `images`, by key, the label is also fitted to its own images."""
+    label = kind.label(cells, context)
+    as_written = {"label": label.text, "target": label.target}
+    if images is not None:
+        keys = [name_key(cell) for cell in kind.images(cells)]
+        if not all(key in images for key in keys):
+            return as_written  # matching the record to its images will reject it
+        try:
+            label = kind.fit_to_images(label, [images[key] for key in keys])
+        except Rejected as problem:
+            return as_written | problem_columns(problem)
+    return as_written | {"label": label.text, "attachment": label.attachment}
+
+
+def _images_by_key(names: Column, folder: str, finder: ImageFinder) -> dict[str, KnownImage]:
+    keys, table = look_up_named_images(names, folder, finder)
+    images = (KnownImage(*fields) for fields in zip(*map(iter_values, table.columns), strict=True))
     return {key: image for key, image in zip(iter_values(keys), images, strict=True) if image.status is not None}

@@ -1,27 +1,43 @@
-"""Answers that were saved more than once, of which only the latest counts."""
+"""Handles answers that were saved more than once, of which only the latest counts. A format says which those are."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.feedback.arrays import is_null, iter_values, with_values
 
+# Two columns of parsed records. They are null for formats that have no repeats.
 OCCASION_TYPES = {
     "occasion": pa.string(),  # equal for the records that are one answer
     "recency": pa.string(),  # the latest of them sorts last
 }
 
 
-def without_repeats(parsed: pa.Table, origins: np.ndarray) -> pa.Table:
-    """Returns parsed records in which each repeat is unlabelled. Only rows with one of `origins` repeat each other."""
+class _SavedAnswer(NamedTuple):
+    row: int
+    recency: str
+    where: str
+
+
+def mark_repeats_unlabelled(parsed: pa.Table, entry_numbers: np.ndarray) -> pa.Table:
+    """Returns the parsed records with all but the latest copy of each answer marked as unlabelled.
+
+    `entry_numbers` is [rows]. Only records with the same number, which are of one feedback entry, repeat each other.
+    """
     rows = np.flatnonzero(~is_null(parsed["occasion"]) & is_null(parsed["problem"]))
-    own = parsed.select(["occasion", "recency", "where"]).take(rows)
-    occasions = list(zip(origins[rows].tolist(), iter_values(own["occasion"]), strict=True))
-    latest: dict[tuple[int, str], tuple[str, np.integer, str]] = {}
-    for row, occasion, recency, where in zip(
-        rows, occasions, iter_values(own["recency"]), iter_values(own["where"]), strict=True
-    ):
-        if occasion not in latest or recency > latest[occasion][0]:
-            latest[occasion] = recency, row, where
-    repeats = {row: latest[key][2] for row, key in zip(rows, occasions, strict=True) if latest[key][1] != row}
-    problems = [f"this rater's answer is repeated, and only the latest counts ({where})" for where in repeats.values()]
-    return with_values(parsed, np.array(list(repeats), int), {"problem": problems, "unlabelled": [True] * len(repeats)})
+    candidates = parsed.select(["occasion", "recency", "where"]).take(rows)
+    occasions = list(zip(entry_numbers[rows].tolist(), iter_values(candidates["occasion"]), strict=True))
+    answers = map(_SavedAnswer, rows.tolist(), iter_values(candidates["recency"]), iter_values(candidates["where"]))
+    latest: dict[tuple[int, str], _SavedAnswer] = {}
+    for occasion, answer in zip(occasions, answers, strict=True):
+        if occasion not in latest or answer.recency > latest[occasion].recency:
+            latest[occasion] = answer
+
+    problems = {
+        row: f"this rater's answer is repeated, and only the latest counts ({latest[occasion].where})"
+        for row, occasion in zip(rows.tolist(), occasions, strict=True)
+        if latest[occasion].row != row
+    }
+    new_values = {"problem": list(problems.values()), "unlabelled": [True] * len(problems)}
+    return with_values(parsed, np.array(list(problems), int), new_values)

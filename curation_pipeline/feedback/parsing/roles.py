@@ -1,4 +1,8 @@
-"""Records by role, and asking a kind's row-wise methods about all of them."""
+"""Runs a Python function that reads one record over all records of a file, in as few calls as possible.
+
+A kind of feedback reads a record's cells by *role*, such as "rating", one record at a time. A file of a million ratings
+may have only five different ones, so where the file is held as columns, the function is called five times.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,119 +18,135 @@ from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, group_number
 from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
 from curation_pipeline.feedback.readers.column_rows import factorise_cells
 
-Question = Callable[[Cells], Mapping[str, Any]]
+Result = Mapping[str, Any]  # what was read from one record, by column
+RecordReader = Callable[[Cells], Result]  # may raise Rejected
+_SafeReader = Callable[
+    [Mapping[str, Any]], Result
+]  # takes a record's values by role, and returns a problem as a result
 PROBLEM_TYPES = {"problem": pa.string(), "unlabelled": pa.bool_()}
-_NEEDS_NO_CLEANING = r"^[!-~]([ -~]*[!-~])?$"
+_CLEAN_TEXT = r"^[!-~]([ -~]*[!-~])?$"  # printable ASCII, with no space at either end
 
 
-def problem_of(problem: Rejected) -> dict[str, Any]:
+def problem_columns(problem: Rejected) -> dict[str, Any]:
+    """Returns why a record is not used as the columns `problem` and `unlabelled`."""
     return {"problem": str(problem), "unlabelled": isinstance(problem, Unlabelled)}
 
 
-class Roles(ABC):
-    """The values of many records by role."""
+class Records(ABC):
+    """The cells of `count` records, by role. `mark` is their file's decimal mark."""
 
     def __init__(self, count: int, mark: str | None) -> None:
-        self.count, self._mark = count, mark
+        self.count = count
+        self._mark = mark
 
-    def ask(self, question: Question, types: Mapping[str, pa.DataType], wanted: np.ndarray) -> pa.Table:
-        """Returns a row for each record with the question's answer, which is null where `wanted` is false.
+    def read_all(self, read: RecordReader, types: Mapping[str, pa.DataType], is_wanted: np.ndarray) -> pa.Table:
+        """Returns a table with a row for each record, which holds what `read` gives for it.
 
-        Where the question raises Rejected, the row has `problem` and `unlabelled` instead.
+        Args:
+            read: Reads one record. Where it raises Rejected, the row has `problem` and `unlabelled` instead.
+            types: The type of each column that it returns.
+            is_wanted: [count] of bool. The rows of the other records are null.
         """
 
-        def answer(values: Mapping[str, Any]) -> Mapping[str, Any]:
+        def read_safely(values: Mapping[str, Any]) -> Result:
             try:
-                return question(Cells(values, self._mark))
+                return read(Cells(values, self._mark))
             except Rejected as problem:
-                return problem_of(problem)
+                return problem_columns(problem)
 
-        schema, positions = pa.schema({**types, **PROBLEM_TYPES}), np.full(self.count, -1)
-        answers = self._answers(answer, np.flatnonzero(wanted), positions)
-        batches = [pa.RecordBatch.from_pylist(batch, schema) for batch in batched(answers, ROWS_AT_ONCE)]
-        return take_or_null(pa.Table.from_batches(batches, schema), positions)
+        schema = pa.schema({**types, **PROBLEM_TYPES})
+        result_of_record = np.full(self.count, -1)
+        results = self._results(read_safely, np.flatnonzero(is_wanted), result_of_record)
+        batches = [pa.RecordBatch.from_pylist(batch, schema) for batch in batched(results, ROWS_AT_ONCE)]
+        return take_or_null(pa.Table.from_batches(batches, schema), result_of_record)
 
     def clean_texts(self, role: str) -> Column:
-        """Returns the role's cells that `as_text` would leave as they are. Any others are null, to be asked about."""
+        """Returns [count]: the role's cells that are known to be text in need of no cleaning, and null for the rest."""
         return pa.nulls(self.count, pa.string())
 
     @abstractmethod
-    def _answers(
-        self, answer: Callable[[Mapping[str, Any]], Mapping[str, Any]], rows: np.ndarray, positions: np.ndarray
-    ) -> Iterable[Mapping[str, Any]]:
-        """Yields answers, and writes into `positions` which of them holds for each of the `rows`."""
+    def _results(self, read: _SafeReader, rows: np.ndarray, result_of_record: np.ndarray) -> Iterable[Result]:
+        """Yields results, and writes into `result_of_record` which of them belongs to each record at `rows`."""
 
 
-class RolesByRow(Roles):
-    """Records that are Python mappings. Each is asked by itself."""
+class RowRecords(Records):
+    """Records that are Python mappings. Each is read by itself."""
 
     def __init__(self, records: Sequence[Mapping[str, Any]], mark: str | None) -> None:
         super().__init__(len(records), mark)
         self._records = records
 
-    def _answers(
-        self, answer: Callable[[Mapping[str, Any]], Mapping[str, Any]], rows: np.ndarray, positions: np.ndarray
-    ) -> Iterable[Mapping[str, Any]]:
-        positions[rows] = np.arange(len(rows))
-        return (answer(self._records[row]) for row in rows.tolist())
+    def _results(self, read: _SafeReader, rows: np.ndarray, result_of_record: np.ndarray) -> Iterable[Result]:
+        result_of_record[rows] = np.arange(len(rows))
+        return (read(self._records[row]) for row in rows.tolist())
 
 
-class RolesByColumn(Roles):
-    """Records that are Arrow columns. Those that agree in every role that a question reads are asked only once."""
+class ColumnRecords(Records):
+    """Records that are Arrow columns by role. Those that agree in every role that a function reads are read once."""
 
     def __init__(self, columns: Mapping[str, Column], count: int, mark: str | None) -> None:
         super().__init__(count, mark)
         self._columns = columns
 
     def clean_texts(self, role: str) -> Column:
+        """Returns [count]: the role's cells that are plain ASCII with no spaces around, and null for the rest."""
         column = self._columns.get(role)
         if column is None or column.type != pa.string():
             return super().clean_texts(role)
         is_short = pc.less_equal(pc.binary_length(column), MAX_CELL_CHARACTERS)
-        return pc.if_else(pc.and_(is_short, pc.match_substring_regex(column, _NEEDS_NO_CLEANING)), column, None)
+        return pc.if_else(pc.and_(is_short, pc.match_substring_regex(column, _CLEAN_TEXT)), column, None)
 
-    def _answers(
-        self, answer: Callable[[Mapping[str, Any]], Mapping[str, Any]], rows: np.ndarray, positions: np.ndarray
-    ) -> Iterator[Mapping[str, Any]]:
-        given = 0
+    def _results(self, read: _SafeReader, rows: np.ndarray, result_of_record: np.ndarray) -> Iterator[Result]:
+        """Groups the records by the roles that `read` looks at, and reads one example of each group.
+
+        Which roles those are shows only by calling it. So all records start as one group. If `read` looks at further
+        roles of an example, its group is divided by those and tried again.
+        """
+        result_count = 0
         pending: list[tuple[np.ndarray, tuple[str, ...]]] = [(rows, ())] if len(rows) else []
         while pending:
-            rows, compared = pending.pop()
-            group = group_numbers(len(rows), (factorise_cells(self._columns[role].take(rows))[0] for role in compared))
+            rows, grouping_roles = pending.pop()
+            codes = (factorise_cells(self._columns[role].take(rows))[0] for role in grouping_roles)
+            group = group_numbers(len(rows), codes)
             sizes = np.bincount(group)
-            examples, found = np.empty(len(sizes), int), np.full(len(sizes), -1)
-            examples[group[::-1]] = rows[::-1]
-            read_more: dict[tuple[str, ...], list[int]] = {}
-            known = (iter_values(self._columns[role].take(examples)) for role in compared)
-            for number, (row, size, *cells) in enumerate(zip(examples, sizes, *known, strict=True)):
-                record = _WatchedRecord(self._columns, row, dict(zip(compared, cells, strict=True)))
-                result = record.put(answer)
-                if size == 1 or len(record.read) == len(compared):
-                    found[number], given = given, given + 1
+            examples = np.empty(len(sizes), int)
+            examples[group[::-1]] = rows[::-1]  # backwards, so that each group's first row is written last
+            example_cells = (iter_values(self._columns[role].take(examples)) for role in grouping_roles)
+
+            result_of_group = np.full(len(sizes), -1)
+            groups_to_divide: dict[tuple[str, ...], list[int]] = {}  # by the roles that were looked at
+            for number, (row, size, *cells) in enumerate(zip(examples, sizes, *example_cells, strict=True)):
+                record = _WatchedRecord(self._columns, row, dict(zip(grouping_roles, cells, strict=True)))
+                result = record.pass_to(read)
+                if size == 1 or len(record.seen_cells) == len(grouping_roles):
+                    result_of_group[number] = result_count
+                    result_count += 1
                     yield result
                 else:
-                    # The group may differ in the further roles that were read, so it is divided by them.
-                    read_more.setdefault(tuple(record.read), []).append(number)
-            positions[rows] = found[group]
-            pending += [(rows[np.isin(group, numbers)], roles) for roles, numbers in read_more.items()]
+                    groups_to_divide.setdefault(tuple(record.seen_cells), []).append(number)
+            result_of_record[rows] = result_of_group[group]
+            pending += [(rows[np.isin(group, numbers)], roles) for roles, numbers in groups_to_divide.items()]
 
 
 class _WatchedRecord(Mapping[str, Any]):
-    """One record, which notes the roles that are read from it."""
+    """One row of some columns, as a mapping by role. Each cell that is looked at is added to `seen_cells`."""
 
-    def __init__(self, columns: Mapping[str, Column], row: int, read: dict[str, Any]) -> None:
-        self._columns, self._row, self.read = columns, row, read
+    def __init__(self, columns: Mapping[str, Column], row: int, seen_cells: dict[str, Any]) -> None:
+        self._columns = columns
+        self._row = row
+        self.seen_cells = seen_cells
 
-    def put(self, answer: Callable[[Mapping[str, Any]], Mapping[str, Any]]) -> Mapping[str, Any]:
+    def pass_to(self, read: _SafeReader) -> Result:
+        """Returns `read(self)`. A plug-in may count on the methods of a real dict, and then gets one."""
         try:
-            return answer(self)
+            return read(self)
         except (TypeError, AttributeError):
-            return answer(dict(self))  # a plug-in may count on the methods of a real dict
+            return read(dict(self))
 
     def __getitem__(self, role: str) -> Any:
-        if role not in self.read:
-            self.read[role] = self._columns[role][self._row].as_py()
-        return self.read[role]
+        if role not in self.seen_cells:
+            self.seen_cells[role] = self._columns[role][self._row].as_py()
+        return self.seen_cells[role]
 
     def __contains__(self, role: object) -> bool:
         return role in self._columns

@@ -1,8 +1,11 @@
-"""Label Studio's JSON export: a task's inputs are under `data`, and its answers under `annotations[].result[]`."""
+"""`format: label_studio`, which reads the tool's JSON export.
+
+There, a task's inputs are under `data`, and its answers under `annotations[].result[]`. An annotation is one person's
+work on one task, and a control is one input on the labelling page, such as a `Rating`.
+"""
 
 import copy
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,25 +18,32 @@ from curation_pipeline.feedback.formats.label_studio.annotations import Annotati
 from curation_pipeline.feedback.formats.label_studio.controls import (
     ANSWER_ROLES,
     Control,
-    aspects_of,
-    controls_of,
-    is_verdict,
+    choose_controls,
+    control_in_columns,
+    find_controls,
+    is_keep_or_drop,
     kind_of,
-    named_control,
 )
-from curation_pipeline.feedback.formats.label_studio.images import IMAGE_ROLES, TaskImages, Untold, plain
+from curation_pipeline.feedback.formats.label_studio.images import (
+    IMAGE_ROLES,
+    AmbiguousImages,
+    TaskImages,
+    normalise_field_name,
+)
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.names.addresses import shortened_url
 from curation_pipeline.feedback.readers.base import Table, TableRow
 from curation_pipeline.feedback.readers.tables import read_table
 
-_OWN_ROLES = {*IMAGE_ROLES, *ANSWER_ROLES.values()}
+_ROLES_FILLED_BY_A_CONTROL = {*IMAGE_ROLES, *ANSWER_ROLES.values()}
 
 
 @dataclass(frozen=True)
 class _Export(Table):
-    annotations: Sequence[Annotation] = ()  # one for each row
+    """A table that also keeps the annotation from which each row was made."""
+
+    annotations: Sequence[Annotation] = ()
 
 
 def _layout(kind: str, *image_roles: str) -> Layout:
@@ -41,7 +51,7 @@ def _layout(kind: str, *image_roles: str) -> Layout:
 
 
 class LabelStudio(FormatInParts):
-    """A record is one annotation, and a part is one control. Its kind follows from its answers, or from the entry."""
+    """Reads each annotation as a record, and each control as a part of the file with its own kind and aspect."""
 
     layouts: Sequence[Layout] = (
         _layout("rating", "image"),
@@ -54,124 +64,181 @@ class LabelStudio(FormatInParts):
 
     def __init__(self, settings: FeedbackSettings, root: Path) -> None:
         if settings.kind not in (None, *(layout.kind for layout in self.layouts)):
-            self.layouts = ()  # a plug-in's answers stand under its own roles
+            self.layouts = ()  # a kind from a plug-in: its answers stand under its own roles
         super().__init__(settings, root)
         self._answer_roles = {*ANSWER_ROLES.values(), *(kind.answer_role for kind in self.kinds)}
 
     def read(self, location: str, name: str) -> Table:
+        """Returns a row for each annotation. Raises InputError for another type of export, or one with no answers."""
         file = read_table(location, name, (), self.settings.encoding)
         tasks = [row.values for row in file.rows]
         if tasks and not any("data" in task for task in tasks):
             raise InputError(f"{name} has no tasks with 'data'. Export it from Label Studio as JSON, not JSON-MIN.")
         annotations = list(annotations_of(tasks))
-        if tasks and not any(own.answers for own in annotations):
-            problems = (f"{name}, {own.where}: {own.problem}." for own in annotations if own.problem)
-            raise InputError(next(problems, f"{name} has no answers yet. Label some tasks, and export it again."))
-        table = Table.of(name, (annotation_as_row(own, self.settings.columns) for own in annotations))
+        if tasks and not any(annotation.answers for annotation in annotations):
+            if malformed := next((annotation for annotation in annotations if annotation.problem), None):
+                raise InputError(f"{name}, {malformed.where}: {malformed.problem}.")
+            raise _no_answers(name)
+        table = Table.of(name, (annotation_as_row(annotation, self.settings.columns) for annotation in annotations))
         return _Export(name, table.columns, table.rows, notes=file.notes, annotations=annotations)
 
     def parts(self, table: Table, *, is_listed_once: bool) -> tuple[list[Part], list[str]]:
-        entry, whole = self.settings, ([Part(self, table)], list[str]())
-        if not (isinstance(table, _Export) and table.rows and entry.kind in (None, *ANSWER_ROLES)):
-            return whole
-        self._require_fields(table)
-        images = [TaskImages(own.data, entry.columns) for own in table.annotations]
-        controls = controls_of(table.annotations, images)
-        if control := named_control(controls, entry):
-            return [self._part(table, images, control, entry.aspect)], []
+        """Returns a part for each control that the entry reads, and notes on those that it does not."""
+        entry = self.settings
+        has_built_in_kind = entry.kind in (None, *ANSWER_ROLES)
+        if not (isinstance(table, _Export) and table.rows and has_built_in_kind):
+            return [Part(self, table)], []
+        self._require_image_fields(table)
+        images = [TaskImages(annotation.data, entry.columns) for annotation in table.annotations]
+        controls = find_controls(table.annotations, images)
+        if named_control := control_in_columns(controls, entry):
+            return [self._part(table, images, named_control, entry.aspect)], []
         if set(entry.columns) & set(ANSWER_ROLES.values()):
-            return whole  # the answer is a field of the tasks' data
+            return [Part(self, table)], []  # `columns` gives a field of the tasks' data as the answer
         if not controls:
-            raise InputError(f"{table.name} has no answers yet. Label some tasks, and export it again.")
-        read, notes = aspects_of(controls, entry, table.name, is_listed_once=is_listed_once)
-        return [self._part(table, images, *own) for own in read], notes
+            raise _no_answers(table.name)
+        chosen, notes = choose_controls(controls, entry, table.name, is_listed_once=is_listed_once)
+        return [self._part(table, images, control, aspect) for control, aspect in chosen], notes
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
+        """Passes a record on, unless it has no answer."""
         if not any(map(cells.has_number, self._answer_roles)):
             raise Unlabelled("the task was skipped, or has no answer")
         return cells.values
 
-    def _require_fields(self, table: _Export) -> None:
-        fields = sorted({key for own in table.annotations for key in own.data})
+    def _require_image_fields(self, table: _Export) -> None:
+        """Raises InputError if `columns` names a field for images that no task has."""
+        fields = sorted({field for annotation in table.annotations for field in annotation.data})
+        normalised_fields = set(map(normalise_field_name, fields))
         for role, column in self.settings.columns.items():
-            if role in IMAGE_ROLES and column != role and plain(column) not in map(plain, fields):
+            if role in IMAGE_ROLES and column != role and normalise_field_name(column) not in normalised_fields:
                 raise InputError(
                     f"{table.name} has no field '{column}' for '{role}' in 'columns'. Its tasks have: "
                     f"{', '.join(fields[:40])}."
                 )
 
     def _part(self, table: _Export, images: Sequence[TaskImages], control: Control, aspect: str) -> Part:
-        kind, rows, records = str(control.kind), [], []
+        """Returns the answers to one control as a table of their own, with a format that reads them as `aspect`."""
         _refuse_counting_from_one(control, images, table.name)
+        kind = str(control.kind)
+        rows = []
+        records = []
         for position, (row, annotation) in enumerate(zip(table.rows, table.annotations, strict=True)):
-            shared = {key: value for key, value in row.values.items() if key not in _OWN_ROLES}
-            answers = {answer.item: answer for answer in control.answers.get(position, ())}
-            for answer in answers.values() or [None]:
-                try:
-                    roles = _roles(answer, kind, images[position], annotation) if answer else {}
-                    if answer and answer.item is not None:
-                        roles[OCCASION] = f"{shared[OCCASION][0]} {answer.item}", annotation.recency
-                    rows.append(row._replace(values=shared | roles))
-                except Untold as problem:
-                    raise InputError(f"{table.name}, {row.where}: the export {problem}.") from None
-                except Rejected as problem:
-                    rows.append(TableRow(shared, row.where, str(problem)))
-                records.append(position)
+            try:
+                new_rows = list(
+                    _answer_rows(row, control.answers.get(position, ()), kind, images[position], annotation)
+                )
+            except AmbiguousImages as problem:
+                raise InputError(f"{table.name}, {row.where}: the export {problem}.") from None
+            rows += new_rows
+            records += [position] * len(new_rows)
+
+        # The images and the answer stand under their roles by now, so the entry's `columns` for those are dropped.
+        columns = {role: name for role, name in self.settings.columns.items() if role not in _ROLES_FILLED_BY_A_CONTROL}
         format = copy.copy(self)
-        columns = {role: name for role, name in self.settings.columns.items() if role not in _OWN_ROLES}
         format.settings = self.settings.model_copy(update={"aspect": aspect, "columns": columns})
         format.layouts = [layout for layout in self.layouts if layout.kind == kind]
-        names = list(dict.fromkeys([*table.columns, *format.layouts[0].columns]))
-        return Part(format, replace(table, columns=names, rows=rows), records, control.name)
+        column_names = list(dict.fromkeys([*table.columns, *format.layouts[0].columns]))
+        return Part(format, replace(table, columns=column_names, rows=rows), records, control.name)
 
 
 def annotation_as_row(annotation: Annotation, columns: Mapping[str, str]) -> TableRow:
+    """Returns an annotation as one flat record. `columns` are the entry's.
+
+    The record has the task's fields, the rater, the images and answers under their roles as far as those can be told,
+    and each simple answer under its control's name too, so that `columns` and `where` can name it.
+    """
     if annotation.problem:
         return TableRow({}, annotation.where, annotation.problem)
-    data, images = annotation.data, TaskImages(annotation.data, columns)
-    values = {key: value for key, value in data.items() if key not in ANSWER_ROLES.values()}
-    names = [name for own in images.fields.values() for name in own]
+    data = annotation.data
+    images = TaskImages(data, columns)
+    image_names = [name for names in images.fields.values() for name in names]
+    values = {field: value for field, value in data.items() if field not in ANSWER_ROLES.values()}
     if len(images.fields) == 1:  # in several fields, the images have no order
-        values |= {"image": names[0]} if len(names) == 1 else {"images": names}
-        values |= {"image_a": names[0], "image_b": names[1]} if len(names) == 2 else {}
+        values |= _image_roles(image_names)
     values |= {"rater": annotation.rater, "answered": annotation.answered}
-    shown = sorted(shortened_url(str(name)) for name in names)
-    values[OCCASION] = f"{annotation.occasion} {shown}", annotation.recency
-    own_role = KINDS[data["kind"]].answer_role if str(data.get("kind")) in KINDS else None
+    shown_images = sorted(shortened_url(str(name)) for name in image_names)
+    values[OCCASION] = (f"{annotation.occasion} {shown_images}", annotation.recency)
+
+    # An exported task says its kind. One from a plug-in may take its answer as text.
+    exported_role = KINDS[data["kind"]].answer_role if str(data.get("kind")) in KINDS else None
     for answer in annotation.answers:
-        kind = None if is_verdict(answer, images) else kind_of(answer, images, data)
+        kind = None if is_keep_or_drop(answer, images) else kind_of(answer, images, data)
         roles: dict[str, Any] = {}
         try:
-            with suppress(Untold):
-                roles = _roles(answer, kind, images, annotation) if kind else {}
+            roles = _answer_roles(answer, kind, images, annotation) if kind else {}
         except Rejected as problem:
-            if images.is_ours:
+            # In other tasks, it matters only if this control is read, and `_answer_rows` then meets it again.
+            if images.was_exported_here and not isinstance(problem, AmbiguousImages):
                 return TableRow({}, annotation.where, str(problem))
-        if answer.form in ("number", "side", "choices") or (answer.form == "text" and answer.control == own_role):
-            values[answer.control] = answer.value  # so that `columns` and `where` can name it
+        is_typed_label = answer.form == "text" and answer.control == exported_role
+        if answer.form in ("number", "side", "choices") or is_typed_label:
+            values[answer.control] = answer.value
         elif "ranks" in roles:
             values[answer.control] = roles["ranks"]
         values |= roles
     return TableRow(values, annotation.where)
 
 
-def _roles(answer: Answer, kind: str, images: TaskImages, annotation: Annotation) -> dict[str, Any]:
-    """Raises Rejected."""
+def _image_roles(names: list[Any]) -> dict[str, Any]:
+    """Returns the images of one field under every role that so many images can fill."""
+    if len(names) == 1:
+        return {"image": names[0]}
+    if len(names) == 2:
+        return {"images": names, "image_a": names[0], "image_b": names[1]}
+    return {"images": names}
+
+
+def _answer_rows(
+    row: TableRow, answers: Sequence[Answer], kind: str, images: TaskImages, annotation: Annotation
+) -> Iterator[TableRow]:
+    """Yields a row for each answer that an annotation gave to one control, or one without an answer if it gave none.
+
+    `row` is the annotation's flat record. Raises AmbiguousImages.
+    """
+    shared = {column: value for column, value in row.values.items() if column not in _ROLES_FILLED_BY_A_CONTROL}
+    if not answers:
+        yield row._replace(values=shared)
+    last_by_item = {answer.item: answer for answer in answers}
+    for item, answer in last_by_item.items():
+        try:
+            roles = _answer_roles(answer, kind, images, annotation)
+        except AmbiguousImages:
+            raise
+        except Rejected as problem:
+            yield TableRow(shared, row.where, str(problem))
+            continue
+        if item is not None:  # the answers about the images of one list do not repeat each other
+            roles[OCCASION] = (f"{shared[OCCASION][0]} {item}", annotation.recency)
+        yield row._replace(values=shared | roles)
+
+
+def _answer_roles(answer: Answer, kind: str, images: TaskImages, annotation: Annotation) -> dict[str, Any]:
+    """Returns an answer and its images under the roles of `kind`, or nothing for a blank answer. Raises Rejected."""
     if answer.value is None:
         return {}
     if kind == "ranking":
-        is_no_answer = images.is_ours and "sample_id" in annotation.data and images.is_untouched(answer)
-        return {} if is_no_answer else images.ranking(answer)
-    if kind in ("pair", "choice"):
-        return images.pair(answer) if kind == "pair" else images.choice(answer)
-    return {"image": images.one(answer), ANSWER_ROLES[kind]: answer.value}
+        is_review = images.was_exported_here and "sample_id" in annotation.data
+        if is_review and images.is_ranker_untouched(answer):
+            return {}
+        return images.ranking_roles(answer)
+    if kind == "pair":
+        return images.pair_roles(answer)
+    if kind == "choice":
+        return images.choice_roles(answer)
+    return {"image": images.single_image(answer), ANSWER_ROLES[kind]: answer.value}
 
 
 def _refuse_counting_from_one(control: Control, images: Sequence[TaskImages], file: str) -> None:
-    """Read as positions from 0, most of such choices would be taken for the next image."""
-    given = [(answer.value, images[at].count) for at, own in control.answers.items() for answer in own]
-    if control.kind == "choice" and "0" not in control.values and any(value == str(count) for value, count in given):
+    """Raises InputError if choices number the images from 1. Read from 0, most would be taken for the next image."""
+    if control.kind != "choice" or "0" in control.values:
+        return
+    if any(answer.value == str(images[position].count) for position, answer in control.placed_answers):
         raise InputError(
             f"{file}: the choices of '{control.name}' count images from 1, but a winner is a position from 0. "
             "Give the choices the aliases 0, 1 and so on, and lower those in the export."
         )
+
+
+def _no_answers(file: str) -> InputError:
+    return InputError(f"{file} has no answers yet. Label some tasks, and export it again.")

@@ -1,7 +1,8 @@
-"""Which of a Label Studio task's images an answer is about.
+"""Works out which of a Label Studio task's images an answer is about.
 
-An export does not hold the labelling configuration, and the order of a task's fields is the database's or the importing
-file's. So only names are trusted: those in `columns`, those that an answer gives as `to_name`, and the fields' own.
+A task's `data` has named *fields*, some of which hold images. An export does not hold the labelling configuration, and
+the order of the fields is the database's or the importing file's. So only names are trusted: those in the entry's
+`columns`, those that an answer gives as `to_name`, and the fields' own.
 """
 
 import html
@@ -22,156 +23,217 @@ IMAGE_ROLES = ("image", "image_a", "image_b", "images")
 _IMG_SOURCE = re.compile(r"""<img\b[^>]*?\ssrc\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.IGNORECASE)
 
 
-class Untold(Rejected):
-    """The export does not show which images are meant, so the project file has to."""
+class AmbiguousImages(Rejected):
+    """The export does not show which images are meant, so the project file has to. The message follows "the export"."""
 
 
-def plain(name: object) -> str:
-    """`Image 1` and `image_1` are one name."""
+def normalise_field_name(name: object) -> str:
+    """Returns only a name's letters and digits, in lower case, so that `Image 1` and `image_1` are one name."""
     return re.sub(r"[\W_]+", "", str(name).casefold())
 
 
 class TaskImages:
-    """`columns` maps roles to fields. Its methods raise Rejected."""
+    """The images of one task. The methods that read an answer raise Rejected if it does not fit them.
+
+    Args:
+        data: The task's fields.
+        columns: The entry's `columns`, which may name the field for a role such as `image_a`.
+
+    Attributes:
+        was_exported_here: Whether this pipeline made the task. Such a task names its images by their ids.
+    """
 
     def __init__(self, data: Mapping[str, Any], columns: Mapping[str, str]) -> None:
         self._data = data
-        self.is_ours = bool(data.get("image_ids"))  # tasks that were exported here name their images by id
-        named = {role: name for role, name in columns.items() if role in IMAGE_ROLES and (name != role or name in data)}
-        self._columns = {} if self.is_ours else named
+        self.was_exported_here = bool(data.get("image_ids"))
+        self._field_by_role: dict[str, str] = {}
+        if not self.was_exported_here:
+            # `image: image` says nothing about a task that has no such field.
+            self._field_by_role = {
+                role: field
+                for role, field in columns.items()
+                if role in IMAGE_ROLES and (field != role or field in data)
+            }
 
     @cached_property
     def fields(self) -> dict[str, list[Any]]:
         """The images of each field that has some, in the order of the fields' names."""
-        if self.is_ours:
+        if self.was_exported_here:
             return {"image_ids": list(self._data["image_ids"])}
-        named = set(map(plain, self._columns.values()))
-        found = {key: _images(self._data[key], plain(key) in named) for key in sorted(self._data)}
-        found = {key: own for key, own in found.items() if own and (key not in COMMON_ROLES or plain(key) in named)}
+        named_in_columns = set(map(normalise_field_name, self._field_by_role.values()))
+        fields = {}
+        for field, value in sorted(self._data.items()):
+            is_named = normalise_field_name(field) in named_in_columns
+            images = _images_in(value, is_named)
+            if images and (is_named or field not in COMMON_ROLES):  # a prompt may end in ".png"
+                fields[field] = images
+        if fields:
+            return fields
         # A URL need not have a suffix.
-        return found or {key: [own] for key, own in sorted(self._data.items()) if key == "image" or _is_url(own)}
+        return {field: [value] for field, value in sorted(self._data.items()) if field == "image" or _is_url(value)}
 
     @property
     def count(self) -> int:
+        """How many images the task has."""
         return sum(map(len, self.fields.values()))
 
-    def is_about_one(self, answer: Answer) -> bool:
-        """Whether `Choices` classify an image, and do not pick among several."""
-        has_main = "image" in self._columns or (not self._columns and len(self.fields.get("image", ())) == 1)
-        return answer.item is not None or self.count < 2 or (has_main and self.field_named(answer.value) is None)
-
     def field_named(self, name: object) -> str | None:
-        fitting = [key for key in self.fields if plain(key) == plain(name)]
-        return str(name) if name in fitting else fitting[0] if len(fitting) == 1 else None
+        """Returns the field of images that has this name, or the only one whose name is spelled alike."""
+        alike = [field for field in self.fields if normalise_field_name(field) == normalise_field_name(name)]
+        if name in alike:
+            return str(name)
+        return alike[0] if len(alike) == 1 else None
 
-    def one(self, answer: Answer) -> Any:
-        images = self.fields[self._field("image" if answer.item is None else "images", answer)]
+    def is_about_one_image(self, answer: Answer) -> bool:
+        """Whether a `Choices` classifies an image, and does not pick among several."""
+        if answer.item is not None or self.count < 2:
+            return True
+        if self._field_by_role:
+            has_main_image = "image" in self._field_by_role
+        else:
+            has_main_image = len(self.fields.get("image", ())) == 1
+        return has_main_image and self.field_named(answer.value) is None
+
+    def single_image(self, answer: Answer) -> Any:
+        """Returns the one image that a rating, a class or a mask is about."""
+        images = self.fields[self._field_for("image" if answer.item is None else "images", answer)]
         if answer.item is None and len(images) > 1:
             raise Rejected(f"'{answer.control}' has one answer for {len(images)} images")
-        if not 0 <= (answer.item or 0) < len(images):
+        position = answer.item or 0
+        if not 0 <= position < len(images):
             raise Rejected(f"'{answer.control}' is about image {answer.item}, but the task has {len(images)}")
-        return images[answer.item or 0]
+        return images[position]
 
-    def pair(self, answer: Answer) -> dict[str, Any]:
-        """Returns `image_a`, `image_b` and `winner`."""
-        chosen = self.field_named(answer.value) if answer.form == "choices" else None
-        sides = self._sides(answer) or (list(self.fields) if chosen or len(self.fields) < 2 else None)
+    def pair_roles(self, answer: Answer) -> dict[str, Any]:
+        """Returns `image_a`, `image_b` and `winner` for a comparison of two images."""
+        chosen_field = self.field_named(answer.value) if answer.form == "choices" else None
+        sides = self._left_and_right_fields(answer)
         if sides is None:
-            raise Untold(
-                f"does not show which of the fields {', '.join(self.fields)} was on the left for '{answer.control}'. "
-                "Look it up in the labelling configuration, where the first name in a Pairwise's toName is the left "
-                "one. Then add 'columns: {image_a: <left field>, image_b: <right field>}'"
-            )
-        if len(images := [image for key in sides for image in self.fields[key]]) != 2:
+            # The fields' order does not matter if the answer names one, or if both images are in one list.
+            if not chosen_field and len(self.fields) > 1:
+                raise AmbiguousImages(
+                    f"does not show which of the fields {', '.join(self.fields)} was on the left for "
+                    f"'{answer.control}'. Look it up in the labelling configuration, where the first name in a "
+                    "Pairwise's toName is the left one. Then add 'columns: {image_a: <left field>, image_b: <right "
+                    "field>}'"
+                )
+            sides = list(self.fields)
+        images = [image for field in sides for image in self.fields[field]]
+        if len(images) != 2:
             raise Rejected(f"'{answer.control}' compares two images, but the task has {len(images)}")
-        winner = "ab"[sides.index(chosen)] if chosen in sides and len(sides) == 2 else answer.value
+        winner = answer.value
+        if len(sides) == 2 and chosen_field in sides:
+            winner = "a" if chosen_field == sides[0] else "b"
         return {"image_a": images[0], "image_b": images[1], "winner": winner}
 
-    def choice(self, answer: Answer) -> dict[str, Any]:
-        """Returns `images` and `winner`."""
-        given = answer.value if isinstance(answer.value, list) else [answer.value]
-        chosen = [key for key in map(self.field_named, given) if key]
-        if len(chosen) == len(given) and self.count == len(self.fields):
-            images = [own[0] for own in self.fields.values()]
-            return {"images": images, "winner": [list(self.fields).index(key) for key in chosen]}
-        if self.count == len(self.fields) > 1 and not str(given[0]).isdecimal():
+    def choice_roles(self, answer: Answer) -> dict[str, Any]:
+        """Returns `images` and `winner` for a pick among several. A choice names a field, or a position in a list."""
+        choices = answer.value if isinstance(answer.value, list) else [answer.value]
+        chosen_fields = [field for field in map(self.field_named, choices) if field]
+        has_one_image_per_field = self.count == len(self.fields)
+        if has_one_image_per_field and len(chosen_fields) == len(choices):
+            winners = [list(self.fields).index(field) for field in chosen_fields]
+            return {"images": [images[0] for images in self.fields.values()], "winner": winners}
+        if has_one_image_per_field and self.count > 1 and not str(choices[0]).isdecimal():
             raise Rejected(f"the choice {str(answer.value)[:60]!r} is none of the fields {', '.join(self.fields)}")
-        return {"images": self.fields[self._field("images", answer)], "winner": answer.value}
+        return {"images": self.fields[self._field_for("images", answer)], "winner": answer.value}
 
-    def ranking(self, answer: Answer) -> dict[str, Any]:
-        """Returns `images` and `ranks`."""
-        order, key = self._order(answer), self._field("images", answer)
-        images, ids = self.fields[key], self._ids(key)
-        if self.is_ours:
-            order = [own.removeprefix("image_") for own in order]
-        elif set(order) <= set(images):
-            ids = images
-        if len(ids) != len(images) or sorted(order) != sorted(set(ids)) or len(order) != len(ids):
+    def ranking_roles(self, answer: Answer) -> dict[str, Any]:
+        """Returns `images` and `ranks`, from 1, for the order in which a `Ranker` was left."""
+        order = _ranked_ids(answer)
+        field = self._field_for("images", answer)
+        images = self.fields[field]
+        item_ids = self._item_ids(field)
+        if self.was_exported_here:
+            order = [item_id.removeprefix("image_") for item_id in order]
+        elif set(order) <= set(images):  # items that are plain URLs are their own ids
+            item_ids = images
+        ranks_each_item_once = len(order) == len(item_ids) and sorted(order) == sorted(set(item_ids))
+        if len(item_ids) != len(images) or not ranks_each_item_once:
             raise Rejected(f"the items that '{answer.control}' ranks are not the task's {len(images)} images")
-        return {"images": images, "ranks": [order.index(own) + 1 for own in ids]}
+        return {"images": images, "ranks": [order.index(item_id) + 1 for item_id in item_ids]}
 
-    def is_untouched(self, answer: Answer) -> bool:
-        """Whether a Ranker is as it was shown. It submits its order even if nobody has moved an item."""
-        key = "items" if self.is_ours else self._field("images", answer)
-        return self._order(answer) == (self._ids(key) if key in self._data else self._ids("image_ids"))
+    def is_ranker_untouched(self, answer: Answer) -> bool:
+        """Whether a `Ranker` is as it was shown. It submits its order even if nobody has moved an item."""
+        field = "items" if self.was_exported_here else self._field_for("images", answer)
+        return _ranked_ids(answer) == self._item_ids(field if field in self._data else "image_ids")
 
-    def _order(self, answer: Answer) -> list[str]:
-        lists = list(answer.value.values()) if isinstance(answer.value, dict) else [answer.value]
-        if len(lists) != 1 or not isinstance(lists[0], list):
-            raise Rejected(f"'{answer.control}' sorts into buckets, and the export does not hold their order")
-        return [as_text(item.get("id") if isinstance(item, dict) else item) for item in lists[0]]
+    def _item_ids(self, field: str) -> list[str]:
+        """Returns the id of each item in a field that is a list. An item without one has its position."""
+        items = self._data[field] if isinstance(self._data[field], list) else [None]
+        return [as_text(item.get("id", at) if isinstance(item, dict) else at) for at, item in enumerate(items)]
 
-    def _ids(self, key: str) -> list[str]:
-        items = enumerate(self._data[key] if isinstance(self._data[key], list) else [None])
-        return [as_text(item.get("id", number) if isinstance(item, dict) else number) for number, item in items]
+    def _field_for(self, role: str, answer: Answer) -> str:
+        """Returns the field that holds an answer's "image" or its list of "images".
 
-    def _field(self, role: str, answer: Answer) -> str:
-        if role in self._columns:
-            return self._named_in_columns(role)
+        That is the one that `columns` names, else the only one that can, else the one that the answer's `to_name` or
+        the role itself names.
+        """
+        if role in self._field_by_role:
+            return self._field_in_columns(role)
         if not self.fields:
             raise Rejected("the task's data names no image file. Name its field, as in 'columns: {image: <field>}'")
-        fitting = [key for key, own in self.fields.items() if (len(own) > 1) == (role == "images")]
-        only = list(self.fields) if len(self.fields) == 1 else fitting if role == "images" else []
-        if len(only) == 1:
-            return only[0]
-        if key := next((key for key in map(self.field_named, (answer.about, role)) if key in fitting), None):
-            return key
-        if role == "images" and not fitting:
-            raise Untold(
+        if len(self.fields) == 1:
+            return next(iter(self.fields))
+        wants_list = role == "images"
+        suitable = [field for field, images in self.fields.items() if (len(images) > 1) == wants_list]
+        if wants_list and len(suitable) == 1:
+            return suitable[0]
+        for field in map(self.field_named, (answer.to_name, role)):
+            if field and field in suitable:
+                return field
+        if wants_list and not suitable:
+            raise AmbiguousImages(
                 f"does not show in which order the fields {', '.join(self.fields)} stood for '{answer.control}'. "
                 "Give each choice the name of its image's field"
             )
-        raise Untold(
+        raise AmbiguousImages(
             f"does not show which of the fields {', '.join(self.fields)} '{answer.control}' is about. "
             f"Add 'columns: {{{role}: <field>}}'"
         )
 
-    def _named_in_columns(self, role: str) -> str:
-        if key := self.field_named(self._columns[role]):
-            return key
-        raise Rejected(f"the task has no image in '{self._columns[role]}'")
+    def _field_in_columns(self, role: str) -> str:
+        if field := self.field_named(self._field_by_role[role]):
+            return field
+        raise Rejected(f"the task has no image in '{self._field_by_role[role]}'")
 
-    def _sides(self, answer: Answer) -> list[str] | None:
-        """The left and the right field, where something names them."""
-        named = {role: self._named_in_columns(role) for role in ("image_a", "image_b") if role in self._columns}
-        others = [key for key in self.fields if key not in named.values()]
+    def _left_and_right_fields(self, answer: Answer) -> list[str] | None:
+        """Returns the fields of a pair's left and right image, or the one list with both. None if nothing tells."""
+        # By `columns`. If it names one side, the only other field is the other.
+        pair_roles = ("image_a", "image_b")
+        named = {role: self._field_in_columns(role) for role in pair_roles if role in self._field_by_role}
+        others = [field for field in self.fields if field not in named.values()]
         if len(named) == 2 or (named and len(others) == 1):
-            return [named.get(role) or others[0] for role in ("image_a", "image_b")]
-        if "images" in self._columns:
-            return [self._named_in_columns("images")]
-        if len(tags := answer.about.split(",")) == 2:
-            keys = [key for key in map(self.field_named, tags) if key]
-            if len(set(keys)) == 2:
-                return keys
-        # The fields' own names count, unless the tags that showed them may have been in another order.
-        left, right = ([key for key in self.fields if _has_word(key, side)] for side in ("left", "right"))
-        if len(left) == len(right) == 1 and left != right and not (len(tags) == 2 and _has_word(tags[0], "right")):
+            return [named.get(role) or others[0] for role in pair_roles]
+        if "images" in self._field_by_role:
+            return [self._field_in_columns("images")]
+
+        # By the two tags that the control is about, if they are named like the fields.
+        tags = answer.to_name.split(",")
+        tagged = [field for field in map(self.field_named, tags) if field]
+        if len(tags) == 2 and len(set(tagged)) == 2:
+            return tagged
+
+        # By the fields' own names, unless the tags that showed them may have been in another order.
+        left = [field for field in self.fields if _has_word(field, "left")]
+        right = [field for field in self.fields if _has_word(field, "right")]
+        right_came_first = len(tags) == 2 and _has_word(tags[0], "right")
+        if len(left) == len(right) == 1 and left != right and not right_came_first:
             return left + right
-        keys = [key for key in map(self.field_named, ("image_a", "image_b")) if key]
-        return keys if len(keys) == 2 and len(tags) < 2 else None
+        named_for_roles = [field for field in map(self.field_named, pair_roles) if field]
+        return named_for_roles if len(named_for_roles) == 2 and len(tags) < 2 else None
+
+
+def _ranked_ids(answer: Answer) -> list[str]:
+    """Returns the ids of a `Ranker`'s items, the best first."""
+    buckets = list(answer.value.values()) if isinstance(answer.value, dict) else [answer.value]
+    if len(buckets) != 1 or not isinstance(buckets[0], list):
+        raise Rejected(f"'{answer.control}' sorts into buckets, and the export does not hold their order")
+    return [as_text(item.get("id") if isinstance(item, dict) else item) for item in buckets[0]]
 
 
 def _has_word(name: str, word: str) -> bool:
+    """Whether a name in snake_case or camelCase has this lower-case word."""
     return word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
 
 
@@ -179,17 +241,24 @@ def _is_url(value: Any) -> bool:
     return isinstance(value, str) and address_of(value) is not None
 
 
-def _images(value: Any, is_named: bool) -> list[Any]:
-    """The images in a field's value. In one that `columns` names, any text is an image's name."""
+def _images_in(value: Any, is_named: bool) -> list[Any]:
+    """Returns the images in a field's value: a name, a URL, HTML with `<img>`, or lists and objects of those.
+
+    If `columns` names the field (`is_named`), any plain value is an image's name, even without a suffix.
+    """
     if isinstance(value, list):
-        return [image for item in value for image in _images(item, is_named)]
-    if isinstance(value, dict):  # an item of a List, whose title may well be a file's name too
-        shown = _images(value.get("html"), False)
-        rest = (own for key, own in value.items() if key not in ("id", "title"))
-        return (shown or _images(list(rest), False) or _images(list(value.values()), False))[:1]
+        return [image for item in value for image in _images_in(item, is_named)]
+    if isinstance(value, dict):
+        # It is an item of a `List`, with one image. Its title may well be a file's name too, so that is tried last.
+        without_title = [member for key, member in value.items() if key not in ("id", "title")]
+        for candidates in (value.get("html"), without_title, list(value.values())):
+            if images := _images_in(candidates, is_named=False):
+                return images[:1]
+        return []
     if not isinstance(value, str):
         return [value] if is_named and value is not None else []
     if sources := _IMG_SOURCE.findall(value):
-        return [html.unescape("".join(source)) for source in sources]
+        return [html.unescape("".join(groups)) for groups in sources]  # one group for each way of quoting
     address = address_of(value)
-    return [value] if (is_named and value) or suffix(value) in IMAGE_SUFFIXES or (address and address.is_image) else []
+    looks_like_image = suffix(value) in IMAGE_SUFFIXES or (address is not None and address.is_image)
+    return [value] if looks_like_image or (is_named and value) else []
