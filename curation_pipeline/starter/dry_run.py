@@ -15,7 +15,8 @@ from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
 from curation_pipeline.feedback.matching.table import match_to_images
 from curation_pipeline.feedback.memo import Memo
-from curation_pipeline.feedback.names.lookup import ImageFinder, name_key
+from curation_pipeline.feedback.names.keys import name_key
+from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.preflight import placeholder_images
 from curation_pipeline.images.inventory import SCAN_SCHEMA

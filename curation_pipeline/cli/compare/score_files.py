@@ -15,7 +15,7 @@ from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.cells import Cells, detect_decimal_mark, normalise_name
-from curation_pipeline.feedback.names.lookup import name_key
+from curation_pipeline.feedback.names.keys import name_key
 from curation_pipeline.feedback.readers.base import TableRow
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline.feedback.texts import as_text, is_empty

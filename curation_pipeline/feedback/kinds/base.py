@@ -23,7 +23,7 @@ import numpy as np
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.errors import ConfigError, Rejected
 from curation_pipeline.feedback.cells import Cells
-from curation_pipeline.feedback.names.lookup import KnownImage
+from curation_pipeline.feedback.names.search import KnownImage
 
 if TYPE_CHECKING:
     from torch import Tensor

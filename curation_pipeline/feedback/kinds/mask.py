@@ -13,7 +13,7 @@ from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
-from curation_pipeline.feedback.names.lookup import KnownImage
+from curation_pipeline.feedback.names.search import KnownImage
 from curation_pipeline.images.file_checks import open_image, read_orientation
 from curation_pipeline.images.locations import join_location, read_location, stamp_of
 from curation_pipeline.images.pillow_decoding import turn_upright

@@ -30,7 +30,6 @@ from curation_pipeline.feedback.arrays import (
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.names.addresses import address_of, shortened_url
 from curation_pipeline.feedback.names.keys import JSON_KEY_PREFIX, parse_key
-from curation_pipeline.feedback.names.keys import name_key as name_key
 from curation_pipeline.feedback.names.search import ImageSearch, KnownImage, folded_file_name, normalise_text
 from curation_pipeline.feedback.splits.stated import StatedSplits
 from curation_pipeline.images.locations import stem
