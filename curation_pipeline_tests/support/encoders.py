@@ -19,19 +19,19 @@ _VISION = _TOWER | {"image_size": SIZE, "patch_size": 8}
 _CROP = {"size": {"shortest_edge": SIZE + 3}, "crop_size": {"height": SIZE, "width": SIZE}}
 
 
-def transformers_clip(folder, seed=0):
+def transformers_clip(folder, seed=0, blocks=3):
     import transformers as hf
 
     torch.manual_seed(seed)
-    model = hf.CLIPModel(hf.CLIPConfig(text_config=_TEXT, vision_config=_VISION, projection_dim=16))
+    model = hf.CLIPModel(hf.CLIPConfig(**_towers(blocks), projection_dim=16))
     return _save(folder, model, hf.CLIPImageProcessorPil(**_CROP), _tokenizer())
 
 
-def transformers_siglip(folder):
+def transformers_siglip(folder, blocks=3):
     import transformers as hf
 
     torch.manual_seed(0)
-    model = hf.SiglipModel(hf.SiglipConfig(text_config=_TEXT, vision_config=_VISION))
+    model = hf.SiglipModel(hf.SiglipConfig(**_towers(blocks)))
     return _save(folder, model, hf.SiglipImageProcessorPil(size={"height": SIZE, "width": SIZE}), _tokenizer())
 
 
@@ -76,6 +76,12 @@ def open_clip_model(folder, width=16, quick_gelu=False, resize_mode="shortest"):
         json.dumps({"model_cfg": config, "preprocess_cfg": {"resize_mode": resize_mode}})
     )
     return f"open_clip:local-dir:{folder}"
+
+
+def _towers(blocks):
+    """Fewer blocks make an export much quicker."""
+    depth = {"num_hidden_layers": blocks}
+    return {"text_config": _TEXT | depth, "vision_config": _VISION | depth}
 
 
 def _tokenizer():
