@@ -46,7 +46,7 @@ class _RatingStatistics(NamedTuple):
     mean: np.ndarray
     mean_bias: np.ndarray  # of the raters who rated the image
     squared_residuals: np.ndarray  # summed over its ratings, once the raters' biases are taken out
-    count: np.ndarray  # of its ratings
+    rating_count: np.ndarray
 
 
 class SourceAnswers:
