@@ -62,10 +62,10 @@ class ReviewItems:
             judgement: One of those from `rows`.
             queue_row: Its row of the table `review_queue`, or an empty mapping.
         """
-        offer = self.corrections.offer(judgement)
-        kind = offer.kind
-        form = kind.form(len(judgement["image_ids"]), offer.classes)
-        options = list(offer.steps or offer.classes or form.options)
+        allowed = self.corrections.allowed_for(judgement)
+        kind = allowed.kind
+        form = kind.form(len(judgement["image_ids"]), allowed.classes)
+        options = list(allowed.steps or allowed.classes or form.options)
         if not kind.label_role:  # its label is a file, such as a mask, and can only be kept or dropped
             control = "none"
         elif options:
@@ -79,7 +79,7 @@ class ReviewItems:
             "issues": queue_row.get("issues") or [],
             "control": control,
             "options": options,
-            "ends": offer.ends,
+            "ends": allowed.ends,
             "pattern": form.pattern,
             "hint": form.hint,
             "is_mask": kind.head == REGIONS and judgement["attachment"] is not None,
