@@ -162,7 +162,7 @@ def compare(
     ] = None,
     project: ProjectOption = None,
 ) -> None:
-    """Find the best of several scorers, or of several generators.
+    """Find the best of several scorers or generators.
 
     Scorers are tested on this project's held-out feedback. Generators are ranked by the scores of their images. Each
     lead comes with a 95% interval, which says whether it is clear.

@@ -1,17 +1,20 @@
+"""Giving answers and taking them back: the files that hold them, and what the pipeline reads of those."""
+
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from curation_pipeline.core.errors import NewerFormatError
 from curation_pipeline_tests.support.apps import Refused, serving
 from curation_pipeline_tests.support.projects import Sandbox
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bare(tmp_path, resnet):
+    """A project of 24 images, with no feedback and no run."""
     return Sandbox(tmp_path / "bare", resnet).with_images(6).set(images=["."])
 
 
@@ -93,49 +96,6 @@ def test_a_file_that_was_edited_keeps_every_line_and_a_newer_one_is_not_touched(
     assert file.read_text() == newer
     with pytest.raises(NewerFormatError):
         bare.run("judgements")
-
-
-def test_each_rater_is_asked_about_each_image_once_and_pairs_share_a_prompt_on_either_side(bare):
-    shutil.copy(bare.photos / "s0_0.png", bare.photos / "twin.png")
-    bare.run("image_embeddings")
-    with serving(bare) as app:
-        names, asked = {image: path for path, image in reversed(app.ids().items())}, []
-        while (question := app.ask("question", way="stars", rater="ann"))["images"]:
-            assert set(question) == {"images", "prompt"}
-            app.answer("stars", question["images"], 1 + len(asked) % 5)
-            asked += question["images"]
-        assert sorted(asked) == sorted(names)
-        assert app.ask("question", way="stars", rater="bo", skipped=asked[1:])["images"] == asked[:1]
-        # Nothing is answered, so the same two are chosen each time.
-        pairs = [tuple(app.ask("question", way="pairs", rater="ann", goal="best")["images"]) for _ in range(30)]
-        assert all(len({names[image][:9] for image in pair}) == 1 for pair in pairs)
-        assert pairs[-1][::-1] in pairs
-
-
-@pytest.mark.parametrize("way", ["stars", "likes", "pairs", "choices"])
-def test_each_way_alone_learns_the_taste_and_then_finds_the_best(tmp_path, resnet, way):
-    box = Sandbox(tmp_path / "box", resnet).with_images(25)
-    truth = {name: value for scene in box.scenes for name, value in scene.items()}
-    box.run("image_embeddings")
-    with serving(box) as app:
-        value = {image: truth[path] for path, image in app.ids().items()}
-        for _ in range(30):
-            images = app.ask("question", way=way, rater="ann")["images"]
-            own = [value[image] for image in images]
-            best = int(np.argmax(own))
-            app.answer(
-                way, images, {"stars": round(own[0]), "likes": int(own[0] > 3), "pairs": "ab"[best % 2]}.get(way, best)
-            )
-        app.wait_until(lambda state: state["scored_by"] == "30 answers")
-        assert np.corrcoef(np.arange(100), [truth[path] for path in app.paths(sort="score")])[0, 1] < -0.7
-        assert app.ask("curve")["points"][-1][1] > 0.8
-        assert "grade" not in app.ask("curve")  # the one verdict is on the checkpoint
-        promising = []
-        for _ in range(10):
-            promising += app.ask("question", way="stars", rater="bo", goal="best", skipped=promising)["images"]
-        order = [tile["id"] for tile in app.ask("images", sort="score")["tiles"]]
-        assert np.mean([order.index(image) for image in promising]) < 45
-        assert np.mean([value[image] for image in promising]) > np.mean(list(value.values()))
 
 
 def test_taking_an_answer_back_takes_its_decision_too(bare):

@@ -1,4 +1,8 @@
+"""Which aspects the app offers to label."""
+
 import json
+
+import pytest
 
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.assets.graph import run_stages, store_for
@@ -13,6 +17,7 @@ from curation_pipeline_tests.support.projects import Sandbox
 INPUTS = ["raw_images", "judgements", "image_embeddings", "prompt_embeddings"]
 
 
+@pytest.mark.slow
 def test_label_studio_controls_are_aspects_to_label_too(tmp_path, resnet):
     box = Sandbox(tmp_path, resnet).with_images(3)
     tasks = [

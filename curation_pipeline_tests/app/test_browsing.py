@@ -1,3 +1,5 @@
+"""The Browse tab: sorting, filtering, searching and cutting the grid, and showing its pictures."""
+
 import io
 
 import numpy as np
@@ -83,7 +85,6 @@ def test_words_start_a_score_and_answers_build_on_the_checkpoint(app):
     answer = app.answer("stars", [app.ids()["s0_0.png"]], 3)
     app.wait_until(lambda state: state["scored_by"] == "1 answer and the checkpoint")
     place = [by_checkpoint.index(path) for path in app.paths(sort="score")]
-    print("RHO", np.corrcoef(place, np.arange(len(place)))[0, 1])
     assert np.corrcoef(place, np.arange(len(place)))[0, 1] > 0.95  # one answer moves the order a little
     app.ask("undo", way="stars", id=answer)
     app.wait_until(lambda state: state["scored_by"] == "the checkpoint")
@@ -161,13 +162,14 @@ def test_names_and_prompts_stay_text_and_a_phone_labels_by_touch(tmp_path, resne
         assert (page.width, page.all("u, img[src=x]"), page.errors) == (360, [], [])
 
 
+@pytest.mark.slow
 def test_pictures_are_served_upright_in_a_form_that_browsers_show_and_only_by_id(tmp_path, resnet):
     box = Sandbox(tmp_path / "box", resnet)
     (box.photos / "turned.tiff").write_bytes(rotated(picture(0, size=(800, 400)), 6, "TIFF"))
     with serving(box) as app:
         (image,) = app.ids().values()
-        found = [Image.open(io.BytesIO(app.fetch(f"/image/{image}/{size}")[1])) for size in ("small", "full")]
-        assert [(own.format, own.size) for own in found] == [("JPEG", (384, 192)), ("PNG", (800, 400))]
+        served = [Image.open(io.BytesIO(app.fetch(f"/image/{image}/{size}")[1])) for size in ("small", "full")]
+        assert [(sent.format, sent.size) for sent in served] == [("JPEG", (384, 192)), ("PNG", (800, 400))]
         for path in (f"/image/{'0' * 64}/full", "/image/turned.tiff/full", "/curation.yaml", "/static/../api.py"):
             assert app.fetch(path)[0] == 404
         picture(1).save(box.photos / "turned.tiff")

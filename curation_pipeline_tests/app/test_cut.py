@@ -24,12 +24,12 @@ def results(tmp_path):
 def exported(results, scores, way, answers, *, in_stars):
     """The names on the upper side of the default cut."""
     given = {way: [parse_answer(way, answer) for answer in answers]}
-    scene = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
-    scene.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
+    snapshot = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
+    snapshot.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
     files = np.arange(len(scores))
-    shown = describe_cut(scene, files, None)
+    shown = describe_cut(snapshot, files, None)
     wanted = ExportRequest(aspect="reward", cut=shown["cut"], count=shown["above"]["count"], to="kept", format="csv")
-    return [row["path"].removesuffix(".png") for row in read_rows(export_files(scene, files, wanted))]
+    return [row["path"].removesuffix(".png") for row in read_rows(export_files(snapshot, files, wanted))]
 
 
 @pytest.mark.parametrize(("way", "worst", "best"), [("stars", 1, 5), ("likes", 0, 1)])

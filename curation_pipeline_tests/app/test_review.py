@@ -1,3 +1,5 @@
+"""The Review tab: keeping, fixing and dropping flagged labels."""
+
 import json
 
 import pyarrow as pa
@@ -68,9 +70,10 @@ def test_every_kind_is_corrected_with_its_own_control_and_the_pipeline_applies_i
     after = [rows[row["sample_id"]] for row in flagged]
     assert [row["decision"] for row in after] == ["fix", "fix", "drop", "fix", "fix", None]
     assert (after[0]["label"], after[1]["label"], after[4]["label"]) == ("2.5", "ab"[flagged[1]["label"] == "a"], other)
-    was = json.loads(flagged[3]["label"])
-    ranks = [{1: 2, 2: 1}.get(rank, rank) for rank in (sorted(was).index(own) + 1 for own in was)]
-    assert json.loads(after[3]["label"]) == ranks
+    written = json.loads(flagged[3]["label"])
+    ranks_before = [sorted(written).index(rank) + 1 for rank in written]
+    first_two_swapped = [{1: 2, 2: 1}.get(rank, rank) for rank in ranks_before]
+    assert json.loads(after[3]["label"]) == first_two_swapped
     assert {path: path.read_bytes() for path in files} == files
 
 

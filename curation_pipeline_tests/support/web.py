@@ -9,9 +9,13 @@ from curation_pipeline_tests.support.servers import http_server
 
 @contextmanager
 def serving(files, *, chunked=False, login=None):
-    """`files` maps a path with its exact query to its bytes. As on S3, any other query is refused.
+    """Serves files on loopback, without ranges, ETags or dates, and yields the server's address.
 
-    It gives no ranges, ETags or dates. `login` is "user:password". For a file that is None, it hangs up.
+    Args:
+        files: The bytes for each path, with its exact query. As on S3, any other query is refused, and so is a HEAD
+            request with a query. For a file that is None, the server hangs up.
+        chunked: Whether to send files in chunks, without saying their length.
+        login: The "user:password" to demand, if any.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -19,6 +23,7 @@ def serving(files, *, chunked=False, login=None):
         disable_nagle_algorithm = True
 
         def do_HEAD(self):
+            """Sends the headers, and returns the file if it is to follow."""
             if login and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}":
                 return self.send_error(401)
             if self.path not in files or (self.command == "HEAD" and "?" in self.path):
@@ -28,18 +33,19 @@ def serving(files, *, chunked=False, login=None):
                 return None
             self.send_response(200)
             self.send_header("Connection", "close")
-            self.send_header(
-                *(("Transfer-Encoding", "chunked") if chunked else ("Content-Length", len(files[self.path])))
-            )
+            if chunked:
+                self.send_header("Transfer-Encoding", "chunked")
+            else:
+                self.send_header("Content-Length", len(files[self.path]))
             self.end_headers()
             return files[self.path]
 
         def do_GET(self):
-            if (data := self.do_HEAD()) is None:
+            data = self.do_HEAD()
+            if data is None:
                 return
-            pieces = [data[start : start + 4000] for start in range(0, len(data), 4000)]
             try:
-                self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(p), p) for p in [*pieces, b""]) if chunked else data)
+                self.wfile.write(_in_chunks(data) if chunked else data)
             except ConnectionError:
                 self.close_connection = True  # the client wanted only the headers
 
@@ -48,3 +54,9 @@ def serving(files, *, chunked=False, login=None):
 
     with http_server(Handler) as url:
         yield url
+
+
+def _in_chunks(data, size=4000):
+    """Returns the bytes in HTTP's chunked encoding, which an empty chunk ends."""
+    chunks = [data[start : start + size] for start in range(0, len(data), size)]
+    return b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])

@@ -1,3 +1,5 @@
+"""The app's quick model and its learning curve, on simulated ratings."""
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -8,6 +10,7 @@ from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, 
 
 
 def rated(count, width, noise, seed=0):
+    """Returns a regression on random features, and a noisy rating of each image that is linear in them."""
     rng = np.random.default_rng(seed)
     columns = (rng.normal(size=(count, width)) / width**0.5).astype(np.float32)
     ratings = columns @ rng.normal(size=width) + noise * rng.normal(size=count)

@@ -1,3 +1,5 @@
+"""The generators' adjusted means and their intervals, against SciPy and by simulation."""
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -30,6 +32,7 @@ def test_with_gaps_it_is_least_squares_and_easy_prompts_gain_nothing():
     assert np.diff(fit_generator_means(generator, prompt, easier).values) == pytest.approx(np.diff(found))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("design", "options"),
     [(OVER_PROMPTS, (40, 4, 1, 0.6)), (OVER_PROMPTS, (12, 2, 3)), (THESE_PROMPTS, (3, 3, 5)), (UNPAIRED, (15, 2))],

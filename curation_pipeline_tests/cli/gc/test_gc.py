@@ -1,3 +1,5 @@
+"""`curation gc`, through the command."""
+
 import resource
 import shutil
 from contextlib import contextmanager
@@ -8,11 +10,17 @@ import pytest
 
 from curation_pipeline.core.errors import StoreError
 from curation_pipeline_tests.support.projects import Sandbox, picture
-from curation_pipeline_tests.training.promotion.test_promotion import nudge
+
+pytestmark = pytest.mark.slow
 
 
 def files(folder):
     return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
+
+
+def nudge(box):
+    """Changes one rating a little, so that the next run trains another checkpoint."""
+    box.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.05}, *rows[1:]])
 
 
 def test_what_nothing_refers_to_goes_and_everything_else_stays(rated, tmp_path):
@@ -32,7 +40,7 @@ def test_what_nothing_refers_to_goes_and_everything_else_stays(rated, tmp_path):
         rated.project.embeddings(ids),
         min(rated.root.glob("work/judgements/*/table.parquet"), key=lambda p: p.stat().st_mtime),
     )
-    mine = [
+    users_files = [
         old.with_name("notes.txt"),
         next(cache.glob("vectors/*")) / "mine.h5",
         rated.root / "work" / "report" / "0123456789abcdef" / "a",
@@ -41,7 +49,7 @@ def test_what_nothing_refers_to_goes_and_everything_else_stays(rated, tmp_path):
         next(cache.glob("vectors/*")) / f"{'0' * 16}-{'0' * 8}.h5",
         rated.root / "work" / "report" / ".latest.json.0123abcd.tmp",
     ]
-    for path in (*mine, *unfinished):
+    for path in (*users_files, *unfinished):
         path.parent.mkdir(exist_ok=True)
         path.write_text("x")
 
@@ -49,7 +57,7 @@ def test_what_nothing_refers_to_goes_and_everything_else_stays(rated, tmp_path):
     planned = rated.cli("gc", "--dry-run", "--keep", 0).stdout
     assert files(tmp_path) == before
     assert planned.split("Would free")[1] == rated.cli("gc", "--keep", 0).stdout.split("Freed")[1]
-    assert [path.exists() for path in (*mine, pinned, old, *unfinished)] == [True] * 4 + [False] * 3
+    assert [path.exists() for path in (*users_files, pinned, old, *unfinished)] == [True] * 4 + [False] * 3
     assert len(list(cache.glob("vectors/pooled-*/*-*.h5"))) == 1
     np.testing.assert_array_equal(rated.project.embeddings(ids), vectors)
     assert [box.run("image_embeddings").metadata("image_embeddings")["computed"] for box in (rated, other)] == [0, 0]
@@ -123,9 +131,9 @@ def test_the_vectors_of_an_unmounted_subfolder_are_spared_until_it_is_given_up(t
         if leaves_mount_point:
             drive.mkdir()
         box.run("image_embeddings")
-        said = [box.cli("gc", *options).stdout for _ in range(2)][-1]
+        output = [box.cli("gc", *options).stdout for _ in range(2)][-1]
         unmounted.replace(drive)
-        return box.run("image_embeddings").metadata("image_embeddings")["computed"], "of photos/drive," in said
+        return box.run("image_embeddings").metadata("image_embeddings")["computed"], "of photos/drive," in output
 
     assert computed_again_after() == (0, True)
     assert computed_again_after("--forget-missing") == (2, False)
@@ -152,8 +160,8 @@ def test_on_a_full_disk_all_that_needs_no_writing_goes(tmp_path, resnet):
     ids = box.run("image_embeddings").table("image_embeddings")["image_id"].to_pylist()
     vectors = box.project.embeddings(ids)
     with no_room_for_writing():
-        said = box.cli("gc").stdout
-    assert "The disk is too full to rewrite" in said
+        output = box.cli("gc").stdout
+    assert "The disk is too full to rewrite" in output
     assert {path.exists() for path in first_shards} == {False}
     np.testing.assert_array_equal(box.project.embeddings(ids), vectors)
     assert "unused vectors" in box.cli("gc").stdout

@@ -1,0 +1,74 @@
+"""Which images a rater is asked about, and what the app learns from the answers."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from curation_pipeline_tests.support.apps import serving
+from curation_pipeline_tests.support.projects import Sandbox
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory, resnet):
+    """A project of 100 embedded images, with no feedback."""
+    box = Sandbox(tmp_path_factory.mktemp("embedded") / "box", resnet).with_images(25)
+    box.run("image_embeddings")
+    return box
+
+
+def true_answer(way, ratings):
+    """Returns what a simulated rater answers about images with these true ratings."""
+    best = int(np.argmax(ratings))
+    if way == "stars":
+        return round(ratings[0])
+    if way == "likes":
+        return int(ratings[0] > 3)
+    if way == "pairs":
+        return "ab"[best]
+    return best
+
+
+def test_each_rater_is_asked_about_each_image_once_and_pairs_share_a_prompt_on_either_side(tmp_path, resnet):
+    box = Sandbox(tmp_path / "box", resnet).with_images(6).set(images=["."])
+    shutil.copy(box.photos / "s0_0.png", box.photos / "twin.png")
+    box.run("image_embeddings")
+    with serving(box) as app:
+        path_of_image = {image: path for path, image in reversed(app.ids().items())}
+        asked = []
+        while (question := app.ask("question", way="stars", rater="ann"))["images"]:
+            assert set(question) == {"images", "prompt"}
+            app.answer("stars", question["images"], 1 + len(asked) % 5)
+            asked += question["images"]
+        assert sorted(asked) == sorted(path_of_image)
+        assert app.ask("question", way="stars", rater="bo", skipped=asked[1:])["images"] == asked[:1]
+        # Nothing is answered, so the same two are chosen each time.
+        pairs = [tuple(app.ask("question", way="pairs", rater="ann", goal="best")["images"]) for _ in range(30)]
+        for pair in pairs:
+            scenes = {path_of_image[image].partition("_")[0] for image in pair}
+            assert len(scenes) == 1
+        assert pairs[-1][::-1] in pairs
+
+
+@pytest.mark.parametrize("way", ["stars", "likes", "pairs", "choices"])
+def test_each_way_alone_learns_the_taste_and_then_finds_the_best(embedded, tmp_path, way):
+    rating_of_path = {name: rating for scene in embedded.scenes for name, rating in scene.items()}
+    with serving(embedded.copy_to(tmp_path / "box")) as app:
+        rating_of_image = {image: rating_of_path[path] for path, image in app.ids().items()}
+        for _ in range(30):
+            images = app.ask("question", way=way, rater="ann")["images"]
+            app.answer(way, images, true_answer(way, [rating_of_image[image] for image in images]))
+        app.wait_until(lambda state: state["scored_by"] == "30 answers")
+        ratings_down_the_grid = [rating_of_path[path] for path in app.paths(sort="score")]
+        assert np.corrcoef(np.arange(100), ratings_down_the_grid)[0, 1] < -0.7
+        assert app.ask("curve")["points"][-1][1] > 0.8
+        assert "grade" not in app.ask("curve")  # the one verdict is on the checkpoint
+
+        promising = []
+        for _ in range(10):
+            promising += app.ask("question", way="stars", rater="bo", goal="best", skipped=promising)["images"]
+        order = [tile["id"] for tile in app.ask("images", sort="score")["tiles"]]
+        assert np.mean([order.index(image) for image in promising]) < 45
+        assert np.mean([rating_of_image[image] for image in promising]) > np.mean(list(rating_of_image.values()))
