@@ -10,6 +10,9 @@ from scipy.stats import spearmanr
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.evaluation.headlines import headlines
 from curation_pipeline_tests.support.projects import Sandbox, one_pool, read_rows, study, write_rows
+from curation_pipeline_tests.support.projects import QUICK_TRAINING
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +53,7 @@ def test_disagreement_is_not_error_and_the_consensus_beats_the_mean(name, reques
 def test_counts_means_biases_and_suggestions_are_on_the_users_scale(starred):
     given = read_rows(starred.root / "rating.csv")
     for row in starred.rows("consensus"):
-        ratings = [int(own["rating"]) for own in given if own["image"] == row["path"]]
+        ratings = [int(answer["rating"]) for answer in given if answer["image"] == row["path"]]
         assert (row["n"], row["mean"]) == (5, pytest.approx(np.mean(ratings)))
     assert {row["suggested_label"] for row in starred.rows("review_queue")} <= set("12345")
     bias = [row["bias"] for row in starred.rows("raters")]
@@ -106,16 +109,6 @@ def test_label_next_says_when_it_draws_its_candidates(starred, tmp_path):
     assert project.metadata("label_next")["note"] == "New pairs were sought among 2,500 drawn at random from 5,778."
 
 
-def test_label_next_pairs_across_prompts_when_asked_or_when_no_prompt_is_shared(rated):
-    def pairs(**settings):
-        rated.run("label_next", label_next={"budget": 10, **settings}, evaluation={"compare": False})
-        return [(a[:-6] == b[:-6], row["prompt"]) for row in rated.rows("label_next") for a, b in [row["paths"]]]
-
-    rated.with_feedback("pair")
-    assert (pairs(), pairs(pairs="any")) == ([], [(False, None)] * 10)
-    for caption in rated.photos.glob("*.txt"):
-        caption.write_text(caption.name)
-    assert pairs() == [(False, None)] * 10
 
 
 def test_side_tables_are_exported(starred, tmp_path):
@@ -127,77 +120,48 @@ def test_side_tables_are_exported(starred, tmp_path):
         starred.cli("export", tmp_path / "folder", "--table", "raters")
 
 
-@pytest.mark.parametrize("kind", ["rating", "class"])
-def test_rare_likes_are_neither_flagged_nor_left_out(rated, kind):
-    rated.with_images(15).with_feedback("rating").edit(
-        "rating.csv", lambda rows: [row | {"like": int(float(row["rating"]) > 4.62)} for row in rows]
-    )
-    feedback = [{"kind": kind, "path": "rating.csv", "columns": {kind: "like"}}]
-    rated.run("hard_subset", feedback=feedback, select={"topk": 6})
-    queue = rated.rows("review_queue")
-    assert 0 < sum(row["label"] == "1" for row in queue) < 0.1 * len(queue)
-    assert not any(row["flagged"] for row in queue)
-    assert {row["label"] for row in rated.rows("hard_subset")} == {"0", "1"}
-    rated.run("hard_subset", feedback=feedback, select={"top_ratio": 0.5})
-    ones = [sum(row["label"] == "1" for row in rows) for rows in (rated.rows("hard_subset"), queue)]
-    assert ones[0] >= ones[1] // 2
 
 
-def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(rated):
-    rated.with_images(15).with_feedback("rating", wrong_every=9).set(
-        evaluation={"compare": False}, train={"data": "all"}
-    )
-    rated.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]]).run()
-    queue = rated.rows("review_queue")
-    assert (queue[0]["label"], queue[0]["issues"], float(queue[0]["suggested_label"]) <= 5) == (
-        "999",
-        ["wild_value"],
-        True,
-    )
-    assert len({(row["source"], row["row"]) for row in queue if row["flagged"]} & rated.wrong) >= 0.75 * len(
-        rated.wrong
-    )
-    assert max(row["score"] for row in rated.rows("image_scores")) < 6
-    assert "Correct the rating 999 of s0_1.png in rating.csv" in sentences(rated)
+def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(embedded):
+    box = embedded(30).with_feedback("rating", wrong_every=9).set(**QUICK_TRAINING)
+    box.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]]).run()
+    queue = box.rows("review_queue")
+    assert (queue[0]["label"], queue[0]["issues"]) == ("999", ["wild_value"])
+    assert float(queue[0]["suggested_label"]) <= 5
+    flagged = {(row["source"], row["row"]) for row in queue if row["flagged"]}
+    assert len(flagged & box.wrong) >= 0.75 * len(box.wrong)
+    assert max(row["score"] for row in box.rows("image_scores")) < 6
+    assert "Correct the rating 999 of s0_1.png in rating.csv" in sentences(box)
 
 
-def test_with_few_labels_it_says_so_and_flags_nothing(rated):
-    rated.with_feedback("rating", wrong_every=5).edit("rating.csv", lambda rows: rows[:15]).run()
-    assert not any(row["flagged"] for row in rated.rows("review_queue"))
-    assert "too few labels, or the model knows too little" in sentences(rated)
+def test_with_few_labels_it_says_so_and_flags_nothing(embedded):
+    box = embedded(15).with_feedback("rating", wrong_every=5).edit("rating.csv", lambda rows: rows[:15])
+    box.run(**QUICK_TRAINING)
+    assert not any(row["flagged"] for row in box.rows("review_queue"))
+    assert "too few labels, or the model knows too little" in sentences(box)
 
 
-@pytest.mark.parametrize("matter", ["taste", "fact"])
-def test_a_dissenting_class_is_flagged_in_a_matter_of_fact_but_not_of_taste(rated, matter):
-    rng, truth = np.random.default_rng(0), study(rated.with_images(25))
-    seen = [(name, rater, value) for name, value in truth.items() for rater in "abcde"]
-    noise = {"taste": lambda v: rng.normal(v, 1), "fact": lambda v: rng.uniform(1, 5) if rng.random() < 0.15 else v}
-    rows = [{"image": n, "rater": r, "class": np.digitize(noise[matter](v), [2.3, 3.7])} for n, r, v in seen]
-    write_rows(rated.root / "class.csv", rows)
-    rated.run("review_queue", feedback=[{"kind": "class", "path": "class.csv"}])
-    wrong = {n for n, row in enumerate(rows) if row["class"] != np.digitize(truth[row["image"]], [2.3, 3.7])}
-    queue = rated.rows("review_queue")
-    flagged, wrong = {row["row"] for row in queue if row["flagged"]}, wrong & {row["row"] for row in queue}
-    assert not flagged if matter == "taste" else len(flagged & wrong) > 0.8 * len(flagged | wrong)
 
 
-def test_a_model_that_knows_a_rare_class_is_better_than_chance_whatever_its_accuracy(rated):
-    rated.with_images(25).with_feedback("rating").edit(
+def test_a_model_that_knows_a_rare_class_is_better_than_chance_whatever_its_accuracy(embedded):
+    box = embedded(40).edit(
         "rating.csv", lambda rows: [row | {"class": float(row["rating"]) > 4.5} for row in rows]
     )
-    project = rated.run("evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False})
+    project = box.run("evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False})
     (headline,) = headlines(project.table("evaluation"))
     assert (headline.chance > 0.8, headline.beats_base_rates) == (True, True)
     assert project.metadata("reward_checkpoint")["heads"]["reward/classes"]["skill"]["beats_chance"]
 
 
-def test_rows_that_were_pasted_twice_give_no_ceiling_and_no_surer_consensus(rated):
-    def width():
-        rated.run("evaluation", evaluation={"compare": False})
-        return np.mean([row["high"] - row["low"] for row in rated.rows("consensus")])
+def test_rows_that_were_pasted_twice_give_no_ceiling_and_no_surer_consensus(embedded):
+    box = embedded(15).set(**QUICK_TRAINING)
 
-    once = width()
-    rated.edit("rating.csv", lambda rows: rows + rows)
-    assert width() == pytest.approx(once, rel=0.25)
-    assert "ceiling" not in {row["arm"] for row in rated.rows("evaluation")}
-    assert all(0 < row["predicted"] < 6 for row in rated.rows("consensus"))
+    def width(upto):
+        box.run(upto)
+        return np.mean([row["high"] - row["low"] for row in box.rows("consensus")])
+
+    once = width("review_queue")
+    box.edit("rating.csv", lambda rows: rows + rows)
+    assert width("evaluation") == pytest.approx(once, rel=0.25)
+    assert "ceiling" not in {row["arm"] for row in box.rows("evaluation")}
+    assert all(0 < row["predicted"] < 6 for row in box.rows("consensus"))

@@ -19,7 +19,7 @@ LOSSES = [(name, loss) for name in KINDS for loss in KINDS[name].losses]
 
 def padded(scores, targets):
     width = max(map(len, scores))
-    valid = np.arange(width) < np.array([len(own) for own in scores])[:, None]
+    valid = np.arange(width) < np.array([len(judgement) for judgement in scores])[:, None]
     outputs, labels = np.full((*valid.shape, np.size(scores[0][0])), 77.0), np.zeros(valid.shape)
     outputs[valid], labels[valid] = np.concatenate(scores).reshape(valid.sum(), -1), np.concatenate(targets)
     return Predictions(outputs, labels, valid)
@@ -105,3 +105,10 @@ def test_worked_metrics():
 )
 def test_an_undefined_metric_is_not_a_number(kind, scores, targets):
     assert math.isnan(metrics(kind, scores, targets)[KINDS[kind].main_metric])
+
+
+def test_all_that_a_new_kind_needs_is_beside_the_registry():
+    from curation_pipeline.feedback import kinds
+
+    assert {"Kind", "Label", "Evidence", "Predictions", "Rejected"} <= set(kinds.__all__)
+    assert all(isinstance(KINDS[name], kinds.Kind) for name in KINDS)

@@ -11,6 +11,8 @@ from PIL import Image
 
 from curation_pipeline.core.errors import CurationError, StoreError
 
+pytestmark = pytest.mark.slow
+
 SCORE_FILE = """
 import numpy as np
 import torch
@@ -21,9 +23,17 @@ def model_factory(gain=1.0):
     return model
 
 def score_fn(model, samples, images, device, offset=0):
-    means = torch.tensor([[sum(np.asarray(image).mean() for image in own)] for own in images]).float().to(device)
+    means = torch.tensor([[sum(np.asarray(image).mean() for image in row)] for row in images]).float().to(device)
     return model(means)[:, 0] + offset + torch.tensor([sample.get("extra", 0) for sample in samples], device=device)
 """
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    """Releasing a model collects garbage. That is slow unless all that earlier tests have left is exempt."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

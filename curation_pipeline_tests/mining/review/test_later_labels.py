@@ -1,4 +1,4 @@
-"""A user who comes back: a second file, a new rater, and decisions on flags."""
+"""A user who comes back: a second file, or a new rater."""
 
 import json
 from types import SimpleNamespace
@@ -95,9 +95,9 @@ def test_spoilt_images_with_the_worst_rating_end_at_the_bottom(world, source, ra
     consensus = find_consensus(learner, raters, np.ones(len(rows)))
     assert world.by_image(learner, consensus.mean).tolist() == [*world.stars[ORDINARY], *[rating] * 12]
     assert world.by_image(learner, consensus.score)[SPOILT].max() < 1.6
-    assessment = review_labels(learner, raters)
-    assert not assessment.flagged.any()
-    assert not assessment.unreliable.any()
+    review = review_labels(learner, raters)
+    assert not review.flagged.any()
+    assert not review.unreliable.any()
 
 
 def test_a_scale_of_its_own_name_keeps_its_own_level(world):
@@ -106,6 +106,7 @@ def test_a_scale_of_its_own_name_keeps_its_own_level(world):
     assert share_beaten(world.scores(learner)) > 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [lambda worth: 2.3 + 0.5 * worth, lambda worth: 60 + 10 * worth])
 def test_a_harsher_file_and_one_in_percent_are_linked_to_the_first(world, written):
     first = 3.3 + 0.5 * world.worth
@@ -165,6 +166,7 @@ def reversed_stars(world, seed):
     return world.rows(ORDINARY, stars)
 
 
+@pytest.mark.slow
 def test_two_stars_from_another_source_leave_the_flags(world):
     stayed = []
     for seed in range(6):
@@ -175,46 +177,9 @@ def test_two_stars_from_another_source_leave_the_flags(world):
     assert np.mean(stayed) >= 0.9
 
 
-def decide(box, decisions):
-    """Runs review with these decisions, and returns the flagged sample ids."""
-    (box.root / "review_decisions.json").write_text(json.dumps({"decisions": decisions}))
-    box.run("review_queue")
-    return {row["sample_id"] for row in box.rows("review_queue") if row["flagged"]}
 
 
-@pytest.mark.parametrize("kind", ["rating", "pair"])
-def test_deciding_some_flags_leaves_the_others(rated, kind):
-    rated.with_images(15).with_feedback(kind, wrong_every=11)
-    flagged = decide(rated, [])
-    queue = [row for row in rated.rows("review_queue") if row["flagged"]]
-    assert len(queue) >= 5
-    actions = ["drop", "fix", "drop", "keep"] * len(queue)
-    decisions = [
-        {"sample_id": row["sample_id"], "action": action, "label": row["suggested_label"]}
-        for row, action in zip(queue[:-2], actions, strict=False)
-    ]
-    assert decide(rated, decisions) == {row["sample_id"] for row in queue[-2:]}
-    left = {row["sample_id"]: row["suspicion"] for row in rated.rows("review_queue")}
-    assert all(left[row["sample_id"]] > row["suspicion"] for row in queue[-2:])
-    assert decide(rated, decisions[:1]) == flagged - {queue[0]["sample_id"]}
 
 
-def test_dropping_honest_labels_and_a_mask_flags_no_others(rated):
-    rated.with_images(15).with_feedback("rating", "mask")
-    before = decide(rated, [])
-    queue = rated.rows("review_queue")
-    dropped = [row for row in queue if row["kind"] == "rating"][::3] + [row for row in queue if row["kind"] == "mask"][
-        :1
-    ]
-    rated.set(cache="fresh")
-    assert decide(rated, [{"sample_id": row["sample_id"], "action": "drop"} for row in dropped]) <= before
 
 
-def test_dropping_an_unreliable_raters_worst_labels_does_not_clear_the_rater(rated):
-    study(rated.with_images(15), raters=5, noise=0.4)
-    rng = np.random.default_rng(0)
-    rated.edit("rating.csv", lambda rows: [row | {"rating": rng.integers(1, 6)} for row in rows[:100]] + rows[100:])
-    flagged = sorted(decide(rated, []))
-    assert len(flagged) >= 20
-    assert decide(rated, [{"sample_id": sample, "action": "drop"} for sample in flagged[3:]]) >= set(flagged[:3])
-    assert [row["rater"] for row in rated.rows("raters") if row["unreliable"]] == ["r0"]

@@ -1,3 +1,8 @@
+"""Which labels and raters the table `review_queue` marks."""
+
+import pytest
+from curation_pipeline_tests.support.projects import study, write_rows
+from curation_pipeline_tests.support.projects import QUICK_TRAINING
 import numpy as np
 from PIL import Image
 
@@ -16,7 +21,8 @@ def test_planted_mistakes_are_flagged_with_the_right_label_suggested(mixed):
         assert row["suggested_label"] != row["label"]
 
 
-def test_conflicts_cycles_ties_and_an_unreliable_rater(rated):
+@pytest.mark.slow
+def test_conflicts_cycles_ties_and_an_unreliable_rater(embedded):
     def three_raters(rows):
         rows[:6] = [
             rows[0] | {"winner": "a"},
@@ -27,18 +33,20 @@ def test_conflicts_cycles_ties_and_an_unreliable_rater(rated):
         flipped = [row | {"rater": "z", "winner": "ab"[row["winner"] == "a"]} for row in rows[10:60]]
         return [row | {"rater": name} for name in "xy" for row in rows] + flipped
 
-    rated.with_feedback("pair").edit("pair.csv", three_raters).run("review_queue")
-    queue = {row["row"]: row for row in rated.rows("review_queue")}
+    box = embedded(15).with_feedback("pair").edit("pair.csv", three_raters)
+    box.run("review_queue")
+    queue = {row["row"]: row for row in box.rows("review_queue")}
     assert ["cycle" in queue[row]["issues"] for row in range(5)] == [True, True, True, False, False]
     assert queue[3]["verdict"] == "ambiguous"
     assert {"conflict", "unreliable_rater"} <= set(queue[max(queue)]["issues"])
-    assert {row["rater"]: row["unreliable"] for row in rated.rows("raters")} == {"x": False, "y": False, "z": True}
+    assert {row["rater"]: row["unreliable"] for row in box.rows("raters")} == {"x": False, "y": False, "z": True}
 
 
+@pytest.mark.slow
 def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp_path, resnet):
     box = Sandbox(tmp_path, resnet).with_images(10).with_feedback("rating")
     Image.open(box.photos / "s0_0.png").save(box.photos / "s4_0.png", compress_level=0)
-    box.run("evaluation")
+    box.run("evaluation", **QUICK_TRAINING)
     assert sorted((row["splits"], row["leaked"]) for row in box.rows("near_duplicates")) == [
         (["test"], True),
         (["train"], False),
@@ -58,3 +66,22 @@ def test_the_share_of_confused_classes_is_estimated():
         assert (
             abs(confusion_share(Predictions(logits[:, None], given[:, None], np.ones((6000, 1), bool))) - share) < 0.05
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("matter", ["taste", "fact"])
+def test_a_dissenting_class_is_flagged_in_a_matter_of_fact_but_not_of_taste(embedded, matter):
+    box = embedded(40)
+    rng = np.random.default_rng(0)
+    truth = study(box)
+    seen = [(name, rater, value) for name, value in truth.items() for rater in "abcde"]
+    noise = {"taste": lambda v: rng.normal(v, 1), "fact": lambda v: rng.uniform(1, 5) if rng.random() < 0.15 else v}
+    rows = [{"image": n, "rater": r, "class": np.digitize(noise[matter](v), [2.3, 3.7])} for n, r, v in seen]
+    write_rows(box.root / "class.csv", rows)
+    box.run("review_queue", feedback=[{"kind": "class", "path": "class.csv"}])
+    wrong = {n for n, row in enumerate(rows) if row["class"] != np.digitize(truth[row["image"]], [2.3, 3.7])}
+    queue = box.rows("review_queue")
+    flagged, wrong = {row["row"] for row in queue if row["flagged"]}, wrong & {row["row"] for row in queue}
+    assert not flagged if matter == "taste" else len(flagged & wrong) > 0.8 * len(flagged | wrong)
+
+

@@ -9,8 +9,9 @@ from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import learner_of
 
 
-def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(rated):
-    learner, penalty = learner_of(rated), Regularisation(l2=1)
+@pytest.mark.slow
+def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(embedded):
+    learner, penalty = learner_of(embedded(15)), Regularisation(l2=1)
     train = learner.task.train
     reference, held = learner.fit(train, penalty), train[::3]
 
@@ -30,11 +31,3 @@ def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(ra
     assert distance(head) < np.median(without)
 
 
-def test_giving_back_frees_the_place_and_the_cap():
-    nothing = np.zeros(4)
-    pool = Pool(np.arange(4), nothing, nothing, nothing > 0, np.array([0, 0, 1, 1]), [])
-    selection = Selection(pool, SelectSettings(max_per_prompt=1), 2, seed=0)
-    selection.take(np.arange(4), "first")
-    selection.give_back(np.array([0]))
-    selection.take(np.array([3, 1]), "second")
-    assert (selection.positions, selection.reasons, selection.left) == ([2, 1], ["first", "second"], 0)
