@@ -2,20 +2,13 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from curation_pipeline.assets.checks import check_subset_beats_random
-from curation_pipeline.core.config.mining import SelectSettings
-from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.mining.strategies.limits import apportion
-from curation_pipeline.mining.strategies.selection import Pool, Selection
-from curation_pipeline_tests.support.projects import figure
-from curation_pipeline_tests.support.projects import QUICK_TRAINING
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.core.errors import ConfigError
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, figure
 
 pytestmark = pytest.mark.slow
 
@@ -69,10 +62,6 @@ def test_the_learnable_subset_does_not_learn_wrong_labels_as_the_highest_losses_
     assert figure(mixed.project, "pair", "subset") > max(0.85, figure(mixed.project, "pair", "top_loss"))
 
 
-
-
-
-
 def test_a_pinned_checkpoint_can_be_the_scorer(embedded):
     box = embedded(15)
     earlier = box.run("image_scores", **QUICK_TRAINING)
@@ -86,15 +75,9 @@ def test_a_pinned_checkpoint_can_be_the_scorer(embedded):
 
 def test_the_check_warns_when_the_subset_loses(embedded):
     box = embedded(25).with_feedback("pair", wrong_every=5)
-    box.run(
-        "evaluation", select={"strategy": "top_loss", "top_ratio": 0.1}
-    )
+    box.run("evaluation", select={"strategy": "top_loss", "top_ratio": 0.1})
     assert check_subset_beats_random(box.project.table("evaluation")).level == "warn"
     assert box.project.metadata("reward_checkpoint")["data"] != "subset"
-
-
-
-
 
 
 @pytest.mark.parametrize("strategy", ["learnable", "top_loss"])
@@ -120,5 +103,3 @@ def test_rare_likes_are_neither_flagged_nor_left_out(embedded, kind):
     assert {row["label"] for row in chosen(box, topk=6)} == {"0", "1"}
     ones = [sum(row["label"] == "1" for row in rows) for rows in (chosen(box, top_ratio=0.5), queue)]
     assert ones[0] >= ones[1] // 2
-
-

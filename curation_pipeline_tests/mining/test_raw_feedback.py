@@ -9,8 +9,7 @@ from scipy.stats import spearmanr
 
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.evaluation.headlines import headlines
-from curation_pipeline_tests.support.projects import Sandbox, one_pool, read_rows, study, write_rows
-from curation_pipeline_tests.support.projects import QUICK_TRAINING
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, one_pool, read_rows, study
 
 pytestmark = pytest.mark.slow
 
@@ -109,8 +108,6 @@ def test_label_next_says_when_it_draws_its_candidates(starred, tmp_path):
     assert project.metadata("label_next")["note"] == "New pairs were sought among 2,500 drawn at random from 5,778."
 
 
-
-
 def test_side_tables_are_exported(starred, tmp_path):
     for table in ("consensus", "raters", "evaluation", "learning_curve", "training"):
         for suffix, read in ((".csv", read_rows), (".parquet", pq.read_table)):
@@ -118,8 +115,6 @@ def test_side_tables_are_exported(starred, tmp_path):
             assert len(read(tmp_path / (table + suffix))) == len(starred.rows(table))
     with pytest.raises(ConfigError, match="without images"):
         starred.cli("export", tmp_path / "folder", "--table", "raters")
-
-
 
 
 def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(embedded):
@@ -141,12 +136,8 @@ def test_with_few_labels_it_says_so_and_flags_nothing(embedded):
     assert "too few labels, or the model knows too little" in sentences(box)
 
 
-
-
 def test_a_model_that_knows_a_rare_class_is_better_than_chance_whatever_its_accuracy(embedded):
-    box = embedded(40).edit(
-        "rating.csv", lambda rows: [row | {"class": float(row["rating"]) > 4.5} for row in rows]
-    )
+    box = embedded(40).edit("rating.csv", lambda rows: [row | {"class": float(row["rating"]) > 4.5} for row in rows])
     project = box.run("evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False})
     (headline,) = headlines(project.table("evaluation"))
     assert (headline.chance > 0.8, headline.beats_base_rates) == (True, True)

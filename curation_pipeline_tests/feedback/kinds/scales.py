@@ -5,5 +5,3 @@ SCALES = {
     "stars": lambda seen: (seen + 3).round().clip(1, 5),
     "continuous": lambda seen: 50 + 10 * seen,
 }
-
-

@@ -2,18 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
-from curation_pipeline.feedback.raters.answers import SourceAnswers
-from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
-from curation_pipeline.feedback.raters.outliers import outlier_bounds
-from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
+from curation_pipeline.feedback.kinds import likelihoods, rating_noise
 from curation_pipeline_tests.feedback.kinds.scales import SCALES
 
 
@@ -54,5 +46,3 @@ def test_the_gradients_are_those_of_the_densities(scale):
     )
     expected = approx_fprime(model.start, lambda values: weight @ model.honest(values, slice(None))[0])
     np.testing.assert_allclose(model.honest(model.start, slice(None))[1](weight), expected, rtol=1e-3, atol=1e-3)
-
-

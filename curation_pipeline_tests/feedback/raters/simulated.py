@@ -1,19 +1,9 @@
 """Builds one source's answers from arrays."""
 
 import numpy as np
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
-from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
+from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.raters.answers import SourceAnswers
-from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
-from curation_pipeline.feedback.raters.outliers import outlier_bounds
-from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 
 
 def singles(kind, item, target, rater):
@@ -26,5 +16,3 @@ def votes(pairs, won, rater):
     return SourceAnswers(
         KINDS["pair"], 2 * np.arange(len(won) + 1), pairs.ravel(), np.column_stack([won, 1 - won]).ravel(), rater
     )
-
-

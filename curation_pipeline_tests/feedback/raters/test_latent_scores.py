@@ -2,19 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
-from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
-from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
-from curation_pipeline.feedback.raters.outliers import outlier_bounds
-from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
-from curation_pipeline_tests.feedback.kinds.scales import SCALES
 from curation_pipeline_tests.feedback.raters.simulated import singles, votes
 
 
@@ -42,5 +32,3 @@ def test_scores_from_ratings_beat_the_mean_cover_the_truth_and_leave_a_rating_ou
     weights = np.append(1 / source.noise[others], 1 / model._prior_variance)
     expected = np.average(np.append((ratings - source.bias)[others], model._prior_mean[0]), weights=weights)
     assert model.leave_rater_out(source)[0][0] == pytest.approx(expected)
-
-

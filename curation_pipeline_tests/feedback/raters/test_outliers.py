@@ -1,19 +1,10 @@
 """Which ratings count as wild."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
-from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
-from curation_pipeline.feedback.raters.answers import SourceAnswers
-from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
 from curation_pipeline.feedback.raters.outliers import outlier_bounds
-from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 from curation_pipeline_tests.feedback.kinds.scales import SCALES
 
 
@@ -28,5 +19,3 @@ def test_a_rare_one_and_a_long_tail_of_counts_are_not_wild():
     assert outlier_bounds(np.array([9, 10] * 20 + [1]))[0] <= 1
     for ratings in (np.append(np.zeros(999), 1), np.append(np.random.default_rng(0).pareto(1, 500).round(), 1e5)):
         assert outlier_bounds(ratings)[1] >= ratings.max()
-
-

@@ -2,17 +2,8 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
-from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from curation_pipeline.feedback.kinds import KINDS, likelihoods, rating_noise
-from curation_pipeline.feedback.raters.answers import SourceAnswers
-from curation_pipeline.feedback.raters.latent_scores import LatentScoreModel, SourceLikelihood, fit_latent_scores
-from curation_pipeline.feedback.raters.outliers import outlier_bounds
 from curation_pipeline.feedback.raters.reliability import UNRELIABLE_THRESHOLD, judge_raters
 from curation_pipeline_tests.feedback.kinds.scales import SCALES
 from curation_pipeline_tests.feedback.raters.simulated import singles, votes
@@ -45,5 +36,3 @@ def test_no_one_is_blamed_for_a_file_that_names_the_winner_first_or_where_no_one
     pairs = np.take_along_axis(pairs, np.argsort(-truth[pairs] + rng.normal(0, 0.5, (600, 2))), 1)
     assert judge_raters(votes(pairs, np.ones(600), rater)).blind.max() < 0.5
     assert np.isnan(judge_raters(singles("rating", pairs[:, 0], rng.normal(size=600), rater)).blind).all()
-
-

@@ -1,26 +1,10 @@
 """What keeping, fixing and dropping some flags does to the others."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.fitting import fit_score
-from curation_pipeline.app.taste.features import ImageFeatures
-from curation_pipeline.app.taste.head import PriorScore
-from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.feedback.kinds.base import Label
-from curation_pipeline.feedback.versions import Versions
-from curation_pipeline.mining.review.consensus import find_consensus
-from curation_pipeline.mining.review.suspicion import review_labels
-from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.project_learners import raters_of, tasks_of
-from curation_pipeline_tests.reward.generated import hashed, stored
 from curation_pipeline_tests.support.projects import study
 
 pytestmark = pytest.mark.slow
@@ -70,5 +54,3 @@ def test_dropping_an_unreliable_raters_worst_labels_does_not_clear_the_rater(emb
     assert len(flagged) >= 20
     assert decide(box, [{"sample_id": sample, "action": "drop"} for sample in flagged[3:]]) >= set(flagged[:3])
     assert [row["rater"] for row in box.rows("raters") if row["unreliable"]] == ["r0"]
-
-

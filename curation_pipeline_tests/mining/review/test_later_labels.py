@@ -1,6 +1,5 @@
 """A user who comes back: a second file, or a new rater."""
 
-import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,7 +20,6 @@ from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import raters_of, tasks_of
 from curation_pipeline_tests.reward.generated import hashed, stored
-from curation_pipeline_tests.support.projects import study
 
 ORDINARY, SPOILT = range(200), range(200, 212)
 
@@ -175,11 +173,3 @@ def test_two_stars_from_another_source_leave_the_flags(world):
         stayed += [flag in after for flag in world.flags(rows)]
     assert len(stayed) >= 50
     assert np.mean(stayed) >= 0.9
-
-
-
-
-
-
-
-

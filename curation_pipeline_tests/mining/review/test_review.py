@@ -1,14 +1,12 @@
 """Which labels and raters the table `review_queue` marks."""
 
-import pytest
-from curation_pipeline_tests.support.projects import study, write_rows
-from curation_pipeline_tests.support.projects import QUICK_TRAINING
 import numpy as np
+import pytest
 from PIL import Image
 
 from curation_pipeline.feedback.kinds.base import Predictions
 from curation_pipeline.mining.review.mistake_shares import confusion_share
-from curation_pipeline_tests.support.projects import Sandbox, read_rows
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, read_rows, study, write_rows
 
 
 def test_planted_mistakes_are_flagged_with_the_right_label_suggested(mixed):
@@ -83,5 +81,3 @@ def test_a_dissenting_class_is_flagged_in_a_matter_of_fact_but_not_of_taste(embe
     queue = box.rows("review_queue")
     flagged, wrong = {row["row"] for row in queue if row["flagged"]}, wrong & {row["row"] for row in queue}
     assert not flagged if matter == "taste" else len(flagged & wrong) > 0.8 * len(flagged | wrong)
-
-

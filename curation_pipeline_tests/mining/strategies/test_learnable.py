@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.mining.strategies.growing_head import GrowingHead
 from curation_pipeline.mining.strategies.learnable import _pick_to_remove
-from curation_pipeline.mining.strategies.selection import Pool, Selection
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.support.projects import learner_of
 
@@ -29,5 +27,3 @@ def test_the_row_given_back_is_the_one_that_refitting_without_each_would_name(em
     head.remove(held[spared])
     assert distance(head) == pytest.approx(min(without), rel=0.02)
     assert distance(head) < np.median(without)
-
-

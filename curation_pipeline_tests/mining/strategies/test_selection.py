@@ -2,19 +2,16 @@
 
 import subprocess
 import sys
-from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.assets.checks import check_subset_beats_random
 from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import apportion
 from curation_pipeline.mining.strategies.selection import Pool, Selection
-from curation_pipeline_tests.support.projects import figure
 
 
 @given(
