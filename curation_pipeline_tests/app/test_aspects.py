@@ -11,7 +11,7 @@ from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.label_next.table import task_to_ask_about
 from curation_pipeline.reward.project_learners import build_learners
-from curation_pipeline_tests.feedback.test_label_studio import ENTRY, result, task
+from curation_pipeline_tests.feedback.formats.label_studio.test_format import ENTRY, result, task
 from curation_pipeline_tests.support.projects import Sandbox
 
 INPUTS = ["raw_images", "judgements", "image_embeddings", "prompt_embeddings"]
