@@ -1,5 +1,6 @@
 """The docs name every setting, and name nothing that does not exist."""
 
+import importlib
 import re
 
 import pytest
@@ -80,3 +81,11 @@ def test_the_readme_links_to_every_page():
     readme = prose_of(REPOSITORY / "README.md")
     pages = [page.relative_to(REPOSITORY).as_posix() for page in DOCS.rglob("*.md")]
     assert [page for page in pages if f"]({page})" not in readme] == []
+
+
+def test_the_classes_and_registries_for_plug_ins_can_be_imported_as_the_docs_name_them():
+    section = prose_of(DOCS / "architecture.md").partition("## Adding to it")[2]
+    names = re.findall(r"`([a-z_]+(?:\.[a-z_]+)*)\.([A-Z]\w+)`", section)
+    assert len(names) > 12
+    for module, name in names:
+        assert hasattr(importlib.import_module(f"curation_pipeline.{module}"), name), f"{module}.{name}"
