@@ -143,6 +143,8 @@ DOUBTS = {
     "'rating': the value never changes": rows("image,rating", lambda n: f"p{n}.png,5"),
     "look like a pair, but which won?": rows("image_a,image_b,label", lambda n: f"p{n}.png,p0.png,{n % 2}"),
     "such as 'other/p0.png', match no image": rows("image,rating", lambda n: f"other/p{n}.png,{n}"),
+    "such as 'lost/p0.png', match no image": rows("mask,image", lambda n: f"p{n}.png,lost/p{n}.png"),
+    "No feedback was recognised in its columns 'mask'": rows("mask,rating", lambda n: f"p{n}.png,{n}"),
     "2 of 6 records would be rejected": rows("image,rating", lambda n: f"p{n}.png,{n if n > 1 else 'good'}"),
 }
 

@@ -105,11 +105,12 @@ def _likeliest_judged(profile: TableProfile, columns: Sequence[str]) -> str:
 
 def _why_no_images(profile: TableProfile) -> list[str]:
     """Returns a sentence on why no column matches the images, if the table seems to be about images at all."""
-    if with_image_names := profile.columns_where_most(is_image_name):
-        column = with_image_names[0]
-        unmatched = next(cell for cell in profile.filled_cells(column) if not profile.is_image(cell))
-        example = unmatched[:_MAX_QUOTED_CHARACTERS]
-        return [f"Half or more of the names in {column!r}, such as {example!r}, match no image or several."]
+    matching = profile.columns_where_most(profile.is_image)  # such as a column of masks
+    for column in profile.columns_where_most(is_image_name):
+        if column not in matching:
+            unmatched = next(cell for cell in profile.filled_cells(column) if not profile.is_image(cell))
+            example = unmatched[:_MAX_QUOTED_CHARACTERS]
+            return [f"Half or more of the names in {column!r}, such as {example!r}, match no image or several."]
     named_like_images = [column for column in profile.columns if _IMAGE_SUFFIX_IN_TEXT.search(column)]
     if len(named_like_images) > 1:
         example = named_like_images[0][:_MAX_QUOTED_CHARACTERS]
