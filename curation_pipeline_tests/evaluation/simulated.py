@@ -51,7 +51,7 @@ def pictures(prompts=20, each=2, generator_gap=1.5, seed=0):
 
 
 def label_rows(kind, made, name, columns):
-    """`name` gives a picture's path, and `columns` its further cells."""
+    """Returns the rows of a label file. `name` gives a picture's path, and `columns` its further cells."""
     if kind in ("rating", "class"):
         middle = np.median([image.rating for image in made])
         answers = [image.rating if kind == "rating" else ("cat", "dog")[int(image.rating > middle)] for image in made]
@@ -76,6 +76,8 @@ def label_rows(kind, made, name, columns):
 
 
 class Study:
+    """A project with a file for each of the `made` pictures, and labels of one kind that follow their ratings."""
+
     def __init__(self, box, made, name, kind="rating", columns=lambda image: {}, size=lambda image: 16):
         self._by_path = {name(image): image for image in made}
         for path, image in self._by_path.items():
@@ -83,6 +85,7 @@ class Study:
             picture(image.number, size=(size(image),) * 2).save(box.photos / path)
         write_rows(box.root / "labels.csv", label_rows(kind, made, name, columns))
         self.box = box.set(feedback=[{"kind": kind, "path": "labels.csv", "aspect": "quality"}])
+        box.set(review={"duplicate_cosine": 1})  # no picture is a version of another, so none need be looked for
 
     def judged(self, score=lambda image: image.rating):
         """Returns the figures and the verdict of a model that gives each picture this score."""
@@ -114,6 +117,8 @@ class Study:
 
 
 class Judged:
+    """The table `evaluation` of a simulated model, with its verdict and the fact that is claimed as a shortcut."""
+
     def __init__(self, table):
         self._table = table
         self.verdict = verdicts_from_table(table)["quality"]

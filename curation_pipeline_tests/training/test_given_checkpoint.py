@@ -1,3 +1,5 @@
+"""A project that uses another project's checkpoint, and trains none."""
+
 import shutil
 
 import pytest
@@ -37,35 +39,43 @@ def test_without_feedback_it_scores_curates_and_exports(ran, tmp_path):
     assert box.run().metadata("image_scores")["computed"] == 0
 
 
-def test_with_feedback_it_is_evaluated_and_nothing_is_trained(ran, rated):
+@pytest.fixture
+def rated(rated, ran):
+    """A project with the same images and ratings as `ran`, which uses that one's checkpoint."""
     del rated.settings["encoder"]
-    project = rated.set(checkpoint=str(ran.root)).run()
+    return rated.set(checkpoint=str(ran.root), evaluation={"compare": False, "bootstrap": 20})
+
+
+def test_with_feedback_it_is_evaluated_and_nothing_is_trained(ran, rated):
+    project = rated.run()
     assert project.checkpoint().name == ran.project.checkpoint().name
     trained = {row["image_ids"][0] for row in ran.rows("judgements") if row["split"] == "train"}
     assert not trained & {row["image_ids"][0] for row in rated.rows("judgements") if row["split"] != "train"}
-    found = figure(project)
-    assert (found["split"], found["n"], found["leaked"]) == ("unseen", 60 - len(trained), len(trained))
+    main_figure = figure(project)
+    assert (main_figure["split"], main_figure["n"], main_figure["leaked"]) == (
+        "unseen",
+        60 - len(trained),
+        len(trained),
+    )
     assert "No checkpoint has been trained yet" in rated.cli("history").stdout
 
 
 def test_a_smaller_copy_of_its_training_images_does_not_test_it(ran, rated):
-    del rated.settings["encoder"]
     for path in rated.photos.glob("*.png"):
         Image.open(path).resize((40, 40)).save(path)
     trained = sum(row["split"] == "train" for row in ran.rows("judgements"))
-    found = figure(rated.set(checkpoint=str(ran.root)).run("evaluation"))
-    assert (found["n"], found["leaked"]) == (60 - trained, trained)
+    main_figure = figure(rated.run("evaluation"))
+    assert (main_figure["n"], main_figure["leaked"]) == (60 - trained, trained)
     assert f"Left out for all: {trained} of 60 rows" in rated.cli("compare", "--split", "all").stdout
 
 
 def test_every_split_tests_it_but_never_its_own_training_images(ran, rated):
-    del rated.settings["encoder"]
-    rated.set(checkpoint=str(ran.root)).edit("rating.csv", lambda rows: [r for r in rows if r["split"] == "train"])
+    rated.edit("rating.csv", lambda rows: [r for r in rows if r["split"] == "train"])
     project = rated.run()
     assert not [row for row in rated.rows("evaluation") if row["arm"] == "checkpoint"]
     assert "trained on the images of rating.csv" in project.metadata("evaluation")["note"]
     (rated.root / "new.csv").write_text("image,rating\n" + "".join(f"new{n}.png,{n}\n" for n in range(20)))
     for number in range(20):
         picture([999, number], number / 20).save(rated.photos / f"new{number}.png")
-    found = figure(rated.run(feedback=[{"kind": "rating", "path": "new.csv", "aspect": "quality"}]))
-    assert (found["n"], found["value"] > 0.8) == (20, True)
+    main_figure = figure(rated.run("evaluation", feedback=[{"kind": "rating", "path": "new.csv", "aspect": "quality"}]))
+    assert (main_figure["n"], main_figure["value"] > 0.8) == (20, True)

@@ -113,7 +113,7 @@ def _verdict_on_source(table: pa.Table, headline: Headline, *, name_source: bool
     elif quoted.row["metric"] == PAIRS_IN_ORDER and grade != CHANCE:
         sentences.append(_same_prompt_sentence(matching_row(table, main, "checkpoint", PAIRS_ALIKE), pairs))
     if grade in (WEAK, FAIR) and headline.is_at_ceiling:
-        sentences.append("These labels disagree or tie so often that no model could do much better on them.")
+        sentences.append("These labels disagree or tie so often that even a better model would gain little on them.")
     return Verdict(grade, _joined(*sentences, measured_on))
 
 

@@ -1,3 +1,5 @@
+"""The report in a browser: reviewing labels, and saving the decisions for the next run."""
+
 import re
 import shutil
 from pathlib import Path
@@ -15,7 +17,7 @@ def test_a_reviewer_decides_by_keyboard_and_the_next_run_applies_it(rated, brows
         "rating.csv", lambda rows: [row | {"prompt": HOSTILE + row["image"][:-6]} for row in rows]
     )
     labels = (rated.root / "rating.csv").read_bytes()
-    browser.get(rated.materialize().report().as_uri())
+    browser.get(rated.run().report().as_uri())
     assert "training labels look wrong" in browser.find_element("id", "conclusions").text
     assert browser.find_element("css selector", "#review .prompt").text.startswith(HOSTILE)
     assert not browser.find_elements("css selector", "b, img:not([src^='data:'])")
@@ -49,7 +51,7 @@ def test_a_reviewer_decides_by_keyboard_and_the_next_run_applies_it(rated, brows
     assert (page.width, page.errors) == (360, [])
     shutil.copytree(tmp_path / "downloads", rated.root, dirs_exist_ok=True)
 
-    rated.materialize()
+    rated.run()
     judgements = {row["sample_id"]: row for row in rated.rows("judgements")}
     assert (judgements[fixed]["target"], judgements[kept]["decision"], judgements[dropped]["status"]) == (
         [3.25],

@@ -13,7 +13,9 @@ from safetensors.torch import load_file
 from curation_pipeline.training.finetune.state import load_state
 from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for
-from curation_pipeline_tests.training.finetune.test_finetune import tuning
+from curation_pipeline_tests.training.finetune.settings import tuning
+
+pytestmark = pytest.mark.slow
 
 TRAIN = tuning(steps=24, batch_size=5, evaluate_every=4, hard_fraction=0.8, learning_rate=1e-4)
 

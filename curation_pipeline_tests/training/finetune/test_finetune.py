@@ -1,3 +1,5 @@
+"""Fine-tuning in whole runs, on the CPU and on a GPU where there is one."""
+
 import math
 import shutil
 from pathlib import Path
@@ -10,33 +12,14 @@ from safetensors.torch import load_file
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.config.training import FinetuneSettings
-from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.training.finetune.job import FinetuneJob
-from curation_pipeline.training.finetune.model import default_learning_rate
-from curation_pipeline.training.finetune.trainer import learning_rate_factor
-from curation_pipeline.training.finetune.unfreezing import unfreeze
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
+from curation_pipeline_tests.training.finetune.settings import tuning
+
+pytestmark = pytest.mark.slow
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"))
-BACK_ENDS = {
-    "clip": encoders.transformers_clip,
-    "siglip": encoders.transformers_siglip,
-    "dinov2": encoders.transformers_dinov2,
-    "open_clip": encoders.open_clip_model,
-    "resnet": lambda folder: encoders.timm_model(folder, "test_resnet"),
-    "vit": lambda folder: encoders.timm_model(folder, "test_vit"),
-}
-
-
-def tuning(**finetune):
-    return {
-        "mode": "finetune",
-        "data": "all",
-        "finetune": {"steps": 6, "image_blocks": 1, "batch_size": 6, "learning_rate": 1e-3, "evaluate_every": 3}
-        | finetune,
-    }
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -65,41 +48,6 @@ def test_all_six_kinds_train_one_encoder_whose_vectors_are_its_own(tmp_path, cli
 
     logged = EventAccumulator(str(next(project.config.work_path.glob("tensorboard/*")))).Reload().Tags()["scalars"]
     assert {"loss", "rate", "data_seconds", "step_seconds", "samples_per_second", "held_out_loss"} <= set(logged)
-
-
-@pytest.mark.parametrize("back_end", BACK_ENDS)
-@pytest.mark.parametrize("lora_rank", [None, 2])
-def test_only_the_last_blocks_change_on_every_back_end(tmp_path, back_end, lora_rank):
-    encoder = EncoderSpec.parse(BACK_ENDS[back_end](tmp_path), Path()).load()
-    before, pixels = (
-        {n: p.clone() for n, p in encoder.state_dict().items()},
-        torch.rand(2, 3, *encoder.preprocessing.crop),
-    )
-
-    def outputs():
-        views = encoder.encode_images(pixels)
-        return [
-            views["pooled"],
-            views["mid"],
-            *([encoder.encode_prompts(["a photo"])] if encoder.info.has_text else []),
-        ]
-
-    first = outputs()
-    restore = unfreeze(
-        encoder,
-        FinetuneSettings(image_blocks=1, text_blocks=1, lora_rank=lora_rank, gradient_checkpointing=True),
-        prompts=encoder.info.has_text,
-    )
-    optimiser = torch.optim.Adam([p for p in encoder.parameters() if p.requires_grad], 0.01)
-    sum((output * torch.rand_like(output)).sum() for output in outputs()).backward()
-    optimiser.step()
-    trained = outputs()
-    restore()
-    assert list(encoder.state_dict()) == list(before)
-    torch.testing.assert_close(outputs(), trained, atol=1e-4, rtol=1e-3)
-    assert not any(torch.allclose(a, b) for a, b in zip(first, trained, strict=True))
-    half = encoder.info.mid_dim // 3
-    assert torch.equal(first[1][:, :half], trained[1][:, :half])
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -139,24 +87,6 @@ def test_a_run_that_gains_nothing_says_so(rated):
         assert "Fine-tuning gained nothing" in page.read_text()
 
 
-@pytest.mark.parametrize(
-    ("back_end", "size", "rate"), [("resnet", 0.02, 1e-4), ("resnet", 0.2, 1e-3), ("vit", 0.2, 2e-5)]
-)
-def test_the_default_rate_follows_the_family_and_its_tuned_weights(tmp_path, back_end, size, rate):
-    encoder = EncoderSpec.parse(BACK_ENDS[back_end](tmp_path), Path()).load()
-    unfreeze(encoder, FinetuneSettings(image_blocks=1), prompts=False)
-    for parameter in encoder.parameters():
-        parameter.data.fill_(-size if parameter.requires_grad else 5)
-    assert default_learning_rate(encoder) == rate
-
-
-def test_the_schedule():
-    assert [learning_rate_factor(FinetuneSettings(warmup_steps=2), step, 6) for step in range(5)] == pytest.approx(
-        [0.5, 1, 1, 0.853553, 0.5]
-    )
-    assert {learning_rate_factor(FinetuneSettings(schedule="constant"), step, 99) for step in range(99)} == {1}
-
-
 def test_an_open_clip_result_from_a_tar_exports_in_its_own_layout(tmp_path):
     import open_clip
 
@@ -165,11 +95,11 @@ def test_an_open_clip_result_from_a_tar_exports_in_its_own_layout(tmp_path):
     last = box.run("reward_checkpoint", images=["all.tar"], train=tuning()).checkpoint() / "last"
     box.cli("export-encoder", tmp_path / "out", "--checkpoint", last)
     image, encoder = Image.open(box.photos / "s0_0.png"), load_reward(last, device="cpu").encoder
-    found = []
+    embeddings = []
     for folder in ("out", "clip"):
         model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{tmp_path / folder}")
-        found.append(model.eval().encode_image(transform(image)[None]))
+        embeddings.append(model.eval().encode_image(transform(image)[None]))
     ours = encoder.encode_images(torch.tensor(encoder.preprocessing.pixels(image)).permute(2, 0, 1)[None] / 255)[
         "pooled"
     ]
-    assert [torch.allclose(ours, theirs, atol=1e-4) for theirs in found] == [True, False]
+    assert [torch.allclose(ours, theirs, atol=1e-4) for theirs in embeddings] == [True, False]

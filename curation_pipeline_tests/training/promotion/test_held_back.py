@@ -10,16 +10,6 @@ from curation_pipeline.core.store import held_back
 from curation_pipeline_tests.serving.test_serving import server
 from curation_pipeline_tests.support.apps import serving
 from curation_pipeline_tests.support.projects import BIN
-from curation_pipeline_tests.training.promotion.test_promotion import spoil
-
-
-@pytest.fixture(scope="module")
-def holding(ran, tmp_path_factory):
-    """A project whose newest candidate learned from inverted labels. Tests must not change it."""
-    box = ran.copy_to(tmp_path_factory.mktemp("holding") / "pets")
-    spoil(box)
-    box.run()
-    return box
 
 
 def how_to_take_it(box):
@@ -39,9 +29,9 @@ def how_to_take_it(box):
     ],
 )
 def test_each_command_says_it_once(holding, tmp_path, command, caplog):
-    said = holding.cli(*(word.format(root=holding.root, new=tmp_path / "new") for word in command.split()))
-    assert (said.stderr + caplog.text).count(how_to_take_it(holding)) == 1
-    assert "held back" not in said.stdout
+    output = holding.cli(*(word.format(root=holding.root, new=tmp_path / "new") for word in command.split()))
+    assert (output.stderr + caplog.text).count(how_to_take_it(holding)) == 1
+    assert "held back" not in output.stdout
 
 
 @pytest.mark.parametrize("first_call", [lambda box, _: box.project.checkpoint(), lambda _, folder: load_reward(folder)])

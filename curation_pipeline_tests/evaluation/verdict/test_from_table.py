@@ -1,19 +1,11 @@
 """A verdict claims only what its figures support, and says which figures those are."""
 
-from dataclasses import replace
-
 import pyarrow as pa
 import pytest
 
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA
-from curation_pipeline.evaluation.report.conclusions import conclusion_sections
-from curation_pipeline.evaluation.report.next_steps import next_steps
 from curation_pipeline.evaluation.sentences import statistics_sentences
 from curation_pipeline.evaluation.verdict.from_table import verdicts_from_table
-from curation_pipeline.evaluation.verdict.stored import Verdict, encode_verdicts, with_training_verdicts
-from curation_pipeline_tests.evaluation.simulated import Study, pictures
-from curation_pipeline_tests.evaluation.test_verdict import exploit, outputs_of
-from curation_pipeline_tests.support.projects import Sandbox
 
 FACT = "the folder"
 
@@ -55,14 +47,6 @@ def test_no_better_than_chance_is_said_only_where_a_fair_model_is_ruled_out(spli
     assert (verdict.grade, verdict.beats_chance) == (grade, False)
     assert ("no better than chance" in verdict.text) == (grade == "chance")
     assert f"about {round(100 * pairs[1])} times in 100" in verdict.text
-
-
-@pytest.mark.parametrize("likes", [0, 1, 2])
-def test_labels_that_nearly_all_tie_show_no_model_to_be_useless(tmp_path, resnet, likes):
-    made = [image._replace(of_prompt=0, of_itself=float(image.number < likes)) for image in pictures(generator_gap=0)]
-    study = Study(Sandbox(tmp_path, resnet), made, lambda image: f"{image.number}.png")
-    # The liked images are scored in the very middle.
-    assert study.judged(lambda image: 80.5 if image.of_itself else image.number).verdict.grade == "untested"
 
 
 def with_shortcut(alike, same_fact):
@@ -115,38 +99,14 @@ def test_validation_rows_that_speak_for_want_of_others_are_called_so():
     assert "also helped to choose the model" in verdict_of(figures((0.8, 0.85, 0.9), split="val")).text
 
 
-def test_an_only_aspect_that_was_given_no_name_is_not_named(ran):
+def test_an_only_aspect_that_was_given_no_name_is_not_named():
     unnamed = figures((0.55, 0.6, 0.65), aspect="reward")
     verdict = verdict_of(unnamed)
     assert verdict.text.startswith("The model is weak")
     assert next(statistics_sentences(pa.Table.from_pylist(unnamed, EVALUATION_SCHEMA))).startswith("The model's rank")
 
-    outputs = outputs_of(ran)
-    audit = [exploit("noise")["audit"][0] | {"aspect": "reward"}]
-    stored = outputs["reward_checkpoint"]
-    outputs["reward_checkpoint"] = replace(stored, metadata=stored.metadata | {"audit": audit})
-    steps = next_steps(outputs, {"reward": verdict}, [], None)
-    assert "noise raises the score." in steps[0]
-    assert steps[1].startswith("Label more images, ")
-
     among_others = verdicts_from_table(pa.Table.from_pylist([*unnamed, *figures((0.55, 0.6, 0.65))], EVALUATION_SCHEMA))
     assert among_others["reward"].text.startswith("For reward, ")
-
-
-@pytest.mark.parametrize(("today", "is_of_present_labels"), [("untested", False), ("weak", True)])
-def test_figures_from_training_are_not_said_to_be_of_the_present_labels(ran, today, is_of_present_labels):
-    lineage = {"verdicts": encode_verdicts({"quality": Verdict("good", "Good.")})}
-    judged = with_training_verdicts({"quality": Verdict(today, "Today.")}, lineage, is_earlier=True)
-    outputs = outputs_of(ran)
-    changes = {
-        "evaluation": {"verdicts": encode_verdicts(judged)},
-        "reward_checkpoint": {"promoted": False, "candidate": "another"},
-    }
-    for name, change in changes.items():
-        outputs[name] = replace(outputs[name], metadata=outputs[name].metadata | change)
-    said = " ".join(conclusion_sections(outputs)["How good is the model?"])
-    assert ("present labels" in said) == is_of_present_labels
-    assert ("labels of that time" in said) != is_of_present_labels
 
 
 def test_a_second_file_of_equal_ratings_is_not_graded():

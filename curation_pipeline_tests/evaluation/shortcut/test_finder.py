@@ -13,6 +13,8 @@ from sklearn.metrics import roc_auc_score
 from curation_pipeline_tests.evaluation.simulated import GENERATORS, Study, pictures
 from curation_pipeline_tests.support.projects import Sandbox, read_rows, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def box(tmp_path, resnet):
