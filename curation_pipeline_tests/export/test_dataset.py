@@ -1,3 +1,5 @@
+"""`ImageDataset` shares the rows out among ranks and workers."""
+
 from collections import Counter
 
 import pytest
@@ -28,19 +30,19 @@ class Numbers:
 
 def by_rank(parts, world, workers, epoch=0, **options):
     """What each rank gets from all its workers."""
-    found = []
+    examples_by_rank = []
     for rank in range(world):
         dataset = ImageDataset(parts, rank=rank, world_size=world, **options)
         dataset.set_epoch(epoch)
-        found.append([])
+        examples_by_rank.append([])
         for number in range(workers):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(
                     "torch.utils.data.get_worker_info",
                     lambda n=number: type("Worker", (), {"id": n, "num_workers": workers}),
                 )
-                found[-1] += dataset
-    return found
+                examples_by_rank[-1] += dataset
+    return examples_by_rank
 
 
 @given(sizes=SIZES, world=st.integers(1, 3), workers=st.integers(1, 4))
@@ -86,6 +88,7 @@ def test_the_order_follows_the_seed_and_the_epoch():
     assert len(set(map(tuple, orders))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda box: "photos", as_tar, as_parquet, as_paths, as_hub_shards])
 def test_real_sources_through_more_workers_than_shards(rated, form, monkeypatch):
     monkeypatch.chdir(rated.root)

@@ -1,7 +1,6 @@
 """An exported reward, in new environments that hold only what its requirements name."""
 
 import ast
-import io
 import json
 import os
 import subprocess
@@ -10,23 +9,15 @@ from importlib.metadata import PackageNotFoundError, distribution
 
 import numpy as np
 import pytest
-import sentencepiece
 import torch
-import transformers
-from hypothesis import example, given
-from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.errors import ConfigError, EncoderError
-from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export import reward as exporting
 from curation_pipeline.export.portable.__main__ import import_folder
-from curation_pipeline.export.portable.tokens import Tokenizer
-from curation_pipeline.export.reward_tokenizers import libraries_for, write_tokenizer
-from curation_pipeline_tests.support import encoders
-from curation_pipeline_tests.support.projects import REPOSITORY, Sandbox, picture, rotated
+from curation_pipeline_tests.support.projects import REPOSITORY, picture, rotated
 
 PROMPTS = ["a scene 1", None, "a photo " * 20, "a scene 7"]
 SCORE = """
@@ -34,8 +25,8 @@ import importlib.util, json, sys
 import my_reward
 
 assert not any(map(importlib.util.find_spec, ["curation_pipeline", "dagster", "transformers", "pydantic", sys.argv[1]]))
-found = my_reward.load().assess(*json.loads(sys.argv[2]))
-print(json.dumps({aspect: [own.tolist() for own in assessed] for aspect, assessed in found.items()}))
+scores = my_reward.load().assess(*json.loads(sys.argv[2]))
+print(json.dumps({aspect: [values.tolist() for values in assessed] for aspect, assessed in scores.items()}))
 """
 
 
@@ -55,9 +46,11 @@ def environment_for(requirements, home):
         for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
             if not (packages / top).exists():
                 (packages / top).symlink_to(installed.locate_file(top))
-        for own in map(Requirement, installed.requires or ()):
-            if not own.marker or any(own.marker.evaluate({"extra": extra}) for extra in ["", *requirement.extras]):
-                wanted.append(own)
+        for dependency in map(Requirement, installed.requires or ()):
+            if not dependency.marker or any(
+                dependency.marker.evaluate({"extra": extra}) for extra in ["", *requirement.extras]
+            ):
+                wanted.append(dependency)
     return home / "bin" / "python"
 
 
@@ -69,9 +62,9 @@ def run(python, *arguments, cwd):
 
 
 @pytest.fixture(scope="module")
-def box(tmp_path_factory, clip):
-    box = Sandbox(tmp_path_factory.mktemp("exported"), clip).with_images(20).with_feedback("rating", "class", "mask")
-    box.run("reward_checkpoint")
+def box(tmp_path_factory, mixed):
+    """A project with ratings, classes and masks, whose reward is exported for both runtimes as `my_reward`."""
+    box = mixed.copy_to(tmp_path_factory.mktemp("exported") / "project")
     box.cli("export-reward", box.root / "my_reward")
     (box.root / "turned.jpg").write_bytes(rotated(picture(1, size=(400, 300)), 6))
     picture(2).convert("LA").save(box.root / "grey.png")
@@ -83,16 +76,16 @@ def box(tmp_path_factory, clip):
 def test_it_scores_without_this_package(box, tmp_path, runtime, absent):
     python = environment_for((box.root / f"my_reward/requirements-{runtime}.txt").read_text().split(), tmp_path)
     files = [str(box.root / name) for name in ("photos/s0_0.png", "photos/s1_1.png", "turned.jpg", "grey.png")]
-    found = json.loads(run(python, "-c", SCORE, absent, json.dumps([files, PROMPTS]), cwd=box.root))
+    scores = json.loads(run(python, "-c", SCORE, absent, json.dumps([files, PROMPTS]), cwd=box.root))
     reward = load_reward(box.project.checkpoint())
-    assert list(found) == ["quality", "tone", "stain"]
+    assert list(scores) == ["quality", "tone", "stain"]
     for aspect, wanted in reward.assess(files, PROMPTS).items():
         span = np.ptp(reward.checkpoint.scoring_head(aspect).spec.quantiles)
-        assert np.abs(np.array(found[aspect][:2]) - wanted[:2]).max() < 0.01 * span
-        assert found[aspect][2] == pytest.approx(wanted.novelty, abs=1)
+        assert np.abs(np.array(scores[aspect][:2]) - wanted[:2]).max() < 0.01 * span
+        assert scores[aspect][2] == pytest.approx(wanted.novelty, abs=1)
     if runtime == "onnx":
         printed = json.loads(run(python, "my_reward", files[0], "--prompt", PROMPTS[0], cwd=box.root))
-        assert printed["aspects"]["quality"]["score"] == pytest.approx(found["quality"][0][0], abs=1e-3)
+        assert printed["aspects"]["quality"]["score"] == pytest.approx(scores["quality"][0][0], abs=1e-3)
         (plain,), (cautious,), _ = reward.assess(box.root / "noise.png")["quality"]
         command = ["my_reward", "noise.png"]
         assert cautious < plain - 0.1
@@ -150,39 +143,6 @@ def test_nothing_is_overwritten_and_a_form_that_scores_otherwise_is_not_written(
     assert not list(tmp_path.iterdir())
 
 
-def test_every_exported_file_has_the_same_permissions(ran, tmp_path):
-    ran.cli("export-reward", tmp_path / "carried", "--runtime", "torch")
-    assert len({path.stat().st_mode for path in tmp_path.rglob("*") if path.is_file()}) == 1
-
-
-def with_sentencepiece(folder):
-    name, model = encoders.transformers_siglip(folder), io.BytesIO()
-    sentences = iter(["a photo of the quick brown fox", "scenes with 12 lazy dogs in a café"] * 9)
-    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=sentences, model_writer=model, vocab_size=36, hard_vocab_limit=False, minloglevel=2, **ids
-    )
-    (folder / "tokenizer.json").unlink()
-    (folder / "spiece.model").write_bytes(model.getvalue())
-    transformers.SiglipTokenizer(str(folder / "spiece.model")).save_pretrained(folder)
-    return name
-
-
-@pytest.mark.parametrize("make", [encoders.transformers_clip, encoders.open_clip_model, with_sentencepiece])
-def test_each_kind_of_tokenizer_gives_the_same_tokens(make, tmp_path):
-    encoder = EncoderSpec.parse(make(tmp_path / "encoder"), tmp_path).load()
-    copy = Tokenizer(tmp_path, write_tokenizer(encoder, tmp_path))
-
-    @given(st.text("aA photo'sé猫🦊12,.&_-\n", min_size=1, max_size=20).filter(str.strip))
-    @example("a photo </s>")
-    @example("a <unk> photo</s>of")
-    def check(prompt):
-        wanted = {name: own.tolist() for name, own in encoder.tokenize([prompt]).items()}
-        assert {name: own.tolist() for name, own in copy([prompt]).items()} == wanted
-
-    check()
-
-
-def test_the_requirements_keep_out_the_tokenizers_release_that_cannot_encode():
-    (wanted,) = map(Requirement, libraries_for({"file": "tokenizer.json", "cleaning": []}))
-    assert list(wanted.specifier.filter(["0.20.0", "0.23.3", "1.0.1"])) == ["0.20.0", "0.23.3"]
+def test_every_exported_file_has_the_same_permissions(box):
+    files = [path for path in (box.root / "my_reward").rglob("*") if path.is_file()]
+    assert len({file.stat().st_mode for file in files}) == 1

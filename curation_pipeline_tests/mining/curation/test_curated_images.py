@@ -1,21 +1,27 @@
+"""The rules of `curated_images`, on a project that is really run."""
+
 import shutil
 
 import pytest
 
-from curation_pipeline_tests.support.projects import read_rows
+from curation_pipeline.assets.graph import run_stages
+from curation_pipeline.core.config.loading import load_config
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, read_rows
 
 
 @pytest.fixture
 def keep(rated):
     shutil.copy(rated.photos / "s0_1.png", rated.photos / "s0_1 copy.png")
-    rated.run("image_scores")
-    return lambda **rules: (
-        rated.run("curated_images", curate=rules, evaluation={"compare": False})
-        .table("curated_images")["path"]
-        .to_pylist()
-    )
+    rated.set(**QUICK_TRAINING).run("curated_images")
+
+    def keep(**rules):
+        run_stages(load_config(rated.file, {"curate": rules}), ["curated_images"])
+        return [row["path"] for row in rated.rows("curated_images")]
+
+    return keep
 
 
+@pytest.mark.slow
 def test_each_rule_follows_the_ratings(rated, keep):
     rating = {row["image"]: float(row["rating"]) for row in read_rows(rated.root / "rating.csv")}
     rating["s0_1 copy.png"] = rating["s0_1.png"]

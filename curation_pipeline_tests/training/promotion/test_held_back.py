@@ -7,7 +7,7 @@ import pytest
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.store import held_back
-from curation_pipeline_tests.serving.test_serving import server
+from curation_pipeline_tests.serving.client import server
 from curation_pipeline_tests.support.apps import serving
 from curation_pipeline_tests.support.projects import BIN
 

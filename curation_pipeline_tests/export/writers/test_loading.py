@@ -52,8 +52,8 @@ class Photos:
     def questions(self, *groups):
         paths = ([self.paths[number] for number in group] for group in groups)
         return [
-            {"rank": rank, "paths": own, "image_ids": [self.ids[path] for path in own]}
-            for rank, own in enumerate(paths)
+            {"rank": rank, "paths": shown, "image_ids": [self.ids[path] for path in shown]}
+            for rank, shown in enumerate(paths)
         ]
 
     def export(self, rows, name, format, **options):
@@ -77,7 +77,7 @@ def widths_and_scores(rows):
     return sorted((row["image"].width - 20, row["score"]) for row in rows)
 
 
-def own_scores(count):
+def expected_scores(count):
     return [(number, number) for number in range(count)]
 
 
@@ -99,7 +99,7 @@ def test_a_folder_loads_whole_whatever_its_files_are_called(tmp_path, paths, loa
     photos = Photos(tmp_path, paths)
     loaded = load(photos.export(photos.scored(), "kept", "folder"))
     assert list(loaded) == ["train"]
-    assert widths_and_scores(loaded["train"]) == own_scores(len(paths))
+    assert widths_and_scores(loaded["train"]) == expected_scores(len(paths))
     assert list(loaded["train"]["path"]) == paths
 
 
@@ -108,7 +108,7 @@ def test_a_new_export_under_an_old_name_is_not_taken_from_the_cache(tmp_path, pr
     photos = Photos(tmp_path, ["train/a.png", "train/b.png"])
     for count in (1, 2):
         folder = photos.export(photos.scored([prompt] * 2)[:count], "kept", "folder")
-        assert widths_and_scores(FOLDER_LOADERS["path"](folder, split="train")) == own_scores(count)
+        assert widths_and_scores(FOLDER_LOADERS["path"](folder, split="train")) == expected_scores(count)
         shutil.rmtree(folder)
 
 
@@ -123,10 +123,10 @@ def test_only_the_names_that_datasets_would_misread_change(tmp_path, caplog):
 
 
 def test_every_split_word_of_datasets_is_known(tmp_path):
-    words = [word for own in datasets.data_files.SPLIT_KEYWORDS.values() for word in own]
+    words = [word for of_split in datasets.data_files.SPLIT_KEYWORDS.values() for word in of_split]
     photos = Photos(tmp_path, [f"{word}.png" for word in words])
     loaded = FOLDER_LOADERS["imagefolder"](photos.export(photos.scored(), "kept", "folder"), split="train")
-    assert widths_and_scores(loaded) == own_scores(len(words))
+    assert widths_and_scores(loaded) == expected_scores(len(words))
 
 
 @pytest.mark.parametrize("load", FOLDER_LOADERS.values(), ids=FOLDER_LOADERS)
@@ -149,9 +149,10 @@ def test_rows_of_several_images_keep_splits_only_if_none_crosses(tmp_path, group
     photos = Photos(tmp_path, ["train/a.png", "train/b.png", "test/c.png"])
     loaded = FOLDER_LOADERS["imagefolder"](photos.export(photos.questions(*groups), "next", "folder"))
     assert list(loaded) == splits
-    assert [tuple(own.width - 20 for own in row["images"]) for split in splits for row in loaded[split]] == groups
+    assert [tuple(image.width - 20 for image in row["images"]) for split in splits for row in loaded[split]] == groups
 
 
+@pytest.mark.slow
 def test_a_column_that_is_empty_in_the_first_megabytes_of_the_metadata(tmp_path):
     photos = Photos(tmp_path, ["a.png", "b.png"])
     long, last = photos.scored(["long " * 20_000, "short"], **{"class": [None, "cat"]})
@@ -172,7 +173,8 @@ def test_a_tar_of_mixed_types_and_late_values(tmp_path, load, caplog):
     photos, prompts, classes = Photos(tmp_path, paths), [None] * 8 + ["猫", None], [None] * 9 + ["cat"]
     samples = load(photos.export(photos.scored(prompts, **{"class": classes}), "a.tar", "webdataset"))
     assert sorted(
-        (own["jpg"].width - 20, own["json"]["score"], own["txt"], own["json"]["class"]) for own in samples
+        (sample["jpg"].width - 20, sample["json"]["score"], sample["txt"], sample["json"]["class"])
+        for sample in samples
     ) == [(number, number, prompts[number] or "", classes[number]) for number in range(10)]
     assert "under the key 'jpg', since loaders need one key. 4 of them" in caplog.text
 
@@ -200,7 +202,7 @@ def test_small_shards_load_as_one_data_set(tmp_path):
     folder = photos.export(rows, "shards", "webdataset", shard_bytes=1)
     assert len(list(folder.iterdir())) > 2
     loaded = datasets.load_dataset(str(folder), split="train")
-    assert sorted((row["png"].width - 20, row["json"]["score"]) for row in loaded) == own_scores(8)
+    assert sorted((row["png"].width - 20, row["json"]["score"]) for row in loaded) == expected_scores(8)
 
 
 def test_avif_alone_keeps_its_name_and_loads_as_the_docs_say(tmp_path):
@@ -208,7 +210,7 @@ def test_avif_alone_keeps_its_name_and_loads_as_the_docs_say(tmp_path):
     loaded = datasets.load_dataset("webdataset", data_files=str(photos.export(photos.scored(), "a.tar", "webdataset")))
     assert [row["avif"].width for row in loaded["train"].cast_column("avif", datasets.Image())] == [20, 21]
     loaded = FOLDER_LOADERS["imagefolder"](photos.export(photos.scored(), "kept", "folder"), split="train")
-    assert widths_and_scores(loaded) == own_scores(2)
+    assert widths_and_scores(loaded) == expected_scores(2)
 
 
 def test_heic_becomes_png_where_only_pillow_will_read_it(tmp_path, caplog):
@@ -234,18 +236,18 @@ def test_a_runs_tables_load_in_every_format(mixed, tmp_path, table):
     for loaded, opened in ((folder, lambda mask: Image.open(tmp_path / "a" / mask)), (parquet, lambda mask: mask)):
         images = [row.get("images") or [row["image"]] for row in loaded]
         masks = [opened(row["mask"]) for row in loaded if row.get("mask")]
-        assert (len(images), sum(map(len, images)), sum(np.asarray(own).any() for own in masks)) == expected
+        assert (len(images), sum(map(len, images)), sum(np.asarray(mask).any() for mask in masks)) == expected
     for samples in (list(from_tar(tmp_path / "a.tar")), from_library(tmp_path / "a.tar")):
         images = [real_images(sample) or [sample["png"]] for sample in samples]
-        masks = [own for sample in samples for own in real_images(sample, ["mask.png"])]
+        masks = [mask for sample in samples for mask in real_images(sample, ["mask.png"])]
         assert (len(images), sum(map(len, images)), len(masks)) == expected
     assert len(datasets.load_dataset("csv", data_files=str(tmp_path / "a.csv"), split="train")) == len(rows)
 
 
 def test_pairs_load_as_diffusion_dpo_loads_them(mixed, tmp_path):
     (tmp_path / "pairs").mkdir()
-    said = mixed.cli("export", tmp_path / "pairs" / "dpo.parquet", "--format", "pickapic").stdout
+    stdout = mixed.cli("export", tmp_path / "pairs" / "dpo.parquet", "--format", "pickapic").stdout
     loaded = datasets.load_dataset(str(tmp_path / "pairs"), split="train")
-    assert f"Wrote {len(loaded)} rows" in said
+    assert f"Wrote {len(loaded)} rows" in stdout
     assert {Image.open(io.BytesIO(row[side])).size for row in loaded for side in ("jpg_0", "jpg_1")} == {(48, 48)}
     assert all(row["caption"].startswith("a scene") and row["label_0"] + row["label_1"] == 1 for row in loaded)

@@ -1,4 +1,4 @@
-"""The rules of `curated_images`, on scores and labels that are written by hand."""
+"""The rules of `curated_images`, on scores and labels that are spelled out here."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -39,25 +39,25 @@ def agreed(image, consensus, lowest=None, highest=None):
     return {"image_id": image, "aspect": "quality", "consensus": consensus} | ratings
 
 
-def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=True, screening=None, **rules):
+def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=True, findings=None, **rules):
     """The names of the kept images, best first. `scores`, `prompts` and `classes` are by the images' names."""
     rows = [
         {"image_id": name, "path": name, "source": "photos", "aspect": "quality", "score": score}
         | {"prompt": (prompts or {}).get(name), "class": (classes or {}).get(name)}
         for name, score in scores.items()
     ]
-    about = {
+    metadata = {
         "meanings": {"quality": SCORE_MEANS_CONFIDENCE if classes else SCORE_MEANS_WORTH},
         "classes": {"quality": ["cat", "dog", "owl"]} if classes else {},
         "rated": ["quality"] if rated else [],
     }
-    output = SimpleNamespace(table=partial(pa.Table.from_pylist, rows, IMAGE_SCORES_SCHEMA), metadata=about)
+    output = SimpleNamespace(table=partial(pa.Table.from_pylist, rows, IMAGE_SCORES_SCHEMA), metadata=metadata)
     labels_of = partial(
         AspectLabels.from_tables,
         judgements=pa.Table.from_pylist(list(answers), JUDGEMENTS_SCHEMA),
         consensus=pa.Table.from_pylist(list(consensus), CONSENSUS_SCHEMA),
     )
-    return curate(output, labels_of, CurateSettings(**rules), screening).table["path"].to_pylist()
+    return curate(output, labels_of, CurateSettings(**rules), findings).table["path"].to_pylist()
 
 
 SCORES = {"a": 4.6, "b": 3.0, "c": 2.5, "d": 1.5}
@@ -135,7 +135,7 @@ def versions(group, originals):
 
 @pytest.mark.parametrize("rule", [{"drop_issues": "near_duplicate"}, {"drop_issues": ["near_duplicate"]}], ids=str)
 def test_the_original_stays_unless_a_label_says_otherwise(rule):
-    one_of = partial(kept, SCORES, screening=versions("ac", originals="c"), **rule)
+    one_of = partial(kept, SCORES, findings=versions("ac", originals="c"), **rule)
     assert one_of(min_percentile=0) == ["b", "c", "d"]
     assert one_of() == ["b"]  # the copy does not stand in for an original that misses the cut
     assert one_of([stars("a", 4), stars("c", 4)]) == ["c"]
@@ -145,7 +145,7 @@ def test_the_original_stays_unless_a_label_says_otherwise(rule):
 
 
 def test_of_equally_good_versions_the_best_scored_stays():
-    assert kept(SCORES, screening=versions("bc", originals="bc"), drop_issues=["near_duplicate"], topk=4) == [
+    assert kept(SCORES, findings=versions("bc", originals="bc"), drop_issues=["near_duplicate"], topk=4) == [
         "a",
         "b",
         "d",

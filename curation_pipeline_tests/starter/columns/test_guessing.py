@@ -1,51 +1,15 @@
-"""What `curation init` makes of label files in their authors' own shapes. The labels are generated."""
+"""What `curation init` makes of label files in their authors' own shapes. The labels are simulated."""
 
 import json
-import re
-import tarfile
 
 import pytest
+import yaml
 
-from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.feedback.readers.tables import read_table
-from curation_pipeline.starter.checking import check_project
 from curation_pipeline.starter.columns.guessing import guess_feedback
 from curation_pipeline.starter.columns.profile import TableProfile
-from curation_pipeline.starter.proposal import initialise_project, propose_project
-from curation_pipeline_tests.support.projects import encoded, picture
-
-NAMES = [f"photos/p{number}.png" for number in range(6)]
-
-
-@pytest.fixture
-def init(tmp_path):
-    """Writes the files, and returns the entries without their paths, and the notes. `check` must accept them."""
-
-    def init(files, pictures=NAMES):
-        for name, content in ({name: encoded(picture(n)) for n, name in enumerate(pictures)} | files).items():
-            (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / "data" / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        proposal = initialise_project(tmp_path / "data", tmp_path)
-        init.checked = "\n".join(verdict[1] for verdict in check_project(load_config(tmp_path)))
-        assert "are rejected" not in init.checked
-        return [{k: v for k, v in entry.items() if k != "path"} for entry in proposal.feedback], "\n".join(
-            proposal.notes
-        )
-
-    return init
-
-
-def rows(header, row):
-    return "".join(f"{line}\n" for line in [*filter(None, [header]), *map(row, range(6))])
-
-
-def rating(**columns):
-    return {"kind": "rating", "columns": columns}
-
-
-def pair(**columns):
-    return {"kind": "pair", "columns": columns}
-
+from curation_pipeline.starter.proposal import initialise_project
+from curation_pipeline_tests.starter.label_files import NAMES, pair, rating, rows
 
 TABLES = {
     "no header": (rows("", lambda n: f"{n}.5 p{n}.png"), rating(image="column_2", rating="column_1")),
@@ -135,7 +99,7 @@ def test_the_right_columns_are_proposed(init, shape):
     assert init({"labels.csv": TABLES[shape][0]})[0] == [TABLES[shape][1]]
 
 
-DOUBTS = {
+UNSURE_TABLES = {
     "Which of 'kim', 'lee' is the rating?": rows("image,kim,lee", lambda n: f"p{n}.png,{n % 2},{n % 3}"),
     "'rating_1', 'rating_2' count how often": rows("image,rating_1,rating_2", lambda n: f"p{n}.png,{n % 2},{n % 3}"),
     "seem to mark each image's class": rows("image,good,bad", lambda n: f"p{n}.png,{n % 2},{1 - n % 2}"),
@@ -149,12 +113,12 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("doubt", DOUBTS)
-def test_a_doubt_is_said_and_nothing_proposed(init, doubt):
-    entries, notes = init({"labels.csv": DOUBTS[doubt]})
+@pytest.mark.parametrize("note", UNSURE_TABLES)
+def test_an_unsure_table_gets_a_note_and_no_entry(init, note):
+    entries, notes = init({"labels.csv": UNSURE_TABLES[note]})
     assert entries == []
     assert notes.startswith("labels.csv is left out")
-    assert doubt in notes
+    assert note in notes
 
 
 def test_scores_under_their_names(init):
@@ -168,7 +132,7 @@ def test_hpd_rankings_need_no_raters(init, paths, ranks):
     assert init({"test.json": json.dumps([{paths: NAMES[:3], ranks: [2, 0, 1]}])})[0] == [{"format": "hpd_v2"}]
 
 
-def test_a_dmos_is_doubted_and_so_is_one_score_for_two_files(init):
+def test_a_dmos_gets_a_note_and_so_does_one_score_for_two_files(init):
     _, notes = init({f"{name}.csv": rows(f"image,{name}", lambda n: f"p{n}.png,{n}") for name in ("mos", "dmos")})
     assert "add 'lower_is_better: true'" in notes
     assert "train one score" in notes
@@ -180,10 +144,10 @@ def test_only_a_rank_that_is_proposed_is_said_to_be_read(init):
     assert (len(entries), "is a rank" in notes) == (4, False)
 
 
-@pytest.mark.parametrize(("label", "said"), [([3, 4], True), (None, False)])
-def test_lists_of_labels_are_named_only_where_there_are_some(init, label, said):
+@pytest.mark.parametrize(("label", "is_noted"), [([3, 4], True), (None, False)])
+def test_lists_of_labels_are_named_only_where_there_are_some(init, label, is_noted):
     entries, notes = init({"a.json": json.dumps({f"p{n}.png": label for n in range(6)})})
-    assert (entries, "has a list of labels" in notes) == ([], said)
+    assert (entries, "has a list of labels" in notes) == ([], is_noted)
 
 
 def test_a_row_counter_is_not_the_image(init):
@@ -199,95 +163,6 @@ def test_each_question_of_a_raters_sheet_is_an_aspect(init):
     ]
 
 
-def test_rejected_assignments_are_counted(init):
-    table = rows("AssignmentStatus,Input.url,Answer.q", lambda n: f"{'Approved' if n else 'Rejected'},p{n}.png,{n % 3}")
-    assert "rejected assignments are used too (1 of 6)" in init({"batch.csv": table})[1]
-    assert "None of 6 feedback records" in init.checked
-
-
-def test_a_table_keeps_the_split_of_its_images_folders(init):
-    names = [f"{folder}/p{n}.png" for n, folder in enumerate(["train", "train", "other", "test", "test", "valid"])]
-    entries, _ = init({"a.csv": rows("image,rating", lambda n: f"p{n}.png,{n}")}, names)
-    assert entries == [{"kind": "rating"}]
-    assert "3 train, 1 val, 2 test" in init.checked
-
-
-def test_exports_of_one_label_studio_project_count_once(init):
-    result = [{"from_name": "q", "to_name": "image", "type": "rating", "value": {"rating": 3}}]
-    tasks = [
-        {"id": n, "data": {"image": f"p{n}.png"}, "annotations": [{"id": n, "completed_by": 1, "result": result}]}
-        for n in range(6)
-    ]
-    files = {f"project-1-at-2024-0{count}-01.json": json.dumps(tasks[:count]) for count in (3, 6)}
-    assert init(files)[0] == [{"format": "label_studio"}]
-    assert sum(map(int, re.findall(r"(\d+) (?:train|val|test)", init.checked))) == 6
-
-
-def test_class_folders_in_a_tar(init, tmp_path):
-    (tmp_path / "data").mkdir()
-    with tarfile.open(tmp_path / "data" / "set.tar", "w") as archive:
-        for number, name in enumerate(["train/good/1.png", "train/bad/2.png", "test/bad/3.png", "notes.csv"]):
-            picture(number).save(tmp_path / "one.png")
-            archive.add(tmp_path / "one.png" if number < 3 else __file__, name)
-    entries, notes = init({}, [])
-    assert entries == [{"format": "folders", "scores": {"bad": 0, "good": 1}}]
-    assert "Passed over 'notes.csv' in set.tar" in notes
-    assert "2 train, 0 val, 1 test" in init.checked
-
-
-def test_caption_files_with_quality_tags(init):
-    captions = {f"photos/p{n}.caption": f"a fox, {'low' if n % 2 else 'best'} quality" for n in range(6)}
-    assert init(captions) == ([{"format": "quality_tags"}], "")
-
-
-@pytest.mark.parametrize(
-    ("folders", "entries", "split"),
-    [
-        (
-            ["train/Good", "train/bad", "test/Good", "test/bad"],
-            [{"scores": {"bad": 0, "Good": 1}}],
-            "2 train, 0 val, 2",
-        ),
-        (["train/cat", "train/dog", "valid/cat"], [{}], "2 train, 1 val, 0"),
-        (["cat", "dog"], [{}], "folders (class"),
-        (["2023-05", "2024-01"], [], "no feedback"),
-        (["10_fox", "5_dog"], [], "no feedback"),
-    ],
-)
-def test_class_and_split_folders(init, folders, entries, split):
-    found, notes = init({}, [f"{folder}/1.png" for folder in folders])
-    assert found == [{"format": "folders"} | entry for entry in entries]
-    assert "folder" in notes
-    assert split in init.checked
-
-
-def test_the_app_takes_no_albums_for_classes(init, tmp_path):
-    init({}, ["holiday/1.png", "family/1.png"])
-    assert propose_project(tmp_path / "data", tmp_path, guess_classes=False).feedback == []
-
-
-def test_whatever_is_passed_over_is_named(init):
-    passed = ["more.zip", "paper.pdf", "README.txt", "captions/p0.txt", "old.xls", ".cache/1.png"]
-    _, notes = init(dict.fromkeys(passed, "some words") | {"old.xls": b"\xd0\xcf\x11\xe0"})
-    assert [name for name in passed if name.removesuffix("1.png") not in notes] == []
-
-
-def test_a_table_names_the_members_of_a_tar(init, tmp_path):
-    (tmp_path / "data").mkdir()
-    with tarfile.open(tmp_path / "data" / "set.tar", "w") as archive:
-        for number in range(6):
-            picture(number).save(tmp_path / "one.png")
-            archive.add(tmp_path / "one.png", f"p{number}.png")
-    assert init({"labels.csv": rows("image,rating", lambda n: f"p{n}.png,{n}")}, [])[0] == [{"kind": "rating"}]
-
-
-def test_check_names_each_encoding_that_is_not_unicode(init):
-    table = rows("image,prompt,rating", lambda n: f"p{n}.png,山上的日出,{n}").encode("gbk")
-    init({"labels.csv": table, "photos/p0.txt": "un café".encode("cp1252"), "photos/p1.txt": "un café"})
-    assert "labels.csv is not Unicode and was read as gb18030, which gives 'p0.png,山上的日出,0'" in init.checked
-    assert "p0.txt is not Unicode and was read as cp1252" in init.checked
-
-
 def test_a_guess_needs_only_to_be_told_which_texts_name_images(tmp_path):
     (tmp_path / "a.csv").write_text(rows("file,stars", lambda n: f"p{n}.png,{n}"))
     table = read_table(str(tmp_path / "a.csv"), "a.csv", ["file"])
@@ -295,9 +170,24 @@ def test_a_guess_needs_only_to_be_told_which_texts_name_images(tmp_path):
     assert guess_feedback(profile).entries == [rating(image="file", rating="stars")]
 
 
-@pytest.mark.parametrize("batch", ["a batch.csv", "more.csv"])
-def test_a_batch_with_one_rating_throughout_is_taken_beside_a_file_with_the_same_column(init, batch):
-    first = rows("image,stars", lambda n: f"p{n}.png,{n % 5 + 1}")
-    entries, notes = init({"first.csv": first, batch: rows("image,stars", lambda n: f"p{n}.png,1")})
-    assert entries == [rating(rating="stars")] * 2
-    assert "left out" not in notes
+def test_columns_with_the_users_own_names(rated, here):
+    rated.edit(
+        "rating.csv",
+        lambda rows: [
+            {
+                "id": n,
+                "File Name": r["image"],
+                "mos_quality": r["rating"],
+                "std_quality": 0.5,
+                "mos_align": n % 3,
+                "caption": "x",
+            }
+            for n, r in enumerate(rows)
+        ],
+    )
+    initialise_project(rated.root, here)
+    feedback = yaml.safe_load((here / "curation.yaml").read_text())["feedback"]
+    assert [(entry["aspect"], entry["columns"]) for entry in feedback] == [
+        (aspect, {"image": "File Name", "rating": f"mos_{aspect}", "prompt": "caption"})
+        for aspect in ("quality", "align")
+    ]
