@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.cache import VectorCache
@@ -20,7 +21,13 @@ PREPROCESSING = Preprocessing(
 )
 
 
+def as_pixels(images):
+    """PIL images of one size as a float tensor [n, 3, h, w] in 0..1."""
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
+
+
 def hashed(name):
+    """An id for an image or a judgement."""
     return hashlib.sha256(str(name).encode()).hexdigest()
 
 
@@ -35,6 +42,12 @@ def stored(folder, pooled, mid=None):
     return embeddings, ids
 
 
+def training_features(learner, side=0):
+    """The features [training rows, columns] of each row's first or second image, without the bias."""
+    task = learner.task
+    return learner.design.rows(task.item[task.offsets[task.train] + side])[:, 0, :-1].numpy()
+
+
 class Study:
     """Images whose worth is linear in their vectors, and noisy judgements of them. Four images make a group."""
 
@@ -45,6 +58,7 @@ class Study:
         self.embeddings, self.ids = stored(folder, rng.normal(size=(images, 8)), mid)
 
     def rows(self, count, kind="pair", *, one_pool=False, seed=0):
+        """Rows of the table `judgements`: ratings, or pairs within a group or within `one_pool` of all images."""
         rng, size = np.random.default_rng(seed), len(self.ids) if one_pool else 4
         rows = []
         for number, first in enumerate(rng.integers(len(self.ids), size=count).tolist()):
@@ -64,6 +78,7 @@ class Study:
         return rows
 
     def learner(self, rows, **options):
+        """A learner for these rows, with two folds unless the options say otherwise."""
         common = {"aspect": "reward", "source": "labels.csv", "status": "ok", "weight": 1.0}
         table = pa.Table.from_pylist([common | row for row in rows], JUDGEMENTS_SCHEMA)
         feedback = [FeedbackSettings(kind=rows[0]["kind"], path="labels.csv")]

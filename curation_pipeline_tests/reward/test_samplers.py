@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.reward import samplers as s
+from curation_pipeline.reward import samplers
 
 
 @given(
@@ -16,8 +16,12 @@ from curation_pipeline.reward import samplers as s
     seed=st.integers(0, 9),
 )
 def test_batches_have_their_length_and_no_row_twice(rows, size, drop_last, pool, seed):
-    batches = s.BatchSampler(
-        s.WeightedSampler(np.ones(rows), seed=seed), size, sizes=np.arange(rows) % 5, n_pool=pool, drop_last=drop_last
+    batches = samplers.BatchSampler(
+        samplers.WeightedSampler(np.ones(rows), seed=seed),
+        size,
+        sizes=np.arange(rows) % 5,
+        n_pool=pool,
+        drop_last=drop_last,
     )
     drawn = [row for batch in batches for row in batch]
     assert len(list(batches)) == len(batches) > 0
@@ -28,8 +32,8 @@ def test_batches_have_their_length_and_no_row_twice(rows, size, drop_last, pool,
 @given(rows=st.integers(1, 60), world=st.integers(1, 4), each=st.integers(1, 4))
 def test_ranks_get_disjoint_rows_in_equal_steps(rows, world, each):
     ranks = [
-        s.DistributedBatchSampler(
-            s.BatchSampler(s.WeightedSampler(np.ones(rows)), world * each), rank=r, world_size=world
+        samplers.DistributedBatchSampler(
+            samplers.BatchSampler(samplers.WeightedSampler(np.ones(rows)), world * each), rank=r, world_size=world
         )
         for r in range(world)
     ]
@@ -39,7 +43,7 @@ def test_ranks_get_disjoint_rows_in_equal_steps(rows, world, each):
 
 
 def test_epochs_differ_in_their_batches():
-    batches = s.BatchSampler(s.WeightedSampler(np.ones(40)), 4)
+    batches = samplers.BatchSampler(samplers.WeightedSampler(np.ones(40)), 4)
     first = set(map(frozenset, batches))
     batches.set_epoch(1)
     assert not first & set(map(frozenset, batches))
@@ -55,22 +59,22 @@ def mean_draws(sampler, rows, epochs=600):
 
 
 def test_rare_ratings_are_repeated_without_bias_up_to_the_cap():
-    counts = mean_draws(s.RatingBalanceSampler([1] * 23 + [2] * 10 + [3], max_repeats=4), 34)
+    counts = mean_draws(samplers.RatingBalanceSampler([1] * 23 + [2] * 10 + [3], max_repeats=4), 34)
     np.testing.assert_allclose(counts.mean(0), [1] * 23 + [2.3] * 10 + [4], atol=0.07)
     assert set(counts[:, 23:33].ravel()) == {2, 3}
 
 
 def test_continuous_ratings_are_binned():
     ratings = np.concatenate([np.linspace(0, 0.05, 90), np.linspace(0.95, 1, 10)])
-    assert s.balancing_repeats(ratings, None, 100).tolist() == [1] * 90 + [9] * 10
+    assert samplers.balancing_repeats(ratings, None, 100).tolist() == [1] * 90 + [9] * 10
 
 
 def test_weights_and_num_samples():
-    counts = mean_draws(s.WeightedSampler(s.square_root_weights([0, 1, 4, 49]), num_samples=5), 4)
+    counts = mean_draws(samplers.WeightedSampler(samplers.square_root_weights([0, 1, 4, 49]), num_samples=5), 4)
     np.testing.assert_allclose(counts.mean(0), [0, 0.5, 1, 3.5], atol=0.07)
-    assert s.inverse_size_weights(["a", "b", "b"]).tolist() == [1, 0.5, 0.5]
+    assert samplers.inverse_size_weights(["a", "b", "b"]).tolist() == [1, 0.5, 0.5]
     with pytest.raises(ValueError, match="not all zero"):
-        s.WeightedSampler([0, 0])
+        samplers.WeightedSampler([0, 0])
 
 
 def test_size_balance_at_least_halves_padding():
@@ -79,14 +83,14 @@ def test_size_balance_at_least_halves_padding():
     def padding(**options):
         return sum(
             (sizes[batch].max() - sizes[batch]).sum()
-            for batch in s.BatchSampler(s.WeightedSampler(np.ones(2000)), 16, **options)
+            for batch in samplers.BatchSampler(samplers.WeightedSampler(np.ones(2000)), 16, **options)
         )
 
     assert padding(sizes=sizes) < 0.1 * padding()
 
 
 def test_sources_are_drawn_by_ratio_and_small_ones_restart():
-    sources = [s.BatchSampler(s.WeightedSampler(np.ones(rows)), 4) for rows in (3, 400, 10)]
-    steps = list(s.SourceMixer(sources, [2, 1, 0], steps=90))
+    sources = [samplers.BatchSampler(samplers.WeightedSampler(np.ones(rows)), 4) for rows in (3, 400, 10)]
+    steps = list(samplers.SourceMixer(sources, [2, 1, 0], steps=90))
     assert Counter(source for source, _ in steps) == {0: 60, 1: 30}
     assert all(sorted(batch) == [0, 1, 2] for source, batch in steps if source == 0)

@@ -35,18 +35,19 @@ def test_many_independent_answers_get_wilsons_interval():
     assert accuracy(np.arange(1000) < 800, np.arange(1000))[2:4] == pytest.approx(expected, abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [2, 4, 12])
 def test_intervals_hold_the_truth_with_few_groups(groups):
     def sample(count, rng):
         group = np.repeat(np.arange(count), 10)
-        shared, own = rng.normal(size=(2, count))[:, group], rng.normal(size=(2, 10 * count))
-        score = 0.6 * shared[0] + own[0]
-        return score, score + 0.4 * shared[1] + 0.5 * own[1], group
+        shared, individual = rng.normal(size=(2, count))[:, group], rng.normal(size=(2, 10 * count))
+        score = 0.6 * shared[0] + individual[0]
+        return score, score + 0.4 * shared[1] + 0.5 * individual[1], group
 
     rng = np.random.default_rng(0)
     score, label, _ = sample(5000, rng)
     truths, held = (rank_correlation(score, label), (score * label > 0).mean()), []
     for score, label, group in (sample(groups, rng) for _ in range(100)):
         figures = srcc(score, label, group), accuracy(score * label > 0, group)
-        held.append([own.low <= truth <= own.high for own, truth in zip(figures, truths, strict=True)])
+        held.append([figure.low <= truth <= figure.high for figure, truth in zip(figures, truths, strict=True)])
     assert (np.mean(held, 0) >= 0.92).all()

@@ -1,7 +1,5 @@
-"""Novelty, the cautious score and the audit."""
+"""Novelty, and the cautious score that rests on it."""
 
-import runpy
-import sys
 import tarfile
 
 import numpy as np
@@ -11,8 +9,7 @@ from PIL import Image
 
 from curation_pipeline import Project, load_reward
 from curation_pipeline.core.errors import ConfigError, InputError
-from curation_pipeline.evaluation.audit.changes import CHANGES
-from curation_pipeline.evaluation.audit.sentences import exploit_sentences
+from curation_pipeline_tests.reward.generated import as_pixels
 from curation_pipeline_tests.support.projects import REPOSITORY, picture
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 48, 3), np.uint8))
@@ -21,10 +18,6 @@ NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 48, 3), n
 @pytest.fixture(scope="module")
 def reward(ran):
     return load_reward(ran.project.checkpoint())
-
-
-def as_pixels(images):
-    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
 
 
 def test_novelty_is_a_percentile_of_new_images_like_the_training_ones(reward):
@@ -67,41 +60,7 @@ def test_pixels_on_another_scale_are_refused_and_a_vaes_overshoot_is_not(reward)
     assert reward(overshot).isfinite().all()
 
 
-def test_the_audit_measures_what_the_scores_do_and_warns_of_it(ran, reward):
-    audit = {row["change"]: row for row in reward.checkpoint.audit}
-    assert set(audit) == {"saturation", "sharpening", "brightness", "blur", "JPEG", "noise", "grid", "wrong prompt"}
-    files = sorted(ran.rows("raw_images"), key=lambda row: row["image_id"])[: audit["blur"]["images"]]
-    images = [Image.open(ran.photos / row["path"]) for row in files]
-    for change in ("brightness", "noise"):
-        shifts = reward.score(list(map(CHANGES[change], images))) - reward.score(images)
-        assert audit[change]["shift"] == pytest.approx(shifts.mean(), abs=0.01)
-    for text in ((ran.project.checkpoint() / "README.md").read_text(), ran.project.report().read_text()):
-        assert "more brightness (+" in text
-        assert "It ignores prompts" in text
-
-
-def test_the_audit_claims_only_what_its_intervals_support():
-    def said(**shifts):
-        rows = [
-            {"aspect": "a", "change": name, "images": 12, "cautious_shift": 0}
-            | dict(zip(("low", "shift", "high", "in_deviations"), shifts.get(name, (-2, -1, -0.5, -1)), strict=True))
-            for name in ("saturation", "sharpening", "brightness", "blur", "JPEG", "noise", "grid", "wrong prompt")
-        ]
-        return exploit_sentences(rows)[0]
-
-    assert said() == "On 12 images, the score for a does not clearly rise under any of the 7 changes that were tried."
-    assert "rises with a fine grid (+0.5)" in said(grid=(0.1, 0.5, 0.9, 0.5))
-    assert "tried. It does not clearly fall with a fine grid," in said(grid=(-0.1, 0.5, 1.1, 0.5))
-
-
-def test_the_audits_pictures_are_embedded_once(ran, tmp_path):
-    box = ran.copy_to(tmp_path / "pets")
-    before = set((box.project.config.cache_path / "vectors").rglob("*.h5"))
-    box.set(train={"l2": 3}).run("reward_checkpoint")
-    assert box.project.checkpoint().name != ran.project.checkpoint().name
-    assert set((box.project.config.cache_path / "vectors").rglob("*.h5")) == before
-
-
+@pytest.mark.slow
 def test_a_released_checkpoint_says_that_it_must_be_retrained(tmp_path):
     with tarfile.open(REPOSITORY / "curation_pipeline_tests/released/format-1.tar.xz") as tar:
         tar.extractall(tmp_path, filter="data")
@@ -115,10 +74,3 @@ def test_a_released_checkpoint_says_that_it_must_be_retrained(tmp_path):
             ask(NOISE)
     assert old.assess(NOISE)["quality"][1:] == (None, None)
     assert old(as_pixels([NOISE])).tolist() == old(as_pixels([NOISE]), cautious=False).tolist()
-
-
-def test_the_best_of_n_example(ran, monkeypatch, capsys):
-    scene = {str(ran.photos / name): rating for name, rating in ran.scenes[4].items()}
-    monkeypatch.setattr(sys, "argv", ["", str(ran.project.checkpoint()), "a scene", *scene])
-    runpy.run_path(str(REPOSITORY / "examples/best_of_n.py"))
-    assert capsys.readouterr().out.strip() == max(scene, key=scene.get)

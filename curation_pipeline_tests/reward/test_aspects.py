@@ -39,6 +39,7 @@ def test_the_default_is_the_first_that_says_how_good_an_image_is(heads, default)
     assert default_aspect(score_meanings(heads)) == default
 
 
+@pytest.mark.slow
 def test_python_the_tables_the_server_and_the_app_agree(box):
     reward = load_reward(box.project.checkpoint())
     assert reward.checkpoint.heads[0].spec.aspect == "tone"
@@ -50,6 +51,7 @@ def test_python_the_tables_the_server_and_the_app_agree(box):
     assert reward.aspects == Workspace(box.project.config).aspects() == ["quality", "tone"]
 
 
+@pytest.mark.slow
 def test_the_exported_folder_agrees(box, tmp_path):
     box.cli("export-reward", tmp_path / "carried", "--runtime", "torch")
     image = box.photos / "s0_1.png"
@@ -59,6 +61,7 @@ def test_the_exported_folder_agrees(box, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_project_with_a_given_checkpoint_takes_its_default(box, tmp_path):
     (tmp_path / "curation.yaml").write_text(json.dumps({"images": [str(box.photos)], "checkpoint": str(box.root)}))
     config = load_config(tmp_path)

@@ -21,8 +21,7 @@ from curation_pipeline.reward.heads.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.scales.bounds import bound_to_scale
 from curation_pipeline.reward.scales.ends import stated_ratings
 from curation_pipeline.reward.scales.scale import Scale
-from curation_pipeline_tests.reward.generated import Study, hashed
-from curation_pipeline_tests.reward.test_trust import as_pixels
+from curation_pipeline_tests.reward.generated import Study, as_pixels, hashed
 from curation_pipeline_tests.support.projects import picture, read_rows
 
 

@@ -25,7 +25,7 @@ def test_suggestions_and_agreements_match_the_row_wise_ones(kind, slots, width):
         rng.normal(size=(200, slots, width)).astype(np.float32),
         rng.integers(3, size=(2, 200, slots)),
     )
-    assert list(kind.suggestions(outputs, classes)) == [kind.suggest(own, classes) for own in outputs]
+    assert list(kind.suggestions(outputs, classes)) == [kind.suggest(row, classes) for row in outputs]
     np.testing.assert_array_equal(kind.agreements(first, second), list(map(kind.agreement, first, second)))
 
 
