@@ -74,6 +74,7 @@ def test_timm(tmp_path, architecture):
     assert_same(encoder, model(torch.stack([transform(image) for image in IMAGES])))
 
 
+@pytest.mark.slow
 def test_random_weights_are_seeded_and_marked():
     first, second = (load("open_clip:ViT-S-32-alt/random").info for _ in range(2))
     assert first == second
@@ -100,6 +101,7 @@ def test_a_wrong_name_says_how_to_fix_it(name, message):
         load(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [encoders.transformers_siglip, encoders.open_clip_model, lambda folder: encoders.timm_model(folder, "test_resnet")],

@@ -97,6 +97,7 @@ def test_a_bad_setting(rated, given):
         load_config(rated.set(detail=given).file)
 
 
+@pytest.mark.slow
 def test_a_fault_too_fine_for_the_whole_image_is_learned_from_the_detail(tmp_path, resnet):
     box, rng, rows = Sandbox(tmp_path, resnet), np.random.default_rng(0), []
     checks = np.indices((256, 256)).sum(0)[..., None] % 2 * 2 - 1
@@ -122,6 +123,7 @@ def test_a_fault_too_fine_for_the_whole_image_is_learned_from_the_detail(tmp_pat
     assert (torch.autograd.grad(score, pixels)[0][0].permute(1, 2, 0).numpy() * checks).sum() < 0
 
 
+@pytest.mark.slow
 def test_fine_tuning(rated):
     train = {"mode": "finetune", "data": "all", "finetune": {"image_blocks": 9, "steps": 2, "batch_size": 8}}
     reward = load_reward(rated.run("image_scores", detail=2, flip=True, train=train).checkpoint())

@@ -39,12 +39,13 @@ def scored(box):
     return [box.photos / row["path"] for row in rows], [row["prompt"] for row in rows], [row["score"] for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [encoders.transformers_siglip, encoders.open_clip_model])
 def test_vectors_are_near_those_in_floats_and_do_not_depend_on_their_batch(tmp_path, make):
     encoder = EncoderSpec.side_by_side([make(tmp_path)], Path(), 1, int8=True).load()
     names, weights = ["detail", "mid", "pooled"], copy.deepcopy(encoder.state_dict())
     pixels = torch.rand(4, 3, *encoder.preprocessing.sheet_size, generator=torch.manual_seed(0))
-    found, alone = (int8_tower(encoder)(own, names) for own in (pixels, pixels[2:3]))
+    found, alone = (int8_tower(encoder)(batch, names) for batch in (pixels, pixels[2:3]))
     for name, wanted in encoder.encode_images(pixels, names).items():
         assert F.cosine_similarity(found[name], wanted).min() > 0.995
         assert (found[name] - wanted).abs().max() > 1e-4
@@ -60,14 +61,16 @@ def test_a_cpu_on_which_it_is_no_quicker_is_told_once(clip, monkeypatch, caplog,
     assert caplog.text.count("may be slower than float32") == warnings
 
 
+@pytest.mark.slow
 def test_a_checkpoint_scores_with_the_features_that_it_was_trained_on(box, reward):
     files, prompts, wanted = scored(box)
     in_floats = copy.deepcopy(reward)
     in_floats.encoder.int8 = False
-    gaps = [np.abs(own.score(files, prompts) - wanted).max() for own in (reward, in_floats)]
+    gaps = [np.abs(model.score(files, prompts) - wanted).max() for model in (reward, in_floats)]
     assert gaps[0] < 1e-3 < gaps[1]
 
 
+@pytest.mark.slow
 def test_it_has_gradients(box, reward):
     files, prompts, _ = scored(box)
     pixels = torch.from_numpy(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2) / 255
@@ -79,6 +82,7 @@ def test_it_has_gradients(box, reward):
         assert (plain((pixels + slope.sign() / 255).clamp(0, 1)) > scores).all()
 
 
+@pytest.mark.slow
 def test_it_has_a_cache_key_of_its_own(rated, clip):
     counts = [
         rated.run("image_embeddings", encoder=clip, compute=compute).metadata("image_embeddings")["computed"]
@@ -87,23 +91,27 @@ def test_it_has_a_cache_key_of_its_own(rated, clip):
     assert counts == [60, 60, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_project_in_floats_curates_with_it_in_int8(box, tmp_path, resnet):
     other = Sandbox(tmp_path, resnet).with_images(2).set(checkpoint=str(box.project.checkpoint()))
     other.run("image_scores")
-    wanted, found = ({row["path"]: row["score"] for row in own.rows("image_scores")} for own in (box, other))
+    wanted, found = ({row["path"]: row["score"] for row in project.rows("image_scores")} for project in (box, other))
     assert found == pytest.approx({path: wanted[path] for path in found}, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_its_heads_are_refused_on_features_in_floats(reward, clip):
     with pytest.raises(EncoderError, match="in int8, not on"):
         reward.checkpoint.require_encoder(EncoderSpec.parse(clip, Path()).load().info)
 
 
+@pytest.mark.slow
 def test_an_export_says_that_it_is_in_floats(box, tmp_path):
     said = box.cli("export-reward", tmp_path / "carried", "--runtime", "torch").output
     assert "this form computes in float32" in said
 
 
+@pytest.mark.slow
 def test_without_the_extra_it_says_which(box, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(ConfigError, match=r"int8 needs the 'openvino' extra"):

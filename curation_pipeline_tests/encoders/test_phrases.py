@@ -14,6 +14,7 @@ from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_wei
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.reward.heads.features import CROSSED, FeatureMap
+from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, write_rows
 
 LONG = ", ".join(["a photo of a scene"] * 6)
@@ -54,9 +55,9 @@ def test_no_letter_is_lost_and_each_prompts_weights_come_to_one(prompts):
 
 
 def test_a_vector_is_half_the_whole_prompts_and_half_its_phrases(clip):
-    plain, phrased = (EncoderSpec.side_by_side([clip], Path(), phrases=own).load() for own in (False, True))
+    plain, phrased = (EncoderSpec.side_by_side([clip], Path(), phrases=flag).load() for flag in (False, True))
     whole, first, second = (
-        own / own.norm() for own in plain.encode_prompts(["a photo, a scene", "a photo", "a scene"])
+        vector / vector.norm() for vector in plain.encode_prompts(["a photo, a scene", "a photo", "a scene"])
     )
     found = phrased.prompt_vectors(["a photo, a scene", None, "a photo"])
     torch.testing.assert_close(found, torch.stack([whole / 2 + (first + second) / 4, 0 * whole, first]))
@@ -88,8 +89,9 @@ def test_crossed_features_are_centred_products_of_principal_components(clip):
 
 
 @pytest.fixture(scope="module")
-def box(tmp_path_factory, clip):
+def box(tmp_path_factory):
     """One prompt asks for light images, and the other for dark ones."""
+    clip = encoders.transformers_clip(tmp_path_factory.mktemp("shallow_clip"), blocks=1)
     box = Sandbox(tmp_path_factory.mktemp("phrases"), clip).with_images(25)
     box.labels = [
         {
@@ -113,6 +115,7 @@ def held_out(box):
     return [box.photos / row["image"] for row in rows], [row["prompt"] for row in rows], [row["rating"] for row in rows]
 
 
+@pytest.mark.slow
 def test_turning_it_on_embeds_only_prompts_and_learns_what_each_prompt_wants(box):
     assert (box.computed("image_embeddings"), box.project.metadata("prompt_embeddings")["truncated"]) == (0, 0)
     reward, (images, prompts, ratings) = load_reward(box.project.checkpoint()), held_out(box)
@@ -123,6 +126,7 @@ def test_turning_it_on_embeds_only_prompts_and_learns_what_each_prompt_wants(box
     assert found == pytest.approx([row["score"] for row in stored], abs=0.02)
 
 
+@pytest.mark.slow
 def test_an_export_reads_phrases_alike(box):
     box.cli("export-reward", box.root / "phrased")
     package, (images, prompts, _) = import_folder(box.root / "phrased", "phrased_in_process"), held_out(box)
@@ -132,6 +136,7 @@ def test_an_export_reads_phrases_alike(box):
         assert found == pytest.approx(wanted.score(images, prompts), abs=0.02)
 
 
+@pytest.mark.slow
 def test_both_towers_can_be_fine_tuned_with_it(box, tmp_path):
     tuning = {"steps": 2, "image_blocks": 1, "text_blocks": 1, "learning_rate": 1e-5}
     project = box.copy_to(tmp_path / "tuned").run(

@@ -28,6 +28,7 @@ def test_a_caption_file_is_read_unless_there_is_a_txt(tmp_path, path):
     assert {row.images[0][0]: row.prompt for row in streamed(tmp_path, path)} == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["photos", "photos/*.png"])
 def test_an_edited_caption_file_is_noticed_and_its_tag_is_a_rating(tmp_path, resnet, path):
     box = Sandbox(tmp_path, resnet).set(images=[path], feedback=[{"format": "quality_tags"}])

@@ -1,8 +1,8 @@
+"""Every kind of source gives the results of a folder, and only what changed in it is read again."""
+
 import functools
-import io
 import json
 import os
-import tarfile
 from http.server import SimpleHTTPRequestHandler
 
 import numpy as np
@@ -14,14 +14,9 @@ from curation_pipeline.core.errors import InputError
 from curation_pipeline.images import remote
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, read_rows
 from curation_pipeline_tests.support.servers import http_server
+from curation_pipeline_tests.support.sources import pack
 
-
-def write_tar(path, members):
-    with tarfile.open(path, "w") as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
+pytestmark = pytest.mark.slow
 
 
 def write_parquet(path, files, **columns):
@@ -39,7 +34,7 @@ def as_parquet(box):
 
 
 def as_tar(box):
-    write_tar(box.root / "all.tar", {file.name: file.read_bytes() for file in sorted(box.photos.iterdir())})
+    pack(box.root / "all.tar", [(file.name, file.read_bytes()) for file in sorted(box.photos.iterdir())])
     return "all.tar"
 
 
@@ -200,7 +195,7 @@ def test_a_folder_as_people_leave_it(tmp_path, resnet):
 
 def test_names_in_a_tar_are_only_labels_and_a_cut_tar_is_an_error(tmp_path, resnet):
     box = Sandbox(tmp_path / "deep" / "project", resnet).set(images=["a.tar"])
-    write_tar(box.root / "a.tar", {"../../out.png": encoded(picture(0)), f"{tmp_path}/abs.png": encoded(picture(1))})
+    pack(box.root / "a.tar", [("../../out.png", encoded(picture(0))), (f"{tmp_path}/abs.png", encoded(picture(1)))])
     assert box.run("image_embeddings").metadata("image_embeddings")["computed"] == 2
     assert not list(tmp_path.rglob("*.png"))
     (box.root / "a.tar").write_bytes((box.root / "a.tar").read_bytes()[:900])

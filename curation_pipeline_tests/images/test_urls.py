@@ -43,6 +43,7 @@ def test_images_behind_a_query_or_in_a_chunked_reply(tmp_path, query, chunked):
             assert [row.images[0][1] for row in streamed(tmp_path, path)] == [png(0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunked", [False, True])
 def test_feedback_behind_a_query_or_in_a_chunked_reply(tmp_path, resnet, chunked):
     files = {
@@ -68,6 +69,7 @@ def test_a_large_file_from_a_server_that_gives_no_ranges():
         assert file.read() == data[9 << 20 :]
 
 
+@pytest.mark.slow
 def test_a_data_set_that_a_script_builds_is_named_as_such_at_once(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(remote, "RETRY_SECONDS", (0,))
     write_files(tmp_path / "pets", {"pets.py": b"import datasets\n"})

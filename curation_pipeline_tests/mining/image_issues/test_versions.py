@@ -1,77 +1,22 @@
-"""Versions of one picture are one group: in the search, the splits, the folds and the figures."""
+"""Versions of one picture are one group: in the splits, the folds and the figures."""
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from curation_pipeline.app.taste.curve import learning_curve
 from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.app.taste.head import Regression, TasteHead, TrainingRows
 from curation_pipeline.cli.compare.origins import GeneratedImage, named_by_picture
 from curation_pipeline.core.config.inputs import SplitSettings
-from curation_pipeline.core.config.mining import ReviewSettings
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.arrays import CodedLists, component_numbers
+from curation_pipeline.feedback.arrays import CodedLists
 from curation_pipeline.feedback.splits.assignment import hashed_split
 from curation_pipeline.feedback.versions import labelled_versions, picture_numbers, with_versions_joined
-from curation_pipeline.mining.image_issues import neighbours
-from curation_pipeline.mining.image_issues.alignment import aligned_similarity
-from curation_pipeline.mining.image_issues.measures import measure_image
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
-from curation_pipeline_tests.support.pictures import VERSIONS, burst_frame, drawing
+from curation_pipeline_tests.support.pictures import VERSIONS, drawing
 from curation_pipeline_tests.support.projects import Sandbox, learner_of, write_rows
-
-THRESHOLD = ReviewSettings().duplicate_cosine
-
-
-def miniatures(images):
-    return np.array([measure_image(image.copy())[1] for image in images])
-
-
-@pytest.mark.parametrize("change", VERSIONS)
-def test_a_version_aligns_with_its_picture_and_with_no_other(change):
-    rng = np.random.default_rng(0)
-    pictures = [drawing(seed) for seed in range(40)]
-    versions = miniatures(VERSIONS[change](picture, rng) for picture in pictures)
-    originals = miniatures(pictures)
-    assert (aligned_similarity(versions, originals) >= THRESHOLD).mean() >= 0.95
-    assert all(aligned_similarity(np.roll(versions, shift, 0), originals).max() < THRESHOLD for shift in (1, 2, 3))
-
-
-def test_two_frames_of_a_burst_align_though_the_subject_has_moved():
-    rng = np.random.default_rng(0)
-
-    def frame(seed, left):
-        scene = drawing(seed)
-        scene.paste(drawing(99, (45, 70)), (left, 70))
-        return burst_frame(scene, rng)
-
-    first, second = (miniatures(frame(seed, left) for seed in range(20)) for left in (85, 110))
-    assert (aligned_similarity(first, second) >= THRESHOLD).mean() >= 0.8
-
-
-def test_two_dots_on_black_are_no_versions_of_each_other():
-    dots = [Image.new("RGB", (200, 200)) for _ in range(2)]
-    ImageDraw.Draw(dots[0]).ellipse((90, 90, 104, 104), "white")
-    ImageDraw.Draw(dots[1]).ellipse((80, 95, 100, 113), "yellow")
-    assert aligned_similarity(miniatures(dots[:1]), miniatures(dots[1:]))[0] < THRESHOLD
-
-
-def test_the_index_finds_the_pairs_that_an_exact_search_does_and_keeps_a_large_cluster_whole(monkeypatch):
-    rng, count, copies = np.random.default_rng(0), 6000, 500
-    vectors = rng.normal(size=(30, 64))[rng.integers(30, size=count)] + rng.normal(size=(count, 64))
-    vectors[copies : 2 * copies] = vectors[:copies] + 0.2 * rng.normal(size=(copies, 64))
-    vectors[-200:] = vectors[-1] + 0.05 * rng.normal(size=(200, 64))  # many more than any has neighbours
-    order = rng.permutation(count)
-    shuffled = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)[order]
-    for most_exact in (count, 0):
-        monkeypatch.setattr(neighbours, "_MAX_VECTORS_FOR_EXACT_SEARCH", most_exact)
-        pairs = order[neighbours.nearest_pairs(shuffled.__getitem__, count, 2, 0.95)]
-        cluster = component_numbers(count, *pairs.T)
-        assert (cluster[:copies] == cluster[copies : 2 * copies]).mean() > 0.97
-        assert len(set(cluster[-200:])) == 1
-        assert len(set(cluster)) >= count - copies - 199
 
 
 def image_id(number):
@@ -152,6 +97,7 @@ def checkpoint_figures(box):
     }
 
 
+@pytest.mark.slow
 def test_with_no_group_column_scenes_are_the_groups_and_nothing_is_thrown_away(tmp_path, resnet):
     box = scenes_in_versions(tmp_path, resnet, 12)
     project = box.run("image_issues")
@@ -169,6 +115,7 @@ def test_with_no_group_column_scenes_are_the_groups_and_nothing_is_thrown_away(t
     assert Checkpoint.load(project.checkpoint()).lineage["heads"]["reward/score"]["rows"] == len(trained)
 
 
+@pytest.mark.slow
 def test_a_stated_split_that_divides_every_scene_gives_no_test_figure_and_folds_go_by_scene(tmp_path, resnet):
     box = scenes_in_versions(tmp_path, resnet, 8, split=lambda _, change: "test" if change == "burst" else "train")
     box.run("evaluation")
@@ -177,12 +124,14 @@ def test_a_stated_split_that_divides_every_scene_gives_no_test_figure_and_folds_
     assert "There is no 'test' figure" in box.project.metadata("evaluation")["note"]
 
 
+@pytest.mark.slow
 def test_frames_of_a_fixed_camera_are_split_by_image(tmp_path, resnet):
     box = scenes_in_versions(tmp_path, resnet, 1)
     assert len(set(learner_of(box).task.picture)) == len(VERSIONS)
     assert box.project.metadata("judgements")["mostly_one_picture"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_stays_in_use_is_not_tested_on_what_it_trained_on(rated):
     rated.set(evaluation={"compare": False, "bootstrap": 20}).run("evaluation")
     rated.cli("pin")

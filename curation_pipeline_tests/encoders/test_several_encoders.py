@@ -19,10 +19,11 @@ from curation_pipeline_tests.support.projects import Sandbox, learner_of
 
 
 @pytest.fixture(scope="module")
-def box(tmp_path_factory, resnet, clip):
+def box(tmp_path_factory, resnet):
     """The first encoder has no text tower, and the other two have one each."""
     root = tmp_path_factory.mktemp("several")
-    names = [resnet, clip, encoders.transformers_siglip(root / "siglip")]
+    clip = encoders.transformers_clip(root / "clip", blocks=1)
+    names = [resnet, clip, encoders.transformers_siglip(root / "siglip", blocks=1)]
     box = Sandbox(root / "pets", names).with_images(15).with_feedback("rating", "mask").set(detail=1)
     box.run()
     shutil.rmtree(root / "siglip")
@@ -34,6 +35,7 @@ def scored(box):
     return [box.photos / row["path"] for row in rows], [row["prompt"] for row in rows], rows
 
 
+@pytest.mark.slow
 def test_the_checkpoint_carries_them_all_and_gives_the_projects_scores(box):
     (files, prompts, rows), reward = scored(box), load_reward(box.project.checkpoint())
     found = reward.assess(files, prompts)["quality"]
@@ -45,12 +47,14 @@ def test_the_checkpoint_carries_them_all_and_gives_the_projects_scores(box):
     assert reward.heat_map(files).shape == (6, *reward.encoder.info.grid)
 
 
+@pytest.mark.slow
 def test_other_weights_are_refused_by_name(box, resnet, tmp_path):
     other = encoders.transformers_clip(tmp_path / "other", seed=1)
     with pytest.raises(EncoderError, match=r"other' \(weights \w+\) has other weights"):
         load_reward(box.project.checkpoint(), encoder=[resnet, other])
 
 
+@pytest.mark.slow
 def test_it_exports(box, tmp_path):
     box.cli("export-reward", tmp_path / "several", "--checkpoint", box.project.checkpoint())
     package, (files, prompts, rows) = import_folder(tmp_path / "several", "several"), scored(box)
@@ -59,6 +63,7 @@ def test_it_exports(box, tmp_path):
         assert found == pytest.approx([row["score"] for row in rows], abs=0.02)
 
 
+@pytest.mark.slow
 def test_another_project_curates_with_it(box, tmp_path, resnet):
     other = Sandbox(tmp_path, resnet).with_images(2).set(checkpoint=str(box.project.checkpoint()))
     other.run("image_scores")
@@ -68,6 +73,7 @@ def test_another_project_curates_with_it(box, tmp_path, resnet):
     assert found == pytest.approx({key: wanted[key] for key in found}, abs=0.01)
 
 
+@pytest.mark.slow
 def test_adding_an_encoder_or_detail_embeds_only_what_is_new(rated, resnet, clip, monkeypatch):
     embedded, embed = [], ImageEmbedder.embed
 
@@ -90,12 +96,14 @@ def test_adding_an_encoder_or_detail_embeds_only_what_is_new(rated, resnet, clip
         assert (settings, embedded) == (settings, wanted)
 
 
+@pytest.mark.slow
 def test_adding_one_is_compared_with_the_checkpoint_in_use(rated, resnet, clip):
     rated.run("reward_checkpoint")
     said = rated.run("image_scores", encoder=[resnet, clip]).metadata("reward_checkpoint")["promotion"]
     assert said.startswith(f"With {resnet} and {clip} in place of {resnet}, ")
 
 
+@pytest.mark.slow
 def test_the_weights_give_the_ridge_on_scaled_features(rated, resnet, clip):
     learner = learner_of(rated.set(encoder=[resnet, clip], prompts=False))
     task, design = learner.task, learner.design

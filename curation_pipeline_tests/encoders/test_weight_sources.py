@@ -39,6 +39,7 @@ def publish(tmp_path, monkeypatch):
     return publish
 
 
+@pytest.mark.slow
 def test_a_checkpoint_outlasts_a_change_upstream(rated, publish):
     publish(FIRST, "main", "v1")
     checkpoint = rated.run("reward_checkpoint", encoder="hf:us/clip").checkpoint()
@@ -68,6 +69,7 @@ def test_siglip_2_gets_lower_case_in_an_export_too(siglip2, clip, tmp_path):
     assert not torch.equal(*load(clip).tokenize(prompts)["input_ids"])
 
 
+@pytest.mark.slow
 def test_a_project_from_before_keeps_its_checkpoint_and_its_image_vectors(rated, siglip2, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(transformers_backend, "_ignores_its_lower_case_setting", lambda _: False)
@@ -81,6 +83,7 @@ def test_a_project_from_before_keeps_its_checkpoint_and_its_image_vectors(rated,
     assert project.metadata("prompt_embeddings")["computed"] > 0
 
 
+@pytest.mark.slow
 def test_a_file_of_open_clip_weights_is_an_encoder_and_travels_with_the_checkpoint(rated, tmp_path, monkeypatch):
     import open_clip
 

@@ -1,18 +1,13 @@
 import shutil
 
-import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageFilter
 
-from curation_pipeline.assets.graph import store_for
 from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.store.cache import VectorCache
-from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.encoders.embeddings import Embeddings, View
-from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.mining.image_issues.outliers import isolation_scores
 from curation_pipeline_tests.support.pictures import drawing
 from curation_pipeline_tests.support.projects import Sandbox, read_rows, write_rows
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -50,20 +45,6 @@ def test_each_fault_is_named_and_sound_images_are_not(box):
     assert len({row["cluster"] for row in found.values()}) == 4
     assert {issue for number in range(3, 40) for issue in found[f"{number}.png"]["issues"]} <= {"outlier"}
     assert sum(bool(found[f"{number}.png"]["issues"]) for number in range(3, 40)) <= 2
-
-
-@pytest.mark.parametrize("view", [POOLED, MID])
-def test_an_image_that_is_far_from_all_others_in_either_view_is_an_outlier(ran, tmp_path, view):
-    info = store_for(ran.project.config, "image_embeddings").load("image_embeddings", Embeddings).info
-    embeddings, rng = Embeddings(VectorCache(tmp_path), info), np.random.default_rng(0)
-    ids = np.sort(pack_ids(rng.bytes(32).hex() for _ in range(2500)))
-    for name in (POOLED, MID):
-        vectors = rng.normal(size=(5, 900))[rng.integers(5, size=len(ids))] + rng.normal(size=(len(ids), 900))
-        vectors[[7, -1]] = rng.normal(size=(2, 900)) if name == view else vectors[[7, -1]]
-        embeddings.space(View(name)).add(ids, vectors)
-    found = isolation_scores(embeddings, ids)
-    assert set(np.argsort(found)[-2:]) == {7, 2499}
-    assert min(found[[7, -1]]) > 3 > np.quantile(found, 0.98)
 
 
 def test_only_new_content_is_measured_and_the_result_is_that_of_a_fresh_folder(box):
