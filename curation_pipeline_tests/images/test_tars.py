@@ -40,14 +40,14 @@ def test_a_tar_gives_what_its_folder_gives(tmp_path, name, order):
     if isinstance(order, int):
         random.Random(order).shuffle(names)
     elif order != "sorted":
-        names.sort(key=lambda own: own.endswith(".txt"), reverse=order == "texts first")
+        names.sort(key=lambda member: member.endswith(".txt"), reverse=order == "texts first")
     write_files(tmp_path / "folder", FOLDER)
-    pack(tmp_path / name, [(f"./{own}", FOLDER[own]) for own in names])
+    pack(tmp_path / name, [(f"./{member}", FOLDER[member]) for member in names])
     found = seen(tmp_path, name)
     assert found == seen(tmp_path, "folder")
     assert len(found[0]) == len(streamed(tmp_path, name)) == len(CAPTIONED) + len(BARE) + 1
 
-    wanted = {image_id_of(FOLDER[own]): FOLDER[own] for own in ("day 3.15.png", "dog.2.png", "no_suffix")}
+    wanted = {image_id_of(FOLDER[image]): FOLDER[image] for image in ("day 3.15.png", "dog.2.png", "no_suffix")}
     read = read_images({name: source_at(tmp_path, name)}, inventory(tmp_path, name).table, wanted)
     assert {image.image_id: image.read() for image in read} == wanted
 
@@ -110,7 +110,7 @@ def test_a_place_that_the_release_stored_is_still_read(tmp_path):
 
 @pytest.mark.parametrize("is_shard", [True, False])
 def test_a_remote_tar_in_any_order(tmp_path, is_shard):
-    members = [own for n in range(12) for own in ((f"{n}.x{n}.png", png(n)), (f"{n}.x{n}.txt", b"%d" % n))]
+    members = [member for n in range(12) for member in ((f"{n}.x{n}.png", png(n)), (f"{n}.x{n}.txt", b"%d" % n))]
     pack(tmp_path / "set.tar", members if is_shard else members[::2] + members[1::2])
     with http_server(functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as url:
         assert captions(tmp_path, f"{url}/set.tar") == {f"{n}.x{n}.png": str(n) for n in range(12)}
