@@ -31,7 +31,9 @@ def test_all_six_kinds_train_one_encoder_whose_vectors_are_its_own(tmp_path, cli
         .set(flip=True, compute={"device": device}, evaluation={"compare": False, "bootstrap": 0})
     )
     project = box.run(
-        train=tuning(steps=30, evaluate_every=10, text_blocks=1) | {"data": "subset"}, select={"top_ratio": 0.5}
+        "image_scores",
+        train=tuning(steps=30, evaluate_every=10, text_blocks=1) | {"data": "subset"},
+        select={"top_ratio": 0.5},
     )
     assert project.metadata("reward_checkpoint")["data"] == "subset"
     assert len(list(project.config.cache_path.glob("vectors/pooled-*"))) == 3  # plain, mirrored and fine-tuned

@@ -163,18 +163,18 @@ def test_a_rollback_holds_while_images_come_and_go_and_returns_to_what_was_in_us
     next_steps = conclusion_sections(outputs_of(trained))["What to do next"]
     assert "since the new model was not" not in " ".join(next_steps)
 
-    with_images_moved = trained.copy_to(tmp_path / "moved")
-    for source, target in ((with_images_moved.photos, tmp_path), (tmp_path, with_images_moved.photos)):
+    repinned = trained.copy_to(tmp_path / "repinned")
+    repinned.cli("pin", second)
+    assert "rolled back" not in repinned.cli("history").stdout
+    repinned.cli("pin", first)
+    repinned.cli("rollback")
+    assert in_use(repinned) == second
+
+    for source, target in ((trained.photos, tmp_path), (tmp_path, trained.photos)):
         for name in ("s0_1.png", "s1_1.png", "s3_1.png"):
             (source / name).rename(target / name)
-        assert in_use_after_run(with_images_moved) == first
-        assert "rolled back" in reason(with_images_moved)
-
-    trained.cli("pin", second)
-    assert "rolled back" not in trained.cli("history").stdout
-    trained.cli("pin", first)
-    trained.cli("rollback")
-    assert in_use(trained) == second
+        assert in_use_after_run(trained) == first
+        assert "rolled back" in reason(trained)
 
 
 def test_another_encoder_is_compared_and_can_be_rolled_back(trained, first, clip):
