@@ -1,5 +1,12 @@
 """What several tests of orchestration share."""
 
+import time
+
+from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.staleness import file_versions
+from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.orchestration.file_listing import FileListing
+
 # For tests that need a run, but none of its comparisons.
 QUICK_EVALUATION = {"compare": False, "bootstrap": 20}
 
@@ -17,3 +24,8 @@ def sensor_ticks(instance, project):
         for tick in reversed(ticks)
         if tick.status.value != "STARTED"
     ]
+
+
+def list_in_this_process(config, since, seconds):
+    """Stands in for `wait_for_listing`, which starts a process each time. test_file_listing.py has the real one."""
+    return FileListing(started=time.time(), versions=file_versions(ASSETS, Run(config)))

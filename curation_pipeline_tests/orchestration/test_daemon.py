@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating, sensor_ticks
-from curation_pipeline_tests.support.projects import BIN, Sandbox
+from curation_pipeline_tests.support.projects import BIN, REPOSITORY, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
 
 pytestmark = pytest.mark.slow
@@ -22,13 +22,21 @@ from pathlib import Path
 import dagster as dg
 from curation_pipeline import GPUResource, build_definitions
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.orchestration import sensor
+from curation_pipeline.orchestration import file_listing, sensor
+from curation_pipeline_tests.orchestration.helpers import list_in_this_process
 
 HERE = Path(__file__).parent
 # The daemon reloads this code every minute. A project file that a test has broken for a tick must not stop that.
 while "imges" in (HERE / "second" / "curation.yaml").read_text():
     time.sleep(0.2)
-sensor.SECONDS_TO_WAIT_FOR_LISTING = 5
+sensor.SECONDS_TO_WAIT_FOR_LISTING = 1
+
+# Only the project with the slow source lists its files in another process. That takes seconds for each tick.
+def wait_for_listing(config, since, seconds):
+    listing = file_listing.wait_for_listing if config.key_prefix == "slow" else list_in_this_process
+    return listing(config, since, seconds)
+
+sensor.wait_for_listing = wait_for_listing
 
 class OneCard(Accelerator):
     def lock_files(self, device):
@@ -73,7 +81,7 @@ def daemon(tmp_path_factory, resnet):
     (home / "dagster.yaml").write_text(yaml.safe_dump(SETTINGS))
     (home / "team.py").write_text(DEFINITIONS)
     (home / "workspace.yaml").write_text("load_from: [{python_file: team.py}]")
-    environment = os.environ | {"DAGSTER_HOME": str(home)}
+    environment = os.environ | {"DAGSTER_HOME": str(home), "PYTHONPATH": str(REPOSITORY)}
     with webhook() as (url, received), dg.DagsterInstance.from_config(str(home)) as instance:
         automation, boxes = {"interval_seconds": 5, "settle_seconds": 0.01, "webhook": url}, {}
         for name in ("first", "second", "slow"):

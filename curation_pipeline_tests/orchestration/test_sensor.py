@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -6,13 +5,9 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import build_definitions
-from curation_pipeline.assets.engine.run import Run
-from curation_pipeline.assets.engine.staleness import file_versions
-from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor
-from curation_pipeline.orchestration.file_listing import FileListing
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating
+from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating, list_in_this_process
 from curation_pipeline_tests.support.projects import Sandbox, picture
 
 pytestmark = pytest.mark.slow
@@ -48,11 +43,7 @@ def finished(tmp_path_factory, resnet):
 
 @pytest.fixture
 def ticker(finished, tmp_path, monkeypatch):
-    def wait_for_listing(config, since, seconds):
-        """In this process, which is much quicker. test_daemon.py has the real one."""
-        return FileListing(file_versions(ASSETS, Run(config)), started=time.time())
-
-    monkeypatch.setattr(sensor, "wait_for_listing", wait_for_listing)
+    monkeypatch.setattr(sensor, "wait_for_listing", list_in_this_process)
     box = finished.copy_to(tmp_path / "pets")
     box.run()  # takes note of the copies' new file times, and reuses all else
     return Ticker(box)

@@ -7,12 +7,15 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import Project
-from curation_pipeline.assets.graph import run_stages
+from curation_pipeline.assets.graph import ASSETS, run_stages
+from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.history import History
+from curation_pipeline.core.store.pinning import pin
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration.definitions import project_definitions
+from curation_pipeline.training.promotion.promoter import training_basis
 from curation_pipeline_tests.support.projects import REPOSITORY
 
 
@@ -29,20 +32,25 @@ def test_a_checkpoints_auto_head_is_read_as_linear(released):
     assert TrainSettings.from_stored(stored).head == "linear"
 
 
-@pytest.mark.slow
-def test_a_checkpoint_with_an_auto_head_is_evaluated_and_its_successor_has_the_same_settings(released):
-    config = Project.load(released).config
+def test_the_default_head_is_no_change_of_settings_to_a_stored_history(released):
+    config = read_config(released)
     work = WorkFolder(config.work_path)
-    history = History.load(work)
-    newest_released = history.entries[-1]
-    history.pinned = True
-    history.save(work)
-    run_stages(config)
-    assert work.require("reward_checkpoint").version == history.current
+    selection = work.require("hard_subset").metadata["settings"]
+    basis = training_basis(config, work.require("reward_checkpoint"), selection, encoder=None, prompts=True)
+    assert basis["training settings"] == History.load(work).entries[-1].basis["training settings"]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_with_an_auto_head_is_evaluated_while_it_stays_in_use(released):
+    # The released checkpoint has a head for every kind. Its ratings alone are enough here, and much quicker.
+    project = Project.load(released)
+    changes = {"feedback": [project.config.feedback[0].dump_without_secrets()], "evaluation": {"compare": False}}
+    config = read_config(released, changes)
+    work = WorkFolder(config.work_path)
+    in_use = pin(work)
+    run_stages(config, list(ASSETS)[: list(ASSETS).index("evaluation") + 1])
+    assert work.require("reward_checkpoint").version == in_use
     assert len(work.require("evaluation").table())
-    successor = History.load(work).entries[-1]
-    assert successor.version != newest_released.version
-    assert successor.basis["training settings"] == newest_released.basis["training settings"]
 
 
 @pytest.mark.slow
