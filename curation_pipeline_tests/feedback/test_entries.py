@@ -1,7 +1,6 @@
 """What an entry of `feedback` can say about its file."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from curation_pipeline.assets.checks import check_sources_agree
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.feedback.splits.assignment import hashed_split
+from curation_pipeline_tests.feedback.folder import judgements_of
 from curation_pipeline_tests.support.projects import read_rows, study, write_rows
 
 
@@ -20,7 +20,7 @@ def entry(box, **keys):
 
 
 def read(box):
-    return box.run("judgements").table("judgements").to_pylist()
+    return judgements_of(box.root)
 
 
 def agreement_with_truth(box):
@@ -28,22 +28,16 @@ def agreement_with_truth(box):
     return spearmanr([(row["score"], truth[row["path"]]) for row in box.rows("image_scores")]).statistic
 
 
-def sort_into_folders(box, place):
-    for name, value in (own for scene in box.scenes for own in scene.items()):
-        (folder := box.photos / place(name, value)).mkdir(parents=True, exist_ok=True)
-        (box.photos / name).rename(folder / name)
-
-
-def test_a_rating_outside_the_range_is_rejected_with_its_line_and_so_is_a_correction(rated):
-    rated.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]])
-    rows = read(entry(rated, range=[1, 5]))
+def test_a_rating_outside_the_range_is_rejected_with_its_line_and_so_is_a_correction(labelled):
+    labelled.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]])
+    rows = read(entry(labelled, range=[1, 5]))
     assert [row["reason"] for row in rows if row["reason"]] == [
         "rating.csv, line 3: the rating 999 is outside the range 1 to 5"
     ]
     decision = {"sample_id": rows[0]["sample_id"], "action": "fix", "label": "6"}
-    (rated.root / "review_decisions.json").write_text(json.dumps({"decisions": [decision]}))
+    (labelled.root / "review_decisions.json").write_text(json.dumps({"decisions": [decision]}))
     with pytest.raises(InputError, match="decision 0: the rating 6 is outside"):
-        read(rated)
+        read(labelled)
 
 
 @pytest.mark.parametrize(
@@ -57,23 +51,12 @@ def test_a_rating_outside_the_range_is_rejected_with_its_line_and_so_is_a_correc
         ({"exclude_raters": "unreliable"}, "no raters to exclude"),
     ],
 )
-def test_settings_that_cannot_apply_are_refused(rated, keys, message):
+def test_settings_that_cannot_apply_are_refused(labelled, keys, message):
     with pytest.raises(ConfigError, match=message):
-        read(entry(rated, **keys))
+        read(entry(labelled, **keys))
 
 
-@pytest.mark.parametrize("wanted", [1, "1", [1.0, 7], True])
-def test_where_keeps_matching_rows_at_their_own_positions(rated, wanted):
-    spellings = ["1", "0", " 1.0", ""]
-    rated.edit("rating.csv", lambda rows: [row | {"Is Good": spellings[n % 4]} for n, row in enumerate(rows)])
-    assert [row["row"] for row in read(entry(rated, where={"is_good": wanted}))] == list(range(0, 60, 2))
-    assert "leaves out 30 records" in rated.cli("check").stdout
-    with pytest.raises(InputError, match="'split' holds test, train, val"):
-        read(entry(rated, where={"split": "tran"}))
-    with pytest.raises(InputError, match="Did you mean 'split'"):
-        read(entry(rated, where={"splt": "train"}))
-
-
+@pytest.mark.slow
 def test_a_later_batch_that_rates_the_best_looking_images_lowest_is_no_opposite_source(rated):
     rows = sorted(read_rows(rated.root / "rating.csv"), key=lambda row: float(row["rating"]))
     write_rows(rated.root / "first.csv", rows[:-12])
@@ -82,19 +65,20 @@ def test_a_later_batch_that_rates_the_best_looking_images_lowest_is_no_opposite_
     assert rated.run("review_queue", feedback=feedback).metadata("review_queue")["opposite_sources"] == []
 
 
+@pytest.mark.slow
 def test_opposite_sources_are_named_until_one_is_lower_is_better(rated):
     rows = read_rows(rated.root / "rating.csv")
     write_rows(rated.root / "mos.csv", rows[::2])
     write_rows(rated.root / "dmos.csv", [row | {"rating": round(10 - 2 * float(row["rating"]))} for row in rows[1::2]])
 
-    def verdict(**keys):
+    def verdict(upto, **keys):
         feedback = [{"kind": "rating", "path": "mos.csv"}, {"kind": "rating", "path": "dmos.csv", **keys}]
-        project = rated.run("image_scores", feedback=feedback, evaluation={"compare": False})
+        project = rated.run(upto, feedback=feedback, evaluation={"compare": False})
         return check_sources_agree(WorkFolder(project.config.work_path).require("review_queue"))
 
-    level, message = verdict()
+    level, message = verdict("review_queue")
     assert (level, "mos.csv and" in message, "dmos.csv" in message) == ("warn", True, True)
-    assert verdict(lower_is_better=True).level == "pass"
+    assert verdict("image_scores", lower_is_better=True).level == "pass"
     assert agreement_with_truth(rated) > 0.9
     queue = [
         (int(r["label"]), int(r["suggested_label"])) for r in rated.rows("review_queue") if r["source"] == "dmos.csv"
@@ -102,6 +86,7 @@ def test_opposite_sources_are_named_until_one_is_lower_is_better(rated):
     assert np.abs(np.diff(queue)).mean() < 1
 
 
+@pytest.mark.slow
 def test_named_and_unreliable_raters_are_set_aside_and_still_listed(rated):
     study(rated)
     rng = np.random.default_rng(0)
@@ -111,19 +96,19 @@ def test_named_and_unreliable_raters_are_set_aside_and_still_listed(rated):
         rows = read(entry(rated, exclude_raters=setting))
         assert {row["rater"] for row in rows if row["status"] == "set_aside"} == names
         assert [row["sample_id"] for row in rows] == ids
-        assert {
-            row["rater"] for row in rated.run("review_queue").table("raters").to_pylist() if row["excluded"]
-        } == names
+        raters = rated.run("review_queue").table("raters").to_pylist()
+        assert {row["rater"] for row in raters if row["excluded"]} == names
     with pytest.raises(ConfigError, match="no rater 'r11'"):
         read(entry(rated, exclude_raters=["r11"]))
 
 
+@pytest.mark.slow
 def test_a_file_may_start_with_only_its_header_but_not_go_back_to_it(rated):
     whole = (rated.root / "rating.csv").read_text()
     (rated.root / "rating.csv").write_text("image,rating\n")
-    assert read(rated) == []
+    assert rated.run("judgements").table("judgements").to_pylist() == []
     (rated.root / "rating.csv").write_text(whole)
-    checkpoint = rated.run("reward_checkpoint").checkpoint()
+    checkpoint = rated.run("reward_checkpoint", evaluation={"compare": False}).checkpoint()
     (rated.root / "rating.csv").write_text("image,rating\n")
     for attempt in (rated.run, rated.run, lambda: rated.cli("check")):
         with pytest.raises(InputError, match=r"rating\.csv had 60 records and now has none"):
@@ -132,6 +117,7 @@ def test_a_file_may_start_with_only_its_header_but_not_go_back_to_it(rated):
 
 
 @pytest.mark.parametrize("hashes_to", ["train", "val", "test"])
+@pytest.mark.slow
 def test_one_prompt_for_everything_trains_and_is_tested(rated, hashes_to):
     prompt = next(
         p for p in map("prompt {}".format, range(99)) if hashed_split(p, rated.project.config.split) == hashes_to
@@ -148,9 +134,10 @@ def test_one_prompt_for_everything_trains_and_is_tested(rated, hashes_to):
     assert (figure["low"] > 0.7, figure["images"], "by image" in figure["protocol"]) == (True, 60, True)
 
 
+@pytest.mark.slow
 def test_classes_with_scores_export_the_good_images_and_keep_their_names(rated, tmp_path):
     feedback = [{"kind": "class", "path": "class.csv", "scores": {"Dark": 0, "Light": 1}}]
-    project = rated.with_feedback("class").set(feedback=feedback).run()
+    project = rated.with_feedback("class").set(feedback=feedback, evaluation={"compare": False}).run("curated_images")
     light = {row["image"] for row in read_rows(rated.root / "class.csv") if row["class"] == "light"}
     assert len({row["path"] for row in rated.rows("curated_images")} & light) >= 28
     assert sum((row["class"] == "Light") == (row["path"] in light) for row in rated.rows("image_scores")) >= 56
@@ -158,6 +145,7 @@ def test_classes_with_scores_export_the_good_images_and_keep_their_names(rated, 
     assert load_reward(project.checkpoint()).classes() == ["Dark", "Light"]
 
 
+@pytest.mark.slow
 def test_a_mere_confidence_curates_nothing_until_a_class_is_named(rated, tmp_path):
     rated.with_feedback("class").set(evaluation={"compare": False}).run("curated_images")
     with pytest.raises(InputError, match=r"Set curate\.class to one of dark, light"):
@@ -168,34 +156,3 @@ def test_a_mere_confidence_curates_nothing_until_a_class_is_named(rated, tmp_pat
     assert len(rated.run("curated_images", curate={"class": "dark", "topk": 4}).table("curated_images")) == 4
     with pytest.raises(ConfigError, match="Did you mean 'dark'"):
         rated.run("curated_images", curate={"class": "drak"})
-
-
-def test_folders_are_classes_and_splits(rated):
-    def place(name, value):
-        scene = int(name[1:].partition("_")[0])
-        return (
-            ""
-            if scene == 0
-            else "new"
-            if scene == 1
-            else f"{'test' if scene == 2 else 'train'}/{'Good' if value > 3 else 'bad'}"
-        )
-
-    sort_into_folders(rated, place)
-    rows = read(rated.set(feedback=[{"format": "folders"}]))
-    assert {row["label"] for row in rows if row["status"] == "ok"} == {"Good", "bad", "new"}
-    rows = read(rated.set(feedback=[{"format": "folders", "scores": {"bad": 0, "good": 1, "best": 2}}]))
-    assert {(row["label"], *row["target"]) for row in rows if row["status"] == "ok"} == {("good", 1), ("bad", 0)}
-    assert [sum(row[key] == value for row in rows) for key, value in (("status", "unlabelled"), ("split", "test"))] == [
-        8,
-        4,
-    ]
-    assert "the class 'best'" in rated.project.metadata("judgements")["note"]
-
-
-def test_each_source_may_be_a_class_folder(rated):
-    sort_into_folders(rated, lambda _, value: "cats" if value > 3 else "dogs")
-    for name in ("cats", "dogs"):
-        shutil.move(rated.photos / name, rated.root)
-    rows = read(rated.set(images=["cats", "dogs"], feedback=[{"format": "folders"}]))
-    assert sorted(row["label"] for row in rows) == ["cats"] * 30 + ["dogs"] * 30

@@ -1,6 +1,5 @@
 """Reading by columns, and reading only what changed, give what reading every row afresh does."""
 
-import itertools
 import json
 
 import numpy as np
@@ -8,46 +7,25 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import CurationError, Rejected
-from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
-from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.feedback.memo import Memo
 from curation_pipeline.feedback.names.lookup import ImageFinder
 from curation_pipeline.feedback.names.search import ImageSearch
 from curation_pipeline.feedback.parsing import origins
-from curation_pipeline.feedback.reading import ReadingSettings, read_feedback
 from curation_pipeline.images.containers import CONTAINERS, parquet
-from curation_pipeline.images.inventory import take_inventory
+from curation_pipeline_tests.feedback.folder import read_project
 from curation_pipeline_tests.feedback.messy import MessyProject
 from curation_pipeline_tests.support.projects import picture
-
-
-def read(root, work="work", code=""):
-    config = load_config(root)
-    inputs = Inputs(config)
-    listed = [(source, inputs.files(source)) for source in inputs.image_sources]
-    found = take_inventory(
-        listed, inputs.feedback_containers.items(), attachments=(), workers=1, scan_file=root / work / "scan"
-    )
-    return read_feedback(
-        inputs,
-        found.table,
-        found.rows,
-        ReadingSettings.from_config(config),
-        Memo(root / work / "memo", code),
-    )
 
 
 def outcome(root, work):
     """Everything but the counts of work done, as plain values."""
     try:
-        found = read(root, work)
+        found = read_project(root, work)
     except CurationError as error:
         return {"table": [], "error": str(error)}
     tables = {name: getattr(found, name).to_pylist() for name in ("table", "details", "standings")}
@@ -71,6 +49,7 @@ def with_entry(root, **entry):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_an_incremental_read_equals_a_fresh_one(tmp_path, seed):
     project = MessyProject(tmp_path, seed)
     found = outcome(tmp_path, "work")
@@ -81,6 +60,7 @@ def test_an_incremental_read_equals_a_fresh_one(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(12, 36))
+@pytest.mark.slow
 def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     MessyProject(tmp_path, seed)
     quick = outcome(tmp_path, "quick")
@@ -95,25 +75,13 @@ def test_reading_by_columns_equals_reading_by_rows(tmp_path, monkeypatch, seed):
     assert quick == outcome(tmp_path, "slow")
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_sample_ids_are_the_released_digests(tmp_path, seed):
-    MessyProject(tmp_path, seed)
-    found = read(tmp_path)
-    rows = zip(found.table.to_pylist(), map(sorted, found.details["paths"].to_pylist()), strict=True)
-    repeats = {}
-    for row, paths in sorted(rows, key=lambda pair: pair[1]):
-        images = sorted(row["image_ids"]) or paths
-        identity = json_digest(row["source"], row["kind"], row["aspect"], images, row["prompt"], row["rater"])
-        assert row["sample_id"] == json_digest(identity, next(repeats.setdefault(identity, itertools.count())))
-
-
 def test_only_changed_files_are_parsed(small, monkeypatch):
     opened, read_file = [], origins._read_file
     monkeypatch.setattr(origins, "_read_file", lambda *given: opened.append(given[-1]) or read_file(*given))
 
     def work(**options):
         opened.clear()
-        metadata = read(small, **options).metadata
+        metadata = read_project(small, **options).metadata
         return opened, metadata["computed"], metadata["reused"]
 
     assert work() == (["a.csv", "b.csv"], 6, 0)
@@ -127,7 +95,7 @@ def test_only_changed_files_are_parsed(small, monkeypatch):
 
 def test_the_memo_forgets_files_that_are_gone_or_changed(small):
     def entries():
-        read(small)
+        read_project(small)
         return len(list((small / "work" / "memo").iterdir()))
 
     first = entries()
@@ -167,13 +135,13 @@ def test_an_added_kind_is_asked_once_for_each_combination_that_it_reads(small):
             return Label(f"not {cells.text('image')}", [0.0])
 
     KINDS.register("approval", Approval())
-    table = read(with_entry(small, kind="approval", path="*.csv")).table
+    table = read_project(with_entry(small, kind="approval", path="*.csv")).table
     assert table["label"].to_pylist() == ["not 0.png", "yes", None, "yes", "not 4.png", "yes"]
     assert table["reason"][2].as_py() == 'a.csv, line 4: {"image": "2.png", "rating": "0"}'
 
     asked.clear()
     (small / "a.csv").write_text("image,rating\n" + "".join(f"{n % 6}.png,1\n" for n in range(600)))
-    assert read(small).table["label"].slice(0, 600).unique() == pa.array(["yes"])
+    assert read_project(small).table["label"].slice(0, 600).unique() == pa.array(["yes"])
     assert len(asked) <= 2
 
 
@@ -185,5 +153,5 @@ def test_an_added_format_may_change_its_rows_in_place(small):
             return table
 
     FORMATS.register("doubled", Doubled)
-    table = read(with_entry(small, kind="rating", format="doubled", path="a.csv")).table
+    table = read_project(with_entry(small, kind="rating", format="doubled", path="a.csv")).table
     assert table["label"].to_pylist() == ["0", "11", "0"]

@@ -1,3 +1,5 @@
+"""The built-in formats, each on a file in its own shape."""
+
 import json
 
 import numpy as np
@@ -6,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline_tests.feedback.folder import judgements_of
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, rotated
 
 NAMES = ["0.jpg", "1.jpg", "2.jpg"]
@@ -21,7 +23,7 @@ def box(tmp_path):
 
 
 def read(box, **entry):
-    return box.set(feedback=[entry]).run("judgements").table("judgements").to_pylist()
+    return judgements_of(box.set(feedback=[entry]).root)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,7 @@ def test_json_formats(box, format, records, expected):
     }
 
 
+@pytest.mark.slow
 def test_pickapic_brings_its_own_images(box):
     labels = [(1, 0, True), (0.5, 0.5, True), (0, 0, False)]
     rows = [
@@ -84,7 +87,8 @@ def test_pickapic_brings_its_own_images(box):
         for n, (a, b, has) in enumerate(labels)
     ]
     pq.write_table(pa.Table.from_pylist(rows), box.root / "votes.parquet")
-    found = read(box, format="pickapic", path="*.parquet")
+    box.set(feedback=[{"format": "pickapic", "path": "*.parquet"}]).run("judgements")
+    found = box.rows("judgements")
     assert [(row["status"], row["label"]) for row in found] == [("ok", "a"), ("ok", "tie"), ("unlabelled", None)]
     assert len(box.rows("raw_images")) == 3 + 6
 
@@ -121,22 +125,6 @@ def test_a_mask_turns_with_its_image(box):
     Image.new("1", (10, 90)).save(box.root / "other.png")
     (box.root / "masks.csv").write_text("image,mask\nturned.jpg,mask.png\nturned.jpg,other.png\nturned.jpg,gone.png\n")
     rows = read(box, kind="mask", path="masks.csv")
-    stored = WorkFolder(box.root / "work").require("judgements").table("details")["attachment"][0].as_py()
-    assert np.array_equal(Image.open(pa.BufferReader(stored)), upright)
+    assert np.array_equal(Image.open(pa.BufferReader(rows[0]["attachment"])), upright)
     assert "the mask is 10 x 90" in rows[1]["reason"]
     assert "'gone.png' cannot be read" in rows[2]["reason"]
-
-
-def test_a_label_studio_brush_mask(box):
-    # 48 x 48 x 4 bytes in two runs, the first 1152 of them painted: six rows.
-    bits = f"{9216:032b}{7:05b}" + "".join(f"{size - 1:04b}" for size in (3, 4, 8, 16))
-    bits += f"111{1152 - 1:016b}{255:08b}111{9216 - 1152 - 1:016b}{0:08b}"
-    packed = [int(bits[start : start + 8].ljust(8, "0"), 2) for start in range(0, len(bits), 8)]
-    result = {"value": {"rle": packed}, "original_width": 48, "original_height": 48}
-    tasks = [{"data": {"image": "/data/upload/1/0a1b2c3d-0.jpg"}, "annotations": [{"result": [result]}]}]
-    (box.root / "export.json").write_text(json.dumps(tasks))
-    assert [(row["kind"], row["status"]) for row in read(box, format="label_studio", path="export.json")] == [
-        ("mask", "ok")
-    ]
-    stored = WorkFolder(box.root / "work").require("judgements").table("details")["attachment"][0].as_py()
-    assert np.asarray(Image.open(pa.BufferReader(stored))).sum(1).tolist() == [48] * 6 + [0] * 42

@@ -61,8 +61,8 @@ def test_the_ways_in_which_a_url_holds_a_name(tmp_path):
     ],
 )
 def test_a_url_that_may_be_another_file_is_rejected(tmp_path, files, urls, expected):
-    for own, cause in zip(found(tmp_path, files, [HOST + url for url in urls]), expected, strict=True):
-        assert cause in own if cause else own == files[0]
+    for outcome, cause in zip(found(tmp_path, files, [HOST + url for url in urls]), expected, strict=True):
+        assert cause in outcome if cause else outcome == files[0]
 
 
 def test_a_rejected_url_is_shown_without_its_secrets(tmp_path):

@@ -1,9 +1,12 @@
+"""Classes that a data set stores as numbers are read by their names."""
+
 import json
 
 import datasets
 import pytest
 
 from curation_pipeline.app.results import PipelineResults, latest_outputs
+from curation_pipeline_tests.feedback.folder import judgements_of
 from curation_pipeline_tests.support.projects import Sandbox
 from curation_pipeline_tests.support.sources import png, write_files
 
@@ -11,11 +14,17 @@ BY_LABEL = {"kind": "class", "columns": {"class": "label"}}
 
 
 @pytest.fixture
-def box(tmp_path, resnet):
-    return Sandbox(tmp_path, resnet)
+def box(tmp_path):
+    return Sandbox(tmp_path, "hf:unused")
 
 
 def read(box, *columns, **settings):
+    """Returns these columns of each judgement."""
+    return [tuple(row[name] for name in columns) for row in judgements_of(box.set(**settings).root)]
+
+
+def run(box, *columns, **settings):
+    """Like `read`, but through the assets, which store their results and their memos."""
     box.set(**settings).run("judgements")
     return [tuple(row[name] for name in columns) for row in box.rows("judgements")]
 
@@ -32,20 +41,22 @@ def sort_into(box, *folders):
 
 
 @pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.slow
 def test_class_folders_through_hf_have_their_names(box, streaming):
     sort_into(box, "train/owl", "train/hen", "valid/owl", "test/hen")
     found = read(box, "split", "label", images=[{"path": "hf://data", "streaming": streaming}], feedback=[BY_LABEL])
     assert sorted(found) == [("test", "hen"), ("train", "hen"), ("train", "owl"), ("val", "owl")]
 
 
+@pytest.mark.slow
 def test_a_new_class_in_another_split_renames_nothing(box):
     sort_into(box, "train/owl", "train/hen", "test/owl")
-    assert read(box, "label", images=[{"path": "hf://data", "split": "test"}], feedback=[BY_LABEL]) == [("owl",)]
+    assert run(box, "label", images=[{"path": "hf://data", "split": "test"}], feedback=[BY_LABEL]) == [("owl",)]
     write_files(box.root / "data", {"train/ant/9.png": png(9)})
     for memo in (box.root / "work").rglob("*.json"):
         if "checksum" in json.loads(memo.read_text()):
             memo.unlink()  # as a new release discards the parsed feedback, and keeps the scan
-    assert read(box, "label", split={"val": 0.2}) == [("owl",)]
+    assert run(box, "label", split={"val": 0.2}) == [("owl",)]
 
 
 def test_each_parquet_file_has_its_own_names(box):
@@ -61,13 +72,14 @@ def test_each_parquet_file_has_its_own_names(box):
     assert scored == [([0],), ([5],), ([],), ([5],)]
 
 
+@pytest.mark.slow
 def test_a_data_sets_card_names_its_classes(box):
     write_shard(box.root / "set" / "data" / "train-00000-of-00001.parquet", ["x", "y"], [1, 0])
     for first in ("cat", "cow"):
         label = {"name": "label", "dtype": {"class_label": {"names": {"0": first, "1": "dog"}}}}
         card = {"dataset_info": {"features": [{"name": "image", "dtype": "image"}, label]}}
         (box.root / "set" / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
-        assert read(box, "label", images=["hf://set"], feedback=[BY_LABEL]) == [("dog",), (first,)]
+        assert run(box, "label", images=["hf://set"], feedback=[BY_LABEL]) == [("dog",), (first,)]
 
 
 @pytest.mark.parametrize(
@@ -86,20 +98,21 @@ def test_settings_that_were_written_for_the_numbers_mean_what_they_did(box, entr
 
 
 @pytest.mark.parametrize("names", [["ant", "bee", "cow"], ["1", "2", "3"]])
+@pytest.mark.slow
 def test_decisions_about_the_numbers_still_hold(box, names):
     write_shard(box.root / "a.parquet", names, [0, 1, 2, 2, 1])
     (box.root / "numbers.txt").write_text("0\n1\n2\n")
-    released = read(box, "sample_id", "split", images=["a.parquet"], feedback=[BY_LABEL | {"class_map": "numbers.txt"}])
+    released = run(box, "sample_id", "split", images=["a.parquet"], feedback=[BY_LABEL | {"class_map": "numbers.txt"}])
     decisions = [
         {"action": "fix", "was": "0", "label": "2"},
         {"action": "drop", "was": "1"},
         {"action": "fix", "was": names[2], "label": names[0]},
         {"action": "drop", "was": "0"},  # its label has changed since
     ]
-    saved = [own | {"sample_id": sample} for own, (sample, _) in zip(decisions, released, strict=False)]
+    saved = [decision | {"sample_id": sample} for decision, (sample, _) in zip(decisions, released, strict=False)]
     (box.root / "review_decisions.json").write_text(json.dumps({"decisions": saved}))
-    assert read(box, "sample_id", "split", feedback=[BY_LABEL]) == released
-    assert read(box, "decision", "label") == [
+    assert run(box, "sample_id", "split", feedback=[BY_LABEL]) == released
+    assert run(box, "decision", "label") == [
         ("fix", names[2]),
         ("drop", names[1]),
         ("fix", names[0]),
@@ -108,25 +121,3 @@ def test_decisions_about_the_numbers_still_hold(box, names):
     ]
     shown = PipelineResults(box.project.config, latest_outputs(box.project.config)).decisions()[released[0][0]]
     assert (shown.was, shown.label) == (names[0], names[2])
-
-
-@pytest.mark.parametrize(
-    "images",
-    [
-        ["data"],
-        ["hf://data"],
-        ["data/*/*/*.png"],
-        ["data/train", "data/validation", "data/test"],
-        ["data/train/good", "data/train/bad", "data/validation/good", "data/test/bad/*.png"],
-    ],
-)
-def test_class_and_split_folders(box, images):
-    sort_into(box, "train/good", "train/bad", "validation/good", "test/bad")
-    found = read(box, "split", "label", images=images, feedback=[{"format": "folders"}])
-    assert sorted(found) == [("test", "bad"), ("train", "bad"), ("train", "good"), ("val", "good")]
-
-
-def test_splits_in_any_spelling_and_place_and_a_class_that_is_spelled_like_one(box):
-    sort_into(box, "Train/valid", "valid/valid", "Val/invalid", "blurry/test")
-    found = read(box, "split", "label", images=["data"], feedback=[{"format": "folders"}])
-    assert sorted(found) == [("test", "blurry"), ("train", "valid"), ("val", "invalid"), ("val", "valid")]

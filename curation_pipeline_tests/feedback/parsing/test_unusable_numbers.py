@@ -41,7 +41,7 @@ def test_a_weight_in_a_later_row_of_a_ranking(folder):
 
 
 def test_a_soft_label_does_not_harden(folder):
-    records = [{"path1": "0.png", "path2": "1.png", "confidence": own} for own in (0.75, None, nan)]
+    records = [{"path1": "0.png", "path2": "1.png", "confidence": confidence} for confidence in (0.75, None, nan)]
     rows = folder.write("a.json", records).read({"format": "hpd_v3", "path": "a.json"})
     assert [row["label"] for row in rows] == ["p_a=0.75", "a", None]
     assert "'p_a' is not a number" in rows[2]["reason"]
@@ -51,7 +51,7 @@ def test_a_soft_label_does_not_harden(folder):
 def test_hpd_v2_takes_what_it_can_of_each_raters_ranks(folder, key):
     good = {key: [0, 2, 1], "user_hash": "u"}
     given = [[good], [{key: None}, {key: [0, "x", 1]}, {key: [0]}, 7, good], {key: [[0, 2, 1]]}, None, "none", nan]
-    records = [{"image_path": NAMES, key: [2, 0, 1], "raw_annotations": own} for own in given]
+    records = [{"image_path": NAMES, key: [2, 0, 1], "raw_annotations": annotations} for annotations in given]
     rows = folder.write("test.json", records).read({"format": "hpd_v2", "path": "test.json"})
     assert {(row["status"], row["label"]) for row in rows} == {("ok", "[2, 0, 1]")}
     assert [row["other_answers"] for row in rows] == [[[0, 2, 1]]] * 3 + [[]] * 3

@@ -65,6 +65,7 @@ def read(file):
     return read_table(str(file), file.name, {"image", "rating"})
 
 
+@pytest.mark.slow
 def test_a_formatted_empty_cell_in_a_sheets_last_column_costs_nothing(tmp_path):
     book = openpyxl.Workbook()
     for number, row in enumerate([["image", "rating"], *([f"{n}.png", n] for n in range(1000))], 1):
@@ -89,6 +90,7 @@ def test_an_enormous_cell_names_its_line(tmp_path, piece):
         read(tmp_path / "a.csv")
 
 
+@pytest.mark.slow
 def test_a_stray_quote_in_a_large_file_is_still_a_plain_character(tmp_path):
     rows = f"b.png,2,{'a' * 100_000}\n" * 200
     (tmp_path / "a.csv").write_text(f'image,rating,note\na.png,1,"so so\n{rows}')

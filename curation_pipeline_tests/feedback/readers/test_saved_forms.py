@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.readers.tables import read_table
-from curation_pipeline_tests.support.projects import Sandbox, picture
+from curation_pipeline_tests.feedback.folder import Folder
+from curation_pipeline_tests.support.projects import picture
 
 HEADER = ["image", "rating", "prompt"]
 ROWS = [["sub/café.png", 4.5, "NA"], ["007", 3, "null"], ["b.png", 1.25, 'a "cat", wet; très\nfâché']]
@@ -67,16 +68,7 @@ FORMS = {
 
 @pytest.fixture
 def read(tmp_path):
-    box = Sandbox(tmp_path, "hf:unused")
-    for number, name in enumerate(["sub/café.png", "007.png", "b.png", "x/1.png", "y/1.png"]):
-        (box.photos / name).parent.mkdir(exist_ok=True)
-        picture(number).save(box.photos / name)
-
-    def read(name, data, kind="rating", **entry):
-        (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        return box.run("judgements", feedback=[{"kind": kind, "path": name, **entry}]).table("judgements").to_pylist()
-
-    return read
+    return Folder(tmp_path, "sub/café.png", "007.png", "b.png", "x/1.png", "y/1.png").read_file
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -156,6 +148,7 @@ def test_limits_on_group_size_and_nesting(read):
     ),
     delimiter=st.sampled_from(",;\t"),
 )
+@pytest.mark.slow
 def test_any_quoted_text_survives(tmp_path, texts, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=csv.QUOTE_ALL).writerows(
         [HEADER, *(["a", 1, t] for t in texts)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.feedback.readers.tables import read_table
-from curation_pipeline_tests.support.projects import Sandbox, picture
+from curation_pipeline_tests.feedback.folder import Folder
 
 SCORES = {"a.png": 1600.5, "my cat.png": 2, "7.png": -0.25}
 
@@ -51,18 +51,7 @@ SHAPES = {
 
 @pytest.fixture
 def read(tmp_path):
-    box = Sandbox(tmp_path, "hf:unused")
-    for number, name in enumerate(SCORES):
-        picture(number).save(box.photos / name)
-
-    def read(name, data, kind="rating", **entry):
-        (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-        project = box.run("judgements", feedback=[{"kind": kind, "path": name, **entry}])
-        paths = {row["image_id"]: row["path"] for row in project.table("raw_images").to_pylist()}
-        rows = project.table("judgements").to_pylist()
-        return [row | {"paths": [paths[image] for image in row["image_ids"]]} for row in rows]
-
-    return read
+    return Folder(tmp_path, *SCORES).read_file
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -132,6 +121,7 @@ def test_the_encoding_can_be_named(read):
     stray=st.sampled_from(['"a cat', '"Best" cat', 'a 12" pizza']),
     data=st.data(),
 )
+@pytest.mark.slow
 def test_a_stray_quote_changes_no_other_record(tmp_path, prompts, stray, data):
     at, text = data.draw(st.integers(0, len(prompts))), io.StringIO()
     text.write("image,prompt,rating\n")

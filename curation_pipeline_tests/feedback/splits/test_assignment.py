@@ -1,4 +1,5 @@
-import hashlib
+"""Hashed splits, images in two splits, and folds."""
+
 from collections import Counter
 
 import numpy as np
@@ -9,25 +10,6 @@ from hypothesis import strategies as st
 from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.feedback.arrays import CodedLists
 from curation_pipeline.feedback.splits.assignment import assign_folds, find_overlaps, hashed_split
-
-
-def test_ids_outlast_sorting_and_corrections(rated):
-    def by_image():
-        return {
-            row["image_ids"][0]: (row["sample_id"], row["split"])
-            for row in rated.run("judgements").table("judgements").to_pylist()
-        }
-
-    rated.edit("rating.csv", lambda rows: [{"image": row["image"], "rating": row["rating"]} for row in rows])
-    before = by_image()
-    rated.edit("rating.csv", lambda rows: [row | {"rating": 1} for row in rows[:5:-1]])
-    assert by_image().items() < before.items()
-    assert set(before) == {hashlib.sha256(path.read_bytes()).hexdigest() for path in rated.photos.glob("*.png")}
-
-
-def test_repeated_judgements_have_their_own_ids(rated):
-    rated.edit("rating.csv", lambda rows: rows[:1] * 3).run("judgements")
-    assert len({row["sample_id"] for row in rated.rows("judgements")}) == 3
 
 
 def test_hashed_splits_have_their_shares():

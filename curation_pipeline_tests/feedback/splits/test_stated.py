@@ -7,7 +7,7 @@ import yaml
 from curation_pipeline.core.errors import Rejected
 from curation_pipeline.feedback.splits.names import split_from_cell, split_from_file_name, splits_from_folder_names
 from curation_pipeline.starter.proposal import initialise_project
-from curation_pipeline_tests.feedback.test_reading import read
+from curation_pipeline_tests.feedback.folder import read_project
 from curation_pipeline_tests.support.projects import read_rows, write_rows
 from curation_pipeline_tests.support.sources import png, write_files
 
@@ -54,9 +54,9 @@ def pictures(folder, numbers):
     return {f"{folder}/{number}.png": png(number) for number in numbers}
 
 
-def read_project(root, images, *feedback):
+def read_entries(root, images, *feedback):
     (root / "curation.yaml").write_text(yaml.safe_dump({"images": images, "feedback": list(feedback)}))
-    return read(root)
+    return read_project(root)
 
 
 def splits(feedback):
@@ -67,7 +67,7 @@ def test_after_init_each_file_is_its_split(tmp_path):
     tables = {"test.csv": ratings(range(20)), "train.csv": ratings(range(20, 40)), "val.csv": ratings(range(40, 60))}
     write_files(tmp_path / "data", pictures("photos", range(60)) | tables)
     notes = " ".join(initialise_project(tmp_path / "data", tmp_path).notes)
-    assert splits(read(tmp_path)) == ["test"] * 20 + ["train"] * 20 + ["val"] * 20
+    assert splits(read_project(tmp_path)) == ["test"] * 20 + ["train"] * 20 + ["val"] * 20
     assert "test.csv is the test split" in notes
     assert "train one score" not in notes
 
@@ -76,25 +76,25 @@ def test_after_init_each_file_is_its_split(tmp_path):
 def test_each_file_of_a_glob_has_its_split(tmp_path, first, second):
     write_files(tmp_path, pictures("photos", range(20)))
     write_files(tmp_path / "labels", {first: ratings(range(10)), second: ratings(range(10, 20))})
-    found = read_project(tmp_path, ["photos"], {"kind": "rating", "path": "labels/**/*.csv"})
+    found = read_entries(tmp_path, ["photos"], {"kind": "rating", "path": "labels/**/*.csv"})
     assert splits(found) == ["test"] * 10 + ["train"] * 10
 
 
 def test_a_test_file_alone_trains_nothing_and_says_why(tmp_path):
     write_files(tmp_path, pictures("photos", range(20)) | {"test.csv": ratings(range(20))})
     entry = {"kind": "rating", "path": "test.csv"}
-    found = read_project(tmp_path, ["photos"], entry)
+    found = read_entries(tmp_path, ["photos"], entry)
     assert set(splits(found)) == {"test"}
     assert "test.csv is the test split by its name" in found.metadata["note"]
     assert "'split_by_name: false'" in found.metadata["note"]
-    found = read_project(tmp_path, ["photos"], entry | {"split_by_name": False})
+    found = read_entries(tmp_path, ["photos"], entry | {"split_by_name": False})
     assert found.metadata["train"] > 10
     assert "note" not in found.metadata
 
 
 def test_a_column_comes_before_the_name(tmp_path):
     write_files(tmp_path, pictures("photos", range(2)) | {"test.csv": b"image,rating,split\n0.png,1,train\n1.png,2,\n"})
-    assert splits(read_project(tmp_path, ["photos"], {"kind": "rating", "path": "test.csv"})) == ["train", "test"]
+    assert splits(read_entries(tmp_path, ["photos"], {"kind": "rating", "path": "test.csv"})) == ["train", "test"]
 
 
 @pytest.mark.parametrize("images", [["data"], ["data/*/images/*.png"], ["data/train2017/images", "data/eval/images"]])
@@ -104,7 +104,7 @@ def test_images_have_the_split_of_their_folders(tmp_path, images, is_absolute):
     files = pictures("data/train2017/images", range(15)) | pictures("data/eval/images", range(15, 30))
     write_files(root, files | {"a.csv": ratings(range(30))})
     images = [str(root / path) for path in images] if is_absolute else images
-    found = read_project(root, images, {"kind": "rating", "path": "a.csv"})
+    found = read_entries(root, images, {"kind": "rating", "path": "a.csv"})
     assert splits(found) == ["train"] * 15 + ["test"] * 15
 
 
@@ -113,8 +113,8 @@ def test_a_folder_that_holds_everything_is_no_split(tmp_path, is_absolute):
     write_files(tmp_path, pictures("test", range(20)) | {"test/a.csv": ratings(range(20))})
     folder = str(tmp_path / "test") if is_absolute else "test"
     entry = {"kind": "rating", "path": f"{folder}/a.csv"}
-    assert read_project(tmp_path, [folder], entry).metadata["train"] > 10
-    assert set(splits(read_project(tmp_path, [folder], entry | {"split_by_folder": True}))) == {"test"}
+    assert read_entries(tmp_path, [folder], entry).metadata["train"] > 10
+    assert set(splits(read_entries(tmp_path, [folder], entry | {"split_by_folder": True}))) == {"test"}
 
 
 def write_shard(path, numbers):
@@ -130,21 +130,23 @@ def write_shard(path, numbers):
 @pytest.mark.parametrize("entry", [{"kind": "rating"}, {"format": "quality_tags"}])
 def test_a_shard_has_the_split_in_its_name(tmp_path, entry):
     write_shard(tmp_path / "data" / "test-00000-of-00001.parquet", range(10))
-    assert splits(read_project(tmp_path, ["data"], entry)) == ["test"] * 10
+    assert splits(read_entries(tmp_path, ["data"], entry)) == ["test"] * 10
     write_shard(tmp_path / "data" / "train-00000-of-00001.parquet", range(10, 20))
-    assert splits(read_project(tmp_path, ["data/*.parquet"], entry)) == ["test"] * 10 + ["train"] * 10
+    assert splits(read_entries(tmp_path, ["data/*.parquet"], entry)) == ["test"] * 10 + ["train"] * 10
 
 
+@pytest.mark.slow
 def test_a_hub_source_has_the_split_that_it_asks_for(tmp_path):
     write_shard(tmp_path / "set" / "a.parquet", range(10))
     write_shard(tmp_path / "set" / "b.parquet", range(10, 20))
     files = [{"split": "train", "path": "a.parquet"}, {"split": "test", "path": "b.parquet"}]
     card = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
     (tmp_path / "set" / "README.md").write_text(f"---\n{card}---\n")
-    found = read_project(tmp_path, [{"path": "hf://set", "split": "test"}], {"kind": "rating"})
+    found = read_entries(tmp_path, [{"path": "hf://set", "split": "test"}], {"kind": "rating"})
     assert splits(found) == ["test"] * 10
 
 
+@pytest.mark.slow
 def test_a_train_file_alone_is_judged_by_cross_validation(rated):
     rows = [{"image": row["image"], "rating": row["rating"]} for row in read_rows(rated.root / "rating.csv")]
     write_rows(rated.root / "train.csv", rows)

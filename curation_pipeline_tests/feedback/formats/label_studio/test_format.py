@@ -3,12 +3,14 @@
 import json
 import unicodedata
 
+import numpy as np
+import pyarrow as pa
 import pytest
+from PIL import Image
 
 from curation_pipeline.core.errors import InputError
 from curation_pipeline.feedback.decisions.saved import read_decisions
-from curation_pipeline_tests.feedback.folder import Folder
-from curation_pipeline_tests.feedback.test_reading import read as read_project
+from curation_pipeline_tests.feedback.folder import Folder, read_project
 
 NAMES = ["0.png", "1.png", "2.png"]
 URLS = [f"/data/local-files/?d=photos/{name}" for name in NAMES]
@@ -29,7 +31,7 @@ def task(data, *results):
 
 
 def read(folder, *tasks, **entry):
-    numbered = [{"id": number} | own for number, own in enumerate(tasks, 1)]
+    numbered = [{"id": number} | fields for number, fields in enumerate(tasks, 1)]
     return folder.write("export.json", numbered).read(ENTRY | entry)
 
 
@@ -173,7 +175,7 @@ def test_what_the_export_does_not_show_is_asked_for(folder, answer, advice):
 def test_ratings_of_one_of_several_images(folder):
     by_field = task({"reference": URLS[0], "copy": URLS[1]}, result("stars", "copy", rating=2))
     by_item = task({"images": URLS}, result("stars", item=2, rating=4), result("stars", item=0, rating=3))
-    assert [own[1:] for own in labels(read(folder, by_field, by_item))] == [
+    assert [label[1:] for label in labels(read(folder, by_field, by_item))] == [
         ("1.png", "2"),
         ("2.png", "4"),
         ("0.png", "3"),
@@ -191,7 +193,10 @@ def test_choices_among_three(folder):
 @pytest.mark.parametrize(
     ("items", "order"),
     [
-        ([{"id": own, "html": f"<img width=9 src='{url}'/>"} for own, url in zip("xyz", URLS, strict=True)], "zxy"),
+        (
+            [{"id": item_id, "html": f"<img width=9 src='{url}'/>"} for item_id, url in zip("xyz", URLS, strict=True)],
+            "zxy",
+        ),
         ([{"id": 3 - n, "title": "x.png", "url": url} for n, url in enumerate(URLS)], "132"),
         ([{"id": n, "image": url} for n, url in enumerate(URLS)], [{"id": 2}, {"id": 0}, {"id": 1}]),
         (URLS, "201"),
@@ -199,7 +204,7 @@ def test_choices_among_three(folder):
     ],
 )
 def test_a_rankers_items(folder, items, order):
-    tasks = [task({"list": items}, result("rank", ranker={"rank": list(own)})) for own in (order, order[:2])]
+    tasks = [task({"list": items}, result("rank", ranker={"rank": list(ranked)})) for ranked in (order, order[:2])]
     assert labels(read(folder, *tasks)) == [("reward", *NAMES, "[2, 3, 1]"), "rejected"]
 
 
@@ -212,5 +217,20 @@ def test_only_a_ranker_that_was_moved_fixes_a_label(tmp_path, shown):
     moved = sorted(shown, reverse=True)
     tasks = [review("left", shown), review("moved", moved), review("kept", shown, result("review", choices=["keep"]))]
     (tmp_path / "review.json").write_text(json.dumps(tasks))
-    decided = {sample: (own.action, own.label) for sample, own in read_decisions([tmp_path / "review.json"]).items()}
+    decided = {
+        sample: (decision.action, decision.label)
+        for sample, decision in read_decisions([tmp_path / "review.json"]).items()
+    }
     assert decided == {"moved": ("fix", "[3, 2, 1]"), "kept": ("keep", None)}
+
+
+def test_a_brush_mask(folder):
+    # 48 x 48 x 4 bytes in two runs, the first 1152 of them painted: six rows.
+    bits = f"{9216:032b}{7:05b}" + "".join(f"{size - 1:04b}" for size in (3, 4, 8, 16))
+    bits += f"111{1152 - 1:016b}{255:08b}111{9216 - 1152 - 1:016b}{0:08b}"
+    packed = [int(bits[start : start + 8].ljust(8, "0"), 2) for start in range(0, len(bits), 8)]
+    result = {"value": {"rle": packed}, "original_width": 48, "original_height": 48}
+    tasks = [{"data": {"image": "/data/upload/1/0a1b2c3d-0.png"}, "annotations": [{"result": [result]}]}]
+    (row,) = folder.write("export.json", tasks).read(ENTRY)
+    assert (row["kind"], row["status"]) == ("mask", "ok")
+    assert np.asarray(Image.open(pa.BufferReader(row["attachment"]))).sum(1).tolist() == [48] * 6 + [0] * 42
