@@ -16,7 +16,7 @@ const fetchPage = latestCallOnly();
 // What the user has asked for: see `GridQuery` in requests.py. `sort` is null until a column is picked.
 const query = { sort: null, descending: true, filters: [], name: "", words: "", like: null, top: DEFAULT_TOP };
 
-let loaded = { tiles: [], total: 0 }; // the files fetched so far, how many match in all, and the `version` of the scores
+let loaded = { tiles: [], total: 0 }; // the files fetched so far, how many match, and the `version` of the scores
 let tileNodes = new Map(); // by their contents, so that a tile which has not changed is not made again
 let issueCounts = [];
 let isLoading = false;

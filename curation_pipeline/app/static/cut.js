@@ -1,5 +1,5 @@
 /**
- * @file The panel "Cut and export": a histogram of the grid's scores, the pictures on each side of a cut, and the export.
+ * @file The panel "Cut and export": a histogram of the grid's scores, the files on each side of a cut, and the export.
  *
  * A cut is a threshold on the score. `sides` is the server's reply about one: see `describe_cut` in cut.py.
  */
@@ -63,8 +63,8 @@ function cutControls(sides, moveCut, changeQuery) {
   if (sides.unscored > 0) hint += ` ${counted(sides.unscored, "file")} with no score fall on neither side.`;
   let rule = "An image that you have labelled is cut by your label, whatever its score.";
   if (sides.within_prompts) {
-    rule +=
-      " Your votes compare images of one prompt, so the cut is by how far an image is ahead of its prompt's middle one.";
+    rule += " Your votes compare images of one prompt,";
+    rule += " so the cut is by how far an image is ahead of its prompt's middle one.";
   }
   return [
     histogram(sides, moveCut),
@@ -104,8 +104,10 @@ function exportControls(sides, query) {
   if (hasScores(sides)) {
     const above = { cut: sides.cut, side: "above", count: sides.above.count };
     const below = { cut: sides.cut, side: "below", count: sides.below.count };
-    buttons.push(exportButton(`The ${withCommas(above.count)} at or above`, above, { id: "export-above", class: "main" }));
-    buttons.push(exportButton(`The ${withCommas(below.count)} below`, below));
+    buttons.push(
+      exportButton(`The ${withCommas(above.count)} at or above`, above, { id: "export-above", class: "main" }),
+      exportButton(`The ${withCommas(below.count)} below`, below),
+    );
   }
   const total = sides.unscored + sides.bins.reduce((sum, count) => sum + count, 0);
   buttons.push(exportButton(`All ${withCommas(total)} in the grid`, { count: total }, { id: "export-all" }));

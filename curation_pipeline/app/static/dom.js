@@ -31,7 +31,8 @@ export function drawIfChanged(node, contents, makeChildren) {
  */
 export function setOptions(select, values, chosen, titleOf = (value) => value) {
   drawIfChanged(select, values, () => values.map((value) => el("option", { value }, titleOf(value))));
-  const isBeingChosen = document.activeElement === select && select.lastChosen === chosen && values.includes(select.value);
+  const hasFocus = document.activeElement === select;
+  const isBeingChosen = hasFocus && select.lastChosen === chosen && values.includes(select.value);
   if (isBeingChosen) return;
   select.lastChosen = chosen;
   select.value = chosen;

@@ -164,7 +164,9 @@ function drawNothingLeft(undoButton) {
     showNextQuestion();
   }
   const hasEnoughImages = app.state.images > 1;
-  const reason = hasEnoughImages ? "Nothing is left for you to answer in this way." : "There are too few pictures so far.";
+  const reason = hasEnoughImages
+    ? "Nothing is left for you to answer in this way."
+    : "There are too few pictures so far.";
   const againButton = skippedImages.length > 0 && button("Show the skipped ones", null, askSkippedAgain);
   fill(byId("question"), el("p", {}, reason), el("div", { class: "row" }, againButton, undoButton));
 }

@@ -30,7 +30,7 @@ export async function callApi(route, body = {}) {
 }
 
 /**
- * Makes a version of `callApi` for which only the newest call counts, so that a slow reply never overwrites a later one.
+ * Makes a version of `callApi` in which only the newest call counts, so that a slow reply overwrites no later one.
  * @returns {(route: string, body?: object) => Promise<?object>} It resolves to null if a newer call has been made.
  */
 export function latestCallOnly() {

@@ -60,7 +60,7 @@ def compare_scorers(
         comparison.notes += scorer.notes()
         if scorer.trained_on is None:
             comparison.notes.append(
-                f"What {scorer.name} was trained on is not known. If it saw these images, its figure is too high."
+                f"What {scorer.name} was trained on is not known. If it saw these images, its figure may be too high."
             )
     if split != TEST and checkpoints:
         comparison.notes.append("A project's validation rows help to choose its checkpoints, which may flatter those.")
