@@ -111,6 +111,12 @@ def s3_endpoint():
     yield from servers.s3()
 
 
+@pytest.fixture(scope="session")
+def chromium():
+    yield from servers.chromium()
+
+
 @pytest.fixture
-def browser(tmp_path):
-    yield from servers.browser(tmp_path / "downloads")
+def browser(chromium, tmp_path):
+    """A new tab of the one browser, which downloads to `tmp_path / "downloads"`."""
+    yield from servers.browser(chromium, tmp_path / "downloads")
