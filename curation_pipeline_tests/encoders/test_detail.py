@@ -16,6 +16,7 @@ from curation_pipeline.encoders.info import DETAIL, MID, POOLED
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tensor_preprocessing import to_sheets
+from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, encoded, figure, rotated, write_rows
 
@@ -126,7 +127,7 @@ def test_a_fault_too_fine_for_the_whole_image_is_learned_from_the_detail(tmp_pat
 @pytest.mark.slow
 def test_fine_tuning(rated):
     train = {"mode": "finetune", "data": "all", "finetune": {"image_blocks": 9, "steps": 2, "batch_size": 8}}
-    reward = load_reward(rated.run("image_scores", detail=2, flip=True, train=train).checkpoint())
+    reward = load_reward(run_to_scores(rated, detail=2, flip=True, train=train).checkpoint())
     assert reward.encoder.info.label.endswith("fine-tuned with 2 crops of detail")
     rows = rated.rows("image_scores")[:5]
     found = reward.score([rated.photos / row["path"] for row in rows])

@@ -16,6 +16,7 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError, EncoderError
 from curation_pipeline.encoders.openvino_runtime import int8_tower
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox
 
@@ -25,7 +26,7 @@ INT8 = {"precision": "int8"}
 @pytest.fixture(scope="module")
 def box(tmp_path_factory, clip):
     box = Sandbox(tmp_path_factory.mktemp("int8"), clip).with_images(10).with_feedback("rating").set(compute=INT8)
-    box.run("image_scores")
+    run_to_scores(box)
     return box
 
 
@@ -94,7 +95,7 @@ def test_it_has_a_cache_key_of_its_own(rated, clip):
 @pytest.mark.slow
 def test_a_project_in_floats_curates_with_it_in_int8(box, tmp_path, resnet):
     other = Sandbox(tmp_path, resnet).with_images(2).set(checkpoint=str(box.project.checkpoint()))
-    other.run("image_scores")
+    run_to_scores(other)
     wanted, found = ({row["path"]: row["score"] for row in project.rows("image_scores")} for project in (box, other))
     assert found == pytest.approx({path: wanted[path] for path in found}, abs=1e-3)
 

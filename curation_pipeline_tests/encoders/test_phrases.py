@@ -14,6 +14,7 @@ from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_wei
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.reward.heads.features import CROSSED, FeatureMap
+from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, write_rows
 
@@ -106,7 +107,7 @@ def box(tmp_path_factory):
     write_rows(box.root / "rating.csv", box.labels)
     box.set(feedback=[{"kind": "rating", "path": "rating.csv", "aspect": "fit"}]).run("prompt_embeddings")
     assert "Set 'phrases: true'" in box.project.metadata("prompt_embeddings")["note"]
-    box.set(phrases=True).run("image_scores")
+    run_to_scores(box.set(phrases=True))
     return box
 
 

@@ -14,6 +14,7 @@ from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.reward.fitting.regularisation import Regularisation
+from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, learner_of
 
@@ -66,7 +67,7 @@ def test_it_exports(box, tmp_path):
 @pytest.mark.slow
 def test_another_project_curates_with_it(box, tmp_path, resnet):
     other = Sandbox(tmp_path, resnet).with_images(2).set(checkpoint=str(box.project.checkpoint()))
-    other.run("image_scores")
+    run_to_scores(other)
     wanted = {(row["path"], row["aspect"]): row["score"] for row in box.rows("image_scores")}
     found = {(row["path"], row["aspect"]): row["score"] for row in other.rows("image_scores")}
     assert len(found) == 16
@@ -99,7 +100,7 @@ def test_adding_an_encoder_or_detail_embeds_only_what_is_new(rated, resnet, clip
 @pytest.mark.slow
 def test_adding_one_is_compared_with_the_checkpoint_in_use(rated, resnet, clip):
     rated.run("reward_checkpoint")
-    said = rated.run("image_scores", encoder=[resnet, clip]).metadata("reward_checkpoint")["promotion"]
+    said = run_to_scores(rated, encoder=[resnet, clip]).metadata("reward_checkpoint")["promotion"]
     assert said.startswith(f"With {resnet} and {clip} in place of {resnet}, ")
 
 
