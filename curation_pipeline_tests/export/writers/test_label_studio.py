@@ -4,9 +4,12 @@ import json
 from xml.etree import ElementTree
 
 import numpy as np
+import pyarrow as pa
 
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
+from curation_pipeline.export import Listing
+from curation_pipeline.export.tables import export_listing
 from curation_pipeline_tests.support.projects import ALL_KINDS
 
 ANSWERS = {
@@ -32,8 +35,9 @@ def answered(folder):
 
 def test_label_studio_answers_come_back_as_decisions_and_as_feedback(mixed, tmp_path):
     box = mixed.copy_to(tmp_path / "copy")
-    run_stages(load_config(box.file, {"review": {"threshold": 1e-30}}), ["review_queue"])
-    box.cli("export", tmp_path / "review", "--table", "review_queue", "--format", "label_studio")
+    queue = box.project.table("review_queue")
+    all_flagged = queue.drop_columns("flagged").append_column("flagged", pa.repeat(True, len(queue)))
+    export_listing(Listing(box.project, "review_queue", all_flagged), tmp_path / "review", "label_studio")
     for kind in ALL_KINDS:
         data = json.loads((tmp_path / "review" / f"{kind}.json").read_text())[0]["data"]
         used = [
@@ -70,3 +74,9 @@ def test_label_studio_answers_come_back_as_decisions_and_as_feedback(mixed, tmp_
         (row["image_ids"], row["label"], row["prompt"]) for row in box.rows("judgements") if row["source"] == "new.json"
     ]
     assert new == [(row["image_ids"], "2.5", row["prompt"]) for row in box.rows("label_next")]
+
+
+def test_of_the_review_queue_only_the_flagged_labels_become_tasks(mixed, tmp_path):
+    mixed.cli("export", tmp_path / "review", "--table", "review_queue", "--format", "label_studio")
+    exported = [task["data"]["sample_id"] for task in answered(tmp_path / "review")]
+    assert sorted(exported) == sorted(row["sample_id"] for row in mixed.rows("review_queue") if row["flagged"])
