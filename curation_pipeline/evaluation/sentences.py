@@ -137,16 +137,18 @@ def _read_learning_curve(headline: Headline, points: Sequence[Row]) -> tuple[boo
             "the model is about at the ceiling, so these ratings could show little further gain. "
             "More ratings of each image would raise the ceiling."
         )
+    if headline.beats_chance and 1 - headline.row["value"] < _NEGLIGIBLE_GAIN:
+        return False, f"{_ADVICE[False]}: the model is already all but perfect on these."
     half, whole = points[-2:]
     helps = None
-    if headline.beats_chance and min(whole["gain_high"], 1 - headline.row["value"]) < _NEGLIGIBLE_GAIN:
+    if headline.beats_chance and whole["gain_high"] < _NEGLIGIBLE_GAIN:
         helps = False
     elif round(whole["gain_low"], 3) > 0:
         helps = True
     interval = f"{whole['gain_low']:+z.3f} to {whole['gain_high']:+z.3f}"
     return helps, (
         f"{_ADVICE[helps]}: training on {whole['images']:,} images in place of {half['images']:,} changed "
-        f"the figure by {whole['gain']:+z.3f} (95% interval {interval})."
+        f"the model's main figure by {whole['gain']:+z.3f} (95% interval {interval})."
     )
 
 

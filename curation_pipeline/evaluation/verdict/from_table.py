@@ -165,7 +165,8 @@ def _same_prompt_sentence(alike: Row, pairs: Row) -> str:
     """Gives the figure for pairs that share their prompt (`alike`), if it differs from that for all `pairs`."""
     if alike.get("n", 0) < ENOUGH_PAIRS or abs(alike["value"] - pairs["value"]) < _MIN_GAP_TO_MENTION:
         return ""
-    return f"Between images that share their prompt, it is {per_hundred(alike['value'])} in 100, {over_pairs(alike)}."
+    times = per_hundred(alike["value"])
+    return f"Between images that share their prompt, it is right {times} times in 100, {over_pairs(alike)}."
 
 
 def _measured_on_sentences(main: Row, in_source: str) -> str:

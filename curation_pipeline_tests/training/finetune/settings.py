@@ -1,5 +1,8 @@
 """Settings for a short run of fine-tuning."""
 
+# The assets before the checkpoint are not what these tests are about.
+QUICK_MINING = {"losses": {"folds": 2}, "select": {"strategy": "top_loss"}}
+
 
 def tuning(**finetune):
     """Returns the section `train`, with these keys of `train.finetune` changed."""

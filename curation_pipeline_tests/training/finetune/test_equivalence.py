@@ -10,10 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from curation_pipeline.encoders import worker_jobs
 from curation_pipeline.training.finetune.state import load_state
 from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for
-from curation_pipeline_tests.training.finetune.settings import tuning
+from curation_pipeline_tests.training.finetune.settings import QUICK_MINING, tuning
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +28,7 @@ def start(tmp_path_factory, resnet):
         .with_images(10)
         .with_feedback("rating", "ranking", "class", "mask")
     )
-    box.set(flip=True, train=TRAIN, compute={"device": "cpu"}).run("hard_subset")
+    box.set(flip=True, train=TRAIN, compute={"device": "cpu"}, **QUICK_MINING).run("hard_subset")
     return box
 
 
@@ -42,6 +43,7 @@ def box(start, tmp_path):
 
 
 def result(project):
+    """Returns the weights of the last step and the curve of losses, as tensors by name."""
     last = project.checkpoint() / "last"
     curve = torch.tensor(
         [[row["loss"] or 0, row["held_out_loss"] or 0] for row in project.table("training").to_pylist()]
@@ -59,7 +61,10 @@ def test_accumulation_with_gradient_checkpointing(box, expected):
     )
 
 
-def test_two_processes(box, expected):
+def test_two_processes(box, expected, monkeypatch):
+    # The tuned encoder then embeds a few times. Starting workers for that is slow, so only the first time has them.
+    uses_workers = iter([True])
+    monkeypatch.setattr(worker_jobs, "_should_use_workers", lambda *_: next(uses_workers, False))
     assert_same(box.run("reward_checkpoint", compute={"processes": 2}), expected)
 
 

@@ -15,7 +15,7 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.training.finetune.job import FinetuneJob
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import ALL_KINDS, Sandbox
-from curation_pipeline_tests.training.finetune.settings import tuning
+from curation_pipeline_tests.training.finetune.settings import QUICK_MINING, tuning
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +30,8 @@ def test_all_six_kinds_train_one_encoder_whose_vectors_are_its_own(tmp_path, cli
         .with_feedback(*ALL_KINDS)
         .set(flip=True, compute={"device": device}, evaluation={"compare": False, "bootstrap": 0})
     )
-    project = box.run(
-        "image_scores",
-        train=tuning(steps=30, evaluate_every=10, text_blocks=1) | {"data": "subset"},
-        select={"top_ratio": 0.5},
-    )
+    train = tuning(steps=30, evaluate_every=10, text_blocks=1) | {"data": "subset"}
+    project = box.run("image_scores", train=train, losses={"folds": 2}, select={"top_ratio": 0.5})
     assert project.metadata("reward_checkpoint")["data"] == "subset"
     assert len(list(project.config.cache_path.glob("vectors/pooled-*"))) == 3  # plain, mirrored and fine-tuned
     assert {row["kind"] for row in box.rows("evaluation")} > set(ALL_KINDS)
@@ -55,7 +52,7 @@ def test_all_six_kinds_train_one_encoder_whose_vectors_are_its_own(tmp_path, cli
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_training_lowers_the_loss_over_float32_weights_in_mixed_precision(tmp_path, clip, device, precision):
-    box = Sandbox(tmp_path, clip).with_images(10).with_feedback("rating")
+    box = Sandbox(tmp_path, clip).with_images(10).with_feedback("rating").set(**QUICK_MINING)
     train = tuning(steps=40, evaluate_every=10, batch_size=24, lora_rank=2, learning_rate=3e-3) | {"l2": 1000}
     folder = box.run("reward_checkpoint", train=train, compute={"device": device, "precision": precision}).checkpoint()
     losses = [row["loss"] for row in box.rows("training")[1:]]
@@ -64,7 +61,7 @@ def test_training_lowers_the_loss_over_float32_weights_in_mixed_precision(tmp_pa
 
 
 def test_it_starts_from_the_trained_head_decays_no_norm_and_clamps_the_temperature(tmp_path, clip):
-    box = Sandbox(tmp_path, clip).with_images(5).with_feedback("pair").set(compute={"device": "cpu"})
+    box = Sandbox(tmp_path, clip).with_images(5).with_feedback("pair").set(compute={"device": "cpu"}, **QUICK_MINING)
     paths = sorted(box.photos.glob("*.png"))
     frozen = load_reward(box.run("reward_checkpoint", train={"data": "all"}).checkpoint()).score(paths, "a photo")
     tuned = box.run("reward_checkpoint", train=tuning(learning_rate=1e-12, head_learning_rate=0) | {"data": None})
