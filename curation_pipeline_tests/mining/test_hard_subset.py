@@ -8,6 +8,7 @@ from curation_pipeline.assets.checks import check_subset_beats_random
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.mining.strategies import growth
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, figure
 
 pytestmark = pytest.mark.slow
@@ -64,7 +65,7 @@ def test_the_learnable_subset_does_not_learn_wrong_labels_as_the_highest_losses_
 
 def test_a_pinned_checkpoint_can_be_the_scorer(embedded):
     box = embedded(15)
-    earlier = box.run("image_scores", **QUICK_TRAINING)
+    earlier = box.run("image_scores", select={"strategy": "random"}, **QUICK_TRAINING)
     scores = {row["image_id"]: row["score"] for row in box.rows("image_scores")}
     box.run("hard_subset", losses={"checkpoint": str(earlier.checkpoint())})
     losses = box.rows("sample_losses")
@@ -81,7 +82,8 @@ def test_the_check_warns_when_the_subset_loses(embedded):
 
 
 @pytest.mark.parametrize("strategy", ["learnable", "top_loss"])
-def test_quotas_and_the_cap_per_prompt(three_sources, classified, strategy):
+def test_quotas_and_the_cap_per_prompt(three_sources, classified, strategy, monkeypatch):
+    monkeypatch.setattr(growth, "_MAX_EXCHANGES", 2)  # enough to give back and refill under the limits
     rows = chosen(three_sources, strategy=strategy, topk=20, quota_by="source", quotas={"pair.csv": 2})
     assert Counter(row["kind"] for row in rows) == {"rating": 5, "pair": 10, "class": 5}
     rows = chosen(classified, strategy=strategy, topk=12, quota_by="class", quotas={"dark": 3})

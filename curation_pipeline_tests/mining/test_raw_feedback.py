@@ -13,6 +13,8 @@ from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, on
 
 pytestmark = pytest.mark.slow
 
+ANY_SUBSET = {"select": {"strategy": "random"}}  # the quickest, for tests that do not look at the subset
+
 
 @pytest.fixture(scope="module")
 def starred(tmp_path_factory, resnet):
@@ -26,7 +28,7 @@ def starred(tmp_path_factory, resnet):
 def pooled(tmp_path_factory, resnet):
     box = Sandbox(tmp_path_factory.mktemp("pooled"), resnet).with_images(10)
     box.truth = one_pool(box)
-    box.set(label_next={"budget": 12}, evaluation={"compare": False}).run()
+    box.set(label_next={"budget": 12}, evaluation={"compare": False}, **ANY_SUBSET).run()
     return box
 
 
@@ -118,7 +120,7 @@ def test_side_tables_are_exported(starred, tmp_path):
 
 
 def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(embedded):
-    box = embedded(30).with_feedback("rating", wrong_every=9).set(**QUICK_TRAINING)
+    box = embedded(30).with_feedback("rating", wrong_every=9).set(**QUICK_TRAINING, **ANY_SUBSET)
     box.edit("rating.csv", lambda rows: [rows[0], rows[1] | {"rating": 999}, *rows[2:]]).run()
     queue = box.rows("review_queue")
     assert (queue[0]["label"], queue[0]["issues"]) == ("999", ["wild_value"])
@@ -131,21 +133,23 @@ def test_one_wild_value_hides_no_other_mistake_and_moves_no_score(embedded):
 
 def test_with_few_labels_it_says_so_and_flags_nothing(embedded):
     box = embedded(15).with_feedback("rating", wrong_every=5).edit("rating.csv", lambda rows: rows[:15])
-    box.run(**QUICK_TRAINING)
+    box.run(**QUICK_TRAINING, **ANY_SUBSET)
     assert not any(row["flagged"] for row in box.rows("review_queue"))
     assert "too few labels, or the model knows too little" in sentences(box)
 
 
 def test_a_model_that_knows_a_rare_class_is_better_than_chance_whatever_its_accuracy(embedded):
     box = embedded(40).edit("rating.csv", lambda rows: [row | {"class": float(row["rating"]) > 4.5} for row in rows])
-    project = box.run("evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False})
+    project = box.run(
+        "evaluation", feedback=[{"kind": "class", "path": "rating.csv"}], evaluation={"compare": False}, **ANY_SUBSET
+    )
     (headline,) = headlines(project.table("evaluation"))
     assert (headline.chance > 0.8, headline.beats_base_rates) == (True, True)
     assert project.metadata("reward_checkpoint")["heads"]["reward/classes"]["skill"]["beats_chance"]
 
 
 def test_rows_that_were_pasted_twice_give_no_ceiling_and_no_surer_consensus(embedded):
-    box = embedded(15).set(**QUICK_TRAINING)
+    box = embedded(15).set(**QUICK_TRAINING, **ANY_SUBSET)
 
     def width(upto):
         box.run(upto)

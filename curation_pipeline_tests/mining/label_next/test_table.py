@@ -1,9 +1,11 @@
 """Which new images and pairs the table `label_next` asks for."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from curation_pipeline.assets.graph import store_for
-from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
@@ -15,8 +17,9 @@ pytestmark = pytest.mark.slow
 
 
 def questions(box, **settings):
-    """Returns the table's rows under these settings of `label_next`, without training a checkpoint."""
-    config = box.run("review_queue", label_next=settings).config
+    """Returns the table's rows under these settings of `label_next`, with no checkpoint and no open question."""
+    config = load_config(box.file, {"label_next": settings})
+    review_queue = SimpleNamespace(table_or_empty=lambda name, schema: schema.empty_table())
     learner = learner_of(box)
 
     def load(asset, as_type):
@@ -25,7 +28,7 @@ def questions(box, **settings):
     judgements = load("judgements", Judgements)
     files = files_and_prompts(load("raw_images", RawImages), judgements)
     chooser = QuestionChooser(learner.embeddings, learner.task, checkpoint=None, prompts=False)
-    tables = label_next_table(chooser, learner.task.aspect, files, judgements, load("review_queue", Output), config)
+    tables = label_next_table(chooser, learner.task.aspect, files, judgements, review_queue, config)
     return tables.table.to_pylist()
 
 

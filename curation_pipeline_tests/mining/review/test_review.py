@@ -44,7 +44,7 @@ def test_conflicts_cycles_ties_and_an_unreliable_rater(embedded):
 def test_a_near_duplicate_across_splits_is_listed_and_left_out_of_evaluation(tmp_path, resnet):
     box = Sandbox(tmp_path, resnet).with_images(10).with_feedback("rating")
     Image.open(box.photos / "s0_0.png").save(box.photos / "s4_0.png", compress_level=0)
-    box.run("evaluation", **QUICK_TRAINING)
+    box.run("evaluation", select={"strategy": "random"}, **QUICK_TRAINING)
     assert sorted((row["splits"], row["leaked"]) for row in box.rows("near_duplicates")) == [
         (["test"], True),
         (["train"], False),
