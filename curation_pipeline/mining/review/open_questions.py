@@ -65,7 +65,8 @@ def _score_priorities(task: Task, rows: np.ndarray, answer_counts: np.ndarray, c
     variance = consensus.deviation**2
 
     # Where the answers and the head differ, there is more to learn than the variance alone says.
-    disagreement = np.nan_to_num(consensus.mean - consensus.predicted)[best] ** 2 / (4 * consensus.answer_count[best])
+    answers_less_head = np.nan_to_num(consensus.scaled_mean - consensus.predicted)[best]
+    disagreement = answers_less_head**2 / (4 * consensus.answer_count[best])
     is_rating_open = consensus.deviation[best] > _SETTLED_RATING_DEVIATION * spread
     rating_priority = np.where(is_rating_open, variance[best] + disagreement, 0)
 

@@ -16,6 +16,7 @@ from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
 from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.review.consensus import find_consensus
+from curation_pipeline.mining.review.open_questions import open_questions
 from curation_pipeline.mining.review.suspicion import review_labels
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import raters_of, tasks_of
@@ -116,6 +117,19 @@ def test_a_harsher_file_and_one_in_percent_are_linked_to_the_first(world, writte
     mean, second = world.by_image(learner, consensus.mean), written(world.worth)
     assert mean[120:] == pytest.approx(second[120:])
     assert mean[90:120] == pytest.approx((first if second.max() > 5 else (first + second) / 2)[90:120])
+
+
+def test_the_way_that_a_scale_runs_does_not_change_which_ratings_are_asked_again(world):
+    rows = world.rows(ORDINARY, world.stars[ORDINARY], "second.csv")  # as targets, of which higher is always better
+
+    def asked_again(**settings):
+        learner, raters = world.learn(rows, range=(1, 5), **settings)
+        consensus = find_consensus(learner, raters, np.ones(len(rows)))
+        return open_questions(learner.task, consensus)[0].tolist()
+
+    expected = asked_again()
+    assert len(expected) >= 10
+    assert asked_again(lower_is_better=True) == expected
 
 
 class App:
