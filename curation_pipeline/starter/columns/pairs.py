@@ -25,10 +25,9 @@ def guess_pair(profile: TableProfile, image_columns: Sequence[str]) -> FeedbackG
     vote_columns = [column for column in other_columns if _could_be_votes(profile.numbers.get(column, ()))]
     if profile.has_header:
         vote_columns = [column for column in vote_columns if is_vote_count_name(column, strictly=bool(winner))]
-    else:
-        winner = next(
-            (column for column in (*image_columns[2:], *other_columns) if column not in profile.numbers), None
-        )
+    else:  # with no names to go by, the winner is in the first further column that holds no numbers
+        further_columns = [*image_columns[2:], *other_columns]
+        winner = next((column for column in further_columns if column not in profile.numbers), None)
     share_columns = [column for column in other_columns if _is_share_of_first(profile, column)]
 
     notes = []
