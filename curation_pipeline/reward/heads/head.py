@@ -186,6 +186,8 @@ class Head(nn.Module):
 
 
 class _ResidualBlock(nn.Sequential):
+    """Two linear layers after a layer norm, whose result is added to their input."""
+
     def __init__(self, width: int) -> None:
         super().__init__(
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(width, width)

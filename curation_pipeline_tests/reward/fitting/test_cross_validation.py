@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 def test_in_one_pool_no_vote_on_an_image_moves_its_out_of_fold_score(embedded):
     one_pool(embedded)
     learner = learner_of(embedded)
+    learner.regularisation = Regularisation()
     task, before = learner.task, learner.held_out_outputs
     entries = np.intersect1d(np.flatnonzero(task.item == 0), task.entries_of(task.train))
     flipped = np.where(

@@ -9,6 +9,7 @@ from curation_pipeline.core.config.training import TrainSettings
 from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.mining.arms import ARMS
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
+from curation_pipeline.reward.figures.evaluation_set import held_out_sets
 from curation_pipeline.reward.fitting import design_matrix as design
 from curation_pipeline.reward.fitting.head_training import train_head
 from curation_pipeline.reward.fitting.weighting import RowWeighting
@@ -18,6 +19,7 @@ from curation_pipeline_tests.support.projects import (
     QUICK_TRAINING,
     Sandbox,
     figure,
+    learner_of,
     read_rows,
     study,
     write_rows,
@@ -54,7 +56,7 @@ def test_networks_train_reproducibly_with_balance_and_flips(embedded, head):
     embedded.set(
         flip=True,
         train={"head": head, "data": "all", "hidden": 16, "max_epochs": 60, "balance_ratings": True},
-        evaluation={"compare": False},
+        evaluation={"compare": False, "bootstrap": 20},
     )
     first, second = embedded.run("evaluation"), embedded.run("reward_checkpoint", workdir="again")
     assert figure(first, "rating") > 0.85
@@ -69,14 +71,16 @@ def test_rating_sources_on_different_scales_do_not_fight(embedded):
     )
 
     def errors(*names):
-        embedded.run("evaluation", feedback=[{"kind": "rating", "path": name} for name in names], **QUICK_TRAINING)
-        return [
-            r["value"]
-            for r in embedded.rows("evaluation")
-            if (r["arm"], r["split"], r["metric"]) == ("checkpoint", "test", "rmse")
-        ]
+        """The root mean squared error on each file's test rows, of one head on all of the files."""
+        learner = learner_of(embedded.set(feedback=[{"kind": "rating", "path": name} for name in names]))
+        task = learner.task
+        fit = learner.fit(task.train, learner.tune(task.train, task.weight))
+        outputs = fit.predict(learner.design, task.rows_of("test"))
+        figures = [figure for eval_set in held_out_sets(task, "test", 0) for figure in eval_set.figures([outputs])]
+        return [figure.value for figure in figures if figure.metric == "rmse"]
 
-    (alone,), (stars, percent) = errors("rating.csv"), errors("rating.csv", "percent.csv")
+    (alone,) = errors("rating.csv")
+    stars, percent = errors("rating.csv", "percent.csv")
     assert stars < 1.25 * alone
     assert percent < 25 * alone
 
@@ -147,11 +151,11 @@ def test_evaluation_has_intervals_arms_retrieval_raters_and_slices(mixed, embedd
         ]
 
     embedded.with_feedback("pair").edit("pair.csv", two_raters).set(train={"data": "all"})
-    embedded.run("evaluation", evaluation={"by": "model", "compare": False})
+    embedded.run("evaluation", evaluation={"by": "model", "compare": False, "bootstrap": 20})
     assert [row["value"] for row in embedded.rows("evaluation") if row["arm"] == "raters"] == [pytest.approx(2 / 3)]
     assert "m0 vs m3" in {row["slice"] for row in embedded.rows("evaluation")}
     with pytest.raises(ConfigError, match="no column 'modl'"):
-        embedded.run("evaluation", evaluation={"by": "modl", "compare": False})
+        embedded.run("evaluation", evaluation={"by": "modl", "compare": False, "bootstrap": 20})
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS)
