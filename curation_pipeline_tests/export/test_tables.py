@@ -117,7 +117,7 @@ def test_an_export_among_the_images_is_read_only_when_it_is_named(unlabelled):
     assert {path: listed(path) for path in before} == before
     assert set(unlabelled.cli("status").stdout.splitlines()[0].split()) == {"raw_images", "up", "to", "date"}
     contents = FolderContents(unlabelled.photos, unlabelled.root)
-    assert (len(contents.pictures), contents.shards, contents.tables) == (len(CAPTIONS), {}, [])
+    assert (len(contents.images), contents.shard_globs, contents.tables) == (len(CAPTIONS), {}, [])
     assert "kept.csv" in " ".join(contents.notes)
 
     for named in ("photos/renamed", "photos/kept.parquet", "photos/*.tar", "photos/more"):
