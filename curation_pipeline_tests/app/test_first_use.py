@@ -12,6 +12,14 @@ from curation_pipeline_tests.support.apps import Page, started_app
 from curation_pipeline_tests.support.projects import picture
 from curation_pipeline_tests.support.servers import free_port, wait_for
 
+# A model with random weights doubts few labels, so review's threshold is low. The rest only makes the run quicker.
+SETTINGS_OF_SECOND_RUN = """
+review: {threshold: 0.001, duplicate_cosine: 0.999999}
+losses: {folds: 3}
+train: {data: all}
+evaluation: {compare: false, bootstrap: 20}
+"""
+
 
 def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_exported(browser, resnet, tmp_path):
     folder, page, port, log = tmp_path / "my photos", Page(browser), free_port(), tmp_path / "log"
@@ -61,8 +69,8 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         page.press("1")
         page.wait("#receipt", "Not saved")
 
-    with (folder / "curation.yaml").open("a") as settings:  # a model with random weights doubts little
-        settings.write("review: {threshold: 0.001, duplicate_cosine: 0.999999}\nevaluation: {compare: false}\n")
+    with (folder / "curation.yaml").open("a") as settings:
+        settings.write(SETTINGS_OF_SECOND_RUN)
     with started() as (client, _):
         page.wait("#problems", "Open the whole address")
         browser.get(client.url)

@@ -18,6 +18,12 @@ def files(folder):
     return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
+@pytest.fixture
+def rated(rated):
+    """The rated project, without the training that only serves to compare ways of selecting."""
+    return rated.set(train={"data": "all"}, evaluation={"compare": False, "bootstrap": 20})
+
+
 def nudge(box):
     """Changes one rating a little, so that the next run trains another checkpoint."""
     box.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.05}, *rows[1:]])
