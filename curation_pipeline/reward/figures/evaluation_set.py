@@ -1,4 +1,8 @@
-"""Held-out judgements of one source, and the figures that a head's outputs get on them."""
+"""Held-out judgements of one source, and the figures that a head's outputs get on them.
+
+A task's *rows* are its judgements, and its *entries* their images, end to end. A *unit* is a set of rows that the
+bootstrap resamples as a whole. A *picture* is an image with its copies and crops.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

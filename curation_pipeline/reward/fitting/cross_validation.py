@@ -1,4 +1,8 @@
-"""One linear head for each fold, and the out-of-fold outputs that they give."""
+"""One linear head for each fold, and the out-of-fold outputs that they give.
+
+A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
+one for each patch. The *design matrix* has the images' features.
+"""
 
 from collections.abc import Sequence
 

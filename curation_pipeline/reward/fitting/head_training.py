@@ -1,4 +1,8 @@
-"""Training a checkpoint's head: the exact linear fit on every row, and for an MLP then gradient steps from there."""
+"""Training a checkpoint's head: the exact linear fit on every row, and for an MLP then gradient steps from there.
+
+A task's *rows* are its judgements. An *item* is what a head scores: a distinct image under a prompt or none. A
+*learner* is a task with its features and folds.
+"""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

@@ -1,4 +1,9 @@
-"""Linear heads, fitted to the optimum of any kind's loss plus a ridge penalty."""
+"""Linear heads, fitted to the optimum of any kind's loss plus a ridge penalty.
+
+A *kind* is a form of feedback, such as ratings or pairs. A task's *rows* are its judgements, and its *entries* their
+images, end to end. An *item* is what a head scores: a distinct image under a prompt or none. The *design matrix* has
+each item's features.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Training an MLP head by gradient steps on cached vectors, with early stopping."""
+"""Training an MLP head by gradient steps on cached vectors, with early stopping.
+
+A task's *rows* are its judgements. An *item* is what a head scores: a distinct image under a prompt or none. The
+*calibration* is a gain and an offset from the head's score to each source's scale.
+"""
 
 import copy
 import math

@@ -1,4 +1,7 @@
-"""Scoring candidate regularisations by their loss on held-out rows, and walking towards better ones."""
+"""Scoring candidate regularisations by their loss on held-out rows, and walking towards better ones.
+
+A task's *rows* are its judgements. A *question* is what the rows about the same images answer.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

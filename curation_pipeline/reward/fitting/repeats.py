@@ -1,4 +1,7 @@
-"""Merging the repeated answers to a question into one row, so that a fit costs what the questions do."""
+"""Merging the repeated answers to a question into one row, so that a fit costs what the questions do.
+
+A *question* is what the judgements of one source about the same images answer.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,8 @@
-"""From a head's one score to each source's scale, so that sources on different scales do not fight."""
+"""From a head's one score to each source's scale, so that sources on different scales do not fight.
+
+A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
+one for each patch. An *item* is what a head scores: a distinct image under a prompt or none.
+"""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,8 @@
-"""The summed loss of some judgements, as a function of a head's outputs that torch can differentiate."""
+"""The summed loss of some judgements, as a function of a head's outputs that torch can differentiate.
+
+An *item* is what a head scores: a distinct image under a prompt or none. An image has one *slot*, or for a mask one for
+each patch.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,8 @@
-"""Choosing a linear head's regularisation: which settings are searched, and in what order."""
+"""Choosing a linear head's regularisation: which settings are searched, and in what order.
+
+A task's *rows* are its judgements. A *question* is what the rows about the same images answer. The *design matrix* has
+the images' features, in blocks such as the image's and the prompt's.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""How much each judgement counts in training: as a weight in the loss, or as how often it is drawn."""
+"""How much each judgement counts in training: as a weight in the loss, or as how often it is drawn.
+
+A task's *rows* are its judgements, and a *source* is one origin of them, such as a file.
+"""
 
 import itertools
 import math

@@ -1,4 +1,8 @@
-"""Judgements of the same images, and how far they agree."""
+"""Judgements of the same images, and how far they agree.
+
+A task's *rows* are its judgements, and its *entries* their images, end to end. A *kind* is a form of feedback, such as
+ratings or pairs, and defines what agreeing means.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations

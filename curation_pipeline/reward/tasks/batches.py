@@ -1,4 +1,8 @@
-"""Judgements of one source, padded to one size, in the form in which a kind's loss and metrics take them."""
+"""Judgements of one source, padded to one size, in the form in which a kind's loss and metrics take them.
+
+A *source* is one origin of judgements, such as a file, and a *kind* is their form, such as ratings or pairs. A task's
+*rows* are its judgements, and its *entries* their images, end to end.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Hashes of a task's judgements, by which stored fits are found again."""
+"""Hashes of a task's judgements, by which stored fits are found again.
+
+A *task* is the judgements, or *rows*, of one aspect that one head learns from. An *item* is what a head scores: a
+distinct image under a prompt or none.
+"""
 
 import numpy as np
 

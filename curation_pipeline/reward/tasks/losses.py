@@ -1,4 +1,8 @@
-"""The loss of each judgement, given a head's outputs."""
+"""The loss of each judgement, given a head's outputs.
+
+A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
+one for each patch.
+"""
 
 import numpy as np
 import torch
