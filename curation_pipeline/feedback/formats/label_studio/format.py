@@ -208,7 +208,7 @@ def _answer_rows(
         except Rejected as problem:
             yield TableRow(shared, row.where, str(problem))
             continue
-        if item is not None:  # the answers about the images of one list do not repeat each other
+        if item is not None and not row.problem:  # the answers about the images of one list do not repeat each other
             roles[OCCASION] = (f"{shared[OCCASION][0]} {item}", annotation.recency)
         yield row._replace(values=shared | roles)
 

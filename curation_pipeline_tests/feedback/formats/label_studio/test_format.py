@@ -234,3 +234,9 @@ def test_a_brush_mask(folder):
     (row,) = folder.write("export.json", tasks).read(ENTRY)
     assert (row["kind"], row["status"]) == ("mask", "ok")
     assert np.asarray(Image.open(pa.BufferReader(row["attachment"]))).sum(1).tolist() == [48] * 6 + [0] * 42
+
+
+def test_an_exported_task_with_an_answer_about_an_image_that_it_lacks_is_rejected(folder):
+    data = {"image_ids": ["a", "b"], "kind": "choice"}
+    rows = read(folder, task(data, result("stars", item=0, rating=3), result("stars", item=2, rating=4)))
+    assert {row["reason"] for row in rows} == {"export.json, task 1: 'stars' is about image 2, but the task has 2"}
