@@ -9,8 +9,8 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from curation_pipeline.core.errors import CurationError
     from curation_pipeline.encoders.embeddings import Embeddings
+    from curation_pipeline.errors import CurationError
     from curation_pipeline.export.dataset import ImageDataset
     from curation_pipeline.orchestration.component import CurationComponent
     from curation_pipeline.orchestration.definitions import build_definitions, materialize

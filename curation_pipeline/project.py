@@ -11,7 +11,6 @@ import pyarrow as pa
 from curation_pipeline.assets.graph import ASSETS, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import StoreError, did_you_mean
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.store.schemas import (
     CONSENSUS_SCHEMA,
@@ -27,6 +26,7 @@ from curation_pipeline.core.store.schemas import (
 )
 from curation_pipeline.core.store.workdir import MAIN_TABLE, Output
 from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.errors import StoreError, did_you_mean
 
 T = TypeVar("T")
 

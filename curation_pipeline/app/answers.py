@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, LABELLING_WAYS, AnswerFile, answer_files
-from curation_pipeline.core.errors import Rejected, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import encode_record, refuse_newer_format
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import Rejected, StoreError
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.kinds import KINDS

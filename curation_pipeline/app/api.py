@@ -31,9 +31,9 @@ from curation_pipeline.app.review import decide, labels_to_review, take_back_ans
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.held_back import held_back_notice
 from curation_pipeline.core.store.workdir import LATEST_FILE
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions.saved import project_decision_files
 
 Json = dict[str, Any]

@@ -15,8 +15,8 @@ from curation_pipeline.app.grid import tiles_of
 from curation_pipeline.app.requests import ExportRequest
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
+from curation_pipeline.errors import Rejected
 from curation_pipeline.export import Options
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.tables import export_listing

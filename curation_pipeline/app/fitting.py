@@ -13,8 +13,8 @@ from curation_pipeline.app.answers import Answer, parse_answer
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, TrainingRows
 from curation_pipeline.core.config.answers import LABELLING_WAYS
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.rating_scales import RatingSet, find_scales

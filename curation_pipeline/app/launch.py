@@ -15,9 +15,9 @@ from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import require_consent
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.network import open_listener, server_url
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.starter.proposal import initialise_project
 
 DEFAULT_PORT = 8765

@@ -13,9 +13,9 @@ from PIL import Image
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.evaluation.report.drawing import tinted
 from curation_pipeline.reward.model import RewardModel, load_reward
 

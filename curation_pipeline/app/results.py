@@ -18,11 +18,11 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.evaluation.verdict.stored import current_verdicts
 from curation_pipeline.feedback.decisions.migration import DecisionMigration

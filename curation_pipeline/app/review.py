@@ -10,7 +10,7 @@ from curation_pipeline.app.pictures import pictures_with_links
 from curation_pipeline.app.requests import NewDecision
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import AnswerFile
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.decisions.saved import APP_DECISIONS_FILE, DECISIONS_FORMAT, Decision
 
 Row = dict[str, Any]

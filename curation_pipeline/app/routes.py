@@ -24,7 +24,7 @@ from curation_pipeline.app.api import Api
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.core.errors import CurationError, Rejected
+from curation_pipeline.errors import CurationError, Rejected
 from curation_pipeline.evaluation.report.drawing import with_mask_shown
 from curation_pipeline.evaluation.report.page import TEMPLATES
 from curation_pipeline.images.decoding import decode_image

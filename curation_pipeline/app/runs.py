@@ -15,8 +15,8 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import GUARDED_ENVIRONMENT, require_consent
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.workdir import LATEST_FILE, WorkFolder
+from curation_pipeline.errors import StoreError
 
 _WAITING = "Waiting for another run"
 # What the log says of progress: an unfinished bar, as in "Embedding [###...] 60 of 120"; a wait; or the end of either.

@@ -20,7 +20,7 @@ from curation_pipeline.app.fitting import AnswersByWay, ClassFit, ScoreFit
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.taste.curve import LearningCurve, learning_curve
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
-from curation_pipeline.core.errors import Rejected, did_you_mean
+from curation_pipeline.errors import Rejected, did_you_mean
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.versions import picture_numbers

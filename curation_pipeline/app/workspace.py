@@ -20,11 +20,11 @@ from curation_pipeline.app.taste.head import PriorScore
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.embeddings import View
+from curation_pipeline.errors import CurationError, first_line
 from curation_pipeline.feedback.decisions.saved import project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.reward.aspects import default_first, score_meanings

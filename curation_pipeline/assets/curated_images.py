@@ -7,11 +7,11 @@ from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 

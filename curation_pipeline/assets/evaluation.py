@@ -16,11 +16,11 @@ from curation_pipeline.assets.learning import (
     why_nothing_to_learn,
 )
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.layout import TRAINED_VERSION_SEARCH_FOLDER
 from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE, EVALUATION_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 

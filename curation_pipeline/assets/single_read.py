@@ -9,8 +9,8 @@ from functools import partial
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.image_embeddings import needs_embeddings
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import first_line
 from curation_pipeline.feedback.preflight import feedback_looks_valid
 from curation_pipeline.images.single_read import ImageBlock, ImageConsumer
 from curation_pipeline.images.uncached import ListedAmount

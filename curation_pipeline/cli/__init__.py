@@ -21,8 +21,8 @@ import typer
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
 from curation_pipeline.cli.consent import AllowCodeOption, consent_asker
 from curation_pipeline.core.consent import asking_before_code
-from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import CurationError, explaining_full_disk
 
 app = typer.Typer(
     help="From images and human feedback to a reward model and better data. Run the pipeline itself with Dagster.",

@@ -8,10 +8,10 @@ import typer
 
 from curation_pipeline.core.config.loading import PROJECT_FILE, load_config, project_files
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError
 
 ProjectOption = Annotated[
     Path | None,

@@ -15,7 +15,7 @@ from curation_pipeline.cli.options import (
     print_to_stderr,
     warn_if_held_back,
 )
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 
 app = typer.Typer()
 

@@ -13,7 +13,7 @@ from curation_pipeline.cli.options import (
     load_project_and_warn,
     warn_if_held_back,
 )
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 
 app = typer.Typer()
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.compute.accelerator import Accelerator, pick_device
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.training.finetune import ranks
 from curation_pipeline.training.finetune.job import FinetuneJob
 

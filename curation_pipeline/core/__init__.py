@@ -6,8 +6,7 @@ hashing/     digests of data, and versions of code, from which cache keys are ma
 store/       everything on disk: the work folder, the embedding cache and the history of checkpoints
 access       who may use the app and the reward server; `network` opens their socket
 consent      asking the user before a project's code runs; `user_code` loads that code
-errors       the errors that a user can act on
 registry     the points at which plug-ins are added
-text, urls   decoding a user's file; hiding the secrets in a URL
+text         decoding a user's file
 environment, markdown, parallel, progress   small helpers, named for their subject
 """

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from curation_pipeline.core.environment import with_variables
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 
 _GUARD_VARIABLE = "CURATION_ALLOWED_CODE_ONLY"
 # Child processes inherit these. The second keeps Python from importing modules from the current folder.

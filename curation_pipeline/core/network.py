@@ -3,7 +3,7 @@
 import errno
 import socket
 
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 
 _ANY_FREE_PORT = 0
 _EVERY_INTERFACE = ("0.0.0.0", "::")

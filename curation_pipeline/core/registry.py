@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.hashing.objects import object_version
+from curation_pipeline.errors import ConfigError, did_you_mean
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import chardet
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 
 _UNICODE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Given Cyrillic or other Latin code pages too, chardet takes many short Windows-1252 files for one of those.

@@ -13,11 +13,11 @@ from types import ModuleType
 from typing import Any
 
 from curation_pipeline.core.consent import RunnableCode, require_consent
-from curation_pipeline.core.errors import ConfigError, did_you_mean, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
 from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.hashing.file_reads import ReadTracker, current_stamps, report_reads_to_trackers
+from curation_pipeline.errors import ConfigError, did_you_mean, first_line
 
 MODULE_PREFIX = "curation_user_"  # starts the name, in `sys.modules`, of each file that is loaded here
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.layout import ENCODER_FILE
 from curation_pipeline.core.store.records import read_record
@@ -14,6 +13,7 @@ from curation_pipeline.core.store.values import AssetValue
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import EncoderError
 
 
 @dataclass

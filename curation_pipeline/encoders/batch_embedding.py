@@ -11,7 +11,6 @@ import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.memory import is_out_of_memory
-from curation_pipeline.core.errors import EncoderError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.vectors import VectorSpace
@@ -21,6 +20,7 @@ from curation_pipeline.encoders.image_tower_runner import NOT_FINITE_MESSAGE, Im
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.encoders.pixel_batches import PixelBatch, pixel_batches
 from curation_pipeline.encoders.shard_writer import ShardWriter
+from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import StoredImage
 
 _BATCHES_QUEUED_ON_GPU = 2  # so that it has work while Python is busy elsewhere

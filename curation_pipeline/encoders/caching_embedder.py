@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import pack_ids
@@ -27,6 +26,7 @@ from curation_pipeline.encoders.info_records import (
     save_encoder_info,
 )
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.single_read import ImageBlock
 from curation_pipeline.images.sources import ImageSource

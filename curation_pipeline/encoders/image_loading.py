@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_opened
 from curation_pipeline.images.file_checks import open_image, read_orientation

@@ -11,12 +11,12 @@ import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.memory import is_out_of_memory
-from curation_pipeline.core.errors import EncoderError, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.vectors import all_finite
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import PATCHES
 from curation_pipeline.encoders.openvino_runtime import OpenVinoTower, int8_tower
+from curation_pipeline.errors import EncoderError, first_line
 
 VectorsByName = dict[str, np.ndarray]
 """float16 [n, ...] for each view, by the view's name."""

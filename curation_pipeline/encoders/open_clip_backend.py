@@ -14,10 +14,10 @@ import open_clip
 import safetensors.torch
 import torch
 
-from curation_pipeline.core.errors import EncoderError, did_you_mean
 from curation_pipeline.encoders.base import Encoder, MapLayout, spread_blocks
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import WEIGHT_FILE_ENDINGS
+from curation_pipeline.errors import EncoderError, did_you_mean
 
 _RESNET_STAGES = 5
 

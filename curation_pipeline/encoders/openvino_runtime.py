@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from curation_pipeline.core.errors import ConfigError, EncoderError, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.errors import ConfigError, EncoderError, first_line
 
 # Activations are quantised on the fly, in groups of this many channels of one token. So no image's vector depends on
 # its batch or on calibration data. Smaller groups are slower, and scales that are fixed beforehand lose far more.

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.image_loading import DecodeOptions, FailedImage, PreparedImage, prepare_image
+from curation_pipeline.errors import first_line
 from curation_pipeline.images.catalog import StoredImage
 
 _IMAGES_PER_CHUNK = 16

@@ -15,7 +15,6 @@ import torch
 from PIL import Image
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.errors import Rejected, first_line
 from curation_pipeline.core.parallel import in_background, map_ahead
 from curation_pipeline.core.progress import log
 from curation_pipeline.encoders.device_resizing import resize_and_crop_batch
@@ -29,6 +28,7 @@ from curation_pipeline.encoders.image_loading import (
 )
 from curation_pipeline.encoders.parallel_loading import prepare_images
 from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.images.catalog import StoredImage
 
 # A *group* is what goes to the device at once: a whole batch, or a part of one where the images are large.

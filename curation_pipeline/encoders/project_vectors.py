@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.undecodable import with_decoding_failures
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.catalog import FileChanged, usable_images
 from curation_pipeline.images.decoding import DECODER_VERSION
 from curation_pipeline.images.raw_images_output import RawImages

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import CurationError, EncoderError, first_line
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.registry import Registry
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, TUNED_WEIGHTS_FILE
 from curation_pipeline.encoders.info import with_encoder_suffix
+from curation_pipeline.errors import CurationError, EncoderError, first_line
 
 if TYPE_CHECKING:
     from curation_pipeline.encoders.base import Encoder

@@ -6,8 +6,8 @@ Exported rewards carry this file, so it runs on Python 3.10 and imports only oth
 import torch
 import torch.nn.functional as F
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.encoders.geometry import Framing
+from curation_pipeline.errors import InputError
 
 # A VAE overshoots 0..1 a little in places. An image is on another scale only if much of it is far outside.
 _FAR_BELOW = -0.2

@@ -14,9 +14,9 @@ import torch
 import transformers
 from PIL import Image
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.base import Encoder, spread_blocks
 from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.errors import EncoderError
 
 # A call sets the tokenizer's padding and truncation, and trainers ask for rewards from a pool of threads.
 _TOKENIZER_LOCK = threading.Lock()

@@ -9,8 +9,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.base import Encoder, tensor_hash
+from curation_pipeline.errors import EncoderError
 
 
 def parameter_hashes(encoder: Encoder) -> dict[str, str]:

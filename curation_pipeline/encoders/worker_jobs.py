@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.dispatch import map_on_workers
-from curation_pipeline.core.errors import EncoderError, Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import EncoderError, Rejected
 from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, read_at_addresses
 from curation_pipeline.images.sources import ImageSource
 

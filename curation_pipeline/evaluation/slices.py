@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.core.errors import ConfigError, did_you_mean
+from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.stored import Judgements

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, MODEL_CARD_FILE
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.export.destination import new_destination
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.heads.imported import OPENAI_ENCODER, read_imported_head

@@ -18,9 +18,9 @@ import torch
 from PIL import Image
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
-from curation_pipeline.core.errors import ConfigError, InputError, Rejected
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import ConfigError, InputError, Rejected
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.images.catalog import ImageAddress, rows_with_images
 from curation_pipeline.images.decoding import decode_image

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.atomic import atomic_path
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.images.export_marks import mark_export
 
 

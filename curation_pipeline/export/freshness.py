@@ -21,10 +21,10 @@ from curation_pipeline.assets.engine.versions import (
 from curation_pipeline.assets.graph import ASSETS, preview_asset, run_stages
 from curation_pipeline.core.config.loading import project_file_version
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError, StoreError
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
+from curation_pipeline.errors import CurationError, StoreError
 from curation_pipeline.project import SIDE_TABLES
 
 _CURATED = "curated_images"

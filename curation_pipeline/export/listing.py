@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import ConfigError, StoreError, did_you_mean
 from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError, StoreError, did_you_mean
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, rows_with_images, usable_images
 from curation_pipeline.project import Project

@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.export.captions import Captions
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.privacy.cleaning import without_private_metadata

@@ -20,13 +20,13 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import ConfigError, EncoderError, first_line
 from curation_pipeline.core.markdown import markdown_sentences, markdown_text
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.checkpoints import checkpoint_version
 from curation_pipeline.core.store.layout import MODEL_CARD_FILE
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import with_encoder_suffix
+from curation_pipeline.errors import ConfigError, EncoderError, first_line
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.export.destination import new_destination
 from curation_pipeline.export.portable.__main__ import import_folder
@@ -40,14 +40,14 @@ _MANIFEST_FORMAT = 1
 _PACKAGE_FOLDER = Path(__file__).parents[1]
 # What `export/portable` imports from the rest of this package. All of it must run on Python 3.10.
 _SHARED_MODULES = (
-    "core/errors",
+    "errors",
     "encoders/geometry",
     "encoders/phrases",
     "encoders/tensor_preprocessing",
     "feedback/texts",
     "images/file_checks",
     "images/pillow_decoding",
-    "core/urls",
+    "urls",
 )
 _GRAPH_WRITERS = {"torch": write_torch, "onnx": write_onnx}
 _RUNTIME_REQUIREMENTS = {"torch": ["torch>=2.6", "safetensors"], "onnx": ["onnxruntime>=1.20"]}

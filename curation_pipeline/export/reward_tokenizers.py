@@ -6,8 +6,8 @@ from typing import Any
 import tokenizers
 from tokenizers import pre_tokenizers, processors
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.export.portable.tokens import SENTENCEPIECE_FILE, TOKENIZERS_FILE, Tokenizer
 
 _Spec = dict[str, Any]  # those settings, which `portable.tokens.Tokenizer` describes

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
-from curation_pipeline.core.errors import ConfigError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched, map_ahead, usable_cores
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.errors import ConfigError, Rejected, did_you_mean
 from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import open_source
 from curation_pipeline.images.streaming import SourcePart, source_parts
 from curation_pipeline.reward.model import EncoderInputs, RewardModel
+from curation_pipeline.urls import without_secrets
 
 SCORES_SCHEMA = pa.schema(
     {

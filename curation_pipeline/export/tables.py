@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.export import WRITERS
 from curation_pipeline.export.destination import new_destination
 from curation_pipeline.export.freshness import bring_up_to_date

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.texts import as_text, is_empty
 
 MAX_GROUP_SIZE = 1000  # items in a cell that is a list

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, did_you_mean
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE, Kind
+from curation_pipeline.urls import without_secrets
 
 
 def expected_head(entry: FeedbackSettings) -> str:

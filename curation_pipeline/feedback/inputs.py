@@ -10,14 +10,14 @@ from pathlib import Path
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.config.inputs import FeedbackSettings, ImageSourceSettings
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError
-from curation_pipeline.core.urls import has_secrets, without_secrets
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.entries import loss_name
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.images.locations import File, suffix
 from curation_pipeline.images.sources import ImageSource, open_source
+from curation_pipeline.urls import has_secrets, without_secrets
 
 _SERVER_WITH_LOGIN = re.compile(r"[^/]+://[^/]*@[^/]*/")
 

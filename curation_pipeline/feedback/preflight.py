@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError
+from curation_pipeline.errors import CurationError
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED

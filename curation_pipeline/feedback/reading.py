@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings, SplitSettings
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.core.urls import record_without_secrets, without_secrets
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.arrays import CodedLists
 from curation_pipeline.feedback.decisions.applying import apply_decisions
 from curation_pipeline.feedback.decisions.migration import DecisionMigration, former_classes, former_ids
@@ -30,6 +29,7 @@ from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
 from curation_pipeline.feedback.summary import ReadingEvents, summarise
 from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
+from curation_pipeline.urls import record_without_secrets, without_secrets
 
 
 class ReadingSettings(NamedTuple):

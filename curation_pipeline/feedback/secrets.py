@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.urls import has_secrets, stands_for_secret_url, storable_name, without_secrets
 from curation_pipeline.feedback.arrays import (
     Column,
     as_array,
@@ -21,6 +20,7 @@ from curation_pipeline.feedback.arrays import (
 )
 from curation_pipeline.feedback.names.keys import image_reference, name_key
 from curation_pipeline.feedback.names.lookup import FoundImages, ImageFinder
+from curation_pipeline.urls import has_secrets, stands_for_secret_url, storable_name, without_secrets
 
 # Prompts, raters and labels stay as they are: they are the user's own words, and part of ids and decisions.
 _COLUMNS_TO_CLEAN = ("fields", "group", "reason")

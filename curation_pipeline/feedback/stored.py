@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.schemas import DETAILS_TABLE, JUDGEMENT_COLUMNS, VERSIONS_SCHEMA, VERSIONS_TABLE
 from curation_pipeline.core.store.undecodable import mark_failed_rows
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import StoreError
 from curation_pipeline.feedback.arrays import take_or_null
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.records import read_irreplaceable_record, write_record
+from curation_pipeline.errors import InputError
 
 TAKEN_BACK_FILE = "taken_back.json"
 TAKEN_BACK_FORMAT = 1

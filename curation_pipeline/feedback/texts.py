@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 
 Prompts = str | Sequence[str | None] | None  # one for all images, one for each, or none
 

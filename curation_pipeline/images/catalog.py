@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.core.urls import display_name, without_secrets
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.containers.base import Blob, row_members
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.urls import display_name, without_secrets
 
 T = TypeVar("T")
 _ROWS_READ_TOGETHER = 256

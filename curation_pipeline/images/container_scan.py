@@ -9,8 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
-from curation_pipeline.core.urls import display_name, storable_name, with_storable_names
+from curation_pipeline.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.images.containers.base import Blob, Row, row_members
 from curation_pipeline.images.file_checks import SIGNATURE_BYTES, looks_like_image
 from curation_pipeline.images.locations import read_location, stem
@@ -25,6 +24,7 @@ from curation_pipeline.images.scan_records import (
 )
 from curation_pipeline.images.single_read import ImageCallback
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.urls import display_name, storable_name, with_storable_names
 
 # The columns that are tried, in this order, where the project file names none.
 _IMAGE_COLUMNS = ("image", "images", "img", "jpg", "image_path", "path", "file_name", "filename", "file", "url")

@@ -4,7 +4,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import Rejected, first_line
+from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.images.pillow_decoding import PNG_BIT_DEPTH_OFFSET, decode_with_pillow, to_rgb
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
-from curation_pipeline.core.errors import Rejected, first_line
+from curation_pipeline.errors import Rejected, first_line
 
 MAX_PIXELS = 170_000_000
 MAX_FILE_BYTES = 1 << 30

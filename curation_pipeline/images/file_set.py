@@ -10,10 +10,9 @@ from pathlib import Path
 from fsspec.utils import glob_translate
 
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.files import file_stamp, remote_stamp
 from curation_pipeline.core.store.workdir import LOCK_FILE
-from curation_pipeline.core.urls import split_query, without_secrets
+from curation_pipeline.errors import InputError
 from curation_pipeline.images.export_marks import MARK, exports_among, is_mark_or_unfinished
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import (
@@ -29,6 +28,7 @@ from curation_pipeline.images.locations import (
     suffix,
 )
 from curation_pipeline.images.remote import filesystem, is_url, with_retries
+from curation_pipeline.urls import split_query, without_secrets
 
 _SUFFIXES_WITH_IMAGES = IMAGE_SUFFIXES | {".parquet", ".tar"}
 

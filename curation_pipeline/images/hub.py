@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import CurationError, InputError, did_you_mean, first_line
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.urls import stands_for_secret_url
+from curation_pipeline.errors import CurationError, InputError, did_you_mean, first_line
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import File, stamp_of, suffix
 from curation_pipeline.images.remote import is_url, with_retries
 from curation_pipeline.images.sources import ImageSource, count_rows
+from curation_pipeline.urls import stands_for_secret_url
 
 _SHARD_SUFFIXES = (".parquet", ".tar")
 _HUB_FILE_URL = re.compile(r"hf://datasets/(?P<repo>[^@]+)@(?P<revision>[^/]+)/(?P<name>.+)")

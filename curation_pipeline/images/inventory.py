@@ -7,10 +7,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import TABLE_FORMAT, encode_table, read_table_or_none
+from curation_pipeline.errors import InputError
 from curation_pipeline.images.captions import prompt_from_caption
 from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.locations import File

@@ -10,11 +10,11 @@ import posixpath
 from typing import BinaryIO, NamedTuple
 from urllib.parse import parse_qsl
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.files import file_stamp, remote_stamp
-from curation_pipeline.core.urls import split_query
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.file_checks import check_size
 from curation_pipeline.images.remote import RemoteFile, content_hash, filesystem, is_url, with_retries
+from curation_pipeline.urls import split_query
 
 MISSING_STAMP = "missing"  # the stamp of a file that is not there
 _LITTER_NAMES = frozenset(

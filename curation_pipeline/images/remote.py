@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.digests import stream_digest
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.urls import split_query, without_secrets
+from curation_pipeline.errors import CurationError, InputError, first_line
+from curation_pipeline.urls import split_query, without_secrets
 
 T = TypeVar("T")
 RETRY_SECONDS = (0.25, 1.0, 4.0, 8.0)  # the wait before each further attempt

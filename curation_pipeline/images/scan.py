@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
-from curation_pipeline.core.urls import display_name
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, CAPTION_TOO_LONG, MAX_CAPTION_BYTES, decode_caption
 from curation_pipeline.images.container_scan import ContainerScan
 from curation_pipeline.images.decoding import DECODER_VERSION
@@ -34,6 +33,7 @@ from curation_pipeline.images.scan_records import (
 )
 from curation_pipeline.images.single_read import MAX_BLOCK_BYTES, ImageCallback
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.urls import display_name
 
 NON_IMAGE_SUFFIXES = frozenset(
     {*CAPTION_SUFFIXES, ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".yaml", ".yml", ".md", ".py", ".xmp"}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.parallel import batched
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.file_checks import check_size, check_structure
 from curation_pipeline.images.single_read import ImageCallback
 

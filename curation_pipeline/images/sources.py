@@ -6,14 +6,14 @@ from itertools import islice
 from pathlib import Path
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.registry import Registry
-from curation_pipeline.core.urls import secret_links, stands_for_secret_url, without_secrets
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.containers import CONTAINERS, parquet
 from curation_pipeline.images.containers.base import Row, WantedRows
 from curation_pipeline.images.file_set import FileSet
 from curation_pipeline.images.locations import File, stem, suffix
+from curation_pipeline.urls import secret_links, stands_for_secret_url, without_secrets
 
 _SETTINGS_ONLY_FOR_HUB = ("config", "split", "revision", "streaming")
 

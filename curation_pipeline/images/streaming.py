@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import batched
-from curation_pipeline.core.urls import display_name
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.captions import decode_caption, prompt_from_caption
 from curation_pipeline.images.container_scan import ContainerScan, linked_name
 from curation_pipeline.images.containers.base import Row, row_members
@@ -17,6 +16,7 @@ from curation_pipeline.images.locations import File, read_location, stem, suffix
 from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES, starts_like_image
 from curation_pipeline.images.scan_records import ScanRecord
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.urls import display_name
 
 FILES_IN_PART = 64
 

@@ -13,12 +13,12 @@ import safetensors.numpy
 
 from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.core.config.training import EvaluationSettings, TrainSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE, SUBSET_SETTINGS_FILE
 from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.core.store.schemas import HARD_SUBSET_SCHEMA, with_loss_field
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT, Output
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import Arms

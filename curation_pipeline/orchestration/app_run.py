@@ -12,7 +12,7 @@ import dagster as dg
 
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError
+from curation_pipeline.errors import CurationError
 from curation_pipeline.orchestration.definitions import run_everything
 
 

@@ -9,9 +9,9 @@ import dagster as dg
 
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig, to_key_prefix
-from curation_pipeline.core.errors import ConfigError, CurationError, did_you_mean
 from curation_pipeline.core.markdown import markdown_text
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import ConfigError, CurationError, did_you_mean
 from curation_pipeline.orchestration.assets import build_assets
 from curation_pipeline.orchestration.checks import build_checks
 from curation_pipeline.orchestration.io_managers import IO_MANAGERS, CopyingIOManager, WorkFolderIOManager

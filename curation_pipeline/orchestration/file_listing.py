@@ -17,11 +17,11 @@ from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.compute.pickling import pickle_with_plugins, unpickle_with_plugins
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.locks import hold_lock, is_lock_held
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.workdir import WORK_FORMAT
+from curation_pipeline.errors import CurationError, first_line
 
 _RESULT_FILE = "sensor/listing.json"
 _LOCK_FILE = "sensor/listing.lock"  # held while a listing is going on

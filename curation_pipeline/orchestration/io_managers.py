@@ -14,13 +14,13 @@ from curation_pipeline.core.store.layout import MODEL_CARD_FILE
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.schemas import COLUMN_MEANINGS
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output
-from curation_pipeline.core.urls import without_secrets
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.evaluation.report.previews import has_previews, previews_of
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
+from curation_pipeline.urls import without_secrets
 
 IS_OPTIONAL_KEY = "curation/optional"
 """In the metadata of each input of our own assets: whether it is None when its asset has not been materialized."""

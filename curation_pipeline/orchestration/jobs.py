@@ -9,8 +9,8 @@ from curation_pipeline.assets.engine.staleness import active_overrides, stalenes
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, CurationError, first_line
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError, CurationError, first_line
 from curation_pipeline.orchestration.assets import asset_key
 from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.resources import PROJECT_TAG

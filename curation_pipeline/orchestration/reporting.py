@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
-from curation_pipeline.core.errors import CurationError, explaining_full_disk
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import CurationError, explaining_full_disk
 
 _MARKDOWN_ENTRIES = ("summary", "preview")
 

@@ -15,9 +15,9 @@ from curation_pipeline.assets.engine.versions import code_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import CurationError
 from curation_pipeline.orchestration.file_listing import FileListing, wait_for_listing
 from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
 from curation_pipeline.orchestration.overrides import run_config

@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 
 from curation_pipeline.core.compute.accelerator import pick_device
-from curation_pipeline.core.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
@@ -23,6 +22,7 @@ from curation_pipeline.encoders.openvino_runtime import int8_tower
 from curation_pipeline.encoders.pixel_batches import stack_on_device
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tensor_preprocessing import check_pixels, to_sheets
+from curation_pipeline.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.locations import read_location

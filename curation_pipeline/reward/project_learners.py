@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE

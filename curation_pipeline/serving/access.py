@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from curation_pipeline.core.access import Access, Denial, WebPages, is_loopback
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.serving.limits import RequestRefused
 
 _MESSAGES = {

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.texts import one_prompt_each
 from curation_pipeline.serving.limits import MAX_JSON_VALUES, MAX_PROMPT_CHARACTERS, MAX_REQUEST_IMAGES, RequestRefused
 from curation_pipeline.serving.plain_pickle import load_plain

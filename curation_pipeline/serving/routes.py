@@ -14,9 +14,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from curation_pipeline.core.access import Access
-from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import held_back_notice
+from curation_pipeline.errors import first_line
 from curation_pipeline.reward.model import EncoderInputs
 from curation_pipeline.serving.access import require_access
 from curation_pipeline.serving.batching import Batcher, ScoreBatch

@@ -4,10 +4,10 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from curation_pipeline.core.errors import ConfigError, Rejected, did_you_mean, first_line
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.checkpoints import checkpoint_version, find_checkpoint
 from curation_pipeline.core.store.held_back import announce_held_back
+from curation_pipeline.errors import ConfigError, Rejected, did_you_mean, first_line
 from curation_pipeline.images.file_checks import open_image
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.heads.novelty import WHY_NO_NOVELTY

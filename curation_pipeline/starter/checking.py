@@ -16,10 +16,10 @@ from curation_pipeline.assets.judgements import judgements
 from curation_pipeline.assets.raw_images import raw_images
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.layout import SCAN_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.splits.assignment import SPLITS
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import read_location, suffix

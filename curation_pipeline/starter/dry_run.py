@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import CurationError
+from curation_pipeline.errors import CurationError
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK, REJECTED
 from curation_pipeline.feedback.matching.table import match_to_images

@@ -11,9 +11,9 @@ from statistics import median
 from typing import Any
 
 from curation_pipeline.core.compute.accelerator import pick_device
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.openvino_runtime import has_vnni
 from curation_pipeline.encoders.phrases import split_into_phrases
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.file_checks import open_image
 
 _IMAGES_MEASURED = 20

@@ -10,8 +10,8 @@ import yaml
 
 from curation_pipeline.core.config.loading import PROJECT_FILE
 from curation_pipeline.core.config.project import DEFAULT_ENCODER
-from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.splits.names import split_from_file_name
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from curation_pipeline.core.errors import CurationError, InputError
+from curation_pipeline.errors import CurationError, InputError
 from curation_pipeline.feedback.readers.base import Table
 from curation_pipeline.feedback.readers.tables import read_columnar_table
 from curation_pipeline.feedback.splits.assignment import TRAIN

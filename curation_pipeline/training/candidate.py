@@ -15,11 +15,11 @@ import torch
 
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import BEST_FOLDER, FITS_FILE, LAST_FOLDER, SEEN_FILE, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA, TRAINING_SCHEMA
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.evaluation.audit.measuring import run_audit
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.evaluator import Evaluator

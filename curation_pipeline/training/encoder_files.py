@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.atomic import atomic_path
 from curation_pipeline.core.store.layout import ENCODER_FOLDER
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo, with_encoder_suffix
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import EncoderError
 
 # The fields of `EncoderInfo` that say how an encoder is named or used. They can differ while its files are the same.
 _FIELDS_NOT_IN_ITS_FILES: Any = {

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.checkpoints import checkpoint_files
 from curation_pipeline.core.store.layout import ENCODER_FOLDER, LAST_FOLDER
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint
 from curation_pipeline.training.encoder_files import encoder_files

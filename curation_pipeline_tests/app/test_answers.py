@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from curation_pipeline.core.errors import NewerFormatError
+from curation_pipeline.errors import NewerFormatError
 from curation_pipeline_tests.support.apps import Refused, serving
 from curation_pipeline_tests.support.projects import Sandbox
 

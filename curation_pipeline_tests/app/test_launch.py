@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import uvicorn
 
-from curation_pipeline.core.errors import CurationError
+from curation_pipeline.errors import CurationError
 from curation_pipeline_tests.support.apps import Client, Page, running_in_thread, started_app
 from curation_pipeline_tests.support.servers import wait_for
 

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.encoders import shard_writer
+from curation_pipeline.errors import CurationError
 from curation_pipeline_tests.support.projects import Sandbox
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 from curation_pipeline import load_reward
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.core.errors import CurationError, StoreError
+from curation_pipeline.errors import CurationError, StoreError
 from curation_pipeline.images import decoding
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, encoded, picture

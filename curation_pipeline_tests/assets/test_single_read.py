@@ -19,11 +19,11 @@ from curation_pipeline import build_definitions
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders import batch_embedding
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.embeddings import View
+from curation_pipeline.errors import CurationError
 from curation_pipeline.images import scan
 from curation_pipeline.images.single_read import scan_with_consumers
 from curation_pipeline.orchestration import io_managers

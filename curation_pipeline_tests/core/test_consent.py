@@ -12,7 +12,7 @@ import pytest
 
 from curation_pipeline import Project
 from curation_pipeline.core.consent import allowed_code_file
-from curation_pipeline.core.errors import ConfigError, CurationError
+from curation_pipeline.errors import ConfigError, CurationError
 from curation_pipeline_tests.support.apps import Refused, started_app
 from curation_pipeline_tests.support.projects import BIN, Sandbox, picture
 

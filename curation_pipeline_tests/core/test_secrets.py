@@ -15,9 +15,9 @@ from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.app.review import decide
 from curation_pipeline.core.config import inputs as input_settings
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.tables import read_table
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.images import remote

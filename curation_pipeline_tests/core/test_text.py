@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.readers.encoding import text_and_notes
 
 

@@ -20,8 +20,8 @@ from curation_pipeline.core.compute import accelerator
 from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.core.compute.ray_connection import ray_on_loopback
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.store.vectors import VectorSpace
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.servers import wait_for
 

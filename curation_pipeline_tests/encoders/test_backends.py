@@ -8,9 +8,9 @@ import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.encoders.image_tower_runner import ImageTowerRunner
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import CurationError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import picture
 

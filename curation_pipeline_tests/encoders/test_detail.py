@@ -9,13 +9,13 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.image_loading import DecodeOptions, prepare_bytes
 from curation_pipeline.encoders.info import DETAIL, MID, POOLED
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tensor_preprocessing import to_sheets
+from curation_pipeline.errors import ConfigError
 from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox, encoded, figure, rotated, write_rows

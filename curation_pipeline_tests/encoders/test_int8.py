@@ -13,9 +13,9 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError, EncoderError
 from curation_pipeline.encoders.openvino_runtime import int8_tower
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import ConfigError, EncoderError
 from curation_pipeline_tests.encoders.scoring import run_to_scores
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import Sandbox

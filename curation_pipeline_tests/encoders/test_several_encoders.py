@@ -9,9 +9,9 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError, EncoderError
 from curation_pipeline.encoders.batch_embedding import ImageEmbedder
 from curation_pipeline.encoders.embeddings import View
+from curation_pipeline.errors import ConfigError, EncoderError
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.encoders.scoring import run_to_scores

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.encoders import transformers_backend
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.export.portable.tokens import Tokenizer
 from curation_pipeline.export.reward_tokenizers import write_tokenizer
 from curation_pipeline_tests.support import encoders

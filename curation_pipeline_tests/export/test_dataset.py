@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from curation_pipeline import ImageDataset
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.images.streaming import StreamedRow
 from curation_pipeline_tests.images.test_sources import as_hub_shards, as_parquet, as_paths, as_tar
 

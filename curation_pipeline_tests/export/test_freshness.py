@@ -4,7 +4,7 @@ import pytest
 
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import StoreError
+from curation_pipeline.errors import StoreError
 from curation_pipeline_tests.support.projects import read_rows
 
 

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import ConfigError, EncoderError
+from curation_pipeline.errors import ConfigError, EncoderError
 from curation_pipeline.export import reward as exporting
 from curation_pipeline.export.portable.__main__ import import_folder
 from curation_pipeline_tests.support.projects import REPOSITORY, picture, rotated

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.export import Listing
 from curation_pipeline.export.tables import export_listing
 from curation_pipeline.images.file_set import FileSet

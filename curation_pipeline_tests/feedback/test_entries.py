@@ -8,8 +8,8 @@ from scipy.stats import spearmanr
 
 from curation_pipeline import load_reward
 from curation_pipeline.assets.checks import check_sources_agree
-from curation_pipeline.core.errors import ConfigError, InputError
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.splits.assignment import hashed_split
 from curation_pipeline_tests.feedback.folder import judgements_of
 from curation_pipeline_tests.support.projects import read_rows, study, write_rows

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from curation_pipeline.core.errors import CurationError, Rejected
+from curation_pipeline.errors import CurationError, Rejected
 from curation_pipeline.feedback.formats import FORMATS
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.kinds import KINDS

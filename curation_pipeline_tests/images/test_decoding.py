@@ -7,7 +7,7 @@ import png
 import pytest
 from PIL import Image
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.file_checks import check_structure
 from curation_pipeline.images.pillow_decoding import to_upright_rgb

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.images import remote
 from curation_pipeline_tests.support.projects import Sandbox, encoded, picture, read_rows
 from curation_pipeline_tests.support.servers import http_server

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.images import remote
 from curation_pipeline.images.locations import open_location
 from curation_pipeline.images.scan_records import image_id_of

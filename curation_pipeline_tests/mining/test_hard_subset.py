@@ -7,7 +7,7 @@ import pytest
 from curation_pipeline.assets.checks import check_subset_beats_random
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.strategies import growth
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, figure
 

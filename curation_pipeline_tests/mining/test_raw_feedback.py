@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.stats import spearmanr
 
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.evaluation.headlines import headlines
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, one_pool, read_rows, study
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import CurationError, EncoderError, NewerFormatError
+from curation_pipeline.errors import CurationError, EncoderError, NewerFormatError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import REPOSITORY
 

@@ -15,7 +15,7 @@ import requests
 from PIL import Image
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.serving import limits, served
 from curation_pipeline_tests.serving.client import Client, server
 from curation_pipeline_tests.support.projects import BIN, REPOSITORY, encoded, picture

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline_tests.starter.label_files import rows
 
 

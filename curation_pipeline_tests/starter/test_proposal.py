@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.starter.checking import check_project
 from curation_pipeline.starter.proposal import initialise_project
 from curation_pipeline_tests.images.test_sources import write_parquet

@@ -5,10 +5,10 @@ import os
 import numpy as np
 import torch
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import BACKENDS
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import Evidence, Kind, Label, close_call, group_of_images, log_softmax
 from curation_pipeline.mining.strategies import STRATEGIES

@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.markdown import markdown_table
 from curation_pipeline.core.store.atomic import write_atomically
@@ -24,6 +23,7 @@ from curation_pipeline.core.store.values import AssetValue, Html, Tables
 from curation_pipeline.core.store.workdir import MAIN_TABLE, WORK_FORMAT, Output, WorkFolder
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult, StoredEmbeddings
 from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.checkpoints.stored import TrainedCheckpoint

@@ -6,12 +6,12 @@ from pathlib import Path
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.score_files import TABLE_SUFFIXES, FileScorer
 from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET, History
 from curation_pipeline.core.store.layout import MANIFEST_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError, StoreError
 
 
 def is_image_folder(argument: str) -> bool:

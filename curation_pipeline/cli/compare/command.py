@@ -16,7 +16,7 @@ from curation_pipeline.cli.compare.project_data import ProjectData, open_project
 from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
 from curation_pipeline.cli.compare.standings import Comparison
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.splits.assignment import TEST
 

@@ -14,8 +14,8 @@ from curation_pipeline.cli.compare.origins import GeneratedImage
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
 from curation_pipeline.cli.compare.standings import Comparison, Standings
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.core.store.vectors import pack_ids
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.evaluation.caveats import verdict_and_caveats
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.export.scores import score_sources

@@ -12,7 +12,7 @@ import numpy as np
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import CheckpointScorer, Scorer
 from curation_pipeline.cli.compare.standings import Comparison, Estimate, Standings
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.evaluation.headlines import METRIC_NAMES
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.kinds.base import SCORE

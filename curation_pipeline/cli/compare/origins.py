@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.cli.compare.project_data import ProjectData
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.core.store.schemas import CONTAINER_ROWS_TABLE
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.feedback.arrays import component_numbers
 from curation_pipeline.feedback.cells import normalise_name, values_by_image
 from curation_pipeline.feedback.judgements import OK

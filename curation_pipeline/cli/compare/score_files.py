@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from curation_pipeline.cli.compare.project_data import ProjectData
 from curation_pipeline.cli.compare.scorers import Scorer
-from curation_pipeline.core.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.core.store.vectors import unpack_ids
+from curation_pipeline.errors import InputError, Rejected, did_you_mean
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.cells import Cells, detect_decimal_mark, normalise_name
 from curation_pipeline.feedback.names.keys import name_key

@@ -14,10 +14,10 @@ import numpy as np
 
 from curation_pipeline.cli.compare.project_data import ProjectData, stored_embeddings
 from curation_pipeline.core.config.loading import read_config
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings, View, prompt_id
+from curation_pipeline.errors import CurationError
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.scoring import score_items

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.cli.gc.sweep import Sweep
-from curation_pipeline.core.errors import DISK_FULL_ERRNOS
 from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.shards import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard
 from curation_pipeline.core.store.vectors import VectorSpace
+from curation_pipeline.errors import DISK_FULL_ERRNOS
 
 _BYTES_PER_NUMBER = 2  # vectors are stored as float16
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.history import History
 from curation_pipeline.core.store.layout import ENCODER_FILE
 from curation_pipeline.core.store.records import read_irreplaceable_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
+from curation_pipeline.errors import StoreError
 
 _RUN_FIRST = "Run the project, which writes it again, and then clean."
 

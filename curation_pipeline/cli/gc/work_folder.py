@@ -15,7 +15,6 @@ from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.cli.gc.sweep import Sweep
 from curation_pipeline.core.config.loading import read_config
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.cache import USE_RECORD_FORMAT
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET, History
@@ -31,6 +30,7 @@ from curation_pipeline.core.store.layout import (
 )
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT
+from curation_pipeline.errors import ConfigError
 
 _VERSION_NAME = re.compile(r"[0-9a-f]{16}")
 _LOSS_FILE_NAME = re.compile(rf"[0-9a-f]{{32}}\.parquet|{re.escape(OPENED_FILE)}")

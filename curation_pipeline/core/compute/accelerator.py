@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.parallel import usable_cores
 from curation_pipeline.core.store.locks import hold_lock
+from curation_pipeline.errors import ConfigError
 
 if TYPE_CHECKING:
     import torch

@@ -11,8 +11,8 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.ray_workers import run_on_ray
 from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.parallel import process_pool
+from curation_pipeline.errors import CurationError
 
 _JOBS_PER_WORKER = 4  # several, so that a worker which finishes early can take over from a slow one
 _MIN_JOB_SIZE = 8

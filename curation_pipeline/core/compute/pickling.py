@@ -9,11 +9,11 @@ from typing import Any
 
 import cloudpickle
 
-from curation_pipeline.core.errors import CurationError, first_line
 from curation_pipeline.core.hashing.code import PACKAGE, is_installed
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.registry import REGISTERED_PLUGINS, import_entry
 from curation_pipeline.core.user_code import MODULE_PREFIX
+from curation_pipeline.errors import CurationError, first_line
 
 _PluginKey = tuple[str, str]  # its registry's noun, and its name
 

@@ -11,8 +11,8 @@ from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.consent import RunnableCode, require_consent
 from curation_pipeline.core.environment import with_variables
-from curation_pipeline.core.errors import ConfigError, first_line
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.errors import ConfigError, first_line
+from curation_pipeline.urls import without_secrets
 
 _VISIBLE_CARDS_VARIABLE = "CUDA_VISIBLE_DEVICES"
 

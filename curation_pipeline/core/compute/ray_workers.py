@@ -10,7 +10,7 @@ from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.ray_connection import connect_to_ray, is_ray_started_here
 from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.errors import ConfigError, CurationError, first_line
+from curation_pipeline.errors import ConfigError, CurationError, first_line
 
 _MAX_RESTARTS = 5  # a job that kills its worker every time is to end the run, not to loop
 _CORES_PER_CPU_ACTOR = 4

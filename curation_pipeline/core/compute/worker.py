@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
-from curation_pipeline.core.errors import CurationError
+from curation_pipeline.errors import CurationError
 
 JobT = TypeVar("JobT")
 ResultT = TypeVar("ResultT")

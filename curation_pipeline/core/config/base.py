@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from curation_pipeline.core.errors import ConfigError, did_you_mean
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.errors import ConfigError, did_you_mean
+from curation_pipeline.urls import without_secrets
 
 _MAX_PROBLEMS_SHOWN = 5
 _MAX_QUOTE_LENGTH = 100

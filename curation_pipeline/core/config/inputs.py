@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from curation_pipeline.core.config.base import Settings
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.urls import without_secrets
 
 
 class ImageSourceSettings(Settings):

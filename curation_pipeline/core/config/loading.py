@@ -10,9 +10,9 @@ from curation_pipeline.core.config.answers import with_answers
 from curation_pipeline.core.config.base import merge_settings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.yaml_files import SettingsLoader, parse_yaml, read_yaml_text
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.user_code import load_plugin
+from curation_pipeline.errors import ConfigError
 
 PROJECT_FILE = "curation.yaml"
 _INDENTATION = re.compile(r"^[ \t]+", re.MULTILINE)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from curation_pipeline.core.config.base import Settings
-from curation_pipeline.core.errors import did_you_mean
+from curation_pipeline.errors import did_you_mean
 
 DEFAULT_TOP_RATIO = 0.3
 IMAGE_ISSUE_NAMES = ("blank", "dark", "bright", "blurry", "small", "odd_shape", "near_duplicate", "outlier")

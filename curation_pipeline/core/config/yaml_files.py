@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import yaml
 from yaml.composer import Composer
 
-from curation_pipeline.core.errors import ConfigError, first_line
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import ConfigError, first_line
 
 MAX_YAML_BYTES = 4 << 20
 MAX_YAML_VALUES = 100_000

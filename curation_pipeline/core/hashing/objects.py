@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curation_pipeline.core.errors import first_line
 from curation_pipeline.core.hashing.code import PACKAGE, files_version, is_installed, module_version, user_module_files
 from curation_pipeline.core.hashing.digests import file_digest
+from curation_pipeline.errors import first_line
 
 _SCALAR_TYPES = (type(None), type(Ellipsis), bool, int, float, complex, str)
 _PICKLE_PROTOCOL = 4

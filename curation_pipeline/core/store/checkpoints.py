@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.loading import PROJECT_FILE, read_config
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, MANIFEST_FILE, TABLE_FILE
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.workdir import WorkFolder
-from curation_pipeline.core.urls import record_without_secrets
+from curation_pipeline.errors import StoreError
+from curation_pipeline.urls import record_without_secrets
 
 
 def is_project(path: Path) -> bool:

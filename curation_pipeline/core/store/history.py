@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.store.records import read_irreplaceable_record, read_record, write_record
 from curation_pipeline.core.store.workdir import LATEST_FILE, WORK_FORMAT, Output, WorkFolder
+from curation_pipeline.errors import StoreError
 
 CHECKPOINT_ASSET = "reward_checkpoint"
 HISTORY_FILE = "history.json"

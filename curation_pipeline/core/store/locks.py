@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import StoreError
 
 _READ_ONLY_ERRNOS = (errno.EROFS, errno.EACCES, errno.EPERM)
 _SECONDS_BETWEEN_CALLBACKS = 5

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.history import ROLLED_BACK_REASON, History, HistoryEntry
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import ConfigError, StoreError
 
 
 def pin(work: WorkFolder, version: str | None = None) -> str:

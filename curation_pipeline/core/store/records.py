@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.files import rename_as_damaged
+from curation_pipeline.errors import NewerFormatError, StoreError
 
 
 def encode_record(record: dict[str, Any], version: int) -> bytes:

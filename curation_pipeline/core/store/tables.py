@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import NewerFormatError, StoreError, first_line
 from curation_pipeline.core.store.records import refuse_newer_format
+from curation_pipeline.errors import NewerFormatError, StoreError, first_line
 
 TABLE_FORMAT = 1
 _FORMAT_KEY = b"curation_format_version"  # in the schema's metadata

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.files import is_remote, rename_as_damaged
@@ -33,6 +32,7 @@ from curation_pipeline.core.store.shards import (
     shard_stamp,
     write_shard,
 )
+from curation_pipeline.errors import StoreError
 
 PACKED_ID_DTYPE = np.dtype("S32")
 _HEX_DIGITS_PER_ID = 2 * PACKED_ID_DTYPE.itemsize

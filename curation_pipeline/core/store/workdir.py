@@ -18,13 +18,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.core.errors import StoreError
 from curation_pipeline.core.hashing.digests import bytes_digest, file_digest, json_digest
 from curation_pipeline.core.store.atomic import atomic_path, write_atomically
 from curation_pipeline.core.store.files import file_stamp, rename_as_damaged
 from curation_pipeline.core.store.locks import hold_lock, is_lock_held
 from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.tables import encode_table, read_table
+from curation_pipeline.errors import StoreError
 
 WORK_FORMAT = 1
 MAIN_TABLE = "table"

@@ -10,13 +10,13 @@ import torch
 from PIL import Image
 from scipy.special import stdtrit
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import TUNED_USE_PREFIX
 from curation_pipeline.core.store.vectors import pack_ids, unpack_ids
 from curation_pipeline.encoders.caching_embedder import want_image_views
 from curation_pipeline.encoders.embeddings import Embeddings, View
+from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.audit.changes import CHANGES, CHANGES_VERSION, LONGEST_SIDE, UNCHANGED
 from curation_pipeline.evaluation.audit.sentences import WRONG_PROMPT
 from curation_pipeline.feedback.kinds.base import SCORE

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from curation_pipeline.core.errors import CurationError
 from curation_pipeline.core.progress import log
+from curation_pipeline.errors import CurationError
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.thumbnails import image_bytes, thumbnail

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.export.portable.scoring import MANIFEST_FILE
 
 __all__ = ["ConfigError", "InputError", "load"]

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean, first_line
 from curation_pipeline.encoders.geometry import Framing
 from curation_pipeline.encoders.phrases import texts_and_weights
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean, first_line
 from curation_pipeline.export.portable.tokens import Tokenizer
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 from curation_pipeline.images.file_checks import open_image, read_orientation

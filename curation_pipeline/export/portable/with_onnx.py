@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Reward
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"

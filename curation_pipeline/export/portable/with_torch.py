@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.tensor_preprocessing import check_pixels, to_sheets
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Preprocessor, Reward
 from curation_pipeline.feedback.texts import Prompts, one_prompt_each
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from PIL.ExifTags import IFD, Base
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.export.privacy.xmp import clean_xmp
 from curation_pipeline.images.decoding import decode_image
 

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from urllib.parse import quote
 
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.export.listing import Listing
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.writers.contents import suffix_by_content

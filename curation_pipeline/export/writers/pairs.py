@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import InputError
 from curation_pipeline.export.listing import Listing, Row
 from curation_pipeline.export.options import Options
 from curation_pipeline.export.outgoing import OutgoingListing

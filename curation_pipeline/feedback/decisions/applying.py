@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.feedback.arrays import as_numpy, rows_equal, with_values
 from curation_pipeline.feedback.decisions.corrections import Corrections
 from curation_pipeline.feedback.decisions.saved import Decision

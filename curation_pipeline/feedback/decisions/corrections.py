@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import Rejected, did_you_mean
+from curation_pipeline.errors import Rejected, did_you_mean
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.entries import find_entry
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE

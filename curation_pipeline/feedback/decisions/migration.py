@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.core.urls import has_secrets, without_secrets
 from curation_pipeline.feedback.arrays import CodedLists, Column, as_numpy
 from curation_pipeline.feedback.decisions.saved import Decision, without_undone
 from curation_pipeline.feedback.matching.sample_ids import IDENTITY_COLUMNS, sample_ids
 from curation_pipeline.feedback.parsing.class_names import FileWithClasses
+from curation_pipeline.urls import has_secrets, without_secrets
 
 # Two tables that are stored beside `judgements`, if they have rows.
 FORMER_IDS_TABLE = "former_ids"

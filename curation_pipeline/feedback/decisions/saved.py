@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import InputError, first_line
 from curation_pipeline.core.store.records import refuse_newer_format
 from curation_pipeline.core.text import decode_text
+from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.feedback.formats.label_studio.review import review_decisions
 from curation_pipeline.feedback.readers.tables import read_bytes
 

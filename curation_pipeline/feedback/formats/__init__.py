@@ -10,8 +10,8 @@ here, and docs/adding-a-format.md has a worked example.
     folders, from_images                feedback that is read from the images' own folders and captions
 """
 
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.registry import Registry
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table, TableRow

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.readers.base import Table, TableRow, numbered_lines

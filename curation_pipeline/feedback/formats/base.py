@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, InputError, did_you_mean
+from curation_pipeline.errors import ConfigError, InputError, did_you_mean
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES, Kind

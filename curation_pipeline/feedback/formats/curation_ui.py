@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.records import refuse_newer_format
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.names.keys import image_reference

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import ConfigError, Rejected, first_line
 from curation_pipeline.core.user_code import get_function, load_module
+from curation_pipeline.errors import ConfigError, Rejected, first_line
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.images.captions import quality_words

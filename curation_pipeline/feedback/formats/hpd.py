@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.formats.base import Format, Layout
 from curation_pipeline.feedback.judgements import OTHER_ANSWERS

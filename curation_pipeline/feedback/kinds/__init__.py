@@ -6,8 +6,8 @@ can be imported from here, without importing torch.
 `mixture`, `likelihoods` and `rating_noise` hold the statistics by which a label is judged to be honest or a mistake.
 """
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.registry import Registry
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, Rejected
+from curation_pipeline.errors import ConfigError, Rejected
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.names.search import KnownImage
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.yaml_files import TextLoader, parse_yaml, read_yaml_text
-from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.kinds.base import (
     CLASSES,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import Rejected, first_line
 from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
 from curation_pipeline.feedback.names.search import KnownImage

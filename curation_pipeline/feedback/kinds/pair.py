@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.kinds.base import (
     CLOSE_CALL_LOG_ODDS,

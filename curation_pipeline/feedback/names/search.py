@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import iter_values
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.names.addresses import Address, address_of, shortened_url

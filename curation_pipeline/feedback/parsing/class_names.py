@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import factorise, iter_values
 from curation_pipeline.feedback.cells import Cells, Unlabelled, normalise_name
 from curation_pipeline.feedback.formats.base import Format

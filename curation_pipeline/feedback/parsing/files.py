@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.formats.parts import FormatInParts, Part
 from curation_pipeline.feedback.inputs import Inputs

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.arrays import iter_values, positions_by_group
 from curation_pipeline.feedback.formats.base import Format, expected_columns
 from curation_pipeline.feedback.formats.curation_ui import CurationUi

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from curation_pipeline.core.errors import InputError, did_you_mean
+from curation_pipeline.errors import InputError, did_you_mean
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.base import Format
 from curation_pipeline.feedback.readers.base import Table, TableRow

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import (
     Column,
     as_array,

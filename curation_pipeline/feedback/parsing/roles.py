@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.parallel import batched
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import ROWS_AT_ONCE, Column, group_numbers, iter_values, take_or_null
 from curation_pipeline.feedback.cells import MAX_CELL_CHARACTERS, Cells, Unlabelled
 from curation_pipeline.feedback.readers.column_rows import factorise_cells

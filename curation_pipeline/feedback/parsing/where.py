@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError, did_you_mean
+from curation_pipeline.errors import InputError, did_you_mean
 from curation_pipeline.feedback.arrays import is_null, iter_values
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import Table, TableRow

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import ConfigError, did_you_mean
+from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.feedback.arrays import (
     CodedLists,
     as_numpy,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 
 MAX_TEXT_BYTES = 4 << 30  # in one file
 MAX_COLUMNS = 16_384  # as in Excel

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.parallel import batched
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.arrays import Column, as_array, concat_texts
 from curation_pipeline.feedback.readers.base import Table, refuse_mostly_empty
 from curation_pipeline.feedback.readers.column_rows import ColumnRows

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import MAX_COLUMNS, Table, TableRow
 from curation_pipeline.feedback.texts import as_text, is_empty

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from curation_pipeline.core.errors import InputError, first_line
+from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import Table, TableRow, numbered_lines, refuse_mostly_empty
 from curation_pipeline.feedback.readers.header import is_image_name, positional_name, table_of_grid

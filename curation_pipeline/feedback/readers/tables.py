@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.arrays import Column, concat_texts
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow

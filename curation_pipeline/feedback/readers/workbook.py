@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from curation_pipeline.core.errors import CurationError, InputError, first_line
+from curation_pipeline.errors import CurationError, InputError, first_line
 from curation_pipeline.feedback.readers.base import MAX_TEXT_BYTES, Table, TableRow, refuse_mostly_empty
 from curation_pipeline.feedback.readers.header import ROWS_SEARCHED_FOR_HEADER, NumberedCells, best_header, find_header
 from curation_pipeline.feedback.texts import is_empty

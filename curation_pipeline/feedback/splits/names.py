@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.splits.assignment import SPLITS, TEST, TRAIN, VAL
 
 _SPLIT_WORDS = {

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 
-from curation_pipeline.core.errors import InputError, first_line
+from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.images.containers.base import Row, WantedRows
 from curation_pipeline.images.locations import open_location
 

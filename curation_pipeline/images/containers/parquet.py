@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from curation_pipeline.core.errors import InputError, first_line
+from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.images.containers.base import Row, WantedRows, to_blobs
 from curation_pipeline.images.locations import open_location
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import BinaryIO, cast
 
-from curation_pipeline.core.errors import InputError, Rejected, first_line
+from curation_pipeline.errors import InputError, Rejected, first_line
 from curation_pipeline.images.captions import CAPTION_SUFFIXES, CAPTION_TOO_LONG, MAX_CAPTION_BYTES, decode_caption
 from curation_pipeline.images.containers.base import Blob, Row, WantedRows
 from curation_pipeline.images.containers.tar_grouping import Member, MemberGroup, field_of

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.mining import CurateSettings
-from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.store.schemas import SCORE_MEANS_WORTH
+from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.reward.aspects import default_aspect
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.errors import StoreError
+from curation_pipeline.errors import StoreError
 from curation_pipeline.mining.curation.labels import LabelledScores
 from curation_pipeline.mining.curation.versions import NO_CLUSTER, FindOriginals, one_version_each
 

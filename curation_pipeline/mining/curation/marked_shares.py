@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import safetensors.torch
 
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.hashing.digests import bytes_digest, json_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.core.progress import progress
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.model import load_reward

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.mining import CurateSettings
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.curation.labels import AspectLabels
 from curation_pipeline.mining.curation.ranking import ImageRanking
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.mining import IMAGE_ISSUE_NAMES
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.store.schemas import IMAGE_ISSUES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import list_array, offsets_from_sizes
 from curation_pipeline.images.catalog import FileChanged
 from curation_pipeline.mining.image_issues.measure_cache import CachedMeasures

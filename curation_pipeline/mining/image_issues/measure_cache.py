@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.core.errors import Rejected
 from curation_pipeline.core.parallel import batched, map_ahead_on, process_pool
 from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
+from curation_pipeline.errors import Rejected
 from curation_pipeline.images.catalog import read_images
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image
 from curation_pipeline.images.single_read import ImageBlock

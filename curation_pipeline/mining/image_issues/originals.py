@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image, ImageChops, ImageStat
 
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.catalog import StoredImage, first_addresses, rows_with_images
 from curation_pipeline.images.decoding import decode_image
 from curation_pipeline.images.file_checks import open_image

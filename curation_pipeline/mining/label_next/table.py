@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, did_you_mean
 from curation_pipeline.core.store.schemas import LABEL_NEXT_SCHEMA, OPEN_QUESTIONS_SCHEMA, OPEN_QUESTIONS_TABLE
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE

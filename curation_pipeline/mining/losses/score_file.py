@@ -13,7 +13,6 @@ import pyarrow as pa
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.dispatch import map_on_workers
 from curation_pipeline.core.config.mining import LossSettings
-from curation_pipeline.core.errors import CurationError, InputError, Rejected
 from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.file_reads import ReadTracker, report_reads_to_trackers
@@ -22,6 +21,7 @@ from curation_pipeline.core.progress import progress
 from curation_pipeline.core.store.schemas import JUDGEMENT_COLUMNS, SAMPLE_LOSSES_SCHEMA, with_loss_field
 from curation_pipeline.core.store.undecodable import with_decoding_failures
 from curation_pipeline.core.store.values import Tables
+from curation_pipeline.errors import CurationError, InputError, Rejected
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.images.catalog import FileChanged, ImageAddress, StoredImage, first_addresses, rows_with_images
 from curation_pipeline.images.decoding import DECODER_VERSION, decode_image

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.layout import FITS_FILE, REFERENCES_FILE
 from curation_pipeline.core.store.schemas import SAMPLE_LOSSES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import WORK_FORMAT
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.suggestions import predicted_labels

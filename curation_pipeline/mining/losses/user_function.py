@@ -18,13 +18,13 @@ import numpy as np
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.mining import LossSettings
 from curation_pipeline.core.config.project import resolve_path
-from curation_pipeline.core.errors import CurationError, InputError, first_line
 from curation_pipeline.core.hashing.code import files_version, helper_files
 from curation_pipeline.core.hashing.code_inspection import find_user_code
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.file_reads import ReadTracker
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
 from curation_pipeline.core.user_code import get_function, load_module, read_source
+from curation_pipeline.errors import CurationError, InputError, first_line
 
 _MAX_ROWS_NAMED = 8  # in a message
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation_pipeline.core.errors import ConfigError, did_you_mean
+from curation_pipeline.errors import ConfigError, did_you_mean
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.strategies.selection import Selection
 from curation_pipeline.reward.tasks.losses import row_losses
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from curation_pipeline.core.config.mining import SelectSettings
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import Limit, apportion, prompt_limit, quota_limit
 from curation_pipeline.reward.arrays.indexing import positions_of
 

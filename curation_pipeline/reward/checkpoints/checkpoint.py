@@ -20,12 +20,12 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel
 
-from curation_pipeline.core.errors import EncoderError, StoreError, first_line
 from curation_pipeline.core.store.checkpoints import read_manifest
 from curation_pipeline.core.store.layout import CHECKPOINT_FORMAT, HEAD_WEIGHTS_FILE, MANIFEST_FILE
 from curation_pipeline.core.store.records import encode_record
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import EncoderError, StoreError, first_line
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, score_meanings
 from curation_pipeline.reward.checkpoints.old_formats import add_scale_ends

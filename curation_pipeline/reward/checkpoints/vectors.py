@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from curation_pipeline.core.errors import InputError
 from curation_pipeline.core.store.layout import TUNED_USE_PREFIX, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE
 from curation_pipeline.encoders.caching_embedder import CachingEmbedder, want_image_views
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.spec import EncoderSpec
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.images.raw_images_output import RawImages
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint

@@ -7,8 +7,8 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import nn
 
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import COSINE, PRIORS, FeatureLayout, FeatureMap, Views

@@ -9,7 +9,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import nn
 
-from curation_pipeline.core.errors import InputError, first_line
+from curation_pipeline.errors import InputError, first_line
 
 OPENAI_ENCODER = "open_clip:ViT-L-14-quickgelu/openai"  # whose vectors the published heads read
 # By a head's name. These learned ratings from 1 to 10. Any linear probe has the layout of one layer, so that one's

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.parsing.rater_columns import is_missing_number
 from curation_pipeline.feedback.readers.base import Table

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from curation_pipeline.core.config.loading import PROJECT_FILE
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.atomic import atomic_path
+from curation_pipeline.errors import ConfigError
 
 DEMO_FOLDER = Path("curation-demo")
 

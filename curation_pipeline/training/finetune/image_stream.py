@@ -9,13 +9,13 @@ import pyarrow as pa
 import torch
 
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.errors import InputError, Rejected
 from curation_pipeline.core.parallel import map_ahead
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import JOB_IMAGE_INDEX_FILE, JOB_IMAGES_FILE
 from curation_pipeline.core.store.tables import encode_table, read_table
 from curation_pipeline.encoders.pixel_batches import pixel_batches
 from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.catalog import StoredImage, first_addresses, read_at_addresses, read_verified_file
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.sources import ImageSource

@@ -18,7 +18,6 @@ import torch
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import EncoderError, StoreError
 from curation_pipeline.core.store.atomic import write_atomically
 from curation_pipeline.core.store.layout import BEST_FOLDER, JOB_FILE, LAST_FOLDER, START_FOLDER, TUNED_WEIGHTS_FILE
 from curation_pipeline.core.store.records import read_record
@@ -27,6 +26,7 @@ from curation_pipeline.core.store.workdir import WORK_FORMAT, WorkFolder
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.encoders.tuned_weights import parameter_hashes, serialise_tuned_weights
+from curation_pipeline.errors import EncoderError, StoreError
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint, calibration_records
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors

@@ -18,7 +18,6 @@ from curation_pipeline.core.compute.memory import is_out_of_memory
 from curation_pipeline.core.compute.pickling import pickle_with_plugins, unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.config.project import CANNOT_FINETUNE_INT8, CANNOT_FINETUNE_SEVERAL_ENCODERS, ProjectConfig
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.hashing.objects import Unhashable, object_version
@@ -30,6 +29,7 @@ from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.encoders.spec import BACKENDS
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from curation_pipeline.core.errors import CurationError, first_line
+from curation_pipeline.errors import CurationError, first_line
 
 # Under torchrun the others wait while the first rank trains the heads and embeds with the result.
 _TIMEOUT = timedelta(hours=12)

@@ -20,8 +20,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from curation_pipeline.core.config.training import FinetuneSettings, TrainSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.core.store.vectors import unpack_ids
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.reward.figures.metrics import main_metric
 from curation_pipeline.reward.fitting.source_calibration import predict_rows
 from curation_pipeline.reward.fitting.weighting import BatchSchedule, SourceBatches

@@ -15,9 +15,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from curation_pipeline.core.config.training import FinetuneSettings
-from curation_pipeline.core.errors import ConfigError
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.info import POOLED
+from curation_pipeline.errors import ConfigError
 
 _MODULE_LISTS = (nn.ModuleList, nn.Sequential)
 

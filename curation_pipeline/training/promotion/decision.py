@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from curation_pipeline.core.errors import EncoderError
 from curation_pipeline.core.store.history import History, HistoryEntry, LabelCounts
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.training.promotion.label_counts import LabelChanges, Shortfall
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.history import History, HistoryEntry, LabelCounts, utc_timestamp
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.training.promotion import sentences
 from curation_pipeline.training.promotion.decision import (
     Decision,

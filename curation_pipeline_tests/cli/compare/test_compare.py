@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline_tests.support.projects import Sandbox, one_pool, read_rows, write_rows
 
 pytestmark = pytest.mark.slow

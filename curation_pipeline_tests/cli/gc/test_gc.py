@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from curation_pipeline.core.errors import StoreError
+from curation_pipeline.errors import StoreError
 from curation_pipeline_tests.support.projects import Sandbox, picture
 
 pytestmark = pytest.mark.slow

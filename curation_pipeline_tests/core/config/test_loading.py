@@ -2,7 +2,7 @@ import pytest
 
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.mining import SelectSettings
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 
 
 def load(folder, text, encoding="utf-8"):

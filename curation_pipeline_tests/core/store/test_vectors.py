@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
+from curation_pipeline.errors import NewerFormatError, StoreError
 
 
 def ids(numbers):

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.core.errors import NewerFormatError, StoreError
 from curation_pipeline.core.store.workdir import WorkFolder
+from curation_pipeline.errors import NewerFormatError, StoreError
 
 
 def publish(work, key, values):

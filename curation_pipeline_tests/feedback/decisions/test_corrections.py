@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline_tests.feedback.folder import judgements_of
 from curation_pipeline_tests.support.projects import study
 

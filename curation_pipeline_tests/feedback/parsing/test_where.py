@@ -2,7 +2,7 @@
 
 import pytest
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline_tests.feedback.folder import read_project
 
 

@@ -8,7 +8,7 @@ import pytest
 from openpyxl.styles import Font
 
 from curation_pipeline.core.config.loading import read_config
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.kinds.classes import read_class_map
 from curation_pipeline.feedback.readers.delimited import MAX_ROW_BYTES
 from curation_pipeline.feedback.readers.tables import read_table

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline_tests.feedback.folder import Folder
 from curation_pipeline_tests.support.projects import picture

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline.feedback.readers.tables import read_table
 from curation_pipeline_tests.feedback.folder import Folder
 

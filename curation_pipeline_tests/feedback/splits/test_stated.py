@@ -4,7 +4,7 @@ import datasets
 import pytest
 import yaml
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.splits.names import split_from_cell, split_from_file_name, splits_from_folder_names
 from curation_pipeline.starter.proposal import initialise_project
 from curation_pipeline_tests.feedback.folder import read_project

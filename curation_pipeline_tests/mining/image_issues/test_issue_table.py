@@ -3,7 +3,7 @@ import shutil
 import pytest
 from PIL import Image, ImageEnhance, ImageFilter
 
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline_tests.support.pictures import drawing
 from curation_pipeline_tests.support.projects import Sandbox, read_rows, write_rows
 

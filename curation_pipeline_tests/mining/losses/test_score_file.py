@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from curation_pipeline.core.errors import CurationError, StoreError
+from curation_pipeline.errors import CurationError, StoreError
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curation_pipeline.core.config.mining import SelectSettings
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.strategies.limits import apportion
 from curation_pipeline.mining.strategies.selection import Pool, Selection
 

@@ -6,7 +6,7 @@ import torch
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.errors import ConfigError
+from curation_pipeline.errors import ConfigError
 from curation_pipeline.mining.arms import ARMS
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.figures.evaluation_set import held_out_sets

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from curation_pipeline import load_reward
-from curation_pipeline.core.errors import EncoderError, InputError
+from curation_pipeline.errors import EncoderError, InputError
 from curation_pipeline_tests.support import encoders
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, figure
 

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from curation_pipeline import Project, load_reward
-from curation_pipeline.core.errors import ConfigError, InputError
+from curation_pipeline.errors import ConfigError, InputError
 from curation_pipeline_tests.reward.generated import as_pixels
 from curation_pipeline_tests.support.projects import REPOSITORY, picture
 

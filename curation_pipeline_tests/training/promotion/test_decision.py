@@ -2,7 +2,7 @@
 
 import pytest
 
-from curation_pipeline.core.errors import EncoderError
+from curation_pipeline.errors import EncoderError
 from curation_pipeline.training.promotion.decision import Outcome, decide_by_figures, find_lost_skills
 from curation_pipeline.training.promotion.label_counts import LabelChanges, label_changes
 from curation_pipeline.training.promotion.sentences import reason_for

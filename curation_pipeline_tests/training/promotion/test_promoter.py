@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from curation_pipeline.core.errors import ConfigError, StoreError
 from curation_pipeline.core.store.pinning import pin, roll_back, unpin
+from curation_pipeline.errors import ConfigError, StoreError
 from curation_pipeline.training.promotion.promoter import training_basis
 from curation_pipeline_tests.training.promotion.fakes import CONFIG, FakePair, FakeProject, label_counts, result
 

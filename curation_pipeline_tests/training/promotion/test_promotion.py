@@ -14,9 +14,9 @@ import torch
 from curation_pipeline.app.answers import AnswerFolder
 from curation_pipeline.assets.checks import check_better_than_chance, check_promotion
 from curation_pipeline.core.config.answers import AnswerFile
-from curation_pipeline.core.errors import InputError, StoreError
 from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.core.store.checkpoints import read_manifest
+from curation_pipeline.errors import InputError, StoreError
 from curation_pipeline.evaluation.report.conclusions import conclusion_sections
 from curation_pipeline_tests.evaluation.outputs import outputs_of
 from curation_pipeline_tests.support.encoders import timm_model

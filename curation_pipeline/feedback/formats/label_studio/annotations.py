@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from curation_pipeline.core.errors import first_line
+from curation_pipeline.errors import first_line
 from curation_pipeline.feedback.formats.label_studio.brush import painted_pixels
 from curation_pipeline.images.scan_records import ATTACHMENT_KEY
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.formats.label_studio.annotations import Annotation, Answer
 from curation_pipeline.feedback.formats.label_studio.images import TaskImages

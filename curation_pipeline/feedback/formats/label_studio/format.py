@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.errors import InputError, Rejected
+from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.feedback.cells import Cells, Unlabelled
 from curation_pipeline.feedback.formats.base import OCCASION, Layout
 from curation_pipeline.feedback.formats.label_studio.annotations import Annotation, Answer, annotations_of

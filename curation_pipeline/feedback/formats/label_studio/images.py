@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from curation_pipeline.core.errors import Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.formats.label_studio.annotations import Answer
 from curation_pipeline.feedback.kinds.base import COMMON_ROLES
 from curation_pipeline.feedback.names.addresses import address_of

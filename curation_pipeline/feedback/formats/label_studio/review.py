@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.formats.label_studio.annotations import annotations_of
 from curation_pipeline.feedback.formats.label_studio.format import annotation_as_row
 from curation_pipeline.feedback.kinds import KINDS

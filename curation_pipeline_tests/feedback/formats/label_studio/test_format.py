@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from curation_pipeline.core.errors import InputError
+from curation_pipeline.errors import InputError
 from curation_pipeline.feedback.decisions.saved import read_decisions
 from curation_pipeline_tests.feedback.folder import Folder, read_project
 

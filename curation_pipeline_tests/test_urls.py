@@ -1,6 +1,6 @@
 import pytest
 
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.urls import without_secrets
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Errors that a user can act on, and helpers for their messages. Each message names the cause and the fix.
 
-An exported reward carries a copy of this file, so it must run on Python 3.10 and import only `core.urls`.
+An exported reward carries a copy of this file, so it must run on Python 3.10 and import only `urls`.
 """
 
 import difflib
@@ -8,7 +8,7 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from curation_pipeline.core.urls import without_secrets
+from curation_pipeline.urls import without_secrets
 
 DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAX_LINE_LENGTH = 1500
