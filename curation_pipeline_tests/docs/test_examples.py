@@ -18,11 +18,13 @@ PAGES = [page for page in REFERENCE_PAGES if page != _FORMAT_GUIDE]
 
 
 def examples(language, pages=PAGES):
-    parameters = []
+    """Returns a test parameter for each distinct example in this language."""
+    id_by_text = {}
     for page in pages:
         texts = [example.text for example in examples_in(page) if example.language == language]
-        parameters += [pytest.param(text, id=f"{page.stem}-{number}") for number, text in enumerate(texts)]
-    return parameters
+        for number, text in enumerate(texts):
+            id_by_text.setdefault(text, f"{page.stem}-{number}")
+    return [pytest.param(text, id=test_id) for text, test_id in id_by_text.items()]
 
 
 @pytest.fixture
@@ -65,9 +67,10 @@ def test_python(text, pets):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("text", examples("sh"))
-def test_commands(text, request, rated, tmp_path, monkeypatch):
+def test_commands(text, request, tmp_path, monkeypatch):
     """An example that makes a project starts in an empty folder, and any other in a finished project."""
     if re.search(r"curation (init|ui) path/to/", text):
+        rated = request.getfixturevalue("rated")
         (rated.root / "curation.yaml").unlink()
         (tmp_path / "new" / "path" / "to").mkdir(parents=True)
         monkeypatch.chdir(tmp_path / "new")
