@@ -2,6 +2,10 @@
 
 Every read is checked against the image's id, which is the hash of its bytes. So a file that has changed since the scan
 is never taken for the image that it was.
+
+`raw_images` has a row for each image that the scan of the project's sources found. A *source* is one entry under
+`images` in the project file, such as a folder. A *container* is a file that holds or names many images, such as a tar
+or a Parquet file.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -112,6 +116,8 @@ def read_at_addresses(sources: Mapping[str, ImageSource], addresses: Iterable[Im
     """Yields the image at each address. `sources` are by label.
 
     Neighbouring addresses in one container are read in one pass over it, and come in the container's order.
+
+    Raises InputError if an address names a source that is not among `sources`.
     """
     for (label, file), in_one_file in groupby(addresses, lambda address: (address.source, address.file)):
         label = without_secrets(label)  # the first release stored it whole
@@ -170,9 +176,10 @@ def _names_agree(blob: Blob, address: ImageAddress) -> bool:
 
 
 def _search_by_content(source: ImageSource, container: str, ids: set[str]) -> Iterator[StoredImage]:
-    """Finds images by hashing a whole container, since an earlier release numbered the rows of some tars otherwise.
+    """Yields the images with these `ids`, found by hashing all that a container holds. It removes them from `ids`.
 
-    An image that is not there is yielded too, and raises FileChanged when it is read.
+    This is for images that are not at their addresses, as where an earlier release numbered a tar's rows otherwise. One
+    that is not found is yielded too, and raises FileChanged when it is read.
     """
     for row in source.rows(container):
         for _, _, value in row_members(row):
@@ -189,6 +196,7 @@ def _search_by_content(source: ImageSource, container: str, ids: set[str]) -> It
 
 
 def _verified(data: bytes, image_id: str) -> bytes:
+    """Returns `data` if its hash is `image_id`, and raises FileChanged otherwise."""
     if image_id_of(data) != image_id:
         raise FileChanged("the file changed after raw_images read it; the next full run takes it up")
     return data

@@ -1,4 +1,9 @@
-"""Scanning the rows of a container, such as a Parquet or tar file, into records: one for each row and each image."""
+"""Scanning the rows of a container, such as a Parquet or tar file, into records: one for each row and each image.
+
+A *source* is one entry under `images` in the project file, such as a folder. A *blob* is a file's bytes as a value in a
+row. A *member* says where in a row a value lies: "image" for that column, or "images/2" for an item of a list. A
+*template* is a record that has the row's place and caption, from which those of its images are copied.
+"""
 
 import base64
 import json
@@ -56,7 +61,10 @@ class ContainerScan:
         self._on_image = on_image
 
     def records(self, name: str, stamp: str, limit: int | None) -> pa.Table:
-        """Returns the table of `ScanRecord`s of the container `name`, under its `stamp`, for at most `limit` rows."""
+        """Returns the table of `ScanRecord`s of the container `name`, for at most `limit` rows.
+
+        Each carries `stamp`, the text by which a later scan tells whether the container has changed.
+        """
         captions_by_stem: dict[str, str] = {}
         records = records_table(self._scan_rows(name, stamp, limit, captions_by_stem))
         if not captions_by_stem:
@@ -91,7 +99,7 @@ class ContainerScan:
     ) -> Iterator[ScanRecord]:
         """Yields a record for the container and then those of its rows, whose captions it adds to `captions_by_stem`.
 
-        A Parquet file whose first row shows that it has no images is left at that.
+        If a Parquet file's first row shows that it has no images, only the container's own record is yielded.
         """
         yield ScanRecord(name, stamp, "other")
         image_columns: set[str] = set()
@@ -132,7 +140,8 @@ class ContainerScan:
         """Checks the images whose bytes are in the row, and adds their columns to `image_columns`.
 
         Returns:
-            A record for each image, and by member what to store in place of each image and attachment.
+            A record for each image; and by member, what stands for the bytes in the row's JSON. That is a dict of the
+            id, name and any reason for rejection for an image, and one of the content in base64 for an attachment.
         """
         records = []
         stored_by_member: dict[str, Any] = {}
@@ -190,7 +199,7 @@ def _image_record(row: Row, member: str, blob: Blob, template: ScanRecord) -> Sc
 
 
 def _attachment_in(value: Any) -> Blob | None:
-    """Returns the bytes that must be stored for a cell of an attachment column, if any.
+    """Returns the bytes to store for a cell of an attachment column, such as a mask's. None if it has no bytes.
 
     A URL with a password or a signature is fetched now, since the stored row will not say how to fetch it.
     """
@@ -206,7 +215,7 @@ def _later_rows_may_hold_images(first_row: Row) -> bool:
 
 
 def _first_filled_column(row: Row, candidates: Collection[str]) -> str | None:
-    """Returns the first of the candidate columns in which the row has a value, in any case, as the row spells it."""
+    """Returns the first candidate column in which the row has a value, as the row spells it. Case is ignored."""
     filled = {column.casefold(): column for column, value in row.values.items() if value is not None}
     return next((filled[name.casefold()] for name in candidates if name.casefold() in filled), None)
 

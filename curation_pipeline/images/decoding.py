@@ -35,6 +35,8 @@ def decode_opened(image: Image.Image, data: bytes, at_least: int | None = None) 
     """Decodes as `decode_image` does, where `image` is `open_image(data)` and its header has been read already.
 
     To save a copy, it returns what the decoder gives: an RGB image, or uint8 [height, width, 3].
+
+    Raises Rejected if the pixels cannot be decoded.
     """
     try:
         pixels = _decode_with_faster_library(image, data)

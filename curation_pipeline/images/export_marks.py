@@ -1,7 +1,8 @@
 """The marks by which an export is known, so that one which lies among a project's images is not taken for input.
 
-An exported folder holds a hidden file. An exported file has one beside it, whose name holds the file's size and name:
-a listing then shows every export, and no file has to be opened.
+An *export* is a file or folder that this package writes for the user, such as the curated images. A *mark* is a hidden
+file. An exported folder holds one. An exported file has one beside it, whose name holds the file's size and name: a
+listing then shows every export, and no file has to be opened.
 """
 
 import glob
@@ -53,5 +54,6 @@ def exports_among(sizes: Mapping[str, int]) -> set[str]:
 
 
 def _mark_of_file(name: str, size: int) -> str:
+    """Returns the name of a file's mark: "a/.120.b.tar.curation-export" for "a/b.tar" of 120 bytes."""
     folder, base_name = posixpath.split(name)
     return posixpath.join(folder, f".{size}.{base_name}{MARK}")

@@ -1,4 +1,9 @@
-"""Listing the files that one path, folder, glob or URL in a project file stands for."""
+"""Listing the files that one path, folder, glob or URL in a project file stands for.
+
+A *stamp* is a short text, such as a file's size and time, that changes whenever the file may have. *Litter* is what an
+operating system leaves behind, such as `Thumbs.db`. An *export* is a file or folder that this package wrote, known by a
+hidden file, its *mark*. A *work folder* holds a project's results.
+"""
 
 import glob
 import os
@@ -76,7 +81,7 @@ class FileSet:
 
     @property
     def is_folder(self) -> bool:
-        """Whether files of every type are listed, as of a folder or `photos/*`, so that some may be of no concern."""
+        """Whether the path is a folder, or a glob such as `photos/*`, and so lists files of every type."""
         return self.base == self.location and suffix(self._pattern) in ("", ".*")
 
     def locate(self, name: str) -> str:
@@ -127,7 +132,7 @@ class FileSet:
         return self._without_exports(list(files))
 
     def _without_exports(self, files: list[File]) -> list[File]:
-        """Drops exports and their marks. If nothing else is there to read, the exports must be meant, and stay."""
+        """Drops the marks, and also the exports unless there is nothing else to read. Sets `skipped_exports`."""
         exports = exports_among({file.name: file.size for file in files})
         exported_folders = tuple(name for name in exports if name.endswith("/"))
         files = [file for file in files if not is_mark_or_unfinished(file.name)]
@@ -139,7 +144,7 @@ class FileSet:
         return others
 
     def _location_is_a_folder(self) -> bool:
-        """Asks the file system, except of a web address with a query or a suffix, which is taken for a file."""
+        """Whether `location` is a folder. A web address with a query or a suffix is taken for a file, unasked."""
         if not is_url(self.location):
             return os.path.isdir(self.location)
         if self._query or (self.location.startswith("http") and suffix(self.location)):

@@ -2,6 +2,9 @@
 
 The `datasets` library says which files make up a config and a split. Parquet and tar shards are then read by this
 package's own containers, and any other layout through `datasets`.
+
+A *shard* is one Parquet or tar file of a data set. The *card* is the data set's description on the Hub. A *stamp* is a
+short text, such as a file's size and time, that changes whenever the file may have.
 """
 
 import posixpath
@@ -186,7 +189,11 @@ class HubDataset(ImageSource):
         return {split: urls_by_split[split]}
 
     def _stamps(self, urls: list[str]) -> dict[str, str]:
-        """Returns each file's stamp, from its own hash and not the commit, so that a new shard costs only itself."""
+        """Returns the stamp of each file, by its URL.
+
+        It comes from the file's own hash and not from the commit, so that a commit which adds a shard does not make the
+        others look changed.
+        """
         match = _HUB_FILE_URL.fullmatch(urls[0])
         if match is None:
             # In `zip://a.png::/data/all.zip`, the file on disk comes last.

@@ -1,4 +1,9 @@
-"""Scanning all of a project's sources into the table `raw_images`, and keeping the scan for the next run."""
+"""Scanning all of a project's sources into the table `raw_images`, and keeping the scan for the next run.
+
+A *source* is one entry under `images` in the project file, such as a folder. A *container* is a file that holds or
+names many images, such as a tar or a Parquet file. A scan gives a record for each file, each row of a container and
+each image.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -30,9 +35,10 @@ class Inventory(NamedTuple):
 
     Attributes:
         table: `raw_images`, with a row for each image, usable or rejected.
-        rows: The containers' rows with their `fields` in JSON, and the image files that those rows name.
+        rows: A record for each row of a container, with its values in JSON under `fields`; and one for each image file
+            that such a row names, with that name under `path` and no `fields`.
         computed: How many images were read, and not taken over from the last scan.
-        is_reusable: Whether the same listings are sure to give the same result again.
+        is_reusable: Whether the result is sure to stay the same as long as no listed file changes.
     """
 
     table: pa.Table
@@ -54,8 +60,8 @@ def take_inventory(
     """Hashes and checks every image of a project, reading only the files that changed since the last scan.
 
     Args:
-        listed: The sources under `images` in the project file, with their files. Each must hold an image.
-        embedded: The feedback files whose rows may hold images, likewise as sources with their files.
+        listed: The sources under `images` in the project file, with their files. One with no image is an InputError.
+        embedded: The feedback files that may have images' bytes in their rows, likewise as sources with their files.
         attachments: The columns whose images are labels, such as masks, and not images to be scored.
         workers: How many threads or processes read files.
         scan_file: Where the last scan is kept. It is replaced by this one.
@@ -88,7 +94,7 @@ def take_inventory(
 
 
 def _discard_scan_of_other_readers(scan_file: Path, readers: str) -> None:
-    """Deletes the stored scan if other plug-ins made it, and records the present ones beside it."""
+    """Deletes the stored scan if it was made by another version of the plug-ins, and records `readers` beside it."""
     readers_file = scan_file.with_suffix(".readers.json")
     recorded = read_record(readers_file, TABLE_FORMAT) or {}
     if recorded.get("readers", "") != readers:
@@ -103,6 +109,7 @@ def _read_previous_scan(scan_file: Path) -> pa.Table:
 
 
 def _records_of_source(scanned: pa.Table, source: ImageSource) -> pa.Table:
+    """Returns the stored scan's records of one source, without the column `source`."""
     is_of_source = pc.equal(scanned["source"], source.label)
     records = scanned.drop_columns("source")
     return records if pc.all(is_of_source).as_py() else records.filter(is_of_source)  # filtering copies the table

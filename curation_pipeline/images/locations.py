@@ -112,7 +112,8 @@ def read_location(location: str) -> bytes:
     """Returns the whole content of an image file, or of a smaller one, at a path or URL.
 
     Raises:
-        Rejected: It is missing or unreadable, or it is a local file over the size limit for images.
+        Rejected: It is missing, or it is a local file that is unreadable or over the size limit for images.
+        InputError: It is a URL whose server refuses or keeps failing.
     """
     try:
         if is_url(location):
@@ -140,7 +141,7 @@ def stamp_of(location: str) -> str:
 
 
 def quick_stamp_of(location: str) -> str:
-    """Returns a file's stamp without reading the file, so it may be one that `lacks_version`."""
+    """Returns a file's stamp, or `MISSING_STAMP`, without reading the file. It may be one that `lacks_version`."""
     try:
         if not is_url(location):
             return file_stamp(os.stat(location))

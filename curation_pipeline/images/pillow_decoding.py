@@ -78,7 +78,10 @@ def _deep_grey_to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _white_level(image: Image.Image, values: np.ndarray) -> float:
-    """Returns the value that stands for white in a deep grey image. For floats, the first usual scale that fits."""
+    """Returns the value that stands for white in a deep grey image.
+
+    For floats it is the first of 1, 255 and 65,535 that no pixel exceeds, or else the brightest pixel's value.
+    """
     brightest = values.max()
     if image.mode == "F":
         return next(level for level in (1, 255, 65535, brightest) if brightest <= level)

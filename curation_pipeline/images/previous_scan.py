@@ -1,4 +1,9 @@
-"""Looking up files in a source's previous scan, so that the records of unchanged ones can be taken over."""
+"""Looking up files in a source's previous scan, so that the records of unchanged ones can be taken over.
+
+A *scan* reads and checks the files of one source of images, such as a folder, and records what it finds. A *stamp* is a
+short text, such as a file's size and time, that changes whenever the file may have. A *transient* rejection has a cause
+outside the file, such as a missing permission.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -16,7 +21,7 @@ class PreviousScan:
     A file is known by its *file index*: its position among the distinct files of that scan, or -1 if it was not there.
 
     Attributes:
-        records: The table of that scan's `ScanRecord`s. A plain file has one, and a container many.
+        records: The table of that scan's `ScanRecord`s. An image file has one, and a tar or the like has many.
     """
 
     def __init__(self, records: pa.Table) -> None:
@@ -28,7 +33,7 @@ class PreviousScan:
         self._rows_by_file = np.argsort(file_of_row, kind="stable")
         self._starts = np.searchsorted(file_of_row[self._rows_by_file], np.arange(file_count + 1))
 
-        # A file with a rejection that may have passed gets no stamp, so that it is read again.
+        # A file with a transient rejection gets no stamp, so that it is read again.
         reasons = records["reason"].unique().to_pylist()
         transient_reasons = pa.array(filter(is_transient_rejection, reasons), pa.string())
         is_transient = pc.is_in(records["reason"], transient_reasons).to_numpy()
@@ -42,13 +47,13 @@ class PreviousScan:
         return pc.index_in(names, self._file_names).fill_null(-1).to_numpy()
 
     def are_unchanged(self, file_indices: np.ndarray, stamps: Iterable[str]) -> np.ndarray:
-        """Returns bool [n]: whether each file had this stamp then, and no rejection that may have passed since."""
+        """Returns bool [n]: whether each file was in the last scan with this stamp, and had no transient rejection."""
         previous_stamps = self._stamps.take(pa.array(file_indices, mask=file_indices < 0))
         is_same = pc.equal(previous_stamps, pa.array(stamps, pa.string()))
         return is_same.fill_null(False).to_numpy(zero_copy_only=False)
 
     def first_rows(self, file_indices: np.ndarray) -> np.ndarray:
-        """Returns int [n]: the row of each file's first record in `records`."""
+        """Returns int [n]: the row of each file's first record in `records`. No file index may be -1."""
         return self._rows_by_file[self._starts[file_indices]]
 
     def records_of_file(self, file_index: int) -> pa.Table:

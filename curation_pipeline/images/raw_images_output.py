@@ -1,4 +1,4 @@
-"""The stored output of `raw_images`, as later assets read it."""
+"""The stored output of `raw_images`, the step that lists and checks a project's images, as later steps read it."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Reading from URLs through fsspec, with retries after faults that may pass."""
+"""Reading from URLs through fsspec, with retries after faults that may be temporary."""
 
 import errno
 import io
@@ -30,11 +30,14 @@ def is_url(path: str) -> bool:
 
 
 def filesystem(url: str) -> tuple[Any, str]:
-    """Returns the fsspec file system that serves a URL, and the URL's path within it."""
+    """Returns the fsspec file system that serves a URL, and the URL's path within it.
+
+    Raises InputError if fsspec does not know the scheme, or lacks the package for it.
+    """
     _, query = split_query(url)
     try:
         if query:
-            # A signature is of the very characters, which the client would otherwise quote in its own way.
+            # A signed URL must be sent character for character, so the client must not quote it again.
             return fsspec.filesystem("http", encoded=bool(_FULLY_QUOTED_URL.fullmatch(url))), url
         return fsspec.core.url_to_fs(url)
     except (ImportError, ValueError) as error:
@@ -44,7 +47,7 @@ def filesystem(url: str) -> tuple[Any, str]:
 
 
 def with_retries(action: Callable[[], T], url: str) -> T:
-    """Returns the result of `action`, which reads from `url`, trying again with back-off after a fault that may pass.
+    """Returns the result of `action`, which reads from `url`, trying again with back-off after a temporary fault.
 
     Raises:
         FileNotFoundError: At once, if the file is not there.
@@ -168,6 +171,7 @@ class RemoteFile(io.RawIOBase):
         return action(self._file)
 
     def _switch_to_downloaded_copy(self) -> None:
+        """Fetches the whole file into a temporary one, from which all later reads are served."""
         self._discard_file()
         file_system, path = filesystem(self._url)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

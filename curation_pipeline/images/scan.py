@@ -1,6 +1,8 @@
 """Scanning one source: hashing and checking its images, and reading only the files that changed since the last scan.
 
-A *plain file* is one that is not a container. A *stamp* is a text that changes whenever a file may have.
+A *source* is one entry under `images` in the project file, such as a folder. A *container* is a file that holds or
+names many images, such as a tar, and a *plain file* is any other. A *linked* file is an image that a container's row
+names. A *stamp* is a text that changes whenever a file may have. To *hand on* an image is to call `on_image` with it.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -52,7 +54,7 @@ class _FileToRead(NamedTuple):
     """All that a worker needs to scan one plain file.
 
     Attributes:
-        record: Its record so far, with the status "other".
+        record: Its record so far. Its status is "other", which stays if the file turns out to be no image.
         location: Its absolute path or URL.
         size: Its size by the listing, or 0 if that is unknown.
         caption_file: Its caption file, if it has one. The `name` of that is an absolute path or URL.

@@ -1,4 +1,9 @@
-"""What a scan records of each file, row and image that it reads."""
+"""What a scan records of each file, row and image that it reads.
+
+A *scan* reads and checks a project's image files. A *container* is a file that holds or names many images, such as a
+tar or a Parquet file. A *stamp* is a short text, such as a file's size and time, that changes whenever the file may
+have.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -82,7 +87,7 @@ def is_image_record(records: pa.Table) -> pa.ChunkedArray:
 
 
 def is_transient_rejection(reason: str | None) -> bool:
-    """Whether a rejection's cause lies outside the file, so that it can pass while the file stays as it is."""
+    """Whether a rejection's cause lies outside the file, as a missing permission or package does, and so may end."""
     return reason is not None and reason.startswith(("cannot be read", "HEIC needs"))
 
 

@@ -1,4 +1,7 @@
-"""Handing the bytes that a scan reads to other work, such as embedding, so that it need not read the files again."""
+"""Handing the bytes that a scan reads to other work, such as embedding, so that it need not read the files again.
+
+A *scan* reads, hashes and checks all of a project's image files.
+"""
 
 import queue
 import threading
@@ -26,8 +29,8 @@ def scan_with_consumers(scan: Callable[[ImageCallback], T], consumers: Sequence[
 
     Args:
         scan: Reads the images, and calls the function that it is given with each.
-        consumers: Each gets every image. The first runs in the calling thread, whose heap a model is quickest on, and
-            which an interrupt reaches.
+        consumers: One or more, each of which gets every image. The first runs in the calling thread, since a model
+            allocates memory fastest there, and since an interrupt reaches that thread. The others get one each.
     """
     queues = [_ConsumerQueue(consumer) for consumer in consumers]
     broadcaster = _Broadcaster(queues)
@@ -90,6 +93,7 @@ class _Broadcaster:
                 consumer_queue.put(None)
 
     def _add_image(self, image_id: str, data: bytes) -> None:
+        """Adds an image to the block, and sends the block once it is full. Raises CancelledError if `cancelled`."""
         if self.cancelled.is_set():
             raise CancelledError
         self._block.append((image_id, data))

@@ -50,7 +50,10 @@ class ImageSource:
 
     @cached_property
     def _secret_urls(self) -> dict[str, str]:
-        """The whole URLs of the images that rows point to, by their stored names. Only the rows hold the secrets."""
+        """The real URL of each image that a row points to with a password or a signature, by its stored name.
+
+        The stored name lacks those secrets, so the containers' rows are read again to find them.
+        """
         containers = (file.name for file in self.files() if self.is_container(file.name))
         rows = (row for container in containers for row in self.rows(container))
         urls: dict[str, str] = {}
@@ -67,16 +70,16 @@ class ImageSource:
 
     @property
     def is_folder(self) -> bool:
-        """Whether files of every type are listed, as of a folder or `photos/*`, so that some may be of no concern."""
+        """Whether the path is a folder, or a glob such as `photos/*`, and so lists files of every type."""
         return self.file_set.is_folder
 
     @property
     def follows_paths(self) -> bool:
-        """Whether rows may point to image files. Not in a folder, where those files are listed anyway."""
+        """Whether the image files that containers' rows name are read. A folder lists those anyway, so it says no."""
         return not self.is_folder
 
     def caption_files(self, images: Collection[str], listed: Iterable[File]) -> dict[str, File]:
-        """Returns the caption files, by their names without the suffix, which are their images' too.
+        """Returns the caption files, by the stem that each shares with its image: "a/b" for "a/b.txt" and "a/b.jpg".
 
         Args:
             images: The names of the image files. For a glob, captions have to be looked for beside them.

@@ -1,4 +1,8 @@
-"""A source as parts that ranks and workers can read independently, row by row. Nothing is scanned first or stored."""
+"""A source of images as parts that the processes of a training job can read independently, row by row.
+
+Nothing is scanned first or stored. A *source* is one entry under `images` in the project file, such as a folder. A
+*container* is a file that holds or names many images, such as a tar or a Parquet file.
+"""
 
 import json
 import sys
@@ -51,7 +55,10 @@ class SourcePart(Protocol):
 
 
 def source_parts(source: ImageSource) -> list[SourcePart]:
-    """Lists a source, and returns its parts: one for each container, then the image files in groups of 64."""
+    """Lists a source, and returns its parts: one for each container, then the image files in groups of 64.
+
+    Raises InputError if there is neither a container nor an image file.
+    """
     listing = source.files()
     parts = [*_container_parts(source, listing), *_image_file_parts(source, listing)]
     if not parts:
@@ -82,6 +89,7 @@ def _image_file_parts(source: ImageSource, listing: Sequence[File]) -> Iterator[
 
 
 def _is_image_file(source: ImageSource, name: str) -> bool:
+    """Whether a listed file is one image: by its suffix, or where that says nothing, by its first bytes."""
     if source.is_container(name) or suffix(name) in NON_IMAGE_SUFFIXES:
         return False
     return suffix(name) in IMAGE_SUFFIXES or starts_like_image(source.locate(name))
@@ -137,7 +145,11 @@ class _ContainerPart:
                 yield self._streamed_row(row, scan.row_records(row, row_record, image_columns))
 
     def _streamed_row(self, row: Row, records: Sequence[ScanRecord]) -> StreamedRow:
-        """Returns the row with the images that its scan `records` found. If any is bad, it has a `problem` and none."""
+        """Returns the row with its images' bytes. If any image is bad, the result has a `problem` and no images.
+
+        `records` are what a scan makes of the row: one with the status "row" for its values, and one for each image.
+        That is "ok" or "rejected", or "link" if the row only names the image's file.
+        """
         streamed = StreamedRow(f"{self.name}#{row.index}", fields=json.loads(records[0].fields or "{}"))
         value_by_member = {member: value for _, member, value in row_members(row)}
         image_records = [record for record in records if record.status != "row"]

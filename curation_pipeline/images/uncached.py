@@ -1,4 +1,9 @@
-"""Picking out, from the images that a running scan hands on, those whose vectors the cache lacks."""
+"""Picking out, from the images that a running scan hands on, those whose vectors the cache lacks.
+
+A *scan* reads and checks the files of the project's image sources. A *container* is a file that holds or names many
+images, such as a tar or a Parquet file. A *space* is the part of the cache that holds one kind of vector, by id. To
+*record a use* is to note in the cache that a project needs some vectors, so that `curation gc` keeps them.
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -78,7 +83,7 @@ class UncachedImages:
             amount: How much the sources' listings hold, for `expected_count`.
             cache: The cache of vectors.
             workdir: The project's work folder, by which the cache knows the project.
-            use: The name of the asset that needs the vectors.
+            use: The name under which the need is recorded, such as "image_embeddings".
             cache_keys: The key of each space in which every image should have a vector.
         """
         self._blocks = blocks
@@ -128,7 +133,10 @@ class UncachedImages:
         return total - self._skipped_count
 
     def _take_uncached(self, block: ImageBlock) -> dict[str, bytes]:
-        """Counts a block in, and returns the bytes, by id, of its images that lack a vector and did not come before."""
+        """Returns the bytes, by id, of a block's images that lack a vector and did not come before.
+
+        It also adds them to `ids` and `missing_by_space`, and updates the counts behind `expected_count`.
+        """
         unseen = {image_id: data for image_id, data in block if image_id not in self.ids}
         packed_unseen = pack_ids(unseen)
         for missing_ids, space in zip(self.missing_by_space, self._spaces, strict=True):
@@ -147,6 +155,9 @@ class UncachedImages:
         return uncached
 
     def _record_use(self) -> None:
-        """Records the ids so far, so that cleaning spares what a killed run has finished. The asset replaces this."""
+        """Records the ids so far, so that cleaning spares what a killed run has finished.
+
+        A run that gets further replaces this record with one of all the project's images.
+        """
         ids = np.frombuffer(bytes(self._packed_ids), PACKED_ID_DTYPE)
         self._cache.record_use(self._workdir, self._use, [(key, ids) for key in self._cache_keys])

@@ -1,4 +1,7 @@
-"""What every container yields: rows, whose values may be encoded images."""
+"""What every container yields: rows, whose values may be encoded images.
+
+A *container* is a file that holds or names many images, such as a tar or a Parquet file.
+"""
 
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field

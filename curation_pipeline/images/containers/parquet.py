@@ -1,4 +1,7 @@
-"""Reading Parquet files whose rows hold the bytes of images, or their paths. A `location` is a path or a URL."""
+"""Reading Parquet files whose rows hold the bytes of images, or their paths. A `location` is a path or a URL.
+
+Each public function raises InputError if the file cannot be read.
+"""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +19,10 @@ _MAX_ROWS_PER_BATCH = 256
 
 
 def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
-    """Yields all rows of each row group that holds a `wanted` row. With None, it yields every row."""
+    """Yields all rows of each row group that holds a `wanted` row. With None, it yields every row.
+
+    `wanted` holds indices of rows in the whole file. In a row's values, bytes are wrapped as `Blob`s.
+    """
     try:
         with open_location(location) as stream:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)

@@ -1,6 +1,7 @@
 """Reading tar files: a folder that was packed in any order, or a WebDataset shard.
 
-Each group of files that belong together, such as `001.jpg`, `001.txt` and `001.json`, makes one row.
+Each group of files that belong together, such as `001.jpg`, `001.txt` and `001.json`, makes one row. Its *key* is
+what their names start with, here `001`. A *blob* is a file's bytes as a value in a row.
 """
 
 import io
@@ -27,7 +28,10 @@ _KEY_COLUMN = "__key__"  # WebDataset's name for what the names of a row's files
 
 
 def read_rows(location: str, wanted: WantedRows | None) -> Iterator[Row]:
-    """Yields every row of the tar at a path or URL. One that is not `wanted` has only its key; None wants all."""
+    """Yields every row of the tar at a path or URL. A row whose index is not `wanted` has only its `__key__`.
+
+    With `wanted` None, every row is read. Raises InputError if the tar is unreadable, cut off or damaged.
+    """
 
     def is_wanted(index: int) -> bool:
         return wanted is None or index in wanted
@@ -85,7 +89,11 @@ def _read_row(index: int, group: MemberGroup, archive: tarfile.TarFile) -> Row:
 
 
 def _add_text(row: Row, key: str, name: str, text: str, image_columns: set[str]) -> None:
-    """Adds the text of the file `name` to the row of the group `key`, without taking a column from an image."""
+    """Adds the text of the file `name` to the row of the group `key`, without taking a column from an image.
+
+    A JSON object gives a column for each of its fields. Any other text gives one, such as "txt" for `001.txt` and "alt"
+    for `001.alt.txt`. A caption is also put in `row.captions`.
+    """
     ending = suffix(name)
     if ending == ".json":
         taken_columns = {*row.values, *image_columns}
@@ -102,7 +110,7 @@ def _add_text(row: Row, key: str, name: str, text: str, image_columns: set[str])
 
 
 def _text_members(group: MemberGroup) -> list[Member]:
-    """Returns the group's files that are not images, without a caption file that gives way to a preferred one."""
+    """Returns the group's files that are not images. Of `001.txt` and `001.caption`, only the first is kept."""
     members = [member for member in group.members if not member.is_image]
     stems_and_suffixes = {(stem(member.name), suffix(member.name)) for member in members}
 
@@ -152,7 +160,7 @@ def _read_member(archive: tarfile.TarFile, member: Member) -> bytes:
 
 
 def _json_fields(text: str) -> dict[str, object]:
-    """Returns the fields of a JSON object. Any other content becomes the one field "json"."""
+    """Returns the fields of a JSON object, except one named "image". Any other content becomes the field "json"."""
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,6 +1,7 @@
 """Walking a tar's headers to find the groups of files that make its rows.
 
 Names are only ever labels: nothing is unpacked to disk. A *family* is the files whose names agree up to the first dot.
+A *group* is the files of one row, such as `001.jpg` and `001.txt`: a whole family, or a part of one.
 """
 
 import copy
@@ -40,10 +41,12 @@ def open_tar(location: str) -> Iterator[tarfile.TarFile]:
 def indexed_groups(location: str) -> list[MemberGroup] | None:
     """Returns all of a tar's groups of files, from one pass over its headers, wherever in it their files lie.
 
-    Returns None for a remote WebDataset shard. That is in order, and is not fetched twice: use `streamed_groups`.
+    Returns None for a remote tar that starts like a WebDataset shard. The files of each of its groups lie together, so
+    `streamed_groups` can read it without fetching it twice. Raises EOFError if the tar is cut off.
     """
     stamp = quick_stamp_of(location)
-    # A file that can change under its stamp gets a key that equals no other, and so is always walked again.
+    # The stamp is the file's size and its time or version. Where a server gives only the size, a change could go
+    # unseen, so that file gets a key that equals no other, and is always walked again.
     return _cached_groups(location, object() if lacks_version(stamp) else stamp)
 
 
@@ -69,6 +72,7 @@ def _cached_groups(location: str, stamp: object) -> list[MemberGroup] | None:
 
 
 def _neighbouring_families(members: Iterable[Member]) -> Iterator[list[Member]]:
+    """Yields each run of consecutive files that are of one family."""
     for _, family in groupby(members, lambda member: family_name(member.name)):
         yield list(family)
 
@@ -78,6 +82,7 @@ def _starts_like_a_shard(first_families: list[list[Member]]) -> bool:
 
 
 def _is_image_with_text(family: list[Member]) -> bool:
+    """Whether a family is like a WebDataset sample: at most 32 files, with an image and a text among them."""
     has_image = any(member.is_image for member in family)
     has_text = any(not member.is_image for member in family)
     return has_image and has_text and len(family) <= _MAX_FILES_PER_SHARD_FAMILY
