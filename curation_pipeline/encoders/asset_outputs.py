@@ -1,4 +1,7 @@
-"""What the assets `image_embeddings` and `prompt_embeddings` return, and how later assets read it."""
+"""What the assets `image_embeddings` and `prompt_embeddings` return, and how later assets read it.
+
+An *asset* is one step of the pipeline, with its result.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,4 +73,8 @@ class StoredEmbeddings:
 
     @cached_property
     def _record(self) -> dict[str, Any]:
+        """What was stored beside the table, or an empty dict if nothing was embedded.
+
+        "encoder" is its info, and "flip" is `has_mirrored`. "variant" and any "codes" are parts of the cache keys.
+        """
         return read_record(self.output.folder / ENCODER_FILE, WORK_FORMAT) or {}

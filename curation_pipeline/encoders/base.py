@@ -1,7 +1,9 @@
 """`Encoder`, the base class of every back end, and how the views of an image are computed from a model's layers.
 
 A *view* is one kind of vector for an image: `POOLED` is the library's own, `MID` summarises the middle layers,
-`PATCHES` keeps a token for each patch, and `DETAIL` summarises crops at the image's own resolution.
+`PATCHES` keeps a token for each patch, and `DETAIL` summarises crops at the image's own resolution. To *tap* a
+block of the model is to keep its output, a *feature map*. A prompt's *phrases* are its parts between commas and the
+like.
 """
 
 import math
@@ -144,7 +146,10 @@ class Encoder(torch.nn.Module, ABC):
         return summaries.unflatten(0, (-1, crop_count)).mean(1)
 
     def encode_prompts(self, prompts: Sequence[str]) -> torch.Tensor:
-        """Returns float32 [n, pooled_dim]. With `phrases`, half of each is the mean vector of the prompt's phrases."""
+        """Returns the prompts' vectors, float32 [n, pooled_dim].
+
+        With `phrases`, each is the average of two: the whole prompt's unit vector, and the mean of its phrases' ones.
+        """
         if not self.phrases:
             return self._encode_texts(prompts)
         texts, weights = texts_and_weights(prompts, by_phrase=True)
@@ -232,7 +237,8 @@ class Encoder(torch.nn.Module, ABC):
 class MapLayout:
     """Chooses the form in which timm or open_clip is asked for its feature maps, and brings them to one shape.
 
-    A transformer's tokens are taken as they lie ("NLC"), since having them turned into "NCHW" copies them all.
+    A transformer's tokens are taken as they lie, [n, tokens, channels] or "NLC", since having them turned into "NCHW"
+    copies them all.
 
     Attributes:
         format: What to pass to the library as `output_fmt`.
@@ -263,8 +269,9 @@ def tensor_hash(tensor: torch.Tensor) -> str:
 def _summarise_blocks(feature_maps: list[torch.Tensor]) -> torch.Tensor:
     """Returns float32 [n, all blocks' channels]: how strongly each channel fires in what its block adds, on average.
 
-    Outputs of successive blocks are nearly copies; their differences are not. Rectifying keeps local faults from
-    cancelling out in the mean over the image.
+    Each map is [n, rows, columns, channels]. What a block adds is its map less the one before, where their shapes
+    agree: outputs of successive blocks are nearly copies, but their differences are not. That is normalised, rectified
+    and averaged over the image. Rectifying keeps local faults from cancelling out in the mean.
     """
     summaries = []
     previous = None
@@ -280,7 +287,8 @@ def _summarise_blocks(feature_maps: list[torch.Tensor]) -> torch.Tensor:
 def _patch_tokens(feature_maps: list[torch.Tensor]) -> torch.Tensor:
     """Returns [n, rows, columns, channels]: the tokens at a third and at two thirds of the depth, side by side.
 
-    Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge.
+    Early blocks keep the fine detail that masks follow. Each token is normalised, as a few are huge. Both maps are
+    averaged to the later one's grid, or to 32 a side if that is less.
     """
     chosen = [feature_maps[math.ceil(len(feature_maps) * thirds / 3) - 1] for thirds in (1, 2)]
     _, rows, columns, _ = chosen[-1].shape

@@ -1,4 +1,9 @@
-"""The loop over batches on one device. Reading, decoding, transfer, the model and writing all overlap."""
+"""The loop over batches on one device. Reading, decoding, transfer, the model and writing all overlap.
+
+A *view* is one kind of vector that an encoder gives, such as an image's pooled vector or a summary of its middle
+layers. A *mirrored* view is that of the mirror image. A *space* is the part of the cache that holds one kind of vector,
+by id.
+"""
 
 import math
 from collections import deque
@@ -83,7 +88,7 @@ class ImageEmbedder:
         return failures
 
     def _start_batch(self, batch: PixelBatch, missing: Mapping[View, Set[str]]) -> list[_ForwardPass]:
-        """Starts a pass for the batch's images that lack a plain view, and one for those that lack a mirrored view."""
+        """Starts a pass for the images that lack an unmirrored view, and one for those that lack a mirrored one."""
         passes = []
         for mirrored in (False, True):
             lacks_view = {}

@@ -1,5 +1,9 @@
 """Finding which vectors the cache lacks, and having those computed.
 
+A *view* is one kind of vector that an encoder gives, such as an image's pooled vector or a summary of its middle
+layers. *Packed ids* are SHA-256 ids as an array of 32 bytes each. An encoder's *info* is its identity and the widths of
+its views. `raw_images` is the table of all the project's images.
+
 The modules that run a model are imported only once something is missing, so a run with nothing to do imports no torch.
 """
 
@@ -41,7 +45,7 @@ _Compute = Callable[[EncoderSpec, _MissingIds, Embeddings], Mapping[str, Rejecte
 
 
 def want_image_views(ids: np.ndarray, masked: np.ndarray | None = None, *, flip: bool = False) -> WantedViews:
-    """Returns a request for all the views that heads read of some images.
+    """Returns a request for all the views that a reward model reads of some images.
 
     Args:
         ids: The packed ids of the images.
@@ -82,7 +86,7 @@ class FillResult(NamedTuple):
 class CachingEmbedder:
     """Embeds a project's images and prompts, computing only what the cache lacks.
 
-    Each `embed_` method takes a `use`: a name, such as that of an asset, under which the cache records that this
+    Each `embed_` method takes a `use`: a name, such as "image_embeddings", under which the cache records that this
     project needs these vectors. `curation gc` spares what is so recorded.
 
     Attributes:
@@ -130,7 +134,7 @@ class CachingEmbedder:
     def embed_generated(
         self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: WantedViews
     ) -> FillResult:
-        """Computes the `wanted` views of a few pictures that are in no source, such as the audit's spoilt copies.
+        """Computes the `wanted` views of a few pictures that are made in memory, such as noisy copies of images.
 
         `make` is given the ids that the cache lacks, and returns those pictures.
         """
@@ -168,7 +172,7 @@ class CachingEmbedder:
     ) -> set[str]:
         """Embeds images with the first encoder while `raw_images` reads them, so that they are not read twice.
 
-        It returns early, and leaves the work to `embed_images`, where several processes would be quicker.
+        If several processes would be quicker, it returns early and leaves the work to `embed_images`.
 
         Args:
             use: The name under which the cache records the need for these vectors.
@@ -239,7 +243,10 @@ class CachingEmbedder:
     def _compare_with_cache(
         self, use: str, wanted: WantedViews, infos: Sequence[EncoderInfo]
     ) -> tuple[Embeddings, list[_MissingIds]]:
-        """Records the `use`, and returns the cached vectors and what each encoder lacks, by plain view names."""
+        """Records the `use`, and returns the cached vectors and, for each encoder, the ids that lack each view.
+
+        There the views have their plain names: the second encoder's "mid_2" is "mid".
+        """
         embeddings = self._open_embeddings(EncoderInfo.side_by_side(*infos))
         ids_by_view = wanted(embeddings.info)
         # Recorded before the work, so that cleaning spares what a killed run has finished.
@@ -274,5 +281,5 @@ class CachingEmbedder:
 
     @cached_property
     def _code_variants(self) -> list[str]:
-        """For each encoder, what its cache keys gain if it is a plug-in whose code was edited. Otherwise empty."""
+        """For each encoder, a text that is added to its cache keys. It is empty but for a plug-in with edited code."""
         return [plugin_code_variant(self.cache.path, spec) for spec in self.spec.members]

@@ -46,7 +46,11 @@ def resize_and_crop_batch(images: Sequence[torch.Tensor], preprocessing: Preproc
 
 
 def _resize_together(images: Sequence[torch.Tensor], preprocessing: Preprocessing, fill: torch.Tensor) -> torch.Tensor:
-    """Returns uint8 [n, 3, *crop] from images of similar sizes. `fill` [3, 1, 1] has the type to compute in."""
+    """Returns uint8 [n, 3, *crop] from images of similar sizes.
+
+    `fill` [3, 1, 1] is the colour, from 0 to 255, of what a crop takes from outside its image. Its dtype and device
+    are those to compute in.
+    """
     sizes = [(image.shape[2], image.shape[1]) for image in images]
     padded_width = _round_up(max(width for width, _ in sizes), _PADDING_STEP)
     padded_height = _round_up(max(height for _, height in sizes), _PADDING_STEP)

@@ -32,7 +32,7 @@ class Embeddings:
     """The cached vectors of an encoder, or of several side by side.
 
     Each view is a *space* of the cache: a folder of shards. A space's manifests, which say what ids its shards hold,
-    are read when the view is first used.
+    are read when the view is first used. *Packed* ids are SHA-256 ids as an array of 32 bytes each.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Embeddings:
             info: The encoders whose vectors these are.
             variant: What the compute settings add to cache keys, such as for `exact`. Usually empty.
             job: The name of a worker's job, to see and write only that job's shards.
-            codes: For each encoder, what its cache keys gain if it is a plug-in whose code was edited.
+            codes: For each encoder, a text to add to its cache keys. It is empty but for a plug-in with edited code.
         """
         self.cache = cache
         self.info = info
@@ -65,7 +65,7 @@ class Embeddings:
         return self.info.cache_key(view.name, mirrored=view.mirrored, variant=self._variant_of(encoder_index))
 
     def for_encoder(self, index: int) -> "Embeddings":
-        """Returns the vectors of one of the encoders, with its views under their plain names. It may be `self`."""
+        """Returns the vectors of one of the encoders, in which "mid_2", say, is named "mid". It may be `self`."""
         if not (self.info.beside or self.codes):
             return self
         return Embeddings(self.cache, self.info.members[index], self._variant_of(index), self._job)
@@ -89,7 +89,10 @@ class Embeddings:
         return set(unpack_ids(ids[is_missing]))
 
     def pooled(self, image_ids: Iterable[str]) -> np.ndarray:
-        """Returns float32 [n, pooled_dim]: the first encoder's own vector for each image, not normalised."""
+        """Returns float32 [n, pooled_dim]: the first encoder's own vector for each image, not normalised.
+
+        Raises StoreError if an image has none.
+        """
         space = self.space(View(POOLED))
         vectors = space.read(space.require(pack_ids(image_ids)))
         return vectors.astype(np.float32).reshape(-1, self.info.pooled_dim)

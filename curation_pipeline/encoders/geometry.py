@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 # A JPEG is decoded at no less than this times the model's input size. At two, vectors would only just stay as close
-# to the reference as the docs promise.
+# to those of a full decode as the docs promise.
 _MIN_DECODED_SIZE_RATIO = 3
 _MAX_RESIZED_PIXELS = 1 << 24
 
@@ -28,7 +28,7 @@ class Framing:
     """Resizes and crops images as an encoder's own library does.
 
     An encoder takes an image as a *sheet*: the whole image, resized and cropped, with any crops of detail stacked
-    below it. So one array holds all that the model sees of an image.
+    below it. So one array holds all that the model sees of an image. A subclass sets the attributes.
 
     Attributes:
         resize: The (height, width) to resize to.

@@ -1,6 +1,7 @@
 """Reading, checking and decoding one image on the CPU, as far as the device cannot do it better.
 
-This module imports no torch, so that worker processes start quickly.
+The *device* is where the model runs, such as a GPU. This module imports no torch, so that worker processes start
+quickly.
 """
 
 from typing import NamedTuple
@@ -75,6 +76,9 @@ def prepare_image(options: DecodeOptions, image: StoredImage) -> PreparedImage |
 
 def prepare_bytes(options: DecodeOptions, image_id: str, data: bytes) -> PreparedImage:
     """Prepares an image file's bytes for the device. Without `options.on_device`, the result is ready for the model.
+
+    With it, a JPEG that suits the device is left encoded. An image of another format is decoded but not resized, if it
+    has more pixels than the model takes and at most about two million.
 
     Raises:
         Rejected: The bytes are not a whole image.

@@ -1,4 +1,8 @@
-"""Running the image tower on a device: in half precision, compiled if that pays, and within the device's memory."""
+"""Running the image tower on a device: in half precision, compiled if that pays, and within the device's memory.
+
+The *image tower* is the half of an encoder that takes images. A *view* is one kind of vector that an encoder gives,
+such as an image's pooled vector or a summary of its middle layers.
+"""
 
 import copy
 import time
@@ -80,12 +84,13 @@ class ImageTowerRunner:
         """Starts a batch on the device without waiting for it, so that the next can be queued behind it.
 
         Args:
-            pixels: uint8 [n, 3, height, width], on the device.
+            pixels: uint8 [n, 3, height, width], on the device, already at the size that the encoder takes.
             view_names: The views to compute.
             mirrored: Whether the images are mirrored first.
 
         Returns:
-            A function that waits for the batch, and returns its vectors.
+            A function that waits for the batch, and returns its vectors. It raises EncoderError if they are not
+            finite even in float32.
         """
         parts = self._run_within_memory(pixels, view_names, mirrored, in_float32=False)
         finished = None
@@ -142,7 +147,7 @@ class ImageTowerRunner:
             with self._accelerator.autocast() if self._accelerator.dtype == torch.bfloat16 else nullcontext():
                 vectors = self._encode_fast(pixels, view_names)
         if mirrored and PATCHES in vectors:
-            vectors[PATCHES] = vectors[PATCHES].flip(2)  # back in place, so that one mask serves both views
+            vectors[PATCHES] = vectors[PATCHES].flip(2)  # flipped back, so the image's own mask fits them
         non_blocking = pixels.is_cuda and not in_float32
         return {name: vectors[name].half().to("cpu", non_blocking=non_blocking) for name in view_names}
 

@@ -9,9 +9,9 @@ from curation_pipeline.images.decoding import DECODER_VERSION
 
 # The views: the kinds of vector that an encoder gives. Each is cached on its own.
 POOLED = "pooled"  # the library's own vector for an image
-MID = "mid"  # a summary of what each of up to twelve blocks adds
+MID = "mid"  # a summary of what each of up to twelve of the model's blocks adds to its input
 PATCHES = "patches"  # a token for each patch, which masks are learned from
-DETAIL = "detail"  # as `MID`, of crops at the image's own resolution
+DETAIL = "detail"  # as `MID`, but of *crops of detail*: parts of the image that are cut out at its own resolution
 TEXT = "text"  # the vector of a prompt
 
 EDITED_PLUGIN_MARK = "+code-"  # in a cache key's variant, this stands before the version of a plug-in's code
@@ -167,7 +167,10 @@ class EncoderInfo(BaseModel):
         return key | self._image_key(view, mirrored, variant)
 
     def _text_key(self, variant: str) -> dict[str, Any]:
-        """Prompts are always embedded in float32, so of the variant only a plug-in's code counts."""
+        """Returns the part of a cache key that only prompts have: the tokenizer, `phrases`, and a plug-in's code.
+
+        Prompts are always embedded in float32, so nothing else in the `variant` counts.
+        """
         key: dict[str, Any] = {}
         if self.phrases:
             key["phrases"] = _PHRASES_VERSION
@@ -178,7 +181,10 @@ class EncoderInfo(BaseModel):
         return key
 
     def _image_key(self, view: str, mirrored: bool, variant: str) -> dict[str, Any]:
-        """The number of crops counts only for `DETAIL`, so changing it keeps the other views' vectors."""
+        """Returns the part of a cache key that only images have: how they are decoded, preprocessed and computed.
+
+        The number of crops counts only for `DETAIL`, so changing it keeps the other views' vectors.
+        """
         key: dict[str, Any] = {}
         if variant:
             key["variant"] = variant

@@ -1,4 +1,8 @@
-"""The cache's record of each encoder, which lets a run with nothing to do find its vectors without loading a model."""
+"""The cache's record of each encoder, which lets a run with nothing to do find its vectors without loading a model.
+
+A record holds the encoder's *info*: the hash of its weights, its preprocessing and the widths of its vectors. A `spec`
+is the encoder's name with its options. A *plug-in* is a back end that the user has added.
+"""
 
 import uuid
 from pathlib import Path
@@ -30,8 +34,8 @@ def save_encoder_info(cache: Path, spec: EncoderSpec, info: EncoderInfo, code_va
 def needs_loading(spec: EncoderSpec, recorded: EncoderInfo) -> bool:
     """Whether the `recorded` info cannot be trusted, so that the encoder has to be loaded to learn what it is.
 
-    A plug-in may take its weights from anywhere. An early record of an `hf` encoder lacks its revision, and may be of
-    SigLIP 2 reading capital letters.
+    That is so for every plug-in, which may take its weights from anywhere. It is also so for an `hf` record without a
+    `revision`: an early release wrote it, and that release did not put SigLIP 2's prompts in lower case.
     """
     if BACKENDS.is_added(spec.backend):
         return True
@@ -62,4 +66,5 @@ def plugin_code_variant(cache: Path, spec: EncoderSpec) -> str:
 
 
 def _record_path(cache: Path, spec: EncoderSpec, code_variant: str) -> Path:
+    """Returns the record's file. Its name changes with the encoder's name, options, local files and plug-in code."""
     return cache / "encoders" / f"{spec.stamp()[:20]}{code_variant}.json"

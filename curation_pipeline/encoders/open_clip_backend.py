@@ -1,6 +1,9 @@
 """The back end for open_clip's models.
 
 After `open_clip:` comes `<arch>/<tag>`, `<arch>/<file>`, `<arch>/random`, `hf-hub:<repo>` or `local-dir:<folder>`.
+
+A *tapped* block is one of the up to twelve blocks of the image tower whose output, a *map* of features, is kept. Images
+come in as `normalised` floats [n, 3, height, width].
 """
 
 import json
@@ -56,6 +59,7 @@ class OpenClipEncoder(Encoder):
         return self.layout.maps(output["image_intermediates"])
 
     def _forward(self, normalised: torch.Tensor, output_format: str) -> dict[str, Any]:
+        """Returns the pooled "image_features", and the tapped blocks' "image_intermediates" as "NCHW" or "NLC"."""
         return self.model.visual.forward_intermediates(normalised, indices=self.blocks, output_fmt=output_format)
 
     def logit_scale(self) -> float:
@@ -83,7 +87,10 @@ class OpenClipEncoder(Encoder):
 
 
 def save_in_open_clip_layout(encoder: Encoder, folder: Path) -> None:
-    """Writes the encoder's settings and weights to a folder that `open_clip.create_model("local-dir:...")` loads."""
+    """Writes the encoder's settings and weights to a folder that `open_clip.create_model("local-dir:...")` loads.
+
+    Raises EncoderError for an encoder of another back end.
+    """
     if not isinstance(encoder, OpenClipEncoder):
         raise EncoderError(f"'{encoder.info.name}' is not an open_clip encoder, so it has no open_clip layout.")
     model_config = dict(open_clip.get_model_config(encoder.architecture))
@@ -99,7 +106,10 @@ def save_in_open_clip_layout(encoder: Encoder, folder: Path) -> None:
 
 
 def _split_name(name: str) -> tuple[str, str]:
-    """Returns the architecture, and the tag or file of its weights. A repository or a folder has no tag."""
+    """Returns the architecture, and the tag or file of its weights. A repository or a folder has no tag.
+
+    Raises EncoderError if open_clip does not know the architecture or the tag.
+    """
     if name.startswith(("hf-hub:", "local-dir:")):
         return name, ""
     architecture, _, tag = name.partition("/")

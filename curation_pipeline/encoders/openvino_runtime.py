@@ -1,4 +1,8 @@
-"""Running an encoder's image tower with OpenVINO, on a CPU: in floats, or with its linear layers in int8."""
+"""Running an encoder's image tower with OpenVINO, on a CPU: in floats, or with its linear layers in int8.
+
+The *image tower* is the half of an encoder that takes images. A *view* is one kind of vector that an encoder gives,
+such as an image's pooled vector or a summary of its middle layers.
+"""
 
 import copy
 import sys
@@ -60,7 +64,10 @@ class OpenVinoTower:
         return vars(self) | {"_models": {}}
 
     def __call__(self, pixels: torch.Tensor, views: Collection[str]) -> dict[str, torch.Tensor]:
-        """Returns the named views of float pixels [n, 3, height, width] in 0..1, on the pixels' device."""
+        """Returns the named views of float pixels [n, 3, height, width] in 0..1, on the pixels' device.
+
+        Each is a tensor [n, ...] under its name. Raises EncoderError if OpenVINO cannot convert the model.
+        """
         view_names = tuple(sorted(views))
         with _CONVERSION_LOCK:
             if view_names not in self._models:

@@ -1,5 +1,7 @@
 """Reading and decoding many images ahead of the model, in threads or in worker processes.
 
+To *prepare* an image is to read it, and to decode and resize it as far as that is not left to the GPU.
+
 Worker processes return their pixels through a file in shared memory, which is divided into *slots*. Each chunk of
 images is given the next slot in turn. This module imports no torch, so that those processes start quickly.
 """
@@ -36,8 +38,8 @@ def prepare_images(
 ) -> Iterator[PreparedImage | FailedImage]:
     """Yields each image, in order, read and prepared for the device ahead of its use.
 
-    Threads cannot keep a GPU busy. So a long job runs in processes if `allocate` is given, and goes on in threads
-    if those fail.
+    Threads cannot keep a GPU busy. So if `allocate` is given and there are 1,024 images or more, the work is done in
+    processes. It goes on in threads if those fail.
     """
     remaining = iter(images)
     if allocate:
@@ -75,7 +77,11 @@ _ChunkResult = tuple[int, list[_ImageInSlot | PreparedImage | FailedImage]]
 def _prepare_in_processes(
     options: DecodeOptions, images: Iterator[StoredImage], workers: int, allocate: Allocate
 ) -> Generator[PreparedImage | FailedImage, None, list[StoredImage]]:
-    """Yields the prepared images in order. If the processes fail, returns those that were taken but not finished."""
+    """Yields the images in order, prepared by worker processes.
+
+    If the processes fail, it stops early. The generator then returns the images that it took from `images` but did not
+    yield, and otherwise an empty list.
+    """
     slot_count = 2 * workers + 2
     unfinished: dict[int, list[StoredImage]] = {}
 

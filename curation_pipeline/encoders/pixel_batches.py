@@ -55,7 +55,8 @@ class PixelBatch(NamedTuple):
 
     Attributes:
         ids: The id of each image in `pixels`.
-        pixels: uint8 [n, 3, height, width], on the device: each resized image, with any crops of detail below it.
+        pixels: uint8 [n, 3, height, width], on the device: each resized image, with any *crops of detail* stacked
+            below it. Those are parts of the image that are cut out at its own resolution.
         failed: The batch's other images, which could not be read or decoded.
     """
 
@@ -67,9 +68,10 @@ class PixelBatch(NamedTuple):
 def pixel_batches(
     preprocessing: Preprocessing, accelerator: Accelerator, images: Iterable[StoredImage], size: int
 ) -> Generator[PixelBatch, None, None]:
-    """Yields the images in order, in batches of `size` that are made ahead of their use. Failed images count too.
+    """Yields the images in order, in batches that are made ahead of their use.
 
-    Close the generator if you leave it early: that stops its threads and processes.
+    In each batch but the last, the `ids` and the `failed` images add up to `size`. Close the generator if you leave it
+    early: that stops its threads and processes.
     """
     device = accelerator.device
     is_cuda = device.type == "cuda"
@@ -121,6 +123,7 @@ def _decoding_workers(accelerator: Accelerator) -> int:
 
 
 def _allocate_pinned(size: int) -> np.ndarray:
+    """Returns `size` bytes of page-locked memory, from which a GPU copies quickly."""
     return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
 
@@ -154,7 +157,11 @@ def _concatenate(parts: Sequence[PixelBatch]) -> PixelBatch:
 
 
 class DevicePreprocessor:
-    """Finishes decoding and resizing on the device. An image that the device fails on is done on the CPU."""
+    """Finishes decoding and resizing on the device. An image that the device fails on is done on the CPU.
+
+    An image arrives in one of three *forms*: `MODEL_SIZE` is ready, `JPEG` is a file's bytes that are yet to be decoded
+    and resized, and the third is decoded pixels that are yet to be resized.
+    """
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
         self._preprocessing = preprocessing
@@ -177,7 +184,11 @@ class DevicePreprocessor:
         return batch
 
     def _preprocess_or_fall_back(self, group: _Group) -> PixelBatch:
-        """Tries the device. After an error it halves the group, until the image at fault is alone for the CPU."""
+        """Returns the group's batch, made on the device where that works.
+
+        After an error the group is halved until the image at fault is alone, and that one is done on the CPU. After
+        eight such images in a row, all later ones are.
+        """
         if self._failures_in_a_row < _MAX_FAILURES_IN_A_ROW:
             try:
                 batch = self._preprocess_on_device(group)

@@ -8,7 +8,7 @@ from curation_pipeline.encoders.geometry import Framing
 
 
 class _StoredFields(BaseModel):
-    """The fields stand apart from `Framing`, which exported rewards must be able to run without pydantic."""
+    """The fields of `Preprocessing`. They are not in `Framing`, which exported rewards run without pydantic."""
 
     model_config = ConfigDict(frozen=True)
 

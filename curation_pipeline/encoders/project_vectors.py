@@ -1,4 +1,8 @@
-"""The work of the assets `image_embeddings` and `prompt_embeddings`: embedding all that a project has."""
+"""The work of the pipeline's steps `image_embeddings` and `prompt_embeddings`: embedding all that a project has.
+
+`raw_images` is the earlier step, whose *scan* reads and checks the image files without decoding them. A table of
+*failures* has the `image_id`, the `reason` and the `decoder`'s version for each image that then failed to decode.
+"""
 
 from collections.abc import Mapping, Sequence, Set
 
@@ -25,6 +29,8 @@ def embed_all_images(
     embedder: CachingEmbedder, images: RawImages, masked: pa.ChunkedArray, begun: Set[str], *, flip: bool
 ) -> EmbeddingsResult:
     """Embeds each usable image that the cache lacks, and returns the result of `image_embeddings`.
+
+    Its table has the `image_id` of every image that has vectors, new or old.
 
     Args:
         embedder: The project's encoders and cache.
@@ -70,7 +76,11 @@ def skip_image_embedding(images: RawImages, note: str) -> EmbeddingsResult:
 
 
 def embed_all_prompts(embedder: CachingEmbedder, prompts: Sequence[str]) -> EmbeddingsResult:
-    """Embeds each of the distinct prompts that the cache lacks, and returns the result of `prompt_embeddings`."""
+    """Embeds each of the distinct prompts that the cache lacks, and returns the result of `prompt_embeddings`.
+
+    Its table has each prompt's `prompt_id`, its text, and whether it was `truncated`. It is empty if no encoder has a
+    text tower.
+    """
     known_info = embedder.known_info
     if known_info and not known_info.text_views:
         return skip_prompt_embedding(embedder, _no_text_tower_reason(known_info))

@@ -1,4 +1,8 @@
-"""Collecting batches of vectors into shards, the cache's files, and writing those in the background."""
+"""Collecting batches of vectors into shards, the cache's files, and writing those in the background.
+
+A *view* is one kind of vector that an encoder gives, such as an image's pooled vector or a summary of its middle
+layers.
+"""
 
 import time
 from collections import defaultdict
@@ -42,7 +46,8 @@ class _Buffer:
 class ShardWriter:
     """Takes batches of vectors and writes them as shards, in a thread. Use it in a `with`, which writes the last one.
 
-    All views are cut into shards at the same images, so that after a kill no image is redone for one view's sake.
+    Every view's shard ends at the same image. So a killed run seldom leaves an image with only some of its views,
+    for which the model would have to run on it again.
     """
 
     def __init__(self, spaces: Mapping[View, VectorSpace]) -> None:

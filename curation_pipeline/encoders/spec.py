@@ -45,7 +45,7 @@ class EncoderSpec:
         file: The name of the weights' file in `folder`, if they are a single file.
         revision: The commit on the Hugging Face Hub that a checkpoint recorded.
         tokenizer: The hash of the tokenizer that a checkpoint recorded.
-        detail: The number of crops to take at an image's own resolution.
+        detail: The number of crops, cut at an image's own resolution, that the model sees as well as the whole image.
         int8: Whether image features are computed in 8 bits.
         phrases: Whether prompts are also read phrase by phrase.
         beside: The project's other encoders. Each of the `members` is loaded on its own.
@@ -105,7 +105,7 @@ class EncoderSpec:
 
     @classmethod
     def of_checkpoint(cls, checkpoint: Path, instead: str | Sequence[str] | None = None) -> Self:
-        """Returns the spec of the encoders that a checkpoint was trained on.
+        """Returns the spec of the encoders that a checkpoint, a saved reward model, was trained on.
 
         Args:
             checkpoint: Its folder.
@@ -125,7 +125,10 @@ class EncoderSpec:
 
     @classmethod
     def _from_record(cls, record: Mapping[str, Any], bundled_folder: Path, other_name: str | None) -> Self:
-        """Returns the spec for one encoder of a checkpoint's manifest, whose weights may be in `bundled_folder`."""
+        """Returns the spec for one encoder of a checkpoint's manifest, whose weights may be in `bundled_folder`.
+
+        With `other_name`, the weights are loaded under that name instead. The options always come from the `record`.
+        """
         if other_name:
             spec = cls.parse(other_name, Path.cwd())
         else:
@@ -155,7 +158,8 @@ class EncoderSpec:
     def stamp(self) -> str:
         """Returns a hash that changes when the name may stand for other weights. It costs no model load.
 
-        The cache's record of the encoder is filed under it, so options that are not set must add nothing to it.
+        It covers the name, the sizes and times of local files, the options, and the encoders `beside`. The cache's
+        record of the encoder is filed under it, so options that are not set must add nothing to it.
         """
         file_stamps = [(path.name, file_stamp(path.stat())) for path in self.local_files()]
         options = [

@@ -34,7 +34,8 @@ def check_pixels(pixels: torch.Tensor) -> None:
 def to_sheets(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
     """Returns the encoder's input: each image resized and cropped, with any crops of detail stacked below it.
 
-    Takes float [n, 3, height, width] in 0..1, and gives [n, 3, *preprocessing.sheet_size].
+    Such a stack is a *sheet*. A crop of detail has the model's input size, and is cut from the image without resizing.
+    It takes float [n, 3, height, width] in 0..1, and gives [n, 3, (1 + crops) * crop's height, crop's width].
     """
     _, _, height, width = pixels.shape
     crops = []
@@ -45,9 +46,10 @@ def to_sheets(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
 
 
 def resize_and_crop(pixels: torch.Tensor, preprocessing: Framing) -> torch.Tensor:
-    """Returns float pixels [n, 3, height, width] in 0..1 at the model's input size, as Pillow would give them.
+    """Takes float pixels [n, 3, height, width] in 0..1, and returns them resized and cropped to the model's size.
 
-    Like Pillow, it resizes across and then down, and rounds to 8 bits after each pass.
+    Like Pillow, it resizes across and then down, and rounds to 8 bits after each pass. Bicubic stands in for every
+    filter other than bilinear.
     """
     _, _, height, width = pixels.shape
     resized_width, resized_height, left, top = preprocessing.geometry(width, height)

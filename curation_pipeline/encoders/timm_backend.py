@@ -1,4 +1,8 @@
-"""The back end for timm's models: `timm:<name>` and `timm:local-dir:<folder>`."""
+"""The back end for timm's models: `timm:<name>` and `timm:local-dir:<folder>`.
+
+A *tapped* block is one of the up to twelve blocks of the image tower whose output, a *map* of features, is kept. Images
+come in as `normalised` floats [n, 3, height, width].
+"""
 
 import math
 from typing import Any
@@ -42,6 +46,7 @@ class TimmEncoder(Encoder):
         return self.layout.maps(intermediates)
 
     def _forward(self, normalised: torch.Tensor, output_format: str) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Returns the final features before pooling, and the tapped blocks' outputs as "NCHW" or "NLC" (tokens)."""
         return self.model.forward_intermediates(normalised, indices=self.blocks, output_fmt=output_format)
 
 

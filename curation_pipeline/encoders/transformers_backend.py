@@ -1,6 +1,9 @@
 """The back end for Hugging Face's transformers: SigLIP, CLIP, DINOv2 and vision transformers like them.
 
 The names are `hf:<folder>`, `hf:<repo>` and `hf:<repo>@<revision>`.
+
+A *tapped* block is one of the up to twelve blocks of the image tower whose output, a *map* of features, is kept. Images
+come in as `normalised` floats [n, 3, height, width].
 """
 
 import sys
@@ -100,6 +103,7 @@ class TransformersEncoder(Encoder):
         return feature_maps
 
     def _image_tower(self) -> Callable[..., Any]:
+        """Returns what to call with `pixel_values` to run the image tower alone."""
         return self.model.get_image_features if self.has_text_tower else self.model
 
     def _find_block_list(self) -> torch.nn.ModuleList | None:
@@ -161,7 +165,7 @@ def _ignores_its_lower_case_setting(tokenizer: Any) -> bool:
 
 
 def _preprocessing(processor: Any) -> Preprocessing:
-    """Translates the settings of one of transformers' image processors."""
+    """Returns the resize, crop and normalisation of an image processor. Raises EncoderError if its size varies."""
     size = processor.size
     if size is None or not (size.shortest_edge or size.height) or getattr(processor, "crop_pct", None):
         raise EncoderError(f"{type(processor).__name__} does not give images one fixed size")

@@ -39,7 +39,10 @@ def serialise_tuned_weights(encoder: Encoder, base_hashes: dict[str, str]) -> by
 
 @torch.no_grad()
 def load_tuned_weights(encoder: Encoder, path: Path) -> None:
-    """Overwrites a base encoder's parameters with those in a file of `serialise_tuned_weights`, and marks it tuned."""
+    """Overwrites a base encoder's parameters with those in a file of `serialise_tuned_weights`, and marks it tuned.
+
+    Raises EncoderError, and changes nothing, if the encoder lacks a tensor that the file replaces.
+    """
     tuned_by_hash = safetensors.torch.load_file(path)
     name_by_hash = {base_hash: name for name, base_hash in parameter_hashes(encoder).items()}
     if not tuned_by_hash.keys() <= name_by_hash.keys():

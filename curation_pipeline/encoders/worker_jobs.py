@@ -1,4 +1,8 @@
-"""Embedding the images that the cache lacks, in this process or as jobs for several GPUs or a Ray cluster."""
+"""Embedding the images that the cache lacks, in this process or as jobs for several GPUs or a Ray cluster.
+
+A *view* is one kind of vector that an encoder gives, such as an image's pooled vector or a summary of its middle
+layers. `raw_images` is the table of all the project's images. A *shard* is one of the cache's files of vectors.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -78,7 +82,9 @@ def embed_scanned_images(
     embeddings: Embeddings,
     expected_count: Callable[[], int | None],
 ) -> None:
-    """Embeds images in this process while a scan is still finding them. Does nothing if workers would be quicker.
+    """Embeds images in this process while the scan of the project's files is still finding them.
+
+    It does nothing if workers would be quicker, or if the loaded encoder is not the one that `embeddings` are for.
 
     Args:
         spec: The one encoder to run.
@@ -130,7 +136,10 @@ class _WorkerSetup:
     target: Embeddings
 
     def __call__(self, accelerator: Accelerator) -> Callable[[_Job], _JobResult]:
-        """In a worker: loads the encoder, and returns the function that runs a job."""
+        """In a worker: loads the encoder, and returns the function that runs a job.
+
+        Raises EncoderError if this machine's weights differ from those that the `target` vectors are for.
+        """
         encoder = accelerator.load_encoder(self.spec)
         if not encoder.info.same_as(self.target.info):
             raise EncoderError(f"A worker has other weights for '{self.spec.text}'. Give every machine the same ones.")
