@@ -1,4 +1,8 @@
-"""`curation check`: reading the images and the feedback as a run would, but into a scratch folder."""
+"""`curation check`: reading the images and the feedback as a run would, but into a scratch folder.
+
+It runs the pipeline's first two steps, or *assets*: `raw_images`, which lists and checks the images, and `judgements`,
+which reads the feedback into a row for each answer. A row that is *set aside* is sound, but is not used.
+"""
 
 import shutil
 import tempfile
@@ -99,12 +103,15 @@ def _check_feedback(config: ProjectConfig, feedback: Output, records: list[dict[
 
 
 def _further_reasons(reasons: list[str]) -> list[CheckResult]:
-    """Returns the first few reasons as warnings, but for the very first, which the summary of rejections quotes."""
+    """Returns the second to the tenth reason as warnings. The summary of rejections quotes the first."""
     return [CheckResult("warn", reason) for reason in reasons[1:_MAX_REASONS_SHOWN]]
 
 
 def _split_counts(records: list[dict[str, Any]]) -> list[CheckResult]:
-    """Returns a line for each source, kind and aspect, with its usable judgements in each split."""
+    """Returns lines such as "stars.csv (rating, quality): 80 train, ...", which count the usable judgements by split.
+
+    There is one for each source of feedback, kind of answer and aspect, which is what is judged.
+    """
     counts: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for record in records:
         if record["status"] == "ok":
@@ -117,7 +124,7 @@ def _split_counts(records: list[dict[str, Any]]) -> list[CheckResult]:
 
 
 def _check_encodings(run: Run) -> list[CheckResult]:
-    """Warns of text files that are not Unicode. The note of `judgements` does that for feedback files."""
+    """Warns, once for each encoding, of text files that are not Unicode. `judgements` warns of the feedback files."""
     files_by_encoding = defaultdict(list)
     for location in _text_files(run):
         with suppress(Rejected):
@@ -133,7 +140,7 @@ def _check_encodings(run: Run) -> list[CheckResult]:
 
 
 def _text_files(run: Run) -> Iterator[str]:
-    """Yields the locations of the project file, the class maps, and the caption files on this machine."""
+    """Yields the locations of the project file, the feedback's `class_map` files, and the local caption files."""
     config = run.config
     yield str(config.file)
     yield from dict.fromkeys(str(config.resolve(entry.class_map)) for entry in config.feedback if entry.class_map)

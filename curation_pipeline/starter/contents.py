@@ -1,4 +1,8 @@
-"""Sorting the files in a folder of data by their names: into images, captions, tables, shards and the rest."""
+"""Sorting the files in a folder of data by their names: into images, captions, tables, shards and the rest.
+
+A *shard* is a Parquet or tar file. An *export* is a file or folder that this package wrote, and *the app* is its tool
+for labelling and review.
+"""
 
 import os
 import posixpath
@@ -36,7 +40,7 @@ class FolderContents:
         captions: The text files that lie beside an image, under its name.
         tables: The files that may hold feedback.
         table_globs: Those files, with any that belong together under one glob. For each name or glob, its first file.
-        shard_globs: The same for the *shards*: Parquet and tar files, which may hold images and feedback.
+        shard_globs: The same for the shards, which may hold images and feedback.
         notes: Sentences for the user on what was passed over, and why.
     """
 

@@ -42,7 +42,10 @@ class DryRun:
         return {text for text, row in zip(candidates, image_rows, strict=True) if row >= 0}
 
     def why_unusable(self, entry: Entry) -> str | None:
-        """Returns why `curation check` would refuse a feedback entry or find nothing in it; None if it is usable."""
+        """Returns why `curation check` would refuse a feedback entry or find nothing in it; None if it is usable.
+
+        An entry is one item under `feedback` in the project file. Of an entry for masks, only the settings are checked.
+        """
         try:
             config = self._config([entry])
             inputs = Inputs(config)
@@ -73,7 +76,7 @@ class DryRun:
 
     @cached_property
     def _images(self) -> pa.Table:
-        """A stand-in for the table `raw_images`, made from the files' names alone."""
+        """A stand-in for `raw_images`, the table of the project's images, made from their names alone."""
         return placeholder_images(self._image_inputs, open_containers=True)
 
     @cached_property
@@ -81,5 +84,6 @@ class DryRun:
         return ImageFinder(self._images, self._image_inputs.sources)
 
     def _config(self, feedback: Sequence[Entry]) -> ProjectConfig:
+        """Returns the settings of a project that has these images and this feedback. No file is written."""
         settings = {"images": self._image_paths, "feedback": feedback}
         return ProjectConfig.parse(settings, "the proposal").located_at(self._project_folder / PROJECT_FILE)

@@ -1,6 +1,9 @@
 """Proposing the settings that suit these images and this machine: `detail`, `phrases` and int8.
 
-docs/benchmarks.md has the figures behind what the notes say.
+docs/benchmarks.md has the measurements behind what the notes say.
+
+`detail` also shows the encoder crops at the image's own resolution. `phrases` also reads each part of a prompt by
+itself. int8 runs the encoder in 8-bit integers on a CPU.
 """
 
 from collections.abc import Sequence

@@ -14,10 +14,13 @@ _NAME_OF_NO_CLASS = re.compile(r"(19|20)\d\d($|[\W_]|\d{4}).*|\d{3}[A-Z_]{5}|\d+
 
 
 def guess_folder_labels(images: Sequence[str], *, guess_classes: bool) -> FeedbackGuess:
-    """Returns an entry of the format `folders` if the images' folders seem to be labels, and a note either way.
+    """Returns an entry of the format `folders` if the images' folders seem to be labels, with a note on the guess.
 
-    They are labels if they have such names as "good" and "bad", or if there are split folders such as "train" too.
-    With `guess_classes`, any other names will do as well, unless one looks like a date or a camera's folder.
+    An entry is an item for `feedback` in the project file. `images` are the image files' relative paths. If their
+    folders give nothing to choose between, there is neither an entry nor a note.
+
+    The folders are labels if they have such names as "good" and "bad", or if there are split folders such as "train"
+    too. With `guess_classes`, any other names will do as well, unless one looks like a date or a camera's folder.
     """
     folder_paths = _folders_below_common_one(images)
     all_names = {name for path in folder_paths for name in path}

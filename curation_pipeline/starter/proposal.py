@@ -1,4 +1,8 @@
-"""`curation init`: proposing a project file for a folder of data, and writing it with the files that Dagster needs."""
+"""`curation init`: proposing a project file for a folder of data, and writing it with the files that Dagster needs.
+
+An *entry* is one item under `feedback` in that file. A *shard* is a Parquet or tar file, which may hold images and
+labels. An *aspect* is what is judged, such as quality: each gets a score of its own.
+"""
 
 import posixpath
 import re
@@ -66,7 +70,8 @@ def initialise_project(
 ) -> Proposal:
     """Writes `curation.yaml` and Dagster's two files in the project folder, and returns the proposal.
 
-    Nothing is overwritten. `settings` are added to the project file, and the other arguments are `propose_project`'s.
+    Nothing is overwritten: an existing `curation.yaml` is a ConfigError, and one of Dagster's files gets a note.
+    `settings` are added to the project file, and the other arguments are `propose_project`'s.
     """
     if (project_folder / PROJECT_FILE).exists():
         raise ConfigError(f"{project_folder / PROJECT_FILE} already exists. Edit it, or start in another folder.")
@@ -91,7 +96,8 @@ def propose_project(
     Args:
         data_folder: The folder to search.
         project_folder: Where the project file will lie. Its paths are relative to this, where they can be.
-        best_features: Whether to propose `detail`, `phrases` and int8 where they suit the images and this machine.
+        best_features: Whether to propose, where they suit the data and this machine, the settings `detail` (crops at
+            full resolution), `phrases` (long prompts read in parts) and int8.
         guess_classes: Whether folders of any names may be taken for classes, and not only such as "good" and "bad".
     """
     if not data_folder.is_dir():

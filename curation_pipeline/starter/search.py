@@ -36,13 +36,16 @@ class _UnrecognisedTable(NamedTuple):
 
 
 class FeedbackSearch:
-    """Gathers an entry for each piece of feedback in a folder's files. Each is tried as a run would read it.
+    """Gathers an *entry*, an item for `feedback` in the project file, for each piece of feedback in a folder's files.
+
+    Each entry is first tried as a run would read it. Those for masks, and for shards that hold their own images, are
+    taken without that trial.
 
     Files that belong together, such as numbered shards, are known by one `glob`, and only the first `file` is looked
     at. For a file that stands alone, both are its name.
 
     Attributes:
-        feedback: The entries that were found to be usable.
+        feedback: The entries to propose.
         notes: Sentences for the user, on what was unsure and what was left out.
         prompts: Some of the prompts in the tables that gave feedback.
         images: The names of the image files, and of the images in the tars that were looked at.
@@ -119,7 +122,10 @@ class FeedbackSearch:
             self._note_unrecognised(file, glob, table, guess)
 
     def _note_unrecognised(self, file: str, glob: str, table: Table, guess: FeedbackGuess) -> None:
-        """Says why a table gives no feedback. A shard of images needs none, so it gets a note only for a reason."""
+        """Adds a note that a table gives no feedback, and keeps the table for the second try in `run`.
+
+        A shard of images need not hold feedback, so it is noted only if the `guess` has something to say of it.
+        """
         holds_images = glob in self._globs_with_images
         if holds_images and not guess.notes:
             return
@@ -135,10 +141,13 @@ class FeedbackSearch:
         return {entry.get("columns", {}).get("rating", "rating") for entry in ratings}
 
     def _add_if_usable(self, guessed: Entry, glob: str) -> bool:
-        """Gives an entry its path and adds it if a run could read it, or else adds a note. Returns whether it could."""
+        """Gives an entry its path and adds it if a run could read it, or else adds a note. Returns whether it added it.
+
+        An entry for a shard that holds images is added without being tried.
+        """
         entry: Entry = {key: guessed[key] for key in ("kind", "format") if key in guessed}  # these are written first
         entry |= {"path": self._as_written(glob), **guessed}
-        # The dry run matches images by their names, and rows that hold their images need have none.
+        # The dry run matches images by their names, and images that lie in the rows may have no names.
         problem = None if glob in self._globs_with_images else self._dry_run.why_unusable(entry)
         if problem:
             self.notes.append(f"{glob} is left out. It was tried as {yaml_line(entry)}: {problem}")
@@ -147,7 +156,7 @@ class FeedbackSearch:
         return True
 
     def _read_table(self, file: str) -> Table | None:
-        """Returns a table's rows, or a shard's first rows. If the file cannot be read, it adds a note instead."""
+        """Returns a table's rows, or a shard's first rows. If it cannot be read, adds a note and returns None."""
         location = str(self._data_folder / file)
         try:
             if suffix(file) in SHARD_SUFFIXES:

@@ -18,7 +18,7 @@ class ShardPreview(NamedTuple):
     """What the start of a shard holds.
 
     Attributes:
-        table: Its first rows. An image's cell keeps no more of its bytes than tells it from others.
+        table: Its first rows. In an image's cell, a checksum stands in for the bytes.
         captions: The captions of those rows.
         member_names: The names of all the files in a tar. A Parquet file has none.
     """

@@ -1,4 +1,9 @@
-"""Guessing what kind of feedback a table holds, by which of its columns hold images."""
+"""Guessing what kind of feedback a table holds, by which of its columns hold images.
+
+A table's *profile* holds the cells of a few hundred of its rows. An *entry* is the dict that would stand under
+`feedback` in the project file to read a table, such as `{"kind": "rating"}`. A *format* is the layout of a known data
+set or tool, such as Pick-a-Pic. A *reference* is the picture that a judged image was made from.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -38,7 +43,6 @@ def guess_feedback(profile: TableProfile, proven_rating_columns: Collection[str]
     image_and_mask_columns = _image_columns(profile)
     mask_columns = [column for column in image_and_mask_columns if _MASK_COLUMN.search(normalise_name(column))]
     image_columns = [column for column in image_and_mask_columns if column not in mask_columns]
-    # A reference is the picture that the judged image was made from.
     judged_columns = [column for column in image_columns if not has_word(column, REFERENCE_WORDS)] or image_columns
     if not judged_columns:
         return FeedbackGuess(notes=_why_no_images(profile))
@@ -71,7 +75,10 @@ def _known_format(profile: TableProfile) -> str | None:
 
 
 def _guess_choice_or_ranking(profile: TableProfile, images_column: str) -> FeedbackGuess:
-    """For rows with a list of images, proposes a ranking if they have a list of ranks, or a choice if a winner."""
+    """Proposes an entry for a table with a list of images in each row.
+
+    It is a ranking if there is a list of ranks too, or else a choice if there is a column for the winner, or else none.
+    """
     number_list_columns = profile.columns_where_most(lambda cell: Cells({"cell": cell}).numbers("cell"))
     ranks = profile.column_for("ranks")
     if ranks and ranks in number_list_columns:

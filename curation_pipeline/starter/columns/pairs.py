@@ -1,4 +1,9 @@
-"""Guessing how a table with two columns of images says which of the two won."""
+"""Guessing how a table with two columns of images says which of the two won.
+
+A table's *profile* holds the cells of a few hundred of its rows. An *entry* is the dict that would stand under
+`feedback` in the project file to read a table, such as `{"kind": "pair"}`. Its `columns` say which column has which
+role. The role `p_a` is the probability that the first image wins.
+"""
 
 from collections.abc import Sequence
 

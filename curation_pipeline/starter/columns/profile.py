@@ -57,7 +57,7 @@ class TableProfile:
         return set(map(as_text, self.filled_cells(column)))
 
     def column_for(self, role: str) -> str | None:
-        """Returns the column that has the most usual of a role's names, or None if none has any."""
+        """Returns the column whose name fits a role, as "caption" fits "prompt", or None. A more usual name wins."""
         for name in NAMES_OF_ROLE[role]:
             for column in self.columns:
                 if goes_by(column, name, role):
@@ -99,7 +99,7 @@ class TableProfile:
 
     @cached_property
     def common_roles(self) -> dict[str, str]:
-        """The columns of the prompt, the rater and the split, by role, where there are any. Every kind takes those."""
+        """The columns of the prompt, the rater and the split, by role, if any. Every kind of feedback takes them."""
         split_columns = self.columns_where_all(lambda cell: split_from_cell(as_text(cell)))
         split = max(split_columns, key=lambda column: normalise_name(column) == "split", default=None)
         columns = {"prompt": self.column_for("prompt"), "rater": self.column_for("rater"), "split": split}
@@ -110,9 +110,10 @@ class TableProfile:
         return [cell for cell in self.filled_cells(self.column_for("prompt")) if isinstance(cell, str)]
 
     def entry(self, kind: str, column_of_role: Mapping[str, str]) -> Entry:
-        """Returns the entry that reads this table as a kind of feedback, with these roles and the common ones.
+        """Returns the project file's entry that reads this table as a kind of feedback, such as "rating".
 
-        Its `columns` leave out any that is named for its role, which a run finds by itself.
+        Its `columns` are those of `column_of_role` and `common_roles`, by role. They leave out any column that is named
+        for its role, which a run finds by itself.
         """
         roles = {**column_of_role, **self.common_roles}
         renamed = {role: column for role, column in roles.items() if role != normalise_name(column)}
@@ -144,7 +145,7 @@ def _texts_in(cell: Any) -> list[str]:
 
 
 def _as_number(cell: Any) -> float | None:
-    """Returns a cell's number, or None if it has none. One that could have either decimal mark still counts."""
+    """Returns a cell's number, or None if it has none. "1,234" counts, though its comma could mean two things."""
     if isinstance(cell, bool):
         return None
     try:
@@ -154,6 +155,7 @@ def _as_number(cell: Any) -> float | None:
 
 
 def _passes(test: Callable[[Any], object], cell: Any) -> bool:
+    """Returns whether the test is true of the cell. One that raises Rejected counts as false."""
     try:
         return bool(test(cell))
     except Rejected:

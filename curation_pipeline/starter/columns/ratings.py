@@ -1,4 +1,8 @@
-"""Guessing which of a table's columns of numbers are ratings, and what numbers ratings in words stand for."""
+"""Guessing which of a table's columns of numbers are ratings, and what numbers ratings in words stand for.
+
+A table's *profile* holds the cells of a few hundred of its rows. An *aspect* is what is rated, such as quality. A
+*question* is what several raters' columns are about: "quality" for "rater1_quality" and "rater2_quality".
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -105,7 +109,7 @@ def scores_for_words(labels: Collection[str]) -> dict[str, float] | None:
 
 
 def _varies(profile: TableProfile, column: str) -> bool:
-    """Returns whether a column has different numbers. That of a table with one row counts as if it did."""
+    """Returns whether a column holds at least two different numbers. It is always true in a table of one row."""
     return profile.row_count == 1 or len(set(without_gaps(profile.numbers[column]))) > 1
 
 
@@ -114,8 +118,8 @@ def _rater_columns(
 ) -> dict[str, list[str]]:
     """Returns the columns that each hold one rater's ratings, by the question that they answer.
 
-    There are none where each row names its rater. A question needs two columns, of which one must vary. If some
-    questions are named as ratings, or have no name, the others are left out.
+    There are none if the table has a column that names the rater. A question needs two columns or more, of which one
+    must vary. If some questions are named as ratings, or are "", the others are left out.
 
     Args:
         profile: What the table's columns hold.

@@ -1,4 +1,10 @@
-"""Guessing what a table with one judged image in each row says of it: masks, ranks, classes or ratings."""
+"""Guessing what a table with one judged image in each row says of it: masks, ranks, classes or ratings.
+
+A table's *profile* holds the cells of a few hundred of its rows. An *entry* is the dict that would stand under
+`feedback` in the project file to read a table, such as `{"kind": "rating"}`. `image_roles` holds the column of the
+judged image under "image", and under "group" any column by which images are kept in one split. A *reference* is the
+picture that a judged image was made from.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -32,6 +38,8 @@ def guess_single_image_feedback(
     proven_rating_columns: Collection[str],
 ) -> FeedbackGuess:
     """Returns an entry for each thing that the table says of its images.
+
+    A table that ranks its images within a group or a prompt gives no classes or ratings.
 
     Args:
         profile: What the table's columns hold.
@@ -79,9 +87,10 @@ def guess_single_image_feedback(
 
 
 def _reference_column(profile: TableProfile, judged: str, other_image_columns: Sequence[str]) -> str | None:
-    """Returns the column that says of which picture each image is a version, as "ref_img" does, or None.
+    """Returns the column that names each image's reference, as "ref_img" does, or None.
 
-    It must have a name for a reference, and fewer values than there are images. A column "group" takes its place.
+    It must be named like a reference, and have several values but fewer than there are images. If the table has a
+    column "group", that already keeps images together, and the result is None.
     """
     if "group" in map(normalise_name, profile.columns):
         return None
@@ -142,7 +151,7 @@ def _guess_worded_rating(profile: TableProfile, image_roles: Mapping[str, str], 
 
 
 def _rating_entries(profile: TableProfile, image_roles: Mapping[str, str], ratings: RatingColumns) -> list[Entry]:
-    """Returns an entry for each thing that is rated. If there are several, each is named as its `aspect`."""
+    """Returns an entry for each thing that is rated. If there are several, each names its thing as `aspect`."""
     entries = []
     for question, rater_columns in ratings.by_rater.items():
         entry = profile.entry("rating", image_roles) | {"rater_columns": list(rater_columns)}
