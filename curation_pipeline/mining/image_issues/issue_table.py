@@ -1,4 +1,9 @@
-"""The table `image_issues`: the measures of each file, and the issues that they amount to."""
+"""The table `image_issues`: the measures of each file, and the issues that they amount to.
+
+An *issue* is a fault that is found without labels, such as "blurry". A *measure* is a number that an issue is judged
+by, such as the sharpness. *Versions* of a picture are its copies, crops and recolourings, and the other frames of its
+burst. They make up a *cluster*.
+"""
 
 from collections.abc import Mapping
 
@@ -39,9 +44,9 @@ def issue_table(
     """Returns the result of `image_issues`: a row for each file that decodes, with its issues and its measures.
 
     Args:
-        files: The usable rows of `raw_images`.
+        files: The usable rows of `raw_images`, the table of all the project's image files.
         measured: The cached measures of their images, and those that failed to decode.
-        cluster: A number that the versions of one picture share, for each image that decodes, in the order of the ids.
+        cluster: The number of each image's cluster, for the distinct images that decode, in the order of their ids.
         embeddings: The images' vectors, for finding outliers. None if there are none.
     """
     has_failed = pc.is_in(files["image_id"], pa.array(list(measured.failures), pa.string()))
@@ -84,7 +89,11 @@ def issue_table(
 def _measures_by_file(
     files: pa.Table, measured: CachedMeasures, embeddings: Embeddings | None, ids: np.ndarray, image_of_file: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Returns each numeric column [files] of the table. `image_of_file` holds each file's index into the `ids`."""
+    """Returns each measure [files] by its name. `image_of_file` holds each file's index into the distinct `ids`.
+
+    Beside the cached `MEASURES` there are "side", that of a square of the same area; "elongation", the longer side over
+    the shorter; and "isolation", how unlike the other images it is, which is NaN without `embeddings`.
+    """
     values = measured.values.read(measured.values.require(ids)).astype(np.float32)
     measures = {name: values[image_of_file, column] for column, name in enumerate(MEASURES)}
     width = files["width"].to_numpy().astype(float)
@@ -97,7 +106,10 @@ def _measures_by_file(
 
 
 def _flag_faults(measures: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Returns bool [files] for each issue that follows from the measures. A blank picture has no exposure or focus."""
+    """Returns bool [files] by the name of each issue but "near_duplicate".
+
+    A blank picture is never also dark, bright or blurry.
+    """
     is_blank = measures["contrast"] < BLANK_CONTRAST
     is_washed_out = (measures["shadows"] > _BRIGHT_SHADOWS) | (measures["clipped"] > _BRIGHT_CLIPPED_SHARE)
     side = measures["side"]

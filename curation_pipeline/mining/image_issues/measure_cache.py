@@ -1,4 +1,9 @@
-"""Measuring the images that the cache lacks. The measures are stored by content, beside the encoders' vectors."""
+"""Measuring the images that the cache lacks. The measures are stored by content, beside the encoders' vectors.
+
+An image's *measures* are its exposure and sharpness, and small summaries of its pixels. A *space* is the part of the
+cache that holds one kind of vector, by id. *Packed ids* are SHA-256 ids as an array of 32 bytes each. `raw_images` is
+the step that *scans* the image files, reading and checking each, and the table that it makes.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +45,7 @@ class CachedMeasures(NamedTuple):
     """The spaces of the cache that hold images' measures, by id, and what this run added to them.
 
     Attributes:
-        values: For each image, the `MEASURES` and then its layout of 8 by 8 grey levels.
+        values: For each image, five numbers such as its contrast (`MEASURES`), and then 8 by 8 grey levels of it.
         miniatures: For each image, 32 by 32 grey levels.
         colours: For each image, a histogram of its colours.
         computed: The ids of the images that were measured in this run.

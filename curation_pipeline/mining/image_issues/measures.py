@@ -1,4 +1,4 @@
-"""Measuring one image's pixels: its exposure and sharpness, and the small summaries by which its versions are found."""
+"""Measuring an image's pixels: its exposure and sharpness, and small summaries by which its copies are found."""
 
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def measure_image(image: Image.Image) -> ImageMeasures:
     """Measures an RGB image, which it first reduces, in place, to at most 512 pixels a side."""
     image.thumbnail((MEASURED_SIDE, MEASURED_SIDE), Image.Resampling.BILINEAR)
     grey = image.convert("L")
-    # Averaging removes a sensor's noise, which is all that a picture of a lens cap holds.
+    # Averaging removes the camera's noise, which is all that a picture of a lens cap holds.
     coarse = _averaged(image, _COARSE_SIDE)
     red, green, blue = image.split()
     brightest_channel = ImageChops.lighter(ImageChops.lighter(red, green), blue)
@@ -67,8 +67,8 @@ def measure_image(image: Image.Image) -> ImageMeasures:
 def sharpness(grey: Image.Image) -> float:
     """Returns how many times a blur flattens a grey image's steepest edges. 1 is not at all: it was blurred already.
 
-    Of across and down, the lesser counts, so that motion blur shows. Only the steepest edges count, so that a sharp
-    subject before a soft background is sharp.
+    The ratio is taken across and down, and the lesser counts, so that motion blur shows. Only the steepest edges count,
+    so that a sharp subject before a soft background is sharp.
     """
     blurred = grey.filter(ImageFilter.GaussianBlur(_BLUR_RADIUS))
     ratios = []

@@ -25,19 +25,23 @@ _INDEX_BATCHES = 128
 
 
 def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosine: float) -> np.ndarray:
-    """Pairs each vector with its nearest earlier ones, and in a small set also with its nearest later ones.
+    """Pairs each vector with its nearest neighbours by cosine.
 
-    Looking to each side on its own ties all members of a large cluster together, where the nearest alone would leave
+    Up to 20,000 vectors, the search is exact. Each is paired with its nearest among those of lower index, and again
+    among those of higher index. That ties all members of a large cluster together, where the nearest alone would leave
     it in pieces.
+
+    Above 20,000, the search is approximate, and goes through the vectors in 128 batches. Each is paired with its
+    nearest in its own and earlier batches: up to `neighbour_count + 1` of them, and never more than eight.
 
     Args:
         read: Returns the vectors at some indices.
         count: The number of vectors.
         neighbour_count: How many neighbours to take on a side.
-        min_cosine: A pair with a lower cosine is left out.
+        min_cosine: A pair with a lower cosine is left out. It must be above 0.
 
     Returns:
-        Indices [pairs, 2]. A pair may occur in both orders.
+        Indices [pairs, 2] of vectors, each below `count`. A pair may occur in both orders.
     """
     if count < 2:
         return np.zeros((0, 2), int)
@@ -52,7 +56,11 @@ def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosin
 
 
 def _exact_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:
-    """Returns [n, 2 * neighbour_count]: the indices of each vector's nearest earlier and later ones, or -1."""
+    """Returns [n, 2 * neighbour_count]: the rows of each vector's nearest earlier ones, then of its later ones.
+
+    `vectors` are [n, width], of length 1. A neighbour under `min_cosine` is given as -1. `min_cosine` must be above 0,
+    since the vector itself and those on its other side are ruled out by setting their cosines to 0.
+    """
     blocks = []
     for start in range(0, len(vectors), _ROWS_PER_EXACT_BLOCK):
         cosines = vectors[start : start + _ROWS_PER_EXACT_BLOCK] @ vectors.T

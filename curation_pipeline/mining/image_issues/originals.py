@@ -1,6 +1,7 @@
 """Which of several versions of a picture is the original: sharp, at its full size, and compressed the least.
 
-Versions are compared in pairs at one size, since a reduced copy looks sharper than its source, pixel for pixel.
+*Versions* of a picture are its copies, crops and recolourings, and the other frames of its burst. They are compared in
+pairs at one size, since a reduced copy looks sharper than its source, pixel for pixel.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,7 +50,7 @@ class OriginalFinder:
 
         Args:
             sources: The project's image sources, by label.
-            files: The usable rows of `raw_images`.
+            files: The usable rows of `raw_images`, the table that gives each image's place and size.
             known: The result of `table` in an earlier run.
         """
         self._sources = sources
@@ -58,7 +59,10 @@ class OriginalFinder:
         self._asked_for: dict[str, list[str]] = {}
 
     def __call__(self, groups: Sequence[Sequence[str]]) -> list[list[str]]:
-        """Returns, for each group of image ids, those that no other is better than: several, for a sharp burst."""
+        """Returns, for each group of image ids, those that no other is better than: several, for a sharp burst.
+
+        Raises InputError if an image cannot be read or decoded.
+        """
         keys = [json_digest(sorted(group)) for group in groups]
         new_groups = {key: group for key, group in zip(keys, groups, strict=True) if key not in self._originals_by_key}
         self._originals_by_key.update(self._compare_groups(new_groups))
@@ -139,12 +143,16 @@ class _Version:
         return max(flattening**2 - 1, 0) ** 0.5
 
     def looks_like(self, other: "_Version") -> bool:
-        """Whether both show the same view in the same colours, unlike a crop or a recolouring."""
+        """Whether both show the same framing in the same colours, unlike a crop or a recolouring."""
         return bool(np.abs(self.thumbnail - other.thumbnail).mean() < _MAX_DIFFERENCE_OF_SAME_LOOK)
 
 
 def _is_better(version: _Version, other: _Version) -> bool:
-    """Whether `version` beats `other`. Of two sizes the larger usually wins; of one, the sharper or less compressed."""
+    """Whether `version` beats `other`.
+
+    If their sizes differ, the larger wins, unless the smaller is much sharper or the larger is an enlargement of it. At
+    the same size the sharper wins, and if neither is clearly sharper, the less compressed.
+    """
     if version.side > _MAX_RATIO_OF_SAME_SIZE * other.side:
         return not _is_better_though_smaller(other, version)
     if other.side > _MAX_RATIO_OF_SAME_SIZE * version.side:

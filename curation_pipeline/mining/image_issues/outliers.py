@@ -1,4 +1,8 @@
-"""Images that are unlike all others: in content, by the pooled vectors, or in texture, by the mid-layer ones."""
+"""Images that are unlike all others: in content, by the pooled vectors, or in texture, by the mid-layer ones.
+
+The *pooled* vector is the encoder's usual output, and the *mid-layer* one summarises its inner blocks. The *reference*
+images are the first 2,048 by id, and only they can be an image's neighbours.
+"""
 
 import math
 
@@ -24,8 +28,8 @@ def isolation_scores(embeddings: Embeddings, ids: np.ndarray) -> np.ndarray:
 
     Args:
         embeddings: The images' cached vectors.
-        ids: The images' packed ids [n], sorted. As they are hashes, the first ones are a random sample that new
-            images hardly change, and neighbours are sought among those.
+        ids: The images' ids [n], packed as 32 bytes each, and sorted. As they are hashes, the first ones are a random
+            sample that new images hardly change.
 
     Returns:
         [n]: the larger of the scores by the pooled and by the mid-layer vectors. All NaN with under 30 images.

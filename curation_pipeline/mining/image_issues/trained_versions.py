@@ -1,7 +1,9 @@
 """Finding, among a project's images, the copies, crops and other versions of those that a checkpoint was trained on.
 
-A checkpoint holds only hashes of its training images, since small pictures of them would travel with every copy of it.
-Their measures are taken from the cache of the project that trained it, where that is at hand.
+Versions are found by the images' *measures*, which include small grey pictures of them. A checkpoint holds only hashes
+of its training images, since such pictures would travel with every copy of it. So their measures must be in this
+project's cache, or in the folder `cache` of the work folder that the checkpoint lies in. No versions are found of a
+training image whose measures are in neither.
 """
 
 from pathlib import Path
@@ -29,7 +31,7 @@ def seen_with_versions(
     Args:
         seen: The hashes of what the checkpoint was trained on. None, if that is unknown, is returned as it is.
         checkpoint: Its folder, in the work folder of the project that trained it.
-        ids: The packed ids of the images that may be such versions.
+        ids: The ids, packed as 32 bytes each, of the images that may be such versions.
         cache: This project's cache, which has their measures. The training images' measures are copied into it.
         min_similarity: The cosine of aligned edges from which two images are versions of each other.
         memo_folder: Where the comparisons are remembered.

@@ -1,7 +1,9 @@
 """Finding the versions of each picture: its copies, crops and recolourings, and the other frames of a burst.
 
-This is the one grouping that splits, folds, comparisons and curation share. Tiny grey layouts and colour histograms
-propose pairs, and aligning their pixels decides. No encoder takes part, so that changing it moves no split.
+This is the one grouping that splits, folds, comparisons and curation share. Each image's cached *measures* include its
+*layout* (8 by 8 grey levels), a histogram of its colours, and a *miniature* (32 by 32 grey levels). Layouts and
+histograms propose pairs, and aligning the two miniatures decides. No encoder takes part, so that changing the encoder
+moves no image to another split.
 """
 
 from pathlib import Path
@@ -32,11 +34,11 @@ _MIN_COLOUR_COSINE = 0.7
 
 
 def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: float, memo_folder: Path) -> np.ndarray:
-    """Returns a number [n] for each image, which the versions of one picture share. Versions of versions do too.
+    """Returns a number [n] for each image, which the versions of one picture share, even through a chain of pairs.
 
     Args:
         measured: The images' cached measures.
-        ids: Their packed ids [n], sorted and distinct.
+        ids: Their packed ids [n], of 32 bytes each, sorted and distinct.
         min_similarity: The cosine of aligned edges from which two images are versions. At 1, none are.
         memo_folder: Where the result and each aligned pair are remembered, so that a later call does only new work.
     """
@@ -61,7 +63,7 @@ def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: 
 
 
 def _proposed_pairs(measured: CachedMeasures, ids: np.ndarray) -> np.ndarray:
-    """Returns pairs [n, 2] of indices into `ids` that are near in layout or in colours.
+    """Returns pairs [n, 2] of indices into `ids` that are near in layout or in colours. A pair may repeat.
 
     Both are needed: a recolouring keeps the layout, and a crop keeps most of the colours.
     """
