@@ -1,6 +1,7 @@
 """The app's answers on disk: a JSON Lines file for each aspect and way of labelling, such as `reward.stars.jsonl`.
 
-A change replaces its file whole, under a lock, so that neither a reader nor a crash ever meets half a line.
+An *aspect* is what is judged, such as quality, and a *way* is how: by stars, likes, pairs, choices or classes. A change
+replaces its file whole, under a lock, so that neither a reader nor a crash ever meets half a line.
 """
 
 import json
@@ -55,10 +56,10 @@ class AnswerFileContents(NamedTuple):
     """One file of answers, as it was read.
 
     Attributes:
-        stamp: It changes whenever the file does, and is empty if there is no file.
+        stamp: The file's size and times as a text, which changes whenever the file does. Empty if there is no file.
         text: The whole file.
         answers: Those of its lines that can be used.
-        problems: A sentence on each other line. Somebody has edited those, and they stay in the file.
+        problems: A sentence on each line that cannot be used, as after an edit by hand. Such lines stay in the file.
     """
 
     stamp: str
@@ -133,7 +134,10 @@ class AnswerFolder:
             self._cached_contents[file] = AnswerFileContents(file_stamp(path.stat()), text, answers, before.problems)
 
     def remove(self, file: AnswerFile, id: str) -> None:
-        """Takes back the answer with this id. That is recorded, so that the pipeline does not think it lost."""
+        """Takes back the answer with this id, and deletes the file if no other line is left.
+
+        The removal is recorded in the folder, so that the pipeline does not think that a label was lost.
+        """
         path = self.path / file.name
         with self._locked_for_writing():
             lines = [line for _, line in numbered_lines(self.read(file).text)]
@@ -187,7 +191,10 @@ class AnswerFolder:
 def _new_record(
     way: str, id: str, rater: str, images: list[str], answer: Any, more_fields: dict[str, Any]
 ) -> dict[str, Any]:
-    """Returns an answer's JSON object, with its images and label under the column names of its kind of feedback."""
+    """Returns an answer's JSON object, with its images and label under the column names of its kind of feedback.
+
+    A pair has `image_a`, `image_b` and `winner`, for example. It raises Rejected for the wrong number of images.
+    """
     *image_columns, label_column = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]]
     image_fields: dict[str, Any]
     if image_columns == ["images"]:

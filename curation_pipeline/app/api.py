@@ -1,4 +1,9 @@
-"""What the page can ask. Each public method of `Api` is the route `POST api/<name>`, which takes and gives JSON."""
+"""What the page can ask. Each public method of `Api` is the route `POST api/<name>`, which takes and gives JSON.
+
+An *aspect* is what is judged, such as quality, and a *way* is how: by stars, likes, pairs, choices or classes. The
+*grid* shows the project's files as tiles, and a *cut* divides them in two at a score. A *snapshot* is all that is known
+of one aspect at one moment. A label is *flagged* if the last run found that it is probably a mistake.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -49,7 +54,7 @@ class Api:
         self._rng = np.random.default_rng(seed)
 
     def state(self, request: AspectRequest) -> Json:
-        """Returns what the page shows around the pictures. It asks for this once a second."""
+        """Returns what the page shows around the pictures. The page asks for this once a second."""
         workspace = self._workspace
         snapshot = workspace.aspect_snapshot(request.aspect)
         results = snapshot.results
@@ -186,7 +191,7 @@ class Api:
         return {"saved": saved_at}
 
     def _matching_files(self, request: GridQuery) -> tuple[AspectSnapshot, np.ndarray]:
-        """Returns what is known of the request's aspect, and the indices of the files that it asks for, in order."""
+        """Returns what is known of the request's aspect, and the matching rows of `results.files`, in order."""
         snapshot = self._workspace.aspect_snapshot(request.aspect)
         # The search is cached by its query, so the page's offset and the cut must not be part of that.
         query = GridQuery(**{name: getattr(request, name) for name in GridQuery.model_fields})
@@ -201,7 +206,11 @@ class Api:
         return list(dict.fromkeys([*typed_in, *sorted(in_answers | in_label_files)]))
 
     def _problems(self, results: PipelineResults, contents_by_file: ContentsByFile) -> list[str]:
-        """Returns what to show above all else: errors, unusable answers, and a checkpoint that is held back."""
+        """Returns messages to show above all else.
+
+        They are the errors of the app's threads, the first unusable line of each file of answers, and a notice if a
+        newer checkpoint was trained but not put in use.
+        """
         problems = list(self._workspace.problems.values())
         problems += [contents.problems[0] for contents in contents_by_file.values() if contents.problems]
         checkpoint = results.outputs.get("reward_checkpoint")

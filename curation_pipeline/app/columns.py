@@ -1,7 +1,9 @@
 """What the pipeline's last run knows of each file, as columns to sort and filter the grid by.
 
 A column has a value for each row of `PipelineResults.files`. It is worked out when it is first asked for, so columns
-are passed around as functions that return them.
+are passed around as functions that return them. An *aspect* is what is judged, such as quality, and the current one is
+that which the user has open. A *judgement* is one label of one or more images, and its *source* is the file that it was
+read from.
 """
 
 import json
@@ -70,11 +72,15 @@ def _has_values(column: Column) -> bool:
 
 
 def _column_name(name: str, its_aspect: str, current_aspect: str) -> str:
+    """Returns the name as it is for a column of the current aspect, and otherwise as "aspect: name"."""
     return name if its_aspect == current_aspect else f"{its_aspect}: {name}"
 
 
 def _checkpoint_columns(results: PipelineResults, current_aspect: str) -> LazyColumns:
-    """Returns the checkpoint's score and predicted class for every aspect, and its novelty for the current one."""
+    """Returns columns of the checkpoint's score and predicted class for every aspect, and none before it has scored.
+
+    The current aspect also gets `novelty`: how unlike the training images each image is.
+    """
     all_scores = results.table("image_scores")
     if all_scores is None:
         return {}
@@ -101,7 +107,11 @@ def _checkpoint_columns(results: PipelineResults, current_aspect: str) -> LazyCo
 
 
 def _feedback_columns(results: PipelineResults, aspect: str) -> LazyColumns:
-    """Returns each image's split, its labels in the user's files, and for this aspect its loss and consensus."""
+    """Returns columns of each image's split and its labels, and for this aspect its `loss` and `consensus`.
+
+    The loss is the highest among the image's judgements, and says how wrong the model is about them. The consensus is
+    the estimate of what many raters would say.
+    """
     if not results.judgements:
         return {}
     judgements = results.judgements.table(["aspect", "status", "source", "kind", "image_ids", "label", "split"])
@@ -123,7 +133,8 @@ def _feedback_columns(results: PipelineResults, aspect: str) -> LazyColumns:
 def _label_columns(results: PipelineResults, judgements: pa.Table, current_aspect: str) -> LazyColumns:
     """Returns a column for each of the user's files of ratings or classes: the mean rating, or the first class.
 
-    An aspect's largest file gets the plain name "label" or "class", and the others add their own name to it.
+    An aspect's largest file gets the plain name "label" or "class", and the others add their own name to it. The files
+    of answers that the app wrote get none.
     """
     app_sources = results.app_sources.to_pylist()
     origins = judgements.group_by(["aspect", "source", "kind"]).aggregate([([], "count_all")])
@@ -193,7 +204,10 @@ def _single_image_records(results: PipelineResults) -> pa.Table | None:
 
 
 def _field_by_file(results: PipelineResults, table: pa.Table, name: str) -> Column:
-    """Returns one of the user's own columns for each file: the mean if all its values are numbers, else the first."""
+    """Returns the user's column `name` for each file: the mean if all its values are numbers, else the first.
+
+    `table` has an `image_id`, and under `fields` a JSON object that may have the key `name`.
+    """
     values = (json.loads(fields).get(name) for fields in table["fields"].to_pylist())
     texts = pa.array([None if value in (None, "") else str(value) for value in values], pa.string())
     try:

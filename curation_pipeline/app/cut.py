@@ -1,6 +1,8 @@
 """Cutting the grid's files in two at a score, and exporting one side.
 
-A *file* here is an index into `PipelineResults.files`.
+A *file* here is an index into `PipelineResults.files`. A *snapshot* is all that the app knows of one aspect (what is
+judged, such as quality), and a *tile* is a file's id and values as the grid shows them. The score of a labelled image
+is taken from its labels, and not from the model.
 """
 
 import re
@@ -34,7 +36,8 @@ def describe_cut(snapshot: AspectSnapshot, files: np.ndarray, cut: float | None)
     Returns:
         The histogram's `bins`, which span the scores from `low` to `high`, and the `cut`. For the sides `below` and
         `above`, which includes the cut itself, their `count` and the tiles `nearest` to the cut. `unscored` counts the
-        files on neither side. If no file has a score, there is only that, and `bins` is empty.
+        files on neither side, and `within_prompts` says whether each score is a lead over the median of its prompt.
+        If no file has a score, there are only `unscored` and an empty `bins`.
     """
     all_scores = file_scores(snapshot)
     scored_files = files[np.isfinite(all_scores.for_cut[files])]
@@ -59,7 +62,11 @@ def describe_cut(snapshot: AspectSnapshot, files: np.ndarray, cut: float | None)
 
 
 def export_files(snapshot: AspectSnapshot, files: np.ndarray, request: ExportRequest) -> Path:
-    """Exports those of the files that are on the requested side of the cut, and returns the new file or folder."""
+    """Exports those of the files that are on the requested side of the cut, and returns the new file or folder.
+
+    It raises Rejected if there are none, or not as many as the page expected; if the export's name is not a plain one;
+    or if no run has listed the files yet.
+    """
     results = snapshot.results
     selected = _on_requested_side(snapshot, files, request)
     if len(selected) != request.count:
@@ -81,7 +88,10 @@ def export_files(snapshot: AspectSnapshot, files: np.ndarray, request: ExportReq
 
 
 def _default_cut(scores: np.ndarray, score_range: float) -> float:
-    """Returns the median, rounded. Where half of the files share the lowest score, as dislikes do, it is above them."""
+    """Returns the rounded median of the scores, or the second lowest value if the median is not above the lowest.
+
+    So where half of the files share the lowest score, as dislikes do, they fall below the cut.
+    """
     decimals = max(2 - int(np.floor(np.log10(score_range))), 0)  # three significant digits of the range
     median = round(float(np.median(scores)), decimals)
     higher_scores = scores[scores > scores.min()]

@@ -1,6 +1,8 @@
 """The scores by which the app cuts and exports: the user's labels where an image has some, and else the grid's score.
 
-The rules are those of the table `curated_images`, applied to the app's answers as they are now.
+A *cut* divides the files in two at a score. The grid's score is that of the app's quick model if it has one, and else
+the checkpoint's. A *snapshot* is all that the app knows of one aspect (what is judged, such as quality). The rules are
+those of the table `curated_images`, applied to the app's answers as they are at present.
 """
 
 from functools import lru_cache
@@ -77,7 +79,10 @@ def current_labels(snapshot: AspectSnapshot) -> AspectLabels:
 
 
 def _answers_as_judgements(snapshot: AspectSnapshot, way: str) -> pa.Table:
-    """Returns the answers of one way as rows of `judgements`, with the way as their source and any shared prompt."""
+    """Returns the app's answers in one way of labelling, such as "stars", as rows of the table `judgements`.
+
+    Their `source` is the name of the way. An answer has a `prompt` only if all its images have the same one.
+    """
     results = snapshot.results
     answers = snapshot.answers[way]
     images = results.images_with([image_id for answer in answers for image_id in answer.images])

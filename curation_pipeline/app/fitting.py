@@ -1,6 +1,8 @@
 """Fitting the app's quick model to one aspect's answers: a score to ratings and comparisons, and classes to classes.
 
-A *feature row* is an embedded image's position in `ImageFeatures`.
+A *feature row* is an embedded image's position in `ImageFeatures`. An *aspect* is what is judged, such as quality, and
+a *way* is how: by stars, likes, pairs, choices or classes. A *prior* is a score that the model starts from, such as the
+checkpoint's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -99,7 +101,7 @@ def apply_review_decisions(way: str, answers: Sequence[Answer], decisions: Seque
 
 
 def _with_fixed_label(way: str, answer: Answer, decision: Decision) -> Answer:
-    """Returns the answer with the decision's label, which is checked as that of a new answer would be."""
+    """Returns the answer with the decision's label. It raises Rejected if a new answer could not have that label."""
     label_column = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]][-1]
     # It has the image columns of every way, and each way reads its own.
     record = {
@@ -124,7 +126,10 @@ def _scores_in_stars(head: TasteHead, star_rows: TrainingRows) -> np.ndarray:
 
 
 class _Row(NamedTuple):
-    """One row of `TrainingRows`, with the number of its rater where that has the number of its scale."""
+    """One rating, class or comparison. `first` and `second` are feature rows, and a comparison's winner is first.
+
+    `rater` and `answer` are numbers for those. A comparison has no `rater`, and any other row no `second`: they are -1.
+    """
 
     first: int
     second: int
@@ -168,7 +173,10 @@ def _training_rows(features: ImageFeatures, answers: AnswersByWay, classes: Sequ
 
 
 def _comparison_rows(images: Sequence[int], preference: Sequence[float], answer_number: int) -> Iterator[_Row]:
-    """Yields a row that sets an answer's best image against each other one: 1 if it is preferred, and 0 for a tie."""
+    """Yields a row that sets an answer's best image against each other one: 1 if it is preferred, and 0 for a tie.
+
+    `images` are feature rows, and `preference` has a number for each, which is higher for the better image.
+    """
     best = int(np.argmax(preference))
     for other in range(len(images)):
         if other != best:

@@ -1,6 +1,8 @@
 """The grid of files: searching, filtering and sorting them, and what each tile shows.
 
-A *file* here is an index into `PipelineResults.files`, and a column has a value for each file.
+A *file* here is an index into `PipelineResults.files`, and a column has a value for each file. A *snapshot* holds the
+columns for one aspect (what is judged, such as quality). A file is *embedded* once the encoder's vector of its image is
+in memory.
 """
 
 from collections.abc import Sequence
@@ -26,7 +28,8 @@ _COMPARISONS = {"at least": pc.greater_equal, "at most": pc.less_equal, "is": pc
 def matching_files(snapshot: AspectSnapshot, models: CpuModels, query: GridQuery) -> np.ndarray:
     """Returns the files that pass the query's filters, in its order. Those with no value to sort by come last.
 
-    A search by words or by an image returns only the `top` most alike, and no file that is not embedded.
+    A search by words or by an image returns only the `top` most alike, and no file that is not embedded. It raises
+    Rejected if no image, or not the one searched for, is embedded yet.
     """
     filters = list(query.filters)
     if query.name:

@@ -1,4 +1,9 @@
-"""All that is known of one image, for its large view."""
+"""All that is known of one image, for the app's large view of it.
+
+An *aspect* is what is judged, such as quality. An image has labels from two places: the *answers* given in the app,
+each in one *way* (stars, likes, pairs, choices or classes), and the user's own *label files*. Both are described as
+dicts of the `aspect`, the `rater`, and what was `said` in words.
+"""
 
 from typing import Any
 
@@ -37,7 +42,10 @@ def image_details(snapshot: AspectSnapshot, folder: AnswerFolder, image_id: str)
 
 
 def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: str) -> list[dict[str, Any]]:
-    """Describes the answers about an image that were given in the app, as they are now and with review's changes."""
+    """Describes the app's answers about an image, read from disk, each also with its `way` and its `id`.
+
+    One that a reviewer has dropped or corrected is still listed, and its text says so.
+    """
     decisions = results.decisions().values()
     described = []
     for file in folder.files():
@@ -59,7 +67,10 @@ def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: st
 
 
 def _answers_in_label_files(results: PipelineResults, image_id: str) -> tuple[list[dict[str, Any]], int]:
-    """Describes the first answers about an image in the user's files, as of the last run, and counts the rest."""
+    """Describes the first 200 labels of an image in the label files, and counts the rest.
+
+    They are as the last run read them. Each also has `where`: its file, and its place in that.
+    """
     if not (results.judgements and results.review_items):
         return [], 0
     images_by_row = results.judgements["image_ids"]
@@ -94,7 +105,11 @@ def _describe_app_answer(way: str, answer: Answer, image_id: str) -> str:
 
 
 def _describe_label(kind_name: str, label: str | None, target: Any, position: int) -> str:
-    """Returns what a judgement says of the image at `position` among its images. `target` is its label as numbers."""
+    """Returns what a label says of the image at `position` among those judged together, as in "won a pair".
+
+    `kind_name` is the sort of label, such as "rating" or "pair". `label` is its text, and `target` has a number for
+    each image.
+    """
     if kind_name not in KINDS or not label:
         return "no label"
     kind = KINDS[kind_name]

@@ -35,7 +35,7 @@ class CpuModels:
         self._cached_reward = lru_cache(1)(_load_reward_on_cpu)
 
     def cached_embeddings(self) -> Embeddings | None:
-        """Opens the image vectors that the cache has so far, without loading the encoder. None before it has run."""
+        """Opens the image vectors that the cache has so far, without loading the encoder. None before any run."""
         return self._embedder.cached_embeddings()
 
     @property
@@ -57,7 +57,10 @@ class CpuModels:
             return tinted(as_encoded.resize(size), reward.heat_map(image, aspect)[0])
 
     def _text_vector(self, text: str) -> np.ndarray:
-        """Runs the text tower of the project's first encoder, which must be the one that embedded the images."""
+        """Returns a text's vector [dimensions], of length one, from the project's first encoder.
+
+        It raises EncoderError if that has no text tower, or is not the encoder that embedded the images.
+        """
         with self._lock, torch.no_grad():
             encoder = self._embedder.accelerator.load_encoder(self._embedder.spec.members[0])
             if not encoder.info.has_text:

@@ -1,7 +1,8 @@
 """Choosing the images to show a rater next.
 
 An *image* here is an index into `PipelineResults.image_ids`, and a *feature row* is an embedded image's place in the
-features of the app's model.
+features of the app's model. An *aspect* is what is judged, such as quality, and a *way* is how: by stars, likes, pairs,
+choices or classes.
 """
 
 from collections.abc import Collection, Sequence
@@ -26,7 +27,7 @@ def next_question(
     Args:
         snapshot: What is known of the aspect.
         request: The way of labelling, the rater, the goal, and the images to leave out.
-        answers: All so far in this way of labelling, by any rater.
+        answers: All answers so far in this aspect and way of labelling, by any rater.
         rng: For the order, and for the samples that the choice is made from.
     """
     results = snapshot.results
@@ -59,9 +60,11 @@ def _count_by_image(snapshot: AspectSnapshot, image_ids: Sequence[str]) -> np.nd
 def _question_from_label_next(
     snapshot: AspectSnapshot, size: int, is_allowed: np.ndarray, already_asked: Collection[frozenset[str]]
 ) -> np.ndarray | None:
-    """Returns the first question of this size in the stored table `label_next` that is still open, or None.
+    """Returns the images of the first open question of this size in the table `label_next`, or None.
 
-    Unlike the app's model, that table knows the project's own label files, and which questions need another vote.
+    That table has the questions that the last run proposed. Unlike the app's model, it knows the project's own label
+    files, and which questions need another vote. A question is open if `is_allowed` [images] holds for all its images,
+    and the set of their ids is not in `already_asked`.
     """
     table = snapshot.results.table("label_next")
     if table is None:
@@ -93,7 +96,10 @@ class _ImageChooser:
     rng: np.random.Generator
 
     def question(self, size: int, is_allowed: np.ndarray) -> np.ndarray:
-        """Returns up to `size` of the allowed images: one, and then others of its prompt to compare it with."""
+        """Returns up to `size` images for which `is_allowed` [images] holds: one, and then others to compare it with.
+
+        The others have the first one's prompt, unless no allowed image has.
+        """
         first = self._choose(1, is_allowed, shown_with=np.zeros(0, int))
         if size == 1:
             return first
@@ -126,5 +132,6 @@ class _ImageChooser:
         return run.image_of_feature_row[rows]
 
     def _least_answered_at_random(self, allowed: np.ndarray, count: int) -> np.ndarray:
+        """Returns up to `count` of the `allowed` images, those with the fewest answers first. Ties fall at random."""
         shuffled = self.rng.permutation(allowed)
         return shuffled[np.argsort(self.answer_counts[shuffled], kind="stable")[:count]]

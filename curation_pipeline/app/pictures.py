@@ -44,7 +44,10 @@ def picture_for_browser(data: bytes, size: str) -> EncodedPicture:
 
 
 def heat_map_links(results: PipelineResults, image_id: str) -> dict[str, str]:
-    """Returns the address of an image's heat map, for each aspect that the checkpoint has learned from masks."""
+    """Returns the address of an image's heat map, for each aspect that the checkpoint has learned from masks.
+
+    An aspect is what is judged, such as artefacts. Its heat map shows where the checkpoint would mark the image.
+    """
     checkpoint = results.outputs.get("reward_checkpoint")
     if checkpoint is None:
         return {}
@@ -57,7 +60,11 @@ def heat_map_links(results: PipelineResults, image_id: str) -> dict[str, str]:
 
 
 def pictures_with_links(results: PipelineResults, review_item: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns the pictures of a label under review, with their addresses. A mask adds itself and a heat map."""
+    """Returns the `pictures` of a label under review, each with the addresses `src` and `thumbnail` added.
+
+    If the label is a mask, up to two more follow, with only a `src` and a caption under `path`: the mask drawn over its
+    image, and the checkpoint's heat map if it has one.
+    """
     pictures = []
     for picture in review_item["pictures"]:
         address = f"image/{picture['image_id']}"

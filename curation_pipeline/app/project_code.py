@@ -7,10 +7,10 @@ from curation_pipeline.core.user_code import code_loaded_by
 
 
 def project_code(config: ProjectConfig) -> list[RunnableCode]:
-    """Lists all code that the project names, with what that imports, so that the app can ask once, at its start.
+    """Lists all code that the project names, with what that imports, so that the app can ask for consent once.
 
-    That is its plug-ins, its feedback functions, its score file and its Ray cluster. A missing file is left for the
-    run to report.
+    That is its plug-ins, the functions that read its feedback, the Python file that computes its losses (`score_file`),
+    and its Ray cluster. A missing file is left for the run to report.
     """
     file_names = list(config.plugins)
     for entry in config.feedback:

@@ -13,7 +13,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 
 class AspectRequest(BaseModel):
-    """What every request says: which aspect of the images is being judged."""
+    """What every request says: its `aspect`, which is what is being judged of the images, such as quality."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -100,7 +100,7 @@ class QuestionRequest(AspectRequest):
 
     Attributes:
         way: How the rater will answer.
-        rater: Nobody is asked twice about one image on its own.
+        rater: Who will answer. Nobody is asked twice about one image on its own, in the same way.
         goal: "learn" asks what teaches the model most, and "best" looks for the best images.
         size: How many images a choice is among.
         skipped: Images to leave out: those that the rater skipped, and those that are on the screen.
@@ -143,10 +143,10 @@ class NewSettings(AspectRequest):
 
 
 class NewDecision(AspectRequest):
-    """A reviewer's decision about a flagged label.
+    """A reviewer's decision about a label that a run has flagged as a likely mistake.
 
     Attributes:
-        sample_id: The id of the judgement.
+        sample_id: The label's id in the table `judgements`.
         action: "undo" takes back the last decision about it.
         was: The label that the reviewer saw.
         label: For "fix", the right label.

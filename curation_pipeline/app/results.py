@@ -1,7 +1,9 @@
 """The pipeline's latest outputs, as they stood at one moment.
 
-Throughout the app, a *file* is the index of a row of `PipelineResults.files`, and an *image* is an index into
-`PipelineResults.image_ids`. Identical files are one image.
+Here a *file* is the index of a row of `PipelineResults.files`, and an *image* is an index into
+`PipelineResults.image_ids`. Identical files are one image. An *asset* is a step of the pipeline, such as `raw_images`,
+and an *output* is its stored result. A *judgement* is one label as a run read it, and its `source` is the file that it
+came from. An *aspect* is what is judged, such as quality.
 """
 
 import tempfile
@@ -50,7 +52,7 @@ def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
 
 
 def scan_preview(config: ProjectConfig) -> pa.Table:
-    """Returns rows of `raw_images` for the first few files of the first source, to show while a run scans them all."""
+    """Returns rows of `raw_images` for the first few files of the first image source, to show during a scan."""
     first_entry = config.images[0]
     limit = min(first_entry.limit or _MAX_PREVIEW_FILES, _MAX_PREVIEW_FILES)
     preview_config = config.model_copy(update={"images": [first_entry.model_copy(update={"limit": limit})]})
@@ -68,9 +70,9 @@ class PipelineResults:
         outputs: By the asset's name. One that has not run yet is absent.
         files: The rows of `raw_images` that hold a usable image.
         unreadable_count: How many other rows it has.
-        image_ids: [images] the distinct ids, packed and sorted.
+        image_ids: [images] the distinct ids, packed into 32 bytes each, and sorted.
         first_file_of_image: [images] the first file that has each image.
-        image_of_file: [files].
+        image_of_file: [files] the image that each file holds.
         judgements: The feedback as the last run read it, or None if none has.
     """
 
@@ -168,6 +170,7 @@ class PipelineResults:
 
     @cached_property
     def _decision_migration(self) -> DecisionMigration:
+        """Gives decisions that were saved under a judgement's former id the id that it has in these results."""
         return DecisionMigration.of(self.outputs.get("judgements"))
 
     def source_of(self, answer_file: AnswerFile) -> str:
@@ -176,9 +179,10 @@ class PipelineResults:
 
     @cached_property
     def app_sources(self) -> pa.Array:
-        """The sources of the judgements that the app wrote. It reads those files itself, since they may be newer.
+        """The names of the app's own files of answers, as they appear in the `source` of the judgements.
 
-        Every other source is called a *label file*.
+        Every other source is called a *label file*. The app reads its own files afresh, since they may be newer than
+        the run.
         """
         sources = self.judgements["source"].unique().to_pylist() if self.judgements else []
         written_here = [source for source in sources if self.config.resolve(source).parent == self.config.answers_path]
@@ -186,10 +190,11 @@ class PipelineResults:
 
     @cached_property
     def heads(self) -> list[AspectAndHead]:
-        """Each aspect with each head that its feedback teaches, in the project file's order.
+        """Each aspect with each thing that its feedback teaches, in the project file's order. A pair may repeat.
 
-        An entry for Label Studio may stand for an aspect of each control, and not for the one that it defaults to. So
-        what was read from an entry comes before what its settings suggest.
+        For each entry under `feedback` in the project file, they are those that the last run read from it, or failing
+        that the one that its settings suggest. The two can differ: one export of Label Studio may hold an aspect for
+        each control.
         """
         heads = []
         for entry in self.config.feedback:

@@ -1,4 +1,9 @@
-"""The Review tab's data: the labels that a run has flagged as suspect, and the decisions to keep, fix or drop them."""
+"""The Review tab's data: the labels that a run has flagged as suspect, and the decisions to keep, fix or drop them.
+
+A label is *flagged* if it is probably a mistake. A *judgement* is a label as the last run read it, and its `sample_id`
+names it. An *answer* is a label that was given in the app, in whose files it may since have been taken back. A *card*,
+or item, is the dict from which the page draws one label for the reviewer.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -75,7 +80,10 @@ def take_back_answer(results: PipelineResults, folder: AnswerFolder, file: Answe
 def _without_answers_taken_back(
     results: PipelineResults, folder: AnswerFolder, judgements: Mapping[str, Row]
 ) -> dict[str, Row]:
-    """Returns the judgements with their labels as written, less the app's answers taken back since the last run."""
+    """Returns the judgements, by `sample_id`, less those from answers that the app's files have since lost.
+
+    Each has the label that its file gives it, and not a reviewer's correction.
+    """
     answers_by_source: dict[str, set[object]] = {source: set() for source in results.app_sources.to_pylist()}
     for file in folder.files():
         answers_by_source[results.source_of(file)] = {answer.as_seen for answer in folder.read(file).answers}
@@ -95,10 +103,10 @@ def _review_item(
     """Returns the card for one label, or None if there is nothing to show.
 
     Args:
-        results: The last run's.
-        judgement: With its label as written, or None if it is gone.
+        results: The outputs of the last run.
+        judgement: The judgement, with the label that its file gives it, or None if it is gone.
         suspect: Its row in the table `review_queue`, or None if it is not among the flagged labels shown.
-        decision: The last one about it, if any. It lapses when the label changes or goes.
+        decision: The last decision about it, if any. A decision lapses when the label changes or goes.
     """
     if judgement is not None:
         valid_decision = decision if decision and decision.holds_for(judgement) else None
@@ -123,7 +131,10 @@ def _summary_of(decision: Decision | None) -> dict[str, Any] | None:
 
 
 def _checked_details(results: PipelineResults, request: NewDecision) -> dict[str, Any]:
-    """Checks a decision against its judgement, and returns what to record: what the reviewer saw, and any fix."""
+    """Checks a decision against its judgement, and returns what to record: what the reviewer saw, and any fix.
+
+    It raises Rejected if the judgement is gone, if its label is not the one that was seen, or if a fix does not fit.
+    """
     review_items = results.review_items
     judgements = review_items.judgements_by_id([request.sample_id]) if review_items else {}
     if not (review_items and judgements):
@@ -140,7 +151,7 @@ def _checked_details(results: PipelineResults, request: NewDecision) -> dict[str
 
 
 def _as_written(judgement: Row) -> Row:
-    """Returns the judgement with the label of its own file, where a run has put a correction in its place."""
+    """Returns the judgement with the `label` and `target` that its file gives it, undoing any correction by review."""
     return judgement | {
         "label": judgement.get("written_label") or judgement["label"],
         "target": judgement.get("written_target") or judgement["target"],

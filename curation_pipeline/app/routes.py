@@ -70,6 +70,7 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
 
 
 def _read_image(workspace: Workspace, image_id: str) -> bytes:
+    """Returns the bytes of one of the project's images. It raises Rejected for a malformed or unknown id."""
     if not re.fullmatch("[0-9a-f]{64}", image_id):
         raise Rejected("An image's id is 64 hexadecimal digits.")
     return workspace.results.read_image(image_id)
@@ -85,7 +86,7 @@ def _send_image(workspace: Workspace, request: Request) -> Response:
 
 
 def _send_mask(workspace: Workspace, request: Request) -> Response:
-    """Responds with the image of a judgement that is a mask, with the mask drawn over it."""
+    """Responds with an image that a rater has marked, with the mask drawn over it. `sample` is the label's id."""
     sample_id = request.path_params["sample"]
     review_items = workspace.results.review_items
     judgement = review_items.judgements_by_id([sample_id]).get(sample_id) if review_items else None

@@ -39,7 +39,7 @@ class PipelineRuns:
 
     @property
     def is_running(self) -> bool:
-        """Whether the project is being run: by this app, by the sensor or by hand."""
+        """Whether the project is being run: by this app, by Dagster on a change to its files, or by hand."""
         with self._lock:  # testing the work folder's lock takes it for a moment, which another thread would see
             return self._is_running_here or WorkFolder(self._config.work_path).is_locked()
 
@@ -49,7 +49,7 @@ class PipelineRuns:
         return why_cannot_run(self._config)
 
     def start(self) -> None:
-        """Starts a run of the whole pipeline, and returns at once. It does nothing while its last one is going.
+        """Starts a run of the whole pipeline, and returns at once. It does nothing while the app's last run is going.
 
         It raises if the work folder is read-only, or if the project names code that the user has not allowed.
         """
@@ -122,7 +122,10 @@ class PipelineRuns:
         return _TERMINAL_COLOUR.sub("", self._log.read_text(errors="replace"))
 
     def _count_finished_steps(self) -> int:
-        """Counts the assets that have published an output since the run began. The log does not always name them."""
+        """Counts the assets (the pipeline's steps) that have published an output since the run began.
+
+        It goes by the times of their files, since the log does not always name them.
+        """
         pointer_files = [self._config.work_path / asset / LATEST_FILE for asset in ASSETS]
         return sum(file.exists() and file.stat().st_mtime >= self._started_at for file in pointer_files)
 

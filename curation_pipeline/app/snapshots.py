@@ -1,7 +1,8 @@
 """What the app knows at one moment: of the pipeline's last run, and of one aspect with its answers.
 
 A snapshot is replaced whole and never changed, so a request sees one consistent state while other threads move on.
-Three kinds of index meet here:
+An *aspect* is what is judged, such as quality, and a *way* is how: by stars, likes, pairs, choices or classes. The
+*quick models* are those that the app fits itself after every answer. Three kinds of index meet here:
 
     file          a row of `PipelineResults.files`
     image         a distinct image, of which identical files are copies
@@ -81,7 +82,7 @@ class AspectSnapshot:
         run: The pipeline's results and the images' features.
         aspect: What is being judged.
         version: A number that no other snapshot has, by which the page notices a change. It is 0 before the first fit.
-        answers: The app's, by the way of labelling, with review decisions applied.
+        answers: Those given in the app, by the way of labelling, with review decisions applied.
         score: The model of how good an image is, if there is one yet.
         classes: The model of an image's class, if there is one yet.
         prior_names: The scores that `score` started from, in words for the user.
@@ -167,6 +168,7 @@ class AspectSnapshot:
         return values_by_file(self.results, image_ids, ratings, "mean")
 
     def _distance_from_labelled(self) -> Column:
+        """Returns for each file, from 0 to 100, the percentile of its distance to the nearest labelled image."""
         assert self.run.features is not None, "some labelled images have feature rows"
         return self.run.by_file(self.run.features.distance_percentiles(self._labelled_feature_rows))
 

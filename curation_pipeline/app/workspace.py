@@ -1,4 +1,9 @@
-"""The open project, which two threads keep current: one follows the pipeline, and one fits the app's models again."""
+"""The open project, which two threads keep current: one follows the pipeline, and one fits the app's models again.
+
+An *aspect* is what is judged, such as quality. A `RunSnapshot` holds the pipeline's last outputs and the images'
+*features*, which are their embeddings reduced to a few hundred numbers. An `AspectSnapshot` adds one aspect's answers,
+and the models fitted to them. A *prior* is a score that such a model starts from.
+"""
 
 import itertools
 import threading
@@ -160,7 +165,10 @@ class Workspace:
             self._features_checked_for = results
 
     def _latest_results(self, config: ProjectConfig) -> PipelineResults:
-        """Returns the results that are in use if nothing has changed, and otherwise new ones."""
+        """Returns the same object as `results` if neither the outputs nor the settings have changed, else a new one.
+
+        Until a run has listed the images, the results hold a preview of the first few files.
+        """
         current = self.results
         outputs = latest_outputs(config)
         if "raw_images" not in outputs and not len(current.files):
@@ -170,7 +178,11 @@ class Workspace:
         return current
 
     def _update_features(self, results: PipelineResults) -> None:
-        """Reads the features of all images that the cache has vectors for, unless those in use are good enough."""
+        """Makes the features anew from all images that the cache has vectors for, and puts them in a new run snapshot.
+
+        It does nothing if the cache is empty, or if the present features are from the same encoder and lack few or no
+        images.
+        """
         embeddings = self.models.cached_embeddings()
         if embeddings is None:
             return
@@ -265,7 +277,10 @@ class Workspace:
         return answers
 
     def _prior_from_words(self, features: ImageFeatures, aspect: str) -> PriorScore | None:
-        """Returns how much nearer each image is to the words for what the user likes than to those for dislikes."""
+        """Returns how much nearer each image is to the words for what the user likes than to those for dislikes.
+
+        It is None if the user has typed no such words, or if the encoder cannot read text.
+        """
         settings = self.settings(aspect)
         if not (settings["like"] or settings["dislike"]) or not self.models.reads_text:
             return None
@@ -278,7 +293,11 @@ class Workspace:
 
 
 def _prior_from_checkpoint(run: RunSnapshot, aspect: str) -> PriorScore | None:
-    """Returns the checkpoint's scores if the aspect has label files. Else it knows only what the app's answers say."""
+    """Returns the checkpoint's standardised score for each row of the features, as a prior.
+
+    It is None if there is no such score, or if the aspect has no labels from outside the app: the checkpoint then knows
+    only what the app's answers already say.
+    """
     columns = run.stored_columns(aspect)
     if CHECKPOINT_SCORE not in columns or not run.results.has_label_files_for(aspect):
         return None

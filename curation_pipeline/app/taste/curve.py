@@ -1,7 +1,9 @@
 """The quick model's learning curve: how well it predicts answers that it has not seen, and whether more still help.
 
 A *question* here is the picture, or set of pictures, that an answer is about. All answers to one question are held out
-together, since one would give away another.
+together, since one would give away another. A *row* is one rating, class or comparison of two images, and `[n]` is the
+number of rows. A *feature row* is an image's position in the model's features. The model has one *output* for a score,
+or one for each class.
 """
 
 from dataclasses import replace
@@ -41,6 +43,9 @@ class LearningCurve(NamedTuple):
 
 def learning_curve(head: TasteHead, rows: TrainingRows, picture_of_image: np.ndarray) -> LearningCurve | None:
     """Cross-validates the model on growing shares of the answers. Returns None while they are too few or all alike.
+
+    Scores that the model started from are left out if they may have been trained on these answers, as a checkpoint's
+    may.
 
     Args:
         head: The model as fitted to all the rows. Its penalty is used in every fold.
@@ -98,7 +103,11 @@ def _number_questions(rows: TrainingRows, picture_of_image: np.ndarray) -> np.nd
 def _cross_validated_accuracies(
     regression: Regression, penalty: float, rows: TrainingRows, question_of_row: np.ndarray
 ) -> np.ndarray:
-    """Returns [training shares, 1 + draws]: the accuracy as measured, and then in each draw of a Poisson bootstrap."""
+    """Returns [training shares, 1 + draws]: the accuracy as measured, and then in each draw of a Poisson bootstrap.
+
+    `question_of_row` is [n], and the bootstrap resamples whole questions. At most 1,500 rows are tested, and the
+    accuracies are the means of two cross-validations.
+    """
     rng = np.random.default_rng(0)
     tested = np.sort(rng.permutation(len(question_of_row))[:_MAX_TESTED_ROWS])
     predictions_by_repeat = []
@@ -129,7 +138,7 @@ def _predict_out_of_fold(
         rows: All the answers.
         shuffled_question: [n] the number of each row's question, in a random numbering. It decides the row's fold,
             and how early the row joins the training shares.
-        tested: The indices of the rows to predict.
+        tested: The rows to predict, as indices into `rows`.
 
     Returns:
         [training shares, tested, outputs]: the image's outputs, or for a comparison the first image's lead.

@@ -1,4 +1,8 @@
-"""Every embedded image as a few hundred numbers, held in memory, for the app's quick model to learn from."""
+"""Every embedded image as a few hundred numbers, held in memory, for the app's quick model to learn from.
+
+They are made from the image's *views*: the sorts of vector that the encoder gives, such as its usual pooled one and its
+mid-layer features. A *packed* id is an image's SHA-256 as 32 bytes, in a NumPy array.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -96,7 +100,8 @@ class ImageFeatures:
     def distance_percentiles(self, labelled_rows: np.ndarray) -> np.ndarray:
         """Returns [images], from 0 to 100: the percentile of each image's distance to the nearest labelled one.
 
-        Only the first 2,048 of the `labelled_rows` serve as neighbours, but all of them are at a distance of 0.
+        `labelled_rows` are indices into `ids`, and there must be at least one. Only the first 2,048 serve as
+        neighbours, but all of them are at a distance of 0. Distances are measured along the first 48 principal axes.
         """
         neighbours = self._leading_coordinates[labelled_rows[:_MAX_NEIGHBOURS]]
         neighbour_squares = neighbours.square().sum(1)
@@ -129,7 +134,7 @@ def positions_in(sorted_ids: np.ndarray, wanted_ids: np.ndarray) -> np.ndarray:
 
 
 def _weighted_principal_axes(vectors: torch.Tensor) -> torch.Tensor:
-    """Returns the principal axes [dimensions, axes] of standardised vectors, with the weak ones shrunk."""
+    """Returns the principal axes [dimensions, axes] of standardised vectors [n, dimensions], the weak ones shrunk."""
     axes = principal_axes(vectors, _MAX_AXES)
     variances = (vectors @ axes).square().mean(0)
     axes *= variances**_VARIANCE_EXPONENT
@@ -137,7 +142,11 @@ def _weighted_principal_axes(vectors: torch.Tensor) -> torch.Tensor:
 
 
 def _quality_columns(pooled: np.ndarray, encode_texts: EncodeTexts) -> np.ndarray:
-    """Returns [images, qualities + 1]: how much nearer each image is to each good text than to its bad, and the sum."""
+    """Returns [images, qualities + 1]: how far each image has each of `_QUALITIES`, and then their sum.
+
+    That is the cosine of its `pooled` vector [images, dimensions] with the good text, less that with the bad one. Each
+    column is standardised, and then scaled down.
+    """
     good_texts = encode_texts([good for good, _ in _QUALITIES])
     bad_texts = encode_texts([bad for _, bad in _QUALITIES])
     qualities = standardised(pooled @ (good_texts - bad_texts).T)

@@ -1,7 +1,8 @@
 """The app's quick model: Bayesian linear (ridge) regression on ratings, comparisons and classes.
 
-A *feature row* is a position in `ImageFeatures`, and so stands for one image. The model has one output for a score,
-or one for each class.
+A *feature row* is a position in `ImageFeatures`, and so stands for one image. The model has one output for a score, or
+one for each class. A *scale* is a set of ratings whose numbers can be compared, such as the stars of raters who agree;
+scale 0 is that of the stars, if there are any.
 """
 
 from collections.abc import Sequence
@@ -205,7 +206,7 @@ def _likeliest_penalty(eigenvalues: np.ndarray, projections: np.ndarray, residua
 
     Args:
         eigenvalues: [columns] of the inputs' Gram matrix.
-        projections: [columns, outputs] the products of inputs and residuals, along its eigenvectors.
+        projections: [columns, outputs] the products of inputs and residuals, along that matrix's eigenvectors.
         residuals: [n, outputs] what the regression is to explain.
     """
     penalties = _PENALTIES_TO_TRY[:, None]
@@ -221,7 +222,10 @@ def _likeliest_penalty(eigenvalues: np.ndarray, projections: np.ndarray, residua
 
 
 def _outputs_for_all_images(regression: Regression, rows: TrainingRows, weights: np.ndarray) -> np.ndarray:
-    """Returns float32 [images, outputs]. The priors are added one by one, so that the features are not copied."""
+    """Returns float32 [images, outputs]: what the `weights` [columns, outputs], fitted to `rows`, give every image.
+
+    The priors are added one by one, so that the features are not copied.
+    """
     feature_count = regression.features.columns.shape[1]
     outputs = regression.features.columns @ weights[:feature_count].astype(np.float32)
     outputs += regression.intercepts(rows, weights)

@@ -20,10 +20,12 @@ _PENALTY_PER_ANSWER = 0.25  # in standard deviations of the score, so that the s
 def most_promising_images(head: TasteHead, answer_counts: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
     """Returns up to `count` images with the highest score plus its standard error (an upper confidence bound).
 
+    Each answer that an image has had lowers its score, so that others get their turn.
+
     Args:
         head: The fitted model.
         answer_counts: [images] how many answers each has had.
-        allowed: The images to choose from.
+        allowed: The feature rows of the images to choose from.
         count: How many to choose.
     """
     scores = head.outputs[allowed, 0] - _PENALTY_PER_ANSWER * answer_counts[allowed]
@@ -41,17 +43,17 @@ def most_informative_images(
     shown_with: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Returns up to `count` images whose answers would tell most about the others, as the asset `label_next` chooses.
+    """Returns up to `count` images whose answers would most reduce the model's uncertainty about the others.
 
-    They come from a random sample of the images with the fewest answers. Once that holds an image with an answer, those
-    with the fewest are simply taken.
+    The candidates are a random sample of the allowed images with the fewest answers. If any candidate has been answered
+    already, the uncertainty is not consulted, and the candidates with the fewest answers are returned.
 
     Args:
         features: Of all images.
         answer_counts: [images] how many answers each has had.
-        allowed: The images to choose from.
+        allowed: The feature rows of the images to choose from. There must be at least one.
         count: How many to choose.
-        shown_with: The images that the question has already, which count as answered.
+        shown_with: The feature rows of the images that the question has already, which count as answered.
         rng: For the samples.
     """
     # For a comparison take twice as many as are needed, or the same images would meet again in every round.
@@ -76,7 +78,10 @@ def _least_answered(allowed: np.ndarray, answer_counts: np.ndarray, at_least: in
 
 
 def _posterior_covariance(features: ImageFeatures, candidates: np.ndarray, answered: np.ndarray) -> torch.Tensor:
-    """Returns [candidates, candidates]: how a linear model's scores can still vary, given answers on the `answered`."""
+    """Returns the covariance [candidates, candidates] of a linear model's scores, once `answered` have answers.
+
+    Both arrays hold feature rows. What the answers say plays no part.
+    """
     candidate_columns = torch.from_numpy(features.columns[candidates])
     answered_columns = torch.from_numpy(features.columns[answered])
     weight_precision = gram_matrix(answered_columns.T) / _NOISE_VARIANCE + torch.eye(answered_columns.shape[1])
