@@ -1,7 +1,8 @@
 """The commands that list checkpoints, choose the one in use, and bring models in and out.
 
-A checkpoint is a trained reward model. Each run may train a new one, which is *promoted* to be the one in use unless
-it looks worse.
+A checkpoint is a trained reward model. Each run may train a new one, which is *promoted* to be the one in use unless it
+looks worse. Its *verdict* is a grade in plain words, and its *figures* are measured metrics. It has a *head*, a small
+model, for each thing that it predicts of an *aspect* (what is judged, such as quality).
 """
 
 from collections.abc import Iterator, Mapping
@@ -46,7 +47,10 @@ def history(project: ProjectOption = None) -> None:
 
 
 def _describe_state(entry: HistoryEntry, history: History, *, is_stored: bool) -> str:
-    """Returns a few words on whether a checkpoint is in use, has been, or never was, and whether it is removed."""
+    """Returns a few words on whether a checkpoint is in use, and if not, whether it was promoted or is removed.
+
+    One that was rolled back counts as "not promoted".
+    """
     if entry is history.entry(history.current):
         return "in use, pinned" if history.pinned else "in use"
     state = "promoted" if entry.promoted else "not promoted"
@@ -69,7 +73,11 @@ def _describe_checkpoint(entry: HistoryEntry, output: Output | None) -> Iterator
 
 
 def _figures_of_heads(heads: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    """Yields a line with the main figure of each head in a checkpoint's metadata, whose keys are `aspect/head`."""
+    """Yields a line with the main figure of each head in a checkpoint's metadata, whose keys are `aspect/head`.
+
+    That is the head's `skill`. Failing that, `validation` has a figure for each choice of training data, and `data`
+    names the one that was taken. A head with neither gives no line.
+    """
     for name, head in heads.items():
         aspect = name.rpartition("/")[0]
         skill = head.get("skill")

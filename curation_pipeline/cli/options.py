@@ -33,7 +33,10 @@ print_to_stderr = partial(typer.echo, err=True)
 
 
 def load_project(path: Path | None) -> ProjectConfig:
-    """Loads the project given by --project, or else the one named by CURATION_PROJECT or lying in this folder."""
+    """Loads the project given by --project, or else the one named by CURATION_PROJECT or lying in this folder.
+
+    It raises ConfigError if that finds no project, or several.
+    """
     files = [path] if path else project_files()
     if not files:
         raise ConfigError(
@@ -54,5 +57,5 @@ def load_project_and_warn(path: Path | None) -> ProjectConfig:
 
 
 def warn_if_held_back(checkpoint: Path) -> None:
-    """Warns on standard error if this checkpoint's project has trained a newer one, and refused to put it in use."""
+    """Warns on standard error if this checkpoint's project has trained a newer one, which it has not put in use."""
     announce_held_back(checkpoint, print_to_stderr)

@@ -144,7 +144,7 @@ def _write_score_file(output: Path, rows: Iterable[dict[str, Any]]) -> int:
 
 
 def _print_verdicts(checkpoint: Path, only_aspect: str | None = None) -> None:
-    """Prints to standard error how good the checkpoint's scores are, for one aspect or for all."""
+    """Prints to standard error how good the checkpoint is, for one aspect (such as quality) or for all."""
     from curation_pipeline.evaluation.verdict.stored import load_verdicts
 
     for aspect, verdict in load_verdicts(checkpoint).items():

@@ -16,10 +16,11 @@ _NO_MORE_JOBS = ""
 
 
 def train_under_torchrun(config: ProjectConfig) -> None:
-    """Does this rank's part in computing the asset `reward_checkpoint`.
+    """Does this rank's part in computing `reward_checkpoint`, the asset (step of the pipeline) that trains the model.
 
     Rank 0 runs the asset from its stored inputs. Whenever that starts a fine-tuning job it broadcasts the job's folder,
-    and the other ranks join in the training.
+    and the other ranks join in the training. It raises ConfigError outside torchrun, or unless `train.mode` is
+    finetune.
     """
     if "LOCAL_RANK" not in os.environ or config.train.mode != "finetune":
         raise ConfigError("Set train.mode to finetune, and start this as 'torchrun ... -m curation_pipeline finetune'.")

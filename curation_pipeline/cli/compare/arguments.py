@@ -1,4 +1,8 @@
-"""What each argument of `curation compare` stands for: a scorer, or a folder of one generator's images."""
+"""What each argument of `curation compare` stands for: a scorer, or a folder of one generator's images.
+
+A *scorer* is a checkpoint, or a table of another tool's scores. A *generator* is whatever made some images, such as one
+text-to-image model.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -56,7 +60,10 @@ def _file_scorer(argument: str, file: Path, column: str, open_project: Callable[
 
 
 def _scorer_from_history(argument: str, project: ProjectData) -> CheckpointScorer:
-    """Returns the one checkpoint of the project whose version starts with the argument."""
+    """Returns the one checkpoint of the project whose version starts with the argument.
+
+    It raises ConfigError if none or several do, and StoreError if its files have been removed.
+    """
     work = WorkFolder(project.config.work_path)
     history = History.load(work)
     versions = {entry.version for entry in history.entries if argument and entry.version.startswith(argument)}

@@ -1,4 +1,8 @@
-"""Choosing and running the comparison that the arguments of `curation compare` ask for."""
+"""Choosing and running the comparison that the arguments of `curation compare` ask for.
+
+A *scorer* is a checkpoint, or a table of another tool's scores. A *generator* is whatever made some images, such as one
+text-to-image model. An *aspect* is what is judged, such as quality.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -116,7 +120,11 @@ def _rank_project_generators(
 def _rank_folders(
     folders: Sequence[str], scorers: Sequence[Scorer], open_project: Callable[[], ProjectData], options: CompareOptions
 ) -> Comparison:
-    """Ranks folders of images by the one checkpoint named, or else by the project's and by the project's feedback."""
+    """Ranks folders of images by the one checkpoint named, or else by the project's checkpoint and its feedback.
+
+    It raises ConfigError for a single folder, with `--by`, or unless there is exactly one scorer and that is a
+    checkpoint.
+    """
     if len(folders) < 2 or options.by:
         raise ConfigError(
             f"{folders[0]} is neither a checkpoint nor a project. To rank folders of images, give two or more, "
@@ -133,7 +141,7 @@ def _rank_folders(
 
 
 def _consensus_on(project: ProjectData, aspect: str | None) -> pa.Table:
-    """Returns the raters' consensus on each judged image, for one aspect or for all."""
+    """Returns the table of what many raters would say of each judged image, for one aspect or for all."""
     if aspect:
         return project.consensus.filter(pc.field("aspect") == aspect)
     return project.consensus

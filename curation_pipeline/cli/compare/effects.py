@@ -2,7 +2,8 @@
 
 This is a two-way fixed-effects model. A generator's mean score under a prompt is the sum of a term for the generator
 and a term for the prompt, fitted by least squares. So a generator gains nothing from having been given easier prompts.
-Where all have the same prompts, the lead of one over another is that of a paired t-test.
+Where all have the same prompts, the lead of one over another is that of a paired t-test. A *cell* is the images of one
+generator under one prompt.
 """
 
 from dataclasses import dataclass
@@ -97,7 +98,12 @@ def fit_generator_means(generator: np.ndarray, prompt: np.ndarray, scores: np.nd
 
 
 def _choose_design(counts: np.ndarray) -> str:
-    """Returns the design for these numbers of images [prompts, generators]."""
+    """Returns the design for these numbers of images [prompts, generators].
+
+    It is unpaired if shared prompts do not link all the generators, or if they are fewer than ten and under half of all
+    prompts. Otherwise it is over prompts, unless they are fewer than ten and each generator has enough repeats under a
+    prompt to show how its images vary.
+    """
     has_images = counts > 0
     shared = has_images[has_images.sum(1) > 1]  # the prompts that several generators have
     prompts_in_common = shared.T.astype(float) @ shared  # [generators, generators]

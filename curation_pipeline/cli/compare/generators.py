@@ -1,4 +1,9 @@
-"""Ranking generators by the scores of their images, and by what people said of those images."""
+"""Ranking generators by the scores of their images, and by what people said of those images.
+
+A *generator* is whatever made some images, such as one text-to-image model, and a *scorer* is a checkpoint or a table
+of another tool's scores. An *aspect* is what is judged, such as quality. The *consensus* is the estimate of what many
+raters would say of an image. `Standings` are one ranking: each generator's mean, and its lead over each lower one.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -123,7 +128,11 @@ def _check_generator_count(images: Sequence[GeneratedImage]) -> None:
 
 
 def _aspects_to_score(scorer: Scorer, wanted_aspect: str | None) -> Sequence[str]:
-    """Returns the scorer's own name for the wanted aspect, or if none is wanted all of its aspects."""
+    """Returns the scorer's own name for the wanted aspect, or if none is wanted all of its aspects.
+
+    A scorer's only aspect stands for any. It raises ConfigError if the scorer has no score, or none for the wanted
+    aspect.
+    """
     if not scorer.aspects:
         raise ConfigError(f"{scorer.name} has no score that says how good an image is, so it cannot rank generators.")
     if not wanted_aspect:
@@ -136,6 +145,7 @@ def _aspects_to_score(scorer: Scorer, wanted_aspect: str | None) -> Sequence[str
 
 
 def _notes_on_unreadable_files(folders: Sequence[str], unreadable_rows: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """Yields a note for each folder with files that cannot be read, which counts them and says why the first failed."""
     for folder in folders:
         rows = [row for row in unreadable_rows if row["source"] == folder]
         if rows:
@@ -161,7 +171,7 @@ def _caveats_of_scorer(scorer: Scorer, aspect: str, images: Sequence[GeneratedIm
 
 
 def _rank_by_feedback(images: Sequence[GeneratedImage], consensus: pa.Table) -> Iterator[Standings]:
-    """Yields, for each aspect in the consensus table, a ranking by the consensus and one by the plain answers."""
+    """Yields, for each aspect in the consensus table, a ranking by the consensus and one by the mean answer."""
     if "scaled_mean" not in consensus.column_names:  # a table from an earlier release has it as `mean`
         consensus = consensus.append_column("scaled_mean", consensus["mean"])
     for aspect in consensus["aspect"].unique().to_pylist():

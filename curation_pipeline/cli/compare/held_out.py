@@ -1,7 +1,9 @@
 """Testing scorers on a project's feedback: all on the same rows, none of which any of them was trained on.
 
-A *task* holds the judgements of one aspect that one head predicts. Each judgement is a *row*, and each image of a row
-is an *entry*.
+A *scorer* is a checkpoint, or a table of another tool's scores. A *task* holds the judgements of one *aspect* (what is
+judged, such as quality) that one *head* predicts: a score, classes or marked regions. Each judgement is a *row*, given
+as an index into the task, and each image of a row is an *entry*. A row's *source* is the file of feedback that it came
+from. A *figure* is a measured metric, and a *lead* is the difference between two scorers' figures.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,9 +33,11 @@ def compare_scorers(
 ) -> Comparison:
     """Ranks the scorers by how well they predict the feedback, once for each aspect, head and source of feedback.
 
+    It raises InputError if there is no feedback or no ranking can be made, and ConfigError for an unknown aspect.
+
     Args:
         project: Has the feedback.
-        scorers: What each checkpoint among them was trained on is widened here, to copies and crops of those images.
+        scorers: Those to rank. Each checkpoint's `trained_on` is widened in place, to copies and crops of its images.
         split: The rows to test on: "test", "val" or "all".
         aspect: The only aspect to test on, or None for all.
         seen_images: Whether a new comparison between images that a scorer was trained on counts as held out.
@@ -70,7 +74,10 @@ def compare_scorers(
 def _compare_on_task(
     task: Task, project: ProjectData, all_scorers: Sequence[Scorer], split: str, *, seen_images: bool
 ) -> Comparison:
-    """Returns a ranking for each of the task's sources that has rows to test on, and notes on why others have none."""
+    """Returns a ranking for each of the task's sources that has rows to test on, and notes on why others have none.
+
+    There is no ranking if several scorers were given and fewer than two of them can predict the task.
+    """
     comparison = Comparison()
     scorers = []
     for scorer in all_scorers:
@@ -117,7 +124,10 @@ def _subject(task: Task) -> str:
 
 
 def _notes_on_missing_figure(scorer: Scorer, project: ProjectData, task: Task) -> Iterator[str]:
-    """Yields that a scorer cannot be tested on this task, and if it can be on none, how to make the aspects match."""
+    """Yields a note that a scorer cannot be tested on this task.
+
+    If the task is a score and the scorer fits none of the project's tasks, a second note says how to match the aspects.
+    """
     yield f"There is no figure of {scorer.name} for {_subject(task)}."
     if task.head != SCORE or not scorer.aspects:
         return
@@ -129,9 +139,10 @@ def _notes_on_missing_figure(scorer: Scorer, project: ProjectData, task: Task) -
 
 
 def _rows_trained_on(task: Task, scorer: Scorer, *, seen_images: bool) -> np.ndarray:
-    """Returns [rows]: whether the scorer was trained on one of the row's images, or on another version of it.
+    """Returns [rows]: whether the scorer was trained on one of the row's images, or on a copy or crop of it.
 
-    With `seen_images`, a comparison counts only if the scorer was trained on those same images together.
+    With `seen_images`, a comparison counts only if the scorer was trained on those same images together. If its
+    training data is not known, no row counts.
     """
     if scorer.trained_on is None:
         return np.zeros(len(task.source), bool)
@@ -181,7 +192,8 @@ def _rank_scorers(eval_set: EvaluationSet, outputs: Mapping[str, np.ndarray], no
 
     Args:
         eval_set: The rows, and how they are resampled.
-        outputs: By the scorer's name, its predictions [entries, slots, outputs] for the whole task.
+        outputs: By the scorer's name, its predictions [entries, slots, outputs] for the whole task. An image has one
+            slot, or for a mask one for each patch.
         notes: Sentences to print below the ranking.
     """
     figures = {}

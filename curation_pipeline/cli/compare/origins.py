@@ -1,4 +1,8 @@
-"""Finding which generator made each of a project's images, for `curation compare --by`."""
+"""Finding which generator made each of a project's images, for `curation compare --by`.
+
+A *generator* is whatever made some images, such as one text-to-image model. A *container* is a file that holds many
+images, such as a tar or a Parquet file.
+"""
 
 import json
 import posixpath
@@ -33,6 +37,9 @@ class GeneratedImage(NamedTuple):
 def images_by_generator(project: ProjectData, column: str) -> list[GeneratedImage]:
     """Returns the project's images whose generator is known, each once under each of its prompts.
 
+    Each one's `name` is a number, which copies of one picture and files of one name share. It raises ConfigError if the
+    column is missing or empty.
+
     Args:
         project: Has the images and the feedback.
         column: Where the generators' names are: a column of the feedback, or of the Parquet, tar or JSON Lines rows
@@ -65,7 +72,10 @@ def named_by_picture(images: Sequence[GeneratedImage], picture_of_image: np.ndar
 
 
 def _from_feedback(project: ProjectData, column: str, known_columns: set[str]) -> Iterator[GeneratedImage]:
-    """Yields the judged images that have a value in this column. It adds every column it meets to `known_columns`."""
+    """Yields the judged images that have a value in this column. It adds every column it meets to `known_columns`.
+
+    It raises InputError if a judgement has neither one value nor one for each of its images.
+    """
     judgements = project.judgements
     usable_rows = np.flatnonzero(pc.equal(judgements["status"], OK).to_numpy())
     table = judgements.table(["source", "row", "image_ids", "prompt"]).take(usable_rows)

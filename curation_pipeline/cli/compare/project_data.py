@@ -1,4 +1,8 @@
-"""What a project's last run has stored, as a comparison reads it. Each part is loaded when first needed."""
+"""What a project's last run has stored, as a comparison reads it. Each part is loaded when first needed.
+
+An *asset* is a step of the pipeline, such as `raw_images`. An *aspect* is what is judged, such as quality, and a *head*
+is the small model that predicts its score, its classes or its marked regions.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -47,7 +51,7 @@ class ProjectData:
 
     @cached_property
     def judgements(self) -> Judgements:
-        """The project's feedback, with a row for each record."""
+        """The project's feedback, with a row for each label that was read."""
         return _load_output(self.config, "judgements", Judgements)
 
     @cached_property
@@ -84,7 +88,11 @@ class ProjectData:
         return Project(self.config).table(CONSENSUS_TABLE)
 
     def with_other_versions(self, trained_on: TrainingSetKeys | None, checkpoint: Path) -> TrainingSetKeys | None:
-        """Adds to a checkpoint's training images those of this project's labelled images that are copies or crops."""
+        """Returns a checkpoint's training set, widened by this project's labelled copies and crops of its images.
+
+        `trained_on` has the hashes of what the checkpoint in that folder was trained on. None, for unknown, is returned
+        as it is.
+        """
         labelled_ids = np.concatenate([task.items.image_ids for task in self.tasks])
         min_similarity = self.config.review.duplicate_cosine
         search_folder = self._run.work.path / TRAINED_VERSION_SEARCH_FOLDER
@@ -115,4 +123,5 @@ def stored_embeddings(config: ProjectConfig) -> Embeddings | None:
 
 
 def _load_output(config: ProjectConfig, asset: str, as_type: type[T]) -> T:
+    """Opens an asset's latest stored output, as an instance of `as_type`."""
     return store_for(config, asset).load(asset, as_type)

@@ -1,4 +1,8 @@
-"""Another tool's scores, read from a table with a row for each image."""
+"""Another tool's scores, read from a table with a row for each image.
+
+An *aspect* is what is judged, such as quality, and an *item* is an image under a prompt or none. A column's *normal
+name* is its header in lower case, with underscores for spaces.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -85,6 +89,7 @@ class FileScorer(Scorer):
         """Returns the one of an image's listed scores that applies under a prompt, with higher for better, or NaN.
 
         A score under the same prompt comes first, and then one under none. With no prompt to match, any will do.
+        It raises InputError if several apply and they differ.
         """
         applicable = [score for score in listed if score.prompt == prompt]
         if not applicable:
@@ -131,7 +136,11 @@ class FileScorer(Scorer):
         return columns[candidates[0]]
 
     def _match_rows_to_images(self, project: ProjectData) -> None:
-        """Files each row's score under its aspect and image, or the row among the unmatched ones."""
+        """Fills `_scores` with each row's score, and `_unmatched_rows` with the rows that name no image.
+
+        Rows without a score are skipped. It raises InputError if no row has a score, or none names an image of the
+        project.
+        """
         rows = []
         values = []
         for row in self._table.rows:
@@ -171,5 +180,6 @@ class FileScorer(Scorer):
             raise InputError(f"{self._path}, {row.where}: {problem}.") from None
 
     def _read_text(self, row: TableRow, normal_name: str) -> str | None:
+        """Returns a row's text in an optional column, or None if the cell is empty or the table lacks the column."""
         value = row.values.get(self._column_by_normal_name.get(normal_name, ""))
         return None if is_empty(value) else as_text(value)

@@ -1,7 +1,8 @@
 """The interface of a scorer, which is anything that gives images scores, and a checkpoint as one.
 
-A *task* holds the judgements of one aspect that one head predicts: a score, classes or marked regions. An *item* is
-an image under a prompt or none.
+A *task* holds the judgements of one *aspect* (what is judged, such as quality) that one head predicts: a score, classes
+or marked regions. Its `rows` are indices of those judgements, and each image of each judgement is an *entry*. An entry
+has one *slot*, or for a mask one for each patch. An *item* is an image under a prompt or none.
 """
 
 from abc import ABC, abstractmethod
@@ -72,7 +73,7 @@ class Scorer(ABC):
     def predict(self, project: ProjectData, task: Task, rows: np.ndarray) -> np.ndarray:
         """Returns the rank of its score [entries, 1, 1] for each image of each of the task's judgements.
 
-        Only the images of the given `rows` are scored. One for which it has no score gets NaN.
+        Only the images of the given `rows` are scored, and the others get 0. One for which it has no score gets NaN.
         """
         aspect = self.aspect_for(task.aspect, project.aspects)
         assert aspect is not None, "`can_predict` was asked first"
@@ -88,7 +89,10 @@ class CheckpointScorer(Scorer):
     """A trained reward model as a scorer. It can also be tested on classes and masks, if it has heads for them."""
 
     def __init__(self, name: str, folder: Path, home_project: Path | None = None) -> None:
-        """Loads the checkpoint in `folder`. The cache of `home_project`, which has it in use, may spare embedding."""
+        """Loads the checkpoint in `folder`.
+
+        `home_project` is the project that has it in use. Vectors in that project's cache need not be computed again.
+        """
         self.name = name
         self.folder = folder
         self.checkpoint = Checkpoint.load(folder)

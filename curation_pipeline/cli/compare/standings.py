@@ -1,4 +1,8 @@
-"""The result of `curation compare`, as text to read and as rows of a CSV file."""
+"""The result of `curation compare`, as text to read and as rows of a CSV file.
+
+A *figure* is a measured number, such as a scorer's accuracy or a generator's mean score. A *lead* is the difference
+between two contenders' figures.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +44,7 @@ class Standings:
     """One ranking of the contenders, which are scorers or generators.
 
     Attributes:
-        aspect: What was judged.
+        aspect: What was judged, such as quality.
         measure: What they are ranked by.
         title: The ranking's first line.
         figures: By the contender's name, with the best first.

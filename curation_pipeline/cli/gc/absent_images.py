@@ -1,6 +1,8 @@
 """Finding the images of a subfolder that has gone or is empty.
 
-Its drive may only be unmounted, so `curation gc` spares their vectors.
+Its drive may only be unmounted, so `curation gc` spares their vectors. `raw_images` is the pipeline's table of image
+files, and each stored *output* of it lies in a folder named by its version. A *source* is one of the places that the
+project file lists under `images`.
 """
 
 from dataclasses import dataclass, field

@@ -1,7 +1,9 @@
 """Cleaning the cache of vectors: those that no project uses are removed, and small shards are joined.
 
 The cache has a folder for each *space*: the vectors of one encoder under one set of settings. A space is stored in
-*shards*, each an HDF5 file with a JSON file beside it. A project's *use records* list the ids that it needs.
+*shards*, each an HDF5 file with a JSON file beside it. A project's *use records* list the ids that it needs. A *packed*
+id is a SHA-256 as 32 bytes, in a NumPy array. The `Sweep` counts the bytes that are freed and collects notes for the
+user; in its dry run nothing is deleted or written.
 """
 
 from collections import defaultdict
@@ -26,8 +28,8 @@ class _ShardUsage(NamedTuple):
     """How much of one shard is still needed."""
 
     shard: Shard
-    needed_ids: np.ndarray  # packed
-    needed_positions: np.ndarray  # of the same vectors, within the space
+    needed_ids: np.ndarray  # [needed], packed
+    needed_positions: np.ndarray  # [needed], of the same vectors among all of the space's shards
     needed_bytes: int
     unused_bytes: int
 
@@ -90,7 +92,11 @@ def clean_cache(
 def _prune_and_read_use_records(
     cache: VectorCache, sweep: Sweep, obsolete_records: Collection[Path], *, forget_missing: bool
 ) -> dict[str, list[np.ndarray]]:
-    """Removes the use records that no longer hold, and returns the packed ids that the others list, by space."""
+    """Removes the obsolete use records, and returns the packed ids that the others list, by the space's folder name.
+
+    The records of a project whose work folder is not here are removed with `forget_missing`, and otherwise kept with a
+    note.
+    """
     needed_ids_by_space = defaultdict(list)
     missing_work_folders = set()
     for path in sorted((cache.path / "projects").glob("*/*.json")):
@@ -152,7 +158,10 @@ def _remove_shards(usages: Sequence[_ShardUsage], sweep: Sweep) -> None:
 
 
 def _compact_shards(space: VectorSpace, usages: Sequence[_ShardUsage], sweep: Sweep) -> int:
-    """Joins small shards and drops unused vectors. Returns how many shards keep theirs because the disk is full."""
+    """Rewrites shards so that small ones are joined and unused vectors dropped.
+
+    Returns how many shards keep their unused vectors because the disk is full.
+    """
     can_join = sum(usage.is_small for usage in usages) > 1
     to_rewrite = [usage for usage in usages if usage.unused_bytes or (can_join and usage.is_small)]
     joined_count = 0

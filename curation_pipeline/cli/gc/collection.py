@@ -16,6 +16,8 @@ def collect_garbage(
 ) -> Sweep:
     """Cleans a project's work folder and its cache of vectors. It waits until no run is using either.
 
+    It raises StoreError, and deletes nothing, if a record of what is in use is damaged or missing.
+
     Args:
         config: The project.
         dry_run: Count what would be removed, and remove nothing.

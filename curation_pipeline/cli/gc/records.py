@@ -1,7 +1,7 @@
 """Checking the records that say what is in use, before anything is deleted on their word.
 
-They are the history of checkpoints, each asset's pointer to its latest output, and the cache's *use records*:
-`projects/<project>/<use>.json` says which vectors a project needs for one purpose.
+They are the history of checkpoints, the pointer of each *asset* (a step of the pipeline) to its latest output, and the
+cache's *use records*: `projects/<project>/<use>.json` says which vectors a project needs for one purpose.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,9 @@
 """Cleaning a project's work folder of earlier outputs, and of what finished or killed runs left behind.
 
-An asset's folder holds a subfolder for each *version* of its output, named by the hash of its files. A record in
-`keys/` says which inputs gave which version, and has the checksum of each file.
+The folder of an *asset*, or step of the pipeline, holds a subfolder for each *version* of its output, named by the hash
+of its files. A record in `keys/` is named by the hash of some inputs, says which version they gave, and has the
+checksum of each file. A *score file*, or scorer, is a Python file of the user's that computes losses. A *use record*,
+in the cache, lists vectors that a project needs.
 """
 
 import re
@@ -56,7 +58,10 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int, spared_versions: Collec
 
 
 def obsolete_use_records(run: Run) -> list[Path]:
-    """Returns the cache's records of this project's vectors from a checkpoint's own encoder, if it needs none."""
+    """Returns this project's use records for the vectors of a checkpoint's own encoder, such as a fine-tuned one.
+
+    It returns none while the project may still embed with such an encoder.
+    """
     if _may_need_a_checkpoints_encoder(run):
         return []
     return list(run.cache.uses_folder(run.work.path).glob(f"{TUNED_USE_PREFIX}*.json"))
@@ -70,14 +75,17 @@ def _may_need_a_checkpoints_encoder(run: Run) -> bool:
     if not in_use:
         return False
     is_fine_tuned = TUNED_WEIGHTS_FILE in in_use.checksums
-    newest_is_held_back = not in_use.metadata.get("promoted", True)
+    newest_is_held_back = not in_use.metadata.get("promoted", True)  # a newer one was trained, and not put in use
     embeddings = run.work.latest("image_embeddings")
     has_other_encoder = embeddings is not None and embeddings.metadata.get("encoder") != in_use.metadata.get("encoder")
     return is_fine_tuned or newest_is_held_back or has_other_encoder
 
 
 def _checkpoint_versions_to_keep(run: Run, keep: int) -> set[str]:
-    """Returns the checkpoint in use, the newest, the last `keep` that were in use, and any that a project names."""
+    """Returns the checkpoint in use, the newest, the last `keep` that were in use, and any that a project names.
+
+    The set also holds the other parts of the named checkpoints' paths, which match no version.
+    """
     history = History.load(run.work)
     once_in_use = [entry.version for entry in history.entries if entry.promoted and entry.version != history.current]
     versions = set(once_in_use[::-1][:keep])
@@ -103,7 +111,7 @@ def _checkpoints_named_by_other_projects(run: Run) -> Iterator[Path]:
 
 
 def _read_project_record(folder: Path) -> dict[str, Any] | None:
-    """Reads what a project has written about itself into its folder in the cache."""
+    """Reads a project's record in the cache: its `workdir`, and perhaps its `file` and named `checkpoints`."""
     # A project that has not run under this release has no project.json, but any of its records names its work folder.
     for path in [folder / "project.json", *folder.glob("*.json")]:
         record = read_record(path, USE_RECORD_FORMAT)
@@ -162,7 +170,10 @@ def _remove_losses_of_earlier_scorers(run: Run, sweep: Sweep) -> None:
 
 
 def _finished_fine_tuning_jobs(run: Run) -> set[str]:
-    """Returns the names of the jobs that gave a checkpoint. One whose record names no job was named by its key."""
+    """Returns the folder names of the fine-tuning jobs that gave a checkpoint.
+
+    Where a checkpoint's record names no job, the job's folder has the name of that record.
+    """
     names = set()
     for path in run.work.path.glob(f"{CHECKPOINT_ASSET}/keys/*.json"):
         record = read_record(path, WORK_FORMAT) or {}
