@@ -1,6 +1,7 @@
 """Finding the user's own text for each exported row.
 
-A *caption* is that text, untouched. A row's `prompt` is only what the model read of it, without quality tags.
+A *caption* is that text, untouched. A row's `prompt` is only what the model read of it, without quality tags such as
+"best quality".
 """
 
 from collections.abc import Mapping
@@ -67,7 +68,10 @@ class Captions:
         return file["caption"].encode()
 
     def _local_caption_files(self, file: Row) -> list[Path]:
-        """Returns the caption files beside an image file. One in a container or behind a URL has none."""
+        """Returns the caption files beside an image, given its row of `raw_images`.
+
+        An image inside a tar or Parquet file, or behind a URL, has none.
+        """
         if file["member"] is not None or file["source"] not in self._sources:
             return []
         location = self._sources[file["source"]].locate(file["file"])

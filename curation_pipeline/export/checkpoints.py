@@ -16,6 +16,8 @@ from curation_pipeline.training.model_card import model_card
 def import_head(weights: Path, destination: Path, aspect: str = "reward", encoder: str | None = None) -> None:
     """Writes a checkpoint folder around another tool's head: a small model that scores OpenAI's CLIP vectors.
 
+    It raises EncoderError if the encoder does not use QuickGELU, as OpenAI's CLIP does.
+
     Args:
         weights: The head's file, such as that of LAION's aesthetic predictor.
         destination: A new folder for the checkpoint.

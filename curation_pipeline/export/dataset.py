@@ -67,7 +67,7 @@ class ImageDataset(torch.utils.data.IterableDataset):
         """Opens the source. For training, it also counts the rows, unless `batches_per_epoch` is given.
 
         Args:
-            source: A folder, glob, shard or URL, written as an entry of a project file's `images` is.
+            source: A folder, glob, shard or URL, written as under `images` in a project file; or a list of parts.
             mode: "score" gives each row exactly once; one that cannot be read has no images, and a `problem`. "train"
                 shuffles, and gives every rank the same number of whole batches; a row that cannot be read is logged,
                 and another takes its place.
@@ -206,8 +206,8 @@ class ImageDataset(torch.utils.data.IterableDataset):
     def _decode_readable(self, rows: Iterable[StreamedRow]) -> Iterator[_Example]:
         """Yields the rows that can be decoded, and logs the others.
 
-        The rows never end, so it gives up once one of them has failed, with no good row between, more often than
-        it could occur in an epoch.
+        `rows` never ends. So it raises InputError once one row has failed, with no good row between, more often than
+        that row could occur in an epoch.
         """
         max_failures = (self._batches_per_epoch or self._repeats) * self._rows_per_batch + _SPARE_FAILURES
         failures_by_id = Counter[str]()  # since the last good row

@@ -1,7 +1,9 @@
 """Checking, before a stored table is exported, that it still is what the project file and the labels ask for.
 
-A stored output records in `made_from` the version of everything that it was made from: its asset's code, its settings
-and its inputs. Those are compared with what they are at present.
+An *asset* is a step of the pipeline, such as `curated_images`. Its stored *output* records in `made_from` the version
+of everything that it was made from: its code, its settings and its inputs. Those are compared with what they are at
+present, and the asset is *stale* if they differ. Settings are *overridden* if one run was given others than the project
+file's.
 """
 
 import os
@@ -82,7 +84,10 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, depends_on_labels: bo
 
 
 def _refuse_scores_of_another_checkpoint(work: WorkFolder) -> None:
-    """Refuses scores from before a pin or a rollback: the checkpoint changes at once, they only with the next run."""
+    """Raises StoreError if the stored scores are not those of the checkpoint in use.
+
+    That happens after a pin or a rollback, which changes the checkpoint at once and the scores only with the next run.
+    """
     scores = work.latest(_SCORES)
     scored_by = scores.metadata.get("checkpoint") if scores else None
     in_use = work.latest(CHECKPOINT_ASSET)
@@ -93,22 +98,22 @@ def _refuse_scores_of_another_checkpoint(work: WorkFolder) -> None:
 
 
 def _settings_changed(config: ProjectConfig, output: Output) -> bool:
-    """Returns whether the user has changed the settings that an output was made with.
+    """Returns whether the user has changed the settings that an output was made with. An override does not count.
 
-    An output of another release is not judged, since that may have had other settings. `curated_images` always is.
+    It is False for an output that other code made, which may have had other settings, unless that is `curated_images`.
     """
     is_comparable = output.asset == _CURATED or _made_by_this_code(output)
     return is_comparable and _made_with_other_settings(config, output) and not _was_overridden(config, output)
 
 
 def _made_with_other_settings(config: ProjectConfig, output: Output) -> bool:
-    """Returns whether any setting that the output recorded is different at present. The first release recorded none."""
+    """Returns whether any setting that the output recorded is different at present. Unrecorded ones do not count."""
     present = setting_versions(ASSETS[output.asset], config)
     return any(output.made_from.get(name, version) != version for name, version in present.items())
 
 
 def _was_overridden(config: ProjectConfig, output: Output) -> bool:
-    """Returns whether `materialize` replaced this asset's settings, of a project file that is unedited since."""
+    """Returns whether the output was made with overridden settings, and the project file is unedited since."""
     if REPLACED_SETTINGS_LABEL not in output.made_from:
         return False
     file_is_unedited = output.made_from[REPLACED_SETTINGS_LABEL] == project_file_version(config.file)
@@ -120,7 +125,10 @@ def _made_by_this_code(output: Output) -> bool:
 
 
 def _has_newer_inputs(config: ProjectConfig, curated: Output) -> bool:
-    """Returns whether an asset that `curated_images` reads has another output than the one that it was made from."""
+    """Returns whether an asset that `curated_images` reads has another output than the one that it was made from.
+
+    It is False if other code made `curated`, as that of an earlier release.
+    """
     asset = ASSETS[_CURATED]
     work = WorkFolder(config.work_path)
     present = input_versions(asset, config, {name: work.latest(name) for name in asset.inputs})
@@ -129,7 +137,7 @@ def _has_newer_inputs(config: ProjectConfig, curated: Output) -> bool:
 
 
 def _staleness_by_asset(config: ProjectConfig) -> dict[str, Staleness]:
-    """Returns why each asset is stale, or nothing if the input files are out of reach: a bare table needs none."""
+    """Returns why each asset is stale. It is empty if that cannot be told, as when input files are out of reach."""
     try:
         return staleness(ASSETS, Run(config))
     except CurationError:
@@ -139,7 +147,8 @@ def _staleness_by_asset(config: ProjectConfig) -> dict[str, Staleness]:
 def _labels_changed(config: ProjectConfig, staleness_of_judgements: Staleness | None) -> bool:
     """Returns whether the label files and review decisions now give other labels than the last run read.
 
-    They are read again and compared, since a project that was only copied has new file times.
+    They are read again and compared, since a project that was only copied has new file times. It is False if that
+    cannot be told, as in a read-only project. It raises StoreError if they would have to be read during a run.
     """
     if staleness_of_judgements is None or not staleness_of_judgements.changes:
         return False

@@ -1,4 +1,8 @@
-"""A project's table with what it takes to use its rows elsewhere: their images, prompts and labels."""
+"""A project's table with what it takes to use its rows elsewhere: their images, prompts and labels.
+
+A *judgement* is one label of one or more images, and its `sample_id` names it. `raw_images` is the project's table of
+all image files. A *container* is a file that holds many images, such as a tar.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -38,8 +42,8 @@ class Listing:
     Attributes:
         project: The project that the table is of.
         name: The table's name, such as "curated_images".
-        table: The table, with the columns that it is given here.
-        sources: The project's image sources, by their labels.
+        table: The table, with the columns added that it needs from `judgements` or `raw_images`.
+        sources: The places that the project's images are read from, by their names.
     """
 
     def __init__(self, project: Project, name: str, table: pa.Table | None = None) -> None:
@@ -65,7 +69,10 @@ class Listing:
                 yield row | {"image_ids": [row["image_id"]], "paths": [row["path"]]}
 
     def placed_rows(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[ImageAddress]]]:
-        """Yields the table's rows, or others that have `image_ids`, each with where its images are stored."""
+        """Yields the table's rows, or others that have `image_ids`, each with where its images are stored.
+
+        It raises StoreError at a row whose image has left the project.
+        """
         for row in self.rows() if rows is None else rows:
             if not all(image_id in self._addresses for image_id in row["image_ids"]):
                 raise StoreError(
@@ -107,7 +114,10 @@ class Listing:
         return _with_missing_columns(table, {"path": images["path"], "prompt": images["prompt"]}, positions)
 
     def _with_columns_of_judgements(self, table: pa.Table) -> pa.Table:
-        """Returns a table that names judgements by `sample_id` with the columns that only `judgements` has."""
+        """Returns a table that names judgements by `sample_id` with the columns that only `judgements` has.
+
+        It raises StoreError if one of them is not among the stored judgements.
+        """
         stored = WorkFolder(self.project.config.work_path).require("judgements")
         judgements = stored.table()
         details = stored.table(DETAILS_TABLE, ["paths", "attachment"])

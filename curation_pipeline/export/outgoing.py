@@ -1,6 +1,7 @@
 """A table as it leaves the project: with the user's captions, and without its images' private metadata.
 
-Every format's writer is given this, so that none can forget either.
+A *listing* is a table whose rows can be read together with their images. Every format's writer is given an
+`OutgoingListing`, so that none can forget the captions or the cleaning.
 """
 
 from collections.abc import Iterator

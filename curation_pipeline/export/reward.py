@@ -1,7 +1,9 @@
 """`curation export-reward`: writing a checkpoint as a Python package that needs nothing of this one.
 
 The package holds the model as graphs for each *runtime* ("torch" or "onnx"), its tokenizers, a copy of the code in
-`export/portable` with the few modules that this imports, and a *manifest*: a JSON file that tells that code the rest.
+`export/portable` with the few modules that this imports, and a *manifest*: a JSON file that tells that code the rest. A
+*reward* is a loaded checkpoint, which scores one or more *aspects* (what is judged, such as quality). *Novelty* is how
+unlike the training images an image is, and the *cautious* score is capped and lowered for it.
 """
 
 import json
@@ -102,7 +104,10 @@ def export_reward(checkpoint: Path, destination: Path, runtime: str | None = Non
 
 
 def _choose_runtimes(requested: str | None) -> list[str]:
-    """Returns the runtimes to export for, from the option `--runtime` and from what is installed."""
+    """Returns the runtimes to export for, from the option `--runtime` and from what is installed.
+
+    It raises ConfigError if ONNX is asked for and is not installed.
+    """
     has_onnx = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))
     if requested is None:
         requested = "both" if has_onnx else "torch"
@@ -112,7 +117,10 @@ def _choose_runtimes(requested: str | None) -> list[str]:
 
 
 def _write_graphs(reward: RewardModel, folder: Path, runtimes: Sequence[str]) -> dict[str, Graph]:
-    """Traces the reward, writes its graphs for each runtime, and returns them by name."""
+    """Traces the reward, writes its graphs for each runtime, and returns them by name.
+
+    It raises EncoderError if the model cannot be traced or written in that form.
+    """
     try:
         graphs = trace_reward(reward)
         for runtime in runtimes:
@@ -149,7 +157,10 @@ def _export_encoder_inputs(encoder: Encoder, number: int, graph_names: Collectio
 
 
 def _describe_aspects(reward: RewardModel) -> dict[str, Any]:
-    """Returns the manifest's entry for each aspect: the `distances` that turn into novelty, or None if it has none."""
+    """Returns the manifest's entry for each aspect, whose `distances` are None if it has no novelty.
+
+    They are quantiles of how far held-out images lie from the training images. Novelty is a percentile among them.
+    """
     entries = {}
     for aspect in reward.aspects:
         novelty = reward.checkpoint.scoring_head(aspect).spec.novelty
@@ -158,7 +169,7 @@ def _describe_aspects(reward: RewardModel) -> dict[str, Any]:
 
 
 def _copy_code(folder: Path) -> None:
-    """Copies the very files that this package runs into one folder, and makes their imports of each other relative."""
+    """Copies `export/portable` and `_SHARED_MODULES` into the one folder, and makes their imports relative."""
     portable = (_PACKAGE_FOLDER / "export/portable").glob("*.py")
     shared = (_PACKAGE_FOLDER / f"{name}.py" for name in _SHARED_MODULES)
     for source in [*portable, *shared]:

@@ -1,7 +1,9 @@
 """Tracing a reward into graphs of plain tensor operations, and writing those as torch source or as ONNX.
 
 There is a graph for each encoder's image tower, one for its text tower if a head reads prompts, and one for all the
-heads. They pass each other *views*: features by name, such as the pooled vector, each [n, ...].
+heads. They pass each other *views*: features by name, such as the pooled vector, each [n, ...]. A *head* is the small
+model that turns views into the score of one *aspect* (what is judged, such as quality). Where a reward has several
+encoders, the names of the later ones' views and graphs end in a *suffix*, such as "_2".
 """
 
 import logging
@@ -39,7 +41,8 @@ class Graph(NamedTuple):
 def trace_reward(reward: RewardModel) -> dict[str, Graph]:
     """Returns the graphs that together compute a reward, by name. Each takes a batch of any size.
 
-    The heads' graph has one output, `assessed` [n, aspects, 3]: the score, the cautious score and novelty's distance.
+    The heads' graph has one output, `assessed` [n, aspects, 3]: the plain score, the cautious score (which is capped,
+    and lowered for unfamiliar images), and the distance from the training images, from which novelty is worked out.
     """
     heads = [reward.checkpoint.scoring_head(aspect) for aspect in reward.aspects]
     needed_views = set(reward.checkpoint.encoder.image_views)  # novelty reads these, whatever the heads do

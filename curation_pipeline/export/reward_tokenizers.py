@@ -64,7 +64,11 @@ def libraries_for(spec: _Spec) -> list[str]:
 
 
 def _write_tokenizer_file(tokenizer: Any, length: int, folder: Path) -> _Spec | None:
-    """Writes the one file that a tokenizer needs, and returns the settings for its kind; None for an unknown kind."""
+    """Writes the one file that a tokenizer needs, and returns the settings for its kind; None for an unknown kind.
+
+    They are the name of the `file`; for open_clip's own also the token to `pad` with; and for SentencePiece the `end`
+    token and the `special` ones.
+    """
     if hasattr(tokenizer, "bpe_ranks"):  # open_clip's own
         _save(_rebuild_clip_tokenizer(tokenizer), length, folder)
         return {"file": TOKENIZERS_FILE, "pad": 0}

@@ -1,4 +1,9 @@
-"""`curation score`: scoring any files, folders or shards with a reward, without a project."""
+"""`curation score`: scoring any files, folders or shards with a reward, without a project.
+
+An *aspect* is what is judged, such as quality. An image's *figures* for one are its `score`, that score's `percentile`
+among the training images, its `novelty` (how unlike those it is), and its `cautious` score, which is capped and lowered
+for novelty. A *part* is some files, or one shard, that can be read on its own.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial

@@ -1,4 +1,7 @@
-"""`curation export`: writing one of a project's tables, with its images, in a format that other tools take."""
+"""`curation export`: writing one of a project's tables, with its images, in a format that other tools take.
+
+A *listing* is a table whose rows can be read together with their images.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,6 +36,8 @@ def export_table(
     tell: Callable[[str], object] = log.warning,
 ) -> int:
     """Exports a stored table, after checking that it is up to date. Returns how many rows were written.
+
+    It raises ConfigError for an unknown table, InputError for an empty one, and StoreError if a run is needed first.
 
     Args:
         project: The project whose results are exported.
@@ -71,14 +76,14 @@ def export_listing(listing: Listing, destination: Path, format: str, options: Op
 
 
 def _require_rows(project: Project, name: str, rows: pa.Table) -> None:
-    """Refuses an empty table, and quotes its asset's note on why it is empty."""
+    """Raises InputError for an empty table, with any note on why from the step of the pipeline that made it."""
     if not len(rows):
         note = "" if name in SIDE_TABLES else project.metadata(name).get("note", "")
         raise InputError(f"'{name}' is empty, so there is nothing to export. {note}".strip())
 
 
 def _export_without_images(name: str, rows: pa.Table, destination: Path, format: str) -> int:
-    """Writes a table as it is, to CSV or Parquet, and returns its number of rows."""
+    """Writes a table as it is, and returns its number of rows. The format must be `csv` or `parquet`."""
     if format not in ("csv", "parquet"):
         raise ConfigError(f"'{name}' is exported without images. Give it a name that ends with .csv or .parquet.")
     with new_destination(destination) as path:

@@ -1,8 +1,8 @@
 """What both runtimes of an exported reward share: the way from files and prompts to scores. Higher is better.
 
-A reward scores one or more *aspects*, such as "quality". It is made of traced graphs: one for each encoder's image
-tower, one for its text tower if prompts are read, and one for the heads. The *manifest* is the JSON file that describes
-them.
+The runtimes are torch and ONNX. A reward scores one or more *aspects* (what is judged, such as "quality"). It is made
+of traced graphs: one for each encoder's image tower, one for its text tower if prompts are read, and one for the
+*heads*, which turn their vectors into scores. The *manifest* is the JSON file that describes them.
 """
 
 import os
@@ -76,7 +76,7 @@ class Preprocessor:
     def tokenize(self, prompts: Sequence[str | None]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Returns the tokens of the distinct texts to read, and how to mix their vectors into each image's prompt.
 
-        The texts are the prompts, and their phrases if the encoder reads those too.
+        The texts are the prompts, and also each one's phrases if the encoder reads a prompt phrase by phrase.
 
         Returns:
             The text graph's inputs, each int64 [texts, length], or none if there is no text; and float [images, texts],
@@ -88,12 +88,18 @@ class Preprocessor:
         return tokens, weights
 
     def pixels(self, images: Sequence[ImageInput]) -> np.ndarray:
-        """Returns the images, resized and cropped as the encoder takes them: float32 [n, 3, height, width] in 0..1."""
+        """Returns the images, resized and cropped as the encoder takes them: float32 [n, 3, height, width] in 0..1.
+
+        If the encoder also reads crops of detail, they are stacked below each image, and `height` includes them.
+        """
         channels_last = np.stack([self._framed(image) for image in images])
         return np.ascontiguousarray(channels_last.transpose(0, 3, 1, 2), np.float32) / 255
 
     def _framed(self, image: ImageInput) -> np.ndarray:
-        """Returns one image upright, resized and cropped, as uint8 [height, width, 3]."""
+        """Returns one image upright, resized and cropped, with any crops of detail below it: uint8 [height, width, 3].
+
+        It raises InputError if a file or its bytes cannot be read.
+        """
         if isinstance(image, Image.Image):
             return self.framing.sheet(to_upright_rgb(image))
         try:

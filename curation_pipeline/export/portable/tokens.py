@@ -70,7 +70,7 @@ class Tokenizer:
         return self._model.encode(self._cleaned(prompt)).ids
 
     def _encode_with_sentencepiece(self, prompt: str) -> list[int]:
-        """Does what transformers does around SentencePiece: it keeps special tokens whole, and ends with the end."""
+        """Returns a prompt's tokens as transformers would: special ones are kept whole, and the end token is last."""
         special_ids = self._spec["special"]
         any_special_token = "|".join(map(re.escape, special_ids))
         ids: list[int] = []

@@ -1,4 +1,8 @@
-"""An exported reward under ONNX Runtime, which needs no torch and gives no gradients."""
+"""An exported reward under ONNX Runtime, which needs no torch and gives no gradients.
+
+The reward is a graph for each encoder's image tower and text tower, and one for the *heads*, which turn their vectors
+into a score for each *aspect* (what is judged, such as quality). The *manifest* is the JSON file that lists the graphs.
+"""
 
 import os
 from collections.abc import Sequence
@@ -34,7 +38,10 @@ class OnnxReward(Reward):
         }
 
     def _run_batch(self, pixels_by_encoder: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
-        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width]."""
+        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width].
+
+        The three are the plain score, the cautious score, and the distance from the training images.
+        """
         features: dict[str, np.ndarray] = {}
         for preprocessor, pixels in zip(self._preprocessors, pixels_by_encoder, strict=True):
             tokens, text_weights = preprocessor.tokenize(prompts)

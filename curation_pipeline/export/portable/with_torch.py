@@ -1,4 +1,9 @@
-"""An exported reward as a torch module, through which gradients flow to the pixels."""
+"""An exported reward as a torch module, through which gradients flow to the pixels.
+
+The reward is a graph for each encoder's image tower and text tower, and one for the *heads*, which turn their vectors
+into a score for each *aspect* (what is judged, such as quality). The *manifest* is the JSON file that lists the graphs.
+The *cautious* score is the plain one with a ceiling, and lowered for images that are unlike the training images.
+"""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -63,11 +68,16 @@ class TorchReward(Reward, torch.nn.Module):
 
     @torch.no_grad()
     def _run_batch(self, pixels_by_encoder: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
+        """Runs `_run_graphs` on NumPy arrays, without gradients."""
         tensors = [torch.from_numpy(pixels).to(self.no_prompt.device) for pixels in pixels_by_encoder]
         return self._run_graphs(tensors, prompts).cpu().numpy()
 
     def _run_graphs(self, pixels_by_encoder: Sequence[torch.Tensor], prompts: Sequence[str | None]) -> torch.Tensor:
-        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width]."""
+        """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width].
+
+        The three are the plain score, the cautious score, and the distance from the training images.
+        It raises ConfigError if the module was cast from float32.
+        """
         dtype = self.no_prompt.dtype
         if dtype != torch.float32:
             raise ConfigError(f"The reward was cast to {dtype}. Load it again, and use torch.autocast instead.")

@@ -119,7 +119,7 @@ class _HarmlessCopier:
         return bytes(self._cleaned)
 
     def _copy_directory(self, offset: int) -> list[int]:
-        """Copies a directory's harmless entries and their values. Returns the offsets of those that it leads to."""
+        """Copies a directory's harmless entries and their values. Returns the offsets of directories linked from it."""
         entries = list(self._read_entries(offset))
         kept = [entry for entry in entries if self._may_stay(entry)]
         if len(kept) < len(entries):

@@ -55,7 +55,7 @@ def _with_orientation_alone(packet: bytes) -> bytes:
 
 
 def _without_private_properties(packet: bytes) -> bytes | None:
-    """Returns the packet without its private properties, or None if it cannot safely be parsed."""
+    """Returns the packet without its private properties, or None if it cannot safely be parsed or holds no RDF."""
     xml = packet.rstrip(b"\0")
     # A DOCTYPE can define entities that swell without bound. In UTF-16, which has zero bytes, one would go unseen.
     if b"<!DOCTYPE" in xml or b"\0" in xml:

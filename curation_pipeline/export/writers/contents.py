@@ -25,7 +25,7 @@ def readable_by_pillow(data: bytes) -> bytes:
 
 
 def json_fields(row: Row) -> Row:
-    """Returns the row without a mask's bytes, and without lists that only repeat a single image's id and path."""
+    """Returns the row without its `mask`, and if it has a single `path`, without `image_ids` and `paths`."""
     is_of_one_image = "path" in row
     left_out = ("mask", "image_ids", "paths") if is_of_one_image else ("mask",)
     return {name: value for name, value in row.items() if name not in left_out}

@@ -30,7 +30,7 @@ _SHARD_OF_A_SPLIT = re.compile(r"^(data/[^/]*-[0-9]{5}-)of(?=-[0-9]{5}[^/]*$)")
 class FileNamer:
     """Gives each exported file a safe and distinct name inside the folder, as close to its own path as can be.
 
-    A path from a table or a tar is only a label: it may lead out of the folder, or be that of another image too.
+    A path from a table or a tar is not safe as it is: it may lead out of the folder, or be that of another image too.
 
     Attributes:
         capitalised_count: How many names got a capital letter, so that `datasets` takes them for no split.
@@ -78,10 +78,10 @@ class _SplitFolder(NamedTuple):
 
 
 def split_folders(rows: Iterable[Row]) -> dict[str, str]:
-    """Returns the folder of each split, if the rows fall cleanly into such folders as train/ and test/; else nothing.
+    """Returns the folder of each split, if the rows fall cleanly into such folders as train/ and test/; else {}.
 
     Cleanly means that all of a row's images are in one split, that a split has one folder, and that there are no
-    masks, which lie in a folder of their own.
+    masks, which lie in a folder of their own. The keys are "train", "validation" and "test".
     """
     folder_of_split: dict[str, str] = {}
     for row in rows:
@@ -113,7 +113,7 @@ def _safe_parts(path: str) -> list[str]:
 
 
 def _safe_folders(path: str) -> list[str]:
-    """Returns a path's folders, with an underscore after any that is named as a file of the export could be."""
+    """Returns a path's folders, made safe. One that could clash with an exported file's name gets an underscore."""
     folders = []
     for name in map(_shortened, _safe_parts(path)[:-1]):
         has_suffix_of_a_file = suffix(name) in (*IMAGE_SUFFIXES, ".txt", ".jsonl")

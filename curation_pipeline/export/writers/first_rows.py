@@ -1,7 +1,8 @@
 """Choosing which rows an export starts with.
 
 Tars and JSON have no schema, so the library `datasets` takes the columns and their types from the first rows, and fails
-at a later row that has more. Rows that show every column's type must therefore come first.
+at a later row that has more. Rows that show every column's type must therefore come first. A *listing* is a table whose
+rows can be read together with their images.
 """
 
 from collections import defaultdict

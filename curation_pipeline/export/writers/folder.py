@@ -1,4 +1,8 @@
-"""The export format `folder`: images as files, with what the library `datasets` needs to load them."""
+"""The export format `folder`: images as files, with what the library `datasets` needs to load them.
+
+A *listing* is a table whose rows can be read together with their images. A row's *shape* is the set of what it has: the
+names of its filled columns, and the positions of its images, from 0.
+"""
 
 import glob
 import json
@@ -35,7 +39,8 @@ def write_folder(listing: OutgoingListing, folder: Path, options: Options) -> in
     """Writes the images, each caption beside its image, and the rows as `metadata.jsonl`. Returns how many rows.
 
     That is the layout of the `imagefolder` loader. If the images lie cleanly in such folders as train/ and test/, each
-    of those also gets a `metadata.parquet`, and they load as splits.
+    of those also gets a `metadata.parquet`, and they load as splits. Masks go into `masks/`. Rows that show each
+    column's type are moved to the start if `datasets` would otherwise miss one.
     """
     folder.mkdir()
     shapes = RowShapes(listing)

@@ -1,4 +1,8 @@
-"""Exports rows as Label Studio tasks. `format: label_studio` reads the answers back."""
+"""The export format `label_studio`: tasks for that labelling tool, whose answers `format: label_studio` reads back.
+
+They are made from the table `review_queue`, in which a row is *flagged* if its label is probably a mistake, or from
+`label_next`, which has the questions that are most worth asking. A *kind* of feedback is a rating, a pair or the like.
+"""
 
 import io
 from pathlib import Path
@@ -18,7 +22,8 @@ _SHOWN_BY_BROWSERS = (".jpg", ".png", ".webp", ".gif", ".avif", ".bmp")
 def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
     """Writes `<kind>.json` with the tasks and `<kind>.xml` with their page for each kind of feedback, and `images/`.
 
-    Of the review queue, only the flagged rows become tasks. Returns the number of tasks.
+    Of the review queue, only the flagged rows become tasks. Returns the number of tasks. It raises ConfigError for any
+    other table, and InputError if there is no task.
     """
     if listing.name not in ("review_queue", "label_next"):
         raise ConfigError("Label Studio tasks are made from review_queue or label_next. Name one with --table.")

@@ -1,7 +1,8 @@
 """The export format `pickapic`: pairs of a better and a worse image of one prompt, for Diffusion-DPO.
 
-The columns are those of the Pick-a-Pic data set. Only confident pairs are written: a close or contested one would
-teach the generator noise.
+The columns are those of the Pick-a-Pic data set. Only confident pairs are written: a close or contested one would teach
+the generator noise. An *aspect* is what is judged, such as quality. The *listing* is the table that is being exported,
+and `image_scores` is the table of the model's score for each image, prompt and aspect.
 """
 
 from collections import defaultdict
@@ -71,7 +72,7 @@ class _AspectScores:
     def __init__(self, scored_rows: pa.Table, labels: AspectLabels, *, on_rating_scale: bool) -> None:
         """`scored_rows` are the aspect's rows of `image_scores`, and `on_rating_scale` says if those are ratings."""
         labelled = labels.apply_to_scores(scored_rows, on_rating_scale=on_rating_scale)
-        self._votes = labelled.votes
+        self._votes = labelled.votes  # (winner, loser) by id, where a majority of votes prefers one
         self._standard_deviation = float(labelled.score.std())
         self.by_prompt: dict[str | None, dict[str, _ScoredImage]] = defaultdict(dict)
         rows = scored_rows.select(["prompt", "image_id", "path", "score"]).to_pylist()
@@ -99,7 +100,8 @@ def write_pairs(listing: OutgoingListing, path: Path, options: Options) -> int:
     """Writes a Parquet file of the confident pairs that a listing gives, with their images. Returns how many.
 
     A table of judgements gives the pairs that people preferred, and a table of scores pairs its images with the worst
-    of their prompts. A file holds one aspect, since two aspects can name different winners for one pair.
+    images of the same prompt. A file holds one aspect, since two aspects can name different winners for one pair. It
+    raises InputError if there is no confident pair.
     """
     if "aspect" not in listing.table.column_names:
         raise InputError(f"'{listing.name}' holds no preferences to make pairs from. Name another --table.")
@@ -127,7 +129,10 @@ def write_pairs(listing: OutgoingListing, path: Path, options: Options) -> int:
 
 
 def _choose_aspect(listing: Listing, scored_rows: pa.Table) -> str:
-    """Returns the listing's only aspect; or of several, `curate.aspect` or the default one. It must be scored."""
+    """Returns the listing's only aspect; or of several, the setting `curate.aspect` or else the default one.
+
+    It raises InputError if the aspect has no scores, or if they only say how sure the model is of a class.
+    """
     project = listing.project
     listed_aspects = pc.unique(listing.table["aspect"]).to_pylist()
     all_meanings = score_meanings(scored_rows, project.metadata("image_scores"))
@@ -156,7 +161,7 @@ def _load_aspect_scores(project: Project, scored_rows: pa.Table, aspect: str) ->
 
 
 def _pairs_from_scores(rows: Iterable[Row], scores: _AspectScores) -> Iterator[_Pair]:
-    """Pairs a prompt's best listed image with its worst of all, the second best with the second worst, and so on."""
+    """Pairs each prompt's best image in `rows` with its worst scored one, the next with the next worst, and so on."""
     listed_by_prompt: dict[str | None, set[str]] = defaultdict(set)
     for row in rows:
         listed_by_prompt[row["prompt"]].update(row["image_ids"])
@@ -168,7 +173,7 @@ def _pairs_from_scores(rows: Iterable[Row], scores: _AspectScores) -> Iterator[_
 
 
 def _pairs_from_judgements(rows: Iterable[Row]) -> Iterator[_Pair]:
-    """Yields what people preferred: within each comparison, and then among one source's ratings of one prompt."""
+    """Yields what people preferred: within each comparison, and then among one file's ratings of one prompt."""
     # By prompt and source, and then by image id.
     ratings: dict[tuple[str | None, str], dict[str, list[float]]] = defaultdict(dict)
     for row in rows:

@@ -1,4 +1,8 @@
-"""The export format `parquet`: one file with the images inside, which the library `datasets` loads as images."""
+"""The export format `parquet`: one file with the images inside, which the library `datasets` loads as images.
+
+A *listing* is a table whose rows can be read together with their images. A row's `mask`, if it has one, is the bytes of
+a PNG file.
+"""
 
 import json
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,8 @@
 """The export format `webdataset`: tar files in which each row is a few members with one number as their name.
 
 A member's ending is its *key*, such as `jpg`, `txt` or `json`. Loaders make a column of each key, so every row must use
-the same keys.
+the same keys. A row's *shape* is the set of what it has: the names of its filled columns, and the positions of its
+images, from 0.
 """
 
 import io
@@ -56,9 +57,10 @@ def write_webdataset(listing: Listing, path: Path, options: Options) -> int:
 
 
 def _commonest_image_type(listing: Listing) -> str:
-    """Returns the type that most of the first rows' images are written in, such as "jpg", to be the key of all.
+    """Returns the commonest type among the first rows' images, such as "jpg", which becomes the key of every image.
 
-    It is "avif" only if there is no other, since the loaders do not decode a member that is named so.
+    HEIC counts as "png", which it is converted to. It is "avif" only if there is no other, since the loaders do not
+    decode a member that is named so.
     """
     counts = Counter[str]()
     for _, images in listing.read(islice(listing.rows_as_read(), _ROWS_THAT_CHOOSE_THE_KEY)):
@@ -69,10 +71,10 @@ def _commonest_image_type(listing: Listing) -> str:
 
 
 def _rows_to_put_first(shapes: RowShapes) -> list[int]:
-    """Returns the positions of the rows to move to the start; none, if the first rows will do as they are.
+    """Returns the positions, in the order of reading, of up to five rows to move to the start.
 
-    They will if they show every column, and each has every image and mask that any row has. Otherwise rows that show
-    every column are chosen, and after them those that need the least padding.
+    There are none if the first five rows together fill every column, and each has as many images and masks as any row.
+    Otherwise rows that together fill every column are chosen, and after them those that need the least padding.
     """
     images_and_mask = frozenset(part for part in shapes.combined if isinstance(part, int) or part == "mask")
     complete_shapes = [shape for shape in shapes.positions if images_and_mask <= shape]
