@@ -67,7 +67,10 @@ class Access:
         return self.token is not None and secrets.compare_digest(offered, self.token.encode())
 
     def _is_from_unwanted_page(self, headers: Mapping[str, str], may_be_linked: bool) -> bool:
-        """Judges by `Origin` and `Sec-Fetch-Site`, which a browser sets and a page cannot forge."""
+        """Returns whether a web page that `web_pages` does not allow has sent the request.
+
+        It judges by `Origin` and `Sec-Fetch-Site`, which a browser sets and a page cannot forge.
+        """
         if self.web_pages is WebPages.ALL:
             return False
         if self.web_pages is WebPages.NONE:

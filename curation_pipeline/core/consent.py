@@ -102,10 +102,12 @@ def _ask_or_refuse(code: Sequence[RunnableCode]) -> None:
 
 
 def _record_line(item: RunnableCode) -> str:
+    """Returns the line of JSON that stands for this code in the list of what is allowed."""
     return json.dumps({"format_version": _RECORD_FORMAT, "name": item.name, "sha256": item.digest})
 
 
 def _allowed_lines() -> set[str]:
+    """Returns the lines of the list of allowed code, or none if the list cannot be read."""
     try:
         return set(allowed_code_file().read_text(errors="replace").splitlines())
     except OSError:

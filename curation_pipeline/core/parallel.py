@@ -108,7 +108,7 @@ def exit_with_parent(parent: int) -> None:
 
 
 def _start_worker(parent: int, low_priority: bool, initializer: Callable[[], object] | None) -> None:
-    """Runs first in each process of a `process_pool`."""
+    """Runs first in each worker of a `process_pool`: ties it to its parent, sets its priority and initialises it."""
     if os.name == "posix":
         exit_with_parent(parent)
         if low_priority:

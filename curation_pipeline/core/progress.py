@@ -19,7 +19,8 @@ _LOGGED_BAR_WIDTH = 20
 def progress(title: str, total: int | Callable[[], int | None], unit: str) -> Iterator[Callable[[int], None]]:
     """Reports the progress of a long job. Yields a function to call with the number of newly finished items.
 
-    A line is logged every `SECONDS_BETWEEN_LINES` and at the end. On a terminal, the main thread also draws a bar.
+    A call logs a line if `SECONDS_BETWEEN_LINES` have passed since the last, or the total is reached. On a terminal,
+    the main thread also draws a bar.
 
     Args:
         title: What is being done, such as "Embedding".
@@ -66,5 +67,6 @@ def _status(done: int, total: int | None, seconds: float, unit: str) -> str:
 
 
 def _text_bar(done: int, total: int | None) -> str:
+    """Returns a bar for the log, such as "#####...............". With no total, it is all dots."""
     filled = 0 if total is None else _LOGGED_BAR_WIDTH * done // max(total, 1)
     return ("#" * filled).ljust(_LOGGED_BAR_WIDTH, ".")

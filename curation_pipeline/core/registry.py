@@ -22,9 +22,9 @@ class Registry(Generic[T]):
     """The implementations of one extension point by name, such as the kinds of feedback. Look one up with `[name]`.
 
     Args:
-        noun: What messages call an entry, such as "export format". No two registries share one.
-        entries: The built-in ones. An entry given as "module:attribute" is imported on first use, so that listing the
-            names costs no import.
+        noun: What messages call each implementation, such as "export format". No two registries share one.
+        entries: The built-in implementations, by name. An entry given as "module:attribute" is imported on first use,
+            so that listing the names costs no import.
     """
 
     def __init__(self, noun: str, entries: dict[str, T | str]) -> None:

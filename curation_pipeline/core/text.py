@@ -21,7 +21,7 @@ class DecodedText(NamedTuple):
 
     @property
     def is_unicode(self) -> bool:
-        """Whether the encoding is ASCII or a UTF. Any other is a guess, if it was detected and not stated."""
+        """Whether the encoding is ASCII or a UTF. Any other is only a guess, unless the caller stated it."""
         return self.encoding in _UNICODE_ENCODINGS
 
 

@@ -1,7 +1,8 @@
 """Loading a user's own Python file: a plug-in, a score file or a rating function. Nothing else runs such files.
 
 A file's *helpers* are the user's other files that it imports. A process can outlive edits to them, and to the data
-that they read as they load, so this module notes what it has run and runs it again after a change.
+that they read as they load, so this module notes what it has run and runs it again after a change. A file's *stamp* is
+a text that changes when the file does. Code reads *unseen* if it may read files in ways that Python does not report.
 """
 
 import os

@@ -80,7 +80,10 @@ class Accelerator:
 
     @property
     def dtype(self) -> "torch.dtype":
-        """The type that models compute in: the one that is set, or else float32 on a CPU and float16 on a GPU."""
+        """The type that models compute in: the one that is set, or else float32 on a CPU and float16 on a GPU.
+
+        With `compute.exact` or int8 it is always float32.
+        """
         import torch
 
         if self.settings.exact or self.settings.is_int8:  # only the image tower's linear layers are in int8
@@ -110,6 +113,9 @@ class Accelerator:
 
         There is one for every visible GPU, unless one card or a number of processes is set. They share the decoding
         workers equally.
+
+        Raises:
+            ConfigError: More processes are set than there are GPUs for them.
         """
         import torch
 
@@ -153,9 +159,9 @@ class Accelerator:
         self._held_with_device.enter_context(contexts)
 
     def leave_device(self) -> None:
-        """Frees the device and its lock. Every step must, since Dagster may next give the GPU to another run.
+        """Frees the device and its lock. The encoders wait in main memory, and the next use takes the device again.
 
-        The encoders wait in the machine's main memory, and the next use takes the device again.
+        Every step of the pipeline must end with this, since Dagster may next give the GPU to another run.
         """
         device = self.__dict__.pop("device", None)  # where `cached_property` keeps it, if it was ever asked for
         if device is not None and device.type != "cpu":

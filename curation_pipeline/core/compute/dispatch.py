@@ -43,6 +43,7 @@ def map_on_workers(
     """
 
     def make_jobs(worker_count: int) -> Iterator[JobT]:
+        """Returns about four jobs for each worker, within the limits on a job's size."""
         even_size = math.ceil(count / (worker_count * _JOBS_PER_WORKER))
         size = min(max(even_size, _MIN_JOB_SIZE), max_job_size)
         return (make_job(slice(start, start + size)) for start in range(0, count, size))
@@ -95,10 +96,10 @@ def _keep_busy(pools: list[Executor], jobs: Iterator[Any]) -> Iterator[Any]:
 
 
 def _install_worker(worker: Worker[Any, Any]) -> None:
-    """Runs in a worker process as it starts."""
+    """Runs in a worker process as it starts, and keeps the `Worker` that will do its jobs."""
     _worker_of_this_process.append(worker)
 
 
 def _run_job(job: Any) -> Any:
-    """Runs in a worker process."""
+    """Runs in a worker process: does one job, and returns its result or the CurationError that it raised."""
     return _worker_of_this_process[0].run(job)

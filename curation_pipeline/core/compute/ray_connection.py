@@ -28,6 +28,10 @@ def connect_to_ray(accelerator: Accelerator, *, gpu: bool) -> Any:
 
     Args:
         gpu: Whether the work needs GPUs. One card can be named for it only if Ray is started here.
+
+    Raises:
+        ConfigError: Ray is not installed or cannot be reached, the user has not allowed the cluster, or one card is
+            named for a Ray that is running already.
     """
     ray = _import_ray()
     address = accelerator.settings.ray.address or os.environ.get("RAY_ADDRESS")

@@ -37,6 +37,9 @@ def run_on_ray(
         setup: Runs once in each actor, and returns the function that does one job.
         make_jobs: Returns the jobs, given the number of actors.
         gpu: Whether the actors are to have GPUs, if the cluster has any.
+
+    Raises:
+        CurationError: An actor died more often than Ray restarts it.
     """
     ray = connect_to_ray(accelerator, gpu=gpu)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -21,7 +21,7 @@ class Worker(Generic[JobT, ResultT]):
     """Does one job after another with one loaded model.
 
     Args:
-        setup: A `Setup`, from `pickle_with_plugins`. It is called before the first job.
+        setup: A `Setup` as bytes, pickled with the user's plug-ins. It is unpickled and called before the first job.
         settings: The device and the number of decoding workers of this worker alone.
         folder: Becomes the current folder, for user code that opens relative paths.
     """

@@ -1,6 +1,7 @@
 """The files in which `curation ui` keeps answers. Each is feedback, although the project file does not list it.
 
-There is one file for each aspect and way of labelling, named `<aspect>.<way>.jsonl`, with an answer on each line.
+There is one file for each aspect and way of labelling, named `<aspect>.<way>.jsonl`, with an answer on each line. An
+*aspect* is what is judged, such as quality. An *entry* is one item of the setting `feedback`.
 """
 
 import json
@@ -45,7 +46,10 @@ class AnswerFile(NamedTuple):
 
 
 def answer_files(folder: Path) -> list[AnswerFile]:
-    """Returns the folder's files of answers, the oldest aspect's first, so that a new one never becomes the default."""
+    """Returns the folder's files of answers, ordered by when each aspect was first answered.
+
+    A project's first aspect is its default one, which a new aspect thus never becomes.
+    """
     files = []
     for path in sorted(folder.glob("*.jsonl")):
         quoted_aspect, _, way = path.stem.rpartition(".")

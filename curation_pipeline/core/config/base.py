@@ -59,7 +59,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        """Also takes a section with nothing under it, which YAML reads as None, for an empty one."""
+        """Raises an error for a key that is unknown or removed. A section that YAML reads as None counts as empty."""
         if given is None:
             return {}
         if isinstance(given, Mapping):
@@ -96,5 +96,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def _quote(value: Any) -> str:
+    """Returns a value as an error shows it: without URL secrets, and cut if it is long."""
     text = without_secrets(repr(value))  # before it is cut, since half a URL would keep its password
     return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."

@@ -1,4 +1,8 @@
-"""Settings for what a project reads: its images and feedback, their splits, and how much of them may be unusable."""
+"""Settings for what a project reads: its images and feedback, their splits, and how much of them may be unusable.
+
+*Feedback* is the labels that a project learns from, and a *judgement* is one of them. An *entry* is one item of a list
+in the project file. A *split* is the part that is for training, for validation or for the test.
+"""
 
 from typing import Any, Literal, Self
 
@@ -99,7 +103,7 @@ class FeedbackSettings(Settings):
     @field_validator("encoding")
     @classmethod
     def _require_known_encoding(cls, given: str | None) -> str | None:
-        """Python is asked to encode with it, which also refuses codecs that are not for text, such as base64."""
+        """Refuses a name that is no text encoding to Python, which rules out codecs such as base64 too."""
         try:
             "".encode(given or "utf-8")
         except LookupError:

@@ -41,7 +41,9 @@ def load_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
 
 
 def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
-    """Returns a project's settings without running any of its code. The app's answers are added to its feedback.
+    """Returns a project's settings without running any of its code.
+
+    The files in which the web app has saved answers are added to the setting `feedback`.
 
     Args:
         path: The project file, or the folder that holds `curation.yaml`.
@@ -68,5 +70,5 @@ def project_file_version(file: Path) -> str:
 
 
 def _indented_with_spaces(text: str) -> str:
-    """YAML forbids tabs as indentation, but Notepad's Tab key types them."""
+    """Turns each tab in a line's indentation into two spaces. YAML forbids tabs there, but Notepad types them."""
     return _INDENTATION.sub(lambda indent: indent[0].replace("\t", "  "), text)

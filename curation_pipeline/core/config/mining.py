@@ -1,5 +1,8 @@
 """Settings for finding what matters in the data: losses, review, selection, what to label next, and curation.
 
+A *judgement* is one answer by one rater, and its *aspect* is what is judged, such as quality. A *head* is the small
+model that turns an image's embedding into a score. *Novelty* is how unlike the training images an image is.
+
 A field's `description` is its help in Dagster's Launchpad, where `select` and `curate` can be overridden for one run.
 """
 

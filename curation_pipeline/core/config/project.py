@@ -1,4 +1,8 @@
-"""The settings of a whole project, as its project file holds them."""
+"""The settings of a whole project, as its project file holds them.
+
+An *encoder* is the pretrained model that turns an image into features, and a *head* the small model that turns those
+into a score. A *checkpoint* is a folder of trained heads. An *asset* is one step of the pipeline.
+"""
 
 import os
 import re
@@ -144,13 +148,16 @@ class ProjectConfig(Settings):
 
     @property
     def named_checkpoints(self) -> list[Path]:
-        """The paths of all the checkpoints that the settings name, which cleaning must spare."""
+        """The paths of all the checkpoints that the settings name, which `curation gc` must spare."""
         return [self.resolve(path) for path in (self.losses.checkpoint, self.start_from, self.checkpoint) if path]
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_misplaced_keys(cls, given: Any) -> Any:
-        """Says where a real key belongs. In the wrong place it would be taken for a slip in spelling another."""
+        """Raises an error that says where a key belongs, if it is known but stands at the wrong level.
+
+        It would otherwise be reported as a misspelling of some other key.
+        """
         if not isinstance(given, Mapping):
             return given
         top_level_keys = cls.attributes_by_key()
@@ -180,7 +187,7 @@ class ProjectConfig(Settings):
     @field_validator("encoder", mode="before")
     @classmethod
     def _require_distinct_encoder_names(cls, given: Any) -> Any:
-        """A list of one name becomes that name, so that both spellings are the same setting."""
+        """Refuses anything but one name or a list of different names. A list of one becomes that name."""
         names = list(given) if isinstance(given, list | tuple) else [given]
         if not names or not all(isinstance(name, str) for name in names):
             raise ValueError(f"should be an encoder's name or a list of names, not {given!r}")
@@ -194,6 +201,7 @@ class ProjectConfig(Settings):
     @field_validator("detail", mode="before")
     @classmethod
     def _accept_true_or_false_for_crops(cls, given: Any) -> Any:
+        """Reads `detail: true` as the default number of crops, and false or null as none."""
         if given is True:
             return _DEFAULT_DETAIL_CROPS
         return given or 0

@@ -1,5 +1,7 @@
 """Settings for training a reward model, and for evaluating it.
 
+A *judgement* is one answer by one rater. The *hard subset* is the part of them that is most worth training on.
+
 A field's `description` is its help in Dagster's Launchpad, where `train` can be overridden for one run.
 """
 
@@ -73,7 +75,11 @@ class TrainSettings(Settings):
 
     @property
     def training_data(self) -> str:
-        """The setting `data`, with its default filled in: `all` when fine-tuning, and else `auto`."""
+        """The setting `data`, with its default filled in: `all` when fine-tuning, and else `auto`.
+
+        `all` is every training judgement, `cleaned` leaves out those that look wrong, and `subset` is the hard subset.
+        With `auto`, training chooses for itself.
+        """
         if self.data:
             return self.data
         return "all" if self.mode == "finetune" else "auto"

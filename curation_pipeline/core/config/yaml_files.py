@@ -101,6 +101,7 @@ class _SizeLimitedComposer(Composer):
 
 
 def _require_within_limits(size: _Size, mark: yaml.Mark) -> None:
+    """Raises an error that points at `mark` if a value is nested too deeply or holds too much."""
     if size.depth > MAX_YAML_DEPTH:
         raise _UnusableYAMLError(problem=f"values are nested more than {MAX_YAML_DEPTH} deep", problem_mark=mark)
     if size.values > MAX_YAML_VALUES or size.characters > MAX_YAML_BYTES:
@@ -117,7 +118,10 @@ class SettingsLoader(yaml.SafeLoader, _SizeLimitedComposer):
     """A YAML loader for settings, which reads numbers and booleans too."""
 
     def resolve(self, kind: type, value: Any, implicit: Any) -> str:
-        """Returns the YAML type of a value. A date stays text, since here it is a folder's name or a cell's value."""
+        """Returns the YAML type of a value. A date stays text, since here it is a folder's name or a cell's value.
+
+        So does any very long value, which would be slow to convert to a number.
+        """
         if kind is yaml.ScalarNode and len(value) > _MAX_NUMBER_LENGTH:
             return _TEXT_TAG
         tag = super().resolve(kind, value, implicit)

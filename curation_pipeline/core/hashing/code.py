@@ -27,6 +27,8 @@ class _Import(NamedTuple):
 
 
 class _ParsedFile(NamedTuple):
+    """A hash of one file's code, and the names that it imports."""
+
     version: str
     imports: list[_Import]
 
@@ -80,7 +82,7 @@ def _with_imported_files(files: Iterable[Path], imported_by: Callable[[Path], li
 
 
 def _user_files_imported_by(file: Path, folders: Sequence[Path]) -> list[Path]:
-    """Returns the files within the folders that a user's file imports directly. This package is no helper of theirs."""
+    """Returns the files within the folders that a user's file imports directly, but none of this package's."""
     files = []
     for level, name in _parse(file).imports:
         if name.partition(".")[0] != PACKAGE:
@@ -166,4 +168,5 @@ def _runnable_statements(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _combined_version(versions: Iterable[str]) -> str:
+    """Returns one short hash of these versions, whatever their order."""
     return bytes_digest(" ".join(sorted(versions)).encode())[:16]

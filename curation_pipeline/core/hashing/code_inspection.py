@@ -49,7 +49,7 @@ def find_user_code(*values: Any, already_constructed: Any = None) -> UserCode:
 
     Args:
         values: Functions, classes or other objects. A `Path` stands for a Python file and those that it imports.
-        already_constructed: One more value, such as a loaded model, whose `__init__` methods do not count.
+        already_constructed: One more value, such as a loaded model. Its `__init__` methods have run, and do not count.
     """
     objects = [value for value in values if not isinstance(value, Path)]
     files = [value for value in values if isinstance(value, Path) and value.is_file()]
@@ -98,7 +98,7 @@ def _absolute_imports(code: CodeType) -> Iterator[str]:
 
 
 def _unseen_readers_among(named: Iterable[Any]) -> Iterator[str]:
-    """Yields the libraries and submodules that may read files unseen, of those that these objects come from."""
+    """Yields the names of these objects' installed libraries and submodules, where those may read files unseen."""
     for value in named:
         module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         parts = (module or "builtins").split(".")

@@ -66,7 +66,7 @@ class ReadTracker:
         return stamps
 
     def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Notes an audit event that the user's code has caused."""
+        """Notes the file that an audit event of the user's code opens or lists, or else that the code reads unseen."""
         if event in _HOW_EVENTS_READ_UNSEEN:
             self.unseen = self.unseen or _HOW_EVENTS_READ_UNSEEN[event]
             return
@@ -120,7 +120,7 @@ def _stamp(path: str) -> str:
 
 @cache
 def _install_audit_hook() -> None:
-    """Runs once. Python cannot remove an audit hook, so one serves all trackers."""
+    """Adds the audit hook, on the first call only. Python cannot remove one, so it serves all trackers."""
     sys.addaudithook(_on_audit_event)
 
 

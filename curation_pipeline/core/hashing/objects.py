@@ -168,7 +168,7 @@ class _Hasher:
                 self.add(files_version(user_module_files(module, Path(code.co_filename).parent)))
 
     def _add_attributes_of_user_modules(self, values: list[Any], instructions: list[dis.Instruction]) -> None:
-        """Of each user's module among the values, hashes the attributes that the instructions name.
+        """Of each user's module among the values, hashes the attributes that a function's instructions name.
 
         The module's source would not do, since an attribute may have been set from outside.
         """
@@ -197,12 +197,13 @@ class _Hasher:
         self._add_all(cls.__qualname__, cls.__bases__, *members)
 
     def _add_all(self, *values: Any) -> None:
+        """Hashes how many values there are, and then each."""
         self._write(b"%d values" % len(values))
         for value in values:
             self.add(value)
 
     def _write(self, data: bytes | memoryview) -> None:
-        """The length goes first, so that no two sequences of parts give the same bytes."""
+        """Feeds bytes to the hash. Their length goes first, so that no two sequences of parts give the same bytes."""
         self.sha256.update(b"%d:" % len(data))
         self.sha256.update(data)
 
@@ -223,6 +224,7 @@ class _CodeCollector(_Hasher):
             super().add(value)
 
     def _on_user_function(self, code: CodeType, named: list[Any]) -> None:
+        """Collects the function's code, and the modules, classes and functions among what it names."""
         self.reached.code_objects.append(code)
         code_types = (ModuleType, type, FunctionType, BuiltinFunctionType)
         self.reached.named.extend(value for value in named if isinstance(value, code_types))

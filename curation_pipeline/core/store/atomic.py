@@ -49,7 +49,7 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
 
 
 def _upload(remote_path: Any, data: bytes | memoryview) -> None:
-    """Writes to a `UPath` in one request. An object store needs no renaming: an object appears whole or not at all."""
+    """Writes a remote file in one request. In an object store it appears whole or not at all, with no renaming."""
     if remote_path.protocol in _PROTOCOLS_WITH_FOLDERS:
         remote_path.parent.mkdir(parents=True, exist_ok=True)
     remote_path.fs.pipe_file(remote_path.path, bytes(data))

@@ -1,7 +1,11 @@
 """The embedding cache, which several projects may share.
 
+A *view* is one sort of embedding of an image, such as the pooled vector or those of its patches. A *packed* id is the
+SHA-256 of an image or a prompt, as 32 bytes in a NumPy array. *Cleaning* is `curation gc`, which deletes unneeded
+vectors.
+
 vectors/<space>/       a *space*: the vectors of one view of the images, or of the prompts, under one encoder
-projects/<project>/    a record for each *use*, such as an asset, of the vectors that it needs. Cleaning spares those
+projects/<project>/    for each *use*, such as a pipeline step, a record of the vectors it needs, which cleaning spares
 encoders/              what is known of each encoder name, so that a run with nothing to do loads no model
 locks/                 one for each running project; cleaning takes them all
 """
@@ -34,7 +38,7 @@ class VectorCache:
     def space(self, description: Mapping[str, Any], job: str | None = None) -> VectorSpace:
         """Opens the vectors that fit a description: of the encoder's weights, the preprocessing and the view.
 
-        With `job`, 16 hexadecimal digits, only the vectors that this job has written are seen.
+        With `job`, the id of a worker's job in 16 hexadecimal digits, only the vectors that it has written are seen.
         """
         return VectorSpace(self.path / "vectors" / space_name(description), description, job)
 
@@ -58,7 +62,7 @@ class VectorCache:
         Each list of ids is a file that is named by its hash, so an unchanged list is not written again.
 
         Args:
-            use: Names the purpose, such as an asset.
+            use: Names the purpose, such as "image_embeddings".
             needed: Pairs of a space's description and the packed ids [n] that are needed of it.
         """
         folder = self.uses_folder(workdir)
@@ -116,12 +120,12 @@ class VectorCache:
 
     @property
     def _gate_lock(self) -> Path:
-        """Cleaning holds it throughout, and a run only while it takes its project's lock."""
+        """The lock that keeps runs from starting. Cleaning holds it throughout, a run only as it takes its own."""
         return self.path / "locks" / "gate.lock"
 
     @property
     def _can_be_locked(self) -> bool:
-        """A remote cache has no locks, and a read-only one needs none."""
+        """Whether the cache is local and writable. A remote one has no locks, and a read-only one needs none."""
         return not is_remote(self.path) and (os.access(self.path, os.W_OK) or not self.path.exists())
 
 
@@ -135,7 +139,7 @@ def needed_ids(record: Path, need: Mapping[str, Any]) -> np.ndarray | None:
 
     Args:
         record: The JSON file of one use of the cache.
-        need: One entry of its list `needs`.
+        need: One item of that file's list `needs`. Its key `file` names the file of ids beside the record.
     """
     if "ids" in need:  # format 1
         return np.frombuffer(bytes.fromhex(need["ids"]), PACKED_ID_DTYPE)

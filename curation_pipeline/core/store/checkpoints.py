@@ -1,4 +1,8 @@
-"""Finding a checkpoint folder, and reading its manifest and its version, without importing torch."""
+"""Finding a checkpoint folder, and reading its manifest and its version, without importing torch.
+
+A checkpoint is a trained reward model: small models called *heads*, and the name of the encoder whose features they
+read.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -61,7 +65,11 @@ def checkpoint_version(folder: Path) -> str:
 
 
 def find_training_judgements(checkpoint: Path) -> Path | None:
-    """Returns the `judgements` table that a checkpoint was trained on, while both are still in their work folder."""
+    """Returns the `judgements` table that a checkpoint was trained on, while both are still in their work folder.
+
+    That table holds a project's labels, and the manifest's `lineage` has its hash. Returns the file's path, or else
+    None.
+    """
     table_version = read_manifest(checkpoint).get("lineage", {}).get("inputs", {}).get("judgements")
     if not table_version:
         return None

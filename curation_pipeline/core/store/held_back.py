@@ -16,8 +16,9 @@ def held_back_sentences(version: str, metadata: Mapping[str, Any]) -> str | None
     """Returns why a checkpoint stays in use although a later run has tried to replace it. None if it is the newest.
 
     Args:
-        version: That of the checkpoint in use.
-        metadata: That of its output, which says what became of the newest candidate.
+        version: The version of the checkpoint in use.
+        metadata: What is stored with that checkpoint about the newest training: `candidate` (the version that was
+            trained, or "" if none was), `promoted` (whether it is in use) and `promotion` (the reason).
     """
     if metadata.get("promoted", True):
         return None
@@ -34,7 +35,8 @@ def held_back_sentences(version: str, metadata: Mapping[str, Any]) -> str | None
 def held_back_notice(checkpoint: Path) -> str | None:
     """Returns why the checkpoint in this folder stays in use in place of a newer one, and how to take that instead.
 
-    It is None if there is no newer one, if the project has another in use, or if the folder is a copy elsewhere.
+    It is None if no later run has tried to replace it, if the project has another in use, or if the folder is a copy
+    outside the work folder.
     """
     folder = checkpoint.resolve()
     if folder.parent.name != CHECKPOINT_ASSET:

@@ -1,7 +1,10 @@
 """The history of a project's checkpoints: each one that was trained, what was decided on it, and which is in use.
 
-A newly trained checkpoint is a *candidate*. It is either *promoted*, and so put in use, or held back. The field names
-here are those of `history.json`.
+A checkpoint is a trained reward model, as a folder. A newly trained one is a *candidate*. It is either *promoted*, and
+so put in use, or *held back*: stored but not used, which one message here calls "refused". By hand, the user can *pin*
+a checkpoint to keep it in use, or *roll back* to the one before. An *aspect* is what is judged, such as quality.
+
+The field names here are those of `history.json`.
 """
 
 from datetime import UTC, datetime
@@ -27,11 +30,11 @@ def utc_timestamp() -> str:
 
 
 class SourceLabelCounts(BaseModel):
-    """How many labels one source of feedback had.
+    """How many labels one source, which is one item under `feedback` in the project file, had.
 
     Attributes:
         by_aspect: The count for each aspect.
-        from_app: Whether the source is one of the app's files of answers.
+        from_app: Whether the source is one of the files in which the web app saves its users' answers.
         selection: A hash of the settings that choose its rows, which shows whether they were narrowed on purpose.
     """
 
@@ -45,7 +48,7 @@ class LabelCounts(BaseModel):
 
     Attributes:
         sources: By the source's name. For the app's files of answers, that is the file's name without its folder.
-        taken_back: How many answers had been taken back in the app until then, by file of answers.
+        taken_back: How many answers had been undone in the app until then, by file of answers.
     """
 
     sources: dict[str, SourceLabelCounts]
@@ -63,17 +66,19 @@ class HistoryEntry(BaseModel):
     Attributes:
         version: The hash of its files, which is also its folder's name.
         key: The hash of its inputs, under which the work folder finds it.
-        trained: When, in ISO format.
-        basis: A hash each of its "encoder", its "aspects" and its "training settings".
+        trained: When it was trained, in ISO format.
+        basis: Hashes of what it depends on beside its labels, under "encoder", "aspects" and "training settings".
         promoted: Whether it was put in use, and has not been rolled back.
-        reason: The sentences that explain that.
-        change: How it differs from the checkpoint that was in use.
-        data: A hash of the data that the decision was made on. Empty if it is to be made again.
-        feedback: A hash of the files and settings that its labels were read from.
+        reason: Sentences for the user on why it was promoted, held back or rolled back.
+        change: Sentences on how it differs from the checkpoint that it replaced. Empty if it was held back.
+        data: A hash of the table `judgements`, the labels as they were matched to images, when the decision was made.
+            Empty if the next run is to decide again.
+        feedback: A hash of the label files and settings that this table was read from. If `data` changes and this does
+            not, the cause lies elsewhere, as when images are deleted.
         labels: How many labels the project had then.
         replaced: The version that was in use before it, if that is known.
         encoder: The name of its encoder.
-        figures: Its main figure for each aspect, in words, on the feedback that the project had then.
+        figures: Its main measured metric for each aspect, in words, on the feedback that the project had then.
     """
 
     version: str
@@ -95,10 +100,11 @@ class History(BaseModel):
     """All that a project has trained.
 
     Attributes:
-        entries: The oldest first. One version may occur more than once.
+        entries: One for each decision on a candidate, the oldest first. One version may occur more than once.
         current: The version in use.
-        pinned: Whether that stays in use whatever later runs train.
-        by_hand: Counts the user's pins, unpins and rollbacks, so that the sensor notices each.
+        pinned: Whether the current version stays in use whatever later runs train.
+        by_hand: Counts the user's pins, unpins and rollbacks. Dagster's sensor, which starts a run when something
+            changes, notices each by this count.
     """
 
     entries: list[HistoryEntry] = []
@@ -111,7 +117,7 @@ class History(BaseModel):
         """Returns the work folder's history, which is empty before the first checkpoint.
 
         Raises:
-            StoreError: It is damaged or lost. It alone knows of pins and refusals, so it is not simply begun anew.
+            StoreError: The file is damaged or lost. It alone records pins and rollbacks, so it is not begun anew.
         """
         folder = work.path / CHECKPOINT_ASSET
         path = folder / HISTORY_FILE
@@ -151,7 +157,11 @@ class History(BaseModel):
         self.save(work)
 
     def promotion_metadata(self) -> dict[str, Any]:
-        """Returns what became of the newest candidate and why, as metadata for the checkpoint in use."""
+        """Returns what became of the newest candidate and why, as metadata for the checkpoint in use.
+
+        The keys are `candidate` (its version), `promoted` (whether it is in use), `promotion` (the reason), `change`
+        and `pinned`. The history must have at least one entry.
+        """
         newest = self.entries[-1]
         is_in_use = newest.version == self.current
         is_blocked_by_pin = self.pinned and not is_in_use and newest.reason != ROLLED_BACK_REASON

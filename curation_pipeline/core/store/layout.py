@@ -1,4 +1,7 @@
-"""The names of stored files, shared by the code that writes, reads and cleans them."""
+"""The names of stored files, shared by the code that writes, reads and cleans them.
+
+An *asset* is a step of the pipeline. A checkpoint is a trained reward model, whose *heads* turn embeddings into scores.
+"""
 
 # In a checkpoint's folder. Format 2 has no novelty, audit or record of its training set. In format 1, an aspect of
 # masks alone also had a head that guessed the marked share.
@@ -27,7 +30,7 @@ OPENED_FORMAT = 1
 JOBS_FOLDER = "finetune"  # a folder for each fine-tuning job
 ENCODER_COPIES_FOLDER = "encoders"  # one copy of each local encoder, to which checkpoints link
 FEATURES_FOLDER = "features"  # the projected features of large training sets
-SCAN_FILE = "raw_images/scan.parquet"  # what is known of each image file, by its stamp
+SCAN_FILE = "raw_images/scan.parquet"  # what is known of each image file, with its size and time then
 CACHED_LOSSES_FOLDER = "sample_losses/scored"  # the losses from the user's own function
 VERSION_SEARCH_FOLDER = "image_issues/versions"  # the search for copies, crops and other versions of one picture
 TRAINED_VERSION_SEARCH_FOLDER = "evaluation/versions"  # the same, for versions of a checkpoint's training images
@@ -53,5 +56,6 @@ JOB_FILES = (
     f"{LAST_FOLDER}/{TUNED_WEIGHTS_FILE}",
 )
 
-# In the cache, this starts the name of each record of use for the vectors of an encoder other than the project's.
+# The cache records which vectors a project needs. This starts the names of the records for an encoder other than the
+# project's own, such as a fine-tuned one.
 TUNED_USE_PREFIX = "tuned-"

@@ -1,4 +1,8 @@
-"""Choosing the checkpoint in use by hand: the work of `curation pin`, `unpin` and `rollback`."""
+"""Choosing the checkpoint in use by hand: the work of `curation pin`, `unpin` and `rollback`.
+
+A checkpoint is a trained reward model. The `History` has an entry for each one that was trained, which says whether it
+was *promoted*, that is, put in use. The newest is the *candidate*.
+"""
 
 from dataclasses import replace
 
@@ -12,6 +16,10 @@ def pin(work: WorkFolder, version: str | None = None) -> str:
 
     Args:
         version: Its version, or a prefix that only it has. By default, the checkpoint that is in use.
+
+    Raises:
+        ConfigError: No single checkpoint matches, or it has heat maps and another encoder than the newest one.
+        StoreError: Its files are gone.
     """
     with work.lock():
         history = History.load(work)
@@ -56,7 +64,10 @@ def roll_back(work: WorkFolder) -> str:
 
 
 def _find_entry(history: History, prefix: str | None) -> HistoryEntry:
-    """Returns the newest entry of the one version that begins with the prefix, or with no prefix of the one in use."""
+    """Returns the newest history entry of the version that begins with the prefix.
+
+    With no prefix, that is the version in use. Raises ConfigError unless exactly one version matches.
+    """
     if prefix:
         matches = [entry for entry in history.entries if entry.version.startswith(prefix)]
     else:
@@ -69,7 +80,10 @@ def _find_entry(history: History, prefix: str | None) -> HistoryEntry:
 
 
 def _previous_checkpoint(work: WorkFolder, history: History, leaving: HistoryEntry) -> HistoryEntry | None:
-    """Returns the one that `leaving` replaced, or else the last before it, of those promoted and still stored."""
+    """Returns the checkpoint to go back to from `leaving`, or None if no earlier one is promoted and still stored.
+
+    The one that `leaving` replaced is preferred, and then the latest that was trained before `leaving`.
+    """
     candidates = history.entries[: history.entries.index(leaving)]
     replaced = history.entry(leaving.replaced)
     if replaced:
@@ -81,7 +95,12 @@ def _previous_checkpoint(work: WorkFolder, history: History, leaving: HistoryEnt
 
 
 def _put_in_use(work: WorkFolder, history: History, version: str) -> None:
-    """Saves the history with this version as the current one, and publishes it as the asset's latest output."""
+    """Saves the history with this version as the current one, and publishes it as `reward_checkpoint`'s output.
+
+    Raises:
+        StoreError: Its files are gone.
+        ConfigError: It is not in use yet, makes heat maps, and has another encoder than the newest checkpoint.
+    """
     output = history.output(work, version)
     entry = history.entry(version)
     if output is None or entry is None:

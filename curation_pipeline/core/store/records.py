@@ -32,7 +32,7 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
     This suits records that a run can make again. Read any other with `read_irreplaceable_record`.
 
     Raises:
-        NewerFormat: The file's format is later than `version`, the newest that the caller understands.
+        NewerFormatError: The file's format is later than `version`, the newest that the caller understands.
     """
     try:
         record = json.loads(path.read_bytes())
@@ -49,7 +49,7 @@ def read_irreplaceable_record(path: Path, version: int, fields: Collection[str],
 
     Raises:
         StoreError: The file is damaged or lacks one of the `fields`. The message ends with the `remedy`.
-        NewerFormat: The file's format is later than `version`.
+        NewerFormatError: The file's format is later than `version`.
     """
     if not path.exists():
         return None
@@ -60,7 +60,7 @@ def read_irreplaceable_record(path: Path, version: int, fields: Collection[str],
 
 
 def refuse_newer_format(path: Path, stored: int, supported: int) -> None:
-    """Raises NewerFormat if the format version that is `stored` in the file is later than the `supported` one."""
+    """Raises NewerFormatError if the format version `stored` in the file is later than the `supported` one."""
     if stored > supported:
         raise NewerFormatError(
             f"{path} has format version {stored}, but this release reads up to {supported}. Upgrade curation-pipeline."

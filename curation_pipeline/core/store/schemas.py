@@ -1,4 +1,9 @@
-"""The tables that assets write: their names, their columns, and what the columns mean."""
+"""The tables that assets write: their names, their columns, and what the columns mean.
+
+An *asset* is a step of the pipeline. A *judgement* is one answer by one rater. Its *source* is the feedback file that
+it came from, its *aspect* is what is judged (such as quality), and its *kind* is the sort of answer (such as rating or
+pair). A *head* is the small model that turns an image's embedding into a score.
+"""
 
 import pyarrow as pa
 
@@ -117,7 +122,7 @@ OPEN_QUESTIONS_SCHEMA = pa.schema(
     }
 )
 
-# The picture that each image is a version of.
+# The picture that each image is a version (a copy, a crop or the like) of, named by the id of one of its images.
 VERSIONS_SCHEMA = pa.schema(
     {
         "image_id": _TEXT,
@@ -145,7 +150,7 @@ TRAINING_SCHEMA = pa.schema(
     }
 )
 
-# A row for each figure: one metric of one model, on one part of the feedback.
+# A row for each *figure*: one metric of one *arm* (the checkpoint, chance or a rival head) on one part of the feedback.
 EVALUATION_SCHEMA = pa.schema(
     {
         "arm": _TEXT,

@@ -1,5 +1,7 @@
 """One shard of the embedding cache: an HDF5 file of float16 vectors that never changes, and its manifest.
 
+An id is the SHA-256 of an image or a prompt. A *packed* id is its 32 bytes, as one element of a NumPy array.
+
 <shard>.h5      the datasets `vectors` [n, *shape] and `ids` [n, 32]
 <shard>.json    the manifest: the ids, the file's checksum, and where in it the vectors start. It is written last, so a
                 shard counts once this exists
@@ -23,7 +25,7 @@ from curation_pipeline.core.store.records import write_record
 
 CACHE_FORMAT = 1
 SHARD_BYTES = 64 << 20  # the size at which writers start a new shard
-SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}\.(h5|json)")  # the time or the job, and then random digits
+SHARD_NAME = re.compile(r"[0-9a-f]{16}-[0-9a-f]{8}\.(h5|json)")  # the time or a job's id, then random digits
 STORED_DTYPE = "<f2"
 
 
@@ -75,7 +77,7 @@ def write_shard(path: Path, ids: np.ndarray, vectors: np.ndarray) -> Shard:
 
 
 def is_manifest_intact(manifest: Mapping[str, Any]) -> bool:
-    """Returns whether a manifest agrees with its own checksum, `seal`. One that was written without any passes.
+    """Returns whether a manifest agrees with its own checksum, under `seal`. A manifest with no `seal` passes.
 
     A damaged id or offset would give one image the vector of another.
     """
@@ -88,6 +90,7 @@ def shard_stamp(path: Any) -> str:
 
 
 def _manifest_checksum(manifest: Mapping[str, Any]) -> str:
+    """Returns a hash of the manifest's fields that say where each vector is, and of the shard's checksum."""
     fields = [manifest.get("sha256"), *manifest.get("shape", ()), manifest.get("offset"), manifest.get("ids")]
     return bytes_digest(" ".join(map(str, fields)).encode())
 

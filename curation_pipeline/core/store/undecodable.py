@@ -51,6 +51,8 @@ def mark_failed_rows(table: pa.Table, status: str, reasons: pa.ChunkedArray | pa
     """Returns the table with a new `status` and `reason` in each row that was `ok` and has failed.
 
     Args:
+        table: Has the columns `status` and `reason`, as `raw_images` and `judgements` do.
+        status: The status that a failed row gets.
         reasons: [rows] Why each row has failed, or null if it has not.
     """
     has_failed = pc.and_(reasons.is_valid(), pc.equal(table["status"], "ok"))

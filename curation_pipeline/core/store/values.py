@@ -1,4 +1,4 @@
-"""What the functions of assets return. Each asset's IO manager turns the value into files."""
+"""What the functions of assets, the pipeline's steps, return. Each asset's IO manager turns the value into files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ class AssetValue:
         metadata: Counts and notes, which are stored with the output and shown in Dagster.
         beside: More tables and files to store beside the main content, by name.
         preview: The rows to show in Dagster, where those are not the first ones.
-        undecodable: From an asset that decodes images: all that are now known to fail.
+        undecodable: From an asset that decodes images: a row for each image that is known to fail, with the reason.
         stamps: For input files that the asset finds only by reading others, as masks are found in a feedback file:
-            under the label of each such set of files, the stamp that each had when it was read.
+            by the label of each such set of files and then by file, its stamp (such as its size and time) when read.
         reusable: False if the same inputs may give another result next time.
     """
 

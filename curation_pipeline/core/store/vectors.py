@@ -1,6 +1,7 @@
 """One *space* of the embedding cache: the vectors of one view under one encoder, looked up by id.
 
-An id is the SHA-256 of an image or a prompt. Here ids are *packed*: a NumPy array with 32 bytes for each.
+A *view* is one sort of embedding, such as an image's pooled vector. An id is the SHA-256 of an image or a prompt. Here
+ids are *packed*: a NumPy array with 32 bytes for each. A *shard* is one file of vectors, which never changes.
 
 space.json       what the vectors are: encoder weights, decoder, preprocessing, view
 <shard>.h5       some of the vectors, with their manifest in <shard>.json
@@ -77,11 +78,11 @@ class VectorSpace:
 
     Args:
         description: What the vectors are. It is stored beside them, and its "view" is named in errors.
-        job: 16 hexadecimal digits. With it, only that job's shards are seen and written, so that a worker which takes
-            over the job can tell what is done.
+        job: The id of a worker's job, in 16 hexadecimal digits. With it, only that job's shards are seen and written,
+            so that a worker which takes over the job can tell what is done.
 
     Attributes:
-        shape: That of one vector, or () while there is none.
+        shape: The shape of one vector, or () while there is none.
         shards: The intact ones. Any that fails its checksum is renamed on opening, and its vectors count as missing.
     """
 
@@ -130,6 +131,9 @@ class VectorSpace:
         """Stores finite vectors [n, *shape] under their packed ids [n], as one new shard in float16.
 
         Values beyond float16's range are clipped. The shard's name is unique, so writers need no lock.
+
+        Raises:
+            ValueError: A vector has an infinity or a NaN, or there is not one for each id.
         """
         if not len(ids):
             return
@@ -147,7 +151,10 @@ class VectorSpace:
         self._index = None
 
     def _read_ascending(self, positions: np.ndarray) -> np.ndarray:
-        """Reads distinct, ascending positions, with one read for each *run* of neighbouring rows within a shard."""
+        """Returns the vectors [n, *shape] at distinct, ascending positions [n]. Raises StoreError for a cut-off shard.
+
+        It makes one read for each *run* of neighbouring rows within a shard.
+        """
         vectors = np.empty((len(positions), *self.shape), STORED_DTYPE)
         if not len(positions):
             return vectors
@@ -197,7 +204,10 @@ class VectorSpace:
 
 
 class _ChecksumLog:
-    """Notes when each shard last passed its checksum, and its stamp then, so that it need not be hashed every time."""
+    """Notes when each shard last passed its checksum, so that it need not be hashed every time.
+
+    With that goes the shard's *stamp* at the time: a text, such as its size and times, that changes when the file does.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -205,7 +215,7 @@ class _ChecksumLog:
         self._current: dict[str, list[Any]] = {}  # [stamp, time] by file name, of the shards that have passed now
 
     def passes(self, path: Path, manifest: Mapping[str, Any]) -> bool:
-        """Returns whether a shard is intact. It is hashed only if it has changed, or has not been for 30 days."""
+        """Returns whether a shard is intact. It is hashed only if it has changed, or 30 days after its last check."""
         when_written = [manifest.get("stamp"), manifest.get("written", 0)]
         stamp_then, checked_at = self._stored.get(path.name, when_written)
         stamp = shard_stamp(path)

@@ -1,7 +1,7 @@
 """The work folder: each asset's outputs, which never change and are named by their content.
 
-An output's *version* is a hash of its files. Its *key* is a hash of all that it was made from, so an asset whose key is
-known need not run.
+An *asset* is one step of the pipeline, such as `image_scores`. An output's *version* is a hash of its files. Its *key*
+is a hash of all that it was made from, so an asset whose key is known need not run.
 
 <asset>/<version>/...      the files of one output
 <asset>/keys/<key>.json    which output those inputs gave
@@ -42,8 +42,9 @@ class Output:
         folder: Where its files are, or will be.
         checksums: The SHA-256 of each file, by its name within the folder.
         metadata: Counts and notes, as Dagster shows them.
-        pending: The content of each file, until the output is stored.
-        made_from: A version of each input, setting and watched file, to tell later what has changed.
+        pending: Each file's bytes, or a path to link to, by name. Empty once the output is stored.
+        made_from: A hash of each input, setting and watched set of files, by a label such as "the image files", to tell
+            later what has changed.
         overrides: The settings that were changed for the one run that made it.
     """
 
@@ -83,7 +84,7 @@ class Output:
         return read_table(self.folder / f"{name}.parquet", columns)
 
     def table_or_empty(self, name: str, schema: pa.Schema) -> pa.Table:
-        """Reads a table beside the main one. If it is absent, as in an earlier release's output, it has no rows."""
+        """Reads one of its tables. If it has none of this name, returns a table with this schema and no rows."""
         return self.table(name) if self.has_table(name) else schema.empty_table()
 
 
@@ -186,7 +187,11 @@ def _as_record(output: Output) -> dict[str, Any]:
 
 
 def _has_intact_files(output: Output, known_stamps: Mapping[str, str]) -> bool:
-    """Returns whether all files are there with their checksums. One whose size and times are as known is not read."""
+    """Returns whether all of the output's files are there and match their checksums.
+
+    `known_stamps` has, by name, a file's size and times when it was last intact. A file that still has those is not
+    read.
+    """
     try:
         for name, checksum in output.checksums.items():
             path = output.folder / name
