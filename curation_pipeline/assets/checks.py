@@ -1,4 +1,8 @@
-"""Asset checks: tests of an asset's output that pass, warn, or stop the run."""
+"""Asset checks: tests of an asset's output that pass, warn, or stop the run.
+
+An *asset* is one step of the pipeline. A *source* is one file or set of feedback, and an *aspect* is what it judges,
+such as quality. The *hard subset* is the part of the judgements, or labels, that was chosen as most worth training on.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -81,11 +85,13 @@ def project_checks(config: ProjectConfig) -> list[Check]:
 def check_rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
     """Warns if the asset rejected any of its rows, and blocks if their share is over `checks.max_rejected`.
 
+    Feedback on images that have since been deleted does not count towards that share.
+
     Args:
         config: The project's settings.
         output: The asset's output, whose metadata counts its rows.
         noun: What the rows are, in the plural, such as "image files".
-        table: The table in which the user finds the reason for each rejection.
+        table: The name of the table in which the user finds the reason for each rejection.
     """
     rejected = output.metadata["rejected"]
     total = output.metadata["rows"]
@@ -112,7 +118,7 @@ def check_sources_agree(review_queue: Output) -> CheckResult:
 
 
 def check_promotion(checkpoint: Output) -> CheckResult:
-    """Warns if the newest trained checkpoint was held back, so that an earlier one stays in use."""
+    """Warns if an earlier checkpoint, or trained reward model, stays in use in place of a newly trained one."""
     if held_back := held_back_sentences(checkpoint.version, checkpoint.metadata):
         return CheckResult("warn", held_back)
     return CheckResult("pass", checkpoint.metadata.get("promotion", "Nothing was trained."))
@@ -128,7 +134,7 @@ def check_subset_beats_random(evaluation_table: pa.Table) -> CheckResult:
 
 
 def check_better_than_chance(evaluation: Output) -> CheckResult:
-    """Warns unless the model is clearly better than chance for every aspect. The message is the verdict."""
+    """Warns unless the model is clearly better than chance for every aspect. The message grades it in plain words."""
     verdicts = decode_verdicts(evaluation.metadata).values()
     message = " ".join(verdict.text for verdict in verdicts) or "No model was evaluated."
     all_beat_chance = all(verdict.beats_chance for verdict in verdicts)

@@ -1,4 +1,8 @@
-"""The asset `curated_images`: the images that the settings under `curate` keep, best first."""
+"""The asset `curated_images`: the images that the settings under `curate` keep, best first.
+
+An image's *issues* are faults such as blur. Its labels are the project's *judgements* of one *aspect*, such as quality,
+and their *consensus* is the best estimate of what many raters would say.
+"""
 
 from functools import partial
 from typing import Annotated

@@ -1,4 +1,10 @@
-"""The asset `evaluation`: how good the checkpoint in use is, on judgements that it was not trained on."""
+"""The asset `evaluation`: how good the checkpoint in use is, on judgements that it was not trained on.
+
+The *checkpoint* is the trained reward model, and its *lineage* records how it was trained. A *judgement* is one answer
+by one rater, and a *figure* is a measured metric. A *head* is the small model that turns embeddings into a score, and a
+*learner* holds one head's training data and fits it. A *shortcut* is a fact beside the picture, such as its generator,
+that predicts the labels.
+"""
 
 from typing import Annotated
 

@@ -1,8 +1,10 @@
 """The files outside the pipeline that assets read, such as the user's images and labels.
 
 Each function here lists one set of them as *stamps*: a file's name with any text that changes when the file does. That
-is its size and time where hashing it would be slow, and otherwise its hash. An asset that declares a set runs again
-when that listing changes.
+is its size and time where hashing it would be slow, and otherwise its hash. An *asset*, or step of the pipeline, that
+declares a set runs again when that listing changes.
+
+A *container* is a file that holds many images, such as a tar. A *checkpoint* is a trained reward model, as a folder.
 """
 
 from pathlib import Path
@@ -33,7 +35,7 @@ _REPORT_TEMPLATE_FOLDER = Path(__file__).parents[1] / "evaluation" / "report" / 
 
 
 def _image_stamps(run: Run) -> Stamps:
-    """Lists the images, containers and captions of every image source."""
+    """Lists the images, containers and captions of every source under the setting `images`."""
     for source in run.inputs.image_sources:
         files = run.inputs.files(source)
         yield from (file for file in files if _is_scanned(source, file.name))
@@ -65,7 +67,7 @@ def _linked_image_stamps(run: Run) -> Stamps:
 
 
 def _feedback_stamps(run: Run) -> Stamps:
-    """Lists each feedback entry's label files, its file of class names, and the code of its rating function."""
+    """Lists, for each item under `feedback`, its label files, file of class names and rating function's code."""
     for format in run.inputs.formats:
         entry = format.settings
         if not format.reads_images:
@@ -78,6 +80,7 @@ def _feedback_stamps(run: Run) -> Stamps:
 
 
 def _rating_function_files(run: Run) -> list[Path]:
+    """Returns the Python files of the user's functions that rate each image in place of a file of labels."""
     return [format.file for format in run.inputs.formats if isinstance(format, RatingFunction)]
 
 
@@ -93,7 +96,7 @@ def _taken_back_stamps(run: Run) -> Stamps:
 
 
 def _encoder_stamps(run: Run) -> Stamps:
-    """Gives one stamp for the encoders' weights. Options such as `detail` are left out, since they change no file."""
+    """Gives one stamp for the encoders' weights. Settings such as `detail` are left out: they change no file."""
     config = run.config
     spec = run.encoder_spec if config.checkpoint else EncoderSpec.side_by_side(config.encoders, config.root)
     return [("", spec.stamp())]
@@ -139,7 +142,10 @@ def _report_template_stamps(_: Run) -> Stamps:
 
 
 def _checkpoint_stamps(folder: Path) -> Stamps:
-    """Lists a checkpoint by content, so that a copy retrains nothing. Its manifest covers a fine-tuned encoder."""
+    """Lists a checkpoint's manifest and weights by their hashes, so that moving or copying it retrains nothing.
+
+    A fine-tuned encoder's weights need no stamp of their own, since the manifest changes with them.
+    """
     return _content_stamps([folder / MANIFEST_FILE, folder / HEAD_WEIGHTS_FILE])
 
 
@@ -150,6 +156,7 @@ def _user_code_stamps(file: Path) -> Stamps:
 
 
 def _content_stamps(files: list[Path]) -> Stamps:
+    """Lists the files by name, each with the SHA-256 of its content, or "missing"."""
     return ((file.name, file_digest(file) if file.is_file() else "missing") for file in files)
 
 

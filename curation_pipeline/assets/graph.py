@@ -1,4 +1,7 @@
-"""The list of all assets, and ways to run them without Dagster."""
+"""The list of all assets, and ways to run them without Dagster.
+
+An *asset* is one step of the pipeline. To *materialize* it is to bring its stored output up to date.
+"""
 
 from collections.abc import Collection, Iterable
 from functools import partial

@@ -1,4 +1,8 @@
-"""The asset `hard_subset`: the part of the training judgements that a selection strategy chooses."""
+"""The asset `hard_subset`: the part of the training judgements that a selection strategy chooses.
+
+A *judgement* is one answer by one rater. The *pool* is the judgements to choose from, with their losses and how likely
+each is to be wrong. A *learner* holds the training data of one *head*, the small model that gives a score.
+"""
 
 from typing import Annotated
 

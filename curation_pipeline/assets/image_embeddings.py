@@ -59,7 +59,7 @@ def needs_embeddings(config: ProjectConfig) -> bool:
 
 
 def _ids_of_masked_images(judgements: Output | None) -> pa.Array | pa.ChunkedArray:
-    """Returns the ids of the images that have mask feedback. Those need a vector for each patch."""
+    """Returns the ids, which may repeat, of the images whose label is a mask. Those need a vector for each patch."""
     no_ids = pa.array([], pa.string())
     if judgements is None:  # images can be embedded before any feedback is read
         return no_ids

@@ -1,4 +1,7 @@
-"""The asset `image_issues`: the faults that can be seen in an image without any label."""
+"""The asset `image_issues`: the faults that can be seen in an image without any label.
+
+An image is *outlying* if its embedding is far from all others. A *cluster* is a picture with its copies and crops.
+"""
 
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context

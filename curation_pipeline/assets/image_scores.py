@@ -1,4 +1,8 @@
-"""The asset `image_scores`: what the checkpoint in use thinks of every image."""
+"""The asset `image_scores`: what the checkpoint in use thinks of every image.
+
+The *checkpoint* is the trained reward model. An *aspect* is what is judged, such as quality, and each has a score of
+its own.
+"""
 
 from curation_pipeline.assets import files
 from curation_pipeline.assets.engine.context import Context

@@ -1,4 +1,9 @@
-"""The asset `judgements`: all of the project's feedback, as one table with a row for each answer."""
+"""The asset `judgements`: all of the project's feedback, as one table with a row for each answer.
+
+A judgement's *split* says whether it is for training, validation or the test. The *versions* of a picture are its
+copies, crops and the like. A `Memo` keeps parsed files for later runs. Answers are *taken back* by undoing them in the
+web app.
+"""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -23,7 +28,7 @@ _PREVIEW_COLUMNS = ["source", "row", "kind", "aspect", "label", "prompt", "split
 
 
 def _check_answers(run: Run) -> None:
-    """Raises an error if answers that were given in the app, and that the last run read, have been lost."""
+    """Raises InputError if the web app's folder of answers is gone, although the last run read answers from it."""
     refuse_missing_answers(run.config, records_by_file(run.work.latest("judgements")))
 
 
@@ -48,7 +53,10 @@ def judgements(context: Context, raw_images: Output) -> Tables:
     read_failures: list[Exception] = []
 
     def find_clusters() -> tuple[np.ndarray, np.ndarray]:
-        """Returns image ids, and a cluster for each. The versions of one picture share a cluster, and so a split."""
+        """Returns image ids [n], as 32 bytes each, and a cluster number [n] for each.
+
+        The versions of one picture share a cluster, and so a split.
+        """
         pictures = measure_and_cluster(context, usable_images(raw_images.table()))
         context.record_early_work("image_issues", pictures.measures.computed)
         read_failures.extend(pictures.measures.failures.values())

@@ -1,4 +1,8 @@
-"""The asset `label_next`: which questions to ask raters next."""
+"""The asset `label_next`: which questions to ask raters next.
+
+A *question* is an image or a pair to show a rater. An *aspect* is what is judged, such as quality. A *task* is the
+labels of one aspect that one scoring model learns from, and a *learner* holds a task with its embeddings.
+"""
 
 from typing import Annotated
 

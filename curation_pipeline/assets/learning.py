@@ -1,4 +1,8 @@
-"""What the assets that fit heads have in common: parts of their declarations, and loading their training data."""
+"""What the assets that fit heads have in common: parts of their declarations, and loading their training data.
+
+An *asset* is one step of the pipeline. A *judgement* is one answer by one rater. A *head* is the small model that turns
+embeddings into a score for one *aspect*, such as quality. A *checkpoint* is a folder of trained heads.
+"""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,8 +55,8 @@ def load_learners(
 ) -> list["Learner"]:
     """Returns a learner for each head of the project. A learner holds one head's judgements and features, and fits it.
 
-    Heads that the earlier assets in `outputs_with_fits` have fitted are not fitted again. Those of this asset's own
-    previous run may serve as starting points.
+    Heads that the earlier assets in `outputs_with_fits` have fitted are not fitted again. The weights from the calling
+    asset's own previous run may serve as the solver's starting points.
     """
     from curation_pipeline.reward.fitting.fit_files import restore_fits, warm_start
     from curation_pipeline.reward.project_learners import build_learners
@@ -70,7 +74,10 @@ def load_learners(
 def checkpoint_vectors_for(
     context: Context, raw_images: RawImages, image_embeddings: StoredEmbeddings, prompt_embeddings: StoredEmbeddings
 ) -> "CheckpointVectors":
-    """Returns an object that gives any checkpoint the vectors it reads, and embeds anew if it has another encoder."""
+    """Returns an object that gives any checkpoint the embeddings that its heads read.
+
+    Those are the project's own, unless the checkpoint has another encoder, with which the object then embeds anew.
+    """
     from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 
     has_prompts = prompt_embeddings.encoder is not None

@@ -21,7 +21,7 @@ class MeasuredPictures(NamedTuple):
 
     Attributes:
         measures: Each image's sharpness, brightness and the like, and the error of each that failed to decode.
-        image_ids: [images] The sorted, packed ids of the distinct images that decode.
+        image_ids: [images] The sorted ids of the distinct images that decode, each packed as its 32 bytes of SHA-256.
         clusters: [images] A number for each of those. The versions of one picture have the same number.
     """
 
@@ -31,7 +31,7 @@ class MeasuredPictures(NamedTuple):
 
 
 def measure_and_cluster(context: Context, images: pa.Table) -> MeasuredPictures:
-    """Measures and clusters these rows of `raw_images`. It decodes only the images with no cached measures."""
+    """Measures and clusters these rows of the table `raw_images`, decoding only those with no cached measures."""
     from curation_pipeline.mining.image_issues.measure_cache import measure_missing
     from curation_pipeline.mining.image_issues.versions import version_clusters
 

@@ -1,6 +1,7 @@
 """Which plug-ins a project uses, built in or added by the user.
 
-An asset names these functions in its declaration, and so runs again when the code of one of those plug-ins changes.
+An *asset*, or step of the pipeline, names these functions in its declaration, and so runs again when the code of one of
+those plug-ins changes. The *hard subset* is the part of the labels that is chosen as most worth training on.
 """
 
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ PluginNames = Iterator[tuple[Registry[Any], str]]
 def readers(run: Run) -> PluginNames:
     """Yields the readers of images: one for each URL scheme in use, and one for every type of container.
 
-    Which containers occur is known only from the files, so all of them count.
+    A container is a file of many images, such as a tar. Which types occur is known only from the files, so all count.
     """
     for suffix in CONTAINERS:
         yield CONTAINERS, suffix
@@ -34,17 +35,20 @@ def readers(run: Run) -> PluginNames:
 
 
 def formats(run: Run) -> PluginNames:
-    """Yields the format that each feedback entry names."""
+    """Yields the file format, such as `pickapic`, that each item under `feedback` names."""
     return ((FORMATS, entry.format) for entry in run.config.feedback if entry.format and not entry.function)
 
 
 def kinds(run: Run) -> PluginNames:
-    """Yields each kind of feedback, such as ratings or pairs, that the project's entries can hold."""
+    """Yields each kind of feedback, such as ratings or pairs, that the project's label files can hold."""
     return ((KINDS, layout.kind) for format in run.inputs.formats for layout in format.layouts)
 
 
 def back_end(run: Run) -> PluginNames:
-    """Yields the encoders' back ends that the user added. The vectors of built-in ones stay valid in every release."""
+    """Yields the back ends, or loaders, of the project's encoders, but only those that the user added.
+
+    Built-in ones are left out, since their vectors stay valid in every release.
+    """
     names = dict.fromkeys(spec.backend for spec in run.encoder_spec.members)
     return ((BACKENDS, name) for name in names if BACKENDS.is_added(name))
 

@@ -1,4 +1,7 @@
-"""The asset `prompt_embeddings`: puts each prompt's vector in the cache, and lists the prompts that have one."""
+"""The asset `prompt_embeddings`: puts each prompt's vector in the cache, and lists the prompts that have one.
+
+The *text tower* is the half of the encoder that embeds text. The prompts are those of the feedback and the captions.
+"""
 
 import pyarrow.compute as pc
 

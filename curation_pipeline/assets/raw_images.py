@@ -1,4 +1,8 @@
-"""The asset `raw_images`: the table of all the image files in the project's sources."""
+"""The asset `raw_images`: the table of all the image files in the project's sources.
+
+A *source* is a folder, a file, a glob or a URL. A *container* is a file of many images, such as a tar. The *scan*
+hashes and checks each image, and is saved so that a later run reads only the files that have changed.
+"""
 
 from functools import partial
 

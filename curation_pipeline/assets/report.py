@@ -1,4 +1,8 @@
-"""The asset `report`: the HTML page that sums up a run."""
+"""The asset `report`: the HTML page that sums up a run.
+
+A label is *flagged* if it is likely to be wrong. A *heat map* shows where a model that was trained on masks would mark
+an image.
+"""
 
 from curation_pipeline.assets import files, plugins
 from curation_pipeline.assets.engine.context import Context

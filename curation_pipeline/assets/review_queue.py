@@ -1,4 +1,8 @@
-"""The asset `review_queue`: which labels and raters look wrong, and the consensus on each image."""
+"""The asset `review_queue`: which labels and raters look wrong, and the consensus on each image.
+
+A *judgement* is one answer by one rater. The *consensus* is the best estimate of what many raters would say. A
+*learner* holds the training data of one *head*, the small model that turns embeddings into a score.
+"""
 
 from curation_pipeline.assets import plugins
 from curation_pipeline.assets.engine.context import Context

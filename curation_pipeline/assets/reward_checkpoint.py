@@ -2,6 +2,10 @@
 
 It has two steps. The asset's function trains a *candidate*, which is cached like any other result. `_checkpoint_in_use`
 then decides whether the candidate is promoted, or an earlier checkpoint stays, and that one is published.
+
+A *head* is the small model that turns embeddings into a score for one *aspect*, such as quality. It learns from
+*judgements*, or raters' answers. By `train.data` those are all, the "cleaned" ones that are not *flagged* as likely
+mistakes, or the *hard subset* that is most worth training on.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any
@@ -49,6 +53,7 @@ _FEEDBACK_ORIGINS = (files.FEEDBACK.label, files.DECISIONS.label, "the setting '
 
 
 def _may_train_on_subset(config: ProjectConfig) -> bool:
+    """Whether `train.data` asks for the hard subset, or is "auto", which may choose it."""
     return config.train.training_data in ("auto", "subset")
 
 
@@ -86,7 +91,7 @@ def _selection_settings(config: ProjectConfig, hard_subset: Output) -> dict[str,
 def _lineage(
     context: Context, judgements: Judgements, sample_losses: Output, review_queue: Output, hard_subset: Output
 ) -> dict[str, Any]:
-    """Returns what a checkpoint records of how it was trained: the settings, and the versions of its inputs."""
+    """Returns what a checkpoint records of how it was trained: the settings, and hashes of the inputs it used."""
     config = context.config
     inputs_by_training_data = {
         "all": [],
@@ -138,7 +143,7 @@ def _checkpoint_in_use(
         return promoter.without_candidate(candidate, image_embeddings.encoder)
 
     def pair_with_candidate(in_use: Output) -> "CheckpointPair":
-        """Loads what comparing the two takes. It is slow, so it is called only if they must be compared."""
+        """Loads the checkpoint in use, the candidate and the data to compare them on. It is called only if needed."""
         from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair
 
         learners = load_learners(context, judgements, image_embeddings, prompt_embeddings)

@@ -1,4 +1,9 @@
-"""The asset `sample_losses`: how hard each training judgement is to predict."""
+"""The asset `sample_losses`: how hard each training judgement is to predict.
+
+A *judgement* is one answer by one rater, and its *group* is those that must be held out with it, such as all of one
+prompt. A *head* is the small model that turns embeddings into a score, and a *learner* holds one head's training data
+and fits it.
+"""
 
 from typing import Annotated
 
@@ -23,7 +28,7 @@ from curation_pipeline.feedback.stored import Judgements
 
 
 def _judgement_files_read(config: ProjectConfig) -> list[str]:
-    """Returns the files of `judgements` that the losses depend on. A user's function sees their other columns too."""
+    """Returns the files of `judgements` that the losses depend on. A user's function sees every column."""
     return [*JUDGEMENT_FILES, f"{DETAILS_TABLE}.parquet"] if config.losses.uses_score_function else JUDGEMENT_FILES
 
 

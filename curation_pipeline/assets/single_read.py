@@ -1,6 +1,7 @@
 """Lets later assets work on the images while `raw_images` first reads them, so that a first run reads each file once.
 
-This work only fills the cache. Whatever it leaves undone, those assets do from the files when their turn comes.
+An *asset* is one step of the pipeline, and that first reading is the *scan*. It hands on images in *blocks*: lists of
+their ids and bytes. This work only fills the cache. Whatever it leaves undone, those assets do from the files later.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -58,7 +59,7 @@ def _can_embed_during_scan(run: Run) -> bool:
 
 
 def _run_job(run: Run, asset: str, job: _Job, blocks: Iterable[ImageBlock]) -> None:
-    """Runs one asset's early work and notes what it did. An error is only logged: if it lasts, that asset raises it."""
+    """Runs one asset's early work and notes what it did. Errors are only logged: the asset will try again."""
     try:
         if computed_ids := job(blocks):
             run.record_early_work(asset, computed_ids)

@@ -1,4 +1,7 @@
-"""The first argument of every asset's function: its settings, and the resources of the run."""
+"""The first argument of every asset's function: its settings, and the resources of the run.
+
+An *asset* is one step of the pipeline, and to *materialize* it is to bring its stored output up to date.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -92,7 +95,7 @@ class Context:
         return self._run.embedder(self.accelerator)
 
     def record_early_work(self, asset: str, image_ids: Set[str]) -> None:
-        """Notes that this step has already done a later asset's work on these images."""
+        """Notes that this step has done a later asset's work on these images, which that one counts as computed."""
         self._run.record_early_work(asset, image_ids)
 
     def pop_early_work(self, asset: str) -> set[str]:
@@ -100,7 +103,10 @@ class Context:
         return self._run.pop_early_work(asset)
 
     def plugins_version(self, *registries: Registry[Any]) -> str:
-        """Returns a version of the user's plug-ins that the asset uses from these registries, or "" if it uses none."""
+        """Returns a version of the user's plug-ins that the asset uses from these registries, or "" if it uses none.
+
+        It changes with their code, and with the files that the user's code has opened.
+        """
         labels = {registry.label(name) for registry in registries for name in registry}
         versions = sorted(version for label, version in self._code_versions.items() if label in labels)
         if not versions:
@@ -128,7 +134,7 @@ def restrict_to_declared(config: ProjectConfig, declared: Collection[str]) -> Pr
 
 
 class _RestrictedSettings:
-    """A proxy for a section of the settings, whose dotted name is `prefix`."""
+    """A proxy for the section of the settings at the dotted `prefix`. Reading what is not `readable` fails."""
 
     def __init__(self, section: Any, readable: Collection[str], prefix: str) -> None:
         self._section = section

@@ -1,4 +1,6 @@
-"""How an asset says what it reads. Its cache key, its staleness and its edges in Dagster all follow from this.
+"""How an *asset*, or step of the pipeline, says what it reads.
+
+From this follow the key under which its result is cached, whether that is out of date, and its edges in Dagster.
 
     @asset(settings=["curate"], overrides="curate")
     def curated_images(context: Context, image_scores: Output) -> Tables: ...
@@ -31,10 +33,10 @@ class ExternalFiles:
 
     Attributes:
         label: What they are, as the start of the sentence "... changed".
-        stamps: Lists the files with their stamps.
+        stamps: Lists the files of a run's project, with their stamps.
         found_by_reading: True if only running the asset shows which files these are, as with masks that a label file
             names. They are then listed again afterwards.
-        in_key: False if they cannot change the computed result, only which stored result is published.
+        in_key: Whether they are part of the cache key. False if they only change which stored result is published.
         user_code: Returns the user's functions and Python files among them. The files that those open are tracked too.
     """
 
@@ -80,7 +82,7 @@ class Asset:
         function: Computes the asset's value from a `Context` and the outputs of other assets.
         settings: The settings that it may read, such as "seed" or "evaluation.max_rows".
         files: The files outside the pipeline that it reads.
-        plugins: Functions that name the kinds, formats, strategies and the like that it uses.
+        plugins: Functions that name the plug-ins that it uses, such as readers of feedback or selection strategies.
         overrides: The section of the project file that may be overridden for one run of it.
         uses_device: Whether it may run a model, and so take the GPU.
         always_runs: True if the function itself finds out what is new, so that no stored output is reused in its place.

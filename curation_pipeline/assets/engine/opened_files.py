@@ -1,4 +1,9 @@
-"""Tracks the files that the user's code opens while an asset runs, so that a change to one makes the asset stale."""
+"""Tracks the files that the user's code opens while an asset runs, so that a change to one makes the asset stale.
+
+An *asset* is one step of the pipeline, and *stale* means out of date. A *container* is a file of many images, such as a
+tar. A file's *stamp* is a text that changes when the file does. Code reads *unseen* if it may read files in ways that
+Python does not report.
+"""
 
 import uuid
 from collections.abc import Iterator
@@ -104,7 +109,7 @@ class OpenedFiles:
                 self._save_record()
 
     def _load_record(self) -> None:
-        """Takes over the stored generation, or moves on from it if one of its files has changed."""
+        """Takes over the stored generation, or derives a new one from it if one of its files has changed."""
         record = read_record(self._record_path, OPENED_FORMAT)
         if not record or not record.get("generation"):
             return
@@ -129,7 +134,10 @@ class OpenedFiles:
         write_record(self._record_path, record, OPENED_FORMAT)
 
     def _is_already_in_key(self, path: str) -> bool:
-        """Whether the file is one of the project's inputs or stored results, which are handed to plug-ins."""
+        """Whether a read of this file need not be tracked, since the asset's cache key covers it already.
+
+        That holds for the project's containers and feedback files, and for the stored results that plug-ins are handed.
+        """
         if path in self._input_paths:
             return True
         if self._functions:  # a function is handed no stored result, so one that it opens is its own choice

@@ -1,4 +1,7 @@
-"""One run of a project: its settings, its storage and its listed inputs."""
+"""One run of a project: its settings, its storage and its listed inputs.
+
+A run brings *assets*, the pipeline's steps, up to date. A *checkpoint* is a trained reward model, as a folder.
+"""
 
 import uuid
 from collections.abc import Callable, Iterator, Set

@@ -1,4 +1,8 @@
-"""Tells which assets are out of date, and why. It lists the user's files, but loads no model and runs no asset."""
+"""Tells which assets are out of date, and why. It lists the user's files, but loads no model and runs no asset.
+
+An *asset* is one step of the pipeline. Its stored output notes under `made_from` a *version*, or hash, of each thing
+that it read, by a *label* such as "the image files". An *override* is a setting that was changed for one run only.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -46,7 +50,7 @@ def staleness(assets: Mapping[str, Asset], run: Run, files: Mapping[str, str] | 
 
     Args:
         assets: By name, each after the assets that it reads.
-        run: The project as it is now.
+        run: The project's present settings and storage.
         files: The result of `file_versions`, if the caller has it already.
     """
     if files is None:
@@ -111,7 +115,7 @@ def _outside_changes(asset: Asset, output: Output, run: Run, file_versions: Mapp
 def _upstream_reasons(
     asset: Asset, output: Output, run: Run, latest_outputs: Mapping[str, Output | None], states: Mapping[str, Staleness]
 ) -> list[str]:
-    """Says which inputs have changed since `output` was made, or failing that, the first required one that is stale."""
+    """Says which input assets have changed since `output` was made, or else the first required one that is stale."""
     changed_inputs = _changed_labels(input_versions(asset, run.config, latest_outputs), output)
     if reasons := [f"{name} changed" for name in changed_inputs if latest_outputs[name]]:
         return reasons
@@ -122,4 +126,5 @@ def _upstream_reasons(
 
 
 def _changed_labels(versions_now: Mapping[str, str], output: Output) -> list[str]:
+    """Returns the labels whose present version is not the one that the output was made from."""
     return [label for label, version in versions_now.items() if output.made_from.get(label) != version]

@@ -1,4 +1,8 @@
-"""Materializes one asset: reuses its stored output if nothing that it reads has changed, or else computes a new one."""
+"""Materializes one asset: reuses its stored output if nothing that it reads has changed, or else computes a new one.
+
+An *asset* is one step of the pipeline. Each thing that it reads has a *version*, or hash, which is kept under a *label*
+such as "the image files". A file's *stamp* is a text that changes when the file does, such as its size and time.
+"""
 
 import time
 import uuid
@@ -42,7 +46,7 @@ def run_step(
         asset: The asset to materialize.
         run: The project's settings and storage.
         store: Stores values of this asset's type.
-        accelerator: The device. It is released when the step ends.
+        accelerator: The device, such as a GPU. It is freed when the step ends.
         inputs: The assets that this one reads, by name, loaded as its annotations ask.
         overrides: Settings of the section `asset.overrides` that are replaced for this run.
         single_read_jobs: Returns work that later assets of the run want done on each image as it is first read.
@@ -139,7 +143,7 @@ def _reused_output(asset: Asset, store: Store, key: str) -> Output | None:
 
 
 def _versions_of_files_found_by_reading(asset: Asset, run: Run, value: AssetValue) -> dict[str, str]:
-    """Returns, by label, a hash of each set of files that only running the asset has revealed.
+    """Returns, by label, a hash of each set of files that only running the asset reveals, such as masks.
 
     Stamps that the asset took as it read the files are preferred, since a file may have changed since.
     """

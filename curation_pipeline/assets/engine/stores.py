@@ -1,6 +1,7 @@
 """Turns an asset's value into files in the work folder, and loads those as the type that a later asset asks for.
 
-There is a store for each type of value. Dagster's IO managers wrap these stores, and `run_stages` uses them directly.
+An *asset* is one step of the pipeline. There is a store for each type of value that assets return. Dagster's IO
+managers wrap these stores, and `run_stages` uses them directly.
 """
 
 from collections.abc import Callable, Mapping
@@ -49,7 +50,7 @@ class Store:
         raise NotImplementedError
 
     def loaders(self, asset: str) -> Loaders:
-        """Returns a function for each type that the asset's output can be loaded as."""
+        """Returns a function for each type that the asset's output can be loaded as, by the type's full name."""
         raise NotImplementedError
 
     def serialise(self, asset: str, value: AssetValue) -> Output:
@@ -87,7 +88,8 @@ class Store:
         """Returns the asset's current output as the type `annotation`.
 
         `Any`, `object` and `Output` give the handle, and `Path` gives its place on disk. For an asset that has no
-        output, it returns None if `optional` is set, and otherwise raises an error.
+        output, it returns None if `optional` is set, and otherwise raises StoreError. A type that `loaders` does not
+        offer is a ConfigError.
         """
         output = self.latest(asset) if optional else self.work.require(asset)
         if output is None or annotation in (Any, object, Output):
@@ -160,7 +162,7 @@ class EmbeddingStore(Store):
 
 
 class CheckpointStore(Store):
-    """Stores a checkpoint: a folder of safetensors weights, with its manifest and its model card."""
+    """Stores a checkpoint, or trained reward model: a folder of weights, with its manifest and its model card."""
 
     def files(self, value: TrainedCheckpoint) -> FileContents:
         """Returns the checkpoint's files and its training curves, or no file if nothing was trained."""
@@ -169,7 +171,7 @@ class CheckpointStore(Store):
         return {**value.checkpoint.files(), MODEL_CARD_FILE: value.model_card.encode(), TRAINING_TABLE: value.curves}
 
     def loaders(self, asset: str) -> Loaders:
-        """Offers a model that scores images, the heads without their encoder, or the folder's path."""
+        """Offers a model that scores images, its small scoring heads without the encoder, or the folder's path."""
         return {
             "curation_pipeline.reward.model.RewardModel": self._load_reward,
             "curation_pipeline.reward.checkpoints.checkpoint.Checkpoint": self._load_checkpoint,
@@ -214,6 +216,7 @@ class PageStore(Store):
         }
 
     def _page_path(self, output: Output) -> Path:
+        """Returns the copy at the top of the work folder if that is this page, and otherwise the output's own file."""
         folder = self.work.path if self._is_copied(output) else output.folder
         return folder / REPORT_FILE
 

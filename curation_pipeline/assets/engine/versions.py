@@ -1,6 +1,7 @@
 """A *version*, which is a short hash, of each thing that an asset reads: its code, settings, inputs and files.
 
-Versions are kept by *label*: a phrase for the user that starts the sentence "... changed", such as "its code".
+An *asset* is one step of the pipeline. Versions are kept by *label*: a phrase for the user that starts the sentence
+"... changed", such as "its code".
 """
 
 import hashlib
@@ -77,7 +78,10 @@ def stamps_version(stamps: Stamps) -> str:
 
 
 def _output_version(output: Output | None, only: Only | None, config: ProjectConfig) -> str:
-    """Returns a hash of the files of an output that `only` names, or without it of all its files and its metadata."""
+    """Returns a hash of the files of an output that `only` names, or without it of all its files and its metadata.
+
+    Metadata that describes only a run, such as its seconds, is left out. With no output, the version is "".
+    """
     if output is None:
         return ""
     if only is None:
