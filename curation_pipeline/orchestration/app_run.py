@@ -1,4 +1,4 @@
-"""The run that the app starts, as `python -m curation_pipeline.orchestration.app_run PROJECT_FILE`.
+"""The run that the web app starts, as `python -m curation_pipeline.orchestration.app_run PROJECT_FILE`.
 
 Dagster's own command would import modules from the current folder and obey the `.env` and `dagster.yaml` there, and
 each of those can run code.
@@ -17,7 +17,7 @@ from curation_pipeline.orchestration.definitions import run_everything
 
 
 def main(project_file: str) -> None:
-    """Runs the project's whole graph. If that fails on the user's input, it exits with the error's one message."""
+    """Runs all of the project's steps. If the run fails, it exits with the error's one message."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Dagster records a stopped run as ended
     try:
         config = load_config(project_file)

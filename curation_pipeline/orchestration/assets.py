@@ -1,4 +1,8 @@
-"""Each asset that `curation_pipeline.assets` declares, as a Dagster asset of one project."""
+"""Each asset that `curation_pipeline.assets` declares, as a Dagster asset of one project.
+
+An *asset* is one step of the pipeline, such as `image_scores`. A declared `Asset` is its function with all that it
+reads, and knows nothing of Dagster.
+"""
 
 import warnings
 from functools import partial
@@ -42,7 +46,7 @@ def _build_asset(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
         store = getattr(context.resources, io_manager_key).store
         accelerator = getattr(context.resources, gpu_key)
         overrides = context.op_execution_context.op_config
-        # Lets the first scan do the work of this run's later assets on each image while it has the file open.
+        # Lets a project's first scan of its images also embed and measure them, for this run's later assets.
         jobs_during_scan = partial(single_read_jobs, run, accelerator, _assets_in_run(config, context))
         with logging_to(context.log), plain_failures():
             # The value is serialised here and not in the IO manager, since the data version is a hash of its files.

@@ -1,4 +1,7 @@
-"""Each check that `curation_pipeline.assets.checks` declares, as a Dagster asset check of one project."""
+"""Each check that `curation_pipeline.assets.checks` declares, as a Dagster asset check of one project.
+
+A check tests the output of an *asset*, or step of the pipeline, as for too many rejected images.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Putting together the Dagster definitions of one project or several, and running a project in this process."""
+"""Putting together the Dagster definitions of one project or several, and running a project in this process.
+
+*Assets* are the pipeline's steps, and the *graph* is all of them. The *sensor* starts a run when files change.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -113,6 +116,9 @@ def _bind_resources(config: ProjectConfig, replacements: Mapping[str, Any]) -> d
     """Returns the project's resources by their Dagster keys: the user's replacements, and for the rest the defaults.
 
     A replacement goes by its short name, such as `gpu`, or by its full key, such as `gpu_pets`.
+
+    Raises:
+        ConfigError: A replacement has an unknown name, or is one of our IO managers for another kind of value.
     """
     default_classes: dict[str, Any] = {"gpu": GPUResource, "project": ProjectResource, **IO_MANAGERS}
     name_by_key = {resource_key(config, name): name for name in default_classes}

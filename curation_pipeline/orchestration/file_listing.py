@@ -1,7 +1,8 @@
 """Listing a project's files for the sensor, in a process of its own, which leaves its result in the work folder.
 
-A listing can take longer than a sensor's tick may, and `dagster-daemon run` replaces the process that runs the ticks
-every minute. So neither the work nor its result can be kept in the sensor's memory.
+The *sensor* starts a run when files change, and a *tick* is one of Dagster's calls to it. A listing can take longer
+than a tick may, and `dagster-daemon run` replaces the process that runs the ticks every minute. So neither the work nor
+its result can be kept in the sensor's memory.
 """
 
 import subprocess
@@ -43,7 +44,7 @@ class FileListing(NamedTuple):
 def wait_for_listing(config: ProjectConfig, since: float, seconds: float) -> FileListing | None:
     """Returns a listing that began at or after the time `since`, or None if none is ready within so many `seconds`.
 
-    It starts one unless one is going on. That continues after a timeout, for a later call to collect. Each listing is
+    It starts one unless one is going on. A listing continues after a timeout, for a later call to collect. Each is
     given out once, and one that was made with other settings is thrown away.
 
     Raises:

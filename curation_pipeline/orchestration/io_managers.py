@@ -1,4 +1,8 @@
-"""IO managers, which write an asset's output to the work folder, and load it as an input's annotation asks."""
+"""IO managers, which write an asset's output to the work folder, and load it as an input's annotation asks.
+
+An *asset* is one step of the pipeline, such as `image_scores`. An `Output` is a handle on one of its results: a folder
+of files, with metadata. A *contact sheet* is a grid of thumbnails.
+"""
 
 from pathlib import Path
 from typing import Any, ClassVar

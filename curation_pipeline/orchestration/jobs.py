@@ -1,4 +1,8 @@
-"""A project's three jobs, and its schedule."""
+"""A project's three jobs, and its schedule.
+
+A job runs some of the *assets*, the pipeline's steps. An *override* is a setting that a user has changed for one run,
+in Dagster's Launchpad and not in the project file.
+"""
 
 from typing import Any, NamedTuple
 
@@ -67,7 +71,7 @@ def build_jobs(config: ProjectConfig) -> list[Any]:
 
 
 def build_schedules(config: ProjectConfig) -> list[dg.ScheduleDefinition]:
-    """Returns the schedule that `automation.schedule` asks for, or none. It skips a time at which a run is going.
+    """Returns the schedule that `automation.schedule` asks for, or none. It is skipped while a run is going on.
 
     Raises:
         ConfigError: The cron line or the time zone is wrong.

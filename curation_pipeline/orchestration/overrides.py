@@ -1,4 +1,7 @@
-"""Overrides: a section of the project file as an asset's run configuration, with which it is changed for one run."""
+"""Overrides: settings that a user changes for one run, in Dagster's Launchpad and not in the project file.
+
+Some *assets*, or steps of the pipeline, offer a section of the project file as their run configuration for this.
+"""
 
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -15,13 +18,13 @@ def override_schema(config: ProjectConfig, section: str) -> dict[str, dg.Field]:
     """Returns Dagster's configuration schema for a section of the settings, such as "select".
 
     Every field is optional, and its value is checked by the settings' own rules when the asset runs. The help names no
-    present value, since the definitions outlive edits to the project file.
+    present value, since Dagster does not build the schema again when the project file is edited.
     """
     return _dagster_fields(type(getattr(config, section)), section)
 
 
 def run_config(config: ProjectConfig, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Returns Dagster's run configuration for the overridden settings of each asset, given by the asset's name."""
+    """Returns Dagster's run configuration for `overrides`, which has the changed settings by the asset's name."""
     if not overrides:
         return {}
     return {"ops": {f"{config.key_prefix}__{asset}": {"config": settings} for asset, settings in overrides.items()}}

@@ -25,9 +25,9 @@ def plain_failures() -> Iterator[None]:
 
 
 def shown_metadata(output: Output) -> dict[str, Any]:
-    """Returns an output's metadata for Dagster's UI: the summary first, no empty texts, and figures to four digits.
+    """Returns an output's metadata for Dagster's UI: the summary first, no empty texts, and floats to four digits.
 
-    `Project.metadata` has the figures in full.
+    The settings that were overridden for the run that made it are added under `overrides`.
     """
     metadata = {name: _rounded(value) for name, value in output.metadata.items() if value != ""}
     for name in _MARKDOWN_ENTRIES:

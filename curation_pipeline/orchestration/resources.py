@@ -28,6 +28,7 @@ def resource_key(config: ProjectConfig, name: str) -> str:
 
 
 def _compute_field(setting: str, meaning: str) -> Any:
+    """Returns an optional field, with its help, that replaces one of the project's `compute` settings."""
     return Field(None, description=f"{meaning} Left out, the project file's `compute.{setting}` applies.")
 
 
@@ -76,8 +77,9 @@ class ProjectResource(dg.ConfigurableResource):
     def _free_pool_slots_for_lock_holder(self, context: dg.InitResourceContext) -> None:
         """Frees this run's concurrency slots if it is waiting for the lock while one of the project's jobs is running.
 
-        Otherwise the two could wait for each other. Such a job holds the lock as it waits for a slot, while a step in
-        a process of its own holds a slot as it waits for the lock.
+        A *slot* is a turn in Dagster's pool of steps that may use the GPU. Without this, the two runs could wait for
+        each other: such a job holds the lock as it waits for a slot, while a step in a process of its own holds a slot
+        as it waits for the lock.
         """
         instance = context.instance
         if not (instance and context.run and instance.event_log_storage.supports_global_concurrency_limits):

@@ -1,6 +1,7 @@
 """The sensor, which starts one run for each burst of changes, once they have settled, and never two at once.
 
-Dagster calls it every few seconds. Each call is a *tick*, which either requests a run or says why it does not.
+Dagster calls it every few seconds. Each call is a *tick*, which either requests a run or says why it does not. An
+*asset* is a step of the pipeline. It is *stale* if a file, a setting or code has changed since it was last made.
 """
 
 import time
@@ -41,13 +42,13 @@ class Cursor(BaseModel):
 
     Attributes:
         seen: The version of the project's state at the last look.
-        since: When that version was first seen.
+        since: When that version was first seen, in seconds since the epoch, as are the other times.
         handled: The version that a run was last requested for.
         launch: The tag of that run, until it has ended.
         attempts: How many runs have been requested for this version.
-        succeeded: Whether the last of them did.
-        unlocked: For each unfinished run and its status, since when it has been seen without the work folder's lock.
-        busy_at: When a run was last going on. A listing from before then says nothing of the present.
+        succeeded: Whether the last of those runs succeeded.
+        unlocked: By "<run id> <status>", since when each unfinished run has been seen without the work folder's lock.
+        busy_at: When a run was last going on. A listing of the files from before then is not used.
     """
 
     seen: str = ""
@@ -128,7 +129,11 @@ class Watcher:
         return self._decide(state, cursor)
 
     def _decide(self, state: ProjectState, cursor: Cursor) -> dg.RunRequest | dg.SkipReason:
-        """Requests a run if something is stale, has stopped changing, and has not already made a run fail."""
+        """Requests a run if something is stale, has stopped changing, and has not already made a run fail.
+
+        Raises:
+            CurationError: Several runs were tried for this state and the last succeeded, yet something is still stale.
+        """
         if state.version != cursor.seen:
             cursor.seen = state.version
             cursor.since = time.time()
@@ -201,9 +206,10 @@ class Watcher:
                     cursor.handled = ""
 
     def _report_problem_once(self, instance: dg.DagsterInstance, problem: str) -> None:
-        """Tells the webhook why the project cannot be watched, unless it was told so last. "" means that all is well.
+        """Tells the webhook why the project cannot be watched, unless the last tick had the same problem.
 
-        What it was told is not kept in the cursor, which Dagster does not save when a tick fails.
+        An empty `problem` means that all is well. The last one is kept in Dagster's storage and not in the cursor,
+        which Dagster does not save when a tick fails.
         """
         storage = instance.daemon_cursor_storage
         key = f"curation/problem/{self._config.key_prefix}"

@@ -48,7 +48,7 @@ def failure_message(event: dg.DagsterEvent) -> str:
 
 
 def post_failure(config: ProjectConfig, run_id: str, failures: dict[str, str]) -> None:
-    """Posts the failures, each under the name of its step, as JSON to the project's webhook, if it has one.
+    """Posts `failures`, a message for each step by its name, as JSON to the project's webhook, if it has one.
 
     A webhook that cannot be reached gives only a warning. Its address is often a secret, and is never logged.
     """
