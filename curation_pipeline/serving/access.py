@@ -1,4 +1,4 @@
-"""Whom the reward server lets in: its choice among the guards of `core.access`, and its replies to everyone else."""
+"""Whom the reward server lets in, by a request's token, `Host` and origin, and what it replies to everyone else."""
 
 import base64
 from collections.abc import Mapping

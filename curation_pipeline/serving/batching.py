@@ -1,4 +1,7 @@
-"""Scoring in batches: one thread runs the model, on the images of all the requests that came in while it was busy."""
+"""Scoring in batches: one thread runs the model, on the images of all the requests that came in while it was busy.
+
+A `ServedReward` is a loaded reward model, and an `EncoderInputs` is one image, decoded and resized for it.
+"""
 
 import asyncio
 from collections import deque
@@ -70,7 +73,10 @@ class Batcher:
             await self._run_batch(self._take_batch())
 
     def _take_batch(self) -> list[_Job]:
-        """Takes from the queue its oldest job, and the later ones that ask for the same and fit into its batch."""
+        """Takes from the queue its oldest job, and the later ones that fit into its batch.
+
+        Only jobs with the same reward and the same `score_batch` share a batch. The oldest is taken whatever its size.
+        """
         oldest = self._waiting.popleft()
         batch = [oldest]
         free_places = oldest.served.reward.batch_size - len(oldest.images)

@@ -16,8 +16,8 @@ MAX_UPLOAD_SECONDS = 300
 class RequestRefused(Exception):
     """A request is answered with this message and this HTTP status, in place of scores.
 
-    The fault is the client's, so the status is never a 5xx: Flow-GRPO sends such a request again up to a thousand
-    times.
+    The fault is the client's, so the status is never a 5xx: after one of those, the client of Flow-GRPO sends its
+    request again up to a thousand times.
     """
 
     def __init__(self, message: str, status: int = 400) -> None:

@@ -50,9 +50,10 @@ def _allowed_steps() -> dict[int, _Step]:
 
 
 def _making_a_list(make_tuple: _Step) -> _Step:
-    """Returns a step that makes a list where the given one makes a tuple.
+    """Returns a step that runs `make_tuple`, and then turns the tuple that it left on the stack into a list.
 
-    A tuple can be a dict's key, and hashing a few dozen that are nested in one another would never end. A list cannot.
+    A tuple can be a dict's key, which Python hashes. A few bytes can build one that holds the same inner tuple twice at
+    each of fifty levels, and hashing that would take 2**50 steps. A list is refused as a key at once.
     """
 
     def make_list(unpickler: Any) -> None:

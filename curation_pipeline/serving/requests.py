@@ -1,6 +1,7 @@
 """Parsing the body of a request, in each protocol, into images and prompts.
 
-No text in a body is taken for a path or a URL. Every function raises `RequestRefused` for one that it cannot use.
+Flow-GRPO, verl-omni and Flow-Factory are *trainers*, which tune image generators. No text in a body is taken for a path
+or a URL. Every function raises `RequestRefused` for a body that it cannot use.
 """
 
 import base64
@@ -128,7 +129,7 @@ def _decode_base64(texts: list[Any]) -> list[bytes]:
 def _prompts_under(fields: dict[str, Any], key: str, *, mistaken_key: str) -> Any:
     """Returns the prompts under `key`, or None.
 
-    Trainers send other keys too, so only the one that would silently lose the prompts is refused.
+    Trainers send other keys too, so only `mistaken_key` in place of `key` is refused: the prompts would be lost.
     """
     if mistaken_key in fields and key not in fields:
         raise RequestRefused(f"This route takes '{key}', not '{mistaken_key}'.")

@@ -1,4 +1,9 @@
-"""The reward server's routes: one for each protocol, and one for its health."""
+"""The reward server's routes: one for each protocol, and one for its health.
+
+Flow-GRPO, verl-omni and Flow-Factory are *trainers*: programs that tune an image generator on these scores. A trainer
+gets one *aspect* of an image, such as its quality. The *cautious* score has a ceiling, and is lowered by *novelty*: how
+unlike the training images an image is.
+"""
 
 import asyncio
 import math
@@ -49,7 +54,10 @@ def build_app(holder: RewardHolder, access: Access, max_queue: int) -> Starlette
     handlers = _Handlers(max_queue)
 
     async def respond(handler: _Handler, response_type: type[Response], request: Request) -> Response:
-        """Checks access, runs the handler, and turns any error into a reply. Whoever is let in is told the version."""
+        """Checks access, runs the handler, and turns any error into a reply.
+
+        Every client that is let in is also told the checkpoint's version, in a header and in the body.
+        """
         served = holder.current
         status = 200
         try:
@@ -110,7 +118,7 @@ class _Handlers:
         return {"rewards": scores} | _which_score(served)
 
     async def score(self, request: Request, served: ServedReward) -> _Reply:
-        """Replies to a form or to JSON with every figure of every aspect, for each image."""
+        """Replies to a form or to JSON with `results`: each image's `name`, and its `aspects` from `_all_figures`."""
         is_form = request.headers.get("content-type", "").lower().startswith("multipart/")
         upload, figures = await self._parse_and_score(request, served, None if is_form else parse_json, _all_figures)
         named = zip(upload.file_names, figures, strict=True)
@@ -119,7 +127,10 @@ class _Handlers:
     async def _parse_and_score(
         self, request: Request, served: ServedReward, parse: Callable[[bytes], Upload] | None, score_batch: ScoreBatch
     ) -> tuple[Upload, list[Any]]:
-        """Returns what the request holds, and the result for each of its images. Without `parse`, it is a form."""
+        """Returns the request's images and prompts, and what `score_batch` gives for each image.
+
+        `parse` reads the body, or is None for a multipart form. Raises RequestRefused for a bad body or a full queue.
+        """
         self._image_capacity.require(1)  # a full queue refuses before anything is read
         with ExitStack() as until_answered:
             body = await self._read_body(request, until_answered)
@@ -136,7 +147,10 @@ class _Handlers:
             return upload, await self._batcher.score(served, score_batch, upload)
 
     async def _read_body(self, request: Request, until_answered: ExitStack) -> bytes:
-        """Reads the body within the limits on its size and time. It counts against the queue until it is answered."""
+        """Returns the body, whose bytes count against the queue until the stack is closed.
+
+        Raises RequestRefused if it is too large, arrives too slowly or does not fit in the queue.
+        """
         too_large = f"The request is over the limit of {MAX_REQUEST_BYTES:,} bytes."
         if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             raise RequestRefused(too_large, 413)

@@ -1,4 +1,8 @@
-"""The reward that is being served, and changing to another when a project promotes a new checkpoint."""
+"""The reward that is being served, and changing to another when a project promotes a new checkpoint.
+
+A *checkpoint* is a trained reward model, as a folder, and to *promote* one is to put it in use. A *trainer* is a client
+that tunes an image generator on the scores.
+"""
 
 import threading
 from dataclasses import dataclass
@@ -107,6 +111,7 @@ class RewardHolder:
                 last_problem = problem
 
     def _change_to_checkpoint_in_use(self) -> None:
+        """Loads the project's checkpoint in use if it is not the one being served, and warns of a newer, unused one."""
         folder = find_checkpoint(self._source)
         if folder != self.current.folder:
             self.current = self._load(folder, previous=self.current.reward)
@@ -114,7 +119,11 @@ class RewardHolder:
         announce_held_back(folder)
 
     def _load(self, folder: Path, previous: RewardModel | None) -> ServedReward:
-        """Loads a checkpoint. If the `previous` reward has the same encoder, that is shared and not loaded again."""
+        """Loads a checkpoint. If the `previous` reward has the same encoder, that is shared and not loaded again.
+
+        Raises:
+            ConfigError: It lacks the aspect, or has no cautious score although one was demanded.
+        """
         checkpoint = Checkpoint.load(folder)
         aspect = self._aspect or checkpoint.aspects[0]
         if aspect not in checkpoint.aspects:

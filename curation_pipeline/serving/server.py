@@ -1,4 +1,8 @@
-"""Starting the reward server."""
+"""Starting the reward server.
+
+A `RewardHolder` has the loaded checkpoint, or trained reward model, that is being served, and can change it for
+another. An *aspect* is what a score judges, such as quality.
+"""
 
 import socket
 import threading
