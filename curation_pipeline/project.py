@@ -1,4 +1,7 @@
-"""Reading a project's results from its work folder. It needs no Dagster, and takes no lock."""
+"""Reading a project's results from its work folder. It needs no Dagster, and takes no lock.
+
+An *asset* is one step of the pipeline, such as `image_scores`. A *checkpoint* is a trained reward model, as a folder.
+"""
 
 import os
 from collections.abc import Iterable
@@ -72,6 +75,8 @@ class Project:
     def embeddings(self, image_ids: Iterable[str]) -> np.ndarray:
         """Returns float32 [n, d]: the encoder's pooled vector of each image, not normalised.
 
+        If the project has several encoders, the vectors are the first one's.
+
         Args:
             image_ids: From the column `image_id` of any table. A single id may be given by itself.
         """
@@ -85,7 +90,7 @@ class Project:
     def checkpoint(self) -> Path:
         """Returns the folder of the checkpoint in use, to pass to `load_reward`.
 
-        It logs a warning if a newer checkpoint was trained but is held back.
+        It logs a warning if a newer checkpoint was trained but was not put in use.
         """
         folder = self._load("reward_checkpoint", Path)
         announce_held_back(folder)

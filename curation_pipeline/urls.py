@@ -49,7 +49,7 @@ _LINK_MARK = re.compile(r"#link-[0-9a-f]{16}$")  # what `storable_name` appends
 def without_secrets(text: str) -> str:
     """Returns a text with the login and the signature taken out of each URL in it. Other URLs stay as they are.
 
-    What is left is the same however often the URL is signed anew. Sample ids depend on it, so it must not change.
+    What is left is the same however often the URL is signed anew. Stored ids depend on it, so it must not change.
     """
     if "://" not in text:
         return text
@@ -86,7 +86,7 @@ def storable_name(text: str) -> str:
     """Returns a name that may be stored in place of a URL with secrets. Any other text stays as it is.
 
     The name is the URL without its secrets, and a mark such as `#link-0123456789abcdef`. The mark is a hash of the
-    query, since two URLs may differ in nothing but a token. By it the image's source finds the real URL again.
+    query, since two URLs may differ in nothing but a token. By it, a reader of images finds the real URL again.
     """
     public_url = without_secrets(text)
     if public_url == text or not is_whole_url(text):
@@ -113,7 +113,7 @@ def with_storable_names(value: Any) -> Any:
 
 
 def secret_links(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields the `storable_name` and the URL itself for each URL with secrets among a row's values, lists included."""
+    """Yields the `storable_name` and the URL itself for each URL with secrets in a table's row, lists included."""
     for value in values.values():
         cells = value if isinstance(value, list) else [value]
         for cell in cells:
