@@ -17,9 +17,9 @@ _MEANING_OF_SCORE = {
 
 
 def verdict_and_caveats(checkpoint: "Checkpoint", folder: Path, aspect: str) -> Iterator[str]:
-    """Yields how good the checkpoint is for an aspect, and then any reason not to take its score for quality.
+    """Yields sentences on how good the checkpoint is, and then on any reason not to take its score for quality.
 
-    `folder` is the one that `checkpoint` was loaded from.
+    `folder` is the one that `checkpoint` was loaded from, and `aspect` is what the score judges, such as "alignment".
     """
     if verdict := load_verdicts(folder).get(aspect):
         yield verdict.text

@@ -1,6 +1,8 @@
 """The ceiling: how high a model's figure could go, given how far the raters disagree among themselves.
 
-An `EvaluationSet` is the held-out judgements of one source of feedback, on which a model is measured.
+A *figure* is a metric's value with its interval. An `EvaluationSet` is the held-out judgements of one source of
+feedback, on which a model is measured. They are *rows* of a *task*, which holds all that one head learns from. An
+*entry* is one image of one row, and an *item* is a distinct image under its prompt.
 """
 
 import math
@@ -105,7 +107,10 @@ class SourceAnswers:
         return bool(answers.kind.has_scale or self._task.questions.has_repeats or (answers.rater >= 0).any())
 
     def _ceiling_from_other_raters(self, eval_set: EvaluationSet) -> list[Figure]:
-        """For comparisons and classes: measures the other raters' answers as if they were a model's outputs."""
+        """For comparisons and classes: measures the other raters' answers as if they were a model's outputs.
+
+        Returns the one main figure, or none if too many judgements have fewer than two other raters to go by.
+        """
         task = self._task
         outputs = task.empty_outputs()  # [entries, 1, outputs], where an entry is one image of one judgement
         other_raters = np.zeros(len(task.item))  # [entries]: how many others judged the image
@@ -126,7 +131,10 @@ class SourceAnswers:
         return [eval_set.headline_figure([outputs])]
 
     def _ceiling_from_spread(self, eval_set: EvaluationSet, means: MeanLabels) -> list[Figure]:
-        """For repeated ratings: estimates how well the images' true means would correlate with the observed `means`."""
+        """For repeated ratings: estimates how well the images' true means would correlate with the observed `means`.
+
+        Returns Spearman's and Pearson's correlation, or neither if the repeats are too few, or are mere copies.
+        """
         if not self._latent_model or self._answers.repeats_are_copies:
             return []
         _, image_of_rating = np.unique(self._task.questions.of_row[eval_set.rows], return_inverse=True)

@@ -1,8 +1,11 @@
 """Measuring a checkpoint, and all that it is compared with, as rows of the table `evaluation`.
 
-A row is one figure. Its `arm` says whose figure it is: the checkpoint's, a bound (`chance`, `ceiling`), or that of a
-linear head trained on part of the data (`all`, `subset`, `random` and others). A *task* is the judgements that one head
-learns from, and `Arms` holds those linear heads for one task.
+A row is one *figure*: a metric's value with its interval. Its `arm` says whose figure it is: the checkpoint's, a bound
+(`chance`, or the `ceiling` that the raters' disagreement sets), or that of a linear head trained on part of the data
+(`all`, `subset`, `random` and others). A *task* is the judgements that one head learns from, and `Arms` holds those
+linear heads for one task. An *evaluation set* is the held-out judgements of one source of feedback and one split.
+Outputs are arrays [entries, slots, outputs]: a prediction for each image of each of a task's judgements. *Today* means
+in the project's present judgements, which an older checkpoint may not have had.
 """
 
 from collections.abc import Iterator, Sequence
@@ -200,7 +203,8 @@ class Evaluator:
     def _cross_validated_outputs(self, checkpoint: Checkpoint, task: Task) -> OutputsByHead:
         """Returns the outputs of the same head, trained again without each fold. Empty if it cannot be.
 
-        Only a linear head on the project's own vectors and today's judgements can: it is one of the arms.
+        Only a linear head on the project's own vectors and today's judgements can be, since it is then the same as the
+        arm that was trained on the same part of the data.
         """
         summary = checkpoint.lineage.get("heads", {}).get(task.name, {})
         is_an_arm = (
@@ -213,7 +217,7 @@ class Evaluator:
         return self._arms_by_task[task.name].held_out_outputs(summary["data"], CV)
 
     def _arms_to_measure(self, split: str) -> Sequence[str]:
-        """With `evaluation.compare` off, `all` is still cross-validated, so that unseen images have a figure."""
+        """Returns every arm. With `evaluation.compare` off, it is just `all`, and only under cross-validation."""
         if self._settings.compare:
             return ARMS
         return ("all",) if split == CV else ()
@@ -258,7 +262,7 @@ class Evaluator:
         yield from held_out._replace(remarks="").table_rows("ceiling", ceiling.protocol, ceiling.figures)
 
     def _answers_of(self, eval_set: EvaluationSet) -> SourceAnswers:
-        """Returns all the answers of the set's source. They are kept, since a model of the raters is fitted to them."""
+        """Returns all the answers of the set's source. The result is cached, since it fits a model of the raters."""
         task = eval_set.task
         key = (task.name, eval_set.source)
         if key not in self._answers_by_source:
@@ -271,7 +275,10 @@ class Evaluator:
 
 
 def _shortcut_rows(shortcuts: ShortcutFinder, scored_sets: Sequence[tuple[LeakFreeSet, np.ndarray]]) -> Iterator[Row]:
-    """Yields the shortcut's figures, and the model's among pairs of images. Each set comes with the model's outputs."""
+    """Yields rows for the best guess from a fact such as the folder, and for the share of pairs that the model orders.
+
+    `scored_sets` are evaluation sets of one task, each with the model's outputs.
+    """
     findings_by_set = shortcuts.findings([(held_out.eval_set, outputs) for held_out, outputs in scored_sets])
     for (held_out, _), findings in zip(scored_sets, findings_by_set, strict=True):
         for finding in findings:

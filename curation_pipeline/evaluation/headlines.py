@@ -1,8 +1,10 @@
 """Picking figures out of the table `evaluation`: the one to lead with, and those to hold it against.
 
 Each row of that table is one figure: a `metric` with its `value` and 95% interval (`low` to `high`), measured on one
-`split` of one `source` of feedback. Its `arm` says whose figure it is: that of the model in use (`checkpoint`), a bound
-(`chance`, `ceiling`), or that of a head trained on part of the data (`all`, `subset`, `random` and others).
+`split` of one `source` of feedback, for one `aspect` (what is judged, such as quality). `n` is how many judgements or
+pairs it rests on, and `leaked` how many judgements were left out because their images had been trained on. The row's
+`arm` says whose figure it is: that of the model in use (`checkpoint`), a bound (`chance`, `ceiling`), or that of a head
+trained on part of the data (`all`, `subset`, `random` and others).
 """
 
 from collections.abc import Sequence
@@ -104,6 +106,8 @@ class Headline(NamedTuple):
 class SubsetComparison(NamedTuple):
     """A head trained on the hard subset, against heads trained on random subsets of the same size, for one source.
 
+    The *hard subset* is the judgements that were selected as most worth training on.
+
     Attributes:
         subset: The row with the main figure of the hard subset's head.
         random: The mean of the same figure over the random subsets.
@@ -182,7 +186,10 @@ def headlines(table: pa.Table) -> list[Headline]:
 
 
 def leading_headlines(table: pa.Table) -> list[Headline]:
-    """Returns one headline for each aspect, that of its most informative source. The default aspect comes first."""
+    """Returns one headline for each aspect, that of its most informative source.
+
+    The default aspect comes first: the first whose score says how good an image is.
+    """
     all_headlines = headlines(table)
     meanings = score_meanings((headline.row["aspect"], head_of(headline.row)) for headline in all_headlines)
     leading = []
@@ -232,9 +239,10 @@ def _headline(table: pa.Table, row: Row) -> Headline:
 
 
 def _prefer_stored_split(table: pa.Table, row: Row) -> Row:
-    """For a test or validation file, returns the checkpoint's own figure in place of the cross-validated one.
+    """Returns the checkpoint's test or validation figure in place of a cross-validated `row` on the same judgements.
 
-    Cross-validation adds no rows to a source that lies wholly in one held-out split. Other rows come back unchanged.
+    They are the same for a source that lies wholly in one held-out split. Any other row comes back unchanged, as it
+    does where the test split has images that were trained on.
     """
     if row["split"] != "cv":
         return row

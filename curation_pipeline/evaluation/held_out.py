@@ -1,7 +1,9 @@
 """Choosing the judgements that a model is measured on, and leaving out those that have leaked.
 
 A held-out judgement has *leaked* if the model was trained on one of its images, or on a copy or crop of one. A *task*
-is the judgements that one head learns from, and an `EvaluationSet` those of one source and split that test it.
+is the judgements that one head learns from, and an `EvaluationSet` those of one source of feedback and one split that
+test it. A *figure* is a metric's value with its interval. *Today* means in the project's present judgements and splits,
+which an older checkpoint may not have had.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,7 +46,8 @@ class LeakFreeSet(NamedTuple):
     def table_rows(self, arm: str, protocol: str, figures: Iterable[Figure], **columns: Any) -> list[Row]:
         """Returns figures that were measured on this set as rows of the table `evaluation`.
 
-        `arm` says whose figures they are, and `protocol` how they were measured. `columns` are added or replaced.
+        `arm` says whose figures they are, such as "checkpoint" or "chance", and `protocol` how they were measured.
+        `columns` are added or replaced.
         """
         eval_set = self.eval_set
         shared = source_columns(eval_set.task, eval_set.source) | {
@@ -79,7 +82,7 @@ class HeldOutSets:
         Args:
             judgements: The project's judgements.
             tasks: All of its tasks.
-            arms: The comparison heads of each task that has any. They bring the folds for cross-validation.
+            arms: For each task with training rows, its linear heads for comparison. Their folds are used here.
             resamples: How many bootstrap resamples an interval is to take.
             notes: Gets a sentence for the user whenever a whole set has leaked.
         """
@@ -101,16 +104,19 @@ class HeldOutSets:
         return self._sets_by_task[task.name]
 
     def for_earlier_training(self, task: Task, trained_on: TrainingSetKeys) -> list[LeakFreeSet]:
-        """Returns the same for a checkpoint from before the splits last changed, less what it was `trained_on`."""
+        """Returns the sets of `for_todays_training`, for a checkpoint from before the splits last changed.
+
+        The validation and test sets also lose what that checkpoint was `trained_on`, which holds hashes of its images.
+        """
         all_sets = self.for_todays_training(task)
         stored = [held_out for held_out in all_sets if held_out.eval_set.split != CV]
         cross_validated = [held_out for held_out in all_sets if held_out.eval_set.split == CV]
         return self._without_leaks(stored, trained_on.leaked_rows(task, self._trained_today)) + cross_validated
 
     def for_another_project(self, task: Task, trained_on: TrainingSetKeys | None) -> Iterator[LeakFreeSet]:
-        """Yields a set for each source, to test another project's checkpoint. Every split is new to that.
+        """Yields a set for each source, with its rows of all splits, to test another project's checkpoint.
 
-        Only what it was `trained_on` is left out, or nothing if that is not known.
+        Ratings far off their scale are left out, and so are the images that it was `trained_on`, if those are known.
         """
         is_image_trained_on = trained_on.has_pictures(task) if trained_on else np.zeros(len(task.item), bool)
         is_leaked = task.any_entry(is_image_trained_on)

@@ -1,4 +1,8 @@
-"""The learning curve, which shows whether more labels would help: one linear head, trained on more and more of them."""
+"""The learning curve, which shows whether more labels would help: one linear head, trained on more and more of them.
+
+A *task* holds the judgements that one head learns from, as *rows*. The *split* to measure on is validation, test or
+cross-validation (`CV`). Outputs are arrays [entries, slots, outputs]: a prediction for each image of each row.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,7 +25,9 @@ _Draw = list[np.ndarray]
 def learning_curve(arms: Arms, eval_sets: Sequence[EvaluationSet]) -> Iterator[dict[str, Any]]:
     """Yields the rows of the table `learning_curve`: a point for each evaluation set and each share of the data.
 
-    A point's `gain` is its lead over the point before, which had half of the data, with a paired interval.
+    A point has the `share` of the data, the `judgements` and `images` in that share, and the main metric's `value` with
+    its interval (`low`, `high`). Its `gain` is its lead over the point before, which had half of the data, with a
+    paired interval. Nothing is yielded if there are no training rows.
 
     Args:
         arms: Fits linear heads to parts of one task's training rows.
@@ -67,7 +73,11 @@ def _draw_training_rows(arms: Arms, split: str, divisor: int) -> list[_Draw]:
 
 
 def _one_part(arms: Arms, rows: np.ndarray, part_count: int, part: int) -> np.ndarray:
-    """Deals the rows' units (groups, or pictures) into equal parts, and returns the rows that lie wholly in one."""
+    """Returns the rows that lie wholly in part number `part`, of `part_count` random parts of about equal size.
+
+    What is dealt out is the *units* that cross-validation never divides: groups of judgements, or pictures with their
+    copies. A comparison whose images fall into different parts is in none.
+    """
     if not len(rows):
         return rows
     learner = arms.learner

@@ -1,7 +1,8 @@
 """Pairs of images that the labels tell apart, and the share of them that a model puts in the labels' order.
 
-This is the one figure that needs no statistics to read, and it means the same for ratings, comparisons and classes.
-An `EvaluationSet` is the held-out judgements of one source of feedback.
+This is the one figure that needs no statistics to read, and it means the same for ratings, comparisons and classes. A
+`Figure` is a metric's value with its 95% interval, and an `EvaluationSet` is the held-out judgements of one source of
+feedback. They are *rows* of a *task*, which holds all that one head learns from. An *entry* is one image of one row.
 """
 
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class Points:
         eval_set: The judgements that the points come from.
         entry: [points], where each one's image stands among the task's entries, and so in a model's outputs.
         label: [points], the mean rating, the class's index, or the comparison's target.
-        unit: [points], the group or picture that the bootstrap resamples as a whole.
+        unit: [points], a number for what the bootstrap resamples it with, such as all the images of its prompt.
     """
 
     eval_set: EvaluationSet
@@ -90,7 +91,7 @@ class Points:
         return self.pairs_sharing(np.zeros(len(self.entry), int))
 
     def pairs_sharing(self, stratum: np.ndarray) -> Pairs:
-        """Returns the pairs whose labels differ and whose `stratum` [points] is the same, or a sample of them.
+        """Returns the pairs with different labels and the same number in `stratum` [points], or a sample of them.
 
         For comparisons, only images that were compared with each other make a pair.
         """

@@ -14,12 +14,14 @@ _MAX_ITEMS = 5000  # since every image is compared with every prompt
 
 
 def retrieval_figures(embeddings: Embeddings, items: Items, indices: np.ndarray, resamples: int) -> list[Figure]:
-    """Returns recalls and ranks for finding each image's prompt, and each prompt's image. Empty under two prompts.
+    """Returns recalls and ranks, with intervals, for finding each image's prompt, and each prompt's image.
+
+    The list is empty if the items have fewer than two different prompts.
 
     Args:
         embeddings: The cached vectors of the images and prompts.
         items: Images, each under a prompt or none.
-        indices: Which of the items take part. Those with no prompt are skipped, and very many are sampled.
+        indices: [n] into `items`, of those that take part. Those with no prompt are skipped, and very many are sampled.
         resamples: How many bootstrap resamples an interval takes.
     """
     prompted = indices[items.prompt[indices] >= 0]
@@ -62,6 +64,9 @@ def rank_metrics(ranks: np.ndarray) -> dict[str, float]:
 
 
 def _figures_of_ranks(direction: str, ranks: np.ndarray, units: np.ndarray, resamples: int) -> list[Figure]:
-    """Returns the `rank_metrics` with their intervals, each with the direction in front of its name."""
+    """Returns the `rank_metrics` with their intervals, each with the direction in front of its name.
+
+    `ranks` and `units` are [queries]. The bootstrap resamples together the queries that have the same unit.
+    """
     figures = bootstrap(lambda drawn: rank_metrics(ranks[drawn]), units, resamples)
     return [figure._replace(metric=f"{direction}_{figure.metric}") for figure in figures]

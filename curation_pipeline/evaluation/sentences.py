@@ -1,6 +1,9 @@
 """The statistics of the table `evaluation`, in sentences. Each claims only what its interval supports.
 
-A `row` here is one figure of that table, and a `Headline` is the checkpoint's main figure for one source of feedback.
+A `row` here is one *figure* of that table: a `metric` with its `value` and 95% interval (`low` to `high`), for one
+`aspect` (what is judged, such as quality), `source` of feedback and `split`. A `Headline` is the checkpoint's main
+figure for one source, with what chance reaches and the *ceiling*: the most that the raters' disagreement allows. The
+*hard subset* is the judgements that were selected as most worth training on.
 """
 
 from collections.abc import Iterator, Sequence
@@ -68,7 +71,7 @@ def sentence_about_aspect(table: pa.Table, aspect: str, text: str) -> str:
 def statistics_sentences(table: pa.Table) -> Iterator[str]:
     """Yields a paragraph for each aspect: the main figure, its bounds, and what it was measured on.
 
-    It gives no grade. That is left to the verdict.
+    The figure is that of the aspect's most informative source. No grade, such as "good", is given here.
     """
     for headline in leading_headlines(table):
         row = headline.row
@@ -129,7 +132,10 @@ def _subset_figures(comparison: SubsetComparison) -> str:
 
 
 def _read_learning_curve(headline: Headline, points: Sequence[Row]) -> tuple[bool | None, str]:
-    """Returns whether more labels would help, and why, from what the last doubling of the labels gained."""
+    """Returns whether more labels would help (None if unclear), and why, from what their last doubling gained.
+
+    `points` are one source's rows of `learning_curve`, the least data first. Each has its `gain` over the one before.
+    """
     if len(points) < 2 or points[-1]["gain_low"] is None:
         return None, "there are too few labels to tell whether more would help."
     if headline.row["metric"] == "srcc_means" and headline.is_at_ceiling:
@@ -207,8 +213,8 @@ def _measured_on_sentence(row: Row) -> str:
 def _second_figure_sentence(table: pa.Table, row: Row) -> str:
     """Gives a figure that supports the main one. Empty if there is none.
 
-    Beside a figure from a stored split, that is a cross-validated one. Beside the cross-validated accuracy on votes, it
-    is the correlation with the scores that the votes imply.
+    Beside a figure that is not cross-validated, it is that of a linear head under cross-validation. Beside the
+    cross-validated accuracy on votes, it is the correlation with the scores that the votes imply.
     """
     if row["split"] != "cv":
         for cross_validated in main_figures(table, "all", ["cv"]):
@@ -223,7 +229,7 @@ def _second_figure_sentence(table: pa.Table, row: Row) -> str:
 
 
 def _shortcut_sentence(table: pa.Table, row: Row) -> str:
-    """Says what a guess that ignores the picture reaches. Empty unless some fact clearly predicts the labels."""
+    """Says what a guess from one fact, such as the folder, reaches. Empty unless that clearly predicts the labels."""
     guess = matching_row(table, row, SHORTCUT)
     if not guess.get("fact") or guess["value"] is None:
         return ""

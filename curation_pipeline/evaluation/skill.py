@@ -1,4 +1,8 @@
-"""A head's *skill*: whether it is clearly better than chance. Promotion depends on it, so test rows play no part."""
+"""A head's *skill*: whether it is clearly better than chance. Promotion depends on it, so test rows play no part.
+
+A *figure* is a metric's value with its 95% interval. It is measured on the held-out judgements of one source of
+feedback: those of the validation split or, where that is small, those of cross-validation.
+"""
 
 from typing import Any
 
@@ -16,10 +20,11 @@ def measure_skill(arms: Arms, arm: str, validation_outputs: np.ndarray | None) -
     """Returns a newly trained head's figure on the source where that stands most clearly above chance.
 
     Args:
-        arms: The linear heads of the same task, trained on different parts of the data.
-        arm: The part that the new head was trained on, such as "all". That arm's figures stand for a linear head.
-        validation_outputs: For any other head, its own outputs for the validation rows. They are measured in place of
-            the arm's, beside which only the arm's cross-validation still counts.
+        arms: Linear heads for the same judgements as the new one, each (an *arm*) trained on another part of them.
+        arm: The part that the new head was trained on, such as "all". A linear head on the unchanged encoder is the
+            same as that arm, which is measured in its place.
+        validation_outputs: None for such a head. For any other, its own outputs for the validation rows. These are
+            measured, and the arm counts only where it is cross-validated.
 
     Returns:
         The figure's `source`, `split`, `metric`, `value` and `chance`, the `margin` by which its interval clears
@@ -38,7 +43,11 @@ def measure_skill(arms: Arms, arm: str, validation_outputs: np.ndarray | None) -
 
 
 def _skill_on(eval_set: EvaluationSet, runs: OutputsByHead) -> dict[str, Any]:
-    """Sets a head's outputs for one source's held-out judgements against chance."""
+    """Returns the dict of `measure_skill`, less `beats_chance`, for one source. `runs` are outputs to average over.
+
+    For classes the figure is the gain in log-loss over the base rates, where that has an interval. The margin is then
+    the larger of that gain's and the accuracy's.
+    """
     figure = eval_set.headline_figure(runs)
     chance = eval_set.chance
     margin = _MARGIN_WITHOUT_INTERVAL if figure.low is None else figure.low - chance

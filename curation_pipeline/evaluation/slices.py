@@ -41,7 +41,11 @@ class Slicer:
             yield value, value_of_row == value
 
     def require_columns(self, columns: Sequence[str], figures: Sequence[Row]) -> None:
-        """Raises ConfigError if judgements were sliced, but none of the resulting `figures` is by one of `columns`."""
+        """Raises ConfigError for the first of the `columns` by which none of the `figures` is broken down.
+
+        `figures` are rows of the table `evaluation`, whose `by` names the column. Nothing is checked until `slices` has
+        read some judgement.
+        """
         if not self._known_columns:
             return
         for column in columns:

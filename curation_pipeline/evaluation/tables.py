@@ -1,4 +1,9 @@
-"""The output of the asset `evaluation`: its two tables, and the verdicts and summary in its metadata."""
+"""The output of the asset `evaluation`: its two tables, and the verdicts and summary in its metadata.
+
+An *asset* is one step of the pipeline. The tables are `evaluation`, with a row for each *figure* (a metric with its
+interval), and `learning_curve`. A *verdict* is the model's grade in plain words, and a *task* holds the judgements that
+one head learns from.
+"""
 
 from collections.abc import Sequence
 from typing import Any

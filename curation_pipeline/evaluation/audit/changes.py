@@ -53,7 +53,7 @@ def _with_grid(image: Image.Image) -> Image.Image:
     return Image.fromarray((np.asarray(image) * brightness[..., None]).astype(np.uint8))
 
 
-# By the name that the audit's rows have. Each takes an RGB image, and leaves it as it is.
+# By the name that the audit's rows have. Each takes an RGB image, and does not alter it in place.
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     UNCHANGED: lambda image: image,
     "saturation": lambda image: ImageEnhance.Color(image).enhance(1.6),

@@ -1,4 +1,8 @@
-"""Measuring how a checkpoint's scores move when a few images are changed, or are given a wrong prompt."""
+"""Measuring how a checkpoint's scores move when a few images are changed, or are given a wrong prompt.
+
+An *aspect* is what a score judges, such as quality, and an *item* is an image under its prompt. The *cautious* score is
+the plain one with a cap, and with penalties for images that are unlike the training images.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -46,7 +50,9 @@ def run_audit(
         vectors: Embeds images with the checkpoint's encoder, through the cache.
 
     Returns:
-        Rows with the mean `shift` in score and its interval. There are none if the images are too few or unreadable.
+        Rows with the `aspect`, the `change`, the mean `shift` in score with its interval (`low`, `high`), the shift
+        `in_deviations` of the training images' scores, the `cautious_shift`, and the number of `images`. There are none
+        if the images are too few or unreadable.
     """
     samples = {aspect: _audited_items(task) for aspect, task in tasks.items() if task.head == SCORE}
     samples = {aspect: items for aspect, items in samples.items() if len(items) >= _MIN_IMAGES}
@@ -65,7 +71,7 @@ def run_audit(
 
 
 def _audited_items(task: Task) -> Items:
-    """Returns the images with the lowest ids, which seldom change as labels are added. Their labels play no part."""
+    """Returns the task's few images with the lowest ids, a choice that seldom changes as labels are added."""
     _, first_entries = np.unique(task.image, return_index=True)
     return task.items.take(task.item[first_entries[:_MAX_IMAGES]])
 
@@ -93,7 +99,7 @@ def _embed_changed_images(
 def _changed_images(
     vectors: CheckpointVectors, original_ids: Sequence[str], missing_ids: set[str]
 ) -> Iterator[StoredImage]:
-    """Yields every change of each original that has one among the `missing_ids`. It stops at an unreadable image."""
+    """Yields all the changed copies of each image that has any among the `missing_ids`. Stops at an unreadable one."""
     needed_ids = [
         image_id for image_id in original_ids if any(_changed_id(image_id, change) in missing_ids for change in CHANGES)
     ]
@@ -111,7 +117,10 @@ def _changed_images(
 
 
 def _audit_head(head: Head, embeddings: Embeddings, items: Items) -> Iterator[dict[str, Any]]:
-    """Yields a row for each change to the images, and one for a wrong prompt where that can be tried."""
+    """Yields a row for each change to the images, and one for a wrong prompt where that can be tried.
+
+    A head that reads no prompts gets a shift of zero for the wrong prompt.
+    """
     unchanged_scores = _scores(head, embeddings, items, UNCHANGED)
     for change in CHANGES:
         if change != UNCHANGED:

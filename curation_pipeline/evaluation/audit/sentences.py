@@ -1,6 +1,9 @@
 """The audit's results in plain words. Each sentence claims only what its interval supports.
 
-An audit has a row for each aspect and each change to the images, with the columns that `AUDIT_COLUMNS` explains.
+An *audit* measures how a score moves under simple changes to images, such as noise. It has a row for each `aspect`
+(what is judged, such as quality) and each `change`, with the columns that `AUDIT_COLUMNS` explains. `low` and `high`
+are the interval's ends, `images` is how many were tried, and `cautious_shift` is None if the model has no cautious
+score.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,6 +1,8 @@
 """The report's conclusions: the results in plain sentences, in the order in which a newcomer needs them.
 
-Throughout, `outputs` holds the stored output of each asset of a run, by the asset's name.
+Throughout, `outputs` holds the stored output of each asset (step of the pipeline) by its name, and `figures` is the
+table `evaluation`, with a row for each measured metric. An *aspect* is what is judged, such as quality, and a *verdict*
+is the model's grade for one aspect, in words. The default aspect is the first whose score says how good an image is.
 """
 
 from collections.abc import Iterator, Mapping
@@ -99,7 +101,7 @@ def _novelty_sentences(scores: Output) -> Iterator[str]:
 
 
 def _change_sentences(checkpoint: Output) -> Iterator[str]:
-    """Yields why the newest checkpoint is held back, or else how it differs from the one that it replaced."""
+    """Yields why an earlier checkpoint stays in use, or else how the newest differs from the one that it replaced."""
     change = held_back_sentences(checkpoint.version, checkpoint.metadata) or checkpoint.metadata.get("change")
     if change:
         yield change

@@ -1,6 +1,8 @@
 """Gathering all that the report holds.
 
-It shows a bounded number of everything, so that a large project's report opens as quickly as a small one's.
+The report shows a bounded number of everything, so that a large project's opens as quickly as a small one's. An *asset*
+is one step of the pipeline. A *figure* is a measured metric with its interval, and its *arm* says whose it is: the
+checkpoint's, chance's, or that of a head trained on part of the data.
 """
 
 from collections.abc import Mapping, Sequence
@@ -104,7 +106,11 @@ def _later_plots(outputs: Mapping[str, Output], figures_by_arm: Sequence[Row]) -
 
 
 def _figure_tables(outputs: Mapping[str, Output]) -> list[TextTable]:
-    """Returns the tables of the model's figures: the main ones, all of them, those by slice, and the audit's."""
+    """Returns the tables of the model's figures: the main ones, all of them, those by slice, and the audit's.
+
+    A *slice* is the judgements with one value in a column. The *audit* tries whether changes such as noise raise the
+    score.
+    """
     evaluation = outputs["evaluation"].table()
     main_rows = []
     for headline in headlines(evaluation):

@@ -74,7 +74,7 @@ def jpeg_uri(image: Image.Image) -> str:
 
 
 def tinted(image: Image.Image, strength: np.ndarray) -> Image.Image:
-    """Returns the image tinted red where `strength` is high. That is [height, width] of any size, from 0 to 1."""
+    """Returns the image tinted red where `strength` is high: a map [height, width] of any size, from 0 to 1."""
     opacity = Image.fromarray((strength * _MAX_TINT_OPACITY).astype(np.uint8))
     opacity = opacity.resize(image.size, Image.Resampling.BOX)
     return Image.composite(Image.new("RGB", image.size, _TINT_COLOUR), image, opacity)
@@ -87,6 +87,8 @@ def with_mask_shown(mask: bytes, image: Image.Image) -> Image.Image:
 
 def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[str, int]:
     """Draws groups of images on one sheet, each group side by side above its number and its caption.
+
+    Each group is its images and its caption, and there must be at least one. A group shows at most one row of images.
 
     Returns:
         The sheet as a data URI, and how many of the groups fit on it.

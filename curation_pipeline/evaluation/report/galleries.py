@@ -1,4 +1,8 @@
-"""The report's galleries: cards that show images with their labels, scores or issues."""
+"""The report's galleries: cards that show images with their labels, scores or issues.
+
+They are made from the stored tables of a run's *assets*, the steps of the pipeline. An *aspect* is what is judged, such
+as quality. A *task* holds the judgements that one head learns from.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -118,7 +122,7 @@ class Galleries:
                 yield Gallery(f"{end} scores for {aspect}", _SCORE_EXPLANATIONS.get(meaning, ""), cards)
 
     def images_to_label(self) -> Gallery:
-        """Returns the first questions of the table `label_next`."""
+        """Returns the first rows of the table `label_next`: the images or pairs that are most worth labelling."""
         cards = []
         for row in self._outputs["label_next"].table().slice(0, _MAX_CARDS).to_pylist():
             pictures = [
@@ -184,7 +188,7 @@ class Galleries:
         return card
 
     def _judgement_card(self, judgement: Mapping[str, Any]) -> Card:
-        """Returns a card with a judgement's images and label, titled with where the user's file has it."""
+        """Returns a card with a judgement's images and label, titled with its place in the user's file."""
         image_ids = judgement["image_ids"][:_MAX_IMAGES_PER_CARD]
         kind_name = judgement["kind"]
         roles = [""] * len(image_ids)  # what the kind calls each image, such as "a" and "b"

@@ -2,6 +2,9 @@
 
 Two things can make scores mislead. A *shortcut* is a fact, such as the generator, that explains the model's success
 without its judging the picture. An *exploit* is a simple change to an image, such as noise, that raises its score.
+
+An *aspect* is what is judged, such as quality, and a *verdict* is the model's grade for one aspect. `for_this_aspect`
+is always the words " for quality" or the like, or empty where a project has one unnamed aspect.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +22,7 @@ from curation_pipeline.evaluation.verdict.grades import CHANCE, FAIR, GOOD, UNTE
 from curation_pipeline.evaluation.verdict.stored import Verdict
 from curation_pipeline.reward.aspects import aspect_suffix
 
-Outputs = Mapping[str, Output]  # the stored output of each asset of a run, by the asset's name
+Outputs = Mapping[str, Output]  # the stored output of each asset (step of the pipeline), by its name
 
 _MAX_TOLERATED_REJECTED_SHARE = 0.05
 
@@ -62,7 +65,7 @@ def unreliable_raters(outputs: Outputs) -> pa.Table:
 
 
 def _where_to_start(outputs: Outputs) -> str:
-    """Points to the table `label_next`, unless all that it suggests is to ask about labelled images again."""
+    """Returns a phrase on which images to label: those in the table `label_next`, or new ones if it suggests none."""
     suggestions = outputs["label_next"].metadata
     if suggestions["rows"] > suggestions.get("repeats", 0):
         return "starting with those in 'label_next'"
@@ -165,7 +168,7 @@ def _steps_for_labels_and_raters(outputs: Outputs) -> Iterator[str]:
 def _steps_to_improve(
     outputs: Outputs, verdicts: Mapping[str, Verdict], advice: Sequence[MoreLabelsAdvice]
 ) -> Iterator[str]:
-    """Asks for more labels for the fair and good aspects, where that would help. For the others it is done already."""
+    """Yields a request for more labels for each fair or good aspect that they would help, or whose interval is wide."""
     aspects_helped = {of_aspect.aspect for of_aspect in advice if of_aspect.helps}
     for position, headline in enumerate(leading_headlines(outputs["evaluation"].table())):
         aspect = headline.row["aspect"]

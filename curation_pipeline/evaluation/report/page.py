@@ -74,8 +74,8 @@ class Page:
         review: The labels that look wrong.
         plots: The plots that come after it.
         galleries: Cards of images.
-        tables: Figures, and what was rejected.
-        lineage: What the checkpoint was made from, as YAML.
+        tables: The metrics, the unreliable raters, and the files and feedback that were not used.
+        lineage: The encoder, data and settings that the checkpoint was made from, as YAML.
         pictures: The data URI of every picture in the review and the galleries, by its key.
     """
 

@@ -1,4 +1,9 @@
-"""The plots of the report and of Dagster's UI. Each is a PNG as a data URI, or None where there is nothing to draw."""
+"""The plots of the report and of Dagster's UI. Each is a PNG as a data URI, or None where there is nothing to draw.
+
+A row of the table `evaluation` is one measured metric, on one source of feedback. Its `arm` says whose it is: the
+checkpoint's, a linear head's that was trained on part of the data, or a bound (`chance`, or the `ceiling` that the
+raters' disagreement sets). An *aspect* is what is judged, such as quality.
+"""
 
 import io
 import math
@@ -67,7 +72,7 @@ def arms_plot(figures: Sequence[Row]) -> str | None:
 
 
 def learning_curves(curve: pa.Table, figures: Sequence[Row]) -> str | None:
-    """Plots the table `learning_curve`, the figure against the number of training images, with a panel for each source.
+    """Plots the table `learning_curve`, the metric against the number of training images, with a panel for each source.
 
     `figures` are rows of the table `evaluation`, from which chance and the ceiling are drawn.
     """

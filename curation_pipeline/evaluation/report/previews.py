@@ -1,4 +1,8 @@
-"""The contact sheets and plots that an asset shows in Dagster's UI, as Markdown."""
+"""The contact sheets and plots that an asset shows in Dagster's UI, as Markdown.
+
+An *asset* is one step of the pipeline, and its `Output` is its stored tables. A *contact sheet* is one picture that
+shows many thumbnails, each with a caption.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,7 +75,7 @@ class _ContactSheets:
 
 
 def _with_readable_label(row: dict[str, Any]) -> dict[str, Any]:
-    """Words the row's label for a caption. One that is a file is stored as a hash, so its kind is named instead."""
+    """Returns the row with its `label` worded for a caption. A missing label, or a file's hash, becomes the kind."""
     if "label" not in row:
         return row
     is_file = row["kind"] in KINDS and KINDS[row["kind"]].attachment_roles
@@ -92,10 +96,12 @@ def _plot_markdown(uri: str | None) -> str | None:
 
 
 def _raw_images(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows the first usable images, with their sizes."""
     return {"first_images": sheets.of(usable_images(output.table()), "{width} x {height}")}
 
 
 def _image_issues(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows images that have an issue, such as blur. Near-duplicates share a `cluster`, and so stand together."""
     table = output.table(columns=["image_id", "path", "issues", "cluster"])
     with_issues = table.filter(pc.list_value_length(pc.field("issues")) > 0)
     shown = top_rows(with_issues, "cluster", MAX_IMAGES_ON_SHEET, "ascending")
@@ -104,6 +110,7 @@ def _image_issues(output: Output, sheets: _ContactSheets) -> _Previews:
 
 
 def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows the training judgements with the highest losses, and a histogram of all the losses."""
     table = output.table(columns=["kind", "aspect", "image_ids", "label", "loss"])
     return {
         "hardest": sheets.of(top_rows(table, "loss", MAX_IMAGES_ON_SHEET), "{label}, loss {loss:.3g}"),
@@ -112,11 +119,13 @@ def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
 
 
 def _review_queue(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows the first labels that are flagged as likely wrong, each with the label that the model suggests."""
     table = output.table(columns=["kind", "image_ids", "label", "suggested_label", "flagged"])
     return {"suspects": sheets.of(table.filter(pc.field("flagged")), "{label}, model: {suggested_label}")}
 
 
 def _hard_subset(output: Output, sheets: _ContactSheets) -> _Previews:
+    """Shows the first of the judgements that were chosen as most worth training on."""
     return {"first_chosen": sheets.of(output.table(), "{label}")}
 
 
@@ -125,6 +134,11 @@ def _reward_checkpoint(output: Output, _: _ContactSheets) -> _Previews:
 
 
 def _evaluation(output: Output, _: _ContactSheets) -> _Previews:
+    """Plots the main metric in two ways: against the number of training images, and by what the head was trained on.
+
+    The second plot sets the checkpoint beside linear heads (*arms*) that were trained on all the data, on the hard
+    subset, on random subsets and so on. `arm_figures` returns the table's row for each of those on each source.
+    """
     figures = arm_figures(output.table())
     curve = output.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
     return {

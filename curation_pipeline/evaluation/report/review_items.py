@@ -1,4 +1,7 @@
-"""Judgements in the form that `templates/review.js` shows for review, in the report and in the app."""
+"""Judgements in the form that `templates/review.js` shows for review, in the report and in the app.
+
+In the *review*, the user keeps, fixes or drops labels that look wrong. An *item* here is the dict for one such label.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -30,7 +33,7 @@ class ReviewItems:
     """
 
     def __init__(self, judgements: Judgements, feedback: Sequence[FeedbackSettings], root: Path) -> None:
-        """`feedback` holds the project file's entries, and `root` is the folder that their paths start from."""
+        """`feedback` is that section of the project file, and `root` is the folder that its paths start from."""
         self._judgements = judgements
         self.corrections = Corrections(judgements.table(CORRECTION_COLUMNS), feedback, root)
 
@@ -56,7 +59,9 @@ class ReviewItems:
     def item(self, judgement: Row, queue_row: Mapping[str, Any]) -> Row:
         """Returns a judgement as the review shows it: its label, why that looks wrong, and how it can be fixed.
 
-        The caller must add a `src` to each of the item's `pictures`.
+        `was` is the label, and `suspicion` the probability that it is wrong. `control` names the widget for fixing it,
+        which takes the `options`, the `ends` of a scale, or a `pattern` and `hint` for typed text. The caller must add
+        a `src` to each of the item's `pictures`.
 
         Args:
             judgement: One of those from `rows`.

@@ -1,7 +1,7 @@
 """Measuring a model with the effect of a fact taken out, for where too few pairs of images share that fact.
 
 A *fact* is something known of an image without looking at it, such as its generator. `Points` are the labelled images
-of one source's held-out judgements.
+of one source's held-out judgements. A `Figure` is a metric's value with its 95% interval.
 """
 
 import numpy as np

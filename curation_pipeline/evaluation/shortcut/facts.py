@@ -1,6 +1,7 @@
 """Reading the *facts* about images: what is known of one without looking at it, such as its name, folder or size.
 
-Facts are read for *items*, which are distinct images, each under its prompt.
+Facts are read for *items*, which are distinct images, each under its prompt. A *task* holds the judgements that one
+head learns from, as *rows*. A *record* is one row of the user's file, as a dict of its *cells* by column.
 """
 
 import json
@@ -171,7 +172,7 @@ def _flattened(record: Record) -> Record:
 
 
 def _cells_of_image(record: Record, slot: int, image_count: int) -> Iterator[tuple[str, str]]:
-    """Yields each column with its value for the image at `slot` in a record.
+    """Yields each column with its value for one of a record's `image_count` images: that at the index `slot`.
 
     For a pair of images, `model_a` and `model_b` count as one column, `model`.
     """
@@ -197,7 +198,11 @@ def _column_facts(cells: Mapping[str, Mapping[int, Sequence[str]]], item_count: 
 
 
 def _folder_facts(sources: Sequence[str], paths: Sequence[str]) -> Iterator[Fact]:
-    """Yields the image source, by its last name and in full, then the first few folders below it, and the last."""
+    """Yields facts about each item's folder. `sources` and `paths` are [items].
+
+    They are the place that the image was read from, by its last name and in full, and then each of the first few
+    folders of its path there, and the last.
+    """
     yield Fact("the folder", "path", [PurePosixPath(source).name for source in sources])
     yield Fact("the folder", "path", sources)
     folders_by_item = [PurePosixPath(path).parts[:-1] for path in paths]

@@ -1,7 +1,9 @@
 """Finding the fact, such as the folder, that best predicts the labels, and measuring the model beside it.
 
 A *task* is the judgements that one head learns from, and an `EvaluationSet` those of one source that test it. `Points`
-are a set's labelled images, from which pairs are formed.
+are a set's labelled images, from which pairs are formed. A *fact* is something known of an image without looking at it,
+and a *figure* is a metric's value with its interval. A *question* is an image, or set of images, that raters were asked
+about. A *group* is judgements that always share a split, such as those of one prompt.
 """
 
 from collections.abc import Iterator, Sequence
@@ -70,8 +72,9 @@ class ShortcutFinder:
     def findings(self, scored_sets: Sequence[tuple[EvaluationSet, np.ndarray]]) -> Iterator[list[Finding]]:
         """Yields for each set the best fact's figures, and the share of pairs that the model puts in order.
 
-        `scored_sets` holds evaluation sets of one task, each with the model's outputs [entries, 1, outputs]. A set
-        whose labels do not tell whole images apart, as masks do not, gets an empty list.
+        `scored_sets` holds evaluation sets of one task, each with the model's outputs [entries, 1, outputs], where an
+        entry is one image of one of the task's judgements. A set whose labels do not tell whole images apart, as masks
+        do not, gets an empty list.
         """
         eval_sets = [_sampled(eval_set) for eval_set, _ in scored_sets]
         best_by_source = self._best_fact_by_source([eval_set for eval_set in eval_sets if has_pairs(eval_set)])
@@ -82,6 +85,7 @@ class ShortcutFinder:
                 yield []
 
     def _best_fact_by_source(self, eval_sets: Sequence[EvaluationSet]) -> dict[int, _BestFact | None]:
+        """Returns the best fact by the index of each source that these sets, all of one task, are from."""
         if not eval_sets:
             return {}
         folds = _folds_of(eval_sets[0].task)
@@ -91,7 +95,10 @@ class ShortcutFinder:
         }
 
     def _best_fact(self, folds: Folds, eval_sets: Sequence[EvaluationSet]) -> _BestFact | None:
-        """Cross-validates every fact on one source's training rows and `eval_sets`. None if none orders any pair."""
+        """Returns the fact whose cross-validated guess puts most pairs in order, or None if no fact orders any.
+
+        `eval_sets` are all of one source. The facts are tried on their rows, and on a sample of its training rows.
+        """
         task = folds.task
         training_rows = task.train[task.source[task.train] == eval_sets[0].source]
         held_out_rows = [eval_set.rows for eval_set in eval_sets]
@@ -118,7 +125,10 @@ class ShortcutFinder:
 
 
 def _findings(points: Points, outputs: np.ndarray, best: _BestFact | None) -> Iterator[Finding]:
-    """Yields the model's share of pairs in order, the best fact's figures, and the model's among like images."""
+    """Yields the model's share of all pairs in order, the best fact's figures, and the model's share among like images.
+
+    Images are alike if they share their prompt and, where it clearly predicts the labels, the best fact.
+    """
     model_outputs = outputs[points.entry, 0]
     overall = points.share_in_order(PAIRS_IN_ORDER, points.all_pairs, model_outputs)
     yield Finding("checkpoint", overall, _PAIRS_PROTOCOL, None)
@@ -146,7 +156,11 @@ def _findings_of_the_guess(points: Points, best: _BestFact) -> Iterator[Finding]
 
 
 def _findings_beyond_the_fact(points: Points, model_outputs: np.ndarray, guess: FactGuess) -> Iterator[Finding]:
-    """Yields how the model does where the fact is of no help. `model_outputs` is [points, outputs]."""
+    """Yields how the model does where the fact is of no help. `model_outputs` is [points, outputs].
+
+    That is among pairs that share the fact. Where too few share both it and their prompt, a figure with the fact's
+    effect taken out is added.
+    """
     fact = guess.fact
     kind = points.eval_set.kind
     codes = guess.codes_of(points)

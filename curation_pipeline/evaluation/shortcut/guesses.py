@@ -1,6 +1,7 @@
 """Guessing the labels from one fact about each image, such as its folder, under cross-validation.
 
-`Points` are the labelled images of one source, and an *item* is a distinct image under its prompt.
+`Points` are the labelled images of one source of feedback, and an *item* is a distinct image under its prompt. A guess
+has the form of a head's outputs: one score, or a logit for each class.
 """
 
 from collections import Counter
@@ -29,7 +30,7 @@ class FactGuess:
 
     Attributes:
         fact: The fact in words, such as "the folder".
-        items: [items], sorted: those that the fact was read for.
+        items: [items], the sorted indices among the task's items of those that the fact was read for.
         codes: [items], a number for each one's value. The commonest value is 0.
         outputs_by_fold: [folds, common values + 1, outputs], the guess for each value. The last is for all rare ones.
         folds: The fold of each image.
@@ -93,6 +94,7 @@ def guesses_from_facts(
 
 
 def _encode(values: Sequence[str]) -> _CodedValues:
+    """Numbers a fact's values [items] by falling frequency, and counts those that are common."""
     counts = Counter(values).most_common()
     code_of = {text: code for code, (text, _) in enumerate(counts)}
     common = [text for text, count in counts[:_MAX_COMMON_VALUES] if count >= _MIN_IMAGES_OF_A_COMMON_VALUE]
@@ -136,7 +138,10 @@ def _class_logits(points: Points, codes: np.ndarray, code_count: int, is_trainin
 
 
 def _effects_on_votes(points: Points, codes: np.ndarray, code_count: int, is_training: np.ndarray) -> np.ndarray:
-    """Returns [code_count], by ridge regression of each vote on its winner's value less its loser's."""
+    """Returns [code_count]: how much each value of the fact helps an image to win a vote.
+
+    It is a ridge regression that aims at 1 for the effect of each vote's winning value less that of its losing one.
+    """
     votes = points.all_pairs
     votes = votes.take(is_training[votes.first] & is_training[votes.second])
     wins = np.zeros((code_count, code_count))  # [winner's value, loser's value]

@@ -49,9 +49,10 @@ _MAX_VALUES_OF_A_SETTING = 12
 
 
 def answer_columns(feedback: Sequence[FeedbackSettings]) -> set[str]:
-    """Returns the normalised names of the columns that any kind or feedback entry reads as part of an answer.
+    """Returns the normalised names of the columns that hold part of an answer, such as `rating` or `rater`.
 
-    The column that groups images is not among them: it is a fact like any other.
+    They are the usual names of every kind of feedback, and the user's own from the section `feedback`. The column that
+    groups images is not among them: it is a fact like any other.
     """
     columns = {role for kind in KINDS for role in KINDS[kind].roles} - {"group"}
     for entry in feedback:
@@ -66,7 +67,7 @@ def leaks_label(
     """Whether a fact was most likely written down from the label, or from another judgement of the image.
 
     Args:
-        fact: The fact, of which the origin and the column's name count here.
+        fact: Only its `origin` (a column, the path, the picture's size or format, or the prompt) and `column` are read.
         codes: [points], each point's value as an index into `texts`.
         texts: The fact's distinct values.
         points: The images with their labels.
@@ -98,6 +99,7 @@ def leaks_label(
 
 
 def _are_names_of_splits(names: Sequence[str]) -> bool:
+    """Whether every name is that of a split, such as "train" or "test"."""
     return len(splits_from_folder_names(names)) == len(names)
 
 
@@ -114,7 +116,7 @@ def _as_numbers(names: Sequence[str]) -> np.ndarray:
 def _may_be_ratings(names: Sequence[str], points: Points) -> bool:
     """Whether a column's values are mostly numbers, and do not look like those of a setting.
 
-    A setting, such as a count of steps, has a few whole values that go beyond any scale of ratings.
+    A generator's setting, such as a count of steps, has a few whole values that go beyond any scale of ratings.
     """
     numbers = _as_numbers(names)
     if np.isnan(numbers).mean() > 0.5:
@@ -128,7 +130,10 @@ def _may_be_ratings(names: Sequence[str], points: Points) -> bool:
 
 
 def _spells_the_label(names: Sequence[str], codes: np.ndarray, points: Points) -> bool:
-    """Whether most images' value is the name of their class, or nearly all have one within 1 of their rating."""
+    """Whether most images' value is the name of their class, or nearly all have one within 1 of their rating.
+
+    `codes` [points] has each image's value as an index into `names`.
+    """
     if classes := points.eval_set.task.classes:
         class_names = np.array([normalise_name(name) for name in classes])
         is_class_name = np.array(names)[codes] == class_names[points.label.astype(int)]

@@ -1,8 +1,12 @@
 """The part of a verdict that says whether the model knows more than a shortcut.
 
 A *shortcut* is a fact that predicts the labels without the picture, such as the generator that a file name gives away.
-What the model knows beyond it shows among images that share the fact. Throughout, `main` is the model's main figure,
-as a row of the table `evaluation`.
+What the model knows beyond it shows among images that share the fact. Throughout, `main` is the model's main figure, as
+a row of the table `evaluation`: a `metric` with its `value`, its 95% interval (`low` to `high`) and its count `n`.
+
+Four metrics leave out the fact's help. `pairs_alike` is the share of pairs in the right order among those that share
+their prompt and the fact, and `pairs_same_fact` among those that share the fact. `srcc_adjusted` (for ratings) and
+`pairs_adjusted` (for votes) take the fact's effect out by calculation.
 """
 
 import math
@@ -50,7 +54,7 @@ class BeyondShortcut(NamedTuple):
     Attributes:
         fact: The fact in words, such as "the folder".
         figure: The row of the table that shows it best. Its value is None if none can.
-        too_few_pairs: A sentence that says why that row is not `pairs_alike`. Empty if it is.
+        too_few_pairs: A sentence for where `pairs_alike` has no pairs, or gives way to another row. Otherwise empty.
         condition: The start of a sentence, such as "Among images that share that fact".
         result: The figure in sentences.
     """

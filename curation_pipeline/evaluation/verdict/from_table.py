@@ -1,7 +1,9 @@
 """Working out the verdict from the table `evaluation`: a grade, the figure behind it, and what that was measured on.
 
-A `Headline` is the model's main figure for one source of feedback, and `main` is its row of the table. A *shortcut* is
-a fact that predicts the labels without the picture, such as the folder.
+A *figure* is a row of that table: a `metric` with its `value` and 95% interval (`low` to `high`). A `Headline` is the
+model's main figure for one source of feedback, with what chance reaches, and `main` is its row. An *aspect* is what is
+judged, such as quality. The grades are untested, chance, weak, fair and good. A *shortcut* is a fact that predicts the
+labels without the picture, such as the folder.
 """
 
 import math
@@ -118,7 +120,10 @@ def _verdict_on_source(table: pa.Table, headline: Headline, *, name_source: bool
 
 
 def _quoted_figure(table: pa.Table, headline: Headline) -> _QuotedFigure:
-    """Picks the figure that is easiest to understand: the share of pairs in order, or else the main one."""
+    """Picks the figure that is easiest to understand: the share of pairs in order, or else the main one.
+
+    For classes it is always the main one, their accuracy.
+    """
     pairs = matching_row(table, headline.row, "checkpoint", PAIRS_IN_ORDER)
     if pairs.get("value") is None or head_of(headline.row) == CLASSES:
         return _QuotedFigure(headline.row, headline.chance or 0.0)
@@ -137,6 +142,7 @@ def _grade(headline: Headline, quoted: _QuotedFigure) -> str:
 
 
 def _too_few_sentence(main: Row) -> str:
+    """Says that the labels are too few, or for a validation or test split that too few of them are held out."""
     if main["split"] == "cv":
         return f"{GRADE_IN_WORDS[UNTESTED]}."
     return "too few images are held out to tell whether the model works."
@@ -188,7 +194,10 @@ def _measured_on_sentences(main: Row, in_source: str) -> str:
 
 
 def _disagreement_sentence(table: pa.Table, leading: Headline, leading_grade: str, other: Headline) -> str:
-    """Names another source if its grade differs, and its figure does too by more than chance would explain."""
+    """Returns a sentence on the `other` source if it clearly contradicts the `leading` one, or else an empty text.
+
+    It must earn another grade, and the two figures must lie further apart than their intervals would explain.
+    """
     grade = _verdict_on_source(table, other).grade
     figures = [_quoted_figure(table, leading), _quoted_figure(table, other)]
     if grade in (leading_grade, UNTESTED) or any(figure.row["low"] is None for figure in figures):

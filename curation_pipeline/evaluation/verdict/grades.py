@@ -1,7 +1,8 @@
 """The five grades of a model, and the figures that earn them.
 
-A figure is graded by its *progress*: how far it lies on the way from chance (0) to perfect (1). For the share of pairs
-of images in the right order, where chance is 50 in 100, a fair model gets 70 and a good one 80.
+A *figure* is a metric's value with its 95% interval. It is graded by its *progress*: how far it lies on the way from
+chance (0) to perfect (1). For the share of pairs of images in the right order, where chance is 50 in 100, a fair model
+gets 70 and a good one 80.
 """
 
 from curation_pipeline.evaluation.verdict.phrases import per_hundred
@@ -60,9 +61,10 @@ def grade_of_accuracy(value: float, low: float, chance: float) -> str:
 def grade_of_unproven(low: float | None, high: float | None, chance: float) -> str:
     """Grades a model that is not clearly better than chance, by the ends of its figure's interval.
 
-    It is called no better than chance only if the interval rules out a fair model. Otherwise it is untested.
+    It is untested unless the interval rules out a fair model. A model that cannot be fair is graded no better than
+    chance, or weak where the lower end, rounded as it is shown, lies above chance.
     """
     if low is None or high is None or grade_of(high, high, chance) != WEAK:
         return UNTESTED
-    # The interval that is shown may clear chance where that of the main figure just fails to.
+    # The caller may have judged by another metric than this one, so this interval can still clear chance.
     return WEAK if per_hundred(low) > per_hundred(chance) else CHANCE

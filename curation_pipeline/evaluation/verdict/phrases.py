@@ -1,4 +1,7 @@
-"""Wording that the parts of a verdict share. A `figure` is a row of the table `evaluation`."""
+"""Wording that the parts of a verdict, the model's grade in plain words, share.
+
+A `figure` is a row of the table `evaluation`: a metric's `value`, its interval from `low` to `high`, and its count `n`.
+"""
 
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.evaluation.sentences import counted

@@ -1,7 +1,8 @@
 """Storing and loading verdicts, so that every command, page and summary gives the same one. This needs no torch.
 
-A checkpoint's lineage holds its verdicts from when it was trained. The metadata of the asset `evaluation` holds those
-on today's labels, which are preferred.
+A *verdict* grades a model for one *aspect*: what is judged, such as quality. A checkpoint's *lineage*, the record of
+its training, holds its verdicts from that time. The stored output of the step `evaluation` holds in its metadata those
+on the project's present ("today's") labels, which are preferred.
 """
 
 from collections.abc import Mapping
@@ -93,7 +94,11 @@ def with_training_verdicts(
 
 
 def _verdicts_from_training(lineage: Mapping[str, Any]) -> dict[str, Verdict]:
-    """Returns a lineage's verdicts. One that was stored without any can only tell which heads did not beat chance."""
+    """Returns by aspect the verdicts in a lineage.
+
+    A lineage of an earlier release has none. Then each aspect with a head that did not beat chance gets that verdict,
+    and the other aspects get none.
+    """
     if "verdicts" in lineage:
         return decode_verdicts(lineage)
     summaries = lineage.get("heads", {})
