@@ -6,9 +6,11 @@
     random     as many judgements as the subset has, drawn at random
     top_loss   as many, with the highest losses
 
-This shows whether the subset helps, and decides which data the checkpoint is trained on. A *task* holds the judgements
-that one head learns from, as *rows*. Outputs are arrays [entries, slots, outputs] for the whole task, with an entry for
-each image of each row.
+The *hard subset* is the judgements that a strategy selected as most worth training on. This shows whether it helps, and
+decides which data the checkpoint is trained on. A *task* holds the judgements that one head learns from, as *rows*.
+Outputs are arrays [entries, slots, outputs] for the whole task, with an entry for each image of each row. A *question*
+is an image, or set of images, that raters were asked about. A *large* task has so many training rows that it reuses
+results of earlier runs while its data changes little.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -50,10 +52,10 @@ class Arms:
 
     Attributes:
         learner: The task with its features and folds.
-        pool: The judgements that subsets are chosen from, with their losses and flags.
+        pool: The training judgements of all tasks, which subsets are chosen from, with their losses and flags.
         subset: The hard subset, as rows of the table `judgements`.
         select_settings: How that subset was chosen.
-        settings: The section `evaluation`.
+        settings: The section `evaluation` of the project file.
         weighting: How much each row counts in the loss.
         review: Judges the labels of a learner. With it, labels are flagged anew in each fold of a cross-validation.
     """
@@ -140,7 +142,7 @@ class Arms:
         return self._heads_by_arm[arm]
 
     def fit(self, arm: str, rows: np.ndarray) -> LinearFit:
-        """Fits a head to these rows under the arm's regularisation. Call `fitted_heads` for the arm first."""
+        """Fits a head to these rows under the arm's regularisation, which `fitted_heads` must have tuned already."""
         weights = self.weighting.loss_weights(self.learner.task, rows)
         return self.learner.fit(rows, self._regularisation_by_arm[arm], weights)
 
@@ -226,6 +228,7 @@ class Arms:
                 yield eval_set, outputs
 
     def _tune(self, arm: str, rows: np.ndarray) -> Regularisation:
+        """Returns the regularisation that suits the arm's head on these rows."""
         weights = self.weighting.loss_weights(self.learner.task, rows)
         description = f"the arm {arm} within {self.settings.max_rows} questions, {self._row_settings}"
         return self.learner.tune(rows, weights, self.weighting.settings.l2, reuse_as=description)
@@ -234,7 +237,10 @@ class Arms:
         return range(self.settings.random_seeds if arm == "random" else 1)
 
     def _equivalent_arm(self, arm: str) -> str:
-        """Returns the arm, or `all` for `cleaned` if nothing is flagged but outliers, which no arm learns from."""
+        """Returns the arm, but `all` in place of `cleaned` where the two would train on the same rows.
+
+        They would if nothing is flagged except ratings far off their scale, which no arm learns from.
+        """
         if arm != "cleaned":
             return arm
         rows, positions = self.pool.rows_of(self.learner)
@@ -252,6 +258,7 @@ class Arms:
         return task.train[np.isin(task.table_rows[task.train], self.subset)]
 
     def _rows_within_sample(self, arm: str, seed: int) -> np.ndarray:
+        """Returns the arm's training rows, chosen from all of `sampled_rows`."""
         return self._cached_rows(arm, seed, None, lambda: self.training_rows(arm, self.sampled_rows, seed))
 
     def _rows_by_fold(self, arm: str, seed: int) -> list[np.ndarray]:
@@ -289,8 +296,9 @@ class Arms:
     def _cached_rows(self, arm: str, seed: int, fold: int | None, choose_rows: Callable[[], np.ndarray]) -> np.ndarray:
         """Returns `choose_rows()` through the learner's cache, which stores one bit for each of `sampled_rows`.
 
-        Rows that take a selection or a review to find are expensive. A large task keeps those of an earlier run while
-        the sample is the same, and nearly the same rows are flagged.
+        `fold` is the one that the rows were chosen without, if any. Rows that take a selection or a review to find are
+        expensive. A large task keeps those of an earlier run while the sample is the same, and nearly the same rows are
+        flagged.
         """
         if arm == "all":
             return choose_rows()

@@ -1,7 +1,9 @@
 """Builds the table `hard_subset`: the training judgements that are most worth training on.
 
 It also reads stored tables back into the objects that choose and compare subsets. A *learner* holds one task (the
-judgements that one head learns from) with its features, and a *table row* is a row of the table `judgements`.
+judgements that one head learns from) with its features, and a *table row* is a row of the table `judgements`. The
+*pool* is all the training judgements. A label's *suspicion* is the probability that it is wrong, and a high one gets it
+*flagged*. A *quota* is the share of the subset that one part of the pool gets, such as one class.
 """
 
 from collections.abc import Sequence
@@ -54,7 +56,7 @@ def subset_table(judgements: Judgements, pool: Pool, settings: SelectSettings, s
     return Tables(
         with_loss_field(table, loss_field),
         metadata=metadata,
-        # As a file, the settings count in the output's version. They must, since the arms select again with them.
+        # As a file, the settings count in the output's version. They must, since evaluation selects again with them.
         beside={
             SUBSET_SETTINGS_FILE: encode_record(settings.model_dump(), WORK_FORMAT),
             FITS_FILE: encode_fits(pool.learners),
@@ -90,7 +92,10 @@ def build_pool(
     review_queue: Output,
     settings: SelectSettings,
 ) -> Pool:
-    """Returns the judgements to choose from, with their stored losses and suspicions and their parts of any quota."""
+    """Returns the judgements to choose from, with their stored losses and suspicions and their parts of any quota.
+
+    Raises StoreError if `sample_losses` or `review_queue` was made from other judgements.
+    """
     learners = trainable(learners)
     table_rows = judgements.table_rows_of(sample_losses, all_training=bool(learners))
     suspicion = np.zeros(len(judgements))
@@ -126,8 +131,9 @@ def build_arms(
     evaluation: EvaluationSettings,
     threshold: float | None,
 ) -> list[Arms]:
-    """Returns, for each learner with training rows, its arms: heads on the stored subset and on rival sets of rows.
+    """Returns for each learner with training rows its `Arms`, which compare the stored subset with other choices.
 
+    An *arm* is a linear head on one choice of rows, such as all of them or a random subset. None is fitted yet.
     `threshold` is the setting `review.threshold`, with which labels are flagged anew in each fold.
     """
     select_settings = SelectSettings.model_validate(hard_subset.metadata["settings"])
@@ -154,7 +160,7 @@ def _quota_parts(
     """Divides the table rows by `quota_by`: "source", "class" or "rating_bin".
 
     Returns for each row the index of its part, or -1 if it has none, and the parts' names. Without `quota_by`, that is
-    None and no names.
+    None and no names. Raises ConfigError if no row falls into any part.
     """
     if not quota_by:
         return None, []

@@ -1,7 +1,8 @@
 """Turns a head's outputs into the text of labels.
 
-A *task* holds the judgements that one head learns from, as *rows*. Its `outputs` are [entries, slots, outputs], with
-an entry for each image of each row, and ratings on the user's scale.
+A *task* holds the judgements that one head learns from, as *rows*. Its `outputs` are [entries, slots, outputs], with an
+entry for each image of each row, and ratings on the user's scale. An image has one slot, or for a mask one for each
+patch, and a slot has one output, or one for each class.
 """
 
 import numpy as np

@@ -25,8 +25,8 @@ def score_meanings(scores: pa.Table, metadata: Mapping[str, Any]) -> dict[str, s
 def curated_aspect(meanings: Mapping[str, str], named: str | None, class_aspect: str | None = None) -> str:
     """Returns the aspect whose scores decide which images are kept.
 
-    It is the named one, or else the default: the first that says how good an image is. If none says that and a class
-    is asked for, it is that class's aspect.
+    It is the named one, or else the first whose score says how good an image is. If no score says that, it is the
+    `class_aspect`, or failing that the very first. Raises ConfigError if the named one does not exist.
 
     Args:
         meanings: What the score of each aspect means.
@@ -42,7 +42,10 @@ def curated_aspect(meanings: Mapping[str, str], named: str | None, class_aspect:
 
 
 def aspect_with_class(classes_by_aspect: Mapping[str, list[str]], settings: CurateSettings) -> str:
-    """Returns the aspect that has the class under `curate.class`. Of several, it is `curate.aspect` or the first."""
+    """Returns the aspect that has the class under `curate.class`. Of several, it is `curate.aspect` or the first.
+
+    Raises ConfigError if none has it.
+    """
     candidates = [aspect for aspect, classes in classes_by_aspect.items() if settings.class_ in classes]
     if not candidates:
         known = {name for classes in classes_by_aspect.values() for name in classes}

@@ -1,4 +1,8 @@
-"""The table `curated_images`: the rows of `image_scores` worth keeping, best first."""
+"""The table `curated_images`: the rows of `image_scores` worth keeping, best first.
+
+Such a row is one file under one prompt, with its score for one *aspect*: what is judged, such as quality. An *issue* is
+a fault such as blur, and an image's *novelty* is how unlike the training images it is.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,6 +39,8 @@ def curate(
     """Returns the scored images that pass the rules under `curate`, best first, with counts of what was left out.
 
     Where the user has labelled an image, the labels take the place of the model's score.
+
+    Nothing is kept by an aspect that has only classes, unless `curate.class` names one of them.
 
     Args:
         image_scores: The stored table of every file's score, under each of its prompts and for each aspect.
@@ -85,7 +91,8 @@ def curate(
 def curate_unscored(files: pa.Table, settings: CurateSettings, findings: IssueFindings) -> Tables:
     """Returns the images to keep before there is a model: all that have none of the issues under `drop_issues`.
 
-    `files` are the usable rows of `raw_images`. The result is in the order of their paths, and its scores are null.
+    If `near_duplicate` is among those, one version of each picture stays. `files` are the usable rows of `raw_images`.
+    The result is sorted by image source and path, and its scores are null.
     """
     faultless = is_faultless(files, settings.drop_issues, findings)
     equal_scores = LabelledScores.without_labels(np.zeros(len(files)))
@@ -142,7 +149,10 @@ def _nothing_kept_by_confidence(aspect: str, classes: list[str]) -> Tables:
 
 
 def _notes_on_cut(ranking: ImageRanking, settings: CurateSettings, passed: int, total: int) -> list[str]:
-    """Returns sentences on what may surprise: fewer rows than `topk` asks for, or ranks within each prompt."""
+    """Returns sentences on what may surprise: fewer rows than `topk` asks for, or ranks within each prompt.
+
+    `passed` of the `total` rows have passed every rule but `topk`.
+    """
     notes = []
     if settings.topk is not None and passed < settings.topk:
         why = f"there are only {total:,}" if passed == total else f"the other rules leave only {passed:,} of {total:,}"

@@ -20,6 +20,9 @@ class ItemEstimates(NamedTuple):
 def estimates_from_consensus(consensus: pa.Table, model_scores: np.ndarray) -> ItemEstimates:
     """Returns the raters' consensus as the estimate.
 
+    The *consensus* is an item's score as estimated from all the answers about it. If it comes from votes alone, it is
+    given the mean and the spread of the model's scores.
+
     Args:
         consensus: The row of the table `consensus` for each item.
         model_scores: float [items], the checkpoint's scores.
@@ -38,7 +41,7 @@ def estimates_from_ratings(rated_items: np.ndarray, ratings: np.ndarray, model_s
     """Returns the mean of each item's ratings as the estimate, with the model's score counted as one more rating.
 
     Args:
-        rated_items: int [ratings], the item that each rating is about, or -1.
+        rated_items: int [ratings], the item that each rating is about, as an index into `model_scores`, or -1.
         ratings: float [ratings], on the scale of the scores, or NaN.
         model_scores: float [items], the checkpoint's scores.
     """
@@ -58,8 +61,8 @@ def estimates_from_ratings(rated_items: np.ndarray, ratings: np.ndarray, model_s
 def to_scale_of_scores(ratings: np.ndarray, scores: np.ndarray, *, on_rating_scale: bool) -> np.ndarray:
     """Returns one source's ratings [ratings] on the scale of the model's `scores` [rows], with NaN for wild outliers.
 
-    They stay as they are if the scores are `on_rating_scale` and cover about the same range. Otherwise they are
-    stretched linearly over the range of the scores.
+    They stay as they are if the scores are ratings too (`on_rating_scale`) and cover about the same range. Otherwise
+    they are stretched linearly over the range of the scores, or are all NaN if they are all equal.
     """
     low, high = outlier_bounds(ratings)
     ratings = np.where((ratings >= low) & (ratings <= high), ratings, np.nan)

@@ -1,7 +1,7 @@
 """The table `image_scores`: every file under each of its prompts, for each aspect.
 
-What is scored is an *item*: a distinct image under one prompt, or under none. Identical files are one item, so they are
-run once, and score exactly alike.
+An *aspect* is what is judged, such as quality. What is scored is an *item*: a distinct image under one prompt, or under
+none. Identical files are one item, so they are run once, and score exactly alike.
 """
 
 from typing import Any
@@ -104,7 +104,7 @@ def score_project_images(
 
 
 def _item_keys(table: pa.Table) -> pa.ChunkedArray:
-    """Returns each row's image id and prompt as one string: a large one, since a million long prompts may pass 2 GB."""
+    """Returns each row's image id and prompt, joined. It is a `large_string`, since many long prompts may pass 2 GB."""
     image_ids = table["image_id"].cast(pa.large_string())
     prompts = table["prompt"].cast(pa.large_string()).fill_null("")
     return pc.binary_join_element_wise(image_ids, prompts, pa.scalar("", pa.large_string()))
@@ -131,7 +131,11 @@ def _aspect_table(files: pa.Table, aspect: str, predictions: dict[str, np.ndarra
 
 
 def _describe_aspects(checkpoint: Checkpoint, tables: dict[str, pa.Table]) -> dict[str, Any]:
-    """Returns the metadata that lets the scores be read without the checkpoint, and the share of very novel images."""
+    """Returns the metadata that lets the scores be read without the checkpoint, and the share of very novel images.
+
+    `meanings` says what each aspect's score is (worth, confidence or marked share), `classes` names the classes, and
+    `rated` lists the aspects whose scores are on a rating scale. `tables` has each aspect's rows.
+    """
     return {
         "meanings": {aspect: checkpoint.meanings[aspect] for aspect in checkpoint.aspects},
         "classes": {head.spec.aspect: list(head.spec.classes) for head in checkpoint.heads if head.spec.classes},

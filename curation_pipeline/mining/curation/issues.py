@@ -29,7 +29,7 @@ class IssueFindings:
 
 
 def is_faultless(rows: pa.Table, drop_issues: Collection[str], findings: IssueFindings | None) -> np.ndarray:
-    """Returns bool [rows]: whether each row's image has none of the issues to drop. Without `findings`, all pass.
+    """Returns bool [rows]: whether each row's `image_id` has none of the issues to drop. Without `findings`, all pass.
 
     Being a near duplicate is no fault here, since one version of each picture must stay.
     """
@@ -72,7 +72,7 @@ def choose_versions(
 
 
 def _positions_in_issues(rows: pa.Table, issues: pa.Table) -> np.ndarray:
-    """Returns int [rows]: where each row's image is in the table `image_issues`."""
+    """Returns int [rows]: where each row's image is in the table `image_issues`. Raises StoreError if one is not."""
     positions = pc.index_in(rows["image_id"], issues["image_id"])
     if positions.null_count:
         raise StoreError(

@@ -1,4 +1,4 @@
-"""Putting the user's labels in the place of the model's scores and classes. What is kept, cut or paired goes by these.
+"""Putting the user's labels in the place of the model's scores and classes, before images are ranked and kept.
 
 An *aspect* is one thing that images are judged for, such as "quality". An *item* is an image under one prompt, or none.
 """
@@ -36,7 +36,8 @@ class LabelledScores(NamedTuple):
 
     Attributes:
         score: float [rows]. The `estimate`, held between the image's lowest and highest rating.
-        estimate: float [rows]. The raters' consensus, moved so that every vote holds. It tells equal ratings apart.
+        estimate: float [rows]. The best guess from all the answers and the model, moved so that winners lead their
+            losers. It tells equal ratings apart.
         is_labelled: bool [rows]. Whether the row's image has a rating, or was in a comparison.
         votes: The image ids of the winner and the loser of each pair that was compared, by the majority.
     """
@@ -156,7 +157,11 @@ class AspectLabels:
         )
 
     def _estimate_items(self, items: LabelledItems, rows: pa.Table, *, on_rating_scale: bool) -> ItemEstimates:
-        """Estimates the items from the consensus, if it covers all and suits the scores' scale; else from ratings."""
+        """Estimates how good each item is, on the scale of the rows' scores.
+
+        It uses the table `consensus` if that has every item, unless there are ratings and the scores are on another
+        scale. Otherwise it averages each item's ratings with its score.
+        """
         model_scores = rows["score"].to_numpy()
         item_scores = model_scores[find_same_item_or_image(items.table, rows)]
         consensus_rows = find_same_item(items.table, self.consensus)

@@ -1,7 +1,8 @@
-"""Scoring an aspect that has only masks. Its score is the *marked share*: the mean of the image's heat map.
+"""Scoring an *aspect* (what is judged, such as artefacts) whose only labels are masks of the affected regions.
 
-A heat map needs the encoder's patch tokens, which are too large to cache for every image. So the encoder runs again
-for each image whose share is not known yet.
+The score is the *marked share*: the mean of the image's heat map, which has each patch's probability of being marked. A
+heat map needs the encoder's patch tokens, which are too large to cache for every image. So the encoder runs again for
+each image whose share is not known yet.
 """
 
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ def marked_shares(
     embedder: CachingEmbedder, checkpoint_folder: Path, raw_images: pa.Table, image_ids: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """Reads the images, and scores them for every aspect in one pass through the encoder.
+
+    Raises InputError if an image cannot be read.
 
     Args:
         embedder: It gives the device, and the sources that the images are read from.

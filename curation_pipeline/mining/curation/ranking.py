@@ -1,4 +1,7 @@
-"""Ordering one aspect's scored images: by the user's labels where there are some, and otherwise by the model."""
+"""Ordering one aspect's scored images: by the user's labels where there are some, and otherwise by the model.
+
+An *aspect* is what is judged, such as quality. A *cut* keeps the rows above some score or percentile.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +22,8 @@ class ImageRanking:
 
     Attributes:
         rows: Images under their prompts, with an `image_id`, a `prompt` and the model's `score`.
-        scores: The rows' scores, with the user's labels in the model's place.
+        scores: The rows' scores, with the user's labels in the model's place. Beside its `score`, each row has an
+            `estimate`, which is not held within the range of its ratings, and so tells equal ratings apart.
         within_prompts: Whether each prompt's rows are a pool of their own. Otherwise all rows are one pool.
     """
 
@@ -77,7 +81,8 @@ class ImageRanking:
 def scores_are_ratings(aspect: str, scores_metadata: Mapping[str, Any], labels: AspectLabels) -> bool:
     """Returns whether the model's scores for an aspect are on a rating scale, such as 1 to 5 stars.
 
-    The metadata of `image_scores` says so. For a table from before it did, they are if the labels include ratings.
+    The metadata of `image_scores` lists such aspects. A table of an earlier release has no list, and then the scores
+    count as ratings if the labels include any.
     """
     if "rated" in scores_metadata:
         return aspect in scores_metadata["rated"]

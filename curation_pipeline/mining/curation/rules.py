@@ -1,6 +1,8 @@
 """The rules under `curate` that go by an image's score, novelty, class or prompt.
 
-`rows` are always rows of the table `image_scores` for one aspect.
+`rows` are always rows of the table `image_scores` for one *aspect* (what is judged, such as quality): a file under one
+prompt, with its `score`, predicted `class` and `novelty`. An `ImageRanking` holds such rows with their scores and
+percentiles, once the user's labels have taken the model's place.
 """
 
 from collections.abc import Mapping
@@ -51,6 +53,9 @@ def passes_novelty_limit(rows: pa.Table, max_novelty: float | None, scores_metad
 
 def rows_of_class(rows: pa.Table, class_rows: pa.Table, labels: AspectLabels, wanted: str | None) -> pa.Table:
     """Returns the rows whose image is labelled as the wanted class, or has no label and is predicted as it.
+
+    A row whose own `class` is another gets the wanted one, and 1 less its `score`, which was the confidence in that
+    other.
 
     Args:
         rows: Those of the aspect to curate by.

@@ -20,8 +20,9 @@ def one_version_each(
 ) -> tuple[np.ndarray, LabelledScores]:
     """Chooses one file among the versions of each picture.
 
-    A version that people rated below another, or voted down, never stays. Of the others it is the original, and of
-    several as good the one with the best score.
+    Versions that people rated clearly below another, or voted down against another, are ruled out first. Of the rest
+    the original stays, and of several originals the one with the best score. A file stays under all of its prompts that
+    were not ruled out.
 
     Args:
         rows: Files under their prompts, with an `image_id`, a `source` and a `path`.
@@ -76,9 +77,10 @@ def _outvoted_by_another_version(cluster_of_image: dict[str, int], votes: frozen
 def _not_ruled_out_by_labels(
     versions: np.ndarray, ids: np.ndarray, scores: LabelledScores, outvoted: set[str], tolerance: float
 ) -> np.ndarray:
-    """Returns those of one picture's row positions that have no label, or one within `tolerance` of the best.
+    """Returns those of one picture's `versions` that have no label, or a score within `tolerance` of the best labelled.
 
-    A labelled row whose image is `outvoted` is out, unless all labelled ones are.
+    `versions` are indices into `ids` and `scores`, which are [rows]. A labelled row whose image is `outvoted` is out,
+    unless all labelled ones are.
     """
     labelled = versions[scores.is_labelled[versions]]
     unbeaten = labelled[[image not in outvoted for image in ids[labelled]]]

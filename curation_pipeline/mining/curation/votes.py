@@ -18,7 +18,7 @@ _ROUNDING_ERROR = 1e-9
 
 
 def majority_votes(comparisons: pa.Table, items: LabelledItems) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the winning items and the losing items, each int [pairs], of the pairs that people compared.
+    """Returns the winner and the loser of each pair that people compared, each int [pairs], as numbers of `items`.
 
     `comparisons` are judgements of several images: pairs, choices and rankings. The majority decides a pair, and one
     whose answers cancel out is left out.

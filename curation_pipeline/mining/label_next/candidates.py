@@ -1,4 +1,7 @@
-"""Bounds and draws the candidates among which new questions are sought. An *item* is an image under a prompt."""
+"""Bounds and draws the candidates: the images or pairs from which those to label next are chosen.
+
+An *item* is an image under a prompt, and a *task* holds the judgements that one head learns from.
+"""
 
 from itertools import combinations
 
@@ -18,13 +21,13 @@ def max_candidates(budget: int) -> int:
 
 
 def count_pairs(prompt: np.ndarray) -> int:
-    """Returns how many pairs of items share a prompt. `prompt` [items] is its number, and -1 (none) counts as one."""
+    """Returns how many pairs of items have the same number in `prompt` [items], where -1 (none) is like any other."""
     group_sizes = np.bincount(prompt + 1)
     return int((group_sizes * (group_sizes - 1) // 2).sum())
 
 
 def same_prompt_pairs(prompt: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Returns up to `count` distinct random pairs [n, 2] of items that share a prompt.
+    """Returns up to `count` distinct random pairs [n, 2] of items that share a prompt, as indices into `prompt`.
 
     `prompt` [items] is the number of each item's prompt. Items with none (-1) pair with each other.
     """
@@ -48,7 +51,7 @@ def same_prompt_pairs(prompt: np.ndarray, count: int, rng: np.random.Generator) 
 
 
 def already_compared(task: Task, pairs: np.ndarray) -> np.ndarray:
-    """Returns bool [n]: whether any judgement of the task includes both images of each pair of packed ids [n, 2]."""
+    """Returns bool [n]: whether any judgement of the task includes both images of each pair [n, 2] of image ids."""
     image_ids = task.items.image_ids
     # Only judgements with two or more of the offered images need a closer look.
     is_entry_offered = np.isin(hash_ids(image_ids), hash_ids(pairs.ravel()))[task.item]

@@ -57,12 +57,13 @@ class _QuestionFeatures(NamedTuple):
 
 @dataclass
 class QuestionChooser:
-    """Chooses new images or pairs to label for one aspect.
+    """Chooses new images or pairs to label for one aspect (what is judged, such as quality).
 
     Attributes:
         embeddings: The cached vectors of images and prompts.
         task: The aspect's judgements so far, or None if it has none.
-        checkpoint: The trained model, if there is one. It gives the penalties, and tells which answers are foregone.
+        checkpoint: The trained model, if there is one. It gives the ridge penalties, and tells which answers are so
+            certain that asking would teach little.
         prompts: Whether heads read the prompts too.
         seed: For the draws of candidates.
     """
@@ -91,7 +92,7 @@ class QuestionChooser:
         return self._choose(items, candidates, budget)
 
     def _choose(self, items: Items, candidates: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the best `budget` of the candidate questions [n, 2], in order, and each one's gain."""
+        """Returns the best `budget` candidate questions [n, 2], in order, and the share of variance each removes."""
         if not (len(candidates) and budget):
             return candidates[:0], np.zeros(0)
         answered, answers_per_question = self._answered_questions()
@@ -153,14 +154,20 @@ class QuestionChooser:
         return sample, answers_per_question * len(answered) / len(sample)
 
     def _rated_item_count(self, single_count: int, answered_count: int) -> float:
-        """Estimates how many items have a label of their own, from the share of answered questions about one image."""
+        """Estimates how many items have a label of their own.
+
+        `single_count` of the `answered_count` sampled questions are about one image, and the rest about pairs.
+        """
         if self.task is None:
             return 0
         first_items = self.task.item[self.task.offsets[self.task.train]]
         return len(distinct(first_items)) * single_count / answered_count
 
     def _question_features(self, answered: np.ndarray, candidates: np.ndarray, items: Items) -> _QuestionFeatures:
-        """Returns the features of the `answered` questions (on the task's items), then `candidates` (on `items`)."""
+        """Returns the features of the `answered` questions (on the task's items), then `candidates` (on `items`).
+
+        Both are [n, 2]. Only the feature columns that vary most under the prior are kept.
+        """
         if self.task is not None:
             candidates = np.where(candidates == _NO_ITEM, _NO_ITEM, candidates + len(self.task.items))
             items = self.task.items.joined(items)

@@ -1,7 +1,8 @@
 """Builds the table `label_next`: the new images or pairs that would teach the model most, then those to ask again.
 
 An *aspect* is what is asked about the images, such as quality. A *task* holds the judgements of one aspect that one
-head learns from, and a *learner* is a task with its features.
+head learns from, and a *learner* is a task with its features. A *question* is an image or a pair to label, and a
+*repeat* is one that has answers but needs another. An *item* is an image under a prompt.
 """
 
 from collections.abc import Sequence
@@ -43,7 +44,8 @@ def task_to_ask_about(
 ) -> Task | None:
     """Returns the task of the aspect that `label_next.aspect` names, or of the default one. None if it has no labels.
 
-    Of an aspect's several tasks, the one with a score comes first, then classes, then masks.
+    Of an aspect's several tasks, the one with a score comes first, then classes, then masks. Raises ConfigError if the
+    project has no aspect of that name.
     """
     tasks = [learner.task for learner in trainable(learners)]
     if not tasks:
@@ -59,9 +61,10 @@ def task_to_ask_about(
 
 
 def _default_aspect(tasks: Sequence[Task], checkpoint: Checkpoint | None) -> str:
-    """Returns the default among the tasks' aspects, taking them in the checkpoint's order as far as it has them.
+    """Returns the first of the tasks' aspects whose score says how good an image is, or else the very first.
 
-    A pinned or a given checkpoint may have its aspects in another order than the project file.
+    The checkpoint's order of aspects counts first. An older checkpoint, or another project's, may have them in another
+    order than the project file.
     """
     meanings = score_meanings((task.aspect, task.head) for task in tasks)
     checkpoint_aspects = checkpoint.aspects if checkpoint else ()
@@ -81,7 +84,7 @@ def aspect_without_labels(config: ProjectConfig, checkpoint: Checkpoint | None) 
 
 
 def checkpoint_if_same_encoder(checkpoint: Checkpoint | None, encoder: EncoderInfo) -> Checkpoint | None:
-    """Returns the checkpoint if its heads read this encoder's features, in which questions are chosen. Else None."""
+    """Returns the checkpoint if it has this encoder, so that its heads can guide the choice of questions. Else None."""
     return checkpoint if checkpoint and checkpoint.encoder.same_as(encoder) else None
 
 
@@ -94,6 +97,8 @@ def label_next_table(
     config: ProjectConfig,
 ) -> Tables:
     """Returns the table, with a row for each question to ask, in order, up to `label_next.budget`.
+
+    A new question's `gain` is the share of the model's uncertainty among the candidates that its answer would remove.
 
     Args:
         chooser: Chooses the new questions.
@@ -137,7 +142,10 @@ def label_next_table(
 
 
 def _question_kind(setting: str, task: Task | None, aspect: str) -> str:
-    """Returns "image" or "pair". For the setting "auto" it is "pair" where the aspect has only comparisons so far."""
+    """Returns "image" or "pair". For the setting "auto" it is "pair" where the aspect has only comparisons so far.
+
+    Raises ConfigError for "pair" if the task has classes or masks in place of a score.
+    """
     kind = setting
     if setting == "auto":
         has_only_comparisons = task is not None and all(source.kind.compares for source in task.sources)

@@ -1,7 +1,7 @@
 """Greedy variance reduction: picks the questions whose answers would tell most about all the others.
 
-The true answers are taken to be jointly normal with a covariance C. Observing question i with noise removes from each
-other question j the variance
+A *question* is an image, or a pair of images, that could be labelled. The true answers are taken to be jointly normal
+with a covariance C. Observing question i with noise removes from each other question j the variance
 
     C[i, j]² / (C[i, i] + noise[i])
 
@@ -19,7 +19,7 @@ def greedy_variance_reduction(
     Args:
         covariance: [n, n] of the questions' true answers. It is overwritten with what is left after the picks.
         noise: [n] the variance of one answer to each question.
-        among: The indices of the questions that may be picked.
+        among: The questions that may be picked, as indices into `noise`.
         count: The most to pick.
 
     Returns:

@@ -1,7 +1,8 @@
 """Keeps the losses that the user's function has given, for as long as all that it read is unchanged.
 
-Files that the function opens through Python are tracked. Some code can also read files *unseen*, as a library written
-in C or Rust does, and then its losses cannot be trusted merely because the tracked files are the same.
+A *row* is one training judgement. Files that the function opens through Python are tracked, each by a *stamp*: a text
+that changes when the file does. Some code can also read files *unseen*, as a library written in C or Rust does, and
+then its losses cannot be trusted merely because the tracked files are the same.
 """
 
 import time
@@ -67,7 +68,10 @@ class LossCache:
             self._load_saved_losses(record["files"])
 
     def add(self, keys: Sequence[str], losses: Sequence[float]) -> None:
-        """Adds a batch's losses under their rows' keys. What has been added is saved every few seconds."""
+        """Adds a batch's losses under their rows' keys. What has been added is saved every few seconds.
+
+        If no saved losses were loaded, the first call deletes any that the folder has, since they are out of date.
+        """
         if self._folder and not self.losses:
             _delete_losses(self._folder)
         new_losses = dict(zip(keys, losses, strict=True))

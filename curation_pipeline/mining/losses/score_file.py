@@ -1,4 +1,8 @@
-"""Builds the table `sample_losses` by calling the user's own function on the rows that it has not scored yet."""
+"""Builds the table `sample_losses` by calling the user's own function on the rows that it has not scored yet.
+
+A *row* is one training judgement, and the *scorer* is that function with its loaded model. Saved losses are reused only
+while the files that the function read are unchanged, so a `ReadTracker` notes those files.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,7 +64,8 @@ class _ScoredBatch:
         keys: The keys of the rows that were scored.
         losses: Their losses.
         failures: Why an image could not be decoded, by its id. Its row has no loss.
-        file_stamps: From a worker, the files that the user's code has read there so far.
+        file_stamps: From a worker, each path that the user's code has read there, with a text that changes with the
+            file.
         unseen: From a worker, how that code may have read files that are not tracked. Empty if it cannot have.
     """
 
@@ -90,7 +95,8 @@ class RowScorer:
     ) -> Callable[[Sequence[_LocatedRow]], list[_ScoredBatch | CurationError]]:
         """Sets up a worker: loads the user's model for the worker's lifetime, and returns the function for one job.
 
-        That function returns an error after the batches that it had finished, in place of raising, so they are kept.
+        That function scores a list of rows. It does not raise a `CurationError`, but returns it after the batches that
+        it had finished, so that those are kept.
         """
         scorer_context = load_scorer(self.settings, self.root, accelerator)
         with self.new_read_tracker() as tracker:
@@ -134,7 +140,10 @@ class RowScorer:
             yield _ScoredBatch([row.key for row in usable], losses, failures)
 
     def _decode(self, row_with_images: tuple[_LocatedRow, list[StoredImage]]) -> DecodedRow | _UndecodableImage:
-        """Returns a row as the user's function takes it, or else the first of its images that cannot be decoded."""
+        """Returns a row as the user's function takes it, or else the first of its images that cannot be decoded.
+
+        Raises InputError if an image's file has changed since it was listed.
+        """
         (row, addresses), stored_images = row_with_images
         name = f"{row['source']}, row {row['row']}"
         image_bytes = []

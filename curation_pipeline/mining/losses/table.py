@@ -1,6 +1,7 @@
 """Builds the table `sample_losses` from heads: each training judgement's loss, and the label predicted for it.
 
 A *learner* holds one task (the judgements that one head learns from) with its features, and fits linear heads to it.
+Those fits are stored beside the table, for later steps to reuse. An *item* is an image under its prompt.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,8 +39,9 @@ def losses_under_checkpoint(
 ) -> Tables:
     """Returns the table with each judgement's loss under the checkpoint in `folder`, whose features `vectors` gives.
 
-    The checkpoint's outputs for every item are stored beside the table, since selection then takes them as its
-    reference. Raises ConfigError if the checkpoint lacks a head for one of the tasks.
+    The checkpoint's outputs for every item are stored beside the table, since a subset is then selected to imitate
+    them. That is not done for masks, or where its classes are not the task's. Raises ConfigError if the checkpoint
+    lacks a head for one of the tasks.
     """
     checkpoint = Checkpoint.load(folder)
     learners = trainable(learners)
@@ -69,7 +71,11 @@ def _loss_table(
     *,
     is_out_of_fold: bool,
 ) -> Tables:
-    """Builds the table. `predict` returns the outputs [entries, slots, outputs] for a learner's task."""
+    """Builds the table, with a row for each training judgement. Its `fold` is null unless `is_out_of_fold`.
+
+    `predict` returns a head's outputs [entries, slots, outputs] for a learner's task: a prediction for each image of
+    each judgement.
+    """
     # These three have a place for every row of the table `judgements`.
     loss = np.zeros(len(judgements))
     fold = np.zeros(len(judgements), int)

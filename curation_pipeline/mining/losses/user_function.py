@@ -3,7 +3,8 @@
     model_factory(**model_kwargs) -> model                                       (optional)
     score_fn(model, samples, images, device, **score_kwargs) -> a loss for each sample
 
-The functions come from the Python file `losses.score_file`, or are passed as callables.
+The functions come from the Python file `losses.score_file`, or are passed as callables. A *row* is one training
+judgement. A *version* is a hash under which losses are saved, so that they are reused while it stays the same.
 """
 
 import gc
@@ -64,12 +65,16 @@ def scorer_version(settings: LossSettings, root: Path) -> str | None:
 
 
 def _version_of(value: Any) -> str:
-    """Returns a text that changes with the value. For plain data it is the repr, as in stored losses."""
+    """Returns a text that changes with the value: the repr of plain data, or else a hash of its code and state.
+
+    The repr must stay, since the versions of saved losses were made with it. Raises Unhashable if the value reaches
+    something whose state cannot be read.
+    """
     return repr(value) if _is_plain_data(value) else object_version(value)
 
 
 def _is_plain_data(value: Any) -> bool:
-    """Returns whether a project file could hold this value."""
+    """Returns whether the value is None, a string, a number or a boolean, or a list, tuple or dict of such values."""
     if type(value) is dict:
         return all(map(_is_plain_data, value.items()))
     if type(value) in (list, tuple):
@@ -95,13 +100,15 @@ def scorer_code(settings: LossSettings, root: Path) -> list[Any]:
 
 
 class LoadedScorer:
-    """The user's score function with its loaded model.
+    """The user's score function with its loaded model. Calling it on a batch of rows returns their losses.
 
-    `model_holder` is a list whose only element is the model, or None if there is no model function.
+    `model_holder` is a list with one element: the model, which is None if there is no model function. Its owner empties
+    the list to free the model, after which the scorer cannot be called.
 
     Attributes:
-        reads_unseen: Whether the function, while it scores, may read files in a way that cannot be tracked.
-            `model_version` would not show a change in those.
+        reads_unseen: Whether the function, while it scores, may read data that cannot be tracked, as over the network
+            or through a library in C. It is guessed from the code at first, and any call may set it. Such data could
+            change with no change in `model_version`, so that hash then cannot vouch for saved losses.
     """
 
     def __init__(

@@ -1,9 +1,10 @@
 """Estimates each item's consensus score from all the answers about it, together with a head that never saw it.
 
-An *item* is an image under a prompt. The head's held-out prediction is the prior of a latent score model, which the
-ratings and comparisons then update. Both work on the head's *standard scale*, on which ratings have a mean of zero and
-a standard deviation of one. The results are mapped back to the *score's scale*: that of the task's first ratings, or
-log-odds if it has none.
+A *task* holds the judgements that one head learns from, as *rows*, and a *source* is one body of them, such as a file
+of ratings. An *item* is an image under a prompt. The head's held-out prediction is the prior of a latent score model,
+which the ratings and comparisons then update. Both work on the head's *standard scale*, on which ratings have a mean of
+zero and a standard deviation of one. The results are mapped back to the *score's scale*: that of the task's first
+ratings, or log-odds if it has none.
 """
 
 from dataclasses import replace

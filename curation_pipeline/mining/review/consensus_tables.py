@@ -54,7 +54,11 @@ def _has_only_ratings_and_comparisons(task: Task) -> bool:
 
 
 def _consensus_table(judgements: Judgements, paths: pa.ChunkedArray, task: Task, consensus: Consensus) -> pa.Table:
-    """Returns a row for each item of the task, the best first. `paths` has the images' paths of every judgement."""
+    """Returns a row for each item of the task, the best first. `paths` has the images' paths of every judgement.
+
+    `consensus` has arrays [items]: each one's estimated score with its standard deviation, and a summary of its
+    answers.
+    """
     # An item's id, path and prompt are taken from the first judgement that includes it.
     first_entry = np.unique(task.item, return_index=True)[1]
     first_row = np.searchsorted(task.offsets, first_entry, "right") - 1

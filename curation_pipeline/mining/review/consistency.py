@@ -16,7 +16,7 @@ _CONFLICT_BELOW_AGREEMENT = 0.5  # agreement runs from 0 to 1
 
 
 def find_conflicts(task: Task, rows: np.ndarray) -> np.ndarray:
-    """Returns bool [rows of the task]: whether another of `rows` gives identical images a clearly different label."""
+    """Returns bool [rows of the task]: whether it is in `rows`, and another of them clearly disagrees on its images."""
     first, second, agreement = repeated_judgements(task, rows, any_prompt=True)
     is_conflict = agreement < _CONFLICT_BELOW_AGREEMENT
     return mask_of(np.concatenate([first[is_conflict], second[is_conflict]]), len(task.source))

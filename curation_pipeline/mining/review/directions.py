@@ -1,4 +1,8 @@
-"""Finds feedback sources of one aspect that run opposite ways, as a quality score and a distortion score do."""
+"""Finds feedback sources of one aspect that run opposite ways, as a quality score and a distortion score do.
+
+An *aspect* is what is judged. A *task* holds an aspect's judgements for one head, as *rows*, and a *learner* is a task
+with its features, which fits linear heads.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,10 +22,10 @@ _BOOTSTRAP_RESAMPLES = 100
 
 
 def opposite_sources(learner: Learner) -> Iterator[tuple[int, int]]:
-    """Yields pairs of sources, by index, where a head fitted to only the first orders the second clearly backwards.
+    """Yields pairs of indices into `task.sources`, where a head fitted to the first orders the second backwards.
 
-    The first, the *reference*, is never the smaller of the two. A head that is fitted to a few labels has a chance
-    direction of its own, which the many rows of a larger source would only confirm.
+    It must do so clearly. The first, the *reference*, never has fewer training rows than the second. A head that is
+    fitted to a few labels has a chance direction of its own, which the many rows of a larger source would only confirm.
     """
     task = learner.task
     if len(task.sources) < 2:

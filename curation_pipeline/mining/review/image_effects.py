@@ -80,7 +80,7 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
 
 
 def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
-    """Returns [items] the maximum a posteriori effects, in log-odds, after a few steps of L-BFGS."""
+    """Returns [items] the most probable effect of each image under its prompt, in log-odds, by a few L-BFGS steps."""
     compared_items = np.concatenate([batch.rows.items[batch.rows.valid.numpy()] for batch in batches])
     curvature = _TYPICAL_CURVATURE * np.bincount(compared_items, minlength=len(task.items)) + 1 / _EFFECT_VARIANCE
     step_unit = torch.from_numpy(curvature**-0.5).float()

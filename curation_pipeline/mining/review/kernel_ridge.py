@@ -25,7 +25,7 @@ def blend_with_kernel_ridge(learner: Learner, outputs: np.ndarray, suspicion: np
 
     Args:
         learner: The class labels that one head learns from, with their features.
-        outputs: [entries, 1, classes] the head's held-out logits, with one entry for each row.
+        outputs: [rows, 1, classes] the head's held-out logits for each judgement (row) of the learner's task.
         suspicion: [rows] the probability that each label is wrong. A suspect gets a larger ridge, and so less say.
     """
     task = learner.task

@@ -2,10 +2,12 @@
 
 Each source's labels are fitted as a mixture. Honest ones spread around what the head and the other raters predict, and
 mistakes do not. A label's *suspicion* is its posterior probability of being a mistake, averaged over a hypothesis with
-next to no mistakes and others with more. A *blind* rater is one who does not look at the images.
+next to no mistakes and others with more. A label is *flagged* if its suspicion reaches a threshold. A *blind* rater is
+one who does not look at the images.
 
 A *task* holds the judgements that one head learns from, as *rows*. Outputs are arrays [entries, slots, outputs] for the
-whole task, with an entry for each image of each row.
+whole task, with an entry for each image of each row. An image has one slot, or for a mask one for each patch. A
+*source* is one body of feedback, such as a file of ratings, and is given as an index into the task's `sources`.
 """
 
 from dataclasses import dataclass, field
@@ -98,7 +100,8 @@ class LabelJudge:
         task: The labels.
         raters: [rows] the number of each row's rater, or -1.
         p_blind: [rows] the probability that the row's rater is blind, or NaN where other raters cannot tell.
-        known_log_odds: [rows] the log-odds of a mistake that a reviewer's decision adds.
+        known_log_odds: [rows] what is added to the log-odds of a mistake, where a person has fixed or dropped the
+            label.
         threshold: The suspicion from which a label is flagged. With None, one is chosen for each source.
         prior_log_odds: The log-odds, before its labels are seen, that a source has more than next to no mistakes.
     """
@@ -124,7 +127,8 @@ class LabelJudge:
     def review(self, outputs: np.ndarray, trust: np.ndarray) -> LabelReview:
         """Judges every training label by a head's held-out outputs.
 
-        `trust` [rows] is how much each rating counts as evidence on the other ratings of its image.
+        `trust` [rows] is how much each rating counts as evidence on the other ratings of its image. A rating far off
+        its scale is always flagged, with a suspicion of 1.
         """
         task = self.task
         if self.has_class_votes:
@@ -146,7 +150,10 @@ class LabelJudge:
         return review
 
     def _review_source(self, source: int, rows: np.ndarray, trust: np.ndarray, review: LabelReview) -> None:
-        """Fills in `review` for the training rows of one source."""
+        """Fills in `review` for the training rows of one source.
+
+        If they are too few, or the outputs do not predict them better than chance, the source is listed as `unjudged`.
+        """
         kind = self.task.sources[source].kind
         if isinstance(kind, Rating):
             fit = self._fit_ratings(rows, review.outputs, trust)
@@ -236,7 +243,8 @@ class LabelJudge:
     ) -> Evidence:
         """Returns the evidence on classes, shifted towards the share of mistakes that a confusion matrix implies.
 
-        It is shifted only as far as the source is believed to have mistakes at all. `prior_shares` is [n].
+        It is shifted only as far as the source is believed to have mistakes at all. `prior_shares` has for each of the
+        `rows` its prior probability of being a mistake.
         """
         sample = Batch.of(self.task, _thinned(rows, _MAX_FITTED_ROWS))
         confused_share = confusion_share(sample.predictions(outputs))
@@ -249,7 +257,7 @@ class LabelJudge:
     def _judge_raters(self, kind: Kind, rows: np.ndarray, fit: _SourceFit) -> tuple[np.ndarray, np.ndarray]:
         """Returns for each of the rows its rater's share of mistakes, and whether that rater is unreliable.
 
-        The other raters decide where they can. Otherwise the rater's record against the head does.
+        Both come from `p_blind` where that is known. Otherwise they come from how often the rater contradicts the head.
         """
         raters = self.raters[rows]
         _, rater = renumber(raters + 1)

@@ -46,7 +46,7 @@ class SourcePredictions:
     Args:
         task: The judgements that the head learns from.
         rows: [n] sorted rows of the task, all of one source.
-        outputs: [entries, slots, outputs] for the whole task.
+        outputs: [entries, slots, outputs] for the whole task: a prediction for each image of each of its judgements.
         known_log_odds: [rows of the task] log-odds of a mistake that are known from elsewhere.
     """
 
@@ -59,7 +59,10 @@ class SourcePredictions:
         self._is_near_tie = self._in_row_order([self._kind.near_tie(batch) for batch in self._predictions_by_batch])
 
     def evidence(self, sharpening: float) -> Evidence:
-        """Returns the evidence [n] on each row's label, with the outputs multiplied by `sharpening`."""
+        """Returns the evidence [n] on each row's label, with the outputs multiplied by `sharpening`.
+
+        Its `if_right` and `if_wrong` are the two log-probabilities, and `unsure` marks the close calls.
+        """
         by_batch = [
             self._kind.evidence(predictions._replace(outputs=predictions.outputs * sharpening))
             for predictions in self._predictions_by_batch

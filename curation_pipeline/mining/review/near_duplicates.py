@@ -33,7 +33,10 @@ class NearDuplicates(NamedTuple):
 
 
 def find_near_duplicates(tasks: Sequence[Task], versions: Versions) -> NearDuplicates:
-    """Returns the near-duplicates among the images of all the tasks' judgements. `versions` gives each its picture."""
+    """Returns the near-duplicates among the images of all the tasks, each of which holds one head's judgements.
+
+    `versions` says which images show the same picture. It was worked out beforehand, and no pixels are compared here.
+    """
     # An *entry* is one image of one judgement. These three arrays are [entries of all tasks].
     image_ids, image_of_item = np.unique(np.concatenate([task.items.image_ids for task in tasks]), return_inverse=True)
     item_starts = np.cumsum([0, *(len(task.items) for task in tasks[:-1])])

@@ -1,7 +1,8 @@
 """Finds the *open* questions: those that have answers, but not yet enough to settle them.
 
-A *question* is what the judgements of one source about the same images answer. Each gets a *priority*, which is a rough
-measure of how much one more answer would settle, and zero if it is settled already.
+A *task* holds the judgements that one head learns from, as *rows*. Rows answer the same *question* if they are from one
+source of feedback and about the same images. Each question gets a *priority*, which is a rough measure of how much one
+more answer would settle, and zero if it is settled already.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ _SETTLED_CLASS_LEAD = 2  # the votes by which one class is ahead
 def open_questions(task: Task, consensus: Consensus | None) -> tuple[np.ndarray, np.ndarray]:
     """Returns one row of the task for each open question, by falling priority, and each one's number of answers.
 
-    `consensus` is that of the task's ratings and comparisons. Without it, only classes can be open.
+    `consensus` has each image's score, and its standard deviation, from all the task's ratings and comparisons. Without
+    it, only classes can be open.
     """
     rows = task.without_outliers(np.arange(len(task.source)))
     _, question = renumber(task.questions.of_row[rows])
@@ -80,7 +82,10 @@ def _score_priorities(task: Task, rows: np.ndarray, answer_counts: np.ndarray, c
 
 
 def _top_two(group: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns for each group the index of its highest value, and of its second highest or -1. Both inputs are [n]."""
+    """Returns for each group the index into `values` of its highest, and of its second highest or -1.
+
+    Both inputs are [n]. The groups are numbered from 0, and none is empty.
+    """
     order = np.lexsort((-values, group))
     sizes = np.bincount(group)
     starts = np.cumsum(sizes) - sizes

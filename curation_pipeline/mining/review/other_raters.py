@@ -1,6 +1,7 @@
 """Improves a head's held-out prediction of a rating or a class with the other raters' answers about the same image.
 
-A rater's own answers about an image are always left out, so that no label is evidence for itself.
+A rater's own answers about an image are always left out, so that no label is evidence for itself. A *row* is one
+judgement, and a *source* is one body of feedback, such as a file of ratings.
 """
 
 from itertools import product

@@ -1,7 +1,8 @@
 """Builds the table `raters`, which has a row for each rater of each source.
 
-It joins two views of a rater: their stored *standing*, which compares them with the other raters, and what the review
-of their labels against a head has found.
+A *source* is one body of feedback, such as a file of ratings, and a *task* holds the judgements that one head learns
+from. The table joins each rater's stored *standing*, which compares them with the other raters, and what the review of
+their labels against a head's predictions has found.
 """
 
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ class RaterKey(NamedTuple):
 
 
 RaterFindings = dict[RaterKey, dict[str, Any]]
-"""For each rater, the values that the review of labels gives to some of the table's columns."""
+"""By rater, values for the column `unreliable`, and for `mistake_share` and `judged_against` where those are known."""
 
 
 def rater_findings(task: Task, reviewer: Reviewer, review: LabelReview) -> RaterFindings:

@@ -1,6 +1,8 @@
-"""Reviews one task's labels with what the stored judgements say of their raters, and of a reviewer's decisions.
+"""Finds one task's wrong labels, with the help of what is stored about its raters and the user's decisions.
 
-A *task* holds the judgements that one head learns from, as *rows*. A *learner* is a task with its features.
+A *task* holds the judgements that one head learns from, as *rows*. A *learner* is a task with its features. A label's
+*suspicion* is the probability that it is wrong, and a high one gets it *flagged*. A *decision* is a person's answer to
+a flag: to keep, fix or drop the label.
 """
 
 from collections.abc import Sequence
@@ -32,9 +34,10 @@ def standings_of(judgements: Judgements) -> pa.Table:
 def learners_as_written(
     judgements: JudgementsAsWritten, learners: Sequence[Learner], feedback: Sequence[FeedbackSettings]
 ) -> list[Learner]:
-    """Returns each learner with its labels as their raters wrote them, before a reviewer fixed or dropped any.
+    """Returns each learner with its labels as their raters wrote them, before a person fixed or dropped any.
 
-    A learner whose aspect has no such decision is returned as it is, so that its fits are reused.
+    A learner whose aspect (what is judged, such as quality) has no such decision is returned as it is, so that its fits
+    are reused.
     """
     changed_aspects = set(judgements["aspect"].filter(judgements.overruled).unique().to_pylist())
     if not (changed_aspects and learners):
@@ -55,7 +58,7 @@ class Reviewer:
         judgements: The stored judgements that the task was built from.
         task: The labels to review.
         threshold: The suspicion from which a label is flagged. With None, one is chosen for each source.
-        overruled: bool [rows of `judgements`], the labels that a reviewer has since fixed or dropped.
+        overruled: bool [rows of `judgements`], the labels that a person has since fixed or dropped.
     """
 
     def __init__(
@@ -67,7 +70,10 @@ class Reviewer:
         self._overruled = None if overruled is None else overruled[task.table_rows]
 
     def __call__(self, learner: Learner) -> LabelReview:
-        """Judges the training labels of a learner of this task, which may train on only some of the task's rows."""
+        """Judges the training labels of a learner of this task, which may train on only some of the task's rows.
+
+        Returns each row's suspicion and flag. A label with a decision gets a suspicion of 0, and no flag.
+        """
         review = review_labels(learner, self.rater_of_row, self._threshold, self.p_blind, self._overruled)
         # A person has looked at these, and is not asked again.
         is_decided = self._judgements["decision"].is_valid().to_numpy()[self._task.table_rows]

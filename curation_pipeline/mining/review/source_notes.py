@@ -17,7 +17,10 @@ from curation_pipeline.reward.tasks.task import Task
 
 
 def source_notes(judgements: Judgements, learners: Sequence[Learner], is_outlier: np.ndarray) -> dict[str, Any]:
-    """Returns the notes by their key in the metadata. `is_outlier` [rows of `judgements`] marks the wild ratings."""
+    """Returns the notes by their key in the metadata.
+
+    `is_outlier` [rows of `judgements`] marks the *wild* ratings: those far off their scale, such as 999 among stars.
+    """
     tasks = [learner.task for learner in learners]
     return {
         "all_alike": [task.sources[0].name for task in tasks if _has_one_label_throughout(task)],
@@ -37,7 +40,7 @@ def _has_one_label_throughout(task: Task) -> bool:
 
 
 def _rating_scales(task: Task) -> list[dict[str, Any]]:
-    """Returns each of the task's rating scales with the names of the sources that are on it."""
+    """Returns for each rating scale the task's `aspect` (what is judged), and the names of the `sources` on it."""
     sources_by_scale: dict[str, list[str]] = {}
     for source in task.sources:
         if source.kind.has_scale:

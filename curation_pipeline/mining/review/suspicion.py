@@ -1,7 +1,8 @@
 """Estimates each training label's *suspicion*: the probability that it is a mistake.
 
 Labels are judged by held-out predictions, which the mistakes among the other labels have spoilt a little. So the two
-are improved in turn: the heads are fitted again with less weight on the suspects, and the labels are judged again.
+are improved in turn: the heads are fitted again with less weight on the suspects, and the labels are judged again. A
+*row* is one judgement, and `trust` [rows] is how much each counts.
 """
 
 from dataclasses import replace
@@ -35,7 +36,7 @@ def review_labels(
         raters: [rows] the number of each row's rater, or -1.
         threshold: The suspicion from which a label is flagged. With None, one is chosen for each source.
         p_blind: [rows] the probability that the row's rater does not look, or NaN where other raters cannot tell.
-        overruled: bool [rows], the labels that a reviewer has since fixed or dropped.
+        overruled: bool [rows], the labels that a person has since fixed or dropped. They can only raise suspicions.
     """
     learner = learner.with_steady_folds()
     if p_blind is None:
@@ -59,9 +60,11 @@ def review_labels(
 
 
 def _refine_predictions(learner: Learner, judge: LabelJudge) -> tuple[np.ndarray, np.ndarray]:
-    """Returns held-out outputs [entries, slots, outputs] that suspects sway little, and each label's weight [rows].
+    """Returns held-out outputs that suspect labels have swayed little, and each label's `trust` [rows].
 
-    The linear heads are refitted first. Then classes gain a kernel model, and comparisons an effect for each image.
+    The outputs are [entries, slots, outputs]: a prediction for each image of each row. The linear heads are refitted
+    first. Then kernel ridge regression is blended into class logits, and the scores of compared images are corrected by
+    how each fared in its other comparisons.
     """
     task = learner.task
     outputs = learner.held_out_outputs

@@ -1,7 +1,12 @@
 """Builds the table `review_queue`: every training label, the most suspect first, with a verdict and its issues.
 
 Beside it go the tables `raters`, `near_duplicates`, `consensus` and `open_questions`. A *task* holds the judgements
-that one head learns from, a *learner* is a task with its features, and a *table row* is a row of `judgements`.
+that one head learns from, a *learner* is a task with its features, and a *table row* is a row of `judgements`. A
+label's *suspicion* is the probability that it is wrong, and it is *flagged* if it gets the verdict `likely_wrong`.
+
+A label's possible *issues* are `conflict` (the same images have a clearly different label too), `cycle` (its preference
+lies on a circle of votes), `unreliable_rater`, `near_duplicate`, `leak` (versions of its picture are both trained on
+and held out), and `wild_value` (a rating far off its scale).
 """
 
 from collections.abc import Sequence
@@ -54,7 +59,8 @@ class _Findings:
         suggested_label: [table rows] the label that the model would give.
         marks: For each verdict and each issue, bool [table rows]: whether it applies.
         raters: What was found of each rater.
-        unjudged_sources: The sources in which too little is known to flag any label.
+        unjudged_sources: The `aspect`, `source` and number of `rows` of each source in which too little is known to
+            flag any label.
     """
 
     def __init__(self, table_row_count: int) -> None:

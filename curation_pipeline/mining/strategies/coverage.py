@@ -1,8 +1,10 @@
 """The strategy `coverage`: the judgements that most reduce the variance of a linear head's outputs over the pool.
 
-This is greedy I-optimal (or V-optimal) experimental design. With S the covariance of the weights, and F a square root
-of the second moments of the pool's features, a judgement whose loss has the direction x in feature space and the
-curvature c removes the variance
+The *pool* is the training judgements that a subset is chosen from. A judgement's worth here depends on where its images
+lie in feature space, and not on its loss. This is greedy I-optimal (or V-optimal) experimental design. With S the
+covariance of the weights, and F a square root of the second moments of the pool's features, a judgement whose loss
+depends on the weights along the direction x (a rated image's features, or the difference of a pair's), with the
+curvature c, removes the variance
 
     norm(F @ S @ x)² / (1 / c + x @ S @ x)
 """
@@ -21,12 +23,21 @@ _SHORTLIST_EXTRA = 64
 
 
 def coverage(selection: Selection) -> None:
-    """Fills the selection with unflagged judgements whose images together cover the pool best."""
+    """Fills the selection with the judgements whose images together cover the pool best.
+
+    `grow_subset` adds them batch by batch, each batch from `_pick_least_covered`. It skips labels that are flagged as
+    likely wrong. No head is fitted to the subset on the way, since only the covariance S is needed.
+    """
     grow_subset(selection, _pick_least_covered, _REASON, update_weights=False)
 
 
 def _pick_least_covered(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    """Returns the indices of the `count` rows that greedily remove the most variance, best first."""
+    """Returns indices into `rows` of the `count` judgements that greedily remove the most variance, best first.
+
+    `rows` are the sorted candidates among the judgements of `head.task`. `head` stands for the subset so far: it gives
+    S, F (`pool_factor`) and each x, and is not changed. The x are taken at `head.reference`, the best head that is
+    known for the whole pool. Only a shortlist of the rows that are best by themselves is searched.
+    """
     task = head.task
     x = head.quadratic_losses(rows, head.reference).direction
     # One curvature for all rows of a kind. One that followed the loss would favour labels that the reference doubts.

@@ -1,4 +1,4 @@
-"""Runs the selection strategy that the settings name."""
+"""Runs the strategy that chooses, from the pool of all training judgements, the subset most worth training on."""
 
 from curation_pipeline.core.config.mining import SelectSettings
 from curation_pipeline.mining.strategies import STRATEGIES
@@ -18,8 +18,8 @@ def strategy_name(settings: SelectSettings, *, users_loss: bool) -> str:
 def select_subset(pool: Pool, settings: SelectSettings, seed: int, count: int | None = None) -> Selection:
     """Chooses `count` judgements of the pool with the settings' strategy, and returns the finished selection.
 
-    `count` defaults to what `top_ratio` and `topk` allow. Places that the strategy leaves open are filled with the
-    least suspect judgements.
+    `settings.strategy` must be set, as from `strategy_name`. `count` defaults to what `top_ratio` and `topk` allow.
+    Places that the strategy leaves open are filled with the judgements whose labels are least likely to be wrong.
     """
     assert settings.strategy is not None
     if count is None:

@@ -6,7 +6,8 @@ every kind of feedback. Under the Laplace approximation the weights then have
 
     precision = diag(penalties) + the sum of c * outer(x, x) over the subset
 
-A *task* holds the judgements that one head learns from, as *rows*.
+A *task* holds the judgements that one head learns from, as *rows*. The subset is chosen from a *pool* of them, so that
+its head approaches the *reference*: the best linear head that is known for the whole pool.
 """
 
 from typing import NamedTuple
@@ -69,7 +70,7 @@ class GrowingHead:
         self._regularisation = regularisation
         penalties = regularisation.penalties(learner.design)
         prior_variance = learner.design.column_variance / penalties
-        # By the task and not the pool, so that the arms select from their sample just as the subset was selected.
+        # By the task's size and not the pool's, so that a trial on a sample of the pool selects in the same way.
         max_columns = _MAX_COLUMNS_IN_LARGE_TASK if self.task.is_large else _MAX_COLUMNS
         column_count = min(max_columns, int((prior_variance > _MIN_COLUMN_VARIANCE).sum()))
         columns = prior_variance.topk(column_count).indices.sort().values

@@ -6,6 +6,11 @@ hold beside the picking:
 - The subset is spread over *questions*, which are what the judgements about the same images answer. Each question gets
   one answer before any gets a second, and so on.
 - A rare *label value*, that is, a class or a step of a rating scale, keeps its share.
+
+The *pool* is all the training judgements, of which those that are *flagged* as likely wrong are never picked here. A
+*task* holds those that one head learns from, as *rows*, and its *budget* is its part of the subset's size. A
+`GrowingHead` is a linear head on the subset so far, with the *reference* that it is to approach: the best head that is
+known for the whole task.
 """
 
 import math
@@ -46,7 +51,7 @@ Picker = Callable[[GrowingHead, np.ndarray, int], np.ndarray]
 def grow_subset(
     selection: Selection, pick: Picker, reason: str, *, update_weights: bool, pick_for_removal: Picker | None = None
 ) -> None:
-    """Fills each task's part of a selection from its unflagged judgements. A task is what one head learns from.
+    """Fills each task's part of a selection from its unflagged judgements.
 
     Args:
         selection: The subset to fill.
@@ -175,7 +180,10 @@ class _TaskSubset:
                 break
 
     def restore_missing_values(self) -> None:
-        """Gives each label value that the subset lacks one place, which it takes from the commonest value."""
+        """Gives each label value that the subset lacks one place, which it takes from the commonest value.
+
+        It does nothing in a subset that is too small to afford a place for every value.
+        """
         value_count = self._label_value.max() + 1
         # A step between two others teaches little, so on a long scale a small subset cannot afford every step.
         min_places_per_value = 2 if self._task.classes else value_count
@@ -221,9 +229,11 @@ class _TaskSubset:
         return candidates[np.sort(first_indices)]
 
     def _is_taken(self) -> np.ndarray:
+        """Returns bool [candidates]: whether each is in the subset."""
         return self._selection.taken[self._positions]
 
     def _pick(self, candidates: np.ndarray, count: int) -> np.ndarray:
+        """Returns the `count` of these sorted candidates that the strategy finds best, without taking them."""
         return candidates[self._picker(self._head, self._rows[candidates], count)]
 
     def _take(self, candidates: np.ndarray, reason: str) -> int:

@@ -1,8 +1,9 @@
 """The strategy `learnable`: the judgements that bring the subset's own head closest to a reference head.
 
-The reference is fitted to all unflagged judgements. The distance between two heads is the mean squared difference of
-their outputs over the pool. A judgement that the subset's head already gets right moves it little, a wrong one moves it
-away, and a copy of one just taken has nothing left to add.
+The *pool* is the training judgements that the subset is chosen from. The reference is fitted to all of them but those
+*flagged* as likely wrong, or imitates the checkpoint under `losses.checkpoint`. The distance between two heads is the
+mean squared difference of their outputs over the pool. A judgement that the subset's head already gets right moves it
+little, a wrong one moves it away, and a copy of one just taken has nothing left to add.
 
 No head is refitted to try a candidate. To second order, adding a judgement whose loss has the direction x, the gradient
 g and the curvature c changes the weights by one Newton step (by the Sherman-Morrison formula):
@@ -34,7 +35,11 @@ def learnable(selection: Selection) -> None:
 
 
 def _pick_to_add(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    """Returns the indices of the `count` rows whose addition brings the head closest to the reference, best first."""
+    """Returns indices into `rows` of the `count` whose addition brings the head closest to the reference, best first.
+
+    `rows` are the sorted candidates among the task's judgements. `head` is fitted to the subset so far, and is not
+    changed.
+    """
     losses = head.quadratic_losses(rows, head.fit)
     step_directions = losses.direction @ head.weight_covariance()
     output_variance = (step_directions * losses.direction).sum(1)
@@ -43,7 +48,7 @@ def _pick_to_add(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _pick_to_remove(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
-    """Returns the indices of the `count` rows of the subset whose removal brings the head closest to the reference."""
+    """Returns indices into the subset's `rows` of the `count` whose removal brings the head nearest the reference."""
     losses = head.quadratic_losses(rows, head.fit)
     step_directions = losses.direction @ head.weight_covariance()
     leverage = head.curvature_in_precision(losses) * (step_directions * losses.direction).sum(1)
@@ -52,7 +57,7 @@ def _pick_to_remove(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarr
 
 
 def _pick_best_steps(head: GrowingHead, directions: torch.Tensor, sizes: torch.Tensor, count: int) -> np.ndarray:
-    """Greedily picks `count` of n steps so that their sum brings the head closest to the reference. Returns indices.
+    """Returns the indices of `count` of n steps, picked greedily so that their sum ends nearest the reference.
 
     Step i changes the weights by the outer product of directions[i] and sizes[i], which are [n, columns] and
     [n, outputs].
@@ -85,8 +90,9 @@ def _pick_best_steps(head: GrowingHead, directions: torch.Tensor, sizes: torch.T
 def _gap_to_reference(head: GrowingHead) -> torch.Tensor:
     """Returns [columns, outputs] the reference's weights less the head's, both multiplied by `pool_factor`.
 
-    A head on a few class labels cannot be as confident as one on all, and need not be. So it aims at a reference that
-    is only a little more confident than itself.
+    That factor makes the result's norm the root mean square gap between the two heads' outputs over the pool. A head on
+    a few class labels cannot be as confident as one on all, and need not be. So it aims at a reference that is only a
+    little more confident than itself.
     """
     aim = head.pool_factor @ head.reference.weights
     current = head.pool_factor @ head.fit.weights

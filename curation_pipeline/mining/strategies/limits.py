@@ -44,6 +44,8 @@ def apportion(count: int, shares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def quota_limit(part: np.ndarray, names: Sequence[str], quotas: Mapping[str, float], count: int) -> Limit:
     """Returns the limit that shares out a subset of `count` judgements among the parts of the pool.
 
+    Raises ConfigError if a quota names no part.
+
     Args:
         part: [pool] each judgement's index into `names`. Those with -1 are in no part, and keep their natural share.
         names: The parts' names, such as sources or classes.

@@ -1,4 +1,7 @@
-"""The two baseline strategies, `top_loss` and `random`. Neither avoids labels that are flagged as likely wrong."""
+"""The two baseline strategies, `top_loss` and `random`. Neither avoids labels that are flagged as likely wrong.
+
+A strategy fills a `Selection`, the subset to train on, from its *pool*: all the training judgements.
+"""
 
 import math
 
@@ -13,6 +16,7 @@ def top_loss(selection: Selection) -> None:
     """Fills the selection with the judgements that have the highest losses. Equal losses keep the order of their rows.
 
     With several `rounds`, each takes an equal part, and the next ranks by the losses of heads fitted to what is taken.
+    That raises ConfigError if there is no feedback to fit them to.
     """
     pool = selection.pool
     round_count = selection.settings.rounds

@@ -19,13 +19,16 @@ _OVERSHOOT_FOR_FEW_ITEMS = 1.5
 def reference_head(
     learner: Learner, rows: np.ndarray, regularisation: Regularisation, given_outputs: np.ndarray | None
 ) -> LinearFit:
-    """Returns a head fitted to the labels of the rows, or the one nearest to a given model's outputs on their images.
+    """Returns a head fitted to the labels of the rows, or with `given_outputs` the one that best imitates those.
+
+    A head that is fitted to the ratings of only a few images has its weights enlarged by half.
 
     Args:
         learner: The task (the judgements that one head learns from) with its features.
         rows: The task's rows whose labels are believed.
         regularisation: For the fit to the labels.
-        given_outputs: [items, slots, outputs] from a pinned checkpoint, if there is one.
+        given_outputs: [items, 1, outputs] for each of the task's images under its prompt, from the checkpoint that the
+            setting `losses.checkpoint` names. None without one.
     """
     task = learner.task
     fit = learner.fit(rows, regularisation)

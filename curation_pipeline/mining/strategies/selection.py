@@ -1,7 +1,9 @@
 """What a strategy works with: the `Pool` of judgements to choose from, and the `Selection` that enforces the rules.
 
-A *position* is an index into the pool's arrays. A *task* holds the judgements that one head learns from, as *rows*, and
-a *learner* is a task with its features.
+A *strategy* chooses the subset of the training judgements that is most worth training on. A *position* is an index into
+the pool's arrays. A *task* holds the judgements that one head learns from, as *rows*, and a *learner* is a task with
+its features. A label is *flagged* if it is likely to be wrong. A *quota* is the share of the subset that one part of
+the pool gets, such as one class.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,8 +37,9 @@ class Pool:
         learners: One for each task. There are none if the losses are the user's own and there is no feedback.
         quota_part: [pool] an index into `quota_names`, or -1. None without quotas.
         quota_names: The names of the parts that have quotas, such as sources or classes.
-        references: By task name, a checkpoint's outputs [items, slots, outputs] to aim at, in place of those of a head
-            fitted to the unflagged judgements.
+        references: By task name, a checkpoint's outputs [items, 1, outputs] for each of the task's images under its
+            prompt. A head on the subset is to approach these, in place of those of a head fitted to all unflagged
+            judgements.
         tuned: By task name, a regularisation that need not be chosen again.
     """
 
@@ -77,7 +80,7 @@ class Pool:
 
 
 class TaskCandidates(NamedTuple):
-    """The judgements of one task that a strategy may believe, and how many of them it is to take."""
+    """One task's unflagged judgements of positive weight, and how many of them (`budget`) a strategy is to take."""
 
     learner: "Learner"
     rows: np.ndarray  # in the task
@@ -172,7 +175,8 @@ class Selection:
     def believed_by_task(self) -> Iterator[TaskCandidates]:
         """Yields for each task its unflagged judgements of positive weight, with its part of the subset's size.
 
-        Raises ConfigError if the pool has no tasks, as with the user's own losses and no feedback.
+        A task that has none, or no part, is skipped. Raises ConfigError if the pool has judgements but no tasks, as
+        with the user's own losses and no feedback.
         """
         if len(self.pool) and not self.pool.learners:
             raise ConfigError(f"The strategy '{self.settings.strategy}' needs feedback. Use top_loss or random.")

@@ -1,7 +1,7 @@
 """Helps to spread a subset evenly over questions and over label values.
 
-A *task* holds the judgements that one head learns from, as *rows*. A *question* is what the rows of one source about
-the same images answer.
+A *task* holds the judgements that one head learns from, as *rows*. Rows answer the same *question* if they are from one
+source of feedback and about the same images. The *budget* is how many rows the subset may take.
 """
 
 import numpy as np
