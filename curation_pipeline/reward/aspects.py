@@ -1,7 +1,7 @@
 """What each aspect's score means, and which aspect is taken where the user names none. It imports no torch.
 
-An *aspect* is what raters were asked about, such as quality. It has up to three *heads*, which predict a score, classes
-and marked regions.
+An *aspect* is what raters were asked about, such as quality. It has up to three *heads*: small models, named "score",
+"classes" and "regions" after what they predict.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -18,7 +18,8 @@ _UNNAMED_ASPECT = FeedbackSettings.model_fields["aspect"].default
 def score_meanings(heads: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Returns what the score of each aspect means, given pairs of an aspect and a head. Aspects keep their order.
 
-    A score says how good an image is, or is the confidence in a class, or the share of the image that is marked.
+    Each value is one of the `SCORE_MEANS_*` names: the score says how good an image is, or is the confidence in a
+    class, or the share of the image that is marked.
     """
     heads_by_aspect: dict[str, set[str]] = {}
     for aspect, head in heads:

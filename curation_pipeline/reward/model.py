@@ -1,4 +1,10 @@
-"""A checkpoint with its encoder: scores for files, and a differentiable reward for pixels."""
+"""A checkpoint with its encoder: scores for files, and a differentiable reward for pixels.
+
+An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts it from the encoder's
+vectors. Those vectors come in named *views*, such as "pooled", "mid" for the middle layers, "patches" and "text"; a
+second encoder's names end in "_2". A *sheet* is an encoder's input: the resized image, with any crops of *detail*,
+which keep the image's own resolution, stacked below it. *Novelty* is how unlike the training images an image is.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,8 +46,8 @@ class EncoderInputs:
     """An image that is decoded and resized already.
 
     Attributes:
-        sheets: For each of a reward's encoders, uint8 [height, width, 3]: the image as that takes it, together with
-            any crops of detail.
+        sheets: One for each of the model's encoders, uint8 [height, width, 3]. The resized image is at the top, and
+            each crop of detail, of the same size, lies below it.
     """
 
     sheets: list[np.ndarray]
@@ -52,7 +58,7 @@ Images = ImageInput | Iterable[ImageInput]
 
 
 class Assessment(NamedTuple):
-    """What `RewardModel.assess` finds for one aspect. The last two are None for a checkpoint that has no novelty.
+    """What `RewardModel.assess` finds for one aspect. The last two are None for an aspect that has no novelty.
 
     Attributes:
         score: [n] the plain score.
@@ -185,7 +191,11 @@ class RewardModel(torch.nn.Module):
         return assessments
 
     def percentile(self, scores: np.ndarray, aspect: str | None = None) -> np.ndarray:
-        """Returns where scores fall among those of the training images, from 0 to 100. NaN for an imported head."""
+        """Returns where scores fall among those of the training images, from 0 to 100.
+
+        It is NaN if the head has no record of those scores: one that was trained elsewhere, or one in the checkpoint of
+        fine-tuning's last step.
+        """
         quantiles = self._find_head(aspect).spec.score_quantiles
         if not len(quantiles):
             return np.full(np.shape(scores), np.nan)
@@ -213,9 +223,10 @@ class RewardModel(torch.nn.Module):
         return EncoderInputs([prepare_bytes(encoder_options, "", data).data for encoder_options in options])
 
     def _find_head(self, aspect: str | None, name: str | None = None, *, needs_novelty: bool = False) -> Head:
-        """Returns the aspect's head for classes or regions, or without a `name` the one that gives its score.
+        """Returns the aspect's head with this `name`, "classes" or "regions", or by default the one for its score.
 
-        Without an `aspect`, it takes the first that has such a head.
+        Without an `aspect`, it takes the first that has such a head. It raises ConfigError if there is no such head, or
+        if `needs_novelty` is set and the head has none.
         """
         candidates = [candidate for candidate in self.aspects if not name or self.checkpoint.head(candidate, name)]
         if not candidates:
@@ -241,7 +252,10 @@ class RewardModel(torch.nn.Module):
         *,
         needs_novelty: bool = False,
     ) -> np.ndarray:
-        """Encodes the images a batch at a time as the `heads` need, and joins what `compute` makes of each batch."""
+        """Encodes the images a batch at a time as the `heads` need, and joins what `compute` makes of each batch.
+
+        `compute` takes the views of n images, and gives a tensor [n, ...].
+        """
         if isinstance(images, torch.Tensor):
             raise InputError("This takes paths, bytes or PIL images. For a tensor, call reward(pixels, prompts).")
         if isinstance(images, str | os.PathLike | bytes | Image.Image | EncoderInputs):
@@ -256,7 +270,7 @@ class RewardModel(torch.nn.Module):
         return torch.cat(results or [torch.zeros(0)]).numpy()
 
     def _pixel_batches(self, images: Sequence[ImageInput]) -> Iterator[list[torch.Tensor]]:
-        """Yields each batch as pixels [n, 3, h, w] in 0..1 for each encoder, while threads decode the next ones."""
+        """Yields for each batch a list with every encoder's sheets [n, 3, h, w] in 0..1. Threads decode ahead."""
         # A PIL image that is still backed by its file cannot be loaded from two threads.
         loaded = (to_upright_rgb(image) if isinstance(image, Image.Image) else image for image in images)
         thread_count = min(os.cpu_count() or 1, _MAX_DECODING_THREADS)
@@ -266,7 +280,7 @@ class RewardModel(torch.nn.Module):
             yield [stack_on_device(sheets, self.encoder.device).float() / 255 for sheets in sheets_by_encoder]
 
     def _prepare_any(self, image: ImageInput) -> EncoderInputs:
-        """As `prepare`, for an image in any form. Raises InputError, which names it."""
+        """As `prepare`, for an image in any form. Raises InputError, with its path, if it cannot be read."""
         if isinstance(image, EncoderInputs):
             return image
         if isinstance(image, Image.Image):
@@ -285,7 +299,11 @@ class RewardModel(torch.nn.Module):
         *,
         needs_novelty: bool,
     ) -> Views:
-        """Runs each encoder on its pixels, and returns the vectors that the heads, and novelty, read."""
+        """Runs each encoder on its sheets [n, 3, h, w], and returns the vectors [n, ...] by the name of the view.
+
+        The views are those that the `heads` read, and with `needs_novelty` also all those of the whole image. An
+        encoder none of whose views is needed is not run.
+        """
         needed = {view for head in heads for view in head.features.layout.views}
         if needs_novelty:
             needed.update(self.checkpoint.encoder.image_views)
@@ -301,7 +319,10 @@ class RewardModel(torch.nn.Module):
         return rounded_like_cache(views)
 
     def _encode_images(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
-        """Returns one encoder's named views of the pixels, in int8 if the heads were trained so and this is a CPU."""
+        """Runs one encoder on sheets [n, 3, h, w], and returns the vectors [n, ...] of the views with these `names`.
+
+        It computes in int8 if the heads were trained on such vectors and the device is a CPU.
+        """
         if not encoder.int8:
             return encoder.encode_images(pixels, names)
         if encoder.device.type != "cpu":
@@ -321,7 +342,7 @@ class RewardModel(torch.nn.Module):
 
 
 def rounded_like_cache(views: Views) -> dict[str, torch.Tensor]:
-    """Rounds vectors to float16 as the cache does, so that scores match the pipeline's. Gradients pass through."""
+    """Rounds vectors to float16, as the pipeline stores them, so that its scores match. Gradients pass through."""
     return {name: vectors + (vectors.half().float() - vectors).detach() for name, vectors in views.items()}
 
 

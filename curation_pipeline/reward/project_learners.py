@@ -1,6 +1,9 @@
 """From a project's stored judgements and embeddings to its tasks and learners.
 
-A *task* is the judgements of one aspect that one head learns from. A *learner* is a task with its features and folds.
+An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts a score, classes or
+regions for it. A *task* is the judgements, or *rows*, that one head learns from. A *learner* is a task with its
+features and its folds for cross-validation. An *imported* head was trained elsewhere, and training starts from its
+score.
 """
 
 from collections.abc import Sequence
@@ -45,7 +48,7 @@ def build_learners(
     """Returns a learner for each task, even for one that has only held-out rows. Nothing is fitted yet.
 
     Args:
-        images: What the asset `image_embeddings` gave. If it embedded nothing, there are no learners.
+        images: What the pipeline's step `image_embeddings` gave. If it embedded nothing, there are no learners.
         prompts: What `prompt_embeddings` gave.
         scratch: A folder in which large features may be kept between processes.
     """
@@ -87,9 +90,10 @@ def tasks_of(judgements: Judgements, feedback: Sequence[FeedbackSettings], encod
 def class_name_tasks(
     judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
 ) -> dict[str, Task]:
-    """Returns by aspect the classes that have `scores` once more, as plain classes, for a head that names them.
+    """Returns, by aspect, a further task that learns the names of classes which the project file maps to `scores`.
 
-    Such classes otherwise teach only a score. An aspect that has a task of plain classes already is left out.
+    Such classes, as in good = 1 and bad = 0, otherwise teach only a score. An aspect that has a task of plain classes
+    already is left out.
     """
     if not any(entry.scores for entry in feedback):
         return {}
@@ -108,7 +112,10 @@ def raters_of(judgements: Judgements, task: Task) -> tuple[np.ndarray, list[str]
 
 
 def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) -> RowWeighting:
-    """Returns how the task's rows are weighted, with the values of the column that `train.weights` may name."""
+    """Returns how the task's rows are weighted, with the values of the column that `train.weights` may name.
+
+    It raises ConfigError if a training row lacks that column, and InputError if a value is negative or no number.
+    """
     if not settings.weights or not settings.weights.startswith(_SQUARE_ROOT_PREFIX):
         return RowWeighting(settings)
     column = normalise_name(settings.weights.removeprefix(_SQUARE_ROOT_PREFIX))
@@ -129,15 +136,20 @@ def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) ->
 def _tasks_from_table(
     table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
 ) -> list[Task]:
-    """Builds tasks from a table that has the rows of `judgements`, with their scales and their pictures' versions."""
+    """Builds tasks from `table`, which has the rows of `judgements` in their order, perhaps with another status.
+
+    Each task is told which of its rating sources share a scale, and which images are copies or crops of one picture.
+    """
     tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
     return [replace(with_scales_matched(task, feedback), versions=judgements.versions) for task in tasks]
 
 
 def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -> dict[str, ImportedHead | None]:
-    """Returns the head that `start_from` names, under the name of the task that starts from it.
+    """Returns the imported head in `folder`, the setting `start_from`, under the name of the task that starts from it.
 
-    That is the task that learns a score for the head's own aspect, or the only task that learns a score.
+    That is the task that learns a score for the head's own aspect, or the only task that learns a score. The result is
+    empty if no task learns one. It raises ConfigError if the checkpoint was not imported or fits no task, and
+    EncoderError if it is for another encoder.
     """
     score_tasks = {task.aspect: task for task in tasks if task.head == SCORE}
     if not score_tasks:
@@ -158,7 +170,10 @@ def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -
 
 
 def _plain_first_encoder(encoder: EncoderInfo) -> EncoderInfo:
-    """Returns the first encoder without detail, phrases or int8: an imported head reads only its pooled vector."""
+    """Returns the first encoder's description with every option switched off, as an imported head records it.
+
+    Such a head reads only the encoder's usual, pooled vector, so the other encoders and the options play no part.
+    """
     plain = {
         "beside": (),
         "preprocessing": encoder.preprocessing.with_detail(0),

@@ -2,6 +2,9 @@
 
 Row samplers yield row numbers, and batch samplers lists of them, as torch's DataLoader expects. Call `set_epoch` before
 each epoch to get another order.
+
+A *row* is one example of the training data, and its number is its position there. A *source* is one data set among
+several that are trained on together. A *rank* is one process of a data-parallel run.
 """
 
 import math
@@ -153,7 +156,10 @@ class BatchSampler:
         return math.ceil(self._row_count / self.batch_size)
 
     def lengths(self) -> list[int]:
-        """Returns how many rows each batch has, with a short one last, wherever the shuffle puts that."""
+        """Returns how many rows each batch has, in the order before shuffling: only the last can be short.
+
+        Iterating gives batches of the same lengths, but the short one may come anywhere.
+        """
         return [min(self.batch_size, self._row_count - start) for start in range(0, self._row_count, self.batch_size)]
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -170,7 +176,7 @@ class DistributedBatchSampler:
     """Yields one rank's part of every batch. A batch with fewer rows than there are ranks is left out on all ranks."""
 
     def __init__(self, batches: BatchSampler, *, rank: int, world_size: int) -> None:
-        """Every rank must be given a sampler of the same `batches`, whose size is that over all ranks together."""
+        """Every rank must be given equal `batches`. Their `batch_size` counts the rows of all ranks together."""
         if not 0 <= rank < world_size <= batches.batch_size:
             raise ValueError(
                 "rank must be below world_size, and batch_size, which all ranks share, at least world_size"

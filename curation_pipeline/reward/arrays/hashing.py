@@ -46,7 +46,7 @@ def hash_texts(texts: Iterable[str]) -> np.ndarray:
 
 
 def random_keys(rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
-    """Returns uint64 [n]: a random key for each number from 0, the same for equal ones.
+    """Returns uint64 [n]: a random key for each of the `numbers` [n], none negative. Equal ones share a key.
 
     A sum of such keys stands for a set of numbers, in whatever order.
     """

@@ -7,7 +7,9 @@ README.md           the model card
 tuned.safetensors   the encoder's tensors that fine-tuning changed, if it was fine-tuned
 encoder/            the encoder's files, if they came from a local folder; encoder_2/ has a second one's
 
-This module writes and reads the first two.
+This module writes and reads the first two. An *aspect* is what is judged, such as quality, and a *head* is the small
+model that predicts it from the encoder's vectors. A *task* holds the judgements, or *rows*, that one head learns from,
+and a *source* is one origin of them, such as a file.
 """
 
 from collections.abc import Sequence
@@ -92,7 +94,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Reads a checkpoint folder. Its heads are frozen, and on the CPU."""
+        """Reads a checkpoint folder, or raises StoreError if it is damaged. Its heads are frozen, and on the CPU."""
         manifest = read_manifest(folder)
         try:
             add_scale_ends(manifest)
@@ -109,7 +111,10 @@ class Checkpoint:
 
     @classmethod
     def from_imported(cls, imported: ImportedHead, encoder: EncoderInfo, aspect: str) -> Self:
-        """Returns a checkpoint whose score for the aspect is that of a head that was trained elsewhere."""
+        """Returns a checkpoint whose score for the aspect is that of a head that was trained elsewhere.
+
+        It raises EncoderError if the head's input is not as wide as the encoder's pooled vector.
+        """
         if imported.spec.widths[0] != encoder.pooled_dim:
             raise EncoderError(
                 f"The head takes {imported.spec.widths[0]} values, but '{encoder.name}' gives {encoder.pooled_dim}."
@@ -177,7 +182,9 @@ class Checkpoint:
     def predict(self, task: Task, embeddings: Embeddings, rows: np.ndarray) -> np.ndarray | None:
         """Returns outputs [entries, slots, outputs] for a task, filled in for these rows from cached vectors.
 
-        Ratings are on each source's own scale, and classes in the task's order. None if no head here suits the task.
+        The entries are the images of all rows, end to end. Each has one slot, or for a mask one for each patch. Ratings
+        are on each source's own scale, and classes in the task's order. It returns None if no head here suits the task,
+        and raises EncoderError if the vectors are another encoder's.
         """
         self.require_encoder(embeddings.info)
         head = self.head(task.aspect, task.head)

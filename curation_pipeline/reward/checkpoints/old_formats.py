@@ -1,4 +1,10 @@
-"""Finding the ends of the rating scales in a checkpoint of format 1 to 3, which stored none."""
+"""Finding the ends of the rating scales in a checkpoint of format 1 to 3, which stored none.
+
+The *manifest* is the checkpoint's `reward.json`. Its "heads" describe the small models that give the scores, and its
+"calibration" has a record for each source of feedback that they learned from. Both may have a "scale", whose "ratings"
+are the knots of a piecewise linear map. Its "lineage" says what the checkpoint was made from: under "feedback" each
+source's settings, or under "imported" the name of a head that was trained elsewhere.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,7 +31,7 @@ def add_scale_ends(manifest: dict[str, Any]) -> None:
 
 
 def _stated_ratings_of(calibration: Mapping[str, Any], feedback: Sequence[Mapping[str, Any]]) -> Iterator[float]:
-    """Yields the ratings that the `range` and `scores` of the feedback entries on this calibration's scale name."""
+    """Yields the ratings that the settings `range` and `scores` name, for each source on this calibration's scale."""
     aspect = calibration["head"].rpartition("/")[0]  # from "aspect/head"
     scale_name = calibration["link"].partition(":")[2]  # from "kind:name"
     for entry in feedback:
@@ -35,7 +41,7 @@ def _stated_ratings_of(calibration: Mapping[str, Any], feedback: Sequence[Mappin
 
 
 def _ends_of_head(head: Mapping[str, Any], manifest: Mapping[str, Any]) -> Ends | None:
-    """Returns the published ends for an imported head, or else those of the source that is on the head's own scale."""
+    """Returns the published ends for an imported head, or else those of a source with the same knots, or else None."""
     if published_name := manifest["lineage"].get("imported"):
         return SCALE_ENDS.get(published_name)
     for calibration in manifest["calibration"]:

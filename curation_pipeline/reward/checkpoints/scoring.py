@@ -1,4 +1,8 @@
-"""Scoring many images with a checkpoint from their cached vectors, in this process or on Ray."""
+"""Scoring many images with a checkpoint from their cached vectors, in this process or on Ray.
+
+An *item* is an image, under a prompt or none. An *aspect* is what is judged, such as quality, and a *head* is the small
+model that predicts it. *Novelty* is how unlike the training images an image is, from 0 to 100.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,8 +29,8 @@ def score_items(
 ) -> ColumnsByAspect:
     """Returns for each aspect the columns `score`, `class` and `novelty`, each with a value for every item.
 
-    What an aspect does not have is NaN, or None for `class`. An aspect of masks alone gets no `score`, since its head
-    reads patch tokens, which are not cached for every image.
+    What an aspect does not have is NaN, or None for `class`. An aspect of masks alone has NaN for `score`, since its
+    head reads patch tokens, which are not cached for every image.
     """
     if accelerator.settings.engine != "ray" or not len(items):
         return _score_here(checkpoint, embeddings, items)
@@ -75,7 +79,7 @@ def _slice_with_own_prompts(items: Items, part: slice) -> Items:
 
 @torch.no_grad()
 def _score_here(checkpoint: Checkpoint, embeddings: Embeddings, items: Items) -> ColumnsByAspect:
-    """Scores the items in this process. Each vector is read once for all heads."""
+    """Returns what `score_items` does, computed in this process. Each vector is read once for all heads."""
     count = len(items)
     heads = {aspect: checkpoint.scoring_head(aspect) for aspect in checkpoint.aspects}
     scores = {

@@ -1,4 +1,4 @@
-"""What the asset `reward_checkpoint` returns. It imports no torch, since a run with nothing to do loads it."""
+"""What the step `reward_checkpoint` returns. It imports no torch, since a run with nothing to do loads it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ class TrainedCheckpoint(AssetValue):
 
     Attributes:
         checkpoint: None if there was nothing to train on, or if the project uses a checkpoint from elsewhere. The
-            inherited field `beside` then has that one's files.
+            inherited field `beside` then has the files of the checkpoint from elsewhere, by name.
         model_card: The text of the folder's README.
         curves: The losses during training.
     """

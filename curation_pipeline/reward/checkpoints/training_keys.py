@@ -1,4 +1,8 @@
-"""What a checkpoint was trained on, so that it is never tested on the same."""
+"""What a checkpoint was trained on, so that it is never tested on the same.
+
+A *task* holds the judgements, or *rows*, that one of a checkpoint's heads learns from. Its *entries* are their images,
+end to end.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -71,8 +75,10 @@ class TrainingSetKeys(NamedTuple):
     def leaked_rows(self, task: Task, trained_today: "TrainingSetKeys") -> np.ndarray:
         """Returns [rows]: whether a held-out judgement would flatter a model with these keys, and so must not test it.
 
-        Groups join and rules change, so an earlier model may have seen what is held out today. Images that are in
-        `trained_today` too are excused: the splits then share them on purpose, as in one pool of votes, and say so.
+        The splits can change, so an earlier model may have been trained on a row that is held out today, or on one of
+        its images, or on a copy or crop of that. `trained_today` has the keys of today's training split. What is in
+        there too does not count, since the splits then share it on purpose, as when any image may be compared with any
+        other.
         """
         is_untrained_today = ~trained_today.has_images(task.items.image_ids)[task.item]
         has_leaked_picture = task.any_entry(self.has_pictures(task) & is_untrained_today)

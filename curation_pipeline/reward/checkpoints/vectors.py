@@ -1,4 +1,8 @@
-"""The cached vectors that a checkpoint's heads read: the project's, or those of the checkpoint's own encoder."""
+"""The cached vectors that a checkpoint's heads read: the project's, or those of the checkpoint's own encoder.
+
+A *head* is a small model on an encoder's vectors, and a *task* holds the judgements, or *rows*, that it learns from. An
+*item* is an image, under a prompt or none.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +49,7 @@ class CheckpointVectors:
         return self.project_embeddings is not None and checkpoint.encoder.same_as(self.project_embeddings.info)
 
     def has_same_patch_grid(self, checkpoint: Checkpoint) -> bool:
-        """Whether the checkpoint's patches lie where the project's encoder has them, for which the masks are pooled."""
+        """Whether the checkpoint's encoder has the crop and patches of the project's, to which masks are pooled."""
         if self.project_embeddings is None:
             return True
         project_encoder = self.project_embeddings.info
@@ -62,7 +66,7 @@ class CheckpointVectors:
     def for_rows(
         self, checkpoint: Checkpoint, folder: Path, use: str, rows: Iterable[tuple[Task, np.ndarray]]
     ) -> Embeddings:
-        """Returns vectors that cover some rows of some tasks. The other arguments are those of `for_items`."""
+        """As `for_items`, for the images and prompts of some judgements. `rows` pairs tasks with row numbers."""
         if self.project_embeddings and self.reads_project_vectors(checkpoint):
             return self.project_embeddings
         parts = [(task.items.take(task.items_of(task_rows)), task.head == REGIONS) for task, task_rows in rows]
@@ -73,9 +77,12 @@ class CheckpointVectors:
     ) -> Embeddings:
         """Returns the project's vectors if the checkpoint reads those. Otherwise its encoder embeds what is missing.
 
+        It raises InputError if an image cannot be embedded, and EncoderError if the encoder is not the checkpoint's.
+
         Args:
             folder: Holds the checkpoint's files.
-            use: Names the record that keeps new vectors from being cleaned out of the cache.
+            use: A name for the purpose, such as "novelty". The vectors are recorded under it, so that cleaning the
+                cache spares them.
             parts: Each is some images under their prompts, and whether those need their patch tokens too.
         """
         if self.project_embeddings and self.reads_project_vectors(checkpoint):

@@ -1,7 +1,10 @@
 """Held-out judgements of one source, and the figures that a head's outputs get on them.
 
-A task's *rows* are its judgements, and its *entries* their images, end to end. A *unit* is a set of rows that the
-bootstrap resamples as a whole. A *picture* is an image with its copies and crops.
+A *figure* is a measured metric with its 95% interval. A *head* is the model that is measured, and a *task* holds its
+judgements, or *rows*, which come from *sources*, such as files. The *entries* are the rows' images, end to end, and
+each has one *slot*, or for a mask one for each patch. A *group* is rows that share a split, such as those of one
+prompt. A *question* is what the rows about the same images answer. A *unit* is a set of rows that the bootstrap
+resamples as a whole. A *picture* is an image with its copies and crops.
 """
 
 import math
@@ -57,9 +60,9 @@ class EvaluationSet:
     """Judgements of one source on which heads are scored. Every `Figure` is a value with its 95% interval.
 
     Attributes:
-        task: All the judgements of the aspect.
+        task: All the judgements of the head, in every split.
         split: The name of the split that the rows are from, or `CV`.
-        rows: The judgements to score, in rising order.
+        rows: The numbers of the task's rows to score, in rising order.
         units: What each row is resampled with, such as its prompt: [rows], or [rows, 2] where a row joins two.
         resamples: How many the bootstrap draws.
     """
@@ -97,7 +100,7 @@ class EvaluationSet:
 
     @property
     def headline_metric(self) -> str:
-        """The metric to lead with. A single answer is mostly noise, so with several, their means are the truth."""
+        """The metric to lead with: the kind's main one, or `SRCC_MEANS` where images have several ratings."""
         return SRCC_MEANS if self.mean_ratings else self.kind.main_metric
 
     @cached_property
@@ -185,7 +188,10 @@ class EvaluationSet:
         return self.bootstrap(lambda positions: {_GAIN_OVER_BASE_RATES: float(gains[positions].mean())})[0]
 
     def bootstrap(self, metrics_of: MetricsFunction, means: MeanLabels | None = None) -> list[Figure]:
-        """Returns a figure for each metric that `metrics_of` computes from positions among the rows, or the `means`."""
+        """Returns a figure for each metric that `metrics_of` computes from a resample.
+
+        `metrics_of` is given positions in `self.rows`, or positions in the `means` if there are any.
+        """
         if means:
             return bootstrap(metrics_of, means.unit, self.resamples, widening=self.widening)
         decisions = self.kind.decisions(self.task.sizes[self.rows])
@@ -201,6 +207,7 @@ class EvaluationSet:
         return lambda positions: metrics_of(positions)[self.headline_metric]
 
     def _bootstrap_headline(self, name: str, value_at: Callable[[np.ndarray], float]) -> Figure:
+        """Returns a figure of this name. `value_at` takes positions among the mean ratings, or else among the rows."""
         return self.bootstrap(lambda positions: {name: value_at(positions)}, self.mean_ratings)[0]
 
 
@@ -254,7 +261,11 @@ def cross_validated_sets(folds: Folds, rows: np.ndarray, resamples: int) -> Iter
 
 
 def is_split_large_enough(folds: Folds, split: str) -> bool:
-    """Whether the named split can speak for itself: every trained source has many unseen images and units in it."""
+    """Whether the named split needs no cross-validation: each trained source has many questions and units in it.
+
+    Nearly all of their pictures must be unseen in training. For a source with no rows in the split, the largest source
+    that trains nothing stands in.
+    """
     task = folds.task
     held_out = dict(split_by_source(task, task.rows_of(split)))
     trained_pictures = task.picture[task.entries_of(task.train)]

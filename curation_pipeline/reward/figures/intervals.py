@@ -1,8 +1,9 @@
 """95% intervals that stay honest for few rows and few groups.
 
-A cluster bootstrap, which resamples whole *units* of rows, gives a standard error. That is widened by Student's t for
-the number of units, and is never taken to be smaller than theory allows for so many rows: four right answers out of
-four resample to no error at all. A metric's name tells which theory holds for it.
+A *row* is one judgement, and a *unit* is a group of rows that depend on each other, such as those of one prompt. A
+cluster bootstrap, which resamples whole units, gives a standard error. That is widened by Student's t for the number of
+units, and is never taken to be smaller than theory allows for so many rows: four right answers out of four resample to
+no error at all. A metric's name tells which theory holds for it.
 """
 
 import math
@@ -59,11 +60,11 @@ def bootstrap(
 
     Args:
         metrics_of: Computes the metrics on the rows at some positions.
-        units: Each row's unit: [n], or [n, 2] where a row joins two, as a vote does two images of one pool.
+        units: Each row's unit: [n], or [n, 2] where a row joins two, as a vote does if each of its images is a unit.
         resamples: How many to draw, unless the rows are very many.
         effective_rows: How many independent rows these are worth at most. By default, their number.
-        widening: Two factors on the standard error. The second holds above a metric of which more is better, and the
-            first everywhere else.
+        widening: Factors on the standard error, for the interval's lower and upper end. For an error or a difference,
+            the first holds for both ends.
     """
     row_count = len(units)
     units = np.unique(units, return_inverse=True)[1].reshape(row_count, -1)
@@ -144,7 +145,11 @@ class _Estimate(NamedTuple):
         return self.value - t * self.standard_error, self.value + t * self.standard_error
 
     def _difference_interval(self, t: float) -> tuple[float, float]:
-        """Rows that all lean one way, or two heads that agree on every row, resample to no error. Hence a floor."""
+        """Returns a symmetric interval for the difference between two models' metrics.
+
+        Its width has a floor, since rows that all lean one way, or models that agree on every row, resample to no
+        error.
+        """
         if any(word in self.name for word in _SHARE_WORDS):
             # The heads differ on at least this share of the rows, and two more such rows are assumed.
             min_row_variance = abs(self.value) + 2 / self.rows
@@ -154,7 +159,7 @@ class _Estimate(NamedTuple):
         return self.value - half_width, self.value + half_width
 
     def _correlation_interval(self, t: float) -> tuple[float, float]:
-        """The interval is symmetric in Fisher's z, the inverse hyperbolic tangent."""
+        """Returns an interval that is symmetric in Fisher's z, the inverse hyperbolic tangent."""
         if self.rows <= 3:
             return -1.0, 1.0
         centre, *draws = np.arctanh(np.clip([self.value, *self.draws], -_NEARLY_ONE, _NEARLY_ONE))
@@ -167,7 +172,7 @@ class _Estimate(NamedTuple):
         return math.tanh(min(centre, after_one_swap) - half_width), math.tanh(centre + half_width)
 
     def _wilson_interval(self, t: float) -> tuple[float, float]:
-        """Wilson's score interval, for as many independent rows as would give the standard error that was found."""
+        """Returns Wilson's score interval, for as many independent rows as would give the standard error found."""
         share = self.value
         trials = self.rows
         if self.standard_error > 1e-9 and 0 < share < 1:
@@ -180,7 +185,7 @@ class _Estimate(NamedTuple):
         return max(centre - half_width, 0.0), min(centre + half_width, 1.0)
 
     def _logarithmic_interval(self, t: float) -> tuple[float, float]:
-        """The interval is symmetric in the logarithm, and so stays positive. A rank stays at 1 or more."""
+        """Returns an interval that is symmetric in the logarithm, and so stays positive. A rank stays at 1 or more."""
         factor = math.exp(min(t * self.standard_error / self.value, _MAX_LOG_FACTOR))
         lowest = 1.0 if self.name.endswith("_rank") else 0.0
         return max(self.value / factor, lowest), self.value * factor

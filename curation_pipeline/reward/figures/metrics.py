@@ -1,7 +1,9 @@
 """Metrics of a head's outputs on some of a task's rows.
 
-*Outputs* are [entries, slots, outputs] for the whole task: a prediction for each image of each judgement, with ratings
-on the user's scale. Each kind of feedback defines its own metrics, and names one of them as its main one.
+A *task* holds the judgements, or *rows*, that one model, its *head*, learns from. A *source* is one origin of them,
+such as a file. *Outputs* are [entries, slots, outputs] for the whole task: a prediction for each image of each
+judgement, or for each patch of a mask, with ratings on the user's scale. Each *kind* of feedback, such as ratings or
+pairs, defines its own metrics, and names one of them as its main one.
 """
 
 import math

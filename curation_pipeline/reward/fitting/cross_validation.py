@@ -1,7 +1,8 @@
 """One linear head for each fold, and the out-of-fold outputs that they give.
 
-A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
-one for each patch. The *design matrix* has the images' features.
+A *head* is a model on images' features, and a *task* is what it learns from. The task's *rows* are its judgements, and
+its *entries* their images, end to end. An image has one *slot*, or for a mask one for each patch. The *design matrix*
+has the images' features.
 """
 
 from collections.abc import Sequence
@@ -23,8 +24,10 @@ def fit_folds(
 ) -> NamedArrays:
     """Fits a head for each fold to the training rows outside it, and returns them as arrays for the cache of fits.
 
-    `earlier` is the same result of an earlier run. Its heads are the starting points, unless a row has since left
-    training or changed its fold: that row may now be held out from a head that has seen it.
+    The arrays are "weights" [folds, columns, outputs], "links" [folds, scales, 2] with the log gain and offset for each
+    scale of feedback, and "trained", with a hash of each training row and its fold. The last is empty below 20,000
+    training rows. `earlier` is the same result of an earlier run. Its heads are the starting points, unless a row has
+    since left training or changed its fold: that row may now be held out from a head that has seen it.
     """
     task = folds.task
     placements = folds.placement_keys() if task.is_large else np.zeros(0)

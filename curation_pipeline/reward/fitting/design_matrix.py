@@ -1,4 +1,8 @@
-"""A task's features in their principal axes: small enough to hold for a million items, and quick to fit many times."""
+"""A task's features in their principal axes: small enough to hold for a million items, and quick to fit many times.
+
+A *task* is the judgements that one small model, its *head*, learns from. A *row* here is one of the matrix, and not a
+judgement. Methods take `items` as indices into `DesignMatrix.items`.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -113,9 +117,10 @@ class DesignMatrix:
         return self._projected.rows(items, mirror=0)
 
     def covering(self, items: np.ndarray) -> tuple[ProjectedFeatures, np.ndarray]:
-        """Returns features to pass over many times, and the items that they are of: these sorted ones, or all.
+        """Returns features that include these sorted items, to pass over many times, and the indices of their items.
 
-        A copy is made only where it is small and spares much of each pass. Otherwise all are read in place, in blocks.
+        They are a copy of just these items where that is small and spares much of each pass. Otherwise they are the
+        features of all items, which are read in place, in blocks.
         """
         if self.value_count(len(items)) <= _MAX_COPIED_VALUES and len(items) <= _MAX_COPIED_SHARE * len(self.items):
             return self._projected.copy_of(items), items
@@ -130,7 +135,7 @@ class DesignMatrix:
         return torch.cat([self.rows(part) @ weights for part in parts])
 
     def with_columns(self, columns: torch.Tensor) -> "DesignMatrix":
-        """Returns only these columns, unmirrored, for work whose cost grows with the square of their number."""
+        """Returns a matrix of only the columns at these indices, unmirrored, for work that is quadratic in them."""
         if len(columns) == len(self.block_of_column) and len(self.mirrors) == 1:
             return self
         return _ColumnSubset(self, columns)
@@ -155,6 +160,7 @@ class DesignMatrix:
 
     @cached_property
     def _projected(self) -> ProjectedFeatures:
+        """All items' rows. Where they are costly, the scratch file supplies those that it has, and keeps the others."""
         shape = FeatureShape(len(self.mirrors), len(self.items), self.slots, len(self.block_of_column))
         if self._scratch_file and self._is_expensive:
             return project_and_keep(shape, self._project_items, self._scratch_file, self.digest, self.items.keys)
@@ -162,6 +168,7 @@ class DesignMatrix:
 
     @property
     def _is_expensive(self) -> bool:
+        """Whether there are so many features that projecting them again would cost more than keeping them."""
         return len(self.items) * self.slots * self.features.layout.width >= _MIN_VALUES_WORTH_KEEPING
 
     def _project_items(self, items: np.ndarray, mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
@@ -203,7 +210,7 @@ class _ColumnSubset(DesignMatrix):
         return super().rows(items) if self._is_copied else self._rows_from_whole(items)
 
     def covering(self, items: np.ndarray) -> tuple[ProjectedFeatures, np.ndarray]:
-        """Returns features to pass over many times, and the items that they are of: these sorted ones, or all."""
+        """As in `DesignMatrix`. If the subset is too large to copy whole, just these items are copied."""
         if self._is_copied:
             return super().covering(items)
         return self._copy_of(items), items
@@ -215,6 +222,7 @@ class _ColumnSubset(DesignMatrix):
 
     @property
     def _is_copied(self) -> bool:
+        """Whether the subset is small enough to be held as a copy."""
         return self.value_count(len(self.items)) <= _MAX_COPIED_VALUES
 
     @cached_property
@@ -231,4 +239,5 @@ class _ColumnSubset(DesignMatrix):
         return project_all(FeatureShape(1, len(items), self.slots, len(self.block_of_column)), read_parts)
 
     def _rows_from_whole(self, items: np.ndarray) -> torch.Tensor:
+        """Returns [n, slots, columns]: the subset's columns of these items' rows in the whole matrix."""
         return torch.from_numpy(self._whole.rows(items).numpy().take(self._columns.numpy(), -1))

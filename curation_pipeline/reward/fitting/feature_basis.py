@@ -1,4 +1,9 @@
-"""Finding the principal axes of a head's features, block by block, and projecting features onto them."""
+"""Finding the principal axes of a head's features, block by block, and projecting features onto them.
+
+A *head* is a small model on an encoder's vectors, whose sorts, such as "pooled", are its *views*. A *block* is a named
+range of its features, such as the image's or the prompt's. An *item* is an image, under a prompt or none. A *column* is
+one feature after projection.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,8 @@
-"""A cache of what has been fitted to one task, so that no asset or later run fits the same again."""
+"""A cache of what has been fitted to one task, so that no later step of the pipeline or later run fits it again.
+
+A *task* holds the judgements, or *rows*, that one model learns from. It is *large* from 20,000 training rows. A
+*sketch* is a sample of hashes of its rows, by which two versions of the data are compared.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -40,7 +44,7 @@ class FitCache:
         return data_digest(self._task)
 
     def restore(self, entries: Mapping[str, NamedArrays]) -> None:
-        """Adds entries that other assets made, to be found by their data keys."""
+        """Adds entries that other steps of the pipeline made, to be found by their data keys."""
         self._restored |= entries
 
     def add_earlier_run(self, entries: Mapping[str, NamedArrays]) -> None:
@@ -82,14 +86,14 @@ class FitCache:
         return self.get_or_compute(data_key, earlier_or_new)
 
     def from_earlier_run(self, settings_key: str) -> NamedArrays | None:
-        """Returns an earlier run's entry, unless too many rows have changed since that was made."""
+        """Returns an earlier run's entry, or None if there is none or too many rows have changed since it was made."""
         entry = self._from_earlier_run.get(settings_key)
         if entry and _changed_share(entry[_SKETCH], self._sketch) <= MAX_CHANGED_SHARE:
             return entry
         return None
 
     def marked_for_reuse(self, settings_key: str, entry: NamedArrays) -> NamedArrays:
-        """Returns the entry with what a later run needs to find it and to judge it. A small task's stays as it is."""
+        """Returns the entry with its settings key and the sketch added, for a later run, if the task is large."""
         if not self._task.is_large:
             return entry
         return entry | {_SETTINGS_KEY: np.frombuffer(bytes.fromhex(settings_key), np.uint8), _SKETCH: self._sketch}

@@ -1,6 +1,8 @@
-"""Carrying what learners have fitted to later assets and later runs, in a safetensors file.
+"""Carrying what learners have fitted to later steps (*assets*) of the pipeline and later runs, in a safetensors file.
 
-A tensor is named `<key>/<name>`. Keys are digests of the inputs, so an entry that was made from others is never found.
+A *learner* fits models to one set of judgements, its *task*, and caches each result as an *entry*: some named arrays,
+such as a model's weights. A tensor in the file is named `<key>/<name>`. The key is a digest of the entry's inputs, so
+looking up a key never finds an entry that was made from other inputs.
 """
 
 from collections.abc import Iterable
@@ -36,11 +38,11 @@ def restore_fits(learners: Iterable[Learner], *files: Path) -> None:
 
 
 def warm_start(learners: Iterable[Learner], file: Path) -> None:
-    """Offers the learners the same asset's fits from the previous run, which only a large task takes.
+    """Adds the entries in `file`, from the previous run of this asset, to the caches of learners with a large task.
 
-    It keeps the axes and the regularisation while its data is within a few percent of that on which they were chosen,
-    and starts its folds' heads from the earlier weights if those saw no row that is now held out from them.
-    The comparison of training sets keeps its sample, and what it selected from that while the sample is unchanged.
+    A task is large from 20,000 training judgements. Unlike after `restore_fits`, its judgements need not be the same:
+    while no more than about 3% of them have changed, the learner may reuse an entry, such as its ridge penalty, or
+    start a fit from it. Smaller tasks are left alone, and a file that cannot be read adds nothing.
     """
     large = [learner for learner in learners if learner.task.is_large]
     if not large:

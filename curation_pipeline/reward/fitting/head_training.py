@@ -1,7 +1,8 @@
 """Training a checkpoint's head: the exact linear fit on every row, and for an MLP then gradient steps from there.
 
-A task's *rows* are its judgements. An *item* is what a head scores: a distinct image under a prompt or none. A
-*learner* is a task with its features and folds.
+A *head* is a small model on an encoder's features, and a *task* is what it learns from. The task's *rows* are its
+judgements, and a *source* is one origin of them, such as a file. An *item* is what a head scores: a distinct image
+under a prompt or none. A *learner* is a task with its features and folds.
 """
 
 from dataclasses import asdict, dataclass, field
@@ -32,7 +33,7 @@ class TrainedHead:
     Attributes:
         head: Frozen, and on the CPU.
         calibration: The gains and offsets from its score to each source's scale.
-        summary: Its settings and what it was trained on, for the checkpoint's lineage and the model card.
+        summary: Its settings and what it was trained on, which the checkpoint records and its model card shows.
         curve: The loss at each recorded step.
     """
 
@@ -45,7 +46,8 @@ class TrainedHead:
 def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, device: torch.device) -> TrainedHead:
     """Trains a head on these rows of the learner's task, with the architecture that the settings name.
 
-    Only an MLP uses the `device`. Where there is no validation split, it holds out some rows to know when to stop.
+    The settings are those of `weighting`. Only an MLP uses the `device`, and where there is no validation split, an MLP
+    also holds out some of the rows to know when to stop.
     """
     task = learner.task
     design = learner.design
@@ -84,11 +86,12 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, devi
 
 
 def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) -> None:
-    """Records in the head's spec how its scores for these rows' images are spread, which percentiles refer to."""
+    """Scores these rows' images, and records the score at each percentile in the head's spec, in place."""
     _record_quantiles(head, head.on_cached(views, task.items_of(rows)))
 
 
 def _record_quantiles(head: Head, outputs: torch.Tensor) -> None:
+    """Puts into the head's spec the score at each percentile, given its raw outputs [items, 1 or patches, outputs]."""
     quantiles = quantiles_of(head.unbounded_scores(outputs).numpy())
     head.spec = head.spec.model_copy(update={"quantiles": quantiles})
 

@@ -1,4 +1,8 @@
-"""One task with its features and folds, which fits linear heads and remembers what it has fitted."""
+"""One task with its features and folds, which fits linear heads and remembers what it has fitted.
+
+A *head* is a small model on an encoder's features, and a *task* holds the judgements, or *rows*, that it learns from. A
+task is *large* from 20,000 training rows. An *item* is what a head scores: a distinct image under a prompt or none.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -27,10 +31,11 @@ class Learner:
     """Fits linear heads to one task. Everything is computed when it is first asked for, and then cached.
 
     *Outputs* are arrays [entries, slots, outputs] for the whole task: a head's predictions for each image of each
-    judgement, with ratings on the user's scale. They are zero for rows that were not asked for.
+    judgement (an *entry*), in one *slot* or for a mask one for each patch, with ratings on the user's scale. They are
+    zero for rows that were not asked for.
 
     Attributes:
-        task: The judgements of one aspect that one head learns from.
+        task: The judgements.
         embeddings: The cached vectors of its images and prompts.
         prompts: Whether heads read the prompts.
         flip: Whether heads also learn from the mirrored images.
@@ -53,7 +58,7 @@ class Learner:
 
     @cached_property
     def fit_cache(self) -> FitCache:
-        """What has been fitted so far, here or by an upstream asset or an earlier run."""
+        """What has been fitted so far, here, by an earlier step of the pipeline, or by an earlier run."""
         return FitCache(self.task)
 
     def settings_key(self, *parts: object) -> str:
@@ -111,7 +116,8 @@ class Learner:
         Args:
             weights: A weight for every row of the task.
             l2: The ridge penalty, if it is not to be chosen.
-            reuse_as: Names how the rows and weights came about. Under that name, a later run may keep the choice.
+            reuse_as: Any text that says how the rows and weights came about. A later run that gives the same text keeps
+                this choice, if the task is large and few of its rows have changed.
         """
 
         def choose() -> NamedArrays:
@@ -153,7 +159,7 @@ class Learner:
 
     @cached_property
     def fold_fits(self) -> list[LinearFit]:
-        """For each fold, the head on the training rows outside it. In a large task, an earlier run's may start it."""
+        """For each fold, the head on the training rows outside it. A large task may start from an earlier run's."""
         regularisation = self.regularisation
         cache = self.fit_cache
         key = self.settings_key("fold heads", regularisation, len(self.folds.numbers), self.task.scales.numbers)
@@ -201,7 +207,10 @@ class Learner:
         return outside_first_fold, task.without_outliers(first_fold)
 
     def with_steady_folds(self) -> "Learner":
-        """Returns a learner whose held-out outputs change little when a few rows are added or removed."""
+        """Returns a learner with `steady_folds`, whose held-out outputs change little when a few rows come or go.
+
+        It shares this learner's features and cache, and is this very learner if the folds come out the same.
+        """
         steady = replace(self, steady_folds=True)
         if np.array_equal(steady.folds.fold, self.folds.fold):
             return self

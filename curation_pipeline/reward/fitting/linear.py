@@ -1,8 +1,11 @@
 """Linear heads, fitted to the optimum of any kind's loss plus a ridge penalty.
 
-A *kind* is a form of feedback, such as ratings or pairs. A task's *rows* are its judgements, and its *entries* their
-images, end to end. An *item* is what a head scores: a distinct image under a prompt or none. The *design matrix* has
-each item's features.
+A *head* is a model on an encoder's features, and a *task* is what it learns from. A *kind* is a form of feedback, such
+as ratings or pairs, and a *source* is one origin of it, such as a file. A task's *rows* are its judgements, and its
+*entries* their images, end to end. An *item* is what a head scores: a distinct image under a prompt or none. It has one
+*slot*, or for a mask one for each patch. The *design matrix* has each item's features. The penalty pulls the weights
+towards the *prior*: 1 for a feature that is a score already, such as the cosine of image and prompt, and 0 for all
+others. The *head's own* scale, number 0, is the one on which it predicts. Any other gets a gain and an offset.
 """
 
 import math
@@ -53,7 +56,7 @@ class LinearFit:
         return predict_rows(self.calibration, lambda items: design.outputs(items, self.weights), rows, into)
 
     def to_arrays(self) -> NamedArrays:
-        """Returns the fit as arrays, for the cache of fits."""
+        """Returns the arrays to cache: "weights", "curve", and "links" [scales, 2] with each log gain and offset."""
         calibration = self.calibration.values.numpy()
         return {"weights": self.weights.numpy(), "links": calibration, "curve": np.array(self.curve)}
 
@@ -66,7 +69,11 @@ class LinearFit:
 
 
 def with_shared_bias(fits: list[LinearFit]) -> list[LinearFit]:
-    """Returns the folds' scoring heads with their mean bias. Each one's own leans away from the fold it left out."""
+    """Returns the heads of cross-validation's folds, each with its bias replaced by the mean of all their biases.
+
+    A head's own bias leans away from the fold that it left out, which would distort scores that are compared across
+    folds.
+    """
     bias = torch.stack([fit.weights[-1:] for fit in fits]).mean(0)
     return [replace(fit, weights=torch.cat([fit.weights[:-1], bias])) for fit in fits]
 
@@ -89,8 +96,9 @@ def sample_within_budget(design: DesignMatrix, task: Task, rows: np.ndarray, max
 class LinearProblem:
     """Some of a task's rows, prepared so that a linear head can be fitted to them under any regularisation.
 
-    Repeated answers to a question are discounted and merged. With mirrored views, both count half: the exact mean of
-    drawing one at random. Every row counts, however many there are, since the features are passed over in blocks.
+    Repeated answers about the same images are discounted and merged. Where images are also seen mirrored, each side
+    counts half, which is the exact mean of drawing one at random. Every row counts, however many there are, since the
+    features are passed over in blocks.
     """
 
     def __init__(self, design: DesignMatrix, task: Task, rows: np.ndarray, weights: np.ndarray) -> None:
@@ -160,6 +168,7 @@ class LinearProblem:
         return True
 
     def _is_small_enough_to_solve(self, merged: list[MergedRows]) -> bool:
+        """Whether the matrix of these rows' features is small enough for a direct solution to beat L-BFGS."""
         row_count = sum(len(rows.items) for rows in merged) * self._mirror_count
         column_count = len(self._prior_weights)
         max_values = _MAX_SOLVED_VALUES_IF_LARGE if self._task.is_large else _MAX_SOLVED_VALUES
@@ -250,7 +259,8 @@ def _solve_with_unit_ridge(gram: torch.Tensor, right_side: torch.Tensor) -> torc
 def _scale_logits(weights: torch.Tensor, calibration: SourceCalibration, factor: float) -> None:
     """Multiplies a fit's log-odds by a factor, in place.
 
-    If the head's own scale is in log-odds, that scales its weights. If it is a rating scale, only the gains change.
+    If the head's own scale is in log-odds, the weights are multiplied. If it is a rating scale, the gains of the scales
+    that are in log-odds are multiplied instead.
     """
     task = calibration.task
     has_logits = [source.kind.has_logits for source in task.sources]

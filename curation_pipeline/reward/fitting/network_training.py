@@ -1,7 +1,8 @@
 """Training an MLP head by gradient steps on cached vectors, with early stopping.
 
-A task's *rows* are its judgements. An *item* is what a head scores: a distinct image under a prompt or none. The
-*calibration* is a gain and an offset from the head's score to each source's scale.
+A *head* is a small model on an encoder's vectors, and a *task* is what it learns from. The task's *rows* are its
+judgements, and a *source* is one origin of them, such as a file. An *item* is what a head scores: a distinct image
+under a prompt or none. The *calibration* is a gain and an offset from the head's score to each source's scale.
 """
 
 import copy
@@ -52,13 +53,14 @@ class NetworkTrainer:
         self._mirror_rng = np.random.default_rng(learner.seed)
 
     def train(self, rows: np.ndarray, held_out: np.ndarray, l2: float) -> tuple[list[dict[str, float]], int]:
-        """Takes steps on the rows, and leaves the weights that did best on the `held_out` rows, or else the last.
+        """Takes steps on the rows, and keeps the weights that did best on `held_out`, or the last if that is empty.
 
         Args:
             l2: The ridge penalty on the head's linear term, against the loss summed over all rows.
 
         Returns:
-            The losses at each check, and the step whose weights were kept. That is 0 if no step did better.
+            The "step", "loss" and "held_out_loss" at each check, and the step whose weights were kept. That is 0 if no
+            step did better than the start.
         """
         batches, step_count = self._plan_steps(rows)
         optimiser, scheduler = self._make_optimiser(step_count)
@@ -151,6 +153,7 @@ class NetworkTrainer:
         return {name: vectors.to(self._device) for name, vectors in views.items()}
 
     def _held_out_loss(self, rows: np.ndarray) -> float:
+        """Returns the unweighted mean loss of these rows, or 0 if there are none. It leaves the head in eval mode."""
         head = self._head.eval()
         if not len(rows):
             return 0.0
@@ -158,4 +161,5 @@ class NetworkTrainer:
         return float(row_losses(self._task, rows, outputs).mean())
 
     def _copy_state(self) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+        """Returns copies of the head's weights, and of the calibration's gains and offsets."""
         return copy.deepcopy(self._head.state_dict()), self._calibration.values.detach().clone()

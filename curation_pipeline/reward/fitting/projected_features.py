@@ -1,6 +1,8 @@
 """Holding the rows of a design matrix: in memory, or in a file if they are too many or are to be kept.
 
-A kept file has three parts:
+A design matrix has a linear model's inputs: features that are *projected* onto their principal axes, which are its
+*columns*. An *item* is an image under a prompt or none, and `items` are positions along that axis of the array. An item
+has one *slot*, or for a mask one for each patch. With two *mirrors*, the second is of the flipped image.
 
 header   the number of items, and a digest of the format, the projection and the shape
 values   float32 [mirrors, items, slots, columns]
@@ -101,6 +103,7 @@ class ProjectedFeatures:
             yield self._values().flatten(0, 2)[start : start + block_size].numpy()
 
     def _values(self) -> torch.Tensor:
+        """Returns the whole array [mirrors, items, slots, columns], mapped from its file if it is not in memory."""
         if isinstance(self._storage, torch.Tensor):
             return self._storage
         # Copy-on-write, since torch does not take read-only arrays.
@@ -155,7 +158,10 @@ def project_and_keep(
 
 
 def _open_kept(path: Path, projection_digest: str, wanted: FeatureShape) -> tuple[ProjectedFeatures | None, np.ndarray]:
-    """Returns a file's features and its items' keys, if it is whole and differs from `wanted` only in its items."""
+    """Returns a file's features and its items' keys, or None and no keys if it cannot be used.
+
+    It must be whole, have this digest, and differ from the `wanted` shape only in the number of items.
+    """
     with suppress(OSError):
         file = path.open("rb")
         shape = wanted._replace(items=int.from_bytes(file.read(_COUNT_BYTES), "little"))
@@ -171,7 +177,10 @@ def _open_kept(path: Path, projection_digest: str, wanted: FeatureShape) -> tupl
 
 
 def _write_kept(file: IO[bytes], kept: ProjectedFeatures, position_in_kept: np.ndarray) -> None:
-    """Copies each item from its position in the earlier file. A new one, at -1, gets the first item's for now."""
+    """Writes all items' values into `file`, each copied from its `position_in_kept` [items] in the earlier file.
+
+    A new item, at -1, gets a copy of the first as a placeholder, which the caller must overwrite.
+    """
     block_size = max(_VALUES_IN_BLOCK // (kept.shape.slots * kept.shape.columns), 1)
     file.seek(_HEADER_BYTES)
     for mirror in range(kept.shape.mirrors):
@@ -193,4 +202,5 @@ def _write_projected(file: IO[bytes], shape: FeatureShape, items: np.ndarray, pr
 
 
 def _stamp(projection_digest: str, shape: FeatureShape) -> bytes:
+    """Returns the digest in a file's header, of the format, the projection and the shape."""
     return array_digest(_FILE_FORMAT, projection_digest, tuple(shape)).encode()

@@ -1,4 +1,8 @@
-"""The ridge penalty of a linear head, with the other settings that are chosen on held-out rows."""
+"""The ridge penalty of a linear head, with the other settings that are chosen on held-out rows.
+
+A *head* is a model on an encoder's features, and a *task* holds the judgements, or *rows*, that it learns from. The
+*design matrix* has the features as columns, in named *blocks*, such as the image's and the prompt's.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -28,9 +32,9 @@ class Regularisation:
         product: The same for the product of the image's and the prompt's vectors.
         by_rank: Whether ratings are fitted as ranks.
         confidence: A factor on the fitted log-odds, which calibrates them.
-        beside: Where the image has several blocks, for more encoders or for detail, they share its variance: the first
-            in proportion to 1, and the others to these numbers, by default also 1.
-        crossed: The prior variance of the crossed features of image and prompt.
+        beside: Where the image has several blocks, for more encoders or for crops at full resolution, they share its
+            variance. These are the weights of those after the first, whose own is 1. Empty gives them all 1.
+        crossed: The prior variance of the products of the image's principal components with the prompt's.
     """
 
     l2: float = 2.0
@@ -42,7 +46,10 @@ class Regularisation:
     crossed: float = 0.0
 
     def scales(self, task: Task) -> list[Scale | None]:
-        """Returns for each source the map from its ratings to what the head is fitted to, or None if it has none."""
+        """Returns for each source of judgements the map from its ratings to z-scores, or with `by_rank` to ranks.
+
+        It is None for a source that has no ratings.
+        """
         return task.scales.by_rank if self.by_rank else task.scales.linear
 
     def shares(self, design: DesignMatrix) -> dict[str, float]:

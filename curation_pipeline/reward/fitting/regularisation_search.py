@@ -1,6 +1,9 @@
 """Scoring candidate regularisations by their loss on held-out rows, and walking towards better ones.
 
-A task's *rows* are its judgements. A *question* is what the rows about the same images answer.
+A *task* holds the judgements, or *rows*, that a linear model, its *head*, learns from. A *question* is what the rows
+about the same images answer. The *design matrix* has the images' features, in blocks such as one for each encoder. A
+*candidate* is a `Regularisation`: the ridge penalty `l2`, with a weight for each block. A gain is *clear* if it is over
+one standard error.
 """
 
 from collections.abc import Sequence
@@ -50,6 +53,8 @@ class Trial(NamedTuple):
 
 
 class _TuningSplit(NamedTuple):
+    """The task's rows to fit a head to, and those to score it on."""
+
     training_rows: np.ndarray
     held_out_rows: np.ndarray
 
@@ -110,7 +115,8 @@ class RegularisationSearch:
     def steady_l2(self, start: Regularisation) -> Regularisation:
         """Returns `start` with a better penalty, which never jumps when the data changes a little.
 
-        It doubles and halves the penalty, and counts only part of a step whose gain is unclear, and of all after it.
+        It walks by doubling the penalty, and again by halving it. A step whose gain is under two standard errors counts
+        only in proportion, and scales down all later steps of its walk. The penalty moves by the sum of the steps.
         """
         doublings = 0.0
         for direction in (1, -1):
@@ -125,7 +131,11 @@ class RegularisationSearch:
         return replace(start, l2=_rounded(start.l2 * _L2_FACTOR**doublings))
 
     def best_block_weights(self, start: Regularisation) -> Regularisation:
-        """Weighs each further encoder, and the detail, against the first encoder's view of the whole image."""
+        """Returns `start` with `beside` chosen: a weight for each of the image's blocks after the first, which has 1.
+
+        Those blocks hold a further encoder's features, or those of crops at full resolution. Each weight in turn is
+        lowered from 1 while that clearly helps, or else raised.
+        """
         further_blocks = len(self._design.features.layout.image_blocks) - 1
         best = replace(start, beside=(1.0,) * further_blocks)
         for block in range(further_blocks):
@@ -138,7 +148,7 @@ class RegularisationSearch:
         return best
 
     def best_along(self, start: Regularisation, field: str, values: Sequence[object]) -> Regularisation:
-        """Gives one field of `start` each of the values in turn, while that clearly lowers the held-out loss."""
+        """Tries the values in turn for one field of `start`, until one brings no clear gain, and returns the best."""
         best = start
         for value in values:
             candidate = replace(best, **{field: value})  # type: ignore[arg-type]
@@ -154,7 +164,10 @@ class RegularisationSearch:
         return self._trials[candidate]
 
     def _gain(self, current: Regularisation, candidate: Regularisation) -> float:
-        """Returns by how much the candidate lowers the loss, in standard errors, or in the fits' tolerance if more."""
+        """Returns by how much the candidate lowers the held-out loss of `current`, in standard errors.
+
+        The unit is never less than the error by which the fits themselves may be off.
+        """
         before = self.trial(current).losses
         after = self.trial(candidate).losses
         if not (len(before) and before.sum() > 0):
@@ -164,7 +177,10 @@ class RegularisationSearch:
         return float(np.nan_to_num(gains.sum() / max(standard_error, _FIT_TOLERANCE * before.sum())))
 
     def _held_out_outputs(self, candidate: Regularisation) -> np.ndarray:
-        """Fits a head for each split, and returns the task's outputs [entries, slots, outputs] for held-out rows."""
+        """Fits a head for each split, and returns its predictions for the held-out rows.
+
+        They are [images of all the task's rows, 1 or a mask's patches, outputs], with zeros for other rows.
+        """
         fits = [
             problem.fit(candidate, start, steps=_MAX_STEPS_IN_TRIAL)
             for problem, start in zip(self._problems, self._latest_fits, strict=True)
@@ -225,5 +241,5 @@ def _tuning_splits(design: DesignMatrix, folds: Folds, rows: np.ndarray) -> list
 
 
 def _rounded(l2: float) -> float:
-    """Rounds to six digits, so that a penalty is the same by whichever steps it is reached."""
+    """Rounds to six significant digits, so that a penalty is the same by whichever steps it is reached."""
     return float(f"{l2:.6g}")

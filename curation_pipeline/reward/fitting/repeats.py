@@ -1,6 +1,8 @@
 """Merging the repeated answers to a question into one row, so that a fit costs what the questions do.
 
-A *question* is what the judgements of one source about the same images answer.
+A *row* is a judgement, and a *source* is one origin of judgements, such as a file. A *question* is what the judgements
+of one source about the same images answer. A *batch* is some rows of one source, padded to the same number of images.
+The *standard scale* of ratings has a mean of 0 and a deviation of 1.
 """
 
 from typing import NamedTuple
@@ -17,7 +19,7 @@ class MergedRows(NamedTuple):
     """Rows to fit, each of which stands for one or more judgements of the same images.
 
     Attributes:
-        items: [n, images] the index of what the head scores for each image.
+        items: [n, images] an index into the task's `items`, the distinct pairs of an image and a prompt.
         targets: [n, slots] the labels, with ratings on the standard scale. A slot is an image, or a mask's patch.
         valid: [n, slots] False for padding.
         weights: [n] the summed weight of each row's judgements.

@@ -1,7 +1,8 @@
 """From a head's one score to each source's scale, so that sources on different scales do not fight.
 
-A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
-one for each patch. An *item* is what a head scores: a distinct image under a prompt or none.
+A *head* is a small model, and its *task* is what it learns from. The task's *rows* are its judgements, and its
+*entries* their images, end to end. An image has one *slot*, or for a mask one for each patch. An *item* is what a head
+scores: a distinct image under a prompt or none. The *standard scale* of ratings has a mean of 0 and a deviation of 1.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,7 +42,10 @@ class SourceCalibration:
         self.fixed: int | None = 0
 
     def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
-        """Returns a head's outputs, of any shape, under this source's gain and offset. Only scores are changed."""
+        """Returns a head's outputs, of any shape, under the gain and offset of `task.sources[source]`.
+
+        Outputs for classes or regions, and those on the `fixed` scale, are unchanged.
+        """
         scale_number = self.task.scales.numbers[source]
         if scale_number == self.fixed or self.task.head != SCORE:
             return outputs
@@ -52,9 +56,9 @@ class SourceCalibration:
     def penalty(self, weight_by_scale: torch.Tensor) -> torch.Tensor:
         """Returns the penalty that holds gains at one and offsets at zero, given the rows' summed weight [scales].
 
-        It is light for ratings, unless their scale is *anchored*: laid end to end over the head's own. An anchored
-        scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows with the
-        rows, since pairs that are all in order would drive a gain up for ever.
+        It is light for ratings, unless their scale is *anchored*: its ends are taken to match those of the head's own.
+        An anchored scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows
+        with the rows, since pairs that are all in order would drive a gain up for ever.
         """
         on_gain = _GAIN_PENALTY + _GAIN_PENALTY_PER_COMPARISON * weight_by_scale
         on_offset = torch.full_like(on_gain, _OFFSET_PENALTY)
@@ -94,7 +98,7 @@ def predict_rows(
     """Returns the task's outputs [entries, slots, outputs], filled in for these rows on each source's own scale.
 
     Args:
-        run_head: Gives the head's outputs [n, slots, outputs] for some of the task's items [n].
+        run_head: Gives the head's outputs [n, slots, outputs] for [n] indices into the task's items.
         into: The array to fill in. By default it is a new one of zeros.
     """
     task = calibration.task
@@ -111,6 +115,7 @@ def predict_rows(
 
 
 def _write_without_padding(values: np.ndarray, batch: Batch, outputs: np.ndarray) -> None:
+    """Writes the batch's `values` [n, images, slots, outputs] to their entries in `outputs`, but not its padding."""
     if batch.valid.all():  # the usual case, which spares two copies
         outputs[batch.entries] = values
     else:

@@ -1,7 +1,7 @@
 """The summed loss of some judgements, as a function of a head's outputs that torch can differentiate.
 
-An *item* is what a head scores: a distinct image under a prompt or none. An image has one *slot*, or for a mask one for
-each patch.
+A *head* is the model that is fitted, and a *row* is a judgement. An *item* is what a head scores: a distinct image
+under a prompt or none. An image has one *slot*, or for a mask one for each patch.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def summed_loss(kind: Kind, loss_name: str, rows: MergedRows, shift: torch.Tenso
     Args:
         kind: The rows' kind of feedback, such as ratings or pairs.
         loss_name: Which of the kind's losses to take.
-        rows: The judgements. Their `items` index the outputs.
+        rows: The judgements, with their targets and weights. Their `items` [n, images] index the outputs' first axis.
         shift: [n, images] a fixed amount that is added to each image's score in each row.
     """
     if type(kind).loss is Pair.loss:

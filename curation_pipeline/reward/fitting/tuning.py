@@ -1,7 +1,8 @@
 """Choosing a linear head's regularisation: which settings are searched, and in what order.
 
-A task's *rows* are its judgements. A *question* is what the rows about the same images answer. The *design matrix* has
-the images' features, in blocks such as the image's and the prompt's.
+A *head* is a model on images' features, and a *task* is what it learns from. The task's *rows* are its judgements. A
+*question* is what the rows about the same images answer. The *design matrix* has the images' features, in blocks such
+as the image's and the prompt's. Each choice is made by how heads do on held-out rows.
 """
 
 from dataclasses import replace
@@ -54,7 +55,9 @@ def adapt_regularisation(
     general: Regularisation,
     fixed_l2: float | None,
 ) -> Regularisation:
-    """Returns the regularisation for a head on some weighted rows: its penalty, its confidence, and whether to rank.
+    """Returns `general` with three settings chosen anew, for a head on some weighted rows.
+
+    They are the penalty `l2`, whether ratings are fitted `by_rank`, and the `confidence`, a factor on the log-odds.
 
     Args:
         weights: A weight for every row of the task.

@@ -1,6 +1,8 @@
 """How much each judgement counts in training: as a weight in the loss, or as how often it is drawn.
 
-A task's *rows* are its judgements, and a *source* is one origin of them, such as a file.
+A *task* is what one model learns from. Its *rows* are the judgements, and a *source* is one origin of them, such as a
+file. A source's *ratio* is its share of training, if the project file states one. Repeated answers about the same
+images, a *question*, are *discounted*: together they count as fewer than five.
 """
 
 import itertools
@@ -92,7 +94,8 @@ class RowWeighting:
         """Returns for each row of the task its expected draws in an epoch: one on average over `rows`, else zero.
 
         Where no source states a ratio, every judgement counts the same. Otherwise a ratio that is left out is 1.
-        The shares hold once repeated answers have been discounted, which is left to the caller.
+        The result is not discounted, but the average and the ratios hold once the caller has done that. Outliers get
+        zero.
         """
         settings = self.settings
         draws = np.zeros(len(task.source))

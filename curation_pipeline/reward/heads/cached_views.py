@@ -1,4 +1,8 @@
-"""Reading the vectors that a head needs from the cache."""
+"""Reading the vectors that a head needs from the cache of embeddings.
+
+A *head* is a small model on an encoder's vectors, and an *item* is what it scores: an image, under a prompt or none.
+Here `indices` point into the `items` that `CachedViews` was given.
+"""
 
 from collections.abc import Iterator
 
@@ -14,7 +18,7 @@ _MAX_VALUES_IN_BLOCK = 1 << 22
 
 
 class CachedViews:
-    """Reads items' *views* from the cache: the vectors that an encoder gave for each image and for its prompt.
+    """Reads items' *views* from the cache: an encoder's named vectors, such as "pooled", "patches" or "text".
 
     Attributes:
         block_size: How many items are read at a time, to bound the memory.
@@ -35,7 +39,10 @@ class CachedViews:
             yield order[start : start + self.block_size]
 
     def read(self, indices: np.ndarray, *, mirrored: bool = False) -> dict[str, torch.Tensor]:
-        """Returns the float16 vectors [n, ...] of the items at these indices, by the name of the view."""
+        """Returns the float16 vectors [n, ...] of the items at these indices, by the name of the view.
+
+        With `mirrored`, the images' vectors are those of the images flipped from left to right.
+        """
         views = {}
         for name in self._layout.views:
             if name in self._layout.text_views:
@@ -55,7 +62,10 @@ class CachedViews:
         return torch.from_numpy(vectors)
 
     def _locate(self, view: View, indices: np.ndarray) -> np.ndarray:
-        """Returns [n]: where these items, or prompts, are in the cache. Only those that are asked for need be there."""
+        """Returns [n]: the positions in the cache of these items' vectors. Raises StoreError if one is not cached.
+
+        For a view of text, `indices` point into `items.prompts`. Vectors that are not asked for may be missing.
+        """
         space = self._embeddings.space(view)
         if view not in self._ids_and_positions:
             is_text = view.name in self._layout.text_views

@@ -1,7 +1,8 @@
 """Crossed features: the products of an image's strongest features with its prompt's.
 
-With them a linear head can value a look differently under different prompts, and trust the cosine more for some sorts
-of image than for others.
+With them a linear model can value a look differently under different prompts, and trust the cosine between image and
+prompt more for some sorts of image than for others. There are three *blocks* of features: the image's, the prompt's
+text, and the cosines, one for each encoder that reads text.
 """
 
 import torch
@@ -41,7 +42,8 @@ class Crossing(torch.nn.Module):
     def fit(self, blocks: list[torch.Tensor], scales: list[torch.Tensor]) -> None:
         """Finds the axes, given the image's, the text's and the cosines' block [n, width] and their scales [width].
 
-        Each block's axes include its scale, and give components whose squares sum to its share of one side's variance.
+        The blocks are centred, and the scales are the factors that standardise them, which are folded into the stored
+        axes. The image's components then have a total variance of 1, and the text's and the cosines' have 1 together.
         """
         buffers = (self.image_axes, self.text_axes, self.cosine_axis)
         shares = (1.0, 1 - _COSINE_SHARE, _COSINE_SHARE)

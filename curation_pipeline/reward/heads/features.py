@@ -1,12 +1,14 @@
 """What a head sees: the encoder's vectors for an image and its prompt, side by side and standardised.
 
-A *view* is one such vector, such as the pooled one or that of the middle layers. Features come in *blocks*:
+A *head* is the small model that is trained on those features. A *view* is one of the vectors: the encoder's usual
+*pooled* one, that of its middle layers, that of *detail* (crops at the image's own resolution), or one for each patch.
+A second encoder's views and blocks end in "_2". Features come in *blocks*:
 
 image      the whole image's views. Each further encoder, and each encoder's detail, has a block of its own
 imported   the score of a head that was trained elsewhere
 text       the prompt's vector
 product    that times the image's pooled vector, element by element
-crossed    the products of the image's and the prompt's strongest features, for an encoder that reads phrases
+crossed    the products of the image's and the prompt's strongest features, if prompts are also read phrase by phrase
 cosine     the cosine between image and prompt, for each encoder that reads text
 """
 
@@ -101,6 +103,7 @@ class FeatureLayout(NamedTuple):
 
 
 def _block_of(image_view: str) -> str:
+    """Returns the block that a view of the image goes into, such as "image_2" for "mid_2". Detail has its own."""
     name, encoder_number = split_encoder_suffix(image_view)
     return image_view if name == DETAIL else with_encoder_suffix(IMAGE, encoder_number)
 
@@ -146,7 +149,7 @@ class FeatureMap(torch.nn.Module):
         return features
 
     def fit(self, views: Views) -> None:
-        """Sets each feature's mean and scale, and the axes of the crossed features, from a sample of items."""
+        """Sets each feature's mean and scale, and the axes of the crossed features, from a sample's views."""
         features = self._raw_features(views).flatten(0, 1)
         for name, block in self.layout.blocks.items():
             is_of_prompt = name in (TEXT, PRODUCT, COSINE)
@@ -207,9 +210,11 @@ class FeatureMap(torch.nn.Module):
         return torch.cat([*images.values(), *imported, *texts.values(), *products, *crossed, *cosines], dim=1)[:, None]
 
     def _blocks_to_cross(self, features: torch.Tensor) -> list[torch.Tensor]:
+        """Returns the image's, the text's and the cosine's columns of `features` [..., width]."""
         return [features[..., self.layout.blocks[name]] for name in (IMAGE, TEXT, COSINE)]
 
     def _has_prompt(self, views: Views) -> torch.Tensor:
+        """Returns [n]: whether each image has a prompt. A missing one is a vector of zeros."""
         return views[self.layout.text_views[0]].any(1)
 
 

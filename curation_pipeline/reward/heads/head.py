@@ -1,4 +1,10 @@
-"""A head: a linear model, an MLP or a residual MLP over standardised features, and the scores that it gives."""
+"""A head: a linear model, an MLP or a residual MLP over standardised features, and the scores that it gives.
+
+The features are made from *views*: a frozen encoder's vectors [n, ...] for some images and their prompts, by name. Two
+features are scores already: the cosine between image and prompt, and the score of an *imported* head, which was trained
+elsewhere. *Novelty* is an image's distance from the training images, and *the axes* are the principal axes of their
+features. The *standard scale* of ratings has a mean of 0 and a deviation of 1.
+"""
 
 from typing import Literal
 
@@ -84,7 +90,7 @@ class Head(nn.Module):
     """A linear term, plus for an MLP a network whose output starts at zero.
 
     In the plain MLP, the linear term has only those features that are scores already: the cosine and an imported score.
-    Its methods take `views`: the encoder's vectors [n, ...] for some images and their prompts, by name.
+    Its methods that need novelty raise ConfigError if the head has none.
     """
 
     linear_mask: torch.Tensor  # [width]: 1 for the features that the linear term has
@@ -116,7 +122,7 @@ class Head(nn.Module):
 
     @torch.no_grad()
     def on_cached(self, views: CachedViews, items: np.ndarray) -> torch.Tensor:
-        """Returns the raw outputs [n, slots, outputs] on the CPU, for the items at these indices of the cache."""
+        """Returns raw outputs [n, slots, outputs] on the CPU. `items` index the images that `views` reads."""
         device = self.linear.weight.device
         outputs = torch.empty(len(items), self.features.layout.slots, self.linear.out_features)
         for block in views.blocks(items):
@@ -181,6 +187,7 @@ class Head(nn.Module):
         return scores.clamp(max=bend) + room * filled
 
     def _outputs_from_features(self, features: torch.Tensor) -> torch.Tensor:
+        """Returns the raw outputs [n, slots, outputs] from standardised features [n, slots, width]."""
         outputs = nn.functional.linear(features, self.linear.weight * self.linear_mask, self.linear.bias)
         return outputs if self.network is None else outputs + self.network(features)
 

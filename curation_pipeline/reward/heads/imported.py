@@ -1,4 +1,7 @@
-"""Heads that were trained elsewhere: LAION's aesthetic predictors and waifu-scorer."""
+"""Heads that were trained elsewhere: LAION's aesthetic predictors and waifu-scorer.
+
+A *head* is a small model that scores an image from its *pooled* vector, which is an encoder's usual embedding.
+"""
 
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +22,8 @@ _BATCH_NORM_EPSILON = 1e-5
 
 
 class _Layout(NamedTuple):
+    """What a published head's weights do not say of it. The fields are as in `ImportedSpec`."""
+
     name: str
     rectified: int = 0
     clamp: tuple[float, float] | None = None

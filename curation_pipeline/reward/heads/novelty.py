@@ -2,6 +2,9 @@
 
 It is the posterior deviation of a Gaussian process with a linear kernel, in the training images' strongest axes. It
 shows when a score rests on nothing that was labelled. It is no error bar for ordinary images.
+
+*Views* are an encoder's vectors [n, ...] for some images, by name. *The axes* are the principal axes of the training
+images' standardised features.
 """
 
 import numpy as np
@@ -38,8 +41,8 @@ class NoveltySpec(BaseModel):
     Attributes:
         axes: How many principal axes are kept.
         images: How many training images they were found from.
-        distances: Those of held-out training images, at each percentile from 0 to 100.
-        usual_lift: The most that a training image's score usually gains from outside the axes.
+        distances: The distances of held-out training images, at each percentile from 0 to 100.
+        usual_lift: The most that a training image's score usually gains from the part of its features outside the axes.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -54,7 +57,10 @@ class NoveltySpec(BaseModel):
         return percentiles_against(distances, self.distances)
 
     def excess(self, distances: torch.Tensor) -> torch.Tensor:
-        """Returns how far each distance is beyond the 95th percentile, in units of that one's lead over the median."""
+        """Returns how far each distance is beyond the 95th percentile, or 0 if it is not.
+
+        The unit is the gap between the median and that percentile, with a floor.
+        """
         median = self.distances[50]
         last_usual = self.distances[_LAST_USUAL_PERCENTILE]
         unit = max(last_usual - median, _MIN_EXCESS_UNIT * last_usual, 1e-6)
@@ -123,9 +129,10 @@ def fit_novelty(
 
 
 def _units_to_hold_out(groups: np.ndarray, pictures: np.ndarray) -> np.ndarray:
-    """Returns [n]: the groups if there are many and none is large, or else the pictures, or else single images.
+    """Returns [n]: a number for each image, which those that must share a fold have in common.
 
-    An image whose other versions were fitted on would seem familiar, and every new picture then novel.
+    It is the group's if there are many and none is large, or else the picture's, or else the image's own. An image
+    whose copies or crops were fitted on would seem familiar, and every new picture then novel.
     """
     group_sizes = np.unique(groups, return_counts=True)[1]
     if len(group_sizes) >= 2 * _FOLDS and group_sizes.max() <= len(groups) / _FOLDS:

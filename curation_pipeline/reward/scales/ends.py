@@ -6,7 +6,10 @@ from curation_pipeline.feedback.rating_scales import Ends
 
 
 def stated_ratings(stated_range: Sequence[float] | None, class_scores: Mapping[str, float] | None) -> tuple[float, ...]:
-    """Returns the ratings that a feedback entry says are on its scale, given its settings `range` and `scores`."""
+    """Returns the ratings that the project file names for a source of feedback, or () if it names none.
+
+    They are the ends of its setting `range`, and the rating that its setting `scores` gives to each class.
+    """
     return (*(stated_range or ()), *(class_scores or {}).values())
 
 

@@ -1,4 +1,4 @@
-"""Rising maps between a user's ratings and the *standard scale*, of mean 0 and deviation 1, that heads learn."""
+"""Rising maps between a user's ratings and the *standard scale*, of mean 0 and deviation 1, that models learn."""
 
 from dataclasses import dataclass
 from typing import Self

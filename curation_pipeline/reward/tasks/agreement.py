@@ -1,7 +1,9 @@
 """Judgements of the same images, and how far they agree.
 
-A task's *rows* are its judgements, and its *entries* their images, end to end. A *kind* is a form of feedback, such as
-ratings or pairs, and defines what agreeing means.
+A *task* holds the judgements that one model learns from. Each is a *row*, and the rows' images, end to end, are the
+*entries*. A *target* is the label of an entry as numbers: one *slot*, or for a mask one for each patch. A *source* is
+one origin of judgements, such as a file. Its *kind* is their form, such as ratings or pairs, and defines what agreeing
+means.
 """
 
 from collections.abc import Sequence
@@ -38,6 +40,8 @@ def repeated_judgements(task: Task, rows: np.ndarray, *, any_prompt: bool) -> Ro
     """Returns pairs among these rows that have the same kind, images and prompt, and labels that can be compared.
 
     With `any_prompt`, judgements of a single image are paired even if their prompts differ.
+
+    A row is paired with at most five later ones.
     """
     keys = _subject_keys(task, any_prompt)
     rows = rows[np.argsort(keys[rows], kind="stable")]
@@ -58,11 +62,16 @@ def repeated_judgements(task: Task, rows: np.ndarray, *, any_prompt: bool) -> Ro
 def agreement_between_raters(
     task: Task, raters: np.ndarray, other_answers: Sequence[Sequence[Sequence[float]]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a row [n] and an agreement [n] from 0 to 1 for each time that two raters answered the same question.
+    """Returns two arrays [n], with an element for each pair of raters' answers about the same images and prompt.
+
+    The first has the pair's row of the task, and the second its agreement from 0 to 1. A pair is either two rows by
+    different raters, for which the earlier row stands, or two of one row's `other_answers`. Pairs whose labels cannot
+    be compared are left out.
 
     Args:
         raters: [rows] the number of each row's rater, or -1.
-        other_answers: For each row, the targets of the single raters that its file lists behind its one label.
+        other_answers: [rows][answers][values] for a file that gives one combined label in a row, but also lists what
+            each rater said: the targets of each such answer. It may be empty if no row has any.
     """
     pairs = repeated_judgements(task, np.flatnonzero(raters >= 0), any_prompt=False)
     are_two_raters = raters[pairs.first] != raters[pairs.second]
@@ -82,9 +91,11 @@ def agreement_between_raters(
 
 
 def answers_of(task: Task, rows: np.ndarray, raters: np.ndarray) -> SourceAnswers:
-    """Returns these rows, all of one source, in the form that the statistics of raters take.
+    """Copies these rows out of the task into a `SourceAnswers`, from which raters' bias and agreement are estimated.
 
-    `raters` has a number, or -1, for every row of the task.
+    That has the rows' kind, where each row's entries start, each entry's index into `task.items` and its label, and
+    each row's rater. There must be at least one row, and all of one source. `raters` has a number, or -1, for every row
+    of the task.
     """
     entries = task.entries_of(rows)
     offsets = np.concatenate([[0], np.cumsum(task.sizes[rows])])
@@ -126,7 +137,10 @@ def _agreements(task: Task, first: np.ndarray, second: np.ndarray) -> np.ndarray
 
 
 def _standard_targets(task: Task) -> np.ndarray:
-    """Returns the task's targets [entries, slots] with ratings as z-scores, so that different scales compare."""
+    """Returns a copy of the targets [entries, slots] with ratings as z-scores, so that different scales compare.
+
+    Each source's ratings are standardised by the mean and deviation of their own scale. Other labels are unchanged.
+    """
     targets = task.target.copy()
     source_of_entry = np.repeat(task.source, task.sizes)
     for source, scale in enumerate(task.scales.linear):

@@ -1,7 +1,9 @@
 """Judgements of one source, padded to one size, in the form in which a kind's loss and metrics take them.
 
-A *source* is one origin of judgements, such as a file, and a *kind* is their form, such as ratings or pairs. A task's
-*rows* are its judgements, and its *entries* their images, end to end.
+A *source* is one origin of judgements, such as a file, and a *kind* is their form, such as ratings or pairs. A *task*
+holds the judgements that one model, its *head*, learns from. Those are its *rows*, and its *entries* are their images,
+end to end. An *item* is a distinct image under a prompt or none. The *standard scale* has a mean of 0 and a deviation
+of 1.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,9 +26,9 @@ class Batch(NamedTuple):
 
     Attributes:
         task: The task that they are from.
-        source: The index of their source.
-        rows: [n] the judgements.
-        entries: [n, images] each image's position in the task's `item` and `target`. Padding repeats the first.
+        source: The index of their source in `task.sources`.
+        rows: [n] the judgements, as row numbers of the task.
+        entries: [n, images] each image's position in the task's `item` and `target`. Padding repeats the row's first.
         valid: [n, images] False for padding.
     """
 

@@ -1,4 +1,9 @@
-"""Building tasks from the table `judgements`. A task has the judgements of one aspect that one head learns from."""
+"""Building tasks from the table `judgements`.
+
+An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts a score, classes or
+regions for it. A *task* has the judgements, or *rows*, that one head learns from, as arrays. A *source* is one origin
+of judgements of one *kind*, such as a file of ratings or of pairs.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -45,6 +50,8 @@ _HASHED_ID_BYTES = 16
 
 
 class _SourceRows(NamedTuple):
+    """A source, with the positions of its usable judgements in the table."""
+
     source: Source
     table_rows: np.ndarray
 
@@ -61,7 +68,8 @@ def build_tasks(
 
     Args:
         read_attachments: Gives the file that is the label of each row of the table. It is called only for masks.
-        feedback: The project file's entries, which give each source's loss, scale and ratio.
+        feedback: Each source's settings from the project file, which give its loss, its scale and its share of
+            training.
         encoder: Masks are pooled to its grid of patches.
     """
     table = judgements.select(_COLUMNS_READ)
@@ -104,7 +112,7 @@ def _build_task(
     read_attachments: Callable[[], pa.ChunkedArray],
     encoder: EncoderInfo,
 ) -> Task:
-    """Turns these sources' rows of the table into arrays, and gives no weight to outlying ratings."""
+    """Turns these sources' rows of the table into arrays. Outlying ratings get no weight, unless they were reviewed."""
     source_of_table_row = np.full(len(table), -1, np.int32)
     for index, source_rows in enumerate(sources):
         source_of_table_row[source_rows.table_rows] = index

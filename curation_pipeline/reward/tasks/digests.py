@@ -1,7 +1,8 @@
 """Hashes of a task's judgements, by which stored fits are found again.
 
-A *task* is the judgements, or *rows*, of one aspect that one head learns from. An *item* is what a head scores: a
-distinct image under a prompt or none.
+A *task* is the judgements, or *rows*, that one small model, its *head*, learns from. They are of one *aspect*, such as
+quality, and come from *sources*, such as files. An *item* is what a head scores: a distinct image under a prompt or
+none.
 """
 
 import numpy as np

@@ -1,8 +1,9 @@
 """Folds for cross-validation that keep what a head is tested on unseen.
 
-A *unit* is what is never divided between folds. It is a group of judgements, such as those of one prompt. Where the
-groups are few or share their images, it is a set of pictures instead. A *picture* is an image with its copies and
-crops, and an *entry* is one image of one judgement.
+A *task* holds the judgements, or *rows*, that one model, its *head*, learns from. A *unit* is what is never divided
+between folds. It is a group of judgements, such as those of one prompt. Where the groups are few or share their images,
+it is a set of pictures instead. A *picture* is an image with its copies and crops, and an *entry* is one image of one
+judgement. An *item* is a distinct image under a prompt or none.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from curation_pipeline.reward.tasks.task import Task
 MIN_GROUPS = 5  # with fewer, groups cannot be the units
 ONE_PICTURE_REMARK = "nearly all images are versions of one picture"  # in a figure's protocol
 _MAX_SHARED_ENTRIES = 0.1  # the share whose picture is in several groups, beyond which groups cannot be the units
-# In one pool.
+# These two apply where any image may be compared with any other.
 _FOLDS_PER_IMAGE_OF_A_ROW = 2.5
 _MAX_POOL_FOLDS = 25
 # Folds come from hashes only if there are enough units, and none is large. Otherwise chance would make them unequal.
@@ -50,9 +51,10 @@ class Folds:
 
     @classmethod
     def of(cls, task: Task, count: int, seed: int) -> Self:
-        """Returns `count` folds, or fewer if there are fewer units, or more in one pool.
+        """Returns `count` folds. There are fewer if the units are fewer, and there may be more if `one_pool` holds.
 
-        A large task's folds follow from hashes, so that a unit stays in its fold as data is added.
+        With 20,000 training rows or more, in many small units, the folds follow from hashes, so that a unit stays in
+        its fold as data is added. Otherwise the units are dealt out to folds of about equal size.
         """
         training_entries = task.entries_of(task.train)
         group_of_entry = np.repeat(task.group, task.sizes)
@@ -123,7 +125,10 @@ class Folds:
         return task.any_entry(np.where(is_trained_in_own_fold, fold_count > 1, fold_count > 0))
 
     def placement_keys(self) -> np.ndarray:
-        """Returns uint32 [training rows], sorted: a hash of each one's identity, its items and their folds."""
+        """Returns uint32 [training rows], sorted: a hash of each one's identity, its items and their folds.
+
+        A key that an earlier run had and this one lacks shows that a row has left training, or changed its fold.
+        """
         task = self.task
         entry_keys = hash_columns(task.items.keys[task.item], self.fold)
         row_keys = hash_columns(task.row_keys, np.add.reduceat(entry_keys, task.offsets[:-1]))
@@ -139,10 +144,11 @@ class Folds:
 
 
 def image_units(task: Task) -> tuple[np.ndarray, bool]:
-    """Returns a unit for each entry that keeps pictures apart, and whether the pictures make one pool.
+    """Returns [entries] units such that no picture is in two of them, and whether the pictures make one pool.
 
     A unit is a set of pictures that comparisons tie together. If one such set has over a fifth of all pictures, and
-    more than one judgement holds, they make one pool, and each picture is a unit.
+    more of them than the largest judgement has images, it is too large to hold out. The pictures then make *one pool*,
+    and each is a unit of its own.
     """
     picture_count = int(task.picture.max()) + 1
     first_picture_of_row = np.repeat(task.picture[task.offsets[:-1]], task.sizes)

@@ -1,4 +1,4 @@
-"""What a head scores: images, each under a prompt or none."""
+"""What a reward model scores: images, each under a prompt or none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Items:
         return hash_columns(hash_ids(self.image_ids), prompt_keys[self.prompt])
 
     def take(self, indices: np.ndarray) -> "Items":
-        """Returns the items at these indices."""
+        """Returns the items at these positions in the list."""
         return Items(self.image_ids[indices], self.prompt[indices], self.prompts)
 
     def joined(self, other: "Items") -> "Items":

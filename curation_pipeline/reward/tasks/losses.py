@@ -1,7 +1,8 @@
 """The loss of each judgement, given a head's outputs.
 
-A task's *rows* are its judgements, and its *entries* their images, end to end. An image has one *slot*, or for a mask
-one for each patch.
+A *task* holds what one model, its *head*, learns from. Its *rows* are the judgements, and its *entries* their images,
+end to end. An image has one *slot*, or for a mask one for each patch. A *source* is one origin of judgements, such as a
+file.
 """
 
 import numpy as np
@@ -18,7 +19,7 @@ def row_losses(task: Task, rows: np.ndarray, outputs: np.ndarray, *, by_rank: bo
 
     Args:
         outputs: [entries, slots, outputs] for the whole task, with ratings on the user's scale.
-        by_rank: Whether ratings are compared as ranks.
+        by_rank: Whether predicted and true ratings are first turned into standardised ranks, in place of z-scores.
     """
     scales = task.scales.by_rank if by_rank else task.scales.linear
     losses = np.zeros(len(task.source))

@@ -1,4 +1,8 @@
-"""Which judgements are repeated answers to one question, and how much less each of those is worth."""
+"""Which judgements are repeated answers to one question, and how much less each of those is worth.
+
+A *task* holds the judgements, or *rows*, that one model learns from, and a *source* is one origin of them, such as a
+file. The *entries* are the rows' images, end to end. An *item* is a distinct image under a prompt or none.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,8 +55,8 @@ def number_questions(
 
     Args:
         offsets: [rows + 1] where each row's images start in `item`.
-        item: [entries] the item of each image of each row.
-        source: [rows] each row's source.
+        item: [entries] the number of the item of each image of each row.
+        source: [rows] the number of each row's source.
         source_compares: [sources] whether the source compares images. Their order within a row then plays no part.
     """
     rng = np.random.default_rng(0)

@@ -1,4 +1,9 @@
-"""Finding which of a task's rating sources share a scale, from their ratings and their entries in the project file."""
+"""Finding which of a task's rating sources share a scale, from their ratings and their settings.
+
+A *task* holds the judgements that one model, its *head*, learns from. A *source* is one origin of those, such as a
+file, and `feedback` has each source's settings from the project file. The *head's own* scale, number 0, is the one on
+which it predicts: that of the first ratings that it is trained on.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +21,10 @@ from curation_pipeline.reward.tasks.task import Task
 def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Task:
     """Returns the task with each rating source's `scale_name`, `first_of_range` and `anchor` set.
 
-    Sources that turn out to be on one scale all take the `scale_name` of the first. A scale with a stated range, other
-    than the head's own, may be *anchored*: laid end to end over the head's own.
+    Sources that turn out to be on one scale all take the `scale_name` of the first. `first_of_range` is the index of
+    the first source with the same range of ratings. Another scale than the head's own may get an `anchor` if its range
+    is stated: a linear map that matches its ends with those of the head's own. A task with fewer than two rating
+    sources is returned as it is.
     """
     if sum(source.kind.has_scale for source in task.sources) < 2:
         return task
@@ -52,9 +59,9 @@ def with_scales_matched(task: Task, feedback: Sequence[FeedbackSettings]) -> Tas
 
 
 def _ratings_by_source(task: Task, feedback: Sequence[FeedbackSettings]) -> dict[int, RatingSet]:
-    """Returns the ratings of each source that rates single images, by its index. Those that train come first.
+    """Returns the ratings of each source that rates single images, by its index in `task.sources`.
 
-    Held-out ratings count only for a source that has no others.
+    They are its training ratings, without outliers. A source that has none gives its held-out ratings, and comes last.
     """
     is_training = mask_of(task.train, len(task.source))
     training: dict[int, RatingSet] = {}

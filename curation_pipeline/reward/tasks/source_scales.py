@@ -1,4 +1,9 @@
-"""Which of a task's sources share a scale, and the maps between their ratings and the scale that a head learns."""
+"""Which of a task's sources share a scale, and the maps between their ratings and the scale that a head learns.
+
+A *task* holds the judgements, or *rows*, that one small model, its *head*, learns from. A *source* is one origin of
+them, such as a file, and its *kind* is their form, such as ratings or pairs. Ratings are learned on a standard scale,
+of mean 0 and deviation 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +24,7 @@ class SourceScales:
         sources: The task's sources.
         source_of_row: [rows] an index into `sources` for each judgement.
         offsets: [rows + 1] where each judgement's images start in `target`.
-        target: [entries, slots] the labels. A rating is the first value of its judgement.
+        target: [images of all rows, values for each] the labels. A rating is the first value of its judgement.
         training_rows: The judgements in the training split.
         outlier_rows: The ratings that are far off their scale, and so must not shape it.
     """
@@ -69,7 +74,8 @@ class SourceScales:
     def _fit_scale(self, source_index: int, *, by_rank: bool) -> Scale | None:
         """Fits a source's map to the ratings of all sources on its scale.
 
-        An anchored source takes the ratings of scale 0, laid over its range, since its own may all be of bad images.
+        It returns None for a source without ratings. A source with an `anchor`, a linear map from the range of scale 0
+        to its own, is fitted to the mapped ratings of scale 0, since its own may all be of bad images.
         """
         source = self.sources[source_index]
         if not source.kind.has_scale:

@@ -1,4 +1,4 @@
-"""Where a task's judgements come from."""
+"""Where a task's judgements come from. A *task* is what one small model, its *head*, learns from."""
 
 from dataclasses import dataclass
 
@@ -15,10 +15,12 @@ class Source:
         kind: The form of its answers, such as ratings or pairs, with their loss and metrics.
         loss: The name of the kind's loss that it is trained with.
         scale_name: Sources that have the same one are taken to be on one scale.
-        ratio: Its share of the training draws, if the project file states one.
-        stated_ratings: The ratings that its `range` or `scores` name. With any, none of its ratings is an outlier.
-        first_of_range: The index of the first source whose ratings have the same range.
-        anchor: How its scale lies over the head's own, where the ends of their ranges say that.
+        ratio: Its share of the training draws, if the project file states one. With 0 it is only evaluated on.
+        stated_ratings: The ratings that its settings `range` or `scores` name. With any, none of its ratings is an
+            outlier.
+        first_of_range: The index, among the task's sources, of the first whose ratings have the same range.
+        anchor: The linear map to its range from that of the scale on which the head predicts, if their ends can be
+            matched.
     """
 
     name: str

@@ -1,7 +1,8 @@
 """The judgements that one head learns from, as arrays, and the indices that join those arrays.
 
 A *judgement* is one answer about one or more images, such as a rating or a vote. An *aspect* is what was asked about,
-such as quality. Three kinds of index run through this package:
+such as quality, and a *head* is the small model that predicts it from an image's features. Three kinds of index run
+through this package:
 
 row     a judgement of the task
 entry   one image of one row. The entries of all rows lie end to end
@@ -33,7 +34,7 @@ class Task:
 
     Attributes:
         aspect: What was asked about the images.
-        head: What is predicted: a score, classes, or marked regions.
+        head: What is predicted: "score", "classes" or "regions".
         sources: The files and other origins that the rows come from.
         items: The distinct images, each under its prompt.
         table_rows: [rows] each row's position in the table `judgements`.
@@ -81,7 +82,7 @@ class Task:
 
     @cached_property
     def is_large(self) -> bool:
-        """Whether fitting costs enough to build on an earlier run's fits. A small task never depends on history."""
+        """Whether it has so many training rows that earlier runs' fits are reused. A smaller task starts anew."""
         return len(self.train) >= LARGE_TASK_ROWS
 
     @cached_property
@@ -174,7 +175,7 @@ class Task:
         return np.repeat(self.offsets[rows] - starts_in_result, sizes) + np.arange(sizes.sum())
 
     def items_of(self, rows: np.ndarray) -> np.ndarray:
-        """Returns the distinct items of these rows, in rising order."""
+        """Returns the distinct indices into `items` that these rows have, in rising order."""
         return distinct(self.item[self.entries_of(rows)])
 
     def any_entry(self, by_entry: np.ndarray) -> np.ndarray:
