@@ -1,7 +1,10 @@
 """Training a candidate checkpoint: a head for each task, and then the encoder if it is to be fine-tuned.
 
-A *task* is the judgements that one head learns from. Its `Arms` are the ways to choose training rows among them: all,
-those that review has not flagged, or the hard subset.
+The checkpoint is a *candidate* until it is chosen to replace the one in use. A *head* is a small model on the encoder's
+vectors, for one *aspect*, such as quality. A *task* is the judgements, or *rows*, that one head learns from. Its `Arms`
+are the ways to choose training rows among them: all, those whose labels are not flagged as likely mistakes, or the
+*hard subset* of those most worth training on. A checkpoint's *lineage* records how it was made, with a summary of each
+head's training under "heads".
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,7 +70,7 @@ class _Draft:
         folder: Holds its encoder's fine-tuned weights, if it has any.
         curve: The rows of the table `training`: the losses by step.
         files: Further files of the checkpoint's folder by name, as bytes or as a path to link to.
-        metadata: Further metadata of the asset.
+        metadata: What to add to the metadata that Dagster shows for the checkpoint.
     """
 
     checkpoint: Checkpoint
@@ -138,7 +141,11 @@ def train_candidate(
 def _train_heads(
     arms: Arms, class_name_task_by_aspect: Mapping[str, Task], settings: TrainSettings, device: torch.device
 ) -> Iterator[_HeadWithRows]:
-    """Yields the head of one task. Classes that were given scores get a second head, which names the class."""
+    """Trains and yields the head of one task, on the arm that `train.data` names, or for "auto" on the best one.
+
+    If the task's score is learned from classes, such as good = 1 and bad = 0, a second head follows, which names the
+    class. It raises ConfigError if the arm has no rows.
+    """
     task = arms.learner.task
     arm = settings.training_data
     figure_by_arm: dict[str, float] = {}
@@ -181,7 +188,7 @@ def _checkpoint_of(heads: Sequence[_HeadWithRows], encoder: EncoderInfo, lineage
 
 
 def _with_tuned_encoder(start: _Draft, result: FinetuneResult) -> _Draft:
-    """Returns the checkpoint of fine-tuning's best step, with that of its last step as a whole folder within it."""
+    """Returns the draft of fine-tuning's best step. Its files include the last step's whole checkpoint, in `last/`."""
     progress = {"steps": result.steps, "best_step": result.best_step}
     for sentence in finetuning_caveats(progress):
         log.warning(sentence)
@@ -202,7 +209,10 @@ def _with_tuned_encoder(start: _Draft, result: FinetuneResult) -> _Draft:
 
 
 def _record_skill(arms: Arms, checkpoint: Checkpoint, folder: Path, vectors: CheckpointVectors) -> None:
-    """Adds to the lineage whether the task's head is clearly better than chance, which promotion goes by."""
+    """Adds "skill" to the summary of the task's head: its best held-out metric, and whether that beats chance.
+
+    It is None if nothing can be measured. It later helps to decide whether the candidate is used.
+    """
     task = arms.learner.task
     summary = checkpoint.lineage["heads"][task.name]
     validation_outputs = None
@@ -221,7 +231,7 @@ def _scoring_task_by_aspect(checkpoint: Checkpoint, tasks: Sequence[Task]) -> di
 
 
 def _metadata(checkpoint: Checkpoint, evaluation: pa.Table) -> dict[str, Any]:
-    """Returns what promotion, the history and the report need to know of a checkpoint without loading it."""
+    """Returns what later steps need to know of a checkpoint without loading it. "figures" are its main metrics."""
     summaries = checkpoint.lineage["heads"]
     return {
         "computed": len(checkpoint.heads),

@@ -49,7 +49,7 @@ def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies_folder: P
 
 
 def _copy_once(spec: EncoderSpec, info: EncoderInfo, copies_folder: Path) -> list[Path]:
-    """Copies a local encoder into a folder named after its weights, unless that exists, and returns the copies."""
+    """Copies a local encoder into a folder named by a hash of `info`, unless that exists, and returns the copies."""
     name = json_digest(info.model_dump(mode="json", exclude=_FIELDS_NOT_IN_ITS_FILES))[:16]
     copy = copies_folder / name
     if not copy.exists():

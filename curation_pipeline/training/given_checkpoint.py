@@ -20,6 +20,9 @@ def given_checkpoint(
 ) -> TrainedCheckpoint:
     """Returns a whole copy of a checkpoint, to be stored as this project's. It keeps the original's version.
 
+    Its files are in the result's `beside`, by name. It raises StoreError if no image is embedded, EncoderError if the
+    encoder is not the checkpoint's, and ConfigError if the checkpoint reads prompts and the project has them off.
+
     Args:
         config: The project's settings.
         folder: The checkpoint's folder. The copy goes on working once that is gone.

@@ -1,4 +1,9 @@
-"""The model card: the README in a checkpoint's folder."""
+"""The model card: the README in a checkpoint's folder.
+
+An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts it. A *figure* is a
+measured metric: a row of the table `evaluation`. A checkpoint's *lineage* records how it was made. Under "heads" that
+has a *summary* of each head's training, by names such as "quality/score".
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -77,7 +82,13 @@ def model_card(checkpoint: Checkpoint, figures: Sequence[Mapping[str, Any]]) -> 
 
 
 def _heads_table(checkpoint: Checkpoint) -> str:
-    """Returns a table with a row for each head: what it gives, and what it was trained on."""
+    """Returns a Markdown table with a row for each head: what it gives, and what it was trained on.
+
+    From the head's summary, "rows" counts its judgements and "data" says which were chosen, such as "all". Only a head
+    that was added to name rated classes has "derived", the words for what it gives. The last three columns say how many
+    images its measure of novelty was fitted to, and its lowest and highest score on the training images. What a head
+    has no record of, as when it was trained elsewhere, is None.
+    """
     summaries = checkpoint.lineage.get("heads", {})
     rows = []
     for head in checkpoint.heads:
@@ -108,7 +119,10 @@ def _training_remarks(checkpoint: Checkpoint) -> Iterator[str]:
 
 
 def _feature_shares_paragraph(encoder: EncoderInfo, head_name: str, summary: Mapping[str, Any]) -> str:
-    """Says how much weight each encoder, and the detail from crops, gets in a head. Empty if there is only one."""
+    """Says what share of the weight each of a head's sets of image features gets. Empty if there is only one set.
+
+    Each encoder gives a set for the whole image, and may give one for *detail*: crops at the image's own resolution.
+    """
     shares = summary.get("shares", {})
     if len(shares) < 2:
         return ""
@@ -168,6 +182,7 @@ def _protocols_list(figures: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _audit_paragraphs(checkpoint: Checkpoint) -> list[str]:
+    """Returns sentences, a table and its legend on the *audit*: whether changes such as noise raise the score."""
     if not checkpoint.audit:
         return ["This checkpoint has no audit. One needs images with ratings or comparisons."]
     return [markdown_sentences(exploit_sentences(checkpoint.audit)), markdown_rows(checkpoint.audit), AUDIT_COLUMNS]

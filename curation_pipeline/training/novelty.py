@@ -1,4 +1,9 @@
-"""Fitting each aspect's *novelty*: the measure of how unlike its training images an image is."""
+"""Fitting each aspect's *novelty*: the measure of how unlike its training images an image is.
+
+An *aspect* is what is judged, such as quality. Its *scoring head* is the small model that gives its score, from
+*views*: the encoder's vectors [n, ...] by name. A *task* holds the judgements that a head learned from, and a *group*
+is those of them that share a split, such as one prompt's.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -74,7 +79,7 @@ def _usual_lift(head: Head, views: Mapping[str, torch.Tensor]) -> float:
 
 
 def _sample_training_images(task: Task) -> _TrainingImages:
-    """Returns the training images with the lowest ids. Ids are hashes, so those are a fair sample."""
+    """Returns up to `_MAX_IMAGES` training images with the lowest ids. Ids are hashes, so it is a fair sample."""
     entries = task.entries_of(task.train)  # an entry is one image of one judgement
     group_of_entry = np.repeat(task.group[task.train], task.sizes[task.train])
     _, first_of_image = np.unique(task.image[entries], return_index=True)

@@ -1,6 +1,6 @@
 """Fine-tuning the encoder's last blocks together with the heads, in one process or many.
 
-Each process of a data-parallel run is a *rank*. The first rank is the one that runs the asset.
+Each process of a data-parallel run is a *rank*. The first rank is the one that runs the pipeline's step.
 
     launch        prepares a job's folder, and starts the ranks
     job           one rank's view of that folder, and turning the result into checkpoints

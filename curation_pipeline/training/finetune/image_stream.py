@@ -29,8 +29,8 @@ def index_images(
 ) -> None:
     """Writes into a job's folder where each image can be read. The table `raw_images` says where they are now.
 
-    Local files are read where they lie. Images in containers or at URLs cannot be read in random order, so they are
-    copied end to end into one file.
+    Local files are read where they lie. Images in containers, such as tar files, or at URLs cannot be read in random
+    order, so they are copied end to end into one file. It raises InputError if one of those cannot be read.
     """
     index: list[dict[str, object]] = []
     addresses_to_copy = []
@@ -74,7 +74,7 @@ class JobImages:
         return PixelStream(self._decoded_batches(images))
 
     def _decoded_batches(self, images: Iterable[StoredImage]) -> Generator[torch.Tensor, None, None]:
-        """Yields the pixels in batches. Raises InputError at an image that cannot be read, since no row may be lost."""
+        """Yields the pixels in batches. Raises InputError at an unreadable image, since none may be skipped."""
         batches = pixel_batches(self._preprocessing, self._accelerator, images, self._accelerator.batch_size)
         with closing(batches):
             for batch in batches:

@@ -4,6 +4,9 @@ finetune/<key>/job.json       the settings, and each head's rows
 finetune/<key>/start/         the trained heads that it starts from
 finetune/<key>/best/, last/   the encoder's tuned weights, once it has finished
 finetune/<key>/...            the images' index, and the trainer's state
+
+A *head* is a small model on the encoder's vectors, and its *task* holds the judgements, or *rows*, that it learns from.
+Its *calibration* is a gain and an offset from its score to each source of feedback's scale.
 """
 
 import copy
@@ -71,6 +74,7 @@ class FinetuneJob:
         """Reads the job, and loads its encoder.
 
         The first rank passes its `judgements`. The others open them from the work folder, which the first has locked.
+        It raises StoreError if the job's record is missing, and EncoderError if the encoder is not the heads'.
         """
         record = read_record(folder / JOB_FILE, WORK_FORMAT)
         if record is None:
@@ -166,7 +170,11 @@ class FinetuneJob:
         return TunableModel(encoder, heads, calibrations, self._compute_dtype), restore
 
     def _export_checkpoint(self, subfolder: str, weights: Weights, base_hashes: dict[str, str]) -> Checkpoint:
-        """Returns the checkpoint with these trained weights, and writes those of its encoder to the subfolder."""
+        """Returns the checkpoint with these trained weights, and writes those of its encoder to the subfolder.
+
+        `base_hashes` has a hash of each of the encoder's parameters before tuning, so that only changed ones are
+        written.
+        """
         model, restore = self._tunable_model(copy.deepcopy(self._base_encoder))
         copy_weights(weights, into=model.trained_parameters())
         restore()

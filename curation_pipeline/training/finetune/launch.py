@@ -1,6 +1,7 @@
 """Starting a fine-tuning job: preparing its folder, and starting a process (a *rank*) for each GPU.
 
-Run as a program, this module is one of the ranks after the first.
+A *head* is a small model on the encoder's vectors, and its *rows* are the judgements that it learns from. Run as a
+program, this module is one of the ranks after the first.
 """
 
 import os
@@ -95,6 +96,7 @@ def fine_tune(
 
 
 def _with_bounded_held_out(head_rows: Sequence[HeadRows]) -> list[HeadRows]:
+    """Returns the same rows, with each head's held-out ones cut to a random sample if they are too many."""
     rng = np.random.default_rng(0)
     return [rows._replace(held_out=np.sort(rng.permutation(rows.held_out)[:_MAX_HELD_OUT_ROWS])) for rows in head_rows]
 
@@ -133,7 +135,8 @@ def _job_key(
 ) -> str:
     """Returns a hash of all that the training depends on, or a random name if a plug-in cannot be hashed.
 
-    It is narrower than the asset's key, so that a change which leaves the training as it is costs no training.
+    It names the job's folder. It covers less than the hash by which the checkpoint goes stale, so that a change which
+    leaves the training as it is finds the finished job again.
     """
     try:
         kind_versions = [KINDS.version(source.kind.name) for task in tasks for source in task.sources]

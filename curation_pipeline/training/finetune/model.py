@@ -1,7 +1,8 @@
 """An encoder with its heads, as one module whose forward pass gives a batch's losses.
 
-Each head has a *task*, the judgements that it learns from. Those are its *rows*, and the task's *items* are their
-distinct images, each under its prompt. A head's *calibration* maps its score to the scale of each source of feedback.
+A *head* is a small model on the encoder's vectors. Each has a *task*, the judgements that it learns from. Those are its
+*rows*, and the task's *items* are their distinct images, each under its prompt. A head's *calibration* maps its score
+to the scale of each source of feedback.
 """
 
 import math
@@ -68,7 +69,8 @@ class TunableModel(nn.Module):
         Args:
             head_number: Which head is run.
             rows: [rows], judgements of that head's task, all from one source.
-            items: [items], sorted. They include all of the rows' items, and may have others.
+            items: [items], sorted indices into the task's items. They include all of the rows' items, and may have
+                others.
             pixels: [items, 3, height, width], uint8.
             is_mirrored: [items], whether each image is to be flipped from left to right.
         """
@@ -151,10 +153,12 @@ class TunableModel(nn.Module):
         return self.heads[number]  # type: ignore[return-value]
 
     def _prompts(self, head_number: int, items: np.ndarray) -> list[str | None]:
+        """Returns the prompt of each of these items of the head's task, or None where one has none."""
         all_items = self.calibrations[head_number].task.items
         return [all_items.prompts[index] if index >= 0 else None for index in all_items.prompt[items]]
 
     def _autocast(self) -> torch.autocast:
+        """Returns the context in which the encoder runs in `compute_dtype`. It does nothing for float32."""
         is_mixed = self._compute_dtype != torch.float32
         return torch.autocast(self.encoder.device.type, self._compute_dtype if is_mixed else None, enabled=is_mixed)
 

@@ -7,7 +7,7 @@ from curation_pipeline.core.progress import SECONDS_BETWEEN_LINES, log
 
 
 class Monitor:
-    """Writes every figure to TensorBoard, and a line to the log at each evaluation and every so often between."""
+    """Writes every number to TensorBoard, and a line to the log at each evaluation and every so often between."""
 
     def __init__(self, tensorboard_folder: Path, steps_done: int, total_steps: int) -> None:
         from torch.utils.tensorboard import SummaryWriter  # slow to import
@@ -18,7 +18,7 @@ class Monitor:
         self._last_logged = 0.0
 
     def record(self, step: int, figures: dict[str, float]) -> None:
-        """Reports the named figures of a step."""
+        """Reports a step's numbers by name, such as "loss". A step with a "held_out_loss" is an evaluation."""
         for name, value in figures.items():
             self._writer.add_scalar(name, value, step)
         is_evaluation = "held_out_loss" in figures

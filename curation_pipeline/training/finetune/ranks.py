@@ -1,6 +1,6 @@
 """The processes (*ranks*) of a data-parallel run: starting them on this machine, and what they do together.
 
-Outside such a run there is one rank, number 0, and everything here works as it would for that.
+Outside such a run there is one rank, number 0, so a sum or a broadcast returns what it was given.
 """
 
 import os
@@ -115,6 +115,7 @@ def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads
 
 
 def _has_failed(process: subprocess.Popen[bytes]) -> bool:
+    """Whether the process has ended with an error, or does so within a short wait."""
     try:
         return process.wait(_SECONDS_TO_WAIT_FOR_AN_EXIT) != 0
     except subprocess.TimeoutExpired:

@@ -29,9 +29,9 @@ class Progress:
     Attributes:
         step: How many steps are done.
         best_step: The step that did best on the held-out rows.
-        best_standing: That step's metric and its loss with a minus sign, so that a greater list is better.
+        best_standing: That step's held-out `[metric, -loss]`, so that a greater list is better.
         scaler: The state of float16's loss scaling.
-        curve: The losses by step.
+        curve: For each recorded "step", its "loss", its "held_out_loss" or both.
     """
 
     step: int = 0
@@ -63,7 +63,10 @@ def save_state(
 
 
 def load_state(folder: Path, optimiser: torch.optim.Optimizer | None = None) -> SavedState | None:
-    """Returns the state in a job's folder, or None if it is missing or damaged. Any `optimiser` is restored too."""
+    """Returns the state in a job's folder, or None if it is missing or damaged. Any `optimiser` is restored too.
+
+    A file in a newer format than this release knows is an error.
+    """
     path = folder / JOB_STATE_FILE
     sections: dict[str, Weights] = {"last": {}, "best": {}, "optimiser": {}}
     try:

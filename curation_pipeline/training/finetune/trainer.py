@@ -1,6 +1,8 @@
 """The fine-tuning loop.
 
-A step trains one head, and the encoder under it, on a batch of judgements (*rows*). The batch is shared out among the
+A *head* is a small model on the encoder's vectors, and its *task* holds the judgements (*rows*) that it learns from.
+The task's *items* are their distinct images, each under its prompt. *Figures* are measured numbers by name, such as
+"loss". A step trains one head, and the encoder under it, on a batch of rows. The batch is shared out among the
 processes (*ranks*), and each may run its share in several parts. The result is always that of one large batch.
 """
 
@@ -196,7 +198,7 @@ class Trainer:
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
-        """Returns the loss and the main metric on the held-out rows, each as a mean over the heads, or 0 with none."""
+        """Returns "held_out_loss" and "held_out_metric", each a mean over the heads that have one, or 0 if none has."""
         losses = []
         metrics = []
         for head, data in enumerate(self._data_by_head):
@@ -256,6 +258,7 @@ class Trainer:
         return np.argsort(-sum_over_ranks(losses), kind="stable")[:count]
 
     def _split_into_parts(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Cuts the positions into at most `accumulate` parts, none empty, which are run one after another."""
         return [part for part in np.array_split(positions, self._settings.accumulate) if len(part)]
 
     def _training_figures(self, recent: "_RecentSteps", steps_done: int) -> dict[str, float]:
@@ -299,7 +302,7 @@ class Trainer:
         return figures
 
     def _predict(self, head: int, items: np.ndarray) -> torch.Tensor:
-        """Returns a head's outputs [items, slots, outputs] on the CPU, reading the images a few at a time."""
+        """Returns a head's outputs [items, 1 or patches, outputs] on the CPU, reading the images a few at a time."""
         chunk_size = min(_MAX_IMAGES_EVALUATED_AT_ONCE, self._settings.batch_size)
         outputs = []
         with closing(self._images.stream(self._image_ids(head, items))) as pixel_stream:

@@ -32,7 +32,9 @@ class _Tower(NamedTuple):
 def unfreeze(encoder: Encoder, settings: FinetuneSettings, *, prompts: bool) -> Callable[[], None]:
     """Makes the last blocks of each tower trainable, in place, with all that follows them.
 
-    With `lora_rank`, only new adapters within those blocks are trainable. The text tower counts only with `prompts`.
+    With `lora_rank`, only new adapters within those blocks are trainable. The text tower counts only with `prompts`,
+    which says that some score depends on the prompt. It raises ConfigError if there are neither prompts nor image
+    blocks to train, or if a tower has no blocks.
 
     Returns:
         A function that gives the encoder back its own structure, with any adapters merged in.
@@ -69,7 +71,10 @@ def unfreeze(encoder: Encoder, settings: FinetuneSettings, *, prompts: bool) -> 
 
 
 def _towers_to_train(encoder: Encoder, settings: FinetuneSettings, *, prompts: bool) -> list[_Tower]:
-    """Returns the towers of which any block is to be trained. Raises ConfigError if prompts are needed and unused."""
+    """Returns the towers of which any block is to be trained. The text tower counts only with `prompts`.
+
+    It raises ConfigError if there are neither prompts nor image blocks to train.
+    """
     if not prompts and not settings.image_blocks:
         raise ConfigError("train.finetune: only text blocks are unfrozen, but no score uses prompts. Set image_blocks.")
     towers = []

@@ -1,7 +1,10 @@
 """Measuring the checkpoint in use and a candidate against each other, on today's labels. Test rows play no part.
 
-A *task* is the judgements that one head learns from. Its `Learner` fits linear heads to them, with and without each
-fold of cross-validation.
+The *candidate* is the checkpoint that was just trained. An *aspect* is what is judged, such as quality, and a *head* is
+the small model that predicts it. A *figure* is a measured metric. A *task* is the judgements, or *rows*, that one head
+learns from, and a *source* is one origin of them, such as a file. A task's `Learner` fits linear heads to its rows,
+with and without each fold of cross-validation. *Outputs* are a head's predictions [entries, slots, outputs] for a whole
+task: the entries are the images of all rows, end to end, and each has one slot, or for a mask one for each patch.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -105,10 +108,11 @@ class CheckpointPair:
                 yield from self._results_between_encoders(learner)
 
     def wins_on_all_rows(self, aspects: Collection[str]) -> Iterator[PairedResult]:
-        """Yields the candidate's clear wins on the training and validation rows of these aspects' small tasks.
+        """Yields the candidate's clear wins on the training and validation rows of these aspects.
 
-        For each row, a linear head that has not seen it stands in for the candidate. The checkpoint in use may have
-        been trained on the row, which can only flatter it. So a win is sound, and any other result says nothing.
+        Only tasks with too few validation rows are measured, and not those of masks or of very many rows. For each row,
+        a linear head that has not seen it stands in for the candidate. The checkpoint in use may have been trained on
+        the row, which can only flatter it. So a win is sound, and any other result says nothing.
         """
         for learner, task_in_use in self._shared_tasks:
             if learner.task.aspect not in aspects or not _needs_cross_validation(learner):
@@ -144,7 +148,10 @@ class CheckpointPair:
 
     @cached_property
     def _shared_tasks(self) -> list[tuple[Learner, Task]]:
-        """The learner of each task that both can be measured on, with that task under its name in the one in use."""
+        """For each task that both checkpoints can be measured on, its learner, and the task as the one in use names it.
+
+        The second differs from `learner.task` only if the aspect has been renamed.
+        """
         shared = []
         for learner in self.learners:
             task = learner.task
@@ -187,7 +194,12 @@ class CheckpointPair:
                 yield result
 
     def _fair_rows(self, task: Task) -> np.ndarray:
-        """Returns [rows]: False where only one was trained on the row's images, or the one in use on a version."""
+        """Returns [rows]: whether each row favours neither checkpoint. All do if either's training data is unknown.
+
+        A row is unfair if just one checkpoint was trained on its image, or for a comparison on its images together. It
+        is also unfair if the one in use saw any of its images, or a copy or crop of one, and the candidate did not see
+        that image.
+        """
         in_use_keys = training_keys_of(self.in_use.folder)
         candidate_keys = training_keys_of(self.candidate.folder)
         if in_use_keys is None or candidate_keys is None:
@@ -213,11 +225,13 @@ class CheckpointPair:
         return replace(learner, embeddings=embeddings, prompts=reads_prompts, flip=False, imported=None, scratch=None)
 
     def _predict(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> np.ndarray:
+        """Returns the checkpoint's outputs for the task, filled in for these rows."""
         outputs = checkpoint.predict(task, self._embeddings(checkpoint, task, rows), rows)
         assert outputs is not None, "both checkpoints have a head for a shared task"
         return outputs
 
     def _embeddings(self, checkpoint: Checkpoint, task: Task, rows: np.ndarray) -> Embeddings:
+        """Returns vectors for these rows from the checkpoint's own encoder, which first embeds any that are missing."""
         if checkpoint is self._in_use:
             return self.vectors.for_rows(checkpoint, self.in_use.folder, "current", [(task, rows)])
         return self.vectors.for_rows(checkpoint, self.candidate.folder, "candidate", [(task, rows)])
@@ -237,6 +251,7 @@ def _needs_cross_validation(learner: Learner) -> bool:
 
 
 def _all_but_test(task: Task) -> np.ndarray:
+    """Returns the task's training and validation rows, in rising order."""
     return np.union1d(task.train, task.rows_of(VAL))
 
 

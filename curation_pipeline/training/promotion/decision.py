@@ -1,12 +1,17 @@
 """Every rule by which a candidate replaces the checkpoint in use, or is held back.
 
-What the user has chosen, by a pin or a rollback, comes first. Otherwise both checkpoints are measured on today's
-labels, whatever has changed, and the candidate is held back if it is clearly worse.
+A *candidate* is a newly trained checkpoint. The user may *pin* a checkpoint, which then stays in use, or *roll back*
+the one in use to an earlier one. Such a choice comes first. Otherwise both checkpoints are measured on today's labels,
+whatever has changed, and the candidate is held back if it is clearly worse.
 
 Small projects can seldom show that, so after a sign of an accident the candidate has to be clearly better instead.
 There are two such signs: labels are missing, or a head that worked has become no better than chance. Answers that were
 taken back in the app were meant, and so are neither. Between two models that order images in opposite ways, any lead
 decides.
+
+An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts it, named as in
+"quality/score". A *figure* is a measured metric. The history has an *entry* for each decision on a checkpoint, and an
+`Output` is a stored checkpoint, whose metadata has a summary of each head's training.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,9 +65,9 @@ _PROMOTING_OUTCOMES = {
 
 
 class LostSkill(NamedTuple):
-    """A head that was clearly better than chance, and is not in the candidate.
+    """An aspect whose head was clearly better than chance in the checkpoint in use, but is not so in the candidate.
 
-    A skill is None where the labels are too few to measure it.
+    `in_use` and `candidate` are the two heads' skills. One is None where the labels are too few to measure it.
     """
 
     aspect: str
@@ -99,7 +104,10 @@ class Decision:
 
 
 def is_already_decided(history: History, candidate_version: str, data_version: str, labels: LabelCounts) -> bool:
-    """Whether the history's last decision was on this candidate and today's labels. It holds until those change."""
+    """Whether the history's last decision was on this candidate and today's labels, and so still holds.
+
+    `data_version` is a hash of today's table `judgements`, and `labels` counts them by source.
+    """
     if not history.entries:
         return False
     last = history.entries[-1]
@@ -119,7 +127,8 @@ def decide(
         history: The earlier checkpoints, and the user's pin and rollbacks. It is not changed.
         candidate: The new checkpoint's entry, which is not yet in the history.
         in_use: The checkpoint in use. None if there is none, or if its files are gone.
-        pair_with: Sets a checkpoint against the candidate. That loads both, so it is called only where needed.
+        pair_with: Given a checkpoint, returns the object that measures it against the candidate. Measuring loads both,
+            so it is done only where needed.
         label_changes_since: Says what has become of the labels that a checkpoint was trained with.
     """
     if history.current == candidate.version:
@@ -137,7 +146,11 @@ def decide(
 
 
 def decide_by_figures(pair: "CheckpointPair", changes: LabelChanges) -> Decision:
-    """Decides between the two checkpoints of a pair by how they do on today's labels."""
+    """Decides between the two checkpoints of a pair by how they do on today's labels.
+
+    `changes` says which of the labels that the one in use was trained with are missing, or were taken back. A result's
+    `sign` is 1 where the candidate is clearly ahead, -1 where it is clearly behind, and otherwise 0.
+    """
     try:
         results = list(pair.results())
     except EncoderError as error:
@@ -187,7 +200,7 @@ def stays_without_candidate(
         in_use: The checkpoint in use.
         changes: What has become of its labels.
         lists_feedback: Whether the project still has any source of feedback.
-        encoder_version: That of the project's encoder, or empty if no image is embedded.
+        encoder_version: A hash of the project's encoder, or empty if no image is embedded.
     """
     if history.pinned:
         return True
@@ -201,9 +214,10 @@ def stays_without_candidate(
 
 
 def find_lost_skills(in_use: Output, candidate: Output) -> Iterator[LostSkill]:
-    """Yields the heads that were clearly better than chance in the checkpoint in use, and are not in the candidate.
+    """Yields the heads that clearly beat chance in the checkpoint in use, but do not in the candidate.
 
-    One that has only slipped across that line still works: it keeps half of its lead, on half as many rows or more.
+    A head is left out if it keeps at least half of its lead over chance, and learned from at least half as many
+    judgements. It has then only slipped across the line, and still works.
     """
     for name, summary in candidate.metadata["heads"].items():
         earlier = in_use.metadata["heads"].get(name)
@@ -230,7 +244,7 @@ def entry_in_use(history: History) -> HistoryEntry:
 
 
 def _loses_a_checkpoint(history: History, candidate: HistoryEntry) -> bool:
-    """With no files of a checkpoint in use: whether taking the candidate would replace one without the user's word.
+    """Whether taking the candidate would replace a checkpoint in use whose files are gone, without the user's word.
 
     It would not if there never was one, or if the candidate was trained from the very same inputs and none is pinned.
     """
@@ -240,7 +254,10 @@ def _loses_a_checkpoint(history: History, candidate: HistoryEntry) -> bool:
 
 
 def _decide_by_users_choice(history: History, candidate: HistoryEntry) -> Decision | None:
-    """Holds the candidate back if the user has pinned another, or has rolled back this one or its like."""
+    """Holds the candidate back if another is pinned, or if it was rolled back or adds nothing to one that was.
+
+    It returns None if the user has made no such choice.
+    """
     rolled_back = history.rolled_back()
     if any(refused.version == candidate.version for refused in rolled_back):
         return Decision(Outcome.ROLLED_BACK)
@@ -266,7 +283,10 @@ def _adds_nothing(candidate: HistoryEntry, earlier: HistoryEntry) -> bool:
 
 
 def _clear_lead_over_chance(summary: Mapping[str, Any], chance: float) -> float:
-    """Returns a head's lead over chance when it was trained, from the `summary` of that, or 0 if it was not clear."""
+    """Returns a head's lead over chance from the `summary` of its training, or 0 if the lead was not clear.
+
+    The argument `chance` is the metric's value for a guess. It is used only if the summary records no skill.
+    """
     if "skill" not in summary:  # a checkpoint of format 1 has only its validation figures
         return max(summary.get("validation", {}).values(), default=chance) - chance
     skill = summary["skill"]

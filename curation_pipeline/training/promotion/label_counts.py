@@ -1,7 +1,8 @@
 """What has become of the labels that a checkpoint was trained with: still there, taken back, or missing.
 
 An answer is *taken back* when the user withdraws it in the app, which keeps a count. Labels that are gone in any other
-way are *missing*, which may be an accident.
+way are *missing*, which may be an accident. An *aspect* is what is judged, such as quality, and a *source* is one
+origin of labels, such as a file.
 """
 
 from collections import Counter
@@ -57,7 +58,7 @@ def count_labels(
 
     Args:
         table_file: The table.
-        feedback: The project file's entries that it was read from.
+        feedback: The settings of each source that the table was read from.
         config: The project's settings, which say where the app keeps its answers.
         taken_back: For each of the app's files, how many answers have ever been taken back.
     """
@@ -92,7 +93,11 @@ def count_labels_from_lineage(checkpoint: Path, config: ProjectConfig) -> LabelC
 
 
 def label_changes(then: LabelCounts | None, now: LabelCounts) -> LabelChanges:
-    """Returns where many labels have gone missing, or were taken back, between two counts. `then` may be unknown."""
+    """Returns where many labels have gone missing, or were taken back, between two counts.
+
+    Many is over a fifth, and for missing labels also at least five. A source that the project file has since dropped,
+    or whose rows it chooses differently, is passed over. If `then` is None, nothing counts as changed.
+    """
     if then is None:
         return LabelChanges()
     shortfalls = []

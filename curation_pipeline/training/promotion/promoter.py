@@ -1,6 +1,9 @@
 """Carrying out promotion for one run: asking for a decision, recording it, and returning the checkpoint to use.
 
-The rules are all in `decision`, and the words all in `sentences`.
+A newly trained checkpoint is a *candidate*. It is *promoted*, and so put in use, or else *held back*. The user may
+*pin* a checkpoint, which then stays in use. The *history* has an *entry* for each decision on a candidate. An `Output`
+is a stored checkpoint, with its version and metadata. The rules are all in `decision`, and the words all in
+`sentences`.
 """
 
 from collections.abc import Callable
@@ -38,12 +41,14 @@ def training_basis(
 ) -> dict[str, str]:
     """Returns hashes of all that a checkpoint depends on beside its labels: its encoder, aspects and settings.
 
-    Histories store them, to be compared with those of later runs, so they must never change for the same project.
+    The keys are "encoder", "aspects" (what is judged, such as quality) and "training settings". Histories store the
+    hashes, to be compared with those of later runs, so they must never change for the same project.
 
     Args:
         config: The project's settings.
         candidate: The checkpoint.
-        selection: The settings of the hard subset if training may have used that, and otherwise None.
+        selection: The settings that choose a subset of the judgements, if training may have used one, and otherwise
+            None.
         encoder: The encoder that the images were embedded with.
         prompts: Whether prompts were embedded too.
     """
@@ -92,7 +97,7 @@ class Promoter:
         Args:
             candidate: The checkpoint that this run trained, or found already trained.
             basis: Its hashes from `training_basis`.
-            pair_with: Sets a checkpoint against the candidate on today's labels.
+            pair_with: Given a checkpoint, returns the object that measures it against the candidate on today's labels.
 
         Raises:
             StoreError: The files of the checkpoint in use are gone.
@@ -109,7 +114,9 @@ class Promoter:
         return replace(chosen, metadata=chosen.metadata | work_done | history.promotion_metadata())
 
     def without_candidate(self, empty_output: Output, encoder: EncoderInfo | None) -> Output:
-        """For a run with nothing to train on: returns the checkpoint in use if that stays, or else `empty_output`.
+        """For a run with nothing to train on, returns the checkpoint in use if that stays, or else `empty_output`.
+
+        It stays if it is pinned, or if it can still run and its labels were not withdrawn on purpose.
 
         Args:
             empty_output: What training gave. Its note says why that is nothing.
@@ -155,7 +162,11 @@ class Promoter:
         )
 
     def _record(self, decision: Decision, entry: HistoryEntry, in_use: Output | None, candidate: Output) -> None:
-        """Writes the decision into the candidate's entry and saves the history. Raises if the user must choose."""
+        """Writes the decision into the candidate's entry, makes a promoted one current, and saves the history.
+
+        It raises ConfigError, before saving, if the pinned checkpoint cannot stay. It raises StoreError, after saving,
+        if the files of the checkpoint in use are gone.
+        """
         history = self.history
         if decision.outcome is Outcome.PINNED_CANNOT_STAY:
             raise ConfigError(sentences.unusable_pin_message(history.current))
@@ -180,7 +191,7 @@ class Promoter:
         history.record(entry, self.work)
 
     def _label_changes_since(self, in_use: Output) -> LabelChanges:
-        """Sets the labels that the checkpoint in use was trained with against today's."""
+        """Returns which of the labels that the checkpoint in use was trained with are missing today, or withdrawn."""
         entry = entry_in_use(self.history)
         if entry.labels is None:  # a history of format 1 has no counts
             entry.labels = count_labels_from_lineage(in_use.folder, self.config)
@@ -188,4 +199,5 @@ class Promoter:
 
 
 def _encoder_version(encoder: EncoderInfo | None) -> str:
+    """Returns a short hash of the encoder's identity, or an empty text without an encoder."""
     return json_digest(*encoder.identity)[:16] if encoder else ""

@@ -1,6 +1,8 @@
 """Every sentence about a decision on a candidate, for the history, the check, the report and errors.
 
-In all of them, "it" is the candidate: the checkpoint that was just trained.
+In all of them, "it" is the candidate: the checkpoint that was just trained. It is *promoted*, and so replaces the one
+in use, or else is held back. An *aspect* is what is judged, such as quality, and a *head* is the small model that
+predicts it. A *figure* is a measured metric.
 """
 
 import math
@@ -109,7 +111,11 @@ def _lost_skills_sentence(lost_skills: Sequence[LostSkill]) -> str:
 
 
 def _comparison_sentence(results: Sequence["PairedResult"], in_use: Output, candidate: Output) -> str:
-    """Tells of the candidate's clear losses if it has any, or else of its clearest result on the most images."""
+    """Returns a sentence on how the candidate's figures compare with those of the checkpoint in use.
+
+    It tells of the candidate's clear losses if it has any, or else of a clear win, or else of an unclear result. Among
+    several, the one on the most images leads. A result's `sign` is -1 for a clear loss and 1 for a clear win.
+    """
     if not results:
         return "There are too few validation labels to compare the two."
     losses = [result for result in results if result.sign < 0]
