@@ -8,7 +8,8 @@ same padded arrays, for n judgements:
     targets  [n, slots]            the label, as a number for each slot
     valid    [n, slots]            False where a slot is padding
 
-A *role* is what a column of a feedback file means, such as `image`, `rating` or `rater`.
+A *role* is what a column of a feedback file means, such as `image`, `rating` or `rater`. An *aspect* is what is judged,
+such as quality. A *feedback entry* is one item of `feedback` in the project file, and its judgements are one *source*.
 
 Kinds use torch through tensor methods only, so that reading feedback does not import it.
 """
@@ -64,8 +65,8 @@ class ReadContext:
     Attributes:
         folder: The folder that relative paths in the feedback file start from.
         class_map: Maps a class as it is written to its name, if the feedback entry has a class map.
-        attachments: Filled in while reading: the location of each file that was read for a label, with a stamp that
-            changes when the file does.
+        attachments: Filled in while reading: the location of each file that was read for a label, with its stamp: a
+            text that changes when the file does.
     """
 
     folder: str
@@ -125,8 +126,8 @@ class Kind(ABC):
         protocol: A sentence for the evaluation's table on how the metrics are computed.
         has_scale: Whether targets are on a scale of the user's, such as stars, and are standardised for training.
         curvature: Roughly the second derivative of the loss in the head's output. The solver scales its steps by it,
-            and the strategy `coverage` takes it as the precision of a label.
-        has_logits: Whether outputs are log-odds, so that multiplying them makes `evidence` surer or less sure.
+            and the selection strategy `coverage` takes it as the precision (one over the variance) of a label.
+        has_logits: Whether outputs are log-odds, so that scaling them makes `evidence` surer or less sure.
         compares: Whether only the differences between the scores of a judgement's images matter.
         mistakes_at_random: For a rater who answers at random, the share of answers that `evidence` calls mistakes.
         averaged_losses: The losses under which several answers to one question have exactly the gradient of their
@@ -152,7 +153,9 @@ class Kind(ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         """Keeps a subclass that overrides a method from inheriting a shortcut for its parent's version of it.
 
-        For example, a subclass of `Pair` with a new `suggest` gets the general `suggestions`, which calls that.
+        A shortcut is a quicker method with the same result, as `suggestions` is for `suggest`. A subclass of `Pair`
+        with a new `suggest` gets `Kind.suggestions`, which calls the new method, in place of `Pair.suggestions`, which
+        does not.
         """
         super().__init_subclass__(**options)
         for method, shortcut in _SHORTCUT_BY_METHOD.items():
@@ -197,7 +200,10 @@ class Kind(ABC):
         """Reads a judgement's label from its cells. Raises Rejected, with the reason, if the label is unusable."""
 
     def fit_to_images(self, label: Label, images: Sequence[KnownImage]) -> Label:
-        """Checks or adjusts a label once the sizes and orientations of its images are known. May raise Rejected."""
+        """Checks or adjusts a label once the sizes and orientations of its images are known. May raise Rejected.
+
+        By default the label stays as it is. Only the text and the attachment of the result are used, not its target.
+        """
         return label
 
     # Showing and correcting a label
@@ -207,7 +213,7 @@ class Kind(ABC):
         return [str(number) for number in range(count)] if count > 1 else [""]
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
-        """Returns how a person labels a judgement of `count` images. `classes` are those that its aspect has so far."""
+        """Returns how a person labels a judgement of `count` images. `classes` are the aspect's classes so far."""
         if self.label_role in self.number_roles:
             return Form("number", pattern=NUMBER_PATTERN, hint="Type a number, such as 3.5.")
         if self.head == CLASSES:
@@ -216,7 +222,10 @@ class Kind(ABC):
 
     @abstractmethod
     def suggest(self, outputs: np.ndarray, classes: Sequence[str]) -> str | None:
-        """Returns the text of the label that the model would give, from one judgement's outputs [slots, outputs]."""
+        """Returns the text of the label that the model would give, from one judgement's outputs [slots, outputs].
+
+        `classes` names the outputs of a head of classes, in order. Other kinds ignore it.
+        """
 
     def suggestions(self, outputs: np.ndarray, classes: Sequence[str]) -> Sequence[str | None] | np.ndarray:
         """Returns `suggest` for each of n judgements of one size, from their outputs [n, slots, outputs]."""
@@ -265,7 +274,10 @@ class Kind(ABC):
         return targets
 
     def strata(self, targets: np.ndarray) -> np.ndarray | None:
-        """Returns a bin number [n] for each judgement from its first target [n], or None if labels have no bins."""
+        """Returns a bin number [n] for each judgement from its first target [n], or None if labels have no bins.
+
+        The bins are for stratified sampling, so that rare labels can be drawn as well as common ones.
+        """
         return None
 
     # Finding wrong labels
@@ -288,7 +300,7 @@ class Kind(ABC):
 
 
 def refuse_settings(settings: FeedbackSettings, kind: str, *keys: str) -> None:
-    """Raises ConfigError if the feedback entry sets any of `keys`, which mean nothing for the kind of this name."""
+    """Raises ConfigError if the feedback entry sets any of `keys`, which the kind named `kind` has no use for."""
     for key in keys:
         if getattr(settings, key):
             meant_for = "classes" if key == "scores" else "ratings"

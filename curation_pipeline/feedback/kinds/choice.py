@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 class Choice(Kind):
     """A best-of-K pick, modelled as a softmax over the images' scores (the multinomial logit model).
 
-    The targets [n, images] are probabilities: 1 for the winner, or equal shares for several that tie for best.
+    For n judgements, the model's outputs [n, images, 1] are scores. The targets [n, images] are probabilities: 1 for
+    the winner, or equal shares for several that tie for best. `valid` [n, images] is False where a smaller group is
+    padded.
     """
 
     name = "choice"
@@ -40,14 +42,14 @@ class Choice(Kind):
     averaged_losses = losses
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
-        """Offers the indices of the `count` images, and accepts one index or a list of them when typed."""
+        """Returns the input for a person: a choice of the positions 0 to `count` - 1. A typed list of them is a tie."""
         indices = self.image_names(count)
         any_index = f"({'|'.join(indices)})"
         pattern = rf"{any_index}|\[\s*{any_index}(\s*,\s*{any_index})*\s*\]"
         return Form("options", indices, pattern, f"Type a number from 0 to {count - 1}.")
 
     def images(self, cells: Cells) -> list[Any]:
-        """Returns the two or more images in the `images` cell."""
+        """Returns the images in the `images` cell. Raises Rejected if there are fewer than two."""
         return group_of_images(cells)
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
@@ -86,7 +88,10 @@ class Choice(Kind):
         return {"accuracy": accuracy, "log_loss": log_loss}
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Takes an honest pick to follow the softmax of the scores, and a mistake to be any image with equal chance."""
+        """Returns each pick's log-probability if it is honest, and if it is a mistake.
+
+        An honest pick follows the softmax of the scores, and a mistake is any image with equal chance.
+        """
         log_p = log_softmax(predictions.scores)
         return Evidence(
             if_right=(predictions.targets * log_p).sum(1),

@@ -30,9 +30,10 @@ if TYPE_CHECKING:
 
 
 class Class(Kind):
-    """A class for one image, modelled as a softmax over the head's logits (multinomial logistic regression).
+    """A class for one image, modelled as a softmax over logits (multinomial logistic regression).
 
-    The outputs are [n, 1, classes], and the targets [n, 1] hold the index of each given class.
+    For n images, the model's outputs [n, 1, classes] are logits, and the targets [n, 1] hold the index of each given
+    class.
     """
 
     name = "class"
@@ -44,12 +45,15 @@ class Class(Kind):
     protocol = "top-1, pooled over images; a tie for the top counts as wrong"
 
     def for_source(self, settings: FeedbackSettings) -> Kind:
-        """Returns this kind, or a `ScoredClass` if the feedback entry gives its classes `scores`."""
+        """Returns this kind, or a `ScoredClass` if one feedback file's settings give its classes `scores`.
+
+        Raises ConfigError if they have `range` or `lower_is_better`, which are for ratings.
+        """
         refuse_settings(settings, self.name, "range", "lower_is_better")
         return ScoredClass(settings.scores) if settings.scores else self
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        """Reads the `class` cell, through the class map if there is one.
+        """Reads the `class` cell, through the class map if there is one. Raises Rejected for a class not in the map.
 
         The target is left for training to fill in, since a class's index depends on the other classes.
         """
@@ -77,9 +81,10 @@ class Class(Kind):
         return {"accuracy": accuracy, "log_loss": log_loss}
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Takes an honest class to follow the head's probabilities, and a mistake the classes' overall frequencies.
+        """Returns each given class's log-probability if it is honest, and if it is a mistake.
 
-        A rare class is therefore not suspect merely for being rare.
+        An honest class follows the model's probabilities, and a mistake the classes' overall frequencies. A rare class
+        is therefore not suspect merely for being rare.
         """
         log_p, log_p_given = _log_probabilities(predictions)
         given_class = predictions.targets[:, 0].astype(int)
@@ -122,7 +127,7 @@ class ScoredClass(Rating):
     layouts = Class.layouts
     label_role = Class.label_role
     number_roles = ()
-    losses = (*Class.losses, *Rating.losses)  # an entry may keep the loss that it named before it had scores
+    losses = (*Class.losses, *Rating.losses)  # adding `scores` to a project file need not change its `loss`
     averaged_losses = (*Class.losses, *Rating.averaged_losses)
     protocol = f"against the classes' scores; {Rating.protocol}"
 
@@ -165,7 +170,7 @@ def read_class_map(path: Path) -> dict[str, str]:
     """Reads a class map, and returns the name of the class for each way in which a label may be written.
 
     The file is a JSON or YAML mapping from label to name, or lists the names, as JSON, YAML or one on each line. In a
-    list, a name's label is its index. Every name also maps to itself.
+    list, a name's label is its index. Every name also maps to itself. Raises InputError for any other content.
     """
     text = read_yaml_text(path, "the class map")
     names: object

@@ -1,4 +1,4 @@
-"""Fits one source's ratings as a mixture of honest ones and mistakes, given a held-out prediction of each.
+"""Fits one feedback file's ratings as a mixture of honest ones and mistakes, given a held-out prediction of each.
 
 With a share e of mistakes, of which a share b are backwards, a rating has the probability
 
@@ -76,7 +76,8 @@ def rating_likelihood(
 ) -> RatingLikelihood:
     """Weighs each of n ratings as honest or a mistake.
 
-    The mixture is fitted twice, with next to no mistakes and with as many as fit best, and the two are averaged.
+    The mixture is fitted twice, with next to no mistakes and with as many as fit best. These two *hypotheses* are
+    averaged by their posterior probabilities. If the ratings or the predictions are constant, there is no evidence.
 
     Args:
         predicted: [n], a prediction of each rating that was made without that rating. Its scale does not matter.
@@ -142,14 +143,17 @@ def rating_likelihood(
 def _p_far_from_honest(
     parameters: np.ndarray, predicted: np.ndarray, ratings: np.ndarray, spread: np.ndarray
 ) -> np.ndarray:
-    """Returns [n] the probability that an honest rating would be over one standard deviation from each given one."""
+    """Returns [n] the probability that an honest rating would be over one standard deviation from each given one.
+
+    It is for a continuous scale, whose noise is logistic. All arrays but `parameters` are [n].
+    """
     standardised = (ratings - ratings.mean()) / ratings.std()
     residual, width = logistic_residuals(parameters, predicted, standardised, spread)
     return 1 - expit(residual + _MIN_HARMFUL_ERROR / width) + expit(residual - _MIN_HARMFUL_ERROR / width)
 
 
 def _mean_given_a_mistake(hypotheses: list[Hypothesis], values: list[np.ndarray]) -> np.ndarray:
-    """Averages an array [n] from each hypothesis, by how likely each is if that row's rating is a mistake."""
+    """Averages `values`, an array [n] for each hypothesis, by how likely each is if that rating is a mistake."""
     log_weights = [
         hypothesis.log_weight + log_expit(mistake_log_odds(hypothesis.evidence, hypothesis.mistake_share))
         for hypothesis in hypotheses
@@ -186,7 +190,7 @@ def _joint_log_probabilities(
 def _fit_mixture(
     model: NoiseModel, rows: slice, weight: np.ndarray, known_log_odds: np.ndarray, *, has_mistakes: bool
 ) -> tuple[float, np.ndarray]:
-    """Finds the maximum a posteriori parameters for these rows by L-BFGS-B. The arrays are [rows].
+    """Finds the maximum a posteriori parameters by L-BFGS-B, for a slice of the ratings. The arrays are [rows].
 
     Without `has_mistakes` the share of mistakes is held at its minimum. Returns the log-likelihood plus the
     parameters' log-prior, and the parameters.
@@ -197,7 +201,7 @@ def _fit_mixture(
         log_joint, (honest_gradient, backwards_gradient) = _joint_log_probabilities(model, parameters, rows)
         log_joint[1:] += known_log_odds
         log_likelihoods = np.logaddexp.reduce(log_joint)
-        # Each rating's weight, divided by the posterior probability of its being honest, arbitrary or backwards.
+        # Each rating's weight times the posterior probability of its being honest, arbitrary or backwards.
         as_honest, as_arbitrary, as_backwards = weight * np.exp(log_joint - log_likelihoods)
         expected_mistakes = as_arbitrary.sum() + as_backwards.sum()
         backwards_logit = parameters[-2]

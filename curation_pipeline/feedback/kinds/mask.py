@@ -34,8 +34,8 @@ _UNSURE_LOGIT = 0.5  # the head is unsure of a patch whose logit is nearer to ze
 class Mask(Kind):
     """A binary mask, modelled as a logistic regression for each of the encoder's patches.
 
-    The slots are the patches. The outputs [n, patches, 1] are logits, and a target [n, patches] is 1 if any pixel of
-    the patch is marked.
+    The encoder divides an image into a grid of patches, and the *head* is the small model that gives a logit for each.
+    For n masks, the outputs are [n, patches, 1], and a target [n, patches] is 1 if any pixel of the patch is marked.
     """
 
     name = "mask"
@@ -48,7 +48,11 @@ class Mask(Kind):
     protocol = "over all patches of the set, on the encoder's grid; a patch is positive if any pixel is; threshold 0.5"
 
     def label(self, cells: Cells, context: ReadContext) -> Label:
-        """Returns a label with the mask's file attached. The `mask` cell holds its path, or the file in base64."""
+        """Returns a label with the mask's file attached. The `mask` cell holds its path, or the file in base64.
+
+        A path is noted in `context.attachments` with a stamp that changes when the file does. Raises Rejected if the
+        file cannot be read.
+        """
         cell = cells.raw("mask")
         if isinstance(cell, dict) and ATTACHMENT_KEY in cell:
             return Label("", attachment=base64.b64decode(cell[ATTACHMENT_KEY]))
@@ -100,10 +104,11 @@ class Mask(Kind):
         return {"iou": ratio(intersection, union)}
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Judges each mask by how far its log loss lies above the median mask's, as a robust z-score.
+        """Returns each mask's log-density if it is honest, and if it is a mistake.
 
-        Patches are far from independent, so the product of their probabilities would be much too sure. An honest mask
-        gets the log-density -z²/2, and a mistake a flat -1.
+        Patches are far from independent, so the product of their probabilities would be much too sure. Instead, z is a
+        robust z-score of how far the log of a mask's loss lies above the median mask's, or zero if it lies below. An
+        honest mask gets -z²/2, and a mistake a flat -1.
         """
         logits = predictions.scores
         losses = (np.logaddexp(0, logits) - logits * predictions.targets).mean(1)

@@ -4,9 +4,9 @@ With a share e of mistakes, a label has the probability
 
     (1 - e) * P(label | honest) + e * P(label | mistake)
 
-A source's labels are fitted under several *hypotheses*: one with next to no mistakes, and others with as many as fit
-best. None is ever chosen outright. Each counts by its posterior probability, so that a small change in the labels makes
-a small change in the result.
+The labels of one source (a feedback file) are fitted under several *hypotheses*: one with next to no mistakes, and
+others with as many as fit best. None is ever chosen outright. Each counts by its posterior probability, so that a small
+change in the labels makes a small change in the result.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ PRIOR_MISTAKE_SHARE = 0.05
 class Hypothesis(NamedTuple):
     """One fitted mixture for n labels."""
 
-    evidence: Evidence  # each label's log-probability if it is honest, and if it is a mistake
+    evidence: Evidence  # each label's log-probability if it is honest (`if_right`), and if a mistake (`if_wrong`)
     mistake_share: float
     log_weight: float  # the log of its posterior probability, up to a constant: log-likelihood plus log-prior
 
@@ -50,7 +50,8 @@ def average_hypotheses(hypotheses: Sequence[Hypothesis]) -> tuple[Evidence, floa
     """Merges hypotheses about the same n labels into one, weighing each by its posterior probability.
 
     Returns evidence and a share of mistakes under which each label's probability of being a mistake is its weighted
-    mean over the hypotheses. `unsure` is taken from the likeliest hypothesis.
+    mean over the hypotheses. The evidence's `unsure`, which marks the model's close calls, is that of the likeliest
+    hypothesis.
     """
     log_weights = log_softmax([hypothesis.log_weight for hypothesis in hypotheses])
     mistake_share = float(np.exp(log_weights) @ [hypothesis.mistake_share for hypothesis in hypotheses])

@@ -37,8 +37,9 @@ _NEAR_TIE_FROM_EVEN = 1 / 6 + 1e-9  # how far p_a is from a half at two votes to
 class Pair(Kind):
     """A comparison of images a and b, under the Bradley-Terry model: P(a wins) = sigmoid(score a - score b).
 
-    That difference of scores is the *margin*. The targets [n, 2] are (p_a, 1 - p_a), where p_a is the label's
-    probability that a is better: 1, 0, a half for a tie, or a share of votes.
+    That difference of scores is the *margin*. For n pairs, the model's outputs [n, 2, 1] are the scores. The targets
+    [n, 2] are (p_a, 1 - p_a), where p_a is the label's probability that a is better: 1, 0, a half for a tie, or a share
+    of votes.
     """
 
     name = "pair"
@@ -61,7 +62,7 @@ class Pair(Kind):
         return ["a", "b"]
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
-        """Offers a choice of a, b or tie."""
+        """Returns the input for a person: a choice of a, b or tie."""
         return Form("options", ("a", "b", "tie"), "a|b|tie", "Type a, b or tie.")
 
     def images(self, cells: Cells) -> list[Any]:
@@ -110,7 +111,10 @@ class Pair(Kind):
         return _accuracy(statistics) if self.main_metric == "accuracy" else super().main_value(statistics)
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Takes an honest vote to follow Bradley-Terry, and a mistake to be such a vote with its sides swapped."""
+        """Returns each label's log-probability if it is honest, and if it is a mistake.
+
+        An honest vote follows Bradley-Terry, and a mistake is such a vote with its sides swapped.
+        """
         margin = _margin(predictions.outputs)
         p_a = predictions.targets[:, 0]
         log_p_b_wins = -softplus(margin)  # and log P(a wins) is this plus the margin
@@ -151,6 +155,7 @@ def _margin(outputs: np.ndarray) -> np.ndarray:
 
 
 def _predicted_winners(outputs: np.ndarray) -> np.ndarray:
+    """Returns [n] "a" or "b" by the higher score in outputs [n, 2, 1], or "tie" for odds nearer than 3 to 2."""
     margin = _margin(outputs)
     winners = np.full(len(margin), "a", object)
     winners[margin < 0] = "b"
@@ -166,7 +171,10 @@ def _accuracy(statistics: np.ndarray) -> float:
 
 
 def _read_p_a(cells: Cells) -> float:
-    """Returns the probability that image a is better, from the most exact that a row has of votes, p_a and winner."""
+    """Returns the probability that image a is better: from a row's votes, else its `p_a`, else its `winner`.
+
+    Raises Rejected if that cell is unusable, and Unlabelled if both counts of votes are zero.
+    """
     if cells.has_number("votes_a") or cells.has_number("votes_b"):
         votes_a = cells.number("votes_a")
         votes_b = cells.number("votes_b")

@@ -32,7 +32,8 @@ _HINGE_MARGIN = 1.0
 class Ranking(Kind):
     """An order of images, under the Plackett-Luce model: the best is picked by a softmax, then the next, and so on.
 
-    The targets [n, images] are the ranks. A lower rank is better, and equal ranks tie.
+    For n rankings, the model's outputs [n, images, 1] are scores, and the targets [n, images] are the ranks. A lower
+    rank is better, and equal ranks tie. `valid` [n, images] is False where a shorter ranking is padded.
     """
 
     name = "ranking"
@@ -50,8 +51,9 @@ class Ranking(Kind):
     def assemble(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[int, Mapping[str, Any]]]:
         """Gathers rows that have one image each into one ranking for each group and rater.
 
-        A row that holds a whole ranking stays as it is. Returns each ranking's values by role, after the index of its
-        first row.
+        Each row maps a role (what a column means, such as `rank`) to its cell. A row that holds a whole ranking, or has
+        no group, stays as it is. Returns for each ranking the index of its first row, and its values by role, in which
+        a gathered one has the lists `images`, `ranks` and `weights`.
         """
         judgements: list[tuple[int, Mapping[str, Any]]] = []
         rankings: dict[tuple[str, str | None], dict[str, Any]] = {}
@@ -71,12 +73,12 @@ class Ranking(Kind):
         return judgements
 
     def form(self, count: int, classes: Sequence[str] = ()) -> Form:
-        """Asks for the images to be put in order, and accepts a list of `count` ranks when typed."""
+        """Returns the input for a person: images to put in order, or a typed list of `count` ranks."""
         pattern = rf"\[\s*{NUMBER_PATTERN}(\s*,\s*{NUMBER_PATTERN}){{{count - 1}}}\s*\]"
         return Form("order", pattern=pattern, hint=f"Type {count} ranks in square brackets, one for each image.")
 
     def images(self, cells: Cells) -> list[Any]:
-        """Returns the two or more images of the ranking."""
+        """Returns the images of the ranking. Raises Rejected if there are fewer than two."""
         if "images" not in cells.values:  # a row of one image, which `assemble` could not put in any group
             raise Rejected("'group' is empty")
         return group_of_images(cells)
@@ -93,7 +95,7 @@ class Ranking(Kind):
         return Label(json.dumps([int(rank) if rank.is_integer() else rank for rank in ranks]), ranks)
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
-        """Returns [n] the Plackett-Luce loss averaged over picks, or for "hinge" that loss averaged over pairs."""
+        """Returns [n] the Plackett-Luce loss averaged over picks, or for "hinge" the hinge loss averaged over pairs."""
         scores = outputs[..., 0].float()
         # Both are [n, i, j]: whether image i is ranked above image j, and by how much its score leads.
         is_above = (targets[:, :, None] < targets[:, None, :]) & valid[:, :, None] & valid[:, None, :]
@@ -124,10 +126,11 @@ class Ranking(Kind):
         }
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Takes the pairs of an honest ranking to follow Bradley-Terry, and those of a mistake to be coin tosses.
+        """Returns each ranking's log-probability if it is honest, and if it is a mistake.
 
-        Pairs of one ranking are not independent. So their mean log-probability counts only once for each pick, that
-        is, for each image that is ranked above another.
+        The pairs of an honest ranking follow Bradley-Terry, and those of a mistake are coin tosses. Pairs of one
+        ranking are not independent. So their mean log-probability counts only once for each pick, that is, for each
+        image that is ranked above another.
         """
         is_above, lead = _pairwise_order(predictions)
         pick_counts = is_above.any(2).sum(1)

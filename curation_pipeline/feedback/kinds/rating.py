@@ -27,8 +27,9 @@ _MAX_STRATA = 10
 class Rating(Kind):
     """A rating of one image, learned by regression.
 
-    The outputs are [n, 1, 1] and the targets [n, 1]. A higher target is always better: where `lower_is_better`, a
-    rating is mirrored as it is read. `ends` are the lowest and the highest rating allowed, if the user stated them.
+    For n ratings, the model's outputs are [n, 1, 1] and the targets [n, 1]. A *target* is the rating as it is learned,
+    for which higher is always better: where `lower_is_better`, a rating is mirrored as it is read. `ends` are the
+    lowest and the highest rating allowed, if the user stated them.
     """
 
     name = "rating"
@@ -48,7 +49,10 @@ class Rating(Kind):
         self._lower_is_better = lower_is_better
 
     def for_source(self, settings: FeedbackSettings) -> Kind:
-        """Returns a rating kind with the feedback entry's `range` and `lower_is_better`."""
+        """Returns a rating kind with one feedback file's `range` and `lower_is_better`.
+
+        Raises ConfigError if that file's settings have `scores`, which is for classes.
+        """
         refuse_settings(settings, self.name, "scores")
         if settings.range or settings.lower_is_better:
             return Rating(settings.range, lower_is_better=settings.lower_is_better)
@@ -62,7 +66,7 @@ class Rating(Kind):
         return Label(f"{rating:.10g}", [self.mirror_if_lower_is_better(rating)])
 
     def label_text(self, target: float) -> str:
-        """Returns a target as the rating that the source's file would have for it."""
+        """Returns a target as the rating that the user's file would have for it."""
         return f"{self.mirror_if_lower_is_better(target):.10g}"
 
     def mirror_if_lower_is_better(self, value: Any) -> Any:
@@ -101,7 +105,11 @@ class Rating(Kind):
         return rank_correlation(*statistics.T) if self.main_metric == "srcc" else super().main_value(statistics)
 
     def evidence(self, predictions: Predictions) -> Evidence:
-        """Fits how honest ratings spread around the predictions, and takes a mistake to be another image's rating."""
+        """Returns each rating's log-probability if it is honest, and if it is a mistake.
+
+        How honest ratings spread around the predictions is fitted. A mistake is another image's rating, or on a scale
+        of steps one with the ends of the scale swapped.
+        """
         from curation_pipeline.feedback.kinds.likelihoods import rating_likelihood  # scipy is slow to import
 
         predicted, ratings = self.statistics(predictions).T

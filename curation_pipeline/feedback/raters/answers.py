@@ -1,7 +1,8 @@
 """The judgements of one source (one feedback file) as flat arrays, for statistics that need no model.
 
-A *row* is one judgement, that is, one answer by one rater. An *entry* is one of a row's images. An *item* is a
-distinct image under a prompt, to which many entries may refer.
+A *row* is one judgement, that is, one answer by one rater. An *entry* is one of a row's images, and the entries of all
+rows lie end to end. An *item* is a distinct image under a prompt, to which many entries may refer. The *kind* is the
+type of answer, such as rating or pair.
 """
 
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from curation_pipeline.feedback.kinds.base import Kind
 class PairwiseOutcomes(NamedTuple):
     """Comparisons of any size, broken up into contests between two entries. All arrays are [pairs]."""
 
-    row: np.ndarray  # the judgement that the pair comes from
-    first: np.ndarray  # an entry
-    second: np.ndarray  # another entry of the same row
+    row: np.ndarray  # the index of the row that the pair comes from
+    first: np.ndarray  # the index of an entry
+    second: np.ndarray  # the index of another entry of the same row
     win_share: np.ndarray  # how much of the win goes to the first, from 0 to 1
-    weight: np.ndarray  # how much the pair counts, beside a judgement of only two images
+    weight: np.ndarray  # how much the pair counts, where a judgement of only two images counts 1
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class SourceAnswers:
         """Returns the pairs of the rows that have `size` images."""
         rows = np.flatnonzero(self.sizes == size)
         entries = self.offsets[rows, None] + np.arange(size)  # [rows, size]
-        preference = self.kind.preference(self.target[entries])
+        preference = self.kind.preference(self.target[entries])  # higher is better
         left, right = np.triu_indices(size, 1)
         win_share = (1 + np.sign(preference[:, left] - preference[:, right])) / 2  # [rows, pairs of a row]
         if size == 2:
@@ -102,7 +103,7 @@ class SourceAnswers:
 
     @cached_property
     def _distinct_raters_and_items(self) -> tuple[np.ndarray, np.ndarray]:
-        """Numbers the distinct combinations of rater and item. Returns each one's item, and each entry's number."""
+        """The distinct combinations of rater and item: the item of each, and the number of each entry's."""
         unused_rater_numbers = self.rater.max(initial=0) + 1 + np.arange(len(self))
         rater = np.where(self.rater >= 0, self.rater, unused_rater_numbers)
         item_count = int(self.item.max(initial=0)) + 1

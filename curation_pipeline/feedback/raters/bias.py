@@ -1,7 +1,8 @@
 """Estimates how much higher or lower than the others each rater rates, as a random effect (empirical Bayes).
 
 A rater whose ratings are low may be harsh, or may have been given bad images. Other raters of the same images can tell
-which. A model can tell only in part, since it underestimates how far an unusual set of images differs from the rest.
+which. A *model* that predicts ratings from the images can tell only in part, since it underestimates how far an unusual
+set of images differs from the rest.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ _TINY = 1e-9
 
 
 class Residuals(NamedTuple):
-    """How far each of n ratings lies from what was expected. All arrays are [n], in the units of the ratings."""
+    """How far each of n ratings lies from what was expected. All arrays are [n], and distances are in rating units."""
 
     rater: np.ndarray  # the rater's number, from zero
     residual: np.ndarray  # the rating, less what the model and the other raters expect

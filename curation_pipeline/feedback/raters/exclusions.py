@@ -1,4 +1,10 @@
-"""Applies the setting `exclude_raters`, and builds the *standings*: how each rater compares with the others."""
+"""Applies the setting `exclude_raters`, and builds the *standings*: how each rater compares with the others.
+
+A feedback *entry* is one item of `feedback` in the project file. Its `exclude_raters` is a list of names, or
+"unreliable" for those who seem not to look at the images. A *source* is an entry's judgements of one kind (rating,
+pair, ...) and one aspect (what is judged, such as quality). To *set aside* a judgement is to keep its row but not use
+it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -50,7 +56,7 @@ def exclude_raters(
         judgements: The table of all judgements.
         images: The ids of each judgement's images, as numbers.
         feedback: The project's feedback entries, each with its `exclude_raters`.
-        memo: Keeps a source's standings between runs while the source is unchanged.
+        memo: A cache, which keeps a source's standings between runs while the source is unchanged.
 
     Returns:
         The judgements, in which the excluded ones have the status `set_aside`; and the standings, with a row for each
@@ -96,7 +102,10 @@ def exclude_raters(
 
 
 def _listed_raters(entry: FeedbackSettings, source_raters: set[str]) -> set[str]:
-    """Returns the raters whom the entry's `exclude_raters` lists by name. Raises ConfigError for an unknown one."""
+    """Returns the raters whom the entry's `exclude_raters` lists by name.
+
+    Raises ConfigError for a name that is not among `source_raters`, or if the setting is used on a source with none.
+    """
     if entry.exclude_raters and not source_raters:
         raise ConfigError(
             f"feedback '{entry.source}' has no raters to exclude. Name their column: 'columns: {{rater: <column>}}'."
@@ -118,7 +127,12 @@ def _memo_version(entry: FeedbackSettings, answers: pa.Table, images: CodedLists
 
 
 def _compute_standings(answers: pa.Table, images: CodedLists, kind: Kind, listed_raters: set[str]) -> pa.Table:
-    """Returns a row for each rater of one source. The `listed_raters` get a row, but take no part in the comparison."""
+    """Returns a row for each rater of one source. The `listed_raters` get a row, but take no part in the comparison.
+
+    `judgements` counts the rater's training answers that are in use, and `compared` their answers about images that
+    others judged too. `blind` is the probability that they do not look, which decides `unreliable`. The statistics are
+    null where raters cannot be compared. `source`, `aspect`, `kind` and `excluded` are left null.
+    """
     rater, names = factorise_sorted(answers["rater"])
     is_trained_on = rows_equal(answers["split"], TRAIN) & as_numpy(answers["in_use"])
     training_counts = np.bincount(rater[is_trained_on], minlength=len(names))
@@ -144,7 +158,10 @@ def _compute_standings(answers: pa.Table, images: CodedLists, kind: Kind, listed
 
 
 def _rows_to_judge_by(answers: pa.Table, kind: Kind, is_included: np.ndarray) -> np.ndarray:
-    """Returns the indices of the included [rows] answers by which raters are judged: not test rows, nor outliers."""
+    """Returns the positions in `answers` by which raters are judged.
+
+    They are those where `is_included` [rows] is true, less the test split and ratings that are far off the scale.
+    """
     # The result can change what is trained on, so test labels have no part in it unless there are no others.
     is_outside_test = is_included & ~rows_equal(answers["split"], TEST)
     rows = np.flatnonzero(is_outside_test if is_outside_test.any() else is_included)
@@ -156,7 +173,10 @@ def _rows_to_judge_by(answers: pa.Table, kind: Kind, is_included: np.ndarray) ->
 
 
 def _as_source_answers(answers: pa.Table, images: CodedLists, kind: Kind, rater: np.ndarray) -> SourceAnswers:
-    """Converts a table of answers to flat arrays. `rater` [rows] has the number of each answer's rater."""
+    """Converts a table of answers to flat arrays. `rater` [rows] has the number of each answer's rater.
+
+    Each distinct image under a prompt gets a number as an *item*, and so does each class as a target.
+    """
     prompt_by_row, _ = factorise(answers["prompt"])
     item = group_numbers(len(images.codes), [images.codes, prompt_by_row[images.row_of_entry]])
     if kind.head == CLASSES:

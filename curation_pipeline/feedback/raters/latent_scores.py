@@ -6,9 +6,13 @@ The model is hierarchical:
     rating        ~ Normal(offset + gain * score[item] + bias[rater], noise[rater])
     P(a beats b)  = sigmoid(gain * (score[a] - score[b]))                              (Bradley-Terry)
 
-Each source has its own gain and offset, which are given. The line, the variances and the biases are estimated from the
-answers (empirical Bayes), in turn with the scores. The posterior of the scores is a Laplace approximation that takes
-the items as independent. *Curvature* here is minus the second derivative of a log-likelihood.
+A *head* is a model that predicts a score from the image. A *source* is the answers of one feedback file, and each has
+its own gain and offset, which are given. The line, the variances and the biases are estimated from the answers
+(empirical Bayes), in turn with the scores. The posterior of the scores is a Laplace approximation that takes the items
+as independent. *Curvature* here is minus the second derivative of a log-likelihood.
+
+A *row* is one answer, and an *entry* is one of its images, so for ratings the two are the same. Comparisons of any size
+are broken up into *pairs* of entries.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +40,7 @@ _TINY = 1e-9
 
 
 class _ItemPairs(NamedTuple):
-    """A source's pairwise outcomes in terms of items. All arrays are [pairs]."""
+    """The numbers of the two items in each of a source's pairs, and the pair's weight. All arrays are [pairs]."""
 
     first: np.ndarray
     second: np.ndarray
@@ -48,7 +52,7 @@ class LeftOutEstimate(NamedTuple):
 
     score: np.ndarray
     variance: np.ndarray
-    other_rater_counts: np.ndarray
+    other_rater_counts: np.ndarray  # how many other raters judged the item
 
 
 @dataclass
@@ -129,6 +133,7 @@ class SourceLikelihood:
         return self.gain**2 * by_item
 
     def _residuals(self, score: np.ndarray) -> np.ndarray:
+        """Returns [rows] each rating less what its item's score and its rater's bias lead one to expect."""
         return self.answers.target - self.offset - self.bias - self.gain * score[self.answers.item]
 
     @cached_property
@@ -208,6 +213,7 @@ class LatentScoreModel:
         return total, gradient
 
     def _update_curvature(self) -> None:
+        """Sets `_curvature` [items] to that of all sources' log-likelihood at the present scores."""
         self._curvature = sum((source.curvature(self.score) for source in self._sources), np.zeros(self._item_count))
 
     def _fit_scores(self) -> None:
@@ -237,7 +243,7 @@ class LatentScoreModel:
         self.variance = 1 / (self._curvature + 1 / self._prior_variance)
 
     def _fit_prior(self) -> None:
-        """Fits how far the prediction can be believed: a line through it, and the variance that is left around that."""
+        """Sets the prior's mean [items] to a line through the prediction, and its variance to what that line misses."""
         has_answers = self._curvature > _TINY
         if has_answers.sum() < _MIN_ITEMS_TO_FIT_PRIOR:
             return
@@ -279,7 +285,8 @@ class LatentScoreModel:
     def _fit_noise(self, source: SourceLikelihood) -> None:
         """Sets a rating source's `noise`: each rater's variance around the mean ratings of their items.
 
-        Without repeated ratings, noise cannot be told from what the prediction misses, and is taken as half of both.
+        Without repeated ratings, noise cannot be told from what the prediction misses. It is then taken as half of the
+        ratings' mean squared distance from the prior's mean.
         """
         answers = source.answers
         ratings = answers.target - source.offset - source.bias
@@ -302,7 +309,10 @@ class LatentScoreModel:
 
 
 def _likeliest_prior_variance(residuals: np.ndarray, noise: np.ndarray) -> float:
-    """Returns the variance v on a grid under which residuals [n] ~ Normal(0, v + noise [n]) are likeliest."""
+    """Returns the variance v on a grid under which residuals [n] ~ Normal(0, v + noise [n]) are likeliest.
+
+    A weak prior favours a larger v. Of very many residuals, an evenly spaced sample is used.
+    """
     stride = len(residuals) // _MAX_ITEMS_TO_FIT_VARIANCE + 1
     squares = residuals[::stride] ** 2
     noise = noise[::stride].copy()  # contiguous, which is quicker to pass over

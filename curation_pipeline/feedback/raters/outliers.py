@@ -46,5 +46,6 @@ def outlier_bounds(ratings: np.ndarray) -> tuple[float, float]:
 
 
 def _has_long_tail(ratings: np.ndarray) -> bool:
+    """Whether ratings [n] are continuous, not a few steps, and one is over five standard deviations from their mean."""
     is_continuous = discrete_steps(ratings) is None
     return is_continuous and np.abs(ratings - ratings.mean()).max() > _LONG_TAIL_DEVIATIONS * ratings.std()

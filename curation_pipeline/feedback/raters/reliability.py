@@ -4,6 +4,9 @@ No model takes part. A rater's *skill* is the slope of their answers on what the
 so that the median rater has 1. Honest raters differ in skill, so skills are fitted as a mixture of two normal
 distributions: the honest raters around 1, and the *blind* ones, who do not look, around 0. Habits such as always
 choosing the left image add to the evidence that a rater is blind.
+
+The answers are those of one *source*, such as a feedback file. A *row* is one answer, and an *item* is an image under a
+prompt. An item's *latent score* is its quality as estimated from all the answers about it. Raters are numbered from 0.
 """
 
 from typing import NamedTuple
@@ -63,7 +66,8 @@ class _Comparison(NamedTuple):
 def judge_raters(answers: SourceAnswers) -> RaterStatistics:
     """Compares each rater with the others, in a source of ratings, classes or comparisons where every row has a rater.
 
-    It works in rounds, so that raters who look blind count for less when the others are judged.
+    It works in rounds, so that raters who look blind count for less when the others are judged. A rater with too few
+    answers to compare, or whose images are all alike by the others' ratings, gets NaN for `blind`.
     """
     rater = answers.rater
     left_share, side_log_odds = _side_preference(answers)
@@ -89,7 +93,7 @@ def judge_raters(answers: SourceAnswers) -> RaterStatistics:
 
 
 def other_raters_class_votes(answers: SourceAnswers, weight: np.ndarray) -> np.ndarray:
-    """Returns float32 [rows, classes]: the other raters' votes on each row's item, each of its `weight` [rows]."""
+    """Returns float32 [rows, classes]: the other raters' votes on each row's item. Each has its `weight` [rows]."""
     given_class = answers.target.astype(int)
     votes = np.zeros((len(answers), given_class.max() + 1), np.float32)
     for class_index in range(votes.shape[1]):
@@ -195,7 +199,10 @@ def _side_preference(answers: SourceAnswers) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _constant_answer_log_odds(answers: SourceAnswers) -> np.ndarray:
-    """Returns [raters] the log-odds of being blind that it adds to have given one and the same answer throughout."""
+    """Returns [raters] what giving one and the same answer throughout adds to the log-odds of being blind.
+
+    It is zero for a rater whose answers vary, or whose one answer is what most answers are anyway.
+    """
     value_index = np.unique(answers.target, return_inverse=True)[1]
     rater_count = answers.rater.max() + 1
     lowest = np.full(rater_count, len(value_index))
@@ -273,6 +280,7 @@ def _fit_skill_mixture(
 ) -> np.ndarray:
     """Returns the probability that each rater is blind. All arrays are [judged raters].
 
+    `honest_error` and `blind_error` are the standard errors of a rater's `skill` in either case.
     Expectation-maximisation fits the share of blind raters, and how far the honest ones differ in skill.
     """
     # Beyond 0 and 1 the wider of the two normals would win, whichever way the rater lies. So the log-odds are taken
