@@ -37,6 +37,7 @@ class Ava(Format):
 
 
 def _row(fields: list[str], where: str) -> TableRow:
+    """Returns a line's fields as a record, or a record with a problem if it has too many or too few."""
     if len(fields) != _FIELDS_PER_LINE:
         return TableRow({}, where, f"it has {len(fields)} fields, not {_FIELDS_PER_LINE}")
     index, image_id, *counts, tag_1, tag_2, challenge = fields

@@ -2,6 +2,8 @@
 
 A *kind* is a type of answer, such as "rating" or "pair". A *role* is a value that a kind reads from each record: a
 rating needs `image` and `rating`. Every kind may also have `prompt`, `group`, `split`, `rater` and `weight`.
+
+An *entry* is one item of `feedback` in the project file. Its `columns` maps roles to the user's own column names.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -177,7 +179,7 @@ def _columns_by_role(table: Table, layout: Layout, settings: FeedbackSettings) -
 
 
 def _columns_by_position(table: Table, layout: Layout, assigned: Mapping[str, str]) -> dict[str, str]:
-    """Gives the roles that are left the columns that are left, in order, if there are just as many.
+    """For a file without a header, pairs the roles not yet `assigned` with the free columns, if there are as many.
 
     Roles for images take the columns that seem to name images, and the other roles take the others.
     """
@@ -204,7 +206,10 @@ def _without_reuse(columns: Mapping[str, str], layout: Layout, mapped_roles: set
 
 
 def _find_column(table: Table, names: Collection[str]) -> str | None:
-    """Returns the column with the first of these names that the table has, spelled exactly so or in another case."""
+    """Returns the column with the first of these names that the table has, spelled exactly so or in another case.
+
+    Returns None if it has none, and raises InputError if several columns fit one name.
+    """
     for name in names:
         exact = [column for column in table.columns if column == name]
         matches = exact or [column for column in table.columns if normalise_name(column) == normalise_name(name)]

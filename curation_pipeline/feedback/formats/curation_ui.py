@@ -22,7 +22,7 @@ ROLES_BY_KIND = {
 
 
 class CurationUi(Format):
-    """The app's files of answers. A record has its images' ids under the kind's roles, and their `paths` beside."""
+    """The app's files of answers. A record has its images' ids in columns such as `image_a`, and their `paths`."""
 
     layouts = tuple(Layout(kind, {role: [role] for role in (*roles, "paths")}) for kind, roles in ROLES_BY_KIND.items())
 

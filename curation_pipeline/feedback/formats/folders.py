@@ -16,7 +16,9 @@ from curation_pipeline.feedback.splits.stated import common_prefix
 class Folders(Format):
     """Gives each image the class of its innermost folder.
 
-    A folder that is named for a split, as in `train/good/1.png`, gives the split and is no class.
+    A folder that is named for a split, as in `train/good/1.png`, gives the split and is no class. There is no file: the
+    table has a row for each image, with its path in `image` and its *source*, the path under `images` in the project
+    file, in `record`. The setting `scores` gives classes a number each, as in `{good: 1, bad: 0}`.
     """
 
     layouts = (Layout("class", {"image": ["image"], "record": ["record"]}, {"folders": ["folders"]}),)
@@ -47,7 +49,10 @@ class Folders(Format):
         return replace(table, columns=[*table.columns, "folders"], rows=rows)
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Adds the image's `class` and `split`. With `scores`, its class is the innermost folder named there."""
+        """Adds the image's `class` and `split`. With `scores`, its class is the innermost folder named there.
+
+        Raises Unlabelled if no folder gives it a class.
+        """
         folders = cells.values["folders"]
         classes = []
         splits = []

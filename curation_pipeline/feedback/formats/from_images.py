@@ -26,7 +26,7 @@ class _RatingsFromImages(Format):
         raise NotImplementedError
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Adds the image's rating, or else the entry's `default_rating`."""
+        """Adds the image's rating, or else the setting `default_rating`. Raises Unlabelled if there is neither."""
         rating = self.rate(cells.raw("record"))
         if rating is None:
             rating = self.settings.default_rating
@@ -47,7 +47,7 @@ class QualityTags(_RatingsFromImages):
 
     @cached_property
     def _rating_by_word(self) -> dict[str, float]:
-        """The defaults, changed by the entry's `tags`. A key there may be "best" or "best quality"."""
+        """The default ratings, changed by the setting `tags`. A key there may be "best" or "best quality"."""
         ratings = dict(DEFAULT_TAGS)
         for tag, rating in (self.settings.tags or {}).items():
             words = quality_words(tag)

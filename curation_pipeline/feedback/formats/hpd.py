@@ -44,7 +44,7 @@ class HpdV3(Format):
     )
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Gives the first image the larger count of votes. Without votes it is the winner, as far as `p_a` says."""
+        """Gives the first image the larger count of votes. Without votes it is the `winner`, which `p_a` overrules."""
         if not cells.has_number("votes"):
             return {**cells.values, "winner": "a"}
         fewer, more = sorted(Cells({"votes": _two_items(cells, "votes")}).numbers("votes"))
@@ -52,7 +52,7 @@ class HpdV3(Format):
 
 
 def _ranks_of_each_rater(cells: Cells) -> Iterator[list[float]]:
-    """Yields the ranks that each rater gave. They are optional, so any that cannot be read cost only themselves."""
+    """Yields each rater's own ranks [images]. They are optional, so any that cannot be read are skipped."""
     annotations = cells.values.get("annotations")
     if isinstance(annotations, dict):  # `datasets` turns a list of records into a record of lists
         list_columns = [column for column in _RANK_COLUMNS if isinstance(annotations.get(column), list)]

@@ -1,4 +1,8 @@
-"""Formats whose files hold the answers to several questions, each of which is read by itself as a *part*."""
+"""Formats whose files hold the answers to several questions, each of which is read by itself as a *part*.
+
+A *format* reads one sort of feedback file. A Label Studio export, for example, may rate each image for quality and for
+fit to its prompt. Each question becomes an *aspect*, a thing that is judged and gets a score of its own.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,6 +33,6 @@ class FormatInParts(Format):
     def parts(self, table: Table, *, is_listed_once: bool) -> tuple[list[Part], list[str]]:
         """Returns the parts of a table that `read` gave, and notes for the user on how it was divided.
 
-        `is_listed_once` is False if the project file has several entries for this file, each for one of its questions.
+        `is_listed_once` is False if the project file lists this file several times, each for one of its questions.
         """
         raise NotImplementedError

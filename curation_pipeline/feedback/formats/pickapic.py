@@ -19,7 +19,7 @@ class PickAPic(Format):
     )
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Passes a vote on, unless the data set flags it as having no label or two identical images."""
+        """Returns a vote's cells. Raises Unlabelled if the data set marks it as having no label or identical images."""
         if _is_switched_off(cells, "has_label"):
             raise Unlabelled("it has no label")
         if _is_switched_off(cells, "different"):

@@ -1,4 +1,8 @@
-"""Finds the local file that a URL stands for: the one that was downloaded from it, or uploaded to Label Studio."""
+"""Finds the local file that a URL stands for: the one that was downloaded from it, or uploaded to Label Studio.
+
+An `Address` is a parsed URL: its `parts` are the host, the folders and the file's name, and its `spellings` are the
+names that a download may be saved under. Label Studio rewrites the name of an *upload*, and may cut it short.
+"""
 
 import posixpath
 import unicodedata
@@ -46,7 +50,10 @@ class Downloads:
         self._by_next_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
 
     def best_fit(self, address: Address) -> UrlFit:
-        """Returns, of the files with the URL's name, those that share most of its folders."""
+        """Returns, of the files with the URL's name, those that share most of its folders.
+
+        Failing any, it returns the files that an upload may have been made from, or none.
+        """
         for spelling in address.spellings:
             for index_name, index in (("name", self._by_name), ("stem", self._by_stem)):
                 if files := index.get(_folded(spelling)):
@@ -113,7 +120,10 @@ class Downloads:
 
 
 def rival_urls(claims: Mapping[str, Claim]) -> Iterator[tuple[str, str]]:
-    """Takes the URLs that led to one file. Yields each that a different URL fits at least as well, with that rival."""
+    """Yields (URL, rival) for each URL whose file a rival URL, of a different image, fits at least as well.
+
+    `claims` has all the URLs that led to one local file.
+    """
     deepest = max(claim.depth for claim in claims.values())
     best_urls = {claim.address._replace(spellings=()): url for url, claim in claims.items() if claim.depth == deepest}
     for url, claim in claims.items():
@@ -138,7 +148,7 @@ def _folders_inside_out(parts: Sequence[str]) -> list[str]:
 
 
 def _index(files: Sequence[int], names_of_file: Callable[[int], Collection[str]]) -> dict[str, list[int]]:
-    """Returns the files under each of their names, in lower case."""
+    """Returns the files by each name that `names_of_file` gives for them. The names are in lower case."""
     index = defaultdict(list)
     for file in files:
         for name in set(map(_folded, names_of_file(file))):

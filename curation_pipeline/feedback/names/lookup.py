@@ -2,6 +2,10 @@
 
 Most names are an easy case: only one image has that file name. Those are matched in Arrow. Each of the rest goes
 through `ImageSearch`, which is given only the images that could match.
+
+`raw_images` is the table of the project's images. An image's *location* is its full path or URL, and its *stem* is its
+file name without the suffix. A *key* is a cell as one text: the name itself, or JSON behind a prefix for a blank cell
+or for a *reference*, which names an image by its id.
 """
 
 import posixpath
@@ -105,7 +109,7 @@ class ImageFinder:
         return FoundImages(rows, problems, written, shown_paths)
 
     def describe(self, results: FoundImages) -> pa.Table:
-        """Returns the fields of `KnownImage` for each name that was looked up. They are null where it has no image."""
+        """Returns the row of `images` for each name that was looked up, with the path to show. It is null if none."""
         images = take_or_null(self.images, results.rows)
         return images.set_column(KnownImage._fields.index("path"), "path", results.paths)
 
@@ -158,7 +162,7 @@ class ImageFinder:
 
     @cached_property
     def _stems(self) -> pa.Array:
-        """[images]: the same without its suffix."""
+        """[images]: each file name in lower case, without its suffix."""
         return _map_unless_simple(
             stem, self._file_names, lambda names: pc.replace_substring_regex(names, r"\.[^.]*$", "")
         )

@@ -1,6 +1,8 @@
 """The rules by which one name in the feedback is matched to an image.
 
-An image has a *path*, which is relative to its source, and a *location*, which is its full path or URL.
+An image has a *path*, which is relative to its *source* (a folder, glob or URL under `images` in the project file), and
+a *location*, which is its full path or URL. `raw_images` is the table of the project's images. A cell that is a
+*reference* names an image by its id.
 """
 
 import posixpath
@@ -71,7 +73,7 @@ class ImageSearch:
         return self._row_of_image[image]
 
     def contested_urls(self) -> dict[str, str]:
-        """Returns a problem for each URL found so far whose image may as well be another URL's."""
+        """Returns, by URL, the message for each one found so far whose image may as well be another URL's download."""
         problems = {}
         for image, claims in self._claims.items():
             for url, rival in rival_urls(claims):
@@ -147,7 +149,10 @@ class ImageSearch:
             yield self._by_number.get(path.lstrip("0"), [])  # a spreadsheet turns 007 into 7
 
     def _ends_alike(self, image: KnownImage, path: str, fold: Callable[[str], str]) -> bool:
-        """Whether `path` is the image's file name, the end of its location, or its location on another machine."""
+        """Whether `path` is the image's file name, the end of its location, or its location on another machine.
+
+        `fold` is applied to both sides first, and may remove letter case.
+        """
         location = fold(self._location(image))
         parts_in_path = image.path.count("/") + 1
         with_source_folder = "/".join(location.split("/")[-(parts_in_path + 1) :])
@@ -196,6 +201,7 @@ class ImageSearch:
 
     @cached_property
     def _by_number(self) -> dict[str, list[KnownImage]]:
+        """The images by their file name without its suffix and its leading zeros."""
         return self._index(lambda image: stem(folded_file_name(image.path)).lstrip("0"))
 
 

@@ -1,6 +1,8 @@
 """Names the classes that a data set stores as numbers, as Hugging Face's `datasets` does with a ClassLabel.
 
-Rows keep the numbers, so `where`, `class_map` and other roles see those. Only the class that is read is named.
+Rows keep the numbers, so the settings `where` and `class_map` see those. Only the class that is read is named. An
+*entry* is one item of `feedback` in the project file. Its `scores` gives each class a number, which makes the classes
+into ratings.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +32,7 @@ _NO_CLASS = "-1"  # how `datasets` marks a row without a label
 
 
 class FileWithClasses(NamedTuple):
-    """A parsed file, and the names of its classes by number. There are none where the file's own labels stand."""
+    """A parsed file, and the names of its classes by number. They are empty if its labels were read as written."""
 
     file: ParsedFile
     classes: Sequence[str] = ()
@@ -55,11 +57,12 @@ def parse_with_class_names(parser: FeedbackParser, inputs: Inputs, root: Path, m
 
 
 def _may_be_numbered(entry: FeedbackSettings) -> bool:
+    """Whether an entry reads classes from a plain file, with no class map of the user's to name them."""
     return entry.kind == CLASS.name and not (entry.format or entry.function or entry.class_map)
 
 
 def _scores_are_by_number(entry: FeedbackSettings, names_by_file: Sequence[Sequence[str]]) -> bool:
-    """Whether `scores` gives the classes by their numbers, which then stay. Names may be digits too."""
+    """Whether the keys of `scores` are class numbers: all digits, and not all names. The labels then stay numbers."""
     scored = set(entry.scores or ())
     all_names = {name for names in names_by_file for name in names}
     return all(map(str.isdigit, scored)) and not scored <= all_names
@@ -78,6 +81,7 @@ def _class_names_by_file(entry: FeedbackSettings, inputs: Inputs, memo: Memo) ->
 
 
 def _read_class_names(source: ImageSource, file: str, column: str) -> pa.Table:
+    """Returns a table whose `name` has the class names that a file stores for a column, by number. It may be empty."""
     names_by_column = source.class_names(file)
     names = next((names_by_column[name] for name in names_by_column if normalise_name(name) == column), [])
     return pa.table({"name": pa.array(map(as_text, names), pa.string())})

@@ -1,4 +1,9 @@
-"""Parses the files of each feedback entry, or reuses what an earlier run made of those that are unchanged."""
+"""Parses the files of each feedback entry, or reuses what an earlier run made of those that are unchanged.
+
+An *entry* is one item of `feedback` in the project file. Its `where` filters the records, and its *aspect* is what is
+judged, such as quality. Its *format* reads each *origin*: a file, or the images themselves. The *memo* is a cache on
+disk. A file may answer several *questions*, as a Label Studio export with several inputs does.
+"""
 
 import errno
 import os
@@ -160,7 +165,10 @@ class FeedbackParser:
     def _parse(
         self, origin: Origin, format: Format, class_map: dict[str, str] | None, is_listed_once: bool
     ) -> tuple[list[_ParsedPart], _FileFacts]:
-        """Reads a file, filters it by `where`, divides it into its questions, and parses each."""
+        """Reads a file, filters it by `where`, divides it into its questions, and parses each.
+
+        `is_listed_once` says that no other entry names the same file.
+        """
         table = one_record_per_answer(origin.read(), format)
         matched = matching_rows(table, format.settings.where)
         if isinstance(format, FormatInParts):
@@ -224,6 +232,6 @@ def _from_memo(entry: MemoEntry) -> tuple[list[_ParsedPart], _FileFacts]:
 
 
 def _has_unreadable_attachment(parsed: pa.Table) -> bool:
-    """Whether a mask or the like exists but could not be read. That may pass without its stamp changing."""
+    """Whether a label's file, such as a mask, exists but could not be read. It may become readable yet not change."""
     problems = parsed["problem"].drop_null().unique().to_pylist()
     return any("cannot be read" in problem and os.strerror(errno.ENOENT) not in problem for problem in problems)

@@ -1,4 +1,9 @@
-"""Finds where the records of a feedback entry come from: its files, or the project's images themselves."""
+"""Finds where the records of a feedback entry come from: its files, or the project's images themselves.
+
+An *entry* is one item of `feedback` in the project file. Its *format* says how its files are read. The *scan* is the
+earlier step that read all images into the table `raw_images`. It kept the other cells of each *container*, a file of
+rows such as Parquet or tar.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -68,7 +73,10 @@ class Origins:
         self._finder = finder
 
     def of(self, format: Format) -> Iterator[Origin]:
-        """Yields an origin for each file of the format's entry, or one for all images if the format reads those."""
+        """Yields an origin for each file of the format's entry, or one for all images if the format reads those.
+
+        Raises InputError if the entry should have files and has none.
+        """
         entry = format.settings
         if format.reads_images:
             yield Origin(partial(self._records_of_images, entry))
@@ -94,7 +102,7 @@ class Origins:
 
     @cached_property
     def _scanned_containers(self) -> dict[str, _ScannedContainer]:
-        """By location."""
+        """The containers of which the scan kept rows, by their full path or URL."""
         all_rows = self._container_rows.filter(pc.field("fields").is_valid())
         containers = {}
         for positions in positions_by_group(all_rows, ["source", "file"]):
@@ -151,7 +159,7 @@ class Origins:
 
 
 def _accepts_columns(format: Format) -> bool:
-    """Whether rows may stay Arrow columns. A format that handles whole tables gets a real list, which it may change."""
+    """Whether a format's rows may stay Arrow columns. One that overrides a method on whole tables needs a list."""
     return inherits_unchanged(format, Format, "read", "prepare", "bind")
 
 

@@ -23,7 +23,7 @@ def is_missing_number(cell: Any) -> bool:
 def one_record_per_answer(table: Table, format: Format) -> Table:
     """Returns the table with a record for each filled cell of the raters' columns, whose `rater` is that column.
 
-    A row without any answer stays as one record, to be listed as rejected. If the format's entry has no
+    A row without any answer stays as one record, to be listed as rejected. If the file's settings have no
     `rater_columns`, the table is returned as it is.
     """
     entry = format.settings
@@ -50,7 +50,8 @@ def one_record_per_answer(table: Table, format: Format) -> Table:
 def _find_rater_columns(table: Table, patterns: Sequence[str], mapped: set[str]) -> dict[str, None]:
     """Returns, as keys, the columns that match a pattern such as `rater_*` and are not `mapped` to another role.
 
-    They are in the file's order, so that the order of the patterns changes nothing.
+    They are in the file's order, so that the order of the patterns changes nothing. Raises InputError for a pattern
+    that matches no column.
     """
     free = {column: normalise_name(column) for column in table.columns if normalise_name(column) not in mapped}
     matched = set()

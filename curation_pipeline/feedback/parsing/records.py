@@ -1,7 +1,10 @@
 """Parses the records of one feedback file: the names of their images, their labels, raters, weights and splits.
 
-A *role* is a value that a record may have, such as `image` or `rating`. A record's first *problem* ends its parsing.
-It keeps its row, so that it can be listed with that reason.
+A *role* is a value that a record may have, such as `image` or `rating`. The *kind* (rating, pair, ...) reads a label
+from those, as text and as a *target* of numbers. The *format* says which column has which role. To *fit* a label to its
+images is to check it against them, as a mask is against its image's size. A *key* is an image's name as one text.
+
+A record's first *problem* ends its parsing. It keeps its row, so that it can be listed with that reason.
 """
 
 import json
@@ -97,7 +100,7 @@ def parse_records(
         table: The file's records.
         rows: The positions of those to parse.
         format: Says the file's kind of feedback, and which column has which role.
-        context: What a kind needs to read a label: the file's folder and the entry's class map.
+        context: What a kind needs to read a label: the file's folder and any map of class names.
         finder: Finds the images, if labels must be fitted to them.
     """
     if not table.rows and not table.columns:
@@ -129,7 +132,10 @@ def inherits_unchanged(instance: object, base: type, *methods: str) -> bool:
 
 
 def look_up_named_images(names: Column, folder: str, finder: ImageFinder) -> tuple[pa.Array, pa.Table]:
-    """Returns the distinct keys in a parsed column `names`, and the image of each. `folder` is the feedback file's."""
+    """Returns the distinct keys in a parsed column `names`, and a table with a row for each one's image.
+
+    The row is null if there is no such image. `folder` is the feedback file's.
+    """
     _, keys = factorise(pc.list_flatten(names))
     return keys, finder.describe(finder.find(keys, pa.repeat(folder, len(keys))))
 
@@ -187,6 +193,7 @@ def _start_by_row(
 
 
 def _number_columns(kind: Kind, column_by_role: Mapping[str, str]) -> list[str]:
+    """Returns the names of the file's columns that hold numbers, which show its decimal mark."""
     return [column_by_role[role] for role in (*kind.number_roles, "weight") if role in column_by_role]
 
 
@@ -234,7 +241,11 @@ class _ParsingSteps:
         self._add_columns(partial(_read_label, kind=kind, context=context, images=images), *_LABEL_TYPES)
 
     def read_optional_roles(self, *, never_trains: bool) -> None:
-        """Adds the weight, the group, the split and what only formats give. With `never_trains`, train becomes test."""
+        """Adds `weight`, `has_group`, `group`, `split`, and the columns that only some formats fill.
+
+        Those are single raters' answers, and what tells the repeats of an answer. With `never_trains`, a record whose
+        split is train or is not stated gets the test split.
+        """
 
         def read_split(cells: Cells) -> dict[str, Any]:
             split = split_from_cell(cells.text("split")) if cells.has("split") else None
@@ -260,7 +271,7 @@ class _ParsingSteps:
         self.columns.update({name: results[name] for name in names})
 
     def _read_texts(self, role: str, read: Callable[[Cells, str], str | None]) -> Column:
-        """Returns `read(cells, role)` for each record. A cell of plain ASCII text skips the call and is kept."""
+        """Returns `read(cells, role)` for each record with no problem. Plain ASCII text may be kept without a call."""
         has_no_problem = self._has_no_problem
         clean_texts = pc.if_else(has_no_problem, self._records.clean_texts(role), None)
         needs_reading = has_no_problem & is_null(clean_texts)
@@ -268,7 +279,7 @@ class _ParsingSteps:
         return pc.coalesce(clean_texts, results["text"])
 
     def _read_all(self, read: RecordReader, types: Mapping[str, pa.DataType], is_wanted: np.ndarray) -> pa.Table:
-        """Reads the wanted records, and notes any new problems."""
+        """Returns what `read` gives for each record where `is_wanted`, and adds any new problems to `columns`."""
         results = self._records.read_all(read, types, is_wanted)
         if results["problem"].null_count < len(results):
             self.columns |= {name: pc.coalesce(results[name], self.columns[name]) for name in PROBLEM_TYPES}
@@ -278,7 +289,11 @@ class _ParsingSteps:
 def _read_label(
     cells: Cells, kind: Kind, context: ReadContext, images: Mapping[str, KnownImage] | None
 ) -> dict[str, Any]:
-    """Returns a record's label columns. With `images`, by key, the label is also fitted to its own images."""
+    """Returns a record's `label`, `target` and `attachment`, which is the content of a label that is a file.
+
+    With `images`, the file's images by key, the label is also fitted to the record's own. If that fails, the result has
+    a `problem`.
+    """
     label = kind.label(cells, context)
     as_written = {"label": label.text, "target": label.target}
     if images is not None:
@@ -293,6 +308,7 @@ def _read_label(
 
 
 def _images_by_key(names: Column, folder: str, finder: ImageFinder) -> dict[str, KnownImage]:
+    """Returns the image of each key in the column `names`, leaving out the keys that have none."""
     keys, table = look_up_named_images(names, folder, finder)
     images = (KnownImage(*fields) for fields in zip(*map(iter_values, table.columns), strict=True))
     return {key: image for key, image in zip(iter_values(keys), images, strict=True) if image.status is not None}

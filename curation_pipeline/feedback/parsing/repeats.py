@@ -23,7 +23,8 @@ class _SavedAnswer(NamedTuple):
 def mark_repeats_unlabelled(parsed: pa.Table, entry_numbers: np.ndarray) -> pa.Table:
     """Returns the parsed records with all but the latest copy of each answer marked as unlabelled.
 
-    `entry_numbers` is [rows]. Only records with the same number, which are of one feedback entry, repeat each other.
+    `entry_numbers` is [rows]. It numbers the items of `feedback` in the project file, and only records of one item
+    repeat each other. An unlabelled record is listed with the reason, but is neither used nor a fault.
     """
     rows = np.flatnonzero(~is_null(parsed["occasion"]) & is_null(parsed["problem"]))
     candidates = parsed.select(["occasion", "recency", "where"]).take(rows)

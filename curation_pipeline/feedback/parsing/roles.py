@@ -20,15 +20,14 @@ from curation_pipeline.feedback.readers.column_rows import factorise_cells
 
 Result = Mapping[str, Any]  # what was read from one record, by column
 RecordReader = Callable[[Cells], Result]  # may raise Rejected
-_SafeReader = Callable[
-    [Mapping[str, Any]], Result
-]  # takes a record's values by role, and returns a problem as a result
+# Takes a record's values by role, and returns a problem as a result.
+_SafeReader = Callable[[Mapping[str, Any]], Result]
 PROBLEM_TYPES = {"problem": pa.string(), "unlabelled": pa.bool_()}
 _CLEAN_TEXT = r"^[!-~]([ -~]*[!-~])?$"  # printable ASCII, with no space at either end
 
 
 def problem_columns(problem: Rejected) -> dict[str, Any]:
-    """Returns why a record is not used as the columns `problem` and `unlabelled`."""
+    """Returns why a record is not used as `problem`, and as `unlabelled` whether it merely has no label."""
     return {"problem": str(problem), "unlabelled": isinstance(problem, Unlabelled)}
 
 
@@ -66,7 +65,10 @@ class Records(ABC):
 
     @abstractmethod
     def _results(self, read: _SafeReader, rows: np.ndarray, result_of_record: np.ndarray) -> Iterable[Result]:
-        """Yields results, and writes into `result_of_record` which of them belongs to each record at `rows`."""
+        """Yields the results of `read` for the records at the positions `rows`. Several may share one.
+
+        By the time that it is exhausted, `result_of_record` [count] has the position of each one's result.
+        """
 
 
 class RowRecords(Records):

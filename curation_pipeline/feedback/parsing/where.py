@@ -40,7 +40,7 @@ def matching_rows(table: Table, where: Mapping[str, Sequence[str]]) -> np.ndarra
 
 
 def no_match_error(entry: FeedbackSettings, table: Table) -> InputError:
-    """Returns the error for a `where` that matches nothing. It shows what one of the entry's tables holds instead."""
+    """Returns the error for a `where` that matches nothing. It shows the values that `table` holds instead."""
     contents = []
     for column in entry.where:
         _, values = _column_values(table, column)
@@ -60,12 +60,13 @@ def _column_values(table: Table, column: str) -> tuple[np.ndarray, Iterable[Any]
 
 
 def _cells_to_filter(row: TableRow) -> dict[str, Any]:
-    """Feedback that is made from the images keeps each image's own columns under `record`."""
+    """Returns the cells that `where` looks at: the row's, or for a row made from an image those under `record`."""
     image_record = row.values.get("record")
     return image_record if isinstance(image_record, dict) else row.values
 
 
 def _as_spelled_in_file(column: str, file_columns: Collection[str], file: str) -> str:
+    """Returns the file's own spelling of a column's name. Raises InputError if it has no such column."""
     spellings = {normalise_name(name): name for name in file_columns}
     if normalise_name(column) not in spellings:
         raise InputError(f"{file} has no column '{column}' for 'where'. {did_you_mean(column, spellings.values())}")

@@ -1,4 +1,7 @@
-"""Reads CSV, and text whose cells are set apart by semicolons, tabs, bars or spaces."""
+"""Reads CSV, and text whose cells are set apart by semicolons, tabs, bars or spaces.
+
+Throughout, `name` is the file's, for messages, and `wanted` are the normalised names of the columns that it may have.
+"""
 
 import csv
 import io
@@ -43,10 +46,7 @@ class _DelimiterFit(NamedTuple):
 
 
 def read_delimited(text: str, name: str, wanted: Collection[str]) -> Table:
-    """Reads a file's text as a table, finding its delimiter and its header.
-
-    `name` is the file's, for messages. `wanted` are the normalised names of the columns that it may have.
-    """
+    """Reads a file's text as a table, finding its delimiter and its header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     delimiter = _find_delimiter(text[:_CHARACTERS_SEARCHED_FOR_DELIMITER], name, wanted)
     lines = _split_lines(text, name, delimiter)
@@ -173,7 +173,10 @@ def _rejoin_spaced_name(line: NumberedCells) -> NumberedCells:
 
 
 def _as_columns(lines: Sequence[NumberedCells], header: Header, delimiter: str) -> list[pa.Array]:
-    """Returns some lines as arrays: their numbers, their problems, and then each of the header's named columns."""
+    """Returns some lines as arrays: their numbers, their problems, and then each of the header's named columns.
+
+    A line has a problem if it has filled cells beyond the header's. The cells that a short line lacks are null.
+    """
     numbers, rows = zip(*lines, strict=True)
     width = len(header.columns)
     positions = list(header.named)

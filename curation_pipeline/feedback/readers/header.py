@@ -76,7 +76,10 @@ def is_image_name(cell: Any) -> bool:
 
 
 def find_header(top_rows: Sequence[NumberedCells], name: str, wanted: Collection[str]) -> Header:
-    """Returns the header of the file `name`, given its first rows that are not blank. Without one, it makes one up."""
+    """Returns the header of the file `name`, given its first rows that are not blank, of which there must be one.
+
+    For a file without a header, the columns are called `column_1` and so on. Raises InputError for too many columns.
+    """
     rows = [cells for _, cells in top_rows]
     width = max(map(len, rows))
     if width > MAX_COLUMNS:

@@ -117,6 +117,7 @@ def read_bytes(location: str, name: str) -> bytes:
 
 
 def _cannot_hold_images(cell_type: pa.DataType) -> bool:
+    """Whether cells of this type are texts, numbers, booleans, times or simple lists, and so no image's bytes."""
     if pa.types.is_list(cell_type) or pa.types.is_large_list(cell_type):
         return is_scalar_type(cell_type.value_type)
     return is_scalar_type(cell_type) or pa.types.is_temporal(cell_type) or pa.types.is_decimal(cell_type)

@@ -19,7 +19,10 @@ _MAX_COMPRESSION_RATIO = 200
 
 
 def read_workbook(data: bytes, name: str, wanted: Collection[str]) -> Table:
-    """Reads the sheet whose header has the most of the `wanted` (normalised) column names. A tie is an InputError."""
+    """Reads the sheet whose header has the most of the `wanted` (normalised) column names.
+
+    If no sheet has any, it reads the first that is not blank. Any other tie is an InputError, as is a damaged file.
+    """
     import openpyxl
 
     with _faults_explained(name):

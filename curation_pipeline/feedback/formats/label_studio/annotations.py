@@ -85,7 +85,7 @@ def annotations_of(tasks: Sequence[Any]) -> Iterator[Annotation]:
 
 
 def _annotation(task: Mapping[str, Any], task_position: int, fields: Mapping[str, Any], position: int) -> Annotation:
-    """Reads one annotation's `fields`. Its position and its task's stand in for ids that the export lacks."""
+    """Reads one annotation from its JSON object, `fields`. The two positions stand in for ids that the export lacks."""
     rater = fields.get("completed_by")
     if isinstance(rater, dict):
         rater = rater.get("id")

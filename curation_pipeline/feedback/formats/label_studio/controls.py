@@ -2,6 +2,10 @@
 
 A control is one input on the labelling page, such as a `Rating`. An export does not describe the page, so each
 control's kind of feedback (rating, pair, ...) has to be told from the answers that it was given.
+
+An *annotation* is one person's work on one task, and its *position* is its index among the export's annotations. A
+feedback *entry* is one item of `feedback` in the project file. Its `columns` maps *roles*, such as `rating`, to names
+in the export. An *aspect* is what is judged, such as quality.
 """
 
 import re
@@ -61,7 +65,7 @@ class Control:
 
     @property
     def placed_answers(self) -> list[tuple[int, Answer]]:
-        """Each answer, after the position of its annotation."""
+        """Each answer as (the position of its annotation, the answer)."""
         return [(position, answer) for position, answers in self.answers.items() for answer in answers]
 
     @property
@@ -195,7 +199,10 @@ def _why_unreadable(control: Control, images: Sequence[TaskImages]) -> str | Non
 
 
 def _beside_a_comparison(control: Control, images: Sequence[TaskImages]) -> Control:
-    """Skips a rating or a class that is given once for a task of several images, such as "how sure are you?"."""
+    """Returns a control of a page that also compares images, with a `skip_reason` if it may be about the comparison.
+
+    That is so for a rating, class or mask that is given once for a task of several images, such as "how sure are you?".
+    """
     judges_one_image = control.kind is not None and control.kind not in _COMPARING_KINDS
     is_for_whole_task = any(answers[0].item is None and images[at].count > 1 for at, answers in control.answers.items())
     if judges_one_image and is_for_whole_task:
@@ -227,7 +234,10 @@ def _not_used_for_other_roles(controls: Sequence[Control], entry: FeedbackSettin
 
 
 def _usable_as(controls: Sequence[Control], kind: str | None) -> list[Control]:
-    """Returns the controls that are of this kind, or with None of any. Failing that, `Choices` may be read as it."""
+    """Returns the controls of this kind that are not skipped, or those of any kind if `kind` is None.
+
+    Failing any, it returns the `Choices` controls that can be read as this kind.
+    """
     readable = [control for control in controls if control.kind and not control.skip_reason]
     if of_that_kind := [control for control in readable if kind in (None, control.kind)]:
         return of_that_kind

@@ -2,6 +2,10 @@
 
 There, a task's inputs are under `data`, and its answers under `annotations[].result[]`. An annotation is one person's
 work on one task, and a control is one input on the labelling page, such as a `Rating`.
+
+An *entry* is one item of `feedback` in the project file. A *kind* is a type of answer (rating, pair, ...), a *role* is
+a value that it needs, such as `image_a`, and an *aspect* is what is judged, such as quality. The column `OCCASION`
+holds two texts: one that the repeats of an answer share, and one by which the latest sorts last.
 """
 
 import copy
@@ -47,6 +51,7 @@ class _Export(Table):
 
 
 def _layout(kind: str, *image_roles: str) -> Layout:
+    """Returns the layout of a kind whose images and answer stand in columns that are named for their roles."""
     return Layout(kind, {role: [role] for role in (*image_roles, ANSWER_ROLES[kind])}, {OCCASION: [OCCASION]})
 
 
@@ -101,7 +106,7 @@ class LabelStudio(FormatInParts):
         return [self._part(table, images, control, aspect) for control, aspect in chosen], notes
 
     def convert(self, cells: Cells) -> Mapping[str, Any]:
-        """Passes a record on, unless it has no answer."""
+        """Returns a record's cells. Raises Unlabelled if it has no answer."""
         if not any(map(cells.has_number, self._answer_roles)):
             raise Unlabelled("the task was skipped, or has no answer")
         return cells.values
@@ -118,7 +123,10 @@ class LabelStudio(FormatInParts):
                 )
 
     def _part(self, table: _Export, images: Sequence[TaskImages], control: Control, aspect: str) -> Part:
-        """Returns the answers to one control as a table of their own, with a format that reads them as `aspect`."""
+        """Returns the answers to one control as a table of their own, with a format that reads them as `aspect`.
+
+        `images` has those of each annotation's task. Raises InputError if the export does not show which are meant.
+        """
         _refuse_counting_from_one(control, images, table.name)
         kind = str(control.kind)
         rows = []
@@ -194,7 +202,8 @@ def _answer_rows(
 ) -> Iterator[TableRow]:
     """Yields a row for each answer that an annotation gave to one control, or one without an answer if it gave none.
 
-    `row` is the annotation's flat record. Raises AmbiguousImages.
+    Of several answers about one image, the last counts. `row` is the annotation's flat record. Raises AmbiguousImages
+    if the export does not show which images are meant. Any other fault becomes the row's `problem`.
     """
     shared = {column: value for column, value in row.values.items() if column not in _ROLES_FILLED_BY_A_CONTROL}
     if not answers:

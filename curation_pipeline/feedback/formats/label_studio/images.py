@@ -1,8 +1,12 @@
 """Works out which of a Label Studio task's images an answer is about.
 
 A task's `data` has named *fields*, some of which hold images. An export does not hold the labelling configuration, and
-the order of the fields is the database's or the importing file's. So only names are trusted: those in the entry's
-`columns`, those that an answer gives as `to_name`, and the fields' own.
+the order of the fields is the database's or the importing file's. So only names are trusted: those in the project
+file's `columns`, those that an answer gives as `to_name`, and the fields' own.
+
+An *answer* is what one *control*, an input such as `Choices` or `Ranker`, was given. Its `to_name` names the page's
+tags that it is about, and its `item` is the position of its image, if the control is repeated for each in a list. A
+*role* is a value that a judgement needs, such as `image_a` or `winner`.
 """
 
 import html
@@ -24,7 +28,10 @@ _IMG_SOURCE = re.compile(r"""<img\b[^>]*?\ssrc\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\
 
 
 class AmbiguousImages(Rejected):
-    """The export does not show which images are meant, so the project file has to. The message follows "the export"."""
+    """The export does not show which images are meant, so the project file has to.
+
+    The message has no subject, as in "does not show ...". The caller puts "the export" before it.
+    """
 
 
 def normalise_field_name(name: object) -> str:
@@ -37,7 +44,7 @@ class TaskImages:
 
     Args:
         data: The task's fields.
-        columns: The entry's `columns`, which may name the field for a role such as `image_a`.
+        columns: The project file's `columns` for this export, which may name the field for a role such as `image_a`.
 
     Attributes:
         was_exported_here: Whether this pipeline made the task. Such a task names its images by their ids.
@@ -193,6 +200,7 @@ class TaskImages:
         )
 
     def _field_in_columns(self, role: str) -> str:
+        """Returns the field that `columns` names for a role. Raises Rejected if the task has no image there."""
         if field := self.field_named(self._field_by_role[role]):
             return field
         raise Rejected(f"the task has no image in '{self._field_by_role[role]}'")

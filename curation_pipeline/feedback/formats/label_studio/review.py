@@ -1,4 +1,7 @@
-"""Reads a Label Studio export of review tasks, each of which asked whether an existing label is right."""
+"""Reads a Label Studio export of review tasks, each of which asked whether an existing label is right.
+
+The tasks were made from `review_queue`, the table of doubtful labels. An *annotation* is one person's work on one task.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,10 +14,10 @@ from curation_pipeline.feedback.kinds import KINDS
 
 
 def review_decisions(tasks: Sequence[Any], file_name: str) -> Iterator[dict[str, Any]]:
-    """Yields a decision to keep, drop or fix a label for each annotation, as the fields of a `Decision`.
+    """Yields a decision for each annotation, as a dict whose `action` is "keep", "drop" or "fix".
 
-    A click on "keep" or "drop" decides. Otherwise the annotation's answer takes the place of the label that the task
-    was made from. An annotation with neither yields nothing.
+    A click on "keep" or "drop" decides. Otherwise the annotation's answer is the new `label`. An annotation with
+    neither yields nothing. `was` and `image_ids` are the label and the images that were shown, and `saved` is when.
 
     Raises:
         InputError: A task is malformed, or was not made from `review_queue`.
