@@ -1,6 +1,7 @@
 """The judgements as their raters gave them, before a reviewer fixed or dropped any.
 
-Labels and raters are judged on these. Otherwise removing the clearest mistakes would make the rest look honest.
+Labels and raters are judged on these. Otherwise removing the clearest mistakes would make the rest look honest. A
+judgement's `label` is its answer as text, and its `target` the same as numbers.
 """
 
 from functools import cached_property
@@ -19,7 +20,8 @@ _RESTORED_COLUMNS = ("status", "label", "target", "decision")
 def before_decisions(judgements: pa.Table) -> dict[str, pa.ChunkedArray]:
     """Returns the columns `status`, `label`, `target` and `decision` with every fix and drop undone.
 
-    Beside those, the table needs `reason`, and the labels from before a fix: `written_label` and `written_target`.
+    The table needs those four, and also `reason` and the labels from before a fix: `written_label` and
+    `written_target`.
     """
     is_fixed = pa.array(rows_equal(judgements["decision"], "fix"))
     is_dropped = pa.array(rows_equal(judgements["reason"], DROPPED))
@@ -43,7 +45,7 @@ class JudgementsAsWritten(Judgements):
 
     @cached_property
     def overruled(self) -> np.ndarray:
-        """[table rows] of bool: whether a reviewer dropped the label, or gave another in its place."""
+        """[rows] of bool: whether a reviewer dropped the label, or gave another in its place."""
         is_dropped = rows_equal(self._decided["decision"], "drop")
         if not rows_equal(self._decided["decision"], "fix").any():
             return is_dropped
@@ -58,7 +60,7 @@ class JudgementsAsWritten(Judgements):
             table = table.append_column(name, self.detail(name))
         columns = before_decisions(table)
 
-        # An image that failed to decode has no vector, so its dropped labels stay out.
+        # An image that failed to decode has no embedding, so its dropped labels stay out.
         image_ids = self._decided["image_ids"]
         is_undecodable = pc.is_in(pc.list_flatten(image_ids), self.undecodable["image_id"])
         has_undecodable_image = np.zeros(len(self), bool)

@@ -72,11 +72,11 @@ def detect_decimal_mark(values: Iterable[Any], delimiter: str | None) -> str | N
 
 @dataclass(frozen=True)
 class Cells:
-    """One record's cells by role, such as "image" or "rating". A cell that cannot be read raises Rejected.
+    """One record's cells by role: what a column means, such as "rating". An unreadable cell raises Rejected.
 
     Attributes:
         values: The cells as the file gave them, by role.
-        mark: The file's decimal mark, as `detect_decimal_mark` returns it.
+        mark: The file's decimal mark: ".", ",", ";" where only its delimiter suggests a comma, or None if unknown.
     """
 
     values: Mapping[str, Any]
@@ -87,7 +87,7 @@ class Cells:
         return not is_empty(self.values.get(role))
 
     def has_number(self, role: str) -> bool:
-        """Like `has`, but a NaN counts. It is what a failed sum leaves, so no default may take its place."""
+        """Like `has`, but true for a NaN too: a failed calculation is to be rejected, not taken for a blank cell."""
         return self.has(role) or isinstance(self.values.get(role), float)
 
     def raw(self, role: str) -> Any:
@@ -160,7 +160,11 @@ class Cells:
         return text.replace(",", ".")
 
     def _may_group_thousands(self, mark: str) -> bool:
-        """A point is decimal unless the file shows decimal commas. A comma is decimal only if the file suggests so."""
+        """Whether `mark`, the only "." or "," in a number such as 1,234, may group thousands in this file.
+
+        A point is decimal unless the file shows decimal commas. A comma is decimal only if the file shows decimal
+        commas, or has semicolons between its cells.
+        """
         if mark == ".":
             return self.mark == ","
         return self.mark in (".", None)

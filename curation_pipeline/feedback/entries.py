@@ -1,4 +1,8 @@
-"""Questions about the entries of `feedback` in the project file, which need none of their files to be read."""
+"""Questions about the entries of `feedback` in the project file, which need none of their files to be read.
+
+An *entry* names a file of labels and says how to read it: by its *kind* (rating, pair, ...) or its *format* (a known
+layout, such as Pick-a-Pic's). Its *aspect* is what is judged, such as quality, and its *source* is usually its path.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +17,8 @@ from curation_pipeline.urls import without_secrets
 def expected_head(entry: FeedbackSettings) -> str:
     """Returns which output of the model an entry will train: "score", "classes" or "regions".
 
-    That is the head of the entry's kind, or of its format's first kind. Classes with `scores` train a score.
+    That follows from the entry's kind, or its format's first kind. It is "score" for classes that have `scores`, and
+    where the kind is not known.
     """
     kind = entry.kind
     if kind is None and entry.format and entry.format in FORMATS:

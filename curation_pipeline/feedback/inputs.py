@@ -25,8 +25,9 @@ _SERVER_WITH_LOGIN = re.compile(r"[^/]+://[^/]*@[^/]*/")
 class Inputs:
     """A project's image sources and feedback files. Making one raises ConfigError for settings that cannot work.
 
-    A *source* lists the files under a path, a glob or a URL. Feedback files are listed by sources too. A *container*
-    is a file of rows that may hold or point to images, such as a tar, Parquet or JSON Lines file.
+    An *entry* is one item of `images` or `feedback` in the project file. A *source* lists the files under a path, a
+    glob or a URL, and its *label* is the name under which it is stored. Feedback files are listed by sources too. A
+    *container* is a file of rows that may hold or point to images, such as a tar, Parquet or JSON Lines file.
 
     Attributes:
         formats: The format of each entry of `feedback`, with that entry as its `settings`.
@@ -52,12 +53,12 @@ class Inputs:
 
     @cached_property
     def sources(self) -> dict[str, ImageSource]:
-        """Every source that a row of `raw_images` may name, by label. Feedback files may hold images too."""
+        """Every source that an image of the project may come from, by label. Feedback files may hold images too."""
         feedback_sources = (source for sources in self._feedback_sources.values() for source in sources)
         return {source.label: source for source in (*feedback_sources, *self.image_sources)}
 
     def with_login(self, location: str) -> str:
-        """Gives a stored location the password with which the project reads feedback from the same server."""
+        """Returns a stored URL with the user and password of a feedback URL on the same server, if there is one."""
         for path in filter(has_secrets, self._feedback_sources):
             if match := _SERVER_WITH_LOGIN.match(path):
                 server = without_secrets(match[0])
@@ -74,7 +75,8 @@ class Inputs:
     def feedback_files(self, entry: FeedbackSettings) -> Iterator[tuple[ImageSource, File]]:
         """Yields each file of a feedback entry, with its source.
 
-        An entry with no path has the containers among the images, whose rows are then the feedback.
+        For an entry with no path, these are the containers among the images, whose rows are then the feedback. Raises
+        ConfigError if the path is a folder with no container in it.
         """
         if not entry.path:
             for source in self.image_sources:
@@ -122,7 +124,10 @@ class Inputs:
 
 
 def _open_format(entry: FeedbackSettings, config: ProjectConfig) -> Format:
-    """Returns the format that reads an entry. If it has only one kind, the entry is checked against that at once."""
+    """Returns the format that reads a feedback entry's files.
+
+    If all its layouts have one kind (rating, pair, ...), it raises ConfigError for settings that do not suit that.
+    """
     format_class = Format
     if entry.function:
         format_class = RatingFunction
@@ -139,7 +144,10 @@ def _describe(entry: FeedbackSettings) -> str:
 
 
 def _refuse_urls_that_differ_only_in_secrets(paths: list[str]) -> None:
-    """They may be one file or two, and under one stored name their rows would be mixed."""
+    """Raises ConfigError if two paths differ only in a password or a signature.
+
+    They may be one file or two, and under one stored name their rows would be mixed.
+    """
     counts = Counter(map(without_secrets, set(paths)))
     if shared_name := next((name for name in sorted(counts) if counts[name] > 1), None):
         raise ConfigError(

@@ -12,14 +12,14 @@ UNLABELLED = "unlabelled"  # it is in order, but holds no judgement
 SET_ASIDE = "set_aside"  # it is in order, but is not used; `reason` says why
 
 DROPPED = "dropped in review"  # the `reason` of a judgement that a reviewer has set aside
-OTHER_ANSWERS = "other_answers"  # a column, and a role that formats may fill: each rater's target beside the consensus
+OTHER_ANSWERS = "other_answers"  # a column: where a label is several raters' consensus, each one's own target
 
 JUDGEMENTS_SCHEMA = pa.schema(
     {
         "sample_id": pa.string(),
         "kind": pa.string(),  # rating, pair, ...
         "aspect": pa.string(),  # what was judged, such as quality
-        "source": pa.string(),  # the feedback entry's path
+        "source": pa.string(),  # its item of `feedback` in the project file, usually by its path
         "row": pa.int64(),  # the record's position in its source, from 0
         "image_ids": pa.list_(pa.string()),
         "prompt": pa.string(),

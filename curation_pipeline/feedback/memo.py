@@ -1,4 +1,4 @@
-"""A folder of tables that only save work: each is computed again if it is out of date, missing or damaged."""
+"""A cache of tables in a folder: each is computed again if it is out of date, missing or damaged."""
 
 import hashlib
 import re

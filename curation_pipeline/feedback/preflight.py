@@ -1,4 +1,9 @@
-"""Tries the feedback against a mere listing of the image files, to find its mistakes before any image is read."""
+"""Tries the feedback against a mere listing of the image files, to find its mistakes before any image is read.
+
+`raw_images` is the table of the project's images, which takes reading them all. A *source* lists the files under a path
+of the project file, and a *container* is a file of rows, such as tar or Parquet. A *format* reads the files of one item
+of `feedback`, or if it `reads_images` takes its labels from the images.
+"""
 
 import tempfile
 from collections.abc import Iterator, Sequence

@@ -12,8 +12,8 @@ from curation_pipeline.images.raw_images_output import RawImages
 def files_and_prompts(images: RawImages, judgements: Judgements) -> pa.Table:
     """Returns a row for each usable image file and each prompt that it is scored under.
 
-    A file's prompts are its caption and those that it was judged under. A file with neither takes the prompts that
-    identical files were judged under. Failing those too, it has one row with a null prompt.
+    A file's prompts are the one from its caption and those that it was judged under. A file with neither takes the
+    prompts that identical files were judged under. Failing those too, it has one row with a null prompt.
 
     The columns are `image_id`, `path`, `source` and `prompt`.
     """
@@ -46,7 +46,10 @@ def files_and_prompts(images: RawImages, judgements: Judgements) -> pa.Table:
 
 
 def _judged_images(judgements: Judgements, is_wanted: pa.ChunkedArray, files: pa.Table, prompts: pa.Array) -> pa.Table:
-    """Returns each distinct `image_id`, `path` and `prompt` of the wanted judgements, as positions in those tables."""
+    """Returns each distinct `image_id`, `path` and `prompt` of the judgements for which `is_wanted` is true.
+
+    An id or a path is given as the first row of `files` that has it, and a prompt as its position in `prompts`.
+    """
     image_ids = pc.list_flatten(judgements["image_ids"].filter(is_wanted))
     paths = pc.list_flatten(judgements.detail("paths").filter(is_wanted))
     row_of_image = pc.list_parent_indices(judgements["image_ids"])

@@ -13,7 +13,7 @@ from scipy.special import stdtrit  # the quantile function of Student's t
 
 Ends = tuple[float, float]  # the lowest and the highest rating of a scale
 
-# An anchored scale stays where its ends put it, as if this many ratings had confirmed that.
+# When scales are calibrated, one with an `Anchor` is held to that map as if by this many ratings.
 ANCHOR_WEIGHT = 30.0
 
 # For comparing ranges.
@@ -40,7 +40,7 @@ class RatingSet:
         value: [n]. The ratings.
         stated_ends: The `range` that the user gave.
         stated_scale: The name that the user gave to its scale.
-        unit: Sets that differ in this never share a range, whatever their values.
+        unit: The sort of number, such as ratings or the scores of classes. Sets that differ in it never share a range.
     """
 
     item: np.ndarray
@@ -65,13 +65,13 @@ class RatingSet:
 
 
 class Anchor(NamedTuple):
-    """A linear map that lays a scale with the range `ends` over the first scale, end to end."""
+    """The linear map that takes the ends of a reference scale, `first_ends`, to those of another scale, `ends`."""
 
     first_ends: Ends
     ends: Ends
 
     def from_first(self, ratings: np.ndarray) -> np.ndarray:
-        """Returns ratings of the first scale as they would be on this one."""
+        """Returns ratings of the reference scale as they would be on the other."""
         share_of_range = (ratings - self.first_ends[0]) / (self.first_ends[1] - self.first_ends[0])
         return self.ends[0] + share_of_range * (self.ends[1] - self.ends[0])
 
@@ -100,10 +100,10 @@ def find_ranges(sets: Sequence[RatingSet]) -> list[int]:
 
 
 def find_anchor(first: RatingSet, other: RatingSet) -> Anchor | None:
-    """Returns how `other`, a smaller set with a stated range of its own, lies over the scale of `first`.
+    """Returns the map from the ends of `first` to the stated ends of `other`, a set with fewer ratings.
 
-    Returns None for any other set, and where the ends do not tell: the user has named its scale, or the images that
-    both rate disagree with that map.
+    Returns None if `other` is not smaller, states no range or names its scale, if `first` has only one value, or if the
+    images that both rate disagree with that map.
     """
     if other.stated_scale or not other.stated_ends or len(other.value) >= len(first.value):
         return None
@@ -115,6 +115,7 @@ def find_anchor(first: RatingSet, other: RatingSet) -> Anchor | None:
 
 
 def _is_on_scale(ratings: RatingSet, scale: RatingSet) -> bool:
+    """Whether a set is on the scale of all the ratings in `scale`: by its name, or else by range and shared images."""
     if ratings.stated_scale:
         return ratings.stated_scale == scale.stated_scale
     return _have_same_range(scale, ratings) and not _shared_images_disagree(scale, ratings)
@@ -153,14 +154,15 @@ def _possible_ends(values: np.ndarray) -> Ends:
 
 
 def _usual_top(values: np.ndarray) -> float | None:
-    """Returns the top of the shortest usual scale that holds nearly all of the values."""
+    """Returns the top of the shortest usual scale (to 1, 5, 7, 10 or 100) that holds nearly all values, or None."""
     return next((top for top in _USUAL_TOPS if (values > top).mean() <= _MAX_SHARE_OUTSIDE), None)
 
 
 def _fills_a_shorter_scale(values: np.ndarray, known: RatingSet, *, may_be_bad_images: bool) -> bool:
     """Whether the values spread over a usual scale that is too short for the known ratings, as stars beside percent.
 
-    Where they may be a batch of bad images on the known scale, that takes more evidence.
+    With `may_be_bad_images`, low values may also be a batch of bad images on the known scale, so more evidence is
+    needed.
     """
     top = _usual_top(values)
     known_top = known.stated_ends[1] if known.stated_ends else (_usual_top(known.value) or known.ends[1])

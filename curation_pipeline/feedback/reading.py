@@ -1,4 +1,9 @@
-"""Reads all of a project's feedback into the `judgements` table. `read_feedback` runs the steps in order."""
+"""Reads all of a project's feedback into the `judgements` table. `read_feedback` runs the steps in order.
+
+A *judgement* is one answer, such as a rating or a vote, and its *sample id* is a hash that names it from run to run. An
+*entry* is one item of `feedback` in the project file. The *memo* is a cache on disk. A *stamp* is a text, such as a
+file's size and time, that changes when the file does.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -57,14 +62,14 @@ class ReadingSettings(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """All that reading the feedback gives. A judgement is one answer, such as a rating or a vote.
+    """All that reading the feedback gives.
 
     Attributes:
         table: The `judgements` table, with a row for each judgement, usable or not.
         details: More columns for the same rows, which few readers need.
-        standings: How each rater fared where an entry has `exclude_raters`, and who was excluded.
+        standings: How each rater of each feedback file compares with the others, and who was excluded.
         metadata: Counts, and notes for the user.
-        attachments: By location, the stamp (size and time) of each file that was read as a label, such as a mask.
+        attachments: By location, the stamp of each file that was read as a label, such as a mask.
         migration: What keeps review decisions valid that name a judgement by an older id.
         versions: Which labelled images are versions of one picture, such as its copies and crops.
     """
@@ -98,6 +103,9 @@ def read_feedback(
         memo: Where work is kept, so that the next call parses only the files that have changed.
         earlier: The `judgements` that the last run stored, if any.
         find_clusters: Finds the images that are versions of one picture. Without it, only identical files are.
+
+    Raises:
+        InputError: A file cannot be read or has lost all its records, or `raw_images` is out of date.
     """
     _refuse_unknown_sources(raw_images, inputs)
     finder = SecretUrlFinder(raw_images, inputs.sources)
@@ -201,8 +209,8 @@ def _find_migration(
 def _watchable_attachments(attachments: Mapping[str, str], inputs: Inputs) -> dict[str, str]:
     """Returns the stamps of the attachments that a later run can check for changes, by location without secrets.
 
-    A mask whose URL has a signature of its own cannot be reached again from such a location. It is left out, and is
-    read again when its row changes.
+    An attachment is a file that was read as a label, such as a mask. One whose URL has a signature of its own cannot be
+    reached again from such a location. It is left out, and is read again when its row changes.
     """
     full_locations = {without_secrets(location): location for location in attachments}
     return {

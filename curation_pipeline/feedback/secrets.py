@@ -30,7 +30,8 @@ _URL_THAT_MAY_HOLD_SECRETS = "://.*[?#@]"
 class SecretUrlFinder(ImageFinder):
     """An `ImageFinder` that also finds the images that rows point to by a URL with a password or a signature.
 
-    `raw_images` holds such an image under a stand-in name without the secret, so the URL itself would match nothing.
+    `raw_images`, the table of the project's images, holds such an image under a stand-in name without the secret, so
+    the URL itself would match nothing. A *key* is a cell that names an image, as one text.
     """
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
@@ -51,7 +52,7 @@ class SecretUrlFinder(ImageFinder):
 
 
 def holds_secrets(parsed: pa.Table, attachments: Iterable[str]) -> bool:
-    """Whether a URL with a secret is in any cell of a file's parsed records, or among the locations of its masks."""
+    """Whether a URL with a secret is in any cell of a file's parsed records, or in `attachments`, its masks' paths."""
     records = parsed["fields"]  # each with all of its cells, as JSON
     suspects = iter_values(records.take(_rows_that_may_hold_secrets(records)))
     return any(map(has_secrets, chain(attachments, suspects)))

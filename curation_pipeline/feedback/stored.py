@@ -1,4 +1,7 @@
-"""The stored `judgements`, as later assets read it. A *table row* is a position in that table."""
+"""The stored table `judgements`, as later steps of the pipeline (*assets*) read it.
+
+A *table row* is a position in that table. A judgement that is *set aside* has its row, but is not used.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -51,7 +54,7 @@ class Judgements:
         return pa.table({name: self[name] for name in columns})
 
     def detail(self, column: str) -> pa.ChunkedArray:
-        """Reads a column of the table `details`, which has the same rows and holds what few readers need."""
+        """Reads a column of `details`, a second table with the same rows, such as the images' `paths`."""
         return self.output.table(DETAILS_TABLE, [column])[column]
 
     def records(self, table_rows: np.ndarray) -> Iterator[dict[str, Any]]:
@@ -71,12 +74,15 @@ class Judgements:
         return np.flatnonzero(is_training.fill_null(False).to_numpy())
 
     def table_of_rows(self, table_rows: np.ndarray, schema: pa.Schema, **columns: Any) -> pa.Table:
-        """Returns a table for another asset: the columns that describe these judgements, and then `columns`."""
+        """Returns a table in `schema` with a row for each of `table_rows`, for another asset to store.
+
+        It has the columns that describe a judgement, such as `sample_id` and `source`, and then `columns`.
+        """
         rows = pa.array(table_rows, pa.int64())
         return pa.table({name: self[name].take(rows) for name in JUDGEMENT_COLUMNS} | columns, schema)
 
     def table_rows_of(self, derived: Output, *, all_training: bool = False) -> np.ndarray:
-        """Returns the table row of each judgement in another asset's table, by its `sample_id`.
+        """Returns the table row of each judgement in `derived`, another asset's table, by its `sample_id`.
 
         Raises:
             StoreError: That table is out of date. It has a judgement that is no training row here, or with
@@ -93,7 +99,7 @@ class Judgements:
         return table_rows
 
     def _status_and_reason_after_decoding(self) -> pa.Table:
-        """Returns those two columns, with each judgement set aside that has an undecodable image."""
+        """Returns `status` and `reason`, with each usable judgement set aside that has an undecodable image."""
         image_ids = self["image_ids"]
         # A failure is a row of `undecodable`, or -1 for none.
         failure_of_image = pc.index_in(pc.list_flatten(image_ids), self.undecodable["image_id"]).fill_null(-1)

@@ -1,4 +1,7 @@
-"""The metadata of the asset `judgements`: counts of what was read, and notes that tell the user what to do."""
+"""The metadata that is stored with the table `judgements`: counts of what was read, and notes for the user.
+
+An *entry* is one item of `feedback` in the project file. An *aspect* is what is judged, such as quality.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -98,7 +101,7 @@ def _first_rejection(table: pa.Table) -> str:
 
 
 def _explain_untrained_aspects(table: pa.Table, files: Sequence[ParsedFile]) -> Iterator[str]:
-    """Yields the cause and the remedy for each aspect that cannot train because of a name, such as `test.csv`."""
+    """Yields the cause and the remedy for each aspect with no training rows because of a name, such as `test.csv`."""
     used = table.select(["aspect", "source", "split", "split_is_hashed"]).filter(rows_equal(table["status"], OK))
     groups = used.group_by(used.column_names, use_threads=False).aggregate([]).to_pylist()
     trainable = {group["aspect"] for group in groups if group["split"] == TRAIN or group["split_is_hashed"]}

@@ -1,6 +1,7 @@
 """Tells answers that the user took back in the app from answers that have gone missing.
 
-The app removes such an answer from its file, and counts it in `taken_back.json` in the same folder of answers.
+The app (`curation ui`) saves the user's labels, or *answers*, in files in one folder. It removes an answer that is
+taken back from its file, and counts it in `taken_back.json` in that folder.
 """
 
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ def read_taken_back(folder: Path) -> dict[str, int]:
 
 
 def record_taken_back(folder: Path, file_name: str, answers: int) -> None:
-    """Notes that so many more answers were taken back from a file in the folder. The caller holds the folder's lock."""
+    """Adds `answers` to the count of those taken back from a file in the folder. The caller holds the folder's lock."""
     counts = read_taken_back(folder)
     counts[file_name] = counts.get(file_name, 0) + answers
     write_record(folder / TAKEN_BACK_FILE, {"answers": counts}, TAKEN_BACK_FORMAT)

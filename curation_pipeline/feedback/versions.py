@@ -3,7 +3,8 @@
 A *picture* is what several image files may show: an original, its re-encoded copies, its crops. Those files are its
 *versions*. A model that trained on one version must not be tested on another.
 
-A *packed* id is an image id in the compact form of `pack_ids`, for NumPy.
+The judgements of one *group*, such as those of one prompt, share a split: the one that the user states, or else one by
+a hash of the group's name. A *packed* id is an image's SHA-256 id as 32 bytes, for NumPy.
 """
 
 from collections.abc import Callable
@@ -94,8 +95,8 @@ def labelled_versions(judgements: pa.Table, images: CodedLists, find: FindCluste
 def picture_numbers(image_ids: np.ndarray, image_issues: pa.Table | None) -> np.ndarray:
     """Returns [n]: a number for each packed id, which the versions of one picture share.
 
-    The versions are the clusters in the table `image_issues`. Without it, only equal ids share a number. As for
-    splits, the images of a picture that nearly all of them show count as distinct.
+    The versions are the images that share a `cluster` in the table `image_issues`. Without it, only equal ids share a
+    number. If nearly all of the images show one picture, they count as distinct.
     """
     pictures = image_ids
     if image_issues is not None:
@@ -123,11 +124,10 @@ def with_versions_joined(
     """Makes one group of the groups that hold versions of one picture, and hashes its split anew where none is stated.
 
     The joined group takes the lowest name, a prompt's or a stated one before an image's id. Where pictures and prompts
-    chain up to a large part of the data, as when every edit is tried on every picture, the groups stay as they are,
-    and folds go by picture.
+    chain up to a large part of the data, as when every edit is tried on every picture, the groups stay as they are.
 
     Args:
-        judgements: The table of judgements, with the column `split_is_hashed`.
+        judgements: The table of judgements, with the column `split_is_hashed`: whether no split was stated.
         images: The image ids of each judgement.
         versions: Which images show one picture.
         shares: The shares of the validation and test splits.
@@ -168,7 +168,8 @@ def with_versions_joined(
 def _leading_groups(group: np.ndarray, is_named: np.ndarray, component: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     """Returns for each row the group that names its component: the lowest named one, or else the lowest of all.
 
-    All arrays are [rows]. Groups are numbered in the order of their names, and only used rows have a say.
+    All arrays are [rows]. A component is a set of groups that pictures connect. A group `is_named` if it is a prompt or
+    was stated, and is not an image's id. Groups are numbered in the order of their names. Only used rows have a say.
     """
     group_count = group.max() + 1
     precedence = np.where(is_named, group, group_count + group)

@@ -25,13 +25,14 @@ def apply_decisions(
 ) -> pa.Table:
     """Returns the judgements with each decision applied, and its action named in the column `decision`.
 
-    "drop" sets a judgement aside. "fix" replaces its label, and keeps the old one in `written_label` and
-    `written_target`. "keep" is only noted. A decision is skipped if its judgement is unusable or has changed since.
+    "drop" sets a judgement aside, so that it is not used. "fix" replaces its `label` and `target` (the label as
+    numbers), and keeps the old ones in `written_label` and `written_target`. "keep" is only noted. A decision is
+    skipped if its judgement is unusable, or if its label or images have changed since.
 
     Args:
-        judgements: The judgements, with the columns of their details.
+        judgements: The judgements, also with the columns `paths`, `written_label` and `written_target`.
         decisions: The reviewer's decisions, by sample id.
-        entries: The entries of `feedback`, which say what a label may be corrected to.
+        entries: The items of `feedback` in the project file, which say what a label may be corrected to.
         root: The project's folder, in which a `class_map` is looked for.
 
     Raises:
@@ -59,6 +60,7 @@ def apply_decisions(
 
 
 def _corrected_label(judgement: Mapping[str, Any], decision: Decision, corrections: Corrections) -> Label:
+    """Returns the label that a "fix" gives. Raises InputError, naming the decision, if it is not allowed."""
     try:
         return corrections.parse_label(judgement, decision.label)
     except Rejected as problem:

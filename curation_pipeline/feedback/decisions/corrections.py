@@ -1,4 +1,8 @@
-"""Checks that a reviewer's corrected label makes sense: a class must exist, and a rating must be on the scale."""
+"""Checks that a reviewer's corrected label makes sense: a class must exist, and a rating must be on the scale.
+
+An *entry* is one item of `feedback` in the project file. A judgement's *source* names its entry's file, its *kind* is
+its type (rating, pair, ...), and its *aspect* is what is judged, such as quality.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -115,7 +119,11 @@ class Corrections:
 
 
 def _allowed_ratings(kind: Kind, ratings: np.ndarray, stated_range: tuple[float, float] | None) -> AllowedCorrections:
-    """Returns the stated range, or else a guess at the scale behind a file's ratings [n], if there are enough."""
+    """Returns the ratings that a correction may give: the stated range, or else a guess from a file's ratings [n].
+
+    The guess is their range without wild outliers, widened by half of its length at each end unless there are many
+    ratings on a short scale of whole numbers. With too few ratings, or all alike, there is no limit.
+    """
     if stated_range:
         low, high = stated_range
     else:

@@ -1,7 +1,8 @@
 """Keeps review decisions valid that were saved when a judgement had another id, or its class a number.
 
-The first release hashed a feedback file's URL into its sample ids with any password or signature. It also read a data
-set's classes as numbers, where they are read by name today.
+A decision names its judgement by a *sample id*, a hash of its source (the feedback file's path or URL), images, rater
+and so on. The first release hashed a URL with any password or signature, which gave the *former ids*. It also read a
+data set's classes as numbers, where they are read by name today.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -75,7 +76,7 @@ class DecisionMigration(NamedTuple):
 
 
 def former_classes(table: pa.Table, files: Sequence[FileWithClasses], decisions: Mapping[str, Decision]) -> pa.Table:
-    """Returns the judgements whose decisions give a class by its number, as `DecisionMigration.classes`.
+    """Returns the `sample_id`, `label` and `classes` of each judgement whose decision gives a class by its number.
 
     `table` has the judgements of `files`, end to end, and `decisions` are by today's sample ids.
     """
@@ -93,9 +94,10 @@ def former_classes(table: pa.Table, files: Sequence[FileWithClasses], decisions:
 
 
 def _with_class_names(decision: Decision, label: str, classes: Sequence[str]) -> Decision:
-    """Returns the decision with names in place of class numbers, if it uses numbers. `label` is the judgement's name.
+    """Returns the decision with names in place of class numbers, if it uses numbers.
 
-    Names may be digits too, so the label that the reviewer saw tells which of the two a decision means.
+    `label` is the judgement's class by name, and `classes` are its file's names by number. Names may be digits too, so
+    `decision.was`, the label that the reviewer saw, tells which of the two a decision means.
     """
     names = {str(number): name for number, name in enumerate(classes)}
     if decision.was in (None, label):  # what the reviewer saw does not tell
@@ -120,7 +122,8 @@ def former_ids(
         images: The image ids of each.
         urls: The paths in the project file, with their secrets.
         decisions: The saved decisions, whose ids are in use, and whose sources may be such URLs.
-        earlier: The last run's judgements. If the first release stored them, the same goes for them.
+        earlier: The last run's judgements. Their stored pairs are kept, and the ids of those whose source has a secret
+            count as in use.
     """
     ids_in_use = [pa.array([decision.sample_id for decision in decisions], pa.string())]
     secret_urls = set(filter(has_secrets, {*urls, *(decision.source or "" for decision in decisions)}))

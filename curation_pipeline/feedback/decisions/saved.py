@@ -1,4 +1,7 @@
-"""Reads a reviewer's decisions from their files: saved by the report or the app, or exported from Label Studio."""
+"""Reads a reviewer's decisions from their files: saved by the report or the app, or exported from Label Studio.
+
+A decision is to keep, fix or drop the label of one judgement, which it names by its *sample id*.
+"""
 
 import glob
 import json
@@ -52,7 +55,7 @@ class Decision(BaseModel):
         return tuple(self.image_ids or ()), self.rater, self.was
 
     def holds_for(self, judgement: Mapping[str, Any]) -> bool:
-        """Whether the judgement, with the label of the user's own file, is still what the reviewer saw."""
+        """Whether the judgement's `label`, from before any fix, and its `image_ids` are still what the reviewer saw."""
         return self.was in (None, judgement["label"]) and self.image_ids in (None, judgement["image_ids"])
 
 

@@ -1,4 +1,8 @@
-"""Two corrections to the splits of a table of judgements: something must train, and no image may leak."""
+"""Two corrections to the splits of a table of judgements: something must train, and no image may leak.
+
+An *aspect* is what is judged, such as quality. Unless the user states a judgement's split, it follows from a hash of
+its group, which is usually its prompt. To *set aside* a judgement is to keep its row but not use it.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +21,12 @@ def split_by_image_where_nothing_trains(
 ) -> tuple[pa.Table, list[str]]:
     """Splits an aspect again by its images, if the hash of its prompts or groups left it no training rows.
 
-    That may happen with one prompt for everything. The first try keeps the versions of one picture, such as its crops,
-    together. If the hash holds out all of those few pictures too, each file goes by itself. Splits that the user stated
-    are never changed.
+    That may happen with one prompt for everything. The first try hashes the picture that each judgement's lowest image
+    id shows, which keeps versions of one picture, such as its crops, together. If still nothing trains, the second
+    hashes that id itself. Splits that the user stated are never changed.
 
     Args:
-        table: The judgements, with the column `split_is_hashed`.
+        table: The judgements, with the column `split_is_hashed`, which is false where the user stated the split.
         images: The image ids of each judgement.
         versions: Which images are versions of one picture.
         shares: The shares of the validation and test splits.

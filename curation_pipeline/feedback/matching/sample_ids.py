@@ -49,7 +49,10 @@ def sample_ids(judgements: pa.Table, images: CodedLists) -> Column:
 
 
 def _identity_json(judgements: pa.Table, quoted_ids: CodedLists) -> Column:
-    """Returns `[source,kind,aspect,[images],prompt,rater]` as JSON for each judgement."""
+    """Returns `[source,kind,aspect,[images],prompt,rater]` as JSON for each judgement.
+
+    `quoted_ids` has each one's sorted image ids as JSON strings. Where it has none, the images' names stand in.
+    """
     unmatched_rows = np.flatnonzero(quoted_ids.sizes == 0)
     names = CodedLists.of(judgements["paths"].take(unmatched_rows)).sorted()
     quoted_names = names._replace(texts=json_quoted(names.texts))
@@ -62,6 +65,7 @@ def _identity_json(judgements: pa.Table, quoted_ids: CodedLists) -> Column:
 
 
 def _as_json(texts: Column) -> Column:
+    """Returns each text as a JSON string, and a null as the text `null`."""
     codes, distinct_texts = factorise(texts)
     return pc.fill_null(json_quoted(distinct_texts), "null").take(codes)
 

@@ -1,6 +1,10 @@
 """Turns parsed records into judgements: finds their images, and gives each a group, a split and a status.
 
-It works on whole columns. An *entry* here is one image of one record, with all records' images laid end to end.
+A *record* is one answer as a feedback file gives it, and `raw_images` is the table of the project's images. The records
+of one *group* share a split, unless the user states their splits.
+
+It works on whole columns. An *entry* here is one image of one record, with all records' images laid end to end. Only
+`file.entry` is something else: the file's settings, an item of `feedback` in the project file.
 """
 
 from collections.abc import Sequence
@@ -53,7 +57,7 @@ class _RecordImages(NamedTuple):
 
     Attributes:
         is_matched: [records] of bool. Whether all of its images were found.
-        problems: [records]. Why its first missing image was not found, or else the problem that it had before.
+        problems: [records]. Why its first missing image was not found, or else its problem from parsing, or null.
         paths: [records]. The list of its images' paths, or of their names as written if it is not matched.
         ids: The list of its images' ids, which is empty if it is not matched.
         raw_image_rows: For each entry of `ids`, the image's row in `raw_images`.
@@ -177,7 +181,11 @@ def _find_images(
 def _look_up_distinct(
     keys: Column, file_of_key: np.ndarray, folders: Sequence[str], finder: ImageFinder
 ) -> tuple[np.ndarray, FoundImages]:
-    """Looks up each distinct name once for each folder. Returns each key's position among the results, and those."""
+    """Looks up each distinct name once for each folder of feedback files.
+
+    `keys` [entries] are the images' names, and `file_of_key` [entries] gives each one's index into `folders`. Returns
+    [entries] the position of each key's result, and the results.
+    """
     key_codes, distinct_keys = factorise(keys)
     folder_of_file, distinct_folders = factorise(pa.array(folders, pa.string()))
     folder_codes = folder_of_file[file_of_key]
@@ -214,7 +222,8 @@ def _splits_by_image_place(
 ) -> Column:
     """Returns for each record the split that its images' folders or containers state, or null.
 
-    If they differ, test comes before validation and that before training.
+    A container is a file with images inside, such as `test.tar`. If a record's images differ, test comes before
+    validation and that before training. With `split_by_folder: true`, a folder counts even if it holds all images.
     """
     split_of_entry = np.full(len(images.raw_image_rows), UNSTATED)  # as positions in SPLITS
     first_records = np.searchsorted(file_of_record, np.arange(len(files) + 1))
@@ -227,7 +236,7 @@ def _splits_by_image_place(
         elif settings.split_by_folder is None and settings.format != "folders":  # that format tells splits from classes
             split_of_entry[start:end] = stated.by_place[rows]
         if file.is_from_images and settings.split_by_name and settings.split_by_folder is not False:
-            by_container = stated.by_container[rows]  # the container is then the feedback file
+            by_container = stated.by_container[rows]  # its name counts as a feedback file's would
             split_of_entry[start:end] = np.where(by_container == UNSTATED, split_of_entry[start:end], by_container)
     return take_or_null(pa.array(SPLITS), images.ids._replace(codes=split_of_entry).reduce(np.maximum))
 
@@ -246,7 +255,10 @@ def _null_lists_as_empty(lists: Column) -> Column:
 
 
 def _complete_answers(answers: Column, image_counts: np.ndarray) -> Column:
-    """Takes a list of single raters' answers for each record, and keeps those that have a value for each image."""
+    """Keeps, of each record's answers by single raters, those that have a number for each of its images.
+
+    `answers` is a column of lists of lists: [records][raters][images]. `image_counts` is [records].
+    """
     record_of_answer = np.repeat(np.arange(len(image_counts)), list_sizes(answers))
     all_answers = pc.list_flatten(answers)
     is_complete = list_sizes(all_answers) == image_counts[record_of_answer]

@@ -1,4 +1,8 @@
-"""Makes rows of `judgements` that have no label, for a project with no feedback whose own function gives the loss."""
+"""Makes rows of `judgements` that have no label, for a project with no feedback whose own function gives the loss.
+
+`raw_images` is the table of the project's images. A *container* is a file of rows that hold or point to images, and
+`container_rows` has those rows. A *source* is the place under `images` in the project file that an image came from.
+"""
 
 import json
 from collections import Counter, defaultdict
@@ -62,7 +66,7 @@ def _records(raw_images: pa.Table, container_rows: pa.Table) -> Iterator[_Record
 
 
 def _as_judgement(record: _Record, row: int) -> dict[str, Any]:
-    """Returns a record as a row of `judgements`, which is rejected if one of its images is."""
+    """Returns a record as a row of `judgements`, rejected if one of its images is. `row` numbers it in its source."""
     judgement = {
         "kind": SAMPLE,
         "aspect": "reward",

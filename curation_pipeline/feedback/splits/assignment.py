@@ -34,8 +34,8 @@ class Overlaps(NamedTuple):
 def hashed_split(group: str, shares: SplitSettings) -> str:
     """Returns the split of a group of judgements, such as those of one prompt, by a hash of its name.
 
-    The seed plays no part, so that no setting but the shares can move a test row into training. The prefix keeps the
-    shares right for data that was itself sampled by a hash of its prompts.
+    The project's random seed plays no part, so that no setting but the shares can move a test row into training. The
+    prefix keeps the shares right for data that was itself sampled by a hash of its prompts.
     """
     digest = hashlib.sha256(f"split:{group}".encode()).digest()
     position = int.from_bytes(digest[:8]) / 2**64  # from 0 to 1
@@ -54,7 +54,8 @@ def hashed_splits(groups: Column, shares: SplitSettings) -> Column:
 def find_overlaps(splits: Column, images: CodedLists) -> Overlaps:
     """Finds the judgements to set aside so that no image is in two splits. Test wins over validation and training.
 
-    `splits` holds the split of each judgement, and `images` its image ids.
+    Validation wins over training. `splits` holds the split of each judgement, and `images` its image ids. If over a
+    tenth of the judgements would have to go unused, none does.
     """
     split_number = as_numpy(pc.index_in(splits, pa.array(SPLITS)))
     row_of_entry = images.row_of_entry

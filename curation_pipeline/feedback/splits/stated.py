@@ -1,6 +1,7 @@
 """The splits that follow from where feedback and images lie: in `test.csv`, in `val/`, or in a Hub data set's split.
 
-A *container* is a file with images inside, such as a tar or Parquet shard. Its name may state a split too.
+A *source* is a path, glob or URL in the project file, and `raw_images` is the table of the project's images. A
+*container* is a file with images inside, such as a tar or Parquet shard. Its name may state a split too.
 """
 
 import glob
@@ -83,14 +84,17 @@ class StatedSplits:
 
     @cached_property
     def by_place(self) -> np.ndarray:
-        """Each image's split by its container, else by its folder. If that puts all in one split, it is only a name."""
+        """Each image's split by its container, else by its folder.
+
+        If that gives all images one and the same split, the name is taken to mean something else, and none is stated.
+        """
         splits = self._splits_of_places(len(self._folders_around_all_images))
         are_all_alike = len(set(splits)) <= 1
         return self._for_each_image([None] * len(splits) if are_all_alike else splits)
 
     @cached_property
     def by_any_place(self) -> np.ndarray:
-        """Each image's split by its container, else by its folder, even if that holds all images."""
+        """Like `by_place`, but a split counts even if all images have it, as with the one source `data/test`."""
         above_source_folders = min((len(place.outer) for place in self._places), default=0) - 1
         skipped = max(0, min(above_source_folders, len(self._folders_around_all_images)))
         return self._for_each_image(self._splits_of_places(skipped))
@@ -113,11 +117,13 @@ class StatedSplits:
         return splits
 
     def _for_each_image(self, splits_of_places: list[str | None]) -> np.ndarray:
+        """Turns a split or None for each place into [images] of positions in `SPLITS`, or `UNSTATED`."""
         positions = np.array([SPLITS.index(split) if split else UNSTATED for split in splits_of_places], int)
         return positions[self._place_of_image]
 
     @cached_property
     def _folders_around_all_images(self) -> Folders:
+        """The leading folders that the paths of all images share."""
         return common_prefix([(*place.outer, *place.inner) for place in self._places])
 
     @cached_property
