@@ -48,7 +48,7 @@ _MODULE_BY_NAME = {
     "Checkpoint": "reward.checkpoints.checkpoint",
     "CheckpointIOManager": "orchestration.io_managers",
     "CurationComponent": "orchestration.component",
-    "CurationError": "core.errors",
+    "CurationError": "errors",
     "EmbeddingIOManager": "orchestration.io_managers",
     "Embeddings": "encoders.embeddings",
     "GPUResource": "orchestration.resources",

@@ -1,4 +1,8 @@
-"""Makes Label Studio tasks from rows of `review_queue` or `label_next`, and the XML that lays out their page."""
+"""Makes Label Studio tasks from rows of `review_queue` or `label_next`, and the XML that lays out their page.
+
+`review_queue` is the table of doubtful labels, and `label_next` that of the images most worth labelling. An *aspect* is
+what is judged, such as quality.
+"""
 
 import html
 import json
@@ -61,12 +65,16 @@ class TaskCollection:
         return sum(map(len, self._tasks_by_kind.values()))
 
     def add(self, row: Mapping[str, Any], urls: Sequence[str]) -> None:
-        """Adds a task for a row of `review_queue` or `label_next`, whose images Label Studio will find at `urls`."""
+        """Adds a task for a row of `review_queue` or `label_next`, whose images Label Studio will find at `urls`.
+
+        The row has `aspect`, `kind`, `image_ids` and `prompt`. One for review also has `sample_id`, `label` and
+        `suggested_label`.
+        """
         aspect = row["aspect"]
-        if row["kind"] in KINDS:
-            kind = KINDS[row["kind"]]
-        else:  # `label_next` proposes a single image without saying how to ask about it
-            kind = KINDS[self._single_image_kinds.get(aspect, "rating")]
+        kind_name = row["kind"]
+        if kind_name not in KINDS:  # `label_next` proposes a single image without saying how to ask about it
+            kind_name = self._single_image_kinds.get(aspect, "rating")
+        kind = KINDS[kind_name]
         question = f"{aspect}: {kind.name}"
         if kind.has_scale:
             question += self._describe_scale(aspect, row.get("source"), kind)
