@@ -10,8 +10,8 @@ install: .venv/installed
 demo: .venv/installed
 	$(BIN)/curation demo
 
-# The tests' models are tiny, so two processes of one thread each are much quicker than one of two.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+# The tests' models are tiny, so each process gets one thread. A third process uses the time in which the others wait.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 test: lint
 	$(PYTEST) --durations 10

@@ -78,7 +78,7 @@ def test_a_first_run_opens_each_file_once_and_stores_what_separate_reads_store(r
 
 @pytest.mark.slow
 def test_dagster_reads_once_and_embeds_only_if_asked_to(rated, tmp_path, request, monkeypatch):
-    monkeypatch.setattr(io_managers, "draws_pictures", lambda _: False)  # contact sheets read their few images
+    monkeypatch.setattr(io_managers, "has_previews", lambda _: False)  # contact sheets read their few images
 
     def materialize(box, names):
         definitions = build_definitions(box.file)

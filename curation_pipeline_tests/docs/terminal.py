@@ -5,10 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
+import click.testing
+from dagster._cli import cli as dagster_cli
 from typer.testing import CliRunner
 
 from curation_pipeline.cli import app
@@ -20,11 +23,19 @@ _DOCUMENTED_SERVER = "127.0.0.1:8766"
 _ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+/\S*")
 
 
+def run_dagster(arguments):
+    """Runs the `dagster` command in this process, which saves importing torch again. `test_wheel.py` starts it anew."""
+    result = click.testing.CliRunner().invoke(dagster_cli, arguments, catch_exceptions=False)
+    sys.modules.pop("curation_pipeline.definitions", None)  # it holds the project of the folder that it was loaded in
+    assert result.exit_code == 0, result.output[-3000:]
+
+
 class Terminal:
     """A terminal in the current folder. A command that fails, or that is not known here, fails the test.
 
-    Three things differ from what a reader does: a tiny encoder stands in for the default one, servers take a free port,
-    and no browser opens. Servers run until the `with` block ends.
+    Four things differ from what a reader does: a tiny encoder stands in for the default one, servers take a free port,
+    no browser opens, and a reward is exported without its ONNX form, which is slow and has tests of its own. Servers
+    run until the `with` block ends.
     """
 
     def __init__(self, encoder, logs):
@@ -48,13 +59,13 @@ class Terminal:
                 self._open_app(words)
             case ["curation", "serve", *_]:
                 self._start_reward_server(words)
+            case ["curation", "export-reward", destination]:
+                self._run_curation(["export-reward", destination, "--runtime", "torch"])
             case ["curation", *arguments]:
-                result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-                assert result.exit_code == 0, result.output
-                self.last_output = result.output
+                self._run_curation(arguments)
             case ["dagster", "asset", *_]:
                 self.use_tiny_encoder(Path("curation.yaml"))
-                self._run([BIN / "dagster", *words[1:]])
+                run_dagster(words[1:])
             case ["dagster", "dev"]:
                 pass  # orchestration/test_dagster_dev.py runs it, with its daemon and a browser
             case ["curl", *_]:
@@ -74,6 +85,11 @@ class Terminal:
             text += f"encoder: {self._encoder}\n"
         if text != project_file.read_text():
             project_file.write_text(text)
+
+    def _run_curation(self, arguments):
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        self.last_output = result.output
 
     def _run(self, command):
         assert shutil.which(command[0]), f"{command[0]} is not installed"

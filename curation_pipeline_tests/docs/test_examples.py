@@ -9,8 +9,8 @@ from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.orchestration.definitions import project_definitions
 from curation_pipeline_tests.docs.pages import REFERENCE_PAGES, TUTORIALS, commands_in, examples_in
-from curation_pipeline_tests.docs.terminal import Terminal
-from curation_pipeline_tests.support.projects import BIN, REPOSITORY
+from curation_pipeline_tests.docs.terminal import Terminal, run_dagster
+from curation_pipeline_tests.support.projects import REPOSITORY
 
 # Its examples depend on each other, and a test of its own runs them together.
 _FORMAT_GUIDE = REPOSITORY / "docs" / "adding-a-format.md"
@@ -57,8 +57,7 @@ def test_python(text, pets):
     assert len(names) > 2
     if "defs" in names:
         (pets.root / "team.py").write_text(text)
-        finished = pets.command([BIN / "dagster", "asset", "materialize", "-f", "team.py", "--select", "shortlist"])
-        assert finished.returncode == 0, finished.stderr
+        run_dagster(["asset", "materialize", "-f", "team.py", "--select", "shortlist"])
     if "STRATEGIES" in names:
         (pets.root / "mine.py").write_text(text)
         subset = pets.run("hard_subset", plugins=["mine.py"], select={"strategy": "easiest"}).table("hard_subset")

@@ -18,7 +18,8 @@ from curation_pipeline_tests.released.write import assessed
 from curation_pipeline_tests.support.projects import QUICK_TRAINING
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*.tar.xz"))
-LATEST_RELEASE = "format-5.tar.xz"
+LATEST_RELEASE = "format-5.tar.xz"  # which is run again with its own settings
+QUICK_RUN = QUICK_TRAINING | {"select": {"strategy": "random"}, "losses": {"folds": 2}}
 
 
 @pytest.mark.slow
@@ -41,7 +42,7 @@ def test_a_released_work_folder(archive, tmp_path):
     in_the_app = stored_columns(results := PipelineResults(project.config, latest_outputs(project.config)), "quality")
     assert {len(column()) for column in in_the_app.values()} == {len(results.files)}
 
-    materialize(tmp_path, **({} if archive.name == LATEST_RELEASE else QUICK_TRAINING))
+    materialize(tmp_path, **({} if archive.name == LATEST_RELEASE else QUICK_RUN))
     assert [project.metadata(asset)["computed"] for asset in ("image_embeddings", "prompt_embeddings")] == [0, 0]
     kept = ["sample_id", "split", "label", "decision"]
     assert project.table("judgements").select(kept).to_pylist() == [
