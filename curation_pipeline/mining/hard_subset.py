@@ -24,7 +24,7 @@ from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.arms import Arms
-from curation_pipeline.mining.review.reviewer import Reviewer
+from curation_pipeline.mining.review.label_checker import LabelChecker
 from curation_pipeline.mining.strategies.dispatch import select_subset
 from curation_pipeline.mining.strategies.selection import Pool, Selection
 from curation_pipeline.reward.arrays.factorising import factorise
@@ -148,7 +148,7 @@ def build_arms(
             select_settings=select_settings,
             settings=evaluation,
             weighting=weighting_of(judgements, learner.task, train),
-            review=Reviewer(judgements, learner.task, threshold),
+            review=LabelChecker(judgements, learner.task, threshold),
         )
         for learner in pool.learners
     ]

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.app.taste.head import Regression, TasteHead, TrainingRows
+from curation_pipeline.feedback.splits.assignment import assign_folds
 from curation_pipeline.reward.arrays.hashing import hash_columns
+from curation_pipeline.reward.figures.intervals import bootstrap_counts
 
 _MIN_ANSWERS = 12
 _FOLDS = 5
@@ -103,7 +105,7 @@ def _number_questions(rows: TrainingRows, picture_of_image: np.ndarray) -> np.nd
 def _cross_validated_accuracies(
     regression: Regression, penalty: float, rows: TrainingRows, question_of_row: np.ndarray
 ) -> np.ndarray:
-    """Returns [training shares, 1 + draws]: the accuracy as measured, and then in each draw of a Poisson bootstrap.
+    """Returns [training shares, 1 + draws]: the accuracy as measured, and then in each draw of a bootstrap.
 
     `question_of_row` is [n], and the bootstrap resamples whole questions. At most 1,500 rows are tested, and the
     accuracies are the means of two cross-validations.
@@ -111,14 +113,16 @@ def _cross_validated_accuracies(
     rng = np.random.default_rng(0)
     tested = np.sort(rng.permutation(len(question_of_row))[:_MAX_TESTED_ROWS])
     predictions_by_repeat = []
-    for _ in range(_REPEATS):
+    for repeat in range(_REPEATS):
+        fold_of_row = assign_folds(question_of_row, _FOLDS, seed=repeat)
         shuffled_question = rng.permutation(question_of_row.max() + 1)[question_of_row]
-        predictions_by_repeat.append(_predict_out_of_fold(regression, penalty, rows, shuffled_question, tested))
+        predictions = _predict_out_of_fold(regression, penalty, rows, fold_of_row, shuffled_question, tested)
+        predictions_by_repeat.append(predictions)
 
     tested_questions, question_index = np.unique(question_of_row[tested], return_inverse=True)
     as_measured = np.ones((1, len(tested_questions)))
-    resampled = rng.poisson(size=(_BOOTSTRAP_DRAWS, len(tested_questions)))
-    row_weights = np.vstack([as_measured, resampled])[:, question_index].astype(np.float32)
+    resampled = bootstrap_counts(len(tested_questions), _BOOTSTRAP_DRAWS)
+    row_weights = np.vstack([as_measured, *resampled])[:, question_index].astype(np.float32)
 
     tested_rows = rows.take(tested)
     accuracies_by_repeat = []
@@ -128,7 +132,12 @@ def _cross_validated_accuracies(
 
 
 def _predict_out_of_fold(
-    regression: Regression, penalty: float, rows: TrainingRows, shuffled_question: np.ndarray, tested: np.ndarray
+    regression: Regression,
+    penalty: float,
+    rows: TrainingRows,
+    fold_of_row: np.ndarray,
+    shuffled_question: np.ndarray,
+    tested: np.ndarray,
 ) -> np.ndarray:
     """Predicts each tested row with models that were fitted to growing shares of the other folds.
 
@@ -136,8 +145,9 @@ def _predict_out_of_fold(
         regression: The model's inputs.
         penalty: Its ridge penalty.
         rows: All the answers.
-        shuffled_question: [n] the number of each row's question, in a random numbering. It decides the row's fold,
-            and how early the row joins the training shares.
+        fold_of_row: [n] each row's fold, from 0.
+        shuffled_question: [n] the number of each row's question, in a random numbering. It decides how early the row
+            joins the training shares.
         tested: The rows to predict, as indices into `rows`.
 
     Returns:
@@ -146,7 +156,6 @@ def _predict_out_of_fold(
     tested_rows = rows.take(tested)
     inputs = regression.inputs(tested_rows.first)
     inputs[tested_rows.is_comparison] -= regression.inputs(tested_rows.second[tested_rows.is_comparison])
-    fold_of_row = shuffled_question % _FOLDS
     question_count = shuffled_question.max() + 1
     predictions = np.zeros((len(_TRAINING_SHARES), len(tested), rows.target.shape[1]))
     for fold in range(_FOLDS):

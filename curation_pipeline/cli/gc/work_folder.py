@@ -51,7 +51,7 @@ def clean_work_folder(run: Run, sweep: Sweep, keep: int, spared_versions: Collec
     finished_jobs = _finished_fine_tuning_jobs(run)  # before their records are removed
     for asset in ASSETS:
         _remove_earlier_outputs(run.work.path / asset, kept_versions, sweep)
-    _remove_losses_of_earlier_scorers(run, sweep)
+    _remove_losses_of_earlier_score_functions(run, sweep)
     _remove_fine_tuning_jobs(run.work.path / JOBS_FOLDER, finished_jobs, sweep)
     for name in (*ASSETS, JOBS_FOLDER, ENCODER_COPIES_FOLDER, FEATURES_FOLDER):
         sweep.remove_unfinished_writes(run.work.path / name)
@@ -158,7 +158,7 @@ def _files_as_we_wrote_them(version_folder: Path, recorded_checksums: dict[str, 
     return [version_folder / name for name, checksum in checksums.items() if recorded_checksums.get(name) == checksum]
 
 
-def _remove_losses_of_earlier_scorers(run: Run, sweep: Sweep) -> None:
+def _remove_losses_of_earlier_score_functions(run: Run, sweep: Sweep) -> None:
     """Removes the losses that were cached for earlier versions of the user's score file."""
     losses = run.work.latest("sample_losses")
     version_in_use = losses.metadata.get("scorer_version") if losses else None

@@ -1,8 +1,8 @@
 """The history of a project's checkpoints: each one that was trained, what was decided on it, and which is in use.
 
 A checkpoint is a trained reward model, as a folder. A newly trained one is a *candidate*. It is either *promoted*, and
-so put in use, or *held back*: stored but not used, which one message here calls "refused". By hand, the user can *pin*
-a checkpoint to keep it in use, or *roll back* to the one before. An *aspect* is what is judged, such as quality.
+so put in use, or *held back*: stored but not used. By hand, the user can *pin* a checkpoint to keep it in use, or
+*roll back* to the one before. An *aspect* is what is judged, such as quality.
 
 The field names here are those of `history.json`.
 """
@@ -122,7 +122,7 @@ class History(BaseModel):
         folder = work.path / CHECKPOINT_ASSET
         path = folder / HISTORY_FILE
         remedy = (
-            "It records which checkpoint is in use, pinned or refused. Restore it from a backup. Or move the folder "
+            "It records which checkpoint is in use, pinned or held back. Restore it from a backup. Or move the folder "
             f"{folder} elsewhere, where its checkpoints still load, and the next run starts a new history."
         )
         # Asked first, since a run that is going on writes the history before it publishes a checkpoint.

@@ -121,12 +121,15 @@ def _review_sentences(outputs: Outputs) -> Iterator[str]:
             f"{counted(outliers['count'], 'rating')} far outside the scale {verb} neither learned from nor tested on, "
             f"such as {outliers['label']} for {outliers['path']} in {outliers['source']}."
         )
-    if raters := pc.unique(unreliable_raters(outputs)["rater"]).to_pylist():
+    unreliable = unreliable_raters(outputs)
+    if raters := pc.unique(unreliable["rater"]).to_pylist():
         names = ", ".join(raters[:_MAX_RATERS_NAMED])
         if len(raters) > _MAX_RATERS_NAMED:
             names += " and more"
         verb = "is" if len(raters) == 1 else "are"
-        yield f"{counted(len(raters), 'rater')} {verb} marked unreliable, for not agreeing with the others: {names}."
+        judged_against = unreliable["judged_against"].to_pylist()
+        judges = " or ".join(sorted({"the others" if judge == "raters" else "the model" for judge in judged_against}))
+        yield f"{counted(len(raters), 'rater')} {verb} marked unreliable, for not agreeing with {judges}: {names}."
 
 
 def _flagged_sentence(review: Mapping[str, Any], checked_count: int) -> str:

@@ -10,7 +10,7 @@ source_notes       facts and warnings about whole sources, for the report
 
 How likely each label is to be wrong:
 
-reviewer           gathers what is stored about a task's raters and decisions
+label_checker      gathers what is stored about a task's raters and decisions
 suspicion          improves the held-out predictions in rounds, and judges the labels by them
 label_judge        judges the labels by one set of predictions
 mistake_shares     fits the share of mistakes among labels that are not ratings

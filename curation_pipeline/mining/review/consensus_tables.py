@@ -16,8 +16,8 @@ from curation_pipeline.feedback.raters.reliability import BLIND_DISCOUNT
 from curation_pipeline.feedback.rating_steps import discrete_steps
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus import Consensus, find_consensus
+from curation_pipeline.mining.review.label_checker import LabelChecker
 from curation_pipeline.mining.review.open_questions import open_questions
-from curation_pipeline.mining.review.reviewer import Reviewer
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.tasks.task import Task
 
@@ -38,9 +38,9 @@ def consensus_tables(judgements: Judgements, learners: Sequence[Learner]) -> tup
         task = learner.task
         consensus = None
         if _has_only_ratings_and_comparisons(task):
-            reviewer = Reviewer(judgements, task, threshold=None)
-            trust = 1 - BLIND_DISCOUNT * np.nan_to_num(reviewer.p_blind)
-            consensus = find_consensus(learner, reviewer.rater_of_row, trust)
+            checker = LabelChecker(judgements, task, threshold=None)
+            trust = 1 - BLIND_DISCOUNT * np.nan_to_num(checker.p_blind)
+            consensus = find_consensus(learner, checker.rater_of_row, trust)
             consensus_parts.append(_consensus_table(judgements, paths, task, consensus))
         open_question_parts.append(_open_question_table(judgements, paths, task, consensus))
     return pa.concat_tables(consensus_parts), pa.concat_tables(open_question_parts)

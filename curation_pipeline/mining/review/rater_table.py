@@ -15,8 +15,8 @@ from curation_pipeline.core.store.schemas import (
 )
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.mining.review.label_checker import LabelChecker, standings_of
 from curation_pipeline.mining.review.label_judge import LabelReview
-from curation_pipeline.mining.review.reviewer import Reviewer, standings_of
 from curation_pipeline.reward.figures.metrics import split_by_source
 from curation_pipeline.reward.tasks.task import Task
 
@@ -34,19 +34,19 @@ RaterFindings = dict[RaterKey, dict[str, Any]]
 """By rater, values for the column `unreliable`, and for `mistake_share` and `judged_against` where those are known."""
 
 
-def rater_findings(task: Task, reviewer: Reviewer, review: LabelReview) -> RaterFindings:
+def rater_findings(task: Task, checker: LabelChecker, review: LabelReview) -> RaterFindings:
     """Returns what the review of one task's labels found of each rater who has a training label in it."""
     findings: RaterFindings = {}
     for source_index, rows in split_by_source(task, task.without_outliers(task.train)):
         source = task.sources[source_index]
-        rows = rows[reviewer.rater_of_row[rows] >= 0]
-        raters, first_indices = np.unique(reviewer.rater_of_row[rows], return_index=True)
+        rows = rows[checker.rater_of_row[rows] >= 0]
+        raters, first_indices = np.unique(checker.rater_of_row[rows], return_index=True)
         # The review repeats a rater's values in each of their rows, so the first row has them.
         for rater, row in zip(raters.tolist(), rows[first_indices].tolist(), strict=True):
             columns: dict[str, Any] = {"unreliable": bool(review.unreliable[row])}
             if source_index not in review.unjudged:
                 columns |= {"mistake_share": review.mistake_share[row], "judged_against": "model"}
-            findings[RaterKey(task.aspect, source.name, source.kind.name, reviewer.rater_names[rater])] = columns
+            findings[RaterKey(task.aspect, source.name, source.kind.name, checker.rater_names[rater])] = columns
     return findings
 
 

@@ -31,9 +31,9 @@ from curation_pipeline.feedback.as_written import JudgementsAsWritten
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.mining.review.consensus_tables import consensus_tables
 from curation_pipeline.mining.review.consistency import find_conflicts, find_cycles
+from curation_pipeline.mining.review.label_checker import LabelChecker, learners_as_written
 from curation_pipeline.mining.review.near_duplicates import find_near_duplicates
 from curation_pipeline.mining.review.rater_table import RaterFindings, rater_findings, rater_table
-from curation_pipeline.mining.review.reviewer import Reviewer, learners_as_written
 from curation_pipeline.mining.review.source_notes import source_notes
 from curation_pipeline.mining.suggestions import suggested_labels
 from curation_pipeline.reward.figures.metrics import split_by_source
@@ -91,8 +91,8 @@ def review_tables(
     # Suspicion is of the labels as they were written, so that deciding some flags leaves the others as they are.
     as_written = JudgementsAsWritten(judgements)
     for learner in learners_as_written(as_written, learners, feedback):
-        reviewer = Reviewer(judgements, learner.task, threshold, as_written.overruled)
-        _add_suspicions(findings, judgements, learner, reviewer)
+        checker = LabelChecker(judgements, learner.task, threshold, as_written.overruled)
+        _add_suspicions(findings, judgements, learner, checker)
     if threshold is None:
         # The label of a rater who does not look may happen to be the very one that would be suggested.
         findings.marks[LIKELY_WRONG] &= findings.suggested_label != judgements["label"].to_numpy()
@@ -119,16 +119,16 @@ def review_tables(
     return Tables(queue, metadata=metadata, beside=beside, preview=queue.select(_PREVIEW_COLUMNS))
 
 
-def _add_suspicions(findings: _Findings, judgements: Judgements, learner: Learner, reviewer: Reviewer) -> None:
+def _add_suspicions(findings: _Findings, judgements: Judgements, learner: Learner, checker: LabelChecker) -> None:
     """Judges one task's labels and raters by held-out predictions, and adds the results to `findings`."""
     task = learner.task
-    review = reviewer(learner)
+    review = checker(learner)
     findings.suspicion[task.table_rows] = review.suspicion
     findings.suggested_label[task.table_rows[task.train]] = suggested_labels(task, review.outputs)
     findings.marks[LIKELY_WRONG][task.table_rows] = review.flagged
     findings.marks[AMBIGUOUS][task.table_rows] = review.unsure
     findings.marks["unreliable_rater"][task.table_rows] = review.unreliable
-    findings.raters |= rater_findings(task, reviewer, review)
+    findings.raters |= rater_findings(task, checker, review)
     for source, rows in split_by_source(task, task.train):
         rows_in_use = int(np.isin(task.table_rows[rows], judgements.train_rows).sum())  # some may have been dropped
         if source in review.unjudged and rows_in_use:

@@ -7,7 +7,7 @@ no error at all. A metric's name tells which theory holds for it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +94,13 @@ def bootstrap(
     return figures
 
 
+def bootstrap_counts(unit_count: int, resamples: int) -> Iterator[np.ndarray]:
+    """Yields, for each resample with replacement, [units]: how often each unit was drawn. Every call gives the same."""
+    rng = np.random.default_rng(0)
+    for _ in range(resamples):
+        yield np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
+
+
 def _resample(
     metrics_of: MetricsFunction, units: np.ndarray, unit_count: int, resamples: int
 ) -> list[dict[str, float]]:
@@ -103,14 +110,13 @@ def _resample(
     """
     if unit_count < 2:
         return []
-    rng = np.random.default_rng(0)
     positions = np.arange(len(units))
     first_unit = units[:, 0].copy()
     joining_rows = np.flatnonzero(units[:, 0] != units[:, -1])
     second_unit = units[joining_rows, -1]
     resampled = []
-    for _ in range(min(resamples, max(_MAX_RESAMPLED_ROWS // len(units), _MIN_RESAMPLES))):
-        times_drawn = np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
+    affordable_resamples = max(_MAX_RESAMPLED_ROWS // len(units), _MIN_RESAMPLES)
+    for times_drawn in bootstrap_counts(unit_count, min(resamples, affordable_resamples)):
         repeats = times_drawn[first_unit]
         repeats[joining_rows] *= times_drawn[second_unit]
         if repeats.any():

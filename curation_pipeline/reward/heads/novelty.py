@@ -21,7 +21,8 @@ from curation_pipeline.reward.heads.features import FeatureMap, Views
 MIN_NOVELTY_IMAGES = 10
 WHY_NO_NOVELTY = (
     "A checkpoint must be retrained to offer novelty and cautious scores if it is from an earlier release, "
-    f"is an imported head, or had under {MIN_NOVELTY_IMAGES} training images."
+    f"is an imported head, or had under {MIN_NOVELTY_IMAGES} training images. The `last` folder of a fine-tuned "
+    "checkpoint never has them."
 )
 _MAX_AXES = 64
 _IMAGES_PER_AXIS = 4

@@ -51,7 +51,7 @@ def learners_as_written(
     ]
 
 
-class Reviewer:
+class LabelChecker:
     """Finds the labels of one task that look wrong.
 
     Args:
