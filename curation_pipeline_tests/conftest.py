@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 
@@ -28,6 +29,9 @@ settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# torch and transformers leave millions of objects, which the default threshold has the collector walk again and again.
+gc.set_threshold(50_000)
 
 _SLOW_FIXTURES = {"ran", "mixed", "browser", "s3_endpoint"}
 

@@ -8,9 +8,10 @@ import sysconfig
 import venv
 
 import pytest
+import yaml
 
 from curation_pipeline import Project
-from curation_pipeline_tests.support.projects import MATERIALIZE, REPOSITORY
+from curation_pipeline_tests.support.projects import MATERIALIZE, QUICK_TRAINING, REPOSITORY
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +20,12 @@ def call(*command, cwd):
     finished = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
     assert finished.returncode == 0, finished.stderr[-3000:]
     return finished.stdout
+
+
+def data_files(package):
+    """Returns the files that are not Python, such as templates and the demo's photographs."""
+    files = [path for path in package.rglob("*") if path.is_file()]
+    return {path.relative_to(package) for path in files if path.suffix not in (".py", ".pyc")}
 
 
 def from_wheel(source):
@@ -59,9 +66,14 @@ def test_init_and_materialize(requirement, rated, tmp_path):
     )
     assert str(home) in call(python, "-c", "import curation_pipeline; print(curation_pipeline.__file__)", cwd=here)
 
+    package = next(home.glob("lib/*/site-packages")) / "curation_pipeline"
+    assert data_files(package) == data_files(source / "curation_pipeline")
+
     call(home / "bin" / "curation", "init", rated.root, cwd=here)
     file = here / "curation.yaml"
     file.write_text(file.read_text().replace("hf:google/siglip-base-patch16-224", rated.settings["encoder"]))
+    with file.open("a") as settings:
+        yaml.safe_dump(QUICK_TRAINING, settings)
     call(python, "-m", "dagster", *MATERIALIZE[1:], cwd=here)
     call(home / "bin" / "curation", "export", "kept", cwd=here)
     assert len(list(here.glob("kept/*.png"))) == 30

@@ -30,7 +30,8 @@ def dev(tmp_path_factory, resnet):
     pets.set(automation={"interval_seconds": 1, "settle_seconds": 3}, evaluation=QUICK_EVALUATION).run()
     demo_file = demo_project(folder / "demo")
     without_arms = demo_file.read_text().replace("random_seeds: 2", "compare: false, bootstrap: 20")  # arms are slow
-    demo_file.write_text(without_arms + f"encoder: {resnet}\nautomation: {{watch: false}}\n")
+    quick_training = "train: {data: all}\nselect: {strategy: random}\nlosses: {folds: 2}\n"
+    demo_file.write_text(without_arms + quick_training + f"encoder: {resnet}\nautomation: {{watch: false}}\n")
 
     home = folder / "home"
     home.mkdir()
@@ -81,6 +82,8 @@ def test_the_daemon_launches_one_run_for_new_images_and_votes(dev):
 
 
 def test_the_demo_is_materialized_from_the_ui_and_shows_its_images(browser, dev):
+    for sensor in dev.instance.all_instigator_state():  # that of `pets` would start a process in every second
+        dev.instance.stop_sensor(sensor.instigator_origin_id, sensor.selector_id, None)
     browser.get(f"{dev.url}/asset-groups/demo")
     wait_for(
         lambda: browser.find_elements("xpath", "//button[contains(., 'Materialize all') and not(@disabled)]"),
