@@ -151,7 +151,7 @@ class RewardModel(torch.nn.Module):
     ) -> np.ndarray:
         """Returns a score [n] for each image, on the rating scale if the aspect has one.
 
-        It is the plain score, as in the table `image_scores`. A `cautious` one has a ceiling, and is lower for an image
+        It is the plain score, as in the table `image_scores`. A `cautious` one has a cap, and is lower for an image
         that is unlike the training images.
         """
         head = self._find_head(aspect, needs_novelty=cautious)

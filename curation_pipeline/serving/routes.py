@@ -1,7 +1,7 @@
 """The reward server's routes: one for each protocol, and one for its health.
 
 Flow-GRPO, verl-omni and Flow-Factory are *trainers*: programs that tune an image generator on these scores. A trainer
-gets one *aspect* of an image, such as its quality. The *cautious* score has a ceiling, and is lowered by *novelty*: how
+gets one *aspect* of an image, such as its quality. The *cautious* score has a cap, and is lowered by *novelty*: how
 unlike the training images an image is.
 """
 

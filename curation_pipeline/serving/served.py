@@ -30,7 +30,7 @@ class ServedReward:
         version: The checkpoint's version, as `curation history` lists it.
         reward: The checkpoint with its encoder.
         aspect: The aspect, such as "quality", whose score trainers get.
-        cautious: Whether they get the cautious score, which has a ceiling and is lower for an image that is unlike
+        cautious: Whether they get the cautious score, which has a cap and is lower for an image that is unlike
             the training images, or the plain one.
     """
 

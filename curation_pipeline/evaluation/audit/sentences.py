@@ -27,7 +27,7 @@ _IMAGE_CHANGES = _STYLES | _DAMAGE
 _MIN_NOTICEABLE_SHIFT = 0.05  # in standard deviations
 _GRADIENT_WARNING = "A trainer that follows the score's gradients can raise it by changes that no eye sees."
 _CAUTIOUS_SCORE_HELPS = (
-    "The cautious score, which trainers get by default, limits that: it has a ceiling, and it marks down images that "
+    "The cautious score, which trainers get by default, limits that: it has a cap, and it marks down images that "
     "are unlike the training images."
 )
 

@@ -139,7 +139,7 @@ class Reward:
     ) -> np.ndarray:
         """Returns the reward [n] for a trainer to optimise.
 
-        It is the cautious score if the aspect has one, which has a ceiling and subtracts for novelty.
+        It is the cautious score if the aspect has one, which has a cap and subtracts for novelty.
         `cautious=False` gives the plain score, and `cautious=True` is an error where there is no cautious one.
         """
         position, column = self._locate_score(aspect, cautious)
