@@ -12,7 +12,14 @@ import pytest
 
 from curation_pipeline.export import WRITERS
 from curation_pipeline.feedback.kinds import KINDS
-from curation_pipeline_tests.support.projects import MATERIALIZE, REPOSITORY, figure, read_rows, write_rows
+from curation_pipeline_tests.support.projects import (
+    MATERIALIZE,
+    QUICK_EVALUATION,
+    REPOSITORY,
+    figure,
+    read_rows,
+    write_rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +42,7 @@ def box(rated):
         encoder="patchwork:./ran",
         feedback=[{"kind": "worst", "path": "worst.csv"}],
         select={"strategy": "easiest"},
-        evaluation={"compare": False, "bootstrap": 20},
+        evaluation=QUICK_EVALUATION,
     )
 
 

@@ -7,9 +7,6 @@ from curation_pipeline.assets.engine.staleness import file_versions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.orchestration.file_listing import FileListing
 
-# For tests that need a run, but none of its comparisons.
-QUICK_EVALUATION = {"compare": False, "bootstrap": 20}
-
 
 def change_a_rating(box):
     box.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.05}, *rows[1:]])

@@ -10,8 +10,8 @@ import psutil
 import pytest
 import yaml
 
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating, sensor_ticks
-from curation_pipeline_tests.support.projects import BIN, REPOSITORY, Sandbox
+from curation_pipeline_tests.orchestration.helpers import change_a_rating, sensor_ticks
+from curation_pipeline_tests.support.projects import BIN, QUICK_EVALUATION, REPOSITORY, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for, webhook
 
 pytestmark = pytest.mark.slow

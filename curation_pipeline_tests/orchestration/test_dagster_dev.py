@@ -13,8 +13,8 @@ import yaml
 from curation_pipeline import Project
 from curation_pipeline.starter.demo.project import demo_project
 from curation_pipeline.starter.demo.summary import demo_summary
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, sensor_ticks
-from curation_pipeline_tests.support.projects import BIN, REPOSITORY, Sandbox
+from curation_pipeline_tests.orchestration.helpers import sensor_ticks
+from curation_pipeline_tests.support.projects import BIN, QUICK_EVALUATION, REPOSITORY, Sandbox
 from curation_pipeline_tests.support.servers import background, free_port, wait_for
 
 pytestmark = pytest.mark.slow

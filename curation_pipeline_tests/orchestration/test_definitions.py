@@ -7,8 +7,7 @@ import pytest
 from curation_pipeline import CurationError, build_definitions
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.orchestration.definitions import code_location
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION
-from curation_pipeline_tests.support.projects import MATERIALIZE, Sandbox
+from curation_pipeline_tests.support.projects import MATERIALIZE, QUICK_EVALUATION, Sandbox
 from curation_pipeline_tests.support.servers import webhook
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from curation_pipeline import CurationError, build_definitions
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION
+from curation_pipeline_tests.support.projects import QUICK_EVALUATION
 
 
 def materialize(box, asset, config=None):

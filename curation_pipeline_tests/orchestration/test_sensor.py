@@ -7,8 +7,8 @@ import pytest
 from curation_pipeline import build_definitions
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.orchestration import sensor
-from curation_pipeline_tests.orchestration.helpers import QUICK_EVALUATION, change_a_rating, list_in_this_process
-from curation_pipeline_tests.support.projects import Sandbox, picture
+from curation_pipeline_tests.orchestration.helpers import change_a_rating, list_in_this_process
+from curation_pipeline_tests.support.projects import QUICK_EVALUATION, Sandbox, picture
 
 pytestmark = pytest.mark.slow
 

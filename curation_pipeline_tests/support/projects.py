@@ -25,8 +25,10 @@ REPOSITORY = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 ALL_KINDS = ("rating", "pair", "choice", "ranking", "class", "mask")
 MATERIALIZE = [str(BIN / "dagster"), "asset", "materialize", "-m", "curation_pipeline.definitions", "--select", "*"]
+# For tests that need a run, but none of its comparisons.
+QUICK_EVALUATION = {"compare": False, "bootstrap": 20}
 # For tests that need a checkpoint, but not the comparison of the sets of rows that it could be trained on.
-QUICK_TRAINING = {"evaluation": {"compare": False, "bootstrap": 20}, "train": {"data": "all"}}
+QUICK_TRAINING = {"evaluation": QUICK_EVALUATION, "train": {"data": "all"}}
 # How a camera stores an upright picture under each EXIF orientation.
 STORED = {
     1: lambda a: a,

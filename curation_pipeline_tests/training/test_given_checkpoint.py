@@ -7,7 +7,7 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.evaluation.headlines import main_figures
-from curation_pipeline_tests.support.projects import Sandbox, picture
+from curation_pipeline_tests.support.projects import QUICK_EVALUATION, Sandbox, picture
 
 
 def figure(project):
@@ -43,7 +43,7 @@ def test_without_feedback_it_scores_curates_and_exports(ran, tmp_path):
 def rated(rated, ran):
     """A project with the same images and ratings as `ran`, which uses that one's checkpoint."""
     del rated.settings["encoder"]
-    return rated.set(checkpoint=str(ran.root), evaluation={"compare": False, "bootstrap": 20})
+    return rated.set(checkpoint=str(ran.root), evaluation=QUICK_EVALUATION)
 
 
 def test_with_feedback_it_is_evaluated_and_nothing_is_trained(ran, rated):

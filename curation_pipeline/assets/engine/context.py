@@ -29,23 +29,18 @@ class Context:
     Attributes:
         config: The settings that the asset declares, with this run's overrides. Reading any other setting fails.
         previous_output: The asset's output from the last time that it was materialized.
-        previous_has_same_code: Whether today's code and plug-ins made `previous_output`, so that it can be built on.
+        reusable_previous_output: The same if today's code and plug-ins made it, so that it can be built on. Else None.
         single_read_jobs: Returns work that later assets of this run want done on each image as it is first read.
     """
 
     config: ProjectConfig
     previous_output: Output | None
-    previous_has_same_code: bool
+    reusable_previous_output: Output | None
     _code_versions: Mapping[str, str]  # by label; code that cannot be hashed has a new version in every run
     _run: Run
     _accelerator: Accelerator
     _uses_device: bool
     single_read_jobs: Callable[[], Sequence[ImageConsumer]] = tuple
-
-    @property
-    def reusable_previous_output(self) -> Output | None:
-        """The asset's previous output, or None if other code made it."""
-        return self.previous_output if self.previous_has_same_code else None
 
     @property
     def project_name(self) -> str:

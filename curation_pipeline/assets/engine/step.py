@@ -71,7 +71,7 @@ def run_step(
     context = Context(
         config=restrict_to_declared(overridden_run.config, asset.settings),
         previous_output=previous_output,
-        previous_has_same_code=has_same_code and not unhashable_labels,
+        reusable_previous_output=previous_output if has_same_code and not unhashable_labels else None,
         _code_versions=code | {label: uuid.uuid4().hex for label in unhashable_labels if label in code},
         _run=run,
         _accelerator=accelerator,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from curation_pipeline.errors import StoreError
-from curation_pipeline_tests.support.projects import Sandbox, picture
+from curation_pipeline_tests.support.projects import QUICK_EVALUATION, Sandbox, picture
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ def files(folder):
 @pytest.fixture
 def rated(rated):
     """The rated project, without the training that only serves to compare ways of selecting."""
-    return rated.set(train={"data": "all"}, evaluation={"compare": False, "bootstrap": 20})
+    return rated.set(train={"data": "all"}, evaluation=QUICK_EVALUATION)
 
 
 def nudge(box):

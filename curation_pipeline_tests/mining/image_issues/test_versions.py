@@ -16,7 +16,7 @@ from curation_pipeline.feedback.splits.assignment import hashed_split
 from curation_pipeline.feedback.versions import labelled_versions, picture_numbers, with_versions_joined
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline_tests.support.pictures import VERSIONS, drawing
-from curation_pipeline_tests.support.projects import Sandbox, learner_of, write_rows
+from curation_pipeline_tests.support.projects import QUICK_EVALUATION, Sandbox, learner_of, write_rows
 
 
 def image_id(number):
@@ -133,7 +133,7 @@ def test_frames_of_a_fixed_camera_are_split_by_image(tmp_path, resnet):
 
 @pytest.mark.slow
 def test_a_checkpoint_that_stays_in_use_is_not_tested_on_what_it_trained_on(rated):
-    rated.set(evaluation={"compare": False, "bootstrap": 20}).run("evaluation")
+    rated.set(evaluation=QUICK_EVALUATION).run("evaluation")
     rated.cli("pin")
     # Scene 0 moves to the test split, and a smaller copy of a training image takes the place of a test image.
     Image.open(rated.photos / "s1_1.png").resize((40, 40)).save(rated.photos / "s4_1.png")

@@ -16,6 +16,7 @@ from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.training.model_card import model_card
 from curation_pipeline_tests.support.projects import (
     ALL_KINDS,
+    QUICK_EVALUATION,
     QUICK_TRAINING,
     Sandbox,
     figure,
@@ -56,7 +57,7 @@ def test_networks_train_reproducibly_with_balance_and_flips(embedded, head):
     embedded.set(
         flip=True,
         train={"head": head, "data": "all", "hidden": 16, "max_epochs": 60, "balance_ratings": True},
-        evaluation={"compare": False, "bootstrap": 20},
+        evaluation=QUICK_EVALUATION,
     )
     first, second = embedded.run("evaluation"), embedded.run("reward_checkpoint", workdir="again")
     assert figure(first, "rating") > 0.85
