@@ -5,6 +5,7 @@ such as an image's pooled vector or a summary of its middle layers.
 """
 
 import copy
+import functools
 import sys
 import threading
 import warnings
@@ -94,7 +95,7 @@ class OpenVinoTower:
             if self._precision == "int8":
                 _quantise_linear_layers(model)
                 options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = _ACTIVATION_GROUP_SIZE
-            return openvino.Core().compile_model(model, "CPU", options)
+            return _shared_core().compile_model(model, "CPU", options)
         except Exception as error:
             raise EncoderError(
                 f"OpenVINO cannot run '{encoder.info.name}': {first_line(error)} "
@@ -108,6 +109,18 @@ def int8_tower(encoder: Encoder) -> OpenVinoTower:
     if "_int8_tower" not in attributes:
         attributes.setdefault("_int8_tower", OpenVinoTower(encoder, "int8"))  # of two threads, the first one's is kept
     return attributes["_int8_tower"]
+
+
+@functools.cache
+def _shared_core() -> Any:
+    """Returns this process's one `openvino.Core`, which is never freed.
+
+    On Linux, each core gives its thread a new stack for signal handlers, and unmaps it when the core is freed. If two
+    are freed out of order, or by another thread, the next signal, such as Ctrl-C, ends in a segmentation fault.
+    """
+    import openvino
+
+    return openvino.Core()
 
 
 def _quantise_linear_layers(model: Any) -> None:

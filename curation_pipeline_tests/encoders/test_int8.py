@@ -1,6 +1,8 @@
 """`compute.precision: int8`."""
 
 import copy
+import gc
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -13,7 +15,7 @@ from PIL import Image
 
 from curation_pipeline import load_reward
 from curation_pipeline.core.config.loading import load_config
-from curation_pipeline.encoders.openvino_runtime import int8_tower
+from curation_pipeline.encoders.openvino_runtime import OpenVinoTower, int8_tower
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.errors import ConfigError, EncoderError
 from curation_pipeline_tests.encoders.scoring import run_to_scores
@@ -52,6 +54,23 @@ def test_vectors_are_near_those_in_floats_and_do_not_depend_on_their_batch(tmp_p
         assert (found[name] - wanted).abs().max() > 1e-4
         torch.testing.assert_close(alone[name], found[name][2:3], atol=1e-4, rtol=0)
     torch.testing.assert_close(encoder.state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_ctrl_c_still_arrives_after_two_towers_are_freed_in_the_order_they_were_made(clip):
+    """If each tower had an OpenVINO runtime to itself, the signal would end this process with a segmentation fault."""
+    encoder = EncoderSpec.side_by_side([clip], Path(), 0, int8=True).load()
+    towers = [OpenVinoTower(encoder, "f32") for _ in range(2)]
+    for index in range(2):
+        towers[index](torch.zeros(1, 3, *encoder.preprocessing.sheet_size), ["pooled"])
+    while towers:
+        towers.pop(0)
+        gc.collect()
+    received = []
+    previous_handler = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
+    signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous_handler)
+    assert received == [signal.SIGINT]
 
 
 @pytest.mark.parametrize(("instructions", "warnings"), [("avx2", 1), ("avx_vnni", 0)])
