@@ -50,7 +50,8 @@ def _datasets_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _state_folder(tmp_path_factory):
-    """Where the code that has been allowed is remembered."""
+    """Where the code that has been allowed is remembered, and where slow hashes are."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

@@ -59,7 +59,7 @@ def _feedback_container_stamps(run: Run) -> Stamps:
 def _linked_image_stamps(run: Run) -> Stamps:
     """Lists the image files that the rows of containers name by path, as the last scan found them."""
     scan = read_table_or_none(run.work.path / SCAN_FILE, ["source", "path", "status"])
-    if not scan:
+    if not scan or "link" not in scan["status"].unique().to_pylist():  # asked first, as filtering imports pandas
         return
     for row in scan.filter(pc.field("status") == "link").to_pylist():
         if source := run.inputs.sources.get(row["source"]):

@@ -4,4 +4,5 @@ digests      SHA-256 of JSON values, bytes and files
 code         versions of source files, with the files that they import
 objects      versions of Python objects: functions, with all the data that they can reach
 file_reads   which files a user's code reads as it runs; `code_inspection` tells which code is theirs
+remembered   keeps slow hashes between processes
 """

@@ -16,6 +16,7 @@ from typing import Any, Self
 from curation_pipeline.core.hashing.code import is_installed
 from curation_pipeline.core.hashing.code_inspection import CodeLocation, UserCode
 from curation_pipeline.core.hashing.digests import bytes_digest
+from curation_pipeline.core.hashing.remembered import remembered_folder
 
 _FILE_EVENTS = ("open", "os.listdir", "os.scandir")
 _HOW_EVENTS_READ_UNSEEN = {
@@ -74,7 +75,7 @@ class ReadTracker:
         if isinstance(target, int):
             return  # the descriptor of a file that is open already
         path = os.fsdecode(target or ".")
-        if self.ignores(path) or path.startswith(_SYSTEM_FOLDERS) or is_installed(path):
+        if self.ignores(path) or path.startswith((*_SYSTEM_FOLDERS, remembered_folder())) or is_installed(path):
             return
         flags = arguments[2] if event == "open" else os.O_RDONLY  # `open` gives the path, the mode and the flags
         if flags & (os.O_WRONLY | os.O_RDWR):

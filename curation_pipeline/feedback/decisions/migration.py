@@ -35,8 +35,9 @@ class DecisionMigration(NamedTuple):
         classes: Each judgement whose decision gives a class by number, with its label and its file's class names.
     """
 
-    ids: pa.Table = IDS_SCHEMA.empty_table()
-    classes: pa.Table = CLASSES_SCHEMA.empty_table()
+    # Not `empty_table()`, which would import pandas with this module.
+    ids: pa.Table = pa.Table.from_batches([], IDS_SCHEMA)
+    classes: pa.Table = pa.Table.from_batches([], CLASSES_SCHEMA)
 
     @classmethod
     def of(cls, judgements: Output | None) -> Self:
