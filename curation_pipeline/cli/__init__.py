@@ -14,9 +14,14 @@ Each command imports what it needs in its own body, so that `curation` starts qu
 """
 
 import logging
+import os
 import sys
 
 import typer
+
+from curation_pipeline.core.threads import thread_defaults
+
+os.environ.update(thread_defaults(os.environ))  # before NumPy or torch is loaded
 
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
 from curation_pipeline.cli.consent import AllowCodeOption, consent_asker

@@ -8,5 +8,6 @@ access       who may use the app and the reward server; `network` opens their so
 consent      asking the user before a project's code runs; `user_code` loads that code
 registry     the points at which plug-ins are added
 text         decoding a user's file
+threads      how many threads the libraries start, and how they wait; `cpu_quota` reads a container's limit
 environment, markdown, parallel, progress   small helpers, named for their subject
 """

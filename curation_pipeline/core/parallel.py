@@ -1,12 +1,16 @@
 """Working ahead of a consumer, in threads or processes, with a bound on the results that wait in memory."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice, repeat
 from typing import Any, TypeVar
+
+from curation_pipeline.core.threads import thread_limit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,13 +24,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
-
-
-def usable_cores() -> int:
-    """Returns how many CPU cores this process may run on, which can be fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T], *, workers: int, ahead: int) -> Iterator[R]:
@@ -74,7 +71,7 @@ def process_pool(
     workers: int,
     *,
     low_priority: bool = False,
-    env: dict[str, str] | None = None,
+    threads: int = 1,
     initializer: Callable[[], object] | None = None,
 ) -> Any:
     """Returns an executor of fresh interpreters that, unlike multiprocessing's, do not run the caller's script again.
@@ -83,35 +80,50 @@ def process_pool(
 
     Args:
         low_priority: Whether they give way to other work, such as the threads that drive a GPU.
-        env: Environment variables to set in each worker.
+        threads: How many threads the numerical libraries may use in each worker.
         initializer: Runs first in each worker, also in one that the pool starts to replace one whose memory has grown.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
-    env = {"PYTHONSAFEPATH": "1", **(env or {})}  # or each would import from the current folder as it starts
+    env = thread_limit(threads)
+    env["PYTHONSAFEPATH"] = "1"  # or each would import from the current folder as it starts
     arguments = (os.getpid(), low_priority, initializer)
     return ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments, env=env)
 
 
 def exit_with_parent(parent: int) -> None:
-    """Makes this process end once the one with the id `parent` is no longer its parent, as when that is killed.
+    """Makes this process end once the one with the id `parent` has ended, as when that is killed.
 
     An orphan would hold its device and its memory for ever.
     """
+    import psutil
 
     def watch() -> None:
-        while os.getppid() == parent:
-            threading.Event().wait(_SECONDS_BETWEEN_PARENT_CHECKS)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)  # on Windows, `os.getppid` goes on naming a parent that has ended
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                threading.Event().wait(_SECONDS_BETWEEN_PARENT_CHECKS)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
+def lower_priority(process_id: int) -> None:
+    """Makes a process give way to other work. It does nothing if that has ended, or if the system refuses."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(process_id)
+        if sys.platform == "win32":
+            process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        else:
+            process.nice(process.nice() + _LOW_PRIORITY_NICENESS)
+
+
 def _start_worker(parent: int, low_priority: bool, initializer: Callable[[], object] | None) -> None:
     """Runs first in each worker of a `process_pool`: ties it to its parent, sets its priority and initialises it."""
-    if os.name == "posix":
-        exit_with_parent(parent)
-        if low_priority:
-            os.nice(_LOW_PRIORITY_NICENESS)
+    exit_with_parent(parent)
+    if low_priority:
+        lower_priority(os.getpid())
     if initializer is not None:
         initializer()

@@ -94,7 +94,7 @@ def _prepare_in_processes(
         try:
             path = _create_shared_file(slot_count * _SLOT_BYTES, cleanup)
             shared_file = cleanup.enter_context(open(path, "rb", buffering=0))
-            pool = process_pool(workers, low_priority=True, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+            pool = process_pool(workers, low_priority=True)
             cleanup.callback(pool.shutdown, kill_workers=True)
             fill_slot = partial(_fill_slot, options, path)
 

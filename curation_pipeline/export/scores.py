@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
-from curation_pipeline.core.parallel import batched, map_ahead, usable_cores
+from curation_pipeline.core.parallel import batched, map_ahead
+from curation_pipeline.core.threads import usable_cores
 from curation_pipeline.errors import ConfigError, Rejected, did_you_mean
 from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline.images.sources import open_source

@@ -8,3 +8,9 @@ jobs          the three jobs and the schedule
 sensor        starts a run when files change; `file_listing` lists them for it
 reporting     errors, logs and metadata as Dagster shows them; `webhook` posts failures
 """
+
+import os
+
+from curation_pipeline.core.threads import thread_defaults
+
+os.environ.update(thread_defaults(os.environ))  # before NumPy or torch is loaded

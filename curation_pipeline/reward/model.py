@@ -21,6 +21,7 @@ from curation_pipeline.core.compute.accelerator import pick_device
 from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
+from curation_pipeline.core.threads import usable_cores
 from curation_pipeline.encoders.base import Encoder
 from curation_pipeline.encoders.image_loading import DecodeOptions, prepare_bytes
 from curation_pipeline.encoders.info import TEXT, EncoderInfo, split_encoder_suffix, with_encoder_suffix
@@ -273,7 +274,7 @@ class RewardModel(torch.nn.Module):
         """Yields for each batch a list with every encoder's sheets [n, 3, h, w] in 0..1. Threads decode ahead."""
         # A PIL image that is still backed by its file cannot be loaded from two threads.
         loaded = (to_upright_rgb(image) if isinstance(image, Image.Image) else image for image in images)
-        thread_count = min(os.cpu_count() or 1, _MAX_DECODING_THREADS)
+        thread_count = min(usable_cores(), _MAX_DECODING_THREADS)
         prepared = map_ahead(self._prepare_any, loaded, workers=thread_count, ahead=2 * self.batch_size)
         for batch in batched(prepared, self.batch_size):
             sheets_by_encoder = zip(*(image.sheets for image in batch), strict=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from curation_pipeline.core.parallel import usable_cores
+from curation_pipeline.core.threads import usable_cores
 from curation_pipeline.reward.model import EncoderInputs
 from curation_pipeline.serving.requests import Upload
 from curation_pipeline.serving.served import ServedReward

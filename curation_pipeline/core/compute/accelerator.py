@@ -4,17 +4,19 @@ import gc
 import os
 import sys
 import tempfile
+import warnings
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.parallel import usable_cores
+from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.locks import hold_lock
-from curation_pipeline.errors import ConfigError
+from curation_pipeline.core.threads import usable_cores
+from curation_pipeline.errors import ConfigError, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -188,19 +190,53 @@ class Accelerator:
 
 
 def pick_device(name: str) -> "torch.device":
-    """Returns the torch device of this name. `auto` is the first that this machine has of CUDA, MPS and the CPU.
+    """Returns the torch device of this name. `auto` is the first that works here of CUDA, MPS and the CPU.
+
+    If `auto` passes over an NVIDIA GPU that torch cannot use, a warning says why, once in a process.
 
     Raises:
-        ConfigError: This machine has no such device.
+        ConfigError: This machine has no such device, or torch cannot use it.
     """
     import torch
 
-    count_by_type = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    # This counts the cards that the driver lists, whether or not torch can work with that driver.
+    card_count = torch.cuda.device_count()
+    wants_cuda = name == "auto" or name.startswith("cuda")
+    if wants_cuda and card_count and (problem := _cuda_problem()):
+        if name != "auto":
+            raise ConfigError(f"The device '{name}' cannot be used. {problem} To go on without it, choose auto or cpu.")
+        _warn_once(f"Using the CPU, which is much slower than the GPU. {problem}")
+        card_count = 0
+    count_by_type = {"cuda": card_count, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     best_type = next(device_type for device_type, count in count_by_type.items() if count)
     device = torch.device(best_type if name == "auto" else name)
     if (device.index or 0) >= count_by_type.get(device.type, 1):
         raise ConfigError(f"The device '{name}' is not available on this machine. Set compute.device to auto or cpu.")
     return device
+
+
+def _cuda_problem() -> str | None:
+    """Returns sentences on why torch cannot use this machine's NVIDIA GPUs and what to do, or None if it can."""
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # it warns of the same reason, but only on the first call
+        if torch.cuda.is_available():
+            return None
+    reason = "CUDA is not available"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # the latter from a torch that was built without CUDA
+        reason = first_line(error).partition(". ")[0].rstrip(".")  # its advice follows, at length
+    return (
+        f'torch {torch.__version__} cannot use the NVIDIA GPU, and says: "{reason}". Most often the driver is too old '
+        "for it. Update the driver, or install a torch for the CUDA version that nvidia-smi shows, from "
+        "https://pytorch.org/get-started/locally/."
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _lock_path(device: "torch.device") -> Path:

@@ -69,7 +69,7 @@ def _run_in_processes(
         pools = []  # of one process each, since each has a device of its own
         for settings in accelerator.process_settings():
             initializer = partial(_install_worker, Worker(pickled_setup, settings))
-            pool = process_pool(1, env={"OMP_NUM_THREADS": str(settings.workers)}, initializer=initializer)
+            pool = process_pool(1, threads=settings.workers or 1, initializer=initializer)
             cleanup.callback(pool.shutdown, kill_workers=True)
             pools.append(pool)
         try:

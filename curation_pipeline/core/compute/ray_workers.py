@@ -50,7 +50,7 @@ def run_on_ray(
     )
     pickled_setup = ray.put(pickle_with_plugins(setup))
     folder = Path.cwd() if is_ray_started_here() else None  # a cluster's nodes may lack this folder
-    actors = [actor_class.remote(pickled_setup, settings, folder) for _ in range(plan.actor_count)]
+    actors = [actor_class.remote(pickled_setup, settings, folder, plan.cores) for _ in range(plan.actor_count)]
     pool = ray.util.ActorPool(actors)
     try:
         for job in make_jobs(plan.actor_count):

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import unpickle_with_plugins
 from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.threads import thread_defaults, thread_limit
 from curation_pipeline.errors import CurationError
 
 JobT = TypeVar("JobT")
@@ -24,11 +25,16 @@ class Worker(Generic[JobT, ResultT]):
         setup: A `Setup` as bytes, pickled with the user's plug-ins. It is unpickled and called before the first job.
         settings: The device and the number of decoding workers of this worker alone.
         folder: Becomes the current folder, for user code that opens relative paths.
+        threads: The most threads that torch is to start, for a worker whose process began with no such limit.
     """
 
-    def __init__(self, setup: bytes, settings: ComputeSettings, folder: Path | None = None) -> None:
+    def __init__(
+        self, setup: bytes, settings: ComputeSettings, folder: Path | None = None, threads: int | None = None
+    ) -> None:
         if folder:
             os.chdir(folder)
+        if threads:
+            os.environ.update(thread_defaults(os.environ) | thread_limit(threads))
         self._pickled_setup = setup
         self._settings = settings
         self._do_job: Callable[[JobT], ResultT] | None = None

@@ -169,22 +169,22 @@ def _image_ids(head_rows: Sequence[HeadRows]) -> list[str]:
 
 def _train_with_local_ranks(job: FinetuneJob, other_settings: Sequence[ComputeSettings], threads: int) -> None:
     """Trains as the first rank, together with a new process for each of the other ranks' settings."""
-    with tempfile.NamedTemporaryFile() as plugins_file:
+    with tempfile.TemporaryDirectory() as scratch:
+        plugins_file = Path(scratch, "plugins")
         if other_settings:
-            plugins_file.write(pickle_with_plugins())
-            plugins_file.flush()
+            plugins_file.write_bytes(pickle_with_plugins())
         # -P keeps the working folder, which is the user's, off the import path.
-        program = [sys.executable, "-P", "-m", __name__, plugins_file.name, str(job.folder)]
+        program = [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(plugins_file), str(job.folder)]
         commands = [[*program, settings.model_dump_json()] for settings in other_settings]
         with ranks.local_ranks(job.accelerator.device, commands, threads):
             job.train()
 
 
 def _run_as_other_rank(
-    plugins_file: str, folder: str, compute_json: str, rendezvous: str, rank: str, count: str
+    first_rank_id: str, plugins_file: str, folder: str, compute_json: str, rendezvous: str, rank: str, count: str
 ) -> None:
     """Opens the job, tells the first rank that it could, and trains. The arguments are those of the command line."""
-    exit_with_parent(os.getppid())
+    exit_with_parent(int(first_rank_id))
     pipe_to_first_rank = sys.stdout
     sys.stdout = sys.stderr  # so that nothing else that is printed can be taken for the signal
     unpickle_with_plugins(Path(plugins_file).read_bytes())

@@ -5,7 +5,6 @@ Outside such a run there is one rank, number 0, so a sum or a broadcast returns 
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,9 +12,11 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 
+from curation_pipeline.core.threads import thread_limit
 from curation_pipeline.errors import CurationError, first_line
 
 # Under torchrun the others wait while the first rank trains the heads and embeds with the result.
@@ -61,7 +62,8 @@ def process_group(
     """Joins the other ranks for the length of the block. With the defaults, torchrun's environment says how."""
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    uses_nccl = device.type == "cuda" and dist.is_nccl_available()  # torch for Windows has none
+    backend = "cpu:gloo,cuda:nccl" if uses_nccl else "gloo"
     dist.init_process_group(backend, init_method=rendezvous, timeout=_TIMEOUT, world_size=rank_count, rank=rank_number)
     try:
         yield
@@ -87,15 +89,14 @@ def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads
     if not commands or dist.is_initialized():
         yield
         return
-    loopback = "lo" if sys.platform == "linux" else "lo0"
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(variable, loopback)
+        os.environ.setdefault(variable, _loopback_interface())
     rank_count = len(commands) + 1
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    environment = os.environ | thread_limit(threads)
     with ExitStack() as stack:
         rendezvous = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_uri()
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(threads)
+        torch.set_num_threads(min(threads, torch.get_num_threads()))
         processes = []
         for rank_number, command in enumerate(commands, 1):
             arguments = [*command, rendezvous, str(rank_number), str(rank_count)]
@@ -112,6 +113,12 @@ def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads
             if not any(map(_has_failed, processes)):
                 raise
             raise CurationError(f"A training process died ({first_line(error)}). Run again to resume.") from None
+
+
+def _loopback_interface() -> str:
+    """Returns the name of the network interface that only this machine can reach, which differs between systems."""
+    interfaces = psutil.net_if_addrs()
+    return next(name for name, entries in interfaces.items() if any(entry.address == "127.0.0.1" for entry in entries))
 
 
 def _has_failed(process: subprocess.Popen[bytes]) -> bool:
