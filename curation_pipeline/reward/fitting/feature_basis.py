@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import torch
 
 from curation_pipeline.encoders.info import TEXT
-from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.arrays.pca import PrincipalComponents
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.heads.features import CROSSED, PRIORS, PRODUCT, FeatureLayout, FeatureMap
 
@@ -39,17 +39,20 @@ def find_basis(features: FeatureMap, sample: Mapping[str, torch.Tensor], afforda
     standardised = features(sample).flatten(0, 1)
     axis_counts = _axis_counts(layout, affordable_columns)
     stored_axes = {}
+    variances = []
     for name, block in layout.blocks.items():
         if name in PRIORS:  # these are scores already, and stay as they are
             axes = torch.eye(block.stop - block.start)
+            variances.append(standardised[:, block].square().mean(0))
         else:
-            axes = principal_axes(standardised[:, block], axis_counts[name])
+            components = PrincipalComponents.of(standardised[:, block], axis_counts[name])
+            axes = components.axes()
+            variances.append(components.variances())
         stored_axes[name] = axes.half() if axes.numel() > _MAX_FLOAT32_VALUES else axes
 
-    projected = project(standardised, layout, {name: axes.float() for name, axes in stored_axes.items()})
     basis = {name: values.clone() for name, values in features.fitted().items()}
     basis |= stored_axes
-    basis[COLUMN_VARIANCE] = projected.square().mean(0)
+    basis[COLUMN_VARIANCE] = torch.cat([*variances, torch.ones(1)])
     return {name: values.contiguous().numpy() for name, values in basis.items()}
 
 

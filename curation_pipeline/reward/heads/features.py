@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -220,7 +221,9 @@ class FeatureMap(torch.nn.Module):
 
 def _scale_to_variance(values: torch.Tensor, total_variance: float) -> torch.Tensor:
     """Returns factors [width] that give the columns of `values` [n, width] about equal parts of a total variance."""
-    variance = values.var(0, correction=0)
-    if variance.mean() <= 1e-8 * values.square().mean():
+    mean = values.mean(0)
+    deviations = values.numpy() - mean.numpy()  # torch's `var` is five times slower along the first axis
+    variance = torch.from_numpy(np.einsum("nw,nw->w", deviations, deviations) / len(values))
+    if variance.mean() <= 1e-8 * (variance + mean.square()).mean():
         return torch.zeros_like(variance)  # one image or one prompt throughout: only rounding would be left
     return (total_variance / len(variance) / (variance + _VARIANCE_FLOOR * variance.mean())).sqrt()
