@@ -1,27 +1,30 @@
-"""Nearest neighbours by cosine: exact in small sets, and from an inverted-file index of faiss in large ones."""
+"""Nearest neighbours by cosine: exact in small sets, and from an inverted-file index in large ones.
 
-import sys
+The index is written in torch, since faiss brings a second OpenMP runtime, which aborts the process on macOS.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 ReadVectors = Callable[[np.ndarray], np.ndarray]
-"""Returns float32 vectors [n, width] of length 1 for indices [n], so that a large set is never held whole."""
+"""Returns float32 vectors [n, width] of length 1 for indices [n]. It is asked for a block at a time."""
 
 _NO_NEIGHBOUR = -1
 _MAX_VECTORS_FOR_EXACT_SEARCH = 20_000
-_ROWS_PER_EXACT_BLOCK = 512
+_ROWS_PER_BLOCK = 512
+_ROWS_PER_READ = 8192
 
 # The index sorts vectors into cells by k-means, and compares a vector only with those in its nearest cells.
-_NEIGHBOURS_FROM_INDEX = 8
 _VECTORS_PER_CELL = 320
 _CELLS_SEARCHED = 5
-_MAX_COMPARISONS_PER_VECTOR = 4096  # or very many copies of one would cost the square of their number
+_MAX_EARLIER_MEMBERS = 4096  # of one cell; or very many copies of one vector would cost the square of their number
 _TRAINING_VECTORS_PER_CELL = 24
 _TRAINING_ROUNDS = 4
-_INDEX_BATCHES = 128
+_PROBES_PER_BLOCK = 256
 
 
 def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosine: float) -> np.ndarray:
@@ -31,8 +34,8 @@ def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosin
     among those of higher index. That ties all members of a large cluster together, where the nearest alone would leave
     it in pieces.
 
-    Above 20,000, the search is approximate, and goes through the vectors in 128 batches. Each is paired with its
-    nearest in its own and earlier batches: up to `neighbour_count + 1` of them, and never more than eight.
+    Above 20,000, the search is approximate, and each is paired only with its nearest among those of lower index. The
+    index is fitted to the first vectors, so their order must be as good as random, as that of sorted hashes is.
 
     Args:
         read: Returns the vectors at some indices.
@@ -45,14 +48,23 @@ def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosin
     """
     if count < 2:
         return np.zeros((0, 2), int)
+    vectors = _read_all(read, count)
     if count > _MAX_VECTORS_FOR_EXACT_SEARCH:
-        # One more, since the index may find each vector itself, which it marks as no neighbour.
-        neighbours = _indexed_neighbours(read, count, min_cosine)[:, : neighbour_count + 1]
+        neighbours = _indexed_neighbours(vectors, neighbour_count, min_cosine)
     else:
-        vectors = torch.from_numpy(read(np.arange(count)))
         neighbours = _exact_neighbours(vectors, min(neighbour_count, count), min_cosine)
     rows, columns = np.nonzero(neighbours != _NO_NEIGHBOUR)
     return np.column_stack([rows, neighbours[rows, columns]])
+
+
+def _read_all(read: ReadVectors, count: int) -> torch.Tensor:
+    """Returns all the vectors [count, width]. They are read in blocks, so that no second copy of them is ever held."""
+    width = read(np.arange(1)).shape[1]
+    vectors = np.empty((count, width), np.float32)
+    for start in range(0, count, _ROWS_PER_READ):
+        rows = np.arange(start, min(start + _ROWS_PER_READ, count))
+        vectors[rows] = read(rows)
+    return torch.from_numpy(vectors)
 
 
 def _exact_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:
@@ -62,8 +74,8 @@ def _exact_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: f
     since the vector itself and those on its other side are ruled out by setting their cosines to 0.
     """
     blocks = []
-    for start in range(0, len(vectors), _ROWS_PER_EXACT_BLOCK):
-        cosines = vectors[start : start + _ROWS_PER_EXACT_BLOCK] @ vectors.T
+    for start in range(0, len(vectors), _ROWS_PER_BLOCK):
+        cosines = vectors[start : start + _ROWS_PER_BLOCK] @ vectors.T
         earlier = cosines.tril(start - 1).topk(neighbour_count)
         later = cosines.triu(start + 1).topk(neighbour_count)
         sides = [side.indices.masked_fill(side.values < min_cosine, _NO_NEIGHBOUR) for side in (earlier, later)]
@@ -71,44 +83,79 @@ def _exact_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: f
     return torch.cat(blocks).numpy()
 
 
-def _indexed_neighbours(read: ReadVectors, count: int, min_cosine: float) -> np.ndarray:
-    """Returns int32 [count, 8]: the indices of each vector's nearest ones, the nearest first, with -1 for none.
+def _indexed_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:
+    """Returns [n, neighbour_count]: the rows of each vector's nearest earlier ones in its nearest cells.
 
-    The vectors are added to the index batch by batch, and each is sought only among those up to its own batch, which
-    halves the work.
+    `vectors` are [n, width], of length 1. A neighbour under `min_cosine` is given as -1. A *probe* is one vector's
+    search of one cell, and the probes of a cell are done together, as matrix products.
     """
-    # faiss brings an OpenMP runtime of its own, so it is loaded only for sets that need it.
-    from faiss.contrib.ivf_tools import add_preassigned, search_preassigned
+    centres = _cell_centres(vectors)
+    probed_cells = _nearest_cells(vectors, centres, min(_CELLS_SEARCHED, len(centres)))
+    probes_per_vector = probed_cells.shape[1]
+    members_by_cell = _positions_by_cell(probed_cells[:, 0], len(centres))
+    probes_by_cell = _positions_by_cell(probed_cells.ravel(), len(centres))
 
-    index, cell_centres = _trained_index(read, count)
-    neighbours = np.empty((count, _NEIGHBOURS_FROM_INDEX), np.int32)
-    for batch in np.array_split(np.arange(count), min(_INDEX_BATCHES, count)):
-        vectors = read(batch)
-        cell_cosines, nearest_cells = cell_centres.search(vectors, index.nprobe)
-        add_preassigned(index, vectors, np.ascontiguousarray(nearest_cells[:, 0]))
-        cosines, nearest = search_preassigned(index, vectors, _NEIGHBOURS_FROM_INDEX, nearest_cells, cell_cosines)
-        is_neighbour = (cosines >= min_cosine) & (nearest != batch[:, None])
-        neighbours[batch] = np.where(is_neighbour, nearest, _NO_NEIGHBOUR)
-    return neighbours
+    found = np.full((probed_cells.size, neighbour_count), _NO_NEIGHBOUR, np.int32)
+    cosines = np.full(found.shape, -np.inf, np.float32)
+    for members, probes in zip(members_by_cell, probes_by_cell, strict=True):
+        member_vectors = vectors.index_select(0, torch.from_numpy(members))
+        for start in range(0, len(probes), _PROBES_PER_BLOCK):
+            block = probes[start : start + _PROBES_PER_BLOCK]
+            seekers = block // probes_per_vector
+            first_later, end = np.searchsorted(members, seekers[[0, -1]])
+            compared = slice(max(first_later - _MAX_EARLIER_MEMBERS, 0), end)
+            if end > 0:
+                block_cosines = vectors.index_select(0, torch.from_numpy(seekers)) @ member_vectors[compared].T
+                found[block], cosines[block] = _nearest_earlier(
+                    block_cosines.numpy(), seekers, members[compared], neighbour_count
+                )
+
+    found[cosines < min_cosine] = _NO_NEIGHBOUR
+    best = np.argsort(-cosines.reshape(len(vectors), -1), axis=1, kind="stable")[:, :neighbour_count]
+    return np.take_along_axis(found.reshape(len(vectors), -1), best, axis=1)
 
 
-def _trained_index(read: ReadVectors, count: int) -> tuple[Any, Any]:
-    """Returns an empty inverted-file index with cells fitted to a fixed sample, and the index of its cells' centres."""
-    import faiss
+def _nearest_earlier(
+    cosines: np.ndarray, seekers: np.ndarray, members: np.ndarray, neighbour_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each seeker's nearest members of lower index, and their cosines, both [seekers, neighbour_count].
 
-    if sys.platform == "darwin":
-        faiss.omp_set_num_threads(1)  # there, its threads and torch's cannot share a process
-    cell_count = max(count // _VECTORS_PER_CELL, 1)
-    training_rows = np.random.default_rng(0).permutation(count)[: cell_count * _TRAINING_VECTORS_PER_CELL]
-    training_vectors = read(np.sort(training_rows))
-    width = training_vectors.shape[1]
+    `seekers` and `members` are ascending indices of vectors, and `cosines` [seekers, members] is overwritten. Where a
+    seeker has too few such members, the cosine is minus infinity.
+    """
+    first_later = np.searchsorted(members, seekers[0])
+    np.copyto(cosines[:, first_later:], -np.inf, where=members[first_later:] >= seekers[:, None])
+    rows = np.arange(len(seekers))
+    nearest, nearest_cosines = [], []
+    for _ in range(neighbour_count):  # for so few, this is several times as fast as a partial sort
+        columns = cosines.argmax(axis=1)
+        nearest.append(members[columns])
+        nearest_cosines.append(cosines[rows, columns])
+        cosines[rows, columns] = -np.inf
+    return np.column_stack(nearest), np.column_stack(nearest_cosines)
 
-    cell_centres = faiss.IndexFlatIP(width)
-    index = faiss.IndexIVFFlat(cell_centres, width, cell_count, faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter = _TRAINING_ROUNDS
-    index.cp.min_points_per_centroid = 1  # or faiss warns that the sample is small
-    index.cp.seed = 0
-    index.train(training_vectors)
-    index.nprobe = min(_CELLS_SEARCHED, cell_count)
-    index.max_codes = _MAX_COMPARISONS_PER_VECTOR
-    return index, cell_centres
+
+def _cell_centres(vectors: torch.Tensor) -> torch.Tensor:
+    """Returns centres [cells, width] of length 1, from a few rounds of k-means on the first of the vectors [n, width].
+
+    The number of cells is a power of two. So a few more vectors seldom move the cells, and most pairs stay the same.
+    """
+    cell_count = 2 ** max(round(math.log2(len(vectors) / _VECTORS_PER_CELL)), 0)
+    sample = vectors[: cell_count * _TRAINING_VECTORS_PER_CELL]
+    centres = sample[:cell_count]
+    for _ in range(_TRAINING_ROUNDS):
+        cells = torch.from_numpy(_nearest_cells(sample, centres, 1)[:, 0])
+        centres = F.normalize(centres.index_add(0, cells, sample), dim=1)  # an empty cell keeps its centre
+    return centres
+
+
+def _nearest_cells(vectors: torch.Tensor, centres: torch.Tensor, count: int) -> np.ndarray:
+    """Returns [n, count]: the rows of the `centres` [cells, width] that are nearest each vector, the nearest first."""
+    blocks = [(block @ centres.T).topk(count).indices for block in vectors.split(_ROWS_PER_BLOCK)]
+    return torch.cat(blocks).numpy()
+
+
+def _positions_by_cell(cells: np.ndarray, cell_count: int) -> list[np.ndarray]:
+    """Returns for each cell the ascending positions at which it occurs in `cells` [n]."""
+    ends = np.bincount(cells, minlength=cell_count).cumsum()
+    return np.split(np.argsort(cells, kind="stable"), ends[:-1])
