@@ -124,7 +124,7 @@ class Bench:
         def embed(blocks: Iterable[ImageBlock]) -> None:
             described, extent = list(map(into.cache_key, spaces)), ListedAmount.from_listings([(source, files)])
             with UncachedImages(blocks, extent, into.cache, cache, "benchmark", described) as uncached:
-                stored = (StoredImage(image, partial(bytes, data)) for image, data in uncached)
+                stored = map(StoredImage.from_scan, uncached)
                 self.embedder.embed(stored, dict(zip(spaces, uncached.missing_by_space, strict=True)), spaces)
 
         workers = self.accelerator.workers

@@ -1,7 +1,7 @@
 """Lets later assets work on the images while `raw_images` first reads them, so that a first run reads each file once.
 
 An *asset* is one step of the pipeline, and that first reading is the *scan*. It hands on images in *blocks*: lists of
-their ids and bytes. This work only fills the cache. Whatever it leaves undone, those assets do from the files later.
+them, with their bytes. This work only fills the cache. Whatever it leaves undone, those assets do from the files later.
 """
 
 from collections.abc import Callable, Collection, Iterable

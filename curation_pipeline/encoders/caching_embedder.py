@@ -9,7 +9,7 @@ The modules that run a model are imported only once something is missing, so a r
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -176,7 +176,7 @@ class CachingEmbedder:
 
         Args:
             use: The name under which the cache records the need for these vectors.
-            blocks: The ids and bytes of the images, as the scan hands them on.
+            blocks: The images, as the scan hands them on.
             amount: How much the sources' listings hold, for the progress bar.
             flip: Whether the mirror images are embedded too.
 
@@ -194,7 +194,7 @@ class CachingEmbedder:
         views = _views(info.image_views, flip=flip)
         cache_keys = [target.cache_key(view) for view in views]
         with UncachedImages(blocks, amount, self.cache, self.workdir, use, cache_keys) as uncached:
-            images = (StoredImage(image_id, partial(bytes, data)) for image_id, data in uncached)
+            images = map(StoredImage.from_scan, uncached)
             first_image = next(images, None)
             if first_image:
                 from curation_pipeline.encoders.worker_jobs import embed_scanned_images

@@ -13,7 +13,7 @@ from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.errors import Rejected
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_opened
-from curation_pipeline.images.file_checks import open_image, read_orientation
+from curation_pipeline.images.file_checks import ImageHeader, open_image, read_header
 
 # The forms in which an image can travel to the device.
 MODEL_SIZE = "model size"  # pixels that are resized and cropped, and ready for the model
@@ -23,8 +23,6 @@ JPEG = "jpeg"  # a file that the device is to decode, turn upright and resize
 _MAX_PIXELS_AT_FULL_SIZE = 1 << 21
 _MAX_PIXELS_AS_JPEG = 1 << 25
 _MIN_DOWNSCALING_AS_JPEG = 1.25
-_LUMA_SAMPLINGS = ((1, 1), (2, 1), (2, 2))  # of 4:4:4, 4:2:2 and 4:2:0
-_ADOBE_YCBCR = 1
 
 
 class DecodeOptions(NamedTuple):
@@ -74,6 +72,13 @@ def prepare_image(options: DecodeOptions, image: StoredImage) -> PreparedImage |
         return FailedImage(image.image_id, problem.with_traceback(None))
 
 
+def prepare_from_header(options: DecodeOptions, image: StoredImage) -> PreparedImage | None:
+    """Prepares an image at next to no cost, if its header is known and the device is to decode it. Else gives None."""
+    if image.header and _is_for_device_to_decode(options, image.header):
+        return _still_encoded(image.image_id, image.read(), image.header)
+    return None
+
+
 def prepare_bytes(options: DecodeOptions, image_id: str, data: bytes) -> PreparedImage:
     """Prepares an image file's bytes for the device. Without `options.on_device`, the result is ready for the model.
 
@@ -90,11 +95,10 @@ def prepare_bytes(options: DecodeOptions, image_id: str, data: bytes) -> Prepare
     is_jpeg = image.format in ("JPEG", "MPO")
     full_size = None  # needed only for a JPEG, which may be decoded at a reduced size
     if is_jpeg:
-        orientation = read_orientation(image)
-        is_on_its_side = orientation > 4
-        full_size = (image.height, image.width) if is_on_its_side else image.size
-        if options.on_device and _device_can_decode(image, model_side):
-            return PreparedImage(image_id, JPEG, np.frombuffer(data, np.uint8), full_size, orientation)
+        header = read_header(image)
+        if _is_for_device_to_decode(options, header):
+            return _still_encoded(image_id, data, header)
+        full_size = (header.width, header.height)
 
     min_side = None if options.exact else preprocessing.least_decoded_side
     decoded = decode_opened(image, data, min_side)
@@ -107,17 +111,19 @@ def prepare_bytes(options: DecodeOptions, image_id: str, data: bytes) -> Prepare
     return PreparedImage(image_id, MODEL_SIZE, preprocessing.sheet(decoded, full_size))
 
 
-def _device_can_decode(jpeg: Image.Image, model_side: int) -> bool:
-    """Whether this is a baseline colour JPEG of a size that suits a GPU's decoder.
+def _is_for_device_to_decode(options: DecodeOptions, header: ImageHeader) -> bool:
+    """Whether the device decodes JPEGs, and this is one of a kind and a size that suit a GPU's decoder.
 
     A GPU upsamples colour more crudely than Pillow, which shows unless the image is then scaled down.
     """
-    sampling_by_channel = [layer[1:3] for layer in getattr(jpeg, "layer", ())]
     return (
-        sampling_by_channel[1:] == [(1, 1), (1, 1)]
-        and sampling_by_channel[0] in _LUMA_SAMPLINGS
-        and jpeg.info.get("adobe_transform", _ADOBE_YCBCR) == _ADOBE_YCBCR
-        and "progressive" not in jpeg.info
-        and min(jpeg.size) >= _MIN_DOWNSCALING_AS_JPEG * model_side
-        and jpeg.width * jpeg.height <= _MAX_PIXELS_AS_JPEG
+        options.on_device
+        and header.is_plain_jpeg
+        and min(header.width, header.height) >= _MIN_DOWNSCALING_AS_JPEG * max(options.preprocessing.resize)
+        and header.width * header.height <= _MAX_PIXELS_AS_JPEG
     )
+
+
+def _still_encoded(image_id: str, data: bytes, header: ImageHeader) -> PreparedImage:
+    size = (header.width, header.height)
+    return PreparedImage(image_id, JPEG, np.frombuffer(data, np.uint8), size, header.orientation)

@@ -48,6 +48,8 @@ _STEPS_TO_UPRIGHT = {
 }
 
 warnings.filterwarnings("ignore", "The image decoding and encoding capabilities of TorchVision", DeprecationWarning)
+# The tensors over a file's bytes are only read, so they need no copy of their own.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
 class PixelBatch(NamedTuple):
@@ -231,7 +233,7 @@ class DevicePreprocessor:
         if ready_rows := rows_by_form.pop(MODEL_SIZE, None):
             pixels[ready_rows] = stack_on_device([images[row].data for row in ready_rows], self._device)
         for form, rows in rows_by_form.items():
-            contents = [_as_tensor(images[row].data) for row in rows]
+            contents = [torch.from_numpy(images[row].data) for row in rows]
             if form == JPEG:
                 orientations = [images[row].orientation for row in rows]
                 full_size = list(map(_turn_upright, decode_jpegs(contents, self._device), orientations))
@@ -260,11 +262,6 @@ def decode_jpegs(files: list[torch.Tensor], device: torch.device) -> list[torch.
         # The decoder writes from a stream of its own, into memory that this one may only just have freed.
         torch.cuda.current_stream(device).synchronize()
     return decode_jpeg(files, "RGB", device)
-
-
-def _as_tensor(data: np.ndarray) -> torch.Tensor:
-    """Shares the array's memory, unless it is read-only, which torch warns of."""
-    return torch.from_numpy(data if data.flags.writeable else data.copy())
 
 
 def _turn_upright(image: torch.Tensor, orientation: int) -> torch.Tensor:

@@ -14,7 +14,7 @@ Finding and opening files:
 Scanning, which makes the table `raw_images`:
     inventory: The scan of a whole project.
     scan, previous_scan: The scan of one source, which reads only the files that changed.
-    container_scan: The scan of one container's rows.
+    file_reading, container_scan: The scan of one plain file, and of one container's rows.
     scan_records: What a scan records of each image.
     captions: Caption files, and the prompt in a caption.
     single_read, uncached: Handing the scanned bytes on to be embedded, so that they are read once.

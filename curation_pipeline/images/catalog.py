@@ -19,8 +19,10 @@ import pyarrow.compute as pc
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.errors import InputError, Rejected
 from curation_pipeline.images.containers.base import Blob, row_members
+from curation_pipeline.images.file_checks import ImageHeader
 from curation_pipeline.images.locations import read_location
 from curation_pipeline.images.scan_records import image_id_of
+from curation_pipeline.images.single_read import ScannedImage
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.urls import display_name, without_secrets
 
@@ -57,10 +59,17 @@ class StoredImage(NamedTuple):
     Attributes:
         image_id: The hash of those bytes.
         read: Returns them, and may be called from any thread. Raises FileChanged if they are gone or have changed.
+        header: What its header says, if it comes straight from the scan. Then `read` costs nothing.
     """
 
     image_id: str
     read: Callable[[], bytes]
+    header: ImageHeader | None = None
+
+    @classmethod
+    def from_scan(cls, image: ScannedImage) -> "StoredImage":
+        """Returns the image that a running scan has handed on, whose bytes are in memory."""
+        return cls(image.image_id, partial(bytes, image.data), image.header)
 
 
 class ImageAddress(NamedTuple):

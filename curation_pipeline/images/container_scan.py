@@ -22,6 +22,7 @@ from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.scan_records import (
     ATTACHMENT_KEY,
     IMAGE_REFERENCE_KEY,
+    CheckedImage,
     ScanRecord,
     check_image,
     hand_on_if_usable,
@@ -53,7 +54,7 @@ class ContainerScan:
             source: The source that lists the containers.
             attachments: The columns whose images are labels, such as masks. They are stored within the row's record.
             follow_paths: Whether a row that holds no image may name image files instead.
-            on_image: Is called with the id and bytes of each sound image.
+            on_image: Is called with each sound image.
         """
         self._source = source
         self._attachment_columns = {column.casefold() for column in attachments}
@@ -151,14 +152,15 @@ class ContainerScan:
                     stored_by_member[member] = {ATTACHMENT_KEY: base64.b64encode(attachment.data).decode()}
             elif isinstance(value, Blob) and (column in image_columns or self._is_image(column, value)):
                 image_columns.add(column)
-                record = _image_record(row, member, value, template)
+                checked = _check_cell(row, member, value, template)
+                record = checked.record
                 records.append(record)
                 stored_by_member[member] = {
                     IMAGE_REFERENCE_KEY: record.image_id,
                     "name": record.path,
                     "reason": record.reason,
                 }
-                hand_on_if_usable(record, value.data, self._on_image)
+                hand_on_if_usable(checked, value.data, self._on_image)
         return records, stored_by_member
 
     def _is_image(self, column: str, blob: Blob) -> bool:
@@ -190,12 +192,12 @@ def linked_name(container: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(container), path.replace("\\", "/")))
 
 
-def _image_record(row: Row, member: str, blob: Blob, template: ScanRecord) -> ScanRecord:
-    """Returns the record of an image in a row, checked. One without a name is called `<file>#<row>/<member>`."""
+def _check_cell(row: Row, member: str, blob: Blob, template: ScanRecord) -> CheckedImage:
+    """Checks an image in a row, and makes its record. One without a name is called `<file>#<row>/<member>`."""
     path = display_name(blob.name) if blob.name else f"{template.file}#{row.index}/{member}"
     caption = template.caption or row.captions.get(stem(path), template.caption)
     record = template._replace(member=member, path=path, caption=caption)
-    return record.rejected(blob.problem) if blob.problem else check_image(record, blob.data)
+    return CheckedImage(record.rejected(blob.problem)) if blob.problem else check_image(record, blob.data)
 
 
 def _attachment_in(value: Any) -> Blob | None:

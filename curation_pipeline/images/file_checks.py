@@ -33,17 +33,26 @@ _TIFF_TILE_BYTE_COUNTS = 325
 _JPEG_START_OF_SCAN = 0xDA
 _JPEG_END_OF_IMAGE = b"\xff\xd9"
 _JPEG_MARKERS_WITHOUT_LENGTH = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xDA)})
+_JPEG_LUMA_SAMPLINGS = ((1, 1), (2, 1), (2, 2))  # of 4:4:4, 4:2:2 and 4:2:0
+_JPEG_ADOBE_YCBCR = 1
 
 # Pillow warns from 89 megapixels, which cameras exceed; MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class ImageHeader(NamedTuple):
-    """An image's size once it is turned upright, and the EXIF orientation, from 1 to 8, that turns it so."""
+    """What a file's header says of its image.
+
+    Attributes:
+        width, height: Its size once it is turned upright.
+        orientation: The EXIF orientation, from 1 to 8, that turns it so.
+        is_plain_jpeg: Whether it is a baseline JPEG in YCbCr, with 4:4:4, 4:2:2 or 4:2:0 sampling, as GPUs decode.
+    """
 
     width: int
     height: int
     orientation: int
+    is_plain_jpeg: bool
 
 
 def looks_like_image(first_bytes: bytes) -> bool:
@@ -92,24 +101,40 @@ def read_orientation(image: Image.Image) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
+def read_header(image: Image.Image) -> ImageHeader:
+    """Returns the header of an image from `open_image`, without decoding its pixels."""
+    # To look for EXIF that a PNG's header does not have, Pillow would decode it.
+    orientation = read_orientation(image) if image.format != "PNG" or "exif" in image.info else 1
+    is_on_its_side = orientation > 4 and image.format != "TIFF"  # Pillow gives a TIFF's size upright already
+    width, height = (image.height, image.width) if is_on_its_side else image.size
+    return ImageHeader(width, height, orientation, _is_plain_jpeg(image))
+
+
 def check_structure(data: bytes) -> ImageHeader:
-    """Checks an image file as far as that is possible without decoding it, and returns its size and orientation.
+    """Checks an image file as far as that is possible without decoding it, and returns its header.
 
     Raises:
         Rejected: The file is not an image, is too large, or is cut off or damaged.
     """
     image = open_image(data)
-    # To look for EXIF that a PNG's header does not have, Pillow would decode it.
-    orientation = read_orientation(image) if image.format != "PNG" or "exif" in image.info else 1
-    is_on_its_side = orientation > 4 and image.format != "TIFF"  # Pillow gives a TIFF's size upright already
-    width, height = (image.height, image.width) if is_on_its_side else image.size
+    header = read_header(image)
     try:
         image.verify()
     except Exception as error:
         raise Rejected(f"the {image.format} file is cut off or damaged: {first_line(error)}") from None
     if _declared_end(image, data) > len(data):
         raise Rejected(f"the {image.format} file is cut off")
-    return ImageHeader(width, height, orientation)
+    return header
+
+
+def _is_plain_jpeg(image: Image.Image) -> bool:
+    sampling_by_channel = [layer[1:3] for layer in getattr(image, "layer", ())]  # only a JPEG has these layers
+    return (
+        sampling_by_channel[1:] == [(1, 1), (1, 1)]
+        and sampling_by_channel[0] in _JPEG_LUMA_SAMPLINGS
+        and image.info.get("adobe_transform", _JPEG_ADOBE_YCBCR) == _JPEG_ADOBE_YCBCR
+        and "progressive" not in image.info
+    )
 
 
 def _is_webp(data: bytes) -> bool:

@@ -66,7 +66,7 @@ def take_inventory(
         workers: How many threads or processes read files.
         scan_file: Where the last scan is kept. It is replaced by this one.
         readers: A version of the plug-ins that read images. A scan that other versions made is not used.
-        on_image: Is called with the id and bytes of each sound image that is read.
+        on_image: Is called with each sound image that is read.
     """
     _discard_scan_of_other_readers(scan_file, readers)
     previous = _read_previous_scan(scan_file)

@@ -8,27 +8,26 @@ names. A *stamp* is a text that changes whenever a file may have. To *hand on* a
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.compute.bulk_results import BulkResult, map_in_processes
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.parallel import batched, map_ahead, map_ahead_on, process_pool
+from curation_pipeline.core.parallel import batched, map_ahead
 from curation_pipeline.core.progress import progress
-from curation_pipeline.errors import Rejected
-from curation_pipeline.images.captions import CAPTION_SUFFIXES, CAPTION_TOO_LONG, MAX_CAPTION_BYTES, decode_caption
+from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.container_scan import ContainerScan
 from curation_pipeline.images.decoding import DECODER_VERSION
-from curation_pipeline.images.file_checks import IMAGE_SUFFIXES, SIGNATURE_BYTES, check_size, looks_like_image
-from curation_pipeline.images.locations import File, open_location, read_location, stamp_of, stem, suffix
+from curation_pipeline.images.file_reading import FileToRead, read_file
+from curation_pipeline.images.locations import File, stamp_of, stem, suffix
 from curation_pipeline.images.previous_scan import PreviousScan
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.scan_records import (
     RECORD_SCHEMA,
+    CheckedImage,
     ScanRecord,
-    check_image,
     hand_on_if_usable,
     is_image_record,
     records_table,
@@ -48,24 +47,6 @@ _FILES_PER_THREAD_JOB = 8
 _FILES_PER_PROCESS_JOB = 64
 _ROWS_VERSION = 4  # raise it when an unchanged container would give other records
 _CAPTION_VERSION = 2  # raise it when an unchanged caption file would give another text
-
-
-class _FileToRead(NamedTuple):
-    """All that a worker needs to scan one plain file.
-
-    Attributes:
-        record: Its record so far. Its status is "other", which stays if the file turns out to be no image.
-        location: Its absolute path or URL.
-        size: Its size by the listing, or 0 if that is unknown.
-        caption_file: Its caption file, if it has one. The `name` of that is an absolute path or URL.
-        is_linked: Whether a container's row names it, so that it is meant as an image whatever it looks like.
-    """
-
-    record: ScanRecord
-    location: str
-    size: int
-    caption_file: File | None
-    is_linked: bool
 
 
 class SourceScan:
@@ -90,7 +71,7 @@ class SourceScan:
             previous: The records of its last scan, from which those of unchanged files are taken over.
             attachments: The columns of containers whose images are labels, such as masks.
             workers: How many threads or processes read plain files.
-            on_image: Is called with the id and bytes of each sound image that is read.
+            on_image: Is called with each sound image that is read.
         """
         self.images_read = 0
         self._source = source
@@ -170,7 +151,7 @@ class SourceScan:
 
     def _file_to_read(
         self, file: File, caption_files: Mapping[str, File], linked_captions: Mapping[str, str | None]
-    ) -> _FileToRead:
+    ) -> FileToRead:
         """Gathers what a worker, which has no source, needs to scan the file."""
         stamp = _plain_file_stamp(file, caption_files, linked_captions)
         record = ScanRecord(file.name, stamp, "other", display_name(file.name), caption=linked_captions.get(file.name))
@@ -178,20 +159,20 @@ class SourceScan:
         if caption_file:
             caption_file = File(self._source.locate(caption_file.name), caption_file.stamp)
         is_linked = file.name in linked_captions
-        return _FileToRead(record, self._source.locate(file.name), file.size, caption_file, is_linked)
+        return FileToRead(record, self._source.locate(file.name), file.size, caption_file, is_linked)
 
-    def _read_files(self, files: Iterator[_FileToRead], count: int) -> Iterator[ScanRecord]:
+    def _read_files(self, files: Iterator[FileToRead], count: int) -> Iterator[ScanRecord]:
         """Yields the record of each of `count` files, in order, while it shows progress and hands on the images."""
         with progress("Hashing", count, "files") as advance:
             if not count:
                 return
             for results in self._read_in_parallel(files, count):
-                for record, data in results:
-                    hand_on_if_usable(record, data, self._on_image)
-                    yield record
+                for checked, data in results:
+                    hand_on_if_usable(checked, data.tobytes(), self._on_image)
+                    yield checked.record
                 advance(len(results))
 
-    def _read_in_parallel(self, files: Iterator[_FileToRead], count: int) -> Iterator[list[tuple[ScanRecord, bytes]]]:
+    def _read_in_parallel(self, files: Iterator[FileToRead], count: int) -> Iterator[list[BulkResult[CheckedImage]]]:
         """Yields, job by job, the files' records with their bytes if those are to be handed on.
 
         Headers are parsed in Python, so threads gain little. Many local files are therefore spread over processes.
@@ -199,30 +180,20 @@ class SourceScan:
         first_file = next(files)
         files = chain([first_file], files)
         workers = self._workers
-        read_job = partial(_read_job, keep_data=bool(self._on_image))
+        read = partial(read_file, keep_data=bool(self._on_image))
         if count < _MIN_FILES_FOR_PROCESSES or workers < _MIN_WORKERS_FOR_PROCESSES or is_url(first_file.location):
             jobs = self._split_into_jobs(files, _FILES_PER_THREAD_JOB)
-            yield from map_ahead(read_job, jobs, workers=workers, ahead=4 * workers)
-            return
-        with process_pool(workers) as pool:
-            yield from map_ahead_on(pool, read_job, self._split_into_jobs(files, _FILES_PER_PROCESS_JOB), 4 * workers)
+            yield from map_ahead(lambda job: list(map(read, job)), jobs, workers=workers, ahead=4 * workers)
+        else:
+            yield from map_in_processes(read, self._split_into_jobs(files, _FILES_PER_PROCESS_JOB), workers)
 
-    def _split_into_jobs(self, files: Iterator[_FileToRead], max_files: int) -> Iterator[list[_FileToRead]]:
+    def _split_into_jobs(self, files: Iterator[FileToRead], max_files: int) -> Iterator[list[FileToRead]]:
         """Yields lists of up to `max_files`: fewer where the files are large and their bytes wait to be handed on."""
         for batch in batched(files, max_files):
             job_count = 1
             if self._on_image:
                 job_count += sum(file.size for file in batch) // MAX_BLOCK_BYTES
             yield from batched(batch, max(len(batch) // job_count, 1))
-
-
-def starts_like_image(location: str) -> bool:
-    """Whether the file at a path or URL can be read, and starts with the signature of an image format."""
-    try:
-        with open_location(location) as file:
-            return looks_like_image(file.read(SIGNATURE_BYTES))
-    except OSError:
-        return False
 
 
 def _captions_of_linked_files(container_records: pa.Table) -> dict[str, str | None]:
@@ -242,26 +213,3 @@ def _plain_file_stamp(file: File, caption_files: Mapping[str, File], linked_capt
     elif caption_files and (caption_file := caption_files.get(stem(file.name))):
         caption_stamp = f"{caption_file.stamp}:{_CAPTION_VERSION}"
     return f"{file.stamp}:{DECODER_VERSION}:{caption_stamp}"
-
-
-def _read_job(files: Sequence[_FileToRead], *, keep_data: bool) -> list[tuple[ScanRecord, bytes]]:
-    """In a worker: returns each file's record, with its bytes if `keep_data` is set, and with none otherwise."""
-    return [(record, data if keep_data else b"") for record, data in map(_read_file, files)]
-
-
-def _read_file(file: _FileToRead) -> tuple[ScanRecord, bytes]:
-    """Reads and checks a file and its caption. Returns its record and its bytes, which are empty if it was not read."""
-    record = file.record
-    is_image = suffix(record.file) in IMAGE_SUFFIXES or file.is_linked or starts_like_image(file.location)
-    if not is_image:
-        return record, b""
-    try:
-        check_size(file.size)
-        if file.caption_file and not record.caption:
-            if file.caption_file.size > MAX_CAPTION_BYTES:
-                raise Rejected(CAPTION_TOO_LONG)
-            record = record._replace(caption=decode_caption(read_location(file.caption_file.name)))
-        data = read_location(file.location)
-        return check_image(record, data), data
-    except Rejected as problem:
-        return record.rejected(str(problem)), b""

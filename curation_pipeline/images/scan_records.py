@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.errors import Rejected
-from curation_pipeline.images.file_checks import check_size, check_structure
-from curation_pipeline.images.single_read import ImageCallback
+from curation_pipeline.images.file_checks import ImageHeader, check_size, check_structure
+from curation_pipeline.images.single_read import ImageCallback, ScannedImage
 
 # In the JSON of a row's `fields`, these keys mark what stands for bytes.
 IMAGE_REFERENCE_KEY = "$image"  # an image: {"$image": its id, "name": its path, "reason": why it was rejected}
@@ -62,6 +62,13 @@ class ScanRecord(NamedTuple):
         return self._replace(status="rejected", reason=reason)
 
 
+class CheckedImage(NamedTuple):
+    """The record of a file or a container's cell, and its header if it holds an image that has passed its checks."""
+
+    record: ScanRecord
+    header: ImageHeader | None = None
+
+
 _TYPES_OTHER_THAN_STRING = {
     "row": pa.int64(),
     "width": pa.int32(),
@@ -96,18 +103,19 @@ def image_id_of(data: bytes) -> str:
     return bytes_digest(data)
 
 
-def check_image(record: ScanRecord, data: bytes) -> ScanRecord:
-    """Returns the record with the image's id, and either "ok" with its size or "rejected" with the reason."""
+def check_image(record: ScanRecord, data: bytes) -> CheckedImage:
+    """Gives the record the image's id, and either "ok" with its size or "rejected" with the reason."""
     record = record._replace(image_id=image_id_of(data))
     try:
         check_size(len(data))
-        width, height, orientation = check_structure(data)
+        header = check_structure(data)
     except Rejected as problem:
-        return record.rejected(str(problem))
-    return record._replace(status="ok", width=width, height=height, orientation=orientation)
+        return CheckedImage(record.rejected(str(problem)))
+    record = record._replace(status="ok", width=header.width, height=header.height, orientation=header.orientation)
+    return CheckedImage(record, header)
 
 
-def hand_on_if_usable(record: ScanRecord, data: bytes, on_image: ImageCallback | None) -> None:
-    """Calls `on_image`, if there is one, with the id and bytes of an image that has passed its checks."""
-    if on_image and record.status == "ok" and record.image_id:
-        on_image(record.image_id, data)
+def hand_on_if_usable(checked: CheckedImage, data: bytes, on_image: ImageCallback | None) -> None:
+    """Calls `on_image`, if there is one, with an image that has passed its checks. `data` is the bytes of its file."""
+    if on_image and checked.header and checked.record.image_id:
+        on_image(ScannedImage(checked.record.image_id, data, checked.header))

@@ -8,14 +8,25 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from curation_pipeline.images.file_checks import ImageHeader
 
 T = TypeVar("T")
 
-ImageBlock = list[tuple[str, bytes]]
-"""The ids and bytes of some images. They travel in blocks, since a queue is slow for one image at a time."""
-ImageCallback = Callable[[str, bytes], None]
-"""What a scan calls with the id and bytes of each sound image."""
+
+class ScannedImage(NamedTuple):
+    """An image that has passed a scan's checks: its id, the bytes of its file, and what its header says."""
+
+    image_id: str
+    data: bytes
+    header: ImageHeader
+
+
+ImageBlock = list[ScannedImage]
+"""Some images. They travel in blocks, since a queue is slow for one image at a time."""
+ImageCallback = Callable[[ScannedImage], None]
+"""What a scan calls with each sound image."""
 ImageConsumer = Callable[[Iterable[ImageBlock]], object]
 """Work that takes the images as they arrive. It may return before it has had them all."""
 
@@ -92,12 +103,12 @@ class _Broadcaster:
             for consumer_queue in self._queues:
                 consumer_queue.put(None)
 
-    def _add_image(self, image_id: str, data: bytes) -> None:
+    def _add_image(self, image: ScannedImage) -> None:
         """Adds an image to the block, and sends the block once it is full. Raises CancelledError if `cancelled`."""
         if self.cancelled.is_set():
             raise CancelledError
-        self._block.append((image_id, data))
-        self._block_bytes += len(data)
+        self._block.append(image)
+        self._block_bytes += len(image.data)
         if len(self._block) == _MAX_BLOCK_IMAGES or self._block_bytes >= MAX_BLOCK_BYTES:
             self._send_block()
 

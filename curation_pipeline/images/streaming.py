@@ -16,8 +16,9 @@ from curation_pipeline.images.captions import decode_caption, prompt_from_captio
 from curation_pipeline.images.container_scan import ContainerScan, linked_name
 from curation_pipeline.images.containers.base import Row, row_members
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
+from curation_pipeline.images.file_reading import starts_like_image
 from curation_pipeline.images.locations import File, read_location, stem, suffix
-from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES, starts_like_image
+from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES
 from curation_pipeline.images.scan_records import ScanRecord
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.urls import display_name

@@ -17,7 +17,7 @@ from curation_pipeline.core.store.cache import VectorCache
 from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, pack_ids
 from curation_pipeline.images.file_checks import IMAGE_SUFFIXES
 from curation_pipeline.images.locations import File, suffix
-from curation_pipeline.images.single_read import ImageBlock
+from curation_pipeline.images.single_read import ImageBlock, ScannedImage
 from curation_pipeline.images.sources import ImageSource
 
 _SECONDS_BETWEEN_USE_RECORDS = 10
@@ -58,7 +58,7 @@ class ListedAmount(NamedTuple):
 
 
 class UncachedImages:
-    """Iterates over the id and bytes of each arriving image that lacks a vector in some space of the cache, once.
+    """Iterates over each arriving image that lacks a vector in some space of the cache, once.
 
     Use it in a `with`, at whose end it records in the cache that the project needs these images' vectors.
 
@@ -79,7 +79,7 @@ class UncachedImages:
         """Opens the spaces, and reads no block yet.
 
         Args:
-            blocks: The ids and bytes of the images, as the scan hands them on.
+            blocks: The images, as the scan hands them on.
             amount: How much the sources' listings hold, for `expected_count`.
             cache: The cache of vectors.
             workdir: The project's work folder, by which the cache knows the project.
@@ -109,14 +109,14 @@ class UncachedImages:
         if self._packed_ids:
             self._record_use()
 
-    def __iter__(self) -> Iterator[tuple[str, bytes]]:
+    def __iter__(self) -> Iterator[ScannedImage]:
         next_record_time = 0.0
         for block in self._blocks:
             uncached = self._take_uncached(block)
             if uncached and time.monotonic() >= next_record_time:
                 self._record_use()
                 next_record_time = time.monotonic() + _SECONDS_BETWEEN_USE_RECORDS
-            yield from uncached.items()
+            yield from uncached.values()
         self._has_ended = True
 
     def expected_count(self) -> int | None:
@@ -132,25 +132,25 @@ class UncachedImages:
         total = max(self._amount.image_files + in_containers, self._arrived_count)
         return total - self._skipped_count
 
-    def _take_uncached(self, block: ImageBlock) -> dict[str, bytes]:
-        """Returns the bytes, by id, of a block's images that lack a vector and did not come before.
+    def _take_uncached(self, block: ImageBlock) -> dict[str, ScannedImage]:
+        """Returns, by id, a block's images that lack a vector and did not come before.
 
         It also adds them to `ids` and `missing_by_space`, and updates the counts behind `expected_count`.
         """
-        unseen = {image_id: data for image_id, data in block if image_id not in self.ids}
+        unseen = {image.image_id: image for image in block if image.image_id not in self.ids}
         packed_unseen = pack_ids(unseen)
         for missing_ids, space in zip(self.missing_by_space, self._spaces, strict=True):
             is_missing = space.locate(packed_unseen) < 0
             missing_ids.update(compress(unseen, is_missing))
         uncached = {
-            image_id: data
-            for image_id, data in unseen.items()
+            image_id: image
+            for image_id, image in unseen.items()
             if any(image_id in missing_ids for missing_ids in self.missing_by_space)
         }
         self.ids.update(uncached)
         self._packed_ids += pack_ids(uncached).tobytes()
         self._arrived_count += len(block)
-        self._arrived_bytes += sum(len(data) for _, data in block)
+        self._arrived_bytes += sum(len(image.data) for image in block)
         self._skipped_count += len(block) - len(uncached)
         return uncached
 

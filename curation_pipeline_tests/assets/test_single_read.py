@@ -25,9 +25,11 @@ from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.errors import CurationError
 from curation_pipeline.images import scan
-from curation_pipeline.images.single_read import scan_with_consumers
+from curation_pipeline.images.file_checks import ImageHeader
+from curation_pipeline.images.single_read import ScannedImage, scan_with_consumers
 from curation_pipeline.orchestration import io_managers
 from curation_pipeline_tests.support.projects import encoded, picture, read_rows
+from curation_pipeline_tests.support.workers import wait_for_worker_processes
 
 READERS = ["raw_images", "judgements", "image_embeddings", "image_issues"]
 _counters = []
@@ -113,6 +115,8 @@ def test_a_tar_with_votes_in_parquet_is_read_once(rated, request, monkeypatch):
 @pytest.mark.slow
 def test_a_scan_in_processes_hands_on_every_image(rated, monkeypatch, request):
     monkeypatch.setattr(scan, "_MIN_FILES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(scan, "_FILES_PER_PROCESS_JOB", 4)
+    wait_for_worker_processes(monkeypatch)
     opened = request.getfixturevalue("opened")
     assert run(rated, compute={"workers": 3})["image_embeddings"].metadata["computed"] == 60
     assert not opened(".png")
@@ -192,13 +196,16 @@ def test_progress_ends_at_the_number_of_distinct_sound_images(rated, caplog):
     assert "60/60 images" in [line for line in caplog.messages if line.startswith("Embedding")][-1]
 
 
+HEADER = ImageHeader(1, 1, 1, is_plain_jpeg=False)
+
+
 @given(
     st.lists(st.sampled_from([0, 10, 3 << 20]), max_size=12),
     st.integers(0, 900),
     st.lists(st.integers(0, 20) | st.none(), min_size=1, max_size=3),
 )
 def test_each_taker_gets_the_images_in_order_for_as_long_as_it_listens(large, small, patience):
-    images = [(str(number), bytes(size)) for number, size in enumerate([*large, *[1] * small])]
+    images = [ScannedImage(str(number), bytes(size), HEADER) for number, size in enumerate([*large, *[1] * small])]
     taken = [[] for _ in patience]
 
     def taker(received, most):
@@ -207,7 +214,7 @@ def test_each_taker_gets_the_images_in_order_for_as_long_as_it_listens(large, sm
         )
 
     assert scan_with_consumers(
-        lambda give: len([give(*image) for image in images]), list(map(taker, taken, patience))
+        lambda give: len([give(image) for image in images]), list(map(taker, taken, patience))
     ) == len(images)
     for blocks, most in zip(taken, patience, strict=True):
         got = [image for block in blocks for image in block]
@@ -218,7 +225,7 @@ def test_each_taker_gets_the_images_in_order_for_as_long_as_it_listens(large, sm
 def test_a_failure_on_either_side_ends_the_relay_and_its_threads():
     def endless(give):
         while True:
-            give("a", b"")
+            give(ScannedImage("a", b"", HEADER))
 
     before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):

@@ -2,7 +2,6 @@
 
 import hashlib
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,9 @@ from curation_pipeline.encoders.preprocessing import Preprocessing
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.images.catalog import StoredImage
 from curation_pipeline.images.decoding import decode_image
+from curation_pipeline.images.file_checks import check_structure
 from curation_pipeline_tests.support.projects import encoded, picture, rotated
+from curation_pipeline_tests.support.workers import wait_for_worker_processes
 
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"))
 pytestmark = pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -172,18 +173,17 @@ def test_a_batch_that_overflows_half_precision_is_run_again(device, tmp_path, cl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("slot_bytes", [parallel_loading._SLOT_BYTES, -1], ids=["shared memory", "no shared memory"])
-def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
-    monkeypatch.setattr(parallel_loading, "_SLOT_BYTES", slot_bytes)
+def test_worker_processes_give_what_threads_do_whether_or_not_the_headers_are_known(device, monkeypatch):
     monkeypatch.setattr(parallel_loading, "_MIN_IMAGES_FOR_PROCESSES", 1)
-    monkeypatch.setattr(parallel_loading, "_take_until", lambda done, images: islice(images, 5))
+    wait_for_worker_processes(monkeypatch)
     options = image_loading.DecodeOptions(
         Preprocessing(
             resize=(32, 32), crop=(32, 32), fit="squash", interpolation="bicubic", mean=(0,) * 3, std=(1,) * 3
         ),
         on_device=True,
     )
-    images = stored([*FILES, CUT_OFF] * 12)
+    scanned = [image._replace(header=check_structure(image.read())) for image in stored(FILES)]
+    images = [*scanned[:8] * 4, *stored([*FILES, CUT_OFF]), *scanned] * 3  # the first two chunks need no worker
     allocate = pixel_batches._allocate_pinned if device == "cuda" else partial(np.empty, dtype=np.uint8)
     for found, expected in zip(
         list(parallel_loading.prepare_images(options, images, 2, allocate)),
@@ -191,4 +191,5 @@ def test_worker_processes_give_what_threads_do(device, monkeypatch, slot_bytes):
         strict=True,
     ):
         assert (type(found), found.image_id) == (type(expected), expected.image_id)
-        assert isinstance(found, image_loading.FailedImage) or np.array_equal(found.data, expected.data)
+        if isinstance(found, image_loading.PreparedImage):
+            np.testing.assert_equal(found, expected)

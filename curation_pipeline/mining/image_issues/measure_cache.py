@@ -116,7 +116,7 @@ def measure_during_scan(
     Args:
         cache: Where measures are stored.
         workdir: The project's work folder, by which the cache knows the project.
-        blocks: The ids and bytes of the images, as the scan hands them on.
+        blocks: The images, as the scan hands them on.
         amount: How much the sources' listings hold, which decides between threads and processes.
         workers: How many of those decode.
 
@@ -124,7 +124,7 @@ def measure_during_scan(
         The ids of the images that lacked measures.
     """
     with UncachedImages(blocks, amount, cache, workdir, _USE, MEASURE_CACHE_KEYS) as uncached:
-        images = iter(uncached)
+        images = ((image.image_id, image.data) for image in uncached)
         first_image = next(images, None)
         if first_image:
             spaces = open_measure_spaces(cache)
