@@ -1,30 +1,27 @@
-"""Starting the project's Dagster run in a process of its own, and reading its progress from its log."""
+"""Starting `curation run` in a process of its own, and following its progress, which it writes as lines of JSON."""
 
+import json
 import os
-import re
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from curation_pipeline.app.project_code import project_code
 from curation_pipeline.app.read_only import why_cannot_run
-from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import GUARDED_ENVIRONMENT, require_consent
-from curation_pipeline.core.store.workdir import LATEST_FILE, WorkFolder
+from curation_pipeline.core.interrupts import SECONDS_TO_SAVE
+from curation_pipeline.core.store.layout import RUN_LOG_FILE
+from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import StoreError
 
-_WAITING = "Waiting for another run"
-# What the log says of progress: an unfinished bar, as in "Embedding [###...] 60 of 120"; a wait; or the end of either.
-_PROGRESS_IN_LOG = re.compile(rf"(?P<activity>\w+) \[#*\.+\] (?P<count>.*)|{_WAITING}|\[#+\]| computed, ")
-_FAILURE_IN_LOG = re.compile(r"^(?:[\w.]+\.)?(?:Failure|\w*Error): (?P<reason>.+)", re.MULTILINE)
-_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _NICENESS = 5  # so that labelling stays quick beside a run
-_SECONDS_TO_STOP = 10
 
 
 class PipelineRuns:
@@ -32,10 +29,8 @@ class PipelineRuns:
 
     def __init__(self, config: ProjectConfig) -> None:
         self._config = config
-        self._log = config.work_path / "ui.log"
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None  # of the last run that was started here
-        self._started_at = 0.0
+        self._run: _Run | None = None  # the last that was started here
 
     @property
     def is_running(self) -> bool:
@@ -62,80 +57,106 @@ class PipelineRuns:
         working_folder = self._config.root if code else Path(self._config.root.anchor)
         with self._lock:
             if not self._is_running_here:
-                self._launch(working_folder)
+                self._run = _Run(self._config, working_folder)
 
     def stop(self) -> None:
         """Ends the run that this app started, if it is still going. The steps that it has finished are kept."""
-        if self._process:
-            self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_STOP)
-            self._process.kill()
+        if self._run:
+            self._run.stop()
 
     def status(self) -> dict[str, Any]:
         """Returns the `state` of the last run, with a `text` for the user where there is more to say.
 
         The state is "idle" or "read_only" before the app's first run, and then "running", "done" or "failed". It is
-        "elsewhere" during a run that the app did not start. A running one has `done` steps out `of` all.
+        "elsewhere" during a run that the app did not start. A running one has `done` steps out `of` all, counting the
+        finished share of the present one.
         """
         if not self._is_running_here and self.is_running:
             return {"state": "elsewhere"}
-        if self._process is None:
+        if self._run is None:
             return {"state": "read_only", "text": self.obstacle} if self.obstacle else {"state": "idle"}
-        exit_code = self._process.poll()
-        if exit_code == 0:
-            return {"state": "done"}
-        if exit_code is not None:
-            failure = _FAILURE_IN_LOG.search(self._read_log())
-            reason = failure["reason"] if failure else f"Its process ended with the code {exit_code}."
-            return {"state": "failed", "text": f"{reason} The log is {self._log}"}
-        steps_done = self._count_finished_steps()
-        overall = f"{steps_done} of {len(ASSETS)} steps done" if steps_done else "Starting"
-        text = _current_activity(self._read_log()) or overall
-        return {"state": "running", "text": text, "done": steps_done, "of": len(ASSETS)}
+        return self._run.status
 
     @property
     def _is_running_here(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return self._run is not None and self._run.status["state"] == "running"
 
-    def _launch(self, working_folder: Path) -> None:
-        """Starts the run's process at a low priority, with its output going to a new log."""
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        self._log.unlink(missing_ok=True)  # a run that outlived a killed app keeps writing to the old one
-        with self._log.open("wb") as log:
-            self._started_at = self._log.stat().st_mtime  # by the clock that also dates the run's outputs
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "curation_pipeline.orchestration.app_run", str(self._config.file)],
-                cwd=working_folder,
-                env=os.environ | GUARDED_ENVIRONMENT | {"DAGSTER_DISABLE_TELEMETRY": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+
+class _Run:
+    """One `curation run`, at a low priority. A thread keeps its `status` as `PipelineRuns.status` describes it."""
+
+    def __init__(self, config: ProjectConfig, working_folder: Path) -> None:
+        self.status: dict[str, Any] = {"state": "running", "text": "Starting", "done": 0, "of": 1}
+        self._log = config.work_path / RUN_LOG_FILE
+        self._process = subprocess.Popen(
+            # Joined to its option, the path is not taken for a pattern of file names on Windows.
+            [sys.executable, "-m", "curation_pipeline", "run", "--json", f"--project={config.file}"],
+            cwd=working_folder,
+            env=os.environ | GUARDED_ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+        )
         if hasattr(os, "setpriority"):
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+        threading.Thread(target=self._follow, daemon=True).start()
 
-    def _read_log(self) -> str:
-        if not self._log.exists():
-            return ""
-        return _TERMINAL_COLOUR.sub("", self._log.read_text(errors="replace"))
+    def stop(self) -> None:
+        """Asks the process to end, and kills it if it has not within the time that it may take to save its work."""
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(SECONDS_TO_SAVE)
+        self._process.kill()
 
-    def _count_finished_steps(self) -> int:
-        """Counts the assets (the pipeline's steps) that have published an output since the run began.
+    def _follow(self) -> None:
+        """Reads the run's events until its process ends."""
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            ending = self._read_until_ending(lines)
+        exit_code = self._process.wait()
+        if ending is None:
+            text = f"Its process ended with the code {exit_code}, perhaps for lack of memory. The log is {self._log}"
+            self.status = {"state": "failed", "text": text}
+        elif ending["status"] == "done":
+            self.status = {"state": "done"}
+        else:
+            self.status = {"state": "failed", "text": ending["text"]}
 
-        It goes by the times of their files, since the log does not always name them.
-        """
-        pointer_files = [self._config.work_path / asset / LATEST_FILE for asset in ASSETS]
-        return sum(file.exists() and file.stat().st_mtime >= self._started_at for file in pointer_files)
-
-
-def _current_activity(log: str) -> str | None:
-    """Returns what the log's last word on progress says, if that is an unfinished bar or a wait, and otherwise None."""
-    matches = list(_PROGRESS_IN_LOG.finditer(log))
-    if not matches:
+    def _read_until_ending(self, lines: Iterable[bytes]) -> dict[str, Any] | None:
+        """Takes each event `progress` as the status. Returns the event `end`, or None if the run gave none."""
+        for line in lines:
+            try:
+                event = json.loads(line)
+                kind = event["event"]
+            except (ValueError, TypeError, KeyError):  # on Windows, what a library prints can come in between
+                continue
+            if kind == "progress":
+                self.status = running_status(event)
+            elif kind == "end":
+                return event
         return None
-    last = matches[-1]
-    if last["activity"]:
-        return f"{last['activity']} {last['count']}"
-    return _WAITING if last[0] == _WAITING else None
+
+
+def running_status(progress: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the status that the page shows for an event `progress` of `curation run --json`."""
+    text = progress["title"]
+    done = progress["steps_done"]
+    tasks = progress["tasks"]
+    if tasks:
+        # A wait or a download holds up the counted work around it. Of tasks side by side, the slowest sets the pace.
+        task = max(reversed(tasks), key=lambda task: (task["done"] > 0 or not task["unit"], task["seconds_left"] or 0))
+        text = _describe(task)
+        if task["total"]:
+            done += task["done"] / task["total"]
+    return {"state": "running", "text": text, "done": done, "of": progress["steps"]}
+
+
+def _describe(task: Mapping[str, Any]) -> str:
+    """Returns a text such as "Embedding 60 of 120 images, 0:00:08 left"."""
+    if not task["unit"]:
+        return task["title"]
+    out_of = f" of {task['total']:,}" if task["total"] else ""
+    text = f"{task['title']} {task['done']:,}{out_of} {task['unit']}"
+    if task["seconds_left"] is None:
+        return text
+    return f"{text}, {timedelta(seconds=round(task['seconds_left']))} left"

@@ -1,16 +1,16 @@
-"""The `curation` command, for all that is done beside a run. The pipeline itself is run by Dagster.
+"""The `curation` command.
 
 Each command imports what it needs in its own body, so that `curation` starts quickly. A command's docstring is its
 `--help` text, and docs/commands.md lists every command and option.
 
-    starting      demo, init, ui, check
+    starting      demo, init, run, ui, check
     results       export, score, report
     checkpoints   history, pin, unpin, rollback, import-head, export-encoder
     rewards       serve, export-reward, compare
     operations    status, gc, finetune
     options       the options that several commands share, and finding the project
     consent       asking before a project's own code is run
-    compare/, gc/, torchrun   the work behind compare, gc and finetune
+    run/, compare/, gc/, torchrun   the work behind run, compare, gc and finetune
 """
 
 import logging
@@ -30,7 +30,7 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.errors import CurationError, explaining_full_disk
 
 app = typer.Typer(
-    help="From images and human feedback to a reward model and better data. Run the pipeline itself with Dagster.",
+    help="From images and human feedback to a reward model and better data. Start with 'init', then 'run'.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

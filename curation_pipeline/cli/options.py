@@ -40,7 +40,8 @@ def load_project(path: Path | None) -> ProjectConfig:
     files = [path] if path else project_files()
     if not files:
         raise ConfigError(
-            f"There is no {PROJECT_FILE} here. Make one with 'curation init', or name one with --project."
+            f"There is no {PROJECT_FILE} here. Make one with 'curation init FOLDER', where FOLDER holds your images "
+            "and any label files. Or name a project with --project."
         )
     if len(files) > 1:
         raise ConfigError("CURATION_PROJECT names several projects. Choose one with --project.")

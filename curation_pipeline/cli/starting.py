@@ -1,7 +1,7 @@
-"""The commands for a first run: demo, init, ui and check."""
+"""The commands for a first run: demo, init, run, ui and check."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -28,12 +28,10 @@ def demo(
 
     Its images are made on this machine, and its labels are simulated. The run ends with a summary of what was found.
     """
-    from curation_pipeline.orchestration.definitions import materialize
+    from curation_pipeline.cli.run.running import run_and_show
     from curation_pipeline.starter.demo.summary import demo_summary
 
-    log.handlers.clear()  # Dagster shows the log
-    project = materialize(demo_project(folder))
-    typer.echo("\n" + demo_summary(project))
+    run_and_show(lambda: load_project(demo_project(folder)), preface=demo_summary)
 
 
 @app.command()
@@ -52,7 +50,33 @@ def init(
     typer.echo(proposal.text())
     for note in proposal.notes:
         typer.echo(note)
-    typer.echo("Next: dagster asset materialize -m curation_pipeline.definitions --select '*'")
+    typer.echo("Next: curation run")
+
+
+@app.command()
+def run(
+    assets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ASSET]...",
+            help="Run only these assets, such as evaluation, and all that they need. Default: every asset.",
+        ),
+    ] = None,
+    project: ProjectOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Write the progress and the result as lines of JSON, for a program to read.")
+    ] = False,
+    allow_code: AllowCodeOption = False,
+) -> None:
+    """Run the pipeline, and say how good the model is.
+
+    Each step does only new work. It ends with the verdict, the report's path and the next step. After Ctrl+C, the next
+    run goes on from where this one stopped.
+    """
+    from curation_pipeline.cli.run.running import run_and_show
+
+    with asking_before_code(consent_asker(allow_code=True)) if allow_code else nullcontext():
+        run_and_show(lambda: load_project(project), assets or (), as_json=as_json)
 
 
 @app.command()

@@ -33,9 +33,7 @@ _CURATED = "curated_images"
 _SCORES = "image_scores"
 _JUDGEMENTS = "judgements"
 _COMPARED_LABEL_COLUMNS = ["sample_id", "status", "label", "weight"]
-_RUN_AGAIN = (
-    "Run the pipeline again, then export: dagster asset materialize -m curation_pipeline.definitions --select '*'"
-)
+_RUN_AGAIN = "Run 'curation run', and then export again."
 
 
 def bring_up_to_date(config: ProjectConfig, table: str, *, depends_on_labels: bool) -> list[str]:

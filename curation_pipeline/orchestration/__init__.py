@@ -1,6 +1,7 @@
 """The Dagster side of the pipeline. Nothing else imports Dagster.
 
-definitions   puts a project together from the rest, and runs one; `component` and `app_run` are other ways in
+definitions   puts a project together from the rest, and runs one; `component` is another way in
+recorded_run  the run behind `curation run`; `run_history` says where Dagster records it
 assets        wraps each declared asset; `checks` each check; `overrides` gives them their run configuration
 io_managers   store and load their values
 resources     the device and the locked work folder

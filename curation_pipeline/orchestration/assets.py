@@ -16,6 +16,7 @@ from curation_pipeline.assets.engine.versions import code_version
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.assets.single_read import single_read_jobs
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.interrupts import interruptible
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.orchestration.io_managers import IS_OPTIONAL_KEY
 from curation_pipeline.orchestration.overrides import override_schema
@@ -48,10 +49,10 @@ def _build_asset(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
         overrides = context.op_execution_context.op_config
         # Lets a project's first scan of its images also embed and measure them, for this run's later assets.
         jobs_during_scan = partial(single_read_jobs, run, accelerator, _assets_in_run(config, context))
-        with logging_to(context.log), plain_failures():
+        with logging_to(context.log), plain_failures(), interruptible():
             # The value is serialised here and not in the IO manager, since the data version is a hash of its files.
             output = run_step(asset, run, store, accelerator, inputs, overrides, jobs_during_scan)
-        context.log.info(_summary_line(output))
+        context.log.info(output.summary_line())
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             return dg.Output(output, metadata=shown_metadata(output), data_version=dg.DataVersion(output.version))
 
@@ -85,9 +86,3 @@ def _assets_in_run(config: ProjectConfig, context: dg.AssetExecutionContext) -> 
     """Returns the names of the project's assets that this run materializes."""
     selected_keys = context.run.asset_selection or context.job_def.asset_layer.selected_asset_keys
     return {name for name in ASSETS if asset_key(config, name) in selected_keys}
-
-
-def _summary_line(output: Output) -> str:
-    """Returns a log line such as "image_embeddings: 60 computed, 0 reused, 0 rejected.", with the asset's note."""
-    counts = ", ".join(f"{output.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
-    return f"{output.asset}: {counts}. {output.metadata.get('note', '')}".strip()

@@ -89,21 +89,11 @@ def materialize(path: str | os.PathLike[str] = "curation.yaml", **settings: Any)
         CurationError: The run failed. The message is that of the first step that did.
     """
     config = load_config(path, settings)
-    run_everything(config)
-    return Project(config)
-
-
-def run_everything(config: ProjectConfig, instance: dg.DagsterInstance | None = None) -> None:
-    """Runs the whole graph in this process, and raises its first failure as a CurationError.
-
-    Args:
-        instance: Keeps the run's history. Without it, none is kept.
-    """
     job = project_definitions(config).resolve_job_def(job_name(config, EVERYTHING))
     run_config = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
-    result = job.execute_in_process(run_config, instance, raise_on_error=False)
+    result = job.execute_in_process(run_config, raise_on_error=False)
     if result.success:
-        return
+        return Project(config)
     failed_steps = result.get_step_failure_events()
     if failed_steps:
         raise CurationError(failure_message(failed_steps[0]))

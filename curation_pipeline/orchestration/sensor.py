@@ -23,6 +23,7 @@ from curation_pipeline.orchestration.file_listing import FileListing, wait_for_l
 from curation_pipeline.orchestration.jobs import EVERYTHING, job_name
 from curation_pipeline.orchestration.overrides import run_config
 from curation_pipeline.orchestration.resources import PROJECT_TAG
+from curation_pipeline.orchestration.run_history import LOCKED_FOLDER_TAG, fail_killed_run
 from curation_pipeline.orchestration.webhook import post_failure
 
 SECONDS_TO_WAIT_FOR_LISTING = 25  # Dagster ends a tick after 60; a longer listing goes on between ticks
@@ -181,10 +182,12 @@ class Watcher:
         for run in instance.get_runs(unfinished):
             run_and_status = f"{run.run_id} {run.status.value}"
             unlocked_since = previously_unlocked.get(run_and_status, time.time())
-            if run.status in _WAITING_STATUSES or time.time() - unlocked_since < SECONDS_UNTIL_CRASHED[run.status]:
+            # A run of `curation run` waits in no queue, and has the lock before it is recorded.
+            status = dg.DagsterRunStatus.STARTED if LOCKED_FOLDER_TAG in run.tags else run.status
+            if status in _WAITING_STATUSES or time.time() - unlocked_since < SECONDS_UNTIL_CRASHED[status]:
                 cursor.unlocked[run_and_status] = unlocked_since
             else:
-                instance.report_run_failed(run, "Its process is gone: it does not hold the work folder's lock.")
+                fail_killed_run(instance, run)
         return bool(cursor.unlocked)
 
     def _note_how_last_run_ended(self, instance: dg.DagsterInstance, cursor: Cursor) -> None:

@@ -25,6 +25,8 @@ def report_failed_steps(config: ProjectConfig, instance: dg.DagsterInstance, run
     reported_tag = f"curation/webhook/{config.key_prefix}"
     if run is None or run.tags.get(reported_tag) == run_id:
         return
+    if run.status in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED):  # somebody has stopped it
+        return
     step_prefix = f"{config.key_prefix}__"
     message_by_step = {}
     for entry in instance.all_logs(run_id, dg.DagsterEventType.STEP_FAILURE):

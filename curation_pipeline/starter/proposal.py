@@ -20,6 +20,7 @@ from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.splits.names import split_from_file_name
 from curation_pipeline.images.captions import MAX_CAPTION_BYTES, quality_words
 from curation_pipeline.starter.contents import FolderContents
+from curation_pipeline.starter.dagster_files import DAGSTER_FILES
 from curation_pipeline.starter.entries import UNLIMITED_WIDTH, Entry, quote_names, yaml_line
 from curation_pipeline.starter.features import propose_features
 from curation_pipeline.starter.folders import guess_folder_labels
@@ -27,14 +28,6 @@ from curation_pipeline.starter.search import FeedbackSearch
 
 _MASK_FOLDER = re.compile(r"(^|/)(masks?|segmentations?|ground_?truths?|gt)/", re.IGNORECASE)
 _MAX_CAPTION_FILES_READ = 300
-_DAGSTER_FILES = {
-    "workspace.yaml": "load_from:\n  - python_module: curation_pipeline.definitions\n",
-    "dagster.yaml": (
-        "# Dagster reads this file from the current folder while DAGSTER_HOME is unset.\n"
-        "storage:\n  sqlite:\n    base_dir: .dagster\ntelemetry:\n  enabled: false\n"
-        "python_logs:\n  python_log_level: INFO\n"
-    ),
-}
 
 
 class Proposal(NamedTuple):
@@ -77,7 +70,7 @@ def initialise_project(
         raise ConfigError(f"{project_folder / PROJECT_FILE} already exists. Edit it, or start in another folder.")
     proposal = propose_project(data_folder, project_folder, best_features=best_features, guess_classes=guess_classes)
     proposal = proposal._replace(settings={**proposal.settings, **settings})
-    for name, text in (_DAGSTER_FILES | {PROJECT_FILE: proposal.text()}).items():
+    for name, text in (DAGSTER_FILES | {PROJECT_FILE: proposal.text()}).items():
         if (project_folder / name).exists():
             proposal.notes.append(f"{name} is there already, and is left as it is.")
         else:

@@ -61,6 +61,9 @@ class Terminal:
                 self._start_reward_server(words)
             case ["curation", "export-reward", destination]:
                 self._run_curation(["export-reward", destination, "--runtime", "torch"])
+            case ["curation", "run", *_]:
+                self.use_tiny_encoder(Path("curation.yaml"))
+                self._run_curation(words[1:])
             case ["curation", *arguments]:
                 self._run_curation(arguments)
             case ["dagster", "asset", *_]:

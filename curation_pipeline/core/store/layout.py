@@ -26,6 +26,8 @@ EARLY_WORK_FILE = "head_start.json"  # the images that an earlier step of this r
 OPENED_FILE = "opened.json"  # the files that the user's code read
 OPENED_FORMAT = 1
 
+RUN_LOG_FILE = "run.log"  # in the work folder itself: all that was printed during the last `curation run`
+
 # Relative to the work folder. These only save work, and are made again if they are lost.
 JOBS_FOLDER = "finetune"  # a folder for each fine-tuning job
 ENCODER_COPIES_FOLDER = "encoders"  # one copy of each local encoder, to which checkpoints link

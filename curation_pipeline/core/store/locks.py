@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
-from curation_pipeline.core.progress import log
+from curation_pipeline.core.progress import activity
 from curation_pipeline.errors import StoreError
 
 _READ_ONLY_ERRNOS = (errno.EROFS, errno.EACCES, errno.EPERM)
@@ -22,7 +22,7 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None
     A thread may take a lock that it holds already.
 
     Args:
-        what: What the lock guards, for the log line that says why the run is waiting.
+        what: What the lock guards, for the message that says why the run is waiting.
         waiting: Is called every few seconds of the wait.
 
     Raises:
@@ -33,22 +33,27 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
-        log.info("Waiting for another run or step to finish with %s", what)
+        with activity(f"Waiting for another run or step to finish with {what}"):
+            _wait_for(lock, waiting)
     except OSError as error:
         if error.errno not in _READ_ONLY_ERRNOS:
             raise
         raise StoreError(
             f"Cannot write to {path.parent}: {error.strerror}. Make it writable, or work on a copy."
         ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _wait_for(lock: BaseFileLock, waiting: Callable[[], object] | None) -> None:
+    """Returns once it has the lock. `waiting` is called every few seconds until then."""
     while not lock.is_locked:
         if waiting is not None:
             waiting()
         with suppress(Timeout):
             lock.acquire(timeout=_SECONDS_BETWEEN_CALLBACKS, poll_interval=_SECONDS_BETWEEN_ATTEMPTS)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def is_lock_held(path: Path) -> bool:

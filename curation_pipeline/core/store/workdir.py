@@ -67,6 +67,11 @@ class Output:
         """Whether it has no files, as a checkpoint has none when there was nothing to train on."""
         return not self.checksums
 
+    def summary_line(self) -> str:
+        """Returns a line for a log, such as "image_embeddings: 60 computed, 0 reused, 0 rejected.", with any note."""
+        counts = ", ".join(f"{self.metadata[name]:,} {name}" for name in ("computed", "reused", "rejected"))
+        return f"{self.asset}: {counts}. {self.metadata.get('note', '')}".strip()
+
     def file(self, name: str) -> Path | None:
         """Returns the path of one of its files, or None if it has no file of this name."""
         return self.folder / name if name in self.checksums else None

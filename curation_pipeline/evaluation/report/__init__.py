@@ -1,7 +1,7 @@
 """The HTML report, and the previews of each asset in Dagster's UI.
 
 contents      gathers all that the report holds
-conclusions   its sentences, under their headings
+conclusions   its sentences, under their headings, the first of which `headings` names
 next_steps    what the user should do, the most pressing first
 galleries     its cards of images
 review_items  flagged labels, as the review in the report and in the app shows them

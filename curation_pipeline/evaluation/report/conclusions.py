@@ -17,16 +17,11 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.headlines import subset_comparisons
+from curation_pipeline.evaluation.report.headings import HOW_GOOD, OTHER_ASPECTS, WHAT_CHANGED, WHAT_NEXT
 from curation_pipeline.evaluation.report.next_steps import Outputs, next_steps, unreliable_raters
 from curation_pipeline.evaluation.sentences import counted, more_labels_advice, statistics_sentences, subset_sentence
 from curation_pipeline.evaluation.verdict.stored import Verdict, current_verdicts
 from curation_pipeline.reward.aspects import aspect_suffix
-
-_HOW_GOOD = "How good is the model?"
-_WHAT_NEXT = "What to do next"
-_OTHER_ASPECTS = "The other aspects"
-_WHAT_CHANGED = "What changed?"
-FIRST_SCREEN = (_HOW_GOOD, _WHAT_NEXT, _OTHER_ASPECTS, _WHAT_CHANGED)  # these sections take no statistics to read
 
 # With few labels, several per cent of ordinary images come out as very novel by chance.
 _MAX_ORDINARY_NOVEL_SHARE = 0.2
@@ -46,10 +41,10 @@ def conclusion_sections(outputs: Outputs, curated_class: str | None = None) -> d
     default_verdict = next(iter(verdicts.values()), None)
     steps = next_steps(outputs, verdicts, advice, curated_class)
     sections = {
-        _HOW_GOOD: list(_model_sentences(outputs, default_verdict)),
-        _WHAT_NEXT: steps[:1],
-        _OTHER_ASPECTS: [verdict.text for verdict in verdicts.values()][1:],
-        _WHAT_CHANGED: list(_change_sentences(checkpoint)),
+        HOW_GOOD: list(_model_sentences(outputs, default_verdict)),
+        WHAT_NEXT: steps[:1],
+        OTHER_ASPECTS: [verdict.text for verdict in verdicts.values()][1:],
+        WHAT_CHANGED: list(_change_sentences(checkpoint)),
         "What could a generator exploit?": exploit_sentences(checkpoint.metadata.get("audit", ())),
         "The labels": [*_review_sentences(outputs), *_input_sentences(outputs)],
         "Would more labels help?": [of_aspect.sentence for of_aspect in advice],

@@ -25,8 +25,9 @@ from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.headlines import SHORTCUT, Row, arm_figures, headlines
 from curation_pipeline.evaluation.report import plots
-from curation_pipeline.evaluation.report.conclusions import FIRST_SCREEN, conclusion_sections
+from curation_pipeline.evaluation.report.conclusions import conclusion_sections
 from curation_pipeline.evaluation.report.galleries import Galleries
+from curation_pipeline.evaluation.report.headings import FIRST_SCREEN
 from curation_pipeline.evaluation.report.page import Gallery, Page, TextTable
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.judgements import OK
