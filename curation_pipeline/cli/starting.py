@@ -58,7 +58,6 @@ def run(
     assets: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[ASSET]...",
             help="Run only these assets, such as evaluation, and all that they need. Default: every asset.",
         ),
     ] = None,
