@@ -23,6 +23,7 @@ Filling the cache, from the top down:
     image_loading, parallel_loading: Reading and decoding on the CPU.
     pixel_batches, device_resizing: Decoding and resizing on the device.
     image_tower_runner, openvino_runtime: Running the model.
+    cpu_tower, bfloat16_products: Running it in bfloat16 on a CPU that has it.
     shard_writer: Writing the vectors.
 
 Reading the cache:

@@ -18,6 +18,7 @@ from curation_pipeline.core.compute.memory import is_out_of_memory
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.vectors import all_finite
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.encoders.cpu_tower import encode_images_quickly
 from curation_pipeline.encoders.info import PATCHES
 from curation_pipeline.encoders.openvino_runtime import OpenVinoTower, int8_tower
 from curation_pipeline.errors import EncoderError, first_line
@@ -48,6 +49,7 @@ class ImageTowerRunner:
         # Half-precision weights are much quicker than autocast, which keeps the activations between layers in float32.
         self._fast_encoder = copy.deepcopy(encoder).half() if accelerator.dtype == torch.float16 else encoder
         self._int8_tower = int8_tower(encoder) if encoder.int8 else None
+        self._picks_cpu_path = settings.precision == "auto" and not settings.exact and encoder.device.type == "cpu"
 
         self._compiled: Callable[..., dict[str, torch.Tensor]] | None = None
         self._uses_openvino = settings.runtime == "openvino" and encoder.device.type == "cpu"
@@ -152,7 +154,7 @@ class ImageTowerRunner:
         return {name: vectors[name].half().to("cpu", non_blocking=non_blocking) for name in view_names}
 
     def _encode_fast(self, pixels: torch.Tensor, view_names: tuple[str, ...]) -> dict[str, torch.Tensor]:
-        """Returns the views of float pixels from the int8 tower, else the compiled model, else the plain one."""
+        """Returns the views of float pixels from the int8 tower, else the compiled model, else the model itself."""
         if self._int8_tower:  # its vectors have a cache key of their own, so nothing may stand in for it
             return self._int8_tower(pixels, view_names)
         # torch compiles for one shape, so a shorter batch would make it compile again.
@@ -164,6 +166,8 @@ class ImageTowerRunner:
                     raise
                 log.warning("The compiled encoder failed (%s). Using the plain one.", first_line(error))
                 self._compiled = None
+        if self._picks_cpu_path:
+            return encode_images_quickly(self._float32_encoder, pixels, view_names)
         return self._fast_encoder.encode_images(pixels, view_names)
 
 

@@ -224,6 +224,7 @@ def _write_readme(
 def _require_same_scores(reward: RewardModel, folder: Path, runtimes: Sequence[str]) -> None:
     """Loads the written package under each runtime, and raises unless it scores a few pictures as the reward does."""
     pictures = list(_test_pictures())
+    reward.always_float32 = True  # as the package is
     expected = reward.assess(pictures, _TEST_PROMPTS)
     with _temporarily_imported(folder) as package:
         for runtime in runtimes:

@@ -23,6 +23,7 @@ from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.threads import usable_cores
 from curation_pipeline.encoders.base import Encoder
+from curation_pipeline.encoders.cpu_tower import encode_images_quickly
 from curation_pipeline.encoders.image_loading import DecodeOptions, prepare_bytes
 from curation_pipeline.encoders.info import TEXT, EncoderInfo, split_encoder_suffix, with_encoder_suffix
 from curation_pipeline.encoders.openvino_runtime import int8_tower
@@ -102,6 +103,7 @@ class RewardModel(torch.nn.Module):
         encoder: The first encoder.
         beside: Any further encoders.
         batch_size: How many images pass through the encoders at a time, in all methods but `forward`.
+        always_float32: Whether those methods do without bfloat16 on a CPU that has it. `forward` always does.
     """
 
     def __init__(self, checkpoint: Checkpoint, encoder: Encoder, *beside: Encoder) -> None:
@@ -111,6 +113,7 @@ class RewardModel(torch.nn.Module):
         self.beside = torch.nn.ModuleList(beside)
         self.heads = torch.nn.ModuleList(checkpoint.heads)
         self.batch_size = 16
+        self.always_float32 = False
         self._has_warned_of_int8 = False
         self.eval()
 
@@ -144,7 +147,8 @@ class RewardModel(torch.nn.Module):
         sheets = [
             to_sheets(pixels.to(encoder.device, torch.float32), encoder.preprocessing) for encoder in self.encoders
         ]
-        views = self._encode([head], sheets, one_prompt_each(prompts, len(pixels)), needs_novelty=cautious)
+        prompt_of_each = one_prompt_each(prompts, len(pixels))
+        views = self._encode([head], sheets, prompt_of_each, needs_novelty=cautious, quickly=False)
         return _scores_of(head, views, cautious)
 
     def score(
@@ -265,7 +269,9 @@ class RewardModel(torch.nn.Module):
         prompt_batches = batched(one_prompt_each(prompts, len(images)), self.batch_size)
         results = []
         for sheets, batch_prompts in zip(self._pixel_batches(images), prompt_batches, strict=True):
-            views = self._encode(heads, sheets, batch_prompts, needs_novelty=needs_novelty)
+            views = self._encode(
+                heads, sheets, batch_prompts, needs_novelty=needs_novelty, quickly=not self.always_float32
+            )
             with torch.autocast(self.encoder.device.type, enabled=False):
                 results.append(compute(views).cpu())
         return torch.cat(results or [torch.zeros(0)]).numpy()
@@ -299,11 +305,13 @@ class RewardModel(torch.nn.Module):
         prompts: Sequence[str | None],
         *,
         needs_novelty: bool,
+        quickly: bool,
     ) -> Views:
         """Runs each encoder on its sheets [n, 3, h, w], and returns the vectors [n, ...] by the name of the view.
 
         The views are those that the `heads` read, and with `needs_novelty` also all those of the whole image. An
-        encoder none of whose views is needed is not run.
+        encoder none of whose views is needed is not run. With `quickly`, a CPU may use bfloat16, which gives no
+        gradients.
         """
         needed = {view for head in heads for view in head.features.layout.views}
         if needs_novelty:
@@ -313,19 +321,21 @@ class RewardModel(torch.nn.Module):
             names = {name for name, encoder_number in map(split_encoder_suffix, needed) if encoder_number == number}
             if not names:
                 continue
-            for name, vectors in self._encode_images(encoder, pixels, names - {TEXT}).items():
+            for name, vectors in self._encode_images(encoder, pixels, names - {TEXT}, quickly=quickly).items():
                 views[with_encoder_suffix(name, number)] = vectors
             if TEXT in names:
                 views[with_encoder_suffix(TEXT, number)] = encoder.prompt_vectors(prompts)
         return rounded_like_cache(views)
 
-    def _encode_images(self, encoder: Encoder, pixels: torch.Tensor, names: set[str]) -> dict[str, torch.Tensor]:
+    def _encode_images(
+        self, encoder: Encoder, pixels: torch.Tensor, names: set[str], *, quickly: bool
+    ) -> dict[str, torch.Tensor]:
         """Runs one encoder on sheets [n, 3, h, w], and returns the vectors [n, ...] of the views with these `names`.
 
         It computes in int8 if the heads were trained on such vectors and the device is a CPU.
         """
         if not encoder.int8:
-            return encoder.encode_images(pixels, names)
+            return encode_images_quickly(encoder, pixels, names) if quickly else encoder.encode_images(pixels, names)
         if encoder.device.type != "cpu":
             if not self._has_warned_of_int8:
                 log.warning(

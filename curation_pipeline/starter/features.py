@@ -14,6 +14,7 @@ from statistics import median
 from typing import Any
 
 from curation_pipeline.core.compute.accelerator import pick_device
+from curation_pipeline.encoders.cpu_tower import has_quick_bfloat16
 from curation_pipeline.encoders.openvino_runtime import has_vnni
 from curation_pipeline.encoders.phrases import split_into_phrases
 from curation_pipeline.errors import Rejected
@@ -47,8 +48,7 @@ def propose_features(images: Sequence[Path], prompts: Sequence[str]) -> tuple[di
             "benchmarks it helped with ratings of how well images fit their prompts, but not of their quality. Each "
             "phrase takes as long to embed as a prompt."
         )
-    # VNNI is a CPU's set of instructions for 8-bit integers.
-    if len(images) >= _MIN_IMAGES_FOR_INT8 and has_vnni() and pick_device("auto").type == "cpu":
+    if len(images) >= _MIN_IMAGES_FOR_INT8 and _would_int8_pay():
         if find_spec("openvino"):
             settings["compute"] = {"precision": "int8"}
             notes.append(
@@ -61,6 +61,11 @@ def propose_features(images: Sequence[Path], prompts: Sequence[str]) -> tuple[di
                 "add 'compute: {precision: int8}'."
             )
     return settings, notes
+
+
+def _would_int8_pay() -> bool:
+    """Whether there is no GPU, and the CPU has instructions for int8 (VNNI) but lacks bfloat16, which is as quick."""
+    return has_vnni() and not has_quick_bfloat16() and pick_device("auto").type == "cpu"
 
 
 def _typical_short_side(images: Sequence[Path]) -> float:

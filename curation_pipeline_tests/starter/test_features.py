@@ -16,6 +16,7 @@ from curation_pipeline_tests.support.projects import encoded, picture
         (500, 3, ("cpu", "avx_vnni"), (1, "auto")),
         (48, 500, ("cpu", "avx_vnni"), (0, "int8")),
         (48, 500, ("cpu", "avx512_vnni"), (0, "int8")),
+        (48, 500, ("cpu", "avx512_vnni avx512_bf16"), (0, "auto")),
         (48, 500, ("cpu", "avx2"), (0, "auto")),
         (48, 500, ("cuda", "avx512_vnni"), (0, "auto")),
     ],
@@ -23,7 +24,8 @@ from curation_pipeline_tests.support.projects import encoded, picture
 def test_features_are_proposed_for_the_images_and_the_machine(here, monkeypatch, side, count, machine, wanted):
     device, instructions = machine
     monkeypatch.setattr(features, "pick_device", lambda _: torch.device(device))
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instructions: True}, raising=False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions.split(), True), raising=False)
+    monkeypatch.setattr(features, "has_quick_bfloat16", lambda: "bf16" in instructions)
     (here / "0.jpg").write_bytes(b"")
     image = encoded(picture(0, size=(side, side)), "JPEG")
     for number in range(count):
