@@ -121,6 +121,7 @@ class AnswerFolder:
         record = _new_record(file.way, id, rater, images, answer, more_fields)
         new_answer = parse_answer(file.way, record)
         with self._locked_for_writing():
+            self._refuse_other_aspects_file(file)
             before = self.read(file)
             if any(earlier.id == id for earlier in before.answers):
                 return
@@ -171,6 +172,14 @@ class AnswerFolder:
             document = self.read_document(name, format_version)
             yield document
             write_atomically(self.path / name, encode_record(document, format_version))
+
+    def _refuse_other_aspects_file(self, file: AnswerFile) -> None:
+        """Raises Rejected if the name leads to another aspect's file, as it can on Windows and macOS."""
+        if (self.path / file.name).exists() and file.name not in os.listdir(self.path):
+            raise Rejected(
+                f"This disk cannot tell '{file.aspect}' from an aspect that differs only in capital letters. "
+                "Use that one, or choose another name."
+            )
 
     @contextmanager
     def _locked_for_writing(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import tempfile
 import threading
 import webbrowser
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SECONDS_FOR_A_BROWSER_TO_START = 60
@@ -19,13 +19,19 @@ def opened_in_browser(address: str) -> Iterator[None]:
     after a minute, or on leaving this context. It lies in the home folder, since a browser in a snap can read neither
     /tmp nor hidden files.
     """
-    with tempfile.NamedTemporaryFile("w", prefix="curation-ui-", suffix=".html", dir=Path.home()) as page:
+    descriptor, name = tempfile.mkstemp(prefix="curation-ui-", suffix=".html", dir=Path.home())
+    with open(descriptor, "w", encoding="utf-8") as page:  # closed at once, or on Windows the browser cannot open it
         page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(address)}">\n')
-        page.flush()
-        threading.Thread(target=webbrowser.open, args=[Path(page.name).as_uri()], daemon=True).start()
-        removal = threading.Timer(_SECONDS_FOR_A_BROWSER_TO_START, page.close)  # closing it deletes it
-        removal.start()
-        try:
-            yield
-        finally:
-            removal.cancel()
+
+    def remove_page() -> None:
+        with suppress(OSError):  # it is gone already, or on Windows the browser is reading it
+            Path(name).unlink()
+
+    threading.Thread(target=webbrowser.open, args=[Path(name).as_uri()], daemon=True).start()
+    removal = threading.Timer(_SECONDS_FOR_A_BROWSER_TO_START, remove_page)
+    removal.start()
+    try:
+        yield
+    finally:
+        removal.cancel()
+        remove_page()

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import inspect
+import mimetypes
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -32,6 +33,9 @@ from curation_pipeline.images.thumbnails import thumbnail
 from curation_pipeline.project import Project
 
 _STATIC_FOLDER = Path(__file__).parent / "static"
+# On Windows, Python takes these from the registry, where a program may have called scripts plain text. A browser
+# refuses to run those.
+_MEDIA_TYPE_BY_SUFFIX = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _CACHE_FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an image's id is a hash of its bytes
 
 
@@ -44,6 +48,8 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
         any_host: Whether requests may name a host other than a loopback one.
         seed: Fixes the random part in the choice of questions.
     """
+    for suffix, media_type in _MEDIA_TYPE_BY_SUFFIX.items():
+        mimetypes.add_type(media_type, suffix)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

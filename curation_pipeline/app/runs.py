@@ -17,11 +17,10 @@ from curation_pipeline.core.config.loading import read_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import GUARDED_ENVIRONMENT, require_consent
 from curation_pipeline.core.interrupts import SECONDS_TO_SAVE
+from curation_pipeline.core.parallel import lower_priority
 from curation_pipeline.core.store.layout import RUN_LOG_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import StoreError
-
-_NICENESS = 5  # so that labelling stays quick beside a run
 
 
 class PipelineRuns:
@@ -96,9 +95,7 @@ class _Run:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
         )
-        if hasattr(os, "setpriority"):
-            with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+        lower_priority(self._process.pid)  # so that labelling stays quick beside a run
         threading.Thread(target=self._follow, daemon=True).start()
 
     def stop(self) -> None:

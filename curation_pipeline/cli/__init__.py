@@ -13,6 +13,7 @@ Each command imports what it needs in its own body, so that `curation` starts qu
     run/, compare/, gc/, torchrun   the work behind run, compare, gc and finetune
 """
 
+import io
 import logging
 import os
 import sys
@@ -49,6 +50,9 @@ def _require_consent_to_project_code(context: typer.Context, allow_code: AllowCo
 
 def main() -> None:
     """Runs the command that the process was started with. An expected error is printed without a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe or a file has a code page that lacks most letters
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -109,7 +109,7 @@ def _record_line(item: RunnableCode) -> str:
 def _allowed_lines() -> set[str]:
     """Returns the lines of the list of allowed code, or none if the list cannot be read."""
     try:
-        return set(allowed_code_file().read_text(errors="replace").splitlines())
+        return set(allowed_code_file().read_text(encoding="utf-8", errors="replace").splitlines())
     except OSError:
         return set()
 
@@ -118,7 +118,7 @@ def _remember(code: Sequence[RunnableCode]) -> None:
     """Appends the code to the list of what is allowed."""
     distinct_lines = dict.fromkeys(_record_line(item) for item in code)
     allowed_code_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with allowed_code_file().open("a") as record:
+    with allowed_code_file().open("a", encoding="utf-8") as record:
         record.writelines(f"{line}\n" for line in distinct_lines)
 
 

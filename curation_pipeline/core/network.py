@@ -6,6 +6,7 @@ import socket
 from curation_pipeline.errors import ConfigError
 
 _ANY_FREE_PORT = 0
+_PORT_IS_TAKEN = (errno.EADDRINUSE, errno.EACCES)  # the second for the ranges of ports that Windows reserves
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
@@ -19,7 +20,7 @@ def open_listener(host: str, port: int, *, or_any_port: bool = False) -> socket.
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        if or_any_port and error.errno == errno.EADDRINUSE:
+        if or_any_port and error.errno in _PORT_IS_TAKEN:
             return open_listener(host, _ANY_FREE_PORT)
         raise ConfigError(f"Cannot listen: {error.strerror}. Choose another --port or --host.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for an acknowledgement

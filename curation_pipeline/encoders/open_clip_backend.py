@@ -98,7 +98,7 @@ def save_in_open_clip_layout(encoder: Encoder, folder: Path) -> None:
         model_config["quick_gelu"] = True
     config = {"model_cfg": model_config, "preprocess_cfg": encoder.model.visual.preprocess_cfg}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "open_clip_config.json").write_text(json.dumps(config, indent=1))
+    (folder / "open_clip_config.json").write_text(json.dumps(config, indent=1), encoding="utf-8")
     weights = {name: tensor.cpu().contiguous() for name, tensor in encoder.model.state_dict().items()}
     (folder / "open_clip_model.safetensors").write_bytes(safetensors.torch.save(weights))
     if hasattr(encoder.tokenizer, "save_pretrained"):

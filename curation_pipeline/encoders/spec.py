@@ -88,7 +88,8 @@ class EncoderSpec:
             return cls(text, backend, name, file.parent, file=file.name)
 
         folder = folder or resolve_path(root, name.removeprefix(_LOCAL_DIR_PREFIX))
-        is_local = name.startswith((_LOCAL_DIR_PREFIX, ".", "/", "~")) or (backend == "hf" and folder.is_dir())
+        is_path = name.startswith((_LOCAL_DIR_PREFIX, ".", "/", "~")) or Path(name).is_absolute()
+        is_local = is_path or (backend == "hf" and folder.is_dir())
         if not is_local:
             return cls(text, backend, name)
         if not folder.is_dir():

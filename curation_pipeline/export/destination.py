@@ -25,4 +25,4 @@ def new_destination(destination: Path) -> Iterator[Path]:
         yield temporary
         mark_export(temporary, destination)
         if destination.is_dir():
-            destination.rmdir()
+            destination.rmdir()  # a file cannot replace even an empty one

@@ -200,7 +200,7 @@ def _write_requirements(manifest: dict[str, Any], folder: Path) -> None:
             common += libraries_for(encoder["tokenizer"])
     for runtime in manifest["runtimes"]:
         requirements = [*_RUNTIME_REQUIREMENTS[runtime], *dict.fromkeys(common)]
-        (folder / f"requirements-{runtime}.txt").write_text("\n".join(requirements) + "\n")
+        (folder / f"requirements-{runtime}.txt").write_text("\n".join(requirements) + "\n", encoding="utf-8")
 
 
 def _write_readme(

@@ -21,14 +21,15 @@ _MARK_TEXT = (
 def mark_export(written: Path, destination: Path) -> None:
     """Marks the file or folder `written` as an export. It is about to be moved to `destination`."""
     if written.is_dir():
-        (written / MARK).write_text(_MARK_TEXT)
+        (written / MARK).write_text(_MARK_TEXT, encoding="utf-8")
         return
     # An earlier export of this name, since removed, may have left its mark.
     for old_mark in destination.parent.glob(f".*.{glob.escape(destination.name)}{MARK}"):
         _, _size, marked_name = old_mark.name.split(".", 2)
         if marked_name == destination.name + MARK:
             old_mark.unlink()
-    destination.with_name(_mark_of_file(destination.name, written.stat().st_size)).write_text(_MARK_TEXT)
+    mark = destination.with_name(_mark_of_file(destination.name, written.stat().st_size))
+    mark.write_text(_MARK_TEXT, encoding="utf-8")
 
 
 def is_mark_or_unfinished(name: str) -> bool:

@@ -37,6 +37,8 @@ from curation_pipeline.urls import split_query, without_secrets
 
 _SUFFIXES_WITH_IMAGES = IMAGE_SUFFIXES | {".parquet", ".tar"}
 
+_FILE_SCHEME = re.compile(r"^file://(/(?=[A-Za-z]:/))?")  # with the slash before a drive, as in file:///C:/photos
+
 
 class FileSet:
     """The files of one file, folder or glob, local or remote. Litter, work folders and exports are left out.
@@ -59,7 +61,7 @@ class FileSet:
         self.skipped_exports: list[str] = []
         self._excluded_folders = {os.path.realpath(folder) for folder in exclude}
 
-        path = path.removeprefix("file://")
+        path = _FILE_SCHEME.sub("", path)
         _, self._query = split_query(path)
         if is_url(path):
             is_glob = "*" in path and not self._query  # a URL with a query is one file
@@ -209,8 +211,10 @@ def _split_glob(path: str) -> tuple[str, str]:
     parts = path.split("/")
     first_wildcard = next(index for index, part in enumerate(parts) if glob.has_magic(part))
     folder = "/".join(parts[:first_wildcard])
-    if not folder:
-        folder = "/" if path.startswith("/") else "."
+    if first_wildcard == 0:
+        folder = "."
+    elif folder == os.path.splitdrive(folder)[0]:  # the root; on Windows, "D:" alone is that drive's current folder
+        folder += "/"
     return folder, "/".join(parts[first_wildcard:])
 
 

@@ -81,7 +81,7 @@ def _start_listing_process(config: ProjectConfig) -> subprocess.Popen[bytes]:
         command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
     )
     assert process.stdin is not None
-    with suppress(BrokenPipeError), process.stdin:
+    with suppress(OSError), process.stdin:  # it has ended already; Windows raises no BrokenPipeError for that
         process.stdin.write(pickle_with_plugins(_settings_version(config)))
     return process
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -112,7 +111,7 @@ def test_check_calls_a_rating_function_only_after_a_yes(downloaded, marks):
 @pytest.mark.parametrize(("typed", "runs"), [("y\n", True), ("\n", False)])
 def test_a_terminal_is_asked_and_the_default_is_no(downloaded, marks, typed, runs):
     downloaded.set(plugins=["mine.py"])
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = pytest.importorskip("pty").openpty()  # Windows has none
     os.write(keyboard, typed.encode())
     asked = subprocess.run(
         [BIN / "curation", "history"], cwd=downloaded.root, stdin=terminal, capture_output=True, text=True

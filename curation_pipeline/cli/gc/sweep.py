@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from curation_pipeline.core.store.atomic import TEMPORARY_NAME
+from curation_pipeline.errors import StoreError
 
 
 @dataclass
@@ -26,10 +27,17 @@ class Sweep:
     def remove(self, category: str, files: Iterable[Path]) -> None:
         """Deletes those of the files that exist, and counts their sizes under the category."""
         for path in files:
-            with suppress(FileNotFoundError):
-                self.freed_bytes[category] += path.stat().st_size
+            try:
+                size = path.stat().st_size
                 if not self.dry_run:
                     path.unlink()
+            except FileNotFoundError:
+                continue
+            except PermissionError as error:  # as on Windows, for weights that a server has loaded
+                raise StoreError(
+                    f"Cannot delete {path}: {error.strerror}. If a program is using it, close that and clean again."
+                ) from None
+            self.freed_bytes[category] += size
 
     def remove_empty_folders(self, folder: Path) -> None:
         """Removes the empty folders within this one, and then this one if that leaves it empty."""

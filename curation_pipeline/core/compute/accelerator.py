@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -26,6 +27,7 @@ M = TypeVar("M", covariant=True)
 _BATCH_SIZE_BY_DEVICE_TYPE = {"cpu": 8, "mps": 32}
 _CUDA_BATCH_SIZE = 256
 _MAX_DEFAULT_WORKERS = 32
+_TORCH_DOWNLOADS = "https://pytorch.org/get-started/locally/"
 
 
 class ModelSpec(Protocol[M]):
@@ -199,10 +201,9 @@ def pick_device(name: str) -> "torch.device":
     """
     import torch
 
-    # This counts the cards that the driver lists, whether or not torch can work with that driver.
     card_count = torch.cuda.device_count()
     wants_cuda = name == "auto" or name.startswith("cuda")
-    if wants_cuda and card_count and (problem := _cuda_problem()):
+    if wants_cuda and (problem := _cuda_problem()):
         if name != "auto":
             raise ConfigError(f"The device '{name}' cannot be used. {problem} To go on without it, choose auto or cpu.")
         _warn_once(f"Using the CPU, which is much slower than the GPU. {problem}")
@@ -216,21 +217,31 @@ def pick_device(name: str) -> "torch.device":
 
 
 def _cuda_problem() -> str | None:
-    """Returns sentences on why torch cannot use this machine's NVIDIA GPUs and what to do, or None if it can."""
+    """Returns sentences on why torch cannot use this machine's NVIDIA GPUs and what to do.
+
+    Returns None if it can use them, or if there are none.
+    """
     import torch
 
+    if not torch.cuda.device_count():  # this asks the driver, and counts cards that torch cannot work with too
+        if torch.backends.cuda.is_built() or not shutil.which("nvidia-smi"):
+            return None
+        return (  # as is the torch that pip installs on Windows
+            f"NVIDIA's driver is installed, but torch {torch.__version__} was built without CUDA. Install one with "
+            f"CUDA, from {_TORCH_DOWNLOADS}."
+        )
     with warnings.catch_warnings(action="ignore"):  # it warns of the same reason, but only on the first call
         if torch.cuda.is_available():
             return None
     reason = "CUDA is not available"
     try:
         torch.cuda.init()
-    except (RuntimeError, AssertionError) as error:  # the latter from a torch that was built without CUDA
+    except (RuntimeError, AssertionError) as error:  # torch raises either
         reason = first_line(error).partition(". ")[0].rstrip(".")  # its advice follows, at length
     return (
         f'torch {torch.__version__} cannot use the NVIDIA GPU, and says: "{reason}". Most often the driver is too old '
         "for it. Update the driver, or install a torch for the CUDA version that nvidia-smi shows, from "
-        "https://pytorch.org/get-started/locally/."
+        f"{_TORCH_DOWNLOADS}."
     )
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.core.store.files import is_remote
+from curation_pipeline.core.store.files import is_remote, move
 
 TEMPORARY_NAME = re.compile(r"\.[^/]+\.[0-9a-f]{8}\.tmp")
 """Matches the name of a write that is unfinished, such as one that a killed process left behind."""
@@ -29,7 +29,7 @@ def atomic_path(destination: Path) -> Iterator[Path]:
     temporary = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield temporary
-        temporary.replace(destination)
+        move(temporary, destination)
     finally:
         if temporary.is_dir():
             shutil.rmtree(temporary, ignore_errors=True)

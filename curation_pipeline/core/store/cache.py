@@ -53,7 +53,7 @@ class VectorCache:
         """
         cache_is_inside = not is_remote(self.path) and self.path.resolve().is_relative_to(workdir.resolve())
         if cache_is_inside:
-            return os.path.relpath(workdir.resolve(), self.path.resolve())
+            return Path(os.path.relpath(workdir.resolve(), self.path.resolve())).as_posix()
         return str(workdir.resolve())
 
     def record_use(self, workdir: Path, use: str, needed: Sequence[tuple[Mapping[str, Any], np.ndarray]]) -> None:

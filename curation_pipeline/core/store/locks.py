@@ -1,6 +1,7 @@
 """File locks, which the operating system frees when their process dies."""
 
 import errno
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None
     Raises:
         StoreError: The lock's folder is read-only.
     """
-    lock = FileLock(path, is_singleton=True)
+    lock = _lock_at(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
@@ -47,6 +48,12 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None
         lock.release()
 
 
+def _lock_at(path: Path) -> BaseFileLock:
+    """Returns this process's lock for the path. Its file stays after use, since a work folder is known by it."""
+    # Only on Windows would it be deleted. Elsewhere the option would just refuse file systems that have no locks.
+    return FileLock(path, is_singleton=True, preserve_lock_file=sys.platform == "win32")
+
+
 def _wait_for(lock: BaseFileLock, waiting: Callable[[], object] | None) -> None:
     """Returns once it has the lock. `waiting` is called every few seconds until then."""
     while not lock.is_locked:
@@ -61,7 +68,7 @@ def is_lock_held(path: Path) -> bool:
     if not path.exists():
         return False
     try:
-        with FileLock(path, is_singleton=True).acquire(timeout=0):
+        with _lock_at(path).acquire(timeout=0):
             return False
     except Timeout:
         return True

@@ -15,6 +15,7 @@ from curation_pipeline.errors import ConfigError
 from curation_pipeline.export.portable.scoring import HEADS_GRAPH, Reward
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
+_THREADS_FOR_ALL_CORES = 0
 
 
 class OnnxReward(Reward):
@@ -32,10 +33,18 @@ class OnnxReward(Reward):
             providers.insert(0, (_CUDA_PROVIDER, {"device_id": int(device_number or 0)}))
         elif device_type != "cpu":
             raise ConfigError(f"ONNX Runtime cannot use '{device}' here. Choose cpu, or cuda with onnxruntime-gpu.")
+        options = onnxruntime.SessionOptions()
+        # Each graph has threads of its own, which by default keep the cores busy for long while they wait for work.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
+        threads = os.environ.get("OMP_NUM_THREADS", "")  # which torch and NumPy follow too
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else _THREADS_FOR_ALL_CORES
         self._sessions = {
-            name: onnxruntime.InferenceSession(str(folder / f"{name}.onnx"), providers=providers)
+            name: onnxruntime.InferenceSession(str(folder / f"{name}.onnx"), options, providers=providers)
             for name in manifest["graphs"]
         }
+        # Where CUDA cannot start, ONNX Runtime prints why and goes on with the CPU.
+        if device_type == "cuda" and _CUDA_PROVIDER not in self._sessions[HEADS_GRAPH].get_providers():
+            raise ConfigError(f"ONNX Runtime cannot start '{device}'. Check the NVIDIA driver, or choose cpu.")
 
     def _run_batch(self, pixels_by_encoder: Sequence[np.ndarray], prompts: Sequence[str | None]) -> np.ndarray:
         """Returns what the heads give, float [n, aspects, 3], from each encoder's pixels [n, 3, height, width].

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ METADATA_FILE = "metadata.jsonl"
 SPLIT_METADATA_FILE = "metadata.parquet"
 
 _UNSAFE_CHARACTER = re.compile(r'[\x00-\x1f<>:"|?*\\]')
+# Windows takes these names for devices, whatever suffix follows.
+_DEVICE_NAME = re.compile(r"^(con|prn|aux|nul|com[0-9]|lpt[0-9])(?= *(\.|$))", re.IGNORECASE)
 _MAX_NAME_BYTES = 200
 # Where any path has one of these words, `datasets` loads only such paths. It sees them in small letters only.
 _SPLIT_OF_WORD = (
@@ -41,7 +44,7 @@ class FileNamer:
         self.capitalised_count = 0
         self._hide_splits = hide_splits
         self._names: dict[tuple[str, str], str] = {}  # by path and image id
-        self._taken_stems: set[str] = set()  # without their case, which some file systems ignore
+        self._taken_stems: set[str] = set()  # as `_folded` gives them
 
     def name_for(self, path: str, image_id: str, data: bytes) -> str:
         """Returns the file's name relative to the folder, which is the same whenever this path and id are asked for.
@@ -66,9 +69,9 @@ class FileNamer:
             stem = _SPLIT_WORD.sub(lambda word: word[0].capitalize(), stem)
         if stem != plain_stem:
             self.capitalised_count += 1
-        while stem.casefold() in self._taken_stems:
+        while _folded(stem) in self._taken_stems:
             stem += f"-{image_id[:8]}"
-        self._taken_stems.add(stem.casefold())
+        self._taken_stems.add(_folded(stem))
         return stem + ending
 
 
@@ -109,7 +112,7 @@ def _split_folder_of(path: str) -> _SplitFolder | None:
 def _safe_parts(path: str) -> list[str]:
     """Returns a path's parts without what a file system forbids or hides. An empty part, or "..", is left out."""
     parts = (_UNSAFE_CHARACTER.sub("_", part).lstrip(".").rstrip(". ") for part in path.split("/"))
-    return [part for part in parts if part]
+    return [_DEVICE_NAME.sub(r"\1_", part) for part in parts if part]
 
 
 def _safe_folders(path: str) -> list[str]:
@@ -117,10 +120,15 @@ def _safe_folders(path: str) -> list[str]:
     folders = []
     for name in map(_shortened, _safe_parts(path)[:-1]):
         has_suffix_of_a_file = suffix(name) in (*IMAGE_SUFFIXES, ".txt", ".jsonl")
-        if has_suffix_of_a_file or name in (CARD_FILE, SPLIT_METADATA_FILE):
+        if has_suffix_of_a_file or _folded(name) in map(_folded, (CARD_FILE, SPLIT_METADATA_FILE)):
             name += "_"
         folders.append(name)
     return folders
+
+
+def _folded(name: str) -> str:
+    """Returns a name without what Windows or macOS ignores in it: its case, and how its accents are encoded."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _shortened(name: str) -> str:

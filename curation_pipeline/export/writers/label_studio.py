@@ -38,7 +38,7 @@ def write_tasks(listing: Listing, folder: Path, options: Options) -> int:
     if not tasks:
         raise InputError("No judgement is flagged, so there is nothing to review.")
     for name, text in tasks.files().items():
-        (folder / name).write_text(text)
+        (folder / name).write_text(text, encoding="utf-8")
     return len(tasks)
 
 

@@ -142,18 +142,19 @@ def project_and_keep(
     position_in_kept[known_items] = known_positions
 
     with suppress(OSError):  # a full or read-only folder only costs time
-        with atomic_path(path) as temporary:
-            with temporary.open("wb") as file:
-                file.write(len(item_keys).to_bytes(_COUNT_BYTES, "little") + _stamp(projection_digest, shape))
-                if kept and len(known_items):
-                    _write_kept(file, kept, position_in_kept)
-                _write_projected(file, shape, np.flatnonzero(position_in_kept < 0), project_items)
-                file.seek(_HEADER_BYTES + shape.byte_count)
-                file.write(item_keys.tobytes())
-                file.flush()
-                os.fsync(file.fileno())
-            projected = ProjectedFeatures(shape, temporary.open("rb"))
-        return projected
+        with atomic_path(path) as temporary, temporary.open("wb") as file:
+            file.write(len(item_keys).to_bytes(_COUNT_BYTES, "little") + _stamp(projection_digest, shape))
+            if kept and len(known_items):
+                _write_kept(file, kept, position_in_kept)
+            del kept  # which closes the earlier file, since Windows replaces none that is open
+            _write_projected(file, shape, np.flatnonzero(position_in_kept < 0), project_items)
+            file.seek(_HEADER_BYTES + shape.byte_count)
+            file.write(item_keys.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+        written, written_keys = _open_kept(path, projection_digest, shape)
+        if written and np.array_equal(written_keys, item_keys):  # unless another process has replaced it since
+            return written
     return project_all(shape, project_items)
 
 

@@ -106,13 +106,13 @@ def write_demo(folder: Path) -> None:
         if number % 3 == 0:  # an image with nothing to mark teaches as much
             label_files["stains.csv"].append({"image": images[0].name, "mask": "masks/nothing.png"})
 
-    (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(label_files)))
+    (folder / PLANTED_FILE).write_text(json.dumps(_plant_mistakes(label_files)), encoding="utf-8")
     for name, rows in label_files.items():
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(rows[0]))
             writer.writeheader()
             writer.writerows(rows)
-    (folder / "curation.yaml").write_text(_PROJECT_TEXT)
+    (folder / "curation.yaml").write_text(_PROJECT_TEXT, encoding="utf-8")
 
 
 def _crops() -> Iterator[_Crop]:
@@ -163,7 +163,7 @@ def _stain(image: Image.Image, rng: np.random.Generator) -> tuple[Image.Image, I
 def _save(folder: Path, stem: str, image: Image.Image, prompt: str) -> str:
     """Writes an image with its prompt as a caption file, and returns the image's file name."""
     image.save(folder / "images" / f"{stem}.jpg", quality=92)
-    (folder / "images" / f"{stem}.txt").write_text(prompt)
+    (folder / "images" / f"{stem}.txt").write_text(prompt, encoding="utf-8")
     return f"{stem}.jpg"
 
 

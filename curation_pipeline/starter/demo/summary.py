@@ -21,7 +21,7 @@ def demo_summary(config: ProjectConfig) -> str:
         if heading not in FIRST_SCREEN:
             lines += ["", heading, *(f"- {sentence}" for sentence in sentences)]
 
-    planted = {(source, row) for source, row in json.loads((project.config.root / PLANTED_FILE).read_text())}
+    planted = {(source, row) for source, row in json.loads((project.config.root / PLANTED_FILE).read_bytes())}
     queue = project.table("review_queue").select(["source", "row", "flagged"]).to_pylist()
     wrong = [judgement for judgement in queue if (judgement["source"], judgement["row"]) in planted]
     flagged_count = sum(judgement["flagged"] for judgement in wrong)

@@ -1,6 +1,5 @@
 """`curation gc`, through the command."""
 
-import resource
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -148,6 +147,7 @@ def test_the_vectors_of_an_unmounted_subfolder_are_spared_until_it_is_given_up(t
 @contextmanager
 def no_room_for_writing():
     """As on a full disk, files can be opened and deleted, but none can grow."""
+    resource = pytest.importorskip("resource")  # Windows has none
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
     try:

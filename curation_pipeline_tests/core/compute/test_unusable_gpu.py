@@ -40,6 +40,17 @@ def test_a_gpu_that_is_asked_for_is_an_error_with_the_reason(name):
         pick_device(name)
 
 
+@pytest.mark.parametrize(("has_driver", "warning_count"), [(True, 1), (False, 0)])
+def test_a_torch_built_without_cuda_is_named_only_beside_a_driver(
+    monkeypatch, logged_warnings, has_driver, warning_count
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda name: name if has_driver else None)
+    assert pick_device("auto").type == "cpu"
+    assert ["built without CUDA" in message for message in logged_warnings] == [True] * warning_count
+
+
 def test_nothing_is_said_to_one_who_chose_the_cpu(logged_warnings):
     assert pick_device("cpu").type == "cpu"
     assert logged_warnings == []
