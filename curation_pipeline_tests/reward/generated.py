@@ -51,9 +51,9 @@ def training_features(learner, side=0):
 class Study:
     """Images whose worth is linear in their vectors, and noisy judgements of them. Four images make a group."""
 
-    def __init__(self, folder, images=2400):
+    def __init__(self, folder, images=2400, width=20):
         rng = np.random.default_rng(0)
-        mid = rng.normal(size=(images, 20))
+        mid = rng.normal(size=(images, width))
         self.worth = mid[:, :4].sum(1)
         self.embeddings, self.ids = stored(folder, rng.normal(size=(images, 8)), mid)
 

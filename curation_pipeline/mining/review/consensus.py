@@ -104,20 +104,14 @@ def _cross_fitted_scores(learner: Learner, rows: np.ndarray, weights: np.ndarray
     all_splits = learner.restricted_to(rows, _FOLDS_FOR_FEW_ITEMS if has_few_items else None)
     if has_few_items:
         # The principal axes of few training items do not span the held-out ones, and a fit to those could then
-        # diverge. Deleting the cached features makes the learner find axes for all items.
-        del all_splits.design
+        # diverge.
+        all_splits.design = learner.design.in_axes_of_all_items()
     all_splits.regularisation = replace(learner.regularisation, l2=max(learner.regularisation.l2, _MIN_L2))
 
     folds = all_splits.folds
-    # Under the same folds the learner's own heads saw nothing that these must not, so the solver may start from them.
-    can_warm_start = task.is_large and np.array_equal(folds.fold, learner.folds.fold)
-    starts = learner.fold_fits if can_warm_start else [None] * len(folds.numbers)
-    fits = with_shared_bias(
-        [
-            all_splits.fit(folds.rows_outside(rows, fold), weights=weights, start=start)
-            for fold, start in enumerate(starts)
-        ]
-    )
+    # Under the same axes and folds, fits may start from the learner's heads: they saw nothing that these must not.
+    can_warm_start = task.is_large and not has_few_items and np.array_equal(folds.fold, learner.folds.fold)
+    fits = with_shared_bias(all_splits.weighted_fold_fits(weights, learner.fold_fits if can_warm_start else None))
     scores = np.zeros(len(task.items))
     for fold, fit in enumerate(fits):
         items = distinct(task.item[folds.fold == fold])

@@ -6,7 +6,9 @@ network_training        the gradient steps that an MLP head takes after its line
 weighting               how much each judgement counts, and the batches that follow from that
 design_matrix           a task's features in their principal axes, which `feature_basis` finds
 projected_features      where those are held: in memory or in a file
-linear                  fits a linear head, with `repeats`, `summed_loss` and `lbfgs`
+linear                  fits a linear head to rows that `repeats` has merged, in one of two ways:
+ridge                   in closed form, for ratings under the squared error
+lbfgs                   in steps, for any kind's `summed_loss`
 source_calibration      a gain and an offset from a head's score to each source's scale
 regularisation          the ridge penalty
 tuning                  chooses that penalty, with `regularisation_search`

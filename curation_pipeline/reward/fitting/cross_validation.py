@@ -20,27 +20,30 @@ _STACKED_ARRAYS = ("weights", "links")  # those of a `LinearFit` that are kept f
 
 
 def fit_folds(
-    design: DesignMatrix, folds: Folds, regularisation: Regularisation, earlier: NamedArrays | None
+    design: DesignMatrix,
+    folds: Folds,
+    regularisation: Regularisation,
+    weights: np.ndarray,
+    starts: Sequence[LinearFit] | None,
 ) -> NamedArrays:
     """Fits a head for each fold to the training rows outside it, and returns them as arrays for the cache of fits.
 
-    The arrays are "weights" [folds, columns, outputs], "links" [folds, scales, 2] with the log gain and offset for each
-    scale of feedback, and "trained", with a hash of each training row and its fold. The last is empty below 20,000
-    training rows. `earlier` is the same result of an earlier run. Its heads are the starting points, unless a row has
-    since left training or changed its fold: that row may now be held out from a head that has seen it.
+    The arrays are "weights" [folds, columns, outputs], and "links" [folds, scales, 2] with the log gain and offset for
+    each scale of feedback.
+
+    Args:
+        weights: A weight for every row of the task.
+        starts: For each fold, a head that has seen nothing of it, from which the solver may set out.
     """
     task = folds.task
-    placements = folds.placement_keys() if task.is_large else np.zeros(0)
-    starts: Sequence[LinearFit | None] = [None] * len(folds.numbers)
-    if earlier and np.isin(earlier["trained"], placements).all():
-        starts = unpack_fold_fits(earlier, task, regularisation)
-
-    fits = []
-    for fold in folds.numbers:
-        problem = LinearProblem(design, task, folds.rows_outside(task.train, fold), task.weight)
-        fits.append(problem.fit(regularisation, starts[fold]).to_arrays())
-    stacked = {name: np.stack([fit[name] for fit in fits]) for name in _STACKED_ARRAYS}
-    return stacked | {"trained": placements}
+    fits = LinearProblem(design, task, task.train, weights).solve_folds(regularisation, folds)
+    if fits is None:
+        fits = []
+        for fold in folds.numbers:
+            problem = LinearProblem(design, task, folds.rows_outside(task.train, fold), weights)
+            fits.append(problem.fit(regularisation, starts[fold] if starts else None))
+    arrays_by_fold = [fit.to_arrays() for fit in fits]
+    return {name: np.stack([arrays[name] for arrays in arrays_by_fold]) for name in _STACKED_ARRAYS}
 
 
 def unpack_fold_fits(arrays: NamedArrays, task: Task, regularisation: Regularisation) -> list[LinearFit]:

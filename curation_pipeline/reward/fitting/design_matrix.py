@@ -4,7 +4,8 @@ A *task* is the judgements that one small model, its *head*, learns from. A *row
 judgement. Methods take `items` as indices into `DesignMatrix.items`.
 """
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import torch.nn.functional as F
 
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.reward.arrays.hashing import array_digest
-from curation_pipeline.reward.fitting.feature_basis import COLUMN_VARIANCE, find_basis, project
+from curation_pipeline.reward.fitting.feature_basis import COLUMN_VARIANCE, find_basis, project, project_onto_own_axes
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.projected_features import (
     MEMORY_BYTES,
@@ -24,7 +25,7 @@ from curation_pipeline.reward.fitting.projected_features import (
     project_and_keep,
 )
 from curation_pipeline.reward.heads.cached_views import CachedViews
-from curation_pipeline.reward.heads.features import FeatureMap
+from curation_pipeline.reward.heads.features import PRIORS, FeatureMap
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.items import Items
 
@@ -52,7 +53,6 @@ class DesignMatrix:
         mirrors: `(False,)`, or `(False, True)` where each image is also seen mirrored.
         features: The map from the encoder's vectors to the full, standardised features.
         views: Reads the items' vectors from the cache.
-        axes: For each block, [its width, its columns].
         block_of_column: [columns] the name of each column's block.
         column_variance: [columns] each column's mean square over the sampled items.
         sampled_items: How many items the scaling and the axes are found from.
@@ -98,10 +98,25 @@ class DesignMatrix:
         for name, values in fitted.items():
             values.copy_(torch.tensor(basis[name]))
         self.digest = array_digest(features_digest, *(basis[name] for name in (*fitted, *layout.blocks)))
-        self.axes = {name: torch.tensor(basis[name]).float() for name in layout.blocks}
+        self._stored_axes = {name: basis[name] for name in layout.blocks}
         self.column_variance = torch.tensor(basis[COLUMN_VARIANCE])
-        block_names = [name for name, axes in self.axes.items() for _ in range(axes.shape[1])]
-        self.block_of_column = np.array([*block_names, BIAS])
+        self.block_of_column = _block_names({name: axes.shape[1] for name, axes in self._stored_axes.items()})
+
+    @cached_property
+    def axes(self) -> dict[str, torch.Tensor]:
+        """For each block, its principal axes [its width, its columns]."""
+        return {name: torch.tensor(axes, dtype=torch.float32) for name, axes in self._stored_axes.items()}
+
+    @cached_property
+    def columns_of_block(self) -> dict[str, slice]:
+        """Where each block that has any columns lies among them."""
+        names, starts, widths = np.unique(self.block_of_column, return_index=True, return_counts=True)
+        return dict(zip(names.tolist(), map(slice, starts, starts + widths), strict=True))
+
+    @cached_property
+    def prior_weights(self) -> np.ndarray:
+        """float32 [columns]: the weights with no data, which add the encoder's cosine and an imported score."""
+        return np.isin(self.block_of_column, PRIORS).astype(np.float32)
 
     @property
     def slots(self) -> int:
@@ -115,6 +130,24 @@ class DesignMatrix:
     def rows(self, items: np.ndarray) -> torch.Tensor:
         """Returns [n, slots, columns]: a copy of these items' rows, unmirrored."""
         return self._projected.rows(items, mirror=0)
+
+    def mirrored_rows(self, items: np.ndarray) -> np.ndarray:
+        """Returns [mirrors * n, columns]: a copy of the rows of items with one slot, and then any mirrored ones."""
+        if len(self.mirrors) == 1:
+            return self.rows(items).numpy()[:, 0]
+        return np.concatenate([self._projected.rows(items, mirror).numpy()[:, 0] for mirror in (0, 1)])
+
+    def gram(self, block: str, items: np.ndarray) -> np.ndarray:
+        """Returns float64 [mirrors * n, mirrors * n]: the dot products of `mirrored_rows` within one block's columns.
+
+        The first call for a block computes them for all items, and keeps them. So it is only for a few thousand items.
+        """
+        if block not in self._grams:
+            all_rows = self.mirrored_rows(np.arange(len(self.items)))
+            values = all_rows[:, self.columns_of_block[block]].astype(np.float64)
+            self._grams[block] = values @ values.T
+        rows = np.concatenate([items + mirror * len(self.items) for mirror in range(len(self.mirrors))])
+        return self._grams[block].take(rows, 0).take(rows, 1)
 
     def covering(self, items: np.ndarray) -> tuple[ProjectedFeatures, np.ndarray]:
         """Returns features that include these sorted items, to pass over many times, and the indices of their items.
@@ -140,6 +173,13 @@ class DesignMatrix:
             return self
         return _ColumnSubset(self, columns)
 
+    def in_axes_of_all_items(self) -> "DesignMatrix":
+        """Returns a matrix whose scaling and axes come from all items, held-out ones too, to fit heads to any of them.
+
+        It is only for a few thousand items, whose full features it holds at once.
+        """
+        return _InAxesOfAllItems(self)
+
     def to_feature_weights(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Turns weights [columns, outputs] into the same map on the full features: [outputs, width], and the bias."""
         by_block = weights[:-1].split([axes.shape[1] for axes in self.axes.values()])
@@ -153,10 +193,22 @@ class DesignMatrix:
     def _find_basis(self, training_items: np.ndarray) -> NamedArrays:
         """Finds the features' scaling and axes from a sample of the training items, mirrored ones included."""
         sampled = np.random.default_rng(0).permutation(training_items)[: self.sampled_items]
-        by_mirror = [self.views.read(sampled, mirrored=mirrored) for mirrored in self.mirrors]
-        sample = {name: torch.cat([views[name] for views in by_mirror]) for name in by_mirror[0]}
-        bytes_per_column = 4 * len(self.items) * self.slots * len(self.mirrors)
-        return find_basis(self.features, sample, MEMORY_BYTES // bytes_per_column)
+        return find_basis(self.features, self._read_with_mirrors(sampled), self._affordable_columns)
+
+    def _read_with_mirrors(self, items: np.ndarray) -> dict[str, torch.Tensor]:
+        """Returns the items' vectors [mirrors * n, ...] by the name of the view, the unmirrored ones first."""
+        by_mirror = [self.views.read(items, mirrored=mirrored) for mirrored in self.mirrors]
+        return {name: torch.cat([views[name] for views in by_mirror]) for name in by_mirror[0]}
+
+    @property
+    def _affordable_columns(self) -> int:
+        """How many columns would fit in memory."""
+        return MEMORY_BYTES // (4 * len(self.items) * self.slots * len(self.mirrors))
+
+    @cached_property
+    def _grams(self) -> dict[str, np.ndarray]:
+        """The Gram matrices of all rows that `gram` has computed so far, by block."""
+        return {}
 
     @cached_property
     def _projected(self) -> ProjectedFeatures:
@@ -181,6 +233,11 @@ class DesignMatrix:
             yield items[block], project(standardised, self.features.layout, self.axes)[: len(block)]
 
 
+def _block_names(widths: Mapping[str, int]) -> np.ndarray:
+    """Returns [columns] the name of each column's block, given how many columns each block has. The bias comes last."""
+    return np.repeat([*widths, BIAS], [*widths.values(), 1])
+
+
 def _digest_of_features(embeddings: Embeddings, features: FeatureMap, flip: bool) -> str:
     """Returns a digest of what the features are before anything is fitted: their vectors, layout and imported head."""
     view_keys = [embeddings.cache_key(View(name)) for name in features.layout.views]
@@ -188,6 +245,26 @@ def _digest_of_features(embeddings: Embeddings, features: FeatureMap, flip: bool
     if imported := features.imported:
         imported_parts = [imported.spec, *(tensor.numpy() for tensor in imported.state_dict().values())]
     return array_digest(view_keys, features.layout, embeddings.info.logit_scale, flip, *imported_parts)
+
+
+class _InAxesOfAllItems(DesignMatrix):
+    """The items of another design matrix, under a scaling and in principal axes that are found from all of them.
+
+    It serves linear fits only, and has no axes or views of its own.
+    """
+
+    def __init__(self, other: DesignMatrix) -> None:
+        self.items = other.items
+        self.mirrors = other.mirrors
+        self.features = copy.deepcopy(other.features)  # it is fitted anew
+        self.digest = array_digest(other.digest, "in the axes of all items", self.items.keys)
+        vectors = other._read_with_mirrors(np.arange(len(self.items)))
+        blocks = project_onto_own_axes(self.features, vectors, self._affordable_columns)
+        self.block_of_column = _block_names({name: block.shape[1] for name, block in blocks.items()})
+        values = F.pad(torch.cat(list(blocks.values()), dim=1), (0, 1), value=1)
+        self.column_variance = values.square().mean(0)
+        shape = FeatureShape(len(self.mirrors), len(self.items), self.slots, len(self.block_of_column))
+        self._projected = ProjectedFeatures(shape, values.view(tuple(shape)))
 
 
 class _ColumnSubset(DesignMatrix):

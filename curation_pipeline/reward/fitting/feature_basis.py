@@ -6,6 +6,7 @@ one feature after projection.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 
@@ -34,21 +35,12 @@ def find_basis(features: FeatureMap, sample: Mapping[str, torch.Tensor], afforda
         What the feature map has fitted, under its own names; each block's axes [block's width, axes], under the
         block's name; and each projected column's mean square, under `COLUMN_VARIANCE`.
     """
-    layout = features.layout
-    features.fit(sample)
-    standardised = features(sample).flatten(0, 1)
-    axis_counts = _axis_counts(layout, affordable_columns)
     stored_axes = {}
     variances = []
-    for name, block in layout.blocks.items():
-        if name in PRIORS:  # these are scores already, and stay as they are
-            axes = torch.eye(block.stop - block.start)
-            variances.append(standardised[:, block].square().mean(0))
-        else:
-            components = PrincipalComponents.of(standardised[:, block], axis_counts[name])
-            axes = components.axes()
-            variances.append(components.variances())
+    for name, block in _analyse_blocks(features, sample, affordable_columns).items():
+        axes = block.axes()
         stored_axes[name] = axes.half() if axes.numel() > _MAX_FLOAT32_VALUES else axes
+        variances.append(block.variances())
 
     basis = {name: values.clone() for name, values in features.fitted().items()}
     basis |= stored_axes
@@ -56,11 +48,50 @@ def find_basis(features: FeatureMap, sample: Mapping[str, torch.Tensor], afforda
     return {name: values.contiguous().numpy() for name, values in basis.items()}
 
 
+def project_onto_own_axes(
+    features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int
+) -> dict[str, torch.Tensor]:
+    """Returns by block what `project` would give the sample under its own `find_basis`, as [items * slots, axes].
+
+    The axes themselves are never formed, which is most of the work. So no other item can be projected alike.
+    """
+    return {name: block.coordinates() for name, block in _analyse_blocks(features, sample, affordable_columns).items()}
+
+
 def project(standardised: torch.Tensor, layout: FeatureLayout, axes: Mapping[str, torch.Tensor]) -> torch.Tensor:
     """Returns [..., columns] from features [..., width]: each block along its axes, and then a column of ones."""
     blocks = [standardised[..., layout.blocks[name]] @ block_axes for name, block_axes in axes.items()]
     ones = torch.ones(*standardised.shape[:-1], 1)
     return torch.cat([*blocks, ones], dim=-1)
+
+
+class _Scores(NamedTuple):
+    """A block whose features [n, width] are scores already, and stay as they are. It has the methods of components."""
+
+    values: torch.Tensor
+
+    def axes(self) -> torch.Tensor:
+        return torch.eye(self.values.shape[1])
+
+    def coordinates(self) -> torch.Tensor:
+        return self.values
+
+    def variances(self) -> torch.Tensor:
+        return self.values.square().mean(0)
+
+
+def _analyse_blocks(
+    features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int
+) -> dict[str, PrincipalComponents | _Scores]:
+    """Fits the feature map to the sample, and returns the components of each block of its standardised features."""
+    features.fit(sample)
+    standardised = features(sample).flatten(0, 1)
+    axis_counts = _axis_counts(features.layout, affordable_columns)
+    blocks: dict[str, PrincipalComponents | _Scores] = {}
+    for name, columns in features.layout.blocks.items():
+        values = standardised[:, columns]
+        blocks[name] = _Scores(values) if name in PRIORS else PrincipalComponents.of(values, axis_counts[name])
+    return blocks
 
 
 def _axis_counts(layout: FeatureLayout, affordable_columns: int) -> dict[str, int]:

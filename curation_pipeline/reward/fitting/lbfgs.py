@@ -1,13 +1,12 @@
 """Minimising a smooth objective with SciPy's L-BFGS."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import ThreadpoolController
+
+from curation_pipeline.reward.arrays.blas_threads import one_scipy_blas_thread
 
 Objective = Callable[[torch.Tensor], tuple[float, torch.Tensor]]
 """From a float32 point [n] on the CPU to the value there, a summed loss in nats, and its gradient [n]."""
@@ -53,23 +52,11 @@ def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_la
         "ftol": 0,  # SciPy's test is relative to the value, which grows with the rows
     }
     origin = np.zeros(len(start))
-    with _scipys_own_blas().limit(limits=1):
+    with one_scipy_blas_thread():
         result = minimize(
             problem.evaluate, origin, jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
         )
     return problem.point_at(result.x)
-
-
-@cache
-def _scipys_own_blas() -> ThreadpoolController:
-    """Returns the thread pool of the BLAS library that SciPy's wheels bring, if they do.
-
-    Its threads have nothing to do in L-BFGS, but spin between steps, and so take the cores from those of NumPy's BLAS,
-    which evaluate the objective. That can nearly double the time of a fit.
-    """
-    controller = ThreadpoolController()
-    paths = [library["filepath"] for library in controller.info()]
-    return controller.select(filepath=[path for path in paths if {"scipy", "scipy.libs"} & set(Path(path).parts[-3:])])
 
 
 class _RescaledProblem:

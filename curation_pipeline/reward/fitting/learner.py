@@ -6,7 +6,7 @@ task is *large* from 20,000 training rows. An *item* is what a head scores: a di
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -136,7 +136,6 @@ class Learner:
         weights: np.ndarray | None = None,
         *,
         curve: bool = False,
-        start: LinearFit | None = None,
     ) -> LinearFit:
         """Returns a linear head that is fitted to every one of the rows.
 
@@ -144,31 +143,49 @@ class Learner:
             regularisation: By default, the one that suits all training rows.
             weights: A weight for every row of the task. By default, the task's own.
             curve: Whether the fit must record its loss at each step.
-            start: Where the solver sets out. It must not have seen any row that this head will be judged on.
         """
         weights = self.task.weight if weights is None else weights
         regularisation = regularisation or self.regularisation
 
         def solve() -> NamedArrays:
             problem = LinearProblem(self.design, self.task, rows, weights)
-            return problem.fit(regularisation, start, curve=curve).to_arrays()
+            return problem.fit(regularisation, curve=curve).to_arrays()
 
-        start_arrays = start.to_arrays().values() if start else ()
-        data_key = self.data_key("fit", rows, weights[rows], regularisation, curve, *start_arrays)
+        data_key = self.data_key("fit", rows, weights[rows], regularisation, curve)
         return LinearFit.from_arrays(self.fit_cache.get_or_compute(data_key, solve), self.task, regularisation)
 
     @cached_property
     def fold_fits(self) -> list[LinearFit]:
         """For each fold, the head on the training rows outside it. A large task may start from an earlier run's."""
+        task = self.task
         regularisation = self.regularisation
         cache = self.fit_cache
-        key = self.settings_key("fold heads", regularisation, len(self.folds.numbers), self.task.scales.numbers)
+        key = self.settings_key("fold heads", regularisation, len(self.folds.numbers), task.scales.numbers)
 
         def fit_all() -> NamedArrays:
-            fits = fit_folds(self.design, self.folds, regularisation, cache.from_earlier_run(key))
-            return cache.marked_for_reuse(key, fits)
+            placements = self.folds.placement_keys() if task.is_large else np.zeros(0)
+            earlier = cache.from_earlier_run(key)
+            starts = None
+            # A row that has since left training or changed its fold may be held out from a head that has seen it.
+            if earlier and np.isin(earlier["trained"], placements).all():
+                starts = unpack_fold_fits(earlier, task, regularisation)
+            fits = fit_folds(self.design, self.folds, regularisation, task.weight, starts)
+            return cache.marked_for_reuse(key, fits | {"trained": placements})
 
-        return unpack_fold_fits(cache.get_or_compute(self.data_key(key), fit_all), self.task, regularisation)
+        return unpack_fold_fits(cache.get_or_compute(self.data_key(key), fit_all), task, regularisation)
+
+    def weighted_fold_fits(self, weights: np.ndarray, starts: Sequence[LinearFit] | None = None) -> list[LinearFit]:
+        """Returns for each fold the head on the training rows outside it, under other weights than the task's own.
+
+        Args:
+            weights: A weight for every row of the task.
+            starts: For each fold, a head that has seen nothing of it, from which the solver may set out.
+        """
+        regularisation = self.regularisation
+        start_arrays = [values for start in starts or () for values in start.to_arrays().values()]
+        data_key = self.data_key("weighted fold heads", weights[self.task.train], regularisation, *start_arrays)
+        fit_all = partial(fit_folds, self.design, self.folds, regularisation, weights, starts)
+        return unpack_fold_fits(self.fit_cache.get_or_compute(data_key, fit_all), self.task, regularisation)
 
     def predict_across_folds(self, fits: Sequence[LinearFit], rows: np.ndarray) -> np.ndarray:
         """Returns outputs for these rows, each image's from `fits[its fold]`."""
@@ -182,10 +199,7 @@ class Learner:
         task = self.task
         if weights is None:
             return self.predict_across_folds(self.fold_fits, task.train)
-        fits = []
-        for fold, unweighted_fit in enumerate(self.fold_fits):
-            start = unweighted_fit if task.is_large else None
-            fits.append(self.fit(self.folds.rows_outside(task.train, fold), weights=weights, start=start))
+        fits = self.weighted_fold_fits(weights, self.fold_fits if task.is_large else None)
         return self.predict_across_folds(fits, task.train)
 
     @cached_property

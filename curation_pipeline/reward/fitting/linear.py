@@ -10,28 +10,27 @@ others. The *head's own* scale, number 0, is the one on which it predicts. Any o
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 
 from curation_pipeline.feedback.kinds.rating import Rating
+from curation_pipeline.reward.arrays.blas_threads import one_blas_thread
 from curation_pipeline.reward.arrays.indexing import positions_of
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.lbfgs import minimise
+from curation_pipeline.reward.fitting.projected_features import ProjectedFeatures
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.repeats import MergedRows, merge_repeats
+from curation_pipeline.reward.fitting.ridge import RidgeRegression, has_quick_closed_form
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
 from curation_pipeline.reward.fitting.summed_loss import summed_loss
-from curation_pipeline.reward.heads.features import PRIORS
 from curation_pipeline.reward.tasks.batches import batches_of
+from curation_pipeline.reward.tasks.folds import Folds
 from curation_pipeline.reward.tasks.task import Task
-
-# Bounds on the matrix of a ridge regression that is solved directly. Beyond them, L-BFGS is quicker or leaner.
-_MAX_SOLVED_RANK = 800  # rows or columns, whichever are fewer
-_MAX_SOLVED_VALUES = 1 << 26
-_MAX_SOLVED_VALUES_IF_LARGE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -106,29 +105,16 @@ class LinearProblem:
         rows = rows[weights[rows] > 0]
         self._design = design
         self._task = task
-        self._mirror_count = len(design.mirrors)
-        self._features, held_items = design.covering(task.items_of(rows))
-        self._position_of_item = positions_of(held_items, len(task.items))
+        self._rows = rows
         self._batches = list(batches_of(task, rows))
         self._merged_by_rank_setting: dict[bool, list[MergedRows]] = {}
-
-        discounted = weights[rows] * task.questions.discounts(rows)
         self._row_weights = np.zeros(len(weights))
-        self._row_weights[rows] = discounted
-        weight_by_scale = np.bincount(task.scales.numbers[task.source[rows]], discounted, minlength=task.scales.count)
-        self._weight_by_scale = torch.from_numpy(weight_by_scale).float()
-        # About the summed loss's second derivative in an output. Only the solver's speed depends on it.
-        curvatures = np.array([source.kind.curvature for source in task.sources])
-        self._curvature = float(discounted @ curvatures[task.source[rows]]) / np.sqrt(task.output_count)
-
-        # With no data, the score is the encoder's own scaled cosine, plus that of an imported head.
-        is_prior_score = torch.from_numpy(np.isin(design.block_of_column, PRIORS))
-        self._prior_weights = is_prior_score.float()[:, None].repeat(1, task.output_count)
+        self._row_weights[rows] = weights[rows] * task.questions.discounts(rows)
 
     def fit(
         self, regularisation: Regularisation, start: LinearFit | None = None, *, steps: int = 150, curve: bool = False
     ) -> LinearFit:
-        """Returns the head that minimises the penalised loss. Small ridge regressions are solved directly.
+        """Returns the head that minimises the penalised loss. Small ridge regressions are solved in closed form.
 
         Args:
             start: Where L-BFGS sets out. By default all weights start at zero.
@@ -141,58 +127,78 @@ class LinearProblem:
             is_rated = scales[task.scales.reference_source] is not None
             weights = torch.zeros_like(self._prior_weights) if is_rated else self._prior_weights.clone()
             return LinearFit(weights, SourceCalibration(task, scales))
-        merged = self._merged_rows(regularisation)
-        if not curve and self._is_ridge_regression() and self._is_small_enough_to_solve(merged):
-            weights = self._solve_ridge(merged, regularisation.penalties(self._design))
-            return LinearFit(weights, SourceCalibration(task, scales))
-        return self._fit_by_lbfgs(merged, regularisation, start, steps)
+        if curve or not self._has_closed_form(regularisation):
+            return self._fit_by_lbfgs(self._merged_rows(regularisation), regularisation, start, steps)
+        with one_blas_thread():
+            weights = self._ridge_regression(regularisation).solve()
+        return LinearFit(weights, SourceCalibration(task, scales))
+
+    def solve_folds(self, regularisation: Regularisation, folds: Folds) -> list[LinearFit] | None:
+        """Returns for each fold the head on the rows outside it, if one closed form gives them all. Otherwise None."""
+        task = self._task
+        rows = self._rows
+        if not self._batches or not self._has_closed_form(regularisation):
+            return None
+        item_of_row = task.item[task.offsets[rows]]
+        fold_of_row = folds.of_rows(rows)
+        fold_of_item = np.full(len(task.items), -1)
+        fold_of_item[item_of_row] = fold_of_row
+        # Repeated answers are merged and discounted together, so a fold must hold all of an item's rows or none.
+        if (fold_of_item[item_of_row] != fold_of_row).any() or np.ptp(fold_of_row) == 0:
+            return None
+        items = np.concatenate([merged.items[:, 0] for merged in self._merged_rows(regularisation)])
+        held_out_by_fold = [fold_of_item[items] == fold for fold in folds.numbers]
+        with one_blas_thread():
+            weights_by_fold = self._ridge_regression(regularisation).solve_without(held_out_by_fold)
+        return [LinearFit(weights, SourceCalibration(task, regularisation.scales(task))) for weights in weights_by_fold]
 
     def _merged_rows(self, regularisation: Regularisation) -> list[MergedRows]:
-        """Returns each batch with its repeated answers merged, and with its items as positions in the features."""
+        """Returns each batch with its repeated answers merged."""
         if regularisation.by_rank not in self._merged_by_rank_setting:
-            merged_batches = []
-            for batch in self._batches:
-                merged = merge_repeats(batch, self._row_weights[batch.rows], regularisation.scales(self._task))
-                positions = self._position_of_item[merged.items]
-                merged_batches.append(merged._replace(items=positions, weights=merged.weights / self._mirror_count))
-            self._merged_by_rank_setting[regularisation.by_rank] = merged_batches
+            scales = regularisation.scales(self._task)
+            merged = [merge_repeats(batch, self._row_weights[batch.rows], scales) for batch in self._batches]
+            self._merged_by_rank_setting[regularisation.by_rank] = merged
         return self._merged_by_rank_setting[regularisation.by_rank]
 
-    def _is_ridge_regression(self) -> bool:
-        """Whether all rows are ratings under the squared error, on the head's own scale."""
+    def _has_closed_form(self, regularisation: Regularisation) -> bool:
+        """Whether all rows are ratings under the squared error, on the head's own scale, and few enough to solve."""
         for batch in self._batches:
             source = self._task.sources[batch.source]
             is_squared_error = type(source.kind).loss is Rating.loss and source.loss in source.kind.averaged_losses
             if not is_squared_error or self._task.scales.numbers[batch.source] != 0:
                 return False
-        return True
+        item_count = sum(len(merged.items) for merged in self._merged_rows(regularisation))
+        return has_quick_closed_form(self._design, item_count, is_large=self._task.is_large)
 
-    def _is_small_enough_to_solve(self, merged: list[MergedRows]) -> bool:
-        """Whether the matrix of these rows' features is small enough for a direct solution to beat L-BFGS."""
-        row_count = sum(len(rows.items) for rows in merged) * self._mirror_count
-        column_count = len(self._prior_weights)
-        max_values = _MAX_SOLVED_VALUES_IF_LARGE if self._task.is_large else _MAX_SOLVED_VALUES
-        return min(row_count, column_count) <= _MAX_SOLVED_RANK and row_count * column_count <= max_values
+    def _ridge_regression(self, regularisation: Regularisation) -> RidgeRegression:
+        batches = self._merged_rows(regularisation)
+        items = np.concatenate([merged.items[:, 0] for merged in batches])
+        targets = np.concatenate([merged.targets.numpy()[:, 0] for merged in batches])
+        weights = np.concatenate([merged.weights.numpy() for merged in batches])
+        return RidgeRegression(self._design, items, targets, weights, regularisation)
 
-    def _solve_ridge(self, merged: list[MergedRows], penalties: torch.Tensor) -> torch.Tensor:
-        """Returns the weights [columns, 1] of ridge regression towards the prior, by a Cholesky factorisation."""
-        mirrors = self._mirror_count
-        positions = np.concatenate([rows.items[:, 0] for rows in merged])
-        features = torch.cat([self._features.rows(positions, mirror)[:, 0] for mirror in range(mirrors)]).double()
-        targets = torch.cat([rows.targets for rows in merged]).repeat(mirrors, 1)
-        row_weights = torch.cat([rows.weights for rows in merged]).double().repeat(mirrors)
+    @cached_property
+    def _covering(self) -> tuple[ProjectedFeatures, np.ndarray]:
+        """Features that include the rows' items, and [items of the task] the position of each among them."""
+        features, held_items = self._design.covering(self._task.items_of(self._rows))
+        return features, positions_of(held_items, len(self._task.items))
 
-        # Rows and columns are scaled so that every row weighs one and every penalty is one.
-        row_scale = (2 * row_weights).sqrt()[:, None]  # the squared error has a curvature of two
-        column_scale = penalties.double().rsqrt()
-        residuals = row_scale * (targets - features @ self._prior_weights.double())
-        features = features.mul_(row_scale).mul_(column_scale)
+    @cached_property
+    def _prior_weights(self) -> torch.Tensor:
+        return torch.from_numpy(self._design.prior_weights)[:, None].repeat(1, self._task.output_count)
 
-        if len(features) < features.shape[1]:  # the dual form has the smaller matrix
-            solution = features.T @ _solve_with_unit_ridge(features @ features.T, residuals)
-        else:
-            solution = _solve_with_unit_ridge(features.T @ features, features.T @ residuals)
-        return self._prior_weights + (column_scale[:, None] * solution).float()
+    @cached_property
+    def _weight_by_scale(self) -> torch.Tensor:
+        task = self._task
+        scale_of_row = task.scales.numbers[task.source[self._rows]]
+        return torch.from_numpy(np.bincount(scale_of_row, self._row_weights[self._rows], task.scales.count)).float()
+
+    @cached_property
+    def _curvature(self) -> float:
+        """About the summed loss's second derivative in an output. Only the solver's speed depends on it."""
+        task = self._task
+        curvatures = np.array([source.kind.curvature for source in task.sources])
+        return float(self._row_weights[self._rows] @ curvatures[task.source[self._rows]]) / np.sqrt(task.output_count)
 
     def _fit_by_lbfgs(
         self, merged: list[MergedRows], regularisation: Regularisation, start: LinearFit | None, steps: int
@@ -203,9 +209,11 @@ class LinearProblem:
         scales = regularisation.scales(task)
         penalties = regularisation.penalties(self._design)[:, None]
         units = self._parameter_units(penalties)
+        features, position_of_item = self._covering
         batch_losses = []
         for batch, rows in zip(self._batches, merged, strict=True):
             source = task.sources[batch.source]
+            rows = rows._replace(items=position_of_item[rows.items], weights=rows.weights / len(self._design.mirrors))
             batch_losses.append((batch.source, summed_loss(source.kind, source.loss, rows)))
         values_met: list[float] = []
 
@@ -218,13 +226,13 @@ class LinearProblem:
         def objective(point: torch.Tensor) -> tuple[float, torch.Tensor]:
             weights, calibration = unpack(point)
             calibration.values.requires_grad_()
-            outputs = self._features.times(weights).requires_grad_()
+            outputs = features.times(weights).requires_grad_()
             loss = calibration.penalty(self._weight_by_scale).double()
             for mirror_outputs in outputs:
                 loss = loss + sum(loss_of(calibration.apply(mirror_outputs, index)) for index, loss_of in batch_losses)
             # Autograd stops at the outputs, since the features may be too large to hold in memory.
             output_gradient, calibration_gradient = torch.autograd.grad(loss, [outputs, calibration.values])
-            weight_gradient = self._features.transposed_times(output_gradient) + penalties * (weights - prior)
+            weight_gradient = features.transposed_times(output_gradient) + penalties * (weights - prior)
             value = loss.item() + float((penalties * (weights - prior).square()).sum()) / 2
             values_met.append(value)
             return value, torch.cat([weight_gradient.flatten(), calibration_gradient.flatten()]) * units
@@ -248,12 +256,6 @@ class LinearProblem:
         return torch.cat(
             [weight_units.expand_as(self._prior_weights).flatten(), calibration_units.expand(-1, 2).flatten()]
         )
-
-
-def _solve_with_unit_ridge(gram: torch.Tensor, right_side: torch.Tensor) -> torch.Tensor:
-    """Returns x for which (gram + I) x = right_side. It overwrites `gram`."""
-    gram.diagonal().add_(1)
-    return torch.cholesky_solve(right_side, torch.linalg.cholesky(gram))
 
 
 def _scale_logits(weights: torch.Tensor, calibration: SourceCalibration, factor: float) -> None:

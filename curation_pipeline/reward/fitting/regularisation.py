@@ -18,7 +18,7 @@ from curation_pipeline.reward.scales.scale import Scale
 from curation_pipeline.reward.tasks.task import Task
 
 _PRIOR_SCORE_PENALTY = 4.0  # on the weights of the cosine and of an imported head, which it holds near one
-_SWITCHED_OFF = 1e9  # a penalty that holds a block's weights at zero
+SWITCHED_OFF = 1e9  # a penalty that holds a block's weights at zero
 _BIAS_PENALTY = 0.01  # at most
 
 
@@ -61,12 +61,15 @@ class Regularisation:
     def penalties(self, design: DesignMatrix) -> torch.Tensor:
         """Returns [columns]: the ridge penalty on each weight. A higher one holds it closer to its prior."""
         variances = self.shares(design) | {TEXT: self.text, PRODUCT: self.product, CROSSED: self.crossed}
-        by_block = {name: self.l2 / variance if variance else _SWITCHED_OFF for name, variance in variances.items()}
+        by_block = {name: self.l2 / variance if variance else SWITCHED_OFF for name, variance in variances.items()}
         by_block |= dict.fromkeys(PRIORS, _PRIOR_SCORE_PENALTY)
         # The bias must stay freer than the weights. Features and labels are centred on all training rows, so weights
         # that stood in for it would give away the mean label of a held-out fold.
         by_block[BIAS] = _BIAS_PENALTY * min(self.l2, 1)
-        return torch.tensor([by_block[name] for name in design.block_of_column.tolist()])
+        penalties = np.empty(len(design.block_of_column), np.float32)
+        for block, columns in design.columns_of_block.items():
+            penalties[columns] = by_block[block]
+        return torch.from_numpy(penalties)
 
     def to_arrays(self) -> NamedArrays:
         """Returns the settings as arrays, for the cache of fits."""

@@ -74,7 +74,7 @@ def test_a_fit_that_is_streamed_from_disk_learns_from_every_row(generated, large
     monkeypatch.setattr(projected, "MEMORY_BYTES", 0)
     monkeypatch.setattr(projected, "_VALUES_IN_BLOCK", 5000)
     monkeypatch.setattr(design, "_MAX_COPIED_VALUES", 1000)
-    monkeypatch.setattr("curation_pipeline.reward.fitting.linear._MAX_SOLVED_VALUES_IF_LARGE", 0)
+    monkeypatch.setattr("curation_pipeline.reward.fitting.ridge._MAX_VALUES_IF_LARGE", 0)
     learner = generated.learner(generated.rows(5000, kind))
     task, entries = learner.task, learner.task.offsets[learner.task.train]
     outputs = learner.fit(task.train, Regularisation(l2=2)).predict(learner.design, task.train)[:, 0, 0]
