@@ -8,6 +8,7 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import asset
 from curation_pipeline.assets.learning import EmbeddingsInput
 from curation_pipeline.assets.picture_versions import measure_and_cluster
+from curation_pipeline.core.store.layout import OUTLIER_SEARCH_FOLDER
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.images.raw_images_output import RawImages
 
@@ -19,4 +20,5 @@ def image_issues(context: Context, raw_images: RawImages, image_embeddings: Embe
 
     usable_images = raw_images.usable()
     pictures = measure_and_cluster(context, usable_images)
-    return issue_table(usable_images, pictures.measures, pictures.clusters, image_embeddings.open())
+    memo_folder = context.memo_path(OUTLIER_SEARCH_FOLDER)
+    return issue_table(usable_images, pictures.measures, pictures.clusters, image_embeddings.open(), memo_folder)

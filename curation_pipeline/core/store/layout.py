@@ -36,6 +36,7 @@ SCAN_FILE = "raw_images/scan.parquet"  # what is known of each image file, with 
 CACHED_LOSSES_FOLDER = "sample_losses/scored"  # the losses from the user's own function
 VERSION_SEARCH_FOLDER = "image_issues/versions"  # the search for copies, crops and other versions of one picture
 TRAINED_VERSION_SEARCH_FOLDER = "evaluation/versions"  # the same, for versions of a checkpoint's training images
+OUTLIER_SEARCH_FOLDER = "image_issues/outliers"  # how far each image is from its nearest others
 MASK_LIST_FILE = "judgements/attachments.json"  # the mask files that the feedback names, so that they can be watched
 PARSED_FEEDBACK_FOLDER = "judgements/parsed"
 

@@ -6,6 +6,7 @@ burst. They make up a *cluster*.
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,7 @@ _OUTLIER_ISOLATION = 3  # robust standard deviations
 
 
 def issue_table(
-    files: pa.Table, measured: CachedMeasures, cluster: np.ndarray, embeddings: Embeddings | None
+    files: pa.Table, measured: CachedMeasures, cluster: np.ndarray, embeddings: Embeddings | None, memo_folder: Path
 ) -> Tables:
     """Returns the result of `image_issues`: a row for each file that decodes, with its issues and its measures.
 
@@ -48,6 +49,7 @@ def issue_table(
         measured: The cached measures of their images, and those that failed to decode.
         cluster: The number of each image's cluster, for the distinct images that decode, in the order of their ids.
         embeddings: The images' vectors, for finding outliers. None if there are none.
+        memo_folder: Where the search for outliers is remembered.
     """
     has_failed = pc.is_in(files["image_id"], pa.array(list(measured.failures), pa.string()))
     failed_files = files.filter(has_failed)
@@ -57,7 +59,8 @@ def issue_table(
 
     # Files with the same bytes are one image.
     ids, image_of_file = np.unique(pack_ids(files["image_id"]), return_inverse=True)
-    measures = _measures_by_file(files, measured, embeddings, ids, image_of_file)
+    isolation = isolation_scores(embeddings, ids, memo_folder) if embeddings else np.full(len(ids), np.nan)
+    measures = _measures_by_file(files, measured, isolation, ids, image_of_file)
     cluster_of_file = cluster[image_of_file]
     has_versions = np.bincount(cluster_of_file)[cluster_of_file] > 1
     flags_by_issue = _flag_faults(measures) | {"near_duplicate": has_versions}
@@ -87,12 +90,12 @@ def issue_table(
 
 
 def _measures_by_file(
-    files: pa.Table, measured: CachedMeasures, embeddings: Embeddings | None, ids: np.ndarray, image_of_file: np.ndarray
+    files: pa.Table, measured: CachedMeasures, isolation: np.ndarray, ids: np.ndarray, image_of_file: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Returns each measure [files] by its name. `image_of_file` holds each file's index into the distinct `ids`.
 
     Beside the cached `MEASURES` there are "side", that of a square of the same area; "elongation", the longer side over
-    the shorter; and "isolation", how unlike the other images it is, which is NaN without `embeddings`.
+    the shorter; and "isolation", how unlike the other images it is, which is given for each of the `ids`.
     """
     values = measured.values.read(measured.values.require(ids)).astype(np.float32)
     measures = {name: values[image_of_file, column] for column, name in enumerate(MEASURES)}
@@ -100,7 +103,6 @@ def _measures_by_file(
     height = files["height"].to_numpy().astype(float)
     measures["side"] = np.sqrt(width * height)
     measures["elongation"] = np.maximum(width / height, height / width)
-    isolation = isolation_scores(embeddings, ids) if embeddings else np.full(len(ids), np.nan)
     measures["isolation"] = isolation[image_of_file]
     return measures
 

@@ -1,19 +1,28 @@
 """Nearest neighbours by cosine: exact in small sets, and from an inverted-file index in large ones.
 
-The index is written in torch, since faiss brings a second OpenMP runtime, which aborts the process on macOS.
+The exact search remembers what it found, and searches again only for the vectors whose neighbours may have changed. The
+index is written in torch, since faiss brings a second OpenMP runtime, which aborts the process on macOS.
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 import torch.nn.functional as F
+
+from curation_pipeline.feedback.memo import Memo
 
 ReadVectors = Callable[[np.ndarray], np.ndarray]
 """Returns float32 vectors [n, width] of length 1 for indices [n]. It is asked for a block at a time."""
 
+COSINE_ROUNDING = 1e-4
+"""More than two ways of computing the same cosine in float32 can differ by."""
+
 _NO_NEIGHBOUR = -1
+_UNKNOWN = -2  # in place of a neighbour: the vector is new, or that neighbour is gone
 _MAX_VECTORS_FOR_EXACT_SEARCH = 20_000
 _ROWS_PER_BLOCK = 512
 _ROWS_PER_READ = 8192
@@ -27,7 +36,9 @@ _TRAINING_ROUNDS = 4
 _PROBES_PER_BLOCK = 256
 
 
-def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosine: float) -> np.ndarray:
+def nearest_pairs(
+    read: ReadVectors, keys: np.ndarray, neighbour_count: int, min_cosine: float, memo: Memo
+) -> np.ndarray:
     """Pairs each vector with its nearest neighbours by cosine.
 
     Up to 20,000 vectors, the search is exact. Each is paired with its nearest among those of lower index, and again
@@ -39,20 +50,27 @@ def nearest_pairs(read: ReadVectors, count: int, neighbour_count: int, min_cosin
 
     Args:
         read: Returns the vectors at some indices.
-        count: The number of vectors.
+        keys: uint64 [n], one for each vector. From call to call, a key must stand for the same vector, and the keys
+            that stay must keep their order.
         neighbour_count: How many neighbours to take on a side.
-        min_cosine: A pair with a lower cosine is left out. It must be above 0.
+        min_cosine: A pair with a lower cosine is left out.
+        memo: Where the exact search is remembered, so that a later call does only new work.
 
     Returns:
-        Indices [pairs, 2] of vectors, each below `count`. A pair may occur in both orders.
+        Indices [pairs, 2] of vectors. A pair may occur in both orders.
     """
+    count = len(keys)
     if count < 2:
         return np.zeros((0, 2), int)
     vectors = _read_all(read, count)
     if count > _MAX_VECTORS_FOR_EXACT_SEARCH:
         neighbours = _indexed_neighbours(vectors, neighbour_count, min_cosine)
     else:
-        neighbours = _exact_neighbours(vectors, min(neighbour_count, count), min_cosine)
+        earlier = _exact_neighbours(vectors, keys, neighbour_count, min_cosine, memo, "earlier")
+        # The later neighbours are the earlier ones in the reversed order.
+        backwards = _exact_neighbours(vectors.flip(0), keys[::-1], neighbour_count, min_cosine, memo, "later")
+        later = np.where(backwards == _NO_NEIGHBOUR, _NO_NEIGHBOUR, count - 1 - backwards)[::-1]
+        neighbours = np.hstack([earlier, later])
     rows, columns = np.nonzero(neighbours != _NO_NEIGHBOUR)
     return np.column_stack([rows, neighbours[rows, columns]])
 
@@ -67,20 +85,70 @@ def _read_all(read: ReadVectors, count: int) -> torch.Tensor:
     return torch.from_numpy(vectors)
 
 
-def _exact_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:
-    """Returns [n, 2 * neighbour_count]: the rows of each vector's nearest earlier ones, then of its later ones.
+def _exact_neighbours(
+    vectors: torch.Tensor, keys: np.ndarray, neighbour_count: int, min_cosine: float, memo: Memo, subject: str
+) -> np.ndarray:
+    """Returns [n, neighbour_count]: the rows of each vector's nearest earlier ones, the nearest first.
 
-    `vectors` are [n, width], of length 1. A neighbour under `min_cosine` is given as -1. `min_cosine` must be above 0,
-    since the vector itself and those on its other side are ruled out by setting their cosines to 0.
+    `vectors` are [n, width], of length 1. A neighbour under `min_cosine` is given as -1. A vector keeps the neighbours
+    that the memo has under `subject`, unless one of them is gone or a new vector is as near as the last of them.
     """
-    blocks = []
-    for start in range(0, len(vectors), _ROWS_PER_BLOCK):
-        cosines = vectors[start : start + _ROWS_PER_BLOCK] @ vectors.T
-        earlier = cosines.tril(start - 1).topk(neighbour_count)
-        later = cosines.triu(start + 1).topk(neighbour_count)
-        sides = [side.indices.masked_fill(side.values < min_cosine, _NO_NEIGHBOUR) for side in (earlier, later)]
-        blocks.append(torch.cat(sides, dim=1))
-    return torch.cat(blocks).numpy()
+    settings = [neighbour_count, min_cosine]
+    neighbours = np.full((len(keys), neighbour_count), _UNKNOWN)
+    is_new = np.ones(len(keys), bool)
+    if remembered := memo.get(subject, settings):
+        known_rows, known_neighbours = _recall_neighbours(remembered.table, keys, neighbour_count)
+        neighbours[known_rows] = known_neighbours
+        is_new[known_rows] = False
+
+    must_search = (neighbours == _UNKNOWN).any(axis=1)
+    known = np.flatnonzero(~must_search)
+    last_neighbours = neighbours[known, -1]
+    last_cosines = torch.linalg.vecdot(vectors[known], vectors[last_neighbours]).numpy()
+    cosines_to_beat = np.where(last_neighbours == _NO_NEIGHBOUR, min_cosine, last_cosines)
+    _, cosines_of_new = _search_earlier(vectors, known, np.flatnonzero(is_new), 1)
+    must_search[known] = cosines_of_new[:, 0] >= cosines_to_beat - COSINE_ROUNDING
+
+    seekers = np.flatnonzero(must_search)
+    found, cosines = _search_earlier(vectors, seekers, np.arange(len(keys)), neighbour_count)
+    neighbours[seekers] = np.where(cosines >= min_cosine, found, _NO_NEIGHBOUR)
+    neighbour_lists = pa.FixedSizeListArray.from_arrays(neighbours.ravel(), neighbour_count)
+    memo.put(subject, settings, pa.table({"key": keys, "neighbours": neighbour_lists}), {})
+    return neighbours
+
+
+def _recall_neighbours(remembered: pa.Table, keys: np.ndarray, neighbour_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows [m] of the `keys` that an earlier search had, and their neighbours then [m, neighbour_count].
+
+    `remembered` has each vector's `key`, and its `neighbours` as rows of that table. They are returned as rows of
+    `keys`, or as `_UNKNOWN` where they are gone.
+    """
+    _, rows, old_rows = np.intersect1d(keys, remembered["key"].to_numpy(), assume_unique=True, return_indices=True)
+    row_of_old_row = np.full(len(remembered), _UNKNOWN)
+    row_of_old_row[old_rows] = rows
+    old_neighbours = pc.list_flatten(remembered["neighbours"]).to_numpy().reshape(-1, neighbour_count)[old_rows]
+    return rows, np.where(old_neighbours == _NO_NEIGHBOUR, _NO_NEIGHBOUR, row_of_old_row[old_neighbours])
+
+
+def _search_earlier(
+    vectors: torch.Tensor, seekers: np.ndarray, members: np.ndarray, neighbour_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compares each seeker with all members of lower index, and returns the nearest as `_nearest_earlier` does.
+
+    `seekers` and `members` are ascending rows of `vectors` [n, width].
+    """
+    found = np.full((len(seekers), neighbour_count), _NO_NEIGHBOUR)
+    cosines = np.full(found.shape, -np.inf, np.float32)
+    member_vectors = vectors[members]
+    for start in range(0, len(seekers), _ROWS_PER_BLOCK):
+        block = slice(start, start + _ROWS_PER_BLOCK)
+        end = np.searchsorted(members, seekers[block][-1])
+        if end > 0:
+            block_cosines = vectors[seekers[block]] @ member_vectors[:end].T
+            found[block], cosines[block] = _nearest_earlier(
+                block_cosines.numpy(), seekers[block], members[:end], neighbour_count
+            )
+    return found, cosines
 
 
 def _indexed_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:

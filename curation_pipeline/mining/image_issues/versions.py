@@ -40,7 +40,7 @@ def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: 
         measured: The images' cached measures.
         ids: Their packed ids [n], of 32 bytes each, sorted and distinct.
         min_similarity: The cosine of aligned edges from which two images are versions. At 1, none are.
-        memo_folder: Where the result and each aligned pair are remembered, so that a later call does only new work.
+        memo_folder: Where neighbours, aligned pairs and the result are kept, so that a later call does only new work.
     """
     if len(ids) < 2 or min_similarity >= 1:
         return np.arange(len(ids))
@@ -49,7 +49,7 @@ def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: 
     def find_clusters() -> pa.Table:
         remembered = memo.get("compared pairs", None)
         known_pairs = remembered.table if remembered else _COMPARED_PAIRS_SCHEMA.empty_table()
-        pairs, pair_keys = _distinct_pairs(ids, _proposed_pairs(measured, ids))
+        pairs, pair_keys = _distinct_pairs(ids, _proposed_pairs(measured, ids, memo_folder))
         similarities = _recall_similarities(pair_keys, known_pairs)
         is_new = np.isnan(similarities)
         similarities[is_new] = _align_pairs(measured, ids, pairs[is_new])
@@ -62,7 +62,7 @@ def version_clusters(measured: CachedMeasures, ids: np.ndarray, min_similarity: 
     return memo.get_or_compute("clusters", inputs_version, find_clusters)["cluster"].to_numpy()
 
 
-def _proposed_pairs(measured: CachedMeasures, ids: np.ndarray) -> np.ndarray:
+def _proposed_pairs(measured: CachedMeasures, ids: np.ndarray, memo_folder: Path) -> np.ndarray:
     """Returns pairs [n, 2] of indices into `ids` that are near in layout or in colours. A pair may repeat.
 
     Both are needed: a recolouring keeps the layout, and a crop keeps most of the colours.
@@ -79,8 +79,11 @@ def _proposed_pairs(measured: CachedMeasures, ids: np.ndarray) -> np.ndarray:
     def read_colours(rows: np.ndarray) -> np.ndarray:
         return _unit_vectors(measured.colours.read(colour_positions[rows]))
 
-    by_layout = nearest_pairs(read_layouts, len(candidates), _NEIGHBOURS_BY_LAYOUT, _MIN_LAYOUT_COSINE)
-    by_colour = nearest_pairs(read_colours, len(candidates), _NEIGHBOURS_BY_COLOUR, _MIN_COLOUR_COSINE)
+    keys = hash_ids(ids[candidates])
+    layout_memo = Memo(memo_folder / "layouts", module_version(__name__))
+    colour_memo = Memo(memo_folder / "colours", module_version(__name__))
+    by_layout = nearest_pairs(read_layouts, keys, _NEIGHBOURS_BY_LAYOUT, _MIN_LAYOUT_COSINE, layout_memo)
+    by_colour = nearest_pairs(read_colours, keys, _NEIGHBOURS_BY_COLOUR, _MIN_COLOUR_COSINE, colour_memo)
     return candidates[np.concatenate([by_layout, by_colour])]
 
 
