@@ -7,6 +7,7 @@ What an encoder is:
     spec: Parses a name such as `hf:google/siglip-base-patch16-224`, and holds the registry of back ends.
     base: `Encoder`, the base class of a back end, which computes the views.
     open_clip_backend, timm_backend, transformers_backend: The built-in back ends.
+    transformers_files, siglip: A transformers model's files, and SigLIP without transformers, which is slow to import.
     info, info_records: What is known of an encoder without loading it, and its record in the cache.
     tuned_weights: Saving and loading fine-tuned weights.
 

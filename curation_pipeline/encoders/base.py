@@ -10,11 +10,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from curation_pipeline.core.hashing.digests import bytes_digest, json_digest
+from curation_pipeline.core.hashing.remembered import remembered
 from curation_pipeline.core.parallel import batched
 from curation_pipeline.encoders.info import DETAIL, MID, PATCHES, POOLED, EncoderInfo
 from curation_pipeline.encoders.phrases import split_into_phrases, texts_and_weights
@@ -50,6 +52,7 @@ class Encoder(torch.nn.Module, ABC):
         variant: Whatever changes the output but is not in the weights, such as the activation function.
         revision: The commit of its repository on the Hugging Face Hub, if it came from there.
         lowers_prompts: Whether prompts are put in lower case before the tokenizer gets them.
+        source_stamp: A text that changes with the files that it was loaded from. Empty if the back end does not know.
     """
 
     preprocessing: Preprocessing
@@ -63,6 +66,8 @@ class Encoder(torch.nn.Module, ABC):
     variant = ""
     revision: str | None = None
     lowers_prompts = False
+    source_stamp = ""
+    _detail_block_count = 0
 
     @abstractmethod
     def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
@@ -187,42 +192,51 @@ class Encoder(torch.nn.Module, ABC):
         rows = [distinct.index(prompt) if prompt else row_of_zeros for prompt in prompts]
         return vectors[rows]
 
-    def identify(self, name: str) -> None:
+    def identify(self, name: str, *, remember_under: Sequence[Any] = ()) -> None:
         """Freezes the model and sets `info`, by hashing the weights and running a blank image.
 
         Args:
             name: The encoder's name as the user wrote it.
+            remember_under: All that the weights, the tokenizer and the views follow from, as values that JSON can
+                hold. With it, the hashing and the run are done once on a machine, and not in every process.
         """
         self.eval().requires_grad_(False)
         for buffer, values in (("pixel_mean", self.preprocessing.mean), ("pixel_std", self.preprocessing.std)):
             self.register_buffer(buffer, torch.tensor(values, device=self.device).view(3, 1, 1), persistent=False)
 
+        measured = remembered(remember_under, self._measure) if remember_under else self._measure()
+        self._detail_block_count = measured.pop("detail_block_count")
+        self.info = EncoderInfo(
+            name=name,
+            untrained=self.untrained,
+            tuned=self.tuned,
+            int8=self.int8,
+            phrases=self.phrases and measured["logit_scale"] is not None,
+            preprocessing=self.preprocessing,
+            revision=self.revision,
+            **measured,
+        )
+
+    def _measure(self) -> dict[str, Any]:
+        """Returns the fields of `info` that take work to find, and how many tapped blocks a crop of detail passes."""
         blank = torch.zeros(1, 3, *self.preprocessing.sheet_size, device=self.device)
         if self.preprocessing.detail:
             _, feature_maps = self.run_image_tower(blank[:, :, : self.preprocessing.crop[0]])
             self._detail_block_count = math.ceil(len(feature_maps) * _SHARE_OF_BLOCKS_FOR_DETAIL)
         views = self.encode_images(blank, (POOLED, MID, PATCHES, DETAIL))
         _, grid_rows, grid_columns, patch_dim = views[PATCHES].shape
-
         logit_scale = self.logit_scale()
-        has_text_tower = logit_scale is not None
-        self.info = EncoderInfo(
-            name=name,
-            weights=self._hash_weights(),
-            untrained=self.untrained,
-            tuned=self.tuned,
-            int8=self.int8,
-            phrases=self.phrases and has_text_tower,
-            preprocessing=self.preprocessing,
-            pooled_dim=views[POOLED].shape[1],
-            mid_dim=views[MID].shape[1],
-            patch_dim=patch_dim,
-            grid=(grid_rows, grid_columns),
-            logit_scale=logit_scale,
-            tokenizer=self._hash_tokenizer() if has_text_tower else None,
-            revision=self.revision,
-            detail_dim=views[DETAIL].shape[1] if DETAIL in views else 0,
-        )
+        return {
+            "weights": self._hash_weights(),
+            "pooled_dim": views[POOLED].shape[1],
+            "mid_dim": views[MID].shape[1],
+            "patch_dim": patch_dim,
+            "grid": (grid_rows, grid_columns),
+            "logit_scale": logit_scale,
+            "tokenizer": None if logit_scale is None else self._hash_tokenizer(),
+            "detail_dim": views[DETAIL].shape[1] if DETAIL in views else 0,
+            "detail_block_count": self._detail_block_count,
+        }
 
     def _hash_weights(self) -> str:
         """Hashes the weights by value alone, since libraries rename their parameters between releases."""

@@ -201,11 +201,17 @@ class EncoderSpec:
             from curation_pipeline.encoders.tuned_weights import load_tuned_weights
 
             load_tuned_weights(encoder, self.tuned)
-        encoder.identify(self.text)
-        if encoder.lowers_prompts and self.tokenizer not in (None, encoder.info.tokenizer):
+        encoder.identify(self.text, remember_under=self._identity_key(encoder))
+        if self.tokenizer not in (None, encoder.info.tokenizer) and encoder.lowers_prompts:
             encoder.lowers_prompts = False  # the checkpoint's heads learned from prompts as they were typed
             encoder.identify(self.text)
         return encoder
+
+    def _identity_key(self, encoder: "Encoder") -> list[Any]:
+        """Returns all that a loaded encoder's identity follows from, or nothing if its files alone do not decide it."""
+        if self.tuned or BACKENDS.is_added(self.backend) or not encoder.source_stamp:
+            return []
+        return [encoder.source_stamp, BACKENDS.version(self.backend), self.detail]
 
     def _name_for_backend(self) -> str:
         """Returns `name` with its path resolved or its revision pinned, since a back end knows nothing of projects."""

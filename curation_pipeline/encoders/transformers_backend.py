@@ -6,20 +6,21 @@ A *tapped* block is one of the up to twelve blocks of the image tower whose outp
 come in as `normalised` floats [n, 3, height, width].
 """
 
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
-import transformers
-from PIL import Image
 
 from curation_pipeline.encoders.base import Encoder, spread_blocks
-from curation_pipeline.encoders.preprocessing import Preprocessing
+from curation_pipeline.encoders.siglip import is_siglip, load_siglip
+from curation_pipeline.encoders.transformers_files import ModelFiles
 from curation_pipeline.errors import EncoderError
+
+_WEIGHTS_FILE = "model.safetensors"
+_TOKENIZER_SETTINGS_FILE = "tokenizer_config.json"
 
 # A call sets the tokenizer's padding and truncation, and trainers ask for rewards from a pool of threads.
 _TOKENIZER_LOCK = threading.Lock()
@@ -39,33 +40,43 @@ class TransformersEncoder(Encoder):
     """
 
     def __init__(self, name: str) -> None:
-        """Loads the model, its tokenizer and its image settings. `name` is the part after `hf:`."""
+        """Loads the model and its image settings. `name` is the part after `hf:`."""
         super().__init__()
-        with _without_loading_messages():
-            name, self.revision = _resolve_commit(name)
-            source = {"pretrained_model_name_or_path": name, "revision": self.revision, "trust_remote_code": False}
-            self.model, loading_report = transformers.AutoModel.from_pretrained(
-                **source, dtype=torch.float32, output_loading_info=True
-            )
-            self.has_text_tower = hasattr(self.model, "get_text_features")
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(**source) if self.has_text_tower else None
-            image_processor = transformers.AutoImageProcessor.from_pretrained(**source, backend="pil")
-            self.preprocessing = _preprocessing(image_processor)
-        self.lowers_prompts = self.tokenizer is not None and _ignores_its_lower_case_setting(self.tokenizer)
+        self._files = ModelFiles.find(name)
+        self.revision = self._files.commit
+        stamp_before_loading = self._files.stamp()
+        self.preprocessing = self._files.preprocessing()
+        self._config = self._files.config()
 
-        missing_weights = sorted(loading_report["missing_keys"])
-        if missing_weights and all(key.startswith("pooler.") for key in missing_weights):
-            self.model.pooler = None  # a classifier's checkpoint has none, and a random one would change on each load
-        elif missing_weights:
-            raise EncoderError(f"its checkpoint lacks {len(missing_weights)} weights, such as {missing_weights[0]}")
-
-        vision_config = getattr(self.model.config, "vision_config", self.model.config)
-        if not isinstance(getattr(vision_config, "patch_size", None), int):
+        vision_config = self._config.get("vision_config", self._config)
+        if not isinstance(vision_config.get("patch_size"), int):
             raise EncoderError("it is not a vision transformer. For other architectures use 'timm:<name>'")
-        self.grid = [side // vision_config.patch_size for side in self.preprocessing.crop]
-        self.depth = vision_config.num_hidden_layers
+        self.grid = [side // vision_config["patch_size"] for side in self.preprocessing.crop]
+        self.depth = vision_config["num_hidden_layers"]
         self.blocks = spread_blocks(self.depth)
-        self.variant = str(getattr(vision_config, "hidden_act", ""))
+        self.variant = str(vision_config.get("hidden_act", ""))
+
+        self.model: Any = _load_model(self._files, self._config)
+        self.has_text_tower = hasattr(self.model, "get_text_features")
+        # A folder may change or go before the first prompt comes. A commit stays, once it has been downloaded.
+        tokenizer_can_wait = self.revision and (self._files.folder / _TOKENIZER_SETTINGS_FILE).is_file()
+        if not tokenizer_can_wait:
+            _ = self.tokenizer
+        # Loading a commit may have added files to its folder, but has changed none.
+        self.source_stamp = self._files.stamp() if self.revision else stamp_before_loading
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """transformers' tokenizer, or None without a text tower. Importing it takes a second, so it is put off."""
+        if not self.has_text_tower:
+            return None
+        was_loaded_before = hasattr(self, "info")  # by the process whose result `identify` has reused
+        return self._files.load_tokenizer(is_on_disk=was_loaded_before)
+
+    @cached_property
+    def lowers_prompts(self) -> bool:  # type: ignore[override]
+        """Whether prompts are put in lower case here, because the tokenizer should do that and does not."""
+        return self.tokenizer is not None and _ignores_its_lower_case_setting(self.tokenizer)
 
     def run_image_tower(self, normalised: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Returns the pooled vectors [n, width], and each tapped block's map [n, rows, columns, channels].
@@ -138,7 +149,7 @@ class TransformersEncoder(Encoder):
 
     @property
     def _context_length(self) -> int:
-        return self.model.config.text_config.max_position_embeddings
+        return self._config["text_config"]["max_position_embeddings"]
 
     def _run_tokenizer(self, prompts: Sequence[str], max_length: int, **options: Any) -> Any:
         assert self.tokenizer is not None
@@ -147,55 +158,14 @@ class TransformersEncoder(Encoder):
             return self.tokenizer(texts, max_length=max_length, truncation=True, **options)
 
 
-def _resolve_commit(name: str) -> tuple[str, str | None]:
-    """Returns the repository, and the commit that its branch or tag stands for now. A folder has no commit."""
-    if Path(name).is_dir():
-        return name, None
-    repository, _, revision = name.partition("@")
-    config_path = transformers.utils.cached_file(repository, "config.json", revision=revision or None)
-    if config_path is None:
-        raise EncoderError("it has no config.json")
-    return repository, Path(config_path).parent.name  # the Hub's cache keeps each commit in a folder of its name
+def _load_model(files: ModelFiles, config: dict[str, Any]) -> torch.nn.Module:
+    """Returns the model in float32: from `siglip`, which loads far sooner, or else from transformers."""
+    weights_file = files.fetch(_WEIGHTS_FILE) if is_siglip(config) else None
+    siglip = load_siglip(config, weights_file) if weights_file else None
+    return siglip or files.load_model()
 
 
 def _ignores_its_lower_case_setting(tokenizer: Any) -> bool:
     """Whether the tokenizer's settings ask for lower case and it keeps capitals anyway, as SigLIP 2's does."""
     asks_for_lower_case = bool(tokenizer.init_kwargs.get("do_lower_case"))
     return asks_for_lower_case and tokenizer.tokenize("A") != tokenizer.tokenize("a")
-
-
-def _preprocessing(processor: Any) -> Preprocessing:
-    """Returns the resize, crop and normalisation of an image processor. Raises EncoderError if its size varies."""
-    size = processor.size
-    if size is None or not (size.shortest_edge or size.height) or getattr(processor, "crop_pct", None):
-        raise EncoderError(f"{type(processor).__name__} does not give images one fixed size")
-    resize = (size.shortest_edge, size.shortest_edge) if size.shortest_edge else (size.height, size.width)
-    does_crop = getattr(processor, "do_center_crop", False)
-    return Preprocessing(
-        resize=resize,
-        crop=(processor.crop_size.height, processor.crop_size.width) if does_crop else resize,
-        fit="shortest" if size.shortest_edge else "squash",
-        interpolation=Image.Resampling(processor.resample).name.lower(),
-        mean=processor.image_mean if processor.do_normalize else (0, 0, 0),
-        std=processor.image_std if processor.do_normalize else (1, 1, 1),
-        round_crop_down=True,
-    )
-
-
-@contextmanager
-def _without_loading_messages() -> Iterator[None]:
-    """Silences transformers' warnings, and its progress bars unless they go to a terminal.
-
-    Loading warns about harmless things. What matters, missing weights, is checked by the caller.
-    """
-    verbosity = transformers.logging.get_verbosity()
-    hides_bars = transformers.logging.is_progress_bar_enabled() and not sys.stderr.isatty()
-    transformers.logging.set_verbosity_error()
-    if hides_bars:
-        transformers.logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if hides_bars:
-            transformers.logging.enable_progress_bar()

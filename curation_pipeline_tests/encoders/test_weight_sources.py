@@ -72,6 +72,7 @@ def test_siglip_2_gets_lower_case_in_an_export_too(siglip2, clip, tmp_path):
 @pytest.mark.slow
 def test_a_project_from_before_keeps_its_checkpoint_and_its_image_vectors(rated, siglip2, monkeypatch):
     with monkeypatch.context() as earlier:
+        earlier.setenv("XDG_CACHE_HOME", str(rated.project.config.root / "hashes of the earlier release"))
         earlier.setattr(transformers_backend, "_ignores_its_lower_case_setting", lambda _: False)
         checkpoint = rated.set(encoder=siglip2).run("reward_checkpoint").checkpoint()
         tokens = load_reward(checkpoint).encoder.tokenize(["A Photo"])["input_ids"]
