@@ -81,10 +81,12 @@ class Rating(Kind):
 
     def loss(self, outputs: "Tensor", targets: "Tensor", valid: "Tensor", name: str) -> "Tensor":
         """Returns [n] the squared error, or for "huber" the Huber loss, of standardised ratings."""
-        error = (outputs[:, 0, 0] - targets[:, 0]).abs()
+        error = outputs[:, 0, 0] - targets[:, 0]
         if name == "huber":
-            # Scaled to equal the squared error within one standard deviation.
-            return error.square().where(error < 1, 2 * error - 1)
+            # Scaled to equal the squared error within one standard deviation. It is written without `abs`, whose second
+            # derivative makes torch import its compiler, which takes over a second.
+            clipped = error.clamp(-1, 1)
+            return clipped * (2 * error - clipped)
         return error.square()
 
     def statistics(self, predictions: Predictions) -> np.ndarray:

@@ -42,7 +42,7 @@ def _pick_least_covered(head: GrowingHead, rows: np.ndarray, count: int) -> np.n
     x = head.quadratic_losses(rows, head.reference).direction
     # One curvature for all rows of a kind. One that followed the loss would favour labels that the reference doubts.
     curvature = torch.tensor([source.kind.curvature for source in task.sources])[task.source[rows]]
-    s_x = x @ head.weight_covariance()  # [n, columns]: S @ x for each row
+    s_x = x @ head.covariance.matrix()  # [n, columns]: S @ x for each row
     f_s_x = s_x @ head.pool_factor.T  # [n, columns]: F @ S @ x
     label_variance = 1 / curvature + (s_x * x).sum(1)
 

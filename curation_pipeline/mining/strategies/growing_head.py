@@ -1,21 +1,17 @@
-"""A linear head that is fitted to the subset so far, with the algebra to tell what one more judgement would do to it.
+"""A linear head that is fitted to the subset so far, with the covariance of its weights.
 
-To second order, a judgement's loss depends on the weights W [columns, outputs] only along one *direction* x in feature
-space, with a gradient g and a curvature c along it. That is exact for ratings, and lets one piece of algebra serve
-every kind of feedback. Under the Laplace approximation the weights then have
-
-    precision = diag(penalties) + the sum of c * outer(x, x) over the subset
+That covariance tells what one more judgement would do to the head.
 
 A *task* holds the judgements that one head learns from, as *rows*. The subset is chosen from a *pool* of them, so that
 its head approaches the *reference*: the best linear head that is known for the whole pool.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
 from curation_pipeline.mining.gram import gram_matrix
+from curation_pipeline.mining.strategies.quadratic_losses import QuadraticLosses, expand_losses
+from curation_pipeline.mining.strategies.weight_covariance import WeightCovariance
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
 from curation_pipeline.reward.fitting.regularisation import Regularisation
@@ -27,21 +23,12 @@ _MIN_COLUMN_VARIANCE = 1e-7  # that a column adds to the outputs under the prior
 _MAX_FEATURE_VALUES_AT_ONCE = 1 << 24
 _MIN_ROWS_AT_ONCE = 16
 _MAX_ROWS_FOR_POOL_COVARIANCE = 4096
-_MIN_CURVATURE = 1e-4
 # Below the first size, the head is fitted anew after every batch. Up to the second, it is whenever the subset has grown
 # by the factor. Otherwise the weights take a Newton step.
 ALWAYS_REFIT_BELOW_ROWS = 2000
 _NEVER_REFIT_FROM_ROWS = 20_000
 _REFIT_GROWTH_FACTOR = 1.25
 _REFIT_STEPS = 25
-
-
-class QuadraticLosses(NamedTuple):
-    """The second-order expansions of n judgements' losses around some weights."""
-
-    direction: torch.Tensor  # [n, columns]: the combination of the images' features on which the loss depends
-    gradient: torch.Tensor  # [n, outputs]: of the loss, in the outputs along that direction
-    curvature: torch.Tensor  # [n]: the second derivative there
 
 
 class GrowingHead:
@@ -60,6 +47,7 @@ class GrowingHead:
         reference: The reference head on the same columns.
         pool_factor: [columns, columns] a square root of the second moments of the pool's features. A change w of the
             weights moves the pool's outputs by norm(pool_factor @ w), as a root mean square.
+        covariance: That of the weights, given the subset so far.
         max_rows_at_once: How many rows' features fit in the memory budget.
     """
 
@@ -79,7 +67,6 @@ class GrowingHead:
 
         self.reference = LinearFit(reference.weights[columns], reference.calibration)
         self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.calibration)
-        self._precision = torch.diag(self._penalties).double()
         self._subset_rows: list[int] = []
         self._size_at_last_refit = 0
 
@@ -88,42 +75,11 @@ class GrowingHead:
         sample_size = min(self.max_rows_at_once, _MAX_ROWS_FOR_POOL_COVARIANCE)
         pool_sample = np.random.default_rng(0).permutation(pool_rows)[:sample_size]
         self.pool_factor = _covariance_factor(self._feature_moments(np.sort(pool_sample)))
+        self.covariance = WeightCovariance(self._design, self.task, pool_rows, self._penalties, self.pool_factor)
 
-    def weight_covariance(self) -> torch.Tensor:
-        """Returns [columns, columns] the posterior covariance of the weights, given the subset so far."""
-        return torch.cholesky_inverse(torch.linalg.cholesky(self._precision)).float()
-
-    @torch.enable_grad()
     def quadratic_losses(self, rows: np.ndarray, fit: LinearFit) -> QuadraticLosses:
         """Returns the second-order expansion of each of the sorted rows' weighted losses, around a head's weights."""
-        task = self.task
-        direction = torch.empty(len(rows), len(self._penalties))
-        gradient = torch.empty(len(rows), task.output_count)
-        curvature = torch.empty(len(rows))
-        for batch in batches_of(task, rows):
-            features = self._features(batch)
-            outputs = (features @ fit.weights).requires_grad_()
-            losses = fit.calibration.loss(outputs, batch.source, batch.standard_labels(fit.calibration.scales))
-            total_loss = (losses * losses.new_tensor(task.weight[batch.rows])).sum()
-            # The gradient in the outputs [n, slots of all images, outputs], and the Hessian times its unit vector.
-            slope = torch.autograd.grad(total_loss, outputs, create_graph=True)[0].flatten(1, 2)
-            slope_norm = slope.detach().flatten(1).norm(dim=1)
-            unit_slope = slope.detach() / slope_norm.clamp(min=1e-20)[:, None, None]
-            hessian_product = torch.autograd.grad((slope * unit_slope).sum(), outputs, materialize_grads=True)[0]
-
-            indices = np.searchsorted(rows, batch.rows)
-            if task.output_count == 1:
-                # The images' features, mixed as the gradient mixes their scores: for a pair, their difference.
-                slot_features = features.flatten(1, 2).numpy()
-                direction.numpy()[indices] = np.einsum("ns,nsc->nc", unit_slope[..., 0].numpy(), slot_features)
-                gradient[indices] = slope_norm[:, None]
-            else:  # classes, of one image
-                direction[indices] = features[:, 0, 0]
-                gradient[indices] = slope.detach()[:, 0]
-            exact_curvature = (hessian_product.flatten(1, 2) * unit_slope).sum((1, 2)).nan_to_num()
-            # The floor stands in for the curvature that a step from a flat part of the loss would meet.
-            curvature[indices] = torch.maximum(exact_curvature, slope_norm / 4).clamp(min=_MIN_CURVATURE)
-        return QuadraticLosses(direction, gradient, curvature)
+        return expand_losses(self._design, rows, fit)
 
     def add(self, rows: np.ndarray, *, update_weights: bool) -> None:
         """Adds sorted rows to the subset, and updates the weights' covariance.
@@ -140,9 +96,9 @@ class GrowingHead:
             return
         for chunk in self._in_chunks(rows):
             losses = self.quadratic_losses(chunk, self.fit if update_weights else self.reference)
-            self._precision += self._precision_from(losses)
+            self.covariance.add(losses)
             if update_weights:
-                newton_step = self.weight_covariance() @ (losses.direction.T @ losses.gradient)
+                newton_step = self.covariance.matrix() @ (losses.direction.T @ losses.gradient)
                 self.fit = LinearFit(self.fit.weights - newton_step, self.fit.calibration)
 
     def remove(self, rows: np.ndarray) -> None:
@@ -150,27 +106,15 @@ class GrowingHead:
         self._subset_rows = np.setdiff1d(self._subset_rows, rows).tolist()
         self._refit()
 
-    def curvature_in_precision(self, losses: QuadraticLosses) -> torch.Tensor:
-        """Returns [n] the factor c with which each judgement enters the precision matrix.
-
-        It is the curvature, except that a class label's is spread over all the classes, since they share one matrix.
-        """
-        return losses.curvature * min(2 / self.task.output_count, 1)
-
     def _refit(self) -> None:
-        """Fits the head to the whole subset, starting from its present weights, and rebuilds the precision."""
+        """Fits the head to the whole subset, starting from its present weights, and rebuilds the covariance."""
         rows = np.sort(self._subset_rows)
         self._size_at_last_refit = len(rows)
         problem = LinearProblem(self._design, self.task, rows, self.task.weight)
         self.fit = problem.fit(self._regularisation, self.fit, steps=_REFIT_STEPS)
-        self._precision = torch.diag(self._penalties).double()
+        self.covariance.clear()
         for chunk in self._in_chunks(rows):
-            self._precision += self._precision_from(self.quadratic_losses(chunk, self.fit))
-
-    def _precision_from(self, losses: QuadraticLosses) -> torch.Tensor:
-        """Returns float64 [columns, columns]: what these judgements add to the precision matrix."""
-        root_curvature = self.curvature_in_precision(losses).double().sqrt()
-        return gram_matrix(losses.direction.double().mul_(root_curvature[:, None]).T)
+            self.covariance.add(self.quadratic_losses(chunk, self.fit))
 
     def _feature_moments(self, rows: np.ndarray) -> torch.Tensor:
         """Returns float64 [columns, columns]: the mean of outer(x, x) over the features x of sorted rows' images."""
@@ -193,6 +137,9 @@ class GrowingHead:
         return self._design.rows(self.task.item[batch.entries].ravel()).unflatten(0, batch.entries.shape)
 
     def _in_chunks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Cuts the rows into equal parts of at most `max_rows_at_once`. There is no part if there is no row."""
+        if not len(rows):
+            return []
         return np.array_split(rows, len(rows) // self.max_rows_at_once + 1)
 
 

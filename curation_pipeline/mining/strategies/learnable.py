@@ -18,6 +18,7 @@ from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.growing_head import GrowingHead
 from curation_pipeline.mining.strategies.growth import grow_subset
 from curation_pipeline.mining.strategies.selection import Selection
+from curation_pipeline.mining.strategies.weight_covariance import Moves
 
 _REASON = "learnable: hard for the subset so far, believed by the reference model, and not redundant"
 # A batch is picked from a shortlist of so many times its size, and so many more.
@@ -41,41 +42,40 @@ def _pick_to_add(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
     changed.
     """
     losses = head.quadratic_losses(rows, head.fit)
-    step_directions = losses.direction @ head.weight_covariance()
-    output_variance = (step_directions * losses.direction).sum(1)
-    step_sizes = -losses.gradient / (1 + losses.curvature * output_variance)[:, None]
-    return _pick_best_steps(head, step_directions, step_sizes, count)
+    moves = head.covariance.moves(losses)
+    step_sizes = -losses.gradient / (1 + losses.curvature * moves.output_variance)[:, None]
+    return _pick_best_steps(head, moves, step_sizes, count)
 
 
 def _pick_to_remove(head: GrowingHead, rows: np.ndarray, count: int) -> np.ndarray:
     """Returns indices into the subset's `rows` of the `count` whose removal brings the head nearest the reference."""
     losses = head.quadratic_losses(rows, head.fit)
-    step_directions = losses.direction @ head.weight_covariance()
-    leverage = head.curvature_in_precision(losses) * (step_directions * losses.direction).sum(1)
+    moves = head.covariance.moves(losses)
+    leverage = losses.precision_factor * moves.output_variance
     step_sizes = losses.gradient / (1 - leverage.clamp(max=_MAX_LEVERAGE))[:, None]  # the leave-one-out formula
-    return _pick_best_steps(head, step_directions, step_sizes, count)
+    return _pick_best_steps(head, moves, step_sizes, count)
 
 
-def _pick_best_steps(head: GrowingHead, directions: torch.Tensor, sizes: torch.Tensor, count: int) -> np.ndarray:
+def _pick_best_steps(head: GrowingHead, moves: Moves, sizes: torch.Tensor, count: int) -> np.ndarray:
     """Returns the indices of `count` of n steps, picked greedily so that their sum ends nearest the reference.
 
-    Step i changes the weights by the outer product of directions[i] and sizes[i], which are [n, columns] and
-    [n, outputs].
+    Step i is the outer product of move i and sizes[i], where `sizes` is [n, outputs].
     """
-    # In these coordinates the distance is Euclidean, and a step gains norm(gap)² - norm(gap - step)².
-    moves = directions @ head.pool_factor.T
-    alignment = ((moves @ _gap_to_reference(head)) * sizes).sum(1)
-    squared_length = moves.square().sum(1) * sizes.square().sum(1)
+    # In the moves' coordinates the distance is Euclidean, and a step gains norm(gap)² - norm(gap - step)².
+    alignment = (moves.times(_gap_to_reference(head)) * sizes).sum(1)
+    squared_length = moves.squared_lengths() * sizes.square().sum(1)
     shortlist_size = min(_SHORTLIST_FACTOR * count + _SHORTLIST_EXTRA, len(sizes))
     shortlist_gains, shortlist = (2 * alignment - squared_length).topk(shortlist_size)
+    if count == 1:
+        return shortlist.numpy()[:1]
 
     # The inner products of the steps with each other.
-    moves = moves[shortlist]
+    shortlist_moves = moves.take(shortlist)
     sizes = sizes[shortlist]
     if sizes.shape[1] == 1:
-        overlaps = gram_matrix(moves * sizes).numpy()
+        overlaps = gram_matrix(shortlist_moves * sizes).numpy()
     else:
-        overlaps = gram_matrix(moves).mul_(gram_matrix(sizes)).numpy()
+        overlaps = gram_matrix(shortlist_moves).mul_(gram_matrix(sizes)).numpy()
 
     gains = shortlist_gains.numpy()
     picks = []

@@ -1,0 +1,53 @@
+"""The moves of judgements, against the inverse of the precision matrix written out."""
+
+import numpy as np
+import pytest
+import torch
+
+from curation_pipeline.mining.strategies import weight_covariance
+from curation_pipeline.mining.strategies.quadratic_losses import expand_losses
+from curation_pipeline.reward.fitting.regularisation import Regularisation
+from curation_pipeline_tests.reward.generated import Study, training_features
+
+
+@pytest.mark.parametrize(
+    ("kind", "max_changed_items", "inversions"), [("rating", 256, 0), ("rating", 15, 2), ("pair", 256, 4)]
+)
+def test_moves_follow_a_subset_that_grows_and_shrinks(tmp_path, monkeypatch, kind, max_changed_items, inversions):
+    monkeypatch.setattr(weight_covariance, "_MAX_CHANGED_ITEMS", max_changed_items)
+    inverted = []
+    invert = torch.cholesky_inverse
+    monkeypatch.setattr(torch, "cholesky_inverse", lambda factor: inverted.append(factor) or invert(factor))
+    study = Study(tmp_path, images=80)
+    learner = study.learner(study.rows(200, kind))
+    design, rows, regularisation = learner.design, learner.task.train, Regularisation(l2=0.01)
+    fit = learner.fit(rows, regularisation)
+    penalties = regularisation.penalties(design)
+    pool_factor = torch.randn(len(penalties), len(penalties), generator=torch.Generator().manual_seed(0))
+    covariance = weight_covariance.WeightCovariance(design, learner.task, rows, penalties, pool_factor)
+    losses = expand_losses(design, rows, fit)
+    x = losses.direction.double().numpy()
+
+    for subset in (slice(0, 3), slice(0, 12), slice(5, 90), slice(40, 80)):
+        covariance.clear()
+        covariance.add(expand_losses(design, rows[subset], fit))
+        moves = covariance.moves(losses)
+
+        precision = np.diag(penalties) + x[subset].T * losses.curvature[subset].numpy() @ x[subset]
+        steps = np.linalg.solve(precision, x.T).T
+        expected = steps @ pool_factor.numpy().T
+        tolerance = {"rtol": 1e-3, "atol": 1e-3 * np.abs(expected).max()}
+        np.testing.assert_allclose(moves.output_variance, (steps * x).sum(1), rtol=1e-3)
+        np.testing.assert_allclose(moves.squared_lengths(), np.square(expected).sum(1), rtol=1e-2)
+        np.testing.assert_allclose(moves.take(torch.tensor([7, 2])), expected[[7, 2]], **tolerance)
+        np.testing.assert_allclose(moves.times(torch.eye(len(penalties))), expected, **tolerance)
+    assert len(inverted) == inversions
+
+
+def test_a_pairs_direction_is_the_difference_of_its_images(tmp_path):
+    study = Study(tmp_path, images=40)
+    learner = study.learner(study.rows(60))
+    rows = learner.task.train
+    direction = expand_losses(learner.design, rows, learner.fit(rows, Regularisation())).direction[:, :-1]
+    difference = training_features(learner, 0) - training_features(learner, 1)
+    np.testing.assert_allclose(direction.abs(), np.abs(difference) / np.sqrt(2), atol=1e-5)
