@@ -20,6 +20,7 @@ from curation_pipeline.feedback.raters.latent_scores import fit_latent_scores
 from curation_pipeline.feedback.raters.reliability import other_raters_class_votes
 from curation_pipeline.reward.figures.evaluation_set import PLCC_MEANS, SRCC_MEANS, EvaluationSet, MeanLabels
 from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.figures.resampled import one_at_a_time
 from curation_pipeline.reward.tasks.agreement import answers_of
 from curation_pipeline.reward.tasks.task import Task
 
@@ -147,7 +148,7 @@ class SourceAnswers:
         mean_bias = np.bincount(image_of_rating, rater_bias) / count
         residuals = ratings - rater_bias - (means.value - mean_bias)[image_of_rating]
         statistics = _RatingStatistics(means.value, mean_bias, np.bincount(image_of_rating, residuals**2), count)
-        return eval_set.bootstrap(partial(_attainable_correlations, statistics), means)
+        return eval_set.bootstrap(one_at_a_time(partial(_attainable_correlations, statistics)), means)
 
 
 def _ceiling_from_ties(eval_set: EvaluationSet) -> list[Figure]:

@@ -32,6 +32,7 @@ from curation_pipeline.reward.checkpoints.training_keys import TrainingSetKeys
 from curation_pipeline.reward.checkpoints.vectors import CheckpointVectors
 from curation_pipeline.reward.figures.evaluation_set import CV, PLCC_MEANS, EvaluationSet, OutputsByHead
 from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.figures.resampled import counted_mean
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.project_learners import raters_of
 from curation_pipeline.reward.tasks.agreement import agreement_between_raters
@@ -285,5 +286,5 @@ def _shortcut_rows(shortcuts: ShortcutFinder, scored_sets: Sequence[tuple[LeakFr
             yield from held_out.table_rows(finding.arm, finding.protocol, [finding.figure], fact=finding.fact)
 
 
-def _mean_agreement(agreements: np.ndarray, drawn: np.ndarray) -> dict[str, float]:
-    return {"agreement": float(agreements[drawn].mean())}
+def _mean_agreement(agreements: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    return {"agreement": counted_mean(counts, agreements)}

@@ -13,7 +13,8 @@ import numpy as np
 
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.reward.figures.evaluation_set import EvaluationSet
-from curation_pipeline.reward.figures.intervals import Figure, MetricsFunction, bootstrap
+from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.figures.resampled import CountedMetrics, counted_mean
 from curation_pipeline.reward.tasks.agreement import answers_of
 
 _MAX_PAIRS = 60_000  # a sample of so many fixes a share to about 0.002
@@ -129,13 +130,13 @@ class Points:
     def mean_credit(self, metric: str, credit: np.ndarray, pairs: Pairs, effective_size: float) -> Figure:
         """Returns the mean of `credit` [pairs] with its interval, as a figure named `metric`. Its `n` counts pairs."""
 
-        def measure(drawn: np.ndarray) -> dict[str, float]:
-            return {"accuracy": float(credit[drawn].mean())}  # the name tells `bootstrap` that this is a share
+        def measure(counts: np.ndarray) -> dict[str, np.ndarray]:
+            return {"accuracy": counted_mean(counts, credit)}  # the name tells `bootstrap` that this is a share
 
         units = np.column_stack([self.unit[pairs.first], self.unit[pairs.second]])
         return self.bootstrap(measure, units, effective_size)._replace(metric=metric)
 
-    def bootstrap(self, measure: MetricsFunction, units: np.ndarray, effective_size: float) -> Figure:
+    def bootstrap(self, measure: CountedMetrics, units: np.ndarray, effective_size: float) -> Figure:
         """Returns the one metric that `measure` gives, with an interval from resampling `units` [n] or [n, 2].
 
         The interval is never narrower than `effective_size` independent observations allow.

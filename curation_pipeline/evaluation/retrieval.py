@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import POOLED, TEXT
 from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.figures.resampled import one_at_a_time
 from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.features import FeatureLayout
 from curation_pipeline.reward.tasks.items import Items
@@ -68,5 +69,5 @@ def _figures_of_ranks(direction: str, ranks: np.ndarray, units: np.ndarray, resa
 
     `ranks` and `units` are [queries]. The bootstrap resamples together the queries that have the same unit.
     """
-    figures = bootstrap(lambda drawn: rank_metrics(ranks[drawn]), units, resamples)
+    figures = bootstrap(one_at_a_time(lambda drawn: rank_metrics(ranks[drawn])), units, resamples)
     return [figure._replace(metric=f"{direction}_{figure.metric}") for figure in figures]

@@ -10,8 +10,8 @@ from scipy.sparse.linalg import lsqr
 
 from curation_pipeline.evaluation.headlines import PAIRS_ADJUSTED, SRCC_ADJUSTED
 from curation_pipeline.evaluation.pairs import Pairs, Points, credit_for, pairs_of_equal_values
-from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.figures.resampled import mean_rank_correlation_function
 
 _MIN_DEGREES_OF_FREEDOM = 10
 _ROUNDING_ERROR = 1e-5  # a residual below this share of the values' spread counts as zero
@@ -81,10 +81,8 @@ def adjusted_rank_correlation(points: Points, fact: np.ndarray, scores: np.ndarr
     if not score_residuals.any():
         return Figure(SRCC_ADJUSTED, 0.0, 0.0, 0.0, len(kept))
 
-    def measure(drawn: np.ndarray) -> dict[str, float]:
-        return {SRCC_ADJUSTED: rank_correlation(score_residuals[drawn], rating_residuals[drawn])}
-
-    return points.bootstrap(measure, points.unit[kept], degrees_of_freedom)
+    correlation = mean_rank_correlation_function([score_residuals], rating_residuals)
+    return points.bootstrap(lambda counts: {SRCC_ADJUSTED: correlation(counts)}, points.unit[kept], degrees_of_freedom)
 
 
 def _one_hot(codes: np.ndarray) -> sparse.csr_array:

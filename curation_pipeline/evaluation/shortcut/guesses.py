@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from curation_pipeline.evaluation.pairs import Points
 from curation_pipeline.evaluation.shortcut.facts import Fact
 from curation_pipeline.evaluation.shortcut.label_leakage import leaks_label
+from curation_pipeline.feedback.kinds.correlation import mean_ranks
 from curation_pipeline.reward.tasks.folds import Folds
 
 # A value is *common* if it has enough images and is among the most frequent. All others are *rare*.
@@ -159,4 +159,4 @@ def _effects_on_ratings(points: Points, codes: np.ndarray, code_count: int, is_t
 
 
 def _centred_ranks(values: np.ndarray) -> np.ndarray:
-    return rankdata(values) - (len(values) + 1) / 2
+    return mean_ranks(values) - len(values) / 2

@@ -16,7 +16,7 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Returns Spearman's rank correlation of two arrays [n], or NaN if either is constant."""
-    return correlation(_ranks(first), _ranks(second))
+    return correlation(mean_ranks(first), mean_ranks(second))
 
 
 def order_agreement(first: np.ndarray, second: np.ndarray) -> float:
@@ -36,10 +36,10 @@ def order_agreements(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(untied_pairs, (concordance > 0).sum(1) / untied_pairs.clip(1), np.nan)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Returns the rank [n] of each value, up to a constant. Ties share their mean rank.
+def mean_ranks(values: np.ndarray) -> np.ndarray:
+    """Returns the rank [n] of each value, from 0.5 to n - 0.5. Ties share their mean rank.
 
-    On the small arrays of a bootstrap, scipy's `rankdata` is several times slower.
+    SciPy's `rankdata` is several times slower on small arrays, and its module takes almost half a second to import.
     """
     order = values.argsort()
     in_order = values[order]

@@ -7,7 +7,6 @@ prompt. A *question* is what the rows about the same images answer. A *unit* is 
 resamples as a whole. A *picture* is an image with its copies and crops.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,10 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.feedback.kinds.base import Kind, log_softmax
-from curation_pipeline.feedback.kinds.correlation import correlation, rank_correlation
 from curation_pipeline.reward.arrays.indexing import distinct
-from curation_pipeline.reward.figures.intervals import LEAD, Figure, MetricsFunction, bootstrap
+from curation_pipeline.reward.figures.intervals import LEAD, Figure, bootstrap
 from curation_pipeline.reward.figures.metrics import averaged_metrics, split_by_source
+from curation_pipeline.reward.figures.resampled import (
+    CountedMetrics,
+    counted_mean,
+    mean_correlation,
+    mean_rank_correlation_function,
+)
 from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.folds import MIN_GROUPS, Folds, first_and_last, image_units
 from curation_pipeline.reward.tasks.task import Task
@@ -142,7 +146,16 @@ class EvaluationSet:
 
     def correlations_with(self, means: MeanLabels, outputs_by_head: OutputsByHead) -> list[Figure]:
         """Returns Spearman's and Pearson's correlation of the heads' scores with one value for each image."""
-        return self.bootstrap(_correlations_function(means, outputs_by_head), means)
+        scores_by_head = _scores_of(means, outputs_by_head)
+        rank_correlation = mean_rank_correlation_function(scores_by_head, means.value)
+
+        def correlations(counts: np.ndarray) -> dict[str, np.ndarray]:
+            return {
+                SRCC_MEANS: rank_correlation(counts),
+                PLCC_MEANS: mean_correlation(counts, scores_by_head, means.value),
+            }
+
+        return self.bootstrap(correlations, means)
 
     def headline_figure(self, outputs_by_head: OutputsByHead) -> Figure:
         """Returns the headline metric, with its interval."""
@@ -152,22 +165,18 @@ class EvaluationSet:
     def headline_value(self, outputs_by_head: OutputsByHead) -> float:
         """Returns the headline metric without an interval, which is much quicker. NaN if it is undefined."""
         count = len(self.mean_ratings.entry) if self.mean_ratings else len(self.rows)
-        return self._headline_function(outputs_by_head)(np.arange(count))
+        return float(self._headline_function(outputs_by_head)(np.ones((1, count)))[0])
 
     def lead(self, before: OutputsByHead, after: OutputsByHead) -> Figure:
         """Returns by how much `after` is ahead in the headline metric. Both meet the same resamples: it is paired."""
         before_at = self._headline_function(before)
         after_at = self._headline_function(after)
 
-        def difference_at(positions: np.ndarray) -> float:
-            old = before_at(positions)
-            new = after_at(positions)
+        def difference_at(counts: np.ndarray) -> np.ndarray:
+            old = before_at(counts)
+            new = after_at(counts)
             # Scores that are all equal correlate with nothing, and count as zero against others that do.
-            if math.isnan(old):
-                return new
-            if math.isnan(new):
-                return -old
-            return new - old
+            return np.where(np.isnan(old), new, np.where(np.isnan(new), 0, new) - old)
 
         return self._bootstrap_headline(f"{LEAD}_{self.headline_metric}", difference_at)
 
@@ -185,12 +194,12 @@ class EvaluationSet:
         ]
         base_rates = np.bincount(labels)[labels] / len(labels)
         gains = np.mean(log_likelihoods, 0) - np.log(base_rates)
-        return self.bootstrap(lambda positions: {_GAIN_OVER_BASE_RATES: float(gains[positions].mean())})[0]
+        return self.bootstrap(lambda counts: {_GAIN_OVER_BASE_RATES: counted_mean(counts, gains)})[0]
 
-    def bootstrap(self, metrics_of: MetricsFunction, means: MeanLabels | None = None) -> list[Figure]:
-        """Returns a figure for each metric that `metrics_of` computes from a resample.
+    def bootstrap(self, metrics_of: CountedMetrics, means: MeanLabels | None = None) -> list[Figure]:
+        """Returns a figure for each metric that `metrics_of` computes from resamples.
 
-        `metrics_of` is given positions in `self.rows`, or positions in the `means` if there are any.
+        `metrics_of` is given counts [resamples, n] of `self.rows`, or of the `means` if there are any.
         """
         if means:
             return bootstrap(metrics_of, means.unit, self.resamples, widening=self.widening)
@@ -198,32 +207,21 @@ class EvaluationSet:
         effective_rows = float(self.task.questions.discounts(self.rows) @ decisions)
         return bootstrap(metrics_of, self.units, self.resamples, effective_rows, self.widening)
 
-    def _headline_function(self, outputs_by_head: OutputsByHead) -> Callable[[np.ndarray], float]:
-        """Returns the headline metric as a function of positions among the mean ratings, or else among the rows."""
-        if self.mean_ratings:
-            metrics_of = _correlations_function(self.mean_ratings, outputs_by_head)
-        else:
-            metrics_of = averaged_metrics(self.task, self.rows, outputs_by_head, main_only=True)
-        return lambda positions: metrics_of(positions)[self.headline_metric]
+    def _headline_function(self, outputs_by_head: OutputsByHead) -> Callable[[np.ndarray], np.ndarray]:
+        """Returns the headline metric as a function of counts [resamples, n] of the mean ratings, or else the rows."""
+        if means := self.mean_ratings:
+            return mean_rank_correlation_function(_scores_of(means, outputs_by_head), means.value)
+        metrics_of = averaged_metrics(self.task, self.rows, outputs_by_head, main_only=True)
+        return lambda counts: metrics_of(counts)[self.headline_metric]
 
-    def _bootstrap_headline(self, name: str, value_at: Callable[[np.ndarray], float]) -> Figure:
-        """Returns a figure of this name. `value_at` takes positions among the mean ratings, or else among the rows."""
-        return self.bootstrap(lambda positions: {name: value_at(positions)}, self.mean_ratings)[0]
+    def _bootstrap_headline(self, name: str, values_at: Callable[[np.ndarray], np.ndarray]) -> Figure:
+        """Returns a figure of this name. `values_at` takes counts of the mean ratings, or else of the rows."""
+        return self.bootstrap(lambda counts: {name: values_at(counts)}, self.mean_ratings)[0]
 
 
-def _correlations_function(means: MeanLabels, outputs_by_head: OutputsByHead) -> MetricsFunction:
-    """Returns the function from positions among the `means` to both correlations, each averaged over the heads."""
-    scores_by_head = [outputs[means.entry, 0, 0].astype(np.float64) for outputs in outputs_by_head]
-
-    def correlations_at(positions: np.ndarray) -> dict[str, float]:
-        labels = means.value[positions]
-        drawn = [scores[positions] for scores in scores_by_head]
-        return {
-            SRCC_MEANS: sum(rank_correlation(scores, labels) for scores in drawn) / len(drawn),
-            PLCC_MEANS: sum(correlation(scores, labels) for scores in drawn) / len(drawn),
-        }
-
-    return correlations_at
+def _scores_of(means: MeanLabels, outputs_by_head: OutputsByHead) -> list[np.ndarray]:
+    """Returns for each head its score [n] of each image that has one of the `means`."""
+    return [outputs[means.entry, 0, 0].astype(np.float64) for outputs in outputs_by_head]
 
 
 def held_out_sets(task: Task, split: str, resamples: int, *, these_prompts: bool = False) -> Iterator[EvaluationSet]:

@@ -7,14 +7,13 @@ no error at all. A metric's name tells which theory holds for it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-MetricsFunction = Callable[[np.ndarray], dict[str, float]]
-"""From positions of rows, which may repeat, to metrics by name. NaN where one is undefined."""
+from curation_pipeline.reward.figures.resampled import CountedMetrics
 
 LEAD = "lead"  # a metric whose name starts so is a difference between two others
 _CORRELATION_PREFIXES = ("srcc", "plcc")
@@ -24,6 +23,7 @@ _ERROR_SUFFIXES = ("rmse", "log_loss", "calibration_error", "_rank")  # positive
 
 _MAX_RESAMPLED_ROWS = 2_000_000  # large sets get fewer resamples
 _MIN_RESAMPLES = 50  # which still fix a standard error to a tenth
+_COUNTS_AT_ONCE = 1 << 15  # resamples times rows. The arrays of a statistic then stay in the processor's cache
 _NEARLY_ONE = 1 - 1e-6
 _NORMAL_95 = 1.96  # standard deviations on either side that hold 95%
 _NORMAL_80_WIDTH = 2.563  # standard deviations from the 10th percentile to the 90th
@@ -50,7 +50,7 @@ class Figure(NamedTuple):
 
 
 def bootstrap(
-    metrics_of: MetricsFunction,
+    metrics_of: CountedMetrics,
     units: np.ndarray,
     resamples: int,
     effective_rows: float | None = None,
@@ -59,7 +59,7 @@ def bootstrap(
     """Returns each metric on all the rows, with its 95% interval. The resamples are the same in every call.
 
     Args:
-        metrics_of: Computes the metrics on the rows at some positions.
+        metrics_of: Computes the metrics of resamples, from how often each holds each row.
         units: Each row's unit: [n], or [n, 2] where a row joins two, as a vote does if each of its images is a unit.
         resamples: How many to draw, unless the rows are very many.
         effective_rows: How many independent rows these are worth at most. By default, their number.
@@ -76,8 +76,9 @@ def bootstrap(
     t = float(stdtrit(max(effective_units - 1, 1), 0.975))
 
     figures = []
-    for name, value in metrics_of(np.arange(row_count)).items():
-        draws = np.array([metrics[name] for metrics in resampled if not math.isnan(metrics[name])])
+    for name, (value,) in metrics_of(np.ones((1, row_count))).items():
+        draws = np.concatenate([[], *(metrics[name] for metrics in resampled)])
+        draws = draws[~np.isnan(draws)]
         if math.isnan(value):
             figures.append(Figure(name, None, None, None, row_count))
         elif len(draws) < 2:
@@ -94,33 +95,41 @@ def bootstrap(
     return figures
 
 
-def bootstrap_counts(unit_count: int, resamples: int) -> Iterator[np.ndarray]:
-    """Yields, for each resample with replacement, [units]: how often each unit was drawn. Every call gives the same."""
+def bootstrap_counts(unit_count: int, resamples: int, at_once: int = 1) -> Iterator[np.ndarray]:
+    """Yields [at_once or fewer, units]: how often each resample with replacement drew each unit.
+
+    Every call gives the same resamples, however many it yields at once.
+    """
     rng = np.random.default_rng(0)
-    for _ in range(resamples):
-        yield np.bincount(rng.integers(unit_count, size=unit_count), minlength=unit_count)
+    for start in range(0, resamples, at_once):
+        drawn = rng.integers(unit_count, size=(min(at_once, resamples - start), unit_count))
+        drawn += unit_count * np.arange(len(drawn))[:, None]  # each resample gets bins of its own
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
 
 
 def _resample(
-    metrics_of: MetricsFunction, units: np.ndarray, unit_count: int, resamples: int
-) -> list[dict[str, float]]:
-    """Returns the metrics on each resample of the `units` [n, 1 or 2], which are numbered from 0.
+    metrics_of: CountedMetrics, units: np.ndarray, unit_count: int, resamples: int
+) -> list[dict[str, np.ndarray]]:
+    """Returns the metrics on the resamples of the `units` [n, 1 or 2], which are numbered from 0, a few at a time.
 
-    A row comes as often as its unit was drawn. If it joins two units, it comes once for each pair of their draws.
+    A row counts as often as its unit was drawn. If it joins two units, it counts once for each pair of their draws.
     """
     if unit_count < 2:
         return []
-    positions = np.arange(len(units))
     first_unit = units[:, 0].copy()
-    joining_rows = np.flatnonzero(units[:, 0] != units[:, -1])
-    second_unit = units[joining_rows, -1]
-    resampled = []
+    is_joining = units[:, 0] != units[:, -1]
+    second_unit = np.where(is_joining, units[:, -1], unit_count)  # a further unit, which is always drawn once
     affordable_resamples = max(_MAX_RESAMPLED_ROWS // len(units), _MIN_RESAMPLES)
-    for times_drawn in bootstrap_counts(unit_count, min(resamples, affordable_resamples)):
-        repeats = times_drawn[first_unit]
-        repeats[joining_rows] *= times_drawn[second_unit]
-        if repeats.any():
-            resampled.append(metrics_of(positions.repeat(repeats)))
+    at_once = max(_COUNTS_AT_ONCE // len(units), 1)
+    resampled = []
+    for times_drawn in bootstrap_counts(unit_count, min(resamples, affordable_resamples), at_once):
+        times_drawn = np.column_stack([times_drawn, np.ones(len(times_drawn))])
+        counts = times_drawn.take(first_unit, 1)
+        if is_joining.any():
+            counts *= times_drawn.take(second_unit, 1)
+            counts = counts[counts.any(1)]
+        if len(counts):
+            resampled.append(metrics_of(counts))
     return resampled
 
 
@@ -168,7 +177,8 @@ class _Estimate(NamedTuple):
         """Returns an interval that is symmetric in Fisher's z, the inverse hyperbolic tangent."""
         if self.rows <= 3:
             return -1.0, 1.0
-        centre, *draws = np.arctanh(np.clip([self.value, *self.draws], -_NEARLY_ONE, _NEARLY_ONE))
+        centre = math.atanh(np.clip(self.value, -_NEARLY_ONE, _NEARLY_ONE))
+        draws = np.arctanh(self.draws.clip(-_NEARLY_ONE, _NEARLY_ONE))
         # By quantiles, since a resample in perfect order lies at infinity.
         lowest_tenth, highest_tenth = np.quantile(draws, [0.1, 0.9])
         deviation = float(highest_tenth - lowest_tenth) / _NORMAL_80_WIDTH

@@ -11,8 +11,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.reward.arrays.indexing import distinct
-from curation_pipeline.reward.figures.intervals import MetricsFunction
+from curation_pipeline.reward.figures.resampled import (
+    CountedMetrics,
+    counted_mean,
+    mean_correlation,
+    mean_rank_correlation_function,
+    one_at_a_time,
+)
 from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
 
@@ -37,13 +44,15 @@ def main_metric(task: Task, rows: np.ndarray, outputs: np.ndarray) -> float:
 
 def averaged_metrics(
     task: Task, rows: np.ndarray, outputs_by_head: Sequence[np.ndarray], *, main_only: bool = False
-) -> MetricsFunction:
-    """Returns a function from positions among the rows to their metrics by name, each averaged over the heads.
+) -> CountedMetrics:
+    """Returns a function from resamples of the rows to their metrics by name, each averaged over the heads.
 
     The rows are of one source, in rising order. With `main_only`, it computes only the kind's main metric.
     """
     kind = task.sources[task.source[rows[0]]].kind
     statistics_by_head = [_row_statistics(task, rows, outputs) for outputs in outputs_by_head]
+    if type(kind).metrics is Rating.metrics:
+        return _rating_metrics(statistics_by_head, rank_only=main_only and kind.main_metric == Rating.main_metric)
 
     def metrics_of(statistics: np.ndarray) -> dict[str, float]:
         return {kind.main_metric: kind.main_value(statistics)} if main_only else kind.metrics(statistics)
@@ -52,7 +61,26 @@ def averaged_metrics(
         by_head = [metrics_of(statistics.take(positions, 0)) for statistics in statistics_by_head]
         return {name: sum(metrics[name] for metrics in by_head) / len(by_head) for name in by_head[0]}
 
-    return mean_over_heads
+    return one_at_a_time(mean_over_heads)
+
+
+def _rating_metrics(statistics_by_head: Sequence[np.ndarray], *, rank_only: bool) -> CountedMetrics:
+    """Returns `Rating.metrics` for many resamples at once, averaged over the heads, from their statistics [n, 2]."""
+    scores_by_head = [statistics[:, 0] for statistics in statistics_by_head]
+    ratings = statistics_by_head[0][:, 1]
+    squared_errors_by_head = [(scores - ratings) ** 2 for scores in scores_by_head]
+    rank_correlation = mean_rank_correlation_function(scores_by_head, ratings)
+
+    def metrics_of(counts: np.ndarray) -> dict[str, np.ndarray]:
+        if rank_only:
+            return {"srcc": rank_correlation(counts)}
+        return {
+            "srcc": rank_correlation(counts),
+            "plcc": mean_correlation(counts, scores_by_head, ratings),
+            "rmse": np.mean([np.sqrt(counted_mean(counts, squares)) for squares in squared_errors_by_head], 0),
+        }
+
+    return metrics_of
 
 
 def _row_statistics(task: Task, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:

@@ -5,21 +5,30 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
-from curation_pipeline.reward.figures.intervals import bootstrap
+from curation_pipeline.reward.figures.intervals import bootstrap, bootstrap_counts
+from curation_pipeline.reward.figures.resampled import counted_mean, mean_rank_correlation_function
 
 
 def accuracy(right, groups, name="accuracy"):
-    return bootstrap(lambda rows: {name: right[rows].mean()}, groups, 200)[0]
+    return bootstrap(lambda counts: {name: counted_mean(counts, right)}, groups, 200)[0]
 
 
 def srcc(first, second, groups):
-    return bootstrap(lambda rows: {"srcc": rank_correlation(first[rows], second[rows])}, groups, 100)[0]
+    correlation = mean_rank_correlation_function([first], second)
+    return bootstrap(lambda counts: {"srcc": correlation(counts)}, groups, 100)[0]
 
 
 @given(seed=st.integers(0, 1000))
 def test_rank_correlation_is_scipys(seed):
     first, second = np.random.default_rng(seed).integers(5, size=(2, 30))
     assert rank_correlation(first, second) == pytest.approx(stats.spearmanr(first, second).statistic)
+
+
+@pytest.mark.parametrize("at_once", [1, 4, 50])
+def test_the_resamples_do_not_depend_on_how_many_are_drawn_at_once(at_once):
+    rng = np.random.default_rng(0)
+    expected = [np.bincount(rng.integers(7, size=7), minlength=7) for _ in range(10)]
+    np.testing.assert_array_equal(np.vstack(list(bootstrap_counts(7, 10, at_once))), expected)
 
 
 def test_a_few_right_answers_prove_little():
