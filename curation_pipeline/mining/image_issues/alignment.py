@@ -18,7 +18,11 @@ _COARSE_CELLS = 8  # along each side of a window, in the coarse search
 _MIN_COARSE_CORRELATION = 0.8
 # [spans, 2]: the start and end, as shares of a side, of every span that keeps 40% of it or more. Their lengths are a
 # tenth apart, and their starts a twentieth. A window is one span down by one span across.
-_SPANS = torch.tensor([(start, start + length) for length in range(8, 21, 2) for start in range(21 - length)]) / 20
+_SPANS_IN_TWENTIETHS = [(start, start + length) for length in range(8, 21, 2) for start in range(21 - length)]
+_SPANS = torch.tensor(_SPANS_IN_TWENTIETHS) / 20
+_MIRRORED_SPAN = torch.tensor(
+    [_SPANS_IN_TWENTIETHS.index((20 - end, 20 - start)) for start, end in _SPANS_IN_TWENTIETHS]
+)
 
 _REFINING_STEPS = 6
 _MAX_STEP = 0.1  # for each entry of a placement
@@ -67,7 +71,7 @@ def _coarse_placements(wholes: torch.Tensor, parts: torch.Tensor) -> tuple[torch
     follow from matrix products, and none is cut out.
 
     Args:
-        wholes: [n, side, side].
+        wholes: [n, side, side]. The second half of them is the first half, mirrored.
         parts: [n, smaller side, smaller side].
     """
     halved = F.avg_pool2d(wholes, 2)
@@ -75,21 +79,54 @@ def _coarse_placements(wholes: torch.Tensor, parts: torch.Tensor) -> tuple[torch
     side_to_cells = _cell_weights(torch.tensor([[0.0, 1.0]]), parts.shape[1])[0]
     part_cells = _standardised(side_to_cells @ parts @ side_to_cells.T).view(-1, _COARSE_CELLS, _COARSE_CELLS)
 
-    # In the subscripts, i is a span down and j one across, a and b are their cells, and y and x are pixels.
-    bands = torch.einsum("iay,nyx->niax", span_to_cells, halved)
-    parts_across = torch.einsum("nab,jbx->njax", part_cells, span_to_cells)
-    # Each is [n, spans, spans]: over a window's cells, their product with the part's, their sum, and that of squares.
-    products = bands.flatten(2) @ parts_across.flatten(2).mT
-    sums = bands.sum(2) @ span_to_cells.sum(1).T
-    sums_of_squares = (bands.mT @ bands).flatten(2) @ (span_to_cells.mT @ span_to_cells).flatten(1).T
-    centred_norms = (sums_of_squares - sums**2 / _COARSE_CELLS**2).clamp(min=1).sqrt()
-    correlations, best_window = (products / centred_norms).flatten(1).max(1)
+    products = _window_products(span_to_cells, halved, part_cells)  # of a window's cells and the part's
+    plain, mirrored = products.chunk(2)
+    norms = _window_norms(halved[: len(plain)], span_to_cells)
+    plain /= norms
+    mirrored /= norms.index_select(2, _MIRRORED_SPAN)
+    by_window = products.flatten(1)
+    best_window = torch.from_numpy(by_window.numpy().argmax(1))  # torch's own is ten times slower
+    correlations = by_window.gather(1, best_window[:, None])[:, 0]
 
     top, bottom = _SPANS[best_window // len(_SPANS)].T
     left, right = _SPANS[best_window % len(_SPANS)].T
     scaling = torch.diag_embed(torch.stack([right - left, bottom - top], dim=1))
     centres = torch.stack([left + right - 1, top + bottom - 1], dim=1)
     return correlations, torch.cat([scaling, centres[..., None]], dim=2)
+
+
+def _window_norms(pictures: torch.Tensor, span_to_cells: torch.Tensor) -> torch.Tensor:
+    """Returns [n, spans down, spans across]: the norm of each window's centred cells, and at least 1.
+
+    With A and B the weights [cells, side] of its two spans, a window's cells are A @ picture @ B.T. Their sum of
+    squares is then the dot product of A.T @ A @ picture with picture @ B.T @ B.
+
+    Args:
+        pictures: [n, side, side].
+        span_to_cells: [spans, cells, side].
+    """
+    span_sums = span_to_cells.sum(1)
+    sums = span_sums @ pictures @ span_sums.T
+    span_grams = span_to_cells.mT @ span_to_cells
+    sums_of_squares = _window_products(span_grams, pictures, pictures)
+    return (sums_of_squares - sums**2 / _COARSE_CELLS**2).clamp(min=1).sqrt()
+
+
+def _window_products(maps: torch.Tensor, pictures: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+    """Returns [n, spans, spans]: for each i and j, the dot product of maps[i] @ picture with other @ maps[j].
+
+    The factors are laid out so that each step is a plain matrix product, and no large result is copied.
+
+    Args:
+        maps: [spans, k, side], a matrix for each span.
+        pictures: [n, side, side].
+        others: [n, k, k].
+    """
+    count = len(pictures)
+    span_count = len(maps)
+    left = torch.bmm(maps.flatten(0, 1).expand(count, -1, -1), pictures).view(count, span_count, -1)
+    right = (others @ maps.permute(1, 2, 0).flatten(1)).view(count, -1, span_count)
+    return left @ right
 
 
 def _cell_weights(spans: torch.Tensor, side: int) -> torch.Tensor:
