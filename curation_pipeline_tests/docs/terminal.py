@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -75,8 +76,8 @@ class Terminal:
                 self._run([word.replace(_DOCUMENTED_SERVER, self._reward_server) for word in [*words, "--fail"]])
             case ["cd", folder]:
                 os.chdir(folder)
-            case ["make", target]:
-                self._run(["make", "--dry-run", "--directory", REPOSITORY, target])  # the targets install packages
+            case ["python3", "tasks.py", task]:
+                assert task in runpy.run_path(REPOSITORY / "tasks.py")["TASKS"]  # running it would install packages
             case ["source", ".venv/bin/activate"]:
                 pass
             case _:
