@@ -27,7 +27,7 @@ _SHORT_OPENBLAS_SPIN = {"OPENBLAS_THREAD_TIMEOUT": "18"}  # 2**18 processor cycl
 
 def usable_cores() -> int:
     """Returns how many CPU cores this process can keep busy: those that it may run on, within any CPU quota."""
-    cores = _permitted_cores()
+    cores = len(permitted_cores())
     return min(cores, cpu_quota() or cores)
 
 
@@ -40,7 +40,7 @@ def thread_defaults(environment: Mapping[str, str]) -> dict[str, str]:
     if "OMP_WAIT_POLICY" not in environment:  # which the spins would override
         defaults |= _SHORT_OPENMP_SPINS
     cores = usable_cores()
-    if cores < _permitted_cores():
+    if cores < len(permitted_cores()):
         defaults[_OPENMP_THREADS] = str(cores)
     return {name: value for name, value in defaults.items() if name not in environment}
 
@@ -52,8 +52,8 @@ def thread_limit(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, str(lowest))
 
 
-def _permitted_cores() -> int:
-    """Returns how many cores this process may run on. On Linux that can be fewer than the machine has."""
+def permitted_cores() -> set[int]:
+    """Returns the numbers of the cores that this process may run on. On Linux those need not be all."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))

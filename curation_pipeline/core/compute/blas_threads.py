@@ -1,0 +1,80 @@
+"""Keeping NumPy's and SciPy's linear algebra to the cores that other programs leave free.
+
+Within one call, the threads of their library OpenBLAS wait for each other by spinning, and no variable shortens that.
+If one of them has to share a core, a factorisation takes ten times as long as on a single thread.
+"""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from curation_pipeline.core.threads import permitted_cores
+
+_MIN_SECONDS_MEASURED = 0.25  # the system counts a core's time in steps of 10 ms or more
+_NEGLIGIBLE_LOAD = 0.4  # in cores. A desktop or Dagster's UI stays under it, and costs no thread
+
+
+class _Reading(NamedTuple):
+    clock_seconds: float
+    cpu_seconds_of_others: float
+
+
+class LoadMeter:
+    """Measures how many of this process's cores other programs keep busy."""
+
+    def __init__(self) -> None:
+        self._last_reading = _take_reading()
+        self._busy_cores = 0
+
+    def busy_cores(self) -> int:
+        """Returns their average since the last call, as a whole number. One soon after another repeats its result."""
+        reading = _take_reading()
+        elapsed = reading.clock_seconds - self._last_reading.clock_seconds
+        if elapsed >= _MIN_SECONDS_MEASURED:
+            load = (reading.cpu_seconds_of_others - self._last_reading.cpu_seconds_of_others) / elapsed
+            self._busy_cores = max(math.ceil(load - _NEGLIGIBLE_LOAD), 0)
+            self._last_reading = reading
+        return self._busy_cores
+
+
+def _take_reading() -> _Reading:
+    """Returns the time, and the CPU time that this process's cores have spent on anything but it and its workers."""
+    permitted = permitted_cores()
+    times_by_core = enumerate(psutil.cpu_times(percpu=True))
+    of_all = sum(_seconds_worked(times) for core, times in times_by_core if core in permitted)
+    ours = os.times()
+    of_this_process = ours.user + ours.system + ours.children_user + ours.children_system
+    return _Reading(time.monotonic(), of_all - of_this_process)
+
+
+def _seconds_worked(times: Any) -> float:
+    """Returns the time that one core has spent on programs, from its `psutil.cpu_times`."""
+    return times.user + times.system + getattr(times, "nice", 0)  # Windows counts low priorities under `user`
+
+
+_METER = LoadMeter()  # it starts on import, so that the first step has a measurement too
+
+
+@contextmanager
+def blas_on_free_cores() -> Iterator[None]:
+    """Gives OpenBLAS no more threads, while the block lasts, than there were free cores just before it.
+
+    It does nothing on a quiet machine, or if OPENBLAS_NUM_THREADS is set.
+    """
+    busy_cores = 0 if "OPENBLAS_NUM_THREADS" in os.environ else _METER.busy_cores()
+    if not busy_cores:
+        yield
+        return
+    import scipy.linalg  # noqa: F401 (it brings an OpenBLAS of its own, which must be loaded to be limited)
+
+    libraries = ThreadpoolController().select(internal_api="openblas")
+    free_cores = max(len(permitted_cores()) - busy_cores, 1)
+    threads = min([free_cores, *(library["num_threads"] for library in libraries.info())])
+    with libraries.limit(limits=threads):
+        yield
