@@ -52,7 +52,7 @@ def curated_images(
     issues = None
     if settings.drop_issues:
         if image_issues is None:
-            raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. Materialize it, or select '*'.")
+            raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. 'curation run' makes it.")
         issues = IssueFindings(image_issues.table(), original_finder)
 
     if image_scores.metadata["rows"]:

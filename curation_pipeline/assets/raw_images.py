@@ -57,7 +57,9 @@ def raw_images(context: Context) -> Tables:
         readers=context.plugins_version(CONTAINERS, SOURCES),
     )
     # In a project's first run, later assets work on each image as it is scanned, so that it is read only once.
-    consumers = [] if context.previous_output else context.single_read_jobs()
+    # After an interrupt they do not: the images that were scanned already would not reach them.
+    is_first_scan = not context.previous_output and not context.memo_path(SCAN_FILE).exists()
+    consumers = context.single_read_jobs() if is_first_scan else []
     inventory = scan_with_consumers(lambda on_image: scan(on_image=on_image), consumers) if consumers else scan()
     images = inventory.table
 

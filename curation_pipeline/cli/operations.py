@@ -68,7 +68,7 @@ def gc(
 def finetune(project: ProjectOption = None) -> None:
     """Fine-tune the encoder across machines, under torchrun.
 
-    Set train.mode to finetune, run the pipeline as far as hard_subset, and start 'torchrun ... -m curation_pipeline
+    Set train.mode to finetune, run 'curation run hard_subset', and start 'torchrun ... -m curation_pipeline
     finetune' on each machine. It writes reward_checkpoint, which the next run uses.
     """
     from curation_pipeline.cli.torchrun import train_under_torchrun

@@ -28,7 +28,7 @@ def train_under_torchrun(config: ProjectConfig) -> None:
     with Accelerator(config.compute) as accelerator, ranks.process_group(accelerator.device):
         if ranks.rank() == 0:
             checkpoint = run_stages(config, [CHECKPOINT_ASSET])[CHECKPOINT_ASSET]
-            log.info("The checkpoint in use is %s. Materialize the rest as usual.", checkpoint.folder)
+            log.info("The checkpoint in use is %s. 'curation run' does the rest.", checkpoint.folder)
             ranks.broadcast_text(_NO_MORE_JOBS)
         else:
             _join_jobs_of_first_rank(accelerator)

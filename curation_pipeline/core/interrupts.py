@@ -8,7 +8,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 INTERRUPTED_EXIT_CODE = 130  # what a shell reports for a program that Ctrl+C has ended
@@ -20,6 +20,7 @@ class _State:
     """What this process knows of its signals."""
 
     stops_in_order = False
+    is_deferred = False
     requested_at: float | None = None  # by the monotonic clock
 
 
@@ -65,6 +66,21 @@ def interruptible() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
+@contextmanager
+def deferring_interrupt() -> Iterator[Callable[[], bool]]:
+    """Holds back the KeyboardInterrupt of `stopping_in_order` until the block ends, for work with safe points.
+
+    Yields a function that says whether a stop is requested. The block should then save its work and end.
+    """
+    _State.is_deferred = True
+    try:
+        yield lambda: _State.requested_at is not None
+    finally:
+        _State.is_deferred = False
+    if _State.requested_at is not None:
+        raise KeyboardInterrupt
+
+
 def seconds_since_stop_request() -> float | None:
     """Returns how long ago the first signal came, or None if none has."""
     requested_at = _State.requested_at
@@ -75,6 +91,7 @@ def _on_signal(*_: object) -> None:
     seconds = seconds_since_stop_request()
     if seconds is None:
         _State.requested_at = time.monotonic()
-        raise KeyboardInterrupt
-    if seconds > SECONDS_TO_SAVE:
+        if not _State.is_deferred:
+            raise KeyboardInterrupt
+    elif seconds > SECONDS_TO_SAVE:
         os._exit(INTERRUPTED_EXIT_CODE)

@@ -86,6 +86,22 @@ class Task:
         self._rate = (self.done - done_before) / max(now - since, 1e-9)
 
 
+class WarningHandler(logging.Handler):
+    """Calls a function with the text of each warning that is logged, but only the first time for the same text."""
+
+    def __init__(self, on_warning: Callable[[str], object]) -> None:
+        super().__init__(logging.WARNING)
+        self._on_warning = on_warning
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Passes the record's text on, if it is new."""
+        text = record.getMessage()
+        if text not in self._seen:
+            self._seen.add(text)
+            self._on_warning(text)
+
+
 def tasks_under_way() -> list[Task]:
     """Returns this process's tasks that have work left, the oldest first. Any thread may ask."""
     return [task for task in _tasks.copy() if not task.is_finished]
@@ -119,8 +135,7 @@ def progress(title: str, total: int | Callable[[], int | None], unit: str) -> It
 
 @contextmanager
 def activity(title: str) -> Iterator[None]:
-    """Reports long work that cannot be counted, or a wait. `title`, such as "Compiling the encoder", is logged."""
-    log.info("%s", title)
+    """Reports long work that cannot be counted, or a wait, under a title such as "Loading the encoder"."""
     with _under_way(Task(title)):
         yield
 

@@ -76,7 +76,7 @@ class Listing:
         for row in self.rows() if rows is None else rows:
             if not all(image_id in self._addresses for image_id in row["image_ids"]):
                 raise StoreError(
-                    f"'{self.name}' names an image that the project no longer has. Materialize everything again."
+                    f"'{self.name}' names an image that the project no longer has. Run 'curation run' first."
                 )
             yield row, [self._addresses[image_id] for image_id in row["image_ids"]]
 
@@ -124,7 +124,7 @@ class Listing:
         positions = pc.index_in(table["sample_id"], judgements["sample_id"])
         if positions.null_count:
             raise StoreError(
-                f"'{self.name}' was made from other judgements than the stored ones. Materialize it again."
+                f"'{self.name}' was made from other judgements than the stored ones. Run 'curation run' first."
             )
         columns = {name: judgements[name] for name in ("prompt", "target", "rater", "weight")}
         columns["paths"] = details["paths"]

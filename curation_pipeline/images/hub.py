@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from curation_pipeline.core.config.inputs import ImageSourceSettings
 from curation_pipeline.core.config.project import resolve_path
+from curation_pipeline.core.downloads import reporting_downloads
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.errors import CurationError, InputError, did_you_mean, first_line
 from curation_pipeline.images.containers import CONTAINERS, parquet
@@ -209,9 +210,11 @@ class HubDataset(ImageSource):
             return url
         from huggingface_hub import hf_hub_download
 
-        return with_retries(
-            lambda: hf_hub_download(match["repo"], match["name"], repo_type="dataset", revision=match["revision"]), url
-        )
+        def download() -> str:
+            return hf_hub_download(match["repo"], match["name"], repo_type="dataset", revision=match["revision"])
+
+        with reporting_downloads():
+            return with_retries(download, url)
 
     def _rows_through_datasets(self, split: str) -> Iterator[Row]:
         """Yields every row of a split as the library reads it, with its images still encoded."""

@@ -6,6 +6,7 @@ each image.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ def take_inventory(
         embedded: The feedback files that may have images' bytes in their rows, likewise as sources with their files.
         attachments: The columns whose images are labels, such as masks, and not images to be scored.
         workers: How many threads or processes read files.
-        scan_file: Where the last scan is kept. It is replaced by this one.
+        scan_file: Where the last scan is kept. It is replaced by this one, or by as much as an interrupt leaves.
         readers: A version of the plug-ins that read images. A scan that other versions made is not used.
         on_image: Is called with each sound image that is read.
     """
@@ -75,10 +76,15 @@ def take_inventory(
     for listings, is_image_source in ((listed, True), (embedded, False)):
         for source, files in listings:
             scan = SourceScan(source, _records_of_source(previous, source), attachments, workers, on_image)
-            records = scan.run(files, follow_paths=is_image_source and source.follows_paths)
+            try:
+                records = scan.run(files, follow_paths=is_image_source and source.follows_paths)
+            except (KeyboardInterrupt, CancelledError):  # the latter is how an interrupt reaches a scan in a thread
+                tables += [_with_source(new_records, source) for new_records in scan.new_records]
+                _save_unfinished_scan(scan_file, pa.concat_tables(tables), previous)
+                raise
             if is_image_source and not pc.any(is_image_record(records)).as_py():
                 raise InputError(f"'{source.label}' holds no images. Correct 'images', or name its 'image_column'.")
-            tables.append(records.add_column(0, "source", pa.repeat(source.label, len(records))))
+            tables.append(_with_source(records, source))
             computed += scan.images_read
     scanned = pa.concat_tables(tables)
     if not scanned.equals(previous):
@@ -91,6 +97,20 @@ def take_inventory(
     has_links = rows["fields"].null_count > 0
     has_transient_rejections = any(map(is_transient_rejection, table["reason"].unique().to_pylist()))
     return Inventory(table, rows, computed, is_reusable=not (has_links or has_transient_rejections))
+
+
+def _with_source(records: pa.Table, source: ImageSource) -> pa.Table:
+    return records.add_column(0, "source", pa.repeat(source.label, len(records)))
+
+
+def _save_unfinished_scan(scan_file: Path, scanned: pa.Table, previous: pa.Table) -> None:
+    """Stores the records of an interrupted scan, with the previous scan's for the files that it did not reach."""
+
+    def file_keys(table: pa.Table) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(table["source"], table["file"], "\0")
+
+    was_reached = pc.is_in(file_keys(previous), file_keys(scanned).unique())
+    write_atomically(scan_file, encode_table(pa.concat_tables([scanned, previous.filter(pc.invert(was_reached))])))
 
 
 def _discard_scan_of_other_readers(scan_file: Path, readers: str) -> None:

@@ -26,6 +26,7 @@ from curation_pipeline.images.previous_scan import PreviousScan
 from curation_pipeline.images.remote import is_url
 from curation_pipeline.images.scan_records import (
     RECORD_SCHEMA,
+    RECORDS_PER_BATCH,
     CheckedImage,
     ScanRecord,
     hand_on_if_usable,
@@ -54,6 +55,7 @@ class SourceScan:
 
     Attributes:
         images_read: How many images it has read, and not taken over from the previous scan.
+        new_records: Tables with the records of the files that it has read so far, for a scan that is interrupted.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class SourceScan:
             on_image: Is called with each sound image that is read.
         """
         self.images_read = 0
+        self.new_records: list[pa.Table] = []
         self._source = source
         self._previous = PreviousScan(RECORD_SCHEMA.empty_table() if previous is None else previous)
         self._attachments = attachments
@@ -107,19 +110,22 @@ class SourceScan:
         columns = (settings.image_column, settings.caption_column, sorted(self._attachments))
         options = (DECODER_VERSION, _ROWS_VERSION, *columns)
         rows_left = settings.limit
-        for file, file_index in zip(files, self._previous.file_indices(files), strict=True):
-            if rows_left == 0:
-                return
-            stamp = f"{file.stamp}:{json_digest(options, follow_paths, rows_left)[:8]}"
-            (is_unchanged,) = self._previous.are_unchanged(np.array([file_index]), [stamp])
-            if is_unchanged:
-                records = self._previous.records_of_file(file_index)
-            else:
-                records = scan.records(file.name, stamp, rows_left)
-                self.images_read += pc.sum(is_image_record(records)).as_py()
-            if rows_left is not None:
-                rows_left -= pc.count_distinct(records["row"]).as_py()
-            yield records
+        with progress("Reading", len(files), "shards") as advance:
+            for file, file_index in zip(files, self._previous.file_indices(files), strict=True):
+                if rows_left == 0:
+                    return
+                stamp = f"{file.stamp}:{json_digest(options, follow_paths, rows_left)[:8]}"
+                (is_unchanged,) = self._previous.are_unchanged(np.array([file_index]), [stamp])
+                if is_unchanged:
+                    records = self._previous.records_of_file(file_index)
+                else:
+                    records = scan.records(file.name, stamp, rows_left)
+                    self.new_records.append(records)
+                    self.images_read += pc.sum(is_image_record(records)).as_py()
+                if rows_left is not None:
+                    rows_left -= pc.count_distinct(records["row"]).as_py()
+                advance(1)
+                yield records
 
     def _scan_plain_files(
         self, files: Sequence[File], listing: Sequence[File], linked_captions: Mapping[str, str | None]
@@ -138,7 +144,7 @@ class SourceScan:
         changed = np.flatnonzero(~is_unchanged)
 
         to_read = (self._file_to_read(files[int(index)], caption_files, linked_captions) for index in changed)
-        new_records = records_table(self._read_files(to_read, len(changed)))
+        new_records = self._collect(self._read_files(to_read, len(changed)))
         self.images_read += pc.sum(is_image_record(new_records), min_count=0).as_py()
         if len(changed) == len(files):
             return new_records
@@ -148,6 +154,20 @@ class SourceScan:
         row_of_file[is_unchanged] = self._previous.first_rows(file_indices[is_unchanged])
         row_of_file[changed] = len(old_records) + np.arange(len(changed))
         return pa.concat_tables([old_records, new_records]).take(row_of_file)
+
+    def _collect(self, records: Iterator[ScanRecord]) -> pa.Table:
+        """Returns the records as a table. They are added to `new_records` too, even if they are broken off."""
+        first_table = len(self.new_records)
+        pending: list[ScanRecord] = []
+        try:
+            for record in records:
+                pending.append(record)
+                if len(pending) == RECORDS_PER_BATCH:
+                    self.new_records.append(records_table(pending))
+                    pending = []
+        finally:
+            self.new_records.append(records_table(pending))
+        return pa.concat_tables(self.new_records[first_table:])
 
     def _file_to_read(
         self, file: File, caption_files: Mapping[str, File], linked_captions: Mapping[str, str | None]
@@ -163,7 +183,7 @@ class SourceScan:
 
     def _read_files(self, files: Iterator[FileToRead], count: int) -> Iterator[ScanRecord]:
         """Yields the record of each of `count` files, in order, while it shows progress and hands on the images."""
-        with progress("Hashing", count, "files") as advance:
+        with progress("Reading", count, "files") as advance:
             if not count:
                 return
             for results in self._read_in_parallel(files, count):

@@ -21,7 +21,7 @@ from curation_pipeline.images.single_read import ImageCallback, ScannedImage
 IMAGE_REFERENCE_KEY = "$image"  # an image: {"$image": its id, "name": its path, "reason": why it was rejected}
 ATTACHMENT_KEY = "$bytes"  # an image that is a label, such as a mask: {"$bytes": its content in base64}
 
-_RECORDS_PER_BATCH = 4096
+RECORDS_PER_BATCH = 4096
 
 
 class ScanRecord(NamedTuple):
@@ -82,7 +82,7 @@ RECORD_SCHEMA = pa.schema(dict.fromkeys(ScanRecord._fields, pa.string()) | _TYPE
 def records_table(records: Iterable[ScanRecord]) -> pa.Table:
     """Returns the records as a table. Only a few thousand of them are held as Python objects at a time."""
     batches = []
-    for batch in batched(records, _RECORDS_PER_BATCH):
+    for batch in batched(records, RECORDS_PER_BATCH):
         columns = list(zip(*batch, strict=True))
         batches.append(pa.record_batch(columns, schema=RECORD_SCHEMA))
     return pa.Table.from_batches(batches, RECORD_SCHEMA)

@@ -95,6 +95,14 @@ def test_a_crashed_run_is_marked_failed_and_tried_again_but_not_for_ever(ticker,
     assert [ticker.instance.get_run_by_id(run.run_id).status for run in runs] == [dg.DagsterRunStatus.FAILURE] * 3
 
 
+def test_a_curation_run_that_was_killed_before_it_started_does_not_block_the_sensor(ticker, monkeypatch):
+    change_a_rating(ticker.box)
+    killed = ticker.start(dg.RunRequest(tags={sensor.LOCKED_FOLDER_TAG: "work"}), dg.DagsterRunStatus.NOT_STARTED)
+    monkeypatch.setitem(sensor.SECONDS_UNTIL_CRASHED, dg.DagsterRunStatus.STARTED, 0)
+    assert ticker.requests()
+    assert ticker.instance.get_run_by_id(killed.run_id).is_failure
+
+
 def test_a_run_that_succeeded_is_never_said_not_to_have_finished(ticker):
     change_a_rating(ticker.box)
     ticker.start(*ticker.requests(), dg.DagsterRunStatus.SUCCESS)

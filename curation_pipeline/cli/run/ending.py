@@ -13,10 +13,10 @@ from curation_pipeline.assets.engine.staleness import staleness
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.loading import project_files
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.layout import REPORT_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.evaluation.report.headings import HOW_GOOD, OTHER_ASPECTS, WHAT_CHANGED, WHAT_NEXT
 from curation_pipeline.evaluation.verdict.stored import decode_verdicts
+from curation_pipeline.project import Project
 
 
 class Ending(NamedTuple):
@@ -69,12 +69,11 @@ def ending_of_finished_run(
     next_step = None
     verdict: list[str] = []
     if "report" in assets:
-        report = work.require("report")
-        sections = report.metadata["sections"]
+        sections = work.require("report").metadata["sections"]
         verdict = [" ".join(sections[HOW_GOOD]), *sections.get(OTHER_ASPECTS, ())]
         if "reward_checkpoint" in worked:
             verdict += sections.get(WHAT_CHANGED, ())
-        report_path = str(report.folder / REPORT_FILE)
+        report_path = str(Project(config).report())
         next_step = sections[WHAT_NEXT][0]
     elif "evaluation" in assets:
         evaluation = work.require("evaluation").metadata

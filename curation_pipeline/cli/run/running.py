@@ -20,16 +20,13 @@ from curation_pipeline.cli.run.streams import kept_for_display, printing_to
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import asking_before_code, require_consent
 from curation_pipeline.core.interrupts import INTERRUPTED_EXIT_CODE, interruptible, stopping_in_order
-from curation_pipeline.core.progress import log
+from curation_pipeline.core.progress import WarningHandler, log
 from curation_pipeline.core.store.layout import RUN_LOG_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import CurationError, explaining_full_disk, first_line
 
 _EXIT_CODES = {"done": 0, "failed": 1, "stopped": INTERRUPTED_EXIT_CODE}
-_STOPPED = (
-    "Stopped. The finished steps and all embedded images are kept. "
-    "The same command goes on from there, and begins the unfinished step again."
-)
+_STOPPED = "Stopped. Finished work is kept, and the same command goes on from there."
 
 
 def run_and_show(
@@ -116,27 +113,11 @@ def _unexpected(error: Exception, log_path: Path) -> str:
     )
 
 
-class _WarningHandler(logging.Handler):
-    """Gives each of the package's warnings to a display, once."""
-
-    def __init__(self, display: Display) -> None:
-        super().__init__(logging.WARNING)
-        self._display = display
-        self._shown: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        """Shows the record's text, unless it has been shown before."""
-        text = record.getMessage()
-        if text not in self._shown:
-            self._shown.add(text)
-            self._display.warn(text)
-
-
 @contextmanager
 def _showing_warnings(display: Display) -> Iterator[None]:
     """Makes the display the only reader of the package's logger while the block lasts."""
     earlier_handlers = log.handlers
-    log.handlers = [_WarningHandler(display)]
+    log.handlers = [WarningHandler(display.warn)]
     try:
         yield
     finally:

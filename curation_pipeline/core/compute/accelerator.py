@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.config.compute import ComputeSettings
+from curation_pipeline.core.downloads import reporting_downloads
 from curation_pipeline.core.hashing.digests import json_digest
-from curation_pipeline.core.progress import log
+from curation_pipeline.core.progress import activity, log
 from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.threads import usable_cores
 from curation_pipeline.errors import ConfigError, first_line
@@ -155,7 +156,8 @@ class Accelerator:
         stamp = spec.stamp()
         device = self.device  # waits for the lock before the model takes up memory
         if stamp not in self._encoders_by_stamp:
-            self._encoders_by_stamp[stamp] = spec.load()
+            with activity("Loading the encoder"), reporting_downloads():
+                self._encoders_by_stamp[stamp] = spec.load()
         return self._encoders_by_stamp[stamp].to(device)
 
     def close_with_device(self, contexts: ExitStack) -> None:

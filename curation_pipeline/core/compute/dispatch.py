@@ -10,8 +10,9 @@ from typing import Any
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.ray_workers import run_on_ray
-from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
+from curation_pipeline.core.compute.worker import JobReport, JobT, ResultT, Setup, Worker
 from curation_pipeline.core.parallel import process_pool
+from curation_pipeline.core.progress import log
 from curation_pipeline.errors import CurationError
 
 _JOBS_PER_WORKER = 4  # several, so that a worker which finishes early can take over from a slow one
@@ -53,7 +54,9 @@ def map_on_workers(
     else:
         results = _run_in_processes(accelerator, setup, make_jobs(len(accelerator.process_settings())))
     with closing(results):  # or an error's traceback would keep the workers alive
-        for result in results:
+        for result, warnings in results:
+            for warning in warnings:
+                log.warning("%s", warning)
             if isinstance(result, CurationError):
                 raise result
             yield result
@@ -61,8 +64,8 @@ def map_on_workers(
 
 def _run_in_processes(
     accelerator: Accelerator, setup: Setup[JobT, ResultT], jobs: Iterable[JobT]
-) -> Generator[ResultT | CurationError, None, None]:
-    """Starts the local worker processes, yields each job's result as it finishes, and kills them at the end."""
+) -> Generator[JobReport, None, None]:
+    """Starts the local worker processes, yields each job's report as it finishes, and kills them at the end."""
     _ = accelerator.device  # takes every card's lock on the workers' behalf
     pickled_setup = pickle_with_plugins(setup)
     with ExitStack() as cleanup:
@@ -100,6 +103,6 @@ def _install_worker(worker: Worker[Any, Any]) -> None:
     _worker_of_this_process.append(worker)
 
 
-def _run_job(job: Any) -> Any:
-    """Runs in a worker process: does one job, and returns its result or the CurationError that it raised."""
+def _run_job(job: Any) -> JobReport:
+    """Runs in a worker process: does one job, and returns its report."""
     return _worker_of_this_process[0].run(job)

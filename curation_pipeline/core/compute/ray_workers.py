@@ -8,7 +8,7 @@ from typing import NamedTuple
 from curation_pipeline.core.compute.accelerator import Accelerator
 from curation_pipeline.core.compute.pickling import pickle_with_plugins
 from curation_pipeline.core.compute.ray_connection import connect_to_ray, is_ray_started_here
-from curation_pipeline.core.compute.worker import JobT, ResultT, Setup, Worker
+from curation_pipeline.core.compute.worker import JobReport, JobT, ResultT, Setup, Worker
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.errors import ConfigError, CurationError, first_line
 
@@ -29,8 +29,8 @@ class ActorPlan(NamedTuple):
 
 def run_on_ray(
     accelerator: Accelerator, setup: Setup[JobT, ResultT], make_jobs: Callable[[int], Iterable[JobT]], *, gpu: bool
-) -> Generator[ResultT | CurationError, None, None]:
-    """Starts actors, yields each job's result or user error as it finishes, and kills the actors at the end.
+) -> Generator[JobReport, None, None]:
+    """Starts actors, yields each job's report as it finishes, and kills the actors at the end.
 
     Args:
         accelerator: Holds the settings, and keeps the connection to Ray for the rest of the step.

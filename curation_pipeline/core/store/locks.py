@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from curation_pipeline.core.progress import activity
+from curation_pipeline.core.progress import activity, log
 from curation_pipeline.errors import StoreError
 
 _READ_ONLY_ERRNOS = (errno.EROFS, errno.EACCES, errno.EPERM)
@@ -34,7 +34,9 @@ def hold_lock(path: Path, what: str, waiting: Callable[[], object] | None = None
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
-        with activity(f"Waiting for another run or step to finish with {what}"):
+        message = f"Waiting for another run or step to finish with {what}"
+        log.info("%s", message)
+        with activity(message):
             _wait_for(lock, waiting)
     except OSError as error:
         if error.errno not in _READ_ONLY_ERRNOS:

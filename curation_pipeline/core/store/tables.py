@@ -35,7 +35,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
             refuse_newer_format(path, int(metadata.get(_FORMAT_KEY, 0)), TABLE_FORMAT)
             return file.read(columns=None if columns is None else list(columns))
     except (OSError, pa.ArrowInvalid) as error:
-        raise StoreError(f"Cannot read {path}: {first_line(error)}. Materialize its asset again.") from None
+        raise StoreError(f"Cannot read {path}: {first_line(error)}. 'curation run' makes it again.") from None
 
 
 def read_table_or_none(path: Path, columns: Sequence[str] | None = None) -> pa.Table | None:

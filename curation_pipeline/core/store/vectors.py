@@ -115,7 +115,7 @@ class VectorSpace:
             (example,) = unpack_ids(ids[absent[:1]])
             raise StoreError(
                 f"{absent.size} '{self.description['view']}' vectors are not in {self.folder}, "
-                f"such as {example}. Materialize the embeddings again, or select '*'."
+                f"such as {example}. 'curation run' computes them again."
             )
         return positions
 
@@ -176,7 +176,7 @@ class VectorSpace:
         for number, (first, end) in zip(shard_numbers.tolist(), runs_of_each_shard, strict=True):
             shard = self.shards[number]
             if not shard.read_into(offsets[first:end], targets[first:end]):
-                raise StoreError(f"{shard.path} is cut off. Materialize the embeddings again.")
+                raise StoreError(f"{shard.path} is cut off. 'curation run' computes its vectors again.")
         return vectors
 
     def _open_shards(self) -> None:

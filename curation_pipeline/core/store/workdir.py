@@ -155,7 +155,7 @@ class WorkFolder:
         output = self.latest(asset)
         if output is None:
             state = "is damaged" if (self.path / asset / LATEST_FILE).exists() else "has not been materialized"
-            raise StoreError(f"'{asset}' {state} in {self.path}. Materialize it, or select '*'.")
+            raise StoreError(f"'{asset}' {state} in {self.path}. 'curation run' makes it.")
         return output
 
     def _key_file(self, asset: str, key: str) -> Path:

@@ -80,8 +80,11 @@ def _steps_to_get_a_model(outputs: Outputs) -> Iterator[str]:
     if judgements["rejected"] > _MAX_TOLERATED_REJECTED_SHARE * judgements["rows"]:
         yield f"Mend the rejected feedback. The first: {judgements['first_rejection']}."
     if checkpoint.is_empty:
-        where = f", {_where_to_start(outputs)}," if outputs["label_next"].metadata["rows"] else ""
-        yield f"Label some images{where} and list the file under 'feedback' in the project file."
+        where = f", {_where_to_start(outputs)}" if outputs["label_next"].metadata["rows"] else ""
+        yield (
+            f"Label some images{where}. Use the app ('curation ui'), or list a file of labels under 'feedback' in the "
+            "project file."
+        )
     if review.get("opposite_sources"):
         yield (
             "Make the sources that run opposite ways agree on which end of the scale is good. A model trained on both "

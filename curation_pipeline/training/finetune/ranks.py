@@ -100,7 +100,9 @@ def local_ranks(device: torch.device, commands: Sequence[Sequence[str]], threads
         processes = []
         for rank_number, command in enumerate(commands, 1):
             arguments = [*command, rendezvous, str(rank_number), str(rank_count)]
-            process = stack.enter_context(subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment))
+            # In a session of its own it gets no Ctrl+C, so this rank can finish its step with it, and save.
+            process = subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment, start_new_session=True)
+            stack.enter_context(process)
             stack.callback(process.kill)
             processes.append(process)
         try:

@@ -22,6 +22,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from curation_pipeline.core.config.training import FinetuneSettings, TrainSettings
+from curation_pipeline.core.interrupts import deferring_interrupt
+from curation_pipeline.core.progress import progress as reporting_progress
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.reward.figures.metrics import main_metric
@@ -131,15 +133,21 @@ class Trainer:
             if rank() == 0:
                 monitor = stack.enter_context(closing(Monitor(tensorboard_folder, progress.step, self.total_steps)))
             pixel_stream = stack.enter_context(closing(self.stream(progress.step)))
+            advance = stack.enter_context(reporting_progress("Fine-tuning", self.total_steps - progress.step, "steps"))
+            is_stopping = stack.enter_context(deferring_interrupt())  # half a step could not be saved
             recent = _RecentSteps()
             last_saved = time.monotonic()
             for step in self.steps(progress.step):
+                if is_stopping():
+                    self._save(folder, progress, best_weights)
+                    return
                 waiting_since = time.monotonic()
                 pixels = pixel_stream.take(len(step.items))
                 seconds_waited = time.monotonic() - waiting_since
                 loss = self.update(step, pixels, progress.step)
                 recent.add(seconds_waited, len(step.rows), loss)
                 progress.step += 1
+                advance(1)
 
                 is_evaluated = progress.step % evaluate_every == 0 or progress.step == self.total_steps
                 if not is_evaluated and progress.step % _STEPS_BETWEEN_RECORDS != 0:
@@ -153,8 +161,7 @@ class Trainer:
                     monitor.record(progress.step, figures)
                     if is_evaluated or time.monotonic() - last_saved > _SECONDS_BETWEEN_SAVES:
                         last_saved = time.monotonic()
-                        progress.scaler = self._scaler.state_dict()
-                        save_state(folder, progress, self.model.trained_parameters(), best_weights, self.optimiser)
+                        self._save(folder, progress, best_weights)
                 recent = _RecentSteps()
 
     def steps(self, steps_done: int) -> Iterator[Step]:
@@ -268,6 +275,11 @@ class Trainer:
         if not math.isfinite(figures["loss"]) and not self._scaler.is_enabled():
             raise ConfigError(f"The loss is not finite at step {steps_done}. Lower train.finetune.learning_rate.")
         return figures
+
+    def _save(self, folder: Path, progress: Progress, best_weights: Weights) -> None:
+        """Saves all that is needed to go on after the last finished step."""
+        progress.scaler = self._scaler.state_dict()
+        save_state(folder, progress, self.model.trained_parameters(), best_weights, self.optimiser)
 
     def _resume_or_start(self, folder: Path) -> tuple[Progress, Weights]:
         """Restores the saved state, or evaluates the starting point. Returns the progress and the best weights."""

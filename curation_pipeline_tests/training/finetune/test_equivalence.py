@@ -3,15 +3,19 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from curation_pipeline.core import interrupts
 from curation_pipeline.encoders import worker_jobs
 from curation_pipeline.training.finetune.state import load_state
+from curation_pipeline.training.finetune.trainer import Trainer
 from curation_pipeline_tests.support.projects import BIN, Sandbox
 from curation_pipeline_tests.support.servers import background, wait_for
 from curation_pipeline_tests.training.finetune.settings import QUICK_MINING, tuning
@@ -88,6 +92,28 @@ def test_torchrun(box, expected):
     assert finished.returncode == 0, finished.stderr
     assert_same(box.project, expected)
     assert box.run("reward_checkpoint").metadata("reward_checkpoint")["computed"] == 0
+
+
+def test_ctrl_c_saves_the_step_in_hand(box, expected, monkeypatch, request):
+    for number in (signal.SIGINT, signal.SIGTERM):  # after a stop, the handlers stay until the process ends
+        request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
+    monkeypatch.setattr(interrupts._State, "requested_at", None)
+    update = Trainer.update
+
+    def update_with_ctrl_c(trainer, step, pixels, steps_done):
+        if steps_done == 21:
+            signal.raise_signal(signal.SIGINT)
+        return update(trainer, step, pixels, steps_done)
+
+    monkeypatch.setattr(Trainer, "update", update_with_ctrl_c)
+    with pytest.raises(KeyboardInterrupt), interrupts.stopping_in_order():
+        box.run("reward_checkpoint")
+    assert load_state(next(box.root.glob("work/finetune/*/state.safetensors")).parent).progress.step == 22
+
+    monkeypatch.undo()
+    resumed = result(box.run("reward_checkpoint"))
+    resumed["curve"][-1, 0] = expected["curve"][-1, 0]  # the last training loss is a mean over fewer steps
+    torch.testing.assert_close(resumed, expected, atol=2e-5, rtol=2e-3)
 
 
 def test_a_killed_run_resumes(box, expected):
