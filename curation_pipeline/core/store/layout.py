@@ -23,6 +23,7 @@ REFERENCES_FILE = "references.safetensors"  # the outputs of `losses.checkpoint`
 
 # In an asset's own folder, beside its outputs.
 EARLY_WORK_FILE = "head_start.json"  # the images that an earlier step of this run has already processed for it
+PLOTS_FOLDER = "plots"  # those of its latest output, so that they are drawn once
 OPENED_FILE = "opened.json"  # the files that the user's code read
 OPENED_FORMAT = 1
 

@@ -5,7 +5,8 @@ conclusions   its sentences, under their headings, the first of which `headings`
 next_steps    what the user should do, the most pressing first
 galleries     its cards of images
 review_items  flagged labels, as the review in the report and in the app shows them
-plots         its plots
+plots         draws its plots
+asset_plots   which of those show each asset, and remembering them
 drawing       thumbnails under masks, on contact sheets and as data URIs
 page          the parts of the page, and rendering them with `templates/`. The app shares some of those
 previews      contact sheets and plots for Dagster's UI

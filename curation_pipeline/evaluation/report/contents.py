@@ -14,17 +14,11 @@ import yaml
 
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.core.store.checkpoints import read_manifest
-from curation_pipeline.core.store.schemas import (
-    LEARNING_CURVE_SCHEMA,
-    LEARNING_CURVE_TABLE,
-    RATERS_SCHEMA,
-    RATERS_TABLE,
-    TRAINING_TABLE,
-)
+from curation_pipeline.core.store.schemas import RATERS_SCHEMA, RATERS_TABLE
 from curation_pipeline.core.store.values import Html
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.evaluation.headlines import SHORTCUT, Row, arm_figures, headlines
-from curation_pipeline.evaluation.report import plots
+from curation_pipeline.evaluation.headlines import SHORTCUT, headlines
+from curation_pipeline.evaluation.report.asset_plots import plots_of
 from curation_pipeline.evaluation.report.conclusions import conclusion_sections
 from curation_pipeline.evaluation.report.galleries import Galleries
 from curation_pipeline.evaluation.report.headings import FIRST_SCREEN
@@ -60,8 +54,7 @@ def report_page(
     """
     sections = conclusion_sections(outputs, curated_class)
     conclusions = [sentence for sentences in sections.values() for sentence in sentences]
-    figures_by_arm = arm_figures(outputs["evaluation"].table())
-    curve = outputs["evaluation"].table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
+    evaluation_plots = plots_of(outputs["evaluation"])
     review = galleries.flagged_labels()
     shown_galleries = [
         galleries.highest_losses(),
@@ -75,9 +68,13 @@ def report_page(
         date=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         sections=sections,
         first_screen=FIRST_SCREEN,
-        opening_plots={"Learning curves": plots.learning_curves(curve, figures_by_arm)},
+        opening_plots={"Learning curves": evaluation_plots["learning_curve"]},
         review=review,
-        plots=_later_plots(outputs, figures_by_arm),
+        plots={
+            "The subset against other choices of training data": evaluation_plots["subset_against_random"],
+            "Losses of the training judgements": plots_of(outputs["sample_losses"])["loss_histogram"],
+            "Training": plots_of(outputs["reward_checkpoint"])["training_curve"],
+        },
         galleries=shown_galleries,
         tables=[
             *_figure_tables(outputs),
@@ -91,19 +88,6 @@ def report_page(
     summary = "\n\n".join(f"**{heading}**\n\n{markdown_sentences(text)}" for heading, text in sections.items())
     metadata = {"computed": 1, "summary": summary, "conclusions": conclusions, "sections": sections}
     return Html(page.render(), metadata=metadata, preview=pa.table({"conclusion": conclusions}))
-
-
-def _later_plots(outputs: Mapping[str, Output], figures_by_arm: Sequence[Row]) -> dict[str, str | None]:
-    """Returns by title the plots that follow the review, as data URIs. One with nothing to show is None."""
-    checkpoint = outputs["reward_checkpoint"]
-    losses = outputs["sample_losses"].table(columns=["aspect", "kind", "loss"])
-    by_title = {
-        "The subset against other choices of training data": plots.arms_plot(figures_by_arm),
-        "Losses of the training judgements": plots.loss_histogram(losses),
-    }
-    if checkpoint.has_table(TRAINING_TABLE):
-        by_title["Training"] = plots.training_curves(checkpoint.table(TRAINING_TABLE))
-    return by_title
 
 
 def _figure_tables(outputs: Mapping[str, Output]) -> list[TextTable]:

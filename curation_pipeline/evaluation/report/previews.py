@@ -12,10 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.markdown import markdown_rows
-from curation_pipeline.core.store.schemas import LEARNING_CURVE_SCHEMA, LEARNING_CURVE_TABLE, TRAINING_TABLE
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.evaluation.headlines import arm_figures
-from curation_pipeline.evaluation.report import plots
+from curation_pipeline.evaluation.report.asset_plots import plots_of
 from curation_pipeline.evaluation.report.drawing import MAX_IMAGES_ON_SHEET, contact_sheet, load_thumbnails
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import usable_images
@@ -91,8 +89,9 @@ def _paths(row: dict[str, Any], image_ids: Sequence[str], path_by_id: Mapping[st
     return row.get("paths") or [path_by_id.get(image_id, image_id) for image_id in image_ids]
 
 
-def _plot_markdown(uri: str | None) -> str | None:
-    return f"![plot]({uri})" if uri else None
+def _plots(output: Output, _: _ContactSheets) -> _Previews:
+    """Shows the output's plots, which the report shows too."""
+    return {title: f"![plot]({uri})" for title, uri in plots_of(output).items() if uri}
 
 
 def _raw_images(output: Output, sheets: _ContactSheets) -> _Previews:
@@ -111,10 +110,10 @@ def _image_issues(output: Output, sheets: _ContactSheets) -> _Previews:
 
 def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
     """Shows the training judgements with the highest losses, and a histogram of all the losses."""
-    table = output.table(columns=["kind", "aspect", "image_ids", "label", "loss"])
+    table = output.table(columns=["kind", "image_ids", "label", "loss"])
     return {
         "hardest": sheets.of(top_rows(table, "loss", MAX_IMAGES_ON_SHEET), "{label}, loss {loss:.3g}"),
-        "loss_histogram": _plot_markdown(plots.loss_histogram(table)),
+        **_plots(output, sheets),
     }
 
 
@@ -127,24 +126,6 @@ def _review_queue(output: Output, sheets: _ContactSheets) -> _Previews:
 def _hard_subset(output: Output, sheets: _ContactSheets) -> _Previews:
     """Shows the first of the judgements that were chosen as most worth training on."""
     return {"first_chosen": sheets.of(output.table(), "{label}")}
-
-
-def _reward_checkpoint(output: Output, _: _ContactSheets) -> _Previews:
-    return {"training_curve": _plot_markdown(plots.training_curves(output.table(TRAINING_TABLE)))}
-
-
-def _evaluation(output: Output, _: _ContactSheets) -> _Previews:
-    """Plots the main metric in two ways: against the number of training images, and by what the head was trained on.
-
-    The second plot sets the checkpoint beside linear heads (*arms*) that were trained on all the data, on the hard
-    subset, on random subsets and so on. `arm_figures` returns the table's row for each of those on each source.
-    """
-    figures = arm_figures(output.table())
-    curve = output.table_or_empty(LEARNING_CURVE_TABLE, LEARNING_CURVE_SCHEMA)
-    return {
-        "learning_curve": _plot_markdown(plots.learning_curves(curve, figures)),
-        "subset_against_random": _plot_markdown(plots.arms_plot(figures)),
-    }
 
 
 def _image_scores(output: Output, sheets: _ContactSheets) -> _Previews:
@@ -168,15 +149,14 @@ def _curated_images(output: Output, sheets: _ContactSheets) -> _Previews:
     return {"kept": sheets.of(table, "no score" if table["score"].null_count else "score {score:.3g}")}
 
 
-# Each function returns the previews of the asset that it is named after.
 _PREVIEWS_BY_ASSET: dict[str, Callable[[Output, _ContactSheets], _Previews]] = {
     "raw_images": _raw_images,
     "image_issues": _image_issues,
     "sample_losses": _sample_losses,
     "review_queue": _review_queue,
     "hard_subset": _hard_subset,
-    "reward_checkpoint": _reward_checkpoint,
-    "evaluation": _evaluation,
+    "reward_checkpoint": _plots,
+    "evaluation": _plots,
     "image_scores": _image_scores,
     "label_next": _label_next,
     "curated_images": _curated_images,
