@@ -36,6 +36,7 @@ from curation_pipeline.images.scan import SourceScan
 from curation_pipeline.images.single_read import ImageBlock, scan_with_consumers
 from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.images.uncached import ListedAmount, UncachedImages
+from curation_pipeline.mining.image_issues.measure_cache import measure_during_scan
 
 GPU_COUNTS = {"jpeg500": 80_000, "jpeg1024": 30_000, "png1024": 4000, "webp1024": 8000, "jpeg12mp": 4000}
 
@@ -115,8 +116,8 @@ class Bench:
         sample = [place for place in places if place.image_id not in failed][:48]
         return len(places), scanned - started, finished - scanned, self.fidelity(folder, sample, embeddings)
 
-    def single_read(self, folder: Path, cache: Path) -> float:
-        """The seconds of a first run's scan and embedding, where each file is read once for both."""
+    def single_read(self, folder: Path, cache: Path, *, measures: bool = False) -> float:
+        """The seconds of a first run's scan and embedding from one read; with `measures`, of `image_issues`' too."""
         source, started = ImageSource(ImageSourceSettings(path=str(folder)), Path.cwd()), time.perf_counter()
         files, into = source.files(), Embeddings(VectorCache(cache), self.encoder.info)
         spaces = {View(name): into.space(View(name)) for name in (POOLED, MID)}
@@ -127,10 +128,13 @@ class Bench:
                 stored = map(StoredImage.from_scan, uncached)
                 self.embedder.embed(stored, dict(zip(spaces, uncached.missing_by_space, strict=True)), spaces)
 
+        def measure(blocks: Iterable[ImageBlock]) -> None:
+            measure_during_scan(into.cache, cache, blocks, ListedAmount.from_listings([(source, files)]), workers)
+
         workers = self.accelerator.workers
         scan_with_consumers(
             lambda on_image: SourceScan(source, workers=workers, on_image=on_image).run(files, follow_paths=False),
-            [embed],
+            [embed, measure] if measures else [embed],
         )
         return time.perf_counter() - started
 
@@ -188,6 +192,7 @@ def main() -> None:
             loader = bench.loader(paths[: rounds * size * workers], size, workers)
             count, scanning, embedding, fidelity = bench.product(folder, Path(scratch, "cache"))
             once = count / bench.single_read(folder, Path(scratch, "second cache"))
+            measured = count / bench.single_read(folder, Path(scratch, "third cache"), measures=True)
             model, product, whole = (before + alone()) / 2, count / embedding, count / (embedding + scanning)
         print(
             f"{name}: serial {serial:,.1f}, DataLoader {loader:,.1f}, product {product:,.1f}, model alone {model:,.1f}"
@@ -195,6 +200,7 @@ def main() -> None:
         print(f"  product: {product / loader:.2f} times the DataLoader, {product / model:.0%} of the model alone")
         print(f"  with raw_images' scan before it: {whole:,.1f}, {whole / loader:.2f} times, {whole / model:.0%}")
         print(f"  with the scan, in a single read: {once:,.1f}, {once / loader:.2f} times, {once / model:.0%}")
+        print(f"  with image_issues' measures too: {measured:,.1f}, {measured / model:.0%}")
         print(f"  cosine: {fidelity}", flush=True)
 
 

@@ -73,7 +73,7 @@ def release_and_checkout(work: Path) -> tuple[Source, Source]:
     release_folder = work.resolve() / f"source-{RELEASE}"
     if not release_folder.exists():
         with tempfile.TemporaryFile() as archive:
-            command = ["git", "archive", "--format=zip", RELEASE, "curation_pipeline"]
+            command = ["git", "archive", "--format=zip", RELEASE, "curation_pipeline", "benchmarks"]
             subprocess.run(command, cwd=CHECKOUT, stdout=archive, check=True)
             zipfile.ZipFile(archive).extractall(release_folder)
     for folder in (release_folder, CHECKOUT):

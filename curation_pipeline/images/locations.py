@@ -83,7 +83,11 @@ def suffix(name: str) -> str:
     if name.startswith("http"):
         name = file_name(name)
     name = name.lower()
-    return ".tar" if name.endswith((".tar.gz", ".tgz")) else posixpath.splitext(name)[1]
+    if name.endswith((".tar.gz", ".tgz")):
+        return ".tar"
+    # As `posixpath.splitext`, which is too slow for a call that is made several times for each listed file.
+    _, dot, ending = name.rpartition("/")[2].lstrip(".").rpartition(".")
+    return dot + ending if dot else ""
 
 
 def stem(name: str) -> str:

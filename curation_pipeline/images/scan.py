@@ -175,7 +175,7 @@ class SourceScan:
         """Gathers what a worker, which has no source, needs to scan the file."""
         stamp = _plain_file_stamp(file, caption_files, linked_captions)
         record = ScanRecord(file.name, stamp, "other", display_name(file.name), caption=linked_captions.get(file.name))
-        caption_file = caption_files.get(stem(file.name))
+        caption_file = caption_files.get(stem(file.name)) if caption_files else None
         if caption_file:
             caption_file = File(self._source.locate(caption_file.name), caption_file.stamp)
         is_linked = file.name in linked_captions
