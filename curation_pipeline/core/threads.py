@@ -45,6 +45,12 @@ def thread_defaults(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in defaults.items() if name not in environment}
 
 
+def is_thread_count_chosen() -> bool:
+    """Returns whether the environment has a number of threads other than the one that `thread_defaults` gives."""
+    defaults = thread_defaults({})
+    return any(os.environ[name] != defaults.get(name) for name in _THREAD_COUNTS if name in os.environ)
+
+
 def thread_limit(threads: int) -> dict[str, str]:
     """Returns the variables that keep a worker to so many threads, or to fewer where this process has fewer set."""
     numbers_set = [int(os.environ[name]) for name in _THREAD_COUNTS if os.environ.get(name, "").isdecimal()]

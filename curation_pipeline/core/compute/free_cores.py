@@ -1,20 +1,21 @@
-"""Keeping NumPy's and SciPy's linear algebra to the cores that other programs leave free.
+"""Keeping the threads of NumPy, SciPy and torch to the cores that other programs leave free.
 
-Within one call, the threads of their library OpenBLAS wait for each other by spinning, and no variable shortens that.
-If one of them has to share a core, a factorisation takes ten times as long as on a single thread.
+Fitting is many short operations, and each waits for its slowest thread. If one thread has to share a core, torch's take
+three times as long as on a single thread. SciPy's factorisations take ten times as long, since within one call the
+threads of its library OpenBLAS spin, and no variable shortens that.
 """
 
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import psutil
-from threadpoolctl import ThreadpoolController
 
-from curation_pipeline.core.threads import permitted_cores
+from curation_pipeline.core.threads import is_thread_count_chosen, permitted_cores
 
 _MIN_SECONDS_MEASURED = 0.25  # the system counts a core's time in steps of 10 ms or more
 _NEGLIGIBLE_LOAD = 0.4  # in cores. A desktop or Dagster's UI stays under it, and costs no thread
@@ -59,22 +60,37 @@ def _seconds_worked(times: Any) -> float:
 
 
 _METER = LoadMeter()  # it starts on import, so that the first step has a measurement too
+_torch_limit = ExitStack()  # closing it gives torch its threads back
 
 
 @contextmanager
-def blas_on_free_cores() -> Iterator[None]:
-    """Gives OpenBLAS no more threads, while the block lasts, than there were free cores just before it.
+def threads_on_free_cores() -> Iterator[None]:
+    """Gives the libraries no more threads, while the block lasts, than there were free cores just before it.
 
-    It does nothing on a quiet machine, or if OPENBLAS_NUM_THREADS is set.
+    It does nothing on a quiet machine, or if the user has set a number of threads. torch is limited only if it is
+    loaded already.
     """
-    busy_cores = 0 if "OPENBLAS_NUM_THREADS" in os.environ else _METER.busy_cores()
+    busy_cores = 0 if is_thread_count_chosen() else _METER.busy_cores()
     if not busy_cores:
         yield
         return
     import scipy.linalg  # noqa: F401 (it brings an OpenBLAS of its own, which must be loaded to be limited)
+    from threadpoolctl import ThreadpoolController  # only here, since importing it sets a variable, in a trainer too
 
-    libraries = ThreadpoolController().select(internal_api="openblas")
     free_cores = max(len(permitted_cores()) - busy_cores, 1)
-    threads = min([free_cores, *(library["num_threads"] for library in libraries.info())])
-    with libraries.limit(limits=threads):
+    openblas = ThreadpoolController().select(internal_api="openblas")
+    openblas_threads = min([free_cores, *(library["num_threads"] for library in openblas.info())])
+    with openblas.limit(limits=openblas_threads), _torch_limit:
+        torch = sys.modules.get("torch")
+        if torch and torch.get_num_threads() > free_cores:
+            _torch_limit.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(free_cores)
         yield
+
+
+def lift_torch_limit() -> None:
+    """Gives torch all its threads for the rest of a `threads_on_free_cores` block, as an encoder should have them.
+
+    An encoder's operations are long enough to share a core well, and its work may outlast the other programs by hours.
+    """
+    _torch_limit.close()
