@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from curation_pipeline.core.compute.blas_threads import openblas_libraries
 from curation_pipeline.core.threads import is_thread_count_chosen, permitted_cores
 
 _MIN_SECONDS_MEASURED = 0.25  # the system counts a core's time in steps of 10 ms or more
@@ -74,11 +75,8 @@ def threads_on_free_cores() -> Iterator[None]:
     if not busy_cores:
         yield
         return
-    import scipy.linalg  # noqa: F401 (it brings an OpenBLAS of its own, which must be loaded to be limited)
-    from threadpoolctl import ThreadpoolController  # only here, since importing it sets a variable, in a trainer too
-
     free_cores = max(len(permitted_cores()) - busy_cores, 1)
-    openblas = ThreadpoolController().select(internal_api="openblas")
+    openblas = openblas_libraries()
     openblas_threads = min([free_cores, *(library["num_threads"] for library in openblas.info())])
     with openblas.limit(limits=openblas_threads), _torch_limit:
         torch = sys.modules.get("torch")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.core.compute.blas_threads import one_blas_thread
 from curation_pipeline.reward.fitting.lbfgs import minimise
 from curation_pipeline.reward.fitting.repeats import MergedRows
 from curation_pipeline.reward.fitting.summed_loss import summed_loss
@@ -75,27 +76,30 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     for fold in range(_FOLD_COUNT):
         effects = _fit_effects(task, [comparisons.outside(fold) for comparisons in batches])
         entries = task.entries_of(np.flatnonzero(fold_of_row == fold))
-        outputs[entries, 0, 0] += effects.numpy()[task.item[entries]]
+        outputs[entries, 0, 0] += effects[task.item[entries]]
     return outputs
 
 
-def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> torch.Tensor:
+def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> np.ndarray:
     """Returns [items] the most probable effect of each image under its prompt, in log-odds, by a few L-BFGS steps."""
     compared_items = np.concatenate([batch.rows.items[batch.rows.valid.numpy()] for batch in batches])
     curvature = _TYPICAL_CURVATURE * np.bincount(compared_items, minlength=len(task.items)) + 1 / _EFFECT_VARIANCE
-    step_unit = torch.from_numpy(curvature**-0.5).float()
+    step_unit = (curvature**-0.5).astype(np.float32)
     losses = [
         summed_loss(batch.source.kind, batch.source.kind.losses[0], batch.rows, batch.head_scores)
         for batch in batches
         if len(batch.fold)
     ]
 
-    @torch.enable_grad()
-    def objective(point: torch.Tensor) -> tuple[float, torch.Tensor]:
-        effects = (point * step_unit).requires_grad_()
-        penalty = effects.square().sum(dtype=torch.float64) / (2 * _EFFECT_VARIANCE)
-        total = penalty + sum(loss(effects[:, None, None]) for loss in losses)
-        (gradient,) = torch.autograd.grad(total, effects)
-        return total.item(), gradient * step_unit
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        effects = point * step_unit
+        total = float(np.square(effects).sum(dtype=np.float64)) / (2 * _EFFECT_VARIANCE)
+        gradient = effects / _EFFECT_VARIANCE
+        for loss_of in losses:
+            loss, slopes = loss_of(effects[:, None, None])
+            total += loss
+            gradient += slopes[:, 0, 0]
+        return total, gradient * step_unit
 
-    return minimise(objective, torch.zeros(len(task.items)), _SOLVER_STEPS, is_large=task.is_large) * step_unit
+    with one_blas_thread():
+        return minimise(objective, np.zeros_like(step_unit), _SOLVER_STEPS, is_large=task.is_large) * step_unit

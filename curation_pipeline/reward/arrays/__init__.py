@@ -5,5 +5,4 @@ factorising   a number for each text of a column
 hashing       digests, and 64-bit keys that stay the same between runs
 percentiles   percentiles of values among themselves, and against stored quantiles
 pca           principal axes
-blas_threads  keeps small matrix products on one thread
 """

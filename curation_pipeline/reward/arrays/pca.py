@@ -7,8 +7,9 @@ the strongest eigenvectors alone. Torch does neither.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 import torch
+
+from curation_pipeline.core.compute.blas_threads import one_blas_thread
 
 # An axis whose eigenvalue is below either of these holds only rounding errors.
 _MIN_SHARE_OF_STRONGEST = 1e-6
@@ -33,13 +34,16 @@ class PrincipalComponents(NamedTuple):
     @classmethod
     def of(cls, values: torch.Tensor, count: int) -> "PrincipalComponents":
         """Finds at most `count` components of centred float32 `values` [n, width]."""
+        from scipy.linalg import eigh  # slow to import, and not needed to score an image
+
         matrix = values.numpy()
-        gram = matrix @ matrix.T if _is_wide(matrix) else matrix.T @ matrix
-        size = len(gram)
-        if 0 < count <= _MAX_SHARE_FOUND_ALONE * size:
-            eigenvalues, eigenvectors = scipy.linalg.eigh(gram, subset_by_index=(size - count, size - 1))
-        else:
-            eigenvalues, eigenvectors = scipy.linalg.eigh(gram, driver="evd")
+        size = min(matrix.shape)
+        with one_blas_thread():
+            gram = matrix @ matrix.T if _is_wide(matrix) else matrix.T @ matrix
+            if 0 < count <= _MAX_SHARE_FOUND_ALONE * size:
+                eigenvalues, eigenvectors = eigh(gram, subset_by_index=(size - count, size - 1))
+            else:
+                eigenvalues, eigenvectors = eigh(gram, driver="evd")
         floor = max(_MIN_SHARE_OF_STRONGEST * float(eigenvalues[-1]), _MIN_EIGENVALUE)
         strongest_first = np.flatnonzero(eigenvalues > floor)[::-1][:count]
         return cls(matrix, eigenvalues[strongest_first], eigenvectors.take(strongest_first, 1))
@@ -47,14 +51,14 @@ class PrincipalComponents(NamedTuple):
     def axes(self) -> torch.Tensor:
         """Returns the orthonormal axes [width, axes]."""
         if _is_wide(self.values):
-            return torch.from_numpy(self.values.T @ (self.eigenvectors / np.sqrt(self.eigenvalues)))
+            return _product(self.values.T, self.eigenvectors / np.sqrt(self.eigenvalues))
         return torch.from_numpy(self.eigenvectors)
 
     def coordinates(self) -> torch.Tensor:
         """Returns [n, axes]: the values along the axes. For wide values this costs far less than `axes` does."""
         if _is_wide(self.values):
             return torch.from_numpy(self.eigenvectors * np.sqrt(self.eigenvalues))
-        return torch.from_numpy(self.values @ self.eigenvectors)
+        return _product(self.values, self.eigenvectors)
 
     def variances(self) -> torch.Tensor:
         """Returns [axes]: the values' mean square along each axis."""
@@ -64,6 +68,11 @@ class PrincipalComponents(NamedTuple):
 def principal_axes(values: torch.Tensor, count: int) -> torch.Tensor:
     """Returns orthonormal axes [width, at most count], the strongest first, for centred float32 `values` [n, width]."""
     return PrincipalComponents.of(values, count).axes()
+
+
+def _product(left: np.ndarray, right: np.ndarray) -> torch.Tensor:
+    with one_blas_thread():
+        return torch.from_numpy(left @ right)
 
 
 def _is_wide(matrix: np.ndarray) -> bool:

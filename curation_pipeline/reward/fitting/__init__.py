@@ -8,7 +8,7 @@ design_matrix           a task's features in their principal axes, which `featur
 projected_features      where those are held: in memory or in a file
 linear                  fits a linear head to rows that `repeats` has merged, in one of two ways:
 ridge                   in closed form, for ratings under the squared error
-lbfgs                   in steps, for any kind's `summed_loss`
+penalised_loss          by `lbfgs`, for any kind's `summed_loss`
 source_calibration      a gain and an offset from a head's score to each source's scale
 regularisation          the ridge penalty
 tuning                  chooses that penalty, with `regularisation_search`

@@ -163,7 +163,7 @@ class DesignMatrix:
         """Returns [n, slots, outputs] for these items, unmirrored, from a linear head's weights [columns, outputs]."""
         # From a quarter of all rows, one pass over everything is quicker than gathering.
         if 4 * len(items) > len(self.items) * len(self.mirrors):
-            return self._projected.times(weights)[0].index_select(0, torch.from_numpy(items))
+            return torch.from_numpy(self._projected.times(weights.numpy()).take(items, 0))
         parts = self._split(items, _MAX_COPIED_VALUES / 8)
         return torch.cat([self.rows(part) @ weights for part in parts])
 

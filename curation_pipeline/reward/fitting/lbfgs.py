@@ -3,13 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from scipy.optimize import OptimizeResult, minimize
 
-from curation_pipeline.reward.arrays.blas_threads import one_scipy_blas_thread
-
-Objective = Callable[[torch.Tensor], tuple[float, torch.Tensor]]
-"""From a float32 point [n] on the CPU to the value there, a summed loss in nats, and its gradient [n]."""
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From a float32 point [n] to the value there, a summed loss in nats, and its gradient [n]."""
 
 # Gains in nats, below which the search ends. Sampling noise alone is worth half a nat for each weight.
 _MIN_GAIN = 1e-4
@@ -18,7 +15,7 @@ _GRADIENT_TOLERANCE = 2e-3  # a small problem also ends when no element of its g
 _MAX_LINE_SEARCH_TRIALS = 12
 
 
-def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_large: bool) -> torch.Tensor:
+def minimise(objective: Objective, start: np.ndarray, max_steps: int, *, is_large: bool) -> np.ndarray:
     """Returns the point [n] at which L-BFGS ends, setting out from `start` [n].
 
     The objective should be in units in which its curvature is about one. Most steps then take one evaluation.
@@ -52,10 +49,9 @@ def minimise(objective: Objective, start: torch.Tensor, max_steps: int, *, is_la
         "ftol": 0,  # SciPy's test is relative to the value, which grows with the rows
     }
     origin = np.zeros(len(start))
-    with one_scipy_blas_thread():
-        result = minimize(
-            problem.evaluate, origin, jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
-        )
+    result = minimize(
+        problem.evaluate, origin, jac=True, method="L-BFGS-B", callback=stop_if_converged, options=options
+    )
     return problem.point_at(result.x)
 
 
@@ -65,16 +61,16 @@ class _RescaledProblem:
     SciPy's first trial step always has a length of one. In these units that is the Newton step for a curvature of one.
     """
 
-    def __init__(self, objective: Objective, start: torch.Tensor) -> None:
+    def __init__(self, objective: Objective, start: np.ndarray) -> None:
         self._objective = objective
         self._start = start
         self.start_value, self._start_gradient = objective(start)
-        self.step_unit = float(self._start_gradient.norm())
+        self.step_unit = float(np.linalg.norm(self._start_gradient))
         self.squared_gradient = self.step_unit**2  # at the latest evaluation, in the objective's own units
 
-    def point_at(self, distance: np.ndarray) -> torch.Tensor:
+    def point_at(self, distance: np.ndarray) -> np.ndarray:
         """Returns the objective's own point [n] for one of SciPy's."""
-        return self._start + torch.from_numpy(self.step_unit * distance).float()
+        return self._start + (self.step_unit * distance).astype(np.float32)
 
     def evaluate(self, distance: np.ndarray) -> tuple[float, np.ndarray]:
         """Returns the value and the gradient [n] for SciPy. The start is not evaluated a second time."""
@@ -83,5 +79,5 @@ class _RescaledProblem:
         else:
             value = self.start_value
             gradient = self._start_gradient
-        self.squared_gradient = float(gradient.square().sum())
-        return value, gradient.numpy().astype(np.float64) * self.step_unit
+        self.squared_gradient = float(gradient @ gradient)
+        return value, gradient.astype(np.float64) * self.step_unit

@@ -10,24 +10,20 @@ others. The *head's own* scale, number 0, is the one on which it predicts. Any o
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 
+from curation_pipeline.core.compute.blas_threads import one_blas_thread
 from curation_pipeline.feedback.kinds.rating import Rating
-from curation_pipeline.reward.arrays.blas_threads import one_blas_thread
-from curation_pipeline.reward.arrays.indexing import positions_of
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
-from curation_pipeline.reward.fitting.lbfgs import minimise
-from curation_pipeline.reward.fitting.projected_features import ProjectedFeatures
+from curation_pipeline.reward.fitting.penalised_loss import PenalisedLoss
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.repeats import MergedRows, merge_repeats
 from curation_pipeline.reward.fitting.ridge import RidgeRegression, has_quick_closed_form
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration, predict_rows
-from curation_pipeline.reward.fitting.summed_loss import summed_loss
 from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.folds import Folds
 from curation_pipeline.reward.tasks.task import Task
@@ -108,6 +104,7 @@ class LinearProblem:
         self._rows = rows
         self._batches = list(batches_of(task, rows))
         self._merged_by_rank_setting: dict[bool, list[MergedRows]] = {}
+        self._loss_by_rank_setting: dict[bool, PenalisedLoss] = {}
         self._row_weights = np.zeros(len(weights))
         self._row_weights[rows] = weights[rows] * task.questions.discounts(rows)
 
@@ -124,11 +121,12 @@ class LinearProblem:
         task = self._task
         scales = regularisation.scales(task)
         if not self._batches:
-            is_rated = scales[task.scales.reference_source] is not None
-            weights = torch.zeros_like(self._prior_weights) if is_rated else self._prior_weights.clone()
+            weights = torch.zeros(len(self._design.block_of_column), task.output_count)
+            if scales[task.scales.reference_source] is None:  # the prior is in log-odds, and not on a rating scale
+                weights += torch.from_numpy(self._design.prior_weights)[:, None]
             return LinearFit(weights, SourceCalibration(task, scales))
         if curve or not self._has_closed_form(regularisation):
-            return self._fit_by_lbfgs(self._merged_rows(regularisation), regularisation, start, steps)
+            return self._fit_by_lbfgs(regularisation, start, steps)
         with one_blas_thread():
             weights = self._ridge_regression(regularisation).solve()
         return LinearFit(weights, SourceCalibration(task, scales))
@@ -177,85 +175,18 @@ class LinearProblem:
         weights = np.concatenate([merged.weights.numpy() for merged in batches])
         return RidgeRegression(self._design, items, targets, weights, regularisation)
 
-    @cached_property
-    def _covering(self) -> tuple[ProjectedFeatures, np.ndarray]:
-        """Features that include the rows' items, and [items of the task] the position of each among them."""
-        features, held_items = self._design.covering(self._task.items_of(self._rows))
-        return features, positions_of(held_items, len(self._task.items))
-
-    @cached_property
-    def _prior_weights(self) -> torch.Tensor:
-        return torch.from_numpy(self._design.prior_weights)[:, None].repeat(1, self._task.output_count)
-
-    @cached_property
-    def _weight_by_scale(self) -> torch.Tensor:
-        task = self._task
-        scale_of_row = task.scales.numbers[task.source[self._rows]]
-        return torch.from_numpy(np.bincount(scale_of_row, self._row_weights[self._rows], task.scales.count)).float()
-
-    @cached_property
-    def _curvature(self) -> float:
-        """About the summed loss's second derivative in an output. Only the solver's speed depends on it."""
-        task = self._task
-        curvatures = np.array([source.kind.curvature for source in task.sources])
-        return float(self._row_weights[self._rows] @ curvatures[task.source[self._rows]]) / np.sqrt(task.output_count)
-
-    def _fit_by_lbfgs(
-        self, merged: list[MergedRows], regularisation: Regularisation, start: LinearFit | None, steps: int
-    ) -> LinearFit:
-        """Fits the weights and the calibration together. The solver sees them as one flat, rescaled vector."""
-        task = self._task
-        prior = self._prior_weights
-        scales = regularisation.scales(task)
-        penalties = regularisation.penalties(self._design)[:, None]
-        units = self._parameter_units(penalties)
-        features, position_of_item = self._covering
-        batch_losses = []
-        for batch, rows in zip(self._batches, merged, strict=True):
-            source = task.sources[batch.source]
-            rows = rows._replace(items=position_of_item[rows.items], weights=rows.weights / len(self._design.mirrors))
-            batch_losses.append((batch.source, summed_loss(source.kind, source.loss, rows)))
-        values_met: list[float] = []
-
-        def unpack(point: torch.Tensor) -> tuple[torch.Tensor, SourceCalibration]:
-            weights, gains_and_offsets = (point * units).split([prior.numel(), 2 * task.scales.count])
-            calibration = SourceCalibration(task, scales, gains_and_offsets.view(-1, 2).clone())
-            return weights.view_as(prior).clone(), calibration
-
-        @torch.enable_grad()
-        def objective(point: torch.Tensor) -> tuple[float, torch.Tensor]:
-            weights, calibration = unpack(point)
-            calibration.values.requires_grad_()
-            outputs = features.times(weights).requires_grad_()
-            loss = calibration.penalty(self._weight_by_scale).double()
-            for mirror_outputs in outputs:
-                loss = loss + sum(loss_of(calibration.apply(mirror_outputs, index)) for index, loss_of in batch_losses)
-            # Autograd stops at the outputs, since the features may be too large to hold in memory.
-            output_gradient, calibration_gradient = torch.autograd.grad(loss, [outputs, calibration.values])
-            weight_gradient = features.transposed_times(output_gradient) + penalties * (weights - prior)
-            value = loss.item() + float((penalties * (weights - prior).square()).sum()) / 2
-            values_met.append(value)
-            return value, torch.cat([weight_gradient.flatten(), calibration_gradient.flatten()]) * units
-
-        if start:
-            start_point = torch.cat([start.weights.flatten(), start.calibration.values.flatten()]) / units
-        else:
-            start_point = torch.zeros_like(units)
-        weights, calibration = unpack(minimise(objective, start_point, steps, is_large=task.is_large))
-        curve = np.minimum.accumulate(values_met) / max(float(self._weight_by_scale.sum()), 1e-9)
-        _scale_logits(weights, calibration, regularisation.confidence)
-        return LinearFit(weights, calibration, tuple(curve.tolist()))
-
-    def _parameter_units(self, penalties: torch.Tensor) -> torch.Tensor:
-        """Returns a unit for each weight, and then for each scale's log gain and offset.
-
-        This is a diagonal preconditioner: in these units every curvature is about one, so L-BFGS needs few steps.
-        """
-        weight_units = (self._curvature * self._design.column_variance[:, None] + penalties).rsqrt()
-        calibration_units = (1 + self._weight_by_scale[:, None]).rsqrt()
-        return torch.cat(
-            [weight_units.expand_as(self._prior_weights).flatten(), calibration_units.expand(-1, 2).flatten()]
-        )
+    def _fit_by_lbfgs(self, regularisation: Regularisation, start: LinearFit | None, steps: int) -> LinearFit:
+        """Fits the weights and the calibration together."""
+        by_rank = regularisation.by_rank
+        if by_rank not in self._loss_by_rank_setting:
+            sources = [batch.source for batch in self._batches]
+            batches = list(zip(sources, self._merged_rows(regularisation), strict=True))
+            self._loss_by_rank_setting[by_rank] = PenalisedLoss(self._design, self._task, batches)
+        start_values = (start.weights, start.calibration.values) if start else None
+        optimum = self._loss_by_rank_setting[by_rank].minimise(regularisation, start_values, steps)
+        calibration = SourceCalibration(self._task, regularisation.scales(self._task), optimum.gains_and_offsets)
+        _scale_logits(optimum.weights, calibration, regularisation.confidence)
+        return LinearFit(optimum.weights, calibration, tuple(optimum.curve.tolist()))
 
 
 def _scale_logits(weights: torch.Tensor, calibration: SourceCalibration, factor: float) -> None:

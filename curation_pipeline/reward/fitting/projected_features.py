@@ -80,27 +80,27 @@ class ProjectedFeatures:
         values = torch.from_numpy(self._values().numpy().take(items, 1))
         return ProjectedFeatures(self.shape._replace(items=len(items)), values)
 
-    def times(self, weights: torch.Tensor) -> torch.Tensor:
-        """Returns [mirrors, items, slots, outputs]: the features times the weights [columns, outputs]."""
-        outputs = np.concatenate([block @ weights.numpy() for block in self._blocks()])
-        return torch.from_numpy(outputs).view(self.shape.mirrors, self.shape.items, self.shape.slots, -1)
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Returns [mirrors * items, slots, outputs]: the features times the weights [columns, outputs]."""
+        outputs = np.concatenate([block @ weights for block in self._blocks()])
+        return outputs.reshape(-1, self.shape.slots, weights.shape[1])
 
-    def transposed_times(self, output_gradient: torch.Tensor) -> torch.Tensor:
+    def transposed_times(self, output_gradient: np.ndarray) -> np.ndarray:
         """Returns [columns, outputs]: the gradient in the weights, from that in the result of `times`."""
-        gradient_rows = output_gradient.flatten(0, 2).numpy()
+        gradient_rows = output_gradient.reshape(-1, output_gradient.shape[-1])
         total = np.zeros((output_gradient.shape[-1], self.shape.columns))
         start = 0
         for block in self._blocks():
             total += gradient_rows[start : start + len(block)].T @ block
             start += len(block)
-        return torch.from_numpy(total.T).float()
+        return total.T
 
     def _blocks(self) -> Iterator[np.ndarray]:
         """Yields all the features in their order, as matrices [some rows, columns]."""
         row_count = self.shape.mirrors * self.shape.items * self.shape.slots
         block_size = max(_VALUES_IN_BLOCK // self.shape.columns, 1)
         for start in range(0, row_count, block_size):
-            yield self._values().flatten(0, 2)[start : start + block_size].numpy()
+            yield self._values().numpy().reshape(row_count, -1)[start : start + block_size]
 
     def _values(self) -> torch.Tensor:
         """Returns the whole array [mirrors, items, slots, columns], mapped from its file if it is not in memory."""

@@ -23,7 +23,7 @@ from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.regularisation import SWITCHED_OFF, Regularisation
 
 # Bounds on the observations' features. Beyond them, L-BFGS is quicker or leaner.
-_MAX_RANK = 800  # observations or columns, whichever are fewer. It does not apply with shared Gram matrices
+_MAX_RANK = 800  # observations or columns, whichever are fewer
 _MAX_VALUES = 1 << 26
 _MAX_VALUES_IF_LARGE = 1 << 20
 # Shared Gram matrices have all of the design matrix's rows. They pay for a fit to a good part of those.
@@ -37,13 +37,12 @@ _MIN_WEIGHT = 1e-30  # the dual form divides by the weights
 def has_quick_closed_form(design: DesignMatrix, item_count: int, *, is_large: bool) -> bool:
     """Whether a regression on so many items is solved sooner in closed form than by L-BFGS, and in bounded memory.
 
-    `is_large` says that the task has very many judgements, so that its fits are many and start near their optimum.
+    `is_large` says that the task has very many judgements. L-BFGS then ends sooner.
     """
     observation_count = item_count * len(design.mirrors)
     column_count = len(design.block_of_column)
-    if observation_count * column_count > (_MAX_VALUES_IF_LARGE if is_large else _MAX_VALUES):
-        return False
-    return min(observation_count, column_count) <= _MAX_RANK or _shares_grams(design, item_count)
+    max_values = _MAX_VALUES_IF_LARGE if is_large else _MAX_VALUES
+    return min(observation_count, column_count) <= _MAX_RANK and observation_count * column_count <= max_values
 
 
 class RidgeRegression:

@@ -17,7 +17,7 @@ from curation_pipeline.reward.scales.scale import Scale
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 from curation_pipeline.reward.tasks.task import Task
 
-_MAX_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
+MAX_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave the fit at NaN
 _GAIN_PENALTY = 1.0
 _GAIN_PENALTY_PER_COMPARISON = 0.02
 _OFFSET_PENALTY = 0.1
@@ -41,34 +41,33 @@ class SourceCalibration:
         self.values = torch.zeros(task.scales.count, 2) if values is None else values
         self.fixed: int | None = 0
 
-    def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
-        """Returns a head's outputs, of any shape, under the gain and offset of `task.sources[source]`.
+    def has_gain(self, source: int) -> bool:
+        """Whether `task.sources[source]` is calibrated. Classes, regions and the `fixed` scale are not."""
+        return self.task.head == SCORE and self.task.scales.numbers[source] != self.fixed
 
-        Outputs for classes or regions, and those on the `fixed` scale, are unchanged.
-        """
-        scale_number = self.task.scales.numbers[source]
-        if scale_number == self.fixed or self.task.head != SCORE:
+    def apply(self, outputs: torch.Tensor, source: int) -> torch.Tensor:
+        """Returns a head's outputs, of any shape, under the gain and offset of `task.sources[source]`."""
+        if not self.has_gain(source):
             return outputs
-        log_gain, offset = self.values[scale_number].to(outputs.device)
-        scaled = outputs * log_gain.clamp(-_MAX_LOG_GAIN, _MAX_LOG_GAIN).exp()
+        log_gain, offset = self.values[self.task.scales.numbers[source]].to(outputs.device)
+        scaled = outputs * log_gain.clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN).exp()
         return scaled + offset if self.scales[source] else scaled
 
-    def penalty(self, weight_by_scale: torch.Tensor) -> torch.Tensor:
-        """Returns the penalty that holds gains at one and offsets at zero, given the rows' summed weight [scales].
+    def penalties(self, weight_by_scale: np.ndarray) -> np.ndarray:
+        """Returns [scales, 2] the ridge penalty on each log gain and offset, given the rows' summed weight [scales].
 
         It is light for ratings, unless their scale is *anchored*: its ends are taken to match those of the head's own.
         An anchored scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows
         with the rows, since pairs that are all in order would drive a gain up for ever.
         """
         on_gain = _GAIN_PENALTY + _GAIN_PENALTY_PER_COMPARISON * weight_by_scale
-        on_offset = torch.full_like(on_gain, _OFFSET_PENALTY)
+        on_offset = np.full_like(on_gain, _OFFSET_PENALTY)
         numbers = self.task.scales.numbers.tolist()
         rated = [number for number, scale in zip(numbers, self.scales, strict=True) if scale]
         anchored = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.anchor]
         on_gain[rated] = _GAIN_PENALTY
         on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
-        log_gain, offset = self.values.T
-        return (on_gain * log_gain.square() + on_offset * offset.square()).sum() / 2
+        return np.column_stack([on_gain, on_offset])
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
         """Returns [n]: the loss of each judgement in a batch of this source, after calibration.

@@ -1,11 +1,10 @@
-"""The summed loss of some judgements, as a function of a head's outputs that torch can differentiate.
+"""The summed loss of some judgements, with its gradient, as a function of a head's outputs.
 
 A *head* is the model that is fitted, and a *row* is a judgement. An *item* is what a head scores: a distinct image
 under a prompt or none. An image has one *slot*, or for a mask one for each patch.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +14,8 @@ from curation_pipeline.feedback.kinds.base import Kind
 from curation_pipeline.feedback.kinds.pair import Pair
 from curation_pipeline.reward.fitting.repeats import MergedRows
 
-SummedLoss = Callable[[torch.Tensor], torch.Tensor]
-"""From outputs [items, slots of one image, outputs] to one number, in double precision."""
+SummedLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From float32 outputs [items, slots of one image, outputs] to the loss, and its gradient in the same shape."""
 
 
 def summed_loss(kind: Kind, loss_name: str, rows: MergedRows, shift: torch.Tensor | None = None) -> SummedLoss:
@@ -30,16 +29,20 @@ def summed_loss(kind: Kind, loss_name: str, rows: MergedRows, shift: torch.Tenso
     """
     if type(kind).loss is Pair.loss:
         return _PairLoss(rows, shift)
-    items = torch.from_numpy(rows.items)
+    items = torch.from_numpy(rows.items).flatten()
 
-    def total_loss(outputs: torch.Tensor) -> torch.Tensor:
-        row_outputs = outputs.index_select(0, items.flatten()).unflatten(0, items.shape).flatten(1, 2)
+    @torch.enable_grad()
+    def loss_and_gradient(outputs: np.ndarray) -> tuple[float, np.ndarray]:
+        item_outputs = torch.from_numpy(outputs).requires_grad_()
+        row_outputs = item_outputs.index_select(0, items).view(len(rows.items), -1, outputs.shape[-1])
         if shift is not None:
             row_outputs = row_outputs + shift[..., None]
         losses = kind.loss(row_outputs, rows.targets, rows.valid, loss_name)
-        return (losses * rows.weights).sum(dtype=torch.float64)
+        total = (losses * rows.weights).sum(dtype=torch.float64)
+        (gradient,) = torch.autograd.grad(total, item_outputs)
+        return total.item(), gradient.numpy()
 
-    return total_loss
+    return loss_and_gradient
 
 
 class _PairLoss:
@@ -57,9 +60,9 @@ class _PairLoss:
         entropies = -shares.xlogy(shares).sum(1)
         self._label_entropy = float((entropies * self._weights[undecided]).sum(dtype=torch.float64))
 
-    def __call__(self, outputs: torch.Tensor) -> torch.Tensor:
-        """Returns the summed loss, given the items' scores [items, 1, 1]."""
-        scores = outputs.detach().numpy().reshape(-1)
+    def __call__(self, outputs: np.ndarray) -> tuple[float, np.ndarray]:
+        """Returns the summed loss and its gradient [items, 1, 1], given the items' scores [items, 1, 1]."""
+        scores = outputs.reshape(-1)
         margins = torch.from_numpy(scores.take(self._first_item) - scores.take(self._second_item))
         margins.add_(self._margin_shift)
 
@@ -69,21 +72,5 @@ class _PairLoss:
 
         as_first = np.bincount(self._first_item, slopes, len(scores))
         as_second = np.bincount(self._second_item, slopes, len(scores))
-        gradient = torch.from_numpy(as_first - as_second).float().view(outputs.shape)
-        total = float(losses.numpy().sum(dtype=np.float64)) - self._label_entropy
-        return _WithKnownGradient.apply(outputs, total, gradient)
-
-
-class _WithKnownGradient(torch.autograd.Function):
-    """Puts a value into autograd's graph, as a function of `outputs` whose gradient has been computed already."""
-
-    @staticmethod
-    def forward(ctx: Any, outputs: torch.Tensor, value: float, gradient: torch.Tensor) -> torch.Tensor:
-        """Returns the value, and keeps its gradient."""
-        ctx.gradient = gradient
-        return torch.tensor(value, dtype=torch.float64)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        """Returns the gradient in the outputs. The other two arguments have none."""
-        return ctx.gradient * float(upstream), None, None
+        gradient = (as_first - as_second).astype(np.float32).reshape(outputs.shape)
+        return float(losses.numpy().sum(dtype=np.float64)) - self._label_entropy, gradient

@@ -1,0 +1,37 @@
+"""Keeping NumPy's and SciPy's linear algebra to one thread. Each of the two brings its own copy of OpenBLAS."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Runs the block's linear algebra on the calling thread.
+
+    OpenBLAS rounds by its number of threads, which follows the machine's load. On one, every run gives the same bits.
+    """
+    return openblas_libraries().limit(limits=1)
+
+
+def one_scipy_blas_thread() -> AbstractContextManager[object]:
+    """Leaves the cores to NumPy's products, in a block that also makes many small calls to SciPy.
+
+    SciPy's threads would have nothing to do but spin between those, which can nearly double the block's time.
+    """
+    libraries = openblas_libraries()
+    paths = [library["filepath"] for library in libraries.info()]
+    scipys_paths = [path for path in paths if {"scipy", "scipy.libs"} & set(Path(path).parts[-3:])]
+    return libraries.select(filepath=scipys_paths).limit(limits=1)
+
+
+@cache
+def openblas_libraries() -> "ThreadpoolController":
+    """Loads both copies of OpenBLAS, and returns the control of their threads. It is empty under another BLAS."""
+    import scipy.linalg  # noqa: F401 (its OpenBLAS must be loaded to be found)
+    from threadpoolctl import ThreadpoolController  # only here, since importing it sets a variable, in a trainer too
+
+    return ThreadpoolController().select(internal_api="openblas")
