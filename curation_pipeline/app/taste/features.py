@@ -79,8 +79,7 @@ class ImageFeatures:
 
         sample = read_vectors(np.arange(min(len(ids), _MAX_IMAGES_FOR_AXES)))
         standardise = FeatureMap(embeddings.info, SCORE, prompts=False)
-        standardise.fit(sample)
-        axes = _weighted_principal_axes(standardise(sample)[:, 0])
+        axes = _weighted_principal_axes(standardise.fit(sample)[:, 0])
         axis_count = axes.shape[1]
 
         quality_count = len(_QUALITIES) + 1 if encode_texts else 0

@@ -84,8 +84,7 @@ def _analyse_blocks(
     features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int
 ) -> dict[str, PrincipalComponents | _Scores]:
     """Fits the feature map to the sample, and returns the components of each block of its standardised features."""
-    features.fit(sample)
-    standardised = features(sample).flatten(0, 1)
+    standardised = features.fit(sample).flatten(0, 1)
     axis_counts = _axis_counts(features.layout, affordable_columns)
     blocks: dict[str, PrincipalComponents | _Scores] = {}
     for name, columns in features.layout.blocks.items():

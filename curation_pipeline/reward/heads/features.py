@@ -138,20 +138,15 @@ class FeatureMap(torch.nn.Module):
 
     def forward(self, views: Views) -> torch.Tensor:
         """Returns the standardised features [n, slots, width]."""
-        features = self._raw_features(views).sub_(self.mean)
-        if self.crossing:
-            block = self.layout.blocks[CROSSED]
-            crossed = self.crossing(*self._blocks_to_cross(features))
-            features = features + F.pad(crossed, (block.start, self.layout.width - block.stop))
-        features = features.mul_(self.scale)
-        if self.uses_prompts:
-            prompt_features = features[..., self.layout.blocks[TEXT].start :]
-            prompt_features.masked_fill_(~self._has_prompt(views)[:, None, None], 0)
-        return features
+        return self._standardise(self._raw_features(views), views)
 
-    def fit(self, views: Views) -> None:
-        """Sets each feature's mean and scale, and the axes of the crossed features, from a sample's views."""
-        features = self._raw_features(views).flatten(0, 1)
+    def fit(self, views: Views) -> torch.Tensor:
+        """Sets each feature's mean and scale, and the axes of the crossed features, from a sample's views.
+
+        Returns that sample's standardised features [n, slots, width].
+        """
+        raw_features = self._raw_features(views)
+        features = raw_features.flatten(0, 1)
         for name, block in self.layout.blocks.items():
             is_of_prompt = name in (TEXT, PRODUCT, COSINE)
             values = features[self._has_prompt(views), block] if is_of_prompt else features[:, block]
@@ -165,6 +160,7 @@ class FeatureMap(torch.nn.Module):
             centred_blocks = self._blocks_to_cross(features[self._has_prompt(views)] - self.mean)
             self.crossing.fit(centred_blocks, self._blocks_to_cross(self.scale))
             self.mean[self.layout.blocks[CROSSED]] = self.crossing(*centred_blocks).mean(0)
+        return self._standardise(raw_features, views)
 
     def fitted(self) -> dict[str, torch.Tensor]:
         """Returns the tensors that `fit` sets, by name. They are the module's own, and not copies."""
@@ -172,6 +168,19 @@ class FeatureMap(torch.nn.Module):
         if self.crossing:
             tensors.update(self.crossing.named_buffers())
         return tensors
+
+    def _standardise(self, raw_features: torch.Tensor, views: Views) -> torch.Tensor:
+        """Returns the features [n, slots, width] from the result of `_raw_features`, which it overwrites."""
+        features = raw_features.sub_(self.mean)
+        if self.crossing:
+            block = self.layout.blocks[CROSSED]
+            crossed = self.crossing(*self._blocks_to_cross(features))
+            features = features + F.pad(crossed, (block.start, self.layout.width - block.stop))
+        features = features.mul_(self.scale)
+        if self.uses_prompts:
+            prompt_features = features[..., self.layout.blocks[TEXT].start :]
+            prompt_features.masked_fill_(~self._has_prompt(views)[:, None, None], 0)
+        return features
 
     def _scale_of_block(self, name: str, values: torch.Tensor) -> torch.Tensor:
         """Returns the factor on each of a block's features, given their `values` [n, block's width]."""

@@ -146,8 +146,7 @@ def _units_to_hold_out(groups: np.ndarray, pictures: np.ndarray) -> np.ndarray:
 def _fit_axes(encoder: EncoderInfo, views: Views, max_axes: int) -> Novelty:
     """Returns novelty with its scaling and its axes fitted to these images."""
     novelty = Novelty(encoder, 0)
-    novelty.features.fit(views)
-    features = novelty.features(views)[:, 0]
+    features = novelty.features.fit(views)[:, 0]
     novelty.axes = principal_axes(features, max_axes)
     variance = (features @ novelty.axes).square().mean(0)
     novelty.explained = variance / (variance + _NOISE_VARIANCE)

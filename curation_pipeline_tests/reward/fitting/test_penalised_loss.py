@@ -7,14 +7,14 @@ import torch
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.tasks.batches import batches_of
-from curation_pipeline_tests.support.projects import learner_of, write_csv
+from curation_pipeline_tests.support.projects import learner_of, read_rows, write_rows
 
 
 @pytest.mark.slow
 def test_mirrored_ratings_on_two_scales_pairs_and_rankings_reach_their_joint_optimum(embedded):
     embedded.with_feedback("rating", "pair", "ranking").set(flip=True)
-    ratings = embedded.rows("rating.csv")
-    write_csv(embedded.root / "more.csv", [row | {"rating": float(row["rating"]) ** 2 + 20} for row in ratings[:30]])
+    ratings = read_rows(embedded.root / "rating.csv")
+    write_rows(embedded.root / "more.csv", [row | {"rating": float(row["rating"]) ** 2 + 20} for row in ratings[:30]])
     feedback = embedded.settings["feedback"]
     learner = learner_of(embedded.set(feedback=[*feedback, feedback[0] | {"path": "more.csv"}]))
     task, design, regularisation = learner.task, learner.design, Regularisation(l2=2)
@@ -37,7 +37,9 @@ def test_mirrored_ratings_on_two_scales_pairs_and_rankings_reach_their_joint_opt
         weights.grad, calibration.values.grad = torch.autograd.grad(total, [weights, calibration.values])
         return total.detach()
 
-    at_fit = torch.optim.LBFGS([weights, calibration.values], max_iter=30, line_search_fn="strong_wolfe").step(total_loss)
+    at_fit = torch.optim.LBFGS([weights, calibration.values], max_iter=30, line_search_fn="strong_wolfe").step(
+        total_loss
+    )
     assert at_fit - total_loss() < 2e-3
     assert task.scales.count == 4
     assert fit.calibration.values[1:, 0].abs().min() > 0.01
