@@ -1,31 +1,28 @@
 """The whole graph on simulated pairwise votes, by the command that users run, with a tiny encoder.
 
-Times are CPU seconds, of the command and all its processes. Votes are appended to one CSV file.
+Times are CPU seconds on one thread, of the command and all its processes. Votes are appended to one CSV file.
+
+more      A first run, and then runs with ten more images, ten more votes and nothing new: under the release, and under
+          this checkout. Each is also given as a share of the same version's first run.
+tenfold   First runs on 100,000 and on a million images, under this checkout.
 """
 
 import argparse
 import io
-import os
-import subprocess
-import sys
+import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import synthetic
+from release import CHECKOUT, MATERIALIZE_ALL, Cost, Source, release_and_checkout
 
-from curation_pipeline import Project
 from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.core.store.workdir import WorkFolder
 
-MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "-m", "curation_pipeline.definitions"]
 IMAGES_OF_A_PROMPT, RATERS, IMAGES_IN_SHARD = 8, 500, 5000
-
-
-class Cost(NamedTuple):
-    seconds: float
-    gigabytes: float
 
 
 def write_votes(file: Path, votes: int, images: int, *, one_pool: bool, seed: int) -> None:
@@ -62,42 +59,54 @@ def prepare(folder: Path, votes: int, images: int, args: argparse.Namespace) -> 
     synthetic.write_project(folder, feedback=feedback, encoder=synthetic.tiny_encoder(folder / "encoder"))
 
 
-def run(folder: Path, title: str, first: Cost | None = None) -> Cost:
-    environment = os.environ | {"DAGSTER_DISABLE_TELEMETRY": "1"}
-    with (folder / "log.txt").open("w") as log:
-        process = subprocess.Popen([*MATERIALIZE, "--select", "*"], cwd=folder, env=environment, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit((folder / "log.txt").read_text()[-3000:])
-    cost, project = Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20), Project.load(folder)
-    ratio = f", {cost.seconds / first.seconds:.3f} times the first run" if first else ""
-    parts = ", ".join(f"{name} {project.metadata(name)['seconds']:.1f}" for name in ASSETS)
-    print(f"{title}: {cost.seconds:.0f} s{ratio}, peak {cost.gigabytes:.2f} GB\n  by the clock: {parts}", flush=True)
+def run(source: Source, folder: Path, title: str, first: Cost | None = None) -> Cost:
+    """Runs the whole graph on the project in `folder`, and prints its cost, also against the `first` run's."""
+    cost = source.run(MATERIALIZE_ALL, folder)
+    share = f", {cost.cpu_seconds / first.cpu_seconds:.1%} of the first run" if first else ""
+    print(f"{source.name}, {title}: {cost.cpu_seconds:.1f} s{share}, peak {cost.peak_megabytes / 1024:.2f} GB")
+    work = WorkFolder(folder / "work")
+    parts = ", ".join(f"{name} {work.require(name).metadata['seconds']:.1f}" for name in ASSETS)
+    print(f"  by the clock: {parts}", flush=True)
     return cost
 
 
-def more(scratch: Path, args: argparse.Namespace, votes: int = 200_000, images: int = 50_000) -> None:
-    prepare(scratch, votes, images, args)
-    first = run(scratch, f"{votes:,} votes on {images:,} images")
-    synthetic.write_images(scratch / "photos", range(images, images + 10))
-    run(scratch, "Ten more images", first)
-    write_votes(scratch / "votes.csv", 10, images, one_pool=args.one_pool, seed=1)
-    run(scratch, "Ten more votes", first)
-    run(scratch, "Nothing new", first)
+def additions(folder: Path, args: argparse.Namespace) -> Iterator[str]:
+    """Adds one thing after another to the project in `folder`, and yields after each what it was."""
+    synthetic.write_images(folder / "photos", range(args.images, args.images + 10))
+    yield "ten more images"
+    write_votes(folder / "votes.csv", 10, args.images, one_pool=args.one_pool, seed=1)
+    yield "ten more votes"
+    yield "nothing new"
+
+
+def more(scratch: Path, args: argparse.Namespace) -> None:
+    prepare(scratch / "project", args.votes, args.images, args)
+    costs = []  # for each version, by title
+    for source in release_and_checkout(scratch):
+        folder = shutil.copytree(scratch / "project", scratch / source.name)
+        first = run(source, folder, f"{args.votes:,} votes on {args.images:,} images")
+        costs.append({"first run": first})
+        for title in additions(folder, args):
+            costs[-1][title] = run(source, folder, title, first)
+    released, current = costs
+    for title in current:
+        print(f"{title}: {current[title].cpu_seconds / released[title].cpu_seconds:.2f} times the release's time")
 
 
 def tenfold(scratch: Path, args: argparse.Namespace) -> None:
     first = None
     for images in (100_000, 1_000_000):
         prepare(folder := scratch / str(images), 2 * images, images, args)
-        cost = run(folder, f"{2 * images:,} votes on {images:,} images", first)
+        cost = run(Source("this checkout", CHECKOUT), folder, f"{2 * images:,} votes on {images:,} images", first)
         first = first or cost
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (more, tenfold)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--votes", type=int, default=100_000, help="for 'more'")
+    parser.add_argument("--images", type=int, default=20_000, help="for 'more': a multiple of 8")
     parser.add_argument("--one-pool", action="store_true", help="votes between any two images, with no prompts")
     parser.add_argument("--shards", action="store_true", help="the images in tars, and not as loose files")
     args = parser.parse_args()
