@@ -19,7 +19,7 @@ from release import MATERIALIZE_ALL, Source, release_and_checkout
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.threads import thread_defaults
 
-SELECTION_BY_PART = {"images": "*hard_subset", "fitting": "*"}
+SELECTION_BY_PART = {"images": "*sharing/hard_subset", "fitting": "*"}
 EMBEDDED_IMAGES = 60
 CORES = 2
 TARGET = 2.5
