@@ -106,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--votes", type=int, default=100_000, help="for 'more'")
-    parser.add_argument("--images", type=int, default=20_000, help="for 'more': a multiple of 8")
+    parser.add_argument("--images", type=int, default=10_000, help="for 'more': a multiple of 8")
     parser.add_argument("--one-pool", action="store_true", help="votes between any two images, with no prompts")
     parser.add_argument("--shards", action="store_true", help="the images in tars, and not as loose files")
     args = parser.parse_args()
