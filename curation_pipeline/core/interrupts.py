@@ -4,6 +4,7 @@ The first signal raises KeyboardInterrupt, and on its way up the work in hand is
 that saving, so it is ignored for a while. After that, it ends the process at once.
 """
 
+import atexit
 import os
 import signal
 import threading
@@ -42,6 +43,9 @@ def stopping_in_order() -> Iterator[None]:
         if _State.requested_at is None:
             for number, handler in earlier_handlers.items():
                 signal.signal(number, handler)
+        else:  # Python drops its handlers as it shuts down, and a signal would then change the exit status
+            for number in _SIGNALS:
+                atexit.register(signal.signal, number, signal.SIG_IGN)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TextIO
 
 from curation_pipeline.cli.run.ending import Ending
-from curation_pipeline.cli.run.steps import STEP_TITLES
+from curation_pipeline.cli.run.steps import SINGLE_READ_TITLE, STEP_TITLES
 from curation_pipeline.core.interrupts import SECONDS_TO_SAVE, seconds_since_stop_request
 from curation_pipeline.core.progress import SECONDS_BETWEEN_LINES, Task, task_bars, tasks_under_way
 
@@ -35,6 +35,7 @@ class Display:
         self._step_count = 0
         self._steps_done = 0
         self._step: str | None = None  # the asset of the latest step to start
+        self._step_title = "Starting"
         self._step_started_at = time.monotonic()
         self._last_line_at = time.monotonic()
         self._announced: list[Task] = []
@@ -47,6 +48,8 @@ class Display:
 
         def keep_refreshing() -> None:
             while not has_ended.wait(_SECONDS_BETWEEN_REFRESHES):
+                if self._step == "raw_images" and any(task.title == "Embedding" for task in tasks_under_way()):
+                    self._step_title = SINGLE_READ_TITLE
                 self._refresh()
 
         thread = threading.Thread(target=keep_refreshing, daemon=True)
@@ -60,6 +63,7 @@ class Display:
     def start_step(self, asset: str) -> None:
         """Notes that this asset's step has begun."""
         self._step = asset
+        self._step_title = STEP_TITLES[asset]
         self._step_started_at = time.monotonic()
 
     def finish_step(self, asset: str, *, did_work: bool) -> None:
@@ -67,7 +71,7 @@ class Display:
         self._steps_done += 1
         if did_work:
             seconds = time.monotonic() - self._step_started_at
-            self._say(f"{self._position(self._steps_done)} {STEP_TITLES[asset]:{_TITLE_WIDTH}} {_clock(seconds)}")
+            self._say(f"{self._position(self._steps_done)} {self._step_title:{_TITLE_WIDTH}} {_clock(seconds)}")
 
     def warn(self, text: str) -> None:
         """Shows a warning at once."""
@@ -99,7 +103,7 @@ class Display:
         """Returns what the run is doing, in a few words."""
         seconds = seconds_since_stop_request()
         if seconds is None:
-            return STEP_TITLES[self._step] if self._step else "Starting"
+            return self._step_title
         if seconds <= SECONDS_TO_SAVE:
             return "Stopping, and saving the work in hand"
         return "Still stopping. Ctrl+C gives up the work in hand"

@@ -23,6 +23,7 @@ STEP_TITLES = {
     "curated_images": "Choosing the images to keep",
     "report": "Writing the report",
 }
+SINGLE_READ_TITLE = "Reading and embedding the images"  # a project's first `raw_images` does both
 
 
 def assets_needed_for(names: Sequence[str], key_prefix: str) -> list[str]:

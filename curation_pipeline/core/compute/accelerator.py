@@ -156,11 +156,12 @@ class Accelerator:
         """Returns the spec's model, on the device. It is loaded only the first time."""
         lift_torch_limit()  # also for an encoder that an earlier step has loaded
         stamp = spec.stamp()
-        device = self.device  # waits for the lock before the model takes up memory
         if stamp not in self._encoders_by_stamp:
-            with activity("Loading the encoder"), reporting_downloads():
-                self._encoders_by_stamp[stamp] = spec.load()
-        return self._encoders_by_stamp[stamp].to(device)
+            with activity("Loading the encoder"):
+                _ = self.device  # waits for the lock before the model takes up memory
+                with reporting_downloads():
+                    self._encoders_by_stamp[stamp] = spec.load()
+        return self._encoders_by_stamp[stamp].to(self.device)
 
     def close_with_device(self, contexts: ExitStack) -> None:
         """Takes over these open contexts, and closes them at the next `leave_device`."""
