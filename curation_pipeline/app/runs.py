@@ -18,6 +18,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.consent import GUARDED_ENVIRONMENT, require_consent
 from curation_pipeline.core.interrupts import SECONDS_TO_SAVE
 from curation_pipeline.core.parallel import lower_priority
+from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.layout import RUN_LOG_FILE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import StoreError
@@ -120,7 +121,7 @@ class _Run:
             self.status = {"state": "failed", "text": ending["text"]}
 
     def _read_until_ending(self, lines: Iterable[bytes]) -> dict[str, Any] | None:
-        """Takes each event `progress` as the status. Returns the event `end`, or None if the run gave none."""
+        """Takes each event `progress` as the status, and logs warnings. Returns the event `end`, if one comes."""
         for line in lines:
             try:
                 event = json.loads(line)
@@ -129,6 +130,8 @@ class _Run:
                 continue
             if kind == "progress":
                 self.status = running_status(event)
+            elif kind == "warning":
+                log.warning("%s", event["text"])
             elif kind == "end":
                 return event
         return None
