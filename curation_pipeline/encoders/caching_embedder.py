@@ -144,7 +144,7 @@ class CachingEmbedder:
 
             embedder = ImageEmbedder(self.accelerator.load_encoder(spec), self.accelerator)
             ids = set[str]().union(*missing.values())
-            with progress("Embedding", len(ids), "pictures") as advance:
+            with progress("Embedding", len(ids), "altered copies") as advance:
                 pictures = make(ids)
                 spaces = {view: target.space(view) for view in missing}
                 return embedder.embed(pictures, missing, spaces, advance)

@@ -97,4 +97,4 @@ def test_the_demo_is_materialized_from_the_ui_and_shows_its_images(browser, dev)
     )[0].click()
     sheet = wait_for(lambda: browser.find_elements("css selector", "img[src^='data:image/jpeg']"), 20)[0]
     assert sheet.get_property("naturalWidth") > 500
-    assert "labels are generated" in demo_summary(Project.load(dev.demo_file))
+    assert "labels are generated" in demo_summary(Project.load(dev.demo_file).config)
