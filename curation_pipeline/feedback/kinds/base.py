@@ -40,7 +40,12 @@ CLOSE_CALL_LOG_ODDS = np.log(1.5)  # two answers whose odds are nearer than 3 to
 NUMBER_PATTERN = r"[+-]?\d*\.?\d+(e[+-]?\d+)?"
 _SHUFFLES_FOR_CHANCE = 20
 # For each of these methods of `Kind`, the method that only does the same work more quickly.
-_SHORTCUT_BY_METHOD = {"suggest": "suggestions", "agreement": "agreements", "metrics": "main_value"}
+_SHORTCUT_BY_METHOD = {
+    "suggest": "suggestions",
+    "agreement": "agreements",
+    "metrics": "main_value",
+    "loss": "loss_and_slopes",
+}
 
 
 @dataclass(frozen=True)
@@ -244,6 +249,22 @@ class Kind(ABC):
             name: Which of `losses` to compute.
         """
 
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n] for NumPy arrays, and its derivatives in the outputs [n, slots, outputs], as float32.
+
+        Linear heads are fitted with this. By default autograd finds the derivatives. Writing them out is optional, and
+        several times quicker on small data.
+        """
+        import torch  # slow to import, and not needed to read feedback
+
+        with torch.enable_grad():
+            tracked_outputs, *labels = (torch.from_numpy(values).contiguous() for values in (outputs, targets, valid))
+            losses = self.loss(tracked_outputs.requires_grad_(), labels[0], labels[1], name)
+            (slopes,) = torch.autograd.grad(losses.sum(), tracked_outputs)
+        return losses.detach().float().numpy(), slopes.numpy()
+
     @abstractmethod
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, m]: all that `metrics` needs of each judgement, so that rows can be resampled and merged."""
@@ -337,3 +358,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def softplus(values: np.ndarray) -> np.ndarray:
     """Returns log(1 + exp(values)), in a third of the time that `np.logaddexp` takes."""
     return np.maximum(values, 0) + np.log(1 + np.exp(-np.abs(values)))
+
+
+def x_log_x(probabilities: np.ndarray) -> np.ndarray:
+    """Returns each probability times its logarithm, which is 0 for 0. Their sum is minus the entropy."""
+    return probabilities * np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))

@@ -18,6 +18,7 @@ from curation_pipeline.feedback.kinds.base import (
     close_call,
     group_of_images,
     log_softmax,
+    x_log_x,
 )
 
 if TYPE_CHECKING:
@@ -72,6 +73,15 @@ class Choice(Kind):
         targets = targets.masked_fill(~valid, 0)
         log_p = outputs[..., 0].float().masked_fill(~valid, FAR_BELOW).log_softmax(-1)
         return (targets.xlogy(targets) - targets * log_p).sum(-1)
+
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the scores [n, images, 1]."""
+        targets = targets * valid
+        log_p = log_softmax(np.where(valid, outputs[..., 0], FAR_BELOW))
+        slopes = np.exp(log_p) * targets.sum(-1, keepdims=True) - targets
+        return (x_log_x(targets) - targets * log_p).sum(-1), slopes[..., None]
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 2]: whether a winner scores above every loser, and the cross-entropy."""

@@ -69,6 +69,16 @@ class Class(Kind):
         log_p = outputs[:, 0].float().log_softmax(-1)
         return -log_p.gather(1, targets.long())[:, 0]
 
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the logits [n, 1, classes]."""
+        log_p = log_softmax(outputs[:, 0])
+        given_class = (np.arange(len(targets)), targets[:, 0].astype(int))
+        slopes = np.exp(log_p)
+        slopes[given_class] -= 1
+        return -log_p[given_class], slopes[:, None]
+
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 2]: whether the given class is strictly the likeliest, and the cross-entropy."""
         log_p, log_p_given = _log_probabilities(predictions)

@@ -12,7 +12,16 @@ from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import Rejected, first_line
 from curation_pipeline.feedback.cells import Cells
-from curation_pipeline.feedback.kinds.base import REGIONS, Evidence, Kind, Label, Predictions, ReadContext, ratio
+from curation_pipeline.feedback.kinds.base import (
+    REGIONS,
+    Evidence,
+    Kind,
+    Label,
+    Predictions,
+    ReadContext,
+    ratio,
+    softplus,
+)
 from curation_pipeline.feedback.names.search import KnownImage
 from curation_pipeline.images.file_checks import open_image, read_orientation
 from curation_pipeline.images.locations import join_location, read_location, stamp_of
@@ -91,6 +100,17 @@ class Mask(Kind):
         logits = outputs[..., 0].float()
         patch_losses = logits.logaddexp(logits.new_zeros(())) - logits * targets
         return (patch_losses * valid).sum(-1) / valid.sum(-1)
+
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the logits [n, patches, 1]."""
+        logits = outputs[..., 0]
+        log_total_odds = softplus(logits)
+        predicted = np.exp(logits - log_total_odds)
+        patch_shares = valid / valid.sum(-1, keepdims=True, dtype=np.float32)
+        losses = ((log_total_odds - logits * targets) * patch_shares).sum(-1)
+        return losses, ((predicted - targets) * patch_shares)[..., None]
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 2]: the patches in the intersection, and in the union, of the predicted and the given mask."""

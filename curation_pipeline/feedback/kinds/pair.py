@@ -17,6 +17,7 @@ from curation_pipeline.feedback.kinds.base import (
     ReadContext,
     ratio,
     softplus,
+    x_log_x,
 )
 from curation_pipeline.feedback.kinds.correlation import order_agreement, order_agreements
 
@@ -84,6 +85,19 @@ class Pair(Kind):
         zero = margin.new_zeros(())
         cross_entropy = p_a * (-margin).logaddexp(zero) + p_b * margin.logaddexp(zero)
         return cross_entropy + p_a.xlogy(p_a) + p_b.xlogy(p_b)
+
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the scores [n, 2, 1]."""
+        margin = outputs[:, 0, 0] - outputs[:, 1, 0]
+        p_a = targets[:, 0]
+        log_total_odds = softplus(margin)
+        predicted_p_a = np.exp(margin - log_total_odds)
+        label_terms = x_log_x(targets)
+        slope = predicted_p_a - p_a
+        losses = log_total_odds - p_a * margin + label_terms[:, 0] + label_terms[:, 1]
+        return losses, np.stack([slope, -slope]).T[..., None]
 
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 2]: each pair's margin and p_a."""

@@ -108,6 +108,31 @@ class Ranking(Kind):
         pick_counts = is_above.any(-1).sum(-1)
         return pick_losses.sum(-1) / pick_counts.clamp(min=1)
 
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the scores [n, images, 1]."""
+        # The judgements go last, since NumPy is slow along a short last axis.
+        scores, ranks, valid = (np.ascontiguousarray(values.T) for values in (outputs[..., 0], targets, valid))
+        # All are [i, j, n]. `pull` is the loss's derivative in the score of j, through its being ranked below i.
+        is_above = (ranks[:, None] < ranks) & valid[:, None] & valid
+        lead = scores[:, None] - scores
+        if name == "hinge":
+            pull = (is_above & (lead < _HINGE_MARGIN)).astype(np.float32)
+            losses = (pull * (_HINGE_MARGIN - lead)).sum((0, 1))
+            term_counts = is_above.sum((0, 1), dtype=np.float32)
+        else:
+            log_odds_against = np.where(is_above, -lead, FAR_BELOW)
+            largest = log_odds_against.max(1, initial=0)  # is taken off the exponents, so that none overflows
+            odds_against = np.exp(log_odds_against - largest[:, None])
+            total_odds = np.exp(-largest) + odds_against.sum(1)
+            pull = odds_against / total_odds[:, None]
+            losses = (largest + np.log(total_odds)).sum(0)
+            term_counts = is_above.any(1).sum(0, dtype=np.float32)
+        term_counts = np.maximum(term_counts, 1)
+        slopes = (pull.sum(0) - pull.sum(1)) / term_counts
+        return losses / term_counts, slopes.T[..., None]
+
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 3]: each ranking's correctly scored pairs, its untied pairs, and its inversion score."""
         is_above, lead = _pairwise_order(predictions)

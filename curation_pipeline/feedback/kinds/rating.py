@@ -89,6 +89,14 @@ class Rating(Kind):
             return clipped * (2 * error - clipped)
         return error.square()
 
+    def loss_and_slopes(
+        self, outputs: np.ndarray, targets: np.ndarray, valid: np.ndarray, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `loss` [n], and its derivatives in the scores [n, 1, 1]."""
+        error = outputs[:, 0, 0] - targets[:, 0]
+        bounded_error = error.clip(-1, 1) if name == "huber" else error
+        return bounded_error * (2 * error - bounded_error), 2 * bounded_error[:, None, None]
+
     def statistics(self, predictions: Predictions) -> np.ndarray:
         """Returns [n, 2]: each image's predicted score and its target."""
         return np.column_stack([predictions.scores[:, 0], predictions.targets[:, 0]])

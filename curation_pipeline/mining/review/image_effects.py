@@ -16,7 +16,7 @@ import torch
 from curation_pipeline.core.compute.blas_threads import one_blas_thread
 from curation_pipeline.reward.fitting.lbfgs import minimise
 from curation_pipeline.reward.fitting.repeats import MergedRows
-from curation_pipeline.reward.fitting.summed_loss import summed_loss
+from curation_pipeline.reward.fitting.summed_loss import SummedLoss
 from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.folds import folds_from_keys
 from curation_pipeline.reward.tasks.sources import Source
@@ -33,7 +33,7 @@ class _Comparisons(NamedTuple):
 
     source: Source
     rows: MergedRows  # their items, labels and weights
-    head_scores: torch.Tensor  # [n, images]: what the effects are added to
+    head_scores: np.ndarray  # [n, images]: what the effects are added to
     fold: np.ndarray  # [n]
 
     def outside(self, fold: int) -> "_Comparisons":
@@ -45,7 +45,7 @@ class _Comparisons(NamedTuple):
 
         items, targets, valid, weights = self.rows
         rows = MergedRows(items.take(kept, 0), take(targets), take(valid), take(weights))
-        return _Comparisons(self.source, rows, take(self.head_scores), self.fold[kept])
+        return _Comparisons(self.source, rows, self.head_scores.take(kept, 0), self.fold[kept])
 
 
 def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
@@ -69,7 +69,7 @@ def with_image_effects(task: Task, outputs: np.ndarray, weights: np.ndarray, see
     for batch in batches_of(task, rows):
         targets, valid = batch.standard_labels(task.scales.linear)
         labels = MergedRows(task.item[batch.entries], targets, valid, torch.from_numpy(weights[batch.rows]))
-        head_scores = torch.from_numpy(outputs[batch.entries, 0, 0])
+        head_scores = outputs[batch.entries, 0, 0]
         batches.append(_Comparisons(task.sources[batch.source], labels, head_scores, fold_of_row[batch.rows]))
 
     outputs = outputs.copy()
@@ -86,7 +86,7 @@ def _fit_effects(task: Task, batches: Sequence[_Comparisons]) -> np.ndarray:
     curvature = _TYPICAL_CURVATURE * np.bincount(compared_items, minlength=len(task.items)) + 1 / _EFFECT_VARIANCE
     step_unit = (curvature**-0.5).astype(np.float32)
     losses = [
-        summed_loss(batch.source.kind, batch.source.kind.losses[0], batch.rows, batch.head_scores)
+        SummedLoss(batch.source.kind, batch.source.kind.losses[0], batch.rows, len(task.items), batch.head_scores)
         for batch in batches
         if len(batch.fold)
     ]

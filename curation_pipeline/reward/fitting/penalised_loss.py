@@ -4,11 +4,12 @@ A *head* is a model on an encoder's features, and a *task* is what it learns fro
 and a *source* is one origin of them, such as a file. An *item* is a distinct image under a prompt or none, and the
 *design matrix* has its features. Scale 0 is the one on which the head predicts. Any other gets a gain and an offset.
 
-The *parameters* are one flat vector: the weights [columns, outputs], and then each scale's log gain and offset. Only a
-kind's own loss is left to autograd. The rest of the gradient is written out, since the features may be too large to
-hold in memory, and on small data each operation that autograd records costs more than its arithmetic.
+The *parameters* are one flat vector: the weights [columns, outputs], and then each scale's log gain and offset. Each
+kind of feedback gives its loss's derivatives in the head's outputs, and the chain rule from there is written out: the
+features may be too large to hold in memory, and on small data autograd's records cost more than the arithmetic.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from curation_pipeline.reward.fitting.lbfgs import minimise
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.repeats import MergedRows
 from curation_pipeline.reward.fitting.source_calibration import MAX_LOG_GAIN, SourceCalibration
-from curation_pipeline.reward.fitting.summed_loss import summed_loss
+from curation_pipeline.reward.fitting.summed_loss import SummedLoss
 from curation_pipeline.reward.tasks.task import Task
 
 
@@ -62,7 +63,8 @@ class PenalisedLoss:
             held_rows = rows._replace(items=position_of_item[rows.items])
             if len(design.mirrors) > 1:
                 held_rows = _with_mirrored(held_rows, len(held_items))
-            self._losses.append((source_index, summed_loss(source.kind, source.loss, held_rows)))
+            loss = SummedLoss(source.kind, source.loss, held_rows, len(design.mirrors) * len(held_items))
+            self._losses.append((source_index, loss))
             total_weight = rows.weights.numpy().sum(dtype=np.float64)
             self._weight_by_scale[task.scales.numbers[source_index]] += total_weight
             self._curvature += total_weight * source.kind.curvature / np.sqrt(task.output_count)
@@ -112,7 +114,7 @@ class PenalisedLoss:
             scale = self._task.scales.numbers[source]
             log_gain, offset = gains_and_offsets[scale]
             has_offset = self._task.sources[source].kind.has_scale
-            gain = np.exp(log_gain.clip(-MAX_LOG_GAIN, MAX_LOG_GAIN))
+            gain = math.exp(min(max(log_gain, -MAX_LOG_GAIN), MAX_LOG_GAIN))
             loss, slopes = loss_of(gain * outputs + offset if has_offset else gain * outputs)
             output_gradient += gain * slopes
             total += loss

@@ -4,73 +4,52 @@ A *head* is the model that is fitted, and a *row* is a judgement. An *item* is w
 under a prompt or none. An image has one *slot*, or for a mask one for each patch.
 """
 
-from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
-import torch
-import torch.nn.functional as F
+from scipy.sparse import csc_array
 
 from curation_pipeline.feedback.kinds.base import Kind
-from curation_pipeline.feedback.kinds.pair import Pair
 from curation_pipeline.reward.fitting.repeats import MergedRows
 
-SummedLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
-"""From float32 outputs [items, slots of one image, outputs] to the loss, and its gradient in the same shape."""
 
-
-def summed_loss(kind: Kind, loss_name: str, rows: MergedRows, shift: torch.Tensor | None = None) -> SummedLoss:
-    """Returns the function from all items' outputs to the weighted sum of these rows' losses.
+class SummedLoss:
+    """The weighted sum of some rows' losses, as a function of all items' outputs.
 
     Args:
         kind: The rows' kind of feedback, such as ratings or pairs.
         loss_name: Which of the kind's losses to take.
         rows: The judgements, with their targets and weights. Their `items` [n, images] index the outputs' first axis.
+        item_count: The length of that axis.
         shift: [n, images] a fixed amount that is added to each image's score in each row.
     """
-    if type(kind).loss is Pair.loss:
-        return _PairLoss(rows, shift)
-    items = torch.from_numpy(rows.items).flatten()
 
-    @torch.enable_grad()
-    def loss_and_gradient(outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        item_outputs = torch.from_numpy(outputs).requires_grad_()
-        row_outputs = item_outputs.index_select(0, items).view(len(rows.items), -1, outputs.shape[-1])
-        if shift is not None:
-            row_outputs = row_outputs + shift[..., None]
-        losses = kind.loss(row_outputs, rows.targets, rows.valid, loss_name)
-        total = (losses * rows.weights).sum(dtype=torch.float64)
-        (gradient,) = torch.autograd.grad(total, item_outputs)
-        return total.item(), gradient.numpy()
-
-    return loss_and_gradient
-
-
-class _PairLoss:
-    """The Bradley-Terry loss with its gradient written out, since autograd is several times slower on many pairs."""
-
-    def __init__(self, rows: MergedRows, shift: torch.Tensor | None) -> None:
-        self._first_item, self._second_item = np.ascontiguousarray(rows.items.T)
-        self._weights = rows.weights.float()
-        self._first_share = rows.targets[:, 0].contiguous()  # of the votes
-        self._margin_shift = 0.0 if shift is None else shift[:, 0] - shift[:, 1]
-
-        # As in the kind's own loss, the entropy of ties and of split votes is taken off.
-        undecided = torch.from_numpy(np.flatnonzero((self._first_share * (1 - self._first_share)).numpy()))
-        shares = rows.targets[undecided]
-        entropies = -shares.xlogy(shares).sum(1)
-        self._label_entropy = float((entropies * self._weights[undecided]).sum(dtype=torch.float64))
+    def __init__(
+        self, kind: Kind, loss_name: str, rows: MergedRows, item_count: int, shift: np.ndarray | None = None
+    ) -> None:
+        self._kind = kind
+        self._loss_name = loss_name
+        # The rows' first images come first, then their second ones, and so on: NumPy is slow along a short last axis.
+        self._items = np.ascontiguousarray(rows.items.T)  # [images, n]
+        order: Literal["F", "C"] = "F" if len(self._items) > 1 else "C"
+        self._targets = np.asarray(rows.targets.numpy(), order=order)
+        self._valid = np.asarray(rows.valid.numpy(), order=order)
+        self._weights = rows.weights.float().numpy()
+        self._shift = shift
+        # [items, images of all rows]: a product with it weights each image's slopes, and adds them up by item.
+        image_weights = np.tile(self._weights, len(self._items))
+        column_starts = np.arange(self._items.size + 1)
+        self._sum_by_item = csc_array(
+            (image_weights, self._items.ravel(), column_starts), (item_count, self._items.size)
+        )
 
     def __call__(self, outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        """Returns the summed loss and its gradient [items, 1, 1], given the items' scores [items, 1, 1]."""
-        scores = outputs.reshape(-1)
-        margins = torch.from_numpy(scores.take(self._first_item) - scores.take(self._second_item))
-        margins.add_(self._margin_shift)
-
-        # In place, for speed: weight * (softplus(margin) - share * margin), and its slope in the margin.
-        losses = F.softplus(margins).addcmul_(self._first_share, margins, value=-1).mul_(self._weights)
-        slopes = margins.sigmoid_().sub_(self._first_share).mul_(self._weights).numpy().astype(np.float64)
-
-        as_first = np.bincount(self._first_item, slopes, len(scores))
-        as_second = np.bincount(self._second_item, slopes, len(scores))
-        gradient = (as_first - as_second).astype(np.float32).reshape(outputs.shape)
-        return float(losses.numpy().sum(dtype=np.float64)) - self._label_entropy, gradient
+        """Returns the loss and its gradient. That has the shape of the float32 outputs [items, slots, outputs]."""
+        image_count, row_count = self._items.shape
+        row_outputs = outputs.take(self._items, 0).swapaxes(0, 1).reshape(row_count, -1, outputs.shape[-1])
+        if self._shift is not None:
+            row_outputs += self._shift[..., None]
+        losses, slopes = self._kind.loss_and_slopes(row_outputs, self._targets, self._valid, self._loss_name)
+        slopes_by_image = slopes.reshape(row_count, image_count, -1).swapaxes(0, 1).reshape(self._items.size, -1)
+        gradient = self._sum_by_item @ slopes_by_image
+        return float((losses * self._weights).sum(dtype=np.float64)), gradient.reshape(outputs.shape)
