@@ -57,7 +57,7 @@ def build_learners(
         return []
     tasks = tasks_of(judgements, config.feedback, embeddings.info)
     imported = _imported_heads(config.resolve(config.start_from), tasks, embeddings.info) if config.start_from else {}
-    return [
+    learners = [
         Learner(
             task,
             embeddings,
@@ -70,6 +70,9 @@ def build_learners(
         )
         for task in tasks
     ]
+    for index, learner in enumerate(learners):
+        learner.share_design(learners[:index])
+    return learners
 
 
 def trainable(learners: Sequence[Learner]) -> list[Learner]:

@@ -105,7 +105,7 @@ def _cross_fitted_scores(learner: Learner, rows: np.ndarray, weights: np.ndarray
     if has_few_items:
         # The principal axes of few training items do not span the held-out ones, and a fit to those could then
         # diverge.
-        all_splits.design = learner.design.in_axes_of_all_items()
+        all_splits.design = learner.design.in_axes_of_all_items
     all_splits.regularisation = replace(learner.regularisation, l2=max(learner.regularisation.l2, _MIN_L2))
 
     folds = all_splits.folds

@@ -6,9 +6,11 @@ has the images' features.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
+from curation_pipeline.core.progress import progress
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
 from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
@@ -39,9 +41,13 @@ def fit_folds(
     fits = LinearProblem(design, task, task.train, weights).solve_folds(regularisation, folds)
     if fits is None:
         fits = []
-        for fold in folds.numbers:
-            problem = LinearProblem(design, task, folds.rows_outside(task.train, fold), weights)
-            fits.append(problem.fit(regularisation, starts[fold] if starts else None))
+        reporting = progress("Cross-validating", len(folds.numbers), "folds") if task.is_large else nullcontext()
+        with reporting as advance:
+            for fold in folds.numbers:
+                problem = LinearProblem(design, task, folds.rows_outside(task.train, fold), weights)
+                fits.append(problem.fit(regularisation, starts[fold] if starts else None))
+                if advance:
+                    advance(1)
     arrays_by_fold = [fit.to_arrays() for fit in fits]
     return {name: np.stack([arrays[name] for arrays in arrays_by_fold]) for name in _STACKED_ARRAYS}
 

@@ -6,6 +6,7 @@ judgement. Methods take `items` as indices into `DesignMatrix.items`.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.progress import progress
 from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.fitting.feature_basis import COLUMN_VARIANCE, find_basis, project, project_onto_own_axes
@@ -173,10 +175,11 @@ class DesignMatrix:
             return self
         return _ColumnSubset(self, columns)
 
+    @cached_property
     def in_axes_of_all_items(self) -> "DesignMatrix":
-        """Returns a matrix whose scaling and axes come from all items, held-out ones too, to fit heads to any of them.
+        """A matrix whose scaling and axes come from all items, held-out ones too, to fit heads to any of them.
 
-        It is only for a few thousand items, whose full features it holds at once.
+        It is only for a few thousand items, since their full features are held at once to make it.
         """
         return _InAxesOfAllItems(self)
 
@@ -225,12 +228,20 @@ class DesignMatrix:
 
     def _project_items(self, items: np.ndarray, mirrored: bool) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         """Yields some of the items at a time, with their rows [n, slots, columns]."""
-        for block in self.views.blocks(items):
-            standardised = self.features(self.views.read(items[block], mirrored=mirrored))
-            if self._is_expensive and len(block) < self.views.block_size:
-                # BLAS rounds by the shape of a product, and a kept row must equal one that is projected anew.
-                standardised = F.pad(standardised, (0, 0, 0, 0, 0, self.views.block_size - len(block)))
-            yield items[block], project(standardised, self.features.layout, self.axes)[: len(block)]
+        reporting = progress("Preparing features", len(items), "images") if self._is_expensive else nullcontext()
+        with reporting as advance:
+            for block in self.views.blocks(items):
+                yield items[block], self._project_block(items[block], mirrored)
+                if advance:
+                    advance(len(block))
+
+    def _project_block(self, items: np.ndarray, mirrored: bool) -> torch.Tensor:
+        """Returns the rows [n, slots, columns] of at most `views.block_size` items."""
+        standardised = self.features(self.views.read(items, mirrored=mirrored))
+        if self._is_expensive and len(items) < self.views.block_size:
+            # BLAS rounds by the shape of a product, and a kept row must equal one that is projected anew.
+            standardised = F.pad(standardised, (0, 0, 0, 0, 0, self.views.block_size - len(items)))
+        return project(standardised, self.features.layout, self.axes)[: len(items)]
 
 
 def _block_names(widths: Mapping[str, int]) -> np.ndarray:

@@ -60,6 +60,7 @@ def project_onto_own_axes(
 
 def project(standardised: torch.Tensor, layout: FeatureLayout, axes: Mapping[str, torch.Tensor]) -> torch.Tensor:
     """Returns [..., columns] from features [..., width]: each block along its axes, and then a column of ones."""
+    # NumPy is quicker on some CPUs, but rounds a row by its place in the product, and rows are kept between runs.
     blocks = [standardised[..., layout.blocks[name]] @ block_axes for name, block_axes in axes.items()]
     ones = torch.ones(*standardised.shape[:-1], 1)
     return torch.cat([*blocks, ones], dim=-1)

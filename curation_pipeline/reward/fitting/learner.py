@@ -5,7 +5,7 @@ task is *large* from 20,000 training rows. An *item* is what a head scores: a di
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -55,6 +55,7 @@ class Learner:
     imported: ImportedHead | None = None
     scratch: Path | None = None
     steady_folds: bool = False
+    _design_owner: "Learner | None" = field(default=None, init=False, repr=False, compare=False)
 
     @cached_property
     def fit_cache(self) -> FitCache:
@@ -73,6 +74,8 @@ class Learner:
     @cached_property
     def design(self) -> DesignMatrix:
         """The features of the task's items, in the principal axes of the training items."""
+        if self._design_owner:
+            return self._design_owner.design
         task = self.task
 
         def cached_basis(features_digest: str, find_basis: Callable[[], NamedArrays]) -> NamedArrays:
@@ -91,6 +94,24 @@ class Learner:
             cached_basis=cached_basis,
             scratch_file=self.scratch / f"{array_digest(task.name)[:16]}.features" if self.scratch else None,
         )
+
+    def share_design(self, others: Sequence["Learner"]) -> None:
+        """Takes its `design` from the first of these learners that would make the very same one, if any would.
+
+        That is usual where several aspects are judged on one set of images. They must have this learner's embeddings,
+        `prompts` and `flip`. The owner's cache then holds the axes, whichever of the two asks first.
+        """
+        self._design_owner = next((other for other in others if self._has_design_of(other)), None)
+
+    def _has_design_of(self, other: "Learner") -> bool:
+        task = self.task
+        other_task = other.task
+        # A large task may keep an earlier run's axes, which a small one must not.
+        if self.imported or other.imported or task.head != other_task.head or task.is_large != other_task.is_large:
+            return False
+        if not np.array_equal(task.items.keys, other_task.items.keys):
+            return False
+        return np.array_equal(task.items_of(task.train), other_task.items_of(other_task.train))
 
     @cached_property
     def folds(self) -> Folds:

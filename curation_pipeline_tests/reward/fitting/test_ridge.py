@@ -89,7 +89,7 @@ def test_the_axes_of_all_items_give_the_heads_of_a_learner_that_trains_on_all(wi
     learner.regularisation = Regularisation()
     all_rows = np.arange(len(learner.task.source))
     found, expected = learner.restricted_to(all_rows), learner.restricted_to(all_rows)
-    found.design = learner.design.in_axes_of_all_items()
+    found.design = learner.design.in_axes_of_all_items
     del expected.design
     np.testing.assert_allclose(found.held_out_outputs, expected.held_out_outputs, atol=1e-3)
     np.testing.assert_allclose(found.design.column_variance, expected.design.column_variance, rtol=1e-3)
