@@ -13,6 +13,7 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.hashing.code import module_version
 from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.progress import progress
@@ -112,7 +113,7 @@ def _align_pairs(measured: CachedMeasures, ids: np.ndarray, pairs: np.ndarray) -
     """Returns float32 [n]: the cosine of the edges of each pair [n, 2] of indices into `ids`, where they fit best."""
     similarities = np.empty(len(pairs), np.float32)
     positions = measured.miniatures.require(ids)
-    with progress("Comparing", len(pairs), "pairs of images") as advance:
+    with progress("Comparing", len(pairs), "pairs of images") as advance, keeping_freed_memory():
         for start in range(0, len(pairs), _PAIRS_PER_BATCH):
             batch = pairs[start : start + _PAIRS_PER_BATCH]
             first = measured.miniatures.read(positions[batch[:, 0]])

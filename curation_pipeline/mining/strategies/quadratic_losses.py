@@ -10,13 +10,15 @@ none. It has one *slot*, or for a mask one for each patch.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from curation_pipeline.reward.arrays.indexing import positions_of
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
-from curation_pipeline.reward.fitting.linear import LinearFit
+from curation_pipeline.reward.fitting.linear import LinearFit, is_least_squares
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 
@@ -63,49 +65,61 @@ def expand_losses(design: DesignMatrix, rows: np.ndarray, fit: LinearFit) -> Qua
     task = fit.calibration.task
     items = task.items_of(rows)
     features = design.rows(items).flatten(0, 1)
-    slot_outputs = features @ fit.weights
+    slot_outputs = (features @ fit.weights).numpy()
+    position_of_item = positions_of(items, len(task.items))
 
-    width = int(task.sizes[rows].max()) * design.slots
+    width = task.sizes[rows].max() * design.slots
     slots = np.zeros((len(rows), width), np.int64)
-    mix = torch.zeros(len(rows), width)
-    gradient = torch.empty(len(rows), task.output_count)
-    curvature = torch.empty(len(rows))
+    mix = np.zeros((len(rows), width), np.float32)
+    gradient = np.empty((len(rows), task.output_count), np.float32)
+    curvature = np.empty(len(rows), np.float32)
     for batch in batches_of(task, rows):
-        first_slots = np.searchsorted(items, task.item[batch.entries]) * design.slots
+        first_slots = position_of_item[task.item[batch.entries]] * design.slots
         batch_slots = first_slots[..., None] + np.arange(design.slots)  # [n, images, slots of one image]
-        outputs = slot_outputs[torch.from_numpy(batch_slots)]
-        slope_norm, unit_slope, exact_curvature = _derivatives(batch, outputs, fit.calibration)
+        derivatives = _derivatives(batch, slot_outputs[batch_slots], fit.calibration)
 
-        indices = torch.from_numpy(np.searchsorted(rows, batch.rows))
-        batch_width = unit_slope.shape[1]
-        slots[indices.numpy(), :batch_width] = batch_slots.reshape(-1, batch_width)
+        indices = np.searchsorted(rows, batch.rows)
+        batch_width = batch_slots[0].size
+        slots[indices, :batch_width] = batch_slots.reshape(-1, batch_width)
         if task.output_count == 1:  # the images are mixed as the gradient mixes their scores
-            mix[indices, :batch_width] = unit_slope[..., 0]
-            gradient[indices] = slope_norm[:, None]
+            mix[indices, :batch_width] = derivatives.unit_slope[..., 0]
+            gradient[indices, 0] = derivatives.slope_norm
         else:  # classes, of one image
             mix[indices, 0] = 1
-            gradient[indices] = slope_norm[:, None] * unit_slope[:, 0]
+            gradient[indices] = derivatives.slope_norm[:, None] * derivatives.unit_slope[:, 0]
         # The floor stands in for the curvature that a step from a flat part of the loss would meet.
-        curvature[indices] = torch.maximum(exact_curvature, slope_norm / 4).clamp(min=_MIN_CURVATURE)
-    return QuadraticLosses(items, features, torch.from_numpy(slots), mix, gradient, curvature)
+        floor = np.maximum(derivatives.slope_norm / 4, _MIN_CURVATURE)
+        curvature[indices] = np.maximum(derivatives.curvature, floor)
+    return QuadraticLosses(items, features, *map(torch.from_numpy, (slots, mix, gradient, curvature)))
+
+
+class _Derivatives(NamedTuple):
+    """Those of n judgements' weighted losses, in the head's outputs for their images."""
+
+    slope_norm: np.ndarray  # [n]: the gradient's length
+    unit_slope: np.ndarray  # [n, slots of all images, outputs]: the gradient over its length, or zero
+    curvature: np.ndarray  # [n]: the second derivative along that
+
+
+def _derivatives(batch: Batch, outputs: np.ndarray, calibration: SourceCalibration) -> _Derivatives:
+    """Differentiates each judgement's weighted loss in its `outputs` [n, images, slots of one image, outputs]."""
+    if not is_least_squares(batch.task, batch.source):
+        return _derivatives_by_autograd(batch, torch.from_numpy(outputs), calibration)
+    # Written out, since on a few hundred ratings autograd takes longer to start than all else in a pick.
+    targets, _ = batch.standard_labels(calibration.scales)
+    curvature = 2 * batch.task.weight[batch.rows].astype(np.float32)
+    slope = curvature * (outputs.ravel() - targets.numpy().ravel())
+    return _Derivatives(np.abs(slope), np.sign(slope)[:, None, None], curvature)
 
 
 @torch.enable_grad()
-def _derivatives(
-    batch: Batch, outputs: torch.Tensor, calibration: SourceCalibration
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Differentiates each judgement's weighted loss in its `outputs` [n, images, slots of one image, outputs].
-
-    Returns:
-        The gradient's norm [n], its unit vector [n, slots of all images, outputs], and the second derivative [n] along
-        that vector.
-    """
+def _derivatives_by_autograd(batch: Batch, outputs: torch.Tensor, calibration: SourceCalibration) -> _Derivatives:
     outputs.requires_grad_()
     losses = calibration.loss(outputs, batch.source, batch.standard_labels(calibration.scales))
-    total_loss = losses @ losses.new_tensor(batch.task.weight[batch.rows])
+    total_loss = (losses * losses.new_tensor(batch.task.weight[batch.rows])).sum()
     slope = torch.autograd.grad(total_loss, outputs, create_graph=True)[0].flatten(1, 2)
     slope_norm = slope.detach().flatten(1).norm(dim=1)
     unit_slope = slope.detach() / slope_norm.clamp(min=1e-20)[:, None, None]
     hessian_product = torch.autograd.grad((slope * unit_slope).sum(), outputs, materialize_grads=True)[0]
     curvature = (hessian_product.flatten(1, 2) * unit_slope).sum((1, 2)).nan_to_num()
-    return slope_norm, unit_slope, curvature
+    return _Derivatives(slope_norm.numpy(), unit_slope.numpy(), curvature.numpy())

@@ -9,9 +9,9 @@ the features of the *pool*, which the subset is chosen from, F @ S @ x is the ju
 mean square change in the pool's outputs.
 
 Finding n moves from S costs n * columns². Where each judgement is about one *item* (a distinct image under a prompt or
-none), there is a cheaper way: every item's move is kept, and is updated as the subset changes, for items * columns for
-each item that has changed. A rating's curvature does not depend on the weights, so then only those change that come or
-go.
+none) and the items are not too many, there is a cheaper way: every item's move is kept, and is updated for the items
+whose curvature has changed. A rating's curvature does not depend on the weights, so then those are just the few that
+have joined or left the subset.
 """
 
 from functools import cached_property
@@ -25,7 +25,7 @@ from curation_pipeline.mining.strategies.quadratic_losses import QuadraticLosses
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.tasks.task import Task
 
-_MAX_KEPT_FEATURE_VALUES = 1 << 23  # the items' features, steps and moves then take 64 MiB each
+_MAX_KEPT_ITEMS = 4096  # the covariance of their outputs then takes 128 MiB
 _MAX_CHANGED_ITEMS = 256  # an update for more would cost as much as finding the moves from S
 
 
@@ -88,7 +88,7 @@ class WeightCovariance:
         # While the items' moves are kept, the subset is held as the summed curvature of each item's judgements.
         self._curvature_by_item: np.ndarray | None = None
         is_one_item_each = design.slots == 1 and task.sizes[pool_rows].max() == 1
-        if is_one_item_each and design.value_count(len(self._pool_items)) <= _MAX_KEPT_FEATURE_VALUES:
+        if is_one_item_each and len(self._pool_items) <= _MAX_KEPT_ITEMS:
             self._curvature_by_item = np.zeros(len(self._pool_items))
 
     def clear(self) -> None:
@@ -120,7 +120,7 @@ class WeightCovariance:
         if self._curvature_by_item is not None and self._item_moves.update_if_cheap(self._curvature_by_item):
             positions = torch.from_numpy(self._positions_in_pool(losses))
             factors = losses.mix[:, 0]
-            output_variance = self._item_moves.output_variance[positions].float() * factors.square()
+            output_variance = self._item_moves.output_covariance.diagonal()[positions].float() * factors.square()
             return Moves(self._item_moves.moves, positions, factors, output_variance)
         steps = losses.direction @ self.matrix()
         output_variance = (steps * losses.direction).sum(1)
@@ -152,15 +152,13 @@ class _ItemMoves:
 
     Attributes:
         moves: [items, columns] F @ S @ x.
-        output_variance: [items] x @ S @ x.
+        output_covariance: [items, items] x @ S @ y, for the features x and y of any two items.
     """
 
     def __init__(self, features: torch.Tensor, penalties: torch.Tensor, pool_factor: torch.Tensor) -> None:
-        self._features = features
         self._curvature_by_item = np.zeros(len(features))
-        self._steps = features / penalties  # [items, columns] S @ x
-        self.moves = self._steps @ pool_factor.T
-        self.output_variance = torch.linalg.vecdot(self._steps, features)
+        self.moves = (features / penalties) @ pool_factor.T
+        self.output_covariance = gram_matrix(features * penalties.rsqrt())
 
     def update_if_cheap(self, curvature_by_item: np.ndarray) -> bool:
         """Follows a subset with these summed curvatures [items]. Returns False if too many have changed for that."""
@@ -175,10 +173,10 @@ class _ItemMoves:
 
     def _update(self, changed: torch.Tensor, changes: torch.Tensor) -> None:
         """Applies Woodbury's identity for `changes` [k], of either sign, in the curvatures of k items."""
-        changed_steps = self._steps[changed]
-        covariance = changed_steps @ self._features.T  # [k, items], of the changed items' outputs with all the others
-        scaled = changes[:, None] * covariance
-        regression = torch.linalg.solve(torch.eye(len(changed)) + scaled[:, changed], scaled)  # [k, items]
-        self.output_variance -= (regression * covariance).sum(0)
-        self._steps.addmm_(regression.T, changed_steps, alpha=-1)
-        self.moves.addmm_(regression.T, self.moves[changed], alpha=-1)
+        # Both rows and columns are read. Taking one for the other would amplify the matrix's asymmetry from rounding.
+        rows = self.output_covariance.index_select(0, changed)
+        columns = self.output_covariance.index_select(1, changed)
+        core = torch.linalg.inv(torch.diag(1 / changes) + columns[changed])
+        regression = columns @ core  # [items, k]: of every item's output on the changed ones'
+        self.output_covariance.addmm_(regression, rows, alpha=-1)
+        self.moves.addmm_(regression, self.moves.index_select(0, changed), alpha=-1)

@@ -88,6 +88,13 @@ def sample_within_budget(design: DesignMatrix, task: Task, rows: np.ndarray, max
     return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
+def is_least_squares(task: Task, source: int) -> bool:
+    """Whether the rows of `task.sources[source]` are ratings under the squared error, on the head's own scale."""
+    kind = task.sources[source].kind
+    is_squared_error = type(kind).loss is Rating.loss and task.sources[source].loss in kind.averaged_losses
+    return is_squared_error and task.scales.numbers[source] == 0
+
+
 class LinearProblem:
     """Some of a task's rows, prepared so that a linear head can be fitted to them under any regularisation.
 
@@ -160,11 +167,8 @@ class LinearProblem:
 
     def _has_closed_form(self, regularisation: Regularisation) -> bool:
         """Whether all rows are ratings under the squared error, on the head's own scale, and few enough to solve."""
-        for batch in self._batches:
-            source = self._task.sources[batch.source]
-            is_squared_error = type(source.kind).loss is Rating.loss and source.loss in source.kind.averaged_losses
-            if not is_squared_error or self._task.scales.numbers[batch.source] != 0:
-                return False
+        if not all(is_least_squares(self._task, batch.source) for batch in self._batches):
+            return False
         item_count = sum(len(merged.items) for merged in self._merged_rows(regularisation))
         return has_quick_closed_form(self._design, item_count, is_large=self._task.is_large)
 

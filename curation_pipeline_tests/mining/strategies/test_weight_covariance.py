@@ -7,7 +7,7 @@ import torch
 from curation_pipeline.mining.strategies import weight_covariance
 from curation_pipeline.mining.strategies.quadratic_losses import expand_losses
 from curation_pipeline.reward.fitting.regularisation import Regularisation
-from curation_pipeline_tests.reward.generated import Study, training_features
+from curation_pipeline_tests.reward.generated import Study
 
 
 @pytest.mark.parametrize(
@@ -44,10 +44,13 @@ def test_moves_follow_a_subset_that_grows_and_shrinks(tmp_path, monkeypatch, kin
     assert len(inverted) == inversions
 
 
-def test_a_pairs_direction_is_the_difference_of_its_images(tmp_path):
-    study = Study(tmp_path, images=40)
-    learner = study.learner(study.rows(60))
-    rows = learner.task.train
-    direction = expand_losses(learner.design, rows, learner.fit(rows, Regularisation())).direction[:, :-1]
-    difference = training_features(learner, 0) - training_features(learner, 1)
-    np.testing.assert_allclose(direction.abs(), np.abs(difference) / np.sqrt(2), atol=1e-5)
+def test_rounding_errors_do_not_grow_over_many_exchanges():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(30, 40))
+    identity = np.eye(40)
+    item_moves = weight_covariance._ItemMoves(*map(torch.from_numpy, (features, np.ones(40), identity)))
+    for _ in range(500):
+        curvatures = rng.integers(1, 4, size=30) * 2.0
+        assert item_moves.update_if_cheap(curvatures)
+    expected = features @ np.linalg.inv(identity + features.T * curvatures @ features)
+    np.testing.assert_allclose(item_moves.moves, expected, atol=1e-9)
