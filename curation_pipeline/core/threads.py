@@ -27,7 +27,7 @@ _SHORT_OPENBLAS_SPIN = {"OPENBLAS_THREAD_TIMEOUT": "18"}  # 2**18 processor cycl
 
 def usable_cores() -> int:
     """Returns how many CPU cores this process can keep busy: those that it may run on, within any CPU quota."""
-    cores = len(permitted_cores())
+    cores = _permitted_cores()
     return min(cores, cpu_quota() or cores)
 
 
@@ -40,15 +40,9 @@ def thread_defaults(environment: Mapping[str, str]) -> dict[str, str]:
     if "OMP_WAIT_POLICY" not in environment:  # which the spins would override
         defaults |= _SHORT_OPENMP_SPINS
     cores = usable_cores()
-    if cores < len(permitted_cores()):
+    if cores < _permitted_cores():
         defaults[_OPENMP_THREADS] = str(cores)
     return {name: value for name, value in defaults.items() if name not in environment}
-
-
-def is_thread_count_chosen() -> bool:
-    """Returns whether the environment has a number of threads other than the one that `thread_defaults` gives."""
-    defaults = thread_defaults({})
-    return any(os.environ[name] != defaults.get(name) for name in _THREAD_COUNTS if name in os.environ)
 
 
 def thread_limit(threads: int) -> dict[str, str]:
@@ -58,8 +52,8 @@ def thread_limit(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, str(lowest))
 
 
-def permitted_cores() -> set[int]:
-    """Returns the numbers of the cores that this process may run on. On Linux those need not be all."""
+def _permitted_cores() -> int:
+    """Returns how many cores this process may run on. On Linux that can be fewer than the machine has."""
     if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -6,7 +6,6 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from curation_pipeline.core.compute.free_cores import lift_torch_limit
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.core.hashing.digests import file_digest, json_digest
 from curation_pipeline.core.registry import Registry
@@ -181,7 +180,6 @@ class EncoderSpec:
         Raises:
             EncoderError: For any fault of the back end, with advice for the user.
         """
-        lift_torch_limit()
         try:
             return self._load()
         except Exception as error:

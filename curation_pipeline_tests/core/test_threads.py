@@ -50,10 +50,6 @@ def test_threads_and_workers_keep_to_a_quota(monkeypatch, quota, cores, variable
     monkeypatch.setattr(threads, "cpu_quota", lambda: quota)
     assert Accelerator().workers == cores
     assert threads.thread_defaults({}).get("OMP_NUM_THREADS") == variable
-    for name in COUNTS:
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    assert threads.is_thread_count_chosen() == (variable is None)
 
 
 def test_what_the_user_has_set_stays(monkeypatch):

@@ -24,7 +24,6 @@ from curation_pipeline.assets.engine.versions import (
     stamps_version,
 )
 from curation_pipeline.core.compute.accelerator import Accelerator
-from curation_pipeline.core.compute.free_cores import threads_on_free_cores
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.values import AssetValue
@@ -84,7 +83,7 @@ def run_step(
         if not asset.always_runs and not unhashable_labels:
             output = _reused_output(asset, store, _cache_key(asset, versions, file_versions))
         if output is None:
-            with threads_on_free_cores(), opened_files.tracking():
+            with opened_files.tracking():
                 value = asset.function(context, **inputs)
             output = store.serialise(asset.name, value)
             file_versions |= _versions_of_files_found_by_reading(asset, run, value)

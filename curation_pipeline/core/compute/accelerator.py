@@ -11,7 +11,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from curation_pipeline.core.compute.free_cores import lift_torch_limit
 from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.core.config.compute import ComputeSettings
 from curation_pipeline.core.downloads import reporting_downloads
@@ -154,7 +153,6 @@ class Accelerator:
 
     def load_encoder(self, spec: ModelSpec[M]) -> M:
         """Returns the spec's model, on the device. It is loaded only the first time."""
-        lift_torch_limit()  # also for an encoder that an earlier step has loaded
         stamp = spec.stamp()
         if stamp not in self._encoders_by_stamp:
             with activity("Loading the encoder"):

@@ -24,6 +24,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from curation_pipeline.core.compute.blas_threads import one_blas_thread
 from curation_pipeline.feedback.raters.answers import SourceAnswers
 from curation_pipeline.feedback.raters.bias import Residuals, fit_biases
 
@@ -233,7 +234,8 @@ class LatentScoreModel:
         no_step = np.zeros(self._item_count)
         if any(source.answers.kind.compares for source in self._sources):
             options = {"maxiter": 25, "maxcor": 5}
-            step = minimize(negative_log_posterior, no_step, jac=True, method="L-BFGS-B", options=options).x
+            with one_blas_thread():
+                step = minimize(negative_log_posterior, no_step, jac=True, method="L-BFGS-B", options=options).x
         else:
             # With only ratings the Hessian is the identity, so one step against the gradient reaches the optimum.
             _, gradient = negative_log_posterior(no_step)
