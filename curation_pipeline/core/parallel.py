@@ -1,6 +1,7 @@
 """Working ahead of a consumer, in threads or processes, with a bound on the results that wait in memory."""
 
 import os
+import signal
 import sys
 import threading
 from collections import deque
@@ -122,6 +123,7 @@ def lower_priority(process_id: int) -> None:
 
 def _start_worker(parent: int, low_priority: bool, initializer: Callable[[], object] | None) -> None:
     """Runs first in each worker of a `process_pool`: ties it to its parent, sets its priority and initialises it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches the parent too, which ends its workers in good order
     exit_with_parent(parent)
     if low_priority:
         lower_priority(os.getpid())

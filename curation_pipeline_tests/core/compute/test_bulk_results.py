@@ -1,6 +1,7 @@
 """Results with much data, from worker processes and from the threads that stand in for them."""
 
 import os
+import signal
 from functools import partial
 
 import numpy as np
@@ -43,6 +44,20 @@ def test_threads_take_over_from_a_process_that_dies(monkeypatch, caplog):
     processes = processes_of_sound_results(partial(counted_bytes, fatal_size=9, parent=os.getpid()))
     assert processes[0] != processes[-1] == os.getpid()
     assert caplog.text.count("Going on with threads") == 1
+
+
+def interrupted_counted_bytes(size):
+    signal.raise_signal(signal.SIGINT)
+    return counted_bytes(size)
+
+
+@pytest.mark.slow
+def test_ctrl_c_is_left_to_the_parent(monkeypatch):
+    wait_for_worker_processes(monkeypatch)
+    try:
+        assert os.getpid() not in processes_of_sound_results(interrupted_counted_bytes)
+    except KeyboardInterrupt:  # which would end the whole test run
+        pytest.fail("A worker was interrupted")
 
 
 def test_threads_do_the_work_where_there_is_no_shared_memory(monkeypatch, caplog):
