@@ -3,7 +3,7 @@
 An *asset* is one step of the pipeline. To *materialize* it is to bring its stored output up to date.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from curation_pipeline.assets.curated_images import curated_images
@@ -56,6 +56,17 @@ def store_for(config: ProjectConfig, asset: str) -> Store:
     return STORES[ASSETS[asset].io_manager_name](config)
 
 
+def load_inputs(asset: Asset, store_of: Callable[[str], Store]) -> dict[str, object]:
+    """Loads the current output of each asset that this one reads, as the type that it asks for.
+
+    `store_of` returns an asset's store, given its name.
+    """
+    return {
+        name: store_of(name).load(name, declared.annotation, optional=declared.optional)
+        for name, declared in asset.inputs.items()
+    }
+
+
 def run_stages(config: ProjectConfig, assets: Iterable[str] | None = None) -> dict[str, Output]:
     """Materializes assets in this process, without Dagster and without the asset checks.
 
@@ -81,20 +92,13 @@ def preview_asset(config: ProjectConfig, name: str) -> Output:
     run = Run(config)
     asset = ASSETS[name]
     with run.locked(), Accelerator(config.compute) as accelerator:
-        return run_step(asset, run, store_for(config, name), accelerator, _load_inputs(config, asset))
+        inputs = load_inputs(asset, partial(store_for, config))
+        return run_step(asset, run, store_for(config, name), accelerator, inputs)
 
 
 def _materialize(asset: Asset, run: Run, accelerator: Accelerator, selected: Collection[str]) -> Output:
     """Brings one asset up to date and publishes it. `selected` names all the assets of this run."""
     store = store_for(run.config, asset.name)
-    inputs = _load_inputs(run.config, asset)
+    inputs = load_inputs(asset, partial(store_for, run.config))
     jobs = partial(single_read_jobs, run, accelerator, selected)
     return store.publish(run_step(asset, run, store, accelerator, inputs, single_read_jobs=jobs))
-
-
-def _load_inputs(config: ProjectConfig, asset: Asset) -> dict[str, object]:
-    """Loads the current output of each asset that this one reads, as the type that it asks for."""
-    return {
-        name: store_for(config, name).load(name, declared.annotation, optional=declared.optional)
-        for name, declared in asset.inputs.items()
-    }

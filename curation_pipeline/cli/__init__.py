@@ -27,6 +27,7 @@ os.environ.update(thread_defaults(os.environ))  # before NumPy or torch is loade
 from curation_pipeline.cli import checkpoints, operations, results, rewards, starting
 from curation_pipeline.cli.consent import AllowCodeOption, consent_asker
 from curation_pipeline.core.consent import asking_before_code
+from curation_pipeline.core.garbage import collect_garbage_less_often
 from curation_pipeline.core.progress import log
 from curation_pipeline.errors import CurationError, explaining_full_disk
 
@@ -50,6 +51,7 @@ def _require_consent_to_project_code(context: typer.Context, allow_code: AllowCo
 
 def main() -> None:
     """Runs the command that the process was started with. An expected error is printed without a traceback."""
+    collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # on Windows a pipe or a file has a code page that lacks most letters
             stream.reconfigure(encoding="utf-8", errors=stream.errors)

@@ -7,6 +7,7 @@ store/       everything on disk: the work folder, the embedding cache and the hi
 access       who may use the app and the reward server; `network` opens their socket
 consent      asking the user before a project's code runs; `user_code` loads that code
 downloads    reporting the progress of downloads from the Hugging Face Hub
+garbage      how often Python looks for reference cycles
 interrupts   stopping in good order on Ctrl+C
 registry     the points at which plug-ins are added
 text         decoding a user's file

@@ -1,8 +1,7 @@
 """Turning the bytes of a user's file into text."""
 
+import re
 from typing import NamedTuple
-
-import chardet
 
 from curation_pipeline.errors import InputError
 
@@ -10,6 +9,7 @@ _UNICODE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf
 # Given Cyrillic or other Latin code pages too, chardet takes many short Windows-1252 files for one of those.
 _WINDOWS_ENCODINGS = ("cp1252", "cp1253", "cp1255", "cp1256")
 _EAST_ASIAN_ENCODINGS = ("gb18030", "cp932", "cp949", "big5hkscs", "euc_jis_2004")
+_PLAIN_ASCII = re.compile(rb"[ -~\t\r\n]+")
 _CHARACTERS_QUOTED = 20
 
 
@@ -35,7 +35,11 @@ def decode_text(data: bytes, name: str = "", *, encoding: str | None = None, err
     Raises:
         InputError: A byte does not fit the encoding. The message names the file and the line.
     """
+    if not encoding and _PLAIN_ASCII.fullmatch(data):
+        encoding = "ascii"  # as chardet would say, but only after loading every codec that Python has
     if not encoding:
+        import chardet
+
         candidates = _UNICODE_ENCODINGS + _WINDOWS_ENCODINGS + _EAST_ASIAN_ENCODINGS
         detected = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=candidates)
         encoding = detected["encoding"] or "utf-8"  # chardet names none for text with many control characters

@@ -6,19 +6,18 @@ reads, and knows nothing of Dagster.
 
 import warnings
 from functools import partial
-from typing import Any
 
 import dagster as dg
 
 from curation_pipeline.assets.engine.declaration import Asset
 from curation_pipeline.assets.engine.step import run_step
+from curation_pipeline.assets.engine.stores import Store
 from curation_pipeline.assets.engine.versions import code_version
-from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.assets.graph import ASSETS, load_inputs
 from curation_pipeline.assets.single_read import single_read_jobs
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.interrupts import interruptible
 from curation_pipeline.core.store.workdir import Output
-from curation_pipeline.orchestration.io_managers import IS_OPTIONAL_KEY
 from curation_pipeline.orchestration.overrides import override_schema
 from curation_pipeline.orchestration.reporting import logging_to, plain_failures, shown_metadata
 from curation_pipeline.orchestration.resources import resource_key
@@ -37,21 +36,28 @@ def build_assets(config: ProjectConfig) -> list[dg.AssetsDefinition]:
 
 
 def _build_asset(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
-    """Wraps a declared asset for Dagster. It always materializes, but computes only if what it reads has changed."""
-    project_key = resource_key(config, "project")
-    io_manager_key = resource_key(config, asset.io_manager_name)
-    gpu_key = resource_key(config, "gpu")
+    """Wraps a declared asset for Dagster. It always materializes, but computes only if what it reads has changed.
 
-    def materialize(context: dg.AssetExecutionContext, **inputs: Any) -> dg.Output[Output]:
+    What it reads are `deps`, which it loads from their IO managers' stores. For each of `ins`, Dagster would record
+    two more events, and those would be half of all the events of a run.
+    """
+    project_key = resource_key(config, "project")
+    gpu_key = resource_key(config, "gpu")
+    io_manager_keys = {name: resource_key(config, ASSETS[name].io_manager_name) for name in (asset.name, *asset.inputs)}
+
+    def materialize(context: dg.AssetExecutionContext) -> dg.Output[Output]:
+        def store_of(name: str) -> Store:
+            return getattr(context.resources, io_manager_keys[name]).store
+
         run = getattr(context.resources, project_key)
-        store = getattr(context.resources, io_manager_key).store
         accelerator = getattr(context.resources, gpu_key)
         overrides = context.op_execution_context.op_config
         # Lets a project's first scan of its images also embed and measure them, for this run's later assets.
         jobs_during_scan = partial(single_read_jobs, run, accelerator, _assets_in_run(config, context))
         with logging_to(context.log), plain_failures(), interruptible():
+            inputs = load_inputs(asset, store_of)
             # The value is serialised here and not in the IO manager, since the data version is a hash of its files.
-            output = run_step(asset, run, store, accelerator, inputs, overrides, jobs_during_scan)
+            output = run_step(asset, run, store_of(asset.name), accelerator, inputs, overrides, jobs_during_scan)
         context.log.info(output.summary_line())
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             return dg.Output(output, metadata=shown_metadata(output), data_version=dg.DataVersion(output.version))
@@ -61,25 +67,13 @@ def _build_asset(config: ProjectConfig, asset: Asset) -> dg.AssetsDefinition:
         key=asset_key(config, asset.name),
         description=asset.description,
         group_name=config.key_prefix,
-        ins=_dagster_inputs(config, asset),
-        io_manager_key=io_manager_key,
-        required_resource_keys={project_key, io_manager_key, gpu_key},
+        deps=[asset_key(config, name) for name in asset.inputs],
+        io_manager_key=io_manager_keys[asset.name],
+        required_resource_keys={project_key, gpu_key, *io_manager_keys.values()},
         config_schema=override_schema(config, asset.overrides) if asset.overrides else None,
         code_version=code_version(asset),
         pool=GPU_POOL if asset.uses_device else None,
     )(materialize)
-
-
-def _dagster_inputs(config: ProjectConfig, asset: Asset) -> dict[str, dg.AssetIn]:
-    """Returns the asset's inputs, each with the type that the IO manager is to load it as."""
-    return {
-        name: dg.AssetIn(
-            asset_key(config, name),
-            metadata={IS_OPTIONAL_KEY: declared.optional},
-            dagster_type=object if declared.optional else declared.annotation,  # an optional one may be None
-        )
-        for name, declared in asset.inputs.items()
-    }
 
 
 def _assets_in_run(config: ProjectConfig, context: dg.AssetExecutionContext) -> set[str]:

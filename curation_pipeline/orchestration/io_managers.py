@@ -26,9 +26,6 @@ from curation_pipeline.orchestration.reporting import plain_failures
 from curation_pipeline.orchestration.resources import UNBOUND
 from curation_pipeline.urls import without_secrets
 
-IS_OPTIONAL_KEY = "curation/optional"
-"""In the metadata of each input of our own assets: whether it is None when its asset has not been materialized."""
-
 
 class WorkFolderIOManager(dg.ConfigurableIOManager):
     """Stores outputs in a project's work folder. Each subclass handles one kind of value.
@@ -54,9 +51,8 @@ class WorkFolderIOManager(dg.ConfigurableIOManager):
     def load_input(self, context: dg.InputContext) -> Any:
         """Returns the upstream asset's latest output, as the type that the input is annotated with."""
         asset = context.asset_key.path[-1]
-        is_optional = bool((context.definition_metadata or {}).get(IS_OPTIONAL_KEY))
         with plain_failures():
-            return self.store.load(asset, context.dagster_type.typing_type, optional=is_optional)
+            return self.store.load(asset, context.dagster_type.typing_type)
 
     def publish(self, output: Output) -> dict[str, Any]:
         """Makes the output its asset's latest. Returns metadata for the UI: any pictures, its path, and `describe`."""
@@ -160,10 +156,8 @@ class CopyingIOManager(dg.IOManager):
         context.add_output_metadata({key: value for key, value in our_metadata.items() if key not in already_logged})
 
     def load_input(self, context: dg.InputContext) -> Any:
-        """Loads from the work folder for the project's own assets, and with the user's IO manager for any other."""
-        is_for_our_asset = IS_OPTIONAL_KEY in (context.definition_metadata or {})
-        io_manager = self._ours if is_for_our_asset else self._users
-        return io_manager.load_input(context)
+        """Loads with the user's IO manager, for the user's assets. The project's own read from `store`."""
+        return self._users.load_input(context)
 
 
 IO_MANAGERS = {
