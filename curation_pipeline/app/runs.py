@@ -129,7 +129,9 @@ class _Run:
             except (ValueError, TypeError, KeyError):  # on Windows, what a library prints can come in between
                 continue
             if kind == "progress":
-                self.status = running_status(event)
+                status = running_status(event)
+                # A step may have several tasks in turn, and the bar is not to run backwards.
+                self.status = status | {"done": max(status["done"], self.status["done"])}
             elif kind == "warning":
                 log.warning("%s", event["text"])
             elif kind == "end":

@@ -19,6 +19,8 @@ from curation_pipeline.orchestration.run_history import LOCKED_FOLDER_TAG, fail_
 from curation_pipeline.orchestration.webhook import failure_message
 
 _SILENT_CONSOLE = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# By this the UI also lists the run on its job's page, in the code location that our `workspace.yaml` loads.
+_CODE_LOCATION_TAG = {".dagster/repository": "__repository__@curation_pipeline.definitions"}
 _INTERRUPTS = ("KeyboardInterrupt", "DagsterExecutionInterruptedError")  # Dagster keeps an error's class by its name
 
 
@@ -61,7 +63,7 @@ def run_recorded(
                 raise_on_error=False,
                 asset_selection=selection,
                 run_id=listener.run_id,
-                tags={LOCKED_FOLDER_TAG: str(config.work_path)},
+                tags={LOCKED_FOLDER_TAG: str(config.work_path), **_CODE_LOCATION_TAG},
             )
         except KeyboardInterrupt:  # just before Dagster takes the signals over, or just after
             run = instance.get_run_by_id(listener.run_id)

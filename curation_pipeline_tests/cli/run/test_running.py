@@ -5,6 +5,7 @@ import sys
 
 import dagster as dg
 import pytest
+from dagster._core.storage.tags import REPOSITORY_LABEL_TAG
 from typer.testing import CliRunner
 
 from curation_pipeline.assets import raw_images
@@ -76,6 +77,8 @@ def test_a_run_ends_with_the_answer_and_shows_in_dagsters_history(ran, tmp_path,
 
     with history_of(box, monkeypatch) as instance:
         assert statuses(instance) == ["SUCCESS", "SUCCESS"]
+        in_code_location = {REPOSITORY_LABEL_TAG: "__repository__@curation_pipeline.definitions"}
+        assert instance.get_runs_count(dg.RunsFilter(job_name="pets_everything", tags=in_code_location)) == 2
         assert set(instance.all_asset_keys()) == {dg.AssetKey(["pets", name]) for name in ASSETS}
         for check in project_checks(box.project.config):
             key = dg.AssetCheckKey(dg.AssetKey(["pets", check.asset]), check.name)
