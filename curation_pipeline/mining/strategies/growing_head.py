@@ -9,11 +9,13 @@ its head approaches the *reference*: the best linear head that is known for the 
 import numpy as np
 import torch
 
+from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.quadratic_losses import QuadraticLosses, expand_losses
 from curation_pipeline.mining.strategies.weight_covariance import WeightCovariance
+from curation_pipeline.reward.arrays.indexing import distinct
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, is_least_squares
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 
@@ -24,7 +26,7 @@ _MAX_FEATURE_VALUES_AT_ONCE = 1 << 24
 _MIN_ROWS_AT_ONCE = 16
 _MAX_ROWS_FOR_POOL_COVARIANCE = 4096
 # Below the first size, the head is fitted anew after every batch. Up to the second, it is whenever the subset has grown
-# by the factor. Otherwise the weights take a Newton step.
+# by the factor. Otherwise the weights take a Newton step, as they do at any size where that is exact.
 ALWAYS_REFIT_BELOW_ROWS = 2000
 _NEVER_REFIT_FROM_ROWS = 20_000
 _REFIT_GROWTH_FACTOR = 1.25
@@ -69,6 +71,7 @@ class GrowingHead:
         self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.calibration)
         self._subset_rows: list[int] = []
         self._size_at_last_refit = 0
+        self._is_exact = False  # whether the covariance is the inverse of the Hessian of a quadratic loss
 
         values_per_row = column_count * self._design.slots * self.task.sizes.mean()
         self.max_rows_at_once = max(int(_MAX_FEATURE_VALUES_AT_ONCE / values_per_row), _MIN_ROWS_AT_ONCE)
@@ -84,11 +87,15 @@ class GrowingHead:
     def add(self, rows: np.ndarray, *, update_weights: bool) -> None:
         """Adds sorted rows to the subset, and updates the weights' covariance.
 
-        With `update_weights`, `fit` follows too: by a full fit while that is cheap, and otherwise by a Newton step.
-        Without, it stays at zero, and curvatures are taken at the reference.
+        With `update_weights`, `fit` follows too: by a Newton step where that is exact or a full fit is costly, and
+        otherwise by a full fit. Without, it stays at zero, and curvatures are taken at the reference.
         """
         was_empty = not self._subset_rows
         self._subset_rows += rows.tolist()
+        if update_weights and (losses := self._losses_if_step_is_exact(rows)):
+            self.covariance.add(losses)
+            self._move_weights(-self.covariance.times_gradient(losses))
+            return
         size = len(self._subset_rows)
         has_grown_enough = self._size_at_last_refit * _REFIT_GROWTH_FACTOR < size < _NEVER_REFIT_FROM_ROWS
         if update_weights and (was_empty or size < ALWAYS_REFIT_BELOW_ROWS or has_grown_enough):
@@ -98,13 +105,41 @@ class GrowingHead:
             losses = self.quadratic_losses(chunk, self.fit if update_weights else self.reference)
             self.covariance.add(losses)
             if update_weights:
-                newton_step = self.covariance.matrix() @ (losses.direction.T @ losses.gradient)
-                self.fit = LinearFit(self.fit.weights - newton_step, self.fit.calibration)
+                self._move_weights(-self.covariance.times_gradient(losses))
 
     def remove(self, rows: np.ndarray) -> None:
-        """Removes rows from the subset, and fits the head to the rest."""
+        """Removes sorted rows from the subset, and fits the head to the rest."""
         self._subset_rows = np.setdiff1d(self._subset_rows, rows).tolist()
-        self._refit()
+        if losses := self._losses_if_step_is_exact(rows):
+            self.covariance.remove(losses)
+            self._move_weights(self.covariance.times_gradient(losses))
+        else:
+            self._refit()
+
+    def _move_weights(self, step: torch.Tensor) -> None:
+        self.fit = LinearFit(self.fit.weights + step, self.fit.calibration)
+
+    def _losses_if_step_is_exact(self, rows: np.ndarray) -> QuadraticLosses | None:
+        """Returns the losses of rows that have just joined or left, if a cheap Newton step on them equals a refit."""
+        if self._is_exact and self._is_plain_least_squares(np.union1d(self._subset_rows, rows).astype(int)):
+            losses = self.quadratic_losses(rows, self.fit)
+            if self._has_true_curvatures(rows, losses):
+                return losses
+        self._is_exact = False
+        return None
+
+    def _is_plain_least_squares(self, rows: np.ndarray) -> bool:
+        """Whether the moves are kept, and the rows' loss is a sum of squares with no repeated answer discounted."""
+        task = self.task
+        return (
+            self.covariance.keeps_moves
+            and all(is_least_squares(task, source) for source in distinct(task.source[rows]))
+            and bool((task.questions.discounts(rows) == 1).all())
+        )
+
+    def _has_true_curvatures(self, rows: np.ndarray, losses: QuadraticLosses) -> bool:
+        """Whether the expansions have the squared error's curvature. Those of a huge error, or of none, do not."""
+        return np.allclose(losses.curvature_of_item(), Rating.curvature * self.task.weight[rows])
 
     def _refit(self) -> None:
         """Fits the head to the whole subset, starting from its present weights, and rebuilds the covariance."""
@@ -113,8 +148,11 @@ class GrowingHead:
         problem = LinearProblem(self._design, self.task, rows, self.task.weight)
         self.fit = problem.fit(self._regularisation, self.fit, steps=_REFIT_STEPS)
         self.covariance.clear()
+        self._is_exact = len(rows) > 0 and self._is_plain_least_squares(rows)
         for chunk in self._in_chunks(rows):
-            self.covariance.add(self.quadratic_losses(chunk, self.fit))
+            losses = self.quadratic_losses(chunk, self.fit)
+            self.covariance.add(losses)
+            self._is_exact = self._is_exact and self._has_true_curvatures(chunk, losses)
 
     def _feature_moments(self, rows: np.ndarray) -> torch.Tensor:
         """Returns float64 [columns, columns]: the mean of outer(x, x) over the features x of sorted rows' images."""

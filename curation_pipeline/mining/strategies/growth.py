@@ -248,7 +248,7 @@ class _TaskSubset:
     def _remove(self, candidates: np.ndarray) -> None:
         """Takes the candidates out of the subset, and puts them at the front of the queue."""
         self._selection.give_back(self._positions[candidates])
-        self._head.remove(self._rows[candidates])
+        self._head.remove(np.sort(self._rows[candidates]))
         np.subtract.at(self._taken_by_question, self._question[candidates], 1)
         self._taken_count -= len(candidates)
         self._queue = np.concatenate([candidates, self._queue])

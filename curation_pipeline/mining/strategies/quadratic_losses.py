@@ -30,16 +30,16 @@ class QuadraticLosses:
     """The expansions of n judgements' weighted losses. `width` is the most slots that any of them has.
 
     Attributes:
+        design: The features.
         items: [items] the sorted indices, among the task's items, of those that the judgements are about.
-        features: [items * slots, columns] for those items.
-        slots: [n, width] each judgement's positions in `features`.
+        slots: [n, width] each judgement's positions among the slots of those items, end to end.
         mix: [n, width] the factor on each of those in the judgement's direction. It is zero for padding.
         gradient: [n, outputs] of the loss, in the outputs along that direction.
         curvature: [n] the second derivative there.
     """
 
+    design: DesignMatrix
     items: np.ndarray
-    features: torch.Tensor
     slots: torch.Tensor
     mix: torch.Tensor
     gradient: torch.Tensor
@@ -48,7 +48,8 @@ class QuadraticLosses:
     @cached_property
     def direction(self) -> torch.Tensor:
         """[n, columns]: the combination of the images' features on which each loss depends."""
-        return F.embedding_bag(self.slots, self.features, per_sample_weights=self.mix, mode="sum")
+        features = self.design.rows(self.items).flatten(0, 1)
+        return F.embedding_bag(self.slots, features, per_sample_weights=self.mix, mode="sum")
 
     @property
     def precision_factor(self) -> torch.Tensor:
@@ -59,13 +60,16 @@ class QuadraticLosses:
         output_count = self.gradient.shape[1]
         return self.curvature * min(2 / output_count, 1)
 
+    def curvature_of_item(self) -> np.ndarray:
+        """For judgements of one item each: returns float64 [n], the factor on the outer product of its features."""
+        return (self.precision_factor * self.mix[:, 0].square()).double().numpy()
+
 
 def expand_losses(design: DesignMatrix, rows: np.ndarray, fit: LinearFit) -> QuadraticLosses:
     """Returns the expansions for these sorted rows of the head's task, around its weights on the `design`'s columns."""
     task = fit.calibration.task
     items = task.items_of(rows)
-    features = design.rows(items).flatten(0, 1)
-    slot_outputs = (features @ fit.weights).numpy()
+    slot_outputs = design.outputs(items, fit.weights).flatten(0, 1).numpy()
     position_of_item = positions_of(items, len(task.items))
 
     width = task.sizes[rows].max() * design.slots
@@ -90,7 +94,7 @@ def expand_losses(design: DesignMatrix, rows: np.ndarray, fit: LinearFit) -> Qua
         # The floor stands in for the curvature that a step from a flat part of the loss would meet.
         floor = np.maximum(derivatives.slope_norm / 4, _MIN_CURVATURE)
         curvature[indices] = np.maximum(derivatives.curvature, floor)
-    return QuadraticLosses(items, features, *map(torch.from_numpy, (slots, mix, gradient, curvature)))
+    return QuadraticLosses(design, items, *map(torch.from_numpy, (slots, mix, gradient, curvature)))
 
 
 class _Derivatives(NamedTuple):

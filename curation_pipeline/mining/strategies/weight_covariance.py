@@ -69,7 +69,7 @@ class WeightCovariance:
         task: The judgements that the head learns from.
         pool_rows: Those of its rows that the subset is chosen from.
         penalties: [columns] the ridge penalty on each weight.
-        pool_factor: [columns, columns] F.
+        pool_factor: [columns, columns] F, which is upper triangular.
     """
 
     def __init__(
@@ -91,6 +91,11 @@ class WeightCovariance:
         if is_one_item_each and len(self._pool_items) <= _MAX_KEPT_ITEMS:
             self._curvature_by_item = np.zeros(len(self._pool_items))
 
+    @property
+    def keeps_moves(self) -> bool:
+        """Whether every item's move is kept, so that a small change of the subset costs no inversion."""
+        return self._curvature_by_item is not None
+
     def clear(self) -> None:
         """Empties the subset."""
         if self._curvature_by_item is None:
@@ -103,8 +108,20 @@ class WeightCovariance:
         if self._curvature_by_item is None:
             self._add_to_precision(losses.direction, losses.precision_factor)
         else:
-            curvatures = losses.precision_factor * losses.mix[:, 0].square()
-            np.add.at(self._curvature_by_item, self._positions_in_pool(losses), curvatures.double().numpy())
+            np.add.at(self._curvature_by_item, self._positions_in_pool(losses), losses.curvature_of_item())
+
+    def remove(self, losses: QuadraticLosses) -> None:
+        """Takes judgements out of the subset, which were added with the same curvatures. It needs `keeps_moves`."""
+        assert self._curvature_by_item is not None
+        np.subtract.at(self._curvature_by_item, self._positions_in_pool(losses), losses.curvature_of_item())
+
+    def times_gradient(self, losses: QuadraticLosses) -> torch.Tensor:
+        """Returns [columns, outputs]: S times the gradient, in the weights, of the sum of these losses."""
+        if not self._update_item_moves():
+            return self.matrix() @ (losses.direction.T @ losses.gradient)
+        moves = self._item_moves.moves.index_select(0, torch.from_numpy(self._positions_in_pool(losses)))
+        summed_move = moves.T @ (losses.mix * losses.gradient).double()
+        return torch.linalg.solve_triangular(self._item_moves.pool_factor, summed_move, upper=True).float()
 
     def matrix(self) -> torch.Tensor:
         """Returns S [columns, columns]. The items' moves are not kept from then on."""
@@ -117,7 +134,7 @@ class WeightCovariance:
 
     def moves(self, losses: QuadraticLosses) -> Moves:
         """Returns the moves of judgements of the pool, in the subset or not. They hold until the subset changes."""
-        if self._curvature_by_item is not None and self._item_moves.update_if_cheap(self._curvature_by_item):
+        if self._update_item_moves():
             positions = torch.from_numpy(self._positions_in_pool(losses))
             factors = losses.mix[:, 0]
             output_variance = self._item_moves.output_covariance.diagonal()[positions].float() * factors.square()
@@ -125,6 +142,10 @@ class WeightCovariance:
         steps = losses.direction @ self.matrix()
         output_variance = (steps * losses.direction).sum(1)
         return Moves(steps @ self._pool_factor.T, torch.arange(len(steps)), torch.ones(len(steps)), output_variance)
+
+    def _update_item_moves(self) -> bool:
+        """Brings the items' moves up to date with the subset. Returns False if S must be used in their place."""
+        return self._curvature_by_item is not None and self._item_moves.update_if_cheap(self._curvature_by_item)
 
     def _add_to_precision(self, directions: torch.Tensor, curvatures: torch.Tensor) -> None:
         """Adds c * outer(x, x) for each of the directions x [n, columns] and its curvature c [n]."""
@@ -157,6 +178,7 @@ class _ItemMoves:
 
     def __init__(self, features: torch.Tensor, penalties: torch.Tensor, pool_factor: torch.Tensor) -> None:
         self._curvature_by_item = np.zeros(len(features))
+        self.pool_factor = pool_factor
         self.moves = (features / penalties) @ pool_factor.T
         self.output_covariance = gram_matrix(features * penalties.rsqrt())
 

@@ -305,6 +305,8 @@ class _ColumnSubset(DesignMatrix):
 
     def outputs(self, items: np.ndarray, weights: torch.Tensor) -> torch.Tensor:
         """Returns [n, slots, outputs] for these items, from weights [columns, outputs] on the subset's columns."""
+        if self._is_copied:
+            return super().outputs(items, weights)
         on_all_columns = torch.zeros(len(self._whole.block_of_column), weights.shape[1])
         return self._whole.outputs(items, on_all_columns.index_copy_(0, self._columns, weights))
 

@@ -71,5 +71,7 @@ def _interpolate(values: torch.Tensor, knots_in: tuple[float, ...], knots_out: t
     x = values.new_tensor(knots_in)
     y = values.new_tensor(knots_out)
     slopes = y.diff() / x.diff().clamp(min=1e-30)
+    if len(slopes) == 1:  # a linear map, which is the usual one, needs no search
+        return y[0] + (values - x[0]) * slopes[0]
     piece = torch.bucketize(values.detach().contiguous(), x[1:-1])
     return y[piece] + (values - x[piece]) * slopes[piece]

@@ -24,6 +24,7 @@ def test_moves_follow_a_subset_that_grows_and_shrinks(tmp_path, monkeypatch, kin
     fit = learner.fit(rows, regularisation)
     penalties = regularisation.penalties(design)
     pool_factor = torch.randn(len(penalties), len(penalties), generator=torch.Generator().manual_seed(0))
+    pool_factor = pool_factor.triu() + 10 * torch.eye(len(penalties))
     covariance = weight_covariance.WeightCovariance(design, learner.task, rows, penalties, pool_factor)
     losses = expand_losses(design, rows, fit)
     x = losses.direction.double().numpy()
@@ -41,6 +42,8 @@ def test_moves_follow_a_subset_that_grows_and_shrinks(tmp_path, monkeypatch, kin
         np.testing.assert_allclose(moves.squared_lengths(), np.square(expected).sum(1), rtol=1e-2)
         np.testing.assert_allclose(moves.take(torch.tensor([7, 2])), expected[[7, 2]], **tolerance)
         np.testing.assert_allclose(moves.times(torch.eye(len(penalties))), expected, **tolerance)
+        if covariance.keeps_moves:
+            np.testing.assert_allclose(covariance.times_gradient(losses), steps.T @ losses.gradient.numpy(), atol=1e-3)
     assert len(inverted) == inversions
 
 
