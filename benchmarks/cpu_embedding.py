@@ -18,7 +18,6 @@ SIDE = 500
 # What each library is told, to behave as on a CPU with fewer instructions.
 INSTRUCTION_LIMITS = {
     "native": {},
-    "no-amx": {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16"},
     "avx2": {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"},
 }
 RUN_WITHOUT_DAGSTER = """

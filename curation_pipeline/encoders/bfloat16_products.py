@@ -1,9 +1,9 @@
 """Running any float32 torch model with its large matrix products in bfloat16, on a CPU that has instructions for them.
 
 Nearly all of a transformer's work is in its linear layers and its attention. Only their operands and results are
-rounded to bfloat16. Their sums, the residual stream and the norms stay in float32, which keeps the output several times
-closer than autocast does. The products go to oneDNN, a part of torch, so nothing is installed, converted or compiled,
-and the model itself is not changed.
+rounded to bfloat16. Their sums, the residual stream and the norms stay in float32, so that errors do not pile up
+from block to block. The products go to oneDNN, a part of torch, so nothing is installed, converted or compiled, and the
+model itself is not changed.
 """
 
 import math
@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-# Below these sizes, rounding the operands and calling oneDNN take about as long as the product saves.
+# Below these sizes a product has little time to save, and rounding its operands and calling oneDNN may cost more.
 _MIN_LAYER_WIDTH = 256
 _MIN_ATTENTION_TOKENS = 128
 _TYPICAL_ROWS = 1024  # oneDNN lays weights out for about this many input rows, and then takes any number
@@ -58,6 +58,7 @@ class Bfloat16Products(TorchFunctionMode):
         kwargs = kwargs or {}
         layer = self._deferred
         if func is F.gelu and layer and args and args[0] is layer.output():
+            # The result stays in bfloat16, since what comes next is nearly always another linear layer.
             return _linear(layer.inputs, layer.packed_weight, layer.bias, gelu=kwargs.get("approximate", "none"))
         self._run_deferred_layer()
 
@@ -122,7 +123,7 @@ def _attention(
     """Stands in for `F.scaled_dot_product_attention`. Operands and result are float32 [n, heads, tokens, width].
 
     Only plain self-attention is done in bfloat16. torch's own kernel for that type is not used, since without AMX it
-    leaves the products to MKL, which does not use the bfloat16 instructions of AMD's CPUs.
+    leaves the products to MKL, which is slow on AMD's CPUs.
     """
     is_plain = attn_mask is None and not (dropout_p or is_causal) and query.shape == key.shape == value.shape
     if not is_plain or query.ndim != 4 or query.shape[2] < _MIN_ATTENTION_TOKENS:

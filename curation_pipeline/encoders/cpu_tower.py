@@ -19,20 +19,33 @@ from curation_pipeline.encoders.bfloat16_products import Bfloat16Products
 from curation_pipeline.encoders.info import PATCHES
 from curation_pipeline.errors import first_line
 
-# The values of oneDNN's ONEDNN_MAX_CPU_ISA under which it takes bfloat16, but only emulates it.
-_LIMITS_THAT_EMULATE_BFLOAT16 = ("AVX512_CORE", "AVX512_CORE_VNNI")
+# Values of the variable ONEDNN_MAX_CPU_ISA under which oneDNN still takes bfloat16, but without its quick instructions.
+_LIMITS_BELOW_BFLOAT16 = ("AVX512_CORE", "AVX512_CORE_VNNI")
+_LIMITS_BELOW_AMX = (*_LIMITS_BELOW_BFLOAT16, "AVX512_CORE_BF16", "AVX512_CORE_FP16")
 
 _encoders_that_need_float32: weakref.WeakSet[Encoder] = weakref.WeakSet()
 
 
 @cache
 def has_quick_bfloat16() -> bool:
-    """Whether this CPU multiplies matrices much quicker in bfloat16 than in float32."""
+    """Whether this CPU multiplies matrices much quicker in bfloat16 than in float32.
+
+    That is so for Intel's with AMX, and for AMD's with AVX-512 BF16. Intel's gain little or nothing from the latter,
+    and no ARM CPU has been measured. It goes by the CPU's features and not by a timed trial, so that a machine gives
+    the same vectors however busy it is.
+    """
     if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return False
-    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in _LIMITS_THAT_EMULATE_BFLOAT16:
-        return False
-    return torch.cpu._is_avx512_bf16_supported()
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    if torch.cpu._is_amx_tile_supported():
+        return limit not in _LIMITS_BELOW_AMX and torch.cpu._init_amx()  # the system has to allow its use
+    return limit not in _LIMITS_BELOW_BFLOAT16 and torch.cpu._is_avx512_bf16_supported() and _may_be_amd()
+
+
+def _may_be_amd() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older torch cannot tell
+        return True
+    return bool(torch.cpu.get_capabilities().get("sse4a"))  # which no Intel CPU has
 
 
 @torch.no_grad()

@@ -49,7 +49,7 @@ class ImageTowerRunner:
         # Half-precision weights are much quicker than autocast, which keeps the activations between layers in float32.
         self._fast_encoder = copy.deepcopy(encoder).half() if accelerator.dtype == torch.float16 else encoder
         self._int8_tower = int8_tower(encoder) if encoder.int8 else None
-        self._picks_cpu_path = settings.precision == "auto" and not settings.exact and encoder.device.type == "cpu"
+        self._may_use_bfloat16 = settings.precision == "auto" and not settings.exact and encoder.device.type == "cpu"
 
         self._compiled: Callable[..., dict[str, torch.Tensor]] | None = None
         self._uses_openvino = settings.runtime == "openvino" and encoder.device.type == "cpu"
@@ -166,7 +166,7 @@ class ImageTowerRunner:
                     raise
                 log.warning("The compiled encoder failed (%s). Using the plain one.", first_line(error))
                 self._compiled = None
-        if self._picks_cpu_path:
+        if self._may_use_bfloat16:
             return encode_images_quickly(self._float32_encoder, pixels, view_names)
         return self._fast_encoder.encode_images(pixels, view_names)
 

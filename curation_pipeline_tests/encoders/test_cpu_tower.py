@@ -116,3 +116,28 @@ def test_a_cpu_without_bfloat16_runs_the_model_as_it_is(monkeypatch, encoder, pi
     include_tiny_layers(monkeypatch)
     monkeypatch.setattr(cpu_tower, "has_quick_bfloat16", lambda: False)
     assert is_float32s(encode_images_quickly(encoder, pixels, VIEWS), encoder, pixels)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch with oneDNN")
+@pytest.mark.parametrize(
+    ("features", "limit", "wanted"),
+    [
+        ("onednn_bf16 avx512_bf16 sse4a", "", True),  # AMD, from Zen 4
+        ("onednn_bf16 avx512_bf16 sse4a", "avx512_core", False),
+        ("sse4a", "", False),  # an older AMD
+        ("onednn_bf16 avx512_bf16 amx_tile amx_allowed", "", True),  # Intel, from Sapphire Rapids
+        ("onednn_bf16 avx512_bf16 amx_tile amx_allowed", "AVX512_CORE_BF16", False),
+        ("onednn_bf16 avx512_bf16 amx_tile", "", False),
+        ("onednn_bf16 avx512_bf16", "", False),  # Intel's Cooper Lake
+        ("onednn_bf16", "", False),  # ARM, or an AVX-512 on which oneDNN emulates bfloat16
+    ],
+)
+def test_bfloat16_is_chosen_only_where_the_cpu_is_quicker_in_it(monkeypatch, features, limit, wanted):
+    has = dict.fromkeys(features.split(), True)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: "onednn_bf16" in has)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has, raising=False)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: "amx_tile" in has)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: "avx512_bf16" in has)
+    monkeypatch.setattr(torch.cpu, "_init_amx", lambda: "amx_allowed" in has)
+    assert has_quick_bfloat16.__wrapped__() == wanted

@@ -25,7 +25,8 @@ class ComputeSettings(Settings):
     Attributes:
         device: `cuda` means every visible GPU, and `cuda:N` one of them.
         engine: Whether the work is done on this machine or on Ray.
-        precision: The number type of the encoder. `auto` is float32 on a CPU and float16 on a GPU.
+        precision: The number type of the encoder. `auto` is float16 on a GPU. On a CPU it is float32, with the
+            matrix products in bfloat16 where that is quicker.
         runtime: The library that runs the image encoder.
         exact: Turns off every fast path that changes the vectors slightly.
         compile: Whether to use `torch.compile`. `auto` does so for a long job on a GPU.
