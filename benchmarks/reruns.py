@@ -1,4 +1,4 @@
-"""What a run costs when little is new, and what streaming, the report, the store and the sensor cost at scale."""
+"""What commands cost when little is new, and what streaming, the report, the store and the sensor cost at scale."""
 
 import argparse
 import hashlib
@@ -12,14 +12,17 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 import synthetic
+from release import CURATION, MATERIALIZE_ALL, Source, release_and_checkout
 
 from curation_pipeline import Project
 from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, VectorSpace
 
+REPEATS = 2  # the quickest counts, since other work on the machine can only add time
 MATERIALIZE = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "*"]
 EMPTY = (
     "import dagster as dg\n@dg.asset\ndef empty(): ...\ndefs = dg.Definitions([empty], "
@@ -52,22 +55,86 @@ def walk(folder: Path) -> None:
             os.stat(os.path.join(parent, name))
 
 
+def least_cpu_seconds(source: Source, arguments: Sequence[str], folder: Path) -> float:
+    """The CPU seconds of the quickest of a few runs of `python ARGUMENTS`, on one thread."""
+    return min(source.run(arguments, folder).cpu_seconds for _ in range(REPEATS))
+
+
+def empty_run_seconds(source: Source, folder: Path) -> float:
+    """The CPU seconds of a Dagster run of one asset that does nothing. It imports nothing of the product."""
+    (folder / "empty.py").write_text(EMPTY)
+    return least_cpu_seconds(source, [*MATERIALIZE[1:], "-f", "empty.py"], folder)
+
+
+def finish_projects(sources: Sequence[Source], folder: Path, **settings: Any) -> None:
+    """Runs a project for each source, in a subfolder of its name. They share `photos`, `ratings.csv` and the cache."""
+    feedback = [{"kind": "rating", "path": str(folder / "ratings.csv")}]
+    shared = {"images": [str(folder / "photos")], "feedback": feedback, "cache": str(folder / "cache")}
+    for source in sources:
+        synthetic.write_project(folder / source.name, **shared, **settings)
+        source.run(MATERIALIZE_ALL, folder / source.name)
+
+
+def write_ratings(folder: Path, count: int) -> None:
+    """Rates the first `count` images, each under one of twenty prompts."""
+    rows = (f"{number},{synthetic.rating(number)},scene {number % 20}\n" for number in range(count))
+    (folder / "ratings.csv").write_text("image,rating,prompt\n" + "".join(rows))
+
+
+def startup(folder: Path, count: int = 60) -> None:
+    """The commands that do little, in a finished project with the default encoder, in units of an empty run."""
+    release, checkout = release_and_checkout(folder)
+    synthetic.write_images(folder / "photos", range(count))
+    write_ratings(folder, count)
+    finish_projects([checkout, release], folder)
+    synthetic.write_images(folder / "unseen", [count])
+    score = [*CURATION, "score", str(next((folder / "unseen").rglob("*.jpg")))]
+    commands = {
+        "a run with nothing to do": MATERIALIZE_ALL,
+        "curation status": [*CURATION, "status"],
+        "curation score of one image": score,
+        "the same with a prompt": [*score, "--prompt", "scene 1"],
+    }
+    empty = empty_run_seconds(checkout, folder)
+    print(f"an empty run: {empty:.2f} CPU seconds")
+    for name, arguments in commands.items():
+        before, after = (least_cpu_seconds(source, arguments, folder / source.name) for source in (release, checkout))
+        print(
+            f"{name}: {after:.2f} s, {after / empty:.2f} empty runs; "
+            f"{release.name}: {before:.2f} s, {before / empty:.2f} empty runs; ratio {after / before:.2f}",
+            flush=True,
+        )
+    run_seconds = least_cpu_seconds(checkout, [*CURATION, "run"], folder / checkout.name)
+    print(f"curation run with nothing to do: {run_seconds:.2f} s, {run_seconds / empty:.2f} empty runs")
+
+
+def idle(folder: Path, count: int) -> None:
+    """A run with nothing to do among many files, against an empty run plus a walk of their folder."""
+    release, checkout = release_and_checkout(folder)
+    synthetic.write_images(folder / "photos", range(count))
+    write_ratings(folder, min(count, 2000))
+    finish_projects([checkout, release], folder, encoder=synthetic.tiny_encoder(folder / "encoder"))
+    empty = empty_run_seconds(checkout, folder)
+    started = time.process_time()
+    walk(folder / "photos")
+    bare_walk = time.process_time() - started
+    print(f"{count:,} images: an empty run takes {empty:.2f} CPU seconds, and a walk {bare_walk:.2f}")
+    for source, name, arguments in (
+        (release, "a run with nothing to do", MATERIALIZE_ALL),
+        (checkout, "a run with nothing to do", MATERIALIZE_ALL),
+        (checkout, "curation run", [*CURATION, "run"]),
+    ):
+        cost = least_cpu_seconds(source, arguments, folder / source.name)
+        print(f"  {source.name}, {name}: {cost:.2f} s, {cost / (empty + bare_walk):.2f} times their sum", flush=True)
+
+
 def reruns(folder: Path, count: int, encoder: str | None) -> None:
     synthetic.write_images(folder / "photos", range(count))
     project = Project.load(
         synthetic.write_project(folder, range(2000), encoder=encoder or synthetic.tiny_encoder(folder / "encoder"))
     )
-    (folder / "empty.py").write_text(EMPTY)
     run(folder)
     first = project.metadata("image_embeddings")["seconds"]
-    again, empty = (
-        min(run(folder, *command)[0] for _ in range(2)) for command in ([], [[*MATERIALIZE, "-f", "empty.py"]])
-    )
-    bare = seconds(lambda: walk(folder / "photos"))
-    print(
-        f"{count:,} images, nothing changed: {again:.1f} s, {again / (empty + bare):.2f} times "
-        f"an empty run ({empty:.1f} s) plus a walk ({bare:.1f} s)"
-    )
     synthetic.write_images(folder / "photos", range(count, count + count // 100))
     whole, embedded = run(folder)[0], project.metadata("image_embeddings")
     print(
@@ -161,12 +228,13 @@ def sensor(folder: Path, count: int = 1_000_000) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (reruns, memory, report, store, sensor)}
+    parts = {part.__name__: part for part in (startup, idle, reruns, memory, report, store, sensor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--count", type=int, default=100_000, help="images in `reruns`")
+    parser.add_argument("--count", type=int, default=100_000, help="images in `idle` and `reruns`")
     parser.add_argument("--encoder", help="for `reruns`, in place of the tiny one")
     args = parser.parse_args()
+    parts["idle"] = partial(idle, count=args.count)
     parts["reruns"] = partial(reruns, count=args.count, encoder=args.encoder)
     for name in args.only:
         with tempfile.TemporaryDirectory() as folder:

@@ -28,6 +28,8 @@ def test_two_commands_at_once_both_succeed_and_a_third_imports_no_torch(rated):
     imported = {line.rpartition("|")[2].strip() for line in third.stderr.splitlines() if line.startswith("import time")}
     assert (third.returncode, "pyarrow" in imported, "torch" in imported) == (0, True, False)
     assert [rated.computed(asset) for asset in ASSETS] == [0] * len(ASSETS)
+    # Each event is a write to Dagster's database, and inputs would double their number.
+    assert (third.stderr.count(" - STEP_SUCCESS - ") >= len(ASSETS), "_INPUT - " in third.stderr) == (True, False)
 
 
 def test_assets_have_descriptions_metadata_pictures_and_steady_versions_and_run_alone(mixed, tmp_path):
