@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from curation_pipeline.core.compute.heap import keeping_freed_memory
 from curation_pipeline.feedback.kinds.base import REGIONS
 from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.arrays.indexing import renumber
@@ -61,10 +62,11 @@ def add_novelty(checkpoint: Checkpoint, tasks: Mapping[str, Task], folder: Path,
         layout = FeatureLayout.of_images(checkpoint.encoder) if head.spec.head == REGIONS else head.features.layout
         views = CachedViews(embeddings, items, layout).read(np.arange(len(items)))
         key = array_digest(items.image_ids, groups, pictures)
-        if key not in fits:
-            fits[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
-        head.novelty, spec = fits[key]
-        spec = spec.model_copy(update={"usual_lift": _usual_lift(head, views)})
+        with keeping_freed_memory(of_any_size=True):  # each fold makes the features anew, tens of megabytes of them
+            if key not in fits:
+                fits[key] = fit_novelty(checkpoint.encoder, views, groups, pictures)
+            head.novelty, spec = fits[key]
+            spec = spec.model_copy(update={"usual_lift": _usual_lift(head, views)})
         head.spec = head.spec.model_copy(update={"novelty": spec})
 
 

@@ -26,7 +26,7 @@ _MAX_TINT_OPACITY = 150  # out of 255
 _SHEET_COLUMNS = 8
 _SHEET_ROWS = 3
 MAX_IMAGES_ON_SHEET = _SHEET_COLUMNS * _SHEET_ROWS
-_CELL_SIDE = 112
+CELL_SIDE = 112
 _CELL_COLOUR = "#eeeeee"
 _GAP = 6
 _FONT_SIZE = 11
@@ -46,18 +46,18 @@ class _Tile(NamedTuple):
 
 
 def load_thumbnails(
-    sources: Mapping[str, ImageSource], raw_images: pa.Table, image_ids: Iterable[str]
+    sources: Mapping[str, ImageSource], raw_images: pa.Table, image_ids: Iterable[str], side: int = _THUMBNAIL_SIDE
 ) -> dict[str, Image.Image]:
-    """Returns a thumbnail for each id, reading the files that the table `raw_images` lists for them.
+    """Returns a thumbnail of at most `side` pixels for each id, from the files that the table `raw_images` lists.
 
     A picture is only a courtesy, so one that cannot be read now is plain grey, and fails nothing.
     """
-    grey = Image.new("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), "#d9d9d9")
+    grey = Image.new("RGB", (side, side), "#d9d9d9")
     thumbnails = dict.fromkeys(image_ids, grey)
     try:
         for image in read_images(sources, raw_images, list(thumbnails)):
             with suppress(CurationError):
-                thumbnails[image.image_id] = thumbnail(image.read(), _THUMBNAIL_SIDE)
+                thumbnails[image.image_id] = thumbnail(image.read(), side)
     except CurationError as error:  # a whole source has failed
         log.warning("Some images are not shown: %s", error)
     return thumbnails
@@ -95,19 +95,19 @@ def contact_sheet(groups: Sequence[tuple[Sequence[Image.Image], str]]) -> tuple[
     """
     tiles = _lay_out(groups)
     most_lines = max(len(tile.caption_lines) for tile in tiles)
-    tile_height = _CELL_SIDE + _LINE_HEIGHT * most_lines + _GAP
-    column_step = _CELL_SIDE + _GAP
+    tile_height = CELL_SIDE + _LINE_HEIGHT * most_lines + _GAP
+    column_step = CELL_SIDE + _GAP
     row_step = tile_height + _GAP
     row_count = tiles[-1].row + 1
     sheet = Image.new("RGB", (_SHEET_COLUMNS * column_step, row_count * row_step), "white")
     font = ImageFont.load_default(_FONT_SIZE)
     for tile in tiles:
-        canvas = Image.new("RGB", (tile.cell_count * _CELL_SIDE, tile_height), _CELL_COLOUR)
+        canvas = Image.new("RGB", (tile.cell_count * CELL_SIDE, tile_height), _CELL_COLOUR)
         for position, image in enumerate(tile.images):
-            cell = ImageOps.pad(image, (_CELL_SIDE, _CELL_SIDE), color=_CELL_COLOUR)
-            canvas.paste(cell, (position * _CELL_SIDE, 0))
+            cell = ImageOps.pad(image, (CELL_SIDE, CELL_SIDE), color=_CELL_COLOUR)
+            canvas.paste(cell, (position * CELL_SIDE, 0))
         caption = "\n".join(tile.caption_lines)
-        ImageDraw.Draw(canvas).multiline_text((3, _CELL_SIDE + 2), caption, "black", font, spacing=2)
+        ImageDraw.Draw(canvas).multiline_text((3, CELL_SIDE + 2), caption, "black", font, spacing=2)
         sheet.paste(canvas, (tile.column * column_step, tile.row * row_step))
     return jpeg_uri(sheet), len(tiles)
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.markdown import markdown_rows
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.asset_plots import plots_of
-from curation_pipeline.evaluation.report.drawing import MAX_IMAGES_ON_SHEET, contact_sheet, load_thumbnails
+from curation_pipeline.evaluation.report.drawing import CELL_SIDE, MAX_IMAGES_ON_SHEET, contact_sheet, load_thumbnails
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import usable_images
 from curation_pipeline.images.raw_images_output import RawImages
@@ -57,7 +57,7 @@ class _ContactSheets:
         ids_by_row = [row["image_ids"] if "image_ids" in row else [row["image_id"]] for row in rows]
         all_ids = [image_id for image_ids in ids_by_row for image_id in image_ids]
         files = self.images.table().filter(pc.field("image_id").isin(pa.array(all_ids, pa.string())))
-        thumbnails = load_thumbnails(self.sources, files, all_ids)
+        thumbnails = load_thumbnails(self.sources, files, all_ids, CELL_SIDE)
         first_path_by_id: dict[str, str] = {}
         for file in files.select(["image_id", "path"]).to_pylist():
             first_path_by_id.setdefault(file["image_id"], file["path"])

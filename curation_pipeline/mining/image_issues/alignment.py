@@ -79,7 +79,7 @@ def _coarse_placements(wholes: torch.Tensor, parts: torch.Tensor) -> tuple[torch
     side_to_cells = _cell_weights(torch.tensor([[0.0, 1.0]]), parts.shape[1])[0]
     part_cells = _standardised(side_to_cells @ parts @ side_to_cells.T).view(-1, _COARSE_CELLS, _COARSE_CELLS)
 
-    products = _window_products(span_to_cells, halved, part_cells)  # of a window's cells and the part's
+    products = _window_products(halved, part_cells, span_to_cells)
     plain, mirrored = products.chunk(2)
     norms = _window_norms(halved[: len(plain)], span_to_cells)
     plain /= norms
@@ -95,38 +95,47 @@ def _coarse_placements(wholes: torch.Tensor, parts: torch.Tensor) -> tuple[torch
     return correlations, torch.cat([scaling, centres[..., None]], dim=2)
 
 
+def _window_products(pictures: torch.Tensor, cells: torch.Tensor, span_to_cells: torch.Tensor) -> torch.Tensor:
+    """Returns [n, spans down, spans across]: the dot product of each window's cells with the given ones.
+
+    With A and B the weights of its two spans, a window's cells are A @ picture @ B.T. The result is thus the dot
+    product of A @ picture with cells @ B. They are laid out so that no large array is copied.
+
+    Args:
+        pictures: [n, side, side].
+        cells: [n, cells, cells].
+        span_to_cells: [spans, cells, side].
+    """
+    count = len(pictures)
+    span_count = len(span_to_cells)
+    down = torch.bmm(span_to_cells.flatten(0, 1).expand(count, -1, -1), pictures).view(count, span_count, -1)
+    across = (cells @ span_to_cells.permute(1, 2, 0).flatten(1)).view(count, -1, span_count)
+    return down @ across
+
+
 def _window_norms(pictures: torch.Tensor, span_to_cells: torch.Tensor) -> torch.Tensor:
     """Returns [n, spans down, spans across]: the norm of each window's centred cells, and at least 1.
 
-    With A and B the weights [cells, side] of its two spans, a window's cells are A @ picture @ B.T. Their sum of
-    squares is then the dot product of A.T @ A @ picture with picture @ B.T @ B.
+    The cells' sum of squares adds up picture[y, x] * picture[v, u] over all pairs of pixels, each times G[y, v] of the
+    span down and G[x, u] of the span across, where G = A.T @ A for a span's weights A. Only pixels that can share a
+    cell have any G, which spares most pairs.
 
     Args:
         pictures: [n, side, side].
         span_to_cells: [spans, cells, side].
     """
     span_sums = span_to_cells.sum(1)
-    sums = span_sums @ pictures @ span_sums.T
-    span_grams = span_to_cells.mT @ span_to_cells
-    sums_of_squares = _window_products(span_grams, pictures, pictures)
-    return (sums_of_squares - sums**2 / _COARSE_CELLS**2).clamp(min=1).sqrt()
+    sums = (span_sums @ pictures) @ span_sums.T
 
-
-def _window_products(maps: torch.Tensor, pictures: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
-    """Returns [n, spans, spans]: for each i and j, the dot product of maps[i] @ picture with other @ maps[j].
-
-    The factors are laid out so that each step is a plain matrix product, and no large result is copied.
-
-    Args:
-        maps: [spans, k, side], a matrix for each span.
-        pictures: [n, side, side].
-        others: [n, k, k].
-    """
-    count = len(pictures)
-    span_count = len(maps)
-    left = torch.bmm(maps.flatten(0, 1).expand(count, -1, -1), pictures).view(count, span_count, -1)
-    right = (others @ maps.permute(1, 2, 0).flatten(1)).view(count, -1, span_count)
-    return left @ right
+    grams = span_to_cells.mT @ span_to_cells
+    first, second = grams.any(0).nonzero().T  # [pairs] of positions along one side
+    pair_weights = grams[:, first, second]  # [spans, pairs]
+    by_pixel = pictures.permute(1, 2, 0).contiguous()  # the pictures come last, so that whole runs are gathered
+    pixel_products = by_pixel.index_select(1, first).index_select(0, first)  # [pairs down, pairs across, n]
+    pixel_products *= by_pixel.index_select(1, second).index_select(0, second)
+    summed_down = (pair_weights @ pixel_products.flatten(1)).view(len(grams), len(first), -1)
+    sums_of_squares = torch.bmm(pair_weights.expand(len(grams), -1, -1), summed_down).permute(2, 0, 1)
+    return (sums_of_squares - sums.square_() / _COARSE_CELLS**2).clamp_(min=1).sqrt_().contiguous()
 
 
 def _cell_weights(spans: torch.Tensor, side: int) -> torch.Tensor:
