@@ -32,21 +32,28 @@ class PrincipalComponents(NamedTuple):
     eigenvectors: np.ndarray
 
     @classmethod
-    def of(cls, values: torch.Tensor, count: int) -> "PrincipalComponents":
-        """Finds at most `count` components of centred float32 `values` [n, width]."""
+    def of(cls, values: torch.Tensor, count: int, *, exact: bool = False) -> "PrincipalComponents":
+        """Finds at most `count` components of centred float32 `values` [n, width].
+
+        Single precision finds the strongest axes and the space that all span, but mixes neighbouring weak ones. With
+        `exact` they are told apart in double precision, which takes twice as long.
+        """
         from scipy.linalg import eigh  # slow to import, and not needed to score an image
 
         matrix = values.numpy()
         size = min(matrix.shape)
         with one_blas_thread():
             gram = matrix @ matrix.T if _is_wide(matrix) else matrix.T @ matrix
+            if exact:
+                gram = gram.astype(np.float64)
             if 0 < count <= _MAX_SHARE_FOUND_ALONE * size:
                 eigenvalues, eigenvectors = eigh(gram, subset_by_index=(size - count, size - 1))
             else:
                 eigenvalues, eigenvectors = eigh(gram, driver="evd")
         floor = max(_MIN_SHARE_OF_STRONGEST * float(eigenvalues[-1]), _MIN_EIGENVALUE)
         strongest_first = np.flatnonzero(eigenvalues > floor)[::-1][:count]
-        return cls(matrix, eigenvalues[strongest_first], eigenvectors.take(strongest_first, 1))
+        eigenvalues = eigenvalues[strongest_first].astype(np.float32)
+        return cls(matrix, eigenvalues, eigenvectors.take(strongest_first, 1).astype(np.float32, copy=False))
 
     def axes(self) -> torch.Tensor:
         """Returns the orthonormal axes [width, axes]."""

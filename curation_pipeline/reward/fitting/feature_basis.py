@@ -37,7 +37,8 @@ def find_basis(features: FeatureMap, sample: Mapping[str, torch.Tensor], afforda
     """
     stored_axes = {}
     variances = []
-    for name, block in _analyse_blocks(features, sample, affordable_columns).items():
+    # Selection works on the strongest columns alone, so which subset it picks depends on each single axis.
+    for name, block in _analyse_blocks(features, sample, affordable_columns, exact=True).items():
         axes = block.axes()
         stored_axes[name] = axes.half() if axes.numel() > _MAX_FLOAT32_VALUES else axes
         variances.append(block.variances())
@@ -55,7 +56,8 @@ def project_onto_own_axes(
 
     The axes themselves are never formed, which is most of the work. So no other item can be projected alike.
     """
-    return {name: block.coordinates() for name, block in _analyse_blocks(features, sample, affordable_columns).items()}
+    blocks = _analyse_blocks(features, sample, affordable_columns, exact=False)
+    return {name: block.coordinates() for name, block in blocks.items()}
 
 
 def project(standardised: torch.Tensor, layout: FeatureLayout, axes: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -82,7 +84,7 @@ class _Scores(NamedTuple):
 
 
 def _analyse_blocks(
-    features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int
+    features: FeatureMap, sample: Mapping[str, torch.Tensor], affordable_columns: int, *, exact: bool
 ) -> dict[str, PrincipalComponents | _Scores]:
     """Fits the feature map to the sample, and returns the components of each block of its standardised features."""
     standardised = features.fit(sample).flatten(0, 1)
@@ -90,7 +92,10 @@ def _analyse_blocks(
     blocks: dict[str, PrincipalComponents | _Scores] = {}
     for name, columns in features.layout.blocks.items():
         values = standardised[:, columns]
-        blocks[name] = _Scores(values) if name in PRIORS else PrincipalComponents.of(values, axis_counts[name])
+        if name in PRIORS:
+            blocks[name] = _Scores(values)
+        else:
+            blocks[name] = PrincipalComponents.of(values, axis_counts[name], exact=exact)
     return blocks
 
 

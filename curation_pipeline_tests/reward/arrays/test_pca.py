@@ -26,3 +26,12 @@ def test_copies_and_constant_values_add_no_axis():
     copies = np.tile(centred(6, 100), (10, 1))
     assert principal_axes(torch.from_numpy(copies), 50).shape == (100, 5)
     assert principal_axes(torch.zeros(6, 100), 50).shape == (100, 0)
+
+
+def test_exact_components_tell_weak_axes_apart():
+    """The Gram matrix of these whole numbers has no rounding error, so that all error is the eigensolver's."""
+    rng = np.random.default_rng(0)
+    values = rng.integers(-2, 3, (100, 60)) + 40 * rng.integers(-1, 2, (100, 1))
+    expected = np.linalg.svd(values.astype(float))[2]
+    found = PrincipalComponents.of(torch.from_numpy(values).float(), 60, exact=True).axes().numpy()
+    np.testing.assert_allclose(np.abs(expected @ found), np.eye(60), atol=1e-6)
