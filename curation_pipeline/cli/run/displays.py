@@ -33,7 +33,7 @@ class Display:
         self._result_stream = result_stream
         self._progress_stream = progress_stream
         self._step_count = 0
-        self._steps_done = 0
+        self._steps_started = 0
         self._step: str | None = None  # the asset of the latest step to start
         self._step_title = "Starting"
         self._step_started_at = time.monotonic()
@@ -62,16 +62,16 @@ class Display:
 
     def start_step(self, asset: str) -> None:
         """Notes that this asset's step has begun."""
+        self._steps_started += 1
         self._step = asset
         self._step_title = STEP_TITLES[asset]
         self._step_started_at = time.monotonic()
 
     def finish_step(self, asset: str, *, did_work: bool) -> None:
-        """Counts the asset's step as done. It gets a line if it had anything to do."""
-        self._steps_done += 1
+        """Gives the asset's finished step a line, if it had anything to do."""
         if did_work:
             seconds = time.monotonic() - self._step_started_at
-            self._say(f"{self._position(self._steps_done)} {self._step_title:{_TITLE_WIDTH}} {_clock(seconds)}")
+            self._say(f"{self._position()} {self._step_title:{_TITLE_WIDTH}} {_clock(seconds)}")
 
     def warn(self, text: str) -> None:
         """Shows a warning at once."""
@@ -89,15 +89,15 @@ class Display:
         if has_new_activity or time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
             self._announced = tasks
             details = [f"{task.title} {task.status}".strip() for task in tasks]
-            self._say(" | ".join([f"{self._position(self._steps_done + 1)} {self._title()}", *details]))
+            self._say(" | ".join([f"{self._position()} {self._title()}", *details]))
 
     def _say(self, line: str) -> None:
         self._last_line_at = time.monotonic()
         _write_line(self._progress_stream, line)
 
-    def _position(self, number: int) -> str:
-        """Returns a text such as "[ 3/14]"."""
-        return f"[{min(number, self._step_count):{len(str(self._step_count))}}/{self._step_count}]"
+    def _position(self) -> str:
+        """Returns the number of the latest step to start, as in "[ 3/14]"."""
+        return f"[{self._steps_started:{len(str(self._step_count))}}/{self._step_count}]"
 
     def _title(self) -> str:
         """Returns what the run is doing, in a few words."""
@@ -144,7 +144,7 @@ class BarsDisplay(Display):
         from rich.padding import Padding
         from rich.text import Text
 
-        position = self._position(self._steps_done + 1)
+        position = self._position()
         seconds = time.monotonic() - self._step_started_at
         heading = Text(f"{position} {self._title():{_TITLE_WIDTH}} {_clock(seconds)}", style="bold")
         return Group(heading, Padding.indent(task_bars(tasks_under_way()), len(position) + 1))
@@ -153,6 +153,7 @@ class BarsDisplay(Display):
 class JsonDisplay(Display):
     """Writes a run to `result_stream` as one JSON object a line. docs/commands.md describes them."""
 
+    _steps_done = 0
     _last_progress: dict[str, Any] | None = None
 
     def finish_step(self, asset: str, *, did_work: bool) -> None:
@@ -186,6 +187,13 @@ class JsonDisplay(Display):
 
     def _write(self, **event: Any) -> None:
         _write_line(self._result_stream, json.dumps(event))
+
+
+def display_for_people(result_stream: TextIO, progress_stream: TextIO) -> Display:
+    """Returns a display with bars if the progress goes to a terminal that can draw them, and else one of lines."""
+    if progress_stream.isatty() and os.environ.get("TERM") != "dumb":
+        return BarsDisplay(result_stream, progress_stream)
+    return Display(result_stream, progress_stream)
 
 
 def _clock(seconds: float) -> str:

@@ -18,6 +18,8 @@ from curation_pipeline.evaluation.report.headings import HOW_GOOD, OTHER_ASPECTS
 from curation_pipeline.evaluation.verdict.stored import decode_verdicts
 from curation_pipeline.project import Project
 
+_MAX_STALE_NAMED = 4
+
 
 class Ending(NamedTuple):
     """How a run has ended. The fields are also those of the JSON event `end`.
@@ -81,7 +83,8 @@ def ending_of_finished_run(
         verdict = verdict or [f"No model was tested. {evaluation.get('note', '')}".strip()]
 
     if stale:
-        rest = f"'curation run' brings the rest up to date: {', '.join(stale)}."
+        named = ", ".join(stale) if len(stale) <= _MAX_STALE_NAMED else f"{len(stale)} more assets"
+        rest = f"'curation run' brings the rest up to date: {named}."
         next_step = f"{rest} After that: {next_step}" if next_step else rest
     next_step = next_step or "The other results are up to date too. 'curation report' prints the report's path."
     if "'curation " in next_step and not _is_default_project(config):

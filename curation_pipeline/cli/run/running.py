@@ -7,13 +7,13 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import typer
 
 from curation_pipeline.app.project_code import project_code
-from curation_pipeline.cli.run.displays import BarsDisplay, Display, JsonDisplay
+from curation_pipeline.cli.run.displays import Display, JsonDisplay, display_for_people
 from curation_pipeline.cli.run.ending import Ending, ending_of_finished_run
 from curation_pipeline.cli.run.steps import assets_needed_for
 from curation_pipeline.cli.run.streams import kept_for_display, printing_to
@@ -48,11 +48,11 @@ def run_and_show(
         typer.Exit: The run has failed or was stopped.
     """
     with stopping_in_order(), kept_for_display(sys.stdout) as output, kept_for_display(sys.stderr) as errors:
-        display_class = JsonDisplay if as_json else BarsDisplay if errors.isatty() else Display
-        display = display_class(output, errors)
+        display = JsonDisplay(output, errors) if as_json else display_for_people(output, errors)
         try:
             with interruptible(), explaining_full_disk():
-                config = load()
+                with redirect_stdout(sys.stderr):  # a plug-in may print as it is loaded
+                    config = load()
                 assets = assets_needed_for(names, config.key_prefix)
                 require_consent(project_code(config))  # now, since no question can be asked among the bars
                 with asking_before_code(None), _showing_warnings(display), display.showing_progress(len(assets)):
@@ -100,7 +100,9 @@ def _run(config: ProjectConfig, work: WorkFolder, assets: Sequence[str], display
         log.info("%s", output.summary_line())
         if output.metadata["computed"] or output.version != versions_before.get(asset):
             worked.append(asset)
-        display.finish_step(asset, did_work=asset in worked)
+        # With no feedback, "Training the model" would be a line about nothing.
+        has_result = bool(output.metadata["computed"] or output.metadata.get("rows"))
+        display.finish_step(asset, did_work=asset in worked and has_result)
 
     check_warnings = run_recorded(config, assets, start_step, finish_step)
     return ending_of_finished_run(config, assets, worked, check_warnings)
