@@ -89,7 +89,8 @@ class Display:
         if has_new_activity or time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
             self._announced = tasks
             details = [f"{task.title} {task.status}".strip() for task in tasks]
-            self._say(" | ".join([f"{self._position()} {self._title()}", *details]))
+            so_far = _clock(time.monotonic() - self._step_started_at)
+            self._say(" | ".join([f"{self._position()} {self._title()}, {so_far} so far", *details]))
 
     def _say(self, line: str) -> None:
         self._last_line_at = time.monotonic()

@@ -17,7 +17,7 @@ from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import exploit_sentences
 from curation_pipeline.evaluation.caveats import finetuning_caveats
 from curation_pipeline.evaluation.headlines import subset_comparisons
-from curation_pipeline.evaluation.report.headings import HOW_GOOD, OTHER_ASPECTS, WHAT_CHANGED, WHAT_NEXT
+from curation_pipeline.evaluation.report.headings import HOW_GOOD, LATER_STEPS, OTHER_ASPECTS, WHAT_CHANGED, WHAT_NEXT
 from curation_pipeline.evaluation.report.next_steps import Outputs, next_steps, unreliable_raters
 from curation_pipeline.evaluation.sentences import counted, more_labels_advice, statistics_sentences, subset_sentence
 from curation_pipeline.evaluation.verdict.stored import Verdict, current_verdicts
@@ -50,7 +50,7 @@ def conclusion_sections(outputs: Outputs, curated_class: str | None = None) -> d
         "Would more labels help?": [of_aspect.sentence for of_aspect in advice],
         "The statistics": [] if checkpoint.is_empty else list(_statistics_with_note(evaluation, figures)),
         "The hard subset": list(_subset_sentences(outputs["hard_subset"], figures)),
-        "What to do after that": steps[1:],
+        LATER_STEPS: steps[1:],
     }
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 

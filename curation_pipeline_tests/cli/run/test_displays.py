@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_plain_lines_keep_the_progress_apart_from_the_result():
     output, errors = io.StringIO(), io.StringIO()
     show_a_run(Display(output, errors), lambda: "left" in errors.getvalue())
     assert output.getvalue() == "Done.\n\nIt is good.\n\nReport: report.html\nNext: Use it.\n"
-    assert "[2/2] Embedding the images | Embedding 500/2,000 images, " in errors.getvalue()
+    assert re.search(r"\[2/2\] Embedding the images, \S+ so far \| Embedding 500/2,000 images, ", errors.getvalue())
     assert "Warning: The [disk] is slow.\n" in errors.getvalue()
     assert "\x1b" not in errors.getvalue()
 
