@@ -12,6 +12,7 @@ growth                grows a subset batch by batch
 growing_head          a linear head on the subset so far
 reference             the head that it is to approach
 quadratic_losses      each judgement's loss to second order in the head's weights
+squared_errors        the same, and the head's fit, written out for plain ratings
 weight_covariance     the covariance of those weights, and what one more judgement would do to them
 spreading             spreads a subset over questions and label values
 """

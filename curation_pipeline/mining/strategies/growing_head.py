@@ -9,13 +9,12 @@ its head approaches the *reference*: the best linear head that is known for the 
 import numpy as np
 import torch
 
-from curation_pipeline.feedback.kinds.rating import Rating
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.strategies.quadratic_losses import QuadraticLosses, expand_losses
+from curation_pipeline.mining.strategies.squared_errors import SquaredErrors
 from curation_pipeline.mining.strategies.weight_covariance import WeightCovariance
-from curation_pipeline.reward.arrays.indexing import distinct
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem, is_least_squares
+from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 
@@ -69,7 +68,8 @@ class GrowingHead:
 
         self.reference = LinearFit(reference.weights[columns], reference.calibration)
         self.fit = LinearFit(torch.zeros_like(self.reference.weights), reference.calibration)
-        self._subset_rows: list[int] = []
+        self._squared_errors = SquaredErrors.of(self._design, self.task, pool_rows, regularisation)
+        self._is_in_subset = np.zeros(len(self.task.source), bool)
         self._size_at_last_refit = 0
         self._is_exact = False  # whether the covariance is the inverse of the Hessian of a quadratic loss
 
@@ -82,6 +82,8 @@ class GrowingHead:
 
     def quadratic_losses(self, rows: np.ndarray, fit: LinearFit) -> QuadraticLosses:
         """Returns the second-order expansion of each of the sorted rows' weighted losses, around a head's weights."""
+        if self._squared_errors:
+            return self._squared_errors.expand(rows, fit.weights)
         return expand_losses(self._design, rows, fit)
 
     def add(self, rows: np.ndarray, *, update_weights: bool) -> None:
@@ -90,13 +92,13 @@ class GrowingHead:
         With `update_weights`, `fit` follows too: by a Newton step where that is exact or a full fit is costly, and
         otherwise by a full fit. Without, it stays at zero, and curvatures are taken at the reference.
         """
-        was_empty = not self._subset_rows
-        self._subset_rows += rows.tolist()
+        was_empty = not self._is_in_subset.any()
+        self._is_in_subset[rows] = True
         if update_weights and (losses := self._losses_if_step_is_exact(rows)):
             self.covariance.add(losses)
             self._move_weights(-self.covariance.times_gradient(losses))
             return
-        size = len(self._subset_rows)
+        size = np.count_nonzero(self._is_in_subset)
         has_grown_enough = self._size_at_last_refit * _REFIT_GROWTH_FACTOR < size < _NEVER_REFIT_FROM_ROWS
         if update_weights and (was_empty or size < ALWAYS_REFIT_BELOW_ROWS or has_grown_enough):
             self._refit()
@@ -109,7 +111,7 @@ class GrowingHead:
 
     def remove(self, rows: np.ndarray) -> None:
         """Removes sorted rows from the subset, and fits the head to the rest."""
-        self._subset_rows = np.setdiff1d(self._subset_rows, rows).tolist()
+        self._is_in_subset[rows] = False
         if losses := self._losses_if_step_is_exact(rows):
             self.covariance.remove(losses)
             self._move_weights(self.covariance.times_gradient(losses))
@@ -121,38 +123,36 @@ class GrowingHead:
 
     def _losses_if_step_is_exact(self, rows: np.ndarray) -> QuadraticLosses | None:
         """Returns the losses of rows that have just joined or left, if a cheap Newton step on them equals a refit."""
-        if self._is_exact and self._is_plain_least_squares(np.union1d(self._subset_rows, rows).astype(int)):
+        if self._is_exact and self._allows_exact_steps(np.flatnonzero(self._is_in_subset)):
             losses = self.quadratic_losses(rows, self.fit)
-            if self._has_true_curvatures(rows, losses):
+            if self._squared_errors and self._squared_errors.has_true_curvatures(rows, losses):
                 return losses
         self._is_exact = False
         return None
 
-    def _is_plain_least_squares(self, rows: np.ndarray) -> bool:
-        """Whether the moves are kept, and the rows' loss is a sum of squares with no repeated answer discounted."""
-        task = self.task
-        return (
-            self.covariance.keeps_moves
-            and all(is_least_squares(task, source) for source in distinct(task.source[rows]))
-            and bool((task.questions.discounts(rows) == 1).all())
-        )
-
-    def _has_true_curvatures(self, rows: np.ndarray, losses: QuadraticLosses) -> bool:
-        """Whether the expansions have the squared error's curvature. Those of a huge error, or of none, do not."""
-        return np.allclose(losses.curvature_of_item(), Rating.curvature * self.task.weight[rows])
+    def _allows_exact_steps(self, rows: np.ndarray) -> bool:
+        """Whether a subset of these rows has a plain sum of squares as its loss, and a Newton step is cheap."""
+        squared_errors = self._squared_errors
+        return bool(squared_errors and self.covariance.keeps_moves and squared_errors.has_no_discount(rows))
 
     def _refit(self) -> None:
         """Fits the head to the whole subset, starting from its present weights, and rebuilds the covariance."""
-        rows = np.sort(self._subset_rows)
+        rows = np.flatnonzero(self._is_in_subset)
         self._size_at_last_refit = len(rows)
-        problem = LinearProblem(self._design, self.task, rows, self.task.weight)
-        self.fit = problem.fit(self._regularisation, self.fit, steps=_REFIT_STEPS)
+        weights = self._squared_errors.solve(rows) if self._squared_errors else None
+        if weights is None:
+            problem = LinearProblem(self._design, self.task, rows, self.task.weight)
+            self.fit = problem.fit(self._regularisation, self.fit, steps=_REFIT_STEPS)
+        else:
+            self.fit = LinearFit(weights, self.fit.calibration)
+
         self.covariance.clear()
-        self._is_exact = len(rows) > 0 and self._is_plain_least_squares(rows)
+        self._is_exact = len(rows) > 0 and self._allows_exact_steps(rows)
         for chunk in self._in_chunks(rows):
             losses = self.quadratic_losses(chunk, self.fit)
             self.covariance.add(losses)
-            self._is_exact = self._is_exact and self._has_true_curvatures(chunk, losses)
+            if self._is_exact and self._squared_errors:
+                self._is_exact = self._squared_errors.has_true_curvatures(chunk, losses)
 
     def _feature_moments(self, rows: np.ndarray) -> torch.Tensor:
         """Returns float64 [columns, columns]: the mean of outer(x, x) over the features x of sorted rows' images."""

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 
 from curation_pipeline.reward.arrays.indexing import positions_of
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
-from curation_pipeline.reward.fitting.linear import LinearFit, is_least_squares
+from curation_pipeline.reward.fitting.linear import LinearFit
 from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.tasks.batches import Batch, batches_of
 
@@ -80,7 +80,7 @@ def expand_losses(design: DesignMatrix, rows: np.ndarray, fit: LinearFit) -> Qua
     for batch in batches_of(task, rows):
         first_slots = position_of_item[task.item[batch.entries]] * design.slots
         batch_slots = first_slots[..., None] + np.arange(design.slots)  # [n, images, slots of one image]
-        derivatives = _derivatives(batch, slot_outputs[batch_slots], fit.calibration)
+        derivatives = _derivatives(batch, torch.from_numpy(slot_outputs[batch_slots]), fit.calibration)
 
         indices = np.searchsorted(rows, batch.rows)
         batch_width = batch_slots[0].size
@@ -91,10 +91,13 @@ def expand_losses(design: DesignMatrix, rows: np.ndarray, fit: LinearFit) -> Qua
         else:  # classes, of one image
             mix[indices, 0] = 1
             gradient[indices] = derivatives.slope_norm[:, None] * derivatives.unit_slope[:, 0]
-        # The floor stands in for the curvature that a step from a flat part of the loss would meet.
-        floor = np.maximum(derivatives.slope_norm / 4, _MIN_CURVATURE)
-        curvature[indices] = np.maximum(derivatives.curvature, floor)
+        curvature[indices] = floored_curvature(derivatives.curvature, derivatives.slope_norm)
     return QuadraticLosses(design, items, *map(torch.from_numpy, (slots, mix, gradient, curvature)))
+
+
+def floored_curvature(curvature: np.ndarray, slope_norm: np.ndarray) -> np.ndarray:
+    """Returns the curvatures [n] with a floor, for what a step from a flat part of the loss would meet."""
+    return np.maximum(curvature, np.maximum(slope_norm / 4, _MIN_CURVATURE))
 
 
 class _Derivatives(NamedTuple):
@@ -105,19 +108,9 @@ class _Derivatives(NamedTuple):
     curvature: np.ndarray  # [n]: the second derivative along that
 
 
-def _derivatives(batch: Batch, outputs: np.ndarray, calibration: SourceCalibration) -> _Derivatives:
-    """Differentiates each judgement's weighted loss in its `outputs` [n, images, slots of one image, outputs]."""
-    if not is_least_squares(batch.task, batch.source):
-        return _derivatives_by_autograd(batch, torch.from_numpy(outputs), calibration)
-    # Written out, since on a few hundred ratings autograd takes longer to start than all else in a pick.
-    targets, _ = batch.standard_labels(calibration.scales)
-    curvature = 2 * batch.task.weight[batch.rows].astype(np.float32)
-    slope = curvature * (outputs.ravel() - targets.numpy().ravel())
-    return _Derivatives(np.abs(slope), np.sign(slope)[:, None, None], curvature)
-
-
 @torch.enable_grad()
-def _derivatives_by_autograd(batch: Batch, outputs: torch.Tensor, calibration: SourceCalibration) -> _Derivatives:
+def _derivatives(batch: Batch, outputs: torch.Tensor, calibration: SourceCalibration) -> _Derivatives:
+    """Differentiates each judgement's weighted loss in its `outputs` [n, images, slots of one image, outputs]."""
     outputs.requires_grad_()
     losses = calibration.loss(outputs, batch.source, batch.standard_labels(calibration.scales))
     total_loss = (losses * losses.new_tensor(batch.task.weight[batch.rows])).sum()

@@ -23,7 +23,7 @@ _ERROR_SUFFIXES = ("rmse", "log_loss", "calibration_error", "_rank")  # positive
 
 _MAX_RESAMPLED_ROWS = 2_000_000  # large sets get fewer resamples
 _MIN_RESAMPLES = 50  # which still fix a standard error to a tenth
-_COUNTS_AT_ONCE = 1 << 15  # resamples times rows. The arrays of a statistic then stay in the processor's cache
+_COUNTS_AT_ONCE = 1 << 16  # resamples times rows. The arrays of a statistic then stay in the processor's cache
 _NEARLY_ONE = 1 - 1e-6
 _NORMAL_95 = 1.96  # standard deviations on either side that hold 95%
 _NORMAL_80_WIDTH = 2.563  # standard deviations from the 10th percentile to the 90th

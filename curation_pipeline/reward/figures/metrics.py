@@ -8,6 +8,7 @@ pairs, defines its own metrics, and names one of them as its main one.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -19,9 +20,12 @@ from curation_pipeline.reward.figures.resampled import (
     mean_correlation,
     mean_rank_correlation_function,
     one_at_a_time,
+    with_equal_rows_merged,
 )
 from curation_pipeline.reward.tasks.batches import batches_of
 from curation_pipeline.reward.tasks.task import Task
+
+_MIN_ANSWERS_PER_QUESTION_TO_MERGE = 5  # with fewer, too few ratings are equal
 
 
 def split_by_source(task: Task, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -52,7 +56,12 @@ def averaged_metrics(
     kind = task.sources[task.source[rows[0]]].kind
     statistics_by_head = [_row_statistics(task, rows, outputs) for outputs in outputs_by_head]
     if type(kind).metrics is Rating.metrics:
-        return _rating_metrics(statistics_by_head, rank_only=main_only and kind.main_metric == Rating.main_metric)
+        ratings = statistics_by_head[0][:, 1]
+        table = np.column_stack([ratings, *(statistics[:, 0] for statistics in statistics_by_head)])
+        metrics_for = partial(_rating_metrics, rank_only=main_only and kind.main_metric == Rating.main_metric)
+        if len(rows) >= _MIN_ANSWERS_PER_QUESTION_TO_MERGE * task.questions.count(rows):
+            return with_equal_rows_merged(table, metrics_for)
+        return metrics_for(table)
 
     def metrics_of(statistics: np.ndarray) -> dict[str, float]:
         return {kind.main_metric: kind.main_value(statistics)} if main_only else kind.metrics(statistics)
@@ -64,10 +73,12 @@ def averaged_metrics(
     return one_at_a_time(mean_over_heads)
 
 
-def _rating_metrics(statistics_by_head: Sequence[np.ndarray], *, rank_only: bool) -> CountedMetrics:
-    """Returns `Rating.metrics` for many resamples at once, averaged over the heads, from their statistics [n, 2]."""
-    scores_by_head = [statistics[:, 0] for statistics in statistics_by_head]
-    ratings = statistics_by_head[0][:, 1]
+def _rating_metrics(table: np.ndarray, *, rank_only: bool) -> CountedMetrics:
+    """Returns `Rating.metrics` for many resamples at once, averaged over the heads, from `table` [n, 1 + heads].
+
+    That has each row's rating, and then each head's score.
+    """
+    ratings, *scores_by_head = np.ascontiguousarray(table.T)
     squared_errors_by_head = [(scores - ratings) ** 2 for scores in scores_by_head]
     rank_correlation = mean_rank_correlation_function(scores_by_head, ratings)
 

@@ -28,6 +28,18 @@ def one_at_a_time(metrics_at: Callable[[np.ndarray], dict[str, float]]) -> Count
     return metrics_of
 
 
+def with_equal_rows_merged(values: np.ndarray, metrics_for: Callable[[np.ndarray], CountedMetrics]) -> CountedMetrics:
+    """Returns what `metrics_for(values)` does, but measures equal rows of `values` [n, m] once, by their summed count.
+
+    That pays where many raters give an image the same few ratings.
+    """
+    order = np.lexsort(values.T)
+    ordered = values[order]
+    starts = np.flatnonzero(np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(1)]))
+    metrics_of = metrics_for(ordered[starts])
+    return lambda counts: metrics_of(np.add.reduceat(counts.take(order, 1), starts, axis=1))
+
+
 def counted_mean(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Returns [resamples]: the mean of `values` [n]."""
     return _row_products(counts, values) / counts.sum(1)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from curation_pipeline.mining.strategies.growing_head import GrowingHead
-from curation_pipeline.reward.fitting.linear import LinearProblem
+from curation_pipeline.mining.strategies.squared_errors import SquaredErrors
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline_tests.reward.generated import Study
 
@@ -22,8 +22,8 @@ def test_the_head_on_ratings_stays_the_fit_to_its_subset(tmp_path, monkeypatch, 
     head = GrowingHead(learner, rows, learner.fit(rows, regularisation), regularisation)
     expected = learner.fit(np.setdiff1d(rows[:40], rows[3:8]), regularisation)
     fits = []
-    fit = LinearProblem.fit
-    monkeypatch.setattr(LinearProblem, "fit", lambda *args, **options: fits.append(args) or fit(*args, **options))
+    solve = SquaredErrors.solve
+    monkeypatch.setattr(SquaredErrors, "solve", lambda *args: fits.append(args) or solve(*args))
 
     for joining in (rows[:10], rows[10:20], rows[20:40]):
         head.add(joining, update_weights=True)

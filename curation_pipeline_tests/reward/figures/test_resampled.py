@@ -28,11 +28,12 @@ def test_a_resample_of_equal_values_has_no_correlation():
     assert mean_rank_correlation_function([scores], labels)(counts) == expected
 
 
-def test_the_metrics_of_ratings_are_the_kinds_own_averaged_over_the_heads(tmp_path):
-    study = Study(tmp_path, images=40)
-    task = study.learner(study.rows(50, "rating")).task
+@pytest.mark.parametrize("image_count", [8, 40])
+def test_the_metrics_of_ratings_are_the_kinds_own_averaged_over_the_heads(tmp_path, image_count):
+    study = Study(tmp_path, images=image_count)
+    task = study.learner([row | {"target": [round(row["target"][0])]} for row in study.rows(50, "rating")]).task
     rng = np.random.default_rng(0)
-    outputs_by_head = rng.normal(size=(2, 50, 1, 1))
+    outputs_by_head = rng.normal(size=(2, image_count, 1, 1))[:, task.item]
     counts = rng.integers(3, size=(5, 50)).astype(float)
 
     def by_the_kind(outputs):
