@@ -43,7 +43,12 @@ def loss_histogram(losses: pa.Table) -> str | None:
     for axes, group in zip(panels, groups, strict=False):
         in_group = (pc.field("aspect") == group["aspect"]) & (pc.field("kind") == group["kind"])
         values = losses.filter(in_group)["loss"].to_numpy()
-        axes.hist(values, bins=30, color=_BLUE, log=len(values) > _MAX_JUDGEMENTS_ON_LINEAR_SCALE)
+        axes.hist(values, bins=30, color=_BLUE, histtype="stepfilled")
+        if len(values) > _MAX_JUDGEMENTS_ON_LINEAR_SCALE:
+            axes.set(yscale="log", ylim=(0.7, None))  # a bin of one still shows
+            # Powers of ten are typeset as formulae, and every tick is an object: both are slow.
+            axes.yaxis.set_major_formatter("{x:,.0f}")
+            axes.minorticks_off()
         axes.set(xlabel="loss", ylabel="judgements")
     return _as_uri(panels)
 
