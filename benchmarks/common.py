@@ -32,13 +32,17 @@ RESNET = "timm:resnet18.a1_in1k"
 
 
 def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
+    return argument_parser(description, parts).parse_args()
+
+
+def argument_parser(description: str | None, parts: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="a folder that holds the data sets that docs/benchmarks.md lists")
     parser.add_argument("--work", type=Path, default=Path("work/benchmarks"), help="for outputs")
     parser.add_argument("--cache", type=Path, default=Path("work/cache"), help="for embeddings")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seed", type=int, default=0, help="for the folds, the derived feedback and the noise")
-    return parser.parse_args()
+    return parser
 
 
 def read_csv(path: Path) -> Rows:
