@@ -74,12 +74,15 @@ class _Scores(NamedTuple):
     values: torch.Tensor
 
     def axes(self) -> torch.Tensor:
+        """Returns the identity [width, width]."""
         return torch.eye(self.values.shape[1])
 
     def coordinates(self) -> torch.Tensor:
+        """Returns the scores themselves."""
         return self.values
 
     def variances(self) -> torch.Tensor:
+        """Returns [width]: each score's mean square."""
         return self.values.square().mean(0)
 
 

@@ -104,6 +104,7 @@ class Learner:
         self._design_owner = next((other for other in others if self._has_design_of(other)), None)
 
     def _has_design_of(self, other: "Learner") -> bool:
+        """Whether the other learner has the same features of the same items, and trains on the same ones."""
         task = self.task
         other_task = other.task
         # A large task may keep an earlier run's axes, which a small one must not.

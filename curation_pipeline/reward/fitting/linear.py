@@ -149,6 +149,7 @@ class LinearProblem:
         fold_of_item = np.full(len(task.items), -1)
         fold_of_item[item_of_row] = fold_of_row
         # Repeated answers are merged and discounted together, so a fold must hold all of an item's rows or none.
+        # And no fold may hold every row, which would leave its head nothing to learn from.
         if (fold_of_item[item_of_row] != fold_of_row).any() or np.ptp(fold_of_row) == 0:
             return None
         items = np.concatenate([merged.items[:, 0] for merged in self._merged_rows(regularisation)])

@@ -11,6 +11,7 @@ from curation_pipeline.reward.fitting.linear import LinearProblem
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.ridge import RidgeRegression
 from curation_pipeline_tests.reward.generated import Study
+from curation_pipeline_tests.support.projects import learner_of
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +94,15 @@ def test_the_axes_of_all_items_give_the_heads_of_a_learner_that_trains_on_all(wi
     del expected.design
     np.testing.assert_allclose(found.held_out_outputs, expected.held_out_outputs, atol=1e-3)
     np.testing.assert_allclose(found.design.column_variance, expected.design.column_variance, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_with_prompts_and_mirrors_it_is_the_optimum_that_lbfgs_finds(embedded, clip):
+    learner = learner_of(embedded.set(encoder=clip, flip=True))
+    task, design = learner.task, learner.design
+    learner.regularisation = Regularisation(l2=1, text=0.1, product=0.4)
+    assert design.prior_weights.any()
+    assert len(design.mirrors) == 2
+    for fold, found in enumerate(learner.fold_fits):
+        expected = learner.fit(learner.folds.rows_outside(task.train, fold), curve=True)
+        np.testing.assert_allclose(scores_of(design, found.weights), scores_of(design, expected.weights), atol=0.01)
