@@ -1,6 +1,6 @@
 """The package's logger, and the progress of long work.
 
-Work reports through `progress` or `activity`. Whoever shows a whole run, as `curation run` does, asks for
+Work reports through `progress`, `counting` or `activity`. Whoever shows a whole run, as `curation run` does, asks for
 `tasks_under_way` from another thread. Work that is spread over processes or Ray is counted where its results arrive.
 """
 
@@ -8,13 +8,15 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.table import Table
+
+T = TypeVar("T")
 
 log = logging.getLogger("curation_pipeline")
 SECONDS_BETWEEN_LINES = 15
@@ -82,7 +84,8 @@ class Task:
         self._first_advance = self._first_advance or (now, self.done)
         since, done_before = self._first_advance
         if now - since < min(since - self._started_at, SECONDS_BETWEEN_LINES) or self.done == done_before:
-            since, done_before = self._started_at, 0
+            since = self._started_at
+            done_before = 0
         self._rate = (self.done - done_before) / max(now - since, 1e-9)
 
 
@@ -131,6 +134,15 @@ def progress(title: str, total: int | Callable[[], int | None], unit: str) -> It
 
     with _under_way(task), _drawn_on_terminal(task):
         yield advance
+
+
+def counting(title: str, items: Sequence[T], unit: str) -> Iterator[T]:
+    """Yields the items of a short loop as a task, each finished when the next is asked for. It logs nothing."""
+    task = Task(title, len(items), unit)
+    with _under_way(task):
+        for item in items:
+            yield item
+            task.advance(1)
 
 
 @contextmanager

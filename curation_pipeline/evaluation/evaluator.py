@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.training import EvaluationSettings
+from curation_pipeline.core.progress import counting
 from curation_pipeline.evaluation.ceilings import SourceAnswers
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.evaluation.held_out import HeldOutSets, LeakFreeSet, figure_rows, source_columns
@@ -138,7 +139,7 @@ class Evaluator:
         for held_out in self._held_out.for_todays_training(arms.learner.task):
             eval_set = held_out.eval_set
             runs_by_arm = {}
-            for arm in self._arms_to_measure(eval_set.split):
+            for arm in counting("Fitting", list(self._arms_to_measure(eval_set.split)), "heads"):
                 if runs := arms.held_out_outputs(arm, eval_set.split):
                     runs_by_arm[arm] = runs
             protocol = f"the difference in {eval_set.headline_metric}, with both arms on the same resamples"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from curation_pipeline.core.progress import counting
 from curation_pipeline.evaluation.held_out import source_columns
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.arrays.indexing import distinct
@@ -38,7 +39,7 @@ def learning_curve(arms: Arms, eval_sets: Sequence[EvaluationSet]) -> Iterator[d
     task = arms.learner.task
     split = eval_sets[0].split
     previous_outputs: list[np.ndarray] = []
-    for divisor in _DIVISORS:
+    for divisor in counting("Learning curve", _DIVISORS, "points"):
         draws = _draw_training_rows(arms, split, divisor)
         training_sets = [rows for draw in draws for rows in draw]
         if any(len(rows) < 2 for rows in training_sets):

@@ -35,6 +35,12 @@ def downloaded(tmp_path, resnet, marks):
     return box
 
 
+@pytest.fixture(autouse=True)
+def _forget_import_folders(monkeypatch):
+    """Allowed code adds its folder to the path, where a later test's `import brotli` would find a planted file."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
 def plant(file, marks, more=""):
     file.parent.mkdir(exist_ok=True)
     file.write_text(f"open({str(marks / file.name)!r}, 'w').close()\n{more}")

@@ -6,7 +6,7 @@ import pytest
 
 from curation_pipeline.core import progress as progress_module
 from curation_pipeline.core.downloads import reporting_downloads
-from curation_pipeline.core.progress import activity, progress, tasks_under_way
+from curation_pipeline.core.progress import activity, counting, progress, tasks_under_way
 
 
 def test_the_time_left_leaves_out_the_wait_for_the_first_items(monkeypatch):
@@ -21,6 +21,11 @@ def test_the_time_left_leaves_out_the_wait_for_the_first_items(monkeypatch):
         now[0] = 120.0
         advance(190)
         assert task.status == "210/1,000 images, 10.0 images/s, 0:01:19 left"
+    assert tasks_under_way() == []
+
+
+def test_a_counted_loop_is_a_task_while_it_lasts():
+    assert [tasks_under_way()[0].done for _ in counting("Fitting", "abc", "heads")] == [0, 1, 2]
     assert tasks_under_way() == []
 
 

@@ -141,6 +141,7 @@ class BarsDisplay(Display):
             self._console.print(line)
 
     def _present_step(self) -> "RenderableType":
+        """Returns the present step's line with its time so far, above a bar for each task."""
         from rich.console import Group
         from rich.padding import Padding
         from rich.text import Text

@@ -90,8 +90,8 @@ def ending_of_finished_run(
     if "'curation " in next_step and not _is_default_project(config):
         next_step += f" (Give each command --project {_quoted(config.file)}.)"
 
-    said = " ".join(verdict)
-    warnings = [text for text in [*check_warnings, *_notes_on_inputs(work, worked)] if not _repeats(text, said)]
+    findings = [*check_warnings, *_notes_on_inputs(work, worked)]
+    warnings = [text for text in findings if not _repeats(text, verdict)]
     return Ending("done", _what_was_done(assets, worked), warnings, verdict, report_path, next_step)
 
 
@@ -117,9 +117,9 @@ def _notes_on_inputs(work: WorkFolder, worked: Collection[str]) -> Iterator[str]
             yield metadata["note"]
 
 
-def _repeats(text: str, said: str) -> bool:
-    """Whether every sentence of the text is among what is said already."""
-    return all(sentence in said for sentence in text.split(". "))
+def _repeats(text: str, paragraphs: Sequence[str]) -> bool:
+    """Whether every sentence of the text is in the paragraphs already."""
+    return all(sentence in " ".join(paragraphs) for sentence in text.split(". "))
 
 
 def _is_default_project(config: ProjectConfig) -> bool:

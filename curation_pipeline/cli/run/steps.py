@@ -44,6 +44,7 @@ def assets_needed_for(names: Sequence[str], key_prefix: str) -> list[str]:
 
 
 def _asset_named(name: str) -> str:
+    """Returns the asset of this name, or the one that makes the table of this name. Any other name gets advice."""
     if name in ASSETS:
         return name
     if name in SIDE_TABLES:

@@ -53,6 +53,7 @@ def _descriptor_to_redirect(stream: TextIO) -> int | None:
 
 @contextmanager
 def _descriptor_redirected(stream: TextIO, file: TextIO) -> Iterator[None]:
+    """Makes the stream's descriptor lead to the file while the block lasts, also for processes that start in it."""
     stream.flush()
     original = os.dup(stream.fileno())
     try:
