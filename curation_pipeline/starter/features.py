@@ -64,7 +64,7 @@ def propose_features(images: Sequence[Path], prompts: Sequence[str]) -> tuple[di
 
 
 def _would_int8_pay() -> bool:
-    """Whether there is no GPU, and the CPU has instructions for int8 (VNNI) but lacks bfloat16, which is as quick."""
+    """Whether there is no GPU, and the CPU is quick in int8 (VNNI) but not in bfloat16, which needs no setting."""
     return has_vnni() and not has_quick_bfloat16() and pick_device("auto").type == "cpu"
 
 
