@@ -1,4 +1,4 @@
-"""Small questions about files, local or remote, and renaming local ones.
+"""Small questions about files, local or remote, and renaming them.
 
 A file's *stamp* is a short text that changes whenever the file does, and that is found without reading the file.
 """
@@ -42,7 +42,7 @@ def is_remote(path: Path) -> bool:
 
 
 def move(source: Path, destination: Path) -> None:
-    """Renames a file or a folder, in place of any file or empty folder at the destination, alike on every system.
+    """Renames a local file or folder, in place of any file or empty folder at the destination, alike on every system.
 
     Windows refuses while either one, or a file within it, is open or mapped into memory. A reader, a virus scanner or
     the search index seldom holds a file for long, so there it is tried again for a few seconds.
@@ -62,8 +62,12 @@ def move(source: Path, destination: Path) -> None:
 
 
 def rename_as_damaged(path: Path) -> None:
-    """Moves a damaged file or folder out of the way, to `<name>.<random>.damaged`.
+    """Moves a damaged file or folder out of the way, to `<name>.<random>.damaged`. It may be remote.
 
     It is not deleted, since somebody may have edited it or put it there on purpose.
     """
-    move(path, path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
+    destination = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged")
+    if is_remote(path):
+        path.rename(destination)
+    else:
+        move(path, destination)

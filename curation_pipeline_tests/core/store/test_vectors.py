@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from upath import UPath
 
 from curation_pipeline.core.store.vectors import VectorSpace, pack_ids, unpack_ids
 from curation_pipeline.errors import NewerFormatError, StoreError
@@ -62,6 +63,16 @@ def test_a_damaged_shard_is_set_aside_and_the_rest_kept(tmp_path, damage):
     damage(min(tmp_path.glob("*.h5")))
     assert (space(tmp_path).locate(ids([1, 2, 3])) >= 0).tolist() == [False, False, True]
     assert len(list(tmp_path.glob("*.damaged"))) == 1
+
+
+def test_damaged_files_are_set_aside_in_a_cache_at_a_url(tmp_path):
+    folder = UPath(f"memory://{tmp_path.name}")
+    for numbers in ([1, 2], [3]):
+        space(folder).add(ids(numbers), vectors(numbers))
+    min(folder.glob("*.h5")).write_bytes(b"not HDF5")
+    (folder / "checked.json").write_bytes(b"not JSON")
+    assert (space(folder).locate(ids([1, 2, 3])) >= 0).tolist() == [False, False, True]
+    assert len(list(folder.glob("*.h5.*.damaged"))) == 1
 
 
 def test_a_shard_counts_only_once_its_manifest_is_written(tmp_path):
