@@ -23,6 +23,8 @@ def is_siglip(config: Config) -> bool:
     """Whether a model's configuration is one that `Siglip` computes. SigLIP 2's of a fixed resolution are, too."""
     if config["model_type"] != "siglip" or not config["vision_config"].get("vision_use_head", True):
         return False
+    if config.get("quantization_config"):  # such weights have the usual names, but mean nothing without their scales
+        return False
     return all(config[tower]["hidden_act"] == "gelu_pytorch_tanh" for tower in ("text_config", "vision_config"))
 
 

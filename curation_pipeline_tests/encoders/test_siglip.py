@@ -7,8 +7,9 @@ import safetensors.torch
 import torch
 import transformers
 
-from curation_pipeline.encoders.siglip import Siglip
+from curation_pipeline.encoders.siglip import Siglip, is_siglip
 from curation_pipeline.encoders.transformers_backend import TransformersEncoder
+from curation_pipeline.encoders.transformers_files import ModelFiles
 from curation_pipeline.errors import EncoderError
 from curation_pipeline_tests.support import encoders
 
@@ -58,6 +59,13 @@ def test_another_activation_is_left_to_transformers(reference, tmp_path):
     config["vision_config"]["hidden_act"] = "relu"
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert isinstance(TransformersEncoder(str(tmp_path)).model, transformers.SiglipModel)
+
+
+def test_quantised_weights_are_not_taken_for_plain_ones(reference, tmp_path):
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": "bitsandbytes", "load_in_8bit": True}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert not is_siglip(ModelFiles.find(str(tmp_path)).config())
 
 
 def test_weights_in_several_files_are_left_to_transformers(reference, tmp_path):
