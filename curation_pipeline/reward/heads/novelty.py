@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.splits.assignment import assign_folds
-from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.reward.arrays.pca import PrincipalComponents
 from curation_pipeline.reward.arrays.percentiles import percentiles_against, quantiles_of
 from curation_pipeline.reward.heads.features import FeatureMap, Views
 
@@ -147,7 +147,8 @@ def _fit_axes(encoder: EncoderInfo, views: Views, max_axes: int) -> Novelty:
     """Returns novelty with its scaling and its axes fitted to these images."""
     novelty = Novelty(encoder, 0)
     features = novelty.features.fit(views)[:, 0]
-    novelty.axes = principal_axes(features, max_axes)
-    variance = (features @ novelty.axes).square().mean(0)
+    components = PrincipalComponents.of(features, max_axes)
+    novelty.axes = components.axes()
+    variance = components.variances()
     novelty.explained = variance / (variance + _NOISE_VARIANCE)
     return novelty
