@@ -49,8 +49,8 @@ class TransformersEncoder(Encoder):
         self._config = self._files.config()
 
         vision_config = self._config.get("vision_config", self._config)
-        if not isinstance(vision_config.get("patch_size"), int):
-            raise EncoderError("it is not a vision transformer. For other architectures use 'timm:<name>'")
+        if not all(isinstance(vision_config.get(key), int) for key in ("patch_size", "num_hidden_layers")):
+            raise EncoderError("it is not a plain vision transformer. For other architectures use 'timm:<name>'")
         self.grid = [side // vision_config["patch_size"] for side in self.preprocessing.crop]
         self.depth = vision_config["num_hidden_layers"]
         self.blocks = spread_blocks(self.depth)
