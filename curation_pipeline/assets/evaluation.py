@@ -55,7 +55,7 @@ def evaluation(
             reason = "This project has no feedback to test it on."
         return Tables.empty(EVALUATION_SCHEMA, reason)
     if reward_checkpoint.is_empty:
-        raise StoreError("'reward_checkpoint' was made before there was feedback. Materialize it again first.")
+        raise StoreError("'reward_checkpoint' was made before there was feedback. Use 'curation run' first.")
     from curation_pipeline.evaluation.evaluator import Evaluator
     from curation_pipeline.evaluation.shortcut.finder import ShortcutFinder
     from curation_pipeline.evaluation.tables import evaluation_tables

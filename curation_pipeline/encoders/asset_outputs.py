@@ -61,7 +61,7 @@ class StoredEmbeddings:
         """
         if self.encoder and prompts and prompts.encoder and not self.encoder.same_as(prompts.encoder):
             raise EncoderError(
-                "image_embeddings and prompt_embeddings come from different weights. Materialize both again."
+                "image_embeddings and prompt_embeddings come from different weights. Use 'curation run' first."
             )
         return self._embeddings
 

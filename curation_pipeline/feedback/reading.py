@@ -169,7 +169,7 @@ def records_by_file(judgements: Output | None) -> Mapping[str, int]:
 def _refuse_unknown_sources(raw_images: pa.Table, inputs: Inputs) -> None:
     """Raises InputError if the stored images come from a source that the project file does not list."""
     if unknown := set(pc.unique(raw_images["source"]).to_pylist()) - set(inputs.sources):
-        raise InputError(f"'{min(unknown)}' is no longer in the project file. Materialize raw_images again.")
+        raise InputError(f"'{min(unknown)}' is no longer in the project file. Use 'curation run' first.")
 
 
 def _refuse_emptied_files(record_counts: Mapping[str, int], earlier_counts: Mapping[str, int]) -> None:

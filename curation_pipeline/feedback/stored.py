@@ -94,7 +94,7 @@ class Judgements:
         lacks_rows = all_training and len(table_rows) != len(self.train_rows)
         if has_other_rows or lacks_rows:
             raise StoreError(
-                f"'{derived.asset}' was made from other judgements than the stored ones. Materialize it again first."
+                f"'{derived.asset}' was made from other judgements than the stored ones. Use 'curation run' first."
             )
         return table_rows
 

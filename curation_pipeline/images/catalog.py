@@ -131,7 +131,7 @@ def read_at_addresses(sources: Mapping[str, ImageSource], addresses: Iterable[Im
     for (label, file), in_one_file in groupby(addresses, lambda address: (address.source, address.file)):
         label = without_secrets(label)  # the first release stored it whole
         if label not in sources:
-            raise InputError(f"The source '{label}' is no longer in the project file. Materialize raw_images again.")
+            raise InputError(f"The source '{label}' is no longer in the project file. Use 'curation run' first.")
         yield from _read_from_file(sources[label], file, list(in_one_file))
 
 

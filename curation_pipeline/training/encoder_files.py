@@ -39,7 +39,7 @@ def encoder_files(embedder: CachingEmbedder, info: EncoderInfo, copies_folder: P
     """
     specs = embedder.spec.members
     if any(spec.folder for spec in specs) and embedder.known_info != info:
-        raise EncoderError(f"The encoder {info.label} changed since image_embeddings ran. Materialize that again.")
+        raise EncoderError(f"The encoder {info.label} changed since image_embeddings ran. Use 'curation run' first.")
     files = {}
     for number, spec in enumerate(specs):
         if spec.folder:

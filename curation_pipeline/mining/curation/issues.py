@@ -76,6 +76,6 @@ def _positions_in_issues(rows: pa.Table, issues: pa.Table) -> np.ndarray:
     positions = pc.index_in(rows["image_id"], issues["image_id"])
     if positions.null_count:
         raise StoreError(
-            f"'image_issues' has no row for {positions.null_count:,} of the images. Materialize it again first."
+            f"'image_issues' has no row for {positions.null_count:,} of the images. Use 'curation run' first."
         )
     return positions.to_numpy()

@@ -47,7 +47,8 @@ def passes_novelty_limit(rows: pa.Table, max_novelty: float | None, scores_metad
     if max_novelty is None:
         return np.ones(len(rows), bool)
     if "novelty" not in rows.column_names or rows["novelty"].null_count:
-        raise ConfigError(f"curate.max_novelty: {scores_metadata.get('note', 'Materialize image_scores again first.')}")
+        reason = scores_metadata.get("note", "image_scores has no novelty. Use 'curation run' first.")
+        raise ConfigError(f"curate.max_novelty: {reason}")
     return rows["novelty"].to_numpy() <= max_novelty
 
 
