@@ -39,11 +39,28 @@ def parse_yaml(text: str, file: Path, loader: "type[TextLoader | SettingsLoader]
         # From a stream: given a string, PyYAML's errors quote whole lines, with any password in them.
         return yaml.load(io.StringIO(text), loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = error.problem if isinstance(error, _UnusableYAMLError) else f"not valid YAML: {error.problem}"
+        lines = _lines_at_fault(error, text)
+        if len(lines) > 1:
+            raise ConfigError(f"{file}, lines {lines[0]} to {lines[-1]}: {cause}. Check those lines.") from None
+        line = f", line {lines[0]}" if lines else ""
         raise ConfigError(f"{file}{line}: {cause}. Correct that line.") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # an escape such as "\Uffffffff" gives the last two
         raise ConfigError(f"{file}: not a YAML text file: {first_line(error)}") from None
+
+
+def _lines_at_fault(error: yaml.MarkedYAMLError, text: str) -> range:
+    """Returns the numbers of the lines that may hold the mistake, counted from 1.
+
+    PyYAML notices a missing bracket, quote or colon only on a later line, or at the end of the text. Its error's
+    context then says where the unfinished part began.
+    """
+    if error.problem_mark is None:
+        return range(0)
+    last = min(error.problem_mark.line + 1, text.rstrip().count("\n") + 1)
+    if error.context_mark is None or "block" in (error.context or ""):  # a block may be the whole file
+        return range(last, last + 1)
+    return range(min(error.context_mark.line + 1, last), last + 1)
 
 
 class _UnusableYAMLError(yaml.MarkedYAMLError):
