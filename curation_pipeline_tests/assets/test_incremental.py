@@ -1,5 +1,7 @@
 """Each asset does only new work."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -121,6 +123,16 @@ def test_a_mask_aspect_scores_the_marked_share_and_is_not_scored_again_for_anoth
     assert shares["s4_0.png"] == pytest.approx(heat.mean(), abs=1e-3)
     rated.edit("rating.csv", lambda rows: [rows[0] | {"rating": float(rows[0]["rating"]) + 0.1}, *rows[1:]])
     assert rated.run("image_scores").metadata("image_scores")["computed"] == 60
+
+
+def test_an_upgrade_is_not_blamed_on_settings_or_files(rated):
+    rated.run("judgements")
+    record_file = next(rated.root.glob("*/judgements/latest.json"))
+    record = json.loads(record_file.read_text())
+    record["made_from"] |= {"its code": "earlier", "the setting 'feedback'": "hashed in an earlier way"}
+    del record["made_from"]["the answers that were taken back"]
+    record_file.write_text(json.dumps(record))
+    assert " stale: its code changed\n" in rated.cli("status").stdout
 
 
 def test_an_option_of_the_encoder_is_not_blamed_on_its_files(rated):

@@ -103,8 +103,13 @@ def reasons_to_run(assets: Mapping[str, Asset], states: Mapping[str, Staleness])
 def _outside_changes(asset: Asset, output: Output, run: Run, file_versions: Mapping[str, str]) -> list[str]:
     """Says which of the asset's files, settings and code have changed since `output` was made."""
     versions = {files.label: file_versions[files.label] for files in asset.files}
-    versions |= setting_versions(asset, run.config)
-    versions |= code_versions(asset, run)
+    code = code_versions(asset, run)
+    if output.made_from[CODE_LABEL] == code[CODE_LABEL]:
+        versions |= setting_versions(asset, run.config)
+    else:
+        # Other code, as before an upgrade, may have hashed the same settings differently, and watched fewer files.
+        versions = {label: version for label, version in versions.items() if label in output.made_from}
+    versions |= code
     labels = _changed_labels(versions, output)
     if len(labels) > 1:
         # A changed setting may name another built-in plug-in, and that is no change of code.
