@@ -160,8 +160,9 @@ def task_bars(tasks: list[Task]) -> "Table":
 
     table = Table.grid(padding=(0, 1))
     for task in tasks:
-        bar = ProgressBar(task.total, task.done, width=_BAR_WIDTH) if task.unit else ""
-        table.add_row(Text(task.title), bar, Text(task.status))
+        # Empty cells would make rich measure the table too narrow, and break a lone title in two.
+        count = [ProgressBar(task.total, task.done, width=_BAR_WIDTH), Text(task.status)] if task.unit else []
+        table.add_row(Text(task.title), *count)
     return table
 
 

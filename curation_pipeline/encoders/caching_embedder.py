@@ -132,11 +132,11 @@ class CachingEmbedder:
         return self._fill(use, wanted, compute)
 
     def embed_generated(
-        self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: WantedViews
+        self, use: str, make: Callable[[set[str]], Iterable[StoredImage]], wanted: WantedViews, title: str
     ) -> FillResult:
         """Computes the `wanted` views of a few pictures that are made in memory, such as noisy copies of images.
 
-        `make` is given the ids that the cache lacks, and returns those pictures.
+        `make` is given the ids that the cache lacks, and returns those pictures. `title` heads the progress bar.
         """
 
         def compute(spec: EncoderSpec, missing: _MissingIds, target: Embeddings) -> Mapping[str, Rejected]:
@@ -144,7 +144,7 @@ class CachingEmbedder:
 
             embedder = ImageEmbedder(self.accelerator.load_encoder(spec), self.accelerator)
             ids = set[str]().union(*missing.values())
-            with progress("Embedding", len(ids), "altered copies") as advance:
+            with progress(title, len(ids), "altered copies") as advance:
                 pictures = make(ids)
                 spaces = {view: target.space(view) for view in missing}
                 return embedder.embed(pictures, missing, spaces, advance)

@@ -1,12 +1,15 @@
 """Progress as a display sees it: the time left, and downloads."""
 
 import importlib
+import io
 
 import pytest
+from rich.console import Console
+from rich.padding import Padding
 
 from curation_pipeline.core import progress as progress_module
 from curation_pipeline.core.downloads import reporting_downloads
-from curation_pipeline.core.progress import activity, counting, progress, tasks_under_way
+from curation_pipeline.core.progress import Task, activity, counting, progress, task_bars, tasks_under_way
 
 
 def test_the_time_left_leaves_out_the_wait_for_the_first_items(monkeypatch):
@@ -40,3 +43,9 @@ def test_a_large_download_is_one_task_though_the_hub_has_two_bars_for_it():
         written.update(25_000_000)
         assert [(task.title, task.done, task.total) for task in tasks_under_way()] == [("Downloading", 30, 80)]
     assert (tasks_under_way(), hub_bar.update) == ([], update)
+
+
+def test_a_title_with_no_bar_stays_on_one_line():
+    screen = io.StringIO()
+    Console(file=screen, width=80).print(Padding.indent(task_bars([Task("Loading the encoder")]), 2))
+    assert "Loading the encoder" in screen.getvalue()

@@ -90,7 +90,8 @@ def _embed_changed_images(
     use = "audit" if vectors.reads_project_vectors(checkpoint) else f"{TUNED_USE_PREFIX}audit"
     make_images = partial(_changed_images, vectors, original_ids)
     embedder = vectors.embedder_for(checkpoint, folder)
-    embeddings = embedder.embed_generated(use, make_images, want_image_views(changed_ids)).embeddings
+    wanted = want_image_views(changed_ids)
+    embeddings = embedder.embed_generated(use, make_images, wanted, title="Audit: embedding").embeddings
     if any(embeddings.missing(View(name), changed_ids) for name in embeddings.info.image_views):
         return None
     return embeddings
