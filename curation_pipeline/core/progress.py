@@ -160,9 +160,10 @@ def task_bars(tasks: list[Task]) -> "Table":
 
     table = Table.grid(padding=(0, 1))
     for task in tasks:
-        # Empty cells would make rich measure the table too narrow, and break a lone title in two.
-        count = [ProgressBar(task.total, task.done, width=_BAR_WIDTH), Text(task.status)] if task.unit else []
-        table.add_row(Text(task.title), *count)
+        if task.unit:
+            table.add_row(Text(task.title), ProgressBar(task.total, task.done, width=_BAR_WIDTH), Text(task.status))
+        else:  # empty cells would make rich measure the table too narrow, and break a lone title in two
+            table.add_row(Text(task.title))
     return table
 
 

@@ -110,8 +110,8 @@ def _exact_neighbours(
     must_search[known] = cosines_of_new[:, 0] >= cosines_to_beat - COSINE_ROUNDING
 
     seekers = np.flatnonzero(must_search)
-    found, cosines = _search_earlier(vectors, seekers, np.arange(len(keys)), neighbour_count)
-    neighbours[seekers] = np.where(cosines >= min_cosine, found, _NO_NEIGHBOUR)
+    nearest, cosines = _search_earlier(vectors, seekers, np.arange(len(keys)), neighbour_count)
+    neighbours[seekers] = np.where(cosines >= min_cosine, nearest, _NO_NEIGHBOUR)
     neighbour_lists = pa.FixedSizeListArray.from_arrays(neighbours.ravel(), neighbour_count)
     memo.put(subject, settings, pa.table({"key": keys, "neighbours": neighbour_lists}), {})
     return neighbours
@@ -137,18 +137,18 @@ def _search_earlier(
 
     `seekers` and `members` are ascending rows of `vectors` [n, width].
     """
-    found = np.full((len(seekers), neighbour_count), _NO_NEIGHBOUR)
-    cosines = np.full(found.shape, -np.inf, np.float32)
+    nearest = np.full((len(seekers), neighbour_count), _NO_NEIGHBOUR)
+    cosines = np.full(nearest.shape, -np.inf, np.float32)
     member_vectors = vectors[members]
     for start in range(0, len(seekers), _ROWS_PER_BLOCK):
         block = slice(start, start + _ROWS_PER_BLOCK)
         end = np.searchsorted(members, seekers[block][-1])
         if end > 0:
             block_cosines = vectors[seekers[block]] @ member_vectors[:end].T
-            found[block], cosines[block] = _nearest_earlier(
+            nearest[block], cosines[block] = _nearest_earlier(
                 block_cosines.numpy(), seekers[block], members[:end], neighbour_count
             )
-    return found, cosines
+    return nearest, cosines
 
 
 def _indexed_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine: float) -> np.ndarray:
@@ -163,8 +163,8 @@ def _indexed_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine:
     members_by_cell = _positions_by_cell(probed_cells[:, 0], len(centres))
     probes_by_cell = _positions_by_cell(probed_cells.ravel(), len(centres))
 
-    found = np.full((probed_cells.size, neighbour_count), _NO_NEIGHBOUR, np.int32)
-    cosines = np.full(found.shape, -np.inf, np.float32)
+    nearest = np.full((probed_cells.size, neighbour_count), _NO_NEIGHBOUR, np.int32)
+    cosines = np.full(nearest.shape, -np.inf, np.float32)
     for members, probes in zip(members_by_cell, probes_by_cell, strict=True):
         member_vectors = vectors.index_select(0, torch.from_numpy(members))
         for start in range(0, len(probes), _PROBES_PER_BLOCK):
@@ -174,13 +174,13 @@ def _indexed_neighbours(vectors: torch.Tensor, neighbour_count: int, min_cosine:
             compared = slice(max(first_later - _MAX_EARLIER_MEMBERS, 0), end)
             if end > 0:
                 block_cosines = vectors.index_select(0, torch.from_numpy(seekers)) @ member_vectors[compared].T
-                found[block], cosines[block] = _nearest_earlier(
+                nearest[block], cosines[block] = _nearest_earlier(
                     block_cosines.numpy(), seekers, members[compared], neighbour_count
                 )
 
-    found[cosines < min_cosine] = _NO_NEIGHBOUR
+    nearest[cosines < min_cosine] = _NO_NEIGHBOUR
     best = np.argsort(-cosines.reshape(len(vectors), -1), axis=1, kind="stable")[:, :neighbour_count]
-    return np.take_along_axis(found.reshape(len(vectors), -1), best, axis=1)
+    return np.take_along_axis(nearest.reshape(len(vectors), -1), best, axis=1)
 
 
 def _nearest_earlier(
