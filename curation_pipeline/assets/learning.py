@@ -35,7 +35,10 @@ ImageContents = Annotated[RawImages, Only()]
 def why_nothing_to_learn(context: Context, judgements: Judgements, image_embeddings: StoredEmbeddings) -> str | None:
     """Returns a message for the user if no head can be trained, and None if one can."""
     if not context.config.feedback or not len(judgements):
-        return "There is no feedback to learn from. Add a 'feedback' entry to the project file."
+        return (
+            "There is no feedback to learn from. Add a 'feedback' entry to the project file, or label some images in "
+            "the app ('curation ui'), and run again."
+        )
     if image_embeddings.encoder is None:
         return "No image is embedded. Materialize image_embeddings again."
     if not len(judgements.train_rows):

@@ -100,7 +100,7 @@ def _run(config: ProjectConfig, work: WorkFolder, assets: Sequence[str], display
         log.info("%s", output.summary_line())
         if output.metadata["computed"] or output.version != versions_before.get(asset):
             worked.append(asset)
-        # With no feedback, "Training the model" would be a line about nothing.
+        # With no feedback, a line on training the model would be about nothing.
         has_result = bool(output.metadata["computed"] or output.metadata.get("rows"))
         display.finish_step(asset, did_work=asset in worked and has_result)
 

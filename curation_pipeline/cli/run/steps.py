@@ -15,7 +15,7 @@ STEP_TITLES = {
     "sample_losses": "Predicting each label from the others",
     "review_queue": "Looking for wrong labels",
     "hard_subset": "Choosing the most useful labels",
-    "reward_checkpoint": "Training the model",
+    "reward_checkpoint": "Training and auditing the model",
     "evaluation": "Testing the model",
     "image_scores": "Scoring the images",
     "label_next": "Choosing what to label next",

@@ -70,7 +70,7 @@ def test_a_run_ends_with_the_answer_and_shows_in_dagsters_history(ran, tmp_path,
 
     assert whole.exit_code == 0
     assert "Choosing the images to keep" in whole.stderr
-    assert "Training the model" not in whole.stderr
+    assert "Training and auditing the model" not in whole.stderr
     assert "Warning: 1 of 61 image files are rejected" in whole.stdout
     assert whole.stdout.count(verdict) == 1
     assert whole.stdout.endswith(f"Report: {box.project.report()}\nNext: {sections['What to do next'][0]}\n")
