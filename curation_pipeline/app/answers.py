@@ -150,6 +150,15 @@ class AnswerFolder:
             else:  # the pipeline takes an empty file for a failed export
                 path.unlink(missing_ok=True)
 
+    def settings(self, aspect: str) -> dict[str, Any]:
+        """Returns what the user has typed for an aspect: words under `like` and `dislike`, and `classes`."""
+        defaults = {"like": "", "dislike": "", "classes": []}
+        return defaults | self.settings_by_aspect().get(aspect, {})
+
+    def settings_by_aspect(self) -> dict[str, dict[str, Any]]:
+        """Returns the settings of each aspect that has any."""
+        return self.read_document(SETTINGS_FILE, ANSWERS_FORMAT).get("aspects", {})
+
     def read_document(self, name: str, newest_format: int) -> dict[str, Any]:
         """Returns one of the folder's JSON files, such as its settings, or an empty dict if there is none.
 

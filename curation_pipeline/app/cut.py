@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from curation_pipeline.app.cut_scores import current_labels, file_scores
 from curation_pipeline.app.grid import tiles_of
-from curation_pipeline.app.requests import ExportRequest
+from curation_pipeline.app.requests.selection import ExportRequest
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import EXPORTS_FOLDER
 from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA

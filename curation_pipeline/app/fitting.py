@@ -5,24 +5,19 @@ a *way* is how: by stars, likes, pairs, choices or classes. A *prior* is a score
 checkpoint's.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.app.answers import Answer, parse_answer
+from curation_pipeline.app.reviewed_answers import AnswersByWay
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.app.taste.head import PriorScore, Regression, TasteHead, TrainingRows
 from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions.saved import Decision
-from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 from curation_pipeline.feedback.rating_scales import RatingSet, find_scales
 from curation_pipeline.reward.scales.bounds import bound_to_scale
-
-AnswersByWay = Mapping[str, Sequence[Answer]]  # by the way of labelling: stars, likes, pairs, choices or classes
 
 _STAR_RANGE = LABELLING_WAYS["stars"]["range"]
 _MIDDLE_STAR = sum(_STAR_RANGE) / 2
@@ -84,37 +79,6 @@ def fit_classes(features: ImageFeatures, answers: AnswersByWay) -> ClassFit | No
     if has_an_image.sum() < 2:
         return None
     return ClassFit(TasteHead.fit(Regression(features), rows), rows, classes)
-
-
-def apply_review_decisions(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
-    """Yields one file's answers without those that review dropped, and with the labels that it fixed.
-
-    `decisions` are those about that file. Each applies to the first answer with its images, rater and label.
-    """
-    unused_decisions = {decision.as_seen: decision for decision in decisions}
-    for answer in answers:
-        decision = unused_decisions.pop(answer.as_seen, None)
-        if decision is None or decision.action == "keep":
-            yield answer
-        elif decision.action == "fix":
-            yield _with_fixed_label(way, answer, decision)
-
-
-def _with_fixed_label(way: str, answer: Answer, decision: Decision) -> Answer:
-    """Returns the answer with the decision's label. It raises Rejected if a new answer could not have that label."""
-    label_column = ROLES_BY_KIND[LABELLING_WAYS[way]["kind"]][-1]
-    # It has the image columns of every way, and each way reads its own.
-    record = {
-        "image": answer.images[0],
-        "image_a": answer.images[0],
-        "image_b": answer.images[-1],
-        "images": answer.images,
-        label_column: decision.label,
-    }
-    try:
-        return answer._replace(label=parse_answer(way, record).label)
-    except Rejected as problem:
-        raise Rejected(f"{decision.where}: {problem}.") from None
 
 
 def _scores_in_stars(head: TasteHead, star_rows: TrainingRows) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.app.models import CpuModels
-from curation_pipeline.app.requests import Filter, GridQuery
+from curation_pipeline.app.requests.grid import Filter, GridQuery
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import Column

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import Answer, AnswerFolder
-from curation_pipeline.app.fitting import apply_review_decisions
 from curation_pipeline.app.pictures import heat_map_links
 from curation_pipeline.app.results import PipelineResults
+from curation_pipeline.app.reviewed_answers import apply_review_decisions
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.feedback.judgements import OK

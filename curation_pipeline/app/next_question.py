@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.requests import QuestionRequest
+from curation_pipeline.app.requests.questions import QuestionRequest
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.app.taste.head import TasteHead
 from curation_pipeline.app.taste.questions import most_informative_images, most_promising_images

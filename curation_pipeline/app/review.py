@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import AnswerFolder, timestamp_now
 from curation_pipeline.app.pictures import pictures_with_links
-from curation_pipeline.app.requests import NewDecision
+from curation_pipeline.app.requests.review import NewDecision
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.errors import Rejected

@@ -1,4 +1,4 @@
-"""The Starlette application: the page, the pictures, the report, and the methods of `Api` as routes."""
+"""The Starlette application: the page, the pictures, the report, and the routes of `api`."""
 
 import base64
 import hashlib
@@ -21,7 +21,7 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from curation_pipeline.app.api import Api
+from curation_pipeline.app.api.table import api_functions
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
 from curation_pipeline.app.workspace import Workspace
@@ -63,7 +63,7 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
         Route("/mask/{sample}", partial(_send_mask, workspace)),
         Route("/heat/{id}", partial(_send_heat_map, workspace)),
         Route("/report", partial(_send_report, workspace)),
-        *_api_routes(Api(workspace, seed)),
+        *_api_routes(workspace, seed),
         Mount("/static", StaticFiles(directory=_STATIC_FOLDER)),
         Mount("/shared", StaticFiles(directory=TEMPLATES)),  # the scripts and styles that the report also uses
     ]
@@ -133,11 +133,10 @@ def _content_policy_for_report() -> str:
     )
 
 
-def _api_routes(api: Api) -> list[Route]:
-    """Returns the route `POST /api/<name>` for each public method."""
-    methods = inspect.getmembers(api, inspect.ismethod)
-    public_methods = [(name, method) for name, method in methods if not name.startswith("_")]
-    return [Route(f"/api/{name}", _json_endpoint(method), methods=["POST"]) for name, method in public_methods]
+def _api_routes(workspace: Workspace, seed: int | None) -> list[Route]:
+    """Returns the routes `POST /api/<name>`."""
+    functions = api_functions(workspace, seed)
+    return [Route(f"/api/{name}", _json_endpoint(function), methods=["POST"]) for name, function in functions.items()]
 
 
 def _json_endpoint(method: Callable[[Any], dict[str, Any]]) -> Callable[[Request], Awaitable[Response]]:

@@ -16,9 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.app.columns import CHECKPOINT_SCORE, LazyColumns, stored_columns, values_by_file
-from curation_pipeline.app.fitting import AnswersByWay, ClassFit, ScoreFit
+from curation_pipeline.app.answer_columns import answer_columns
+from curation_pipeline.app.columns import CHECKPOINT_SCORE, LazyColumns, stored_columns
+from curation_pipeline.app.fitting import ClassFit, ScoreFit
 from curation_pipeline.app.results import PipelineResults
+from curation_pipeline.app.reviewed_answers import AnswersByWay
 from curation_pipeline.app.taste.curve import LearningCurve, learning_curve
 from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.errors import Rejected, did_you_mean
@@ -27,7 +29,6 @@ from curation_pipeline.feedback.arrays import Column
 from curation_pipeline.feedback.versions import picture_numbers
 
 DISTANCE_FROM_LABELLED = "distance from labelled"
-_COLUMN_OF_WAY = {"stars": "stars", "likes": "liked", "classes": "your class"}
 
 
 @dataclass(frozen=True)
@@ -140,9 +141,7 @@ class AspectSnapshot:
             columns["score"] = partial(self.run.by_file, self.score.scores.astype(float))
         elif CHECKPOINT_SCORE in stored:
             columns["score"] = stored[CHECKPOINT_SCORE]
-        for way, name in _COLUMN_OF_WAY.items():
-            if self.answers.get(way):
-                columns[name] = partial(self._answers_by_file, way)
+        columns |= answer_columns(self.results, self.answers)
         if self.classes:
             likeliest_classes = pa.array(self.classes.classes).take(self.classes.head.outputs.argmax(1))
             columns["predicted class"] = partial(self.run.by_file, likeliest_classes)
@@ -156,16 +155,6 @@ class AspectSnapshot:
 
     def _curve_of(self, fit: ScoreFit | ClassFit | None) -> LearningCurve | None:
         return learning_curve(fit.head, fit.rows, self.run.picture_of_feature_row) if fit else None
-
-    def _answers_by_file(self, way: str) -> Column:
-        """Returns for each file the latest class that was given to it, or the mean of its stars or likes."""
-        newest_first = self.answers[way][::-1]
-        image_ids = pa.array([answer.images[0] for answer in newest_first])
-        if way == "classes":
-            classes = pa.array([answer.label.text for answer in newest_first])
-            return values_by_file(self.results, image_ids, classes, "first")
-        ratings = pa.array([answer.label.target[0] for answer in newest_first])
-        return values_by_file(self.results, image_ids, ratings, "mean")
 
     def _distance_from_labelled(self) -> Column:
         """Returns for each file, from 0 to 100, the percentile of its distance to the nearest labelled image."""

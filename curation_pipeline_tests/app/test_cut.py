@@ -8,7 +8,7 @@ import pytest
 
 from curation_pipeline.app.answers import parse_answer
 from curation_pipeline.app.cut import describe_cut, export_files
-from curation_pipeline.app.requests import ExportRequest
+from curation_pipeline.app.requests.selection import ExportRequest
 from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline_tests.support.projects import Sandbox, read_rows

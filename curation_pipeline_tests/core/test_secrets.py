@@ -10,7 +10,7 @@ import pytest
 from dagster._utils.error import serializable_error_info_from_exc_info
 
 from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.app.requests import NewDecision
+from curation_pipeline.app.requests.review import NewDecision
 from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.app.review import decide
 from curation_pipeline.core.config import inputs as input_settings

@@ -1,4 +1,4 @@
-/** @file Calls to the server's routes, which are the methods of `Api` in api.py. */
+/** @file Calls to the server's routes, which are in the package `api`. */
 
 /** What the whole page shares: the aspect being judged, and the latest reply of the route `state`. */
 export const app = { aspect: null, state: null };

@@ -1,0 +1,9 @@
+"""Requests about how good the model is."""
+
+from curation_pipeline.app.requests.base import AspectRequest, Way
+
+
+class CurveRequest(AspectRequest):
+    """Asks for the learning curve of what a way of labelling teaches: the classes, or else the score."""
+
+    way: Way = "stars"
