@@ -1,6 +1,7 @@
 /** @file The learning curve in the Label tab: the accuracy of the app's quick model on unseen answers, as they grow. */
 import { byId, drawIfChanged, svg } from "./dom.js";
 import { app, latestCallOnly } from "./server.js";
+import "./verdict.js";
 
 const MIN_MILLISECONDS_BETWEEN_FETCHES = 4000; // each curve costs the server a cross-validation
 // The plot's area within the SVG, whose size is 280 by 136.
