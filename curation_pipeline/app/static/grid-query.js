@@ -1,0 +1,27 @@
+/** @file The view's search, filters and order, as the server's routes take them: see `GridQuery` in requests/grid.py. */
+import { readView } from "./address.js";
+import { app } from "./server.js";
+
+/** Returns the query for the files that the grid shows. A filter on a column that the project lacks is left out. */
+export function gridQuery() {
+  const { name, words, like, top, filters, order } = readView();
+  const sort = sortColumn();
+  return {
+    name,
+    words,
+    like,
+    top: top ?? undefined,
+    filters: filters.filter(({ column }) => hasColumn(column)),
+    sort,
+    descending: order ? order === "falling" : sort !== "path",
+  };
+}
+
+export function hasColumn(column) {
+  return app.state.columns.includes(column);
+}
+
+/** Returns the column that the user picked, or else the score, or without one the path. */
+function sortColumn() {
+  return [readView().sort, "score"].find(hasColumn) ?? "path";
+}
