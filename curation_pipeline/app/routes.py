@@ -1,7 +1,5 @@
 """The Starlette application: the page, the pictures, the report, and the routes of `api`."""
 
-import base64
-import hashlib
 import inspect
 import mimetypes
 import re
@@ -11,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -24,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 from curation_pipeline.app.api.table import api_functions
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
+from curation_pipeline.app.report_routes import report_routes
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.errors import CurationError, Rejected
 from curation_pipeline.evaluation.report.drawing import with_mask_shown
@@ -62,7 +60,7 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
         Route("/image/{id}/{size}", partial(_send_image, workspace)),
         Route("/mask/{sample}", partial(_send_mask, workspace)),
         Route("/heat/{id}", partial(_send_heat_map, workspace)),
-        Route("/report", partial(_send_report, workspace)),
+        *report_routes(workspace),
         *_api_routes(workspace, seed),
         Mount("/static", StaticFiles(directory=_STATIC_FOLDER)),
         Mount("/shared", StaticFiles(directory=TEMPLATES)),  # the scripts and styles that the report also uses
@@ -109,28 +107,6 @@ def _send_heat_map(workspace: Workspace, request: Request) -> Response:
     checkpoint = Project(workspace.config).checkpoint()
     picture = encode_picture(workspace.models.heat_map(checkpoint, image, request.query_params.get("aspect")))
     return Response(picture.data, media_type=picture.media_type)
-
-
-def _send_report(workspace: Workspace, request: Request) -> Response:
-    """Responds with the last run's HTML report."""
-    report = Project(workspace.config).report()
-    return FileResponse(report, headers={"content-security-policy": _content_policy_for_report()})
-
-
-def _content_policy_for_report() -> str:
-    """Returns a policy that lets the report run this release's script, by its hash, and no other.
-
-    The stored page may have come with somebody else's project, and it is served at an address that holds the token.
-    """
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
-    page_template = (TEMPLATES / "report.html").read_text("utf-8")
-    (script_template,) = re.findall("<script>(.*?)</script>", page_template, re.DOTALL)
-    script = environment.from_string(script_template).render()
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return (
-        f"default-src 'none'; script-src 'sha256-{script_hash}'; img-src data:; "
-        "style-src 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
-    )
 
 
 def _api_routes(workspace: Workspace, seed: int | None) -> list[Route]:

@@ -61,21 +61,60 @@ function isOnScreen(node) {
   return visibleHeight > Math.min(box.height, innerHeight) / 2;
 }
 
-// Adds keyboard shortcuts. `currentActions()` returns a function for each key, or nothing while none apply.
-// A key that is held down acts once, and typing in a field is left alone.
-function onKeys(currentActions) {
-  document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const pressesButtonAgain = event.repeat && event.target.matches("button") && ["Enter", " "].includes(event.key);
-    if (pressesButtonAgain) event.preventDefault();
-    const isTyping = event.target.matches("input, select, textarea");
-    const activatesFocusedControl = event.key === "Enter" && event.target.matches("button, a, summary");
-    if (isTyping || activatesFocusedControl) return;
+const REPEATING_KEY = /^(Arrow|Page)/;
+const QUICK_FIND_KEYS = ["/", "'"]; // Firefox opens a search bar on these, which then takes all keys
+const keyHandlers = [];
+const keyDescriptions = [];
 
-    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    const action = currentActions()?.[key];
-    if (!action) return;
-    event.preventDefault();
-    if (!event.repeat) action();
-  });
+// Adds keyboard shortcuts. `currentActions()` returns a function for each key, or nothing while none apply.
+// A key is named like "p", "3", "?", "Enter", "Shift+ArrowLeft", "Shift+l" or "Ctrl+z", where Ctrl is also Cmd.
+// One press does one action. Only arrows and page keys repeat when held, and typing in a field is left alone.
+function onKeys(currentActions) {
+  keyHandlers.push(currentActions);
 }
+
+// Tells the app's help what keys do while the element with the id `context` is in view, such as a tab or a dialog.
+// `texts` is like { "1 to 5": "Give stars" }, or is a function that returns that for the present moment.
+function describeKeys(context, texts) {
+  keyDescriptions.push({ context, texts });
+}
+
+// Returns the names that a key press may go by, the likeliest first. The top row gives digits without Shift, also on
+// AZERTY, and a key of a non-Latin layout goes by the letter that it has on a US keyboard.
+function keyNames({ key, code, shiftKey, ctrlKey, metaKey, altKey }) {
+  const control = (ctrlKey || metaKey) && !altKey ? "Ctrl+" : "";
+  const shift = shiftKey ? "Shift+" : "";
+  if (/^[a-z]$/i.test(key)) return [control + shift + key.toLowerCase()];
+  const isAscii = /^[ -~]+$/.test(key) && key !== "Dead" && key !== "Process";
+  if (!isAscii && code.startsWith("Key")) return [control + shift + code.at(-1).toLowerCase()];
+  if (!isAscii && code === "Slash") return [control + (shiftKey ? "?" : "/")];
+  if (code.startsWith("Digit") && !shiftKey) return [control + code.at(-1), control + key];
+  const isCharacter = key.length === 1 && key !== " ";
+  return [isCharacter ? control + key : control + shift + key];
+}
+
+// Whether the control that has the focus needs this key press itself.
+function isForFocusedControl({ target, key }) {
+  if (target.matches("button, summary, [type=checkbox], [type=radio]")) return key === "Enter" || key === " ";
+  if (target.matches("a")) return key === "Enter";
+  if (target.matches("[type=range]")) return REPEATING_KEY.test(key);
+  return target.matches("input, select, textarea");
+}
+
+document.addEventListener("keydown", (event) => {
+  const isBrowsersShortcut = event.altKey && !event.getModifierState("AltGraph");
+  if (event.defaultPrevented || event.isComposing || !event.key || isBrowsersShortcut) return;
+  if (isForFocusedControl(event)) {
+    if (event.repeat && event.target.matches("button")) event.preventDefault();
+    if (event.key === "Escape") {
+      event.preventDefault();
+      event.target.blur();
+    }
+    return;
+  }
+  const actions = Object.assign({}, ...keyHandlers.map((currentActions) => currentActions()));
+  const action = keyNames(event).map((name) => actions[name]).find(Boolean);
+  const opensQuickFind = QUICK_FIND_KEYS.includes(event.key) && !event.ctrlKey && !event.metaKey;
+  if (action || opensQuickFind) event.preventDefault();
+  if (action && (!event.repeat || REPEATING_KEY.test(event.key))) action();
+});
