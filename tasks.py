@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PROJECT_FILE = ROOT / "pyproject.toml"
 LOCK_FILE = ROOT / "requirements-lock.txt"
+GECKODRIVER = VENV / "geckodriver"
 
 # Empty files, whose times say when each set of packages was last installed.
 INSTALLED = VENV / "installed"
@@ -76,20 +77,26 @@ def install_for_tests() -> None:
     """Installs the package and the test tools, in the versions of the lock file."""
     if is_outdated(INSTALLED_FOR_TESTS, PROJECT_FILE, LOCK_FILE):
         pip_install(VENV, "--constraint", LOCK_FILE.name, "--editable", WITH_TEST_TOOLS)
-        install_browser()
+        install_browsers()
         INSTALLED_FOR_TESTS.touch()
         INSTALLED.touch()
 
 
-def install_browser() -> None:
-    """Installs Chromium and its driver where it can. Without them the browser tests are skipped, or in CI fail."""
-    if shutil.which("chromedriver"):
-        return
-    if sys.platform == "linux" and shutil.which("apt-get") and os.geteuid() == 0:
-        run("apt-get", "update", "-qq")
-        run("apt-get", "install", "-y", "-qq", "chromium", "chromium-driver", DEBIAN_FRONTEND="noninteractive")
-    else:
-        print("To run the browser tests, install Chromium and chromedriver.")
+def install_browsers() -> None:
+    """Installs Chromium, Firefox and their drivers where it can. The tests in a missing browser are skipped."""
+    has_firefox = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not (shutil.which("chromedriver") and has_firefox):
+        if sys.platform == "linux" and shutil.which("apt-get") and os.geteuid() == 0:
+            run("apt-get", "update", "-qq")
+            packages = ("chromium", "chromium-driver", "firefox-esr")
+            run("apt-get", "install", "-y", "-qq", *packages, DEBIAN_FRONTEND="noninteractive")
+        else:
+            print("To run the browser tests, install Chromium, chromedriver and Firefox.")
+    if not (shutil.which("geckodriver") or GECKODRIVER.exists()):
+        if shutil.which("micromamba"):  # Debian has no package of Firefox's driver
+            run("micromamba", "create", "-y", "-q", "-p", str(GECKODRIVER), "-c", "conda-forge", "geckodriver")
+        else:
+            print("To run the browser tests in Firefox too, install geckodriver.")
 
 
 def run_pytest(*options: str) -> None:

@@ -23,7 +23,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from curation_pipeline.core.registry import REGISTERED_PLUGINS
-from curation_pipeline_tests.support import encoders, projects, servers
+from curation_pipeline_tests.support import browsers, encoders, projects, servers
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -34,6 +34,11 @@ settings.load_profile("quick")
 gc.set_threshold(50_000)
 
 _SLOW_FIXTURES = {"ran", "mixed", "browser", "s3_endpoint"}
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("firefox_too"):
+        metafunc.parametrize("browser", browsers.START_BY_NAME, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by marks
@@ -117,11 +122,19 @@ def s3_endpoint():
 
 
 @pytest.fixture(scope="session")
-def chromium():
-    yield from servers.chromium()
+def _started_browsers():
+    """Starting a browser takes seconds, so the tests share one of each kind. They are kept here by name."""
+    started = {}
+    yield started
+    for browser in started.values():
+        browser.quit()
 
 
 @pytest.fixture
-def browser(chromium, tmp_path):
-    """A new tab of the one browser, which downloads to `tmp_path / "downloads"`."""
-    yield from servers.browser(chromium, tmp_path / "downloads")
+def browser(request, _started_browsers, tmp_path):
+    """A new tab, which downloads to `tmp_path / "downloads"`. It is Chromium's, and with `firefox_too` each one's."""
+    name = getattr(request, "param", "chromium")
+    if name not in _started_browsers:
+        _started_browsers[name] = browsers.START_BY_NAME[name]()
+    with browsers.new_tab(_started_browsers[name], tmp_path / "downloads"):
+        yield _started_browsers[name]

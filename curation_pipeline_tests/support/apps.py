@@ -17,9 +17,13 @@ import anyio
 import uvicorn
 from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
+from selenium.webdriver.common.actions.interaction import POINTER_TOUCH
+from selenium.webdriver.common.actions.pointer_input import PointerInput
 
 from curation_pipeline.app.routes import build_app
 from curation_pipeline.app.workspace import Workspace
+from curation_pipeline_tests.support.browsers import is_firefox, take_errors
 from curation_pipeline_tests.support.projects import BIN
 from curation_pipeline_tests.support.servers import background, wait_for
 
@@ -200,8 +204,19 @@ class Page:
         """Presses keys, wherever the focus is."""
         ActionChains(self.browser).send_keys(*keys).perform()
 
+    def chord(self, modifier, *keys):
+        """Presses keys while a modifier, such as `Keys.CONTROL`, is held."""
+        ActionChains(self.browser).key_down(modifier).send_keys(*keys).key_up(modifier).perform()
+
     def hold(self, key, times=5):
         """Holds a key down, so that it repeats."""
+        if is_firefox(self.browser):
+            actions = ActionChains(self.browser)
+            for _ in range(times):
+                actions.key_down(key).pause(0.1)
+            actions.key_up(key).perform()
+            return
+        # Chromium's driver does not mark the later presses as repeats.
         for repeat in range(times):
             event = {"type": "keyDown", "key": key, "text": key, "autoRepeat": repeat > 0}
             self.browser.execute_cdp_cmd("Input.dispatchKeyEvent", event)
@@ -210,24 +225,52 @@ class Page:
 
     def become_phone(self):
         """Makes the window a touch screen 360 pixels wide."""
-        metrics = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        self.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
+        size = {"width": 360, "height": 740}
+        if is_firefox(self.browser):
+            self.browser.browsing_context.set_viewport(self.browser.current_window_handle, size)
+        else:
+            metrics = size | {"deviceScaleFactor": 1, "mobile": True}
+            self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+            self.browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
 
     def tap(self, selector):
         """Touches the middle of an element."""
         box = self.all(selector, "getBoundingClientRect().toJSON()")[0]
-        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        for kind, points in (("touchStart", [point]), ("touchEnd", [])):
-            self.browser.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        actions = ActionBuilder(self.browser, mouse=PointerInput(POINTER_TOUCH, "finger"), duration=0)
+        finger = actions.pointer_action
+        finger.move_to_location(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        finger.pointer_down()
+        finger.pointer_up()
+        actions.perform()
+
+    @contextmanager
+    def offline(self):
+        """Makes the tab's requests fail for the length of the block."""
+        self._set_offline(True)
+        try:
+            yield
+        finally:
+            self._set_offline(False)
+
+    def _set_offline(self, offline):
+        if is_firefox(self.browser):
+            self.browser.emulation.set_network_conditions(
+                offline=offline, contexts=[self.browser.current_window_handle]
+            )
+        else:
+            conditions = {"offline": offline, "latency": 0, "downloadThroughput": -1, "uploadThroughput": -1}
+            self.browser.execute_cdp_cmd("Network.enable", {})
+            self.browser.execute_cdp_cmd("Network.emulateNetworkConditions", conditions)
 
     @property
     def width(self):
-        """Of the whole page. If that is more than the window's, it scrolls sideways."""
-        return self.browser.execute_script("return document.documentElement.scrollWidth")
+        """Of the whole page, with any scroll bar. If that is more than the window's, it scrolls sideways."""
+        width = self.browser.execute_script("return document.documentElement.scrollWidth")
+        if is_firefox(self.browser):  # whose scroll bar takes room even at a phone's size
+            width += self.browser.execute_script("return innerWidth - document.documentElement.clientWidth")
+        return width
 
     @property
     def errors(self):
         """The errors of scripts and of the content policy since this was last read. A failed request is none."""
-        entries = self.browser.get_log("browser")
-        return [entry["message"] for entry in entries if entry["level"] == "SEVERE" and entry["source"] != "network"]
+        return take_errors(self.browser)

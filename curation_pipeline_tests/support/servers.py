@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -66,34 +65,6 @@ def s3():
         system.mkdir("bucket")
         yield system
     server.stop()
-
-
-def chromium():
-    """Yields a headless Chromium that can reach nothing but 127.0.0.1. Tests share it, by way of `browser`."""
-    from selenium import webdriver
-
-    if not (driver := shutil.which("chromedriver")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium and chromedriver are not installed")
-    options = webdriver.ChromeOptions()
-    if binary := shutil.which("chromium"):
-        options.binary_location = binary
-    for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "window-size=1400,1000", "no-proxy-server"):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
-
-
-def browser(chrome, downloads):
-    """Yields the browser with a new tab, and afterwards closes that and clears what its page has stored."""
-    first_tab = chrome.current_window_handle
-    chrome.switch_to.new_window("tab")
-    chrome.execute_cdp_cmd("Page.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
-    chrome.get_log("browser")  # reading it empties it
-    yield chrome
-    chrome.execute_script("try { localStorage.clear(); } catch {}")  # a blank page has no storage
-    chrome.close()
-    chrome.switch_to.window(first_tab)
 
 
 @contextmanager
