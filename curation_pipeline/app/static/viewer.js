@@ -2,7 +2,8 @@
 import { byId } from "./dom.js";
 import { callApi, latestCallOnly } from "./server.js";
 import { counted, formatValue, withCommas } from "./text.js";
-import { zoomableImage } from "./zoom.js";
+import { fullSizeAddress, PictureCache } from "./picture-cache.js";
+import { PicturePane, Zoom } from "./zoom.js";
 
 const ZOOM_STEP = 1.5;
 
@@ -19,7 +20,12 @@ let actionsByKey = null;
 export function openViewer(imageIds, index, changeQuery) {
   const viewer = byId("viewer");
   const imageId = imageIds[index];
-  const { frame, zoomBy, toggleZoom } = zoomableImage(`image/${imageId}/full`);
+  const pane = new PicturePane(new Zoom());
+  const frame = pane.element;
+  const zoomBy = (factor) => pane.zoomBy(factor);
+  const toggleZoom = () => pane.toggleZoom();
+  new PictureCache().load(fullSizeAddress(imageId)).then((image) => pane.show(image));
+  viewer.className = "full-screen";
 
   function showImageAt(newIndex) {
     if (newIndex in imageIds) openViewer(imageIds, newIndex, changeQuery);
@@ -50,7 +56,7 @@ export function openViewer(imageIds, index, changeQuery) {
     changeQuery && button("More like this", "m", showSimilar, { id: "similar" }),
   );
   const detailsPanel = el("div");
-  fill(viewer, frame, el("aside", {}, toolbar, detailsPanel));
+  fill(viewer, el("div", { class: "toolbar" }), frame, el("aside", {}, toolbar, detailsPanel));
   if (!viewer.open) viewer.showModal();
   if (changeQuery) showDetails(imageId, detailsPanel);
 }
