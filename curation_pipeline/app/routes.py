@@ -21,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 from curation_pipeline.app.api.table import api_functions
 from curation_pipeline.app.guard import Guard
 from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
+from curation_pipeline.app.refusals import error_response, parse_request
 from curation_pipeline.app.report_routes import report_routes
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.errors import CurationError, Rejected
@@ -68,7 +69,7 @@ def build_app(workspace: Workspace, token: str, *, any_host: bool = False, seed:
     return Starlette(
         routes=[Mount(f"/{token}", routes=routes)],
         middleware=[Middleware(Guard, token, any_host=any_host)],
-        exception_handlers=dict.fromkeys((CurationError, ValidationError, OSError), _error_response),
+        exception_handlers=dict.fromkeys((CurationError, ValidationError, OSError), error_response),
         lifespan=lifespan,
     )
 
@@ -124,22 +125,7 @@ def _json_endpoint(method: Callable[[Any], dict[str, Any]]) -> Callable[[Request
         media_type = request.headers.get("content-type", "").partition(";")[0]
         if media_type != "application/json":  # which a form on another site cannot send
             return JSONResponse({"error": "Send JSON."}, 415)
-        argument = request_model.model_validate_json(await request.body())
+        argument = parse_request(request_model, await request.body())
         return JSONResponse(await run_in_threadpool(method, argument))
 
     return endpoint
-
-
-def _error_response(request: Request, error: Exception) -> Response:
-    """Returns an expected error as JSON, with a sentence for the user under `error`."""
-    if isinstance(error, ValidationError):
-        problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"]))
-        return JSONResponse({"error": f"{field}: {problem['msg']}."}, 400)
-    if isinstance(error, OSError):
-        return JSONResponse({"error": f"Cannot use {error.filename or 'the disk'}: {error.strerror}."}, 500)
-    message = str(error)
-    if isinstance(error, Rejected):  # its text may be written as the end of a sentence
-        message = message[:1].upper() + message[1:].rstrip(".") + "."
-    status = 404 if request.method == "GET" else 400
-    return JSONResponse({"error": message}, status)

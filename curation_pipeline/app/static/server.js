@@ -4,6 +4,7 @@
  * Changes wait in a queue and are sent one at a time, each until the server has stored or refused it. The browser's
  * storage has a copy of the queue, so whichever page of the project is open next sends what a closed one left behind.
  */
+import { untilReleased } from "./focus.js";
 
 /** What the whole page shares: the aspect being judged, and the latest reply of the route `state`. */
 export const app = { aspect: null, state: null };
@@ -16,6 +17,7 @@ export const app = { aspect: null, state: null };
  * @property {object} body
  * @property {string} description What it is, in the user's words.
  * @property {number} time When it was made, in milliseconds.
+ * @property {boolean} [isOnlyInMemory] Whether the browser's storage had no room for it.
  * @property {{resolve: Function, reject: Function, showsRefusal: boolean}} [caller] Only on the page that made it.
  */
 
@@ -97,6 +99,7 @@ export async function callApi(route, body = {}, { seconds = SECONDS_FOR_A_CALL }
   } catch {
     response = null;
   }
+  await untilReleased();
   const outage = outageShownBy(response);
   if (outage !== connection.outage) updateConnection({ outage });
   if (outage) throw new PassingError(outage);
@@ -151,7 +154,7 @@ export function save(route, body, description, { showsRefusal = false } = {}) {
   try {
     localStorage.setItem(key, JSON.stringify(change));
   } catch {
-    // The storage is full. The change is still sent, and the browser asks before this page is closed.
+    change.isOnlyInMemory = true; // the storage is full, but the browser asks before this page is closed
   }
   const reply = new Promise((resolve, reject) => {
     change.caller = { resolve, reject, showsRefusal };
@@ -174,6 +177,12 @@ export function adoptWaitingChanges({ atOnce = false } = {}) {
   sendWaitingChanges();
 }
 
+/** Gives up a waiting change, as one that the disk will never take. It holds up all later ones until then. */
+export function discardChange(change) {
+  leaveQueue(change, { lastSaved: null });
+  change.caller?.reject(new Error("The change was discarded."));
+}
+
 /** Forgets the refused changes, once the user has read why they were refused. */
 export function dismissRefusals() {
   updateConnection({ refused: [] });
@@ -192,7 +201,8 @@ async function sendWaitingChanges() {
 
 /** Tries once to store the oldest waiting change. It leaves the queue if it is stored or refused. */
 async function sendChange(change) {
-  const isSettledElsewhere = !change.caller && !(change.key in localStorage);
+  const mayBeLeftToOthers = !change.caller || connection.outage === RESTARTED;
+  const isSettledElsewhere = mayBeLeftToOthers && !change.isOnlyInMemory && !(change.key in localStorage);
   if (isSettledElsewhere) {
     leaveQueue(change, {});
     return;

@@ -1,7 +1,15 @@
-/** @file The server's state, which main.js fetches once a second, and the choices that the browser remembers. */
-import { app, latestCallOnly } from "./server.js";
+/**
+ * @file The server's state, which main.js fetches once a second, and the choices that the browser remembers.
+ *
+ * The aspect being judged is always one that the server lists, so no remembered name can lock the user out.
+ */
+import { adoptWaitingChanges, app, callApi, latestCallOnly } from "./server.js";
+import { announce } from "./status.js";
 
-const listeners = [];
+const SECONDS_FOR_THE_STATE = 10;
+
+const stateListeners = [];
+const switchListeners = [];
 const fetchState = latestCallOnly();
 
 /**
@@ -9,15 +17,52 @@ const fetchState = latestCallOnly();
  * @param {(state: object) => void} listener
  */
 export function onState(listener) {
-  listeners.push(listener);
+  stateListeners.push(listener);
+}
+
+/** Calls `listener` as soon as the aspect or the rater is switched. `app.state` is then still the former aspect's. */
+export function onSwitch(listener) {
+  switchListeners.push(listener);
 }
 
 /** Fetches the server's state into `app.state`, and tells the listeners. */
 export async function refreshState() {
-  const state = await fetchState("state");
+  if (!app.aspect) await chooseFirstAspect();
+  const aspect = app.aspect;
+  const state = await fetchState("state", { aspect }, { seconds: SECONDS_FOR_THE_STATE });
   if (!state) return;
+  if (!state.aspects.includes(aspect)) {
+    announce(`The aspect "${aspect}" is gone, so "${state.aspects[0]}" is shown.`);
+    await switchAspect(state.aspects[0]);
+    return;
+  }
+  app.state = { ...state, aspect };
+  adoptWaitingChanges();
+  for (const listener of stateListeners) listener(app.state);
+}
+
+/** Begins with the aspect that was last picked, if the project still has it, and otherwise with the default one. */
+async function chooseFirstAspect() {
+  const state = await callApi("state", {}, { seconds: SECONDS_FOR_THE_STATE });
+  if (app.aspect) return;
   app.state = state;
-  for (const listener of listeners) listener(state);
+  const remembered = readPreference("aspect");
+  app.aspect = state.aspects.includes(remembered) ? remembered : state.aspects[0];
+  adoptWaitingChanges({ atOnce: true });
+}
+
+/** Judges another of the project's aspects from this moment on. It resolves once that one's state is shown. */
+export async function switchAspect(aspect) {
+  app.aspect = aspect;
+  savePreference("aspect", aspect);
+  for (const listener of switchListeners) listener();
+  await refreshState();
+}
+
+/** Gives all answers from this moment on under another name. */
+export function switchRater(name) {
+  savePreference("rater", name);
+  for (const listener of switchListeners) listener();
 }
 
 /**
@@ -28,7 +73,11 @@ export async function refreshState() {
 export function readPreference(name) {
   const key = storageKey(name);
   if (!(key in sessionStorage)) sessionStorage.setItem(key, localStorage.getItem(key));
-  return JSON.parse(sessionStorage.getItem(key));
+  try {
+    return JSON.parse(sessionStorage.getItem(key));
+  } catch {
+    return null;
+  }
 }
 
 /**
