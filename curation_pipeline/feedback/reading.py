@@ -32,6 +32,7 @@ from curation_pipeline.feedback.parsing.class_names import FileWithClasses, pars
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
+from curation_pipeline.feedback.splits.app_answers import with_app_answers_in_training
 from curation_pipeline.feedback.summary import ReadingEvents, summarise
 from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
 from curation_pipeline.urls import record_without_secrets, without_secrets
@@ -130,6 +131,7 @@ def read_feedback(
         versions, is_mostly_one_picture = labelled_versions(table, images, find_clusters)
     table = with_versions_joined(table, images, versions, settings.shares)
     table = apply_decisions(table, decisions, settings.entries, settings.root)
+    table = with_app_answers_in_training(table, images, versions, settings.entries)
     table, aspects_split_by_image = split_by_image_where_nothing_trains(table, images, versions, settings.shares)
     table, standings = exclude_raters(table, images, settings.entries, memo)
     table, splits_share_images = set_aside_overlaps(table, images)
