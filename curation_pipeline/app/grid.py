@@ -1,8 +1,7 @@
 """The grid of files: searching, filtering and sorting them, and what each tile shows.
 
 A *file* here is an index into `PipelineResults.files`, and a column has a value for each file. A *snapshot* holds the
-columns for one aspect (what is judged, such as quality). A file is *embedded* once the encoder's vector of its image is
-in memory.
+columns for one aspect (what is judged, such as quality).
 """
 
 from collections.abc import Sequence
@@ -15,7 +14,8 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.requests.grid import Filter, GridQuery
-from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
+from curation_pipeline.app.search import has_every_word, most_alike
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
 
@@ -28,21 +28,16 @@ _COMPARISONS = {"at least": pc.greater_equal, "at most": pc.less_equal, "is": pc
 def matching_files(snapshot: AspectSnapshot, models: CpuModels, query: GridQuery) -> np.ndarray:
     """Returns the files that pass the query's filters, in its order. Those with no value to sort by come last.
 
-    A search by words or by an image returns only the `top` most alike, and no file that is not embedded. It raises
-    Rejected if no image, or not the one searched for, is embedded yet.
+    A search by words or by an image returns only the most alike, as `most_alike` describes.
     """
-    filters = list(query.filters)
-    if query.name:
-        filters.append(Filter(column="path", test="contains", value=query.name))
     passes = np.ones(len(snapshot.results.files), bool)
-    for column_filter in filters:
+    if query.name:
+        passes &= has_every_word(snapshot.column("path"), query.name)
+    for column_filter in query.filters:
         passes &= _passes_filter(snapshot.column(column_filter.column), column_filter)
 
     if query.words or query.like:
-        similarities = _similarities(snapshot.run, models, query)
-        passes &= _as_booleans(similarities.is_valid())
-        most_alike_first = _sort_order(similarities, descending=True)
-        return most_alike_first[passes[most_alike_first]][: query.top]
+        return most_alike(snapshot.run, models, query, passes)
     descending = query.descending and query.sort is not None
     order = _sort_order(snapshot.column(query.sort or "path"), descending=descending)
     return order[passes[order]]
@@ -67,20 +62,6 @@ def describe_column(column: Column) -> dict[str, Any]:
     commonest_first = pc.array_sort_indices(counts.field("counts"), "descending")
     commonest = counts.take(commonest_first[:_MAX_SUGGESTED_VALUES]).to_pylist()
     return {"kind": kind, "values": [[entry["values"], entry["counts"]] for entry in commonest]}
-
-
-def _similarities(run: RunSnapshot, models: CpuModels, query: GridQuery) -> pa.Array:
-    """Returns each file's cosine with the image or words that the query searches for, or null if it is not embedded."""
-    if run.features is None:
-        raise Rejected("This search needs embeddings, and none are ready yet.")
-    if query.like:
-        image = run.results.image_of_file[run.results.first_file_with(query.like)]
-        if not run.is_embedded[image]:
-            raise Rejected("This image is not embedded yet.")
-        direction = run.features.pooled[run.feature_row_of_image[image]]
-    else:
-        direction = models.encode_texts([query.words])[0]
-    return run.by_file(run.features.pooled @ direction)
 
 
 def _sort_order(column: Column, *, descending: bool) -> np.ndarray:

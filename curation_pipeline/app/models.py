@@ -44,6 +44,13 @@ class CpuModels:
         encoder_info = self._embedder.known_info
         return encoder_info is not None and encoder_info.has_text
 
+    @property
+    def logit_scale(self) -> float:
+        """The factor from a cosine of image and text to a logit, for the encoder that `encode_texts` has used."""
+        encoder_info = self._embedder.known_info
+        assert encoder_info is not None, "a run has loaded the encoder"
+        return encoder_info.members[0].logit_scale or 1.0
+
     def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Returns the encoder's vectors of the texts, [texts, dimensions], each of length one."""
         return np.stack([self._cached_text_vector(text) for text in texts])

@@ -24,10 +24,10 @@ class GridQuery(AspectRequest):
         sort: The column to order by. Without one, the paths are in rising order.
         descending: Whether the highest value of `sort` comes first.
         filters: A file must pass them all.
-        name: Text that its path must contain.
+        name: Words that its path must all contain.
         words: Search the pictures for this text. The most alike then come first, whatever `sort` says.
         like: Search for pictures like this image, in the same way.
-        top: How many of the most alike such a search keeps.
+        top: How many of the most alike such a search keeps. Without it, the search decides.
     """
 
     sort: str | None = None
@@ -36,7 +36,7 @@ class GridQuery(AspectRequest):
     name: str = ""
     words: str = ""
     like: ImageId | None = None
-    top: int = Field(100, ge=1)
+    top: int | None = Field(None, ge=1)
 
 
 class GridPageRequest(GridQuery):
