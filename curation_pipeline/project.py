@@ -11,9 +11,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from curation_pipeline.assets.catch_up import assets_behind_the_app
 from curation_pipeline.assets.graph import ASSETS, store_for
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.held_back import announce_held_back
 from curation_pipeline.core.store.schemas import (
     CONSENSUS_SCHEMA,
@@ -41,6 +43,11 @@ SIDE_TABLES = {
     TRAINING_TABLE: ("reward_checkpoint", TRAINING_SCHEMA),
 }
 """The tables that are stored beside an asset's main one: for each name, that asset and the table's schema."""
+
+
+def asset_of_table(name: str) -> str:
+    """Returns the asset that stores the table of this name."""
+    return SIDE_TABLES[name][0] if name in SIDE_TABLES else name
 
 
 class Project:
@@ -90,9 +97,18 @@ class Project:
     def checkpoint(self) -> Path:
         """Returns the folder of the checkpoint in use, to pass to `load_reward`.
 
-        It logs a warning if a newer checkpoint was trained but was not put in use.
+        It logs a warning if a newer checkpoint was trained but was not put in use, or if the app has newer answers.
         """
-        folder = self._load("reward_checkpoint", Path)
+        is_behind = bool(assets_behind_the_app(self.config, "reward_checkpoint"))
+        remedy = "'curation run' or `materialize` takes them in."
+        try:
+            folder = self._load("reward_checkpoint", Path)
+        except StoreError:
+            if is_behind:
+                raise StoreError(f"No model has been trained on the answers from the app yet. {remedy}") from None
+            raise
+        if is_behind:
+            log.warning("Any answers given in the app since the last finished run are left out. %s", remedy)
         announce_held_back(folder)
         return folder
 

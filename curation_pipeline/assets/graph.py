@@ -51,6 +51,15 @@ ASSETS: dict[str, Asset] = {
 }
 
 
+def assets_read_by(*targets: str) -> list[str]:
+    """Returns these assets and all that they read, however indirectly, in the order of a run."""
+    needed = set(targets)
+    for name, asset in reversed(ASSETS.items()):  # each comes after those that it reads
+        if name in needed:
+            needed.update(asset.inputs)
+    return [name for name in ASSETS if name in needed]
+
+
 def store_for(config: ProjectConfig, asset: str) -> Store:
     """Returns the store that saves and loads the outputs of the asset of this name."""
     return STORES[ASSETS[asset].io_manager_name](config)

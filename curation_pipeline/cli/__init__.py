@@ -9,6 +9,7 @@ Each command imports what it needs in its own body, so that `curation` starts qu
     rewards       serve, export-reward, compare
     operations    status, gc, finetune
     options       the options that several commands share, and finding the project
+    catching_up   taking in the app's latest answers before a command uses a result
     consent       asking before a project's own code is run
     run/, compare/, gc/, torchrun   the work behind run, compare, gc and finetune
 """

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from curation_pipeline.cli.options import ProjectOption, load_project, load_project_and_warn
+from curation_pipeline.cli.options import ProjectOption, load_project, warn_if_newest_is_held_back
 
 app = typer.Typer()
 
@@ -20,7 +20,8 @@ def status(project: ProjectOption = None) -> None:
     from curation_pipeline.assets.engine.staleness import staleness
     from curation_pipeline.assets.graph import ASSETS
 
-    run = Run(load_project_and_warn(project))
+    run = Run(load_project(project))
+    warn_if_newest_is_held_back(run.config)
     for asset, asset_status in staleness(ASSETS, run).items():
         state = "up to date"
         if asset_status.reasons:

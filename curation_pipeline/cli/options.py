@@ -48,13 +48,11 @@ def load_project(path: Path | None) -> ProjectConfig:
     return load_config(files[0])
 
 
-def load_project_and_warn(path: Path | None) -> ProjectConfig:
-    """Loads the project as `load_project` does, and warns if its newest checkpoint is not the one in use."""
-    config = load_project(path)
+def warn_if_newest_is_held_back(config: ProjectConfig) -> None:
+    """Warns on standard error if the project's newest checkpoint is not the one in use."""
     checkpoint_in_use = WorkFolder(config.work_path).latest(CHECKPOINT_ASSET)
     if checkpoint_in_use:
         warn_if_held_back(checkpoint_in_use.folder)
-    return config
 
 
 def warn_if_held_back(checkpoint: Path) -> None:

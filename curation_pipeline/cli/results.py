@@ -11,7 +11,6 @@ from curation_pipeline.cli.options import (
     CheckpointOption,
     DeviceOption,
     ProjectOption,
-    load_project_and_warn,
     print_to_stderr,
     warn_if_held_back,
 )
@@ -59,12 +58,14 @@ def export(
 
     By default it writes curated_images, the images that the project keeps, as a folder.
     """
+    from curation_pipeline.cli.catching_up import checkpoint_in_use, load_project_up_to_date
     from curation_pipeline.export import Options
-    from curation_pipeline.export.tables import export_table
-    from curation_pipeline.project import Project
+    from curation_pipeline.export.tables import export_table, require_exportable
+    from curation_pipeline.project import Project, asset_of_table
 
     options = Options(min_margin, url_prefix, keep_metadata=keep_metadata)
-    results = Project(load_project_and_warn(project))
+    require_exportable(table)
+    results = Project(load_project_up_to_date(project, asset_of_table(table)))
     row_count = export_table(results, destination, table=table, format=format, options=options, tell=print_to_stderr)
     typer.echo(f"Wrote {row_count:,} rows from {table} to {destination}")
     if table == "curated_images":
@@ -72,9 +73,9 @@ def export(
         if metadata.get("note"):
             print_to_stderr(metadata["note"])
         if metadata.get("aspect"):
-            _print_verdicts(results.checkpoint(), metadata["aspect"])
+            _print_verdicts(checkpoint_in_use(results.config), metadata["aspect"])
     elif table == "image_scores" and row_count:
-        _print_verdicts(results.checkpoint())
+        _print_verdicts(checkpoint_in_use(results.config))
 
 
 @app.command()
@@ -98,10 +99,10 @@ def score(
 
     The table has a row for each image and aspect. An image that cannot be read is listed with the reason.
     """
+    from curation_pipeline.cli.catching_up import checkpoint_in_use, load_project_up_to_date
     from curation_pipeline.core.store.checkpoints import find_checkpoint
     from curation_pipeline.export.scores import SCORES_SCHEMA, score_sources
     from curation_pipeline.export.writers.spreadsheet import write_csv
-    from curation_pipeline.project import Project
     from curation_pipeline.reward.model import load_reward
 
     if output and output.suffix.lower() not in (".csv", ".parquet"):
@@ -110,7 +111,7 @@ def score(
         checkpoint_folder = find_checkpoint(checkpoint)
         warn_if_held_back(checkpoint_folder)
     else:
-        checkpoint_folder = Project(load_project_and_warn(project)).checkpoint()
+        checkpoint_folder = checkpoint_in_use(load_project_up_to_date(project, "reward_checkpoint"))
     reward = load_reward(checkpoint_folder, device=device)
     _print_verdicts(checkpoint_folder, aspect)
     rows = score_sources(reward, paths, prompt, aspect)
@@ -123,10 +124,11 @@ def score(
 
 @app.command()
 def report(project: ProjectOption = None) -> None:
-    """Print the path of the last run's HTML report."""
+    """Print the path of the HTML report."""
+    from curation_pipeline.cli.catching_up import load_project_up_to_date
     from curation_pipeline.project import Project
 
-    typer.echo(Project(load_project_and_warn(project)).report())
+    typer.echo(Project(load_project_up_to_date(project, "report")).report())
 
 
 def _write_score_file(output: Path, rows: Iterable[dict[str, Any]]) -> int:

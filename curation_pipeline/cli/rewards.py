@@ -9,8 +9,6 @@ from curation_pipeline.cli.options import (
     CheckpointOption,
     DeviceOption,
     ProjectOption,
-    load_project,
-    load_project_and_warn,
     warn_if_held_back,
 )
 from curation_pipeline.errors import ConfigError
@@ -62,19 +60,18 @@ def serve(
     until you press Ctrl+C.
     """
     from curation_pipeline.core.network import open_listener, server_url
-    from curation_pipeline.core.store.checkpoints import find_checkpoint, is_project
+    from curation_pipeline.core.store.checkpoints import is_project
     from curation_pipeline.serving.access import server_access
 
-    source = _checkpoint_or_project_file(checkpoint, project)
     access = server_access(host, token, no_token=no_token)
-    if follow and not is_project(source):
-        raise ConfigError(f"--follow needs a project, and {source} is none. A checkpoint folder never changes.")
+    if follow and checkpoint and not is_project(checkpoint.expanduser()):
+        raise ConfigError(f"--follow needs a project, and {checkpoint} is none. A checkpoint folder never changes.")
     with open_listener(host, port) as listener:
         # These imports are slow, so a port that is taken is reported before them.
         from curation_pipeline.serving.served import RewardHolder
         from curation_pipeline.serving.server import build_server, run_server, startup_lines
 
-        warn_if_held_back(find_checkpoint(source))
+        source = _checkpoint_or_project_file(checkpoint, project)
         holder = RewardHolder(source, aspect, cautious=cautious, device=device, batch_size=batch_size)
         typer.echo("\n".join(startup_lines(holder.current, server_url(host, listener), follow=follow)))
         server = build_server(holder, access, max_queue)
@@ -103,16 +100,22 @@ def export_reward(
     from curation_pipeline.export.reward import export_reward
 
     checkpoint_folder = find_checkpoint(_checkpoint_or_project_file(checkpoint, project))
-    warn_if_held_back(checkpoint_folder)
     messages = export_reward(checkpoint_folder, destination, runtime)
     typer.echo("\n".join(messages))
 
 
 def _checkpoint_or_project_file(checkpoint: Path | None, project: Path | None) -> Path:
-    """Returns the path given by --checkpoint, or else the project's file, which stands for its checkpoint in use."""
+    """Returns the path given by --checkpoint, or else the project's file, which stands for its checkpoint in use.
+
+    That checkpoint first learns any new answers from the app. Either way it warns if a newer one is held back.
+    """
+    from curation_pipeline.cli.catching_up import load_project_up_to_date
+    from curation_pipeline.core.store.checkpoints import find_checkpoint
+
     if checkpoint:
+        warn_if_held_back(find_checkpoint(checkpoint.expanduser()))
         return checkpoint.expanduser()
-    project_file = load_project(project).file
+    project_file = load_project_up_to_date(project, "reward_checkpoint").file
     assert project_file is not None, "the project was read from a file"
     return project_file
 
@@ -167,6 +170,7 @@ def compare(
     Scorers are tested on this project's held-out feedback. Generators are ranked by the scores of their images. Each
     lead comes with a 95% interval, which says whether it is clear.
     """
+    from curation_pipeline.cli.catching_up import load_project_up_to_date
     from curation_pipeline.cli.compare.command import CompareOptions, run_comparison
     from curation_pipeline.cli.compare.standings import CSV_COLUMNS
     from curation_pipeline.export.destination import new_destination
@@ -175,7 +179,9 @@ def compare(
     if output and output.suffix.lower() != ".csv":
         raise ConfigError(f"--output is {output}. End its name with .csv.")
     options = CompareOptions(by, aspect, split, seen_images, device)
-    comparison = run_comparison(contenders or [], lambda: load_project_and_warn(project), options)
+    comparison = run_comparison(
+        contenders or [], lambda: load_project_up_to_date(project, "reward_checkpoint"), options
+    )
     typer.echo(comparison.text())
     if output:
         with new_destination(output.absolute()) as path, path.open("w", newline="", encoding=CSV_ENCODING) as file:

@@ -6,9 +6,8 @@ present, and the asset is *stale* if they differ. Settings are *overridden* if o
 file's.
 """
 
-import os
-
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from curation_pipeline.assets.engine.run import Run
@@ -27,7 +26,7 @@ from curation_pipeline.core.store.history import CHECKPOINT_ASSET
 from curation_pipeline.core.store.layout import TABLE_FILE
 from curation_pipeline.core.store.workdir import Output, WorkFolder
 from curation_pipeline.errors import CurationError, StoreError
-from curation_pipeline.project import SIDE_TABLES
+from curation_pipeline.project import asset_of_table
 
 _CURATED = "curated_images"
 _SCORES = "image_scores"
@@ -51,10 +50,10 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, depends_on_labels: bo
         StoreError: If the pipeline has to be run first.
     """
     work = WorkFolder(config.work_path)
-    asset = SIDE_TABLES[table][0] if table in SIDE_TABLES else table  # a side table is stored with an asset's own
+    asset = asset_of_table(table)
     output = work.require(asset)
     settings_changed = _settings_changed(config, output)
-    if settings_changed and asset != _CURATED:
+    if settings_changed and asset != _CURATED and not work.is_read_only:
         raise StoreError(
             f"The settings or the label files behind '{table}' have changed since it was made. {_RUN_AGAIN}"
         )
@@ -68,8 +67,8 @@ def bring_up_to_date(config: ProjectConfig, table: str, *, depends_on_labels: bo
 
     was_overridden = _was_overridden(config, output)
     notes = []
-    if asset == _CURATED and not was_overridden and (settings_changed or _has_newer_inputs(config, output)):
-        _refuse_during_a_run(config)
+    can_be_made_again = asset == _CURATED and not was_overridden
+    if can_be_made_again and (settings_changed or (_has_newer_inputs(config, output) and not work.is_read_only)):
         run_stages(config, [_CURATED])
         notes.append(f"'{_CURATED}' was out of date, and has been made again.")
         staleness_by_asset = _staleness_by_asset(config)
@@ -146,30 +145,28 @@ def _labels_changed(config: ProjectConfig, staleness_of_judgements: Staleness | 
     """Returns whether the label files and review decisions now give other labels than the last run read.
 
     They are read again and compared, since a project that was only copied has new file times. It is False if that
-    cannot be told, as in a read-only project. It raises StoreError if they would have to be read during a run.
+    cannot be told, as in a read-only project. The app's answers are passed over: the command has just taken them in or
+    said that it cannot, and the user may go on answering meanwhile.
     """
     if staleness_of_judgements is None or not staleness_of_judgements.changes:
         return False
     stored = WorkFolder(config.work_path).latest(_JUDGEMENTS)
     if stored is None or not _made_by_this_code(stored) or _was_overridden(config, stored):
         return False
-    if not os.access(config.work_path, os.W_OK):
+    if WorkFolder(config.work_path).is_read_only:
         return False  # reading feedback writes to the work folder. The export still says that the table is stale
-    _refuse_during_a_run(config)
     present = preview_asset(config, _JUDGEMENTS)
-    return not _comparable_labels(present).equals(_comparable_labels(stored))
+    return not _comparable_labels(config, present).equals(_comparable_labels(config, stored))
 
 
-def _comparable_labels(judgements: Output) -> pa.Table:
-    """Returns the labels in a fixed order, from a stored output or from a preview, whose table is still in memory."""
+def _comparable_labels(config: ProjectConfig, judgements: Output) -> pa.Table:
+    """Returns the label files' labels in a fixed order, from a stored output or from a preview that is in memory."""
     unwritten = judgements.pending.get(TABLE_FILE)
     table = pq.read_table(pa.BufferReader(unwritten)) if isinstance(unwritten, bytes) else judgements.table()
-    return table.select(_COMPARED_LABEL_COLUMNS).sort_by("sample_id")
-
-
-def _refuse_during_a_run(config: ProjectConfig) -> None:
-    if WorkFolder(config.work_path).is_locked():
-        raise StoreError("The results are out of date, and a run is in progress. Export when it has ended.")
+    sources = table["source"].unique().to_pylist()
+    label_files = [source for source in sources if config.resolve(source).parent != config.answers_path]
+    from_label_files = table.filter(pc.field("source").isin(pa.array(label_files, pa.string())))
+    return from_label_files.select(_COMPARED_LABEL_COLUMNS).sort_by("sample_id")
 
 
 def _root_cause(asset: str, staleness_by_asset: dict[str, Staleness]) -> str | None:

@@ -51,9 +51,7 @@ def export_table(
     format = format or _FORMAT_BY_SUFFIX.get(destination.suffix.lower(), "folder")
     destination = destination.absolute()
     WRITERS.require(format)
-    known_tables = [*TABLES_WITH_IMAGES, *_TABLES_WITHOUT_IMAGES]
-    if table not in known_tables:
-        raise ConfigError(f"There is no table '{table}' to export. {did_you_mean(table, known_tables)}")
+    require_exportable(table)
     depends_on_labels = table == "curated_images" or format == "pickapic"
     for note in bring_up_to_date(project.config, table, depends_on_labels=depends_on_labels):
         tell(note)
@@ -65,6 +63,13 @@ def export_table(
     listing = Listing(project, table)
     _require_rows(project, table, listing.table)
     return export_listing(listing, destination, format, options)
+
+
+def require_exportable(table: str) -> None:
+    """Raises ConfigError unless there is a table of this name to export."""
+    known_tables = [*TABLES_WITH_IMAGES, *_TABLES_WITHOUT_IMAGES]
+    if table not in known_tables:
+        raise ConfigError(f"There is no table '{table}' to export. {did_you_mean(table, known_tables)}")
 
 
 def export_listing(listing: Listing, destination: Path, format: str, options: Options = _DEFAULT_OPTIONS) -> int:

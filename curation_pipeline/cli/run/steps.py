@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from curation_pipeline.assets.graph import ASSETS
+from curation_pipeline.assets.graph import ASSETS, assets_read_by
 from curation_pipeline.errors import ConfigError, did_you_mean
 from curation_pipeline.project import SIDE_TABLES
 
@@ -36,11 +36,8 @@ def assets_needed_for(names: Sequence[str], key_prefix: str) -> list[str]:
     Raises:
         ConfigError: A name is not an asset's.
     """
-    needed = {_asset_named(name.removeprefix(f"{key_prefix}/")) for name in names} or set(ASSETS)
-    for name, asset in reversed(ASSETS.items()):  # each comes after those that it reads
-        if name in needed:
-            needed.update(asset.inputs)
-    return [name for name in ASSETS if name in needed]
+    named = [_asset_named(name.removeprefix(f"{key_prefix}/")) for name in names]
+    return assets_read_by(*named) if named else list(ASSETS)
 
 
 def _asset_named(name: str) -> str:

@@ -34,7 +34,7 @@ def find_checkpoint(path: Path) -> Path:
         return path
     in_use = WorkFolder(read_config(path).work_path).latest(CHECKPOINT_ASSET)
     if in_use is None or in_use.is_empty:
-        raise StoreError(f"The project {path} has no checkpoint. Give it feedback, and run it with 'curation run'.")
+        raise StoreError(f"The project {path} has no checkpoint. 'curation run' trains one, once it has labels.")
     return in_use.folder
 
 

@@ -103,6 +103,11 @@ class WorkFolder:
         """Returns a context that keeps other runs of the project out. `waiting` is called now and then as it waits."""
         return hold_lock(self.path / LOCK_FILE, str(self.path), waiting)
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the folder exists, and this user may not write to it."""
+        return self.path.exists() and not os.access(self.path, os.W_OK)
+
     def is_locked(self) -> bool:
         """Returns whether another process or thread holds the lock, as a run does throughout."""
         return is_lock_held(self.path / LOCK_FILE)

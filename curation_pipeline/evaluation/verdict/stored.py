@@ -56,20 +56,26 @@ def load_verdicts(folder: Path) -> dict[str, Verdict]:
     """Returns by aspect the verdicts of the checkpoint in `folder`.
 
     For the checkpoint that a project last evaluated, they are those of its report. For any other, or for a copy, they
-    are those from training.
+    are those from training, and are called so unless the project's labels are still the same.
     """
     folder = folder.resolve()
-    evaluation = None
-    if folder.parent.name == CHECKPOINT_ASSET:
-        evaluation = WorkFolder(folder.parent.parent).latest("evaluation")
-    return current_verdicts(folder, evaluation)
+    if folder.parent.name != CHECKPOINT_ASSET:
+        return current_verdicts(folder, None)
+    work = WorkFolder(folder.parent.parent)
+    return current_verdicts(folder, work.latest("evaluation"), work.latest("judgements"))
 
 
-def current_verdicts(folder: Path, evaluation: Output | None) -> dict[str, Verdict]:
-    """Returns the verdicts of `evaluation` if it measured the checkpoint in `folder`, or else those from training."""
+def current_verdicts(folder: Path, evaluation: Output | None, judgements: Output | None = None) -> dict[str, Verdict]:
+    """Returns the verdicts of `evaluation` if it measured the checkpoint in `folder`, or else those from training.
+
+    Those are today's too, if the checkpoint was trained on these very `judgements`.
+    """
     if evaluation and evaluation.metadata.get("checkpoint") == folder.name:
         return decode_verdicts(evaluation.metadata)
-    return with_training_verdicts({}, read_manifest(folder)["lineage"])
+    lineage = read_manifest(folder)["lineage"]
+    if judgements and lineage.get("inputs", {}).get("judgements") == judgements.table_version():
+        return _verdicts_from_training(lineage)
+    return with_training_verdicts({}, lineage)
 
 
 def with_training_verdicts(
