@@ -46,7 +46,9 @@ def with_app_answers_in_training(
     is_answer = is_used & as_numpy(pc.is_in(table["source"], pa.array(app_sources)))
     is_hashed = is_used & as_numpy(table["split_is_hashed"])
     is_named_held_out = is_used & ~is_hashed & ~rows_equal(table["split"], TRAIN)
-    picture_of_entry = np.unique(versions.picture_of(pack_ids(images.texts)), return_inverse=True)[1][images.codes]
+    codes, code_of_entry = np.unique(images.codes, return_inverse=True)  # not all `texts` are ids: one may be null
+    pictures = versions.picture_of(pack_ids(images.texts.take(codes)))
+    picture_of_entry = np.unique(pictures, return_inverse=True)[1][code_of_entry]
 
     def shares_picture_with(is_wanted: np.ndarray) -> np.ndarray:
         """Returns [rows]: whether each has a picture of any of the rows for which `is_wanted` [rows] holds."""
