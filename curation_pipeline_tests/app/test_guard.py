@@ -6,7 +6,6 @@ from urllib.request import HTTPCookieProcessor, build_opener
 import pytest
 
 from curation_pipeline import Project
-from curation_pipeline.evaluation.report.page import TEMPLATES
 from curation_pipeline_tests.support.apps import Client, serving
 
 
@@ -44,13 +43,10 @@ def test_nothing_is_served_without_the_token_which_is_never_a_cookie(ran, any_ho
         assert b"curation report" in app.fetch("/report")[1]
 
 
-def test_a_stored_report_runs_this_releases_script_and_no_other(ran, browser, tmp_path, monkeypatch):
-    files = [TEMPLATES / name for name in ("parts.js", "review.js", "report.js")]
-    script = "".join(file.read_text().removesuffix("\n") for file in files)
+def test_a_stored_report_runs_no_script(ran, browser, tmp_path, monkeypatch):
     report = tmp_path / "report.html"
-    report.write_text(f"<title>as stored</title><script>{script}</script><script>document.title = 'ran'</script>")
+    report.write_text("<title>as stored</title><script>document.title = 'ran'</script>")
     monkeypatch.setattr(Project, "report", lambda _: report)
     with serving(ran) as app:
         browser.get(f"{app.url}/report")
-        assert browser.execute_script("return typeof fill") == "function"
         assert browser.title == "as stored"

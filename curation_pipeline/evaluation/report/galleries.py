@@ -15,7 +15,9 @@ from PIL import Image
 from curation_pipeline.core.store.schemas import SCORE_MEANS_CONFIDENCE, SCORE_MEANS_MARKED_SHARE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.drawing import jpeg_uri, load_thumbnails, tinted, with_mask_shown
+from curation_pipeline.evaluation.report.next_steps import flags_to_review
 from curation_pipeline.evaluation.report.page import Card, CardPicture, Gallery, Review
+from curation_pipeline.evaluation.report.present_images import about_present_images
 from curation_pipeline.evaluation.report.previews import top_rows
 from curation_pipeline.evaluation.report.review_items import ReviewItems
 from curation_pipeline.feedback.kinds import KINDS
@@ -76,7 +78,7 @@ class Galleries:
 
     def flagged_labels(self) -> Review:
         """Returns the labels that most look wrong, for the user to keep, fix or drop."""
-        flagged = self._outputs["review_queue"].table().filter(pc.field("flagged"))
+        flagged = flags_to_review(self._outputs)
         queue_rows = flagged.slice(0, _MAX_LABELS_TO_REVIEW).to_pylist()
         judgements = self.review_items.judgements_by_id([row["sample_id"] for row in queue_rows])
         items = []
@@ -93,7 +95,8 @@ class Galleries:
 
     def highest_losses(self) -> Gallery:
         """Returns the training judgements that the model disagrees with most."""
-        rows = top_rows(self._outputs["sample_losses"].table(), "loss", _MAX_CARDS).to_pylist()
+        losses = about_present_images(self._outputs["sample_losses"].table(), self._images.table())
+        rows = top_rows(losses, "loss", _MAX_CARDS).to_pylist()
         judgements = self.review_items.judgements_by_id([row["sample_id"] for row in rows])
         cards = []
         for row in rows:

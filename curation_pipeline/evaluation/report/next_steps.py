@@ -17,12 +17,19 @@ from curation_pipeline.core.store.schemas import RATERS_SCHEMA, RATERS_TABLE, SC
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.audit.sentences import Exploit, open_exploits
 from curation_pipeline.evaluation.headlines import leading_headlines
+from curation_pipeline.evaluation.report.present_images import about_present_images
 from curation_pipeline.evaluation.sentences import MoreLabelsAdvice, counted
 from curation_pipeline.evaluation.verdict.grades import CHANCE, FAIR, GOOD, UNTESTED, WEAK
 from curation_pipeline.evaluation.verdict.stored import Verdict
 from curation_pipeline.reward.aspects import aspect_suffix
 
 Outputs = Mapping[str, Output]  # the stored output of each asset (step of the pipeline), by its name
+
+# The advice that is for a terminal or for the report's file. `in_app.py` puts other words in its place.
+WHICH_TO_LABEL = "starting with those in 'label_next'"
+HOW_TO_LABEL = "Use the app ('curation ui'), or list a file of labels under 'feedback' in the project file."
+HOW_TO_REVIEW = "in the report, and save your decisions"
+HOW_TO_EXPORT = "'curation export kept' writes the images that it keeps."
 
 _MAX_TOLERATED_REJECTED_SHARE = 0.05
 
@@ -64,11 +71,17 @@ def unreliable_raters(outputs: Outputs) -> pa.Table:
     return raters.filter(pc.field("unreliable") & ~pc.field("excluded"))
 
 
+def flags_to_review(outputs: Outputs) -> pa.Table:
+    """Returns the rows of `review_queue` that are flagged as likely wrong, and whose pictures are there to be seen."""
+    flagged = outputs["review_queue"].table().filter(pc.field("flagged"))
+    return about_present_images(flagged, outputs["raw_images"].table(columns=["image_id"]))
+
+
 def _where_to_start(outputs: Outputs) -> str:
     """Returns a phrase on which images to label: those in the table `label_next`, or new ones if it suggests none."""
     suggestions = outputs["label_next"].metadata
     if suggestions["rows"] > suggestions.get("repeats", 0):
-        return "starting with those in 'label_next'"
+        return WHICH_TO_LABEL
     return "adding new ones first"
 
 
@@ -81,10 +94,7 @@ def _steps_to_get_a_model(outputs: Outputs) -> Iterator[str]:
         yield f"Mend the rejected feedback. The first: {judgements['first_rejection']}."
     if checkpoint.is_empty:
         where = f", {_where_to_start(outputs)}" if outputs["label_next"].metadata["rows"] else ""
-        yield (
-            f"Label some images{where}. Use the app ('curation ui'), or list a file of labels under 'feedback' in the "
-            "project file."
-        )
+        yield f"Label some images{where}. {HOW_TO_LABEL}"
     if review.get("opposite_sources"):
         yield (
             "Make the sources that run opposite ways agree on which end of the scale is good. A model trained on both "
@@ -164,8 +174,9 @@ def _steps_for_labels_and_raters(outputs: Outputs) -> Iterator[str]:
         were_judged_by_peers = all(against == "raters" for against in raters["judged_against"].to_pylist())
         how = "with 'exclude_raters: unreliable'" if were_judged_by_peers else "by naming them in 'exclude_raters'"
         yield f"Look at the unreliable raters in the table 'raters', and leave them out {how} if you agree."
-    if review.get("flagged"):
-        yield f"Review the {counted(review['flagged'], 'flagged label')} in the report, and save your decisions."
+    flagged_count = len(flags_to_review(outputs)) if review.get("flagged") else 0
+    if flagged_count:
+        yield f"Review the {counted(flagged_count, 'flagged label')} {HOW_TO_REVIEW}."
 
 
 def _steps_to_improve(
@@ -191,4 +202,4 @@ def _step_to_use_the_model(outputs: Outputs, curated_class: str | None) -> str:
     meanings = outputs["image_scores"].metadata.get("meanings", {})
     if set(meanings.values()) == {SCORE_MEANS_CONFIDENCE} and not curated_class:
         return "Say which class to keep with 'curate.class', or which are better with 'scores', and export the images."
-    return "Use the model: 'curation export kept' writes the images that it keeps."
+    return f"Use the model: {HOW_TO_EXPORT}"

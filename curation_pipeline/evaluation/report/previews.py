@@ -15,6 +15,7 @@ from curation_pipeline.core.markdown import markdown_rows
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.evaluation.report.asset_plots import plots_of
 from curation_pipeline.evaluation.report.drawing import CELL_SIDE, MAX_IMAGES_ON_SHEET, contact_sheet, load_thumbnails
+from curation_pipeline.evaluation.report.present_images import about_present_images
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.images.catalog import usable_images
 from curation_pipeline.images.raw_images_output import RawImages
@@ -110,7 +111,7 @@ def _image_issues(output: Output, sheets: _ContactSheets) -> _Previews:
 
 def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
     """Shows the training judgements with the highest losses, and a histogram of all the losses."""
-    table = output.table(columns=["kind", "image_ids", "label", "loss"])
+    table = about_present_images(output.table(columns=["kind", "image_ids", "label", "loss"]), sheets.images.table())
     return {
         "hardest": sheets.of(top_rows(table, "loss", MAX_IMAGES_ON_SHEET), "{label}, loss {loss:.3g}"),
         **_plots(output, sheets),
@@ -120,7 +121,8 @@ def _sample_losses(output: Output, sheets: _ContactSheets) -> _Previews:
 def _review_queue(output: Output, sheets: _ContactSheets) -> _Previews:
     """Shows the first labels that are flagged as likely wrong, each with the label that the model suggests."""
     table = output.table(columns=["kind", "image_ids", "label", "suggested_label", "flagged"])
-    return {"suspects": sheets.of(table.filter(pc.field("flagged")), "{label}, model: {suggested_label}")}
+    flagged = about_present_images(table.filter(pc.field("flagged")), sheets.images.table())
+    return {"suspects": sheets.of(flagged, "{label}, model: {suggested_label}")}
 
 
 def _hard_subset(output: Output, sheets: _ContactSheets) -> _Previews:
