@@ -29,6 +29,7 @@ def box(mixed, tmp_path):
     return box
 
 
+@pytest.mark.firefox_too
 def test_every_kind_is_corrected_with_its_own_control_and_the_pipeline_applies_it(box, browser):
     page, flagged = Page(browser), box.rows("review_queue")
     files = {path: path.read_bytes() for path in box.root.glob("*.*")}
@@ -37,8 +38,13 @@ def test_every_kind_is_corrected_with_its_own_control_and_the_pipeline_applies_i
         return page.wait("#reviewer .reviewing h3", f"{flagged[number]['source']}, line {flagged[number]['row'] + 2}")
 
     with serving(box, "quality") as app:
-        browser.get(f"{app.url}/#review")
+        browser.get(f"{app.url}/report")
+        assert not page.all("#reviewer, #save, script")
+        page.click("#review a", "Review")
         at(0)
+        page.click("#reviewer .stage img")
+        page.wait("#zoom .scale")
+        page.press("d", Keys.ESCAPE)  # the label is out of sight
         page.press("e", "45", Keys.ENTER)
         page.wait("#reviewer [role=alert]", "Type a rating from")
         page.click("#reviewer button", "Next")
@@ -52,6 +58,9 @@ def test_every_kind_is_corrected_with_its_own_control_and_the_pipeline_applies_i
         at(3)
         page.press("u")
         at(2)
+        page.press("k")
+        page.chord(Keys.CONTROL, "z")
+        at(2)
         page.press("d")
         at(3)
         page.click("#reviewer .stage figure:first-child button", "Worse")
@@ -61,6 +70,14 @@ def test_every_kind_is_corrected_with_its_own_control_and_the_pipeline_applies_i
         page.click("[data-option]", other := "dark" if flagged[4]["label"] == "light" else "light")
         at(5)
         wait_for(lambda: page.all("#reviewer .stage img", "naturalWidth") == [48, 48, 96], 60)
+        page.press("z", Keys.RIGHT)
+        page.wait("#zoom .toolbar", "The mask, in red")
+        wait_for(lambda: page.all("#zoom img", "getAttribute('src')") == [f"mask/{flagged[5]['sample_id']}"])
+        page.press(Keys.ESCAPE)
+        page.wait("header .save-status", "Saved")
+        app.ask("decide", sample_id=flagged[2]["sample_id"], action="undo")  # as another browser tab would
+        page.wait("#reviewer h3", "4 decided, 2 to go")
+        app.ask("decide", sample_id=flagged[2]["sample_id"], action="drop", was=flagged[2]["label"])
         page.become_phone()
         browser.refresh()
         page.wait("#reviewer h3", "5 decided, 1 to go")
@@ -93,3 +110,46 @@ def test_a_decision_that_a_run_has_applied_is_listed_and_can_be_taken_back_where
     row = box.run("judgements").table("judgements").to_pylist()[rating["row"]]
     written = read_rows(box.root / "rating.csv")[rating["row"]]["rating"]
     assert (row["decision"], float(row["label"])) == (None, float(written))
+
+
+def open_labels(app):
+    return [item["sample_id"] for item in app.ask("review")["items"] if not item["decision"]]
+
+
+def test_a_decision_that_is_taken_back_is_open_at_once_though_the_last_run_did_not_flag_its_label(ran, tmp_path):
+    box = ran.copy_to(tmp_path / "box")
+    dropped, fixed, kept, by_release = [row for row in box.rows("review_queue") if not row["flagged"]][:4]
+    actions = [(dropped, "drop"), (fixed, "fix"), (kept, "keep"), (by_release, "drop")]
+    decisions = [{"sample_id": row["sample_id"], "action": action, "was": row["label"]} for row, action in actions]
+    decisions[1]["label"] = "2.5"
+    file = box.root / "review_decisions-1.json"
+    file.write_text(json.dumps({"decisions": decisions}))
+    box.run("review_queue")
+    file.write_text(json.dumps({"decisions": [*decisions, {"sample_id": by_release["sample_id"], "action": "undo"}]}))
+    with serving(box, "quality") as app:
+        assert by_release["sample_id"] in open_labels(app)
+        for row in (dropped, fixed, kept):
+            assert row["sample_id"] not in open_labels(app)
+            version = app.ask("state")["review_version"]
+            app.ask("decide", sample_id=row["sample_id"], action="undo")
+            assert row["sample_id"] in open_labels(app)
+            assert app.ask("state")["review_version"] != version
+        app.ask("decide", sample_id=fixed["sample_id"], action="keep", was=fixed["label"])
+
+    box.edit(
+        "rating.csv", lambda rows: [row | {"rating": 2} if n == kept["row"] else row for n, row in enumerate(rows)]
+    )
+    box.run("judgements")
+    with serving(box, "quality") as app:
+        assert dropped["sample_id"] in open_labels(app)
+        assert not {fixed["sample_id"], kept["sample_id"]} & set(open_labels(app))
+
+
+def test_a_decision_that_arrives_again_after_it_was_taken_back_stays_taken_back(box):
+    rating = box.rows("review_queue")[0]
+    drop = {"sample_id": rating["sample_id"], "action": "drop", "was": rating["label"], "id": "first"}
+    with serving(box, "quality") as app:
+        reply = app.ask("decide", **drop)
+        app.ask("decide", sample_id=rating["sample_id"], action="undo", id="second")
+        assert app.ask("decide", **drop) == reply
+        assert rating["sample_id"] in open_labels(app)

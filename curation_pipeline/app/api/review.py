@@ -3,7 +3,7 @@
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.requests.base import AspectRequest
 from curation_pipeline.app.requests.review import NewDecision
-from curation_pipeline.app.review import decide, labels_to_review
+from curation_pipeline.app.review import decide, labels_to_review, review_version
 from curation_pipeline.app.snapshots import AspectSnapshot
 
 
@@ -11,12 +11,9 @@ class ReviewRoutes(RouteGroup):
     """Lists the flagged labels, and saves decisions about them."""
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
-        """Returns a version that changes with the flagged labels, and whether there is a report."""
+        """Returns the version of the flagged labels and their decisions, and whether there is a report."""
         outputs = snapshot.results.outputs
-        return {
-            "review_version": [outputs[name].version for name in ("judgements", "review_queue") if name in outputs],
-            "has_report": "report" in outputs,
-        }
+        return {"review_version": review_version(snapshot.results), "has_report": "report" in outputs}
 
     def review(self, request: AspectRequest) -> Json:
         """Returns the labels that the last run flagged, in every aspect, and the decisions that have been made."""

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from curation_pipeline.app.requests.base import AspectRequest
 
 
@@ -13,9 +15,11 @@ class NewDecision(AspectRequest):
         action: "undo" takes back the last decision about it.
         was: The label that the reviewer saw.
         label: For "fix", the right label.
+        id: Is made by the page, so that a decision which arrives twice counts once.
     """
 
     sample_id: str
     action: Literal["keep", "fix", "drop", "undo"]
     was: str | None = None
     label: str | None = None
+    id: str | None = Field(None, max_length=64)

@@ -1,4 +1,5 @@
 /** @file A dialog that fills the window and has keys of its own: the frame of the large view, compare and zoom. */
+import { saveStatusElement } from "./status.js";
 
 export class FullScreenDialog {
   #onClose;
@@ -22,6 +23,12 @@ export class FullScreenDialog {
 
   get isOpen() {
     return this.element.open;
+  }
+
+  /** Fills it with a toolbar of these `controls`, and below that the `contents`. */
+  fill(controls, ...contents) {
+    const closeButton = button("Close", "Esc", () => this.dismiss());
+    fill(this.element, el("div", { class: "toolbar" }, closeButton, controls, saveStatusElement()), contents);
   }
 
   open() {

@@ -56,6 +56,5 @@ async function showPicture(index) {
   if (index + 1 in pictures) cache.load(pictures[index + 1].src);
 }
 
-const closeButton = button("Close", "Esc", () => dialog.dismiss());
-fill(dialog.element, el("div", { class: "toolbar" }, closeButton, steps, zoomButtons(pane), caption), pane.element);
+dialog.fill([steps, zoomButtons(pane), caption], pane.element);
 window.addEventListener("popstate", () => dialog.close());

@@ -18,7 +18,9 @@ from curation_pipeline.errors import InputError, first_line
 from curation_pipeline.feedback.formats.label_studio.review import review_decisions
 from curation_pipeline.feedback.readers.tables import read_bytes
 
-DECISIONS_FORMAT = 2  # format 1 had no `undo`, and one time for the whole file
+# Format 1 had no `undo`, and one time for the whole file. In format 2 the app's decisions had no `id`, and its `undo`
+# did not say what the reviewer saw.
+DECISIONS_FORMAT = 3
 APP_DECISIONS_FILE = "review_decisions.json"  # in the folder of answers
 
 

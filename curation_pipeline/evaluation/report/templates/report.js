@@ -76,7 +76,7 @@
     item.decision = earlierDecision(item);
     for (const picture of item.pictures) picture.src = pictureUris[picture.src];
   }
-  const reviewer = new Reviewer(document.getElementById("reviewer"), recordDecision, showProgress);
+  const reviewer = new Reviewer(document.getElementById("reviewer"), recordDecision, { onChange: showProgress });
   reviewer.load(items);
   showProgress();
 

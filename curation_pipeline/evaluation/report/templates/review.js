@@ -2,7 +2,7 @@
 //
 // An item is one label, as review_items.py makes it. `was` is the label as the user's file has it, and `control` says
 // how another is entered. Its `decision` is null, or has an `action`, for a fix a `label`, and when it was `saved`.
-// An item without pictures is a decision on a label that has since changed or gone, and can only be taken back.
+// An item without pictures is a decision on a label or picture that has since gone, and can only be taken back.
 
 // Returns why `label` cannot be the item's corrected label, or "" if it can.
 function problemWithFix(item, label) {
@@ -30,14 +30,14 @@ function optionsWithKeys(item) {
 }
 
 // Returns a decided item's decision in words, such as "fixed 1 to 4".
-function decisionInWords({ decision, was, is_mask, pictures }) {
+function decisionInWords({ decision, was, is_mask, why_no_pictures }) {
   const oldLabel = is_mask || was == null ? "" : ` ${was}`;
   const words = {
     keep: `kept${oldLabel}`,
     drop: `dropped${oldLabel}`,
     fix: `fixed${oldLabel} to ${decision.label}`,
   }[decision.action];
-  return pictures.length ? words : `${words}. This no longer applies, since the label has changed or gone.`;
+  return why_no_pictures ? `${words}. ${why_no_pictures}` : words;
 }
 
 // Returns a small copy of the item's first picture, if it has any.
@@ -63,27 +63,28 @@ function itemFacts(item) {
 
 class Reviewer {
   // `root` is the element to draw in.
-  // `record(item, decision)` stores a decision, or for the action "undo" withdraws one, and resolves to its time.
-  // `onChange()` is called after each.
-  constructor(root, record, onChange = () => {}) {
+  // `record(item, decision)` stores a decision, or for the action "undo" withdraws one, and returns its time.
+  // `onChange()` is called after each. `zoom(pictures, index)`, if given, shows one of an item's pictures at full size.
+  constructor(root, record, { onChange = () => {}, zoom = null } = {}) {
     this.root = root;
     this.record = record;
     this.onChange = onChange;
+    this.zoom = zoom;
     this.items = [];
     this.current = null;  // the item on show, or null once all are decided
     this.draft = null;  // a fix that has been typed or dragged, but not confirmed
-    this.busy = false;  // whether a decision is being stored
     onKeys(() => (document.querySelector("dialog[open]") ? null : this.actionsByKey()));
     window.addEventListener("beforeunload", (event) => {
       if (this.draft != null) event.preventDefault();
     });
   }
 
-  // Replaces the items. The one on show stays, with its draft, if it is among them and still undecided.
+  // Replaces the items. The one on show stays, with its draft, unless it has gone or has been decided elsewhere.
   load(items) {
     this.items = items;
     const undecided = items.filter((item) => !item.decision);
-    const stillOnShow = undecided.find((item) => item.sample_id === this.current?.sample_id);
+    const mayStay = this.current?.decision ? items : undecided;
+    const stillOnShow = mayStay.find((item) => item.sample_id === this.current?.sample_id);
     if (!stillOnShow) this.draft = null;
     this.current = stillOnShow ?? undecided[0] ?? null;
     this.draw();
@@ -99,7 +100,7 @@ class Reviewer {
   actionsByKey() {
     if (!isOnScreen(this.root.querySelector(".reviewing"))) return null;
     const actions = {
-      u: () => this.takeBack(this.decided[0]),
+      u: () => this.undo(),
       ArrowLeft: () => this.move(-1),
       ArrowRight: () => this.move(1),
     };
@@ -111,6 +112,7 @@ class Reviewer {
       if (key) actions[key] = () => this.decide("fix", option);
     }
     if (hasSuggestedFix(item)) actions.f = () => this.decide("fix", item.suggested);
+    if (this.zoom) actions.z = () => this.zoom(item.pictures, 0);
     return {
       ...actions,
       k: () => this.decide("keep"),
@@ -133,7 +135,7 @@ class Reviewer {
   }
 
   show(item) {
-    if (this.busy || this.warnOfUnconfirmedFix()) return;
+    if (this.warnOfUnconfirmedFix()) return;
     this.current = item;
     this.draw();
   }
@@ -155,7 +157,7 @@ class Reviewer {
   }
 
   // Keeps, drops or fixes the item on show, and goes on to the next undecided one. A fix to the same label keeps it.
-  async decide(action, label) {
+  decide(action, label) {
     const item = this.current;
     let decision = { action, label };
     if (action === "fix") {
@@ -163,7 +165,7 @@ class Reviewer {
       if (problem) return this.showProblem(problem);
       if (label === item.was) decision = { action: "keep" };
     }
-    await this.store(item, decision, () => this.nextUndecided(item));
+    this.store(item, decision, () => this.nextUndecided(item));
   }
 
   // Returns the first undecided item from this one on, going round to the start, or null.
@@ -173,28 +175,27 @@ class Reviewer {
     return fromHereOn.find((other) => !other.decision) ?? null;
   }
 
-  // Withdraws the decision on an item, and shows that item again.
-  async takeBack(item) {
-    if (!item || this.warnOfUnconfirmedFix()) return;
-    await this.store(item, { action: "undo" }, () => (item.pictures.length ? item : this.current));
+  // Withdraws the latest decision.
+  undo() {
+    this.takeBack(this.decided[0]);
   }
 
-  // Records a decision, and then shows the item that `chooseNext()` returns. A failure is shown, and changes nothing.
-  async store(item, decision, chooseNext) {
-    if (this.busy) return;
-    this.busy = true;
-    try {
-      const saved = await this.record(item, decision);
-      item.decision = decision.action === "undo" ? null : { ...decision, saved };
-      this.items = this.items.filter((other) => other.decision || other.pictures.length);
-      this.current = chooseNext();
-      this.discardDraft();
-      this.onChange();
-    } catch (error) {
-      this.showProblem(`Not saved. ${error.message}`);
-    } finally {
-      this.busy = false;
-    }
+  // Withdraws the decision on an item, and shows that item again.
+  takeBack(item) {
+    if (!item || this.warnOfUnconfirmedFix()) return;
+    this.store(item, { action: "undo" }, () => (item.pictures.length ? item : this.current));
+    const card = this.root.querySelector(".reviewing");
+    if (!isOnScreen(card.querySelector(".stage") ?? card)) card.scrollIntoView({ block: "center" });
+  }
+
+  // Records a decision, and then shows the item that `chooseNext()` returns.
+  store(item, decision, chooseNext) {
+    const saved = this.record(item, decision);
+    item.decision = decision.action === "undo" ? null : { ...decision, saved };
+    this.items = this.items.filter((other) => other.decision || other.pictures.length);
+    this.current = chooseNext();
+    this.discardDraft();
+    this.onChange();
   }
 
   // Draws everything anew: the item on show, a strip of all items, and the list of decisions.
@@ -261,17 +262,20 @@ class Reviewer {
       decisionButton(item.is_mask ? "Keep" : `Keep ${item.was}`, "k", "keep"),
       hasSuggestedFix(item) && decisionButton(`Fix to ${item.suggested}`, "f", "fix", item.suggested),
       decisionButton("Drop", "d", "drop"),
+      this.zoom && button("Zoom", "z", () => this.zoom(item.pictures, 0)),
       button("Previous", "←", () => this.move(-1)),
       button("Next", "→", () => this.move(1)),
-      this.decided.length > 0 && button("Undo", "u", () => this.takeBack(this.decided[0])),
+      this.decided.length > 0 && button("Undo", "u", () => this.undo()),
     ];
   }
 
-  // Returns one picture with its caption. Where the label names a winner, a click makes this picture the winner.
+  // Returns one picture with its caption. A click makes it the winner where the label names one, and otherwise zooms.
   figure(item, picture) {
     const canWin = item.options.includes(picture.name);
     const onclick = (event) => {
-      if (canWin && !isRepeatedClick(event)) this.decide("fix", picture.name);
+      if (isRepeatedClick(event)) return;
+      if (canWin) this.decide("fix", picture.name);
+      else this.zoom?.(item.pictures, item.pictures.indexOf(picture));
     };
     const classes = [picture.chosen && "chosen", canWin && "pickable"].filter(Boolean).join(" ");
     const caption = [picture.name, picture.chosen && "chosen", picture.path].filter(Boolean).join(" · ");
@@ -311,7 +315,7 @@ class Reviewer {
         },
       };
       return el("figure", dragging,
-        el("img", { src, alt: path, draggable: false }),
+        el("img", { src, alt: path, draggable: false, onclick: () => this.zoom?.(item.pictures, index) }),
         el("figcaption", {}, `rank ${ranks[index]} · ${path}`),
         el("div", { class: "row" }, moveButton("Better", place, place - 1), moveButton("Worse", place, place + 1)),
       );
