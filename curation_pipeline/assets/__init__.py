@@ -7,5 +7,6 @@ loads it.
 - `engine`: runs any declared asset, or reuses its stored output.
 - `files`, `plugins`, `learning`: parts of declarations that several assets share.
 - `picture_versions`, `single_read`: work on the pixels that several assets share.
+- `departed_images`: which answers about deleted images can still be learned from.
 - `checks`: what warns, or stops a run, after an asset is made.
 """

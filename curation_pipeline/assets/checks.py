@@ -56,6 +56,12 @@ def project_checks(config: ProjectConfig) -> list[Check]:
         few_rejected("judgements", noun="feedback records", table="judgements"),
         few_rejected("image_embeddings", noun="images to decode", table="raw_images"),
         Check(
+            "image_embeddings",
+            "answers_used",
+            "Warns if answers about deleted or changed images cannot be learned from.",
+            check_answers_used,
+        ),
+        Check(
             "review_queue",
             "sources_agree",
             "Warns if two sources of one aspect run opposite ways.",
@@ -85,8 +91,6 @@ def project_checks(config: ProjectConfig) -> list[Check]:
 def check_rejected_share(config: ProjectConfig, output: Output, noun: str, table: str) -> CheckResult:
     """Warns if the asset rejected any of its rows, and blocks if their share is over `checks.max_rejected`.
 
-    Feedback on images that have since been deleted does not count towards that share.
-
     Args:
         config: The project's settings.
         output: The asset's output, whose metadata counts its rows.
@@ -101,13 +105,18 @@ def check_rejected_share(config: ProjectConfig, output: Output, noun: str, table
     if example := output.metadata.get("first_rejection"):
         message += f" The first: {example}."
 
-    # Deleting the images that one has rated badly is no mistake.
-    mistakes = rejected - output.metadata.get("about_removed_images", 0)
     limit = config.checks.max_rejected
-    if mistakes / total <= limit:
+    if rejected / total <= limit:
         return CheckResult("warn", message)
     message += f" That is over checks.max_rejected ({limit:g}). Fix them, or raise the limit."
     return CheckResult("block", message)
+
+
+def check_answers_used(image_embeddings: Output) -> CheckResult:
+    """Warns if answers are left out because their images are gone, and no cached vectors can stand in for those."""
+    if sentence := image_embeddings.metadata.get("unused_answers"):
+        return CheckResult("warn", sentence)
+    return CheckResult("pass", "No answer is left out because its image is gone.")
 
 
 def check_sources_agree(review_queue: Output) -> CheckResult:

@@ -6,10 +6,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.assets import files, plugins
+from curation_pipeline.assets.departed_images import keep_vectors_of_departed, set_aside_unusable_departed
 from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import TABLE_FILE
+from curation_pipeline.core.store.schemas import DEPARTED_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import EmbeddingsResult
 from curation_pipeline.encoders.project_vectors import embed_all_images, skip_image_embedding
@@ -33,6 +35,8 @@ _NOT_NEEDED_NOTE = "Nothing here needs embeddings: the losses come from the scor
         "compute.cache_variant",
         "compute.is_int8",
         "losses.uses_score_function",
+        "losses.checkpoint",
+        "train.mode",
         "feedback",
         "checkpoint",
     ],
@@ -42,7 +46,9 @@ _NOT_NEEDED_NOTE = "Nothing here needs embeddings: the losses come from the scor
     always_runs=True,
 )
 def image_embeddings(
-    context: Context, raw_images: RawImages, judgements: Annotated[Output | None, Only((TABLE_FILE,))]
+    context: Context,
+    raw_images: RawImages,
+    judgements: Annotated[Output | None, Only((TABLE_FILE, f"{DEPARTED_TABLE}.parquet"))],
 ) -> EmbeddingsResult:
     """The encoders' features for each image. Computes only what the cache lacks."""
     config = context.config
@@ -50,7 +56,12 @@ def image_embeddings(
         return skip_image_embedding(raw_images, _NOT_NEEDED_NOTE)
     embedded_during_scan = context.pop_early_work("image_embeddings")
     masked_ids = _ids_of_masked_images(judgements)
-    return embed_all_images(context.embedder, raw_images, masked_ids, embedded_during_scan, flip=config.flip)
+    if judgements:  # first, so that a run which is stopped while it embeds leaves them safe from cleaning
+        keep_vectors_of_departed(context, judgements)
+    result = embed_all_images(context.embedder, raw_images, masked_ids, embedded_during_scan, flip=config.flip)
+    if judgements:
+        set_aside_unusable_departed(context, judgements, result)
+    return result
 
 
 def needs_embeddings(config: ProjectConfig) -> bool:

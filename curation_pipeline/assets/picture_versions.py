@@ -21,7 +21,7 @@ class MeasuredPictures(NamedTuple):
 
     Attributes:
         measures: Each image's sharpness, brightness and the like, and the error of each that failed to decode.
-        image_ids: [images] The sorted ids of the distinct images that decode, each packed as its 32 bytes of SHA-256.
+        image_ids: [images] The sorted ids of the distinct images that have measures, each packed as 32 bytes.
         clusters: [images] A number for each of those. The versions of one picture have the same number.
     """
 
@@ -30,8 +30,12 @@ class MeasuredPictures(NamedTuple):
     clusters: np.ndarray
 
 
-def measure_and_cluster(context: Context, images: pa.Table) -> MeasuredPictures:
-    """Measures and clusters these rows of the table `raw_images`, decoding only those with no cached measures."""
+def measure_and_cluster(context: Context, images: pa.Table, departed: pa.Table) -> MeasuredPictures:
+    """Measures and clusters these rows of the table `raw_images`, decoding only those with no cached measures.
+
+    The `departed` images, which were answered about and are gone, take part as far as their measures are cached. So
+    deleting one frame of a burst does not part the frames that it joined.
+    """
     from curation_pipeline.mining.image_issues.measure_cache import measure_missing
     from curation_pipeline.mining.image_issues.versions import version_clusters
 
@@ -41,6 +45,10 @@ def measure_and_cluster(context: Context, images: pa.Table) -> MeasuredPictures:
         context.cache, context.work_path, context.inputs.sources, images, image_ids, context.workers, measured_earlier
     )
     decoded_ids = image_ids[~np.isin(image_ids, pack_ids(measures.failures))]
+    departed_ids = pack_ids(departed["image_id"])
+    spaces = (measures.values, measures.miniatures, measures.colours)
+    is_measured = np.all([space.locate(departed_ids) >= 0 for space in spaces], axis=0)
+    clustered_ids = np.union1d(decoded_ids, departed_ids[is_measured])
     min_similarity = context.config.review.duplicate_cosine
-    clusters = version_clusters(measures, decoded_ids, min_similarity, context.memo_path(VERSION_SEARCH_FOLDER))
-    return MeasuredPictures(measures, decoded_ids, clusters)
+    clusters = version_clusters(measures, clustered_ids, min_similarity, context.memo_path(VERSION_SEARCH_FOLDER))
+    return MeasuredPictures(measures, clustered_ids, clusters)

@@ -11,10 +11,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.core.progress import log
 from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import ConfigError, StoreError, did_you_mean
+from curation_pipeline.evaluation.sentences import counted
+from curation_pipeline.feedback.arrays import any_in_list, as_numpy
 from curation_pipeline.feedback.inputs import Inputs
+from curation_pipeline.feedback.stored import departed_images
 from curation_pipeline.images.catalog import ImageAddress, StoredImage, first_addresses, rows_with_images, usable_images
 from curation_pipeline.project import Project
 
@@ -29,6 +33,7 @@ TABLES_WITH_IMAGES = (
     "consensus",
     "near_duplicates",
 )
+_TABLES_OF_FILES = ("curated_images", "image_scores", "image_issues")  # the others are about what was judged
 Row = dict[str, Any]
 _ROWS_CONVERTED_AT_ONCE = 1024
 
@@ -43,18 +48,25 @@ class Listing:
         project: The project that the table is of.
         name: The table's name, such as "curated_images".
         table: The table, with the columns added that it needs from `judgements` or `raw_images`.
+        files: The rows of `raw_images`, which say where each image lies.
         sources: The places that the project's images are read from, by their names.
     """
 
-    def __init__(self, project: Project, name: str, table: pa.Table | None = None) -> None:
-        """Lists the stored table of this name; or `table` in its place, which must have the same columns."""
+    def __init__(
+        self, project: Project, name: str, table: pa.Table | None = None, files: pa.Table | None = None
+    ) -> None:
+        """Lists the stored table of this name; or `table` in its place, which must have the same columns.
+
+        `files` stands in for the stored `raw_images`, for a caller that has a newer listing of the images.
+        """
         if name not in TABLES_WITH_IMAGES:
             hint = did_you_mean(name, TABLES_WITH_IMAGES)
             raise ConfigError(f"'{name}' is not a table of images or judgements. {hint}")
         self.project = project
         self.name = name
         self.sources = Inputs(project.config).sources
-        self.table = project.table(name) if table is None else table
+        self.files = project.table("raw_images") if files is None else files
+        self.table = self._without_departed(project.table(name)) if table is None else table
         if "sample_id" in self.table.column_names:
             self.table = self._with_columns_of_judgements(self.table)
         elif name in ("near_duplicates", "image_issues"):
@@ -74,10 +86,12 @@ class Listing:
         It raises StoreError at a row whose image has left the project.
         """
         for row in self.rows() if rows is None else rows:
-            if not all(image_id in self._addresses for image_id in row["image_ids"]):
-                raise StoreError(
-                    f"'{self.name}' names an image that the project no longer has. Run 'curation run' first."
-                )
+            for position, image_id in enumerate(row["image_ids"]):
+                if image_id not in self._addresses:
+                    name = row["paths"][position] if "paths" in row else f"The image {image_id}"
+                    raise StoreError(
+                        f"{name} is in '{self.name}', and has been deleted or changed since. Run 'curation run' first."
+                    )
             yield row, [self._addresses[image_id] for image_id in row["image_ids"]]
 
     def read(self, rows: Iterator[Row] | None = None) -> Iterator[tuple[Row, list[StoredImage]]]:
@@ -102,14 +116,29 @@ class Listing:
 
     @cached_property
     def _addresses(self) -> dict[str, ImageAddress]:
-        """Where each usable image is stored, by its id. Of identical files, it is the first."""
-        images = usable_images(self.project.table("raw_images"))
+        """Where each usable image is stored, by its id. Of identical files it is the first, with the rest as copies."""
+        images = usable_images(self.files)
         image_ids = pc.unique(images["image_id"]).to_pylist()
         return {address.image_id: address for address in first_addresses(images, image_ids)}
 
+    def _without_departed(self, table: pa.Table) -> pa.Table:
+        """Returns the table without the rows of answers whose images have been deleted, and warns if it had any."""
+        if self.name in _TABLES_OF_FILES:
+            return table
+        departed_ids = departed_images(WorkFolder(self.project.config.work_path).latest("judgements"))["image_id"]
+        if "image_ids" in table.column_names:
+            is_about_departed = any_in_list(table["image_ids"], departed_ids)
+        else:
+            is_about_departed = as_numpy(pc.is_in(table["image_id"], departed_ids))
+        if not is_about_departed.any():
+            return table
+        left_out = counted(int(is_about_departed.sum()), "row")
+        log.warning("Left out %s of '%s', whose images have been deleted or changed.", left_out, self.name)
+        return table.filter(~is_about_departed)
+
     def _with_columns_of_images(self, table: pa.Table) -> pa.Table:
         """Returns a table of images with their `path` and `prompt` from `raw_images`, where it lacks those."""
-        images = self.project.table("raw_images")
+        images = self.files
         positions = pc.index_in(table["image_id"], images["image_id"])
         return _with_missing_columns(table, {"path": images["path"], "prompt": images["prompt"]}, positions)
 

@@ -25,9 +25,9 @@ class OutgoingListing(Listing):
 
     def __init__(self, listing: Listing, *, keep_metadata: bool) -> None:
         """Takes over a listing's table. With `keep_metadata`, its images are given as they are."""
-        super().__init__(listing.project, listing.name, listing.table)
+        super().__init__(listing.project, listing.name, listing.table, listing.files)
         self._keep_metadata = keep_metadata
-        self.captions = Captions(self.project.table("raw_images"), self.sources)
+        self.captions = Captions(self.files, self.sources)
         caption_column = pa.array(map(self.captions.for_row, self.rows()), pa.string())
         self.table = self.table.append_column("caption", caption_column)
 

@@ -165,6 +165,13 @@ def list_sizes(lists: Column) -> np.ndarray:
     return as_numpy(pc.fill_null(pc.list_value_length(lists), 0)).astype(np.int64)
 
 
+def any_in_list(lists: Column, values: Column) -> np.ndarray:
+    """Returns bool [rows]: whether each row's list holds any of the values."""
+    is_among_values = as_numpy(pc.is_in(pc.list_flatten(lists), as_array(values)))
+    row_of_entry = np.repeat(np.arange(len(lists)), list_sizes(lists))
+    return np.bincount(row_of_entry[is_among_values], minlength=len(lists)) > 0
+
+
 def offsets_from_sizes(sizes: np.ndarray) -> np.ndarray:
     """Returns [rows + 1]: where each list starts if lists of these lengths lie end to end, and where the last ends."""
     return np.concatenate([[0], np.cumsum(sizes)])

@@ -6,10 +6,12 @@ file's size and time, that changes when the file does.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,13 +30,14 @@ from curation_pipeline.feedback.matching.sample_ids import IDENTITY_COLUMNS, sam
 from curation_pipeline.feedback.matching.table import match_to_images
 from curation_pipeline.feedback.matching.unlabelled import unlabelled_samples
 from curation_pipeline.feedback.memo import Memo, table_digest
+from curation_pipeline.feedback.names.departed import find_departed
 from curation_pipeline.feedback.parsing.class_names import FileWithClasses, parse_with_class_names
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
 from curation_pipeline.feedback.splits.app_answers import with_app_answers_in_training
 from curation_pipeline.feedback.summary import ReadingEvents, summarise
-from curation_pipeline.feedback.versions import FindClusters, Versions, labelled_versions, with_versions_joined
+from curation_pipeline.feedback.versions import Versions, labelled_versions, with_versions_joined
 from curation_pipeline.urls import record_without_secrets, without_secrets
 
 
@@ -73,6 +76,7 @@ class Feedback(NamedTuple):
         attachments: By location, the stamp of each file that was read as a label, such as a mask.
         migration: What keeps review decisions valid that name a judgement by an older id.
         versions: Which labelled images are versions of one picture, such as its copies and crops.
+        departed: The former rows in `raw_images` of the images that answers name by id, and that are gone.
     """
 
     table: pa.Table
@@ -82,6 +86,7 @@ class Feedback(NamedTuple):
     attachments: dict[str, str]
     migration: DecisionMigration
     versions: Versions
+    departed: pa.Table
 
 
 def read_feedback(
@@ -92,7 +97,8 @@ def read_feedback(
     memo: Memo,
     *,
     earlier: Output | None = None,
-    find_clusters: FindClusters | None = None,
+    earlier_listings: Iterable[pa.Table] = (),
+    find_clusters: Callable[[pa.Table], tuple[np.ndarray, np.ndarray]] | None = None,
 ) -> Feedback:
     """Parses every feedback file, matches its records to images, and gives each judgement an id and a split.
 
@@ -103,7 +109,9 @@ def read_feedback(
         settings: What the project file says.
         memo: Where work is kept, so that the next call parses only the files that have changed.
         earlier: The `judgements` that the last run stored, if any.
-        find_clusters: Finds the images that are versions of one picture. Without it, only identical files are.
+        earlier_listings: Earlier tables of the project's images, the newest first, for images that are gone.
+        find_clusters: Finds the versions of one picture, among the project's images and the departed ones that it is
+            given. Without it, only identical files are versions.
 
     Raises:
         InputError: A file cannot be read or has lost all its records, or `raw_images` is out of date.
@@ -113,6 +121,10 @@ def read_feedback(
     parser = FeedbackParser(inputs, raw_images, container_rows, finder, memo)
     files = list(parse_with_class_names(parser, inputs, settings.root, memo))
     parsed_files = [named.file for named in files]
+    names = (file.parsed.table["names"] for file in parsed_files)
+    departed = find_departed(names, raw_images, earlier_listings, [source.label for source in inputs.image_sources])
+    if len(departed):
+        finder = SecretUrlFinder(raw_images, inputs.sources, departed)
     if settings.has_custom_loss and not settings.entries:
         table = unlabelled_samples(raw_images, container_rows)
         images = CodedLists.of(table["image_ids"])
@@ -128,7 +140,7 @@ def read_feedback(
     versions = Versions()
     is_mostly_one_picture = False
     if find_clusters and settings.entries:
-        versions, is_mostly_one_picture = labelled_versions(table, images, find_clusters)
+        versions, is_mostly_one_picture = labelled_versions(table, images, partial(find_clusters, departed))
     table = with_versions_joined(table, images, versions, settings.shares)
     table = apply_decisions(table, decisions, settings.entries, settings.root)
     table = with_app_answers_in_training(table, images, versions, settings.entries)
@@ -153,6 +165,7 @@ def read_feedback(
         attachments=_watchable_attachments(parser.attachments, inputs),
         migration=migration,
         versions=versions,
+        departed=departed,
     )
 
 

@@ -12,15 +12,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.schemas import DETAILS_TABLE, JUDGEMENT_COLUMNS, VERSIONS_SCHEMA, VERSIONS_TABLE
-from curation_pipeline.core.store.undecodable import mark_failed_rows
+from curation_pipeline.core.store.schemas import (
+    DEPARTED_TABLE,
+    DETAILS_TABLE,
+    JUDGEMENT_COLUMNS,
+    VERSIONS_SCHEMA,
+    VERSIONS_TABLE,
+)
+from curation_pipeline.core.store.undecodable import mark_failed_rows, with_decoding_failures
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import StoreError
-from curation_pipeline.feedback.arrays import take_or_null
+from curation_pipeline.feedback.arrays import any_in_list, take_or_null
 from curation_pipeline.feedback.cells import normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK, SET_ASIDE
 from curation_pipeline.feedback.splits.assignment import TRAIN
 from curation_pipeline.feedback.versions import Versions
+from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
+
+
+def departed_images(judgements: Output | None) -> pa.Table:
+    """Returns the former row in `raw_images` of each image that was deleted or changed after it was answered about."""
+    if judgements is None:
+        return RAW_IMAGES_SCHEMA.empty_table()
+    return judgements.table_or_empty(DEPARTED_TABLE, RAW_IMAGES_SCHEMA)
 
 
 class Judgements:
@@ -29,7 +43,7 @@ class Judgements:
     Attributes:
         output: The stored files of the asset `judgements`.
         undecodable: The `image_id` and `reason` of each image that failed to decode when it was embedded, which is
-            after the table was stored. Their judgements read as set aside.
+            after the table was stored, or that is gone and has no vectors. Their judgements read as set aside.
     """
 
     def __init__(self, output: Output, undecodable: pa.Table) -> None:
@@ -66,6 +80,21 @@ class Judgements:
     def versions(self) -> Versions:
         """Which labelled images are versions of one picture, such as its copies and crops."""
         return Versions.from_table(self.output.table_or_empty(VERSIONS_TABLE, VERSIONS_SCHEMA))
+
+    @cached_property
+    def departed(self) -> pa.Table:
+        """The former rows in `raw_images` of the judged images that are gone. They teach, but cannot be read."""
+        return departed_images(self.output)
+
+    @cached_property
+    def is_about_departed(self) -> np.ndarray:
+        """[table rows]: whether one of the judgement's images is gone."""
+        return any_in_list(self["image_ids"], self.departed["image_id"])
+
+    def without_departed(self) -> "Judgements":
+        """Returns the same judgements with those about departed images set aside, for work that needs the pixels."""
+        reasons = dict.fromkeys(self.departed["image_id"].to_pylist(), "it was deleted or changed")
+        return Judgements(self.output, with_decoding_failures(self.undecodable, reasons, decoder=None))
 
     @cached_property
     def train_rows(self) -> np.ndarray:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.feedback.arrays import rows_equal
 from curation_pipeline.feedback.judgements import OK, REJECTED, SET_ASIDE, UNLABELLED
-from curation_pipeline.feedback.names.search import REMOVED
 from curation_pipeline.feedback.parsing.files import FeedbackParser, ParsedFile
 from curation_pipeline.feedback.splits.assignment import SPLITS, TRAIN
 
@@ -60,7 +59,6 @@ def summarise(
         "hashed_splits": int(rows_equal(table["split_is_hashed"], True).sum()),
         "mostly_one_picture": events.is_mostly_one_picture,
         "first_rejection": _first_rejection(table),
-        "about_removed_images": pc.sum(pc.ends_with(table["reason"], REMOVED), min_count=0).as_py(),
         "decisions_applied": applied_decisions,
         "decisions_lapsed": events.decision_count - applied_decisions,
         "records_by_file": parser.records,

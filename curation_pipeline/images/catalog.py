@@ -8,7 +8,9 @@ is never taken for the image that it was.
 or a Parquet file.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -27,6 +29,7 @@ from curation_pipeline.images.sources import ImageSource
 from curation_pipeline.urls import display_name, without_secrets
 
 T = TypeVar("T")
+IMAGE_ID_PATTERN = "[0-9a-f]{64}"
 _ROWS_READ_TOGETHER = 256
 _ADDRESSES_CONVERTED_TOGETHER = 4096
 
@@ -82,6 +85,7 @@ class ImageAddress(NamedTuple):
         row: Its row in the container. None for a plain file.
         member: Its column in that row, as "image", or as "images/2" in a list. None for a plain file.
         path: Its name as users see it.
+        copies: Where identical files lie, which are read if this one cannot be. It is no column.
     """
 
     image_id: str
@@ -90,6 +94,10 @@ class ImageAddress(NamedTuple):
     row: int | None
     member: str | None
     path: str | None = None
+    copies: tuple["ImageAddress", ...] = ()
+
+
+_ADDRESS_COLUMNS = [name for name in ImageAddress._fields if name in RAW_IMAGES_SCHEMA.names]
 
 
 def usable_images(raw_images: pa.Table) -> pa.Table:
@@ -100,18 +108,21 @@ def usable_images(raw_images: pa.Table) -> pa.Table:
 
 def image_addresses(raw_images: pa.Table) -> Iterator[ImageAddress]:
     """Yields the address in each row of `raw_images`."""
-    for batch in raw_images.select(ImageAddress._fields).to_batches(_ADDRESSES_CONVERTED_TOGETHER):
+    for batch in raw_images.select(_ADDRESS_COLUMNS).to_batches(_ADDRESSES_CONVERTED_TOGETHER):
         columns = [column.to_pylist() for column in batch.columns]
         yield from map(ImageAddress, *columns)
 
 
 def first_addresses(raw_images: pa.Table, ids: Collection[str]) -> list[ImageAddress]:
-    """Returns where each of the images first appears, in the table's order, so that a container is streamed once."""
+    """Returns where each of the images first appears, with its `copies`.
+
+    They are in the table's order, so that a container is streamed once.
+    """
     is_wanted = pc.is_in(raw_images["image_id"], pa.array(list(ids), pa.string()))
-    address_by_id: dict[str, ImageAddress] = {}
+    addresses_by_id: dict[str, list[ImageAddress]] = defaultdict(list)
     for address in image_addresses(raw_images.filter(is_wanted)):
-        address_by_id.setdefault(address.image_id, address)
-    return list(address_by_id.values())
+        addresses_by_id[address.image_id].append(address)
+    return [first._replace(copies=tuple(copies)) if copies else first for first, *copies in addresses_by_id.values()]
 
 
 def read_images(
@@ -124,7 +135,8 @@ def read_images(
 def read_at_addresses(sources: Mapping[str, ImageSource], addresses: Iterable[ImageAddress]) -> Iterator[StoredImage]:
     """Yields the image at each address. `sources` are by label.
 
-    Neighbouring addresses in one container are read in one pass over it, and come in the container's order.
+    Neighbouring addresses in one container are read in one pass over it, and come in the container's order. An image
+    whose file is gone or has changed is read from any of its `copies`.
 
     Raises InputError if an address names a source that is not among `sources`.
     """
@@ -132,7 +144,7 @@ def read_at_addresses(sources: Mapping[str, ImageSource], addresses: Iterable[Im
         label = without_secrets(label)  # the first release stored it whole
         if label not in sources:
             raise InputError(f"The source '{label}' is no longer in the project file. Use 'curation run' first.")
-        yield from _read_from_file(sources[label], file, list(in_one_file))
+        yield from _read_from_file_or_copies(sources, sources[label], file, list(in_one_file))
 
 
 def rows_with_images(
@@ -156,6 +168,41 @@ def read_verified_file(location: str, image_id: str) -> bytes:
         return _verified(read_location(location), image_id)
     except Rejected as problem:
         raise FileChanged(str(problem)) from None
+
+
+def _read_from_file_or_copies(
+    sources: Mapping[str, ImageSource], source: ImageSource, file: str, addresses: Sequence[ImageAddress]
+) -> Iterator[StoredImage]:
+    """Yields the images at addresses that all name one file of `source`, each to be read from a copy if need be.
+
+    Raises InputError if the file is a container that cannot be read, and holds an image that has no copy.
+    """
+    unread = {address.image_id: address for address in addresses}
+    copies_by_id = {address.image_id: address.copies for address in addresses}
+    try:
+        for image in _read_from_file(source, file, addresses):
+            unread.pop(image.image_id, None)
+            if copies := copies_by_id[image.image_id]:
+                image = image._replace(read=partial(_read_or_try_copies, image.read, sources, copies))
+            yield image
+    except InputError:
+        if not all(address.copies for address in unread.values()):
+            raise
+        next_copies = (address.copies[0]._replace(copies=address.copies[1:]) for address in unread.values())
+        yield from read_at_addresses(sources, next_copies)
+
+
+def _read_or_try_copies(
+    read: Callable[[], bytes], sources: Mapping[str, ImageSource], copies: Sequence[ImageAddress]
+) -> bytes:
+    """Returns what `read` gives, or else the bytes of the first copy that can be read. Failing all, `read`'s error."""
+    try:
+        return read()
+    except (FileChanged, InputError):
+        for copy in copies:
+            with suppress(FileChanged, InputError):
+                return next(read_at_addresses(sources, [copy])).read()
+        raise
 
 
 def _read_from_file(source: ImageSource, file: str, addresses: Sequence[ImageAddress]) -> Iterator[StoredImage]:

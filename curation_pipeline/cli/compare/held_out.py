@@ -66,6 +66,8 @@ def compare_scorers(
             comparison.notes.append(
                 f"What {scorer.name} was trained on is not known. If it saw these images, its figure may be too high."
             )
+    if project.judgements.is_about_departed.any():
+        comparison.notes.append("Answers about deleted or changed images are left out, since a scorer may need pixels.")
     if split != TEST and checkpoints:
         comparison.notes.append("A project's validation rows help to choose its checkpoints, which may flatter those.")
     return comparison

@@ -51,8 +51,8 @@ class ProjectData:
 
     @cached_property
     def judgements(self) -> Judgements:
-        """The project's feedback, with a row for each label that was read."""
-        return _load_output(self.config, "judgements", Judgements)
+        """The project's feedback, with a row for each label that was read. Those of deleted images are set aside."""
+        return _load_output(self.config, "judgements", Judgements).without_departed()
 
     @cached_property
     def image_finder(self) -> ImageFinder:

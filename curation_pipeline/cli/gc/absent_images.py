@@ -6,15 +6,13 @@ project file lists under `images`.
 """
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.store.layout import TABLE_FILE
-from curation_pipeline.core.store.tables import read_table_or_none
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.encoders.embeddings import prompt_id
+from curation_pipeline.images.raw_images_output import stored_listings
 
 _COLUMNS = ["image_id", "source", "file", "prompt"]
 
@@ -51,10 +49,7 @@ def find_absent_images(work: WorkFolder) -> AbsentImages:
         & ~pc.field("folder").isin(present["folder"].unique())
         & ~pc.field("image_id").isin(present["image_id"].unique())
     )
-    for table_file in _raw_images_tables_newest_first(work):
-        raw_images = read_table_or_none(table_file, _COLUMNS)
-        if raw_images is None:
-            continue
+    for version, raw_images in stored_listings(work.path, _COLUMNS):
         images = _readable_images_with_folders(raw_images).filter(is_absent)
         image_ids = set(images["image_id"].to_pylist())
         if image_ids <= absent.vector_ids:
@@ -62,13 +57,8 @@ def find_absent_images(work: WorkFolder) -> AbsentImages:
         prompts = images["prompt"].drop_null().unique().to_pylist()
         absent.vector_ids.update(image_ids, map(prompt_id, prompts))
         absent.folders.update(images["folder"].unique().to_pylist())
-        absent.raw_images_versions.add(table_file.parent.name)
+        absent.raw_images_versions.add(version)
     return absent
-
-
-def _raw_images_tables_newest_first(work: WorkFolder) -> list[Path]:
-    tables = work.path.glob(f"raw_images/*/{TABLE_FILE}")
-    return sorted(tables, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
 
 def _readable_images_with_folders(raw_images: pa.Table) -> pa.Table:

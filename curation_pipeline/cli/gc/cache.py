@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from curation_pipeline.cli.gc.sweep import Sweep
-from curation_pipeline.core.store.cache import USE_RECORD_FORMAT, VectorCache, needed_ids
+from curation_pipeline.core.store.cache import IRREPLACEABLE_USE, USE_RECORD_FORMAT, VectorCache, needed_ids
 from curation_pipeline.core.store.files import is_remote
 from curation_pipeline.core.store.records import read_record
 from curation_pipeline.core.store.shards import CACHE_FORMAT, SHARD_BYTES, SHARD_NAME, Shard
@@ -95,7 +95,7 @@ def _prune_and_read_use_records(
     """Removes the obsolete use records, and returns the packed ids that the others list, by the space's folder name.
 
     The records of a project whose work folder is not here are removed with `forget_missing`, and otherwise kept with a
-    note.
+    note. Its record of irreplaceable vectors, those of answered images that were deleted, is kept in any case.
     """
     needed_ids_by_space = defaultdict(list)
     missing_work_folders = set()
@@ -104,10 +104,11 @@ def _prune_and_read_use_records(
         assert record is not None, "the records were checked"
         work_folder = Path(record["workdir"])
         is_missing = work_folder.is_absolute() and not work_folder.exists()
-        if path in obsolete_records or (is_missing and forget_missing):
+        is_irreplaceable = path.stem == IRREPLACEABLE_USE and bool(record["needs"])
+        if path in obsolete_records or (is_missing and forget_missing and not is_irreplaceable):
             sweep.remove("records of earlier use", [path, *path.parent.glob(f"{path.stem}.*.ids")])
             continue
-        if is_missing:
+        if is_missing and not is_irreplaceable:
             missing_work_folders.add(work_folder)
         for need in record["needs"]:
             ids = needed_ids(path, need)

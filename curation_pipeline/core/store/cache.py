@@ -27,6 +27,7 @@ from curation_pipeline.core.store.records import read_record, write_record
 from curation_pipeline.core.store.vectors import PACKED_ID_DTYPE, VectorSpace
 
 USE_RECORD_FORMAT = 2  # in format 1, the ids stood in the record itself, in hexadecimal
+IRREPLACEABLE_USE = "irreplaceable"  # the name of the record of vectors that cannot be computed again
 
 
 class VectorCache:
@@ -65,14 +66,29 @@ class VectorCache:
             use: Names the purpose, such as "image_embeddings".
             needed: Pairs of a space's description and the packed ids [n] that are needed of it.
         """
+        self._record_needs(workdir, use, [(space_name(description), ids) for description, ids in needed])
+
+    def record_irreplaceable(self, workdir: Path, ids: np.ndarray) -> None:
+        """Records the packed ids [n] of images that a project still learns from, and whose files are gone.
+
+        Their vectors are needed in every space, since the project may return to an encoder that it had before.
+        """
+        if len(ids):
+            spaces = sorted(folder.name for folder in (self.path / "vectors").glob("*"))
+            self._record_needs(workdir, IRREPLACEABLE_USE, [(space, ids) for space in spaces])
+        elif (self.uses_folder(workdir) / f"{IRREPLACEABLE_USE}.json").exists():
+            self._record_needs(workdir, IRREPLACEABLE_USE, [])
+
+    def _record_needs(self, workdir: Path, use: str, needed: Sequence[tuple[str, np.ndarray]]) -> None:
+        """Writes the record of one use. `needed` pairs the name of a space with the packed ids that are needed."""
         folder = self.uses_folder(workdir)
         spaces_by_ids_file = defaultdict(list)
-        for description, ids in needed:
+        for space, ids in needed:
             data = ids.tobytes()
             ids_file = folder / f"{use}.{_ids_checksum(data)}.ids"
             if not ids_file.exists() or ids_file.read_bytes() != data:
                 write_atomically(ids_file, data)
-            spaces_by_ids_file[ids_file.name].append(space_name(description))
+            spaces_by_ids_file[ids_file.name].append(space)
         needs = [{"spaces": spaces, "file": name} for name, spaces in spaces_by_ids_file.items()]
         has_changed = self._update_record(workdir, use, {"needs": needs})
         if has_changed:

@@ -12,6 +12,7 @@ CONTAINER_ROWS_TABLE = "rows"  # of `raw_images`: the rows of tar, Parquet and s
 DETAILS_TABLE = "details"  # of `judgements`: each row's other columns, paths and mask
 STANDINGS_TABLE = "standings"  # of `judgements`: how each rater compared with the others
 VERSIONS_TABLE = "versions"  # of `judgements`: which images are copies, crops or the like of one picture
+DEPARTED_TABLE = "departed"  # of `judgements`: the former rows of `raw_images` for answered images that are gone
 RATERS_TABLE = "raters"  # of `review_queue`
 NEAR_DUPLICATES_TABLE = "near_duplicates"  # of `review_queue`
 CONSENSUS_TABLE = "consensus"  # of `review_queue`

@@ -54,7 +54,8 @@ def run_audit(
         `in_deviations` of the training images' scores, the `cautious_shift`, and the number of `images`. There are none
         if the images are too few or unreadable.
     """
-    samples = {aspect: _audited_items(task) for aspect, task in tasks.items() if task.head == SCORE}
+    readable_ids = pack_ids(vectors.images.usable()["image_id"])
+    samples = {aspect: _audited_items(task, readable_ids) for aspect, task in tasks.items() if task.head == SCORE}
     samples = {aspect: items for aspect, items in samples.items() if len(items) >= _MIN_IMAGES}
     if not samples:
         return []
@@ -70,10 +71,12 @@ def run_audit(
     return rows
 
 
-def _audited_items(task: Task) -> Items:
-    """Returns the task's few images with the lowest ids, a choice that seldom changes as labels are added."""
+def _audited_items(task: Task, readable_ids: np.ndarray) -> Items:
+    """Returns the task's few readable images with the lowest ids, a choice that seldom changes as labels are added."""
     _, first_entries = np.unique(task.image, return_index=True)
-    return task.items.take(task.item[first_entries[:_MAX_IMAGES]])
+    items = task.item[first_entries]
+    is_readable = np.isin(task.items.image_ids[items], readable_ids)
+    return task.items.take(items[is_readable][:_MAX_IMAGES])
 
 
 def _changed_id(image_id: str, change: str) -> str:

@@ -111,7 +111,9 @@ class FactReader:
 
     @cached_property
     def _all_files(self) -> pa.Table:
-        return self._images.output.table(columns=["image_id", "source", "path", "file", "row", "width", "height"])
+        """The rows of `raw_images`, and those that judged images had before they were deleted."""
+        columns = ["image_id", "source", "path", "file", "row", "width", "height"]
+        return pa.concat_tables([self._images.output.table(columns=columns), self._judgements.departed.select(columns)])
 
     def _files_of(self, image_ids: Sequence[str], paths: Sequence[str]) -> list[Record]:
         """Returns each image's row of `raw_images`. Of identical files, it is the one at the given path."""
@@ -224,10 +226,12 @@ def _name_facts(paths: Sequence[str]) -> Iterator[Fact]:
 
 def _picture_facts(files: Sequence[Record], paths: Sequence[str]) -> Iterator[Fact]:
     """Yields the size in pixels, exactly and roughly, and the file's format."""
-    sizes = [(file.get("width") or 1, file.get("height") or 1) for file in files]
-    yield Fact("the image's size", "picture", [f"{width}x{height}" for width, height in sizes])
-    # Where few sizes are exactly alike, those within a factor of two in area count as one.
-    yield Fact("the image's size", "picture", [str((width * height).bit_length()) for width, height in sizes])
+    # A deleted image's size may be unknown, and that alone would tell that it was disliked.
+    if all(file.get("width") for file in files):
+        sizes = [(file["width"], file["height"]) for file in files]
+        yield Fact("the image's size", "picture", [f"{width}x{height}" for width, height in sizes])
+        # Where few sizes are exactly alike, those within a factor of two in area count as one.
+        yield Fact("the image's size", "picture", [str((width * height).bit_length()) for width, height in sizes])
     suffixes = [PurePosixPath(path).suffix.lower().removeprefix(".") for path in paths]
     yield Fact("the file's format", "picture", [_USUAL_SUFFIX.get(suffix, suffix) for suffix in suffixes])
 

@@ -48,7 +48,7 @@ class FoundImages(NamedTuple):
     """The result of looking up n names. Each attribute is [n].
 
     Attributes:
-        rows: The image's row in `raw_images`, or -1 if the name has none.
+        rows: The image's row in `ImageFinder.images`, or -1 if the name has none.
         problems: Why it has none, or null.
         written: The name as the record gives it, with a URL shortened to what names its file.
         paths: The path under which the image is shown, or null.
@@ -66,13 +66,18 @@ class ImageFinder:
     Args:
         raw_images: The table of the project's images.
         sources: The image sources by label, which know where each file lies.
+        departed: The former rows of images that have been deleted or changed. Only a reference finds those.
 
     Attributes:
-        images: The columns of `raw_images` that a `KnownImage` has.
+        images: The columns that a `KnownImage` has, for the rows of `raw_images` and then those of `departed`.
     """
 
-    def __init__(self, raw_images: pa.Table, sources: Mapping[str, ImageSource]) -> None:
-        self.images = raw_images.select(KnownImage._fields).combine_chunks()
+    def __init__(
+        self, raw_images: pa.Table, sources: Mapping[str, ImageSource], departed: pa.Table | None = None
+    ) -> None:
+        tables = [raw_images] if departed is None else [raw_images, departed]
+        self.images = pa.concat_tables(table.select(KnownImage._fields) for table in tables).combine_chunks()
+        self._present = self.images.slice(0, len(raw_images))
         self._sources = sources
 
     def find(self, keys: pa.Array, folders: Column) -> FoundImages:
@@ -87,21 +92,19 @@ class ImageFinder:
         paths = _map_unless_simple(_normalise_path, written, lambda simple_paths: simple_paths)
         file_names = _folded_file_names(paths)
         rows = self._find_easy_cases(paths, file_names)
-        rows[json_keys] = -1
+        ids = map_texts(lambda key: parse_key(key).image_id, keys.take(json_keys))
+        rows[json_keys] = self._rows_of_departed(ids)
         problems = pa.nulls(len(keys), pa.string())
         hard = np.flatnonzero(rows < 0)
-        if not len(hard):
-            return FoundImages(rows, problems, written, take_or_null(self.images["path"], rows))
-
-        hard_names = written.take(hard).to_pylist()
-        ids = map_texts(lambda key: parse_key(key).image_id, keys.take(json_keys))
-        search = self._search_among_candidates(
-            self._possible_file_names(hard_names, file_names.take(hard)),
-            pa.concat_arrays([ids, paths.take(hard)]),  # a plain name may be an id too
-        )
-        rows[hard], hard_problems = _search_each(search, keys.take(hard), folders.take(hard))
-        problems = replace_rows(problems, hard, hard_problems)
-        written = replace_rows(written, hard, list(map(shortened_url, hard_names)))
+        if len(hard):
+            hard_names = written.take(hard).to_pylist()
+            search = self._search_among_candidates(
+                self._possible_file_names(hard_names, file_names.take(hard)),
+                pa.concat_arrays([ids, paths.take(hard)]),  # a plain name may be an id too
+            )
+            rows[hard], hard_problems = _search_each(search, keys.take(hard), folders.take(hard))
+            problems = replace_rows(problems, hard, hard_problems)
+            written = replace_rows(written, hard, list(map(shortened_url, hard_names)))
 
         # Identical files share an id, so an image that was named by its id is shown under the name that came with it.
         by_id = json_keys[~is_null(ids) & (rows[json_keys] >= 0)]
@@ -118,6 +121,12 @@ class ImageFinder:
         """The splits that the names of these images' folders and containers state."""
         return StatedSplits(self.images, self._sources)
 
+    def _rows_of_departed(self, ids: pa.Array) -> np.ndarray:
+        """Returns [n]: the row in `images` for each id that is a departed image's, and otherwise -1."""
+        first_row = len(self._present)
+        positions = pc.index_in(ids, as_array(self.images["image_id"][first_row:]))
+        return as_numpy(pc.add(positions, first_row).fill_null(-1))
+
     def _find_easy_cases(self, paths: pa.Array, file_names: pa.Array) -> np.ndarray:
         """Returns [n]: the row of each path's image where no search is needed, and otherwise -1.
 
@@ -132,7 +141,7 @@ class ImageFinder:
         locations = iter_values(self._location_ends.take(rows[unique]))
         is_easy = np.zeros(len(rows), bool)
         is_easy[unique] = list(map(_ends_with_path, locations, iter_values(paths.take(unique)), by_stem[unique]))
-        is_easy[unique] &= rows_equal(self.images["status"], OK)[rows[unique]]
+        is_easy[unique] &= rows_equal(self._present["status"], OK)[rows[unique]]
         return np.where(is_easy, rows, -1)
 
     def _possible_file_names(self, names: list[str], file_names: pa.Array) -> pa.Array:
@@ -151,14 +160,14 @@ class ImageFinder:
             as_numpy(pc.is_in(self._file_names, file_names)),
             as_numpy(pc.is_in(self._stems, file_names)),
             as_numpy(pc.is_in(pc.utf8_ltrim(self._stems, "0"), numbers)),
-            as_numpy(pc.is_in(self.images["image_id"], ids.drop_null())),
+            as_numpy(pc.is_in(self._present["image_id"], ids.drop_null())),
         ]
-        return ImageSearch(self.images, np.flatnonzero(np.any(reasons_to_include, axis=0)), self._sources)
+        return ImageSearch(self._present, np.flatnonzero(np.any(reasons_to_include, axis=0)), self._sources)
 
     @cached_property
     def _file_names(self) -> pa.Array:
         """[images]: the last part of each path, in lower case."""
-        return _folded_file_names(as_array(self.images["path"]))
+        return _folded_file_names(as_array(self._present["path"]))
 
     @cached_property
     def _stems(self) -> pa.Array:
@@ -170,7 +179,7 @@ class ImageFinder:
     @cached_property
     def _location_ends(self) -> Column:
         """[images]: a text that ends as each image's location does, or null where only its source can tell."""
-        images = self.images
+        images = self._present
         source_of_image, labels = factorise(images["source"])
         sources = [self._sources[label] for label in labels.to_pylist()]
         # A source from a plug-in may locate its files in a way of its own.

@@ -25,7 +25,6 @@ from curation_pipeline.feedback.names.keys import ImageCell
 from curation_pipeline.images.locations import join_location, stem
 from curation_pipeline.images.sources import ImageSource
 
-REMOVED = "has been changed or removed"  # said of an image that an answer in the app names by its id
 _ID_LENGTH = 64
 _MAX_FILES_TO_SCAN = 4  # with more files of one name, such as a 0.png in every folder, an index is quicker
 
@@ -90,7 +89,7 @@ class ImageSearch:
         if cell.reason:
             raise Rejected(f"the image '{cell.name}' is rejected: {cell.reason}")
         if cell.image_id not in self._by_id:
-            raise Rejected(f"the image '{cell.name[:200]}' {REMOVED}")
+            raise Rejected(f"no image has the id that is given for '{cell.name[:200]}'")
         return self._by_id[cell.image_id]
 
     def _find_by_name(self, name: str, folder: str) -> KnownImage:

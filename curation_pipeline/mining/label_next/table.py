@@ -19,6 +19,7 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError, did_you_mean
+from curation_pipeline.feedback.arrays import any_in_list
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
@@ -117,7 +118,9 @@ def label_next_table(
         files, items = _images_to_pair(files, _pairs_cross_prompts(settings.pairs, files, task))
 
     repeat_share = _repeat_share(settings.repeats, task)
-    open_questions = _open_questions(review_queue, aspect, kind)[: settings.budget if repeat_share else 0]
+    open_questions = _open_questions(review_queue, aspect, kind)
+    is_about_departed = any_in_list(open_questions["image_ids"], judgements.departed["image_id"])
+    open_questions = open_questions.filter(~is_about_departed)[: settings.budget if repeat_share else 0]
     new_budget = settings.budget - min(len(open_questions), round(repeat_share * settings.budget))
     choose = chooser.choose_images if kind == "image" else chooser.choose_pairs
     chosen, gains = choose(items, new_budget)

@@ -30,13 +30,20 @@ def index_images(
     """Writes into a job's folder where each image can be read. The table `raw_images` says where they are now.
 
     Local files are read where they lie. Images in containers, such as tar files, or at URLs cannot be read in random
-    order, so they are copied end to end into one file. It raises InputError if one of those cannot be read.
+    order, so they are copied end to end into one file. So is an image that several files hold, from any that is left.
+    It raises InputError if one of those cannot be read.
     """
+    addresses = first_addresses(raw_images, image_ids)
+    if len(addresses) < len(set(image_ids)):
+        raise InputError(
+            "Some labelled images have been deleted, and fine-tuning needs their pixels. To leave them out, set "
+            "'train.mode: finetune' in the project file, and not just for one run."
+        )
     index: list[dict[str, object]] = []
     addresses_to_copy = []
-    for address in first_addresses(raw_images, image_ids):
+    for address in addresses:
         location = sources[address.source].locate(address.file)
-        is_local_file = address.member is None and not is_url(location)
+        is_local_file = address.member is None and not is_url(location) and not address.copies
         if is_local_file:
             index.append({"image_id": address.image_id, "location": location})
         else:
