@@ -12,7 +12,7 @@ from curation_pipeline.assets.engine.context import Context
 from curation_pipeline.assets.engine.declaration import Only, asset
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.layout import TABLE_FILE
-from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA
+from curation_pipeline.core.store.schemas import CURATED_IMAGES_SCHEMA, IMAGE_ISSUES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import StoreError
@@ -49,20 +49,19 @@ def curated_images(
         measured_before = previous.table_or_empty(_ORIGINALS_TABLE, ORIGINALS_SCHEMA)
     original_finder = OriginalFinder(context.inputs.sources, usable_images, measured_before)
 
-    issues = None
-    if settings.drop_issues:
-        if image_issues is None:
-            raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. 'curation run' makes it.")
-        issues = IssueFindings(image_issues.table(), original_finder)
+    if settings.drop_issues and image_issues is None:
+        raise StoreError("To drop issues or copies, 'curate' needs 'image_issues'. 'curation run' makes it.")
+    issue_table = image_issues.table() if image_issues and settings.drop_issues else IMAGE_ISSUES_SCHEMA.empty_table()
+    issues = partial(IssueFindings, issues=issue_table, compare_pixels=original_finder)
 
     if image_scores.metadata["rows"]:
         consensus = current_consensus(review_queue, judgements.output)
         labels_for_aspect = partial(
             AspectLabels.from_tables, judgements=judgements.table(LABEL_COLUMNS), consensus=consensus
         )
-        curated = curate(image_scores, labels_for_aspect, settings, issues)
-    elif issues:  # with no model, images can still be dropped for their issues
-        curated = curate_unscored(usable_images, settings, issues)
+        curated = curate(image_scores, labels_for_aspect, settings, issues, {})
+    elif settings.drop_issues:  # with no model, images can still be dropped for their issues
+        curated = curate_unscored(usable_images, settings, issues, {})
     else:
         return Tables.empty(CURATED_IMAGES_SCHEMA, image_scores.metadata.get("note", "No image is scored."))
     curated.beside[_ORIGINALS_TABLE] = original_finder.table()

@@ -2,25 +2,83 @@
 
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.api.grid import files_for
-from curation_pipeline.app.cut import describe_cut, export_files
-from curation_pipeline.app.read_only import why_cannot_export
-from curation_pipeline.app.requests.selection import CutRequest, ExportRequest
-from curation_pipeline.errors import Rejected
+from curation_pipeline.app.grid import tiles_of
+from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_cannot_export
+from curation_pipeline.app.requests.selection import ExportRequest, SaveSelectionRequest, SelectionQuery
+from curation_pipeline.app.selection.export import export_files, problem_with_name, selection_digest
+from curation_pipeline.app.selection.files import select_files
+from curation_pipeline.app.selection.summary import describe_selection, score_histogram
+from curation_pipeline.app.snapshots import AspectSnapshot
+from curation_pipeline.errors import Rejected, StoreError
+from curation_pipeline.mining.curation.selection import Selection
+from curation_pipeline.mining.curation.selection_rule import (
+    SavedSelection,
+    is_overruled,
+    read_saved_selection,
+    write_saved_selection,
+)
+
+_TILES_PER_SIDE = 4
 
 
 class SelectionRoutes(RouteGroup):
     """Chooses among the grid's files, and exports them."""
 
-    def cut(self, request: CutRequest) -> Json:
-        """Returns the histogram of the grid's scores, and the files on each side of a cut through them."""
-        snapshot, files = files_for(self._workspace, request)
-        return describe_cut(snapshot, files, request.cut)
+    def state_fields(self, snapshot: AspectSnapshot) -> Json:
+        """Returns the `saved_selection`, with its `aspect` and `rule`, or None if there is none that can be read."""
+        try:
+            saved = read_saved_selection(self._workspace.config)
+        except StoreError:  # a run reports it, and the next choice replaces the file
+            saved = None
+        return {"saved_selection": saved.model_dump() if saved else None}
+
+    def selection(self, request: SelectionQuery) -> Json:
+        """Describes what a rule selects among the grid's files.
+
+        Returns:
+            `counts` of the files that are `selected` and of the `rest`; `sentences` and a `histogram` for the user; the
+            tiles of the `last_in` and the `first_out` by score; the `digest` that an export of it must give; whether
+            a search or filter `is_narrowing` the files; and whether the project file `has_own_rules`, which
+            `curation export` then follows instead.
+        """
+        snapshot, selection = self._select(request)
+        selected_count = int(selection.is_selected.sum())
+        offered_count = int(selection.is_on_offer.sum())
+        by_score = selection.is_eligible & selection.ranking.is_scored & ~selection.candidates.flags.is_picked
+        last_in = selection.best_first(by_score & selection.is_selected)[-_TILES_PER_SIDE:]
+        first_out = selection.best_first(by_score & ~selection.is_selected)[:_TILES_PER_SIDE]
+        as_saved = SavedSelection(aspect=request.aspect, rule=request.selection)
+        return {
+            "counts": {"selected": selected_count, "rest": offered_count - selected_count},
+            "sentences": describe_selection(selection),
+            "histogram": score_histogram(selection),
+            "last_in": tiles_of(snapshot, last_in),
+            "first_out": tiles_of(snapshot, first_out),
+            "digest": selection_digest(selection),
+            "is_narrowing": offered_count < len(snapshot.results.files),
+            "has_own_rules": is_overruled(as_saved, self._workspace.config.curate),
+        }
+
+    def save_selection(self, request: SaveSelectionRequest) -> Json:
+        """Keeps a rule as the project's own, for the app's next start and for `curation export`."""
+        config = self._workspace.config
+        obstacle = why_answers_cannot_be_saved(config)
+        if obstacle:
+            raise Rejected(obstacle)
+        write_saved_selection(config.answers_path, SavedSelection(aspect=request.aspect, rule=request.selection))
+        return {}
 
     def export(self, request: ExportRequest) -> Json:
-        """Exports the grid's files, or those on one side of a cut, and returns where to and how many."""
+        """Exports the selected files or the rest, and returns their `path` and `count`, or else a `name_problem`."""
         obstacle = why_cannot_export(self._workspace.config)
         if obstacle:
             raise Rejected(obstacle)
+        name_problem = problem_with_name(request.to)
+        if name_problem:
+            return {"name_problem": name_problem}
+        destination, count = export_files(*self._select(request), request)
+        return {"path": str(destination), "count": count}
+
+    def _select(self, request: SelectionQuery) -> tuple[AspectSnapshot, Selection]:
         snapshot, files = files_for(self._workspace, request)
-        destination = export_files(snapshot, files, request)
-        return {"path": str(destination), "count": request.count}
+        return snapshot, select_files(snapshot, files, request.selection)

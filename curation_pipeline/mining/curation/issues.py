@@ -1,81 +1,87 @@
-"""The rule `curate.drop_issues`: leaving out faulty images, and all versions of a picture but one."""
+"""What the table `image_issues` says of some files: their faults, and which are versions of one picture.
 
-from collections.abc import Collection
+That table lists each image's `issues`, such as "blurry", with its measures, and gives the versions of one picture the
+same `cluster`. The *original* among versions is the sharp, full-size one.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.errors import StoreError
-from curation_pipeline.mining.curation.labels import LabelledScores
-from curation_pipeline.mining.curation.versions import NO_CLUSTER, FindOriginals, one_version_each
+from curation_pipeline.feedback.arrays import as_numpy
+from curation_pipeline.mining.curation.versions import Versions, first_row_with_same, highest_in_group
+from curation_pipeline.mining.image_issues.originals import FINENESS_RATIO_AT_SAME_SIZE, MAX_RATIO_OF_SAME_SIZE
 
-_NEAR_DUPLICATE = "near_duplicate"
+ComparePixels = Callable[[Sequence[Sequence[str]]], list[list[str]]]
+"""Takes groups of image ids, reads the images, and returns the originals of each group."""
+
+NEAR_DUPLICATE = "near_duplicate"
 
 
 @dataclass(frozen=True)
 class IssueFindings:
-    """What is known of the images' faults, and of which images are versions of one picture.
+    """The rows of `image_issues` for the rows of another table.
 
     Attributes:
-        issues: The table `image_issues`. It lists each image's `issues`, such as "blurry", and gives the versions of
-            one picture the same `cluster`.
-        find_originals: Picks the sharp, full-size images among such versions.
+        rows: Files, with an `image_id`, a `source` and a `path`.
+        issues: The table `image_issues`. An image that it lacks has no fault, and no versions but identical files.
+        compare_pixels: Finds originals from the images themselves, which is slow. Without it the table's measures do.
     """
 
+    rows: pa.Table
     issues: pa.Table
-    find_originals: FindOriginals
+    compare_pixels: ComparePixels | None = None
 
+    @property
+    def is_checked(self) -> np.ndarray:
+        """bool [rows]: whether `image_issues` has each row's image."""
+        return as_numpy(self._positions.is_valid())
 
-def is_faultless(rows: pa.Table, drop_issues: Collection[str], findings: IssueFindings | None) -> np.ndarray:
-    """Returns bool [rows]: whether each row's `image_id` has none of the issues to drop. Without `findings`, all pass.
+    def has_any(self, names: Collection[str]) -> np.ndarray:
+        """Returns bool [rows]: whether each row's image has any of these issues."""
+        issue_lists = self.issues["issues"]
+        is_named = pc.is_in(pc.list_flatten(issue_lists), pa.array(names, pa.string()))
+        has_issue = np.zeros(len(self.issues), bool)
+        has_issue[as_numpy(pc.list_parent_indices(issue_lists).filter(is_named))] = True
+        return as_numpy(pa.array(has_issue).take(self._positions).fill_null(False))
 
-    Being a near duplicate is no fault here, since one version of each picture must stay.
-    """
-    if findings is None:
-        return np.ones(len(rows), bool)
-    issue_lists = findings.issues["issues"]
-    faults = pa.array([name for name in drop_issues if name != _NEAR_DUPLICATE], pa.string())
-    is_fault = pc.is_in(pc.list_flatten(issue_lists), faults)
-    faulty_positions = pc.list_parent_indices(issue_lists).filter(is_fault).to_numpy()
-    return ~np.isin(_positions_in_issues(rows, findings.issues), faulty_positions)
+    @cached_property
+    def versions(self) -> Versions:
+        """Which rows are versions of one picture."""
+        clusters = self.issues["cluster"].take(self._positions)
+        same_image = first_row_with_same(self.rows["image_id"])
+        picture = np.where(as_numpy(clusters.is_valid()), first_row_with_same(clusters), same_image)
+        return Versions(self.rows, picture, self._find_originals)
 
+    @cached_property
+    def _positions(self) -> pa.ChunkedArray:
+        """For each row, where its image is in `image_issues`, or null."""
+        return pc.index_in(self.rows["image_id"], self.issues["image_id"])
 
-def choose_versions(
-    rows: pa.Table,
-    is_eligible: np.ndarray,
-    scores: LabelledScores,
-    drop_issues: Collection[str],
-    findings: IssueFindings | None,
-) -> tuple[np.ndarray, LabelledScores]:
-    """Chooses one version of each picture, if `near_duplicate` is among the issues to drop.
+    def _find_originals(self, positions: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """Returns bool [n]: the originals among the rows at these `positions` [n], within each `group` [n]."""
+        if self.compare_pixels is None:
+            return self._originals_by_measures(positions, group)
+        ids = self.rows["image_id"].take(positions)
+        by_group = pa.table({"group": group, "id": ids}).group_by("group", use_threads=False)
+        ids_by_group = by_group.aggregate([("id", "distinct")])["id_distinct"].to_pylist()
+        originals_by_group = self.compare_pixels([sorted(group_ids) for group_ids in ids_by_group])
+        return as_numpy(pc.is_in(ids, pc.list_flatten(pa.array(originals_by_group))))
 
-    Call it before any cut by score, which could otherwise leave only a copy to choose.
-
-    Args:
-        rows: Files under their prompts, with an `image_id`, a `source` and a `path`.
-        is_eligible: bool [rows]. Only these compete. The others are dropped for another reason, and not here.
-        scores: The rows' scores, with the user's labels in the model's place.
-        drop_issues: The setting `curate.drop_issues`.
-        findings: Which images are versions of one picture.
-
-    Returns:
-        bool [rows], which is false where another version was chosen; and the scores, in which an original with no
-        label has taken a better label from its copy.
-    """
-    if findings is None or _NEAR_DUPLICATE not in drop_issues:
-        return np.ones(len(rows), bool), scores
-    cluster_of_image = findings.issues["cluster"].fill_null(NO_CLUSTER).to_numpy()
-    clusters = cluster_of_image[_positions_in_issues(rows, findings.issues)]
-    return one_version_each(rows, np.where(is_eligible, clusters, NO_CLUSTER), scores, findings.find_originals)
-
-
-def _positions_in_issues(rows: pa.Table, issues: pa.Table) -> np.ndarray:
-    """Returns int [rows]: where each row's image is in the table `image_issues`. Raises StoreError if one is not."""
-    positions = pc.index_in(rows["image_id"], issues["image_id"])
-    if positions.null_count:
-        raise StoreError(
-            f"'image_issues' has no row for {positions.null_count:,} of the images. Use 'curation run' first."
-        )
-    return positions.to_numpy()
+    def _originals_by_measures(self, positions: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """Returns bool [n]: in each group, those that are not blurred, of them the largest, and then the sharpest."""
+        issue_rows = self._positions.take(positions)
+        side = as_numpy(self.issues["side"].take(issue_rows).fill_null(1))
+        sharpness = as_numpy(self.issues["sharpness"].take(issue_rows).fill_null(1))
+        edge_fineness = np.sqrt(np.maximum(sharpness**2 - 1, 0))
+        is_sharp = ~self.has_any(["blurry"])[positions]
+        merits = ((is_sharp, 1), (side, MAX_RATIO_OF_SAME_SIZE), (edge_fineness, FINENESS_RATIO_AT_SAME_SIZE))
+        is_original = np.ones(len(positions), bool)
+        for merit, ratio_that_counts_as_equal in merits:
+            best = highest_in_group(np.where(is_original, merit, 0), group)
+            is_original &= merit * ratio_that_counts_as_equal >= best
+        return is_original

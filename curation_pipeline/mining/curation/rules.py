@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 
 from curation_pipeline.core.config.mining import CurateSettings
 from curation_pipeline.errors import ConfigError
+from curation_pipeline.feedback.arrays import Column, is_null
 from curation_pipeline.mining.curation.labels import AspectLabels
 from curation_pipeline.mining.curation.ranking import ImageRanking
+from curation_pipeline.mining.curation.versions import first_row_with_same
 
 _DEFAULT_MIN_PERCENTILE = 50
 
@@ -73,21 +75,23 @@ def rows_of_class(rows: pa.Table, class_rows: pa.Table, labels: AspectLabels, wa
     return with_columns(rows, {"score": scores, "class": pc.if_else(is_overruled, wanted, rows["class"])})
 
 
-def best_of_each_prompt(best_first: pa.Table, count: int) -> pa.Table:
-    """Returns the first `count` rows of each prompt, in the table's order. Rows with no prompt all stay."""
-    prompt_numbers = pc.index_in(best_first["prompt"], pc.unique(best_first["prompt"])).to_numpy()
-    by_prompt = np.argsort(prompt_numbers, kind="stable")
+def best_of_each_prompt(ranking: ImageRanking, passes: np.ndarray, is_picked: np.ndarray, count: int) -> np.ndarray:
+    """Returns bool [rows]: the best `count` of each prompt's rows that pass. Its picks take their places first.
+
+    Picks, and rows with no prompt, all stay. `passes` and `is_picked` are bool [rows].
+    """
+    prompts = ranking.rows["prompt"]
+    prompt_numbers = first_row_with_same(prompts)
+    passing = ranking.best_first[passes[ranking.best_first]]
+    by_prompt = passing[np.lexsort((~is_picked[passing], prompt_numbers[passing]))]
     sorted_numbers = prompt_numbers[by_prompt]
-    start_of_prompt = np.searchsorted(sorted_numbers, sorted_numbers)
-    rank_in_prompt = np.empty(len(best_first), int)
-    rank_in_prompt[by_prompt] = np.arange(len(best_first)) - start_of_prompt
-    has_no_prompt = best_first["prompt"].is_null().to_numpy()
-    return best_first.filter((rank_in_prompt < count) | has_no_prompt)
+    rank_in_prompt = np.zeros(len(prompts), int)
+    rank_in_prompt[by_prompt] = np.arange(len(by_prompt)) - np.searchsorted(sorted_numbers, sorted_numbers)
+    return passes & ((rank_in_prompt < count) | is_picked | is_null(prompts))
 
 
-def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:
+def with_columns(table: pa.Table, columns: Mapping[str, Column]) -> pa.Table:
     """Returns the table with new values in some of its columns, which keep their places."""
     for name, values in columns.items():
-        chunks = [values] if isinstance(values, np.ndarray) else values
-        table = table.set_column(table.column_names.index(name), name, chunks)
+        table = table.set_column(table.column_names.index(name), name, values)
     return table

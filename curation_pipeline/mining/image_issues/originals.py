@@ -25,11 +25,11 @@ ORIGINALS_SCHEMA = pa.schema({"versions": pa.string(), "originals": pa.list_(pa.
 
 _MAX_COMPARED_PIXELS_PER_SIDE = 1536
 _THUMBNAIL_SIDE = 32
-_MAX_RATIO_OF_SAME_SIZE = 1.02
+MAX_RATIO_OF_SAME_SIZE = 1.02
 _MAX_DIFFERENCE_OF_SAME_LOOK = 2.5  # the mean difference of two thumbnails, out of 255
 _MIN_FILE_SIZE_RATIO_OF_LESS_COMPRESSED = 1.15
 # How much finer a version's edges must be for it to win. A reduced copy is often sharpened, and so needs more.
-_FINENESS_RATIO_AT_SAME_SIZE = 1.1
+FINENESS_RATIO_AT_SAME_SIZE = 1.1
 _FINENESS_RATIO_OVER_LARGER = 1.6
 # For each filter, the share of the error of reducing that the error of an enlargement stays under. A soft filter also
 # undoes the sharpening of a reduced copy, and so must fit better.
@@ -153,13 +153,13 @@ def _is_better(version: _Version, other: _Version) -> bool:
     If their sizes differ, the larger wins, unless the smaller is much sharper or the larger is an enlargement of it. At
     the same size the sharper wins, and if neither is clearly sharper, the less compressed.
     """
-    if version.side > _MAX_RATIO_OF_SAME_SIZE * other.side:
+    if version.side > MAX_RATIO_OF_SAME_SIZE * other.side:
         return not _is_better_though_smaller(other, version)
-    if other.side > _MAX_RATIO_OF_SAME_SIZE * version.side:
+    if other.side > MAX_RATIO_OF_SAME_SIZE * version.side:
         return _is_better_though_smaller(version, other)
-    if _is_sharper(version, other, _FINENESS_RATIO_AT_SAME_SIZE):
+    if _is_sharper(version, other, FINENESS_RATIO_AT_SAME_SIZE):
         return True
-    return _is_less_compressed(version, other) and not _is_sharper(other, version, _FINENESS_RATIO_AT_SAME_SIZE)
+    return _is_less_compressed(version, other) and not _is_sharper(other, version, FINENESS_RATIO_AT_SAME_SIZE)
 
 
 def _is_better_though_smaller(small: _Version, large: _Version) -> bool:

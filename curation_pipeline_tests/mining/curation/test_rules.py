@@ -39,7 +39,9 @@ def agreed(image, consensus, lowest=None, highest=None):
     return {"image_id": image, "aspect": "quality", "consensus": consensus} | ratings
 
 
-def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=True, findings=None, **rules):
+def kept(
+    scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=True, findings=None, picks=None, **rules
+):
     """The names of the kept images, best first. `scores`, `prompts` and `classes` are by the images' names."""
     rows = [
         {"image_id": name, "path": name, "source": "photos", "aspect": "quality", "score": score}
@@ -57,7 +59,7 @@ def kept(scores, answers=(), consensus=(), *, prompts=None, classes=None, rated=
         judgements=pa.Table.from_pylist(list(answers), JUDGEMENTS_SCHEMA),
         consensus=pa.Table.from_pylist(list(consensus), CONSENSUS_SCHEMA),
     )
-    return curate(output, labels_of, CurateSettings(**rules), findings).table["path"].to_pylist()
+    return curate(output, labels_of, CurateSettings(**rules), findings, picks or {}).table["path"].to_pylist()
 
 
 SCORES = {"a": 4.6, "b": 3.0, "c": 2.5, "d": 1.5}
@@ -127,9 +129,10 @@ def test_a_labelled_class_overrules_the_predicted_one():
 
 def versions(group, originals):
     rows = [{"image_id": name, "issues": [], "cluster": 0 if name in group else None} for name in SCORES]
-    return IssueFindings(
-        pa.Table.from_pylist(rows, IMAGE_ISSUES_SCHEMA),
-        lambda groups: [[name for name in names if name in originals] or names for names in groups],
+    return partial(
+        IssueFindings,
+        issues=pa.Table.from_pylist(rows, IMAGE_ISSUES_SCHEMA),
+        compare_pixels=lambda groups: [[name for name in names if name in originals] or names for names in groups],
     )
 
 

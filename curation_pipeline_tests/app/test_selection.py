@@ -1,4 +1,4 @@
-"""The app's cut follows the user's answers, and its exports are those of `curation export`."""
+"""The app's selection follows the user's answers, and its exports are those of `curation export`."""
 
 from types import SimpleNamespace
 
@@ -7,10 +7,12 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline.app.answers import parse_answer
-from curation_pipeline.app.cut import describe_cut, export_files
 from curation_pipeline.app.requests.selection import ExportRequest
 from curation_pipeline.app.results import PipelineResults, latest_outputs
+from curation_pipeline.app.selection.export import export_files, selection_digest
+from curation_pipeline.app.selection.files import select_files
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
+from curation_pipeline.mining.curation.selection_rule import SelectionRule
 from curation_pipeline_tests.support.projects import Sandbox, read_rows
 
 
@@ -21,15 +23,15 @@ def results(tmp_path):
     return PipelineResults(config, latest_outputs(config))
 
 
-def exported(results, scores, way, answers, *, in_stars):
-    """The names on the upper side of the default cut."""
+def exported(results, scores, way, answers, *, in_stars, count=4):
+    """The sorted names in an export of the best `count`."""
     given = {way: [parse_answer(way, answer) for answer in answers]}
     snapshot = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
     snapshot.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
-    files = np.arange(len(scores))
-    shown = describe_cut(snapshot, files, None)
-    wanted = ExportRequest(aspect="reward", cut=shown["cut"], count=shown["above"]["count"], to="kept", format="csv")
-    return [row["path"].removesuffix(".png") for row in read_rows(export_files(snapshot, files, wanted))]
+    selection = select_files(snapshot, np.arange(len(scores)), SelectionRule(keep="best", count=count))
+    wanted = ExportRequest(digest=selection_digest(selection), to="kept", format="csv")
+    path, _ = export_files(snapshot, selection, wanted)
+    return sorted(row["path"].removesuffix(".png") for row in read_rows(path))
 
 
 @pytest.mark.parametrize(("way", "worst", "best"), [("stars", 1, 5), ("likes", 0, 1)])
@@ -39,10 +41,10 @@ def test_a_rating_decides_the_side(results, way, worst, best):
     assert exported(results, np.linspace(1.5, 4.5, 8), way, answers, in_stars=True) == ["s0_0", "s1_0", "s1_1", "s1_2"]
 
 
-def test_the_default_cut_keeps_no_dislike_although_most_are(results):
+def test_a_like_comes_before_every_dislike_whatever_the_scores(results):
     ids = results.files["image_id"].to_pylist()
     answers = [{"image": image, "rating": int(image == ids[2])} for image in ids]
-    assert exported(results, np.linspace(-1, 1, 8), "likes", answers, in_stars=False) == ["s0_2"]
+    assert exported(results, np.linspace(-1, 1, 8), "likes", answers, in_stars=False, count=1) == ["s0_2"]
 
 
 def test_votes_within_prompts_cut_within_each(results):

@@ -1,15 +1,12 @@
-"""The scores by which the app cuts and exports: the user's labels where an image has some, and else the grid's score.
+"""The scores by which the app selects: the user's labels where an image has some, and else the grid's score.
 
-A *cut* divides the files in two at a score. The grid's score is that of the app's quick model if it has one, and else
-the checkpoint's. A *snapshot* is all that the app knows of one aspect (what is judged, such as quality). The rules are
-those of the table `curated_images`, applied to the app's answers as they are at present.
+A *snapshot* is all that the app knows of one aspect (what is judged, such as quality). The rules are those of the table
+`curated_images`, applied to the app's answers as they are at present.
 """
 
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,49 +14,27 @@ from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
 from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
-from curation_pipeline.mining.curation.ranking import ImageRanking, scores_are_ratings
+from curation_pipeline.mining.curation.ranking import ImageRanking, scores_are_ratings, without_scores
+from curation_pipeline.mining.curation.rules import with_columns
 
 _LABELS_SCHEMA = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in LABEL_COLUMNS])
 
 
-class FileScores(NamedTuple):
-    """The scores of all of a project's files. Each array is [files], with NaN for a file that has no score.
-
-    Attributes:
-        score: The grid's score, or what the image's labels put in its place.
-        percentile: From 0 to 100.
-        for_cut: The score; or, if scores compare only within prompts, its lead over the median of its prompt.
-        within_prompts: Whether the scores compare only within prompts, as after votes between a prompt's images.
-    """
-
-    score: np.ndarray
-    percentile: np.ndarray
-    for_cut: np.ndarray
-    within_prompts: bool
-
-
-@lru_cache(1)  # so that dragging the cut costs nothing
-def file_scores(snapshot: AspectSnapshot) -> FileScores:
-    """Returns each file's score for a cut, in which the user's labels come before the model."""
+@lru_cache(1)
+def file_ranking(snapshot: AspectSnapshot) -> ImageRanking:
+    """Ranks all of the project's files, with a row for each. The user's labels come before the model."""
     results = snapshot.results
-    score, percentile, for_cut = np.full((3, len(results.files)), np.nan)
+    files = with_columns(without_scores(results.files), {"prompt": results.prompts})
     if "score" not in snapshot.columns:
-        return FileScores(score, percentile, for_cut, within_prompts=False)
+        return ImageRanking.without_labels(files)
 
     labels = current_labels(snapshot)
     if snapshot.score:
         on_rating_scale = snapshot.score.in_stars
     else:  # the grid shows the checkpoint's score
         on_rating_scale = scores_are_ratings(snapshot.aspect, results.outputs["image_scores"].metadata, labels)
-    files = pa.table(
-        {"image_id": results.files["image_id"], "prompt": results.prompts, "score": snapshot.column("score")}
-    )
-    is_scored = files["score"].is_valid().to_numpy()
-    ranking = ImageRanking.from_labels(files.filter(is_scored), labels, on_rating_scale=on_rating_scale)
-    score[is_scored] = ranking.scores.score
-    percentile[is_scored] = ranking.percentile
-    for_cut[is_scored] = ranking.score_for_cut
-    return FileScores(score, percentile, for_cut, ranking.within_prompts)
+    files = with_columns(files, {"score": snapshot.column("score")})
+    return ImageRanking.from_labels(files, labels, on_rating_scale=on_rating_scale)
 
 
 def current_labels(snapshot: AspectSnapshot) -> AspectLabels:

@@ -1,0 +1,154 @@
+/**
+ * @file The panel "Select and export": the rule, the export, and what the rule makes of the grid's files.
+ *
+ * A `summary` is the reply of the route `selection`. Each control is made once and only updated, and whatever changes
+ * in height lies below the export's buttons, so that no redrawing can swallow a click on them.
+ */
+import { addViewField, changeView, onView, readView, SWITCH } from "./address.js";
+import { byId, drawIfChanged } from "./dom.js";
+import { drawExportForm, focusExportName, makeExportForm } from "./export-form.js";
+import { gridQuery } from "./grid-query.js";
+import { drawHistogram, makeHistogram } from "./histogram.js";
+import { applyTypedCount, drawRuleForm, focusCount, makeRuleForm, makeRuleOptions, typeCount } from "./rule-form.js";
+import { isSelectionSaved, ruleInWords, saveSelection, selectionQuery, selectionRule } from "./selection-rule.js";
+import { app, connection, latestCallOnly, onConnection, pause } from "./server.js";
+import { onState } from "./state.js";
+import * as viewer from "./viewer.js";
+
+const SECONDS_BETWEEN_LOOKS = 0.05;
+
+const fetchSummary = latestCallOnly();
+const sentencesNode = el("p", { id: "selection-summary", role: "status" });
+const borderNode = el("div");
+const commandNode = el("p", { id: "selection-command", class: "quiet" });
+
+let latest = null; // `{key, reply}`: all that the last summary depends on, and the promise of it
+let shownSummary = null;
+let storedChangeCount = 0; // rises with each change that this page stores, since a pick or a star may be among them
+let waitingCount = 0;
+
+function isOpen() {
+  return readView().tab === "browse" && readView().exporting;
+}
+
+/** Resolves to the summary for the present view, once it is drawn; or to null if a newer one was asked for meanwhile. */
+function updateSummary() {
+  const request = { ...gridQuery(), selection: selectionQuery().selection, aspect: app.aspect };
+  const key = JSON.stringify([request, app.state.version, app.state.answers_version, storedChangeCount]);
+  if (latest?.key !== key) latest = { key, reply: fetchAndDraw(request) };
+  return latest.reply;
+}
+
+async function fetchAndDraw(request) {
+  const summary = await fetchSummary("selection", request);
+  if (!summary) return null;
+  shownSummary = summary;
+  drawIfChanged(sentencesNode, summary.sentences, () => summary.sentences.join(" "));
+  drawExportForm(summary.counts);
+  drawHistogram(summary.histogram);
+  drawIfChanged(borderNode, [summary.last_in, summary.first_out], () => [
+    rowOfTiles("The last that are in", summary.last_in),
+    rowOfTiles("The first that are out", summary.first_out),
+  ]);
+  drawWhatTheCommandWrites();
+  return { request, summary };
+}
+
+/**
+ * Resolves to the fields that say what to export: the selection that the controls hold at this moment, with every
+ * pick made so far. It is null if the count that is typed is not a number.
+ */
+async function selectionToExport() {
+  if (!applyTypedCount()) return null;
+  while (connection.waiting.length > 0 && !connection.outage) await pause(SECONDS_BETWEEN_LOOKS);
+  if (connection.outage) throw new Error(connection.outage);
+  let current = null;
+  while (!current) current = await updateSummary();
+  return { ...current.request, digest: current.summary.digest };
+}
+
+function rowOfTiles(title, files) {
+  if (files.length === 0) return null;
+  const tiles = files.map(({ id, values }, index) => {
+    const thumbnail = el("img", { src: `image/${id}/small`, alt: values.path });
+    return button(thumbnail, null, () => viewer.openViewer(viewer.galleryOf(files), index), { title: values.path });
+  });
+  return [el("p", { class: "quiet" }, title), el("div", { class: "border-tiles" }, tiles)];
+}
+
+/** Says how the command `curation export` differs from this panel, if it does. */
+function drawWhatTheCommandWrites() {
+  if (!shownSummary) return;
+  const saved = app.state.saved_selection;
+  const isSame = isSelectionSaved();
+  let text = "writes this selection too.";
+  if (shownSummary.has_own_rules) {
+    text = "follows the rules under 'curate' in the project file instead, with your picks and rejects.";
+  } else if (!saved) {
+    text = "keeps the better half, or with no score your picks, until you choose here.";
+  } else if (!isSame) {
+    text = `writes another selection: ${ruleInWords(saved.rule)}, for "${saved.aspect}".`;
+  } else if (shownSummary.is_narrowing) {
+    text = `writes ${ruleInWords(saved.rule)} of the whole project, without this search or filter.`;
+  }
+  const offersToSave = !isSame && !shownSummary.has_own_rules && !app.state.cannot_save;
+  drawIfChanged(commandNode, [text, offersToSave], () => [
+    "The command ",
+    el("code", {}, "curation export"),
+    ` ${text} `,
+    offersToSave && button("Make it write this one", null, saveSelection),
+  ]);
+}
+
+function showError(error) {
+  latest = null;
+  drawIfChanged(sentencesNode, error.message, () => el("span", { class: "problem" }, error.message));
+}
+
+function draw() {
+  byId("cut").hidden = !isOpen();
+  byId("show-cut").setAttribute("aria-pressed", isOpen());
+  if (!isOpen() || !app.state) return;
+  drawRuleForm(selectionRule());
+  drawWhatTheCommandWrites();
+  updateSummary().catch(showError);
+}
+
+function openPanel() {
+  changeView({ exporting: true });
+  focusCount();
+}
+
+function closePanel() {
+  changeView({ exporting: false });
+}
+
+function noteStoredChanges() {
+  const hasStoredAll = waitingCount > 0 && connection.waiting.length === 0;
+  waitingCount = connection.waiting.length;
+  if (!hasStoredAll) return;
+  storedChangeCount += 1;
+  draw();
+}
+
+addViewField("exporting", SWITCH);
+fill(
+  byId("cut"),
+  el("div", { class: "row heading" }, el("h3", {}, "Select and export"), button("Close", null, closePanel)),
+  makeRuleForm(focusExportName),
+  makeExportForm(selectionToExport, sentencesNode),
+  makeHistogram(typeCount),
+  makeRuleOptions(),
+  borderNode,
+  commandNode,
+);
+fill(byId("show-cut"), "Select and export ", el("kbd", {}, "Shift+E"));
+byId("show-cut").addEventListener("click", () => (isOpen() ? closePanel() : openPanel()));
+onKeys(() => {
+  const isGridInFront = readView().tab === "browse" && !document.querySelector("dialog[open]");
+  return isGridInFront ? { "Shift+e": openPanel } : null;
+});
+describeKeys("browse", { "Shift+E": "Select and export: type how many, then Enter, a name, and Enter" });
+onView(draw);
+onState(draw);
+onConnection(noteStoredChanges);
