@@ -13,11 +13,8 @@ import numpy as np
 import pytest
 import torch
 
-from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.store import files, locks
 from curation_pipeline.core.store.atomic import atomic_path, write_atomically
-from curation_pipeline.errors import Rejected
 from curation_pipeline.export.writers.file_names import FileNamer
 from curation_pipeline.images import file_set
 from curation_pipeline.reward.fitting.projected_features import FeatureShape, project_and_keep
@@ -108,14 +105,6 @@ def test_exported_names_are_no_devices_and_differ_in_more_than_case_or_the_encod
     paths = ["AUX/nul.png", "com1.a.png", "console.png", "caf\u00e9.png", "CAFE\u0301.png"]
     names = [namer.name_for(path, "0" * 64, b"") for path in paths]
     assert names == ["AUX_/nul_.png", "com1_.a.png", "console.png", "caf\u00e9.png", "CAFE\u0301-00000000.png"]
-
-
-def test_an_answer_never_goes_into_the_file_of_an_aspect_that_differs_only_in_case(tmp_path, monkeypatch):
-    folder = AnswerFolder(tmp_path)
-    folder.add(AnswerFile("Quality", "stars"), "1", "ann", ["0" * 64], 3)
-    monkeypatch.setattr(os, "listdir", lambda _: ["quality.stars.jsonl"])  # the name that the disk has for that file
-    with pytest.raises(Rejected, match="capital letters"):
-        folder.add(AnswerFile("Quality", "stars"), "2", "ann", ["0" * 64], 4)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from curation_pipeline.app.answers import AnswerFolder, timestamp_now
 from curation_pipeline.app.pictures import pictures_with_links
 from curation_pipeline.app.requests.review import NewDecision
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.report.present_images import about_present_images
@@ -103,16 +102,6 @@ def decide(results: PipelineResults, folder: AnswerFolder, request: NewDecision)
         entry["saved"] = max(timestamp_now(), predecessor.saved if predecessor else "")
         entries.append(entry)
     return entry["saved"]
-
-
-def take_back_answer(results: PipelineResults, folder: AnswerFolder, file: AnswerFile, answer_id: str) -> None:
-    """Removes an answer and undoes the decisions on it, which would otherwise apply to the same answer given again."""
-    as_seen = [answer.as_seen for answer in folder.read(file).answers if answer.id == answer_id]
-    source = results.source_of(file)
-    for decision in results.decisions().values():
-        if decision.source == source and decision.as_seen in as_seen:
-            decide(results, folder, NewDecision(sample_id=decision.sample_id, action="undo"))
-    folder.remove(file, answer_id)
 
 
 def _current_judgements(results: PipelineResults, folder: AnswerFolder, sample_ids: Sequence[str]) -> dict[str, Row]:

@@ -1,14 +1,18 @@
 """Tells answers that the user took back in the app from answers that have gone missing.
 
-The app (`curation ui`) saves the user's labels, or *answers*, in files in one folder. It removes an answer that is
-taken back from its file, and counts it in `taken_back.json` in that folder.
+The app (`curation ui`) saves the user's labels, or *answers*, in files in one folder. In `taken_back.json` in that
+folder it counts the answers that have left each file on purpose: taken back, replaced, moved by a renaming, or deleted.
+Those that an undo puts back are subtracted.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 
+from curation_pipeline.core.config.answers import with_answers
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.records import read_irreplaceable_record, write_record
+from curation_pipeline.core.store.journal import LOCK_FILE, finish_change, has_unfinished_change
+from curation_pipeline.core.store.locks import hold_lock
+from curation_pipeline.core.store.records import read_irreplaceable_record
 from curation_pipeline.errors import InputError
 
 TAKEN_BACK_FILE = "taken_back.json"
@@ -16,21 +20,14 @@ TAKEN_BACK_FORMAT = 1
 
 
 def read_taken_back(folder: Path) -> dict[str, int]:
-    """Returns how many answers were ever taken back, by the name of their file in this folder of answers."""
+    """Returns how many answers have left on purpose, by the name of their file in this folder of answers."""
     remedy = "It counts the answers that were taken back. Restore it, or delete it."
     record = read_irreplaceable_record(folder / TAKEN_BACK_FILE, TAKEN_BACK_FORMAT, ["answers"], remedy)
     return record["answers"] if record else {}
 
 
-def record_taken_back(folder: Path, file_name: str, answers: int) -> None:
-    """Adds `answers` to the count of those taken back from a file in the folder. The caller holds the folder's lock."""
-    counts = read_taken_back(folder)
-    counts[file_name] = counts.get(file_name, 0) + answers
-    write_record(folder / TAKEN_BACK_FILE, {"answers": counts}, TAKEN_BACK_FORMAT)
-
-
 def refuse_missing_answers(config: ProjectConfig, earlier_records: Mapping[str, int]) -> None:
-    """Raises InputError if the app's folder of answers is gone, and the last run read some from it.
+    """Raises InputError if the app's folder of answers is gone though the last run read some, or is half changed.
 
     `earlier_records` is the number of records that the last run read from each file.
     """
@@ -41,3 +38,14 @@ def refuse_missing_answers(config: ProjectConfig, earlier_records: Mapping[str, 
             f"The folder {folder} is missing, and it held {answer_count:,} of your answers. Nothing was retrained. "
             "Restore it, or make an empty folder there to go on without them."
         )
+    if has_unfinished_change(folder):
+        with hold_lock(folder / LOCK_FILE, str(folder)):  # an app that is still running finishes it meanwhile
+            finish_change(folder)
+        if with_answers(config) != config or not all(map(Path.exists, _listed_files(config))):
+            raise InputError(f"A change to the answers in {folder} has only just been completed. Run again.")
+
+
+def _listed_files(config: ProjectConfig) -> list[Path]:
+    """Returns the files in the folder of answers that the settings have as feedback."""
+    paths = [config.resolve(entry.path) for entry in config.feedback if entry.path]
+    return [path for path in paths if path.parent == config.answers_path]

@@ -23,7 +23,7 @@ def test_two_apps_and_many_tabs_lose_no_answer_and_double_none(bare):
         ids = list(one.ids().values())
 
         def send(number):
-            answer = {"way": "stars", "images": [ids[number // 2 % 24]], "answer": 3, "rater": "ann"}
+            answer = {"way": "stars", "images": [ids[number // 2 % 24]], "answer": 3, "rater": f"r{number // 48}"}
             (one, other)[number % 2].ask("answer", id=str(number // 2), **answer)
 
         with ThreadPoolExecutor(6) as pool:
@@ -32,7 +32,7 @@ def test_two_apps_and_many_tabs_lose_no_answer_and_double_none(bare):
     assert sorted(int(json.loads(line)["id"]) for line in lines) == list(range(60))
 
 
-def test_answers_are_feedback_that_follows_renamed_files_and_names_removed_ones(bare):
+def test_answers_are_feedback_that_follows_renamed_files_and_outlasts_removed_ones(bare):
     project_file = bare.file.read_bytes()
     with serving(bare, "猫/..*") as app:
         ids = app.ids()
@@ -45,16 +45,12 @@ def test_answers_are_feedback_that_follows_renamed_files_and_names_removed_ones(
     (bare.photos / "s0_0.png").rename(bare.photos / "renamed.png")
     (bare.photos / "s0_2.png").unlink()
     rows = bare.run("judgements").table("judgements").to_pylist()
-    assert [
-        (row["aspect"], row["kind"], row["label"], row["image_ids"], row["rater"])
-        for row in rows
-        if row["status"] == "ok"
-    ] == [
-        ("猫/..*", "pair", "tie", [a, b], "ann"),
-        ("猫/..*", "rating", "4", [a], "ann"),
+    assert [(row["aspect"], row["kind"], row["label"], row["image_ids"], row["status"]) for row in rows] == [
+        ("猫/..*", "choice", "1", [b, a, c], "ok"),
+        ("猫/..*", "rating", "0", [c], "ok"),
+        ("猫/..*", "pair", "tie", [a, b], "ok"),
+        ("猫/..*", "rating", "4", [a], "ok"),
     ]
-    reasons = [row["reason"].partition(", ")[2] for row in rows if row["status"] != "ok"]
-    assert reasons == ["line 1: the image 'photos/s0_2.png' has been changed or removed"] * 2
     assert bare.file.read_bytes() == project_file
     assert bare.cli("check").exit_code == 0
 

@@ -1,26 +1,70 @@
 """The routes that save, change and take back what raters have said."""
 
-from curation_pipeline.app.answers import SETTINGS_FILE
+from collections.abc import Callable
+
+from curation_pipeline.app.answers.change import Change, make_change
+from curation_pipeline.app.answers.listing import chosen_answers, list_answers
+from curation_pipeline.app.answers.marking import give_answer, give_stars, set_flags, take_back
+from curation_pipeline.app.answers.names import Names, former_names, revive
+from curation_pipeline.app.answers.undoing import last_step_by, undo_step
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.read_only import why_answers_cannot_be_saved
-from curation_pipeline.app.requests.answers import AnswerReference, NewAnswer, NewSettings
-from curation_pipeline.app.review import take_back_answer
+from curation_pipeline.app.requests.answers import (
+    AnswerListRequest,
+    AnswerReference,
+    MarksRequest,
+    NewAnswer,
+    NewFlags,
+    NewSettings,
+    NewStars,
+    TakeBackRequest,
+    UndoRequest,
+)
 from curation_pipeline.app.snapshots import AspectSnapshot
-from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile
+from curation_pipeline.app.workspace import Workspace
+from curation_pipeline.core.config.answers import NAMES_FILE, AnswerFile, name_key
+from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.formats.curation_ui import question_key
+from curation_pipeline.feedback.picks import REJECT, picks_stamp, read_picks
+
+Edit = Callable[[Change, Names], Json | None]
+
+
+def store_change(workspace: Workspace, id: str | None, rater: str | None, edit: Edit) -> Json:
+    """Makes one change to the folder of answers, and returns its reply once it is on disk.
+
+    `edit` gets the draft, whose `step.by` is the rater's present name, and the project's names. The reply has a
+    `description` of the change. The app's model is then fitted again in the background.
+    """
+
+    def edit_as_rater(change: Change) -> Json | None:
+        names = Names(change.folder, change.results)
+        change.step.by = rater and names.resolve("rater", rater)
+        return edit(change, names)
+
+    reply = make_change(workspace.answers, workspace.results, id, edit_as_rater)
+    workspace.refit_soon()
+    return reply
 
 
 class AnswerRoutes(RouteGroup):
-    """Writes to the folder of answers."""
+    """Writes answers, flags and settings to the folder of answers, and undoes that."""
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
-        """Returns the aspects, and this one's settings and number of answers by way of labelling."""
+        """Returns this aspect's number of answers by way of labelling, and what each rater would undo next.
+
+        `answers_version` changes with any answer, flag or name.
+        """
         workspace = self._workspace
-        files = [file for file in workspace.answers.files() if file.aspect == snapshot.aspect]
+        folder = workspace.answers
+        contents = {file: folder.read(file) for file in folder.files()}
+        last_step_numbers = [step.number for step in folder.history.steps()[-1:]]
+        stamps = [file.stamp for file in contents.values()]
         return {
-            "aspects": workspace.aspects(),
-            "answers": {file.way: len(workspace.answers.read(file).answers) for file in files},
-            "settings": workspace.settings(snapshot.aspect) | {"classes": self._classes(snapshot)},
+            "answers": {file.way: len(contents[file].answers) for file in contents if file.aspect == snapshot.aspect},
+            "answers_version": json_digest(stamps, picks_stamp(workspace.config), last_step_numbers)[:16],
+            "undo": {step.by: step.description for step in folder.history.steps_in_effect() if step.by},
             "cannot_save": why_answers_cannot_be_saved(workspace.config),
         }
 
@@ -30,46 +74,120 @@ class AnswerRoutes(RouteGroup):
         return [problem for file in folder.files() for problem in folder.read(file).problems[:1]]
 
     def answer(self, request: NewAnswer) -> Json:
-        """Saves an answer, and returns once it is on disk. The app's model is then fitted again in the background."""
-        workspace = self._workspace
-        results = workspace.results
-        files = [results.first_file_with(image_id) for image_id in request.images]
-        if len(set(files)) < len(files):
-            raise Rejected("An image cannot be compared with itself.")
-        if request.way == "classes" and request.answer not in self._classes(workspace.aspect_snapshot(request.aspect)):
-            raise Rejected(f"'{request.answer}' is not one of the classes. Add it first.")
-        workspace.answers.add(
-            AnswerFile(request.aspect, request.way),
-            request.id,
-            request.rater,
-            request.images,
-            request.answer,
-            paths=results.files["path"].take(files).to_pylist(),
-            prompt=results.shared_prompt(files),
-        )
-        workspace.refit_soon()
-        return {}
+        """Saves an answer, in place of the rater's earlier one to that question."""
+
+        def edit(change: Change, names: Names) -> None:
+            file = change.folder.locate(names.resolve("aspect", request.aspect), request.way)
+            answer = request.answer
+            if request.way == "classes":
+                answer = names.resolve("class", str(answer), file.aspect)
+                if answer not in names.classes(file.aspect):
+                    raise Rejected(f"“{answer}” is not one of the classes. Add it first.")
+            give_answer(change, file, request.id, names.resolve("rater", request.rater), request.images, answer)
+
+        return store_change(self._workspace, request.id, request.rater, edit)
+
+    def rate(self, request: NewStars) -> Json:
+        """Gives stars to any number of images, or clears them, in one step."""
+
+        def edit(change: Change, names: Names) -> None:
+            file = change.folder.locate(names.resolve("aspect", request.aspect), "stars")
+            give_stars(change, file, request.id, names.resolve("rater", request.rater), request.images, request.stars)
+
+        return store_change(self._workspace, request.id, request.rater, edit)
+
+    def flag(self, request: NewFlags) -> Json:
+        """Picks, rejects or unflags any number of images, in one step."""
+        flags = dict.fromkeys(request.rejected, REJECT) | dict.fromkeys(request.images, request.flag)
+        return store_change(self._workspace, request.id, request.rater, lambda change, _: set_flags(change, flags))
+
+    def marks(self, request: MarksRequest) -> Json:
+        """Returns `stars` and `flags`, each with a value or None for every image, as they are on disk."""
+        latest = self._workspace.answers.read(AnswerFile(request.aspect, "stars")).latest
+        lines = [latest.get(question_key(request.rater, [image])) for image in request.images]
+        picks = read_picks(self._workspace.config)
+        return {
+            "stars": [line.answer.label.target[0] if line and line.answer else None for line in lines],
+            "flags": [picks.get(image) for image in request.images],
+        }
+
+    def answer_list(self, request: AnswerListRequest) -> Json:
+        """Returns the newest of the answers that a filter chooses, and the `count` of all that it does."""
+        return list_answers(self._workspace.answers, request)
 
     def undo(self, request: AnswerReference) -> Json:
-        """Takes back an answer, together with any review decision about it."""
-        file = AnswerFile(request.aspect, request.way)
-        take_back_answer(self._workspace.results, self._workspace.answers, file, request.id)
-        self._workspace.refit_soon()
-        return {}
+        """Takes back one answer, together with any review decision about it."""
+
+        def edit(change: Change, names: Names) -> None:
+            file = change.folder.locate(names.resolve("aspect", request.aspect), request.way)
+            raters = [answer.rater for answer in change.folder.read(file).answers if answer.id == request.id]
+            change.step.by = (change.step.by or raters[0]) if raters else None
+            take_back(change, [file], lambda answer: answer.id == request.id)
+
+        return store_change(self._workspace, None, request.rater, edit)
+
+    def take_back(self, request: TakeBackRequest) -> Json:
+        """Takes back many of an aspect's answers in one step, together with any review decisions about them."""
+
+        def edit(change: Change, names: Names) -> None:
+            aspect = names.resolve("aspect", request.aspect)
+            if request.answers is None:
+                chosen = chosen_answers(change.folder, request.model_copy(update={"aspect": aspect}), request.until)
+                ids = {line.answer.id for _, line in chosen if line.answer}
+            else:
+                ids = set(request.answers)
+            files = [file for file in names.files if file.aspect == aspect]
+            if not take_back(change, files, lambda answer: answer.id in ids):
+                raise Rejected("Those answers have been changed or taken back already.")
+
+        return store_change(self._workspace, request.id, request.rater, edit)
+
+    def undo_last(self, request: UndoRequest) -> Json:
+        """Undoes the rater's last change, or the step that is named. The reply's `description` says what happened."""
+
+        def edit(change: Change, names: Names) -> Json | None:
+            steps = change.folder.history.steps_in_effect()
+            rater = names.resolve("rater", request.rater)
+            if request.step is None:
+                step = last_step_by(rater, steps)
+            else:
+                step = next((step for step in steps if step.number == request.step and step.by), None)
+            change.step.by = None  # an undo is not undone
+            if step:
+                return undo_step(change, step)
+            has_others = request.step is None and any(step.by for step in steps)
+            change.step.description = f"“{rater}” has nothing to undo." if has_others else "There is nothing to undo."
+            return None
+
+        return store_change(self._workspace, request.id, request.rater, edit)
 
     def settings(self, request: NewSettings) -> Json:
-        """Saves an aspect's classes, or the words for what the user likes and dislikes."""
-        changes = request.model_dump(exclude={"aspect"}, exclude_none=True)
-        with self._workspace.answers.editing_document(SETTINGS_FILE, ANSWERS_FORMAT) as document:
-            settings_by_aspect = document.setdefault("aspects", {})
-            settings_by_aspect.setdefault(request.aspect, {}).update(changes)
-        self._workspace.refit_soon()
-        return {}
+        """Saves the words for what the user likes and dislikes in an aspect, or adds classes to it."""
 
-    def _classes(self, snapshot: AspectSnapshot) -> list[str]:
-        """Returns the aspect's classes. Those that were typed in come first, so that each keeps its number key."""
-        answers = self._workspace.answers.read(AnswerFile(snapshot.aspect, "classes")).answers
-        in_answers = {answer.label.text for answer in answers}
-        in_label_files = snapshot.results.classes_in_label_files.get(snapshot.aspect, set())
-        typed_in = self._workspace.settings(snapshot.aspect)["classes"]
-        return list(dict.fromkeys([*typed_in, *sorted(in_answers | in_label_files)]))
+        def edit(change: Change, names: Names) -> Json:
+            aspect = names.resolve("aspect", request.aspect)
+            change.aspect_settings(aspect).update(request.model_dump(include={"like", "dislike"}, exclude_none=True))
+            change.step.description = "Changed the words for what you like and dislike"
+            if request.classes is not None:
+                _add_classes(change, names, aspect, request.classes)
+            return {"aspect": aspect}
+
+        return store_change(self._workspace, request.id, request.rater, edit)
+
+
+def _add_classes(change: Change, names: Names, aspect: str, typed: list[str]) -> None:
+    """Appends those classes that the aspect does not have yet in any spelling. The others keep their number keys."""
+    present = names.classes(aspect)
+    by_key = {name_key(name): name for name in present}
+    added = []
+    for name in typed:
+        if name_key(name) not in by_key:
+            by_key[name_key(name)] = name
+            added.append(name)
+            revive(former_names(change.document(NAMES_FILE), "class", aspect), name)
+    if added:
+        change.aspect_settings(aspect)["classes"] = [*present, *added]
+        change.step.description = f"Added the class{'es' if len(added) > 1 else ''} {', '.join(added)}"
+    else:
+        change.step.by = None
+        change.step.description = f"There is a class {', '.join(by_key[name_key(name)] for name in typed)} already"

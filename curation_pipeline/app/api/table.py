@@ -10,6 +10,7 @@ from curation_pipeline.app.api.accuracy import AccuracyRoutes
 from curation_pipeline.app.api.answers import AnswerRoutes
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.api.grid import GridRoutes
+from curation_pipeline.app.api.names import NameRoutes
 from curation_pipeline.app.api.pipeline import PipelineRoutes
 from curation_pipeline.app.api.questions import QuestionRoutes
 from curation_pipeline.app.api.review import ReviewRoutes
@@ -20,6 +21,7 @@ from curation_pipeline.app.workspace import Workspace
 
 _GROUPS = (
     PipelineRoutes,
+    NameRoutes,
     AnswerRoutes,
     AccuracyRoutes,
     GridRoutes,

@@ -6,6 +6,8 @@ There is one file for each aspect and way of labelling, named `<aspect>.<way>.js
 
 import json
 import posixpath
+import re
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +15,18 @@ from urllib.parse import quote, unquote
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.hashing.digests import json_digest
 
 ANSWERS_FORMAT = 1
+NAMES_FILE = "names.json"
+"""Has `aspects_by_stem`, for files whose names are too short to spell their aspect; `first_answered`, a time for each
+aspect; and `former_aspects`, `former_raters` and `former_classes`, the names that were renamed or deleted."""
+NAMES_FORMAT = 1
 EXPORTS_FOLDER = "curation_exports"  # where the app writes its exports
+
 _UNKNOWN_TIME = "unknown"  # it sorts after every date
+_MAX_STEM_LENGTH = 100  # an encrypted Linux home allows 143 bytes in a name, and Windows 260 characters in a path
+_HIDDEN_OR_WINDOWS_DEVICE = re.compile(r"\.|(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 LABELLING_WAYS: dict[str, dict[str, Any]] = {
     "stars": {"kind": "rating", "range": (1, 5)},
@@ -28,16 +38,43 @@ LABELLING_WAYS: dict[str, dict[str, Any]] = {
 """Each way of labelling in the app, and the feedback settings with which its files are read."""
 
 
+def name_key(name: str | None) -> str:
+    """Returns a text that is equal for names of aspects, classes or raters that differ only in case or Unicode form."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name or "").casefold())
+
+
+def file_stem(aspect: str) -> str:
+    """Returns how the names of an aspect's files begin, in a form that every file system can hold.
+
+    That is the aspect, percent-encoded. Where this would be too long, it is its first ASCII letters and a hash.
+    """
+    stem = quote(aspect, safe="")
+    if _HIDDEN_OR_WINDOWS_DEVICE.match(stem):
+        stem = f"%{ord(stem[0]):02X}{stem[1:]}"
+    if len(stem) <= _MAX_STEM_LENGTH:
+        return stem
+    first_letters = re.sub("[^A-Za-z0-9]", "", aspect)[:40]
+    return f"{first_letters or 'aspect'}~{json_digest(aspect)[:16]}"
+
+
 class AnswerFile(NamedTuple):
-    """Names one file of answers: the aspect that was judged, and the way of labelling, such as "stars"."""
+    """Names one file of answers.
+
+    Attributes:
+        aspect: What was judged.
+        way: The way of labelling, such as "stars".
+        unusual_stem: How the file's name begins, if that is not `file_stem(aspect)`. The first release percent-encoded
+            every aspect in full, and its files keep their names.
+    """
 
     aspect: str
     way: str
+    unusual_stem: str | None = None
 
     @property
     def name(self) -> str:
-        """The file's name. The aspect is percent-encoded, since it may hold any character."""
-        return f"{quote(self.aspect, safe='')}.{self.way}.jsonl"
+        """The file's name."""
+        return f"{self.unusual_stem or file_stem(self.aspect)}.{self.way}.jsonl"
 
     def entry(self, folder: str) -> FeedbackSettings:
         """Returns the `feedback` entry that reads this file. `folder` is written as in the project file."""
@@ -50,21 +87,25 @@ def answer_files(folder: Path) -> list[AnswerFile]:
 
     A project's first aspect is its default one, which a new aspect thus never becomes.
     """
+    return list(first_answer_times(folder))
+
+
+def first_answer_times(folder: Path) -> dict[AnswerFile, str]:
+    """Returns for each file of answers when its aspect was first answered, in ISO format, with the earliest first."""
+    aspects_by_stem = _texts_in_names_file(folder, "aspects_by_stem")
+    time_by_aspect = _texts_in_names_file(folder, "first_answered")  # that answer may since have been replaced
     files = []
     for path in sorted(folder.glob("*.jsonl")):
-        quoted_aspect, _, way = path.stem.rpartition(".")
-        if not quoted_aspect or way not in LABELLING_WAYS:
+        file = _answer_file_at(path, aspects_by_stem)
+        if file is None:
             continue
-        file = AnswerFile(unquote(quoted_aspect), way)
-        is_named_as_the_app_would = (folder / file.name).exists()
-        is_macos_sidecar = file.name.startswith("._")
-        if is_named_as_the_app_would and not is_macos_sidecar:
+        time = _time_of_first_answer(path)
+        is_macos_sidecar = path.name.startswith("._") and time == _UNKNOWN_TIME
+        if not is_macos_sidecar:
             files.append(file)
-    first_answered: dict[str, str] = {}  # by aspect
-    for file in files:
-        earliest_so_far = first_answered.get(file.aspect, _UNKNOWN_TIME)
-        first_answered[file.aspect] = min(earliest_so_far, _time_of_first_answer(folder / file.name))
-    return sorted(files, key=lambda file: first_answered[file.aspect])
+            time_by_aspect[file.aspect] = min(time, time_by_aspect.get(file.aspect, _UNKNOWN_TIME))
+    files.sort(key=lambda file: time_by_aspect[file.aspect])
+    return {file: time_by_aspect[file.aspect] for file in files}
 
 
 def with_answers(config: ProjectConfig) -> ProjectConfig:
@@ -75,6 +116,27 @@ def with_answers(config: ProjectConfig) -> ProjectConfig:
     if not added:
         return config
     return config.model_copy(update={"feedback": [*config.feedback, *added]})
+
+
+def _answer_file_at(path: Path, aspects_by_stem: dict[str, str]) -> AnswerFile | None:
+    """Returns the aspect and way that a file's name stands for, or None if the app gives no file that name."""
+    stem, _, way = path.stem.rpartition(".")
+    if not stem or way not in LABELLING_WAYS:
+        return None
+    aspect = aspects_by_stem.get(stem) or unquote(stem)
+    if stem == file_stem(aspect):
+        return AnswerFile(aspect, way)
+    if stem == quote(aspect, safe=""):
+        return AnswerFile(aspect, way, stem)
+    return None
+
+
+def _texts_in_names_file(folder: Path, section: str) -> dict[str, str]:
+    """Returns one section of `names.json`. Faults are passed over here, and reported by whoever reads the answers."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        entries = json.loads((folder / NAMES_FILE).read_bytes())[section]
+        return {key: text for key, text in entries.items() if isinstance(text, str)}
+    return {}
 
 
 def _time_of_first_answer(path: Path) -> str:

@@ -52,6 +52,11 @@ def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
     Raises:
         ConfigError: The file cannot be read, or a setting is wrong.
     """
+    return with_answers(read_project_file(path, changes))
+
+
+def read_project_file(path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> ProjectConfig:
+    """Returns the settings as `read_config` does, but with only the `feedback` that the project file itself lists."""
     file = Path(path).expanduser().absolute()
     if file.is_dir():
         file /= PROJECT_FILE
@@ -61,7 +66,7 @@ def read_config(path: str | os.PathLike[str], changes: Mapping[str, Any] | None 
         raise ConfigError(f"{file}: expected settings such as 'images: [photos]', one to a line.")
     config = ProjectConfig.parse(merge_settings(given, changes or {}), str(file))
     overridden_file_version = project_file_version(file) if changes else None
-    return with_answers(config.located_at(file, overridden_file_version))
+    return config.located_at(file, overridden_file_version)
 
 
 def project_file_version(file: Path) -> str:

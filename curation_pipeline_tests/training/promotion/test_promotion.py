@@ -11,7 +11,6 @@ import pytest
 import safetensors.torch
 import torch
 
-from curation_pipeline.app.answers import AnswerFolder
 from curation_pipeline.assets.checks import check_better_than_chance, check_promotion
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.hashing.digests import file_digest
@@ -21,6 +20,7 @@ from curation_pipeline.evaluation.report.conclusions import conclusion_sections
 from curation_pipeline_tests.evaluation.outputs import outputs_of
 from curation_pipeline_tests.support.encoders import timm_model
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox
+from curation_pipeline_tests.support.routes import Routes
 from curation_pipeline_tests.training.promotion.edits import invert_training_ratings, nudge
 
 pytestmark = pytest.mark.slow
@@ -220,15 +220,13 @@ def test_renamed_classes_are_no_sign_of_a_better_checkpoint(rated):
 
 
 def give_stars(box, count, taste):
-    answers = AnswerFolder(box.root / "curation_answers")
+    app = Routes(box)
     for name, quality in [image for scene in box.scenes for image in scene.items()][:count]:
-        answers.add(STARS, name, "ann", [file_digest(box.photos / name)], taste(quality), paths=[name])
+        app.answer("stars", [file_digest(box.photos / name)], taste(quality))
 
 
 def take_back_stars(box):
-    answers = AnswerFolder(box.root / "curation_answers")
-    for answer in answers.read(STARS).answers:
-        answers.remove(STARS, answer.id)
+    Routes(box).ask("take_back")
 
 
 def opposite_taste(quality):
