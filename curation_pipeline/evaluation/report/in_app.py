@@ -11,19 +11,19 @@ from curation_pipeline.evaluation.report.next_steps import HOW_TO_EXPORT, HOW_TO
 _REVIEW_SECTION = re.compile(r'<section id="review">.*?</section>', re.DOTALL)
 _LINKS_ABOVE_CONCLUSIONS = re.compile(r'(<nav\b.*?</nav>)\s*(<div id="conclusions">.*?\n</div>)', re.DOTALL)
 
-_REVIEW_TAB = '<a href="./#review">Review</a>'
-_LABEL_TAB = '<a href="./#label">Label</a>'
-_BROWSE_TAB = '<a href="./#browse">Browse</a>'
+_REVIEW_TAB = '<a href="./#review">the Review tab</a>'
+_LABEL_TAB = '<a href="./#label">the Label tab</a>'
+_BROWSE_TAB = '<a href="./#browse">the Browse tab</a>'
 _LINK_TO_APP = '<p><a href="./">← Back to the app</a></p>'
 _REVIEW_SECTION_IN_APP = (
-    f'<section id="review"><h2>Labels that look wrong</h2><p>Keep, fix or drop them under {_REVIEW_TAB}, where each '
+    f'<section id="review"><h2>Labels that look wrong</h2><p>Keep, fix or drop them in {_REVIEW_TAB}, where each '
     "decision is saved at once.</p></section>"
 )
 _ADVICE_IN_APP = {
-    HOW_TO_REVIEW: f"under {_REVIEW_TAB}",
+    HOW_TO_REVIEW: f"in {_REVIEW_TAB}",
     WHICH_TO_LABEL: f"starting with those that {_LABEL_TAB} asks about",
     HOW_TO_LABEL: "The model learns from your answers.",
-    HOW_TO_EXPORT: f"choose the best images and export them under {_BROWSE_TAB}.",
+    HOW_TO_EXPORT: f"choose the best images and export them in {_BROWSE_TAB}.",
     " and list the file under 'feedback' in the project file": " to train a model",  # as earlier releases put it
 }
 
