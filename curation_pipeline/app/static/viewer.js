@@ -1,116 +1,244 @@
-/** @file The viewer: a dialog with one image at full size, and beside it all that is known of the image. */
-import { byId } from "./dom.js";
-import { callApi, latestCallOnly } from "./server.js";
-import { counted, formatValue, withCommas } from "./text.js";
+/**
+ * @file The large view: one picture of a gallery at full size, to be rated, picked or rejected.
+ *
+ * A *stack* holds the versions of one picture, such as the frames of a burst. A gallery lists only one of them, and the
+ * others are reached from it.
+ */
+import { closeCompare, isCompareOpen, openCompare } from "./compare.js";
+import { Filmstrip } from "./filmstrip.js";
+import { FullScreenDialog, stepControls } from "./full-screen.js";
+import { clearDetails, detailsPanel, showDetails } from "./image-details.js";
+import { MARK_KEYS, MarkControls } from "./mark-controls.js";
+import { flag } from "./marks.js";
 import { fullSizeAddress, PictureCache } from "./picture-cache.js";
-import { PicturePane, Zoom } from "./zoom.js";
+import { onReconnect } from "./server.js";
+import { onState } from "./state.js";
+import { withCommas } from "./text.js";
+import { PicturePane, Zoom, ZOOM_KEYS, zoomActions, zoomButtons } from "./zoom.js";
 
-const ZOOM_STEP = 1.5;
-
-const fetchDetails = latestCallOnly();
-let actionsByKey = null;
+export { openCompare };
 
 /**
- * Opens the viewer on one of several images, which the arrow keys step through.
- * @param {string[]} imageIds
- * @param {number} index Of the image to show.
- * @param {(changes: object) => void} [changeQuery] Changes the grid's search, for "More like this". The Label tab
- *   gives none, and then nothing but the image is shown, since a score could sway the rater.
+ * The files that the large view steps through. Their order must hold while it is open.
+ * A file is as the route `images` gives it: `{id, values, versions}`, where `versions` is the size of its stack.
+ * @typedef {object} Gallery
+ * @property {number} count
+ * @property {(index: number) => Promise<?object>} fileAt
+ * @property {(file: object) => Promise<object[]>} [versionsOf] The files of its stack, the best first.
+ * @property {(index: number, file: object) => void} [onShow] The file may be another version of the one at `index`.
+ * @property {(index: number) => void} [onClose] Is called when the user has closed the large view.
+ * @property {(imageId: string) => void} [showSimilar]
  */
-export function openViewer(imageIds, index, changeQuery) {
-  const viewer = byId("viewer");
-  const imageId = imageIds[index];
-  const pane = new PicturePane(new Zoom());
-  const frame = pane.element;
-  const zoomBy = (factor) => pane.zoomBy(factor);
-  const toggleZoom = () => pane.toggleZoom();
-  new PictureCache().load(fullSizeAddress(imageId)).then((image) => pane.show(image));
-  viewer.className = "full-screen";
 
-  function showImageAt(newIndex) {
-    if (newIndex in imageIds) openViewer(imageIds, newIndex, changeQuery);
+const NEIGHBOURS_TO_LOAD = [1, -1, 2]; // in steps, the way in which the user last went
+
+const zoom = new Zoom();
+const pane = new PicturePane(zoom, step);
+const cache = new PictureCache();
+const marks = new MarkControls();
+const filmstrip = new Filmstrip((file) => goTo(place.index, file.id));
+const placeLabel = el("span", { class: "place", role: "status" });
+const title = el("h3");
+const stackHeading = el("span");
+const stackPanel = el("div", { class: "stack", hidden: "" });
+const similarButton = button("More like this", "m", showSimilar, { id: "similar" });
+const dialog = new FullScreenDialog({
+  id: "viewer",
+  label: "The large view",
+  actions: keyActions,
+  keys: {
+    "← →": "The previous or next picture, with the zoom kept",
+    "Home End": "The first or last picture",
+    ...MARK_KEYS,
+    "↑ ↓": "The other versions of this picture. Each has its own marks",
+    "Shift+x": "Reject all its versions",
+    c: "Compare its versions, or else it and the next picture",
+    ...ZOOM_KEYS,
+    m: "More like this",
+    "Esc g": "Back to the grid",
+  },
+  onClose: () => gallery.onClose?.(place.index),
+});
+
+/** @type {?Gallery} */
+let gallery = null;
+let place = { index: 0 }; // where the user has gone; a new object for each move, which marks older loads as outdated
+let direction = 1;
+let shownFile = null; // null while a picture is loading
+let versions = []; // of the stack at this place, or none if the picture stands alone
+
+/**
+ * Opens the large view, or moves it if it is open.
+ * @param {Gallery} newGallery
+ * @param {number} index
+ * @param {string} [imageId] Which version in the stack at `index` to show, if not the gallery's own.
+ */
+export function openViewer(newGallery, index, imageId) {
+  gallery = newGallery;
+  similarButton.hidden = !gallery.showSimilar;
+  if (!dialog.isOpen) zoom.reset();
+  dialog.open();
+  showVersions([]);
+  goTo(index, imageId);
+}
+
+/** Returns a gallery of the files in this list. */
+export function galleryOf(files) {
+  return { count: files.length, fileAt: async (index) => files[index] };
+}
+
+/** Closes the large view and compare, without a call of their `onClose`. */
+export function closeViewer() {
+  closeCompare();
+  dialog.close();
+}
+
+/** Whether the large view or compare is open. */
+export function isViewerOpen() {
+  return dialog.isOpen || isCompareOpen();
+}
+
+function keyActions() {
+  return {
+    ...marks.actions(),
+    ...zoomActions(pane),
+    ArrowLeft: () => step(-1),
+    ArrowRight: () => step(1),
+    ArrowUp: () => stepInStack(-1),
+    ArrowDown: () => stepInStack(1),
+    s: () => stepInStack(1),
+    "Shift+x": rejectAllVersions,
+    Home: () => goTo(0),
+    End: () => goTo(gallery.count - 1),
+    c: compareVersions,
+    m: showSimilar,
+    g: () => dialog.dismiss(),
+  };
+}
+
+function step(by) {
+  direction = by;
+  if (isInGallery(place.index + by)) goTo(place.index + by);
+}
+
+function isInGallery(index) {
+  return index >= 0 && index < gallery.count;
+}
+
+function stepInStack(by) {
+  if (versions.length === 0) return;
+  const position = versions.findIndex(({ id }) => id === (place.imageId ?? shownFile?.id));
+  goTo(place.index, versions.at((position + by) % versions.length).id);
+}
+
+/** Shows the file at `index`, or the version of it with this id. Until it has loaded, nothing can be marked. */
+async function goTo(index, imageId) {
+  if (index !== place.index) showVersions([]);
+  const target = { index, imageId };
+  const isOutdated = () => place !== target || !dialog.isOpen;
+  place = target;
+  showLoading();
+  try {
+    const listed = await gallery.fileAt(index);
+    if (isOutdated()) return;
+    if (!listed) throw new Error("This picture is no longer in the grid.");
+    const stack = versions.length > 0 ? versions : fetchVersions(listed);
+    const file = (imageId && (await stack).find(({ id }) => id === imageId)) || listed;
+    const image = await cache.load(fullSizeAddress(file.id));
+    if (isOutdated()) return;
+    showFile(file, image);
+    const allVersions = await stack;
+    if (isOutdated()) return;
+    showVersions(allVersions);
+    loadNeighbours(target, file);
+  } catch (error) {
+    if (!isOutdated()) pane.showProblem(error.message);
   }
-  function showSimilar() {
-    viewer.close();
-    changeQuery({ like: imageId });
+}
+
+/** Resolves to the files of a file's stack, or to none if it stands alone or they cannot be had. */
+async function fetchVersions(file) {
+  if (!(file.versions > 1 && gallery.versionsOf)) return [];
+  return gallery.versionsOf(file).catch(() => []);
+}
+
+function showLoading() {
+  shownFile = null;
+  placeLabel.textContent = `${withCommas(place.index + 1)} of ${withCommas(gallery.count)}`;
+  title.textContent = "";
+  pane.showLoading();
+  marks.setFile(null);
+  clearDetails();
+}
+
+/** Puts a file on screen. `image` is null if its picture cannot be loaded. */
+function showFile(file, image) {
+  shownFile = file;
+  title.textContent = file.values.path;
+  pane.show(image);
+  marks.setFile(image && file);
+  showDetails(file.id);
+  gallery.onShow?.(place.index, file);
+}
+
+function showVersions(files) {
+  versions = files.length > 1 ? files : [];
+  const position = versions.findIndex(({ id }) => id === shownFile?.id);
+  stackPanel.hidden = versions.length === 0;
+  stackHeading.textContent = `Version ${position + 1} of ${versions.length}`;
+  filmstrip.show(versions, [shownFile?.id]);
+}
+
+/** Loads the pictures that the user may step to from `target`, where `file` is on screen, and forgets all others. */
+async function loadNeighbours(target, file) {
+  const indices = NEIGHBOURS_TO_LOAD.map((steps) => target.index + direction * steps).filter(isInGallery);
+  const neighbours = await Promise.all(indices.map((index) => gallery.fileAt(index).catch(() => null)));
+  if (place !== target) return;
+  const position = versions.findIndex(({ id }) => id === file.id);
+  const otherVersions = [versions[position + 1], versions[position - 1]];
+  const sources = [file, ...neighbours, ...otherVersions].filter(Boolean).map(({ id }) => fullSizeAddress(id));
+  cache.keepOnly(sources);
+  for (const src of sources) cache.load(src);
+}
+
+/** Compares the picture's versions, or if it has none, it and its neighbour. */
+async function compareVersions() {
+  if (!shownFile) return;
+  const { index } = place;
+  const activeId = shownFile.id;
+  if (shownFile.versions > 1 || versions.length > 0) {
+    const stack = versions.length > 0 ? versions : await fetchVersions(shownFile);
+    openCompare(stack, { activeId, onClose: (file) => goTo(index, file.id) });
+    return;
   }
-  const previous = () => showImageAt(index - 1);
-  const next = () => showImageAt(index + 1);
-  const zoomIn = () => zoomBy(ZOOM_STEP);
-  const zoomOut = () => zoomBy(1 / ZOOM_STEP);
-
-  actionsByKey = { ArrowLeft: previous, ArrowRight: next, "+": zoomIn, "=": zoomIn, "-": zoomOut, z: toggleZoom };
-  if (changeQuery) actionsByKey.m = showSimilar;
-
-  const toolbar = el(
-    "div",
-    { class: "row" },
-    button("Close", "Esc", () => viewer.close()),
-    imageIds.length > 1 && [
-      button("←", null, previous, { "aria-label": "Previous" }),
-      button("→", null, next, { "aria-label": "Next" }),
-    ],
-    // Not made by `button`, which takes a double click for one.
-    el("button", { onclick: zoomIn, "aria-label": "Zoom in" }, "+"),
-    el("button", { onclick: zoomOut, "aria-label": "Zoom out" }, "−"),
-    changeQuery && button("More like this", "m", showSimilar, { id: "similar" }),
-  );
-  const detailsPanel = el("div");
-  fill(viewer, el("div", { class: "toolbar" }), frame, el("aside", {}, toolbar, detailsPanel));
-  if (!viewer.open) viewer.showModal();
-  if (changeQuery) showDetails(imageId, detailsPanel);
+  const pair = [shownFile, await gallery.fileAt(isInGallery(index + 1) ? index + 1 : Math.max(index - 1, 0))];
+  openCompare(pair.filter(Boolean), { activeId });
 }
 
-/** Fetches an image's paths, prompt, scores, consensus, heat maps and answers, and draws them in `panel`. */
-async function showDetails(imageId, panel) {
-  function showError(error) {
-    panel.append(el("p", { class: "problem" }, error.message));
-  }
-  function takeBack({ aspect, way, id }) {
-    callApi("undo", { aspect, way, id }).then(() => showDetails(imageId, panel), showError);
-  }
-
-  const details = await fetchDetails("image", { image: imageId }).catch(showError);
-  if (!details) return;
-  const [path, ...pathsOfCopies] = details.paths;
-  const values = { size: details.size.join(" × ") };
-  for (const [column, value] of Object.entries(details.values)) values[column] = formatValue(value);
-  fill(
-    panel,
-    el("h3", {}, path),
-    pathsOfCopies.length > 0 && el("p", { class: "quiet" }, `The same file: ${pathsOfCopies.join(", ")}`),
-    details.prompt && el("p", { class: "prompt" }, details.prompt),
-    facts(values),
-    details.consensus.length > 0 && el("h3", {}, "Consensus, as of the last run"),
-    details.consensus.map(consensusLine),
-    Object.entries(details.heat_maps).map(heatMap),
-    details.answers.length > 0 && el("h3", {}, "Answers"),
-    details.answers.map((answer) => answerLine(answer, takeBack)),
-    details.more_answers > 0 && el("p", { class: "quiet" }, `and ${withCommas(details.more_answers)} more`),
-  );
+function rejectAllVersions() {
+  const stack = versions.length > 0 ? versions : [shownFile];
+  marks.ifOnScreen(() => flag([...new Set(stack.map(({ id }) => id))], "reject"));
 }
 
-/** Makes the line for the raters' consensus on one aspect of the image. */
-function consensusLine({ aspect, consensus, low, high, n }) {
-  const interval = `95% interval ${formatValue(low)} to ${formatValue(high)}`;
-  return el("p", {}, `${aspect}: ${formatValue(consensus)} (${interval}), from ${counted(n, "answer")}`);
+function showSimilar() {
+  if (!shownFile || !gallery.showSimilar) return;
+  dialog.dismiss();
+  gallery.showSimilar(shownFile.id);
 }
 
-function heatMap([aspect, src]) {
-  return [el("h3", {}, `Heat map for ${aspect}, as the encoder sees it`), el("img", { src, alt: "" })];
-}
+fill(
+  stackPanel,
+  el("div", { class: "row" }, stackHeading, el("kbd", {}, "↑"), el("kbd", {}, "↓")),
+  filmstrip.element,
+  button("Compare", "c", compareVersions),
+  " ",
+  button("Reject all", "Shift+x", rejectAllVersions),
+);
+dialog.fill(
+  [stepControls(step, placeLabel), marks.element, zoomButtons(pane)],
+  pane.element,
+  el("aside", {}, title, stackPanel, detailsPanel, similarButton),
+);
 
-/** Makes the line for one answer. Only those that were given in the app have an `id`, and can be taken back. */
-function answerLine(answer, takeBack) {
-  const origin = [answer.rater, answer.where].filter(Boolean).join(", ");
-  return el(
-    "p",
-    {},
-    `${answer.aspect}: ${answer.said} `,
-    el("span", { class: "quiet" }, origin),
-    " ",
-    answer.id && button("Take back", null, () => takeBack(answer)),
-  );
-}
-
-onKeys(() => (byId("viewer").open ? actionsByKey : null));
+onState(() => dialog.isOpen && shownFile && showDetails(shownFile.id));
+onReconnect(() => dialog.isOpen && !pane.hasPicture && goTo(place.index, place.imageId));
