@@ -51,6 +51,20 @@ _WIDE_INTERVAL = 0.3
 _NEAR_CEILING = 0.02
 _ENOUGH_TEST_IMAGES = 100  # for a test file to lead in place of a larger, cross-validated source
 
+# How far a cross-validated figure must lie above chance, in lengths of the lower side of its 95% interval. Whoever
+# labels sees that figure after every answer, which gives luck many tries. benchmarks/random_answers.py measures it.
+_CV_LEAD_NEEDED = 1.5
+
+
+def margin_over_chance(value: float, low: float, chance: float, split: str) -> float:
+    """Returns by how much a figure exceeds what luck could give. Only a positive margin shows that a model works.
+
+    For a stored split, the figure's whole interval must lie above `chance`: `low` is its lower end. A cross-validated
+    figure must lie higher still.
+    """
+    lead_needed = _CV_LEAD_NEEDED if split == "cv" else 1.0
+    return value - lead_needed * (value - low) - chance
+
 
 class Headline(NamedTuple):
     """The checkpoint's main figure for one source of feedback, with its bounds on the same judgements.
@@ -69,7 +83,7 @@ class Headline(NamedTuple):
 
     @property
     def figure_beats_chance(self) -> bool | None:
-        """Whether the figure's whole interval lies above chance. None if there is too little data to tell."""
+        """Whether the figure lies further above chance than luck could put it. None with too little data to tell."""
         if self.chance is None:
             return None
         if self.row["value"] is None:
@@ -78,7 +92,7 @@ class Headline(NamedTuple):
             return None if is_too_small else False
         if self.row["low"] is None:
             return None
-        return self.row["low"] > self.chance
+        return margin_over_chance(self.row["value"], self.row["low"], self.chance, self.row["split"]) > 0
 
     @property
     def beats_chance(self) -> bool | None:
@@ -229,12 +243,13 @@ def subset_comparisons(table: pa.Table) -> list[SubsetComparison]:
 
 def _headline(table: pa.Table, row: Row) -> Headline:
     """Looks up the bounds that belong to one of the checkpoint's figures."""
-    lead_over_base_rates = matching_row(table, row, "checkpoint", "lead_over_base_rates")
+    lead = matching_row(table, row, "checkpoint", "lead_over_base_rates")
+    has_interval = lead.get("low") is not None
     return Headline(
         row,
         chance=matching_row(table, row, "chance").get("value"),
         ceiling=matching_row(table, row, "ceiling").get("value"),
-        beats_base_rates=(lead_over_base_rates.get("low") or 0) > 0,
+        beats_base_rates=has_interval and margin_over_chance(lead["value"], lead["low"], 0.0, row["split"]) > 0,
     )
 
 
@@ -257,7 +272,7 @@ def _prefer_stored_split(table: pa.Table, row: Row) -> Row:
     return row
 
 
-def _informativeness(headline: Headline) -> tuple[int, ...]:
+def _informativeness(headline: Headline) -> tuple[float, ...]:
     """Returns a sort key, by which the greatest of an aspect's headlines leads.
 
     How well the model does plays no part, or a small source that flatters it would hide a large one. Validation rows
@@ -266,6 +281,8 @@ def _informativeness(headline: Headline) -> tuple[int, ...]:
     row = headline.row
     has_figure = row["value"] is not None
     image_count = row.get("images") or row["n"]
+    # A vote tells about half as much as a rating, however many images it shows.
+    information = min(image_count, row["n"] / 2) if KINDS[row["kind"]].compares else image_count
     is_test = row["split"] == TEST
     return (
         head_of(row) == SCORE,
@@ -273,7 +290,7 @@ def _informativeness(headline: Headline) -> tuple[int, ...]:
         row["split"] != VAL,
         is_test and image_count >= _ENOUGH_TEST_IMAGES,
         not headline.has_too_few_held_out,
-        image_count,
+        information,
         is_test,
         headline.ceiling is not None,
     )

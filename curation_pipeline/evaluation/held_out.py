@@ -26,7 +26,7 @@ from curation_pipeline.reward.figures.evaluation_set import (
 )
 from curation_pipeline.reward.figures.intervals import Figure
 from curation_pipeline.reward.figures.metrics import split_by_source
-from curation_pipeline.reward.tasks.folds import ONE_PICTURE_REMARK
+from curation_pipeline.reward.tasks.folds import ONE_PICTURE_REMARK, Folds
 from curation_pipeline.reward.tasks.task import Task
 
 
@@ -59,6 +59,14 @@ class LeakFreeSet(NamedTuple):
             "groups": eval_set.unit_count,
         }
         return figure_rows(figures, shared | columns)
+
+
+def cross_validation_remark(folds: Folds) -> str:
+    """Returns how a cross-validated figure was measured, as text to append to its `protocol`."""
+    return (
+        f"; {len(folds.numbers)} {BY_IMAGE if folds.by_image else 'folds by group'}, each scored by a head "
+        "trained in the same way on the training rows of the others"
+    )
 
 
 def source_columns(task: Task, source: int) -> Row:
@@ -149,10 +157,7 @@ class HeldOutSets:
         folds = arms.learner.folds
         if len(folds.numbers) < 2 or is_split_large_enough(folds, TEST):
             return []
-        remarks = (
-            f"; {len(folds.numbers)} {BY_IMAGE if folds.by_image else 'folds by group'}, each scored by a head "
-            f"trained in the same way on the training rows of the others{self._one_picture_remark}"
-        )
+        remarks = cross_validation_remark(folds) + self._one_picture_remark
         eval_sets = cross_validated_sets(folds, arms.scored_rows, self._resamples)
         sets = [LeakFreeSet(eval_set, remarks=remarks) for eval_set in eval_sets]
         return self._without_leaks(sets, folds.leaked_rows())

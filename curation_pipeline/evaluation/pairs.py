@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from curation_pipeline.evaluation.headlines import PAIRS_IN_ORDER
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.reward.figures.evaluation_set import EvaluationSet
 from curation_pipeline.reward.figures.intervals import Figure, bootstrap
@@ -120,6 +121,10 @@ class Points:
         as_labelled = outputs[pairs.first, first_class] + outputs[pairs.second, second_class]
         swapped = outputs[pairs.first, second_class] + outputs[pairs.second, first_class]
         return credit_for(as_labelled - swapped)
+
+    def overall_share_in_order(self, task_outputs: np.ndarray) -> Figure:
+        """Returns the figure `pairs_in_order` of a model's outputs [entries, 1, outputs] for the whole task."""
+        return self.share_in_order(PAIRS_IN_ORDER, self.all_pairs, task_outputs[self.entry, 0])
 
     def share_in_order(self, metric: str, pairs: Pairs, outputs: np.ndarray) -> Figure:
         """Returns the share of the pairs that `outputs` [points, outputs] put in order, as a figure named `metric`."""

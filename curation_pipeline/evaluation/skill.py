@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from curation_pipeline.evaluation.headlines import margin_over_chance
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet, OutputsByHead, held_out_sets
+from curation_pipeline.reward.figures.intervals import Figure
 
 _RESAMPLES = 200
 _MARGIN_WITHOUT_INTERVAL = -1.0  # below chance, since nothing was shown
@@ -27,8 +29,8 @@ def measure_skill(arms: Arms, arm: str, validation_outputs: np.ndarray | None) -
             measured, and the arm counts only where it is cross-validated.
 
     Returns:
-        The figure's `source`, `split`, `metric`, `value` and `chance`, the `margin` by which its interval clears
-        chance, and whether it `beats_chance`. None if nothing can be measured.
+        The figure's `source`, `split`, `metric`, `value` and `chance`, the `margin` by which it exceeds what
+        luck could give, and whether it `beats_chance`. None if nothing can be measured.
     """
     scored_sets = [(eval_set, arms.held_out_outputs(arm, eval_set.split)) for eval_set in arms.deciding_sets]
     if validation_outputs is not None:
@@ -50,13 +52,13 @@ def _skill_on(eval_set: EvaluationSet, runs: OutputsByHead) -> dict[str, Any]:
     """
     figure = eval_set.headline_figure(runs)
     chance = eval_set.chance
-    margin = _MARGIN_WITHOUT_INTERVAL if figure.low is None else figure.low - chance
+    margin = _margin(figure, chance, eval_set.split)
     # For classes, good probabilities count too: accuracy cannot show what a head knows of a rare class.
     gain = eval_set.gain_over_base_rates(runs)
     if gain and gain.low is not None:
         figure = gain
         chance = 0.0
-        margin = max(margin, gain.low)
+        margin = max(margin, _margin(gain, chance, eval_set.split))
     return {
         "source": eval_set.task.sources[eval_set.source].name,
         "split": eval_set.split,
@@ -65,3 +67,10 @@ def _skill_on(eval_set: EvaluationSet, runs: OutputsByHead) -> dict[str, Any]:
         "chance": round(chance, 4),
         "margin": round(margin, 4),
     }
+
+
+def _margin(figure: Figure, chance: float, split: str) -> float:
+    """Returns by how much the figure exceeds what luck could give. It is negative for one without an interval."""
+    if figure.value is None or figure.low is None:
+        return _MARGIN_WITHOUT_INTERVAL
+    return margin_over_chance(figure.value, figure.low, chance, split)

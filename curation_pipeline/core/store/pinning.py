@@ -1,4 +1,4 @@
-"""Choosing the checkpoint in use by hand: the work of `curation pin`, `unpin` and `rollback`.
+"""Choosing the checkpoint in use by hand: the work of `curation pin`, `unpin` and `rollback`, and of the app.
 
 A checkpoint is a trained reward model. The `History` has an entry for each one that was trained, which says whether it
 was *promoted*, that is, put in use. The newest is the *candidate*.
@@ -6,7 +6,7 @@ was *promoted*, that is, put in use. The newest is the *candidate*.
 
 from dataclasses import replace
 
-from curation_pipeline.core.store.history import ROLLED_BACK_REASON, History, HistoryEntry
+from curation_pipeline.core.store.history import CHECKPOINT_ASSET, ROLLED_BACK_REASON, History, HistoryEntry
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.errors import ConfigError, StoreError
 
@@ -25,13 +25,23 @@ def pin(work: WorkFolder, version: str | None = None) -> str:
         history = History.load(work)
         chosen = _find_entry(history, version)
         history.pinned = True
-        if chosen.version != history.current:
-            if not chosen.promoted:
-                chosen.reason = "It was chosen with 'curation pin'."
-            chosen.promoted = True
-            chosen.replaced = history.current or ""
-        _put_in_use(work, history, chosen.version)
+        _choose(work, history, chosen, "It was chosen with 'curation pin'.")
         return chosen.version
+
+
+def use_newest(work: WorkFolder) -> None:
+    """Puts the newest checkpoint in use, even if it was held back, and ends any pin. Later runs may replace it.
+
+    Raises:
+        ConfigError: No checkpoint has been trained.
+        StoreError: Its files are gone.
+    """
+    with work.lock():
+        history = History.load(work)
+        if not history.entries:
+            raise ConfigError("No model has been trained yet.")
+        history.pinned = False
+        _choose(work, history, history.entries[-1], "It was chosen in the app.")
 
 
 def unpin(work: WorkFolder) -> None:
@@ -43,6 +53,9 @@ def unpin(work: WorkFolder) -> None:
         if history.entries and history.entries[-1].reason != ROLLED_BACK_REASON:
             history.entries[-1].data = ""  # marks the decision on it as one to be made again
         history.save(work)
+        in_use = work.latest(CHECKPOINT_ASSET)
+        if in_use and in_use.metadata.get("pinned"):
+            work.publish(replace(in_use, metadata=in_use.metadata | {"pinned": False}))
 
 
 def roll_back(work: WorkFolder) -> str:
@@ -61,6 +74,16 @@ def roll_back(work: WorkFolder) -> str:
         leaving.reason = ROLLED_BACK_REASON
         _put_in_use(work, history, previous.version)
         return previous.version
+
+
+def _choose(work: WorkFolder, history: History, chosen: HistoryEntry, reason: str) -> None:
+    """Puts a checkpoint in use on the user's word. If it had been held back, the history gives this reason instead."""
+    if chosen.version != history.current:
+        if not chosen.promoted:
+            chosen.reason = reason
+        chosen.promoted = True
+        chosen.replaced = history.current or ""
+    _put_in_use(work, history, chosen.version)
 
 
 def _find_entry(history: History, prefix: str | None) -> HistoryEntry:

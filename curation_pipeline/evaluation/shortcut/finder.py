@@ -76,7 +76,7 @@ class ShortcutFinder:
         entry is one image of one of the task's judgements. A set whose labels do not tell whole images apart, as masks
         do not, gets an empty list.
         """
-        eval_sets = [_sampled(eval_set) for eval_set, _ in scored_sets]
+        eval_sets = [bounded_sample(eval_set) for eval_set, _ in scored_sets]
         best_by_source = self._best_fact_by_source([eval_set for eval_set in eval_sets if has_pairs(eval_set)])
         for eval_set, (_, outputs) in zip(eval_sets, scored_sets, strict=True):
             if has_pairs(eval_set):
@@ -130,8 +130,7 @@ def _findings(points: Points, outputs: np.ndarray, best: _BestFact | None) -> It
     Images are alike if they share their prompt and, where it clearly predicts the labels, the best fact.
     """
     model_outputs = outputs[points.entry, 0]
-    overall = points.share_in_order(PAIRS_IN_ORDER, points.all_pairs, model_outputs)
-    yield Finding("checkpoint", overall, _PAIRS_PROTOCOL, None)
+    yield Finding("checkpoint", points.overall_share_in_order(outputs), _PAIRS_PROTOCOL, None)
     if best:
         yield from _findings_of_the_guess(points, best)
 
@@ -217,7 +216,7 @@ def _folds_of(task: Task) -> Folds:
     return Folds.of(task, _FOLD_COUNT, seed=0)
 
 
-def _sampled(eval_set: EvaluationSet) -> EvaluationSet:
+def bounded_sample(eval_set: EvaluationSet) -> EvaluationSet:
     """Returns the set with a bounded number of questions and of resamples."""
     is_sampled = np.isin(eval_set.rows, _sample_rows(eval_set.task, eval_set.rows))
     return eval_set.subset(is_sampled, _MAX_RESAMPLES)

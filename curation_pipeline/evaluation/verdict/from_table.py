@@ -44,7 +44,13 @@ from curation_pipeline.evaluation.verdict.grades import (
     grade_of_unproven,
     progress,
 )
-from curation_pipeline.evaluation.verdict.phrases import GUESSING_GIVES_50, how_often, over_pairs, per_hundred
+from curation_pipeline.evaluation.verdict.phrases import (
+    GUESSING_GIVES_50,
+    how_often,
+    over_pairs,
+    per_hundred,
+    source_in_words,
+)
 from curation_pipeline.evaluation.verdict.stored import Verdict
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import CLASSES
@@ -52,6 +58,7 @@ from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.reward.tasks.folds import ONE_PICTURE_REMARK
 
 _MIN_GAP_TO_MENTION = 0.03  # between two shares of pairs
+_LARGE_PROGRESS = 0.4  # on the way from chance to perfect
 
 
 class _QuotedFigure(NamedTuple):
@@ -84,7 +91,7 @@ def verdicts_from_table(table: pa.Table) -> dict[str, Verdict]:
 def _verdict_on_source(table: pa.Table, headline: Headline, *, name_source: bool = False) -> Verdict:
     """Returns the verdict that one source gives. Its text starts in lower case, for the aspect to be put in front."""
     main = headline.row
-    in_source = f" in {main['source']}" if name_source else ""
+    in_source = f" in {source_in_words(main['source'])}" if name_source else ""
     pairs = matching_row(table, main, "checkpoint", PAIRS_IN_ORDER)
     if headline.beats_chance is None or (main["value"] is None and not pairs):
         return Verdict(UNTESTED, _too_few_sentence(main))
@@ -99,7 +106,7 @@ def _verdict_on_source(table: pa.Table, headline: Headline, *, name_source: bool
     performance = _performance_sentences(main, quoted)
     measured_on = _measured_on_sentences(main, in_source)
     if grade == UNTESTED:
-        return Verdict(grade, _joined(_too_few_sentence(main), performance, measured_on))
+        return Verdict(grade, _joined(_too_few_sentence(main), performance, _luck_sentence(quoted), measured_on))
 
     beyond = beyond_shortcut(table, main)
     if beyond and grade != CHANCE and explains_much(table, main, beyond):
@@ -134,7 +141,8 @@ def _grade(headline: Headline, quoted: _QuotedFigure) -> str:
     """Grades the quoted figure. Whether the model beats chance at all is decided by the main one."""
     row, chance = quoted
     if not headline.beats_chance:
-        return grade_of_unproven(row["low"], row["high"], chance)
+        grade = grade_of_unproven(row["low"], row["high"], chance)
+        return UNTESTED if grade == WEAK and row["split"] == "cv" else grade  # its interval alone is not enough
     low = chance if row["low"] is None else row["low"]
     if row["metric"] == "accuracy":
         return grade_of_accuracy(row["value"], low, chance)
@@ -146,6 +154,14 @@ def _too_few_sentence(main: Row) -> str:
     if main["split"] == "cv":
         return f"{GRADE_IN_WORDS[UNTESTED]}."
     return "too few images are held out to tell whether the model works."
+
+
+def _luck_sentence(quoted: _QuotedFigure) -> str:
+    """For a figure that has earned no grade, says why if it looks as though it should have. Otherwise it is empty."""
+    is_interval_above_chance = quoted.row["low"] is not None and quoted.row["low"] > quoted.chance
+    if is_interval_above_chance or quoted.progress("value") >= _LARGE_PROGRESS:
+        return "With this many labels, such a lead could still be luck."
+    return ""
 
 
 def _performance_sentences(main: Row, quoted: _QuotedFigure) -> str:
@@ -209,7 +225,7 @@ def _disagreement_sentence(table: pa.Table, leading: Headline, leading_grade: st
     if gap <= math.hypot(margin_above, margin_below):
         return ""
     short_grade = GRADE_IN_WORDS[grade].partition(":")[0]
-    return f"The result on {other.row['source']} clearly differs: there {short_grade}."
+    return f"The result on {source_in_words(other.row['source'])} clearly differs: there {short_grade}."
 
 
 def _joined(*sentences: str) -> str:

@@ -20,7 +20,7 @@ GRADE_IN_WORDS = {
     FAIR: "the model is fair: useful, but often wrong",
     WEAK: "the model is weak: better than guessing, but not to be relied on",
     CHANCE: "the model is no better than chance, as far as these labels can show",
-    UNTESTED: "there are too few labels to tell whether the model works",
+    UNTESTED: "the model is not yet shown to be better than guessing: there are too few labels to tell",
 }
 
 PAIRS_BY_CHANCE = 0.5  # the share of pairs that guessing puts in order

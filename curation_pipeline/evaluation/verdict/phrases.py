@@ -3,10 +3,27 @@
 A `figure` is a row of the table `evaluation`: a metric's `value`, its interval from `low` to `high`, and its count `n`.
 """
 
+import re
+
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.evaluation.sentences import counted
 
 GUESSING_GIVES_50 = "Guessing gives 50."
+
+_FILE_OF_THE_APP = re.compile(r"curation_answers/[^/]+\.(\w+)\.jsonl")
+_WAYS_IN_WORDS = {
+    "stars": "your stars",
+    "likes": "your likes",
+    "pairs": "your A-or-B answers",
+    "choices": "your best-of-several answers",
+    "classes": "your classes",
+}
+
+
+def source_in_words(source: str) -> str:
+    """Returns a label file's name as it is, and for a file of the app's answers words such as "your stars"."""
+    match = _FILE_OF_THE_APP.fullmatch(source)
+    return _WAYS_IN_WORDS.get(match[1], source) if match else source
 
 
 def per_hundred(share: float) -> int:

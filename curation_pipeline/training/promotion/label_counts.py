@@ -1,8 +1,8 @@
 """What has become of the labels that a checkpoint was trained with: still there, taken back, or missing.
 
-An answer is *taken back* when the user withdraws it in the app, which keeps a count. Labels that are gone in any other
-way are *missing*, which may be an accident. An *aspect* is what is judged, such as quality, and a *source* is one
-origin of labels, such as a file.
+An answer is *taken back* when it leaves its file by the user's act in the app, which keeps a count: it is withdrawn,
+replaced, or moved to another aspect. Labels that are gone in any other way are *missing*, which may be an accident. An
+*aspect* is what is judged, such as quality, and a *source* is one origin of labels, such as a file.
 """
 
 from collections import Counter
@@ -42,11 +42,18 @@ class LabelChanges:
 
     Attributes:
         shortfalls: Where many labels are missing.
-        taken_back_aspects: The aspects of which the user has taken back many answers.
+        taken_back_aspects: The aspects of which the user has taken back or replaced many answers.
+        merged_aspects: The aspects into which the user has moved many answers of another.
     """
 
     shortfalls: Sequence[Shortfall] = ()
     taken_back_aspects: frozenset[str] = frozenset()
+    merged_aspects: frozenset[str] = frozenset()
+
+    @property
+    def deliberate_aspects(self) -> frozenset[str]:
+        """The aspects whose answers the user has changed so much that a very different model is no accident."""
+        return self.taken_back_aspects | self.merged_aspects
 
 
 def count_labels(
@@ -119,4 +126,19 @@ def label_changes(then: LabelCounts | None, now: LabelCounts) -> LabelChanges:
     taken_back_aspects = frozenset(
         aspect for aspect, had in had_by_aspect.items() if taken_back_by_aspect[aspect] > _MAX_ORDINARY_SHARE * had
     )
-    return LabelChanges(shortfalls, taken_back_aspects)
+    merged_aspects = frozenset(
+        aspect for aspect, had in had_by_aspect.items() if _moved_into(aspect, then, now) > _MAX_ORDINARY_SHARE * had
+    )
+    return LabelChanges(shortfalls, taken_back_aspects, merged_aspects)
+
+
+def _moved_into(aspect: str, then: LabelCounts, now: LabelCounts) -> int:
+    """Returns how many of the answers that the aspect has gained in the app may have left other aspects on purpose."""
+    own_files = {name for name, source in now.sources.items() if source.from_app and aspect in source.by_aspect}
+    gained = 0
+    for name in own_files:
+        had = then.sources[name].by_aspect.get(aspect, 0) if name in then.sources else 0
+        gained += now.sources[name].by_aspect[aspect] - had
+    other_files = now.taken_back.keys() - own_files
+    left_other_files = sum(max(now.taken_back[name] - then.taken_back.get(name, 0), 0) for name in other_files)
+    return min(gained, left_other_files)
