@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from curation_pipeline.app.answers.change import Change, make_change
+from curation_pipeline.app.answers.decisions import DecisionDraft
 from curation_pipeline.app.answers.listing import chosen_answers, list_answers
 from curation_pipeline.app.answers.marking import give_answer, give_stars, set_flags, take_back
 from curation_pipeline.app.answers.names import Names, former_names, revive
@@ -20,11 +21,14 @@ from curation_pipeline.app.requests.answers import (
     TakeBackRequest,
     UndoRequest,
 )
+from curation_pipeline.app.reviewed_answers import apply_review_decisions
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.core.config.answers import NAMES_FILE, AnswerFile, name_key
+from curation_pipeline.core.config.answers import NAMES_FILE, name_key
 from curation_pipeline.core.hashing.digests import json_digest
+from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.formats.curation_ui import question_key
 from curation_pipeline.feedback.picks import REJECT, picks_stamp, read_picks
 
@@ -54,13 +58,14 @@ class AnswerRoutes(RouteGroup):
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
         """Returns this aspect's number of answers by way of labelling, and what each rater would undo next.
 
-        `answers_version` changes with any answer, flag or name.
+        `answers_version` changes with any answer, flag, name or review decision.
         """
         workspace = self._workspace
         folder = workspace.answers
         contents = {file: folder.read(file) for file in folder.files()}
         last_step_numbers = [step.number for step in folder.history.steps()[-1:]]
         stamps = [file.stamp for file in contents.values()]
+        stamps += [file_stamp(path.stat()) for path in project_decision_files(workspace.config)]
         return {
             "answers": {file.way: len(contents[file].answers) for file in contents if file.aspect == snapshot.aspect},
             "answers_version": json_digest(stamps, picks_stamp(workspace.config), last_step_numbers)[:16],
@@ -102,12 +107,17 @@ class AnswerRoutes(RouteGroup):
         return store_change(self._workspace, request.id, request.rater, lambda change, _: set_flags(change, flags))
 
     def marks(self, request: MarksRequest) -> Json:
-        """Returns `stars` and `flags`, each with a value or None for every image, as they are on disk."""
-        latest = self._workspace.answers.read(AnswerFile(request.aspect, "stars")).latest
-        lines = [latest.get(question_key(request.rater, [image])) for image in request.images]
-        picks = read_picks(self._workspace.config)
+        """Returns `stars` and `flags`, each with a value or None for every image, with review decisions applied."""
+        workspace = self._workspace
+        file = workspace.answers.locate(request.aspect, "stars")
+        latest = workspace.answers.read(file).latest
+        lines = [latest.get(question_key(request.rater, [image])) for image in set(request.images)]
+        as_given = [line.answer for line in lines if line and line.answer]
+        reviewed = apply_review_decisions("stars", as_given, DecisionDraft(workspace.results).about(file))
+        stars = {answer.images[0]: answer.label.target[0] for answer in reviewed}
+        picks = read_picks(workspace.config)
         return {
-            "stars": [line.answer.label.target[0] if line and line.answer else None for line in lines],
+            "stars": [stars.get(image) for image in request.images],
             "flags": [picks.get(image) for image in request.images],
         }
 
