@@ -24,11 +24,13 @@ from curation_pipeline.core.store.workdir import WORK_FORMAT
 from curation_pipeline.encoders.spec import EncoderSpec
 from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
+from curation_pipeline.feedback.picks import PICKS_FILE
 from curation_pipeline.feedback.taken_back import read_taken_back
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.locations import stamp_of, suffix
 from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES
 from curation_pipeline.images.sources import ImageSource
+from curation_pipeline.mining.curation.selection_rule import SELECTION_FILE
 from curation_pipeline.mining.losses.user_function import scorer_code
 
 _REPORT_TEMPLATE_FOLDER = Path(__file__).parents[1] / "evaluation" / "report" / "templates"
@@ -93,6 +95,12 @@ def _taken_back_stamps(run: Run) -> Stamps:
     """Lists each of the app's answer files, with the number of answers that were undone in it."""
     counts_by_file = read_taken_back(run.config.answers_path)
     return ((name, str(count)) for name, count in sorted(counts_by_file.items()))
+
+
+def _pick_stamps(run: Run) -> Stamps:
+    """Lists the files in which the app keeps the picks and rejects, and the chosen selection, if it has written any."""
+    paths = [run.config.answers_path / name for name in (PICKS_FILE, SELECTION_FILE)]
+    return _content_stamps([path for path in paths if path.is_file()])
 
 
 def _encoder_stamps(run: Run) -> Stamps:
@@ -166,6 +174,7 @@ LINKED_IMAGES = ExternalFiles("the images that rows point to", _linked_image_sta
 FEEDBACK = ExternalFiles("the feedback files", _feedback_stamps, user_code=_rating_function_files)
 DECISIONS = ExternalFiles("the review decisions", _decision_stamps)
 TAKEN_BACK = ExternalFiles("the answers that were taken back", _taken_back_stamps)
+PICKS = ExternalFiles("the picks or the selection in the app", _pick_stamps)
 MASKS = ExternalFiles("the mask files", _mask_stamps, found_by_reading=True)
 UNDECODABLE = ExternalFiles("the list of images that fail to decode", _undecodable_stamps, found_by_reading=True)
 ENCODER = ExternalFiles("the encoder's files", _encoder_stamps)

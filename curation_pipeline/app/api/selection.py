@@ -7,13 +7,14 @@ from curation_pipeline.app.read_only import why_answers_cannot_be_saved, why_can
 from curation_pipeline.app.requests.selection import ExportRequest, SaveSelectionRequest, SelectionQuery
 from curation_pipeline.app.selection.export import export_files, problem_with_name, selection_digest
 from curation_pipeline.app.selection.files import select_files
-from curation_pipeline.app.selection.summary import describe_selection, score_histogram
+from curation_pipeline.app.selection.histogram import score_histogram
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.errors import Rejected, StoreError
+from curation_pipeline.evaluation.selection_sentences import describe_selection
 from curation_pipeline.mining.curation.selection import Selection
 from curation_pipeline.mining.curation.selection_rule import (
     SavedSelection,
-    is_overruled,
+    has_own_rules,
     read_saved_selection,
     write_saved_selection,
 )
@@ -27,7 +28,7 @@ class SelectionRoutes(RouteGroup):
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
         """Returns the `saved_selection`, with its `aspect` and `rule`, or None if there is none that can be read."""
         try:
-            saved = read_saved_selection(self._workspace.config)
+            saved = read_saved_selection(self._workspace.config.answers_path)
         except StoreError:  # a run reports it, and the next choice replaces the file
             saved = None
         return {"saved_selection": saved.model_dump() if saved else None}
@@ -47,7 +48,6 @@ class SelectionRoutes(RouteGroup):
         by_score = selection.is_eligible & selection.ranking.is_scored & ~selection.candidates.flags.is_picked
         last_in = selection.best_first(by_score & selection.is_selected)[-_TILES_PER_SIDE:]
         first_out = selection.best_first(by_score & ~selection.is_selected)[:_TILES_PER_SIDE]
-        as_saved = SavedSelection(aspect=request.aspect, rule=request.selection)
         return {
             "counts": {"selected": selected_count, "rest": offered_count - selected_count},
             "sentences": describe_selection(selection),
@@ -56,7 +56,7 @@ class SelectionRoutes(RouteGroup):
             "first_out": tiles_of(snapshot, first_out),
             "digest": selection_digest(selection),
             "is_narrowing": offered_count < len(snapshot.results.files),
-            "has_own_rules": is_overruled(as_saved, self._workspace.config.curate),
+            "has_own_rules": has_own_rules(self._workspace.config.curate, request.aspect),
         }
 
     def save_selection(self, request: SaveSelectionRequest) -> Json:

@@ -2,5 +2,5 @@
 
 - `scores` ranks the files, with the user's labels in the model's place.
 - `files` applies a rule to the grid's files, by the mechanism in `mining.curation.selection`.
-- `summary` says what is in, and what was left out and why. `export` writes it.
+- `histogram` counts the selection's scores, and `export` writes its files.
 """

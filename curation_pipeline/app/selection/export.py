@@ -56,8 +56,8 @@ def files_on_side(selection: Selection, side: Side) -> np.ndarray:
 def export_files(snapshot: AspectSnapshot, selection: Selection, request: ExportRequest) -> tuple[Path, int]:
     """Exports one side of the selection, and returns the new file or folder, and how many files it has.
 
-    The name must have no `problem_with_name`.
-    It raises Rejected if there are none, if they are not those that the page showed, or if no run has listed them yet.
+    The name must have no `problem_with_name`. It raises Rejected if there are no files, if they are not those that the
+    page showed, or if no run has listed them yet.
     """
     results = snapshot.results
     files = files_on_side(selection, request.side)
@@ -70,7 +70,8 @@ def export_files(snapshot: AspectSnapshot, selection: Selection, request: Export
 
     suffix = _SUFFIX_OF_FORMAT[request.format]
     destination = _unused_path(results.config.root / EXPORTS_FOLDER, request.to.strip().removesuffix(suffix), suffix)
-    listing = Listing(Project(results.config), "curated_images", _as_curated_images(snapshot, selection, files))
+    rows = _as_curated_images(snapshot, selection, files)
+    listing = Listing(Project(results.config), "curated_images", rows, files=results.files)
     export_listing(listing, destination, request.format, Options(keep_metadata=request.keep_metadata))
     return destination, len(files)
 

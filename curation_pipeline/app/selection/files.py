@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from curation_pipeline.app.answer_columns import flag_column
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.selection.scores import file_ranking
 from curation_pipeline.app.snapshots import AspectSnapshot
@@ -39,7 +40,7 @@ def column_or_nulls(snapshot: AspectSnapshot, name: str, type: pa.DataType) -> C
 
 
 def _candidates(snapshot: AspectSnapshot) -> Candidates:
-    flags = Flags.from_column(column_or_nulls(snapshot, "flag", pa.string()))
+    flags = Flags.from_column(flag_column(snapshot.results))
     stars = as_numpy(column_or_nulls(snapshot, "stars", pa.float64()))
     return Candidates(file_ranking(snapshot), _findings(snapshot.results), flags, stars)
 

@@ -35,7 +35,7 @@ export function makeHistogram(onCount) {
   return figure;
 }
 
-/** Draws a histogram as `score_histogram` in selection/summary.py gives it, or hides it for null. */
+/** Draws a histogram as `score_histogram` in selection/histogram.py gives it, or hides it for null. */
 export function drawHistogram(histogram) {
   figure.hidden = !histogram;
   if (!histogram) return;

@@ -28,11 +28,11 @@ let isCountTyped = false; // whether the field holds text that has not been appl
 let typingTimer;
 
 function makeRadio(keep) {
-  return el("input", { id: `keep-${keep}`, type: "radio", name: "keep", onchange: () => choose({ keep }) });
+  return el("input", { id: `keep-${keep}`, type: "radio", name: "keep", onchange: () => chooseRule({ keep }) });
 }
 
 /** Changes the rule by another control than the count's field, whose unapplied text is then given up. */
-function choose(changes) {
+export function chooseRule(changes) {
   clearTimeout(typingTimer);
   isCountTyped = false;
   drawnFor = null;
@@ -51,7 +51,7 @@ export function makeRuleForm(onCountEntered) {
   countInput.addEventListener("keydown", ({ key }) => {
     if (key === "Enter" && applyTypedCount()) onCountEntered();
   });
-  starsSelect.addEventListener("change", () => choose({ keep: "stars", stars: Number(starsSelect.value) }));
+  starsSelect.addEventListener("change", () => chooseRule({ keep: "stars", stars: Number(starsSelect.value) }));
   return el(
     "div",
     { class: "rule", role: "radiogroup", "aria-label": "Which pictures to select" },
@@ -81,7 +81,7 @@ export function drawRuleForm(rule) {
   const contents = JSON.stringify([rule, readView().show]);
   if (contents === drawnFor) return;
   drawnFor = contents;
-  radios[rule.keep].checked = true;
+  for (const [keep, radio] of Object.entries(radios)) radio.checked = keep === rule.keep;
   if (!isCountTyped) countInput.value = rule.keep === "best" ? rule.count : "";
   starsSelect.value = rule.stars;
   stacksBox.checked = rule.stacks;

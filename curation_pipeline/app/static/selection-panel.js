@@ -9,8 +9,8 @@ import { byId, drawIfChanged } from "./dom.js";
 import { drawExportForm, focusExportName, makeExportForm } from "./export-form.js";
 import { gridQuery } from "./grid-query.js";
 import { drawHistogram, makeHistogram } from "./histogram.js";
-import { applyTypedCount, drawRuleForm, focusCount, makeRuleForm, makeRuleOptions, typeCount } from "./rule-form.js";
-import { isSelectionSaved, ruleInWords, saveSelection, selectionQuery, selectionRule } from "./selection-rule.js";
+import * as ruleForm from "./rule-form.js";
+import { isSelectionSaved, ruleInWords, selectionQuery, selectionRule } from "./selection-rule.js";
 import { app, connection, latestCallOnly, onConnection, pause } from "./server.js";
 import { onState } from "./state.js";
 import * as viewer from "./viewer.js";
@@ -59,7 +59,7 @@ async function fetchAndDraw(request) {
  * pick made so far. It is null if the count that is typed is not a number.
  */
 async function selectionToExport() {
-  if (!applyTypedCount()) return null;
+  if (!ruleForm.applyTypedCount()) return null;
   while (connection.waiting.length > 0 && !connection.outage) await pause(SECONDS_BETWEEN_LOOKS);
   if (connection.outage) throw new Error(connection.outage);
   let current = null;
@@ -84,19 +84,20 @@ function drawWhatTheCommandWrites() {
   let text = "writes this selection too.";
   if (shownSummary.has_own_rules) {
     text = "follows the rules under 'curate' in the project file instead, with your picks and rejects.";
-  } else if (!saved) {
+  } else if (!saved || saved.rule.keep === "unset") {
     text = "keeps the better half, or with no score your picks, until you choose here.";
   } else if (!isSame) {
     text = `writes another selection: ${ruleInWords(saved.rule)}, for "${saved.aspect}".`;
   } else if (shownSummary.is_narrowing) {
     text = `writes ${ruleInWords(saved.rule)} of the whole project, without this search or filter.`;
   }
-  const offersToSave = !isSame && !shownSummary.has_own_rules && !app.state.cannot_save;
+  const isChosen = selectionRule().keep !== "unset";
+  const offersToSave = isChosen && !isSame && !shownSummary.has_own_rules && !app.state.cannot_save;
   drawIfChanged(commandNode, [text, offersToSave], () => [
     "The command ",
     el("code", {}, "curation export"),
     ` ${text} `,
-    offersToSave && button("Make it write this one", null, saveSelection),
+    offersToSave && button("Make it write this one", null, () => ruleForm.chooseRule({})),
   ]);
 }
 
@@ -109,14 +110,14 @@ function draw() {
   byId("cut").hidden = !isOpen();
   byId("show-cut").setAttribute("aria-pressed", isOpen());
   if (!isOpen() || !app.state) return;
-  drawRuleForm(selectionRule());
+  ruleForm.drawRuleForm(selectionRule());
   drawWhatTheCommandWrites();
   updateSummary().catch(showError);
 }
 
 function openPanel() {
   changeView({ exporting: true });
-  focusCount();
+  ruleForm.focusCount();
 }
 
 function closePanel() {
@@ -134,11 +135,17 @@ function noteStoredChanges() {
 addViewField("exporting", SWITCH);
 fill(
   byId("cut"),
-  el("div", { class: "row heading" }, el("h3", {}, "Select and export"), button("Close", null, closePanel)),
-  makeRuleForm(focusExportName),
+  el(
+    "div",
+    { class: "row heading" },
+    el("h3", {}, "Select and export"),
+    button("Clear", null, () => ruleForm.chooseRule({ keep: "unset" }), { title: "Forget which to select" }),
+    button("Close", null, closePanel),
+  ),
+  ruleForm.makeRuleForm(focusExportName),
   makeExportForm(selectionToExport, sentencesNode),
-  makeHistogram(typeCount),
-  makeRuleOptions(),
+  makeHistogram(ruleForm.typeCount),
+  ruleForm.makeRuleOptions(),
   borderNode,
   commandNode,
 );

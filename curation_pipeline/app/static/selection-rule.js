@@ -8,7 +8,7 @@ import { addViewField, changeView, COUNT, oneOf, onView, readView } from "./addr
 import { app, save } from "./server.js";
 import { withCommas } from "./text.js";
 
-const DEFAULT_RULE = { keep: "all", count: 30, stars: 4, stacks: true, flawed: false };
+const DEFAULT_RULE = { keep: "unset", count: 30, stars: 4, stacks: true, flawed: false };
 const YES_OR_NO = {
   read: ([text]) => (["0", "1"].includes(text) ? text === "1" : null),
   write: (isOn) => (isOn == null ? [] : [isOn ? "1" : "0"]),
@@ -18,7 +18,7 @@ const STARS = {
   write: COUNT.write,
 };
 const FIELDS = {
-  keep: oneOf("all", "best", "picks", "stars"),
+  keep: oneOf("unset", "all", "best", "picks", "stars"),
   count: COUNT,
   stars: STARS,
   stacks: YES_OR_NO,
@@ -62,10 +62,10 @@ export function isSelectionSaved() {
 }
 
 /** Saves the rule in force as the project's own. In a read-only project it stays in the address alone. */
-export function saveSelection() {
+function saveSelection() {
   if (app.state.cannot_save) return;
   const selection = selectionRule();
-  save("save_selection", { selection }, `the selection: ${ruleInWords(selection)}`);
+  save("save_selection", { selection }, "the selection");
 }
 
 /** Returns what a rule selects, as part of a sentence, such as "the best 30". */

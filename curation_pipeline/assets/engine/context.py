@@ -125,6 +125,8 @@ def restrict_to_declared(config: ProjectConfig, declared: Collection[str]) -> Pr
         declared: Names of settings or of whole sections, such as "seed" or "evaluation.max_rows".
     """
     readable = {*declared, "root", "resolve"}  # any asset may resolve a path against the project's folder
+    if "answers" in declared:
+        readable.add("answers_path")  # which is that setting, resolved
     return cast(ProjectConfig, _RestrictedSettings(config, readable, prefix=""))
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.feedback.arrays import rows_equal
+from curation_pipeline.feedback.picks import PICK, REJECT
 from curation_pipeline.mining.curation.issues import IssueFindings
 from curation_pipeline.mining.curation.ranking import ImageRanking
 from curation_pipeline.mining.curation.selection_rule import SelectionRule
@@ -30,7 +31,7 @@ class Flags(NamedTuple):
     @classmethod
     def from_column(cls, flags: pa.ChunkedArray | pa.Array) -> Self:
         """Reads "pick", "reject" or null for each row."""
-        return cls(*(rows_equal(flags, flag) for flag in ("pick", "reject")))
+        return cls(*(rows_equal(flags, flag) for flag in (PICK, REJECT)))
 
     @classmethod
     def of_images(cls, image_ids: pa.ChunkedArray, picks: Mapping[str, str]) -> Self:

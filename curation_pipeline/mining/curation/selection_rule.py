@@ -10,7 +10,6 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from curation_pipeline.core.config.mining import CurateSettings
-from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.records import read_irreplaceable_record, write_record
 from curation_pipeline.errors import StoreError
 
@@ -24,6 +23,7 @@ class SelectionRule(BaseModel):
 
     Attributes:
         keep: Which others are in: "all", the "best" `count`, those with at least so many "stars", or none ("picks").
+            Until the user chooses it is "unset": the app then selects all, and `curated_images` ignores the rule.
         count: How many the best are, picks included.
         stars: The least that the user's own stars for a picture must average.
         stacks: Whether the versions of a picture, such as its copies or the frames of a burst, count as one.
@@ -32,7 +32,7 @@ class SelectionRule(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    keep: Literal["all", "best", "picks", "stars"] = "all"
+    keep: Literal["unset", "all", "best", "picks", "stars"] = "unset"
     count: int = Field(30, ge=1, title="The number of pictures")
     stars: int = Field(4, ge=1, le=5, title="The number of stars")
     stacks: bool = True
@@ -56,14 +56,14 @@ class SavedSelection(BaseModel):
     rule: SelectionRule
 
 
-def is_overruled(saved: SavedSelection, settings: CurateSettings) -> bool:
-    """Returns whether `curated_images` follows the rules under `curate` in the project file, and not the selection."""
-    return settings.model_dump(exclude_defaults=True) not in ({}, {"aspect": saved.aspect})
+def has_own_rules(settings: CurateSettings, aspect: str) -> bool:
+    """Returns whether the project file has rules under `curate`, which come before a selection by this aspect."""
+    return settings.model_dump(exclude_defaults=True) not in ({}, {"aspect": aspect})
 
 
-def read_saved_selection(config: ProjectConfig) -> SavedSelection | None:
-    """Returns the selection that was last chosen in the app, if any. Raises StoreError if its file is damaged."""
-    path = config.answers_path / SELECTION_FILE
+def read_saved_selection(folder: Path) -> SavedSelection | None:
+    """Returns the selection that is stored in this folder of answers, if any. Raises StoreError if it is damaged."""
+    path = folder / SELECTION_FILE
     record = read_irreplaceable_record(path, SELECTION_FORMAT, SavedSelection.model_fields, _REMEDY)
     try:
         return None if record is None else SavedSelection.model_validate(record)

@@ -153,3 +153,25 @@ def test_of_equally_good_versions_the_best_scored_stays():
         "b",
         "d",
     ]
+
+
+def test_picks_are_kept_and_rejects_are_not_whatever_the_rules_say():
+    picks = {"d": "pick", "a": "reject"}
+    assert kept(SCORES, picks=picks) == ["b", "d"]
+    assert kept(SCORES, picks=picks, min_score=5) == ["d"]
+    assert kept(SCORES, picks=picks, topk=2) == ["b", "d"]
+    assert kept(SCORES, picks={"c": "pick", "d": "pick"}, topk=1) == ["c", "d"]
+    one_each = kept(BY_PROMPT, prompts=PROMPTS, picks={"p0": "pick", "q3": "reject"}, best_per_prompt=1)
+    assert one_each == ["p0", "q2"]
+
+
+def test_a_pick_is_kept_although_it_is_of_another_class():
+    scores, predicted = {"a": 0.9, "b": 0.8, "c": 0.7}, {"a": "cat", "b": "cat", "c": "dog"}
+    assert kept(scores, classes=predicted, picks={"c": "pick"}, topk=2, **{"class": "cat"}) == ["a", "c"]
+    assert kept(scores, classes=predicted, picks={"c": "pick"}) == ["c"]
+
+
+def test_a_picked_version_stays_in_place_of_the_original_and_a_rejected_original_gives_way():
+    one_of = partial(kept, SCORES, findings=versions("ac", originals="c"), drop_issues="near_duplicate", topk=4)
+    assert one_of(picks={"a": "pick"}) == one_of(picks={"c": "reject"}) == ["a", "b", "d"]
+    assert one_of(picks={"a": "pick", "c": "pick"}) == ["a", "b", "c", "d"]

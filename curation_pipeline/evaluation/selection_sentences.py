@@ -4,14 +4,10 @@ A *stack* holds the versions of one picture, and its *top* stands for them all. 
 a *reject* never. A *flawed* picture is blank or blurred.
 """
 
-from typing import Any
-
 import numpy as np
 
 from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.mining.curation.selection import Selection
-
-_HISTOGRAM_BINS = 40
 
 
 def describe_selection(selection: Selection) -> list[str]:
@@ -24,32 +20,6 @@ def describe_selection(selection: Selection) -> list[str]:
         _files_not_checked(selection),
     ]
     return [sentence for sentence in sentences if sentence]
-
-
-def score_histogram(selection: Selection) -> dict[str, Any] | None:
-    """Returns a histogram of the scores of the pictures that could be selected, or None if none has a score.
-
-    Returns:
-        `bins`, which span the scores from `low` to `high`. Each has a `count` of pictures, how many of them are
-        `selected`, and `from_here`: how many the selection has if it takes the picks, this bin and all above it.
-        `within_prompts` says whether a score is the lead over the median of its prompt.
-    """
-    is_shown = selection.is_eligible & selection.ranking.is_scored
-    if not is_shown.any():
-        return None
-    scores = selection.ranking.score_for_cut
-    is_picked = selection.is_selected & selection.candidates.flags.is_picked
-    counts, edges = np.histogram(scores[is_shown], _HISTOGRAM_BINS)
-    selected_counts, _ = np.histogram(scores[is_shown & selection.is_selected], edges)
-    unpicked_counts, _ = np.histogram(scores[is_shown & ~is_picked], edges)
-    from_here = is_picked.sum() + np.cumsum(unpicked_counts[::-1])[::-1]
-    rows = np.column_stack([counts, selected_counts, from_here]).tolist()
-    return {
-        "bins": [dict(zip(("count", "selected", "from_here"), row, strict=True)) for row in rows],
-        "low": edges[0],
-        "high": edges[-1],
-        "within_prompts": selection.ranking.within_prompts,
-    }
 
 
 def _what_is_in(selection: Selection) -> str:
@@ -72,7 +42,7 @@ def _why_the_count_differs(selection: Selection) -> str | None:
     rule = selection.rule
     count = _count(selection.is_selected)
     if rule.keep == "picks" and not count:
-        return "Pick a picture with the key p."
+        return "In the app, the key p picks a picture."
     if rule.keep == "stars" and not count:
         return f"You have given none of these {rule.stars} or more stars."
     if rule.keep != "best" or count == rule.count:
@@ -80,7 +50,7 @@ def _why_the_count_differs(selection: Selection) -> str | None:
     if count > rule.count:
         return f"That is more than {rule.count:,}, since picks are always in."
     if not selection.ranking.is_scored.any():
-        return "There is no score yet to tell the best by. Give a few pictures different stars, or pick them with p."
+        return "There is no score yet to tell the best by. Give a few pictures different stars, or pick them."
     unscored_count = _count(selection.is_eligible & ~selection.is_selected)
     if unscored_count:
         return f"That is fewer than {rule.count:,}, since there is no score yet for {unscored_count:,} of the others."
