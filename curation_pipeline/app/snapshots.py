@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.app.answer_columns import answer_columns
+from curation_pipeline.app.answer_columns import answer_columns, flag_column
 from curation_pipeline.app.columns import CHECKPOINT_SCORE, LazyColumns, stored_columns
 from curation_pipeline.app.fitting import ClassFit, ScoreFit
 from curation_pipeline.app.results import PipelineResults
@@ -149,6 +149,7 @@ class AspectSnapshot:
             columns[DISTANCE_FROM_LABELLED] = self._distance_from_labelled
 
         columns = {name: cache(column) for name, column in columns.items()}
+        columns["flag"] = partial(flag_column, self.results)
         for name, column in stored.items():
             columns.setdefault(name, column)
         return columns
