@@ -15,26 +15,37 @@ import pyarrow.compute as pc
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.requests.grid import Filter, GridQuery
 from curation_pipeline.app.search import has_every_word, most_alike
+from curation_pipeline.app.selection.files import is_spare_version
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
+from curation_pipeline.feedback.picks import picks_stamp
 
 _MAX_SUGGESTED_VALUES = 40
 _COLUMNS_ON_EVERY_TILE = ("path", "score", "stars", "liked", "issues")
+_HIDE_NEAR_DUPLICATES = Filter(column="issues", test="is not", value="near_duplicate")
 _COMPARISONS = {"at least": pc.greater_equal, "at most": pc.less_equal, "is": pc.equal, "is not": pc.equal}
 
 
-@lru_cache(2)  # so that turning a page costs nothing
 def matching_files(snapshot: AspectSnapshot, models: CpuModels, query: GridQuery) -> np.ndarray:
     """Returns the files that pass the query's filters, in its order. Those with no value to sort by come last.
 
     A search by words or by an image returns only the most alike, as `most_alike` describes.
     """
+    return _matching_files(snapshot, models, query, picks_stamp(snapshot.results.config))
+
+
+@lru_cache(2)  # so that turning a page costs nothing
+def _matching_files(snapshot: AspectSnapshot, models: CpuModels, query: GridQuery, picks: str) -> np.ndarray:
+    """`picks` only tells the cache when the column `flag` has changed, which it does within one snapshot."""
     passes = np.ones(len(snapshot.results.files), bool)
     if query.name:
         passes &= has_every_word(snapshot.column("path"), query.name)
     for column_filter in query.filters:
-        passes &= _passes_filter(snapshot.column(column_filter.column), column_filter)
+        if column_filter == _HIDE_NEAR_DUPLICATES:  # every version has that issue, and the best is to stay
+            passes &= ~is_spare_version(snapshot)
+        else:
+            passes &= _passes_filter(snapshot.column(column_filter.column), column_filter)
 
     if query.words or query.like:
         return most_alike(snapshot.run, models, query, passes)

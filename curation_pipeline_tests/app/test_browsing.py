@@ -1,4 +1,4 @@
-"""The Browse tab: sorting, filtering, searching and cutting the grid, and showing its pictures."""
+"""The Browse tab: sorting, filtering and searching the grid, and showing its pictures."""
 
 import io
 
@@ -80,7 +80,7 @@ def test_words_start_a_score_and_answers_build_on_the_checkpoint(app):
     app.aspect = "mood"
     app.ask("settings", like="a photo")
     app.wait_until(lambda state: state["scored_by"] == "your words")
-    assert app.paths(sort="score")[:5] == app.paths(words="a photo")[:5]
+    assert app.paths(sort="score")[:5] == app.paths(words="a photo", top=5)
     app.aspect = "quality"
     answer = app.answer("stars", [app.ids()["s0_0.png"]], 3)
     app.wait_until(lambda state: state["scored_by"] == "1 answer and the checkpoint")
@@ -95,26 +95,10 @@ def test_a_project_with_label_files_is_asked_what_label_next_lists(app, box):
     assert app.ask("question", way="stars", rater="bo", skipped=listed[0])["images"] == listed[1]
 
 
-def test_a_cut_exports_what_it_shows_and_overwrites_nothing(app, box):
-    sides = app.ask("cut", cut=3, name="s1")
-    assert sides["below"]["nearest"][0]["values"]["path"] in app.paths(**where("label", "at most", 3))
-    assert sides["above"]["nearest"][0]["values"]["path"] in app.paths(**where("label", "at least", 3))
-    assert sum(sides["bins"]) == sides["below"]["count"] + sides["above"]["count"] == len(app.paths(name="s1"))
-    wanted = {"cut": 3, "name": "s1", "side": "below", "format": "csv", "count": sides["below"]["count"], "to": "low"}
-    app.ask("export", **wanted)
-    rows = read_rows(box.root / "curation_exports" / "low.csv")
-    assert [row["path"] for row in rows] == app.paths(name="s1", **where("label", "at most", 3))
-    for change, why in [({}, "already exists"), ({"to": "../out"}, "Name the export"), ({"count": 1}, "has changed")]:
-        with pytest.raises(Refused, match=why):
-            app.ask("export", **wanted | change)
-
-
 def test_the_page_searches_filters_and_shows_an_image_large_with_its_answers(app, browser):
     page = Page(browser)
     browser.get(app.url)
-    page.wait("#found", "132 files. The score is from the checkpoint.")
-    browser.execute_script("scrollTo(0, 1e6)")
-    wait_for(lambda: len(page.all("#grid .tile")) == 132, 30)
+    page.wait("#found", "132 files.")
     page.click("#add-filter")
     page.type("#filter-form select", "split")
     page.wait("#filter-form [aria-label=Test] option:checked", "is")
@@ -123,6 +107,7 @@ def test_the_page_searches_filters_and_shows_an_image_large_with_its_answers(app
     page.type("#search", "s4_0")
     page.wait("#found", "1 of 132 files.")
     page.click("#grid .tile")
+    page.press(Keys.ENTER)
     about = page.wait("#viewer aside", "Answers")
     assert all(
         part in about for part in ("a scene 4", "95% interval", "rating.csv, line 18", "a pair", "Heat map for stain")
@@ -132,7 +117,7 @@ def test_the_page_searches_filters_and_shows_an_image_large_with_its_answers(app
     page.press("+")
     assert page.all("#canvas img", "width")[0] == pytest.approx(1.5 * fitted, abs=2)
     page.press("m")
-    page.wait("#found", "24 of 132 files. The most alike come first.")
+    page.wait("#found", "24 of 132 files, the most alike first.")
     assert "s4_0.png" in page.all("#grid .tile")[0]
     assert page.errors == []
 
@@ -147,9 +132,11 @@ def test_names_and_prompts_stay_text_and_a_phone_labels_by_touch(tmp_path, resne
         browser.get(app.url)
         page.wait(".tile", "<img src=x")
         page.click("#show-cut")
-        page.wait("#export-all", "All 3")
+        page.wait("#export-rest")
         assert page.width == 360
-        page.click(".tile")
+        page.click("#show-cut")
+        page.tap(".tile")
+        page.tap(".tile")
         page.wait("#viewer .prompt", HOSTILE)
         page.click("#viewer button", "Close")
         page.click("nav a", "Label")

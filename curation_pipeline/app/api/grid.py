@@ -1,33 +1,82 @@
 """The routes for the grid, which shows the project's files as tiles."""
 
+from functools import lru_cache
+from typing import TypeVar
+
 import numpy as np
 
 from curation_pipeline.app.api.base import Json, RouteGroup
-from curation_pipeline.app.grid import describe_column, matching_files, tiles_of
-from curation_pipeline.app.requests.grid import ColumnRequest, GridPageRequest, GridQuery
+from curation_pipeline.app.grid import describe_column, matching_files
+from curation_pipeline.app.listings import Listing, Listings
+from curation_pipeline.app.models import CpuModels
+from curation_pipeline.app.requests.grid import ColumnRequest, GridQuery
+from curation_pipeline.app.requests.listings import GridPageRequest, ListingRequest
+from curation_pipeline.app.requests.selection import SelectionQuery
+from curation_pipeline.app.selection.files import select_files
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.workspace import Workspace
+from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.picks import picks_stamp
+from curation_pipeline.mining.curation.selection import Selection
+
+Query = TypeVar("Query", bound=GridQuery)
 
 
 class GridRoutes(RouteGroup):
     """Searches, sorts and filters the files."""
 
+    def __init__(self, workspace: Workspace, rng: np.random.Generator) -> None:
+        super().__init__(workspace, rng)
+        self._listings = Listings()
+
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
         """Returns the grid's columns, and whether the pictures can be searched by text."""
         return {
-            "version": snapshot.version,  # the grid is loaded again when this changes
+            "version": snapshot.version,  # the tiles in view are fetched again when this changes
             "columns": list(snapshot.columns),
             "reads_text": snapshot.run.features is not None and self._workspace.models.reads_text,
         }
 
     def images(self, request: GridPageRequest) -> Json:
-        """Returns one page of the grid, and the `total` number of files that match its search and filters."""
-        snapshot, files = files_for(self._workspace, request)
+        """Returns one page of a listing, which is an order of the grid that holds still.
+
+        Returns:
+            The `tiles`; the `listing`'s token, its `total` number of tiles and the number of `files` in them; whether
+            it `is_outdated`, so that a new one would differ; and the position at which the image `find` was `found`.
+        """
+        snapshot = self._workspace.aspect_snapshot(request.aspect)
+        query = _part_of(request, SelectionQuery)
+        picks = picks_stamp(snapshot.results.config)
+        latest, selection = _latest_listing(snapshot, self._workspace.models, query, request.stacked, picks)
+        listing = self._listings.find(request.listing)
+        if listing is None or not listing.answers(latest.query):
+            listing = latest
+        is_outdated = not listing.has_order_of(latest, snapshot.results)
+        if is_outdated and request.sort_again:
+            listing = latest
+            is_outdated = False
+        self._listings.keep(listing)
+
         columns_in_use = [column_filter.column for column_filter in request.filters]
         if request.sort:
             columns_in_use.insert(0, request.sort)
-        page = files[request.offset : request.offset + request.limit]
-        return {"version": snapshot.version, "total": len(files), "tiles": tiles_of(snapshot, page, columns_in_use)}
+        positions = slice(request.offset, request.offset + request.limit)
+        return {
+            "version": snapshot.version,
+            "tiles": listing.tiles(positions, snapshot, selection, columns_in_use),
+            "listing": listing.token,
+            "total": len(listing),
+            "files": listing.file_count,
+            "is_outdated": is_outdated,
+            "found": listing.position_of(request.find) if request.find else None,
+        }
+
+    def listed_ids(self, request: ListingRequest) -> Json:
+        """Returns under `images` the ids of each tile's images, by which tiles that are not fetched can be marked."""
+        listing = self._listings.find(request.listing)
+        if listing is None:
+            raise Rejected("The grid's order is out of date. Sort it again, and choose the pictures anew.")
+        return {"images": listing.image_ids()}
 
     def column(self, request: ColumnRequest) -> Json:
         """Returns a column's kind and commonest values, for the form that adds a filter."""
@@ -38,6 +87,22 @@ class GridRoutes(RouteGroup):
 def files_for(workspace: Workspace, request: GridQuery) -> tuple[AspectSnapshot, np.ndarray]:
     """Returns what is known of the request's aspect, and the matching rows of `results.files`, in order."""
     snapshot = workspace.aspect_snapshot(request.aspect)
-    # The search is cached by its query, so the page's offset and the cut must not be part of that.
-    query = GridQuery(**{name: getattr(request, name) for name in GridQuery.model_fields})
-    return snapshot, matching_files(snapshot, workspace.models, query)
+    return snapshot, matching_files(snapshot, workspace.models, _part_of(request, GridQuery))
+
+
+def _part_of(request: GridQuery, kind: type[Query]) -> Query:
+    """Returns only those of a request's fields that `kind` has. A cache is keyed by them, and not by the page."""
+    return kind(**{name: getattr(request, name) for name in kind.model_fields})
+
+
+@lru_cache(2)  # so that turning a page costs nothing
+def _latest_listing(
+    snapshot: AspectSnapshot, models: CpuModels, query: SelectionQuery, is_stacked: bool, picks: str
+) -> tuple[Listing, Selection]:
+    """Returns the grid as it would be sorted now, and its selection. `picks` tells the cache when those change."""
+    grid_query = _part_of(query, GridQuery)
+    files = matching_files(snapshot, models, grid_query)
+    selection = select_files(snapshot, files, query.selection)
+    if not is_stacked:
+        return Listing.of_files(grid_query, snapshot.results, files), selection
+    return Listing.of_stacks(grid_query, snapshot.results, selection, selection.shown(files, query.show)), selection

@@ -39,13 +39,6 @@ class GridQuery(AspectRequest):
     top: int | None = Field(None, ge=1)
 
 
-class GridPageRequest(GridQuery):
-    """Asks for `limit` files of the grid, after the first `offset`."""
-
-    offset: int = Field(0, ge=0)
-    limit: int = Field(120, ge=1, le=100_000)
-
-
 class ColumnRequest(AspectRequest):
     """Asks about one of the grid's columns."""
 

@@ -38,6 +38,7 @@ const fields = {
 const listeners = [];
 let view = parseAddress(location.hash);
 let pauseTimer = null; // runs after each rewriting of the address
+let stepsToTake = null; // while the browser is going back for `stepBack`: the steps that are to be pushed after it
 
 /** Makes a kind of field whose default is null. `parse` returns the value of a text, or null if it has none. */
 function optional(parse) {
@@ -70,14 +71,33 @@ export function readView() {
 export function changeView(changes, { push = false } = {}) {
   const address = formatAddress({ ...view, ...changes });
   if (address === formatAddress(view)) return;
-  if (push) {
-    writeAddress();
-    history.pushState({ isStep: true }, "", address);
-  }
   const earlier = view;
   view = parseAddress(address);
-  if (!push && pauseTimer == null) writeAddressAndPause();
+  if (push) pushStep({ from: formatAddress(earlier), to: address, fields: Object.keys(changes) });
+  else if (pauseTimer == null) writeAddressAndPause();
   tellListeners(earlier, false);
+}
+
+/**
+ * Undoes a step, such as the opening of a picture, as Back would, but keeps all other fields as they are.
+ * @param {object} changes The step's fields, with their earlier values. If the last step was another, it is kept.
+ */
+export function stepBack(changes) {
+  const isLastStep = String(history.state?.fields) === String(Object.keys(changes));
+  if (isLastStep && !stepsToTake) {
+    stepsToTake = [];
+    history.back();
+  }
+  changeView(changes);
+}
+
+function pushStep(step) {
+  if (stepsToTake) {
+    stepsToTake.push(step);
+    return;
+  }
+  history.replaceState(history.state ?? {}, "", step.from);
+  history.pushState({ fields: step.fields }, "", step.to);
 }
 
 /**
@@ -107,7 +127,7 @@ function formatAddress(values) {
 
 /** Puts the view in the present entry of the history. An entry that has a state is one that this module has seen. */
 function writeAddress() {
-  history.replaceState(history.state ?? {}, "", formatAddress(view));
+  if (!stepsToTake) history.replaceState(history.state ?? {}, "", formatAddress(view));
 }
 
 function writeAddressAndPause() {
@@ -127,6 +147,13 @@ function tellListeners(earlier, isFromBrowser) {
 
 /** Takes the view from the address, after Back, Forward or a link. A link to a bare tab, as `#label`, keeps the rest. */
 function followAddress() {
+  if (stepsToTake) {
+    const steps = stepsToTake;
+    stepsToTake = null;
+    steps.forEach(pushStep);
+    writeAddress();
+    return;
+  }
   const earlier = view;
   const parsed = parseAddress(location.hash);
   const isLinkToTab = history.state == null && !location.hash.includes("?");

@@ -1,220 +1,145 @@
-/** @file The Browse tab: the grid of files, which loads more as it is scrolled, with its search, order and filters. */
-import { showCut } from "./cut.js";
-import { byId, setOptions } from "./dom.js";
-import { drawChips, makeFilterForm, selectsIssue } from "./filters.js";
-import { app, callApi, latestCallOnly } from "./server.js";
+/** @file The Browse tab: the toolbar with the search and the order, and the sentences above the grid. */
+import { changeView, onView, readView } from "./address.js";
+import { byId, drawIfChanged, setOptions } from "./dom.js";
+import "./filters.js";
+import { changeQuery, focusGrid, grid, onGridDrawn } from "./grid.js";
+import "./grid-actions.js";
+import { gridQuery } from "./grid-query.js";
+import "./selection-panel.js";
+import { app } from "./server.js";
 import { onState } from "./state.js";
 import { counted, withCommas } from "./text.js";
-import { makeTile } from "./tiles.js";
-import { openViewer } from "./viewer.js";
 
-const PAGE_SIZE = 120;
-const DEFAULT_TOP = 100;
 const MILLISECONDS_AFTER_TYPING = 250;
+const MORE_ALIKE = 100; // how many files "Show more" adds to a search of the pictures
 
-const fetchPage = latestCallOnly();
-// What the user has asked for: see `GridQuery` in requests.py. `sort` is null until a column is picked.
-const query = { sort: null, descending: true, filters: [], name: "", words: "", like: null, top: DEFAULT_TOP };
-
-let loaded = { tiles: [], total: 0 }; // the files fetched so far, how many match, and the `version` of the scores
-let tileNodes = new Map(); // by their contents, so that a tile which has not changed is not made again
-let issueCounts = [];
-let isLoading = false;
-let shownVersion = null; // the aspect and the version of the scores that the grid was last loaded for
-let typingTimer;
-
-/** Returns the column that the user picked, or else the most useful one. */
-function sortColumn() {
-  if (query.sort != null) return query.sort;
-  const showsDuplicates = query.filters.some((filter) => selectsIssue(filter) && filter.value === "near_duplicate");
-  if (showsDuplicates) return "cluster"; // so that the versions of one picture lie side by side
-  return app.state.columns.includes("score") ? "score" : "path";
-}
-
-function isDescending() {
-  return query.sort ? query.descending : sortColumn() === "score";
-}
+const searchField = byId("search");
+let typingTimer = null;
+let isSameSearch = false; // whether the field has been typed in since it got the focus; Back undoes all of that at once
 
 /** Whether the grid is ordered by likeness to words or to an image, and so not by a column. */
 function isSearchByLikeness() {
-  return Boolean(query.words || query.like);
+  const { words, like } = readView();
+  return Boolean(words || like);
 }
 
-function queryForServer() {
-  return { ...query, sort: sortColumn(), descending: isDescending() };
+/** Searches file names or pictures for the text in the search field. */
+function search() {
+  clearTimeout(typingTimer);
+  const text = searchField.value.trim();
+  const { name, words } = readView();
+  if (!text && !name && !words) return;
+  const field = byId("search-by").value; // "name" or "words"
+  if (readView()[field] === text) return;
+  changeQuery({ name: "", words: "", like: null, top: null, [field]: text }, { push: !isSameSearch });
+  isSameSearch = document.activeElement === searchField;
 }
 
-/** Changes the search, the order or the filters, and shows the grid from its top. */
-function changeQuery(changes) {
-  Object.assign(query, changes);
-  if (changes.like) {
-    query.name = "";
-    query.words = "";
-    byId("search").value = "";
+function searchAfterTyping() {
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(search, MILLISECONDS_AFTER_TYPING);
+}
+
+/** Enter and the down arrow search at once and go to the grid, and so does Esc, which would else empty the field. */
+function leaveSearchField(event) {
+  if (!["Enter", "ArrowDown", "Escape"].includes(event.key) || event.isComposing) return;
+  event.preventDefault();
+  focusGrid();
+}
+
+function finishSearch() {
+  search();
+  isSameSearch = false;
+}
+
+/** Puts the view's search in the field, unless that is where it came from. */
+function showSearch() {
+  const { name, words } = readView();
+  clearTimeout(typingTimer);
+  if (searchField.value.trim() !== (words || name)) searchField.value = words || name;
+  if (name || words) byId("search-by").value = words ? "words" : "name";
+}
+
+function drawToolbar() {
+  if (!app.state) return;
+  const { sort, descending } = gridQuery();
+  setOptions(byId("sort"), app.state.columns, sort);
+  byId("order").hidden = isSearchByLikeness();
+  drawIfChanged(byId("direction"), descending, () => (descending ? "High to low" : "Low to high"));
+  byId("search-by").querySelector("[value=words]").disabled = !app.state.reads_text;
+}
+
+/** Says what the grid holds, and offers more of a search of the pictures. */
+function drawSentences() {
+  const { listing, failure, isBusy } = grid;
+  if (isBusy) return;
+  if (failure) {
+    drawIfChanged(byId("found"), failure, () => el("span", { class: "problem" }, failure));
+    return;
   }
-  scrollTo(0, 0);
-  loadTiles();
+  const { files } = listing.summary;
+  const text = describeGrid(listing.summary, app.state);
+  const { top } = readView();
+  const offersMore = isSearchByLikeness() && (top == null || files >= top) && files < app.state.files;
+  const showMore = () => changeView({ top: files + MORE_ALIKE }, { push: true });
+  drawIfChanged(byId("found"), [text, files, offersMore], () => [
+    `${text} `,
+    offersMore && button(files > 0 ? "Show more" : "Show the nearest", null, showMore, { id: "show-more" }),
+  ]);
 }
 
-/**
- * Fetches files for the grid and draws them.
- * @param {object} [options]
- * @param {boolean} [options.append] Add the next files to those that are shown, in place of starting from the first.
- * @param {number} [options.count] How many to fetch.
- */
-async function loadTiles({ append = false, count = PAGE_SIZE } = {}) {
-  isLoading = true;
-  drawControls();
-  try {
-    const offset = append ? loaded.tiles.length : 0;
-    const page = await fetchPage("images", { ...queryForServer(), offset, limit: count });
-    if (!page) return;
-    if (append && page.version !== loaded.version) {
-      // New scores have changed the order, so this page does not continue the earlier ones.
-      await loadTiles({ count: loaded.tiles.length + PAGE_SIZE });
-      return;
-    }
-    loaded = { ...page, tiles: append ? [...loaded.tiles, ...page.tiles] : page.tiles };
-    drawGrid();
-    if (!append && !byId("cut").hidden) showCut(queryForServer(), changeQuery);
-  } catch (error) {
-    loaded = { tiles: [], total: 0 };
-    fill(byId("grid"));
-    fill(byId("found"), el("span", { class: "problem" }, error.message));
-  }
-  isLoading = false;
-  loadMoreIfNearEnd();
-}
-
-/** Loads the next page once the end of the grid is less than a screen below the window. */
-function loadMoreIfNearEnd() {
-  const isNearEnd = byId("grid-end").getBoundingClientRect().top < 2 * innerHeight;
-  const hasMore = loaded.tiles.length < loaded.total;
-  if (isNearEnd && hasMore && !isLoading && !byId("browse").hidden) loadTiles({ append: true });
-}
-
-/** Draws the loaded files. Tiles that have not changed are used again, so that their pictures do not flicker. */
-function drawGrid() {
-  const grid = byId("grid");
-  const earlierNodes = tileNodes;
-  tileNodes = new Map();
-  for (const [index, file] of loaded.tiles.entries()) {
-    let key = JSON.stringify(file);
-    if (tileNodes.has(key)) key += ` again at ${index}`; // two sources may hold the same image under the same path
-    tileNodes.set(key, earlierNodes.get(key) ?? makeGridTile(file));
-  }
-  const nodes = [...tileNodes.values()];
-  const drawnNodes = [...grid.children];
-  const onlyAddsToEnd = drawnNodes.every((node, index) => node === nodes[index]);
-  if (onlyAddsToEnd) grid.append(...nodes.slice(drawnNodes.length));
-  else fill(grid, nodes);
-  byId("found").textContent = describeGrid(app.state);
-}
-
-/** Makes a tile that opens the viewer at the place which the tile has in the grid when it is clicked. */
-function makeGridTile(file) {
-  const node = makeTile(file, () => {
-    const imageIds = loaded.tiles.map(({ id }) => id);
-    const index = [...byId("grid").children].indexOf(node);
-    openViewer(imageIds, index, changeQuery);
-  });
-  return node;
-}
-
-/** Returns the sentences above the grid: how many files match, what may be missing, and where the score comes from. */
-function describeGrid({ files, rejected, all_listed, scored_by, in_stars, embedded, images }) {
-  if (!files) return "No picture is listed yet.";
-  const allFiles = counted(files, "file");
-  const sentences = [loaded.total === files ? `${allFiles}.` : `${withCommas(loaded.total)} of ${allFiles}.`];
-  if (!all_listed) sentences.push("The folder is still being read, so there may be more.");
-  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read; the report lists them.`);
-  if (isSearchByLikeness()) sentences.push("The most alike come first.");
-  if (scored_by) {
-    const unit = in_stars ? ", in stars" : "";
-    sentences.push(`The score is from ${scored_by}${unit}.`);
-  } else {
-    sentences.push("There is no score yet: it starts under Label, with a few answers that differ.");
-  }
-  if (embedded < images && (scored_by || isSearchByLikeness())) {
-    sentences.push(`Only ${withCommas(embedded)} of ${counted(images, "image")} are embedded so far.`);
+/** Returns the sentences above the grid: how many pictures it has, and what may be missing from it. */
+function describeGrid(summary, { files, rejected, all_listed, embedded, images }) {
+  if (!files) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
+  const sentences = [describeCount(summary, files)];
+  if (!all_listed) sentences.push("The folder is still being read.");
+  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read.`);
+  if (embedded < images && isSearchByLikeness()) {
+    sentences.push(`Only ${withCommas(embedded)} of ${counted(images, "image")} can be searched so far.`);
   }
   return sentences.join(" ");
 }
 
-/** Makes the controls above the grid show the present query. */
-function drawControls() {
-  setOptions(byId("sort"), app.state.columns, sortColumn());
-  byId("sort-field").hidden = isSearchByLikeness();
-  byId("direction").hidden = isSearchByLikeness();
-  byId("top-field").hidden = !isSearchByLikeness();
-  byId("direction").textContent = isDescending() ? "High to low" : "Low to high";
-  byId("search-by").querySelector("[value=words]").disabled = !app.state.reads_text;
-  drawChips(query, issueCounts, changeQuery);
-}
-
-/** Searches file names or pictures for the text in the search field, once the user pauses. */
-function searchAfterTyping() {
-  clearTimeout(typingTimer);
-  typingTimer = setTimeout(() => {
-    const field = byId("search-by").value; // "name" or "words"
-    changeQuery({ name: "", words: "", like: null, [field]: byId("search").value.trim() });
-  }, MILLISECONDS_AFTER_TYPING);
-}
-
-/** Applies the number of most alike pictures that a search keeps. */
-function changeTop() {
-  const top = Math.max(parseInt(byId("top").value) || DEFAULT_TOP, 1);
-  byId("top").value = top;
-  changeQuery({ top });
-}
-
-function changeSortColumn() {
-  const column = byId("sort").value;
-  changeQuery({ sort: column, descending: column !== "path" });
-}
-
-function toggleFilterForm() {
-  const form = byId("filter-form");
-  function addFilter(filter) {
-    form.hidden = true;
-    changeQuery({ filters: [...query.filters, filter] });
+function describeCount({ total, files }, filesInProject) {
+  const { words, top, filters } = readView();
+  if (total === 0) {
+    const isTextAlone = words && top == null && filters.length === 0 && files === 0;
+    return isTextAlone ? "No picture seems to show that." : "No picture matches.";
   }
-  form.hidden = !form.hidden;
-  fill(form, makeFilterForm(addFilter));
+  const allFiles = counted(filesInProject, "file");
+  const fileCount = files === filesInProject ? allFiles : `${withCommas(files)} of ${allFiles}`;
+  const count = total === files ? fileCount : `${counted(total, "picture")} in ${fileCount}`;
+  return isSearchByLikeness() ? `${count}, the most alike first.` : `${count}.`;
 }
 
-function toggleCutPanel() {
-  const opens = byId("cut").hidden;
-  byId("cut").hidden = !opens;
-  byId("show-cut").setAttribute("aria-pressed", opens);
-  if (opens) showCut(queryForServer(), changeQuery);
+function focusSearch() {
+  searchField.focus({ preventScroll: true });
+  searchField.select();
 }
 
-/** Loads the grid again if the aspect or the scores have changed, but not behind the viewer or another tab. */
-async function reloadIfOutdated(state) {
-  const version = `${app.aspect} ${state.version}`;
-  if (byId("browse").hidden || byId("viewer").open || version === shownVersion) return;
-  shownVersion = version;
-  if (!state.columns.includes(query.sort)) query.sort = null;
-  query.filters = query.filters.filter((filter) => state.columns.includes(filter.column));
-  loadTiles({ count: Math.max(loaded.tiles.length, PAGE_SIZE) });
-  issueCounts = await fetchIssueCounts(state);
-  drawControls();
+function keyActions() {
+  if (readView().tab !== "browse" || document.querySelector("dialog[open]")) return null;
+  return { "/": focusSearch, t: labelThese };
 }
 
-/** Resolves to each issue that the project's images have, such as "blurry", with their number. */
-async function fetchIssueCounts(state) {
-  if (!state.columns.includes("issues")) return [];
-  const column = await callApi("column", { column: "issues" });
-  return column.values;
+/** Goes to the Label tab, which then asks only about the pictures that pass the search and the filters. */
+function labelThese() {
+  changeView({ tab: "label", these: true }, { push: true });
 }
 
-byId("search").addEventListener("input", searchAfterTyping);
-byId("search-by").addEventListener("change", searchAfterTyping);
-byId("top").addEventListener("change", changeTop);
-byId("sort").addEventListener("change", changeSortColumn);
-byId("direction").addEventListener("click", () => changeQuery({ sort: sortColumn(), descending: !isDescending() }));
-byId("add-filter").addEventListener("click", toggleFilterForm);
-byId("show-cut").addEventListener("click", toggleCutPanel);
-window.addEventListener("scroll", loadMoreIfNearEnd, { passive: true });
-onState(reloadIfOutdated);
+searchField.addEventListener("input", searchAfterTyping);
+searchField.addEventListener("keydown", leaveSearchField);
+searchField.addEventListener("blur", finishSearch);
+byId("search-by").addEventListener("change", search);
+byId("sort").addEventListener("change", ({ target }) => changeQuery({ sort: target.value, order: null }));
+byId("direction").addEventListener("click", () => changeQuery({ order: gridQuery().descending ? "rising" : "falling" }));
+byId("label-these").addEventListener("click", labelThese);
+onView((view, changed) => {
+  if (changed.has("name") || changed.has("words")) showSearch();
+  if (changed.has("sort") || changed.has("order") || changed.has("words") || changed.has("like")) drawToolbar();
+});
+onState(drawToolbar);
+onGridDrawn(drawSentences);
+onKeys(keyActions);
+describeKeys("toolbar", { "/": "Search. Enter then goes to the grid", t: "Label only these pictures" });
+showSearch();

@@ -2,6 +2,9 @@
 import { readView } from "./address.js";
 import { app } from "./server.js";
 
+/** The fields of the view that the query is made from. */
+export const QUERY_FIELDS = ["name", "words", "like", "top", "filters", "sort", "order"];
+
 /** Returns the query for the files that the grid shows. A filter on a column that the project lacks is left out. */
 export function gridQuery() {
   const { name, words, like, top, filters, order } = readView();

@@ -1,35 +1,102 @@
-/** @file A tile: one file in a grid, as a thumbnail with a caption. */
+/** @file A tile: one file in the grid, or one closed stack, as a thumbnail with its marks and a caption. */
+import { readView } from "./address.js";
+import { drawIfChanged } from "./dom.js";
+import { marksBadge } from "./mark-controls.js";
+import { marksOf } from "./marks.js";
+import { selectionRule } from "./selection-rule.js";
+import { app } from "./server.js";
 import { formatValue } from "./text.js";
+import { makeThumbnail } from "./thumbnails.js";
+
+const RULES_THAT_CHOOSE = ["best", "picks", "stars"]; // under any other, nearly every tile would be marked as selected
 
 /**
- * Makes the tile of a file.
- * @param {{id: string, values: object}} file The id of its image, and its values by column.
- * @param {() => void} onClick
- * @returns {HTMLButtonElement}
+ * Brings a tile's node up to date, or makes a new one if there is none or it shows another picture.
+ * @param {object} [file] As `Listing.fileAt` gives it. Without one, the tile is an empty frame.
+ * @param {{index: number, count: number, isCursor: boolean, isChosen: boolean}} state
+ * @param {Element} [earlierNode]
  */
-export function makeTile({ id, values }, onClick) {
-  const { path, score, stars, liked, issues, ...otherColumns } = values;
-  const details = [];
-  if (stars != null) details.push(`★${formatValue(stars)}`);
-  if (liked != null) details.push(describeLikes(liked));
-  for (const [column, value] of Object.entries(otherColumns)) {
-    if (value != null) details.push(`${column} ${formatValue(value)}`);
+export function drawTile(file, { index, count, isCursor, isChosen }, earlierNode) {
+  const picture = file && `${file.id} ${file.is_gone}`;
+  const node = earlierNode && earlierNode.picture === picture ? earlierNode : makeNode(file, index);
+  node.picture = picture;
+  node.classList.toggle("cursor", isCursor);
+  setIfChanged(node, "aria-selected", isChosen);
+  setIfChanged(node, "aria-setsize", count);
+  if (!file) return node;
+
+  const versions = file.members ?? [file];
+  const rejectedCount = versions.filter(({ id }) => marksOf(id).flag === "reject").length;
+  const isSelected = versions.some((version) => version.is_selected);
+  const marksSelection = RULES_THAT_CHOOSE.includes(selectionRule().keep);
+  const shown = { values: file.values, marks: marksOf(file.id), inStack: file.inStack, size: versions.length };
+  node.classList.toggle("rejected", rejectedCount === versions.length);
+  node.classList.toggle("left-out", !isSelected && !file.inStack);
+  node.classList.toggle("in-stack", Boolean(file.inStack));
+  drawIfChanged(node.lastChild, [shown, rejectedCount, isSelected, marksSelection], () => [
+    el("div", { class: "badges" }, marksBadge(file.id), marksSelection && isSelected && selectedBadge()),
+    stackBadge(file, rejectedCount),
+    caption(file),
+  ]);
+  return node;
+}
+
+function makeNode(file, index) {
+  const attributes = { id: `tile-${index}`, role: "option", "aria-posinset": index + 1, "data-index": index };
+  if (!file) return el("div", { ...attributes, class: "empty-tile" }, el("div", { class: "frame" }));
+  const tick = el("span", { class: "tick", title: "Add this tile to the chosen ones, or take it out" });
+  const frame = el("div", { class: "frame" }, makeThumbnail(file.id), tick);
+  return el("div", { ...attributes, class: "tile", "data-id": file.id }, frame, el("div"));
+}
+
+function setIfChanged(node, attribute, value) {
+  if (node.getAttribute(attribute) !== String(value)) node.setAttribute(attribute, value);
+}
+
+function selectedBadge() {
+  return el("span", { class: "selected-badge", title: "It is in the selection, which is what is exported" }, "Selected");
+}
+
+/** Makes the count of a stack's versions, on which a click opens or closes it. It is null for a lone picture. */
+function stackBadge({ members, inStack }, rejectedCount) {
+  if (inStack) {
+    return el("span", { class: "stack-badge", title: "Close this stack (s)" }, `${inStack.number} of ${inStack.size}`);
   }
-  const caption = details.join(" · ");
-  const tooltip = [path, caption].filter(Boolean).join("\n");
+  if (!members) return null;
+  const isPartlyRejected = rejectedCount > 0 && rejectedCount < members.length;
+  const text = `${members.length} versions${isPartlyRejected ? `, ${rejectedCount} rejected` : ""}`;
+  return el("span", { class: "stack-badge", title: "Show all versions of this picture (s)" }, text);
+}
+
+/** Makes the two lines under the picture: its score, issues and other values, and its path. */
+function caption({ values, is_gone: isGone }) {
+  const { path, score, stars, liked, issues, ...otherColumns } = values;
+  const faults = (issues ?? []).filter((issue) => issue !== "near_duplicate"); // its stack says that
+  const details = Object.entries(otherColumns)
+    .filter(([column, value]) => value != null && column !== "flag")
+    .map(([column, value]) => `${column} ${formatValue(value)}`);
+  if (stars != null && showsMeanStars()) details.unshift(`mean ★${formatValue(stars)}`);
+  if (liked != null) details.unshift(describeLikes(liked));
   return el(
-    "button",
-    { class: "tile", type: "button", title: tooltip, "data-id": id, onclick: onClick },
-    el("img", { src: `image/${id}/small`, alt: "", loading: "lazy" }),
+    "div",
+    { class: "caption", title: [path, ...details].join("\n") },
     el(
       "span",
       {},
+      isGone && el("i", {}, "No longer in the project"),
       score != null && el("b", {}, score.toFixed(2)),
-      issues?.length > 0 && el("i", {}, formatValue(issues)),
-      caption,
+      faults.length > 0 && el("i", {}, formatValue(faults)),
+      details.join(" · "),
     ),
     el("span", { class: "quiet" }, path),
   );
+}
+
+/** Whether captions have all raters' mean stars. A tile's badge has only the user's own. */
+function showsMeanStars() {
+  const { sort, filters } = readView();
+  const hasSeveralRaters = app.state.columns.some((column) => column.startsWith("stars by "));
+  return hasSeveralRaters || sort === "stars" || filters.some(({ column }) => column === "stars");
 }
 
 /** Returns a word for the share of an image's answers that are likes, from 0 to 1. */

@@ -1,0 +1,89 @@
+/** @file Opens the large view and compare on the grid's pictures, as the address says. Back closes them. */
+import { changeView, onView, readView, stepBack } from "./address.js";
+import { changeQuery, drawGrid, focusGrid, grid, onGridDrawn } from "./grid.js";
+import { announce } from "./status.js";
+import { closeViewer, openCompare, openViewer } from "./viewer.js";
+
+const MAX_COMPARED = 100;
+
+let shown = null; // `{kind, listing}` of the view that is open
+
+/** Opens the large view on the cursor's picture. */
+export function showLarge() {
+  changeView({ open: "large" }, { push: true });
+}
+
+/** Compares the chosen tiles if there are several, or else the versions of the cursor's picture. */
+export function compare() {
+  const { chosen } = grid.cursor;
+  if (chosen.size > MAX_COMPARED) announce(`Choose at most ${MAX_COMPARED} pictures to compare.`);
+  else if (chosen.size > 1 || versionsAtCursor()) changeView({ open: "compare" }, { push: true });
+  else announce("Choose two or more pictures to compare, with Shift and the arrows.");
+}
+
+/** Searches for the pictures that are most like this one. */
+export function showSimilar(imageId) {
+  changeQuery({ like: imageId, name: "", words: "", top: null });
+}
+
+/** Returns the files of the cursor's stack, open or closed, or undefined if its picture stands alone. */
+export function versionsAtCursor() {
+  const { listing, cursor } = grid;
+  return listing.locate(cursor.index).stack?.members ?? listing.fileAt(cursor.index)?.members;
+}
+
+/** Opens or closes the views, until they are as the address says. */
+function followAddress() {
+  const { open, tab, at } = readView();
+  const { listing, cursor, isBusy } = grid;
+  const kind = tab === "browse" ? open : null;
+  if (shown && (shown.kind !== kind || shown.listing !== listing || isBusy)) {
+    shown = null;
+    closeViewer();
+    focusGrid();
+  }
+  if (!kind || shown || isBusy || !listing) return;
+  if (cursor.index == null) {
+    changeView({ open: null }); // its picture is not in the grid
+    return;
+  }
+  shown = { kind, listing };
+  if (kind === "large") openViewer(galleryOf(listing), cursor.index, at);
+  else openCompareView(shown);
+}
+
+function leaveView() {
+  stepBack({ open: null });
+  drawGrid();
+}
+
+/** Returns all of a listing's tiles as a gallery: see viewer.js. */
+function galleryOf(listing) {
+  function moveCursor(index, file) {
+    if (index !== grid.cursor.index) grid.cursor.moveTo(index);
+    grid.rows.reveal(index);
+    changeView({ at: file.id });
+    drawGrid();
+  }
+  return {
+    count: listing.count,
+    fileAt: (index) => listing.fetchFile(index),
+    versionsOf: async (file) => file.members,
+    onShow: moveCursor,
+    onClose: leaveView,
+    showSimilar,
+  };
+}
+
+async function openCompareView(view) {
+  const { listing, cursor } = grid;
+  const indices = cursor.inOrder().slice(0, MAX_COMPARED);
+  const chosenFiles = await Promise.all(indices.map((index) => listing.fetchFile(index).catch(() => null)));
+  if (shown !== view) return;
+  const files = (indices.length > 1 ? chosenFiles : (versionsAtCursor() ?? [])).filter(Boolean);
+  if (files.length > 1) openCompare(files, { activeId: listing.fileAt(cursor.index)?.id, onClose: leaveView });
+  else leaveView();
+}
+
+onView(followAddress);
+onGridDrawn(followAddress);
