@@ -16,6 +16,7 @@ import numpy as np
 
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.evaluation.verdict.of_learner import out_of_fold_outputs
 from curation_pipeline.feedback.kinds.base import REGIONS, SCORE
 from curation_pipeline.feedback.kinds.correlation import rank_correlation
 from curation_pipeline.feedback.splits.assignment import VAL
@@ -30,8 +31,8 @@ from curation_pipeline.reward.figures.evaluation_set import (
     is_split_large_enough,
 )
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.linear import with_shared_bias
 from curation_pipeline.reward.tasks.task import Task
+from curation_pipeline.training.promotion.new_labels import EffectOfNewLabels, effects_of_new_labels
 
 _RESAMPLES = 400
 # Two models order images in opposite ways if the rank correlation of their scores is below this, over so many rows.
@@ -45,7 +46,8 @@ class PairedResult(NamedTuple):
 
     Attributes:
         sign: 1 if the candidate is clearly ahead, -1 if it is clearly behind, and otherwise 0. It is clearly so if the
-            whole 95% interval of the difference lies on one side of zero.
+            whole 95% interval of the difference lies on one side of zero. To be ahead it must also beat chance, since
+            on random labels either model can lead by luck.
         is_cross_validated: Whether the judgements are those of training and validation, or only of validation.
         compares_encoders: Whether the figures are of new heads on their two encoders, and not of the checkpoints.
     """
@@ -92,6 +94,15 @@ class CheckpointPair:
         has_heat_maps = any(head.spec.head == REGIONS for head in self._in_use.heads)
         return not has_heat_maps or self.vectors.has_same_patch_grid(self._in_use)
 
+    def aspects_with_classes_gone(self) -> set[str]:
+        """Returns the aspects that have lost a class of the checkpoint in use: it was renamed, merged or deleted."""
+        aspects = set()
+        for learner in self.learners:
+            head = self._in_use.head(learner.task.aspect, learner.task.head)
+            if head and not set(head.spec.classes) <= set(learner.task.classes):
+                aspects.add(learner.task.aspect)
+        return aspects
+
     def has_other_classes(self) -> bool:
         """Whether any of today's tasks has classes of which the checkpoint in use knows none."""
         return any(_shares_no_class(self._in_use, learner.task) for learner in self.learners)
@@ -119,11 +130,18 @@ class CheckpointPair:
                 continue
             rows = _all_but_test(learner.task)
             in_use_outputs = self._predict(self._in_use, task_in_use, rows)
-            candidate_outputs = _out_of_fold_outputs(learner, rows)
+            candidate_outputs = out_of_fold_outputs(learner, rows)
             for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
-                result = _paired_result(eval_set, in_use_outputs, candidate_outputs)
+                result = self._paired_result(eval_set, in_use_outputs, candidate_outputs)
                 if result and result.sign > 0:
                     yield result
+
+    def effects_of_new_labels(self) -> Iterator[EffectOfNewLabels]:
+        """Yields, for the tasks that have no validation rows, what the new labels do to the earlier ones' figures."""
+        in_use_keys = training_keys_of(self.in_use.folder)
+        for learner, _ in self._shared_tasks:
+            if in_use_keys and not len(learner.task.rows_of(VAL)) and _needs_cross_validation(learner):
+                yield from effects_of_new_labels(learner, in_use_keys.has_rows(learner.task))
 
     def reversed_aspects(self) -> Iterator[str]:
         """Yields the aspects for which the two order the labelled images in opposite ways."""
@@ -190,7 +208,9 @@ class CheckpointPair:
         is_fair = self._fair_rows(task)
         for eval_set in held_out_sets(task, VAL, _RESAMPLES, these_prompts=True):
             kept = is_fair[eval_set.rows]
-            if kept.any() and (result := _paired_result(eval_set.subset(kept), in_use_outputs, candidate_outputs)):
+            if not kept.any():
+                continue
+            if result := self._paired_result(eval_set.subset(kept), in_use_outputs, candidate_outputs):
                 yield result
 
     def _fair_rows(self, task: Task) -> np.ndarray:
@@ -210,11 +230,39 @@ class CheckpointPair:
     def _results_between_encoders(self, learner: Learner) -> Iterator[PairedResult]:
         """Yields a result for each source, from plain linear heads on each encoder, so that nothing else differs."""
         rows = _all_but_test(learner.task)
-        in_use_outputs = _out_of_fold_outputs(self._plain_learner(self._in_use, learner), rows)
-        candidate_outputs = _out_of_fold_outputs(self._plain_learner(self._candidate, learner), rows)
+        in_use_outputs = out_of_fold_outputs(self._plain_learner(self._in_use, learner), rows)
+        candidate_outputs = out_of_fold_outputs(self._plain_learner(self._candidate, learner), rows)
         for eval_set in cross_validated_sets(learner.folds, rows, _RESAMPLES):
-            if result := _paired_result(eval_set, in_use_outputs, candidate_outputs):
+            if result := self._paired_result(eval_set, in_use_outputs, candidate_outputs):
                 yield result._replace(compares_encoders=True)
+
+    def _paired_result(
+        self, eval_set: EvaluationSet, in_use_outputs: np.ndarray, candidate_outputs: np.ndarray
+    ) -> PairedResult | None:
+        """Measures both outputs on one source's held-out judgements. None if those are too few for an interval."""
+        lead = eval_set.lead([in_use_outputs], [candidate_outputs])
+        if lead.low is None or lead.high is None:
+            return None
+        sign = 0
+        if lead.low > 0 and self._candidate_beats_chance(eval_set.task):
+            sign = 1
+        elif lead.high < 0:
+            sign = -1
+        return PairedResult(
+            aspect=eval_set.task.aspect,
+            source=eval_set.task.sources[eval_set.source].name,
+            metric=eval_set.headline_metric,
+            candidate_value=eval_set.headline_value([candidate_outputs]),
+            in_use_value=eval_set.headline_value([in_use_outputs]),
+            sign=sign,
+            image_count=eval_set.image_count,
+            is_cross_validated=eval_set.split == CV,
+        )
+
+    def _candidate_beats_chance(self, task: Task) -> bool:
+        """Whether the candidate's head for the task was shown to be better than guessing when it was trained."""
+        skill = self.candidate.metadata["heads"].get(task.name, {}).get("skill")
+        return bool(skill and skill["beats_chance"])
 
     def _plain_learner(self, checkpoint: Checkpoint, learner: Learner) -> Learner:
         """Returns the learner on a checkpoint's encoder, without mirrored images or an imported head."""
@@ -253,33 +301,3 @@ def _needs_cross_validation(learner: Learner) -> bool:
 def _all_but_test(task: Task) -> np.ndarray:
     """Returns the task's training and validation rows, in rising order."""
     return np.union1d(task.train, task.rows_of(VAL))
-
-
-def _out_of_fold_outputs(learner: Learner, rows: np.ndarray) -> np.ndarray:
-    """Returns [entries, slots, outputs], filled in for each of the rows by a linear head that never saw its fold."""
-    fits = with_shared_bias(learner.fold_fits) if learner.task.head == SCORE else learner.fold_fits
-    return learner.predict_across_folds(fits, rows)
-
-
-def _paired_result(
-    eval_set: EvaluationSet, in_use_outputs: np.ndarray, candidate_outputs: np.ndarray
-) -> PairedResult | None:
-    """Measures both outputs on one source's held-out judgements. None if those are too few for an interval."""
-    lead = eval_set.lead([in_use_outputs], [candidate_outputs])
-    if lead.low is None or lead.high is None:
-        return None
-    sign = 0
-    if lead.low > 0:
-        sign = 1
-    elif lead.high < 0:
-        sign = -1
-    return PairedResult(
-        aspect=eval_set.task.aspect,
-        source=eval_set.task.sources[eval_set.source].name,
-        metric=eval_set.headline_metric,
-        candidate_value=eval_set.headline_value([candidate_outputs]),
-        in_use_value=eval_set.headline_value([in_use_outputs]),
-        sign=sign,
-        image_count=eval_set.image_count,
-        is_cross_validated=eval_set.split == CV,
-    )

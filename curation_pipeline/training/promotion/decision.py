@@ -5,9 +5,10 @@ the one in use to an earlier one. Such a choice comes first. Otherwise both chec
 whatever has changed, and the candidate is held back if it is clearly worse.
 
 Small projects can seldom show that, so after a sign of an accident the candidate has to be clearly better instead.
-There are two such signs: labels are missing, or a head that worked has become no better than chance. Answers that were
-taken back in the app were meant, and so are neither. Between two models that order images in opposite ways, any lead
-decides.
+There are two such signs: labels are missing, or a head that worked has become no better than chance. Between two models
+that order images in opposite ways, any lead decides. With no validation rows, as where all labels are from the app, the
+candidate is also held back if new labels have ruined what the earlier ones taught. Answers that were taken back,
+replaced or moved in the app were meant, and so are classes that have gone: what follows from those is no accident.
 
 An *aspect* is what is judged, such as quality, and a *head* is the small model that predicts it, named as in
 "quality/score". A *figure* is a measured metric. The history has an *entry* for each decision on a checkpoint, and an
@@ -27,6 +28,7 @@ from curation_pipeline.training.promotion.label_counts import LabelChanges, Shor
 
 if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
     from curation_pipeline.training.promotion.checkpoint_pair import CheckpointPair, PairedResult
+    from curation_pipeline.training.promotion.new_labels import EffectOfNewLabels
 
 # A head's best figure when it was trained: its `metric`, `value` and `chance`, and whether it `beats_chance`.
 Skill = Mapping[str, Any]
@@ -45,6 +47,7 @@ class Outcome(Enum):
     # It is held back.
     WORSE = auto()
     REVERSED = auto()  # it orders images the opposite way, and is behind on validation
+    CONTRADICTED = auto()  # new labels have ruined its figure on the earlier ones
     SUSPECT = auto()  # there is a sign of an accident, and it is not clearly better
     PINNED = auto()
     ROLLED_BACK = auto()
@@ -84,6 +87,7 @@ class Decision:
         results: The two checkpoints' figures against each other, on each source of feedback.
         shortfalls: Labels that are missing.
         lost_skills: Heads that have stopped working.
+        ruined: The figures that new labels have ruined.
         reversed_aspects: The aspects for which the two order images in opposite ways.
         rolled_back_version: The checkpoint that the candidate adds nothing to.
         encoder_error: Why the earlier encoder cannot be run.
@@ -93,6 +97,7 @@ class Decision:
     results: Sequence["PairedResult"] = ()
     shortfalls: Sequence[Shortfall] = ()
     lost_skills: Sequence[LostSkill] = ()
+    ruined: Sequence["EffectOfNewLabels"] = ()
     reversed_aspects: Sequence[str] = ()
     rolled_back_version: str = ""
     encoder_error: EncoderError | None = None
@@ -162,9 +167,14 @@ def decide_by_figures(pair: "CheckpointPair", changes: LabelChanges) -> Decision
     if any(result.sign < 0 for result in results):
         return Decision(Outcome.WORSE, results)
 
+    deliberate_aspects = changes.deliberate_aspects | pair.aspects_with_classes_gone()
+    effects = [effect for effect in pair.effects_of_new_labels() if effect.aspect not in deliberate_aspects]
+    if ruined := [effect for effect in effects if effect.is_ruinous]:
+        return Decision(Outcome.CONTRADICTED, ruined=ruined)
+
     # After a sign of an accident in an aspect, only a clear win there will do.
     lost_skills = [
-        lost for lost in find_lost_skills(pair.in_use, pair.candidate) if lost.aspect not in changes.taken_back_aspects
+        lost for lost in find_lost_skills(pair.in_use, pair.candidate) if lost.aspect not in deliberate_aspects
     ]
     suspect_aspects = {shortfall.aspect for shortfall in changes.shortfalls} | {lost.aspect for lost in lost_skills}
     results += pair.wins_on_all_rows(suspect_aspects)
@@ -179,7 +189,7 @@ def decide_by_figures(pair: "CheckpointPair", changes: LabelChanges) -> Decision
         )
 
     # Of two models that order images in opposite ways, one is wrong, so even an unclear lead decides.
-    reversed_aspects = [aspect for aspect in pair.reversed_aspects() if aspect not in changes.taken_back_aspects]
+    reversed_aspects = [aspect for aspect in pair.reversed_aspects() if aspect not in deliberate_aspects]
     behind = [result for result in between_checkpoints if result.aspect in reversed_aspects and result.lead < 0]
     if behind:
         return Decision(Outcome.REVERSED, behind, reversed_aspects=reversed_aspects)

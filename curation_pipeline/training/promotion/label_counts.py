@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
@@ -19,7 +20,7 @@ from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.checkpoints import find_training_judgements, read_manifest
 from curation_pipeline.core.store.history import LabelCounts, SourceLabelCounts
 from curation_pipeline.core.store.tables import read_table
-from curation_pipeline.feedback.judgements import OK, SET_ASIDE
+from curation_pipeline.feedback.judgements import OK, SET_ASIDE, UNLABELLED
 
 # Losing a smaller share of the labels than this, or a smaller number, is ordinary editing.
 _MAX_ORDINARY_SHARE = 0.2
@@ -70,15 +71,17 @@ def count_labels(
         taken_back: For each of the app's files, how many answers have ever been taken back.
     """
     table = read_table(table_file, ["source", "aspect", "status"])
-    present = table.filter(pc.field("status").isin([OK, SET_ASIDE]))
+    answers_folder = config.resolve(config.answers)
+    app_sources = [entry.source for entry in feedback if config.resolve(entry.source).parent == answers_folder]
+    # In the app's files, that status marks an answer that a later one has replaced.
+    is_replaced = (pc.field("status") == UNLABELLED) & pc.field("source").isin(pa.array(app_sources, pa.string()))
+    present = table.filter(pc.field("status").isin([OK, SET_ASIDE]) | is_replaced)
     counts = present.group_by(["source", "aspect"]).aggregate([([], "count_all")]).sort_by("aspect").to_pylist()
     sources = {}
     for source in dict.fromkeys(entry.source for entry in feedback):
         by_aspect = {row["aspect"]: row["count_all"] for row in counts if row["source"] == source}
-        path = config.resolve(source)
-        is_from_app = path.parent == config.resolve(config.answers)
-        if is_from_app:
-            sources[path.name] = SourceLabelCounts(by_aspect=by_aspect, from_app=True)
+        if source in app_sources:
+            sources[config.resolve(source).name] = SourceLabelCounts(by_aspect=by_aspect, from_app=True)
         else:
             entries = [entry for entry in feedback if entry.source == source]
             row_choices = [entry.model_dump(include=_SETTINGS_THAT_CHOOSE_ROWS) for entry in entries]

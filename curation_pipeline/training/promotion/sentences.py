@@ -16,6 +16,7 @@ from curation_pipeline.training.promotion.label_counts import Shortfall
 
 if TYPE_CHECKING:  # a run with nothing to do imports this file, and must not import torch
     from curation_pipeline.training.promotion.checkpoint_pair import PairedResult
+    from curation_pipeline.training.promotion.new_labels import EffectOfNewLabels
 
 _FIXED_REASONS = {
     Outcome.FIRST: "There was no checkpoint to compare it with.",
@@ -26,6 +27,19 @@ _FIXED_REASONS = {
 }
 _WORDS_FOR_SIGN = {1: "it is clearly better", 0: "there is no clear difference", -1: "it is clearly worse"}
 _LARGE_GAP = 0.1  # between two figures: too large to be called "no clear difference", however wide its interval
+
+# Words by which a stored reason is recognised, so they must not change.
+_LABELS_MISSING = "Labels or their images are missing"
+_SKILL_LOST = "The new one is not shown to be better than chance"
+_CONTRADICTED = "The new labels go against the earlier ones"
+_TAKE_BACK_ADVICE = "If some were given by accident, take them back under Answers."
+_PLAIN_WORDS_BY_REASON = {
+    _LABELS_MISSING: "Many of the labels that it learned from have gone missing, which looks like an accident.",
+    _CONTRADICTED: f"Your latest answers go against the earlier ones, and gave a worse model. {_TAKE_BACK_ADVICE}",
+    _SKILL_LOST: f"With your latest answers, a new one was not shown to be better than guessing. {_TAKE_BACK_ADVICE}",
+    "rolled back": "You went back to it from a newer one.",
+    PINNED_REASON: "It was pinned when the newest was trained.",
+}
 
 
 def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> str:
@@ -44,6 +58,8 @@ def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> 
         case Outcome.OTHER_PATCHES:
             comparison = _comparison_sentence(decision.results, in_use, candidate)
             return f"The earlier checkpoint cannot stay, since its heat maps do not fit this encoder. {comparison}"
+        case Outcome.CONTRADICTED:
+            return _contradiction_sentence(decision.ruined)
         case Outcome.SUSPECT:
             signs = [missing_labels(decision.shortfalls), _lost_skills_sentence(decision.lost_skills)]
             return " ".join(filter(None, signs))
@@ -56,6 +72,14 @@ def reason_for(decision: Decision, in_use: Output | None, candidate: Output) -> 
             )
         case _:
             return _comparison_sentence(decision.results, in_use, candidate)
+
+
+def reason_in_plain_words(reason: str) -> str:
+    """Returns a stored reason for holding a candidate back as the app says it. There, "it" is the model in use."""
+    for words, plain_words in _PLAIN_WORDS_BY_REASON.items():
+        if words in reason:
+            return plain_words
+    return "The newest did worse in a test on your labels."
 
 
 def change_made(reason: str, replaced: Output | None, candidate: Output, *, is_first_ever: bool) -> str:
@@ -73,7 +97,7 @@ def missing_labels(shortfalls: Sequence[Shortfall]) -> str:
     if not shortfalls:
         return ""
     losses = "; ".join(f"{lost.missing:,} of {lost.had:,} for {lost.aspect} in {lost.source}" for lost in shortfalls)
-    return f"Labels or their images are missing: {losses}. If that was an accident, restore them and run again."
+    return f"{_LABELS_MISSING}: {losses}. If that was an accident, restore them and run again."
 
 
 def lost_checkpoint_message(lost_version: str | None, candidate: Output | None = None) -> str:
@@ -93,6 +117,16 @@ def _opposite_order(decision: Decision) -> str:
     return f"For {' and '.join(decision.reversed_aspects)}, it orders images the opposite way to the earlier checkpoint"
 
 
+def _contradiction_sentence(ruined: Sequence["EffectOfNewLabels"]) -> str:
+    """Gives the figures on the earlier labels, without the new labels and with them."""
+    parts = [
+        f"learning from {effect.new_count:,} more takes {effect.aspect} {effect.metric} ({effect.source}) from "
+        f"{effect.before:z.3f} to {effect.after:z.3f}"
+        for effect in ruined
+    ]
+    return f"{_CONTRADICTED}. In cross-validation on those, {'; '.join(parts)}."
+
+
 def _lost_skills_sentence(lost_skills: Sequence[LostSkill]) -> str:
     """Gives the figures of the heads that have stopped working. Returns an empty text if none has."""
     if not lost_skills:
@@ -107,7 +141,7 @@ def _lost_skills_sentence(lost_skills: Sequence[LostSkill]) -> str:
         if in_use:
             part += f", and the checkpoint in use had {in_use['metric']} {in_use['value']:z.3f}"
         parts.append(part)
-    return f"The new one is not shown to be better than chance: {'; '.join(parts)}."
+    return f"{_SKILL_LOST}: {'; '.join(parts)}."
 
 
 def _comparison_sentence(results: Sequence["PairedResult"], in_use: Output, candidate: Output) -> str:

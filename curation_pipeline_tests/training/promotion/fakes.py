@@ -36,6 +36,8 @@ class FakePair:
 
     on_validation: list = field(default_factory=lambda: [result(0.9, 0.9, 0)])
     wins: list = field(default_factory=list)
+    effects: list = field(default_factory=list)
+    classes_gone: bool = False
     is_reversed: bool = False
     other_classes: bool = False
     can_stay: bool = True
@@ -51,6 +53,12 @@ class FakePair:
 
     def wins_on_all_rows(self, aspects):
         return [win for win in self.wins if win.aspect in aspects]
+
+    def effects_of_new_labels(self):
+        return self.effects
+
+    def aspects_with_classes_gone(self):
+        return {"quality"} if self.classes_gone else set()
 
     def reversed_aspects(self):
         return ["quality"] if self.is_reversed else []

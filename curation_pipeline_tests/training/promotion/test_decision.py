@@ -1,11 +1,16 @@
 """The rule that sets a candidate against the checkpoint in use, and the reasons that it is given in."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
+from curation_pipeline.core.store.history import PINNED_REASON, ROLLED_BACK_REASON, LabelCounts, SourceLabelCounts
 from curation_pipeline.errors import EncoderError
 from curation_pipeline.training.promotion.decision import Outcome, decide_by_figures, find_lost_skills
 from curation_pipeline.training.promotion.label_counts import LabelChanges, label_changes
-from curation_pipeline.training.promotion.sentences import reason_for
+from curation_pipeline.training.promotion.new_labels import EffectOfNewLabels
+from curation_pipeline.training.promotion.sentences import reason_for, reason_in_plain_words
 from curation_pipeline_tests.training.promotion.fakes import FakePair, checkpoint, label_counts, result
 
 NO_CHANGES = LabelChanges()
@@ -106,3 +111,54 @@ def test_a_checkpoint_that_cannot_run_any_more_gives_way():
     assert (promotes, reason.endswith("could not be run to compare them. Its folder is gone.")) == (True, True)
     with pytest.raises(EncoderError):
         decided(FakePair(error=EncoderError("The project's own encoder fails.")))
+
+
+def effect(before, after, *, is_clear_loss=True, worked_before=True):
+    return EffectOfNewLabels("quality", "stars", "srcc", before, after, 0.0, worked_before, is_clear_loss, new_count=40)
+
+
+@pytest.mark.parametrize(
+    ("new_labels", "is_promoted"),
+    [
+        (effect(0.7, -0.4), False),
+        (effect(0.7, 0.5), True),
+        (effect(0.7, 0.3, is_clear_loss=False), True),
+        (effect(0.2, -0.2, worked_before=False), True),
+    ],
+)
+def test_new_labels_hold_a_candidate_back_only_if_they_clearly_ruin_a_working_model(new_labels, is_promoted):
+    # Outnumbering the earlier labels, they even give the candidate a clear win.
+    promotes, reason = decided(FakePair([], effects=[new_labels], wins=[result(0.5, -0.5, 1)]))
+    assert promotes == is_promoted
+    assert ("takes quality srcc (stars) from 0.700 to -0.400" in reason) != is_promoted
+
+
+def app_counts(taken_back, **count_by_aspect):
+    sources = {
+        f"{aspect}.stars.jsonl": SourceLabelCounts(by_aspect={aspect: count}, from_app=True)
+        for aspect, count in count_by_aspect.items()
+    }
+    return LabelCounts(sources=sources, taken_back=taken_back)
+
+
+def test_what_follows_from_merging_aspects_or_classes_is_meant():
+    ruined = FakePair([], effects=[effect(0.7, 0.0)], candidate=USELESS)
+    then = app_counts({}, quality=50, mood=40)
+    assert not decided(ruined, label_changes(then, app_counts({}, quality=90, mood=40)))[0]
+    assert decided(ruined, label_changes(then, app_counts({"mood.stars.jsonl": 40}, quality=90)))[0]
+    assert decided(replace(ruined, classes_gone=True))[0]
+
+
+def test_each_reason_for_holding_back_has_its_own_plain_words():
+    cut_short = label_changes(label_counts(60), label_counts(15))
+    reasons = [
+        decided(FakePair([result(0.5, 0.9, -1)]))[1],
+        decided(FakePair(), cut_short)[1],
+        decided(FakePair(candidate=USELESS))[1],
+        decided(FakePair([], effects=[effect(0.7, -0.4)]))[1],
+        PINNED_REASON,
+        ROLLED_BACK_REASON,
+    ]
+    plain = {reason_in_plain_words(reason) for reason in reasons}
+    assert len(plain) == len(reasons)
+    assert not re.search(r"\d|srcc|curation|checkpoint", " ".join(plain))
