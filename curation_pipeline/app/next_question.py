@@ -5,60 +5,109 @@ features of the app's model. An *aspect* is what is judged, such as quality, and
 choices or classes.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pyarrow.compute as pc
 
-from curation_pipeline.app.answers import Answer
+from curation_pipeline.app.question_pool import QuestionPool
 from curation_pipeline.app.requests.questions import QuestionRequest
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.app.taste.head import TasteHead
 from curation_pipeline.app.taste.questions import most_informative_images, most_promising_images
+from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
 
+Questions = Collection[frozenset[str]]  # the ids of each question's images
 
-def next_question(
-    snapshot: AspectSnapshot, request: QuestionRequest, answers: Sequence[Answer], rng: np.random.Generator
-) -> list[int]:
+
+def next_question(pool: QuestionPool, request: QuestionRequest, rng: np.random.Generator) -> list[int]:
     """Returns the images of the next question in random order, or none if nothing is left to ask.
 
     Args:
-        snapshot: What is known of the aspect.
-        request: The way of labelling, the rater, the goal, and the images to leave out.
-        answers: All answers so far in this aspect and way of labelling, by any rater.
+        pool: The images to choose from, and the answers so far.
+        request: The way of labelling, the goal, the images to leave out, and the questions that the page holds.
         rng: For the order, and for the samples that the choice is made from.
     """
-    results = snapshot.results
-    size = {"pairs": 2, "choices": request.size}.get(request.way, 1)
-    raters_questions = [answer.images for answer in answers if answer.rater == request.rater]
-    excluded_ids = list(request.skipped)
+    size = request.images_per_question
+    is_allowed = pool.is_askable & (pool.count_by_image([request.skipped]) == 0)
+    is_fresh = is_allowed & (pool.count_by_image(request.pending) == 0)
     if size == 1:
-        excluded_ids += [images[0] for images in raters_questions]
-    is_allowed = _count_by_image(snapshot, excluded_ids) == 0
+        is_allowed = is_fresh
     if is_allowed.sum() < min(size, 2):
         return []
 
-    images = None
-    head = CLASSES if request.way == "classes" else SCORE
-    if request.goal == "learn" and results.has_label_files_for(snapshot.aspect, head):
-        images = _question_from_label_next(snapshot, size, is_allowed, set(map(frozenset, raters_questions)))
-    if images is None:
-        answer_counts = _count_by_image(snapshot, [image_id for answer in answers for image_id in answer.images])
-        head_to_follow = snapshot.score.head if snapshot.score and request.goal == "best" else None
-        images = _ImageChooser(snapshot.run, answer_counts, head_to_follow, rng).question(size, is_allowed)
+    # Among a handful of images, a comparison has to share some with the one before it.
+    is_preferred = is_fresh if is_fresh.sum() >= size else is_allowed
+    already_asked = set(map(frozenset, [*pool.raters_questions, *request.pending]))
+    images = _best_question(pool, request, is_preferred, already_asked, rng)
+    results = pool.snapshot.results
+    if _ids_of(results, images) in already_asked:
+        others = np.setdiff1d(np.flatnonzero(is_allowed), images)
+        candidates = np.concatenate([images, rng.permutation(others)])
+        images = _any_new_comparison(results, candidates, size, already_asked)
     return rng.permutation(images).tolist()
 
 
-def _count_by_image(snapshot: AspectSnapshot, image_ids: Sequence[str]) -> np.ndarray:
-    """Returns [images]: how often each of the project's images is among these ids."""
-    images = snapshot.results.images_with(image_ids)
-    return np.bincount(images[images >= 0], minlength=len(snapshot.results.image_ids))
+def _best_question(
+    pool: QuestionPool,
+    request: QuestionRequest,
+    is_allowed: np.ndarray,
+    already_asked: Questions,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Returns the images that serve the request's goal best, of those for which `is_allowed` [images] holds."""
+    snapshot = pool.snapshot
+    size = request.images_per_question
+    head = CLASSES if request.way == "classes" else SCORE
+    if request.goal == "learn" and snapshot.results.has_label_files_for(snapshot.aspect, head):
+        images = _question_from_label_next(snapshot, size, is_allowed, already_asked)
+        if images is not None:
+            return images
+    counts_by_image = pool.count_by_image([*(answer.images for answer in pool.answers), *request.pending])
+    # An answer about one version of a picture counts for all, so the other versions come after every new picture.
+    picture_of_image = _picture_of_image(snapshot.run)
+    answer_counts = np.bincount(picture_of_image, counts_by_image).astype(int)[picture_of_image]
+    head_to_follow = snapshot.score.head if snapshot.score and request.goal == "best" else None
+    chooser = _ImageChooser(snapshot.run, picture_of_image, answer_counts, head_to_follow, rng)
+    return chooser.question(size, is_allowed)
+
+
+def _picture_of_image(run: RunSnapshot) -> np.ndarray:
+    """Returns [images]: a number that the versions of one picture share, such as its copies and crops."""
+    picture_of_row = run.picture_of_feature_row
+    pictures = len(picture_of_row) + np.arange(len(run.is_embedded))
+    pictures[run.is_embedded] = picture_of_row[run.feature_row_of_image[run.is_embedded]]
+    return pictures
+
+
+def _ids_of(results: PipelineResults, images: np.ndarray) -> frozenset[str]:
+    return frozenset(unpack_ids(results.image_ids[images]))
+
+
+def _any_new_comparison(
+    results: PipelineResults, candidates: np.ndarray, size: int, already_asked: Questions
+) -> np.ndarray:
+    """Returns up to `size` of the candidates that have not been compared yet, or none if all have been.
+
+    They share a prompt, unless no two candidates do. Earlier candidates are preferred.
+    """
+    images_by_prompt: dict[int, list[int]] = {}
+    for image, prompt in zip(candidates.tolist(), results.prompt_of_image[candidates].tolist(), strict=True):
+        images_by_prompt.setdefault(prompt, []).append(image)
+    groups = [images for images in images_by_prompt.values() if len(images) > 1] or [candidates.tolist()]
+    for group in groups:
+        for images in map(np.array, combinations(group, min(size, len(group)))):
+            if _ids_of(results, images) not in already_asked:
+                return images
+    return candidates[:0]
 
 
 def _question_from_label_next(
-    snapshot: AspectSnapshot, size: int, is_allowed: np.ndarray, already_asked: Collection[frozenset[str]]
+    snapshot: AspectSnapshot, size: int, is_allowed: np.ndarray, already_asked: Questions
 ) -> np.ndarray | None:
     """Returns the images of the first open question of this size in the table `label_next`, or None.
 
@@ -85,12 +134,14 @@ class _ImageChooser:
 
     Attributes:
         run: The images and their features.
-        answer_counts: [images] how many answers each has had.
+        picture_of_image: [images] a number that the versions of one picture share.
+        answer_counts: [images] how many answers each one's picture has had.
         head: The model, if the goal is to find the best images. Without it, the goal is to learn the most.
         rng: For the samples.
     """
 
     run: RunSnapshot
+    picture_of_image: np.ndarray
     answer_counts: np.ndarray
     head: TasteHead | None
     rng: np.random.Generator
@@ -98,7 +149,7 @@ class _ImageChooser:
     def question(self, size: int, is_allowed: np.ndarray) -> np.ndarray:
         """Returns up to `size` images for which `is_allowed` [images] holds: one, and then others to compare it with.
 
-        The others have the first one's prompt, unless no allowed image has.
+        The others have the first one's prompt and are no versions of its picture, as far as the allowed images permit.
         """
         first = self._choose(1, is_allowed, shown_with=np.zeros(0, int))
         if size == 1:
@@ -108,7 +159,12 @@ class _ImageChooser:
         # Images of one prompt are compared with each other, as the pipeline's pairs are.
         prompt_of_image = self.run.results.prompt_of_image
         shares_prompt = is_other & (prompt_of_image == prompt_of_image[first[0]])
-        others = self._choose(size - 1, shares_prompt if shares_prompt.any() else is_other, shown_with=first)
+        if shares_prompt.any():
+            is_other = shares_prompt
+        is_other_picture = is_other & (self.picture_of_image != self.picture_of_image[first[0]])
+        if is_other_picture.sum() >= size - 1:
+            is_other = is_other_picture
+        others = self._choose(size - 1, is_other, shown_with=first)
         return np.concatenate([first, others])
 
     def _choose(self, count: int, is_allowed: np.ndarray, shown_with: np.ndarray) -> np.ndarray:
@@ -123,7 +179,8 @@ class _ImageChooser:
             return self._least_answered_at_random(allowed, count)
 
         allowed_rows = run.feature_row_of_image[embedded]
-        counts_by_row = self.answer_counts[run.image_of_feature_row]
+        counts_by_row = np.ones(len(run.image_of_feature_row), int)  # a row with no image is kept for its answer
+        counts_by_row[run.feature_row_of_image[run.is_embedded]] = self.answer_counts[run.is_embedded]
         if self.head:
             rows = most_promising_images(self.head, counts_by_row, allowed_rows, count)
         else:

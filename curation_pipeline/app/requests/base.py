@@ -17,4 +17,5 @@ class AspectRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    aspect: Name = "reward"
+    # It has no limit to its length, since the name may come from one of the project's own label files.
+    aspect: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(as_text)] = "reward"

@@ -1,6 +1,7 @@
 /** @file The header's list of aspects, which picks what is being judged, and the form that makes a new one. */
 import { byId, setOptions } from "./dom.js";
-import { app, newId, save } from "./server.js";
+import { chooseAspect } from "./names.js";
+import { app } from "./server.js";
 import { onState, onSwitch, switchAspect } from "./state.js";
 
 const NEW_ASPECT = ""; // the value of the option "New aspect…"
@@ -39,19 +40,21 @@ function showNote(text, { isProblem = false } = {}) {
   fill(byId("aspect-note"), el("span", { class: isProblem ? "problem" : "quiet" }, text));
 }
 
-/** Has the server store the new aspect. Only then is it switched to, under the spelling that the server gives. */
+/** Makes the typed aspect and switches to it. The form stays open until the server has stored or refused it. */
 async function addAspect(event) {
   event.preventDefault();
-  const name = nameField.value.trim();
   showNote("Saving…");
   try {
-    const reply = await save("settings", { aspect: name, id: newId() }, `the aspect "${name}"`, { showsRefusal: true });
-    if (!dialog.open) return;
+    await chooseAspect(nameField.value.trim());
     dialog.close();
-    switchAspect(reply.aspect ?? name);
   } catch (error) {
     showNote(error.message, { isProblem: true });
   }
+}
+
+function actionsByKey() {
+  if (!app.aspect || document.querySelector("dialog[open]")) return null;
+  return { "Shift+s": switchToNextAspect, "Shift+n": openForm };
 }
 
 onState(drawList);
@@ -61,5 +64,5 @@ dialog.addEventListener("submit", addAspect);
 dialog.addEventListener("keydown", (event) => event.stopPropagation()); // no key acts on what lies under the form
 nameField.addEventListener("input", () => showNote(""));
 byId("cancel-aspect").addEventListener("click", () => dialog.close());
-onKeys(() => app.aspect && !document.querySelector("dialog[open]") && { "Shift+s": switchToNextAspect, "Shift+n": openForm });
+onKeys(actionsByKey);
 describeKeys("header", { "Shift+S": "Switch to the next aspect", "Shift+N": "Add an aspect: something else to judge" });

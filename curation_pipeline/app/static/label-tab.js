@@ -1,111 +1,176 @@
 /** @file The Label tab's controls: the way of labelling, the goal, the rater's name, the words and the classes. */
+import { changeView, onView, readView } from "./address.js";
+import { mountClassEditor } from "./class-editor.js";
 import { showCurve } from "./curve.js";
 import { byId, drawIfChanged, setOptions } from "./dom.js";
-import { adaptToState, isAskingWith, showStatus, startAsking } from "./questions.js";
-import { app, callApi } from "./server.js";
-import { onState, readPreference, refreshState, savePreference } from "./state.js";
+import { gridQuery } from "./grid-query.js";
+import { chooseRater, currentRater } from "./names.js";
+import { askAgain, askWith, stopAsking } from "./questions.js";
+import { app, newId, save } from "./server.js";
+import { onState, onSwitch, readPreference, savePreference, switchAspect } from "./state.js";
 import { counted } from "./text.js";
+import { onUndone } from "./undo.js";
+import { answerKeysOf, WAYS } from "./ways.js";
 
-const WAYS = { stars: "Stars", likes: "Like or not", pairs: "A or B", choices: "Best of several", classes: "Classes" };
 const GOALS = { learn: "Learn my taste", best: "Find the best" };
-const CHOICE_SIZES = ["3", "4", "6", "9"];
+// The values that each of the tab's remembered choices can have. The first is its default.
+const CHOICES = { way: Object.keys(WAYS), goal: Object.keys(GOALS), size: ["4", "6", "9", "3"] };
 
-let previousState = null;
-
-/** Returns what to ask and whom, from the choices that the browser remembers. */
-function chosenSetup() {
-  const way = readPreference("way") ?? "stars";
-  const goal = way === "classes" ? "learn" : (readPreference("goal") ?? "learn");
-  const size = Number(readPreference("size") ?? 4);
-  const name = readPreference("rater") ?? "me";
-  return { aspect: app.aspect, way, goal, size, rater: name || null };
+/** Returns a remembered choice, or its default if the browser holds none that is valid. */
+function chosen(name) {
+  const remembered = readPreference(name);
+  return CHOICES[name].includes(remembered) ? remembered : CHOICES[name][0];
 }
 
-/** Draws the tab, if it is open, for the server's state and the user's choices. */
-function drawTab(state) {
-  if (byId("label").hidden) return;
+function choose(name, value) {
+  savePreference(name, value);
+  drawTab();
+}
+
+function chooseNext(name) {
+  const values = CHOICES[name];
+  choose(name, values[(values.indexOf(chosen(name)) + 1) % values.length]);
+}
+
+/** Returns what to ask and whom. */
+function chosenSetup() {
+  const way = chosen("way");
+  return {
+    aspect: app.aspect,
+    way,
+    goal: way === "classes" ? "learn" : chosen("goal"),
+    size: Number(chosen("size")),
+    rater: currentRater(),
+    within: readView().these ? { ...gridQuery(), sort: null, descending: false } : null,
+  };
+}
+
+/** Whether the tab is open, and the state is that of the aspect that the header shows. */
+function isReady() {
+  return readView().tab === "label" && app.aspect != null && app.state.aspect === app.aspect;
+}
+
+function drawTab() {
+  if (!isReady()) {
+    stopAsking();
+    return;
+  }
   const setup = chosenSetup();
   drawChoices(setup);
-  drawTextFields(state, setup.rater);
-  showCurve(setup.way, counted(countAnswers(state, setup.way), "answer"));
-  if (isAskingWith(setup)) adaptToState(state, previousState);
-  else startAsking(setup);
-  previousState = state;
+  drawTextFields(setup.rater);
+  showCurve(setup.way, counted(countAnswers(setup.way), "answer"));
+  askWith(setup);
 }
 
 /** Draws the buttons for the ways and the goals, and hides the controls that the chosen way has no use for. */
 function drawChoices({ way, goal, size }) {
   drawRowOfButtons(byId("ways"), "way", WAYS, way);
   drawRowOfButtons(byId("goals"), "goal", GOALS, goal);
-  setOptions(byId("size"), CHOICE_SIZES, String(size), (count) => `of ${count}`);
+  setOptions(byId("size"), CHOICES.size.toSorted(), String(size), (count) => `of ${count}`);
   byId("size").hidden = way !== "choices";
-  byId("classes-field").hidden = way !== "classes";
+  byId("class-editor").hidden = way !== "classes";
   byId("goals").hidden = way === "classes";
   byId("words").hidden = way === "classes";
 }
 
-/** Draws a button for each value of a preference, with the chosen one pressed. `titles` has their texts by value. */
-function drawRowOfButtons(row, preference, titles, chosen) {
-  function makeButton([value, title]) {
-    const attributes = { "aria-pressed": value === chosen, "data-value": value };
-    return button(title, null, () => choose(preference, value), attributes);
-  }
-  drawIfChanged(row, chosen, () => Object.entries(titles).map(makeButton));
+/** Draws a button for each value of a choice, with the chosen one pressed. `titles` has their texts by value. */
+function drawRowOfButtons(row, name, titles, chosenValue) {
+  const makeButton = ([value, title]) => button(title, null, () => choose(name, value), { "data-value": value });
+  drawIfChanged(row, titles, () => Object.entries(titles).map(makeButton));
+  for (const child of row.children) child.setAttribute("aria-pressed", child.dataset.value === chosenValue);
 }
 
-/** Fills in the rater's name, the words and the classes. A field that is being typed in is left alone. */
-function drawTextFields(state, rater) {
-  const { like, dislike, classes } = state.settings;
-  const textsById = { rater: rater ?? "", like, dislike, classes: classes.join(", ") };
-  for (const [id, text] of Object.entries(textsById)) {
+/** Fills in the rater's name and the words. A field that is being typed in is left alone. */
+function drawTextFields(rater) {
+  const { like, dislike } = app.state.settings;
+  for (const [id, text] of Object.entries({ rater, like, dislike })) {
     const field = byId(id);
-    if (document.activeElement === field || field.savedText === text) continue;
-    field.savedText = text;
+    const source = JSON.stringify([app.aspect, text]);
+    if (document.activeElement === field || field.drawnFrom === source) continue;
+    field.drawnFrom = source;
     field.value = text;
   }
-  byId("words-note").textContent = describeWords(state);
+  byId("words-note").textContent = describeWords();
 }
 
 /** Returns the note on what the words "I like" and "I dislike" can do with this encoder. */
-function describeWords(state) {
-  if (state.reads_text) return "Optional. Words start the score before any answer.";
-  if (state.embedded) return "This encoder cannot read words.";
+function describeWords() {
+  if (app.state.reads_text) return "Optional. Words start the score before any answer.";
+  if (app.state.embedded) return "This encoder cannot read words.";
   return "Words count once images are embedded.";
 }
 
 /** Counts the answers that teach what this way teaches: the classes, or the score, which all other ways share. */
-function countAnswers(state, way) {
-  const { classes = 0, ...countsForScore } = state.answers;
+function countAnswers(way) {
+  const { classes = 0, ...countsForScore } = app.state.answers;
   if (way === "classes") return classes;
   return Object.values(countsForScore).reduce((sum, count) => sum + count, 0);
 }
 
-/** Remembers a choice in the browser, and gives the keyboard back to the question. */
-function choose(preference, value) {
-  savePreference(preference, value);
-  document.activeElement.blur();
-  drawTab(app.state);
-}
-
-/** Saves the aspect's words or classes in the project. */
-async function saveSettings(changes) {
-  document.activeElement.blur();
+/** Answers under the typed name from now on. If it is empty or refused, the field goes back to the name in use. */
+async function changeRater({ target: field }) {
+  const typed = field.value.trim();
   try {
-    await callApi("settings", changes);
-    await refreshState();
+    if (typed) await chooseRater(typed);
   } catch (error) {
-    showStatus(`Not saved. ${error.message}`, { isProblem: true });
+    byId("rater-note").textContent = error.message;
   }
+  field.drawnFrom = null;
+  drawTab();
 }
 
-function saveClasses() {
-  const names = byId("classes").value.split(",");
-  saveSettings({ classes: names.map((name) => name.trim()).filter(Boolean) });
+/** Saves the words in the field `like` or `dislike`. */
+function saveWords({ target: field }) {
+  const words = { [field.id]: field.value.trim() };
+  save("settings", { ...words, rater: currentRater(), id: newId() }, `the words for what you ${field.id}`);
 }
 
-byId("rater").addEventListener("change", () => choose("rater", byId("rater").value.trim()));
+/** Asks an undone answer's question again, under its own aspect and with the controls of its own way. */
+async function returnToQuestion({ question }) {
+  if (!question || readView().tab !== "label") return;
+  savePreference("way", question.way);
+  const size = String(question.images.length);
+  if (question.way === "choices" && CHOICES.size.includes(size)) savePreference("size", size);
+  if (question.aspect !== app.aspect) await switchAspect(question.aspect);
+  drawTab();
+  if (question.aspect === app.aspect && question.way === chosen("way")) askAgain(question);
+}
+
+function actionsByKey() {
+  if (!isReady() || document.querySelector("dialog[open]")) return null;
+  const actions = { w: () => chooseNext("way"), n: () => byId("rater").select() };
+  if (!readView().these) actions.f = () => changeView({ these: true }, { push: true });
+  if (chosen("way") === "choices") actions["+"] = () => chooseNext("size");
+  if (chosen("way") === "classes") actions.c = () => byId("class-editor").querySelector("input").focus();
+  else actions.g = () => chooseNext("goal");
+  return actions;
+}
+
+function keysForHelp() {
+  return {
+    ...answerKeysOf(chosen("way")),
+    s: "Skip",
+    z: "Zoom",
+    u: "Undo",
+    w: "Switch to the next way of labelling",
+    ...(chosen("way") !== "classes" && { g: "Switch the goal: learn my taste, or find the best" }),
+    f: readView().these ? "Ask about all pictures again" : "Ask only about the pictures that Browse shows",
+    n: "Type your name",
+  };
+}
+
+byId("rater").addEventListener("change", changeRater);
+byId("rater").addEventListener("input", () => fill(byId("rater-note")));
 byId("size").addEventListener("change", () => choose("size", byId("size").value));
-byId("like").addEventListener("change", () => saveSettings({ like: byId("like").value.trim() }));
-byId("dislike").addEventListener("change", () => saveSettings({ dislike: byId("dislike").value.trim() }));
-byId("classes").addEventListener("change", saveClasses);
+byId("like").addEventListener("change", saveWords);
+byId("dislike").addEventListener("change", saveWords);
+for (const field of ["rater", "like", "dislike"].map(byId)) {
+  field.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && field.blur());
+}
+mountClassEditor(byId("class-editor"));
 onState(drawTab);
+onSwitch(drawTab);
+onView(drawTab);
+onUndone(returnToQuestion);
+onKeys(actionsByKey);
+describeKeys("label", keysForHelp);

@@ -1,271 +1,212 @@
 /**
- * @file Asks the Label tab's questions, and sends the answers.
+ * @file Shows the Label tab's questions, and saves the answers.
  *
- * The next question is fetched ahead with its pictures, and is shown once the server has the last answer on disk.
+ * The next question is shown at once, while the answer is being saved. A key or click that cannot count, as when its
+ * picture has only just appeared, is never kept for later: the line below the question says that it did not count.
  */
-import { byId } from "./dom.js";
-import { app, callApi } from "./server.js";
-import { openViewer } from "./viewer.js";
+import { changeView } from "./address.js";
+import { byId, drawIfChanged } from "./dom.js";
+import { openZoom } from "./plain-zoom.js";
+import { QuestionQueue } from "./question-queue.js";
+import { app, connection, onReconnect, save } from "./server.js";
+import { counted, withCommas } from "./text.js";
+import { undoLast } from "./undo.js";
+import { describeAnswer, possibleAnswers } from "./ways.js";
 
-/**
- * What to ask, and whom: see `QuestionRequest` in requests.py.
- * @typedef {{aspect: string, way: string, goal: string, size: number, rater: ?string}} Setup
- */
-
-/**
- * A question also has the fields of its Setup.
- * @typedef {object} Question
- * @property {string} id For its answer, so that the server keeps one copy of an answer that is sent twice.
- * @property {string[]} images Their ids. There are none if nothing is left to ask.
- * @property {?string} prompt The prompt that the images share.
- * @property {HTMLImageElement[]} pictures The images, already loaded.
- * @property {boolean} isBroken Whether a picture failed to load.
- * @property {boolean} [saveFailed] Whether sending an answer to it has failed.
- */
-
+const MILLISECONDS_TO_SEE = 120; // nobody reacts sooner, so an earlier key was not meant for this picture
+const MILLISECONDS_TO_NOTICE = 700; // the same, for a picture that took another's place by itself
 const ARROWS = { ArrowLeft: "←", ArrowRight: "→", ArrowDown: "↓" };
-const MAX_CLASSES_WITH_KEYS = 9;
 
-let setup = null; // null until the first question, and after a failure, so that the next poll tries again
-let question = null; // the one on the screen
-let questionAhead = null; // a promise of the next
-let isSaving = false;
-let skippedImages = [];
-let answeredQuestions = []; // in this browser tab, oldest first, for Undo
-
-/** Whether questions are being asked under this setup already. */
-export function isAskingWith(wantedSetup) {
-  return JSON.stringify(wantedSetup) === JSON.stringify(setup);
-}
+let queue = null; // null while the tab is closed
+let lastQueue = null;
+let shownQuestion = null;
+let seenQuestion = null; // the last one that has been on screen for long enough to be answered
 
 /**
- * Starts asking anew. Earlier answers can still be undone if they have the same aspect and rater.
- * @param {Setup} newSetup
+ * Asks questions under this setup from now on. A new rater is given the question on screen, since they may have typed
+ * their name in order to answer it.
+ * @param {import("./question-queue.js").Setup} setup
  */
-export function startAsking(newSetup) {
-  setup = newSetup;
-  questionAhead = null;
-  skippedImages = [];
-  answeredQuestions = answeredQuestions.filter(({ aspect, rater }) => aspect === setup.aspect && rater === setup.rater);
-  showStatus("");
-  fill(byId("question"));
-  showNextQuestion();
-}
-
-/** Brings the question up to date if the project has gained images or classes between two states of the server. */
-export function adaptToState(state, previousState) {
-  if (!question) return;
-  const hasNewImages = state.images !== previousState?.images;
-  const hasNewClasses = state.settings.classes.join() !== previousState?.settings.classes.join();
-  if (question.images.length === 0 && hasNewImages) showNextQuestion();
-  else if (hasNewClasses) drawQuestion();
-}
-
-/** Shows a sentence below the question. */
-export function showStatus(text, { isProblem = false } = {}) {
-  fill(byId("receipt"), el("span", { class: isProblem ? "problem" : null }, text));
-}
-
-/** Returns a random id. `crypto.randomUUID` would not do: a page on plain HTTP has it only at a loopback address. */
-function newAnswerId() {
-  const bytes = crypto.getRandomValues(new Uint8Array(12));
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
-}
-
-/**
- * Returns the answers that can be given to a question.
- * @param {Question} question
- * @returns {Array<{text: string, keys: string[], value: (number|string)}>} `value` is what the server is sent.
- */
-function possibleAnswers({ way, images }) {
-  switch (way) {
-    case "stars":
-      return [1, 2, 3, 4, 5].map((stars) => ({ text: `${stars} ★`, keys: [String(stars)], value: stars }));
-    case "likes":
-      return [
-        { text: "Dislike", keys: ["ArrowLeft", "1"], value: 0 },
-        { text: "Like", keys: ["ArrowRight", "2"], value: 1 },
-      ];
-    case "pairs":
-      return [
-        { text: "A", keys: ["ArrowLeft", "a", "1"], value: "a" },
-        { text: "Tie", keys: ["ArrowDown", "t"], value: "tie" },
-        { text: "B", keys: ["ArrowRight", "b", "2"], value: "b" },
-      ];
-    case "choices":
-      return images.map((_, index) => ({ text: String(index + 1), keys: [String(index + 1)], value: index }));
-    case "classes":
-      return app.state.settings.classes.map((name, index) => {
-        const keys = index < MAX_CLASSES_WITH_KEYS ? [String(index + 1)] : [];
-        return { text: name, keys, value: name };
-      });
+export function askWith(setup) {
+  const differsIn = (name) => JSON.stringify(setup[name]) !== JSON.stringify(lastQueue?.setup[name]);
+  const changed = Object.keys(setup).filter(differsIn);
+  if (!queue || changed.length > 0) {
+    const newQueue = new QuestionQueue(setup, (change) => newQueue === queue && drawQuestion(change));
+    if (changed.length === 0) newQueue.skipped = lastQueue.skipped;
+    if (queue && changed.join() === "rater") newQueue.questions = queue.questions.slice(0, 1);
+    queue = newQueue;
+    lastQueue = newQueue;
+    showNote("");
   }
+  drawQuestion();
+  queue.update();
 }
 
-/**
- * Fetches a question, and waits for its pictures to load.
- * @param {string[]} [imagesOnScreen] Images to leave out besides the skipped ones.
- * @returns {Promise<Question>}
- */
-async function fetchQuestion(imagesOnScreen = []) {
-  const askedWith = setup;
-  const skipped = [...skippedImages, ...imagesOnScreen];
-  const { images, prompt } = await callApi("question", { ...askedWith, skipped });
-  const pictures = images.map((id, index) => el("img", { src: `image/${id}/large`, alt: `Picture ${index + 1}` }));
-  const outcomes = await Promise.allSettled(pictures.map((picture) => picture.decode()));
-  const isBroken = outcomes.some(({ status }) => status === "rejected");
-  return { ...askedWith, id: newAnswerId(), images, prompt, pictures, isBroken };
-}
-
-/** Shows the question that was fetched ahead, or else a new one. It gives way if the setup changes meanwhile. */
-async function showNextQuestion() {
-  const askedWith = setup;
-  question = null;
-  try {
-    const fetchedAhead = await questionAhead?.catch(() => null);
-    const isUsable = fetchedAhead?.images.length > 0 && !fetchedAhead.isBroken;
-    const nextQuestion = isUsable ? fetchedAhead : await fetchQuestion();
-    if (askedWith === setup) showQuestion(nextQuestion);
-  } catch (error) {
-    if (askedWith !== setup) return;
-    fill(byId("question"), el("p", { class: "problem" }, error.message));
-    setup = null;
-  }
-}
-
-/** Shows a question, and begins to fetch the one after it. */
-function showQuestion(newQuestion) {
-  question = newQuestion;
-  questionAhead = question.images.length > 0 ? fetchQuestion(question.images) : null;
-  questionAhead?.catch(() => null); // a failure is dealt with when that question is due
+export function stopAsking() {
+  queue = null;
   drawQuestion();
 }
 
-/** Draws the present question: its prompt, its pictures and its buttons. */
-function drawQuestion() {
-  const undoButton = answeredQuestions.length > 0 && button("Undo", "u", undoLastAnswer, { id: "undo" });
-  if (question.images.length === 0) {
-    drawNothingLeft(undoButton);
-    return;
-  }
-  fill(
-    byId("question"),
-    question.prompt && el("p", { class: "prompt" }, question.prompt),
-    stage(question.pictures.map(makeFigure)),
-    el("div", { class: "row answers" }, makeAnswerButtons()),
-    el("div", { class: "row" }, button("Skip", "s", skipQuestion), button("Zoom", "z", openInViewer), undoButton),
-  );
+/** Shows a question again, whose answer was undone. It must be of the present setup's aspect and way. */
+export function askAgain(question) {
+  queue?.askAgain(question);
 }
 
-/** Says why there is no question, and offers the skipped images again. */
-function drawNothingLeft(undoButton) {
-  function askSkippedAgain() {
-    skippedImages = [];
-    showNextQuestion();
+/** Says below the question why the last key or click did not do what it usually does. */
+function showNote(text) {
+  byId("question-note").textContent = text;
+}
+
+function answersTo(question) {
+  return possibleAnswers(queue.setup.way, question?.images.length ?? queue.setup.size, app.state.settings.classes);
+}
+
+function drawQuestion({ hasLostCurrent = false } = {}) {
+  const question = queue?.current ?? null;
+  if (hasLostCurrent) showNote("The picture that was here has left the folder.");
+  if (question !== shownQuestion) {
+    shownQuestion = question;
+    allowAnswersAfter(hasLostCurrent ? MILLISECONDS_TO_NOTICE : MILLISECONDS_TO_SEE);
   }
-  const hasEnoughImages = app.state.images > 1;
-  const reason = hasEnoughImages
-    ? "Nothing is left for you to answer in this way."
-    : "There are too few pictures so far.";
-  const againButton = skippedImages.length > 0 && button("Show the skipped ones", null, askSkippedAgain);
-  fill(byId("question"), el("p", {}, reason), el("div", { class: "row" }, againButton, undoButton));
+  drawScope();
+  if (question) {
+    drawIfChanged(byId("question"), [question.id, answersTo(question)], () => makeQuestion(question));
+    return;
+  }
+  const reason = whyNoQuestion();
+  const hasLeftOut = queue?.isExhausted && queue.skipped.size + queue.unreadable.size > 0;
+  const againButton = hasLeftOut && button("Ask about those again", "s", () => queue.askLeftOutAgain());
+  drawIfChanged(byId("question"), [reason, hasLeftOut], () => [
+    el("p", { class: "no-question" }, reason),
+    el("div", { class: "row" }, againButton, button("Undo", "u", undoLast, { id: "undo" })),
+  ]);
+}
+
+/** Lets the question on screen be answered this long after the browser has painted it. */
+function allowAnswersAfter(milliseconds) {
+  const question = shownQuestion;
+  seenQuestion = null;
+  byId("question").setAttribute("aria-busy", "true");
+  function allow() {
+    if (!question || question !== shownQuestion) return;
+    seenQuestion = question;
+    byId("question").setAttribute("aria-busy", "false");
+  }
+  requestAnimationFrame(() => setTimeout(allow, milliseconds));
+}
+
+function makeQuestion(question) {
+  const answers = answersTo(question);
+  return [
+    question.prompt && el("p", { class: "prompt" }, question.prompt),
+    stage(question.pictures.map((_, index) => makeFigure(question, index))),
+    el("div", { class: "row answers" }, answers.length > 0 ? answers.map(makeAnswerButton) : "Type your classes first."),
+    el(
+      "div",
+      { class: "row" },
+      button("Skip", "s", skipQuestion),
+      button("Zoom", "z", () => zoomIn(0)),
+      button("Undo", "u", undoLast, { id: "undo" }),
+    ),
+  ];
 }
 
 /** Makes the figure for one of the question's pictures. A click picks it in a comparison, and otherwise enlarges it. */
-function makeFigure(picture, index) {
-  const pick = answerThatPicks(index);
-  picture.onclick = ({ detail: clickCount }) => {
-    if (clickCount > 1) return; // the second half of a double click would answer the next question
-    if (pick) sendAnswer(pick.value);
-    else openInViewer();
+function makeFigure(question, index) {
+  const pick = answersTo(question).find(({ picture }) => picture === index);
+  const picture = question.pictures[index];
+  picture.onclick = (event) => {
+    if (isRepeatedClick(event)) return;
+    if (pick) giveAnswer(pick);
+    else zoomIn(index);
   };
   const attributes = { class: pick ? "pickable" : null, "data-id": question.images[index] };
   return el("figure", attributes, picture, pick && el("figcaption", {}, pick.text));
 }
 
-/** Returns the answer that says this picture is the best, or null if the question is no comparison. */
-function answerThatPicks(index) {
-  if (question.way !== "pairs" && question.way !== "choices") return null;
-  const picks = possibleAnswers(question).filter(({ value }) => value !== "tie");
-  return picks[index];
+function makeAnswerButton(answer) {
+  const [key] = answer.keys;
+  const needsHint = key && !answer.text.startsWith(key);
+  const keyHint = needsHint ? (ARROWS[key] ?? key) : null;
+  return button(answer.text, keyHint, () => giveAnswer(answer), { "data-answer": answer.value });
 }
 
-/** Makes a button for each possible answer, or a sentence on why none can be given. */
-function makeAnswerButtons() {
-  if (question.isBroken) return el("span", { class: "problem" }, "A picture has changed or cannot be read. Skip it.");
-  const answers = possibleAnswers(question);
-  if (answers.length === 0) return "Type your classes first.";
-  return answers.map(({ text, keys: [key], value }) => {
-    const needsHint = key && !text.startsWith(key);
-    const keyHint = needsHint ? (ARROWS[key] ?? key) : null;
-    return button(text, keyHint, () => sendAnswer(value), { "data-answer": value });
-  });
+function whyNoQuestion() {
+  if (queue?.problem) return queue.problem;
+  if (!queue?.isExhausted || !queue.progress) return "Waiting for the next picture…";
+  const { setup, progress, skipped, unreadable } = queue;
+  const isComparison = setup.way === "pairs" || setup.way === "choices";
+  if (progress.total < (isComparison ? 2 : 1)) {
+    return setup.within ? "The filter leaves too few pictures to ask about." : "There are too few pictures so far.";
+  }
+  const sentences = ["Nothing is left for you to answer in this way."];
+  if (skipped.size > 0) sentences.push(`You skipped ${counted(skipped.size, "picture")}.`);
+  if (unreadable.size > 0) sentences.push(`${counted(unreadable.size, "picture")} could not be read.`);
+  return sentences.join(" ");
 }
 
-/** Sends an answer to the present question, and moves on once the server has saved it. */
-async function sendAnswer(value) {
-  if (!question || question.isBroken || isSaving) return;
-  const answered = question;
-  const { aspect, way, rater, id, images } = answered;
-  if (!rater) {
-    byId("rater").focus();
-    showStatus("Type your name first.", { isProblem: true });
-    return;
-  }
-  isSaving = true;
-  try {
-    // After a failure, the server may hold an answer that this one is to replace.
-    if (answered.saveFailed) await callApi("undo", { aspect, way, id });
-    await callApi("answer", { aspect, way, rater, id, images, answer: value });
-    answeredQuestions.push(answered);
-    const given = possibleAnswers(answered).find((answer) => answer.value === value);
-    showStatus(`Saved: ${given.text}`);
-    if (question === answered) await showNextQuestion();
-  } catch (error) {
-    answered.saveFailed = true;
-    showStatus(`Not saved. ${error.message}`, { isProblem: true });
-  }
-  isSaving = false;
+/** Says that the questions come only from the pictures that Browse shows, if they do, and how many are left. */
+function drawScope() {
+  byId("scope").hidden = !queue?.setup.within;
+  const progress = queue?.progress;
+  const count = progress && ` ${withCommas(progress.left)} of ${withCommas(progress.total)} left.`;
+  byId("scope-text").textContent = `Asking only about the pictures that you narrowed down in Browse.${count ?? ""}`;
 }
 
-/** Has the server remove the last answer, and asks its question again. */
-async function undoLastAnswer() {
-  if (answeredQuestions.length === 0 || isSaving) return;
-  const { aspect, way, id } = answeredQuestions.at(-1);
-  function askAgain() {
-    showQuestion(answeredQuestions.pop());
-    showStatus("Your last answer is taken back.");
-  }
-  function showFailure(error) {
-    showStatus(`Not taken back. ${error.message}`, { isProblem: true });
-  }
-  isSaving = true;
-  await callApi("undo", { aspect, way, id }).then(askAgain, showFailure);
-  isSaving = false;
+/** Returns why the question cannot be answered at this moment, or null if it can. */
+function whyNotNow() {
+  if (connection.waiting.some(({ route }) => route === "undo_last")) return "the undo was not done yet";
+  if (!shownQuestion) return "no picture was on screen";
+  if (shownQuestion !== seenQuestion) return "this picture had only just appeared";
+  return null;
+}
+
+function giveAnswer(answer) {
+  const { aspect, way, rater } = queue.setup;
+  const obstacle = whyNotNow();
+  showNote(obstacle ? `"${answer.text}" was not counted: ${obstacle}.` : "");
+  if (obstacle) return;
+  const { id, images } = shownQuestion;
+  const saved = save("answer", { aspect, way, rater, id, images, answer: answer.value }, describeAnswer(way, answer));
+  queue.advance();
+  saved.catch(() => null).then(() => queue?.update());
 }
 
 function skipQuestion() {
-  if (!question || isSaving) return;
-  skippedImages.push(...question.images);
-  showStatus("Skipped.");
-  showNextQuestion();
+  if (!shownQuestion) return;
+  showNote("");
+  queue.skip();
 }
 
-function openInViewer() {
-  openViewer(question.images, 0);
+function zoomIn(index) {
+  if (shownQuestion) openZoom(shownQuestion.images, index);
 }
 
-/** Returns what each key does now, or null for nothing. No key answers a question whose pictures are out of sight. */
-function actionsByKey() {
-  if (byId("label").hidden || byId("viewer").open || !question) return null;
-  if (!isOnScreen(byId("question").querySelector(".stage"))) {
-    return question.images.length === 0 ? { u: undoLastAnswer } : null;
+/** Gives an answer by key. If the pictures are scrolled out of sight, it brings them back instead. */
+function answerByKey(answer) {
+  const pictures = byId("question").querySelector(".stage");
+  if (pictures && !isOnScreen(pictures)) {
+    scrollTo(0, 0);
+    showNote(`"${answer.text}" was not counted: the picture was out of sight.`);
+    return;
   }
-  const actions = { u: undoLastAnswer, s: skipQuestion, z: openInViewer };
-  for (const { keys, value } of possibleAnswers(question)) {
-    for (const key of keys) actions[key] = () => sendAnswer(value);
+  giveAnswer(answer);
+}
+
+function actionsByKey() {
+  if (!queue || document.querySelector("dialog[open]")) return null;
+  const actions = { u: undoLast, z: () => zoomIn(0), s: shownQuestion ? skipQuestion : () => queue.askLeftOutAgain() };
+  if (queue.setup.within) actions.f = liftScope;
+  for (const answer of answersTo(shownQuestion)) {
+    for (const key of answer.keys) actions[key] = (event) => !event.repeat && answerByKey(answer);
   }
   return actions;
 }
 
+function liftScope() {
+  changeView({ these: false }, { push: true });
+}
+
+byId("lift-scope").addEventListener("click", liftScope);
+onReconnect(() => queue?.unreadable.clear());
 onKeys(actionsByKey);

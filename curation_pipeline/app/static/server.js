@@ -160,10 +160,16 @@ export function save(route, body, description, { showsRefusal = false } = {}) {
     change.caller = { resolve, reject, showsRefusal };
   });
   reply.catch(() => null); // the header shows a refusal, so a caller need not catch it
-  const refused = connection.refused.filter((refusal) => refusal.change.description !== description);
+  const refused = connection.refused.filter((refusal) => !isSecondTry(change, refusal.change));
   updateConnection({ waiting: [...connection.waiting, change], refused });
   sendWaitingChanges();
   return reply;
+}
+
+/** Whether a change is about the same thing as an earlier one, so that the earlier one's refusal is out of date. */
+function isSecondTry(change, earlier) {
+  const subjectOf = ({ route, body, description }) => JSON.stringify([route, body.aspect, body.images ?? description]);
+  return subjectOf(change) === subjectOf(earlier);
 }
 
 /** Takes over the changes that other pages of this project have left waiting, such as this one before a reload. */

@@ -32,8 +32,9 @@ export async function refreshState() {
   const state = await fetchState("state", { aspect }, { seconds: SECONDS_FOR_THE_STATE });
   if (!state) return;
   if (!state.aspects.includes(aspect)) {
-    announce(`The aspect "${aspect}" is gone, so "${state.aspects[0]}" is shown.`);
-    await switchAspect(state.aspects[0]);
+    const successor = successorOf(aspect, state);
+    announce(`The aspect “${aspect}” has been renamed or deleted. You are judging “${successor}”.`);
+    await switchAspect(successor);
     return;
   }
   app.state = { ...state, aspect };
@@ -41,14 +42,18 @@ export async function refreshState() {
   for (const listener of stateListeners) listener(app.state);
 }
 
-/** Begins with the aspect that was last picked, if the project still has it, and otherwise with the default one. */
+/** Begins with the aspect that was last picked, and sends the changes that an earlier page left waiting. */
 async function chooseFirstAspect() {
   const state = await callApi("state", {}, { seconds: SECONDS_FOR_THE_STATE });
   if (app.aspect) return;
   app.state = state;
-  const remembered = readPreference("aspect");
-  app.aspect = state.aspects.includes(remembered) ? remembered : state.aspects[0];
+  app.aspect = successorOf(readPreference("aspect"), state);
   adoptWaitingChanges({ atOnce: true });
+}
+
+/** Returns an aspect if the project has it, or else its new name, or else the default aspect. */
+function successorOf(aspect, { aspects, former }) {
+  return [aspect, former.aspect[aspect], aspects[0]].find((name) => aspects.includes(name));
 }
 
 /** Judges another of the project's aspects from this moment on. It resolves once that one's state is shown. */

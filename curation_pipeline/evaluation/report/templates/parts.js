@@ -68,7 +68,8 @@ const keyDescriptions = [];
 
 // Adds keyboard shortcuts. `currentActions()` returns a function for each key, or nothing while none apply.
 // A key is named like "p", "3", "?", "Enter", "Shift+ArrowLeft", "Shift+l" or "Ctrl+z", where Ctrl is also Cmd.
-// One press does one action. Only arrows and page keys repeat when held, and typing in a field is left alone.
+// One press does one action, which gets the event. Only arrows and page keys repeat when held.
+// Typing in a field is left alone, and Esc leaves any control.
 function onKeys(currentActions) {
   keyHandlers.push(currentActions);
 }
@@ -116,5 +117,5 @@ document.addEventListener("keydown", (event) => {
   const action = keyNames(event).map((name) => actions[name]).find(Boolean);
   const opensQuickFind = QUICK_FIND_KEYS.includes(event.key) && !event.ctrlKey && !event.metaKey;
   if (action || opensQuickFind) event.preventDefault();
-  if (action && (!event.repeat || REPEATING_KEY.test(event.key))) action();
+  if (action && (!event.repeat || REPEATING_KEY.test(event.key))) action(event);
 });
