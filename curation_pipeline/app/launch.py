@@ -64,9 +64,9 @@ def serve_app(
         tell_user: Prints the address.
         any_host: Whether requests may name a host other than a loopback one.
         open_browser: Whether to open the page in the user's browser.
-        start_run: Whether to run the pipeline at once, if the project can be written to.
+        start_run: Whether to run the pipeline at once and after every change, if the project can be written to.
     """
-    workspace = Workspace(config)
+    workspace = Workspace(config, starts_runs=start_run)
     listener = open_listener(host, DEFAULT_PORT if port is None else port, or_any_port=port is None)
     token = secrets.token_urlsafe(24)
     address = f"{server_url(host, listener)}?token={token}"

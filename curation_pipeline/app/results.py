@@ -6,10 +6,8 @@ and an *output* is its stored result. A *judgement* is one label as a run read i
 came from. An *aspect* is what is judged, such as quality.
 """
 
-import tempfile
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +15,11 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.taste.features import positions_in
 from curation_pipeline.assets.engine.run import Run
+from curation_pipeline.assets.engine.versions import result_version
 from curation_pipeline.assets.graph import ASSETS
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
+from curation_pipeline.core.hashing.digests import bytes_digest
 from curation_pipeline.core.store.schemas import CONSENSUS_SCHEMA, CONSENSUS_TABLE
 from curation_pipeline.core.store.undecodable import read_undecodable
 from curation_pipeline.core.store.vectors import pack_ids
@@ -30,18 +30,14 @@ from curation_pipeline.evaluation.verdict.stored import current_verdicts
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision, project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head, find_entry
-from curation_pipeline.feedback.inputs import Inputs
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.stored import Judgements
-from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, image_addresses, read_at_addresses, usable_images
-from curation_pipeline.images.inventory import take_inventory
-from curation_pipeline.images.raw_images_output import RawImages
+from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA, FileChanged, read_images, usable_images
+from curation_pipeline.images.raw_images_output import with_failures_rejected
 
 AspectAndHead = tuple[str, str]  # what is judged, and what is predicted of it: a score, classes or regions
-
-_MAX_PREVIEW_FILES = 120
 
 
 def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
@@ -51,15 +47,9 @@ def latest_outputs(config: ProjectConfig) -> dict[str, Output]:
     return {asset: output for asset, output in outputs.items() if output}
 
 
-def scan_preview(config: ProjectConfig) -> pa.Table:
-    """Returns rows of `raw_images` for the first few files of the first image source, to show during a scan."""
-    first_entry = config.images[0]
-    limit = min(first_entry.limit or _MAX_PREVIEW_FILES, _MAX_PREVIEW_FILES)
-    preview_config = config.model_copy(update={"images": [first_entry.model_copy(update={"limit": limit})]})
-    source = Inputs(preview_config).image_sources[0]
-    with tempfile.TemporaryDirectory() as scratch:
-        scan_file = Path(scratch, "scan.parquet")
-        return take_inventory([(source, source.files())], [], attachments=(), workers=4, scan_file=scan_file).table
+def output_versions(outputs: dict[str, Output]) -> dict[str, str]:
+    """Returns a hash of each output, which changes with its files and with what its metadata says of them."""
+    return {asset: result_version(output) for asset, output in outputs.items()}
 
 
 class PipelineResults:
@@ -68,7 +58,8 @@ class PipelineResults:
     Attributes:
         config: The project's settings.
         outputs: By the asset's name. One that has not run yet is absent.
-        files: The rows of `raw_images` that hold a usable image.
+        listing: The project's image files, in the columns of `raw_images`. It may be newer than the outputs.
+        files: Its rows that hold a usable image.
         unreadable_count: How many other rows it has.
         image_ids: [images] the distinct ids, packed into 32 bytes each, and sorted.
         first_file_of_image: [images] the first file that has each image.
@@ -76,21 +67,18 @@ class PipelineResults:
         judgements: The feedback as the last run read it, or None if none has.
     """
 
-    def __init__(
-        self, config: ProjectConfig, outputs: dict[str, Output], preview_files: pa.Table | None = None
-    ) -> None:
-        """`preview_files` stands in for the table `raw_images` until that is among the outputs."""
+    def __init__(self, config: ProjectConfig, outputs: dict[str, Output], listing: pa.Table | None = None) -> None:
+        """`listing` stands in for the stored table `raw_images`, since the folder may have changed since the run."""
         self.config = config
         self.outputs = outputs
         run = Run(config)
         self._image_sources = run.inputs.sources
         undecodable = read_undecodable(run.work)
-        if "raw_images" in outputs:
-            all_files = RawImages(outputs["raw_images"], undecodable).table()
-        elif preview_files is not None:
-            all_files = preview_files
-        else:
-            all_files = RAW_IMAGES_SCHEMA.empty_table()
+        if listing is None:
+            listing = outputs["raw_images"].table() if "raw_images" in outputs else RAW_IMAGES_SCHEMA.empty_table()
+        self.listing = listing
+        # A failure with no decoder is that of a file which the run did not find. It may well be back.
+        all_files = with_failures_rejected(listing, undecodable.filter(pc.field("decoder").is_valid()))
         self.files = usable_images(all_files).combine_chunks()
         self.unreadable_count = len(all_files) - len(self.files)
         self.image_ids, self.first_file_of_image, self.image_of_file = np.unique(
@@ -114,9 +102,24 @@ class PipelineResults:
         return int(self.first_file_of_image[image])
 
     def read_image(self, image_id: str) -> bytes:
-        """Returns the bytes of an image's file, wherever it lies: in a folder, a tar or Parquet file, or at a URL."""
-        file_row = self.files.slice(self.first_file_with(image_id), 1)
-        return next(read_at_addresses(self._image_sources, image_addresses(file_row))).read()
+        """Returns the bytes of an image's file, wherever it lies: in a folder, a tar or Parquet file, or at a URL.
+
+        Raises:
+            Rejected: The project has no such image.
+            FileChanged: Every file that held it is gone or has changed. The message names the first.
+        """
+        first_file = self.first_file_with(image_id)
+        files = np.flatnonzero(self.image_of_file == self.image_of_file[first_file])
+        try:
+            return next(read_images(self._image_sources, self.files.take(files), [image_id])).read()
+        except FileChanged as problem:
+            raise FileChanged(f"'{self.files['path'][first_file]}' cannot be shown: {problem}") from None
+
+    @cached_property
+    def files_version(self) -> str:
+        """A hash that changes when a usable file is added, renamed, edited or deleted."""
+        paths = "\0".join(self.files["path"].to_pylist())
+        return bytes_digest(self.image_ids[self.image_of_file].tobytes() + paths.encode())[:16]
 
     @cached_property
     def prompts(self) -> pa.ChunkedArray:

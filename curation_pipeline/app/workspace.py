@@ -1,4 +1,4 @@
-"""The open project, which two threads keep current: one follows the pipeline, and one fits the app's models again.
+"""The open project, which three threads keep current: they follow the folder and the pipeline, and fit the models.
 
 An *aspect* is what is judged, such as quality. A `RunSnapshot` holds the pipeline's last outputs and the images'
 *features*, which are their embeddings reduced to a few hundred numbers. An `AspectSnapshot` adds one aspect's answers,
@@ -7,26 +7,27 @@ and the models fitted to them.
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from curation_pipeline.app.answers import AnswerFolder
+from curation_pipeline.app.answers.names import Names
+from curation_pipeline.app.automatic_runs import AutomaticRuns
 from curation_pipeline.app.feature_loading import FeatureLoader
+from curation_pipeline.app.folder import FolderFollower
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.refitting import AspectFitter
-from curation_pipeline.app.results import PipelineResults, latest_outputs, scan_preview
+from curation_pipeline.app.results import PipelineResults, latest_outputs, output_versions
 from curation_pipeline.app.runs import PipelineRuns
 from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.progress import log
-from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import CurationError, first_line
-from curation_pipeline.feedback.entries import expected_head
-from curation_pipeline.reward.aspects import default_first, score_meanings
+from curation_pipeline.images.catalog import FileChanged
 
 _SETTINGS_OF_THE_ENCODER = ("encoder", "detail", "phrases", "checkpoint", "cache", "compute")
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_TO_STOP = 10
+_SECONDS_TO_FIND_A_MOVED_FILE = 4
 
 
 class Workspace:
@@ -35,27 +36,36 @@ class Workspace:
     Attributes:
         config: Its settings, as last read from the project file.
         answers: The folder of the app's answers and decisions.
+        folder: Knows the image files that are there now.
         runs: Starts the pipeline.
+        automatic_runs: Decides when to start it unasked.
         models: The encoder and the checkpoint.
         problems: The errors that keep a thread from its work, by the name of that work. The page shows them.
-        threads: The two threads, which run from `start` until `stop`.
+        threads: The three threads, which run from `start` until `stop`.
     """
 
-    def __init__(self, config: ProjectConfig) -> None:
+    def __init__(self, config: ProjectConfig, *, starts_runs: bool = False) -> None:
+        """If it `starts_runs`, the pipeline is run whenever the folder or the answers have changed."""
+        outputs = latest_outputs(config)
         self.config = config
         self.answers = AnswerFolder(config.answers_path)
+        self.folder = FolderFollower(outputs.get("raw_images"))
         self.runs = PipelineRuns(config)
+        self.automatic_runs = AutomaticRuns(self.runs, self.folder, is_allowed=starts_runs)
         self.models = CpuModels(config)
         self.problems: dict[str, str] = {}
 
-        self._run_snapshot = RunSnapshot(PipelineResults(config, latest_outputs(config)))
+        self._run_snapshot = RunSnapshot(PipelineResults(config, outputs, self.folder.listing))
+        self._snapshot_replaced = threading.Condition()
         self._feature_loader = FeatureLoader()
         self._features_checked_for: PipelineResults | None = None
 
         self._is_stopping = threading.Event()
+        self._listing_is_new = threading.Event()
         self._refit_is_due = threading.Event()
         self._fitter = AspectFitter(self.answers, self._refit_is_due)
         self.threads = [
+            threading.Thread(target=self._keep_following_folder, daemon=True),
             threading.Thread(target=self._keep_following_pipeline, daemon=True),
             threading.Thread(target=self._keep_refitting, daemon=True),
         ]
@@ -68,8 +78,9 @@ class Workspace:
     def stop(self) -> None:
         """Ends any run that the app started, and waits a little for the threads to finish what they are doing."""
         self._is_stopping.set()
-        self._refit_is_due.set()  # to wake that thread
-        self.runs.stop()
+        self._refit_is_due.set()  # to wake the threads that wait for these two
+        self._listing_is_new.set()
+        self.runs.close()
         for thread in self.threads:
             thread.join(_SECONDS_TO_STOP)
 
@@ -81,6 +92,21 @@ class Workspace:
     def results(self) -> PipelineResults:
         """The pipeline's latest outputs."""
         return self._run_snapshot.results
+
+    def read_image(self, image_id: str) -> bytes:
+        """Returns an image's bytes as `PipelineResults.read_image` does, also if its file has only just been moved."""
+        results = self.results
+        try:
+            return results.read_image(image_id)
+        except FileChanged:
+            if not self.folder.is_following:
+                raise
+        self.folder.list_soon()
+        with self._snapshot_replaced:
+            self._snapshot_replaced.wait_for(
+                lambda: self.results.listing is not results.listing, _SECONDS_TO_FIND_A_MOVED_FILE
+            )
+        return self.results.read_image(image_id)
 
     def aspect_snapshot(self, aspect: str) -> AspectSnapshot:
         """Returns what is known of an aspect as of its last fit, which may lag the files of answers by a moment.
@@ -94,20 +120,7 @@ class Workspace:
 
     def aspects(self) -> list[str]:
         """Returns the aspects to choose from. The first is the default, as it is for the checkpoint in use."""
-        results = self.results
-        answered = [(file.aspect, expected_head(file.entry(self.config.answers))) for file in self.answers.files()]
-        # These two say, by aspect, what its score means. One that says how good an image is will be the default.
-        in_feedback = score_meanings([*results.heads, *answered])
-        scores = results.outputs.get("image_scores")
-        in_checkpoint = scores.metadata.get("meanings", {}) if scores else {}
-        if not self.config.checkpoint:  # an aspect may have left the project since the last run
-            in_checkpoint = {aspect: meaning for aspect, meaning in in_checkpoint.items() if aspect in in_feedback}
-        aspects = [*default_first(in_checkpoint | in_feedback), *self.answers.settings_by_aspect()]
-        return list(dict.fromkeys(aspects)) or ["reward"]
-
-    def settings(self, aspect: str) -> dict[str, Any]:
-        """Returns what the user has typed for an aspect: words under `like` and `dislike`, and `classes`."""
-        return self.answers.settings(aspect)
+        return Names(self.answers, self.results).aspects
 
     def _run_and_show_errors(self, work: Callable[[], None]) -> None:
         """Does one round of a thread's work. An error is shown in the page while it lasts, and labelling goes on."""
@@ -122,15 +135,31 @@ class Workspace:
                 log.error("%s", problem, exc_info=not is_expected)
             self.problems[name] = problem
 
+    # The thread that follows the folder.
+
+    def _keep_following_folder(self) -> None:
+        while not self._is_stopping.is_set():
+            self._run_and_show_errors(self._follow_folder)
+            self._is_stopping.wait(_SECONDS_BETWEEN_LOOKS)
+
+    def _follow_folder(self) -> None:
+        """Takes up any change to the image files, and starts a run if one is due and no folder is missing."""
+        config = self.config
+        self.folder.look(config)
+        if self.folder.listing is not self.results.listing:
+            self._listing_is_new.set()
+        self.automatic_runs.look(config)
+
     # The thread that follows the pipeline.
 
     def _keep_following_pipeline(self) -> None:
         while not self._is_stopping.is_set():
             self._run_and_show_errors(self._follow_pipeline)
-            self._is_stopping.wait(_SECONDS_BETWEEN_LOOKS)
+            self._listing_is_new.wait(_SECONDS_BETWEEN_LOOKS)
+            self._listing_is_new.clear()
 
     def _follow_pipeline(self) -> None:
-        """Takes up any change to the project file, new outputs of the pipeline, and newly embedded images."""
+        """Takes up a changed project file or listing, new outputs of the pipeline, and newly embedded images."""
         config = load_config(self.config.file)
         results = self._latest_results(config)
         features = self._run_snapshot.features
@@ -149,20 +178,22 @@ class Workspace:
             self._features_checked_for = results
 
     def _latest_results(self, config: ProjectConfig) -> PipelineResults:
-        """Returns the same object as `results` if neither the outputs nor the settings have changed, else a new one.
+        """Returns the same object as `results` if the outputs, the files and the settings are the same, else a new one.
 
-        Until a run has listed the images, the results hold a preview of the first few files.
+        The outputs of a run that started by itself are taken up together at its end, since the user may be labelling.
         """
         current = self.results
-        outputs = latest_outputs(config)
-        if "raw_images" not in outputs and not len(current.files):
-            return PipelineResults(config, outputs, scan_preview(config))
-        if _versions_of(outputs) != _versions_of(current.outputs) or config != current.config:
-            return PipelineResults(config, outputs, preview_files=current.files)
+        listing = self.folder.listing
+        outputs = current.outputs if self.runs.is_running_automatically else latest_outputs(config)
+        has_new_outputs = output_versions(outputs) != output_versions(current.outputs)
+        if has_new_outputs or listing is not current.listing or config != current.config:
+            return PipelineResults(config, outputs, listing)
         return current
 
     def _replace_run_snapshot(self, snapshot: RunSnapshot) -> None:
-        self._run_snapshot = snapshot
+        with self._snapshot_replaced:
+            self._run_snapshot = snapshot
+            self._snapshot_replaced.notify_all()
         self.refit_soon()
 
     # The thread that fits the app's models.
@@ -175,7 +206,3 @@ class Workspace:
 
     def _refit_changed_aspects(self) -> None:
         self._fitter.refit_changed(self._run_snapshot, self.models)
-
-
-def _versions_of(outputs: dict[str, Output]) -> dict[str, str]:
-    return {asset: output.version for asset, output in outputs.items()}

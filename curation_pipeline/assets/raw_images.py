@@ -50,7 +50,7 @@ def raw_images(context: Context) -> Tables:
         take_inventory,
         [(source, inputs.files(source)) for source in inputs.image_sources],
         inputs.feedback_containers.items(),
-        attachments={column for format in inputs.formats for column in format.attachment_columns},
+        attachments=inputs.attachment_columns,
         workers=context.workers,
         # The scan is no part of the output: it holds file times, which would change the version of unchanged images.
         scan_file=context.memo_path(SCAN_FILE),

@@ -57,6 +57,11 @@ class Inputs:
         feedback_sources = (source for sources in self._feedback_sources.values() for source in sources)
         return {source.label: source for source in (*feedback_sources, *self.image_sources)}
 
+    @property
+    def attachment_columns(self) -> set[str]:
+        """The columns of containers whose images are labels, such as masks, and not images to be scored."""
+        return {column for format in self.formats for column in format.attachment_columns}
+
     def with_login(self, location: str) -> str:
         """Returns a stored URL with the user and password of a feedback URL on the same server, if there is one."""
         for path in filter(has_secrets, self._feedback_sources):

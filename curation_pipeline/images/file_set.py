@@ -47,6 +47,7 @@ class FileSet:
         label: The path as the user gave it, without a URL's password or signature.
         location: The absolute path or URL of the file or folder. For a glob, that of the folder before any wildcard.
         skipped_exports: The exported files and folders that the last listing left out.
+        folder_stamps: By path, the stamp that each local folder had when the last listing entered it.
     """
 
     def __init__(self, path: str, root: Path, exclude: Collection[Path] = ()) -> None:
@@ -59,6 +60,7 @@ class FileSet:
         """
         self.label = without_secrets(path)
         self.skipped_exports: list[str] = []
+        self.folder_stamps: dict[str, str] = {}
         self._excluded_folders = {os.path.realpath(folder) for folder in exclude}
 
         path = _FILE_SCHEME.sub("", path)
@@ -162,16 +164,19 @@ class FileSet:
         max_depth = self._pattern.count("/") if suffix(self._pattern) and "**" not in self._pattern else None
         # Each folder to visit, relative and with a final slash, and the real paths of the folders above it.
         pending: list[tuple[str, frozenset[str]]] = [("", frozenset())]
+        self.folder_stamps = {}
         while pending:
             folder, ancestors = pending.pop()
             real_folder = os.path.realpath(os.path.join(self.base, folder))
             is_subfolder = folder != ""
             if real_folder in ancestors or (is_subfolder and real_folder in self._excluded_folders):
                 continue
+            folder_stamp = file_stamp(os.stat(real_folder))
             with os.scandir(real_folder) as listing:
                 entries = list(listing)
             if is_subfolder and any(entry.name == LOCK_FILE for entry in entries):
                 continue  # another project's work folder
+            self.folder_stamps[real_folder] = folder_stamp
 
             may_descend = max_depth is None or folder.count("/") < max_depth
             for entry in entries:

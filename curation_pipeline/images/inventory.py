@@ -99,6 +99,16 @@ def take_inventory(
     return Inventory(table, rows, computed, is_reusable=not (has_links or has_transient_rejections))
 
 
+def stored_records(scan_file: Path, source: ImageSource) -> pa.Table:
+    """Returns one source's records in the scan that `take_inventory` last stored, for a `SourceScan` to build on."""
+    return _records_of_source(_read_previous_scan(scan_file), source)
+
+
+def images_in_records(records: pa.Table, source: ImageSource) -> pa.Table:
+    """Returns the rows of `raw_images` for the records of one source's scan."""
+    return _raw_images_table(_with_source(records, source))
+
+
 def _with_source(records: pa.Table, source: ImageSource) -> pa.Table:
     return records.add_column(0, "source", pa.repeat(source.label, len(records)))
 

@@ -28,15 +28,19 @@ class RawImages:
 
     def table(self) -> pa.Table:
         """Returns `raw_images`, with a row for each image file. Those that failed to decode are marked as rejected."""
-        table = self.output.table()
-        if not len(self.undecodable):
-            return table
-        failure_of_row = pc.index_in(table["image_id"], self.undecodable["image_id"])
-        return mark_failed_rows(table, "rejected", self.undecodable["reason"].take(failure_of_row))
+        return with_failures_rejected(self.output.table(), self.undecodable)
 
     def usable(self) -> pa.Table:
         """Returns the rows of `table` that are not rejected."""
         return usable_images(self.table())
+
+
+def with_failures_rejected(table: pa.Table, undecodable: pa.Table) -> pa.Table:
+    """Returns rows of `raw_images` in which the `undecodable` images are marked as rejected, each with its reason."""
+    if not len(undecodable):
+        return table
+    failure_of_row = pc.index_in(table["image_id"], undecodable["image_id"])
+    return mark_failed_rows(table, "rejected", undecodable["reason"].take(failure_of_row))
 
 
 def stored_listings(work_path: Path, columns: Sequence[str] | None = None) -> Iterator[tuple[str, pa.Table]]:

@@ -1,17 +1,9 @@
 """The routes for the project as a whole: its files, and the runs of its pipeline."""
 
-from collections.abc import Mapping
-
-from curation_pipeline.app.answers import AnswerFileContents
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.requests.base import AspectRequest
-from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.snapshots import AspectSnapshot
-from curation_pipeline.core.config.answers import AnswerFile
-from curation_pipeline.core.store.workdir import LATEST_FILE
-from curation_pipeline.feedback.decisions.saved import project_decision_files
-
-ContentsByFile = Mapping[AnswerFile, AnswerFileContents]
+from curation_pipeline.evaluation.sentences import counted
 
 
 class PipelineRoutes(RouteGroup):
@@ -21,39 +13,46 @@ class PipelineRoutes(RouteGroup):
         """Returns the project's name, its numbers of files and images, and the state of the last run."""
         workspace = self._workspace
         results = snapshot.results
-        contents_by_file = {file: workspace.answers.read(file) for file in workspace.answers.files()}
+        embeddings = results.outputs.get("image_embeddings")
         return {
             "project": workspace.config.name or workspace.config.root.resolve().name,
             "file": str(workspace.config.file),
             "files": len(results.files),
+            "files_version": results.files_version,
             "rejected": results.unreadable_count,
             "all_listed": "raw_images" in results.outputs,
             "images": len(results.image_ids),  # identical files count once
             "embedded": int(snapshot.run.is_embedded.sum()),
-            "run": workspace.runs.status(),
-            "behind": _has_unread_answers(results, contents_by_file),
+            "run": self._run_status(snapshot),
+            "behind": workspace.automatic_runs.is_behind,
+            "unused_answers": embeddings.metadata.get("unused_answers", "") if embeddings else "",
         }
 
     def problems(self, snapshot: AspectSnapshot) -> list[str]:
         """Returns the errors of the app's threads."""
-        return list(self._workspace.problems.values())
+        return list(dict.fromkeys(self._workspace.problems.values()))
 
     def run(self, request: AspectRequest) -> Json:
         """Starts a run of the whole pipeline, unless one that the app started is still going."""
         self._workspace.runs.start()
         return {}
 
+    def _run_status(self, snapshot: AspectSnapshot) -> Json:
+        """Returns `PipelineRuns.status`, with a `text` for the user in every state."""
+        status = self._workspace.runs.status()
+        return status if "text" in status else status | {"text": self._describe_work_left(snapshot)}
 
-def _has_unread_answers(results: PipelineResults, contents_by_file: ContentsByFile) -> bool:
-    """Whether the answers or the review decisions have changed since the pipeline last read them."""
-    if "judgements" not in results.outputs:
-        return False
-    records_by_file = results.outputs["judgements"].metadata.get("records_by_file", {})
-    lines_then = sum(records_by_file.get(source, 0) for source in results.app_sources.to_pylist())
-    lines_now = sum(len(contents.answers) + len(contents.problems) for contents in contents_by_file.values())
-    if lines_now != lines_then:
-        return True
-    config = results.config
-    last_read = (config.work_path / "judgements" / LATEST_FILE).stat().st_mtime
-    paths = [config.answers_path / file.name for file in contents_by_file] + project_decision_files(config)
-    return any(path.exists() and path.stat().st_mtime > last_read for path in paths)
+    def _describe_work_left(self, snapshot: AspectSnapshot) -> str:
+        """Says what the next run has to do, or returns "" if the results are up to date."""
+        workspace = self._workspace
+        image_count = len(snapshot.results.image_ids)
+        embedded_count = int(snapshot.run.is_embedded.sum())
+        if embedded_count < image_count:
+            return f"{embedded_count:,} of {counted(image_count, 'image')} ready"
+        if not workspace.automatic_runs.is_behind:
+            return ""
+        if workspace.automatic_runs.updates_results(workspace.config):
+            return "Review and the report follow when you pause"
+        if workspace.config.train.mode == "finetune":
+            return "Update results to fine-tune on your latest changes"
+        return "Review and the report lack your latest changes"

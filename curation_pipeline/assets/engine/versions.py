@@ -77,16 +77,18 @@ def stamps_version(stamps: Stamps) -> str:
     return hasher.hexdigest()[:16]
 
 
-def _output_version(output: Output | None, only: Only | None, config: ProjectConfig) -> str:
-    """Returns a hash of the files of an output that `only` names, or without it of all its files and its metadata.
+def result_version(output: Output) -> str:
+    """Returns a hash of an output's files and metadata, without what describes only a run, such as its seconds."""
+    metadata = {key: value for key, value in output.metadata.items() if key not in _METADATA_OF_ONE_RUN}
+    return json_digest(output.version, metadata)[:16]
 
-    Metadata that describes only a run, such as its seconds, is left out. With no output, the version is "".
-    """
+
+def _output_version(output: Output | None, only: Only | None, config: ProjectConfig) -> str:
+    """Returns a hash of the files of an output that `only` names, or without it of all. With no output, it is empty."""
     if output is None:
         return ""
     if only is None:
-        metadata = {key: value for key, value in output.metadata.items() if key not in _METADATA_OF_ONE_RUN}
-        return json_digest(output.version, metadata)[:16]
+        return result_version(output)
     file_names = only.files(config) if callable(only.files) else only.files
     return json_digest([output.checksums.get(name) for name in file_names])[:16]
 

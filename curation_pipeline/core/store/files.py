@@ -27,6 +27,11 @@ def file_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def without_change_time(stamp: str) -> str:
+    """Returns the part of a `file_stamp` that renaming the file leaves as it is: its size and time of modification."""
+    return stamp.rpartition(":")[0]
+
+
 def remote_stamp(info: dict[str, Any]) -> str:
     """Returns a text that changes whenever a remote file does, given what fsspec's `info` says of it.
 
