@@ -2,15 +2,14 @@
 
 import re
 from functools import partial
-from pathlib import Path
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from curation_pipeline.app.pictures import LONGEST_SIDE, encode_picture, picture_for_browser
 from curation_pipeline.app.workspace import Workspace
-from curation_pipeline.errors import InputError, Rejected
+from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.report.drawing import with_mask_shown
 from curation_pipeline.images.catalog import IMAGE_ID_PATTERN
 from curation_pipeline.images.decoding import decode_image
@@ -18,7 +17,6 @@ from curation_pipeline.images.thumbnails import thumbnail
 from curation_pipeline.project import Project
 
 _CACHE_FOR_EVER = {"cache-control": "private, max-age=31536000, immutable"}  # an image's id is a hash of its bytes
-_STAND_IN = Path(__file__).parent / "static" / "unavailable.svg"
 
 
 def picture_routes(workspace: Workspace) -> list[Route]:
@@ -38,20 +36,11 @@ def _read_image(workspace: Workspace, image_id: str) -> bytes:
 
 
 def _send_image(workspace: Workspace, request: Request) -> Response:
-    """Responds with one of the project's images, at the size that the address names.
-
-    Where a page's `<img>` asks for one that cannot be had, the error is a picture that says so, which browsers show
-    whatever the status.
-    """
+    """Responds with one of the project's images, at the size that the address names."""
     size = request.path_params["size"]
     if size not in (*LONGEST_SIDE, "full"):
         raise Rejected("The size is small, large or full.")
-    try:
-        picture = picture_for_browser(_read_image(workspace, request.path_params["id"]), size)
-    except (Rejected, InputError):
-        if request.headers.get("accept", "").startswith("image/"):
-            return FileResponse(_STAND_IN, 404, {"cache-control": "no-store"})
-        raise
+    picture = picture_for_browser(_read_image(workspace, request.path_params["id"]), size)
     return Response(picture.data, headers=_CACHE_FOR_EVER, media_type=picture.media_type)
 
 

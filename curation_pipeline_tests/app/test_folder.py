@@ -157,6 +157,7 @@ def test_the_app_shows_the_files_that_are_there(tmp_path, resnet, browser):
             app.answer("stars", [ids[path]], 3)
         (box.photos / "s0_0.png").unlink()
         (box.photos / "s0_1.png").rename(box.photos / "renamed.png")
+        deleted = (box.photos / "s0_2.png").read_bytes()
         (box.photos / "s0_2.png").unlink()
         picture(77).save(box.photos / "new.png")
         for path in ("twin.png", "s0_1.png"):  # asked for before the app can have noticed
@@ -170,7 +171,12 @@ def test_the_app_shows_the_files_that_are_there(tmp_path, resnet, browser):
         state = app.wait_until(lambda state: state["behind"])
         assert (state["run"]["state"], state["run"]["text"]) == ("idle", "3 of 4 images ready")
 
-        browser.get(f"{app.url}/")
-        script = "document.body.append(Object.assign(new Image(), {id: 'gone', src: arguments[0]}))"
-        browser.execute_script(script, f"image/{ids['s0_2.png']}/small")
-        wait_for(lambda: Page(browser).all("#gone", "naturalWidth") == [384])
+        browser.get(f"{app.url}/#answers")
+        page = Page(browser)
+
+        def widths():
+            return sorted(page.all("#answers .pictures img", "naturalWidth"))
+
+        wait_for(lambda: widths() == [48, 48, 48, 384], 20)  # the last is the stand-in
+        (box.photos / "back.png").write_bytes(deleted)
+        wait_for(lambda: widths() == [48] * 4, 20)

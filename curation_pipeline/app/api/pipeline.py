@@ -25,6 +25,7 @@ class PipelineRoutes(RouteGroup):
             "embedded": int(snapshot.run.is_embedded.sum()),
             "run": self._run_status(snapshot),
             "behind": workspace.automatic_runs.is_behind,
+            "updates_by_itself": workspace.automatic_runs.updates_results(workspace.config),
             "unused_answers": embeddings.metadata.get("unused_answers", "") if embeddings else "",
         }
 
