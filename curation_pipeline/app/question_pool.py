@@ -23,13 +23,13 @@ class QuestionPool:
         snapshot: What is known of the aspect.
         setup: The way of labelling, and the rater.
         answers: All answers so far in this aspect and way, by any rater.
-        files: The rows of `results.files` to which the user has narrowed the questions, or None for all.
+        narrowed_to: The images to which the user has narrowed the questions, or None for all.
     """
 
     snapshot: AspectSnapshot
     setup: LabellingSetup
     answers: Sequence[Answer]
-    files: np.ndarray | None
+    narrowed_to: np.ndarray | None
 
     @cached_property
     def raters_questions(self) -> list[tuple[str, ...]]:
@@ -40,16 +40,16 @@ class QuestionPool:
 
     @cached_property
     def is_in_scope(self) -> np.ndarray:
-        """[images]: whether each is among `files` and not rejected. Rejected ones count if `files` has no others."""
+        """[images]: whether each is to be asked about. A rejected one is not, unless the user asks for only such."""
         results = self.snapshot.results
         is_rejected_file = pc.equal(flag_column(results), REJECT).fill_null(False)
         is_rejected = np.asarray(is_rejected_file)[results.first_file_of_image]
-        if self.files is None:
+        if self.narrowed_to is None:
             return ~is_rejected
-        is_among_files = np.zeros_like(is_rejected)
-        is_among_files[results.image_of_file[self.files]] = True
-        is_wanted = is_among_files & ~is_rejected
-        return is_wanted if is_wanted.any() else is_among_files
+        is_named = np.zeros_like(is_rejected)
+        is_named[self.narrowed_to] = True
+        is_wanted = is_named & ~is_rejected
+        return is_wanted if is_wanted.any() else is_named
 
     @cached_property
     def is_unanswered(self) -> np.ndarray:

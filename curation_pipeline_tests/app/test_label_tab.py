@@ -71,7 +71,7 @@ def test_no_answer_is_lost_to_a_suspended_or_restarted_server(browser, listed, t
         given += [(answer(page, str(stars)), "me", stars) for stars in (1, 2, 3)]
         assert "Saved" not in page.wait(STATUS, "Not saved yet: 3 changes")
         page.press("4")
-        page.wait("#question-note", '"4 ★" was not counted: no picture was on screen.')
+        page.wait("#question-note", "“4 ★” was not counted: no picture was on screen.")
         process.send_signal(signal.SIGCONT)
         page.wait(STATUS, "Saved: 3 ★")
         assert stored_stars(box) == given
@@ -107,7 +107,7 @@ def test_an_answer_goes_to_the_picture_rater_aspect_and_way_on_screen(browser, l
         # Of two keys at once, here 4 and 1 on AZERTY, the second was not meant for the next picture.
         (second,) = question(page)
         press_on_another_layout(page, ("'", "Digit4"), ("&", "Digit1"))
-        page.wait("#question-note", '"1 ★" was not counted')
+        page.wait("#question-note", "“1 ★” was not counted")
         with page.offline():
             third = answer(page, "5")
             page.wait(STATUS, "Not saved yet: 5 ★")

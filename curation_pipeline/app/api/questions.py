@@ -1,12 +1,21 @@
 """The routes that ask a rater about images."""
 
+from functools import lru_cache
 from itertools import compress
 
+import numpy as np
+
 from curation_pipeline.app.api.base import Json, RouteGroup
-from curation_pipeline.app.api.grid import files_for
+from curation_pipeline.app.grid import matching_files
+from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.next_question import next_question
 from curation_pipeline.app.question_pool import QuestionPool
 from curation_pipeline.app.requests.questions import LabellingSetup, ProgressRequest, QuestionRequest
+from curation_pipeline.app.requests.selection import SelectionQuery
+from curation_pipeline.app.selection.files import select_files
+from curation_pipeline.app.snapshots import AspectSnapshot
+from curation_pipeline.core.config.answers import AnswerFile
+from curation_pipeline.feedback.picks import picks_stamp
 
 
 class QuestionRoutes(RouteGroup):
@@ -38,10 +47,22 @@ class QuestionRoutes(RouteGroup):
 
     def _pool(self, setup: LabellingSetup) -> QuestionPool:
         workspace = self._workspace
-        if setup.within:
-            snapshot, files = files_for(workspace, setup.within.model_copy(update={"aspect": setup.aspect}))
-        else:
-            snapshot = workspace.aspect_snapshot(setup.aspect)
-            files = None
-        answers = workspace.answers.read(workspace.answers.locate(setup.aspect, setup.way)).answers
-        return QuestionPool(snapshot, setup, answers, files)
+        snapshot = workspace.aspect_snapshot(setup.aspect)
+        answers = workspace.answers.read(AnswerFile(setup.aspect, setup.way)).answers
+        narrowed_to = None
+        if setup.among is not None:
+            images = snapshot.results.images_with(setup.among)
+            narrowed_to = images[images >= 0]
+        elif setup.within:
+            query = setup.within.model_copy(update={"aspect": setup.aspect})
+            narrowed_to = _shown_images(snapshot, workspace.models, query, picks_stamp(workspace.config))
+        return QuestionPool(snapshot, setup, answers, narrowed_to)
+
+
+@lru_cache(1)
+def _shown_images(snapshot: AspectSnapshot, models: CpuModels, query: SelectionQuery, picks: str) -> np.ndarray:
+    """Returns the images that the grid shows for a query. `picks` only tells the cache when those change."""
+    files = matching_files(snapshot, models, query)
+    if query.show != "all":
+        files = select_files(snapshot, files, query.selection).shown(files, query.show)
+    return snapshot.results.image_of_file[files]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from curation_pipeline.app.requests.base import AspectRequest, ImageId, Name, Way
-from curation_pipeline.app.requests.grid import GridQuery
+from curation_pipeline.app.requests.selection import SelectionQuery
 
 
 class LabellingSetup(AspectRequest):
@@ -17,13 +17,15 @@ class LabellingSetup(AspectRequest):
         goal: "learn" asks what teaches the model most, and "best" looks for the best images.
         size: How many images a choice is among.
         within: Ask only about the images that the grid shows for this query.
+        among: Ask only about these images.
     """
 
     way: Way
     rater: Name | None = Field(None, title="Your name")
     goal: Literal["learn", "best"] = "learn"
     size: int = Field(4, ge=3, le=9)
-    within: GridQuery | None = None
+    within: SelectionQuery | None = None
+    among: list[ImageId] | None = None
 
     @property
     def images_per_question(self) -> int:

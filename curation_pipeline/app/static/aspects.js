@@ -61,7 +61,7 @@ onState(drawList);
 onSwitch(drawList);
 list.addEventListener("change", pickFromList);
 dialog.addEventListener("submit", addAspect);
-dialog.addEventListener("keydown", (event) => event.stopPropagation()); // no key acts on what lies under the form
+dialog.addEventListener("keydown", (event) => dialog.open && event.stopPropagation()); // no key acts under the form
 nameField.addEventListener("input", () => showNote(""));
 byId("cancel-aspect").addEventListener("click", () => dialog.close());
 onKeys(actionsByKey);

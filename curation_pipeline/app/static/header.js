@@ -4,7 +4,6 @@ import { byId, drawIfChanged } from "./dom.js";
 import { callApi, connection } from "./server.js";
 import { onState, refreshState } from "./state.js";
 import { saveStatusElement } from "./status.js";
-import { counted, withCommas } from "./text.js";
 
 const TABS_BY_KEY = { "Shift+b": "browse", "Shift+l": "label", "Shift+r": "review", "Shift+a": "answers" };
 
@@ -31,7 +30,7 @@ function drawHeader(state) {
 /** Draws the progress of the pipeline's run, and the button that starts one. */
 function drawRun(state) {
   const { run } = state;
-  byId("run").textContent = describeRun(state);
+  byId("run").textContent = run.state === "failed" ? "" : run.text;
 
   const progress = byId("progress");
   progress.hidden = run.state !== "running";
@@ -42,16 +41,8 @@ function drawRun(state) {
   const updateButton = byId("update");
   updateButton.disabled = isRunning;
   updateButton.hidden = run.state === "read_only";
-  updateButton.className = state.behind && !isRunning ? "main" : "";
-}
-
-/** Returns what the pipeline is doing or has left to do, or "" if the results are up to date. */
-function describeRun({ run, behind, images, embedded }) {
-  if (run.state === "running" || run.state === "read_only") return run.text;
-  if (run.state === "elsewhere") return "Another run of this project is going";
-  if (embedded < images) return `${withCommas(embedded)} of ${counted(images, "image")} ready`;
-  if (behind) return "The checkpoint and the review lack your latest answers";
-  return "";
+  const needsUser = run.state === "failed" || (state.behind && !state.updates_by_itself);
+  updateButton.className = needsUser && !isRunning ? "main" : "";
 }
 
 /** Shows these sentences above the tab, in place of any earlier ones. */

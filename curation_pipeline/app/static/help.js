@@ -29,14 +29,12 @@ function openHelp() {
   dialog.showModal();
 }
 
-/** While the help is open it takes every key, so that none acts on what lies under it. */
-function takeKeys(event) {
-  event.stopPropagation();
-  if (keyNames(event).includes("?")) dialog.close();
-}
-
 onKeys(() => ({ "?": openHelp }));
 byId("show-help").addEventListener("click", openHelp);
-dialog.addEventListener("keydown", takeKeys);
+dialog.addEventListener("keydown", (event) => {
+  if (!dialog.open) return; // its button keeps the focus for a moment after it has closed
+  event.stopPropagation(); // so that no key acts on what lies under the help
+  if (keyNames(event).includes("?")) dialog.close();
+});
 dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
 dialog.addEventListener("close", () => byId("show-help").blur());

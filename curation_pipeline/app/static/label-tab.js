@@ -1,11 +1,11 @@
 /** @file The Label tab's controls: the way of labelling, the goal, the rater's name, the words and the classes. */
-import { changeView, onView, readView } from "./address.js";
+import { onView, readView } from "./address.js";
 import { mountClassEditor } from "./class-editor.js";
 import { showCurve } from "./curve.js";
 import { byId, drawIfChanged, setOptions } from "./dom.js";
-import { gridQuery } from "./grid-query.js";
 import { chooseRater, currentRater } from "./names.js";
 import { askAgain, askWith, stopAsking } from "./questions.js";
+import { labelAll, labelOnly, questionScope } from "./scope.js";
 import { app, newId, save } from "./server.js";
 import { onState, onSwitch, readPreference, savePreference, switchAspect } from "./state.js";
 import { counted } from "./text.js";
@@ -41,7 +41,7 @@ function chosenSetup() {
     goal: way === "classes" ? "learn" : chosen("goal"),
     size: Number(chosen("size")),
     rater: currentRater(),
-    within: readView().these ? { ...gridQuery(), sort: null, descending: false } : null,
+    ...questionScope(),
   };
 }
 
@@ -139,7 +139,7 @@ async function returnToQuestion({ question }) {
 function actionsByKey() {
   if (!isReady() || document.querySelector("dialog[open]")) return null;
   const actions = { w: () => chooseNext("way"), n: () => byId("rater").select() };
-  if (!readView().these) actions.f = () => changeView({ these: true }, { push: true });
+  actions.f = readView().these ? labelAll : () => labelOnly();
   if (chosen("way") === "choices") actions["+"] = () => chooseNext("size");
   if (chosen("way") === "classes") actions.c = () => byId("class-editor").querySelector("input").focus();
   else actions.g = () => chooseNext("goal");
@@ -161,6 +161,7 @@ function keysForHelp() {
 
 byId("rater").addEventListener("change", changeRater);
 byId("rater").addEventListener("input", () => fill(byId("rater-note")));
+byId("lift-scope").addEventListener("click", labelAll);
 byId("size").addEventListener("change", () => choose("size", byId("size").value));
 byId("like").addEventListener("change", saveWords);
 byId("dislike").addEventListener("change", saveWords);

@@ -6,8 +6,9 @@ import "./browse-tab.js";
 import "./help.js";
 import "./label-tab.js";
 import "./review-tab.js";
+import "./stand-ins.js";
 import "./undo.js";
-import { onReconnect, pause } from "./server.js";
+import { pause } from "./server.js";
 import { refreshState } from "./state.js";
 
 const SECONDS_BETWEEN_POLLS = 1;
@@ -19,12 +20,4 @@ async function pollForever() {
   }
 }
 
-function reloadFailedPictures() {
-  for (const picture of document.querySelectorAll("img[src]")) {
-    const hasFailed = picture.complete && picture.naturalWidth === 0;
-    if (hasFailed) picture.setAttribute("src", picture.getAttribute("src"));
-  }
-}
-
-onReconnect(reloadFailedPictures);
 pollForever();

@@ -2,8 +2,9 @@
 import { callApi, connection, newId, pause } from "./server.js";
 
 /**
- * What to ask, and whom: see `QuestionRequest` in requests/questions.py.
- * @typedef {{aspect: string, way: string, goal: string, size: number, rater: string, within: ?object}} Setup
+ * What to ask, and whom: see `LabellingSetup` in requests/questions.py.
+ * @typedef {{aspect: string, way: string, goal: string, size: number, rater: string, within: ?object,
+ *     among: ?string[]}} Setup
  */
 
 /**

@@ -4,11 +4,12 @@
  * The next question is shown at once, while the answer is being saved. A key or click that cannot count, as when its
  * picture has only just appeared, is never kept for later: the line below the question says that it did not count.
  */
-import { changeView } from "./address.js";
 import { byId, drawIfChanged } from "./dom.js";
 import { openZoom } from "./plain-zoom.js";
 import { QuestionQueue } from "./question-queue.js";
+import { describeScope } from "./scope.js";
 import { app, connection, onReconnect, save } from "./server.js";
+import { onState } from "./state.js";
 import { counted, withCommas } from "./text.js";
 import { undoLast } from "./undo.js";
 import { describeAnswer, possibleAnswers } from "./ways.js";
@@ -19,6 +20,7 @@ const ARROWS = { ArrowLeft: "←", ArrowRight: "→", ArrowDown: "↓" };
 
 let queue = null; // null while the tab is closed
 let lastQueue = null;
+let lastCircumstances = "";
 let shownQuestion = null;
 let seenQuestion = null; // the last one that has been on screen for long enough to be answered
 
@@ -137,7 +139,7 @@ function whyNoQuestion() {
   const { setup, progress, skipped, unreadable } = queue;
   const isComparison = setup.way === "pairs" || setup.way === "choices";
   if (progress.total < (isComparison ? 2 : 1)) {
-    return setup.within ? "The filter leaves too few pictures to ask about." : "There are too few pictures so far.";
+    return `There are too few pictures to ask about${describeScope(setup) ? " among these" : " so far"}.`;
   }
   const sentences = ["Nothing is left for you to answer in this way."];
   if (skipped.size > 0) sentences.push(`You skipped ${counted(skipped.size, "picture")}.`);
@@ -145,12 +147,13 @@ function whyNoQuestion() {
   return sentences.join(" ");
 }
 
-/** Says that the questions come only from the pictures that Browse shows, if they do, and how many are left. */
+/** Says which pictures the questions come from, unless from all, and how many of them have no answer yet. */
 function drawScope() {
-  byId("scope").hidden = !queue?.setup.within;
+  const scope = queue && describeScope(queue.setup);
   const progress = queue?.progress;
-  const count = progress && ` ${withCommas(progress.left)} of ${withCommas(progress.total)} left.`;
-  byId("scope-text").textContent = `Asking only about the pictures that you narrowed down in Browse.${count ?? ""}`;
+  const count = progress ? ` ${withCommas(progress.left)} of ${withCommas(progress.total)} left.` : "";
+  byId("scope").hidden = !scope;
+  byId("scope-text").textContent = `Asking only about ${scope}.${count}`;
 }
 
 /** Returns why the question cannot be answered at this moment, or null if it can. */
@@ -164,7 +167,7 @@ function whyNotNow() {
 function giveAnswer(answer) {
   const { aspect, way, rater } = queue.setup;
   const obstacle = whyNotNow();
-  showNote(obstacle ? `"${answer.text}" was not counted: ${obstacle}.` : "");
+  showNote(obstacle ? `“${answer.text}” was not counted: ${obstacle}.` : "");
   if (obstacle) return;
   const { id, images } = shownQuestion;
   const saved = save("answer", { aspect, way, rater, id, images, answer: answer.value }, describeAnswer(way, answer));
@@ -187,7 +190,7 @@ function answerByKey(answer) {
   const pictures = byId("question").querySelector(".stage");
   if (pictures && !isOnScreen(pictures)) {
     scrollTo(0, 0);
-    showNote(`"${answer.text}" was not counted: the picture was out of sight.`);
+    showNote(`“${answer.text}” was not counted: the picture was out of sight.`);
     return;
   }
   giveAnswer(answer);
@@ -196,17 +199,19 @@ function answerByKey(answer) {
 function actionsByKey() {
   if (!queue || document.querySelector("dialog[open]")) return null;
   const actions = { u: undoLast, z: () => zoomIn(0), s: shownQuestion ? skipQuestion : () => queue.askLeftOutAgain() };
-  if (queue.setup.within) actions.f = liftScope;
   for (const answer of answersTo(shownQuestion)) {
     for (const key of answer.keys) actions[key] = (event) => !event.repeat && answerByKey(answer);
   }
   return actions;
 }
 
-function liftScope() {
-  changeView({ these: false }, { push: true });
+/** Tries unreadable pictures again when the files or the problems change, as when a drive is back. */
+function noteCircumstances({ files_version, problems }) {
+  const circumstances = JSON.stringify([files_version, problems]);
+  if (circumstances !== lastCircumstances) queue?.unreadable.clear();
+  lastCircumstances = circumstances;
 }
 
-byId("lift-scope").addEventListener("click", liftScope);
+onState(noteCircumstances);
 onReconnect(() => queue?.unreadable.clear());
 onKeys(actionsByKey);

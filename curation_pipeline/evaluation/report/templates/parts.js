@@ -96,6 +96,7 @@ function keyNames({ key, code, shiftKey, ctrlKey, metaKey, altKey }) {
 
 // Whether the control that has the focus needs this key press itself.
 function isForFocusedControl({ target, key }) {
+  if (target.closest("dialog:not([open])")) return false; // the focus leaves a closed dialog only a moment later
   if (target.matches("button, summary, [type=checkbox], [type=radio]")) return key === "Enter" || key === " ";
   if (target.matches("a")) return key === "Enter";
   if (target.matches("[type=range]")) return REPEATING_KEY.test(key);
