@@ -48,8 +48,10 @@ export function chooseRule(changes) {
 export function makeRuleForm(onCountEntered) {
   countInput.addEventListener("input", () => typeCount(countInput.value));
   countInput.addEventListener("change", applyTypedCount);
-  countInput.addEventListener("keydown", ({ key }) => {
-    if (key === "Enter" && applyTypedCount()) onCountEntered();
+  countInput.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault(); // or the field that gets the focus would take this Enter too
+    if (applyTypedCount()) onCountEntered();
   });
   starsSelect.addEventListener("change", () => chooseRule({ keep: "stars", stars: Number(starsSelect.value) }));
   return el(

@@ -13,7 +13,7 @@ import * as ruleForm from "./rule-form.js";
 import { isSelectionSaved, ruleInWords, selectionQuery, selectionRule } from "./selection-rule.js";
 import { app, connection, latestCallOnly, onConnection, pause } from "./server.js";
 import { onState } from "./state.js";
-import * as viewer from "./viewer.js";
+import { galleryOf, openViewer } from "./viewer.js";
 
 const SECONDS_BETWEEN_LOOKS = 0.05;
 
@@ -71,7 +71,7 @@ function rowOfTiles(title, files) {
   if (files.length === 0) return null;
   const tiles = files.map(({ id, values }, index) => {
     const thumbnail = el("img", { src: `image/${id}/small`, alt: values.path });
-    return button(thumbnail, null, () => viewer.openViewer(viewer.galleryOf(files), index), { title: values.path });
+    return button(thumbnail, null, () => openViewer(galleryOf(files), index), { title: values.path });
   });
   return [el("p", { class: "quiet" }, title), el("div", { class: "border-tiles" }, tiles)];
 }
