@@ -8,14 +8,13 @@ Those that an undo puts back are subtracted.
 from collections.abc import Mapping
 from pathlib import Path
 
-from curation_pipeline.core.config.answers import with_answers
+from curation_pipeline.core.config.answers import TAKEN_BACK_FILE, with_answers
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.journal import LOCK_FILE, finish_change, has_unfinished_change
 from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import read_irreplaceable_record
 from curation_pipeline.errors import InputError
 
-TAKEN_BACK_FILE = "taken_back.json"
 TAKEN_BACK_FORMAT = 1
 
 
@@ -41,11 +40,5 @@ def refuse_missing_answers(config: ProjectConfig, earlier_records: Mapping[str, 
     if has_unfinished_change(folder):
         with hold_lock(folder / LOCK_FILE, str(folder)):  # an app that is still running finishes it meanwhile
             finish_change(folder)
-        if with_answers(config) != config or not all(map(Path.exists, _listed_files(config))):
+        if with_answers(config).feedback != config.feedback:
             raise InputError(f"A change to the answers in {folder} has only just been completed. Run again.")
-
-
-def _listed_files(config: ProjectConfig) -> list[Path]:
-    """Returns the files in the folder of answers that the settings have as feedback."""
-    paths = [config.resolve(entry.path) for entry in config.feedback if entry.path]
-    return [path for path in paths if path.parent == config.answers_path]

@@ -1,14 +1,15 @@
 """The draft of a change to the folder of answers, which is stored all at once as one step of the history.
 
-A *document* is one of the folder's JSON files: the settings, the names or the picks. Whatever edits a `Change` need not
-care for undo, for review decisions or for `taken_back.json`: storing it works those out from what is different.
+A *document* is one of the folder's JSON files: the settings, the names, the picks or the saved selection.
+Whatever edits a `Change` need not care for undo, for review decisions or for `taken_back.json`: storing it works those
+out from what is different.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from curation_pipeline.app.answers.decisions import DecisionDraft
+from curation_pipeline.app.answers.decisions import DecisionDraft, LinesByFile
 from curation_pipeline.app.answers.folder import SETTINGS_FILE, AnswerFolder
 from curation_pipeline.app.answers.history import Edits, FileEdit, Step
 from curation_pipeline.app.answers.lines import Line, timestamp_now
@@ -17,15 +18,17 @@ from curation_pipeline.core.config.answers import (
     ANSWERS_FORMAT,
     NAMES_FILE,
     NAMES_FORMAT,
+    TAKEN_BACK_FILE,
     AnswerFile,
     file_stem,
     first_answer_times,
 )
 from curation_pipeline.core.store.records import encode_record
-from curation_pipeline.errors import StoreError
+from curation_pipeline.errors import Rejected, StoreError
 from curation_pipeline.feedback.decisions.saved import APP_DECISIONS_FILE, DECISIONS_FORMAT
 from curation_pipeline.feedback.picks import PICKS_FILE, PICKS_FORMAT
-from curation_pipeline.feedback.taken_back import TAKEN_BACK_FILE, TAKEN_BACK_FORMAT, read_taken_back
+from curation_pipeline.feedback.taken_back import TAKEN_BACK_FORMAT, read_taken_back
+from curation_pipeline.mining.curation.selection_rule import SELECTION_FILE, SELECTION_FORMAT
 
 Json = dict[str, Any]
 
@@ -37,6 +40,7 @@ DOCUMENTS = {
     ),
     SETTINGS_FILE: (ANSWERS_FORMAT, ("aspects",)),
     PICKS_FILE: (PICKS_FORMAT, ("images",)),
+    SELECTION_FILE: (SELECTION_FORMAT, ()),
 }
 
 
@@ -89,20 +93,21 @@ class Change:
         """Ends the editing of lines, has the review decisions follow their answers, and returns what is different."""
         if self._file_edits is None:
             self._file_edits = []
-            removed = {}
-            added = {}
+            affected_before = {}
+            affected_after = {}
             for file, after in self._lines.items():
                 before = self.folder.read(file).lines
-                texts_before = {line.text for line in before}
-                texts_after = {line.text for line in after}
-                gone = {position: line for position, line in enumerate(before) if line.text not in texts_after}
-                removed[file] = list(gone.values())
-                added[file] = [line for line in after if line.text not in texts_before]
-                if gone or added[file]:
-                    gone_texts = {position: line.text for position, line in gone.items()}
-                    added_texts = [line.text for line in added[file]]
-                    self._file_edits.append(FileEdit(**file._asdict(), removed=gone_texts, added=added_texts))
-            self.decisions.follow(removed, added, self._lines)
+                removed = _lines_missing_from(after, before)
+                added = _lines_missing_from(before, after).values()
+                if not (removed or added):
+                    continue
+                removed_texts = {position: line.text for position, line in removed.items()}
+                added_texts = [line.text for line in added]
+                self._file_edits.append(FileEdit(**file._asdict(), removed=removed_texts, added=added_texts))
+                questions = {line.question for line in (*removed.values(), *added)}
+                affected_before[file] = [line for line in before if line.question in questions]
+                affected_after[file] = [line for line in after if line.question in questions]
+            self.decisions.follow(affected_before, affected_after)
         return self._file_edits
 
     def store(self) -> None:
@@ -110,12 +115,13 @@ class Change:
         edits = Edits(files=self.settle_lines(), decisions=self.decisions.edits())
         changed_lines = {file: self._lines[file] for file in map(file_of, edits.files)}
         self.step.files = [file.name for file in changed_lines]
+        self._refuse_clashing_files(changed_lines)
         self._note_shortened_stems(changed_lines)
 
         other_files: dict[str, bytes | None] = {}
         for name, document in self._documents.items():
             if differences := _differences(read_with_sections(self.folder, name), document):
-                other_files[name] = encode_record(document, DOCUMENTS[name][0])
+                other_files[name] = encode_record(document, DOCUMENTS[name][0]) if document else None
                 differences.pop("aspects_by_stem", None)  # no undo removes one, since later answers may need it
                 edits.documents[name] = differences
         other_files |= self._taken_back_file(edits.files)
@@ -126,7 +132,15 @@ class Change:
         other_files |= self.folder.history.files_for(self.step, edits if self.step.undoes is None else Edits())
         self.folder.write(changed_lines, other_files)
 
-    def _note_shortened_stems(self, files: dict[AnswerFile, Sequence[Line]]) -> None:
+    def _refuse_clashing_files(self, changed_lines: LinesByFile) -> None:
+        """Raises Rejected if a new file's name differs from another's only in case. Many disks take those for one."""
+        new_files = [file for file in changed_lines if not self.folder.read(file).lines]
+        for file in new_files:
+            for other in self.folder.files():
+                if other.name.lower() == file.name.lower() and other != file and self.lines(other):
+                    raise Rejected(f"“{file.aspect}” would clash with the aspect “{other.aspect}”. Rename that first.")
+
+    def _note_shortened_stems(self, files: LinesByFile) -> None:
         """Records the aspect of each file whose name does not spell it."""
         for file in files:
             stem = file_stem(file.aspect)
@@ -185,6 +199,12 @@ def read_with_sections(folder: AnswerFolder, name: str) -> Json:
         if not isinstance(document.setdefault(section, {}), dict):
             raise StoreError(f"{folder.path / name}: '{section}' should be a JSON object. Correct it, or move it away.")
     return document
+
+
+def _lines_missing_from(others: Sequence[Line], lines: Sequence[Line]) -> dict[int, Line]:
+    """Returns those of the `lines` that are not among the `others`, by their positions."""
+    other_texts = {line.text for line in others}
+    return {position: line for position, line in enumerate(lines) if line.text not in other_texts}
 
 
 def _differences(before: Json, after: Json) -> Json:

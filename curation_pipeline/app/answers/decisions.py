@@ -43,10 +43,13 @@ class DecisionDraft:
         decisions = map(self.get, {*self._saved, *self._changed})
         return [decision for decision in decisions if decision and decision.source == source]
 
-    def follow(self, removed: LinesByFile, added: LinesByFile, lines_after: LinesByFile) -> None:
-        """Takes back the decisions about removed lines, and carries each over to an added line with its answer's id."""
+    def follow(self, before: LinesByFile, after: LinesByFile) -> None:
+        """Takes back the decisions about the lines `before`, and carries each over to its answer if that is `after`.
+
+        Both have all lines of each question that changes, since a label's id also counts the question's repeats.
+        """
         decisions_by_answer: dict[str, Decision] = {}
-        for file, lines in removed.items():
+        for file, lines in before.items():
             if not lines:
                 continue
             decisions = self.about(file)
@@ -57,10 +60,10 @@ class DecisionDraft:
                     decisions_by_answer[answer_ids[decision.as_seen]] = decision
         if not decisions_by_answer:
             return
-        for file, lines in added.items():
+        for file, lines in after.items():
             for line in lines:
                 if line.answer and line.answer.id in decisions_by_answer:
-                    self._carry_over(decisions_by_answer[line.answer.id], file, line, lines_after[file])
+                    self._carry_over(decisions_by_answer[line.answer.id], file, line, lines)
 
     def edits(self) -> dict[str, tuple[Decision | None, Decision | None]]:
         """Returns the decision before and after, for each label whose decision has changed."""
@@ -87,7 +90,7 @@ class DecisionDraft:
         return decision if decision and decision.action != "undo" else None
 
     def _carry_over(self, decision: Decision, file: AnswerFile, line: Line, all_lines: Sequence[Line]) -> None:
-        """Makes the same decision about `line`, which is among `all_lines` of its file."""
+        """Makes the same decision about `line`, which is among `all_lines` with any repeats of its question."""
         assert line.answer is not None
         repeats = [other for other in all_lines if other.question == line.question]
         sample_id = self._sample_ids(file, repeats)[repeats.index(line)]

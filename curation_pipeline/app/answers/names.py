@@ -5,8 +5,10 @@ name was renamed or deleted. A browser tab may still send it, and must not bring
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
+
+import pyarrow.compute as pc
 
 from curation_pipeline.app.answers.change import read_with_sections
 from curation_pipeline.app.answers.folder import AnswerFolder
@@ -76,6 +78,11 @@ class Names:
         """The names on the answers."""
         return list(dict.fromkeys(rater for file in self.files for rater in self._folder.read(file).raters))
 
+    @property
+    def raters_in_label_files(self) -> list[str]:
+        """The raters of the feedback from outside the app, as of the last run."""
+        return _raters_in_label_files(self._results)
+
     @cached_property
     def project_file(self) -> ProjectConfig:
         """The settings as the user has written them, without the files of answers that are feedback unasked."""
@@ -103,30 +110,39 @@ class Names:
             return self.classes(aspect)
         return self.aspects if kind == "aspect" else self.raters
 
-    def spelling(self, kind: NameKind, name: str, aspect: str = "") -> str | None:
-        """Returns the name as it is in use, or None if it is not."""
-        return find_name(name, self.in_use(kind, aspect))
+    def spelling(self, kind: NameKind, name: str, aspect: str = "") -> str:
+        """Returns the name as the project spells it, or as it is if it is new."""
+        spelling = find_name(name, self.in_use(kind, aspect))
+        if spelling is None and kind == "rater":
+            spelling = find_name(name, self.raters_in_label_files)
+        return spelling or name
 
     def former(self, kind: NameKind, aspect: str = "") -> dict[str, str]:
         """Returns each former name that is not in use again, with its successor or with `DELETED`."""
         stored = former_names(self._document, kind, aspect)
-        return {old: new for old, new in stored.items() if not self.spelling(kind, old, aspect)}
+        return {old: new for old, new in stored.items() if not find_name(old, self.in_use(kind, aspect))}
 
     def resolve(self, kind: NameKind, name: str, aspect: str = "") -> str:
         """Returns the name under which to store what a page has sent. It raises Rejected if that has been deleted."""
-        if spelling := self.spelling(kind, name, aspect):
-            return spelling
         former = self.former(kind, aspect)
         old = find_name(name, former)
         if old is None:
-            return name
+            return self.spelling(kind, name, aspect)
         if former[old] == DELETED:
             raise Rejected(f"The {kind} “{old}” has been deleted.")
-        return self.spelling(kind, former[old], aspect) or former[old]
+        return self.spelling(kind, former[old], aspect)
 
     @cached_property
     def _document(self) -> dict[str, Any]:
         return read_with_sections(self._folder, NAMES_FILE)
+
+
+@lru_cache(maxsize=1)
+def _raters_in_label_files(results: PipelineResults) -> list[str]:
+    if not results.judgements:
+        return []
+    table = results.judgements.table(["source", "rater"]).filter(~pc.field("source").isin(results.app_sources))
+    return table["rater"].unique().drop_null().to_pylist()
 
 
 def find_name(name: str, names: Iterable[str]) -> str | None:

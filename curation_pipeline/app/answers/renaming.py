@@ -12,12 +12,13 @@ from curation_pipeline.app.answers.fixed_names import why_name_is_fixed
 from curation_pipeline.app.answers.folder import SETTINGS_FILE
 from curation_pipeline.app.answers.history import Renaming
 from curation_pipeline.app.answers.lines import Line, line_of
-from curation_pipeline.app.answers.names import DEFAULT_RATER, DELETED, Names, find_name, former_names, retire
+from curation_pipeline.app.answers.names import DEFAULT_RATER, DELETED, Names, find_name, former_names, retire, revive
 from curation_pipeline.app.requests.names import NameChange
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.core.config.answers import NAMES_FILE, name_key
+from curation_pipeline.core.config.answers import NAMES_FILE
 from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.sentences import counted
+from curation_pipeline.mining.curation.selection_rule import SELECTION_FILE
 
 
 class Outcome(NamedTuple):
@@ -38,6 +39,10 @@ def check_renaming(names: Names, results: PipelineResults, request: NameChange) 
         raise Rejected(f"There is no {kind} “{request.name}”. It may have been renamed or deleted in another tab.")
     if new == spelling:
         raise Rejected("That is its name already.")
+    if new and kind == "rater":
+        new = find_name(new, names.raters_in_label_files) or new
+        if new == spelling:
+            raise Rejected(f"Your label files spell this rater “{spelling}”, and the app keeps to that.")
     if reason := why_name_is_fixed(names, results, kind, spelling, aspect):
         raise Rejected(reason)
     target = new and find_name(new, [name for name in in_use if name != spelling])
@@ -54,11 +59,14 @@ def rename(change: Change, names: Names, renaming: Renaming) -> Outcome:
     else:
         outcome = _rename_class(change, names, renaming.aspect, renaming.old, renaming.new)
 
-    # A browser that has never been given a name answers under the default one, so that cannot be deleted for good.
-    stays_usable = renaming.kind == "rater" and renaming.new is None and name_key(renaming.old) == DEFAULT_RATER
-    if not stays_usable:
-        former = former_names(change.document(NAMES_FILE), renaming.kind, renaming.aspect)
-        retire(former, renaming.old, renaming.new or DELETED)
+    former = former_names(change.document(NAMES_FILE), renaming.kind, renaming.aspect)
+    retire(former, renaming.old, renaming.new or DELETED)
+    if renaming.kind == "rater":
+        if former.get(find_name(DEFAULT_RATER, former) or "") == DELETED:
+            revive(former, DEFAULT_RATER)  # a tab whose rater is deleted goes on under this name
+        if renaming.old == change.step.by:
+            renaming.by_its_bearer = True
+            change.step.by = renaming.new or former.get(DEFAULT_RATER, DEFAULT_RATER)
     change.step.renaming = renaming
     change.step.description = _describe(renaming, outcome)
     return outcome
@@ -98,6 +106,7 @@ def _rename_aspect(change: Change, names: Names, old: str, new: str | None) -> O
             merged = _only_latest([*_counting(present.lines), *_counting(contents.lines)])
             change.set_lines(target, sorted(merged, key=lambda line: line.time) if present.lines else merged)
 
+    _move_saved_selection(change, old, new)
     settings = change.document(SETTINGS_FILE)["aspects"].pop(old, {})
     document = change.document(NAMES_FILE)
     first_answered = document["first_answered"].pop(old, None)
@@ -110,6 +119,17 @@ def _rename_aspect(change: Change, names: Names, old: str, new: str | None) -> O
             document["former_classes"][new] = former_classes | document["former_classes"].get(new, {})
         _respell_moved_classes(change, names, old, new)
     return Outcome(answer_count, replaced_count)
+
+
+def _move_saved_selection(change: Change, old: str, new: str | None) -> None:
+    """If the saved selection goes by the score of aspect `old`, has it go by `new`, or with None deletes it."""
+    selection = change.document(SELECTION_FILE)
+    if selection.get("aspect") != old:
+        return
+    if new is None:
+        selection.clear()
+    else:
+        selection["aspect"] = new
 
 
 def _merge_settings(target: dict[str, Any], source: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from curation_pipeline.app.answers.change import Change, make_change
 from curation_pipeline.app.answers.fixed_names import why_name_is_fixed
 from curation_pipeline.app.answers.folder import AnswerFolder
 from curation_pipeline.app.answers.history import NameKind, Renaming
-from curation_pipeline.app.answers.names import Names
+from curation_pipeline.app.answers.names import Names, find_name
 from curation_pipeline.app.answers.renaming import rename
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import name_key
@@ -29,6 +29,9 @@ def merge_spellings(folder: AnswerFolder, results: PipelineResults) -> None:
 
 def _next_merge(names: Names, results: PipelineResults) -> Renaming | None:
     """Returns a merge that is due, or None. A spelling in the user's own files wins, and otherwise the first."""
+    for rater in names.raters:
+        if (spelling := find_name(rater, names.raters_in_label_files)) not in (None, rater):
+            return Renaming(kind="rater", old=rater, new=spelling, is_merge=True)
     scopes: list[tuple[NameKind, str]] = [("aspect", ""), ("rater", ""), *(("class", name) for name in names.aspects)]
     for kind, aspect in scopes:
         spellings_by_key: dict[str, list[str]] = {}
@@ -38,6 +41,8 @@ def _next_merge(names: Names, results: PipelineResults) -> Renaming | None:
             if len(spellings) < 2:
                 continue
             fixed = [name for name in spellings if why_name_is_fixed(names, results, kind, name, aspect)]
+            if kind == "rater":
+                fixed += [name for name in spellings if name in names.raters_in_label_files]
             kept = (fixed or spellings)[0]
             for name in spellings:
                 if name != kept and name not in fixed:

@@ -45,6 +45,9 @@ def undo_step(change: Change, step: Step) -> Json:
             is_whole = False
 
     renaming = step.renaming
+    for edit in edits.files:
+        if not renaming and not change.lines(file_of(edit)):
+            change.aspect_settings(edit.aspect)  # so that the page still offers the aspect
     if renaming and renaming.new and name_key(renaming.new) != name_key(renaming.old):
         if later_on_same_files:
             is_whole = False

@@ -7,6 +7,7 @@ from curation_pipeline.app.answers.decisions import DecisionDraft
 from curation_pipeline.app.answers.listing import chosen_answers, list_answers
 from curation_pipeline.app.answers.marking import give_answer, give_stars, set_flags, take_back
 from curation_pipeline.app.answers.names import Names, former_names, revive
+from curation_pipeline.app.answers.respelling import merge_spellings
 from curation_pipeline.app.answers.undoing import last_step_by, undo_step
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.read_only import why_answers_cannot_be_saved
@@ -169,7 +170,10 @@ class AnswerRoutes(RouteGroup):
             change.step.description = f"“{rater}” has nothing to undo." if has_others else "There is nothing to undo."
             return None
 
-        return store_change(self._workspace, request.id, request.rater, edit)
+        reply = store_change(self._workspace, request.id, request.rater, edit)
+        if not reply.get("question"):  # a name may have come back that has since been typed in another spelling
+            merge_spellings(self._workspace.answers, self._workspace.results)
+        return reply
 
     def settings(self, request: NewSettings) -> Json:
         """Saves the words for what the user likes and dislikes in an aspect, or adds classes to it."""

@@ -7,7 +7,7 @@ import numpy as np
 from curation_pipeline.app.answers.change import Change
 from curation_pipeline.app.answers.fixed_names import why_name_is_fixed
 from curation_pipeline.app.answers.history import NameKind, Step
-from curation_pipeline.app.answers.names import DEFAULT_RATER, Names, former_names, revive
+from curation_pipeline.app.answers.names import Names, former_names, revive
 from curation_pipeline.app.answers.renaming import check_renaming, preview, rename
 from curation_pipeline.app.answers.respelling import merge_spellings
 from curation_pipeline.app.api.answers import store_change
@@ -79,7 +79,7 @@ class NameRoutes(RouteGroup):
         """Returns the `name` in the spelling that is in use. A new aspect is made, and a former name is freed."""
 
         def edit(change: Change, names: Names) -> Json:
-            name = names.spelling(request.kind, request.name) or request.name
+            name = names.spelling(request.kind, request.name)
             revive(former_names(change.document(NAMES_FILE), request.kind, ""), name)
             if request.kind == "aspect":
                 change.aspect_settings(name)
@@ -103,9 +103,6 @@ class NameRoutes(RouteGroup):
             if renaming.is_merge and not request.merge:
                 raise Rejected(f"The {renaming.kind} “{renaming.new}” exists already, so this would merge the two.")
             rename(change, names, renaming)
-            if renaming.kind == "rater" and renaming.old == change.step.by:
-                renaming.by_its_bearer = True
-                change.step.by = renaming.new or names.resolve("rater", DEFAULT_RATER)  # as the page goes on
             return {"name": renaming.new}
 
         return store_change(self._workspace, request.id, request.rater, edit)

@@ -41,12 +41,13 @@ export function marksOf(imageId) {
 /**
  * Returns the actions of the keys 0 to 5, p, x and u.
  * @param {() => (string[]|Promise<string[]>)} getImageIds The images to mark.
+ * @param {string} [what] Names them in the status, as in "beach.jpg".
  */
-export function markActions(getImageIds) {
+export function markActions(getImageIds, what) {
   const actions = {};
-  for (const stars of [0, 1, 2, 3, 4, 5]) actions[stars] = async () => rate(await getImageIds(), stars);
+  for (const stars of [0, 1, 2, 3, 4, 5]) actions[stars] = async () => rate(await getImageIds(), stars, what);
   for (const [key, value] of Object.entries({ p: "pick", x: "reject", u: null })) {
-    actions[key] = async () => flag(await getImageIds(), value);
+    actions[key] = async () => flag(await getImageIds(), value, what);
   }
   return actions;
 }

@@ -22,6 +22,7 @@ NAMES_FILE = "names.json"
 """Has `aspects_by_stem`, for files whose names are too short to spell their aspect; `first_answered`, a time for each
 aspect; and `former_aspects`, `former_raters` and `former_classes`, the names that were renamed or deleted."""
 NAMES_FORMAT = 1
+TAKEN_BACK_FILE = "taken_back.json"  # under `answers`, how many have left each file on purpose
 EXPORTS_FOLDER = "curation_exports"  # where the app writes its exports
 
 _UNKNOWN_TIME = "unknown"  # it sorts after every date
@@ -92,8 +93,8 @@ def answer_files(folder: Path) -> list[AnswerFile]:
 
 def first_answer_times(folder: Path) -> dict[AnswerFile, str]:
     """Returns for each file of answers when its aspect was first answered, in ISO format, with the earliest first."""
-    aspects_by_stem = _texts_in_names_file(folder, "aspects_by_stem")
-    time_by_aspect = _texts_in_names_file(folder, "first_answered")  # that answer may since have been replaced
+    aspects_by_stem = _section_of(folder / NAMES_FILE, "aspects_by_stem", str)
+    time_by_aspect = _section_of(folder / NAMES_FILE, "first_answered", str)  # that answer may be gone
     files = []
     for path in sorted(folder.glob("*.jsonl")):
         file = _answer_file_at(path, aspects_by_stem)
@@ -104,18 +105,25 @@ def first_answer_times(folder: Path) -> dict[AnswerFile, str]:
         if not is_macos_sidecar:
             files.append(file)
             time_by_aspect[file.aspect] = min(time, time_by_aspect.get(file.aspect, _UNKNOWN_TIME))
-    files.sort(key=lambda file: time_by_aspect[file.aspect])
+    ways = list(LABELLING_WAYS)  # stars come first, since a score has the scale of its aspect's first ratings
+    files.sort(key=lambda file: (time_by_aspect[file.aspect], file.aspect, ways.index(file.way)))
     return {file: time_by_aspect[file.aspect] for file in files}
 
 
 def with_answers(config: ProjectConfig) -> ProjectConfig:
-    """Returns the settings with a `feedback` entry added for each file of answers that the user has not listed."""
+    """Returns the settings with a `feedback` entry added for each file of answers that the user has not listed.
+
+    A listed file whose answers have all been taken back no longer exists, and its entry is left out.
+    """
     listed_paths = {config.resolve(entry.path) for entry in config.feedback if entry.path}
     folder = config.answers_path
     added = [file.entry(config.answers) for file in answer_files(folder) if folder / file.name not in listed_paths]
-    if not added:
+    taken_back = _section_of(folder / TAKEN_BACK_FILE, "answers", int)
+    emptied = {folder / name for name in taken_back if not (folder / name).exists()}
+    listed = [entry for entry in config.feedback if not entry.path or config.resolve(entry.path) not in emptied]
+    if not added and len(listed) == len(config.feedback):
         return config
-    return config.model_copy(update={"feedback": [*config.feedback, *added]})
+    return config.model_copy(update={"feedback": [*listed, *added]})
 
 
 def _answer_file_at(path: Path, aspects_by_stem: dict[str, str]) -> AnswerFile | None:
@@ -131,11 +139,11 @@ def _answer_file_at(path: Path, aspects_by_stem: dict[str, str]) -> AnswerFile |
     return None
 
 
-def _texts_in_names_file(folder: Path, section: str) -> dict[str, str]:
-    """Returns one section of `names.json`. Faults are passed over here, and reported by whoever reads the answers."""
+def _section_of(path: Path, section: str, value_type: type) -> dict[str, Any]:
+    """Returns one section of a JSON file. Faults are passed over here, and reported by whoever reads the answers."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        entries = json.loads((folder / NAMES_FILE).read_bytes())[section]
-        return {key: text for key, text in entries.items() if isinstance(text, str)}
+        entries = json.loads(path.read_bytes())[section]
+        return {key: value for key, value in entries.items() if isinstance(value, value_type)}
     return {}
 
 

@@ -39,6 +39,7 @@ class AllowedCorrections(NamedTuple):
         class_map: The entry's map from what a file says to those classes.
         ends: The lowest and the highest rating that is accepted.
         steps: All the values of a short scale of whole numbers, to offer as buttons.
+        takes_any_class: Whether `classes` are only those to offer.
     """
 
     kind: Kind
@@ -46,6 +47,7 @@ class AllowedCorrections(NamedTuple):
     class_map: Mapping[str, str] | None = None
     ends: tuple[float, float] | None = None
     steps: Sequence[str] = ()
+    takes_any_class: bool = False
 
 
 class Corrections:
@@ -83,7 +85,7 @@ class Corrections:
         paths = judgement["paths"]
         cells = Cells({"images": paths, "image_a": paths[0], "image_b": paths[-1], kind.label_role: typed})
         label = kind.label(cells, ReadContext("", allowed.class_map))
-        if allowed.classes and label.text not in allowed.classes:
+        if allowed.classes and not allowed.takes_any_class and label.text not in allowed.classes:
             hint = did_you_mean(label.text, allowed.classes)
             raise Rejected(f"no label has the class {label.text[:60]!r}. {hint} A new class needs a 'class_map'")
         if allowed.ends:
@@ -111,7 +113,9 @@ class Corrections:
             is_as_written & (pc.field("aspect") == aspect) & (pc.field("kind") == kind_name)
         )
         if kind.head == CLASSES:
-            return AllowedCorrections(kind, sorted(peers["label"].unique().to_pylist()))
+            # In the app, the last answer with a class can be taken back after another has been corrected to it.
+            is_from_app = entry.format == "curation_ui"
+            return AllowedCorrections(kind, sorted(peers["label"].unique().to_pylist()), takes_any_class=is_from_app)
         if isinstance(kind, Rating):
             ratings = peers.filter(pc.field("source") == source)["label"].cast(pa.float64()).to_numpy()
             return _allowed_ratings(kind, ratings, entry.range)

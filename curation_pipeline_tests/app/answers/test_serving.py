@@ -46,10 +46,10 @@ def test_answers_are_feedback_that_follows_renamed_files_and_outlasts_removed_on
     (bare.photos / "s0_2.png").unlink()
     rows = bare.run("judgements").table("judgements").to_pylist()
     assert [(row["aspect"], row["kind"], row["label"], row["image_ids"], row["status"]) for row in rows] == [
-        ("猫/..*", "choice", "1", [b, a, c], "ok"),
+        ("猫/..*", "rating", "4", [a], "ok"),
         ("猫/..*", "rating", "0", [c], "ok"),
         ("猫/..*", "pair", "tie", [a, b], "ok"),
-        ("猫/..*", "rating", "4", [a], "ok"),
+        ("猫/..*", "choice", "1", [b, a, c], "ok"),
     ]
     assert bare.file.read_bytes() == project_file
     assert bare.cli("check").exit_code == 0
