@@ -2,9 +2,9 @@
 import { changeView, onView, readView } from "./address.js";
 import { byId, drawIfChanged, setOptions } from "./dom.js";
 import "./filters.js";
-import { changeQuery, focusGrid, grid, onGridDrawn } from "./grid.js";
+import { changeQuery, focusGrid, grid, onGridDrawn, sortAgain } from "./grid.js";
 import "./grid-actions.js";
-import { gridQuery } from "./grid-query.js";
+import { gridQuery, QUERY_FIELDS } from "./grid-query.js";
 import "./selection-panel.js";
 import { app } from "./server.js";
 import { onState } from "./state.js";
@@ -60,6 +60,11 @@ function showSearch() {
   if (name || words) byId("search-by").value = words ? "words" : "name";
 }
 
+function reverseOrder() {
+  const { sort, descending } = gridQuery();
+  changeQuery({ sort, order: descending ? "rising" : "falling" });
+}
+
 function drawToolbar() {
   if (!app.state) return;
   const { sort, descending } = gridQuery();
@@ -67,6 +72,11 @@ function drawToolbar() {
   byId("order").hidden = isSearchByLikeness();
   drawIfChanged(byId("direction"), descending, () => (descending ? "High to low" : "Low to high"));
   byId("search-by").querySelector("[value=words]").disabled = !app.state.reads_text;
+}
+
+/** Offers a new order, if the one on screen is outdated and is being held. */
+function drawHeldOrder() {
+  byId("held").hidden = !(grid.listing?.summary.is_outdated && readView().listing);
 }
 
 /** Says what the grid holds, and offers more of a search of the pictures. */
@@ -89,11 +99,11 @@ function drawSentences() {
 }
 
 /** Returns the sentences above the grid: how many pictures it has, and what may be missing from it. */
-function describeGrid(summary, { files, rejected, all_listed, embedded, images }) {
+function describeGrid(summary, { files, rejected, all_listed, embedded, images, has_report }) {
   if (!files) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
   const sentences = [describeCount(summary, files)];
   if (!all_listed) sentences.push("The folder is still being read.");
-  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read.`);
+  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read${has_report ? ": see the report" : ""}.`);
   if (embedded < images && isSearchByLikeness()) {
     sentences.push(`Only ${withCommas(embedded)} of ${counted(images, "image")} can be searched so far.`);
   }
@@ -101,9 +111,9 @@ function describeGrid(summary, { files, rejected, all_listed, embedded, images }
 }
 
 function describeCount({ total, files }, filesInProject) {
-  const { words, top, filters } = readView();
+  const { words, top, filters, show } = readView();
   if (total === 0) {
-    const isTextAlone = words && top == null && filters.length === 0 && files === 0;
+    const isTextAlone = words && top == null && filters.length === 0 && !show;
     return isTextAlone ? "No picture seems to show that." : "No picture matches.";
   }
   const allFiles = counted(filesInProject, "file");
@@ -119,7 +129,7 @@ function focusSearch() {
 
 function keyActions() {
   if (readView().tab !== "browse" || document.querySelector("dialog[open]")) return null;
-  return { "/": focusSearch, t: labelThese };
+  return { "/": focusSearch, r: () => sortAgain(), t: labelThese };
 }
 
 /** Goes to the Label tab, which then asks only about the pictures that pass the search and the filters. */
@@ -132,14 +142,21 @@ searchField.addEventListener("keydown", leaveSearchField);
 searchField.addEventListener("blur", finishSearch);
 byId("search-by").addEventListener("change", search);
 byId("sort").addEventListener("change", ({ target }) => changeQuery({ sort: target.value, order: null }));
-byId("direction").addEventListener("click", () => changeQuery({ order: gridQuery().descending ? "rising" : "falling" }));
+byId("direction").addEventListener("click", reverseOrder);
+byId("sort-again").addEventListener("click", () => sortAgain());
 byId("label-these").addEventListener("click", labelThese);
-onView((view, changed) => {
+onView((view, changed, isFromBrowser) => {
+  if (isFromBrowser) isSameSearch = false;
   if (changed.has("name") || changed.has("words")) showSearch();
-  if (changed.has("sort") || changed.has("order") || changed.has("words") || changed.has("like")) drawToolbar();
+  if (QUERY_FIELDS.some((name) => changed.has(name))) drawToolbar();
 });
 onState(drawToolbar);
+onGridDrawn(drawHeldOrder);
 onGridDrawn(drawSentences);
 onKeys(keyActions);
-describeKeys("toolbar", { "/": "Search. Enter then goes to the grid", t: "Label only these pictures" });
+describeKeys("toolbar", {
+  "/": "Search. Enter then goes to the grid",
+  r: "Sort again, by your latest answers",
+  t: "Label only these pictures",
+});
 showSearch();

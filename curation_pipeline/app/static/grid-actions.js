@@ -1,7 +1,7 @@
 /** @file What the keys, the pointer and the bar of buttons do in the grid. The keys are Lightroom's. */
 import { readView } from "./address.js";
 import { byId, drawIfChanged } from "./dom.js";
-import { drawGrid, focusGrid, grid, onGridDrawn, sortAgain } from "./grid.js";
+import { drawGrid, focusGrid, grid, onGridDrawn } from "./grid.js";
 import { indicesBetween } from "./grid-cursor.js";
 import { compare, showLarge, showSimilar, versionsAtCursor } from "./grid-views.js";
 import { MARK_KEYS, MarkControls } from "./mark-controls.js";
@@ -151,7 +151,6 @@ function keyActions() {
     c: atCursor(compare),
     s: atCursor(toggleStack),
     m: atCursor(showSimilarToCursor),
-    r: () => sortAgain(),
   };
 }
 
@@ -184,17 +183,13 @@ function click(event) {
 const stackButton = button("Stack", "s", atCursor(toggleStack), { id: "toggle-stack", title: "Open or close a stack" });
 const compareButton = button("Compare", "c", atCursor(compare), { id: "compare-chosen" });
 const targetLine = el("span", { id: "target", class: "quiet" });
-const sortButton = button("Sort again", "r", () => sortAgain(), { id: "sort-again", class: "main" });
-const heldOrder = el("span", { id: "held" }, el("span", {}, "The order holds still while you work."), sortButton);
 
 function drawBar() {
   const file = isReady() && cursor.index != null ? grid.listing.fileAt(cursor.index) : null;
   const isStack = Boolean(file && versionsAtCursor());
-  const isOrderHeld = Boolean(grid.listing?.summary.is_outdated && readView().listing);
   markControls.setFile(cursor.chosen.size === 1 ? file : null);
   stackButton.disabled = !isStack;
   compareButton.disabled = !isStack && cursor.chosen.size < 2;
-  heldOrder.hidden = !isOrderHeld;
   const text = describeTarget(file);
   drawIfChanged(targetLine, text, () => text);
 }
@@ -203,7 +198,7 @@ function drawBar() {
 function describeTarget(file) {
   if (!isReady()) return "";
   if (cursor.index == null) return "Choose a picture, by a click or the arrow keys.";
-  if (cursor.chosen.size > 1) return `${withCommas(cursor.chosen.size)} chosen. Reject takes the whole of a stack.`;
+  if (cursor.chosen.size > 1) return `${withCommas(cursor.chosen.size)} chosen. Reject takes all of a closed stack.`;
   if (file?.members) return `Stars and Pick go to the top version, Reject to all ${file.members.length}.`;
   return `${withCommas(cursor.index + 1)} of ${withCommas(rows.count)}`;
 }
@@ -217,7 +212,6 @@ fill(
   compareButton,
   stackButton,
   targetLine,
-  heldOrder,
 );
 byId("grid").addEventListener("pointerdown", ({ pointerType }) => (lastPointerType = pointerType));
 byId("grid").addEventListener("click", click);
@@ -232,5 +226,4 @@ describeKeys("browse", {
   c: "Compare the chosen pictures, or the versions in a stack",
   s: "Open or close a stack. While it is closed, x and u go to all its versions",
   m: "More like this",
-  r: "Sort again, by your latest answers",
 });

@@ -85,5 +85,8 @@ async function openCompareView(view) {
   else leaveView();
 }
 
-onView(followAddress);
+onView((view, changed, isFromBrowser) => {
+  if (isFromBrowser && !shown) closeViewer(); // one that another part of the page has opened
+  followAddress();
+});
 onGridDrawn(followAddress);

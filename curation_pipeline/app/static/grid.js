@@ -77,7 +77,7 @@ export function drawGrid() {
  */
 export async function sortAgain({ isAskedFor = true } = {}) {
   const { listing: earlier, cursor, rows } = grid;
-  if (!earlier) return;
+  if (!earlier || grid.isBusy) return;
   const placeAmongClosedStacks = () => earlier.locate(Math.floor(rows.place)).position + (rows.place % 1);
   const listing = await load({ makesBusy: isAskedFor }, async () => {
     const opened = await Listing.open({ after: earlier, position: placeAmongClosedStacks() });

@@ -5,25 +5,30 @@
  * the grid, where an open stack has a tile for each version. A *file* is a tile as the route `images` describes it.
  */
 import { gridQuery } from "./grid-query.js";
+import { marksOf } from "./marks.js";
 import { selectionQuery } from "./selection-rule.js";
-import { app, latestCallOnly } from "./server.js";
+import { app, callApi, latestCallOnly } from "./server.js";
 
 const PAGE_SIZE = 120;
 const MAX_KEPT_PAGES = 40;
+const SECONDS_FOR_ALL_IDS = 15;
 
 /** Returns a text that changes whenever a tile's values, or the order that the grid ought to have, may have. */
 function currentStamp() {
   return JSON.stringify([app.aspect, app.state.version, app.state.answers_version, gridQuery(), selectionQuery()]);
 }
 
-/** Resolves to a route's reply. During an outage the call is made again until it gets through. */
-function callUntilAnswered(route, body) {
-  return latestCallOnly()(route, body);
-}
-
 /** Returns the ids of a tile's images, the top first, or undefined if its file is not fetched. */
 function imageIdsOf(file) {
   return file && (file.members ?? [file]).map(({ id }) => id);
+}
+
+/** Returns a closed stack with that version on top which the flags now favour: a picked one, or one not rejected. */
+function withFavouredTop(stack) {
+  const { members, versions } = stack;
+  const flags = members.map(({ id }) => marksOf(id).flag);
+  const top = members[flags.indexOf("pick")] ?? members[flags.indexOf(null)] ?? members[0];
+  return { ...top, versions, members: [top, ...members.filter((member) => member !== top)] };
 }
 
 export class Listing {
@@ -87,7 +92,7 @@ export class Listing {
   fileAt(index) {
     const { position, stack, member } = this.locate(index);
     const file = this.#fileAtPosition(position);
-    if (!stack) return file;
+    if (!stack) return file?.members ? withFavouredTop(file) : file;
     const members = file?.members ?? stack.members; // the first have the newer values
     return { ...members[member], inStack: { number: member + 1, size: members.length } };
   }
@@ -144,9 +149,9 @@ export class Listing {
   async imageIdsAt(indices) {
     const tiles = indices.map((index) => ({ ids: imageIdsOf(this.fileAt(index)), ...this.locate(index) }));
     if (tiles.every(({ ids }) => ids)) return tiles.map(({ ids }) => ids);
-    this.#allIds ??= callUntilAnswered("listed_ids", { aspect: this.aspect, listing: this.token });
-    const { images } = await this.#allIds;
-    return tiles.map(({ ids, position }) => ids ?? images[position]);
+    // This is tried only once: a mark that waited here would be lost in a reload, and so would all later ones.
+    this.#allIds ??= (await callApi("listed_ids", { listing: this.token }, { seconds: SECONDS_FOR_ALL_IDS })).images;
+    return tiles.map(({ ids, position }) => ids ?? this.#allIds[position]);
   }
 
   #fileAtPosition(position) {
@@ -178,6 +183,7 @@ export class Listing {
     const stamp = currentStamp();
     const page = { stacked: true, offset: number * PAGE_SIZE, limit: PAGE_SIZE };
     const request = { aspect: this.aspect, ...gridQuery(), ...selectionQuery(), ...page, ...fields };
+    const callUntilAnswered = latestCallOnly();
     const { tiles, ...summary } = await callUntilAnswered("images", request);
     if (this.summary && summary.listing !== this.token) {
       this.isLost = true;

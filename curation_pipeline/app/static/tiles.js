@@ -28,13 +28,14 @@ export function drawTile(file, { index, count, isCursor, isChosen }, earlierNode
   const versions = file.members ?? [file];
   const rejectedCount = versions.filter(({ id }) => marksOf(id).flag === "reject").length;
   const isSelected = versions.some((version) => version.is_selected);
-  const marksSelection = RULES_THAT_CHOOSE.includes(selectionRule().keep);
-  const shown = { values: file.values, marks: marksOf(file.id), inStack: file.inStack, size: versions.length };
+  const marks = marksOf(file.id);
+  const saysSelected = isSelected && marks.flag !== "pick" && RULES_THAT_CHOOSE.includes(selectionRule().keep);
   node.classList.toggle("rejected", rejectedCount === versions.length);
   node.classList.toggle("left-out", !isSelected && !file.inStack);
   node.classList.toggle("in-stack", Boolean(file.inStack));
-  drawIfChanged(node.lastChild, [shown, rejectedCount, isSelected, marksSelection], () => [
-    el("div", { class: "badges" }, marksBadge(file.id), marksSelection && isSelected && selectedBadge()),
+  const contents = [file.values, file.inStack, versions.length, rejectedCount, marks, saysSelected, showsMeanStars()];
+  drawIfChanged(node.lastChild, contents, () => [
+    el("div", { class: "badges" }, marksBadge(file.id), saysSelected && selectedBadge()),
     stackBadge(file, rejectedCount),
     caption(file),
   ]);
@@ -54,7 +55,7 @@ function setIfChanged(node, attribute, value) {
 }
 
 function selectedBadge() {
-  return el("span", { class: "selected-badge", title: "It is in the selection, which is what is exported" }, "Selected");
+  return el("span", { class: "selected-badge", title: "It is among those to be exported" }, "Selected");
 }
 
 /** Makes the count of a stack's versions, on which a click opens or closes it. It is null for a lone picture. */
@@ -64,8 +65,8 @@ function stackBadge({ members, inStack }, rejectedCount) {
   }
   if (!members) return null;
   const isPartlyRejected = rejectedCount > 0 && rejectedCount < members.length;
-  const text = `${members.length} versions${isPartlyRejected ? `, ${rejectedCount} rejected` : ""}`;
-  return el("span", { class: "stack-badge", title: "Show all versions of this picture (s)" }, text);
+  const words = el("span", {}, " versions", isPartlyRejected && `, ${rejectedCount} rejected`);
+  return el("span", { class: "stack-badge", title: "Show all versions of this picture (s)" }, `${members.length}`, words);
 }
 
 /** Makes the two lines under the picture: its score, issues and other values, and its path. */
