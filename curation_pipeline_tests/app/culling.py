@@ -13,7 +13,7 @@ VERSIONS = {"p002.png", "p002_copy.png", "p002_saved.jpg"}
 FILE_COUNT = PICTURE_COUNT + len(VERSIONS) - 1
 
 
-def folder_to_cull(root, encoder):
+def make_project(root, encoder):
     """Makes the project, and runs it as far as the check for bad images. Its pictures are sharp and differ in light."""
     box = Sandbox(root, encoder)
     for number in range(PICTURE_COUNT):

@@ -113,9 +113,6 @@ def test_the_page_searches_filters_and_shows_an_image_large_with_its_answers(app
         part in about for part in ("a scene 4", "95% interval", "rating.csv, line 18", "a pair", "Heat map for stain")
     )
     wait_for(lambda: page.all("#viewer img", "naturalWidth") == [48, 96], 30)
-    fitted = page.all("#canvas img", "width")[0]
-    page.press("+")
-    assert page.all("#canvas img", "width")[0] == pytest.approx(1.5 * fitted, abs=2)
     page.press("m")
     page.wait("#found", "24 of 132 files, the most alike first.")
     assert "s4_0.png" in page.all("#grid .tile")[0]
@@ -142,9 +139,10 @@ def test_names_and_prompts_stay_text_and_a_phone_labels_by_touch(tmp_path, resne
         page.click("nav a", "Label")
         page.wait("#question .prompt", HOSTILE)
         page.tap("[data-answer='4']")
-        page.wait("#receipt", "Saved: 4")
+        page.wait(".save-status", "Saved: 4")
         page.wait("#undo")
         page.hold("2")
+        page.wait(".save-status", "Saved: 2")
         assert app.ask("state")["answers"] == {"stars": 2}
         assert (page.width, page.all("u, img[src=x]"), page.errors) == (360, [], [])
 

@@ -4,7 +4,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from curation_pipeline.feedback.picks import read_picks
-from curation_pipeline_tests.app.culling import FILE_COUNT, PICTURE_COUNT, VERSIONS, folder_to_cull
+from curation_pipeline_tests.app.culling import FILE_COUNT, PICTURE_COUNT, VERSIONS
 from curation_pipeline_tests.support.apps import Page, serving
 from curation_pipeline_tests.support.servers import wait_for
 
@@ -31,14 +31,9 @@ import(new URL("static/virtual-grid.js", location).href).then(({ VirtualGrid }) 
 """
 
 
-@pytest.fixture(scope="module")
-def unchanged_box(tmp_path_factory, resnet):
-    return folder_to_cull(tmp_path_factory.mktemp("grid") / "box", resnet)
-
-
 @pytest.fixture
-def box(unchanged_box, tmp_path):
-    return unchanged_box.copy_to(tmp_path / "box")
+def box(folder_to_cull, tmp_path):
+    return folder_to_cull.copy_to(tmp_path / "box")
 
 
 def click_with(browser, modifier, index):

@@ -8,20 +8,15 @@ import pytest
 
 from curation_pipeline.app.listings import Listing, Listings
 from curation_pipeline.app.requests.grid import GridQuery
-from curation_pipeline_tests.app.culling import FILE_COUNT, PICTURE_COUNT, VERSIONS, folder_to_cull
+from curation_pipeline_tests.app.culling import FILE_COUNT, PICTURE_COUNT, VERSIONS
 from curation_pipeline_tests.support.apps import Refused, serving
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def unchanged_box(tmp_path_factory, resnet):
-    return folder_to_cull(tmp_path_factory.mktemp("listings") / "box", resnet)
-
-
 @pytest.fixture
-def box(unchanged_box, tmp_path):
-    return unchanged_box.copy_to(tmp_path / "box")
+def box(folder_to_cull, tmp_path):
+    return folder_to_cull.copy_to(tmp_path / "box")
 
 
 def whole_grid(app, **request):

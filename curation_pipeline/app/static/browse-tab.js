@@ -5,9 +5,11 @@ import "./filters.js";
 import { changeQuery, focusGrid, grid, onGridDrawn, sortAgain } from "./grid.js";
 import "./grid-actions.js";
 import { gridQuery, QUERY_FIELDS } from "./grid-query.js";
+import { labelOnly } from "./scope.js";
 import "./selection-panel.js";
 import { app } from "./server.js";
 import { onState } from "./state.js";
+import { announce } from "./status.js";
 import { counted, withCommas } from "./text.js";
 
 const MILLISECONDS_AFTER_TYPING = 250;
@@ -132,9 +134,20 @@ function keyActions() {
   return { "/": focusSearch, r: () => sortAgain(), t: labelThese };
 }
 
-/** Goes to the Label tab, which then asks only about the pictures that pass the search and the filters. */
-function labelThese() {
-  changeView({ tab: "label", these: true }, { push: true });
+/** Goes to the Label tab, to be asked only about the chosen tiles if there are several, or else the grid's pictures. */
+async function labelThese() {
+  const { listing, cursor, isBusy } = grid;
+  const hasChosenSome = !isBusy && cursor.chosen.size > 1 && cursor.chosen.size < listing.count;
+  if (!hasChosenSome) {
+    labelOnly();
+    return;
+  }
+  try {
+    const idsOfTiles = await listing.imageIdsAt(cursor.inOrder());
+    labelOnly(idsOfTiles.map(([top]) => top));
+  } catch (error) {
+    announce(error.message);
+  }
 }
 
 searchField.addEventListener("input", searchAfterTyping);
@@ -157,6 +170,6 @@ onKeys(keyActions);
 describeKeys("toolbar", {
   "/": "Search. Enter then goes to the grid",
   r: "Sort again, by your latest answers",
-  t: "Label only these pictures",
+  t: "Label only the pictures in the grid, or the chosen ones",
 });
 showSearch();

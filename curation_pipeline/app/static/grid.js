@@ -138,6 +138,7 @@ async function load({ makesBusy }, fetchListing) {
   if (newestLoad !== thisLoad) return null;
   newestLoad = null;
   grid.isBusy = false;
+  holdPicturesStill(); // a change that the observer has yet to report would else be made up for after the caller scrolls
   if (outcome instanceof Error) fail(outcome);
   else grid.failure = null;
   return grid.failure ? null : outcome;
@@ -235,11 +236,13 @@ function holdPicturesStill() {
     if (showsCursor) rows.reveal(cursor.index);
   }
   lastBox = box;
-  drawGrid();
 }
 
 history.scrollRestoration = "manual";
-const resizeObserver = new ResizeObserver(holdPicturesStill);
+const resizeObserver = new ResizeObserver(() => {
+  holdPicturesStill();
+  drawGrid();
+});
 for (const id of ["header", "problems", "toolbar", "above-grid"]) resizeObserver.observe(byId(id));
 window.addEventListener("scroll", drawSoon, { passive: true });
 window.addEventListener("resize", drawSoon);

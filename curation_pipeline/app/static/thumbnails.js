@@ -11,7 +11,7 @@ const MAX_SECONDS_BETWEEN_TRIES = 4;
 const waiting = new Map(); // for each <img>, its address and how often that has failed
 let loadingCount = 0;
 
-/** Makes the <img> of an image's thumbnail. It has the class `loaded` once it has a picture to show. */
+/** Makes the <img> of an image's thumbnail. Its class says whether it has `loaded`, or its last try has `failed`. */
 export function makeThumbnail(imageId) {
   const image = el("img", { alt: "", draggable: "false" });
   enqueue(image, { src: `image/${imageId}/small`, failures: 0 });
@@ -48,9 +48,8 @@ async function load(image) {
     image.src = src;
   });
   loadingCount -= 1;
-  if (hasLoaded) {
-    image.classList.add("loaded");
-  } else {
+  image.className = hasLoaded ? "loaded" : "failed";
+  if (!hasLoaded) {
     image.removeAttribute("src");
     const seconds = Math.min(failures + 1, MAX_SECONDS_BETWEEN_TRIES);
     setTimeout(() => enqueue(image, { src, failures: failures + 1 }), seconds * 1000);

@@ -46,8 +46,8 @@ function makeNode(file, index) {
   const attributes = { id: `tile-${index}`, role: "option", "aria-posinset": index + 1, "data-index": index };
   if (!file) return el("div", { ...attributes, class: "empty-tile" }, el("div", { class: "frame" }));
   const tick = el("span", { class: "tick", title: "Add this tile to the chosen ones, or take it out" });
-  const frame = el("div", { class: "frame" }, makeThumbnail(file.id), tick);
-  return el("div", { ...attributes, class: "tile", "data-id": file.id }, frame, el("div"));
+  const frame = el("div", { class: "frame" }, !file.is_gone && makeThumbnail(file.id), tick);
+  return el("div", { ...attributes, class: file.is_gone ? "tile gone" : "tile", "data-id": file.id }, frame, el("div"));
 }
 
 function setIfChanged(node, attribute, value) {
@@ -84,7 +84,7 @@ function caption({ values, is_gone: isGone }) {
     el(
       "span",
       {},
-      isGone && el("i", {}, "No longer in the project"),
+      isGone && el("i", {}, "Deleted or changed"),
       score != null && el("b", {}, score.toFixed(2)),
       faults.length > 0 && el("i", {}, formatValue(faults)),
       details.join(" · "),
