@@ -39,9 +39,8 @@ def compare(learner: Learner) -> str:
         started, weighting = time.process_time(), RowWeighting(TrainSettings(head=architecture))
         trained = train_head(learner, task.train, weighting, torch.device("cpu"))
         seconds, head = time.process_time() - started, trained.head
-        runs.append(
-            [predict_rows(trained.calibration, lambda i, h=head: h.on_cached(learner.design.views, i), eval_set.rows)]
-        )
+        calibration = trained.fit.calibration
+        runs.append([predict_rows(calibration, lambda i, h=head: h.on_cached(learner.design.views, i), eval_set.rows)])
         said.append(f"{architecture} {eval_set.headline_value(runs[-1]):.4f} in {seconds:.0f} s")
     lead = eval_set.lead(*runs)
     return (

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from curation_pipeline.app.question_pool import QuestionPool
 from curation_pipeline.app.requests.questions import QuestionRequest
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
-from curation_pipeline.app.taste.head import TasteHead
+from curation_pipeline.app.run_snapshot import RunSnapshot
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.app.taste.questions import most_informative_images, most_promising_images
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
@@ -71,8 +71,8 @@ def _best_question(
     # An answer about one version of a picture counts for all, so the other versions come after every new picture.
     picture_of_image = _picture_of_image(snapshot.run)
     answer_counts = np.bincount(picture_of_image, counts_by_image).astype(int)[picture_of_image]
-    head_to_follow = snapshot.score.head if snapshot.score and request.goal == "best" else None
-    chooser = _ImageChooser(snapshot.run, picture_of_image, answer_counts, head_to_follow, rng)
+    scores_to_follow = snapshot.standard_scores if request.goal == "best" else None
+    chooser = _ImageChooser(snapshot.run, picture_of_image, answer_counts, scores_to_follow, rng)
     return chooser.question(size, is_allowed)
 
 
@@ -136,14 +136,14 @@ class _ImageChooser:
         run: The images and their features.
         picture_of_image: [images] a number that the versions of one picture share.
         answer_counts: [images] how many answers each one's picture has had.
-        head: The model, if the goal is to find the best images. Without it, the goal is to learn the most.
+        scores: [feature rows] standardised, if the goal is to find the best images. Otherwise it is to learn the most.
         rng: For the samples.
     """
 
     run: RunSnapshot
     picture_of_image: np.ndarray
     answer_counts: np.ndarray
-    head: TasteHead | None
+    scores: np.ndarray | None
     rng: np.random.Generator
 
     def question(self, size: int, is_allowed: np.ndarray) -> np.ndarray:
@@ -181,8 +181,8 @@ class _ImageChooser:
         allowed_rows = run.feature_row_of_image[embedded]
         counts_by_row = np.ones(len(run.image_of_feature_row), int)  # a row with no image is kept for its answer
         counts_by_row[run.feature_row_of_image[run.is_embedded]] = self.answer_counts[run.is_embedded]
-        if self.head:
-            rows = most_promising_images(self.head, counts_by_row, allowed_rows, count)
+        if self.scores is not None:
+            rows = most_promising_images(run.features, self.scores, counts_by_row, allowed_rows, count, self.rng)
         else:
             shown_rows = run.feature_row_of_image[shown_with[run.is_embedded[shown_with]]]
             rows = most_informative_images(run.features, counts_by_row, allowed_rows, count, shown_rows, self.rng)

@@ -26,6 +26,7 @@ from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.formats.from_images import RatingFunction
 from curation_pipeline.feedback.picks import PICKS_FILE
 from curation_pipeline.feedback.taken_back import read_taken_back
+from curation_pipeline.feedback.words import read_words
 from curation_pipeline.images.captions import CAPTION_SUFFIXES
 from curation_pipeline.images.locations import stamp_of, suffix
 from curation_pipeline.images.scan import NON_IMAGE_SUFFIXES
@@ -103,6 +104,11 @@ def _pick_stamps(run: Run) -> Stamps:
     return _content_stamps([path for path in paths if path.is_file()])
 
 
+def _word_stamps(run: Run) -> Stamps:
+    """Lists each aspect for which the user has typed in the app what they like or dislike, with those words."""
+    return ((aspect, repr(tuple(words))) for aspect, words in read_words(run.config).items())
+
+
 def _encoder_stamps(run: Run) -> Stamps:
     """Gives one stamp for the encoders' weights. Settings such as `detail` are left out: they change no file."""
     config = run.config
@@ -175,6 +181,7 @@ FEEDBACK = ExternalFiles("the feedback files", _feedback_stamps, user_code=_rati
 DECISIONS = ExternalFiles("the review decisions", _decision_stamps)
 TAKEN_BACK = ExternalFiles("the answers that were taken back", _taken_back_stamps)
 PICKS = ExternalFiles("the picks or the selection in the app", _pick_stamps)
+WORDS = ExternalFiles("the words for what you like", _word_stamps)
 MASKS = ExternalFiles("the mask files", _mask_stamps, found_by_reading=True)
 UNDECODABLE = ExternalFiles("the list of images that fail to decode", _undecodable_stamps, found_by_reading=True)
 ENCODER = ExternalFiles("the encoder's files", _encoder_stamps)

@@ -11,12 +11,14 @@ from curation_pipeline.assets.learning import EmbeddingsInput, checkpoint_vector
 from curation_pipeline.core.store.schemas import IMAGE_SCORES_SCHEMA
 from curation_pipeline.core.store.values import Tables
 from curation_pipeline.core.store.workdir import Output
+from curation_pipeline.feedback.answers_read import ANSWERS_TABLE, answers_read
 from curation_pipeline.feedback.prompts import files_and_prompts
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.feedback.words import WORDS_TABLE, stored_words, words_table
 from curation_pipeline.images.raw_images_output import RawImages
 
 
-@asset(files=[files.UNDECODABLE], uses_device=True)
+@asset(settings=["feedback"], files=[files.UNDECODABLE], uses_device=True)
 def image_scores(
     context: Context,
     reward_checkpoint: Output,
@@ -32,4 +34,8 @@ def image_scores(
 
     vectors = checkpoint_vectors_for(context, raw_images, image_embeddings, prompt_embeddings)
     to_score = files_and_prompts(raw_images, judgements)
-    return score_project_images(to_score, reward_checkpoint, vectors, context.reusable_previous_output)
+    scores = score_project_images(to_score, reward_checkpoint, vectors, context.reusable_previous_output)
+    answers = answers_read(judgements, context.config.feedback)
+    if len(answers):  # so that the app can tell which of its answers and words these scores do not know
+        scores.beside |= {ANSWERS_TABLE: answers, WORDS_TABLE: words_table(stored_words(prompt_embeddings.output))}
+    return scores

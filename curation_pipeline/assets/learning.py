@@ -14,6 +14,7 @@ from curation_pipeline.core.store.schemas import VERSIONS_TABLE
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.feedback.words import WORDS_TABLE
 from curation_pipeline.images.raw_images_output import RawImages
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ LEARNING_FILES = (UNDECODABLE, STARTING_HEAD)
 JUDGEMENT_FILES = [TABLE_FILE, f"{VERSIONS_TABLE}.parquet"]
 
 # An input of embeddings that counts as changed only if the encoder has, so that new unlabelled images train nothing.
-EmbeddingsInput = Annotated[StoredEmbeddings, Only((ENCODER_FILE,))]
+# The user's words, which are stored with the prompts' embeddings, count too.
+EmbeddingsInput = Annotated[StoredEmbeddings, Only((ENCODER_FILE, f"{WORDS_TABLE}.parquet"))]
 # An input of `raw_images` that never counts as changed. It only says where to read an image, whose id is its content.
 ImageContents = Annotated[RawImages, Only()]
 

@@ -44,6 +44,7 @@ DETAILS_SCHEMA = pa.schema(
         "paths": pa.list_(pa.string()),  # of its images
         "attachment": pa.large_binary(),  # a label that is a file, such as a mask
         OTHER_ANSWERS: pa.list_(pa.list_(pa.float64())),
+        "split_is_hashed": pa.bool_(),  # whether a hash of its group chose the split, and not the user
     }
 )
 

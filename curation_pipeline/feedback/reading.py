@@ -19,6 +19,7 @@ from curation_pipeline.core.config.inputs import FeedbackSettings, SplitSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import InputError
+from curation_pipeline.feedback.app_answers import with_app_answers_in_training
 from curation_pipeline.feedback.arrays import CodedLists
 from curation_pipeline.feedback.decisions.applying import apply_decisions
 from curation_pipeline.feedback.decisions.migration import DecisionMigration, former_classes, former_ids
@@ -35,7 +36,6 @@ from curation_pipeline.feedback.parsing.class_names import FileWithClasses, pars
 from curation_pipeline.feedback.parsing.files import FeedbackParser
 from curation_pipeline.feedback.raters.exclusions import exclude_raters
 from curation_pipeline.feedback.secrets import SecretUrlFinder, judgements_without_secrets
-from curation_pipeline.feedback.splits.app_answers import with_app_answers_in_training
 from curation_pipeline.feedback.summary import ReadingEvents, summarise
 from curation_pipeline.feedback.versions import Versions, labelled_versions, with_versions_joined
 from curation_pipeline.urls import record_without_secrets, without_secrets

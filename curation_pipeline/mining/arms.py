@@ -189,13 +189,14 @@ class Arms:
         """Returns the arm to train the checkpoint on, and each candidate arm's main metric, averaged over sources.
 
         It is `all`, unless `cleaned` or `subset` is clearly ahead of that on some source and behind it on none. With
-        nothing flagged those two could only imitate `all`, and are not tried.
+        nothing flagged those two could only imitate `all`, and are not tried. Nor are they for a head that learns from
+        the app's answers alone: it is the model that the app shows, and that learns from every answer.
         """
-        has_flags = self._equivalent_arm("cleaned") == "cleaned"
+        has_choice = self._equivalent_arm("cleaned") == "cleaned" and self.learner.task.app_share < 1
         best_arm = "all"
         best_lead = 0.0
         metric_by_arm = {}
-        for arm in ("all", "cleaned", "subset") if has_flags else ("all",):
+        for arm in ("all", "cleaned", "subset") if has_choice else ("all",):
             metric = self._mean_metric(arm)
             if metric is None:
                 continue

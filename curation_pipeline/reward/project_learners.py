@@ -6,8 +6,9 @@ features and its folds for cross-validation. An *imported* head was trained else
 score.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,20 +18,27 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.training import TrainSettings
+from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
+from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError, InputError, Rejected, did_you_mean
+from curation_pipeline.feedback.app_answers import is_from_app
 from curation_pipeline.feedback.cells import Cells, normalise_name
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, SET_ASIDE
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
+from curation_pipeline.feedback.versions import Versions
+from curation_pipeline.feedback.words import Words, stored_words
 from curation_pipeline.reward.arrays.factorising import factorise
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.learner import Learner
+from curation_pipeline.reward.fitting.project_basis import ProjectBasis, cached_image_ids, read_cached_texts
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.building import build_tasks
+from curation_pipeline.reward.tasks.rater_matching import with_raters_matched
 from curation_pipeline.reward.tasks.scale_matching import with_scales_matched
 from curation_pipeline.reward.tasks.task import Task
 
@@ -57,6 +65,7 @@ def build_learners(
         return []
     tasks = tasks_of(judgements, config.feedback, embeddings.info)
     imported = _imported_heads(config.resolve(config.start_from), tasks, embeddings.info) if config.start_from else {}
+    bases = _ProjectBases(embeddings, images, judgements, feedback=config.feedback, words=stored_words(prompts.output))
     learners = [
         Learner(
             task,
@@ -67,12 +76,43 @@ def build_learners(
             seed=config.seed,
             imported=imported.get(task.name),
             scratch=scratch,
+            find_project_basis=partial(bases.for_task, task) if is_taught_in_app(task) else None,
         )
         for task in tasks
     ]
     for index, learner in enumerate(learners):
         learner.share_design(learners[:index])
     return learners
+
+
+def is_taught_in_app(task: Task) -> bool:
+    """Whether most of the task's training rows are answers from the app, which are few beside the project's images."""
+    return task.app_share > 0.5
+
+
+@dataclass(frozen=True)
+class _ProjectBases:
+    """Finds the basis of the project's images when a learner first needs it, and adds an aspect's `words` to it."""
+
+    embeddings: Embeddings
+    images: StoredEmbeddings
+    judgements: Judgements
+    feedback: Sequence[FeedbackSettings]
+    words: Mapping[str, Words]
+
+    def for_task(self, task: Task) -> ProjectBasis:
+        """Returns the basis for a task's head. The user's words say what is good, and so only a score has them."""
+        words = self.words.get(task.aspect, Words()) if task.head == SCORE else Words()
+        return self._without_words.with_words(words, partial(read_cached_texts, self.embeddings))
+
+    @cached_property
+    def _without_words(self) -> ProjectBasis:
+        """The basis of the project's images and of all that have answers, so that deleting those changes nothing."""
+        app_sources = pa.array([entry.source for entry in self.feedback if is_from_app(entry)])
+        answered = self.judgements["image_ids"].filter(pc.is_in(self.judgements["source"], app_sources))
+        present_ids = pack_ids(self.images.output.table()["image_id"])
+        image_ids = cached_image_ids(self.embeddings, np.append(present_ids, pack_ids(pc.list_flatten(answered))))
+        return ProjectBasis.find(self.embeddings, image_ids, partial(read_cached_texts, self.embeddings))
 
 
 def trainable(learners: Sequence[Learner]) -> list[Learner]:
@@ -139,12 +179,19 @@ def weighting_of(judgements: Judgements, task: Task, settings: TrainSettings) ->
 def _tasks_from_table(
     table: pa.Table, judgements: Judgements, feedback: Sequence[FeedbackSettings], encoder: EncoderInfo
 ) -> list[Task]:
-    """Builds tasks from `table`, which has the rows of `judgements` in their order, perhaps with another status.
-
-    Each task is told which of its rating sources share a scale, and which images are copies or crops of one picture.
-    """
+    """Builds tasks from `table`, which has the rows of `judgements` in their order, perhaps with another status."""
     tasks = build_tasks(table, lambda: judgements.detail("attachment"), feedback, encoder)
-    return [replace(with_scales_matched(task, feedback), versions=judgements.versions) for task in tasks]
+    return [with_matches_found(task, feedback, lambda: judgements["rater"], judgements.versions) for task in tasks]
+
+
+def with_matches_found(
+    task: Task, feedback: Sequence[FeedbackSettings], read_raters: Callable[[], pa.ChunkedArray], versions: Versions
+) -> Task:
+    """Tells a new task which of its raters and sources share a scale, and which images are versions of one picture.
+
+    `read_raters` gives the column `rater` of the table that the task was built from.
+    """
+    return replace(with_scales_matched(with_raters_matched(task, read_raters), feedback), versions=versions)
 
 
 def _imported_heads(folder: Path, tasks: Sequence[Task], encoder: EncoderInfo) -> dict[str, ImportedHead | None]:

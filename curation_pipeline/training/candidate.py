@@ -183,7 +183,7 @@ def _same_judgements(task: Task, rows: np.ndarray, other_task: Task) -> np.ndarr
 def _checkpoint_of(heads: Sequence[_HeadWithRows], encoder: EncoderInfo, lineage: dict[str, Any]) -> Checkpoint:
     """Puts the heads together, and adds a summary of each one's training to the lineage."""
     summaries = {rows.task.name: trained.summary for trained, rows in heads}
-    calibration = [record for trained, _ in heads for record in calibration_records(trained.calibration)]
+    calibration = [record for trained, _ in heads for record in calibration_records(trained.fit.calibration)]
     return Checkpoint(encoder, [trained.head for trained, _ in heads], calibration, lineage | {"heads": summaries})
 
 

@@ -1,11 +1,10 @@
-"""Every embedded image as a few hundred numbers, held in memory, for the app's quick model to learn from.
+"""Every embedded image as a few hundred numbers, held in memory, so that a new head can score them all at once.
 
 They are made from the image's *views*: the sorts of vector that the encoder gives, such as its usual pooled one and its
 mid-layer features. A *packed* id is an image's SHA-256 as 32 bytes, in a NumPy array.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,88 +12,84 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from curation_pipeline.encoders.embeddings import Embeddings, View
-from curation_pipeline.encoders.info import MID, POOLED
-from curation_pipeline.feedback.kinds.base import SCORE
-from curation_pipeline.reward.arrays.pca import principal_axes
+from curation_pipeline.encoders.embeddings import Embeddings
+from curation_pipeline.encoders.info import POOLED
+from curation_pipeline.feedback.words import Words
 from curation_pipeline.reward.arrays.percentiles import rank_percentiles
-from curation_pipeline.reward.heads.features import FeatureMap
-
-EncodeTexts = Callable[[Sequence[str]], np.ndarray]  # to vectors of length one, [texts, dimensions]
-
-_MAX_AXES = 512
-_MAX_IMAGES_FOR_AXES = 2048
-_IMAGES_PER_READ = 1024
-# A few labels say most about the strong axes, so each axis is scaled by its variance to this power.
-_VARIANCE_EXPONENT = 0.3
-
-# Most tastes follow some of these qualities, and a few answers show which. Each starts with no weight.
-_QUALITIES = (
-    ("a sharp photo", "a blurry photo"),
-    ("a good photo", "a bad photo"),
-    ("a beautiful image", "an ugly image"),
-    ("a high quality image", "a low quality image"),
-    ("a well lit photo", "a dark photo"),
-)
-# Standard deviations of those columns, where that of all the axes together is 1.
-_SPREAD_OF_EACH_QUALITY = 0.2
-_SPREAD_OF_SUM_OF_QUALITIES = 0.4
+from curation_pipeline.reward.fitting.project_basis import EncodeTexts, ProjectBasis
+from curation_pipeline.reward.heads.cached_views import CachedViews
+from curation_pipeline.reward.tasks.items import Items
 
 _AXES_FOR_DISTANCES = 48
 _MAX_NEIGHBOURS = 2048
 _IMAGES_PER_DISTANCE_BLOCK = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImageFeatures:
     """The features of the embedded images. All arrays have a row for each image, in the order of `ids`.
 
     Attributes:
-        ids: [images] their packed ids, sorted.
-        columns: float32 [images, width] what the model learns from: first the coordinates along the principal axes of
-            the encoder's vectors, and then, if the encoder reads text, how far each image has some common qualities.
+        ids: [images] their packed ids, sorted. An image that has answers stays among them when its file is deleted.
+        embeddings: The cache that they were read from.
+        basis: The map from an image's views to the columns that a head learns from.
+        columns: float32 [images, width] those columns, but for any that comes from the user's words.
         pooled: float32 [images, dimensions] the encoder's own vector, scaled to length one, for searches.
-        axis_count: How many of the columns are principal axes.
+        words_column: [images] the column that comes from the user's words, if the basis has one.
     """
 
     ids: np.ndarray
+    embeddings: Embeddings
+    basis: ProjectBasis
     columns: np.ndarray
     pooled: np.ndarray
-    axis_count: int
+    words_column: np.ndarray | None = None
 
     @classmethod
-    def read(cls, embeddings: Embeddings, ids: np.ndarray, encode_texts: EncodeTexts | None) -> Self:
+    def read(cls, embeddings: Embeddings, ids: np.ndarray, encode_texts: EncodeTexts) -> Self:
         """Reads images' vectors from the cache, a block at a time, and reduces them to features.
 
         Args:
             embeddings: The cache, which must have every image.
-            ids: [images] packed and sorted. They are hashes, so the first ones are a fair sample to find the axes from.
-            encode_texts: The encoder's text tower, or None if it has none.
+            ids: [images] packed and sorted.
+            encode_texts: The encoder's text tower. It is not called if there is none.
         """
-        spaces = {view: embeddings.space(View(view)) for view in embeddings.info.image_views}
-        cache_positions = {view: space.require(ids) for view, space in spaces.items()}
-
-        def read_vectors(rows: np.ndarray) -> dict[str, torch.Tensor]:
-            return {view: torch.from_numpy(space.read(cache_positions[view][rows])) for view, space in spaces.items()}
-
-        sample = read_vectors(np.arange(min(len(ids), _MAX_IMAGES_FOR_AXES)))
-        standardise = FeatureMap(embeddings.info, SCORE, prompts=False)
-        axes = _weighted_principal_axes(standardise.fit(sample)[:, 0])
-        axis_count = axes.shape[1]
-
-        quality_count = len(_QUALITIES) + 1 if encode_texts else 0
-        columns = np.empty((len(ids), axis_count + quality_count), np.float32)
+        basis = ProjectBasis.find(embeddings, ids, encode_texts)
+        columns = np.empty((len(ids), len(basis.column_variance)), np.float32)
         pooled = np.empty((len(ids), embeddings.info.pooled_dim), np.float32)
-        rows_in_stored_order = np.argsort(cache_positions[MID])
-        for rows in np.array_split(rows_in_stored_order, len(ids) // _IMAGES_PER_READ + 1):
-            vectors = read_vectors(rows)
-            coordinates = standardise(vectors)[:, 0] @ axes
-            # All get one length, so that an odd image neither sways the fit nor gets an extreme score.
-            columns[rows, :axis_count] = F.normalize(coordinates, dim=1).numpy()
-            pooled[rows] = F.normalize(vectors[POOLED].float(), dim=1).numpy()
-        if encode_texts:
-            columns[:, axis_count:] = _quality_columns(pooled, encode_texts)
-        return cls(ids, columns, pooled, axis_count)
+        cached = CachedViews(embeddings, Items(ids, np.full(len(ids), -1)), basis.features.layout)
+        for rows in cached.blocks(np.arange(len(ids))):
+            views = cached.read(rows)
+            columns[rows] = basis.project(views).numpy()
+            pooled[rows] = F.normalize(views[POOLED].float(), dim=1).numpy()
+        return cls(ids, embeddings, basis, columns, pooled)
+
+    def with_words(self, words: Words, encode_texts: EncodeTexts) -> Self:
+        """Returns these features with a first column for the user's words, if there are any that the encoder reads."""
+        basis = self.basis.with_words(words, encode_texts)
+        if basis is self.basis:
+            return self
+        return replace(self, basis=basis, words_column=basis.first_column(self.pooled))
+
+    def columns_of(self, rows: np.ndarray) -> np.ndarray:
+        """Returns [n, columns of the basis] for the images at these positions."""
+        if self.words_column is None:
+            return self.columns[rows]
+        return np.column_stack([self.words_column[rows], self.columns[rows]])
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Returns [images, outputs]: every image's columns times float32 `weights` [columns of the basis, outputs]."""
+        if self.words_column is None:
+            return self.columns @ weights
+        return self.columns @ weights[1:] + self.words_column[:, None] * weights[0]
+
+    def evened_columns(self, rows: np.ndarray) -> torch.Tensor:
+        """Returns `columns` for these images, with each one's principal coordinates scaled to length one.
+
+        An odd image has long ones, and would otherwise always seem the one that there is most to learn from.
+        """
+        from_texts, coordinates = torch.from_numpy(self.columns[rows]).tensor_split([self._first_axis], dim=1)
+        return torch.cat([from_texts, F.normalize(coordinates, dim=1)], dim=1)
 
     def distance_percentiles(self, labelled_rows: np.ndarray) -> np.ndarray:
         """Returns [images], from 0 to 100: the percentile of each image's distance to the nearest labelled one.
@@ -113,15 +108,15 @@ class ImageFeatures:
         squared_distances[labelled_rows] = 0
         return rank_percentiles(squared_distances.numpy(), tie_share=0)
 
+    @property
+    def _first_axis(self) -> int:
+        """Where the principal axes start among `columns`."""
+        return self.columns.shape[1] - self.basis.principal_axis_count
+
     @cached_property
     def _leading_coordinates(self) -> torch.Tensor:
-        return torch.from_numpy(self.columns[:, : min(self.axis_count, _AXES_FOR_DISTANCES)].copy())
-
-
-def standardised(values: np.ndarray) -> np.ndarray:
-    """Returns the values with mean 0 and standard deviation 1 along the first axis. A NaN becomes the mean."""
-    deviations = values - np.nanmean(values, 0)
-    return np.nan_to_num(deviations / np.nanstd(values, 0).clip(1e-6))
+        coordinates = torch.from_numpy(self.columns[:, self._first_axis :])
+        return coordinates[:, :_AXES_FOR_DISTANCES] / coordinates.norm(dim=1, keepdim=True).clamp(min=1e-12)
 
 
 def positions_in(sorted_ids: np.ndarray, wanted_ids: np.ndarray) -> np.ndarray:
@@ -130,24 +125,3 @@ def positions_in(sorted_ids: np.ndarray, wanted_ids: np.ndarray) -> np.ndarray:
         return np.full(len(wanted_ids), -1)
     nearest = np.searchsorted(sorted_ids, wanted_ids).clip(max=len(sorted_ids) - 1)
     return np.where(sorted_ids[nearest] == wanted_ids, nearest, -1)
-
-
-def _weighted_principal_axes(vectors: torch.Tensor) -> torch.Tensor:
-    """Returns the principal axes [dimensions, axes] of standardised vectors [n, dimensions], the weak ones shrunk."""
-    axes = principal_axes(vectors, _MAX_AXES)
-    variances = (vectors @ axes).square().mean(0)
-    axes *= variances**_VARIANCE_EXPONENT
-    return axes
-
-
-def _quality_columns(pooled: np.ndarray, encode_texts: EncodeTexts) -> np.ndarray:
-    """Returns [images, qualities + 1]: how far each image has each of `_QUALITIES`, and then their sum.
-
-    That is the cosine of its `pooled` vector [images, dimensions] with the good text, less that with the bad one. Each
-    column is standardised, and then scaled down.
-    """
-    good_texts = encode_texts([good for good, _ in _QUALITIES])
-    bad_texts = encode_texts([bad for _, bad in _QUALITIES])
-    qualities = standardised(pooled @ (good_texts - bad_texts).T)
-    overall = standardised(qualities.sum(1))
-    return np.column_stack([_SPREAD_OF_EACH_QUALITY * qualities, _SPREAD_OF_SUM_OF_QUALITIES * overall])

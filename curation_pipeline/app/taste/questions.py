@@ -7,31 +7,42 @@ import numpy as np
 import torch
 
 from curation_pipeline.app.taste.features import ImageFeatures
-from curation_pipeline.app.taste.head import TasteHead
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
 
 _MAX_CANDIDATES = 700
 _MAX_ANSWERED_IMAGES = 2000  # from which to judge what is known already
 _NOISE_VARIANCE = 0.3  # of an answer; set low, or the questions would dwell on a few strong directions
-_PENALTY_PER_ANSWER = 0.25  # in standard deviations of the score, so that the same images are not shown for ever
+# These two are in standard deviations of the answers, as the standard errors are.
+_SPREAD_OF_PREDICTIONS = 0.6
+_PENALTY_PER_ANSWER = 0.25  # so that the same images are not shown for ever
 
 
-def most_promising_images(head: TasteHead, answer_counts: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
+def most_promising_images(
+    features: ImageFeatures,
+    standard_scores: np.ndarray,
+    answer_counts: np.ndarray,
+    allowed: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
     """Returns up to `count` images with the highest score plus its standard error (an upper confidence bound).
 
     Each answer that an image has had lowers its score, so that others get their turn.
 
     Args:
-        head: The fitted model.
+        features: Of all images.
+        standard_scores: [images] their scores, with mean 0 and deviation 1.
         answer_counts: [images] how many answers each has had.
         allowed: The feature rows of the images to choose from.
         count: How many to choose.
+        rng: For the sample of answered images.
     """
-    scores = head.outputs[allowed, 0] - _PENALTY_PER_ANSWER * answer_counts[allowed]
+    scores = _SPREAD_OF_PREDICTIONS * standard_scores[allowed] - _PENALTY_PER_ANSWER * answer_counts[allowed]
     best = np.argsort(-scores)[:_MAX_CANDIDATES]
     candidates = allowed[best]
-    upper_bounds = scores[best] + head.standard_errors(candidates)
+    standard_errors = _posterior_factor(features, candidates, _some_answered(answer_counts, rng)).norm(dim=1)
+    upper_bounds = scores[best] + standard_errors.numpy()
     return candidates[np.argsort(-upper_bounds)[:count]]
 
 
@@ -63,8 +74,8 @@ def most_informative_images(
     if answer_counts[candidates].any():
         return candidates[np.argsort(answer_counts[candidates], kind="stable")[:count]]
 
-    answered = rng.permutation(np.flatnonzero(answer_counts))[:_MAX_ANSWERED_IMAGES]
-    covariance = _posterior_covariance(features, candidates, np.concatenate([answered, shown_with]))
+    answered = np.concatenate([_some_answered(answer_counts, rng), shown_with])
+    covariance = gram_matrix(_posterior_factor(features, candidates, answered))
     noise = torch.full((len(candidates),), _NOISE_VARIANCE)
     picks, _ = greedy_variance_reduction(covariance, noise, list(range(len(candidates))), count)
     return candidates[picks]
@@ -77,14 +88,18 @@ def _least_answered(allowed: np.ndarray, answer_counts: np.ndarray, at_least: in
     return allowed[counts <= np.partition(counts, last)[last]]
 
 
-def _posterior_covariance(features: ImageFeatures, candidates: np.ndarray, answered: np.ndarray) -> torch.Tensor:
-    """Returns the covariance [candidates, candidates] of a linear model's scores, once `answered` have answers.
+def _some_answered(answer_counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Returns the feature rows of the images that have answers, or of a sample if they are very many."""
+    return rng.permutation(np.flatnonzero(answer_counts))[:_MAX_ANSWERED_IMAGES]
 
-    Both arrays hold feature rows. What the answers say plays no part.
+
+def _posterior_factor(features: ImageFeatures, candidates: np.ndarray, answered: np.ndarray) -> torch.Tensor:
+    """Returns [candidates, columns]: a factor of the covariance of a linear model's scores, once `answered` are known.
+
+    Times its own transpose it is that covariance. Both arrays hold feature rows. What the answers say plays no part.
     """
-    candidate_columns = torch.from_numpy(features.columns[candidates])
-    answered_columns = torch.from_numpy(features.columns[answered])
+    candidate_columns = features.evened_columns(candidates)
+    answered_columns = features.evened_columns(answered)
     weight_precision = gram_matrix(answered_columns.T) / _NOISE_VARIANCE + torch.eye(answered_columns.shape[1])
     cholesky_factor = torch.linalg.cholesky(weight_precision)
-    whitened = torch.linalg.solve_triangular(cholesky_factor, candidate_columns.T, upper=False)
-    return gram_matrix(whitened.T)
+    return torch.linalg.solve_triangular(cholesky_factor, candidate_columns.T, upper=False).T

@@ -48,8 +48,7 @@ from curation_pipeline.feedback.parsing.repeats import mark_repeats_unlabelled
 from curation_pipeline.feedback.splits.assignment import SPLITS, hashed_splits
 from curation_pipeline.feedback.splits.stated import UNSTATED, StatedSplits
 
-# `split_is_hashed` says that a hash of the group chose the split, and not the user. It is not stored.
-MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA, pa.field("split_is_hashed", pa.bool_())])
+MATCHED_SCHEMA = pa.schema([*JUDGEMENTS_SCHEMA, *DETAILS_SCHEMA])
 
 
 class _RecordImages(NamedTuple):

@@ -19,6 +19,7 @@ from curation_pipeline.encoders.embeddings import Embeddings, View
 from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.fitting.feature_basis import COLUMN_VARIANCE, find_basis, project, project_onto_own_axes
 from curation_pipeline.reward.fitting.fit_cache import NamedArrays
+from curation_pipeline.reward.fitting.project_basis import ProjectBasis
 from curation_pipeline.reward.fitting.projected_features import (
     MEMORY_BYTES,
     FeatureShape,
@@ -49,6 +50,7 @@ class DesignMatrix:
     The features come in blocks, such as the image's and the prompt's. The columns are each block's principal axes, and
     last a column of ones. The axes come from the training items' features, never from labels. While those items number
     fewer than the axes allowed, nothing is lost: a head fitted here is the one that the full features would give.
+    With a `ProjectBasis`, the image's blocks have its scaling and its axes instead.
 
     Attributes:
         items: What the rows of the matrix stand for.
@@ -57,6 +59,8 @@ class DesignMatrix:
         views: Reads the items' vectors from the cache.
         block_of_column: [columns] the name of each column's block.
         column_variance: [columns] each column's mean square over the sampled items.
+        prior_weights: float32 [columns] the weights with no data. They add the encoder's cosine, an imported score and
+            the user's words.
         sampled_items: How many items the scaling and the axes are found from.
         digest: Stands for the whole way from an item to its row.
     """
@@ -73,6 +77,7 @@ class DesignMatrix:
         imported: ImportedHead | None = None,
         cached_basis: CachedBasis = lambda _digest, find: find(),
         scratch_file: Path | None = None,
+        project_basis: ProjectBasis | None = None,
     ) -> None:
         """Finds the scaling and the axes from the `training_items`. Items are projected at their first use.
 
@@ -83,6 +88,7 @@ class DesignMatrix:
             imported: A head that was trained elsewhere, whose score becomes a column.
             cached_basis: May supply the scaling and the axes from a store. By default they are always found anew.
             scratch_file: Where large projected features may be kept for the next process.
+            project_basis: Stands in for the training items in the image's blocks.
         """
         self.items = items
         self.mirrors = (False, True) if flip else (False,)
@@ -95,30 +101,56 @@ class DesignMatrix:
         self.sampled_items = min(len(training_items), max(max_sampled // len(self.mirrors), 1))
 
         features_digest = _digest_of_features(embeddings, self.features, flip)
-        basis = cached_basis(features_digest, lambda: self._find_basis(training_items))
+        self.digest = features_digest
+        self._stored_axes: dict[str, np.ndarray | torch.Tensor] = {}
+        self.column_variance = torch.ones(1)  # of the bias
+        if not project_basis or layout.blocks.keys() != project_basis.axes.keys():
+            self._use_basis(cached_basis(features_digest, lambda: self._find_basis(training_items)))
+        if project_basis:
+            self._use_for_image_blocks(project_basis)
+        self.block_of_column = _block_names({name: axes.shape[1] for name, axes in self._stored_axes.items()})
+        self.prior_weights = _weights_of_prior_scores(self.block_of_column)
+        if project_basis:
+            self.prior_weights[: len(project_basis.prior_weights)] = project_basis.prior_weights
+
+    def _use_basis(self, basis: NamedArrays) -> None:
+        """Takes the scaling and the axes of all blocks from the result of `find_basis`."""
         fitted = self.features.fitted()
         for name, values in fitted.items():
             values.copy_(torch.tensor(basis[name]))
-        self.digest = array_digest(features_digest, *(basis[name] for name in (*fitted, *layout.blocks)))
-        self._stored_axes = {name: basis[name] for name in layout.blocks}
+        blocks = self.features.layout.blocks
+        self.digest = array_digest(self.digest, *(basis[name] for name in (*fitted, *blocks)))
+        self._stored_axes = {name: basis[name] for name in blocks}
         self.column_variance = torch.tensor(basis[COLUMN_VARIANCE])
-        self.block_of_column = _block_names({name: axes.shape[1] for name, axes in self._stored_axes.items()})
+
+    def _use_for_image_blocks(self, basis: ProjectBasis) -> None:
+        """Takes the scaling and the axes of the image's blocks, which come first, in place of any that they have."""
+        width = basis.features.layout.width
+        self.features.mean[:width] = basis.features.mean
+        self.features.scale[:width] = basis.features.scale
+        replaced_count = sum(axes.shape[1] for name, axes in self._stored_axes.items() if name in basis.axes)
+        self.column_variance = torch.cat([basis.column_variance, self.column_variance[replaced_count:]])
+        self._stored_axes |= basis.axes
+        self.digest = array_digest(self.digest, basis.digest)
+
+    def use_known_columns(self, columns: np.ndarray) -> None:
+        """Takes the unmirrored rows [items, columns but the bias] as given, in place of projecting the items."""
+        values = F.pad(torch.from_numpy(columns), (0, 1), value=1)[None, :, None]
+        self._projected = ProjectedFeatures(FeatureShape(*values.shape), values)
 
     @cached_property
     def axes(self) -> dict[str, torch.Tensor]:
-        """For each block, its principal axes [its width, its columns]."""
-        return {name: torch.tensor(axes, dtype=torch.float32) for name, axes in self._stored_axes.items()}
+        """For each block, its axes [its width, its columns]."""
+        return {
+            name: axes if isinstance(axes, torch.Tensor) else torch.tensor(axes, dtype=torch.float32)
+            for name, axes in self._stored_axes.items()
+        }
 
     @cached_property
     def columns_of_block(self) -> dict[str, slice]:
         """Where each block that has any columns lies among them."""
         names, starts, widths = np.unique(self.block_of_column, return_index=True, return_counts=True)
         return dict(zip(names.tolist(), map(slice, starts, starts + widths), strict=True))
-
-    @cached_property
-    def prior_weights(self) -> np.ndarray:
-        """float32 [columns]: the weights with no data, which add the encoder's cosine and an imported score."""
-        return np.isin(self.block_of_column, PRIORS).astype(np.float32)
 
     @property
     def slots(self) -> int:
@@ -249,6 +281,11 @@ def _block_names(widths: Mapping[str, int]) -> np.ndarray:
     return np.repeat([*widths, BIAS], [*widths.values(), 1])
 
 
+def _weights_of_prior_scores(block_of_column: np.ndarray) -> np.ndarray:
+    """Returns float32 [columns]: 1 for a column that is a score already, and otherwise 0."""
+    return np.isin(block_of_column, PRIORS).astype(np.float32)
+
+
 def _digest_of_features(embeddings: Embeddings, features: FeatureMap, flip: bool) -> str:
     """Returns a digest of what the features are before anything is fitted: their vectors, layout and imported head."""
     view_keys = [embeddings.cache_key(View(name)) for name in features.layout.views]
@@ -272,6 +309,7 @@ class _InAxesOfAllItems(DesignMatrix):
         vectors = other._read_with_mirrors(np.arange(len(self.items)))
         blocks = project_onto_own_axes(self.features, vectors, self._affordable_columns)
         self.block_of_column = _block_names({name: block.shape[1] for name, block in blocks.items()})
+        self.prior_weights = _weights_of_prior_scores(self.block_of_column)
         values = F.pad(torch.cat(list(blocks.values()), dim=1), (0, 1), value=1)
         self.column_variance = values.square().mean(0)
         shape = FeatureShape(len(self.mirrors), len(self.items), self.slots, len(self.block_of_column))
@@ -292,6 +330,7 @@ class _ColumnSubset(DesignMatrix):
         self.mirrors = (False,)
         self.block_of_column = whole.block_of_column[columns.numpy()]
         self.column_variance = whole.column_variance[columns]
+        self.prior_weights = whole.prior_weights[columns.numpy()]
 
     def rows(self, items: np.ndarray) -> torch.Tensor:
         """Returns [n, slots, columns]: a copy of these items' rows."""

@@ -17,7 +17,6 @@ from curation_pipeline.reward.fitting.linear import LinearFit, sample_within_bud
 from curation_pipeline.reward.fitting.network_training import NetworkTrainer
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.regularisation_search import tuning_sample
-from curation_pipeline.reward.fitting.source_calibration import SourceCalibration
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.heads.cached_views import CachedViews
 from curation_pipeline.reward.heads.head import Head, HeadSpec
@@ -32,13 +31,13 @@ class TrainedHead:
 
     Attributes:
         head: Frozen, and on the CPU.
-        calibration: The gains and offsets from its score to each source's scale.
+        fit: Its linear fit to the design matrix, with the gains and offsets from its score to each source's scale.
         summary: Its settings and what it was trained on, which the checkpoint records and its model card shows.
         curve: The loss at each recorded step.
     """
 
     head: Head
-    calibration: SourceCalibration
+    fit: LinearFit
     summary: dict[str, Any]
     curve: list[dict[str, float]] = field(default_factory=list)
 
@@ -82,7 +81,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, devi
         _record_quantiles(head, design.outputs(quantile_items, fit.weights))
     else:
         _record_quantiles(head, head.on_cached(design.views, quantile_items))
-    return TrainedHead(head, fit.calibration, summary, curve)
+    return TrainedHead(head, fit, summary, curve)
 
 
 def set_quantiles(head: Head, task: Task, views: CachedViews, rows: np.ndarray) -> None:

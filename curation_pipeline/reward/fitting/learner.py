@@ -16,10 +16,12 @@ from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.reward.arrays.hashing import array_digest
 from curation_pipeline.reward.fitting.cross_validation import fit_folds, predict_across_folds, unpack_fold_fits
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
+from curation_pipeline.reward.fitting.evidence import likeliest_l2
 from curation_pipeline.reward.fitting.fit_cache import FitCache, NamedArrays
 from curation_pipeline.reward.fitting.linear import LinearFit, LinearProblem
+from curation_pipeline.reward.fitting.project_basis import ProjectBasis
 from curation_pipeline.reward.fitting.regularisation import Regularisation
-from curation_pipeline.reward.fitting.tuning import adapt_regularisation, choose_regularisation
+from curation_pipeline.reward.fitting.tuning import adapt_regularisation, choose_by_evidence, choose_regularisation
 from curation_pipeline.reward.heads.imported import ImportedHead
 from curation_pipeline.reward.tasks.digests import definition_digest
 from curation_pipeline.reward.tasks.folds import Folds
@@ -44,6 +46,8 @@ class Learner:
         imported: A head that was trained elsewhere, to whose score a correction is learned.
         scratch: A folder in which large projected features may be kept between processes. It only saves time.
         steady_folds: Whether rows keep their fold as others come and go, at the price of unequal folds.
+        find_project_basis: Given for a task that is taught in the app. Its head then learns along the axes of all the
+            project's images, and the marginal likelihood chooses its penalty.
     """
 
     task: Task
@@ -55,6 +59,7 @@ class Learner:
     imported: ImportedHead | None = None
     scratch: Path | None = None
     steady_folds: bool = False
+    find_project_basis: Callable[[], ProjectBasis] | None = None
     _design_owner: "Learner | None" = field(default=None, init=False, repr=False, compare=False)
 
     @cached_property
@@ -93,6 +98,7 @@ class Learner:
             imported=self.imported,
             cached_basis=cached_basis,
             scratch_file=self.scratch / f"{array_digest(task.name)[:16]}.features" if self.scratch else None,
+            project_basis=self.find_project_basis() if self.find_project_basis else None,
         )
 
     def share_design(self, others: Sequence["Learner"]) -> None:
@@ -107,6 +113,8 @@ class Learner:
         """Whether the other learner has the same features of the same items, and trains on the same ones."""
         task = self.task
         other_task = other.task
+        if self.find_project_basis or other.find_project_basis:
+            return False
         # A large task may keep an earlier run's axes, which a small one must not.
         if self.imported or other.imported or task.head != other_task.head or task.is_large != other_task.is_large:
             return False
@@ -123,11 +131,14 @@ class Learner:
     @cached_property
     def regularisation(self) -> Regularisation:
         """The regularisation that suits a head on all training rows."""
-        arrays = self.fit_cache.reuse_or_compute(
-            self.data_key("regularisation"),
-            self.settings_key("regularisation"),
-            lambda: choose_regularisation(self.design, self.folds, steady=self.steady_folds).to_arrays(),
-        )
+
+        def choose() -> NamedArrays:
+            if self.find_project_basis:
+                return choose_by_evidence(self.design, self.folds).to_arrays()
+            return choose_regularisation(self.design, self.folds, steady=self.steady_folds).to_arrays()
+
+        data_key = self.data_key("regularisation")
+        arrays = self.fit_cache.reuse_or_compute(data_key, self.settings_key("regularisation"), choose)
         return Regularisation.from_arrays(arrays)
 
     def tune(
@@ -143,7 +154,12 @@ class Learner:
         """
 
         def choose() -> NamedArrays:
-            return adapt_regularisation(self.design, self.folds, rows, weights, self.regularisation, l2).to_arrays()
+            general = self.regularisation
+            if not self.find_project_basis:
+                return adapt_regularisation(self.design, self.folds, rows, weights, general, l2).to_arrays()
+            if not l2 and np.array_equal(rows, self.task.train):
+                return general.to_arrays()
+            return replace(general, l2=l2 or likeliest_l2(self.design, self.task, rows, general)).to_arrays()
 
         data_key = self.data_key("tune", rows, weights[rows], l2, self.regularisation)
         if reuse_as:

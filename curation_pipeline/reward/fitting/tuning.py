@@ -2,7 +2,7 @@
 
 A *head* is a model on images' features, and a *task* is what it learns from. The task's *rows* are its judgements. A
 *question* is what the rows about the same images answer. The *design matrix* has the images' features, in blocks such
-as the image's and the prompt's. Each choice is made by how heads do on held-out rows.
+as the image's and the prompt's. The choices are made by how heads do on held-out rows.
 """
 
 from dataclasses import replace
@@ -11,10 +11,12 @@ import numpy as np
 
 from curation_pipeline.encoders.info import TEXT
 from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
+from curation_pipeline.reward.fitting.evidence import likeliest_l2
 from curation_pipeline.reward.fitting.regularisation import Regularisation
 from curation_pipeline.reward.fitting.regularisation_search import RegularisationSearch
 from curation_pipeline.reward.heads.features import CROSSED, PRODUCT
 from curation_pipeline.reward.tasks.folds import Folds
+from curation_pipeline.reward.tasks.task import Task
 
 _START_L2 = 2.0  # for a head that reads whole images
 # The prior variances that are tried in turn for each of the prompt's blocks of features, which start switched off.
@@ -35,6 +37,25 @@ def choose_regularisation(design: DesignMatrix, folds: Folds, *, steady: bool) -
     start = Regularisation(l2=_START_L2 / design.slots**0.5)
     best = search.best_l2(start)
     best = search.best_block_weights(best)
+    best = _with_prompt_weights(search, design, task, best)
+    if steady:
+        return search.steady_l2(replace(best, l2=start.l2))
+    return search.best_l2(best)
+
+
+def choose_by_evidence(design: DesignMatrix, folds: Folds) -> Regularisation:
+    """As `choose_regularisation`, with the penalty of the highest marginal likelihood, which suits few rows better."""
+    task = folds.task
+    best = Regularisation(l2=likeliest_l2(design, task, task.train, Regularisation()))
+    if design.features.uses_prompts:
+        return _with_prompt_weights(RegularisationSearch(design, folds, task.train, task.weight), design, task, best)
+    return best
+
+
+def _with_prompt_weights(
+    search: RegularisationSearch, design: DesignMatrix, task: Task, best: Regularisation
+) -> Regularisation:
+    """Returns `best` with each block of the prompt's features switched on as far as that clearly helps."""
     if CROSSED in design.block_of_column:
         best = search.best_along(best, "crossed", _CROSSED_VARIANCES)
     if PRODUCT in design.block_of_column:
@@ -42,9 +63,7 @@ def choose_regularisation(design: DesignMatrix, folds: Folds, *, steady: bool) -
     # The prompt's own vector cancels out between images of one prompt.
     if TEXT in design.block_of_column and not all(source.kind.compares for source in task.sources):
         best = search.best_along(best, "text", _TEXT_VARIANCES)
-    if steady:
-        return search.steady_l2(replace(best, l2=start.l2))
-    return search.best_l2(best)
+    return best
 
 
 def adapt_regularisation(

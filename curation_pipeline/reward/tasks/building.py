@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.info import EncoderInfo
+from curation_pipeline.feedback.app_answers import is_from_app
 from curation_pipeline.feedback.entries import find_entry, loss_name
 from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
@@ -99,6 +100,7 @@ def _sources_by_task(table: pa.Table, feedback: Sequence[FeedbackSettings]) -> d
             scale_name=f"{kind.name}:{entry.scale or origin['source']}",
             ratio=entry.ratio,
             stated_ratings=stated_ratings(entry.range, entry.scores),
+            from_app=is_from_app(entry),
         )
         by_task[origin["aspect"], kind.head].append(_SourceRows(source, rows.values.to_numpy()))
     return by_task

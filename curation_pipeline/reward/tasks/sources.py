@@ -21,6 +21,7 @@ class Source:
         first_of_range: The index, among the task's sources, of the first whose ratings have the same range.
         anchor: The linear map to its range from that of the scale on which the head predicts, if their ends can be
             matched.
+        from_app: Whether it is one of the app's files of answers.
     """
 
     name: str
@@ -31,3 +32,4 @@ class Source:
     stated_ratings: tuple[float, ...] = ()
     first_of_range: int | None = None
     anchor: Anchor | None = None
+    from_app: bool = False

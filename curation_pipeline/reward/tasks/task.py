@@ -86,6 +86,12 @@ class Task:
         return len(self.train) >= LARGE_TASK_ROWS
 
     @cached_property
+    def app_share(self) -> float:
+        """The share of the training rows that are answers from the app. It is 0 if there are no training rows."""
+        is_from_app = np.array([source.from_app for source in self.sources])
+        return float(is_from_app[self.source[self.train]].sum() / max(len(self.train), 1))
+
+    @cached_property
     def train(self) -> np.ndarray:
         """The rows of the training split, in rising order."""
         return self.rows_of(TRAIN)

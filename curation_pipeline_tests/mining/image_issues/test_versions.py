@@ -5,9 +5,6 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from curation_pipeline.app.taste.curve import learning_curve
-from curation_pipeline.app.taste.features import ImageFeatures
-from curation_pipeline.app.taste.head import Regression, TasteHead, TrainingRows
 from curation_pipeline.cli.compare.origins import GeneratedImage, named_by_picture
 from curation_pipeline.core.config.inputs import SplitSettings
 from curation_pipeline.core.store.vectors import pack_ids
@@ -60,15 +57,6 @@ def test_neither_a_pool_of_votes_nor_edits_crossed_with_pictures_become_one_grou
 def pictures_by_clusters(clusters):
     ids = list(map(image_id, range(len(clusters))))
     return picture_numbers(pack_ids(ids), pa.table({"image_id": ids, "cluster": pa.array(clusters, pa.int64())}))
-
-
-def test_the_apps_curve_does_not_take_remembering_a_burst_for_skill():
-    rng, burst, rows = np.random.default_rng(0), np.repeat(np.arange(20), 5), np.arange(100)
-    columns = ((rng.normal(size=(20, 60))[burst] + 0.05 * rng.normal(size=(100, 60))) / 8).astype(np.float32)
-    lessons = TrainingRows(rows, np.full(100, -1), rng.normal(size=(20, 1))[burst], np.zeros(100, int), rows)
-    head = TasteHead.fit(Regression(ImageFeatures(rows, columns, columns, 60)), lessons)
-    assert learning_curve(head, lessons, pictures_by_clusters([None] * 100)).points[-1][1] > 0.85
-    assert learning_curve(head, lessons, pictures_by_clusters(burst)).points[-1][1] < 0.65
 
 
 def test_generators_meet_on_pictures_and_on_file_names():

@@ -6,14 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.fitting import fit_score
-from curation_pipeline.app.taste.features import ImageFeatures
-from curation_pipeline.app.taste.head import PriorScore
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA
-from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.feedback.versions import Versions
 from curation_pipeline.mining.review.consensus import find_consensus
 from curation_pipeline.mining.review.open_questions import open_questions
@@ -130,45 +125,6 @@ def test_the_way_that_a_scale_runs_does_not_change_which_ratings_are_asked_again
     expected = asked_again()
     assert len(expected) >= 10
     assert asked_again(lower_is_better=True) == expected
-
-
-class App:
-    def __init__(self, world):
-        self.ids = world.ids
-        self.features = ImageFeatures.read(world.embeddings, np.sort(pack_ids(world.ids)), None)
-        self.row = np.searchsorted(self.features.ids, pack_ids(world.ids))
-
-    def stars(self, images, ratings, rater):
-        given = zip(images, np.broadcast_to(ratings, len(images)), strict=True)
-        return [Answer("", rater, (self.ids[image],), Label(str(rating), [float(rating)])) for image, rating in given]
-
-    def scores(self, stars, priors=()):
-        return fit_score(self.features, {"stars": stars}, priors).scores[self.row]
-
-
-@pytest.mark.parametrize("rater", ["first", "newcomer"])
-def test_in_the_app_a_later_batch_is_on_the_first_ones_scale(world, rater):
-    app = App(world)
-    scores = app.scores(app.stars(range(60), world.stars[:60], "first") + app.stars(SPOILT, 1, rater))
-    assert share_beaten(scores) <= 0.05
-
-
-def test_in_the_app_stars_add_to_a_checkpoint_even_if_all_are_one(world):
-    app = App(world)
-    checkpoint = PriorScore(world.worth[np.argsort(app.row)], 0.8, may_know_answers=True)
-    assert share_beaten(app.scores([], [checkpoint])) > 0.4
-    assert share_beaten(app.scores(app.stars(SPOILT, 1, None), [checkpoint])) <= 0.1
-
-
-def test_in_the_app_a_rater_who_is_harsher_on_the_same_images_counts_about_their_own_mean(world):
-    app = App(world)
-    stars = world.stars.clip(3)
-
-    def order(harsher_by):
-        later = app.stars(range(40, 120), stars[40:120] - harsher_by, "newcomer")
-        return np.argsort(app.scores(app.stars(range(60), stars[:60], "first") + later)).tolist()
-
-    assert order(1) == order(2)
 
 
 def reversed_stars(world, seed):

@@ -9,19 +9,14 @@ import torch
 from PIL import Image
 
 from curation_pipeline import load_reward
-from curation_pipeline.app.answers import Answer
-from curation_pipeline.app.fitting import fit_score
-from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.core.config.inputs import FeedbackSettings
-from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.kinds.base import Label
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.checkpoints.old_formats import add_scale_ends
 from curation_pipeline.reward.heads.imported import ImportedHead, ImportedSpec
 from curation_pipeline.reward.scales.bounds import bound_to_scale
 from curation_pipeline.reward.scales.ends import stated_ratings
 from curation_pipeline.reward.scales.scale import Scale
-from curation_pipeline_tests.reward.generated import Study, as_pixels, hashed
+from curation_pipeline_tests.reward.generated import Study, as_pixels
 from curation_pipeline_tests.support.projects import picture, read_rows
 
 
@@ -116,13 +111,3 @@ def test_what_an_earlier_format_reveals_of_its_scale(fit, stated, ends):
     }
     add_scale_ends(manifest)
     assert manifest["heads"][0]["scale"]["ends"] == ends
-
-
-def test_the_apps_score_in_stars_stays_near_the_scale():
-    ids = sorted(hashed(number) for number in range(23))
-    worth = np.array([*np.linspace(-1, 1, 20), -40, 30, 40], np.float32)[:, None]
-    stars = np.linspace(1, 5, 20).round().tolist()
-    answers = [Answer("", "ann", (image,), Label("", [star])) for image, star in zip(ids[:20], stars, strict=True)]
-    scores = fit_score(ImageFeatures(pack_ids(ids), worth, worth, 1), {"stars": answers}, ()).scores
-    assert 0 < scores[20] < 0.5
-    assert 5.5 < scores[21] < scores[22] < 6

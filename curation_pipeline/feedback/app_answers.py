@@ -9,12 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from curation_pipeline.core.config.inputs import FeedbackSettings
+from curation_pipeline.core.store.schemas import DETAILS_TABLE
 from curation_pipeline.core.store.vectors import pack_ids
-from curation_pipeline.feedback.arrays import CodedLists, as_numpy, rows_equal, with_values
+from curation_pipeline.feedback.arrays import CodedLists, Column, as_numpy, rows_equal, with_values
 from curation_pipeline.feedback.judgements import OK, set_aside
 from curation_pipeline.feedback.splits.assignment import TRAIN
+from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.feedback.versions import Versions
 
 HELD_OUT_PICTURE = "one of its images, or a version of it, is held out for testing or validation"  # a `reason`
@@ -62,3 +65,16 @@ def with_app_answers_in_training(
     moved_rows = np.flatnonzero(is_hashed & as_numpy(pc.is_in(table["group"], answered_groups)))
     in_training = {"split": pa.repeat(TRAIN, len(moved_rows)), "split_is_hashed": pa.repeat(False, len(moved_rows))}
     return set_aside(with_values(table, moved_rows, in_training), np.flatnonzero(would_leak), HELD_OUT_PICTURE)
+
+
+def held_out_by_name(judgements: Judgements, app_sources: pa.Array) -> Column:
+    """Returns the ids of the images in the stored test and validation rows whose split is named.
+
+    A table of an earlier release does not say which those are. There, all count that are not from the `app_sources`.
+    """
+    is_held_out = rows_equal(judgements["status"], OK) & ~rows_equal(judgements["split"], TRAIN)
+    if "split_is_hashed" in pq.read_schema(judgements.output.folder / f"{DETAILS_TABLE}.parquet").names:
+        is_hashed = judgements.detail("split_is_hashed")
+    else:
+        is_hashed = pc.is_in(judgements["source"], app_sources)
+    return pc.list_flatten(judgements["image_ids"].filter(is_held_out & ~as_numpy(is_hashed))).unique()
