@@ -113,7 +113,7 @@ def test_the_command_exports_the_selection_that_the_app_shows(messy):
         app.ask("flag", images=[ids["blurred.png"]], flag="pick", rater="ann", id="pick")
         told = messy.cli("export", messy.root / "picks").output
         assert pictures_in(messy.root / "picks") == ["blurred.png"]
-        assert "Your picks added 1." in told
+        assert "Your picks: 1 added, 0 in anyway." in told
 
         rate_some(app, ids)
         app.ask("flag", images=[ids["3.png"]], flag="reject", rater="ann", id="reject")
@@ -126,7 +126,7 @@ def test_the_command_exports_the_selection_that_the_app_shows(messy):
     told = messy.cli("export", messy.root / "best").output
     assert pictures_in(messy.root / "best") == from_app
     assert "the best 6" in told
-    assert "Your picks added 1. Your rejects took out 1." in told
+    assert "Your picks: 1 added, 0 in anyway. Your rejects: 1 taken out, 0 out anyway." in told
     assert Routes(messy).ask("state")["saved_selection"]["rule"]["count"] == 6
 
     messy.set(curate={"topk": 2}).cli("export", messy.root / "by rules")

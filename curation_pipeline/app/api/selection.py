@@ -26,12 +26,12 @@ class SelectionRoutes(RouteGroup):
     """Chooses among the grid's files, and exports them."""
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
-        """Returns the `saved_selection`, with its `aspect` and `rule`, or None if there is none that can be read."""
+        """Returns the `saved_selection`, if one can be read, with its `aspect`, its `rule` and that `in_words`."""
         try:
             saved = read_saved_selection(self._workspace.config.answers_path)
         except StoreError:  # a run reports it, and the next choice replaces the file
             saved = None
-        return {"saved_selection": saved.model_dump() if saved else None}
+        return {"saved_selection": saved.model_dump() | {"in_words": saved.rule.in_words()} if saved else None}
 
     def selection(self, request: SelectionQuery) -> Json:
         """Describes what a rule selects among the grid's files.

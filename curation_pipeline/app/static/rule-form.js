@@ -59,7 +59,7 @@ export function makeRuleForm(onCountEntered) {
     { class: "rule", role: "radiogroup", "aria-label": "Which pictures to select" },
     el("div", { class: "row" }, el("label", {}, radios.best, " The best"), countInput),
     countProblem,
-    el("div", { class: "row" }, el("label", {}, radios.stars, " Those that I gave at least"), starsSelect),
+    el("div", { class: "row" }, el("label", {}, radios.stars, " Rated at least"), starsSelect),
     el("div", { class: "row" }, el("label", {}, radios.picks, " Only my picks"), el("label", {}, radios.all, " All")),
   );
 }

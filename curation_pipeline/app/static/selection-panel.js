@@ -10,7 +10,7 @@ import { drawExportForm, focusExportName, makeExportForm } from "./export-form.j
 import { gridQuery } from "./grid-query.js";
 import { drawHistogram, makeHistogram } from "./histogram.js";
 import * as ruleForm from "./rule-form.js";
-import { isSelectionSaved, ruleInWords, selectionQuery, selectionRule } from "./selection-rule.js";
+import { isSelectionSaved, selectionQuery, selectionRule } from "./selection-rule.js";
 import { app, connection, latestCallOnly, onConnection, pause } from "./server.js";
 import { onState } from "./state.js";
 import { galleryOf, openViewer } from "./viewer.js";
@@ -87,9 +87,9 @@ function drawWhatTheCommandWrites() {
   } else if (!saved || saved.rule.keep === "unset") {
     text = "keeps the better half, or with no score your picks, until you choose here.";
   } else if (!isSame) {
-    text = `writes another selection: ${ruleInWords(saved.rule)}, for "${saved.aspect}".`;
+    text = `writes another selection: ${saved.in_words}, for "${saved.aspect}".`;
   } else if (shownSummary.is_narrowing) {
-    text = `writes ${ruleInWords(saved.rule)} of the whole project, without this search or filter.`;
+    text = `writes ${saved.in_words} of the whole project, without this search or filter.`;
   }
   const isChosen = selectionRule().keep !== "unset";
   const offersToSave = isChosen && !isSame && !shownSummary.has_own_rules && !app.state.cannot_save;

@@ -6,7 +6,6 @@
  */
 import { addViewField, changeView, COUNT, oneOf, onView, readView } from "./address.js";
 import { app, save } from "./server.js";
-import { withCommas } from "./text.js";
 
 const DEFAULT_RULE = { keep: "unset", count: 30, stars: 4, stacks: true, flawed: false };
 const YES_OR_NO = {
@@ -66,13 +65,6 @@ function saveSelection() {
   if (app.state.cannot_save) return;
   const selection = selectionRule();
   save("save_selection", { selection }, "the selection");
-}
-
-/** Returns what a rule selects, as part of a sentence, such as "the best 30". */
-export function ruleInWords({ keep, count, stars }) {
-  if (keep === "best") return `the best ${withCommas(count)}`;
-  if (keep === "stars") return `the pictures that you gave ${stars} or more stars`;
-  return keep === "picks" ? "only your picks" : "all pictures";
 }
 
 onView((view, changed, isFromBrowser) => {

@@ -86,11 +86,9 @@ def with_effect_of_picks(curate_with: Callable[[Picks], Tables], picks: Picks, i
     left_out = len(rejected & kept_anyway)
     notes = [curated.metadata.get("note", "")]
     if picked:
-        others = f" ({len(picked) - added:,} more would be in anyway)" if added < len(picked) else ""
-        notes.append(f"Your picks added {added:,}{others}.")
+        notes.append(f"Your picks: {added:,} added, {len(picked) - added:,} in anyway.")
     if rejected:
-        others = f" ({len(rejected) - left_out:,} more would be out anyway)" if left_out < len(rejected) else ""
-        notes.append(f"Your rejects took out {left_out:,}{others}.")
+        notes.append(f"Your rejects: {left_out:,} taken out, {len(rejected) - left_out:,} out anyway.")
     curated.metadata |= {"added_by_picks": added, "left_out_by_rejects": left_out, "note": " ".join(notes).strip()}
     return curated
 
