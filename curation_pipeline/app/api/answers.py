@@ -57,7 +57,7 @@ class AnswerRoutes(RouteGroup):
     """Writes answers, flags and settings to the folder of answers, and undoes that."""
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
-        """Returns this aspect's number of answers by way of labelling, and what each rater would undo next.
+        """Returns this aspect's number of answers by way of labelling, and why none can be saved, if so.
 
         `answers_version` changes with any answer, flag, name or review decision.
         """
@@ -70,7 +70,6 @@ class AnswerRoutes(RouteGroup):
         return {
             "answers": {file.way: len(contents[file].answers) for file in contents if file.aspect == snapshot.aspect},
             "answers_version": json_digest(stamps, picks_stamp(workspace.config), last_step_numbers)[:16],
-            "undo": {step.by: step.description for step in folder.history.steps_in_effect() if step.by},
             "cannot_save": why_answers_cannot_be_saved(workspace.config),
         }
 

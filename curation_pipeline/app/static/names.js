@@ -40,9 +40,9 @@ export async function chooseRater(typed) {
   }
 }
 
-/** Moves this tab from one name to another, if it uses the first. `kind` is "aspect", "rater" or "class". */
+/** Moves this tab from one name to the next, which is null after a deletion. `kind` is "aspect", "rater" or "class". */
 export async function followName(kind, from, to) {
-  if (kind === "rater" && currentRater() === (from || DEFAULT_RATER)) switchRater(to || DEFAULT_RATER);
+  if (kind === "rater" && currentRater() === from) switchRater(to || DEFAULT_RATER);
   if (kind === "aspect" && app.aspect === from && to) await switchAspect(to);
   else await refreshState();
 }

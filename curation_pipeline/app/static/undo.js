@@ -1,8 +1,8 @@
 /** @file Undo. The history is kept on the server, so it survives a reload, and each rater undoes their own changes. */
 import { refreshMarks } from "./marks.js";
-import { currentRater, followName } from "./names.js";
-import { newId, save } from "./server.js";
-import { refreshState } from "./state.js";
+import { currentRater } from "./names.js";
+import { app, newId, save } from "./server.js";
+import { refreshState, switchAspect, switchRater } from "./state.js";
 import { announce } from "./status.js";
 
 /**
@@ -33,16 +33,12 @@ export async function undoStep(step) {
   const reply = await save("undo_last", { step, rater: currentRater(), id: newId() }, "Undo").catch(() => null);
   if (!reply) return; // the status says why
   refreshMarks();
-  if (reply.renaming) await goBackToOldName(reply.renaming);
+  const { renaming } = reply;
+  if (renaming?.kind === "aspect" && (renaming.new ?? app.aspect) === app.aspect) await switchAspect(renaming.old);
+  if (renaming?.by_its_bearer && step === null) switchRater(renaming.old);
   announce(reply.description);
   for (const listener of listeners) listener({ undone: reply.description, question: reply.question ?? null });
   await refreshState();
-}
-
-/** Has this tab use a name again, if it had moved on when that was renamed or deleted. */
-async function goBackToOldName({ kind, old, new: successor, by_its_bearer: wasOwnName }) {
-  if (kind === "aspect") await followName(kind, successor, old);
-  if (kind === "rater" && wasOwnName) await followName(kind, successor, old);
 }
 
 onKeys(() => document.getElementById("review").hidden && { "Ctrl+z": undoLast });
