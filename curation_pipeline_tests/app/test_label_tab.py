@@ -8,12 +8,12 @@ import pytest
 from selenium.webdriver import Keys
 
 from curation_pipeline_tests.support.apps import Page, serving, started_app
+from curation_pipeline_tests.support.labelling import STATUS, answer, question
 from curation_pipeline_tests.support.projects import Sandbox
 from curation_pipeline_tests.support.servers import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
-STATUS = "header .save-status"
 RUSSIAN_ASPECT = "качество" * 7
 
 
@@ -23,23 +23,6 @@ def listed(tmp_path_factory, resnet):
     box = Sandbox(tmp_path_factory.mktemp("listed") / "box", resnet).with_images(6)
     box.run("raw_images")
     return box
-
-
-def question(page, size=1):
-    """Returns the ids of the question's images, as soon as it can be answered."""
-
-    def answerable():
-        images = page.all("#question[aria-busy=false] figure", "dataset.id")
-        return len(images) == size and images
-
-    return wait_for(answerable, 60, 0.02)
-
-
-def answer(page, key):
-    """Answers a question about one image by key, and returns the image's id."""
-    (image,) = question(page)
-    page.press(key)
-    return image
 
 
 def stored_stars(box):

@@ -47,8 +47,8 @@ def test_a_read_only_project_is_browsed_and_says_what_it_cannot_store(ran, tmp_p
         assert page.all("#update", "hidden") == [True]
         page.click("nav a", "Label")
         page.wait("#problems", "Answers and decisions cannot be saved")
-        page.wait("#question figure")
+        page.wait("#question[aria-busy=false] figure")
         page.press("3")
-        page.wait("#receipt", "Not saved")
+        page.wait("header .save-status", "Not saved")
     assert "cannot be saved" in (tmp_path / "log").read_text()
     assert "Traceback" not in (tmp_path / "log").read_text()

@@ -16,6 +16,8 @@ const GOALS = { learn: "Learn my taste", best: "Find the best" };
 // The values that each of the tab's remembered choices can have. The first is its default.
 const CHOICES = { way: Object.keys(WAYS), goal: Object.keys(GOALS), size: ["4", "6", "9", "3"] };
 
+let undoneQuestion = null; // until the tab is ready to ask it again
+
 /** Returns a remembered choice, or its default if the browser holds none that is valid. */
 function chosen(name) {
   const remembered = readPreference(name);
@@ -60,6 +62,8 @@ function drawTab() {
   drawTextFields(setup.rater);
   showCurve(setup.way, counted(countAnswers(setup.way), "answer"));
   askWith(setup);
+  if (undoneQuestion?.aspect === setup.aspect && undoneQuestion.way === setup.way) askAgain(undoneQuestion);
+  undoneQuestion = null;
 }
 
 /** Draws the buttons for the ways and the goals, and hides the controls that the chosen way has no use for. */
@@ -126,14 +130,14 @@ function saveWords({ target: field }) {
 }
 
 /** Asks an undone answer's question again, under its own aspect and with the controls of its own way. */
-async function returnToQuestion({ question }) {
+function returnToQuestion({ question }) {
   if (!question || readView().tab !== "label") return;
   savePreference("way", question.way);
   const size = String(question.images.length);
   if (question.way === "choices" && CHOICES.size.includes(size)) savePreference("size", size);
-  if (question.aspect !== app.aspect) await switchAspect(question.aspect);
-  drawTab();
-  if (question.aspect === app.aspect && question.way === chosen("way")) askAgain(question);
+  undoneQuestion = question;
+  if (question.aspect === app.aspect) drawTab();
+  else switchAspect(question.aspect);
 }
 
 function actionsByKey() {

@@ -16,11 +16,13 @@ import { describeAnswer, possibleAnswers } from "./ways.js";
 
 const MILLISECONDS_TO_SEE = 120; // nobody reacts sooner, so an earlier key was not meant for this picture
 const MILLISECONDS_TO_NOTICE = 700; // the same, for a picture that took another's place by itself
+const MILLISECONDS_TO_READ = 4000;
 const ARROWS = { ArrowLeft: "←", ArrowRight: "→", ArrowDown: "↓" };
 
 let queue = null; // null while the tab is closed
 let lastQueue = null;
 let lastCircumstances = "";
+let timeOfNote = 0;
 let shownQuestion = null;
 let seenQuestion = null; // the last one that has been on screen for long enough to be answered
 
@@ -38,7 +40,7 @@ export function askWith(setup) {
     if (queue && changed.join() === "rater") newQueue.questions = queue.questions.slice(0, 1);
     queue = newQueue;
     lastQueue = newQueue;
-    showNote("");
+    fill(byId("question-note"));
   }
   drawQuestion();
   queue.update();
@@ -57,6 +59,12 @@ export function askAgain(question) {
 /** Says below the question why the last key or click did not do what it usually does. */
 function showNote(text) {
   byId("question-note").textContent = text;
+  timeOfNote = Date.now();
+}
+
+/** Removes the note, unless a quick run of keys has left no time to read it. */
+function clearNoteIfRead() {
+  if (Date.now() - timeOfNote > MILLISECONDS_TO_READ) fill(byId("question-note"));
 }
 
 function answersTo(question) {
@@ -160,15 +168,18 @@ function drawScope() {
 function whyNotNow() {
   if (connection.waiting.some(({ route }) => route === "undo_last")) return "the undo was not done yet";
   if (!shownQuestion) return "no picture was on screen";
-  if (shownQuestion !== seenQuestion) return "this picture had only just appeared";
+  if (shownQuestion !== seenQuestion) return "its picture had only just appeared";
   return null;
 }
 
 function giveAnswer(answer) {
   const { aspect, way, rater } = queue.setup;
   const obstacle = whyNotNow();
-  showNote(obstacle ? `“${answer.text}” was not counted: ${obstacle}.` : "");
-  if (obstacle) return;
+  if (obstacle) {
+    showNote(`“${answer.text}” was not counted: ${obstacle}.`);
+    return;
+  }
+  clearNoteIfRead();
   const { id, images } = shownQuestion;
   const saved = save("answer", { aspect, way, rater, id, images, answer: answer.value }, describeAnswer(way, answer));
   queue.advance();
@@ -176,9 +187,7 @@ function giveAnswer(answer) {
 }
 
 function skipQuestion() {
-  if (!shownQuestion) return;
-  showNote("");
-  queue.skip();
+  if (shownQuestion) queue.skip();
 }
 
 function zoomIn(index) {

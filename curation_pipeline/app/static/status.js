@@ -35,7 +35,7 @@ function statusLines() {
     const reason = outage ?? obstacle ?? (isOverdue ? "The app is slow to answer." : null);
     if (!reason) return [...lines, { text: "Saving…" }];
     const what = waiting.length === 1 ? waiting[0].description : counted(waiting.length, "change");
-    const text = `Not saved yet: ${what}, kept in this browser until the app can save. ${reason}`;
+    const text = `Not saved yet: ${what}. ${reason} This browser keeps what is waiting.`;
     return [...lines, { text, isProblem: true, action: obstacle && !outage ? "discard" : null }];
   }
   if (outage) return [...lines, { text: outage, isProblem: true }];
