@@ -5,6 +5,7 @@ evaluator       measures a checkpoint, and the heads that it is compared with, o
 held_out        chooses those judgements, leaving out any whose images were trained on
 ceilings        how high a figure could go, given how much the raters disagree
 pairs           the share of pairs of images that a model puts in the labels' order
+evidence        how strongly labels depend on the images at all, which tells a lead from luck
 slices          breaks figures down by a column of the feedback
 retrieval       how well the encoder alone matches images with prompts
 learning_curve  how the figure grows with the number of labels

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.training import EvaluationSettings
 from curation_pipeline.core.progress import counting
 from curation_pipeline.evaluation.ceilings import SourceAnswers
+from curation_pipeline.evaluation.evidence import EVIDENCE_PROTOCOL, evidence_figure
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.evaluation.held_out import HeldOutSets, LeakFreeSet, figure_rows, source_columns
 from curation_pipeline.evaluation.retrieval import retrieval_figures
@@ -102,6 +103,8 @@ class Evaluator:
                 if runs:
                     table_rows += self._model_rows("checkpoint", held_out, runs, slice_by)
                     scored_sets.append((held_out, runs[0]))
+                if runs and is_cross_validated:
+                    table_rows += self._evidence_rows(held_out)
                 table_rows += self._chance_and_ceiling_rows(held_out)
             table_rows += _shortcut_rows(shortcuts, scored_sets)
         self._slicer.require_columns(slice_by, table_rows)
@@ -249,6 +252,12 @@ class Evaluator:
                 yield from held_out._replace(eval_set=sliced).table_rows(
                     arm, kind.protocol, sliced.figures(runs), by=column, slice=value, leaked=None
                 )
+
+    def _evidence_rows(self, held_out: LeakFreeSet) -> list[Row]:
+        """Returns a row on how strongly a cross-validated set's labels depend on the images, if that can be told."""
+        design = self._arms_by_task[held_out.eval_set.task.name].learner.design
+        evidence = evidence_figure(held_out.eval_set, design)
+        return held_out._replace(remarks="").table_rows("checkpoint", EVIDENCE_PROTOCOL, [evidence] if evidence else [])
 
     def _chance_and_ceiling_rows(self, held_out: LeakFreeSet) -> Iterator[Row]:
         """Yields the bounds on a model's figures: what guessing reaches, and what the raters' agreement allows."""

@@ -7,6 +7,7 @@ pairs it rests on, and `leaked` how many judgements were left out because their 
 trained on part of the data (`all`, `subset`, `random` and others).
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ PAIRS_ALIKE = "pairs_alike"  # among pairs that share their prompt and the short
 PAIRS_SAME_FACT = "pairs_same_fact"  # among pairs that share that fact
 SRCC_ADJUSTED = "srcc_adjusted"  # for ratings: the rank correlation without the effects of prompt and fact
 PAIRS_ADJUSTED = "pairs_adjusted"  # for votes: a share of pairs without the effect of the fact
+LOG_BAYES_FACTOR = "log_bayes_factor"  # how strongly the labels depend on the images, as a decimal logarithm
 METRIC_NAMES = {
     "srcc": "rank correlation (SRCC)",
     "srcc_means": "rank correlation (SRCC) with the images' mean ratings",
@@ -51,19 +53,22 @@ _WIDE_INTERVAL = 0.3
 _NEAR_CEILING = 0.02
 _ENOUGH_TEST_IMAGES = 100  # for a test file to lead in place of a larger, cross-validated source
 
-# How far a cross-validated figure must lie above chance, in lengths of the lower side of its 95% interval. Whoever
-# labels sees that figure after every answer, which gives luck many tries. benchmarks/random_answers.py measures it.
-_CV_LEAD_NEEDED = 1.5
+# These two decide on a cross-validated figure. benchmarks/random_answers.py measures how often luck passes them.
+_MIN_BAYES_FACTOR = 200
+_BEYOND_DOUBT = 2  # a lead over chance, in lengths of the lower side of the figure's interval
 
 
-def margin_over_chance(value: float, low: float, chance: float, split: str) -> float:
-    """Returns by how much a figure exceeds what luck could give. Only a positive margin shows that a model works.
+def is_more_than_luck(value: float, low: float, chance: float, log_bayes_factor: float | None) -> bool:
+    """Whether a figure, whose 95% interval reaches down to `low`, shows that a model is better than `chance`.
 
-    For a stored split, the figure's whole interval must lie above `chance`: `low` is its lower end. A cross-validated
-    figure must lie higher still.
+    The interval must lie above chance. But whoever labels sees a cross-validated figure after every answer, which gives
+    luck many tries. So if the labels' `log_bayes_factor` is given, either it or the lead must also be very large.
     """
-    lead_needed = _CV_LEAD_NEEDED if split == "cv" else 1.0
-    return value - lead_needed * (value - low) - chance
+    if low <= chance:
+        return False
+    if log_bayes_factor is None or log_bayes_factor >= math.log10(_MIN_BAYES_FACTOR):
+        return True
+    return value - chance >= _BEYOND_DOUBT * (value - low)
 
 
 class Headline(NamedTuple):
@@ -74,12 +79,14 @@ class Headline(NamedTuple):
         chance: What the best guess that ignores the images reaches.
         ceiling: The most that a model could reach, given the raters' disagreement. None if that is not known.
         beats_base_rates: For classes, whether the model's probabilities are clearly better than the classes' shares.
+        log_bayes_factor: For a cross-validated figure, how strongly its labels depend on the images.
     """
 
     row: Row
     chance: float | None
     ceiling: float | None
     beats_base_rates: bool = False
+    log_bayes_factor: float | None = None
 
     @property
     def figure_beats_chance(self) -> bool | None:
@@ -92,7 +99,7 @@ class Headline(NamedTuple):
             return None if is_too_small else False
         if self.row["low"] is None:
             return None
-        return margin_over_chance(self.row["value"], self.row["low"], self.chance, self.row["split"]) > 0
+        return is_more_than_luck(self.row["value"], self.row["low"], self.chance, self.log_bayes_factor)
 
     @property
     def beats_chance(self) -> bool | None:
@@ -244,12 +251,14 @@ def subset_comparisons(table: pa.Table) -> list[SubsetComparison]:
 def _headline(table: pa.Table, row: Row) -> Headline:
     """Looks up the bounds that belong to one of the checkpoint's figures."""
     lead = matching_row(table, row, "checkpoint", "lead_over_base_rates")
+    log_bayes_factor = matching_row(table, row, "checkpoint", LOG_BAYES_FACTOR).get("value")
     has_interval = lead.get("low") is not None
     return Headline(
         row,
         chance=matching_row(table, row, "chance").get("value"),
         ceiling=matching_row(table, row, "ceiling").get("value"),
-        beats_base_rates=has_interval and margin_over_chance(lead["value"], lead["low"], 0.0, row["split"]) > 0,
+        beats_base_rates=has_interval and is_more_than_luck(lead["value"], lead["low"], 0.0, log_bayes_factor),
+        log_bayes_factor=log_bayes_factor,
     )
 
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from curation_pipeline.evaluation.headlines import margin_over_chance
+from curation_pipeline.evaluation.evidence import evidence_figure
+from curation_pipeline.evaluation.headlines import is_more_than_luck
 from curation_pipeline.feedback.splits.assignment import VAL
 from curation_pipeline.mining.arms import Arms
 from curation_pipeline.reward.figures.evaluation_set import CV, EvaluationSet, OutputsByHead, held_out_sets
 from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 
 _RESAMPLES = 200
 _MARGIN_WITHOUT_INTERVAL = -1.0  # below chance, since nothing was shown
@@ -29,36 +31,36 @@ def measure_skill(arms: Arms, arm: str, validation_outputs: np.ndarray | None) -
             measured, and the arm counts only where it is cross-validated.
 
     Returns:
-        The figure's `source`, `split`, `metric`, `value` and `chance`, the `margin` by which it exceeds what
-        luck could give, and whether it `beats_chance`. None if nothing can be measured.
+        The figure's `source`, `split`, `metric`, `value` and `chance`, the `margin` by which its interval clears
+        chance, and whether it `beats_chance`. None if nothing can be measured.
     """
     scored_sets = [(eval_set, arms.held_out_outputs(arm, eval_set.split)) for eval_set in arms.deciding_sets]
     if validation_outputs is not None:
         cross_validated = [(eval_set, runs) for eval_set, runs in scored_sets if eval_set.split == CV]
         validation_sets = held_out_sets(arms.learner.task, VAL, _RESAMPLES)
         scored_sets = [(eval_set, [validation_outputs]) for eval_set in validation_sets] + cross_validated
-    skills = [_skill_on(eval_set, runs) for eval_set, runs in scored_sets if runs]
-    if not skills:
-        return None
-    best = max(skills, key=lambda skill: skill["margin"])
-    return best | {"beats_chance": best["margin"] > 0}
+    skills = [skill_on(eval_set, runs, arms.learner.design) for eval_set, runs in scored_sets if runs]
+    return max(skills, key=lambda skill: (skill["beats_chance"], skill["margin"]), default=None)
 
 
-def _skill_on(eval_set: EvaluationSet, runs: OutputsByHead) -> dict[str, Any]:
-    """Returns the dict of `measure_skill`, less `beats_chance`, for one source. `runs` are outputs to average over.
+def skill_on(eval_set: EvaluationSet, runs: OutputsByHead, design: DesignMatrix) -> dict[str, Any]:
+    """Returns the dict of `measure_skill` for one source. `runs` are outputs to average over.
 
     For classes the figure is the gain in log-loss over the base rates, where that has an interval. The margin is then
     the larger of that gain's and the accuracy's.
     """
     figure = eval_set.headline_figure(runs)
     chance = eval_set.chance
-    margin = _margin(figure, chance, eval_set.split)
+    margin = _MARGIN_WITHOUT_INTERVAL if figure.low is None else figure.low - chance
+    evidence = evidence_figure(eval_set, design)
+    beats_chance = _beats(figure, chance, evidence)
     # For classes, good probabilities count too: accuracy cannot show what a head knows of a rare class.
     gain = eval_set.gain_over_base_rates(runs)
     if gain and gain.low is not None:
         figure = gain
         chance = 0.0
-        margin = max(margin, _margin(gain, chance, eval_set.split))
+        margin = max(margin, gain.low)
+        beats_chance = beats_chance or _beats(gain, chance, evidence)
     return {
         "source": eval_set.task.sources[eval_set.source].name,
         "split": eval_set.split,
@@ -66,11 +68,12 @@ def _skill_on(eval_set: EvaluationSet, runs: OutputsByHead) -> dict[str, Any]:
         "value": round(chance if figure.value is None else figure.value, 4),
         "chance": round(chance, 4),
         "margin": round(margin, 4),
+        "beats_chance": beats_chance,
     }
 
 
-def _margin(figure: Figure, chance: float, split: str) -> float:
-    """Returns by how much the figure exceeds what luck could give. It is negative for one without an interval."""
+def _beats(figure: Figure, chance: float, evidence: Figure | None) -> bool:
+    """Whether the figure is above chance by more than luck, by the rule of the verdict."""
     if figure.value is None or figure.low is None:
-        return _MARGIN_WITHOUT_INTERVAL
-    return margin_over_chance(figure.value, figure.low, chance, split)
+        return False
+    return is_more_than_luck(figure.value, figure.low, chance, evidence.value if evidence else None)

@@ -141,12 +141,22 @@ def _grade(headline: Headline, quoted: _QuotedFigure) -> str:
     """Grades the quoted figure. Whether the model beats chance at all is decided by the main one."""
     row, chance = quoted
     if not headline.beats_chance:
-        grade = grade_of_unproven(row["low"], row["high"], chance)
-        return UNTESTED if grade == WEAK and row["split"] == "cv" else grade  # its interval alone is not enough
+        return _grade_without_proof(quoted)
     low = chance if row["low"] is None else row["low"]
     if row["metric"] == "accuracy":
         return grade_of_accuracy(row["value"], low, chance)
     return grade_of(row["value"], low, chance)
+
+
+def _grade_without_proof(quoted: _QuotedFigure) -> str:
+    """Grades a model that is not shown to be better than chance."""
+    row, chance = quoted
+    if row["split"] != "cv" or row["high"] is None:
+        return grade_of_unproven(row["low"], row["high"], chance)
+    # On few labels, cross-validation often falls below chance. That rules out no more than a figure at chance would.
+    high = row["high"] + max(chance - row["value"], 0)
+    grade = grade_of_unproven(row["low"], high, chance)
+    return UNTESTED if grade == WEAK else grade  # an interval above chance is not enough here
 
 
 def _too_few_sentence(main: Row) -> str:
@@ -160,7 +170,7 @@ def _luck_sentence(quoted: _QuotedFigure) -> str:
     """For a figure that has earned no grade, says why if it looks as though it should have. Otherwise it is empty."""
     is_interval_above_chance = quoted.row["low"] is not None and quoted.row["low"] > quoted.chance
     if is_interval_above_chance or quoted.progress("value") >= _LARGE_PROGRESS:
-        return "With this many labels, such a lead could still be luck."
+        return "Such a lead could still be luck."
     return ""
 
 
@@ -195,7 +205,7 @@ def _measured_on_sentences(main: Row, in_source: str) -> str:
     """Says how many images the figure is from, and gives any reason to expect less on other images."""
     protocol = main["protocol"]
     images = counted(main["images"], "image")
-    has_large_groups = main["groups"] and 2 * main["groups"] <= main["images"]
+    has_large_groups = main["groups"] and 2 * main["groups"] <= min(main["images"], main["n"])
     if has_large_groups and BY_IMAGE not in protocol:
         images += f" from {counted(main['groups'], 'group')} (by prompt or scene)"
     if SEEN_IMAGES in protocol:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation_pipeline.core.store.schemas import EVALUATION_SCHEMA
+from curation_pipeline.evaluation.evidence import evidence_figure
 from curation_pipeline.evaluation.headlines import Row
 from curation_pipeline.evaluation.held_out import LeakFreeSet, cross_validation_remark
 from curation_pipeline.evaluation.pairs import Points
@@ -21,6 +22,7 @@ from curation_pipeline.evaluation.verdict.stored import Verdict
 from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.reward.figures.evaluation_set import EvaluationSet, cross_validated_sets
 from curation_pipeline.reward.figures.intervals import Figure
+from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.learner import Learner
 from curation_pipeline.reward.fitting.linear import LinearFit, with_shared_bias
 
@@ -42,7 +44,7 @@ def cross_validated_table(learner: Learner, resamples: int) -> pa.Table:
         for eval_set in eval_sets:
             held_out = LeakFreeSet(eval_set, remarks=cross_validation_remark(learner.folds))
             chance = Figure(eval_set.headline_metric, eval_set.chance, None, None, len(eval_set.rows))
-            rows += held_out.table_rows("checkpoint", "", _figures(eval_set, outputs))
+            rows += held_out.table_rows("checkpoint", "", _figures(eval_set, outputs, learner.design))
             rows += held_out.table_rows("chance", "", [chance])
     return pa.Table.from_pylist(rows, EVALUATION_SCHEMA)
 
@@ -73,9 +75,11 @@ def outputs_when_trained_on(learner: Learner, training_rows: np.ndarray, rows: n
     return out_of_fold_outputs(learner, rows, fits)
 
 
-def _figures(eval_set: EvaluationSet, outputs: np.ndarray) -> Iterator[Figure]:
-    """Yields the main figure, the share of pairs in order, and for classes the lead over their base rates."""
+def _figures(eval_set: EvaluationSet, outputs: np.ndarray, design: DesignMatrix) -> Iterator[Figure]:
+    """Yields the main figure, the share of pairs in order, the Bayes factor, and any lead over classes' base rates."""
     yield eval_set.headline_figure([outputs])
     yield Points.of(bounded_sample(eval_set)).overall_share_in_order(outputs)
+    if evidence := evidence_figure(eval_set, design):
+        yield evidence
     if gain := eval_set.gain_over_base_rates([outputs]):
         yield gain

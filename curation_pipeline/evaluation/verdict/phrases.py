@@ -12,7 +12,7 @@ GUESSING_GIVES_50 = "Guessing gives 50."
 
 _FILE_OF_THE_APP = re.compile(r"curation_answers/[^/]+\.(\w+)\.jsonl")
 _WAYS_IN_WORDS = {
-    "stars": "your stars",
+    "stars": "your star ratings",
     "likes": "your likes",
     "pairs": "your A-or-B answers",
     "choices": "your best-of-several answers",
@@ -21,7 +21,7 @@ _WAYS_IN_WORDS = {
 
 
 def source_in_words(source: str) -> str:
-    """Returns a label file's name as it is, and for a file of the app's answers words such as "your stars"."""
+    """Returns a label file's name as it is, and for a file of the app's answers words such as "your star ratings"."""
     match = _FILE_OF_THE_APP.fullmatch(source)
     return _WAYS_IN_WORDS.get(match[1], source) if match else source
 

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation_pipeline.evaluation.headlines import margin_over_chance
 from curation_pipeline.evaluation.verdict.of_learner import out_of_fold_outputs, outputs_when_trained_on
-from curation_pipeline.reward.figures.evaluation_set import CV, cross_validated_sets
+from curation_pipeline.reward.figures.evaluation_set import cross_validated_sets
 from curation_pipeline.reward.fitting.learner import Learner
 
 _RESAMPLES = 400
@@ -29,7 +28,7 @@ class EffectOfNewLabels(NamedTuple):
         before: The main metric without the new labels.
         after: The same with them.
         chance: What guessing reaches.
-        worked_before: Whether `before` is clearly better than chance.
+        worked_before: Whether the whole interval of `before` lies above chance.
         is_clear_loss: Whether the whole interval of the change lies below zero.
         new_count: How many labels are new, in all sources.
     """
@@ -73,7 +72,7 @@ def effects_of_new_labels(learner: Learner, is_earlier: np.ndarray) -> Iterator[
             before=figure.value,
             after=figure.value + change.value,
             chance=eval_set.chance,
-            worked_before=margin_over_chance(figure.value, figure.low, eval_set.chance, CV) > 0,
+            worked_before=figure.low > eval_set.chance,
             is_clear_loss=change.high < 0,
             new_count=new_count,
         )

@@ -118,3 +118,34 @@ def test_a_second_file_of_equal_ratings_is_not_graded():
     ]
     assert "more.csv" not in verdict_of(figures((0.8, 0.85, 0.9), 150), all_alike).text
     assert verdict_of(all_alike).grade == "untested"
+
+
+@pytest.mark.parametrize(
+    ("pairs", "log_bayes_factor", "grade"),
+    [
+        ((0.6, 0.75, 0.9), 2.4, "fair"),
+        ((0.6, 0.75, 0.9), 2.2, "untested"),
+        ((0.52, 0.57, 0.63), 2.2, "untested"),
+        ((0.7, 0.82, 0.9), 0.0, "good"),
+        ((0.48, 0.62, 0.8), 9.0, "untested"),
+    ],
+)
+def test_a_cross_validated_lead_needs_strong_evidence_unless_it_is_beyond_doubt(pairs, log_bayes_factor, grade):
+    verdict = verdict_of(figures(pairs), [row("log_bayes_factor", (None, log_bayes_factor, None), 40)])
+    assert verdict.grade == grade
+    assert ("not yet shown to be better than guessing" in verdict.text) == (grade == "untested")
+    assert ("could still be luck" in verdict.text) == (grade == "untested" and pairs[0] > 0.5)
+
+
+def test_a_few_unlucky_answers_do_not_rule_out_a_fair_model():
+    assert verdict_of(figures((0.05, 0.2, 0.61), 15)).grade == "untested"
+
+
+def test_a_few_votes_do_not_speak_in_place_of_many_stars():
+    votes = {"kind": "choice", "source": "curation_answers/reward.choices.jsonl", "images": 60}
+    few_votes = [
+        row("accuracy", (0.1, 0.3, 0.6), 15, **votes),
+        row("accuracy", (None, 0.25, None), 15, "chance", **votes),
+    ]
+    verdict = verdict_of(few_votes, figures((0.72, 0.82, 0.9), 50, source="curation_answers/reward.stars.jsonl"))
+    assert (verdict.grade, "50 images in your star ratings" in verdict.text) == ("good", True)

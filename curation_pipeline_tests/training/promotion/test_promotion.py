@@ -277,6 +277,6 @@ def test_missing_answers_are_an_accident(starred, tmp_path):
 def test_fewer_labels_that_clearly_contradict_the_model_replace_it(starred):
     first = in_use(starred)
     (starred.root / "curation_answers" / STARS.name).unlink()
-    give_stars(starred, 15, opposite_taste)
+    give_stars(starred, 35, opposite_taste)
     assert in_use_after_run(starred) != first
     assert reason(starred).startswith("It is clearly better in cross-validation")
