@@ -1,7 +1,7 @@
 /** @file The panel beside the large view, with all that is known of one image. */
 import { drawIfChanged } from "./dom.js";
 import { currentRater } from "./marks.js";
-import { latestCallOnly, save } from "./server.js";
+import { latestCallOnly, newId, save } from "./server.js";
 import { counted, formatValue, withCommas } from "./text.js";
 
 const fetchDetails = latestCallOnly();
@@ -51,9 +51,10 @@ function heatMap([aspect, src]) {
 }
 
 /** Makes the line for one answer. Only those that were given in the app have an `id`, and can be taken back. */
-function answerLine({ aspect, way, id, said, rater, where }, imageId) {
+function answerLine({ aspect, id, said, rater, where }, imageId) {
   async function takeBack() {
-    await save("undo", { aspect, way, id, rater: currentRater() }, `Taking back “${said}”`);
+    const body = { aspect, answers: [id], rater: currentRater(), id: newId() };
+    await save("take_back", body, `Took back “${said}”`).catch(() => null); // the status tells of a refusal
     if (imageId === wantedId) showDetails(imageId);
   }
   return el(
