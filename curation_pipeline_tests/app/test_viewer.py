@@ -5,7 +5,7 @@ import threading
 import pytest
 from selenium.webdriver import Keys
 
-from curation_pipeline.app import routes as picture_routes
+from curation_pipeline.app import picture_routes
 from curation_pipeline.feedback.picks import read_picks
 from curation_pipeline_tests.support.apps import Page, serving
 from curation_pipeline_tests.support.pictures import drawing
@@ -63,7 +63,7 @@ def test_a_folder_is_culled_in_the_large_view_and_a_burst_in_compare(box, browse
         ids = {row["path"]: row["image_id"] for row in box.rows("raw_images")}
 
         def stars_of(*paths):
-            return app.ask("marks", images=[ids[path] for path in paths])["stars"]
+            return app.ask("marks", images=[ids[path] for path in paths], rater="me")["stars"]
 
         def flags():
             picks = read_picks(box.project.config)
@@ -93,7 +93,7 @@ def test_a_folder_is_culled_in_the_large_view_and_a_burst_in_compare(box, browse
         page.press(Keys.HOME, "h", Keys.END, Keys.LEFT)
         wait_for(lambda: len(page.all("#compare .pane img")) == 4)
         held, *others = parts_in_view(page, "#compare")
-        assert held.expected[0] < 0
+        assert held.expected[1] > 1
         assert all(other.expected == held for other in others)
         page.wait("#compare figure:first-child", "Held")
         (kept,) = page.all("#compare [aria-current=true] .path")
@@ -109,6 +109,7 @@ def test_a_folder_is_culled_in_the_large_view_and_a_burst_in_compare(box, browse
         at("b001.png")
         page.press("2", "4", "p", Keys.END, "1")
         page.wait("#viewer .place", "125 of 125")
+        page.wait("#viewer .pane", "Loading")
         may_load.set()
         at("b124.png")
         page.press(Keys.LEFT)

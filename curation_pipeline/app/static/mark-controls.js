@@ -14,6 +14,7 @@ export const MARK_KEYS = {
 /** The keys and buttons that mark the picture on screen. A click on a button that is pressed takes its mark away. */
 export class MarkControls {
   #file = null;
+  #hasRefused = false; // whether the status says that nothing was marked
   #starButtons = STARS.map((stars) => this.#toggle("★", String(stars), "0", { "aria-label": `${stars} of 5 stars` }));
   #pickButton = this.#toggle(["Pick ", el("kbd", {}, "p")], "p", "u", { class: "pick" });
   #rejectButton = this.#toggle(["Reject ", el("kbd", {}, "x")], "x", "u", { class: "reject" });
@@ -26,6 +27,10 @@ export class MarkControls {
 
   /** Says which file is on screen: null while one is loading, or cannot be loaded. */
   setFile(file) {
+    if (this.#file && !file && this.#hasRefused) {
+      this.#hasRefused = false;
+      announce(null); // the user has moved on, and would take it to be about the next picture
+    }
     this.#file = file;
     this.#draw();
   }
@@ -39,8 +44,9 @@ export class MarkControls {
 
   /** Calls `mark` if there is a picture to see, and otherwise says that nothing was marked. */
   ifOnScreen(mark) {
+    this.#hasRefused = !this.#file;
     if (this.#file) mark();
-    else announce("Nothing was marked, since the picture was not on screen.");
+    else announce("Not marked: the picture was not on screen yet.");
   }
 
   /** Makes a button that does what `key` does, or while it is pressed, what `clearingKey` does. */

@@ -65,6 +65,7 @@ let gallery = null;
 let place = { index: 0 }; // where the user has gone; a new object for each move, which marks older loads as outdated
 let direction = 1;
 let shownFile = null; // null while a picture is loading
+let detailsVersion = null; // of the scores, the answers and the review decisions
 let versions = []; // of the stack at this place, or none if the picture stands alone
 
 /**
@@ -181,11 +182,18 @@ function showFile(file, image) {
   gallery.onShow?.(place.index, file);
 }
 
+/** Fetches the details of the picture on screen again, if the server's may have changed. */
+function refreshDetails(state) {
+  const version = JSON.stringify([state.version, state.answers_version, state.review_version]);
+  if (version !== detailsVersion && dialog.isOpen && shownFile) showDetails(shownFile.id);
+  detailsVersion = version;
+}
+
 function showVersions(files) {
   versions = files.length > 1 ? files : [];
   const position = versions.findIndex(({ id }) => id === shownFile?.id);
   stackPanel.hidden = versions.length === 0;
-  stackHeading.textContent = `Version ${position + 1} of ${versions.length}`;
+  stackHeading.textContent = position < 0 ? "" : `Version ${position + 1} of ${versions.length}`;
   filmstrip.show(versions, [shownFile?.id]);
 }
 
@@ -240,5 +248,5 @@ dialog.fill(
   el("aside", {}, title, stackPanel, detailsPanel, similarButton),
 );
 
-onState(() => dialog.isOpen && shownFile && showDetails(shownFile.id));
+onState(refreshDetails);
 onReconnect(() => dialog.isOpen && !pane.hasPicture && goTo(place.index, place.imageId));

@@ -10,6 +10,7 @@ from curation_pipeline.evaluation.report.next_steps import HOW_TO_EXPORT, HOW_TO
 # The user's own text is escaped in the page, so it cannot be taken for one of these tags.
 _REVIEW_SECTION = re.compile(r'<section id="review">.*?</section>', re.DOTALL)
 _LINKS_ABOVE_CONCLUSIONS = re.compile(r'(<nav\b.*?</nav>)\s*(<div id="conclusions">.*?\n</div>)', re.DOTALL)
+_ADVICE_TO_ADD_FEEDBACK = re.compile(r" Add a &#39;feedback&#39; entry[^<]*")  # the next step says how to label
 
 _REVIEW_TAB = '<a href="./#review">the Review tab</a>'
 _LABEL_TAB = '<a href="./#label">the Label tab</a>'
@@ -32,6 +33,7 @@ def report_for_app(stored_page: str) -> str:
     """Returns the stored report's HTML, changed to be served beside the app's page. It needs no script."""
     page = _REVIEW_SECTION.sub(_REVIEW_SECTION_IN_APP, stored_page, count=1)
     page = _LINKS_ABOVE_CONCLUSIONS.sub(r"\2\n\1", page, count=1)  # where earlier releases have them
+    page = _ADVICE_TO_ADD_FEEDBACK.sub("", page)
     for advice, advice_in_app in _ADVICE_IN_APP.items():
         page = page.replace(advice.replace("'", "&#39;"), advice_in_app)  # as the template escapes a quote
     return page.replace("<h1>", f"{_LINK_TO_APP}<h1>", 1)

@@ -8,6 +8,7 @@ import pytest
 
 from curation_pipeline.evaluation.report.in_app import report_for_app
 from curation_pipeline_tests import released
+from curation_pipeline_tests.support.projects import Sandbox
 
 ARCHIVES = sorted(Path(released.__file__).parent.glob("format-*.tar.xz"))
 
@@ -30,6 +31,13 @@ def test_todays_report_leads_to_the_apps_tabs(ran):
     stored = ran.project.report().read_text()
     assert "curation export" in stored or "label_next" in stored
     assert_leads_to_the_app(stored)
+
+
+@pytest.mark.slow
+def test_the_report_of_a_folder_with_no_labels_leads_to_the_label_tab(tmp_path, resnet):
+    stored = Sandbox(tmp_path, resnet).with_images(2).run().report().read_text()
+    assert_leads_to_the_app(stored)
+    assert 'href="./#label"' in report_for_app(stored)
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
