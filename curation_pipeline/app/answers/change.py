@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from curation_pipeline.app.answers.decisions import DecisionDraft, LinesByFile
-from curation_pipeline.app.answers.folder import SETTINGS_FILE, AnswerFolder
+from curation_pipeline.app.answers.folder import AnswerFolder
 from curation_pipeline.app.answers.history import Edits, FileEdit, Step
 from curation_pipeline.app.answers.lines import Line, timestamp_now
 from curation_pipeline.app.results import PipelineResults
@@ -28,6 +28,7 @@ from curation_pipeline.errors import Rejected, StoreError
 from curation_pipeline.feedback.decisions.saved import APP_DECISIONS_FILE, DECISIONS_FORMAT
 from curation_pipeline.feedback.picks import PICKS_FILE, PICKS_FORMAT
 from curation_pipeline.feedback.taken_back import TAKEN_BACK_FORMAT, read_taken_back
+from curation_pipeline.feedback.words import SETTINGS_FILE
 from curation_pipeline.mining.curation.selection_rule import SELECTION_FILE, SELECTION_FORMAT
 
 Json = dict[str, Any]

@@ -33,8 +33,7 @@ from curation_pipeline.core.store.locks import hold_lock
 from curation_pipeline.core.store.records import encode_record, refuse_newer_format
 from curation_pipeline.core.text import decode_text
 from curation_pipeline.errors import StoreError
-
-SETTINGS_FILE = "settings.json"  # each aspect's classes, and the words for what the user likes and dislikes
+from curation_pipeline.feedback.words import SETTINGS_FILE
 
 
 class AnswerFolder:

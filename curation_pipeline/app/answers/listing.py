@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from curation_pipeline.app.answers.decisions import DecisionDraft
 from curation_pipeline.app.answers.folder import AnswerFolder
 from curation_pipeline.app.answers.lines import Line
 from curation_pipeline.app.answers.wording import describe_answer
 from curation_pipeline.app.requests.answers import AnswerFilter, AnswerListRequest
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import name_key
+
+_REMARK_BY_ACTION = {"keep": "", "fix": " (corrected in review)", "drop": " (dropped in review)"}
 
 
 def chosen_answers(folder: AnswerFolder, wanted: AnswerFilter, until: str | None = None) -> list[tuple[str, Line]]:
@@ -28,15 +32,22 @@ def chosen_answers(folder: AnswerFolder, wanted: AnswerFilter, until: str | None
     return chosen[::-1][: wanted.last]
 
 
-def list_answers(folder: AnswerFolder, request: AnswerListRequest) -> dict[str, Any]:
+def list_answers(folder: AnswerFolder, results: PipelineResults, request: AnswerListRequest) -> dict[str, Any]:
     """Returns the `count` of the chosen answers, and for the newest of them what the page shows as `answers`."""
     chosen = chosen_answers(folder, request)
+    decisions = DecisionDraft(results)
+    remarks = {
+        (file.way, decision.as_seen): _REMARK_BY_ACTION[decision.action]
+        for file in folder.files()
+        if file.aspect == request.aspect
+        for decision in decisions.about(file)
+    }
     answers = [
         {
             "id": line.answer.id,
             "rater": line.answer.rater,
             "images": line.answer.images,
-            "description": describe_answer(way, line),
+            "description": describe_answer(way, line) + remarks.get((way, line.answer.as_seen), ""),
             "time": line.time,
         }
         for way, line in chosen[: request.limit]

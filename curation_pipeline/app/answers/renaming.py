@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from curation_pipeline.app.answers.change import Change
 from curation_pipeline.app.answers.fixed_names import why_name_is_fixed
-from curation_pipeline.app.answers.folder import SETTINGS_FILE
 from curation_pipeline.app.answers.history import Renaming
 from curation_pipeline.app.answers.lines import Line, line_of
 from curation_pipeline.app.answers.names import DEFAULT_RATER, DELETED, Names, find_name, former_names, retire, revive
@@ -18,6 +17,7 @@ from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import NAMES_FILE
 from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.sentences import counted
+from curation_pipeline.feedback.words import SETTINGS_FILE
 from curation_pipeline.mining.curation.selection_rule import SELECTION_FILE
 
 

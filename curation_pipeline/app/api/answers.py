@@ -123,7 +123,7 @@ class AnswerRoutes(RouteGroup):
 
     def answer_list(self, request: AnswerListRequest) -> Json:
         """Returns the newest of the answers that a filter chooses, and the `count` of all that it does."""
-        return list_answers(self._workspace.answers, request)
+        return list_answers(self._workspace.answers, self._workspace.results, request)
 
     def undo(self, request: AnswerReference) -> Json:
         """Takes back one answer, together with any review decision about it."""

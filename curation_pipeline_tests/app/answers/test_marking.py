@@ -146,6 +146,7 @@ def test_a_review_decision_lapses_with_its_answer_and_comes_back_with_it(listed,
     decide(listed, ids[0], "fix", "4")
     app = Routes(listed)
     assert app.ask("marks", images=ids[:1])["stars"] == [4]
+    assert app.ask("answer_list")["answers"][0]["description"] == "1 ★ for s0_0.png (corrected in review)"
     app.ask("rate", images=ids[:1], stars=1)
     assert app.ask("marks", images=ids[:1])["stars"] == [1]
     assert used_by_pipeline(listed) == {key: "1"}
