@@ -33,6 +33,7 @@ from curation_pipeline.images.sources import ImageSource
 _MAX_PREVIEW_FILES = 120
 _MAX_WATCHED_FILES = 200
 _SCAN_THREADS = 2
+_SECONDS_FOR_A_FILE_TO_SETTLE = 0.5
 # How long to rest after a piece of work, as a multiple of the time that it took.
 _REST_AFTER_READING_STAMPS = 50
 _REST_BETWEEN_ROUTINE_LISTINGS = 200
@@ -144,10 +145,8 @@ class _FollowedSource:
         self._scan_file = scan_file
         self._records = RECORD_SCHEMA.empty_table()
         self._attachment_columns = attachment_columns
-        self._listed: list[File] = []
         self._scanned: list[File] = []
-        self._watched_stamps: dict[str, str] = {}  # by path
-        self._lately_written: list[str] = []  # the names of files
+        self._file_stamps: dict[str, str] = {}  # of the files that were last written, by path
         self._next_reading_of_stamps = 0.0  # these three are times of `time.monotonic`
         self._next_routine_listing = 0.0
         self._next_listing = 0.0
@@ -193,28 +192,28 @@ class _FollowedSource:
             return True
         if now < self._next_reading_of_stamps:
             return False
-        has_changed = any(quick_stamp_of(path) != stamp for path, stamp in self._watched_stamps.items())
+        watched_stamps = self._source.file_set.folder_stamps | self._file_stamps
+        has_changed = any(quick_stamp_of(path) != stamp for path, stamp in watched_stamps.items())
         self._next_reading_of_stamps = now + _REST_AFTER_READING_STAMPS * (time.monotonic() - now)
         return has_changed
 
     def _list_settled_files(self) -> list[File]:
-        """Lists the files, without those that may still be being copied.
-
-        A file has settled if the last listing had one of its size and time. So a renamed file is taken up at once.
-        """
+        """Lists the files, without those that are still being copied."""
+        self._file_stamps = {path: quick_stamp_of(path) for path in self._file_stamps}
         started = time.monotonic()
         files = self._source.files()
         self._plan_next_listings(time.monotonic() - started)
-        unsettled = _written_since(self._listed, files) if self._listed else set()
-        self._listed = files
-        if unsettled:
+        is_changed = self.scan_count > 0 and files != self._scanned
+        written = _written_since(self._scanned, files) if is_changed else []
+        if written:
+            time.sleep(_SECONDS_FOR_A_FILE_TO_SETTLE)
+        growing = {file for file in written if quick_stamp_of(self._source.locate(file.name)) != file.stamp}
+        if growing:
             self.is_listing_due = True
-        # A copy that has stalled goes on without changing its folder, so the newest files are watched too.
-        self._lately_written = list(dict.fromkeys([*unsettled, *self._lately_written]))[:_MAX_WATCHED_FILES]
-        lately_written = set(self._lately_written)
-        file_stamps = {self._source.locate(file.name): file.stamp for file in files if file.name in lately_written}
-        self._watched_stamps = self._source.file_set.folder_stamps | file_stamps
-        return [file for file in files if file.name not in unsettled] if unsettled else files
+        # A copy that has stalled goes on without changing its folder, so the files last written are watched too.
+        if written:
+            self._file_stamps = {self._source.locate(file.name): file.stamp for file in written[-_MAX_WATCHED_FILES:]}
+        return [file for file in files if file not in growing] if growing else files
 
     def _plan_next_listings(self, seconds_taken: float) -> None:
         now = time.monotonic()
@@ -229,7 +228,7 @@ def _is_local_folder(source: ImageSource) -> bool:
     return not is_url(location) and not os.path.isfile(location)
 
 
-def _written_since(earlier: Iterable[File], files: Iterable[File]) -> set[str]:
-    """Returns the names of those `files` whose size and time of modification no file of the `earlier` listing had."""
+def _written_since(earlier: Iterable[File], files: Iterable[File]) -> list[File]:
+    """Returns the `files` whose size and time of modification no `earlier` one had. Renamed ones are left out."""
     known_stamps = {without_change_time(file.stamp) for file in earlier}
-    return {file.name for file in files if without_change_time(file.stamp) not in known_stamps}
+    return [file for file in files if without_change_time(file.stamp) not in known_stamps]

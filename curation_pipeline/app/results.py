@@ -112,8 +112,8 @@ class PipelineResults:
         files = np.flatnonzero(self.image_of_file == self.image_of_file[first_file])
         try:
             return next(read_images(self._image_sources, self.files.take(files), [image_id])).read()
-        except FileChanged as problem:
-            raise FileChanged(f"'{self.files['path'][first_file]}' cannot be shown: {problem}") from None
+        except FileChanged:
+            raise FileChanged(f"'{self.files['path'][first_file]}' cannot be read, or has changed.") from None
 
     @cached_property
     def files_version(self) -> str:

@@ -26,6 +26,12 @@ class Clock:
     def monotonic(self):
         return self.now
 
+    def sleep(self, seconds):
+        self.while_sleeping()
+
+    def while_sleeping(self):
+        pass
+
 
 class Followed:
     """A project of eight images, listed by a run, whose folder is followed one look at a time."""
@@ -72,8 +78,7 @@ def test_the_listing_becomes_what_a_run_would_find(followed):
     assert (follower.is_ahead_of_run, follower.has_new_images) == (True, False)
 
     picture(50).save(photos / "s1_0.png")  # in place, which changes no folder
-    followed.look(seconds_later=3)
-    assert followed.look()["s1_0.png"] != before["s1_0.png"]
+    assert followed.look(seconds_later=3)["s1_0.png"] != before["s1_0.png"]
     assert follower.has_new_images
 
     listing = follower.listing
@@ -87,14 +92,14 @@ def test_a_file_is_shown_only_once_it_has_been_copied_whole(followed):
     followed.look()
     data = encoded(picture(7, size=(200, 200)))
     with (followed.box.photos / "new.png").open("wb", buffering=0) as file:
-        for part in (data[:500], data[500:1000]):
-            file.write(part)
+        followed.clock.while_sleeping = lambda: file.write(data[file.tell() :][:100])
+        for _ in range(3):
             followed.look()
-            assert followed.follower.change_count == 0
+        assert (file.tell(), followed.follower.change_count) == (300, 0)
+        del followed.clock.while_sleeping
         for _ in range(3):  # the copy has stalled
             assert "new.png" not in followed.look()
-        file.write(data[1000:])
-    followed.look()
+        file.write(data[300:])
     assert "new.png" in followed.look()
 
 
