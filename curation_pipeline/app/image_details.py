@@ -20,7 +20,7 @@ from curation_pipeline.feedback.judgements import OK
 from curation_pipeline.feedback.kinds import KINDS
 
 _MAX_ANSWERS_FROM_LABEL_FILES = 200
-_COLUMNS = ("score", "checkpoint score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
+_COLUMNS = ("score", "predicted class", "novelty", "loss", "split", "issues", "cluster", "source")
 
 
 def image_details(snapshot: AspectSnapshot, folder: AnswerFolder, image_id: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from selenium.webdriver import Keys
 
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline_tests.support.apps import Page, Refused, serving
-from curation_pipeline_tests.support.projects import read_rows
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, read_rows
+from curation_pipeline_tests.support.routes import Routes
 from curation_pipeline_tests.support.servers import wait_for
 
 
@@ -153,3 +154,31 @@ def test_a_decision_that_arrives_again_after_it_was_taken_back_stays_taken_back(
         app.ask("decide", sample_id=rating["sample_id"], action="undo", id="second")
         assert app.ask("decide", **drop) == reply
         assert rating["sample_id"] in open_labels(app)
+
+
+@pytest.mark.slow
+def test_labels_about_deleted_pictures_get_no_card_and_a_decision_on_one_stays_listed(tmp_path, resnet):
+    box = Sandbox(tmp_path, resnet).with_images(15).set(review={"threshold": 0.001}, **QUICK_TRAINING)
+    box.run("raw_images")
+    path_of = {row["image_id"]: row["path"] for row in box.rows("raw_images")}
+    ratings = {name: rating for scene in box.scenes for name, rating in scene.items()}
+    app = Routes(box)
+    for number, (image_id, path) in enumerate(path_of.items()):
+        stars = round(ratings[path])
+        app.answer("stars", [image_id], stars if number % 9 else 6 - stars)
+    box.run()
+    app = Routes(box)
+    decided, undecided, *others = app.ask("review")["items"]
+    app.ask("decide", sample_id=decided["sample_id"], action="keep", was=decided["was"])
+    deleted = [path_of[item["image_ids"][0]] for item in (decided, undecided)]
+    for path in deleted:
+        (box.photos / path).unlink()
+
+    report = box.run().report().read_text()
+    assert [path for path in deleted if path in report] == []
+    assert f"Review the {len(others)} flagged label" in report
+    review = Routes(box).ask("review")
+    *shown, listed = review["items"]
+    assert [item["sample_id"] for item in shown] == [item["sample_id"] for item in others]
+    assert (listed["pictures"], listed["why_no_pictures"]) == ([], "Its picture has been deleted or edited.")
+    assert "deleted pictures" in review["note"]

@@ -16,7 +16,7 @@ import { PicturePane, Zoom, ZOOM_KEYS, zoomActions, zoomButtons } from "./zoom.j
 const MAX_SHOWN_TOGETHER = 6;
 const PANES_FOR_MORE = 4;
 const PANES_ON_A_PHONE = 2;
-const isPhone = matchMedia("(max-width: 800px), (max-height: 500px)");
+const MAX_PHONE_SIZE = { width: 800, height: 500 }; // in pixels; one of the two is enough
 
 const zoom = new Zoom();
 const cache = new PictureCache();
@@ -108,7 +108,8 @@ function activeSlot() {
 }
 
 function paneCount() {
-  if (isPhone.matches) return Math.min(files.length, PANES_ON_A_PHONE);
+  const isPhone = innerWidth <= MAX_PHONE_SIZE.width || innerHeight <= MAX_PHONE_SIZE.height;
+  if (isPhone) return Math.min(files.length, PANES_ON_A_PHONE);
   return files.length <= MAX_SHOWN_TOGETHER ? files.length : PANES_FOR_MORE;
 }
 

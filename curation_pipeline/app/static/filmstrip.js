@@ -26,7 +26,7 @@ export class Filmstrip {
       const isActive = ids[index] === idsOnScreen[0];
       node.setAttribute("aria-current", isActive);
       node.classList.toggle("on-screen", idsOnScreen.includes(ids[index]));
-      if (isActive) node.scrollIntoView({ block: "nearest", inline: "nearest" });
+      if (isActive) node.scrollIntoView({ block: "nearest", inline: "center" });
     }
     this.#drawMarks();
   }

@@ -6,9 +6,9 @@ const STARS = [1, 2, 3, 4, 5];
 
 /** What the keys of `MarkControls` do, for the help. */
 export const MARK_KEYS = {
-  "1 to 5": "Give stars, in place of any that you gave before",
-  0: "Take your stars away",
+  "1 to 5, 0": "Give stars in place of your earlier ones, or take them away",
   "p x u": "Pick, reject, or take the flag away",
+  "Ctrl+z": "Undo",
 };
 
 /** The keys and buttons that mark the picture on screen. A click on a button that is pressed takes its mark away. */

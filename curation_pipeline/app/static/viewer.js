@@ -65,6 +65,7 @@ let gallery = null;
 let place = { index: 0 }; // where the user has gone; a new object for each move, which marks older loads as outdated
 let direction = 1;
 let shownFile = null; // null while a picture is loading
+let loadedAhead = []; // the addresses of the last picture shown, and of its neighbours
 let detailsVersion = null; // of the scores, the answers and the review decisions
 let versions = []; // of the stack at this place, or none if the picture stands alone
 
@@ -145,7 +146,10 @@ async function goTo(index, imageId) {
     if (!listed) throw new Error("This picture is no longer in the grid.");
     const stack = versions.length > 0 ? versions : fetchVersions(listed);
     const file = (imageId && (await stack).find(({ id }) => id === imageId)) || listed;
-    const image = await cache.load(fullSizeAddress(file.id));
+    if (isOutdated()) return;
+    const src = fullSizeAddress(file.id);
+    cache.keepOnly([src, ...loadedAhead]); // which stops loading those that a held arrow has passed
+    const image = await cache.load(src);
     if (isOutdated()) return;
     showFile(file, image);
     const allVersions = await stack;
@@ -204,9 +208,9 @@ async function loadNeighbours(target, file) {
   if (place !== target) return;
   const position = versions.findIndex(({ id }) => id === file.id);
   const otherVersions = [versions[position + 1], versions[position - 1]];
-  const sources = [file, ...neighbours, ...otherVersions].filter(Boolean).map(({ id }) => fullSizeAddress(id));
-  cache.keepOnly(sources);
-  for (const src of sources) cache.load(src);
+  loadedAhead = [file, ...neighbours, ...otherVersions].filter(Boolean).map(({ id }) => fullSizeAddress(id));
+  cache.keepOnly(loadedAhead);
+  for (const src of loadedAhead) cache.load(src);
 }
 
 /** Compares the picture's versions, or if it has none, it and its neighbour. */

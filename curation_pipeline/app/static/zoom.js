@@ -78,7 +78,7 @@ export class PicturePane {
   /** Shows a picture that has loaded, or for null says that it cannot be loaded. */
   show(image) {
     if (!image) {
-      this.showProblem("This picture cannot be loaded. Its file may have been changed or deleted.");
+      this.showProblem("This picture cannot be loaded.");
       return;
     }
     this.#image = image;

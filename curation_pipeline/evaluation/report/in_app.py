@@ -15,6 +15,7 @@ _ADVICE_TO_ADD_FEEDBACK = re.compile(r" Add a &#39;feedback&#39; entry[^<]*")  #
 _REVIEW_TAB = '<a href="./#review">the Review tab</a>'
 _LABEL_TAB = '<a href="./#label">the Label tab</a>'
 _BROWSE_TAB = '<a href="./#browse">the Browse tab</a>'
+_NO_ICON = '<link rel="icon" href="data:,">'  # or the browser asks the server for one, against the page's policy
 _LINK_TO_APP = '<p><a href="./">← Back to the app</a></p>'
 _REVIEW_SECTION_IN_APP = (
     f'<section id="review"><h2>Labels that look wrong</h2><p>Keep, fix or drop them in {_REVIEW_TAB}, where each '
@@ -36,4 +37,5 @@ def report_for_app(stored_page: str) -> str:
     page = _ADVICE_TO_ADD_FEEDBACK.sub("", page)
     for advice, advice_in_app in _ADVICE_IN_APP.items():
         page = page.replace(advice.replace("'", "&#39;"), advice_in_app)  # as the template escapes a quote
+    page = page.replace("<title>", f"{_NO_ICON}<title>", 1)
     return page.replace("<h1>", f"{_LINK_TO_APP}<h1>", 1)
