@@ -13,7 +13,7 @@ import numpy as np
 
 from curation_pipeline.app.scoring.live_fit import LiveFit
 from curation_pipeline.app.taste.features import positions_in
-from curation_pipeline.reward.fitting.evidence import VOTE_PER_LEAD, Comparisons
+from curation_pipeline.reward.fitting.evidence import comparison_equations
 
 _STARS_PER_DEVIATION = 0.8  # by which an image is expected to be rated higher for a standard deviation in its score
 # Taken to have been rated at the middle of the scale, so that a batch of bad images is not put down to a harsh rater.
@@ -38,10 +38,10 @@ def moved_scores(stored: np.ndarray, fit: LiveFit, new_rows: np.ndarray, known: 
     expected = np.nan_to_num((stored[feature_rows] - middle) / score_per_star)
     columns_of = fit.features.columns_of
 
-    best, other, vote = Comparisons.of(task, new_rows)
-    differences = VOTE_PER_LEAD * (columns_of(feature_rows[best]) - columns_of(feature_rows[other]))
+    differences, votes = comparison_equations(task, new_rows, lambda entries: columns_of(feature_rows[entries]))
+    expected_leads, _ = comparison_equations(task, new_rows, lambda entries: expected[entries, None])
     inputs = [np.pad(differences, ((0, 0), (0, 1)))]
-    errors = [vote - np.tanh(VOTE_PER_LEAD * (expected[best] - expected[other]))]
+    errors = [votes - np.tanh(expected_leads[:, 0])]
     for index, source in enumerate(task.sources):
         if source.kind.has_scale:
             entries = task.offsets[new_rows[task.source[new_rows] == index]]

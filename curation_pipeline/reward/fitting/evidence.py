@@ -7,9 +7,10 @@ A *task* holds the judgements, or *rows*, that one head learns from. An *entry* 
 is a distinct image under a prompt or none.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import helmert
 from scipy.special import softmax
 
 from curation_pipeline.core.compute.blas_threads import one_blas_thread
@@ -18,40 +19,10 @@ from curation_pipeline.reward.fitting.design_matrix import DesignMatrix
 from curation_pipeline.reward.fitting.regularisation import SWITCHED_OFF, Regularisation
 from curation_pipeline.reward.tasks.task import Task
 
-VOTE_PER_LEAD = 0.5  # about the mean vote, from -1 to 1, for a lead of 1 in log-odds or in standard deviations
 _LOG_PENALTIES = np.log(2) * np.arange(-6, 6.01, 0.25)
 _LOG_PENALTY_PRIOR_VARIANCE = 0.5  # around 0. It matters while the answers are few
 _MAX_ROWS = 4000  # of more, a sample is taken
 _MIN_NOISE_VARIANCE = 0.1
-
-
-class Comparisons(NamedTuple):
-    """Judgements of several images, each as comparisons of its best image with every other one.
-
-    Attributes:
-        best: [n] the entry of the best image.
-        other: [n] the entry of the other one.
-        vote: [n] 1 if the first is preferred, and 0 for a tie.
-    """
-
-    best: np.ndarray
-    other: np.ndarray
-    vote: np.ndarray
-
-    @classmethod
-    def of(cls, task: Task, rows: np.ndarray) -> "Comparisons":
-        """Returns the comparisons in those of the rows whose kind compares images."""
-        compares = np.array([source.kind.compares for source in task.sources])
-        rows = rows[compares[task.source[rows]]]
-        sizes = task.sizes[rows]
-        entries = task.entries_of(rows)
-        preference = task.target[:, 0]
-        best_first = entries[np.lexsort((-preference[entries], np.repeat(rows, sizes)))]
-        best = np.repeat(best_first[np.cumsum(sizes) - sizes], sizes)
-        is_other = best_first != best
-        best = best[is_other]
-        other = best_first[is_other]
-        return cls(best, other, (preference[best] > preference[other]).astype(float))
 
 
 def likeliest_l2(design: DesignMatrix, task: Task, rows: np.ndarray, blocks: Regularisation) -> float:
@@ -64,11 +35,9 @@ def likeliest_l2(design: DesignMatrix, task: Task, rows: np.ndarray, blocks: Reg
     inputs = (inputs * np.sqrt(blocks.l2 / penalties))[:, penalties < SWITCHED_OFF]
     penalty, noise_variance = likeliest_penalty(inputs, residuals)
 
-    # The summed loss has this curvature for each equation, where least squares has 1.
-    if task.sources[task.scales.reference_source].kind.has_scale:
-        return 2 * penalty
-    curvature = max(noise_variance, _MIN_NOISE_VARIANCE)
-    return penalty * curvature
+    if task.head == CLASSES:  # the softmax's loss is the flatter, the better the classes can be told apart
+        return penalty * max(noise_variance, _MIN_NOISE_VARIANCE) / 2
+    return 2 * penalty  # the squared error has a curvature of two, and comparisons do best with the same factor
 
 
 def likeliest_penalty(inputs: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
@@ -103,16 +72,16 @@ def likeliest_penalty(inputs: np.ndarray, targets: np.ndarray) -> tuple[float, f
 def _equations(design: DesignMatrix, task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns inputs [n, columns] and targets [n, outputs]: an equation for each comparison, rating and class.
 
-    A comparison's input is the difference between its two images. The ratings of each scale are centred and
-    standardised, and so are classes, as one-hot targets. Judgements of any other form give none.
+    The ratings of each scale are centred and standardised, and so are classes, as one-hot targets. Judgements of any
+    other form give none.
     """
 
     def columns_of(entries: np.ndarray) -> np.ndarray:
         return design.rows(task.item[entries])[:, 0].numpy().astype(float)
 
-    comparisons = Comparisons.of(task, rows)
-    all_inputs = [VOTE_PER_LEAD * (columns_of(comparisons.best) - columns_of(comparisons.other))]
-    all_targets = [comparisons.vote[:, None].repeat(task.output_count, 1)]
+    differences, votes = comparison_equations(task, rows, columns_of)
+    all_inputs = [differences]
+    all_targets = [votes[:, None].repeat(task.output_count, 1)]
 
     is_classes = task.head == CLASSES
     labels_one_image = np.array([is_classes or source.kind.has_scale for source in task.sources])
@@ -129,3 +98,30 @@ def _equations(design: DesignMatrix, task: Task, rows: np.ndarray) -> tuple[np.n
         all_inputs.append(inputs - inputs.mean(0))
         all_targets.append((targets - targets.mean(0)) / np.sqrt(targets.var(0).sum()))
     return np.concatenate(all_inputs), np.concatenate(all_targets)
+
+
+def comparison_equations(
+    task: Task, rows: np.ndarray, values_of: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns inputs [n, width] and votes [n] for those of the rows that compare images: K - 1 for K images.
+
+    Where the images' log-odds are linear in their values, the votes are about the same function of the inputs, with
+    independent noise of variance 1. For a pair, the input is half the difference, and the vote is 1, 0 or -1. For more
+    images, both are Helmert's contrasts, and only the best image counts.
+
+    Args:
+        values_of: Gives the values [m, width] of some entries [m].
+    """
+    compares = np.array([source.kind.compares for source in task.sources])
+    rows = rows[compares[task.source[rows]]]
+    inputs = [values_of(rows[:0])]
+    votes = [np.zeros(0)]
+    for size in np.unique(task.sizes[rows]):
+        entries = task.entries_of(rows[task.sizes[rows] == size])
+        preferences = task.target[entries, 0].reshape(-1, size)
+        is_best = preferences == preferences.max(1, keepdims=True)
+        contrasts = helmert(size)  # [size - 1, size], with orthonormal rows that sum to zero
+        values = values_of(entries).reshape(len(preferences), size, -1)
+        inputs.append(np.concatenate(contrasts @ values) / size**0.5)
+        votes.append((is_best / is_best.sum(1, keepdims=True) @ contrasts.T).ravel() * size**0.5)
+    return np.concatenate(inputs), np.concatenate(votes)

@@ -21,6 +21,7 @@ MAX_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave t
 _GAIN_PENALTY = 1.0
 _GAIN_PENALTY_PER_COMPARISON = 0.02
 _OFFSET_PENALTY = 0.1
+_GAIN_PENALTY_IN_APP = 50.0
 
 
 class SourceCalibration:
@@ -58,7 +59,8 @@ class SourceCalibration:
 
         It is light for ratings, unless their scale is *anchored*: its ends are taken to match those of the head's own.
         An anchored scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows
-        with the rows, since pairs that are all in order would drive a gain up for ever.
+        with the rows, since pairs that are all in order would drive a gain up for ever. The gain of the app's answers
+        is held near one: a few can always be fitted, and a large gain would do that with weights too small to matter.
         """
         on_gain = _GAIN_PENALTY + _GAIN_PENALTY_PER_COMPARISON * weight_by_scale
         on_offset = np.full_like(on_gain, _OFFSET_PENALTY)
@@ -67,6 +69,8 @@ class SourceCalibration:
         anchored = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.anchor]
         on_gain[rated] = _GAIN_PENALTY
         on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
+        from_app = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.from_app]
+        on_gain[from_app] = np.maximum(on_gain[from_app], _GAIN_PENALTY_IN_APP)
         return np.column_stack([on_gain, on_offset])
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
