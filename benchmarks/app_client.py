@@ -20,6 +20,10 @@ class Client:
         self._token = token
         self.aspect = "reward"
 
+    @property
+    def page_address(self) -> str:
+        return f"http://127.0.0.1:{self._port}/{self._token}/"
+
     def ask(self, route: str, **body: Any) -> Json:
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
         headers = {"content-type": "application/json"}

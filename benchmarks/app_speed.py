@@ -2,26 +2,34 @@
 
 The encoder is tiny, with random weights, but its vectors are as wide as the default one's. A bare scan is one product
 of a query with all the pooled vectors, in memory; for a refit, with all the cached features, read from the cache.
+Then the grid is scrolled in Chromium and in Firefox, beside the same scroll through a project of 1,000 images.
 """
 
 import argparse
+import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import count as counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 import synthetic
 import torch
 from app_client import Client, running_app
+from grid_scrolling import scroll_figures
 
 from curation_pipeline import Embeddings, Project
 from curation_pipeline.assets.graph import run_stages, store_for
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.encoders.info import MID, POOLED
+
+SMALL_COUNT = 1000
+BROWSERS = ("chromium", "firefox")
 
 # A back end of its own, since a real model of this width would take hours to embed with.
 WIDE_ENCODER = """
@@ -81,13 +89,23 @@ def bare_scans(project: Project) -> tuple[float, float]:
     return statistics.median(timed(lambda number: pooled @ pooled[number])), statistics.median(timed(whole, 3))
 
 
+def rate_some(client: Client) -> None:
+    """Gives stars to 100 images, so that the tiles have scores and marks, as in the large project."""
+    for number, tile in enumerate(client.ask("images", limit=100)["tiles"]):
+        client.ask("rate", images=[tile["id"]], stars=true_stars(tile), rater="r", id=str(number))
+    client.wait_until(lambda state: state["scored_by"].startswith("100 "))
+
+
+def true_stars(tile: dict[str, Any]) -> int:
+    return round(synthetic.rating(int(Path(tile["values"]["path"]).stem)))
+
+
 def measure(client: Client, scan: float, whole_scan: float) -> None:
     tiles, numbers = client.ask("images", limit=2000)["tiles"], counter(1)
 
     def answer() -> int:
         tile = tiles[number := next(numbers)]
-        stars = round(synthetic.rating(int(Path(tile["values"]["path"]).stem)))
-        client.ask("answer", way="stars", rater="r", id=str(number), images=[tile["id"]], answer=stars)
+        client.ask("answer", way="stars", rater="r", id=str(number), images=[tile["id"]], answer=true_stars(tile))
         return number
 
     def until_fitted(answers: int) -> None:
@@ -100,17 +118,25 @@ def measure(client: Client, scan: float, whole_scan: float) -> None:
         refits += timed(lambda _: until_fitted(answer()), 1)
     time.sleep(1)
     columns = ["score", "path", "distance from labelled", "sharpness", "stars"]
+    page = partial(client.ask, "images", stacked=True)
+    listing = page(sort="score")["listing"]
+
+    def pick_and_fetch_page(number: int) -> None:
+        client.ask("flag", images=[tiles[number]["id"]], flag="pick", rater="r", id=f"pick {number}")
+        page(sort="score", listing=listing)
+
     actions: dict[str, Callable[[int], object]] = {
         "The next question, to learn": lambda _: client.ask("question", way="stars", rater="r"),
         "The next pair, to find the best": lambda _: client.ask("question", way="pairs", rater="r", goal="best"),
-        "A page of the grid": lambda n: client.ask("images", sort="score", offset=6000 * n),
-        "Its 120 thumbnails, in turn": lambda n: [
+        "A page of the grid": lambda n: page(sort="score", listing=listing, offset=6000 * n),
+        "A pick, and its page again": pick_and_fetch_page,
+        "A page's 120 thumbnails, in turn": lambda n: [
             client.get(f"/image/{t['id']}/small") for t in tiles[120 * n :][:120]
         ],
-        "A sort": lambda n: client.ask("images", sort=columns[n % 5], descending=bool(n % 2)),
-        "A search by name": lambda n: client.ask("images", sort="score", name=f"{n}7"),
-        "A search by text": lambda n: client.ask("images", words=f"word {n}"),
-        "A search by image": lambda n: client.ask("images", like=tiles[n]["id"]),
+        "A sort": lambda n: page(sort=columns[n % 5], descending=bool(n % 2)),
+        "A search by name": lambda n: page(sort="score", name=f"{n}7"),
+        "A search by text": lambda n: page(words=f"word {n}", top=100),
+        "A search by image": lambda n: page(like=tiles[n]["id"]),
     }
     rows = [(title, timed(action), scan) for title, action in actions.items()]
     print(f"A bare scan: {1000 * scan:.0f} ms of the pooled vectors, {1000 * whole_scan:.0f} ms of all the features")
@@ -119,28 +145,49 @@ def measure(client: Client, scan: float, whole_scan: float) -> None:
         print(f"{title}: {1000 * middle:.0f} ms (worst {1000 * max(seconds):.0f}), {middle / bare:.2f} scans")
 
 
+def prepared_project(folder: Path, count: int) -> Project:
+    """Returns a project of this many images, embedded and checked, with no answers. One that is there is used again."""
+    if not (folder / "curation.yaml").exists():
+        synthetic.write_images(folder / "photos", range(count))
+        synthetic.write_project(folder, encoder="wide:random", plugins=["wide.py"], compute={"batch_size": 256})
+        (folder / "wide.py").write_text(WIDE_ENCODER)
+    shutil.rmtree(folder / "curation_answers", ignore_errors=True)
+    project = Project.load(folder)
+    outputs = run_stages(project.config, ["raw_images", "judgements", "image_embeddings", "image_issues"])
+    for name, output in outputs.items():
+        print(f"{name}: {output.metadata['seconds']:.0f} s", flush=True)
+    return project
+
+
+def compare_scrolling(client: Client, small_client: Client) -> None:
+    """Prints how the grid scrolls in each browser, beside the small project's grid."""
+    tile_counts = [each.ask("images", stacked=True)["total"] for each in (client, small_client)]
+    for browser in BROWSERS:
+        print(f"In {browser}, {tile_counts[0]:,} tiles against {tile_counts[1]:,}:")
+        baseline = scroll_figures(small_client, browser)
+        for title, figure in scroll_figures(client, browser).items():
+            ratio = f", {figure / baseline[title]:.2f} times" if baseline[title] else ""
+            print(f"  {title}: {figure:.1f} against {baseline[title]:.1f}{ratio}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--folder", type=Path, help="keeps the project here, and uses it again")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if not (folder := args.folder or Path(scratch)).joinpath("curation.yaml").exists():
-            synthetic.write_images(folder / "photos", range(args.count))
-            synthetic.write_project(folder, encoder="wide:random", plugins=["wide.py"], compute={"batch_size": 256})
-            (folder / "wide.py").write_text(WIDE_ENCODER)
-        for file in folder.glob("curation_answers/*"):
-            file.unlink()
-        project = Project.load(folder)
-        for name, output in run_stages(
-            project.config, ["raw_images", "judgements", "image_embeddings", "image_issues"]
-        ).items():
-            print(f"{name}: {output.metadata['seconds']:.0f} s", flush=True)
-        scans, started = bare_scans(project), time.perf_counter()
+        folder = args.folder or Path(scratch, "large")
+        scans = bare_scans(prepared_project(folder, args.count))
+        started = time.perf_counter()
         with running_app(folder) as (client, pid):
             print(f"Started, with all features in memory, in {time.perf_counter() - started:.0f} s")
             measure(client, *scans)
             print(f"The app holds {psutil.Process(pid).memory_info().rss / 2**30:.2f} GB")
+            small_folder = Path(scratch, "small")
+            prepared_project(small_folder, SMALL_COUNT)
+            with running_app(small_folder) as (small_client, _):
+                rate_some(small_client)
+                compare_scrolling(client, small_client)
 
 
 if __name__ == "__main__":

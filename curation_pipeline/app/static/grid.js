@@ -19,12 +19,14 @@ import { drawTile } from "./tiles.js";
 import { VirtualGrid } from "./virtual-grid.js";
 
 const TILES_FETCHED_AHEAD = 40;
+const TILES_IN_A_LEAP = 240; // between one drawing and the next
 
 const element = byId("grid");
 const listeners = [];
 let newestLoad = null; // stands for the listing that is being fetched, if any
 let isFetchingTiles = false;
 let isDrawDue = false;
+let firstDrawnTile = 0;
 let lastBox = null; // the grid's width, and how far down the page it began, when it was last laid out
 
 /** The grid as it stands. Other modules may move the cursor and scroll the rows, and then call `drawGrid`. */
@@ -66,8 +68,11 @@ export function drawGrid() {
   if (listing && !grid.isBusy) {
     writePlace(grid, isHeld());
     writeCursor(grid);
-    fetchTilesAround(drawn);
+    const isRacing = Math.abs(drawn.start - firstDrawnTile) > TILES_IN_A_LEAP;
+    if (isRacing) drawSoon(); // so that a drag of the scroll bar fetches nothing of what it passes
+    else fetchTilesAround(drawn);
   }
+  firstDrawnTile = drawn.start;
   for (const listener of listeners) listener();
 }
 
@@ -90,7 +95,7 @@ export async function sortAgain({ isAskedFor = true } = {}) {
     const place = placeAmongClosedStacks();
     grid.listing = listing;
     rows.layOut(listing.count);
-    if (place > 0) rows.place = place;
+    if (isAskedFor) rows.place = place;
     const index = listing.indexAmong(rows.rangeAt(rows.place, listing.count), imageId);
     cursor.moveTo(index != null && rows.isInView(index) ? index : null);
   }
@@ -163,7 +168,7 @@ async function showAddress() {
   drawGrid();
 }
 
-/** Fetches missing and outdated tiles, one batch at a time, so that a drag of the scroll bar skips what it passes. */
+/** Fetches missing and outdated tiles, one batch at a time. */
 async function fetchTilesAround({ start, stop }) {
   const { listing } = grid;
   const range = {
