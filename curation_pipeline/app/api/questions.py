@@ -21,6 +21,10 @@ from curation_pipeline.feedback.picks import picks_stamp
 class QuestionRoutes(RouteGroup):
     """Chooses the next question."""
 
+    def state_fields(self, snapshot: AspectSnapshot) -> Json:
+        """Returns whether the words for what the user likes play a part in this aspect, and so are to be asked for."""
+        return {"uses_words": snapshot.uses_words}
+
     def question(self, request: QuestionRequest) -> Json:
         """Returns the next question's images and prompt. Scores are left out, so that they cannot sway the rater."""
         pool = self._pool(request)

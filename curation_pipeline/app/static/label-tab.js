@@ -74,7 +74,7 @@ function drawChoices({ way, goal, size }) {
   byId("size").hidden = way !== "choices";
   byId("class-editor").hidden = way !== "classes";
   byId("goals").hidden = way === "classes";
-  byId("words").hidden = way === "classes";
+  byId("words").hidden = way === "classes" || !app.state.uses_words;
 }
 
 /** Draws a button for each value of a choice, with the chosen one pressed. `titles` has their texts by value. */
