@@ -14,7 +14,7 @@ import numpy as np
 from curation_pipeline.evaluation.headlines import PAIRS_IN_ORDER
 from curation_pipeline.feedback.raters.answers import is_rating_or_comparison
 from curation_pipeline.reward.figures.evaluation_set import EvaluationSet
-from curation_pipeline.reward.figures.intervals import Figure, bootstrap
+from curation_pipeline.reward.figures.intervals import LEAD, Figure, bootstrap
 from curation_pipeline.reward.figures.resampled import CountedMetrics, counted_mean
 from curation_pipeline.reward.tasks.agreement import answers_of
 
@@ -125,6 +125,16 @@ class Points:
     def overall_share_in_order(self, task_outputs: np.ndarray) -> Figure:
         """Returns the figure `pairs_in_order` of a model's outputs [entries, 1, outputs] for the whole task."""
         return self.share_in_order(PAIRS_IN_ORDER, self.all_pairs, task_outputs[self.entry, 0])
+
+    def gain_in_order(self, before: np.ndarray, after: np.ndarray) -> Figure:
+        """Returns by how much `overall_share_in_order` rises from one model to another, with a paired interval.
+
+        There must be at least one pair.
+        """
+        pairs = self.all_pairs
+        gains = self.credit(pairs, after[self.entry, 0]) - self.credit(pairs, before[self.entry, 0])
+        units = np.column_stack([self.unit[pairs.first], self.unit[pairs.second]])
+        return self.bootstrap(lambda counts: {LEAD: counted_mean(counts, gains)}, units, self.effective_size(pairs))
 
     def share_in_order(self, metric: str, pairs: Pairs, outputs: np.ndarray) -> Figure:
         """Returns the share of the pairs that `outputs` [points, outputs] put in order, as a figure named `metric`."""

@@ -172,9 +172,15 @@ def decide_by_figures(pair: "CheckpointPair", changes: LabelChanges) -> Decision
     if ruined := [effect for effect in effects if effect.is_ruinous]:
         return Decision(Outcome.CONTRADICTED, ruined=ruined)
 
+    # If new labels agree with a model that still works on the earlier ones, a lower figure is only less luck.
+    agreeing_aspects = {effect.aspect for effect in effects} - {
+        effect.aspect for effect in effects if effect.are_at_odds
+    }
+    explained_aspects = deliberate_aspects | agreeing_aspects
+
     # After a sign of an accident in an aspect, only a clear win there will do.
     lost_skills = [
-        lost for lost in find_lost_skills(pair.in_use, pair.candidate) if lost.aspect not in deliberate_aspects
+        lost for lost in find_lost_skills(pair.in_use, pair.candidate) if lost.aspect not in explained_aspects
     ]
     suspect_aspects = {shortfall.aspect for shortfall in changes.shortfalls} | {lost.aspect for lost in lost_skills}
     results += pair.wins_on_all_rows(suspect_aspects)

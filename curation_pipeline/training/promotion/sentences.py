@@ -120,8 +120,8 @@ def _opposite_order(decision: Decision) -> str:
 def _contradiction_sentence(ruined: Sequence["EffectOfNewLabels"]) -> str:
     """Gives the figures on the earlier labels, without the new labels and with them."""
     parts = [
-        f"learning from {effect.new_count:,} more takes {effect.aspect} {effect.metric} ({effect.source}) from "
-        f"{effect.before:z.3f} to {effect.after:z.3f}"
+        f"learning from {effect.new_count:,} more takes the share of pairs in order for {effect.aspect} "
+        f"({effect.source}) from {effect.before:.0%} to {effect.after:.0%}"
         for effect in ruined
     ]
     return f"{_CONTRADICTED}. In cross-validation on those, {'; '.join(parts)}."

@@ -113,24 +113,30 @@ def test_a_checkpoint_that_cannot_run_any_more_gives_way():
         decided(FakePair(error=EncoderError("The project's own encoder fails.")))
 
 
-def effect(before, after, *, is_clear_loss=True, worked_before=True):
-    return EffectOfNewLabels("quality", "stars", "srcc", before, after, 0.0, worked_before, is_clear_loss, new_count=40)
+def effect(before, after, *, is_clear_loss=True, are_at_odds=True):
+    return EffectOfNewLabels("quality", "stars", before, after, is_clear_loss, are_at_odds, new_count=40)
 
 
 @pytest.mark.parametrize(
     ("new_labels", "is_promoted"),
     [
-        (effect(0.7, -0.4), False),
-        (effect(0.7, 0.5), True),
-        (effect(0.7, 0.3, is_clear_loss=False), True),
-        (effect(0.2, -0.2, worked_before=False), True),
+        (effect(0.8, 0.3), False),
+        (effect(0.8, 0.76), True),
+        (effect(0.8, 0.6, is_clear_loss=False), True),
+        (effect(0.8, 0.6, are_at_odds=False), True),
     ],
 )
 def test_new_labels_hold_a_candidate_back_only_if_they_clearly_ruin_a_working_model(new_labels, is_promoted):
     # Outnumbering the earlier labels, they even give the candidate a clear win.
     promotes, reason = decided(FakePair([], effects=[new_labels], wins=[result(0.5, -0.5, 1)]))
     assert promotes == is_promoted
-    assert ("takes quality srcc (stars) from 0.700 to -0.400" in reason) != is_promoted
+    assert ("for quality (stars) from 80% to 30%" in reason) != is_promoted
+
+
+def test_a_figure_that_falls_with_new_labels_which_agree_with_the_model_is_no_accident():
+    for are_at_odds in (True, False):
+        harmless = effect(0.8, 0.8, is_clear_loss=False, are_at_odds=are_at_odds)
+        assert decided(FakePair([], effects=[harmless], candidate=USELESS))[0] != are_at_odds
 
 
 def app_counts(taken_back, **count_by_aspect):
@@ -142,7 +148,7 @@ def app_counts(taken_back, **count_by_aspect):
 
 
 def test_what_follows_from_merging_aspects_or_classes_is_meant():
-    ruined = FakePair([], effects=[effect(0.7, 0.0)], candidate=USELESS)
+    ruined = FakePair([], effects=[effect(0.8, 0.5)], candidate=USELESS)
     then = app_counts({}, quality=50, mood=40)
     assert not decided(ruined, label_changes(then, app_counts({}, quality=90, mood=40)))[0]
     assert decided(ruined, label_changes(then, app_counts({"mood.stars.jsonl": 40}, quality=90)))[0]
@@ -155,7 +161,7 @@ def test_each_reason_for_holding_back_has_its_own_plain_words():
         decided(FakePair([result(0.5, 0.9, -1)]))[1],
         decided(FakePair(), cut_short)[1],
         decided(FakePair(candidate=USELESS))[1],
-        decided(FakePair([], effects=[effect(0.7, -0.4)]))[1],
+        decided(FakePair([], effects=[effect(0.8, 0.3)]))[1],
         PINNED_REASON,
         ROLLED_BACK_REASON,
     ]
