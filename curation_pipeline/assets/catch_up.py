@@ -15,7 +15,7 @@ from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import CurationError
 
-_WRITTEN_BY_THE_APP = (files.FEEDBACK, files.DECISIONS, files.TAKEN_BACK, files.PICKS)
+_WRITTEN_BY_THE_APP = (files.FEEDBACK, files.DECISIONS, files.TAKEN_BACK, files.PICKS, files.WORDS)
 _FIRST_TO_READ_ANSWERS = "judgements"
 
 

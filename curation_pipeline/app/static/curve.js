@@ -1,53 +1,35 @@
-/** @file The learning curve in the Label tab: the accuracy of the app's quick model on unseen answers, as they grow. */
+/** @file Beside the question: the verdict on the model, and a curve of its accuracy as the answers grow. */
 import { byId, drawIfChanged, svg } from "./dom.js";
-import { app, latestCallOnly } from "./server.js";
-import "./verdict.js";
+import { following, showVerdict } from "./verdict.js";
 
-const MIN_MILLISECONDS_BETWEEN_FETCHES = 4000; // each curve costs the server a cross-validation
+const MIN_MILLISECONDS_BETWEEN_CURVES = 4000; // each costs the server several cross-validations
 // The plot's area within the SVG, whose size is 280 by 136.
 const PLOT = { left: 36, width: 228, top: 8, height: 96 };
 const RIGHT_EDGE = 272;
 
-const fetchCurve = latestCallOnly();
-let lastFetch = {}; // its `subject`, the `version` of the server's state, and its `time`
-let curve = {}; // empty while there are too few answers
+const heading = el("h3", {});
+const verdictNode = el("div", {});
+const curveNode = el("div", {});
+const latestCurve = following("curve", drawCurve, MIN_MILLISECONDS_BETWEEN_CURVES);
+let shownWay = null;
 
 /**
- * Draws the learning curve of the aspect being judged, and fetches it again if it is outdated.
- * @param {string} way The way of labelling. Classes have a curve of their own, and all other ways share the score's.
+ * Draws the verdict and the learning curve of the aspect being judged. Call it with each new state.
+ * @param {string} way The way of labelling. Classes have a model of their own, and all other ways share the score's.
  * @param {string} answerCount How many answers there are, in words.
  */
-export async function showCurve(way, answerCount) {
-  const learned = way === "classes" ? "classes" : "score";
-  const subject = `${app.aspect} ${learned}`;
-  const { version } = app.state;
-  const isNewSubject = subject !== lastFetch.subject;
-  const isDue = version !== lastFetch.version && Date.now() - lastFetch.time > MIN_MILLISECONDS_BETWEEN_FETCHES;
-  if (isNewSubject) curve = {};
-  if (isNewSubject || isDue) {
-    lastFetch = { subject, version, time: Date.now() };
-    const reply = await fetchCurve("curve", { way }).catch(() => ({}));
-    curve = reply ?? curve;
-  }
-  const heading = `${answerCount} for the ${learned}`;
-  drawIfChanged(byId("curve"), [curve, answerCount, subject], () => [el("h3", {}, heading), curveWithCaption()]);
+export function showCurve(way, answerCount) {
+  shownWay = way;
+  if (!heading.isConnected) fill(byId("curve"), heading, verdictNode, curveNode);
+  heading.textContent = `${answerCount} for the ${way === "classes" ? "classes" : "score"}`;
+  showVerdict(verdictNode, way, false);
+  drawCurve();
 }
 
-/** Makes the plot and the sentences below it, or a note that there is no curve yet. */
-function curveWithCaption() {
-  if (!curve.points) {
-    const note = "A curve of accuracy shows here after about a dozen varied answers on embedded images.";
-    return el("p", { class: "quiet" }, note);
-  }
-  const [, lastAccuracy] = curve.points.at(-1);
-  const caveat =
-    "This is a quick model, to guide your labelling. " +
-    "Update results trains the real one, and Browse says how good that is.";
-  return [
-    plot(curve),
-    el("p", {}, el("b", {}, percent(lastAccuracy)), ` ${curve.measure}. ${curve.verdict}`),
-    el("p", { class: "quiet" }, caveat),
-  ];
+/** Draws the plot with its caption, or nothing while there are too few answers. */
+function drawCurve() {
+  const curve = latestCurve(shownWay);
+  drawIfChanged(curveNode, curve, () => curve?.points && [plot(curve), el("p", { class: "quiet" }, curve.caption)]);
 }
 
 function percent(share) {
