@@ -48,10 +48,10 @@ class AutomaticRuns:
         return self._may_start(config) and config.train.mode != "finetune"
 
     def look(self, config: ProjectConfig) -> None:
-        """Notes what has changed since the last look, and starts a run if one is due."""
+        """Notes what has changed since the last look, and starts a run if one is due and no folder is missing."""
         self._note_changes(config)
         is_new_state = self._state != self._state_of_last_run
-        if not (is_new_state and self._may_start(config)):
+        if self._folder.failure or not (is_new_state and self._may_start(config)):
             return
         awaits_embedding = self._folder.has_new_images and self._listings.age >= _SECONDS_FOR_FOLDER_TO_SETTLE
         has_settled = min(self._entries.age, self._listings.age) >= config.automation.settle_seconds
@@ -83,7 +83,7 @@ class AutomaticRuns:
         """Works out `is_behind`, and which state any run that the user has started is for."""
         state_before = self._state
         has_new_entries = self._entries.note(_stamps_of_entries(config))
-        self._listings.note(self._folder.change_count)
+        self._listings.note((self._folder.change_count, self._folder.failure is None))
         is_running = self._runs.is_running
         origins = [output.made_from for output in latest_outputs(config).values()]
         has_new_results = self._results.note((is_running, origins, config))

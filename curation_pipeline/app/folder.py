@@ -33,9 +33,10 @@ from curation_pipeline.images.sources import ImageSource
 _MAX_PREVIEW_FILES = 120
 _MAX_WATCHED_FILES = 200
 _SCAN_THREADS = 2
+_SECONDS_BEFORE_RETRYING_REMOTE = 60
 _SECONDS_FOR_A_FILE_TO_SETTLE = 0.5
 # How long to rest after a piece of work, as a multiple of the time that it took.
-_REST_AFTER_READING_STAMPS = 50
+_REST_AFTER_READING_STAMPS = 20
 _REST_BETWEEN_ROUTINE_LISTINGS = 200
 _REST_BETWEEN_ANY_LISTINGS = 2
 _MIN_SECONDS_BETWEEN_ROUTINE_LISTINGS = 2
@@ -50,7 +51,7 @@ class FolderFollower:
         change_count: How often it has been replaced.
         is_ahead_of_run: Whether the listing differs from the stored `raw_images`.
         has_new_images: Whether it has a usable image that the stored `raw_images` lacks.
-        is_following: Whether any folder is followed, and all could be read at the last look.
+        failure: Why a source could not be read at the last look, or None.
     """
 
     def __init__(self, stored: Output | None) -> None:
@@ -59,10 +60,16 @@ class FolderFollower:
         self.change_count = 0
         self.is_ahead_of_run = False
         self.has_new_images = False
-        self.is_following = False
+        self.failure: InputError | None = None
+        self._next_try = 0.0  # a time of `time.monotonic`
         self._sources: list[_FollowedSource] = []
         self._opened_for: object = None
         self._merged_from: object = None
+
+    @property
+    def is_following(self) -> bool:
+        """Whether any folder is followed, and all could be read at the last look."""
+        return self.failure is None and any(source.is_local_folder for source in self._sources)
 
     def list_soon(self) -> None:
         """Has the next look list every file, as when one has turned out to be missing or changed."""
@@ -76,14 +83,17 @@ class FolderFollower:
             InputError: A folder is gone or empty. Its drive may only be unmounted, so the listing stays as it was.
         """
         stored = WorkFolder(config.work_path).latest("raw_images")
+        if self.failure and stored is None and time.monotonic() < self._next_try:
+            raise InputError(str(self.failure))
         self._open_sources(config, is_preview=stored is None)
-        try:
-            for source in self._sources:
+        for source in self._sources:
+            try:
                 source.look()
-        except InputError:
-            self.is_following = False
-            raise
-        self.is_following = any(source.is_local_folder for source in self._sources)
+            except InputError as error:
+                self.failure = error
+                self._next_try = time.monotonic() + (0 if source.is_local_folder else _SECONDS_BEFORE_RETRYING_REMOTE)
+                raise
+        self.failure = None
 
         versions = (stored and stored.version, [source.scan_count for source in self._sources])
         if versions != self._merged_from:

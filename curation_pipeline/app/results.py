@@ -26,7 +26,6 @@ from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.core.store.workdir import Output
 from curation_pipeline.errors import Rejected
 from curation_pipeline.evaluation.report.review_items import ReviewItems
-from curation_pipeline.evaluation.verdict.stored import current_verdicts
 from curation_pipeline.feedback.decisions.migration import DecisionMigration
 from curation_pipeline.feedback.decisions.saved import Decision, project_decision_files, read_decisions
 from curation_pipeline.feedback.entries import expected_head, find_entry
@@ -141,15 +140,6 @@ class PipelineResults:
         """Returns the prompt that all these files have, or None if they differ or have none."""
         prompts = set(self.prompts.take(files).to_pylist())
         return prompts.pop() if len(prompts) == 1 else None
-
-    @cached_property
-    def verdicts(self) -> dict[str, str]:
-        """By aspect, the report's sentences on how good the checkpoint in use is."""
-        checkpoint = self.outputs.get("reward_checkpoint")
-        if checkpoint is None or checkpoint.is_empty:
-            return {}
-        verdicts = current_verdicts(checkpoint.folder, self.outputs.get("evaluation"))
-        return {aspect: verdict.text for aspect, verdict in verdicts.items()}
 
     def consensus(self) -> pa.Table:
         """Reads the raters' consensus on each judged image, prompt and aspect. It is empty until review has run."""

@@ -16,8 +16,9 @@ from curation_pipeline.app.folder import FolderFollower
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.refitting import AspectFitter
 from curation_pipeline.app.results import PipelineResults, latest_outputs, output_versions
+from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.app.runs import PipelineRuns
-from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
+from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.loading import load_config
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.progress import log
@@ -143,12 +144,14 @@ class Workspace:
             self._is_stopping.wait(_SECONDS_BETWEEN_LOOKS)
 
     def _follow_folder(self) -> None:
-        """Takes up any change to the image files, and starts a run if one is due and no folder is missing."""
+        """Takes up any change to the image files, and starts a run if one is due."""
         config = self.config
-        self.folder.look(config)
-        if self.folder.listing is not self.results.listing:
-            self._listing_is_new.set()
-        self.automatic_runs.look(config)
+        try:
+            self.folder.look(config)
+            if self.folder.listing is not self.results.listing:
+                self._listing_is_new.set()
+        finally:
+            self.automatic_runs.look(config)
 
     # The thread that follows the pipeline.
 

@@ -12,9 +12,10 @@ The way from a file to the table, which `reading.read_feedback` follows:
     4. matching/   finds each record's images (with names/), and gives it an id and a split (with splits/)
     5. versions    keeps the copies and crops of one picture in one split
     6. decisions/  applies a reviewer's keep, fix or drop
-    7. raters/     sets aside the raters who are excluded
-    8. secrets     removes passwords from URLs
-    9. summary     counts what was read, and writes notes for the user
+    7. app_answers puts the answers from the app into the training split
+    8. raters/     sets aside the raters who are excluded
+    9. secrets     removes passwords from URLs
+   10. summary     counts what was read, and writes notes for the user
 
 For those who use the table:
 
@@ -23,6 +24,8 @@ For those who use the table:
     as_written     the same, with the reviewer's changes undone
     entries        the entry behind a judgement, and what it says about training
     prompts        the prompts under which each image is scored
+    answers_read   the answers from the app that the stored scores know
+    words          the user's words for what they like and dislike
     rating_scales  which sets of ratings are on one scale
     rating_steps   whether ratings are whole stars or the like
 

@@ -41,7 +41,7 @@ class App:
         self.now = 0.0
         monkeypatch.setattr(automatic_runs, "time", SimpleNamespace(monotonic=lambda: self.now))
         self.config = Sandbox(root, "timm:resnet10t").set(**settings).project.config
-        self.folder = SimpleNamespace(change_count=0, is_ahead_of_run=False, has_new_images=False)
+        self.folder = SimpleNamespace(change_count=0, is_ahead_of_run=False, has_new_images=False, failure=None)
         self.runs = RecordedRuns()
         self.automatic = AutomaticRuns(self.runs, self.folder, is_allowed=is_allowed)
 
@@ -82,6 +82,17 @@ def test_a_run_by_hand_that_fails_is_not_repeated(tmp_path, monkeypatch):
     app.wait(2)
     app.runs.state = "failed"
     assert app.wait(60) == [[]]
+
+
+def test_no_run_starts_while_a_folder_is_missing_and_one_does_when_it_is_back(tmp_path, monkeypatch):
+    app = App(tmp_path, monkeypatch)
+    app.folder.failure = "missing"
+    app.runs.start()
+    app.runs.state = "failed"
+    app.answer()
+    assert app.wait(60) == [[]]
+    app.folder.failure = None
+    assert app.wait(25) == [[], []]
 
 
 def test_new_images_interrupt_a_run_once_it_has_finished_embedding(tmp_path, monkeypatch):

@@ -1,14 +1,20 @@
 """Answers about pictures that were deleted or edited afterwards: what they still teach, and where they cannot."""
 
 import shutil
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from PIL import Image
 
 from curation_pipeline.assets.checks import check_answers_used
 from curation_pipeline.cli.gc.collection import collect_garbage
+from curation_pipeline.core.store.tables import read_table
 from curation_pipeline.core.store.workdir import WorkFolder
 from curation_pipeline.export.listing import Listing
+from curation_pipeline.feedback.names.departed import find_departed
+from curation_pipeline.feedback.names.keys import image_reference, name_key
+from curation_pipeline.images.catalog import RAW_IMAGES_SCHEMA
 from curation_pipeline.images.scan_records import image_id_of
 from curation_pipeline_tests.support.apps import serving
 from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, picture
@@ -126,4 +132,14 @@ def test_a_label_that_names_a_deleted_file_by_path_is_rejected(box):
     unused = [row for row in box.run("judgements").table("judgements").to_pylist() if row["status"] == "rejected"]
     assert [(row["source"], row["reason"].endswith(f"no image is named '{name}'")) for row in unused] == [
         ("ratings.csv", True)
+    ]
+
+
+def test_a_departed_image_has_its_stored_row_or_else_the_path_of_its_answer():
+    stored = read_table(Path(__file__).parents[1] / "released" / "departed-1.parquet")
+    names = pa.array([[name_key(image_reference(image_id, "then.jpg"))] for image_id in ("a" * 64, "b" * 64, "no id")])
+    departed = find_departed([names], RAW_IMAGES_SCHEMA.empty_table(), [stored], ["photos"])
+    assert departed.select(["path", "prompt"]).to_pylist() == [
+        {"path": "test/cat.jpg", "prompt": "a cat"},
+        {"path": "then.jpg", "prompt": None},
     ]
