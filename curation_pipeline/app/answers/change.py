@@ -62,6 +62,7 @@ class Change:
         self.decisions = DecisionDraft(results)
         self._lines: dict[AnswerFile, Sequence[Line]] = {}
         self._documents: dict[str, Json] = {}
+        self._documents_before: dict[str, Json] = {}
         self._file_edits: list[FileEdit] | None = None
 
     def lines(self, file: AnswerFile) -> Sequence[Line]:
@@ -74,9 +75,10 @@ class Change:
         self._lines[file] = lines
 
     def document(self, name: str) -> Json:
-        """Returns a document as a dict to edit."""
+        """Returns a document as a dict to edit. A list in it is to be replaced, and not changed in place."""
         if name not in self._documents:
-            self._documents[name] = read_with_sections(self.folder, name)
+            self._documents_before[name] = read_with_sections(self.folder, name)
+            self._documents[name] = _copy_of_dicts(self._documents_before[name])
         return self._documents[name]
 
     def aspect_settings(self, aspect: str) -> Json:
@@ -121,7 +123,7 @@ class Change:
 
         other_files: dict[str, bytes | None] = {}
         for name, document in self._documents.items():
-            if differences := _differences(read_with_sections(self.folder, name), document):
+            if differences := _differences(self._documents_before[name], document):
                 other_files[name] = encode_record(document, DOCUMENTS[name][0]) if document else None
                 differences.pop("aspects_by_stem", None)  # no undo removes one, since later answers may need it
                 edits.documents[name] = differences
@@ -206,6 +208,11 @@ def _lines_missing_from(others: Sequence[Line], lines: Sequence[Line]) -> dict[i
     """Returns those of the `lines` that are not among the `others`, by their positions."""
     other_texts = {line.text for line in others}
     return {position: line for position, line in enumerate(lines) if line.text not in other_texts}
+
+
+def _copy_of_dicts(document: Json) -> Json:
+    """Copies a dict and the dicts within it. With 100,000 picks this is far quicker than `copy.deepcopy`."""
+    return {key: _copy_of_dicts(value) if isinstance(value, dict) else value for key, value in document.items()}
 
 
 def _differences(before: Json, after: Json) -> Json:

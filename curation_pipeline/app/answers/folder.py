@@ -47,14 +47,16 @@ class AnswerFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.history = History(path)
-        self._thread_lock = threading.RLock()
+        # Only writers wait for the first. A reader may be within a `cached_property`, which in Python 3.11 holds a
+        # lock of its own for all instances, and a writer may need that one.
+        self._writing_lock = threading.RLock()
+        self._parsing_lock = threading.Lock()
         self._contents_by_name: dict[str, AnswerFileContents] = {}
 
     def files(self) -> list[AnswerFile]:
         """Returns the aspect and way of each file of answers, with those of the oldest aspect first."""
         if has_unfinished_change(self.path):
-            with suppress(StoreError), self.locked():  # which finishes it, unless the folder is read-only
-                pass
+            self._finish_abandoned_change()
         return answer_files(self.path)
 
     def locate(self, aspect: str, way: str) -> AnswerFile:
@@ -67,7 +69,7 @@ class AnswerFolder:
     def read(self, file: AnswerFile) -> AnswerFileContents:
         """Returns a file's answers, or none if it does not exist. It is parsed again only if it has changed."""
         path = self.path / self.locate(file.aspect, file.way).name
-        with self._thread_lock:
+        with self._parsing_lock:
             earlier = self._contents_by_name.get(path.name, AnswerFileContents())
             try:
                 stamp = _stamp_of(path)
@@ -136,9 +138,19 @@ class AnswerFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Locks the files against other threads and other running apps, and finishes a change that a crash cut off."""
-        with self._thread_lock, hold_lock(self.path / LOCK_FILE, str(self.path)):
+        with self._writing_lock, hold_lock(self.path / LOCK_FILE, str(self.path)):
             finish_change(self.path)
             yield
+
+    def _finish_abandoned_change(self) -> None:
+        """Finishes a change that a crash cut off, unless another thread is writing or the folder is read-only."""
+        if not self._writing_lock.acquire(blocking=False):
+            return
+        try:
+            with suppress(StoreError), self.locked():
+                pass
+        finally:
+            self._writing_lock.release()
 
 
 def _stamp_of(path: Path) -> str:

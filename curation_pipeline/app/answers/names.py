@@ -19,6 +19,7 @@ from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.loading import read_project_file
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.errors import Rejected
+from curation_pipeline.feedback.app_answers import is_from_app
 from curation_pipeline.feedback.entries import expected_head
 from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, score_meanings
@@ -102,7 +103,7 @@ class Names:
     def is_file_of_answers(self, entry: FeedbackSettings) -> bool:
         """Whether an item of the setting `feedback` reads from the folder of answers."""
         config = self._results.config
-        return entry.format == "curation_ui" and config.resolve(entry.source).parent == config.answers_path
+        return is_from_app(entry) and config.resolve(entry.source).parent == config.answers_path
 
     def in_use(self, kind: NameKind, aspect: str) -> list[str]:
         """Returns all aspects, all raters, or all classes of the aspect."""

@@ -131,11 +131,12 @@ def _answer_file_at(path: Path, aspects_by_stem: dict[str, str]) -> AnswerFile |
     stem, _, way = path.stem.rpartition(".")
     if not stem or way not in LABELLING_WAYS:
         return None
-    aspect = aspects_by_stem.get(stem) or unquote(stem)
-    if stem == file_stem(aspect):
-        return AnswerFile(aspect, way)
-    if stem == quote(aspect, safe=""):
-        return AnswerFile(aspect, way, stem)
+    as_spelled = unquote(stem)  # also for a shortened name whose aspect has been lost, so that its answers are not
+    for aspect in (aspects_by_stem.get(stem, ""), as_spelled):
+        if stem == file_stem(aspect):
+            return AnswerFile(aspect, way)
+    if stem == quote(as_spelled, safe=""):
+        return AnswerFile(as_spelled, way, stem)
     return None
 
 

@@ -1,6 +1,7 @@
 """Answers, stars and flags: the latest counts, many are one step, and each can be undone."""
 
 import json
+import threading
 
 import pytest
 
@@ -188,3 +189,15 @@ def test_a_line_that_was_added_by_hand_can_be_taken_back(listed, ids):
     newest, _ = app.ask("answer_list")["answers"]
     app.ask("take_back", answers=[newest["id"]])
     assert list(app.stored()) == [("reward", "stars", None, ids[0])]
+
+
+def test_the_state_can_be_read_while_a_change_is_being_written(listed, ids):
+    app = Routes(listed)
+    app.answer("stars", ids[:1], 3)
+    states = []
+    reader = threading.Thread(target=lambda: states.append(app.ask("state")), daemon=True)
+    with app.workspace.answers.locked():
+        (app.workspace.answers.path / ".change").mkdir()
+        reader.start()
+        reader.join(60)  # a reader that waits here can deadlock with the writer
+        assert [state["answers"] for state in states] == [{"stars": 1}]

@@ -1,5 +1,6 @@
 """Renaming, merging and deleting an aspect, a class or a rater, and the names that can be stored."""
 
+import json
 import re
 
 import pytest
@@ -47,6 +48,16 @@ def test_any_name_is_stored_under_a_portable_file_name_and_read_back(listed, ids
     for file_name in files_of(listed):
         assert re.fullmatch(r"[\w%~][\w%~.-]{,120}", file_name, re.ASCII)
         assert file_name.partition(".")[0].lower() not in ("con", "nul")
+
+
+@pytest.mark.parametrize("replacement", ["another name", ""])
+def test_answers_are_still_read_if_the_name_of_their_aspect_is_lost(listed, ids, replacement):
+    Routes(listed).answer("stars", ids[:1], 3, aspect=RUSSIAN)
+    names_file = listed.root / "curation_answers" / "names.json"
+    names_file.write_text(names_file.read_text().replace(json.dumps(RUSSIAN), json.dumps(replacement)))
+    app = Routes(listed)
+    app.rename("aspect", app.ask("state")["aspects"][0], "mood")
+    assert app.stored() == {("mood", "stars", "ann", ids[0]): "3"}
 
 
 def test_a_macos_sidecar_is_no_file_of_answers(listed, ids):
