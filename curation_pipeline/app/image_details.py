@@ -42,7 +42,7 @@ def image_details(snapshot: AspectSnapshot, folder: AnswerFolder, image_id: str)
 
 
 def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: str) -> list[dict[str, Any]]:
-    """Describes the app's answers about an image, read from disk, each also with its `way` and its `id`.
+    """Describes the app's answers about an image, read from disk, each also with its `id`.
 
     One that a reviewer has dropped or corrected is still listed, and its text says so.
     """
@@ -60,9 +60,7 @@ def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: st
                 text += " (dropped in review)"
             elif reviewed != answer:
                 text += " (corrected)"
-            described.append(
-                {"aspect": file.aspect, "rater": answer.rater, "said": text, "way": file.way, "id": answer.id}
-            )
+            described.append({"aspect": file.aspect, "rater": answer.rater, "said": text, "id": answer.id})
     return described
 
 

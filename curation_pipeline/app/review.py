@@ -42,11 +42,11 @@ def review_version(results: PipelineResults) -> list[str]:
     return version
 
 
-def labels_to_review(results: PipelineResults, folder: AnswerFolder) -> dict[str, Any]:
+def labels_to_review(results: PipelineResults, folder: AnswerFolder, on_show: str | None = None) -> dict[str, Any]:
     """Returns the most suspect of the flagged labels, and then every other label on which a decision has been made.
 
     A label whose decision was taken back is open again, whether or not it is flagged: a run flags none that it has
-    dropped or fixed.
+    dropped or fixed. The label with the id `on_show` stays too, so that a run does not swap it under the user's keys.
 
     Returns:
         `items`, a card for each label with its `decision` or None; `more`, how many flagged labels are left for later;
@@ -60,13 +60,18 @@ def labels_to_review(results: PipelineResults, folder: AnswerFolder) -> dict[str
     flagged = about_present_images(all_flagged, results.files)
     most_suspect = flagged["sample_id"][: _MAX_UNDECIDED_ITEMS + len(decisions)].to_pylist()
     sample_ids = list(dict.fromkeys([*most_suspect, *decisions]))
+    if on_show and on_show not in sample_ids:
+        sample_ids.append(on_show)
     is_listed = pc.field("sample_id").isin(pa.array(sample_ids, pa.string()))
     queue_rows = {row["sample_id"]: row for row in queue.filter(is_listed).to_pylist()}
     judgements = _current_judgements(results, folder, sample_ids)
 
     items = []
     for sample_id in sample_ids:
-        item = _review_item(results, judgements.get(sample_id), queue_rows.get(sample_id, {}), decisions.get(sample_id))
+        queue_row = queue_rows.get(sample_id, {})
+        if sample_id == on_show:
+            queue_row = queue_row | {"flagged": True}
+        item = _review_item(results, judgements.get(sample_id), queue_row, decisions.get(sample_id))
         if item:
             items.append(item)
     sentences = []

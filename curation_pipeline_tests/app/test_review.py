@@ -182,3 +182,10 @@ def test_labels_about_deleted_pictures_get_no_card_and_a_decision_on_one_stays_l
     assert [item["sample_id"] for item in shown] == [item["sample_id"] for item in others]
     assert (listed["pictures"], listed["why_no_pictures"]) == ([], "Its picture has been deleted or edited.")
     assert "deleted pictures" in review["note"]
+
+
+def test_the_label_on_show_stays_though_a_run_no_longer_flags_it(ran):
+    unflagged = next(row["sample_id"] for row in ran.rows("review_queue") if not row["flagged"])
+    app = Routes(ran, "quality")
+    assert unflagged not in open_labels(app)
+    assert app.ask("review", on_show=unflagged)["items"][-1]["sample_id"] == unflagged

@@ -1,8 +1,7 @@
 """The routes for the labels that a run has flagged as likely mistakes."""
 
 from curation_pipeline.app.api.base import Json, RouteGroup
-from curation_pipeline.app.requests.base import AspectRequest
-from curation_pipeline.app.requests.review import NewDecision
+from curation_pipeline.app.requests.review import NewDecision, ReviewRequest
 from curation_pipeline.app.review import decide, labels_to_review, review_version
 from curation_pipeline.app.snapshots import AspectSnapshot
 
@@ -15,9 +14,9 @@ class ReviewRoutes(RouteGroup):
         outputs = snapshot.results.outputs
         return {"review_version": review_version(snapshot.results), "has_report": "report" in outputs}
 
-    def review(self, request: AspectRequest) -> Json:
+    def review(self, request: ReviewRequest) -> Json:
         """Returns the labels that the last run flagged, in every aspect, and the decisions that have been made."""
-        return labels_to_review(self._workspace.results, self._workspace.answers)
+        return labels_to_review(self._workspace.results, self._workspace.answers, request.on_show)
 
     def decide(self, request: NewDecision) -> Json:
         """Saves a decision about a flagged label, and returns the time at which it was saved."""

@@ -7,6 +7,12 @@ from pydantic import Field
 from curation_pipeline.app.requests.base import AspectRequest
 
 
+class ReviewRequest(AspectRequest):
+    """Asks for the labels to review. `on_show` is the `sample_id` of the one that the reviewer is looking at."""
+
+    on_show: str | None = None
+
+
 class NewDecision(AspectRequest):
     """A reviewer's decision about a label that a run has flagged as a likely mistake.
 

@@ -71,10 +71,6 @@ export function closeCompare() {
   dialog.close();
 }
 
-export function isCompareOpen() {
-  return dialog.isOpen;
-}
-
 function keyActions() {
   const columns = Number(stageElement.style.getPropertyValue("--columns"));
   return {

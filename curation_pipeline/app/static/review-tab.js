@@ -21,7 +21,8 @@ let loadedVersion = null; // of the run, the decisions, the answers and the file
 function saveDecision(item, decision) {
   const isUndo = decision.action === "undo";
   const words = decisionInWords({ ...item, decision: isUndo ? item.decision : decision, why_no_pictures: null });
-  const description = isUndo ? `taking back “${words}” (${item.where})` : `${words} (${item.where})`;
+  const subject = item.pictures.length === 1 ? item.pictures[0].path : item.where;
+  const description = isUndo ? `Took back “${words}” for ${subject}` : `${subject}: ${words}`;
   const body = { sample_id: item.sample_id, was: item.was, ...decision, id: newId() };
   save("decide", body, description).catch(reloadAtNextPoll); // which opens a refused one again
   reloadAtNextPoll();
@@ -60,7 +61,7 @@ async function loadIfOutdated(state) {
   if (byId("review").hidden || isMidDecision() || loadedVersion === version) return;
   loadedVersion = version;
   try {
-    const review = await fetchReview("review");
+    const review = await fetchReview("review", { on_show: reviewer.current?.sample_id });
     if (!review) return;
     if (isMidDecision() || loadedVersion !== version) {
       reloadAtNextPoll();

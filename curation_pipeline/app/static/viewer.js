@@ -4,7 +4,7 @@
  * A *stack* holds the versions of one picture, such as the frames of a burst. A gallery lists only one of them, and the
  * others are reached from it.
  */
-import { closeCompare, isCompareOpen, openCompare } from "./compare.js";
+import { closeCompare, openCompare } from "./compare.js";
 import { Filmstrip } from "./filmstrip.js";
 import { FullScreenDialog, stepControls } from "./full-screen.js";
 import { clearDetails, detailsPanel, showDetails } from "./image-details.js";
@@ -93,11 +93,6 @@ export function galleryOf(files) {
 export function closeViewer() {
   closeCompare();
   dialog.close();
-}
-
-/** Whether the large view or compare is open. */
-export function isViewerOpen() {
-  return dialog.isOpen || isCompareOpen();
 }
 
 function keyActions() {
@@ -253,4 +248,5 @@ dialog.fill(
 );
 
 onState(refreshDetails);
+window.addEventListener("popstate", () => !gallery?.onShow && dialog.close()); // the address does not hold this one
 onReconnect(() => dialog.isOpen && !pane.hasPicture && goTo(place.index, place.imageId));
