@@ -102,7 +102,7 @@ def test_all_that_belongs_to_an_aspect_follows_it(listed, ids):
     def as_it_stands():
         config = listed.project.config
         first = app.ask("state")["aspects"][0]
-        assert config.feedback[0].aspect == read_saved_selection(config).aspect == first
+        assert config.feedback[0].aspect == read_saved_selection(folder.path).aspect == first
         return first, folder.settings(first)["like"], [(row["rater"], row["label"]) for row in judgements(listed)[:2]]
 
     app.rename("aspect", "qualty", RUSSIAN)
@@ -113,7 +113,7 @@ def test_all_that_belongs_to_an_aspect_follows_it(listed, ids):
     assert as_it_stands() == ("qualty", "sharp", [("ann", "4"), ("ann", "1")])
     app.rename("aspect", "qualty", None)
     assert app.ask("state")["aspects"] == ["mood"]
-    assert read_saved_selection(listed.project.config) is None
+    assert read_saved_selection(folder.path) is None
     app.undo()
     assert as_it_stands() == ("qualty", "sharp", [("ann", "4"), ("ann", "1")])
 
