@@ -55,7 +55,7 @@ _ENOUGH_TEST_IMAGES = 100  # for a test file to lead in place of a larger, cross
 
 # These two decide on a cross-validated figure. benchmarks/random_answers.py measures how often luck passes them.
 _MIN_BAYES_FACTOR = 200
-_BEYOND_DOUBT = 2  # a lead over chance, in lengths of the lower side of the figure's interval
+_BEYOND_DOUBT = 3  # a lead over chance, in lengths of the lower side of the figure's interval
 
 
 def is_more_than_luck(value: float, low: float, chance: float, log_bayes_factor: float | None) -> bool:

@@ -141,20 +141,22 @@ def _grade(headline: Headline, quoted: _QuotedFigure) -> str:
     """Grades the quoted figure. Whether the model beats chance at all is decided by the main one."""
     row, chance = quoted
     if not headline.beats_chance:
-        return _grade_without_proof(quoted)
+        return _grade_without_proof(quoted, headline.log_bayes_factor)
     low = chance if row["low"] is None else row["low"]
     if row["metric"] == "accuracy":
         return grade_of_accuracy(row["value"], low, chance)
     return grade_of(row["value"], low, chance)
 
 
-def _grade_without_proof(quoted: _QuotedFigure) -> str:
+def _grade_without_proof(quoted: _QuotedFigure, log_bayes_factor: float | None) -> str:
     """Grades a model that is not shown to be better than chance."""
     row, chance = quoted
     if row["split"] != "cv" or row["high"] is None:
         return grade_of_unproven(row["low"], row["high"], chance)
     # On few labels, cross-validation often falls below chance. That rules out no more than a figure at chance would.
     high = row["high"] + max(chance - row["value"], 0)
+    if (log_bayes_factor or 0) > 0:  # the labels look more like a taste than like noise, so it takes more
+        high += row["high"] - row["value"]
     grade = grade_of_unproven(row["low"], high, chance)
     return UNTESTED if grade == WEAK else grade  # an interval above chance is not enough here
 

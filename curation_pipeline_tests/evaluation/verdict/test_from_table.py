@@ -126,7 +126,7 @@ def test_a_second_file_of_equal_ratings_is_not_graded():
         ((0.6, 0.75, 0.9), 2.4, "fair"),
         ((0.6, 0.75, 0.9), 2.2, "untested"),
         ((0.52, 0.57, 0.63), 2.2, "untested"),
-        ((0.7, 0.82, 0.9), 0.0, "good"),
+        ((0.75, 0.82, 0.9), 0.0, "good"),
         ((0.48, 0.62, 0.8), 9.0, "untested"),
     ],
 )
@@ -139,6 +139,9 @@ def test_a_cross_validated_lead_needs_strong_evidence_unless_it_is_beyond_doubt(
 
 def test_a_few_unlucky_answers_do_not_rule_out_a_fair_model():
     assert verdict_of(figures((0.05, 0.2, 0.61), 15)).grade == "untested"
+    for log_bayes_factor, grade in {0.5: "untested", -0.5: "chance"}.items():
+        evidence = row("log_bayes_factor", (None, log_bayes_factor, None), 40)
+        assert verdict_of(figures((0.38, 0.51, 0.67)), [evidence]).grade == grade
 
 
 def test_a_few_votes_do_not_speak_in_place_of_many_stars():
