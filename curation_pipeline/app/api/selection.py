@@ -39,8 +39,8 @@ class SelectionRoutes(RouteGroup):
         Returns:
             `counts` of the files that are `selected` and of the `rest`; `sentences` and a `histogram` for the user; the
             tiles of the `last_in` and the `first_out` by score; the `digest` that an export of it must give; whether
-            a search or filter `is_narrowing` the files; and whether the project file `has_own_rules`, which
-            `curation export` then follows instead.
+            a search or filter `is_narrowing` the files; the `score_source`, as `ScoreSource` names it; and whether the
+            project file `has_own_rules`, which `curation export` then follows instead.
         """
         snapshot, selection = self._select(request)
         selected_count = int(selection.is_selected.sum())
@@ -56,6 +56,7 @@ class SelectionRoutes(RouteGroup):
             "first_out": tiles_of(snapshot, first_out),
             "digest": selection_digest(selection),
             "is_narrowing": offered_count < len(snapshot.results.files),
+            "score_source": snapshot.score_source,
             "has_own_rules": has_own_rules(self._workspace.config.curate, request.aspect),
         }
 

@@ -10,11 +10,12 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.app.scoring.shown import ScoreSource
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.feedback.judgements import JUDGEMENTS_SCHEMA, OK
 from curation_pipeline.mining.curation.labels import LABEL_COLUMNS, AspectLabels, current_consensus
-from curation_pipeline.mining.curation.ranking import ImageRanking, scores_are_ratings, without_scores
+from curation_pipeline.mining.curation.ranking import ImageRanking, without_scores
 from curation_pipeline.mining.curation.rules import with_columns
 
 _LABELS_SCHEMA = pa.schema([JUDGEMENTS_SCHEMA.field(name) for name in LABEL_COLUMNS])
@@ -28,13 +29,8 @@ def file_ranking(snapshot: AspectSnapshot) -> ImageRanking:
     if "score" not in snapshot.columns:
         return ImageRanking.without_labels(files)
 
-    labels = current_labels(snapshot)
-    if snapshot.score:
-        on_rating_scale = snapshot.score.in_stars
-    else:  # the grid shows the checkpoint's score
-        on_rating_scale = scores_are_ratings(snapshot.aspect, results.outputs["image_scores"].metadata, labels)
     files = with_columns(files, {"score": snapshot.column("score")})
-    return ImageRanking.from_labels(files, labels, on_rating_scale=on_rating_scale)
+    return ImageRanking.from_labels(files, current_labels(snapshot), on_rating_scale=snapshot.score_is_rating)
 
 
 def current_labels(snapshot: AspectSnapshot) -> AspectLabels:
@@ -46,8 +42,8 @@ def current_labels(snapshot: AspectSnapshot) -> AspectLabels:
     if results.judgements:
         is_from_label_file = ~pc.field("source").isin(results.app_sources)
         tables.append(results.judgements.table(LABEL_COLUMNS).filter(is_from_label_file))
-        # The consensus is on the checkpoint's scale and knows no newer answers, so it does not go with the app's score.
-        if snapshot.score is None:
+        # The consensus knows no newer answers. Without label files it is never used, so that a run alone moves nothing.
+        if snapshot.score_source == ScoreSource.CHECKPOINT and results.has_label_files_for(snapshot.aspect):
             consensus = current_consensus(results.outputs.get("review_queue"), results.judgements.output)
     sources_on_score_scale = frozenset(["stars"] if snapshot.score_is_in_stars else [])
     return AspectLabels.from_tables(snapshot.aspect, pa.concat_tables(tables), consensus, sources_on_score_scale)

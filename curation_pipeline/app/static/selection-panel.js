@@ -16,6 +16,11 @@ import { onState } from "./state.js";
 import { galleryOf, openViewer } from "./viewer.js";
 
 const SECONDS_BETWEEN_LOOKS = 0.05;
+const WHY_THE_BEST_MAY_DIFFER = {
+  estimate: "writes as many, but first trains on your latest answers, so some may differ.",
+  words: "has no score until you have given some answers, so it writes only your picks.",
+  app_only: "has no score for this aspect, since its checkpoint is fixed, so it writes only your picks.",
+};
 
 const fetchSummary = latestCallOnly();
 const sentencesNode = el("p", { id: "selection-summary", role: "status" });
@@ -90,6 +95,8 @@ function drawWhatTheCommandWrites() {
     text = `writes another selection: ${saved.in_words}, for "${saved.aspect}".`;
   } else if (shownSummary.is_narrowing) {
     text = `writes ${saved.in_words} of the whole project, without this search or filter.`;
+  } else if (saved.rule.keep === "best" && shownSummary.score_source in WHY_THE_BEST_MAY_DIFFER) {
+    text = WHY_THE_BEST_MAY_DIFFER[shownSummary.score_source];
   }
   const isChosen = selectionRule().keep !== "unset";
   const offersToSave = isChosen && !isSame && !shownSummary.has_own_rules && !app.state.cannot_save;

@@ -107,8 +107,8 @@ def _rank_files(project: ScoredProject, aspect: str) -> ImageRanking:
 
     labels = project.labels
     on_rating_scale = scores_are_ratings(aspect, metadata, labels)
-    if set(project.way_by_source.values()) - {"classes"}:
-        # The app goes by its answers at once, and so without the consensus, which only a run can work out.
+    if set(labels.judgements["source"].unique().to_pylist()) <= set(project.way_by_source):
+        # The app goes by its own answers at once, and so without the consensus, which only a run can work out.
         on_scale = _sources_of_stars(project) if on_rating_scale else []
         labels = replace(labels, consensus=labels.consensus.slice(0, 0), sources_on_scale=frozenset(on_scale))
     return ImageRanking.from_labels(rows, labels, on_rating_scale=on_rating_scale)
