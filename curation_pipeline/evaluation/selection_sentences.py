@@ -59,6 +59,8 @@ def _why_the_count_differs(selection: Selection) -> str | None:
 
 def _what_is_out(selection: Selection) -> str | None:
     """Counts the files that were not even considered, each under its first reason."""
+    if selection.rule.keep == "picks":
+        return None
     is_rejected = selection.is_on_offer & selection.candidates.flags.is_rejected
     is_spare = selection.is_on_offer & ~selection.is_top & ~is_rejected
     is_flawed = selection.is_top & ~selection.is_eligible & ~is_rejected

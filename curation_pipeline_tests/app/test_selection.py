@@ -2,66 +2,67 @@
 
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from PIL import Image
 from selenium.webdriver import Keys
 
-from curation_pipeline.app.answers import parse_answer
-from curation_pipeline.app.requests.selection import ExportRequest
-from curation_pipeline.app.results import PipelineResults, latest_outputs
-from curation_pipeline.app.selection.export import export_files, selection_digest
 from curation_pipeline.app.selection.files import select_files
-from curation_pipeline.app.snapshots import AspectSnapshot, RunSnapshot
 from curation_pipeline.errors import Rejected
 from curation_pipeline.mining.curation.selection_rule import SelectionRule
+from curation_pipeline_tests.app.scoring.labelled import Rater, embedded_project, snapshot_of
 from curation_pipeline_tests.support.apps import Page, serving
 from curation_pipeline_tests.support.pictures import VERSIONS, drawing
-from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox, read_rows
+from curation_pipeline_tests.support.projects import QUICK_TRAINING, Sandbox
 from curation_pipeline_tests.support.routes import Routes
 
-
-@pytest.fixture
-def results(tmp_path):
-    """Two prompts with four images each, in the order of their names."""
-    config = Sandbox(tmp_path, "timm:unused").with_images(2).run("raw_images").config
-    return PipelineResults(config, latest_outputs(config))
-
-
-def exported(results, scores, way, answers, *, in_stars, count=4):
-    """The sorted names in an export of the best `count`."""
-    given = {way: [parse_answer(way, answer) for answer in answers]}
-    snapshot = AspectSnapshot(RunSnapshot(results), "reward", answers=given, score=SimpleNamespace(in_stars=in_stars))
-    snapshot.__dict__["columns"] = {"score": lambda: pa.array(scores, pa.float64())}
-    selection = select_files(snapshot, np.arange(len(scores)), SelectionRule(keep="best", count=count))
-    wanted = ExportRequest(digest=selection_digest(selection), to="kept", format="csv")
-    path, _ = export_files(snapshot, selection, wanted)
-    return sorted(row["path"].removesuffix(".png") for row in read_rows(path))
-
-
-@pytest.mark.parametrize(("way", "worst", "best"), [("stars", 1, 5), ("likes", 0, 1)])
-def test_a_rating_decides_the_side(results, way, worst, best):
-    ids = results.files["image_id"].to_pylist()
-    answers = [{"image": ids[0], "rating": best}, {"image": ids[7], "rating": worst}]
-    assert exported(results, np.linspace(1.5, 4.5, 8), way, answers, in_stars=True) == ["s0_0", "s1_0", "s1_1", "s1_2"]
-
-
-def test_a_like_comes_before_every_dislike_whatever_the_scores(results):
-    ids = results.files["image_id"].to_pylist()
-    answers = [{"image": image, "rating": int(image == ids[2])} for image in ids]
-    assert exported(results, np.linspace(-1, 1, 8), "likes", answers, in_stars=False, count=1) == ["s0_2"]
-
-
-def test_votes_within_prompts_cut_within_each(results):
-    ids = results.files["image_id"].to_pylist()
-    answers = [{"image_a": ids[1], "image_b": ids[2], "winner": "a"}]
-    assert exported(results, np.arange(8) * 10, "pairs", answers, in_stars=False) == ["s0_1", "s0_3", "s1_2", "s1_3"]
-
-
 PICTURES = 12
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory, resnet):
+    return embedded_project(tmp_path_factory.mktemp("embedded"), resnet, prompts=True)
+
+
+def selected_in_app(box, rule, aspect="reward"):
+    """The selected paths, best first, in an app that has just been opened."""
+    snapshot = snapshot_of(box, aspect)
+    files = snapshot.results.files
+    selection = select_files(snapshot, np.arange(len(files)), rule)
+    return files["path"].take(selection.best_first(selection.is_selected)).to_pylist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["stars", "likes", "pairs"])
+def test_the_best_follow_the_answers_and_are_the_same_before_in_and_after_a_run(embedded, tmp_path, way):
+    box = embedded.copy_to(tmp_path / "copy")
+    rater = Rater(box)
+    answered = range(0, 40, 2)  # each with the next is a pair of one prompt
+    getattr(rater, way)(answered)
+    rule = SelectionRule(keep="best", count=12, stacks=False, flawed=True)
+    rater.routes.ask("save_selection", selection=rule)
+    before = selected_in_app(box, rule)
+    assert len(before) == 12
+    if way == "pairs":
+        losers = {rater.names[image + (rater.worth[image] > rater.worth[image + 1])] for image in answered}
+        assert len({path.partition("_")[0] for path in before}) == 12, "the best of each prompt"
+    else:
+        losers = {rater.names[image] for image in answered if rater.worth[image] < 2.5}
+    assert losers
+    assert not losers & set(before)
+    assert box.run("curated_images").table("curated_images")["path"].to_pylist() == before
+    assert selected_in_app(box, rule) == before
+
+
+@pytest.mark.slow
+def test_a_project_with_label_files_selects_alike_in_the_app_and_in_a_run(ran, tmp_path):
+    box = ran.copy_to(tmp_path / "copy")
+    rule = SelectionRule(keep="best", count=20, flawed=True)
+    Routes(box, aspect="quality").ask("save_selection", selection=rule)
+    kept = box.run("curated_images").table("curated_images")["path"].to_pylist()
+    assert len(kept) == 20
+    assert selected_in_app(box, rule, aspect="quality") == kept
 
 
 @pytest.fixture(scope="module")
@@ -136,12 +137,17 @@ def test_the_command_exports_the_selection_that_the_app_shows(messy):
 
 
 @pytest.mark.slow
-def test_the_two_sides_hold_every_file_once_and_no_export_overwrites_another(messy):
+def test_each_side_holds_what_the_grid_shows_of_it_and_no_export_overwrites_another(messy):
     app = Routes(messy)
     selected, rest = (export_from_app(app, {}, side=side) for side in ("selected", "rest"))
     assert [Path(reply["path"]).name for reply in (selected, rest)] == ["kept", "kept 2"]
     assert pictures_in(selected["path"]) == sorted(f"{number}.png" for number in range(PICTURES))
-    assert pictures_in(rest["path"]) == ["1 copy.png", "2 small.png", "blurred.png", "copies/0.png", "lens cap.png"]
+    assert pictures_in(rest["path"]) == ["blurred.png", "lens cap.png"]
+    for side, reply in (("selected", selected), ("rest", rest)):
+        tiles = app.ask("images", stacked=True, show=side)["tiles"]
+        assert [tile["values"]["path"] for tile in tiles] == pictures_in(reply["path"])
+    unstacked = export_from_app(app, {"stacks": False, "flawed": True})
+    assert pictures_in(unstacked["path"]) == pictures_in(messy.photos)
 
 
 @pytest.mark.slow

@@ -44,18 +44,17 @@ class SelectionRoutes(RouteGroup):
         """
         snapshot, selection = self._select(request)
         selected_count = int(selection.is_selected.sum())
-        offered_count = int(selection.is_on_offer.sum())
         by_score = selection.is_eligible & selection.ranking.is_scored & ~selection.candidates.flags.is_picked
         last_in = selection.best_first(by_score & selection.is_selected)[-_TILES_PER_SIDE:]
         first_out = selection.best_first(by_score & ~selection.is_selected)[:_TILES_PER_SIDE]
         return {
-            "counts": {"selected": selected_count, "rest": offered_count - selected_count},
+            "counts": {"selected": selected_count, "rest": int(selection.is_top.sum()) - selected_count},
             "sentences": describe_selection(selection),
             "histogram": score_histogram(selection),
             "last_in": tiles_of(snapshot, last_in),
             "first_out": tiles_of(snapshot, first_out),
             "digest": selection_digest(selection),
-            "is_narrowing": offered_count < len(snapshot.results.files),
+            "is_narrowing": not selection.is_on_offer.all(),
             "score_source": snapshot.score_source,
             "has_own_rules": has_own_rules(self._workspace.config.curate, request.aspect),
         }

@@ -6,8 +6,6 @@ from curation_pipeline.app.requests.base import AspectRequest
 from curation_pipeline.app.requests.grid import GridQuery
 from curation_pipeline.mining.curation.selection_rule import SelectionRule
 
-Side = Literal["selected", "rest"]
-
 
 class SelectionQuery(GridQuery):
     """Selects among the grid's files by the rule `selection`. `show` says which of them the grid is to show."""
@@ -32,7 +30,7 @@ class ExportRequest(SelectionQuery):
         keep_metadata: Whether GPS positions and serial numbers stay in the image files.
     """
 
-    side: Side = "selected"
+    side: Literal["selected", "rest"] = "selected"
     digest: str
     to: str
     format: Literal["folder", "csv", "parquet", "webdataset"] = "folder"

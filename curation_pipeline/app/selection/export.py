@@ -1,7 +1,8 @@
 """Exporting a selection, or the rest, from the app.
 
 A *file* here is an index into `PipelineResults.files`, and a *snapshot* is all that the app knows of one aspect (what
-is judged, such as quality). A *side* of a selection is either its files or the rest.
+is judged, such as quality). A *side* of a selection is its files or the rest, each as the grid shows them: with one
+version of a picture, unless stacks are off.
 """
 
 import re
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from curation_pipeline.app.requests.selection import ExportRequest, Side
+from curation_pipeline.app.requests.selection import ExportRequest
 from curation_pipeline.app.selection.files import column_or_nulls
 from curation_pipeline.app.selection.scores import current_labels
 from curation_pipeline.app.snapshots import AspectSnapshot
@@ -47,12 +48,6 @@ def problem_with_name(typed: str) -> str | None:
     return None
 
 
-def files_on_side(selection: Selection, side: Side) -> np.ndarray:
-    """Returns the selected files, or the rest: every other file on offer, spare versions too. The best come first."""
-    is_wanted = selection.is_selected if side == "selected" else selection.is_on_offer & ~selection.is_selected
-    return selection.best_first(is_wanted)
-
-
 def export_files(snapshot: AspectSnapshot, selection: Selection, request: ExportRequest) -> tuple[Path, int]:
     """Exports one side of the selection, and returns the new file or folder, and how many files it has.
 
@@ -60,7 +55,7 @@ def export_files(snapshot: AspectSnapshot, selection: Selection, request: Export
     page showed, or if no run has listed them yet.
     """
     results = snapshot.results
-    files = files_on_side(selection, request.side)
+    files = selection.shown(selection.ranking.best_first, request.side)
     if selection_digest(selection) != request.digest:
         raise Rejected("The selection has just changed, so nothing was written. Look at it, and export again.")
     if not len(files):
@@ -77,9 +72,9 @@ def export_files(snapshot: AspectSnapshot, selection: Selection, request: Export
 
 
 def selection_digest(selection: Selection) -> str:
-    """Returns a hash that tells whether two selections have the same images in, and the same number of files out."""
+    """Returns a hash that tells whether two selections have the same images in, and the same number out."""
     selected_ids = selection.ranking.rows["image_id"].filter(selection.is_selected)
-    return json_digest([selected_ids.to_pylist(), int(selection.is_on_offer.sum())])
+    return json_digest([selected_ids.to_pylist(), int(selection.is_top.sum())])
 
 
 def _unused_path(folder: Path, name: str, suffix: str) -> Path:
