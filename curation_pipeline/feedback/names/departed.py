@@ -10,6 +10,7 @@ mistake, and a new file may take it at any time.
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,7 +36,7 @@ def find_departed(
         sources: The labels of the project's image sources.
     """
     path_by_id = _paths_of_absent_images(names, raw_images)
-    rows = {}
+    rows: dict[str, dict[str, Any]] = {}
     for listing in earlier_listings if path_by_id else ():
         is_wanted = pc.field("image_id").isin(list(path_by_id.keys() - rows.keys()))
         for row in listing.filter(is_wanted & pc.field("source").isin(sources)).to_pylist():
