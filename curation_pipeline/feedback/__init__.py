@@ -30,5 +30,6 @@ For those who use the table:
     rating_steps   whether ratings are whole stars or the like
 
 Beside the way: `preflight` looks for mistakes before any image is read, and `taken_back` counts the answers that were
-withdrawn in the app. `cells`, `texts`, `arrays` and `memo` are helpers for all of the above.
+withdrawn in the app. `picks` reads the images that were picked or rejected there by hand. `cells`, `texts`, `arrays`
+and `memo` are helpers for all of the above.
 """
