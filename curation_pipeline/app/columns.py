@@ -24,7 +24,8 @@ from curation_pipeline.feedback.kinds.base import CLASSES
 LazyColumns = dict[str, Callable[[], Column]]  # by the name that the user sees
 Aggregate = Literal["first", "mean", "max"]
 
-CHECKPOINT_SCORE = "checkpoint score"
+SCORE = "score"
+PREDICTED_CLASS = "predicted class"  # these two are always the model's
 _FILE_COLUMNS = ("path", "source", "width", "height")
 _ISSUE_COLUMNS = ("issues", "cluster", "sharpness", "contrast", "highlights", "shadows", "clipped", "isolation")
 
@@ -41,7 +42,7 @@ def stored_columns(results: PipelineResults, aspect: str) -> LazyColumns:
     columns |= _checkpoint_columns(results, aspect)
     columns |= _feedback_columns(results, aspect)
     for name, column in _columns_of_users_tables(results).items():
-        columns.setdefault(name, column)
+        columns.setdefault(f"{name} in your table" if name in (SCORE, PREDICTED_CLASS) else name, column)
     return {name: cache(column) for name, column in columns.items()}
 
 
@@ -92,17 +93,13 @@ def _checkpoint_columns(results: PipelineResults, current_aspect: str) -> LazyCo
         meaning = meaning_by_aspect.get(aspect, SCORE_MEANS_WORTH)
         if meaning != SCORE_MEANS_WORTH:  # such as the confidence in a class, which does not say how good an image is
             score_name = f"{aspect}: {meaning}"
-        elif aspect == current_aspect:
-            score_name = CHECKPOINT_SCORE
         else:
-            score_name = f"{aspect}: score"
+            score_name = _column_name(SCORE, aspect, current_aspect)
         columns[score_name] = partial(by_file, scores["score"], "mean")
         if aspect == current_aspect and "novelty" in scores.column_names and _has_values(scores["novelty"]):
             columns["novelty"] = partial(by_file, scores["novelty"], "first")
         if _has_values(scores["class"]):
-            columns[_column_name("predicted class", aspect, current_aspect)] = partial(
-                by_file, scores["class"], "first"
-            )
+            columns[_column_name(PREDICTED_CLASS, aspect, current_aspect)] = partial(by_file, scores["class"], "first")
     return columns
 
 

@@ -68,6 +68,13 @@ class RunSnapshot:
         return component_numbers(len(ids), first, second)[pictures]
 
     @cached_property
+    def picture_of_image(self) -> np.ndarray:
+        """[images]: as `picture_of_feature_row`. An image that is not embedded is a picture of its own."""
+        pictures = len(self.picture_of_feature_row) + np.arange(len(self.is_embedded))
+        pictures[self.is_embedded] = self.picture_of_feature_row[self.feature_row_of_image[self.is_embedded]]
+        return pictures
+
+    @cached_property
     def split_of_feature_row(self) -> np.ndarray:
         """[feature rows]: the split that a folder such as `test/` states, as a position in `SPLITS`, or `UNSTATED`."""
         split_of_file = StatedSplits(self.results.files, Inputs(self.results.config).sources).by_place

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answer_columns import answer_columns, flag_column
-from curation_pipeline.app.columns import CHECKPOINT_SCORE, LazyColumns
+from curation_pipeline.app.columns import PREDICTED_CLASS, SCORE, LazyColumns
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.reviewed_answers import AnswersByWay
 from curation_pipeline.app.run_snapshot import RunSnapshot
@@ -23,7 +23,6 @@ from curation_pipeline.evaluation.sentences import counted
 from curation_pipeline.feedback.arrays import Column
 
 DISTANCE_FROM_LABELLED = "distance from labelled"
-_PREDICTED_CLASS = "predicted class"
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,23 +122,23 @@ class AspectSnapshot:
         """A function for each of the grid's columns, which works it out once: first the app's, and then the run's."""
         columns: LazyColumns = {}
         if (scores := self._shown_score.by_file) is not None:
-            columns["score"] = lambda: scores
+            columns[SCORE] = lambda: scores
         columns |= answer_columns(self.results, self.answers)
         if (predicted_classes := self._predicted_classes) is not None:
-            columns[_PREDICTED_CLASS] = lambda: predicted_classes
+            columns[PREDICTED_CLASS] = lambda: predicted_classes
         if len(self._labelled_feature_rows):
             columns[DISTANCE_FROM_LABELLED] = self._distance_from_labelled
 
         columns = {name: cache(column) for name, column in columns.items()}
         columns["flag"] = partial(flag_column, self.results)
         for name, column in self.run.stored_columns(self.aspect).items():
-            if name not in (CHECKPOINT_SCORE, _PREDICTED_CLASS):
+            if name not in (SCORE, PREDICTED_CLASS):
                 columns.setdefault(name, column)
         return columns
 
     @cached_property
     def _shown_score(self) -> ShownScore:
-        stored = self._stored_column(CHECKPOINT_SCORE)
+        stored = self._stored_column(SCORE)
         if self.score_head:
             return self.score_head.score(stored)
         if stored is None:
@@ -149,7 +148,7 @@ class AspectSnapshot:
 
     @property
     def _predicted_classes(self) -> Column | None:
-        stored = self._stored_column(_PREDICTED_CLASS)
+        stored = self._stored_column(PREDICTED_CLASS)
         return self.class_head.predicted_classes(stored) if self.class_head else stored
 
     def _stored_column(self, name: str) -> Column | None:

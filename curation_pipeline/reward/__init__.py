@@ -6,6 +6,7 @@ model              `load_reward` and `RewardModel`: scores for files, and a diff
 samplers           the samplers that training draws its batches with
 aspects            what each aspect's score means, and which is the default
 project_learners   from a project's stored assets to a learner for each task
+project_bases      the directions along which a head learns from the app's answers
 checkpoints/       the checkpoint folder, and scoring with it from cached vectors
 fitting/           fitting heads, and choosing their regularisation
 figures/           metrics on held-out judgements, with their intervals

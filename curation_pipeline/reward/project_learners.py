@@ -6,9 +6,9 @@ features and its folds for cross-validation. An *imported* head was trained else
 score.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.config.training import TrainSettings
-from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.asset_outputs import StoredEmbeddings
-from curation_pipeline.encoders.embeddings import Embeddings
 from curation_pipeline.encoders.info import EncoderInfo
 from curation_pipeline.errors import ConfigError, InputError, Rejected, did_you_mean
 from curation_pipeline.feedback.app_answers import is_from_app
@@ -30,13 +28,12 @@ from curation_pipeline.feedback.kinds.base import SCORE
 from curation_pipeline.feedback.kinds.classes import CLASS
 from curation_pipeline.feedback.stored import Judgements
 from curation_pipeline.feedback.versions import Versions
-from curation_pipeline.feedback.words import Words, stored_words
 from curation_pipeline.reward.arrays.factorising import factorise
 from curation_pipeline.reward.checkpoints.checkpoint import Checkpoint
 from curation_pipeline.reward.fitting.learner import Learner
-from curation_pipeline.reward.fitting.project_basis import ProjectBasis, cached_image_ids, read_cached_texts
 from curation_pipeline.reward.fitting.weighting import RowWeighting
 from curation_pipeline.reward.heads.imported import ImportedHead
+from curation_pipeline.reward.project_bases import ProjectBases, is_taught_in_app
 from curation_pipeline.reward.tasks.building import build_tasks
 from curation_pipeline.reward.tasks.rater_matching import with_raters_matched
 from curation_pipeline.reward.tasks.scale_matching import with_scales_matched
@@ -65,7 +62,8 @@ def build_learners(
         return []
     tasks = tasks_of(judgements, config.feedback, embeddings.info)
     imported = _imported_heads(config.resolve(config.start_from), tasks, embeddings.info) if config.start_from else {}
-    bases = _ProjectBases(embeddings, images, judgements, feedback=config.feedback, words=stored_words(prompts.output))
+    app_sources = [entry.source for entry in config.feedback if is_from_app(entry)]
+    bases = ProjectBases(embeddings, images, prompts, judgements, app_sources)
     learners = [
         Learner(
             task,
@@ -83,36 +81,6 @@ def build_learners(
     for index, learner in enumerate(learners):
         learner.share_design(learners[:index])
     return learners
-
-
-def is_taught_in_app(task: Task) -> bool:
-    """Whether most of the task's training rows are answers from the app, which are few beside the project's images."""
-    return task.app_share > 0.5
-
-
-@dataclass(frozen=True)
-class _ProjectBases:
-    """Finds the basis of the project's images when a learner first needs it, and adds an aspect's `words` to it."""
-
-    embeddings: Embeddings
-    images: StoredEmbeddings
-    judgements: Judgements
-    feedback: Sequence[FeedbackSettings]
-    words: Mapping[str, Words]
-
-    def for_task(self, task: Task) -> ProjectBasis:
-        """Returns the basis for a task's head. The user's words say what is good, and so only a score has them."""
-        words = self.words.get(task.aspect, Words()) if task.head == SCORE else Words()
-        return self._without_words.with_words(words, partial(read_cached_texts, self.embeddings))
-
-    @cached_property
-    def _without_words(self) -> ProjectBasis:
-        """The basis of the project's images and of all that have answers, so that deleting those changes nothing."""
-        app_sources = pa.array([entry.source for entry in self.feedback if is_from_app(entry)])
-        answered = self.judgements["image_ids"].filter(pc.is_in(self.judgements["source"], app_sources))
-        present_ids = pack_ids(self.images.output.table()["image_id"])
-        image_ids = cached_image_ids(self.embeddings, np.append(present_ids, pack_ids(pc.list_flatten(answered))))
-        return ProjectBasis.find(self.embeddings, image_ids, partial(read_cached_texts, self.embeddings))
 
 
 def trainable(learners: Sequence[Learner]) -> list[Learner]:

@@ -116,6 +116,11 @@ def _training_remarks(checkpoint: Checkpoint) -> Iterator[str]:
     for name, summary in checkpoint.lineage.get("heads", {}).items():
         yield _feature_shares_paragraph(checkpoint.encoder, name, summary)
         yield _sampling_paragraph(name, summary)
+        if image_count := summary.get("project_images"):
+            yield (
+                f"The head {markdown_text(name)} was taught in the app. It learned along the directions in which "
+                f"{image_count:,} of the project's images differ, and knows little of images that are unlike those."
+            )
 
 
 def _feature_shares_paragraph(encoder: EncoderInfo, head_name: str, summary: Mapping[str, Any]) -> str:

@@ -39,7 +39,7 @@ def most_promising_images(
         rng: For the sample of answered images.
     """
     scores = _SPREAD_OF_PREDICTIONS * standard_scores[allowed] - _PENALTY_PER_ANSWER * answer_counts[allowed]
-    best = np.argsort(-scores)[:_MAX_CANDIDATES]
+    best = np.argpartition(-scores, min(len(scores), _MAX_CANDIDATES) - 1)[:_MAX_CANDIDATES]
     candidates = allowed[best]
     standard_errors = _posterior_factor(features, candidates, _some_answered(answer_counts, rng)).norm(dim=1)
     upper_bounds = scores[best] + standard_errors.numpy()

@@ -61,6 +61,7 @@ class DesignMatrix:
         column_variance: [columns] each column's mean square over the sampled items.
         prior_weights: float32 [columns] the weights with no data. They add the encoder's cosine, an imported score and
             the user's words.
+        project_basis: Where the scaling and the axes of the image's blocks are from, if not the training items.
         sampled_items: How many items the scaling and the axes are found from.
         digest: Stands for the whole way from an item to its row.
     """
@@ -92,6 +93,7 @@ class DesignMatrix:
         """
         self.items = items
         self.mirrors = (False, True) if flip else (False,)
+        self.project_basis = project_basis
         self._scratch_file = scratch_file
         uses_prompts = prompts and bool((items.prompt[training_items] >= 0).any())
         self.features = FeatureMap(embeddings.info, head, uses_prompts, imported)

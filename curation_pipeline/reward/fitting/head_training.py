@@ -46,16 +46,33 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, devi
     """Trains a head on these rows of the learner's task, with the architecture that the settings name.
 
     The settings are those of `weighting`. Only an MLP uses the `device`, and where there is no validation split, an MLP
-    also holds out some of the rows to know when to stop.
+    also holds out some of the rows to know when to stop. If any are answers from the app, it is then trained again on
+    all rows, for that many steps.
     """
+    if weighting.settings.head == "linear":
+        return _train(learner, rows, rows[:0], weighting, device)
+    fitted_rows, held_out = learner.early_stopping_split(rows)
+    trained = _train(learner, fitted_rows, held_out, weighting, device)
+    if len(fitted_rows) == len(rows) or not learner.task.app_share:
+        return trained
+    return _train(learner, rows, rows[:0], weighting, device, last_step=trained.summary.get("steps", 0))
+
+
+def _train(
+    learner: Learner,
+    rows: np.ndarray,
+    held_out: np.ndarray,
+    weighting: RowWeighting,
+    device: torch.device,
+    last_step: int | None = None,
+) -> TrainedHead:
+    """Trains a head on all the `rows`. An MLP keeps its best step on `held_out`, or else its `last_step`."""
     task = learner.task
     design = learner.design
     is_linear = weighting.settings.head == "linear"
     if is_linear:
-        held_out = rows[:0]
         quantile_items = task.items_of(task.train)
     else:
-        rows, held_out = learner.early_stopping_split(rows)
         held_out = sample_within_budget(design, task, held_out, _MAX_SCORED_VALUES)
         quantile_items = task.items_of(sample_within_budget(design, task, task.train, _MAX_SCORED_VALUES))
 
@@ -72,7 +89,7 @@ def train_head(learner: Learner, rows: np.ndarray, weighting: RowWeighting, devi
             curve = [{"step": step, "loss": loss} for step, loss in enumerate(fit.curve)]
         else:
             trainer = NetworkTrainer(learner, head, fit.calibration, weighting, device)
-            curve, best_step = trainer.train(rows, held_out, regularisation.l2)
+            curve, best_step = trainer.train(rows, held_out, regularisation.l2, last_step)
             if best_step:
                 summary["steps"] = best_step
 
@@ -128,6 +145,7 @@ def _summarise(
         **asdict(regularisation),
         "beside": list(regularisation.beside),
         "shares": regularisation.shares(design),
+        "project_images": len(design.project_basis.sampled_pooled) if design.project_basis else 0,
         "questions": task.questions.count(rows),
         "items": len(task.items_of(rows)),
         "sampling": {

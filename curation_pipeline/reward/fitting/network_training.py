@@ -52,11 +52,14 @@ class NetworkTrainer:
         self._device = device
         self._mirror_rng = np.random.default_rng(learner.seed)
 
-    def train(self, rows: np.ndarray, held_out: np.ndarray, l2: float) -> tuple[list[dict[str, float]], int]:
+    def train(
+        self, rows: np.ndarray, held_out: np.ndarray, l2: float, last_step: int | None = None
+    ) -> tuple[list[dict[str, float]], int]:
         """Takes steps on the rows, and keeps the weights that did best on `held_out`, or the last if that is empty.
 
         Args:
             l2: The ridge penalty on the head's linear term, against the loss summed over all rows.
+            last_step: Where to stop, if that is before the end of a full run.
 
         Returns:
             The "step", "loss" and "held_out_loss" at each check, and the step whose weights were kept. That is 0 if no
@@ -64,6 +67,8 @@ class NetworkTrainer:
         """
         batches, step_count = self._plan_steps(rows)
         optimiser, scheduler = self._make_optimiser(step_count)
+        if last_step is not None:
+            step_count = min(step_count, last_step)
         steps_between_checks = max(step_count // _CHECKS, 1)
 
         best_loss = self._held_out_loss(held_out)

@@ -68,6 +68,7 @@ def test_every_way_of_answering_gives_the_grid_and_the_checkpoint_one_score(box)
         assert reward.score(images, aspect=aspect) == pytest.approx(live, abs=4 * ROUNDING), aspect
         assert spearmanr(live, mixed.worth).statistic > 0.8, aspect
     assert {row["split"] for row in box.rows("judgements")} == {"train"}
+    assert None not in stored_column(box, "novelty", "mixed").values()
 
     after_run = snapshot_of(box, "mixed")
     assert (after_run.score_source, after_run.score_origin) == ("checkpoint", "62 answers and your words")
@@ -145,6 +146,7 @@ def test_where_only_a_run_can_train_the_head_the_grid_moves_and_is_exact_after_i
     stored = stored_column(box)
     snapshot = snapshot_of(box)
     assert (snapshot.score_source, grid_column(snapshot)) == ("checkpoint", stored)
+    assert box.project.metadata("reward_checkpoint")["training_rows"] >= 16
 
     worst = 16 + rater.worth[16:24].argmin()
     rater.stars([worst], 5)
