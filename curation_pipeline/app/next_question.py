@@ -69,19 +69,11 @@ def _best_question(
             return images
     counts_by_image = pool.count_by_image([*(answer.images for answer in pool.answers), *request.pending])
     # An answer about one version of a picture counts for all, so the other versions come after every new picture.
-    picture_of_image = _picture_of_image(snapshot.run)
+    picture_of_image = snapshot.run.picture_of_image
     answer_counts = np.bincount(picture_of_image, counts_by_image).astype(int)[picture_of_image]
     scores_to_follow = snapshot.standard_scores if request.goal == "best" else None
-    chooser = _ImageChooser(snapshot.run, picture_of_image, answer_counts, scores_to_follow, rng)
+    chooser = _ImageChooser(snapshot.run, answer_counts, scores_to_follow, rng)
     return chooser.question(size, is_allowed)
-
-
-def _picture_of_image(run: RunSnapshot) -> np.ndarray:
-    """Returns [images]: a number that the versions of one picture share, such as its copies and crops."""
-    picture_of_row = run.picture_of_feature_row
-    pictures = len(picture_of_row) + np.arange(len(run.is_embedded))
-    pictures[run.is_embedded] = picture_of_row[run.feature_row_of_image[run.is_embedded]]
-    return pictures
 
 
 def _ids_of(results: PipelineResults, images: np.ndarray) -> frozenset[str]:
@@ -134,14 +126,12 @@ class _ImageChooser:
 
     Attributes:
         run: The images and their features.
-        picture_of_image: [images] a number that the versions of one picture share.
         answer_counts: [images] how many answers each one's picture has had.
         scores: [feature rows] standardised, if the goal is to find the best images. Otherwise it is to learn the most.
         rng: For the samples.
     """
 
     run: RunSnapshot
-    picture_of_image: np.ndarray
     answer_counts: np.ndarray
     scores: np.ndarray | None
     rng: np.random.Generator
@@ -161,7 +151,7 @@ class _ImageChooser:
         shares_prompt = is_other & (prompt_of_image == prompt_of_image[first[0]])
         if shares_prompt.any():
             is_other = shares_prompt
-        is_other_picture = is_other & (self.picture_of_image != self.picture_of_image[first[0]])
+        is_other_picture = is_other & (self.run.picture_of_image != self.run.picture_of_image[first[0]])
         if is_other_picture.sum() >= size - 1:
             is_other = is_other_picture
         others = self._choose(size - 1, is_other, shown_with=first)

@@ -78,7 +78,7 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         assert client.ask("state")["answers"] == {"stars": 70, "likes": 4, "pairs": 4, "choices": 3, "classes": 4}
         client.wait_until(lambda state: 3 < state["run"].get("done", 0) < 14, 300, every=0.1)
         state = client.wait_until(lambda state: state["run"]["state"] in ("done", "failed"), 300, every=0.5)
-        assert (state["run"], state["problems"]) == ({"state": "done"}, [])
+        assert (state["run"]["state"], state["problems"]) == ("done", [])
         project = Project.load(folder)
         assert len(project.table("judgements")) == 85
         assert project.metadata("judgements")["rejected"] == 0
