@@ -17,10 +17,10 @@ import(new URL("static/virtual-grid.js", location).href).then(({ VirtualGrid }) 
   const element = document.querySelector("#grid").cloneNode();
   document.body.replaceChildren(element);
   const drawTile = (index, node) => node ?? Object.assign(document.createElement("div"), { title: index });
-  const rows = new VirtualGrid(element, { drawTile, viewport: () => ({ top: 0, bottom: innerHeight }) });
+  const rows = new VirtualGrid(element, () => ({ top: 0, bottom: innerHeight }));
   rows.layOut(1e6);
   function tilesInWindow() {
-    rows.draw();
+    rows.draw(drawTile);
     const isWhole = ({ top, bottom }) => top > -10 && bottom < innerHeight + 10;
     const whole = [...element.firstChild.children].filter((node) => isWhole(node.getBoundingClientRect()));
     return { indices: whole.map((node) => Number(node.title)), drawn: element.firstChild.children.length };

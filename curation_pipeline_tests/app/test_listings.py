@@ -34,7 +34,8 @@ def mark(app, route, images, **value):
 def test_versions_share_a_tile_and_hiding_them_keeps_one(box):
     with serving(box) as app:
         grid = whole_grid(app)
-        assert (grid["total"], grid["files"]) == (PICTURE_COUNT, FILE_COUNT)
+        assert grid["total"] == PICTURE_COUNT
+        assert grid["counts"] == {"pictures": PICTURE_COUNT, "files": FILE_COUNT, "all_files": FILE_COUNT}
         (stack,) = [tile for tile in grid["tiles"] if "members" in tile]
         assert (stack["versions"], set(paths_of(stack["members"]))) == (3, VERSIONS)
         assert stack["values"] == stack["members"][0]["values"]
@@ -85,10 +86,10 @@ def test_a_listing_outlives_changes_to_the_folder(box):
         first = whole_grid(app)
         (box.photos / "p000.png").unlink()
         (box.photos / "p001.png").rename(box.photos / "z.png")
-        box.run("raw_images")
         app.wait_until(lambda _: app.paths()[-1] == "z.png" and len(app.paths()) == FILE_COUNT - 1)
         held = whole_grid(app, listing=first["listing"])
         assert held["is_outdated"]
+        assert held["counts"]["files"] == held["counts"]["all_files"] == FILE_COUNT - 1
         assert [tile["id"] for tile in held["tiles"]] == [tile["id"] for tile in first["tiles"]]
         assert paths_of(held["tiles"]) == ["p000.png", "z.png", *paths_of(first["tiles"][2:])]
         assert [position for position, tile in enumerate(held["tiles"]) if tile.get("is_gone")] == [0]

@@ -41,8 +41,9 @@ class GridRoutes(RouteGroup):
         """Returns one page of a listing, which is an order of the grid that holds still.
 
         Returns:
-            The `tiles`; the `listing`'s token, its `total` number of tiles and the number of `files` in them; whether
-            it `is_outdated`, so that a new one would differ; and the position at which the image `find` was `found`.
+            The `tiles`; the `listing`'s token and its `total` number of tiles; whether it `is_outdated`, so that a new
+            one would differ; the `counts` of the `pictures` and `files` that match now, and of `all_files`; and the
+            position at which the image `find` was `found`.
         """
         snapshot = self._workspace.aspect_snapshot(request.aspect)
         query = _part_of(request, SelectionQuery)
@@ -66,7 +67,7 @@ class GridRoutes(RouteGroup):
             "tiles": listing.tiles(positions, snapshot, selection, columns_in_use),
             "listing": listing.token,
             "total": len(listing),
-            "files": listing.file_count,
+            "counts": {"pictures": len(latest), "files": latest.file_count, "all_files": len(snapshot.results.files)},
             "is_outdated": is_outdated,
             "found": listing.position_of(request.find) if request.find else None,
         }

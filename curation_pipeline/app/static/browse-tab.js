@@ -89,10 +89,11 @@ function drawSentences() {
     drawIfChanged(byId("found"), failure, () => el("span", { class: "problem" }, failure));
     return;
   }
-  const { files } = listing.summary;
-  const text = describeGrid(listing.summary, app.state);
+  const { counts } = listing.summary;
+  const { files } = counts;
+  const text = describeGrid(counts, app.state);
   const { top } = readView();
-  const offersMore = isSearchByLikeness() && (top == null || files >= top) && files < app.state.files;
+  const offersMore = isSearchByLikeness() && (top == null || files >= top) && files < counts.all_files;
   const showMore = () => changeView({ top: files + MORE_ALIKE }, { push: true });
   drawIfChanged(byId("found"), [text, files, offersMore], () => [
     `${text} `,
@@ -100,10 +101,10 @@ function drawSentences() {
   ]);
 }
 
-/** Returns the sentences above the grid: how many pictures it has, and what may be missing from it. */
-function describeGrid(summary, { files, rejected, all_listed, embedded, images, has_report }) {
-  if (!files) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
-  const sentences = [describeCount(summary, files)];
+/** Returns the sentences above the grid: how many pictures match, and what may be missing from it. */
+function describeGrid(counts, { rejected, all_listed, embedded, images, has_report }) {
+  if (counts.all_files === 0) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
+  const sentences = [describeCount(counts)];
   if (!all_listed) sentences.push("The folder is still being read.");
   if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read${has_report ? ": see the report" : ""}.`);
   if (embedded < images && isSearchByLikeness()) {
@@ -112,15 +113,15 @@ function describeGrid(summary, { files, rejected, all_listed, embedded, images, 
   return sentences.join(" ");
 }
 
-function describeCount({ total, files }, filesInProject) {
+function describeCount({ pictures, files, all_files: filesInProject }) {
   const { words, top, filters, show } = readView();
-  if (total === 0) {
+  if (pictures === 0) {
     const isTextAlone = words && top == null && filters.length === 0 && !show;
     return isTextAlone ? "No picture seems to show that." : "No picture matches.";
   }
   const allFiles = counted(filesInProject, "file");
   const fileCount = files === filesInProject ? allFiles : `${withCommas(files)} of ${allFiles}`;
-  const count = total === files ? fileCount : `${counted(total, "picture")} in ${fileCount}`;
+  const count = pictures === files ? fileCount : `${counted(pictures, "picture")} in ${fileCount}`;
   return isSearchByLikeness() ? `${count}, the most alike first.` : `${count}.`;
 }
 

@@ -16,8 +16,10 @@ export function showLarge() {
 /** Compares the chosen tiles if there are several, or else the versions of the cursor's picture. */
 export function compare() {
   const { chosen } = grid.cursor;
+  const versionIds = new Set(versionsAtCursor()?.map(({ id }) => id));
   if (chosen.size > MAX_COMPARED) announce(`Choose at most ${MAX_COMPARED} pictures to compare.`);
-  else if (chosen.size > 1 || versionsAtCursor()) changeView({ open: "compare" }, { push: true });
+  else if (chosen.size > 1 || versionIds.size > 1) changeView({ open: "compare" }, { push: true });
+  else if (versionIds.size === 1) announce("The files in this stack are identical.");
   else announce("Choose two or more pictures to compare, with Shift and the arrows.");
 }
 

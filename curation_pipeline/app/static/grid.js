@@ -23,9 +23,10 @@ const TILES_IN_A_LEAP = 240; // between one drawing and the next
 
 const element = byId("grid");
 const listeners = [];
+const drawSoon = oncePerFrame(drawGrid);
+const drawNewRowsSoon = oncePerFrame(() => drawRows((index, node) => node ?? drawTileAt(index)));
 let newestLoad = null; // stands for the listing that is being fetched, if any
 let isFetchingTiles = false;
-let isDrawDue = false;
 let firstDrawnTile = 0;
 let lastBox = null; // the grid's width, and how far down the page it began, when it was last laid out
 
@@ -34,7 +35,7 @@ export const grid = {
   /** @type {?Listing} It is null until the first has arrived, and while there is a `failure`. */
   listing: null,
   cursor: new Cursor(),
-  rows: new VirtualGrid(element, { drawTile: drawTileAt, viewport }),
+  rows: new VirtualGrid(element, viewport),
   /** Whether the tiles on screen are about to be replaced. Keys and clicks then do nothing. */
   isBusy: true,
   /** @type {?string} Why the server refused the view. It is asked again each second. */
@@ -63,17 +64,21 @@ export function drawGrid() {
   const { listing, cursor, rows } = grid;
   element.setAttribute("aria-busy", grid.isBusy);
   if (rows.count !== (listing?.count ?? 0)) rows.layOut(listing?.count ?? 0);
-  const drawn = rows.draw();
   element.setAttribute("aria-activedescendant", cursor.index == null ? "" : `tile-${cursor.index}`);
-  if (listing && !grid.isBusy) {
-    writePlace(grid, isHeld());
-    writeCursor(grid);
-    const isRacing = Math.abs(drawn.start - firstDrawnTile) > TILES_IN_A_LEAP;
-    if (isRacing) drawSoon(); // so that a drag of the scroll bar fetches nothing of what it passes
-    else fetchTilesAround(drawn);
-  }
-  firstDrawnTile = drawn.start;
+  drawRows(drawTileAt);
+  if (listing && !grid.isBusy) writeCursor(grid);
   for (const listener of listeners) listener();
+}
+
+/** Does the part of `drawGrid` that a scroll calls for. `drawNode` is as `VirtualGrid.draw` takes it. */
+function drawRows(drawNode) {
+  const drawn = grid.rows.draw(drawNode);
+  const isRacing = Math.abs(drawn.start - firstDrawnTile) > TILES_IN_A_LEAP;
+  firstDrawnTile = drawn.start;
+  if (!grid.listing || grid.isBusy) return;
+  writePlace(grid, isHeld());
+  if (isRacing) drawNewRowsSoon(); // so that a drag of the scroll bar fetches nothing of what it passes
+  else fetchTilesAround(drawn);
 }
 
 /**
@@ -124,13 +129,15 @@ function drawTileAt(index, node) {
   return drawTile(listing.fileAt(index), state, node);
 }
 
-function drawSoon() {
-  if (isDrawDue) return;
-  isDrawDue = true;
-  requestAnimationFrame(() => {
-    isDrawDue = false;
-    drawGrid();
-  });
+/** Returns a function that has `draw` called before the next frame, once however often it is called until then. */
+function oncePerFrame(draw) {
+  let frame = null;
+  return () => {
+    frame ??= requestAnimationFrame(() => {
+      frame = null;
+      if (isShown()) draw();
+    });
+  };
 }
 
 /** Resolves to what `fetchListing` does, or to null if that fails or another load has begun meanwhile. */
@@ -143,7 +150,7 @@ async function load({ makesBusy }, fetchListing) {
   if (newestLoad !== thisLoad) return null;
   newestLoad = null;
   grid.isBusy = false;
-  holdPicturesStill(); // a change that the observer has yet to report would else be made up for after the caller scrolls
+  holdPicturesStill(); // before the caller scrolls, since the observer may not have reported a change yet
   if (outcome instanceof Error) fail(outcome);
   else grid.failure = null;
   return grid.failure ? null : outcome;
@@ -249,7 +256,7 @@ const resizeObserver = new ResizeObserver(() => {
   drawGrid();
 });
 for (const id of ["header", "problems", "toolbar", "above-grid"]) resizeObserver.observe(byId(id));
-window.addEventListener("scroll", drawSoon, { passive: true });
+window.addEventListener("scroll", drawNewRowsSoon, { passive: true });
 window.addEventListener("resize", drawSoon);
 onMarked(drawSoon);
 onState(followState);

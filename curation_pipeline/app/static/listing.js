@@ -32,7 +32,7 @@ function withFavouredTop(stack) {
 }
 
 export class Listing {
-  /** The route's latest reply without its tiles: `listing` (the token), `total`, `files`, `is_outdated` and more. */
+  /** The route's latest reply without its tiles: `listing` (the token), `total`, `counts`, `is_outdated` and more. */
   summary = null;
   /** Whether the server has forgotten this listing, so that no more of it can be fetched. */
   isLost = false;

@@ -21,17 +21,15 @@ export class VirtualGrid {
   #nodes = new Map(); // by the tile's index
   #rows = el("div", { class: "rows", role: "presentation" });
   #element;
-  #options;
+  #viewport;
 
   /**
    * @param {HTMLElement} element It gets the height of all rows.
-   * @param {object} options
-   * @param {(index: number, node?: Element) => Element} options.drawTile Updates a tile's node, or returns a new one.
-   * @param {() => {top: number, bottom: number}} options.viewport The part of the window that no toolbar covers.
+   * @param {() => {top: number, bottom: number}} viewport The part of the window that no toolbar covers.
    */
-  constructor(element, options) {
+  constructor(element, viewport) {
     this.#element = element;
-    this.#options = options;
+    this.#viewport = viewport;
     element.append(this.#rows);
   }
 
@@ -46,14 +44,19 @@ export class VirtualGrid {
     this.#element.style.height = `${this.#height}px`;
   }
 
-  /** Draws the rows in and near the view, and removes all others. Returns the tiles drawn, as `rangeAt` does. */
-  draw() {
+  /**
+   * Draws the rows in and near the view, and removes all others. Returns the tiles drawn, as `rangeAt` does.
+   * @param {(index: number, node?: Element) => Element} drawTile Gets a tile's node if it has one, and returns the
+   *   node to show.
+   */
+  draw(drawTile) {
     const offset = this.#offset;
+    const skippedHeight = offset - this.#scrolled;
     const range = this.#rangeToDraw(offset);
     const earlierNodes = this.#nodes;
     this.#nodes = new Map();
     for (let index = range.start; index < range.stop; index += 1) {
-      this.#nodes.set(index, this.#options.drawTile(index, earlierNodes.get(index)));
+      this.#nodes.set(index, drawTile(index, earlierNodes.get(index)));
     }
     // Nodes that stay are not moved, since that would lose a click or a touch that has begun on one.
     for (const [index, node] of earlierNodes) {
@@ -64,7 +67,6 @@ export class VirtualGrid {
       if (node === next) next = node.nextSibling;
       else this.#rows.insertBefore(node, next);
     }
-    const skippedHeight = offset - this.#scrolled;
     this.#rows.style.top = `${Math.round(this.#offsetOf(range.start) - skippedHeight)}px`;
     return range;
   }
@@ -142,13 +144,13 @@ export class VirtualGrid {
   }
 
   get #viewHeight() {
-    const { top, bottom } = this.#options.viewport();
+    const { top, bottom } = this.#viewport();
     return bottom - top;
   }
 
   /** How many pixels of the element lie above the view. It is negative while the element begins lower down. */
   get #scrolled() {
-    return this.#options.viewport().top - this.#element.getBoundingClientRect().top;
+    return this.#viewport().top - this.#element.getBoundingClientRect().top;
   }
 
   /** The offset of the top of the view. */
