@@ -86,7 +86,7 @@ def test_words_start_a_score_and_answers_build_on_the_checkpoint(app):
     app.wait_until(lambda state: state["scored_by"] == "1 answer and the checkpoint")
     place = [by_checkpoint.index(path) for path in app.paths(sort="score")]
     assert np.corrcoef(place, np.arange(len(place)))[0, 1] > 0.95  # one answer moves the order a little
-    app.ask("undo", way="stars", id=answer)
+    app.ask("take_back", answers=[answer], rater="ann", id="back")
     app.wait_until(lambda state: state["scored_by"] == "the checkpoint")
 
 

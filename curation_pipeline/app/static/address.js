@@ -145,7 +145,7 @@ function tellListeners(earlier, isFromBrowser) {
   for (const listener of listeners) listener(current, new Set(names), isFromBrowser);
 }
 
-/** Takes the view from the address, after Back, Forward or a link. A link to a bare tab, as `#label`, keeps the rest. */
+/** Takes the view from the address, after Back, Forward or a link. A link to a bare `#label` keeps the rest. */
 function followAddress() {
   if (stepsToTake) {
     const steps = stepsToTake;

@@ -106,7 +106,8 @@ function describeGrid(counts, { rejected, all_listed, embedded, images, has_repo
   if (counts.all_files === 0) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
   const sentences = [describeCount(counts)];
   if (!all_listed) sentences.push("The folder is still being read.");
-  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read${has_report ? ": see the report" : ""}.`);
+  const whereToLook = has_report ? ": see the report" : "";
+  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read${whereToLook}.`);
   if (embedded < images && isSearchByLikeness()) {
     sentences.push(`Only ${withCommas(embedded)} of ${counted(images, "image")} can be searched so far.`);
   }

@@ -1,5 +1,5 @@
 /**
- * @file The grid's filters: the buttons for flags, the form that adds any other, and the chips that show and remove them.
+ * @file The grid's filters: the buttons for flags, the form that adds any other, and the chips that remove them.
  *
  * A filter is `{column, test, value}`, as in `{column: "score", test: "at least", value: "3"}`.
  */

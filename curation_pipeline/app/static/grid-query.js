@@ -1,4 +1,4 @@
-/** @file The view's search, filters and order, as the server's routes take them: see `GridQuery` in requests/grid.py. */
+/** @file The view's search, filters and order, as the routes take them: see `GridQuery` in requests/grid.py. */
 import { readView } from "./address.js";
 import { app } from "./server.js";
 

@@ -66,7 +66,7 @@ function stackBadge({ members, inStack }, rejectedCount) {
   if (!members) return null;
   const isPartlyRejected = rejectedCount > 0 && rejectedCount < members.length;
   const words = el("span", {}, " versions", isPartlyRejected && `, ${rejectedCount} rejected`);
-  return el("span", { class: "stack-badge", title: "Show all versions of this picture (s)" }, `${members.length}`, words);
+  return el("span", { class: "stack-badge", title: "Show all its versions (s)" }, `${members.length}`, words);
 }
 
 /** Makes the two lines under the picture: its score, issues and other values, and its path. */
