@@ -62,7 +62,7 @@ def out_of_fold_outputs(learner: Learner, rows: np.ndarray, fits: Sequence[Linea
 
     `fits` has a head for each fold. By default, each is trained on all the training rows outside its fold.
     """
-    fits = learner.fold_fits if fits is None else fits
+    fits = list(learner.fold_fits if fits is None else fits)
     if learner.task.head == SCORE:
         fits = with_shared_bias(fits)
     return learner.predict_across_folds(fits, rows)
