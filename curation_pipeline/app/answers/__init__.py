@@ -19,6 +19,6 @@ listing     lists answers for the Answers tab
 """
 
 from curation_pipeline.app.answers.folder import AnswerFolder
-from curation_pipeline.app.answers.lines import Answer, AnswerFileContents, parse_answer, timestamp_now
+from curation_pipeline.app.answers.lines import Answer, parse_answer, timestamp_now
 
-__all__ = ["Answer", "AnswerFileContents", "AnswerFolder", "parse_answer", "timestamp_now"]
+__all__ = ["Answer", "AnswerFolder", "parse_answer", "timestamp_now"]

@@ -97,11 +97,6 @@ class AnswerFileContents:
         """The names on its answers, in the order in which they first occur."""
         return list({line.answer.rater: None for line in self.lines if line.answer and line.answer.rater})
 
-    @property
-    def line_count(self) -> int:
-        """How many records the pipeline will find in it."""
-        return len(self.lines)
-
 
 def timestamp_now() -> str:
     """Returns the time in UTC as JavaScript writes it, so that it sorts together with times from the report's page."""

@@ -13,7 +13,6 @@ from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.read_only import why_answers_cannot_be_saved
 from curation_pipeline.app.requests.answers import (
     AnswerListRequest,
-    AnswerReference,
     MarksRequest,
     NewAnswer,
     NewFlags,
@@ -125,19 +124,8 @@ class AnswerRoutes(RouteGroup):
         """Returns the newest of the answers that a filter chooses, and the `count` of all that it does."""
         return list_answers(self._workspace.answers, self._workspace.results, request)
 
-    def undo(self, request: AnswerReference) -> Json:
-        """Takes back one answer, together with any review decision about it."""
-
-        def edit(change: Change, names: Names) -> None:
-            file = change.folder.locate(names.resolve("aspect", request.aspect), request.way)
-            raters = [answer.rater for answer in change.folder.read(file).answers if answer.id == request.id]
-            change.step.by = (change.step.by or raters[0]) if raters else None
-            take_back(change, [file], lambda answer: answer.id == request.id)
-
-        return store_change(self._workspace, None, request.rater, edit)
-
     def take_back(self, request: TakeBackRequest) -> Json:
-        """Takes back many of an aspect's answers in one step, together with any review decisions about them."""
+        """Takes back any number of an aspect's answers in one step, together with any review decisions about them."""
 
         def edit(change: Change, names: Names) -> None:
             aspect = names.resolve("aspect", request.aspect)

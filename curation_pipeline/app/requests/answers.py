@@ -49,14 +49,6 @@ class MarksRequest(AspectRequest):
     images: list[ImageId]
 
 
-class AnswerReference(AspectRequest):
-    """Names one answer by its `id`, to take it back. `rater` may undo that, and by default is the answer's own."""
-
-    way: Way
-    id: Name
-    rater: Name | None = None
-
-
 class UndoRequest(ChangeRequest):
     """Undoes the rater's last change, or the step of the history with the number `step`, whoever made it."""
 

@@ -5,16 +5,16 @@ import { app, latestCallOnly, newId, save } from "./server.js";
 import { refreshState } from "./state.js";
 import { announce } from "./status.js";
 import { counted, withCommas } from "./text.js";
+import { WAYS } from "./ways.js";
 
-const WAYS = { stars: "Stars", likes: "Like or not", pairs: "A or B", choices: "Best of several", classes: "Classes" };
 const ANY = ""; // the value of a filter that is off
 const ROWS_AT_ONCE = 50;
 
 const fetchAnswers = latestCallOnly();
 const title = el("h3");
-const raterSelect = el("select", { id: "answers-rater", onchange: changeFilter });
-const waySelect = el("select", { id: "answers-way", onchange: changeFilter });
-const lastField = el("input", { id: "answers-last", type: "number", min: 1, placeholder: "all", oninput: changeFilter });
+const raterSelect = el("select", { id: "answers-rater" });
+const waySelect = el("select", { id: "answers-way" });
+const lastField = el("input", { id: "answers-last", type: "number", min: 1, placeholder: "all" });
 const takeTickedButton = el("button", { id: "take-back-ticked", type: "button", onclick: takeBackTicked });
 const takeAllButton = el("button", { id: "take-back-all", type: "button", onclick: takeBackAll });
 const note = el("p", { role: "status" });
@@ -32,7 +32,14 @@ export const answerListPanel = el(
   "div",
   { class: "panel", id: "answer-list-panel" },
   el("div", { class: "row" }, title, el("kbd", {}, "↓")),
-  el("div", { class: "row" }, el("label", {}, "By ", raterSelect), el("label", {}, "Way ", waySelect), el("label", {}, "Only the last ", lastField)),
+  el(
+    "div",
+    { class: "row", oninput: changeFilter, onchange: changeFilter },
+    el("label", {}, "By ", raterSelect),
+    el("label", {}, "Way ", waySelect),
+    el("label", {}, "Only the last ", lastField),
+    el("kbd", {}, "f"),
+  ),
   el("div", { class: "row" }, takeTickedButton, takeAllButton),
   note,
   list,
@@ -54,7 +61,8 @@ export async function drawAnswerList(state) {
   takeAllButton.disabled = true; // until it says the right number
   try {
     const reply = await fetchAnswers("answer_list", { ...filter, limit: rowLimit });
-    if (reply) showAnswers({ filter, ...reply }, reply.count === 0 && el("span", { class: "quiet" }, "There are none."));
+    const remark = reply?.count === 0 && el("span", { class: "quiet" }, "There are none.");
+    if (reply) showAnswers({ filter, ...reply }, remark);
   } catch (error) {
     showAnswers({ filter, count: 0, answers: [] }, el("span", { class: "problem" }, error.message));
   }
@@ -77,7 +85,8 @@ function makeRow({ id, rater, images, description, time }, index) {
   const pictures = images.map((image) => el("img", { src: `image/${image}/small`, alt: "", loading: "lazy" }));
   const when = time && new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const origin = el("span", { class: "quiet" }, [rater, when].filter(Boolean).join(", "));
-  return el("li", {}, el("label", {}, box, el("span", { class: "pictures" }, pictures), el("span", {}, description, el("br"), origin)));
+  const text = el("span", {}, description, el("br"), origin);
+  return el("li", {}, el("label", {}, box, el("span", { class: "pictures" }, pictures), text));
 }
 
 function boxes() {
@@ -97,7 +106,7 @@ function tick(index, { target: box, shiftKey }) {
 
 function drawTicks() {
   for (const box of boxes()) box.checked = ticked.has(box.dataset.id);
-  fill(takeTickedButton, `Take back the ${ticked.size ? withCommas(ticked.size) : ""} ticked `, el("kbd", {}, "Del"));
+  fill(takeTickedButton, `Take back ${withCommas(ticked.size)} ticked `, el("kbd", {}, "Del"));
   takeTickedButton.disabled = ticked.size === 0;
   takeAllButton.textContent = shown.count > 1 ? `Take back all ${withCommas(shown.count)}` : "Take back all";
   takeAllButton.disabled = shown.count === 0;

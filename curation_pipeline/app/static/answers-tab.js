@@ -54,11 +54,12 @@ function drawKeepingFocus(list, contents, makeRows) {
 
 /** Makes the row for one step of the history. Each rater's last step has a button, which says whose step it undoes. */
 function makeStepRow(step, index, steps) {
-  const isOwn = step.by === currentRater();
-  const isLastOfRater = step.by && steps.findIndex(({ by }) => by === step.by) === index;
-  const undoButton = isOwn ? button("Undo", "Ctrl+Z", undoLast) : button(`Undo for ${step.by}`, null, () => undoStep(step.number));
   const author = step.by ?? "the app, since the names differ only in case";
-  return el("li", {}, el("span", {}, step.description, el("span", { class: "quiet" }, ` by ${author}`)), isLastOfRater && undoButton);
+  const text = el("span", {}, step.description, el("span", { class: "quiet" }, ` by ${author}`));
+  const isLastOfRater = step.by && steps.findIndex(({ by }) => by === step.by) === index;
+  if (!isLastOfRater) return el("li", {}, text);
+  if (step.by === currentRater()) return el("li", {}, text, button("Undo", "Ctrl+Z", undoLast));
+  return el("li", {}, text, button(`Undo for ${step.by}`, null, () => undoStep(step.number)));
 }
 
 function focusOn(list) {

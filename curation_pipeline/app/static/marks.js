@@ -22,7 +22,7 @@ let idsToFetch = [];
 let fetchRound = 0; // a reply to a call from an earlier round may be out of date
 let answersVersion = null;
 
-/** Calls `listener` whenever `marksOf` may give something else: after a key, a refusal, an undo or another tab's change. */
+/** Calls `listener` whenever marks may have changed: by a key, a refusal, an undo or another tab. */
 export function onMarked(listener) {
   listeners.push(listener);
 }

@@ -16,19 +16,22 @@ export function makeNameRow(kind, { name, answers, fixed }) {
     return button(text, null, () => openDialog(kind, name, isDeletion), { "aria-label": `${text} ${kind} ${name}` });
   }
   const count = answers !== undefined && el("span", { class: "quiet" }, ` ${counted(answers, "answer")}`);
-  const controls = fixed ? el("p", { class: "quiet" }, fixed) : [makeButton("Rename", false), makeButton("Delete", true)];
+  const buttons = [makeButton("Rename", false), makeButton("Delete", true)];
+  const controls = fixed ? el("p", { class: "quiet" }, fixed) : buttons;
   return el("li", { "data-name": name }, el("span", {}, el("bdi", {}, name), count), controls);
 }
 
+/** Opens the dialog that renames a name, which may merge it with another, or that deletes it. */
 function openDialog(kind, name, isDeletion) {
   const aspect = app.aspect;
   const field = el("input", { value: name, autocomplete: "off", autofocus: "", oninput: showPreview });
   const note = el("p", { role: "status" });
-  const confirmButton = el("button", { class: "main", autofocus: isDeletion ? "" : null }, isDeletion ? "Delete" : "Rename");
+  const verb = isDeletion ? "Delete" : "Rename";
+  const confirmButton = el("button", { class: "main", autofocus: isDeletion ? "" : null }, verb);
   const form = el(
     "form",
     { onsubmit: submit },
-    el("h3", {}, `${isDeletion ? "Delete" : "Rename"} the ${kind} “${name}”`),
+    el("h3", {}, `${verb} the ${kind} “${name}”`),
     !isDeletion && el("label", {}, "New name ", field),
     note,
     el("div", { class: "row" }, confirmButton, button("Cancel", "Esc", () => dialog.close())),
@@ -48,10 +51,10 @@ function openDialog(kind, name, isDeletion) {
   async function showPreview() {
     const asked = request();
     toldMerge = null;
-    if (!isDeletion) fill(confirmButton, "Rename");
+    fill(confirmButton, verb);
     const isUntouched = !isDeletion && [name, ""].includes(field.value.trim());
     const isOutdated = () => asked.new_name !== request().new_name;
-    if (isUntouched) return say(`The name of another ${kind} merges the two.`);
+    if (isUntouched) return say(`Typing the name of another ${kind} merges the two.`);
     try {
       const preview = await fetchPreview("preview_rename", asked);
       if (preview && !isOutdated()) showOutcome(preview, asked.new_name);

@@ -58,7 +58,8 @@ function leaveFormerRater({ former }) {
   if (namesBeingChosen > 0 || !Object.hasOwn(former.rater, rater)) return;
   const successor = former.rater[rater] || DEFAULT_RATER;
   switchRater(successor);
-  announce(`The rater “${rater}” has been ${former.rater[rater] ? "renamed" : "deleted"}. You answer as “${successor}”.`);
+  const fate = former.rater[rater] ? "renamed" : "deleted";
+  announce(`The rater “${rater}” has been ${fate}. You answer as “${successor}”.`);
 }
 
 onState(leaveFormerRater);

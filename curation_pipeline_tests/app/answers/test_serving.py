@@ -41,7 +41,8 @@ def test_answers_are_feedback_that_follows_renamed_files_and_outlasts_removed_on
         for way, images, answer in [("stars", [a], 4), ("likes", [c], 0), ("pairs", [a, b], "tie")]:
             app.answer(way, images, answer)
         app.answer("choices", [b, a, c], 1)
-        app.ask("undo", way="classes", id=app.answer("classes", [a], "=1+1"))
+        app.answer("classes", [a], "=1+1")
+        app.ask("undo_last", rater="ann", id="undo")
     (bare.photos / "s0_0.png").rename(bare.photos / "renamed.png")
     (bare.photos / "s0_2.png").unlink()
     rows = bare.run("judgements").table("judgements").to_pylist()
@@ -80,7 +81,7 @@ def test_a_file_that_was_edited_keeps_every_line_and_a_newer_one_is_not_touched(
         a, b, *_ = app.ids().values()
         app.answer("stars", [a], 2, rater="Zoë")
         file.write_bytes((file.read_text() + "{oops").replace("\n", "\r\n").encode("utf-16"))
-        app.ask("undo", way="stars", id=app.answer("stars", [b], 5))
+        app.ask("take_back", answers=[app.answer("stars", [b], 5)], rater="ann", id="back")
         assert app.ask("state")["problems"] == ["reward.stars.jsonl, line 2 is not used: not a JSON object."]
         assert [(row["rater"], row["status"]) for row in bare.run("judgements").table("judgements").to_pylist()] == [
             ("Zoë", "ok"),
@@ -102,7 +103,7 @@ def test_taking_an_answer_back_takes_its_decision_too(bare):
         app.wait_until(lambda state: state["review_version"])
         app.ask("decide", sample_id=row["sample_id"], action="drop", was="1")
         assert app.ask("image", image=image)["answers"][0]["said"] == "1 of 5 stars (dropped in review)"
-        app.ask("undo", way="stars", id=first)
+        app.ask("take_back", answers=[first], rater="ann", id="back")
         app.answer("stars", [image], 1)
         assert app.ask("image", image=image)["answers"][0]["said"] == "1 of 5 stars"
     assert bare.run("judgements").table("judgements")["status"].to_pylist() == ["ok"]
