@@ -95,6 +95,8 @@ def test_a_bare_folder_is_labelled_in_every_way_survives_a_kill_is_reviewed_and_
         page.chord(Keys.SHIFT, "b")
         page.wait("#grid .tile")
         page.chord(Keys.SHIFT, "e")
+        page.click("label", "Allow blank and blurred")  # as all these made-up pictures are
+        page.chord(Keys.SHIFT, "e")
         page.press("12", Keys.ENTER)
         page.wait("#export-selected", "12")
         page.press(Keys.ENTER)

@@ -39,7 +39,7 @@ def test_a_read_only_project_is_browsed_and_says_what_it_cannot_store(ran, tmp_p
         with pytest.raises(Refused, match=r"^Cannot write to .*curation_answers"):
             app.answer("stars", [next(iter(app.ids().values()))], 3)
         with pytest.raises(Refused, match=r"^Cannot export to .*curation_exports, which is read-only"):
-            app.ask("export", to="kept", format="folder", count=60)
+            app.ask("export", to="kept", format="folder", digest="")
 
         browser.get(app.url)
         page.wait(".tile")

@@ -65,4 +65,4 @@ dialog.addEventListener("keydown", (event) => dialog.open && event.stopPropagati
 nameField.addEventListener("input", () => showNote(""));
 byId("cancel-aspect").addEventListener("click", () => dialog.close());
 onKeys(actionsByKey);
-describeKeys("header", { "Shift+S": "Switch to the next aspect", "Shift+N": "Add an aspect: something else to judge" });
+describeKeys("header", { "Shift+S": "Switch to the next aspect", "Shift+N": "Add an aspect: another thing to judge" });

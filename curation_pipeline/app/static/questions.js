@@ -107,10 +107,11 @@ function allowAnswersAfter(milliseconds) {
 
 function makeQuestion(question) {
   const answers = answersTo(question);
+  const noClasses = ["Type your classes first.", el("kbd", {}, "c")];
   return [
     question.prompt && el("p", { class: "prompt" }, question.prompt),
     stage(question.pictures.map((_, index) => makeFigure(question, index))),
-    el("div", { class: "row answers" }, answers.length > 0 ? answers.map(makeAnswerButton) : "Type your classes first."),
+    el("div", { class: "row answers" }, answers.length > 0 ? answers.map(makeAnswerButton) : noClasses),
     el(
       "div",
       { class: "row" },

@@ -67,6 +67,7 @@ function updateConnection(changes = {}) {
   if (hasReconnected) for (const listener of reconnectListeners) listener();
 }
 
+/** Resolves after this many seconds. */
 export function pause(seconds) {
   return new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 }
