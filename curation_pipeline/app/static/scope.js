@@ -30,7 +30,7 @@ export function labelAll() {
   changeView({ these: false, only: null }, { push: true });
 }
 
-/** Returns the fields `within` and `among` of a request for questions: see `LabellingSetup` in requests/questions.py. */
+/** Returns the fields `within` and `among` of a request: see `LabellingSetup` in requests/questions.py. */
 export function questionScope() {
   const { these, only } = readView();
   if (!these) return { within: null, among: null };
