@@ -83,11 +83,11 @@ def test_words_start_a_score_and_answers_build_on_the_checkpoint(app):
     assert app.paths(sort="score")[:5] == app.paths(words="a photo", top=5)
     app.aspect = "quality"
     answer = app.answer("stars", [app.ids()["s0_0.png"]], 3)
-    app.wait_until(lambda state: state["scored_by"] == "1 answer and the checkpoint")
+    app.wait_until(lambda state: state["scored_by"] == "1 answer and your label files")
     place = [by_checkpoint.index(path) for path in app.paths(sort="score")]
     assert np.corrcoef(place, np.arange(len(place)))[0, 1] > 0.95  # one answer moves the order a little
     app.ask("take_back", answers=[answer], rater="ann", id="back")
-    app.wait_until(lambda state: state["scored_by"] == "the checkpoint")
+    app.wait_until(lambda _: app.paths(sort="score") == by_checkpoint)
 
 
 def test_a_project_with_label_files_is_asked_what_label_next_lists(app, box):

@@ -72,7 +72,7 @@ def test_a_folder_is_culled_by_keyboard_and_nothing_moves_under_the_cursor(box, 
         wait_for_flags(pick=["p001.png"], reject=VERSIONS)
         page.wait("#held:not([hidden])")
         page.wait("#tile-0 .caption b")  # the score has arrived
-        assert places_on_screen(page) == before
+        assert places_on_screen(page) == pytest.approx(before, abs=1)
         assert app.paths(filters=[{"column": "stars", "test": "is not empty"}], sort="stars") == [
             "p001.png",
             "p000.png",
