@@ -1,13 +1,17 @@
 """A split that a file's name, a folder or a Hub source states is its split, with no setting."""
 
+import json
+from collections import Counter
+
 import datasets
 import pytest
 import yaml
 
+from curation_pipeline.core.hashing.digests import file_digest
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.splits.names import split_from_cell, split_from_file_name, splits_from_folder_names
 from curation_pipeline.starter.proposal import initialise_project
-from curation_pipeline_tests.feedback.folder import read_project
+from curation_pipeline_tests.feedback.folder import Folder, read_project
 from curation_pipeline_tests.support.projects import read_rows, write_rows
 from curation_pipeline_tests.support.sources import png, write_files
 
@@ -155,3 +159,14 @@ def test_a_train_file_alone_is_judged_by_cross_validation(rated):
     figures = [row for row in project.table("evaluation").to_pylist() if row["metric"] == "srcc"]
     assert {row["split"] for row in figures} == {"cv"}
     assert max(row["images"] for row in figures) == len(rows)
+
+
+def test_the_apps_answers_train_beside_a_label_that_names_a_missing_image(tmp_path):
+    folder = Folder(tmp_path, *(f"{number}.png" for number in range(20)))
+    (tmp_path / "curation_answers").mkdir()
+    answers = [{"image": file_digest(path), "paths": [path.name], "rating": 3} for path in tmp_path.glob("photos/*")]
+    (tmp_path / "curation_answers" / "reward.stars.jsonl").write_text("\n".join(map(json.dumps, answers)))
+    rows = folder.read_file("test.csv", "image,rating\nmissing.png,1\n0.png,2\n")
+    outcomes = Counter((row["source"].endswith(".jsonl"), row["status"], row["split"]) for row in rows)
+    from_file = {(False, "rejected", None): 1, (False, "ok", "test"): 1}
+    assert outcomes == from_file | {(True, "ok", "train"): 19, (True, "set_aside", "train"): 1}
