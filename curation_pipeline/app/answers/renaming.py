@@ -103,8 +103,8 @@ def _rename_aspect(change: Change, names: Names, old: str, new: str | None) -> O
             target = change.folder.locate(new, file.way)
             present = change.folder.read(target)
             replaced_count += len(contents.latest.keys() & present.latest.keys())
-            merged = _only_latest([*_counting(present.lines), *_counting(contents.lines)])
-            change.set_lines(target, sorted(merged, key=lambda line: line.time) if present.lines else merged)
+            merged = [*present.lines, *contents.lines]
+            change.set_lines(target, _oldest_first(merged) if present.lines else merged)
 
     _move_saved_selection(change, old, new)
     settings = change.document(SETTINGS_FILE)["aspects"].pop(old, {})
@@ -161,16 +161,17 @@ def _rename_rater(change: Change, names: Names, old: str, new: str | None) -> Ou
             continue
         answer_count += sum(answer.rater == old for answer in contents.answers)
         lines = []
-        for line in _counting(contents.lines):
+        for line in contents.lines:
             if not line.answer or line.answer.rater != old:
                 lines.append(line)
             elif new is not None:
                 lines.append(line_of(file.way, line.record | {"rater": new}))
-        latest = _only_latest(lines)
-        replaced_count += len(lines) - len(latest)
-        if not latest:
+        if new in contents.raters:
+            replaced_count += len(contents.latest) - len({line.question for line in lines if line.answer})
+            lines = _oldest_first(lines)
+        if not lines:
             change.aspect_settings(file.aspect)  # so that the page still offers the aspect
-        change.set_lines(file, latest)
+        change.set_lines(file, lines)
     return Outcome(answer_count, replaced_count)
 
 
@@ -179,7 +180,8 @@ def _rename_class(change: Change, names: Names, aspect: str, old: str, new: str 
     file = change.folder.locate(aspect, "classes")
     answer_count = 0
     lines = []
-    for line in _counting(change.lines(file)):
+    # Deleting an answer must not bring back one that it had replaced.
+    for line in change.lines(file) if new else _counting(change.lines(file)):
         if not line.answer or line.answer.label.text != old:
             lines.append(line)
             continue
@@ -206,11 +208,9 @@ def _counting(lines: Sequence[Line]) -> list[Line]:
     return [line for line in lines if not line.answer or last[line.question] is line]
 
 
-def _only_latest(lines: Iterable[Line]) -> list[Line]:
-    """Returns lines from several origins with only the latest answer to each question. Unusable lines stay."""
-    listed = list(lines)
-    latest = {line.question: line for line in sorted(listed, key=lambda line: line.time)}
-    return [line for line in listed if not line.answer or latest[line.question] is line]
+def _oldest_first(lines: Iterable[Line]) -> list[Line]:
+    """Orders lines from several origins by time. Of the answers to one question the last counts, and none is lost."""
+    return sorted(lines, key=lambda line: line.time)
 
 
 def _describe(renaming: Renaming, outcome: Outcome) -> str:

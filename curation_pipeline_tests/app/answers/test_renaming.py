@@ -140,6 +140,7 @@ def test_a_merge_is_told_first_and_keeps_the_later_answer(listed, ids):
     assert files_of(listed) == before
     app.rename("rater", "anm", "Ann", merge=True)
     assert app.stored() == {("reward", "stars", "ann", a): "2", ("reward", "stars", "ann", b): "4"}
+    assert len((listed.root / "curation_answers/reward.stars.jsonl").read_text().splitlines()) == 4
     app.undo()
     assert files_of(listed) == before
 
