@@ -12,6 +12,7 @@ learning_curve  how the figure grows with the number of labels
 skill           whether a new head is better than chance, for promotion
 headlines       picks from the table `evaluation` the figure to lead with
 sentences       puts those figures into sentences
+selection_sentences  what the final selection holds, and what was left out of it
 caveats         what to tell someone who is about to use a score
 shortcut/       whether the labels can be guessed without the picture, as from the file name
 verdict/        the grade (good, fair, weak...) and its explanation
