@@ -44,10 +44,18 @@ def test_a_released_work_folder(archive, tmp_path):
 
     materialize(tmp_path, **({} if archive.name == LATEST_RELEASE else QUICK_RUN))
     assert [project.metadata(asset)["computed"] for asset in ("image_embeddings", "prompt_embeddings")] == [0, 0]
-    kept = ["sample_id", "split", "label", "decision"]
-    assert project.table("judgements").select(kept).to_pylist() == [
-        {k: row[k] for k in kept} for row in expected["tables"]["judgements"]
-    ]
+    assert_the_judgements_are_kept(project.table("judgements").to_pylist(), expected["tables"]["judgements"])
+
+
+def assert_the_judgements_are_kept(rows, released_rows):
+    """Each keeps its id, label, decision and split. But the app's answers, and the groups that have any, may train."""
+    released_by_id = {row["sample_id"]: row for row in released_rows}
+    assert sorted(row["sample_id"] for row in rows) == sorted(row["sample_id"] for row in released_rows)
+    answered_groups = {row["group"] for row in rows if row["source"].startswith("curation_answers/")}
+    for row in rows:
+        before = released_by_id[row["sample_id"]]
+        assert (row["label"], row["decision"]) == (before["label"], before["decision"])
+        assert row["split"] == before["split"] or (row["split"] == "train" and row["group"] in answered_groups)
 
 
 @pytest.mark.slow
