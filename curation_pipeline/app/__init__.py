@@ -3,22 +3,36 @@
 An *aspect* is what is being judged, such as quality. A *way* is how: by stars, likes, pairs, choices or classes.
 
 Serving
-    launch, browser        opening the project, starting the server, and opening the page
-    routes, guard          the web application, and who is let in
-    api, requests          what the page can ask, and in what form
-    pictures, static/      the images as they are sent; the page, in plain JavaScript
+    launch, browser            opening the project, starting the server, and opening the page
+    routes, guard              the web application, and who is let in
+    api/, requests/, refusals  what the page can ask, in what form, and how an error is put to the user
+    pictures, picture_routes   the images as they are sent
+    report_routes, static/     the last run's report; the page, in plain JavaScript
 What the app knows
-    workspace              the open project, kept current by two threads; start here
-    snapshots              all that is known of a run, and of an aspect, at one moment
-    results, columns       the pipeline's outputs, and those as columns to sort and filter by
-    answers                the files of answers
-    fitting, taste/        the app's own quick model, fitted after every answer
-    models                 the encoder and the checkpoint, on the CPU
-    runs, project_code     starting the pipeline, and the project's code that it would run
-    read_only              what cannot be done in a project that may not be written to
+    workspace                  the open project, kept current by three threads; start here
+    folder                     the image files that are there now
+    results, run_snapshot      the pipeline's outputs; those and the images' features, at one moment
+    snapshots, refitting       all that is known of one aspect at one moment; keeping that current
+    answers/                   the folder of answers, and its history for undo
+    reviewed_answers           the answers that count, once review decisions are applied
+    columns, answer_columns    the outputs and the answers, as columns to sort and filter by
+    read_only                  what cannot be done in a project that may not be written to
+The model
+    taste/, feature_loading    the images' features in memory, and which images would teach most
+    scoring/                   the model between runs, trained by the pipeline's own code after every answer
+    shown_verdict              how good it is, in words
+    learning_curve             whether more answers help
+    model_notice               whether a newer model is held back, or the one in use is pinned
+    models                     the encoder and the checkpoint, on the CPU
+Runs
+    runs, automatic_runs       starting the pipeline; when to do so unasked
+    project_code               the project's code that a run would execute
 What the page does
-    grid, image_details    searching, sorting and filtering; one image's large view
-    cut, cut_scores        cutting the grid at a score, and exporting one side
-    next_question          what to ask a rater
-    review                 the flagged labels, and the decisions about them
+    grid, search               sorting and filtering; searching by name, by text or by an image
+    listings                   orders of the grid that hold still
+    image_details              one image's large view
+    selection/                 the best so many pictures, stacks and picks, and their export
+    question_pool              which images a rater may be asked about
+    next_question              which of those to ask about next
+    review                     the flagged labels, and the decisions about them
 """
