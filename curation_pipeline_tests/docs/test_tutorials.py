@@ -49,18 +49,18 @@ def test_sorting_a_folder(terminal, rated):
     open_the_app, use_the_checkpoint = examples_of("photo-folder", "sh")
     type_all(terminal, [open_the_app])
 
-    # What the reader does in the app: give stars, and press "Update results".
+    # What the reader does in the app: give stars, and select the best 10. The commands must catch up themselves.
     project = materialize("photos")
     quality = {name: rating for scene in rated.scenes for name, rating in scene.items()}
     with serving(SimpleNamespace(project=project)) as app:
         for name, image_id in list(app.ids().items())[:50]:
             app.answer("stars", [image_id], round(quality[name]))
-    materialize("photos")
+        app.ask("save_selection", selection={"keep": "best", "count": 10})
 
     type_all(terminal, [use_the_checkpoint])
     assert {"curation.yaml", "curation_answers", "curation_work"} <= {path.name for path in Path.cwd().iterdir()}
     kept = {path.name for path in Path("../best").glob("*.png")}
-    assert len(kept) == 30
+    assert len(kept) == 10
     assert min(quality[name] for name in kept) > 2
     assert len(read_rows(Path("../scores.csv"))) == 60
 

@@ -16,6 +16,7 @@ from curation_pipeline.core.config.base import Settings
 from curation_pipeline.errors import did_you_mean
 
 DEFAULT_TOP_RATIO = 0.3
+DEFAULT_MIN_PERCENTILE = 50  # where `curate` does not say how many images to keep
 IMAGE_ISSUE_NAMES = ("blank", "dark", "bright", "blurry", "small", "odd_shape", "near_duplicate", "outlier")
 
 

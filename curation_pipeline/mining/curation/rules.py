@@ -12,14 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.core.config.mining import CurateSettings
+from curation_pipeline.core.config.mining import DEFAULT_MIN_PERCENTILE, CurateSettings
 from curation_pipeline.errors import ConfigError
 from curation_pipeline.feedback.arrays import Column, is_null
 from curation_pipeline.mining.curation.labels import AspectLabels
 from curation_pipeline.mining.curation.ranking import ImageRanking
 from curation_pipeline.mining.curation.versions import first_row_with_same
-
-_DEFAULT_MIN_PERCENTILE = 50
 
 
 def with_default_cut(settings: CurateSettings) -> CurateSettings:
@@ -27,7 +25,7 @@ def with_default_cut(settings: CurateSettings) -> CurateSettings:
     limits = (settings.min_score, settings.min_percentile, settings.best_per_prompt, settings.topk)
     if settings.class_ or any(limit is not None for limit in limits):
         return settings
-    return settings.override({"min_percentile": _DEFAULT_MIN_PERCENTILE})
+    return settings.override({"min_percentile": DEFAULT_MIN_PERCENTILE})
 
 
 def passes_cut(ranking: ImageRanking, settings: CurateSettings) -> np.ndarray:

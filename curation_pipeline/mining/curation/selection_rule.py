@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from curation_pipeline.core.config.mining import CurateSettings
+from curation_pipeline.core.config.mining import DEFAULT_MIN_PERCENTILE, CurateSettings
 from curation_pipeline.core.store.records import read_irreplaceable_record, write_record
 from curation_pipeline.errors import StoreError
 
@@ -57,8 +57,13 @@ class SavedSelection(BaseModel):
 
 
 def has_own_rules(settings: CurateSettings, aspect: str) -> bool:
-    """Returns whether the project file has rules under `curate`, which come before a selection by this aspect."""
-    return settings.model_dump(exclude_defaults=True) not in ({}, {"aspect": aspect})
+    """Returns whether the project file has rules under `curate`, which come before a selection by this aspect.
+
+    Naming that aspect is no such rule. Nor is the default, the better half, which a new project file spells out.
+    """
+    given = settings.model_dump(exclude_defaults=True)
+    values_that_ask_nothing = {"aspect": aspect, "min_percentile": DEFAULT_MIN_PERCENTILE}
+    return any(value != values_that_ask_nothing.get(key) for key, value in given.items())
 
 
 def read_saved_selection(folder: Path) -> SavedSelection | None:

@@ -19,6 +19,7 @@ from curation_pipeline.mining.curation.selection_rule import (
     SELECTION_FILE,
     SavedSelection,
     SelectionRule,
+    has_own_rules,
     read_saved_selection,
     write_saved_selection,
 )
@@ -164,3 +165,14 @@ def test_a_stored_selection_opens_and_a_damaged_one_is_named_and_can_be_replaced
             read_saved_selection(tmp_path)
         write_saved_selection(tmp_path, saved)
         assert read_saved_selection(tmp_path) == saved
+
+
+def test_only_rules_beyond_the_default_come_before_a_selection():
+    def comes_first(**rules):
+        return has_own_rules(CurateSettings(**rules), "quality")
+
+    assert not comes_first()
+    assert not comes_first(aspect="quality", min_percentile=50)
+    assert comes_first(aspect="sharpness")
+    assert comes_first(min_percentile=70)
+    assert comes_first(min_percentile=50, topk=0)
