@@ -15,7 +15,7 @@ fixed_names those that the user's own files depend on
 respelling  merges those that differ only in case
 undoing     undoes a step
 wording     puts answers into words
-listing     lists answers for the Answers tab
+answer_list lists answers for the Answers tab
 """
 
 from curation_pipeline.app.answers.folder import AnswerFolder

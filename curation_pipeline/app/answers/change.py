@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from curation_pipeline.app.answers.decisions import DecisionDraft, LinesByFile
 from curation_pipeline.app.answers.folder import AnswerFolder
-from curation_pipeline.app.answers.history import Edits, FileEdit, Step
+from curation_pipeline.app.answers.history import Edits, FileEdit, UndoStep
 from curation_pipeline.app.answers.lines import Line, timestamp_now
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import (
@@ -55,7 +55,7 @@ class Change:
         decisions: The review decisions.
     """
 
-    def __init__(self, folder: AnswerFolder, results: PipelineResults, step: Step) -> None:
+    def __init__(self, folder: AnswerFolder, results: PipelineResults, step: UndoStep) -> None:
         self.folder = folder
         self.results = results
         self.step = step
@@ -128,9 +128,9 @@ class Change:
                 differences.pop("aspects_by_stem", None)  # no undo removes one, since later answers may need it
                 edits.documents[name] = differences
         other_files |= self._taken_back_file(edits.files)
-        if entries := self.decisions.new_entries():
+        if records := self.decisions.new_records():
             saved = self.folder.read_document(APP_DECISIONS_FILE, DECISIONS_FORMAT)
-            saved.setdefault("decisions", []).extend(entries)
+            saved.setdefault("decisions", []).extend(records)
             other_files[APP_DECISIONS_FILE] = encode_record(saved, DECISIONS_FORMAT)
         other_files |= self.folder.history.files_for(self.step, edits if self.step.undoes is None else Edits())
         self.folder.write(changed_lines, other_files)
@@ -182,7 +182,7 @@ def make_change(
             if id is not None and step.id == id:
                 return step.reply
         number = steps[-1].number + 1 if steps else 1
-        change = Change(folder, results, Step(number=number, id=id, time=timestamp_now()))
+        change = Change(folder, results, UndoStep(number=number, id=id, time=timestamp_now()))
         reply = edit(change) or {}
         change.step.reply = {"description": change.step.description} | reply
         change.store()

@@ -70,16 +70,16 @@ class DecisionDraft:
         pairs = {sample_id: (self._before(sample_id), after) for sample_id, after in self._changed.items()}
         return {sample_id: pair for sample_id, pair in pairs.items() if not is_same_decision(*pair)}
 
-    def new_entries(self) -> list[dict[str, Any]]:
+    def new_records(self) -> list[dict[str, Any]]:
         """Returns what to append to the app's file of decisions for the changes to hold."""
-        entries = []
+        records = []
         for sample_id, (_, after) in self.edits().items():
             decision = after or Decision(sample_id=sample_id, action="undo")
             # The latest decision holds, so this must not seem older than its predecessor, whatever another clock said.
             predecessor = self._saved.get(sample_id)
             saved = max(timestamp_now(), predecessor.saved if predecessor else "")
-            entries.append(decision.model_dump(exclude={"where"}, exclude_none=True) | {"saved": saved})
-        return entries
+            records.append(decision.model_dump(exclude={"where"}, exclude_none=True) | {"saved": saved})
+        return records
 
     @cached_property
     def _saved(self) -> dict[str, Decision]:

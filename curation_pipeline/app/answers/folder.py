@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from curation_pipeline.app.answers.history import History
+from curation_pipeline.app.answers.history import UndoHistory
 from curation_pipeline.app.answers.lines import (
     AnswerFileContents,
     Line,
@@ -46,7 +46,7 @@ class AnswerFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.history = History(path)
+        self.history = UndoHistory(path)
         # Only writers wait for the first. A reader may be within a `cached_property`, which in Python 3.11 holds a
         # lock of its own for all instances, and a writer may need that one.
         self._writing_lock = threading.RLock()

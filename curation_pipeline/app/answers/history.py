@@ -1,6 +1,6 @@
 """The history of changes to the folder of answers, by which they are undone and a repeated request is recognised.
 
-Each change is one *step*, stored as `history/<number>.jsonl`. The file's first line is the `Step`, and its second the
+Each change is one *step*, stored as `history/<number>.jsonl`. The file's first line is the `UndoStep`, and its second the
 `Edits`, which may be large and are read only to undo it. An undo is a step too.
 """
 
@@ -41,7 +41,7 @@ class Renaming(BaseModel):
     by_its_bearer: bool = False
 
 
-class Step(BaseModel):
+class UndoStep(BaseModel):
     """One change.
 
     Attributes:
@@ -91,14 +91,14 @@ class Edits(BaseModel):
     decisions: dict[str, tuple[Decision | None, Decision | None]] = {}
 
 
-class History:
+class UndoHistory:
     """Reads the steps in a folder of answers, also those that another running app has added."""
 
     def __init__(self, answers_folder: Path) -> None:
         self._folder = answers_folder / HISTORY_FOLDER
-        self._steps_by_file: dict[str, Step] = {}
+        self._steps_by_file: dict[str, UndoStep] = {}
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[UndoStep]:
         """Returns all steps, oldest first. One whose file is damaged holds only its number."""
         try:
             names = sorted(filter(_STEP_FILE.fullmatch, os.listdir(self._folder)))
@@ -108,13 +108,13 @@ class History:
         self._steps_by_file = steps = {name: known.get(name) or self._read_step(name) for name in names}
         return list(steps.values())
 
-    def steps_in_effect(self) -> list[Step]:
+    def steps_in_effect(self) -> list[UndoStep]:
         """Returns the steps that have not been undone, and that are no undos themselves, oldest first."""
         steps = self.steps()
         undone = {step.undoes for step in steps}
         return [step for step in steps if step.undoes is None and step.number not in undone]
 
-    def edits_of(self, step: Step) -> Edits:
+    def edits_of(self, step: UndoStep) -> Edits:
         """Reads what a step changed. It raises StoreError if that cannot be read."""
         path = self._folder / _file_name(step)
         try:
@@ -122,7 +122,7 @@ class History:
         except ValidationError:
             raise StoreError(f"{path} is damaged, so that change cannot be undone. Delete the file to go on.") from None
 
-    def files_for(self, step: Step, edits: Edits) -> dict[str, bytes | None]:
+    def files_for(self, step: UndoStep, edits: Edits) -> dict[str, bytes | None]:
         """Returns the file to write for a new step, and None for the oldest steps' files if there are too many."""
         encoded_edits = edits.model_dump_json().encode()
         step.size = len(encoded_edits)
@@ -135,17 +135,17 @@ class History:
             later_bytes += earlier.size
         return files
 
-    def _read_step(self, name: str) -> Step:
+    def _read_step(self, name: str) -> UndoStep:
         path = self._folder / name
         number = int(path.stem)
         try:
             with path.open("rb") as lines:
                 record = json_object(lines.readline().decode(errors="replace"))
             refuse_newer_format(path, format_of(record), HISTORY_FORMAT)
-            return Step.model_validate(record | {"number": number})
+            return UndoStep.model_validate(record | {"number": number})
         except (FileNotFoundError, ValidationError):
-            return Step(number=number)
+            return UndoStep(number=number)
 
 
-def _file_name(step: Step) -> str:
+def _file_name(step: UndoStep) -> str:
     return f"{step.number:08}.jsonl"

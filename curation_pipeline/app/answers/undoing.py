@@ -8,19 +8,19 @@ from typing import Any
 
 from curation_pipeline.app.answers.change import DOCUMENTS, Change, Json, file_of
 from curation_pipeline.app.answers.decisions import is_same_decision
-from curation_pipeline.app.answers.history import Edits, FileEdit, Step
+from curation_pipeline.app.answers.history import Edits, FileEdit, UndoStep
 from curation_pipeline.app.answers.lines import Line, parse_line
 from curation_pipeline.app.answers.names import former_names, retire
 from curation_pipeline.core.config.answers import NAMES_FILE, name_key
 from curation_pipeline.errors import Rejected
 
 
-def last_step_by(rater: str, steps: Sequence[Step]) -> Step | None:
+def last_step_by(rater: str, steps: Sequence[UndoStep]) -> UndoStep | None:
     """Returns the last of these steps that the rater made."""
     return next((step for step in reversed(steps) if step.by and name_key(step.by) == name_key(rater)), None)
 
 
-def undo_step(change: Change, step: Step) -> Json:
+def undo_step(change: Change, step: UndoStep) -> Json:
     """Edits the draft so that it undoes a step. It raises Rejected if a later renaming stands in the way.
 
     Returns:
@@ -62,7 +62,7 @@ def undo_step(change: Change, step: Step) -> Json:
     return {"question": _question_of(change, step, edits), "renaming": renaming and renaming.model_dump()}
 
 
-def _refuse_after_renaming(step: Step, later_steps: Sequence[Step]) -> None:
+def _refuse_after_renaming(step: UndoStep, later_steps: Sequence[UndoStep]) -> None:
     """Raises Rejected if one of the later steps changed a name, which undoing `step` could bring back."""
     for later in reversed(later_steps):
         if later.renaming:
@@ -124,7 +124,7 @@ def _revert(document: Json, differences: Json) -> bool:
     return is_whole
 
 
-def _question_of(change: Change, step: Step, edits: Edits) -> dict[str, Any] | None:
+def _question_of(change: Change, step: UndoStep, edits: Edits) -> dict[str, Any] | None:
     """Returns the question that a step answered, or None unless it gave exactly one answer."""
     if step.renaming or len(edits.files) != 1 or len(edits.files[0].added) != 1:
         return None

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from curation_pipeline.app.answers.answer_list import list_answers, matching_answers
 from curation_pipeline.app.answers.change import Change, make_change
 from curation_pipeline.app.answers.decisions import DecisionDraft
-from curation_pipeline.app.answers.listing import chosen_answers, list_answers
 from curation_pipeline.app.answers.marking import give_answer, give_stars, set_flags, take_back
 from curation_pipeline.app.answers.names import Names, former_names, revive
 from curation_pipeline.app.answers.respelling import merge_spellings
@@ -130,8 +130,8 @@ class AnswerRoutes(RouteGroup):
         def edit(change: Change, names: Names) -> None:
             aspect = names.resolve("aspect", request.aspect)
             if request.answers is None:
-                chosen = chosen_answers(change.folder, request.model_copy(update={"aspect": aspect}), request.until)
-                ids = {line.answer.id for _, line in chosen if line.answer}
+                matching = matching_answers(change.folder, request.model_copy(update={"aspect": aspect}), request.until)
+                ids = {line.answer.id for _, line in matching if line.answer}
             else:
                 ids = set(request.answers)
             files = [file for file in names.files if file.aspect == aspect]

@@ -6,7 +6,7 @@ import numpy as np
 
 from curation_pipeline.app.answers.change import Change
 from curation_pipeline.app.answers.fixed_names import why_name_is_fixed
-from curation_pipeline.app.answers.history import NameKind, Step
+from curation_pipeline.app.answers.history import NameKind, UndoStep
 from curation_pipeline.app.answers.names import Names, former_names, revive
 from curation_pipeline.app.answers.renaming import check_renaming, preview, rename
 from curation_pipeline.app.answers.respelling import merge_spellings
@@ -90,7 +90,7 @@ class NameRoutes(RouteGroup):
 
     def preview_rename(self, request: NameChange) -> Json:
         """Returns in `text` what the route `rename` would do, and whether it `is_merge`. It changes nothing."""
-        draft = Change(self._workspace.answers, self._workspace.results, Step(number=0))
+        draft = Change(self._workspace.answers, self._workspace.results, UndoStep(number=0))
         names = Names(draft.folder, draft.results)
         renaming = check_renaming(names, draft.results, request)
         return {"text": preview(renaming, rename(draft, names, renaming)), "is_merge": renaming.is_merge}

@@ -68,8 +68,8 @@ export async function drawAnswerList(state) {
   }
 }
 
-function showAnswers(listing, remark) {
-  shown = listing;
+function showAnswers(answerList, remark) {
+  shown = answerList;
   const ids = new Set(shown.answers.map(({ id }) => id));
   for (const id of ticked) if (!ids.has(id)) ticked.delete(id);
   const focusedRow = boxes().indexOf(document.activeElement);

@@ -13,12 +13,12 @@ from curation_pipeline.core.config.answers import name_key
 _REMARK_BY_ACTION = {"keep": "", "fix": " (corrected in review)", "drop": " (dropped in review)"}
 
 
-def chosen_answers(folder: AnswerFolder, wanted: AnswerFilter, until: str | None = None) -> list[tuple[str, Line]]:
-    """Returns the way and the line of each answer that counts and that the filter chooses, newest first.
+def matching_answers(folder: AnswerFolder, wanted: AnswerFilter, until: str | None = None) -> list[tuple[str, Line]]:
+    """Returns the way and the line of each answer that counts and that passes the filter, newest first.
 
     With `until`, a time in ISO format, it is as if later answers had not been given.
     """
-    chosen = []
+    matching = []
     for file in folder.files():
         if file.aspect != wanted.aspect or wanted.way not in (None, file.way):
             continue
@@ -27,14 +27,14 @@ def chosen_answers(folder: AnswerFolder, wanted: AnswerFilter, until: str | None
         for line in contents.latest.values():
             is_by_rater = wanted.of_rater is None or (line.answer and line.answer.rater in raters)
             if is_by_rater and (until is None or line.time <= until):
-                chosen.append((file.way, line))
-    chosen.sort(key=lambda way_and_line: way_and_line[1].time)
-    return chosen[::-1][: wanted.last]
+                matching.append((file.way, line))
+    matching.sort(key=lambda way_and_line: way_and_line[1].time)
+    return matching[::-1][: wanted.last]
 
 
 def list_answers(folder: AnswerFolder, results: PipelineResults, request: AnswerListRequest) -> dict[str, Any]:
-    """Returns the `count` of the chosen answers, and for the newest of them what the page shows as `answers`."""
-    chosen = chosen_answers(folder, request)
+    """Returns the `count` of the matching answers, and for the newest of them what the page shows as `answers`."""
+    matching = matching_answers(folder, request)
     decisions = DecisionDraft(results)
     remarks = {
         (file.way, decision.as_seen): _REMARK_BY_ACTION[decision.action]
@@ -50,7 +50,7 @@ def list_answers(folder: AnswerFolder, results: PipelineResults, request: Answer
             "description": describe_answer(way, line) + remarks.get((way, line.answer.as_seen), ""),
             "time": line.time,
         }
-        for way, line in chosen[: request.limit]
+        for way, line in matching[: request.limit]
         if line.answer
     ]
-    return {"count": len(chosen), "answers": answers}
+    return {"count": len(matching), "answers": answers}
