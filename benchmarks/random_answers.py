@@ -21,6 +21,7 @@ import common
 import numpy as np
 from few_labels import truth_of
 
+from curation_pipeline.app.active_learning import most_informative_images
 from curation_pipeline.app.answers import Answer
 from curation_pipeline.app.answers.lines import new_line
 from curation_pipeline.app.feature_loading import FeatureLoader
@@ -29,7 +30,6 @@ from curation_pipeline.app.results import PipelineResults, latest_outputs
 from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.app.scoring.answer_table import answer_table
 from curation_pipeline.app.scoring.live_fit import LiveFit
-from curation_pipeline.app.taste.questions import most_informative_images
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.store.vectors import unpack_ids

@@ -3,9 +3,9 @@
 import numpy as np
 
 from curation_pipeline.app.answers import AnswerFolder
+from curation_pipeline.app.features import ImageFeatures
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.encoders.embeddings import View
 from curation_pipeline.reward.fitting.project_basis import cached_image_ids

@@ -12,12 +12,12 @@ from itertools import combinations
 import numpy as np
 import pyarrow.compute as pc
 
+from curation_pipeline.app.active_learning import most_informative_images, most_promising_images
 from curation_pipeline.app.question_pool import QuestionPool
 from curation_pipeline.app.requests.questions import QuestionRequest
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.app.snapshots import AspectSnapshot
-from curation_pipeline.app.taste.questions import most_informative_images, most_promising_images
 from curation_pipeline.core.store.vectors import unpack_ids
 from curation_pipeline.feedback.kinds.base import CLASSES, SCORE
 

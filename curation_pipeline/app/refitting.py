@@ -5,13 +5,13 @@ import threading
 import time
 
 from curation_pipeline.app.answers import AnswerFolder
+from curation_pipeline.app.features import ImageFeatures
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.reviewed_answers import reviewed_answers
 from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.app.scoring.answer_table import answer_table
 from curation_pipeline.app.scoring.shown import HeadState
 from curation_pipeline.app.snapshots import DISTANCE_FROM_LABELLED, AspectSnapshot
-from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.core.store.files import file_stamp
 from curation_pipeline.core.store.history import History

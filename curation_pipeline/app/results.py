@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.app.taste.features import positions_in
+from curation_pipeline.app.features import positions_in
 from curation_pipeline.assets.engine.run import Run
 from curation_pipeline.assets.engine.versions import result_version
 from curation_pipeline.assets.graph import ASSETS

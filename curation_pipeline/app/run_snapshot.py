@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation_pipeline.app.columns import LazyColumns, stored_columns
+from curation_pipeline.app.features import ImageFeatures, positions_in
 from curation_pipeline.app.results import PipelineResults
-from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.core.store.vectors import pack_ids
 from curation_pipeline.feedback.answers_read import ANSWERS_SCHEMA, ANSWERS_TABLE
 from curation_pipeline.feedback.app_answers import held_out_by_name

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from curation_pipeline.app.features import positions_in
 from curation_pipeline.app.scoring.live_fit import LiveFit
-from curation_pipeline.app.taste.features import positions_in
 from curation_pipeline.reward.fitting.evidence import comparison_equations
 
 _STARS_PER_DEVIATION = 0.8  # by which an image is expected to be rated higher for a standard deviation in its score

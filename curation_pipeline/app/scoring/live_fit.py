@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 import torch
 
+from curation_pipeline.app.features import ImageFeatures, positions_in
 from curation_pipeline.app.scoring.answer_table import AnswerTable
-from curation_pipeline.app.taste.features import ImageFeatures, positions_in
 from curation_pipeline.core.config.answers import LABELLING_WAYS
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.reward.fitting.head_training import TrainedHead, train_head

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from curation_pipeline.app.features import ImageFeatures
 from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.app.scoring.answer_table import AnswerTable
 from curation_pipeline.app.scoring.estimate import moved_classes, moved_scores
 from curation_pipeline.app.scoring.live_fit import LiveFit
-from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.feedback.answers_read import AnswerChanges, answer_changes
 from curation_pipeline.feedback.app_answers import is_from_app
 from curation_pipeline.feedback.arrays import Column

@@ -6,10 +6,10 @@ import pytest
 from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 
+from curation_pipeline.app.features import ImageFeatures
 from curation_pipeline.app.scoring.answer_table import AnswerTable
 from curation_pipeline.app.scoring.estimate import moved_classes, moved_scores
 from curation_pipeline.app.scoring.live_fit import LiveFit
-from curation_pipeline.app.taste.features import ImageFeatures
 from curation_pipeline.core.config.answers import AnswerFile
 from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.core.store.vectors import pack_ids

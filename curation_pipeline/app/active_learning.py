@@ -6,7 +6,7 @@ Images are named by their feature rows, which are positions in `ImageFeatures`.
 import numpy as np
 import torch
 
-from curation_pipeline.app.taste.features import ImageFeatures
+from curation_pipeline.app.features import ImageFeatures
 from curation_pipeline.mining.gram import gram_matrix
 from curation_pipeline.mining.label_next.variance_reduction import greedy_variance_reduction
 
