@@ -36,10 +36,10 @@ class AutomaticRuns:
         self._runs = runs
         self._folder = folder
         self._is_allowed = is_allowed
-        self._entries = _Changes()
-        self._listings = _Changes()
-        self._results = _Changes()
-        self._lacks_entries = False
+        self._answer_changes = _Changes()
+        self._folder_changes = _Changes()
+        self._result_changes = _Changes()
+        self._results_lack_answers = False
         self._start_count_seen = 0
         self._state_of_last_run: tuple[int, int] | None = None
 
@@ -53,8 +53,8 @@ class AutomaticRuns:
         is_new_state = self._state != self._state_of_last_run
         if self._folder.failure or not (is_new_state and self._may_start(config)):
             return
-        awaits_embedding = self._folder.has_new_images and self._listings.age >= _SECONDS_FOR_FOLDER_TO_SETTLE
-        has_settled = min(self._entries.age, self._listings.age) >= config.automation.settle_seconds
+        awaits_embedding = self._folder.has_new_images and self._folder_changes.age >= _SECONDS_FOR_FOLDER_TO_SETTLE
+        has_settled = min(self._answer_changes.age, self._folder_changes.age) >= config.automation.settle_seconds
         if self.updates_results(config):
             if awaits_embedding and self._runs.steps_done >= len(assets_read_by("image_embeddings")):
                 self._runs.stop()  # its finished steps are kept, and the new images need not wait for the others
@@ -67,7 +67,7 @@ class AutomaticRuns:
     @property
     def _state(self) -> tuple[int, int]:
         """Changes whenever anything does that a run would read."""
-        return self._entries.count, self._listings.count
+        return self._answer_changes.count, self._folder_changes.count
 
     def _may_start(self, config: ProjectConfig) -> bool:
         return self._is_allowed and config.automation.watch and not self._runs.obstacle
@@ -82,20 +82,20 @@ class AutomaticRuns:
     def _note_changes(self, config: ProjectConfig) -> None:
         """Works out `is_behind`, and which state any run that the user has started is for."""
         state_before = self._state
-        has_new_entries = self._entries.note(_stamps_of_entries(config))
-        self._listings.note((self._folder.change_count, self._folder.failure is None))
+        has_new_answers = self._answer_changes.note(_stamps_of_answers(config))
+        self._folder_changes.note((self._folder.change_count, self._folder.failure is None))
         is_running = self._runs.is_running
         origins = [output.made_from for output in latest_outputs(config).values()]
-        has_new_results = self._results.note((is_running, origins, config))
+        has_new_results = self._result_changes.note((is_running, origins, config))
         if self._runs.start_count != self._start_count_seen:
             self._start_count_seen = self._runs.start_count
             self._state_of_last_run = state_before if any(state_before) else self._state
 
         # Asking lists the label files, which may be remote. More answers cannot bring the results up to date.
-        may_have_changed = has_new_results or (has_new_entries and not self._lacks_entries)
+        may_have_changed = has_new_results or (has_new_answers and not self._results_lack_answers)
         if may_have_changed and not is_running:
-            self._lacks_entries = any(assets_behind_the_app(config, asset) for asset in _LAST_ASSETS)
-        self.is_behind = self._lacks_entries or self._folder.is_ahead_of_run
+            self._results_lack_answers = any(assets_behind_the_app(config, asset) for asset in _LAST_ASSETS)
+        self.is_behind = self._results_lack_answers or self._folder.is_ahead_of_run
 
 
 class _Changes:
@@ -121,7 +121,7 @@ class _Changes:
         return True
 
 
-def _stamps_of_entries(config: ProjectConfig) -> dict[Path, str]:
+def _stamps_of_answers(config: ProjectConfig) -> dict[Path, str]:
     """Returns a text for each file of answers, picks or decisions, which changes when the file does."""
     files = [*config.answers_path.glob("[!.]*"), *project_decision_files(config)]
     return {file: quick_stamp_of(str(file)) for file in files}

@@ -1,7 +1,7 @@
 """Following the project's folders of images, so that the app shows the files that are there now.
 
-The *listing* is a table like the pipeline's `raw_images`, kept in memory. It needs no run and no lock, and writes
-nothing, so it also follows a read-only project. A *source* is one entry under `images` in the project file. Only local
+The *contents* are a table like the pipeline's `raw_images`, kept in memory. They need no run and no lock, and write
+nothing, so they also follow a read-only project. A *source* is one entry under `images` in the project file. Only local
 folders and globs are followed: the rows of any other source are those of the last run.
 
 A file's *stamp* is a text that changes when the file does. A folder's stamp changes when a file in it is added, renamed
@@ -43,20 +43,20 @@ _MIN_SECONDS_BETWEEN_ROUTINE_LISTINGS = 2
 
 
 class FolderFollower:
-    """Keeps the listing of a project's image files current.
+    """Keeps the table of a project's image files current.
 
     Attributes:
-        listing: The rows of `raw_images` as the files are now. It is the same object for as long as they are the same.
+        contents: The rows of `raw_images` as the files are now. It is the same object for as long as they are the same.
             Until a run has listed all images, it has only the first few files of the first source.
         change_count: How often it has been replaced.
-        is_ahead_of_run: Whether the listing differs from the stored `raw_images`.
+        is_ahead_of_run: Whether `contents` differs from the stored `raw_images`.
         has_new_images: Whether it has a usable image that the stored `raw_images` lacks.
         failure: Why a source could not be read at the last look, or None.
     """
 
     def __init__(self, stored: Output | None) -> None:
         """Starts from the output of `raw_images`, if there is one, and reads no image file yet."""
-        self.listing = stored.table() if stored else RAW_IMAGES_SCHEMA.empty_table()
+        self.contents = stored.table() if stored else RAW_IMAGES_SCHEMA.empty_table()
         self.change_count = 0
         self.is_ahead_of_run = False
         self.has_new_images = False
@@ -80,7 +80,7 @@ class FolderFollower:
         """Takes up what has changed since the last look. It costs next to nothing if nothing has.
 
         Raises:
-            InputError: A folder is gone or empty. Its drive may only be unmounted, so the listing stays as it was.
+            InputError: A folder is gone or empty. Its drive may only be unmounted, so `contents` stays as it was.
         """
         stored = WorkFolder(config.work_path).latest("raw_images")
         if self.failure and stored is None and time.monotonic() < self._next_try:
@@ -120,18 +120,18 @@ class FolderFollower:
         self._merged_from = None
 
     def _merge(self, stored: Output | None) -> None:
-        """Makes the listing from the stored `raw_images`, with each followed source's rows replaced."""
+        """Makes `contents` from the stored `raw_images`, with each followed source's rows replaced."""
         stored_table = stored.table() if stored else RAW_IMAGES_SCHEMA.empty_table()
         followed = {source.label: source.images for source in self._sources}
         tables = [RAW_IMAGES_SCHEMA.empty_table()]
         for label in dict.fromkeys([*stored_table["source"].unique().to_pylist(), *followed]):
             tables.append(followed[label] if label in followed else stored_table.filter(pc.field("source") == label))
-        listing = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-        is_known = pc.is_in(usable_images(listing)["image_id"], stored_table["image_id"])
+        contents = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+        is_known = pc.is_in(usable_images(contents)["image_id"], stored_table["image_id"])
         self.has_new_images = stored is not None and not pc.all(is_known, min_count=0).as_py()
-        self.is_ahead_of_run = stored is not None and not listing.equals(stored_table)
-        if not listing.equals(self.listing):
-            self.listing = listing
+        self.is_ahead_of_run = stored is not None and not contents.equals(stored_table)
+        if not contents.equals(self.contents):
+            self.contents = contents
             self.change_count += 1
 
 
@@ -139,7 +139,7 @@ class _FollowedSource:
     """One source, of which only the files that have changed are read again.
 
     Attributes:
-        label: The source's name in the listing.
+        label: The source's name in `contents`.
         is_local_folder: If not, it is read once, for a preview.
         is_listing_due: Whether the next look is to list all its files.
         scan_count: How often `images` has been made.
@@ -163,7 +163,7 @@ class _FollowedSource:
 
     @property
     def images(self) -> pa.Table:
-        """Its rows of the listing."""
+        """Its rows of `contents`."""
         return images_in_records(self._records, self._source)
 
     def look(self) -> None:

@@ -57,7 +57,7 @@ class PipelineResults:
     Attributes:
         config: The project's settings.
         outputs: By the asset's name. One that has not run yet is absent.
-        listing: The project's image files, in the columns of `raw_images`. It may be newer than the outputs.
+        folder_contents: The project's image files, in the columns of `raw_images`. It may be newer than the outputs.
         files: Its rows that hold a usable image.
         unreadable_count: How many other rows it has.
         image_ids: [images] the distinct ids, packed into 32 bytes each, and sorted.
@@ -66,18 +66,21 @@ class PipelineResults:
         judgements: The feedback as the last run read it, or None if none has.
     """
 
-    def __init__(self, config: ProjectConfig, outputs: dict[str, Output], listing: pa.Table | None = None) -> None:
-        """`listing` stands in for the stored table `raw_images`, since the folder may have changed since the run."""
+    def __init__(
+        self, config: ProjectConfig, outputs: dict[str, Output], folder_contents: pa.Table | None = None
+    ) -> None:
+        """`folder_contents` stands in for the stored table `raw_images`, which the folder may have outgrown."""
         self.config = config
         self.outputs = outputs
         run = Run(config)
         self._image_sources = run.inputs.sources
         undecodable = read_undecodable(run.work)
-        if listing is None:
-            listing = outputs["raw_images"].table() if "raw_images" in outputs else RAW_IMAGES_SCHEMA.empty_table()
-        self.listing = listing
+        if folder_contents is None:
+            stored = outputs.get("raw_images")
+            folder_contents = stored.table() if stored else RAW_IMAGES_SCHEMA.empty_table()
+        self.folder_contents = folder_contents
         # A failure with no decoder is that of a file which the run did not find. It may well be back.
-        all_files = with_failures_rejected(listing, undecodable.filter(pc.field("decoder").is_valid()))
+        all_files = with_failures_rejected(folder_contents, undecodable.filter(pc.field("decoder").is_valid()))
         self.files = usable_images(all_files).combine_chunks()
         self.unreadable_count = len(all_files) - len(self.files)
         self.image_ids, self.first_file_of_image, self.image_of_file = np.unique(

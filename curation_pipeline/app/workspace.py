@@ -56,13 +56,13 @@ class Workspace:
         self.models = CpuModels(config)
         self.problems: dict[str, str] = {}
 
-        self._run_snapshot = RunSnapshot(PipelineResults(config, outputs, self.folder.listing))
+        self._run_snapshot = RunSnapshot(PipelineResults(config, outputs, self.folder.contents))
         self._snapshot_replaced = threading.Condition()
         self._feature_loader = FeatureLoader()
         self._features_checked_for: PipelineResults | None = None
 
         self._is_stopping = threading.Event()
-        self._listing_is_new = threading.Event()
+        self._folder_has_changed = threading.Event()
         self._refit_is_due = threading.Event()
         self._fitter = AspectFitter(self.answers, self._refit_is_due)
         self.threads = [
@@ -80,7 +80,7 @@ class Workspace:
         """Ends any run that the app started, and waits a little for the threads to finish what they are doing."""
         self._is_stopping.set()
         self._refit_is_due.set()  # to wake the threads that wait for these two
-        self._listing_is_new.set()
+        self._folder_has_changed.set()
         self.runs.close()
         for thread in self.threads:
             thread.join(_SECONDS_TO_STOP)
@@ -105,7 +105,7 @@ class Workspace:
         self.folder.list_soon()
         with self._snapshot_replaced:
             self._snapshot_replaced.wait_for(
-                lambda: self.results.listing is not results.listing, _SECONDS_TO_FIND_A_MOVED_FILE
+                lambda: self.results.folder_contents is not results.folder_contents, _SECONDS_TO_FIND_A_MOVED_FILE
             )
         return self.results.read_image(image_id)
 
@@ -148,8 +148,8 @@ class Workspace:
         config = self.config
         try:
             self.folder.look(config)
-            if self.folder.listing is not self.results.listing:
-                self._listing_is_new.set()
+            if self.folder.contents is not self.results.folder_contents:
+                self._folder_has_changed.set()
         finally:
             self.automatic_runs.look(config)
 
@@ -158,11 +158,11 @@ class Workspace:
     def _keep_following_pipeline(self) -> None:
         while not self._is_stopping.is_set():
             self._run_and_show_errors(self._follow_pipeline)
-            self._listing_is_new.wait(_SECONDS_BETWEEN_LOOKS)
-            self._listing_is_new.clear()
+            self._folder_has_changed.wait(_SECONDS_BETWEEN_LOOKS)
+            self._folder_has_changed.clear()
 
     def _follow_pipeline(self) -> None:
-        """Takes up a changed project file or listing, new outputs of the pipeline, and newly embedded images."""
+        """Takes up a changed project file or folder, new outputs of the pipeline, and newly embedded images."""
         config = load_config(self.config.file)
         results = self._latest_results(config)
         features = self._run_snapshot.features
@@ -186,11 +186,11 @@ class Workspace:
         The outputs of a run that started by itself are taken up together at its end, since the user may be labelling.
         """
         current = self.results
-        listing = self.folder.listing
+        folder_contents = self.folder.contents
         outputs = current.outputs if self.runs.is_running_automatically else latest_outputs(config)
         has_new_outputs = output_versions(outputs) != output_versions(current.outputs)
-        if has_new_outputs or listing is not current.listing or config != current.config:
-            return PipelineResults(config, outputs, listing)
+        if has_new_outputs or folder_contents is not current.folder_contents or config != current.config:
+            return PipelineResults(config, outputs, folder_contents)
         return current
 
     def _replace_run_snapshot(self, snapshot: RunSnapshot) -> None:

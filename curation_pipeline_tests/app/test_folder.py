@@ -46,7 +46,7 @@ class Followed:
         self.clock.now += seconds_later
         time.sleep(0.01)  # so that the file system's own clock has moved before the next change
         self.follower.look(self.config)
-        return {row["path"]: row["image_id"] for row in self.follower.listing.to_pylist() if row["status"] == "ok"}
+        return {row["path"]: row["image_id"] for row in self.follower.contents.to_pylist() if row["status"] == "ok"}
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def listings(monkeypatch):
     return labels
 
 
-def test_the_listing_becomes_what_a_run_would_find(followed):
+def test_the_contents_become_what_a_run_would_find(followed):
     photos, follower = followed.box.photos, followed.follower
     before = followed.look()
     assert (follower.change_count, follower.is_ahead_of_run) == (0, False)
@@ -81,10 +81,10 @@ def test_the_listing_becomes_what_a_run_would_find(followed):
     assert followed.look(seconds_later=3)["s1_0.png"] != before["s1_0.png"]
     assert follower.has_new_images
 
-    listing = follower.listing
-    assert listing.equals(followed.box.run("raw_images").table("raw_images"))
+    contents = follower.contents
+    assert contents.equals(followed.box.run("raw_images").table("raw_images"))
     followed.look()
-    assert follower.listing is listing
+    assert follower.contents is contents
     assert (follower.is_ahead_of_run, follower.has_new_images) == (False, False)
 
 
@@ -111,18 +111,18 @@ def test_idle_looks_list_nothing_and_the_apps_own_files_change_nothing(followed,
         followed.look()
     assert listings == []
 
-    listing = followed.follower.listing
+    contents = followed.follower.contents
     for folder in ("curation_exports", "curation_answers", "work"):
         (followed.box.root / folder).mkdir(exist_ok=True)
         picture(3).save(followed.box.root / folder / "output.png")
     followed.look()
     followed.look(seconds_later=3)
-    assert followed.follower.listing is listing
+    assert followed.follower.contents is contents
 
 
 @pytest.mark.parametrize("is_missing_at_start", [False, True])
 def test_a_folder_that_is_out_of_reach_loses_nothing(followed, is_missing_at_start):
-    photos, listing = followed.box.photos, followed.follower.listing
+    photos, contents = followed.box.photos, followed.follower.contents
     if not is_missing_at_start:
         followed.look()
     away = photos.rename(photos.with_name("away"))
@@ -133,7 +133,7 @@ def test_a_folder_that_is_out_of_reach_loses_nothing(followed, is_missing_at_sta
     photos.rmdir()
     away.rename(photos)
     assert len(followed.look()) == 8
-    assert followed.follower.listing is listing
+    assert followed.follower.contents is contents
 
 
 def test_a_remote_source_is_never_listed(followed, listings):

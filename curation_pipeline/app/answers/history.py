@@ -1,7 +1,7 @@
 """The history of changes to the folder of answers, by which they are undone and a repeated request is recognised.
 
-Each change is one *step*, stored as `history/<number>.jsonl`. The file's first line is the `UndoStep`, and its second the
-`Edits`, which may be large and are read only to undo it. An undo is a step too.
+Each change is one *step*, stored as `history/<number>.jsonl`. The file's first line is the `UndoStep`, and its second
+the `Edits`, which may be large and are read only to undo it. An undo is a step too.
 """
 
 import os
