@@ -119,16 +119,16 @@ def measure(client: Client, scan: float, whole_scan: float) -> None:
     time.sleep(1)
     columns = ["score", "path", "distance from labelled", "sharpness", "stars"]
     page = partial(client.ask, "images", stacked=True)
-    listing = page(sort="score")["listing"]
+    order = page(sort="score")["order"]
 
     def pick_and_fetch_page(number: int) -> None:
         client.ask("flag", images=[tiles[number]["id"]], flag="pick", rater="r", id=f"pick {number}")
-        page(sort="score", listing=listing)
+        page(sort="score", order=order)
 
     actions: dict[str, Callable[[int], object]] = {
         "The next question, to learn": lambda _: client.ask("question", way="stars", rater="r"),
         "The next pair, to find the best": lambda _: client.ask("question", way="pairs", rater="r", goal="best"),
-        "A page of the grid": lambda n: page(sort="score", listing=listing, offset=6000 * n),
+        "A page of the grid": lambda n: page(sort="score", order=order, offset=6000 * n),
         "A pick, and its page again": pick_and_fetch_page,
         "A page's 120 thumbnails, in turn": lambda n: [
             client.get(f"/image/{t['id']}/small") for t in tiles[120 * n :][:120]

@@ -115,7 +115,7 @@ def test_a_folder_is_culled_by_keyboard_and_nothing_moves_under_the_cursor(box, 
 def test_the_address_keeps_the_view_and_the_grid_heals_after_an_outage(box, browser):
     page = Page(browser)
     with serving(box) as app:
-        damaged = "#browse?filters=gone:is:1&filters=%&sort=no&like=1&place=9e99&tile=-4&chosen=x&listing=1&open=large"
+        damaged = "#browse?filters=gone:is:1&filters=%&sort=no&like=1&place=9e99&tile=-4&chosen=x&order=1&open=large"
         browser.get(f"{app.url}/{damaged}")
         page.wait("#grid .tile", "p259.png")
         page.click("#chips button", 'no column "gone"')

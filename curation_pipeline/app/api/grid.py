@@ -7,10 +7,10 @@ import numpy as np
 
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.grid import describe_column, matching_files
-from curation_pipeline.app.listings import Listing, Listings
+from curation_pipeline.app.grid_orders import GridOrder, GridOrders
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.requests.grid import ColumnRequest, GridQuery
-from curation_pipeline.app.requests.listings import GridPageRequest, ListingRequest
+from curation_pipeline.app.requests.grid_orders import GridOrderRequest, GridPageRequest
 from curation_pipeline.app.requests.selection import SelectionQuery
 from curation_pipeline.app.selection.files import select_files
 from curation_pipeline.app.snapshots import AspectSnapshot
@@ -27,7 +27,7 @@ class GridRoutes(RouteGroup):
 
     def __init__(self, workspace: Workspace, rng: np.random.Generator) -> None:
         super().__init__(workspace, rng)
-        self._listings = Listings()
+        self._orders = GridOrders()
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
         """Returns the grid's columns, and whether the pictures can be searched by text."""
@@ -38,25 +38,25 @@ class GridRoutes(RouteGroup):
         }
 
     def images(self, request: GridPageRequest) -> Json:
-        """Returns one page of a listing, which is an order of the grid that holds still.
+        """Returns one page of the grid's tiles, in an order that holds still.
 
         Returns:
-            The `tiles`; the `listing`'s token and its `total` number of tiles; whether it `is_outdated`, so that a new
+            The `tiles`; the `order`'s token and its `total` number of tiles; whether it `is_outdated`, so that a new
             one would differ; the `counts` of the `pictures` and `files` that match now, and of `all_files`; and the
             position at which the image `find` was `found`.
         """
         snapshot = self._workspace.aspect_snapshot(request.aspect)
         query = _part_of(request, SelectionQuery)
         picks = picks_stamp(snapshot.results.config)
-        latest, selection = _latest_listing(snapshot, self._workspace.models, query, request.stacked, picks)
-        listing = self._listings.find(request.listing)
-        if listing is None or not listing.answers(latest.query):
-            listing = latest
-        is_outdated = not listing.has_order_of(latest, snapshot.results)
+        latest, selection = _latest_order(snapshot, self._workspace.models, query, request.stacked, picks)
+        order = self._orders.find(request.order)
+        if order is None or not order.is_for(latest.query):
+            order = latest
+        is_outdated = not order.has_same_tiles_as(latest, snapshot.results)
         if is_outdated and request.sort_again:
-            listing = latest
+            order = latest
             is_outdated = False
-        self._listings.keep(listing)
+        self._orders.keep(order)
 
         columns_in_use = [column_filter.column for column_filter in request.filters]
         if request.sort:
@@ -64,20 +64,20 @@ class GridRoutes(RouteGroup):
         positions = slice(request.offset, request.offset + request.limit)
         return {
             "version": snapshot.version,
-            "tiles": listing.tiles(positions, snapshot, selection, columns_in_use),
-            "listing": listing.token,
-            "total": len(listing),
+            "tiles": order.tiles(positions, snapshot, selection, columns_in_use),
+            "order": order.token,
+            "total": len(order),
             "counts": {"pictures": len(latest), "files": latest.file_count, "all_files": len(snapshot.results.files)},
             "is_outdated": is_outdated,
-            "found": listing.position_of(request.find) if request.find else None,
+            "found": order.position_of(request.find) if request.find else None,
         }
 
-    def listed_ids(self, request: ListingRequest) -> Json:
+    def ids_in_order(self, request: GridOrderRequest) -> Json:
         """Returns under `images` the ids of each tile's images, by which tiles that are not fetched can be marked."""
-        listing = self._listings.find(request.listing)
-        if listing is None:
+        order = self._orders.find(request.order)
+        if order is None:
             raise Rejected("The grid's order is out of date. Sort it again, and choose the pictures anew.")
-        return {"images": listing.image_ids()}
+        return {"images": order.image_ids()}
 
     def column(self, request: ColumnRequest) -> Json:
         """Returns a column's kind and commonest values, for the form that adds a filter."""
@@ -97,13 +97,13 @@ def _part_of(request: GridQuery, kind: type[Query]) -> Query:
 
 
 @lru_cache(2)  # so that turning a page costs nothing
-def _latest_listing(
+def _latest_order(
     snapshot: AspectSnapshot, models: CpuModels, query: SelectionQuery, is_stacked: bool, picks: str
-) -> tuple[Listing, Selection]:
+) -> tuple[GridOrder, Selection]:
     """Returns the grid as it would be sorted now, and its selection. `picks` tells the cache when those change."""
     grid_query = _part_of(query, GridQuery)
     files = matching_files(snapshot, models, grid_query)
     selection = select_files(snapshot, files, query.selection)
     if not is_stacked:
-        return Listing.of_files(grid_query, snapshot.results, files), selection
-    return Listing.of_stacks(grid_query, snapshot.results, selection, selection.shown(files, query.show)), selection
+        return GridOrder.of_files(grid_query, snapshot.results, files), selection
+    return GridOrder.of_stacks(grid_query, snapshot.results, selection, selection.shown(files, query.show)), selection

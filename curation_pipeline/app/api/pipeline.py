@@ -19,7 +19,7 @@ class PipelineRoutes(RouteGroup):
             "file": str(workspace.config.file),
             "files": len(results.files),
             "files_version": results.files_version,
-            "rejected": results.unreadable_count,
+            "unreadable": results.unreadable_count,
             "all_listed": "raw_images" in results.outputs,
             "images": len(results.image_ids),  # identical files count once
             "embedded": int(snapshot.run.is_embedded.sum()),

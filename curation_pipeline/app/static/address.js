@@ -32,7 +32,7 @@ const fields = {
   top: COUNT, // how many of the most alike to show
   filters: FILTERS,
   sort: TEXT, // a column, or "" for the most useful one
-  order: oneOf("rising", "falling"),
+  direction: oneOf("rising", "falling"),
   these: SWITCH, // whether Label asks only about the files that pass the search and the filters
 };
 const listeners = [];

@@ -64,32 +64,32 @@ function showSearch() {
 
 function reverseOrder() {
   const { sort, descending } = gridQuery();
-  changeQuery({ sort, order: descending ? "rising" : "falling" });
+  changeQuery({ sort, direction: descending ? "rising" : "falling" });
 }
 
 function drawToolbar() {
   if (!app.state) return;
   const { sort, descending } = gridQuery();
   setOptions(byId("sort"), app.state.columns, sort);
-  byId("order").hidden = isSearchByLikeness();
+  byId("sorting").hidden = isSearchByLikeness();
   drawIfChanged(byId("direction"), descending, () => (descending ? "High to low" : "Low to high"));
   byId("search-by").querySelector("[value=words]").disabled = !app.state.reads_text;
 }
 
 /** Offers a new order, if the one on screen is outdated and is being held. */
 function drawHeldOrder() {
-  byId("held").hidden = !(grid.listing?.summary.is_outdated && readView().listing);
+  byId("held").hidden = !(grid.order?.summary.is_outdated && readView().order);
 }
 
 /** Says what the grid holds, and offers more of a search of the pictures. */
 function drawSentences() {
-  const { listing, failure, isBusy } = grid;
+  const { order, failure, isBusy } = grid;
   if (isBusy) return;
   if (failure) {
     drawIfChanged(byId("found"), failure, () => el("span", { class: "problem" }, failure));
     return;
   }
-  const { counts } = listing.summary;
+  const { counts } = order.summary;
   const { files } = counts;
   const text = describeGrid(counts, app.state);
   const { top } = readView();
@@ -102,12 +102,12 @@ function drawSentences() {
 }
 
 /** Returns the sentences above the grid: how many pictures match, and what may be missing from it. */
-function describeGrid(counts, { rejected, all_listed, embedded, images, has_report }) {
+function describeGrid(counts, { unreadable, all_listed, embedded, images, has_report }) {
   if (counts.all_files === 0) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
   const sentences = [describeCount(counts)];
   if (!all_listed) sentences.push("The folder is still being read.");
   const whereToLook = has_report ? ": see the report" : "";
-  if (rejected > 0) sentences.push(`${counted(rejected, "file")} cannot be read${whereToLook}.`);
+  if (unreadable > 0) sentences.push(`${counted(unreadable, "file")} cannot be read${whereToLook}.`);
   if (embedded < images && isSearchByLikeness()) {
     sentences.push(`Only ${withCommas(embedded)} of ${counted(images, "image")} can be searched so far.`);
   }
@@ -138,14 +138,14 @@ function keyActions() {
 
 /** Goes to the Label tab, to be asked only about the chosen tiles if there are several, or else the grid's pictures. */
 async function labelThese() {
-  const { listing, cursor, isBusy } = grid;
-  const hasChosenSome = !isBusy && cursor.chosen.size > 1 && cursor.chosen.size < listing.count;
+  const { order, cursor, isBusy } = grid;
+  const hasChosenSome = !isBusy && cursor.chosen.size > 1 && cursor.chosen.size < order.count;
   if (!hasChosenSome) {
     labelOnly();
     return;
   }
   try {
-    const idsOfTiles = await listing.imageIdsAt(cursor.inOrder());
+    const idsOfTiles = await order.imageIdsAt(cursor.inOrder());
     labelOnly(idsOfTiles.map(([top]) => top));
   } catch (error) {
     announce(error.message);
@@ -156,7 +156,7 @@ searchField.addEventListener("input", searchAfterTyping);
 searchField.addEventListener("keydown", leaveSearchField);
 searchField.addEventListener("blur", finishSearch);
 byId("search-by").addEventListener("change", search);
-byId("sort").addEventListener("change", ({ target }) => changeQuery({ sort: target.value, order: null }));
+byId("sort").addEventListener("change", ({ target }) => changeQuery({ sort: target.value, direction: null }));
 byId("direction").addEventListener("click", reverseOrder);
 byId("sort-again").addEventListener("click", () => sortAgain());
 byId("label-these").addEventListener("click", labelThese);

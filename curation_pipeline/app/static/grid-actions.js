@@ -17,7 +17,7 @@ let lastMark = Promise.resolve();
 let lastPointerType = "mouse";
 
 function isReady() {
-  return !grid.isBusy && grid.listing?.count > 0;
+  return !grid.isBusy && grid.order?.count > 0;
 }
 
 /** Shows the cursor's tile after a change. */
@@ -82,7 +82,7 @@ function chooseWithCursor(indices) {
 /** Whether a mark would go to what the user expects: to several chosen tiles, or to one picture that is in view. */
 function canMark() {
   if (!isReady() || cursor.index == null) return false;
-  return cursor.chosen.size > 1 || (rows.isInView(cursor.index) && Boolean(grid.listing.fileAt(cursor.index)));
+  return cursor.chosen.size > 1 || (rows.isInView(cursor.index) && Boolean(grid.order.fileAt(cursor.index)));
 }
 
 /** Gives the chosen tiles the stars or the flag that a key stands for, or else shows the cursor and says why not. */
@@ -95,7 +95,7 @@ function mark(key) {
   }
   const takesAllVersions = KEYS_FOR_ALL_VERSIONS.includes(key);
   const what = describeChosen(takesAllVersions);
-  const idsOfTiles = grid.listing.imageIdsAt(cursor.inOrder());
+  const idsOfTiles = grid.order.imageIdsAt(cursor.inOrder());
   async function markImages() {
     const imageIds = [...new Set((await idsOfTiles).flatMap((ids) => (takesAllVersions ? ids : ids[0])))];
     if (key in FLAGS_BY_KEY) flag(imageIds, FLAGS_BY_KEY[key], what);
@@ -108,23 +108,23 @@ function mark(key) {
 /** Names what a mark goes to, for the status. */
 function describeChosen(takesAllVersions) {
   if (cursor.chosen.size > 1) return counted(cursor.chosen.size, "picture");
-  const { values, members } = grid.listing.fileAt(cursor.index);
+  const { values, members } = grid.order.fileAt(cursor.index);
   return members && takesAllVersions ? `all ${members.length} versions of ${values.path}` : values.path;
 }
 
 /** Opens the cursor's stack, or closes it, and chooses only its top. */
 function toggleStack() {
-  const { listing } = grid;
-  const { position, stack } = listing.locate(cursor.index);
-  if (stack) listing.closeStack(position);
-  else listing.openStack(position);
-  rows.layOut(listing.count);
-  cursor.moveTo(listing.indexOf(position));
+  const { order } = grid;
+  const { position, stack } = order.locate(cursor.index);
+  if (stack) order.closeStack(position);
+  else order.openStack(position);
+  rows.layOut(order.count);
+  cursor.moveTo(order.indexOf(position));
   showCursor();
 }
 
 function showSimilarToCursor() {
-  const file = grid.listing.fileAt(cursor.index);
+  const file = grid.order.fileAt(cursor.index);
   if (file) showSimilar(file.id);
 }
 
@@ -185,7 +185,7 @@ const compareButton = button("Compare", "c", atCursor(compare), { id: "compare-c
 const targetLine = el("span", { id: "target", class: "quiet" });
 
 function drawBar() {
-  const file = isReady() && cursor.index != null ? grid.listing.fileAt(cursor.index) : null;
+  const file = isReady() && cursor.index != null ? grid.order.fileAt(cursor.index) : null;
   const isStack = Boolean(file && versionsAtCursor());
   markControls.setFile(cursor.chosen.size === 1 ? file : null);
   stackButton.disabled = !isStack;

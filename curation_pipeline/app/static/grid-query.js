@@ -3,11 +3,11 @@ import { readView } from "./address.js";
 import { app } from "./server.js";
 
 /** The fields of the view that the query is made from. */
-export const QUERY_FIELDS = ["name", "words", "like", "top", "filters", "sort", "order"];
+export const QUERY_FIELDS = ["name", "words", "like", "top", "filters", "sort", "direction"];
 
 /** Returns the query for the files that the grid shows. A filter on a column that the project lacks is left out. */
 export function gridQuery() {
-  const { name, words, like, top, filters, order } = readView();
+  const { name, words, like, top, filters, direction } = readView();
   const sort = sortColumn();
   return {
     name,
@@ -16,7 +16,7 @@ export function gridQuery() {
     top: top ?? undefined,
     filters: filters.filter(({ column }) => hasColumn(column)),
     sort,
-    descending: order ? order === "falling" : sort !== "path",
+    descending: direction ? direction === "falling" : sort !== "path",
   };
 }
 

@@ -6,7 +6,7 @@ import { closeViewer, openCompare, openViewer } from "./viewer.js";
 
 const MAX_COMPARED = 100;
 
-let shown = null; // `{kind, listing}` of the view that is open
+let shown = null; // `{kind, order}` of the view that is open
 
 /** Opens the large view on the cursor's picture. */
 export function showLarge() {
@@ -30,27 +30,27 @@ export function showSimilar(imageId) {
 
 /** Returns the files of the cursor's stack, open or closed, or undefined if its picture stands alone. */
 export function versionsAtCursor() {
-  const { listing, cursor } = grid;
-  return listing.locate(cursor.index).stack?.members ?? listing.fileAt(cursor.index)?.members;
+  const { order, cursor } = grid;
+  return order.locate(cursor.index).stack?.members ?? order.fileAt(cursor.index)?.members;
 }
 
 /** Opens or closes the views, until they are as the address says. */
 function followAddress() {
   const { open, tab, at } = readView();
-  const { listing, cursor, isBusy } = grid;
+  const { order, cursor, isBusy } = grid;
   const kind = tab === "browse" ? open : null;
-  if (shown && (shown.kind !== kind || shown.listing !== listing || isBusy)) {
+  if (shown && (shown.kind !== kind || shown.order !== order || isBusy)) {
     shown = null;
     closeViewer();
     focusGrid();
   }
-  if (!kind || shown || isBusy || !listing) return;
+  if (!kind || shown || isBusy || !order) return;
   if (cursor.index == null) {
     changeView({ open: null }); // its picture is not in the grid
     return;
   }
-  shown = { kind, listing };
-  if (kind === "large") openViewer(galleryOf(listing), cursor.index, at);
+  shown = { kind, order };
+  if (kind === "large") openViewer(galleryOf(order), cursor.index, at);
   else openCompareView(shown);
 }
 
@@ -59,8 +59,8 @@ function leaveView() {
   drawGrid();
 }
 
-/** Returns all of a listing's tiles as a gallery: see viewer.js. */
-function galleryOf(listing) {
+/** Returns all of an order's tiles as a gallery: see viewer.js. */
+function galleryOf(order) {
   function moveCursor(index, file) {
     if (index !== grid.cursor.index) grid.cursor.moveTo(index);
     grid.rows.reveal(index);
@@ -68,8 +68,8 @@ function galleryOf(listing) {
     drawGrid();
   }
   return {
-    count: listing.count,
-    fileAt: (index) => listing.fetchFile(index),
+    count: order.count,
+    fileAt: (index) => order.fetchFile(index),
     versionsOf: async (file) => file.members,
     onShow: moveCursor,
     onClose: leaveView,
@@ -78,12 +78,12 @@ function galleryOf(listing) {
 }
 
 async function openCompareView(view) {
-  const { listing, cursor } = grid;
+  const { order, cursor } = grid;
   const indices = cursor.inOrder().slice(0, MAX_COMPARED);
-  const chosenFiles = await Promise.all(indices.map((index) => listing.fetchFile(index).catch(() => null)));
+  const chosenFiles = await Promise.all(indices.map((index) => order.fetchFile(index).catch(() => null)));
   if (shown !== view) return;
   const files = (indices.length > 1 ? chosenFiles : (versionsAtCursor() ?? [])).filter(Boolean);
-  if (files.length > 1) openCompare(files, { activeId: listing.fileAt(cursor.index)?.id, onClose: leaveView });
+  if (files.length > 1) openCompare(files, { activeId: order.fileAt(cursor.index)?.id, onClose: leaveView });
   else leaveView();
 }
 

@@ -1,5 +1,5 @@
 /**
- * @file The grid of the Browse tab: it draws a listing, keeps its place in the address, and decides when to sort again.
+ * @file The grid of the Browse tab: it draws the tiles, keeps its place in the address, and decides when to sort again.
  *
  * Every answer changes the scores. The grid follows them by itself until it is *held*, which is once it has a cursor or
  * is scrolled. From then on its tiles show the latest values but do not move, until the user asks for a new order or
@@ -10,7 +10,7 @@ import { byId } from "./dom.js";
 import { Cursor } from "./grid-cursor.js";
 import { NO_PLACE, readPlace, writeCursor, writePlace } from "./grid-place.js";
 import { QUERY_FIELDS } from "./grid-query.js";
-import { Listing } from "./listing.js";
+import { GridOrder } from "./grid-order.js";
 import { onMarked } from "./marks.js";
 import { SELECTION_FIELDS } from "./selection-rule.js";
 import { app } from "./server.js";
@@ -25,15 +25,15 @@ const element = byId("grid");
 const listeners = [];
 const drawSoon = oncePerFrame(drawGrid);
 const drawNewRowsSoon = oncePerFrame(() => drawRows((index, node) => node ?? drawTileAt(index)));
-let newestLoad = null; // stands for the listing that is being fetched, if any
+let newestLoad = null; // stands for the order that is being fetched, if any
 let isFetchingTiles = false;
 let firstDrawnTile = 0;
 let lastBox = null; // the grid's width, and how far down the page it began, when it was last laid out
 
 /** The grid as it stands. Other modules may move the cursor and scroll the rows, and then call `drawGrid`. */
 export const grid = {
-  /** @type {?Listing} It is null until the first has arrived, and while there is a `failure`. */
-  listing: null,
+  /** @type {?GridOrder} It is null until the first has arrived, and while there is a `failure`. */
+  order: null,
   cursor: new Cursor(),
   rows: new VirtualGrid(element, viewport),
   /** Whether the tiles on screen are about to be replaced. Keys and clicks then do nothing. */
@@ -61,12 +61,12 @@ export function focusGrid() {
 /** Draws the tiles in view, notes the cursor and the place in the address, and fetches the tiles that are wanted. */
 export function drawGrid() {
   if (!isShown()) return;
-  const { listing, cursor, rows } = grid;
+  const { order, cursor, rows } = grid;
   element.setAttribute("aria-busy", grid.isBusy);
-  if (rows.count !== (listing?.count ?? 0)) rows.layOut(listing?.count ?? 0);
+  if (rows.count !== (order?.count ?? 0)) rows.layOut(order?.count ?? 0);
   element.setAttribute("aria-activedescendant", cursor.index == null ? "" : `tile-${cursor.index}`);
   drawRows(drawTileAt);
-  if (listing && !grid.isBusy) writeCursor(grid);
+  if (order && !grid.isBusy) writeCursor(grid);
   for (const listener of listeners) listener();
 }
 
@@ -75,7 +75,7 @@ function drawRows(drawNode) {
   const drawn = grid.rows.draw(drawNode);
   const isRacing = Math.abs(drawn.start - firstDrawnTile) > TILES_IN_A_LEAP;
   firstDrawnTile = drawn.start;
-  if (!grid.listing || grid.isBusy) return;
+  if (!grid.order || grid.isBusy) return;
   writePlace(grid, isHeld());
   if (isRacing) drawNewRowsSoon(); // so that a drag of the scroll bar fetches nothing of what it passes
   else fetchTilesAround(drawn);
@@ -86,22 +86,22 @@ function drawRows(drawNode) {
  * @param {{isAskedFor?: boolean}} [options] If it is not, the order is changed only while the grid is not held.
  */
 export async function sortAgain({ isAskedFor = true } = {}) {
-  const { listing: earlier, cursor, rows } = grid;
+  const { order: earlier, cursor, rows } = grid;
   if (!earlier || grid.isBusy) return;
   const placeAmongClosedStacks = () => earlier.locate(Math.floor(rows.place)).position + (rows.place % 1);
-  const listing = await load({ makesBusy: isAskedFor }, async () => {
-    const opened = await Listing.open({ after: earlier, position: placeAmongClosedStacks() });
+  const order = await load({ makesBusy: isAskedFor }, async () => {
+    const opened = await GridOrder.open({ after: earlier, position: placeAmongClosedStacks() });
     await opened.fetchRange(rows.rangeAt(placeAmongClosedStacks(), opened.count));
     return opened;
   });
-  const isWanted = listing && listing.token !== earlier.token && (isAskedFor || !isHeld());
+  const isWanted = order && order.token !== earlier.token && (isAskedFor || !isHeld());
   if (isWanted) {
     const imageId = cursor.index == null ? null : earlier.fileAt(cursor.index)?.id;
     const place = placeAmongClosedStacks();
-    grid.listing = listing;
-    rows.layOut(listing.count);
+    grid.order = order;
+    rows.layOut(order.count);
     if (isAskedFor) rows.place = place;
-    const index = listing.indexAmong(rows.rangeAt(rows.place, listing.count), imageId);
+    const index = order.indexAmong(rows.rangeAt(rows.place, order.count), imageId);
     cursor.moveTo(index != null && rows.isInView(index) ? index : null);
   }
   drawGrid();
@@ -124,9 +124,9 @@ function viewport() {
 }
 
 function drawTileAt(index, node) {
-  const { listing, cursor } = grid;
-  const state = { index, count: listing.count, isCursor: index === cursor.index, isChosen: cursor.chosen.has(index) };
-  return drawTile(listing.fileAt(index), state, node);
+  const { order, cursor } = grid;
+  const state = { index, count: order.count, isCursor: index === cursor.index, isChosen: cursor.chosen.has(index) };
+  return drawTile(order.fileAt(index), state, node);
 }
 
 /** Returns a function that has `draw` called before the next frame, once however often it is called until then. */
@@ -140,13 +140,13 @@ function oncePerFrame(draw) {
   };
 }
 
-/** Resolves to what `fetchListing` does, or to null if that fails or another load has begun meanwhile. */
-async function load({ makesBusy }, fetchListing) {
+/** Resolves to what `fetchOrder` does, or to null if that fails or another load has begun meanwhile. */
+async function load({ makesBusy }, fetchOrder) {
   const thisLoad = {};
   newestLoad = thisLoad;
   grid.isBusy = makesBusy;
   drawGrid();
-  const outcome = await fetchListing().catch((error) => error);
+  const outcome = await fetchOrder().catch((error) => error);
   if (newestLoad !== thisLoad) return null;
   newestLoad = null;
   grid.isBusy = false;
@@ -158,18 +158,18 @@ async function load({ makesBusy }, fetchListing) {
 
 function fail(error) {
   grid.failure = error.message;
-  grid.listing = null;
+  grid.order = null;
   grid.cursor.moveTo(null);
 }
 
-/** Shows what the address says: its listing if the server still has that, its place, its cursor and its open stacks. */
+/** Shows what the address says: its order if the server still has that, its place, its cursor and its open stacks. */
 async function showAddress() {
   const { cursor, rows } = grid;
   const shown = await load({ makesBusy: true }, () => readPlace(rows));
   if (shown) {
-    grid.listing = shown.listing;
+    grid.order = shown.order;
     cursor.choose(shown.cursor, shown.chosen);
-    rows.layOut(shown.listing.count);
+    rows.layOut(shown.order.count);
     rows.place = shown.place;
   }
   drawGrid();
@@ -177,14 +177,14 @@ async function showAddress() {
 
 /** Fetches missing and outdated tiles, one batch at a time. */
 async function fetchTilesAround({ start, stop }) {
-  const { listing } = grid;
+  const { order } = grid;
   const range = {
     start: Math.max(start - TILES_FETCHED_AHEAD, 0),
-    stop: Math.min(stop + TILES_FETCHED_AHEAD, listing.count),
+    stop: Math.min(stop + TILES_FETCHED_AHEAD, order.count),
   };
-  if (isFetchingTiles || listing.hasRange(range)) return;
+  if (isFetchingTiles || order.hasRange(range)) return;
   isFetchingTiles = true;
-  await listing.fetchRange(range).catch((error) => listing === grid.listing && fail(error));
+  await order.fetchRange(range).catch((error) => order === grid.order && fail(error));
   isFetchingTiles = false;
   drawGrid();
   followAnswers();
@@ -192,18 +192,18 @@ async function fetchTilesAround({ start, stop }) {
 
 /** Sorts again if the order is outdated and nothing holds it, or if the server has forgotten it. */
 function followAnswers() {
-  const { listing } = grid;
-  if (!listing || newestLoad || !isShown() || readView().open) return;
-  if (listing.isLost) sortAgain();
-  else if (listing.summary.is_outdated && !isHeld()) sortAgain({ isAskedFor: false });
+  const { order } = grid;
+  if (!order || newestLoad || !isShown() || readView().open) return;
+  if (order.isLost) sortAgain();
+  else if (order.summary.is_outdated && !isHeld()) sortAgain({ isAskedFor: false });
 }
 
 /** Keeps the grid current, once a second. */
 function followState() {
   if (!isShown() || newestLoad) return;
-  if (!grid.listing) {
+  if (!grid.order) {
     showAddress();
-  } else if (grid.listing.aspect !== app.aspect) {
+  } else if (grid.order.aspect !== app.aspect) {
     changeView(NO_PLACE);
     showAddress();
   } else {
@@ -220,7 +220,7 @@ async function followView(view, changed, isFromBrowser) {
   if (!isShown()) return;
   if (changed.has("tab")) {
     await showAddress();
-    if (!readView().open && grid.listing?.summary.is_outdated) sortAgain();
+    if (!readView().open && grid.order?.summary.is_outdated) sortAgain();
   } else if (hasChanged(QUERY_FIELDS) || hasMoved) {
     showAddress();
   } else if (hasChanged(SELECTION_FIELDS)) {

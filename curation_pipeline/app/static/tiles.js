@@ -12,7 +12,7 @@ const RULES_THAT_CHOOSE = ["best", "picks", "stars"]; // under any other, nearly
 
 /**
  * Brings a tile's node up to date, or makes a new one if there is none or it shows another picture.
- * @param {object} [file] As `Listing.fileAt` gives it. Without one, the tile is an empty frame.
+ * @param {object} [file] As `GridOrder.fileAt` gives it. Without one, the tile is an empty frame.
  * @param {{index: number, count: number, isCursor: boolean, isChosen: boolean}} state
  * @param {Element} [earlierNode]
  */

@@ -1,4 +1,4 @@
-"""Listings: orders of the grid that hold still while the answers and the folder change."""
+"""Orders of the grid that hold still while the answers and the folder change."""
 
 import uuid
 
@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from curation_pipeline.app.listings import Listing, Listings
+from curation_pipeline.app.grid_orders import GridOrder, GridOrders
 from curation_pipeline.app.requests.grid import GridQuery
 from curation_pipeline_tests.app.culling import FILE_COUNT, PICTURE_COUNT, VERSIONS
 from curation_pipeline_tests.support.apps import Refused, serving
@@ -44,7 +44,7 @@ def test_versions_share_a_tile_and_hiding_them_keeps_one(box):
         assert whole_grid(app, find="0" * 64)["found"] is None
 
         ids_of_tiles = [[file["id"] for file in tile.get("members", [tile])] for tile in grid["tiles"]]
-        assert app.ask("listed_ids", listing=grid["listing"])["images"] == ids_of_tiles
+        assert app.ask("ids_in_order", order=grid["order"])["images"] == ids_of_tiles
         pages = [app.ask("images", stacked=True, offset=offset, limit=2)["tiles"] for offset in (0, 2, 4, 5000)]
         assert pages == [grid["tiles"][:2], grid["tiles"][2:4], grid["tiles"][4:6], []]
 
@@ -54,19 +54,19 @@ def test_versions_share_a_tile_and_hiding_them_keeps_one(box):
         assert whole_grid(app, name="no such name")["tiles"] == []
 
 
-def test_a_listing_keeps_its_order_and_shows_the_latest_values(box):
+def test_an_order_holds_still_and_shows_the_latest_values(box):
     unflagged = {"filters": [{"column": "flag", "test": "is empty"}]}
     with serving(box) as app:
         ids = app.ids()
         first = whole_grid(app, **unflagged)
-        assert whole_grid(app, listing=first["listing"], sort_again=True, **unflagged)["listing"] == first["listing"]
+        assert whole_grid(app, order=first["order"], sort_again=True, **unflagged)["order"] == first["order"]
 
         mark(app, "flag", [ids["p001.png"]], flag="reject")
         assert whole_grid(app, **unflagged)["total"] == PICTURE_COUNT - 1
         mark(app, "rate", [ids["p200.png"]], stars=5)
         mark(app, "rate", [ids["p000.png"]], stars=1)
         app.wait_until(lambda state: state["scored_by"].startswith("2 answers"))
-        request = unflagged | {"sort": "score", "listing": first["listing"]}
+        request = unflagged | {"sort": "score", "order": first["order"]}
         held = whole_grid(app, **request)
         assert held["is_outdated"]
         assert paths_of(held["tiles"]) == paths_of(first["tiles"])
@@ -76,18 +76,18 @@ def test_a_listing_keeps_its_order_and_shows_the_latest_values(box):
         scores = [tile["values"]["score"] for tile in sorted_again["tiles"]]
         assert not sorted_again["is_outdated"]
         assert (len(scores), scores) == (PICTURE_COUNT - 1, sorted(scores, reverse=True))
-        assert paths_of(whole_grid(app, name="p259", listing=first["listing"])["tiles"]) == ["p259.png"]
+        assert paths_of(whole_grid(app, name="p259", order=first["order"])["tiles"]) == ["p259.png"]
         with pytest.raises(Refused, match="out of date"):
-            app.ask("listed_ids", listing="forgotten")
+            app.ask("ids_in_order", order="forgotten")
 
 
-def test_a_listing_outlives_changes_to_the_folder(box):
+def test_an_order_outlives_changes_to_the_folder(box):
     with serving(box) as app:
         first = whole_grid(app)
         (box.photos / "p000.png").unlink()
         (box.photos / "p001.png").rename(box.photos / "z.png")
         app.wait_until(lambda _: app.paths()[-1] == "z.png" and len(app.paths()) == FILE_COUNT - 1)
-        held = whole_grid(app, listing=first["listing"])
+        held = whole_grid(app, order=first["order"])
         assert held["is_outdated"]
         assert held["counts"]["files"] == held["counts"]["all_files"] == FILE_COUNT - 1
         assert [tile["id"] for tile in held["tiles"]] == [tile["id"] for tile in first["tiles"]]
@@ -95,12 +95,12 @@ def test_a_listing_outlives_changes_to_the_folder(box):
         assert [position for position, tile in enumerate(held["tiles"]) if tile.get("is_gone")] == [0]
 
 
-def test_the_listing_that_is_in_use_is_not_forgotten():
-    listings = Listings()
-    in_use, unused, *later = (Listing(GridQuery(), pa.table({}), np.arange(0), np.arange(1)) for _ in range(100))
-    listings.keep(in_use)
-    listings.keep(unused)
-    for listing in later:
-        listings.keep(listing)
-        assert listings.find(in_use.token) is in_use
-    assert listings.find(unused.token) is None
+def test_the_order_that_is_in_use_is_not_forgotten():
+    orders = GridOrders()
+    in_use, unused, *later = (GridOrder(GridQuery(), pa.table({}), np.arange(0), np.arange(1)) for _ in range(100))
+    orders.keep(in_use)
+    orders.keep(unused)
+    for order in later:
+        orders.keep(order)
+        assert orders.find(in_use.token) is in_use
+    assert orders.find(unused.token) is None

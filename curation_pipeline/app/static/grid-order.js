@@ -1,7 +1,7 @@
 /**
- * @file A listing: the grid's tiles in one order, which the server holds still (see listings.py), fetched by the page.
+ * @file One order of the grid's tiles, which the server holds still (see grid_orders.py). It is fetched page by page.
  *
- * A tile's *position* is its place in the listing, where a stack of versions counts once. Its *index* is its place in
+ * A tile's *position* is its place in the order, where a stack of versions counts once. Its *index* is its place in
  * the grid, where an open stack has a tile for each version. A *file* is a tile as the route `images` describes it.
  */
 import { gridQuery } from "./grid-query.js";
@@ -31,10 +31,10 @@ function withFavouredTop(stack) {
   return { ...top, versions, members: [top, ...members.filter((member) => member !== top)] };
 }
 
-export class Listing {
-  /** The route's latest reply without its tiles: `listing` (the token), `total`, `counts`, `is_outdated` and more. */
+export class GridOrder {
+  /** The route's latest reply without its tiles: `order` (the token), `total`, `counts`, `is_outdated` and more. */
   summary = null;
-  /** Whether the server has forgotten this listing, so that no more of it can be fetched. */
+  /** Whether the server has forgotten this order, so that no more of it can be fetched. */
   isLost = false;
   aspect = app.aspect;
   #pages = new Map(); // `{tiles, stamp}` by the page's number, the latest fetched last
@@ -43,22 +43,22 @@ export class Listing {
   #allIds = null;
 
   /**
-   * Fetches a listing for the present view.
+   * Fetches an order for the present view.
    * @param {object} options
-   * @param {string} [options.token] Of the listing to use, if the server still has it. Otherwise the order is new.
-   * @param {Listing} [options.after] One that is to be replaced. If the new order is the same, so is the token.
+   * @param {string} [options.token] Of the order to use, if the server still has it. Otherwise the order is new.
+   * @param {GridOrder} [options.after] One that is to be replaced. If the new order is the same, so is the token.
    * @param {string} [options.find] An image, whose position is then `summary.found`, or null if it has none.
    * @param {number} options.position Of a tile that is wanted first.
    */
   static async open({ token, after, find, position }) {
-    const listing = new Listing();
-    const fields = { listing: after?.token ?? (token || null), sort_again: Boolean(after), find };
-    await listing.#fetchPage(Math.floor(position / PAGE_SIZE), fields);
-    return listing;
+    const order = new GridOrder();
+    const fields = { order: after?.token ?? (token || null), sort_again: Boolean(after), find };
+    await order.#fetchPage(Math.floor(position / PAGE_SIZE), fields);
+    return order;
   }
 
   get token() {
-    return this.summary.listing;
+    return this.summary.order;
   }
 
   /** How many tiles the grid has. */
@@ -150,7 +150,7 @@ export class Listing {
     const tiles = indices.map((index) => ({ ids: imageIdsOf(this.fileAt(index)), ...this.locate(index) }));
     if (tiles.every(({ ids }) => ids)) return tiles.map(({ ids }) => ids);
     // This is tried only once: a mark that waited here would be lost in a reload, and so would all later ones.
-    this.#allIds ??= (await callApi("listed_ids", { listing: this.token }, { seconds: SECONDS_FOR_ALL_IDS })).images;
+    this.#allIds ??= (await callApi("ids_in_order", { order: this.token }, { seconds: SECONDS_FOR_ALL_IDS })).images;
     return tiles.map(({ ids, position }) => ids ?? this.#allIds[position]);
   }
 
@@ -173,7 +173,7 @@ export class Listing {
   /** Fetches a page, unless it is on its way. */
   #requestPage(number) {
     if (!this.#requests.has(number)) {
-      const request = this.#fetchPage(number, { listing: this.token }).finally(() => this.#requests.delete(number));
+      const request = this.#fetchPage(number, { order: this.token }).finally(() => this.#requests.delete(number));
       this.#requests.set(number, request);
     }
     return this.#requests.get(number);
@@ -185,7 +185,7 @@ export class Listing {
     const request = { aspect: this.aspect, ...gridQuery(), ...selectionQuery(), ...page, ...fields };
     const callUntilAnswered = latestCallOnly();
     const { tiles, ...summary } = await callUntilAnswered("images", request);
-    if (this.summary && summary.listing !== this.token) {
+    if (this.summary && summary.order !== this.token) {
       this.isLost = true;
       return;
     }

@@ -1,8 +1,8 @@
-"""Listings: orders of the grid that hold still, so that no picture moves while the user is marking pictures.
+"""Orders of the grid that hold still, so that no picture moves while the user is marking pictures.
 
-The scores change with every answer, and the files with the folder. A listing records which files each tile stood for
-when it was made, and the page asks for its tiles by its token until it wants a new order. A *file* is an index into
-`PipelineResults.files`, a *position* is a tile's place in a listing, and a *stack* is a tile of several files: the
+The scores change with every answer, and the files with the folder. An *order* records which files each tile stood for
+when it was made, and the page asks for its tiles by its token until it wants a new one. A *file* is an index into
+`PipelineResults.files`, a *position* is a tile's place in an order, and a *stack* is a tile of several files: the
 versions of one picture.
 """
 
@@ -24,11 +24,11 @@ from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.snapshots import AspectSnapshot
 from curation_pipeline.mining.curation.selection import Selection
 
-_MAX_KEPT_LISTINGS = 16
+_MAX_KEPT_ORDERS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class GridOrder:
     """The tiles of the grid, in order.
 
     Attributes:
@@ -47,12 +47,12 @@ class Listing:
 
     @classmethod
     def of_files(cls, query: GridQuery, results: PipelineResults, files: np.ndarray) -> Self:
-        """Makes a listing with a tile for each file."""
+        """Makes an order with a tile for each file."""
         return cls(query, _names_of(results), files, np.arange(len(files) + 1))
 
     @classmethod
     def of_stacks(cls, query: GridQuery, results: PipelineResults, selection: Selection, tops: np.ndarray) -> Self:
-        """Makes a listing with a tile for each of these tops, which holds the files of `selection.stack_of`."""
+        """Makes an order with a tile for each of these tops, which holds the files of `selection.stack_of`."""
         others = selection.best_first(selection.is_on_offer & ~selection.is_top)
         others = others[np.argsort(selection.stack[others], kind="stable")]
         first_other = np.searchsorted(selection.stack[others], selection.stack[tops])
@@ -73,10 +73,10 @@ class Listing:
         """How many files its tiles hold. Two picked versions have a tile each, and share the others."""
         return int(np.count_nonzero(np.bincount(self.rows)))
 
-    def answers(self, query: GridQuery) -> bool:
+    def is_for(self, query: GridQuery) -> bool:
         """Whether it was made for this aspect, search and filters. The sort may differ: a first score changes it."""
-        order = {"sort", "descending"}
-        return self.query.model_dump(exclude=order) == query.model_dump(exclude=order)
+        sorting = {"sort", "descending"}
+        return self.query.model_dump(exclude=sorting) == query.model_dump(exclude=sorting)
 
     def tiles(
         self, positions: slice, snapshot: AspectSnapshot, selection: Selection, more_columns: Sequence[str]
@@ -115,33 +115,33 @@ class Listing:
             return None
         return int(np.searchsorted(self.starts, matches[0], side="right")) - 1
 
-    def has_order_of(self, other: "Listing", results: PipelineResults) -> bool:
+    def has_same_tiles_as(self, other: "GridOrder", results: PipelineResults) -> bool:
         """Whether `other`, which is made from `results`, has the same files in the same tiles."""
         files = _file_of_row(self, results)[self.rows]
         return np.array_equal(self.starts, other.starts) and np.array_equal(files, other.rows)
 
 
-class Listings:
-    """The listings that pages have used most recently. Any thread may call it."""
+class GridOrders:
+    """The orders that pages have used most recently. Any thread may call it."""
 
     def __init__(self) -> None:
-        self._by_token: OrderedDict[str, Listing] = OrderedDict()  # the one that was last used comes last
+        self._by_token: OrderedDict[str, GridOrder] = OrderedDict()  # the one that was last used comes last
         self._lock = threading.Lock()
 
-    def find(self, token: str | None) -> Listing | None:
-        """Returns the listing with this token, or None if there is none or it has been forgotten."""
+    def find(self, token: str | None) -> GridOrder | None:
+        """Returns the order with this token, or None if there is none or it has been forgotten."""
         with self._lock:
             if token is None or token not in self._by_token:
                 return None
             self._by_token.move_to_end(token)
             return self._by_token[token]
 
-    def keep(self, listing: Listing) -> None:
-        """Remembers a listing, and forgets the one that has gone unused for longest if there are too many."""
+    def keep(self, order: GridOrder) -> None:
+        """Remembers an order, and forgets the one that has gone unused for longest if there are too many."""
         with self._lock:
-            self._by_token[listing.token] = listing
-            self._by_token.move_to_end(listing.token)
-            if len(self._by_token) > _MAX_KEPT_LISTINGS:
+            self._by_token[order.token] = order
+            self._by_token.move_to_end(order.token)
+            if len(self._by_token) > _MAX_KEPT_ORDERS:
                 self._by_token.popitem(last=False)
 
 
@@ -151,15 +151,15 @@ def _tile_of_stack(members: list[dict[str, Any]]) -> dict[str, Any]:
     return members[0] | {"versions": len(members), "members": members}
 
 
-@lru_cache(1)  # so that the listings of one set of files share one table, and are seen at once to do so
+@lru_cache(1)  # so that the orders of one set of files share one table, and are seen at once to do so
 def _names_of(results: PipelineResults) -> pa.Table:
     return results.files.select(["image_id", "path"])
 
 
 @lru_cache(2)
-def _file_of_row(listing: Listing, results: PipelineResults) -> np.ndarray:
+def _file_of_row(order: GridOrder, results: PipelineResults) -> np.ndarray:
     """Returns for each row of `names` the file with its image and path, or else any with its image, or else -1."""
-    old, new = listing.names, _names_of(results)
+    old, new = order.names, _names_of(results)
     if old is new or old.equals(new):
         return np.arange(len(old))
     old_keys, new_keys = (pc.binary_join_element_wise(names["image_id"], names["path"], "") for names in (old, new))
