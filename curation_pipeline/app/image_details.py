@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from curation_pipeline.app.answers import Answer, AnswerFolder
+from curation_pipeline.app.answers.decisions import DecisionDraft
 from curation_pipeline.app.pictures import heat_map_links
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.app.reviewed_answers import apply_review_decisions
@@ -46,12 +47,12 @@ def _answers_in_app(results: PipelineResults, folder: AnswerFolder, image_id: st
 
     One that a reviewer has dropped or corrected is still listed, and its text says so.
     """
-    decisions = results.decisions().values()
+    decisions = DecisionDraft(results)
     described = []
     for file in folder.files():
-        answers = [answer for answer in folder.read(file).answers if image_id in answer.images]
-        source = results.source_of(file)
-        decisions_on_file = [decision for decision in decisions if decision.source == source]
+        contents = folder.read(file)
+        answers = [answer for answer in contents.answers if image_id in answer.images]
+        decisions_on_file = decisions.that_apply(file, contents)
         reviewed_by_id = {answer.id: answer for answer in apply_review_decisions(file.way, answers, decisions_on_file)}
         for answer in answers:
             reviewed = reviewed_by_id.get(answer.id)

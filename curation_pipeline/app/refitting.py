@@ -59,7 +59,7 @@ class AspectFitter:
     def _fit_aspect(self, run: RunSnapshot, models: CpuModels, aspect: str, *, is_pinned: bool) -> AspectSnapshot:
         """Reads an aspect's answers and words, and sets up its score and its classes if any image is embedded."""
         config = run.results.config
-        answers = reviewed_answers(self._answers, config, aspect)
+        answers = reviewed_answers(self._answers, run.results, aspect)
         version = next(self._snapshot_versions)
         if run.features is None:
             return AspectSnapshot(run, aspect, version, answers)

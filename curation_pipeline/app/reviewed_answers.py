@@ -3,36 +3,36 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from curation_pipeline.app.answers import Answer, AnswerFolder, parse_answer
+from curation_pipeline.app.answers.decisions import DecisionDraft
+from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import LABELLING_WAYS
-from curation_pipeline.core.config.project import ProjectConfig
 from curation_pipeline.errors import Rejected
-from curation_pipeline.feedback.decisions.saved import Decision, project_decision_files, read_decisions
+from curation_pipeline.feedback.decisions.saved import Decision
 from curation_pipeline.feedback.formats.curation_ui import ROLES_BY_KIND
 
 AnswersByWay = Mapping[str, Sequence[Answer]]  # by the way of labelling: stars, likes, pairs, choices or classes
 
 
-def reviewed_answers(folder: AnswerFolder, config: ProjectConfig, aspect: str) -> AnswersByWay:
+def reviewed_answers(folder: AnswerFolder, results: PipelineResults, aspect: str) -> AnswersByWay:
     """Reads an aspect's answers, without those that review dropped and with the labels that it fixed."""
-    decisions = read_decisions(project_decision_files(config)).values()
+    decisions = DecisionDraft(results)
     answers = {}
     for file in folder.files():
         if file.aspect == aspect:
-            source = file.entry(config.answers).source
-            decisions_on_file = [decision for decision in decisions if decision.source == source]
-            as_given = folder.read(file).answers
-            answers[file.way] = list(apply_review_decisions(file.way, as_given, decisions_on_file))
+            contents = folder.read(file)
+            decisions_on_file = decisions.that_apply(file, contents)
+            answers[file.way] = list(apply_review_decisions(file.way, contents.answers, decisions_on_file))
     return answers
 
 
 def apply_review_decisions(way: str, answers: Sequence[Answer], decisions: Sequence[Decision]) -> Iterator[Answer]:
     """Yields one file's answers without those that review dropped, and with the labels that it fixed.
 
-    `decisions` are those about that file. Each applies to the first answer with its images, rater and label.
+    `decisions` are those that apply to that file. Each is about the answer with its images, rater and label.
     """
-    unused_decisions = {decision.as_seen: decision for decision in decisions}
+    decisions_by_answer = {decision.as_seen: decision for decision in decisions}
     for answer in answers:
-        decision = unused_decisions.pop(answer.as_seen, None)
+        decision = decisions_by_answer.get(answer.as_seen)
         if decision is None or decision.action == "keep":
             yield answer
         elif decision.action == "fix":

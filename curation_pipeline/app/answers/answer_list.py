@@ -40,7 +40,7 @@ def list_answers(folder: AnswerFolder, results: PipelineResults, request: Answer
         (file.way, decision.as_seen): _REMARK_BY_ACTION[decision.action]
         for file in folder.files()
         if file.aspect == request.aspect
-        for decision in decisions.about(file)
+        for decision in decisions.that_apply(file, folder.read(file))
     }
     answers = [
         {

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curation_pipeline.app.answers.lines import Line, timestamp_now
+from curation_pipeline.app.answers.lines import AnswerFileContents, Line, timestamp_now
 from curation_pipeline.app.results import PipelineResults
 from curation_pipeline.core.config.answers import LABELLING_WAYS, AnswerFile
 from curation_pipeline.feedback.arrays import CodedLists
@@ -38,10 +38,25 @@ class DecisionDraft:
         self._changed[sample_id] = decision
 
     def about(self, file: AnswerFile) -> list[Decision]:
-        """Returns the decisions that are in force about the answers in one file."""
+        """Returns the decisions about the answers in one file, also about those that a later line repeats."""
         source = self._results.source_of(file)
         decisions = map(self.get, {*self._saved, *self._changed})
         return [decision for decision in decisions if decision and decision.source == source]
+
+    def that_apply(self, file: AnswerFile, contents: AnswerFileContents) -> list[Decision]:
+        """Returns the decisions about one file, less those about a line that a later one repeats.
+
+        A run applies none of those, even if the later line has the same label.
+        """
+        decisions = self.about(file)
+        if not decisions:
+            return []
+        decided = {decision.as_seen for decision in decisions}
+        outdated_ids = set()
+        for lines in contents.repeats:
+            if any(line.answer and line.answer.as_seen in decided for line in lines):
+                outdated_ids.update(self._sample_ids(file, lines)[:-1])
+        return [decision for decision in decisions if decision.sample_id not in outdated_ids]
 
     def follow(self, before: LinesByFile, after: LinesByFile) -> None:
         """Takes back the decisions about the lines `before`, and carries each over to its answer if that is `after`.
@@ -54,10 +69,12 @@ class DecisionDraft:
                 continue
             decisions = self.about(file)
             answer_ids = {line.answer.as_seen: line.answer.id for line in lines if line.answer} if decisions else {}
+            for decision in self.that_apply(file, AnswerFileContents(lines=lines)):
+                if decision.as_seen in answer_ids:
+                    decisions_by_answer[answer_ids[decision.as_seen]] = decision
             for decision in decisions:
                 if decision.as_seen in answer_ids:
                     self.set(decision.sample_id, None)
-                    decisions_by_answer[answer_ids[decision.as_seen]] = decision
         if not decisions_by_answer:
             return
         for file, lines in after.items():

@@ -52,6 +52,7 @@ class UndoStep(BaseModel):
         files: The names of the files of answers that it changed.
         undoes: The number of the step that it undid, if it is an undo.
         size: Of its edits, in bytes.
+        is_damaged: Whether its file's first line cannot be read. Only its number is then known.
     """
 
     format_version: int = HISTORY_FORMAT
@@ -65,6 +66,7 @@ class UndoStep(BaseModel):
     renaming: Renaming | None = None
     undoes: int | None = None
     size: int = 0
+    is_damaged: bool = Field(False, exclude=True)
 
 
 class FileEdit(BaseModel):
@@ -99,13 +101,14 @@ class UndoHistory:
         self._steps_by_file: dict[str, UndoStep] = {}
 
     def steps(self) -> list[UndoStep]:
-        """Returns all steps, oldest first. One whose file is damaged holds only its number."""
+        """Returns all steps, oldest first."""
         try:
             names = sorted(filter(_STEP_FILE.fullmatch, os.listdir(self._folder)))
         except (FileNotFoundError, NotADirectoryError):
             names = []
         known = self._steps_by_file
-        self._steps_by_file = steps = {name: known.get(name) or self._read_step(name) for name in names}
+        steps = {name: known.get(name) or self._read_step(name) for name in names}
+        self._steps_by_file = {name: step for name, step in steps.items() if not step.is_damaged}
         return list(steps.values())
 
     def steps_in_effect(self) -> list[UndoStep]:
@@ -114,13 +117,18 @@ class UndoHistory:
         undone = {step.undoes for step in steps}
         return [step for step in steps if step.undoes is None and step.number not in undone]
 
+    def describe_damage(self, after: int = 0) -> str | None:
+        """Returns a sentence on the newest damaged step whose number is above `after`, or None if there is none."""
+        damaged = [step for step in self.steps() if step.is_damaged and step.number > after]
+        return self._describe_damaged(damaged[-1]) if damaged else None
+
     def edits_of(self, step: UndoStep) -> Edits:
         """Reads what a step changed. It raises StoreError if that cannot be read."""
         path = self._folder / _file_name(step)
         try:
             return Edits.model_validate_json(path.read_bytes().partition(b"\n")[2])
         except ValidationError:
-            raise StoreError(f"{path} is damaged, so that change cannot be undone. Delete the file to go on.") from None
+            raise StoreError(self._describe_damaged(step)) from None
 
     def files_for(self, step: UndoStep, edits: Edits) -> dict[str, bytes | None]:
         """Returns the file to write for a new step, and None for the oldest steps' files if there are too many."""
@@ -142,9 +150,15 @@ class UndoHistory:
             with path.open("rb") as lines:
                 record = json_object(lines.readline().decode(errors="replace"))
             refuse_newer_format(path, format_of(record), HISTORY_FORMAT)
-            return UndoStep.model_validate(record | {"number": number})
-        except (FileNotFoundError, ValidationError):
+            return UndoStep.model_validate(record).model_copy(update={"number": number})
+        except FileNotFoundError:  # another app has just deleted the oldest steps
             return UndoStep(number=number)
+        except ValidationError:
+            return UndoStep(number=number, is_damaged=True)
+
+    def _describe_damaged(self, step: UndoStep) -> str:
+        path = self._folder / _file_name(step)
+        return f"{path} is damaged, so that change cannot be undone. Delete the file to undo earlier ones."
 
 
 def _file_name(step: UndoStep) -> str:

@@ -83,7 +83,7 @@ class AnswerFileContents:
 
     @cached_property
     def latest(self) -> dict[str, Line]:
-        """The line that counts for each question, which is its last. The first release kept the earlier ones too."""
+        """The line that counts for each question, which is its last."""
         return {line.question: line for line in self.lines if line.answer}
 
     @cached_property
@@ -91,6 +91,15 @@ class AnswerFileContents:
         """The answers that count, in the file's order."""
         latest = self.latest
         return [line.answer for line in self.lines if line.answer and latest[line.question] is line]
+
+    @cached_property
+    def repeats(self) -> list[list[Line]]:
+        """The lines of each question that has several. The first release wrote such, and so does a merge."""
+        lines_by_question: dict[str, list[Line]] = {}
+        for line in self.lines:
+            if line.answer:
+                lines_by_question.setdefault(line.question, []).append(line)
+        return [lines for lines in lines_by_question.values() if len(lines) > 1]
 
     @cached_property
     def raters(self) -> list[str]:

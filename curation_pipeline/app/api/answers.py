@@ -27,7 +27,7 @@ from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.core.config.answers import NAMES_FILE, name_key
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.core.store.files import file_stamp
-from curation_pipeline.errors import Rejected
+from curation_pipeline.errors import Rejected, StoreError
 from curation_pipeline.feedback.decisions.saved import project_decision_files
 from curation_pipeline.feedback.formats.curation_ui import question_key
 from curation_pipeline.feedback.picks import REJECT, picks_stamp, read_picks
@@ -73,9 +73,11 @@ class AnswerRoutes(RouteGroup):
         }
 
     def problems(self, snapshot: AspectSnapshot) -> list[str]:
-        """Returns the first unusable line of each file of answers."""
+        """Returns the first unusable line of each file of answers, and the newest damaged file of the history."""
         folder = self._workspace.answers
-        return [problem for file in folder.files() for problem in folder.read(file).problems[:1]]
+        problems = [problem for file in folder.files() for problem in folder.read(file).problems[:1]]
+        damage = folder.history.describe_damage()
+        return [*problems, damage] if damage else problems
 
     def answer(self, request: NewAnswer) -> Json:
         """Saves an answer, in place of the rater's earlier one to that question."""
@@ -109,10 +111,11 @@ class AnswerRoutes(RouteGroup):
         """Returns `stars` and `flags`, each with a value or None for every image, with review decisions applied."""
         workspace = self._workspace
         file = workspace.answers.locate(request.aspect, "stars")
-        latest = workspace.answers.read(file).latest
-        lines = [latest.get(question_key(request.rater, [image])) for image in set(request.images)]
+        contents = workspace.answers.read(file)
+        lines = [contents.latest.get(question_key(request.rater, [image])) for image in set(request.images)]
         as_given = [line.answer for line in lines if line and line.answer]
-        reviewed = apply_review_decisions("stars", as_given, DecisionDraft(workspace.results).about(file))
+        decisions = DecisionDraft(workspace.results).that_apply(file, contents)
+        reviewed = apply_review_decisions("stars", as_given, decisions)
         stars = {answer.images[0]: answer.label.target[0] for answer in reviewed}
         picks = read_picks(workspace.config)
         return {
@@ -144,12 +147,16 @@ class AnswerRoutes(RouteGroup):
         """Undoes the rater's last change, or the step that is named. The reply's `description` says what happened."""
 
         def edit(change: Change, names: Names) -> Json | None:
-            steps = change.folder.history.steps_in_effect()
+            history = change.folder.history
+            steps = history.steps_in_effect()
             rater = names.resolve("rater", request.rater)
             if request.step is None:
                 step = last_step_by(rater, steps)
             else:
                 step = next((step for step in steps if step.number == request.step and step.by), None)
+            # A damaged step may be the one that is meant, or the undo of this one.
+            if damage := history.describe_damage(after=step.number if step else 0):
+                raise StoreError(damage)
             change.step.by = None  # an undo is not undone
             if step:
                 return undo_step(change, step)

@@ -48,7 +48,7 @@ def test_each_rater_sees_their_own_stars_and_the_grid_their_mean(listed, ids):
     assert ann.ask("marks", images=ids[:3])["stars"] == [2, 2, None]
     assert bob.ask("marks", images=ids[:3])["stars"] == [5, None, None]
     results = ann.workspace.results
-    columns = answer_columns(results, reviewed_answers(ann.workspace.answers, results.config, "reward"))
+    columns = answer_columns(results, reviewed_answers(ann.workspace.answers, results, "reward"))
     first_values = {name: column().to_pylist()[:3] for name, column in columns.items()}
     assert first_values == {"stars": [3.5, 2, None], "stars by ann": [2, 2, None], "stars by bob": [5, None, None]}
 
@@ -201,3 +201,52 @@ def test_the_state_can_be_read_while_a_change_is_being_written(listed, ids):
         reader.start()
         reader.join(60)  # a reader that waits here can deadlock with the writer
         assert [state["answers"] for state in states] == [{"stars": 1}]
+
+
+@pytest.mark.parametrize("decided_copy", [0, 1])
+@pytest.mark.parametrize(("action", "label"), [("drop", None), ("fix", "2")])
+def test_a_decision_about_a_repeated_answer_holds_only_for_the_copy_that_counts(
+    listed, ids, decided_copy, action, label
+):
+    Routes(listed).answer("stars", ids[1:2], 1)
+    Routes(listed).answer("stars", ids[:1], 5)
+    folder = listed.root / "curation_answers"
+    file = folder / "reward.stars.jsonl"
+    other, first = file.read_text().splitlines()
+    repeat = json.dumps(json.loads(first) | {"id": "again"})
+    file.write_text(f"{other}\n{first}\n{repeat}\n")
+    copy = judgements(listed)[1 + decided_copy]
+    seen = {name: copy[name] for name in ("sample_id", "source", "rater", "image_ids")}
+    decision = seen | {"was": "5", "action": action, "label": label}
+    (folder / "review_decisions.json").write_text(json.dumps({"format_version": 2, "decisions": [decision]}))
+    expected = label if decided_copy else "5"
+
+    for rater in ("ann", "anne"):
+        app = Routes(listed, rater=rater)
+        if rater == "anne":
+            app.rename("rater", "ann", "anne")
+        assert used_by_pipeline(listed).get(("reward", "stars", rater, ids[0])) == expected
+        assert app.ask("marks", images=ids[:1])["stars"] == [expected and int(expected)]
+        reviewed = reviewed_answers(app.workspace.answers, app.workspace.results, "reward")["stars"]
+        assert {answer.images[0]: answer.label.text for answer in reviewed}.get(ids[0]) == expected
+        listed_answer = app.ask("answer_list")["answers"][0]
+        assert ("in review" in listed_answer["description"]) == bool(decided_copy)
+
+
+@pytest.mark.parametrize("first_line", ["", "{oops", "{}", '{"time": 3}'])
+def test_a_damaged_step_is_named_and_undo_does_not_pass_over_it(listed, ids, first_line):
+    for image in ids[:3]:
+        Routes(listed).answer("stars", [image], 3)
+    file = listed.root / "curation_answers" / "history" / "00000002.jsonl"
+    file.write_text(f"{first_line}\n{file.read_text().splitlines()[1]}\n")
+    app = Routes(listed)
+    (problem,) = app.ask("state")["problems"]
+    assert f"{file} is damaged" in problem
+    assert app.undo() == "Undone: 3 ★ for s0_2.png."
+    with pytest.raises(StoreError, match=r"00000002\.jsonl is damaged"):
+        app.undo()
+    assert len(app.stored()) == 2
+
+    file.unlink()
+    assert app.ask("state")["problems"] == []
+    assert app.undo() == "Undone: 3 ★ for s0_0.png."
