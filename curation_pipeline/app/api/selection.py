@@ -1,5 +1,6 @@
 """The routes for the selection: the files that are to be exported."""
 
+from curation_pipeline.app.answers.names import Names
 from curation_pipeline.app.api.base import Json, RouteGroup
 from curation_pipeline.app.api.grid import files_for
 from curation_pipeline.app.grid import tiles_of
@@ -61,11 +62,13 @@ class SelectionRoutes(RouteGroup):
 
     def save_selection(self, request: SaveSelectionRequest) -> Json:
         """Keeps a rule as the project's own, for the app's next start and for `curation export`."""
-        config = self._workspace.config
-        obstacle = why_answers_cannot_be_saved(config)
+        obstacle = why_answers_cannot_be_saved(self._workspace.config)
         if obstacle:
             raise Rejected(obstacle)
-        write_saved_selection(config.answers_path, SavedSelection(aspect=request.aspect, rule=request.selection))
+        folder = self._workspace.answers
+        with folder.locked():  # another tab may be renaming the aspect, which rewrites the same file
+            aspect = Names(folder, self._workspace.results).resolve("aspect", request.aspect)
+            write_saved_selection(folder.path, SavedSelection(aspect=aspect, rule=request.selection))
         return {}
 
     def export(self, request: ExportRequest) -> Json:

@@ -224,3 +224,15 @@ def test_a_name_that_the_users_files_depend_on_is_refused_but_can_be_merged_into
     app.answer("classes", ids[:1], "dgo")
     app.rename("class", "dgo", "dog", merge=True)
     assert app.stored()["Kind", "classes", "ann", ids[0]] == "dog"
+
+
+def test_a_selection_from_a_tab_that_has_missed_a_renaming_is_saved_under_the_new_name(listed, ids):
+    behind, other = Routes(listed), Routes(listed)
+    behind.answer("stars", ids[:1], 3)
+    other.rename("aspect", "reward", "taste")
+    behind.ask("save_selection", selection={"keep": "best", "count": 2})
+    assert other.ask("state", aspect="taste")["saved_selection"]["aspect"] == "taste"
+
+    other.rename("aspect", "taste", None)
+    with pytest.raises(Rejected, match="has been deleted"):
+        behind.ask("save_selection", selection={"keep": "all"})
