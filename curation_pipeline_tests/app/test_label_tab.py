@@ -64,7 +64,7 @@ def test_no_answer_is_lost_to_a_suspended_or_restarted_server(browser, listed, t
         process.wait()
         given.append((answer(page, "4"), "me", 4))
         page.chord(Keys.SHIFT, "b")
-        page.wait(STATUS, "Not saved yet: 4 ★")
+        assert "This browser keeps what is waiting" in page.wait(STATUS, "Not saved yet: 4 ★")
     with started_app(*arguments) as (app, _):
         page.wait(STATUS, "has been restarted")
         browser.get(app.url)
@@ -92,8 +92,10 @@ def test_an_answer_goes_to_the_picture_rater_aspect_and_way_on_screen(browser, l
         press_on_another_layout(page, ("'", "Digit4"), ("&", "Digit1"))
         page.wait("#question-note", "“1 ★” was not counted")
         with page.offline():
+            browser.execute_script(FILL_THE_STORAGE)
             third = answer(page, "5")
-            page.wait(STATUS, "Not saved yet: 5 ★")
+            assert "Keep this page open" in page.wait(STATUS, "Not saved yet: 5 ★")
+            browser.execute_script("Storage.prototype.setItem = window.realSetItem")
         page.wait(STATUS, "Saved: 5 ★")
         assert stored_stars(box) == [(first, "Ann", 2), (second, "Ann", 4), (third, "Ann", 5)]
 

@@ -35,7 +35,9 @@ function statusLines() {
     const reason = outage ?? obstacle ?? (isOverdue ? "The app is slow to answer." : null);
     if (!reason) return [...lines, { text: "Saving…" }];
     const what = waiting.length === 1 ? waiting[0].description : counted(waiting.length, "change");
-    const text = `Not saved yet: ${what}. ${reason} This browser keeps what is waiting.`;
+    const outlivesPage = !waiting.some(({ isOnlyInMemory }) => isOnlyInMemory);
+    const advice = outlivesPage ? "This browser keeps what is waiting." : "Keep this page open until it is saved.";
+    const text = `Not saved yet: ${what}. ${reason} ${advice}`;
     return [...lines, { text, isProblem: true, action: obstacle && !outage ? "discard" : null }];
   }
   if (outage) return [...lines, { text: outage, isProblem: true }];
