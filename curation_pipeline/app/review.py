@@ -1,8 +1,9 @@
 """The Review tab's data: the labels that a run has flagged as suspect, and the decisions to keep, fix or drop them.
 
-A label is *flagged* if it is probably a mistake. A *judgement* is a label as the last run read it, and its `sample_id`
-names it. An *answer* is a label that was given in the app, in whose files it may since have been taken back. A *card*,
-or item, is the dict from which the page draws one label for the reviewer.
+A label is *flagged* if it is probably a mistake, which has nothing to do with a picture's pick or reject flag. A
+*judgement* is a label as the last run read it, and its `sample_id` names it. An *answer* is a label that was given in
+the app, in whose files it may since have been taken back. A *card*, or item, is the dict from which the page draws one
+label for the reviewer.
 """
 
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from curation_pipeline.app.models import CpuModels
 from curation_pipeline.app.requests.grid import GridQuery
-from curation_pipeline.app.snapshots import RunSnapshot
+from curation_pipeline.app.run_snapshot import RunSnapshot
 from curation_pipeline.errors import Rejected
 from curation_pipeline.feedback.arrays import Column
 

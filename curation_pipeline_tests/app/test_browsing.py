@@ -128,10 +128,10 @@ def test_names_and_prompts_stay_text_and_a_phone_labels_by_touch(tmp_path, resne
     with serving(box) as app:
         browser.get(app.url)
         page.wait(".tile", "<img src=x")
-        page.click("#show-cut")
+        page.click("#show-selection-panel")
         page.wait("#export-rest")
         assert page.width == 360
-        page.click("#show-cut")
+        page.click("#show-selection-panel")
         page.tap(".tile")
         page.tap(".tile")
         page.wait("#viewer .prompt", HOSTILE)

@@ -201,6 +201,6 @@ def test_the_page_exports_what_is_typed_and_keeps_its_count(messy, browser):
     with serving(messy) as restarted:
         page.become_phone()
         browser.get(restarted.url)
-        page.click("#show-cut")
+        page.click("#show-selection-panel")
         page.wait("#export-selected", f"Export {count['rule']['count']}")
         assert page.all("#export-selected", "getBoundingClientRect().bottom <= innerHeight") == [True]

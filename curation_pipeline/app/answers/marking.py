@@ -78,11 +78,11 @@ def set_flags(change: Change, flags: Mapping[str, str | None]) -> None:
     change.step.description = describe_flags(flags, paths_of(change.results, list(flags)))
 
 
-def take_back(change: Change, files: Iterable[AnswerFile], is_chosen: Callable[[Answer], bool]) -> int:
-    """Removes the chosen answers from these files, and returns how many they were."""
+def take_back(change: Change, files: Iterable[AnswerFile], is_wanted: Callable[[Answer], bool]) -> int:
+    """Removes from these files the answers for which `is_wanted` holds, and returns how many they were."""
     taken: list[tuple[AnswerFile, Line]] = []
     for file in files:
-        lines = [line for line in change.folder.read(file).latest.values() if line.answer and is_chosen(line.answer)]
+        lines = [line for line in change.folder.read(file).latest.values() if line.answer and is_wanted(line.answer)]
         if lines:
             replace_answers(change, file, {line.question for line in lines}, [])
             taken += [(file, line) for line in lines]

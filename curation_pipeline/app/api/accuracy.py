@@ -18,12 +18,14 @@ class AccuracyRoutes(RouteGroup):
     """
 
     def state_fields(self, snapshot: AspectSnapshot) -> Json:
-        """Returns what the score comes from, and a notice if the model in use is not the newest or is pinned."""
+        """Returns what the score comes from, and a notice if the model in use is not the newest or is pinned.
+
+        `scored_by` is for programs that drive the app, which learn from it when the fit has caught up with the answers.
+        """
         checkpoint = snapshot.results.outputs.get("reward_checkpoint")
         notice = model_notice(checkpoint, can_change=not self._workspace.runs.obstacle)
         return {
             "scored_by": snapshot.score_origin,
-            "in_stars": snapshot.score_is_in_stars,
             "model_notice": notice._asdict() if notice else None,
         }
 

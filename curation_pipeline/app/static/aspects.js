@@ -1,5 +1,5 @@
 /** @file The header's list of aspects, which picks what is being judged, and the form that makes a new one. */
-import { byId, setOptions } from "./dom.js";
+import { byId, isDialogOpen, setOptions } from "./dom.js";
 import { chooseAspect } from "./names.js";
 import { app } from "./server.js";
 import { onState, onSwitch, switchAspect } from "./state.js";
@@ -53,7 +53,7 @@ async function addAspect(event) {
 }
 
 function actionsByKey() {
-  if (!app.aspect || document.querySelector("dialog[open]")) return null;
+  if (!app.aspect || isDialogOpen()) return null;
   return { "Shift+s": switchToNextAspect, "Shift+n": openForm };
 }
 

@@ -1,6 +1,6 @@
 /** @file The Browse tab: the toolbar with the search and the order, and the sentences above the grid. */
 import { changeView, onView, readView } from "./address.js";
-import { byId, drawIfChanged, setOptions } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen, setOptions } from "./dom.js";
 import "./filters.js";
 import { changeQuery, focusGrid, grid, onGridDrawn, sortAgain } from "./grid.js";
 import "./grid-actions.js";
@@ -132,7 +132,7 @@ function focusSearch() {
 }
 
 function keyActions() {
-  if (readView().tab !== "browse" || document.querySelector("dialog[open]")) return null;
+  if (readView().tab !== "browse" || isDialogOpen()) return null;
   return { "/": focusSearch, r: () => sortAgain(), t: labelThese };
 }
 

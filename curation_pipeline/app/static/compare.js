@@ -6,7 +6,7 @@
  */
 import { Filmstrip } from "./filmstrip.js";
 import { FullScreenDialog, stepControls } from "./full-screen.js";
-import { MARK_KEYS, MarkControls, marksBadge } from "./mark-controls.js";
+import { HELP_ON_MARKS, MarkControls, marksBadge } from "./mark-controls.js";
 import { keepOnly, onMarked } from "./marks.js";
 import { fullSizeAddress, PictureCache } from "./picture-cache.js";
 import { onReconnect } from "./server.js";
@@ -34,7 +34,7 @@ const dialog = new FullScreenDialog({
   keys: {
     "← →": "Choose the picture to mark",
     k: "Keep only this one: pick it, and reject all the others",
-    ...MARK_KEYS,
+    ...HELP_ON_MARKS,
     h: "Hold this one on screen while the others pass by",
     ...ZOOM_KEYS,
     "Esc g": "Close",

@@ -1,6 +1,6 @@
 /** @file Beside the question: the verdict on the model, and a curve of its accuracy as the answers grow. */
 import { byId, drawIfChanged, svg } from "./dom.js";
-import { following, showVerdict } from "./verdict.js";
+import { followRoute, showVerdict } from "./verdict.js";
 
 const MIN_MILLISECONDS_BETWEEN_CURVES = 4000; // each costs the server several cross-validations
 // The plot's area within the SVG, whose size is 280 by 136.
@@ -10,7 +10,7 @@ const RIGHT_EDGE = 272;
 const heading = el("h3", {});
 const verdictNode = el("div", {});
 const curveNode = el("div", {});
-const latestCurve = following("curve", drawCurve, MIN_MILLISECONDS_BETWEEN_CURVES);
+const latestCurve = followRoute("curve", drawCurve, MIN_MILLISECONDS_BETWEEN_CURVES);
 let shownWay = null;
 
 /**

@@ -5,9 +5,16 @@
  * `el(tag, attributes, ...children)` makes an element, `fill(node, ...children)` replaces a node's children, and
  * `button(text, keyHint, action, attributes)` makes a button. All three flatten lists of children, and skip those that
  * are false, null or empty, so `condition && child` shows a child only if the condition holds.
+ * `onKeys(currentActions)` takes a function that returns the actions by key, or nothing while they do not apply, and
+ * `describeKeys(elementId, textsByKey)` puts keys in the help while that element is shown.
  */
 
 export const byId = (id) => document.getElementById(id);
+
+/** Whether a dialog, such as the large view, covers the tabs. Their keys are then to do nothing. */
+export function isDialogOpen() {
+  return document.querySelector("dialog[open]") != null;
+}
 
 /**
  * Replaces a node's children, but only if what they show has changed, so that a list does not close under the pointer.

@@ -2,7 +2,12 @@
 import { callApi } from "./server.js";
 import { counted, withCommas } from "./text.js";
 
-const FORMATS = { folder: "as a folder", csv: "as a CSV list", parquet: "as Parquet", webdataset: "as a WebDataset tar" };
+const FORMATS = {
+  folder: "as a folder",
+  csv: "as a CSV list",
+  parquet: "as Parquet",
+  webdataset: "as a WebDataset tar",
+};
 
 const nameInput = el("input", {
   id: "export-name",
@@ -23,7 +28,7 @@ let isExporting = false;
 
 /**
  * Makes the form.
- * @param {() => Promise<?object>} selectionToExport Gives the request's fields that say which files, or null to give up.
+ * @param {() => Promise<?object>} selectionToExport Gives the fields that say which files, or null to give up.
  * @param {Element} summaryNode Is shown below the buttons.
  */
 export function makeExportForm(selectionToExport, summaryNode) {

@@ -4,7 +4,7 @@
  * A filter is `{column, test, value}`, as in `{column: "score", test: "at least", value: "3"}`.
  */
 import { onView, readView } from "./address.js";
-import { byId, drawIfChanged, setOptions } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen, setOptions } from "./dom.js";
 import { changeQuery, focusGrid } from "./grid.js";
 import { hasColumn } from "./grid-query.js";
 import { app, latestCallOnly } from "./server.js";
@@ -168,5 +168,5 @@ byId("add-filter").addEventListener("click", () => app.state && toggleFilterForm
 onState(drawFilters);
 onState(refreshIssueCounts);
 onView((view, changed) => (changed.has("filters") || changed.has("like")) && drawFilters());
-onKeys(() => readView().tab === "browse" && !document.querySelector("dialog[open]") && { f: filterByNextFlag });
+onKeys(() => readView().tab === "browse" && !isDialogOpen() && { f: filterByNextFlag });
 describeKeys("flag-filters", { f: "Show all, picked, unflagged or rejected pictures, in turn" });

@@ -1,15 +1,14 @@
 /** @file What the keys, the pointer and the bar of buttons do in the grid. The keys are Lightroom's. */
 import { readView } from "./address.js";
-import { byId, drawIfChanged } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen } from "./dom.js";
 import { drawGrid, focusGrid, grid, onGridDrawn } from "./grid.js";
 import { indicesBetween } from "./grid-cursor.js";
 import { compare, showLarge, showSimilar, versionsAtCursor } from "./grid-views.js";
-import { MARK_KEYS, MarkControls } from "./mark-controls.js";
-import { flag, rate } from "./marks.js";
+import { HELP_ON_MARKS, MarkControls } from "./mark-controls.js";
+import { markByKey } from "./marks.js";
 import { announce } from "./status.js";
 import { counted, withCommas } from "./text.js";
 
-const FLAGS_BY_KEY = { p: "pick", x: "reject", u: null };
 const KEYS_FOR_ALL_VERSIONS = ["x", "u"]; // the other marks go to the top of a closed stack
 
 const { cursor, rows } = grid;
@@ -86,7 +85,7 @@ function canMark() {
 }
 
 /** Gives the chosen tiles the stars or the flag that a key stands for, or else shows the cursor and says why not. */
-function mark(key) {
+function markChosen(key) {
   if (!canMark()) {
     const reason = isReady() && cursor.index == null ? "no picture had the cursor" : "the picture was not on screen";
     atCursor(() => null)();
@@ -98,8 +97,7 @@ function mark(key) {
   const idsOfTiles = grid.order.imageIdsAt(cursor.inOrder());
   async function markImages() {
     const imageIds = [...new Set((await idsOfTiles).flatMap((ids) => (takesAllVersions ? ids : ids[0])))];
-    if (key in FLAGS_BY_KEY) flag(imageIds, FLAGS_BY_KEY[key], what);
-    else rate(imageIds, Number(key), what);
+    markByKey(key, imageIds, what);
   }
   // The ids may have to be fetched, and a later mark must not overtake this one.
   lastMark = lastMark.then(markImages).catch((error) => announce(`Nothing was marked. ${error.message}`));
@@ -130,15 +128,14 @@ function showSimilarToCursor() {
 
 /** The large view's buttons for marks, made to act on the chosen tiles. */
 class GridMarkControls extends MarkControls {
-  actions() {
-    const keys = [..."012345", ...Object.keys(FLAGS_BY_KEY)];
-    return Object.fromEntries(keys.map((key) => [key, () => mark(key)]));
+  mark(key) {
+    markChosen(key);
   }
 }
 const markControls = new GridMarkControls();
 
 function keyActions() {
-  if (readView().tab !== "browse" || document.querySelector("dialog[open]")) return null;
+  if (readView().tab !== "browse" || isDialogOpen()) return null;
   if (!isReady()) return markControls.actions();
   return {
     ...moveActions(),
@@ -206,8 +203,8 @@ function describeTarget(file) {
 fill(
   byId("grid-bar"),
   markControls.element,
-  button("Unflag", "u", () => mark("u"), { id: "unflag" }),
-  button("No stars", "0", () => mark("0"), { id: "clear-stars" }),
+  button("Unflag", "u", () => markChosen("u"), { id: "unflag" }),
+  button("No stars", "0", () => markChosen("0"), { id: "clear-stars" }),
   button("Large", "e", atCursor(showLarge), { id: "show-large", title: "Open the large view" }),
   compareButton,
   stackButton,
@@ -221,7 +218,7 @@ describeKeys("browse", {
   "← → ↑ ↓": "Move the cursor. Home, End, PageUp and PageDown go further",
   "Shift+→": "Choose several, with any of those keys. So do Shift+click and Ctrl+click",
   "Ctrl+a Esc": "Choose all, or only the cursor's picture",
-  ...MARK_KEYS,
+  ...HELP_ON_MARKS,
   "Enter e": "The large view",
   c: "Compare the chosen pictures, or the versions in a stack",
   s: "Open or close a stack. While it is closed, x and u go to all its versions",

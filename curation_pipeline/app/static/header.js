@@ -1,6 +1,6 @@
 /** @file The header, which stays in view on every tab: the tabs, the run's progress, the status and any problems. */
 import { changeView, onView, readView } from "./address.js";
-import { byId, drawIfChanged } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen } from "./dom.js";
 import { callApi, connection } from "./server.js";
 import { onState, refreshState } from "./state.js";
 import { saveStatusElement } from "./status.js";
@@ -56,7 +56,7 @@ export function showError(error) {
 }
 
 function keysForTabs() {
-  if (document.querySelector("dialog[open]")) return null;
+  if (isDialogOpen()) return null;
   const entries = Object.entries(TABS_BY_KEY).map(([key, tab]) => [key, () => changeView({ tab }, { push: true })]);
   return Object.fromEntries(entries);
 }

@@ -1,6 +1,6 @@
 /** @file The panel beside the large view, with all that is known of one image. */
 import { drawIfChanged } from "./dom.js";
-import { currentRater } from "./marks.js";
+import { currentRater } from "./names.js";
 import { latestCallOnly, newId, save } from "./server.js";
 import { counted, formatValue, withCommas } from "./text.js";
 

@@ -2,7 +2,7 @@
 import { onView, readView } from "./address.js";
 import { mountClassEditor } from "./class-editor.js";
 import { showCurve } from "./curve.js";
-import { byId, drawIfChanged, setOptions } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen, setOptions } from "./dom.js";
 import { chooseRater, currentRater } from "./names.js";
 import { askAgain, askWith, stopAsking } from "./questions.js";
 import { labelAll, labelOnly, questionScope } from "./scope.js";
@@ -19,7 +19,7 @@ const CHOICES = { way: Object.keys(WAYS), goal: Object.keys(GOALS), size: ["4", 
 let undoneQuestion = null; // until the tab is ready to ask it again
 
 /** Returns a remembered choice, or its default if the browser holds none that is valid. */
-function chosen(name) {
+function preference(name) {
   const remembered = readPreference(name);
   return CHOICES[name].includes(remembered) ? remembered : CHOICES[name][0];
 }
@@ -31,17 +31,17 @@ function choose(name, value) {
 
 function chooseNext(name) {
   const values = CHOICES[name];
-  choose(name, values[(values.indexOf(chosen(name)) + 1) % values.length]);
+  choose(name, values[(values.indexOf(preference(name)) + 1) % values.length]);
 }
 
 /** Returns what to ask and whom. */
 function chosenSetup() {
-  const way = chosen("way");
+  const way = preference("way");
   return {
     aspect: app.aspect,
     way,
-    goal: way === "classes" ? "learn" : chosen("goal"),
-    size: Number(chosen("size")),
+    goal: way === "classes" ? "learn" : preference("goal"),
+    size: Number(preference("size")),
     rater: currentRater(),
     ...questionScope(),
   };
@@ -141,23 +141,23 @@ function returnToQuestion({ question }) {
 }
 
 function actionsByKey() {
-  if (!isReady() || document.querySelector("dialog[open]")) return null;
+  if (!isReady() || isDialogOpen()) return null;
   const actions = { w: () => chooseNext("way"), n: () => byId("rater").select() };
   actions.f = readView().these ? labelAll : () => labelOnly();
-  if (chosen("way") === "choices") actions["+"] = () => chooseNext("size");
-  if (chosen("way") === "classes") actions.c = () => byId("class-editor").querySelector("input").focus();
+  if (preference("way") === "choices") actions["+"] = () => chooseNext("size");
+  if (preference("way") === "classes") actions.c = () => byId("class-editor").querySelector("input").focus();
   else actions.g = () => chooseNext("goal");
   return actions;
 }
 
 function keysForHelp() {
   return {
-    ...answerKeysOf(chosen("way")),
+    ...answerKeysOf(preference("way")),
     s: "Skip",
     z: "Zoom",
     u: "Undo",
     w: "Switch to the next way of labelling",
-    ...(chosen("way") !== "classes" && { g: "Switch the goal: learn my taste, or find the best" }),
+    ...(preference("way") !== "classes" && { g: "Switch the goal: learn my taste, or find the best" }),
     f: readView().these ? "Ask about all pictures again" : "Ask only about the pictures that Browse shows",
     n: "Type your name",
   };

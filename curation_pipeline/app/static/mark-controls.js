@@ -1,11 +1,11 @@
 /** @file A picture's *marks*, which are its stars and its flag (pick or reject): buttons that set them, and a badge. */
-import { markActions, marksOf, onMarked } from "./marks.js";
+import { markByKey, MARKING_KEYS, marksOf, onMarked } from "./marks.js";
 import { announce } from "./status.js";
 
 const STARS = [1, 2, 3, 4, 5];
 
 /** What the keys of `MarkControls` do, for the help. */
-export const MARK_KEYS = {
+export const HELP_ON_MARKS = {
   "1 to 5, 0": "Give stars in place of your earlier ones, or take them away",
   "p x u": "Pick, reject, or take the flag away",
   "Ctrl+z": "Undo",
@@ -37,9 +37,12 @@ export class MarkControls {
 
   /** Returns what the keys for marking do. */
   actions() {
-    const file = this.#file;
-    const keysAndActions = Object.entries(markActions(() => [file.id], file?.values.path));
-    return Object.fromEntries(keysAndActions.map(([key, action]) => [key, () => this.ifOnScreen(action)]));
+    return Object.fromEntries(MARKING_KEYS.map((key) => [key, () => this.mark(key)]));
+  }
+
+  /** Gives the picture on screen the mark that a key stands for. */
+  mark(key) {
+    this.ifOnScreen(() => markByKey(key, [this.#file.id], this.#file.values.path));
   }
 
   /** Calls `mark` if there is a picture to see, and otherwise says that nothing was marked. */
@@ -51,7 +54,7 @@ export class MarkControls {
 
   /** Makes a button that does what `key` does, or while it is pressed, what `clearingKey` does. */
   #toggle(text, key, clearingKey, attributes) {
-    const toggle = button(text, null, () => this.actions()[toggle.isPressed ? clearingKey : key](), attributes);
+    const toggle = button(text, null, () => this.mark(toggle.isPressed ? clearingKey : key), attributes);
     toggle.title = `Key ${key}. To take it away, click again or press ${clearingKey}`;
     return toggle;
   }

@@ -8,10 +8,12 @@ import { app, callApi, connection, newId, save } from "./server.js";
 import { onState, onSwitch } from "./state.js";
 import { counted } from "./text.js";
 
-export { currentRater };
-
 /** @typedef {{stars: ?number, flag: ?("pick"|"reject")}} Marks */
 
+/** The keys that set a mark, as in Lightroom. A digit gives that many stars. */
+export const MARKING_KEYS = [..."012345pxu"];
+
+const FLAGS_BY_KEY = { p: "pick", x: "reject", u: null };
 const VERBS = { pick: "Picked", reject: "Rejected", null: "Unflagged" };
 
 const listeners = [];
@@ -39,27 +41,18 @@ export function marksOf(imageId) {
 }
 
 /**
- * Returns the actions of the keys 0 to 5, p, x and u.
- * @param {() => (string[]|Promise<string[]>)} getImageIds The images to mark.
- * @param {string} [what] Names them in the status, as in "beach.jpg".
+ * Gives images the mark that a key stands for. It resolves once that is stored or refused.
+ * @param {string} key One of `MARKING_KEYS`.
+ * @param {string[]} imageIds
+ * @param {string} [what] Names the images in the status, as in "beach.jpg".
  */
-export function markActions(getImageIds, what) {
-  const actions = {};
-  for (const stars of [0, 1, 2, 3, 4, 5]) actions[stars] = async () => rate(await getImageIds(), stars, what);
-  for (const [key, value] of Object.entries({ p: "pick", x: "reject", u: null })) {
-    actions[key] = async () => flag(await getImageIds(), value, what);
+export function markByKey(key, imageIds, what = counted(imageIds.length, "picture")) {
+  if (key in FLAGS_BY_KEY) {
+    const flag = FLAGS_BY_KEY[key];
+    return saveMarks("flag", { images: imageIds, flag }, `${VERBS[flag]} ${what}`);
   }
-  return actions;
-}
-
-/** Gives stars to images, or with 0 clears them. `what` names the images in the status, as in "beach.jpg". */
-export function rate(imageIds, stars, what = counted(imageIds.length, "picture")) {
+  const stars = Number(key);
   return saveMarks("rate", { images: imageIds, stars }, `${stars ? `${stars} ★` : "No stars"} for ${what}`);
-}
-
-/** Gives images the flag "pick" or "reject", or with null takes it away. `what` names them in the status. */
-export function flag(imageIds, value, what = counted(imageIds.length, "picture")) {
-  return saveMarks("flag", { images: imageIds, flag: value }, `${VERBS[value]} ${what}`);
 }
 
 /** Picks one image and rejects the others, as one step to undo. */

@@ -4,7 +4,7 @@
  * The next question is shown at once, while the answer is being saved. A key or click that cannot count, as when its
  * picture has only just appeared, is never kept for later: the line below the question says that it did not count.
  */
-import { byId, drawIfChanged } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen } from "./dom.js";
 import { openZoom } from "./plain-zoom.js";
 import { QuestionQueue } from "./question-queue.js";
 import { describeScope } from "./scope.js";
@@ -207,7 +207,7 @@ function answerByKey(answer) {
 }
 
 function actionsByKey() {
-  if (!queue || document.querySelector("dialog[open]")) return null;
+  if (!queue || isDialogOpen()) return null;
   const actions = { u: undoLast, z: () => zoomIn(0), s: shownQuestion ? skipQuestion : () => queue.askLeftOutAgain() };
   for (const answer of answersTo(shownQuestion)) {
     for (const key of answer.keys) actions[key] = (event) => !event.repeat && answerByKey(answer);

@@ -4,7 +4,7 @@
  * The global class `Reviewer` (evaluation/report/templates/review.js) draws it, as it does in the report. Here each
  * decision is sent to the server as it is made, and the labels are loaded again whenever the server's have changed.
  */
-import { byId } from "./dom.js";
+import { byId, isDialogOpen } from "./dom.js";
 import { fullSizeAddress } from "./picture-cache.js";
 import { openZoomOnPictures } from "./plain-zoom.js";
 import { connection, latestCallOnly, newId, save } from "./server.js";
@@ -90,7 +90,7 @@ function describeReview(review, state) {
   return sentences.join(" ");
 }
 
-onKeys(() => !byId("review").hidden && !document.querySelector("dialog[open]") && { "Ctrl+z": undo });
+onKeys(() => !byId("review").hidden && !isDialogOpen() && { "Ctrl+z": undo });
 describeKeys("review", {
   k: "Keep the label",
   f: "Fix it to the suggested one",

@@ -5,7 +5,7 @@
  * in height lies below the export's buttons, so that no redrawing can swallow a click on them.
  */
 import { addViewField, changeView, onView, readView, SWITCH } from "./address.js";
-import { byId, drawIfChanged } from "./dom.js";
+import { byId, drawIfChanged, isDialogOpen } from "./dom.js";
 import { drawExportForm, focusExportName, makeExportForm } from "./export-form.js";
 import { gridQuery } from "./grid-query.js";
 import { drawHistogram, makeHistogram } from "./histogram.js";
@@ -36,7 +36,7 @@ function isOpen() {
   return readView().tab === "browse" && readView().exporting;
 }
 
-/** Resolves to the summary for the present view, once it is drawn; or to null if a newer one was asked for meanwhile. */
+/** Resolves to the summary for the present view, once it is drawn; or to null if a newer one is asked for first. */
 function updateSummary() {
   const request = { ...gridQuery(), selection: selectionQuery().selection, aspect: app.aspect };
   const key = JSON.stringify([request, app.state.version, app.state.answers_version, storedChangeCount]);
@@ -114,8 +114,8 @@ function showError(error) {
 }
 
 function draw() {
-  byId("cut").hidden = !isOpen();
-  byId("show-cut").setAttribute("aria-pressed", isOpen());
+  byId("selection-panel").hidden = !isOpen();
+  byId("show-selection-panel").setAttribute("aria-pressed", isOpen());
   if (!isOpen() || !app.state) return;
   ruleForm.drawRuleForm(selectionRule());
   drawWhatTheCommandWrites();
@@ -141,7 +141,7 @@ function noteStoredChanges() {
 
 addViewField("exporting", SWITCH);
 fill(
-  byId("cut"),
+  byId("selection-panel"),
   el(
     "div",
     { class: "row heading" },
@@ -156,10 +156,10 @@ fill(
   borderNode,
   commandNode,
 );
-fill(byId("show-cut"), "Select and export ", el("kbd", {}, "Shift+E"));
-byId("show-cut").addEventListener("click", () => (isOpen() ? closePanel() : openPanel()));
+fill(byId("show-selection-panel"), "Select and export ", el("kbd", {}, "Shift+E"));
+byId("show-selection-panel").addEventListener("click", () => (isOpen() ? closePanel() : openPanel()));
 onKeys(() => {
-  const isGridInFront = readView().tab === "browse" && !document.querySelector("dialog[open]");
+  const isGridInFront = readView().tab === "browse" && !isDialogOpen();
   return isGridInFront ? { "Shift+e": openPanel } : null;
 });
 describeKeys("browse", { "Shift+E": "Select and export: type how many, then Enter, a name, and Enter" });

@@ -21,7 +21,7 @@ let switchProblem = "";
  * @param {number} [minRest] The shortest rest, in milliseconds.
  * @returns {(way: ?string) => ?object} It gives null until the first reply for this aspect and way.
  */
-export function following(route, onReply, minRest = 0) {
+export function followRoute(route, onReply, minRest = 0) {
   let latest = {}; // the `key` and the state's `version` that were asked for, and the `reply`
   let isFetching = false;
   let restUntil = 0;
@@ -51,7 +51,7 @@ export function following(route, onReply, minRest = 0) {
   };
 }
 
-const latestVerdict = following("verdict", () => drawLast());
+const latestVerdict = followRoute("verdict", () => drawLast());
 let drawLast = () => {};
 
 /**

@@ -8,8 +8,8 @@ import { closeCompare, openCompare } from "./compare.js";
 import { Filmstrip } from "./filmstrip.js";
 import { FullScreenDialog, stepControls } from "./full-screen.js";
 import { clearDetails, detailsPanel, showDetails } from "./image-details.js";
-import { MARK_KEYS, MarkControls } from "./mark-controls.js";
-import { flag } from "./marks.js";
+import { HELP_ON_MARKS, MarkControls } from "./mark-controls.js";
+import { markByKey } from "./marks.js";
 import { fullSizeAddress, PictureCache } from "./picture-cache.js";
 import { onReconnect } from "./server.js";
 import { onState } from "./state.js";
@@ -49,7 +49,7 @@ const dialog = new FullScreenDialog({
   keys: {
     "← →": "The previous or next picture, with the zoom kept",
     "Home End": "The first or last picture",
-    ...MARK_KEYS,
+    ...HELP_ON_MARKS,
     "↑ ↓": "The other versions of this picture. Each has its own marks",
     "Shift+x": "Reject all its versions",
     c: "Compare its versions, or else it and the next picture",
@@ -224,7 +224,7 @@ async function compareVersions() {
 
 function rejectAllVersions() {
   const stack = versions.length > 0 ? versions : [shownFile];
-  marks.ifOnScreen(() => flag([...new Set(stack.map(({ id }) => id))], "reject"));
+  marks.ifOnScreen(() => markByKey("x", [...new Set(stack.map(({ id }) => id))]));
 }
 
 function showSimilar() {
