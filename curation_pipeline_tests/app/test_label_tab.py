@@ -16,6 +16,11 @@ pytestmark = pytest.mark.slow
 
 RUSSIAN_ASPECT = "качество" * 7
 
+FILL_THE_STORAGE = """
+    window.realSetItem = Storage.prototype.setItem;
+    Storage.prototype.setItem = () => { throw new DOMException("full", "QuotaExceededError"); };
+"""
+
 
 @pytest.fixture(scope="module")
 def listed(tmp_path_factory, resnet):

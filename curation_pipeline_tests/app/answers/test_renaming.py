@@ -235,4 +235,4 @@ def test_a_selection_from_a_tab_that_has_missed_a_renaming_is_saved_under_the_ne
 
     other.rename("aspect", "taste", None)
     with pytest.raises(Rejected, match="has been deleted"):
-        behind.ask("save_selection", selection={"keep": "all"})
+        behind.ask("save_selection", aspect="taste", selection={"keep": "all"})
