@@ -1,8 +1,9 @@
 /** @file Opens the large view and compare on the grid's pictures, as the address says. Back closes them. */
 import { changeView, onView, readView, stepBack } from "./address.js";
+import { openCompare } from "./compare.js";
 import { changeQuery, drawGrid, focusGrid, grid, onGridDrawn } from "./grid.js";
 import { announce } from "./status.js";
-import { closeViewer, openCompare, openViewer } from "./viewer.js";
+import { closeViewer, openViewer } from "./viewer.js";
 
 const MAX_COMPARED = 100;
 
@@ -70,7 +71,6 @@ function galleryOf(order) {
   return {
     count: order.count,
     fileAt: (index) => order.fetchFile(index),
-    versionsOf: async (file) => file.members,
     onShow: moveCursor,
     onClose: leaveView,
     showSimilar,

@@ -16,15 +16,12 @@ import { onState } from "./state.js";
 import { withCommas } from "./text.js";
 import { PicturePane, Zoom, ZOOM_KEYS, zoomActions, zoomButtons } from "./zoom.js";
 
-export { openCompare };
-
 /**
  * The files that the large view steps through. Their order must hold while it is open.
- * A file is as the route `images` gives it: `{id, values, versions}`, where `versions` is the size of its stack.
+ * A file is as the route `images` gives it: `{id, values}`, and for a stack its `members`, the best first.
  * @typedef {object} Gallery
  * @property {number} count
  * @property {(index: number) => Promise<?object>} fileAt
- * @property {(file: object) => Promise<object[]>} [versionsOf] The files of its stack, the best first.
  * @property {(index: number, file: object) => void} [onShow] The file may be another version of the one at `index`.
  * @property {(index: number) => void} [onClose] Is called when the user has closed the large view.
  * @property {(imageId: string) => void} [showSimilar]
@@ -139,27 +136,18 @@ async function goTo(index, imageId) {
     const listed = await gallery.fileAt(index);
     if (isOutdated()) return;
     if (!listed) throw new Error("This picture is no longer in the grid.");
-    const stack = versions.length > 0 ? versions : fetchVersions(listed);
-    const file = (imageId && (await stack).find(({ id }) => id === imageId)) || listed;
-    if (isOutdated()) return;
+    const stack = versions.length > 0 ? versions : (listed.members ?? []);
+    const file = stack.find(({ id }) => id === imageId) ?? listed;
     const src = fullSizeAddress(file.id);
     cache.keepOnly([src, ...loadedAhead]); // which stops loading those that a held arrow has passed
     const image = await cache.load(src);
     if (isOutdated()) return;
     showFile(file, image);
-    const allVersions = await stack;
-    if (isOutdated()) return;
-    showVersions(allVersions);
+    showVersions(stack);
     loadNeighbours(target, file);
   } catch (error) {
     if (!isOutdated()) pane.showProblem(error.message);
   }
-}
-
-/** Resolves to the files of a file's stack, or to none if it stands alone or they cannot be had. */
-async function fetchVersions(file) {
-  if (!(file.versions > 1 && gallery.versionsOf)) return [];
-  return gallery.versionsOf(file).catch(() => []);
 }
 
 function showLoading() {
@@ -213,9 +201,8 @@ async function compareVersions() {
   if (!shownFile) return;
   const { index } = place;
   const activeId = shownFile.id;
-  if (shownFile.versions > 1 || versions.length > 0) {
-    const stack = versions.length > 0 ? versions : await fetchVersions(shownFile);
-    openCompare(stack, { activeId, onClose: (file) => goTo(index, file.id) });
+  if (versions.length > 0) {
+    openCompare(versions, { activeId, onClose: (file) => goTo(index, file.id) });
     return;
   }
   const pair = [shownFile, await gallery.fileAt(isInGallery(index + 1) ? index + 1 : Math.max(index - 1, 0))];
