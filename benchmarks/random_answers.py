@@ -22,7 +22,7 @@ import numpy as np
 from few_labels import truth_of
 
 from curation_pipeline.app.active_learning import most_informative_images
-from curation_pipeline.app.answers import Answer
+from curation_pipeline.app.answers import Answer, AnswerFolder
 from curation_pipeline.app.answers.lines import new_line
 from curation_pipeline.app.feature_loading import FeatureLoader
 from curation_pipeline.app.models import CpuModels
@@ -66,7 +66,8 @@ class Folder:
         config = common.make_project(args, f"random-{name}", [], images=images, prompts=False)
         run_stages(config, [*common.INPUT_ASSETS, "image_issues"])
         results = PipelineResults(config, latest_outputs(config))
-        run = RunSnapshot(results, FeatureLoader().features_for(results, CpuModels(config), None, is_running=False))
+        loader = FeatureLoader(AnswerFolder(results.config.answers_path))
+        run = RunSnapshot(results, loader.features_for(results, CpuModels(config), None, is_running=False))
         ids = unpack_ids(run.features.ids)
         path_of = dict(zip(*(run.results.files[column].to_pylist() for column in ("image_id", "path")), strict=True))
         truth = truth_of(args.data, name)

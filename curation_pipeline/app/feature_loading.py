@@ -16,9 +16,9 @@ _MIN_GROWTH_TO_READ_AGAIN = 1.2  # in the number of embedded images, while a run
 class FeatureLoader:
     """Reads the features again when more images are embedded, or by another encoder."""
 
-    def __init__(self) -> None:
+    def __init__(self, answers: AnswerFolder) -> None:
         self._cache_keys: object = None  # of the vectors that the last features were made from
-        self._answers: AnswerFolder | None = None  # kept, since it parses a file again only if that has changed
+        self._answers = answers
 
     def features_for(
         self, results: PipelineResults, models: CpuModels, in_use: ImageFeatures | None, *, is_running: bool
@@ -31,7 +31,7 @@ class FeatureLoader:
         embeddings = models.cached_embeddings()
         if embeddings is None:
             return in_use
-        wanted_ids = np.union1d(results.image_ids, self._answered_ids(results))
+        wanted_ids = np.union1d(results.image_ids, self._answered_ids())
         embedded_ids = cached_image_ids(embeddings, wanted_ids)
         cache_keys = [embeddings.cache_key(View(name)) for name in embeddings.info.image_views]
         is_still_embedding = len(embedded_ids) < len(wanted_ids) and is_running
@@ -45,9 +45,7 @@ class FeatureLoader:
         self._cache_keys = cache_keys
         return features
 
-    def _answered_ids(self, results: PipelineResults) -> np.ndarray:
+    def _answered_ids(self) -> np.ndarray:
         """Returns the packed ids of the images that any answer is about, which teach even if their files are gone."""
-        if self._answers is None or self._answers.path != results.config.answers_path:
-            self._answers = AnswerFolder(results.config.answers_path)
         answers = [answer for file in self._answers.files() for answer in self._answers.read(file).answers]
         return pack_ids([image_id for answer in answers for image_id in answer.images])

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 
 from curation_pipeline.app.answers import AnswerFolder
-from curation_pipeline.app.answers.names import Names
 from curation_pipeline.app.automatic_runs import AutomaticRuns
 from curation_pipeline.app.feature_loading import FeatureLoader
 from curation_pipeline.app.folder import FolderFollower
@@ -58,7 +57,7 @@ class Workspace:
 
         self._run_snapshot = RunSnapshot(PipelineResults(config, outputs, self.folder.contents))
         self._snapshot_replaced = threading.Condition()
-        self._feature_loader = FeatureLoader()
+        self._feature_loader = FeatureLoader(self.answers)
         self._features_checked_for: PipelineResults | None = None
 
         self._is_stopping = threading.Event()
@@ -118,10 +117,6 @@ class Workspace:
             self._fitter.snapshots.setdefault(aspect, AspectSnapshot(self._run_snapshot, aspect))
             self.refit_soon()
         return self._fitter.snapshots[aspect]
-
-    def aspects(self) -> list[str]:
-        """Returns the aspects to choose from. The first is the default, as it is for the checkpoint in use."""
-        return Names(self.answers, self.results).aspects
 
     def _run_and_show_errors(self, work: Callable[[], None]) -> None:
         """Does one round of a thread's work. An error is shown in the page while it lasts, and labelling goes on."""

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from curation_pipeline import load_reward
+from curation_pipeline.app.answers.names import Names
 from curation_pipeline.app.workspace import Workspace
 from curation_pipeline.assets.graph import run_stages
 from curation_pipeline.core.config.loading import load_config
@@ -17,6 +18,12 @@ from curation_pipeline.reward.tasks.building import build_tasks
 from curation_pipeline.serving.served import RewardHolder
 from curation_pipeline_tests.reward.generated import hashed
 from curation_pipeline_tests.support.projects import Sandbox
+
+
+def aspects_in_app(config):
+    """Returns the aspects that the app offers, its default first."""
+    workspace = Workspace(config)
+    return Names(workspace.answers, workspace.results).aspects
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +55,7 @@ def test_python_the_tables_the_server_and_the_app_agree(box):
     assert reward.score(box.photos / first["path"]) == pytest.approx([first["score"]], abs=0.01)
     assert {row["aspect"] for table in ("curated_images", "label_next") for row in box.rows(table)} == {"quality"}
     assert RewardHolder(box.root, None, cautious=None, device="cpu", batch_size=1).current.aspect == "quality"
-    assert reward.aspects == Workspace(box.project.config).aspects() == ["quality", "tone"]
+    assert reward.aspects == aspects_in_app(box.project.config) == ["quality", "tone"]
 
 
 @pytest.mark.slow
@@ -66,7 +73,7 @@ def test_a_project_with_a_given_checkpoint_takes_its_default(box, tmp_path):
     (tmp_path / "curation.yaml").write_text(json.dumps({"images": [str(box.photos)], "checkpoint": str(box.root)}))
     config = load_config(tmp_path)
     assert run_stages(config)["label_next"].table()["aspect"].unique().to_pylist() == ["quality"]
-    assert Workspace(config).aspects()[0] == "quality"
+    assert aspects_in_app(config)[0] == "quality"
 
 
 def test_the_default_is_known_before_any_run(tmp_path):
@@ -76,7 +83,7 @@ def test_the_default_is_known_before_any_run(tmp_path):
     ]
     (tmp_path / "curation.yaml").write_text(json.dumps({"images": ["."], "feedback": feedback}))
     config = load_config(tmp_path)
-    assert Workspace(config).aspects()[0] == aspect_without_labels(config, None) == "taste"
+    assert aspects_in_app(config)[0] == aspect_without_labels(config, None) == "taste"
 
 
 def test_among_the_apps_aspects_the_oldest_that_says_how_good_an_image_is(tmp_path):
@@ -89,7 +96,7 @@ def test_among_the_apps_aspects_the_oldest_that_says_how_good_an_image_is(tmp_pa
     (folder / "aaa.likes.jsonl").write_text("{}\n")
     config = load_config(tmp_path)
     assert [entry.aspect for entry in config.feedback] == ["breed", "taste", "taste", "appeal", "aaa"]
-    assert Workspace(config).aspects()[0] == aspect_without_labels(config, None) == "taste"
+    assert aspects_in_app(config)[0] == aspect_without_labels(config, None) == "taste"
 
 
 def test_tasks_keep_the_order_of_the_project_file():

@@ -67,7 +67,8 @@ def snapshot_of(box, aspect="reward"):
     config = box.project.config
     results = PipelineResults(config, latest_outputs(config))
     models = CpuModels(config)
-    run = RunSnapshot(results, FeatureLoader().features_for(results, models, None, is_running=False))
+    loader = FeatureLoader(AnswerFolder(results.config.answers_path))
+    run = RunSnapshot(results, loader.features_for(results, models, None, is_running=False))
     fitter = AspectFitter(AnswerFolder(config.answers_path), threading.Event())
     fitter.snapshots[aspect] = AspectSnapshot(run, aspect)
     fitter.refit_changed(run, models)
