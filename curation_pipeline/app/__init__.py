@@ -18,7 +18,7 @@ What the app knows
     columns, answer_columns    the outputs and the answers, as columns to sort and filter by
     read_only                  what cannot be done in a project that may not be written to
 The model
-    taste/, feature_loading    the images' features in memory, and which images would teach most
+    features, feature_loading  every image as a few hundred numbers in memory; reading those from the cache
     scoring/                   the model between runs, trained by the pipeline's own code after every answer
     shown_verdict              how good it is, in words
     learning_curve             whether more answers help
@@ -29,10 +29,11 @@ Runs
     project_code               the project's code that a run would execute
 What the page does
     grid, search               sorting and filtering; searching by name, by text or by an image
-    listings                   orders of the grid that hold still
+    grid_orders                orders of the grid that hold still
     image_details              one image's large view
     selection/                 the best so many pictures, stacks and picks, and their export
     question_pool              which images a rater may be asked about
     next_question              which of those to ask about next
+    active_learning            which would teach the model most, or may be the best
     review                     the flagged labels, and the decisions about them
 """
