@@ -59,7 +59,7 @@ def test_modules_and_dagsters_files_beside_the_photographs_are_never_used(tmp_pa
         picture(number).save(folder / f"{number}.png")
     with started_app(tmp_path / "log", "--port", "0", "--no-browser", cwd=folder) as (app, _):
         run = app.wait_until(lambda state: state["run"]["state"] != "running", 600)["run"]
-        assert run == {"state": "done"}
+        assert run == {"state": "done", "text": ""}
 
         # Nor does code run that the project file names only after the app has started.
         with (folder / "curation.yaml").open("a") as settings:
