@@ -72,7 +72,9 @@ class PenalisedLoss:
     def minimise(self, regularisation: Regularisation, start: Sequence[torch.Tensor] | None, steps: int) -> Optimum:
         """Takes at most so many steps from `start`: weights, and gains and offsets. By default all are zero."""
         weight_penalties = regularisation.penalties(self._design).numpy()
-        penalties = self._parameters_from(weight_penalties, self._calibration.penalties(self._weight_by_scale))
+        on_negative, on_positive = self._calibration.penalties(self._weight_by_scale)
+        penalties_below_prior = self._parameters_from(weight_penalties, on_negative)
+        penalties_above_prior = self._parameters_from(weight_penalties, on_positive)
         prior = self._parameters_from(self._design.prior_weights, 0)
         # A diagonal preconditioner: in these units every curvature is about one, so L-BFGS needs few steps.
         weight_curvatures = self._curvature * self._design.column_variance.numpy() + weight_penalties
@@ -83,7 +85,7 @@ class PenalisedLoss:
             parameters = point * units
             loss, gradient = self._loss_and_gradient(parameters)
             from_prior = parameters - prior
-            pull = penalties * from_prior
+            pull = np.where(from_prior > 0, penalties_above_prior, penalties_below_prior) * from_prior
             values_met.append(loss + float((pull * from_prior).sum(dtype=np.float64)) / 2)
             return values_met[-1], (gradient + pull) * units
 

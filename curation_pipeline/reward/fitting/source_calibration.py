@@ -21,7 +21,8 @@ MAX_LOG_GAIN = 10.0  # or a line search's trial step could overflow, and leave t
 _GAIN_PENALTY = 1.0
 _GAIN_PENALTY_PER_COMPARISON = 0.02
 _OFFSET_PENALTY = 0.1
-_GAIN_PENALTY_IN_APP = 50.0
+_FIRM_GAIN_PENALTY = 50.0
+_FIRM_GAIN_PENALTY_PER_ROW = 0.5
 
 
 class SourceCalibration:
@@ -54,24 +55,38 @@ class SourceCalibration:
         scaled = outputs * log_gain.clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN).exp()
         return scaled + offset if self.scales[source] else scaled
 
-    def penalties(self, weight_by_scale: np.ndarray) -> np.ndarray:
-        """Returns [scales, 2] the ridge penalty on each log gain and offset, given the rows' summed weight [scales].
+    def penalties(self, weight_by_scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the ridge penalties [scales, 2] on each log gain and offset: if it is negative, and if positive.
 
-        It is light for ratings, unless their scale is *anchored*: its ends are taken to match those of the head's own.
-        An anchored scale must not explain away a batch of bad images as harsh rating. For comparisons the penalty grows
-        with the rows, since pairs that are all in order would drive a gain up for ever. The gain of the app's answers
-        is held near one: a few can always be fitted, and a large gain would do that with weights too small to matter.
+        They are light, unless a rating scale is *anchored*: its ends are taken to match those of the head's own.
+        An anchored scale must not explain away a batch of bad images as harsh rating. The app's ratings are few, so
+        their gain is held near one.
+
+        A large gain lets its source be fitted by weights too small for their own penalty to restrain, so that the head
+        learns that source's noise. Comparisons invite this, since a head with many features can put them all in order.
+        Where any are trained on, every gain is therefore held firmly from above, the more so the more rows pull at it.
+        It stays free to fall, as that of a noisy source should.
+
+        Args:
+            weight_by_scale: [scales] the summed weight of the rows that are trained on.
         """
+        numbers = self.task.scales.numbers
+        is_rated = np.array([bool(scale) for scale in self.scales])
+        is_anchored = np.array([bool(source.anchor) for source in self.task.sources])
+        is_from_app = np.array([source.from_app for source in self.task.sources])
+
         on_gain = _GAIN_PENALTY + _GAIN_PENALTY_PER_COMPARISON * weight_by_scale
         on_offset = np.full_like(on_gain, _OFFSET_PENALTY)
-        numbers = self.task.scales.numbers.tolist()
-        rated = [number for number, scale in zip(numbers, self.scales, strict=True) if scale]
-        anchored = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.anchor]
-        on_gain[rated] = _GAIN_PENALTY
+        on_gain[numbers[is_rated]] = _GAIN_PENALTY
+        anchored = numbers[is_anchored]
         on_gain[anchored] = on_offset[anchored] = 2 * ANCHOR_WEIGHT  # a rating's loss has a curvature of two
-        from_app = [number for number, source in zip(numbers, self.task.sources, strict=True) if source.from_app]
-        on_gain[from_app] = np.maximum(on_gain[from_app], _GAIN_PENALTY_IN_APP)
-        return np.column_stack([on_gain, on_offset])
+        rated_in_app = numbers[is_rated & is_from_app]
+        on_gain[rated_in_app] = np.maximum(on_gain[rated_in_app], _FIRM_GAIN_PENALTY)
+
+        on_high_gain = on_gain
+        if weight_by_scale[numbers[~is_rated]].any():
+            on_high_gain = np.maximum(on_gain, _FIRM_GAIN_PENALTY + _FIRM_GAIN_PENALTY_PER_ROW * weight_by_scale)
+        return np.column_stack([on_gain, on_offset]), np.column_stack([on_high_gain, on_offset])
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:
         """Returns [n]: the loss of each judgement in a batch of this source, after calibration.

@@ -25,11 +25,13 @@ def test_mirrored_ratings_on_two_scales_pairs_and_rankings_reach_their_joint_opt
     calibration = SourceCalibration(task, task.scales.linear, fit.calibration.values.clone().requires_grad_())
     row_weights = np.zeros(len(task.source))
     row_weights[task.train] = task.questions.discounts(task.train)
-    scale_penalties = calibration.penalties(np.bincount(task.scales.numbers[task.source], row_weights))
+    weight_by_scale = np.bincount(task.scales.numbers[task.source], row_weights)
+    on_negative, on_positive = map(torch.from_numpy, calibration.penalties(weight_by_scale))
 
     def total_loss():
         total = (regularisation.penalties(design)[:, None] * weights.square()).sum() / 2
-        total += (torch.from_numpy(scale_penalties) * calibration.values.square()).sum() / 2
+        scale_penalties = torch.where(calibration.values > 0, on_positive, on_negative)
+        total += (scale_penalties * calibration.values.square()).sum() / 2
         for batch in batches_of(task, task.train):
             for outputs in features[:, task.item[batch.entries]] @ weights:
                 losses = calibration.loss(outputs, batch.source, batch.standard_labels(calibration.scales))
@@ -42,4 +44,5 @@ def test_mirrored_ratings_on_two_scales_pairs_and_rankings_reach_their_joint_opt
     )
     assert at_fit - total_loss() < 2e-3
     assert task.scales.count == 4
-    assert fit.calibration.values[1:, 0].abs().min() > 0.01
+    log_gains = fit.calibration.values[1:, 0]
+    assert log_gains.min() < -0.003 < 0.03 < log_gains.max()  # so the penalties on both sides are in play
