@@ -53,7 +53,9 @@ def test_the_servers_health_has_it(holding, ran):
 
 def test_the_app_and_the_report_show_it(holding):
     with serving(holding, "quality") as app:
-        assert how_to_take_it(holding) in " ".join(app.ask("state")["problems"])
+        notice = app.ask("state")["model_notice"]
+    assert notice["text"].startswith("An earlier model still scores the pictures.")
+    assert notice["button"] == "Use the newest anyway"
     assert how_to_take_it(holding) in " ".join(holding.project.metadata("report")["conclusions"])
 
 
