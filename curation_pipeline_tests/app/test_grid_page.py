@@ -80,7 +80,9 @@ def test_a_folder_is_culled_by_keyboard_and_nothing_moves_under_the_cursor(box, 
 
         page.press("u", "s", Keys.RIGHT, Keys.RIGHT)
         page.wait(".cursor .stack-badge", "3 of 3")
-        page.press("s", Keys.RIGHT)
+        page.press("4", "s")
+        page.wait(".cursor .stack-badge", "3 versions, one with 4 ★")
+        page.press(Keys.RIGHT)
         page.chord(Keys.SHIFT, Keys.RIGHT, Keys.RIGHT, Keys.LEFT)
         click_with(browser, Keys.CONTROL, 6)
         click_with(browser, Keys.SHIFT, 7)
@@ -108,6 +110,11 @@ def test_a_folder_is_culled_by_keyboard_and_nothing_moves_under_the_cursor(box, 
         page.press("f")
         wait_until_shown(page, f"5 of {FILE_COUNT} files.")
         wait_for_flags(pick=picked)
+
+        browser.get(f"{app.url}/#browse?keep=best&count=2&name=p25")
+        wait_until_shown(page, f"10 of {FILE_COUNT} files. “Selected” means the best 2 of these")
+        page.press("/", "a cat")
+        wait_until_shown(page, "No file has that in its name.")
         assert page.errors == []
 
 

@@ -7,6 +7,7 @@ import "./grid-actions.js";
 import { gridQuery, QUERY_FIELDS } from "./grid-query.js";
 import { labelOnly } from "./scope.js";
 import "./selection-panel.js";
+import { selectionRule } from "./selection-rule.js";
 import { app } from "./server.js";
 import { onState } from "./state.js";
 import { announce } from "./status.js";
@@ -23,6 +24,12 @@ let isSameSearch = false; // whether the field has been typed in since it got th
 function isSearchByLikeness() {
   const { words, like } = readView();
   return Boolean(words || like);
+}
+
+/** Whether a search or a filter is in force. The selection is made among the pictures that pass them. */
+function isNarrowed() {
+  const { name, filters } = gridQuery();
+  return Boolean(name) || isSearchByLikeness() || filters.length > 0;
 }
 
 /** Searches file names or pictures for the text in the search field. */
@@ -62,6 +69,13 @@ function showSearch() {
   if (name || words) byId("search-by").value = words ? "words" : "name";
 }
 
+/** Searches the pictures for the text that the file names were searched for. */
+function searchPicturesInstead() {
+  byId("search-by").value = "words";
+  search();
+  focusGrid();
+}
+
 function reverseOrder() {
   const { sort, descending } = gridQuery();
   changeQuery({ sort, direction: descending ? "rising" : "falling" });
@@ -81,7 +95,7 @@ function drawHeldOrder() {
   byId("held").hidden = !(grid.order?.summary.is_outdated && readView().order);
 }
 
-/** Says what the grid holds, and offers more of a search of the pictures. */
+/** Says what the grid holds, and offers more of a search of the pictures, or one where no name matches. */
 function drawSentences() {
   const { order, failure, isBusy } = grid;
   if (isBusy) return;
@@ -92,11 +106,13 @@ function drawSentences() {
   const { counts } = order.summary;
   const { files } = counts;
   const text = describeGrid(counts, app.state);
-  const { top } = readView();
+  const { name, top } = readView();
+  const offersPictures = Boolean(name) && files === 0 && app.state.reads_text;
   const offersMore = isSearchByLikeness() && (top == null || files >= top) && files < counts.all_files;
   const showMore = () => changeView({ top: files + MORE_ALIKE }, { push: true });
-  drawIfChanged(byId("found"), [text, files, offersMore], () => [
+  drawIfChanged(byId("found"), [text, files, offersMore, offersPictures], () => [
     `${text} `,
+    offersPictures && button("Search in the pictures", null, searchPicturesInstead, { id: "search-pictures" }),
     offersMore && button(files > 0 ? "Show more" : "Show the nearest", null, showMore, { id: "show-more" }),
   ]);
 }
@@ -105,6 +121,10 @@ function drawSentences() {
 function describeGrid(counts, { unreadable, all_listed, embedded, images, has_report }) {
   if (counts.all_files === 0) return all_listed ? "The project has no pictures." : "No picture is listed yet.";
   const sentences = [describeCount(counts)];
+  const { keep, count } = selectionRule();
+  if (keep === "best" && counts.pictures > 0 && isNarrowed()) {
+    sentences.push(`“Selected” means the best ${withCommas(count)} of these, not of all your pictures.`);
+  }
   if (!all_listed) sentences.push("The folder is still being read.");
   const whereToLook = has_report ? ": see the report" : "";
   if (unreadable > 0) sentences.push(`${counted(unreadable, "file")} cannot be read${whereToLook}.`);
@@ -115,10 +135,11 @@ function describeGrid(counts, { unreadable, all_listed, embedded, images, has_re
 }
 
 function describeCount({ pictures, files, all_files: filesInProject }) {
-  const { words, top, filters, show } = readView();
+  const { name, words, top, filters, show } = readView();
   if (pictures === 0) {
-    const isTextAlone = words && top == null && filters.length === 0 && !show;
-    return isTextAlone ? "No picture seems to show that." : "No picture matches.";
+    const isTextAlone = top == null && filters.length === 0 && !show;
+    if (isTextAlone && name) return "No file has that in its name.";
+    return isTextAlone && words ? "No picture seems to show that." : "No picture matches.";
   }
   const allFiles = counted(filesInProject, "file");
   const fileCount = files === filesInProject ? allFiles : `${withCommas(files)} of ${allFiles}`;

@@ -33,10 +33,12 @@ export function drawTile(file, { index, count, isCursor, isChosen }, earlierNode
   node.classList.toggle("rejected", rejectedCount === versions.length);
   node.classList.toggle("left-out", !isSelected && !file.inStack);
   node.classList.toggle("in-stack", Boolean(file.inStack));
-  const contents = [file.values, file.inStack, versions.length, rejectedCount, marks, saysSelected, showsMeanStars()];
+  const hiddenStars = marks.stars ? 0 : Math.max(...versions.map(({ id }) => marksOf(id).stars ?? 0));
+  const stack = [file.inStack, versions.length, rejectedCount, hiddenStars];
+  const contents = [file.values, stack, marks, saysSelected, showsMeanStars()];
   drawIfChanged(node.lastChild, contents, () => [
     el("div", { class: "badges" }, marksBadge(file.id), saysSelected && selectedBadge()),
-    stackBadge(file, rejectedCount),
+    stackBadge(file, rejectedCount, hiddenStars),
     caption(file),
   ]);
   return node;
@@ -58,14 +60,18 @@ function selectedBadge() {
   return el("span", { class: "selected-badge", title: "It is among those to be exported" }, "Selected");
 }
 
-/** Makes the count of a stack's versions, on which a click opens or closes it. It is null for a lone picture. */
-function stackBadge({ members, inStack }, rejectedCount) {
+/**
+ * Makes the count of a stack's versions, on which a click opens or closes it. It is null for a lone picture.
+ * @param {number} hiddenStars The most stars that the user gave a version, if they gave the top one none; else 0.
+ */
+function stackBadge({ members, inStack }, rejectedCount, hiddenStars) {
   if (inStack) {
     return el("span", { class: "stack-badge", title: "Close this stack (s)" }, `${inStack.number} of ${inStack.size}`);
   }
   if (!members) return null;
   const isPartlyRejected = rejectedCount > 0 && rejectedCount < members.length;
-  const words = el("span", {}, " versions", isPartlyRejected && `, ${rejectedCount} rejected`);
+  const rejected = isPartlyRejected && `, ${rejectedCount} rejected`;
+  const words = el("span", {}, " versions", rejected, hiddenStars > 0 && `, one with ${hiddenStars} ★`);
   return el("span", { class: "stack-badge", title: "Show all its versions (s)" }, `${members.length}`, words);
 }
 
