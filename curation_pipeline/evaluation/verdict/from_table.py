@@ -105,6 +105,8 @@ def _verdict_on_source(table: pa.Table, headline: Headline, *, name_source: bool
     grade = _grade(headline, quoted)
     performance = _performance_sentences(main, quoted)
     measured_on = _measured_on_sentences(main, in_source)
+    if grade == UNTESTED and (quoted.row["low"], quoted.row["high"]) == (0, 1):  # the figure could be anything
+        return Verdict(grade, _too_few_sentence(main))
     if grade == UNTESTED:
         return Verdict(grade, _joined(_too_few_sentence(main), performance, _luck_sentence(quoted), measured_on))
 

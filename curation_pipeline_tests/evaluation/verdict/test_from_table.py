@@ -49,6 +49,13 @@ def test_no_better_than_chance_is_said_only_where_a_fair_model_is_ruled_out(spli
     assert f"about {round(100 * pairs[1])} times in 100" in verdict.text
 
 
+@pytest.mark.parametrize("share", [0.0, 1.0])
+def test_a_figure_that_could_be_anything_is_not_quoted(share):
+    verdict = verdict_of(figures((0.0, share, 1.0), images=2))
+    assert verdict.grade == "untested"
+    assert verdict.text.endswith("there are too few labels to tell.")
+
+
 def with_shortcut(alike, same_fact):
     return verdict_of(
         figures((0.74, 0.8, 0.87), 149),
