@@ -77,7 +77,8 @@ def labels_to_review(results: PipelineResults, folder: AnswerFolder, on_show: st
             items.append(item)
     sentences = []
     if len(queue):
-        sentences.append(f"The last run flagged {len(all_flagged):,} of {len(queue):,} training labels.")
+        how_many = f"{len(all_flagged):,}" if len(all_flagged) else "none"
+        sentences.append(f"At the last update, {how_many} of the {len(queue):,} labels looked like a mistake.")
     if len(flagged) < len(all_flagged):
         sentences.append(f"Those about deleted pictures ({len(all_flagged) - len(flagged):,}) are not shown.")
     if runs_note := results.outputs["review_queue"].metadata.get("note"):

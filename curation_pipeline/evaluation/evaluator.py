@@ -142,7 +142,7 @@ class Evaluator:
         for held_out in self._held_out.for_todays_training(arms.learner.task):
             eval_set = held_out.eval_set
             runs_by_arm = {}
-            for arm in counting("Fitting", list(self._arms_to_measure(eval_set.split)), "heads"):
+            for arm in counting("Testing", list(self._arms_to_measure(eval_set.split)), "models"):
                 if runs := arms.held_out_outputs(arm, eval_set.split):
                     runs_by_arm[arm] = runs
             protocol = f"the difference in {eval_set.headline_metric}, with both arms on the same resamples"

@@ -91,7 +91,8 @@ def _files_not_checked(selection: Selection) -> str | None:
     count = _count(selection.is_on_offer & ~selection.candidates.findings.is_checked)
     if not (count and needs_check):
         return None
-    return f"Not checked for blur and copies yet: {counted(count, 'file')}. Some of those may be in for now."
+    subject = "It" if count == 1 else "Some of those"
+    return f"Not checked for blur and copies yet: {counted(count, 'file')}. {subject} may be in for now."
 
 
 def _count(flags: np.ndarray) -> int:

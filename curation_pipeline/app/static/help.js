@@ -21,10 +21,12 @@ function openHelp() {
   const view = openDialog ?? document.querySelector("main");
   const keysOfView = keysOf((context) => view.contains(context) && context.getClientRects().length > 0);
   const keysOfHeader = openDialog ? [] : keysOf((context) => context === byId("header"));
+  const onEveryTab = Object.fromEntries(keysOfHeader);
+  const keysOnlyHere = keysOfView.filter(([key, text]) => onEveryTab[key] !== text);
   fill(
     dialog,
     el("div", { class: "row" }, el("h2", {}, "Keys"), button("Close", "Esc", () => dialog.close())),
-    el("div", { class: "columns" }, makeSection("Here", keysOfView), makeSection("On every tab", keysOfHeader)),
+    el("div", { class: "columns" }, makeSection("Here", keysOnlyHere), makeSection("On every tab", keysOfHeader)),
   );
   dialog.showModal();
 }

@@ -8,7 +8,7 @@ const STARS = [1, 2, 3, 4, 5];
 export const HELP_ON_MARKS = {
   "1 to 5, 0": "Give stars in place of your earlier ones, or take them away",
   "p x u": "Pick, reject, or take the flag away",
-  "Ctrl+z": "Undo",
+  "Ctrl+Z": "Undo",
 };
 
 /** The keys and buttons that mark the picture on screen. A click on a button that is pressed takes its mark away. */

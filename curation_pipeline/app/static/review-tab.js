@@ -99,6 +99,6 @@ describeKeys("review", {
   e: "Type a number in its place",
   "← →": "The previous or next label",
   z: "Zoom",
-  "u Ctrl+z": "Take back the last decision",
+  "u Ctrl+Z": "Take back the last decision",
 });
 onState(loadIfOutdated);
