@@ -9,6 +9,7 @@ from selenium.webdriver import Keys
 
 from curation_pipeline import load_reward
 from curation_pipeline_tests.support.apps import Page, Refused, serving
+from curation_pipeline_tests.support.labelling import question
 from curation_pipeline_tests.support.projects import Sandbox, picture, read_rows, rotated
 from curation_pipeline_tests.support.servers import wait_for
 
@@ -138,9 +139,11 @@ def test_names_and_prompts_stay_text_and_a_phone_labels_by_touch(tmp_path, resne
         page.click("#viewer button", "Close")
         page.click("nav a", "Label")
         page.wait("#question .prompt", HOSTILE)
+        question(page)
         page.tap("[data-answer='4']")
         page.wait(".save-status", "Saved: 4")
         page.wait("#undo")
+        question(page)
         page.hold("2")
         page.wait(".save-status", "Saved: 2")
         assert app.ask("state")["answers"] == {"stars": 2}

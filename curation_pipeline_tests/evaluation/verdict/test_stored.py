@@ -4,7 +4,7 @@ import html
 
 import pytest
 
-from curation_pipeline.app.results import PipelineResults
+from curation_pipeline.app.shown_verdict import shown_verdict
 from curation_pipeline.assets.checks import check_better_than_chance
 from curation_pipeline.core.markdown import markdown_sentences
 from curation_pipeline.evaluation.report.conclusions import conclusion_sections
@@ -14,14 +14,14 @@ from curation_pipeline.evaluation.verdict.stored import (
     load_verdicts,
     with_training_verdicts,
 )
+from curation_pipeline_tests.app.scoring.labelled import snapshot_of
 from curation_pipeline_tests.evaluation.outputs import outputs_of
 
 
 def texts_everywhere(box, tmp_path):
-    """Returns what the app, the report, the check and each command say."""
+    """Returns what the report, the check and each command say."""
     outputs = outputs_of(box)
     return [
-        PipelineResults(box.project.config, outputs).verdicts["quality"],
         outputs["report"].metadata["conclusions"][0],
         html.unescape(box.project.report().read_text()),
         check_better_than_chance(outputs["evaluation"]).message,
@@ -31,11 +31,19 @@ def texts_everywhere(box, tmp_path):
     ]
 
 
+def assert_the_app_shows(verdict, box):
+    shown = shown_verdict(snapshot_of(box, "quality"), None)
+    assert shown.grade == verdict.grade
+    assert shown.details
+    assert verdict.text.endswith(shown.details)
+
+
 def test_every_command_gives_the_reports_verdict(ran, tmp_path):
     project = ran.project
     verdict = load_verdicts(project.checkpoint())["quality"]
     assert verdict.text.startswith("For quality, the model is good.")
     assert all(verdict.text in text for text in texts_everywhere(ran, tmp_path))
+    assert_the_app_shows(verdict, ran)
     card = (project.checkpoint() / "README.md").read_text()
     for markdown in (card, project.metadata("evaluation")["summary"], project.metadata("report")["summary"]):
         assert markdown_sentences([verdict.text]) in markdown
@@ -49,6 +57,7 @@ def test_a_pinned_model_that_todays_labels_refute_is_good_nowhere(ran, tmp_path)
     verdict = load_verdicts(box.project.checkpoint())["quality"]
     assert verdict.grade == "chance"
     assert all(verdict.text in text for text in texts_everywhere(box, tmp_path))
+    assert_the_app_shows(verdict, box)
     assert check_better_than_chance(outputs_of(box)["evaluation"]).level == "warn"
 
 
