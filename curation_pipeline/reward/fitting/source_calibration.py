@@ -63,8 +63,7 @@ class SourceCalibration:
         their gain is held near one.
 
         A large gain lets its source be fitted by weights too small for their own penalty to restrain, so that the head
-        learns that source's noise. Comparisons invite this, since a head with many features can put them all in order.
-        Where any are trained on, every gain is therefore held firmly from above, the more so the more rows pull at it.
+        learns that source's noise. Every gain is therefore held firmly from above, the more so the more rows it has.
         It stays free to fall, as that of a noisy source should.
 
         Args:
@@ -83,9 +82,7 @@ class SourceCalibration:
         rated_in_app = numbers[is_rated & is_from_app]
         on_gain[rated_in_app] = np.maximum(on_gain[rated_in_app], _FIRM_GAIN_PENALTY)
 
-        on_high_gain = on_gain
-        if weight_by_scale[numbers[~is_rated]].any():
-            on_high_gain = np.maximum(on_gain, _FIRM_GAIN_PENALTY + _FIRM_GAIN_PENALTY_PER_ROW * weight_by_scale)
+        on_high_gain = np.maximum(on_gain, _FIRM_GAIN_PENALTY + _FIRM_GAIN_PENALTY_PER_ROW * weight_by_scale)
         return np.column_stack([on_gain, on_offset]), np.column_stack([on_high_gain, on_offset])
 
     def loss(self, outputs: torch.Tensor, source: int, labels: Sequence[torch.Tensor]) -> torch.Tensor:

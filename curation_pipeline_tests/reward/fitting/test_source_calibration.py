@@ -61,6 +61,7 @@ class MixedStudy:
         """Returns the SRCC on the unseen images of a head that is tuned on these rows, and the gain of each scale."""
         table = pa.Table.from_pylist(rows, JUDGEMENTS_SCHEMA)
         feedback = [FeedbackSettings(kind=kind, path=f"{kind}.csv") for kind in ("rating", "pair")]
+        feedback.append(FeedbackSettings(kind="rating", path="likes.csv", scale="likes"))
         (task,) = build_tasks(table, None, feedback, self.embeddings.info)
         learner = Learner(task, self.embeddings)
         trained = train_head(learner, task.train, RowWeighting(TrainSettings()), torch.device("cpu"))
@@ -88,3 +89,14 @@ def test_ratings_with_votes_are_no_worse_than_either_alone(study, rating_count, 
 def test_the_gain_of_noisy_votes_falls(study):
     _, gains = study.fit(study.rows("rating", 200, noise=0.5) + study.rows("pair", 500, noise=6.0))
     assert gains[1] < 0.7
+
+
+def test_ratings_with_likes_are_no_worse_than_alone(study):
+    rows = study.rows("rating", 300, noise=0.5)
+    ratings = rows[:100]
+    likes = [row | {"source": "likes.csv", "target": [float(row["target"][0] > 0)]} for row in rows[100:]]
+
+    together, gains = study.fit(ratings + likes)
+
+    assert together > study.fit(ratings)[0]
+    assert gains.max() < 2.5  # with a light penalty it runs to about 5
