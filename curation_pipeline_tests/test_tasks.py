@@ -37,7 +37,7 @@ def commands_of(tasks, name):
             commands.append(" ".join([Path(program).stem, *arguments]))
 
     tasks.run = record
-    tasks.install_browser = lambda: None
+    tasks.install_browsers = lambda: None
     tasks.TASKS[name]()
     return commands
 
