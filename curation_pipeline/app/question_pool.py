@@ -35,7 +35,7 @@ class QuestionPool:
     def raters_questions(self) -> list[tuple[str, ...]]:
         """The ids of the images of each question that this rater has answered."""
         raters = {answer.rater for answer in self.answers}
-        spellings = {rater for rater in raters if name_key(rater or "") == name_key(self.setup.rater or "")}
+        spellings = {rater for rater in raters if name_key(rater) == name_key(self.setup.rater)}
         return [answer.images for answer in self.answers if answer.rater in spellings]
 
     @cached_property
@@ -64,5 +64,5 @@ class QuestionPool:
     def count_by_image(self, groups_of_ids: Iterable[Sequence[str]]) -> np.ndarray:
         """Returns [images]: how often each of the project's images is in these groups, such as questions."""
         results = self.snapshot.results
-        images = results.images_with([image_id for image_ids in groups_of_ids for image_id in image_ids])
-        return np.bincount(images[images >= 0], minlength=len(results.image_ids))
+        images = results.present_images([image_id for image_ids in groups_of_ids for image_id in image_ids])
+        return np.bincount(images, minlength=len(results.image_ids))

@@ -96,6 +96,11 @@ class PipelineResults:
         """Returns the index of the image with each id, or -1 for an id that the project does not have."""
         return positions_in(self.image_ids, pack_ids(image_ids))
 
+    def present_images(self, image_ids: Sequence[str] | pa.ChunkedArray | pa.Array) -> np.ndarray:
+        """Returns the indices of the images with these ids, in order. An id that the project lacks is left out."""
+        images = self.images_with(image_ids)
+        return images[images >= 0]
+
     def first_file_with(self, image_id: str) -> int:
         """Returns the index of the first file that holds this image, and raises Rejected if none does."""
         image = self.images_with([image_id])[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from curation_pipeline.core.config.project import ProjectConfig
-from curation_pipeline.core.store.files import file_stamp
+from curation_pipeline.core.store.files import stamp_with_inode
 from curation_pipeline.core.store.records import read_irreplaceable_record
 from curation_pipeline.errors import StoreError
 
@@ -33,7 +33,7 @@ def picks_stamp(config: ProjectConfig) -> str:
         status = (config.answers_path / PICKS_FILE).stat()
     except (FileNotFoundError, NotADirectoryError):
         return ""
-    return f"{file_stamp(status)}:{status.st_ino}"  # two quick changes can have one size and time, but not one inode
+    return stamp_with_inode(status)
 
 
 @lru_cache(maxsize=1)

@@ -136,8 +136,8 @@ class DecisionDraft:
     def _prompt_of_captions(self, image_ids: Sequence[str]) -> str | None:
         """Returns the prompt that a run gives to an answer with none: that of its images, if those with one agree."""
         results = self._results
-        images = results.images_with(image_ids)
-        prompts = results.files["prompt"].take(results.first_file_of_image[images[images >= 0]]).drop_null().unique()
+        images = results.present_images(image_ids)
+        prompts = results.files["prompt"].take(results.first_file_of_image[images]).drop_null().unique()
         return prompts[0].as_py() if len(prompts) == 1 else None
 
 

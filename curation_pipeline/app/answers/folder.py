@@ -21,7 +21,7 @@ from curation_pipeline.app.answers.lines import (
 )
 from curation_pipeline.core.config.answers import ANSWERS_FORMAT, AnswerFile, answer_files
 from curation_pipeline.core.store.atomic import write_atomically
-from curation_pipeline.core.store.files import file_stamp
+from curation_pipeline.core.store.files import stamp_with_inode
 from curation_pipeline.core.store.journal import (
     LOCK_FILE,
     finish_change,
@@ -72,7 +72,7 @@ class AnswerFolder:
         with self._parsing_lock:
             earlier = self._contents_by_name.get(path.name, AnswerFileContents())
             try:
-                stamp = _stamp_of(path)
+                stamp = stamp_with_inode(path.stat())
                 if stamp == earlier.stamp:
                     return earlier
                 if path.name not in os.listdir(self.path):  # a disk that ignores case has found another aspect's file
@@ -99,7 +99,7 @@ class AnswerFolder:
             self._contents_by_name.pop(file.name, None)
             if lines:
                 problems = [describe_problem(file.name, at, line) for at, line in enumerate(lines, 1) if line.problem]
-                stamp = _stamp_of(self.path / file.name)
+                stamp = stamp_with_inode((self.path / file.name).stat())
                 self._contents_by_name[file.name] = AnswerFileContents(stamp, lines, problems)
 
     def settings(self, aspect: str) -> dict[str, Any]:
@@ -151,12 +151,6 @@ class AnswerFolder:
                 pass
         finally:
             self._writing_lock.release()
-
-
-def _stamp_of(path: Path) -> str:
-    """Returns a text that changes whenever the file is replaced, also twice within one tick of the disk's clock."""
-    status = path.stat()
-    return f"{file_stamp(status)}:{status.st_ino}"
 
 
 def _read_text(path: Path) -> str:

@@ -33,8 +33,7 @@ def give_answer(
     paths = paths_of(results, images)
     if len(paths) < len(images):
         raise Rejected(_NO_SUCH_IMAGE)
-    present = results.images_with(images)
-    prompt = results.shared_prompt(results.first_file_of_image[present[present >= 0]])
+    prompt = results.shared_prompt(results.first_file_of_image[results.present_images(images)])
     line = new_line(file.way, id, rater, images, answer, paths=[paths[image] for image in images], prompt=prompt)
     change.step.description = describe_answer(file.way, line)
     is_stored = any(earlier.answer and earlier.answer.id == id for earlier in change.lines(file))
@@ -54,8 +53,7 @@ def give_stars(change: Change, file: AnswerFile, id: str, rater: str, images: Se
         return
     if not paths:
         raise Rejected(_NO_SUCH_IMAGE)
-    present = results.images_with(list(paths))
-    files = results.first_file_of_image[present[present >= 0]]
+    files = results.first_file_of_image[results.present_images(list(paths))]
     prompts = dict(
         zip(results.files["image_id"].take(files).to_pylist(), results.prompts.take(files).to_pylist(), strict=True)
     )
@@ -114,8 +112,8 @@ def paths_of(results: PipelineResults, image_ids: Sequence[str]) -> dict[str, st
     raw_images = results.outputs.get("raw_images")
     if raw_images is None and not len(results.files):
         return {image_id: image_id for image_id in image_ids}
-    images = results.images_with(image_ids)
-    files = results.files.select(["image_id", "path"]).take(results.first_file_of_image[images[images >= 0]])
+    images = results.present_images(image_ids)
+    files = results.files.select(["image_id", "path"]).take(results.first_file_of_image[images])
     paths = dict(zip(files["image_id"].to_pylist(), files["path"].to_pylist(), strict=True))
     absent_ids = [image_id for image_id in image_ids if image_id not in paths]
     if absent_ids and raw_images is not None:

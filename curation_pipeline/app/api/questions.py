@@ -55,8 +55,7 @@ class QuestionRoutes(RouteGroup):
         answers = workspace.answers.read(AnswerFile(setup.aspect, setup.way)).answers
         narrowed_to = None
         if setup.among is not None:
-            images = snapshot.results.images_with(setup.among)
-            narrowed_to = images[images >= 0]
+            narrowed_to = snapshot.results.present_images(setup.among)
         elif setup.within:
             query = setup.within.model_copy(update={"aspect": setup.aspect})
             narrowed_to = _shown_images(snapshot, workspace.models, query, picks_stamp(workspace.config))

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
 
 from curation_pipeline.feedback.texts import as_text
+from curation_pipeline.images.catalog import IMAGE_ID_PATTERN
 
-ImageId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+ImageId = Annotated[str, StringConstraints(pattern=f"^{IMAGE_ID_PATTERN}$")]
 Way = Literal["stars", "likes", "pairs", "choices", "classes"]  # the ways of labelling
 # A short text that the user typed, such as a class. It is normalised as the pipeline will when it reads it back.
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80), AfterValidator(as_text)]

@@ -179,8 +179,8 @@ class HeadState:
         results = self.run.results
         if self.head != SCORE or not results.config.prompts or not self.features.embeddings.info.text_views:
             return False
-        images = results.images_with(pc.list_flatten(self.answers.table["image_ids"]))
-        return bool((results.prompt_of_image[images[images >= 0]] >= 0).any())
+        images = results.present_images(pc.list_flatten(self.answers.table["image_ids"]))
+        return bool((results.prompt_of_image[images] >= 0).any())
 
     @cached_property
     def _changes(self) -> AnswerChanges:

@@ -16,7 +16,7 @@ from curation_pipeline.app.requests.selection import ExportRequest
 from curation_pipeline.app.selection.files import column_or_nulls
 from curation_pipeline.app.selection.scores import current_labels
 from curation_pipeline.app.snapshots import AspectSnapshot
-from curation_pipeline.core.config.answers import EXPORTS_FOLDER
+from curation_pipeline.core.config.answers import EXPORTS_FOLDER, WINDOWS_DEVICE_NAME
 from curation_pipeline.core.hashing.digests import json_digest
 from curation_pipeline.errors import Rejected
 from curation_pipeline.export import Options
@@ -29,7 +29,6 @@ from curation_pipeline.project import Project
 _SUFFIX_OF_FORMAT = {"folder": "", "csv": ".csv", "parquet": ".parquet", "webdataset": ".tar"}
 _MAX_NAME_BYTES = 160  # file systems allow 255, and the export's hidden mark and temporary name add to it
 _NOT_IN_FILE_NAMES = re.compile(r'[/\\:*?"<>|\x00-\x1f]')
-_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def problem_with_name(typed: str) -> str | None:
@@ -41,7 +40,7 @@ def problem_with_name(typed: str) -> str | None:
         return 'A name cannot hold / \\ : * ? " < > or |.'
     if name.startswith(".") or name.endswith("."):
         return "A name cannot start or end with a dot."
-    if _RESERVED_ON_WINDOWS.fullmatch(name):
+    if WINDOWS_DEVICE_NAME.match(name):
         return "Windows reserves this name. Choose another."
     if len(name.encode()) > _MAX_NAME_BYTES:
         return "This name is too long for a file. Shorten it."

@@ -27,7 +27,7 @@ EXPORTS_FOLDER = "curation_exports"  # where the app writes its exports
 
 _UNKNOWN_TIME = "unknown"  # it sorts after every date
 _MAX_STEM_LENGTH = 100  # an encrypted Linux home allows 143 bytes in a name, and Windows 260 characters in a path
-_HIDDEN_OR_WINDOWS_DEVICE = re.compile(r"\.|(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+WINDOWS_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # no file may be called so
 
 LABELLING_WAYS: dict[str, dict[str, Any]] = {
     "stars": {"kind": "rating", "range": (1, 5)},
@@ -50,7 +50,7 @@ def file_stem(aspect: str) -> str:
     That is the aspect, percent-encoded. Where this would be too long, it is its first ASCII letters and a hash.
     """
     stem = quote(aspect, safe="")
-    if _HIDDEN_OR_WINDOWS_DEVICE.match(stem):
+    if stem.startswith(".") or WINDOWS_DEVICE_NAME.match(stem):
         stem = f"%{ord(stem[0]):02X}{stem[1:]}"
     if len(stem) <= _MAX_STEM_LENGTH:
         return stem

@@ -27,6 +27,11 @@ def file_stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def stamp_with_inode(status: os.stat_result) -> str:
+    """Returns a `file_stamp` that also changes if the file is replaced twice within one tick of the disk's clock."""
+    return f"{file_stamp(status)}:{status.st_ino}"
+
+
 def without_change_time(stamp: str) -> str:
     """Returns the part of a `file_stamp` that renaming the file leaves as it is: its size and time of modification."""
     return stamp.rpartition(":")[0]

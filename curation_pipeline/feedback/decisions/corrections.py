@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from curation_pipeline.core.config.inputs import FeedbackSettings
 from curation_pipeline.core.config.project import resolve_path
 from curation_pipeline.errors import Rejected, did_you_mean
+from curation_pipeline.feedback.app_answers import is_from_app
 from curation_pipeline.feedback.cells import Cells
 from curation_pipeline.feedback.entries import find_entry
 from curation_pipeline.feedback.judgements import OK, SET_ASIDE
@@ -114,8 +115,8 @@ class Corrections:
         )
         if kind.head == CLASSES:
             # In the app, the last answer with a class can be taken back after another has been corrected to it.
-            is_from_app = entry.format == "curation_ui"
-            return AllowedCorrections(kind, sorted(peers["label"].unique().to_pylist()), takes_any_class=is_from_app)
+            classes = sorted(peers["label"].unique().to_pylist())
+            return AllowedCorrections(kind, classes, takes_any_class=is_from_app(entry))
         if isinstance(kind, Rating):
             ratings = peers.filter(pc.field("source") == source)["label"].cast(pa.float64()).to_numpy()
             return _allowed_ratings(kind, ratings, entry.range)

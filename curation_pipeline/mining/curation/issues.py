@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation_pipeline.feedback.arrays import as_numpy
+from curation_pipeline.feedback.arrays import any_in_list, as_numpy
 from curation_pipeline.mining.curation.versions import Versions, first_row_with_same, highest_in_group
 from curation_pipeline.mining.image_issues.originals import FINENESS_RATIO_AT_SAME_SIZE, MAX_RATIO_OF_SAME_SIZE
 
@@ -43,10 +43,7 @@ class IssueFindings:
 
     def has_any(self, names: Collection[str]) -> np.ndarray:
         """Returns bool [rows]: whether each row's image has any of these issues."""
-        issue_lists = self.issues["issues"]
-        is_named = pc.is_in(pc.list_flatten(issue_lists), pa.array(names, pa.string()))
-        has_issue = np.zeros(len(self.issues), bool)
-        has_issue[as_numpy(pc.list_parent_indices(issue_lists).filter(is_named))] = True
+        has_issue = any_in_list(self.issues["issues"], pa.array(names, pa.string()))
         return as_numpy(pa.array(has_issue).take(self._positions).fill_null(False))
 
     @cached_property
