@@ -79,9 +79,9 @@ def _what_is_out(selection: Selection) -> str | None:
 def _picks_not_on_offer(selection: Selection) -> str | None:
     image_ids = selection.ranking.rows["image_id"]
     is_picked = selection.candidates.flags.is_picked
-    count = len(image_ids.filter(is_picked).unique()) - len(
-        image_ids.filter(is_picked & selection.is_selected).unique()
-    )
+    picked_ids = image_ids.filter(is_picked).unique()
+    selected_picked_ids = image_ids.filter(is_picked & selection.is_selected).unique()
+    count = len(picked_ids) - len(selected_picked_ids)
     return f"The search and filters hide {counted(count, 'pick')}, which this leaves out too." if count else None
 
 
@@ -95,5 +95,5 @@ def _files_not_checked(selection: Selection) -> str | None:
     return f"Not checked for blur and copies yet: {counted(count, 'file')}. {subject} may be in for now."
 
 
-def _count(flags: np.ndarray) -> int:
-    return int(np.count_nonzero(flags))
+def _count(is_counted: np.ndarray) -> int:
+    return int(np.count_nonzero(is_counted))

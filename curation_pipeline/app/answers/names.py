@@ -25,7 +25,7 @@ from curation_pipeline.feedback.kinds.base import CLASSES, REGIONS, SCORE
 from curation_pipeline.reward.aspects import default_first, score_meanings
 
 DEFAULT_ASPECT = "reward"
-DEFAULT_RATER = "me"  # as in static/marks.js
+DEFAULT_RATER = "me"  # as in static/names.js
 DELETED = ""  # what a former name maps to if it has no successor
 
 

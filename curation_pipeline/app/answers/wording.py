@@ -14,10 +14,10 @@ def describe_answer(way: str, line: Line) -> str:
     assert line.answer is not None
     label = line.answer.label
     paths = line.record.get("paths")
-    has_paths = isinstance(paths, list) and len(paths) == len(line.answer.images)
-    names = (
-        [_file_name(str(path)) for path in paths] if has_paths and paths else ["a picture"] * len(line.answer.images)
-    )
+    if isinstance(paths, list) and len(paths) == len(line.answer.images):
+        names = [_file_name(str(path)) for path in paths]
+    else:
+        names = ["a picture"] * len(line.answer.images)
     if way == "stars":
         return f"{label.text} ★ for {names[0]}"
     if way == "likes":

@@ -125,7 +125,7 @@ def select(candidates: Candidates, rule: SelectionRule, on_offer: np.ndarray | N
     if rule.stacks:
         stack = findings.versions.picture
         # A flawed version is on top only if no allowed one is on offer, and a rejected one only if all are rejected.
-        standing = on_offer * np.select([is_allowed, ~flags.is_rejected], [3, 2], default=1)
+        standing = np.select([~on_offer, is_allowed, ~flags.is_rejected], [0, 3, 2], default=1)
         competes = on_offer & (standing == highest_in_group(standing, stack))
         is_top, scores = findings.versions.choose(competes, flags.is_picked, ranking.scores)
         ranking = ranking.with_scores(scores)

@@ -173,9 +173,8 @@ def decide_by_figures(pair: "CheckpointPair", changes: LabelChanges) -> Decision
         return Decision(Outcome.CONTRADICTED, ruined=ruined)
 
     # If new labels agree with a model that still works on the earlier ones, a lower figure is only less luck.
-    agreeing_aspects = {effect.aspect for effect in effects} - {
-        effect.aspect for effect in effects if effect.are_at_odds
-    }
+    aspects_at_odds = {effect.aspect for effect in effects if effect.are_at_odds}
+    agreeing_aspects = {effect.aspect for effect in effects} - aspects_at_odds
     explained_aspects = deliberate_aspects | agreeing_aspects
 
     # After a sign of an accident in an aspect, only a clear win there will do.

@@ -137,11 +137,11 @@ def label_changes(then: LabelCounts | None, now: LabelCounts) -> LabelChanges:
 
 def _moved_into(aspect: str, then: LabelCounts, now: LabelCounts) -> int:
     """Returns how many of the answers that the aspect has gained in the app may have left other aspects on purpose."""
-    own_files = {name for name, source in now.sources.items() if source.from_app and aspect in source.by_aspect}
+    files_of_aspect = {name for name, source in now.sources.items() if source.from_app and aspect in source.by_aspect}
     gained = 0
-    for name in own_files:
+    for name in files_of_aspect:
         had = then.sources[name].by_aspect.get(aspect, 0) if name in then.sources else 0
         gained += now.sources[name].by_aspect[aspect] - had
-    other_files = now.taken_back.keys() - own_files
+    other_files = now.taken_back.keys() - files_of_aspect
     left_other_files = sum(max(now.taken_back[name] - then.taken_back.get(name, 0), 0) for name in other_files)
     return min(gained, left_other_files)
